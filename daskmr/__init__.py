@@ -1,0 +1,59 @@
+"""MapReduce for Python on Dask.
+
+>>> from daskmr import Job, agg
+>>> def words(index, line):
+...     for word in line.split():
+...         yield word, 1
+>>> list(Job().map(words).fold(agg.sum).sort().run(["to be or", "not to be"]))
+[('be', 2), ('not', 1), ('or', 1), ('to', 2)]
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from daskmr.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from daskmr import agg as agg
+    from daskmr.agg import Fold as Fold
+    from daskmr.context import count as count
+    from daskmr.errors import ClusterError as ClusterError
+    from daskmr.errors import DaskmrError as DaskmrError
+    from daskmr.errors import InputError as InputError
+    from daskmr.errors import JobError as JobError
+    from daskmr.errors import OutputError as OutputError
+    from daskmr.errors import PlanError as PlanError
+    from daskmr.job import Job as Job
+    from daskmr.result import Result as Result
+    from daskmr.sources.memory import from_pairs as from_pairs
+
+# Names load on first use: every worker imports this package, and needs few of them.
+_HOMES = {
+    "ClusterError": "errors",
+    "DaskmrError": "errors",
+    "Fold": "agg",
+    "InputError": "errors",
+    "Job": "job",
+    "JobError": "errors",
+    "OutputError": "errors",
+    "PlanError": "errors",
+    "Result": "result",
+    "count": "context",
+    "from_pairs": "sources.memory",
+}
+
+__all__ = ["agg"]
+__all__ += _HOMES
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "agg":
+            return import_module("daskmr.agg")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'daskmr' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"daskmr.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

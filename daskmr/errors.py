@@ -1,0 +1,99 @@
+"""The exceptions that daskmr raises."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Callable
+from typing import Any
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 160
+_SHORT.maxdict = _SHORT.maxlist = _SHORT.maxtuple = 10
+
+
+def shorten(value: object) -> str:
+    """Return a ``repr`` that is short enough for a message."""
+    return _SHORT.repr(value)
+
+
+class DaskmrError(Exception):
+    """The base of every error that daskmr raises."""
+
+
+class PlanError(DaskmrError, ValueError):
+    """The job or its options make no sense. Raised before any data is read."""
+
+
+class OutputError(DaskmrError):
+    """The output, or a spill file, cannot be written."""
+
+
+class ClusterError(DaskmrError):
+    """The cluster cannot run the job."""
+
+
+class JobError(DaskmrError):
+    """A job failed on its data. The user's own exception, if there is one, is ``__cause__``.
+
+    Attributes:
+        problem: what went wrong.
+        step: the number of the step, from 1.
+        role: what the function was called as, such as ``"map"`` or ``"combine"``.
+        function: the name of the function.
+        place: ``file:line``, or another description of where the record came from.
+        arguments: what the function was called with: ``(key, value)`` or ``(key, values)``.
+    """
+
+    def __init__(
+        self,
+        problem: str,
+        *,
+        step: int | None = None,
+        role: str | None = None,
+        function: str | None = None,
+        place: str | None = None,
+        arguments: tuple[Any, Any] | None = None,
+    ) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.step = step
+        self.role = role
+        self.function = function
+        self.place = place
+        self.arguments = arguments
+        self.callback: Callable[[Any, Any], object] | None = None
+
+    @property
+    def key(self) -> Any:
+        """The key of the failing record or group."""
+        return self.arguments[0] if self.arguments else None
+
+    @property
+    def record(self) -> Any:
+        """The failing value, or the values of the failing group."""
+        return self.arguments[1] if self.arguments else None
+
+    def __str__(self) -> str:
+        if self.step is None:
+            text = f"{self.place}: {self.problem}" if self.place else self.problem
+        else:
+            what = f"{self.role} {self.function!r}" if self.function else self.role
+            where = f" at {self.place}" if self.place else ""
+            text = f"step {self.step} ({what}) failed{where}: {self.problem}"
+        if self.arguments:
+            label = "values" if self.role in ("combine", "reduce", "fold") else "record"
+            text += f"\n  key: {shorten(self.key)}\n  {label}: {shorten(self.record)}"
+        return text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from daskmr.portable import restore_error, save_error
+
+        return restore_error, save_error(self)
+
+
+class InputError(JobError):
+    """The input cannot be read. ``place`` names the file, and the line where there is one."""
+
+
+class MissingInputError(InputError, FileNotFoundError):
+    """An input path does not exist, or a pattern matches nothing."""

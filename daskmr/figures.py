@@ -1,0 +1,106 @@
+"""What a run measures, and the events through which observers hear of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Rejected(NamedTuple):
+    """A record that ``skip_errors`` set aside."""
+
+    place: str
+    record: Any
+    error: str
+
+
+@dataclass
+class TaskFigures:
+    """The figures of one task. They travel with its result, so a re-run never counts twice."""
+
+    partition: int
+    worker: str = ""
+    started: float = 0.0
+    finished: float = 0.0
+    #: Records read from the source or from the shuffle before this stage.
+    records_in: int = 0
+    #: Pairs that left the stage's last function, before any combining.
+    records_mapped: int = 0
+    #: Pairs that went on to the shuffle or into the result, after any combining.
+    records_out: int = 0
+    bytes_shuffled: int = 0
+    #: Bytes that an operator wrote to disk because its memory budget was full.
+    bytes_spilled: int = 0
+    #: The largest groups that this task reduced, as (shortened key, number of values).
+    heavy_keys: list[tuple[str, int]] = field(default_factory=list)
+    #: The user's counters.
+    counters: Counter[Any] = field(default_factory=Counter)
+    #: daskmr's own counts, such as ``"groups"`` or ``"pairs past the combiner"``.
+    tallies: Counter[str] = field(default_factory=Counter)
+    rejected: list[Rejected] = field(default_factory=list)
+    #: Lines for the driver, each with the number of the step that wrote it.
+    notes: list[tuple[int, str]] = field(default_factory=list)
+
+
+@dataclass
+class StageFigures:
+    """One stage: the steps that run together between two shuffles."""
+
+    number: int
+    #: Its steps in words, such as ``["map words", "combine total"]``.
+    steps: list[str]
+    #: How its input arrives: ``"source"``, ``"foldby"``, ``"groupby"`` or ``"previous stage"``.
+    arrival: str = "source"
+    #: Whether it ends with a combiner or a fold, and whether it feeds a reducer.
+    combines: bool = False
+    feeds_reducer: bool = False
+    task_count: int = 0
+    started: float = 0.0
+    finished: float = 0.0
+    #: The finished tasks, each once. In partition order when the stage has finished.
+    tasks: list[TaskFigures] = field(default_factory=list)
+
+
+@dataclass
+class JobFigures:
+    """One run of a job. Stages that have not started have no ``task_count`` yet."""
+
+    id: str
+    name: str
+    source: str
+    runner: str
+    stages: list[StageFigures]
+    started: float
+    finished: float = 0.0
+    failure: str | None = None
+
+    def tasks(self) -> list[TaskFigures]:
+        """Return the finished tasks of all stages."""
+        return [task for stage in self.stages for task in stage.tasks]
+
+    def counters(self) -> Counter[Any]:
+        """Return the user's counters, summed over the job."""
+        total: Counter[Any] = Counter()
+        for task in self.tasks():
+            total.update(task.counters)
+        return total
+
+
+class Observer:
+    """Hears of a run's progress, in the driver, one event at a time."""
+
+    def job_started(self, job: JobFigures) -> None:
+        """The input is known and no task has run."""
+
+    def stage_started(self, job: JobFigures, stage: StageFigures) -> None:
+        """The stage knows its ``task_count``."""
+
+    def task_finished(self, job: JobFigures, stage: StageFigures, task: TaskFigures) -> None:
+        """``task`` has been added to ``stage.tasks``."""
+
+    def stage_finished(self, job: JobFigures, stage: StageFigures) -> None:
+        """Every task of the stage has finished."""
+
+    def job_finished(self, job: JobFigures) -> None:
+        """The job is over; ``job.failure`` says if it failed."""

@@ -1,0 +1,90 @@
+"""The contracts between the engine and whatever reads or writes records."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Pair = tuple[Any, Any]
+
+#: About how many bytes of input make one batch. Small enough to stay in the CPU's cache.
+BATCH_BYTES = 256 * 1024
+
+
+class Batch(ABC):
+    """Consecutive records of one split."""
+
+    @abstractmethod
+    def records(self) -> list[Any]:
+        """Return the records as Python objects. The engine calls this at most once."""
+
+    @abstractmethod
+    def pairs(self, records: Iterator[Any]) -> Iterator[Pair]:
+        """Lazily give each of ``records`` its key, taking one record for each pair."""
+
+    def place(self, index: int) -> str | None:
+        """Say where record ``index`` came from, as ``file:line``. Called only after a failure."""
+        return None
+
+    def utf8(self) -> bytes | None:
+        """Return the undecoded lines, with their line ends, if the records are UTF-8 lines."""
+        return None
+
+    def table(self) -> pa.Table | None:
+        """Return the records as columns, if they are dicts that were read as columns."""
+        return None
+
+
+class Split(ABC):
+    """The input of one task. It is pickled to a worker, and ``str()`` names it in messages."""
+
+    @abstractmethod
+    def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
+        """Read the records in order, about ``size`` bytes at a time."""
+
+
+class Source(ABC):
+    """An input that workers read for themselves. ``str()`` describes it in ``explain``."""
+
+    @abstractmethod
+    def size(self) -> int:
+        """Estimate the bytes of data, uncompressed. Raises if the input is missing."""
+
+    @abstractmethod
+    def splits(self, count: int) -> Sequence[Split]:
+        """Cut the input, in order, into about ``count`` even splits, and at least one."""
+
+    def files(self) -> Sequence[str]:
+        """Return the absolute paths or the URLs of the files that will be read."""
+        return ()
+
+
+class Sink(ABC):
+    """An output. It is pickled to the workers after ``prepare``; ``str()`` names it."""
+
+    @abstractmethod
+    def prepare(self, inputs: Sequence[str]) -> None:
+        """In the driver, before the job: refuse an output that cannot or must not be written."""
+
+    @abstractmethod
+    def write(self, partition: int, batches: Iterable[list[Pair]]) -> Any:
+        """On a worker: stage one partition, and return a small receipt for ``commit``.
+
+        A partition can be written more than once, and only one receipt counts.
+        """
+
+    @abstractmethod
+    def commit(self, receipts: Sequence[Any]) -> None:
+        """In the driver: publish the staged partitions, whose receipts come in order."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """In the driver, after a failure or an interrupt: remove whatever was staged."""
+
+    def folders(self) -> Sequence[str]:
+        """Return the local folders that workers write in, once ``prepare`` has made them."""
+        return ()
