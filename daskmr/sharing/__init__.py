@@ -1,0 +1,69 @@
+"""Find out, without running them, whether callbacks change variables that they share.
+
+Workers get copies of what a callback captures, so a job that counts in a global, a closure
+variable or a class attribute has another answer in parallel than in one process. The front ends
+whose users expect one process ask here first::
+
+    reason = shared_change(mapper, reducer)
+    if reason:
+        announce(reason)
+        options["workers"] = 1
+
+The callbacks' bytecode is followed with the real objects that it can reach, through aliases,
+containers and the user's own functions and classes. Libraries are judged by the name of what is
+called. In doubt the answer is that there is a change, which costs time but never the result.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from daskmr.sharing.effects import Effects
+from daskmr.sharing.values import Change
+
+__all__ = ["announce", "kept_state", "shared_change"]
+
+Function = Callable[..., Any]
+
+
+def shared_change(*callbacks: Function | None, own: object = None) -> str | None:
+    """Say which shared variable the callbacks change, or return ``None`` if they change none.
+
+    A class stands for making an instance and calling each of its methods. ``own`` is an object
+    that every task makes afresh, so that its attributes are not shared; give its methods in the
+    order in which a task calls them, ``__init__`` first.
+
+    >>> seen = set()
+    >>> def first_sight(key, word):
+    ...     seen.add(word)
+    >>> shared_change(first_sight)
+    "first_sight() changes 'seen'"
+    """
+    return _first_change([fn for fn in callbacks if fn is not None], own, lasting=False)
+
+
+def kept_state(callback: Function, *, own: object, setup: Iterable[Function] = ()) -> str | None:
+    """Say what ``callback`` changes that its next call can see, or return ``None``.
+
+    Unlike in ``shared_change``, the attributes of ``own`` count, and whatever ``setup`` made.
+    """
+    return _first_change([*setup, callback], own, lasting=True)
+
+
+def announce(reason: str) -> None:
+    """Write the one line that tells the user why the job does not run in parallel."""
+    print(f"daskmr: running in one process, because {reason}", file=sys.stderr)
+
+
+def _first_change(functions: list[Function], own: object, *, lasting: bool) -> str | None:
+    effects = Effects(functions, own)
+    try:
+        for number, function in enumerate(functions, 1):
+            effects.follow(function, lasting=lasting and number == len(functions))
+    except Change as change:
+        return str(change)
+    except RecursionError:
+        return "the callbacks' calls nest too deeply to tell what they change"
+    return None
