@@ -1,0 +1,1 @@
+"""Files as bytes: where they are, how they are compressed, cut and committed."""

@@ -1,0 +1,190 @@
+"""Reading a piece of a file as chunks of whole lines, and numbering those lines on demand.
+
+A piece owns the lines that begin within it. It skips to just past the first ``\\n`` at or after
+the byte before its start, and reads on past its end to the same mark, so every line is read once
+wherever the cuts fall.
+"""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import IO
+
+from daskmr.errors import InputError, PlanError
+from daskmr.files.pieces import Piece
+
+MAX_RECORD = 64 * 2**20
+
+_SCAN_BYTES = 2**20
+_PEEK_BYTES = 2**13
+_ONE_BYTE_ENCODINGS = ("ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "mac-roman")
+
+# Bytes that another encoding refuses become bytes that UTF-8 refuses, on the same line.
+codecs.register_error("daskmr.spoil", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True)
+class LineFormat:
+    """How bytes make lines. With no ``encoding`` they stay as they are, and only LF ends one."""
+
+    encoding: str | None
+    max_record: int = MAX_RECORD
+
+    @classmethod
+    def of_text(cls, encoding: str | None, max_record: int) -> LineFormat:
+        """Check a reader's options."""
+        try:
+            "".encode(encoding or "utf-8")
+        except LookupError:
+            raise PlanError(f"encoding={encoding!r} is not a text encoding") from None
+        if not isinstance(max_record, int) or max_record < 1:
+            raise PlanError(f"max_record= must be a number of bytes, not {max_record!r}")
+        return cls(codecs.lookup(encoding or "utf-8").name.removesuffix("-sig"), max_record)
+
+    @property
+    def can_cut(self) -> bool:
+        """Whether a line can be found and decoded without reading what precedes it."""
+        return self.encoding is None or self.encoding.startswith(("utf-8", *_ONE_BYTE_ENCODINGS))
+
+    def count(self, data: bytes) -> int:
+        """Count the line ends in ``data``."""
+        return (unix_lines(data) if self.encoding else data).count(b"\n")
+
+    def too_long(self, place: str, hint: str = "") -> InputError:
+        """Return the error for a record over the limit."""
+        problem = f"this record is longer than max_record={self.max_record:,} bytes{hint}"
+        return InputError(problem, place=place)
+
+
+def unix_lines(data: bytes) -> bytes:
+    """Turn each CRLF, and each CR on its own, into LF."""
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+class Chunk:
+    """Whole lines, with their ends, as UTF-8 that has not been checked yet."""
+
+    __slots__ = ("_line", "_offset", "_reader", "data")
+
+    def __init__(self, data: bytes, reader: LineReader, offset: int, line: int | None) -> None:
+        self.data = data
+        self._reader = reader
+        self._offset = offset
+        self._line = line
+
+    @property
+    def line(self) -> int:
+        """The number of the first line, from 1. Asking may read the file again up to here."""
+        if self._line is None:
+            self._line = self._reader.line_at(self._offset)
+        return self._line
+
+
+class LineReader:
+    """The chunks of one piece. Lines are not counted until someone has asked for a number."""
+
+    def __init__(self, piece: Piece, form: LineFormat, size: int) -> None:
+        self.piece = piece
+        self.form = form
+        self._size = max(1, min(size, form.max_record))
+        self._known = (-1, 0)
+
+    def __iter__(self) -> Iterator[Chunk]:
+        offset = 0
+        for data in self._whole_lines():
+            line = self._known[1] if self._known[0] == offset else None
+            chunk = Chunk(data, self, offset, line)
+            yield chunk
+            if self._known[0] == offset:
+                self._known = (offset + len(data), chunk.line + self.form.count(data))
+            offset += len(data)
+
+    def line_at(self, offset: int) -> int:
+        """Return the number of the line that starts ``offset`` bytes into the chunks."""
+        file, start, _ = self.piece
+        line = 1
+        if start:
+            before = LineReader(Piece(file, 0, start), self.form, _SCAN_BYTES)
+            line += sum(map(self.form.count, before._whole_lines()))
+        if left := offset:
+            for data in self._whole_lines():
+                line += self.form.count(data[:left])
+                left -= len(data)
+                if left <= 0:
+                    break
+        self._known = max(self._known, (offset, line))
+        return line
+
+    def _whole_lines(self) -> Iterator[bytes]:
+        is_text, limit = self.form.encoding is not None, self.form.max_record
+        mark = codecs.BOM_UTF8 if is_text and not self.piece.start else b""
+        held: list[bytes] = []
+        held_bytes = offset = 0
+        with self.piece.file.open() as stream:
+            for block in self._as_utf8(self._blocks(stream)):
+                cut = block.rfind(b"\n") + 1
+                if is_text and not cut:
+                    cut = block.rfind(b"\r", 0, -1) + 1  # A final CR may be half of a CRLF.
+                if held_bytes + len(block) > limit:
+                    lines = b"".join([*held, block]).removeprefix(mark)
+                    for number, line in enumerate(split_lines(lines, is_text)):
+                        if len(line) > limit:
+                            place = f"{self.piece.file.name}:{self.line_at(offset) + number}"
+                            raise self.form.too_long(place)
+                if cut:
+                    data = b"".join([*held, block[:cut]]).removeprefix(mark)
+                    yield data
+                    held, held_bytes, mark = [], 0, b""
+                    offset += len(data)
+                held.append(block[cut:])
+                held_bytes += len(block) - cut
+        if data := b"".join(held).removeprefix(mark):
+            yield data
+
+    def _blocks(self, stream: IO[bytes]) -> Iterator[bytes]:
+        _, start, end = self.piece
+        position = line_start(stream, start, end) if start else 0
+        if end is None:
+            yield from iter(partial(stream.read, self._size), b"")
+            return
+        block = b"\n"
+        while position < end and (block := stream.read(min(self._size, end - position))):
+            position += len(block)
+            yield block
+        if not block.endswith(b"\n"):
+            yield from _rest_of_line(stream)
+
+    def _as_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        if self.form.encoding in (None, "utf-8"):
+            return blocks
+        texts = codecs.iterdecode(blocks, self.form.encoding, "daskmr.spoil")
+        return (text.encode("utf-8", "surrogateescape") for text in texts)
+
+
+def split_lines(data: bytes, is_text: bool = True) -> list[bytes]:
+    """Return the lines of a chunk without their ends."""
+    if is_text:
+        return data.splitlines()
+    return data.removesuffix(b"\n").split(b"\n")
+
+
+def line_start(stream: IO[bytes], position: int, end: int | None = None) -> int:
+    """Move to the first line that begins at or after ``position``, but look no further than ``end``."""
+    position = stream.seek(position - 1)
+    for block in _rest_of_line(stream):
+        position += len(block)
+        if end is not None and position >= end:
+            break
+    return stream.seek(position)
+
+
+def _rest_of_line(stream: IO[bytes]) -> Iterator[bytes]:
+    # Not ``readline``: on a remote file it takes no limit.
+    while block := stream.read(_PEEK_BYTES):
+        line, end, _ = block.partition(b"\n")
+        yield line + end
+        if end:
+            return

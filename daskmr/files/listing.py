@@ -1,0 +1,147 @@
+"""From paths, patterns, folders and URLs to the files that they mean."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from typing import IO, NamedTuple
+
+from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
+from daskmr.files.compression import split_compression, through
+from daskmr.files.storage import (
+    LOCAL,
+    Entry,
+    PathLike,
+    Storage,
+    StorageOptions,
+    explain,
+    is_hidden,
+    locate,
+)
+
+Paths = PathLike | Iterable[PathLike]
+
+#: Present in an output folder only while its parts are being replaced.
+JOURNAL = "_COMMITTING"
+
+_MAGIC = re.compile(r"[*?[]")
+
+
+class InputFile(NamedTuple):
+    """A file to read. ``name`` is its path as the user would type it: the key of its records."""
+
+    name: str
+    storage: Storage
+    path: str
+    size: int | None
+    compression: str | None
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Open the file, decompressed. Any failure within becomes an error that names it."""
+        try:
+            with self.storage.open(self.path) as raw:
+                if self.size and raw.seekable():
+                    if raw.seek(0, os.SEEK_END) < self.size:
+                        raise InputError("it shrank while the job ran", place=self.name)
+                    raw.seek(0)
+                with through(self.compression if self.size != 0 else None, raw, "rb") as stream:
+                    yield stream
+        except (DaskmrError, MemoryError):
+            raise
+        except FileNotFoundError as error:
+            problem = "the file was there when the job began, but this worker cannot see it"
+            raise MissingInputError(problem, place=self.name) from error
+        except EOFError as error:
+            problem = f"the {self.compression} data stops short: the file is cut off"
+            raise InputError(problem, place=self.name) from error
+        except Exception as error:  # Each codec and each store has exceptions of its own.
+            how = f" as {self.compression}" if self.compression else ""
+            raise InputError(f"cannot be read{how}: {explain(error)}", place=self.name) from error
+
+
+def as_names(paths: Paths) -> tuple[str, ...]:
+    """Return one path or several as strings."""
+    given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in given):
+        raise PlanError(f"expected a path, a pattern, a URL or a list of them: {shorten(paths)}")
+    if not given:
+        raise MissingInputError("the list of input paths is empty")
+    return tuple(map(os.fspath, given))
+
+
+def list_files(names: Sequence[str], options: StorageOptions = None) -> list[InputFile]:
+    """Return the files of each name in turn; those of a folder or a pattern are sorted."""
+    files: list[InputFile] = []
+    for name in names:
+        try:
+            files += _expand(name, options)
+        except DaskmrError:
+            raise
+        except Exception as error:
+            place = getattr(error, "filename", None) or name
+            raise InputError(f"cannot be read: {explain(error)}", place=place) from error
+    return files
+
+
+def _expand(name: str, options: StorageOptions) -> Iterator[InputFile]:
+    storage, path = locate(name, options)
+    entry = storage.entry(path)
+    if entry is None:
+        typed_root, root, entries = _match(name, storage, path)
+    elif entry.is_folder:
+        typed_root, root, entries = name, path, list(storage.walk(path))
+    elif storage is LOCAL and entry.size is None:
+        problem = "workers cannot share a pipe or a device; save it, or pass an open file"
+        raise InputError(problem, place=name)
+    else:
+        compression = split_compression(path.partition("?")[0] if "://" in path else path)[1]
+        yield InputFile(name, storage, path, entry.size, compression)
+        return
+
+    prefix = os.path.join(typed_root, "")
+    for found, size, _ in sorted(set(entries), key=lambda entry: entry.path.split(os.sep)):
+        base = os.path.basename(found)
+        if base == JOURNAL:
+            problem = "a job has not finished replacing this output; wait, or run that job again"
+            raise InputError(problem, place=name)
+        if entry is None or not is_hidden(base):
+            below = found[len(root) :].lstrip("/" + os.sep)
+            shown = prefix + below if storage is LOCAL else storage.address(found)
+            yield InputFile(shown, storage, found, size, split_compression(base)[1])
+
+
+def _match(name: str, storage: Storage, path: str) -> tuple[str, str, list[Entry]]:
+    """Return the folder in which a pattern starts, as typed and in full, and the matching files."""
+    if not _MAGIC.search(name):
+        raise MissingInputError("no such file or folder", place=name)
+    typed_root = name if storage is LOCAL else path
+    # Brackets in the name of a folder that exists are not a pattern, nor are those in the cwd.
+    while _MAGIC.search(typed_root) and not storage.entry(_full(storage, typed_root)):
+        typed_root = os.path.dirname(typed_root)
+    root = _full(storage, typed_root)
+    pattern = (name if storage is LOCAL else path)[len(typed_root) :].lstrip("/" + os.sep)
+    wanted = [part for part in re.split(r"[/\\]", pattern) if is_hidden(part)]
+
+    def shown(found: str) -> bool:
+        parts = re.split(r"[/\\]", found[len(root) :])
+        hidden = [part for part in parts if is_hidden(part) and part != JOURNAL]
+        return all(any(fnmatch(part, want) for want in wanted) for part in hidden)
+
+    entries: list[Entry] = []
+    escaped = glob.escape(root) if storage is LOCAL else root
+    for match in storage.glob(f"{escaped.rstrip('/')}/{pattern}"):
+        if shown(match.path):
+            entries += storage.walk(match.path) if match.is_folder else [match]
+    entries = [entry for entry in entries if shown(entry.path)]
+    if not entries:
+        raise MissingInputError("no file has this name or matches it as a pattern", place=name)
+    return typed_root, root, entries
+
+
+def _full(storage: Storage, folder: str) -> str:
+    return locate(folder)[1] if storage is LOCAL else folder

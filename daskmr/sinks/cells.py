@@ -1,0 +1,58 @@
+"""How Python values are spelled in text and in JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from daskmr.errors import shorten
+
+#: The types whose ``str`` is their cell.
+PLAIN = frozenset({str, int, float, bool})
+
+
+def cell(value: object) -> str:
+    """Return the text of a value: nothing for ``None``, JSON for a collection, else ``str``."""
+    if type(value) in PLAIN:
+        return str(value)
+    if value is None:
+        return ""
+    if isinstance(value, bytes | bytearray):
+        return value.decode("utf-8", "surrogateescape")
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return as_json(value)  # The ``str`` of a long array would leave out its middle.
+    return str(value)
+
+
+def as_utf8(text: str) -> bytes:
+    """Encode cells, giving back the original bytes of any that were not UTF-8."""
+    return text.encode("utf-8", "surrogateescape")
+
+
+def as_json(value: object) -> str:
+    """Return compact JSON. Numbers that are not finite are spelled as Python spells them."""
+    import json
+
+    import msgspec
+
+    try:
+        plain = msgspec.to_builtins(value, enc_hook=simplify)
+        return json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
+    except TypeError as error:
+        raise TypeError(f"{shorten(value)} has no JSON form: {error}") from None
+
+
+def simplify(value: Any) -> object:
+    """Return a built-in stand-in for a value that JSON libraries do not know."""
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    for kind in str, int, float:
+        if isinstance(value, kind):
+            return kind(value)
+    if isinstance(value, Iterable):
+        return list(value)
+    raise TypeError(f"yield a dict, a list, text or a number in place of a {type(value).__name__}")

@@ -1,0 +1,61 @@
+"""The formats with a pair on each line: TSV, plain text and ready-made lines."""
+
+from __future__ import annotations
+
+from itertools import chain
+from operator import itemgetter
+
+from daskmr.records import Pair
+from daskmr.sinks.base import LineWriter
+from daskmr.sinks.cells import PLAIN, as_utf8, cell
+
+
+def _escape(text: str) -> str:
+    return text.replace("\\", "\\\\").replace("\t", "\\t").replace("\n", "\\n").replace("\r", "\\r")
+
+
+def _row(key: object, value: object) -> str:
+    return f"{_escape(cell(key))}\t{_escape(cell(value))}\n"
+
+
+class TsvWriter(LineWriter):
+    """Key, tab, value. A tab, a line end or a backslash in either is escaped with a backslash."""
+
+    def encode(self, pairs: list[Pair]) -> bytes:
+        # Tuned on the sort benchmark: join first, and look for trouble once in the whole batch.
+        try:
+            text = "\n".join(map("\t".join, pairs)) + "\n"
+        except TypeError:
+            if PLAIN.issuperset(map(type, chain.from_iterable(pairs))):
+                text = "".join([f"{key}\t{value}\n" for key, value in pairs])
+            else:
+                text = "".join([f"{cell(key)}\t{cell(value)}\n" for key, value in pairs])
+        data = as_utf8(text)
+        if b"\r" in data or data.count(b"\t") + data.count(b"\n") != 2 * len(pairs):
+            return as_utf8("".join([_row(key, value) for key, value in pairs]))
+        return data.replace(b"\\", b"\\\\")
+
+
+class TextWriter(TsvWriter):
+    """TSV, except that a key or a value whose partner is ``None`` is a line on its own."""
+
+    suffix = ".txt"
+
+    def encode(self, pairs: list[Pair]) -> bytes:
+        if type(None) not in map(type, chain.from_iterable(pairs)):
+            return super().encode(pairs)
+        return as_utf8("".join([_line(key, value) for key, value in pairs]))
+
+
+def _line(key: object, value: object) -> str:
+    if key is not None and value is not None:
+        return _row(key, value)
+    text = cell(value if key is None else key)
+    return f"{_escape(text)}\n" if "\n" in text or "\r" in text else f"{text}\n"
+
+
+class BytesWriter(LineWriter):
+    """Each value, which is ``bytes``, and a line feed. Keys are not written."""
+
+    def encode(self, pairs: list[Pair]) -> bytes:
+        return b"\n".join(map(itemgetter(1), pairs)) + b"\n"
