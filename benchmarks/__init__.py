@@ -1,0 +1,1 @@
+"""daskmr and its peers, timed as whole processes on seeded inputs."""

@@ -1,0 +1,61 @@
+"""Reduce an answer, in whichever format it was written, to something small that can be compared."""
+
+import gzip
+import json
+import math
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import TypeAlias
+
+import pyarrow.parquet as pq
+
+Digest: TypeAlias = tuple[int, int] | list[tuple[bytes, float]]
+
+# Tools spell a tuple key as ('a', 'b'), as ["a","b"] or as two columns, and some quote text.
+# No input holds these characters where they could reach an answer.
+COMMAS_TO_TABS = bytes.maketrans(b",", b"\t")
+PUNCTUATION = b"\"'()[] \r"
+
+
+def _batches(file: Path) -> Iterator[bytes]:
+    """Whole lines of key and value."""
+    if file.suffix == ".parquet":
+        for batch in pq.ParquetFile(file).iter_batches():
+            pairs = zip(batch["key"].to_pylist(), batch["value"].to_pylist())
+            yield "".join(f"{key}\t{value}\n" for key, value in pairs).encode()
+        return
+    with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as stream:
+        if file.suffix == ".csv":
+            stream.readline()
+        while batch := stream.read(2**20) + stream.readline():
+            if file.suffix == ".jsonl":
+                rows = map(json.loads, batch.splitlines())
+                batch = "".join(f"{row['key']}\t{row['value']}\n" for row in rows).encode()
+            yield batch
+
+
+def digest(job: ModuleType, output: Path) -> Digest:
+    """Comparable within this process only, since it may use Python's hash."""
+    parts = sorted(output.glob("part-*")) if output.is_dir() else [output]
+    batches = (b.translate(COMMAS_TO_TABS, PUNCTUATION) for part in parts for b in _batches(part))
+    if getattr(job, "FLOATS", False):
+        fields = (line.rpartition(b"\t") for batch in batches for line in batch.splitlines())
+        return sorted((key, float(value)) for key, _, value in fields)
+    count = checksum = 0
+    for batch in batches:
+        count += batch.count(b"\n")
+        if getattr(job, "ORDERED", False):
+            checksum = zlib.crc32(batch, checksum)
+        else:
+            checksum += sum(map(hash, batch.splitlines()))
+    return count, checksum
+
+
+def agree(one: Digest, other: Digest) -> bool:
+    if isinstance(one, tuple) or isinstance(other, tuple):
+        return one == other
+    return len(one) == len(other) and all(
+        a[0] == b[0] and math.isclose(a[1], b[1], rel_tol=1e-9) for a, b in zip(one, other)
+    )

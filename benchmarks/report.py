@@ -1,0 +1,52 @@
+"""The Markdown tables."""
+
+import platform
+from collections.abc import Iterator
+
+import psutil
+
+from benchmarks.reading import CORES
+from benchmarks.runs import Row
+from benchmarks.targets import targets
+
+
+def machine() -> str:
+    memory = psutil.virtual_memory().total / 2**30
+    system = f"{platform.system()} {platform.machine()}"
+    return f"{system}, {CORES} cores, {memory:.0f} GiB, Python {platform.python_version()}"
+
+
+def _line(*cells: object) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def heading() -> str:
+    names = ("Case", "Contender", "Seconds", "After start-up", "Speed-up", "Peak MB", "Note")
+    return _line(*names) + "\n|---|---|--:|--:|--:|--:|---|"
+
+
+def row_line(row: Row, first: Row) -> str:
+    """The speed-up is over `first`, the case's first contender to finish."""
+    if row.problem:
+        return _line(row.case, row.contender, "", "", "", "", row.problem)
+    note = "same answer" if row.checked else "baseline"
+    if row.tasks is not None:
+        note += f", {row.tasks:,} tasks"
+    warm = "" if row.warm is None else f"{row.warm:.3g}"
+    figures = f"{row.seconds:.2f}", warm, f"{first.seconds / row.seconds:.2f}x"
+    return _line(row.case, row.contender, *figures, f"{row.megabytes:.0f}", note)
+
+
+def target_lines(rows: list[Row]) -> Iterator[str]:
+    """A line for each target whose contenders all ran and gave the right answer."""
+    sound = {(row.case, row.contender): row for row in rows if not row.problem}
+    for target in targets():
+        try:
+            figure = target.figure(sound)
+        except KeyError:
+            continue
+        bound = f"at least {target.least:g}" if target.least else f"at most {target.most:g}"
+        verdict = "met" if target.met_by(figure) else "MISSED"
+        yield _line(
+            target.claim, f"{figure:.3g}" if figure < 100 else round(figure), bound, verdict
+        )

@@ -1,0 +1,93 @@
+"""The project's performance targets, worked out from the rows of a run."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from benchmarks.reading import CORES
+from benchmarks.runs import Row
+from benchmarks.suites import BEYOND_MEMORY, COMPILABLE, CORE, FORMATS, SIMPLE
+
+Rows = dict[tuple[str, str], Row]
+
+
+class Target(NamedTuple):
+    claim: str
+    figure: Callable[[Rows], float]  # raises KeyError if a row that it needs is absent
+    least: float | None = None
+    most: float | None = None
+
+    def met_by(self, figure: float) -> bool:
+        return (self.least or 0) <= figure <= (self.most or figure)
+
+
+def seconds(rows: Rows, case: str, contender: str) -> float:
+    """The whole process, except that PySpark is forgiven its start-up."""
+    row = rows[case, contender]
+    return row.warm if contender == "spark" and row.warm else row.seconds
+
+
+def over(case: str, top: str, bottom: str, rows: Rows) -> float:
+    return seconds(rows, case, top) / seconds(rows, case, bottom)
+
+
+def ratio(case: str, top: str, bottom: str = "daskmr", **bound: float) -> Target:
+    return Target(f"{case}: {top} / {bottom}", partial(over, case, top, bottom), **bound)
+
+
+def growth(case: str, base: str, most: float) -> Target:
+    def figure(rows: Rows) -> float:
+        return seconds(rows, case, "daskmr") / seconds(rows, base, "daskmr")
+
+    return Target(f"daskmr: {case} / {base}", figure, most=most)
+
+
+def lead(case: str) -> Target:
+    def figure(rows: Rows) -> float:
+        present = [peer for peer in ("bag", "spark", "mrjob") if (case, peer) in rows]
+        return min(over(case, peer, "daskmr", rows) for peer in present or ["bag"])
+
+    return Target(f"{case}: fastest framework that ran / daskmr", figure, least=2)
+
+
+def peak(case: str, contender: str, most: float) -> Target:
+    return Target(f"{case}: MB of {contender}", lambda r: r[case, contender].megabytes, most=most)
+
+
+def targets() -> Iterator[Target]:
+    for case, least in {"words": 1.4, "ratings": 1.4, "gap": 2, "sort": 1.6}.items():
+        yield ratio(case, "loop", "daskmr-uncompiled", least=least)
+    yield ratio("gap", "loop", least=2)
+    yield ratio("sort", "loop", least=1.6)
+    yield from (ratio(case, "loop", least=3) for case in COMPILABLE)
+    yield from (ratio(f"{case}-x5", "daskmr", "duckdb", most=2) for case in COMPILABLE)
+    yield from map(lead, [*CORE, *SIMPLE, "cyrillic", "hours"])
+    yield from (ratio(case, "spark", least=4) for case in ("gap", "sort"))
+    yield ratio("hours", "loop", least=0.9 * CORES)
+    yield ratio("revenue", "dataframe", least=1)
+    yield ratio("cyrillic", "daskmr", "daskmr-uncompiled", most=1.05)
+
+    yield from (ratio(case, "mrjob", "daskmr-mrjob", least=3) for case in CORE)
+    yield Target(
+        "geometric mean of mrjob / daskmr-mrjob",
+        lambda rows: geometric_mean(over(case, "mrjob", "daskmr-mrjob", rows) for case in CORE),
+        least=5,
+    )
+    for front_end in ("daskmr-task", "daskmr-process"):
+        yield from (ratio(case, front_end, "daskmr-gathered", most=1.5) for case in CORE)
+
+    for peer, least in (("loop", 1.5), ("bag", 2)):
+        yield from (ratio(f"read-{name}", peer, least=least) for name in FORMATS if name != "gzip")
+    yield growth("many-files", "words", most=2)
+
+    yield from (ratio(case, "spark", least=3) for case in ("pagerank", "join"))
+    yield from (growth(f"{case}-x10", case, most=12) for case in CORE)
+    for job in BEYOND_MEMORY:
+        yield ratio(f"{job}-x10", "daskmr-200MB", "daskmr-8GB", most=2)
+        yield peak(f"{job}-x10", "daskmr-200MB", most=800)
+
+    yield ratio("tiny", "bag", least=1)
+    yield Target(
+        "tiny: seconds when repeated", lambda r: r["tiny", "daskmr-repeated"].warm or 0, most=0.05
+    )
