@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 if TYPE_CHECKING:
-    from daskmr.agg import Fold
+    from daskmr.agg import Aggregator
 
 #: Yields pairs, returns an iterable of them, or returns ``None``.
 Callback = Callable[[Any, Any], Iterable[Any] | None]
@@ -108,7 +108,7 @@ class Aggregate(Step):
     """Fold each key's values into one."""
 
     role = "fold"
-    fold: Fold
+    fold: Aggregator
 
 
 @dataclass(frozen=True)

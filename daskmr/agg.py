@@ -1,0 +1,280 @@
+"""Aggregates for ``Job.fold``: each is a combiner and a reducer in one value.
+
+>>> from daskmr import Job, agg, from_pairs
+>>> scores = from_pairs([("ann", 2), ("ann", 4)])
+>>> Job().fold({"n": agg.count, "mean": agg.mean}).run(scores).to_dict()
+{'ann': {'n': 2, 'mean': 3.0}}
+"""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import heapq
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from numbers import Number
+from typing import Any
+
+from daskmr.errors import PlanError, shorten
+
+__all__ = ["Fold", "count", "distinct", "max", "mean", "min", "sum", "top", "variance"]
+
+
+class Aggregator(ABC):
+    """How to fold values: summarise each chunk of them, then join the summaries in order."""
+
+    name: str
+
+    @abstractmethod
+    def summarise(self, values: Collection[Any]) -> Any:
+        """Return the accumulator for one or more consecutive values."""
+
+    @abstractmethod
+    def conclude(self, accumulators: Collection[Any]) -> Any:
+        """Return the answer for one or more consecutive accumulators."""
+
+    def can_split(self) -> bool:
+        """Tell whether the answer is the same however the values are cut into chunks."""
+        return True
+
+    def __repr__(self) -> str:
+        return f"agg.{self.name}"
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+@dataclass(frozen=True)
+class Fold(Aggregator):
+    """An aggregate of your own.
+
+    ``create()`` makes an empty accumulator, ``add(accumulator, value)`` returns it with one more
+    value, ``merge(earlier, later)`` returns two accumulators as one, and ``finish(accumulator)``
+    gives the answer. ``add`` and ``merge`` may change their first argument in place.
+
+    >>> from daskmr import Job, from_pairs
+    >>> product = Fold(lambda: 1, operator.mul, operator.mul)
+    >>> Job().fold(product).run(from_pairs([("a", 3), ("a", 5)])).to_dict()
+    {'a': 15}
+
+    If ``create()`` is not neutral for ``merge``, as with a sum that starts from 10, each key gets
+    one accumulator and nothing is combined before the shuffle.
+    """
+
+    create: Callable[[], Any]
+    add: Callable[[Any, Any], Any]
+    merge: Callable[[Any, Any], Any]
+    finish: Callable[[Any], Any] = _same
+
+    def __post_init__(self) -> None:
+        for part, fn in vars(self).items():
+            if not callable(fn):
+                hint = f"; try: lambda: {shorten(fn)}" if part == "create" else ""
+                raise PlanError(f"a Fold's {part} must be a function, got {shorten(fn)}{hint}")
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return str(getattr(self.add, "__name__", "Fold"))
+
+    def summarise(self, values: Collection[Any]) -> Any:
+        return self._run("add", values, self.create())
+
+    def conclude(self, accumulators: Collection[Any]) -> Any:
+        rest = iter(accumulators)
+        return self.finish(self._run("merge", rest, next(rest)))
+
+    def _run(self, part: str, items: Iterable[Any], accumulator: Any) -> Any:
+        fn = getattr(self, part)
+        for item in items:
+            previous, accumulator = accumulator, fn(accumulator, item)
+            if accumulator is None and isinstance(previous, list | set | dict):
+                raise TypeError(f"the Fold's {part} returned None; it must return the accumulator")
+        return accumulator
+
+    def can_split(self) -> bool:
+        try:
+            empty = self.create()
+            return bool(empty != self.create() or self.merge(self.create(), self.create()) == empty)
+        except Exception:
+            # These accumulators cannot be compared, or merged while empty. The job will tell.
+            return True
+
+
+def start_sum(first: Any) -> Any:
+    """Return the sum of one value: ``0 + first`` as in Python, or the value if it has no zero."""
+    try:
+        return 0 + first
+    except TypeError:
+        if first is None or isinstance(first, str | bytes):
+            raise TypeError(
+                f"cannot sum {shorten(first)}; convert it first, as with int() or float()"
+            ) from None
+        return first
+
+
+def _total(values: Iterable[Any]) -> Any:
+    rest = iter(values)
+    return builtins.sum(rest, start_sum(next(rest)))
+
+
+class Sum(Aggregator):
+    """The sum: of numbers, or of anything else with ``+`` except text. Its accumulator is a sum."""
+
+    name = "sum"
+
+    def summarise(self, values: Collection[Any]) -> Any:
+        return _total(values)
+
+    conclude = summarise  # type: ignore[assignment]
+
+
+class Count(Aggregator):
+    """The number of values. Its accumulator is a count."""
+
+    name = "count"
+
+    def summarise(self, values: Collection[Any]) -> int:
+        return len(values)
+
+    def conclude(self, accumulators: Collection[int]) -> int:
+        return builtins.sum(accumulators)
+
+
+def _nans(values: Collection[Any]) -> Iterable[Any]:
+    if any(map(operator.ne, values, values)):
+        return (value for value in values if value != value)
+    return ()
+
+
+class Extreme(Aggregator):
+    """The first least or greatest value, or NaN if there is one. Its accumulator is a value."""
+
+    def __init__(self, pick: Callable[[Iterable[Any]], Any]) -> None:
+        self.pick = pick
+        self.name = pick.__name__
+
+    def summarise(self, values: Collection[Any]) -> Any:
+        best = self.pick(values)
+        # Python's own answer depends on where the NaN stands, so it would move with the splits.
+        return next(iter(_nans(values)), best) if isinstance(best, Number) else best
+
+    conclude = summarise  # type: ignore[assignment]
+
+
+class Mean(Aggregator):
+    """The arithmetic mean. Its accumulator is ``(sum, count)``."""
+
+    name = "mean"
+
+    def summarise(self, values: Collection[Any]) -> tuple[Any, int]:
+        return _total(values), len(values)
+
+    def conclude(self, accumulators: Collection[tuple[Any, int]]) -> Any:
+        return _total(a[0] for a in accumulators) / builtins.sum(a[1] for a in accumulators)
+
+
+class Variance(Aggregator):
+    """The sample variance, or NaN for a single value.
+
+    Its accumulator is ``(count, mean, sum of squared distances from the mean)``, which stays
+    accurate when the values are large and close together.
+    """
+
+    name = "variance"
+
+    def summarise(self, values: Collection[Any]) -> tuple[int, Any, Any]:
+        centre = _total(values) / len(values)
+        return len(values), centre, builtins.sum((value - centre) ** 2 for value in values)
+
+    def conclude(self, accumulators: Collection[tuple[int, Any, Any]]) -> Any:
+        n, _, squares = functools.reduce(self._merge, accumulators)
+        return squares / (n - 1) if n > 1 else math.nan
+
+    @staticmethod
+    def _merge(a: tuple[int, Any, Any], b: tuple[int, Any, Any]) -> tuple[int, Any, Any]:
+        n, gap = a[0] + b[0], b[1] - a[1]
+        return n, a[1] + gap * b[0] / n, a[2] + b[2] + gap * gap * a[0] * b[0] / n
+
+
+class Distinct(Aggregator):
+    """The set of the values, with at most one NaN. Its accumulator is a set."""
+
+    name = "distinct"
+
+    def summarise(self, values: Collection[Any]) -> set[Any]:
+        return set(values)
+
+    def conclude(self, accumulators: Collection[set[Any]]) -> set[Any]:
+        found = set(chain.from_iterable(accumulators))
+        return found.difference([v for v in found if isinstance(v, float) and v != v][1:])
+
+
+class Largest(Aggregator):
+    """A list of the ``n`` largest values, largest first. Its accumulator is such a list."""
+
+    def __init__(self, n: int) -> None:
+        self.n = n
+        self.name = f"top({n})"
+
+    def summarise(self, values: Collection[Any]) -> list[Any]:
+        for nan in _nans(values):
+            raise ValueError(f"{nan!r} has no place in an order; filter such values out")
+        return heapq.nlargest(self.n, values)
+
+    def conclude(self, accumulators: Collection[list[Any]]) -> list[Any]:
+        return heapq.nlargest(self.n, chain.from_iterable(accumulators))
+
+
+class Several(Aggregator):
+    """A dict of the answers of several aggregates. Its accumulator is a tuple of theirs."""
+
+    def __init__(self, parts: Mapping[Any, Aggregator]) -> None:
+        self.parts = dict(parts)
+        self.name = ", ".join(map(str, parts))
+
+    def summarise(self, values: Collection[Any]) -> tuple[Any, ...]:
+        return tuple([part.summarise(values) for part in self.parts.values()])
+
+    def conclude(self, accumulators: Collection[tuple[Any, ...]]) -> dict[Any, Any]:
+        columns = zip(self.parts.items(), zip(*accumulators))
+        return {label: part.conclude(column) for (label, part), column in columns}
+
+    def can_split(self) -> bool:
+        return all(part.can_split() for part in self.parts.values())
+
+    def __repr__(self) -> str:
+        return repr(self.parts)
+
+
+def as_aggregator(aggregate: object) -> Aggregator:
+    """Return what was passed to ``Job.fold`` as one aggregate."""
+    if isinstance(aggregate, Aggregator):
+        return aggregate
+    if isinstance(aggregate, Mapping) and aggregate:
+        return Several({label: as_aggregator(part) for label, part in aggregate.items()})
+    raise PlanError(
+        "fold takes an aggregate such as agg.sum or agg.top(3), a dict of them, or a Fold; "
+        f"got {shorten(aggregate)}. For a function of a key and its values, use reduce"
+    )
+
+
+def top(n: int) -> Aggregator:
+    """Return the aggregate that lists each key's ``n`` largest values, largest first."""
+    if not isinstance(n, int) or n < 0:
+        raise PlanError(f"agg.top takes a count of 0 or more, got {shorten(n)}")
+    return Largest(n)
+
+
+sum = Sum()
+count = Count()
+min = Extreme(builtins.min)
+max = Extreme(builtins.max)
+mean = Mean()
+variance = Variance()
+distinct = Distinct()

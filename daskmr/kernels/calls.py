@@ -1,0 +1,205 @@
+"""Calling the user's functions, and saying where they failed."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import types
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+from daskmr.context import current
+from daskmr.errors import DaskmrError, JobError, shorten
+from daskmr.kernels.keys import BadKey
+from daskmr.kernels.values import SpilledValues
+from daskmr.plan import Callback, Hooks, PerTask, Step
+from daskmr.records import Pair
+
+#: What a callback can raise, short of an interrupt.
+FAILURES = (Exception, SystemExit)
+
+#: Says where the record in hand came from.
+Locate = Callable[[], str | None]
+
+
+class NotAPair(TypeError):
+    """A callback gave something other than pairs."""
+
+
+def nowhere() -> None:
+    """Locate a record that has passed a shuffle, and so is known by its key alone."""
+
+
+def failure(
+    step: Step, error: BaseException, arguments: Pair | None = None, place: str | None = None
+) -> BaseException:
+    """Return what to raise when ``error`` came out of ``step``."""
+    if isinstance(error, DaskmrError):
+        if isinstance(error, JobError) and error.step is None and error.place is None:
+            error.step, error.role, error.function = step.number, step.role, step.name
+        return error
+    if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):
+        error = error.__cause__
+    if arguments and isinstance(arguments[1], SpilledValues):
+        arguments = arguments[0], arguments[1].description()
+    ours = isinstance(error, NotAPair | BadKey)
+    problem = str(error) if ours else f"{type(error).__name__}: {error}".removesuffix(": ")
+    if isinstance(error, StopIteration):
+        problem += " (next() on an empty iterator?)"
+    located = JobError(
+        problem,
+        step=step.number,
+        role=step.role,
+        function=step.name,
+        place=place,
+        arguments=arguments,
+    )
+    located.__cause__ = None if ours else _without_our_frames(error)
+    return located
+
+
+def _without_our_frames(error: BaseException) -> BaseException:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("daskmr."):
+        frames = frames.tb_next
+    return error.with_traceback(frames)
+
+
+@contextmanager
+def blaming(step: Step, locate: Locate = nowhere) -> Iterator[None]:
+    """Turn a failure in the block into a ``JobError`` of ``step``."""
+    try:
+        yield
+    except DaskmrError as error:
+        failure(step, error)
+        raise
+    except FAILURES as error:
+        located = failure(step, error, place=locate())
+        raise located from located.__cause__
+
+
+@functools.lru_cache(maxsize=256)
+def _only_yields_pairs(code: types.CodeType) -> bool:
+    if not code.co_flags & inspect.CO_GENERATOR:
+        return False
+    instructions = list(dis.get_instructions(code))
+    for before, instruction in zip(instructions, instructions[1:]):
+        if instruction.opname == "YIELD_VALUE":
+            built = before.opname == "BUILD_TUPLE" and before.arg == 2
+            constant = before.opname == "LOAD_CONST" and type(before.argval) is tuple
+            if instruction.is_jump_target or not (built or (constant and len(before.argval) == 2)):
+                return False
+    return True
+
+
+def only_yields_pairs(fn: object) -> bool:
+    """Tell whether ``fn`` is a generator function whose every ``yield`` is written ``a, b``.
+
+    What such a function yields needs no check.
+    """
+    if isinstance(fn, types.MethodType):
+        fn = fn.__func__
+    return isinstance(fn, types.FunctionType) and _only_yields_pairs(fn.__code__)
+
+
+def _as_pair(item: Any, returned: Any) -> Pair:
+    if isinstance(item, tuple | list) and len(item) == 2:
+        return item[0], item[1]
+    hint = "yield key, value"
+    if isinstance(returned, tuple):
+        item, hint = returned, "yield key, value (or return a list of pairs)"
+    elif isinstance(returned, Mapping):
+        item, hint = returned, "return its .items()"
+    raise NotAPair(
+        f"it must give (key, value) pairs, but gave the {type(item).__name__} {shorten(item)}; "
+        f"try: {hint}"
+    )
+
+
+def pairs_in(returned: Any) -> Iterator[Pair]:
+    """Yield the pairs in what a callback returned, checking each."""
+    if returned is None:
+        return
+    if isinstance(returned, str | bytes | Mapping) or not isinstance(returned, Iterable):
+        _as_pair(returned, returned)
+    for item in returned:
+        yield item if type(item) is tuple and len(item) == 2 else _as_pair(item, returned)
+
+
+def call_each(
+    step: Step, fn: Callback, arguments: Iterable[Pair], locate: Locate = nowhere
+) -> Iterator[Pair]:
+    """Yield what ``fn`` gives for each pair of arguments."""
+    trusted = only_yields_pairs(fn)
+    for key, value in arguments:
+        try:
+            returned = fn(key, value)
+            if trusted:
+                yield from returned  # type: ignore[misc]
+            elif type(returned) is list:
+                for item in returned:
+                    is_pair = type(item) is tuple and len(item) == 2
+                    yield item if is_pair else _as_pair(item, returned)
+            elif returned is not None:
+                yield from pairs_in(returned)
+        except FAILURES as error:
+            located = failure(step, error, (key, value), locate())
+            raise located from located.__cause__
+
+
+def call_each_or_skip(
+    step: Step, fn: Callback, arguments: Iterable[Pair], locate: Locate = nowhere
+) -> Iterator[Pair]:
+    """Like ``call_each``, but set a failing record aside with all that it yielded and counted."""
+    task = current()
+    figures, counters, pending = task.figures, task.figures.counters, Counter[Any]()
+    trusted = only_yields_pairs(fn)
+    for key, value in arguments:
+        figures.counters = pending
+        try:
+            returned: Any = fn(key, value)
+            pairs = list(returned if trusted else pairs_in(returned))
+        except FAILURES as error:
+            located = failure(step, error, (key, value), locate())
+            if not isinstance(located, JobError) or isinstance(error, NotAPair | SystemExit):
+                raise located from located.__cause__
+            pending.clear()
+            pairs = []
+            task.reject(located)
+        finally:
+            figures.counters = counters
+        if pending:
+            counters.update(pending)
+            pending.clear()
+        yield from pairs
+
+
+def call_once(
+    step: Step, fn: Callable[..., Any], *arguments: Any, locate: Locate = nowhere
+) -> Iterator[Pair]:
+    """Yield what one call of ``fn`` gives."""
+    with blaming(step, locate):
+        yield from pairs_in(fn(*arguments))
+
+
+def with_hooks(
+    step: Step, callback: Callback | PerTask, body: Callable[[Callback], Iterable[Pair]]
+) -> Iterable[Pair]:
+    """Return the pairs of ``body(fn)``, between those of a ``PerTask``'s start and finish."""
+    if not isinstance(callback, PerTask):
+        return body(callback)
+
+    def parts() -> Iterator[Iterable[Pair]]:
+        with blaming(step):
+            hooks: Hooks = callback.create()
+        if hooks.start:
+            yield call_once(step, hooks.start)
+        yield body(hooks.fn)
+        if hooks.finish:
+            yield call_once(step, hooks.finish)
+
+    return chain.from_iterable(parts())

@@ -1,0 +1,50 @@
+"""Joining: of two shuffled sides, or of a stream with a small table."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from daskmr.kernels.blocks import load
+from daskmr.kernels.calls import Locate, blaming, failure
+from daskmr.kernels.grouping import in_hash_order
+from daskmr.kernels.keys import BadKey, groupable, groupable_pairs, original
+from daskmr.kernels.parcels import Parcel, blocks_of
+from daskmr.plan import Join
+from daskmr.records import Pair
+from daskmr.stages import Lookup
+
+_MISSING = (None,)
+
+
+def join(step: Join, tables: Iterable[list[dict[Any, Sequence[Any]]]]) -> Iterator[Pair]:
+    """Yield ``(key, (left, right))`` for each pair of tables, the left values in the outer loop."""
+    unmatched = () if step.how == "inner" else _MISSING
+    for left, right in tables:
+        keys = dict.fromkeys(chain(left, right)) if step.how == "outer" else left
+        for slot in in_hash_order(keys):
+            key, others = original(slot), right.get(slot, unmatched)
+            for value in left.get(slot, _MISSING) if others else ():
+                for other in others:
+                    yield key, (value, other)
+
+
+def look_up(
+    step: Lookup, pairs: Iterable[Pair], side: list[Parcel], locate: Locate
+) -> Iterator[Pair]:
+    """Yield ``(key, (left, right))`` for each of ``pairs``, in their order."""
+    table: dict[Any, list[Any]] = defaultdict(list)
+    with blaming(step):
+        for block in blocks_of(side):
+            for key, value in groupable_pairs(load(block)):
+                table[key].append(value)
+    find, unmatched = table.get, () if step.how == "inner" else _MISSING
+    for key, value in pairs:
+        try:
+            others = find(key if type(key) in (str, int) else groupable(key), unmatched)
+        except BadKey as error:
+            raise failure(step, error, (key, value), locate()) from None
+        for other in others:
+            yield key, (value, other)

@@ -1,0 +1,70 @@
+"""What tasks hand to each other through Dask. It holds bytes and numbers, never user objects."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from daskmr.figures import TaskFigures
+from daskmr.kernels.blocks import Block
+
+
+@dataclass(slots=True)
+class Parcel:
+    """Blocks of one task that belong together: a hash bucket, a sorted run, or plain output."""
+
+    #: The number of the task that made it.
+    origin: int
+    #: The number of the bucket, or of the run within its task.
+    slot: int
+    blocks: list[Block]
+    #: 1 for the other source of a join.
+    side: int = 0
+    #: Of a run, pickled: the rank that starts each block; once routed, the range to keep.
+    marks: bytes = b""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(block.nbytes for block in self.blocks)
+
+    def __sizeof__(self) -> int:
+        # Dask decides by this when to move task results to disk.
+        return self.nbytes + len(self.marks) + 200 * len(self.blocks)
+
+
+def blocks_of(parcels: Iterable[Parcel]) -> list[Block]:
+    """Return the blocks of ``parcels`` in input order."""
+    ordered = sorted(parcels, key=lambda parcel: (parcel.origin, parcel.slot))
+    return [block for parcel in ordered for block in parcel.blocks]
+
+
+@dataclass
+class Summary:
+    """What the driver learns of a finished task."""
+
+    figures: TaskFigures
+    #: The bytes in each of its parcels, by slot.
+    sizes: dict[int, int] = field(default_factory=dict)
+    #: Of sorted runs: evenly spaced ranks, each with its run and the bytes that it stands for.
+    samples: list[tuple[Any, tuple[int, int], int]] = field(default_factory=list)
+    receipt: Any = None
+    #: False if the pairs went to the job's output and were too many to keep as well.
+    kept: bool = True
+
+
+@dataclass(slots=True)
+class Output:
+    """The result of one task."""
+
+    parcels: list[Parcel]
+    pickled_summary: bytes
+
+    @property
+    def summary(self) -> Summary:
+        summary: Summary = pickle.loads(self.pickled_summary)
+        return summary
+
+    def __sizeof__(self) -> int:
+        return len(self.pickled_summary) + sum(parcel.__sizeof__() for parcel in self.parcels)

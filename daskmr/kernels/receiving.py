@@ -1,0 +1,171 @@
+"""The head of a task that follows a shuffle: parcels become groups, and groups become pairs."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import Any
+
+from daskmr.kernels.blocks import encode, load
+from daskmr.kernels.calls import FAILURES, blaming, call_each, failure, pairs_in, with_hooks
+from daskmr.kernels.grouping import Groups, hash_tables, in_hash_order
+from daskmr.kernels.joining import join
+from daskmr.kernels.keys import groupable_pairs, original
+from daskmr.kernels.parcels import Parcel, blocks_of
+from daskmr.kernels.sending import has_own_rank, order_of
+from daskmr.kernels.sorting import Order, Run, largest, merge, received_runs, write_runs
+from daskmr.kernels.space import Space
+from daskmr.kernels.values import SpilledValues
+from daskmr.kernels.weights import batched, weigh
+from daskmr.plan import Aggregate, Callback, Join, Reduce, Sort, Step, Top
+from daskmr.records import Pair
+from daskmr.stages import Restore, WholeFold
+
+Group = tuple[Any, Sequence[Any]]
+
+_second = itemgetter(1)
+
+
+def _hashed_groups(parcels: list[Parcel], bits: int, space: Space) -> Iterator[Iterable[Group]]:
+    for (table,) in hash_tables(parcels, bits, space):
+        keys = in_hash_order(table)
+        # Popping frees each group as soon as it is reduced.
+        yield zip(map(original, keys), map(table.pop, keys))
+
+
+def _merged(step: Step, parcels: list[Parcel], space: Space) -> Iterator[list[Any]]:
+    with blaming(step):
+        for window in merge(received_runs(parcels), order_of(step), space):
+            space.figures.records_in += len(window)
+            yield window
+
+
+def _ordered_groups(step: Reduce, parcels: list[Parcel], space: Space) -> Iterator[Iterable[Group]]:
+    """Group sorted pairs. The keys of a window's last rank may go on in the next window."""
+    groups, order, ranked = Groups(space), order_of(step), has_own_rank(step)
+    staying: dict[Any, None] = {}
+    last_rank = None
+    for window in _merged(step, parcels, space):
+        with blaming(step):
+            pairs = groupable_pairs(list(map(_second, window)) if ranked else window)
+        groups.add(pairs, weigh(pairs))
+        if staying and order.precedes(last_rank, window[-1][0]):
+            staying = {}
+        last_rank = window[-1][0]
+        staying.update((key, None) for key, _ in pairs[order.cut(window, last_rank, False) :])
+        done = groups.take(staying)
+        yield zip(map(original, done), done.values())
+        if groups.weight > space.share // 2:
+            groups.spill_large_groups(space.share // 256)
+    done = groups.take()
+    yield zip(map(original, done), done.values())
+
+
+def _sorted_values(step: Reduce, values: Sequence[Any], space: Space) -> Sequence[Any]:
+    by = step.sort_values if callable(step.sort_values) else None
+    if isinstance(values, list):
+        values.sort(key=by)
+        return values
+    store, order = space.spill("values to sort"), Order()
+    items = zip(map(by, values), values) if by else zip(values)
+    runs = [Run(run) for run, _ in write_runs(batched(items, space.budget), order, store, space)]
+    in_order = map(itemgetter(-1), chain.from_iterable(merge(runs, order, space)))
+    result = SpilledValues().write(in_order, space.spill("sorted values"), space.budget)
+    store.discard()
+    return result
+
+
+def _with_sorted_values(step: Reduce, groups: Iterable[Group], space: Space) -> Iterator[Group]:
+    for key, values in groups:
+        try:
+            values = _sorted_values(step, values, space)
+        except FAILURES as error:
+            located = failure(step, error, (key, values))
+            raise located from located.__cause__
+        yield key, values
+
+
+def _reduced(step: Reduce, fn: Callback, groups: Iterable[Group], space: Space) -> Iterator[Pair]:
+    if step.sort_values:
+        groups = _with_sorted_values(step, groups, space)
+
+    def parts() -> Iterator[Iterable[Pair]]:
+        for kind, alike in groupby(groups, lambda group: type(group[1])):
+            pairs = call_each(step, fn, alike)
+            if kind is SpilledValues:
+                # The reducer may pass its values on. A round trip turns them into a plain list.
+                yield from (pickle.loads(encode(batch)) for batch in batched(pairs, space.budget))
+            else:
+                yield pairs
+
+    return chain.from_iterable(parts())
+
+
+def _reduce(step: Reduce, groups: Iterable[Group], space: Space) -> Iterable[Pair]:
+    return with_hooks(step, step.fn, lambda fn: _reduced(step, fn, groups, space))
+
+
+def _reduce_with_positions(step: Reduce, gathered: Iterable[Group], space: Space) -> Iterator[Pair]:
+    """Reduce what ``Gather`` packed, and yield ``(position of the key, pair)``."""
+    fn, position = step.fn, -1
+    assert callable(fn), "a reducer with hooks has no order of first appearance"
+
+    def unpacked() -> Iterator[Group]:
+        nonlocal position
+        for key, pieces in gathered:
+            position = pieces[0][0]
+            values = chain.from_iterable(map(_second, pieces))
+            if isinstance(pieces, list):
+                yield key, list(values)
+            else:
+                store = space.spill("a key's values")
+                yield key, SpilledValues().write(values, store, space.budget)
+
+    def placed(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
+        for pair in pairs_in(fn(key, values)):
+            yield position, pair
+
+    return _reduced(step, placed, unpacked(), space)
+
+
+def _fold(step: Aggregate, groups: Iterable[Group]) -> Iterator[Pair]:
+    conclude, summarise = step.fold.conclude, step.fold.summarise
+
+    def in_pieces(key: Any, accumulators: Sequence[Any]) -> Iterator[Pair]:
+        yield key, conclude(accumulators)
+
+    def whole(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
+        yield key, conclude([summarise(values)])
+
+    return call_each(step, whole if isinstance(step, WholeFold) else in_pieces, groups)
+
+
+def _top(step: Top, parcels: list[Parcel], space: Space) -> Iterator[Pair]:
+    blocks = blocks_of(parcels)
+    space.figures.records_in += sum(block.length for block in blocks)
+    with blaming(step):
+        best = largest(map(load, blocks), step.n, order_of(step).position)
+    return map(_second, best) if has_own_rank(step) else iter(best)
+
+
+def receive(step: Step, parcels: list[Parcel], bits: int, space: Space) -> Iterable[Pair]:
+    """Do the receiving half of ``step``."""
+    if isinstance(step, Top):
+        return _top(step, parcels, space)
+    if isinstance(step, Join):
+        return join(step, hash_tables(parcels, bits, space, sides=2))
+    if isinstance(step, Sort):
+        items = chain.from_iterable(_merged(step, parcels, space))
+        pairs = map(_second, items) if has_own_rank(step) or isinstance(step, Restore) else items
+        if isinstance(step, Restore) and step.reducer:
+            return _reduce(step.reducer, pairs, space)
+        return pairs
+    if isinstance(step, Reduce) and step.order not in ("hash", "seen"):
+        return _reduce(step, chain.from_iterable(_ordered_groups(step, parcels, space)), space)
+    groups = chain.from_iterable(_hashed_groups(parcels, bits, space))
+    if isinstance(step, Aggregate):
+        return _fold(step, groups)
+    assert isinstance(step, Reduce)
+    return (_reduce_with_positions if step.order == "seen" else _reduce)(step, groups, space)

@@ -1,0 +1,261 @@
+"""Sorting across tasks and beyond memory.
+
+Each sending task sorts as much as fits and writes it as a *run* of small blocks. The ranks that
+start the blocks are a sample of all the data, from which ``choose_bounds`` cuts even ranges, so
+no separate sampling pass is needed. Each receiving task gets the blocks that overlap its range,
+trims the first and the last, and merges the runs a window at a time.
+
+Runs are numbered in input order, and a bound is a rank together with a run. That makes the sort
+stable, and lets a rank that is very common be shared between tasks.
+"""
+
+from __future__ import annotations
+
+import operator
+import pickle
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import compress, islice
+from typing import Any
+
+from daskmr.errors import JobError, shorten
+from daskmr.kernels.blocks import Block, Store, load
+from daskmr.kernels.parcels import Parcel, Summary
+from daskmr.kernels.space import Space
+from daskmr.kernels.weights import weigh
+from daskmr.portable import dump_data
+
+RunId = tuple[int, int]
+Bound = tuple[Any, RunId]
+
+#: With this as its run, a bound puts every item of its rank on the same side.
+BEFORE_ALL_RUNS: RunId = (-1, -1)
+
+_RUN_WEIGHT = 48 * 2**20
+_BLOCK_WEIGHT = 96 * 1024
+_WINDOW_WEIGHT = 8 * 2**20
+_SAMPLES_PER_RUN = 32
+
+
+@dataclass(frozen=True)
+class Order:
+    """An order of tuples by the rank at one ``position`` in them."""
+
+    position: int = 0
+    reverse: bool = False
+
+    @property
+    def rank(self) -> Callable[[Any], Any]:
+        return operator.itemgetter(self.position)
+
+    def precedes(self, a: Any, b: Any) -> bool:
+        """Tell whether rank ``a`` comes strictly before rank ``b``."""
+        try:
+            return bool(b < a if self.reverse else a < b)
+        except TypeError as error:
+            raise _unsortable(error) from None
+
+    def sort(self, items: list[Any]) -> None:
+        """Sort ``items`` in place, and refuse ranks that have no one order."""
+        try:
+            items.sort(key=self.rank, reverse=self.reverse)
+        except TypeError as error:
+            raise _unsortable(error) from None
+        if not items or isinstance(self.rank(items[0]), str | bytes):
+            return
+        ranks = list(map(self.rank, items))
+        in_order = operator.ge if self.reverse else operator.le
+        # A class with `<` alone cannot be checked.
+        with suppress(TypeError):
+            if not all(map(in_order, ranks, islice(ranks, 1, None))):
+                a, b = next((a, b) for a, b in zip(ranks, ranks[1:]) if not in_order(a, b))
+                raise JobError(
+                    f"{shorten(a)} and {shorten(b)} are neither equal nor in any order; leave out "
+                    "NaNs, and sort sets by something else, such as sorted(the_set)"
+                )
+
+    def cut(self, items: Sequence[Any], rank: Any, ties_before: bool) -> int:
+        """Count the sorted ``items`` that come before ``rank``."""
+        of = self.rank
+        if ties_before:
+            return bisect_left(items, True, key=lambda item: self.precedes(rank, of(item)))
+        return bisect_left(items, True, key=lambda item: not self.precedes(of(item), rank))
+
+
+def _unsortable(error: TypeError) -> JobError:
+    return JobError(
+        f"these cannot be sorted together: {error}; make them one type, or sort by a function "
+        "that does"
+    )
+
+
+def _write_run(
+    items: list[Any], weight: int, order: Order, store: Store, space: Space
+) -> tuple[list[Block], list[Any]]:
+    order.sort(items)
+    block_weight = min(_BLOCK_WEIGHT, space.share // 16)
+    step = max(1, min(len(items) // _SAMPLES_PER_RUN, block_weight * len(items) // weight))
+    chunks = (items[start : start + step] for start in range(0, len(items), step))
+    blocks = [store.put(chunk, weight * len(chunk) // len(items)) for chunk in chunks]
+    return blocks, list(map(order.rank, items[::step]))
+
+
+def write_runs(
+    batches: Iterable[list[Any]], order: Order, store: Store, space: Space
+) -> Iterator[tuple[list[Block], list[Any]]]:
+    """Yield sorted runs, each as its blocks and the rank that starts each block."""
+    items: list[Any] = []
+    weight, limit, correction = 0, min(space.share, _RUN_WEIGHT), 1.0
+    for batch in batches:
+        items += batch
+        weight += weigh(batch)
+        if weight * correction > limit:
+            before = store.nbytes
+            run = _write_run(items, weight, order, store, space)
+            items, weight, correction = [], 0, max(1.0, (store.nbytes - before) / weight)
+            yield run
+    if items:
+        yield _write_run(items, weight, order, store, space)
+
+
+def send_runs(
+    batches: Iterable[list[Any]], order: Order, space: Space, summary: Summary
+) -> list[Parcel]:
+    """Make a parcel of each sorted run, and put samples of it in ``summary``."""
+    parcels, origin = [], space.figures.partition
+    for slot, (blocks, starts) in enumerate(write_runs(batches, order, space.out, space)):
+        parcels.append(Parcel(origin, slot, blocks, marks=dump_data(starts)))
+        step = -(-len(blocks) // _SAMPLES_PER_RUN)
+        for first in range(0, len(blocks), step):
+            nbytes = sum(block.nbytes for block in blocks[first : first + step])
+            summary.samples.append((starts[first], (origin, slot), nbytes))
+    return parcels
+
+
+def choose_bounds(
+    summaries: Iterable[Summary], count: int, reverse: bool, keep_ties_together: bool
+) -> tuple[list[Bound], list[int]]:
+    """Return ``count - 1`` or fewer bounds between even ranges, and about the bytes of each."""
+    samples = [sample for summary in summaries for sample in summary.samples]
+    order = Order(0, reverse)
+    order.sort(samples)
+    total, done = sum(sample[2] for sample in samples), 0
+    bounds: list[Bound] = []
+    sizes = [0]
+    for previous, (rank, run, nbytes) in zip([None, *samples], samples):
+        if previous and done * count >= total * len(sizes):
+            new_rank = order.precedes(previous[0], rank)
+            if new_rank or (run != previous[1] and not keep_ties_together):
+                bounds.append((rank, BEFORE_ALL_RUNS if keep_ties_together else run))
+                sizes.append(0)
+        sizes[-1] += nbytes
+        done += nbytes
+    return bounds, sizes
+
+
+def slice_run(parcel: Parcel, bounds: Sequence[Bound], reverse: bool) -> dict[int, Parcel]:
+    """Return, by range, the blocks of a run that may hold items of that range."""
+    order, run = Order(0, reverse), (parcel.origin, parcel.slot)
+    starts = [(rank,) for rank in pickle.loads(parcel.marks)]
+    edges = [None, *((rank, run < other) for rank, other in bounds), None]
+    cuts = [0, *(order.cut(starts, *edge) for edge in edges if edge), len(starts)]
+    return {
+        target: replace(parcel, blocks=blocks, marks=dump_data(edges[target : target + 2]))
+        for target in range(len(bounds) + 1)
+        if (blocks := parcel.blocks[max(0, cuts[target] - 1) : cuts[target + 1]])
+    }
+
+
+class Run:
+    """Reads one sorted run, between two edges. An edge is the arguments of ``Order.cut``."""
+
+    def __init__(self, blocks: Iterable[Block], low: Any = None, high: Any = None) -> None:
+        self.blocks = deque(blocks)
+        self.items: list[Any] = []
+        self._low, self._high = low, high
+
+    def fill(self, weight: int, order: Order) -> None:
+        """Load blocks until about ``weight`` bytes, and at least one item, are in hand."""
+        while self.blocks:
+            block = self.blocks[0]
+            if self.items and len(self.items) * block.weight >= weight * block.length:
+                return
+            items = load(self.blocks.popleft())
+            if self._low:
+                del items[: order.cut(items, *self._low)]
+                self._low = None
+            if self._high and not self.blocks:
+                del items[order.cut(items, *self._high) :]
+            self.items += items
+
+
+def received_runs(parcels: Iterable[Parcel]) -> list[Run]:
+    """Return the runs in routed ``parcels``, in input order."""
+    ordered = sorted(parcels, key=lambda parcel: (parcel.origin, parcel.slot))
+    return [Run(parcel.blocks, *pickle.loads(parcel.marks)) for parcel in ordered]
+
+
+def _windows(runs: list[Run], order: Order, space: Space) -> Iterator[list[Any]]:
+    while runs:
+        each = min(space.share // 2, _WINDOW_WEIGHT) // len(runs)
+        # Whatever precedes the earliest last item in hand, among runs that go on, is final.
+        limiting, limit = -1, None
+        for number, run in enumerate(runs):
+            run.fill(each, order)
+            if run.blocks and (limiting < 0 or order.precedes(order.rank(run.items[-1]), limit)):
+                limiting, limit = number, order.rank(run.items[-1])
+        window: list[Any] = []
+        for number, run in enumerate(runs):
+            if limiting in (-1, number):
+                window += run.items
+                run.items = []
+            elif run.items and not order.precedes(limit, order.rank(run.items[0])):
+                end = order.cut(run.items, limit, number < limiting)
+                window += run.items[:end]
+                del run.items[:end]
+        runs = [run for run in runs if run.items or run.blocks]
+        if window:
+            order.sort(window)
+            yield window
+
+
+def merge(runs: list[Run], order: Order, space: Space) -> Iterator[list[Any]]:
+    """Yield the items of ``runs`` in order, a list at a time. Ties keep the order of the runs."""
+    heaviest = max((block.weight for run in runs for block in run.blocks), default=1)
+    at_once = max(4, space.share // (2 * heaviest))
+    earlier: Store | None = None
+    while len(runs) > at_once:
+        store, merged = space.spill("too many runs to merge at once"), []
+        for first in range(0, len(runs), at_once):
+            blocks = []
+            for window in _windows(runs[first : first + at_once], order, space):
+                step = max(1, len(window) * heaviest // weigh(window))
+                blocks += [store.put(window[i : i + step]) for i in range(0, len(window), step)]
+            merged.append(Run(blocks))
+        if earlier:
+            earlier.discard()
+        runs, earlier = merged, store
+    return _windows(runs, order, space)
+
+
+def largest(batches: Iterable[list[Any]], n: int, position: int) -> list[Any]:
+    """Return the ``n`` items of highest rank, highest first, and the earlier of equals."""
+    order = Order(position, reverse=True)
+    kept: list[Any] = []
+    cutoff: list[Any] = []
+    for batch in batches:
+        if cutoff:
+            # "Not at most" lets a NaN through, and a failed comparison the batch, for `sort`.
+            with suppress(TypeError):
+                at_most = map(operator.le, map(order.rank, batch), cutoff * len(batch))
+                batch = list(compress(batch, map(operator.not_, at_most)))
+        kept += batch
+        if len(kept) > 2 * n:
+            order.sort(kept)
+            del kept[n:]
+            cutoff = list(map(order.rank, kept[-1:]))
+    order.sort(kept)
+    return kept[:n]

@@ -1,0 +1,177 @@
+"""One task: a stage's head, rows and tail, run over one partition."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from daskmr.context import TaskContext, current, running
+from daskmr.errors import DaskmrError
+from daskmr.figures import TaskFigures
+from daskmr.kernels import calls, combining, sending
+from daskmr.kernels.blocks import Stored, fetch
+from daskmr.kernels.joining import look_up
+from daskmr.kernels.parcels import Output, Parcel, Summary
+from daskmr.kernels.reading import Cursor, read_batches
+from daskmr.kernels.receiving import receive
+from daskmr.kernels.space import Space, calm_collector
+from daskmr.kernels.weights import Batched, batched
+from daskmr.plan import Callback, Combine, Map, MapPartitions, Step
+from daskmr.portable import dump_data, load_code
+from daskmr.records import BATCH_BYTES, Batch, Pair, Sink, Split
+from daskmr.stages import Gather, Lookup, Prefold, Stage
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The settings that all tasks of a stage share."""
+
+    #: Names the stage in the message about a task that kills its worker.
+    title: str
+    partitions: int
+    budget: int
+    #: How many bits of the hash chose the buckets that come in, and those that go out.
+    bits_in: int = 0
+    bits_out: int = 0
+    skip_errors: int = 0
+    limit: int | None = None
+    sink: Sink | None = None
+    #: A folder that the driver and all workers share, if they are on one machine.
+    shared_folder: str | None = None
+
+
+class _Rows:
+    """Chains the row steps of a stage lazily, so that a failure finds the cursor on its record."""
+
+    def __init__(self, steps: Sequence[Step], sides: Sequence[list[Parcel]], space: Space) -> None:
+        self._steps = steps
+        self._sides = sides
+        self._space = space
+
+    def of_batches(self, batches: Iterable[Batch], limit: int | None = None) -> Iterable[Pair]:
+        cursor = Cursor(batches, limit)
+        return self.of_pairs(cursor.pairs(), cursor)
+
+    def of_pairs(self, pairs: Iterable[Pair], cursor: Cursor | None = None) -> Iterable[Pair]:
+        locate: calls.Locate = cursor.place if cursor else calls.nowhere
+        sides, space = iter(self._sides), self._space
+        for number, step in enumerate(self._steps):
+            if isinstance(step, Map):
+                # Mapping a batch ahead is faster, but would leave later steps without a place.
+                alone = all(isinstance(s, Combine | Prefold | Gather) for s in self._steps[1:2])
+                direct = cursor if number == 0 and alone else None
+                body = functools.partial(self._map, step, pairs, direct, locate)
+                pairs = calls.with_hooks(step, step.fn, body)
+                continue
+            if isinstance(step, Lookup):
+                pairs = look_up(step, pairs, next(sides), locate)
+                continue
+            if isinstance(step, MapPartitions):
+                pairs = calls.call_once(step, step.fn, iter(pairs), locate=locate)
+            elif isinstance(step, Combine):
+                pairs = combining.combine(step, batched(pairs, space.budget), space)
+            elif isinstance(step, Prefold):
+                pairs = combining.prefold(step, batched(pairs, space.budget), space)
+            elif isinstance(step, Gather):
+                pairs = combining.gather(step, batched(pairs, space.budget), space)
+            else:
+                raise NotImplementedError(step)
+            locate = calls.nowhere
+        return pairs
+
+    def _map(
+        self,
+        step: Map,
+        pairs: Iterable[Pair],
+        cursor: Cursor | None,
+        locate: calls.Locate,
+        fn: Callback,
+    ) -> Iterable[Pair]:
+        if current().skip_errors:
+            return calls.call_each_or_skip(step, fn, pairs, locate)
+        if cursor and calls.only_yields_pairs(fn):
+            return Batched(_mapped_batches(step, fn, cursor, self._space.budget))
+        return calls.call_each(step, fn, pairs, locate)
+
+
+def _mapped_batches(step: Map, fn: Callback, cursor: Cursor, budget: int) -> Iterator[list[Pair]]:
+    try:
+        yield from batched(cursor.mapped(fn), budget)
+    except DaskmrError:
+        raise
+    except calls.FAILURES as error:
+        located = calls.failure(step, error, cursor.last(), cursor.place())
+        raise located from located.__cause__
+
+
+def _counted(batches: Iterable[list[Pair]], figures: TaskFigures) -> Iterator[list[Pair]]:
+    for batch in batches:
+        figures.records_out += len(batch)
+        yield batch
+
+
+def _pairs(
+    stage: Stage, setup: Setup, inputs: list[Any], sides: Sequence[list[Parcel]], space: Space
+) -> Iterable[Pair]:
+    rows = _Rows(stage.rows, sides, space)
+    if stage.head is not None:
+        return rows.of_pairs(receive(stage.head, inputs, setup.bits_in, space))
+    # A split comes pickled if it may hold the user's code, which Dask's scheduler cannot load.
+    splits: list[Split] = [pickle.loads(s) if isinstance(s, bytes) else s for s in inputs]
+    if stage.shortcut and setup.limit is None:
+        return stage.shortcut.pairs(splits, rows.of_batches, space)
+    return rows.of_batches(read_batches(splits, min(BATCH_BYTES, space.share)), setup.limit)
+
+
+def _run(
+    stage: Stage, setup: Setup, inputs: list[Any], sides: Sequence[list[Parcel]], space: Space
+) -> tuple[list[Parcel], Summary]:
+    figures, summary = space.figures, Summary(space.figures)
+    batches = _counted(batched(_pairs(stage, setup, inputs, sides, space), space.budget), figures)
+    if stage.tail is not None:
+        with calls.blaming(stage.tail):
+            parcels = sending.send(stage.tail, batches, setup.bits_out, stage.side, space, summary)
+        figures.bytes_shuffled = space.out.nbytes
+    elif setup.sink is not None:
+        parcels = sending.write(setup.sink, batches, space, summary)
+    else:
+        with calls.blaming(stage.steps()[-1]) if stage.steps() else nullcontext():
+            parcels = sending.keep(batches, space)
+    figures.records_mapped = figures.records_mapped or figures.records_out
+    summary.sizes = {parcel.slot: parcel.nbytes for parcel in parcels}
+    return parcels, summary
+
+
+def run_task(
+    code: Stage | Stored,
+    setup: Setup,
+    partition: int,
+    inputs: list[Any],
+    sides: Sequence[list[Parcel]] = (),
+    *,
+    worker: str = "",
+    scratch: str | None = None,
+) -> list[Output]:
+    """Run a stage on its ``inputs``: splits, or the parcels of a shuffle.
+
+    ``code`` is the stage, usually pickled so that each task gets its own copy of the callbacks.
+    ``sides`` has the other source of each ``Lookup``. Spill files go under ``scratch``.
+    The result is a partition of a Bag.
+    """
+    figures = TaskFigures(partition, worker, started=time.time())
+    task = TaskContext(figures, setup.partitions, setup.skip_errors)
+    token = running.set(task)
+    try:
+        with calm_collector(), task.cleanup:
+            stage = code if isinstance(code, Stage) else load_code(fetch(code))
+            space = Space(task, setup.budget, scratch or setup.shared_folder, setup.shared_folder)
+            parcels, summary = _run(stage, setup, inputs, sides, space)
+    finally:
+        running.reset(token)
+    figures.finished = time.time()
+    return [Output(parcels, dump_data(summary))]
