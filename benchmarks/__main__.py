@@ -21,7 +21,14 @@ def arguments() -> ArgumentParser:
     add = parser.add_argument
     add("names", nargs="*", default=["core"], help="suites, cases or 'all' (default: core)")
     add("--scale", type=float, default=1, metavar="F", help="multiply the size of every input")
-    add("--only", type=names, default=[], metavar="A,B", help="run these contenders instead")
+    add(
+        "--only",
+        type=names,
+        default=[],
+        metavar="A,B",
+        help="run only these of a case's contenders",
+    )
+    add("--add", type=names, default=[], metavar="A,B", help="run these too, wherever they can")
     add("--skip", type=names, default=[], metavar="A,B", help="leave these contenders out")
     add("--repeat", type=int, default=1, metavar="N", help="report the median of N runs")
     add("--limit", type=float, default=300, metavar="SECONDS", help="the most that a run may take")
@@ -41,7 +48,7 @@ def main(argv: list[str] | None = None) -> int:
             print(f"{suite}:", *(case.name for case in select([suite])))
         print("contenders:", *CONTENDERS)
         return 0
-    if unknown := {*options.only, *options.skip} - {*CONTENDERS}:
+    if unknown := {*options.only, *options.add, *options.skip} - {*CONTENDERS}:
         parser.error(f"no contender is named {min(unknown)!r}; --list shows them")
     if min(options.scale, options.repeat, options.limit) <= 0:
         parser.error("--scale, --repeat and --limit must be positive")
@@ -53,10 +60,13 @@ def main(argv: list[str] | None = None) -> int:
     data = options.data.resolve()
     runs = []
     for case in cases:
-        wanted = options.only or case.contenders.split()
+        wanted = [name for name in case.contenders.split() if name in (options.only or CONTENDERS)]
+        wanted += [name for name in options.add if name not in wanted]
         if names := able(case, [name for name in wanted if name not in options.skip]):
             path = prepare(data, case.input, case.size * options.scale) if case.input else data
             runs.append((case, names, path))
+    if not runs:
+        parser.error("none of those contenders takes part in those cases; --add brings one in")
     if options.prepare:
         return 0
 
