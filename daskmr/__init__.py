@@ -25,7 +25,13 @@ if TYPE_CHECKING:
     from daskmr.errors import PlanError as PlanError
     from daskmr.job import Job as Job
     from daskmr.result import Result as Result
+    from daskmr.sinks import write_to as write_to
+    from daskmr.sources.csv import read_csv as read_csv
+    from daskmr.sources.jsonl import read_jsonl as read_jsonl
     from daskmr.sources.memory import from_pairs as from_pairs
+    from daskmr.sources.parquet import read_parquet as read_parquet
+    from daskmr.sources.text import read_text as read_text
+    from daskmr.sources.tsv import read_tsv as read_tsv
 
 # Names load on first use: every worker imports this package, and needs few of them.
 _HOMES = {
@@ -40,6 +46,12 @@ _HOMES = {
     "Result": "result",
     "count": "context",
     "from_pairs": "sources.memory",
+    "read_csv": "sources.csv",
+    "read_jsonl": "sources.jsonl",
+    "read_parquet": "sources.parquet",
+    "read_text": "sources.text",
+    "read_tsv": "sources.tsv",
+    "write_to": "sinks",
 }
 
 __all__ = ["agg"]
