@@ -8,9 +8,11 @@ wherever the cuts fall.
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import IO
 
 from daskmr.errors import InputError, PlanError
@@ -18,12 +20,13 @@ from daskmr.files.pieces import Piece
 
 MAX_RECORD = 64 * 2**20
 
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _SCAN_BYTES = 2**20
 _PEEK_BYTES = 2**13
 _ONE_BYTE_ENCODINGS = ("ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "mac-roman")
 
 # Bytes that another encoding refuses become bytes that UTF-8 refuses, on the same line.
-codecs.register_error("daskmr.spoil", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("daskmr.spoil", lambda error: ("\udcff", error.end))
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,11 @@ class Chunk:
             self._line = self._reader.line_at(self._offset)
         return self._line
 
+    def rest(self, start: int) -> Chunk:
+        """Return the lines from byte ``start`` on."""
+        line = self._line and self._line + self._reader.form.count(self.data[:start])
+        return Chunk(self.data[start:], self._reader, self._offset + start, line)
+
 
 class LineReader:
     """The chunks of one piece. Lines are not counted until someone has asked for a number."""
@@ -90,17 +98,17 @@ class LineReader:
         self.piece = piece
         self.form = form
         self._size = max(1, min(size, form.max_record))
-        self._known = (-1, 0)
+        self._counting = False
 
     def __iter__(self) -> Iterator[Chunk]:
-        offset = 0
+        offset, line = 0, None
         for data in self._whole_lines():
-            line = self._known[1] if self._known[0] == offset else None
-            chunk = Chunk(data, self, offset, line)
-            yield chunk
-            if self._known[0] == offset:
-                self._known = (offset + len(data), chunk.line + self.form.count(data))
+            if self._counting and line is None:
+                line = self.line_at(offset)
+            yield Chunk(data, self, offset, line)
             offset += len(data)
+            if line is not None:
+                line += self.form.count(data)
 
     def line_at(self, offset: int) -> int:
         """Return the number of the line that starts ``offset`` bytes into the chunks."""
@@ -115,7 +123,7 @@ class LineReader:
                 left -= len(data)
                 if left <= 0:
                     break
-        self._known = max(self._known, (offset, line))
+        self._counting = True
         return line
 
     def _whole_lines(self) -> Iterator[bytes]:
@@ -171,8 +179,13 @@ def split_lines(data: bytes, is_text: bool = True) -> list[bytes]:
     return data.removesuffix(b"\n").split(b"\n")
 
 
+def each_line(data: bytes) -> Iterator[bytes]:
+    """Lazily yield the lines of some text, with their ends."""
+    return map(itemgetter(0), _LINE.finditer(data))
+
+
 def line_start(stream: IO[bytes], position: int, end: int | None = None) -> int:
-    """Move to the first line that begins at or after ``position``, but look no further than ``end``."""
+    """Move to the first line that begins at or after ``position``, giving up at ``end``."""
     position = stream.seek(position - 1)
     for block in _rest_of_line(stream):
         position += len(block)

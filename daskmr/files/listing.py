@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatch
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
 from daskmr.files.compression import split_compression, through
@@ -66,12 +66,14 @@ class InputFile(NamedTuple):
 
 def as_names(paths: Paths) -> tuple[str, ...]:
     """Return one path or several as strings."""
-    given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    given: list[Any] = [paths]
+    if isinstance(paths, Iterable) and not isinstance(paths, str):
+        given = list(paths)
     if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in given):
         raise PlanError(f"expected a path, a pattern, a URL or a list of them: {shorten(paths)}")
     if not given:
         raise MissingInputError("the list of input paths is empty")
-    return tuple(map(os.fspath, given))
+    return tuple(os.fspath(path) for path in given)
 
 
 def list_files(names: Sequence[str], options: StorageOptions = None) -> list[InputFile]:

@@ -35,7 +35,7 @@ def data_size(file: InputFile) -> int:
 def share_out(
     files: Sequence[InputFile], count: int, can_cut: Callable[[InputFile], bool]
 ) -> list[list[Piece]]:
-    """Deal ``files``, in order, into at most ``count`` runs of about equal work, and at least one."""
+    """Deal ``files``, in order, into between one and ``count`` runs of about equal work."""
     opening = _COST_OF_OPENING if len(files) > 1 else 0
     total = sum(map(data_size, files)) + opening * len(files) or 1
     shares: list[list[Piece]] = [[] for _ in range(count)]

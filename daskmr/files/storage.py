@@ -20,6 +20,7 @@ from daskmr.mounts import visible_path
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
 
+_READ_AHEAD_BYTES = 8 * 2**20
 _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
 
 
@@ -158,8 +159,9 @@ class RemoteStorage(Storage):
         return Entry(info["name"], size, info["type"] == "directory")
 
     def open(self, path: str, mode: str = "rb") -> IO[bytes]:
-        streamed = {"block_size": 0} if self._url.startswith("http") else {}
-        file: IO[bytes] = self._system.open(path, mode, **streamed)
+        # Zero streams the file. The default read-ahead of s3fs is many times a small split.
+        block_size = 0 if self._url.startswith("http") else _READ_AHEAD_BYTES
+        file: IO[bytes] = self._system.open(path, mode, block_size if mode == "rb" else None)
         return file
 
     def entry(self, path: str) -> Entry | None:

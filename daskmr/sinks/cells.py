@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from daskmr.errors import shorten
@@ -17,9 +17,11 @@ def cell(value: object) -> str:
         return str(value)
     if value is None:
         return ""
+    if isinstance(value, str):
+        return "".join([value, ""])  # A string enum's text, as in a batch of strings.
     if isinstance(value, bytes | bytearray):
         return value.decode("utf-8", "surrogateescape")
-    if isinstance(value, Iterable) and not isinstance(value, str):
+    if isinstance(value, Iterable):
         return as_json(value)  # The ``str`` of a long array would leave out its middle.
     return str(value)
 
@@ -53,6 +55,6 @@ def simplify(value: Any) -> object:
     for kind in str, int, float:
         if isinstance(value, kind):
             return kind(value)
-    if isinstance(value, Iterable):
+    if isinstance(value, Collection):  # An iterator could not be written a second time.
         return list(value)
     raise TypeError(f"yield a dict, a list, text or a number in place of a {type(value).__name__}")

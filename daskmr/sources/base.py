@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, ClassVar
 
+from daskmr.errors import InputError, shorten
 from daskmr.files.listing import InputFile, Paths, as_names, list_files
 from daskmr.files.pieces import Piece, data_size, share_out
 from daskmr.files.storage import StorageOptions
@@ -89,6 +90,17 @@ class FileSource(Source):
 
     def __repr__(self) -> str:
         return f"<{self}>"
+
+
+def missing_column(name: str, column: str, present: Sequence[str]) -> InputError:
+    """Return the error for a column that an option names and the file ``name`` lacks."""
+    from difflib import get_close_matches
+
+    spellings = {other.lower(): other for other in present}
+    close = get_close_matches(str(column).lower(), spellings, n=1)
+    hint = f"; did you mean {spellings[close[0]]!r}?" if close else ""
+    problem = f"there is no column {column!r} among {shorten(list(present))}{hint}"
+    return InputError(problem, place=name)
 
 
 def _first_of(items: Sequence[object]) -> str:

@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
-
-def as_dicts(names: Sequence[Any], rows: Iterable[Sequence[Any]]) -> list[dict[Any, Any]]:
-    """Return a dict for each row. A row of another length than ``names`` is a ``ValueError``."""
-    return _builder(len(names))(rows, *names)
+Converters = Mapping[str, Callable[[str], Any]]
 
 
-@cache
-def _builder(width: int) -> Callable[..., list[dict[Any, Any]]]:
+def as_dicts(
+    names: Sequence[Any], rows: Iterable[Sequence[Any]], converters: Converters | None = None
+) -> list[dict[Any, Any]]:
+    """Return a dict for each row. A row of another length than ``names`` is a ``ValueError``.
+
+    A cell in a column that has a converter is converted, or is ``None`` if it is empty.
+    """
+    functions = [converters.get(name) if converters else None for name in names]
+    return _builder(tuple(f is not None for f in functions))(rows, names, functions)
+
+
+@lru_cache(maxsize=64)
+def _builder(converted: tuple[bool, ...]) -> Callable[..., list[dict[Any, Any]]]:
     # A dict display is several times faster than dict(zip()), which would be most of the cost of
-    # the CSV and Parquet benchmarks. Only numbers go into the code; the names are arguments.
-    names = "".join(f"n{i}, " for i in range(width))
-    cells = "".join(f"c{i}, " for i in range(width))
-    items = "".join(f"n{i}: c{i}, " for i in range(width))
-    builder: Callable[..., list[dict[Any, Any]]]
-    builder = eval(f"lambda rows, {names}: [{{{items}}} for ({cells}) in rows]")
+    # the CSV and Parquet benchmarks. Only numbers go into the code: names stay data.
+    def each(template: str) -> str:
+        return "".join(template.format(column) for column in range(len(converted)))
+
+    items = "".join(
+        f"n{i}: f{i}(c{i}) if c{i} else None, " if convert else f"n{i}: c{i}, "
+        for i, convert in enumerate(converted)
+    )
+    build = f"lambda {each('n{}, ')}{each('f{}, ')}: [{{{items}}} for ({each('c{}, ')}) in rows]"
+    builder: Callable[..., list[dict[Any, Any]]] = eval(
+        f"lambda rows, names, functions: ({build})(*names, *functions)"
+    )
     return builder

@@ -1,0 +1,119 @@
+"""CSV output, made safe to open in a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from itertools import chain, groupby, islice
+from typing import IO, Any
+
+from daskmr.context import current
+from daskmr.files.compression import through
+from daskmr.files.staging import Staging
+from daskmr.records import Pair
+from daskmr.sinks.base import Segment, Writer
+from daskmr.sinks.cells import as_utf8, cell
+from daskmr.sinks.columns import as_columns
+
+MARKED = "cells marked as text"
+
+# A signed number is a number to a spreadsheet, not a formula.
+_FORMULA = re.compile(
+    r"(?![-+](?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\Z)(?:[\t\r]|\s*[-+=@])"
+)
+_NUMBERS = frozenset({int, float, bool, type(None)})
+_REWRITE_ROWS = 10_000
+
+Names = tuple[str, ...]
+
+
+class CsvWriter(Writer):
+    """A header, then a row for each pair. Text that would run as a formula gets an apostrophe."""
+
+    suffix = ".csv"
+
+    def stage(self, batches: Iterable[list[Pair]], staging: Staging) -> list[Segment]:
+        seen: dict[str, None] = {}
+
+        def names_so_far(columns: dict[str, list[Any]]) -> Names:
+            seen.update(dict.fromkeys(columns))
+            return tuple(seen)
+
+        segments = []
+        for names, run in groupby(map(as_columns, batches), names_so_far):
+            segments.append(Segment(staging.new_path(), names))
+            with self.create(staging, segments[-1].path) as file:
+                file.write(_header(names))
+                for columns in run:
+                    blank = [None] * len(columns["key"])
+                    file.write(_lines(zip(*(_cells(columns.get(name, blank)) for name in names))))
+        # A header is counted once for each partition, though one file has only one.
+        _count_marks(sum(1 for name in seen if _FORMULA.match(name)))
+        return segments
+
+    def common_schema(self, segments: Sequence[Segment]) -> Names:
+        names = dict.fromkeys(chain.from_iterable(segment.schema for segment in segments))
+        return tuple(names) or ("key", "value")
+
+    def merge(
+        self, segments: Sequence[Segment], schema: Names, staging: Staging, file: IO[bytes]
+    ) -> None:
+        with through(self.compression, file, "wb") as target:
+            target.write(_header(schema))
+            for path, names in segments:
+                with (
+                    staging.storage.open(path) as raw,
+                    through(self.compression, raw, "rb") as part,
+                ):
+                    part.read(len(_header(names)))
+                    if names == schema:
+                        shutil.copyfileobj(part, target)
+                    else:
+                        _widen(part, names, schema, target)
+
+
+def _widen(part: IO[bytes], names: Names, schema: Names, target: IO[bytes]) -> None:
+    csv.field_size_limit(2**31 - 1)
+    with io.TextIOWrapper(part, "utf-8", "surrogateescape", newline="") as text:
+        records = csv.DictReader(text, names)
+        while some := list(islice(records, _REWRITE_ROWS)):
+            target.write(_lines([record.get(name) for name in schema] for record in some))
+
+
+def _header(names: Names) -> bytes:
+    return _lines([[f"'{name}" if _FORMULA.match(name) else name for name in names]])
+
+
+def _cells(values: list[Any]) -> list[Any]:
+    kinds = set(map(type, values))
+    if kinds <= _NUMBERS:
+        return values
+    texts = values if kinds == {str} else list(map(cell, values))
+    # Tuned on the CSV benchmark: only a batch in which some text starts oddly is looked at.
+    if not any(start in "-+=@" or start.isspace() for start in {text[:1] for text in texts} - {""}):
+        return texts
+    risky = [
+        type(value) not in _NUMBERS and _FORMULA.match(text) is not None
+        for value, text in zip(values, texts)
+    ]
+    _count_marks(sum(risky))
+    return [f"'{text}" if mark else text for mark, text in zip(risky, texts)]
+
+
+def _count_marks(count: int) -> None:
+    if count:
+        current().figures.tallies[MARKED] += count
+
+
+def _lines(rows: Iterable[Sequence[Any]]) -> bytes:
+    # Before Python 3.13 a cell with a CR is quoted only if the line end has one, so write CRLF.
+    lines = _Lines()
+    csv.writer(lines, lineterminator="\r\n").writerows(rows)
+    return as_utf8("\n".join([line[:-2] for line in lines]) + "\n")
+
+
+class _Lines(list[str]):
+    write = list.append

@@ -1,0 +1,132 @@
+"""Parquet output, with one schema for all parts."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, datetime
+from itertools import groupby
+from operator import attrgetter
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from daskmr.errors import shorten
+from daskmr.files.staging import Staging
+from daskmr.records import Pair
+from daskmr.sinks.base import Segment, Writer
+from daskmr.sinks.columns import as_columns
+
+_ROW_GROUP_BYTES = 16 * 2**20
+_SEQUENCES = (list, tuple, set, frozenset)
+_KINDS: tuple[Any, ...] = (bool, str, bytes, datetime, date, _SEQUENCES, dict)
+_ONE_TYPE = "a Parquet column holds one type; convert the values, or write .jsonl"
+
+
+class ParquetWriter(Writer):
+    """Columns whose types come from the values. ``compression`` is the one inside the file."""
+
+    def part_suffix(self) -> str:
+        return ".parquet"
+
+    def stage(self, batches: Iterable[list[Pair]], staging: Staging) -> list[Segment]:
+        segments = []
+        for schema, tables in groupby(_widening(batches), attrgetter("schema")):
+            segments.append(Segment(staging.new_path(), schema))
+            with staging.open_on_worker(segments[-1].path) as file:
+                self._write(tables, schema, file)
+        return segments
+
+    def common_schema(self, segments: Sequence[Segment]) -> pa.Schema:
+        empty = pa.schema({"key": pa.null(), "value": pa.null()})
+        return _unify([segment.schema for segment in segments] or [empty])
+
+    def merge(
+        self, segments: Sequence[Segment], schema: pa.Schema, staging: Staging, file: IO[bytes]
+    ) -> None:
+        def tables() -> Iterator[pa.Table]:
+            for segment in segments:
+                with staging.storage.open(segment.path) as part:
+                    parquet = pq.ParquetFile(part)
+                    for group in range(parquet.num_row_groups):
+                        yield _conform(parquet.read_row_group(group), schema)
+
+        self._write(tables(), schema, file)
+
+    def _write(self, tables: Iterable[pa.Table], schema: pa.Schema, file: IO[bytes]) -> None:
+        with pq.ParquetWriter(file, schema, compression=self.compression or "snappy") as writer:
+            held, size = [], 0
+            for table in tables:
+                held.append(table)
+                size += table.nbytes
+                if size >= _ROW_GROUP_BYTES:
+                    writer.write_table(pa.concat_tables(held))
+                    held, size = [], 0
+            if held:
+                writer.write_table(pa.concat_tables(held))
+
+
+def _widening(batches: Iterable[list[Pair]]) -> Iterator[pa.Table]:
+    """Yield tables whose schema changes only when the values need a wider one."""
+    schema = pa.schema([])
+    for batch in batches:
+        columns = as_columns(batch)
+        arrays = [_array(name, values) for name, values in columns.items()]
+        table = pa.Table.from_arrays(arrays, list(columns))
+        schema = _unify([schema, table.schema])
+        yield _conform(table, schema)
+
+
+def _array(name: str, values: list[Any]) -> pa.Array:
+    try:
+        _check_kinds(values)
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError, TypeError) as error:
+        examples = shorten(list({type(value): value for value in values}.values()))
+        raise TypeError(
+            f"column {name!r} has values like {examples} ({error}): {_ONE_TYPE}"
+        ) from None
+
+
+def _check_kinds(values: list[Any]) -> None:
+    """Refuse, at any depth, the mixtures that Arrow would silently turn into one of their types."""
+    types = set(map(type, values)) - {type(None)}
+    kinds = {next((kind for kind in _KINDS if issubclass(t, kind)), object) for t in types}
+    if len(kinds) > 1:
+        raise TypeError("they are of different kinds")
+    if kinds == {datetime} and len({v.tzinfo is None for v in values if v is not None}) > 1:
+        raise TypeError("some have a time zone and some have none")
+    if kinds == {_SEQUENCES}:
+        _check_kinds([item for value in values if value for item in value])
+    elif kinds == {dict}:
+        fields = defaultdict(list)
+        for value in filter(None, values):
+            for field, item in value.items():
+                fields[field].append(item)
+        for items in fields.values():
+            _check_kinds(items)
+
+
+def _unify(schemas: list[pa.Schema]) -> pa.Schema:
+    try:
+        schema = pa.unify_schemas(schemas, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise TypeError(f"{error}: {_ONE_TYPE}") from None
+    for field in (field for each in schemas for field in each):
+        if field.type == pa.string() and schema.field(field.name).type == pa.binary():
+            raise TypeError(f"column {field.name!r} has both text and bytes: {_ONE_TYPE}")
+    return schema
+
+
+def _conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    if table.schema == schema:
+        return table
+    present = set(table.column_names)
+    columns = [
+        table[field.name].cast(field.type)
+        if field.name in present
+        else pa.nulls(len(table), field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)

@@ -1,0 +1,68 @@
+"""JSON Lines files as a source."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from daskmr.files.lines import MAX_RECORD, LineFormat, split_lines
+from daskmr.files.listing import Paths
+from daskmr.files.storage import StorageOptions
+from daskmr.records import Source
+from daskmr.sources.base import FileSource
+from daskmr.sources.text import LineBatch, TextReader
+
+_decode = msgspec.json.Decoder().decode
+
+
+def read_jsonl(
+    paths: Paths,
+    *,
+    encoding: str | None = None,
+    storage_options: StorageOptions = None,
+    max_record: int = MAX_RECORD,
+) -> Source:
+    """Return a source of ``(path, record)`` pairs, one for each line that is not blank.
+
+    A record is what ``json.loads`` makes of its line. The options are those of ``read_text``.
+    """
+    return FileSource(JsonReader(LineFormat.of_text(encoding, max_record)), paths, storage_options)
+
+
+class JsonBatch(LineBatch):
+    """Lines as the values that they spell."""
+
+    def records(self) -> list[Any]:
+        # Not ``decode_lines``, which lets a value run over two lines or two share one.
+        lines = split_lines(self.chunk.data)
+        with suppress(ValueError, RecursionError):
+            return list(map(_decode, lines))
+        return self.one_by_one(enumerate(lines), _parse_one)
+
+
+def _parse_one(line: str) -> list[Any]:
+    # A byte order mark is found inside files that were laid end to end.
+    line = line.removeprefix("\ufeff")
+    if not line.strip():
+        return []
+    with suppress(ValueError, RecursionError):
+        return [_decode(line)]
+    try:
+        return [json.loads(line)]  # Python also writes NaN, Infinity and lone surrogates.
+    except json.JSONDecodeError as error:
+        problem = f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
+        if line.strip() in ("[", "{") or line.rstrip().endswith("},"):
+            problem += "; JSON Lines has one whole value on each line, and this has one over many"
+        raise ValueError(problem) from None
+    except RecursionError:
+        raise ValueError("this JSON is nested too deeply") from None
+
+
+class JsonReader(TextReader):
+    """Reads JSON Lines."""
+
+    noun = "JSON records"
+    batch = JsonBatch

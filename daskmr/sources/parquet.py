@@ -1,0 +1,118 @@
+"""Parquet files as a source of dicts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any
+
+from daskmr.errors import InputError, PlanError, shorten
+from daskmr.files.listing import InputFile, Paths
+from daskmr.files.pieces import Piece
+from daskmr.files.storage import StorageOptions, explain
+from daskmr.records import Batch, Source
+from daskmr.sources.base import FileBatch, FileSource, Reader, missing_column
+from daskmr.sources.rows import as_dicts
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# The footers would tell more, but the driver would have to import pyarrow and open every file.
+_EXPANSION = 5
+_BYTES_PER_CELL = 8
+_BUFFER_BYTES = 2**20
+
+
+def read_parquet(
+    paths: Paths, *, columns: Sequence[str] | None = None, storage_options: StorageOptions = None
+) -> Source:
+    """Return a source of ``(path, record)`` pairs, each record a dict by column name.
+
+    Only ``columns`` are read, if they are given. The other options are those of ``read_text``.
+    """
+    if columns is not None and (isinstance(columns, str) or len(set(columns)) < len(columns)):
+        raise PlanError(f"columns= must be a list of different names, not {shorten(columns)}")
+    reader = ParquetReader(None if columns is None else tuple(columns))
+    return FileSource(reader, paths, storage_options)
+
+
+@dataclass(frozen=True)
+class ParquetReader(Reader):
+    """A piece that covers some share of a file's bytes stands for that share of its rows."""
+
+    noun = "Parquet rows"
+    columns: tuple[str, ...] | None
+
+    def data_size(self, files: Sequence[InputFile]) -> int:
+        return _EXPANSION * super().data_size(files)
+
+    def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        file = piece.file
+        if file.size == 0:
+            return
+        with file.open() as stream:
+            try:
+                # Parquet is read from its end, which a stream cannot do.
+                data = stream if self.can_cut(file) else pa.BufferReader(stream.read())
+                parquet = pq.ParquetFile(data, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+                yield from self._read(parquet, piece, size)
+            except pa.ArrowException as error:
+                problem = f"not a whole Parquet file: {explain(error)}"
+                raise InputError(problem, place=file.name) from error
+
+    def _read(self, parquet: Any, piece: Piece, size: int) -> Iterator[Batch]:
+        name, metadata, present = piece.file.name, parquet.metadata, parquet.schema_arrow.names
+        for column in self.columns or present:
+            if column not in present:
+                raise missing_column(name, column, present)
+            if present.count(column) > 1:
+                raise InputError(f"it has two columns named {column!r}", place=name)
+        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        bounds = [0, *accumulate(group.num_rows for group in groups)]
+        first = bounds[-1] * piece.start // (piece.file.size or 1)
+        last = bounds[-1] * piece.end // (piece.file.size or 1) if piece.end else bounds[-1]
+        columns = None if self.columns is None else list(self.columns)
+        for number, (row, end) in enumerate(pairwise(bounds)):
+            if max(row, first) >= min(end, last):
+                continue
+            stored = groups[number].total_byte_size // (end - row)
+            rows = max(1, size // max(1, stored, _BYTES_PER_CELL * len(columns or present)))
+            for batch in parquet.iter_batches(rows, [number], columns, use_threads=False):
+                start, stop = max(row, first), min(row + len(batch), last)
+                if start < stop:
+                    wanted = batch if columns is None else batch.select(columns)
+                    yield ParquetBatch(name, wanted.slice(start - row, stop - start), start)
+                row += len(batch)
+                if row >= last:
+                    break
+
+
+class ParquetBatch(FileBatch):
+    """Rows that are still columns. ``before`` rows of the file precede them."""
+
+    def __init__(self, name: str, rows: pa.RecordBatch, before: int) -> None:
+        self.name = name
+        self._rows = rows
+        self._before = before
+
+    def table(self) -> pa.Table | None:
+        import pyarrow as pa
+
+        return pa.Table.from_batches([self._rows])
+
+    def records(self) -> list[Any]:
+        if not self._rows.num_columns:
+            return [{} for _ in range(len(self._rows))]
+        try:
+            columns = [column.to_pylist() for column in self._rows.columns]
+        except (ValueError, OverflowError) as error:
+            problem = f"a value in this row or a later one has no Python form: {error}"
+            raise InputError(problem, place=self.place(0)) from error
+        return as_dicts(self._rows.schema.names, zip(*columns))
+
+    def place(self, index: int) -> str:
+        return f"{self.name}:{self._before + index + 1}"
