@@ -27,6 +27,15 @@ class PlanError(DaskmrError, ValueError):
 class OutputError(DaskmrError):
     """The output, or a spill file, cannot be written."""
 
+    @classmethod
+    def no_temporary_space(cls, folder: str, error: OSError) -> OutputError:
+        """Return the error for a temporary folder that is full or cannot be written."""
+        return cls(
+            f"cannot write temporary data in {folder}: {error.strerror}. Free some space, or "
+            "choose another folder with Dask's temporary-directory setting "
+            "(the environment variable DASK_TEMPORARY_DIRECTORY)"
+        )
+
 
 class ClusterError(DaskmrError):
     """The cluster cannot run the job."""

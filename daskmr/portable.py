@@ -20,12 +20,12 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import cloudpickle
 
-from daskmr.errors import JobError, shorten
+from daskmr.errors import DaskmrError, JobError, shorten
 
 _CachedFunction = type(functools.cache(len))
 _INSTALLED = (
@@ -188,7 +188,9 @@ def _members(obj: Any) -> Iterator[tuple[str, Any]]:
         codes = [obj.__code__]
         for code in codes:
             codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
-            yield from ((f" {n}", obj.__globals__[n]) for n in code.co_names if n in obj.__globals__)
+            yield from (
+                (f" {n}", obj.__globals__[n]) for n in code.co_names if n in obj.__globals__
+            )
         yield from ((" a default argument", value) for value in obj.__defaults__ or ())
     elif isinstance(obj, functools.partial):
         yield from (("", obj.func), (" args", obj.args), (" keywords", obj.keywords))
@@ -285,3 +287,25 @@ def restore_error(
     if cause:
         error.__cause__ = _restore_exception(*cause)
     return error
+
+
+class Carried(Exception):
+    """Takes a ``DaskmrError`` through a library that would rewrite its cause or its traceback."""
+
+    def open(self) -> DaskmrError:
+        error: DaskmrError = pickle.loads(self.args[0])
+        return error
+
+    @classmethod
+    @contextmanager
+    def errors(cls) -> Iterator[None]:
+        """Raise any ``DaskmrError`` of the block as a ``Carried``."""
+        try:
+            yield
+        except DaskmrError as error:
+            raise cls(pickle.dumps(error)) from None
+
+    def __str__(self) -> str:
+        return "the job failed; its driver has the error"
+
+    __repr__ = __str__

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -75,7 +75,7 @@ class Stage:
     rows: tuple[Step, ...] = ()
     #: None if the pairs go on as they are.
     tail: Step | None = None
-    #: 1 if the stage reads the other source of a join.
+    #: If the stage reads the other source of a join, the number of that step.
     side: int = 0
     shortcut: Shortcut | None = None
 
@@ -124,7 +124,7 @@ def _keep_group(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
     yield key, values
 
 
-def _lower(step: Step, serial: bool, is_small: Callable[[Any], bool]) -> list[Step]:
+def _lower(step: Step, serial: bool, lookups: Container[int]) -> list[Step]:
     """Rewrite ``step`` as the steps that the kernels know."""
     same: dict[str, Any] = {"name": step.name, "number": step.number}
     if isinstance(step, Aggregate):
@@ -135,33 +135,33 @@ def _lower(step: Step, serial: bool, is_small: Callable[[Any], bool]) -> list[St
         grouper = replace(step, fn=_keep_group, sort_values=False) if serial else step
         restore = Restore(reducer=step if serial else None, **same)
         return [Gather(**same), grouper, restore]
-    if isinstance(step, Join) and step.how != "outer" and is_small(step.other):
+    if isinstance(step, Join) and step.how != "outer" and step.number in lookups:
         return [Lookup(step.how, **same)]
     return [replace(step, other=None) if isinstance(step, Join) else step]
 
 
-def cut(steps: Sequence[Step], serial: bool, is_small: Callable[[Any], bool]) -> list[Stage]:
+def cut(steps: Sequence[Step], serial: bool, lookups: Container[int]) -> list[Stage]:
     """Cut ``steps`` into stages.
 
-    ``serial`` says that the job has one partition, and ``is_small`` tells whether the other
-    source of a join can go to every task. The stage that reads that source comes just before
-    the stage that joins.
+    ``serial`` says that the job has one partition, and ``lookups`` has the numbers of the joins
+    whose other source can go to every task. The stage that reads a join's other source comes
+    just before the stage that joins.
     """
     stages: list[Stage] = []
     sides: list[Stage] = []
     stage = Stage()
     for written in steps:
-        for step in _lower(written, serial, is_small):
+        for step in _lower(written, serial, lookups):
             if not isinstance(step, Reduce | Aggregate | Sort | Top | Join | Barrier):
                 stage = replace(stage, rows=(*stage.rows, step))
                 if isinstance(step, Lookup):
-                    sides.append(Stage(side=1))
+                    sides.append(Stage(side=step.number))
                 continue
             shuffle = None if isinstance(step, Barrier) else step
             # The sending half has no use for the reducer, or for all that it has captured.
             tail = replace(step, fn=_keep_group) if isinstance(step, Reduce) else shuffle
             stages += [*sides, replace(stage, tail=tail)]
             if isinstance(step, Join):
-                stages.append(Stage(tail=step, side=1))
+                stages.append(Stage(tail=step, side=step.number))
             stage, sides = Stage(head=shuffle), []
     return [*stages, *sides, stage]

@@ -90,6 +90,11 @@ def fetch(data: Stored) -> bytes:
         return file.read(size)
 
 
+def inlined(block: Block) -> Block:
+    """Return ``block`` with its bytes in place, so that it can leave this machine."""
+    return block._replace(data=fetch(block.data))
+
+
 def load(block: Block) -> list[Any]:
     """Return a fresh copy of a block's records."""
     items: list[Any] = pickle.loads(fetch(block.data))
@@ -135,11 +140,7 @@ class Store:
             self._file.write(data)
             self._file.flush()
         except OSError as error:
-            raise OutputError(
-                f"cannot write temporary data in {folder}: {error.strerror}. Free some space, or "
-                "choose another folder with Dask's temporary-directory setting "
-                "(the environment variable DASK_TEMPORARY_DIRECTORY)"
-            ) from error
+            raise OutputError.no_temporary_space(folder, error) from error
         self._offset += len(data)
         return self._path, self._offset - len(data), len(data)
 

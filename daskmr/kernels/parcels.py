@@ -68,3 +68,8 @@ class Output:
 
     def __sizeof__(self) -> int:
         return len(self.pickled_summary) + sum(parcel.__sizeof__() for parcel in self.parcels)
+
+
+def pickled_summary(partition: list[Output]) -> bytes:
+    """Return the summary in a partition of a stage's Bag."""
+    return partition[0].pickled_summary

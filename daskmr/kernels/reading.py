@@ -44,10 +44,6 @@ class BlockSplit(Split):
     #: Whether the blocks hold bare items, whose keys are their numbers.
     numbered: bool = False
 
-    @classmethod
-    def whole(cls, blocks: Sequence[Block]) -> BlockSplit:
-        return cls(blocks, sum(block.length for block in blocks))
-
     def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
         done, skip = 0, self.skip
         for block in self.blocks:

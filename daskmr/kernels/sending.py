@@ -57,7 +57,8 @@ def send(
     origin = space.figures.partition
     if isinstance(step, Top):
         best = largest(_ranked(step, batches), step.n, order_of(step).position)
-        space.figures.records_out = len(best)
+        figures = space.figures
+        figures.records_mapped, figures.records_out = figures.records_out, len(best)
         return [Parcel(origin, 0, [space.out.put(best)])]
     if exchange_of(step) == "range":
         return send_runs(_ranked(step, batches), order_of(step), space, summary)

@@ -135,7 +135,8 @@ def _run(
     batches = _counted(batched(_pairs(stage, setup, inputs, sides, space), space.budget), figures)
     if stage.tail is not None:
         with calls.blaming(stage.tail):
-            parcels = sending.send(stage.tail, batches, setup.bits_out, stage.side, space, summary)
+            side = int(bool(stage.side))
+            parcels = sending.send(stage.tail, batches, setup.bits_out, side, space, summary)
         figures.bytes_shuffled = space.out.nbytes
     elif setup.sink is not None:
         parcels = sending.write(setup.sink, batches, space, summary)

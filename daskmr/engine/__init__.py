@@ -1,0 +1,1 @@
+"""Compiles stages to Dask Bag graphs and runs them. No other package imports Dask."""

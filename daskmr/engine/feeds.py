@@ -1,0 +1,88 @@
+"""The inputs of a stage's tasks: splits of a source, an earlier output, or a shuffle."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dask.bag.core import Bag
+from dask.task_spec import List
+
+from daskmr.engine import graphs
+from daskmr.engine.partitions import Partitions
+from daskmr.engine.routes import Route, Router
+from daskmr.engine.runner import Held, Runner
+from daskmr.engine.sizing import uses_foldby
+from daskmr.kernels.calls import blaming
+from daskmr.kernels.parcels import Output, Parcel, pickled_summary
+from daskmr.plan import Step
+from daskmr.records import Source
+
+
+@dataclass
+class Feed:
+    """The ``inputs`` argument of each task, and the collections that those refer to."""
+
+    inputs: list[Any]
+    after: list[Any]
+    size: int
+    arrival: str = "source"
+    foreign: bool = False
+
+
+def read(source: Source, runner: Runner, combines: bool, in_one_task: bool = False) -> Feed:
+    """Feed tasks from ``source``."""
+    size = source.size()
+    after: list[Bag] = []
+    if isinstance(source, Partitions) and source.home is runner.home:
+        splits, after = source.inputs()
+    else:
+        count = 1 if in_one_task else runner.sizing.reading_tasks(size, combines)
+        splits = runner.place(source, count)
+    return Feed([List(*splits)] if in_one_task else [List(split) for split in splits], after, size)
+
+
+def read_in_place(held: Held) -> Feed:
+    """Feed each task from one partition of the stage before."""
+    splits, after = Partitions(held, None).inputs()
+    return Feed([List(split) for split in splits], after, held.size, "previous stage")
+
+
+def _route_lazily(router: Router, summaries: list[bytes]) -> Route:
+    return router.route(list(map(pickle.loads, summaries)))
+
+
+def shuffled(
+    step: Step, senders: Sequence[Held], combined: bool, runner: Runner, title: str
+) -> Feed:
+    """Feed tasks through the shuffle of ``step``."""
+    size, bags = sum(sender.size for sender in senders), [sender.bag for sender in senders]
+    count, exactly = runner.sizing.receiving_tasks(step, size)
+    router, fetchers = Router.of(step, count), {}
+    if senders[0].summaries is None:
+        tasks = [(pickled_summary, part) for bag in bags for part in graphs.parts(bag)]
+        reports = graphs.layer(f"{title} report", tasks, bags)
+        task = (_route_lazily, router, List(*graphs.parts(reports)))
+        routes = graphs.layer(f"{title} plan", [task], [reports])
+    else:
+        with blaming(step):
+            route = router.route([each for sender in senders for each in sender.summaries or ()])
+        count = count if exactly else len(route.sizes)
+        routes = graphs.data_layer(f"{title} plan", [route])
+        fetchers = runner.fetchers(senders, route)
+    by_foldby = uses_foldby(step, combined, size)
+    bag, inputs = graphs.shuffle(title, bags, routes, count, by_foldby, frozenset(fetchers))
+    inputs = [fetchers.get(target, each) for target, each in enumerate(inputs)]
+    return Feed(inputs, [bag], size, "foldby" if by_foldby else "groupby")
+
+
+def _all_parcels(partitions: list[list[Output]]) -> list[Parcel]:
+    return [parcel for [output] in partitions for parcel in output.parcels]
+
+
+def lookup_table(held: Held, title: str) -> Bag:
+    """Return a Bag whose one partition has all the parcels of the small side of a join."""
+    task = (_all_parcels, List(*graphs.parts(held.bag)))
+    return graphs.layer(f"{title} lookup", [task], [held.bag])

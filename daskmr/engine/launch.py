@@ -1,0 +1,105 @@
+"""The engine's entry points. They choose where a job runs, and load Dask only then."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence, Sized
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from daskmr.context import running
+from daskmr.figures import JobFigures, Observer
+from daskmr.options import Options
+from daskmr.plan import Step
+from daskmr.records import Sink, Source
+from daskmr.sources.coerce import Input
+from daskmr.sources.memory import Items
+
+if TYPE_CHECKING:
+    from dask.bag.core import Bag
+
+    from daskmr.engine.runner import Runner
+
+
+def _stays_here(options: Options) -> bool:
+    # A job inside a callback already has its share of the cores.
+    nested = running.get() is not None and options.workers is None and options.client is None
+    return options.workers == 1 or nested
+
+
+def _ambient_cluster() -> Any:
+    """Return Dask's current Client, or else its configured scheduler address, or None."""
+    import dask
+
+    if "distributed" in sys.modules:
+        with suppress(ValueError):
+            return sys.modules["distributed"].default_client()
+    return dask.config.get("scheduler-address", None)
+
+
+def _runner(options: Options) -> Runner:
+    client = options.client
+    if client is None and options.workers is None and not _stays_here(options):
+        client = _ambient_cluster()
+    if client is not None:
+        from daskmr.engine.cluster import OnCluster
+
+        return OnCluster(options, client)
+    from daskmr.engine.local import InProcess, OnPool
+
+    return InProcess(options) if _stays_here(options) else OnPool(options)
+
+
+def _warm_up(given: Input, options: Options) -> None:
+    """Start the pool's processes, if the job will surely use them, before Dask is imported."""
+    maybe_cluster = "distributed" in sys.modules or "DASK_SCHEDULER_ADDRESS" in os.environ
+    if options.client is not None or options.dashboard or maybe_cluster or _stays_here(options):
+        return
+    from daskmr.engine import pool
+
+    count = options.workers or pool.core_count()
+    if isinstance(given, Items) and isinstance(given.iterable, Sized):
+        count = min(count, len(given.iterable))
+    pool.warm_up(min(count, options.partitions or count))
+
+
+def run(
+    name: str,
+    steps: Sequence[Step],
+    given: Input,
+    sink: Sink | None,
+    options: Options,
+    observers: Sequence[Observer] = (),
+) -> tuple[Source | None, JobFigures]:
+    """Run a job. Return its pairs, unless they went to ``sink`` alone, and its figures."""
+    if isinstance(given, Source):
+        # A missing file is reported before anything starts.
+        given.size()
+    _warm_up(given, options)
+    from daskmr.engine.execution import Execution
+
+    runner = _runner(options)
+    with runner.cleanup:
+        execution = Execution(name, runner, options, observers)
+        held = execution.run(steps, given, sink)
+        kept = all(summary.kept for summary in held.summaries or ())
+        return runner.keep(held) if kept else None, execution.figures
+
+
+def to_bag(name: str, steps: Sequence[Step], given: Input, options: Options) -> Bag:
+    """Return a job's pairs as a Bag that has not been computed."""
+    from daskmr.engine.execution import Execution
+    from daskmr.engine.lazy import Lazy, bag_of_pairs
+
+    runner = Lazy(options, getattr(given, "home", None))
+    return bag_of_pairs(name, Execution(name, runner, options).run(steps, given, None))
+
+
+def explain(name: str, steps: Sequence[Step], given: Input | None, options: Options) -> str:
+    """Describe how a job would run."""
+    from daskmr.engine import planning
+
+    runner = _runner(options)
+    with runner.cleanup:
+        return planning.explain(name, steps, given, str(runner), runner.sizing, options)

@@ -1,0 +1,52 @@
+"""Building a job's graph without running it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from dask.bag.core import Bag
+
+from daskmr.engine import graphs, pool
+from daskmr.engine.local import machine_memory
+from daskmr.engine.partitions import Partitions
+from daskmr.engine.runner import Held, Runner, budget_from
+from daskmr.engine.sizing import Sizing
+from daskmr.kernels.blocks import stream
+from daskmr.kernels.parcels import Output, Summary, blocks_of
+from daskmr.kernels.task import Setup, run_task
+from daskmr.options import Options
+from daskmr.records import Pair, Source
+
+
+def _pairs(outputs: list[Output]) -> list[Pair]:
+    return list(stream(blocks_of(outputs[0].parcels)))
+
+
+class Lazy(Runner):
+    """Leaves the graph for any Dask scheduler to run, so every block holds its own bytes."""
+
+    call = staticmethod(run_task)
+
+    def __init__(self, options: Options, home: Any = None) -> None:
+        super().__init__()
+        slots = options.workers or pool.core_count()
+        budget = budget_from(options.memory, machine_memory() // 4 // slots)
+        self.sizing = Sizing(slots, budget, options.partitions, on_disk=False)
+        self.home = home
+
+    def __str__(self) -> str:
+        return "the scheduler that computes the Bag"
+
+    def hold(
+        self, bag: Bag, setup: Setup, finished: Callable[[Summary], None], foreign: bool
+    ) -> tuple[Bag, None]:
+        return bag, None
+
+    def keep(self, held: Held, numbered: bool = False) -> Source:
+        return Partitions(held, self.home, numbered)
+
+
+def bag_of_pairs(name: str, held: Held) -> Bag:
+    """Return the pairs in ``held`` as an ordinary Bag."""
+    return graphs.layer(name, [(_pairs, part) for part in graphs.parts(held.bag)], [held.bag])

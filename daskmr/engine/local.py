@@ -1,0 +1,190 @@
+"""Running on this machine: in the calling process, or on the pool.
+
+Dask's local scheduler runs the graph in the driver. Blocks wait in files, so what it moves
+through ``foldby`` and ``groupby`` is references. With a pool it runs on threads, and each task
+of a stage hands its work to a worker process and waits.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import pickle
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import dask.local
+import dask.multiprocessing
+import dask.threaded
+import psutil
+from dask.bag.core import Bag
+
+from daskmr.engine import graphs, pool
+from daskmr.engine.folders import Folder
+from daskmr.engine.runner import (
+    Held,
+    Runner,
+    budget_from,
+    killed_workers,
+    pickled,
+    temporary_folder,
+)
+from daskmr.engine.sizing import Sizing
+from daskmr.kernels.blocks import Store
+from daskmr.kernels.parcels import Output, Summary, blocks_of
+from daskmr.kernels.space import INLINE_BYTES
+from daskmr.kernels.task import Setup, run_task
+from daskmr.options import Options
+from daskmr.portable import dump_code, dump_data, load_code
+from daskmr.records import Source
+from daskmr.sources.memory import Blocks
+from daskmr.stages import Stage
+
+
+def machine_memory() -> int:
+    """Return the memory of this machine, or the limit of its container if that is lower."""
+    limits = [psutil.virtual_memory().total]
+    for name in "memory.max", "memory/memory.limit_in_bytes":
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)
+
+
+def _run_here(*arguments: Any) -> list[Output]:
+    return run_task(*arguments, worker=f"process {os.getpid()}")
+
+
+class InProcess(Runner):
+    """Runs one task after another in the calling thread, with the callbacks themselves."""
+
+    def __init__(self, options: Options, slots: int = 1) -> None:
+        super().__init__()
+        budget = budget_from(options.memory, machine_memory() // 2 // slots)
+        self.sizing = Sizing(slots, budget, options.partitions, on_disk=True)
+        self._finished: Callable[[Summary], None] = lambda summary: None
+        self._summaries: dict[int, Summary] = {}
+        self._reporting = threading.Lock()
+        self.call = _Call(self)
+
+    def __str__(self) -> str:
+        return "this process"
+
+    def ship(self, stage: Stage) -> Any:
+        return stage
+
+    def stage_folder(self) -> Folder:
+        return temporary_folder()
+
+    def place(self, source: Source, count: int) -> list[Any]:
+        return list(source.splits(count))
+
+    def run(self, *arguments: Any) -> list[Output]:
+        """Run one task."""
+        return _run_here(*arguments)
+
+    def report(self, outputs: list[Output]) -> list[Output]:
+        """Pass on the summary of a finished task."""
+        summary = outputs[0].summary
+        with self._reporting:
+            self._summaries[summary.figures.partition] = summary
+            self._finished(summary)
+        return outputs
+
+    def hold(
+        self, bag: Bag, setup: Setup, finished: Callable[[Summary], None], foreign: bool
+    ) -> tuple[Bag, list[Summary]]:
+        self._finished, self._summaries = finished, {}
+        outputs = self._compute(bag, foreign)
+        held = graphs.data_layer(f"{setup.title} output", [[output] for output in outputs])
+        return held, [self._summaries[partition] for partition in range(len(outputs))]
+
+    def _compute(self, bag: Bag, foreign: bool) -> list[Output]:
+        outputs: list[Output] = bag.compute(scheduler=dask.local.get_sync, optimize_graph=foreign)
+        return outputs
+
+    def keep(self, held: Held, numbered: bool = False) -> Source:
+        outputs = held.bag.compute(scheduler=dask.local.get_sync, optimize_graph=False)
+        parcels = (parcel for output in outputs for parcel in output.parcels)
+        return Blocks(blocks_of(parcels), held.folder, numbered)
+
+
+class _Call:
+    """Runs a task for a runner. A copy that has been sent to a worker runs it there."""
+
+    def __init__(self, runner: InProcess) -> None:
+        self._runner = runner
+
+    def __call__(self, *arguments: Any) -> list[Output]:
+        return self._runner.report(self._runner.run(*arguments))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial, (_run_here,)
+
+
+class OnPool(InProcess):
+    """Runs tasks in worker processes."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options, options.workers or pool.core_count())
+        self._lease = pool.Lease()
+        # The lease ends first, which frees the threads that wait for its workers.
+        self._threads = self.cleanup.enter_context(ThreadPoolExecutor(self.sizing.slots))
+        self.cleanup.callback(self._lease.end)
+
+    def __str__(self) -> str:
+        return f"{self.sizing.slots} local worker processes"
+
+    def ship(self, stage: Stage) -> Any:
+        code = pickled(stage)
+        if len(code) <= INLINE_BYTES:
+            return code
+        folder = temporary_folder()
+        self.cleanup.callback(folder.remove)
+        store = Store(lambda: folder.path)
+        try:
+            return store.keep(code)
+        finally:
+            store.close()
+
+    def place(self, source: Source, count: int) -> list[Any]:
+        return [dump_data(split) for split in source.splits(count)]
+
+    def run(self, *arguments: Any) -> list[Output]:
+        try:
+            outputs: list[Output] = self._lease.call(_run_here, *arguments)
+        except pool.WorkerDied:
+            _, setup, partition, inputs, _ = arguments
+            splits = [pickle.loads(item) for item in inputs if isinstance(item, bytes)]
+            raise killed_workers(setup, partition, splits) from None
+        return outputs
+
+    def _compute(self, bag: Bag, foreign: bool) -> list[Output]:
+        if not foreign:
+            get = functools.partial(dask.threaded.get, pool=self._threads)
+            outputs: list[Output] = bag.compute(scheduler=get, optimize_graph=False)
+            return outputs
+        # The user's own tasks belong in the workers too, so the whole graph goes there.
+        get = functools.partial(
+            dask.multiprocessing.get,
+            pool=_Submitter(self._threads, self._lease, self.sizing.slots),
+            chunksize=1,
+            func_dumps=dump_code,
+            func_loads=load_code,
+        )
+        return [self.report([output])[0] for output in bag.compute(scheduler=get)]
+
+
+class _Submitter:
+    """The pool, in the shape that Dask's process scheduler asks for."""
+
+    def __init__(self, threads: ThreadPoolExecutor, lease: pool.Lease, slots: int) -> None:
+        self._threads = threads
+        self._lease = lease
+        self._max_workers = slots
+
+    def submit(self, fn: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return self._threads.submit(self._lease.call, fn, *arguments)

@@ -1,0 +1,79 @@
+"""Pairs that stay in the partitions of a Bag: on a cluster, or in a graph that has not run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dask.bag.core import Bag
+from dask.task_spec import List, Task
+
+from daskmr.engine import graphs
+from daskmr.engine.runner import Held, temporary_folder
+from daskmr.kernels.blocks import Block, Store, fetch, stream
+from daskmr.kernels.parcels import Output, blocks_of
+from daskmr.kernels.reading import BlockSplit
+from daskmr.records import Source, Split
+from daskmr.sources.memory import Blocks
+
+
+def _length(outputs: list[Output]) -> int:
+    return sum(block.length for block in blocks_of(outputs[0].parcels))
+
+
+def _split(outputs: list[Output], lengths: list[int] | None, partition: int) -> BlockSplit:
+    start = None if lengths is None else sum(lengths[:partition])
+    blocks = blocks_of(outputs[0].parcels)
+    return BlockSplit(blocks, _length(outputs), start=start, numbered=lengths is not None)
+
+
+class Partitions(Source):
+    """The plain output of a stage, which the next job on the same ``home`` reads in place."""
+
+    def __init__(self, held: Held, home: Any, numbered: bool = False) -> None:
+        self.held = held
+        #: The Client that holds the data, or None for a graph.
+        self.home = home
+        self.numbered = numbered
+        self._copy: Blocks | None = None
+
+    def __str__(self) -> str:
+        return f"{self.held.bag.npartitions:,} partitions of an earlier job"
+
+    def size(self) -> int:
+        return self.held.size
+
+    def inputs(self) -> tuple[list[Task], list[Bag]]:
+        """Return what makes a split of each partition, and the Bags that it refers to."""
+        bag, lengths = self.held.bag, None
+        after = [bag]
+        if self.numbered:
+            each = graphs.layer("count", [(_length, part) for part in graphs.parts(bag)], after)
+            after.append(graphs.layer("counts", [(list, List(*graphs.parts(each)))], [each]))
+            [lengths] = graphs.parts(after[-1])
+        tasks = [Task(None, _split, part, lengths, i) for i, part in enumerate(graphs.parts(bag))]
+        return tasks, after
+
+    def blocks(self) -> Iterator[Block]:
+        """Fetch the blocks, one partition at a time."""
+        for part in self.held.bag.to_delayed(optimize_graph=False):
+            [output] = part.compute(scheduler=self.home)
+            yield from blocks_of(output.parcels)
+
+    def __iter__(self) -> Iterator[Any]:
+        return stream(self.blocks())
+
+    def download(self) -> Blocks:
+        """Copy the pairs to this machine's disk, once."""
+        if self._copy is None:
+            folder = temporary_folder()
+            store = Store(lambda: folder.path)
+            try:
+                blocks = [b._replace(data=store.keep(fetch(b.data))) for b in self.blocks()]
+            finally:
+                store.close()
+            self._copy = Blocks(blocks, folder, self.numbered)
+        return self._copy
+
+    def splits(self, count: int) -> Sequence[Split]:
+        return self.download().splits(count)

@@ -1,0 +1,100 @@
+"""Choosing a job's stages for its input, and explaining the choice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from dask.utils import format_bytes
+
+from daskmr.engine.sizing import FOLDBY_BYTES, Sizing
+from daskmr.options import Options
+from daskmr.plan import Join, Step, Top
+from daskmr.records import Source
+from daskmr.sources.coerce import Input
+from daskmr.stages import Lookup, Stage, WholeFold, cut, exchange_of
+
+
+def plan_stages(
+    steps: Sequence[Step],
+    source: Input | None,
+    other_sizes: Mapping[int, int],
+    sizing: Sizing,
+    options: Options,
+) -> list[Stage]:
+    """Return the stages of a job. ``other_sizes`` has the bytes of each join's other source."""
+    serial = (sizing.partitions or sizing.slots) == 1
+    small = {number for number, size in other_sizes.items() if sizing.fits_in_every_task(size)}
+    return cut(steps, serial, small)
+
+
+def explain(
+    name: str,
+    steps: Sequence[Step],
+    source: Input | None,
+    where: str,
+    sizing: Sizing,
+    options: Options,
+) -> str:
+    """Describe the stages and the reason for each choice, without reading any record."""
+    joins = [step for step in steps if isinstance(step, Join)]
+    sizes = {step.number: step.other.size() for step in joins if isinstance(step.other, Source)}
+    stages = plan_stages(steps, source, sizes, sizing, options)
+    lines = [f"{name}: on {where}, with {format_bytes(sizing.budget)} of memory for each task"]
+    combined = False
+    for number, stage in enumerate(stages, 1):
+        lines.append(f"stage {number}: {', '.join(stage.words())}")
+        if stage.side:
+            [other] = (step.other for step in joins if step.number == stage.side)
+            reasons = [f"reads {other}"]
+            if stage.side not in sizes:
+                reasons.append("if that proves small, it goes whole to every task instead")
+        elif stage.head is not None:
+            reasons = list(_arrival(stage.head, combined, sizing))
+        elif any(not earlier.side for earlier in stages[: number - 1]):
+            reasons = ["reads each partition of the stage before, with no shuffle"]
+        else:
+            reasons = [_reading(source, stage, sizing)]
+        if not stage.side:
+            reasons += _notes(stage)
+            combined = stage.combines
+        lines += [f"  - {reason}" for reason in reasons]
+    return "\n".join(lines)
+
+
+def _reading(source: Input | None, stage: Stage, sizing: Sizing) -> str:
+    if not isinstance(source, Source):
+        return f"reads {source or 'the source'}, in tasks whose number follows its size"
+    size = source.size()
+    count = sizing.reading_tasks(size, stage.combines)
+    if sizing.partitions:
+        why = "as partitions= asks"
+    elif stage.combines:
+        why = "few and large, since each sends its own copy of every combined key"
+    else:
+        why = "enough to keep every worker busy"
+    return f"reads {source} ({format_bytes(size)}) in up to {count:,} tasks: {why}"
+
+
+def _arrival(step: Step, combined: bool, sizing: Sizing) -> Iterator[str]:
+    if isinstance(step, Top):
+        yield f"Bag.foldby gathers the best {step.n:,} of each task, so nothing is sorted in full"
+        return
+    if combined:
+        yield (
+            f"Bag.foldby gathers the combined pairs if they are under {format_bytes(FOLDBY_BYTES)};"
+            " if not, Bag.groupby keeps them partitioned"
+        )
+    else:
+        yield "Bag.groupby moves every pair, since nothing combines them first"
+    by = "ranges sampled from sorted runs" if exchange_of(step) == "range" else "a stable key hash"
+    count, exactly = sizing.receiving_tasks(step, 0)
+    tasks = f"{count:,} tasks" if exactly else "tasks whose number follows the bytes shuffled"
+    yield f"pairs are routed by {by} to {tasks}"
+
+
+def _notes(stage: Stage) -> Iterator[str]:
+    for step in stage.rows:
+        if isinstance(step, Lookup):
+            yield f"step {step.number} needs no shuffle: its other source goes whole to every task"
+    if isinstance(stage.tail, WholeFold):
+        yield "nothing is combined first, because the Fold's create() is not neutral for merge"

@@ -1,0 +1,140 @@
+"""What a place to run tasks must provide."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+from dask.bag.core import Bag
+from dask.utils import parse_bytes
+
+from daskmr.engine.folders import Folder
+from daskmr.engine.routes import Route
+from daskmr.engine.sizing import Sizing
+from daskmr.errors import JobError, PlanError, shorten
+from daskmr.kernels.blocks import inlined
+from daskmr.kernels.parcels import Output, Summary
+from daskmr.kernels.reading import BlockSplit
+from daskmr.kernels.task import Setup
+from daskmr.portable import dump_code, dump_data, find_unpicklable
+from daskmr.records import Sink, Source, Split
+from daskmr.stages import Stage
+
+LEAST_MEMORY = 16 * 1024
+
+
+@dataclass
+class Held:
+    """The outputs of a stage's tasks: a Bag with one ``Output`` in each partition."""
+
+    bag: Bag
+    #: In partition order, or None if the Bag is only a graph so far.
+    summaries: list[Summary] | None
+    #: The bytes in the outputs; an estimate if there are no summaries.
+    size: int
+    #: Holds the blocks, where they are files.
+    folder: Folder | None = None
+
+
+class Runner(ABC):
+    """Runs the stages of one job. ``str()`` says where."""
+
+    sizing: Sizing
+    #: The Client whose ``Partitions`` this runner reads in place.
+    home: Any = None
+    #: What a Dask task calls, with the positional arguments of ``run_task``.
+    call: Callable[..., list[Output]]
+
+    def __init__(self) -> None:
+        #: Unwound when the job ends, however it ends.
+        self.cleanup = ExitStack()
+
+    def check(self, sources: Sequence[Source], sink: Sink | None) -> None:  # noqa: B027
+        """Make sure, before any task runs, that the workers can reach the job's files."""
+
+    def ship(self, stage: Stage) -> Any:
+        """Return the ``code`` for the tasks of ``stage``."""
+        return pickled(stage)
+
+    def stage_folder(self) -> Folder | None:
+        """Return a folder for the blocks of a stage, if driver and workers share a disk."""
+        return None
+
+    def place(self, source: Source, count: int) -> list[Any]:
+        """Return about ``count`` splits of ``source``, as arguments that any worker can read."""
+        return [dump_data(self_contained(split)) for split in source.splits(count)]
+
+    @abstractmethod
+    def hold(
+        self, bag: Bag, setup: Setup, finished: Callable[[Summary], None], foreign: bool
+    ) -> tuple[Bag, list[Summary] | None]:
+        """Run a stage, calling ``finished`` once for each task, and keep the outputs.
+
+        ``foreign`` says that the graph includes the user's own Dask collection.
+        """
+
+    def fetchers(self, senders: Sequence[Held], route: Route) -> dict[int, Any]:
+        """Return inputs for the receiving tasks that are too large to go through the shuffle."""
+        return {}
+
+    @abstractmethod
+    def keep(self, held: Held, numbered: bool = False) -> Source:
+        """Return the plain output of a stage as a source that outlives the job."""
+
+
+def temporary_folder() -> Folder:
+    """Return a new private folder, where Dask's settings say that temporary data goes."""
+    return Folder(dask.config.get("temporary-directory", None))
+
+
+def self_contained(split: Split) -> Split:
+    """Return ``split`` without any reference to a temporary file of this machine."""
+    if isinstance(split, BlockSplit):
+        return replace(split, blocks=list(map(inlined, split.blocks)))
+    return split
+
+
+def budget_from(memory: int | str | None, default: int) -> int:
+    """Return the bytes that the ``memory=`` option stands for."""
+    if memory is None:
+        return default
+    try:
+        budget = parse_bytes(memory)
+    except (ValueError, AttributeError):
+        raise PlanError(f'memory must be a size such as "500MB", got {shorten(memory)}') from None
+    if budget < LEAST_MEMORY:
+        raise PlanError(f'memory={memory!r} is {budget} bytes; give a unit, as in "500MB"')
+    return budget
+
+
+def pickled(stage: Stage) -> bytes:
+    """Pickle a stage, or say which step holds what cannot be."""
+    try:
+        return dump_code(stage)
+    except Exception as error:
+        for step in filter(None, (stage.head, *stage.rows, stage.tail)):
+            path, culprit = find_unpicklable(step)
+            if culprit is not step:
+                raise JobError(
+                    f"it cannot be sent to the workers, because {path.removeprefix('fn.')} is "
+                    f"{shorten(culprit)}, which cannot be pickled. Create that inside the task, "
+                    "with map_partitions, or run with workers=1",
+                    step=step.number,
+                    role=step.role,
+                    function=step.name,
+                ) from error
+        raise
+
+
+def killed_workers(setup: Setup, partition: int, splits: Sequence[object]) -> JobError:
+    """Return the error for a task that ended each worker that tried it."""
+    what = ", ".join(map(str, splits)) or f"partition {partition}"
+    return JobError(
+        f"every worker that ran {setup.title} on it died. The code may exit or crash its process, "
+        "or run out of memory; run with workers=1 and limit= to watch it",
+        place=what,
+    )

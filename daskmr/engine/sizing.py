@@ -1,0 +1,76 @@
+"""How many tasks and buckets a stage gets, and which shuffle it uses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from daskmr.plan import Reduce, Step, Top
+
+MB = 2**20
+
+#: Combined results up to this size are gathered in one place, by ``foldby``.
+FOLDBY_BYTES = 8 * MB
+#: The other source of a join goes whole to every task if it is no larger than this.
+LOOKUP_BYTES = 8 * MB
+#: What a partition of a Dask collection is taken to hold until it has been computed.
+UNKNOWN_PARTITION_BYTES = 32 * MB
+
+
+def uses_foldby(step: Step, combined: bool, size: int) -> bool:
+    """Tell whether the ``size`` bytes that ``step`` shuffles are few enough to gather."""
+    return isinstance(step, Top) or (combined and size <= FOLDBY_BYTES)
+
+
+def _rounded_up(count: int, multiple: int) -> int:
+    return max(1, -(-count // multiple)) * multiple
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """The resources of a run, and the choices that follow from them."""
+
+    #: How many tasks run at once.
+    slots: int
+    #: The bytes of memory for each of them.
+    budget: int
+    #: The ``partitions=`` option.
+    partitions: int | None
+    #: Whether blocks wait in files. If not, each task's input and output must fit in memory.
+    on_disk: bool
+
+    @property
+    def task_bytes(self) -> int:
+        """The most data that a task should take in or give out, where blocks are in memory."""
+        return min(32 * MB, max(MB, self.budget // 6))
+
+    def reading_tasks(self, size: int, combines: bool) -> int:
+        """Return how many tasks should read a source of ``size`` bytes."""
+        if self.partitions:
+            return self.partitions
+        if self.on_disk and self.slots == 1:
+            return 1
+        # Every task that combines sends nearly every key, so fewer and larger ones merge less.
+        each = (32 * MB if self.on_disk else self.task_bytes) * (4 if combines else 1)
+        return _rounded_up(-(-size // each), self.slots)
+
+    def receiving_tasks(self, step: Step, size: int) -> tuple[int, bool]:
+        """Return how many tasks should receive ``size`` bytes, and if fewer would not do."""
+        if isinstance(step, Top):
+            return 1, True
+        wanted = (isinstance(step, Reduce) and step.partitions) or self.partitions
+        if wanted:
+            return wanted, True
+        count = self.reading_tasks(size, combines=False)
+        # Tasks stream their input from files, so more of them would only make a larger graph.
+        return min(count, 8 * self.slots) if self.on_disk else count, False
+
+    def bucket_bits(self, step: Step, size: int) -> int:
+        """Return how many bits of the hash should choose a bucket, for ``size`` bytes of input."""
+        tasks = max(self.slots, self.receiving_tasks(step, size)[0])
+        # A bucket that fits in the CPU's cache is grouped fastest.
+        for_cache = min(8, (size // MB).bit_length())
+        return min(16, max(for_cache, (4 * tasks - 1).bit_length(), 5))
+
+    def fits_in_every_task(self, size: int) -> bool:
+        """Tell whether the other source of a join is small enough to be a lookup table."""
+        return size <= min(LOOKUP_BYTES, self.budget // 32)

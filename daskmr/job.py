@@ -1,0 +1,210 @@
+"""The native API: a job, built a step at a time."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+from daskmr import plan
+from daskmr.agg import Aggregator, as_aggregator
+from daskmr.engine import launch
+from daskmr.errors import PlanError, shorten
+from daskmr.options import Options, RunOptions
+from daskmr.plan import Callback, Step
+from daskmr.result import Result
+from daskmr.sources.coerce import Input, as_input
+from daskmr.stages import validate
+
+if TYPE_CHECKING:
+    from dask.bag.core import Bag
+
+By = Literal["key", "value"] | Callable[[Any, Any], Any]
+
+
+def name_of(fn: object) -> str:
+    """Return the name under which a step shows its function."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return str(getattr(fn, "__name__", type(fn).__name__)).strip("<>")
+
+
+def checked_name(role: str, fn: object, *parameters: str) -> str:
+    """Return the name of ``fn``, having made sure that it can be called with ``parameters``."""
+    usage = f"{role} takes a function of ({', '.join(parameters)})"
+    if isinstance(fn, Aggregator):
+        raise PlanError(f"{usage}; for {fn!r}, use fold")
+    if not callable(fn):
+        raise PlanError(f"{usage}, got {shorten(fn)}")
+    if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
+        raise PlanError(f"{usage} that is not async, got {name_of(fn)}")
+    try:
+        signature = inspect.signature(fn, follow_wrapped=False)
+    except ValueError:
+        # Some built-in functions do not say what they take.
+        return name_of(fn)
+    try:
+        signature.bind(*parameters)
+    except TypeError:
+        raise PlanError(f"{usage}, got {name_of(fn)}{signature}") from None
+    return name_of(fn)
+
+
+def _by_name(role: str, by: object) -> str:
+    if not isinstance(by, str):
+        return f"by {checked_name(f'the by= of {role}', by, 'key', 'value')}"
+    if by not in ("key", "value"):
+        raise PlanError(f'{role} takes by="key", by="value" or a function, got {by!r}')
+    return f"by {by}"
+
+
+def _input(source: object) -> Input:
+    return source.source if isinstance(source, Result) else as_input(source)
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    """A chain of steps over ``(key, value)`` pairs. It holds no input, and never changes.
+
+    A callback yields pairs, or returns an iterable of them, or returns ``None``. It runs on a
+    copy of what it captures, may run again if a worker is lost, and must not change a value
+    after yielding it.
+
+    >>> def by_length(index, word):
+    ...     yield len(word), word
+    >>> def joined(length, words):
+    ...     yield length, "+".join(words)
+    >>> list(Job().map(by_length).reduce(joined).sort().run(["to", "be", "that"]))
+    [(2, 'to+be'), (4, 'that')]
+    """
+
+    name: str = "job"
+    steps: tuple[Step, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise PlanError(
+                f"Job takes a name, got {shorten(self.name)}; the input goes to run(), as in "
+                "Job().map(fn).run(source)"
+            )
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name!r}: {' -> '.join(map(str, self.steps)) or 'no steps'}>"
+
+    def then(self, step: Step) -> Job:
+        """Return this job with one more step from ``daskmr.plan``. Front ends build with it."""
+        taken = max((earlier.number for earlier in self.steps), default=0)
+        steps = (*self.steps, step if step.number else replace(step, number=taken + 1))
+        validate(steps, complete=False)
+        return replace(self, steps=steps)
+
+    def map(self, fn: Callback) -> Job:
+        """Call ``fn(key, value)`` on each pair."""
+        return self.then(plan.Map(fn, name=checked_name("map", fn, "key", "value")))
+
+    def map_partitions(self, fn: Callable[[Any], Iterable[Any] | None]) -> Job:
+        """Call ``fn(pairs)`` once in each task, with an iterator: the place to open a connection."""
+        return self.then(plan.MapPartitions(fn, name=checked_name("map_partitions", fn, "pairs")))
+
+    def map_batches(self, fn: Callable[[Any], Any]) -> Job:
+        """Call ``fn(frame)`` on pandas DataFrames of records; it returns ``(keys, values)``.
+
+        Each of the two is a column or a scalar.
+        """
+        return self.then(plan.MapBatches(fn, name=checked_name("map_batches", fn, "frame")))
+
+    def combine(self, fn: Callback) -> Job:
+        """Call ``fn(key, values)`` before the shuffle of the ``reduce`` that follows.
+
+        It gets some of a key's values, and may run any number of times or not at all, so the
+        reducer must give the same answer either way. ``check`` tests that.
+        """
+        return self.then(plan.Combine(fn, name=checked_name("combine", fn, "key", "values")))
+
+    def reduce(self, fn: Callback, *, sort_values: bool | Callable[[Any], Any] = False) -> Job:
+        """Call ``fn(key, values)`` once for each key.
+
+        ``values`` is a sequence in input order, or sorted if ``sort_values`` is ``True`` or a key
+        function. It is read from disk, and is then read-only, if it does not fit in memory.
+        Keys come in an order that looks arbitrary but depends on nothing except the keys.
+        """
+        if not isinstance(sort_values, bool):
+            checked_name("sort_values", sort_values, "value")
+        name = checked_name("reduce", fn, "key", "values")
+        return self.then(plan.Reduce(fn, sort_values, name=name))
+
+    def fold(self, aggregate: Aggregator | Mapping[Any, Any]) -> Job:
+        """Give one pair for each key, by an aggregate from ``agg``, a dict of them, or a ``Fold``."""
+        fold = as_aggregator(aggregate)
+        return self.then(plan.Aggregate(fold, name=fold.name))
+
+    def sort(self, *, by: By = "key", reverse: bool = False) -> Job:
+        """Sort all pairs by ``"key"``, ``"value"`` or ``by(key, value)``. Ties keep their order."""
+        return self.then(plan.Sort(by, bool(reverse), name=_by_name("sort", by)))
+
+    def top(self, n: int, *, by: By = "value") -> Job:
+        """Keep the ``n`` largest pairs, largest first, and of equals the earlier.
+
+        Each task holds up to ``2 * n`` pairs in memory.
+        """
+        if not isinstance(n, int) or n < 0:
+            raise PlanError(f"top takes a count of 0 or more, got {shorten(n)}")
+        return self.then(plan.Top(n, by, name=f"{n} {_by_name('top', by)}"))
+
+    def join(self, other: object, *, how: Literal["inner", "left", "outer"] = "inner") -> Job:
+        """Give ``(key, (left, right))`` for each value and each one of that key in ``other``.
+
+        ``other`` is any source. If it is small it goes whole to every task, and nothing is
+        shuffled. ``"left"`` and ``"outer"`` keep unmatched values, with ``None`` beside them.
+        """
+        if how not in ("inner", "left", "outer"):
+            raise PlanError(f'join takes how="inner", "left" or "outer", got {shorten(how)}')
+        return self.then(plan.Join(_input(other), how, name=how))
+
+    def run(self, source: object, **options: Unpack[RunOptions]) -> Result:
+        """Run the job on ``source``.
+
+        Args:
+            output: a file, a folder or ``write_to(...)``, which appears whole or not at all.
+            client: a Dask Client or a scheduler's address. The default is Dask's current Client
+                or configured address, and otherwise a pool of local processes.
+            workers: the size of that pool; by default, one for each core. ``1`` runs the
+                callbacks themselves in this process, where a debugger can reach them.
+            partitions: how many tasks each stage has. By default this follows the data.
+            memory: the budget of each worker, such as ``"500MB"``. The rest goes through disk.
+            skip_errors: how many bad records may be set aside in ``result.rejected``.
+            limit: use only the first so many records.
+            trace: ``True`` prints every call, in this process; a list of keys follows those keys.
+            progress: whether to show progress bars. The default is to do so in a terminal.
+            dashboard: start a local cluster, and print the link to its dashboard.
+            compile: ``False`` calls every mapper as it is, never as columnar code.
+
+        Raises:
+            JobError: a callback failed, or a record could not be read.
+            PlanError: the job or an option makes no sense.
+        """
+        settings = Options.of(options)
+        validate(self.steps, complete=True)
+        sink = None
+        if settings.output is not None:
+            from daskmr.sinks import as_sink
+
+            sink = as_sink(settings.output)
+        pairs, figures = launch.run(self.name, self.steps, _input(source), sink, settings)
+        return Result(pairs, figures, sink)
+
+    def explain(self, source: object = None, **options: Unpack[RunOptions]) -> None:
+        """Print the stages that ``run`` would use, and the reason for each choice."""
+        validate(self.steps, complete=True)
+        given = None if source is None else _input(source)
+        print(launch.explain(self.name, self.steps, given, Options.of(options)))
+
+    def to_bag(
+        self, source: object, *, partitions: int | None = None, memory: int | str | None = None
+    ) -> Bag:
+        """Return the job's pairs as a lazy Dask Bag. Only an iterable source is read at once."""
+        validate(self.steps, complete=True)
+        options = Options(partitions=partitions, memory=memory)
+        return launch.to_bag(self.name, self.steps, _input(source), options)

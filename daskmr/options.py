@@ -1,0 +1,64 @@
+"""The options of one run."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from daskmr.errors import PlanError, shorten
+from daskmr.records import Sink
+
+
+class RunOptions(TypedDict, total=False):
+    """The keyword arguments of ``Job.run``, for functions that pass them on."""
+
+    output: str | os.PathLike[str] | Sink | None
+    client: Any
+    workers: int | None
+    partitions: int | None
+    memory: int | str | None
+    skip_errors: int
+    limit: int | None
+    trace: Any
+    progress: bool | None
+    dashboard: bool
+    compile: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The checked options, with their defaults. ``Job.run`` says what each means."""
+
+    output: str | os.PathLike[str] | Sink | None = None
+    client: Any = None
+    workers: int | None = None
+    partitions: int | None = None
+    memory: int | str | None = None
+    skip_errors: int = 0
+    limit: int | None = None
+    trace: Any = False
+    progress: bool | None = None
+    dashboard: bool = False
+    compile: bool = True
+
+    def __post_init__(self) -> None:
+        for name, least in ("workers", 1), ("partitions", 1), ("skip_errors", 0), ("limit", 0):
+            value = getattr(self, name)
+            if value is None and name != "skip_errors":
+                continue
+            if not isinstance(value, int) or isinstance(value, bool) or value < least:
+                raise PlanError(f"{name} must be a whole number from {least}, got {shorten(value)}")
+        if self.client is not None and self.workers is not None:
+            raise PlanError(
+                "workers= counts local processes, and a cluster has its own; "
+                "give either workers= or client="
+            )
+
+    @classmethod
+    def of(cls, given: RunOptions) -> Options:
+        """Check the keyword arguments of a run."""
+        for name in given.keys() - RunOptions.__annotations__.keys():
+            known = ", ".join(RunOptions.__annotations__)
+            raise PlanError(f"there is no option {name!r}; the options are {known}")
+        return cls(**given)

@@ -1,0 +1,95 @@
+"""What a run returns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from daskmr.engine import launch
+from daskmr.errors import DaskmrError, shorten
+from daskmr.figures import JobFigures, Rejected
+from daskmr.options import Options
+from daskmr.records import Pair, Source
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from dask.bag.core import Bag
+
+
+class Result:
+    """The pairs that a job gave. Iterate over it as often as you like, or feed it to a job.
+
+    Large results wait on disk, or on the cluster, and are read as you go. They are removed
+    when the object is. Each iteration gives fresh copies.
+    """
+
+    def __init__(self, pairs: Source | None, figures: JobFigures, output: object = None) -> None:
+        self._pairs = pairs
+        self._output = output
+        #: All that the run measured. ``report`` presents it.
+        self.figures = figures
+
+    @property
+    def source(self) -> Source:
+        """The pairs, as a source that the next job reads where they are."""
+        if self._pairs is None:
+            raise DaskmrError(
+                f"the {len(self):,} pairs were written to {self._output}, and were too many to "
+                "keep as well; read them from there, or run the job without output="
+            )
+        return self._pairs
+
+    def __iter__(self) -> Iterator[Pair]:
+        assert isinstance(self.source, Iterable)
+        return iter(self.source)
+
+    def __len__(self) -> int:
+        return sum(task.records_out for task in self.figures.stages[-1].tasks)
+
+    def __repr__(self) -> str:
+        if self._pairs is None:
+            return f"<Result: {len(self):,} pairs in {self._output}>"
+        shown = [*map(shorten, islice(self, 5)), *["..."] * (len(self) > 5)]
+        return f"<Result: {len(self):,} pairs [{', '.join(shown)}]>"
+
+    @property
+    def counters(self) -> Counter[Any]:
+        """What callbacks added up with ``daskmr.count``."""
+        return self.figures.counters()
+
+    @property
+    def rejected(self) -> list[Rejected]:
+        """The records that ``skip_errors`` set aside, each with its place and its error."""
+        return [record for task in self.figures.tasks() for record in task.rejected]
+
+    def to_dict(self) -> dict[Any, Any]:
+        """Return the pairs as a dict. A key that comes twice is an error, since one would be lost."""
+        try:
+            found = dict(iter(self))
+        except TypeError as error:
+            raise ValueError(f"a dict cannot hold these keys ({error}); use list(result)") from None
+        if len(found) < len(self):
+            [(key, times)] = Counter(key for key, _ in self).most_common(1)
+            raise ValueError(
+                f"the key {shorten(key)} comes {times:,} times, and a dict would keep only the "
+                "last; use list(result), or end the job with a reduce"
+            )
+        return found
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Return a DataFrame with a ``key`` column, and ``value`` or the fields of dict values."""
+        from daskmr.sinks.frames import to_frame
+
+        return to_frame(self)
+
+    def to_bag(self) -> Bag:
+        """Return the pairs as a Dask Bag."""
+        return launch.to_bag(self.figures.name, (), self.source, Options())
+
+    def to_dask_dataframe(self) -> Any:
+        """Return a Dask DataFrame with the columns of ``to_pandas``."""
+        from daskmr.engine.frames import to_dask_dataframe
+
+        return to_dask_dataframe(self.to_bag())

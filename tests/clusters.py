@@ -1,0 +1,27 @@
+"""Real clusters for tests, bound to the loopback address."""
+
+import logging
+from contextlib import contextmanager
+
+
+@contextmanager
+def loopback_cluster(workers=2, **options):
+    from distributed import Client, Nanny, Scheduler, SpecCluster
+
+    scheduler = {"host": "127.0.0.1", "port": 0, "dashboard_address": "127.0.0.1:0"}
+    worker = {"host": "127.0.0.1", "nthreads": 1, "dashboard_address": "127.0.0.1:0"}
+    worker |= {"silence_logs": logging.CRITICAL, **options}
+    seeded = {
+        f"worker-{n}": {"cls": Nanny, "options": {**worker, "env": {"PYTHONHASHSEED": str(n + 1)}}}
+        for n in range(workers)
+    }
+    with (
+        SpecCluster(
+            seeded,
+            {"cls": Scheduler, "options": {**scheduler, "dashboard": False}},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        client.wait_for_workers(workers)
+        yield client

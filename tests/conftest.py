@@ -1,0 +1,31 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.clusters import loopback_cluster
+
+settings.register_profile(
+    "daskmr",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("daskmr")
+os.environ.pop("DASK_SCHEDULER_ADDRESS", None)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A Client, not the default one, of two workers with different hash seeds."""
+    with loopback_cluster() as client:
+        yield client
+
+
+@pytest.fixture(params=["in-process", "pool", "cluster"])
+def where(request):
+    """The options that run a job in each of the three places."""
+    if request.param == "cluster":
+        return {"client": request.getfixturevalue("cluster")}
+    return {"workers": 1 if request.param == "in-process" else 2}
