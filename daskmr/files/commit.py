@@ -1,8 +1,8 @@
 """Replacing the parts in an output folder, all or none.
 
-``_SUCCESS`` lists the parts that daskmr wrote, and only those are ever replaced. A commit first
-creates a journal, which keeps other commits and daskmr's readers out. It then moves the old marker
-and parts aside, moves the new parts in, and moves the new marker in last. A failure moves
+``_SUCCESS`` lists the parts that daskmr wrote, with their sizes: only those are replaced. A commit
+first creates a journal, which keeps other commits and daskmr's readers out. It then moves the old
+marker and parts aside, moves the new parts in, and moves the new marker in last. A failure moves
 everything back. If the process is killed instead, the journal stays, and tells the next run which
 parts are daskmr's.
 """
@@ -23,6 +23,9 @@ MARKER = "_SUCCESS"
 
 _PATIENCE_SECONDS = 60
 
+#: The bytes in each file, by name. ``None`` stands for any number.
+Sizes = dict[str, int | None]
+
 
 class PartFolder:
     """A folder of ``part-…`` files. ``name`` is what messages call it."""
@@ -39,18 +42,18 @@ class PartFolder:
         listed = self._listed(MARKER) | self._listed(JOURNAL)
         names = sorted(name for name in present if name.startswith("part-") or name == MARKER)
         for name in names:
-            if name not in listed or present[name].is_folder:
+            if present[name].is_folder or listed.get(name, -1) not in (None, present[name].size):
                 raise OutputError(
-                    f"{self.name} holds {name}, which daskmr did not write and will not replace;"
-                    " move it away or choose another folder"
+                    f"{self.name} holds {name}, which daskmr did not write, or which has changed"
+                    " since; move it away or choose another folder"
                 )
         return names
 
     def replace(self, parts: Mapping[str, str], staging: Staging) -> None:
         """Publish staged files, given by their new names, in place of the earlier output."""
-        journal = f"{self.path}/{JOURNAL}"
-        marker = staging.new_path()
-        self._write(marker, list(parts))
+        journal, marker, draft = f"{self.path}/{JOURNAL}", staging.new_path(), staging.new_path()
+        sizes = {entry.path: entry.size for entry in self.storage.children(staging.folder).values()}
+        self._write(marker, {name: sizes[path] for name, path in parts.items()})
         arrivals = [
             (staging.adopt(path, f"{self.path}/{name}"), f"{self.path}/{name}")
             for name, path in {**parts, MARKER: marker}.items()
@@ -59,18 +62,22 @@ class PartFolder:
         begun: list[tuple[str, str]] = []
         try:
             old = self.own_files()
-            self._write(marker, [*old, *parts], run=unique_name())
-            self.storage.move(marker, journal)
-            for move in [(f"{self.path}/{name}", staging.new_path()) for name in old] + arrivals:
+            self._write(draft, dict.fromkeys([*old, *parts]), run=unique_name())
+            self.storage.move(draft, journal)
+            departures = [(f"{self.path}/{name}", f"{staging.folder}/{name}") for name in old]
+            staging.holds_old_output = True
+            for move in departures + arrivals:
                 begun.append(move)
                 self.storage.move(*move)
         except BaseException:
             for source, target in reversed(begun):
                 if self.storage.entry(target):
                     self.storage.move(target, source)
+            staging.holds_old_output = False
             if self._abandoned is None:
                 self.storage.remove(journal)
             raise
+        staging.holds_old_output = False
         self.storage.remove(journal)
 
     def _lock(self) -> None:
@@ -80,15 +87,15 @@ class PartFolder:
             if journal is None:
                 self._abandoned = None
                 with suppress(FileExistsError):
-                    self._write(f"{self.path}/{JOURNAL}", [], "xb", run=unique_name())
+                    self._write(f"{self.path}/{JOURNAL}", {}, "xb", run=unique_name())
                     return
             elif journal == self._abandoned:  # Unchanged for the whole job: its writer is dead.
                 return
             time.sleep(0.05)
         raise OutputError(f"another job is replacing {self.name}, and has not finished")
 
-    def _write(self, path: str, names: list[str], mode: str = "wb", **extra: str) -> None:
-        content = {"written by": "daskmr", "parts": names, **extra}
+    def _write(self, path: str, parts: Sizes, mode: str = "wb", **extra: str) -> None:
+        content = {"written by": "daskmr", "parts": parts, **extra}
         with self.storage.open(path, mode) as file:
             file.write(json.dumps(content, indent=1).encode() + b"\n")
 
@@ -99,9 +106,9 @@ class PartFolder:
         except FileNotFoundError:
             return None
 
-    def _listed(self, name: str) -> set[str]:
+    def _listed(self, name: str) -> Sizes:
         with suppress(ValueError, LookupError, TypeError):
             content = json.loads(self._read(name) or b"")
             if content["written by"] == "daskmr":
-                return {name, *content["parts"]}
-        return set()
+                return {name: None, **content["parts"]}
+        return {}

@@ -97,24 +97,28 @@ def _expand(name: str, options: StorageOptions) -> Iterator[InputFile]:
         typed_root, root, entries = _match(name, storage, path)
     elif entry.is_folder:
         typed_root, root, entries = name, path, list(storage.walk(path))
-    elif storage is LOCAL and entry.size is None:
-        problem = "workers cannot share a pipe or a device; save it, or pass an open file"
-        raise InputError(problem, place=name)
     else:
-        compression = split_compression(path.partition("?")[0] if "://" in path else path)[1]
-        yield InputFile(name, storage, path, entry.size, compression)
+        yield _input_file(name, storage, entry)
         return
 
     prefix = os.path.join(typed_root, "")
-    for found, size, _ in sorted(set(entries), key=lambda entry: entry.path.split(os.sep)):
-        base = os.path.basename(found)
+    for found in sorted(set(entries), key=lambda entry: entry.path.replace(os.sep, "/").split("/")):
+        base = os.path.basename(found.path)
         if base == JOURNAL:
             problem = "a job has not finished replacing this output; wait, or run that job again"
             raise InputError(problem, place=name)
         if entry is None or not is_hidden(base):
-            below = found[len(root) :].lstrip("/" + os.sep)
-            shown = prefix + below if storage is LOCAL else storage.address(found)
-            yield InputFile(shown, storage, found, size, split_compression(base)[1])
+            below = found.path[len(root) :].lstrip("/" + os.sep)
+            shown = prefix + below if storage is LOCAL else storage.address(found.path)
+            yield _input_file(shown, storage, found)
+
+
+def _input_file(name: str, storage: Storage, entry: Entry) -> InputFile:
+    path, size, _ = entry
+    if storage is LOCAL and size is None:
+        raise InputError("workers cannot share a pipe or a device; save it to a file", place=name)
+    without_query = path.partition("?")[0] if "://" in path else path
+    return InputFile(name, storage, path, size, split_compression(without_query)[1])
 
 
 def _match(name: str, storage: Storage, path: str) -> tuple[str, str, list[Entry]]:

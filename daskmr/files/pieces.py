@@ -20,8 +20,13 @@ class Piece(NamedTuple):
     start: int = 0
     end: int | None = None
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is all of the file."""
+        return not self.start and self.end is None
+
     def __str__(self) -> str:
-        if not self.start and self.end is None:
+        if self.is_whole:
             return self.file.name
         return f"{self.file.name} (bytes {self.start:,} to {self.end or self.file.size:,})"
 

@@ -29,6 +29,8 @@ class Staging:
         self._outer = f"{parent.rstrip('/')}/.daskmr-{unique_name()}"
         self.folder = f"{self._outer}/{unique_name()}"
         self._made: list[str] = []
+        #: While the earlier output is set aside here, this is its only copy.
+        self.holds_old_output = False
 
     def create(self) -> None:
         """In the driver: make the folder, and whichever of its parents are missing."""
@@ -78,6 +80,8 @@ class Staging:
 
     def remove(self) -> None:
         """Delete the folder, and the parents that were made for it if they are still empty."""
+        if self.holds_old_output:
+            return
         for _ in range(3):  # A worker that is being stopped may still add a file.
             with suppress(OSError):
                 self.storage.remove(self._outer)

@@ -139,14 +139,14 @@ class RemoteStorage(Storage):
 
     def __init__(self, url: str, options: StorageOptions) -> None:
         self._url = url
-        # A cached listing would hide what workers and other jobs have written since.
-        self._options = {"use_listings_cache": False, **(options or {})}
+        self._options = dict(options or {})
 
     def connect(self) -> tuple[Any, str]:
         """Return the file system, which fsspec caches, and the URL's path within it."""
         from fsspec.core import url_to_fs
 
         system, path = url_to_fs(self._url, **self._options)
+        system.invalidate_cache()  # It would hide what workers and other jobs have written since.
         return system, path
 
     @property

@@ -114,19 +114,28 @@ def _unify(schemas: list[pa.Schema]) -> pa.Schema:
     except pa.ArrowException as error:
         raise TypeError(f"{error}: {_ONE_TYPE}") from None
     for field in (field for each in schemas for field in each):
-        if field.type == pa.string() and schema.field(field.name).type == pa.binary():
-            raise TypeError(f"column {field.name!r} has both text and bytes: {_ONE_TYPE}")
+        if not _survives(field.type, wide := schema.field(field.name).type):
+            raise TypeError(f"column {field.name!r} has both {field.type} and {wide}: {_ONE_TYPE}")
     return schema
+
+
+def _survives(narrow: pa.DataType, wide: pa.DataType) -> bool:
+    """Tell whether values stay equal to themselves under a promotion that Arrow allows."""
+    if pa.types.is_struct(narrow):
+        return all(_survives(field.type, wide.field(field.name).type) for field in narrow)
+    if pa.types.is_list(narrow):
+        return _survives(narrow.value_type, wide.value_type)
+    if pa.types.is_decimal(narrow):
+        return not pa.types.is_floating(wide)
+    return not (pa.types.is_string(narrow) and pa.types.is_binary(wide))
 
 
 def _conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     if table.schema == schema:
         return table
-    present = set(table.column_names)
-    columns = [
-        table[field.name].cast(field.type)
-        if field.name in present
-        else pa.nulls(len(table), field.type)
-        for field in schema
-    ]
-    return pa.Table.from_arrays(columns, schema=schema)
+    for name in set(schema.names) - set(table.column_names):
+        table = table.append_column(name, pa.nulls(len(table)))
+    try:
+        return table.select(schema.names).cast(schema)
+    except pa.ArrowException as error:
+        raise TypeError(f"{error}: {_ONE_TYPE}") from None

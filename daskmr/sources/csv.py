@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
 
 _HEAD_LINES = 20
 _HEAD_BYTES = 2**14
-_BOM = b"\xef\xbb\xbf"
 _OPEN_QUOTE = "; if quote marks are plain text in this file, pass quoting=False"
 
 
@@ -96,18 +96,19 @@ class CsvReader(TextReader):
         csv.field_size_limit(max(csv.field_size_limit(), min(2 * self.form.max_record, 2**31 - 1)))
         name = piece.file.name
         chunks = iter(LineReader(piece, self.form, size))
-        if piece.start:
-            if (first := next(chunks, None)) is None:
-                return
+        if (first := next(chunks, None)) is None:
+            return
+        if piece.is_whole:
+            layout, head = self._layout(name, chain([first], chunks))
+        else:
             layout, head = self._layout(name, LineReader(Piece(piece.file), self.form, _HEAD_BYTES))
-            if layout is None:
-                return
+        if layout is None:
+            return
+        chunks = chain(head if piece.is_whole else [first], chunks)
+        if piece.start:
             chunks = self._from_first_record(piece, layout, head, first, chunks)
         else:
-            layout, head = self._layout(name, chunks)
-            if layout is None:
-                return
-            chunks = _after_lines(chain(head, chunks), layout.lines_before)
+            chunks = _after_lines(chunks, layout.lines_before)
         for column in self.types:
             if column not in layout.names:
                 raise missing_column(name, column, layout.names)
@@ -135,14 +136,13 @@ class CsvReader(TextReader):
         return self.options.layout(name, lines, self.form), taken
 
     def _from_first_record(
-        self, piece: Piece, layout: Layout, head: list[Chunk], first: Chunk, rest: Iterator[Chunk]
+        self, piece: Piece, layout: Layout, head: list[Chunk], first: Chunk, chunks: Iterator[Chunk]
     ) -> Iterator[Chunk]:
         """Pass over the start of a piece if it is part of the header or of an earlier record."""
-        chunks = chain([first], rest)
         with piece.file.open() as stream:
-            top = stream.read(len(_BOM) + sum(len(chunk.data) for chunk in head))
+            top = stream.read(len(BOM_UTF8) + sum(len(chunk.data) for chunk in head))
             body = sum(map(len, islice(each_line(top), layout.lines_before)))
-            body = body or len(_BOM) * top.startswith(_BOM)
+            body = body or len(BOM_UTF8) * top.startswith(BOM_UTF8)
             position = line_start(stream, piece.start)
             inside = layout.dialect.inside_at(stream, body, position, self.form.max_record)
         if position < body:

@@ -34,7 +34,7 @@ def as_table(data: bytes, layout: Layout, converters: Converters) -> pa.Table | 
                 column_names=layout.names, use_threads=False, block_size=len(data) + 1
             ),
             arrow_csv.ParseOptions(
-                dialect.delimiter, quote_char=quoted and '"', newlines_in_values=quoted
+                delimiter=dialect.delimiter, quote_char=quoted and '"', newlines_in_values=quoted
             ),
             arrow_csv.ConvertOptions(
                 column_types={name: _ARROW_TYPES[converters.get(name)] for name in layout.names},  # type: ignore[index]

@@ -15,6 +15,7 @@ from daskmr.records import Source
 from daskmr.sources.base import FileSource
 from daskmr.sources.text import LineBatch, TextReader
 
+_REFUSALS = (msgspec.DecodeError, ValueError, RecursionError)
 _decode = msgspec.json.Decoder().decode
 
 
@@ -38,7 +39,7 @@ class JsonBatch(LineBatch):
     def records(self) -> list[Any]:
         # Not ``decode_lines``, which lets a value run over two lines or two share one.
         lines = split_lines(self.chunk.data)
-        with suppress(ValueError, RecursionError):
+        with suppress(*_REFUSALS):
             return list(map(_decode, lines))
         return self.one_by_one(enumerate(lines), _parse_one)
 
@@ -48,7 +49,7 @@ def _parse_one(line: str) -> list[Any]:
     line = line.removeprefix("\ufeff")
     if not line.strip():
         return []
-    with suppress(ValueError, RecursionError):
+    with suppress(*_REFUSALS):
         return [_decode(line)]
     try:
         return [json.loads(line)]  # Python also writes NaN, Infinity and lone surrogates.

@@ -1,0 +1,82 @@
+"""Drives sources and sinks through their contracts, as the engine does, in an empty folder."""
+
+import pickle
+from pathlib import Path
+
+import cloudpickle
+import pytest
+
+from daskmr.context import TaskContext, running
+from daskmr.figures import TaskFigures
+from daskmr.records import BATCH_BYTES
+from daskmr.sinks import as_sink
+
+
+class Files:
+    """The steps that the engine takes with files, with no job in between."""
+
+    def make(self, name, content=b""):
+        path = Path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return name
+
+    def batches(self, source, count=1, size=BATCH_BYTES):
+        for split in source.splits(count):
+            yield from pickle.loads(cloudpickle.dumps(split)).batches(size)
+
+    def pairs(self, source, count=1, size=BATCH_BYTES):
+        batches = self.batches(source, count, size)
+        return [pair for batch in batches for pair in batch.pairs(iter(batch.records()))]
+
+    def records(self, source, count=1, size=BATCH_BYTES):
+        return [record for _, record in self.pairs(source, count, size)]
+
+    def audit(self, source, count=1, size=BATCH_BYTES):
+        """Return every record with its place, and the records that were set aside."""
+        task = TaskContext(TaskFigures(0), skip_errors=10**6)
+        token = running.set(task)
+        try:
+            placed = [
+                (batch.place(index), record)
+                for batch in self.batches(source, count, size)
+                for index, record in enumerate(batch.records())
+            ]
+        finally:
+            running.reset(token)
+        return placed, task.figures.rejected
+
+    def stage(self, output, *partitions, inputs=()):
+        """Stage partitions, two pairs to a batch. Return the sink and the receipts."""
+        sink = as_sink(output)
+        sink.prepare(inputs)
+        remote = pickle.loads(pickle.dumps(sink))
+        try:
+            return sink, [
+                remote.write(number, (pairs[at : at + 2] for at in range(0, len(pairs), 2)))
+                for number, pairs in enumerate(partitions)
+            ]
+        except BaseException:
+            sink.abort()
+            raise
+
+    def write(self, output, *partitions, inputs=()):
+        sink, receipts = self.stage(output, *partitions, inputs=inputs)
+        try:
+            sink.commit(receipts)
+        except BaseException:
+            sink.abort()
+            raise
+
+    def tree(self, folder="."):
+        """Return the content of each file below ``folder``, and ``None`` for each folder."""
+        return {
+            path.relative_to(folder).as_posix(): path.read_bytes() if path.is_file() else None
+            for path in sorted(Path(folder).rglob("*"))
+        }
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Files()
