@@ -38,10 +38,15 @@ def _ambient_cluster() -> Any:
     return dask.config.get("scheduler-address", None)
 
 
+def cluster_for(options: Options) -> Any:
+    """Return the Client or the address that a run would use, or None for this machine."""
+    if options.client is None and options.workers is None and not _stays_here(options):
+        return _ambient_cluster()
+    return options.client
+
+
 def _runner(options: Options) -> Runner:
-    client = options.client
-    if client is None and options.workers is None and not _stays_here(options):
-        client = _ambient_cluster()
+    client = cluster_for(options)
     if client is not None:
         from daskmr.engine.cluster import OnCluster
 
