@@ -29,9 +29,9 @@ if TYPE_CHECKING:
     from daskmr.sources.csv import read_csv as read_csv
     from daskmr.sources.jsonl import read_jsonl as read_jsonl
     from daskmr.sources.memory import from_pairs as from_pairs
+    from daskmr.sources.pairs import read_pairs as read_pairs
     from daskmr.sources.parquet import read_parquet as read_parquet
     from daskmr.sources.text import read_text as read_text
-    from daskmr.sources.tsv import read_tsv as read_tsv
 
 # Names load on first use: every worker imports this package, and needs few of them.
 _HOMES = {
@@ -50,7 +50,7 @@ _HOMES = {
     "read_jsonl": "sources.jsonl",
     "read_parquet": "sources.parquet",
     "read_text": "sources.text",
-    "read_tsv": "sources.tsv",
+    "read_pairs": "sources.pairs",
     "write_to": "sinks",
 }
 

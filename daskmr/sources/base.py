@@ -92,13 +92,13 @@ class FileSource(Source):
         return f"<{self}>"
 
 
-def missing_column(name: str, column: str, present: Sequence[str]) -> InputError:
+def missing_column(name: str, column: str, present: Sequence[str], hint: str = "") -> InputError:
     """Return the error for a column that an option names and the file ``name`` lacks."""
     from difflib import get_close_matches
 
     spellings = {other.lower(): other for other in present}
     close = get_close_matches(str(column).lower(), spellings, n=1)
-    hint = f"; did you mean {spellings[close[0]]!r}?" if close else ""
+    hint = f"; did you mean {spellings[close[0]]!r}?" if close else hint
     problem = f"there is no column {column!r} among {shorten(list(present))}{hint}"
     return InputError(problem, place=name)
 

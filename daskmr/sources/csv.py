@@ -28,7 +28,7 @@ from daskmr.files.storage import StorageOptions
 from daskmr.records import Batch, Source
 from daskmr.sources.base import FileSource, missing_column
 from daskmr.sources.csv_layout import Layout, LayoutOptions, bad_quotes, parse
-from daskmr.sources.csv_types import converter, refusal
+from daskmr.sources.csv_types import convert_one, converter
 from daskmr.sources.rows import Converters, as_dicts
 from daskmr.sources.text import LineBatch, TextReader
 
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 _HEAD_LINES = 20
 _HEAD_BYTES = 2**14
+_MAYBE_TITLE = "; if those come from a title above the header, pass skip_lines="
 _OPEN_QUOTE = "; if quote marks are plain text in this file, pass quoting=False"
 
 
@@ -111,7 +112,7 @@ class CsvReader(TextReader):
             chunks = _after_lines(chunks, layout.lines_before)
         for column in self.types:
             if column not in layout.names:
-                raise missing_column(name, column, layout.names)
+                raise missing_column(name, column, layout.names, _MAYBE_TITLE)
         converters = {
             column: converter(kind, self.decimal, layout.dialect.delimiter)
             for column, kind in self.types.items()
@@ -247,13 +248,7 @@ class CsvBatch(LineBatch):
             raise ValueError(self._misfit(len(cells)))
         record: dict[str, Any] = dict(zip(names, cells))
         for column, convert in self._converters.items():
-            cell = record[column]
-            try:
-                record[column] = convert(cell) if cell else None
-            except Exception as error:
-                if cell.strip():
-                    raise ValueError(refusal(column, self._types[column], cell, error)) from None
-                record[column] = None
+            record[column] = convert_one(column, record[column], self._types[column], convert)
         return [record]
 
     def _misfit(self, width: int) -> str:
@@ -264,7 +259,4 @@ class CsvBatch(LineBatch):
         )
         if width < len(names):
             return f"{problem}; if it is a note or a total, skip_errors= sets it aside"
-        return (
-            f"{problem}; if those come from a title above the header, pass skip_lines=;"
-            f" if a cell holds {delimiter!r}, it needs quotes"
-        )
+        return f"{problem}{_MAYBE_TITLE}; if a cell holds {delimiter!r}, it needs quotes"

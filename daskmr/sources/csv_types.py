@@ -13,6 +13,8 @@ _MOMENTS: tuple[object, ...] = (date, datetime, time)
 _NUMBERS = (int, float, Decimal)
 _TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 _POINT_OR_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
+# pandas writes the integers of a column that has gaps as 5.0.
+_WHOLE = re.compile(r"\s*([-+]?\d+)\.00?\s*")
 _GROUPED = {
     ".": re.compile(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?\s*"),
     ",": re.compile(r"\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?\s*"),
@@ -34,7 +36,21 @@ def converter(
     return kind
 
 
-def refusal(column: str, kind: Callable[[str], Any], cell: str, error: Exception) -> str:
+def convert_one(
+    column: str, cell: str, kind: Callable[[str], Any], convert: Callable[[str], Any]
+) -> object:
+    """Convert a cell of a batch in which some cell failed, or raise ``ValueError`` with why not."""
+    try:
+        return convert(cell) if cell else None
+    except Exception as error:
+        if not cell.strip():
+            return None
+        if kind is int and (whole := _WHOLE.fullmatch(cell)):
+            return int(whole[1])
+        raise ValueError(_refusal(column, kind, cell, error)) from None
+
+
+def _refusal(column: str, kind: Callable[[str], Any], cell: str, error: Exception) -> str:
     """Say why a cell could not be converted, and what to try."""
     name = getattr(kind, "__name__", repr(kind))
     if kind in _MOMENTS:

@@ -17,9 +17,9 @@ from daskmr import (
     PlanError,
     read_csv,
     read_jsonl,
+    read_pairs,
     read_parquet,
     read_text,
-    read_tsv,
     write_to,
 )
 from daskmr.context import TaskContext, running
@@ -42,7 +42,7 @@ AWKWARD = [
     "null",
 ]
 PAIRS = [(f"{text}{number}", text) for number, text in enumerate(AWKWARD)]
-READERS = {"tsv": read_tsv, "csv": read_csv, "jsonl": read_jsonl, "parquet": read_parquet}
+READERS = {"tsv": read_pairs, "csv": read_csv, "jsonl": read_jsonl, "parquet": read_parquet}
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links or permissions")
 
 

@@ -89,6 +89,7 @@ def test_each_file_has_its_own_header(files):
     ("cell", "kind", "decimal", "value"),
     [
         (" 007 ", int, None, 7),
+        ("5.0", int, None, 5),
         ("", int, None, None),
         (" ", float, None, None),
         ("1.5", float, None, 1.5),
@@ -110,6 +111,7 @@ def test_types_convert(files, cell, kind, decimal, value):
     ("cell", "kind", "decimal", "hint"),
     [
         ("1,234", int, None, "decimal="),
+        ("1.000", int, None, "decimal="),
         ("1,5", float, None, "decimal="),
         ("1.234", float, None, "decimal="),
         ("1.5", float, ",", "decimal="),

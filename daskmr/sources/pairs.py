@@ -19,7 +19,7 @@ _ESCAPE = re.compile(r"\\([\\tnr])")
 _MEANINGS = {"\\": "\\", "t": "\t", "n": "\n", "r": "\r"}
 
 
-def read_tsv(
+def read_pairs(
     paths: Paths, *, storage_options: StorageOptions = None, max_record: int = MAX_RECORD
 ) -> Source:
     """Return a source of the ``(key, value)`` pairs, as strings, that a job wrote as TSV.
