@@ -90,7 +90,9 @@ class KeyFields:
         if not sort_values or found == cls():
             return found
         partitioned = found.partitioned or parse_spans("-k1,1")
-        return cls(fields or 2, found.line_separator, found.key_separator, found.compared, partitioned)
+        return cls(
+            fields or 2, found.line_separator, found.key_separator, found.compared, partitioned
+        )
 
     def split(self, line: bytes) -> tuple[bytes, bytes]:
         """Return the key of a mapper's line, and the line as the reducer gets it."""

@@ -1,0 +1,258 @@
+"""``MRJob``, the class that a job inherits from."""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+import inspect
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import IO, TYPE_CHECKING, Any, NoReturn
+
+from daskmr.context import count
+from daskmr.errors import DaskmrError
+from daskmr.mrjob import arguments
+from daskmr.mrjob.protocol import JSONProtocol as JSONProtocol
+from daskmr.mrjob.protocol import RawValueProtocol as RawValueProtocol
+from daskmr.mrjob.removed import RemovedFromJob
+from daskmr.mrjob.step import ROLES
+from daskmr.mrjob.step import MRStep as MRStep
+from daskmr.mrjob.streaming import Streaming
+from daskmr.mrjob.util import expand_path, log_to_null, log_to_stream
+
+if TYPE_CHECKING:
+    from daskmr.job import Job
+    from daskmr.mrjob.runner import MRJobRunner
+    from daskmr.records import Source
+
+
+class UsageError(DaskmrError):
+    """A method was called where it makes no sense."""
+
+
+class MRJob(Streaming, RemovedFromJob):
+    """A MapReduce job, written as for mrjob.
+
+    >>> class Lengths(MRJob):
+    ...     def mapper(self, _, line):
+    ...         yield len(line), 1
+    ...     def reducer(self, length, ones):
+    ...         yield length, sum(ones)
+    >>> list(Lengths([]).to_job().run(["ab", "c", "de"]))
+    [(1, 1), (2, 2)]
+
+    ``args`` is the command line, by default the process's own. If it is given, a mistake in it
+    raises ``ValueError`` and does not end the process.
+    """
+
+    #: Paths, relative to the job's file, of what each task finds in its working folder.
+    FILES: list[str] = []  # noqa: RUF012
+    DIRS: list[str] = []  # noqa: RUF012
+    ARCHIVES: list[str] = []  # noqa: RUF012
+    #: Hadoop settings for every step.
+    JOBCONF: dict[str, Any] = {}  # noqa: RUF012
+    #: Whether a reducer gets its values in the order of their encoded bytes.
+    SORT_VALUES: bool | None = None
+    PARTITIONER: str | None = None
+    HADOOP_INPUT_FORMAT: str | None = None
+    HADOOP_OUTPUT_FORMAT: str | None = None
+    LIBJARS: list[str] = []  # noqa: RUF012
+
+    #: The step whose counters this instance adds to, if a runner's task made it.
+    _counted_step: int | None = None
+
+    def __init__(self, args: Sequence[str] | None = None) -> None:
+        self._refuse_dead_methods(MRJob)
+        self._passed_on: set[str] = set()
+        self._file_args: set[str] = set()
+        self._command_line = list(sys.argv[1:] if args is None else map(os.fspath, args))
+        # A job's own flag wins over one of daskmr's, which its author never knew of.
+        self.arg_parser = argparse.ArgumentParser(
+            usage="%(prog)s [options] [INPUT ...]", add_help=False, conflict_handler="resolve"
+        )
+        if args is not None:
+            self.arg_parser.error = _raise_value_error  # type: ignore[method-assign]
+        self.configure_args()
+        self.load_args(self._command_line)
+
+    def configure_args(self) -> None:
+        """Define the command line. Call this first when you override it."""
+        arguments.add_arguments(self.arg_parser)
+
+    def load_args(self, args: Sequence[str]) -> None:
+        """Read the command line into ``self.options``. Call this first when you override it."""
+        self.options, unknown = self.arg_parser.parse_known_intermixed_args(args)
+        # Those runners have flags of their own, and are refused in plainer words later.
+        if unknown and getattr(self.options, "runner", None) not in arguments.FOREIGN_RUNNERS:
+            self.arg_parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+        if getattr(self.options, "help", False):
+            self.arg_parser.print_help()
+            sys.exit(0)
+
+    def add_passthru_arg(self, *args: Any, **kwargs: Any) -> None:
+        """Add an argument, as ``add_argument`` does, that tasks see in ``self.options`` too."""
+        self._passed_on.add(self.arg_parser.add_argument(*args, **kwargs).dest)
+
+    def add_file_arg(self, *args: Any, **kwargs: Any) -> None:
+        """Add an argument that names a file. Tasks get the file, and see its base name."""
+        if kwargs.get("type", str) not in (str, None):
+            raise argparse.ArgumentTypeError("a file argument is a string, and takes no type")
+        if kwargs.get("action") not in ("store", "append", None):
+            raise argparse.ArgumentTypeError("a file argument's action is 'store' or 'append'")
+        self._file_args.add(self.arg_parser.add_argument(*args, **kwargs).dest)
+
+    def pass_arg_through(self, opt_str: str) -> None:
+        """Let tasks see an argument that exists already, such as ``--runner``."""
+        actions = arguments.actions_of(self.arg_parser)
+        dests = {item.dest for item in actions if opt_str in (item.dest, *item.option_strings)}
+        if not dests:
+            raise ValueError(f"the job has no argument {opt_str}")
+        self._passed_on |= dests
+
+    def is_task(self) -> bool:
+        """Tell whether this instance runs a mapper, a combiner or a reducer."""
+        return any(getattr(self.options, f"run_{role}") for role in ROLES)
+
+    def increment_counter(self, group: object, counter: object, amount: int = 1) -> None:
+        """Add to a counter of the present step. A comma in either name becomes a semicolon."""
+        if not isinstance(amount, int):
+            raise TypeError(f"a counter goes up by an int, not by {amount!r}")
+        group, counter = str(group).replace(",", ";"), str(counter).replace(",", ";")
+        if self._counted_step is None:
+            self._report(f"counter:{group},{counter},{amount:d}")
+        else:
+            count((self._counted_step, group, counter), amount)
+
+    def set_status(self, msg: object) -> None:
+        """Say what the task is doing. A runner shows it under ``--verbose``."""
+        if self._counted_step is None:
+            self._report(f"status:{msg}")
+        else:
+            logging.getLogger("mrjob").debug("status: %s", msg)
+
+    def _report(self, text: str) -> None:
+        self.stderr.write(f"reporter:{text}\n".encode())
+        self.stderr.flush()
+
+    def files(self) -> list[str]:
+        """Return the files for the working folder. Relative paths start at the current folder."""
+        return self._beside_script("FILES")
+
+    def dirs(self) -> list[str]:
+        """Return the folders for the working folder."""
+        return self._beside_script("DIRS")
+
+    def archives(self) -> list[str]:
+        """Return the archives to unpack in the working folder."""
+        return self._beside_script("ARCHIVES")
+
+    def libjars(self) -> list[str]:
+        """Return the Java archives for Hadoop, of which daskmr makes no use."""
+        return self._beside_script("LIBJARS")
+
+    def _beside_script(self, attribute: str) -> list[str]:
+        paths = getattr(self, attribute) or ()
+        if isinstance(paths, str):
+            raise TypeError(f"{attribute} must be a list of paths, such as [{paths!r}]")
+        folder = os.path.dirname(self.mr_job_script() or "")
+        return [os.path.join(folder, expand_path(path) or "") for path in paths]
+
+    def jobconf(self) -> dict[str, Any]:
+        """Return the Hadoop settings for every step."""
+        return dict(self.JOBCONF)
+
+    def sort_values(self) -> bool | None:
+        """Tell whether reducers get their values sorted."""
+        return self.SORT_VALUES
+
+    def partitioner(self) -> str | None:
+        """Return the Java class that shares keys out among reducers."""
+        return self.PARTITIONER
+
+    def hadoop_input_format(self) -> str | None:
+        """Return the Java class that Hadoop would read with."""
+        return self.HADOOP_INPUT_FORMAT
+
+    def hadoop_output_format(self) -> str | None:
+        """Return the Java class that Hadoop would write with."""
+        return self.HADOOP_OUTPUT_FORMAT
+
+    @classmethod
+    def mr_job_script(cls) -> str | None:
+        """Return the file that defines the job, if there is one."""
+        try:
+            return inspect.getsourcefile(cls)
+        except (TypeError, OSError):
+            return None
+
+    @classmethod
+    def set_up_logging(
+        cls, quiet: bool = False, verbose: bool = False, stream: IO[str] | None = None
+    ) -> None:
+        """Send the messages of the loggers ``mrjob`` and ``__main__`` to ``stream``."""
+        for name in ("mrjob", "__main__"):
+            if quiet:
+                log_to_null(name)
+            else:
+                log_to_stream(name, stream, debug=verbose)
+
+    @classmethod
+    def run(cls) -> None:
+        """Run the job as a command. A failure is explained on stderr, and ends the process."""
+        from daskmr.mrjob.command import explaining
+
+        with explaining():
+            cls().execute()
+
+    def execute(self) -> None:
+        """Do what the command line asks for: the whole job, or one task of it."""
+        for role in ROLES:
+            if getattr(self.options, f"run_{role}"):
+                getattr(self, f"run_{role}")(self.options.step_num)
+                return
+        self.run_job()
+
+    def run_job(self) -> None:
+        """Run all steps, with messages to ``self.stderr`` and the output to ``self.stdout``."""
+        from daskmr.mrjob.command import own_logging
+
+        options = self.options
+        with own_logging():
+            stream: Any = codecs.getwriter("utf-8")(self.stderr, "backslashreplace")
+            self.set_up_logging(quiet=options.quiet, verbose=options.verbose, stream=stream)
+            with self.make_runner() as runner:
+                runner.run()
+                if not options.output_dir if options.cat_output is None else options.cat_output:
+                    self.stdout.writelines(runner.cat_output())
+                    self.stdout.flush()
+
+    def make_runner(self) -> MRJobRunner:
+        """Return a runner for this job and its command line, to use in a ``with`` block."""
+        from daskmr.mrjob.runner import MRJobRunner
+
+        if self.is_task():
+            raise UsageError("make_runner() runs a whole job, but this instance is a single task")
+        return MRJobRunner(self)
+
+    def to_job(self) -> Job:
+        """Return the steps as a native ``Job``, which takes any source of lines.
+
+        Its pairs are those that the output protocol reads back. Its counters are named
+        ``(step_num, group, name)``. Like any ``Job``, it gives each task a copy of the variables
+        that it shares, unless it is run with ``workers=1``.
+        """
+        from daskmr.mrjob.planning import Planner
+
+        return Planner(self).job_of_pairs()
+
+    def to_source(self, *paths: str) -> Source:
+        """Return a source that reads ``paths``, or else the job's inputs, as mrjob would."""
+        from daskmr.mrjob.planning import source_for
+
+        return source_for(self, paths or self.options.args)
+
+
+def _raise_value_error(message: str) -> NoReturn:
+    raise ValueError(message)

@@ -1,0 +1,249 @@
+"""Turn the steps of an ``MRJob`` into a ``Job``."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from operator import itemgetter
+from typing import Any
+
+from daskmr.errors import PlanError
+from daskmr.job import Job
+from daskmr.mrjob import alias, protocol
+from daskmr.mrjob.inputs import read_input
+from daskmr.mrjob.job import MRJob
+from daskmr.mrjob.keyfields import KeyFields, whole_number
+from daskmr.mrjob.settings import Settings
+from daskmr.mrjob.step import FUNCTIONS, ROLES, ForeignStep, MRStep, same_pairs
+from daskmr.mrjob.tasks import Task
+from daskmr.mrjob.wires import OutputWire, Wire, is_protocol, key_is_first_field, wire_for
+from daskmr.plan import Barrier, Combine, Map, MapPartitions, PerTask, Reduce, Sort, Step
+from daskmr.records import Pair, Source
+from daskmr.sharing import kept_state, shared_change
+from daskmr.sources.paths import read_paths
+
+_LINES_IN_CHUNK = 1024
+
+
+def source_for(job: MRJob, paths: Sequence[str]) -> Source:
+    """Return the source that the job's first mapper expects."""
+    paths = [path.removeprefix("file://") for path in paths]
+    if _steps_of(job)[0]["mapper_raw"]:
+        return read_paths(paths)
+    read = job.pick_protocols(0, "mapper")[0]
+    return read_input(paths, decode=is_protocol(read, protocol.TextValueProtocol))
+
+
+def _overrides(job: MRJob, name: str) -> bool:
+    return getattr(type(job), name) is not getattr(MRJob, name)
+
+
+def _steps_of(job: MRJob) -> list[MRStep]:
+    """Return the job's steps, having refused whatever daskmr cannot run."""
+    steps = list(job.steps() or ())
+    if not steps:
+        raise PlanError(f"{type(job).__name__} has no steps; define mapper, reducer or steps")
+    for number, step in enumerate(steps, 1):
+        if isinstance(step, ForeignStep):
+            raise PlanError(
+                f"step {number} is a {type(step).__name__}, which needs {step.needs};"
+                " write it as an MRStep, or run this job with mrjob itself"
+            )
+        if not isinstance(step, MRStep):
+            raise PlanError(f"steps() must return MRSteps, but step {number} is {step!r}")
+        for name in FUNCTIONS:
+            if step[name] and name.endswith(("_cmd", "_pre_filter")):
+                raise PlanError(
+                    f"step {number} has a {name}, but daskmr runs no shell commands;"
+                    f" do that work in a {name.partition('_')[0]} in Python"
+                )
+            if step[name] and not callable(step[name]):
+                raise PlanError(f"the {name} of step {number} must be a function: {step[name]!r}")
+        if step["mapper_raw"] and number > 1:
+            raise PlanError(f"step {number} has a mapper_raw, which only the first step can have")
+    for name in ("run_mapper", "run_combiner", "run_reducer", "combine_pairs"):
+        if _overrides(job, name):
+            raise PlanError(f"daskmr does not call {name}; use the step's _init and _final")
+    return steps
+
+
+class Planner:
+    """Plans one job. The ``Job`` that ``job_of_lines`` returns has the output lines as values."""
+
+    def __init__(
+        self, job: MRJob, settings: Settings | None = None, *, carry: bool = False
+    ) -> None:
+        self._job = job
+        self._settings = settings = settings or Settings(job)
+        self.steps = _steps_of(job)
+        self._jobconfs = [settings.jobconf(step) for step in self.steps]
+        self._reducers = [whole_number(conf, "mapreduce.job.reduces") for conf in self._jobconfs]
+        self._sort_values = bool(job.sort_values())
+        self._tasks = self._chain(*settings.for_tasks(carry=carry))
+        #: Why the job must run in one process, if it must.
+        self.sharing = next(filter(None, map(self._shared_change, self._tasks)), None)
+
+    def _roles(self, step_num: int) -> list[str]:
+        described = self.steps[step_num].description(step_num)
+        # With no reducers, Hadoop neither sorts nor combines.
+        roles = ROLES[:1] if self._reducers[step_num] == 0 else ROLES
+        return [role for role in roles if role in described]
+
+    def _chain(self, arguments: tuple[str, ...], surroundings: Any) -> list[Task]:
+        """Describe each task, with the wires that join it to its neighbours."""
+        job, default = self._job, KeyFields()
+        order = [
+            (number, role) for number in range(len(self.steps)) for role in self._roles(number)
+        ]
+        protocols = [job.pick_protocols(*task) for task in order]
+        fields = {
+            number: KeyFields.of(self._jobconfs[number], sort_values=self._sort_values)
+            for number, role in order
+            if role == "reducer"
+        }
+        tasks: list[Task] = []
+        for index, (number, role) in enumerate(order):
+            rest = order[index + 1 :]
+            # A mapper's pairs and its combiner's go the same way, to whoever is not a combiner.
+            after = next((task for task in rest if task[1] != "combiner"), None)
+            keys = fields[after[0]] if after and after[1] == "reducer" else default
+            writes: type[Wire] = Wire if rest or role == "combiner" else OutputWire
+            if after and keys == default:
+                ends = protocols[index : order.index(after) + 1]
+                kinds = {wire_for(sender[1], reader[0]) for sender, reader in zip(ends, ends[1:])}
+                writes = kinds.pop() if len(kinds) == 1 else Wire
+            if role == "combiner":
+                writes = tasks[-1].writes
+            tasks.append(
+                Task(
+                    alias.installed(),
+                    type(job),
+                    arguments,
+                    surroundings,
+                    number,
+                    role,
+                    self._jobconfs[number],
+                    tasks[-1].writes if tasks else None,
+                    writes,
+                    keys,
+                    self._sort_values,
+                )
+            )
+        return tasks
+
+    def _methods(self, task: Task) -> tuple[list[Any], Any, Any]:
+        """Return what runs before a task's first record, for each record, and after the last."""
+        job, step, role = self._job, self.steps[task.step_num], task.role
+        names = ("__init__", "configure_args", "load_args", "steps")
+        before = [getattr(job, name) for name in names if _overrides(job, name)]
+        each = (role == "mapper" and step["mapper_raw"]) or step[role]
+        return [*before, *filter(None, [step[f"{role}_init"]])], each, step[f"{role}_final"]
+
+    def _shared_change(self, task: Task) -> str | None:
+        before, each, after = self._methods(task)
+        whole = [getattr(self._job, name) for name in ("map_pairs", "reduce_pairs")]
+        return shared_change(*before, each, after, *whole, own=self._job)
+
+    def _is_stateless(self, task: Task) -> bool:
+        """Tell whether the task's output is the same however its input is shared out."""
+        before, each, after = self._methods(task)
+        start = self.steps[task.step_num][f"{task.role}_init"]
+        if after or self.sharing or (start and _gives_pairs(start)):
+            return False
+        return not kept_state(each, own=self._job, setup=before)
+
+    def job_of_lines(self) -> Job:
+        """Return the job whose values are the lines of the output, without their line feeds."""
+        job = Job(type(self._job).__name__)
+        for task in self._tasks:
+            for step in getattr(self, f"_{task.role}")(task):
+                name = step.name or getattr(self._methods(task)[1], "__name__", task.role)
+                job = job.then(replace(step, name=name, number=task.step_num + 1))
+        return job
+
+    def job_of_chunks(self) -> Job:
+        """Return the job whose values are the output, many lines at a time."""
+        return self._followed_by(MapPartitions(_in_chunks, name="output"))
+
+    def job_of_pairs(self) -> Job:
+        """Return the job whose pairs are the output as its protocol reads it back."""
+        read = self._job.output_protocol().read
+        return self._followed_by(Map(lambda _, line: [read(line)], name="parse_output"))
+
+    def _followed_by(self, step: Step) -> Job:
+        return self.job_of_lines().then(replace(step, number=len(self.steps)))
+
+    def _mapper(self, task: Task) -> Iterator[Step]:
+        if task.reads:
+            # Each step has its own environment and working folder, and so its own tasks.
+            yield Barrier()
+        if _overrides(self._job, "map_pairs"):
+            if self.steps[task.step_num]["mapper_raw"]:
+                raise PlanError("a job with a mapper_raw cannot override map_pairs")
+            yield self._streamed(task, Map)
+        elif task.reads:
+            yield Map(PerTask(task.hooks))
+        else:
+            afresh = bool(self.steps[0]["mapper_init"]) or not self._is_stateless(task)
+            yield Map(PerTask(partial(task.file_hooks, afresh)))
+
+    def _combiner(self, task: Task) -> Iterator[Step]:
+        yield Combine(PerTask(task.hooks), required=True)
+        if task is self._tasks[-1]:
+            yield Sort()
+
+    def _reducer(self, task: Task) -> Iterator[Step]:
+        wire, sender = task.reads, self._tasks[self._tasks.index(task) - 1]
+        assert wire is not None
+        fields, asked = sender.fields, self._reducers[task.step_num]
+        is_plain, is_custom = fields == KeyFields(), _overrides(self._job, "reduce_pairs")
+        read = self._job.pick_protocols(task.step_num, "reducer")[0]
+        splits = is_plain and key_is_first_field(read) and not is_custom
+        partitions = asked or (None if splits and self._is_stateless(task) else 1)
+        reduce = Reduce(
+            PerTask(task.hooks),
+            sort_values=self._sort_values and is_plain and wire.value_order,
+            order=fields.order if fields.compared else wire.key_order or "key",
+            partitions=partitions,
+            partitioner=partial(fields.reducer_of, asked) if asked and fields.partitioned else None,
+        )
+        if wire is Wire or is_custom:
+            # Only the protocol knows where one key ends, so the job itself reads the sorted lines.
+            yield replace(reduce, fn=same_pairs)
+            yield self._streamed(task, Reduce)
+        elif partitions or not wire.key_order or sender.role == "combiner":
+            yield reduce
+        else:
+            # Sorting what a reducer gives is far cheaper than sorting what it gets.
+            yield replace(reduce, fn=PerTask(task.ranked_hooks), order="hash")
+            yield Sort()
+            yield MapPartitions(partial(map, itemgetter(1)))
+
+    def _streamed(self, task: Task, kind: type[Map | Reduce]) -> Step:
+        name = getattr(self._methods(task)[1], "__name__", task.role)
+        blamed = kind(same_pairs, name=name, number=task.step_num + 1)
+        return MapPartitions(partial(task.stream, blamed))
+
+
+def _gives_pairs(hook: Callable[..., Any]) -> bool:
+    """Tell whether an ``_init`` may yield or return anything, such as a header."""
+    code = getattr(inspect.unwrap(hook), "__code__", None)
+    if code is None or code.co_flags & inspect.CO_GENERATOR:
+        return True
+    steps = list(dis.get_instructions(code))
+    results = (
+        step if step.opname == "RETURN_CONST" else before
+        for before, step in zip(steps, steps[1:])
+        if step.opname in ("RETURN_VALUE", "RETURN_CONST")
+    )
+    return any("CONST" not in step.opname or step.argval is not None for step in results)
+
+
+def _in_chunks(pairs: Iterable[Pair]) -> Iterator[Pair]:
+    lines = map(itemgetter(1), pairs)
+    while chunk := list(islice(lines, _LINES_IN_CHUNK)):
+        yield None, b"\n".join(chunk)
