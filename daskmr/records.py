@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import pandas as pd
     import pyarrow as pa
 
 Pair = tuple[Any, Any]
@@ -38,6 +39,10 @@ class Batch(ABC):
         """Return the records as columns, if they are dicts that were read as columns."""
         return None
 
+    def frame(self) -> pd.DataFrame | None:
+        """Return the records as a new DataFrame, if the source has its own way to make one."""
+        return None
+
 
 class Split(ABC):
     """The input of one task. It is pickled to a worker, and ``str()`` names it in messages."""
@@ -58,9 +63,20 @@ class Source(ABC):
     def splits(self, count: int) -> Sequence[Split]:
         """Cut the input, in order, into about ``count`` even splits, and at least one."""
 
+    def pinned(self) -> Source:
+        """Return this source with its files listed, once, for one run. Raises if any is missing."""
+        return self
+
     def files(self) -> Sequence[str]:
         """Return the absolute paths or the URLs of the files that will be read."""
         return ()
+
+    def columnar(self) -> type | None:
+        """Return ``str`` if its batches have ``utf8``, or ``dict`` if they have ``table``.
+
+        All records of such a batch have the same key.
+        """
+        return None
 
 
 class Sink(ABC):

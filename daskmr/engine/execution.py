@@ -118,6 +118,8 @@ class Execution:
 
     def _as_source(self, given: Input, limit: int | None = None) -> Source:
         """Put an input that workers cannot read for themselves into blocks."""
+        if isinstance(given, Source):
+            return given.pinned()
         if isinstance(given, Items):
             folder = temporary_folder()
             store = Store(lambda: folder.path, INLINE_BYTES)

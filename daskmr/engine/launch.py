@@ -80,7 +80,7 @@ def run(
     """Run a job. Return its pairs, unless they went to ``sink`` alone, and its figures."""
     if isinstance(given, Source):
         # A missing file is reported before anything starts.
-        given.size()
+        given = given.pinned()
     _warm_up(given, options)
     from daskmr.engine.execution import Execution
 

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import repeat
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from daskmr.errors import InputError, shorten
 from daskmr.files.listing import InputFile, Paths, as_names, list_files
 from daskmr.files.pieces import Piece, data_size, share_out
 from daskmr.files.storage import StorageOptions
 from daskmr.records import BATCH_BYTES, Batch, Pair, Source, Split
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Reader(ABC):
@@ -29,6 +33,10 @@ class Reader(ABC):
         """Tell whether several tasks can each read a part of ``file``."""
         return file.compression is None and file.size is not None
 
+    def columnar(self) -> type | None:
+        """Answer ``Source.columnar``."""
+        return None
+
     def data_size(self, files: Sequence[InputFile]) -> int:
         """Estimate the bytes of data in ``files``."""
         return sum(map(data_size, files))
@@ -41,6 +49,16 @@ class FileBatch(Batch):
 
     def pairs(self, records: Iterator[Any]) -> Iterator[Pair]:
         return zip(repeat(self.name), records)
+
+    def frame(self) -> pd.DataFrame:
+        from daskmr.kernels.frames import frame_of
+
+        table = self.table()
+        if table is None:
+            return frame_of(self.records())
+        # A file that pandas wrote names some columns as an index, but here they are fields.
+        frame: pd.DataFrame = table.to_pandas(ignore_metadata=True, use_threads=False)
+        return frame
 
 
 @dataclass(frozen=True)
@@ -65,25 +83,29 @@ class FileSource(Source):
         self.reader = reader
         self.names = as_names(paths)
         self._options = storage_options
-        self._listing: list[InputFile] | None = None
-        self._asked: set[str] = set()
+        self._pinned: list[InputFile] | None = None
 
-    def listing(self, question: str = "listing") -> list[InputFile]:
-        """Return the files. One listing answers each ``question`` once: a repeat is a new run."""
-        if self._listing is None or question in self._asked:
-            self._listing, self._asked = list_files(self.names, self._options), set()
-        self._asked.add(question)
-        return self._listing
+    def listing(self) -> list[InputFile]:
+        """Return the files, in order."""
+        return list_files(self.names, self._options) if self._pinned is None else self._pinned
+
+    def pinned(self) -> Source:
+        source = copy(self)
+        source._pinned = self.listing()
+        return source
 
     def size(self) -> int:
-        return self.reader.data_size(self.listing("size"))
+        return self.reader.data_size(self.listing())
 
     def splits(self, count: int) -> Sequence[Split]:
-        shares = share_out(self.listing("splits"), max(1, count), self.reader.can_cut)
+        shares = share_out(self.listing(), max(1, count), self.reader.can_cut)
         return [FileSplit(self.reader, pieces) for pieces in shares]
 
+    def columnar(self) -> type | None:
+        return self.reader.columnar()
+
     def files(self) -> Sequence[str]:
-        return [file.storage.address(file.path) for file in self.listing("files")]
+        return [file.storage.address(file.path) for file in self.listing()]
 
     def __str__(self) -> str:
         return f"{self.reader.noun} of {_first_of(self.names)}"

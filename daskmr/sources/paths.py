@@ -28,7 +28,7 @@ def read_paths(paths: Paths, *, storage_options: StorageOptions = None) -> Sourc
 
 class _PathSource(FileSource):
     def splits(self, count: int) -> Sequence[Split]:
-        shares = [[Piece(file)] for file in self.listing("splits")] or [[]]
+        shares = [[Piece(file)] for file in self.listing()] or [[]]
         return [FileSplit(self.reader, pieces) for pieces in shares]
 
 

@@ -161,7 +161,9 @@ def test_a_source_sees_the_files_of_each_run(files):
     source = read_text("*.txt")
     files.make("a.txt", "a")
     assert (source.size(), files.records(source)) == (1, ["a"])
+    pinned = source.pinned()
     files.make("b.txt", "b")
+    assert files.records(pinned) == ["a"]
     assert (source.size(), files.records(source)) == (2, ["a", "b"])
 
 
