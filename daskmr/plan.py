@@ -24,11 +24,25 @@ class Hooks(NamedTuple):
     finish: Callable[[], Iterable[Any] | None] | None = None
 
 
+class Likeness(NamedTuple):
+    """Shows the compiler the plain function inside a ``PerTask`` whose hooks do nothing.
+
+    ``create()`` is called in the driver and on workers. Its function must give the pairs that the
+    task's callback would, as long as their types are among ``keys`` and ``values``. There,
+    ``None`` allows any type, and ``tuple`` stands for flat tuples of the others.
+    """
+
+    create: Callable[[], Callback]
+    keys: frozenset[type] | None = None
+    values: frozenset[type] | None = None
+
+
 @dataclass(frozen=True)
 class PerTask:
     """Stands in for a callback that is made afresh, by ``create()``, in every task."""
 
     create: Callable[[], Hooks]
+    like: Likeness | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -78,6 +78,8 @@ class Stage:
     #: If the stage reads the other source of a join, the number of that step.
     side: int = 0
     shortcut: Shortcut | None = None
+    #: What ``explain`` says of the shortcut, or of why there is none.
+    notes: tuple[str, ...] = ()
 
     @property
     def combines(self) -> bool:

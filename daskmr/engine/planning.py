@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from dask.utils import format_bytes
 
-from daskmr.engine.sizing import FOLDBY_BYTES, Sizing
+from daskmr.columnar.shortcut import with_frames
+from daskmr.engine.sizing import COMPILE_BYTES, FOLDBY_BYTES, Sizing
 from daskmr.options import Options
-from daskmr.plan import Join, Step, Top
+from daskmr.plan import Join, Map, Step, Top
 from daskmr.records import Source
 from daskmr.sources.coerce import Input
 from daskmr.stages import Lookup, Stage, WholeFold, cut, exchange_of
@@ -20,11 +22,32 @@ def plan_stages(
     other_sizes: Mapping[int, int],
     sizing: Sizing,
     options: Options,
+    explaining: bool = False,
 ) -> list[Stage]:
     """Return the stages of a job. ``other_sizes`` has the bytes of each join's other source."""
     serial = (sizing.partitions or sizing.slots) == 1
     small = {number for number, size in other_sizes.items() if sizing.fits_in_every_task(size)}
-    return cut(steps, serial, small)
+    stages = cut(steps, serial, small)
+    if not isinstance(source, Source):
+        return stages
+    first = next(stage for stage in stages if not stage.side)
+    stages = [with_frames(stage) if stage is first else stage for stage in stages]
+    record = source.columnar()
+    if not (options.compile and record and first.rows and isinstance(first.rows[0], Map)):
+        return stages
+    is_small = source.size() < COMPILE_BYTES
+    if is_small and not explaining:
+        return stages
+    from daskmr.compiler.planning import compile_stages
+
+    compiled = compile_stages(stages, record, steps)
+    if not is_small:
+        return compiled
+    small_note = f"an input under {format_bytes(COMPILE_BYTES)} is not compiled; with a larger one:"
+    return [
+        replace(plain, notes=(small_note, *stage.notes)) if stage.notes else plain
+        for plain, stage in zip(stages, compiled)
+    ]
 
 
 def explain(
@@ -38,7 +61,7 @@ def explain(
     """Describe the stages and the reason for each choice, without reading any record."""
     joins = [step for step in steps if isinstance(step, Join)]
     sizes = {step.number: step.other.size() for step in joins if isinstance(step.other, Source)}
-    stages = plan_stages(steps, source, sizes, sizing, options)
+    stages = plan_stages(steps, source, sizes, sizing, options, explaining=True)
     lines = [f"{name}: on {where}, with {format_bytes(sizing.budget)} of memory for each task"]
     combined = False
     for number, stage in enumerate(stages, 1):
@@ -93,6 +116,7 @@ def _arrival(step: Step, combined: bool, sizing: Sizing) -> Iterator[str]:
 
 
 def _notes(stage: Stage) -> Iterator[str]:
+    yield from stage.notes
     for step in stage.rows:
         if isinstance(step, Lookup):
             yield f"step {step.number} needs no shuffle: its other source goes whole to every task"

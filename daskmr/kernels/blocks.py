@@ -12,7 +12,7 @@ from itertools import chain
 from typing import IO, Any, NamedTuple
 
 from daskmr.errors import JobError, OutputError, shorten
-from daskmr.kernels.weights import weigh
+from daskmr.kernels.weights import Grouped, pair_count, weigh
 from daskmr.portable import dump_data, find_unpicklable
 
 #: Bytes themselves, or where they are on this machine: path, offset and length.
@@ -29,6 +29,7 @@ class Block(NamedTuple):
     nbytes: int
     #: The estimated bytes that the list takes once it is loaded.
     weight: int
+    grouped: bool = False
 
 
 class _NotFlat(Exception):
@@ -61,9 +62,11 @@ def _is_flat(obj: Any) -> bool:
 
 def encode(items: list[Any]) -> bytes:
     """Serialize a list of records."""
-    if items and _is_flat(items[0]) and _is_flat(items[-1]):
+    length, grouped = pair_count(items), type(items) is Grouped
+    items = list(items) if grouped else items
+    if grouped or (items and _is_flat(items[0]) and _is_flat(items[-1])):
         buffer = _CappedBuffer()
-        buffer.limit = 2048 * len(items)
+        buffer.limit = 2048 * length
         pickler = _FlatPickler(buffer, protocol=5)
         pickler.fast = True
         # A cycle raises one of the last two. It needs the memo.
@@ -98,7 +101,7 @@ def inlined(block: Block) -> Block:
 def load(block: Block) -> list[Any]:
     """Return a fresh copy of a block's records."""
     items: list[Any] = pickle.loads(fetch(block.data))
-    return items
+    return Grouped(items) if block.grouped else items
 
 
 def stream(blocks: Iterable[Block]) -> Iterator[Any]:
@@ -125,7 +128,7 @@ class Store:
         data = encode(items)
         # A sample can miss a few huge records; the serialized size cannot.
         weight = max(weigh(items) if weight is None else weight, len(data))
-        return Block(self.keep(data), len(items), len(data), weight)
+        return Block(self.keep(data), pair_count(items), len(data), weight, type(items) is Grouped)
 
     def keep(self, data: bytes) -> Stored:
         """Store bytes for ``fetch``."""

@@ -16,7 +16,7 @@ from daskmr import agg
 from daskmr.kernels.calls import FAILURES, call_each, failure, with_hooks
 from daskmr.kernels.keys import groupable, original
 from daskmr.kernels.space import Space
-from daskmr.kernels.weights import batched, footprint, weigh
+from daskmr.kernels.weights import Grouped, batched, footprint, pair_count, weigh
 from daskmr.plan import Callback, Combine, Step
 from daskmr.records import Pair
 from daskmr.stages import Gather, Prefold
@@ -86,6 +86,11 @@ class _Lists(_Table):
         lists = self.entries
         if not lists:
             self._values_weight = 0
+        if type(batch) is Grouped:
+            for key, values in batch:
+                lists.setdefault(key, []).extend(values)
+            self._values_weight += weigh(batch)
+            return
         for key, value in batch:
             try:
                 lists[key].append(value)
@@ -113,14 +118,16 @@ def _combined(
     figures, limit = space.figures, min(space.share, _TABLE_BYTES)
     taken = resting = 0
     for batch in batches:
-        figures.records_mapped += len(batch)
+        figures.records_mapped += (length := pair_count(batch))
+        if type(batch) is Grouped:
+            resting = 0
         if bypass and resting > 0:
             resting -= len(batch)
             figures.tallies["pairs past the combiner"] += len(batch)
             yield bypass(batch)
             continue
         table.add(batch)
-        taken += len(batch)
+        taken += length
         futile = bypass and taken >= _TRIAL_PAIRS and len(table.entries) > _USELESS * taken
         if futile or table.weight() > limit:
             figures.tallies["combine tables emptied early"] += 1

@@ -28,7 +28,7 @@ from daskmr.kernels.keys import (
 from daskmr.kernels.parcels import Parcel, blocks_of
 from daskmr.kernels.space import Space
 from daskmr.kernels.values import SpilledValues
-from daskmr.kernels.weights import weigh
+from daskmr.kernels.weights import Grouped, weigh
 from daskmr.records import Pair
 
 # Pairs are serialized while they are still in the CPU's cache, in blocks of about this weight.
@@ -47,23 +47,27 @@ def scatter(
     shift, limit = HASH_BITS - used_bits - bits, min(space.share, _BLOCK_WEIGHT << bits)
     weight = length = 0
     # How far the real sizes have exceeded the estimates. It starts high, to learn that early.
-    correction = 4.0
+    correction, grouped = 4.0, False
 
     def flush() -> int:
         before = store.nbytes
         while waiting:
             bucket, pairs = waiting.popitem()
-            blocks[bucket].append(store.put(pairs, weight * len(pairs) // length))
+            share = None if grouped else weight * len(pairs) // length
+            blocks[bucket].append(store.put(Grouped(pairs) if grouped else pairs, share))
         return store.nbytes - before
 
     for batch in batches:
+        if grouped != (type(batch) is Grouped):
+            flush()
+            grouped, weight, length = not grouped, 0, 0
+        weight, length = weight + weigh(batch), length + len(batch)
         hashes = plain_hashes(list(map(_key, batch)))
         if hashes is None:
             batch = [(groupable(key), value) for key, value in batch]
             hashes = list(map(stable_hash, map(_key, batch)))
         targets = map(waiting.__getitem__, map(rshift, hashes, repeat(shift)))
         deque(map(list.append, targets, batch), maxlen=0)
-        weight, length = weight + weigh(batch), length + len(batch)
         if weight * correction > limit:
             correction = max(1.0, flush() / weight, correction / 2)
             weight = length = 0
@@ -84,8 +88,12 @@ class Groups:
     def add(self, pairs: Iterable[Pair], weight: int) -> None:
         """Add pairs whose keys are ``groupable``."""
         lists = self._lists
-        for key, value in pairs:
-            lists[key].append(value)
+        if type(pairs) is Grouped:
+            for key, values in pairs:
+                lists[key] += values
+        else:
+            for key, value in pairs:
+                lists[key].append(value)
         self._values_weight += weight
 
     @property

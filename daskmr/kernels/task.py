@@ -15,13 +15,14 @@ from daskmr.errors import DaskmrError
 from daskmr.figures import TaskFigures
 from daskmr.kernels import calls, combining, sending
 from daskmr.kernels.blocks import Stored, fetch
+from daskmr.kernels.frames import map_batches
 from daskmr.kernels.joining import look_up
 from daskmr.kernels.parcels import Output, Parcel, Summary
 from daskmr.kernels.reading import Cursor, read_batches
 from daskmr.kernels.receiving import receive
 from daskmr.kernels.space import Space, calm_collector
-from daskmr.kernels.weights import Batched, batched
-from daskmr.plan import Callback, Combine, Map, MapPartitions, Step
+from daskmr.kernels.weights import Batched, batched, pair_count
+from daskmr.plan import Callback, Combine, Map, MapBatches, MapPartitions, Step
 from daskmr.portable import dump_data, load_code
 from daskmr.records import BATCH_BYTES, Batch, Pair, Sink, Split
 from daskmr.stages import Gather, Lookup, Prefold, Stage
@@ -45,7 +46,7 @@ class Setup:
     shared_folder: str | None = None
 
 
-class _Rows:
+class Rows:
     """Chains the row steps of a stage lazily, so that a failure finds the cursor on its record."""
 
     def __init__(self, steps: Sequence[Step], sides: Sequence[list[Parcel]], space: Space) -> None:
@@ -73,6 +74,8 @@ class _Rows:
                 continue
             if isinstance(step, MapPartitions):
                 pairs = calls.call_once(step, step.fn, iter(pairs), locate=locate)
+            elif isinstance(step, MapBatches):
+                pairs = map_batches(step, pairs, space.budget)
             elif isinstance(step, Combine):
                 pairs = combining.combine(step, batched(pairs, space.budget), space)
             elif isinstance(step, Prefold):
@@ -111,14 +114,14 @@ def _mapped_batches(step: Map, fn: Callback, cursor: Cursor, budget: int) -> Ite
 
 def _counted(batches: Iterable[list[Pair]], figures: TaskFigures) -> Iterator[list[Pair]]:
     for batch in batches:
-        figures.records_out += len(batch)
+        figures.records_out += pair_count(batch)
         yield batch
 
 
 def _pairs(
     stage: Stage, setup: Setup, inputs: list[Any], sides: Sequence[list[Parcel]], space: Space
 ) -> Iterable[Pair]:
-    rows = _Rows(stage.rows, sides, space)
+    rows = Rows(stage.rows, sides, space)
     if stage.head is not None:
         return rows.of_pairs(receive(stage.head, inputs, setup.bits_in, space))
     # A split comes pickled if it may hold the user's code, which Dask's scheduler cannot load.

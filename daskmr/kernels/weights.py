@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from operator import itemgetter
 from sys import getsizeof
 from typing import Any, Generic, TypeVar
 
@@ -36,8 +37,27 @@ def footprint(obj: Any, depth: int = 6) -> int:
     return size + sampled * len(obj) // (len(sample) or 1)
 
 
+class Grouped(list[tuple[Any, list[Any]]]):
+    """A batch that stands for a pair of each key with each of its values, which came from columns.
+
+    A combining table and a hash shuffle take these, and so handle a key once for many values.
+    """
+
+    @property
+    def pairs(self) -> int:
+        return sum(map(len, map(itemgetter(1), self)))
+
+
+def pair_count(batch: list[Any]) -> int:
+    """Return how many records ``batch`` stands for."""
+    return batch.pairs if type(batch) is Grouped else len(batch)
+
+
 def weigh(items: Sequence[Any]) -> int:
     """Estimate the bytes that a list of records takes in memory."""
+    if type(items) is Grouped and items:
+        key, values = items[len(items) // 2]
+        return len(items) * footprint(key) + items.pairs * weigh(values) // len(values)
     sample = items[:: 1 + len(items) // 3]
     return len(items) * (_POINTER + sum(map(footprint, sample)) // (len(sample) or 1))
 

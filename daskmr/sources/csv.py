@@ -92,6 +92,9 @@ class CsvReader(TextReader):
     types: Converters
     decimal: str | None
 
+    def columnar(self) -> type | None:
+        return dict
+
     def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
         # The module's limit is global, so it is never lowered; max_record is the one that counts.
         csv.field_size_limit(max(csv.field_size_limit(), min(2 * self.form.max_record, 2**31 - 1)))

@@ -61,25 +61,28 @@ class _FrameSource(Source):
 class _FrameSplit(Split, Batch):
     """Consecutive rows, of which the first is row ``start`` of the whole."""
 
-    frame: pd.DataFrame
+    rows: pd.DataFrame
     start: int
 
     def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
-        rows = max(1, size // _row_bytes(self.frame))
-        for start in range(0, len(self.frame), rows):
-            yield _FrameSplit(self.frame.iloc[start : start + rows], self.start + start)
+        step = max(1, size // _row_bytes(self.rows))
+        for start in range(0, len(self.rows), step):
+            yield _FrameSplit(self.rows.iloc[start : start + step], self.start + start)
 
     def records(self) -> list[Any]:
-        if self.frame.columns.empty:
-            return [{} for _ in range(len(self.frame))]
-        columns = [column.tolist() for _, column in self.frame.items()]
-        return as_dicts(self.frame.columns.tolist(), zip(*columns))
+        if self.rows.columns.empty:
+            return [{} for _ in range(len(self.rows))]
+        columns = [column.tolist() for _, column in self.rows.items()]
+        return as_dicts(self.rows.columns.tolist(), zip(*columns))
 
     def pairs(self, records: Iterator[Any]) -> Iterator[Pair]:
-        return zip(self.frame.index.tolist(), records)
+        return zip(self.rows.index.tolist(), records)
+
+    def frame(self) -> pd.DataFrame:
+        return self.rows.copy()
 
     def place(self, index: int) -> str:
-        return f"the row labelled {shorten(self.frame.index[index : index + 1].tolist()[0])}"
+        return f"the row labelled {shorten(self.rows.index[index : index + 1].tolist()[0])}"
 
     def __str__(self) -> str:
-        return f"rows {self.start:,} to {self.start + len(self.frame):,} of the DataFrame"
+        return f"rows {self.start:,} to {self.start + len(self.rows):,} of the DataFrame"

@@ -47,6 +47,9 @@ class ParquetReader(Reader):
     def data_size(self, files: Sequence[InputFile]) -> int:
         return _EXPANSION * super().data_size(files)
 
+    def columnar(self) -> type | None:
+        return dict
+
     def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
         import pyarrow as pa
         import pyarrow.parquet as pq

@@ -131,6 +131,9 @@ class TextReader(Reader):
     batch: ClassVar[type[LineBatch]] = TextBatch
     form: LineFormat
 
+    def columnar(self) -> type | None:
+        return None if self.batch.utf8 is Batch.utf8 else str
+
     def can_cut(self, file: InputFile) -> bool:
         return self.form.can_cut and super().can_cut(file)
 

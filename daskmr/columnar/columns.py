@@ -1,0 +1,175 @@
+"""Columns of any type: how they are made from Python's values, cut, stacked and turned back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from daskmr.columnar import Unfit, require
+from daskmr.columnar.buffer import Array, Buffer
+from daskmr.columnar.text import Text
+
+_DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
+_TYPES = {"i": int, "f": float, "b": bool}
+
+
+@dataclass(frozen=True)
+class Nones:
+    """A column in which every row is ``None``."""
+
+    rows: int
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def take(self, rows: Array) -> Nones:
+        """Return the given rows."""
+        return Nones(len(rows))
+
+    def tolist(self) -> list[None]:
+        """Return the rows as Python objects."""
+        return [None] * self.rows
+
+
+@dataclass(frozen=True)
+class Tuples:
+    """A column of tuples of one length, which is at least 1."""
+
+    fields: tuple[Column, ...]
+
+    def __len__(self) -> int:
+        return len(self.fields[0])
+
+    def take(self, rows: Array) -> Tuples:
+        """Return the given rows."""
+        return Tuples(tuple(field.take(rows) for field in self.fields))
+
+    def tolist(self) -> list[tuple[Any, ...]]:
+        """Return the rows as Python objects."""
+        return list(zip(*(field.tolist() for field in self.fields)))
+
+
+@dataclass(frozen=True)
+class Nullable:
+    """A column with ``None`` in the rows that are not ``valid``. An ``if`` can sort them out."""
+
+    column: Column
+    valid: Array
+
+    def __len__(self) -> int:
+        return len(self.valid)
+
+    def take(self, rows: Array) -> Column:
+        """Return the given rows, as a plainer column if they allow it."""
+        valid = self.valid.take(rows)
+        if valid.all():
+            return self.column.take(rows)
+        return Nullable(self.column.take(rows), valid) if valid.any() else Nones(len(rows))
+
+    def tolist(self) -> list[Any]:
+        """Return the rows as Python objects."""
+        rows = zip(self.column.tolist(), self.valid.tolist())
+        return [value if valid else None for value, valid in rows]
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Row ``i`` is ``objects[codes[i]]``. These are dates and the like: no str and no number."""
+
+    codes: Array
+    objects: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, rows: Array) -> Coded:
+        """Return the given rows."""
+        return Coded(self.codes.take(rows), self.objects)
+
+    def tolist(self) -> list[Any]:
+        """Return the rows as Python objects."""
+        return list(map(self.objects.__getitem__, self.codes.tolist()))
+
+
+#: An array holds int64, float64 or bool, and stands for Python's int, float or bool.
+Column: TypeAlias = Array | Text | Tuples | Nones | Nullable | Coded
+
+_CLASSES: dict[type, type] = {Text: str, Tuples: tuple, Nones: type(None)}
+
+
+def type_of(column: object) -> type:
+    """Return the Python type of the column's rows, or ``object`` if they have no simple one."""
+    if isinstance(column, np.ndarray):
+        return _TYPES[column.dtype.kind]
+    return _CLASSES.get(type(column), object)
+
+
+def from_values(values: Sequence[Any]) -> Column:
+    """Return a column whose ``tolist()`` equals ``values``, in types too."""
+    types = set(map(type, values))
+    if len(types) == 2 and type(None) in types:
+        filler = next(value for value in values if value is not None)
+        filled = from_values([filler if value is None else value for value in values])
+        return Nullable(filled, np.array([value is not None for value in values]))
+    require(len(types) == 1, "values of several types")
+    (kind,) = types
+    if kind is str:
+        return Text.of(values)
+    if kind is type(None):
+        return Nones(len(values))
+    if kind is tuple:
+        require(values[0] and len(set(map(len, values))) == 1, "tuples of several lengths")
+        return Tuples(tuple(map(from_values, zip(*values))))
+    require(kind in _DTYPES, f"a value of type {kind.__name__}")
+    try:
+        return np.fromiter(values, _DTYPES[kind], len(values))
+    except OverflowError:
+        raise Unfit("an int beyond 64 bits") from None
+
+
+def repeated(value: Any, rows: int) -> Column:
+    """Return ``value`` in each of ``rows`` rows."""
+    single = from_values([value])
+    if isinstance(single, np.ndarray):
+        return single.repeat(rows)
+    return single.take(np.zeros(rows, np.intp))
+
+
+def stacked(columns: Sequence[Any]) -> Column:
+    """Return the rows of all ``columns``, which must have one type."""
+    first: Column = columns[0]
+    types = set(map(type_of, columns))
+    require(len(types) == 1 and object not in types, "values of several types")
+    if len(columns) == 1:
+        return first
+    if isinstance(first, Text):
+        return Text.stacked(columns)
+    if isinstance(first, Nones):
+        return Nones(sum(map(len, columns)))
+    if isinstance(first, Tuples):
+        require(len({len(column.fields) for column in columns}) == 1, "tuples of several lengths")
+        return Tuples(tuple(map(stacked, zip(*(column.fields for column in columns)))))
+    return np.concatenate(columns)
+
+
+def compacted(column: Column) -> Column:
+    """Return ``column`` without the text around its strings, if that is most of what it holds."""
+    if isinstance(column, Tuples):
+        return Tuples(tuple(map(compacted, column.fields)))
+    if isinstance(column, Text) and 8 * column.sizes.sum() < min(column.buffer.size, 2**26):
+        return Text.joined([Text(column.buffer, column.starts, column.ends)])
+    if isinstance(column, Text):  # A new buffer, so that the scans of the old one are freed.
+        return Text(Buffer(column.buffer.data), column.starts, column.ends)
+    return column
+
+
+def nbytes(column: Column) -> int:
+    """Return the bytes that ``column`` holds."""
+    if isinstance(column, Tuples):
+        return sum(map(nbytes, column.fields))
+    if isinstance(column, Text):
+        return column.buffer.size + 16 * len(column)
+    return getattr(column, "nbytes", 0)

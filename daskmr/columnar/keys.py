@@ -1,0 +1,214 @@
+"""Numbering the distinct keys of a task, a column at a time.
+
+Every key is spelled as one, two, four or eight 64-bit words, and each spelling has an open hash
+table that is probed for all rows at once. The words themselves are compared, so a collision of
+hashes costs time and nothing else. A table lasts for many batches, which Arrow's do not: its
+kernels would hash every batch's distinct keys again to merge them.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import Unfit, require
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import Coded, Column, Nones, Nullable, Tuples, type_of
+from daskmr.columnar.text import Text
+
+_WIDTHS = (1, 2, 4, 8)
+_MIXERS = np.array([pow(0x9E3779B97F4A7C15, n + 1, 2**64) for n in range(8)], np.uint64)
+#: ``_FILLERS[width][size]`` sets the bytes after a string to 0xFF, which UTF-8 never holds.
+_FILLERS = {
+    width: (np.triu(np.full((8 * width + 1, 8 * width), 0xFF, np.uint8))).view("<u8")
+    for width in _WIDTHS
+}
+_SLOTS_PER_KEY = 4
+_MAX_PROBES = 200
+
+
+def grown(array: Array, rows: int, fill: Any = 0) -> Array:
+    """Return ``array``, or a copy with room to spare if it has fewer than ``rows`` rows."""
+    if rows <= len(array):
+        return array
+    larger = np.full((2 * rows, *array.shape[1:]), fill, array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+class _Table:
+    """Maps rows of words to entries, from 1. A slot that holds 0 is free."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.entries = 1
+        self.words = np.zeros((1, width), np.uint64)
+        self.numbers = np.full(1, -1)
+        self.slots = np.zeros(1 << 12, np.int32)
+
+    def find(self, words: Array) -> tuple[Array, Array]:
+        """Return each row's entry, and the rows that have none."""
+        places = self._homes(words)
+        entries = self.slots.take(places).astype(np.intp)
+        rows = np.flatnonzero(self._differ(entries, words) & (entries != 0))
+        for step in range(1, _MAX_PROBES):
+            if not len(rows):
+                return entries, np.flatnonzero(entries == 0)
+            places[rows] = moved = (places.take(rows) + step) & (len(self.slots) - 1)
+            entries[rows] = found = self.slots.take(moved)
+            rows = rows[self._differ(found, words.take(rows, axis=0)) & (found != 0)]
+        raise Unfit("keys whose hashes collide")
+
+    def add(self, words: Array, first_number: int) -> tuple[Array, Array]:
+        """Enter absent rows, which may repeat. Return their entries, and a row for each new one."""
+        # Of the rows that share a cell of a scratch table, one wins, and settles its equals.
+        rows = np.arange(len(words))
+        winners = np.empty_like(rows)
+        cells = np.empty(4 << len(words).bit_length(), np.intp)
+        places = self._homes(words, len(cells))
+        for _ in range(_MAX_PROBES):
+            here = places.take(rows)
+            cells[here] = rows
+            winners[rows] = won = cells.take(here)
+            rows = rows[self._unequal(words.take(won, axis=0), words.take(rows, axis=0))]
+            if not len(rows):
+                break
+        require(not len(rows), "keys whose hashes collide")
+        fresh = np.flatnonzero(winners == np.arange(len(words)))
+        start, stop = self.entries, self.entries + len(fresh)
+        self.words, self.numbers = grown(self.words, stop), grown(self.numbers, stop)
+        self.words[start:stop] = words.take(fresh, axis=0)
+        self.numbers[start:stop] = np.arange(first_number, first_number + len(fresh))
+        self.entries = stop
+        cells[fresh] = np.arange(start, stop)
+        if stop * _SLOTS_PER_KEY > len(self.slots):
+            self.slots = np.zeros(2 << (stop * _SLOTS_PER_KEY).bit_length(), np.int32)
+            start = 1
+        self._settle(np.arange(start, stop))
+        return cells.take(winners), fresh
+
+    def _settle(self, entries: Array) -> None:
+        """Give each entry a slot. Early entries, which tend to be the frequent keys, win ties."""
+        entries = entries[::-1]
+        places = self._homes(self.words.take(entries, axis=0))
+        step = 0
+        while len(entries):
+            free = self.slots.take(places) == 0
+            self.slots[places[free]] = entries[free]
+            lost = self.slots.take(places) != entries
+            step += 1
+            entries, places = entries[lost], (places[lost] + step) & (len(self.slots) - 1)
+
+    def _homes(self, words: Array, slots: int = 0) -> Array:
+        mixed: Array = words[:, 0] * _MIXERS[0]
+        for column in range(1, self.width):
+            mixed ^= mixed >> np.uint64(32)
+            mixed += words[:, column]
+            mixed *= _MIXERS[column]
+        mixed ^= mixed >> np.uint64(32)
+        mixed *= _MIXERS[0]
+        mixed >>= np.uint64(65 - (slots or len(self.slots)).bit_length())
+        return mixed.view(np.int64)
+
+    def _differ(self, entries: Array, words: Array) -> Array:
+        return self._unequal(self.words.take(entries, axis=0), words)
+
+    def _unequal(self, left: Array, right: Array) -> Array:
+        return (left != right).view(f"u{self.width}").ravel() != 0  # type: ignore[no-any-return]
+
+
+class KeyNumbers:
+    """Gives equal keys one number. Numbers count up from 0, in no particular order."""
+
+    def __init__(self, *, keep: bool = True) -> None:
+        #: The Python key of each number, if they are kept.
+        self.keys: list[Any] = []
+        self.count = 0
+        self._keep = keep
+        self._tables: dict[tuple[Any, int], _Table] = {}
+        self._others: dict[Any, int] = {}
+        self._fields: dict[int, KeyNumbers] = defaultdict(lambda: KeyNumbers(keep=False))
+        self._number_type: type | None = None
+
+    def number(self, column: Column, *, add: bool = True) -> Array:
+        """Return each row's number. Without ``add``, that of an unknown key is -1."""
+        if isinstance(column, Text):
+            return self._strings(column, add)
+        if isinstance(column, Nones):
+            return self._by_dict([None], add).repeat(len(column))
+        if isinstance(column, Coded):
+            return self._by_dict(column.objects, add).take(column.codes)
+        if isinstance(column, Tuples):
+            return self._tuples(column, add)
+        if isinstance(column, Nullable):
+            numbers = np.empty(len(column), np.intp)
+            for rows in map(np.flatnonzero, (column.valid, ~column.valid)):
+                numbers[rows] = self.number(column.take(rows), add=add) if len(rows) else 0
+            return numbers
+        kind = type_of(column)
+        require(kind is not object, "a list or a record as a key")
+        # 1, 1.0 and True are one key, which goes by the one that came first.
+        require(self._number_type in (None, kind), "keys of several numeric types")
+        self._number_type = kind
+        if kind is float:
+            odd = np.isnan(column) | ((column == 0) & np.signbit(column))
+            require(not odd.any(), "NaN or -0.0 as a key")
+        words = (column if kind is float else column.astype(np.int64, copy=False)).view(np.uint64)
+        return self._by_table(kind, words[:, None], column.take, add)
+
+    def _tuples(self, column: Tuples, add: bool) -> Array:
+        numbers = self._fields[0].number(column.fields[0], add=add)
+        for place, field in enumerate(column.fields[1:], 1):
+            if place > 1:  # Number the pair so far, so that it fits in half a word again.
+                numbers = self._fields[-place].number(numbers, add=add)
+            numbers = numbers << 32 | self._fields[place].number(field, add=add)
+        return self._by_table(
+            len(column.fields), numbers.view(np.uint64)[:, None], column.take, add
+        )
+
+    def _strings(self, text: Text, add: bool) -> Array:
+        sizes = text.sizes
+        shortest, longest = sizes.min(initial=1 << 62), sizes.max(initial=0)
+        numbers = np.empty(len(text), np.intp)
+        low = -1
+        for width in (*_WIDTHS, 0):
+            high = 8 * width or longest
+            if low < shortest and longest <= high:
+                return self._of_width(text, width, add)
+            if low < longest and shortest <= high:
+                rows = np.flatnonzero((sizes > low) & (sizes <= high))
+                numbers[rows] = self._of_width(text.take(rows), width, add)
+            low = high
+        return numbers
+
+    def _of_width(self, text: Text, width: int, add: bool) -> Array:
+        if not width:
+            return self._by_dict(text.tolist(), add)
+        words = text.buffer.words(text.starts, width).reshape(-1, width)
+        words |= _FILLERS[width].take(text.sizes, axis=0)
+        return self._by_table(str, words, text.take, add)
+
+    def _by_table(
+        self, kind: object, words: Array, take: Callable[[Array], Column], add: bool
+    ) -> Array:
+        name = kind, words.shape[1]
+        table = self._tables.get(name) or self._tables.setdefault(name, _Table(name[1]))
+        entries, absent = table.find(words)
+        if add and len(absent):
+            entries[absent], fresh = table.add(words.take(absent, axis=0), self.count)
+            self.count += len(fresh)
+            if self._keep:
+                self.keys += take(absent.take(fresh)).tolist()
+        return table.numbers.take(entries)
+
+    def _by_dict(self, keys: list[Any], add: bool) -> Array:
+        known = self._others
+        if add and (fresh := [key for key in dict.fromkeys(keys) if key not in known]):
+            known.update(zip(fresh, range(self.count, self.count + len(fresh))))
+            self.count += len(fresh)
+            if self._keep:
+                self.keys += fresh
+        return np.array([known.get(key, -1) for key in keys], np.intp)

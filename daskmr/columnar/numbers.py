@@ -1,0 +1,170 @@
+"""Python's ``int``, ``float`` and arithmetic on columns of int64, float64 and bool."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import Unfit, require
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.text import Text
+
+INT_LIMIT = 2**63
+#: Every int up to this is a float too.
+FLOAT_LIMIT = 2**53
+
+_POWERS = 10 ** np.arange(19, dtype=np.int64)
+_EACH_BYTE = 0x0101010101010101
+_U = np.uint64
+
+
+def magnitude(column: Array) -> int:
+    """Return the largest absolute value in a column of ints."""
+    return max(int(column.max(initial=0)), -int(column.min(initial=0)))
+
+
+def _eight_digits(text: Text, starts: Array, sizes: Array) -> tuple[Array, Array]:
+    """Read up to eight digits at once, by adding neighbours within a word. Flag other bytes."""
+    word = text.buffer.words(starts)
+    word ^= _U(0x30 * _EACH_BYTE)
+    word <<= (64 - 8 * sizes).view(_U)
+    wrong = ((word + _U(0x76 * _EACH_BYTE)) | word) & _U(0x80 * _EACH_BYTE) != 0
+    word = (word * _U(10 << 8 | 1)) >> _U(8) & _U(0x00FF00FF00FF00FF)
+    word = (word * _U(100 << 16 | 1)) >> _U(16) & _U(0x0000FFFF0000FFFF)
+    word = (word * _U(10000 << 32 | 1)) >> _U(32)
+    return word.view(np.int64), wrong
+
+
+def _digits(text: Text, starts: Array, sizes: Array) -> tuple[Array, Array]:
+    """Read spans of up to 18 digits, with none as 0. Flag the spans that are anything else."""
+    longest = sizes.max(initial=0)
+    if longest <= 1:
+        digits = (text.buffer.padded.take(starts) - np.uint8(48)) * sizes
+        return digits, digits > 9
+    value, wrong = _eight_digits(text, starts, np.minimum(sizes, 8))
+    for offset in range(8, min(longest, 18), 8):
+        more = (sizes - offset).clip(0, 8)
+        tail, bad = _eight_digits(text, np.minimum(starts + offset, text.buffer.size), more)
+        value = value * _POWERS.take(more) + tail
+        wrong |= bad
+    return value, wrong | (sizes > 18)
+
+
+def _unsigned(text: Text) -> tuple[Array, Array]:
+    """Return which rows begin with a minus sign, and where the rest of each row starts."""
+    negative = (text.buffer.padded.take(text.starts) == ord("-")) & (text.sizes > 0)
+    return negative, text.starts + negative
+
+
+def _finish(text: Text, value: Array, unusual: Array, convert: Callable[[str], Any]) -> Array:
+    """Let Python read the ``unusual`` rows, such as ``1_0``, ``+5`` and ``1e3``."""
+    if unusual.any():
+        rows = np.flatnonzero(unusual)
+        try:
+            value[rows] = np.fromiter(map(convert, text.take(rows).tolist()), value.dtype)
+        except (ValueError, OverflowError):
+            raise Unfit(f"text that is no 64-bit {convert.__name__}") from None
+    return value
+
+
+def to_int(column: Text | Array) -> Array:
+    """Return ``int(row)``."""
+    if isinstance(column, Text):
+        negative, starts = _unsigned(column)
+        sizes = column.ends - starts
+        value, wrong = _digits(column, starts, sizes)
+        if negative.any():
+            value = np.where(negative, -value, value)
+        return _finish(column, value, wrong | (sizes == 0), int)
+    if column.dtype == np.float64:
+        require((np.abs(column) < float(INT_LIMIT)).all(), "a float that is no 64-bit int")
+    return column.astype(np.int64, copy=False)
+
+
+def to_float(column: Text | Array) -> Array:
+    """Return ``float(row)``."""
+    if not isinstance(column, Text):
+        return column.astype(np.float64, copy=False)
+    negative, starts = _unsigned(column)
+    point = column.find(b".")
+    after = np.minimum(point + 1, column.ends)
+    decimals = column.ends - after
+    whole, wrong = _digits(column, starts, point - starts)
+    fraction, also_wrong = _digits(column, after, decimals)
+    scale = _POWERS.take(decimals, mode="clip")
+    digits = point - starts + decimals
+    # Both operands are exact floats, so the one division rounds as a full parser does.
+    mantissa = whole * scale + fraction
+    value = mantissa / scale
+    if negative.any():
+        value = np.where(negative, -value, value)
+    unusual = wrong | also_wrong | (digits == 0) | (digits > 18) | (mantissa > FLOAT_LIMIT)
+    return _finish(column, value, unusual, float)
+
+
+_ARITHMETIC: dict[str, np.ufunc] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.true_divide,
+    "//": np.floor_divide,
+    "%": np.remainder,
+}
+COMPARISONS: dict[str, np.ufunc] = {
+    "==": np.equal,
+    "!=": np.not_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+}
+
+
+def arithmetic(symbol: str, left: Array, right: Array) -> Array:
+    """Return ``left symbol right``."""
+    if symbol in ("/", "//", "%"):
+        require(right.all(), "a division by zero")
+    if np.float64 in (left.dtype, right.dtype):
+        left, right = to_float(left), to_float(right)
+        if symbol in ("//", "%"):
+            require(np.isfinite(left).all() and np.isfinite(right).all(), "an infinite operand")
+    else:
+        left, right = to_int(left), to_int(right)
+        a, b = magnitude(left), magnitude(right)
+        if symbol == "/":
+            require(max(a, b) <= FLOAT_LIMIT, "an int too large to be a float")
+        else:
+            require((a * b if symbol == "*" else a + b) < INT_LIMIT, "an int beyond 64 bits")
+    return _ARITHMETIC[symbol](left, right)  # type: ignore[no-any-return]
+
+
+def compare(symbol: str, left: Array, right: Array) -> Array:
+    """Return ``left symbol right``. Python compares an int with a float without rounding it."""
+    if {left.dtype.kind, right.dtype.kind} == {"i", "f"}:
+        ints = left if left.dtype.kind == "i" else right
+        require(magnitude(ints) <= FLOAT_LIMIT, "an int too large to be a float")
+    return COMPARISONS[symbol](left, right)  # type: ignore[no-any-return]
+
+
+def unary(name: str, column: Array) -> Array:
+    """Return the row's ``"negative"``, ``"positive"`` or ``"absolute"``."""
+    if column.dtype != np.float64:
+        column = to_int(column)
+        require(magnitude(column) < INT_LIMIT, "an int beyond 64 bits")
+    return getattr(np, name)(column)  # type: ignore[no-any-return]
+
+
+def rounded(name: str, column: Array) -> Array:
+    """Return the int that is the row's ``"floor"``, ``"ceil"`` or ``"rint"``."""
+    return to_int(getattr(np, name)(column) if column.dtype == np.float64 else column)
+
+
+def widened(array: Array) -> Array:
+    """Return an array of any numpy ints, floats or bools as a column."""
+    require(array.dtype.kind in "iufb" and array.dtype.itemsize <= 8, f"numbers of {array.dtype}")
+    if array.dtype == np.uint64:
+        require(int(array.max(initial=0)) < INT_LIMIT, "an int beyond 64 bits")
+    wide = {"f": np.float64, "b": np.bool_}.get(array.dtype.kind, np.int64)
+    return array.astype(wide, copy=False)

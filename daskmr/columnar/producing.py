@@ -1,0 +1,102 @@
+"""Getting columns of pairs out of a source's batches, and handing back those that give none."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar, NamedTuple
+
+from daskmr.columnar import Unfit
+from daskmr.columnar.columns import Column
+from daskmr.errors import DaskmrError
+from daskmr.records import Batch, Pair
+
+_LONGEST_REST = 64
+
+
+class Columns(NamedTuple):
+    """Pairs, in order."""
+
+    keys: Column
+    values: Column
+
+
+class Producer(ABC):
+    """Does a stage's mappers on a few consecutive batches at a time."""
+
+    #: Enough input to hide the cost of a numpy call, and little enough to stay near the cache.
+    group_bytes: ClassVar[int] = 2**20
+
+    @abstractmethod
+    def batch_size(self, wanted: int) -> int:
+        """Return the bytes to read in a batch, if ``produce`` is to get about ``wanted``."""
+
+    @abstractmethod
+    def load(self, batch: Batch) -> tuple[Any, int]:
+        """Return the batch's data and its bytes, or raise ``Unfit``."""
+
+    @abstractmethod
+    def produce(self, batches: list[Batch], data: list[Any]) -> list[Columns | list[Pair]]:
+        """Return the batches' pairs and count them as read, or raise ``Unfit`` and do neither."""
+
+    @abstractmethod
+    def fell_back(self, reason: str) -> None:
+        """Hear that a batch goes through the real functions."""
+
+
+class Unmapped(NamedTuple):
+    """Batches that the real functions must map."""
+
+    batches: list[Batch]
+    reason: str
+
+
+class _Unreadable(Batch):
+    """Holds a reader's error back until the records before it have had their turn to fail."""
+
+    def __init__(self, error: DaskmrError) -> None:
+        self._error = error
+
+    def records(self) -> list[Any]:
+        raise self._error
+
+    def pairs(self, records: Iterator[Any]) -> Iterator[Pair]:
+        return records
+
+
+def patient(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Yield ``batches``, so that reading ahead of the mapper changes no error."""
+    try:
+        yield from batches
+    except DaskmrError as error:
+        yield _Unreadable(error)
+
+
+def produce_all(
+    producer: Producer, batches: Iterator[Batch], size: int
+) -> Iterator[list[Columns | list[Pair]] | Unmapped]:
+    """Map about ``size`` bytes at a time. After failures in a row, rest for ever longer."""
+    failures = 0
+    while True:
+        group: list[Batch] = []
+        data, room = [], size
+        try:
+            for batch in batches:
+                group.append(batch)
+                loaded, nbytes = producer.load(batch)
+                data.append(loaded)
+                if (room := room - nbytes) < nbytes // 2:
+                    break
+            if not group:
+                return
+            produced = producer.produce(group, data)
+        except Unfit as unfit:
+            reason = str(unfit)
+        else:
+            failures = 0
+            yield produced
+            continue
+        yield Unmapped(group, reason)
+        failures += 1
+        for _, batch in zip(range(min(2**failures // 8, _LONGEST_REST) * len(group)), batches):
+            yield Unmapped([batch], reason)

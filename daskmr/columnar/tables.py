@@ -1,0 +1,109 @@
+"""Arrow's arrays and tables as columns. They are read from their buffers, with no kernel.
+
+Arrow's own conversions import pandas, which takes longer than many a job.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from daskmr.columnar import Unfit, require
+from daskmr.columnar.buffer import Array, Buffer
+from daskmr.columnar.columns import Column, Nones, Nullable
+from daskmr.columnar.numbers import widened
+from daskmr.columnar.text import Text
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_DTYPES = {
+    **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "float": "float32",
+    "double": "float64",
+}
+_OFFSETS = {"string": "int32", "large_string": "int64"}
+
+
+class Records:
+    """A column of dicts, which all have the same fields."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+
+    @classmethod
+    def of(cls, tables: list[pa.Table]) -> Records:
+        """Return the rows of all ``tables``."""
+        import pyarrow as pa
+
+        require(all(table.schema == tables[0].schema for table in tables), "files that differ")
+        return cls(pa.concat_tables(tables))
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def field(self, name: str) -> Column:
+        """Return ``row[name]``."""
+        require(name in self._table.schema.names, "a field that the records lack")
+        return from_arrow(self._table.column(name))
+
+    def take(self, rows: Array) -> Records:
+        """Return the given rows."""
+        return _SomeRecords(self, rows)
+
+
+class _SomeRecords(Records):
+    def __init__(self, whole: Records, rows: Array) -> None:
+        self._whole = whole
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def field(self, name: str) -> Column:
+        return self._whole.field(name).take(self._rows)
+
+
+def from_arrow(array: Any) -> Column:
+    """Return a column whose ``tolist()`` equals ``array.to_pylist()``."""
+    if hasattr(array, "chunks"):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if array.null_count == len(array):
+        return Nones(len(array))
+    valid = _bits(array, 0) if array.null_count else None
+    column = _values(array, valid)
+    return column if valid is None else Nullable(column, valid)
+
+
+def _bits(array: pa.Array, number: int) -> Array:
+    packed = np.frombuffer(array.buffers()[number], np.uint8)
+    end = array.offset + len(array)
+    return np.unpackbits(packed, count=end, bitorder="little")[array.offset :].view(bool)
+
+
+def _items(array: pa.Array, dtype: str, extra: int = 0) -> Array:
+    items = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + extra)
+    return items[array.offset :]
+
+
+def _values(array: pa.Array, valid: Array | None) -> Column:
+    kind = str(array.type)
+    if kind in _DTYPES:
+        items = _items(array, _DTYPES[kind])
+        return widened(items if valid is None else np.where(valid, items, 0))
+    if kind == "bool":
+        return _bits(array, 1)
+    if kind in _OFFSETS:
+        bounds = _items(array, _OFFSETS[kind], 1).astype(np.intp)
+        buffer = Buffer(array.buffers()[2][bounds[0] : bounds[-1]].to_pybytes())
+        bounds -= bounds[0]
+        if not buffer.ascii:  # Parquet's reader does not check its strings.
+            whole = (buffer.padded.take(bounds) & 0xC0 != 0x80).all()
+            require(whole and buffer.text, "text that is not UTF-8")
+        return Text(buffer, bounds[:-1], bounds[1:])
+    if kind.startswith("dictionary") and not array.dictionary.null_count:
+        codes = _values(array.indices, valid)
+        assert isinstance(codes, np.ndarray)
+        return from_arrow(array.dictionary).take(codes)
+    raise Unfit(f"a field of type {kind}")

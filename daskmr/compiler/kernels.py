@@ -1,0 +1,182 @@
+"""The columnar kernel behind each operation of the IR, with its check of the operands' types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from daskmr.columnar import Unfit, numbers, require
+from daskmr.columnar.buffer import Alphabet, Array, alphabet
+from daskmr.columnar.columns import Column, Nones, Nullable, Tuples, from_values, type_of
+from daskmr.columnar.keys import KeyNumbers
+from daskmr.columnar.parts import Parts
+from daskmr.columnar.tables import Records
+from daskmr.columnar.text import Text, encode
+from daskmr.compiler.ir import Node
+
+T = TypeVar("T")
+
+
+def expect(kind: type[T], column: Any) -> T:
+    """Return ``column``, which must be a ``kind``."""
+    if not isinstance(column, kind):
+        raise Unfit("an operand of another type")
+    return column
+
+
+def _either(column: Any, *kinds: type) -> Any:
+    require(isinstance(column, kinds), "an operand of another type")
+    return column
+
+
+def _number(column: Any) -> Array:
+    return expect(np.ndarray, column)
+
+
+def _truth(column: Any) -> Array:
+    if isinstance(column, Nullable):
+        return column.valid & _truth(column.column)
+    if isinstance(column, Nones | Tuples):
+        return np.full(len(column), isinstance(column, Tuples))
+    sizes = column.sizes if isinstance(column, Text) else getattr(column, "counts", column)
+    return _number(sizes) != 0  # type: ignore[no-any-return]
+
+
+def _is_none(column: Any) -> Array:
+    if isinstance(column, Nullable):
+        return ~column.valid
+    return np.full(len(column), isinstance(column, Nones))
+
+
+def _item(column: Any, index: int) -> Column:
+    if isinstance(column, Tuples):
+        require(-len(column.fields) <= index < len(column.fields), "an index out of range")
+        return column.fields[index]
+    return _either(column, Text, Parts).item(index)  # type: ignore[no-any-return]
+
+
+def _sized(column: Any, count: int) -> Any:
+    if isinstance(column, Tuples):
+        require(len(column.fields) == count, "a wrong number of fields")
+    else:
+        require((_either(column, Text, Parts).lengths() == count).all(), "a wrong number of fields")
+    return column
+
+
+def _add(left: Any, right: Any, symbol: str) -> Column:
+    if isinstance(left, Text):
+        return Text.joined([left, expect(Text, right)])
+    return numbers.arithmetic(symbol, _number(left), _number(right))
+
+
+def _compare(left: Any, right: Any, symbol: str) -> Array:
+    if isinstance(left, Text):
+        return numbers.COMPARISONS[symbol](left.compare(expect(Text, right)), 0)  # type: ignore[no-any-return]
+    return numbers.compare(symbol, _number(left), _number(right))
+
+
+def _equals(column: Any, string: str) -> Array:
+    if isinstance(column, Nullable):
+        return column.valid & _equals(column.column, string)
+    return expect(Text, column).equals(string)
+
+
+def _contains(column: Any, needle: str) -> Array:
+    if isinstance(column, Records):
+        column.field(needle)
+        return np.ones(len(column), bool)
+    return expect(Text, column).find(encode(needle)) < column.ends  # type: ignore[no-any-return]
+
+
+def _str(column: Any) -> Text:
+    if isinstance(column, Text):
+        return column
+    return Text.of(list(map(str, _either(column, np.ndarray, Nones, Nullable).tolist())))
+
+
+def _count(text: Text, needle: str) -> Array:
+    _, low, high = text.occurrences(encode(needle))
+    return high - low
+
+
+@lru_cache(maxsize=64)
+def _stripped(chars: str | None) -> Alphabet:
+    return alphabet(str.isspace if chars is None else chars.__contains__)
+
+
+#: Each takes the columns of a node's ``args``, and then its ``params``.
+_ON_ANY: dict[str, Callable[..., Any]] = {
+    "tuple": lambda *fields: Tuples(fields),
+    "truth": _truth,
+    "not": np.logical_not,
+    "is_none": _is_none,
+    "item": _item,
+    "sized": _sized,
+    "slice": lambda column, *bounds: _either(column, Text, Parts).slice(*bounds),
+    "len": lambda column: _either(column, Text, Parts).lengths(),
+    "limited": Parts.limited,
+    "field": lambda records, name: expect(Records, records).field(name),
+    "get": lambda records, _default, name: expect(Records, records).field(name),
+    "int": lambda column: numbers.to_int(_either(column, Text, np.ndarray)),
+    "float": lambda column: numbers.to_float(_either(column, Text, np.ndarray)),
+    "str": _str,
+    "concatenate": lambda *texts: Text.joined(texts) if texts[1:] else texts[0],
+    "unary": lambda column, name: numbers.unary(name, _number(column)),
+    "rounded": lambda column, name: numbers.rounded(name, _number(column)),
+    "add": _add,
+    "arithmetic": lambda a, b, symbol: numbers.arithmetic(symbol, _number(a), _number(b)),
+    "compare": _compare,
+    "equals": _equals,
+    "contains": _contains,
+}
+_ON_TEXT: dict[str, Callable[..., Any]] = {
+    "between": Parts.between,
+    "runs": lambda text, test, inside: Parts.runs(text, alphabet(test), inside),
+    "strip": lambda text, chars, *sides: text.strip(_stripped(chars), *sides),
+    "recased": Text.recased,
+    "consists_of": lambda text, test: text.consists_of(alphabet(test)),
+    "has_affix": lambda text, affixes, at_end: reduce(
+        np.logical_or, (text.has_affix(one, at_end) for one in affixes), np.zeros(len(text), bool)
+    ),
+    "partition": lambda text, separator: Tuples(text.partition(separator)),
+    "count": _count,
+    "replace": Text.replace,
+}
+
+
+class _Members:
+    """A captured set, or a captured dict with its ``values``."""
+
+    def __init__(self, members: list[Any], values: list[Any] | None = None) -> None:
+        self._kind = type(members[0])
+        self._numbers = KeyNumbers(keep=False)
+        order = self._numbers.number(from_values(members)).argsort()
+        self._values = None if values is None else from_values(values).take(order)
+
+    def __call__(self, column: Any) -> Column:
+        require(type_of(column) is self._kind, "an operand of another type")
+        found = self._numbers.number(column, add=False)
+        if self._values is None:
+            return found >= 0
+        require((found >= 0).all(), "a key that the dict lacks")
+        return self._values.take(found)
+
+
+class Kernels:
+    """Applies operations, and keeps the hash tables of the program's captured sets and dicts."""
+
+    def __init__(self) -> None:
+        self._members: dict[Node, _Members] = {}
+
+    def apply(self, node: Node, columns: list[Any]) -> Any:
+        """Return the column of ``node``, given those of its ``args``."""
+        if node.op in _ON_TEXT:
+            return _ON_TEXT[node.op](expect(Text, columns[0]), *node.params)
+        if node.op in _ON_ANY:
+            return _ON_ANY[node.op](*columns, *node.params)
+        if node not in self._members:
+            self._members[node] = _Members(*node.params)
+        return self._members[node](*columns)

@@ -1,0 +1,289 @@
+"""The subset's operators, built-ins and methods: the operands each takes, and the kind it gives."""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from daskmr.compiler.ir import Check, Emit, Node, block_value, choice, constant
+
+NUMBERS = (int, float, bool)
+SCALARS = (*NUMBERS, str, type(None))
+WITH_METHODS = (str, dict, re.Pattern)
+
+_FOLDS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+}
+_ROUNDINGS = ((round, "rint"), (math.floor, "floor"), (math.ceil, "ceil"))
+_CLASS_TESTS = ("isalpha", "isalnum", "isdigit", "isdecimal", "isnumeric", "isspace")
+#: A pattern for the longest runs of one class of characters, such as ``[\w']+``.
+_RUNS = re.compile(r"(?:\\[wWdDsS]|\[\^?\]?(?:\\.|[^\\\]\[])*\])\+")
+
+
+class Outside(Exception):
+    """The subset has no such operation on such operands."""
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is tuple:
+        return bool(value) and all(map(_is_plain, value))
+    return type(value) in SCALARS and not (type(value) is int and abs(value) >= 2**63)
+
+
+def typed(node: Node, *kinds: type) -> Node:
+    """Return ``node`` if it can be a column, of one of ``kinds`` if any are given."""
+    if node.op == "constant" and not _is_plain(node.params[0]):
+        raise Outside
+    if kinds and node.kind not in (*kinds, object):
+        raise Outside
+    return node
+
+
+def literal(node: Node, *kinds: type) -> Any:
+    """Return the value of ``node``, which must be a constant of one of ``kinds``."""
+    if node.op != "constant" or node.kind not in kinds:
+        raise Outside
+    return node.params[0]
+
+
+def pack(items: Sequence[Node]) -> Node:
+    """Return a tuple."""
+    if all(item.op == "constant" for item in items):
+        return constant(tuple(item.params[0] for item in items))
+    return Node("tuple", tuple, tuple(map(typed, items)))
+
+
+def truth(node: Node) -> Node:
+    """Return ``bool(node)``."""
+    if node.op == "constant" and node.kind in (*SCALARS, tuple, list, set, frozenset, dict):
+        return constant(bool(node.params[0]))
+    return node if node.kind is bool else Node("truth", bool, (typed(node),))
+
+
+def negation(node: Node) -> Node:
+    """Return ``not node``."""
+    node = truth(node)
+    return constant(not node.params[0]) if node.op == "constant" else Node("not", bool, (node,))
+
+
+def unary(name: str, node: Node) -> Node:
+    """Return the ``"negative"``, ``"positive"`` or ``"absolute"`` of a number."""
+    if typed(node, *NUMBERS).op == "constant" and name == "negative":
+        return constant(-node.params[0])
+    return Node("unary", int if node.kind is bool else node.kind, (node,), (name,))
+
+
+def arithmetic(symbol: str, left: Node, right: Node) -> Node:
+    """Return ``left symbol right``."""
+    kinds = {left.kind, right.kind}
+    kind: type
+    if symbol == "+" and str in kinds:
+        kind, operands = str, (typed(left, str), typed(right, str))
+    else:
+        operands = typed(left, *NUMBERS), typed(right, *NUMBERS)
+        kind = object if object in kinds else float if float in kinds or symbol == "/" else int
+    if left.op == right.op == "constant" and (symbol in "+-*" or right.params[0]):
+        return constant(_FOLDS[symbol](left.params[0], right.params[0]))
+    return Node("add" if symbol == "+" else "arithmetic", kind, operands, (symbol,))
+
+
+def comparison(symbol: str, left: Node, right: Node) -> Node:
+    """Return ``left symbol right``, where the symbol may also be ``is`` or ``in``."""
+    if symbol in ("is not", "not in"):
+        return negation(comparison(symbol.replace("not", "").strip(), left, right))
+    if symbol == "is":
+        literal(right, type(None))
+        if left.op == "constant":
+            return constant(left.params[0] is None)
+        return Node("is_none", bool, (left,))
+    if symbol == "in":
+        return _membership(left, right)
+    if symbol in ("==", "!="):
+        for text, other in ((left, right), (right, left)):
+            if other.op == "constant" and other.kind is str:
+                equal = Node("equals", bool, (typed(text, str),), other.params)
+                return equal if symbol == "==" else negation(equal)
+    kinds = (str,) if str in (left.kind, right.kind) else NUMBERS
+    return Node("compare", bool, (typed(left, *kinds), typed(right, *kinds)), (symbol,))
+
+
+def _membership(member: Node, container: Node) -> Node:
+    if container.op != "constant":
+        return Node("contains", bool, (typed(container, str, dict),), (_needle(member),))
+    members = list(literal(container, tuple, list, set, frozenset, dict))
+    kinds = set(map(type, members))
+    if kinds not in ({str}, {int}) or not all(map(_is_plain, members)):
+        raise Outside
+    return Node("member", bool, (typed(member, *kinds),), (members,))
+
+
+def _needle(node: Node) -> str:
+    if not (needle := literal(node, str)):
+        raise Outside
+    return str(needle)
+
+
+def item(owner: Node, index: Node) -> Node:
+    """Return ``owner[index]``."""
+    if owner.op == "constant" and owner.kind is dict and index.op != "constant":
+        return _look_up(owner, index)
+    where = literal(index, int, str)
+    if owner.op == "constant":
+        try:
+            return constant(literal(owner, tuple, list, dict, str)[where])
+        except (LookupError, TypeError):
+            raise Outside from None
+    if isinstance(where, str):
+        return Node("field", object, (typed(owner, dict),), (where,))
+    kind = str if owner.kind in (str, list) else object
+    if owner.op == "tuple" and -len(owner.args) <= where < len(owner.args):
+        kind = owner.args[where].kind
+    return Node("item", kind, (typed(owner, str, list, tuple),), (_small(where),))
+
+
+def _small(index: int | None) -> int | None:
+    if index is not None and abs(index) >= 2**31:
+        raise Outside
+    return index
+
+
+def _look_up(table: Node, key: Node) -> Node:
+    """Return ``table[key]``, for a captured dict whose values have one simple type."""
+    found = _membership(key, table)
+    values = list(table.params[0].values())
+    if len(set(map(type, values))) != 1 or not all(map(_is_plain, values)):
+        raise Outside
+    return Node("look_up", type(values[0]), found.args, (*found.params, values))
+
+
+def sliced(owner: Node, start: Node, stop: Node) -> Node:
+    """Return ``owner[start:stop]``."""
+    bounds = tuple(_small(literal(bound, int, type(None))) for bound in (start, stop))
+    return Node("slice", owner.kind, (typed(owner, str, list),), bounds)
+
+
+def unpacked(node: Node, count: int) -> tuple[Check, list[Node]]:
+    """Return the check that ``node`` has ``count`` items, and those items."""
+    if node.op == "constant" and len(literal(node, tuple)) != count:
+        raise Outside
+    sized = Node("sized", bool, (typed(node, list, tuple, str),), (count,))
+    return Check(sized), [item(node, constant(index)) for index in range(count)]
+
+
+def text(parts: Sequence[Node]) -> Node:
+    """Return ``str`` of each part, concatenated."""
+    strings = (
+        part if part.kind is str else Node("str", str, (typed(part, *SCALARS),)) for part in parts
+    )
+    return Node("concatenate", str, tuple(map(typed, strings))) if parts else constant("")
+
+
+def is_library(function: Any) -> bool:
+    """Tell whether ``function`` belongs to the standard library."""
+    return str(getattr(function, "__module__", "")).partition(".")[0] in sys.stdlib_module_names
+
+
+def builtin(function: Any, args: Sequence[Node]) -> Node:
+    """Return ``function(*args)``."""
+    if function is re.findall and len(args) == 2:
+        return _find_all(literal(args[0], str, re.Pattern), args[1])
+    if (function is min or function is max) and len(args) > 1:
+        best = args[0]
+        for other in args[1:]:
+            best = choice(comparison("<" if function is min else ">", other, best), other, best)
+        return best
+    if len(args) != 1:
+        raise Outside
+    (arg,) = args
+    if function is int or function is float:
+        return Node(function.__name__, function, (typed(arg, str, *NUMBERS),))
+    if function is len:
+        if arg.op == "constant":
+            return constant(len(literal(arg, str, tuple, list, set, frozenset, dict)))
+        return Node("len", int, (typed(arg, str, list),))
+    if function is str:
+        return text(args)
+    if function is bool:
+        return truth(arg)
+    if function is abs:
+        return unary("absolute", arg)
+    for candidate, name in _ROUNDINGS:
+        if function is candidate:
+            return Node("rounded", int, (typed(arg, *NUMBERS),), (name,))
+    raise Outside
+
+
+def _find_all(pattern: str | re.Pattern[str], subject: Node) -> Node:
+    source = pattern if isinstance(pattern, str) else pattern.pattern
+    if not isinstance(source, str) or not _RUNS.fullmatch(source):
+        raise Outside
+    try:
+        test = re.compile(pattern).fullmatch
+    except re.error:
+        raise Outside from None
+    return Node("runs", list, (typed(subject, str),), (test, True))
+
+
+def method(owner: Node, name: str, args: Sequence[Node], named: Mapping[str, Node]) -> Node:
+    """Return ``owner.name(*args, **named)``."""
+    if name == "split":
+        return _split(owner, args, named)
+    if named:
+        raise Outside
+    if name == "get" and len(args) in (1, 2):
+        return _get(owner, args[0], args[1] if args[1:] else constant(None))
+    if name == "findall" and len(args) == 1:
+        return _find_all(literal(owner, re.Pattern), args[0])
+    subject = (typed(owner, str),)
+    if name in ("strip", "lstrip", "rstrip") and len(args) <= 1:
+        chars = literal(args[0], str, type(None)) if args else None
+        return Node("strip", str, subject, (chars, name != "rstrip", name != "lstrip"))
+    if name in ("lower", "upper") and not args:
+        return Node("recased", str, subject, (name,))
+    if name in _CLASS_TESTS and not args:
+        return Node("consists_of", bool, subject, (getattr(str, name),))
+    if name in ("startswith", "endswith") and len(args) == 1:
+        given = literal(args[0], str, tuple)
+        affixes = [
+            literal(constant(one), str) for one in (given if type(given) is tuple else [given])
+        ]
+        return Node("has_affix", bool, subject, (affixes, name == "endswith"))
+    if name == "partition" and len(args) == 1:
+        three = Node("partition", tuple, subject, (_needle(args[0]),))
+        return pack([Node("item", str, (three,), (index,)) for index in range(3)])
+    if name == "count" and len(args) == 1:
+        return Node("count", int, subject, (_needle(args[0]),))
+    if name == "replace" and len(args) == 2:
+        return Node("replace", str, subject, (_needle(args[0]), literal(args[1], str)))
+    raise Outside
+
+
+def _get(owner: Node, key: Node, default: Node) -> Node:
+    if owner.op != "constant":
+        return Node("get", object, (typed(owner, dict), typed(default)), (literal(key, str),))
+    literal(owner, dict)
+    found = choice(_membership(key, owner), _look_up(owner, key), typed(default))
+    return block_value([Check(default), Emit(found)])
+
+
+def _split(owner: Node, args: Sequence[Node], named: Mapping[str, Node]) -> Node:
+    names = ("sep", "maxsplit")
+    if len(args) > 2 or not named.keys() <= set(names[len(args) :]):
+        raise Outside
+    given = {"sep": constant(None), "maxsplit": constant(-1), **dict(zip(names, args)), **named}
+    subject = (typed(owner, str),)
+    if literal(given["sep"], str, type(None)) is None:
+        parts = Node("runs", list, subject, (str.isspace, False))
+    else:
+        parts = Node("between", list, subject, (_needle(given["sep"]),))
+    limit = literal(given["maxsplit"], int)
+    return parts if limit < 0 else Node("limited", list, (parts,), (_small(limit),))

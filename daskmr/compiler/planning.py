@@ -1,0 +1,142 @@
+"""Deciding, in the driver, whether a job's first mappers run compiled, and saying why."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+from daskmr import agg
+from daskmr.columnar.shortcut import ColumnarShortcut
+from daskmr.compiler import ir
+from daskmr.compiler.ir import Program, Refusal
+from daskmr.compiler.reducers import Reduction, recognise
+from daskmr.compiler.source import Library
+from daskmr.compiler.translate import translate
+from daskmr.plan import Combine, Likeness, Map, PerTask, Reduce, Step
+from daskmr.records import Pair
+from daskmr.stages import Gather, Prefold, Stage, exchange_of
+
+if TYPE_CHECKING:
+    from daskmr.columnar.producing import Producer
+
+_PARTIAL: dict[str, Callable[[Any], Any]] = {"sum": sum, "min": min, "max": max}
+
+
+def _plain_function(step: Map | Combine | Reduce) -> Callable[..., Any]:
+    """Return the function whose source says what ``step`` does."""
+    if not isinstance(step.fn, PerTask):
+        return step.fn
+    if step.fn.like is None:
+        raise Refusal("it is set up afresh in each task")
+    return step.fn.like.create()
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    """The mappers, and the syntax trees that a worker needs to translate them for itself."""
+
+    steps: tuple[Map, ...]
+    library: Library
+    record: type
+
+    def program(self) -> Program:
+        return translate([_plain_function(step) for step in self.steps], self.library, self.record)
+
+    def _program_or_none(self) -> Program | None:
+        with suppress(Refusal):
+            return self.program()
+        return None
+
+    def open(self) -> Producer:
+        from daskmr.compiler.producer import CompiledProducer
+
+        return CompiledProducer(self._program_or_none, self.record, _likeness(self.steps[-1]))
+
+
+def _likeness(step: Map) -> Likeness | None:
+    return step.fn.like if isinstance(step.fn, PerTask) else None
+
+
+def compile_stages(stages: Sequence[Stage], record: type, steps: Sequence[Step]) -> list[Stage]:
+    """Return ``stages`` with the first one compiled, or with a note of what prevents that.
+
+    ``record`` is ``str`` or ``dict``, the type of the source's records. ``steps`` is the plan.
+    """
+    stages = list(stages)
+    place = next(place for place, stage in enumerate(stages) if not stage.side)
+    stage = stages[place]
+    mappers: Any = tuple(takewhile(lambda step: isinstance(step, Map), stage.rows))
+    compiled = _Compiled(mappers, Library(), record)
+    try:
+        program = _checked(compiled, stage)
+    except Refusal as refusal:
+        stages[place] = replace(stage, notes=(f"{_named(mappers)} not compiled: {refusal}",))
+        return stages
+    rest, builtin = stage.rows[len(mappers) :], None
+    notes = [f"{_named(mappers)} compiled to columnar code"]
+    reducer = next((s for s in steps if stage.tail and s.number == stage.tail.number), None)
+    if rest and isinstance(rest[0], Combine):
+        reduction = _reduction(rest[0], compiled.library)
+        if reduction and reduction.is_plain and reduction.builtin in _PARTIAL:
+            builtin = reduction.builtin
+            notes.append(f"{_named(rest[:1])} just {builtin}(), and is done in columns")
+    elif isinstance(reducer, Reduce) and (not rest or isinstance(rest[0], Gather)):
+        reduction = _reduction(reducer, compiled.library)
+        same: dict[str, Any] = {"name": reducer.name, "number": reducer.number}
+        if reduction and reduction.builtin in _PARTIAL and program.value_kind is int:
+            builtin = reduction.builtin
+            rest = (Combine(partial(_combined, _PARTIAL[builtin]), **same), *rest)
+            notes.append(f"{_named([reducer])} just {builtin}() of ints, so it combines too")
+        elif reduction and _only_counts(reduction, reducer):
+            rest = (Prefold(agg.count, **same), *rest)
+            head = replace(reducer, fn=partial(_combined, sum))
+            stages = [replace(s, head=head) if s.head is reducer else s for s in stages]
+            notes.append(f"{_named([reducer])} just a count, so only counts are shuffled")
+    shortcut = ColumnarShortcut(compiled, mappers, rest, stage.tail, builtin)
+    stages[place] = replace(stage, rows=(*mappers, *rest), shortcut=shortcut, notes=tuple(notes))
+    return stages
+
+
+def _checked(compiled: _Compiled, stage: Stage) -> Program:
+    """Return the program of the mappers if they can be compiled, and gain by it."""
+    if any(map(_likeness, compiled.steps[:-1])):
+        raise Refusal("its pairs pass through a protocol before the next mapper")
+    program = compiled.program()
+    rest = stage.rows[len(compiled.steps) :]
+    if rest and not isinstance(rest[0], Combine | Prefold | Gather):
+        raise Refusal(f"a failure in step {rest[0].number} ({rest[0]}) must name its own record")
+    is_grouped = bool(rest) or (stage.tail is not None and exchange_of(stage.tail) != "range")
+    if not is_grouped and not _saves_work(program.body, compiled.record):
+        raise Refusal("nothing combines its pairs, and Python makes such pairs as quickly")
+    return program
+
+
+def _saves_work(body: ir.Block, record: type) -> bool:
+    """Tell whether columns pay even though every pair must then be made in Python."""
+    if any(isinstance(statement, ir.Loop) for statement in body):
+        return False
+    return record is dict or any(isinstance(statement, ir.Branch) for statement in body)
+
+
+def _reduction(step: Combine | Reduce, library: Library) -> Reduction | None:
+    with suppress(Refusal):
+        return recognise(_plain_function(step), library)
+    return None
+
+
+def _only_counts(reduction: Reduction, step: Reduce) -> bool:
+    is_bare = callable(step.fn) and not step.sort_values and step.order != "seen"
+    return is_bare and reduction.is_plain and reduction.builtin == "len"
+
+
+def _combined(builtin: Callable[[Any], Any], key: Any, values: Any) -> Iterator[Pair]:
+    yield key, builtin(values)
+
+
+def _named(steps: Sequence[Step]) -> str:
+    names = " and ".join(f"step {step.number} ({step})" for step in steps)
+    return f"{names} {'are' if steps[1:] else 'is'}"

@@ -1,0 +1,85 @@
+"""Compiled mappers on a worker: loading batches as columns, and running the program on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import Unfit, require
+from daskmr.columnar.columns import Column, Nullable, Tuples, from_values, type_of
+from daskmr.columnar.producing import Columns, Producer
+from daskmr.columnar.tables import Records
+from daskmr.columnar.text import Text
+from daskmr.compiler.evaluate import Evaluator
+from daskmr.compiler.ir import Program
+from daskmr.context import current
+from daskmr.plan import Likeness
+from daskmr.records import BATCH_BYTES, Batch, Pair
+
+
+class CompiledProducer(Producer):
+    """Runs the program that ``translate`` gives, or nothing while it gives ``None``."""
+
+    def __init__(
+        self, translate: Callable[[], Program | None], record: type, like: Likeness | None
+    ) -> None:
+        self._translate = translate
+        self._is_text = record is str
+        self._like = like
+        self._evaluator: Evaluator | None = None
+
+    def batch_size(self, wanted: int) -> int:
+        # Lines that fall back then come in the batches that suit the row path.
+        return min(wanted, BATCH_BYTES) if self._is_text else wanted
+
+    def load(self, batch: Batch) -> tuple[Any, int]:
+        data = batch.utf8() if self._is_text else batch.table()
+        if data is None:
+            raise Unfit("a batch that needs the careful reader")
+        if not isinstance(data, bytes):
+            return data, data.get_total_buffer_size()
+        return data if data.endswith(b"\n") or not data else data + b"\n", len(data)
+
+    def produce(self, batches: list[Batch], data: list[Any]) -> list[Columns | list[Pair]]:
+        if self._evaluator is None:
+            program = self._translate()
+            if program is None:
+                raise Unfit("a function that is not the driver's")
+            self._evaluator = Evaluator(program)
+        records = Text.lines(b"".join(data)) if self._is_text else Records.of(data)
+
+        def keys() -> Column:
+            names = [next(batch.pairs(iter([None])))[0] for batch in batches]
+            rows = [one.count(b"\n") if self._is_text else len(one) for one in data]
+            return from_values(names).take(np.arange(len(names)).repeat(rows))
+
+        pairs, counters = self._evaluator.run(keys, records)
+        if pairs and self._like:
+            plain = _is_plain(pairs.keys, self._like.keys) and _is_plain(
+                pairs.values, self._like.values
+            )
+            require(plain, "a pair that its protocol would change")
+        figures = current().figures
+        figures.records_in += len(records)
+        figures.counters.update(counters)
+        figures.tallies["batches compiled"] += len(batches)
+        return [pairs] if pairs else []
+
+    def fell_back(self, reason: str) -> None:
+        tallies = current().figures.tallies
+        tallies["batches fell back"] += 1
+        tallies[f"batches fell back on {reason}"] += 1
+        # The real function may change what it has captured, as in an ``except`` clause.
+        self._evaluator = None
+
+
+def _is_plain(column: Column, types: frozenset[type] | None) -> bool:
+    if types is None:
+        return True
+    if isinstance(column, Nullable):
+        return type(None) in types and _is_plain(column.column, types)
+    if isinstance(column, Tuples) and tuple in types:
+        return all(_is_plain(field, types - {tuple}) for field in column.fields)
+    return type_of(column) in types

@@ -1,0 +1,428 @@
+"""Turning the syntax of mappers into a ``Program``, or refusing the first line that has no match.
+
+Variables disappear: each stands for the node that was last assigned to it. So that this holds
+after an ``if`` that assigns or jumps, the statements that follow it are copied into both branches.
+Functions that the mapper calls are translated in place, and so is each mapper that follows it.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from daskmr import context
+from daskmr.compiler import ir
+from daskmr.compiler import operations as ops
+from daskmr.compiler.ir import Block, Branch, Check, Emit, Node, Program, Refusal, constant
+from daskmr.compiler.scope import Scope, assigned
+from daskmr.compiler.source import Library
+
+#: Gives the statements that deal with one item.
+Consumer = Callable[[Node], Block]
+
+#: Nodes that cannot raise, and may have no column.
+_FREE = ("constant", "key", "value")
+_MAX_STATEMENTS = 1000
+_MAX_DEPTH = 8
+_MAX_UNROLLED = 16
+_SYMBOLS: dict[type, str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.Is: "is",
+    ast.IsNot: "is not",
+    ast.In: "in",
+    ast.NotIn: "not in",
+}
+
+
+def translate(
+    mappers: Sequence[Callable[..., Any]], library: Library, value_kind: type = object
+) -> Program:
+    """Return the program of ``mappers``, each fed by the one before, or raise ``Refusal``."""
+    translator = _Translator(library)
+    key, value = Node("key", object), Node("value", value_kind)
+    try:
+        body = translator.mappers(mappers, key, value)
+    except RecursionError:
+        raise Refusal("it is nested too deeply") from None
+    kind = ir.common_kind([pair.args[1] for pair in ir.emitted(body)])
+    return Program(key, value, body, object if translator.has_handlers else kind)
+
+
+@dataclass(frozen=True)
+class _Exits:
+    """What becomes of what a function yields or returns."""
+
+    on_yield: Consumer | None
+    on_return: Callable[[ast.expr, Scope], Block]
+    #: What happens when the last statement is passed.
+    at_end: Block
+    in_loop: bool = False
+
+
+@contextmanager
+def _at(node: ast.stmt | ast.expr, scope: Scope) -> Iterator[None]:
+    try:
+        yield
+    except ops.Outside:
+        raise scope.refuse(node) from None
+
+
+def _has(nodes: Sequence[ast.AST], *types: type) -> bool:
+    return any(isinstance(part, types) for node in nodes for part in ast.walk(node))
+
+
+class _Translator:
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self.statements = 0
+        self.depth = 0
+        #: Whether an ``except`` clause, which is never translated, can affect what is yielded.
+        self.has_handlers = False
+
+    def mappers(self, mappers: Sequence[Callable[..., Any]], key: Node, value: Node) -> Block:
+        if not mappers:
+            return [Emit(Node("tuple", tuple, (ops.typed(key), ops.typed(value))))]
+
+        def consume(pair: Node) -> Block:
+            if pair.kind is not tuple:
+                raise ops.Outside
+            check, (new_key, new_value) = ops.unpacked(pair, 2)
+            return [check, *self.mappers(mappers[1:], new_key, new_value)]
+
+        return self.produced(Scope.of_call(self.library, mappers[0], [key, value], {}), consume)
+
+    def produced(self, scope: Scope, consume: Consumer, may_be_none: bool = True) -> Block:
+        """Translate a call whose result is iterated."""
+
+        def on_return(result: ast.expr, scope: Scope) -> Block:
+            if scope.is_generator:
+                return [Check(ops.typed(self.value(result, scope)))]
+            return self.iterate(result, scope, consume, may_be_none)
+
+        at_end: Block = [] if may_be_none or scope.is_generator else [ir.Raise()]
+        return self.call(scope, _Exits(consume, on_return, at_end))
+
+    def call(self, scope: Scope, exits: _Exits) -> Block:
+        self.depth += 1
+        if self.depth > _MAX_DEPTH:
+            raise scope.refuse(scope.tree, "calls are nested too deeply")
+        checks = [Check(node) for node in scope.variables.values() if node.op not in _FREE]
+        body = self.block(scope.body, scope, exits)
+        self.depth -= 1
+        return [*checks, *body]
+
+    def block(self, body: Sequence[ast.stmt], scope: Scope, exits: _Exits) -> Block:
+        done: Block = []
+        for index, statement in enumerate(body):
+            self.statements += 1
+            if self.statements > _MAX_STATEMENTS:
+                raise scope.refuse(statement, "the function has too many paths")
+            with _at(statement, scope):
+                if (end := self.jump(statement, body[index + 1 :], scope, exits)) is not None:
+                    return done + end
+                scope = self.statement(statement, scope, exits, done)
+        return done + exits.at_end
+
+    def jump(
+        self, statement: ast.stmt, rest: Sequence[ast.stmt], scope: Scope, exits: _Exits
+    ) -> Block | None:
+        """Translate ``statement`` together with the ``rest``, if it decides how they run."""
+        match statement:
+            case ast.Return(value=result) if not exits.in_loop:
+                return exits.on_return(result or _none(statement), scope)
+            case ast.Continue():
+                return []
+            case ast.Raise():
+                return [ir.Raise()]
+            case ast.If(test=test, body=then, orelse=otherwise):
+                after: Block = []
+                if not assigned([statement]) and not _has([statement], ast.Return, ast.Continue):
+                    after, rest = self.block(rest, scope, exits), []
+                    exits = replace(exits, at_end=[])
+                return [
+                    *self.branch(
+                        self.test(test, scope),
+                        lambda: self.block([*then, *rest], scope, exits),
+                        lambda: self.block([*otherwise, *rest], scope, exits),
+                    ),
+                    *after,
+                ]
+            case ast.Try(body=body, handlers=handlers, orelse=otherwise, finalbody=[]):
+                # Whatever would raise sends its batch to the real function, handlers and all.
+                results = [p.value for h in handlers for p in ast.walk(h) if type(p) is ast.Return]
+                leaves = all(type(h.body[-1]) in (ast.Return, ast.Continue) for h in handlers)
+                if any(results) or not leaves or _has(handlers, ast.Yield, ast.YieldFrom):
+                    self.has_handlers = True
+                return self.block([*body, *otherwise, *rest], scope, exits)
+        return None
+
+    def branch(
+        self, test: Node, then: Callable[[], Block], otherwise: Callable[[], Block]
+    ) -> Block:
+        if test.op == "constant":
+            return then() if test.params[0] else otherwise()
+        return [Branch(test, then(), otherwise())]
+
+    def statement(self, statement: ast.stmt, scope: Scope, exits: _Exits, done: Block) -> Scope:
+        """Add ``statement`` to ``done``, and return the scope after it."""
+        match statement:
+            case ast.Pass() | ast.Expr(value=ast.Constant()):
+                pass
+            case ast.Expr(value=ast.Yield(value=ast.expr() as item)) if exits.on_yield:
+                done += exits.on_yield(self.value(item, scope))
+            case ast.Expr(value=ast.YieldFrom(value=items)) if exits.on_yield:
+                done += self.iterate(items, scope, exits.on_yield)
+            case ast.Expr(value=ast.Call(func=callee, args=[name, *more], keywords=[])) if (
+                exits.on_yield and len(more) < 2 and self.callee(callee, scope) is context.count
+            ):
+                amount = ops.literal(self.value(more[0], scope), int) if more else 1
+                done.append(ir.Count(ops.literal(self.value(name, scope), str), amount))
+            case ast.Assert(test=test):
+                done += self.branch(self.test(test, scope), list, lambda: [ir.Raise()])
+            case (
+                ast.Assign(targets=[target], value=source)
+                | ast.AnnAssign(target=target, value=ast.expr() as source)
+            ):
+                return self.assign(
+                    target, self.assignable(target, source, scope, done), scope, done
+                )
+            case ast.AugAssign(target=ast.Name() as target, op=operator, value=source):
+                total = ast.copy_location(ast.BinOp(target, operator, source), statement)
+                return self.assign(target, self.value(total, scope), scope, done)
+            case ast.For(target=target, iter=items, body=body, orelse=[]):
+                after = scope.forgetting(assigned([target, *body]))
+                inside = replace(exits, at_end=[], in_loop=True)
+
+                def consume(item: Node) -> Block:
+                    start: Block = []
+                    bound = self.assign(target, item, after, start)
+                    return start + self.block(body, bound, inside)
+
+                done += self.iterate(items, scope, consume)
+                return after
+            case _:
+                raise ops.Outside
+        return scope
+
+    def assignable(self, target: ast.expr, source: ast.expr, scope: Scope, done: Block) -> Node:
+        """Translate ``source``. If it is unpacked, it may convert each field of a split."""
+        convert: Callable[[Node], Node]
+        match target, source:
+            case ast.Tuple(elts=names), ast.Call(
+                func=callee, args=[function, items], keywords=[]
+            ) if self.callee(callee, scope) is map:
+                called = self.callee(function, scope)
+                convert = lambda item: self.apply(called, [item], {})  # noqa: E731
+            case ast.Tuple(elts=names), ast.ListComp(elt=each, generators=[clause]) | (
+                ast.GeneratorExp(elt=each, generators=[clause])
+            ) if not clause.ifs and isinstance(clause.target, ast.Name):
+                items, name = clause.iter, clause.target.id
+                convert = lambda item: self.value(each, scope.binding({name: item}))  # noqa: E731
+            case _:
+                return self.value(source, scope)
+        check, fields = ops.unpacked(self.value(items, scope), len(names))
+        done.append(check)
+        return ops.pack([convert(field) for field in fields])
+
+    def assign(self, target: ast.expr, node: Node, scope: Scope, done: Block) -> Scope:
+        if node.op not in _FREE:
+            done.append(Check(node))
+        return self.bind(target, node, scope, done)
+
+    def bind(self, target: ast.expr, node: Node, scope: Scope, done: Block) -> Scope:
+        if isinstance(target, ast.Name):
+            if _has([scope.tree], ast.Global, ast.Nonlocal):
+                raise ops.Outside
+            return scope.binding({target.id: node})
+        if not isinstance(target, ast.Tuple | ast.List):
+            raise ops.Outside
+        check, items = ops.unpacked(node, len(target.elts))
+        done.append(check)
+        for part, item in zip(target.elts, items):
+            scope = self.bind(part, item, scope, done)
+        return scope
+
+    def iterate(
+        self, items: ast.expr, scope: Scope, consume: Consumer, may_be_none: bool = False
+    ) -> Block:
+        """Translate a loop over ``items``."""
+        again = partial(self.iterate, scope=scope, consume=consume, may_be_none=may_be_none)
+        with _at(items, scope):
+            match items:
+                case ast.Constant(value=None) if may_be_none:
+                    return []
+                case ast.List(elts=listed):
+                    return [step for one in listed for step in consume(self.value(one, scope))]
+                case ast.IfExp(test=test, body=then, orelse=otherwise):
+                    chosen = self.test(test, scope)
+                    return self.branch(chosen, lambda: again(then), lambda: again(otherwise))
+                case ast.ListComp() | ast.GeneratorExp():
+                    return self.comprehend(items.elt, items.generators, scope, consume)
+                case ast.Call(func=callee) if _is_python(function := self.callee(callee, scope)):
+                    called = Scope.of_call(self.library, function, *self.arguments(items, scope))
+                    return self.produced(called, consume, may_be_none)
+            node = self.value(items, scope)
+            if node.op in ("constant", "tuple"):
+                # A mapper that returns a tuple may mean it as one pair, which is for the engine.
+                fixed = node.args or ops.literal(node, tuple, list)
+                if len(fixed) > _MAX_UNROLLED or (may_be_none and len(fixed) == 2):
+                    raise ops.Outside
+                nodes = node.args or tuple(map(constant, fixed))
+                return [step for one in nodes for step in consume(one)]
+            item = Node("loop item", str)
+            return [ir.Loop(ops.typed(node, list), item, consume(item))]
+
+    def comprehend(
+        self, each: ast.expr, clauses: Sequence[ast.comprehension], scope: Scope, consume: Consumer
+    ) -> Block:
+        if not clauses:
+            return consume(self.value(each, scope))
+        first = clauses[0]
+        # A later clause's variable is the comprehension's own from the start.
+        later = assigned([clause.target for clause in clauses[1:]])
+        names = (part for part in ast.walk(ast.Tuple(first.ifs)) if isinstance(part, ast.Name))
+        reads = {name.id for name in names} | {
+            part.id for c in clauses[1:2] for part in ast.walk(c.iter) if isinstance(part, ast.Name)
+        }
+        if first.is_async or later & (reads | assigned([first.target])):
+            raise ops.Outside
+
+        def on_item(item: Node) -> Block:
+            start: Block = []
+            inner = self.assign(first.target, item, scope, start)
+            test = self.test(ast.copy_location(ast.BoolOp(ast.And(), first.ifs), each), inner)
+            rest = partial(self.comprehend, each, clauses[1:], inner, consume)
+            return start + self.branch(test, rest, list)
+
+        return self.iterate(first.iter, scope, on_item)
+
+    def test(self, node: ast.expr, scope: Scope) -> Node:
+        """Translate an expression of which only the truth matters."""
+        with _at(node, scope):
+            if isinstance(node, ast.BoolOp):
+                tests = [self.test(value, scope) for value in node.values]
+                return _chain(tests or [constant(True)], isinstance(node.op, ast.And))
+            return ops.truth(self.value(node, scope))
+
+    def value(self, node: ast.expr, scope: Scope) -> Node:
+        with _at(node, scope):
+            return self.expression(node, scope)
+
+    def expression(self, node: ast.expr, scope: Scope) -> Node:
+        value = partial(self.value, scope=scope)
+        match node:
+            case ast.Constant():
+                return constant(node.value)
+            case ast.Name():
+                return scope.lookup(node)
+            case ast.Attribute() if (owner := value(node.value)).op == "constant":
+                return scope.attribute(owner.params[0], node)
+            case ast.Tuple(elts=items):
+                return ops.pack([value(item) for item in items])
+            case ast.List(elts=items) | ast.Set(elts=items):
+                return constant([ops.literal(value(item), *ops.SCALARS) for item in items])
+            case ast.Subscript(slice=ast.Slice(lower=start, upper=stop, step=None)):
+                bounds = (value(bound or _none(node)) for bound in (start, stop))
+                return ops.sliced(value(node.value), *bounds)
+            case ast.Subscript():
+                return ops.item(value(node.value), value(node.slice))
+            case ast.UnaryOp(op=ast.Not()):
+                return ops.negation(self.test(node.operand, scope))
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd()):
+                name = "negative" if isinstance(node.op, ast.USub) else "positive"
+                return ops.unary(name, value(node.operand))
+            case ast.BinOp() if type(node.op) in _SYMBOLS:
+                return ops.arithmetic(_SYMBOLS[type(node.op)], value(node.left), value(node.right))
+            case ast.Compare():
+                operands = [value(operand) for operand in (node.left, *node.comparators)]
+                symbols = [_SYMBOLS[type(operator)] for operator in node.ops]
+                return _chain(list(map(ops.comparison, symbols, operands, operands[1:])), True)
+            case ast.BoolOp():
+                operands = [ops.typed(value(operand)) for operand in node.values]
+                return _chain(operands, isinstance(node.op, ast.And))
+            case ast.IfExp():
+                then, otherwise = ops.typed(value(node.body)), ops.typed(value(node.orelse))
+                return ir.choice(self.test(node.test, scope), then, otherwise)
+            case ast.JoinedStr():
+                return ops.text([value(part) for part in node.values])
+            case ast.FormattedValue(conversion=-1, format_spec=None):
+                return value(node.value)
+            case ast.Call(func=ast.Attribute() as callee) if _has_methods(
+                owner := value(callee.value)
+            ):
+                return ops.method(owner, callee.attr, *self.arguments(node, scope))
+            case ast.Call():
+                return self.apply(self.callee(node.func, scope), *self.arguments(node, scope))
+        raise ops.Outside
+
+    def callee(self, node: ast.expr, scope: Scope) -> Any:
+        """Return the object that ``node`` names, or ``None`` if that depends on the data."""
+        if isinstance(node, ast.Attribute) and _has_methods(self.value(node.value, scope)):
+            return None
+        found = self.value(node, scope)
+        return found.params[0] if found.op == "constant" else None
+
+    def arguments(self, call: ast.Call, scope: Scope) -> tuple[list[Node], dict[str, Node]]:
+        if any(keyword.arg is None for keyword in call.keywords):
+            raise ops.Outside
+        named = {str(keyword.arg): self.value(keyword.value, scope) for keyword in call.keywords}
+        return [self.value(arg, scope) for arg in call.args], named
+
+    def apply(self, function: Any, args: list[Node], named: dict[str, Node]) -> Node:
+        if not _is_python(function):
+            if named:
+                raise ops.Outside
+            return ops.builtin(function, args)
+        scope = Scope.of_call(self.library, function, args, named)
+        if scope.is_generator:
+            raise ops.Outside
+
+        def on_return(result: ast.expr, scope: Scope) -> Block:
+            return [Emit(ops.typed(self.value(result, scope)))]
+
+        return ir.block_value(self.call(scope, _Exits(None, on_return, [Emit(constant(None))])))
+
+
+def _none(place: ast.stmt | ast.expr) -> ast.expr:
+    return ast.copy_location(ast.Constant(None), place)
+
+
+def _is_python(function: Any) -> bool:
+    """Tell whether ``function`` is the user's, to be translated. The library's would mislead."""
+    if type(function) is partial:
+        return _is_python(function.func)
+    return type(function) in (FunctionType, MethodType) and not ops.is_library(function)
+
+
+def _has_methods(node: Node) -> bool:
+    """Tell whether the methods of ``node`` are the subset's own, and not the user's."""
+    return node.op != "constant" or node.kind in ops.WITH_METHODS
+
+
+def _chain(operands: Sequence[Node], is_and: bool) -> Node:
+    """Join ``operands`` with ``and`` or ``or``, which stop as soon as they know."""
+    first = operands[0]
+    if len(operands) == 1:
+        return first
+    test, rest = ops.truth(first), _chain(operands[1:], is_and)
+    if test.op == "constant":
+        return rest if test.params[0] == is_and else first
+    if first.kind is bool and rest.kind is bool:
+        return Node("and" if is_and else "or", bool, params=(first, rest))
+    return ir.choice(test, rest, first) if is_and else ir.choice(test, first, rest)
