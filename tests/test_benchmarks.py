@@ -1,0 +1,66 @@
+"""The benchmark runs, and does not take a wrong answer or a failure for a result."""
+
+import json
+
+import pytest
+
+from benchmarks import jobs, runs
+from benchmarks.__main__ import main
+from benchmarks.answers import agree, digest
+
+
+def benchmark(tmp_path, *arguments):
+    saved = tmp_path / "rows.json"
+    status = main([*arguments, "--scale", "0.0005", "--data", str(tmp_path), "--json", str(saved)])
+    return status, json.loads(saved.read_text())["rows"]
+
+
+def test_the_loop_and_daskmr_agree(tmp_path, capsys):
+    status, rows = benchmark(tmp_path, "gap", "sort", "--only", "loop,daskmr")
+    assert status == 0
+    assert [row["checked"] for row in rows] == [False, True, False, True]
+    assert "| sort: loop / daskmr |" in capsys.readouterr().out
+
+
+def test_a_wrong_answer_is_noticed(tmp_path, monkeypatch, capsys):
+    time_command = runs.time_command
+
+    def lose_a_rating_after_each_run(*arguments):
+        timing = time_command(*arguments)
+        [ratings] = tmp_path.glob("*ratings.tsv")
+        ratings.write_bytes(ratings.read_bytes().partition(b"\n")[2])
+        return timing
+
+    monkeypatch.setattr(runs, "time_command", lose_a_rating_after_each_run)
+    status, rows = benchmark(tmp_path, "ratings", "--only", "loop,daskmr")
+    assert status == 1
+    assert [row["problem"] for row in rows] == [None, "WRONG ANSWER"]
+    assert "Target" not in capsys.readouterr().out
+
+
+def test_a_run_past_the_limit_fails_and_the_next_still_runs(tmp_path):
+    status, rows = benchmark(tmp_path, "slow", "tiny", "--only", "loop", "--limit", "1")
+    assert status == 1
+    assert [row["problem"] for row in rows] == ["failed: not done after 1 s", None]
+    assert rows[0]["seconds"] < 4
+    assert rows[0]["megabytes"] > 1
+
+
+@pytest.mark.parametrize(
+    ("job", "one", "other", "same"),
+    [
+        ("words", "a\t1\nb\t2\n", '"b"\t2\n"a"\t1\n', True),
+        ("words", "a\t1\nb\t2\n", "a\t2\nb\t1\n", False),
+        ("sort", "a\tx\nb\ty\n", "b\ty\na\tx\n", False),
+        ("largest", "('a', 'b')\t1\n", "a\tb\t1\n", True),
+        ("mean", "a\t0.3\n", "a\t0.30000000000000004\n", True),
+        ("mean", "a\t0.3\n", "a\t0.30001\n", False),
+        ("mean", "a\t0.3\n", "a\t0.3\nb\t1\n", False),
+    ],
+)
+def test_answers_may_differ_only_in_spelling(tmp_path, job, one, other, same):
+    def digest_of(text):
+        (tmp_path / "answer").write_text(text)
+        return digest(jobs.load(job), tmp_path / "answer")
+
+    assert agree(digest_of(one), digest_of(other)) is same
