@@ -78,7 +78,9 @@ def compile_stages(stages: Sequence[Stage], record: type, steps: Sequence[Step])
         return stages
     rest, builtin = stage.rows[len(mappers) :], None
     notes = [f"{_named(mappers)} compiled to columnar code"]
-    reducer = next((s for s in steps if stage.tail and s.number == stage.tail.number), None)
+    # The map and the reduce of an MRStep have one number.
+    reducers = (step for step in steps if isinstance(step, Reduce))
+    reducer = next((s for s in reducers if stage.tail and s.number == stage.tail.number), None)
     if rest and isinstance(rest[0], Combine):
         reduction = _reduction(rest[0], compiled.library)
         if reduction and reduction.is_plain and reduction.builtin in _PARTIAL:
