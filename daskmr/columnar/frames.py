@@ -15,6 +15,7 @@ from daskmr.columnar.producing import Columns, Producer
 from daskmr.columnar.tables import from_arrow
 from daskmr.context import current
 from daskmr.kernels import frames
+from daskmr.kernels.space import Space
 from daskmr.plan import MapBatches
 from daskmr.records import Batch, Pair
 
@@ -26,8 +27,8 @@ class FrameProducer(Producer):
     group_bytes = frames.FRAME_BYTES
     step: MapBatches
 
-    def batch_size(self, wanted: int) -> int:
-        return wanted
+    def batch_size(self, space: Space) -> int:
+        return min(self.group_bytes, space.share // 4)
 
     def load(self, batch: Batch) -> tuple[Any, int]:
         frame = batch.frame()

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from daskmr.columnar import Unfit
 from daskmr.columnar.columns import Column
 from daskmr.errors import DaskmrError
+from daskmr.kernels.space import Space
 from daskmr.records import Batch, Pair
 
 _LONGEST_REST = 64
@@ -27,9 +28,9 @@ class Producer(ABC):
     #: Enough input to hide the cost of a numpy call, and little enough to stay near the cache.
     group_bytes: ClassVar[int] = 2**20
 
-    @abstractmethod
-    def batch_size(self, wanted: int) -> int:
-        """Return the bytes to read in a batch, if ``produce`` is to get about ``wanted``."""
+    def batch_size(self, space: Space) -> int:
+        """Return the bytes to read at a time. The row path's size gives the row path's errors."""
+        return space.batch_bytes
 
     @abstractmethod
     def load(self, batch: Batch) -> tuple[Any, int]:

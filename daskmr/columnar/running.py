@@ -32,7 +32,7 @@ from daskmr.kernels.space import Space
 from daskmr.kernels.task import Rows
 from daskmr.kernels.weights import Batched, batched
 from daskmr.plan import Combine, Top
-from daskmr.records import BATCH_BYTES, Batch, Pair, Split
+from daskmr.records import Batch, Pair, Split
 from daskmr.stages import Gather, Prefold, exchange_of
 
 _TABLE_BYTES = 192 * 2**20
@@ -90,7 +90,7 @@ class _Run:
             min(self._producer.group_bytes, self._space.share // 16),
         )
         before = copy.deepcopy(vars(figures))
-        batches = patient(read_batches(splits, self._producer.batch_size(size)))
+        batches = patient(read_batches(splits, self._producer.batch_size(self._space)))
         results = produce_all(self._producer, batches, size)
         held: list[Unmapped] = []
         for result in islice(results, _PATIENCE):
@@ -102,7 +102,7 @@ class _Run:
                 return
             except _StartAgain as again:
                 vars(figures).update(before)
-                batches = read_batches(splits, min(BATCH_BYTES, self._space.share))
+                batches = read_batches(splits, self._space.batch_bytes)
                 held = [Unmapped([], str(again))]
                 break
         rest = chain(*(one.batches for one in held), batches)
@@ -138,7 +138,9 @@ class _Run:
         rest, tail = self._shortcut.rest, self._shortcut.tail
         kind = type(first[0][1]) if isinstance(first, list) else type_of(first and first.values)
         if first and self._accumulator(kind):
-            stream, rest = self._totalled(pieces, kind), rest[1:]
+            totals, rest = self._totalled(pieces, kind), rest[1:]
+            # No later step may have begun if the task is to start again.
+            stream: Iterator[list[Pair]] = chain(list(islice(totals, 1)), totals)
         elif isinstance(self._next, Prefold | Combine | Gather) or (
             not rest and tail is not None and exchange_of(tail) == "hash"
         ):

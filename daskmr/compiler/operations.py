@@ -48,6 +48,13 @@ def typed(node: Node, *kinds: type) -> Node:
     return node
 
 
+def sendable(node: Node) -> Node:
+    """Return ``node`` if it can be a key or a value, which a list or a record cannot."""
+    if node.kind in (list, dict):
+        raise Outside
+    return typed(node)
+
+
 def literal(node: Node, *kinds: type) -> Any:
     """Return the value of ``node``, which must be a constant of one of ``kinds``."""
     if node.op != "constant" or node.kind not in kinds:
@@ -59,7 +66,7 @@ def pack(items: Sequence[Node]) -> Node:
     """Return a tuple."""
     if all(item.op == "constant" for item in items):
         return constant(tuple(item.params[0] for item in items))
-    return Node("tuple", tuple, tuple(map(typed, items)))
+    return Node("tuple", tuple, tuple(map(sendable, items)))
 
 
 def truth(node: Node) -> Node:

@@ -16,7 +16,9 @@ from daskmr.compiler.evaluate import Evaluator
 from daskmr.compiler.ir import Program
 from daskmr.context import current
 from daskmr.plan import Likeness
-from daskmr.records import BATCH_BYTES, Batch, Pair
+from daskmr.records import Batch, Pair
+
+_PLAIN = frozenset({str, int, float, bool, tuple, type(None)})
 
 
 class CompiledProducer(Producer):
@@ -29,10 +31,6 @@ class CompiledProducer(Producer):
         self._is_text = record is str
         self._like = like
         self._evaluator: Evaluator | None = None
-
-    def batch_size(self, wanted: int) -> int:
-        # Lines that fall back then come in the batches that suit the row path.
-        return min(wanted, BATCH_BYTES) if self._is_text else wanted
 
     def load(self, batch: Batch) -> tuple[Any, int]:
         data = batch.utf8() if self._is_text else batch.table()
@@ -56,11 +54,8 @@ class CompiledProducer(Producer):
             return from_values(names).take(np.arange(len(names)).repeat(rows))
 
         pairs, counters = self._evaluator.run(keys, records)
-        if pairs and self._like:
-            plain = _is_plain(pairs.keys, self._like.keys) and _is_plain(
-                pairs.values, self._like.values
-            )
-            require(plain, "a pair that its protocol would change")
+        allowed = self._like[1:] if self._like else (None, None)
+        require(all(map(_is_plain, pairs or (), allowed)), "a pair that must be made in Python")
         figures = current().figures
         figures.records_in += len(records)
         figures.counters.update(counters)
@@ -76,10 +71,10 @@ class CompiledProducer(Producer):
 
 
 def _is_plain(column: Column, types: frozenset[type] | None) -> bool:
-    if types is None:
-        return True
+    types = _PLAIN if types is None else types
     if isinstance(column, Nullable):
         return type(None) in types and _is_plain(column.column, types)
     if isinstance(column, Tuples) and tuple in types:
-        return all(_is_plain(field, types - {tuple}) for field in column.fields)
+        inner = types if types is _PLAIN else types - {tuple}
+        return all(_is_plain(field, inner) for field in column.fields)
     return type_of(column) in types

@@ -97,7 +97,7 @@ class _Translator:
 
     def mappers(self, mappers: Sequence[Callable[..., Any]], key: Node, value: Node) -> Block:
         if not mappers:
-            return [Emit(Node("tuple", tuple, (ops.typed(key), ops.typed(value))))]
+            return [Emit(Node("tuple", tuple, (ops.sendable(key), ops.sendable(value))))]
 
         def consume(pair: Node) -> Block:
             if pair.kind is not tuple:
@@ -167,7 +167,8 @@ class _Translator:
                 # Whatever would raise sends its batch to the real function, handlers and all.
                 results = [p.value for h in handlers for p in ast.walk(h) if type(p) is ast.Return]
                 leaves = all(type(h.body[-1]) in (ast.Return, ast.Continue) for h in handlers)
-                if any(results) or not leaves or _has(handlers, ast.Yield, ast.YieldFrom):
+                gives = any(results) or not exits.on_yield or _has(handlers, ast.Yield, ast.YieldFrom)
+                if gives or not leaves:
                     self.has_handlers = True
                 return self.block([*body, *otherwise, *rest], scope, exits)
         return None
@@ -214,7 +215,9 @@ class _Translator:
                     bound = self.assign(target, item, after, start)
                     return start + self.block(body, bound, inside)
 
-                done += self.iterate(items, scope, consume)
+                # A generator expression would see what the loop's body assigns.
+                is_lazy = _has([items], ast.GeneratorExp)
+                done += self.iterate(items, after if is_lazy else scope, consume)
                 return after
             case _:
                 raise ops.Outside
@@ -336,7 +339,8 @@ class _Translator:
             case ast.Tuple(elts=items):
                 return ops.pack([value(item) for item in items])
             case ast.List(elts=items) | ast.Set(elts=items):
-                return constant([ops.literal(value(item), *ops.SCALARS) for item in items])
+                members = [ops.literal(value(item), *ops.SCALARS) for item in items]
+                return constant(members if isinstance(node, ast.List) else set(members))
             case ast.Subscript(slice=ast.Slice(lower=start, upper=stop, step=None)):
                 bounds = (value(bound or _none(node)) for bound in (start, stop))
                 return ops.sliced(value(node.value), *bounds)

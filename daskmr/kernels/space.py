@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 from daskmr.context import TaskContext
 from daskmr.kernels.blocks import Store
+from daskmr.records import BATCH_BYTES
 
 # Less output than this travels with the task's result, which is quicker than a file.
 INLINE_BYTES = 64 * 1024
@@ -28,6 +29,7 @@ class Space:
         self.figures = task.figures
         self.budget = budget
         self.share = budget // 4
+        self.batch_bytes = min(BATCH_BYTES, self.share)
         self._cleanup = task.cleanup
         self._scratch = scratch
         #: For the blocks that outlive the task. They are files only if ``shared`` is a folder.

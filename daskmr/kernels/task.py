@@ -24,7 +24,7 @@ from daskmr.kernels.space import Space, calm_collector
 from daskmr.kernels.weights import Batched, batched, pair_count
 from daskmr.plan import Callback, Combine, Map, MapBatches, MapPartitions, Step
 from daskmr.portable import dump_data, load_code
-from daskmr.records import BATCH_BYTES, Batch, Pair, Sink, Split
+from daskmr.records import Batch, Pair, Sink, Split
 from daskmr.stages import Gather, Lookup, Prefold, Stage
 
 
@@ -128,7 +128,7 @@ def _pairs(
     splits: list[Split] = [pickle.loads(s) if isinstance(s, bytes) else s for s in inputs]
     if stage.shortcut and setup.limit is None:
         return stage.shortcut.pairs(splits, rows.of_batches, space)
-    return rows.of_batches(read_batches(splits, min(BATCH_BYTES, space.share)), setup.limit)
+    return rows.of_batches(read_batches(splits, space.batch_bytes), setup.limit)
 
 
 def _run(
