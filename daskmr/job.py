@@ -105,7 +105,7 @@ class Job:
         return self.then(plan.Map(fn, name=checked_name("map", fn, "key", "value")))
 
     def map_partitions(self, fn: Callable[[Any], Iterable[Any] | None]) -> Job:
-        """Call ``fn(pairs)`` once in each task, with an iterator: the place to open a connection."""
+        """Call ``fn(pairs)`` once a task, with an iterator: the place to open a connection."""
         return self.then(plan.MapPartitions(fn, name=checked_name("map_partitions", fn, "pairs")))
 
     def map_batches(self, fn: Callable[[Any], Any]) -> Job:
@@ -136,7 +136,7 @@ class Job:
         return self.then(plan.Reduce(fn, sort_values, name=name))
 
     def fold(self, aggregate: Aggregator | Mapping[Any, Any]) -> Job:
-        """Give one pair for each key, by an aggregate from ``agg``, a dict of them, or a ``Fold``."""
+        """Give one pair a key, by an aggregate from ``agg``, a dict of them, or a ``Fold``."""
         fold = as_aggregator(aggregate)
         return self.then(plan.Aggregate(fold, name=fold.name))
 

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import functools
 import io
+import marshal
 import os
 import pickle
 import sys
@@ -94,6 +95,9 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return _cached, (obj.__wrapped__, obj.cache_parameters())
         elif isinstance(obj, types.ModuleType):
             self._send_by_value(obj)
+        elif isinstance(obj, types.CodeType):
+            # cloudpickle drops the file name, which the user's tracebacks need.
+            return marshal.loads, (marshal.dumps(obj),)
         return super().reducer_override(obj)
 
     def _send_by_value(self, module: types.ModuleType | None) -> None:
@@ -293,7 +297,8 @@ class Carried(Exception):
     """Takes a ``DaskmrError`` through a library that would rewrite its cause or its traceback."""
 
     def open(self) -> DaskmrError:
-        error: DaskmrError = pickle.loads(self.args[0])
+        restore, arguments, *_ = pickle.loads(self.args[0])
+        error: DaskmrError = restore(*arguments)
         return error
 
     @classmethod
@@ -303,7 +308,12 @@ class Carried(Exception):
         try:
             yield
         except DaskmrError as error:
-            raise cls(pickle.dumps(error)) from None
+            # Dask registers its own way to pickle every exception, which would be used instead.
+            carried = cls(pickle.dumps(error.__reduce__()))
+            try:
+                raise carried from None
+            finally:
+                carried.__context__ = None
 
     def __str__(self) -> str:
         return "the job failed; its driver has the error"

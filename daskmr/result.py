@@ -65,7 +65,7 @@ class Result:
         return [record for task in self.figures.tasks() for record in task.rejected]
 
     def to_dict(self) -> dict[Any, Any]:
-        """Return the pairs as a dict. A key that comes twice is an error, since one would be lost."""
+        """Return the pairs as a dict. A key that comes twice is an error, not a lost pair."""
         try:
             found = dict(iter(self))
         except TypeError as error:
@@ -92,4 +92,4 @@ class Result:
         """Return a Dask DataFrame with the columns of ``to_pandas``."""
         from daskmr.engine.frames import to_dask_dataframe
 
-        return to_dask_dataframe(self.to_bag())
+        return to_dask_dataframe(self.to_bag(), getattr(self.source, "home", None))

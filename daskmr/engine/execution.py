@@ -149,9 +149,10 @@ class Execution:
         lookups: Sequence[Held] = (),
     ) -> Held:
         runner, folder = self._runner, self._runner.stage_folder()
+        setup = replace(setup, partitions=len(feed.inputs))
         if folder is not None:
             self._folders.append(folder)
-        setup = replace(setup, partitions=len(feed.inputs), shared_folder=folder and folder.path)
+            setup = replace(setup, shared_folder=folder.path)
         # Each is one key in the graph, so Dask sends it to a worker once.
         shared = [graphs.data_layer(f"{self.figures.name} code", [code])]
         shared += [lookup_table(lookup, setup.title) for lookup in lookups]

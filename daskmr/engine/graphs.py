@@ -35,14 +35,16 @@ def layer(title: str, tasks: Iterable[Sequence[Any]], after: Iterable[Any] = ())
     Arguments may refer to the collections in ``after``.
     """
     name = _unique(title)
-    graph = {(name, i): Task((name, i), *task) for i, task in enumerate(tasks)}
+    graph: dict[Any, Any] = {(name, i): Task((name, i), *task) for i, task in enumerate(tasks)}
     return Bag(HighLevelGraph.from_collections(name, graph, list(after)), name, len(graph))
 
 
 def data_layer(title: str, values: Iterable[Any]) -> Bag:
     """Return a Bag whose partitions are ``values``, taken as they are."""
     name = _unique(title)
-    graph = {(name, i): DataNode((name, i), value) for i, value in enumerate(values)}
+    graph: dict[Any, Any] = {
+        (name, i): DataNode((name, i), value) for i, value in enumerate(values)
+    }
     return Bag(HighLevelGraph.from_collections(name, graph), name, len(graph))
 
 

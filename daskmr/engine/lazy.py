@@ -6,17 +6,25 @@ from collections.abc import Callable
 from typing import Any
 
 from dask.bag.core import Bag
+from dask.task_spec import Task
 
 from daskmr.engine import graphs, pool
 from daskmr.engine.local import machine_memory
 from daskmr.engine.partitions import Partitions
 from daskmr.engine.runner import Held, Runner, budget_from
-from daskmr.engine.sizing import Sizing
+from daskmr.engine.sizing import MB, Sizing
 from daskmr.kernels.blocks import stream
 from daskmr.kernels.parcels import Output, Summary, blocks_of
 from daskmr.kernels.task import Setup, run_task
 from daskmr.options import Options
-from daskmr.records import Pair, Source
+from daskmr.records import Pair, Source, Split
+from daskmr.sources.memory import Blocks
+
+_EMBEDDED_BYTES = 256 * MB
+
+
+def _first(split: Split, owner: object) -> Split:
+    return split
 
 
 def _pairs(outputs: list[Output]) -> list[Pair]:
@@ -24,7 +32,7 @@ def _pairs(outputs: list[Output]) -> list[Pair]:
 
 
 class Lazy(Runner):
-    """Leaves the graph for any Dask scheduler to run, so every block holds its own bytes."""
+    """Leaves the graph for any Dask scheduler to run, so its blocks hold their own bytes."""
 
     call = staticmethod(run_task)
 
@@ -37,6 +45,12 @@ class Lazy(Runner):
 
     def __str__(self) -> str:
         return "the scheduler that computes the Bag"
+
+    def place(self, source: Source, count: int) -> list[Any]:
+        if not isinstance(source, Blocks) or source.size() <= _EMBEDDED_BYTES:
+            return super().place(source, count)
+        # Too much to copy into the graph, which instead keeps the files alive.
+        return [Task(None, _first, split, source.owner) for split in source.splits(count)]
 
     def hold(
         self, bag: Bag, setup: Setup, finished: Callable[[Summary], None], foreign: bool

@@ -9,7 +9,7 @@ import types
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 from daskmr.context import current
@@ -87,7 +87,7 @@ def _only_yields_pairs(code: types.CodeType) -> bool:
     if not code.co_flags & inspect.CO_GENERATOR:
         return False
     instructions = list(dis.get_instructions(code))
-    for before, instruction in zip(instructions, instructions[1:]):
+    for before, instruction in pairwise(instructions):
         if instruction.opname == "YIELD_VALUE":
             built = before.opname == "BUILD_TUPLE" and before.arg == 2
             constant = before.opname == "LOAD_CONST" and type(before.argval) is tuple

@@ -97,14 +97,15 @@ def groupable_pairs(pairs: list[Pair]) -> list[Pair]:
 
 
 def _form(key: Any) -> Any:
-    return key if type(key) in _ATOMS else _former(type(key))(key)
+    cls: type = type(key)
+    return key if cls in _ATOMS else _former(cls)(key)
 
 
 def _own_equality(cls: type) -> bool:
     """Tell whether ``cls`` has an ``__eq__`` whose meaning we cannot know."""
     owner = next(base for base in cls.__mro__ if "__eq__" in vars(base))
     code = getattr(vars(owner)["__eq__"], "__code__", None)
-    if code is None or (dataclasses.is_dataclass(owner) and code.co_filename == "<string>"):
+    if code is None or (dataclasses.is_dataclass(owner) and "__create_fn__" in code.co_qualname):
         return False
     return owner.__module__.partition(".")[0] not in ("collections", "pandas", "fractions")
 
@@ -146,7 +147,7 @@ def _identity_only(key: Any) -> Any:
 def _former(cls: type) -> Callable[[Any], Any]:
     if _own_equality(cls) or issubclass(cls, enum.Enum | type):
         return _hashable
-    if cls.__eq__ is object.__eq__:  # type: ignore[comparison-overlap]
+    if cls.__eq__ is object.__eq__:
         return _identity_only
     if issubclass(cls, Number | dt.datetime) or cls.__name__ == "datetime64":
         return lambda key: key if key == key else _Tag.NAN
@@ -167,9 +168,8 @@ def _former(cls: type) -> Callable[[Any], Any]:
 
 def stable_hash(key: Any) -> int:
     """Return the hash of a key that is ``groupable``."""
-    if type(key) is str:
-        return _text_hash(key)
-    return _hasher(type(key))(key)
+    cls: type = type(key)
+    return _text_hash(key) if cls is str else _hasher(cls)(key)
 
 
 def _text_hash(text: str) -> int:

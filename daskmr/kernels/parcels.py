@@ -47,8 +47,8 @@ class Summary:
     figures: TaskFigures
     #: The bytes in each of its parcels, by slot.
     sizes: dict[int, int] = field(default_factory=dict)
-    #: Of sorted runs: evenly spaced ranks, each with its run and the bytes that it stands for.
-    samples: list[tuple[Any, tuple[int, int], int]] = field(default_factory=list)
+    #: Of sorted runs: evenly spaced ranks, each with its block and the bytes that it stands for.
+    samples: list[tuple[Any, tuple[int, int, int], int]] = field(default_factory=list)
     receipt: Any = None
     #: False if the pairs went to the job's output and were too many to keep as well.
     kept: bool = True

@@ -5,8 +5,8 @@ start the blocks are a sample of all the data, from which ``choose_bounds`` cuts
 no separate sampling pass is needed. Each receiving task gets the blocks that overlap its range,
 trims the first and the last, and merges the runs a window at a time.
 
-Runs are numbered in input order, and a bound is a rank together with a run. That makes the sort
-stable, and lets a rank that is very common be shared between tasks.
+Runs are numbered in input order, and a bound is a rank together with a block of a run. That
+makes the sort stable, and lets a rank that is very common be shared between tasks.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import compress, islice
+from itertools import compress, islice, pairwise
 from typing import Any
 
 from daskmr.errors import JobError, shorten
@@ -28,11 +28,12 @@ from daskmr.kernels.space import Space
 from daskmr.kernels.weights import weigh
 from daskmr.portable import dump_data
 
-RunId = tuple[int, int]
-Bound = tuple[Any, RunId]
+#: A task, one of its runs, and one of that run's blocks.
+BlockId = tuple[int, int, int]
+Bound = tuple[Any, BlockId]
 
-#: With this as its run, a bound puts every item of its rank on the same side.
-BEFORE_ALL_RUNS: RunId = (-1, -1)
+#: With this as its block, a bound puts every item of its rank on the same side.
+BEFORE_ALL_RUNS: BlockId = (-1, -1, -1)
 
 _RUN_WEIGHT = 48 * 2**20
 _BLOCK_WEIGHT = 96 * 1024
@@ -71,7 +72,7 @@ class Order:
         # A class with `<` alone cannot be checked.
         with suppress(TypeError):
             if not all(map(in_order, ranks, islice(ranks, 1, None))):
-                a, b = next((a, b) for a, b in zip(ranks, ranks[1:]) if not in_order(a, b))
+                a, b = next((a, b) for a, b in pairwise(ranks) if not in_order(a, b))
                 raise JobError(
                     f"{shorten(a)} and {shorten(b)} are neither equal nor in any order; leave out "
                     "NaNs, and sort sets by something else, such as sorted(the_set)"
@@ -131,7 +132,7 @@ def send_runs(
         step = -(-len(blocks) // _SAMPLES_PER_RUN)
         for first in range(0, len(blocks), step):
             nbytes = sum(block.nbytes for block in blocks[first : first + step])
-            summary.samples.append((starts[first], (origin, slot), nbytes))
+            summary.samples.append((starts[first], (origin, slot, first), nbytes))
     return parcels
 
 
@@ -145,12 +146,11 @@ def choose_bounds(
     total, done = sum(sample[2] for sample in samples), 0
     bounds: list[Bound] = []
     sizes = [0]
-    for previous, (rank, run, nbytes) in zip([None, *samples], samples):
-        if previous and done * count >= total * len(sizes):
-            new_rank = order.precedes(previous[0], rank)
-            if new_rank or (run != previous[1] and not keep_ties_together):
-                bounds.append((rank, BEFORE_ALL_RUNS if keep_ties_together else run))
-                sizes.append(0)
+    for previous, (rank, block, nbytes) in zip([None, *samples], samples):
+        full = previous and done * count >= total * len(sizes)
+        if previous and full and (not keep_ties_together or order.precedes(previous[0], rank)):
+            bounds.append((rank, BEFORE_ALL_RUNS if keep_ties_together else block))
+            sizes.append(0)
         sizes[-1] += nbytes
         done += nbytes
     return bounds, sizes
@@ -160,12 +160,19 @@ def slice_run(parcel: Parcel, bounds: Sequence[Bound], reverse: bool) -> dict[in
     """Return, by range, the blocks of a run that may hold items of that range."""
     order, run = Order(0, reverse), (parcel.origin, parcel.slot)
     starts = [(rank,) for rank in pickle.loads(parcel.marks)]
-    edges = [None, *((rank, run < other) for rank, other in bounds), None]
-    cuts = [0, *(order.cut(starts, *edge) for edge in edges if edge), len(starts)]
+    # An edge says how to trim the block before its cut. A bound in this very run needs none.
+    edges: list[tuple[Any, bool] | None] = [None]
+    cuts = [0]
+    for rank, block in bounds:
+        edge = None if block[:2] == run else (rank, run < block[:2])
+        edges.append(edge)
+        cuts.append(order.cut(starts, *edge) if edge else block[2])
+    edges.append(None)
+    cuts.append(len(starts))
     return {
         target: replace(parcel, blocks=blocks, marks=dump_data(edges[target : target + 2]))
         for target in range(len(bounds) + 1)
-        if (blocks := parcel.blocks[max(0, cuts[target] - 1) : cuts[target + 1]])
+        if (blocks := parcel.blocks[max(0, cuts[target] - bool(edges[target])) : cuts[target + 1]])
     }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 from daskmr.errors import InputError, JobError, PlanError, shorten
@@ -39,7 +39,7 @@ class Blocks(Source):
     def splits(self, count: int) -> Sequence[Split]:
         count = max(1, min(count, len(self)))
         edges = [len(self) * part // count for part in range(count + 1)]
-        return [self._split(start, stop) for start, stop in zip(edges, edges[1:])]
+        return [self._split(start, stop) for start, stop in pairwise(edges)]
 
     def _split(self, start: int, stop: int) -> BlockSplit:
         first, last = bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop)
