@@ -37,7 +37,7 @@ class CompiledProducer(Producer):
         if data is None:
             raise Unfit("a batch that needs the careful reader")
         if not isinstance(data, bytes):
-            return data, data.get_total_buffer_size()
+            return data, data.nbytes
         return data if data.endswith(b"\n") or not data else data + b"\n", len(data)
 
     def produce(self, batches: list[Batch], data: list[Any]) -> list[Columns | list[Pair]]:
