@@ -49,7 +49,7 @@ class CsvWriter(Writer):
                 file.write(_header(names))
                 for columns in run:
                     blank = [None] * len(columns["key"])
-                    file.write(_lines(zip(*(_cells(columns.get(name, blank)) for name in names))))
+                    file.write(_body([_cells(columns.get(name, blank)) for name in names]))
         # A header is counted once for each partition, though one file has only one.
         _count_marks(sum(1 for name in seen if _FORMULA.match(name)))
         return segments
@@ -87,10 +87,10 @@ def _header(names: Names) -> bytes:
     return _lines([[f"'{name}" if _FORMULA.match(name) else name for name in names]])
 
 
-def _cells(values: list[Any]) -> list[Any]:
+def _cells(values: list[Any]) -> list[str]:
     kinds = set(map(type, values))
     if kinds <= _NUMBERS:
-        return values
+        return list(map(cell if type(None) in kinds else str, values))
     texts = values if kinds == {str} else list(map(cell, values))
     # Tuned on the CSV benchmark: only a batch in which some text starts oddly is looked at.
     if not any(start in "-+=@" or start.isspace() for start in {text[:1] for text in texts} - {""}):
@@ -106,6 +106,15 @@ def _cells(values: list[Any]) -> list[Any]:
 def _count_marks(count: int) -> None:
     if count:
         current().figures.tallies[MARKED] += count
+
+
+def _body(columns: list[list[str]]) -> bytes:
+    # csv.writer goes a character at a time, so it is kept for batches that need quotes.
+    if len(columns) == 1 or any(
+        mark in text for text in map("".join, columns) for mark in ',"\r\n'
+    ):
+        return _lines(zip(*columns))
+    return as_utf8("\n".join(map(",".join, zip(*columns))) + "\n")
 
 
 def _lines(rows: Iterable[Sequence[Any]]) -> bytes:

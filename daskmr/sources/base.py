@@ -29,6 +29,11 @@ class Reader(ABC):
     def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
         """Read the records of ``piece``, about ``size`` bytes at a time."""
 
+    def read(self, pieces: Sequence[Piece], size: int) -> Iterator[Batch]:
+        """Read the records of ``pieces`` in turn."""
+        for piece in pieces:
+            yield from self.batches(piece, size)
+
     def can_cut(self, file: InputFile) -> bool:
         """Tell whether several tasks can each read a part of ``file``."""
         return file.compression is None and file.size is not None
@@ -69,8 +74,7 @@ class FileSplit(Split):
     pieces: Sequence[Piece]
 
     def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
-        for piece in self.pieces:
-            yield from self.reader.batches(piece, size)
+        return self.reader.read(self.pieces, size)
 
     def __str__(self) -> str:
         return _first_of(self.pieces) if self.pieces else "no files"

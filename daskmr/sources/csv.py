@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import csv
-import io
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from daskmr.errors import InputError, PlanError, shorten
 from daskmr.files.lines import (
@@ -19,7 +17,6 @@ from daskmr.files.lines import (
     LineReader,
     each_line,
     line_start,
-    unix_lines,
 )
 from daskmr.files.listing import Paths
 from daskmr.files.pieces import Piece
@@ -27,17 +24,14 @@ from daskmr.files.quoting import Dialect
 from daskmr.files.storage import StorageOptions
 from daskmr.records import Batch, Source
 from daskmr.sources.base import FileSource, missing_column
-from daskmr.sources.csv_layout import Layout, LayoutOptions, bad_quotes, parse
-from daskmr.sources.csv_types import convert_one, converter
-from daskmr.sources.rows import Converters, as_dicts
-from daskmr.sources.text import LineBatch, TextReader
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from daskmr.sources.csv_batch import CsvBatch
+from daskmr.sources.csv_layout import MAYBE_TITLE, Layout, LayoutOptions
+from daskmr.sources.csv_types import ColumnTypes
+from daskmr.sources.text import TextReader
 
 _HEAD_LINES = 20
 _HEAD_BYTES = 2**14
-_MAYBE_TITLE = "; if those come from a title above the header, pass skip_lines="
+_SMALL_BYTES = 2**17
 _OPEN_QUOTE = "; if quote marks are plain text in this file, pass quoting=False"
 
 
@@ -80,7 +74,9 @@ def read_csv(
         raise PlanError(f"types= must be like {{'rating': int}}, not {shorten(types)}")
     options = LayoutOptions(tuple(names) if names else None, delimiter, skip_lines, quoting)
     form = LineFormat.of_text(encoding, max_record)
-    return FileSource(CsvReader(form, options, dict(types or {}), decimal), paths, storage_options)
+    return FileSource(
+        CsvReader(form, options, ColumnTypes(dict(types or {}), decimal)), paths, storage_options
+    )
 
 
 @dataclass(frozen=True)
@@ -89,13 +85,30 @@ class CsvReader(TextReader):
 
     noun = "CSV rows"
     options: LayoutOptions
-    types: Converters
-    decimal: str | None
+    types: ColumnTypes
 
     def columnar(self) -> type | None:
         return dict
 
-    def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
+    def read(self, pieces: Sequence[Piece], size: int) -> Iterator[Batch]:
+        held: list[CsvBatch] = []
+        held_bytes = 0
+        for piece in pieces:
+            for batch in self.batches(piece, size):
+                is_small = len(batch.chunk.data) < min(size // 2, _SMALL_BYTES)
+                if held and not (is_small and held_bytes < size and batch.layout == held[0].layout):
+                    CsvBatch.join_tables(held)
+                    yield from held
+                    held, held_bytes = [], 0
+                if is_small:
+                    held.append(batch)
+                    held_bytes += len(batch.chunk.data)
+                else:
+                    yield batch
+        CsvBatch.join_tables(held)
+        yield from held
+
+    def batches(self, piece: Piece, size: int) -> Iterator[CsvBatch]:
         # The module's limit is global, so it is never lowered; max_record is the one that counts.
         csv.field_size_limit(max(csv.field_size_limit(), min(2 * self.form.max_record, 2**31 - 1)))
         name = piece.file.name
@@ -113,16 +126,11 @@ class CsvReader(TextReader):
             chunks = self._from_first_record(piece, layout, head, first, chunks)
         else:
             chunks = _after_lines(chunks, layout.lines_before)
-        for column in self.types:
+        for column in self.types.kinds:
             if column not in layout.names:
-                raise missing_column(name, column, layout.names, _MAYBE_TITLE)
-        converters = {
-            column: converter(kind, self.decimal, layout.dialect.delimiter)
-            for column, kind in self.types.items()
-            if kind is not str
-        }
+                raise missing_column(name, column, layout.names, MAYBE_TITLE)
         for chunk in self._whole_records(piece, layout.dialect, chunks):
-            yield CsvBatch(name, chunk, self, layout, converters)
+            yield CsvBatch(name, chunk, self.form, layout, self.types)
 
     def _layout(self, name: str, chunks: Iterable[Chunk]) -> tuple[Layout | None, list[Chunk]]:
         """Return the layout, and the chunks read for it. It never depends on their size."""
@@ -194,72 +202,3 @@ def _after_lines(chunks: Iterator[Chunk], count: int) -> Iterator[Chunk]:
         if not count:
             return chain([chunk.rest(sum(map(len, lines)))], chunks)
     return chunks
-
-
-class CsvBatch(LineBatch):
-    """Whole CSV records, which become dicts or an Arrow table on demand."""
-
-    def __init__(
-        self, name: str, chunk: Chunk, reader: CsvReader, layout: Layout, converters: Converters
-    ) -> None:
-        super().__init__(name, chunk, reader.form)
-        self._types = reader.types
-        self._layout = layout
-        self._converters = converters
-        self._data = unix_lines(chunk.data) if layout.foreign_ends else chunk.data
-
-    def table(self) -> pa.Table | None:
-        from daskmr.sources.csv_arrow import as_table
-
-        return as_table(self._data, self._layout, self._converters)
-
-    def records(self) -> list[Any]:
-        with suppress(Exception):  # Whatever failed will fail again, on the record that has it.
-            return as_dicts(self._layout.names, self._rows(), self._converters)
-        return self.one_by_one(self._layout.dialect.records(self._data), self._parse_one)
-
-    def place(self, index: int) -> str:
-        if self.offsets is None:
-            raws = self._layout.dialect.records(self._data)
-            self.offsets = [offset for offset, raw in raws if self._cells(raw.decode())]
-        return super().place(index)
-
-    def _rows(self) -> Iterator[list[str]]:
-        text = io.StringIO(self._data.decode(), newline="")
-        rows = filter(any, parse(text, self._layout.dialect))
-        return map(self._unpadded, rows) if self._layout.padded else rows
-
-    def _unpadded(self, cells: list[str]) -> list[str]:
-        width = len(self._layout.names)
-        return cells if any(map(str.strip, cells[width:])) else cells[:width]
-
-    def _cells(self, text: str) -> list[str]:
-        """Return the cells of one record, or none if it is blank."""
-        try:
-            cells = next(parse([text], self._layout.dialect), [])
-        except csv.Error as error:
-            raise ValueError(bad_quotes(error)) from None
-        if not any(cells) or (len(cells) < len(self._layout.names) and not "".join(cells).strip()):
-            return []
-        return self._unpadded(cells)
-
-    def _parse_one(self, text: str) -> list[Any]:
-        cells, names = self._cells(text), self._layout.names
-        if not cells:
-            return []
-        if len(cells) != len(names):
-            raise ValueError(self._misfit(len(cells)))
-        record: dict[str, Any] = dict(zip(names, cells))
-        for column, convert in self._converters.items():
-            record[column] = convert_one(column, record[column], self._types[column], convert)
-        return [record]
-
-    def _misfit(self, width: int) -> str:
-        names, delimiter = self._layout.names, self._layout.dialect.delimiter
-        problem = (
-            f"this row has {width} cell{'s' * (width > 1)} between {delimiter!r} marks,"
-            f" but the columns are {shorten(list(names))}"
-        )
-        if width < len(names):
-            return f"{problem}; if it is a note or a total, skip_errors= sets it aside"
-        return f"{problem}{_MAYBE_TITLE}; if a cell holds {delimiter!r}, it needs quotes"

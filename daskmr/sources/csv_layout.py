@@ -16,6 +16,8 @@ from daskmr.files.lines import LineFormat, unix_lines
 from daskmr.files.quoting import Dialect
 from daskmr.sources.text import undecodable
 
+MAYBE_TITLE = "; if those come from a title above the header, pass skip_lines="
+
 _DELIMITERS = ",\t;|"
 _EXCEL_HINT = re.compile(rb'"?sep=([,;|\t])"?[,;\t]*\s*')
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"|\s*\[\s*\{')

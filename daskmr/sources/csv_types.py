@@ -7,7 +7,9 @@ from collections.abc import Callable
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+
+from daskmr.sources.rows import Converters
 
 _MOMENTS: tuple[object, ...] = (date, datetime, time)
 _NUMBERS = (int, float, Decimal)
@@ -21,10 +23,24 @@ _GROUPED = {
 }
 
 
-def converter(
+class ColumnTypes(NamedTuple):
+    """The options ``types=`` and ``decimal=``."""
+
+    kinds: Converters
+    decimal: str | None
+
+    def converters(self, delimiter: str) -> Converters:
+        """Return a function for each column that is not text, in a file with this delimiter."""
+        return {
+            column: _converter(kind, self.decimal, delimiter)
+            for column, kind in self.kinds.items()
+            if kind is not str
+        }
+
+
+def _converter(
     kind: Callable[[str], Any], decimal: str | None, delimiter: str
 ) -> Callable[[str], Any]:
-    """Return what turns a cell into ``kind``, in a file with this decimal mark and delimiter."""
     if kind is bool:
         return _truth
     if kind in _MOMENTS:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import json
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from daskmr.files.lines import MAX_RECORD, LineFormat, split_lines
+from daskmr.files.lines import MAX_RECORD, LineFormat, split_lines, unix_lines
 from daskmr.files.listing import Paths
 from daskmr.files.storage import StorageOptions
 from daskmr.records import Source
@@ -38,10 +39,9 @@ class JsonBatch(LineBatch):
 
     def records(self) -> list[Any]:
         # Not ``decode_lines``, which lets a value run over two lines or two share one.
-        lines = split_lines(self.chunk.data)
         with suppress(*_REFUSALS):
-            return list(map(_decode, lines))
-        return self.one_by_one(enumerate(lines), _parse_one)
+            return list(map(_decode, io.BytesIO(unix_lines(self.chunk.data))))
+        return self.one_by_one(enumerate(split_lines(self.chunk.data)), _parse_one)
 
 
 def _parse_one(line: str) -> list[Any]:

@@ -138,6 +138,15 @@ def test_ordinary_csv_comes_as_a_table(files):
     assert batch.table().to_pylist() == batch.records() == expected
 
 
+@pytest.mark.parametrize("odd", ["3,c\n4,d\n", "3,c", '3,"c\n"\n', "\n3,c\n", "\n3,c\r4,d\n"])
+def test_small_csv_files_each_get_their_own_table(files, odd):
+    for number, text in enumerate(["n,t\n1,a\n", "n,t\n" + odd, "n,t\n5,e\n", "t,n\nf,6\n"]):
+        files.make(f"in/{number}", text)
+    batches = list(files.batches(read_csv("in", types={"n": int})))
+    assert [batch.table().to_pylist() for batch in batches] == [b.records() for b in batches]
+    assert [batch.records()[0]["n"] for batch in batches] == [1, 3, 5, 6]
+
+
 JSON = st.recursive(
     st.none() | st.integers(-(2**80), 2**80) | st.floats() | st.text(max_size=3),
     lambda inner: (
