@@ -7,6 +7,7 @@ import operator
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations_with_replacement
 from typing import Any
 
 from daskmr.compiler.ir import Check, Emit, Node, block_value, choice, constant
@@ -15,6 +16,8 @@ NUMBERS = (int, float, bool)
 SCALARS = (*NUMBERS, str, type(None))
 WITH_METHODS = (str, dict, re.Pattern)
 
+#: ``x in "text"`` is looked up among all its substrings, if it is no longer than this.
+_MAX_HAYSTACK = 128
 _FOLDS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -126,7 +129,13 @@ def comparison(symbol: str, left: Node, right: Node) -> Node:
 def _membership(member: Node, container: Node) -> Node:
     if container.op != "constant":
         return Node("contains", bool, (typed(container, str, dict),), (_needle(member),))
-    members = list(literal(container, tuple, list, set, frozenset, dict))
+    whole = literal(container, tuple, list, set, frozenset, dict, str)
+    members = list(whole)
+    if isinstance(whole, str) and len(whole) <= _MAX_HAYSTACK:
+        spans = combinations_with_replacement(range(len(whole) + 1), 2)
+        members = [whole[start:stop] for start, stop in spans]
+    elif isinstance(whole, str):
+        raise Outside
     kinds = set(map(type, members))
     if kinds not in ({str}, {int}) or not all(map(_is_plain, members)):
         raise Outside
