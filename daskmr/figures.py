@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +14,19 @@ class Rejected(NamedTuple):
     place: str
     record: Any
     error: str
+
+
+class Reading(NamedTuple):
+    """How far a running task has come. It is for show: totals come from ``TaskFigures``."""
+
+    stage: int
+    partition: int
+    #: The share of its input that it has worked through.
+    done: float
+    records_in: int
+    records_mapped: int
+    records_out: int
+    bytes_shuffled: int
 
 
 @dataclass
@@ -34,6 +48,10 @@ class TaskFigures:
     bytes_spilled: int = 0
     #: The largest groups that this task reduced, as (shortened key, number of values).
     heavy_keys: list[tuple[str, int]] = field(default_factory=list)
+    #: Of a sample of the keys ahead of a combiner: (shortened key, estimated values, sightings).
+    sampled_keys: list[tuple[str, int, int]] = field(default_factory=list)
+    #: How many pairs that sample was drawn from.
+    sampled_pairs: int = 0
     #: The user's counters.
     counters: Counter[Any] = field(default_factory=Counter)
     #: daskmr's own counts, such as ``"groups"`` or ``"pairs past the combiner"``.
@@ -55,11 +73,26 @@ class StageFigures:
     #: Whether it ends with a combiner or a fold, and whether it feeds a reducer.
     combines: bool = False
     feeds_reducer: bool = False
+    shuffles: bool = False
     task_count: int = 0
     started: float = 0.0
     finished: float = 0.0
     #: The finished tasks, each once. In partition order when the stage has finished.
     tasks: list[TaskFigures] = field(default_factory=list)
+    #: The latest word from each partition's task, if an observer is ``live``.
+    readings: dict[int, Reading] = field(default_factory=dict)
+
+    def all_tasks(self) -> list[TaskFigures | Reading]:
+        """Return the finished tasks, and the readings of those that are still running."""
+        return list((self.readings | {task.partition: task for task in self.tasks}).values())
+
+    def total(self, figure: str) -> int:
+        """Return the sum of a figure so far. It is exact once the stage has finished."""
+        return sum(getattr(task, figure, 0) for task in self.all_tasks())
+
+    def done(self) -> float:
+        """Return the share of the stage's work that is done."""
+        return sum(getattr(task, "done", 1) for task in self.all_tasks()) / (self.task_count or 1)
 
 
 @dataclass
@@ -87,14 +120,27 @@ class JobFigures:
         return total
 
 
+#: Logs a message under a topic, on a cluster's scheduler.
+LogEvent = Callable[[str, Any], None]
+
+
 class Observer:
     """Hears of a run's progress, in the driver, one event at a time."""
+
+    #: Whether it wants ``job_progressed``, which on a cluster it gets anyway.
+    live = False
+
+    def cluster_joined(self, log: LogEvent) -> None:
+        """The job is about to run on a cluster."""
 
     def job_started(self, job: JobFigures) -> None:
         """The input is known and no task has run."""
 
     def stage_started(self, job: JobFigures, stage: StageFigures) -> None:
         """The stage knows its ``task_count``."""
+
+    def job_progressed(self, job: JobFigures) -> None:
+        """A moment has passed, and the stages' ``readings`` are fresh. Called from a thread."""
 
     def task_finished(self, job: JobFigures, stage: StageFigures, task: TaskFigures) -> None:
         """``task`` has been added to ``stage.tasks``."""

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from dask.bag.core import Bag
 
+    from daskmr.monitor.report import Report
+
 
 class Result:
     """The pairs that a job gave. Iterate over it as often as you like, or feed it to a job.
@@ -53,6 +55,20 @@ class Result:
             return f"<Result: {len(self):,} pairs in {self._output}>"
         shown = [*map(shorten, islice(self, 5)), *["..."] * (len(self) > 5)]
         return f"<Result: {len(self):,} pairs [{', '.join(shown)}]>"
+
+    def _repr_html_(self) -> str:
+        from daskmr.monitor.pages import first_pairs, render
+
+        pairs = first_pairs(() if self._pairs is None else self)
+        known = {"figures": self.figures, "length": len(self), "output": self._output}
+        return render("notebook_result", pairs=pairs, **known)
+
+    @property
+    def report(self) -> Report:
+        """What the run measured, to print, to show in a notebook, or to ``save``."""
+        from daskmr.monitor.report import Report
+
+        return Report(self.figures)
 
     @property
     def counters(self) -> Counter[Any]:

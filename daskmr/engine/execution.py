@@ -22,6 +22,7 @@ from daskmr.engine.folders import Folder
 from daskmr.engine.planning import plan_stages
 from daskmr.engine.runner import Held, Runner, temporary_folder
 from daskmr.engine.sizing import UNKNOWN_PARTITION_BYTES
+from daskmr.engine.watching import Audience
 from daskmr.errors import JobError
 from daskmr.figures import JobFigures, Observer, StageFigures
 from daskmr.kernels.blocks import Store
@@ -44,18 +45,18 @@ class Execution:
     ) -> None:
         self._runner = runner
         self._options = options
-        self._observers = observers
         self._folders: list[Folder] = []
         self._rejected = 0
         self.figures = JobFigures(uuid.uuid4().hex, name, "", str(runner), [], time.time())
+        self._audience = Audience(self.figures, observers)
 
     def run(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> Held:
         """Run the job and commit its output. Return the outputs of its last stage."""
         self.figures.source = str(given)
         try:
-            return self._run(steps, given, sink)
-        except BaseException as error:
-            self.figures.failure = str(error) or type(error).__name__
+            with self._audience.following(self._runner):
+                return self._run(steps, given, sink)
+        except BaseException:
             # Workers must have stopped before their files are removed.
             self._runner.cleanup.close()
             for folder in self._folders:
@@ -65,8 +66,6 @@ class Execution:
             raise
         finally:
             self._folders.clear()
-            self.figures.finished = time.time()
-            self._tell("job_finished")
 
     def _run(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> Held:
         source = self._as_source(given, self._options.limit)
@@ -150,11 +149,12 @@ class Execution:
     ) -> Held:
         runner, folder = self._runner, self._runner.stage_folder()
         setup = replace(setup, partitions=len(feed.inputs))
+        setup = replace(setup, stage=figures.number, beacon=runner.beacon)
         if folder is not None:
             self._folders.append(folder)
             setup = replace(setup, shared_folder=folder.path)
         # Each is one key in the graph, so Dask sends it to a worker once.
-        shared = [graphs.data_layer(f"{self.figures.name} code", [code])]
+        shared = [runner.share(f"{self.figures.name} code", code)]
         shared += [lookup_table(lookup, setup.title) for lookup in lookups]
         code_ref, *sides = (graphs.parts(bag)[0] for bag in shared)
         tasks = [
@@ -166,7 +166,7 @@ class Execution:
         self._tell("stage_started", figures)
         finished = functools.partial(self._task_finished, figures)
         bag, summaries = runner.hold(bag, setup, finished, feed.foreign)
-        figures.tasks.sort(key=lambda task: task.partition)
+        figures.tasks = sorted(figures.tasks, key=lambda task: task.partition)
         figures.finished = time.time()
         self._tell("stage_finished", figures)
         if summaries is None:
@@ -189,10 +189,10 @@ class Execution:
     def _tell(self, event: str, *details: Any) -> None:
         # Computing a Dask collection comes before the job, as stage 0.
         if not details or details[0].number:
-            for observer in self._observers:
-                getattr(observer, event)(self.figures, *details)
+            self._audience.tell(event, *details)
 
 
 def _figures_of(number: int, stage: Stage) -> StageFigures:
     feeds_reducer = isinstance(stage.tail, Reduce | Aggregate)
-    return StageFigures(number, stage.words(), combines=stage.combines, feeds_reducer=feeds_reducer)
+    figures = StageFigures(number, stage.words(), shuffles=stage.tail is not None)
+    return replace(figures, combines=stage.combines, feeds_reducer=feeds_reducer)

@@ -47,8 +47,12 @@ def cluster_for(options: Options) -> Any:
 
 def _runner(options: Options) -> Runner:
     client = cluster_for(options)
+    if options.dashboard and client is None and not _stays_here(options):
+        from daskmr.engine.dashboard import local_client
+
+        client = local_client(options.workers)
     if client is not None:
-        from daskmr.engine.cluster import OnCluster
+        from daskmr.engine.cluster.runner import OnCluster
 
         return OnCluster(options, client)
     from daskmr.engine.local import InProcess, OnPool
@@ -86,6 +90,10 @@ def run(
 
     runner = _runner(options)
     with runner.cleanup:
+        if options.dashboard:
+            from daskmr.engine.dashboard import print_links
+
+            print_links(runner.home)
         execution = Execution(name, runner, options, observers)
         held = execution.run(steps, given, sink)
         kept = all(summary.kept for summary in held.summaries or ())

@@ -12,10 +12,12 @@ import dask
 from dask.bag.core import Bag
 from dask.utils import parse_bytes
 
+from daskmr.engine import graphs
 from daskmr.engine.folders import Folder
 from daskmr.engine.routes import Route
 from daskmr.engine.sizing import Sizing
 from daskmr.errors import JobError, PlanError, shorten
+from daskmr.kernels.beacon import Beacon
 from daskmr.kernels.blocks import inlined
 from daskmr.kernels.parcels import Output, Summary
 from daskmr.kernels.reading import BlockSplit
@@ -48,6 +50,8 @@ class Runner(ABC):
     home: Any = None
     #: What a Dask task calls, with the positional arguments of ``run_task``.
     call: Callable[..., list[Output]]
+    #: How running tasks report their progress, if anyone is watching.
+    beacon: Beacon | None = None
 
     def __init__(self) -> None:
         #: Unwound when the job ends, however it ends.
@@ -59,6 +63,10 @@ class Runner(ABC):
     def ship(self, stage: Stage) -> Any:
         """Return the ``code`` for the tasks of ``stage``."""
         return pickled(stage)
+
+    def share(self, title: str, code: Any) -> Bag:
+        """Return a Bag whose one partition is the ``code`` that ``ship`` returned."""
+        return graphs.data_layer(title, [code])
 
     def stage_folder(self) -> Folder | None:
         """Return a folder for the blocks of a stage, if driver and workers share a disk."""
@@ -77,9 +85,11 @@ class Runner(ABC):
         ``foreign`` says that the graph includes the user's own Dask collection.
         """
 
-    def fetchers(self, senders: Sequence[Held], route: Route) -> dict[int, Any]:
-        """Return inputs for the receiving tasks that are too large to go through the shuffle."""
-        return {}
+    def fetchers(
+        self, title: str, senders: Sequence[Held], route: Route
+    ) -> tuple[dict[int, Any], list[Bag]]:
+        """Return inputs for the tasks that are too large for the shuffle, and the Bags they use."""
+        return {}, []
 
     @abstractmethod
     def keep(self, held: Held, numbered: bool = False) -> Source:

@@ -15,6 +15,7 @@ from typing import Any
 from daskmr import agg
 from daskmr.kernels.calls import FAILURES, call_each, failure, with_hooks
 from daskmr.kernels.keys import groupable, original
+from daskmr.kernels.sampling import KeySample
 from daskmr.kernels.space import Space
 from daskmr.kernels.weights import Grouped, batched, footprint, pair_count, weigh
 from daskmr.plan import Callback, Combine, Step
@@ -117,8 +118,10 @@ def _combined(
 ) -> Iterator[Iterable[Pair]]:
     figures, limit = space.figures, min(space.share, _TABLE_BYTES)
     taken = resting = 0
+    sample = KeySample(figures)
     for batch in batches:
         figures.records_mapped += (length := pair_count(batch))
+        sample.add(batch, length)
         if type(batch) is Grouped:
             resting = 0
         if bypass and resting > 0:
@@ -136,6 +139,7 @@ def _combined(
                 given += len(pairs)
                 yield pairs
             resting, taken = _REST * taken * (given > _USELESS * taken), 0
+    sample.finish()
     yield summarise(table.take())
 
 

@@ -14,13 +14,14 @@ from daskmr.context import TaskContext, current, running
 from daskmr.errors import DaskmrError
 from daskmr.figures import TaskFigures
 from daskmr.kernels import calls, combining, sending
+from daskmr.kernels.beacon import Beacon, signalling
 from daskmr.kernels.blocks import Stored, fetch
 from daskmr.kernels.frames import map_batches
 from daskmr.kernels.joining import look_up
 from daskmr.kernels.parcels import Output, Parcel, Summary
 from daskmr.kernels.reading import Cursor, read_batches
 from daskmr.kernels.receiving import receive
-from daskmr.kernels.space import Space, calm_collector
+from daskmr.kernels.space import INLINE_BYTES, Space, calm_collector
 from daskmr.kernels.weights import Batched, batched, pair_count
 from daskmr.plan import Callback, Combine, Map, MapBatches, MapPartitions, Step
 from daskmr.portable import dump_data, load_code
@@ -42,8 +43,12 @@ class Setup:
     skip_errors: int = 0
     limit: int | None = None
     sink: Sink | None = None
-    #: A folder that the driver and all workers share, if they are on one machine.
+    #: Where a task's output goes, past its first ``inline_bytes``. On one machine all share it.
     shared_folder: str | None = None
+    #: The number of the stage, and where its tasks send their readings.
+    stage: int = 0
+    beacon: Beacon | None = None
+    inline_bytes: int = INLINE_BYTES
 
 
 class Rows:
@@ -173,8 +178,10 @@ def run_task(
     try:
         with calm_collector(), task.cleanup:
             stage = code if isinstance(code, Stage) else load_code(fetch(code))
-            space = Space(task, setup.budget, scratch or setup.shared_folder, setup.shared_folder)
-            parcels, summary = _run(stage, setup, inputs, sides, space)
+            folder = setup.shared_folder
+            space = Space(task, setup.budget, scratch or folder, folder, setup.inline_bytes)
+            with signalling(setup.beacon, setup.stage, task, space.out):
+                parcels, summary = _run(stage, setup, inputs, sides, space)
     finally:
         running.reset(token)
     figures.finished = time.time()

@@ -1,0 +1,70 @@
+"""Reporting a running task's progress. A thread reads it off, so the task's loops do no work."""
+
+from __future__ import annotations
+
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from daskmr.context import TaskContext
+from daskmr.figures import Reading
+from daskmr.kernels.blocks import Store
+
+_SLOT = struct.Struct("2qd4q")
+
+
+class Beacon(NamedTuple):
+    """How readings get from a worker to the driver."""
+
+    #: Called in the task. Returns what sends a reading, from any thread.
+    open: Callable[[], Callable[[Reading], None]]
+    #: The seconds between two readings.
+    interval: float = 0.2
+
+
+@contextmanager
+def signalling(beacon: Beacon | None, stage: int, task: TaskContext, out: Store) -> Iterator[None]:
+    """Send readings of ``task`` while the block runs. A quick task sends none."""
+    if beacon is None:
+        yield
+        return
+    send, over, figures = beacon.open(), threading.Event(), task.figures
+
+    def signal() -> None:
+        while not over.wait(beacon.interval):
+            done = task.gauge.done(figures.records_in)
+            counts = figures.records_in, figures.records_mapped, figures.records_out
+            send(Reading(stage, figures.partition, done, *counts, out.nbytes))
+
+    threading.Thread(target=signal, name="daskmr beacon", daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+
+
+class Board:
+    """A file on this machine, in which each partition has a slot for its latest reading."""
+
+    def __init__(self, folder: str) -> None:
+        self._path = Path(folder, "readings")
+        self._path.touch()
+
+    def open(self) -> Callable[[Reading], None]:
+        """Return what writes a reading in its slot."""
+        return self._write
+
+    def _write(self, reading: Reading) -> None:
+        # The file goes when the job ends, which a task of a failed job may not know yet.
+        with suppress(OSError), open(self._path, "r+b", buffering=0) as file:
+            file.seek(reading.partition * _SLOT.size)
+            file.write(_SLOT.pack(*reading))
+
+    def readings(self) -> list[Reading]:
+        """Return what is in the slots. One that was never written has stage 0."""
+        with suppress(OSError, struct.error):
+            return [Reading(*slot) for slot in _SLOT.iter_unpack(self._path.read_bytes())]
+        return []
