@@ -1,17 +1,71 @@
-"""Where a worker in a container finds a path that was typed on its host."""
+"""Where a worker in a container finds a path that was typed on its host.
+
+``DASKMR_MOUNT`` in a worker's environment names the mount point of the shared folder. What the
+driver calls that folder is worked out for each job, by finding the job's files in it. No setting
+can then be out of date, or be confused by a link or a drive letter.
+"""
+
+from __future__ import annotations
 
 import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+_SAMPLE_BYTES = 4096
+# Some file systems keep times to the nearest two seconds.
+_SAME_TIME_SECONDS = 2
+
+_host_folders: ContextVar[tuple[str, ...]] = ContextVar("daskmr_host_folders", default=())
+
+
+@contextmanager
+def seeing(host_folders: tuple[str, ...]) -> Iterator[None]:
+    """Within the block, take each of ``host_folders`` for the mounted folder."""
+    token = _host_folders.set(host_folders)
+    try:
+        yield
+    finally:
+        _host_folders.reset(token)
+
+
+def candidates(path: str) -> Iterator[tuple[str, str]]:
+    """Yield each folder above ``path``, with where ``path`` is if that is the mounted one."""
+    mount = os.environ.get("DASKMR_MOUNT")
+    parts = path.replace("\\", "/").split("/")
+    for cut in range(1, len(parts)) if mount else ():
+        yield "/".join(parts[:cut]), "/".join([str(mount), *parts[cut:]])
 
 
 def visible_path(path: str) -> str:
-    """Return the name under which this process sees the driver's absolute local ``path``.
+    """Return the name under which this process sees the driver's absolute local ``path``."""
+    folders = _host_folders.get()
+    found = (there for folder, there in candidates(path) if folder in folders)
+    return next(found, path) if folders else path
 
-    ``DASKMR_HOST_DATA`` names a folder on the host, and ``DASKMR_DATA`` its mount point here.
-    """
-    host, mount = os.environ.get("DASKMR_HOST_DATA"), os.environ.get("DASKMR_DATA")
-    if not host or not mount:
-        return path
-    folder, wanted = host.replace("\\", "/").rstrip("/"), path.replace("\\", "/")
-    if wanted == folder or wanted.startswith(folder + "/"):
-        return mount + wanted[len(folder) :]
-    return path
+
+class Fingerprint(NamedTuple):
+    """Enough of a file to tell, cheaply, whether another machine has that same file."""
+
+    size: int
+    modified: float
+    checksum: int
+
+    @classmethod
+    def of(cls, path: str, size: int | None = None) -> Fingerprint:
+        """Describe a file. The checksum covers both ends of its first ``size`` bytes."""
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            size = status.st_size if size is None else size
+            head = file.read(min(size, _SAMPLE_BYTES))
+            file.seek(size - len(head))
+            return cls(status.st_size, status.st_mtime, zlib.crc32(head + file.read(len(head))))
+
+    def matches(self, path: str) -> bool:
+        """Tell whether ``path`` is the file described, which may be a log that has since grown."""
+        other = self.of(path, self.size)
+        later = other.modified - self.modified
+        same = other.size == self.size and abs(later) <= _SAME_TIME_SECONDS
+        return other.checksum == self.checksum and (same or (other.size > self.size and later >= 0))

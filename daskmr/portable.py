@@ -46,10 +46,12 @@ class _Met(threading.local):
     def __init__(self) -> None:
         self.classes: dict[bytes, type] = {}
         self.definitions: dict[type, bytes] = {}
+        self.shipped: tuple[list[Any], bool] = [], True
 
     def forget(self) -> None:
         self.classes.clear()
         self.definitions.clear()
+        self.shipped = [], True
 
 
 _met = _Met()
@@ -85,15 +87,18 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.by_value = by_value
         self.classes: dict[bytes, type] = {}
         self.registered: list[types.ModuleType] = []
+        self.shipped: list[Any] = []
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type | types.FunctionType | _CachedFunction) and _defined_by_user(obj):
+            self.shipped.append(obj)
             self._send_by_value(sys.modules.get(obj.__module__))
             if isinstance(obj, type):
                 self.classes[_token(obj)] = obj
             elif isinstance(obj, _CachedFunction):
                 return _cached, (obj.__wrapped__, obj.cache_parameters())
         elif isinstance(obj, types.ModuleType):
+            self.shipped.append(obj)
             self._send_by_value(obj)
         elif isinstance(obj, types.CodeType):
             # cloudpickle drops the file name, which the user's tracebacks need.
@@ -126,6 +131,7 @@ def _pickle_code(obj: Any, by_value: bool) -> bytes:
         finally:
             for module in pickler.registered:
                 cloudpickle.unregister_pickle_by_value(module)
+    _met.shipped = pickler.shipped, by_value
     return file.getvalue()
 
 
@@ -150,6 +156,11 @@ def dump_code(obj: Any) -> bytes:
     """Pickle callbacks with all that they capture."""
     _met.forget()
     return _pickle_code_somehow(obj)
+
+
+def last_shipped() -> tuple[list[Any], bool]:
+    """Return the functions, classes and modules that ``dump_code`` met, and if it sent values."""
+    return _met.shipped
 
 
 def load_code(data: bytes) -> Any:

@@ -60,7 +60,9 @@ def shuffled(
     """Feed tasks through the shuffle of ``step``."""
     size, bags = sum(sender.size for sender in senders), [sender.bag for sender in senders]
     count, exactly = runner.sizing.receiving_tasks(step, size)
-    router, fetchers = Router.of(step, count), {}
+    router, lanes = Router.of(step, count), count
+    fetchers: dict[int, Any] = {}
+    after: list[Bag] = []
     if senders[0].summaries is None:
         tasks = [(pickled_summary, part) for bag in bags for part in graphs.parts(bag)]
         reports = graphs.layer(f"{title} report", tasks, bags)
@@ -71,11 +73,12 @@ def shuffled(
             route = router.route([each for sender in senders for each in sender.summaries or ()])
         count = count if exactly else len(route.sizes)
         routes = graphs.data_layer(f"{title} plan", [route])
-        fetchers = runner.fetchers(senders, route)
+        fetchers, after = runner.fetchers(title, senders, route)
+        lanes = min(count, runner.sizing.lanes(size))
     by_foldby = uses_foldby(step, combined, size)
-    bag, inputs = graphs.shuffle(title, bags, routes, count, by_foldby, frozenset(fetchers))
+    bag, inputs = graphs.shuffle(title, bags, routes, count, lanes, by_foldby, frozenset(fetchers))
     inputs = [fetchers.get(target, each) for target, each in enumerate(inputs)]
-    return Feed(inputs, [bag], size, "foldby" if by_foldby else "groupby")
+    return Feed(inputs, [bag, *after], size, "foldby" if by_foldby else "groupby")
 
 
 def _all_parcels(partitions: list[list[Output]]) -> list[Parcel]:

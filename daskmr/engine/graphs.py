@@ -13,6 +13,7 @@ import operator
 import re
 import uuid
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from dask.bag.core import Bag
@@ -22,8 +23,6 @@ from dask.tokenize import tokenize
 
 from daskmr.engine.routes import Route
 from daskmr.kernels.parcels import Output, Parcel
-
-Labelled = tuple[int, list[Parcel]]
 
 # `groupby` shuffles in as many stages as it needs to keep each task's inputs under this number.
 _MAX_BRANCH = 16
@@ -72,31 +71,47 @@ def _labels(count: int) -> tuple[int, ...]:
     return tuple(found[target] for target in range(count))
 
 
+@dataclass(slots=True)
+class _Bundle:
+    """The parcels that go down one lane, by the task that gets them."""
+
+    label: int
+    parcels: dict[int, list[Parcel]]
+    nbytes: int = 0
+
+    def __sizeof__(self) -> int:
+        return self.nbytes
+
+
 def _address(
-    outputs: list[Output], route: Route, labels: Sequence[int], leave_out: Collection[int]
-) -> list[Labelled]:
-    dealt = route.deal(outputs).items()
-    return [(labels[target], parcels) for target, parcels in dealt if target not in leave_out]
+    senders: list[list[Output]], route: Route, labels: Sequence[int], leave_out: Collection[int]
+) -> list[_Bundle]:
+    bundles: dict[int, _Bundle] = {}
+    for target, parcels in route.deal(itertools.chain.from_iterable(senders)).items():
+        if target not in leave_out:
+            label = labels[target % len(labels)]
+            bundle = bundles.setdefault(label, _Bundle(label, {}))
+            bundle.parcels[target] = parcels
+            bundle.nbytes += sum(parcel.__sizeof__() for parcel in parcels)
+    return list(bundles.values())
 
 
-def _concatenate(lists: list[list[Any]]) -> list[Any]:
-    return list(itertools.chain.from_iterable(lists))
+def _label(bundle: _Bundle) -> int:
+    return bundle.label
 
 
-def _label(item: Labelled) -> int:
-    return item[0]
+def _append(bundles: list[_Bundle], bundle: _Bundle) -> list[_Bundle]:
+    bundles.append(bundle)
+    return bundles
 
 
-def _append(items: list[Labelled], item: Labelled) -> list[Labelled]:
-    items.append(item)
-    return items
-
-
-def _unpack(groups: Iterable[tuple[int, list[Labelled]]], label: int, alone: bool) -> list[Parcel]:
+def _unpack(
+    groups: Iterable[tuple[int, list[_Bundle]]], target: int, label: int, alone: bool
+) -> list[Parcel]:
     found = dict(groups)
     if alone and found.keys() - {label}:
         raise RuntimeError("this version of Dask places the keys of Bag.groupby in another way")
-    return _concatenate([parcels for _, parcels in found.get(label, ())])
+    return [parcel for bundle in found.get(label, ()) for parcel in bundle.parcels.get(target, ())]
 
 
 def shuffle(
@@ -104,29 +119,32 @@ def shuffle(
     senders: Sequence[Bag],
     route: Bag,
     count: int,
+    lanes: int,
     by_foldby: bool,
     leave_out: Collection[int] = (),
 ) -> tuple[Bag, list[Task]]:
     """Move the parcels of ``senders`` to ``count`` tasks, along the ``Route`` in ``route``.
 
-    Return the shuffled Bag, and for each task what takes its parcels from it. The tasks in
-    ``leave_out`` get nothing.
+    Senders and receivers take turns among ``lanes`` partitions, since ``groupby`` adds dozens of
+    tasks for each of its own. Return the shuffled Bag, and for each task what takes its parcels
+    from it. The tasks in ``leave_out`` get nothing.
     """
-    labels = tuple(range(count)) if by_foldby else _labels(count)
+    labels = tuple(range(lanes)) if by_foldby else _labels(lanes)
     # In a layer of their own, so that a large job does not repeat them in every task.
     shared = data_layer(f"{title} labels", [labels])
     outputs = [part for sender in senders for part in parts(sender)]
-    tasks = [(_address, part, *parts(route), *parts(shared), leave_out) for part in outputs]
+    tasks = [
+        (_address, List(*outputs[lane::lanes]), *parts(route), *parts(shared), leave_out)
+        for lane in range(lanes)
+    ]
     addressed = layer(f"{title} route", tasks, [*senders, route, shared])
     if by_foldby:
         shuffled = addressed.foldby(_label, _append, list, operator.add)
-        holders = parts(shuffled) * count
+        holders = parts(shuffled) * lanes
     else:
-        # `groupby` has as many partitions as it is given, and tasks by the square of that.
-        refs = parts(addressed)
-        edges = [len(refs) * target // count for target in range(count + 1)]
-        merged = [(_concatenate, List(*refs[a:b])) for a, b in itertools.pairwise(edges)]
-        even = addressed if len(refs) == count else layer(f"{title} merge", merged, [addressed])
-        shuffled = even.groupby(_label, shuffle="tasks", max_branch=_MAX_BRANCH)
+        shuffled = addressed.groupby(_label, shuffle="tasks", max_branch=_MAX_BRANCH)
         holders = parts(shuffled)
-    return shuffled, [Task(None, _unpack, *each, not by_foldby) for each in zip(holders, labels)]
+    return shuffled, [
+        Task(None, _unpack, holders[target % lanes], target, labels[target % lanes], not by_foldby)
+        for target in range(count)
+    ]

@@ -10,7 +10,7 @@ from dask.task_spec import List, Task
 
 from daskmr.engine import graphs
 from daskmr.engine.runner import Held, temporary_folder
-from daskmr.kernels.blocks import Block, Store, fetch, stream
+from daskmr.kernels.blocks import Block, Store, stream
 from daskmr.kernels.parcels import Output, blocks_of
 from daskmr.kernels.reading import BlockSplit
 from daskmr.records import Source, Split
@@ -69,7 +69,7 @@ class Partitions(Source):
             folder = temporary_folder()
             store = Store(lambda: folder.path)
             try:
-                blocks = [b._replace(data=store.keep(fetch(b.data))) for b in self.blocks()]
+                blocks = [b._replace(data=store.move(b.data)) for b in self.blocks()]
             finally:
                 store.close()
             self._copy = Blocks(blocks, folder, self.numbered)

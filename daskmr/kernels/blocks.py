@@ -147,6 +147,10 @@ class Store:
         self._offset += len(data)
         return self._path, self._offset - len(data), len(data)
 
+    def move(self, data: Stored) -> Stored:
+        """Store a copy of what another store keeps."""
+        return self.keep(fetch(data))
+
     def close(self) -> None:
         """Stop writing. The blocks stay readable."""
         if self._file is not None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from daskmr.figures import TaskFigures
-from daskmr.kernels.blocks import Block
+from daskmr.kernels.blocks import Block, Stored
 
 
 @dataclass(slots=True)
@@ -24,6 +24,12 @@ class Parcel:
     side: int = 0
     #: Of a run, pickled: the rank that starts each block; once routed, the range to keep.
     marks: bytes = b""
+    #: Its place among the parts of one parcel that was too large to travel whole.
+    part: int = 0
+
+    def moved(self, move: Callable[[Stored], Stored]) -> Parcel:
+        """Return a copy whose blocks are where ``move`` has put them."""
+        return replace(self, blocks=[b._replace(data=move(b.data)) for b in self.blocks])
 
     @property
     def nbytes(self) -> int:
@@ -36,7 +42,7 @@ class Parcel:
 
 def blocks_of(parcels: Iterable[Parcel]) -> list[Block]:
     """Return the blocks of ``parcels`` in input order."""
-    ordered = sorted(parcels, key=lambda parcel: (parcel.origin, parcel.slot))
+    ordered = sorted(parcels, key=lambda parcel: (parcel.origin, parcel.slot, parcel.part))
     return [block for parcel in ordered for block in parcel.blocks]
 
 

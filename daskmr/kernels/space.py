@@ -25,7 +25,14 @@ class Space:
     sending operator at work, and the last quarter is for batches and serialization.
     """
 
-    def __init__(self, task: TaskContext, budget: int, scratch: str | None, shared: str | None):
+    def __init__(
+        self,
+        task: TaskContext,
+        budget: int,
+        scratch: str | None,
+        shared: str | None,
+        inline: int = INLINE_BYTES,
+    ):
         self.figures = task.figures
         self.budget = budget
         self.share = budget // 4
@@ -33,7 +40,7 @@ class Space:
         self._cleanup = task.cleanup
         self._scratch = scratch
         #: For the blocks that outlive the task. They are files only if ``shared`` is a folder.
-        self.out = Store(None if shared is None else lambda: shared, INLINE_BYTES)
+        self.out = Store(None if shared is None else lambda: shared, inline)
         self._cleanup.callback(self.out.close)
 
     @functools.cached_property

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from daskmr import InputError, PlanError, read_csv, read_jsonl, read_parquet, read_text
+from daskmr import InputError, PlanError, mounts, read_csv, read_jsonl, read_parquet, read_text
 from daskmr.files.compression import CODECS
 from daskmr.sources.formats import read_files
 from daskmr.sources.paths import read_paths
@@ -170,9 +170,9 @@ def test_a_source_sees_the_files_of_each_run(files):
 def test_a_worker_in_a_container_finds_the_file_under_its_mount(files, monkeypatch, tmp_path):
     (split,) = read_text(files.make("host/f", "a")).splits(1)
     os.rename("host", "mount")
-    monkeypatch.setenv("DASKMR_HOST_DATA", str(tmp_path / "host"))
-    monkeypatch.setenv("DASKMR_DATA", str(tmp_path / "mount"))
-    (batch,) = split.batches()
+    monkeypatch.setenv("DASKMR_MOUNT", str(tmp_path / "mount"))
+    with mounts.seeing(((tmp_path / "host").as_posix(),)):
+        (batch,) = split.batches()
     assert list(batch.pairs(iter(batch.records()))) == [("host/f", "a")]
 
 

@@ -1,0 +1,146 @@
+"""Reaching a cluster, and making sure that it can run a job at all."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+import threading
+import weakref
+from contextlib import suppress
+from pkgutil import resolve_name
+from typing import Any
+
+import dask
+from dask.utils import parse_timedelta
+from distributed import Client
+
+from daskmr.errors import ClusterError, PlanError, shorten
+from daskmr.version import __version__
+
+#: The versions of Python and of daskmr. Callbacks travel as bytecode, so both must match.
+Versions = tuple[str, str]
+
+_TIMEOUTS = {"connect": "5s", "worker": "60s"}
+
+_opened: dict[str, Client] = {}
+_opening = threading.Lock()
+_checked: weakref.WeakKeyDictionary[Client, set[str]] = weakref.WeakKeyDictionary()
+
+
+def timeout(kind: str) -> float:
+    """Return the seconds to wait to ``"connect"``, or for a ``"worker"`` once all are lost."""
+    return float(parse_timedelta(dask.config.get(f"daskmr.{kind}-timeout", _TIMEOUTS[kind])))
+
+
+def connect(given: Any) -> Client:
+    """Return a Client for ``client=``. One that is opened here serves later jobs too."""
+    if isinstance(given, Client):
+        if given.asynchronous:
+            raise PlanError("a job waits for its tasks, so its Client cannot be asynchronous")
+        if given.status != "running":
+            raise ClusterError(f"the Client is {given.status}; open a new one")
+        return given
+    address = getattr(given, "scheduler_address", given)
+    if not isinstance(address, str):
+        raise PlanError(
+            'client= takes a Dask Client, a cluster or an address such as "tcp://127.0.0.1:8786", '
+            f"got {shorten(given)}"
+        )
+    with _opening:
+        for stale in [name for name, client in _opened.items() if client.status != "running"]:
+            _opened.pop(stale).close()
+        if address not in _opened:
+            _opened[address] = _open(address, getattr(given, "security", None))
+        return _opened[address]
+
+
+def _open(address: str, security: Any) -> Client:
+    try:
+        # A Client keeps its timeout for all later calls, for which this one would be too short.
+        Client(address, security=security, set_as_default=False, timeout=timeout("connect")).close()
+        return Client(address, security=security, set_as_default=False, name="daskmr")
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        if address.startswith("tls://"):
+            advice = "and that the certificates in Dask's distributed.comm.tls settings are its own"
+        else:
+            advice = "and that this is its port (usually 8786, not the dashboard's 8787)"
+        cause = error.__cause__ or error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise ClusterError(
+            f"cannot reach a Dask scheduler at {address} ({str(cause) or 'no answer'}). "
+            f"Check that it is running, {advice}"
+        ) from None
+
+
+@atexit.register
+def _close_all() -> None:
+    while _opened:
+        with suppress(OSError):
+            _opened.popitem()[1].close(timeout=2)
+
+
+def ready_workers(client: Client) -> dict[str, Any]:
+    """Return the scheduler's facts about each worker, once there is one that can run tasks."""
+    workers: dict[str, Any] = client.scheduler_info(n_workers=-1)["workers"]
+    if not workers:
+        # An adaptive cluster starts workers only when it has something to do.
+        demand = client.submit(int, pure=False)
+        with suppress(TimeoutError):
+            client.wait_for_workers(1, timeout("connect"))
+        demand.release()
+        workers = client.scheduler_info(n_workers=-1)["workers"]
+    if not workers:
+        address = client.scheduler.address
+        raise ClusterError(
+            f"the cluster at {address} has no workers. Start one with `dask worker {address} "
+            "--nthreads 1`, or wait longer for one by setting DASK_DASKMR__CONNECT_TIMEOUT=60s"
+        )
+    if not workers.keys() <= _checked.get(client, set()):
+        _check_versions(client)
+        _checked[client] = set(workers)
+    return workers
+
+
+def own_versions() -> Versions:
+    """Return the versions of this process."""
+    return _python(sys.hexversion), __version__
+
+
+def _python(hexversion: int) -> str:
+    return f"{hexversion >> 24}.{hexversion >> 16 & 0xFF}"
+
+
+def _ask_all(client: Client, name: str) -> dict[str, Any]:
+    """Return an attribute of a module in each process, or None where it is not installed."""
+    # Only a function of the standard library is sure to load in another version of Python.
+    answers = {"the scheduler": None}
+    with suppress(ImportError):
+        answers["the scheduler"] = client.run_on_scheduler(resolve_name, name)
+    for address, answer in client.run(resolve_name, name, on_error="return").items():
+        if not isinstance(answer, OSError):  # That worker has just left.
+            answers[f"the worker {address}"] = None if isinstance(answer, Exception) else answer
+    return answers
+
+
+def _check_versions(client: Client) -> None:
+    packages = _ask_all(client, "daskmr.version:__version__")
+    for who, hexversion in _ask_all(client, "sys:hexversion").items():
+        if who in packages:
+            compare_versions(own_versions(), (_python(hexversion), packages[who]), who)
+
+
+def compare_versions(driver: Versions, other: Versions, who: str) -> None:
+    """Refuse to go on unless ``who``, a process of the cluster, has the driver's versions."""
+    if other[0] != driver[0]:
+        raise ClusterError(
+            f"{who} runs Python {other[0]} and this program runs {driver[0]}, and functions cannot "
+            f"travel between the two. Use Python {other[0]} here, or {driver[0]} there; with "
+            f"Compose: PYTHON_VERSION={driver[0]} docker compose up -d --build"
+        )
+    if other[1] != driver[1]:
+        has = f"daskmr {other[1]}" if other[1] else "no daskmr"
+        raise ClusterError(
+            f"{who} has {has} and this program has {driver[1]}. Install that version on the "
+            "scheduler and on every worker; with Compose: docker compose up -d --build"
+        )

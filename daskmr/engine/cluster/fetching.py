@@ -1,0 +1,74 @@
+"""The input of a task that is too large for memory, such as all the values of one huge key.
+
+Dask loads a task's arguments whole. So this input goes round the shuffle: the task takes its
+share of one sender's output after another, and writes each to its own disk.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dask.bag.core import Bag
+from dask.task_spec import List, Task, TaskRef
+from distributed import Client, Future, worker_client
+
+from daskmr.engine import graphs
+from daskmr.engine.routes import Route
+from daskmr.kernels.blocks import Store
+from daskmr.kernels.parcels import Output, Parcel
+
+_AHEAD = 2
+
+
+def _share(outputs: list[Output], route: Route, target: int) -> list[Parcel]:
+    return route.deal(outputs).get(target, [])
+
+
+@dataclass
+class Fetcher:
+    """Stands for the parcels that the tasks with ``keys`` send to the task ``target``."""
+
+    keys: Sequence[Any]
+    route: Route
+    target: int
+
+    def _shares(self, client: Client) -> Iterator[Future[list[Parcel]]]:
+        asked: deque[Future[list[Parcel]]] = deque()
+        for key in self.keys:
+            arguments = TaskRef(key), self.route, self.target
+            asked.append(client.submit(_share, *arguments, pure=False, priority=1))
+            if len(asked) == _AHEAD:
+                yield asked.popleft()
+        while asked:
+            yield asked.popleft()
+
+    def fetch(self, store: Store) -> list[Parcel]:
+        """On a worker: return the parcels, with their blocks in ``store``."""
+        parcels = []
+        # This frees the task's thread meanwhile, which the tasks that it waits for may need.
+        with worker_client() as client:
+            for share in self._shares(client):
+                parcels += [parcel.moved(store.move) for parcel in share.result()]
+                share.release()
+        return parcels
+
+
+def _fetcher(keys: Sequence[Any], route: Route, target: int, anchor: object) -> Fetcher:
+    return Fetcher(keys, route, target)
+
+
+def fetchers(
+    title: str, senders: Sequence[Bag], route: Route, targets: Sequence[int]
+) -> tuple[dict[int, Task], list[Bag]]:
+    """Return the input of each task in ``targets``, and the Bags that those refer to."""
+    outputs = [part for sender in senders for part in graphs.parts(sender)]
+    # The scheduler remembers how to compute a task only while another depends on it. Through the
+    # anchor the receivers do, yet hold none of the senders' data.
+    each = graphs.layer(f"{title} sent", [(len, part) for part in outputs], senders)
+    anchor = graphs.layer(f"{title} anchor", [(len, List(*graphs.parts(each)))], [each])
+    keys = [part.key for part in outputs]
+    inputs = {t: Task(None, _fetcher, keys, route, t, *graphs.parts(anchor)) for t in targets}
+    return inputs, [anchor]

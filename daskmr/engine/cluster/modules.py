@@ -1,0 +1,187 @@
+"""The user's modules that a job imports while it runs, carried along with its code.
+
+Functions and classes travel by value, so most jobs need no module. One does if a callback has an
+``import`` in its body, or if a module holds something that cannot be pickled. The source of those,
+and of the user's modules that they import, is put ahead of the pickled stage. Whichever worker gets
+the stage has them, however late it joined.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import importlib.abc
+import importlib.util
+import linecache
+import os
+import pickle
+import sys
+import threading
+import types
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any, NamedTuple
+
+from daskmr.mounts import visible_path
+from daskmr.portable import is_users
+
+_THIS_PROCESS = uuid.uuid4().hex
+_MARK = b"modules:"
+
+
+class _Module(NamedTuple):
+    #: None for a folder without ``__init__.py``.
+    file: str | None
+    source: bytes
+    #: Where its submodules are, if it is a package.
+    folders: list[str] | None
+
+
+@functools.lru_cache(maxsize=1024)
+def _imports(code: types.CodeType, package: str) -> frozenset[str]:
+    """Return the names that ``code`` may import. Some are not modules."""
+    names: set[str] = set()
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:]):
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError):
+                name = importlib.util.resolve_name("." * level.argval + step.argval, package)
+                names |= {name, *(f"{name}.{member}" for member in members.argval or ())}
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            names |= _imports(constant, package)
+        elif isinstance(constant, str) and {"import_module", "__import__"} & set(code.co_names):
+            names.add(constant)
+    return frozenset(names)
+
+
+@functools.lru_cache(maxsize=256)
+def _imports_in_source(source: bytes, package: str) -> frozenset[str]:
+    try:
+        return _imports(compile(source, "<module>", "exec", dont_inherit=True), package)
+    except (SyntaxError, ValueError):  # The import will say so, if it is ever reached.
+        return frozenset()
+
+
+def _find(name: str, parent: _Module | None) -> _Module | None:
+    """Return a module of the user's own, without running it or its package."""
+    try:
+        spec = (
+            PathFinder.find_spec(name, parent.folders) if parent else importlib.util.find_spec(name)
+        )
+        if spec is None:
+            return None
+        folders = spec.submodule_search_locations and list(spec.submodule_search_locations)
+    except (ImportError, ValueError, KeyError):
+        # A folder within a package that has not been imported has no search path yet.
+        inside = [
+            os.path.join(top, name.rpartition(".")[2]) for top in (parent and parent.folders) or ()
+        ]
+        folders = list(filter(os.path.isdir, inside))
+        return _Module(None, b"", folders) if folders else None
+    sample = types.ModuleType(name)
+    sample.__file__ = spec.origin or os.path.join(next(iter(folders or ()), ""), "__init__.py")
+    if not is_users(sample) or name == "daskmr":
+        return None
+    if spec.origin is None:
+        return _Module(None, b"", folders)
+    try:
+        with open(spec.origin, "rb") as file:
+            return _Module(spec.origin, file.read(), folders)
+    except OSError:
+        return None
+
+
+def _collect(names: Iterable[str]) -> dict[str, _Module]:
+    found: dict[str, _Module | None] = {"__main__": None}
+    waiting = list(names)
+
+    def visit(name: str) -> _Module | None:
+        if name not in found:
+            above = name.rpartition(".")[0]
+            parent = visit(above) if above else None
+            is_inside = not above or (parent is not None and parent.folders)
+            module = found[name] = _find(name, parent) if is_inside else None
+            if module is not None:
+                waiting.extend(_imports_in_source(module.source, name if module.folders else above))
+        return found[name]
+
+    while waiting:
+        name = waiting.pop()
+        if all(part.isidentifier() for part in name.split(".")):
+            visit(name)
+    return {name: module for name, module in found.items() if module is not None}
+
+
+def with_modules(code: bytes, shipped: Iterable[Any], by_value: bool) -> bytes:
+    """In the driver: put the modules that the ``shipped`` objects need ahead of their pickle."""
+    names: set[str] = set()
+    for obj in shipped:
+        if isinstance(obj, types.FunctionType):
+            names |= _imports(obj.__code__, obj.__globals__.get("__package__") or "")
+        if not by_value:
+            names.add(obj.__name__ if isinstance(obj, types.ModuleType) else obj.__module__)
+    modules = _collect(filter(None, names))
+    if not modules:
+        return code
+    bundle = pickle.dumps((_THIS_PROCESS, modules))
+    return b"".join((_MARK, len(bundle).to_bytes(8), bundle, code))
+
+
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Imports the modules that jobs have brought, ahead of any that the worker has itself."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, _Module] = {}
+        self.lock = threading.Lock()
+
+    def add(self, modules: dict[str, _Module]) -> None:
+        with self.lock:
+            if self not in sys.meta_path:
+                sys.meta_path.insert(0, self)
+            if any(self.modules.get(name) != module for name, module in modules.items()):
+                # Those that are the same may still refer to an old version of one that is not.
+                for name in modules:
+                    sys.modules.pop(name, None)
+                self.modules.update(modules)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> ModuleSpec | None:
+        module = self.modules.get(name)
+        if module is None:
+            return None
+        spec = ModuleSpec(name, self, origin=module.file and visible_path(module.file))
+        spec.has_location = module.file is not None
+        if module.folders is not None:
+            # Compiled submodules do not travel, but the worker may have its own.
+            own = PathFinder.find_spec(name, path)
+            spec.submodule_search_locations = [
+                *map(visible_path, module.folders),
+                *((own and own.submodule_search_locations) or ()),
+            ]
+        return spec
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        file, source, _ = self.modules[module.__name__]
+        if file is not None:
+            lines = importlib.util.decode_source(source).splitlines(keepends=True)
+            linecache.cache[file] = len(source), None, lines, file
+            exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+
+
+_importer = _Importer()
+
+
+def install_modules(code: bytes) -> bytes:
+    """On a worker: make the modules in ``code`` importable, and return the pickled stage."""
+    if not code.startswith(_MARK):
+        return code
+    start = len(_MARK) + 8
+    end = start + int.from_bytes(code[len(_MARK) : start])
+    driver, modules = pickle.loads(code[start:end])
+    if driver != _THIS_PROCESS:
+        _importer.add(modules)
+    return code[end:]

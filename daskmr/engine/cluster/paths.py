@@ -1,0 +1,94 @@
+"""Making sure, before any task runs, that the workers see the job's files as the driver does."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from distributed import Client
+
+from daskmr import mounts
+from daskmr.errors import ClusterError
+from daskmr.mounts import Fingerprint
+from daskmr.records import Sink, Source
+
+# Of a source with more files, an even sample is checked. Any other fails when it is opened.
+_CHECKED_FILES = 256
+
+
+class _Needed(NamedTuple):
+    """A file to read or, with no fingerprint, a folder with a unique name to write in."""
+
+    path: str
+    fingerprint: Fingerprint | None
+
+    def trouble_at(self, path: str) -> str | None:
+        """Say what keeps this worker's ``path`` from being the one that is needed."""
+        try:
+            if self.fingerprint is None:
+                os.stat(path)
+                return None if os.access(path, os.W_OK) else "may not write"
+            return None if self.fingerprint.matches(path) else "has a different file at"
+        except PermissionError:
+            return "has no permission for"
+        except OSError:
+            return "cannot see"
+
+
+def _survey(needed: Sequence[_Needed]) -> tuple[list[str], tuple[int, str] | None]:
+    """On a worker: return the driver's names for the mounted folder, and the first trouble."""
+    folders: list[str] = []
+    hints: dict[int, str] = {}
+    for number, item in enumerate(needed):
+        for folder, path in mounts.candidates(item.path):
+            trouble = None if folder in folders else item.trouble_at(path)
+            if trouble is None:
+                folders.append(folder)
+                break
+            if trouble in ("has no permission for", "may not write"):
+                hints[number] = trouble
+    with mounts.seeing(tuple(folders)):
+        for number, item in enumerate(needed):
+            if trouble := item.trouble_at(mounts.visible_path(item.path)):
+                return [], (number, hints.get(number, trouble))
+    return list(set(folders)), None
+
+
+def _advice(trouble: str) -> str:
+    if trouble in ("has no permission for", "may not write"):
+        return (
+            "Change its permissions or its folder's, or run the workers as a user who has them; "
+            'with Compose: DASKMR_USER="$(id -u):$(id -g)" docker compose up -d'
+        )
+    return (
+        "Files must be in a folder that all workers share. With Compose that is ./data, or the "
+        "folder that DASKMR_DATA names when the cluster starts. On other machines, mount it at the "
+        "same path, or use an object store such as s3://"
+    )
+
+
+def check_paths(client: Client, sources: Sequence[Source], sink: Sink | None) -> tuple[str, ...]:
+    """Refuse a job whose files a worker cannot use. Return the names for ``mounts.seeing``."""
+    needed = []
+    for source in sources:
+        paths = [path for path in source.files() if os.path.isabs(path)]
+        for path in paths[:: len(paths) // _CHECKED_FILES + 1]:
+            with suppress(OSError):  # Its reader has the better message.
+                needed.append(_Needed(path, Fingerprint.of(path)))
+    needed += [_Needed(folder, None) for folder in (sink.folders() if sink else ())]
+    folders: set[str] = set()
+    for worker, answer in (
+        client.run(_survey, needed, on_error="return") if needed else {}
+    ).items():
+        if isinstance(answer, OSError):  # That worker has just left.
+            continue
+        if isinstance(answer, Exception):
+            raise answer
+        if answer[1] is not None:
+            number, trouble = answer[1]
+            what = needed[number].path if needed[number].fingerprint else f"the output {sink}"
+            raise ClusterError(f"the worker {worker} {trouble} {what}. {_advice(trouble)}")
+        folders.update(answer[0])
+    return tuple(sorted(folders))

@@ -1,0 +1,203 @@
+"""The runner for a cluster: it submits each stage, waits for it, and keeps its outputs there."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+import dask
+from dask.bag.core import Bag
+from dask.task_spec import Task
+from distributed import Future, as_completed, futures_of
+
+from daskmr.engine import graphs
+from daskmr.engine.cluster import connection, fetching, overflow
+from daskmr.engine.cluster.modules import with_modules
+from daskmr.engine.cluster.paths import check_paths
+from daskmr.engine.cluster.results import Lineage, OnWorkers, in_order
+from daskmr.engine.cluster.supply import Supply, Ticket, redeem_as_task
+from daskmr.engine.cluster.tasks import OnWorker
+from daskmr.engine.cluster.waiting import awaiting
+from daskmr.engine.routes import Route
+from daskmr.engine.runner import Held, Runner, budget_from, pickled, temporary_folder
+from daskmr.engine.sizing import MB, Sizing
+from daskmr.errors import JobError
+from daskmr.kernels.blocks import Store
+from daskmr.kernels.parcels import Output, Parcel, Summary, blocks_of
+from daskmr.kernels.task import Setup
+from daskmr.options import Options
+from daskmr.portable import last_shipped
+from daskmr.records import Sink, Source
+from daskmr.sources.memory import Blocks
+from daskmr.stages import Stage
+
+# A result up to this size comes to the driver, so it outlives the Client and holds no graph.
+GATHERED_BYTES = 16 * MB
+# How many tasks' results the driver asks for at once, where each may be a few megabytes.
+_OUTPUTS_AT_ONCE = 16
+
+
+def _report(results: list[Any]) -> tuple[bytes, overflow.Shape, str]:
+    [result] = results
+    return result.pickled_summary, overflow.shape_of(result), getattr(result, "worker", "")
+
+
+class OnCluster(Runner):
+    """Runs tasks on the workers of a Client, or of the scheduler at an address."""
+
+    call: OnWorker
+
+    def __init__(self, options: Options, client: Any) -> None:
+        super().__init__()
+        self.client = self.home = connection.connect(client)
+        self._address = self.client.scheduler.address
+        workers = connection.ready_workers(self.client).values()
+        # The rest of a worker's memory is for the blocks that Dask holds and moves.
+        share = min((w["memory_limit"] or 4096 * MB) // 4 // w["nthreads"] for w in workers)
+        slots = sum(worker["nthreads"] for worker in workers)
+        self.sizing = Sizing(slots, budget_from(options.memory, share), options.partitions, False)
+        self.call = OnWorker(self.sizing.task_bytes)
+        self._supply = Supply(self.client)
+        #: What a stage that wrote the job's output has kept of it.
+        self._written: Blocks | None = None
+
+    def __str__(self) -> str:
+        return f"the cluster at {self._address}"
+
+    def check(self, sources: Sequence[Source], sink: Sink | None) -> None:
+        self.call.host_folders = check_paths(self.client, sources, sink)
+
+    def ship(self, stage: Stage) -> Any:
+        return self._supply.offer(with_modules(pickled(stage), *last_shipped()))
+
+    def share(self, title: str, code: Any) -> Bag:
+        if isinstance(code, Ticket):
+            return graphs.layer(title, [(redeem_as_task, code)])
+        return super().share(title, code)
+
+    def place(self, source: Source, count: int) -> list[Any]:
+        return self._supply.place(source, count)
+
+    def fetchers(
+        self, title: str, senders: Sequence[Held], route: Route
+    ) -> tuple[dict[int, Task], list[Bag]]:
+        limit = 2 * self.sizing.task_bytes
+        large = [target for target, size in enumerate(route.sizes) if size > limit]
+        bags = [sender.bag for sender in senders]
+        return fetching.fetchers(title, bags, route, large) if large else ({}, [])
+
+    def hold(
+        self, bag: Bag, setup: Setup, finished: Callable[[Summary], None], foreign: bool
+    ) -> tuple[Bag, list[Summary]]:
+        lineage = Lineage.of(futures_of(bag))
+        summaries: list[Summary] = []
+
+        def note(pickled_summary: bytes) -> Summary:
+            summaries.append(pickle.loads(pickled_summary))
+            finished(summaries[-1])
+            return summaries[-1]
+
+        try:
+            if setup.sink is not None:
+                held = self._write(bag, note)
+            else:
+                held = self._run(bag, setup.title, note)
+                lineage.extend(self._supply, futures_of(held))
+        except JobError as error:
+            _explain_missing_file(error)
+            raise
+        return held, sorted(summaries, key=lambda summary: summary.figures.partition)
+
+    def _submit(self, bag: Bag) -> Bag:
+        # Bulk data never goes in these graphs. Their size is that of the job, and no mistake.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
+            held: Bag = self.client.persist(bag, optimize_graph=False)
+        return held
+
+    def _results(self, bag: Bag, at_once: int, others: Sequence[Future[Any]] = ()) -> Iterator[Any]:
+        """Yield each partition of a persisted Bag once, as it is ready, and then let it go.
+
+        If that ends early, the rest and ``others`` are cancelled.
+        """
+        futures = futures_of(bag)
+        try:
+            with awaiting(self.client, futures):
+                for ready in as_completed(futures, loop=self.client.loop).batches():
+                    for start in range(0, len(ready), at_once):
+                        yield from self.client.gather(ready[start : start + at_once])
+                    for future in ready:
+                        future.release()
+        except BaseException:
+            with suppress(Exception):  # The connection may be what failed.
+                if self.client.status == "running":
+                    self.client.cancel([*futures, *others])
+            raise
+
+    def _run(self, bag: Bag, title: str, note: Callable[[bytes], Summary]) -> Bag:
+        held = self._submit(bag)
+        tasks = [(_report, part) for part in graphs.parts(held)]
+        reports = self._submit(graphs.layer(f"{title} report", tasks, [held]))
+        large = {}
+        with closing(self._results(reports, len(tasks), futures_of(held))) as results:
+            for summary, shape, worker in results:
+                partition = note(summary).figures.partition
+                if shape:
+                    large[partition] = shape, worker
+        return self._in_pieces(held, title, large) if large else held
+
+    def _in_pieces(
+        self, held: Bag, title: str, large: dict[int, tuple[overflow.Shape, str]]
+    ) -> Bag:
+        """Return ``held`` with a partition for each piece of the ``large`` outputs."""
+        tasks: list[tuple[Any, ...]] = []
+        holders: list[list[str] | None] = []
+        for partition, part in enumerate(graphs.parts(held)):
+            shape, worker = large.get(partition, ([], ""))
+            own = [(overflow.take_piece, part, shape, n) for n in range(len(shape))] or [
+                (list, part)
+            ]
+            tasks += own
+            holders += [[worker] if worker else None] * len(own)
+        with dask.annotate(workers=lambda key: holders[key[1]], allow_other_workers=True):
+            pieces = graphs.layer(f"{title} piece", tasks, [held])
+        return self._submit(pieces)
+
+    def _write(self, bag: Bag, note: Callable[[bytes], Summary]) -> Bag:
+        """Run the stage that writes the output, and take what it keeps off the cluster at once.
+
+        Dask would compute a lost result again, and so write again, even after the commit.
+        """
+        folder = temporary_folder()
+        store, parcels = Store(lambda: folder.path, GATHERED_BYTES), list[Parcel]()
+        whole = True
+        with closing(store), closing(self._results(self._submit(bag), _OUTPUTS_AT_ONCE)) as results:
+            for [output] in results:
+                whole &= note(output.pickled_summary).kept
+                parcels += [parcel.moved(store.move) for parcel in output.parcels if whole]
+        self._written = Blocks(blocks_of(parcels), folder) if whole else None
+        return graphs.data_layer("written", [[Output([], b"")]])
+
+    def keep(self, held: Held, numbered: bool = False) -> Source:
+        if self._written is not None:
+            return self._written
+        pairs = OnWorkers(held, self.client, numbered)
+        if held.size <= GATHERED_BYTES:
+            futures = in_order(held.bag)
+            with awaiting(self.client, futures):
+                outputs = self.client.gather(futures)
+            parcels = (parcel for [output] in outputs for parcel in output.parcels)
+            return Blocks(blocks_of(parcels), None, numbered)
+        return pairs.download() if pairs.is_due_for_a_copy() else pairs
+
+
+def _explain_missing_file(error: JobError) -> None:
+    """Say how to send a file that a callback missed, if the driver has it."""
+    missed = error.__cause__.filename if isinstance(error.__cause__, FileNotFoundError) else None
+    if error.step and isinstance(missed, str) and os.path.exists(missed):
+        error.problem += (
+            ". The file is on this machine but not on the worker; to send it along, make "
+            f"daskmr.side_file({missed!r}) outside the function, and open that"
+        )

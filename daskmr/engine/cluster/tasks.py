@@ -1,0 +1,140 @@
+"""What a worker does around each task of a stage."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from distributed import Reschedule, get_worker
+
+from daskmr import mounts
+from daskmr.engine.cluster import events, overflow
+from daskmr.engine.cluster.connection import Versions, compare_versions, own_versions
+from daskmr.engine.cluster.fetching import Fetcher
+from daskmr.engine.cluster.modules import install_modules
+from daskmr.engine.cluster.supply import Placed
+from daskmr.errors import OutputError
+from daskmr.kernels.blocks import Store
+from daskmr.kernels.task import Setup, run_task
+from daskmr.portable import Carried
+from daskmr.records import Split
+
+T = TypeVar("T")
+
+
+class _Cancelled(BaseException):
+    """Raised in the thread of a task that nobody waits for."""
+
+
+def _raise_in(thread: int, error: type[BaseException] | None) -> None:
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+        ctypes.c_ulong(thread), error and ctypes.py_object(error)
+    )
+
+
+def until_cancelled(work: Callable[[], T]) -> T:
+    """Do the work of a task, and interrupt it, as Ctrl-C would, if the task is cancelled.
+
+    Dask lets a cancelled task run on, so a mapper that never ends would take a worker for good.
+    """
+    worker, thread = get_worker(), threading.get_ident()
+    task = worker.state.tasks[worker.get_current_task()]
+    over, deciding = threading.Event(), threading.Lock()
+
+    def watch() -> None:
+        while not over.wait(0.1):
+            with deciding:
+                if task.state == "cancelled" and not over.is_set():
+                    return _raise_in(thread, _Cancelled)
+        return None
+
+    try:
+        try:
+            threading.Thread(target=watch, daemon=True).start()
+            return work()
+        finally:
+            with deciding:
+                over.set()
+                _raise_in(thread, None)
+    except _Cancelled:
+        # The scheduler may have asked for the task again in the meantime.
+        raise Reschedule from None
+
+
+@dataclass
+class OnWorker:
+    """Runs a task of one job. It takes the positional arguments of ``run_task``."""
+
+    #: The most bytes that a piece of a large output should hold.
+    piece_bytes: int
+    versions: Versions = field(default_factory=own_versions)
+    #: The driver's names for the folder that is mounted on the workers.
+    host_folders: tuple[str, ...] = ()
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        key = get_worker().get_current_task()
+        return until_cancelled(functools.partial(self._guarded, arguments, key))
+
+    def _guarded(self, arguments: tuple[Any, ...], key: Any) -> list[Any]:
+        with Carried.errors(), mounts.seeing(self.host_folders):
+            # A worker that joined after the job began has not been checked.
+            compare_versions(self.versions, own_versions(), f"the worker {get_worker().address}")
+            return self._run(arguments, key)
+
+    def _run(self, arguments: tuple[Any, ...], key: Any) -> list[Any]:
+        worker = get_worker()
+        code, setup, partition, inputs, sides = arguments
+        announce = functools.partial(events.announce, setup.title, partition, _names(inputs))
+        announce()
+        with ExitStack() as cleanup:
+            folder = _scratch(worker.local_directory)
+            cleanup.callback(folder.cleanup)
+            if isinstance(inputs, Fetcher):
+                store = Store(lambda: folder.name)
+                with closing(store):
+                    inputs = inputs.fetch(store)
+                announce()
+            else:
+                store, inputs = Store(None), list(map(_unwrapped, inputs))
+            code = install_modules(code)
+            setup = _with_room(setup, folder.name, 3 * self.piece_bytes)
+            [output] = run_task(code, setup, partition, inputs, sides, worker=str(worker.name))
+            store.discard()
+            blocks = (block for parcel in output.parcels for block in parcel.blocks)
+            if all(isinstance(block.data, bytes) for block in blocks):
+                return [output]
+            redo = functools.partial(self._guarded, arguments)
+            large = overflow.set_aside(key, output, folder, self.piece_bytes, redo)
+            cleanup.pop_all()
+            return [large]
+
+
+def _with_room(setup: Setup, folder: str, nbytes: int) -> Setup:
+    # A task that writes the job's output keeps little, and that goes straight to the driver.
+    return replace(setup, shared_folder=folder, inline_bytes=2**62 if setup.sink else nbytes)
+
+
+def _names(inputs: Any) -> list[str]:
+    splits = () if isinstance(inputs, Fetcher) else inputs
+    return [str(split) for split in splits if isinstance(split, Split)]
+
+
+def _unwrapped(item: Any) -> Any:
+    """Hand a task the split itself where that is at hand, for the fast paths that look at it."""
+    if isinstance(item, Placed) and len(item.pieces) == 1 and isinstance(item.pieces[0], bytes):
+        return item.pieces[0]
+    return item
+
+
+def _scratch(parent: str) -> tempfile.TemporaryDirectory[str]:
+    # Dask removes the worker's folder, even that of a worker that was killed.
+    try:
+        return tempfile.TemporaryDirectory(prefix="daskmr-", dir=parent, ignore_cleanup_errors=True)
+    except OSError as error:
+        raise OutputError.no_temporary_space(parent, error) from error
