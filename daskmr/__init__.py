@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from daskmr import agg as agg
     from daskmr.agg import Fold as Fold
     from daskmr.context import count as count
+    from daskmr.emitting import emit as emit
+    from daskmr.errors import CheckError as CheckError
     from daskmr.errors import ClusterError as ClusterError
     from daskmr.errors import DaskmrError as DaskmrError
     from daskmr.errors import InputError as InputError
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from daskmr.errors import OutputError as OutputError
     from daskmr.errors import PlanError as PlanError
     from daskmr.job import Job as Job
+    from daskmr.pipeline import process as process
     from daskmr.result import Result as Result
     from daskmr.sinks import write_to as write_to
     from daskmr.sources.csv import read_csv as read_csv
@@ -32,20 +35,25 @@ if TYPE_CHECKING:
     from daskmr.sources.pairs import read_pairs as read_pairs
     from daskmr.sources.parquet import read_parquet as read_parquet
     from daskmr.sources.text import read_text as read_text
+    from daskmr.task import MapReduceTask as MapReduceTask
 
 # Names load on first use: every worker imports this package, and needs few of them.
 _HOMES = {
+    "CheckError": "errors",
     "ClusterError": "errors",
     "DaskmrError": "errors",
     "Fold": "agg",
     "InputError": "errors",
     "Job": "job",
     "JobError": "errors",
+    "MapReduceTask": "task",
     "OutputError": "errors",
     "PlanError": "errors",
     "Result": "result",
     "count": "context",
+    "emit": "emitting",
     "from_pairs": "sources.memory",
+    "process": "pipeline",
     "read_csv": "sources.csv",
     "read_jsonl": "sources.jsonl",
     "read_parquet": "sources.parquet",

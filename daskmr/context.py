@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from contextlib import ExitStack
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -38,6 +38,18 @@ running: ContextVar[TaskContext | None] = ContextVar("daskmr_task", default=None
 def current() -> TaskContext:
     """Return the running task. Outside a job, return one whose figures go nowhere."""
     return running.get() or TaskContext(TaskFigures(0))
+
+
+@contextmanager
+def own_task() -> Iterator[None]:
+    """Let the block call callbacks as a task would, outside any job."""
+    task = TaskContext(TaskFigures(0))
+    token = running.set(task)
+    try:
+        with task.cleanup:
+            yield
+    finally:
+        running.reset(token)
 
 
 def count(name: Hashable, n: float = 1) -> None:

@@ -41,6 +41,10 @@ class ClusterError(DaskmrError):
     """The cluster cannot run the job."""
 
 
+class CheckError(DaskmrError, AssertionError):
+    """``check`` found that a job's answer depends on how the work is shared out, or on chance."""
+
+
 class JobError(DaskmrError):
     """A job failed on its data. The user's own exception, if there is one, is ``__cause__``.
 
@@ -71,6 +75,8 @@ class JobError(DaskmrError):
         self.place = place
         self.arguments = arguments
         self.callback: Callable[[Any, Any], object] | None = None
+        #: Whether a fold failed on accumulators, after the shuffle, rather than on values.
+        self.merging = False
 
     @property
     def key(self) -> Any:
@@ -81,6 +87,16 @@ class JobError(DaskmrError):
     def record(self) -> Any:
         """The failing value, or the values of the failing group."""
         return self.arguments[1] if self.arguments else None
+
+    def replay(self) -> object:
+        """Call the function on the failing record or group again, in this process.
+
+        It raises the function's own exception, with frames that a debugger can enter. If the
+        function does not fail this time, it returns what the function gave.
+        """
+        from daskmr.replay import replay
+
+        return replay(self)
 
     def __str__(self) -> str:
         if self.step is None:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from daskmr import plan
 from daskmr.agg import Aggregator, as_aggregator
 from daskmr.engine import launch
-from daskmr.errors import PlanError, shorten
-from daskmr.options import Options, RunOptions
+from daskmr.errors import JobError, PlanError, shorten
+from daskmr.figures import Observer
+from daskmr.options import SAMPLE, Options, RunOptions
 from daskmr.plan import Callback, Step
+from daskmr.replay import attach_callback
 from daskmr.result import Result
 from daskmr.sources.coerce import Input, as_input
 from daskmr.stages import validate
@@ -176,7 +178,7 @@ class Job:
             memory: the budget of each worker, such as ``"500MB"``. The rest goes through disk.
             skip_errors: how many bad records may be set aside in ``result.rejected``.
             limit: use only the first so many records.
-            trace: ``True`` prints every call, in this process; a list of keys follows those keys.
+            trace: ``True`` prints every pair, in this process; a list of keys follows those keys.
             progress: whether to show progress bars. The default is to do so in a terminal.
             dashboard: start a local cluster, and print the link to its dashboard.
             compile: ``False`` calls every mapper as it is, never as columnar code.
@@ -192,8 +194,31 @@ class Job:
             from daskmr.sinks import as_sink
 
             sink = as_sink(settings.output)
-        pairs, figures = launch.run(self.name, self.steps, _input(source), sink, settings)
+        steps: Sequence[Step] = self.steps
+        observers: Sequence[Observer] = ()
+        if settings.trace is not False and settings.trace is not None:
+            from daskmr.tracing import traced
+
+            steps, settings, observers = traced(steps, settings)
+        try:
+            pairs, figures = launch.run(self.name, steps, _input(source), sink, settings, observers)
+        except JobError as error:
+            attach_callback(error, self.steps)
+            raise
         return Result(pairs, figures, sink)
+
+    def check(self, sample: object, *, limit: int = SAMPLE) -> str:
+        """Test the job on the first ``limit`` records of ``sample``, and say what was tried.
+
+        The callbacks run many times over, in other processes, under different splits and orders.
+
+        Raises:
+            CheckError: the answer depends on how the work is shared out, or on chance.
+            JobError: a callback fails on the sample.
+        """
+        from daskmr.checking import check
+
+        return check(self, sample, limit)
 
     def explain(self, source: object = None, **options: Unpack[RunOptions]) -> None:
         """Print the stages that ``run`` would use, and the reason for each choice."""

@@ -9,6 +9,9 @@ from typing import Any, TypedDict
 from daskmr.errors import PlanError, shorten
 from daskmr.records import Sink
 
+#: How many records ``check`` takes from its sample, unless it is told otherwise.
+SAMPLE = 1000
+
 
 class RunOptions(TypedDict, total=False):
     """The keyword arguments of ``Job.run``, for functions that pass them on."""

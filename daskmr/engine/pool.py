@@ -36,13 +36,14 @@ def core_count() -> int:
     return int(loky.cpu_count())
 
 
-def _new_worker() -> Any:
+def new_worker(**environment: str) -> Any:
+    """Start a process, and return its executor."""
     executor = loky.ProcessPoolExecutor(
         max_workers=1,
         timeout=_IDLE_SECONDS,
         initializer=worker.start,
         initargs=(os.getpid(),),
-        env=worker.ONE_THREAD | dict(os.environ),
+        env=worker.ONE_THREAD | dict(os.environ) | environment,
     )
     executor.submit(int)
     return executor
@@ -51,7 +52,7 @@ def _new_worker() -> Any:
 def warm_up(count: int) -> None:
     """Have ``count`` workers starting or ready, so that they load while the driver does."""
     with _lock:
-        _idle.extend(_new_worker() for _ in range(count - len(_idle)))
+        _idle.extend(new_worker() for _ in range(count - len(_idle)))
 
 
 class Lease:
@@ -68,7 +69,7 @@ class Lease:
             with _lock:
                 if self._over:
                     break
-                executor = _idle.pop() if _idle else _new_worker()
+                executor = _idle.pop() if _idle else new_worker()
                 self._busy.add(executor)
             alive = True
             try:

@@ -16,7 +16,7 @@ from daskmr.context import current
 from daskmr.errors import DaskmrError, JobError, shorten
 from daskmr.kernels.keys import BadKey
 from daskmr.kernels.values import SpilledValues
-from daskmr.plan import Callback, Hooks, PerTask, Step
+from daskmr.plan import Aggregate, Callback, Hooks, PerTask, Step
 from daskmr.records import Pair
 
 #: What a callback can raise, short of an interrupt.
@@ -58,6 +58,7 @@ def failure(
         place=place,
         arguments=arguments,
     )
+    located.merging = type(step) is Aggregate
     located.__cause__ = None if ours else _without_our_frames(error)
     return located
 

@@ -1,0 +1,201 @@
+"""``process``: a job written from seed to dump, whose mappers call ``emit``."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, Literal, Self, TypeVar, Unpack
+
+from daskmr.emitting import Emitting, Returning, Translate
+from daskmr.errors import DaskmrError, PlanError
+from daskmr.job import Job, checked_name, name_of
+from daskmr.options import SAMPLE, Options, RunOptions
+from daskmr.plan import Combine, Map, Reduce
+from daskmr.result import Result
+from daskmr.sources.coerce import as_input
+from daskmr.sources.memory import Items
+from daskmr.stepwise import IN_ONE_PROCESS, one_at_a_time, shares_state
+
+F = TypeVar("F", bound=Callable[..., Any])
+S = TypeVar("S")
+
+_NO_SEED: Any = object()
+
+
+def process(**options: Unpack[RunOptions]) -> Pipeline:
+    """Return a pipeline, which runs when its ``with`` block ends. ``options`` are ``Job.run``'s.
+
+    >>> from daskmr import emit
+    >>> with process() as p:
+    ...     _ = p.seed(["b", "a", "b"])
+    ...     _ = p.map(lambda word: emit(word, 1))
+    ...     _ = p.reduce(lambda word, ones: sum(ones))
+    >>> list(p.result)
+    [('b', 2), ('a', 1)]
+    """
+    return Pipeline(options)
+
+
+class Pipeline:
+    """The steps of a ``process`` block. Each method returns its argument, so it can decorate."""
+
+    def __init__(self, options: RunOptions) -> None:
+        Options.of(options)
+        self._options = options
+        self._job = Job("process")
+        self._functions: list[Callable[..., Any]] = []
+        self._first: Emitting | None = None
+        self._seed = _NO_SEED
+        self._dump: Callable[[Any, Any], object] | None = None
+        self._result: Result | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        if kind is None:
+            self.run()
+
+    @property
+    def result(self) -> Result:
+        """The pairs and the counters, once the pipeline has run."""
+        if self._result is None:
+            raise DaskmrError("there is no result yet: the pipeline runs when its with block ends")
+        return self._result
+
+    def seed(self, source: S) -> S:
+        """Read any source, or call a function, in this process, until it returns ``None``."""
+        if self._seed is not _NO_SEED:
+            raise PlanError("a pipeline has one seed; put two together with itertools.chain")
+        if callable(source):
+            checked_name("seed", source)
+        self._seed = source
+        return source
+
+    def map(self, fn: F) -> F:
+        """Call ``fn(record)``, which calls ``emit``.
+
+        After another step, or if the seed holds pairs as a dict does, a record is
+        ``(key, value)``. A function of two parameters always gets the key and the value.
+        """
+        takes: Literal["pair", "both"]
+        try:
+            takes, name = "pair", checked_name("map", fn, "record")
+        except PlanError as error:
+            try:
+                takes, name = "both", checked_name("map", fn, "key", "value")
+            except PlanError:
+                raise error from None
+        mapper = Emitting(fn, takes)
+        if takes == "pair" and not self._job.steps:
+            self._first = mapper
+        return self._add(fn, Map(mapper.pairs, name=name), "call emit(key, value)")
+
+    def combine(self, fn: F) -> F:
+        """Replace some of a key's values by ``fn(key, values)``, ahead of the next ``reduce``."""
+        name = checked_name("combine", fn, "key", "values")
+        return self._add(fn, Combine(Returning(fn).pairs, name=name))
+
+    def reduce(self, fn: F) -> F:
+        """Replace each key's list of values by ``fn(key, values)``, in first-seen order of keys."""
+        name = checked_name("reduce", fn, "key", "values")
+        return self._add(fn, Reduce(Returning(fn).pairs, order="seen", name=name))
+
+    def translate(self, fn: F) -> F:
+        """Replace each value by ``fn(key, value)``."""
+        name = checked_name("translate", fn, "key", "value")
+        return self._add(fn, Translate(Returning(fn).pairs, name=name))
+
+    def dump(self, fn: F) -> F:
+        """Call ``fn(key, value)`` on each pair of the result, in order and in this process."""
+        if self._dump is not None:
+            raise PlanError(f"a pipeline has one dump, and this one has {name_of(self._dump)}")
+        checked_name("dump", fn, "key", "value")
+        _refuse_generator("dump", fn, "write or print each pair")
+        self._dump = fn
+        return fn
+
+    def _add(self, fn: F, step: Map | Combine | Reduce, instead: str = "return the value") -> F:
+        _refuse_generator(step.role, fn, instead)
+        self._job = self._job.then(step)
+        self._functions.append(fn)
+        return fn
+
+    def to_job(self, source: object = _NO_SEED) -> Job:
+        """Return the steps between seed and dump as a native ``Job``, for the seed or ``source``.
+
+        Like any ``Job``, it gives each task a copy of the variables that it shares.
+        """
+        source = self._seed if source is _NO_SEED else source
+        if self._first is None or _holds_pairs(source):
+            return self._job
+        first, *rest = self._job.steps
+        assert isinstance(first, Map)
+        first = replace(first, fn=replace(self._first, takes="value").pairs)
+        return replace(self._job, steps=(first, *rest))
+
+    def run(self, source: object = _NO_SEED, **options: Unpack[RunOptions]) -> Result:
+        """Run now, on the seed or on ``source``. The end of a ``with`` block calls this."""
+        source, options = self._seed if source is _NO_SEED else source, self._options | options
+        if source is _NO_SEED:
+            raise PlanError("the pipeline has no input; give it one with seed(...)")
+        if self._dump is not None and options.get("output") is not None:
+            raise PlanError("the pairs go either to dump or to output=; leave one of them out")
+        job = self.to_job(source)
+        if shares_state(self._functions, options):
+            job, options = replace(job, steps=one_at_a_time(job.steps)), options | IN_ONE_PROCESS
+        self._result = job.run(_as_source(source), **options)
+        if self._dump is not None:
+            for key, value in self._result:
+                self._dump(key, value)
+        return self._result
+
+    def explain(self, source: object = None, **options: Unpack[RunOptions]) -> None:
+        """Print the stages, as ``Job.explain`` does."""
+        if source is None and self._seed is not _NO_SEED:
+            source = self._seed
+        job = self.to_job(_NO_SEED if source is None else source)
+        job.explain(_as_source(source), **self._options | options)
+
+    def check(self, sample: object, *, limit: int = SAMPLE) -> str:
+        """Test the steps on ``sample``, as ``Job.check`` does. Neither seed nor dump is called."""
+        return self.to_job(sample).check(_as_source(sample), limit=limit)
+
+
+def _refuse_generator(role: str, fn: object, instead: str) -> None:
+    if inspect.isgeneratorfunction(fn):
+        raise PlanError(f"{role} {name_of(fn)!r} yields, but in a pipeline it must {instead}")
+
+
+def _holds_pairs(source: object) -> bool:
+    """Tell whether the source's keys are data, rather than paths, positions or labels."""
+    if isinstance(source, Result):
+        return True
+    if source is _NO_SEED or callable(source) or isinstance(source, str | os.PathLike):
+        return False
+    given = as_input(source)
+    if isinstance(given, Items):
+        return not given.numbered
+    # A Dask DataFrame is not numbered either, but only from_pairs gives a ready-made input.
+    return given is source and not getattr(given, "numbered", True)
+
+
+def _as_source(seed: object) -> object:
+    if not callable(seed):
+        return seed
+    if inspect.isgeneratorfunction(seed):
+        return seed()
+    file = getattr(seed, "__self__", None)
+    if isinstance(file, io.IOBase) and name_of(seed) == "readline":
+        # At the end of the file it would return an empty line for ever.
+        return iter(file)
+    return _until_none(seed)
+
+
+def _until_none(fn: Callable[[], Any]) -> Iterator[Any]:
+    # Not `iter(fn, None)`, which compares each record with `==`, and so fails on an array.
+    while (record := fn()) is not None:
+        yield record

@@ -1,0 +1,58 @@
+"""Calling a failed function again, in this process, with the arguments that it failed on."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from daskmr.context import own_task
+from daskmr.errors import DaskmrError, JobError
+from daskmr.kernels.calls import pairs_in
+from daskmr.plan import Aggregate, Combine, Map, PerTask, Reduce, Sort, Step, Top
+from daskmr.portable import Unsent, dump_data
+from daskmr.records import Pair
+
+
+def attach_callback(error: JobError, steps: Sequence[Step]) -> None:
+    """Give ``error`` the function of the step that it names, which no worker could send back."""
+    for step in steps:
+        named = (step.number, step.role, step.name) == (error.step, error.role, error.function)
+        if named and error.callback is None:
+            if isinstance(step, Map | Combine | Reduce):
+                error.callback = partial(_call, step)
+            elif isinstance(step, Aggregate):
+                error.callback = partial(_fold, step, error.merging)
+            elif isinstance(step, Sort | Top) and callable(step.by):
+                error.callback = step.by
+
+
+def replay(error: JobError) -> object:
+    """Do ``JobError.replay``."""
+    advice = "run the job with workers=1, where a debugger can reach the failure itself"
+    if error.callback is None or error.arguments is None:
+        raise DaskmrError(f"this failure was not in one call on one record or group; {advice}")
+    if any(isinstance(part, Unsent) for part in error.arguments):
+        raise DaskmrError(f"the failing data was too large, or impossible, to keep; {advice}")
+    try:
+        # Each replay starts from the same arguments, whatever the function does to them.
+        arguments = pickle.loads(dump_data(error.arguments))
+    except Exception:
+        arguments = error.arguments
+    with own_task():
+        return error.callback(*arguments)
+
+
+def _call(step: Map | Combine | Reduce, key: Any, value: Any) -> list[Pair]:
+    fn = step.fn
+    if isinstance(fn, PerTask):
+        fn, start, _ = fn.create()
+        list(pairs_in(start and start()))
+    if isinstance(step, Reduce) and step.sort_values:
+        value = sorted(value, key=step.sort_values if callable(step.sort_values) else None)
+    return list(pairs_in(fn(key, value)))
+
+
+def _fold(step: Aggregate, merging: bool, key: Any, values: list[Any]) -> list[Pair]:
+    return [(key, step.fold.conclude(values if merging else [step.fold.summarise(values)]))]
