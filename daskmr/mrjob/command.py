@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+import daskmr
 from daskmr.errors import DaskmrError, JobError
 
 
@@ -27,11 +28,15 @@ def explaining() -> Iterator[None]:
         if not isinstance(error, DaskmrError):
             raise
         if isinstance(error, JobError) and error.step and error.__cause__:
-            error.__cause__.__notes__ = [
-                note for note in getattr(error.__cause__, "__notes__", ()) if note != str(error)
-            ]
-            traceback.print_exception(error.__cause__)
+            shown = traceback.TracebackException.from_exception(error.__cause__)
+            shown.stack[:] = [frame for frame in shown.stack if not _is_ours(frame.filename)]
+            shown.__notes__ = [note for note in shown.__notes__ or () if note != str(error)]
+            sys.stderr.writelines(shown.format())
         sys.exit(f"daskmr: {error}")
+
+
+def _is_ours(file: str) -> bool:
+    return file.startswith(os.path.dirname(daskmr.__file__) + os.sep)
 
 
 @contextmanager

@@ -36,7 +36,7 @@ def combine_jobconfs(*jobconfs: Mapping[str, Any] | None) -> dict[str, str]:
 
 
 def find_mrjob_conf() -> str | None:
-    """Return the first that exists of ``$MRJOB_CONF``, ``~/.mrjob.conf`` and ``/etc/mrjob.conf``."""
+    """Return ``$MRJOB_CONF``, ``~/.mrjob.conf`` or ``/etc/mrjob.conf``: the first that exists."""
     places = map(expand_path, [os.environ.get("MRJOB_CONF"), "~/.mrjob.conf", "/etc/mrjob.conf"])
     return next((path for path in places if path and os.path.exists(path)), None)
 
@@ -62,7 +62,7 @@ def _sections(runner: str, paths: Iterable[str], base: str, seen: set[str]) -> l
 
 
 def _load(path: str) -> dict[str, Any]:
-    import yaml
+    import yaml  # type: ignore[import-untyped]
 
     try:
         with open(path, "rb") as file:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import dis
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -17,16 +15,16 @@ from daskmr.mrjob import alias, protocol
 from daskmr.mrjob.inputs import read_input
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.keyfields import KeyFields, whole_number
+from daskmr.mrjob.outputs import Output, in_chunks, output_for, parts_in
 from daskmr.mrjob.settings import Settings
+from daskmr.mrjob.shapes import may_give_pairs, only_passes_on
 from daskmr.mrjob.step import FUNCTIONS, ROLES, ForeignStep, MRStep, same_pairs
 from daskmr.mrjob.tasks import Task
-from daskmr.mrjob.wires import OutputWire, Wire, is_protocol, key_is_first_field, wire_for
-from daskmr.plan import Barrier, Combine, Map, MapPartitions, PerTask, Reduce, Sort, Step
-from daskmr.records import Pair, Source
+from daskmr.mrjob.wires import JsonWire, Wire, is_protocol, key_is_first_field, wire_for
+from daskmr.plan import Barrier, Combine, Likeness, Map, MapPartitions, PerTask, Reduce, Sort, Step
+from daskmr.records import Pair, Sink, Source
 from daskmr.sharing import kept_state, shared_change
 from daskmr.sources.paths import read_paths
-
-_LINES_IN_CHUNK = 1024
 
 
 def source_for(job: MRJob, paths: Sequence[str]) -> Source:
@@ -72,7 +70,7 @@ def _steps_of(job: MRJob) -> list[MRStep]:
 
 
 class Planner:
-    """Plans one job. The ``Job`` that ``job_of_lines`` returns has the output lines as values."""
+    """Plans one job, in one of three forms that differ in what they end with."""
 
     def __init__(
         self, job: MRJob, settings: Settings | None = None, *, carry: bool = False
@@ -84,6 +82,9 @@ class Planner:
         self._reducers = [whole_number(conf, "mapreduce.job.reduces") for conf in self._jobconfs]
         self._sort_values = bool(job.sort_values())
         self._tasks = self._chain(*settings.for_tasks(carry=carry))
+        last = self._tasks[-1].writes
+        # A combiner that ends the job has whole lines as its values.
+        self._output = last if issubclass(last, Output) else Output
         #: Why the job must run in one process, if it must.
         self.sharing = next(filter(None, map(self._shared_change, self._tasks)), None)
 
@@ -111,10 +112,10 @@ class Planner:
             # A mapper's pairs and its combiner's go the same way, to whoever is not a combiner.
             after = next((task for task in rest if task[1] != "combiner"), None)
             keys = fields[after[0]] if after and after[1] == "reducer" else default
-            writes: type[Wire] = Wire if rest or role == "combiner" else OutputWire
+            writes: type[Wire] = Wire if rest else output_for(protocols[index][1])
             if after and keys == default:
                 ends = protocols[index : order.index(after) + 1]
-                kinds = {wire_for(sender[1], reader[0]) for sender, reader in zip(ends, ends[1:])}
+                kinds = {wire_for(sender[1], reader[0]) for sender, reader in pairwise(ends)}
                 writes = kinds.pop() if len(kinds) == 1 else Wire
             if role == "combiner":
                 writes = tasks[-1].writes
@@ -152,12 +153,25 @@ class Planner:
         """Tell whether the task's output is the same however its input is shared out."""
         before, each, after = self._methods(task)
         start = self.steps[task.step_num][f"{task.role}_init"]
-        if after or self.sharing or (start and _gives_pairs(start)):
+        if after or self.sharing or (start and may_give_pairs(start)):
             return False
         return not kept_state(each, own=self._job, setup=before)
 
-    def job_of_lines(self) -> Job:
-        """Return the job whose values are the lines of the output, without their line feeds."""
+    def _like(self, task: Task) -> Likeness | None:
+        """Offer the compiler a function that has no hooks, and whose pairs travel as JSON's do."""
+        step, read = self.steps[task.step_num], self._job.pick_protocols(0, "mapper")[0]
+        hooked = step[f"{task.role}_init"] or step[f"{task.role}_final"] or step["mapper_raw"]
+        if hooked or self.sharing or not is_protocol(read, protocol.TextValueProtocol):
+            return None
+        if (task.reads or task.writes) is not JsonWire or (task.reads and self._sort_values):
+            return None
+        return Likeness(task.plain_function, JsonWire.plain_keys | {tuple}, JsonWire.plain_values)
+
+    def job_with_sink(self, folder: str) -> tuple[Job, Sink]:
+        """Return the job, and the sink that writes its output in ``folder``."""
+        return self._plan(), parts_in(folder, self._output)
+
+    def _plan(self) -> Job:
         job = Job(type(self._job).__name__)
         for task in self._tasks:
             for step in getattr(self, f"_{task.role}")(task):
@@ -167,15 +181,19 @@ class Planner:
 
     def job_of_chunks(self) -> Job:
         """Return the job whose values are the output, many lines at a time."""
-        return self._followed_by(MapPartitions(_in_chunks, name="output"))
+        return self._followed_by(MapPartitions(partial(in_chunks, self._output), name="output"))
 
     def job_of_pairs(self) -> Job:
         """Return the job whose pairs are the output as its protocol reads it back."""
-        read = self._job.output_protocol().read
-        return self._followed_by(Map(lambda _, line: [read(line)], name="parse_output"))
+        read, render = self._job.output_protocol().read, self._output.render
+
+        def parse_output(key: Any, value: Any) -> list[Pair]:
+            return [read(line) for line in render([(key, value)])[:-1].split(b"\n")]
+
+        return self._followed_by(Map(parse_output, name="parse_output"))
 
     def _followed_by(self, step: Step) -> Job:
-        return self.job_of_lines().then(replace(step, number=len(self.steps)))
+        return self._plan().then(replace(step, number=len(self.steps)))
 
     def _mapper(self, task: Task) -> Iterator[Step]:
         if task.reads:
@@ -188,11 +206,15 @@ class Planner:
         elif task.reads:
             yield Map(PerTask(task.hooks))
         else:
-            afresh = bool(self.steps[0]["mapper_init"]) or not self._is_stateless(task)
-            yield Map(PerTask(partial(task.file_hooks, afresh)))
+            # Whatever sets an instance up may look at the name of the input file.
+            sets_up = any(_overrides(self._job, name) for name in ("__init__", "load_args"))
+            afresh = sets_up or bool(self.steps[0]["mapper_init"]) or not self._is_stateless(task)
+            yield Map(
+                PerTask(partial(task.file_hooks, afresh), None if afresh else self._like(task))
+            )
 
     def _combiner(self, task: Task) -> Iterator[Step]:
-        yield Combine(PerTask(task.hooks), required=True)
+        yield Combine(PerTask(task.hooks, self._like(task)), required=True)
         if task is self._tasks[-1]:
             yield Sort()
 
@@ -205,7 +227,7 @@ class Planner:
         splits = is_plain and key_is_first_field(read) and not is_custom
         partitions = asked or (None if splits and self._is_stateless(task) else 1)
         reduce = Reduce(
-            PerTask(task.hooks),
+            PerTask(task.hooks, self._like(task)),
             sort_values=self._sort_values and is_plain and wire.value_order,
             order=fields.order if fields.compared else wire.key_order or "key",
             partitions=partitions,
@@ -215,35 +237,29 @@ class Planner:
             # Only the protocol knows where one key ends, so the job itself reads the sorted lines.
             yield replace(reduce, fn=same_pairs)
             yield self._streamed(task, Reduce)
+        elif not partitions and self._only_sorts(task):
+            order = wire.key_order
+            yield Sort((lambda key, _: order(key)) if order else "key")
         elif partitions or not wire.key_order or sender.role == "combiner":
             yield reduce
         else:
             # Sorting what a reducer gives is far cheaper than sorting what it gets.
-            yield replace(reduce, fn=PerTask(task.ranked_hooks), order="hash")
+            yield replace(reduce, fn=PerTask(task.ranked_hooks, self._like(task)), order="hash")
             yield Sort()
             yield MapPartitions(partial(map, itemgetter(1)))
+
+    def _only_sorts(self, task: Task) -> bool:
+        """Tell whether a reducer gives back each pair, in a form that the next wire takes too."""
+        step, write = (
+            self.steps[task.step_num],
+            self._job.pick_protocols(task.step_num, "reducer")[1],
+        )
+        if self._sort_values or step["reducer_init"] or not only_passes_on(step["reducer"]):
+            return False
+        is_last = task is self._tasks[-1]
+        return task.writes is task.reads or (is_last and wire_for(write, write) is task.reads)
 
     def _streamed(self, task: Task, kind: type[Map | Reduce]) -> Step:
         name = getattr(self._methods(task)[1], "__name__", task.role)
         blamed = kind(same_pairs, name=name, number=task.step_num + 1)
         return MapPartitions(partial(task.stream, blamed))
-
-
-def _gives_pairs(hook: Callable[..., Any]) -> bool:
-    """Tell whether an ``_init`` may yield or return anything, such as a header."""
-    code = getattr(inspect.unwrap(hook), "__code__", None)
-    if code is None or code.co_flags & inspect.CO_GENERATOR:
-        return True
-    steps = list(dis.get_instructions(code))
-    results = (
-        step if step.opname == "RETURN_CONST" else before
-        for before, step in zip(steps, steps[1:])
-        if step.opname in ("RETURN_VALUE", "RETURN_CONST")
-    )
-    return any("CONST" not in step.opname or step.argval is not None for step in results)
-
-
-def _in_chunks(pairs: Iterable[Pair]) -> Iterator[Pair]:
-    lines = map(itemgetter(1), pairs)
-    while chunk := list(islice(lines, _LINES_IN_CHUNK)):
-        yield None, b"\n".join(chunk)

@@ -184,7 +184,9 @@ class TextProtocol:
         return key, value if tab else None
 
     def write(self, key: str | None, value: str | None) -> bytes:
-        return "\t".join([field for field in (key, value) if field is not None]).encode()
+        if key is None or value is None:
+            return "".join([field for field in (key, value) if field is not None]).encode()
+        return "\t".join((key, value)).encode()
 
 
 class TextValueProtocol:

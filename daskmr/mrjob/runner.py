@@ -5,13 +5,15 @@ from __future__ import annotations
 import logging
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
-from itertools import chain
+from contextlib import nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, Any, Self
 
 from daskmr.engine.launch import cluster_for
 from daskmr.errors import DaskmrError, JobError
+from daskmr.files.listing import list_files
 from daskmr.mrjob.arguments import RUN_PREFIX
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.planning import Planner, source_for
@@ -20,7 +22,6 @@ from daskmr.mrjob.settings import Settings
 from daskmr.mrjob.step import StepFailedException
 from daskmr.options import Options
 from daskmr.sharing import announce
-from daskmr.sinks import write_to
 
 if TYPE_CHECKING:
     from daskmr.result import Result
@@ -75,7 +76,7 @@ class MRJobRunner:
                 announce(planner.sharing)
             options, on_cluster = options | {"workers": 1, "client": None}, False
         if self._output_dir:
-            job, options["output"] = planner.job_of_lines(), _parts_in(self._output_dir)
+            job, options["output"] = planner.job_with_sink(self._output_dir)
         else:
             job = planner.job_of_chunks()
         self._counters = [{} for _ in planner.steps]
@@ -110,13 +111,7 @@ class MRJobRunner:
             else:
                 file.writelines(line.removesuffix(b"\n") + b"\n" for line in stdin)
         source = source_for(self._job, [saved if path == "-" else path for path in paths])
-        if not on_cluster:
-            return source
-        from daskmr.sources.memory import from_pairs
-
-        # The workers cannot see the saved input, so its lines go to them through Dask.
-        batches = chain.from_iterable(split.batches() for split in source.splits(1))
-        return from_pairs(chain.from_iterable(b.pairs(iter(b.records())) for b in batches))
+        return through_driver(source) if on_cluster else source
 
     def _as_mrjob_would(self, error: JobError) -> BaseException:
         if error.step is None:
@@ -155,7 +150,7 @@ class MRJobRunner:
         if self.result is None:
             raise ValueError("there is no output: call run() first, and read it before cleanup()")
         if not self._output_dir:
-            return (chunk + b"\n" for _, chunk in self.result)
+            return (chunk for _, chunk in self.result)
         return _read_parts(self._output_dir)
 
     def get_output_dir(self) -> str | None:
@@ -198,13 +193,7 @@ class MRJobRunner:
         return self._folder
 
 
-def _parts_in(folder: str) -> Any:
-    return write_to(folder.rstrip("/") + "/", format="lines")
-
-
 def _read_parts(folder: str) -> Iterator[bytes]:
-    from daskmr.files.listing import list_files
-
     for part in list_files([folder]):
         if os.path.basename(part.path).startswith("part-"):
             with part.open() as file:

@@ -174,7 +174,7 @@ def _read_time_zone() -> None:
 
 @contextmanager
 def _importing(folder: str, names: tuple[str, ...]) -> Iterator[None]:
-    """Let the task import from its folder, and forget those modules, which the next job may change."""
+    """Let the task import from its folder. The next job may bring other modules by those names."""
     before, known = list(sys.path), set(sys.modules)
     sys.path += [folder, *(os.path.join(folder, name) for name in names)]
     try:

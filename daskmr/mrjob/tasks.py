@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from daskmr.context import TaskContext, running
+from daskmr.figures import TaskFigures
 from daskmr.kernels.calls import FAILURES, failure, only_yields_pairs, pairs_in
 from daskmr.mrjob import protocol
 from daskmr.mrjob.alias import Alias
@@ -74,6 +76,18 @@ class Task:
         start, finish = (_hook(step[self.role + end], writes) for end in ("_init", "_final"))
         return fn, start, finish, writes
 
+    def plain_function(self) -> Callback:
+        """Return the user's function, bound as in a task, for the compiler to read."""
+        # The driver asks too, and must not stay in a task's surroundings.
+        task = TaskContext(TaskFigures(0))
+        token = running.set(task)
+        try:
+            with task.cleanup:
+                fn: Callback = self.instance().steps()[self.step_num][self.role]
+        finally:
+            running.reset(token)
+        return fn if self.reads else _keyless(fn)
+
     def ranked_hooks(self) -> Hooks:
         """Like ``hooks``, but each pair goes under the rank of the key that it was reduced from."""
         fn, start, _ = self.hooks()
@@ -96,19 +110,19 @@ class Task:
         fn: Any = None
         finish: Hook | None = None
         writes: Any = None
-        keys = values = Wire.plain_keys
+        keys, values = self.writes.plain_keys, self.writes.plain_values
+        any_text = not self.writes.is_text
         # What _final and _init gave. It is kept until a record succeeds, as one may be skipped.
         held: list[Pair] = []
-        opened = running = object()
+        opened = flowing = object()
 
         def begin() -> None:
-            nonlocal fn, finish, writes, keys, values
+            nonlocal fn, finish, writes
             fn, start, finish, writes = self._open()
-            keys, values = writes.plain_keys, writes.plain_values
             held.extend(_call(start))
 
         def first_record(name: Any, line: Any) -> Iterator[Pair]:
-            nonlocal opened, running
+            nonlocal opened, flowing
             is_new = isinstance(name, str) and name != opened
             if is_new and afresh:
                 held.extend(_call(finish))
@@ -120,16 +134,22 @@ class Task:
             yield from held
             yield from _packing(fn, writes)(None, line) or ()
             held.clear()
-            running = name
+            flowing = name
 
         def mapper(name: Any, line: Any) -> Iterator[Pair]:
             # The loop of `_packing`, repeated: a second frame costs a fifth of the ratings job.
-            if name is not running:
+            if name is not flowing:
                 for key, value in first_record(name, line):
                     yield key, value
                 return
             for key, value in fn(None, line) or ():
-                if type(key) in keys and type(value) in values:
+                if (
+                    type(key) in keys
+                    and type(value) in values
+                    and (
+                        any_text or (key.isprintable() and "\n" not in value and "\r" not in value)
+                    )
+                ):
                     yield key, value
                 else:
                     for key, value in writes.pack(key, value):  # noqa: B020
@@ -168,14 +188,18 @@ class Task:
 
 def _packing(fn: Callback, wire: Wire) -> Callback:
     """Put what ``fn`` gives on the wire. Each ``yield a, b`` spares the engine a check."""
-    keys, values, pack = wire.plain_keys, wire.plain_values, wire.pack
+    keys, values, pack, any_text = wire.plain_keys, wire.plain_values, wire.pack, not wire.is_text
 
-    def packed(key: Any, value: Any) -> Iterator[Pair]:
-        for new_key, new_value in fn(key, value) or ():
-            if type(new_key) in keys and type(new_value) in values:
-                yield new_key, new_value
+    def packed(given_key: Any, given: Any) -> Iterator[Pair]:
+        for key, value in fn(given_key, given) or ():
+            if (
+                type(key) in keys
+                and type(value) in values
+                and (any_text or (key.isprintable() and "\n" not in value and "\r" not in value))
+            ):
+                yield key, value
             else:
-                for sent_key, sent_value in pack(new_key, new_value):
+                for sent_key, sent_value in pack(key, value):  # noqa: UP028
                     yield sent_key, sent_value
 
     return packed
@@ -190,6 +214,13 @@ def _checked(fn: Callback) -> Callback:
 
 def _reading(fn: Callback, read: Callable[[Any, Any], Pair]) -> Callback:
     return lambda key, value: fn(*read(key, value))
+
+
+def _keyless(fn: Callback) -> Callback:
+    def mapper(name: Any, line: Any) -> Iterable[Any] | None:
+        return fn(None, line)
+
+    return mapper
 
 
 def _with_sorted_values(fn: Callback, wire: Wire) -> Callback:

@@ -42,7 +42,7 @@ def log_to_stream(
     level: int | None = None,
     debug: bool = False,
 ) -> None:
-    """Send a logger's messages, from ``INFO`` up or else from ``level``, to ``stream`` or stderr."""
+    """Send a logger's messages, by default from ``INFO`` up, to ``stream`` or to stderr."""
     handler = logging.StreamHandler(stream)
     handler.setFormatter(logging.Formatter(format))
     logger = logging.getLogger(name)

@@ -21,7 +21,7 @@ from daskmr.records import Pair
 Read = Callable[[bytes], Pair]
 Write = Callable[[Any, Any], bytes]
 
-_JSON_KEYS = frozenset([str, int, type(None)])
+_JSON_KEYS = frozenset[type]([str, int, type(None)])
 _JSON_SCALARS = _JSON_KEYS | {float, bool}
 _ONLY_TEXT = frozenset([str])
 
@@ -35,6 +35,8 @@ class Wire:
     #: A pair of these types travels as it is.
     plain_keys: ClassVar[frozenset[type]] = frozenset()
     plain_values: ClassVar[frozenset[type]] = frozenset()
+    #: If so, it must also hold no tab in the key and no line end.
+    is_text: ClassVar[bool] = False
     #: What to sort keys by, if not by themselves.
     key_order: ClassVar[Callable[[Any], Any] | None] = None
 
@@ -51,7 +53,7 @@ class Wire:
         return [self.fields.split(line) for line in self._lines(key, value)]
 
     def _lines(self, key: Any, value: Any) -> list[bytes]:
-        return [line.rstrip(b"\r") for line in _checked(self.write(key, value)).split(b"\n")]
+        return [line.rstrip(b"\r") for line in as_line(self.write(key, value)).split(b"\n")]
 
     def unpack(self, key: Any, value: Any) -> Pair:
         """Return the pair that a task gets."""
@@ -98,14 +100,14 @@ class JsonWire(Wire):
 class TextWire(Wire):
     """For ``TextProtocol``. Strings sort as their UTF-8 does."""
 
+    plain_keys = plain_values = _ONLY_TEXT
+    is_text = True
+
     @staticmethod
     def value_order(line: Any) -> Any:
         return "\n" if line is None else f"\t{line}\n"
 
     def pack(self, key: Any, value: Any) -> Sequence[Pair]:
-        texts = type(key) is str is type(value)
-        if texts and key.isprintable() and "\n" not in value and "\r" not in value:
-            return ((key, value),)
         return list(map(protocol.TextProtocol().read, self._lines(key, value)))
 
     def unpack(self, key: Any, value: Any) -> Pair:
@@ -113,14 +115,6 @@ class TextWire(Wire):
 
     def grouped(self, fn: Callback) -> Callback:
         return lambda key, values: fn(key, iter(values))
-
-
-class OutputWire(Wire):
-    """The lines of the job's output, as values."""
-
-    def pack(self, key: Any, value: Any) -> Sequence[Pair]:
-        line = self.write(key, value)
-        return ((None, line if type(line) is bytes else _checked(line)),)
 
 
 def wire_for(write: Write, read: Read) -> type[Wire]:
@@ -149,7 +143,8 @@ def runs(pairs: Iterable[Pair]) -> Iterator[tuple[Any, Iterator[Any]]]:
         yield key, map(itemgetter(1), run)
 
 
-def _checked(line: Any) -> bytes:
+def as_line(line: Any) -> bytes:
+    """Check what a protocol's ``write`` returned."""
     if not isinstance(line, bytes | bytearray):
         raise TypeError(f"a protocol's write() must return bytes, not {type(line).__name__}")
     return bytes(line)

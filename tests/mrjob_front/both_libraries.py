@@ -45,7 +45,25 @@ def pairs(cls, *args, stdin=None):
 
 def write_inputs(folder):
     rng = random.Random(7)
-    words = 'the a of To be or not naïve café 日本 it\'s x-ray "quoted" back\\slash 10 9 B'.split()
+    words = [
+        "the",
+        "a",
+        "of",
+        "To",
+        "be",
+        "or",
+        "not",
+        "naïve",
+        "café",
+        "日本",
+        "it's",
+        "x-ray",
+        '"quoted"',
+        "back\\slash",
+        "10",
+        "9",
+        "B",
+    ]
     prose = "".join(" ".join(rng.choices(words, k=rng.randrange(9))) + "\n" for _ in range(120))
     ratings = [
         f"{rng.randrange(12)}\t{rng.randrange(25)}\t{rng.randint(1, 5)}\t{rng.randrange(10**9)}\n"

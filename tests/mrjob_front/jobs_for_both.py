@@ -329,6 +329,31 @@ class RawSorted(Raw):
     SORT_VALUES = True
 
 
+class RawOnlySorted(Raw):
+    def reducer(self, key, rests):
+        for rest in rests:
+            yield key, rest
+
+
+class OnlySorted(AwkwardKeys):
+    reducer = RawOnlySorted.reducer
+
+
+class OnlySortedTwice(AwkwardValues):
+    OUTPUT_PROTOCOL = ReprProtocol
+
+    def steps(self):
+        return [MRStep(mapper=self.mapper, reducer=self.same), MRStep(reducer=self.same)]
+
+    same = RawOnlySorted.reducer
+
+
+class Swapped(Ratings):
+    def reducer(self, stars, ones):
+        for one in ones:
+            yield one, stars
+
+
 class Bytes(MRJob):
     ARGS = "odd.txt"
     INPUT_PROTOCOL = BytesValueProtocol
@@ -451,7 +476,7 @@ class Join(MRJob):
     ARGS = "folder/*.txt folder/deep"
 
     def mapper(self, _, line):
-        names = os.environ["map_input_file"], os.environ["mapreduce_map_input_file"]
+        names = [os.environ[name] for name in ("map_input_file", "mapreduce_map_input_file")]
         yield line, [jobconf_from_env("map.input.file"), *names]
 
     def reducer(self, line, names):

@@ -34,8 +34,18 @@ def test_there_are_enough_jobs():
     assert len(NAMES) >= 25
 
 
+@pytest.mark.parametrize("flags", [["-r", "inline"], ["--num-cores", "2"]], ids=["inline", "pool"])
 @pytest.mark.parametrize("name", NAMES)
 def test_own_job(name, inputs, flags):
+    compare(name, flags)
+
+
+@pytest.mark.parametrize("name", ["Arguments", "WorkingFolder", "Counting", "ClassVariable"])
+def test_own_job_on_a_cluster(name, inputs, cluster):
+    compare(name, ["--scheduler", cluster.scheduler.address])
+
+
+def compare(name, flags):
     job = getattr(load(JOBS, "daskmr.mrjob"), name)
     assert issubclass(job, MRJob)
     output, counters = run(job, *job.ARGS.split(), *flags)
@@ -56,28 +66,32 @@ def test_own_job(name, inputs, flags):
         ("mr_word_freq_count", "MRWordFreqCount", "prose.txt odd.txt"),
     ],
 )
-def test_example(file, name, args, examples, inputs, flags):
+def test_example(file, name, args, examples, inputs):
     path = examples / f"{file}.py"
-    ours = run(getattr(load(path, "daskmr.mrjob"), name), *args.split(), *flags)
+    ours = run(getattr(load(path, "daskmr.mrjob"), name), *args.split())
     assert ours[0]
     assert ours == expected(path, name, *args.split())
 
 
+def size(path):
+    return path.stat().st_size
+
+
 def test_example_text_classifier(examples):
     path = examples / "mr_text_classifier.py"
-    args = ("--max-ngram-size=1", *sorted((examples / "docs-to-classify").iterdir())[:5])
+    args = ("--max-ngram-size=1", *sorted((examples / "docs-to-classify").iterdir(), key=size)[:5])
     ours = run(load(path, "daskmr.mrjob").MRTextClassifier, *args, "-r", "inline")
     assert ours[0].count(b"\n") > 5
     assert ours == expected(path, "MRTextClassifier", *args)
 
 
-def test_example_log_sampler(examples, inputs, flags):
+def test_example_log_sampler(examples, inputs):
     path, args = examples / "mr_log_sampler.py", ("ratings.tsv", "--sample-size")
     job = load(path, "daskmr.mrjob").MRLogSampler
     # Its order is random, so only a sample of everything can be compared.
     theirs = expected(path, "MRLogSampler", *args, 300)[0].splitlines()
-    assert sorted(run(job, *args, 300, *flags)[0].splitlines()) == sorted(theirs)
-    sample = run(job, *args, 5, *flags)[0].splitlines()
+    assert sorted(run(job, *args, 300)[0].splitlines()) == sorted(theirs)
+    sample = run(job, *args, 5)[0].splitlines()
     assert len(sample) == 5
     assert set(sample) <= set(theirs)
 

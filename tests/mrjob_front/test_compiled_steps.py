@@ -1,0 +1,87 @@
+"""Simple steps reach the columnar path, and give the bytes that the row path gives."""
+
+import os
+
+import pytest
+
+from daskmr.engine import planning
+from daskmr.mrjob.compat import jobconf_from_env
+from daskmr.mrjob.job import MRJob
+from tests.mrjob_front.both_libraries import run
+
+
+class Words(MRJob):
+    def mapper(self, _, line):
+        for word in line.split():
+            yield word.lower(), 1
+
+    def reducer(self, word, counts):
+        yield word, sum(counts)
+
+
+class Combined(Words):
+    combiner = Words.reducer
+
+
+class Latest(MRJob):
+    def configure_args(self):
+        super().configure_args()
+        self.add_passthru_arg("--stars", type=int, default=1)
+
+    def mapper(self, key, line):
+        user, movie, stars, moment = line.split("\t")
+        if int(stars) >= self.options.stars:
+            yield (user, int(movie), key), int(moment)
+
+    def reducer(self, key, moments):
+        yield repr(key), max(moments)
+
+
+class Truths(Words):
+    def mapper(self, _, line):
+        yield len(line) > 20, 1
+        yield 1, 1
+
+
+class Tuples(MRJob):
+    def mapper(self, _, line):
+        yield len(line), (line, 1)
+
+    def reducer(self, length, values):
+        yield length, repr(list(values))
+
+
+class ByEnvironment(Words):
+    VARIABLE = "map_input_file"
+
+    def mapper(self, _, line):
+        yield os.environ[self.VARIABLE], 1
+
+
+class ByJobconf(Words):
+    def mapper(self, _, line):
+        yield jobconf_from_env("map.input.file"), 1
+
+
+@pytest.mark.parametrize(
+    ("job", "args", "is_compiled"),
+    [
+        (Words, "prose.txt", True),
+        (Combined, "prose.txt prose.txt.gz", True),
+        (Latest, "ratings.tsv --stars 4", True),
+        (Combined, "odd.txt prose.txt", None),
+        (Truths, "prose.txt", False),
+        (Tuples, "prose.txt", False),
+        (ByEnvironment, "prose.txt ratings.tsv", False),
+        (ByJobconf, "prose.txt ratings.tsv", False),
+    ],
+)
+def test_the_bytes_do_not_depend_on_compiling(job, args, is_compiled, inputs, monkeypatch):
+    args = [*args.split(), "-r", "inline"]
+    expected, _ = run(job, *args)
+    monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
+    with job(args).make_runner() as runner:
+        runner.run()
+        assert b"".join(runner.cat_output()) == expected
+        batches = sum(task.tallies["batches compiled"] for task in runner.result.figures.tasks())
+    assert is_compiled in (None, batches > 0)

@@ -1,0 +1,246 @@
+"""An ``MRJob`` as a command, through its runner, by hand, and as a native ``Job``."""
+
+import os
+import subprocess
+import sys
+from io import BytesIO
+from pathlib import Path
+
+import pytest
+
+from daskmr import JobError, PlanError
+from daskmr.mrjob import compat, util
+from daskmr.mrjob.job import MRJob
+from daskmr.mrjob.parse import parse_mr_job_stderr
+from daskmr.mrjob.step import StepFailedException
+from tests.mrjob_front.both_libraries import pairs, run
+
+SCRIPT = """
+import logging
+import sys
+
+import mrjob.protocol
+from mrjob.job import MRJob
+
+log = logging.getLogger(__name__)
+
+class Lengths(MRJob):
+    OUTPUT_PROTOCOL = mrjob.protocol.JSONProtocol
+
+    def mapper(self, _, line):
+        import sibling
+        from mrjob.compat import jobconf_from_env
+
+        assert jobconf_from_env.__module__ == "daskmr.mrjob.compat"
+        print("printed", line)
+        log.info("logged %s", line)
+        self.increment_counter("lines", "read")
+        yield sibling.length(line), 1
+
+    def reducer(self, length, ones):
+        yield length, sum(ones)
+
+if __name__ == "__main__":
+    Lengths.run()
+"""
+
+
+class Halves(MRJob):
+    def mapper_init(self):
+        self.increment_counter("tasks", "started")
+
+    def mapper(self, key, line):
+        assert key is None
+        yield int(line) % 2, int(line)
+
+    def combiner(self, parity, numbers):
+        yield parity, sum(numbers)
+
+    reducer = combiner
+
+
+@pytest.fixture
+def command(monkeypatch, capsysbinary):
+    """Run ``Halves.run()`` as a command. Return the status or its message, stdout and stderr."""
+
+    def call(*args):
+        monkeypatch.setattr(sys, "argv", ["halves.py", *map(str, args)])
+        status = 0
+        try:
+            Halves.run()
+        except SystemExit as exit:
+            status = exit.code
+        out, err = capsysbinary.readouterr()
+        return status, out.decode(), err.decode()
+
+    return call
+
+
+@pytest.fixture
+def numbers(tmp_path):
+    (tmp_path / "numbers.txt").write_text("1\n2\n3\n")
+    return tmp_path / "numbers.txt"
+
+
+def test_an_unchanged_script_runs_on_the_pool_through_the_alias(tmp_path):
+    (tmp_path / "job.py").write_text(SCRIPT)
+    (tmp_path / "sibling.py").write_text("length = len\n")
+    start = (
+        "import runpy, sys; from daskmr.mrjob.alias import install; install();"
+        f"sys.path.insert(0, {str(tmp_path)!r}); runpy.run_path('job.py', run_name='__main__')"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", start, "--num-cores=2"],
+        input=b"ab\nc\nde",
+        capture_output=True,
+        cwd=tmp_path,
+    )
+    said = done.stderr.decode().replace("\r", "")
+    assert (done.returncode, done.stdout) == (0, b"1\t1\n2\t2\n"), said
+    assert {"printed ab", "logged de"} <= set(said.splitlines())
+    assert "\nCounters: 1\n\tlines\n\t\tread=3\n" in said
+
+
+def test_output_goes_to_stdout_or_to_a_folder(command, numbers, tmp_path):
+    expected, out = "0\t2\n1\t4\n", tmp_path / "out.d"
+    assert command(numbers, "-q", "-r", "inline") == (0, expected, "")
+    assert command(numbers, "-q", "-r", "inline", "--no-output") == (0, "", "")
+    assert command(numbers, "-q", "-r", "inline", "-o", out) == (0, "", "")
+    assert (out / "part-00000").read_text() == expected
+    assert command(numbers, "-qr", "local", "--output-dir", out, "--cat-output")[1] == expected
+    assert command(numbers, "-r", "inline")[2] == "\nCounters: 1\n\ttasks\n\t\tstarted=1\n\n"
+
+
+def test_failures_end_the_command_with_a_plain_message(command, numbers):
+    assert command("missing.txt")[0] == "daskmr: missing.txt: no such file or folder"
+    assert "side.txt: no such file" in command(numbers, "--files", "side.txt")[0]
+    assert command("--no-such-flag")[0] == 2
+    assert command("-D", "no-value")[0] == 2
+    assert "--scheduler ADDRESS" in command("-r", "emr", "--region", "x", numbers)[0]
+    status, out, _ = command("--help")
+    assert status == 0
+    assert "--output-dir" in out
+
+
+@pytest.mark.parametrize("runner", ["inline", "local"])
+def test_a_task_error_shows_the_line_and_only_the_users_frames(runner, command, numbers):
+    numbers.write_text("1\ntwo\n")
+    status, out, err = command(numbers, "-r", runner)
+    assert status.startswith(f"daskmr: step 1 (map 'mapper') failed at {numbers}:2: ValueError")
+    assert out == ""
+    assert [line.rpartition(" ")[2] for line in err.splitlines() if "File " in line] == ["mapper"]
+
+
+def test_engine_options(command, numbers):
+    assert command(numbers, "-qr", "inline", "--limit=2", "--memory=50MB")[1] == "0\t2\n1\t1\n"
+    numbers.write_text("x\n1\n")
+    _, out, err = command(numbers, "-r", "inline", "--skip-errors=1")
+    assert out == "1\t1\n"
+    assert f"skipped {numbers}:1: ValueError" in err
+
+
+def test_the_runner_raises_what_mrjob_would():
+    with pytest.raises(ValueError, match=r"STDIN:1") as caught:
+        run(Halves, stdin=b"x\n")
+    assert not isinstance(caught.value, JobError)
+    with pytest.raises(StepFailedException, match="Step 1 of 1 failed") as caught:
+        run(Halves, "-r", "local", stdin=b"x\n")
+    assert isinstance(caught.value.__cause__, ValueError)
+    with pytest.raises(ValueError, match="unrecognized arguments: --bad"):
+        Halves(["--bad"])
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [([("k", {1})], "not JSON serializable"), ([(b"k", 1)], "not JSON serializable")],
+)
+def test_what_json_cannot_hold_fails_in_the_mapper(result, message):
+    class Gives(Halves):
+        def mapper(self, _, line):
+            return result
+
+    with pytest.raises(TypeError, match=message):
+        run(Gives, "-r", "inline", stdin=b"1\n")
+
+
+def test_a_returned_pair_and_a_job_without_steps_are_explained():
+    class Returns(MRJob):
+        def mapper(self, _, line):
+            return line, 1
+
+    with pytest.raises(JobError, match="try: yield key, value"):
+        run(Returns, "-r", "inline", stdin=b"ab\n")
+    with pytest.raises(PlanError, match="has no steps"):
+        run(MRJob)
+
+
+def test_the_runner_gives_pairs_counters_and_a_folder_and_cleans_up(numbers):
+    job, before = (
+        Halves([str(numbers), "-r", "inline"]),
+        (os.getcwd(), dict(os.environ), sys.stdout),
+    )
+    with job.make_runner() as runner:
+        runner.run()
+        assert list(job.parse_output(runner.cat_output())) == [(0, 2), (1, 4)]
+        folder = Path(runner.get_output_dir())
+        assert (folder / "part-00000").read_bytes() == b"".join(runner.cat_output())
+        with pytest.raises(ValueError, match="already run"):
+            runner.run()
+    assert runner.counters() == [{"tasks": {"started": 1}}]
+    assert not folder.exists()
+    assert (os.getcwd(), dict(os.environ), sys.stdout) == before
+
+
+def test_a_task_cannot_change_the_file_that_it_was_given(numbers):
+    class Overwrites(MRJob):
+        def mapper(self, _, line):
+            Path("numbers.txt").write_text("gone")
+
+    assert pairs(Overwrites, "--files", numbers, "-r", "inline", stdin=b"x\n") == []
+    assert numbers.read_text() == "1\n2\n3\n"
+
+
+def test_one_task_by_hand():
+    mapper = Halves(["--mapper"]).sandbox(stdin=BytesIO(b"1\r\n2\n"))
+    mapper.execute()
+    mapper.set_status("done")
+    assert mapper.stdout.getvalue() == b"1\t1\n0\t2\n"
+    assert parse_mr_job_stderr(mapper.stderr.getvalue()) == {
+        "counters": {"tasks": {"started": 1}},
+        "statuses": ["done"],
+        "other": [],
+    }
+    reducer = Halves(["--reducer"]).sandbox(stdin=[b"1\t1\n", b"1\t3\n"])
+    reducer.run_reducer()
+    assert reducer.stdout.getvalue() == b"1\t4\n"
+    assert list(reducer.combine_pairs([("a", 1), ("a", 2), ("b", 3)])) == [("a", 3), ("b", 3)]
+
+
+def test_the_native_job_takes_any_source_of_lines(numbers, where):
+    job = Halves([str(numbers)])
+    for source in (["1", "2", "3"], numbers, job.to_source()):
+        result = job.to_job().run(source, partitions=1, **where)
+        assert list(result) == [(0, 2), (1, 4)]
+        assert result.counters == {(0, "tasks", "started"): 1}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_small_functions_agree_with_mrjob():
+    import mrjob.compat
+    import mrjob.util
+
+    calls = [
+        (util, "file_ext", ".a.tar.gz"),
+        (util, "cmd_line", ["a b", 1]),
+        (util, "to_lines", [b"a\nb", b"c\nd", b"", b"e"]),
+        (compat, "uses_yarn", "0.23.1"),
+        (compat, "uses_yarn", "1.0.3"),
+        (compat, "version_gte", "2.10", "2.9"),
+        (compat, "translate_jobconf", "map.input.file", "2.7"),
+        (compat, "translate_jobconf_dict", {"mapreduce.job.reduces": 1}, "1.2"),
+        *((compat, "translate_jobconf_for_all_versions", name) for name in compat._NEW_NAMES),
+    ]
+    for module, name, *args in calls:
+        ours = getattr(module, name)(*args)
+        theirs = getattr(mrjob.util if module is util else mrjob.compat, name)(*args)
+        assert ours == theirs if name != "to_lines" else list(ours) == list(theirs), (name, args)
