@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from daskmr.errors import JobError
 from daskmr.figures import Rejected, TaskFigures
+from daskmr.gauge import Gauge
 
 
 @dataclass
@@ -21,6 +22,7 @@ class TaskContext:
     skip_errors: int = 0
     #: Unwound when the task ends, however it ends.
     cleanup: ExitStack = field(default_factory=ExitStack)
+    gauge: Gauge = field(default_factory=Gauge)
 
     def reject(self, error: JobError) -> None:
         """Set the record of ``error`` aside, or raise ``error`` if no more may be skipped."""

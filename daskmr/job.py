@@ -13,6 +13,7 @@ from daskmr.agg import Aggregator, as_aggregator
 from daskmr.engine import launch
 from daskmr.errors import JobError, PlanError, shorten
 from daskmr.figures import Observer
+from daskmr.monitor.observers import observers_for
 from daskmr.options import SAMPLE, Options, RunOptions
 from daskmr.plan import Callback, Step
 from daskmr.replay import attach_callback
@@ -94,6 +95,11 @@ class Job:
 
     def __repr__(self) -> str:
         return f"<Job {self.name!r}: {' -> '.join(map(str, self.steps)) or 'no steps'}>"
+
+    def _repr_html_(self) -> str:
+        from daskmr.monitor.pages import render
+
+        return render("notebook_job", job=self)
 
     def then(self, step: Step) -> Job:
         """Return this job with one more step from ``daskmr.plan``. Front ends build with it."""
@@ -200,6 +206,7 @@ class Job:
             from daskmr.tracing import traced
 
             steps, settings, observers = traced(steps, settings)
+        observers = [*observers, *observers_for(settings)]
         try:
             pairs, figures = launch.run(self.name, steps, _input(source), sink, settings, observers)
         except JobError as error:

@@ -14,6 +14,7 @@ settings.register_profile(
 )
 settings.load_profile("daskmr")
 os.environ.pop("DASK_SCHEDULER_ADDRESS", None)
+os.environ["DASK_DASKMR__DASHBOARD_PORT"] = "0"
 
 
 @pytest.fixture(scope="session")

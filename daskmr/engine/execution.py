@@ -19,6 +19,7 @@ from dask.task_spec import List, Task, TaskRef
 from daskmr.engine import graphs
 from daskmr.engine.feeds import Feed, lookup_table, read, read_in_place, shuffled
 from daskmr.engine.folders import Folder
+from daskmr.engine.names import title_of
 from daskmr.engine.planning import plan_stages
 from daskmr.engine.runner import Held, Runner, temporary_folder
 from daskmr.engine.sizing import UNKNOWN_PARTITION_BYTES
@@ -112,7 +113,7 @@ class Execution:
         return senders[0]
 
     def _setup(self, figures: StageFigures) -> Setup:
-        title = f"{self.figures.name} stage {figures.number} ({', '.join(figures.steps)})"
+        title = title_of(self.figures.name, figures)
         return Setup(title, 0, self._runner.sizing.budget, skip_errors=self._options.skip_errors)
 
     def _as_source(self, given: Input, limit: int | None = None) -> Source:
@@ -148,7 +149,7 @@ class Execution:
         lookups: Sequence[Held] = (),
     ) -> Held:
         runner, folder = self._runner, self._runner.stage_folder()
-        setup = replace(setup, partitions=len(feed.inputs))
+        setup = replace(setup, partitions=len(feed.inputs), size=feed.size)
         setup = replace(setup, stage=figures.number, beacon=runner.beacon)
         if folder is not None:
             self._folders.append(folder)

@@ -10,7 +10,6 @@ import functools
 import itertools
 import math
 import operator
-import re
 import uuid
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.tokenize import tokenize
 
+from daskmr.engine.names import task_name
 from daskmr.engine.routes import Route
 from daskmr.kernels.parcels import Output, Parcel
 
@@ -48,8 +48,8 @@ def data_layer(title: str, values: Iterable[Any]) -> Bag:
 
 
 def _unique(title: str) -> str:
-    # The dashboard cuts a name at a hyphen. Dask would answer a repeated key from memory.
-    return re.sub(r"\W+", "_", title).strip("_") + "-" + uuid.uuid4().hex
+    # Dask would answer a repeated key from memory.
+    return f"{task_name(title)}-{uuid.uuid4().hex}"
 
 
 def parts(bag: Bag) -> list[TaskRef]:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from fnmatch import fnmatch
 from typing import IO, Any, NamedTuple
 
+from daskmr.context import current
 from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
 from daskmr.files.compression import split_compression, through
 from daskmr.files.storage import (
@@ -49,7 +50,10 @@ class InputFile(NamedTuple):
                     if raw.seek(0, os.SEEK_END) < self.size:
                         raise InputError("it shrank while the job ran", place=self.name)
                     raw.seek(0)
-                with through(self.compression if self.size != 0 else None, raw, "rb") as stream:
+                with (
+                    current().gauge.following(raw if raw.seekable() else None),
+                    through(self.compression if self.size != 0 else None, raw, "rb") as stream,
+                ):
                     yield stream
         except (DaskmrError, MemoryError):
             raise

@@ -46,6 +46,7 @@ class BlockSplit(Split):
 
     def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
         done, skip = 0, self.skip
+        current().gauge.records += self.length
         for block in self.blocks:
             items = load(block)[skip : skip + self.length - done]
             start = None if self.start is None else self.start + done
@@ -83,7 +84,7 @@ class Cursor:
         self._rest: Iterator[Any] = iter(())
 
     def _pairs_by_batch(self) -> Iterator[Iterator[Pair]]:
-        figures = current().figures
+        figures, gauge = current().figures, current().gauge
         for batch in self._batches:
             records = batch.records()
             if self._limit is not None:
@@ -91,6 +92,7 @@ class Cursor:
                 self._limit -= len(records)
             figures.records_in += len(records)
             self._batch, self._records, self._rest = batch, records, iter(records)
+            gauge.hold(self._rest)
             yield batch.pairs(self._rest)
             if self._limit == 0:
                 return

@@ -8,6 +8,7 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
+from daskmr.context import current
 from daskmr.kernels.blocks import encode, load
 from daskmr.kernels.calls import FAILURES, blaming, call_each, failure, pairs_in, with_hooks
 from daskmr.kernels.grouping import Groups, hash_tables, in_hash_order
@@ -29,10 +30,13 @@ _second = itemgetter(1)
 
 
 def _hashed_groups(parcels: list[Parcel], bits: int, space: Space) -> Iterator[Iterable[Group]]:
+    gauge, counted = current().gauge, 0
     for (table,) in hash_tables(parcels, bits, space):
         keys = in_hash_order(table)
+        gauge.hold(rest := iter(keys), (space.figures.records_in - counted) / (len(keys) or 1))
+        counted = space.figures.records_in
         # Popping frees each group as soon as it is reduced.
-        yield zip(map(original, keys), map(table.pop, keys))
+        yield zip(map(original, rest), map(table.pop, keys))
 
 
 def _merged(step: Step, parcels: list[Parcel], space: Space) -> Iterator[list[Any]]:
@@ -70,7 +74,8 @@ def _sorted_values(step: Reduce, values: Sequence[Any], space: Space) -> Sequenc
         return values
     store, order = space.spill("values to sort"), Order()
     items = zip(map(by, values), values) if by else zip(values)
-    runs = [Run(run) for run, _ in write_runs(batched(items, space.budget), order, store, space)]
+    batches, size = batched(items, space.budget), weigh(values[:9]) * len(values) // 9
+    runs = [Run(run) for run, _ in write_runs(batches, size, order, store, space)]
     in_order = map(itemgetter(-1), chain.from_iterable(merge(runs, order, space)))
     result = SpilledValues().write(in_order, space.spill("sorted values"), space.budget)
     store.discard()
@@ -152,6 +157,7 @@ def _top(step: Top, parcels: list[Parcel], space: Space) -> Iterator[Pair]:
 
 def receive(step: Step, parcels: list[Parcel], bits: int, space: Space) -> Iterable[Pair]:
     """Do the receiving half of ``step``."""
+    current().gauge.records = sum(block.length for parcel in parcels for block in parcel.blocks)
     if isinstance(step, Top):
         return _top(step, parcels, space)
     if isinstance(step, Join):

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from itertools import accumulate
 from operator import itemgetter
+from random import Random
 from typing import Any
 
 from daskmr.errors import shorten
@@ -14,7 +15,7 @@ from daskmr.kernels.keys import groupable
 from daskmr.kernels.weights import Grouped
 
 # One pair in this many is looked at, and fewer as the task goes on.
-_FIRST_GAP = 1000
+_FIRST_GAP = 500
 _THINNING = 500
 _REPORTED = 10
 
@@ -30,7 +31,7 @@ class KeySample:
         self._seen = 0
         self._next = _FIRST_GAP // 2
         # Its own generator, since the user's code may count on the state of `random`.
-        self._random = figures.partition
+        self._random = Random(figures.partition).random
         self._values: Counter[int] = Counter()
         self._sightings: Counter[int] = Counter()
         self._names: dict[int, str] = {}
@@ -44,8 +45,7 @@ class KeySample:
         while self._next < self._seen:
             index, gap = self._next - start, _FIRST_GAP + self._next // _THINNING
             self._note(batch[bisect_right(ends, index) if ends else index][0], gap)
-            self._random = (self._random * 1664525 + 1013904223) % 2**32
-            self._next += gap // 2 + (gap * self._random >> 32)
+            self._next += round(gap * (0.5 + self._random()))
 
     def _note(self, key: Any, values: int) -> None:
         try:

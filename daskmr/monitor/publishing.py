@@ -6,7 +6,7 @@ import json
 
 from daskmr.figures import JobFigures, LogEvent, Observer
 
-#: Dask keeps a topic's last thousand events, so a long job must not share one with those that ended.
+#: Two topics, since Dask keeps the last thousand events of each, and a long job logs more.
 RUNNING, ENDED = "daskmr-running", "daskmr-ended"
 
 # The scheduler holds every event in memory.

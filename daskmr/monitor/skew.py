@@ -80,8 +80,9 @@ def heavy_keys(job: JobFigures, stage: StageFigures) -> list[HeavyKey]:
             for key, values, times in task.sampled_keys:
                 estimates[key] += values
                 sightings[key] += times
-        sure = Counter({key: n for key, n in estimates.items() if sightings[key] >= _SIGHTINGS})
-        return _heaviest(sure, sender.total("records_mapped"), exact=False)
+        sure = [(key, n) for key, n in estimates.items() if sightings[key] >= _SIGHTINGS]
+        rounded = Counter({key: round(n, 2 - len(str(n))) for key, n in sure})
+        return _heaviest(rounded, sender.total("records_mapped"), exact=False)
     sizes: Counter[str] = Counter()
     for task in stage.tasks:
         for key, values in task.heavy_keys:

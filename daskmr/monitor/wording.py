@@ -68,5 +68,7 @@ def duration(seconds: float) -> str:
 
 
 def percent(share: float) -> str:
-    """Write a share, which is 100% only if it is the whole."""
+    """Write a share, which is 0% only if it is nothing, and 100% only if it is the whole."""
+    if 0 < share < 0.01:
+        return "<1%"
     return f"{min(share, 0.99) if share < 1 else share:.0%}"
