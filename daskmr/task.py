@@ -187,7 +187,9 @@ class _Run:
         result.figures.source = self.done[0].source
         return result
 
-    def _through(self, parts: Sequence[_Segment | Block], data: object, loops: list[Loop]) -> object:
+    def _through(
+        self, parts: Sequence[_Segment | Block], data: object, loops: list[Loop]
+    ) -> object:
         for part in parts:
             if isinstance(part, _Segment):
                 result = self._launch(part, data)

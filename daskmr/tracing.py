@@ -5,6 +5,7 @@ A traced job is the same plan with wrapped callbacks, so a job that is not trace
 
 from __future__ import annotations
 
+import ast
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -148,6 +149,14 @@ def _chosen(trace: object) -> list[Any]:
         return list(map(groupable, trace))
     except BadKey as error:
         raise PlanError(f"trace cannot follow this key: {error}") from None
+
+
+def keys_spelled(text: str) -> list[Any]:
+    """Return the keys that a word on a command line may mean: itself, or a literal such as 7."""
+    try:
+        return [text, ast.literal_eval(text)]
+    except (ValueError, SyntaxError, TypeError):
+        return [text]
 
 
 def traced(steps: Sequence[Step], options: Options) -> tuple[list[Step], Options, list[Observer]]:

@@ -35,6 +35,12 @@ def _items(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
+def _keys(text: str) -> list[Any]:
+    from daskmr.tracing import keys_spelled
+
+    return keys_spelled(text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the flags that every job has."""
     add, hidden = parser.add_argument, argparse.SUPPRESS
@@ -49,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-v", "--verbose", **flag, help="write more to stderr")
     runners = sorted(LOCAL_RUNNERS + FOREIGN_RUNNERS)
     add("-r", "--runner", choices=runners, metavar="inline|local", help="one process, or all cores")
-    add("--num-cores", type=int, metavar="N", help="use this many processes")
+    add("--num-cores", "--workers", type=int, metavar="N", help="use this many processes")
     add("-o", "--output-dir", metavar="DIR", help="write part-00000 and so on here")
     add("--cat-output", **flag, help="print the output even with -o")
     add("--no-cat-output", "--no-output", dest="cat_output", **unset, help="print no output")
@@ -87,6 +93,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_own("limit", "N", "read only the first N lines", type=int)
     add_own("skip-errors", "N", "set aside up to N lines on which the mapper fails", type=int)
     add_own("report", "FILE", "write a report of the run")
+    trace = RUN_PREFIX + "trace"
+    add("--trace", dest=trace, **flag, help="print every pair, in one process")
+    add("--trace-key", dest=trace, action="extend", type=_keys, metavar="KEY", help="follow a key")
     add("--dashboard", dest=RUN_PREFIX + "dashboard", **flag, help="serve the live dashboard")
     add("--progress", dest=RUN_PREFIX + "progress", **flag, help="show progress bars")
 

@@ -21,6 +21,7 @@ from daskmr.mrjob.step import ROLES
 from daskmr.mrjob.step import MRStep as MRStep
 from daskmr.mrjob.streaming import Streaming
 from daskmr.mrjob.util import expand_path, log_to_null, log_to_stream
+from daskmr.options import SAMPLE
 
 if TYPE_CHECKING:
     from daskmr.job import Job
@@ -201,7 +202,7 @@ class MRJob(Streaming, RemovedFromJob):
     @classmethod
     def run(cls) -> None:
         """Run the job as a command. A failure is explained on stderr, and ends the process."""
-        from daskmr.mrjob.command import explaining
+        from daskmr.failures import explaining
 
         with explaining():
             cls().execute()
@@ -246,6 +247,12 @@ class MRJob(Streaming, RemovedFromJob):
         from daskmr.mrjob.planning import Planner
 
         return Planner(self).job_of_pairs()
+
+    def check(self, sample: object, *, limit: int = SAMPLE) -> str:
+        """Test the steps on a path or any source of lines, as ``Job.check`` does."""
+        if isinstance(sample, str | os.PathLike):
+            sample = self.to_source(os.fspath(sample))
+        return self.to_job().check(sample, limit=limit)
 
     def to_source(self, *paths: str) -> Source:
         """Return a source that reads ``paths``, or else the job's inputs, as mrjob would."""

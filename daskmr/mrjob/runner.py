@@ -22,6 +22,7 @@ from daskmr.mrjob.settings import Settings
 from daskmr.mrjob.step import StepFailedException
 from daskmr.options import Options
 from daskmr.sharing import announce
+from daskmr.sources.memory import through_driver
 
 if TYPE_CHECKING:
     from daskmr.result import Result
@@ -81,7 +82,8 @@ class MRJobRunner:
             job = planner.job_of_chunks()
         self._counters = [{} for _ in planner.steps]
         try:
-            self.result = job.run(self._source(on_cluster), **options)
+            with redirect_stdout(sys.stderr) if "trace" in options else nullcontext():
+                self.result = job.run(self._source(on_cluster), **options)
         except JobError as error:
             failure = error
         else:

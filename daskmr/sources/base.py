@@ -98,6 +98,12 @@ class FileSource(Source):
         source._pinned = self.listing()
         return source
 
+    def renamed(self, name: str, shown: str) -> Source:
+        """Return this source, pinned, with ``shown`` for the file ``name`` in keys and messages."""
+        source = copy(self)
+        source._pinned = [f._replace(name=shown) if f.name == name else f for f in self.listing()]
+        return source
+
     def size(self) -> int:
         return self.reader.data_size(self.listing())
 

@@ -105,6 +105,13 @@ def from_pairs(pairs: Iterable[Any]) -> Items | Collection:
     return Items(pairs.items() if isinstance(pairs, Mapping) else pairs, numbered=False)
 
 
+def through_driver(source: Source) -> Items:
+    """Return ``source`` as pairs that the driver reads, for files that no worker can see."""
+    batches = (batch for split in source.splits(1) for batch in split.batches())
+    pairs = (pair for batch in batches for pair in batch.pairs(iter(batch.records())))
+    return Items(pairs, numbered=False)
+
+
 @dataclass
 class Collection:
     """A Dask Bag or DataFrame. Its items are pairs, or rows with labels, unless ``numbered``."""

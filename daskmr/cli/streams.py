@@ -1,0 +1,94 @@
+"""The command's standard streams: input to read as a file, and an output that only data reaches."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from itertools import islice
+from typing import IO
+
+from daskmr.errors import OutputError, PlanError
+from daskmr.records import Pair
+
+STDIN = "-"
+
+
+@contextmanager
+def data_stream() -> Iterator[IO[bytes]]:
+    """Yield the real stdout. Meanwhile all else that is written there goes to stderr.
+
+    The descriptor itself is moved, so that this holds for worker processes and C libraries too.
+    """
+    sys.stdout.flush()
+    data = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield data
+        data.flush()
+    finally:
+        sys.stdout.flush()
+        os.dup2(data.fileno(), 1)
+        # If the reader has gone, that has been raised once already.
+        with suppress(OSError):
+            data.close()
+
+
+def write_pairs(pairs: Iterable[Pair], data: IO[bytes]) -> None:
+    """Write ``pairs`` as the lines of a ``.txt`` output."""
+    from daskmr.kernels.weights import batched
+    from daskmr.sinks.text import TextWriter
+
+    writer = TextWriter(None)
+    try:
+        data.writelines(map(writer.encode, batched(pairs, 2**26)))
+        data.flush()
+    except BrokenPipeError:
+        raise
+    except (TypeError, OSError) as error:
+        raise OutputError(f"cannot write to standard output: {error}") from None
+
+
+def reads_stdin(inputs: Sequence[str]) -> bool:
+    """Tell whether the command's ``inputs`` include standard input."""
+    return not inputs or STDIN in inputs
+
+
+@contextmanager
+def source_of(
+    inputs: Sequence[str],
+    format: str | None,
+    encoding: str | None,
+    limit: int | None = None,
+    *,
+    on_cluster: bool = False,
+) -> Iterator[object]:
+    """Yield the source that reads ``inputs``. Standard input is saved first, so it can be split."""
+    from daskmr.sources.base import FileSource
+    from daskmr.sources.formats import read_files
+    from daskmr.sources.memory import through_driver
+
+    if not reads_stdin(inputs):
+        yield read_files(inputs, format=format, encoding=encoding)
+        return
+    if not inputs and sys.stdin.isatty():
+        raise PlanError(f"name an input file, or give {STDIN} to read what you type")
+    named = [name for name in inputs if name != STDIN]
+    with tempfile.TemporaryDirectory(prefix="daskmr-") as folder:
+        # With the suffix of the other inputs, if there are any, it is taken to have their format.
+        suffix = os.path.splitext(named[0])[1] if named else ""
+        saved = os.path.join(folder, "stdin" + suffix * (suffix in (".csv", ".jsonl", ".ndjson")))
+        with open(saved, "wb") as file:
+            if limit is not None and (format or "text") == "text" and not encoding and not named:
+                file.writelines(islice(sys.stdin.buffer, limit))
+            else:
+                shutil.copyfileobj(sys.stdin.buffer, file)
+        paths = [saved if name == STDIN else name for name in inputs or [STDIN]]
+        source = read_files(paths, format=format, encoding=encoding)
+        assert isinstance(source, FileSource)
+        source = source.renamed(saved, "<stdin>")
+        yield through_driver(source) if on_cluster else source
