@@ -74,7 +74,7 @@ class Sizing:
         """Return how many bits of the hash should choose a bucket, for ``size`` bytes of input."""
         tasks = max(self.slots, self.receiving_tasks(step, size)[0])
         # A bucket that fits in the CPU's cache is grouped fastest.
-        for_cache = min(8, (size // MB).bit_length())
+        for_cache = min(8, (size // (4 * MB)).bit_length())
         return min(16, max(for_cache, (4 * tasks - 1).bit_length(), 5))
 
     def fits_in_every_task(self, size: int) -> bool:

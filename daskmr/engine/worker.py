@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import importlib
 import os
 import signal
@@ -40,6 +41,8 @@ def start(driver: int) -> None:
     # Ctrl-C reaches every process of the terminal, and it is the driver that ends the job.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with, args=(driver,), daemon=True).start()
+    # The driver waits for this process to end, and tearing its modules down takes 0.1 s.
+    atexit.register(os._exit, 0)
     importlib.import_module("daskmr.kernels.task")
 
 

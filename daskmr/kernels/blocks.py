@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import pickle
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -12,7 +13,7 @@ from itertools import chain
 from typing import IO, Any, NamedTuple
 
 from daskmr.errors import JobError, OutputError, shorten
-from daskmr.kernels.weights import Grouped, pair_count, weigh
+from daskmr.kernels.weights import weigh
 from daskmr.portable import dump_data, find_unpicklable
 
 #: Bytes themselves, or where they are on this machine: path, offset and length.
@@ -29,7 +30,6 @@ class Block(NamedTuple):
     nbytes: int
     #: The estimated bytes that the list takes once it is loaded.
     weight: int
-    grouped: bool = False
 
 
 class _NotFlat(Exception):
@@ -60,13 +60,11 @@ def _is_flat(obj: Any) -> bool:
     return type(obj) in _ATOMS and not (type(obj) in (str, bytes) and len(obj) > 1024)
 
 
-def encode(items: list[Any]) -> bytes:
-    """Serialize a list of records."""
-    length, grouped = pair_count(items), type(items) is Grouped
-    items = list(items) if grouped else items
-    if grouped or (items and _is_flat(items[0]) and _is_flat(items[-1])):
+def encode(items: list[Any], unshared: bool = False) -> bytes:
+    """Serialize a list of records. ``unshared`` says that no object is in it twice."""
+    if unshared or _is_flat((*items[:1], *items[-1:])):
         buffer = _CappedBuffer()
-        buffer.limit = 2048 * length
+        buffer.limit = sys.maxsize if unshared else 2048 * len(items)
         pickler = _FlatPickler(buffer, protocol=5)
         pickler.fast = True
         # A cycle raises one of the last two. It needs the memo.
@@ -101,7 +99,7 @@ def inlined(block: Block) -> Block:
 def load(block: Block) -> list[Any]:
     """Return a fresh copy of a block's records."""
     items: list[Any] = pickle.loads(fetch(block.data))
-    return Grouped(items) if block.grouped else items
+    return items
 
 
 def stream(blocks: Iterable[Block]) -> Iterator[Any]:
@@ -128,7 +126,7 @@ class Store:
         data = encode(items)
         # A sample can miss a few huge records; the serialized size cannot.
         weight = max(weigh(items) if weight is None else weight, len(data))
-        return Block(self.keep(data), pair_count(items), len(data), weight, type(items) is Grouped)
+        return Block(self.keep(data), len(items), len(data), weight)
 
     def keep(self, data: bytes) -> Stored:
         """Store bytes for ``fetch``."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, count, islice
+from itertools import chain, count
 from typing import Any
 
 from daskmr import agg
@@ -39,8 +39,7 @@ class _Table(ABC):
     def add(self, batch: list[Pair]) -> None: ...
 
     def weight(self) -> int:
-        ends = [*islice(self.entries.items(), 1), *islice(reversed(self.entries.items()), 2)]
-        return len(self.entries) * (ENTRY_BYTES + weigh(ends) // len(ends))
+        return len(self.entries) * (ENTRY_BYTES + footprint(next(reversed(self.entries.items()))))
 
     def take(self) -> Iterator[Pair]:
         entries, self.entries = self.entries, {}
@@ -101,9 +100,8 @@ class _Lists(_Table):
                 except FAILURES as error:
                     located = failure(self.step, error, (key, [value]))
                     raise located from located.__cause__
-        sample = [value for _, value in batch[:: 1 + len(batch) // 3]]
-        self._values_weight += weigh(sample) * len(batch) // len(sample)
-        self._key_weight = footprint(batch[-1][0])
+        self._values_weight += len(batch) * weigh([value])
+        self._key_weight = footprint(key)
 
     def weight(self) -> int:
         return self._values_weight + len(self.entries) * (2 * ENTRY_BYTES + self._key_weight)

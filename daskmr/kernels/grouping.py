@@ -1,4 +1,4 @@
-"""Grouping by hash: pairs into buckets on one side of a shuffle, and into groups on the other.
+"""Grouping the pairs of hash buckets by key.
 
 A bucket is grouped in a dict. When the dict outgrows its share of the budget, the values of its
 large groups move to disk. If that does not free half of it there are too many keys, so the
@@ -8,21 +8,18 @@ bucket is cut up on disk by the next bits of the hash and each piece is grouped 
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
-from operator import itemgetter, rshift
+from operator import itemgetter
 from typing import Any
 
 from daskmr.errors import shorten
-from daskmr.kernels.blocks import Block, Store, load
+from daskmr.kernels.blocks import Block, Store
+from daskmr.kernels.buckets import frames, scatter
 from daskmr.kernels.combining import ENTRY_BYTES
 from daskmr.kernels.keys import (
     HASH_BITS,
-    groupable,
     original,
-    plain_hashes,
-    stable_hash,
     stable_hashes,
 )
 from daskmr.kernels.parcels import Parcel, blocks_of
@@ -31,48 +28,7 @@ from daskmr.kernels.values import SpilledValues
 from daskmr.kernels.weights import Grouped, weigh
 from daskmr.records import Pair
 
-# Pairs are serialized while they are still in the CPU's cache, in blocks of about this weight.
-_BLOCK_WEIGHT = 96 * 1024
 _HEAVY_KEYS = 5
-
-_key = itemgetter(0)
-
-
-def scatter(
-    batches: Iterable[list[Pair]], bits: int, store: Store, space: Space, used_bits: int = 0
-) -> dict[int, list[Block]]:
-    """Sort pairs into blocks by the next ``bits`` of their keys' hashes, keeping their order."""
-    blocks: dict[int, list[Block]] = defaultdict(list)
-    waiting: dict[int, list[Pair]] = defaultdict(list)
-    shift, limit = HASH_BITS - used_bits - bits, min(space.share, _BLOCK_WEIGHT << bits)
-    weight = length = 0
-    # How far the real sizes have exceeded the estimates. It starts high, to learn that early.
-    correction, grouped = 4.0, False
-
-    def flush() -> int:
-        before = store.nbytes
-        while waiting:
-            bucket, pairs = waiting.popitem()
-            share = None if grouped else weight * len(pairs) // length
-            blocks[bucket].append(store.put(Grouped(pairs) if grouped else pairs, share))
-        return store.nbytes - before
-
-    for batch in batches:
-        if grouped != (type(batch) is Grouped):
-            flush()
-            grouped, weight, length = not grouped, 0, 0
-        weight, length = weight + weigh(batch), length + len(batch)
-        hashes = plain_hashes(list(map(_key, batch)))
-        if hashes is None:
-            batch = [(groupable(key), value) for key, value in batch]
-            hashes = list(map(stable_hash, map(_key, batch)))
-        targets = map(waiting.__getitem__, map(rshift, hashes, repeat(shift)))
-        deque(map(list.append, targets, batch), maxlen=0)
-        if weight * correction > limit:
-            correction = max(1.0, flush() / weight, correction / 2)
-            weight = length = 0
-    flush()
-    return blocks
 
 
 class Groups:
@@ -143,14 +99,18 @@ class Groups:
 def _grouped(blocks: list[Block], limit: int, space: Space, must: bool) -> Groups | None:
     """Group ``blocks``, or give up because they have too many keys."""
     groups, ceiling = Groups(space), limit
-    for block in blocks:
-        groups.add(load(block), block.weight)
+    for pairs, weight in frames(blocks):
+        groups.add(pairs, weight)
         if groups.weight > ceiling:
             groups.spill_large_groups(limit // 256)
             if groups.weight > limit // 2 and not must:
                 return None
             ceiling = groups.weight + limit // 2
     return groups
+
+
+def _batches(blocks: list[Block]) -> Iterator[list[Pair]]:
+    return (pairs if type(pairs) is Grouped else list(pairs) for pairs, _ in frames(blocks))
 
 
 def _tables(
@@ -169,7 +129,7 @@ def _tables(
     weight = sum(block.weight for blocks in sides for block in blocks)
     bits = min(HASH_BITS - used_bits, 8, (4 * weight // limit).bit_length())
     store = space.spill("a bucket with too many keys")
-    pieces = [scatter(map(load, blocks), bits, store, space, used_bits) for blocks in sides]
+    pieces = [scatter(_batches(blocks), bits, store, space, used_bits) for blocks in sides]
     for piece in sorted(set().union(*pieces)):
         yield from _tables([side.get(piece, []) for side in pieces], used_bits + bits, space)
     store.discard()

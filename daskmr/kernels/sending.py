@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from daskmr.kernels.blocks import Block
+from daskmr.kernels.buckets import scatter
 from daskmr.kernels.calls import call_each
-from daskmr.kernels.grouping import scatter
 from daskmr.kernels.parcels import Parcel, Summary
 from daskmr.kernels.sorting import Order, largest, send_runs
 from daskmr.kernels.space import Space
@@ -61,7 +61,7 @@ def send(
         figures.records_mapped, figures.records_out = figures.records_out, len(best)
         return [Parcel(origin, 0, [space.out.put(best)])]
     if exchange_of(step) == "range":
-        return send_runs(_ranked(step, batches), order_of(step), space, summary)
+        return send_runs(_ranked(step, batches), space.stage_bytes, order_of(step), space, summary)
     buckets = scatter(batches, bits, space.out, space)
     return [Parcel(origin, bucket, blocks, side) for bucket, blocks in buckets.items()]
 

@@ -35,7 +35,9 @@ Bound = tuple[Any, BlockId]
 #: With this as its block, a bound puts every item of its rank on the same side.
 BEFORE_ALL_RUNS: BlockId = (-1, -1, -1)
 
-_RUN_WEIGHT = 48 * 2**20
+# A run that fits in the CPU's cache sorts twice as fast, until there are too many to merge well.
+_LEAST_RUN_WEIGHT = 4 * 2**20
+_RUNS = 64
 _BLOCK_WEIGHT = 96 * 1024
 _WINDOW_WEIGHT = 8 * 2**20
 _SAMPLES_PER_RUN = 32
@@ -105,11 +107,14 @@ def _write_run(
 
 
 def write_runs(
-    batches: Iterable[list[Any]], order: Order, store: Store, space: Space
+    batches: Iterable[list[Any]], size: int, order: Order, store: Store, space: Space
 ) -> Iterator[tuple[list[Block], list[Any]]]:
-    """Yield sorted runs, each as its blocks and the rank that starts each block."""
+    """Yield sorted runs, each as its blocks and the rank that starts each block.
+
+    ``size`` is about the bytes that all tasks together will sort.
+    """
     items: list[Any] = []
-    weight, limit, correction = 0, min(space.share, _RUN_WEIGHT), 1.0
+    weight, limit, correction = 0, min(space.share, max(_LEAST_RUN_WEIGHT, size // _RUNS)), 1.0
     for batch in batches:
         items += batch
         weight += weigh(batch)
@@ -123,11 +128,11 @@ def write_runs(
 
 
 def send_runs(
-    batches: Iterable[list[Any]], order: Order, space: Space, summary: Summary
+    batches: Iterable[list[Any]], size: int, order: Order, space: Space, summary: Summary
 ) -> list[Parcel]:
     """Make a parcel of each sorted run, and put samples of it in ``summary``."""
     parcels, origin = [], space.figures.partition
-    for slot, (blocks, starts) in enumerate(write_runs(batches, order, space.out, space)):
+    for slot, (blocks, starts) in enumerate(write_runs(batches, size, order, space.out, space)):
         parcels.append(Parcel(origin, slot, blocks, marks=dump_data(starts)))
         step = -(-len(blocks) // _SAMPLES_PER_RUN)
         for first in range(0, len(blocks), step):

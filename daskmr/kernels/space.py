@@ -36,6 +36,8 @@ class Space:
         self.figures = task.figures
         self.budget = budget
         self.share = budget // 4
+        #: About how many bytes all the tasks of the stage take in.
+        self.stage_bytes = 0
         self.batch_bytes = min(BATCH_BYTES, self.share)
         self._cleanup = task.cleanup
         self._scratch = scratch

@@ -40,6 +40,8 @@ class Setup:
     #: How many bits of the hash chose the buckets that come in, and those that go out.
     bits_in: int = 0
     bits_out: int = 0
+    #: About how many bytes the tasks take in together.
+    size: int = 0
     skip_errors: int = 0
     limit: int | None = None
     sink: Sink | None = None
@@ -181,7 +183,8 @@ def run_task(
             folder = setup.shared_folder
             space = Space(task, setup.budget, scratch or folder, folder, setup.inline_bytes)
             with signalling(setup.beacon, setup.stage, task, space.out):
-                parcels, summary = _run(stage, setup, inputs, sides, space)
+                space.stage_bytes = setup.size
+            parcels, summary = _run(stage, setup, inputs, sides, space)
     finally:
         running.reset(token)
     figures.finished = time.time()

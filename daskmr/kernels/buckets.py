@@ -1,0 +1,100 @@
+"""Hash buckets: how pairs are dealt into them, and how they are stored.
+
+Pairs are serialized a few thousand at a time, while they are still in the CPU's cache, and as one
+flat list of keys and values. In the longest-gap benchmark that halves the time of the map stage.
+Such a *frame* is too small to keep track of, so a bucket's block is a list of frames.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+from operator import itemgetter, rshift
+from typing import Any
+
+from daskmr.kernels.blocks import Block, Store, encode, load
+from daskmr.kernels.keys import HASH_BITS, groupable, plain_hashes, stable_hash
+from daskmr.kernels.space import Space
+from daskmr.kernels.weights import Grouped, weigh
+from daskmr.records import Pair
+
+#: Its bytes, its number of pairs, its weight, and whether it holds lists of values.
+Frame = tuple[bytes, int, int, bool]
+
+_FRAME_WEIGHT = 48 * 1024
+_BLOCK_BYTES = 256 * 1024
+
+_key = itemgetter(0)
+
+
+class _Buckets:
+    def __init__(self, bits: int, used_bits: int, store: Store, space: Space) -> None:
+        self.blocks: dict[int, list[Block]] = defaultdict(list)
+        self._store = store
+        self._shift = HASH_BITS - used_bits - bits
+        self._waiting: dict[int, list[Any]] = defaultdict(list)
+        self._weight = self._length = 0
+        self._weight_limit = min(space.share // 2, _FRAME_WEIGHT << bits)
+        self._grouped = False
+        self._frames: dict[int, list[Frame]] = defaultdict(list)
+        self._nbytes = 0
+        self._nbytes_limit = min(space.share // 2, _BLOCK_BYTES << bits)
+
+    def add(self, batch: list[Pair]) -> None:
+        if self._grouped != (type(batch) is Grouped):
+            self.make_frames()
+            self._grouped = not self._grouped
+        self._weight += weigh(batch)
+        self._length += len(batch)
+        hashes = plain_hashes(list(map(_key, batch)))
+        if hashes is None:
+            batch = [(groupable(key), value) for key, value in batch]
+            hashes = list(map(stable_hash, map(_key, batch)))
+        targets = map(self._waiting.__getitem__, map(rshift, hashes, repeat(self._shift)))
+        deque(map(list.extend, targets, batch), maxlen=0)
+        if self._weight > self._weight_limit:
+            self.make_frames()
+            if self._nbytes > self._nbytes_limit:
+                self.make_blocks()
+
+    def make_frames(self) -> None:
+        while self._waiting:
+            bucket, flat = self._waiting.popitem()
+            data, length = encode(flat, unshared=self._grouped), len(flat) // 2
+            weight = max(len(data), self._weight * length // self._length)
+            if self._grouped:
+                groups = Grouped(zip(flat[::2], flat[1::2]))
+                length, weight = groups.pairs, weigh(groups)
+            self._frames[bucket].append((data, length, weight, self._grouped))
+            self._nbytes += len(data)
+        self._weight = self._length = 0
+
+    def make_blocks(self) -> None:
+        while self._frames:
+            bucket, held = self._frames.popitem()
+            data = pickle.dumps(held)
+            length, weight = (sum(map(itemgetter(part), held)) for part in (1, 2))
+            self.blocks[bucket].append(Block(self._store.keep(data), length, len(data), weight))
+        self._nbytes = 0
+
+
+def scatter(
+    batches: Iterable[list[Pair]], bits: int, store: Store, space: Space, used_bits: int = 0
+) -> dict[int, list[Block]]:
+    """Deal pairs into buckets by the next ``bits`` of their keys' hashes, keeping their order."""
+    buckets = _Buckets(bits, used_bits, store, space)
+    for batch in batches:
+        buckets.add(batch)
+    buckets.make_frames()
+    buckets.make_blocks()
+    return buckets.blocks
+
+
+def frames(blocks: Iterable[Block]) -> Iterator[tuple[Iterable[Pair], int]]:
+    """Yield the pairs of a bucket a frame at a time, each with its weight."""
+    for block in blocks:
+        for data, _, weight, grouped in load(block):
+            flat = iter(pickle.loads(data))
+            yield Grouped(zip(flat, flat)) if grouped else zip(flat, flat), weight
