@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from daskmr.context import running
 from daskmr.figures import JobFigures, Observer
+from daskmr.kernels.space import calm_collector
 from daskmr.options import Options
 from daskmr.plan import Step
 from daskmr.records import Sink, Source
@@ -86,9 +87,11 @@ def run(
         # A missing file is reported before anything starts.
         given = given.pinned()
     _warm_up(given, options)
-    from daskmr.engine.execution import Execution
+    # Importing Dask makes many objects and no garbage.
+    with calm_collector():
+        from daskmr.engine.execution import Execution
 
-    runner = _runner(options)
+        runner = _runner(options)
     with runner.cleanup:
         if options.dashboard:
             from daskmr.engine.dashboard import print_links

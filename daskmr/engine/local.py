@@ -8,7 +8,6 @@ of a stage hands its work to a worker process and waits.
 from __future__ import annotations
 
 import functools
-import os
 import pickle
 import threading
 from collections.abc import Callable
@@ -34,10 +33,11 @@ from daskmr.engine.runner import (
     temporary_folder,
 )
 from daskmr.engine.sizing import Sizing
+from daskmr.engine.worker import run_here
 from daskmr.kernels.blocks import Store
 from daskmr.kernels.parcels import Output, Summary, blocks_of
 from daskmr.kernels.space import INLINE_BYTES
-from daskmr.kernels.task import Setup, run_task
+from daskmr.kernels.task import Setup
 from daskmr.options import Options
 from daskmr.portable import dump_code, dump_data, load_code
 from daskmr.records import Source
@@ -52,10 +52,6 @@ def machine_memory() -> int:
         with suppress(OSError, ValueError):
             limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
     return min(limits)
-
-
-def _run_here(*arguments: Any) -> list[Output]:
-    return run_task(*arguments, worker=f"process {os.getpid()}")
 
 
 class InProcess(Runner):
@@ -84,7 +80,7 @@ class InProcess(Runner):
 
     def run(self, *arguments: Any) -> list[Output]:
         """Run one task."""
-        return _run_here(*arguments)
+        return run_here(*arguments)
 
     def report(self, outputs: list[Output]) -> list[Output]:
         """Pass on the summary of a finished task."""
@@ -122,7 +118,7 @@ class _Call:
         return self._runner.report(self._runner.run(*arguments))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial, (_run_here,)
+        return functools.partial, (run_here,)
 
 
 class OnPool(InProcess):
@@ -155,7 +151,7 @@ class OnPool(InProcess):
 
     def run(self, *arguments: Any) -> list[Output]:
         try:
-            outputs: list[Output] = self._lease.call(_run_here, *arguments)
+            outputs: list[Output] = self._lease.call(run_here, *arguments)
         except pool.WorkerDied:
             _, setup, partition, inputs, _ = arguments
             splits = [pickle.loads(item) for item in inputs if isinstance(item, bytes)]

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from daskmr.kernels.parcels import Output
+from daskmr.kernels.task import run_task
 from daskmr.portable import Carried, is_users
 
 # Each core has a worker already, so numerical libraries should not start more threads.
@@ -43,7 +45,6 @@ def start(driver: int) -> None:
     threading.Thread(target=_exit_with, args=(driver,), daemon=True).start()
     # The driver waits for this process to end, and tearing its modules down takes 0.1 s.
     atexit.register(os._exit, 0)
-    importlib.import_module("daskmr.kernels.task")
 
 
 def _exit_with(driver: int) -> None:
@@ -95,3 +96,8 @@ def call(surroundings: Surroundings, fn: Callable[..., Any], *args: Any, **kwarg
         for stream in filter(None, (sys.stdout, sys.stderr)):
             with suppress(OSError, ValueError):
                 stream.flush()
+
+
+def run_here(*arguments: Any) -> list[Output]:
+    """Run a task in this process."""
+    return run_task(*arguments, worker=f"process {os.getpid()}")

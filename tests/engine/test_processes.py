@@ -183,3 +183,12 @@ def test_a_later_run_cleans_up_after_a_killed_driver(tmp_path):
     assert not survivors(children)
     run(tmp_path, tiny)
     assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_workers_start_without_importing_dask(tmp_path):
+    script = """
+        import sys
+        from daskmr import Job
+        print(*Job().map(lambda path, line: [("dask" in sys.modules, 1)]).run("script.py", limit=1))
+    """
+    assert run(tmp_path, script) == "(False, 1)\n"
