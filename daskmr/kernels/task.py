@@ -182,9 +182,9 @@ def run_task(
             stage = code if isinstance(code, Stage) else load_code(fetch(code))
             folder = setup.shared_folder
             space = Space(task, setup.budget, scratch or folder, folder, setup.inline_bytes)
+            space.stage_bytes = setup.size
             with signalling(setup.beacon, setup.stage, task, space.out):
-                space.stage_bytes = setup.size
-            parcels, summary = _run(stage, setup, inputs, sides, space)
+                parcels, summary = _run(stage, setup, inputs, sides, space)
     finally:
         running.reset(token)
     figures.finished = time.time()
