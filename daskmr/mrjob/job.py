@@ -8,7 +8,8 @@ import inspect
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 from daskmr.context import count
@@ -122,18 +123,18 @@ class MRJob(Streaming, RemovedFromJob):
             raise TypeError(f"a counter goes up by an int, not by {amount!r}")
         group, counter = str(group).replace(",", ";"), str(counter).replace(",", ";")
         if self._counted_step is None:
-            self._report(f"counter:{group},{counter},{amount:d}")
+            self.__report(f"counter:{group},{counter},{amount:d}")
         else:
             count((self._counted_step, group, counter), amount)
 
     def set_status(self, msg: object) -> None:
         """Say what the task is doing. A runner shows it under ``--verbose``."""
         if self._counted_step is None:
-            self._report(f"status:{msg}")
+            self.__report(f"status:{msg}")
         else:
             logging.getLogger("mrjob").debug("status: %s", msg)
 
-    def _report(self, text: str) -> None:
+    def __report(self, text: str) -> None:
         self.stderr.write(f"reporter:{text}\n".encode())
         self.stderr.flush()
 
@@ -217,10 +218,8 @@ class MRJob(Streaming, RemovedFromJob):
 
     def run_job(self) -> None:
         """Run all steps, with messages to ``self.stderr`` and the output to ``self.stdout``."""
-        from daskmr.mrjob.command import own_logging
-
         options = self.options
-        with own_logging():
+        with _own_logging():
             stream: Any = codecs.getwriter("utf-8")(self.stderr, "backslashreplace")
             self.set_up_logging(quiet=options.quiet, verbose=options.verbose, stream=stream)
             with self.make_runner() as runner:
@@ -259,6 +258,16 @@ class MRJob(Streaming, RemovedFromJob):
         from daskmr.mrjob.planning import source_for
 
         return source_for(self, paths or self.options.args)
+
+
+@contextmanager
+def _own_logging() -> Iterator[None]:
+    """Undo ``set_up_logging`` afterwards, so that a second job does not say everything twice."""
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, ("mrjob", "__main__")):
+            stack.callback(setattr, logger, "handlers", list(logger.handlers))
+            stack.callback(logger.setLevel, logger.level)
+        yield
 
 
 def _raise_value_error(message: str) -> NoReturn:

@@ -68,7 +68,10 @@ class MRJobRunner:
         if self._counters:
             raise ValueError("this runner has already run its job")
         options = self._run_options()
-        report = options.pop("report", None)
+        if report := options.pop("report", None):
+            from daskmr.monitor.report import check_path
+
+            check_path(report)
         on_cluster = cluster_for(Options(**options)) is not None
         planner = Planner(self._job, self._settings, carry=on_cluster)
         self._settings.warn_of_ignored()

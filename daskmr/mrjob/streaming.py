@@ -90,21 +90,21 @@ class Streaming:
 
     def map_pairs(self, pairs: Iterable[Pair], step_num: int = 0) -> Iterator[Pair]:
         """Run a step's mapper on plain pairs, with its ``_init`` and ``_final``."""
-        if not self._step(step_num)["mapper_raw"]:
-            return self._task("mapper", "mapper", step_num, pairs)
+        if not self.__step(step_num)["mapper_raw"]:
+            return self.__task("mapper", "mapper", step_num, pairs)
         if len(self.options.args) != 2:
             raise ValueError("mapper_raw takes two arguments: a file's path and its URI")
-        return self._task("mapper", "mapper_raw", step_num, [self.options.args])
+        return self.__task("mapper", "mapper_raw", step_num, [self.options.args])
 
     def combine_pairs(self, pairs: Iterable[Pair], step_num: int = 0) -> Iterator[Pair]:
         """Run a step's combiner on plain pairs, whose equal keys are next to each other."""
-        return self._task("combiner", "combiner", step_num, runs(pairs))
+        return self.__task("combiner", "combiner", step_num, runs(pairs))
 
     def reduce_pairs(self, pairs: Iterable[Pair], step_num: int = 0) -> Iterator[Pair]:
         """Run a step's reducer on plain pairs, whose equal keys are next to each other."""
-        return self._task("reducer", "reducer", step_num, runs(pairs))
+        return self.__task("reducer", "reducer", step_num, runs(pairs))
 
-    def _step(self, step_num: int) -> Any:
+    def __step(self, step_num: int) -> Any:
         steps = self.steps()
         if step_num not in range(len(steps)):
             raise ValueError(
@@ -112,8 +112,8 @@ class Streaming:
             )
         return steps[step_num]
 
-    def _task(self, role: str, name: str, step_num: int, calls: Iterable[Any]) -> Iterator[Pair]:
-        step = self._step(step_num)
+    def __task(self, role: str, name: str, step_num: int, calls: Iterable[Any]) -> Iterator[Pair]:
+        step = self.__step(step_num)
         start, fn, finish = step[f"{role}_init"], step[name], step[f"{role}_final"]
         if fn is None:
             raise ValueError(f"step {step_num} has no {role}")
@@ -124,22 +124,22 @@ class Streaming:
 
     def run_mapper(self, step_num: int = 0) -> None:
         """Run one mapper from the input to stdout, as ``--mapper`` does."""
-        self._pipe(self.map_pairs, step_num, "mapper")
+        self.__pipe(self.map_pairs, step_num, "mapper")
 
     def run_combiner(self, step_num: int = 0) -> None:
         """Run one combiner from sorted input to stdout, as ``--combiner`` does."""
-        self._pipe(self.combine_pairs, step_num, "combiner")
+        self.__pipe(self.combine_pairs, step_num, "combiner")
 
     def run_reducer(self, step_num: int = 0) -> None:
         """Run one reducer from sorted input to stdout, as ``--reducer`` does."""
-        self._pipe(self.reduce_pairs, step_num, "reducer")
+        self.__pipe(self.reduce_pairs, step_num, "reducer")
 
-    def _pipe(self, process: Any, step_num: int, role: str) -> None:
+    def __pipe(self, process: Any, step_num: int, role: str) -> None:
         read, write = self.pick_protocols(step_num, role)
-        pairs = process(map(read, self._input_lines()), step_num=step_num)
+        pairs = process(map(read, self.__input_lines()), step_num=step_num)
         self.stdout.writelines(write(key, value) + b"\n" for key, value in pairs)
 
-    def _input_lines(self) -> Iterator[bytes]:
+    def __input_lines(self) -> Iterator[bytes]:
         for path in self.options.args or ["-"]:
             if path == "-":
                 yield from (line.rstrip(b"\r\n") for line in self.stdin)

@@ -117,7 +117,7 @@ class TextWire(Wire):
         return lambda key, values: fn(key, iter(values))
 
 
-def wire_for(write: Write, read: Read) -> type[Wire]:
+def wire_for(write: Write, read: Read | Write) -> type[Wire]:
     """Choose the wire from a task that writes with ``write`` to one that reads with ``read``."""
     if is_protocol(write, protocol.JSONProtocol) and is_protocol(read, protocol.JSONProtocol):
         return JsonWire

@@ -65,5 +65,7 @@ def _first_change(functions: list[Function], own: object, *, lasting: bool) -> s
     except Change as change:
         return str(change)
     except RecursionError:
-        return "the callbacks' calls nest too deeply to tell what they change"
+        return "the callbacks make too many nested calls to tell what they change"
+    except Exception as error:  # A proxy or a lazy object may raise anything when it is looked at.
+        return f"a variable of the callbacks cannot be inspected ({type(error).__name__}: {error})"
     return None

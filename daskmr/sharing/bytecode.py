@@ -9,6 +9,7 @@ from __future__ import annotations
 import dis
 import inspect
 import sys
+from functools import lru_cache
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,11 @@ _BUILDS = ("BUILD_LIST", "BUILD_TUPLE", "BUILD_SET", "BUILD_MAP", "BUILD_CONST_K
 _MERGES = ("LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE")
 
 State = tuple[list[Value], dict[str, Value]]
+
+
+@lru_cache(maxsize=512)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))
 
 
 class Walk:
@@ -49,7 +55,7 @@ class Walk:
 
     def run(self) -> Value:
         """Visit every instruction until no path brings anything new to it."""
-        steps = list(dis.get_instructions(self.code))
+        steps = _instructions(self.code)
         index_at = {step.offset: index for index, step in enumerate(steps)}
         states: dict[int, State] = {}
         for entry in range(len(steps)):
@@ -103,6 +109,7 @@ class Walk:
 
     def _execute(self, step: dis.Instruction) -> None:
         self.effects.code = self.code
+        self.heap.spend(1 + sum(map(len, self.stack)) // 8)
         site = (self.code, step.offset)
         handlers = (self._variable, self._access, self._build, self._call)
         if not any(handler(step, site) for handler in handlers):

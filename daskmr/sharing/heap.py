@@ -27,6 +27,8 @@ from daskmr.sharing.values import (
 
 #: So many objects of one type under one variable stand for all the others, as in a large table.
 _SAMPLE = 24
+#: About a second of work. Code that calls itself in many ways could take far longer.
+_INSTRUCTIONS = 50_000
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 
 
@@ -41,11 +43,18 @@ class Heap:
         self.now = 0
         #: Set when an object gains a part, which code that was walked earlier has not seen.
         self.grew = False
+        self._work_left = _INSTRUCTIONS
         self._shared: dict[int, Shared] = {}
         self._samples: dict[tuple[str, type], list[Shared]] = {}
         self._items: dict[Shared, Value] = {}
         self._made: dict[object, Made] = {}
         self._bodies: dict[object, Body] = {}
+
+    def spend(self, instructions: int) -> None:
+        """Count work, and give up once there has been too much."""
+        self._work_left -= instructions
+        if self._work_left < 0:
+            raise RecursionError
 
     def is_users(self, module: str | None, file: str | None = None) -> bool:
         """Tell whether a module is the user's own, or in the same package as a callback."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from daskmr import JobError, PlanError
+from daskmr import CheckError, JobError, PlanError
 from daskmr.mrjob import compat, util
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.parse import parse_mr_job_stderr
@@ -61,7 +61,7 @@ class Halves(MRJob):
 
 @pytest.fixture
 def command(monkeypatch, capsysbinary):
-    """Run ``Halves.run()`` as a command. Return the status or its message, stdout and stderr."""
+    """Run ``Halves.run()`` as a command. Return the status, stdout and stderr."""
 
     def call(*args):
         monkeypatch.setattr(sys, "argv", ["halves.py", *map(str, args)])
@@ -112,11 +112,11 @@ def test_output_goes_to_stdout_or_to_a_folder(command, numbers, tmp_path):
 
 
 def test_failures_end_the_command_with_a_plain_message(command, numbers):
-    assert command("missing.txt")[0] == "daskmr: missing.txt: no such file or folder"
-    assert "side.txt: no such file" in command(numbers, "--files", "side.txt")[0]
+    assert command("missing.txt") == (1, "", "daskmr: missing.txt: no such file or folder\n")
+    assert "side.txt: no such file" in command(numbers, "--files", "side.txt")[2]
     assert command("--no-such-flag")[0] == 2
     assert command("-D", "no-value")[0] == 2
-    assert "--scheduler ADDRESS" in command("-r", "emr", "--region", "x", numbers)[0]
+    assert "--scheduler ADDRESS" in command("-r", "emr", "--region", "x", numbers)[2]
     status, out, _ = command("--help")
     assert status == 0
     assert "--output-dir" in out
@@ -126,8 +126,8 @@ def test_failures_end_the_command_with_a_plain_message(command, numbers):
 def test_a_task_error_shows_the_line_and_only_the_users_frames(runner, command, numbers):
     numbers.write_text("1\ntwo\n")
     status, out, err = command(numbers, "-r", runner)
-    assert status.startswith(f"daskmr: step 1 (map 'mapper') failed at {numbers}:2: ValueError")
-    assert out == ""
+    assert f"daskmr: step 1 (map 'mapper') failed at {numbers}:2: ValueError" in err
+    assert (status, out) == (1, "")
     assert [line.rpartition(" ")[2] for line in err.splitlines() if "File " in line] == ["mapper"]
 
 
@@ -137,6 +137,25 @@ def test_engine_options(command, numbers):
     _, out, err = command(numbers, "-r", "inline", "--skip-errors=1")
     assert out == "1\t1\n"
     assert f"skipped {numbers}:1: ValueError" in err
+
+
+def test_a_report_is_saved_and_a_bad_name_is_refused_first(command, numbers, tmp_path):
+    assert command(numbers, "-r", "inline", "--report", tmp_path / "run.json")[0] == 0
+    assert "Halves" in (tmp_path / "run.json").read_text()
+    assert "must end in" in command("missing.txt", "--report", "run.txt")[2]
+
+
+def test_check_passes_a_sound_job_and_finds_a_combiner_that_averages(numbers):
+    class Mean(Halves):
+        def combiner(self, parity, numbers):
+            numbers = list(numbers)
+            yield parity, sum(numbers) / len(numbers)
+
+        reducer = combiner
+
+    assert Halves([]).check(numbers)
+    with pytest.raises(CheckError):
+        Mean([]).check([str(n * n) for n in range(30)])
 
 
 def test_the_runner_raises_what_mrjob_would():

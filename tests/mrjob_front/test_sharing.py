@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from daskmr.sharing import announce, kept_state, shared_change
+from daskmr.sharing import announce, heap, kept_state, shared_change
 
 PRELUDE = """
 import bisect, collections, copy, csv, functools, heapq, io, itertools, json, logging, os, queue
@@ -234,6 +234,17 @@ def test_closures_bound_methods_and_callable_objects(prelude):
     assert shared_change(prelude["stats"])
     assert shared_change(prelude["stats"].note)
     assert shared_change(prelude["stats"].size, sum, len, str.split) is None
+
+
+def test_what_cannot_be_told_counts_as_a_change(prelude, monkeypatch):
+    class Proxy:
+        def __getattribute__(self, name):
+            raise RuntimeError("not connected")
+
+    proxy = Proxy()
+    assert "not connected" in shared_change(lambda key, value: proxy.lookup(key))
+    monkeypatch.setattr(heap, "_INSTRUCTIONS", 20)
+    assert "too many nested calls" in shared_change(callback(prelude, "yield k, depth(v)"))
 
 
 def test_arrays_and_frames():
