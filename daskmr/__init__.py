@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from daskmr.job import Job as Job
     from daskmr.pipeline import process as process
     from daskmr.result import Result as Result
+    from daskmr.side_files import side_file as side_file
     from daskmr.sinks import write_to as write_to
     from daskmr.sources.csv import read_csv as read_csv
     from daskmr.sources.jsonl import read_jsonl as read_jsonl
@@ -59,6 +60,7 @@ _HOMES = {
     "read_parquet": "sources.parquet",
     "read_text": "sources.text",
     "read_pairs": "sources.pairs",
+    "side_file": "side_files",
     "write_to": "sinks",
 }
 
