@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from daskmr.errors import InputError, shorten
 from daskmr.files.listing import InputFile, Paths, as_names, list_files
 from daskmr.files.pieces import Piece, data_size, share_out
-from daskmr.files.storage import StorageOptions
+from daskmr.files.storage import StorageOptions, discreet
 from daskmr.records import BATCH_BYTES, Batch, Pair, Source, Split
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ class FileSource(Source):
         return [file.storage.address(file.path) for file in self.listing()]
 
     def __str__(self) -> str:
-        return f"{self.reader.noun} of {_first_of(self.names)}"
+        return f"{self.reader.noun} of {discreet(_first_of(self.names))}"
 
     def __repr__(self) -> str:
         return f"<{self}>"
