@@ -19,6 +19,7 @@ from daskmr.files.storage import (
     PathLike,
     Storage,
     StorageOptions,
+    discreet,
     explain,
     is_hidden,
     locate,
@@ -89,14 +90,14 @@ def list_files(names: Sequence[str], options: StorageOptions = None) -> list[Inp
         except DaskmrError:
             raise
         except Exception as error:
-            place = getattr(error, "filename", None) or name
+            place = discreet(str(getattr(error, "filename", None) or name))
             raise InputError(f"cannot be read: {explain(error)}", place=place) from error
     return files
 
 
 def _expand(name: str, options: StorageOptions) -> Iterator[InputFile]:
     storage, path = locate(name, options)
-    entry = storage.entry(path)
+    entry, name = storage.entry(path), discreet(name)
     if entry is None:
         typed_root, root, entries = _match(name, storage, path)
     elif entry.is_folder:
@@ -113,7 +114,7 @@ def _expand(name: str, options: StorageOptions) -> Iterator[InputFile]:
             raise InputError(problem, place=name)
         if entry is None or not is_hidden(base):
             below = found.path[len(root) :].lstrip("/" + os.sep)
-            shown = prefix + below if storage is LOCAL else storage.address(found.path)
+            shown = prefix + below if storage is LOCAL else discreet(storage.address(found.path))
             yield _input_file(shown, storage, found)
 
 

@@ -21,6 +21,9 @@ PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
 
 _READ_AHEAD_BYTES = 8 * 2**20
+_SECRET = re.compile(
+    r"(://[^/:@\s]*:)[^/\s]+(?=@)|([?&][\w-]*(?:sig|token|key|secret|credential)\w*=)[^&\s]+", re.I
+)
 _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
 
 
@@ -224,4 +227,9 @@ def locate(name: str, options: StorageOptions = None) -> tuple[Storage, str]:
 
 def explain(error: BaseException) -> str:
     """Put a failure of the system or of a library in words, without the path."""
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return discreet(getattr(error, "strerror", None) or str(error) or type(error).__name__)
+
+
+def discreet(text: str) -> str:
+    """Hide the password or the signature of a URL, which would reach keys, logs and reports."""
+    return _SECRET.sub(r"\1\2***", text) if "://" in text else text

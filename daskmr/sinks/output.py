@@ -11,7 +11,7 @@ from typing import Any
 from daskmr.errors import DaskmrError, OutputError
 from daskmr.files.commit import PartFolder
 from daskmr.files.staging import Staging
-from daskmr.files.storage import LOCAL, StorageOptions, explain, locate
+from daskmr.files.storage import LOCAL, StorageOptions, discreet, explain, locate
 from daskmr.records import Pair, Sink
 from daskmr.sinks.base import Segment, Writer
 
@@ -26,7 +26,8 @@ class StagedSink(Sink):
     _staging: Staging | None = None
 
     def __init__(self, name: str, writer: Writer, storage_options: StorageOptions) -> None:
-        self.name = name
+        self.name = discreet(name)
+        self._target = name
         self.writer = writer
         self._options = storage_options
 
@@ -49,7 +50,7 @@ class StagedSink(Sink):
 
     def prepare(self, inputs: Sequence[str]) -> None:
         with self._reporting():
-            self.storage, self.path = locate(self.name, self._options)
+            self.storage, self.path = locate(self._target, self._options)
             if self.storage is LOCAL:
                 self.path = os.path.realpath(self.path)
             parent, replaced = self._inspect()

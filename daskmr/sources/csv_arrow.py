@@ -5,8 +5,8 @@ from __future__ import annotations
 import codecs
 import struct
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from daskmr.sources.csv_layout import Layout
@@ -39,6 +39,7 @@ def as_table(data: bytes, layout: Layout, converters: Converters) -> pa.Table | 
             arrow_csv.ConvertOptions(
                 column_types={name: _ARROW_TYPES[converters.get(name)] for name in layout.names},  # type: ignore[index]
                 null_values=[""],
+                check_utf8=not data.isascii(),
             ),
         )
     except pa.ArrowInvalid:
@@ -54,6 +55,8 @@ def _has_c_numbers(data: bytes) -> bool:
 
 def _well_quoted(data: bytes, delimiter: str) -> bool:
     """Arrow reads ``"a"b`` as ``ab``, where the Python reader reports it."""
+    import pyarrow.compute as pc  # Slow to import, and most files have no use for it.
+
     end = f"\\r\\n\\x{ord(delimiter):02x}"
     cell = f'(?:"(?:[^"]|"")*"|[^"{end}][^{end}]*|)'
     offsets = pa.py_buffer(struct.pack("=qq", 0, len(data)))
@@ -62,6 +65,10 @@ def _well_quoted(data: bytes, delimiter: str) -> bool:
 
 
 def _is_full(column: pa.ChunkedArray) -> bool:
-    if column.type == pa.string():
-        return bool(pc.min(pc.binary_length(column)).as_py())
-    return not column.null_count
+    if column.type != pa.string():
+        return not column.null_count
+    return all(
+        np.diff(np.frombuffer(chunk.buffers()[1], np.int32, len(chunk) + 1, 4 * chunk.offset)).all()
+        for chunk in column.chunks
+        if len(chunk)
+    )

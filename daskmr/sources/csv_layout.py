@@ -18,6 +18,10 @@ from daskmr.sources.text import undecodable
 
 MAYBE_TITLE = "; if those come from a title above the header, pass skip_lines="
 
+_NO_HEADER = (
+    "; if this line is a title, pass skip_lines=; if the file has no header, or to rename its"
+    " columns, pass names="
+)
 _DELIMITERS = ",\t;|"
 _EXCEL_HINT = re.compile(rb'"?sep=([,;|\t])"?[,;\t]*\s*')
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"|\s*\[\s*\{')
@@ -88,15 +92,19 @@ class LayoutOptions:
             return Layout(dialect, self.names, skip, foreign_ends)
         if _is_spaced(first, dialect):
             dialect = replace(dialect, spaced=True)
-        cells = _header(f"{name}:{first.first}", first.raw, dialect, form)
+        place = f"{name}:{first.first}"
+        cells = _header(place, first.raw, dialect, form)
         names = tuple(cells[: max(i for i, cell in enumerate(cells) if cell or not i) + 1])
         if len(set(names)) < len(names):
             twice = Counter(names).most_common(1)[0][0]
-            raise InputError(
-                f"the header has two columns named {shorten(twice)}; if this line is a title, pass"
-                " skip_lines=; if the file has no header, or to rename columns, pass names=",
-                place=f"{name}:{first.first}",
-            )
+            raise InputError(f"the header has two columns named {twice!r}{_NO_HEADER}", place=place)
+        if self.skip_lines is None and "" in names[1:]:
+            gap = names.index("")
+            if any(
+                "".join(row.cells[gap : gap + 1]).strip() for row in _rows(sample, dialect, skip)
+            ):
+                problem = f"the header has no name for column {gap + 1}{_NO_HEADER}"
+                raise InputError(problem, place=place)
         return Layout(dialect, names, first.last, foreign_ends, len(names) < len(cells))
 
     def _find_delimiter(self, name: str, sample: bytes) -> str:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 # The footers would tell more, but the driver would have to import pyarrow and open every file.
-_EXPANSION = 5
+_EXPANSION, _EXPANSION_OF_SOME_COLUMNS = 5, 2
 _BYTES_PER_CELL = 8
 _BUFFER_BYTES = 2**20
 
@@ -45,7 +45,8 @@ class ParquetReader(Reader):
     columns: tuple[str, ...] | None
 
     def data_size(self, files: Sequence[InputFile]) -> int:
-        return _EXPANSION * super().data_size(files)
+        expansion = _EXPANSION if self.columns is None else _EXPANSION_OF_SOME_COLUMNS
+        return expansion * super().data_size(files)
 
     def columnar(self) -> type | None:
         return dict

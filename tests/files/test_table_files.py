@@ -43,7 +43,9 @@ def test_every_way_to_save_a_table_gives_the_same_records(files, text):
     assert files.records(source) == files.records(source, count=9, size=5) == CLEAN
 
 
-@pytest.mark.parametrize("title", ["Staff list", "Staff list,,", "Staff, in May", "a\nb"])
+@pytest.mark.parametrize(
+    "title", ["Staff list", "Staff list,,", "Staff, in May", "Staff,,May", "a\nb"]
+)
 @pytest.mark.parametrize("mark", ",;")
 def test_a_title_that_touches_the_header_is_named_as_the_cause(files, title, mark):
     files.make("f.csv", title + "\na,b,c\n1,2,3\n4,5,6\n".replace(",", mark))
@@ -63,6 +65,7 @@ def test_a_title_that_touches_the_header_is_named_as_the_cause(files, title, mar
         ("a;b\n1,5;2,5\n", {}, [{"a": "1,5", "b": "2,5"}]),
         ("tag\na;b\nc\n", {}, [{"tag": "a;b"}, {"tag": "c"}]),
         (",n\n0,5\n", {}, [{"": "0", "n": "5"}]),
+        ("a, ,b\n1,,2\n", {}, [{"a": "1", "": "", "b": "2"}]),
         ("a,b\n", {}, []),
         ("1;2,5\n", {"names": ["a", "b"], "delimiter": ";"}, [{"a": "1", "b": "2,5"}]),
         ("\ufeff1\t2\n", {"names": ["a", "b"]}, [{"a": "1", "b": "2"}]),

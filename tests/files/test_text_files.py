@@ -7,7 +7,9 @@ import lzma
 import os
 import subprocess
 import sys
+import threading
 import tracemalloc
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
 from pathlib import Path
 
@@ -194,6 +196,22 @@ def test_a_pipe_is_refused(files):
     for name in "pipe", "pi*":
         with pytest.raises(InputError, match="pipe: workers cannot share a pipe"):
             read_text(name).size()
+
+
+def test_a_url_is_streamed_and_its_secrets_are_never_shown(files):
+    files.make("f.txt.gz", gzip.compress(b"a\nb\n"))
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://me:%s@127.0.0.1:{server.server_port}/%s?v=1&X-Amz-Signature=%s"
+        try:
+            source = read_text(url % ("hush", "f.txt.gz", "hush"))
+            pairs = files.pairs(source, count=3)
+            with pytest.raises(InputError, match="absent") as caught:
+                read_text(url % ("hush", "absent", "hush")).size()
+        finally:
+            server.shutdown()
+    assert pairs == [(url % ("***", "f.txt.gz", "***"), line) for line in "ab"]
+    assert "hush" not in f"{source} {caught.value}"
 
 
 def test_small_files_share_tasks_evenly(files):

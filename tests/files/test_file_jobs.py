@@ -1,0 +1,96 @@
+"""Whole jobs over files and frames, in this process, on the pool and on a cluster."""
+
+import gzip
+from pathlib import Path
+
+import dask.dataframe as dd
+import pandas as pd
+import pytest
+
+from daskmr import InputError, Job, JobError, OutputError, agg, read_csv, read_jsonl, read_pairs
+
+
+def words():
+    return Job().map(lambda _, line: [(word, 1) for word in line.split()]).fold(agg.sum)
+
+
+def test_a_folder_of_plain_and_compressed_files(files, where):
+    files.make("in/a.txt", "\ufeffa b\r\n")
+    files.make("in/deep/b.txt.gz", gzip.compress(b"a\nb"))
+    files.make("in/empty.txt")
+    assert words().run("in", **where).to_dict() == {"a": 2, "b": 2}
+
+
+def test_csv_files_are_summed_by_column_name(files, where):
+    files.make("1.csv", 'k,t,n\na,"x\ny\nz",1\n')
+    files.make("2.csv", "n;k\n2;a\n")
+    job = Job().map(lambda _, row: [(row["k"], row["n"])]).fold(agg.sum)
+    source = read_csv("*.csv", types={"n": lambda cell: int(cell)})
+    assert job.run(source, partitions=7, **where).to_dict() == {"a": 3}
+
+
+def test_one_file_has_the_lines_in_input_order(files, where):
+    job = Job().map(lambda _, line: [(None, line.upper())])
+    job.run(files.make("f", "c\na\nb\n"), output="out.txt", partitions=3, **where)
+    assert Path("out.txt").read_bytes() == b"C\nA\nB\n"
+
+
+def test_a_new_run_leaves_only_its_own_output_and_a_failed_one_the_old(files, where):
+    Job().run({"a": 1, "b": 2, "c": 0}, output="out/", partitions=3, **where)
+    Job().run({"d": 4}, output="out/", partitions=1, **where)
+    before = files.tree()
+    assert list(before) == ["out", "out/_SUCCESS", "out/part-00000"]
+    with pytest.raises(JobError, match="ZeroDivisionError"):
+        Job().map(lambda k, v: [(k, 1 / v)]).run({"a": 1, "b": 0}, output="out/", **where)
+    with pytest.raises(OutputError, match="an input of this job"):
+        Job().run("out", output="out/", **where)
+    assert files.tree() == before
+    assert list(Job().run(read_pairs("out"), **where)) == [("d", "4")]
+
+
+def test_a_bad_record_fails_the_job_or_is_set_aside(files, where):
+    source = read_jsonl(files.make("f.jsonl", "{}\n{x\n{}\n"))
+    with pytest.raises(InputError, match=r"f\.jsonl:2: not valid JSON") as caught:
+        Job().run(source, **where)
+    assert caught.value.record == "{x"
+    result = Job().run(source, skip_errors=1, **where)
+    assert list(result) == [("f.jsonl", {})] * 2
+    assert [(entry.place, entry.record) for entry in result.rejected] == [("f.jsonl:2", "{x")]
+
+
+def test_the_skip_budget_is_for_the_whole_job_and_both_kinds_of_failure(files, where):
+    def mapper(_, number):
+        yield "seen", 1
+        yield "sum", 10 // number
+
+    job, source = Job().map(mapper).fold(agg.sum), read_jsonl(files.make("f", "x\n1\n\n0\n2\n"))
+    result = job.run(source, skip_errors=2, partitions=3, **where)
+    assert result.to_dict() == {"seen": 2, "sum": 15}
+    assert [entry.place for entry in result.rejected] == ["f:1", "f:4"]
+    with pytest.raises(JobError, match="skip_errors=1"):
+        job.run(source, skip_errors=1, partitions=3, output="out/", **where)
+    assert list(files.tree()) == ["f"]
+
+
+def test_bytes_that_do_not_decode_are_placed(files, where):
+    with pytest.raises(InputError, match=r"f:3: .*encoding="):
+        words().run(files.make("f", b"a\nb\ncaf\xe9\n"), partitions=2, **where)
+
+
+def test_the_report_counts_cells_that_were_marked_as_text(files, where):
+    result = Job().run({"a": "=1+1", "b": "@x", "c": -1}, output="f.csv", **where)
+    assert Path("f.csv").read_text() == "key,value\na,'=1+1\nb,'@x\nc,-1\n"
+    (line,) = (line for line in str(result.report).splitlines() if "marked" in line)
+    assert "2" in line
+
+
+@pytest.mark.parametrize("lazy", [False, True], ids=["pandas", "dask"])
+def test_frames_go_in_and_come_out(where, lazy):
+    frame = pd.DataFrame({"k": list("aba"), "n": [1, 2, 3]}, index=[10, 20, 30])
+    job = Job().map(lambda label, row: [(row["k"], label + row["n"])])
+    job = job.fold({"total": agg.sum, "rows": agg.count}).sort()
+    result = job.run(dd.from_pandas(frame, npartitions=2) if lazy else frame, **where)
+    expected = {"key": ["a", "b"], "total": [44, 22], "rows": [2, 1]}
+    assert result.to_pandas().to_dict("list") == expected
+    scheduler = where.get("client", "sync")
+    assert result.to_dask_dataframe().compute(scheduler=scheduler).to_dict("list") == expected
