@@ -13,6 +13,7 @@ from __future__ import annotations
 import functools
 import io
 import marshal
+import operator
 import os
 import pickle
 import sys
@@ -33,6 +34,7 @@ _INSTALLED = (
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib")),
     os.path.dirname(__file__) + os.sep,
 )
+_RANDOM_MODULES = {"Random": "random", "RandomState": "numpy.random"}
 _MAX_RECORD_BYTES = 32 * 2**20
 
 _by_value_lock = threading.RLock()
@@ -103,6 +105,10 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif isinstance(obj, types.CodeType):
             # cloudpickle drops the file name, which the user's tracebacks need.
             return marshal.loads, (marshal.dumps(obj),)
+        elif module := sys.modules.get(_RANDOM_MODULES.get(type(obj).__name__, "")):
+            # After `from random import random`, copies would give every task the same numbers.
+            if obj is module.random.__self__:
+                return operator.attrgetter("random.__self__"), (module,)
         return super().reducer_override(obj)
 
     def _send_by_value(self, module: types.ModuleType | None) -> None:
