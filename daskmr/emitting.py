@@ -1,4 +1,4 @@
-"""``emit``, and the callbacks that stand for functions which emit or return in place of yielding."""
+"""``emit``, and callbacks that stand for functions which emit or return in place of yielding."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from types import GeneratorType
 from typing import Any, Literal, NoReturn
 
 from daskmr.errors import shorten
-from daskmr.plan import Map
+from daskmr.plan import Callback, Likeness, Map
 from daskmr.records import Pair
 
 _ABSENT: Any = object()
@@ -42,6 +42,16 @@ class Emitting:
     #: What it is called with: the value, the pair as one record, or the key and the value.
     takes: Literal["value", "pair", "both"]
 
+    def like(self) -> Likeness:
+        """Return what the compiler reads in place of ``pairs``."""
+        return Likeness(self._plain, emit=emit)
+
+    def _plain(self) -> Callback:
+        fn = self.fn
+        if self.takes == "value":
+            return lambda key, value: fn(value)
+        return (lambda key, value: fn((key, value))) if self.takes == "pair" else fn
+
     def pairs(self, key: Any, value: Any) -> Iterator[Pair]:
         emitted: list[Pair] = []
         token = _collect.set(emitted.append)
@@ -58,7 +68,7 @@ class Emitting:
                 "a mapper gives each pair with emit(key, value)"
             )
         # The engine trusts a `yield a, b`, and would check each pair of a `yield from`.
-        for key, value in emitted:  # noqa: UP028
+        for key, value in emitted:
             yield key, value
 
 

@@ -92,7 +92,8 @@ class Pipeline:
         mapper = Emitting(fn, takes)
         if takes == "pair" and not self._job.steps:
             self._first = mapper
-        return self._add(fn, Map(mapper.pairs, name=name), "call emit(key, value)")
+        step = Map(mapper.pairs, mapper.like(), name=name)
+        return self._add(fn, step, "call emit(key, value)")
 
     def combine(self, fn: F) -> F:
         """Replace some of a key's values by ``fn(key, values)``, ahead of the next ``reduce``."""
@@ -134,7 +135,8 @@ class Pipeline:
             return self._job
         first, *rest = self._job.steps
         assert isinstance(first, Map)
-        first = replace(first, fn=replace(self._first, takes="value").pairs)
+        mapper = replace(self._first, takes="value")
+        first = replace(first, fn=mapper.pairs, like=mapper.like())
         return replace(self._job, steps=(first, *rest))
 
     def run(self, source: object = _NO_SEED, **options: Unpack[RunOptions]) -> Result:

@@ -25,7 +25,7 @@ class Hooks(NamedTuple):
 
 
 class Likeness(NamedTuple):
-    """Shows the compiler the plain function inside a ``PerTask`` whose hooks do nothing.
+    """Shows the compiler the plain function inside a wrapper, or a ``PerTask`` without hooks.
 
     ``create()`` is called in the driver and on workers. Its function must give the pairs that the
     task's callback would, as long as their types are among ``keys`` and ``values``. There,
@@ -35,6 +35,8 @@ class Likeness(NamedTuple):
     create: Callable[[], Callback]
     keys: frozenset[type] | None = None
     values: frozenset[type] | None = None
+    #: If the function gives its pairs by calling ``emit(key, value)``, that function.
+    emit: Callable[..., None] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Map(Step):
 
     role = "map"
     fn: Callback | PerTask
+    like: Likeness | None = None
 
 
 @dataclass(frozen=True)

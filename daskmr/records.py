@@ -35,6 +35,10 @@ class Batch(ABC):
         """Return the undecoded lines, with their line ends, if the records are UTF-8 lines."""
         return None
 
+    def json(self) -> bytes | None:
+        """Return the undecoded lines, as ``utf8`` does, if each record is a line of JSON."""
+        return None
+
     def table(self) -> pa.Table | None:
         """Return the records as columns, if they are dicts that were read as columns."""
         return None
@@ -72,7 +76,7 @@ class Source(ABC):
         return ()
 
     def columnar(self) -> type | None:
-        """Return ``str`` if its batches have ``utf8``, or ``dict`` if they have ``table``.
+        """Return ``str`` if its batches have ``utf8``, or ``dict`` for ``table`` or ``json``.
 
         All records of such a batch have the same key.
         """

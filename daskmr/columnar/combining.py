@@ -6,7 +6,7 @@ Both keep their keys in order of first appearance, and take each key's values in
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +17,7 @@ from daskmr.columnar.accumulators import Accumulator
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, compacted, nbytes, stacked
 from daskmr.columnar.keys import KeyNumbers, grown
+from daskmr.kernels.sampling import KeySample
 from daskmr.kernels.weights import Grouped, weigh
 from daskmr.records import Pair
 
@@ -25,6 +26,20 @@ _NEVER = 2**62
 _KEY_BYTES = 160
 _BATCH_PAIRS = 2000
 _BATCH_VALUES = 2**14
+
+
+class _KeysAlone(Sequence[tuple[Any]]):
+    """Shows a ``KeySample`` the few keys that it asks for."""
+
+    def __init__(self, keys: list[Any], numbers: Array) -> None:
+        self._keys = keys
+        self._numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, row: Any) -> Any:
+        return (self._keys[self._numbers[row]],)
 
 
 class Table(ABC):
@@ -80,8 +95,9 @@ class Table(ABC):
 class Totals(Table):
     """Keeps one accumulator for each key."""
 
-    def __init__(self, accumulator: Accumulator) -> None:
+    def __init__(self, accumulator: Accumulator, sample: KeySample) -> None:
         super().__init__()
+        self._sample = sample
         self._accumulator = accumulator
 
     def _check(self, values: Column) -> None:
@@ -89,6 +105,7 @@ class Totals(Table):
 
     def _take(self, numbers: Array, values: Column) -> None:
         self._accumulator.add(numbers, values, self.keys)
+        self._sample.add(_KeysAlone(self._numbers.keys, numbers), len(numbers))
 
     def drain(self) -> Iterator[list[Pair]]:
         order, keys = self._seen()

@@ -25,11 +25,16 @@ def magnitude(column: Array) -> int:
     return max(int(column.max(initial=0)), -int(column.min(initial=0)))
 
 
-def _eight_digits(text: Text, starts: Array, sizes: Array) -> tuple[Array, Array]:
-    """Read up to eight digits at once, by adding neighbours within a word. Flag other bytes."""
+def _digit_word(text: Text, starts: Array, sizes: Array) -> Array:
+    """Return up to eight digits as the bytes of a word, with zeros before them."""
     word = text.buffer.words(starts)
     word ^= _U(0x30 * _EACH_BYTE)
     word <<= (64 - 8 * sizes).view(_U)
+    return word
+
+
+def _eight_digits(word: Array) -> tuple[Array, Array]:
+    """Read a word of digits, by adding neighbours three times. Flag one with other bytes."""
     wrong = ((word + _U(0x76 * _EACH_BYTE)) | word) & _U(0x80 * _EACH_BYTE) != 0
     word = (word * _U(10 << 8 | 1)) >> _U(8) & _U(0x00FF00FF00FF00FF)
     word = (word * _U(100 << 16 | 1)) >> _U(16) & _U(0x0000FFFF0000FFFF)
@@ -43,10 +48,11 @@ def _digits(text: Text, starts: Array, sizes: Array) -> tuple[Array, Array]:
     if longest <= 1:
         digits = (text.buffer.padded.take(starts) - np.uint8(48)) * sizes
         return digits, digits > 9
-    value, wrong = _eight_digits(text, starts, np.minimum(sizes, 8))
+    value, wrong = _eight_digits(_digit_word(text, starts, np.minimum(sizes, 8)))
     for offset in range(8, min(longest, 18), 8):
         more = (sizes - offset).clip(0, 8)
-        tail, bad = _eight_digits(text, np.minimum(starts + offset, text.buffer.size), more)
+        places = np.minimum(starts + offset, text.buffer.size)
+        tail, bad = _eight_digits(_digit_word(text, places, more))
         value = value * _POWERS.take(more) + tail
         wrong |= bad
     return value, wrong | (sizes > 18)
@@ -83,24 +89,43 @@ def to_int(column: Text | Array) -> Array:
     return column.astype(np.int64, copy=False)
 
 
+def _short_decimals(text: Text, starts: Array, sizes: Array) -> tuple[Array, Array, Array]:
+    """Do ``_decimals`` on spans of up to eight bytes, by cutting the point out of the word."""
+    word = _digit_word(text, starts, sizes)
+    point = (word.view(np.uint8) == ord(".") ^ 0x30).view(_U)
+    has_point = point != 0
+    before = point - has_point
+    mantissa, wrong = _eight_digits((word & before) << _U(8) | word & ~(before | point * _U(0xFF)))
+    places = (point * _U(0x0706050403020100) >> _U(56)).view(np.int64)
+    return mantissa, places, wrong | (point & before != 0) | (sizes <= has_point)
+
+
+def _decimals(text: Text, starts: Array) -> tuple[Array, Array, Array]:
+    """Return the digits of spans such as ``12.5``, and how many follow the point. Flag others."""
+    point = text.find(b".")
+    after = np.minimum(point + 1, text.ends)
+    places = text.ends - after
+    whole, wrong = _digits(text, starts, point - starts)
+    fraction, also_wrong = _digits(text, after, places)
+    digits = point - starts + places
+    mantissa = whole * _POWERS.take(places, mode="clip") + fraction
+    unusual = wrong | also_wrong | (digits == 0) | (digits > 18) | (mantissa > FLOAT_LIMIT)
+    return mantissa, places, unusual
+
+
 def to_float(column: Text | Array) -> Array:
     """Return ``float(row)``."""
     if not isinstance(column, Text):
         return column.astype(np.float64, copy=False)
     negative, starts = _unsigned(column)
-    point = column.find(b".")
-    after = np.minimum(point + 1, column.ends)
-    decimals = column.ends - after
-    whole, wrong = _digits(column, starts, point - starts)
-    fraction, also_wrong = _digits(column, after, decimals)
-    scale = _POWERS.take(decimals, mode="clip")
-    digits = point - starts + decimals
+    sizes = column.ends - starts
+    mantissa, places, unusual = (
+        _short_decimals(column, starts, sizes) if sizes.max() <= 8 else _decimals(column, starts)
+    )
     # Both operands are exact floats, so the one division rounds as a full parser does.
-    mantissa = whole * scale + fraction
-    value = mantissa / scale
+    value = mantissa / _POWERS.take(places, mode="clip")
     if negative.any():
         value = np.where(negative, -value, value)
-    unusual = wrong | also_wrong | (digits == 0) | (digits > 18) | (mantissa > FLOAT_LIMIT)
     return _finish(column, value, unusual, float)
 
 

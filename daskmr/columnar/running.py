@@ -4,12 +4,12 @@ The mappers' columns go to the best of these that the next step allows:
 
 - ``Totals``, which does a built-in fold or a recognised combiner in place of that step;
 - ``Lists``, which groups the values and leaves the step itself to the row path;
-- a selection of the rows that a ``top`` could keep;
+- a selection of the rows that a ``top`` could keep, or a near order for a ``sort``;
 - plain pairs.
 
 Pairs from a batch that fell back join the same table, so each key's values keep their order. If
 they cannot, as when an int meets floats, ``Lists`` is drained first. ``Totals`` is dropped
-instead and the task starts again by rows, for a float sum that was cut in two would round anew.
+instead and the task starts again without it, for a float sum that was cut in two would round anew.
 """
 
 from __future__ import annotations
@@ -21,17 +21,19 @@ from typing import Any
 
 import numpy as np
 
+from daskmr import agg
 from daskmr.columnar import Unfit, accumulators
-from daskmr.columnar.columns import from_values, type_of
-from daskmr.columnar.combining import Lists, Table, Totals
-from daskmr.columnar.ordering import candidates
+from daskmr.columnar.columns import compacted, from_values, nbytes, stacked, type_of
+from daskmr.columnar.combining import Lists, Totals
+from daskmr.columnar.ordering import candidates, nearly_sorted
 from daskmr.columnar.producing import Columns, Producer, Unmapped, patient, produce_all
 from daskmr.columnar.shortcut import ColumnarShortcut
 from daskmr.kernels.reading import read_batches
+from daskmr.kernels.sampling import KeySample
 from daskmr.kernels.space import Space
 from daskmr.kernels.task import Rows
 from daskmr.kernels.weights import Batched, batched
-from daskmr.plan import Combine, Top
+from daskmr.plan import Combine, Sort, Top
 from daskmr.records import Batch, Pair, Split
 from daskmr.stages import Gather, Prefold, exchange_of
 
@@ -82,32 +84,32 @@ class _Run:
         self._by_rows = by_rows
         self._space = space
         self._limit = min(space.share, _TABLE_BYTES)
+        self._may_total = True
         self._next = shortcut.rest[0] if shortcut.rest else None
 
     def batches(self, splits: Sequence[Split]) -> Iterator[list[Pair]]:
-        figures, size = (
-            self._space.figures,
-            min(self._producer.group_bytes, self._space.share // 16),
-        )
+        figures = self._space.figures
         before = copy.deepcopy(vars(figures))
-        batches = patient(read_batches(splits, self._producer.batch_size(self._space)))
-        results = produce_all(self._producer, batches, size)
+        try:
+            yield from self._attempt(splits)
+            return
+        except _StartAgain:
+            vars(figures).update(before)
+            self._may_total = False
+        yield from self._attempt(splits)
+
+    def _attempt(self, splits: Sequence[Split]) -> Iterator[list[Pair]]:
+        producer, space = self._producer, self._space
+        batches = patient(read_batches(splits, producer.batch_size(space)))
+        results = produce_all(producer, batches, min(producer.group_bytes, space.share // 16))
         held: list[Unmapped] = []
         for result in islice(results, _PATIENCE):
-            if isinstance(result, Unmapped):
-                held.append(result)
-                continue
-            try:
-                yield from self._onward(self._pieces(chain(held, [result], results)))
-                return
-            except _StartAgain as again:
-                vars(figures).update(before)
-                batches = read_batches(splits, self._space.batch_bytes)
-                held = [Unmapped([], str(again))]
-                break
+            if not isinstance(result, Unmapped):
+                return self._onward(self._pieces(chain(held, [result], results)))
+            held.append(result)
         rest = chain(*(one.batches for one in held), batches)
         counted = self._fallen(rest, held[-1].reason) if held else rest
-        yield from batched(self._by_rows(counted), self._space.budget)
+        return batched(self._by_rows(counted), space.budget)
 
     def _fallen(self, batches: Iterable[Batch], reason: str) -> Iterator[Batch]:
         for batch in batches:
@@ -137,19 +139,27 @@ class _Run:
         pieces = chain([first], pieces) if first else pieces
         rest, tail = self._shortcut.rest, self._shortcut.tail
         kind = type(first[0][1]) if isinstance(first, list) else type_of(first and first.values)
-        if first and self._accumulator(kind):
+        if first and self._may_total and self._accumulator(kind):
             totals, rest = self._totalled(pieces, kind), rest[1:]
             # No later step may have begun if the task is to start again.
             stream: Iterator[list[Pair]] = chain(list(islice(totals, 1)), totals)
-        elif isinstance(self._next, Prefold | Combine | Gather) or (
-            not rest and tail is not None and exchange_of(tail) == "hash"
-        ):
+        elif self._takes_groups():
             stream = self._grouped(pieces)
         elif not rest and isinstance(tail, Top):
             stream = self._best(pieces, tail)
+        elif not rest and isinstance(tail, Sort) and not callable(tail.by):
+            stream = chain.from_iterable(map(as_pairs, self._presorted(pieces, tail)))
         else:
             stream = chain.from_iterable(map(as_pairs, pieces))
         return batched(Rows(rest, (), self._space).of_pairs(Batched(stream)), self._space.budget)
+
+    def _takes_groups(self) -> bool:
+        step, tail = self._next, self._shortcut.tail
+        if isinstance(step, Prefold):
+            return not isinstance(step.fold, agg.Sum | agg.Count)
+        if step is None:
+            return tail is not None and exchange_of(tail) == "hash"
+        return isinstance(step, Combine | Gather)
 
     def _accumulator(self, kind: type) -> Any:
         if isinstance(self._next, Prefold):
@@ -158,37 +168,36 @@ class _Run:
         return builtin and accumulators.for_builtin(builtin, kind)
 
     def _totalled(self, pieces: Iterator[Piece], kind: type) -> Iterator[list[Pair]]:
-        figures, space = self._space.figures, self._space
-        table: Table = Totals(self._accumulator(kind))
-        is_whole = True
+        space, figures = self._space, self._space.figures
+        sample = KeySample(figures)
+        table, is_whole = Totals(self._accumulator(kind), sample), True
+        unfit: list[Piece] = []
         for piece in pieces:
             try:
                 table.add(*_as_columns(piece))
-            except Unfit as unfit:
+            except Unfit:
                 if is_whole:
-                    raise _StartAgain(str(unfit)) from None
-                yield from table.drain()
-                figures.records_mapped += table.rows
-                stream = chain.from_iterable(map(as_pairs, chain([piece], pieces)))
-                step = Rows(self._shortcut.rest[:1], (), space)
-                yield from batched(step.of_pairs(Batched(stream)), space.budget)
-                return
+                    raise _StartAgain from None
+                unfit = [piece]
+                break
             if table.weight > self._limit:
                 figures.tallies["combine tables emptied early"] += 1
-                yield from table.drain()
                 figures.records_mapped += table.rows
-                table, is_whole = Totals(self._accumulator(kind)), False
-        mapped = figures.records_mapped + table.rows
+                yield from table.drain()
+                table, is_whole = Totals(self._accumulator(kind), sample), False
+        sample.finish()
+        figures.records_mapped += table.rows
         yield from table.drain()
-        figures.records_mapped = mapped
+        if unfit:
+            stream = chain.from_iterable(map(as_pairs, chain(unfit, pieces)))
+            step = Rows(self._shortcut.rest[:1], (), space)
+            yield from batched(step.of_pairs(Batched(stream)), space.budget)
 
     def _grouped(self, pieces: Iterator[Piece]) -> Iterator[list[Pair]]:
         table = Lists()
         for piece in pieces:
             try:
-                if isinstance(piece, list):
-                    raise Unfit("pairs that are Python's already")
-                table.add(*piece)
+                table.add(*_as_columns(piece))
             except Unfit:
                 yield from table.drain()
                 yield from as_pairs(piece)
@@ -200,6 +209,27 @@ class _Run:
                 table = Lists()
         yield from table.drain()
         yield from chain.from_iterable(map(as_pairs, pieces))
+
+    def _presorted(self, pieces: Iterator[Piece], step: Sort) -> Iterator[Piece]:
+        held: list[Columns] = []
+        weight = 0
+
+        def release() -> Sequence[Piece]:
+            try:
+                return [nearly_sorted(Columns(*map(stacked, zip(*held))), step)] if held else []
+            except Unfit:
+                return held
+
+        for piece in pieces:
+            if not isinstance(piece, list):
+                held.append(Columns(*map(compacted, piece)))
+                weight += sum(map(nbytes, held[-1])) + 24 * len(piece.keys)
+            if isinstance(piece, list) or weight > self._limit // 4:
+                yield from release()
+                held, weight = [], 0
+            if isinstance(piece, list):
+                yield piece
+        yield from release()
 
     def _best(self, pieces: Iterator[Piece], step: Top) -> Iterator[list[Pair]]:
         for piece in pieces:

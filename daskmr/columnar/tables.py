@@ -43,10 +43,12 @@ class Records:
     def __len__(self) -> int:
         return len(self._table)
 
-    def field(self, name: str) -> Column:
-        """Return ``row[name]``."""
-        require(name in self._table.schema.names, "a field that the records lack")
-        return from_arrow(self._table.column(name))
+    def field(self, name: str, optional: bool = False, rows: Array | None = None) -> Column:
+        """Return ``row[name]``, or ``row.get(name)`` if it is ``optional``, of any ``rows``."""
+        present = name in self._table.schema.names
+        require(present or optional, "a field that the records lack")
+        column = from_arrow(self._table.column(name)) if present else Nones(len(self))
+        return column if rows is None else column.take(rows)
 
     def take(self, rows: Array) -> Records:
         """Return the given rows."""
@@ -61,8 +63,8 @@ class _SomeRecords(Records):
     def __len__(self) -> int:
         return len(self._rows)
 
-    def field(self, name: str) -> Column:
-        return self._whole.field(name).take(self._rows)
+    def field(self, name: str, optional: bool = False, rows: Array | None = None) -> Column:
+        return self._whole.field(name, optional, self._rows if rows is None else self._rows[rows])
 
 
 def from_arrow(array: Any) -> Column:

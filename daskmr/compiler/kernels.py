@@ -119,7 +119,9 @@ _ON_ANY: dict[str, Callable[..., Any]] = {
     "len": lambda column: _either(column, Text, Parts).lengths(),
     "limited": Parts.limited,
     "field": lambda records, name: expect(Records, records).field(name),
-    "get": lambda records, _default, name: expect(Records, records).field(name),
+    "get": lambda records, default, name: expect(Records, records).field(
+        name, isinstance(default, Nones)
+    ),
     "int": lambda column: numbers.to_int(_either(column, Text, np.ndarray)),
     "float": lambda column: numbers.to_float(_either(column, Text, np.ndarray)),
     "str": _str,

@@ -16,7 +16,7 @@ from daskmr.compiler.ir import Program, Refusal
 from daskmr.compiler.reducers import Reduction, recognise
 from daskmr.compiler.source import Library
 from daskmr.compiler.translate import translate
-from daskmr.plan import Combine, Likeness, Map, PerTask, Reduce, Step
+from daskmr.plan import Combine, Likeness, Map, PerTask, Reduce, Sort, Step
 from daskmr.records import Pair
 from daskmr.stages import Gather, Prefold, Stage, exchange_of
 
@@ -28,11 +28,11 @@ _PARTIAL: dict[str, Callable[[Any], Any]] = {"sum": sum, "min": min, "max": max}
 
 def _plain_function(step: Map | Combine | Reduce) -> Callable[..., Any]:
     """Return the function whose source says what ``step`` does."""
-    if not isinstance(step.fn, PerTask):
-        return step.fn
-    if step.fn.like is None:
+    if like := _likeness(step):
+        return like.create()
+    if isinstance(step.fn, PerTask):
         raise Refusal("it is set up afresh in each task")
-    return step.fn.like.create()
+    return step.fn
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,9 @@ class _Compiled:
     record: type
 
     def program(self) -> Program:
-        return translate([_plain_function(step) for step in self.steps], self.library, self.record)
+        likes = map(_likeness, self.steps)
+        emits = [like.emit if like else None for like in likes]
+        return translate(list(map(_plain_function, self.steps)), self.library, self.record, emits)
 
     def _program_or_none(self) -> Program | None:
         with suppress(Refusal):
@@ -57,8 +59,9 @@ class _Compiled:
         return CompiledProducer(self._program_or_none, self.record, _likeness(self.steps[-1]))
 
 
-def _likeness(step: Map) -> Likeness | None:
-    return step.fn.like if isinstance(step.fn, PerTask) else None
+def _likeness(step: Map | Combine | Reduce) -> Likeness | None:
+    holder = step.fn if isinstance(step.fn, PerTask) else step
+    return holder.like if isinstance(holder, PerTask | Map) else None
 
 
 def compile_stages(stages: Sequence[Stage], record: type, steps: Sequence[Step]) -> list[Stage]:
@@ -105,23 +108,24 @@ def compile_stages(stages: Sequence[Stage], record: type, steps: Sequence[Step])
 
 def _checked(compiled: _Compiled, stage: Stage) -> Program:
     """Return the program of the mappers if they can be compiled, and gain by it."""
-    if any(map(_likeness, compiled.steps[:-1])):
+    if any(isinstance(step.fn, PerTask) for step in compiled.steps[:-1]):
         raise Refusal("its pairs pass through a protocol before the next mapper")
     program = compiled.program()
     rest = stage.rows[len(compiled.steps) :]
     if rest and not isinstance(rest[0], Combine | Prefold | Gather):
         raise Refusal(f"a failure in step {rest[0].number} ({rest[0]}) must name its own record")
-    is_grouped = bool(rest) or (stage.tail is not None and exchange_of(stage.tail) != "range")
-    if not is_grouped and not _saves_work(program.body, compiled.record):
-        raise Refusal("nothing combines its pairs, and Python makes such pairs as quickly")
+    tail = stage.tail
+    is_ordered = isinstance(tail, Sort) and not callable(tail.by)
+    stays_in_columns = rest or is_ordered or (tail and exchange_of(tail) != "range")
+    # Measured: a string for each item costs more from columns than from ``split`` itself.
+    if not stays_in_columns and _has_loop(program.body):
+        raise Refusal("nothing groups its pairs, and Python's own loop makes them more quickly")
     return program
 
 
-def _saves_work(body: ir.Block, record: type) -> bool:
-    """Tell whether columns pay even though every pair must then be made in Python."""
-    if any(isinstance(statement, ir.Loop) for statement in body):
-        return False
-    return record is dict or any(isinstance(statement, ir.Branch) for statement in body)
+def _has_loop(body: ir.Block) -> bool:
+    branches = (one.then + one.otherwise for one in body if isinstance(one, ir.Branch))
+    return any(isinstance(one, ir.Loop) for one in body) or any(map(_has_loop, branches))
 
 
 def _reduction(step: Combine | Reduce, library: Library) -> Reduction | None:

@@ -30,10 +30,11 @@ class CompiledProducer(Producer):
         self._translate = translate
         self._is_text = record is str
         self._like = like
+        self._fields: list[str] = []
         self._evaluator: Evaluator | None = None
 
     def load(self, batch: Batch) -> tuple[Any, int]:
-        data = batch.utf8() if self._is_text else batch.table()
+        data = batch.utf8() if self._is_text else batch.json() or batch.table()
         if data is None:
             raise Unfit("a batch that needs the careful reader")
         if not isinstance(data, bytes):
@@ -46,21 +47,30 @@ class CompiledProducer(Producer):
             if program is None:
                 raise Unfit("a function that is not the driver's")
             self._evaluator = Evaluator(program)
-        records = Text.lines(b"".join(data)) if self._is_text else Records.of(data)
+        records = self._records(data)
 
         def keys() -> Column:
             names = [next(batch.pairs(iter([None])))[0] for batch in batches]
-            rows = [one.count(b"\n") if self._is_text else len(one) for one in data]
+            rows = [one.count(b"\n") if isinstance(one, bytes) else len(one) for one in data]
             return from_values(names).take(np.arange(len(names)).repeat(rows))
 
         pairs, counters = self._evaluator.run(keys, records)
-        allowed = self._like[1:] if self._like else (None, None)
+        allowed = (self._like.keys, self._like.values) if self._like else (None, None)
         require(all(map(_is_plain, pairs or (), allowed)), "a pair that must be made in Python")
         figures = current().figures
         figures.records_in += len(records)
         figures.counters.update(counters)
         figures.tallies["batches compiled"] += len(batches)
         return [pairs] if pairs else []
+
+    def _records(self, data: list[Any]) -> Text | Records:
+        if not isinstance(data[0], bytes):
+            return Records.of(data)
+        if self._is_text:
+            return Text.lines(b"".join(data))
+        from daskmr.columnar.json_lines import JsonRecords
+
+        return JsonRecords(b"".join(data), self._fields)
 
     def fell_back(self, reason: str) -> None:
         tallies = current().figures.tallies

@@ -94,6 +94,14 @@ class _Reader:
                     return Node("tuple", tuple, items)
             case ast.Call(func=ast.Name() as name, args=[argument], keywords=[]):
                 return self._call(scope.lookup(name), argument, scope)
+            case ast.Attribute() if (owner := self._value(node.value, scope)).op == "constant":
+                return scope.attribute(owner.params[0], node)
+            case ast.Call(keywords=[]) if (callee := self._value(node.func, scope)).params:
+                args = [self._value(argument, scope) for argument in node.args]
+                called = Scope.of_call(self._library, callee.params[0], args, {})
+                inner, last = self._opening(called)
+                if isinstance(last, ast.Return) and last.value and not inner.is_generator:
+                    return self._value(last.value, inner)
         raise scope.refuse(node)
 
     def _call(self, callee: Node, argument: ast.expr, scope: Scope) -> Node:

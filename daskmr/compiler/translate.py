@@ -8,16 +8,16 @@ Functions that the mapper calls are translated in place, and so is each mapper t
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from types import FunctionType, MethodType
+from itertools import zip_longest
 from typing import Any
 
 from daskmr import context
 from daskmr.compiler import ir
 from daskmr.compiler import operations as ops
+from daskmr.compiler.expressions import Expressions, at, is_python, none_at
 from daskmr.compiler.ir import Block, Branch, Check, Emit, Node, Program, Refusal, constant
 from daskmr.compiler.scope import Scope, assigned
 from daskmr.compiler.source import Library
@@ -30,34 +30,22 @@ _FREE = ("constant", "key", "value")
 _MAX_STATEMENTS = 1000
 _MAX_DEPTH = 8
 _MAX_UNROLLED = 16
-_SYMBOLS: dict[type, str] = {
-    ast.Add: "+",
-    ast.Sub: "-",
-    ast.Mult: "*",
-    ast.Div: "/",
-    ast.FloorDiv: "//",
-    ast.Mod: "%",
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-    ast.Is: "is",
-    ast.IsNot: "is not",
-    ast.In: "in",
-    ast.NotIn: "not in",
-}
 
 
 def translate(
-    mappers: Sequence[Callable[..., Any]], library: Library, value_kind: type = object
+    mappers: Sequence[Callable[..., Any]],
+    library: Library,
+    value_kind: type,
+    emits: Sequence[object] = (),
 ) -> Program:
-    """Return the program of ``mappers``, each fed by the one before, or raise ``Refusal``."""
+    """Return the program of ``mappers``, each fed by the one before, or raise ``Refusal``.
+
+    ``emits`` has, for each mapper that gives pairs by calling a function, that function.
+    """
     translator = _Translator(library)
     key, value = Node("key", object), Node("value", value_kind)
     try:
-        body = translator.mappers(mappers, key, value)
+        body = translator.mappers(list(zip_longest(mappers, emits)), key, value)
     except RecursionError:
         raise Refusal("it is nested too deeply") from None
     kind = ir.common_kind([pair.args[1] for pair in ir.emitted(body)])
@@ -72,30 +60,24 @@ class _Exits:
     on_return: Callable[[ast.expr, Scope], Block]
     #: What happens when the last statement is passed.
     at_end: Block
+    #: The function that stands for ``yield``, if there is one.
+    emit: object = None
     in_loop: bool = False
-
-
-@contextmanager
-def _at(node: ast.stmt | ast.expr, scope: Scope) -> Iterator[None]:
-    try:
-        yield
-    except ops.Outside:
-        raise scope.refuse(node) from None
 
 
 def _has(nodes: Sequence[ast.AST], *types: type) -> bool:
     return any(isinstance(part, types) for node in nodes for part in ast.walk(node))
 
 
-class _Translator:
+class _Translator(Expressions):
     def __init__(self, library: Library) -> None:
-        self.library = library
+        super().__init__(library)
         self.statements = 0
         self.depth = 0
         #: Whether an ``except`` clause, which is never translated, can affect what is yielded.
         self.has_handlers = False
 
-    def mappers(self, mappers: Sequence[Callable[..., Any]], key: Node, value: Node) -> Block:
+    def mappers(self, mappers: Sequence[tuple[Any, object]], key: Node, value: Node) -> Block:
         if not mappers:
             return [Emit(Node("tuple", tuple, (ops.sendable(key), ops.sendable(value))))]
 
@@ -105,7 +87,40 @@ class _Translator:
             check, (new_key, new_value) = ops.unpacked(pair, 2)
             return [check, *self.mappers(mappers[1:], new_key, new_value)]
 
-        return self.produced(Scope.of_call(self.library, mappers[0], [key, value], {}), consume)
+        function, emit = mappers[0]
+        scope = Scope.of_call(self.library, function, [key, value], {})
+        return self.emitting(scope, consume, emit) if emit else self.produced(scope, consume)
+
+    def emitting(self, scope: Scope, consume: Consumer, emit: object) -> Block:
+        """Translate a call that gives its pairs to ``emit``, and returns nothing."""
+        if scope.is_generator:
+            raise scope.refuse(scope.tree, "it yields, and should call emit")
+
+        def on_return(result: ast.expr, scope: Scope) -> Block:
+            if isinstance(result, ast.Call):
+                return self.effect(result, scope, exits)
+            ops.literal(self.value(result, scope), type(None))
+            return []
+
+        exits = _Exits(consume, on_return, [], emit)
+        return self.call(scope, exits)
+
+    def effect(self, call: ast.Call, scope: Scope, exits: _Exits) -> Block:
+        """Translate a call whose result is not used."""
+        function, (args, named) = self.callee(call.func, scope), self.arguments(call, scope)
+        if function is context.count:
+            if named or not exits.on_yield or not 0 < len(args) < 3:
+                raise ops.Outside
+            amount = ops.literal(args[1], int) if args[1:] else 1
+            return [ir.Count(ops.literal(args[0], str), amount)]
+        if not (exits.emit and exits.on_yield):
+            return [Check(self.value(call, scope))]
+        if function is exits.emit and len(args) == 2 and not named:
+            return exits.on_yield(ops.pack(args))
+        if function is exits.emit or not is_python(function):
+            raise ops.Outside
+        called = Scope.of_call(self.library, function, args, named)
+        return self.emitting(called, exits.on_yield, exits.emit)
 
     def produced(self, scope: Scope, consume: Consumer, may_be_none: bool = True) -> Block:
         """Translate a call whose result is iterated."""
@@ -133,7 +148,7 @@ class _Translator:
             self.statements += 1
             if self.statements > _MAX_STATEMENTS:
                 raise scope.refuse(statement, "the function has too many paths")
-            with _at(statement, scope):
+            with at(statement, scope):
                 if (end := self.jump(statement, body[index + 1 :], scope, exits)) is not None:
                     return done + end
                 scope = self.statement(statement, scope, exits, done)
@@ -145,7 +160,7 @@ class _Translator:
         """Translate ``statement`` together with the ``rest``, if it decides how they run."""
         match statement:
             case ast.Return(value=result) if not exits.in_loop:
-                return exits.on_return(result or _none(statement), scope)
+                return exits.on_return(result or none_at(statement), scope)
             case ast.Continue():
                 return []
             case ast.Raise():
@@ -167,7 +182,9 @@ class _Translator:
                 # Whatever would raise sends its batch to the real function, handlers and all.
                 results = [p.value for h in handlers for p in ast.walk(h) if type(p) is ast.Return]
                 leaves = all(type(h.body[-1]) in (ast.Return, ast.Continue) for h in handlers)
-                gives = any(results) or not exits.on_yield or _has(handlers, ast.Yield, ast.YieldFrom)
+                gives = (
+                    any(results) or not exits.on_yield or _has(handlers, ast.Yield, ast.YieldFrom)
+                )
                 if gives or not leaves:
                     self.has_handlers = True
                 return self.block([*body, *otherwise, *rest], scope, exits)
@@ -189,11 +206,8 @@ class _Translator:
                 done += exits.on_yield(self.value(item, scope))
             case ast.Expr(value=ast.YieldFrom(value=items)) if exits.on_yield:
                 done += self.iterate(items, scope, exits.on_yield)
-            case ast.Expr(value=ast.Call(func=callee, args=[name, *more], keywords=[])) if (
-                exits.on_yield and len(more) < 2 and self.callee(callee, scope) is context.count
-            ):
-                amount = ops.literal(self.value(more[0], scope), int) if more else 1
-                done.append(ir.Count(ops.literal(self.value(name, scope), str), amount))
+            case ast.Expr(value=ast.Call() as call):
+                done += self.effect(call, scope, exits)
             case ast.Assert(test=test):
                 done += self.branch(self.test(test, scope), list, lambda: [ir.Raise()])
             case (
@@ -266,7 +280,7 @@ class _Translator:
     ) -> Block:
         """Translate a loop over ``items``."""
         again = partial(self.iterate, scope=scope, consume=consume, may_be_none=may_be_none)
-        with _at(items, scope):
+        with at(items, scope):
             match items:
                 case ast.Constant(value=None) if may_be_none:
                     return []
@@ -277,7 +291,7 @@ class _Translator:
                     return self.branch(chosen, lambda: again(then), lambda: again(otherwise))
                 case ast.ListComp() | ast.GeneratorExp():
                     return self.comprehend(items.elt, items.generators, scope, consume)
-                case ast.Call(func=callee) if _is_python(function := self.callee(callee, scope)):
+                case ast.Call(func=callee) if is_python(function := self.callee(callee, scope)):
                     called = Scope.of_call(self.library, function, *self.arguments(items, scope))
                     return self.produced(called, consume, may_be_none)
             node = self.value(items, scope)
@@ -315,118 +329,8 @@ class _Translator:
 
         return self.iterate(first.iter, scope, on_item)
 
-    def test(self, node: ast.expr, scope: Scope) -> Node:
-        """Translate an expression of which only the truth matters."""
-        with _at(node, scope):
-            if isinstance(node, ast.BoolOp):
-                tests = [self.test(value, scope) for value in node.values]
-                return _chain(tests or [constant(True)], isinstance(node.op, ast.And))
-            return ops.truth(self.value(node, scope))
-
-    def value(self, node: ast.expr, scope: Scope) -> Node:
-        with _at(node, scope):
-            return self.expression(node, scope)
-
-    def expression(self, node: ast.expr, scope: Scope) -> Node:
-        value = partial(self.value, scope=scope)
-        match node:
-            case ast.Constant():
-                return constant(node.value)
-            case ast.Name():
-                return scope.lookup(node)
-            case ast.Attribute() if (owner := value(node.value)).op == "constant":
-                return scope.attribute(owner.params[0], node)
-            case ast.Tuple(elts=items):
-                return ops.pack([value(item) for item in items])
-            case ast.List(elts=items) | ast.Set(elts=items):
-                members = [ops.literal(value(item), *ops.SCALARS) for item in items]
-                return constant(members if isinstance(node, ast.List) else set(members))
-            case ast.Subscript(slice=ast.Slice(lower=start, upper=stop, step=None)):
-                bounds = (value(bound or _none(node)) for bound in (start, stop))
-                return ops.sliced(value(node.value), *bounds)
-            case ast.Subscript():
-                return ops.item(value(node.value), value(node.slice))
-            case ast.UnaryOp(op=ast.Not()):
-                return ops.negation(self.test(node.operand, scope))
-            case ast.UnaryOp(op=ast.USub() | ast.UAdd()):
-                name = "negative" if isinstance(node.op, ast.USub) else "positive"
-                return ops.unary(name, value(node.operand))
-            case ast.BinOp() if type(node.op) in _SYMBOLS:
-                return ops.arithmetic(_SYMBOLS[type(node.op)], value(node.left), value(node.right))
-            case ast.Compare():
-                operands = [value(operand) for operand in (node.left, *node.comparators)]
-                symbols = [_SYMBOLS[type(operator)] for operator in node.ops]
-                return _chain(list(map(ops.comparison, symbols, operands, operands[1:])), True)
-            case ast.BoolOp():
-                operands = [ops.typed(value(operand)) for operand in node.values]
-                return _chain(operands, isinstance(node.op, ast.And))
-            case ast.IfExp():
-                then, otherwise = ops.typed(value(node.body)), ops.typed(value(node.orelse))
-                return ir.choice(self.test(node.test, scope), then, otherwise)
-            case ast.JoinedStr():
-                return ops.text([value(part) for part in node.values])
-            case ast.FormattedValue(conversion=-1, format_spec=None):
-                return value(node.value)
-            case ast.Call(func=ast.Attribute() as callee) if _has_methods(
-                owner := value(callee.value)
-            ):
-                return ops.method(owner, callee.attr, *self.arguments(node, scope))
-            case ast.Call():
-                return self.apply(self.callee(node.func, scope), *self.arguments(node, scope))
-        raise ops.Outside
-
-    def callee(self, node: ast.expr, scope: Scope) -> Any:
-        """Return the object that ``node`` names, or ``None`` if that depends on the data."""
-        if isinstance(node, ast.Attribute) and _has_methods(self.value(node.value, scope)):
-            return None
-        found = self.value(node, scope)
-        return found.params[0] if found.op == "constant" else None
-
-    def arguments(self, call: ast.Call, scope: Scope) -> tuple[list[Node], dict[str, Node]]:
-        if any(keyword.arg is None for keyword in call.keywords):
-            raise ops.Outside
-        named = {str(keyword.arg): self.value(keyword.value, scope) for keyword in call.keywords}
-        return [self.value(arg, scope) for arg in call.args], named
-
-    def apply(self, function: Any, args: list[Node], named: dict[str, Node]) -> Node:
-        if not _is_python(function):
-            if named:
-                raise ops.Outside
-            return ops.builtin(function, args)
-        scope = Scope.of_call(self.library, function, args, named)
-        if scope.is_generator:
-            raise ops.Outside
-
+    def returned(self, scope: Scope) -> Node:
         def on_return(result: ast.expr, scope: Scope) -> Block:
             return [Emit(ops.typed(self.value(result, scope)))]
 
         return ir.block_value(self.call(scope, _Exits(None, on_return, [Emit(constant(None))])))
-
-
-def _none(place: ast.stmt | ast.expr) -> ast.expr:
-    return ast.copy_location(ast.Constant(None), place)
-
-
-def _is_python(function: Any) -> bool:
-    """Tell whether ``function`` is the user's, to be translated. The library's would mislead."""
-    if type(function) is partial:
-        return _is_python(function.func)
-    return type(function) in (FunctionType, MethodType) and not ops.is_library(function)
-
-
-def _has_methods(node: Node) -> bool:
-    """Tell whether the methods of ``node`` are the subset's own, and not the user's."""
-    return node.op != "constant" or node.kind in ops.WITH_METHODS
-
-
-def _chain(operands: Sequence[Node], is_and: bool) -> Node:
-    """Join ``operands`` with ``and`` or ``or``, which stop as soon as they know."""
-    first = operands[0]
-    if len(operands) == 1:
-        return first
-    test, rest = ops.truth(first), _chain(operands[1:], is_and)
-    if test.op == "constant":
-        return rest if test.params[0] == is_and else first
-    if first.kind is bool and rest.kind is bool:
-        return Node("and" if is_and else "or", bool, params=(first, rest))
-    return ir.choice(test, rest, first) if is_and else ir.choice(test, first, rest)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Sequence
 from itertools import accumulate
 from operator import itemgetter
 from random import Random
@@ -36,7 +37,7 @@ class KeySample:
         self._sightings: Counter[int] = Counter()
         self._names: dict[int, str] = {}
 
-    def add(self, batch: list[Any], length: int) -> None:
+    def add(self, batch: Sequence[Any], length: int) -> None:
         """Take note of a batch that stands for ``length`` pairs."""
         start, self._seen = self._seen, self._seen + length
         ends = None

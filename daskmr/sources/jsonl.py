@@ -37,6 +37,9 @@ def read_jsonl(
 class JsonBatch(LineBatch):
     """Lines as the values that they spell."""
 
+    def json(self) -> bytes | None:
+        return unix_lines(self.chunk.data)
+
     def records(self) -> list[Any]:
         # Not ``decode_lines``, which lets a value run over two lines or two share one.
         with suppress(*_REFUSALS):
@@ -67,3 +70,6 @@ class JsonReader(TextReader):
 
     noun = "JSON records"
     batch = JsonBatch
+
+    def columnar(self) -> type | None:
+        return dict

@@ -113,7 +113,9 @@ class Writer:
     def expression(self, kind, known, depth):
         if kind in known and (depth <= 0 or self.rng.random() < 0.3):
             return self.rng.choice(known[kind])
-        head, *tails = self.rng.choice(RULES[kind]).replace("{{", "<<").replace("}}", ">>").split("{")
+        head, *tails = (
+            self.rng.choice(RULES[kind]).replace("{{", "<<").replace("}}", ">>").split("{")
+        )
         for tail in tails:
             inner = self.expression(tail[0], known, depth - 1)
             # Before Python 3.12, an f-string's expression can hold no quote and no backslash.
@@ -123,7 +125,8 @@ class Writer:
     def pair(self, known):
         key = self.key if self.rng.random() < 0.97 else self.rng.choice(KEYS)
         keys, values = (
-            ", ".join(self.expression(kind, known, 2) for kind in kinds) for kinds in (key, self.value)
+            ", ".join(self.expression(kind, known, 2) for kind in kinds)
+            for kinds in (key, self.value)
         )
         return f"({keys}), ({values})"
 
@@ -157,7 +160,9 @@ class Writer:
                 inner = {**known, "s": [name, name, *known["s"]]}
                 if choice == 6:
                     test = self.expression("b", inner, 1)
-                    lines.append(f"yield from (({self.pair(inner)}) for {name} in {items} if {test})")
+                    lines.append(
+                        f"yield from (({self.pair(inner)}) for {name} in {items} if {test})"
+                    )
                 else:
                     lines += [f"for {name} in {items}:", *self.block(inner, depth - 1, True)]
         if not lines or rng.random() < 0.7:

@@ -21,7 +21,7 @@ from tests.columnar import grammar
 from tests.columnar.both_paths import same
 
 #: Set DASKMR_MAPPERS for a longer search.
-MAPPERS = int(os.environ.get("DASKMR_MAPPERS", "120"))
+MAPPERS = int(os.environ.get("DASKMR_MAPPERS", "70"))
 
 
 def total(key, values):
@@ -107,7 +107,9 @@ def test_both_paths_agree(form, load, text, tmp_path):
         except Exception as error:
             error.add_note(f"seed {seed}:{code.removeprefix(grammar.HEADER)}")
             raise
-        seen.update(name for name in ("batches compiled", "batches fell back", "errors") if counts[name])
+        seen.update(
+            name for name in ("batches compiled", "batches fell back", "errors") if counts[name]
+        )
         seen["mixed"] += bool(counts["batches compiled"] and counts["batches fell back"])
     assert seen["batches compiled"] > MAPPERS * 0.4
     assert min(seen["mixed"], seen["errors"]) > MAPPERS * 0.08

@@ -1,0 +1,404 @@
+"""Compiled jobs as users run them: what compiles, what falls back, and what stays the same."""
+
+import functools
+import math
+import random
+import subprocess
+import sys
+import textwrap
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import daskmr
+from daskmr import Job, JobError, agg, count, emit, read_csv, read_jsonl, read_parquet
+from tests.columnar.both_paths import outcome, same, same_and_compiled, tallies
+
+
+def words(path, line):
+    for word in line.split():
+        yield word, 1
+
+
+def amounts(path, line):
+    name, amount = line.split(",")
+    yield name, float(amount)
+
+
+def units(path, line):
+    name, amount = line.split(",")
+    yield name, int(amount)
+
+
+def total(key, values):
+    yield key, sum(values)
+
+
+def largest(key, values):
+    yield key, max(values)
+
+
+def listed(key, values):
+    yield key, list(values)
+
+
+@pytest.fixture
+def explained(capsys):
+    def explained(job, source, **options):
+        job.explain(source, workers=1, **options)
+        return capsys.readouterr().out
+
+    return explained
+
+
+def test_word_count_compiles_everywhere(text, where):
+    source = text(["the cat  sat", "", "\tthe\xa0кошка\u2003sat "] * 50)
+    result = Job().map(words).combine(total).reduce(total).run(source, **where)
+    assert result.to_dict() == {"the": 100, "cat": 50, "sat": 100, "кошка": 50}
+    assert tallies(result)["batches compiled"] and not tallies(result)["batches fell back"]
+
+
+def test_keys_of_every_length_in_tables_that_grow(text):
+    rng = random.Random(1)
+    vocabulary = [
+        f"{n:x}".rjust(rng.choice([1, 8, 9, 16, 17, 33, 64, 65]), "k") for n in range(9000)
+    ]
+    source = text(" ".join(rng.choices(vocabulary, k=10)) for _ in range(6000))
+    same_and_compiled(Job().map(words).fold(agg.sum), source)
+
+
+def test_keys_whose_stable_hashes_collide_keep_their_order(text):
+    for pair in ("plumless buckeroo", "buckeroo plumless"):
+        same_and_compiled(Job().map(words).fold(agg.count), text([pair]))
+
+
+@pytest.mark.parametrize("ending", ["fold", "reduce", "sort"])
+def test_a_small_budget_empties_the_tables(text, ending):
+    source = text(f"k{n * 7919 % 20000},{n}" for n in range(40000))
+    job = Job().map(units)
+    job = {"fold": job.fold(agg.sum), "reduce": job.reduce(listed), "sort": job.sort()}[ending]
+    counts = same(job, source, memory="4MB")
+    assert counts["batches compiled"]
+    assert ending != "fold" or counts["combine tables emptied early"]
+
+
+def test_one_huge_key_still_spills(text):
+    result = Job().map(units).reduce(lambda key, values: [(key, sum(values) / len(values))])
+    counts = same(result, text(f"k,{n}" for n in range(100_000)), memory="4MB")
+    assert counts["batches compiled"] and counts["spills of a key's values"]
+
+
+@pytest.mark.usefixtures("small_batches")
+@pytest.mark.parametrize("fold", [agg.sum, agg.mean, {"s": agg.sum, "m": agg.max}, agg.variance])
+def test_floats_round_alike_around_batches_that_fall_back(text, fold):
+    def careful(path, line):
+        name, amount = line.split(",")
+        try:
+            yield name, float(amount)
+        except ValueError:
+            yield name, 0.1
+
+    rng = random.Random(2)
+    cells = [
+        rng.choice([rng.random() * 10 ** rng.randint(-8, 16)] * 99 + ["?"]) for _ in range(900)
+    ]
+    counts = same(Job().map(careful).fold(fold), text(f"{n % 3},{x}" for n, x in enumerate(cells)))
+    assert counts["batches compiled"] and counts["batches fell back"]
+
+
+@pytest.mark.usefixtures("small_batches")
+@pytest.mark.parametrize("fold", [agg.sum, agg.mean, agg.max])
+def test_an_int_among_floats_starts_the_task_again(text, fold):
+    def mixed(path, line):
+        count("lines")
+        yield "k", (3 if line == "three" else float(line))
+
+    lines = ["0.1"] * 200 + ["three"] + ["0.7"] * 200
+    assert same(Job().map(mixed).fold(fold), text(lines))["batches compiled"]
+
+
+def test_sums_pass_64_bits(text):
+    result = Job().map(units).fold(agg.sum).run(text([f"k,{2**62}"] * 5), workers=1)
+    assert result.to_dict() == {"k": 5 * 2**62}
+
+
+@pytest.mark.parametrize("cells", ["0.0 -0.0", "-0.0 0.0", "1 nan 2", "nan 1", "-inf", "-1 -0.0 0"])
+def test_extremes_keep_pythons_ties_and_nans(text, cells):
+    job, source = Job().map(amounts), text(f"k,{cell}" for cell in cells.split())
+    for ended in job.fold(agg.max), job.fold(agg.min), job.combine(largest).reduce(largest):
+        same_and_compiled(ended, source)
+
+
+def test_numbers_are_read_as_python_reads_them(text):
+    rng = random.Random(3)
+    for longest in (8, 24):
+        digits = [str(rng.getrandbits(80))[: rng.randint(1, longest - 1)] for _ in range(3000)]
+        cuts = (rng.randint(0, len(one)) for one in digits)
+        cells = [f"{rng.choice(['', '-'])}{d[:cut]}.{d[cut:]}" for d, cut in zip(digits, cuts)]
+        same_and_compiled(Job().map(amounts), text(f"k,{cell}" for cell in cells))
+        same_and_compiled(Job().map(units), text(f"k,-{one[:18]}" for one in digits))
+
+
+@pytest.mark.parametrize("cell", ["1.2.3", "..", ".", "-", "", "1..", "1-", "1:", "/"])
+def test_what_is_no_number_fails_at_its_line(text, cell):
+    for mapper in amounts, units:
+        source = text(["k,1", f"k,{cell}", "k,2"])
+        with pytest.raises(JobError) as caught:
+            Job().map(mapper).fold(agg.sum).run(source, workers=1)
+        assert caught.value.place == f"{source}:2"
+        assert isinstance(caught.value.__cause__, ValueError)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_sort_and_top_keep_ties_in_order(text, reverse):
+    rng = random.Random(4)
+    cells = ["0.0", "-0.0", "1.5", "-1.5", "1e300", "-inf", "1.5000000000000002"]
+    source = text(f"long-prefix-{n % 17},{rng.choice(cells)}" for n in range(500))
+    for by in "key", "value":
+        same_and_compiled(Job().map(amounts).sort(by=by, reverse=reverse), source)
+        same_and_compiled(Job().map(amounts).top(90, by=by), source)
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_text_that_keeps_falling_back_is_not_tried_for_long(text, monkeypatch):
+    from daskmr.compiler.producer import CompiledProducer
+
+    tries, produce = [], CompiledProducer.produce
+    monkeypatch.setattr(CompiledProducer, "produce", lambda *a: tries.append(1) or produce(*a))
+    job = Job().map(lambda path, line: [(line.lower(), 1)]).fold(agg.sum)
+    for start, most in ([], 3), (["plain"] * 100, 12):
+        tries.clear()
+        counts = same(job, text(start + ["ΟΔΟΣ"] * 3000))
+        assert len(tries) <= most and counts["batches fell back"] > 150
+
+
+def test_many_small_files_keep_their_names(tmp_path):
+    for number in range(20):
+        (tmp_path / f"{number}.log").write_bytes(b"a b\r\n" * number + b"c" * (number % 2))
+
+    def by_file(path, line):
+        for word in line.split():
+            yield (path, word), 1
+
+    same_and_compiled(Job().map(by_file).fold(agg.sum), str(tmp_path / "*.log"))
+
+
+def by_store(path, sale):
+    if sale["units"] is not None and sale.get("store"):
+        yield sale["store"], sale["units"] * 2
+
+
+def test_records_with_gaps(tmp_path, text):
+    sales = {"store": ["é", None, "b", "é"], "units": pa.array([1, 2, None, 4], pa.uint8())}
+    table = pa.table(sales)
+    pq.write_table(table, tmp_path / "a.parquet")
+    coded = table.set_column(0, "store", table["store"].dictionary_encode())
+    pq.write_table(coded, tmp_path / "b.parquet")
+    jsonl = ['{"store": "é", "units": 1}', '{"units": 2}', '{"units": null}']
+    for source in (
+        read_parquet(tmp_path / "a.parquet"),
+        read_parquet(tmp_path / "b.parquet"),
+        read_csv(text(["id,store,units", "1,é,1", "2,,2", "3,b,"], ".csv"), types={"units": int}),
+        read_jsonl(text(jsonl, ".jsonl")),
+    ):
+        same_and_compiled(Job().map(by_store).fold(agg.sum), source)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"store": "a", "units": 1.0}',
+        '{"store": 1, "units": true}',
+        '{"store": "a", "units": 1, "units": 5}',
+        '{"store": "a", "units": 1, "x": NaN}',
+        '{"store": "a", "units": 1, "x": [1,]}',
+        '{"store": "a", "units": 1, "x": 01}',
+        '{"store": "a", "units": 1, "x": "\\q"}',
+        '{"store": "a", "units": 1, "x": "\t"}',
+        '{"store": "a", "units": 1, "x": "\udcff"}',
+        '{"store": "\\ud800", "units": 1}',
+        '{"st\\u006fre": "a", "units": 99999999999999999999}',
+        '{"store": "a", "units": 1, "x": ' + "1" * 5000 + "}",
+        '{"store": "a"}',
+        '{"store": "a", "units": 1} {}',
+        "[1]",
+        "",
+    ],
+    ids=lambda line: ascii(line[-24:]),
+)
+def test_odd_json(text, line):
+    lines = ['{"store": "a", "units": 1}', line, '{"store": "b", "units": 3}']
+    same(Job().map(by_store).reduce(listed), read_jsonl(text(lines, ".jsonl")))
+
+
+class Splitter:
+    def __init__(self, mark):
+        self.mark = mark
+
+    def pairs(self, path, line, field=0):
+        yield line.split(self.mark)[field], 1
+
+    __call__ = pairs
+
+
+def test_closures_methods_partials_lambdas_and_chains(text):
+    mark, splitter = ",", Splitter(",")
+    first, second = lambda p, line: [(line.split(mark)[0], 1)], lambda p, line: [(line[-1], 2)]
+
+    def unpacking(path, line):
+        a, b = map(int, line.split(mark))
+        c, d = [float(field) for field in line.split(mark)]
+        if a > 100:
+            raise ValueError(a)
+        return [(a, c), (b, d)] if a else None
+
+    source = text(["1,2", "0,3", "1,4"])
+    mappers = first, second, unpacking, splitter, functools.partial(splitter.pairs, field=1)
+    for mapper in (*mappers, splitter.pairs):
+        same_and_compiled(Job().map(mapper).fold(agg.sum), source)
+    chained = Job().map(units).map(lambda key, n: [(n % 2, key)]).reduce(listed)
+    same_and_compiled(chained, source)
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("yield line.title(), 1", ":6: `line.title()` is outside the subset"),
+        ("yield len(line), 1", ":2: `text.title()` is outside the subset"),
+        ("yield line, Box().size", ":6: `Box()` is outside"),
+        ("yield line, BOX.size", ":6: `BOX.size` is outside"),
+        ("yield line, 2 ** 3", ":6: `2 ** 3` is outside"),
+        ("yield line, line.split()", ":6: `(line, line.split())` is outside"),
+        ("print(line)", ":6: `print(line)` is outside"),
+        ("yield line, missing", ":6: `missing` is not defined"),
+        ("n = 0\n for w in line.split():\n  n += 1\n yield n, 1", ":8: `n` is unset here, or is"),
+        ("for w in line.split():\n  yield w, 1\n  break", ":8: `break` is outside"),
+        ("for w in {1, 1}:\n  yield w, 1", ":6: `{1, 1}` is outside"),
+        ("global n\n n = 1", ":6: `global n` is outside"),
+    ],
+)
+def test_explain_names_the_line_that_prevents_it(load, text, explained, body, reason):
+    module = load(
+        "\ndef len(text): return text.title()\n"
+        "class Box: size = property(lambda self: 1)\nBOX = Box()\n"
+        f"def mapper(path, line):\n {body}\n"
+    )
+    job, source = Job().map(module.mapper).reduce(listed), text(["a b"])
+    assert f"(map mapper) is not compiled: {module.__file__}{reason}" in explained(job, source)
+    assert "batches compiled" not in same(job, source)
+
+
+def test_source_that_has_changed_is_not_believed(load, text, explained):
+    module = load("def mapper(path, line):\n    yield line, 1\n")
+    with open(module.__file__, "w") as file:
+        file.write("def mapper(path, line):\n    yield line, 1.0\n")
+    job, source = Job().map(module.mapper).fold(agg.sum), text(["a"])
+    assert "no longer matches" in explained(job, source)
+    assert repr(job.run(source, workers=1).to_dict()) == "{'a': 1}"
+    unseen = eval("lambda path, line: [(line, 1)]")
+    assert "is not available" in explained(Job().map(unseen), source)
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_a_handler_may_change_what_the_mapper_reads(text):
+    skipped = {"none"}
+
+    def mapper(path, line):
+        name, amount = line.split(",")
+        try:
+            if name not in skipped:
+                yield name, int(amount)
+        except ValueError:
+            skipped.add(name)
+
+    lines = ["a,1"] * 200 + ["a,?"] + ["a,1"] * 400
+    result = Job().map(mapper).fold(agg.sum).run(text(lines), workers=1)
+    assert result.to_dict() == {"a": 200}
+    assert tallies(result)["batches compiled"] > tallies(result)["batches fell back"] > 0
+
+
+def by_loop(key, values):
+    subtotal = 0
+    for value in values:
+        subtotal += value
+    yield key, subtotal
+
+
+@pytest.mark.parametrize(
+    ("mapper", "reducer", "note"),
+    [
+        (units, total, "just sum() of ints"),
+        (units, by_loop, "just sum() of ints"),
+        (units, lambda key, values: [(None, (max(values), key))], "just max() of ints"),
+        (amounts, lambda key, values: [(key, len(values))], "just a count"),
+        (amounts, lambda key, values: [(key, sum(1 for _ in values))], "just a count"),
+        (amounts, total, None),
+        (units, lambda key, values: [(key, (sum(values), len(values)))], None),
+        (units, lambda key, values: [(key, sum(values, 10))], None),
+        (units, lambda key, values, sum=math.prod: [(key, sum(values))], None),
+        (units, lambda key, values: [(sum(values), values)], None),
+    ],
+)
+def test_a_reducer_is_lifted_only_where_that_is_exact(text, explained, mapper, reducer, note):
+    job, source = Job().map(mapper).reduce(reducer), text(["a,1", "b,2", "a,3"] * 5)
+    explanation = explained(job, source)
+    assert note in explanation if note else "just" not in explanation
+    same_and_compiled(job, source, partitions=2)
+
+
+def test_the_decorator_front_ends_compile(text):
+    source, results = daskmr.read_text(text(["b a", "c a b"])), []
+
+    def split(line):
+        for word in line.split():
+            emit(word, 1)
+
+    for compiling in True, False:
+        with daskmr.process(workers=1, compile=compiling) as steps:
+            steps.seed(source)
+            steps.map(split)
+            steps.combine(lambda word, ones: sum(ones))
+            steps.reduce(lambda word, ones: sum(ones))
+        results.append(steps.result)
+    assert list(results[0]) == list(results[1]) == [("b", 2), ("a", 2), ("c", 1)]
+    assert tallies(results[0])["batches compiled"]
+
+
+def test_a_later_step_that_must_locate_its_record_prevents_it(text, explained):
+    job = Job().map(units).map_partitions(lambda pairs: pairs)
+    assert "must name its own record" in explained(job, text(["a,1"]))
+    assert "batches compiled" not in outcome(job, text(["a,1"]))[1]
+
+
+def test_what_each_process_imports(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(
+        textwrap.dedent("""
+        import sys
+        from daskmr import Job, agg
+
+        def first(path, line):
+            yield line[:1], 1
+
+        def run(lines, **options):
+            with open("in.txt", "w") as file:
+                file.write(("a" * 99 + "\\n") * lines)
+            result = Job().map(first).fold(agg.sum).run("in.txt", **options)
+            assert result.to_dict() == {"a": lines}
+            heavy = {"daskmr.compiler", "numpy", "pyarrow", "pandas"} & set(sys.modules)
+            print(sorted(heavy), "batches compiled" in result.figures.tasks()[0].tallies)
+
+        run(10, workers=1)
+        run(90_000, workers=1, compile=False)
+        run(90_000, workers=2)
+        run(90_000, workers=1)
+        """)
+    )
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.splitlines() == [
+        "[] False",
+        "[] False",
+        "['daskmr.compiler'] True",
+        "['daskmr.compiler', 'numpy'] True",
+    ], done.stderr
