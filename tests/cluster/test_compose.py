@@ -1,0 +1,225 @@
+"""The real docker-compose.yml, on a real engine. Run apart from the rest: pytest -m docker"""
+
+import json
+import os
+import random
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+from distributed import Client
+
+from daskmr import ClusterError, Job, agg, count, read_pairs
+
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(1200)]
+
+ROOT = Path(__file__).parents[2]
+RATINGS = 300_000
+# Neither root nor the image's user, so that ownership cannot come out right by chance.
+OWNER = 4321
+
+
+def works(*command):
+    return shutil.which(command[0]) and not subprocess.run(command, capture_output=True).returncode
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def output_of(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+class Compose:
+    def __init__(self, program, data):
+        self.data = data
+        port, self.dashboard_port = free_port(), free_port()
+        self.address = f"tcp://127.0.0.1:{port}"
+        self._command = [*program, "--project-name", f"daskmr-test-{uuid.uuid4().hex[:8]}"]
+        self._environment = os.environ | {
+            "DASKMR_DATA": str(data),
+            "DASKMR_PORT": str(port),
+            "DASKMR_DASHBOARD_PORT": str(self.dashboard_port),
+            "DASKMR_WORKER_MEMORY": "1g",
+            "PYTHON_VERSION": "{}.{}".format(*sys.version_info),
+            "EXTRA_PACKAGES": f"distributed=={version('distributed')}",
+        }
+
+    def __call__(self, *arguments):
+        return output_of(*self._command, *arguments, cwd=ROOT, env=self._environment)
+
+    def containers(self, *services):
+        return json.loads(output_of("docker", "inspect", *self("ps", "-q", *services).split()))
+
+    def wait_until_healthy(self):
+        deadline = time.monotonic() + 120
+        while any(each["State"]["Health"]["Status"] != "healthy" for each in self.containers()):
+            assert time.monotonic() < deadline, self("logs")
+            time.sleep(0.5)
+
+    def page(self, path):
+        url = f"http://127.0.0.1:{self.dashboard_port}{path}"
+        with build_opener(ProxyHandler({})).open(url) as response:
+            return response.read().decode()
+
+
+@pytest.fixture(scope="module")
+def compose(tmp_path_factory):
+    programs = [p for p in (["docker", "compose"], ["docker-compose"]) if works(*p, "version")]
+    if not programs or not works("docker", "info"):
+        pytest.skip("needs a running Docker engine, and Compose")
+    data = tmp_path_factory.mktemp("shared")
+    data.chmod(0o755)
+    compose = Compose(programs[0], data)
+    try:
+        compose("up", "-d", "--build")
+        compose.wait_until_healthy()
+        yield compose
+    finally:
+        compose("--profile", "client", "down", "--volumes", "--rmi", "local", "--timeout", "2")
+
+
+@pytest.fixture(scope="module")
+def expected(compose):
+    """Write ratings.tsv, and return how many ratings each movie has."""
+    rng = random.Random(1)
+    movies = [str(int(rng.paretovariate(0.4)) % 5000) for _ in range(RATINGS)]
+    lines = (f"{n % 977}\t{movie}\t{n % 5 + 1}\t{n}\n" for n, movie in enumerate(movies))
+    (compose.data / "ratings.tsv").write_text("".join(lines))
+    return Counter(movies)
+
+
+def counts_in(path, **where):
+    return {key: int(value) for key, value in Job().run(read_pairs(path), **where)}
+
+
+def movie(path, line):
+    count("ratings")
+    yield line.split("\t")[1], 1
+
+
+ratings = Job("ratings per movie").map(movie).fold(agg.sum)
+
+
+def test_it_comes_up_private_limited_and_unprivileged(compose):
+    [scheduler], workers = compose.containers("scheduler"), compose.containers("worker")
+    published = scheduler["NetworkSettings"]["Ports"]
+    assert {port: [to["HostIp"] for to in published[port]] for port in published} == {
+        "8786/tcp": ["127.0.0.1"],
+        "8787/tcp": ["127.0.0.1"],
+    }
+    assert [any(each["NetworkSettings"]["Ports"].values()) for each in workers] == [False, False]
+    with Client(compose.address, set_as_default=False) as client:
+        assert {client.run_on_scheduler(os.getuid), *client.run(os.getuid).values()} == {1000}
+        for worker in client.scheduler_info()["workers"].values():
+            assert (worker["nthreads"], worker["memory_limit"]) == (1, int(0.9 * 2**30))
+            assert worker["local_directory"].startswith("/spill/")
+
+
+def test_paths_typed_on_the_host_work_for_input_and_output(compose, expected, monkeypatch):
+    monkeypatch.chdir(compose.data)
+    result = ratings.run("ratings.tsv", output="by/movie/", client=compose.address)
+    assert result.counters == {"ratings": RATINGS}
+    assert counts_in("by/movie", client=compose.address) == expected
+    assert {path.stat().st_uid for path in Path("by").rglob("*")} == {os.getuid()}
+    assert "ratings per movie" in compose.page("/daskmr-cards.json")
+    assert "daskmr" in compose.page("/daskmr")
+    assert "bokeh" in compose.page("/status").lower()
+
+
+def test_paths_outside_the_shared_folder_are_refused(compose, expected, tmp_path):
+    (tmp_path / "ratings.tsv").write_text("another file of the same name\n")
+    with pytest.raises(ClusterError, match=r"cannot see .*ratings\.tsv.*DASKMR_DATA"):
+        ratings.run(tmp_path / "ratings.tsv", client=compose.address)
+    with pytest.raises(ClusterError, match=r"cannot see the output .*DASKMR_DATA"):
+        ratings.run(compose.data / "ratings.tsv", output=f"{tmp_path}/out/", client=compose.address)
+    assert not (tmp_path / "out").exists()
+
+
+SCRIPT = """
+from daskmr import Job, agg, side_file
+
+column = side_file("column.txt")
+
+def movie(path, line):
+    from fields import field
+    yield field(line, column), 1
+
+job = Job().map(movie).fold(agg.sum)
+"""
+FIELDS = """
+import functools, pathlib
+number = functools.cache(lambda file: int(pathlib.Path(file).read_text()))
+def field(line, file):
+    return line.split("\\t")[number(file)]
+"""
+
+
+def write_script(folder):
+    for name, text in {"job.py": SCRIPT, "fields.py": FIELDS, "column.txt": "1"}.items():
+        (folder / name).write_text(text)
+
+
+def test_a_script_brings_its_modules_and_side_files(compose, expected, tmp_path):
+    write_script(tmp_path)
+    paths = [compose.data / "ratings.tsv", "-o", compose.data / "script.tsv"]
+    command = [sys.executable, "-m", "daskmr", "run", "job.py", *paths]
+    output_of(*command, "--scheduler", compose.address, cwd=tmp_path)
+    assert counts_in(paths[-1], workers=1) == expected
+
+
+def test_the_client_service_needs_no_python_on_the_host(compose, expected):
+    write_script(compose.data)
+    if os.getuid() == 0:
+        os.chown(compose.data, OWNER, OWNER)
+    compose("run", "--rm", "-T", "client", "daskmr", "run", "job.py", "ratings.tsv", "-o", "own/")
+    output = compose.data / "own"
+    assert counts_in(output, workers=1) == expected
+    owners = {path.stat().st_uid for path in [output, *output.iterdir()]}
+    assert owners == {compose.data.stat().st_uid}
+
+
+def total_when_told(movie, ones):
+    while not os.path.exists("/data/go on"):
+        Path("/data/signals", socket.gethostname()).touch()
+        time.sleep(0.05)
+    count("movies")
+    yield movie, sum(ones)
+
+
+def test_three_workers_lose_one_in_mid_shuffle(compose, expected):
+    compose("up", "-d", "--scale", "worker=3")
+    compose.wait_until_healthy()
+    signals = compose.data / "signals"
+    signals.mkdir()
+    signals.chmod(0o777)
+    job = Job().map(movie).reduce(total_when_told)
+    with Client(compose.address, set_as_default=False) as client, ThreadPoolExecutor() as threads:
+        client.wait_for_workers(3, timeout=60)
+        options = {"client": client, "partitions": 12, "output": f"{compose.data}/survived/"}
+        running = threads.submit(job.run, compose.data / "ratings.tsv", **options)
+        try:
+            # The mappers are done, and the first reducers have their input; the rest have not.
+            while not (reducing := os.listdir(signals)):
+                assert not running.done(), running.result()
+                time.sleep(0.05)
+            output_of("docker", "kill", reducing[0])
+        finally:
+            (compose.data / "go on").touch()
+        result = running.result()
+        assert len(client.nthreads()) == 2
+    assert result.counters == {"ratings": RATINGS, "movies": len(expected)}
+    assert counts_in(compose.data / "survived", workers=1) == expected
