@@ -31,10 +31,10 @@ class Shape(NamedTuple):
     numbers: tuple[Any, ...]
 
 
-def shape_of(value: Any) -> Shape:
-    """Take ``value`` apart. Later changes to it do not reach the shape."""
+def shape_of(value: Any, within: tuple[int, ...] = ()) -> Shape:
+    """Take ``value`` apart. ``within`` has the ids of the objects that hold it, to end a cycle."""
     numbers: list[Any] = []
-    return Shape(_outline(value, numbers, ()), tuple(numbers))
+    return Shape(_outline(value, numbers, within), tuple(numbers))
 
 
 def _outline(value: Any, numbers: list[Any], within: tuple[int, ...]) -> str:
@@ -52,8 +52,7 @@ def _outline(value: Any, numbers: list[Any], within: tuple[int, ...]) -> str:
     within = (*within, id(value))
     if isinstance(value, Mapping | Set):
         members = value.items() if isinstance(value, Mapping) else value
-        found = [(_outline(member, own := [], within), own) for member in members]
-        found.sort(key=lambda member: _rank(Shape(member[0], tuple(member[1]))))
+        found = sorted((shape_of(member, within) for member in members), key=_rank)
         numbers += [number for _, own in found for number in own]
         return "{" + ",".join(outline for outline, _ in found) + "}"
     if isinstance(value, tuple | list):
@@ -75,7 +74,7 @@ def _text(text: str | bytes, numbers: list[Any]) -> str:
 
 def _number(number: Any, numbers: list[Any]) -> str:
     if isinstance(number, Rational):
-        numbers.append(int(number) if number.denominator == 1 else number)
+        numbers.append(int(number.numerator) if number.denominator == 1 else number)
     elif isinstance(number, Complex) and number.imag:
         numbers += [Rounded(float(number.real)), Rounded(float(number.imag))]
         return "#+#j"
