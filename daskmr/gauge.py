@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from operator import length_hint
-from typing import IO, Any
+from typing import IO, Any, TypeVar
+
+T = TypeVar("T")
 
 # A task that has read everything may still have to sort it, or to empty its combiner.
 _NEARLY = 0.99
@@ -23,9 +25,10 @@ class Gauge:
         self._in_hand: tuple[Iterator[Any], float] = iter(()), 0
         self._done = 0.0
 
-    def hold(self, items: Iterator[Any], records_each: float = 1) -> None:
-        """Note what is left of the records last read: a list's iterator knows how much that is."""
-        self._in_hand = items, records_each
+    def hold(self, items: Iterable[T], records_each: float = 1) -> Iterator[T]:
+        """Iterate over what was last read. The iterator of a list or a dict knows what is left."""
+        self._in_hand = (rest := iter(items)), records_each
+        return rest
 
     @contextmanager
     def following(self, file: IO[bytes] | None) -> Iterator[None]:
@@ -40,10 +43,14 @@ class Gauge:
         """Return how many bytes into its file the task is."""
         return 0 if self._file is None else self._file.tell()
 
+    def worked(self, records_in: int) -> int:
+        """Return how many of the records that were read have been handed on."""
+        items, records_each = self._in_hand
+        return max(0, records_in - round(length_hint(items) * records_each))
+
     def done(self, records_in: int) -> float:
         """Return the share of the work that is done, given how many records have been read."""
-        items, records_each = self._in_hand
-        worked = records_in - length_hint(items) * records_each
+        worked = self.worked(records_in)
         if self.records:
             self._done = max(self._done, worked / self.records)
         elif records_in:

@@ -35,8 +35,8 @@ def signalling(beacon: Beacon | None, stage: int, task: TaskContext, out: Store)
 
     def signal() -> None:
         while not over.wait(beacon.interval):
-            done = task.gauge.done(figures.records_in)
-            counts = figures.records_in, figures.records_mapped, figures.records_out
+            done = task.gauge.done(read := figures.records_in)
+            counts = task.gauge.worked(read), figures.records_mapped, figures.records_out
             send(Reading(stage, figures.partition, done, *counts, out.nbytes))
 
     threading.Thread(target=signal, name="daskmr beacon", daemon=True).start()

@@ -9,11 +9,12 @@ from operator import itemgetter
 from typing import Any
 
 from daskmr.context import current
+from daskmr import agg
 from daskmr.kernels.blocks import encode, load
 from daskmr.kernels.calls import FAILURES, blaming, call_each, failure, pairs_in, with_hooks
 from daskmr.kernels.grouping import Groups, hash_tables, in_hash_order
 from daskmr.kernels.joining import join
-from daskmr.kernels.keys import groupable_pairs, original
+from daskmr.kernels.keys import groupable_pairs, originals
 from daskmr.kernels.parcels import Parcel, blocks_of
 from daskmr.kernels.sending import has_own_rank, order_of
 from daskmr.kernels.sorting import Order, Run, largest, merge, received_runs, write_runs
@@ -33,7 +34,7 @@ def _hashed_groups(parcels: list[Parcel], bits: int, space: Space) -> Iterator[I
     gauge, counted = current().gauge, 0
     for (table,) in hash_tables(parcels, bits, space):
         keys = in_hash_order(table)
-        gauge.hold(rest := iter(keys), (space.figures.records_in - counted) / (len(keys) or 1))
+        rest = gauge.hold(keys, (space.figures.records_in - counted) / (len(keys) or 1))
         counted = space.figures.records_in
         # Popping frees each group as soon as it is reduced.
         yield zip(map(original, rest), map(table.pop, keys))
@@ -60,11 +61,12 @@ def _ordered_groups(step: Reduce, parcels: list[Parcel], space: Space) -> Iterat
         last_rank = window[-1][0]
         staying.update((key, None) for key, _ in pairs[order.cut(window, last_rank, False) :])
         done = groups.take(staying)
-        yield zip(map(original, done), done.values())
+        keys = current().gauge.hold(done, len(window) / (len(done) or 1))
+        yield zip(originals(keys), done.values())
         if groups.weight > space.share // 2:
             groups.spill_large_groups(space.share // 256)
     done = groups.take()
-    yield zip(map(original, done), done.values())
+    yield zip(originals(done), done.values())
 
 
 def _sorted_values(step: Reduce, values: Sequence[Any], space: Space) -> Sequence[Any]:
@@ -135,7 +137,7 @@ def _reduce_with_positions(step: Reduce, gathered: Iterable[Group], space: Space
     return _reduced(step, placed, unpacked(), space)
 
 
-def _fold(step: Aggregate, groups: Iterable[Group]) -> Iterator[Pair]:
+def _fold(step: Aggregate, groups: Iterable[Group], budget: int) -> Iterator[Pair]:
     conclude, summarise = step.fold.conclude, step.fold.summarise
 
     def in_pieces(key: Any, accumulators: Sequence[Any]) -> Iterator[Pair]:
@@ -144,7 +146,18 @@ def _fold(step: Aggregate, groups: Iterable[Group]) -> Iterator[Pair]:
     def whole(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
         yield key, conclude([summarise(values)])
 
-    return call_each(step, whole if isinstance(step, WholeFold) else in_pieces, groups)
+    def summed(batch: list[Group]) -> Iterable[Pair]:
+        """Numbers need no Python call for each key."""
+        try:
+            return [(key, sum(accumulators)) for key, accumulators in batch]
+        except Exception:
+            return call_each(step, in_pieces, batch)
+
+    if isinstance(step, WholeFold):
+        return call_each(step, whole, groups)
+    if isinstance(step.fold, agg.Sum | agg.Count):
+        return chain.from_iterable(map(summed, batched(groups, budget)))
+    return call_each(step, in_pieces, groups)
 
 
 def _top(step: Top, parcels: list[Parcel], space: Space) -> Iterator[Pair]:
@@ -163,7 +176,7 @@ def receive(step: Step, parcels: list[Parcel], bits: int, space: Space) -> Itera
     if isinstance(step, Join):
         return join(step, hash_tables(parcels, bits, space, sides=2))
     if isinstance(step, Sort):
-        items = chain.from_iterable(_merged(step, parcels, space))
+        items = chain.from_iterable(map(current().gauge.hold, _merged(step, parcels, space)))
         pairs = map(_second, items) if has_own_rank(step) or isinstance(step, Restore) else items
         if isinstance(step, Restore) and step.reducer:
             return _reduce(step.reducer, pairs, space)
@@ -172,6 +185,6 @@ def receive(step: Step, parcels: list[Parcel], bits: int, space: Space) -> Itera
         return _reduce(step, chain.from_iterable(_ordered_groups(step, parcels, space)), space)
     groups = chain.from_iterable(_hashed_groups(parcels, bits, space))
     if isinstance(step, Aggregate):
-        return _fold(step, groups)
+        return _fold(step, groups, space.budget)
     assert isinstance(step, Reduce)
     return (_reduce_with_positions if step.order == "seen" else _reduce)(step, groups, space)

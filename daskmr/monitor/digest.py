@@ -10,9 +10,9 @@ from typing import Any, Literal, TypedDict
 
 from daskmr.errors import shorten
 from daskmr.figures import JobFigures, StageFigures, TaskFigures
+from daskmr.files.storage import discreet
 from daskmr.monitor.advice import advise
 from daskmr.monitor.skew import HeavyKey, Skew, heavy_keys, skew_of
-from daskmr.monitor.wording import without_secrets
 
 State = Literal["waiting", "running", "finished", "failed"]
 
@@ -139,12 +139,12 @@ def digest(job: JobFigures, with_tasks: bool = True) -> JobDigest:
     return JobDigest(
         id=job.id,
         name=job.name,
-        source=without_secrets(job.source),
+        source=job.source,
         runner=job.runner,
         state="failed" if job.failure else "finished" if job.finished else "running",
         started=job.started,
         seconds=now - job.started,
-        failure=job.failure and without_secrets(job.failure),
+        failure=job.failure and discreet(job.failure),
         rejected=sum(len(task.rejected) for task in job.tasks()),
         counters=_counts(job.counters()),
         advice=advise(job),

@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
-_PASSWORD = re.compile(r"(://)[^/\s]*@")
-_QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]*[^\s'\":,]")
-
 
 def visible(text: str) -> str:
     r"""Spell out each character that would steer a terminal, or that has no shape.
@@ -19,15 +14,6 @@ def visible(text: str) -> str:
         if text.isprintable()
         else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
     )
-
-
-def without_secrets(text: str) -> str:
-    """Hide the passwords and signatures in URLs, since reports get passed around.
-
-    >>> without_secrets("lines of https://me:secret@example.org/a.txt?signature=1")
-    'lines of https://***@example.org/a.txt?***'
-    """
-    return _QUERY.sub(r"\1***", _PASSWORD.sub(r"\1***@", text))
 
 
 def clipped(text: str, length: int) -> str:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from daskmr.context import current
 from daskmr.errors import InputError, shorten
 from daskmr.files.listing import InputFile, Paths, as_names, list_files
 from daskmr.files.pieces import Piece, data_size, share_out
@@ -29,7 +30,7 @@ class Reader(ABC):
     def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
         """Read the records of ``piece``, about ``size`` bytes at a time."""
 
-    def read(self, pieces: Sequence[Piece], size: int) -> Iterator[Batch]:
+    def read(self, pieces: Iterable[Piece], size: int) -> Iterator[Batch]:
         """Read the records of ``pieces`` in turn."""
         for piece in pieces:
             yield from self.batches(piece, size)
@@ -74,7 +75,20 @@ class FileSplit(Split):
     pieces: Sequence[Piece]
 
     def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
-        return self.reader.read(self.pieces, size)
+        lengths = [(piece.end or piece.file.size or 0) - piece.start for piece in self.pieces]
+        gauge, total = current().gauge, sum(lengths) or 1
+        before = start = length = 0
+
+        def pieces() -> Iterator[Piece]:
+            nonlocal before, start, length
+            for piece, nbytes in zip(self.pieces, lengths):
+                start, length = piece.start, nbytes
+                yield piece
+                before += length
+
+        for batch in self.reader.read(pieces(), size):
+            gauge.share_read = (before + min(length, max(0, gauge.position() - start))) / total
+            yield batch
 
     def __str__(self) -> str:
         return _first_of(self.pieces) if self.pieces else "no files"

@@ -90,7 +90,7 @@ class CsvReader(TextReader):
     def columnar(self) -> type | None:
         return dict
 
-    def read(self, pieces: Sequence[Piece], size: int) -> Iterator[Batch]:
+    def read(self, pieces: Iterable[Piece], size: int) -> Iterator[Batch]:
         held: list[CsvBatch] = []
         held_bytes = 0
         for piece in pieces:
