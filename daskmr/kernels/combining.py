@@ -14,7 +14,7 @@ from typing import Any
 
 from daskmr import agg
 from daskmr.kernels.calls import FAILURES, call_each, failure, with_hooks
-from daskmr.kernels.keys import groupable, original
+from daskmr.kernels.keys import groupable, originals
 from daskmr.kernels.sampling import KeySample
 from daskmr.kernels.space import Space
 from daskmr.kernels.weights import Grouped, batched, footprint, pair_count, weigh
@@ -43,7 +43,7 @@ class _Table(ABC):
 
     def take(self) -> Iterator[Pair]:
         entries, self.entries = self.entries, {}
-        return zip(map(original, entries), entries.values())
+        return zip(originals(entries), entries.values())
 
 
 class _Totals(_Table):
@@ -56,7 +56,10 @@ class _Totals(_Table):
                 # Not `+=`, which would change a list or an array that the mapper still holds.
                 totals[key] = totals[key] + value
             except Exception:
-                self._add_slowly(key, value)
+                if type(value) in (int, float) and type(key) in (str, int) and key not in totals:
+                    totals[key] = 0 + value
+                else:
+                    self._add_slowly(key, value)
 
     def _add_slowly(self, key: Any, value: Any) -> None:
         try:

@@ -17,7 +17,7 @@ import enum
 import functools
 import operator
 from collections import UserString
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from itertools import chain
 from numbers import Number
 from typing import Any
@@ -79,6 +79,11 @@ def groupable(key: Any) -> Any:
 def original(key: Any) -> Any:
     """Undo ``groupable``."""
     return key.key if type(key) is ByValue else key
+
+
+def originals(keys: Collection[Any]) -> Iterable[Any]:
+    """Undo ``groupable`` for many keys."""
+    return map(original, keys) if ByValue in set(map(type, keys)) else keys
 
 
 def all_plain(keys: Sequence[Any]) -> bool:
