@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime
-from itertools import groupby
+from itertools import accumulate, groupby
 from operator import attrgetter
 from typing import IO, Any
 
@@ -80,6 +81,8 @@ def _widening(batches: Iterable[list[Pair]]) -> Iterator[pa.Table]:
 
 def _array(name: str, values: list[Any]) -> pa.Array:
     try:
+        if (plain := _plain_array(values)) is not None:
+            return plain
         _check_kinds(values)
         return pa.array(values)
     except (pa.ArrowException, OverflowError, TypeError) as error:
@@ -87,6 +90,23 @@ def _array(name: str, values: list[Any]) -> pa.Array:
         raise TypeError(
             f"column {name!r} has values like {examples} ({error}): {_ONE_TYPE}"
         ) from None
+
+
+def _plain_array(values: list[Any]) -> pa.Array | None:
+    """Build the usual columns without ``pa.array``, which imports pandas in every worker."""
+    kinds = set(map(type, values))
+    buffers: list[Any]
+    if kinds == {int}:
+        kind, buffers = pa.int64(), [array("q", values)]
+    elif kinds == {float}:
+        kind, buffers = pa.float64(), [array("d", values)]
+    elif kinds == {str}:
+        text = "".join(values)
+        lengths = map(len, values if text.isascii() else map(str.encode, values))
+        kind, buffers = pa.string(), [array("i", accumulate(lengths, initial=0)), text.encode()]
+    else:
+        return None
+    return pa.Array.from_buffers(kind, len(values), [None, *map(pa.py_buffer, buffers)])
 
 
 def _check_kinds(values: list[Any]) -> None:
