@@ -8,8 +8,8 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
-from daskmr.context import current
 from daskmr import agg
+from daskmr.context import current
 from daskmr.kernels.blocks import encode, load
 from daskmr.kernels.calls import FAILURES, blaming, call_each, failure, pairs_in, with_hooks
 from daskmr.kernels.grouping import Groups, hash_tables, in_hash_order
@@ -37,7 +37,7 @@ def _hashed_groups(parcels: list[Parcel], bits: int, space: Space) -> Iterator[I
         rest = gauge.hold(keys, (space.figures.records_in - counted) / (len(keys) or 1))
         counted = space.figures.records_in
         # Popping frees each group as soon as it is reduced.
-        yield zip(map(original, rest), map(table.pop, keys))
+        yield zip(originals(keys), map(table.pop, rest))
 
 
 def _merged(step: Step, parcels: list[Parcel], space: Space) -> Iterator[list[Any]]:
@@ -61,8 +61,8 @@ def _ordered_groups(step: Reduce, parcels: list[Parcel], space: Space) -> Iterat
         last_rank = window[-1][0]
         staying.update((key, None) for key, _ in pairs[order.cut(window, last_rank, False) :])
         done = groups.take(staying)
-        keys = current().gauge.hold(done, len(window) / (len(done) or 1))
-        yield zip(originals(keys), done.values())
+        values = current().gauge.hold(done.values(), len(window) / (len(done) or 1))
+        yield zip(originals(done), values)
         if groups.weight > space.share // 2:
             groups.spill_large_groups(space.share // 256)
     done = groups.take()
