@@ -73,12 +73,18 @@ def compile_stages(stages: Sequence[Stage], record: type, steps: Sequence[Step])
     place = next(place for place, stage in enumerate(stages) if not stage.side)
     stage = stages[place]
     mappers: Any = tuple(takewhile(lambda step: isinstance(step, Map), stage.rows))
-    compiled = _Compiled(mappers, Library(), record)
     try:
-        program = _checked(compiled, stage)
+        return _compile(list(stages), place, _Compiled(mappers, Library(), record), steps)
     except Refusal as refusal:
         stages[place] = replace(stage, notes=(f"{_named(mappers)} not compiled: {refusal}",))
         return stages
+
+
+def _compile(
+    stages: list[Stage], place: int, compiled: _Compiled, steps: Sequence[Step]
+) -> list[Stage]:
+    stage, mappers = stages[place], compiled.steps
+    program = _checked(compiled, stage)
     rest, builtin = stage.rows[len(mappers) :], None
     notes = [f"{_named(mappers)} compiled to columnar code"]
     # The map and the reduce of an MRStep have one number.
@@ -90,7 +96,7 @@ def compile_stages(stages: Sequence[Stage], record: type, steps: Sequence[Step])
             builtin = reduction.builtin
             notes.append(f"{_named(rest[:1])} just {builtin}(), and is done in columns")
     elif isinstance(reducer, Reduce) and (not rest or isinstance(rest[0], Gather)):
-        reduction = _reduction(reducer, compiled.library)
+        reduction = None if reducer.sort_values else _reduction(reducer, compiled.library)
         same: dict[str, Any] = {"name": reducer.name, "number": reducer.number}
         if reduction and reduction.builtin in _PARTIAL and program.value_kind is int:
             builtin = reduction.builtin
@@ -101,26 +107,29 @@ def compile_stages(stages: Sequence[Stage], record: type, steps: Sequence[Step])
             head = replace(reducer, fn=partial(_combined, sum))
             stages = [replace(s, head=head) if s.head is reducer else s for s in stages]
             notes.append(f"{_named([reducer])} just a count, so only counts are shuffled")
+    # Measured: a string for each item costs more from columns than from ``split`` itself.
+    if not (rest or _takes_columns(stage.tail)) and _has_loop(program.body):
+        raise Refusal("nothing groups its pairs, and Python's own loop makes them more quickly")
     shortcut = ColumnarShortcut(compiled, mappers, rest, stage.tail, builtin)
     stages[place] = replace(stage, rows=(*mappers, *rest), shortcut=shortcut, notes=tuple(notes))
     return stages
 
 
 def _checked(compiled: _Compiled, stage: Stage) -> Program:
-    """Return the program of the mappers if they can be compiled, and gain by it."""
+    """Return the program of the mappers, unless the steps around them forbid one."""
     if any(isinstance(step.fn, PerTask) for step in compiled.steps[:-1]):
         raise Refusal("its pairs pass through a protocol before the next mapper")
     program = compiled.program()
     rest = stage.rows[len(compiled.steps) :]
     if rest and not isinstance(rest[0], Combine | Prefold | Gather):
         raise Refusal(f"a failure in step {rest[0].number} ({rest[0]}) must name its own record")
-    tail = stage.tail
-    is_ordered = isinstance(tail, Sort) and not callable(tail.by)
-    stays_in_columns = rest or is_ordered or (tail and exchange_of(tail) != "range")
-    # Measured: a string for each item costs more from columns than from ``split`` itself.
-    if not stays_in_columns and _has_loop(program.body):
-        raise Refusal("nothing groups its pairs, and Python's own loop makes them more quickly")
     return program
+
+
+def _takes_columns(tail: Step | None) -> bool:
+    if isinstance(tail, Sort):
+        return not callable(tail.by)
+    return tail is not None and exchange_of(tail) != "range"
 
 
 def _has_loop(body: ir.Block) -> bool:
@@ -135,7 +144,7 @@ def _reduction(step: Combine | Reduce, library: Library) -> Reduction | None:
 
 
 def _only_counts(reduction: Reduction, step: Reduce) -> bool:
-    is_bare = callable(step.fn) and not step.sort_values and step.order != "seen"
+    is_bare = callable(step.fn) and step.order != "seen"
     return is_bare and reduction.is_plain and reduction.builtin == "len"
 
 

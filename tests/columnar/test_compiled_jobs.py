@@ -13,7 +13,9 @@ import pytest
 
 import daskmr
 from daskmr import Job, JobError, agg, count, emit, read_csv, read_jsonl, read_parquet
+from daskmr.plan import Reduce
 from tests.columnar.both_paths import outcome, same, same_and_compiled, tallies
+from tests.columnar.reducers import largest, listed, total
 
 
 def words(path, line):
@@ -29,18 +31,6 @@ def amounts(path, line):
 def units(path, line):
     name, amount = line.split(",")
     yield name, int(amount)
-
-
-def total(key, values):
-    yield key, sum(values)
-
-
-def largest(key, values):
-    yield key, max(values)
-
-
-def listed(key, values):
-    yield key, list(values)
 
 
 @pytest.fixture
@@ -402,3 +392,8 @@ def test_what_each_process_imports(tmp_path):
         "['daskmr.compiler'] True",
         "['daskmr.compiler', 'numpy'] True",
     ], done.stderr
+
+
+def test_a_reducer_in_key_order_is_lifted_too(text):
+    job = Job().map(words).then(Reduce(total, order="key"))
+    same_and_compiled(job, text(["b a", "c a b"]))

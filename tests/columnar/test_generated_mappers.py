@@ -19,25 +19,10 @@ from daskmr.compiler.source import Library
 from daskmr.compiler.translate import translate
 from tests.columnar import grammar
 from tests.columnar.both_paths import same
+from tests.columnar.reducers import least, listed, size, total
 
 #: Set DASKMR_MAPPERS for a longer search.
 MAPPERS = int(os.environ.get("DASKMR_MAPPERS", "70"))
-
-
-def total(key, values):
-    yield key, sum(values)
-
-
-def least(key, values):
-    yield key, min(values)
-
-
-def size(key, values):
-    yield key, len(values)
-
-
-def listed(key, values):
-    yield key, list(values)
 
 
 def ending(rng, job, value):
@@ -123,11 +108,11 @@ def test_kernels_agree_on_the_oddest_lines(load):
         code = grammar.mapper_source(rng, "text", rng.choice(["i", "f", "b", "s", "s"]))
         mapper = load(code).mapper
         evaluator = Evaluator(translate([mapper], Library(), str))
-        for size in (1, 1, 2, 3, 12):
-            lines = ["\t".join(row) for row in grammar.rows(rng, size, 0.5 / size**0.5)]
+        for rows in (1, 1, 2, 3, 12):
+            lines = ["\t".join(row) for row in grammar.rows(rng, rows, 0.5 / rows**0.5)]
             records = Text.lines("\n".join(lines).encode())
             try:
-                pairs, _ = evaluator.run(lambda size=size: repeated("a.txt", size), records)
+                pairs, _ = evaluator.run(lambda rows=rows: repeated("a.txt", rows), records)
             except Unfit:
                 seen["unfit"] += 1
                 continue
