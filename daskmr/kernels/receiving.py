@@ -14,7 +14,7 @@ from daskmr.kernels.blocks import encode, load
 from daskmr.kernels.calls import FAILURES, blaming, call_each, failure, pairs_in, with_hooks
 from daskmr.kernels.grouping import Groups, hash_tables, in_hash_order
 from daskmr.kernels.joining import join
-from daskmr.kernels.keys import groupable_pairs, original, originals
+from daskmr.kernels.keys import groupable_pairs, originals
 from daskmr.kernels.parcels import Parcel, blocks_of
 from daskmr.kernels.sending import has_own_rank, order_of
 from daskmr.kernels.sorting import Order, Run, largest, merge, received_runs, write_runs
