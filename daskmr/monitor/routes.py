@@ -33,7 +33,7 @@ def cards(scheduler: Any, now: float) -> list[dict[str, Any]]:
         {event["id"]: (logged, event["digest"]) for logged, event in scheduler.get_events(topic)}
         for topic in (ENDED, RUNNING)
     )
-    active = {}
+    active: dict[str, tuple[float, str]] = {}
     for job in running.keys() - ended.keys():
         logged, digest = running[job]
         (active if now - logged < _SILENT_SECONDS else ended)[job] = logged, digest

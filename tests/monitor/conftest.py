@@ -1,0 +1,29 @@
+import shutil
+
+import pytest
+
+
+@pytest.fixture(scope="package")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        pytest.skip("there is no chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    """A browser tab that keeps a list of what it ``asked_for``, and fails on a script error."""
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.set_default_timeout(30_000)
+    page.asked_for, errors = [], []
+    page.on("request", lambda request: page.asked_for.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error) if "/daskmr" in page.url else None)
+    yield page
+    page.close()
+    assert not errors

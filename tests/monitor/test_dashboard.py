@@ -1,0 +1,221 @@
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
+from urllib.parse import urljoin
+from urllib.request import ProxyHandler, build_opener
+
+import psutil
+import pytest
+
+import daskmr
+from daskmr import Job, JobError
+from daskmr.engine.dashboard import local_client
+from daskmr.monitor import routes
+from daskmr.monitor.publishing import ENDED, RUNNING
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def get(url):
+    with build_opener(ProxyHandler({})).open(url, timeout=10) as response:
+        return response.read().decode()
+
+
+def until(condition):
+    deadline = time.monotonic() + 30
+    while not (answer := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return answer
+
+
+@pytest.fixture(scope="module")
+def client():
+    return local_client(2)
+
+
+def total(word, counts):
+    yield word, sum(counts)
+
+
+@contextmanager
+def paused_job(folder):
+    """Run a job whose two map tasks wait half way through, until the block ends."""
+    gate = folder / "gate"
+
+    def tokens(index, line):
+        while index % 100 == 49 and not gate.exists():
+            time.sleep(0.02)
+        daskmr.count(MARKUP)
+        for word in line.split():
+            yield word, 1
+
+    job = Job("word count").map(tokens).reduce(total)
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(job.run, ["<b>a</b> b <b>a</b>"] * 200, dashboard=True, workers=2)
+        try:
+            yield
+        finally:
+            gate.touch()
+        assert running.result().to_dict() == {"<b>a</b>": 400, "b": 200}
+
+
+def test_the_page_follows_a_job_to_its_end(client, page, tmp_path):
+    page.goto(urljoin(client.dashboard_link, "daskmr"))
+    card = page.locator(".card").first
+    with paused_job(tmp_path):
+        card.locator("tr.running", has_text="map tokens").get_by_text("50%").wait_for()
+        assert card.locator(".name").inner_text() == "word count"
+        assert card.locator(".state").inner_text() == "running"
+        assert "reduce total" in card.locator("tr.waiting").inner_text()
+        assert page.inner_text("#status").startswith("1 running")
+    card.locator(".state.finished").wait_for()
+    mapped, reduced = (
+        r.locator("td").all_text_contents() for r in card.locator("tr.finished").all()
+    )
+    assert mapped[1:3] + mapped[4:6] == ["100%", "2 / 2", "200", "600"]
+    assert mapped[6].endswith("B") and reduced[4:6] == ["600", "2"]
+    assert card.locator(".keys tr").first.inner_text().split() == ["'<b>a</b>'", "400", "67%"]
+    assert card.locator(".counters tr").inner_text() == f"{MARKUP}\t200"
+    assert card.locator(".skew").first.locator("i").count() == 2
+
+    def fails(key, value):
+        raise ValueError(f"{MARKUP} at http://me:secret@127.0.0.1/")
+
+    with pytest.raises(JobError):
+        Job(MARKUP).map(fails).run([0], dashboard=True, workers=2)
+    failure = card.locator("pre.failed").inner_text()
+    assert "(map 'fails') failed" in failure and MARKUP in failure and "secret" not in failure
+    assert card.locator(".name").inner_text() == MARKUP
+    assert page.locator("img, code b").count() == 0
+
+    earlier = page.locator(".card").nth(1)
+    assert not earlier.locator("table.stages").is_visible()
+    earlier.locator("summary").click()
+    assert earlier.locator("table.stages").is_visible()
+    assert all(url.startswith(urljoin(client.dashboard_link, "/")) for url in page.asked_for)
+
+
+def test_dasks_status_page_names_the_job_and_its_functions(client, page, tmp_path):
+    with paused_job(tmp_path):
+        page.goto(client.dashboard_link)
+        bars = page.wait_for_function(
+            """() => [...(window.Bokeh?.documents[0]?.all_models ?? [])]
+                .map((model) => model.data?.["show-name"] && model.data)
+                .find((data) => data?.name.some((name) => name.includes("tokens")))"""
+        ).json_value()
+        assert page.locator("canvas").first.is_visible()
+    shown = dict(zip(bars["name"], bars["show-name"]))
+    assert shown["1_map_tokens_in_word_count"] == "1_map_tokens..."
+    assert len(set(shown.values())) == len(shown)
+
+
+def test_each_job_has_a_span(client):
+    Job("spanned").reduce(total).run(range(4), dashboard=True, workers=2)
+
+    def groups(dask_scheduler):
+        [span] = dask_scheduler.extensions["spans"].spans_search_by_name["spanned",]
+        return {group.prefix.name for group in span.groups}
+
+    assert {"1_read_in_spanned", "2_reduce_total_in_spanned"} <= client.run_on_scheduler(groups)
+
+
+def test_the_cluster_is_on_loopback_with_one_thread_a_worker(client):
+    assert list(client.nthreads().values()) == [1, 1]
+    host = psutil.Process(client.run_on_scheduler(os.getpid))
+    sockets = [s for each in (host, *host.children(recursive=True)) for s in each.net_connections()]
+    assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+
+
+def test_a_later_job_gets_the_same_workers_in_the_new_surroundings(
+    client, tmp_path, monkeypatch, capsys
+):
+    def looks(key, value):
+        yield os.getpid(), (os.getcwd(), os.environ["COLOUR"])
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLOUR", "green")
+    [(pid, seen)] = Job().map(looks).run([0], dashboard=True, workers=2)
+    assert pid in client.run(os.getpid).values() and seen == (os.getcwd(), "green")
+    links = re.findall(r"http://\S+", capsys.readouterr().err)
+    assert links == [client.dashboard_link, urljoin(client.dashboard_link, "daskmr")]
+
+
+def test_figures_are_exact_when_finished_tasks_run_again(client, tmp_path):
+    def mapper(index, item):
+        (tmp_path / f"mapped {index} by {os.getpid()}").touch()
+        daskmr.count("mapped")
+        yield item % 2, 1
+
+    def reducer(key, values):
+        if key == 0 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        yield key, sum(values)
+
+    result = Job("again").map(mapper).reduce(reducer).run(range(8), client=client, partitions=8)
+    client.wait_for_workers(2)
+    assert len(list(tmp_path.glob("mapped *"))) > 8
+    assert result.to_dict() == {0: 4, 1: 4} and result.counters == {"mapped": 8}
+    published = json.loads(client.get_events(ENDED)[-1][1]["digest"])
+    for stages in result.report.to_dict()["stages"], published["stages"]:
+        counts = [(s["tasks_finished"], s["records_in"], s["records_out"]) for s in stages]
+        assert counts == [(8, 8, 8), (8, 8, 2)]
+
+
+def test_a_job_that_stays_in_this_process_says_so(capsys):
+    assert list(Job().run([7], dashboard=True, workers=1)) == [(0, 7)]
+    assert "runs in the calling process" in capsys.readouterr().err
+
+
+def test_a_script_needs_no_guard_and_leaves_no_process(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import os, daskmr, psutil\n"
+        "print(len(daskmr.Job().run(range(5), dashboard=True, workers=2)))\n"
+        "print(*[child.pid for child in psutil.Process().children(recursive=True)])\n"
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    length, children = done.stdout.splitlines()
+    assert length == "5"
+    assert re.fullmatch(r".*http://127.0.0.1:\d+/status\n.*:\d+/daskmr\n", done.stderr)
+
+    def is_gone(pid):
+        try:
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    assert len(children.split()) >= 3
+    until(lambda: all(is_gone(int(pid)) for pid in children.split()))
+
+
+def test_the_scheduler_command_gains_the_page_and_keeps_its_own(tmp_path):
+    command = [sys.executable, "-m", "dask", "scheduler", "--preload", "daskmr.monitor.preload"]
+    command += ["--host", "127.0.0.1", "--port", "0", "--dashboard-address", "127.0.0.1:0"]
+    command += ["--no-dashboard", "--dashboard-prefix", "under"]
+    file = tmp_path / "scheduler.json"
+    with subprocess.Popen([*command, "--scheduler-file", file]) as scheduler:
+        try:
+            until(lambda: file.exists() and file.read_text().endswith("}"))
+            port = json.loads(file.read_text())["services"]["dashboard"]
+            assert "daskmr jobs" in get(f"http://127.0.0.1:{port}/under/daskmr")
+            assert get(f"http://127.0.0.1:{port}/under/daskmr-cards.json") == '{"cards": []}'
+            assert get(f"http://127.0.0.1:{port}/under/health") == "ok"
+        finally:
+            scheduler.kill()
+
+
+def test_a_job_whose_driver_fell_silent_is_no_longer_running():
+    digest = Job().run([0], workers=1).report.to_dict() | {"state": "running"}
+    events = {RUNNING: [(100, {"id": "a", "digest": json.dumps(digest)})], ENDED: []}
+    scheduler = SimpleNamespace(get_events=events.get)
+    [fresh], [stale] = routes.cards(scheduler, now=101), routes.cards(scheduler, now=200)
+    assert fresh["running"] and "no word" not in fresh["html"]
+    assert not stale["running"] and "no word from its driver" in stale["html"]
