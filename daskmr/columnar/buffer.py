@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -39,12 +40,11 @@ class Alphabet:
 
     def mask(self, buffer: Buffer) -> Array:
         """Say of each byte whether it is part of a character that belongs."""
-        if len(self._ranges) > 6:
+        if not 0 < len(self._ranges) <= 6:
             mask = np.frombuffer(bytearray(buffer.data).translate(self._table), bool)
         else:  # A few vectorised comparisons beat a look-up for each byte.
-            mask = np.zeros(buffer.size, bool)
-            for low, high in self._ranges:
-                mask |= buffer.bytes - np.uint8(low) < high - low
+            within = (buffer.bytes - np.uint8(low) < high - low for low, high in self._ranges)
+            mask = reduce(operator.ior, within)
         if not buffer.ascii:
             places, codes = buffer.wide
             inside = self.has(codes)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -11,19 +12,27 @@ from daskmr.columnar.buffer import Alphabet, Array, rank
 from daskmr.columnar.text import Text, encode, ramps, slice_bounds
 
 
-@dataclass(frozen=True)
 class Parts:
     """The whole buffer is cut into ``tokens`` once, and each row owns a range of them.
 
-    A row's outer tokens can reach beyond its string in ``whole``, so they are clipped to it.
+    ``ranges()`` gives each row's first token and its count. A row's outer tokens can reach beyond
+    its string in ``whole``, so they are clipped to it. After a limited split, ``rests`` has the
+    token of each row that takes in the rest of the string.
     """
 
-    whole: Text
-    tokens: Text
-    firsts: Array
-    counts: Array
-    #: After a limited split, the token of each row that takes in the rest of the string.
-    rests: Array | None = None
+    def __init__(
+        self,
+        whole: Text,
+        tokens: Text,
+        ranges: Callable[[], tuple[Array, Array]],
+        rests: Array | None = None,
+    ) -> None:
+        self.whole = whole
+        self.tokens = tokens
+        self.rests = rests
+        self._ranges = cache(ranges)
+        #: Whether the rows own all tokens, whole and in order, so a loop needs no ranges.
+        self._is_all = False
 
     @classmethod
     def between(cls, text: Text, separator: str) -> Parts:
@@ -34,31 +43,49 @@ class Parts:
         starts[0] = 0
         np.add(places, len(needle), out=starts[1:])
         tokens = Text(text.buffer, starts, np.append(places, text.buffer.size))
-        return cls(text, tokens, low, high - low + 1)
+        return cls(text, tokens, lambda: (low, high - low + 1))
 
     @classmethod
     def runs(cls, text: Text, chars: Alphabet, inside: bool) -> Parts:
         """Return each row's longest runs of characters that are ``inside`` ``chars``, or not."""
-        mask = np.full(text.buffer.size + 2, not inside)
-        mask[1:-1] = text.buffer.mask(chars)
-        edges = np.flatnonzero(mask[1:] != mask[:-1])
+        mask = text.buffer.mask(chars)
+        changes = np.zeros(len(mask) + 1, bool)
+        np.not_equal(mask[1:], mask[:-1], out=changes[1:-1])
+        changes[:: len(mask) or 1] = len(mask) and mask[[0, -1]] == inside
+        edges = np.flatnonzero(changes)
         tokens = Text(text.buffer, edges[::2].copy(), edges[1::2].copy())
-        firsts = rank(tokens.ends, text.starts + 1)
-        counts = (rank(tokens.starts, text.ends) - firsts) * (text.sizes > 0)
-        return cls(text, tokens, firsts, counts)
+
+        def ranges() -> tuple[Array, Array]:
+            firsts = rank(tokens.ends, text.starts + 1)
+            return firsts, (rank(tokens.starts, text.ends) - firsts) * (text.sizes > 0)
+
+        parts = cls(text, tokens, ranges)
+        parts._is_all = text.is_lines and chars.has(np.array([ord("\n")]))[0] != inside
+        return parts
 
     def __len__(self) -> int:
-        return len(self.firsts)
+        return len(self.whole)
+
+    @property
+    def firsts(self) -> Array:
+        """The first token of each row."""
+        return self._ranges()[0]
+
+    @property
+    def counts(self) -> Array:
+        """The number of items in each row."""
+        return self._ranges()[1]
 
     def limited(self, splits: int) -> Parts:
         """Return what ``split`` gives with ``maxsplit=splits``."""
-        return replace(self, counts=np.minimum(self.counts, splits + 1), rests=self.firsts + splits)
+        ranges = self.firsts, np.minimum(self.counts, splits + 1)
+        return Parts(self.whole, self.tokens, lambda: ranges, self.firsts + splits)
 
     def take(self, rows: Array) -> Parts:
         """Return the given rows."""
         rests = None if self.rests is None else self.rests.take(rows)
-        firsts, counts = self.firsts.take(rows), self.counts.take(rows)
-        return Parts(self.whole.take(rows), self.tokens, firsts, counts, rests)
+        ranges = self.firsts.take(rows), self.counts.take(rows)
+        return Parts(self.whole.take(rows), self.tokens, lambda: ranges, rests)
 
     def lengths(self) -> Array:
         """Return ``len`` of each row."""
@@ -67,7 +94,7 @@ class Parts:
     def slice(self, start: int | None, stop: int | None) -> Parts:
         """Return ``row[start:stop]``."""
         low, high = slice_bounds(self.counts, start, stop)
-        return replace(self, firsts=self.firsts + low, counts=high - low)
+        return Parts(self.whole, self.tokens, lambda: (self.firsts + low, high - low), self.rests)
 
     def item(self, index: int) -> Text:
         """Return ``row[index]``."""
@@ -81,6 +108,8 @@ class Parts:
 
     def flattened(self) -> Text:
         """Return the items of all rows, in order."""
+        if self._is_all:
+            return self.tokens
         filled = self if self.counts.all() else self.take(np.flatnonzero(self.counts))
         firsts, counts = filled.firsts, filled.counts
         stops = counts.cumsum()

@@ -12,7 +12,7 @@ from daskmr.errors import DaskmrError
 from daskmr.kernels.space import Space
 from daskmr.records import Batch, Pair
 
-_LONGEST_REST = 64
+_LONGEST_REST = 256
 
 
 class Columns(NamedTuple):
@@ -76,11 +76,11 @@ def patient(batches: Iterable[Batch]) -> Iterator[Batch]:
 def produce_all(
     producer: Producer, batches: Iterator[Batch], size: int
 ) -> Iterator[list[Columns | list[Pair]] | Unmapped]:
-    """Map about ``size`` bytes at a time. After failures in a row, rest for ever longer."""
-    failures = 0
+    """Try one batch, and after a success ``size`` bytes. After failures, rest for ever longer."""
+    failures, room = 0, 0
     while True:
         group: list[Batch] = []
-        data, room = [], size
+        data = []
         try:
             for batch in batches:
                 group.append(batch)
@@ -94,10 +94,10 @@ def produce_all(
         except Unfit as unfit:
             reason = str(unfit)
         else:
-            failures = 0
+            failures, room = 0, size
             yield produced
             continue
         yield Unmapped(group, reason)
-        failures += 1
-        for _, batch in zip(range(min(2**failures // 8, _LONGEST_REST) * len(group)), batches):
+        failures, room = failures + 1, 0
+        for _, batch in zip(range(min(2**failures // 8, _LONGEST_REST)), batches):
             yield Unmapped([batch], reason)

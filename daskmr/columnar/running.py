@@ -37,8 +37,9 @@ from daskmr.plan import Combine, Sort, Top
 from daskmr.records import Batch, Pair, Split
 from daskmr.stages import Gather, Prefold, exchange_of
 
+_KEPT_BYTES = 24 * 2**20
 _TABLE_BYTES = 192 * 2**20
-#: If a task's first groups of batches all fall back, the rest are not tried.
+#: If a task's first batches all fall back, the rest are not tried.
 _PATIENCE = 3
 _CONVERTED_PAIRS = 2**16
 _BATCH_PAIRS = 2000
@@ -57,6 +58,9 @@ def run(
     shortcut: ColumnarShortcut, splits: Sequence[Split], by_rows: ByRows, space: Space
 ) -> Iterable[Pair]:
     """Return what the rows of the shortcut's stage would give."""
+    # Once glibc has freed a block this large, it keeps such memory for reuse. Otherwise every
+    # batch's temporary arrays fault their pages in anew, for a tenth of the log benchmark.
+    np.empty(min(_KEPT_BYTES, space.share // 2), np.uint8)
     return Batched(_Run(shortcut, shortcut.mappers.open(), by_rows, space).batches(splits))
 
 

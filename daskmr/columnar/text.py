@@ -46,10 +46,12 @@ def slice_bounds(sizes: Array, start: int | None, stop: int | None) -> tuple[Arr
 class Text:
     """Row ``i`` is ``buffer[starts[i]:ends[i]]``. Spans may overlap and come in any order."""
 
-    def __init__(self, buffer: Buffer, starts: Array, ends: Array) -> None:
+    def __init__(self, buffer: Buffer, starts: Array, ends: Array, is_lines: bool = False) -> None:
         self.buffer = buffer
         self.starts = starts
         self.ends = ends
+        #: Whether the rows are all the lines of the buffer, in order.
+        self.is_lines = is_lines
 
     @classmethod
     def of(cls, strings: Sequence[str]) -> Text:
@@ -69,8 +71,8 @@ class Text:
         breaks = buffer.places(b"\n")
         starts = np.concatenate(([0], breaks + 1))
         if starts[-1] == buffer.size:
-            return cls(buffer, starts[:-1], breaks)
-        return cls(buffer, starts, np.append(breaks, buffer.size))
+            return cls(buffer, starts[:-1], breaks, is_lines=True)
+        return cls(buffer, starts, np.append(breaks, buffer.size), is_lines=True)
 
     @classmethod
     def stacked(cls, texts: Sequence[Text]) -> Text:
@@ -139,7 +141,7 @@ class Text:
 
     def recased(self, method: str) -> Text:
         """Return ``row.lower()`` or ``row.upper()``."""
-        return Text(self.buffer.recased(method), self.starts, self.ends)
+        return Text(self.buffer.recased(method), self.starts, self.ends, self.is_lines)
 
     def strip(self, chars: Alphabet, left: bool, right: bool) -> Text:
         """Drop ``chars`` from either end, or from both."""
@@ -183,7 +185,7 @@ class Text:
         cut = self.find(needle)
         rest = np.minimum(cut + len(needle), self.ends)
         bounds = self.starts, cut, rest, self.ends
-        head, middle, tail = (Text(self.buffer, *bounds[n : n + 2]) for n in range(3))
+        head, middle, tail = (Text(self.buffer, bounds[n], bounds[n + 1]) for n in range(3))
         return head, middle, tail
 
     def occurrences(self, needle: bytes) -> tuple[Array, Array, Array]:

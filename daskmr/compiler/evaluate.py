@@ -128,8 +128,7 @@ class Evaluator:
                             self._block(body, part, out)
                 case ir.Loop(items, item, body):
                     lists = expect(Parts, self._value(items, frame))
-                    if lists.counts.any():
-                        strings = lists.flattened()
+                    if strings := lists.flattened():
                         inner = _Frame(len(strings), frame, lists.owners, next(self._turns))
                         inner.known[item] = strings
                         self._block(body, inner, out)

@@ -185,7 +185,7 @@ class _Translator(Expressions):
                 gives = (
                     any(results) or not exits.on_yield or _has(handlers, ast.Yield, ast.YieldFrom)
                 )
-                if gives or not leaves:
+                if gives or not leaves or (exits.emit and _has(handlers, ast.Call)):
                     self.has_handlers = True
                 return self.block([*body, *otherwise, *rest], scope, exits)
         return None

@@ -67,7 +67,12 @@ RULES = {
     "l": [
         *("{s}.split()", "{s}.split('-')", "{s}.split('::')", "line.split()", "line.split('\\t')"),
         *("line.split(None, 1)", "{s}.split('a', maxsplit=1)", "{l}[1:]", "{l}[:-1]", "{l}[-2:5]"),
-        *("WORD.findall({s})", "re.findall('[^a-c]+', {s})", "line.lower().split()"),
+        *(
+            "WORD.findall({s})",
+            "re.findall('[^a-c]+', {s})",
+            "line.lower().split()",
+            "re.findall('[^a]+', line)",
+        ),
     ],
     "i": [
         *("len({s})", "len({l})", "({i} + {i})", "({i} - {i})", "({i} * {i})", "({i} // -3)"),
