@@ -11,7 +11,15 @@ from typing import Any
 from daskmr import agg
 from daskmr.context import current
 from daskmr.kernels.blocks import encode, load
-from daskmr.kernels.calls import FAILURES, blaming, call_each, failure, pairs_in, with_hooks
+from daskmr.kernels.calls import (
+    FAILURES,
+    blaming,
+    call_each,
+    failure,
+    only_yields_pairs,
+    pairs_in,
+    with_hooks,
+)
 from daskmr.kernels.grouping import Groups, hash_tables, in_hash_order
 from daskmr.kernels.joining import join
 from daskmr.kernels.keys import groupable_pairs, originals
@@ -116,22 +124,26 @@ def _reduce(step: Reduce, groups: Iterable[Group], space: Space) -> Iterable[Pai
 
 def _reduce_with_positions(step: Reduce, gathered: Iterable[Group], space: Space) -> Iterator[Pair]:
     """Reduce what ``Gather`` packed, and yield ``(position of the key, pair)``."""
-    fn, position = step.fn, -1
+    fn, position, trusted = step.fn, -1, only_yields_pairs(step.fn)
     assert callable(fn), "a reducer with hooks has no order of first appearance"
 
     def unpacked() -> Iterator[Group]:
         nonlocal position
         for key, pieces in gathered:
             position = pieces[0][0]
-            values = chain.from_iterable(map(_second, pieces))
             if isinstance(pieces, list):
-                yield key, list(values)
+                joined = pieces[0][1]
+                for _, more in pieces[1:]:
+                    joined += more
+                yield key, joined
             else:
+                values = chain.from_iterable(map(_second, pieces))
                 store = space.spill("a key's values")
                 yield key, SpilledValues().write(values, store, space.budget)
 
     def placed(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
-        for pair in pairs_in(fn(key, values)):
+        returned: Any = fn(key, values)
+        for pair in returned if trusted else pairs_in(returned):
             yield position, pair
 
     return _reduced(step, placed, unpacked(), space)
