@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import traceback
@@ -10,7 +11,8 @@ from contextlib import contextmanager
 
 from daskmr.errors import DaskmrError, JobError
 
-_PLUMBING = (os.path.dirname(__file__) + os.sep, "<frozen ")
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_PLUMBING = (_PACKAGE, "<frozen ", contextlib.__file__)
 
 
 def _users_part(error: BaseException) -> traceback.TracebackException:
@@ -35,6 +37,22 @@ def print_failure(error: BaseException) -> None:
 def print_call_site(error: BaseException) -> None:
     """Write to stderr the lines of the user's code through which ``error`` came."""
     sys.stderr.writelines(_users_part(error).stack.format())
+
+
+@contextmanager
+def users_mistakes() -> Iterator[None]:
+    """End the process if the user's own code fails in the block. A bug of ours keeps its frames."""
+    try:
+        yield
+    except (DaskmrError, BrokenPipeError):
+        raise
+    except Exception as error:
+        if isinstance(error, SyntaxError) and os.path.isfile(error.filename or ""):
+            error.__traceback__ = None
+        elif traceback.extract_tb(error.__traceback__)[-1].filename.startswith(_PACKAGE):
+            raise
+        print_failure(error)
+        sys.exit(1)
 
 
 def job_error_of(error: BaseException | None) -> BaseException | None:

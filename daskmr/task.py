@@ -173,6 +173,7 @@ class _Run:
     stepwise: bool = False
     #: Called with each job and its input, if the task is being checked.
     inspect: Callable[[Job, object], None] | None = None
+    has_traced: bool = False
     done: list[JobFigures] = field(default_factory=list)
 
     def whole(self, task: Block, source: object) -> Result:
@@ -233,6 +234,10 @@ class _Run:
             self.inspect(job, data)
         elif segment.verbose:
             options.setdefault("trace", True)
+        if options.get("trace") is True:
+            # The first traced job says, if need be, that it stays in one process. Once is enough.
+            options |= IN_ONE_PROCESS if self.has_traced else {}
+            self.has_traced = True
         if self.stepwise:
             job = replace(job, steps=one_at_a_time(job.steps))
             options |= IN_ONE_PROCESS

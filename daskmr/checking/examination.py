@@ -6,11 +6,12 @@ import os
 import pickle
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stderr, redirect_stdout
+from itertools import chain
 from typing import Any, NamedTuple
 
 from daskmr.checking import probes
 from daskmr.checking.findings import Answer, Contrast, Fault, Probe, finding, smallest
-from daskmr.checking.rehearsal import arguments_of, copy_of, is_grouping, perform
+from daskmr.checking.rehearsal import arguments_of, copy_of, is_grouping, perform, through
 from daskmr.errors import JobError
 from daskmr.plan import Barrier, Step
 from daskmr.portable import dump_data, load_code
@@ -32,8 +33,9 @@ class Papers(NamedTuple):
 
 
 def quietly(fn: Callable[..., Any], *arguments: Any) -> Any:
-    """Call ``fn``, and drop what the callbacks print in their many runs."""
+    """Call ``fn``, and drop what the callbacks print in their many runs. Stdout stays shut."""
     with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+        os.dup2(nowhere.fileno(), 1)
         return fn(*arguments)
 
 
@@ -84,11 +86,15 @@ def examine(papers: Papers) -> tuple[str, bytes]:
     return "\n".join(tried), dump_data(list(zip(inputs, outputs)))
 
 
+def _answer(codes: Sequence[bytes], calls: list[list[Pair]]) -> Answer:
+    return Answer("", lambda: through(map(load_code, codes), chain.from_iterable(calls)))
+
+
 def examine_again(papers: Papers, transcript: bytes) -> None:
     """Raise a finding if any call gives here what it did not give in the process of ``examine``."""
-    load_code(papers.joint_code)
-    for code, (pairs, there) in zip(papers.codes, pickle.loads(transcript)):
-        step = load_code(code)
+    is_encoded = any(map(probes.has_hooks, load_code(papers.joint_code)))
+    for position, (pairs, there) in enumerate(pickle.loads(transcript)):
+        step = load_code(papers.codes[position])
         arguments, here = arguments_of(step, pairs), _outputs(step, pairs)
         differing = []
         for number, calls in enumerate(zip(there, here)):
@@ -97,5 +103,7 @@ def examine_again(papers: Papers, transcript: bytes) -> None:
             if not one.agrees_with(other):
                 by_call = len(here) >= len(arguments) > number
                 differing.append(([arguments[number]] if by_call else pairs, Contrast(one, other)))
-        if differing:
+        # An MRJob's protocol may spell one set in two ways, so only its final answer counts.
+        later = papers.codes[position + 1 :] if is_encoded else ()
+        if differing and not _answer(later, there).agrees_with(_answer(later, here)):
             raise finding(step, _HASH_SEED, *min(differing, key=lambda found: len(repr(found[0]))))

@@ -206,7 +206,7 @@ class Subject:
 
     def _combining(self, step: Combine) -> Iterator[Way]:
         # Only at the end of the job are the pairs of a PerTask in the form that its author knows.
-        stop = None if isinstance(step.fn, PerTask) else self.position + 2
+        stop = None if has_hooks(step) else self.position + 2
 
         def run(cut: Cut, which: slice, again: bool, pairs: list[Pair]) -> list[Pair]:
             runs = [
@@ -261,10 +261,14 @@ def _as_tried(step: Step) -> Step:
     return step
 
 
+def has_hooks(step: Step) -> bool:
+    """Tell whether the step's callback is set up afresh in each task, as an MRJob's are."""
+    return isinstance(getattr(step, "fn", None), PerTask)
+
+
 def _sees_its_task(step: Step) -> bool:
     """Tell whether the step may rightly carry state from one record of a task to the next."""
-    hooked = isinstance(getattr(step, "fn", None), PerTask)
-    return hooked or isinstance(step, MapPartitions | MapBatches)
+    return has_hooks(step) or isinstance(step, MapPartitions | MapBatches)
 
 
 def _keys_differ(one: Pair, other: Pair) -> bool:

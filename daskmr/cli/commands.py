@@ -14,7 +14,7 @@ from daskmr.cli.debugger import debugging
 from daskmr.cli.scripts import Script
 from daskmr.cli.streams import STDIN, data_stream, reads_stdin, source_of, write_pairs
 from daskmr.errors import PlanError
-from daskmr.failures import explaining
+from daskmr.failures import explaining, users_mistakes
 from daskmr.options import SAMPLE, Options
 from daskmr.version import __version__
 
@@ -152,6 +152,10 @@ def run(
         raise click.UsageError("--pdb needs standard input for its commands; name an input file")
     if trace_key and options["trace"]:
         raise click.UsageError("give either --trace or --trace-key")
+    if report:
+        from daskmr.monitor.report import check_path
+
+        check_path(report)
     if trace_key:
         from daskmr.tracing import keys_spelled
 
@@ -164,12 +168,15 @@ def run(
         data_stream() as data,
         source_of(inputs, format, encoding, options.get("limit"), on_cluster=far) as source,
     ):
-        result: Result = loaded.run(source, **options)
-        _tell(result)
-        if report:
-            result.report.save(report)
-        if "output" not in options:
-            write_pairs(result, data)
+        with users_mistakes():
+            result: Result = loaded.run(source, **options)
+        try:
+            if "output" not in options:
+                write_pairs(result, data)
+        finally:
+            _tell(result)
+            if report:
+                result.report.save(report)
 
 
 def _tell(result: Result) -> None:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from daskmr.cli.streams import data_stream
 from daskmr.errors import DaskmrError, JobError
 from daskmr.failures import job_error_of, print_failure
 
@@ -26,6 +27,7 @@ def debugging() -> Iterator[None]:
         sys.exit(1)
 
 
+@data_stream()
 def _debug(error: JobError) -> None:
     import pdb
 

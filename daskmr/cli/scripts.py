@@ -14,7 +14,7 @@ from importlib.machinery import SourceFileLoader
 from typing import Any, NamedTuple
 
 from daskmr.errors import DaskmrError, PlanError
-from daskmr.failures import print_call_site, print_failure
+from daskmr.failures import print_call_site, users_mistakes
 from daskmr.mrjob import alias
 
 _NAMED = re.compile(r"(.+):([^\W\d]\w*)")
@@ -75,18 +75,11 @@ class Script(NamedTuple):
             sys.path.insert(0, folder)
         alias.install()
         try:
-            yield
+            with users_mistakes():
+                yield
         except DaskmrError as error:
             print_call_site(error)
             raise
-        except BrokenPipeError:
-            raise
-        except SyntaxError as error:
-            print_failure(error.with_traceback(None))
-            sys.exit(1)
-        except Exception as error:
-            print_failure(error)
-            sys.exit(1)
 
     def _choose(self, variables: dict[str, Any]) -> Any:
         jobs = {name: value for name, value in variables.items() if _is_job(value)}

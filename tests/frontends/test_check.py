@@ -1,5 +1,4 @@
 import functools
-import itertools
 import random
 import statistics
 import threading
@@ -25,6 +24,7 @@ from daskmr import (
 )
 from daskmr.checking.sameness import same, shape_of
 from daskmr.mrjob.job import MRJob
+from daskmr.mrjob.protocol import ReprProtocol
 
 RNG = random.Random(1)
 SCORES = [(RNG.choice(["ant", "bee", "cat"]), RNG.randrange(1, 30)) for _ in range(60)]
@@ -67,8 +67,9 @@ def first_sight(key, value, seen=set()):  # noqa: B006
         yield key, value
 
 
-def numbered(key, values, numbers=itertools.count().__next__):
-    yield numbers(), key
+def numbered(key, values, keys=[]):  # noqa: B006
+    keys.append(key)
+    yield len(keys), key
 
 
 def add_to_first(parts):
@@ -318,7 +319,18 @@ class Lines(LinesInTask):
         yield key, sum(counts)
 
 
+class Letters(MRJob):
+    INTERNAL_PROTOCOL = ReprProtocol
+
+    def mapper(self, _, line):
+        yield "letters", set(line)
+
+    def reducer(self, key, sets):
+        yield key, sorted(set().union(*sets))
+
+
 def test_an_mrjob_is_checked():
+    assert "passed on 3 pairs" in Letters([]).check(LINES, limit=3)
     assert "passed on 60 pairs" in Total([]).check(LINES)
     assert "passed on 60 pairs" in Lines([]).check(LINES)
     with pytest.raises(CheckError, match=COMBINER):

@@ -101,6 +101,24 @@ def test_a_skipped_record_takes_its_emitted_pairs_with_it():
     assert list(p.result) == [(2, 1), (2, 1)]
 
 
+def test_what_a_handler_emits_is_not_taken_for_an_int(tmp_path, capsys):
+    def parse(line):
+        try:
+            emit("n", int(line))
+        except ValueError:
+            emit("n", 0.1)
+            return
+
+    (tmp_path / "in.txt").write_text("1\n")
+    p = process(workers=1)
+    p.map(parse)
+    p.reduce(total)
+    p.explain(tmp_path / "in.txt")
+    explanation = capsys.readouterr().out
+    assert "compiled to columnar code" in explanation
+    assert "so it combines too" not in explanation
+
+
 def test_the_trace_names_the_users_functions(capsys):
     with process(trace=True) as p:
         p.seed(["a"])

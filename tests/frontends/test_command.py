@@ -1,0 +1,170 @@
+import subprocess
+import sys
+
+import pytest
+
+import daskmr
+
+NATIVE = """
+import os
+from daskmr import Job, agg, count
+
+print("loading")
+
+def words(path, line):
+    print("from print")
+    os.write(1, b"from a descriptor\\n")
+    count("lines")
+    for word in line.split():
+        yield word, 1 // (word != "boom")
+
+job = Job().map(words).fold(agg.sum).sort()
+echo = Job().map(lambda path, record: [(path, record)])
+
+if __name__ == "__main__":
+    raise SystemExit("this is for python itself")
+"""
+
+FOR_MRJOB = """
+from mrjob.job import MRJob
+
+class Scaled(MRJob):
+    def configure_args(self):
+        super().configure_args()
+        self.add_passthru_arg("--format", type=int, default=1)
+
+    def mapper(self, _, line):
+        print("from print")
+        for word in line.split():
+            yield word, self.options.format // (word != "boom")
+
+    def reducer(self, word, counts):
+        yield word, len(list(counts)) * self.options.format
+
+    combiner = reducer
+
+if __name__ == "__main__":
+    Scaled.run()
+    print("the script's own last line")
+"""
+
+OTHERS = """
+from daskmr import MapReduceTask, emit, process
+
+task = MapReduceTask()
+task.map(lambda path, line: [(len(line), None)])
+pipeline = process(workers=1)
+pipeline.map(lambda line: emit(line, n=1))
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    files = {"native.py": NATIVE, "scaled.py": FOR_MRJOB, "others.py": OTHERS}
+    for name, text in {**files, "in.txt": "b a\nb b\n", "bad.txt": "a\nboom\n"}.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def command(line, stdin="", status=0):
+    done = subprocess.run(
+        [sys.executable, "-m", "daskmr", *line.split()], input=stdin, capture_output=True, text=True
+    )
+    assert done.returncode == status, done.stderr
+    return done.stdout, done.stderr
+
+
+def test_version():
+    assert command("--version")[0] == f"daskmr {daskmr.__version__}\n"
+
+
+def test_only_data_reaches_stdout(folder):
+    line = "run native.py in.txt - --workers 2 --skip-errors 1 --trace-key c --report run.html"
+    out, err = command(line, stdin="c a\nboom\n")
+    assert out == "a\t2\nb\t3\nc\t1\n"
+    assert "loading\n" in err
+    assert err.count("from print") == err.count("from a descriptor") == 4
+    assert "words: ('<stdin>', 'c a') -> ('c', 1)\n" in err
+    assert "daskmr: skipped <stdin>:2: ZeroDivisionError" in err
+    assert "daskmr: counter lines: 3\n" in err
+    assert "map words" in (folder / "run.html").read_text(encoding="utf-8")
+
+
+def test_format_encoding_limit_and_output(folder):
+    (folder / "in.dat").write_bytes("name\ncafé\ntea\n".encode("cp1252"))
+    options = "--format csv --encoding cp1252 --limit 1 -o out.tsv --workers 1"
+    assert command(f"run {options} native.py:echo in.dat")[0] == ""
+    assert (folder / "out.tsv").read_text(encoding="utf-8") == 'in.dat\t{"name":"café"}\n'
+
+
+def test_it_is_quiet_when_its_reader_leaves(folder):
+    (folder / "long.txt").write_text("line\n" * 100_000)
+    line = [sys.executable, "-m", "daskmr", "run", "native.py:echo", "long.txt", "--workers=1"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+        assert run.stdout.readline() == "long.txt\tline\n"
+        run.stdout.close()
+        assert run.stderr.read() == "loading\n"
+    assert run.returncode == 0
+
+
+def test_a_failure_on_a_cluster_is_debugged_here(cluster, folder):
+    line = f"run native.py {folder / 'bad.txt'} --pdb --scheduler {cluster.scheduler.address}"
+    out, err = command(line, stdin="p word * 2\nquit\n", status=1)
+    assert out == ""
+    assert "bad.txt:2: ZeroDivisionError" in err
+    assert "(Pdb) 'boomboom'" in err
+    assert err.count("  File ") == 1
+
+
+def test_an_mrjob_script_runs_unchanged_with_its_own_options():
+    out, err = command("run scaled.py --format 3 -r inline", stdin="a\n")
+    assert out == '"a"\t3\nthe script\'s own last line\n'
+    assert "from print" in err
+
+
+def test_an_mrjob_can_be_traced_and_debugged():
+    out, err = command("run scaled.py:Scaled bad.txt --trace --pdb", "p word * 2\n", status=1)
+    assert out == ""
+    assert "mapper: ('bad.txt', 'a') -> ('a', 1)" in err
+    assert "(Pdb) 'boomboom'" in err
+
+
+def test_a_task_and_a_pipeline_run_too():
+    assert command("run others.py:task", "ab\n") == (
+        "2\n",
+        "lambda: ('<stdin>', 'ab') -> (2, None)\n",
+    )
+    assert command("run others.py:pipeline --limit 1", "ab\ncd\n")[0] == 'ab\t{"n":1}\n'
+
+
+def test_explain():
+    assert "stage 1: map words, fold sum\n" in command("explain native.py in.txt")[0]
+
+
+def test_check():
+    out, err = command("check native.py in.txt")
+    assert out.startswith("step 1 (map words) passed on 2 pairs\n")
+    assert err == "loading\n"
+    _, err = command("check scaled.py in.txt", status=1)
+    assert err.startswith("daskmr: step 1 (combine 'reducer') changes the answer\n")
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        (None, "daskmr: there is no Python file 'job.py'"),
+        ("x = 1", "daskmr: job.py has no job;"),
+        (OTHERS, "several jobs; choose one of job.py:task, job.py:pipeline"),
+        ("def f(:", "SyntaxError"),
+        ("import no_such_module", "line 1, in <module>"),
+        ("import daskmr\ndaskmr.Job().map(len)", "daskmr.Job().map(len)\ndaskmr: map takes a"),
+    ],
+    ids=["missing", "empty", "several", "syntax", "import", "plan"],
+)
+def test_a_mistake_in_the_script_is_shown_without_our_frames(folder, script, message):
+    if script:
+        (folder / "job.py").write_text(script)
+    _, err = command("run job.py in.txt", status=1)
+    assert message in err
+    assert all("job.py" in line for line in err.splitlines() if line.startswith("  File "))
