@@ -21,6 +21,7 @@ from daskmr.mrjob.removed import Removed
 from daskmr.mrjob.settings import Settings
 from daskmr.mrjob.step import StepFailedException
 from daskmr.options import Options
+from daskmr.portable import dump_code, find_unpicklable
 from daskmr.sharing import announce
 from daskmr.sources.memory import through_driver
 
@@ -75,9 +76,9 @@ class MRJobRunner:
         on_cluster = cluster_for(Options(**options)) is not None
         planner = Planner(self._job, self._settings, carry=on_cluster)
         self._settings.warn_of_ignored()
-        if planner.sharing and options.get("workers") != 1:
+        if options.get("workers") != 1 and (reason := planner.sharing or _unsendable(self._job)):
             if not self._job.options.quiet:
-                announce(planner.sharing)
+                announce(reason)
             options, on_cluster = options | {"workers": 1, "client": None}, False
         if self._output_dir:
             job, options["output"] = planner.job_with_sink(self._output_dir)
@@ -196,6 +197,16 @@ class MRJobRunner:
                 os.makedirs(parent, exist_ok=True)
             self._folder = tempfile.mkdtemp(prefix="daskmr-", dir=parent or None)
         return self._folder
+
+
+def _unsendable(job: MRJob) -> str | None:
+    """Say what keeps the class from a worker. mrjob never pickles one, so any may hold such."""
+    try:
+        dump_code(type(job))
+    except Exception:
+        name, culprit = find_unpicklable(type(job))
+        return f"{name!r}, a {type(culprit).__name__}, cannot be sent to another"
+    return None
 
 
 def _read_parts(folder: str) -> Iterator[bytes]:

@@ -345,7 +345,9 @@ class Effects:
         unbound = hasattr(target, "__objclass__") and name in values.CHANGING_METHODS
         if unbound or name in values.CHANGING_FUNCTIONS:
             self.change(first, NOTHING.union(*given[1:]))
-        if name == "deepcopy":
+        # A class of daskmr's, such as a step, only keeps the functions that it is given.
+        is_ours = isinstance(target, type) and target.__module__.startswith("daskmr.")
+        if is_ours or name == "deepcopy":
             return frozenset([self.heap.made(site)])
         if target is partial:
             self.call(first, given[1:], named, site)

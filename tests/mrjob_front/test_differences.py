@@ -4,6 +4,7 @@ import gzip
 import logging
 import lzma
 import sys
+import threading
 from typing import ClassVar
 
 import pytest
@@ -179,6 +180,36 @@ def test_shared_variables_run_in_one_process_and_one_line_says_why(capsys):
     assert capsys.readouterr().err == (
         "daskmr: running in one process, because mapper() changes 'Distinct.seen'\n"
     )
+
+
+def test_a_class_attribute_that_each_task_replaces_is_not_shared(capsys):
+    class Replaces(MRJob):
+        lines: ClassVar = []
+
+        def steps(self):
+            return [MRStep(mapper=self.keep, mapper_init=self.start)]
+
+        def start(self):
+            self.lines = []
+
+        def keep(self, _, line):
+            self.lines.append(line)
+            yield line, len(self.lines)
+
+    assert pairs(Replaces, "--num-cores=2", "--partitions=1", stdin=b"a\nb") == [("a", 1), ("b", 2)]
+    assert capsys.readouterr().err == ""
+
+
+def test_a_job_that_cannot_be_pickled_runs_in_one_process(capsys):
+    lock = threading.Lock()
+
+    class Locking(Count):
+        def mapper(self, _, line):
+            with lock:
+                yield line, 1
+
+    assert pairs(Locking, "--num-cores=2", stdin=b"a\na\n") == [("a", 2)]
+    assert "one process, because 'lock', a lock, cannot be sent" in capsys.readouterr().err
 
 
 def test_print_and_logging_go_to_stderr(capsys):

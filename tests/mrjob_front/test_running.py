@@ -5,6 +5,7 @@ import subprocess
 import sys
 from io import BytesIO
 from pathlib import Path
+from random import random
 
 import pytest
 
@@ -217,6 +218,14 @@ def test_a_task_cannot_change_the_file_that_it_was_given(numbers):
 
     assert pairs(Overwrites, "--files", numbers, "-r", "inline", stdin=b"x\n") == []
     assert numbers.read_text() == "1\n2\n3\n"
+
+
+def test_tasks_draw_different_random_numbers():
+    class Draws(MRJob):
+        def mapper(self, _, line):
+            yield random(), None
+
+    assert len(set(pairs(Draws, "--num-cores=2", "--partitions=4", stdin=b"x\n" * 40))) == 40
 
 
 def test_one_task_by_hand():
