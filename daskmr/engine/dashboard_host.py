@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import pickle
 import signal
 import sys
 import warnings
+from typing import Any
 
 HOST = "127.0.0.1"
 PORT = 8787
+
+
+async def _close(nannies: list[Any]) -> None:
+    # Dask would wait five seconds for the tasks of a job that was interrupted.
+    await asyncio.gather(*(nanny.close(timeout=1) for nanny in nannies), return_exceptions=True)
 
 
 def main() -> None:
@@ -39,6 +46,7 @@ def main() -> None:
         draft.write_text(cluster.scheduler_address)
         draft.replace(answer)
         sys.stdin.buffer.read()
+        cluster.sync(_close, list(cluster.workers.values()))
 
 
 if __name__ == "__main__":

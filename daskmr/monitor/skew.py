@@ -70,8 +70,8 @@ def heavy_keys(job: JobFigures, stage: StageFigures) -> list[HeavyKey]:
     if sender is None:
         return []
     if packs_values(sender):
-        # The groups that arrive say nothing of the data, so the sender took a sample,
-        # unless some of its pairs were combined as columns.
+        # The groups that arrive say nothing of the data, so the sender took a sample.
+        # One that missed some of the pairs would mislead.
         if sum(task.sampled_pairs for task in sender.tasks) < sender.total("records_mapped"):
             return []
         estimates: Counter[str] = Counter()

@@ -3,7 +3,8 @@ import shutil
 import pytest
 
 
-@pytest.fixture(scope="package")
+# Not for the session: while Playwright is open, this thread has a running event loop.
+@pytest.fixture(scope="module")
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:

@@ -111,6 +111,7 @@ def test_dasks_status_page_names_the_job_and_its_functions(client, page, tmp_pat
                 .find((data) => data?.name.some((name) => name.includes("tokens")))"""
         ).json_value()
         assert page.locator("canvas").first.is_visible()
+        page.goto("about:blank")  # Its charts keep a core busy.
     shown = dict(zip(bars["name"], bars["show-name"]))
     assert shown["1_map_tokens_in_word_count"] == "1_map_tokens..."
     assert len(set(shown.values())) == len(shown)
