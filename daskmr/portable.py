@@ -23,7 +23,7 @@ import types
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -42,18 +42,26 @@ _tokens: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
 _originals: weakref.WeakValueDictionary[bytes, type] = weakref.WeakValueDictionary()
 
 
+class Needs(NamedTuple):
+    """What pickled code may import on a worker."""
+
+    #: The modules that it names instead of carrying them.
+    modules: set[str]
+    #: The bytecode of each of the user's functions, and the package of its relative imports.
+    functions: set[tuple[types.CodeType, str]]
+
+
 class _Met(threading.local):
     """What this thread has learnt about classes since it last shipped or loaded code."""
 
     def __init__(self) -> None:
         self.classes: dict[bytes, type] = {}
         self.definitions: dict[type, bytes] = {}
-        self.shipped: tuple[list[Any], bool] = [], True
+        self.needs = Needs(set(), set())
 
     def forget(self) -> None:
         self.classes.clear()
         self.definitions.clear()
-        self.shipped = [], True
 
 
 _met = _Met()
@@ -89,18 +97,18 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.by_value = by_value
         self.classes: dict[bytes, type] = {}
         self.registered: list[types.ModuleType] = []
-        self.shipped: list[Any] = []
+        self.needs = Needs(set(), set())
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type | types.FunctionType | _CachedFunction) and _defined_by_user(obj):
-            self.shipped.append(obj)
+            if isinstance(obj, types.FunctionType):
+                self.needs.functions.add((obj.__code__, obj.__globals__.get("__package__") or ""))
             self._send_by_value(sys.modules.get(obj.__module__))
             if isinstance(obj, type):
                 self.classes[_token(obj)] = obj
             elif isinstance(obj, _CachedFunction):
                 return _cached, (obj.__wrapped__, obj.cache_parameters())
         elif isinstance(obj, types.ModuleType):
-            self.shipped.append(obj)
             self._send_by_value(obj)
         elif isinstance(obj, types.CodeType):
             # cloudpickle drops the file name, which the user's tracebacks need.
@@ -112,6 +120,8 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(obj)
 
     def _send_by_value(self, module: types.ModuleType | None) -> None:
+        if module is not None and not self.by_value:
+            self.needs.modules.add(module.__name__)
         if (
             self.by_value
             and module is not None
@@ -137,7 +147,7 @@ def _pickle_code(obj: Any, by_value: bool) -> bytes:
         finally:
             for module in pickler.registered:
                 cloudpickle.unregister_pickle_by_value(module)
-    _met.shipped = pickler.shipped, by_value
+    _met.needs = pickler.needs
     return file.getvalue()
 
 
@@ -164,9 +174,9 @@ def dump_code(obj: Any) -> bytes:
     return _pickle_code_somehow(obj)
 
 
-def last_shipped() -> tuple[list[Any], bool]:
-    """Return the functions, classes and modules that ``dump_code`` met, and if it sent values."""
-    return _met.shipped
+def last_needs() -> Needs:
+    """Return what the code that this thread last pickled may import."""
+    return _met.needs
 
 
 def load_code(data: bytes) -> Any:

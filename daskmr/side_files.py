@@ -9,6 +9,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+from daskmr.context import current
 from daskmr.errors import MissingInputError, PlanError
 
 _MAX_BYTES = 256 * 2**20
@@ -30,7 +31,8 @@ class SideFile(os.PathLike[str]):
             return self._path
         if self._copy is None:
             folder = tempfile.mkdtemp(prefix="daskmr-side-")
-            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            remove = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            current().cleanup.callback(remove)
             for name, (data, mode) in self._contents.items():
                 file = Path(folder, name)
                 file.parent.mkdir(parents=True, exist_ok=True)

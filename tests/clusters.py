@@ -23,5 +23,6 @@ def loopback_cluster(workers=2, **options):
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
-        client.wait_for_workers(workers)
+        if workers:
+            client.wait_for_workers(workers)
         yield client

@@ -20,6 +20,7 @@ from daskmr.engine import graphs
 from daskmr.engine.feeds import Feed, lookup_table, read, read_in_place, shuffled
 from daskmr.engine.folders import Folder
 from daskmr.engine.names import title_of
+from daskmr.engine.partitions import Partitions
 from daskmr.engine.planning import plan_stages
 from daskmr.engine.runner import Held, Runner, temporary_folder
 from daskmr.engine.sizing import UNKNOWN_PARTITION_BYTES
@@ -118,6 +119,8 @@ class Execution:
 
     def _as_source(self, given: Input, limit: int | None = None) -> Source:
         """Put an input that workers cannot read for themselves into blocks."""
+        if isinstance(given, Partitions) and limit is not None:
+            return given.download(limit)
         if isinstance(given, Source):
             return given.pinned()
         if isinstance(given, Items):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 from dask.bag.core import Bag
@@ -63,16 +64,18 @@ class Partitions(Source):
     def __iter__(self) -> Iterator[Any]:
         return stream(self.blocks())
 
-    def download(self) -> Blocks:
-        """Copy the pairs to this machine's disk, once."""
-        if self._copy is None:
-            folder = temporary_folder()
-            store = Store(lambda: folder.path)
-            try:
-                blocks = [b._replace(data=store.move(b.data)) for b in self.blocks()]
-            finally:
-                store.close()
-            self._copy = Blocks(blocks, folder, self.numbered)
+    def download(self, limit: int | None = None) -> Blocks:
+        """Copy the pairs to this machine's disk, once; or only enough for the first ``limit``."""
+        if self._copy is not None:
+            return self._copy
+        folder, blocks, length = temporary_folder(), [], 0
+        with closing(Store(lambda: folder.path)) as store:
+            for block in self.blocks():
+                blocks.append(block._replace(data=store.move(block.data)))
+                length += block.length
+                if limit is not None and length >= limit:
+                    return Blocks(blocks, folder, self.numbered)
+        self._copy = Blocks(blocks, folder, self.numbered)
         return self._copy
 
     def splits(self, count: int) -> Sequence[Split]:

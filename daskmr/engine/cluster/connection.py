@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import asyncio
 import atexit
+import logging
 import sys
 import threading
+import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pkgutil import resolve_name
 from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
-from distributed import Client
+from distributed import Client, Security
+from distributed.comm import core
 
 from daskmr.errors import ClusterError, PlanError, shorten
 from daskmr.version import __version__
@@ -21,6 +26,8 @@ from daskmr.version import __version__
 Versions = tuple[str, str]
 
 _TIMEOUTS = {"connect": "5s", "worker": "60s"}
+# Dask warns of another patch release, which is harmless. Any greater difference is refused below.
+_ONLY_PYTHON_DIFFERS = r"Mismatched versions found\s+(.+\n){3}\| python .+\n[-+]+\s*$"
 
 _opened: dict[str, Client] = {}
 _opening = threading.Lock()
@@ -54,12 +61,23 @@ def connect(given: Any) -> Client:
         return _opened[address]
 
 
-def _open(address: str, security: Any) -> Client:
+async def _knock(address: str, security: Security, seconds: float) -> None:
+    # Dask's own timeout does not cover a port that accepts the call and then says nothing.
+    async with asyncio.timeout(seconds + 0.5):
+        line = await core.connect(address, seconds, **security.get_connection_args("client"))
+    await line.close()
+
+
+def _open(address: str, security: Security | None) -> Client:
     try:
-        # A Client keeps its timeout for all later calls, for which this one would be too short.
-        Client(address, security=security, set_as_default=False, timeout=timeout("connect")).close()
-        return Client(address, security=security, set_as_default=False, name="daskmr")
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        if not dask.config.get("distributed.client.security-loader"):
+            knock = _knock(address, security or Security(), timeout("connect"))
+            with ThreadPoolExecutor(1) as thread:  # In a notebook, this one has a loop already.
+                thread.submit(asyncio.run, knock).result()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _ONLY_PYTHON_DIFFERS)
+            return Client(address, security=security, set_as_default=False, name="daskmr")
+    except Exception as error:  # Each protocol fails in ways of its own.
         if address.startswith("tls://"):
             advice = "and that the certificates in Dask's distributed.comm.tls settings are its own"
         else:
@@ -76,8 +94,20 @@ def _open(address: str, security: Any) -> Client:
 @atexit.register
 def _close_all() -> None:
     while _opened:
+        # One whose scheduler has gone is trying to reconnect, and would log that as a failure.
+        logging.getLogger("distributed.client").disabled = True
         with suppress(OSError):
             _opened.popitem()[1].close(timeout=2)
+
+
+def address_of(client: Client) -> str:
+    """Return the address of the scheduler, as the Client was given it."""
+    if client.status != "running" or client.scheduler is None:
+        raise ClusterError(
+            f"the Client is {client.status}. A large Result stays on the cluster, so read it "
+            "before its Client closes, or run its job with output="
+        )
+    return str(client.scheduler.address)
 
 
 def ready_workers(client: Client) -> dict[str, Any]:
@@ -87,11 +117,11 @@ def ready_workers(client: Client) -> dict[str, Any]:
         # An adaptive cluster starts workers only when it has something to do.
         demand = client.submit(int, pure=False)
         with suppress(TimeoutError):
-            client.wait_for_workers(1, timeout("connect"))
+            demand.result(timeout("connect"))
         demand.release()
         workers = client.scheduler_info(n_workers=-1)["workers"]
     if not workers:
-        address = client.scheduler.address
+        address = address_of(client)
         raise ClusterError(
             f"the cluster at {address} has no workers. Start one with `dask worker {address} "
             "--nthreads 1`, or wait longer for one by setting DASK_DASKMR__CONNECT_TIMEOUT=60s"

@@ -22,10 +22,11 @@ import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any, NamedTuple
+from itertools import starmap
+from typing import NamedTuple
 
 from daskmr.mounts import visible_path
-from daskmr.portable import is_users
+from daskmr.portable import Needs, is_users
 
 _THIS_PROCESS = uuid.uuid4().hex
 _MARK = b"modules:"
@@ -115,15 +116,9 @@ def _collect(names: Iterable[str]) -> dict[str, _Module]:
     return {name: module for name, module in found.items() if module is not None}
 
 
-def with_modules(code: bytes, shipped: Iterable[Any], by_value: bool) -> bytes:
-    """In the driver: put the modules that the ``shipped`` objects need ahead of their pickle."""
-    names: set[str] = set()
-    for obj in shipped:
-        if isinstance(obj, types.FunctionType):
-            names |= _imports(obj.__code__, obj.__globals__.get("__package__") or "")
-        if not by_value:
-            names.add(obj.__name__ if isinstance(obj, types.ModuleType) else obj.__module__)
-    modules = _collect(filter(None, names))
+def with_modules(code: bytes, needs: Needs) -> bytes:
+    """In the driver: put the modules that pickled ``code`` needs ahead of it."""
+    modules = _collect(needs.modules.union(*starmap(_imports, needs.functions)))
     if not modules:
         return code
     bundle = pickle.dumps((_THIS_PROCESS, modules))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import pickle
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+import weakref
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from typing import Any
 
 import dask
 from dask.bag.core import Bag
+from dask.base import annotate
 from dask.task_spec import Task
 from distributed import Future, as_completed, futures_of
 
@@ -29,7 +31,7 @@ from daskmr.kernels.blocks import Store
 from daskmr.kernels.parcels import Output, Parcel, Summary, blocks_of
 from daskmr.kernels.task import Setup
 from daskmr.options import Options
-from daskmr.portable import last_shipped
+from daskmr.portable import last_needs
 from daskmr.records import Sink, Source
 from daskmr.sources.memory import Blocks
 from daskmr.stages import Stage
@@ -53,7 +55,7 @@ class OnCluster(Runner):
     def __init__(self, options: Options, client: Any) -> None:
         super().__init__()
         self.client = self.home = connection.connect(client)
-        self._address = self.client.scheduler.address
+        self._address = connection.address_of(self.client)
         workers = connection.ready_workers(self.client).values()
         # The rest of a worker's memory is for the blocks that Dask holds and moves.
         share = min((w["memory_limit"] or 4096 * MB) // 4 // w["nthreads"] for w in workers)
@@ -61,6 +63,7 @@ class OnCluster(Runner):
         self.sizing = Sizing(slots, budget_from(options.memory, share), options.partitions, False)
         self.call = OnWorker(self.sizing.task_bytes)
         self._supply = Supply(self.client)
+        self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         #: What a stage that wrote the job's output has kept of it.
         self._written: Blocks | None = None
 
@@ -71,7 +74,7 @@ class OnCluster(Runner):
         self.call.host_folders = check_paths(self.client, sources, sink)
 
     def ship(self, stage: Stage) -> Any:
-        return self._supply.offer(with_modules(pickled(stage), *last_shipped()))
+        return self._supply.offer(with_modules(pickled(stage), last_needs()))
 
     def share(self, title: str, code: Any) -> Bag:
         if isinstance(code, Ticket):
@@ -106,8 +109,12 @@ class OnCluster(Runner):
             else:
                 held = self._run(bag, setup.title, note)
                 lineage.extend(self._supply, futures_of(held))
-        except JobError as error:
-            _explain_missing_file(error)
+        except BaseException as error:
+            # Dask cancels what nobody wants. The error's traceback would go on wanting it all.
+            for future in list(self._futures):
+                future.release()
+            if isinstance(error, JobError):
+                _explain_missing_file(error)
             raise
         return held, sorted(summaries, key=lambda summary: summary.figures.partition)
 
@@ -115,14 +122,12 @@ class OnCluster(Runner):
         # Bulk data never goes in these graphs. Their size is that of the job, and no mistake.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
             held: Bag = self.client.persist(bag, optimize_graph=False)
+        self._futures.update(futures_of(held))
         return held
 
-    def _results(self, bag: Bag, at_once: int, others: Sequence[Future[Any]] = ()) -> Iterator[Any]:
-        """Yield each partition of a persisted Bag once, as it is ready, and then let it go.
-
-        If that ends early, the rest and ``others`` are cancelled.
-        """
-        futures = futures_of(bag)
+    def _results(self, bag: Bag, at_once: int) -> Generator[Any, None, None]:
+        """Run ``bag``. Yield each partition once, as it is ready, and then let it go."""
+        futures = futures_of(self._submit(bag))
         try:
             with awaiting(self.client, futures):
                 for ready in as_completed(futures, loop=self.client.loop).batches():
@@ -130,18 +135,15 @@ class OnCluster(Runner):
                         yield from self.client.gather(ready[start : start + at_once])
                     for future in ready:
                         future.release()
-        except BaseException:
-            with suppress(Exception):  # The connection may be what failed.
-                if self.client.status == "running":
-                    self.client.cancel([*futures, *others])
-            raise
+        finally:
+            for future in futures:
+                future.release()
 
     def _run(self, bag: Bag, title: str, note: Callable[[bytes], Summary]) -> Bag:
         held = self._submit(bag)
         tasks = [(_report, part) for part in graphs.parts(held)]
-        reports = self._submit(graphs.layer(f"{title} report", tasks, [held]))
-        large = {}
-        with closing(self._results(reports, len(tasks), futures_of(held))) as results:
+        reports, large = graphs.layer(f"{title} report", tasks, [held]), {}
+        with closing(self._results(reports, len(tasks))) as results:
             for summary, shape, worker in results:
                 partition = note(summary).figures.partition
                 if shape:
@@ -156,12 +158,10 @@ class OnCluster(Runner):
         holders: list[list[str] | None] = []
         for partition, part in enumerate(graphs.parts(held)):
             shape, worker = large.get(partition, ([], ""))
-            own = [(overflow.take_piece, part, shape, n) for n in range(len(shape))] or [
-                (list, part)
-            ]
-            tasks += own
-            holders += [[worker] if worker else None] * len(own)
-        with dask.annotate(workers=lambda key: holders[key[1]], allow_other_workers=True):
+            tasks += [(overflow.take_piece, part, shape, number) for number in range(len(shape))]
+            tasks += [] if shape else [(list, part)]
+            holders += [[worker]] * len(shape) if shape else [None]
+        with annotate(workers=lambda key: holders[key[1]], allow_other_workers=True):
             pieces = graphs.layer(f"{title} piece", tasks, [held])
         return self._submit(pieces)
 
@@ -173,7 +173,7 @@ class OnCluster(Runner):
         folder = temporary_folder()
         store, parcels = Store(lambda: folder.path, GATHERED_BYTES), list[Parcel]()
         whole = True
-        with closing(store), closing(self._results(self._submit(bag), _OUTPUTS_AT_ONCE)) as results:
+        with closing(store), closing(self._results(bag, _OUTPUTS_AT_ONCE)) as results:
             for [output] in results:
                 whole &= note(output.pickled_summary).kept
                 parcels += [parcel.moved(store.move) for parcel in output.parcels if whole]

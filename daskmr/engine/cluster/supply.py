@@ -33,7 +33,6 @@ _EMBEDDED_BYTES = MB
 _PIECE_BYTES = 4 * MB
 _ASK_AGAIN_SECONDS = 10
 
-_drivers: weakref.WeakSet[Client] = weakref.WeakSet()
 _supplies: weakref.WeakValueDictionary[str, Supply] = weakref.WeakValueDictionary()
 _couriers = ThreadPoolExecutor(8, "daskmr-supply")
 _answering: set[str] = set()
@@ -102,9 +101,8 @@ def _listen(client: Client) -> None:
             _answering.add(request["mailbox"])
             _couriers.submit(_answer, driver, request)
 
-    if client not in _drivers:
-        _drivers.add(client)
-        client.subscribe_topic(events.REQUESTS, heard)
+    # For every job, since a scheduler that has been restarted knows of no earlier subscription.
+    client.subscribe_topic(events.REQUESTS, heard)
 
 
 @dataclass(frozen=True)

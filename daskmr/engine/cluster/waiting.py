@@ -12,7 +12,7 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 
 from daskmr.engine.cluster import events
-from daskmr.engine.cluster.connection import timeout
+from daskmr.engine.cluster.connection import address_of, timeout
 from daskmr.engine.runner import killed_workers
 from daskmr.errors import ClusterError
 from daskmr.kernels.task import Setup
@@ -46,12 +46,7 @@ class _Lookout(threading.Thread):
 @contextmanager
 def awaiting(client: Client, futures: Sequence[Future[Any]]) -> Iterator[None]:
     """Let the block wait for ``futures``. It cannot wait for ever, and its errors are daskmr's."""
-    if client.status != "running":
-        raise ClusterError(
-            "the pairs were on a cluster, and its Client has been closed; read a large Result "
-            "before that, or run its job with output="
-        )
-    address, lookout = client.scheduler.address, _Lookout(client, futures)
+    address, lookout = address_of(client), _Lookout(client, futures)
     lookout.start()
     try:
         yield

@@ -1,0 +1,194 @@
+import gc
+import glob
+import os
+import pickle
+import tracemalloc
+
+import dask
+import pytest
+from distributed import SchedulerPlugin
+
+from daskmr import ClusterError, Job, JobError, agg, from_pairs
+from daskmr.engine.cluster import overflow, runner, supply
+from daskmr.engine.cluster.results import LONGEST_LINEAGE
+
+MB = 2**20
+
+
+class Watch(SchedulerPlugin):
+    """Notes what the scheduler is given, and what the workers give."""
+
+    def __init__(self, scheduler):
+        self.scheduler = scheduler
+        self.tasks = self.graph_bytes = self.largest = 0
+
+    def update_graph(self, scheduler, *, tasks, **details):
+        self.tasks += len(tasks)
+        specs = [scheduler.tasks[key].run_spec for key in tasks]
+        self.graph_bytes = max(self.graph_bytes, len(pickle.dumps(specs)))
+
+    def transition(self, key, start, finish, *details, **named):
+        if finish == "memory":
+            # Blocks claim three times their size.
+            self.largest = max(self.largest, self.scheduler.tasks[key].nbytes // 3)
+
+
+@pytest.fixture
+def watch(cluster):
+    scheduler = cluster.cluster.scheduler
+    watch = Watch(scheduler)
+    scheduler.add_plugin(watch, name="watch")
+    yield watch
+    scheduler.remove_plugin("watch")
+
+
+def scratch_folders(client):
+    def listed(dask_worker):
+        return glob.glob(f"{dask_worker.local_directory}/daskmr-*")
+
+    return [folder for found in client.run(listed).values() for folder in found]
+
+
+def multiply(index, key):
+    return ((key or n % 50, f"{n * 7919 % 10007:01000}") for n in range(6000))
+
+
+def ends(key, values):
+    yield key, (len(values), values[0], values[-1], sum(n * int(v) for n, v in enumerate(values)))
+
+
+@pytest.mark.parametrize(
+    ("job", "keys"),
+    [
+        (Job().map(multiply), [0, 0]),
+        (Job().map(multiply).reduce(ends), ["hot", "hot"]),
+        (Job().map(multiply).sort(by="value"), [0, 0]),
+        (Job().map(multiply).join({"hot": 1, 7: 2}, how="outer"), ["hot", 0]),
+    ],
+    ids=["map", "one key", "sort", "join"],
+)
+def test_no_task_holds_much_more_than_its_budget(job, keys, cluster, watch, eventually):
+    result = job.run(keys, client=cluster, memory="2MB")
+    assert list(result) == list(job.run(keys, workers=1))
+    assert watch.largest < 4 * MB  # Each mapper makes 6 MB.
+    eventually(lambda: not scratch_folders(cluster))
+
+
+def test_a_piece_is_found_on_another_worker_or_else_made_again(cluster, monkeypatch):
+    """Dask may move the task for a piece, and the worker that has the files may then be lost."""
+    take_piece, addresses = overflow.take_piece, set(cluster.nthreads())
+
+    def elsewhere(workers, **options):
+        return dask.annotate(workers=lambda key: list(addresses - set(workers(key))))
+
+    def holder_lost(results, shape, number):
+        if number >= 2:
+            results[0].worker = "tcp://127.0.0.1:0"
+        return pickle.loads(original)(results, shape, number)
+
+    original = pickle.dumps(take_piece)
+    monkeypatch.setattr(runner, "annotate", elsewhere)
+    monkeypatch.setattr(overflow, "take_piece", holder_lost)
+    job = Job().map(multiply)
+    assert list(job.run([0], client=cluster, memory="2MB")) == list(job.run([0], workers=1))
+
+    def uneven(index, n):
+        return (("a", f"{n:01000}") for n in range(4000 + os.getpid() % 1000))
+
+    with pytest.raises(JobError, match="run again gave different pairs"):
+        Job().map(uneven).run([0], client=cluster, memory="2MB")
+
+
+def test_a_large_generator_streams_there_and_its_result_streams_back(cluster, watch):
+    size = 120 * MB
+    pairs = ((n, bytes([n % 256]) * 10_000) for n in range(size // 10_000))
+    tracemalloc.start()
+    try:
+        result = Job().run(from_pairs(pairs), client=cluster, memory="12MB")
+        assert all(pair == (n, bytes([n % 256]) * 10_000) for n, pair in enumerate(result))
+        # This process is the scheduler too.
+        assert tracemalloc.get_traced_memory()[1] < 0.75 * size
+    finally:
+        tracemalloc.stop()
+    assert len(result) == size // 10_000
+    assert watch.graph_bytes < 2 * MB
+
+
+def test_a_large_closure_leaves_the_driver_once(cluster, watch, monkeypatch):
+    table, sent, read = os.urandom(12 * MB), [], supply.Supply.read
+    monkeypatch.setattr(supply.Supply, "read", lambda *ticket: sent.append(1) or read(*ticket))
+    job = Job().map(lambda index, n: [(n, table[n])])
+    assert list(job.run(range(12), client=cluster, partitions=12)) == list(enumerate(table[:12]))
+    assert (len(sent), watch.graph_bytes < MB) == (1, True)
+
+    def copies(dask_worker):
+        return sum(
+            entry["total"] > 12 * MB
+            for entry in dask_worker.transfer_incoming_log
+            if any("code" in key[0] for key in entry["keys"])
+        )
+
+    assert max(cluster.run(copies).values()) <= 1
+
+
+def test_a_result_feeds_the_next_job_in_place(cluster, results_stay, monkeypatch):
+    first = Job().run(range(100), client=cluster)
+    monkeypatch.setattr(supply.Supply, "place", None)
+    assert Job().map(lambda _, n: [("sum", n)]).fold(agg.sum).run(
+        first, client=cluster
+    ).to_dict() == {"sum": 4950}
+
+
+def test_a_limit_reads_only_the_start_of_a_large_result(cluster, watch):
+    first = Job().map(multiply).run([0] * 4, client=cluster, memory="2MB")
+    watch.tasks = 0
+    assert list(Job().run(first, limit=3, client=cluster)) == list(multiply(0, 0))[:3]
+    assert watch.tasks < 10  # The Result has over twenty partitions.
+
+
+def test_a_failed_job_leaves_nothing_on_the_cluster(cluster, eventually):
+    job = Job("doomed").map(multiply).reduce(lambda key, values: 1 / 0)
+    with pytest.raises(JobError, match="by zero") as caught:
+        job.run([0], client=cluster)
+    eventually(
+        lambda: not any("doomed" in str(key) for key in list(cluster.cluster.scheduler.tasks))
+    )
+    assert caught.value.__traceback__
+
+
+def test_fifty_rounds_grow_neither_graph_nor_memory_nor_disk(
+    cluster, results_stay, tmp_path, eventually
+):
+    scheduler, job = cluster.cluster.scheduler, Job().map(lambda key, n: [(key, (n[0] + 1, n[1]))])
+    state, history = from_pairs((n, (0, os.urandom(20_000))) for n in range(100)), []
+    gc.collect()
+    gc.disable()  # Nothing may wait for the cycle collector.
+    try:
+        with dask.config.set(temporary_directory=str(tmp_path)):
+            for _ in range(3 * LONGEST_LINEAGE):
+                state = job.run(state, client=cluster)
+                held = sum(worker.nbytes for worker in list(scheduler.workers.values()))
+                disk = sum(file.stat().st_size for file in tmp_path.rglob("*.blocks"))
+                history.append((len(scheduler.tasks), held, disk))
+    finally:
+        gc.enable()
+    assert {rounds for _, (rounds, _) in state} == {3 * LONGEST_LINEAGE}
+    early, late = history[: LONGEST_LINEAGE + 2], history[LONGEST_LINEAGE + 2 :]
+    for before, after in zip(zip(*early), zip(*late)):
+        assert max(after) <= 1.5 * max(before)
+    del state
+    eventually(lambda: not list(tmp_path.rglob("*.blocks")))
+
+
+def test_tasks_grow_in_proportion_to_partitions(cluster, watch):
+    job = Job().map(lambda _, n: [(n % 500, n)]).reduce(lambda key, ns: [(key, sum(ns))])
+    result = job.run(range(1000), client=cluster, partitions=100)
+    assert result.to_dict() == {n: 2 * n + 500 for n in range(500)}
+    assert watch.tasks < 8 * 100
+
+
+def test_a_result_on_a_closed_client_says_so(cluster, results_stay):
+    with type(cluster)(cluster.scheduler.address, set_as_default=False) as client:
+        result = Job().run(range(5), client=client)
+    with pytest.raises(ClusterError, match=r"the Client is closed\. A large Result stays"):
+        list(result)

@@ -1,0 +1,151 @@
+import importlib
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from daskmr import ClusterError, InputError, Job, JobError, PlanError, mounts, side_file, side_files
+from daskmr.engine.cluster import paths
+from daskmr.mounts import Fingerprint
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Writes modules in a folder that is on the driver's path, and not on the workers'."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(**modules):
+        for name, text in modules.items():
+            file = tmp_path / f"{name.replace('_dot_', '/')}.py"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text)
+        importlib.invalidate_caches()
+
+    yield write
+    for name in [name for name in sys.modules if name.startswith("own")]:
+        del sys.modules[name]
+
+
+def test_imports_inside_callbacks_reach_the_workers_and_stay_current(cluster, project):
+    def scaled(index, n):
+        from own_package.deep import scale
+
+        yield n, scale.apply(n) + importlib.import_module("own_offset").OFFSET
+
+    project(
+        own_package_dot___init__="",
+        own_package_dot_factor="FACTOR = 10",
+        own_package_dot_deep_dot_scale="from ..factor import FACTOR\napply = FACTOR.__mul__",
+        own_offset="OFFSET = 1",
+    )
+    assert list(Job().map(scaled).run([1, 2], client=cluster)) == [(1, 11), (2, 21)]
+    assert "own_package" not in sys.modules
+    project(own_package_dot_factor="FACTOR = 100")
+    assert list(Job().map(scaled).run([1, 2], client=cluster)) == [(1, 101), (2, 201)]
+
+
+def test_a_module_that_cannot_be_pickled_is_imported_there(cluster, project):
+    source = """
+import threading, own_unit
+lock = threading.Lock()
+def guarded(index, n):
+    with lock:
+        yield n, own_unit.UNIT // n
+"""
+    project(own_locked=source, own_unit="UNIT = 6")
+    job = Job().map(importlib.import_module("own_locked").guarded)
+    assert list(job.run([1, 2], client=cluster)) == [(1, 6), (2, 3)]
+    with pytest.raises(JobError, match="by zero"):
+        job.run([0], client=cluster)
+
+
+def test_a_worker_that_joins_in_mid_job_has_modules_and_side_files(expendable, project, tmp_path):
+    project(own_late="def read(file):\n    with open(file) as text:\n        return text.read()")
+    (tmp_path / "side").write_text("sent")
+    side, old = side_file(tmp_path / "side"), set(expendable.run(os.getpid).values())
+
+    def on_a_new_worker(index, n):
+        import own_late
+
+        if os.getpid() in old:
+            for name in "side", "own_late.py":
+                (tmp_path / name).unlink(missing_ok=True)
+            os._exit(1)
+        yield n, own_late.read(side)
+
+    assert list(Job().map(on_a_new_worker).run([1], client=expendable)) == [(1, "sent")]
+
+
+def test_a_side_file_or_folder_can_be_opened_anywhere(where, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("lists/en").mkdir(parents=True)
+    Path("lists/en/stop.txt").write_text("the")
+    file, folder = side_file("lists/en/stop.txt"), side_file("lists")
+
+    def read(index, n):
+        yield Path(file).name, Path(file).read_text() + Path(folder, "en/stop.txt").read_text()
+
+    assert list(Job().map(read).run([1], **where)) == [("stop.txt", "thethe")]
+
+
+def test_a_side_file_must_exist_and_be_small(tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="nowhere: no such file"):
+        side_file(tmp_path / "nowhere")
+    monkeypatch.setattr(side_files, "_MAX_BYTES", 2**20)
+    (tmp_path / "large").write_bytes(bytes(2**20 + 1))
+    with pytest.raises(PlanError, match="over 1 MB"):
+        side_file(tmp_path)
+
+
+def test_a_file_that_a_callback_misses_gets_advice(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("stop words").touch()
+    with pytest.raises(JobError, match=r"daskmr\.side_file\('stop words'\)"):
+        Job().map(lambda *_: Path("stop words").read_text()).run([1], client=cluster)
+
+
+def test_a_file_that_differs_on_the_workers_is_refused(cluster, tmp_path, monkeypatch):
+    (tmp_path / "input").write_text("what the workers have")
+    monkeypatch.setattr(Fingerprint, "of", lambda path: Fingerprint(21, 0, 0))
+    with pytest.raises(ClusterError, match=r"has a different file at .*input\. Files must be in"):
+        Job().run(tmp_path / "input", output=f"{tmp_path}/out/", client=cluster)
+    assert os.listdir(tmp_path) == ["input"]
+
+
+def test_a_worker_finds_which_folder_of_the_host_it_has_mounted(tmp_path, monkeypatch):
+    mount = tmp_path / "mount"
+    (mount / "logs").mkdir(parents=True)
+    (mount / "logs/a").write_text("a")
+    monkeypatch.setenv("DASKMR_MOUNT", mount.as_posix())
+    same, other = Fingerprint.of(mount / "logs/a"), Fingerprint(1, 0, 0)
+
+    def survey(path, fingerprint):
+        return paths._survey([paths._Needed(path, fingerprint)])
+
+    assert survey("/home/me/data/logs/a", same) == (["/home/me/data"], None)
+    assert survey(r"C:\Users\me\data\logs\a", same) == (["C:/Users/me/data"], None)
+    assert survey("/home/me/other/logs/a", other) == ([], (0, "cannot see"))
+    assert survey("/home/me/.staging", None) == ([], (0, "cannot see"))
+    with mounts.seeing(("C:/Users/me/data",)):
+        assert mounts.visible_path(r"C:\Users\me\data\logs\a") == f"{mount.as_posix()}/logs/a"
+        assert mounts.visible_path(r"C:\Users\me\data2\a") == r"C:\Users\me\data2\a"
+
+
+def test_a_fingerprint_accepts_growth_and_no_other_change(tmp_path):
+    file, copy = tmp_path / "log", tmp_path / "copy"
+    file.write_bytes(bytes(20_000))
+    fingerprint = Fingerprint.of(file)
+    shutil.copy2(file, copy)
+    assert fingerprint.matches(copy)
+    os.utime(copy, (0, 0))
+    assert not fingerprint.matches(copy)
+    for content, same in (
+        (bytes(20_001), True),
+        (bytes(19_999), False),
+        (bytes(19_999) + b"x", False),
+    ):
+        copy.write_bytes(content)
+        assert fingerprint.matches(copy) is same

@@ -1,0 +1,198 @@
+"""Seeded jobs whose workers are killed at random points, each compared with an undisturbed run.
+
+python -m tests.faults pool cluster --jobs 100
+"""
+
+import argparse
+import os
+import random
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import psutil
+
+from daskmr import Job, agg, count
+from tests.clusters import loopback_cluster
+
+SHAPES = ("fold", "combine", "reduce", "one key", "sort", "top", "join", "two jobs")
+
+
+class Fault(NamedTuple):
+    """Once only, at a record: kill that worker, or after a ``delay`` any one."""
+
+    marker: str
+    phase: str
+    record: int
+    delay: float | None
+
+
+def pass_by(faults, phase, record):
+    for fault in faults:
+        if (fault.phase, fault.record) == (phase, record):
+            with suppress(FileExistsError):
+                Path(fault.marker).touch(exist_ok=False)
+                if fault.delay is None:
+                    psutil.Process().kill()
+
+
+class Trial:
+    """One job, its input and its faults, all chosen by ``seed``."""
+
+    def __init__(self, seed, folder):
+        self.rng = rng = random.Random(seed)
+        self.folder = folder
+        self.shape = SHAPES[seed % len(SHAPES)]
+        self.records = rng.choice([500, 5_000, 30_000])
+        self.from_file, self.to_folder = rng.random() < 0.5, rng.random() < 0.5
+        self.options = {
+            "partitions": rng.choice([None, 1, 2, 5, 20]),
+            "memory": rng.choice([None, "1MB"]),
+        }
+        # Three deaths are the most that one task survives.
+        self.faults = [
+            Fault(
+                str(folder / f"fault-{number}"),
+                rng.choice(["early", "late"]) if number else "early",
+                rng.randrange(self.records),
+                rng.uniform(0, 0.3) if number else None,
+            )
+            for number in range(rng.randint(1, 3))
+        ]
+        if self.from_file:
+            (folder / "input").write_text("\n".join(self.lines()))
+
+    def __str__(self):
+        source = "a file" if self.from_file else "a generator"
+        return f"{self.shape} of {self.records} records from {source} with {self.options}"
+
+    def lines(self):
+        return (f"{n} {n * n % 97} {n:0200}" for n in range(self.records))
+
+    def run(self, faults, name, **where):
+        """Return all that must not depend on the faults."""
+        one_key, options = self.shape == "one key", self.options | where
+
+        def parse(_, line):
+            number, key, text = line.split()
+            pass_by(faults, "early", int(number))
+            count("records")
+            yield "all" if one_key else key, (int(number), text)
+
+        def numbers(key, value):
+            yield key, value[0]
+
+        def total(key, values):
+            yield key, sum(values)
+
+        def in_turn(key, values):
+            count("groups")
+            for place, (number, text) in enumerate(values):
+                pass_by(faults, "late", number)
+                yield key, (number + place, text)
+
+        source, job = self.folder / "input" if self.from_file else self.lines(), Job().map(parse)
+        counters = Counter()
+        if self.shape in ("join", "two jobs"):
+            source, job = job.run(source, **options), Job()
+            counters += source.counters
+        job = {
+            "fold": job.reduce(in_turn).map(numbers).fold(agg.sum),
+            "combine": job.map(numbers).combine(total).reduce(total),
+            "sort": job.sort().reduce(in_turn).sort(by="value", reverse=True),
+            "top": job.reduce(in_turn).top(20),
+            "join": job.reduce(in_turn).join({str(k): k for k in range(0, 200, 2)}, how="outer"),
+        }.get(self.shape, job.reduce(in_turn))
+        output = self.folder / name
+        result = job.run(source, output=f"{output}/" if self.to_folder else None, **options)
+        if self.to_folder:
+            marker, *parts = sorted(output.iterdir())
+            names = [f"part-{n:05}" for n in range(result.figures.stages[-1].task_count)]
+            assert [marker.name, *(part.stem for part in parts)] == ["_SUCCESS", *names]
+            answer = b"".join(part.read_bytes() for part in parts)
+        else:
+            answer = list(result)
+        read = sum(task.records_in for task in result.figures.stages[0].tasks)
+        return {
+            "answer": answer,
+            "counters": counters + result.counters,
+            "figures": (read, len(result)),
+        }
+
+
+def strike(fault, workers, rng, over, struck):
+    while not os.path.exists(fault.marker):
+        if over.wait(0.005):
+            return
+    if fault.delay is None:
+        struck.append(fault)
+    elif not over.wait(fault.delay) and (alive := workers()):
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(rng.choice(alive)).kill()
+            struck.append(fault)
+
+
+def try_one(seed, where, workers):
+    """Run a trial with and without its faults. Return how many workers were killed."""
+    from daskmr.engine.cluster import runner
+
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        trial = Trial(seed, Path(folder))
+        expected = trial.run([], "calm", workers=1)
+        if trial.rng.random() < 0.5:  # Treat results as large, so that they stay on a cluster.
+            stack.enter_context(mock.patch.object(runner, "GATHERED_BYTES", 0))
+        over, struck = threading.Event(), []
+        for fault in trial.faults:
+            thread = threading.Thread(target=strike, args=(fault, workers, trial.rng, over, struck))
+            thread.start()
+            stack.callback(thread.join)
+        stack.callback(over.set)
+        found = trial.run(trial.faults, "stormy", **where)
+    wrong = [name for name in expected if found[name] != expected[name]]
+    assert not wrong, f"seed {seed}, {trial}: wrong {' and '.join(wrong)}"
+    assert struck, f"seed {seed}, {trial}: no worker was killed"
+    return len(struck)
+
+
+def pool_workers():
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            found += [child.pid] * ("LokyProcess" in " ".join(child.cmdline()))
+    return found
+
+
+def on_pool(seed):
+    return try_one(seed, {"workers": 2}, pool_workers)
+
+
+def on_cluster(seed, client):
+    nannies = client.cluster.workers.values()
+    client.wait_for_workers(1, timeout=60)
+    return try_one(seed, {"client": client}, lambda: [n.pid for n in nannies if n.pid])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("places", nargs="+", choices=["pool", "cluster"])
+    parser.add_argument("--jobs", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0, help="that of the first job")
+    arguments = parser.parse_args()
+    for place in arguments.places:
+        kills, start = 0, time.monotonic()
+        with ExitStack() as stack:
+            client = stack.enter_context(loopback_cluster(3)) if place == "cluster" else None
+            for seed in range(arguments.seed, arguments.seed + arguments.jobs):
+                print(f"{place}: seed {seed}", end="\r", flush=True)
+                kills += on_cluster(seed, client) if client else on_pool(seed)
+        seconds = time.monotonic() - start
+        print(f"{place}: {arguments.jobs} jobs exact, {kills} workers killed, {seconds:.0f} s")
+
+
+if __name__ == "__main__":
+    main()
