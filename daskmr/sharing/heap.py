@@ -62,7 +62,9 @@ class Heap:
         if package in self.packages:
             return True
         file = file or getattr(sys.modules.get(module or ""), "__file__", None)
-        if package == "daskmr" or package in sys.stdlib_module_names:
+        # Code that was typed in has no file, whichever module's name it runs under.
+        is_ours = package == "daskmr" and not (file or "").startswith("<")
+        if is_ours or package in sys.stdlib_module_names:
             return False
         return "site-packages" not in (file or "") and "dist-packages" not in (file or "")
 
