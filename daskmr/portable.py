@@ -84,9 +84,20 @@ def _defined_by_user(obj: Any) -> bool:
     return name == "__main__" or name not in sys.modules or is_users(sys.modules[name])
 
 
+def _named(token: bytes) -> type | None:
+    """Return the class that ``token`` spells as ``module:name``, if it is imported here."""
+    module, _, name = token.decode().partition(":")
+    with suppress(KeyError, AttributeError):
+        if module != "__main__":
+            return operator.attrgetter(name)(sys.modules[module])  # type: ignore[no-any-return]
+    return None
+
+
 def _token(cls: type) -> bytes:
     if cls not in _tokens:
-        _tokens[cls] = os.urandom(12)
+        # Workers that import a class for themselves must agree on it, or equal keys would not meet.
+        name = f"{cls.__module__}:{cls.__qualname__}".encode()
+        _tokens[cls] = name if _named(name) is cls else os.urandom(12).hex().encode()
         _originals[_tokens[cls]] = cls
     return _tokens[cls]
 
@@ -186,7 +197,8 @@ def load_code(data: bytes) -> Any:
 
 
 def _class_for(token: bytes, definition: bytes) -> type:
-    cls: type = _originals.get(token) or _met.classes.get(token) or _unpickle_code(definition)
+    known = _met.classes.get(token) or _named(token) or _originals.get(token)
+    cls: type = known or _unpickle_code(definition)
     _met.definitions.setdefault(cls, definition)
     return cls
 
