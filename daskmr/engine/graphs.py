@@ -10,6 +10,7 @@ import functools
 import itertools
 import math
 import operator
+import pickle
 import uuid
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -73,10 +74,14 @@ def _labels(count: int) -> tuple[int, ...]:
 
 @dataclass(slots=True)
 class _Bundle:
-    """The parcels that go down one lane, by the task that gets them."""
+    """The parcels that go down one lane, by the task that gets them.
+
+    Those that hold their own bytes are pickled. Dask spills and moves a bundle several times, and
+    thousands of small blocks would slow that, and leave the worker's heap too scattered to shrink.
+    """
 
     label: int
-    parcels: dict[int, list[Parcel]]
+    parcels: dict[int, list[Parcel] | bytes]
     nbytes: int = 0
 
     def __sizeof__(self) -> int:
@@ -91,7 +96,8 @@ def _address(
         if target not in leave_out:
             label = labels[target % len(labels)]
             bundle = bundles.setdefault(label, _Bundle(label, {}))
-            bundle.parcels[target] = parcels
+            in_memory = all(isinstance(b.data, bytes) for p in parcels for b in p.blocks)
+            bundle.parcels[target] = pickle.dumps(parcels, 5) if in_memory else parcels
             bundle.nbytes += sum(parcel.__sizeof__() for parcel in parcels)
     return list(bundles.values())
 
@@ -111,7 +117,10 @@ def _unpack(
     found = dict(groups)
     if alone and found.keys() - {label}:
         raise RuntimeError("this version of Dask places the keys of Bag.groupby in another way")
-    return [parcel for bundle in found.get(label, ()) for parcel in bundle.parcels.get(target, ())]
+    shares = (bundle.parcels.get(target, []) for bundle in found.get(label, ()))
+    return [
+        p for share in shares for p in (pickle.loads(share) if isinstance(share, bytes) else share)
+    ]
 
 
 def shuffle(

@@ -43,7 +43,7 @@ class Sizing:
     @property
     def task_bytes(self) -> int:
         """The most data that a task should take in or give out, where blocks are in memory."""
-        return min(32 * MB, max(MB, self.budget // 6))
+        return min(32 * MB, max(MB, self.budget // 12))
 
     def reading_tasks(self, size: int, combines: bool) -> int:
         """Return how many tasks should read a source of ``size`` bytes."""

@@ -38,7 +38,7 @@ class Parcel:
     def __sizeof__(self) -> int:
         # Dask decides by this when to move task results to disk. By the true size it would fill
         # most of a worker with them, and leave no room for a task's budget or for transfers.
-        return 3 * (self.nbytes + len(self.marks) + 200 * (1 + len(self.blocks)))
+        return 4 * (self.nbytes + len(self.marks) + 200 * (1 + len(self.blocks)))
 
 
 def blocks_of(parcels: Iterable[Parcel]) -> list[Block]:

@@ -29,8 +29,8 @@ class Watch(SchedulerPlugin):
 
     def transition(self, key, start, finish, *details, **named):
         if finish == "memory":
-            # Blocks claim three times their size.
-            self.largest = max(self.largest, self.scheduler.tasks[key].nbytes // 3)
+            # Blocks claim four times their size.
+            self.largest = max(self.largest, self.scheduler.tasks[key].nbytes // 4)
 
 
 @pytest.fixture

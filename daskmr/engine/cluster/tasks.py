@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import psutil
 from distributed import Reschedule, get_worker
 
 from daskmr import mounts
@@ -27,6 +29,8 @@ from daskmr.records import Split
 
 T = TypeVar("T")
 
+_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+
 
 class _Cancelled(BaseException):
     """Raised in the thread of a task that nobody waits for."""
@@ -36,6 +40,14 @@ def _raise_in(thread: int, error: type[BaseException] | None) -> None:
     ctypes.pythonapi.PyThreadState_SetAsyncExc(
         ctypes.c_ulong(thread), error and ctypes.py_object(error)
     )
+
+
+def _give_back_memory() -> None:
+    """Release what the C library has kept of freed blocks, since Dask judges by resident memory."""
+    worker = get_worker()
+    limit = worker.memory_manager.memory_limit
+    if _TRIM and limit and psutil.Process().memory_info().rss > limit / 2:
+        _TRIM(0)
 
 
 def until_cancelled(work: Callable[[], T]) -> T:
@@ -79,6 +91,7 @@ class OnWorker:
 
     def __call__(self, *arguments: Any) -> list[Any]:
         key = get_worker().get_current_task()
+        _give_back_memory()
         return until_cancelled(functools.partial(self._guarded, arguments, key))
 
     def _guarded(self, arguments: tuple[Any, ...], key: Any) -> list[Any]:
