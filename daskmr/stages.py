@@ -33,6 +33,8 @@ class Gather(Step):
     """Ahead of a reduce in order of first appearance: note where each key first appeared."""
 
     role = "reduce"
+    #: Whether a combiner has grouped the pairs already, so that doing it again would gain nothing.
+    singly: bool = False
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,8 @@ def cut(steps: Sequence[Step], serial: bool, lookups: Container[int]) -> list[St
     for written in steps:
         for step in _lower(written, serial, lookups):
             if not isinstance(step, Reduce | Aggregate | Sort | Top | Join | Barrier):
+                if isinstance(step, Gather):
+                    step = replace(step, singly=stage.combines)
                 stage = replace(stage, rows=(*stage.rows, step))
                 if isinstance(step, Lookup):
                     sides.append(Stage(side=step.number))

@@ -187,10 +187,12 @@ def prefold(step: Prefold, batches: Iterable[list[Pair]], space: Space) -> Itera
 
 
 def gather(step: Gather, batches: Iterable[list[Pair]], space: Space) -> Iterator[Pair]:
-    """Turn pairs into ``(key, (position, values))``; positions rise as keys first appear."""
+    """Turn pairs into ``(key, (position, *values))``; positions rise as keys first appear."""
     positions = count(space.figures.partition << 40)
+    if step.singly:
+        return ((k, (n, v)) for batch in batches for (k, v), n in zip(batch, positions))
 
     def pack(groups: Iterator[Pair]) -> Iterator[Pair]:
-        return ((key, (next(positions), values)) for key, values in groups)
+        return ((key, (next(positions), *values)) for key, values in groups)
 
     return chain.from_iterable(_combined(batches, _Lists(step), space, pack, None))

@@ -132,12 +132,12 @@ def _reduce_with_positions(step: Reduce, gathered: Iterable[Group], space: Space
         for key, pieces in gathered:
             position = pieces[0][0]
             if isinstance(pieces, list):
-                joined = pieces[0][1]
-                for _, more in pieces[1:]:
-                    joined += more
+                joined: list[Any] = []
+                for piece in pieces:
+                    joined += piece[1:]
                 yield key, joined
             else:
-                values = chain.from_iterable(map(_second, pieces))
+                values = chain.from_iterable(piece[1:] for piece in pieces)
                 store = space.spill("a key's values")
                 yield key, SpilledValues().write(values, store, space.budget)
 
