@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def loopback_cluster(workers=2, **options):
+    import dask
     from distributed import Client, Nanny, Scheduler, SpecCluster
 
     scheduler = {"host": "127.0.0.1", "port": 0, "dashboard_address": "127.0.0.1:0"}
@@ -16,6 +17,8 @@ def loopback_cluster(workers=2, **options):
         for n in range(workers)
     }
     with (
+        # Or the cluster would retire a worker that a test has killed twice, 15 s apart.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         SpecCluster(
             seeded,
             {"cls": Scheduler, "options": {**scheduler, "dashboard": False}},

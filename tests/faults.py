@@ -172,9 +172,14 @@ def on_pool(seed):
 
 
 def on_cluster(seed, client):
-    nannies = client.cluster.workers.values()
+    def started():
+        # A nanny gives up for good on a worker that dies while it is starting.
+        processes = [nanny.process for nanny in client.cluster.workers.values()]
+        pids = [process.pid for process in processes if process.status.name == "running"]
+        return list(filter(None, pids))
+
     client.wait_for_workers(1, timeout=60)
-    return try_one(seed, {"client": client}, lambda: [n.pid for n in nannies if n.pid])
+    return try_one(seed, {"client": client}, started)
 
 
 def main():

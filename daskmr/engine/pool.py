@@ -8,7 +8,8 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, Future, wait
+from contextlib import suppress
 from typing import Any
 
 import loky
@@ -55,6 +56,20 @@ def warm_up(count: int) -> None:
         _idle.extend(new_worker() for _ in range(count - len(_idle)))
 
 
+def _result(future: Future[Any], executor: Any) -> Any:
+    """Wait for ``future``, even if its worker dies in the middle of sending the result.
+
+    The executor would wait for the rest for ever, since it holds the pipe's other end too.
+    """
+    died = False
+    while not wait([future], timeout=0.5).done:
+        with suppress(AttributeError):  # It drops these when it shuts down.
+            if died:
+                executor._result_queue._writer.close()
+            died = any(process.exitcode for process in list(executor._processes.values()))
+    return future.result()
+
+
 class Lease:
     """One job's use of the pool."""
 
@@ -73,9 +88,8 @@ class Lease:
                 self._busy.add(executor)
             alive = True
             try:
-                return executor.submit(
-                    worker.call, self._surroundings, fn, *args, **kwargs
-                ).result()
+                future = executor.submit(worker.call, self._surroundings, fn, *args, **kwargs)
+                return _result(future, executor)
             except Carried as carried:
                 error = carried.open()
                 raise error from error.__cause__

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from pathlib import Path
+from traceback import walk_stack
 
 import dask
 import psutil
@@ -26,6 +27,19 @@ def kill_all(client, eventually):
 @pytest.mark.parametrize("seed", [3, 6])
 def test_random_kills_on_the_pool_change_nothing(seed):
     assert faults.on_pool(seed) >= 1
+
+
+@pytest.mark.skipif(os.name != "posix", reason="writes to the pipe's descriptor")
+def test_a_pool_worker_may_die_halfway_through_sending_its_result(tmp_path):
+    def cut_off(index, n):
+        if not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            [pipe] = {f.f_locals.get("result_queue") for f, _ in walk_stack(None)} - {None}
+            os.write(pipe._writer.fileno(), (1000).to_bytes(4) + b"the start")
+            psutil.Process().kill()
+        yield n, n
+
+    assert list(Job().map(cut_off).run([1], workers=2)) == [(1, 1)]
 
 
 @pytest.mark.parametrize("seed", [4, 7])
