@@ -42,7 +42,7 @@ def quietly(fn: Callable[..., Any], *arguments: Any) -> Any:
 def _try(step: Step, tests: Iterable[tuple[Fault, Probe]], pairs: list[Pair]) -> None:
     for fault, probe in tests:
         any_order = fault in (probes.COMBINER, probes.FOLD)
-        for given in probes.reordered(pairs) if any_order else [pairs]:
+        for given in probes.reordered(step, pairs) if any_order else [pairs]:
             if contrast := probe(given):
                 given, contrast = smallest(probe, given, contrast)
                 raise finding(step, fault, arguments_of(step, given), contrast)

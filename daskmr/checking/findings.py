@@ -47,6 +47,8 @@ class Contrast(NamedTuple):
 
     one: Answer
     other: Answer
+    #: The part of the input that gave them, if that was not all of it.
+    part: list[Pair] | None = None
 
 
 #: Tries some input of a step in several ways, and returns two answers if they differ.
@@ -67,13 +69,14 @@ def _listed(pairs: list[Pair]) -> str:
 
 def smallest(probe: Probe, pairs: list[Pair], found: Contrast) -> tuple[list[Pair], Contrast]:
     """Drop ever smaller runs of ``pairs``, for as long as ``probe`` still finds a contrast."""
+    pairs = found.part or pairs
     deadline, width = time.monotonic() + _SHRINKING_SECONDS, len(pairs) // 2
     while width:
         start, before = 0, len(pairs)
         while start < len(pairs) > 1 and time.monotonic() < deadline:
             fewer = pairs[:start] + pairs[start + width :]
             if fewer and (contrast := probe(fewer)):
-                pairs, found = fewer, contrast
+                pairs, found = contrast.part or fewer, contrast
             else:
                 start += width
         width = min(width // 2, len(pairs) // 2) or int(len(pairs) < before)
@@ -85,7 +88,8 @@ def finding(step: Step, fault: Fault, arguments: list[Pair], contrast: Contrast)
     lines = [
         f"step {step.number} ({step.role} {step.name!r}) {fault.problem}",
         f"  given: {_listed(arguments)}",
-        *(f"  {answer}" for answer in contrast),
+        f"  {contrast.one}",
+        f"  {contrast.other}",
         fault.advice,
     ]
     return CheckError("\n".join(lines))

@@ -97,6 +97,8 @@ _CUTS: dict[str, Cut] = {
     "as the rest and the last": lambda items: _at(items, len(items) - 1),
     "in many small parts": lambda items: _at(items, *range(0, len(items), 1 + len(items) // 16)),
 }
+#: A key's values are cheap to cut further than a task's input is.
+_VALUE_CUTS: dict[str, Cut] = {**_CUTS, "one value at a time": lambda items: [[v] for v in items]}
 
 
 def _is_users(fold: Aggregator) -> bool:
@@ -223,7 +225,7 @@ class Subject:
         yield "without the combiner", partial(run, _at, slice(0), False)
         yield "combined once", partial(run, _at, every, False)
         yield "combined twice", partial(run, _at, every, True)
-        for how, cut in _CUTS.items():
+        for how, cut in _VALUE_CUTS.items():
             yield f"combined {how}", partial(run, cut, every, False)
         halves = _CUTS["in two halves"]
         yield "with only the first half combined", partial(run, halves, slice(1), False)
@@ -289,7 +291,7 @@ def _folding(step: Aggregate) -> Iterator[Way]:
         return list(call_each(step, partial(folded, step), chunked))
 
     yield "folded in one part", partial(run, _at)
-    for how, cut in _CUTS.items():
+    for how, cut in _VALUE_CUTS.items():
         yield f"folded {how}", partial(run, cut)
 
 
@@ -312,11 +314,12 @@ def _compare(ways: Sequence[Way], pairs: list[Pair]) -> Contrast | None:
     return None
 
 
-def reordered(pairs: list[Pair]) -> Iterator[list[Pair]]:
-    """Yield ``pairs`` in several orders. Each is held only against its own answer."""
+def reordered(step: Step, pairs: list[Pair]) -> Iterator[list[Pair]]:
+    """Yield each key's values in several orders. Each is held only against its own answer."""
     yield pairs
-    yield pairs[::-1]
-    yield random.Random(0).sample(pairs, len(pairs))
+    several = [(key, v) for key, values in groups_of(step, pairs) if values[1:] for v in values]
+    yield several[::-1]
+    yield random.Random(0).sample(several, len(several))
 
 
 def _by_key(step: Step, ways: Sequence[Way], pairs: list[Pair]) -> Contrast | None:
@@ -325,5 +328,8 @@ def _by_key(step: Step, ways: Sequence[Way], pairs: list[Pair]) -> Contrast | No
     groups = groups_of(step, pairs) if whole else []
     if len(groups) < 2:
         return whole
-    singly = (_compare(ways, [(key, value) for value in values]) for key, values in groups)
-    return next(filter(None, singly), None)
+    for key, values in sorted(groups, key=lambda group: -len(group[1])):
+        part = [(key, value) for value in values]
+        if contrast := _compare(ways, part):
+            return contrast._replace(part=part)
+    return None

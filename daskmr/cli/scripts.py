@@ -64,6 +64,9 @@ class Script(NamedTuple):
         with self._running():
             # Compiled here, since the loader would leave a __pycache__ beside the user's script.
             exec(loader.source_to_code(loader.get_data(loader.path), loader.path), vars(module))
+        if not self.path.endswith(".py"):
+            # No worker could import it, and code that has no module is sent by value.
+            del sys.modules[loader.name]
         return self._choose(vars(module))
 
     @contextmanager

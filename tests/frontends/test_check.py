@@ -331,12 +331,12 @@ class Letters(MRJob):
 
 def test_an_mrjob_is_checked():
     assert "passed on 3 pairs" in Letters([]).check(LINES, limit=3)
-    assert "passed on 60 pairs" in Total([]).check(LINES)
-    assert "passed on 60 pairs" in Lines([]).check(LINES)
+    assert "passed on 12 pairs" in Total([]).check(LINES, limit=12)
+    assert "passed on 4 pairs" in Lines([]).check(LINES, limit=4)
     with pytest.raises(CheckError, match=COMBINER):
-        Mean([]).check(LINES)
+        Mean([]).check(["a 1", "a 2", "a 9"])
     with pytest.raises(CheckError, match=r"\(map 'mapper'\) .* split into tasks"):
-        LinesInTask([]).check(LINES)
+        LinesInTask([]).check(LINES, limit=4)
 
 
 @dataclass

@@ -48,6 +48,24 @@ if __name__ == "__main__":
     print("the script's own last line")
 """
 
+LOCKING = """
+import dataclasses, threading, time
+from daskmr import Job
+
+lock = threading.Lock()
+
+@dataclasses.dataclass(frozen=True)
+class Length:
+    n: int
+
+def lengths(path, line):
+    with lock:
+        time.sleep(0.2)
+        yield Length(len(line)), 1
+
+job = Job().map(lengths).reduce(lambda key, ones: [(key == Length(3), sum(ones))])
+"""
+
 OTHERS = """
 from daskmr import MapReduceTask, emit, process
 
@@ -117,6 +135,11 @@ def test_a_failure_on_a_cluster_is_debugged_here(cluster, folder):
     assert err.count("  File ") == 1
 
 
+def test_standard_input_reaches_a_cluster(cluster):
+    line = f"run native.py:echo --format jsonl --scheduler {cluster.scheduler.address}"
+    assert command(line, stdin='{"a": 1}\n')[0] == '<stdin>\t{"a":1}\n'
+
+
 def test_an_mrjob_script_runs_unchanged_with_its_own_options():
     out, err = command("run scaled.py --format 3 -r inline", stdin="a\n")
     assert out == '"a"\t3\nthe script\'s own last line\n'
@@ -136,6 +159,11 @@ def test_a_task_and_a_pipeline_run_too():
         "lambda: ('<stdin>', 'ab') -> (2, None)\n",
     )
     assert command("run others.py:pipeline --limit 1", "ab\ncd\n")[0] == 'ab\t{"n":1}\n'
+
+
+def test_keys_of_a_class_that_each_worker_imports_for_itself_meet(folder):
+    (folder / "locking.py").write_text(LOCKING)
+    assert command("run locking.py in.txt --workers 2")[0] == "True\t2\n"
 
 
 def test_explain():
