@@ -8,7 +8,6 @@ the stage has them, however late it joined.
 
 from __future__ import annotations
 
-import dis
 import functools
 import importlib.abc
 import importlib.util
@@ -20,13 +19,12 @@ import threading
 import types
 import uuid
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from itertools import starmap
 from typing import NamedTuple
 
 from daskmr.mounts import visible_path
-from daskmr.portable import Needs, is_users
+from daskmr.portable import Needs, imported_names, is_users
 
 _THIS_PROCESS = uuid.uuid4().hex
 _MARK = b"modules:"
@@ -40,28 +38,10 @@ class _Module(NamedTuple):
     folders: list[str] | None
 
 
-@functools.lru_cache(maxsize=1024)
-def _imports(code: types.CodeType, package: str) -> frozenset[str]:
-    """Return the names that ``code`` may import. Some are not modules."""
-    names: set[str] = set()
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for level, members, step in zip(steps, steps[1:], steps[2:]):
-        if step.opname == "IMPORT_NAME":
-            with suppress(ImportError):
-                name = importlib.util.resolve_name("." * level.argval + step.argval, package)
-                names |= {name, *(f"{name}.{member}" for member in members.argval or ())}
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            names |= _imports(constant, package)
-        elif isinstance(constant, str) and {"import_module", "__import__"} & set(code.co_names):
-            names.add(constant)
-    return frozenset(names)
-
-
 @functools.lru_cache(maxsize=256)
 def _imports_in_source(source: bytes, package: str) -> frozenset[str]:
     try:
-        return _imports(compile(source, "<module>", "exec", dont_inherit=True), package)
+        return imported_names(compile(source, "<module>", "exec", dont_inherit=True), package)
     except (SyntaxError, ValueError):  # The import will say so, if it is ever reached.
         return frozenset()
 
@@ -118,7 +98,7 @@ def _collect(names: Iterable[str]) -> dict[str, _Module]:
 
 def with_modules(code: bytes, needs: Needs) -> bytes:
     """In the driver: put the modules that pickled ``code`` needs ahead of it."""
-    modules = _collect(needs.modules.union(*starmap(_imports, needs.functions)))
+    modules = _collect(needs.modules.union(*starmap(imported_names, needs.functions)))
     if not modules:
         return code
     bundle = pickle.dumps((_THIS_PROCESS, modules))

@@ -1,0 +1,21 @@
+"""Pickling of the user's code, data and exceptions, so that they mean the same in every process."""
+
+from daskmr.portable.code import dump_code, dump_data, last_needs, load_code
+from daskmr.portable.culprits import find_unpicklable
+from daskmr.portable.exceptions import Carried, Unsent, restore_error, save_error
+from daskmr.portable.modules import Needs, imported_names, is_users
+
+__all__ = [
+    "Carried",
+    "Needs",
+    "Unsent",
+    "dump_code",
+    "dump_data",
+    "find_unpicklable",
+    "imported_names",
+    "is_users",
+    "last_needs",
+    "load_code",
+    "restore_error",
+    "save_error",
+]

@@ -1,0 +1,108 @@
+"""Bringing a failure, with its record and its cause, from a worker to the driver."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from daskmr.errors import DaskmrError, JobError, shorten
+from daskmr.portable.code import dump_data
+
+_MAX_RECORD_BYTES = 32 * 2**20
+
+
+class Unsent(str):
+    """The description of a record that was too large, or impossible, to send with its error."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _sendable(obj: Any) -> bytes | None:
+    with suppress(Exception):
+        data = dump_data(obj)
+        pickle.loads(data)
+        if len(data) <= _MAX_RECORD_BYTES:
+            return data
+    return None
+
+
+def _save_exception(error: BaseException) -> tuple[Any, ...]:
+    from tblib import Traceback
+
+    # The second form serves exceptions whose constructor does not take back their own `args`.
+    body = (
+        _sendable(error)
+        or _sendable((type(error), error.args, vars(error)))
+        or _sendable((type(error), (str(error),), {}))
+        or dump_data(RuntimeError(f"{type(error).__name__}: {error}"))
+    )
+    frames = error.__traceback__ and Traceback(error.__traceback__).as_dict()
+    return body, frames, error.__cause__ and _save_exception(error.__cause__)
+
+
+def _restore_exception(body: bytes, frames: Any, cause: Any) -> BaseException:
+    from tblib import Traceback
+
+    error = pickle.loads(body)
+    if isinstance(error, tuple):
+        cls, args, state = error
+        error = cls.__new__(cls)
+        error.args = args
+        vars(error).update(state)
+    assert isinstance(error, BaseException)
+    if cause:
+        error.__cause__ = _restore_exception(*cause)
+    return error.with_traceback(frames and Traceback.from_dict(frames).as_traceback())
+
+
+def save_error(error: JobError) -> tuple[Any, ...]:
+    """Reduce ``error`` to plain data, keeping its record and its cause where they can be sent."""
+    state = {**vars(error), "callback": None, "arguments": None}
+    arguments = error.arguments and [
+        _sendable(part) or dump_data(Unsent(shorten(part))) for part in error.arguments
+    ]
+    return type(error), state, arguments, error.__cause__ and _save_exception(error.__cause__)
+
+
+def restore_error(
+    cls: type[JobError], state: dict[str, Any], arguments: list[bytes] | None, cause: Any
+) -> JobError:
+    """Rebuild what ``save_error`` reduced."""
+    error = cls(state["problem"])
+    vars(error).update(state)
+    if arguments:
+        error.arguments = pickle.loads(arguments[0]), pickle.loads(arguments[1])
+    if cause:
+        error.__cause__ = _restore_exception(*cause)
+    return error
+
+
+class Carried(Exception):
+    """Takes a ``DaskmrError`` through a library that would rewrite its cause or its traceback."""
+
+    def open(self) -> DaskmrError:
+        restore, arguments, *_ = pickle.loads(self.args[0])
+        error: DaskmrError = restore(*arguments)
+        return error
+
+    @classmethod
+    @contextmanager
+    def errors(cls) -> Iterator[None]:
+        """Raise any ``DaskmrError`` of the block as a ``Carried``."""
+        try:
+            yield
+        except DaskmrError as error:
+            # Dask registers its own way to pickle every exception, which would be used instead.
+            carried = cls(pickle.dumps(error.__reduce__()))
+            try:
+                raise carried from None
+            finally:
+                carried.__context__ = None
+
+    def __str__(self) -> str:
+        return "the job failed; its driver has the error"
+
+    __repr__ = __str__
