@@ -1,4 +1,6 @@
+import os
 import socket
+import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -95,6 +97,25 @@ def test_a_worker_of_another_version_that_joins_later_is_refused(cluster):
         pytest.raises(ClusterError, match=r"Python 3\.10"),
     ):
         total.run(PAIRS, client=cluster)
+
+
+WHOLE_CLUSTER = """
+from distributed import LocalCluster
+options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+cluster = LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **options)
+print(cluster.scheduler_address, flush=True)
+input()
+"""
+
+
+def test_a_scheduler_that_dies_in_mid_job_is_reported():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", WHOLE_CLUSTER], **pipes) as process:
+        address = process.stdout.readline().strip()
+        with dask.config.set({"daskmr.connect-timeout": "10s"}), connection.connect(address):
+            assert total.run(PAIRS, client=address).to_dict() == {"a": 3}
+            with pytest.raises(ClusterError, match=f"scheduler at {address} was lost"):
+                Job().map(lambda *_: os._exit(1)).run([1], client=address)
 
 
 def test_a_job_runs_over_tls_and_only_with_the_certificate(tmp_path):

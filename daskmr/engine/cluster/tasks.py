@@ -36,10 +36,8 @@ class _Cancelled(BaseException):
     """Raised in the thread of a task that nobody waits for."""
 
 
-def _raise_in(thread: int, error: type[BaseException] | None) -> None:
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(
-        ctypes.c_ulong(thread), error and ctypes.py_object(error)
-    )
+def _interrupt(thread: int) -> None:
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(_Cancelled))
 
 
 def _give_back_memory() -> None:
@@ -63,17 +61,17 @@ def until_cancelled(work: Callable[[], T]) -> T:
         while not over.wait(0.1):
             with deciding:
                 if task.state == "cancelled" and not over.is_set():
-                    return _raise_in(thread, _Cancelled)
-        return None
+                    _interrupt(thread)
+                    return
 
     try:
         try:
             threading.Thread(target=watch, daemon=True).start()
             return work()
         finally:
+            # An interrupt that was sent before this lands, at the latest, in the call.
             with deciding:
                 over.set()
-                _raise_in(thread, None)
     except _Cancelled:
         # The scheduler may have asked for the task again in the meantime.
         raise Reschedule from None
