@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from daskmr.errors import OutputError
-from daskmr.files.listing import JOURNAL
+from daskmr.files.listing import JOURNAL, PART
 from daskmr.files.staging import Staging, unique_name
 from daskmr.files.storage import Storage
 
@@ -40,7 +40,7 @@ class PartFolder:
         """Name the files that a commit would replace, marker first. Refuse any of another's."""
         present = self.storage.children(self.path)
         listed = self._listed(MARKER) | self._listed(JOURNAL)
-        names = sorted(name for name in present if name.startswith("part-") or name == MARKER)
+        names = sorted(name for name in present if name.startswith(PART) or name == MARKER)
         for name in names:
             if present[name].is_folder or listed.get(name, -1) not in (None, present[name].size):
                 raise OutputError(

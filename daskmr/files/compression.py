@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 
 class Codec(NamedTuple):
@@ -24,6 +25,8 @@ CODECS = {
 }
 _BY_SUFFIX = {codec.suffix: name for name, codec in CODECS.items()}
 _BY_SUFFIX |= {".gzip": "gzip", ".zstd": "zstd"}
+_DECOMPRESSORS = {"bz2": "BZ2Decompressor", "xz": "LZMADecompressor"}
+_READ_BYTES = 2**16
 
 
 def split_compression(name: str) -> tuple[str, str | None]:
@@ -43,7 +46,41 @@ def through(compression: str | None, file: IO[bytes], mode: str) -> Iterator[IO[
     if (compression, mode) == ("gzip", "wb"):
         # With no name or time in the header, the same data gives the same bytes.
         stream = module.GzipFile("", mode, compresslevel=6, fileobj=file, mtime=0)
+    elif mode == "rb" and compression in _DECOMPRESSORS:
+        stream = io.BufferedReader(_Members(file, getattr(module, _DECOMPRESSORS[compression])))
     else:
         stream = module.open(file, mode)
     with stream:
         yield stream
+
+
+class _Members(io.RawIOBase):
+    """Every stream in a file.
+
+    ``bz2.open`` and ``lzma.open`` take a damaged stream after the first, or the zeros that may pad
+    one, for the end of the file, and drop the rest in silence.
+    """
+
+    def __init__(self, file: IO[bytes], create: Callable[[], Any]) -> None:
+        self._file = file
+        self._create = create
+        self._member = create()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            data = b""
+            if self._member.eof:
+                data = self._member.unused_data.lstrip(b"\0")
+                while not data:
+                    if not (block := self._file.read(_READ_BYTES)):
+                        return 0
+                    data = block.lstrip(b"\0")
+                self._member = self._create()
+            elif self._member.needs_input and not (data := self._file.read(_READ_BYTES)):
+                raise EOFError
+            if plain := self._member.decompress(data, len(buffer)):
+                buffer[: len(plain)] = plain
+                return len(plain)

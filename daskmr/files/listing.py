@@ -23,12 +23,15 @@ from daskmr.files.storage import (
     explain,
     is_hidden,
     locate,
+    safe_cause,
 )
 
 Paths = PathLike | Iterable[PathLike]
 
 #: Present in an output folder only while its parts are being replaced.
 JOURNAL = "_COMMITTING"
+#: How the name of each file in an output folder starts.
+PART = "part-"
 
 _MAGIC = re.compile(r"[*?[]")
 
@@ -41,6 +44,9 @@ class InputFile(NamedTuple):
     path: str
     size: int | None
     compression: str | None
+
+    def __repr__(self) -> str:
+        return f"<file {self.name}>"  # The path of a URL may hold a secret.
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -58,15 +64,16 @@ class InputFile(NamedTuple):
                     yield stream
         except (DaskmrError, MemoryError):
             raise
-        except FileNotFoundError as error:
+        except FileNotFoundError:
             problem = "the file was there when the job began, but this worker cannot see it"
-            raise MissingInputError(problem, place=self.name) from error
-        except EOFError as error:
+            raise MissingInputError(problem, place=self.name) from None
+        except EOFError:
             problem = f"the {self.compression} data stops short: the file is cut off"
-            raise InputError(problem, place=self.name) from error
+            raise InputError(problem, place=self.name) from None
         except Exception as error:  # Each codec and each store has exceptions of its own.
             how = f" as {self.compression}" if self.compression else ""
-            raise InputError(f"cannot be read{how}: {explain(error)}", place=self.name) from error
+            problem = f"cannot be read{how}: {explain(error)}"
+            raise InputError(problem, place=self.name) from safe_cause(error)
 
 
 def as_names(paths: Paths) -> tuple[str, ...]:
@@ -75,7 +82,8 @@ def as_names(paths: Paths) -> tuple[str, ...]:
     if isinstance(paths, Iterable) and not isinstance(paths, str):
         given = list(paths)
     if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in given):
-        raise PlanError(f"expected a path, a pattern, a URL or a list of them: {shorten(paths)}")
+        shown = shorten([discreet(path) if isinstance(path, str) else path for path in given])
+        raise PlanError(f"expected a path, a pattern, a URL or a list of them: {shown}")
     if not given:
         raise MissingInputError("the list of input paths is empty")
     return tuple(os.fspath(path) for path in given)
@@ -91,7 +99,9 @@ def list_files(names: Sequence[str], options: StorageOptions = None) -> list[Inp
             raise
         except Exception as error:
             place = discreet(str(getattr(error, "filename", None) or name))
-            raise InputError(f"cannot be read: {explain(error)}", place=place) from error
+            raise InputError(f"cannot be read: {explain(error)}", place=place) from safe_cause(
+                error
+            )
     return files
 
 
@@ -106,29 +116,58 @@ def _expand(name: str, options: StorageOptions) -> Iterator[InputFile]:
         yield _input_file(name, storage, entry)
         return
 
+    if _is_half_replaced(storage, entries, is_pattern=entry is None):
+        problem = "a job has not finished replacing this output; wait, or run that job again"
+        raise InputError(problem, place=name)
     prefix = os.path.join(typed_root, "")
     for found in sorted(set(entries), key=lambda entry: entry.path.replace(os.sep, "/").split("/")):
-        base = os.path.basename(found.path)
-        if base == JOURNAL:
-            problem = "a job has not finished replacing this output; wait, or run that job again"
-            raise InputError(problem, place=name)
-        if entry is None or not is_hidden(base):
+        if entry is None or not is_hidden(os.path.basename(found.path)):
             below = found.path[len(root) :].lstrip("/" + os.sep)
-            shown = prefix + below if storage is LOCAL else discreet(storage.address(found.path))
+            shown = prefix + below if storage is LOCAL else _url_of(found, name, storage, path)
             yield _input_file(shown, storage, found)
+
+
+def _url_of(found: Entry, name: str, storage: Storage, path: str) -> str:
+    """Spell a file's URL as the user spelled ``path``. fsspec's own form leaves out the host."""
+    name, path = name.rstrip("/"), path.rstrip("/")
+    if "::" not in name and name.endswith(path):
+        return discreet(name.removesuffix(path) + found.path)
+    return discreet(storage.address(found.path))
+
+
+def _is_half_replaced(storage: Storage, entries: list[Entry], is_pattern: bool) -> bool:
+    paths = [os.path.split(entry.path) for entry in entries]
+    # A pattern such as part-* does not match the journal.
+    folders = {folder for folder, name in paths if is_pattern and name.startswith(PART)}
+    return any(name == JOURNAL for _, name in paths) or any(
+        storage.entry(f"{folder}/{JOURNAL}") for folder in folders
+    )
 
 
 def _input_file(name: str, storage: Storage, entry: Entry) -> InputFile:
     path, size, _ = entry
     if storage is LOCAL and size is None:
         raise InputError("workers cannot share a pipe or a device; save it to a file", place=name)
-    without_query = path.partition("?")[0] if "://" in path else path
-    return InputFile(name, storage, path, size, split_compression(without_query)[1])
+    return InputFile(name, storage, path, size, split_compression(base_name(path))[1])
+
+
+def base_name(path: str) -> str:
+    """Return the last part of a path, or of a URL without its query."""
+    return os.path.basename(_without_query(path))
+
+
+def suffix_of(path: str) -> str:
+    """Return the suffix that names a file's format, in lower case: ``.csv`` for ``a.CSV.gz``."""
+    return os.path.splitext(split_compression(base_name(path))[0])[1].lower()
+
+
+def _without_query(path: str) -> str:
+    return path.partition("?")[0] if "://" in path else path
 
 
 def _match(name: str, storage: Storage, path: str) -> tuple[str, str, list[Entry]]:
     """Return the folder in which a pattern starts, as typed and in full, and the matching files."""
-    if not _MAGIC.search(name):
+    if not _MAGIC.search(_without_query(name) if "://" in path else name):
         raise MissingInputError("no such file or folder", place=name)
     typed_root = name if storage is LOCAL else path
     # Brackets in the name of a folder that exists are not a pattern, nor are those in the cwd.
@@ -144,8 +183,7 @@ def _match(name: str, storage: Storage, path: str) -> tuple[str, str, list[Entry
         return all(any(fnmatch(part, want) for want in wanted) for part in hidden)
 
     entries: list[Entry] = []
-    escaped = glob.escape(root) if storage is LOCAL else root
-    for match in storage.glob(f"{escaped.rstrip('/')}/{pattern}"):
+    for match in storage.glob(f"{glob.escape(root).rstrip('/')}/{pattern}"):
         if shown(match.path):
             entries += storage.walk(match.path) if match.is_folder else [match]
     entries = [entry for entry in entries if shown(entry.path)]

@@ -22,7 +22,10 @@ StorageOptions = Mapping[str, Any] | None
 
 _READ_AHEAD_BYTES = 8 * 2**20
 _SECRET = re.compile(
-    r"(://[^/:@\s]*:)[^/\s]+(?=@)|([?&][\w-]*(?:sig|token|key|secret|credential)\w*=)[^&\s]+", re.I
+    r"(://[^/:@\s]*:)[^/\s]+(?=@)"
+    r"|(https?://)[^/:@\s]+(?=@)"  # A token in the place of a user's name.
+    r"|([?&][\w-]*(?:sig|token|key|secret|credential|passw|pwd|jwt|auth(?!ors?=))[\w-]*=)[^&\s]+",
+    re.IGNORECASE,
 )
 _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
 
@@ -85,15 +88,18 @@ class LocalStorage(Storage):
     def open(self, path: str, mode: str = "rb") -> IO[bytes]:
         return open(visible_path(path), mode)
 
+    def _describe(self, path: str) -> Entry:
+        status = os.stat(path)
+        size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        return Entry(path, size, stat.S_ISDIR(status.st_mode))
+
     def entry(self, path: str) -> Entry | None:
         try:
-            status = os.stat(path)
+            return self._describe(path)
         except PermissionError:
             raise
         except OSError:  # Windows calls a name with a * in it invalid, not missing.
             return None
-        size = status.st_size if stat.S_ISREG(status.st_mode) else None
-        return Entry(path, size, stat.S_ISDIR(status.st_mode))
 
     def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[Entry]:
         real = os.path.realpath(folder)
@@ -113,7 +119,7 @@ class LocalStorage(Storage):
 
     def glob(self, pattern: str) -> Iterator[Entry]:
         for path in glob.iglob(pattern, recursive=True):
-            yield self.entry(path) or Entry(path, 0)
+            yield self._describe(path)  # A broken link raises, as it does in a folder.
 
     def children(self, folder: str) -> dict[str, Entry]:
         names = os.listdir(folder) if os.path.isdir(folder) else []
@@ -143,6 +149,7 @@ class RemoteStorage(Storage):
     def __init__(self, url: str, options: StorageOptions) -> None:
         self._url = url
         self._options = dict(options or {})
+        self._is_web = url.startswith("http")
 
     def connect(self) -> tuple[Any, str]:
         """Return the file system, which fsspec caches, and the URL's path within it."""
@@ -158,19 +165,22 @@ class RemoteStorage(Storage):
 
     def _describe(self, info: Mapping[str, Any]) -> Entry:
         # A web server may ignore a request for a range.
-        size = None if self._url.startswith("http") else info.get("size")
+        size = None if self._is_web else info.get("size")
         return Entry(info["name"], size, info["type"] == "directory")
 
     def open(self, path: str, mode: str = "rb") -> IO[bytes]:
         # Zero streams the file. The default read-ahead of s3fs is many times a small split.
-        block_size = 0 if self._url.startswith("http") else _READ_AHEAD_BYTES
+        block_size = 0 if self._is_web else _READ_AHEAD_BYTES
         file: IO[bytes] = self._system.open(path, mode, block_size if mode == "rb" else None)
         return file
 
     def entry(self, path: str) -> Entry | None:
         try:
             return self._describe({**self._system.info(path), "name": path})
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            # fsspec calls a web page missing even if the server is down or refuses the request.
+            if self._is_web and error.__cause__ and getattr(error.__cause__, "status", 0) != 404:
+                raise error.__cause__ from None
             return None
 
     def walk(self, folder: str) -> Iterator[Entry]:
@@ -197,15 +207,19 @@ class RemoteStorage(Storage):
 
     def move(self, source: str, target: str) -> None:
         # Not ``mv``, which would take brackets in a name for a pattern.
-        self._system.cp_file(source, target)
-        self._system.rm_file(source)
+        try:
+            self._system.cp_file(source, target)
+        except NotImplementedError:  # FTP and SFTP cannot copy, and their ``mv`` is a rename.
+            self._system.mv(source, target)
+        else:
+            self._system.rm_file(source)
 
     def remove(self, path: str) -> None:
         system = self._system
         with suppress(FileNotFoundError):
-            for file in system.find(path):
+            for file in system.find(path) if system.isdir(path) else [path]:
                 system.rm_file(file)
-            if system.isdir(path):
+            if system.isdir(path):  # An object store's folder has gone with its last file.
                 system.rm(path, recursive=True)
 
     def address(self, path: str) -> str:
@@ -216,7 +230,10 @@ class RemoteStorage(Storage):
 
 def locate(name: str, options: StorageOptions = None) -> tuple[Storage, str]:
     """Return the storage that a path or URL belongs to, and its absolute path there."""
-    name = name.removeprefix("file://")
+    if name.startswith("file://"):
+        from urllib.request import url2pathname
+
+        name = url2pathname(name.removeprefix("file://"))
     if _URL.match(name):
         storage = RemoteStorage(name, options)
         return storage, storage.connect()[1]
@@ -230,6 +247,14 @@ def explain(error: BaseException) -> str:
     return discreet(getattr(error, "strerror", None) or str(error) or type(error).__name__)
 
 
+def safe_cause(error: BaseException) -> BaseException | None:
+    """Return ``error`` to raise from, unless its traceback would show the secret in a URL."""
+    from traceback import format_exception
+
+    text = "".join(format_exception(error))
+    return error if discreet(text) == text else None
+
+
 def discreet(text: str) -> str:
     """Hide the password or the signature of a URL, which would reach keys, logs and reports."""
-    return _SECRET.sub(r"\1\2***", text) if "://" in text else text
+    return _SECRET.sub(r"\1\2\3***", text) if "://" in text else text

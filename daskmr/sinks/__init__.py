@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from daskmr.errors import PlanError, shorten
 from daskmr.files.compression import CODECS, split_compression
-from daskmr.files.storage import PathLike, StorageOptions
+from daskmr.files.storage import PathLike, StorageOptions, discreet
 from daskmr.records import Sink
 from daskmr.sinks.output import FileSink, FolderSink
 
@@ -52,8 +52,8 @@ def write_to(
     is_folder = name.endswith(("/", os.sep)) or os.path.isdir(name) or not (suffix or implied)
     if format is None and suffix and suffix not in _SUFFIXES and not is_folder:
         raise PlanError(
-            f"cannot tell a format from the name {name!r}: end it in {', '.join(_SUFFIXES)},"
-            " or in / for a folder, or use write_to(path, format=...)"
+            f"cannot tell a format from the name {discreet(name)!r}: end it in"
+            f" {', '.join(_SUFFIXES)}, or in / for a folder, or use write_to(path, format=...)"
         )
     format = format or _SUFFIXES.get(suffix, "tsv")
     if format not in _WRITERS:

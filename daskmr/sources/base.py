@@ -35,6 +35,9 @@ class Reader(ABC):
         for piece in pieces:
             yield from self.batches(piece, size)
 
+    def check(self, file: InputFile) -> None:  # noqa: B027
+        """In the driver: refuse a file that its name shows to be in another format."""
+
     def can_cut(self, file: InputFile) -> bool:
         """Tell whether several tasks can each read a part of ``file``."""
         return file.compression is None and file.size is not None
@@ -105,7 +108,12 @@ class FileSource(Source):
 
     def listing(self) -> list[InputFile]:
         """Return the files, in order."""
-        return list_files(self.names, self._options) if self._pinned is None else self._pinned
+        if self._pinned is not None:
+            return self._pinned
+        files = list_files(self.names, self._options)
+        for file in files:
+            self.reader.check(file)
+        return files
 
     def pinned(self) -> Source:
         source = copy(self)

@@ -11,8 +11,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from daskmr.errors import InputError, shorten
-from daskmr.files.compression import split_compression
 from daskmr.files.lines import LineFormat, unix_lines
+from daskmr.files.listing import suffix_of
 from daskmr.files.quoting import Dialect
 from daskmr.sources.text import undecodable
 
@@ -109,7 +109,7 @@ class LayoutOptions:
 
     def _find_delimiter(self, name: str, sample: bytes) -> str:
         """Return the delimiter under which the most rows have the same several cells."""
-        usual = "\t" if split_compression(name)[0].lower().endswith(".tsv") else ","
+        usual = "\t" if suffix_of(name) == ".tsv" else ","
         marks = [mark for mark in _DELIMITERS if mark.encode() in sample]
         if marks == [usual]:
             return usual

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import os
-
 from daskmr.errors import PlanError
-from daskmr.files.compression import split_compression
-from daskmr.files.listing import Paths, as_names, list_files
+from daskmr.files.listing import Paths, as_names, list_files, suffix_of
 from daskmr.files.storage import StorageOptions
 from daskmr.records import Source
 from daskmr.sources.csv import read_csv
@@ -49,8 +46,7 @@ def read_files(
 def _by_suffix(names: tuple[str, ...], options: StorageOptions) -> str:
     examples: dict[str, str] = {}
     for file in list_files(names, options):
-        suffix = os.path.splitext(split_compression(file.name)[0])[1].lower()
-        examples.setdefault(_BY_SUFFIX.get(suffix, "text"), file.name)
+        examples.setdefault(_BY_SUFFIX.get(suffix_of(file.name), "text"), file.name)
     if len(examples) > 1:
         found = " and ".join(f"{name} is {format}" for format, name in examples.items())
         raise PlanError(f"the inputs are in several formats: {found}; choose one with --format")

@@ -37,7 +37,7 @@ def _parse_one(line: str) -> list[Any]:
     cells = line.split("\t")
     if len(cells) == 2:
         return [tuple(map(_unescape, cells) if "\\" in line else cells)]
-    if line:
+    if line.strip(" "):
         raise ValueError("expected a key, one tab and a value; for other tables use read_csv")
     return []
 

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from daskmr.context import current
-from daskmr.files.listing import InputFile, Paths
+from daskmr.files.listing import InputFile, Paths, base_name
 from daskmr.files.pieces import Piece
 from daskmr.files.storage import LOCAL, StorageOptions
 from daskmr.mounts import visible_path
@@ -52,7 +52,7 @@ class _PathBatch(FileBatch):
             if self._file.storage is LOCAL:
                 return [visible_path(self._file.path)]
             folder = current().cleanup.enter_context(TemporaryDirectory(prefix="daskmr-"))
-            path = os.path.join(folder, os.path.basename(self._file.path))
+            path = os.path.join(folder, base_name(self._file.path) or "index")
             with open(path, "wb") as copy:
                 shutil.copyfileobj(stream, copy)
             return [path]

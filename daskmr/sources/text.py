@@ -9,11 +9,18 @@ from typing import Any, ClassVar
 from daskmr.context import current
 from daskmr.errors import InputError
 from daskmr.files.lines import MAX_RECORD, Chunk, LineFormat, LineReader, split_lines, unix_lines
-from daskmr.files.listing import InputFile, Paths
+from daskmr.files.listing import InputFile, Paths, suffix_of
 from daskmr.files.pieces import Piece
 from daskmr.files.storage import StorageOptions
 from daskmr.records import Batch, Source
 from daskmr.sources.base import FileBatch, FileSource, Reader
+
+# Much of such a file decodes, so its insides would pass for records.
+_NOT_TEXT = {
+    **dict.fromkeys((".tar", ".tgz", ".zip", ".7z"), "an archive of files; unpack it first"),
+    **dict.fromkeys((".xlsx", ".ods"), "a workbook; save the sheet as CSV"),
+    ".parquet": "Parquet; use read_parquet",
+}
 
 
 def read_text(
@@ -133,6 +140,10 @@ class TextReader(Reader):
 
     def columnar(self) -> type | None:
         return None if self.batch.utf8 is Batch.utf8 else str
+
+    def check(self, file: InputFile) -> None:
+        if what := _NOT_TEXT.get(suffix_of(file.name)):
+            raise InputError(f"this is not text but {what}", place=file.name)
 
     def can_cut(self, file: InputFile) -> bool:
         return self.form.can_cut and super().can_cut(file)

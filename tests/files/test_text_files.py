@@ -7,15 +7,29 @@ import lzma
 import os
 import subprocess
 import sys
+import tarfile
 import threading
+import traceback
 import tracemalloc
+from contextlib import contextmanager
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
 from pathlib import Path
 
+import fsspec
 import pytest
 
-from daskmr import InputError, PlanError, mounts, read_csv, read_jsonl, read_parquet, read_text
+from daskmr import (
+    InputError,
+    PlanError,
+    mounts,
+    read_csv,
+    read_jsonl,
+    read_pairs,
+    read_parquet,
+    read_text,
+)
+from daskmr.context import own_task
 from daskmr.files.compression import CODECS
 from daskmr.sources.formats import read_files
 from daskmr.sources.paths import read_paths
@@ -27,6 +41,16 @@ COMPRESS = {
     ".zst": import_module(CODECS["zstd"].module).compress,
 }
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links, pipes or permissions")
+
+
+@contextmanager
+def serving(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 @pytest.mark.parametrize(
@@ -200,16 +224,12 @@ def test_a_pipe_is_refused(files):
 
 def test_a_url_is_streamed_and_its_secrets_are_never_shown(files):
     files.make("f.txt.gz", gzip.compress(b"a\nb\n"))
-    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        url = f"http://me:%s@127.0.0.1:{server.server_port}/%s?v=1&X-Amz-Signature=%s"
-        try:
-            source = read_text(url % ("hush", "f.txt.gz", "hush"))
-            pairs = files.pairs(source, count=3)
-            with pytest.raises(InputError, match="absent") as caught:
-                read_text(url % ("hush", "absent", "hush")).size()
-        finally:
-            server.shutdown()
+    with serving(SimpleHTTPRequestHandler) as host:
+        url = f"http://me:%s@{host}/%s?v=1&X-Amz-Signature=%s"
+        source = read_text(url % ("hush", "f.txt.gz", "hush"))
+        pairs = files.pairs(source, count=3)
+        with pytest.raises(InputError, match="absent") as caught:
+            read_text(url % ("hush", "absent", "hush")).size()
     assert pairs == [(url % ("***", "f.txt.gz", "***"), line) for line in "ab"]
     assert "hush" not in f"{source} {caught.value}"
 
@@ -259,3 +279,78 @@ print(sorted({"fsspec", "msgspec", "numpy", "pandas", "pyarrow"} & set(sys.modul
     files.make("f", "a\nb\n")
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
     assert Path("out.csv").read_text() == "key,a\nf,b\n"
+
+
+@pytest.mark.parametrize("suffix", COMPRESS)
+def test_a_damaged_member_is_never_taken_for_the_end(files, suffix):
+    member = COMPRESS[suffix](b"a\n")
+    for rest in b"?" + member[1:] + member, member[:-5]:
+        with pytest.raises(InputError, match=f"f{suffix}: (cannot be read as|.* cut off)"):
+            files.records(read_text(files.make(f"f{suffix}", member + rest)))
+
+
+def test_padding_between_xz_streams_is_passed_over(files):
+    files.make("f.xz", (lzma.compress(b"a\n" * 10**5) + bytes(2**17)) * 2)
+    assert files.records(read_text("f.xz")) == ["a"] * 2 * 10**5
+
+
+@pytest.mark.parametrize("read", [read_text, read_csv, read_jsonl])
+def test_a_format_that_is_not_text_is_named(files, read):
+    with tarfile.open("f.tar.gz", "w:gz") as archive:
+        archive.add(files.make("a.txt", "a\n"))
+    files.make("f.XLSX"), files.make("f.parquet")
+    for name, advice in ("f.tar.gz", "unpack"), ("f.XLSX", "as CSV"), ("f.parquet", "read_parquet"):
+        with pytest.raises(InputError, match=f"{name}: this is not text .*{advice}"):
+            read(name).size()
+
+
+@posix
+@pytest.mark.parametrize("paths", [".", "*.parquet"])
+def test_a_broken_link_is_not_an_empty_file(files, paths):
+    os.symlink("gone", "f.parquet")
+    with pytest.raises(InputError, match=r"f\.parquet: cannot be read"):
+        files.records(read_parquet(paths))
+
+
+def test_a_file_url_is_its_path(files):
+    url = Path(files.make("a b/é.txt", "a")).absolute().as_uri()
+    assert files.pairs(read_text(url)) == [(url, "a")]
+
+
+def test_brackets_in_a_remote_folder_are_not_a_pattern(files):
+    memory = fsspec.filesystem("memory")
+    memory.pipe({"/brackets/d [1]/a.txt": b"right", "/brackets/d 1/a.txt": b"wrong"})
+    pairs = files.pairs(read_text("memory://brackets/d [1]/*.txt"))
+    assert pairs == [("memory://brackets/d [1]/a.txt", "right")]
+    memory.rm("/brackets", recursive=True)
+
+
+def test_a_line_of_spaces_between_pairs_is_blank(files):
+    assert files.pairs(read_pairs(files.make("f", "a\t1\n  \n \t\n"))) == [("a", "1"), (" ", "")]
+
+
+class Refusing(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(403)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.mark.parametrize("name", ["listed.txt", "unlisted.txt"])
+@pytest.mark.parametrize("form", ["{0}@{1}", "{1}?password={0}", "{1}?sig={0}"])
+def test_a_refusal_is_named_and_no_traceback_shows_the_secret(files, form, name):
+    files.make("listed.txt", "a")
+    with serving(Refusing) as host:
+        url = "http://" + form.format("hush", f"{host}/{name}")
+        with pytest.raises(InputError, match="cannot be read: 403") as caught:
+            files.records(read_text(url))
+    assert "hush" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_the_copy_of_a_url_is_named_without_its_query(files):
+    files.make("f.txt", "a")
+    with serving(SimpleHTTPRequestHandler) as host, own_task():
+        source = read_paths(f"http://{host}/f.txt?sig=hush")
+        assert [Path(copy).name for copy in files.records(source)] == ["f.txt"]
+        assert "hush" not in repr(source.splits(1))
