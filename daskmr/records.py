@@ -98,8 +98,8 @@ class Sink(ABC):
         """
 
     @abstractmethod
-    def commit(self, receipts: Sequence[Any]) -> None:
-        """In the driver: publish the staged partitions, whose receipts come in order."""
+    def commit(self, receipts: Sequence[Any]) -> dict[str, int]:
+        """In the driver: publish the partitions, whose receipts come in order. Return tallies."""
 
     @abstractmethod
     def abort(self) -> None:

@@ -110,7 +110,9 @@ class Execution:
                     done.folder.remove()
             senders, lookups, combined = [held], [], stage.combines
         if sink is not None:
-            sink.commit([summary.receipt for summary in senders[0].summaries or ()])
+            tallies = sink.commit([summary.receipt for summary in senders[0].summaries or ()])
+            for task in self.figures.stages[-1].tasks[:1]:
+                task.tallies.update(tallies)
         return senders[0]
 
     def _setup(self, figures: StageFigures) -> Setup:

@@ -43,6 +43,10 @@ class Writer(ABC):
         """Return the schema that holds all ``segments``."""
         return None
 
+    def header_tallies(self, schema: Any) -> dict[str, int]:
+        """Return what the header of each published file adds to the report."""
+        return {}
+
     @abstractmethod
     def merge(
         self, segments: Sequence[Segment], schema: Any, staging: Staging, file: IO[bytes]

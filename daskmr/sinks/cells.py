@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from daskmr.errors import shorten
@@ -11,11 +12,16 @@ from daskmr.errors import shorten
 PLAIN = frozenset({str, int, float, bool})
 
 
+def is_missing(kind: type) -> bool:
+    """Tell whether a type is that of pandas' ``NA`` or ``NaT``, which are written as ``None``."""
+    return kind.__name__ in ("NAType", "NaTType")
+
+
 def cell(value: object) -> str:
     """Return the text of a value: nothing for ``None``, JSON for a collection, else ``str``."""
     if type(value) in PLAIN:
         return str(value)
-    if value is None:
+    if value is None or is_missing(type(value)):
         return ""
     if isinstance(value, str):
         return "".join([value, ""])  # A string enum's text, as in a batch of strings.
@@ -33,23 +39,34 @@ def as_utf8(text: str) -> bytes:
 
 def as_json(value: object) -> str:
     """Return compact JSON. Numbers that are not finite are spelled as Python spells them."""
-    import json
-
-    import msgspec
-
     try:
-        plain = msgspec.to_builtins(value, enc_hook=simplify)
-        return json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
+        return _json_encoder()(value)
     except TypeError as error:
         raise TypeError(f"{shorten(value)} has no JSON form: {error}") from None
 
 
+@cache
+def _json_encoder() -> Callable[[object], str]:
+    from json import JSONEncoder
+
+    from msgspec import to_builtins
+
+    encode = JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+    return lambda value: encode(to_builtins(value, enc_hook=simplify))
+
+
 def simplify(value: Any) -> object:
     """Return a built-in stand-in for a value that JSON libraries do not know."""
+    if is_missing(type(value)):
+        return None
+    if hasattr(value, "iloc"):  # As a list, a Series would lose its labels and a frame its rows.
+        raise TypeError(f"yield to_dict() or a list in place of a {type(value).__name__}")
     if hasattr(value, "isoformat"):
         return value.isoformat()
     if hasattr(value, "tolist"):
-        return value.tolist()
+        # NumPy turns a moment with nanoseconds into a bare integer.
+        is_moment = getattr(getattr(value, "dtype", None), "kind", None) == "M"
+        return (value.astype(str) if is_moment else value).tolist()
     if isinstance(value, Mapping):
         return dict(value)
     for kind in str, int, float:

@@ -31,6 +31,11 @@ def as_columns(pairs: Sequence[Pair]) -> dict[str, list[Any]]:
     return columns
 
 
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    """Order the columns of several batches as those of one: ``value`` comes before any field."""
+    return tuple(sorted(names, key=lambda name: name not in ("key", "value")))
+
+
 def _fields(rows: Iterable[dict[Any, Any]]) -> list[Any]:
     return list(dict.fromkeys(chain.from_iterable(rows)))
 

@@ -16,7 +16,7 @@ from daskmr.files.staging import Staging
 from daskmr.records import Pair
 from daskmr.sinks.base import Segment, Writer
 from daskmr.sinks.cells import as_utf8, cell
-from daskmr.sinks.columns import as_columns
+from daskmr.sinks.columns import as_columns, in_order
 
 MARKED = "cells marked as text"
 
@@ -40,7 +40,7 @@ class CsvWriter(Writer):
 
         def names_so_far(columns: dict[str, list[Any]]) -> Names:
             seen.update(dict.fromkeys(columns))
-            return tuple(seen)
+            return in_order(seen)
 
         segments = []
         for names, run in groupby(map(as_columns, batches), names_so_far):
@@ -50,13 +50,15 @@ class CsvWriter(Writer):
                 for columns in run:
                     blank = [None] * len(columns["key"])
                     file.write(_body([_cells(columns.get(name, blank)) for name in names]))
-        # A header is counted once for each partition, though one file has only one.
-        _count_marks(sum(1 for name in seen if _FORMULA.match(name)))
         return segments
 
     def common_schema(self, segments: Sequence[Segment]) -> Names:
         names = dict.fromkeys(chain.from_iterable(segment.schema for segment in segments))
-        return tuple(names) or ("key", "value")
+        return in_order(names) or ("key", "value")
+
+    def header_tallies(self, schema: Names) -> dict[str, int]:
+        marks = sum(1 for name in schema if _FORMULA.match(name))
+        return {MARKED: marks} if marks else {}
 
     def merge(
         self, segments: Sequence[Segment], schema: Names, staging: Staging, file: IO[bytes]
@@ -99,13 +101,9 @@ def _cells(values: list[Any]) -> list[str]:
         type(value) not in _NUMBERS and _FORMULA.match(text) is not None
         for value, text in zip(values, texts)
     ]
-    _count_marks(sum(risky))
+    if marks := sum(risky):
+        current().figures.tallies[MARKED] += marks
     return [f"'{text}" if mark else text for mark, text in zip(risky, texts)]
-
-
-def _count_marks(count: int) -> None:
-    if count:
-        current().figures.tallies[MARKED] += count
 
 
 def _body(columns: list[list[str]]) -> bytes:

@@ -10,8 +10,9 @@ from typing import Any
 
 from daskmr.errors import DaskmrError, OutputError
 from daskmr.files.commit import PartFolder
+from daskmr.files.listing import PART
 from daskmr.files.staging import Staging
-from daskmr.files.storage import LOCAL, StorageOptions, discreet, explain, locate
+from daskmr.files.storage import LOCAL, StorageOptions, discreet, explain, locate, safe_cause
 from daskmr.records import Pair, Sink
 from daskmr.sinks.base import Segment, Writer
 
@@ -39,8 +40,8 @@ class StagedSink(Sink):
         """Check the target. Return the folder to stage in, and the files to be replaced."""
 
     @abstractmethod
-    def _publish(self, partitions: Sequence[list[Segment]], schema: Any) -> None:
-        """Put the staged partitions in place."""
+    def _publish(self, partitions: Sequence[list[Segment]], schema: Any) -> int:
+        """Put the staged partitions in place. Return how many files they make."""
 
     @property
     def staging(self) -> Staging:
@@ -76,11 +77,13 @@ class StagedSink(Sink):
             failure = carrier.args[0]
         raise failure
 
-    def commit(self, receipts: Sequence[list[Segment]]) -> None:
+    def commit(self, receipts: Sequence[list[Segment]]) -> dict[str, int]:
         with self._reporting():
-            segments = [segment for receipt in receipts for segment in receipt]
-            self._publish(receipts, self.writer.common_schema(segments))
+            schema = self.writer.common_schema([segment for part in receipts for segment in part])
+            files = self._publish(receipts, schema)
+        self.staging.sweep()
         self.abort()
+        return {name: files * count for name, count in self.writer.header_tallies(schema).items()}
 
     def abort(self) -> None:
         if self._staging is not None:
@@ -103,8 +106,8 @@ class StagedSink(Sink):
         for address in inputs if doomed else ():
             if _identity(address) in doomed:
                 raise OutputError(
-                    f"writing {self.name} would replace {address}, which is an input of this job;"
-                    " choose another output"
+                    f"writing {self.name} would replace {discreet(address)}, which is an input of"
+                    " this job; choose another output"
                 )
 
     @contextmanager
@@ -114,7 +117,7 @@ class StagedSink(Sink):
         except (DaskmrError, MemoryError):
             raise
         except Exception as error:  # Each format and each store has exceptions of its own.
-            raise OutputError(f"cannot write {self.name}: {explain(error)}") from error
+            raise OutputError(f"cannot write {self.name}: {explain(error)}") from safe_cause(error)
 
 
 def _identity(address: str) -> object:
@@ -135,9 +138,10 @@ class FileSink(StagedSink):
             raise OutputError(f"cannot write {self.name}: it is there, and is not a plain file")
         return os.path.dirname(self.path), [self.path] if entry else []
 
-    def _publish(self, partitions: Sequence[list[Segment]], schema: Any) -> None:
+    def _publish(self, partitions: Sequence[list[Segment]], schema: Any) -> int:
         path = self._as_one_file([segment for part in partitions for segment in part], schema)
         self.storage.move(self.staging.adopt(path, self.path), self.path)
+        return 1
 
 
 class FolderSink(StagedSink):
@@ -150,10 +154,11 @@ class FolderSink(StagedSink):
         self._folder = PartFolder(self.name, self.storage, self.path)
         return self.path, [f"{self.path}/{name}" for name in self._folder.own_files()]
 
-    def _publish(self, partitions: Sequence[list[Segment]], schema: Any) -> None:
+    def _publish(self, partitions: Sequence[list[Segment]], schema: Any) -> int:
         digits, suffix = max(5, len(str(len(partitions) - 1))), self.writer.part_suffix()
         parts = {
-            f"part-{number:0{digits}}{suffix}": self._as_one_file(segments, schema)
+            f"{PART}{number:0{digits}}{suffix}": self._as_one_file(segments, schema)
             for number, segments in enumerate(partitions)
         }
         self._folder.replace(parts, self.staging)
+        return len(parts)

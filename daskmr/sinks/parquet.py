@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from itertools import accumulate, groupby
 from operator import attrgetter
 from typing import IO, Any
@@ -17,11 +17,12 @@ from daskmr.errors import shorten
 from daskmr.files.staging import Staging
 from daskmr.records import Pair
 from daskmr.sinks.base import Segment, Writer
-from daskmr.sinks.columns import as_columns
+from daskmr.sinks.cells import is_missing
+from daskmr.sinks.columns import as_columns, in_order
 
 _ROW_GROUP_BYTES = 16 * 2**20
 _SEQUENCES = (list, tuple, set, frozenset)
-_KINDS: tuple[Any, ...] = (bool, str, bytes, datetime, date, _SEQUENCES, dict)
+_KINDS: tuple[Any, ...] = (bool, str, bytes, datetime, date, time, timedelta, _SEQUENCES, dict)
 _ONE_TYPE = "a Parquet column holds one type; convert the values, or write .jsonl"
 
 
@@ -83,8 +84,14 @@ def _array(name: str, values: list[Any]) -> pa.Array:
     try:
         if (plain := _plain_array(values)) is not None:
             return plain
-        _check_kinds(values)
-        return pa.array(values)
+        if any(map(is_missing, set(map(type, values)))):
+            values = [None if is_missing(type(value)) else value for value in values]
+        kind = _check_kinds(values)
+        column = pa.array(values)
+        if _has_nanoseconds(kind, values):
+            exact = pa.timestamp("ns", column.type.tz) if kind is datetime else pa.duration("ns")
+            return pa.array(values, exact)
+        return column
     except (pa.ArrowException, OverflowError, TypeError) as error:
         examples = shorten(list({type(value): value for value in values}.values()))
         raise TypeError(
@@ -109,26 +116,50 @@ def _plain_array(values: list[Any]) -> pa.Array | None:
     return pa.Array.from_buffers(kind, len(values), [None, *map(pa.py_buffer, buffers)])
 
 
-def _check_kinds(values: list[Any]) -> None:
-    """Refuse, at any depth, the mixtures that Arrow would silently turn into one of their types."""
+def _has_nanoseconds(kind: object, values: list[Any]) -> bool:
+    """Look for what pandas' moments and durations have, and Arrow drops unless it is told."""
+    name = "nanosecond" if kind is datetime else "nanoseconds"
+    return kind in (datetime, timedelta) and any(getattr(value, name, 0) for value in values)
+
+
+def _check_kinds(values: list[Any], nested: bool = False) -> object:
+    """Return the kind of the values. Refuse, at any depth, what Arrow would silently change."""
     types = set(map(type, values)) - {type(None)}
     kinds = {next((kind for kind in _KINDS if issubclass(t, kind)), object) for t in types}
     if len(kinds) > 1:
         raise TypeError("they are of different kinds")
-    if kinds == {datetime} and len({v.tzinfo is None for v in values if v is not None}) > 1:
+    kind = next(iter(kinds), None)
+    if nested and _has_nanoseconds(kind, values):
+        raise TypeError("nanoseconds inside a list or a dict would be lost")
+    if kind is time and any(value is not None and value.tzinfo for value in values):
+        raise TypeError("a time of day would lose its time zone")
+    if kind is datetime and len({v.tzinfo is None for v in values if v is not None}) > 1:
         raise TypeError("some have a time zone and some have none")
-    if kinds == {_SEQUENCES}:
-        _check_kinds([item for value in values if value for item in value])
-    elif kinds == {dict}:
+    if kind is _SEQUENCES:
+        _check_kinds([item for value in values if value for item in value], nested=True)
+    elif kind is dict:
         fields = defaultdict(list)
         for value in filter(None, values):
             for field, item in value.items():
                 fields[field].append(item)
+        if not all(isinstance(field, str) for field in fields):
+            raise TypeError("the keys of a dict must be strings")
         for items in fields.values():
-            _check_kinds(items)
+            _check_kinds(items, nested=True)
+    return kind
 
 
 def _unify(schemas: list[pa.Schema]) -> pa.Schema:
+    zones: dict[str, str] = {}
+
+    def in_first_zone(field: pa.Field) -> pa.Field:
+        # As Arrow does within one batch.
+        if pa.types.is_timestamp(field.type) and field.type.tz:
+            zone = zones.setdefault(field.name, field.type.tz)
+            return field.with_type(pa.timestamp(field.type.unit, zone))
+        return field
+
+    schemas = [pa.schema(map(in_first_zone, each)) for each in schemas]
     try:
         schema = pa.unify_schemas(schemas, promote_options="permissive")
     except pa.ArrowException as error:
@@ -136,7 +167,8 @@ def _unify(schemas: list[pa.Schema]) -> pa.Schema:
     for field in (field for each in schemas for field in each):
         if not _survives(field.type, wide := schema.field(field.name).type):
             raise TypeError(f"column {field.name!r} has both {field.type} and {wide}: {_ONE_TYPE}")
-    return schema
+    names = in_order(schema.names)
+    return schema if list(names) == schema.names else pa.schema(map(schema.field, names))
 
 
 def _survives(narrow: pa.DataType, wide: pa.DataType) -> bool:

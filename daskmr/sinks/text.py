@@ -21,12 +21,17 @@ def _row(key: object, value: object) -> str:
 class TsvWriter(LineWriter):
     """Key, tab, value. A tab, a line end or a backslash in either is escaped with a backslash."""
 
+    bare_lines = False
+
     def encode(self, pairs: list[Pair]) -> bytes:
         # Tuned on the sort benchmark: join first, and look for trouble once in the whole batch.
         try:
             text = "\n".join(map("\t".join, pairs)) + "\n"
         except TypeError:
-            if PLAIN.issuperset(map(type, chain.from_iterable(pairs))):
+            kinds = set(map(type, chain.from_iterable(pairs)))
+            if self.bare_lines and type(None) in kinds:
+                return as_utf8("".join([_line(key, value) for key, value in pairs]))
+            if kinds <= PLAIN:
                 text = "".join([f"{key}\t{value}\n" for key, value in pairs])
             else:
                 text = "".join([f"{cell(key)}\t{cell(value)}\n" for key, value in pairs])
@@ -40,11 +45,7 @@ class TextWriter(TsvWriter):
     """TSV, except that a key or a value whose partner is ``None`` is a line on its own."""
 
     suffix = ".txt"
-
-    def encode(self, pairs: list[Pair]) -> bytes:
-        if type(None) not in map(type, chain.from_iterable(pairs)):
-            return super().encode(pairs)
-        return as_utf8("".join([_line(key, value) for key, value in pairs]))
+    bare_lines = True
 
 
 def _line(key: object, value: object) -> str:

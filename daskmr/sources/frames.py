@@ -36,6 +36,14 @@ def _check_columns(frame: pd.DataFrame) -> None:
         raise InputError(f"the DataFrame has two columns named {name}; rename one")
 
 
+def _values(column: pd.Series[Any]) -> list[Any]:
+    """Return a column's values. A gap is ``None``, except in a NumPy column of floats."""
+    values = column.tolist()
+    if column.dtype in (float, "float32") or not column.hasnans:
+        return values
+    return [None if is_gap else value for value, is_gap in zip(values, column.isna().tolist())]
+
+
 def _row_bytes(frame: pd.DataFrame) -> int:
     return _BYTES_PER_CELL * (1 + len(frame.columns))
 
@@ -72,7 +80,7 @@ class _FrameSplit(Split, Batch):
     def records(self) -> list[Any]:
         if self.rows.columns.empty:
             return [{} for _ in range(len(self.rows))]
-        columns = [column.tolist() for _, column in self.rows.items()]
+        columns = [_values(column) for _, column in self.rows.items()]
         return as_dicts(self.rows.columns.tolist(), zip(*columns))
 
     def pairs(self, records: Iterator[Any]) -> Iterator[Pair]:

@@ -94,3 +94,12 @@ def test_frames_go_in_and_come_out(where, lazy):
     assert result.to_pandas().to_dict("list") == expected
     scheduler = where.get("client", "sync")
     assert result.to_dask_dataframe().compute(scheduler=scheduler).to_dict("list") == expected
+
+
+@pytest.mark.parametrize("output", ["f.csv", "d.csv/"])
+def test_a_marked_column_name_is_counted_once_in_each_file(files, where, output):
+    job = Job().map(lambda _, line: [(line, {"=x": 1})])
+    result = job.run(files.make("in.txt", "a\nb\nc\n"), output=output, partitions=3, **where)
+    marks = sum(content.count(b"'=x") for content in files.tree().values() if content)
+    counted = sum(task.tallies["cells marked as text"] for task in result.figures.tasks())
+    assert counted == marks == (1 if output == "f.csv" else 3)

@@ -3,13 +3,18 @@
 import enum
 import os
 import shutil
+import subprocess
+import sys
 import threading
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time
 from pathlib import Path
 
+import fsspec
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from daskmr import (
     InputError,
@@ -125,7 +130,7 @@ def test_text_that_would_run_as_a_formula_stays_text(files):
     running.reset(token)
     marked = [f"'{text}" for text in [*risky[:-1], "=1"]]
     assert [row["'=x"] for row in files.records(read_csv("f.csv"))] == marked + list(map(str, safe))
-    assert task.figures.tallies[MARKED] == len(risky) + 1
+    assert task.figures.tallies[MARKED] == len(risky)
     files.write("f.tsv", [("k", "=1+1")])
     assert Path("f.tsv").read_bytes() == b"k\t=1+1\n"
 
@@ -154,6 +159,9 @@ def test_dict_values_are_columns_even_if_they_differ(files, path):
         (date(2024, 1, 2), datetime(2024, 1, 2, 3)),
         (["a"], [b"a"]),
         (object(), None),
+        (time(1, tzinfo=UTC), None),
+        ([pd.Timestamp(1)], None),
+        ({b"a": 1}, None),
     ],
     ids=str,
 )
@@ -165,9 +173,11 @@ def test_parquet_refuses_values_that_it_would_change(files, values):
     assert files.tree() == {}
 
 
-@pytest.mark.parametrize("value", [object(), iter([1])], ids=["object", "iterator"])
+@pytest.mark.parametrize(
+    "value", [object(), iter([1]), pd.Series({"a": 1}), pd.DataFrame({"a": [1]})], ids=type
+)
 def test_a_value_with_no_json_form_is_named(files, value):
-    with pytest.raises(OutputError, match=r"cannot write f\.jsonl: <.* has no JSON form"):
+    with pytest.raises(OutputError, match=r"cannot write f\.jsonl: [\s\S]+ has no JSON form"):
         files.write("f.jsonl", [("k", value)])
 
 
@@ -259,10 +269,17 @@ def test_a_killed_commit_is_never_read_and_the_next_run_mends_it(files, monkeypa
     files.write("out/", [("a", 1)], [("b", 2)], [("c", 3)])
     break_move(monkeypatch, step, lambda: shutil.copytree("out", "killed"))
     files.write("out/", [("x", 1)], [("y", 2)])
-    with pytest.raises(InputError, match="has not finished replacing"):
-        read_text("killed").size()
+    Path("killed/part-00009").touch()
+    for spelling in "killed", "killed/part-*", "*ed/*9":
+        with pytest.raises(InputError, match="has not finished replacing"):
+            read_text(spelling).size()
+    Path("killed/part-00009").unlink()
+    halfway = files.tree("killed")
+    files.stage("killed/", [("failed", 1)])[0].abort()
+    assert files.tree("killed") == halfway
     files.write("killed/", [("z", 1)])
     assert files.records(read_text("killed")) == ["z\t1"]
+    assert list(files.tree("killed")) == ["_SUCCESS", "part-00000"]
 
 
 def test_two_jobs_that_commit_at_once_do_not_mix(files, monkeypatch):
@@ -340,3 +357,76 @@ def test_new_files_follow_the_umask_and_replaced_ones_keep_their_mode(files):
 def test_a_file_in_the_way_of_a_folder_is_named(files):
     with pytest.raises(OutputError, match="a file has that name"):
         files.write(files.make("out"), [("a", 1)])
+
+
+@pytest.mark.parametrize("path", ["out/", "out/f.tsv"])
+def test_a_killed_drivers_folder_is_removed_and_a_live_ones_is_not(files, path):
+    script = f"import daskmr; s = daskmr.write_to({path!r}); s.prepare([]); print(); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    files.make("out/.daskmr-notes/mine.txt", "mine")
+    with subprocess.Popen([sys.executable, "-u", "-c", script], **pipes) as driver:
+        driver.stdout.readline()
+        files.write(path, [("a", 1)])
+        assert len(list(Path("out").glob(".daskmr-*"))) == 2
+        driver.kill()
+    files.stage(path)[0].abort()
+    assert [folder.name for folder in Path("out").glob(".daskmr-*")] == [".daskmr-notes"]
+
+
+def test_a_file_system_that_can_only_rename_is_written(files):
+    class Renaming(MemoryFileSystem):
+        cp_file = fsspec.AbstractFileSystem.cp_file
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(path.removeprefix("renaming://"))
+
+        def mv(self, source, target):
+            self.store[target] = self.store.pop(source)
+
+    fsspec.register_implementation("renaming", Renaming, clobber=True)
+    files.write("renaming://out/f.tsv", [("a", 1)])
+    assert Renaming().cat_file("/out/f.tsv") == b"a\t1\n"
+    Renaming().rm("/out", recursive=True)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        (pd.Timestamp(0), pd.Timestamp(1)),
+        (pd.Timestamp(1, tz="UTC"), None),
+        (pd.Timedelta(1), pd.Timedelta(days=1)),
+        tuple(map(datetime.fromisoformat, ["2024-01-01T00:00+01:00", "2024-07-01T00:00+02:00"])),
+    ],
+    ids=str,
+)
+def test_parquet_keeps_each_instant_exactly(files, values):
+    pairs = list(enumerate(values))
+    for partitions in [pairs], [pairs[:1], pairs[1:]]:
+        files.write("f.parquet", *partitions)
+        assert tuple(row["value"] for row in files.records(read_parquet("f.parquet"))) == values
+
+
+@pytest.mark.parametrize("suffix", ["tsv", "csv", "jsonl", "parquet"])
+def test_the_gaps_of_pandas_are_written_as_none_is(files, suffix):
+    files.write(f"a.{suffix}", [("a", 1), ("b", pd.NA), ("c", pd.NaT)])
+    files.write(f"b.{suffix}", [("a", 1), ("b", None), ("c", None)])
+    assert Path(f"a.{suffix}").read_bytes() == Path(f"b.{suffix}").read_bytes()
+
+
+def test_a_numpy_moment_is_not_written_as_a_number(files):
+    files.write("f.jsonl", [("k", np.datetime64(1, "ns"))])
+    assert files.records(read_jsonl("f.jsonl"))[0]["value"] == "1970-01-01T00:00:00.000000001"
+
+
+@pytest.mark.parametrize(("path", "read"), [("f.csv", read_csv), ("f.parquet", read_parquet)])
+def test_the_order_of_columns_does_not_depend_on_the_partitions(files, path, read):
+    pairs = [("a", {"n": 1}), ("b", {"n": 2}), ("c", 5)]
+    for partitions in [pairs], [pairs[1:]], [pairs[:1], pairs[2:]]:
+        files.write(path, *partitions)
+        assert list(files.records(read(path))[0]) == ["key", "value", "n"]
+
+
+def test_a_refused_output_does_not_show_its_password():
+    with pytest.raises(PlanError, match=r"ftp://me:\*\*\*@127"):
+        write_to("ftp://me:hush@127.0.0.1/f.xlsx")

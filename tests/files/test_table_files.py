@@ -263,3 +263,11 @@ def test_a_frame_gives_labels_and_rows_of_python_values(files):
 )
 def test_pairs_become_a_frame_with_nothing_lost(pairs, columns):
     assert to_frame(iter(pairs)).to_dict("list") == columns
+
+
+def test_a_gap_in_a_frame_is_none_unless_it_is_among_floats(files):
+    kinds = ["Int64", "Float64", "string", "category", "datetime64[ns]", object, float]
+    frame = pd.DataFrame({n: pd.Series([1, None], dtype=kind) for n, kind in enumerate(kinds)})
+    *others, among_floats = files.records(from_frame(frame))[1].values()
+    assert all(value is None for value in others)
+    assert repr(among_floats) == "nan"
