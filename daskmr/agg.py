@@ -15,10 +15,10 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
-from numbers import Number
-from typing import Any
+from itertools import chain, repeat
+from typing import Any, NoReturn
 
 from daskmr.errors import PlanError, shorten
 
@@ -98,16 +98,21 @@ class Fold(Aggregator):
         return accumulator
 
     def can_split(self) -> bool:
-        try:
-            empty = self.create()
-            return bool(empty != self.create() or self.merge(self.create(), self.create()) == empty)
-        except Exception:
-            # These accumulators cannot be compared, or merged while empty. The job will tell.
-            return True
+        from daskmr.portable import dump_data
+
+        with suppress(Exception):
+            empty, merged = self.create(), self.merge(self.create(), self.create())
+            # Arrays, and objects with no `==` of their own, are compared by their contents.
+            return dump_data(merged) == dump_data(empty) or (merged == empty) is True
+        return False
 
 
 def start_sum(first: Any) -> Any:
     """Return the sum of one value: ``0 + first`` as in Python, or the value if it has no zero."""
+    dtype = getattr(first, "dtype", None)
+    if getattr(dtype, "itemsize", 8) < 8 and str(dtype).startswith(("int", "uint", "float16")):
+        # NumPy would add in the narrow type, and wrap around in silence.
+        return first.astype("float64" if str(dtype) == "float16" else "int64")
     try:
         return 0 + first
     except TypeError:
@@ -146,10 +151,25 @@ class Count(Aggregator):
         return builtins.sum(accumulators)
 
 
-def _nans(values: Collection[Any]) -> Iterable[Any]:
-    if any(map(operator.ne, values, values)):
-        return (value for value in values if value != value)
-    return ()
+def _stray(values: Collection[Any], bound: Any, within: Callable[[Any, Any], Any]) -> list[Any]:
+    """Return the first NaN among ``values`` in a list, if ``bound`` does not bound them all.
+
+    Python's ``min`` and ``max`` depend on where such a value stands, so would move with the splits.
+    """
+    # A class with `<` alone cannot be checked.
+    with suppress(TypeError):
+        if not all(map(within, values, repeat(bound))):
+            return [value for value in values if value != value][:1] or _refuse_order(
+                values, bound, within
+            )
+    return []
+
+
+def _refuse_order(
+    values: Collection[Any], bound: Any, within: Callable[[Any, Any], Any]
+) -> NoReturn:
+    other = next(value for value in values if not within(value, bound))
+    raise ValueError(f"{shorten(other)} and {shorten(bound)} are neither equal nor in any order")
 
 
 class Extreme(Aggregator):
@@ -161,8 +181,8 @@ class Extreme(Aggregator):
 
     def summarise(self, values: Collection[Any]) -> Any:
         best = self.pick(values)
-        # Python's own answer depends on where the NaN stands, so it would move with the splits.
-        return next(iter(_nans(values)), best) if isinstance(best, Number) else best
+        within = operator.le if self.pick is builtins.max else operator.ge
+        return [*_stray(values, best, within), best][0]
 
     conclude = summarise  # type: ignore[assignment]
 
@@ -223,12 +243,13 @@ class Largest(Aggregator):
         self.name = f"top({n})"
 
     def summarise(self, values: Collection[Any]) -> list[Any]:
-        for nan in _nans(values):
-            raise ValueError(f"{nan!r} has no place in an order; filter such values out")
-        return heapq.nlargest(self.n, values)
+        largest = heapq.nlargest(self.n, values)
+        if largest and _stray(values, largest[0], operator.le):
+            _refuse_order(values, largest[0], operator.le)
+        return largest
 
     def conclude(self, accumulators: Collection[list[Any]]) -> list[Any]:
-        return heapq.nlargest(self.n, chain.from_iterable(accumulators))
+        return self.summarise(list(chain.from_iterable(accumulators)))
 
 
 class Several(Aggregator):

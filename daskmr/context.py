@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -12,7 +13,7 @@ from daskmr.figures import Rejected, TaskFigures
 from daskmr.gauge import Gauge
 
 
-@dataclass
+@dataclass(eq=False)
 class TaskContext:
     """What one running task knows and has counted."""
 
@@ -23,6 +24,11 @@ class TaskContext:
     #: Unwound when the task ends, however it ends.
     cleanup: ExitStack = field(default_factory=ExitStack)
     gauge: Gauge = field(default_factory=Gauge)
+
+    @property
+    def first_position(self) -> int:
+        """Numbers that count up from this one are in input order across all of a stage's tasks."""
+        return self.figures.partition << 40
 
     def reject(self, error: JobError) -> None:
         """Set the record of ``error`` aside, or raise ``error`` if no more may be skipped."""
@@ -35,6 +41,8 @@ class TaskContext:
 
 
 running: ContextVar[TaskContext | None] = ContextVar("daskmr_task", default=None)
+_tasks: list[TaskContext] = []
+_tasks_lock = threading.Lock()
 
 
 def current() -> TaskContext:
@@ -43,15 +51,19 @@ def current() -> TaskContext:
 
 
 @contextmanager
-def own_task() -> Iterator[None]:
-    """Let the block call callbacks as a task would, outside any job."""
-    task = TaskContext(TaskFigures(0))
+def own_task(task: TaskContext | None = None) -> Iterator[None]:
+    """Run the block as ``task``, or as a task that belongs to no job."""
+    task = task or TaskContext(TaskFigures(0))
     token = running.set(task)
+    with _tasks_lock:
+        _tasks.append(task)
     try:
         with task.cleanup:
             yield
     finally:
         running.reset(token)
+        with _tasks_lock:
+            _tasks.remove(task)
 
 
 def count(name: Hashable, n: float = 1) -> None:
@@ -63,3 +75,13 @@ def count(name: Hashable, n: float = 1) -> None:
     task = running.get()
     if task is not None:
         task.figures.counters[name] += n  # type: ignore[assignment]
+    elif _tasks:
+        # A thread that a callback started does not inherit its context.
+        with _tasks_lock:
+            if len(_tasks) > 1:
+                raise RuntimeError(
+                    "several tasks run in this process, so a count from another thread has no "
+                    "owner; run the thread's function with contextvars.copy_context().run"
+                )
+            for task in _tasks:
+                task.figures.counters[name] += n  # type: ignore[assignment]

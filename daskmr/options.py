@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, TypedDict
 
 from daskmr.errors import PlanError, shorten
@@ -50,8 +51,9 @@ class Options:
             value = getattr(self, name)
             if value is None and name != "skip_errors":
                 continue
-            if not isinstance(value, int) or isinstance(value, bool) or value < least:
+            if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
                 raise PlanError(f"{name} must be a whole number from {least}, got {shorten(value)}")
+            object.__setattr__(self, name, int(value))
         if self.client is not None and self.workers is not None:
             raise PlanError(
                 "workers= counts local processes, and a cluster has its own; "

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from daskmr.agg import Aggregator
+from daskmr.context import current
 from daskmr.errors import PlanError
-from daskmr.plan import Aggregate, Barrier, Combine, Join, Reduce, Sort, Step, Top
+from daskmr.plan import (
+    Aggregate,
+    Barrier,
+    Combine,
+    Join,
+    Map,
+    MapPartitions,
+    Reduce,
+    Sort,
+    Step,
+    Top,
+)
 
 if TYPE_CHECKING:
     from daskmr.kernels.space import Space
@@ -101,7 +113,7 @@ class Stage:
             doing.pop()
         if isinstance(self.tail, Sort | Top) and not isinstance(self.tail, Restore):
             doing.append(str(self.tail))
-        return ["read the other source"] if self.side else doing or ["read"]
+        return ["read the other source"] if self.side else list(dict.fromkeys(doing)) or ["read"]
 
 
 def exchange_of(step: Step) -> Literal["hash", "range", "single"]:
@@ -128,7 +140,25 @@ def _keep_group(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
     yield key, values
 
 
-def _lower(step: Step, serial: bool, lookups: Container[int]) -> list[Step]:
+class _Number(MapPartitions):
+    role = "join"
+
+
+class _Place(Map):
+    role = "join"
+
+
+def _numbered(pairs: Iterable[Pair]) -> Iterator[Pair]:
+    for position, (key, value) in enumerate(pairs, current().first_position):
+        yield key, (position, key, value)
+
+
+def _placed(_: Any, both: tuple[tuple[int, Any, Any], Any]) -> Iterator[Pair]:
+    (position, key, left), right = both
+    yield position, (key, (left, right))
+
+
+def _lower(step: Step, serial: bool, lookups: Mapping[int, bool]) -> list[Step]:
     """Rewrite ``step`` as the steps that the kernels know."""
     same: dict[str, Any] = {"name": step.name, "number": step.number}
     if isinstance(step, Aggregate):
@@ -140,16 +170,20 @@ def _lower(step: Step, serial: bool, lookups: Container[int]) -> list[Step]:
         restore = Restore(reducer=step if serial else None, **same)
         return [Gather(**same), grouper, restore]
     if isinstance(step, Join) and step.how != "outer" and step.number in lookups:
-        return [Lookup(step.how, **same)]
+        if lookups[step.number]:
+            return [Lookup(step.how, **same)]
+        # Later steps may depend on the order, so it must be that of a lookup on any budget.
+        shuffled = replace(step, other=None)
+        return [_Number(_numbered, **same), shuffled, _Place(_placed, **same), Restore(**same)]
     return [replace(step, other=None) if isinstance(step, Join) else step]
 
 
-def cut(steps: Sequence[Step], serial: bool, lookups: Container[int]) -> list[Stage]:
+def cut(steps: Sequence[Step], serial: bool, lookups: Mapping[int, bool]) -> list[Stage]:
     """Cut ``steps`` into stages.
 
-    ``serial`` says that the job has one partition, and ``lookups`` has the numbers of the joins
-    whose other source can go to every task. The stage that reads a join's other source comes
-    just before the stage that joins.
+    ``serial`` says that the job has one partition, and ``lookups`` says, for the number of each
+    join whose other source is small, whether that fits in every task's budget. The stage that
+    reads a join's other source comes just before the stage that joins.
     """
     stages: list[Stage] = []
     sides: list[Stage] = []

@@ -24,8 +24,10 @@ if TYPE_CHECKING:
 
 
 def _stays_here(options: Options) -> bool:
-    # A job inside a callback already has its share of the cores.
-    nested = running.get() is not None and options.workers is None and options.client is None
+    # A job inside a callback, or in another pool's worker, already has its share of the cores.
+    multiprocessing = sys.modules.get("multiprocessing")
+    in_worker = running.get() or (multiprocessing and multiprocessing.current_process().daemon)
+    nested = bool(in_worker) and options.workers is None and options.client is None
     return options.workers == 1 or nested
 
 

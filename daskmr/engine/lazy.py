@@ -38,7 +38,7 @@ class Lazy(Runner):
 
     def __init__(self, options: Options, home: Any = None) -> None:
         super().__init__()
-        slots = options.workers or pool.core_count()
+        slots = pool.core_count()
         budget = budget_from(options.memory, machine_memory() // 4 // slots)
         self.sizing = Sizing(slots, budget, options.partitions, on_disk=False)
         self.home = home

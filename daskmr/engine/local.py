@@ -34,6 +34,7 @@ from daskmr.engine.runner import (
 )
 from daskmr.engine.sizing import Sizing
 from daskmr.engine.worker import run_here
+from daskmr.errors import JobError
 from daskmr.kernels.blocks import Store
 from daskmr.kernels.parcels import Output, Summary, blocks_of
 from daskmr.kernels.space import INLINE_BYTES
@@ -171,7 +172,10 @@ class OnPool(InProcess):
             func_dumps=dump_code,
             func_loads=load_code,
         )
-        return [self.report([output])[0] for output in bag.compute(scheduler=get)]
+        try:
+            return [self.report([output])[0] for output in bag.compute(scheduler=get)]
+        except pool.WorkerDied:
+            raise JobError("every worker that computed the Dask collection died") from None
 
 
 class _Submitter:

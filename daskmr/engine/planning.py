@@ -8,7 +8,7 @@ from dataclasses import replace
 from dask.utils import format_bytes
 
 from daskmr.columnar.shortcut import with_frames
-from daskmr.engine.sizing import COMPILE_BYTES, FOLDBY_BYTES, Sizing
+from daskmr.engine.sizing import COMPILE_BYTES, FOLDBY_BYTES, LOOKUP_BYTES, Sizing
 from daskmr.options import Options
 from daskmr.plan import Join, Map, Step, Top
 from daskmr.records import Source
@@ -26,7 +26,11 @@ def plan_stages(
 ) -> list[Stage]:
     """Return the stages of a job. ``other_sizes`` has the bytes of each join's other source."""
     serial = (sizing.partitions or sizing.slots) == 1
-    small = {number for number, size in other_sizes.items() if sizing.fits_in_every_task(size)}
+    small = {
+        number: sizing.fits_in_every_task(size)
+        for number, size in other_sizes.items()
+        if size <= LOOKUP_BYTES
+    }
     stages = cut(steps, serial, small)
     if not isinstance(source, Source):
         return stages

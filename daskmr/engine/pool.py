@@ -80,11 +80,12 @@ class Lease:
 
     def call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Call ``fn`` on a worker, and again on another if that one dies."""
-        for _ in range(ATTEMPTS):
+        for attempt in range(ATTEMPTS):
             with _lock:
                 if self._over:
                     break
-                executor = _idle.pop() if _idle else new_worker()
+                # Whatever killed one worker may have killed the idle ones too.
+                executor = _idle.pop() if _idle and not attempt else new_worker()
                 self._busy.add(executor)
             alive = True
             try:

@@ -114,7 +114,7 @@ def budget_from(memory: int | str | None, default: int) -> int:
         return default
     try:
         budget = parse_bytes(memory)
-    except (ValueError, AttributeError):
+    except (ValueError, AttributeError, OverflowError):
         raise PlanError(f'memory must be a size such as "500MB", got {shorten(memory)}') from None
     if budget < LEAST_MEMORY:
         raise PlanError(f'memory={memory!r} is {budget} bytes; give a unit, as in "500MB"')

@@ -78,5 +78,5 @@ class Sizing:
         return min(16, max(for_cache, (4 * tasks - 1).bit_length(), 5))
 
     def fits_in_every_task(self, size: int) -> bool:
-        """Tell whether the other source of a join is small enough to be a lookup table."""
-        return size <= min(LOOKUP_BYTES, self.budget // 32)
+        """Tell whether the other source of a join fits in the budget as a lookup table."""
+        return size <= self.budget // 32

@@ -125,8 +125,10 @@ def pairs_in(returned: Any) -> Iterator[Pair]:
     """Yield the pairs in what a callback returned, checking each."""
     if returned is None:
         return
-    if isinstance(returned, str | bytes | Mapping) or not isinstance(returned, Iterable):
-        _as_pair(returned, returned)
+    # A tuple of two might be one pair or two, so it is taken for neither.
+    is_pair = isinstance(returned, tuple) and len(returned) == 2
+    if is_pair or isinstance(returned, str | bytes | Mapping) or not isinstance(returned, Iterable):
+        _as_pair(None if is_pair else returned, returned)
     for item in returned:
         yield item if type(item) is tuple and len(item) == 2 else _as_pair(item, returned)
 

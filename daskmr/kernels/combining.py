@@ -13,6 +13,7 @@ from itertools import chain, count
 from typing import Any
 
 from daskmr import agg
+from daskmr.context import current
 from daskmr.kernels.calls import FAILURES, call_each, failure, with_hooks
 from daskmr.kernels.keys import groupable, originals
 from daskmr.kernels.sampling import KeySample
@@ -103,7 +104,8 @@ class _Lists(_Table):
                 except FAILURES as error:
                     located = failure(self.step, error, (key, [value]))
                     raise located from located.__cause__
-        self._values_weight += len(batch) * weigh([value])
+        sample = [value for _, value in batch[-4:]]
+        self._values_weight += len(batch) * weigh(sample) // len(sample)
         self._key_weight = footprint(key)
 
     def weight(self) -> int:
@@ -188,7 +190,7 @@ def prefold(step: Prefold, batches: Iterable[list[Pair]], space: Space) -> Itera
 
 def gather(step: Gather, batches: Iterable[list[Pair]], space: Space) -> Iterator[Pair]:
     """Turn pairs into ``(key, (position, *values))``; positions rise as keys first appear."""
-    positions = count(space.figures.partition << 40)
+    positions = count(current().first_position)
     if step.singly:
         return ((k, (n, v)) for batch in batches for (k, v), n in zip(batch, positions))
 

@@ -14,7 +14,7 @@ from operator import itemgetter
 from typing import Any
 
 from daskmr.errors import shorten
-from daskmr.kernels.blocks import Block, Store
+from daskmr.kernels.blocks import Block
 from daskmr.kernels.buckets import frames, scatter
 from daskmr.kernels.combining import ENTRY_BYTES
 from daskmr.kernels.keys import (
@@ -38,7 +38,6 @@ class Groups:
         self._space = space
         self._lists: dict[Any, list[Any]] = defaultdict(list)
         self._spilled: dict[Any, SpilledValues] = {}
-        self._store: Store | None = None
         self._values_weight = 0
 
     def add(self, pairs: Iterable[Pair], weight: int) -> None:
@@ -66,9 +65,8 @@ class Groups:
                 self._values_weight -= int(length * each)
 
     def _spill(self, key: Any) -> None:
-        self._store = self._store or self._space.spill("a key's values")
         values = self._spilled.setdefault(key, SpilledValues())
-        values.write(self._lists[key], self._store, self._space.budget)
+        values.write(self._lists[key], self._space.values, self._space.budget)
         self._lists[key] = []
 
     def take(self, staying: Iterable[Any] = ()) -> dict[Any, Sequence[Any]]:

@@ -32,6 +32,7 @@ HASH_BITS = 32
 _PRIME, _GOLDEN = 4294967291, 2654435761
 _ATOMS = frozenset({str, int, bytes, bool, type(None)})
 _NUMBERS = frozenset({int, bool, float})
+_PANDAS_PARTS = {"Period": operator.attrgetter("ordinal"), "Interval": operator.attrgetter("left")}
 _EPOCH = dt.datetime(1970, 1, 1)
 
 
@@ -211,6 +212,8 @@ def _hasher(cls: type) -> Callable[[Any], int]:
         return lambda key: stable_hash(key.form)
     if package in ("pathlib", "uuid", "ipaddress"):
         return lambda key: _text_hash(str(key).lower())
+    if package == "pandas" and cls.__name__ in _PANDAS_PARTS:
+        return lambda key: stable_hash(_PANDAS_PARTS[cls.__name__](key))
     if _own_equality(cls):
         # Nothing that we can compute is known to agree with its `==`, so all such keys meet.
         return lambda key: 0
@@ -226,6 +229,7 @@ def _hasher(cls: type) -> Callable[[Any], int]:
         (frozenset, lambda key: _number_hash(sum(map(stable_hash, key)))),
         (dt.date, _instant_hash),
         (dt.timedelta, _span_hash),
+        (dt.time, lambda key: _instant_hash(dt.datetime.combine(_EPOCH, key))),
         (UserString, lambda key: _text_hash(key.data)),
         (enum.Enum, lambda key: _text_hash(str(key.name))),
         (type, lambda key: _text_hash(key.__name__)),

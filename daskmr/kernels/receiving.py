@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
@@ -36,11 +37,21 @@ from daskmr.stages import Restore, WholeFold
 Group = tuple[Any, Sequence[Any]]
 
 _second = itemgetter(1)
+_ASCENDING = Order()
 
 
-def _hashed_groups(parcels: list[Parcel], bits: int, space: Space) -> Iterator[Iterable[Group]]:
+def _tables(
+    step: Step, parcels: list[Parcel], bits: int, space: Space
+) -> Iterator[list[dict[Any, Sequence[Any]]]]:
+    with blaming(step):
+        yield from hash_tables(parcels, bits, space, sides=1 + isinstance(step, Join))
+
+
+def _hashed_groups(
+    step: Step, parcels: list[Parcel], bits: int, space: Space
+) -> Iterator[Iterable[Group]]:
     gauge, counted = current().gauge, 0
-    for (table,) in hash_tables(parcels, bits, space):
+    for (table,) in _tables(step, parcels, bits, space):
         keys = in_hash_order(table)
         rest = gauge.hold(keys, (space.figures.records_in - counted) / (len(keys) or 1))
         counted = space.figures.records_in
@@ -78,16 +89,21 @@ def _ordered_groups(step: Reduce, parcels: list[Parcel], space: Space) -> Iterat
 
 
 def _sorted_values(step: Reduce, values: Sequence[Any], space: Space) -> Sequence[Any]:
-    by = step.sort_values if callable(step.sort_values) else None
+    by, order = step.sort_values if callable(step.sort_values) else None, _ASCENDING
     if isinstance(values, list):
-        values.sort(key=by)
-        return values
-    store, order = space.spill("values to sort"), Order()
-    items = zip(map(by, values), values) if by else zip(values)
+        if by is None:
+            values.sort()
+            order.verify(values)
+            return values
+        ranked = [(by(value), value) for value in values]
+        order.sort(ranked)
+        return list(map(_second, ranked))
+    store = space.spill("values to sort")
+    items = ((by(value), value) for value in values) if by else zip(values)
     batches, size = batched(items, space.budget), weigh(values[:9]) * len(values) // 9
     runs = [Run(run) for run, _ in write_runs(batches, size, order, store, space)]
     in_order = map(itemgetter(-1), chain.from_iterable(merge(runs, order, space)))
-    result = SpilledValues().write(in_order, space.spill("sorted values"), space.budget)
+    result = SpilledValues().write(in_order, space.values, space.budget)
     store.discard()
     return result
 
@@ -138,8 +154,7 @@ def _reduce_with_positions(step: Reduce, gathered: Iterable[Group], space: Space
                 yield key, joined
             else:
                 values = chain.from_iterable(piece[1:] for piece in pieces)
-                store = space.spill("a key's values")
-                yield key, SpilledValues().write(values, store, space.budget)
+                yield key, SpilledValues().write(values, space.values, space.budget)
 
     def placed(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
         returned: Any = fn(key, values)
@@ -160,10 +175,10 @@ def _fold(step: Aggregate, groups: Iterable[Group], budget: int) -> Iterator[Pai
 
     def summed(batch: list[Group]) -> Iterable[Pair]:
         """Numbers need no Python call for each key."""
-        try:
-            return [(key, sum(accumulators)) for key, accumulators in batch]
-        except Exception:
-            return call_each(step, in_pieces, batch)
+        with suppress(Exception):
+            if set(map(type, chain.from_iterable(map(_second, batch)))) <= {int, float}:
+                return [(key, sum(accumulators)) for key, accumulators in batch]
+        return call_each(step, in_pieces, batch)
 
     if isinstance(step, WholeFold):
         return call_each(step, whole, groups)
@@ -186,7 +201,7 @@ def receive(step: Step, parcels: list[Parcel], bits: int, space: Space) -> Itera
     if isinstance(step, Top):
         return _top(step, parcels, space)
     if isinstance(step, Join):
-        return join(step, hash_tables(parcels, bits, space, sides=2))
+        return join(step, _tables(step, parcels, bits, space))
     if isinstance(step, Sort):
         items = chain.from_iterable(map(current().gauge.hold, _merged(step, parcels, space)))
         pairs = map(_second, items) if has_own_rank(step) or isinstance(step, Restore) else items
@@ -195,7 +210,7 @@ def receive(step: Step, parcels: list[Parcel], bits: int, space: Space) -> Itera
         return pairs
     if isinstance(step, Reduce) and step.order not in ("hash", "seen"):
         return _reduce(step, chain.from_iterable(_ordered_groups(step, parcels, space)), space)
-    groups = chain.from_iterable(_hashed_groups(parcels, bits, space))
+    groups = chain.from_iterable(_hashed_groups(step, parcels, bits, space))
     if isinstance(step, Aggregate):
         return _fold(step, groups, space.budget)
     assert isinstance(step, Reduce)

@@ -67,9 +67,11 @@ class Order:
             items.sort(key=self.rank, reverse=self.reverse)
         except TypeError as error:
             raise _unsortable(error) from None
-        if not items or isinstance(self.rank(items[0]), str | bytes):
-            return
-        ranks = list(map(self.rank, items))
+        if items and not isinstance(self.rank(items[0]), str | bytes):
+            self.verify(list(map(self.rank, items)))
+
+    def verify(self, ranks: list[Any]) -> None:
+        """Refuse sorted ``ranks`` that are not in order, as happens with NaNs and sets."""
         in_order = operator.ge if self.reverse else operator.le
         # A class with `<` alone cannot be checked.
         with suppress(TypeError):

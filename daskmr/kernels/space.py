@@ -59,6 +59,11 @@ class Space:
         self._cleanup.callback(self._retire, store)
         return store
 
+    @functools.cached_property
+    def values(self) -> Store:
+        """The one store for the values of all keys that do not fit, since each store is a file."""
+        return self.spill("a key's values")
+
     def _retire(self, store: Store) -> None:
         store.discard()
         self.figures.bytes_spilled += store.nbytes

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from daskmr.context import TaskContext, current, running
+from daskmr.context import TaskContext, current, own_task
 from daskmr.errors import DaskmrError
 from daskmr.figures import TaskFigures
 from daskmr.kernels import calls, combining, sending
@@ -176,16 +176,12 @@ def run_task(
     """
     figures = TaskFigures(partition, worker, started=time.time())
     task = TaskContext(figures, setup.partitions, setup.skip_errors)
-    token = running.set(task)
-    try:
-        with calm_collector(), task.cleanup:
-            stage = code if isinstance(code, Stage) else load_code(fetch(code))
-            folder = setup.shared_folder
-            space = Space(task, setup.budget, scratch or folder, folder, setup.inline_bytes)
-            space.stage_bytes = setup.size
-            with signalling(setup.beacon, setup.stage, task, space.out):
-                parcels, summary = _run(stage, setup, inputs, sides, space)
-    finally:
-        running.reset(token)
+    with calm_collector(), own_task(task):
+        stage = code if isinstance(code, Stage) else load_code(fetch(code))
+        folder = setup.shared_folder
+        space = Space(task, setup.budget, scratch or folder, folder, setup.inline_bytes)
+        space.stage_bytes = setup.size
+        with signalling(setup.beacon, setup.stage, task, space.out):
+            parcels, summary = _run(stage, setup, inputs, sides, space)
     figures.finished = time.time()
     return [Output(parcels, dump_data(summary))]

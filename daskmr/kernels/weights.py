@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from operator import itemgetter
@@ -13,30 +14,42 @@ T = TypeVar("T")
 _POINTER = 8
 _FLAT = frozenset({str, int, float, bytes})
 # Batches this short stay in the CPU's cache: word count is a sixth slower with 2,000.
-_BATCH_LENGTH = 500
+# The length is prime, so that the samples drift through any pattern in the data.
+_BATCH_LENGTH = 499
+_FIELDS = 32
+
+
+def _sample(items: Sequence[T], count: int) -> Sequence[T]:
+    # An odd stride, so that items of two alternating kinds are both seen.
+    return items[:: len(items) // count | 1]
 
 
 def footprint(obj: Any, depth: int = 6) -> int:
-    """Estimate the bytes that ``obj`` keeps alive, from a few members of each container."""
-    if obj is None or (type(obj) is int and -5 <= obj <= 256):
+    """Estimate the bytes that ``obj`` keeps alive: of every field, and of a few items of a list."""
+    kind = type(obj)
+    if kind in _FLAT:
+        return 0 if kind is int and -5 <= obj <= 256 else getsizeof(obj)
+    if obj is None or not depth or callable(obj):
         return 0
     size = getsizeof(obj)
-    if type(obj) in _FLAT or not depth:
-        return size
-    if type(obj) is tuple and len(obj) == 2:
+    if kind is tuple and len(obj) == 2:
         return size + footprint(obj[0], depth - 1) + footprint(obj[1], depth - 1)
     if isinstance(obj, tuple | list):
-        sample: Sequence[Any] = obj[:: 1 + len(obj) // 5]
-    elif isinstance(obj, set | frozenset):
-        sample = list(islice(obj, 3))
+        sample, length = _sample(obj, _FIELDS if len(obj) <= _FIELDS else 4), len(obj)
+    elif isinstance(obj, set | frozenset | deque):
+        sample, length = list(islice(obj, 4)), len(obj)
     elif isinstance(obj, dict):
-        sample = list(islice(obj.items(), 8))
-    elif not callable(obj) and type(getattr(obj, "__dict__", None)) is dict:
-        return size + footprint(vars(obj), depth - 2 if depth > 2 else 0)
+        sample, length = [*islice(obj, 1), *islice(obj.values(), _FIELDS)], len(obj) + 1
+    elif isinstance(nbytes := getattr(obj, "nbytes", None), int):
+        # An array counts only the memory that it owns, and one that was unpickled owns none.
+        return max(size, nbytes)
     else:
-        return size
-    sampled = sum([footprint(member, depth - 1) for member in sample])
-    return size + sampled * len(obj) // (len(sample) or 1)
+        slots = [name for cls in kind.__mro__ for name in vars(cls).get("__slots__", ())]
+        sample = [getattr(obj, name, None) for name in ("__dict__", *slots)]
+        length = len(sample)
+    return size + sum([footprint(member, depth - 1) for member in sample]) * length // (
+        len(sample) or 1
+    )
 
 
 class Grouped(list[tuple[Any, list[Any]]]):
@@ -60,7 +73,7 @@ def weigh(items: Sequence[Any]) -> int:
     if type(items) is Grouped and items:
         key, values = items[len(items) // 2]
         return len(items) * footprint(key) + items.pairs * weigh(values) // len(values)
-    sample = items[:: 1 + len(items) // 3]
+    sample = _sample(items, 3)
     return len(items) * (_POINTER + sum(map(footprint, sample)) // (len(sample) or 1))
 
 
@@ -81,5 +94,5 @@ def batched(items: Iterable[T], budget: int) -> Iterator[list[T]]:
         return
     rest, length, target = iter(items), 8, min(budget // 32, 2**21)
     while batch := list(islice(rest, length)):
-        length = max(1, min(_BATCH_LENGTH, length * 8, target // (_POINTER + footprint(batch[-1]))))
+        length = max(1, min(_BATCH_LENGTH, length * 8, target * len(batch) // weigh(batch)))
         yield batch

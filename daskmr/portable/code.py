@@ -199,7 +199,7 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _pickle_code(obj: Any, by_value: bool, data: bool = False) -> bytes:
-    """Pickle ``obj``, the classes in it and, if asked, the ``data`` of the modules that it names."""
+    """Pickle ``obj``, its classes and, if asked, the ``data`` of the modules that it names."""
     file = io.BytesIO()
     pickler = _CodePickler(file, by_value)
     with _by_value_lock:

@@ -9,7 +9,7 @@ from itertools import accumulate, islice, pairwise
 from typing import Any
 
 from daskmr.errors import InputError, JobError, PlanError, shorten
-from daskmr.kernels.blocks import Block, Store, stream
+from daskmr.kernels.blocks import Block, Store, inlined, stream
 from daskmr.kernels.reading import BlockSplit, PairBatch
 from daskmr.kernels.weights import batched
 from daskmr.records import BATCH_BYTES, Pair, Source, Split
@@ -29,6 +29,10 @@ class Blocks(Source):
 
     def __iter__(self) -> Iterator[Any]:
         yield from stream(self.blocks)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy may outlive the files.
+        return Blocks, (list(map(inlined, self.blocks)), None, self.numbered)
 
     def __str__(self) -> str:
         return f"{len(self):,} records"
@@ -55,6 +59,7 @@ class Items:
     numbered: bool
     #: What was read from an iterator, which a job that joins with it needs on every run.
     spooled: Blocks | None = None
+    started: bool = False
 
     def __str__(self) -> str:
         kind = type(self.iterable).__name__.replace("dict_items", "dict")
@@ -65,6 +70,9 @@ class Items:
         """Serialize the items as they come, so that a huge generator is never held whole."""
         if self.spooled is not None:
             return self.spooled
+        if self.started:
+            raise PlanError(f"{self} was partly used up by an earlier run; make a new one")
+        self.started = isinstance(self.iterable, Iterator)
         blocks, done = [], 0
         try:
             for batch in batched(islice(self.iterable, limit), budget):
@@ -76,7 +84,7 @@ class Items:
         finally:
             store.close()
         result = Blocks(blocks, owner, self.numbered)
-        if isinstance(self.iterable, Iterator) and limit is None:
+        if self.started and limit is None:
             self.spooled = result
         return result
 

@@ -107,6 +107,7 @@ def yields_either(key, value):
     ("mapper", "message"),
     [
         (lambda key, value: ("ab", "cd"), r"the tuple \('ab', 'cd'\); try: yield key, value"),
+        (lambda key, value: ((1, 2), (3, 4)), "or return a list of pairs"),
         (yields_text, "the str 'ab'"),
         (yields_either, "the str 'ab'"),
         (lambda key, value: [(1, 2, 3)], r"the tuple \(1, 2, 3\)"),
@@ -228,3 +229,24 @@ def test_a_plan_that_makes_no_sense_is_refused(mistake, message):
 def test_from_pairs_wants_pairs():
     with pytest.raises(JobError, match=r"record 1: from_pairs takes .* got 'ab'"):
         Job().run(from_pairs([(1, 2), "ab"]), workers=1)
+
+
+@pytest.mark.parametrize("memory", [None, "64kB"])
+def test_sorting_values_fails_alike_in_memory_and_on_disk(memory):
+    def rank(value):
+        return next(iter(range(4999 - value)))
+
+    pairs = [("k", n) for n in range(5000)]
+    with pytest.raises(JobError, match="StopIteration"):
+        Job().reduce(total, sort_values=rank).run(from_pairs(pairs), workers=1, memory=memory)
+    job, source = Job().reduce(total, sort_values=True), from_pairs([("k", math.nan), *pairs])
+    with pytest.raises(JobError, match="neither equal nor in any order"):
+        job.run(source, workers=1, memory=memory)
+
+
+def test_a_generator_that_failed_is_not_joined_with_again():
+    job = Job().join(from_pairs((n, 1 / n) for n in (1, 0, 2)))
+    with pytest.raises(ZeroDivisionError):
+        job.run({1: 1}, workers=1)
+    with pytest.raises(PlanError, match="partly used up"):
+        job.run({1: 1}, workers=1)

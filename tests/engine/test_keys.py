@@ -73,6 +73,9 @@ SAME = [
     [pathlib.PurePosixPath("a/b"), pathlib.PurePosixPath("a", "b")],
     [uuid.UUID(int=5), uuid.UUID(int=5)],
     [int, int],
+    [dt.time(12, tzinfo=dt.UTC), dt.time(13, tzinfo=dt.timezone(dt.timedelta(hours=1)))],
+    [pd.Period("2020-01"), pd.Period("2020-01-31", "M")],
+    [pd.Interval(0, 1), pd.Interval(0.0, 1.0)],
 ]
 
 
@@ -123,3 +126,11 @@ def test_a_key_with_identity_alone_is_refused(job, where):
 def test_an_array_as_a_key_is_refused():
     with pytest.raises(JobError, match=r"step 1 .* ndarray, which cannot be grouped; use a tuple"):
         Job().reduce(collected).run(from_pairs([(np.arange(2), 1)]), workers=1)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda n: dt.time(0, n), lambda n: pd.Period(str(2000 + n)), lambda n: pd.Interval(n, 99)],
+)
+def test_time_keys_spread_over_tasks(make):
+    assert len({stable_hash(groupable(make(n))) for n in range(50)}) == 50

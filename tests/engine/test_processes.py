@@ -12,6 +12,7 @@ import pytest
 
 import daskmr
 from daskmr import Job, JobError, agg
+from daskmr.engine import pool
 
 
 def start(folder, script, *arguments):
@@ -192,3 +193,15 @@ def test_workers_start_without_importing_dask(tmp_path):
         print(*Job().map(lambda path, line: [("dask" in sys.modules, 1)]).run("script.py", limit=1))
     """
     assert run(tmp_path, script) == "(False, 1)\n"
+
+
+def test_workers_that_died_while_idle_are_not_blamed_on_a_task():
+    def pids(workers):
+        job = Job().map(lambda key, value: time.sleep(0.2) or [(os.getpid(), 1)])
+        return job.run(range(workers), workers=workers).to_dict()
+
+    pool.warm_up(4)
+    killed = pids(4)
+    for pid in killed:
+        psutil.Process(pid).kill()
+    assert not pids(2).keys() & killed

@@ -1,16 +1,21 @@
+import dataclasses
 import errno
 import gc
 import os
+import pickle
 import random
 import stat
 import tracemalloc
 from collections import Counter
 
 import dask
+import numpy as np
+import psutil
 import pytest
 
 from daskmr import Job, OutputError, agg, from_pairs
 from daskmr.kernels import blocks
+from daskmr.kernels.weights import weigh
 
 TINY = {"memory": "100KB", "partitions": 2}
 
@@ -150,3 +155,40 @@ def test_a_full_disk_names_the_folder_and_the_setting(tmp_path, monkeypatch):
     assert str(tmp_path) in str(e.value)
     assert "No space left" in str(e.value) and "temporary-directory" in str(e.value)
     assert not list(tmp_path.rglob("*.blocks"))
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    body: str
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        [pickle.loads(pickle.dumps(np.zeros(2000), protocol=5))] * 499,
+        [Slotted("x" * 16_000)] * 499,
+        [{**dict.fromkeys(range(12)), "body": "x" * 16_000}] * 499,
+        [(1, "x" * 16_000, 2, 3, 4)] * 499,
+        ["x" * 32_000, 1] * 250,
+    ],
+    ids=["array", "slots", "late field", "second field", "alternating"],
+)
+def test_large_values_are_noticed_wherever_they_are_held(batch):
+    assert 4e6 < weigh([("key", value) for value in batch]) < 16e6
+
+
+def test_many_spilled_keys_share_a_file():
+    def descriptors(key, values):
+        yield key, len(psutil.Process().open_files())
+
+    pairs = from_pairs((n % 30, n) for n in range(24_000))
+    result = Job().reduce(descriptors, sort_values=True).run(pairs, workers=1, memory="64kB")
+    assert tallies(result)["spills of values to sort"] == 30
+    assert max(result.to_dict().values()) - min(result.to_dict().values()) < 3
+
+
+def test_a_join_has_one_order_on_any_budget():
+    job = Job().join(dict.fromkeys(range(2000), "right"), how="left")
+    ample, tight = (job.run(range(2100), workers=1, memory=m, partitions=2) for m in (None, "64kB"))
+    assert list(tight) == list(ample)
+    assert len(tight.figures.stages) > len(ample.figures.stages)

@@ -2,10 +2,13 @@ import collections
 import datetime as dt
 import math
 import operator
+import pickle
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 
 import dask.bag as db
 import numpy as np
+import pandas as pd
 import pytest
 
 import daskmr
@@ -226,3 +229,41 @@ def test_a_dask_dataframe_has_the_columns_of_all_partitions():
     assert list(frame["key"]) == ["a", "b"]
     assert frame["n"].iloc[0] == 2**60
     assert list(frame["tags"]) == [None, ["x"]]
+
+
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_extremes_do_not_depend_on_where_an_unordered_value_falls(partitions):
+    def folded(aggregate, values):
+        result = Job().map(one_key).fold(aggregate).run(values, workers=1, partitions=partitions)
+        return result.to_dict()["k"]
+
+    assert folded(agg.max, list(pd.to_datetime(["2020", "2021", None, "2024"]))) is pd.NaT
+    for aggregate in agg.max, agg.min, agg.top(1):
+        with pytest.raises(JobError, match="neither equal nor in any order"):
+            folded(aggregate, [(1.0, "a"), (2.0, "b"), (math.nan, "c"), (9.0, "d")])
+
+
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_narrow_numpy_types_do_not_wrap_around(partitions):
+    for aggregate, expected in (agg.sum, 400), (agg.mean, 200):
+        job = Job().map(one_key).fold(aggregate)
+        result = job.run([np.array([200], "u1")] * 2, workers=1, partitions=partitions)
+        assert result.to_dict()["k"].tolist() == [expected]
+
+
+def test_an_array_that_starts_from_ones_does_so_once():
+    job = Job().map(one_key).fold(Fold(lambda: np.ones(2), operator.add, operator.add))
+    assert job.run([1] * 4, workers=1, partitions=4).to_dict()["k"].tolist() == [5, 5]
+
+
+def test_counts_from_a_callbacks_own_threads_are_kept(where):
+    def threaded(pairs):
+        with ThreadPoolExecutor(3) as threads:
+            list(threads.map(lambda pair: daskmr.count("seen"), pairs))
+
+    assert Job().map_partitions(threaded).run(range(50), **where).counters == {"seen": 50}
+
+
+def test_a_pickled_result_outlives_the_original():
+    saved = pickle.dumps(Job().run(range(50_000), workers=1))
+    assert list(pickle.loads(saved)) == list(enumerate(range(50_000)))
