@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import dask.threaded
 import pandas as pd
 from dask.bag.core import Bag
+from dask.delayed import delayed
 
 from daskmr.records import Pair
 from daskmr.sinks.columns import as_columns
@@ -42,7 +43,7 @@ def to_dask_dataframe(pairs: Bag, client: Any) -> Any:
     names = dict.fromkeys(name for part in found for name in part)
     dtypes = {name: _common([part.get(name) for part in found]) for name in names}
     dtypes = dtypes or {"key": object, "value": object}
-    frames = [dask.delayed(_frame)(part, dtypes) for part in pairs.to_delayed()]
+    frames = [delayed(_frame)(part, dtypes) for part in pairs.to_delayed()]
     # Dask would otherwise turn every column of Python objects into strings.
     with dask.config.set({"dataframe.convert-string": False}):
         return dd.from_delayed(frames, meta=_frame([], dtypes))

@@ -126,8 +126,8 @@ def _cached(fn: Callable[..., Any], parameters: dict[str, Any]) -> Callable[...,
     return functools.lru_cache(**parameters)(fn)
 
 
-def _dispatcher(registry: dict[type, Callable[..., Any]]) -> Callable[..., Any]:
-    dispatcher = functools.singledispatch(registry[object])
+def _dispatcher(registry: dict[type, Callable[..., Any]]) -> Any:
+    dispatcher: Any = functools.singledispatch(registry[object])
     for cls, fn in registry.items():
         dispatcher.register(cls, fn)
     return dispatcher
