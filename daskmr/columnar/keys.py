@@ -136,6 +136,12 @@ class KeyNumbers:
     def number(self, column: Column, *, add: bool = True) -> Array:
         """Return each row's number. Without ``add``, that of an unknown key is -1."""
         if isinstance(column, Text):
+            if column.coded:
+                distinct, codes = column.coded
+                used = np.flatnonzero(np.bincount(codes))  # Only a key that occurs gets a number.
+                numbers = np.empty(len(distinct), np.intp)
+                numbers[used] = self._strings(distinct.take(used), add)
+                return numbers.take(codes)
             return self._strings(column, add)
         if isinstance(column, Nones):
             return self._by_dict([None], add).repeat(len(column))

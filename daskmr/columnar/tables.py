@@ -37,6 +37,12 @@ class Records:
         """Return the rows of all ``tables``."""
         import pyarrow as pa
 
+        def decoded(field: pa.Field) -> pa.Field:
+            is_coded = pa.types.is_dictionary(field.type)
+            return field.with_type(field.type.value_type) if is_coded else field
+
+        if any(table.schema != tables[0].schema for table in tables):
+            tables = [table.cast(pa.schema(map(decoded, table.schema))) for table in tables]
         require(all(table.schema == tables[0].schema for table in tables), "files that differ")
         return cls(pa.concat_tables(tables))
 
@@ -107,5 +113,9 @@ def _values(array: pa.Array, valid: Array | None) -> Column:
     if kind.startswith("dictionary") and not array.dictionary.null_count:
         codes = _values(array.indices, valid)
         assert isinstance(codes, np.ndarray)
-        return from_arrow(array.dictionary).take(codes)
+        distinct = from_arrow(array.dictionary)
+        column = distinct.take(codes)
+        if isinstance(column, Text) and isinstance(distinct, Text) and len(distinct) < len(codes):
+            column.coded = distinct, codes
+        return column
     raise Unfit(f"a field of type {kind}")

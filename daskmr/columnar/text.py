@@ -46,6 +46,9 @@ def slice_bounds(sizes: Array, start: int | None, stop: int | None) -> tuple[Arr
 class Text:
     """Row ``i`` is ``buffer[starts[i]:ends[i]]``. Spans may overlap and come in any order."""
 
+    #: If the rows are known to be ``distinct.take(codes)``, those two.
+    coded: tuple[Text, Array] | None = None
+
     def __init__(self, buffer: Buffer, starts: Array, ends: Array, is_lines: bool = False) -> None:
         self.buffer = buffer
         self.starts = starts

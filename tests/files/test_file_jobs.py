@@ -1,13 +1,27 @@
 """Whole jobs over files and frames, in this process, on the pool and on a cluster."""
 
 import gzip
+from collections import Counter
 from pathlib import Path
 
 import dask.dataframe as dd
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from daskmr import InputError, Job, JobError, OutputError, agg, read_csv, read_jsonl, read_pairs
+from daskmr import (
+    InputError,
+    Job,
+    JobError,
+    OutputError,
+    agg,
+    read_csv,
+    read_jsonl,
+    read_pairs,
+    read_parquet,
+)
+from daskmr.engine import planning
 
 
 def words():
@@ -103,3 +117,26 @@ def test_a_marked_column_name_is_counted_once_in_each_file(files, where, output)
     marks = sum(content.count(b"'=x") for content in files.tree().values() if content)
     counted = sum(task.tallies["cells marked as text"] for task in result.figures.tasks())
     assert counted == marks == (1 if output == "f.csv" else 3)
+
+
+def by_text(path, row):
+    yield row["text"], 1
+
+
+@pytest.mark.parametrize("gap", ["none", None])
+def test_parquet_text_is_the_same_with_a_dictionary_and_without(files, monkeypatch, gap):
+    monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
+    texts = [text for text in ["é", "a", gap, "", "late"] for _ in range(30_000)]
+    table = pa.table({"text": texts, "n": range(len(texts))})
+    for name, coded in ("a", True), ("b", False), ("c", True):
+        pq.write_table(table, f"{name}.parquet", use_dictionary=coded, row_group_size=100_000)
+    source = read_parquet("*.parquet")
+    assert files.records(read_parquet("a.parquet"), count=3) == table.to_pylist()
+    first = next(files.batches(source))
+    assert pa.types.is_dictionary(first.table()["text"].type)
+    assert first.frame().dtypes.equals(table.to_pandas().dtypes)
+    for partitions in 1, 7:
+        result = Job().map(by_text).fold(agg.sum).run(source, workers=1, partitions=partitions)
+        assert result.to_dict() == Counter(texts * 3)
+        tallies = sum((task.tallies for task in result.figures.tasks()), Counter())
+        assert tallies["batches compiled"] and not tallies["batches fell back"]
