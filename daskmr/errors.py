@@ -94,9 +94,12 @@ class JobError(DaskmrError):
         It raises the function's own exception, with frames that a debugger can enter. If the
         function does not fail this time, it returns what the function gave.
         """
-        from daskmr.replay import replay
-
-        return replay(self)
+        if self.callback is None or self.arguments is None:
+            raise DaskmrError(
+                "this failure was not in one call on one record or group; "
+                "run the job with workers=1, where a debugger can reach the failure itself"
+            )
+        return self.callback(*self.arguments)
 
     def __str__(self) -> str:
         if self.step is None:

@@ -225,7 +225,7 @@ class Job:
         """
         from daskmr.checking import check
 
-        return check(self, sample, limit)
+        return check(self.steps, _input(sample), limit)
 
     def explain(self, source: object = None, **options: Unpack[RunOptions]) -> None:
         """Print the stages that ``run`` would use, and the reason for each choice."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,27 +22,24 @@ def attach_callback(error: JobError, steps: Sequence[Step]) -> None:
         named = (step.number, step.role, step.name) == (error.step, error.role, error.function)
         if named and error.callback is None:
             if isinstance(step, Map | Combine | Reduce):
-                error.callback = partial(_call, step)
+                error.callback = partial(_replay, partial(_call, step))
             elif isinstance(step, Aggregate):
-                error.callback = partial(_fold, step, error.merging)
+                error.callback = partial(_replay, partial(_fold, step, error.merging))
             elif isinstance(step, Sort | Top) and callable(step.by):
-                error.callback = step.by
+                error.callback = partial(_replay, step.by)
 
 
-def replay(error: JobError) -> object:
-    """Do ``JobError.replay``."""
-    advice = "run the job with workers=1, where a debugger can reach the failure itself"
-    if error.callback is None or error.arguments is None:
-        raise DaskmrError(f"this failure was not in one call on one record or group; {advice}")
-    if any(isinstance(part, Unsent) for part in error.arguments):
-        raise DaskmrError(f"the failing data was too large, or impossible, to keep; {advice}")
-    try:
-        # Each replay starts from the same arguments, whatever the function does to them.
-        arguments = pickle.loads(dump_data(error.arguments))
-    except Exception:
-        arguments = error.arguments
+def _replay(fn: Callable[[Any, Any], object], *arguments: Any) -> object:
+    if any(isinstance(part, Unsent) for part in arguments):
+        raise DaskmrError(
+            "the failing data was too large, or impossible, to keep; "
+            "run the job with workers=1, where a debugger can reach the failure itself"
+        )
+    # Each replay starts from the same arguments, whatever the function does to them.
+    with suppress(Exception):
+        arguments = pickle.loads(dump_data(arguments))
     with own_task():
-        return error.callback(*arguments)
+        return fn(*arguments)
 
 
 def _call(step: Map | Combine | Reduce, key: Any, value: Any) -> list[Pair]:

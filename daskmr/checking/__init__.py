@@ -6,21 +6,21 @@ variables alone, and a dependence on ``hash()`` shows.
 
 from __future__ import annotations
 
-import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import replace
 from typing import Any
 
 from daskmr.checking.examination import Papers, examine, examine_again, quietly
+from daskmr.checking.rehearsal import by_engine
 from daskmr.engine import pool, worker
 from daskmr.errors import JobError, PlanError
-from daskmr.job import Job
 from daskmr.plan import Join, Step
 from daskmr.portable import Carried, dump_code, dump_data
 from daskmr.records import Pair, Source
 from daskmr.replay import attach_callback
+from daskmr.sources.coerce import Input
 from daskmr.sources.memory import Items, from_pairs
 from daskmr.stages import Stage, validate
 
@@ -31,37 +31,40 @@ _spares: list[Any] = []
 _lock = threading.Lock()
 
 
-def check(job: Job, sample: object, limit: int) -> str:
+def check(steps: Sequence[Step], sample: Input, limit: int) -> str:
     """Do ``Job.check``."""
-    validate(job.steps, complete=True)
+    validate(steps, complete=True)
     with _lock:
         if not _spares:
             _spares.extend(pool.new_worker(PYTHONHASHSEED=seed) for seed in "12")
-    pairs = _first(sample, limit)
+    pairs = by_engine((), sample, limit=limit)
     if not pairs:
         raise PlanError("the sample has no records, so there is nothing to check the job on")
+    try:
+        return _examined(list(map(_with_its_data, steps)), pairs, sample, limit)
+    except JobError as error:
+        attach_callback(error, steps)
+        raise
+
+
+def _examined(steps: list[Step], pairs: list[Pair], sample: Input, limit: int) -> str:
     from daskmr.engine.runner import pickled
 
     # As a run would, this names whatever cannot be sent to a worker.
-    steps = list(map(_with_its_data, job.steps))
     pickled(Stage(rows=tuple(steps)))
     papers = Papers(list(map(dump_code, steps)), dump_code(steps), dump_data(pairs))
     try:
         summary, transcript = _in_spare(0, examine, papers)
         _in_spare(1, examine_again, papers, transcript)
     except JobError as error:
-        attach_callback(error, job.steps)
         failure = error
     else:
         return str(summary)
     # A real run of the sample can name the file and the line.
-    again = sample if isinstance(sample, str | os.PathLike | Source) else from_pairs(pairs)
-    job.run(again, limit=limit, workers=2, progress=False)
+    rerun = [replace(s, other=from_pairs(s.other)) if isinstance(s, Join) else s for s in steps]
+    again = sample if isinstance(sample, Source) else from_pairs(pairs)
+    by_engine(rerun, again, limit=limit, workers=2)
     raise failure
-
-
-def _first(source: object, limit: int | None) -> list[Pair]:
-    return list(Job().run(source, limit=limit, workers=1, progress=False))
 
 
 def _with_its_data(step: Step) -> Step:
@@ -69,7 +72,7 @@ def _with_its_data(step: Step) -> Step:
         return step
     # An iterator that is read to its end is kept for the run that follows the check.
     limit = None if isinstance(step.other, Items) else _JOINED
-    return replace(step, other=_first(step.other, limit)[:_JOINED])
+    return replace(step, other=by_engine((), step.other, limit=limit)[:_JOINED])
 
 
 def _in_spare(number: int, fn: Callable[..., Any], *arguments: Any) -> Any:

@@ -9,11 +9,13 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from daskmr.context import own_task
+from daskmr.engine import launch
 from daskmr.errors import DaskmrError, shorten
 from daskmr.kernels.calls import blaming, call_each, call_once
 from daskmr.kernels.grouping import in_hash_order
 from daskmr.kernels.joining import join
 from daskmr.kernels.keys import groupable, original
+from daskmr.options import Options
 from daskmr.plan import (
     Aggregate,
     Barrier,
@@ -29,6 +31,9 @@ from daskmr.plan import (
     Top,
 )
 from daskmr.records import Pair
+from daskmr.result import Result
+from daskmr.sources.coerce import as_input
+from daskmr.sources.memory import from_pairs
 
 _ATOMS = frozenset({str, int, float, bytes, bool, type(None)})
 
@@ -115,10 +120,15 @@ def _whole(step: Step, pairs: list[Pair]) -> Iterable[Pair]:
         with blaming(step):
             in_order = sorted(pairs, key=rank, reverse=isinstance(step, Top) or step.reverse)
         return in_order[: step.n] if isinstance(step, Top) else in_order
-    from daskmr.job import Job
-    from daskmr.sources.memory import from_pairs
+    return by_engine([step], from_pairs(pairs))
 
-    return Job(steps=(step,)).run(from_pairs(pairs), workers=1, progress=False)
+
+def by_engine(
+    steps: Sequence[Step], source: Any, *, limit: int | None = None, workers: int = 1
+) -> list[Pair]:
+    """Return what a real run of ``steps`` makes of ``source``."""
+    options = Options(limit=limit, workers=workers)
+    return list(Result(*launch.run("check", steps, as_input(source), None, options)))
 
 
 def perform(step: Step, arguments: list[Pair]) -> list[Call]:

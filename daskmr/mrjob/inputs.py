@@ -19,6 +19,10 @@ class FileName(str):
 
     start = length = 0
 
+    def __deepcopy__(self, memo: object) -> FileName:
+        # `check` copies every pair many times, and rebuilding this one took a quarter of its time.
+        return self
+
 
 class _RawLines(LineBatch):
     def records(self) -> list[Any]:
