@@ -19,12 +19,11 @@ if TYPE_CHECKING:
 _WRITERS = {
     "tsv": ("text", "TsvWriter"),
     "txt": ("text", "TextWriter"),
-    "lines": ("text", "BytesWriter"),
     "csv": ("csv", "CsvWriter"),
     "jsonl": ("jsonl", "JsonWriter"),
     "parquet": ("parquet", "ParquetWriter"),
 }
-_SUFFIXES = {f".{name}": name for name in _WRITERS if name != "lines"} | {".ndjson": "jsonl"}
+_SUFFIXES = {f".{name}": name for name in _WRITERS} | {".ndjson": "jsonl"}
 
 
 def write_to(
@@ -39,8 +38,8 @@ def write_to(
     Args:
         path: a path or a URL. It means a folder of parts if it ends in a slash, has no suffix
             or is a folder already. Otherwise it means one file.
-        format: ``"tsv"``, ``"txt"``, ``"csv"``, ``"jsonl"``, ``"parquet"``, or ``"lines"`` for
-            values that are ready-made lines of bytes. The default is the suffix, or else TSV.
+        format: ``"tsv"``, ``"txt"``, ``"csv"``, ``"jsonl"`` or ``"parquet"``. The default is the
+            suffix, or else TSV.
         compression: ``"gzip"``, ``"bz2"``, ``"xz"`` or ``"zstd"``. The default is the suffix.
         storage_options: passed to the fsspec file system of a URL.
     """

@@ -1,9 +1,8 @@
-"""The formats with a pair on each line: TSV, plain text and ready-made lines."""
+"""The formats with a pair on each line: TSV and plain text."""
 
 from __future__ import annotations
 
 from itertools import chain
-from operator import itemgetter
 
 from daskmr.records import Pair
 from daskmr.sinks.base import LineWriter
@@ -53,10 +52,3 @@ def _line(key: object, value: object) -> str:
         return _row(key, value)
     text = cell(value if key is None else key)
     return f"{_escape(text)}\n" if "\n" in text or "\r" in text else f"{text}\n"
-
-
-class BytesWriter(LineWriter):
-    """Each value, which is ``bytes``, and a line feed. Keys are not written."""
-
-    def encode(self, pairs: list[Pair]) -> bytes:
-        return b"\n".join(map(itemgetter(1), pairs)) + b"\n"

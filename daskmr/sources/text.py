@@ -44,13 +44,6 @@ def read_text(
     return FileSource(TextReader(LineFormat.of_text(encoding, max_record)), paths, storage_options)
 
 
-def read_lines(
-    paths: Paths, *, storage_options: StorageOptions = None, max_record: int = MAX_RECORD
-) -> Source:
-    """Return a source of ``(path, bytes)`` pairs. Only LF ends a line, and only it is removed."""
-    return FileSource(BytesReader(LineFormat(None, max_record)), paths, storage_options)
-
-
 class LineBatch(FileBatch):
     """The records in a chunk of lines."""
 
@@ -123,13 +116,6 @@ class TextBatch(LineBatch):
         return self.one_by_one(enumerate(split_lines(data)), lambda line: [line])
 
 
-class BytesBatch(LineBatch):
-    """Lines as they are in the file."""
-
-    def records(self) -> list[Any]:
-        return split_lines(self.chunk.data, is_text=False)
-
-
 @dataclass(frozen=True)
 class TextReader(Reader):
     """Reads a format that has a record on each line."""
@@ -142,7 +128,7 @@ class TextReader(Reader):
         return None if self.batch.utf8 is Batch.utf8 else str
 
     def check(self, file: InputFile) -> None:
-        if what := _NOT_TEXT.get(suffix_of(file.name)):
+        if self.form.encoding and (what := _NOT_TEXT.get(suffix_of(file.name))):
             raise InputError(f"this is not text but {what}", place=file.name)
 
     def can_cut(self, file: InputFile) -> bool:
@@ -151,9 +137,3 @@ class TextReader(Reader):
     def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
         for chunk in LineReader(piece, self.form, size):
             yield self.batch(piece.file.name, chunk, self.form)
-
-
-class BytesReader(TextReader):
-    """Reads lines without decoding them."""
-
-    batch = BytesBatch

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from daskmr import InputError, read_csv, read_jsonl, read_parquet, read_text
 from daskmr.files import quoting
-from daskmr.sources.text import read_lines
+from daskmr.files.lines import LineFormat, LineReader, split_lines
 
 quick = settings(
     max_examples=60,
@@ -60,7 +60,10 @@ def test_raw_lines_are_those_of_a_binary_file(files, parts, size):
     data = b"".join(parts)
     expected = [line.removesuffix(b"\n") for line in io.BytesIO(data)]
     for count in cuts(data):
-        assert files.records(read_lines(files.make("f", data)), count, size) == expected
+        splits = read_text(files.make("f", data)).splits(count)
+        pieces = [piece for split in splits for piece in split.pieces]
+        chunks = [chunk for piece in pieces for chunk in LineReader(piece, LineFormat(None), size)]
+        assert [line for c in chunks for line in split_lines(c.data, is_text=False)] == expected
 
 
 @quick

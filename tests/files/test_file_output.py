@@ -110,11 +110,6 @@ def test_txt_writes_a_lone_key_or_value_as_the_line(files):
     assert Path("f.txt").read_bytes() == b"C:\\a\tb\nb\nc\t1\nd\\ne\n"
 
 
-def test_ready_made_lines_are_written_as_they_are(files):
-    files.write(write_to("out", format="lines"), [(None, b"\xff\\\t"), (None, b"")])
-    assert Path("out/part-00000").read_bytes() == b"\xff\\\t\n\n"
-
-
 def test_json_output_is_exact(files):
     values = [float("nan"), [None, float("-inf")], 10**30, "\ud800", {"a": None}, None, 0.1]
     files.write("f.jsonl", list(enumerate(values)))
