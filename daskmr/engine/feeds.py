@@ -77,6 +77,9 @@ def shuffled(
         lanes = min(count, runner.sizing.lanes(size))
     by_foldby = uses_foldby(step, combined, size)
     bag, inputs = graphs.shuffle(title, bags, routes, count, lanes, by_foldby, frozenset(fetchers))
+    if count > 16 * lanes:
+        # Dask takes time and memory by senders times receivers to order a graph that has both.
+        bag = runner.start(bag)
     inputs = [fetchers.get(target, each) for target, each in enumerate(inputs)]
     return Feed(inputs, [bag, *after], size, "foldby" if by_foldby else "groupby")
 

@@ -85,6 +85,10 @@ class Runner(ABC):
         ``foreign`` says that the graph includes the user's own Dask collection.
         """
 
+    def start(self, bag: Bag) -> Bag:
+        """Return ``bag``, which a runner may begin to compute as a graph of its own."""
+        return bag
+
     def fetchers(
         self, title: str, senders: Sequence[Held], route: Route
     ) -> tuple[dict[int, Any], list[Bag]]:

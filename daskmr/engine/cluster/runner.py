@@ -84,6 +84,11 @@ class OnCluster(Runner):
     def place(self, source: Source, count: int) -> list[Any]:
         return self._supply.place(source, count)
 
+    def start(self, bag: Bag) -> Bag:
+        held = self._submit(bag)
+        Lineage.of(futures_of(bag)).extend(self._supply, futures_of(held))
+        return held
+
     def fetchers(
         self, title: str, senders: Sequence[Held], route: Route
     ) -> tuple[dict[int, Task], list[Bag]]:
