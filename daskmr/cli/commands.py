@@ -13,7 +13,6 @@ import click
 from daskmr.cli.debugger import debugging
 from daskmr.cli.scripts import Script
 from daskmr.cli.streams import STDIN, data_stream, reads_stdin, source_of, write_pairs
-from daskmr.errors import PlanError
 from daskmr.failures import explaining, users_mistakes
 from daskmr.options import SAMPLE, Options
 from daskmr.version import __version__
@@ -50,6 +49,8 @@ class _JobCommand(click.Command):
                 ctx.obj = job = script.load()
             if not isinstance(job, type):
                 super().parse_args(ctx, typed)
+                if ctx.params["job"] != argument:
+                    ctx.fail("put the job's file first, ahead of the inputs and the options")
                 super().invoke(ctx)
             else:
                 _do_mrjob(self.name, job)
@@ -58,6 +59,8 @@ class _JobCommand(click.Command):
 def _script_in(args: Sequence[str]) -> str | None:
     if args and args[0] in _HELP:
         return None
+    if args and not args[0].startswith("-"):
+        return args[0]
     return next((word for word in args if Script.of(word).path.endswith(".py")), None)
 
 
@@ -65,13 +68,11 @@ def _do_mrjob(command: str | None, cls: Any) -> None:
     if command == "run":
         cls.run()
         return
-    job = cls()
-    if reads_stdin(job.options.args):
-        raise PlanError(f"to {command} an MRJob, name its input files")
-    if command == "check":
-        print(job.check(job.to_source(), limit=job.options.daskmr_limit or SAMPLE))
-    else:
-        job.to_job().explain(job.to_source())
+    with users_mistakes(), cls().make_runner() as runner:
+        if command == "check":
+            print(runner.check())
+        else:
+            runner.explain()
 
 
 def _options(*decorators: Decorator) -> Decorator:

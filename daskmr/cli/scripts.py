@@ -39,14 +39,22 @@ class Script(NamedTuple):
 
     def starts_an_mrjob(self) -> bool:
         """Tell whether the file is written for mrjob, and runs its job when Python runs it."""
-        with self._running(), open(self.path, "rb") as file:
-            tree = ast.parse(file.read(), self.path)
+        tree = self._parsed()
         imported = [
             (node.module or "") if isinstance(node, ast.ImportFrom) else node.names[0].name
             for node in ast.walk(tree)
             if isinstance(node, ast.Import | ast.ImportFrom)
         ]
         return any(map(_MRJOB.match, imported)) and any(map(_starts_something, tree.body))
+
+    def _parsed(self) -> ast.Module:
+        with self._running(), open(self.path, "rb") as file:
+            try:
+                return ast.parse(file.read(), self.path)
+            except (SyntaxError, ValueError):
+                if self.path.endswith(".py"):
+                    raise
+            raise PlanError(f"{self.path} is not Python; the job's file comes before its inputs")
 
     def run_as_main(self) -> None:
         """Run the file as ``python`` would."""
@@ -61,9 +69,10 @@ class Script(NamedTuple):
         spec = importlib.util.spec_from_file_location(loader.name, loader.path, loader=loader)
         assert spec is not None
         module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
+        tree = self._parsed()
         with self._running():
             # Compiled here, since the loader would leave a __pycache__ beside the user's script.
-            exec(loader.source_to_code(loader.get_data(loader.path), loader.path), vars(module))
+            exec(compile(tree, loader.path, "exec", dont_inherit=True), vars(module))
         if not self.path.endswith(".py"):
             # No worker could import it, and code that has no module is sent by value.
             del sys.modules[loader.name]

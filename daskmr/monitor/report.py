@@ -13,10 +13,14 @@ from daskmr.monitor.table import as_text
 
 
 def check_path(path: str | os.PathLike[str]) -> Path:
-    """Refuse a name that says no format. A command calls this before its job, not after."""
+    """Refuse a name that says no format, or has no place. A command asks before its job runs."""
     file = Path(path).expanduser()
     if file.suffix.lower() not in (".html", ".htm", ".json"):
         raise PlanError(f"a report's name must end in .html or .json, got {os.fspath(path)!r}")
+    folder = next(parent for parent in file.absolute().parents if parent.exists())
+    if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        why = "it is a folder" if file.is_dir() else f"{folder} is not a folder that can be written"
+        raise OutputError(f"cannot write the report {file}: {why}")
     return file
 
 

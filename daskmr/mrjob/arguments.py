@@ -35,6 +35,15 @@ def _items(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
+def _count(least: int) -> dict[str, Any]:
+    def number(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be {least} or more, not {text}")
+        return int(text)
+
+    return {"type": number, "metavar": "N"}
+
+
 def _keys(text: str) -> list[Any]:
     from daskmr.tracing import keys_spelled
 
@@ -55,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-v", "--verbose", **flag, help="write more to stderr")
     runners = sorted(LOCAL_RUNNERS + FOREIGN_RUNNERS)
     add("-r", "--runner", choices=runners, metavar="inline|local", help="one process, or all cores")
-    add("--num-cores", "--workers", type=int, metavar="N", help="use this many processes")
+    add("--num-cores", "--workers", **_count(1), help="use this many processes")
     add("-o", "--output-dir", metavar="DIR", help="write part-00000 and so on here")
     add("--cat-output", **flag, help="print the output even with -o")
     add("--no-cat-output", "--no-output", dest="cat_output", **unset, help="print no output")
@@ -78,26 +87,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"--{role}", dest=f"run_{role}", action="store_true", help=hidden)
     add("--step-num", type=int, default=0, help=hidden)
 
-    def add_own(name: str, metavar: str, help: str, **more: Any) -> None:
-        add(
-            f"--{name}",
-            dest=RUN_PREFIX + name.replace("-", "_"),
-            metavar=metavar,
-            help=help,
-            **more,
-        )
+    def add_own(name: str, help: str, **more: Any) -> None:
+        add(f"--{name}", dest=RUN_PREFIX + name.replace("-", "_"), help=help, **more)
 
-    add_own("scheduler", "ADDRESS", "run on this Dask cluster")
-    add_own("memory", "SIZE", "the budget of each worker, such as 500MB")
-    add_own("partitions", "N", "the number of tasks in a stage", type=int)
-    add_own("limit", "N", "read only the first N lines", type=int)
-    add_own("skip-errors", "N", "set aside up to N lines on which the mapper fails", type=int)
-    add_own("report", "FILE", "write a report of the run")
-    trace = RUN_PREFIX + "trace"
-    add("--trace", dest=trace, **flag, help="print every pair, in one process")
-    add("--trace-key", dest=trace, action="extend", type=_keys, metavar="KEY", help="follow a key")
-    add("--dashboard", dest=RUN_PREFIX + "dashboard", **flag, help="serve the live dashboard")
-    add("--progress", dest=RUN_PREFIX + "progress", **flag, help="show progress bars")
+    add_own("scheduler", "run on this Dask cluster", metavar="ADDRESS")
+    add_own("memory", "the budget of each worker, such as 500MB", metavar="SIZE")
+    add_own("partitions", "the number of tasks in a stage", **_count(1))
+    add_own("limit", "read only the first N lines", **_count(0))
+    add_own("skip-errors", "set aside up to N lines on which the mapper fails", **_count(0))
+    add_own("report", "write a report of the run", metavar="FILE")
+    add_own("trace", "print every pair, in one process", **flag)
+    add_own("trace-key", "follow a key", action="extend", type=_keys, metavar="KEY")
+    add_own("dashboard", "serve the live dashboard", **flag)
+    add_own("progress", "show progress bars", **flag)
+    add("--no-progress", dest=RUN_PREFIX + "progress", **unset, help="show none")
+    add("--no-compile", dest=RUN_PREFIX + "compile", **unset, help="run no columnar code")
 
 
 class Given(NamedTuple):

@@ -89,6 +89,9 @@ class MRJob(Streaming, RemovedFromJob):
         # Those runners have flags of their own, and are refused in plainer words later.
         if unknown and getattr(self.options, "runner", None) not in arguments.FOREIGN_RUNNERS:
             self.arg_parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+        traces = (arguments.RUN_PREFIX + name for name in ("trace", "trace_key"))
+        if all(getattr(self.options, name, None) for name in traces):
+            self.arg_parser.error("give either --trace or --trace-key")
         if getattr(self.options, "help", False):
             self.arg_parser.print_help()
             sys.exit(0)
@@ -249,9 +252,11 @@ class MRJob(Streaming, RemovedFromJob):
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:
         """Test the steps on a path or any source of lines, as ``Job.check`` does."""
+        from daskmr.mrjob.planning import Planner, source_for
+
         if isinstance(sample, str | os.PathLike):
-            sample = self.to_source(os.fspath(sample))
-        return self.to_job().check(sample, limit=limit)
+            sample = source_for(self, [os.fspath(sample)])
+        return Planner(self, literal=True).job_of_pairs().check(sample, limit=limit)
 
     def to_source(self, *paths: str) -> Source:
         """Return a source that reads ``paths``, or else the job's inputs, as mrjob would."""

@@ -16,12 +16,14 @@ from daskmr.mrjob.inputs import read_input
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.keyfields import KeyFields, whole_number
 from daskmr.mrjob.outputs import Output, in_chunks, output_for, parts_in
+from daskmr.mrjob.pickling import classes_to_name
 from daskmr.mrjob.settings import Settings
 from daskmr.mrjob.shapes import may_give_pairs, only_passes_on
 from daskmr.mrjob.step import FUNCTIONS, ROLES, ForeignStep, MRStep, same_pairs
 from daskmr.mrjob.tasks import Task
 from daskmr.mrjob.wires import JsonWire, Wire, is_protocol, key_is_first_field, wire_for
 from daskmr.plan import Barrier, Combine, Likeness, Map, MapPartitions, PerTask, Reduce, Sort, Step
+from daskmr.portable import dump_code, find_unpicklable
 from daskmr.records import Pair, Sink, Source
 from daskmr.sharing import kept_state, shared_change
 from daskmr.sources.paths import read_paths
@@ -70,11 +72,20 @@ def _steps_of(job: MRJob) -> list[MRStep]:
 
 
 class Planner:
-    """Plans one job, in one of three forms that differ in what they end with."""
+    """Plans one job, in forms that differ in what they end with.
+
+    A ``literal`` plan takes no shortcut that a trace or a finding of ``check`` would show.
+    """
 
     def __init__(
-        self, job: MRJob, settings: Settings | None = None, *, carry: bool = False
+        self,
+        job: MRJob,
+        settings: Settings | None = None,
+        *,
+        carry: bool = False,
+        literal: bool = False,
     ) -> None:
+        self._literal = literal
         self._job = job
         self._settings = settings = settings or Settings(job)
         self.steps = _steps_of(job)
@@ -84,9 +95,8 @@ class Planner:
         self._tasks = self._chain(*settings.for_tasks(carry=carry))
         last = self._tasks[-1].writes
         # A combiner that ends the job has whole lines as its values.
-        self._output = last if issubclass(last, Output) else Output
-        #: Why the job must run in one process, if it must.
-        self.sharing = next(filter(None, map(self._shared_change, self._tasks)), None)
+        self.output = last if issubclass(last, Output) else Output
+        self._sharing = next(filter(None, map(self._shared_change, self._tasks)), None)
 
     def _roles(self, step_num: int) -> list[str]:
         described = self.steps[step_num].description(step_num)
@@ -101,6 +111,8 @@ class Planner:
             (number, role) for number in range(len(self.steps)) for role in self._roles(number)
         ]
         protocols = [job.pick_protocols(*task) for task in order]
+        readers = (getattr(read, "__self__", None) for pair in protocols for read in pair)
+        classes = classes_to_name(type(job), readers)
         fields = {
             number: KeyFields.of(self._jobconfs[number], sort_values=self._sort_values)
             for number, role in order
@@ -123,6 +135,7 @@ class Planner:
                 Task(
                     alias.installed(),
                     type(job),
+                    classes,
                     arguments,
                     surroundings,
                     number,
@@ -149,11 +162,24 @@ class Planner:
         whole = [getattr(self._job, name) for name in ("map_pairs", "reduce_pairs")]
         return shared_change(*before, each, after, *whole, own=self._job)
 
+    def needs_one_process(self) -> str | None:
+        """Say why the job must run in one process, if it must."""
+        if self._sharing:
+            return self._sharing
+        # mrjob never pickles a class, so any may hold what cannot be sent.
+        for cls in (type(self._job), *self._tasks[0].classes):
+            try:
+                dump_code(cls)
+            except Exception:
+                name, culprit = find_unpicklable(cls)
+                return f"{name!r}, a {type(culprit).__name__}, cannot be sent to another"
+        return None
+
     def _is_stateless(self, task: Task) -> bool:
         """Tell whether the task's output is the same however its input is shared out."""
         before, each, after = self._methods(task)
         start = self.steps[task.step_num][f"{task.role}_init"]
-        if after or self.sharing or (start and may_give_pairs(start)):
+        if after or self._sharing or (start and may_give_pairs(start)):
             return False
         return not kept_state(each, own=self._job, setup=before)
 
@@ -161,7 +187,7 @@ class Planner:
         """Offer the compiler a function that has no hooks, and whose pairs travel as JSON's do."""
         step, read = self.steps[task.step_num], self._job.pick_protocols(0, "mapper")[0]
         hooked = step[f"{task.role}_init"] or step[f"{task.role}_final"] or step["mapper_raw"]
-        if hooked or self.sharing or not is_protocol(read, protocol.TextValueProtocol):
+        if hooked or self._sharing or not is_protocol(read, protocol.TextValueProtocol):
             return None
         if (task.reads or task.writes) is not JsonWire or (task.reads and self._sort_values):
             return None
@@ -169,9 +195,10 @@ class Planner:
 
     def job_with_sink(self, folder: str) -> tuple[Job, Sink]:
         """Return the job, and the sink that writes its output in ``folder``."""
-        return self._plan(), parts_in(folder, self._output)
+        return self.job(), parts_in(folder, self.output)
 
-    def _plan(self) -> Job:
+    def job(self) -> Job:
+        """Return the job whose pairs ``output`` can render."""
         job = Job(type(self._job).__name__)
         for task in self._tasks:
             for step in getattr(self, f"_{task.role}")(task):
@@ -181,11 +208,11 @@ class Planner:
 
     def job_of_chunks(self) -> Job:
         """Return the job whose values are the output, many lines at a time."""
-        return self._followed_by(MapPartitions(partial(in_chunks, self._output), name="output"))
+        return self._followed_by(MapPartitions(partial(in_chunks, self.output), name="output"))
 
     def job_of_pairs(self) -> Job:
         """Return the job whose pairs are the output as its protocol reads it back."""
-        read, render = self._job.output_protocol().read, self._output.render
+        read, render = self._job.output_protocol().read, self.output.render
 
         def parse_output(key: Any, value: Any) -> list[Pair]:
             return [read(line) for line in render([(key, value)])[:-1].split(b"\n")]
@@ -193,7 +220,7 @@ class Planner:
         return self._followed_by(Map(parse_output, name="parse_output"))
 
     def _followed_by(self, step: Step) -> Job:
-        return self._plan().then(replace(step, number=len(self.steps)))
+        return self.job().then(replace(step, number=len(self.steps)))
 
     def _mapper(self, task: Task) -> Iterator[Step]:
         if task.reads:
@@ -237,6 +264,8 @@ class Planner:
             # Only the protocol knows where one key ends, so the job itself reads the sorted lines.
             yield replace(reduce, fn=same_pairs)
             yield self._streamed(task, Reduce)
+        elif self._literal:
+            yield reduce
         elif not partitions and self._only_sorts(task):
             order = wire.key_order
             yield Sort((lambda key, _: order(key)) if order else "key")

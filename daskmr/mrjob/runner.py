@@ -7,8 +7,9 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, redirect_stdout
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from daskmr.engine.launch import cluster_for
@@ -16,16 +17,18 @@ from daskmr.errors import DaskmrError, JobError
 from daskmr.files.listing import list_files
 from daskmr.mrjob.arguments import RUN_PREFIX
 from daskmr.mrjob.job import MRJob
+from daskmr.mrjob.outputs import in_chunks
 from daskmr.mrjob.planning import Planner, source_for
 from daskmr.mrjob.removed import Removed
 from daskmr.mrjob.settings import Settings
 from daskmr.mrjob.step import StepFailedException
-from daskmr.options import Options
-from daskmr.portable import dump_code, find_unpicklable
+from daskmr.options import SAMPLE, Options
+from daskmr.records import Pair
 from daskmr.sharing import announce
 from daskmr.sources.memory import through_driver
 
 if TYPE_CHECKING:
+    from daskmr.job import Job
     from daskmr.result import Result
 
 Counters = dict[str, dict[str, int]]
@@ -48,6 +51,8 @@ class MRJobRunner:
             for name, value in given.items()
             if name.startswith(RUN_PREFIX)
         }
+        self._report: str | None = self._options.pop("report", None)
+        self._chunks: Callable[[Result], Iterable[Pair]] = iter
         #: The native ``Result``, with its report, once the job has run.
         self.result: Result | None = None
         self._counters: list[Counters] = []
@@ -68,35 +73,55 @@ class MRJobRunner:
         """
         if self._counters:
             raise ValueError("this runner has already run its job")
-        options = self._run_options()
-        if report := options.pop("report", None):
+        if self._report:
             from daskmr.monitor.report import check_path
 
-            check_path(report)
-        on_cluster = cluster_for(Options(**options)) is not None
-        planner = Planner(self._job, self._settings, carry=on_cluster)
-        self._settings.warn_of_ignored()
-        if options.get("workers") != 1 and (reason := planner.sharing or _unsendable(self._job)):
-            if not self._job.options.quiet:
-                announce(reason)
-            options, on_cluster = options | {"workers": 1, "client": None}, False
-        if self._output_dir:
-            job, options["output"] = planner.job_with_sink(self._output_dir)
-        else:
-            job = planner.job_of_chunks()
+            check_path(self._report)
+        job, planner, options = self._planned()
         self._counters = [{} for _ in planner.steps]
+        source = self._source(on_cluster=cluster_for(Options(**options)) is not None)
         try:
             with redirect_stdout(sys.stderr) if "trace" in options else nullcontext():
-                self.result = job.run(self._source(on_cluster), **options)
+                self.result = job.run(source, **options)
         except JobError as error:
             failure = error
         else:
-            self._tell_results(self.result, report)
+            self._tell_results(self.result)
             return
         raise self._as_mrjob_would(failure)
 
+    def explain(self) -> None:
+        """Print the stages that ``run`` would use, as ``Job.explain`` does."""
+        job, _, options = self._planned()
+        paths = self._job.options.args
+        job.explain(source_for(self._job, paths) if paths and "-" not in paths else None, **options)
+
+    def check(self) -> str:
+        """Test the steps on the first lines of the input, as ``MRJob.check`` does."""
+        return MRJob.check(self._job, self._source(), limit=self._options.get("limit", SAMPLE))
+
+    def _planned(self) -> tuple[Job, Planner, dict[str, Any]]:
+        options = self._run_options()
+        on_cluster, traced = cluster_for(Options(**options)) is not None, "trace" in options
+        planner = Planner(self._job, self._settings, carry=on_cluster, literal=traced)
+        self._settings.warn_of_ignored()
+        if options.get("workers") != 1 and (reason := planner.needs_one_process()):
+            if not self._job.options.quiet:
+                announce(reason)
+            options |= {"workers": 1, "client": None}
+        if self._output_dir:
+            job, options["output"] = planner.job_with_sink(self._output_dir)
+        elif traced:
+            # The step that makes chunks of the output is none of the user's, so it is done here.
+            job, self._chunks = planner.job(), partial(in_chunks, planner.output)
+        else:
+            job = planner.job_of_chunks()
+        return job, planner, options
+
     def _run_options(self) -> dict[str, Any]:
         options = dict(self._options)
+        if keys := options.pop("trace_key", None):
+            options["trace"] = keys
         options["client"] = options.pop("scheduler", None)
         if self._settings.runner == "inline":
             if options["client"]:
@@ -106,7 +131,7 @@ class MRJobRunner:
             options["workers"] = self._settings.value("num_cores")
         return options
 
-    def _source(self, on_cluster: bool) -> Any:
+    def _source(self, *, on_cluster: bool = False) -> Any:
         paths = self._job.options.args or ["-"]
         if "-" not in paths:
             return source_for(self._job, paths)
@@ -123,6 +148,10 @@ class MRJobRunner:
         if error.step is None:
             return error
         raised: Any = error.__cause__
+        if _is_left_behind(raised):
+            error.problem += (
+                "; each task has a working folder of its own, so name the file in --files or FILES"
+            )
         if self._settings.runner == "local":
             raised = StepFailedException(str(error), error.step - 1, len(self._counters))
             raised.__cause__ = error.__cause__
@@ -133,7 +162,7 @@ class MRJobRunner:
         raised.job_error = error
         return raised  # type: ignore[no-any-return]
 
-    def _tell_results(self, result: Result, report: str | None) -> None:
+    def _tell_results(self, result: Result) -> None:
         for name, amount in sorted(result.counters.items(), key=repr):
             if isinstance(name, tuple) and len(name) == 3:
                 self._counters[name[0]].setdefault(name[1], {})[name[2]] = amount
@@ -144,8 +173,8 @@ class MRJobRunner:
             log.info("\n%s\n", "\n".join(lines))
         for record in result.rejected:
             log.warning("skipped %s: %s", record.place, record.error)
-        if report:
-            result.report.save(report)
+        if self._report:
+            result.report.save(self._report)
 
     def counters(self) -> list[Counters]:
         """Return, for each step, ``{group: {name: amount}}``."""
@@ -156,7 +185,7 @@ class MRJobRunner:
         if self.result is None:
             raise ValueError("there is no output: call run() first, and read it before cleanup()")
         if not self._output_dir:
-            return (chunk for _, chunk in self.result)
+            return (chunk for _, chunk in self._chunks(self.result))
         return _read_parts(self._output_dir)
 
     def get_output_dir(self) -> str | None:
@@ -199,14 +228,10 @@ class MRJobRunner:
         return self._folder
 
 
-def _unsendable(job: MRJob) -> str | None:
-    """Say what keeps the class from a worker. mrjob never pickles one, so any may hold such."""
-    try:
-        dump_code(type(job))
-    except Exception:
-        name, culprit = find_unpicklable(type(job))
-        return f"{name!r}, a {type(culprit).__name__}, cannot be sent to another"
-    return None
+def _is_left_behind(error: object) -> bool:
+    """Tell whether a task missed a file that is there, in the driver's folder."""
+    name = error.filename if isinstance(error, FileNotFoundError) else None
+    return isinstance(name, str) and not os.path.isabs(name) and os.path.exists(name)
 
 
 def _read_parts(folder: str) -> Iterator[bytes]:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from daskmr.context import TaskContext, running
-from daskmr.figures import TaskFigures
+from daskmr.context import current, own_task
 from daskmr.kernels.calls import FAILURES, failure, only_yields_pairs, pairs_in
 from daskmr.mrjob import protocol
 from daskmr.mrjob.alias import Alias
 from daskmr.mrjob.compat import jobconf_from_env
 from daskmr.mrjob.keyfields import KeyFields
+from daskmr.mrjob.pickling import name_classes
 from daskmr.mrjob.surroundings import Surroundings, name_input
 from daskmr.mrjob.wires import Wire, is_protocol
 from daskmr.plan import Callback, Hooks, Step
@@ -31,6 +31,8 @@ class Task:
     #: First, so that a worker has the import hook before it loads the class.
     alias: Alias | None
     cls: type[MRJob]
+    #: The classes that the job may pickle.
+    classes: tuple[type, ...]
     arguments: tuple[str, ...]
     surroundings: Surroundings
     step_num: int
@@ -45,6 +47,7 @@ class Task:
     def instance(self) -> MRJob:
         """Make the job afresh, as mrjob does for each task."""
         self.surroundings.enter(self.step_num, self.role != "reducer", self.jobconf)
+        name_classes(self.classes, current().cleanup)
         job = self.cls([f"--step-num={self.step_num}", f"--{self.role}", *self.arguments])
         job._counted_step = self.step_num
         return job
@@ -79,13 +82,8 @@ class Task:
     def plain_function(self) -> Callback:
         """Return the user's function, bound as in a task, for the compiler to read."""
         # The driver asks too, and must not stay in a task's surroundings.
-        task = TaskContext(TaskFigures(0))
-        token = running.set(task)
-        try:
-            with task.cleanup:
-                fn: Callback = self.instance().steps()[self.step_num][self.role]
-        finally:
-            running.reset(token)
+        with own_task():
+            fn: Callback = self.instance().steps()[self.step_num][self.role]
         return fn if self.reads else _keyless(fn)
 
     def ranked_hooks(self) -> Hooks:

@@ -174,7 +174,7 @@ def test_check():
     out, err = command("check native.py in.txt")
     assert out.startswith("step 1 (map words) passed on 2 pairs\n")
     assert err == "loading\n"
-    _, err = command("check scaled.py in.txt", status=1)
+    _, err = command("check scaled.py", stdin="b a\nb b\n", status=1)
     assert err.startswith("daskmr: step 1 (combine 'reducer') changes the answer\n")
 
 
@@ -196,3 +196,12 @@ def test_a_mistake_in_the_script_is_shown_without_our_frames(folder, script, mes
     _, err = command("run job.py in.txt", status=1)
     assert message in err
     assert all("job.py" in line for line in err.splitlines() if line.startswith("  File "))
+
+
+def test_the_job_is_never_taken_for_its_own_input():
+    out, err = command("run in.txt native.py", status=1)
+    assert (out, err) == (
+        "",
+        "daskmr: in.txt is not Python; the job's file comes before its inputs\n",
+    )
+    assert "put the job's file first" in command("run --workers 1 in.txt native.py", status=2)[1]

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import pytest
 
-from daskmr import PlanError
+from daskmr import JobError, PlanError
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.protocol import JSONValueProtocol, RawProtocol, ReprProtocol
 from daskmr.mrjob.step import JarStep, MRStep, SparkScriptStep
@@ -303,3 +303,12 @@ def test_repr_protocol_reads_literals_and_runs_no_code():
 def test_settings_for_mrjobs_own_processes_are_ignored_aloud(caplog):
     assert pairs(Count, "--setup", "true", *INLINE, stdin=b"a\n") == [("a", 1)]
     assert "ignoring --setup" in caplog.text
+
+
+def test_a_string_of_two_characters_is_not_a_pair():
+    class Letters(MRJob):
+        def mapper(self, _, line):
+            yield line
+
+    with pytest.raises(JobError, match="but gave the str 'ab'"):
+        run(Letters, *INLINE, stdin=b"ab\n")

@@ -6,13 +6,15 @@ import sys
 from io import BytesIO
 from pathlib import Path
 from random import random
+from typing import NamedTuple
 
 import pytest
 
-from daskmr import CheckError, JobError, PlanError
+from daskmr import CheckError, JobError, OutputError, PlanError
 from daskmr.mrjob import compat, util
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.parse import parse_mr_job_stderr
+from daskmr.mrjob.protocol import PickleProtocol
 from daskmr.mrjob.step import StepFailedException
 from tests.mrjob_front.both_libraries import pairs, run
 
@@ -272,3 +274,62 @@ def test_small_functions_agree_with_mrjob():
         ours = getattr(module, name)(*args)
         theirs = getattr(mrjob.util if module is util else mrjob.compat, name)(*args)
         assert ours == theirs if name != "to_lines" else list(ours) == list(theirs), (name, args)
+
+
+class Stars(NamedTuple):
+    count: int
+
+
+def test_the_users_classes_can_be_pickled_in_a_task(flags):
+    class Pickling(MRJob):
+        INTERNAL_PROTOCOL = PickleProtocol
+
+        def mapper(self, _, line):
+            yield line, Stars(len(line))
+
+        def reducer(self, line, stars):
+            yield line, [each.count for each in stars if type(each) is Stars]
+
+    assert pairs(Pickling, *flags, stdin=b"ab\nab\n") == [("ab", [2, 2])]
+
+
+def test_a_trace_shows_only_the_jobs_own_methods(capsys):
+    class Same(MRJob):
+        def reducer(self, key, lines):
+            yield "lines", len(list(lines))
+
+    assert pairs(Same, "--trace-key=lines", "-r", "inline", stdin=b"a\n") == [("lines", 1)]
+    assert capsys.readouterr().err == "reducer: (None, ['a']) -> ('lines', 1)\n"
+
+
+def test_explain_follows_the_flags(capsys):
+    Halves(["--partitions=3", "--num-cores=5"]).make_runner().explain()
+    assert "on 5 local worker processes" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--trace --trace-key a", "give either --trace or --trace-key"),
+        ("--workers 0", "must be 1 or more, not 0"),
+        ("--limit few", "invalid number value: 'few'"),
+    ],
+)
+def test_a_bad_flag_is_a_usage_error(flags, message):
+    with pytest.raises(ValueError, match=message):
+        Halves(flags.split())
+
+
+def test_a_file_that_was_not_given_to_the_tasks_is_explained(inputs):
+    class Opens(Halves):
+        def mapper_init(self):
+            Path("prose.txt").read_bytes()
+
+    with pytest.raises(FileNotFoundError, match="name the file in --files or FILES"):
+        run(Opens, "-r", "inline", stdin=b"1\n")
+
+
+def test_a_report_that_has_no_place_is_refused_before_the_job_runs(inputs):
+    runner = Halves(["--report=prose.txt/run.json", "missing.txt"]).make_runner()
+    with pytest.raises(OutputError, match=r"prose\.txt is not a folder"):
+        runner.run()
