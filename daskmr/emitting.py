@@ -34,6 +34,13 @@ def emit(key: Any, value: Any = _ABSENT, /, **fields: Any) -> None:
     _collect.get()((key, value))
 
 
+def _looks_like_pairs(returned: object) -> bool:
+    if isinstance(returned, list):
+        # A comprehension that only sometimes calls emit leaves a list of None or False.
+        return any(item is not None and item is not False for item in returned)
+    return isinstance(returned, tuple | GeneratorType)
+
+
 @dataclass(frozen=True)
 class Emitting:
     """A function that calls ``emit``. Its method ``pairs`` is the callback of a ``Map``."""
@@ -62,7 +69,7 @@ class Emitting:
                 returned = self.fn((key, value)) if self.takes == "pair" else self.fn(key, value)
         finally:
             _collect.reset(token)
-        if not emitted and isinstance(returned, tuple | list | GeneratorType) and returned:
+        if not emitted and returned and _looks_like_pairs(returned):
             raise TypeError(
                 f"it returned {shorten(returned)} and emitted nothing; "
                 "a mapper gives each pair with emit(key, value)"

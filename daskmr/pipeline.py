@@ -5,8 +5,11 @@ from __future__ import annotations
 import inspect
 import io
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import replace
+from itertools import islice
 from typing import Any, Literal, Self, TypeVar, Unpack
 
 from daskmr.emitting import Emitting, Returning, Translate
@@ -17,12 +20,22 @@ from daskmr.plan import Combine, Map, Reduce
 from daskmr.result import Result
 from daskmr.sources.coerce import as_input
 from daskmr.sources.memory import Items
-from daskmr.stepwise import IN_ONE_PROCESS, one_at_a_time, shares_state
+from daskmr.stepwise import (
+    IN_ONE_PROCESS,
+    Seed,
+    on_copies,
+    one_at_a_time,
+    reads_from_seed,
+    shares_state,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S")
 
 _NO_SEED: Any = object()
+#: A seed that gives so many empty strings in a row is taken never to end.
+_ENDLESS = 1_000_000
+_TEXT = (str, bytes)
 
 
 def process(**options: Unpack[RunOptions]) -> Pipeline:
@@ -146,10 +159,8 @@ class Pipeline:
             raise PlanError("the pipeline has no input; give it one with seed(...)")
         if self._dump is not None and options.get("output") is not None:
             raise PlanError("the pairs go either to dump or to output=; leave one of them out")
-        job = self.to_job(source)
-        if shares_state(self._functions, options):
-            job, options = replace(job, steps=one_at_a_time(job.steps)), options | IN_ONE_PROCESS
-        self._result = job.run(_as_source(source), **options)
+        job, source, options = self._arranged(source, options)
+        self._result = job.run(source, **options)
         if self._dump is not None:
             for key, value in self._result:
                 self._dump(key, value)
@@ -159,8 +170,24 @@ class Pipeline:
         """Print the stages, as ``Job.explain`` does."""
         if source is None and self._seed is not _NO_SEED:
             source = self._seed
-        job = self.to_job(_NO_SEED if source is None else source)
-        job.explain(_as_source(source), **self._options | options)
+        source = _NO_SEED if source is None else source
+        job, source, options = self._arranged(source, self._options | options)
+        job.explain(None if source is _NO_SEED else source, **options)
+
+    def _arranged(self, seed: object, options: RunOptions) -> tuple[Job, object, RunOptions]:
+        """Return the job, its source and the options that give the answer of one process."""
+        job, functions = self.to_job(seed), self._functions
+        steps = list(map(on_copies, job.steps, functions))
+        if shared := shares_state(functions, options):
+            options = options | IN_ONE_PROCESS
+        source = _as_source(seed)
+        if callable(seed) and functions and reads_from_seed(functions[0], seed, options):
+            records = islice(enumerate(_records_of(seed)), options.get("limit"))
+            steps.insert(0, Seed(lambda _: records, name=name_of(seed)))
+            source, options = [None], options | IN_ONE_PROCESS
+        elif not shared:
+            return replace(job, steps=tuple(steps)), source, options
+        return replace(job, steps=one_at_a_time(steps)), source, options
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:
         """Test the steps on ``sample``, as ``Job.check`` does. Neither seed nor dump is called."""
@@ -186,18 +213,31 @@ def _holds_pairs(source: object) -> bool:
 
 
 def _as_source(seed: object) -> object:
-    if not callable(seed):
-        return seed
+    # Records wait in batches, while a seed may fill one dict or list again and again.
+    return map(copy, _records_of(seed)) if callable(seed) else seed
+
+
+def _records_of(seed: Callable[[], Any]) -> Iterator[Any]:
+    owner = getattr(seed, "__self__", None)
     if inspect.isgeneratorfunction(seed):
-        return seed()
-    file = getattr(seed, "__self__", None)
-    if isinstance(file, io.IOBase) and name_of(seed) == "readline":
-        # At the end of the file it would return an empty line for ever.
-        return iter(file)
-    return _until_none(seed)
+        yield from seed()
+    # The next two never return None: one ends in empty lines, and the other in an error.
+    elif isinstance(owner, io.IOBase) and name_of(seed) == "readline":
+        yield from owner
+    elif isinstance(owner, list | deque | set) and name_of(seed) in ("pop", "popleft"):
+        yield from _until_none(lambda: seed() if owner else None)
+    else:
+        yield from _until_none(seed)
 
 
-def _until_none(fn: Callable[[], Any]) -> Iterator[Any]:
-    # Not `iter(fn, None)`, which compares each record with `==`, and so fails on an array.
-    while (record := fn()) is not None:
+def _until_none(seed: Callable[[], Any]) -> Iterator[Any]:
+    empty = 0
+    # Not `iter(seed, None)`, which compares each record with `==`, and so fails on an array.
+    while (record := seed()) is not None:
+        empty = empty + 1 if type(record) in _TEXT and not record else 0
+        if empty == _ENDLESS:
+            raise DaskmrError(
+                f"the seed returned {record!r} {empty:,} times in a row, as readline() does at the"
+                " end of a file; end it with None, as in: file.readline() or None"
+            )
         yield record

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from daskmr.options import RunOptions
-from daskmr.plan import Barrier, Reduce, Step
+from daskmr.plan import Barrier, Callback, Combine, Map, MapPartitions, Reduce, Step
 
 #: Compiled code is off because it would read a shared variable once, before any step changed it.
 IN_ONE_PROCESS: RunOptions = {
@@ -16,23 +19,77 @@ IN_ONE_PROCESS: RunOptions = {
     "dashboard": False,
     "compile": False,
 }
+_ATOMS = frozenset({str, int, float, bytes, bool, type(None)})
+
+
+@dataclass(frozen=True)
+class Seed(MapPartitions):
+    """Makes the job's records, each when the next step asks for it."""
+
+    role = "seed"
 
 
 def one_at_a_time(steps: Sequence[Step]) -> tuple[Step, ...]:
     """Return ``steps`` with a ``Barrier`` wherever two of them could otherwise overlap."""
     spaced = list(steps[:1])
     for step in steps[1:]:
-        if not isinstance(step, Reduce | Barrier) and not isinstance(spaced[-1], Barrier):
+        if not isinstance(step, Reduce | Barrier) and not isinstance(spaced[-1], Barrier | Seed):
             spaced.append(Barrier(number=step.number))
         spaced.append(step)
     return tuple(spaced)
 
 
+def on_copies(step: Step, function: Callable[..., Any]) -> Step:
+    """Return ``step``, made to copy each value first if the user's ``function`` may change one.
+
+    Several pairs may hold one object, and whether they still do depends on how they travelled.
+    """
+    from daskmr.sharing import changes_its_data
+
+    assert isinstance(step, Map | Combine | Reduce) and callable(step.fn)
+    grouped = not isinstance(step, Map)
+    if not changes_its_data(function, grouped=grouped):
+        return step
+    return replace(step, fn=partial(_on_copied_values if grouped else _on_copied_value, step.fn))
+
+
+def _on_copied_value(fn: Callback, key: Any, value: Any) -> Any:
+    return fn(key, _copy(value))
+
+
+def _on_copied_values(fn: Callback, key: Any, values: Any) -> Any:
+    # Values that are not in a list are read from disk, and may not fit in memory.
+    return fn(key, list(map(_copy, values)) if type(values) is list else values)
+
+
+def _copy(value: Any) -> Any:
+    """Return ``deepcopy(value)``, several times sooner for a flat list or dict."""
+    kind = type(value)
+    members = value.values() if kind is dict else value if kind is list else None
+    if members is not None and _ATOMS.issuperset(map(type, members)):
+        return value.copy()
+    return deepcopy(value)
+
+
 def shares_state(functions: Sequence[Callable[..., Any]], options: RunOptions) -> bool:
     """Tell whether ``functions`` change shared variables, and say so if that costs any cores."""
-    from daskmr.sharing import announce, shared_change
+    from daskmr.sharing import shared_change
 
-    reason = shared_change(*functions)
+    return _told(shared_change(*functions), options)
+
+
+def reads_from_seed(
+    mapper: Callable[..., Any], seed: Callable[[], Any], options: RunOptions
+) -> bool:
+    """Like ``shares_state``, for a variable that ``seed`` changes and ``mapper`` reads."""
+    from daskmr.sharing import change_seen_by
+
+    return _told(change_seen_by(mapper, seed), options)
+
+
+def _told(reason: str | None, options: RunOptions) -> bool:
+    from daskmr.sharing import announce
+
     if reason and options.get("workers") != 1 and options.get("trace") is not True:
         announce(reason)
     return reason is not None

@@ -14,11 +14,11 @@ from daskmr.errors import PlanError, shorten
 from daskmr.figures import JobFigures
 from daskmr.job import Job, checked_name
 from daskmr.options import SAMPLE, Options, RunOptions
-from daskmr.plan import Callback, Combine, Map, Reduce
+from daskmr.plan import Callback, Combine, Map, Reduce, Step
 from daskmr.records import Pair
 from daskmr.result import Result
 from daskmr.stages import validate
-from daskmr.stepwise import IN_ONE_PROCESS, one_at_a_time, shares_state
+from daskmr.stepwise import IN_ONE_PROCESS, on_copies, one_at_a_time, shares_state
 
 F = TypeVar("F", bound=Callback)
 
@@ -171,6 +171,8 @@ class _Run:
 
     options: RunOptions
     stepwise: bool = False
+    #: What runs in place of each step, by its number.
+    steps: dict[int, Step] = field(default_factory=dict)
     #: Called with each job and its input, if the task is being checked.
     inspect: Callable[[Job, object], None] | None = None
     has_traced: bool = False
@@ -238,9 +240,9 @@ class _Run:
             # The first traced job says, if need be, that it stays in one process. Once is enough.
             options |= IN_ONE_PROCESS if self.has_traced else {}
             self.has_traced = True
+        job = replace(job, steps=tuple(self.steps.get(step.number, step) for step in job.steps))
         if self.stepwise:
-            job = replace(job, steps=one_at_a_time(job.steps))
-            options |= IN_ONE_PROCESS
+            job, options = _in_one_process(job, options)
         elif not job.steps and options.get("workers") is options.get("client") is None:
             # Moving a list or a generator into blocks is no reason to start any workers.
             options |= {"workers": 1} if isinstance(data, list | Iterator) else {}
@@ -251,6 +253,10 @@ class _Run:
         self.options["limit"] = None
         self.options["skip_errors"] = options.get("skip_errors", 0) - len(result.rejected)
         return result
+
+
+def _in_one_process(job: Job, options: RunOptions) -> tuple[Job, RunOptions]:
+    return replace(job, steps=one_at_a_time(job.steps)), options | IN_ONE_PROCESS
 
 
 class MapReduceTask(Block):
@@ -299,13 +305,18 @@ class MapReduceTask(Block):
         options = self._options | options
         Options.of(options)
         self._validate()
-        written = list(self._written())
         # A full trace is stepwise as it is.
-        traced = options.get("trace", all(part.verbose for part in written)) is True
-        functions = [part.step.fn for part in written if callable(part.step.fn)]
+        traced = options.get("trace", all(part.verbose for part in self._written())) is True
         if traced:
             options = options | {"trace": True}
-        return _Run(options, not traced and shares_state(functions, options)).whole(self, source)
+        steps = {step.number: on_copies(step, fn) for step, fn in self._functions()}
+        return _Run(options, not traced and self._shares_state(options), steps).whole(self, source)
+
+    def _shares_state(self, options: RunOptions) -> bool:
+        return shares_state([fn for _, fn in self._functions()], options)
+
+    def _functions(self) -> list[tuple[Step, Callback]]:
+        return [(step, step.fn) for step, _ in self._written() if callable(step.fn)]
 
     def to_job(self) -> Job:
         """Return the steps as a native ``Job``, whose tasks get copies of shared variables."""
@@ -317,7 +328,8 @@ class MapReduceTask(Block):
     def explain(self, source: object = None, **options: Unpack[RunOptions]) -> None:
         """Print the stages of each job that the task runs when it is not verbose."""
         self._validate()
-        _explain(self, source, self._options | options)
+        options = self._options | options
+        _explain(self, source, options, self._shares_state(options))
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:
         """Test the steps as ``Job.check`` does, those of a loop in its first two rounds."""
@@ -333,12 +345,13 @@ class MapReduceTask(Block):
         return "\n".join(passed)
 
 
-def _explain(block: Block, source: object, options: RunOptions) -> None:
+def _explain(block: Block, source: object, options: RunOptions, stepwise: bool) -> None:
     for part in block._segments(singly=isinstance(block, Loop)):
         if isinstance(part, _Segment):
-            part.job.explain(source, **options)
+            job, arranged = _in_one_process(part.job, options) if stepwise else (part.job, options)
+            job.explain(source, **arranged)
         else:
             print("in each round of a loop:" if isinstance(part, Loop) else "to be discarded:")
-            _explain(part, None, options)
+            _explain(part, None, options, stepwise)
             print("end of the loop" if isinstance(part, Loop) else "end of the discarded steps")
         source = None

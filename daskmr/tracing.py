@@ -22,7 +22,7 @@ from daskmr.kernels.values import SpilledValues
 from daskmr.options import Options
 from daskmr.plan import Barrier, Callback, Combine, Hooks, Map, PerTask, Reduce, Step
 from daskmr.records import Pair
-from daskmr.stepwise import IN_ONE_PROCESS, one_at_a_time
+from daskmr.stepwise import IN_ONE_PROCESS, Seed, one_at_a_time
 
 #: How many lines a task writes about one key in one step. A hot key would have millions.
 LINES_FOR_A_KEY = 20
@@ -130,7 +130,7 @@ def _traced_hooks(tracer: _Tracer, callback: PerTask) -> Hooks:
 
 
 def _traced_step(step: Step, position: int, keys: list[Any] | None) -> list[Step]:
-    if isinstance(step, Barrier):
+    if isinstance(step, Barrier | Seed):
         return [step]
     name = step.name if isinstance(step, Map | Combine | Reduce) else str(step)
     tracer = _EveryKey(name) if keys is None else _ChosenKeys(name, position, keys)

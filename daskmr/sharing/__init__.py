@@ -17,13 +17,13 @@ called. In doubt the answer is that there is a change, which costs time but neve
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from daskmr.sharing.effects import Effects
-from daskmr.sharing.values import Change
+from daskmr.sharing.values import Change, Part
 
-__all__ = ["announce", "kept_state", "shared_change"]
+__all__ = ["announce", "change_seen_by", "changes_its_data", "kept_state", "shared_change"]
 
 Function = Callable[..., Any]
 
@@ -41,15 +41,49 @@ def shared_change(*callbacks: Function | None, own: object = None) -> str | None
     >>> shared_change(first_sight)
     "first_sight() changes 'seen'"
     """
-    return _first_change([fn for fn in callbacks if fn is not None], own, lasting=False)
+    functions = [fn for fn in callbacks if fn is not None]
+
+    def follow(effects: Effects) -> None:
+        for function in functions:
+            effects.follow(function)
+
+    return _first_change(follow, functions, own)
 
 
-def kept_state(callback: Function, *, own: object, setup: Iterable[Function] = ()) -> str | None:
+def kept_state(callback: Function, *, own: object, setup: Sequence[Function] = ()) -> str | None:
     """Say what ``callback`` changes that its next call can see, or return ``None``.
 
     Unlike in ``shared_change``, the attributes of ``own`` count, and whatever ``setup`` made.
     """
-    return _first_change([*setup, callback], own, lasting=True)
+
+    def follow(effects: Effects) -> None:
+        for function in setup:
+            effects.follow(function)
+        effects.follow(callback, lasting=True)
+
+    return _first_change(follow, [*setup, callback], own)
+
+
+def change_seen_by(reader: Function, writer: Function) -> str | None:
+    """Say what ``reader`` changes, or else what ``writer`` changes of all that ``reader`` reads."""
+
+    def follow(effects: Effects) -> None:
+        effects.follow(reader)
+        effects.only = frozenset(effects.heap.names)
+        effects.follow(writer)
+
+    return _first_change(follow, [reader, writer])
+
+
+def changes_its_data(callback: Function, *, grouped: bool) -> bool:
+    """Tell whether ``callback`` may change a key or a value. A ``grouped`` one owns its list."""
+
+    def follow(effects: Effects) -> None:
+        effects.only = frozenset(["its data"])
+        data = effects.heap.shared(Part(), "its data")
+        effects.follow(callback, data, frozenset([effects.heap.made(0, data)]) if grouped else data)
+
+    return _first_change(follow, [callback]) is not None
 
 
 def announce(reason: str) -> None:
@@ -57,11 +91,11 @@ def announce(reason: str) -> None:
     print(f"daskmr: running in one process, because {reason}", file=sys.stderr)
 
 
-def _first_change(functions: list[Function], own: object, *, lasting: bool) -> str | None:
-    effects = Effects(functions, own)
+def _first_change(
+    follow: Callable[[Effects], None], functions: list[Function], own: object = None
+) -> str | None:
     try:
-        for number, function in enumerate(functions, 1):
-            effects.follow(function, lasting=lasting and number == len(functions))
+        follow(Effects(functions, own))
     except Change as change:
         return str(change)
     except RecursionError:

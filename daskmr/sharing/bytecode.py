@@ -135,12 +135,15 @@ class Walk:
             self.stack += pushed if sys.version_info >= (3, 13) else pushed[::-1]
         elif op in ("STORE_GLOBAL", "DELETE_GLOBAL"):
             self.effects.report(name)
+            self._keep_in_step(step)
         elif op == "LOAD_DEREF":
             self.stack.append(self.heap.read_cell(self.cells.get(name), name))
         elif op == "STORE_DEREF":
-            if not isinstance(cell := self.cells[name], Made):
+            value = self._pop()
+            if isinstance(cell := self.cells[name], Made):
+                self.effects.change(frozenset([cell]), value)
+            else:
                 self.effects.report(name)
-            self.effects.change(frozenset([cell]), self._pop())
         elif op == "IMPORT_NAME":
             self._take(2)
             self.stack.append(self.heap.imported(self.body, step))

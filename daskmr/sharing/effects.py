@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from daskmr.sharing import values
 from daskmr.sharing.bytecode import Walk
@@ -40,11 +40,13 @@ class Effects:
         packages = {module.partition(".")[0] for module in modules}
         self.heap = Heap(packages - {"", "daskmr", *sys.stdlib_module_names}, own)
         self.code: CodeType | None = None
+        #: The variables whose changes count, if not all do.
+        self.only: frozenset[str] | None = None
         self._callback = ""
         self._lasting = False
         self._calls: dict[object, Value] = {}
 
-    def follow(self, callback: Callable[..., Any], *, lasting: bool = False) -> None:
+    def follow(self, callback: Callable[..., Any], *given: Value, lasting: bool = False) -> None:
         """Follow one callback. With ``lasting``, what earlier callbacks made counts as shared."""
         heap = self.heap
         self._callback = getattr(callback, "__name__", type(callback).__name__)
@@ -54,13 +56,15 @@ class Effects:
         while heap.grew:
             heap.grew, self.code = False, None
             self._calls.clear()
-            result = self.call(heap.shared(callback, self._callback), [], {}, callback)
+            result = self.call(heap.shared(callback, self._callback), [*given], {}, callback)
             if isinstance(callback, type):
                 self.call(self._every_attribute(result), [], {}, callback)
         heap.self.settled.update(heap.self.attributes)
 
-    def report(self, name: str) -> NoReturn:
-        """End the search: the code at hand changes the variable ``name``."""
+    def report(self, name: str) -> None:
+        """End the search, since the code at hand changes the variable ``name``, if that counts."""
+        if self.only is not None and name.partition(".")[0] not in self.only:
+            return
         inside = self.code.co_name if self.code else self._callback
         through = "" if inside == self._callback or "<" in inside else f", through {inside}(),"
         raise Change(f"{self._callback}(){through} changes {name!r}")
@@ -349,6 +353,9 @@ class Effects:
         is_ours = isinstance(target, type) and target.__module__.startswith("daskmr.")
         if is_ours or name == "deepcopy":
             return frozenset([self.heap.made(site)])
+        if name in values.FOLDERS:
+            start = NOTHING.union(*given[2:], *named.values())
+            self.call(NOTHING.union(*given[:2]), [start], {}, (site, "start"))
         if target is partial:
             self.call(first, given[1:], named, site)
         return self._library_call(name, given, named, site)

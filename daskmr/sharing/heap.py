@@ -43,6 +43,8 @@ class Heap:
         self.now = 0
         #: Set when an object gains a part, which code that was walked earlier has not seen.
         self.grew = False
+        #: The variables that have been read.
+        self.names: set[str] = set()
         self._work_left = _INSTRUCTIONS
         self._shared: dict[int, Shared] = {}
         self._samples: dict[tuple[str, type], list[Shared]] = {}
@@ -70,6 +72,7 @@ class Heap:
 
     def shared(self, target: object, name: str) -> Value:
         """Return the thing for an existing object, which the variable ``name`` leads to."""
+        self.names.add(name.partition(".")[0])
         if is_fixed(target):
             return NOTHING
         if target is self.own:
@@ -155,6 +158,7 @@ class Heap:
         if isinstance(cell, Made):
             cell.name = name
             return frozenset(cell.items)
+        self.names.add(name)
         with suppress(ValueError):  # not assigned yet
             return self.shared(cell and cell.cell_contents, name)
         return NOTHING

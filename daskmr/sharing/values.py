@@ -99,6 +99,8 @@ CHANGING_FUNCTIONS = _words("""
     at copyto delattr delitem fill_diagonal heapify heappop heappush heappushpop heapreplace iadd
     iconcat insort insort_left insort_right ior next setattr setitem shuffle
 """)
+#: Library functions that hand their starting value to a function, which may change it.
+FOLDERS = _words("accumulate reduce")
 #: Calls that return an item of their object or argument, not a new object.
 PICKERS = _words("__getitem__ choice get getitem heappop max min next pop popleft setdefault")
 #: Calls whose items are tuples of their arguments' items.
@@ -106,7 +108,7 @@ PAIRING = _words("combinations enumerate groupby items permutations product zip 
 #: Functions that only look at their arguments, and return a string or a number.
 INSPECTORS = _words("bool callable float hasattr hash id int isinstance issubclass len repr str")
 _FIXED_MODULES = _words("datetime logging pathlib re uuid zoneinfo")
-_SEED_CALL = re.compile(r"^[^#]*\brandom\.seed\(")
+_SEED_CALL = re.compile(r"^[^#]*\b(random\.seed\(|seed\((\d|\w*(?i:seed)))")
 
 
 def is_fixed(target: object) -> bool:

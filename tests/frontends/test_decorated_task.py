@@ -213,3 +213,30 @@ def test_mistakes_are_refused_before_anything_runs():
     r.combine(total)
     with pytest.raises(PlanError, match="must be followed by a reduce"):
         t([1])
+
+
+@pytest.mark.parametrize("options", [{"workers": 2}, {"workers": 1}, {"trace": True}])
+def test_a_step_that_changes_a_value_changes_its_own_copy(options):
+    t = MapReduceTask(verbose=False)
+
+    @t.map
+    def twice(index, number):
+        box = {"seen": [number]}
+        yield "a", box
+        yield "b", box
+
+    @t.map
+    def note(key, box):
+        box["seen"].append(key)
+        yield key, box["seen"]
+
+    assert t([1], **options) == [("a", [1, "a"]), ("b", [1, "b"])]
+
+
+def test_explain_says_that_a_task_stays_in_one_process(capsys):
+    t, seen = MapReduceTask(verbose=False), []
+    t.map(lambda key, value: seen.append(value))
+    t.explain([1], workers=2)
+    out, err = capsys.readouterr()
+    assert "changes 'seen'" in err
+    assert "this process" in out.splitlines()[0]

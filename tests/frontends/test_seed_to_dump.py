@@ -161,3 +161,62 @@ def test_mistakes_are_refused_before_anything_runs(tmp_path):
     p.dump(print)
     with pytest.raises(PlanError, match="either to dump or to output="):
         p.run(output=tmp_path / "out.tsv")
+
+
+@pytest.mark.parametrize("options", [{"workers": 2}, {"trace": True}])
+def test_a_mapper_sees_what_the_seed_has_just_changed(options, capsys):
+    shelf = None
+
+    def books():
+        nonlocal shelf
+        for shelf in "xyz":  # noqa: B007
+            yield from (1, 2)
+
+    with process(limit=4, **options) as p:
+        p.seed(books)
+        p.map(lambda pages: emit(shelf, pages))
+        p.reduce(total)
+    assert list(p.result) == [("x", 3), ("y", 3)]
+    said = "daskmr: running in one process, because books() changes 'shelf'\n"
+    assert capsys.readouterr().err == said * ("workers" in options)
+
+
+def test_a_seed_may_count_and_fill_one_record_again(capsys):
+    row, rows = {}, 0
+
+    def next_row():
+        nonlocal rows
+        row["n"] = rows = rows + 1
+        return row if rows < 4 else None
+
+    with process(workers=2) as p:
+        p.seed(next_row)
+        p.map(lambda record: [emit(n, 1) if n != 2 else None for n in record.values()])
+    assert list(p.result) == [(1, 1), (3, 1)]
+    assert capsys.readouterr().err == ""
+
+
+def test_a_seed_that_would_never_return_none(monkeypatch):
+    assert list(process(workers=1).run(["a", "b"].pop)) == [(0, "b"), (1, "a")]
+    monkeypatch.setattr("daskmr.pipeline._ENDLESS", 10)
+    file = io.StringIO("a\n")
+    with pytest.raises(DaskmrError, match=r"returned '' 10 times in a row.*readline\(\) or None"):
+        process(workers=1).run(lambda: file.readline())
+
+
+def test_a_combiner_that_adds_to_its_first_value_changes_no_other_keys():
+    def for_each_word(line):
+        tally = {"lines": 1}
+        for word in line.split():
+            emit(word, tally)
+
+    def add(word, tallies):
+        for tally in tallies[1:]:
+            tallies[0]["lines"] += tally["lines"]
+        return tallies[0]
+
+    p = process(workers=1)
+    p.map(for_each_word)
+    p.combine(add)
+    p.reduce(add)
+    assert p.run(["a b", "a", "a"]).to_dict() == {"a": {"lines": 3}, "b": {"lines": 1}}
