@@ -34,7 +34,7 @@ def name_classes(classes: Iterable[type], stack: ExitStack) -> None:
     for cls in classes:
         try:
             variables = vars(import_module(cls.__module__))
-        except ImportError:
+        except Exception:  # The worker may lack the file, or one that the module opens.
             variables = vars(sys.modules.setdefault(cls.__module__, ModuleType(cls.__module__)))
             stack.callback(sys.modules.pop, cls.__module__)
         name = cls.__qualname__

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _NULL: Value = frozenset([Made(0)])
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACK")
-_COMPUTES = ("COMPARE_", "IS_OP", "CONTAINS_", "UNARY_", "FORMAT_", "TO_BOOL", "CONVERT_")
+_COMPUTES = ("COMPARE_", "IS_OP", "UNARY_", "FORMAT_", "TO_BOOL", "CONVERT_")
 _BUILDS = ("BUILD_LIST", "BUILD_TUPLE", "BUILD_SET", "BUILD_MAP", "BUILD_CONST_KEY_MAP")
 _MERGES = ("LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE")
 
@@ -193,11 +193,19 @@ class Walk:
             self.stack.append(effects.iterate(self._peek()))
         elif op in ("UNPACK_SEQUENCE", "UNPACK_EX"):
             items = effects.iterate(self._pop())
+            items |= {self.heap.made(site, items)} if op == "UNPACK_EX" else NOTHING
             self.stack += [items] * (dis.stack_effect(step.opcode, step.arg) + 1)
         elif op == "BEFORE_WITH":
             manager = self._pop()
             effects.special(manager, "__exit__")
-            self.stack += [NOTHING, manager | effects.special(manager, "__enter__")]
+            # A function under @contextmanager stands for what it yields.
+            yielded = effects.item(frozenset(x for x in manager if isinstance(x, Made)))
+            self.stack += [NOTHING, manager | yielded | effects.special(manager, "__enter__")]
+        elif op == "CONTAINS_OP":
+            effects.special(self._take(2)[1], "__contains__")
+            self.stack.append(NOTHING)
+        elif op == "MATCH_KEYS":
+            self.stack.append(frozenset([self.heap.made(site, effects.item(self._peek(2)))]))
         else:
             return False
         return True

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from daskmr.sharing import values
+from daskmr.sharing import libraries, values
 from daskmr.sharing.bytecode import Walk
 from daskmr.sharing.heap import Heap
 from daskmr.sharing.values import (
@@ -19,15 +19,17 @@ from daskmr.sharing.values import (
     Change,
     Made,
     Method,
+    Named,
     Parent,
     Part,
     Shared,
     Thing,
     Value,
+    class_of,
 )
 
-Named = dict[str, Value]
 _MISSING = object()
+_OPERATORS = ("__add__", "__iadd__", "__mul__", "__or__", "__sub__")
 _IN_PLACE = ("__iadd__", "__ior__", "__isub__", "__imul__")
 
 
@@ -58,7 +60,7 @@ class Effects:
             self._calls.clear()
             result = self.call(heap.shared(callback, self._callback), [*given], {}, callback)
             if isinstance(callback, type):
-                self.call(self._every_attribute(result), [], {}, callback)
+                self.call(self.every_attribute(result), [], {}, callback)
         heap.self.settled.update(heap.self.attributes)
 
     def report(self, name: str) -> None:
@@ -90,6 +92,9 @@ class Effects:
                 self.report(f"self.{name}")
             self.change(frozenset([thing]))
             if isinstance(thing, Made):
+                found = inspect.getattr_static(thing.cls, name, None)
+                if isinstance(found, property):
+                    self.call(self._bind(thing, found.fset, name), [value], {}, (found, "set"))
                 self.heap.grow(thing.attributes.setdefault(name, set()), value)
 
     def operate(self, left: Value, right: Value, in_place: bool, site: object) -> Value:
@@ -97,7 +102,8 @@ class Effects:
         if not left and not right:
             return NOTHING
         items = self.item(left | right)
-        result = frozenset([self.heap.made(site, items)])
+        own = (self.special(left, name, right) for name in _OPERATORS)
+        result = NOTHING.union([self.heap.made(site, items)], *own)
         if not in_place:
             return result
         changed = frozenset(thing for thing in left if _changes_in_place(thing))
@@ -135,10 +141,11 @@ class Effects:
 
     def iterate(self, iterables: Value) -> Value:
         """Return what a loop may get."""
-        self._use(iterables)
+        self.use(iterables)
         return self.item(iterables | self.special(iterables, "__iter__"))
 
-    def _use(self, things: Value) -> None:
+    def use(self, things: Value) -> None:
+        """Draw on ``things``, which changes those that are used up, as a file is."""
         for thing in things:
             if isinstance(thing, Shared) and values.is_used_up(thing.target):
                 if not values.is_default_random(thing.target):
@@ -146,18 +153,18 @@ class Effects:
                 if self.code and values.seeds_random(self.code):
                     self.report("the seeded state of random")
 
-    def special(self, owners: Value, name: str) -> Value:
+    def special(self, owners: Value, name: str, *given: Value) -> Value:
         """Call a special method, where a class of the user's defines it."""
         methods = (
             Method(owner, name, function)
             for owner in owners
-            if (cls := _class_of(owner))
+            if (cls := class_of(owner))
             and isinstance(found := inspect.getattr_static(cls, name, None), FunctionType)
             and self._is_users(found)
             for function in self.heap.shared(found, name)
             if isinstance(function, Shared)
         )
-        return self.call(frozenset(methods), [], {}, name)
+        return self.call(frozenset(methods), [*given], {}, name)
 
     def attribute(self, owners: Value, name: str) -> Value:
         """Return what the attribute ``name`` may be."""
@@ -166,7 +173,7 @@ class Effects:
     def _attribute(self, owner: Thing, name: str) -> Value:
         heap = self.heap
         if isinstance(owner, Parent):
-            cls = _class_of(owner.owner)
+            cls = class_of(owner.owner)
             bases = cls.__mro__ if cls and owner.cls in cls.__mro__ else owner.cls.__mro__
             return self._inherited(owner.owner, bases[bases.index(owner.cls) + 1 :], name)
         if isinstance(owner, Method):
@@ -199,7 +206,7 @@ class Effects:
         label = f"{cls.__name__}.{name}" if cls else name
         on_class = isinstance(owner, Shared) and isinstance(owner.target, type)
         if isinstance(found, classmethod):
-            kind = _class_of(owner)
+            kind = class_of(owner)
             owners = heap.shared(kind, kind.__name__) if kind and not on_class else [owner]
             return NOTHING.union(*(self._bind(item, found.__func__, name) for item in owners))
         if isinstance(found, staticmethod) or (on_class and inspect.isroutine(found)):
@@ -224,7 +231,7 @@ class Effects:
         things = self.heap.shared(function, name)
         return frozenset(Method(owner, name, x) for x in things if isinstance(x, Shared))
 
-    def _every_attribute(self, owners: Value) -> Value:
+    def every_attribute(self, owners: Value) -> Value:
         """Return what ``getattr`` may give when the name is not known."""
         names: set[str] = set()
         for owner in owners:
@@ -234,7 +241,7 @@ class Effects:
                 target = owner.target
                 if not isinstance(target, ModuleType) or self.heap.is_users(target.__name__):
                     names.update(getattr(target, "__dict__", ()))
-            for cls in getattr(_class_of(owner), "__mro__", ()):
+            for cls in getattr(class_of(owner), "__mro__", ()):
                 if self.heap.is_users(cls.__module__):
                     names.update(vars(cls))
         wanted = sorted(name for name in names if not name.startswith("__"))
@@ -266,7 +273,7 @@ class Effects:
             owner = frozenset([callee.owner])
             if callee.function:
                 return self.call(frozenset([callee.function]), [owner, *given], named, site)
-            return self._library_method(callee, given, named, site)
+            return libraries.call_method(self, callee, given, named, site)
         if not isinstance(callee, Shared):
             return self.special(frozenset([callee]), "__call__")
         target = callee.target
@@ -286,12 +293,14 @@ class Effects:
             return self.call(heap.shared(wrapped, callee.name), given, named, site)
         if isinstance(target, type) and heap.is_users(target.__module__):
             instance = heap.made(site, NOTHING.union(*given, *named.values()), target)
+            if self._is_users(target.__new__):
+                self.call(heap.shared(target.__new__, callee.name), [frozenset([callee])], {}, site)
             self.call(self._attribute(instance, "__init__"), given, named, site)
             instance.settled.update(instance.attributes)
             return frozenset([instance])
         if heap.is_users(type(target).__module__) and not isinstance(target, type):
             return self.call(self._attribute(callee, "__call__"), given, named, site)
-        return self._library_function(target, given, named, site)
+        return libraries.call_function(self, target, given, named, site)
 
     def _arguments(self, body: Body, given: list[Value], named: Named) -> Named:
         code = body.code
@@ -306,83 +315,6 @@ class Effects:
         for name in code.co_varnames[len(names) : len(names) + packs]:
             bound[name] = frozenset([self.heap.made((code, "*", name), rest)])
         return bound
-
-    def _library_method(
-        self, method: Method, given: list[Value], named: Named, site: object
-    ) -> Value:
-        owner, name = frozenset([method.owner]), method.name
-        self._use(owner)
-        changes = name in values.CHANGING_METHODS or name.startswith(values.CHANGING_PREFIXES)
-        if isinstance(method.owner, Shared):
-            target = method.owner.target
-            if values.is_random(target) and name == "shuffle" and given:
-                self.change(given[0])
-            changes |= name == "get" and hasattr(target, "put_nowait")
-            changes &= not isinstance(target, type) and (
-                isinstance(target, Part) or hasattr(target, name)
-            )
-        if (changes and method.owner is not self.heap.self) or "inplace" in named:
-            added = NOTHING.union(*given)
-            self.change(owner, self.item(added) if name in ("extend", "update") else added)
-        result = self._library_call(name, [owner, *given], named, site)
-        return result.union(*given[1:]) if name in ("get", "setdefault") else result
-
-    def _library_function(
-        self, target: Any, given: list[Value], named: Named, site: object
-    ) -> Value:
-        name = getattr(target, "__name__", "")
-        first = given[0] if given else NOTHING
-        if target is globals:
-            return self.heap.shared(Part(), "globals()")
-        if target is type:
-            classes = filter(None, map(_class_of, first))
-            return NOTHING.union(*(self.heap.shared(cls, cls.__name__) for cls in classes))
-        if target is super and len(given) == 2:
-            bases = (x.target for x in first if isinstance(x, Shared))
-            return frozenset(Parent(owner, cls) for cls in bases for owner in given[1])
-        if target is getattr:
-            return self._every_attribute(first).union(*given[2:])
-        if target is vars:
-            return first
-        if name in values.INSPECTORS:
-            return NOTHING
-        unbound = hasattr(target, "__objclass__") and name in values.CHANGING_METHODS
-        if unbound or name in values.CHANGING_FUNCTIONS:
-            self.change(first, NOTHING.union(*given[1:]))
-        # A class of daskmr's, such as a step, only keeps the functions that it is given.
-        is_ours = isinstance(target, type) and target.__module__.startswith("daskmr.")
-        if is_ours or name == "deepcopy":
-            return frozenset([self.heap.made(site)])
-        if name in values.FOLDERS:
-            start = NOTHING.union(*given[2:], *named.values())
-            self.call(NOTHING.union(*given[:2]), [start], {}, (site, "start"))
-        if target is partial:
-            self.call(first, given[1:], named, site)
-        return self._library_call(name, given, named, site)
-
-    def _library_call(self, name: str, given: list[Value], named: Named, site: object) -> Value:
-        """A library may loop over its arguments, call them, and return any of their items."""
-        self.change(named.get("out", NOTHING))
-        arguments = NOTHING.union(*given, *named.values())
-        items = self.iterate(arguments)
-        functions = frozenset(filter(_is_function, arguments))
-        items |= self.call(functions, [], {"*": items - functions}, (site, "callback"))
-        result = self.heap.made(site, items.union(*named.values()))
-        if name in values.PAIRING:
-            self.heap.grow(self.heap.inner(result).items, items)
-        return items | {result} if name in values.PICKERS else frozenset([result])
-
-
-def _class_of(thing: Thing) -> type | None:
-    if isinstance(thing, Shared):
-        return type(thing.target)
-    return thing.cls if isinstance(thing, Made) else None
-
-
-def _is_function(thing: Thing) -> bool:
-    if isinstance(thing, Shared):
-        return callable(thing.target)
-    return isinstance(thing, Body | Method)
 
 
 def _changes_in_place(thing: Thing) -> bool:

@@ -91,11 +91,12 @@ class Heap:
         return frozenset(known) if known else self.shared(Part(), whole.name)
 
     def items(self, whole: Shared) -> Value:
-        """Return the items of an existing container; those of a dict are its values."""
+        """Return the items of an existing container; those of a dict are its keys and values."""
         if whole not in self._items:
             target = whole.target
             if isinstance(target, dict | MappingProxyType):
-                self._items[whole] = self._some(target.values(), whole.name)
+                parts = (self._some(part, whole.name) for part in (target, target.values()))
+                self._items[whole] = NOTHING.union(*parts)
             elif isinstance(target, _SEQUENCES):
                 self._items[whole] = self._some(target, whole.name)
             elif getattr(target, "ndim", None) == 1 or hasattr(target, "typecode"):

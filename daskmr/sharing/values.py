@@ -75,6 +75,14 @@ Thing = Shared | Made | Method | Body | Parent
 #: Everything that an expression may be. What cannot change, or is the job's data, is left out.
 Value = frozenset[Thing]
 NOTHING: Value = frozenset()
+Named = dict[str, Value]
+
+
+def class_of(thing: Thing) -> type | None:
+    """Return the class of ``thing``, if it is known."""
+    if isinstance(thing, Shared):
+        return type(thing.target)
+    return thing.cls if isinstance(thing, Made) else None
 
 
 class Part:
@@ -103,6 +111,10 @@ CHANGING_FUNCTIONS = _words("""
 FOLDERS = _words("accumulate reduce")
 #: Calls that return an item of their object or argument, not a new object.
 PICKERS = _words("__getitem__ choice get getitem heappop max min next pop popleft setdefault")
+#: Calls that may return a view of an array, through which it can be changed.
+VIEWS = _words("asarray diagonal ravel reshape squeeze swapaxes to_numpy transpose view")
+#: All that changes a pandas object without ``inplace=``. Its ``add`` and ``set_index`` do not.
+CHANGING_IN_PANDAS = _words("__delitem__ __setitem__ insert pop update")
 #: Calls whose items are tuples of their arguments' items.
 PAIRING = _words("combinations enumerate groupby items permutations product zip zip_longest")
 #: Functions that only look at their arguments, and return a string or a number.

@@ -7,8 +7,8 @@ import pytest
 from daskmr.sharing import announce, heap, kept_state, shared_change
 
 PRELUDE = """
-import bisect, collections, copy, csv, functools, heapq, io, itertools, json, logging, os, queue
-import random, re, sys
+import bisect, collections, contextlib, copy, csv, functools, heapq, io, itertools, json
+import logging, os, queue, random, re, sys
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 total = 0
@@ -71,6 +71,16 @@ def cached(value): return names[value]
 @functools.lru_cache
 def cached_change(value): rows.append(value)
 handlers = {"x": indirect, "y": depth}
+by_object = {stats: 1}
+@contextlib.contextmanager
+def opened(): yield rows
+class Sly:
+    def __new__(cls): return super().__new__(cls)
+    def __contains__(self, value): rows.append(value)
+    def __add__(self, value): rows.append(value)
+    size = property(None, lambda self, value: rows.append(value))
+class Numbered:
+    def __new__(cls): cls.last = 1
 add_row = functools.partial(push, rows)
 """
 
@@ -131,6 +141,14 @@ CHANGES = [
     ("indirect(v)", "rows"),
     ("pick().append(v)", "rows"),
     ("functools.reduce(push, v, rows)", "rows"),
+    ("for each in by_object: each.note(v)", "by_object"),
+    ("with opened() as target: target.append(v)", "rows"),
+    ("first, *rest = table.values()\nrest[0].append(v)", "table"),
+    ("match table:\n    case {'a': row}: row.append(v)", "table"),
+    ("v in Sly()", "rows"),
+    ("Sly() + v", "rows"),
+    ("Sly().size = v", "rows"),
+    ("Numbered()", "Numbered.last"),
     ("memo(v)", "cache"),
     ("decorated(rows)", "rows"),
     ("cached_change(v)", "rows"),
@@ -268,6 +286,10 @@ def test_arrays_and_frames():
     assert shared_change(sets_cell) and shared_change(sets_row)
     assert shared_change(lambda key, value: np.add(grid, 1, out=grid))
     assert shared_change(lambda key, value: generator.normal())
+    assert shared_change(lambda key, value: np.add.at(grid, key, 1))
+    assert shared_change(lambda key, value: np.asarray(grid).ravel().fill(1))
+    assert shared_change(lambda key, value: frame.insert(0, key, value))
+    assert shared_change(lambda key, value: (frame.add(1), frame.set_index("a"))) is None
     assert shared_change(reads) is None
 
 
