@@ -1,4 +1,4 @@
-"""Running a job as a reader would: in this process, with each step over before the next starts."""
+"""Running a job as its reader would: each step over before the next starts, on data of its own."""
 
 from __future__ import annotations
 
@@ -54,20 +54,22 @@ def on_copies(step: Step, function: Callable[..., Any]) -> Step:
 
 
 def _on_copied_value(fn: Callback, key: Any, value: Any) -> Any:
-    return fn(key, _copy(value))
+    return fn(key, deep_copy(value))
 
 
 def _on_copied_values(fn: Callback, key: Any, values: Any) -> Any:
     # Values that are not in a list are read from disk, and may not fit in memory.
-    return fn(key, list(map(_copy, values)) if type(values) is list else values)
+    return fn(key, list(map(deep_copy, values)) if type(values) is list else values)
 
 
-def _copy(value: Any) -> Any:
-    """Return ``deepcopy(value)``, several times sooner for a flat list or dict."""
+def deep_copy(value: Any) -> Any:
+    """Return ``deepcopy(value)``, several times sooner if it is flat."""
     kind = type(value)
-    members = value.values() if kind is dict else value if kind is list else None
-    if members is not None and _ATOMS.issuperset(map(type, members)):
-        return value.copy()
+    if kind is tuple or kind is list or kind is dict:
+        if _ATOMS.issuperset(map(type, value.values() if kind is dict else value)):
+            return value if kind is tuple else value.copy()
+    elif kind in _ATOMS:
+        return value
     return deepcopy(value)
 
 

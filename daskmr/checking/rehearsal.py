@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from copy import deepcopy
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -34,8 +33,7 @@ from daskmr.records import Pair
 from daskmr.result import Result
 from daskmr.sources.coerce import as_input
 from daskmr.sources.memory import from_pairs
-
-_ATOMS = frozenset({str, int, float, bytes, bool, type(None)})
+from daskmr.stepwise import deep_copy
 
 
 class Call(NamedTuple):
@@ -46,11 +44,9 @@ class Call(NamedTuple):
 
 
 def copy_of(value: Any) -> Any:
-    """Return a deep copy, sooner for a tuple of plain values."""
-    if type(value) is tuple and _ATOMS.issuperset(map(type, value)):
-        return value
+    """Return a deep copy, or say why there can be none."""
     try:
-        return deepcopy(value)
+        return deep_copy(value)
     except Exception as error:
         raise DaskmrError(
             f"check has to copy each pair, and cannot copy {shorten(value)} ({error}); "
