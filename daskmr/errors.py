@@ -114,9 +114,8 @@ class JobError(DaskmrError):
         return text
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from daskmr.portable import restore_error, save_error
-
-        return restore_error, save_error(self)
+        # The callback is for this process, and may be a lambda.
+        return type(self), (self.problem,), {**vars(self), "callback": None}
 
 
 class InputError(JobError):

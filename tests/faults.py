@@ -111,7 +111,7 @@ class Trial:
         output = self.folder / name
         result = job.run(source, output=f"{output}/" if self.to_folder else None, **options)
         if self.to_folder:
-            marker, *parts = sorted(output.iterdir())
+            marker, *parts = sorted(set(output.iterdir()) - {output / ".daskmr.json"})
             names = [f"part-{n:05}" for n in range(result.figures.stages[-1].task_count)]
             assert [marker.name, *(part.stem for part in parts)] == ["_SUCCESS", *names]
             answer = b"".join(part.read_bytes() for part in parts)

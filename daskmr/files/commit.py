@@ -1,10 +1,11 @@
 """Replacing the parts in an output folder, all or none.
 
-``_SUCCESS`` lists the parts that daskmr wrote, with their sizes: only those are replaced. A commit
-first creates a journal, which keeps other commits and daskmr's readers out. It then moves the old
-marker and parts aside, moves the new parts in, and moves the new marker in last. A failure moves
-everything back. If the process is killed instead, the journal stays, and tells the next run which
-parts are daskmr's.
+A hidden manifest lists the parts that daskmr wrote, with their sizes: only those are replaced. The
+marker is empty, as Hadoop's is, so that ``cat out/*`` gives the data alone. A commit first creates
+a journal, which keeps other commits and daskmr's readers out. It then moves the old marker and
+parts aside, moves the new parts in, and moves the new marker in last. A failure moves everything
+back. If the process is killed instead, the journal stays, and tells the next run which parts are
+daskmr's.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from daskmr.files.staging import Staging, unique_name
 from daskmr.files.storage import Storage
 
 MARKER = "_SUCCESS"
+MANIFEST = ".daskmr.json"
 
 _PATIENCE_SECONDS = 60
 
@@ -39,8 +41,9 @@ class PartFolder:
     def own_files(self) -> list[str]:
         """Name the files that a commit would replace, marker first. Refuse any of another's."""
         present = self.storage.children(self.path)
-        listed = self._listed(MARKER) | self._listed(JOURNAL)
-        names = sorted(name for name in present if name.startswith(PART) or name == MARKER)
+        listed = self._listed(MANIFEST) | self._listed(JOURNAL)
+        parts = sorted(name for name in present if name.startswith(PART))
+        names = [name for name in (MARKER, *parts, MANIFEST) if name in present]
         for name in names:
             if present[name].is_folder or listed.get(name, -1) not in (None, present[name].size):
                 raise OutputError(
@@ -51,18 +54,21 @@ class PartFolder:
 
     def replace(self, parts: Mapping[str, str], staging: Staging) -> None:
         """Publish staged files, given by their new names, in place of the earlier output."""
-        journal, marker, draft = f"{self.path}/{JOURNAL}", staging.new_path(), staging.new_path()
+        journal = f"{self.path}/{JOURNAL}"
+        manifest, marker, draft = (staging.new_path() for _ in range(3))
         sizes = {entry.path: entry.size for entry in self.storage.children(staging.folder).values()}
-        self._write(marker, {name: sizes[path] for name, path in parts.items()})
+        self._write(manifest, {**{name: sizes[path] for name, path in parts.items()}, MARKER: 0})
+        self.storage.open(marker, "wb").close()
+        new = {MANIFEST: manifest, **parts, MARKER: marker}
         arrivals = [
             (staging.adopt(path, f"{self.path}/{name}"), f"{self.path}/{name}")
-            for name, path in {**parts, MARKER: marker}.items()
+            for name, path in new.items()
         ]
         self._lock()
         begun: list[tuple[str, str]] = []
         try:
             old = self.own_files()
-            self._write(draft, dict.fromkeys([*old, *parts]), run=unique_name())
+            self._write(draft, dict.fromkeys([*old, *new]), run=unique_name())
             self.storage.move(draft, journal)
             departures = [(f"{self.path}/{name}", f"{staging.folder}/{name}") for name in old]
             staging.holds_old_output = True

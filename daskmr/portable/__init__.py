@@ -2,7 +2,7 @@
 
 from daskmr.portable.code import dump_code, dump_data, last_needs, load_code
 from daskmr.portable.culprits import find_unpicklable
-from daskmr.portable.exceptions import Carried, Unsent, restore_error, save_error
+from daskmr.portable.exceptions import Carried, Unsent
 from daskmr.portable.modules import Needs, imported_names, is_users
 
 __all__ = [
@@ -16,6 +16,4 @@ __all__ = [
     "is_users",
     "last_needs",
     "load_code",
-    "restore_error",
-    "save_error",
 ]

@@ -58,7 +58,7 @@ def _restore_exception(body: bytes, frames: Any, cause: Any) -> BaseException:
     return error.with_traceback(frames and Traceback.from_dict(frames).as_traceback())
 
 
-def save_error(error: JobError) -> tuple[Any, ...]:
+def _save_error(error: JobError) -> tuple[Any, ...]:
     """Reduce ``error`` to plain data, keeping its record and its cause where they can be sent."""
     state = {**vars(error), "callback": None, "arguments": None}
     arguments = error.arguments and [
@@ -67,10 +67,10 @@ def save_error(error: JobError) -> tuple[Any, ...]:
     return type(error), state, arguments, error.__cause__ and _save_exception(error.__cause__)
 
 
-def restore_error(
+def _restore_error(
     cls: type[JobError], state: dict[str, Any], arguments: list[bytes] | None, cause: Any
 ) -> JobError:
-    """Rebuild what ``save_error`` reduced."""
+    """Rebuild what ``_save_error`` reduced."""
     error = cls(state["problem"])
     vars(error).update(state)
     if arguments:
@@ -96,7 +96,8 @@ class Carried(Exception):
             yield
         except DaskmrError as error:
             # Dask registers its own way to pickle every exception, which would be used instead.
-            carried = cls(pickle.dumps(error.__reduce__()))
+            located = isinstance(error, JobError) and (_restore_error, _save_error(error))
+            carried = cls(pickle.dumps(located or error.__reduce__()))
             try:
                 raise carried from None
             finally:

@@ -53,7 +53,7 @@ def test_a_new_run_leaves_only_its_own_output_and_a_failed_one_the_old(files, wh
     Job().run({"a": 1, "b": 2, "c": 0}, output="out/", partitions=3, **where)
     Job().run({"d": 4}, output="out/", partitions=1, **where)
     before = files.tree()
-    assert list(before) == ["out", "out/_SUCCESS", "out/part-00000"]
+    assert list(before) == ["out", "out/.daskmr.json", "out/_SUCCESS", "out/part-00000"]
     with pytest.raises(JobError, match="ZeroDivisionError"):
         Job().map(lambda k, v: [(k, 1 / v)]).run({"a": 1, "b": 0}, output="out/", **where)
     with pytest.raises(OutputError, match="an input of this job"):

@@ -65,16 +65,17 @@ def test_output_reads_back_in_order(files, format, partitions):
     for path in [f"f.{format}{suffix}" for suffix in suffixes] + [f"d.{format}{suffixes[-1]}/"]:
         files.write(path, *partitions)
         assert read_back(files, format, path) == [pair for part in partitions for pair in part]
-    assert not [name for name in files.tree() if ".daskmr" in name]
+    assert not [name for name in files.tree() if ".daskmr-" in name]
 
 
 def test_a_folder_has_a_part_for_each_partition(files):
     files.write("out/", [("a", 1)], [], [("b", 2)])
     tree = files.tree("out")
-    assert b"part-00002" in tree.pop("_SUCCESS")
+    assert b"part-00002" in tree.pop(".daskmr.json")
+    assert tree.pop("_SUCCESS") == b""
     assert tree == {"part-00000": b"a\t1\n", "part-00001": b"", "part-00002": b"b\t2\n"}
     files.write(write_to("out", format="jsonl", compression="gzip"), [("a", 1)])
-    assert list(files.tree("out")) == ["_SUCCESS", "part-00000.jsonl.gz"]
+    assert list(files.tree("out")) == [".daskmr.json", "_SUCCESS", "part-00000.jsonl.gz"]
 
 
 class Colour(str, enum.Enum):  # noqa: UP042 - the older spelling is the one whose str() differs
@@ -274,7 +275,7 @@ def test_a_killed_commit_is_never_read_and_the_next_run_mends_it(files, monkeypa
     assert files.tree("killed") == halfway
     files.write("killed/", [("z", 1)])
     assert files.records(read_text("killed")) == ["z\t1"]
-    assert list(files.tree("killed")) == ["_SUCCESS", "part-00000"]
+    assert list(files.tree("killed")) == [".daskmr.json", "_SUCCESS", "part-00000"]
 
 
 def test_two_jobs_that_commit_at_once_do_not_mix(files, monkeypatch):
@@ -290,7 +291,7 @@ def test_other_files_in_the_folder_are_kept(files):
     files.write("out/", [("a", 1)], [("b", 2)])
     files.make("out/notes.txt", "mine")
     files.write("out/", [("c", 3)])
-    assert list(files.tree("out")) == ["_SUCCESS", "notes.txt", "part-00000"]
+    assert list(files.tree("out")) == [".daskmr.json", "_SUCCESS", "notes.txt", "part-00000"]
 
 
 @pytest.mark.parametrize("name", ["part-00000", "part-00007", "_SUCCESS"])
@@ -343,6 +344,7 @@ def test_new_files_follow_the_umask_and_replaced_ones_keep_their_mode(files):
     modes = {name: os.stat(name).st_mode & 0o777 for name in files.tree()}
     assert modes == {
         "out": 0o750,
+        "out/.daskmr.json": 0o640,
         "out/_SUCCESS": 0o640,
         "out/part-00000": 0o640,
         "private.tsv": 0o600,

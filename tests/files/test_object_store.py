@@ -80,7 +80,12 @@ def test_a_commit_replaces_only_its_own_parts(store, files):
     with pytest.raises(OutputError, match="an input of this job"):
         files.write(sink, [], inputs=store.read(read_text, "out [1]").files())
     files.write(sink, [("c", 3)])
-    assert store.keys("out [1]") == ["out [1]/_SUCCESS", "out [1]/_notes", "out [1]/part-00000"]
+    assert store.keys("out [1]") == [
+        "out [1]/.daskmr.json",
+        "out [1]/_SUCCESS",
+        "out [1]/_notes",
+        "out [1]/part-00000",
+    ]
     assert files.records(store.read(read_text, "out [1]")) == ["c\t3"]
 
 
