@@ -18,12 +18,17 @@ def text_of(path):
     return path.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if CODE.search(text_of(p))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if CODE.search(text_of(p))], ids=lambda p: p.name
+)
 def test_a_pages_code_runs_and_prints_what_it_shows(page, tmp_path):
     blocks = CODE.findall(text_of(page))
     (tmp_path / "page.py").write_text("\n".join(code for code, _ in blocks), encoding="utf-8")
     done = subprocess.run(
-        [sys.executable, "-X", "utf8", "page.py"], cwd=tmp_path, capture_output=True, encoding="utf-8"
+        [sys.executable, "-X", "utf8", "page.py"],
+        cwd=tmp_path,
+        capture_output=True,
+        encoding="utf-8",
     )
     assert done.returncode == 0, done.stderr
     for _, shown in blocks:

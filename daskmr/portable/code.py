@@ -122,7 +122,7 @@ def _new_module(members: dict[str, Any]) -> types.ModuleType:
     return module
 
 
-def _cached(fn: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+def _cached(fn: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(fn)
 
 
