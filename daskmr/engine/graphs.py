@@ -17,9 +17,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from dask.bag.core import Bag
+from dask.base import annotate
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.tokenize import tokenize
+from dask.utils import key_split
 
 from daskmr.engine.names import task_name
 from daskmr.engine.routes import Route
@@ -87,6 +89,22 @@ class _Bundle:
     def __sizeof__(self) -> int:
         return self.nbytes
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Dask writes such buffers as they are. Other bytes it copies, and searches through.
+        shares = {
+            target: pickle.PickleBuffer(share) if isinstance(share, bytes) else share
+            for target, share in self.parcels.items()
+        }
+        return _loaded_bundle, (self.label, shares, self.nbytes)
+
+
+def _loaded_bundle(label: int, shares: dict[int, Any], nbytes: int) -> _Bundle:
+    # A buffer may be a view that would keep all of its neighbours in memory.
+    parcels = {
+        to: share if isinstance(share, list) else bytes(share) for to, share in shares.items()
+    }
+    return _Bundle(label, parcels, nbytes)
+
 
 def _address(
     senders: list[list[Output]], route: Route, labels: Sequence[int], leave_out: Collection[int]
@@ -109,6 +127,11 @@ def _label(bundle: _Bundle) -> int:
 def _append(bundles: list[_Bundle], bundle: _Bundle) -> list[_Bundle]:
     bundles.append(bundle)
     return bundles
+
+
+def _urgency(key: Any) -> int:
+    """Have a partition cut up while it is in memory. Dask would read it back for each piece."""
+    return int(key_split(key) == "shuffle-split")
 
 
 def _unpack(
@@ -151,7 +174,8 @@ def shuffle(
         shuffled = addressed.foldby(_label, _append, list, operator.add)
         holders = parts(shuffled) * lanes
     else:
-        shuffled = addressed.groupby(_label, shuffle="tasks", max_branch=_MAX_BRANCH)
+        with annotate(priority=_urgency):
+            shuffled = addressed.groupby(_label, shuffle="tasks", max_branch=_MAX_BRANCH)
         holders = parts(shuffled)
     return shuffled, [
         Task(None, _unpack, holders[target % lanes], target, labels[target % lanes], not by_foldby)

@@ -74,6 +74,12 @@ def test_labels_land_in_their_own_partition_of_a_groupby(count):
     assert found.compute(scheduler="sync")[:count] == [[label] for label in labels]
 
 
+def test_a_groupby_cuts_up_its_partitions_first():
+    """This pins the name of Dask's tasks. Without it a cluster spills several times as much."""
+    graph = Job().reduce(total).to_bag(range(9), partitions=3).dask
+    assert sum(map(graphs._urgency, graph)) == 3 * 3
+
+
 def test_to_bag_runs_nothing(tmp_path):
     def marking(index, number):
         (tmp_path / "ran").touch()
