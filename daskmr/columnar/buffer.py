@@ -15,7 +15,7 @@ from daskmr.columnar import Unfit, require
 Array = NDArray[Any]
 
 #: Spare bytes after the text, so that a fixed-width read may start anywhere in it.
-PADDING = 64
+PADDING = 256
 
 
 class Alphabet:
@@ -117,8 +117,12 @@ class Buffer:
 
     def words(self, places: Array, width: int = 1) -> Array:
         """Read ``width`` 64-bit words at each place, whatever lies there."""
-        windows = np.ndarray(self.size + 1, f"V{8 * width}", self.padded, strides=(1,))
-        return windows[places].view("<u8")
+        return self.windows(places, 8 * width).view("<u8")
+
+    def windows(self, places: Array, width: int) -> Array:
+        """Read ``width`` bytes at each place, and return them end to end."""
+        windows = np.ndarray(self.size + 1, f"V{width}", self.padded, strides=(1,))
+        return windows[places].view(np.uint8)
 
     def mask(self, chars: Alphabet) -> Array:
         """Return ``chars.mask(self)``."""

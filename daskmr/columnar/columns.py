@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from daskmr.columnar import Unfit, require
 from daskmr.columnar.buffer import Array, Buffer
-from daskmr.columnar.text import Text
+from daskmr.columnar.text import Text, lines_of
 
 _DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 _TYPES = {"i": int, "f": float, "b": bool}
@@ -34,6 +34,10 @@ class Nones:
         return [None] * self.rows
 
 
+def _zipped(*fields: list[Any]) -> list[tuple[Any, ...]]:
+    return list(zip(*fields))
+
+
 @dataclass(frozen=True)
 class Tuples:
     """A column of tuples of one length, which is at least 1."""
@@ -49,7 +53,7 @@ class Tuples:
 
     def tolist(self) -> list[tuple[Any, ...]]:
         """Return the rows as Python objects."""
-        return list(zip(*(field.tolist() for field in self.fields)))
+        return _zipped(*(field.tolist() for field in self.fields))
 
 
 @dataclass(frozen=True)
@@ -159,11 +163,35 @@ def compacted(column: Column) -> Column:
     """Return ``column`` without the text around its strings, if that is most of what it holds."""
     if isinstance(column, Tuples):
         return Tuples(tuple(map(compacted, column.fields)))
-    if isinstance(column, Text) and 8 * column.sizes.sum() < min(column.buffer.size, 2**26):
-        return Text.joined([Text(column.buffer, column.starts, column.ends)])
+    if isinstance(column, Text) and 4 * column.sizes.sum() < column.buffer.size:
+        ends = (column.sizes + 1).cumsum() - 1
+        return Text(Buffer(column.as_lines()), ends - column.sizes, ends)
     if isinstance(column, Text):  # A new buffer, so that the scans of the old one are freed.
         return Text(Buffer(column.buffer.data), column.starts, column.ends)
     return column
+
+
+class _Later:
+    """Unpickles as the result of a call."""
+
+    def __init__(self, fn: Callable[..., list[Any]], *arguments: object) -> None:
+        self._call = fn, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+def packed(column: Column) -> object:
+    """Return what is pickled as a column, with no object for each row, and loads as a list."""
+    if isinstance(column, Tuples):
+        return _Later(_zipped, *map(packed, column.fields))
+    if isinstance(column, np.ndarray):
+        return _Later(np.ndarray.tolist, column)
+    if isinstance(column, Text):
+        data = column.as_lines()
+        if np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) == len(column):
+            return _Later(lines_of, data)
+    return column.tolist()
 
 
 def nbytes(column: Column) -> int:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
+from daskmr.columnar import require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Tuples
+from daskmr.columnar.columns import Column, Tuples, nbytes, packed
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.text import LOW_BYTES, Text
+from daskmr.kernels.sorting import SortedRun
+from daskmr.kernels.weights import weigh
 from daskmr.plan import Sort, Top
+from daskmr.portable import dump_data
 
 
 def candidates(pairs: Columns, step: Top) -> Columns:
@@ -23,34 +29,56 @@ def candidates(pairs: Columns, step: Top) -> Columns:
     return Columns(pairs.keys.take(rows), pairs.values.take(rows))
 
 
-def nearly_sorted(pairs: Columns, step: Sort) -> Columns:
-    """Order pairs, stably, by as many leading bits of their ranks as fit in a word with the row.
+def sorted_run(pairs: Columns, step: Sort) -> SortedRun:
+    """Sort ``pairs`` as the row path would, or raise ``Unfit``."""
+    ranks, both = pairs[step.by == "value"], Tuples(tuple(pairs))
+    require(_has_total_order(ranks), "ranks that may have no order")
+    rows = _sorted_rows(ranks, step.reverse)
+    sample = both.take(rows[:: len(rows) // 8 | 1]).tolist()
+    return SortedRun(
+        len(rows),
+        max(weigh(sample) * len(rows) // len(sample), nbytes(both)),
+        lambda some: ranks.take(rows[some]).tolist(),
+        lambda some: dump_data(packed(both.take(rows[some]))),
+    )
 
-    The engine's own sort still has the last word, and is several times quicker on such a list.
-    """
-    words = _leading_bits(pairs[step.by == "value"])
-    if words is None:
-        return pairs
-    words = words.max() - words if step.reverse else words - words.min()
+
+def _has_total_order(ranks: Column) -> bool:
+    if isinstance(ranks, Tuples):
+        return all(map(_has_total_order, ranks.fields))
+    return isinstance(ranks, Text) or (isinstance(ranks, np.ndarray) and not np.isnan(ranks).any())
+
+
+def _sorted_rows(ranks: Column, reverse: bool) -> Array:
+    """Sort by as many leading bits as fit in a word with the row, and let Python settle ties."""
+    words = _leading_bits(ranks)
+    words = words.max() - words if reverse else words - words.min()
     row_bits = len(words).bit_length()
-    words >>= np.uint64(max(0, int(words.max()).bit_length() + row_bits - 64))
+    dropped = max(0, int(words.max()).bit_length() + row_bits - 64)
+    words >>= np.uint64(dropped)
     words <<= np.uint64(row_bits)
     words |= np.arange(len(words), dtype=np.uint64)
     words.sort()
-    rows = words.view(np.int64) & ((1 << row_bits) - 1)
-    return Columns(pairs.keys.take(rows), pairs.values.take(rows))
+    rows: Array = words.view(np.int64) & ((1 << row_bits) - 1)
+    if dropped or not isinstance(ranks, np.ndarray):
+        words >>= np.uint64(row_bits)
+        ties = np.concatenate(([False], words[1:] == words[:-1], [False]))
+        tied = np.flatnonzero(ties[1:] | ties[:-1])
+        unsettled = rows.take(tied)
+        listed: list[Any] = ranks.take(unsettled).tolist()
+        rows[tied] = unsettled[sorted(range(len(tied)), key=listed.__getitem__, reverse=reverse)]
+    return rows
 
 
-def _leading_bits(ranks: Column) -> Array | None:
+def _leading_bits(ranks: Any) -> Array:
     """Return unsigned words that are equal for equal ranks, and never in the opposite order."""
     if isinstance(ranks, Tuples):
         return _leading_bits(ranks.fields[0])
     if isinstance(ranks, Text):
         words = ranks.buffer.words(ranks.starts) & LOW_BYTES.take(ranks.sizes, mode="clip")
         return words.byteswap()
-    if not isinstance(ranks, np.ndarray) or np.isnan(ranks).any():
-        return None
     if ranks.dtype == np.float64:
         bits = (ranks + 0.0).view(np.int64)  # Adding zero turns -0.0 into 0.0.
         ranks = bits ^ (bits >> 63 & (2**63 - 1))
-    return ranks.astype(np.int64).view(np.uint64) ^ np.uint64(2**63)
+    unsigned: Array = ranks.astype(np.int64).view(np.uint64) ^ np.uint64(2**63)
+    return unsigned

@@ -4,7 +4,7 @@ The mappers' columns go to the best of these that the next step allows:
 
 - ``Totals``, which does a built-in fold or a recognised combiner in place of that step;
 - ``Lists``, which groups the values and leaves the step itself to the row path;
-- a selection of the rows that a ``top`` could keep, or a near order for a ``sort``;
+- a selection of the rows that a ``top`` could keep, or sorted runs for a ``sort``;
 - plain pairs.
 
 Pairs from a batch that fell back join the same table, so each key's values keep their order. If
@@ -25,7 +25,7 @@ from daskmr import agg
 from daskmr.columnar import Unfit, accumulators
 from daskmr.columnar.columns import compacted, from_values, nbytes, stacked, type_of
 from daskmr.columnar.combining import Lists, Totals
-from daskmr.columnar.ordering import candidates, nearly_sorted
+from daskmr.columnar.ordering import candidates, sorted_run
 from daskmr.columnar.producing import Columns, Producer, Unmapped, patient, produce_all
 from daskmr.columnar.shortcut import ColumnarShortcut
 from daskmr.kernels.reading import read_batches
@@ -39,6 +39,7 @@ from daskmr.stages import Gather, Prefold, exchange_of
 
 _KEPT_BYTES = 24 * 2**20
 _TABLE_BYTES = 192 * 2**20
+_RUN_BYTES = 48 * 2**20
 #: If a task's first batches all fall back, the rest are not tried.
 _PATIENCE = 3
 _CONVERTED_PAIRS = 2**16
@@ -152,7 +153,7 @@ class _Run:
         elif not rest and isinstance(tail, Top):
             stream = self._best(pieces, tail)
         elif not rest and isinstance(tail, Sort) and not callable(tail.by):
-            stream = chain.from_iterable(map(as_pairs, self._presorted(pieces, tail)))
+            stream = self._sorted(pieces, tail)
         else:
             stream = chain.from_iterable(map(as_pairs, pieces))
         return batched(Rows(rest, (), self._space).of_pairs(Batched(stream)), self._space.budget)
@@ -214,25 +215,26 @@ class _Run:
         yield from table.drain()
         yield from chain.from_iterable(map(as_pairs, pieces))
 
-    def _presorted(self, pieces: Iterator[Piece], step: Sort) -> Iterator[Piece]:
+    def _sorted(self, pieces: Iterator[Piece], step: Sort) -> Iterator[Any]:
         held: list[Columns] = []
-        weight = 0
+        # Sorting copies the columns twice, and no other operator is at work.
+        weight, limit = 0, min(self._space.share // 2, _RUN_BYTES)
 
-        def release() -> Sequence[Piece]:
+        def release() -> Iterable[Any]:
             try:
-                return [nearly_sorted(Columns(*map(stacked, zip(*held))), step)] if held else []
+                return [sorted_run(Columns(*map(stacked, zip(*held))), step)] if held else []
             except Unfit:
-                return held
+                return chain.from_iterable(map(as_pairs, held))
 
         for piece in pieces:
             if not isinstance(piece, list):
                 held.append(Columns(*map(compacted, piece)))
                 weight += sum(map(nbytes, held[-1])) + 24 * len(piece.keys)
-            if isinstance(piece, list) or weight > self._limit // 4:
+            if isinstance(piece, list) or weight > limit:
                 yield from release()
                 held, weight = [], 0
             if isinstance(piece, list):
-                yield piece
+                yield from as_pairs(piece)
         yield from release()
 
     def _best(self, pieces: Iterator[Piece], step: Top) -> Iterator[list[Pair]]:

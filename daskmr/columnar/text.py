@@ -8,13 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from daskmr.columnar import Unfit, require
-from daskmr.columnar.buffer import Alphabet, Array, Buffer, rank
+from daskmr.columnar.buffer import PADDING, Alphabet, Array, Buffer, rank
 
 #: ``LOW_BYTES[n]`` keeps the first ``n`` bytes of a little-endian word.
 LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
 
 #: Loops that advance all rows by a byte or a word give up after this many rounds.
 _MAX_ROUNDS = 256
+#: Fewer rows than this are quicker to handle one by one.
+_FEW_ROWS = 100
 
 
 def encode(string: str) -> bytes:
@@ -23,6 +25,11 @@ def encode(string: str) -> bytes:
         return string.encode()
     except UnicodeEncodeError:
         raise Unfit("a lone surrogate") from None
+
+
+def lines_of(data: bytes) -> list[str]:
+    """Return the strings that each end with an LF in ``data``."""
+    return data.decode().split("\n")[:-1]
 
 
 def ramps(firsts: Array, counts: Array) -> Array:
@@ -114,12 +121,26 @@ class Text:
 
     def tolist(self) -> list[str]:
         """Return the rows as Python strings."""
-        spans = zip(self.starts.tolist(), self.ends.tolist())
-        if self.buffer.ascii:
-            text = self.buffer.text
-            return [text[start:end] for start, end in spans]
+        rows = lines_of(self.as_lines())
+        return rows if len(rows) == len(self) else [row.decode() for row in self._slices()]
+
+    def _slices(self) -> list[bytes]:
         data = self.buffer.data
-        return [data[start:end].decode() for start, end in spans]
+        return [data[start:end] for start, end in zip(self.starts.tolist(), self.ends.tolist())]
+
+    def as_lines(self) -> bytes:
+        """Return the rows end to end, with an LF after each."""
+        sizes, count = self.sizes, len(self)
+        width, total = int(sizes.max(initial=0)) + 1, int(sizes.sum()) + count
+        if count < _FEW_ROWS or width > PADDING or width * count > 8 * total:
+            return b"\n".join([*self._slices(), b""])
+        rows = self.buffer.windows(self.starts, width)
+        rows[np.arange(0, len(rows), width) + sizes] = ord("\n")
+        if len(rows) > total:
+            rows = rows[
+                (np.arange(width, dtype=np.uint8) <= sizes.astype(np.uint8)[:, None]).ravel()
+            ]
+        return rows.tobytes()
 
     def lengths(self) -> Array:
         """Return ``len`` of each row."""

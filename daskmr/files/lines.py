@@ -143,7 +143,7 @@ class LineReader:
                             place = f"{self.piece.file.name}:{self.line_at(offset) + number}"
                             raise self.form.too_long(place)
                 if cut:
-                    data = b"".join([*held, block[:cut]]).removeprefix(mark)
+                    data = b"".join([*held, memoryview(block)[:cut]]).removeprefix(mark)
                     yield data
                     held, held_bytes, mark = [], 0, b""
                     offset += len(data)

@@ -121,12 +121,14 @@ class Store:
         self._offset = 0
         self.nbytes = 0
 
-    def put(self, items: list[Any], weight: int | None = None) -> Block:
-        """Serialize ``items``, whose weight may be known already."""
-        data = encode(items)
+    def put(self, items: list[Any]) -> Block:
+        """Serialize ``items``."""
+        return self.block(encode(items), len(items), weigh(items))
+
+    def block(self, data: bytes, length: int, weight: int) -> Block:
+        """Store ``length`` items that are serialized already."""
         # A sample can miss a few huge records; the serialized size cannot.
-        weight = max(weigh(items) if weight is None else weight, len(data))
-        return Block(self.keep(data), len(items), len(data), weight)
+        return Block(self.keep(data), length, len(data), max(weight, len(data)))
 
     def keep(self, data: bytes) -> Stored:
         """Store bytes for ``fetch``."""

@@ -76,7 +76,7 @@ class _Buckets:
             bucket, held = self._frames.popitem()
             data = pickle.dumps(held)
             length, weight = (sum(map(itemgetter(part), held)) for part in (1, 2))
-            self.blocks[bucket].append(Block(self._store.keep(data), length, len(data), weight))
+            self.blocks[bucket].append(self._store.block(data, length, weight))
         self._nbytes = 0
 
 

@@ -22,7 +22,7 @@ from itertools import compress, islice, pairwise
 from typing import Any
 
 from daskmr.errors import JobError, shorten
-from daskmr.kernels.blocks import Block, Store, load
+from daskmr.kernels.blocks import Block, Store, encode, load
 from daskmr.kernels.parcels import Parcel, Summary
 from daskmr.kernels.space import Space
 from daskmr.kernels.weights import weigh
@@ -41,6 +41,7 @@ _RUNS = 64
 _BLOCK_WEIGHT = 96 * 1024
 _WINDOW_WEIGHT = 8 * 2**20
 _SAMPLES_PER_RUN = 32
+_BLOCKS_PER_RUN = 512
 
 
 @dataclass(frozen=True)
@@ -97,19 +98,44 @@ def _unsortable(error: TypeError) -> JobError:
     )
 
 
-def _write_run(
-    items: list[Any], weight: int, order: Order, store: Store, space: Space
-) -> tuple[list[Block], list[Any]]:
-    order.sort(items)
-    block_weight = min(_BLOCK_WEIGHT, space.share // 16)
-    step = max(1, min(len(items) // _SAMPLES_PER_RUN, block_weight * len(items) // weight))
-    chunks = (items[start : start + step] for start in range(0, len(items), step))
-    blocks = [store.put(chunk, weight * len(chunk) // len(items)) for chunk in chunks]
-    return blocks, list(map(order.rank, items[::step]))
+@dataclass(frozen=True)
+class SortedRun:
+    """Items in order, in whatever form. Columns come as this, in place of a batch."""
+
+    length: int
+    #: The estimated bytes of the items as a list.
+    weight: int
+    #: Each returns a slice: of the ranks, or of the items as the bytes of a block.
+    ranks: Callable[[slice], list[Any]]
+    encoded: Callable[[slice], bytes]
+
+    def __len__(self) -> int:
+        return self.length
+
+    @classmethod
+    def of(cls, items: list[Any], weight: int, order: Order) -> SortedRun:
+        order.sort(items)
+        return cls(
+            len(items),
+            weight,
+            lambda some: list(map(order.rank, items[some])),
+            lambda some: encode(items[some]),
+        )
+
+    def write(self, store: Store, space: Space) -> tuple[list[Block], list[Any]]:
+        """Return the run's blocks, and the rank that starts each."""
+        length, weight = self.length, self.weight
+        block_weight = min(max(_BLOCK_WEIGHT, weight // _BLOCKS_PER_RUN), space.share // 16)
+        step = max(1, min(length // _SAMPLES_PER_RUN, block_weight * length // weight))
+        blocks = []
+        for start in range(0, length, step):
+            data, count = self.encoded(slice(start, start + step)), min(step, length - start)
+            blocks.append(store.block(data, count, weight * count // length))
+        return blocks, self.ranks(slice(None, None, step))
 
 
 def write_runs(
-    batches: Iterable[list[Any]], size: int, order: Order, store: Store, space: Space
+    batches: Iterable[list[Any] | SortedRun], size: int, order: Order, store: Store, space: Space
 ) -> Iterator[tuple[list[Block], list[Any]]]:
     """Yield sorted runs, each as its blocks and the rank that starts each block.
 
@@ -118,15 +144,18 @@ def write_runs(
     items: list[Any] = []
     weight, limit, correction = 0, min(space.share, max(_LEAST_RUN_WEIGHT, size // _RUNS)), 1.0
     for batch in batches:
-        items += batch
-        weight += weigh(batch)
-        if weight * correction > limit:
+        if not isinstance(batch, SortedRun):
+            items += batch
+            weight += weigh(batch)
+        if items and (weight * correction > limit or isinstance(batch, SortedRun)):
             before = store.nbytes
-            run = _write_run(items, weight, order, store, space)
+            run = SortedRun.of(items, weight, order).write(store, space)
             items, weight, correction = [], 0, max(1.0, (store.nbytes - before) / weight)
             yield run
+        if isinstance(batch, SortedRun):
+            yield batch.write(store, space)
     if items:
-        yield _write_run(items, weight, order, store, space)
+        yield SortedRun.of(items, weight, order).write(store, space)
 
 
 def send_runs(
@@ -242,16 +271,18 @@ def merge(runs: list[Run], order: Order, space: Space) -> Iterator[list[Any]]:
     at_once = max(4, space.share // (2 * heaviest))
     earlier: Store | None = None
     while len(runs) > at_once:
-        store, merged = space.spill("too many runs to merge at once"), []
-        for first in range(0, len(runs), at_once):
-            blocks = []
-            for window in _windows(runs[first : first + at_once], order, space):
+        store, merged = space.spill("too many runs to merge at once"), list[Run]()
+        # The last of these passes merges only as many runs as it must.
+        while runs and (excess := len(merged) + len(runs) - at_once) > 0:
+            count, blocks = min(at_once, excess + 1), []
+            for window in _windows(runs[:count], order, space):
                 step = max(1, len(window) * heaviest // weigh(window))
                 blocks += [store.put(window[i : i + step]) for i in range(0, len(window), step)]
             merged.append(Run(blocks))
-        if earlier:
+            runs = runs[count:]
+        if earlier and not runs:
             earlier.discard()
-        runs, earlier = merged, store
+        runs, earlier = merged + runs, store
     return _windows(runs, order, space)
 
 
