@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from daskmr.columnar import Unfit, require
 from daskmr.columnar.buffer import Array, Buffer
@@ -46,12 +47,19 @@ class JsonRecords(Records):
         except (msgspec.DecodeError, ValueError, RecursionError):
             raise Unfit("a line that is not a plain JSON object") from None
 
-    def field(self, name: str, optional: bool = False, rows: Array | None = None) -> Column:
+    def _values(self, name: str, rows: Array | None) -> list[Any]:
+        """Return a field of each record, or ``...`` where there is none."""
         if name not in self._names:
             self._names.append(name)
             self._decode()
         records = self._records if rows is None else map(self._records.__getitem__, rows.tolist())
-        values = list(map(attrgetter(f"f{self._names.index(name)}"), records))
+        return list(map(attrgetter(f"f{self._names.index(name)}"), records))
+
+    def has(self, name: str, rows: Array | None = None) -> Array:
+        return np.array([value is not ... for value in self._values(name, rows)], bool)
+
+    def field(self, name: str, optional: bool = False, rows: Array | None = None) -> Column:
+        values = self._values(name, rows)
         try:
             return from_values(values)
         except Unfit:

@@ -56,6 +56,10 @@ class Records:
         column = from_arrow(self._table.column(name)) if present else Nones(len(self))
         return column if rows is None else column.take(rows)
 
+    def has(self, name: str, rows: Array | None = None) -> Array:
+        """Return ``name in row``, of any ``rows``."""
+        return np.full(len(self if rows is None else rows), name in self._table.schema.names)
+
     def take(self, rows: Array) -> Records:
         """Return the given rows."""
         return _SomeRecords(self, rows)
@@ -72,11 +76,19 @@ class _SomeRecords(Records):
     def field(self, name: str, optional: bool = False, rows: Array | None = None) -> Column:
         return self._whole.field(name, optional, self._rows if rows is None else self._rows[rows])
 
+    def has(self, name: str, rows: Array | None = None) -> Array:
+        return self._whole.has(name, self._rows if rows is None else self._rows[rows])
+
 
 def from_arrow(array: Any) -> Column:
     """Return a column whose ``tolist()`` equals ``array.to_pylist()``."""
-    if hasattr(array, "chunks"):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    import pyarrow as pa
+
+    if isinstance(array, pa.ChunkedArray):
+        try:
+            array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+        except pa.ArrowException:  # Such as categories that together outgrow their codes.
+            raise Unfit("files that differ") from None
     if array.null_count == len(array):
         return Nones(len(array))
     valid = _bits(array, 0) if array.null_count else None

@@ -10,13 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskmr.columnar import Unfit
+from daskmr.columnar import Unfit, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, repeated, stacked
 from daskmr.columnar.parts import Parts
 from daskmr.columnar.producing import Columns
+from daskmr.columnar.text import ramps
 from daskmr.compiler import ir
-from daskmr.compiler.kernels import Kernels, expect
+from daskmr.compiler.kernels import Kernels, expect, integers
+
+#: A loop has a row for each turn, and a loop within a loop squares their number.
+_MAX_TURNS = 2**21
 
 
 class _Frame:
@@ -63,9 +67,9 @@ class _Emission(NamedTuple):
     turn: int
     column: Any
 
-    def positions(self, top: _Frame) -> list[Any]:
-        """Return sort keys, most significant first, that give the order of Python's yields."""
-        frame, rows, keys = self.frame, np.arange(self.frame.size), list[Any]([self.turn])
+    def positions(self, top: _Frame, size: int) -> list[Any]:
+        """Return sort keys for the first ``size`` rows, most significant first: Python's order."""
+        frame, rows, keys = self.frame, np.arange(size), list[Any]([self.turn])
         while frame is not top:
             assert frame.parent is not None
             if frame.loop_turn is not None:
@@ -75,7 +79,7 @@ class _Emission(NamedTuple):
 
 
 def _order(emissions: list[_Emission], top: _Frame) -> Array:
-    positions = [emission.positions(top) for emission in emissions]
+    positions = [emission.positions(top, emission.frame.size) for emission in emissions]
     depth = max(map(len, positions))
     # Emissions come in turn, so without loops a stable sort by row is enough.
     keys = [
@@ -92,6 +96,32 @@ def _merged(emissions: list[_Emission], top: _Frame) -> Any:
     return stacked([emission.column for emission in emissions]).take(_order(emissions, top))
 
 
+def _counted(counts: list[_Emission], top: _Frame) -> Counter[Any]:
+    """Add up ``Count`` statements, with the names in the order that Python would meet them."""
+    if counts[1:]:
+        counts = sorted(counts, key=lambda one: np.hstack(one.positions(top, 1)).tolist())
+    counters: Counter[Any] = Counter()
+    for frame, _, statement in counts:
+        counters[statement.name] += statement.amount * frame.size
+    return counters
+
+
+def _bounded(turns: Array) -> Array:
+    require(turns.max() <= _MAX_TURNS and turns.sum() <= _MAX_TURNS, "a loop with too many turns")
+    return turns
+
+
+def _loop_items(column: Any, kind: type) -> tuple[Column, Callable[[], Array]]:
+    """Return the items of all rows' loops, and a way to find the row of each."""
+    if kind is int:
+        turns = _bounded(integers(column).clip(0))
+        return ramps(np.zeros_like(turns), turns), lambda: np.arange(len(turns)).repeat(turns)
+    lists = expect(Parts, column)
+    if not lists.whole.is_lines:  # Those have no more items than the batch has bytes.
+        _bounded(lists.lengths())
+    return lists.flattened(), lists.owners
+
+
 class Evaluator:
     """Runs one program on batch after batch."""
 
@@ -99,19 +129,20 @@ class Evaluator:
         self._program = program
         self._kernels = Kernels()
         self._turns = count()
-        self._counters: Counter[Any] = Counter()
+        self._counts: list[_Emission] = []
         self._keys: Callable[[], Column]
 
     def run(self, keys: Callable[[], Column], values: Any) -> tuple[Columns | None, Counter[Any]]:
         """Return the pairs, if there are any, and the counts. May raise ``Unfit``."""
         top = _Frame(len(values))
         top.known[self._program.value] = values
-        self._keys, self._counters = keys, Counter()
+        self._keys, self._counts = keys, []
         emissions: list[_Emission] = []
         if top.size:
             with np.errstate(all="ignore"):
                 self._block(self._program.body, top, emissions)
-        return Columns(*_merged(emissions, top).fields) if emissions else None, self._counters
+        pairs = Columns(*_merged(emissions, top).fields) if emissions else None
+        return pairs, _counted(self._counts, top)
 
     def _block(self, block: ir.Block, frame: _Frame, out: list[_Emission]) -> None:
         for statement in block:
@@ -127,13 +158,13 @@ class Evaluator:
                         if body and (part := frame.where(rows)):
                             self._block(body, part, out)
                 case ir.Loop(items, item, body):
-                    lists = expect(Parts, self._value(items, frame))
-                    if strings := lists.flattened():
-                        inner = _Frame(len(strings), frame, lists.owners, next(self._turns))
-                        inner.known[item] = strings
+                    column, owners = _loop_items(self._value(items, frame), item.kind)
+                    if len(column):
+                        inner = _Frame(len(column), frame, owners, next(self._turns))
+                        inner.known[item] = column
                         self._block(body, inner, out)
-                case ir.Count(name, amount):
-                    self._counters[name] += amount * frame.size
+                case ir.Count():
+                    self._counts.append(_Emission(frame, next(self._turns), statement))
                 case ir.Raise():
                     raise Unfit("a record that the function refuses")
 

@@ -24,6 +24,7 @@ _SYMBOLS: dict[type, str] = {
     ast.Div: "/",
     ast.FloorDiv: "//",
     ast.Mod: "%",
+    ast.Pow: "**",
     ast.Eq: "==",
     ast.NotEq: "!=",
     ast.Lt: "<",
@@ -108,6 +109,8 @@ class Expressions(ABC):
                 return ops.text([value(part) for part in node.values])
             case ast.FormattedValue(conversion=-1, format_spec=None):
                 return value(node.value)
+            case ast.FormattedValue(conversion=-1, format_spec=ast.expr() as spec):
+                return ops.pointwise(format, str, [value(node.value), value(spec)])
             case ast.Call(func=ast.Attribute() as callee) if _has_methods(
                 owner := value(callee.value)
             ):

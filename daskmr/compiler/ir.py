@@ -57,7 +57,10 @@ class Branch(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """Run ``body`` on a row for each ``item`` of each row's list."""
+    """Run ``body`` on a row for each ``item`` of each row's list.
+
+    If ``item`` is an int, ``items`` is one too, and stands for ``range(items)``.
+    """
 
     items: Node
     item: Node
@@ -88,6 +91,8 @@ class Program:
     body: Block
     #: The type of every value that the real functions can yield, or ``object``.
     value_kind: type
+    #: Whether there is an ``except`` clause, which only the real functions run.
+    has_try: bool
 
 
 def emitted(block: Block) -> list[Node]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache, reduce
+from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +19,11 @@ from daskmr.columnar.text import Text, encode
 from daskmr.compiler.ir import Node
 
 T = TypeVar("T")
+
+#: Rows may share their text, as a line's words share the line, but Python's strings do not.
+_MAX_COPIED_BYTES = 2**25
+#: Strings this short tend to repeat. A call for every word would lose to the row path.
+_WORD_BYTES = 16
 
 
 def expect(kind: type[T], column: Any) -> T:
@@ -34,6 +40,12 @@ def _either(column: Any, *kinds: type) -> Any:
 
 def _number(column: Any) -> Array:
     return expect(np.ndarray, column)
+
+
+def integers(column: Any) -> Array:
+    """Return ``column``, which must hold ints."""
+    require(type_of(column) is int, "an operand of another type")
+    return _number(column)
 
 
 def _truth(column: Any) -> Array:
@@ -56,6 +68,25 @@ def _item(column: Any, index: int) -> Column:
         require(-len(column.fields) <= index < len(column.fields), "an index out of range")
         return column.fields[index]
     return _either(column, Text, Parts).item(index)  # type: ignore[no-any-return]
+
+
+def _item_at(column: Any, index: Any) -> Text:
+    sizes = _either(column, Text, Parts).lengths()
+    index = np.where(integers(index) < 0, index + sizes, index)
+    require(((index >= 0) & (index < sizes)).all(), "an index out of range")
+    if isinstance(column, Parts):
+        ranges = column.firsts + index, sizes - index
+        return Parts(column.whole, column.tokens, lambda: ranges, column.rests).item(0)
+    buffer = column.buffer
+    if buffer.ascii:
+        return Text(buffer, column.starts + index, column.starts + index + 1)
+    chars = buffer.char_numbers.take(column.starts) + index
+    return Text(buffer, buffer.char_starts.take(chars), buffer.char_starts.take(chars + 1))
+
+
+def _at_least(lists: Parts, count: int) -> Parts:
+    require((lists.lengths() >= count).all(), "too few fields")
+    return lists
 
 
 def _sized(column: Any, count: int) -> Any:
@@ -81,20 +112,41 @@ def _compare(left: Any, right: Any, symbol: str) -> Array:
 def _equals(column: Any, string: str) -> Array:
     if isinstance(column, Nullable):
         return column.valid & _equals(column.column, string)
+    if isinstance(column, Nones):
+        return np.zeros(len(column), bool)
     return expect(Text, column).equals(string)
 
 
 def _contains(column: Any, needle: str) -> Array:
     if isinstance(column, Records):
-        column.field(needle)
-        return np.ones(len(column), bool)
+        return column.has(needle)
     return expect(Text, column).find(encode(needle)) < column.ends  # type: ignore[no-any-return]
 
 
-def _str(column: Any) -> Text:
+def _objects(column: Any) -> list[Any]:
+    _either(column, Text, np.ndarray, Nones, Nullable, Tuples)
     if isinstance(column, Text):
-        return column
-    return Text.of(list(map(str, _either(column, np.ndarray, Nones, Nullable).tolist())))
+        require(column.sizes.sum() < _MAX_COPIED_BYTES, "too much text to copy")
+    return column.tolist()  # type: ignore[no-any-return]
+
+
+def _pointwise(*given: Any) -> Column:
+    *columns, function, constants = given
+    first, rows = columns[0], None
+    if len(columns) == 1 and isinstance(first, Text) and first.sizes.mean() <= _WORD_BYTES:
+        distinct = KeyNumbers()
+        rows = distinct.number(first)
+        args: list[Any] = [distinct.keys]
+    else:
+        args = list(map(_objects, columns))
+    for place, value in constants.items():
+        args.insert(place, repeat(value))
+    try:
+        results = list(map(function, *args))
+    except Exception:
+        raise Unfit("a record that a built-in refuses") from None
+    column = from_values(results)
+    return column if rows is None else column.take(rows)
 
 
 def _count(text: Text, needle: str) -> Array:
@@ -114,18 +166,19 @@ _ON_ANY: dict[str, Callable[..., Any]] = {
     "not": np.logical_not,
     "is_none": _is_none,
     "item": _item,
+    "item_at": _item_at,
     "sized": _sized,
+    "at_least": _at_least,
     "slice": lambda column, *bounds: _either(column, Text, Parts).slice(*bounds),
     "len": lambda column: _either(column, Text, Parts).lengths(),
     "limited": Parts.limited,
-    "field": lambda records, name: expect(Records, records).field(name),
-    "get": lambda records, default, name: expect(Records, records).field(
-        name, isinstance(default, Nones)
-    ),
+    "field": lambda records, *params: expect(Records, records).field(*params),
+    "has_field": lambda records, name: expect(Records, records).has(name),
     "int": lambda column: numbers.to_int(_either(column, Text, np.ndarray)),
     "float": lambda column: numbers.to_float(_either(column, Text, np.ndarray)),
-    "str": _str,
-    "concatenate": lambda *texts: Text.joined(texts) if texts[1:] else texts[0],
+    "str": lambda column: column if isinstance(column, Text) else _pointwise(column, str, {}),
+    "pointwise": _pointwise,
+    "concatenate": lambda *texts: Text.joined(texts),
     "unary": lambda column, name: numbers.unary(name, _number(column)),
     "rounded": lambda column, name: numbers.rounded(name, _number(column)),
     "add": _add,

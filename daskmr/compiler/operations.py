@@ -27,9 +27,18 @@ _FOLDS: dict[str, Callable[[Any, Any], Any]] = {
     "%": operator.mod,
 }
 _ROUNDINGS = ((round, "rint"), (math.floor, "floor"), (math.ceil, "ceil"))
+_MATHS = (math.sqrt, math.log, math.log2, math.log10, math.exp, math.sin, math.cos, math.radians)
+#: The methods of ``str`` that have no kernel, by the kind that they give.
+_POINTWISE_METHODS = {
+    **dict.fromkeys(("title", "capitalize", "casefold", "zfill", "format"), str),
+    **dict.fromkeys(("removeprefix", "removesuffix"), str),
+    **dict.fromkeys(("islower", "isupper", "istitle", "isascii"), bool),
+    **dict.fromkeys(("find", "rfind", "index"), int),
+    "rpartition": tuple,
+}
 _CLASS_TESTS = ("isalpha", "isalnum", "isdigit", "isdecimal", "isnumeric", "isspace")
 #: A pattern for the longest runs of one class of characters, such as ``[\w']+``.
-_RUNS = re.compile(r"(?:\\[wWdDsS]|\[\^?\]?(?:\\.|[^\\\]\[])*\])\+")
+_RUNS = re.compile(r"(?:\\[wWdDsS]|\[\^?\]?(?:\\.|[^\\\]\[])*\])\+|\\b\\w\+\\b")
 
 
 class Outside(Exception):
@@ -72,6 +81,18 @@ def pack(items: Sequence[Node]) -> Node:
     return Node("tuple", tuple, tuple(map(sendable, items)))
 
 
+def pointwise(function: Callable[..., Any], kind: type, args: Sequence[Node]) -> Node:
+    """Return ``function(*args)``, for a pure built-in, which is itself called for each row."""
+    columns = tuple(sendable(arg) for arg in args if arg.op != "constant")
+    fixed = {place: typed(arg).params[0] for place, arg in enumerate(args) if arg.op == "constant"}
+    if columns:
+        return Node("pointwise", kind, columns, (function, fixed))
+    try:
+        return constant(function(*fixed.values()))
+    except Exception:
+        raise Outside from None
+
+
 def truth(node: Node) -> Node:
     """Return ``bool(node)``."""
     if node.op == "constant" and node.kind in (*SCALARS, tuple, list, set, frozenset, dict):
@@ -94,6 +115,8 @@ def unary(name: str, node: Node) -> Node:
 
 def arithmetic(symbol: str, left: Node, right: Node) -> Node:
     """Return ``left symbol right``."""
+    if symbol == "**":
+        return pointwise(pow, object, [typed(left, *NUMBERS), typed(right, *NUMBERS)])
     kinds = {left.kind, right.kind}
     kind: type
     if symbol == "+" and str in kinds:
@@ -101,8 +124,8 @@ def arithmetic(symbol: str, left: Node, right: Node) -> Node:
     else:
         operands = typed(left, *NUMBERS), typed(right, *NUMBERS)
         kind = object if object in kinds else float if float in kinds or symbol == "/" else int
-    if left.op == right.op == "constant" and (symbol in "+-*" or right.params[0]):
-        return constant(_FOLDS[symbol](left.params[0], right.params[0]))
+    if left.op == right.op == "constant":
+        return pointwise(_FOLDS[symbol], kind, operands)
     return Node("add" if symbol == "+" else "arithmetic", kind, operands, (symbol,))
 
 
@@ -118,6 +141,8 @@ def comparison(symbol: str, left: Node, right: Node) -> Node:
     if symbol == "in":
         return _membership(left, right)
     if symbol in ("==", "!="):
+        if right.op == "constant" and right.params[0] is None:
+            return comparison("is" if symbol == "==" else "is not", typed(left), right)
         for text, other in ((left, right), (right, left)):
             if other.op == "constant" and other.kind is str:
                 equal = Node("equals", bool, (typed(text, str),), other.params)
@@ -150,8 +175,13 @@ def _needle(node: Node) -> str:
 
 def item(owner: Node, index: Node) -> Node:
     """Return ``owner[index]``."""
-    if owner.op == "constant" and owner.kind is dict and index.op != "constant":
-        return _look_up(owner, index)
+    if index.op != "constant":
+        if owner.op == "constant" and owner.kind in (tuple, list):
+            owner = constant(dict(enumerate(owner.params[0])))
+        if owner.op == "constant" and owner.kind is dict:
+            return _look_up(owner, index)
+        operands = typed(owner, str, list), typed(index, int)
+        return Node("item_at", object if owner.kind is object else str, operands)
     where = literal(index, int, str)
     if owner.op == "constant":
         try:
@@ -195,12 +225,41 @@ def unpacked(node: Node, count: int) -> tuple[Check, list[Node]]:
     return Check(sized), [item(node, constant(index)) for index in range(count)]
 
 
+def starred(node: Node, before: int, after: int) -> tuple[Check, list[Node]]:
+    """Like ``unpacked``, for a list and the targets ``before`` and ``after`` a starred one."""
+    if node.kind is not list:
+        raise Outside
+    enough = Node("at_least", list, (typed(node),), (before + after,))
+    items = [item(enough, constant(index)) for index in (*range(before), *range(-after, 0))]
+    rest = sliced(enough, constant(before), constant(-after or None))
+    return Check(enough), [*items[:before], rest, *items[before:]]
+
+
+def indexed(function: Any, args: Sequence[Node], index: Node) -> tuple[Node, Node]:
+    """Return the length of a ``range``, ``zip`` or ``enumerate``, and its item at ``index``."""
+    if any(arg.kind is dict for arg in args):
+        raise Outside
+    if function is range and len(args) in (1, 2):
+        start, stop = (typed(bound, int) for bound in [constant(0), *args][-2:])
+        return arithmetic("-", stop, start), arithmetic("+", start, index) if args[1:] else index
+    if function is enumerate and len(args) in (1, 2):
+        number = arithmetic("+", index, constant(literal(args[1], int))) if args[1:] else index
+        return builtin(len, args[:1]), pack([number, item(args[0], index)])
+    if function is zip and len(args) > 1:
+        shortest = builtin(min, [builtin(len, [arg]) for arg in args])
+        return shortest, pack([item(arg, index) for arg in args])
+    raise Outside
+
+
 def text(parts: Sequence[Node]) -> Node:
     """Return ``str`` of each part, concatenated."""
-    strings = (
-        part if part.kind is str else Node("str", str, (typed(part, *SCALARS),)) for part in parts
+    strings = tuple(
+        typed(part) if part.kind is str else Node("str", str, (typed(part, *SCALARS),))
+        for part in parts
     )
-    return Node("concatenate", str, tuple(map(typed, strings))) if parts else constant("")
+    if len(strings) == 1:
+        return strings[0]
+    return Node("concatenate", str, strings) if strings else constant("")
 
 
 def is_library(function: Any) -> bool:
@@ -212,6 +271,14 @@ def builtin(function: Any, args: Sequence[Node]) -> Node:
     """Return ``function(*args)``."""
     if function is re.findall and len(args) == 2:
         return _find_all(literal(args[0], str, re.Pattern), args[1])
+    if function is re.sub and len(args) == 3:
+        return _substituted(literal(args[0], str, re.Pattern), *args[1:])
+    if function is round and len(args) == 2:
+        return pointwise(round, object, args)
+    if function is isinstance and len(args) == 2:
+        return constant(isinstance(literal(args[0], *SCALARS), literal(args[1], type)))
+    if any(function is candidate for candidate in _MATHS):
+        return pointwise(function, float, args)
     if (function is min or function is max) and len(args) > 1:
         best = args[0]
         for other in args[1:]:
@@ -238,15 +305,22 @@ def builtin(function: Any, args: Sequence[Node]) -> Node:
     raise Outside
 
 
-def _find_all(pattern: str | re.Pattern[str], subject: Node) -> Node:
-    source = pattern if isinstance(pattern, str) else pattern.pattern
-    if not isinstance(source, str) or not _RUNS.fullmatch(source):
-        raise Outside
+def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
     try:
-        test = re.compile(pattern).fullmatch
+        return re.compile(pattern)
     except re.error:
         raise Outside from None
-    return Node("runs", list, (typed(subject, str),), (test, True))
+
+
+def _find_all(pattern: str | re.Pattern[str], subject: Node) -> Node:
+    compiled = _compiled(pattern)
+    if not isinstance(compiled.pattern, str) or not _RUNS.fullmatch(compiled.pattern):
+        raise Outside
+    return Node("runs", list, (typed(subject, str),), (compiled.fullmatch, True))
+
+
+def _substituted(pattern: str | re.Pattern[str], replacement: Node, subject: Node) -> Node:
+    return pointwise(_compiled(pattern).sub, str, [replacement, subject])
 
 
 def method(owner: Node, name: str, args: Sequence[Node], named: Mapping[str, Node]) -> Node:
@@ -259,7 +333,13 @@ def method(owner: Node, name: str, args: Sequence[Node], named: Mapping[str, Nod
         return _get(owner, args[0], args[1] if args[1:] else constant(None))
     if name == "findall" and len(args) == 1:
         return _find_all(literal(owner, re.Pattern), args[0])
+    if name == "sub" and len(args) == 2:
+        return _substituted(literal(owner, re.Pattern), *args)
     subject = (typed(owner, str),)
+    if name in _POINTWISE_METHODS or (name == "replace" and owner.op == "constant"):
+        return pointwise(getattr(str, name), _POINTWISE_METHODS.get(name, str), [owner, *args])
+    if name == "translate" and len(args) == 1:
+        return pointwise(operator.methodcaller(name, literal(args[0], dict)), str, subject)
     if name in ("strip", "lstrip", "rstrip") and len(args) <= 1:
         chars = literal(args[0], str, type(None)) if args else None
         return Node("strip", str, subject, (chars, name != "rstrip", name != "lstrip"))
@@ -284,11 +364,15 @@ def method(owner: Node, name: str, args: Sequence[Node], named: Mapping[str, Nod
 
 
 def _get(owner: Node, key: Node, default: Node) -> Node:
-    if owner.op != "constant":
-        return Node("get", object, (typed(owner, dict), typed(default)), (literal(key, str),))
-    literal(owner, dict)
-    found = choice(_membership(key, owner), _look_up(owner, key), typed(default))
-    return block_value([Check(default), Emit(found)])
+    if owner.op == "constant":
+        literal(owner, dict)
+        has, found = _membership(key, owner), _look_up(owner, key)
+    else:
+        record, name = (typed(owner, dict),), literal(key, str)
+        if default.op == "constant" and default.params[0] is None:
+            return Node("field", object, record, (name, True))
+        has, found = Node("has_field", bool, record, (name,)), item(owner, key)
+    return block_value([Check(default), Emit(choice(has, found, typed(default)))])
 
 
 def _split(owner: Node, args: Sequence[Node], named: Mapping[str, Node]) -> Node:

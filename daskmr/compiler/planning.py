@@ -56,7 +56,7 @@ class _Compiled:
     def open(self) -> Producer:
         from daskmr.compiler.producer import CompiledProducer
 
-        return CompiledProducer(self._program_or_none, self.record, _likeness(self.steps[-1]))
+        return CompiledProducer(self._program_or_none(), self.record, _likeness(self.steps[-1]))
 
 
 def _likeness(step: Map | Combine | Reduce) -> Likeness | None:
@@ -120,6 +120,13 @@ def _checked(compiled: _Compiled, stage: Stage) -> Program:
     if any(isinstance(step.fn, PerTask) for step in compiled.steps[:-1]):
         raise Refusal("its pairs pass through a protocol before the next mapper")
     program = compiled.program()
+    if program.has_try:
+        from daskmr.sharing import shared_change
+
+        # Compiled code reads a captured variable once. A front end has asked this for itself.
+        native = [_plain_function(step) for step in compiled.steps if not _likeness(step)]
+        if change := shared_change(*native):
+            raise Refusal(change)
     rest = stage.rows[len(compiled.steps) :]
     if rest and not isinstance(rest[0], Combine | Prefold | Gather):
         raise Refusal(f"a failure in step {rest[0].number} ({rest[0]}) must name its own record")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,16 +21,13 @@ _PLAIN = frozenset({str, int, float, bool, tuple, type(None)})
 
 
 class CompiledProducer(Producer):
-    """Runs the program that ``translate`` gives, or nothing while it gives ``None``."""
+    """Runs ``program``. Without one, every batch falls back."""
 
-    def __init__(
-        self, translate: Callable[[], Program | None], record: type, like: Likeness | None
-    ) -> None:
-        self._translate = translate
+    def __init__(self, program: Program | None, record: type, like: Likeness | None) -> None:
+        self._evaluator = Evaluator(program) if program else None
         self._is_text = record is str
         self._like = like
         self._fields: list[str] = []
-        self._evaluator: Evaluator | None = None
 
     def load(self, batch: Batch) -> tuple[Any, int]:
         data = batch.utf8() if self._is_text else batch.json() or batch.table()
@@ -43,10 +39,7 @@ class CompiledProducer(Producer):
 
     def produce(self, batches: list[Batch], data: list[Any]) -> list[Columns | list[Pair]]:
         if self._evaluator is None:
-            program = self._translate()
-            if program is None:
-                raise Unfit("a function that is not the driver's")
-            self._evaluator = Evaluator(program)
+            raise Unfit("a function that is not the driver's")
         records = self._records(data)
 
         def keys() -> Column:
@@ -76,8 +69,6 @@ class CompiledProducer(Producer):
         tallies = current().figures.tallies
         tallies["batches fell back"] += 1
         tallies[f"batches fell back on {reason}"] += 1
-        # The real function may change what it has captured, as in an ``except`` clause.
-        self._evaluator = None
 
 
 def _is_plain(column: Column, types: frozenset[type] | None) -> bool:

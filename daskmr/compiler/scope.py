@@ -97,7 +97,8 @@ class Scope:
             except ValueError:
                 pass
         else:
-            for names in (self.function.__globals__, self.function.__builtins__):
+            builtins = self.function.__builtins__  # type: ignore[attr-defined]
+            for names in (self.function.__globals__, builtins):
                 if name.id in names:
                     return constant(names[name.id])
         raise self.refuse(name, f"`{name.id}` is not defined")

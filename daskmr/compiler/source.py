@@ -87,11 +87,14 @@ def _parse(source: str) -> tuple[list[Definition], list[CodeType]]:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
-            module = compile(tree, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            # A notebook compiles each statement alone, and an import beside it changes the code.
+            units = [tree, *(ast.Module([statement], []) for statement in tree.body)]
+            flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+            modules = [compile(unit, "", "exec", flags, dont_inherit=True) for unit in units]
     except (SyntaxError, ValueError, RecursionError):
         return [], []
     nodes = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)]
-    return nodes, list(_nested(module))
+    return nodes, [code for module in modules for code in _nested(module)]
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

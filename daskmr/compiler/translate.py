@@ -49,7 +49,9 @@ def translate(
     except RecursionError:
         raise Refusal("it is nested too deeply") from None
     kind = ir.common_kind([pair.args[1] for pair in ir.emitted(body)])
-    return Program(key, value, body, object if translator.has_handlers else kind)
+    return Program(
+        key, value, body, object if translator.handlers_give else kind, translator.has_try
+    )
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,9 @@ class _Translator(Expressions):
         super().__init__(library)
         self.statements = 0
         self.depth = 0
+        self.has_try = False
         #: Whether an ``except`` clause, which is never translated, can affect what is yielded.
-        self.has_handlers = False
+        self.handlers_give = False
 
     def mappers(self, mappers: Sequence[tuple[Any, object]], key: Node, value: Node) -> Block:
         if not mappers:
@@ -112,22 +115,32 @@ class _Translator(Expressions):
             if named or not exits.on_yield or not 0 < len(args) < 3:
                 raise ops.Outside
             amount = ops.literal(args[1], int) if args[1:] else 1
-            return [ir.Count(ops.literal(args[0], str), amount)]
-        if not (exits.emit and exits.on_yield):
+            return [ir.Count(ops.literal(ops.typed(args[0]), str, tuple), amount)]
+        if not (exits.on_yield and is_python(function)):
+            if exits.emit:
+                raise ops.Outside
             return [Check(self.value(call, scope))]
-        if function is exits.emit and len(args) == 2 and not named:
+        if function is exits.emit:
+            if len(args) != 2 or named:
+                raise ops.Outside
             return exits.on_yield(ops.pack(args))
-        if function is exits.emit or not is_python(function):
-            raise ops.Outside
         called = Scope.of_call(self.library, function, args, named)
-        return self.emitting(called, exits.on_yield, exits.emit)
+        if exits.emit:
+            return self.emitting(called, exits.on_yield, exits.emit)
+        if called.is_generator:
+            raise ops.Outside
+        return self.call(called, _Exits(exits.on_yield, self.discarded, []))
+
+    def discarded(self, result: ast.expr, scope: Scope) -> Block:
+        """Translate the return of a value that is not used."""
+        return [Check(ops.typed(self.value(result, scope)))]
 
     def produced(self, scope: Scope, consume: Consumer, may_be_none: bool = True) -> Block:
         """Translate a call whose result is iterated."""
 
         def on_return(result: ast.expr, scope: Scope) -> Block:
             if scope.is_generator:
-                return [Check(ops.typed(self.value(result, scope)))]
+                return self.discarded(result, scope)
             return self.iterate(result, scope, consume, may_be_none)
 
         at_end: Block = [] if may_be_none or scope.is_generator else [ir.Raise()]
@@ -186,7 +199,8 @@ class _Translator(Expressions):
                     any(results) or not exits.on_yield or _has(handlers, ast.Yield, ast.YieldFrom)
                 )
                 if gives or not leaves or (exits.emit and _has(handlers, ast.Call)):
-                    self.has_handlers = True
+                    self.handlers_give = True
+                self.has_try = True
                 return self.block([*body, *otherwise, *rest], scope, exits)
         return None
 
@@ -269,9 +283,14 @@ class _Translator(Expressions):
             return scope.binding({target.id: node})
         if not isinstance(target, ast.Tuple | ast.List):
             raise ops.Outside
-        check, items = ops.unpacked(node, len(target.elts))
+        parts = [part.value if isinstance(part, ast.Starred) else part for part in target.elts]
+        stars = [place for place, part in enumerate(target.elts) if isinstance(part, ast.Starred)]
+        if stars:
+            check, items = ops.starred(node, stars[0], len(parts) - stars[0] - 1)
+        else:
+            check, items = ops.unpacked(node, len(parts))
         done.append(check)
-        for part, item in zip(target.elts, items):
+        for part, item in zip(parts, items):
             scope = self.bind(part, item, scope, done)
         return scope
 
@@ -280,7 +299,9 @@ class _Translator(Expressions):
     ) -> Block:
         """Translate a loop over ``items``."""
         again = partial(self.iterate, scope=scope, consume=consume, may_be_none=may_be_none)
+        index = Node("loop item", int)
         with at(items, scope):
+            function = self.callee(items.func, scope) if isinstance(items, ast.Call) else None
             match items:
                 case ast.Constant(value=None) if may_be_none:
                     return []
@@ -291,9 +312,12 @@ class _Translator(Expressions):
                     return self.branch(chosen, lambda: again(then), lambda: again(otherwise))
                 case ast.ListComp() | ast.GeneratorExp():
                     return self.comprehend(items.elt, items.generators, scope, consume)
-                case ast.Call(func=callee) if is_python(function := self.callee(callee, scope)):
+                case ast.Call() if is_python(function):
                     called = Scope.of_call(self.library, function, *self.arguments(items, scope))
                     return self.produced(called, consume, may_be_none)
+                case ast.Call(keywords=[]) if any(function is f for f in (range, zip, enumerate)):
+                    length, item = ops.indexed(function, self.arguments(items, scope)[0], index)
+                    return [ir.Loop(length, index, consume(item))]
             node = self.value(items, scope)
             if node.op in ("constant", "tuple"):
                 # A mapper that returns a tuple may mean it as one pair, which is for the engine.
@@ -302,8 +326,10 @@ class _Translator(Expressions):
                     raise ops.Outside
                 nodes = node.args or tuple(map(constant, fixed))
                 return [step for one in nodes for step in consume(one)]
+            if node.kind is not list:
+                return [ir.Loop(ops.builtin(len, [node]), index, consume(ops.item(node, index)))]
             item = Node("loop item", str)
-            return [ir.Loop(ops.typed(node, list), item, consume(item))]
+            return [ir.Loop(node, item, consume(item))]
 
     def comprehend(
         self, each: ast.expr, clauses: Sequence[ast.comprehension], scope: Scope, consume: Consumer

@@ -18,7 +18,7 @@ def outcome(job, source, **options):
         return ["error", str(error), repr(error.__cause__)], Counter(errors=1)
     read = sum(task.records_in for task in result.figures.stages[0].tasks)
     mapped = sum(task.records_mapped for task in result.figures.stages[0].tasks)
-    facts = [read, mapped, sorted(result.counters.items()), result.rejected]
+    facts = [read, mapped, list(result.counters.items()), result.rejected]
     return list(map(repr, [*facts, *result])), tallies(result)
 
 

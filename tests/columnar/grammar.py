@@ -8,11 +8,17 @@ WORD = re.compile(r"[\\w']+")
 STOP = {"a", "the", "é", "a-rather-long-word"}
 CODES = {"a": 1, "b": 20, "the": -3}
 LIMIT = 3
+NAMES = ["zero", "one", "two"]
+MARKS = str.maketrans("a", "é", "-'")
 
 def head(text, size=2):
     if not text:
         return "?"
     return text[:size]
+
+def note(text):
+    if text:
+        count(("noted", 1))
 
 def pieces(text):
     for piece in text.split("-"):
@@ -62,7 +68,9 @@ RULES = {
         *("{s}.replace('a', 'éé')", "{s}.replace('ab', '')", "{s}.partition('-')[2]", "head({s})"),
         *("{s}.partition('::')[0]", "f'{{({i})}}:{{word}}'", "str({f})", "({s} or 'none')"),
         *("({s} if {b} else {s})", "min({s}, {s})", "{s}.split('b')[-1]", "head({s}, size=LIMIT)"),
-        *("{l}[0]", "{s}[0]", "path[-4:]", "'a'"),
+        *("{l}[0]", "{s}[0]", "path[-4:]", "'a'", "{l}[{i} % 2 - 1]", "{s}[{i} % 3 - 1]"),
+        *("{s}.title()", "{s}.translate(MARKS)", "re.sub('[ab]+', '-', {s})", "NAMES[{i} % 3]"),
+        *("'<<>>:<<>>'.format({s}, {f})", "f'{{float(x):.1f}}'", "{s}.rpartition('a')[0]"),
     ],
     "l": [
         *("{s}.split()", "{s}.split('-')", "{s}.split('::')", "line.split()", "line.split('\\t')"),
@@ -70,6 +78,7 @@ RULES = {
         *(
             "WORD.findall({s})",
             "re.findall('[^a-c]+', {s})",
+            r"re.findall(r'\b\w+\b', {s})",
             "line.lower().split()",
             "re.findall('[^a]+', line)",
         ),
@@ -78,11 +87,12 @@ RULES = {
         *("len({s})", "len({l})", "({i} + {i})", "({i} - {i})", "({i} * {i})", "({i} // -3)"),
         *("({i} % 7)", "({i} // {i})", "abs({i})", "(-{i})", "int({f})", "round({f})", "LIMIT"),
         *("math.floor({f})", "({b} + {b})", "{s}.count('a')", "CODES.get({s}, 0)", "max({i}, {i})"),
-        *("({i} if {b} else {i})", "({i} and {i})", "1", "int({b})"),
+        *("({i} if {b} else {i})", "({i} and {i})", "1", "int({b})", "({i} ** 2)", "{s}.find('b')"),
     ],
     "f": [
         *("({f} + {f})", "({f} * {i})", "({i} / 3)", "({f} / {f})", "({f} - {i})", "float({i})"),
         *("({f} // 0.7)", "({f} % -1.5)", "abs({f})", "(-{f})", "min({f}, {f})", "0.1"),
+        *("round({f}, 1)", "({f} ** 2)", "math.sqrt(abs({f}))"),
     ],
     "b": [
         *("({i} < {i})", "({f} >= {i})", "({f} != {f})", "({s} == 'a')", "({s} != {s})"),
@@ -90,6 +100,7 @@ RULES = {
         *("(not {s})", "bool({l})", "({b} and {b})", "({b} or {b})", "(0 < {i} <= LIMIT)"),
         *("{s}.startswith('a')", "{s}.endswith(('b', 'rather-long-word'))", "{s}.isalpha()"),
         *("{s}.isdigit()", "(word is None)", "(not {f})", "({s} in 'aébc')"),
+        *("{s}.islower()", "(other != None)"),
     ],
 }
 
@@ -98,10 +109,13 @@ OPENINGS = {
     "text": [
         "word, other, n, x = line.split('\\t')",
         "fields = line.split('\\t'); word = fields[0]; other = fields[1]; n, x = fields[2:4]",
+        "word, *rest, x = line.split('\\t'); other, n, *_ = rest",
     ],
     "table": [
         "word = record['word']; other = record.get('other'); n = record['n']; x = record['x'];"
-        " line = word + ' ' + other"
+        " line = word + ' ' + other",
+        "word = record.get('word', ''); other = record.get('absent', 'a'); n = record['n'];"
+        " x = record['x'] if 'x' in record else 0.5; line = word + ' ' + other",
     ],
 }
 
@@ -147,7 +161,8 @@ class Writer:
                 known = {**known, kind: [*known[kind], name]}
             elif choice == 1:
                 leave = "continue" if in_loop else "return"
-                lines += [f"if {test}:", "    " + rng.choice([leave, "count('seen', 2)"])]
+                action = rng.choice([leave, leave, "count('seen', 2)", "note(other)"])
+                lines += [f"if {test}:", f"    {action}"]
             elif choice == 2:
                 first, second = (self.expression("i", known, 1) for _ in "12")
                 lines += [f"{name} = {first}", f"if {test}:", f"    {name} += {second}"]
@@ -161,8 +176,16 @@ class Writer:
                 lines += ["except (ValueError, IndexError):", "    count('bad')"]
             else:
                 items = self.expression("l", known, 2)
-                items = rng.choice([items, items, "pieces(word)", "(word, other)"])
                 inner = {**known, "s": [name, name, *known["s"]]}
+                name, items = rng.choice(
+                    [
+                        *((name, one) for one in (items, items, "pieces(word)", "(word, other)")),
+                        (name, "word[:5]"),
+                        (f"_, {name}", f"zip(other, {items})"),
+                        (f"_, {name}", f"enumerate({items}, 1)"),
+                        (name, f"[line[at] for at in range(1, min(4, len({items})))]"),
+                    ]
+                )
                 if choice == 6:
                     test = self.expression("b", inner, 1)
                     lines.append(

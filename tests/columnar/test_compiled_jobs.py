@@ -254,11 +254,11 @@ def test_closures_methods_partials_lambdas_and_chains(text):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("yield line.title(), 1", ":6: `line.title()` is outside the subset"),
-        ("yield len(line), 1", ":2: `text.title()` is outside the subset"),
+        ("yield line.encode(), 1", ":6: `line.encode()` is outside the subset"),
+        ("yield len(line), 1", ":2: `text.encode()` is outside the subset"),
         ("yield line, Box().size", ":6: `Box()` is outside"),
         ("yield line, BOX.size", ":6: `BOX.size` is outside"),
-        ("yield line, 2 ** 3", ":6: `2 ** 3` is outside"),
+        ("yield line, 2 << 3", ":6: `2 << 3` is outside"),
         ("yield line, line.split()", ":6: `(line, line.split())` is outside"),
         ("print(line)", ":6: `print(line)` is outside"),
         ("yield line, missing", ":6: `missing` is not defined"),
@@ -270,7 +270,7 @@ def test_closures_methods_partials_lambdas_and_chains(text):
 )
 def test_explain_names_the_line_that_prevents_it(load, text, explained, body, reason):
     module = load(
-        "\ndef len(text): return text.title()\n"
+        "\ndef len(text): return text.encode()\n"
         "class Box: size = property(lambda self: 1)\nBOX = Box()\n"
         f"def mapper(path, line):\n {body}\n"
     )
@@ -291,7 +291,8 @@ def test_source_that_has_changed_is_not_believed(load, text, explained):
 
 
 @pytest.mark.usefixtures("small_batches")
-def test_a_handler_may_change_what_the_mapper_reads(text):
+@pytest.mark.parametrize("before", [1, 200])
+def test_a_handler_may_change_what_the_mapper_reads(text, explained, before):
     skipped = {"none"}
 
     def mapper(path, line):
@@ -302,10 +303,9 @@ def test_a_handler_may_change_what_the_mapper_reads(text):
         except ValueError:
             skipped.add(name)
 
-    lines = ["a,1"] * 200 + ["a,?"] + ["a,1"] * 400
-    result = Job().map(mapper).fold(agg.sum).run(text(lines), workers=1)
-    assert result.to_dict() == {"a": 200}
-    assert tallies(result)["batches compiled"] > tallies(result)["batches fell back"] > 0
+    job, source = Job().map(mapper).fold(agg.sum), text(["a,1"] * before + ["a,?"] + ["a,1"] * 400)
+    assert "not compiled: mapper() changes 'skipped'" in explained(job, source)
+    assert job.run(source, workers=1).to_dict() == {"a": before}
 
 
 def by_loop(key, values):

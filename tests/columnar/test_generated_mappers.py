@@ -21,8 +21,9 @@ from tests.columnar import grammar
 from tests.columnar.both_paths import same
 from tests.columnar.reducers import least, listed, size, total
 
-#: Set DASKMR_MAPPERS for a longer search.
+#: Set DASKMR_MAPPERS for a longer search, and DASKMR_SEED for another one.
 MAPPERS = int(os.environ.get("DASKMR_MAPPERS", "70"))
+SEED = int(os.environ.get("DASKMR_SEED", "0"))
 
 
 def ending(rng, job, value):
@@ -76,7 +77,7 @@ def table(rng, path, oddness):
 @pytest.mark.usefixtures("small_batches")
 def test_both_paths_agree(form, load, text, tmp_path):
     seen = Counter()
-    for seed in range(MAPPERS):
+    for seed in range(SEED, SEED + MAPPERS):
         rng = random.Random(f"{form} {seed}")
         value = rng.choice(["i", "i", "f", "f", "b", "s", "si"])
         code = grammar.mapper_source(rng, form, value)
@@ -103,7 +104,7 @@ def test_both_paths_agree(form, load, text, tmp_path):
 def test_kernels_agree_on_the_oddest_lines(load):
     """A line or a few at a time, so that one line's fallback does not hide its neighbours."""
     seen = Counter()
-    for seed in range(2 * MAPPERS):
+    for seed in range(SEED, SEED + 2 * MAPPERS):
         rng = random.Random(seed)
         code = grammar.mapper_source(rng, "text", rng.choice(["i", "f", "b", "s", "s"]))
         mapper = load(code).mapper

@@ -23,6 +23,15 @@ class Combined(Words):
     combiner = Words.reducer
 
 
+class Counting(Words):
+    def mapper(self, _, line):
+        self.increment_counter("lines", "all, even blank")
+        for word in line.split():
+            if len(word) > 3:
+                self.increment_counter("words", "long", 2)
+            yield word, 1
+
+
 class Latest(MRJob):
     def configure_args(self):
         super().configure_args()
@@ -68,6 +77,7 @@ class ByJobconf(Words):
     [
         (Words, "prose.txt", True),
         (Combined, "prose.txt prose.txt.gz", True),
+        (Counting, "prose.txt", True),
         (Latest, "ratings.tsv --stars 4", True),
         (Combined, "odd.txt prose.txt", None),
         (Truths, "prose.txt", False),
@@ -78,10 +88,11 @@ class ByJobconf(Words):
 )
 def test_the_bytes_do_not_depend_on_compiling(job, args, is_compiled, inputs, monkeypatch):
     args = [*args.split(), "-r", "inline"]
-    expected, _ = run(job, *args)
+    expected, counters = run(job, *args)
     monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
     with job(args).make_runner() as runner:
         runner.run()
         assert b"".join(runner.cat_output()) == expected
+        assert runner.counters() == counters
         batches = sum(task.tallies["batches compiled"] for task in runner.result.figures.tasks())
     assert is_compiled in (None, batches > 0)

@@ -1,0 +1,111 @@
+"""Constructs and inputs at the edge of the subset, which the generated mappers do not reach."""
+
+import ast
+import linecache
+import logging
+import tracemalloc
+
+import pandas as pd
+import pytest
+
+import daskmr
+from daskmr import Job, JobError, agg, count, read_jsonl, read_parquet
+from tests.columnar.both_paths import same, same_and_compiled
+from tests.columnar.reducers import listed
+
+
+def test_counters_come_in_the_order_that_python_meets_them(text):
+    def mapper(path, line):
+        for word in line.split():
+            if word == "a":
+                count("first in the source")
+            else:
+                count("first in the data")
+            yield word, 1
+        count("lines")
+
+    for lines in ["b a"], ["", "a b"], ["b", "a"]:
+        same_and_compiled(Job().map(mapper).fold(agg.sum), text(lines))
+
+
+def test_a_loop_within_a_loop_does_not_hold_all_its_turns(text, monkeypatch):
+    def twins(path, line):
+        for word in line.split():
+            for other in line.split():
+                if word is None or other is None:
+                    yield word, 1
+        yield "lines", 1
+
+    monkeypatch.setattr("daskmr.compiler.evaluate._MAX_TURNS", 10_000)
+    job, source = Job().map(twins).fold(agg.sum), text(["a b " * 50] * 100)
+    job.run(text(["a b"]), workers=1)
+    tracemalloc.start()
+    try:
+        assert job.run(source, workers=1, memory="16MB").to_dict() == {"lines": 100}
+        assert tracemalloc.get_traced_memory()[1] < 8 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_files_whose_categories_together_outgrow_their_codes(tmp_path):
+    for number in range(4):
+        stores = pd.Categorical([f"{number}-{n}" for n in range(100)])
+        pd.DataFrame({"store": stores}).to_parquet(tmp_path / f"{number}.parquet")
+    job = Job().map(lambda path, sale: [(sale["store"], 1)]).fold(agg.sum)
+    assert same(job, read_parquet(tmp_path), partitions=1)["batches compiled"]
+
+
+def test_fields_that_some_records_lack(text):
+    def mapper(path, sale):
+        if "store" in sale:
+            yield sale["store"], sale.get("units", 1)
+
+    lines = ['{"store": "a", "units": 5}', '{"units": 2}', '{"store": "a"}', "{}"]
+    same_and_compiled(Job().map(mapper).fold(agg.sum), read_jsonl(text(lines, ".jsonl")))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "yield r['s'].get('a', 0), 1",
+        "for n, key in enumerate(TABLE): yield key, n",
+        "for n in range(r['x']): yield n, 1",
+        "for char in r['n']: yield char, 1",
+        "first, *rest = r['s']; yield first, rest",
+        "yield r['s'][r['x']], 1",
+        "yield [10, 20][-r['n']], 1",
+        "yield r['n'] ** -1, (-r['x']) ** 0.5",
+    ],
+)
+def test_operands_of_another_type_are_left_to_python(load, text, body):
+    module = load(f"TABLE = {{1: 5, 0: 6}}\ndef mapper(path, r):\n    {body}\n")
+    source = read_jsonl(text(['{"s": "abc", "n": 1, "x": 2.0}'], ".jsonl"))
+    same(Job().map(module.mapper).reduce(listed), source)
+
+
+def test_a_handler_that_only_reports_stays_compiled(text):
+    def mapper(path, line):
+        try:
+            yield "sum", int(line)
+        except ValueError as error:
+            logging.getLogger(__name__).warning("bad line: %s", error)
+            print(line)
+            count("bad")
+
+    same_and_compiled(Job().map(mapper).fold(agg.sum), text(["1", "2"]))
+
+
+def test_a_mapper_that_returns_in_place_of_emitting_still_fails(text):
+    with pytest.raises(JobError, match="emitted nothing"), daskmr.process(workers=1) as steps:
+        steps.seed(daskmr.read_text(text(["a b"])))
+        steps.map(lambda line: line.split())
+        steps.reduce(lambda word, ones: sum(ones))
+
+
+def test_a_notebook_cell_with_its_own_import(text, monkeypatch):
+    cell = "import re\ndef mapper(path, line):\n    yield len(re.findall('[ab]+', line)), 1\n"
+    monkeypatch.setitem(linecache.cache, "<cell>", (0, None, cell.splitlines(True), "<cell>"))
+    names = {"__name__": "__main__"}
+    for statement in ast.parse(cell).body:
+        exec(compile(ast.Module([statement], []), "<cell>", "exec"), names)
+    same_and_compiled(Job().map(names["mapper"]).fold(agg.sum), text(["a b", "c"]))
