@@ -108,14 +108,24 @@ input()
 """
 
 
-def test_a_scheduler_that_dies_in_mid_job_is_reported():
+def test_a_scheduler_that_dies_in_mid_job_is_reported(caplog):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", WHOLE_CLUSTER], **pipes) as process:
         address = process.stdout.readline().strip()
-        with dask.config.set({"daskmr.connect-timeout": "10s"}), connection.connect(address):
-            assert total.run(PAIRS, client=address).to_dict() == {"a": 3}
+        with dask.config.set({"daskmr.connect-timeout": "10s"}):
+            client = connection.connect(address)
+        assert total.run(PAIRS, client=address).to_dict() == {"a": 3}
+        for given in address, client:
             with pytest.raises(ClusterError, match=f"scheduler at {address} was lost"):
-                Job().map(lambda *_: os._exit(1)).run([1], client=address)
+                Job().map(lambda *_: os._exit(1)).run([1], client=given)
+    with pytest.raises(ClusterError, match="cannot reach"):
+        total.run(PAIRS, client=address)
+    assert not [record for record in caplog.records if record.name == "distributed.client"]
+
+
+def test_the_span_of_a_job_is_not_on_the_users_own_dask_code(cluster):
+    seen = (dict(dask.get_annotations()) for _ in range(1))
+    assert list(Job().run(seen, client=cluster)) == [(0, {})]
 
 
 def test_a_job_runs_over_tls_and_only_with_the_certificate(tmp_path):

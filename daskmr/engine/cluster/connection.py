@@ -44,6 +44,8 @@ def connect(given: Any) -> Client:
     if isinstance(given, Client):
         if given.asynchronous:
             raise PlanError("a job waits for its tasks, so its Client cannot be asynchronous")
+        if given.status == "connecting":
+            raise lost(given)
         if given.status != "running":
             raise ClusterError(f"the Client is {given.status}; open a new one")
         return given
@@ -55,7 +57,7 @@ def connect(given: Any) -> Client:
         )
     with _opening:
         for stale in [name for name, client in _opened.items() if client.status != "running"]:
-            _opened.pop(stale).close()
+            _close(_opened.pop(stale))
         if address not in _opened:
             _opened[address] = _open(address, getattr(given, "security", None))
         return _opened[address]
@@ -91,17 +93,33 @@ def _open(address: str, security: Security | None) -> Client:
         ) from None
 
 
+def _close(client: Client) -> None:
+    # One whose scheduler has gone is trying to reconnect, and would log that as a failure.
+    logger = logging.getLogger("distributed.client")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with suppress(OSError):
+            client.close(timeout=2)
+    finally:
+        logger.disabled = was_disabled
+
+
 @atexit.register
 def _close_all() -> None:
     while _opened:
-        # One whose scheduler has gone is trying to reconnect, and would log that as a failure.
-        logging.getLogger("distributed.client").disabled = True
-        with suppress(OSError):
-            _opened.popitem()[1].close(timeout=2)
+        _close(_opened.popitem()[1])
+
+
+def lost(client: Client) -> ClusterError:
+    """Return the error for a Client whose scheduler has gone."""
+    where = f" at {client.scheduler.address}" if client.scheduler else ""
+    return ClusterError(f"the connection to the scheduler{where} was lost")
 
 
 def address_of(client: Client) -> str:
     """Return the address of the scheduler, as the Client was given it."""
+    if client.status == "connecting":
+        raise lost(client)
     if client.status != "running" or client.scheduler is None:
         raise ClusterError(
             f"the Client is {client.status}. A large Result stays on the cluster, so read it "

@@ -12,7 +12,7 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 
 from daskmr.engine.cluster import events
-from daskmr.engine.cluster.connection import address_of, timeout
+from daskmr.engine.cluster.connection import address_of, lost, timeout
 from daskmr.engine.runner import killed_workers
 from daskmr.errors import ClusterError
 from daskmr.kernels.task import Setup
@@ -68,7 +68,7 @@ def awaiting(client: Client, futures: Sequence[Future[Any]]) -> Iterator[None]:
         if isinstance(error, CancelledError) and client.status == "running":
             raise ClusterError(f"the job's tasks were cancelled at {address}: {error}") from None
         if client.status != "running":
-            raise ClusterError(f"the connection to the scheduler at {address} was lost") from None
+            raise lost(client) from None
         raise
     finally:
         lookout.over.set()
