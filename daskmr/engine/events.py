@@ -6,9 +6,11 @@ import asyncio
 import functools
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextvars import ContextVar
 from typing import Any
 
+from dask.base import annotate, get_annotations
 from distributed import Client, get_worker, span
 
 from daskmr.figures import JobFigures, Reading
@@ -20,7 +22,16 @@ _INTERVAL_SECONDS = 0.5
 _PATIENCE_SECONDS = 2
 
 _links: weakref.WeakValueDictionary[str, ClusterLink] = weakref.WeakValueDictionary()
-_subscribed: weakref.WeakSet[Client] = weakref.WeakSet()
+_span: ContextVar[Any] = ContextVar("daskmr_span", default=None)
+
+
+def in_the_jobs_span() -> AbstractContextManager[Any]:
+    """Put the tasks that the block submits in the span of the running job, if it has one.
+
+    Held for a whole job, the span would also be on the user's own Dask code, and Dask warns of
+    that when it builds a DataFrame.
+    """
+    return annotate(span=_span.get()) if _span.get() else nullcontext()
 
 
 def _receive(event: tuple[float, Any]) -> None:
@@ -36,17 +47,17 @@ def _open_line(job: str) -> Callable[[Reading], None]:
 
 
 class ClusterLink:
-    """One job's line to the scheduler. Until ``cleanup`` unwinds, its tasks are in one span."""
+    """One job's line to the scheduler. Until ``cleanup`` unwinds, the job has a span."""
 
     def __init__(self, client: Client, job: JobFigures, cleanup: ExitStack) -> None:
         self._client = client
         self._latest: dict[int, Reading] = {}
         self.beacon = Beacon(functools.partial(_open_line, job.id), _INTERVAL_SECONDS)
-        cleanup.enter_context(span(job.name if job.name.isprintable() else ascii(job.name)))
+        with span(job.name if job.name.isprintable() else ascii(job.name)):
+            cleanup.callback(_span.reset, _span.set(get_annotations()["span"]))
         _links[job.id] = self
-        if client not in _subscribed:
-            _subscribed.add(client)
-            client.subscribe_topic(_READINGS, _receive)
+        # For every job, since a scheduler that has been restarted knows of no earlier subscription.
+        client.subscribe_topic(_READINGS, _receive)
 
     def take(self, reading: Reading) -> None:
         """Keep a reading that has arrived."""

@@ -1,13 +1,15 @@
+import functools
 import importlib
 import os
 import shutil
 import sys
 from pathlib import Path
 
+import dask
 import pytest
 
 from daskmr import ClusterError, InputError, Job, JobError, PlanError, mounts, side_file, side_files
-from daskmr.engine.cluster import paths
+from daskmr.engine.cluster import paths, runner, tasks
 from daskmr.mounts import Fingerprint
 
 
@@ -47,6 +49,66 @@ def test_imports_inside_callbacks_reach_the_workers_and_stay_current(cluster, pr
     assert list(Job().map(scaled).run([1, 2], client=cluster)) == [(1, 101), (2, 201)]
 
 
+@pytest.fixture
+def on_one_worker(cluster):
+    with dask.annotate(workers=[min(cluster.nthreads())]):
+        yield lambda fn: [value for _, value in Job().map(fn).run([1], client=cluster)]
+
+
+def test_a_worker_keeps_no_module_of_an_earlier_job_alive(on_one_worker, project, tmp_path):
+    def inner(index, n):
+        try:
+            from own_inner import X
+        except ImportError:
+            X = None
+        yield n, X
+
+    def outer(index, n):
+        from own_outer import X
+
+        yield n, X
+
+    project(own_inner="X = 1", own_outer="from own_inner import X")
+    assert on_one_worker(outer) == [1]
+    project(own_inner="X = 22")
+    assert on_one_worker(inner) + on_one_worker(outer) == [22, 22]
+    (tmp_path / "own_inner.py").unlink()
+    project()
+    assert on_one_worker(inner) == [None]
+
+
+def test_one_programs_modules_are_hidden_from_the_next(on_one_worker, project, monkeypatch):
+    def bring(index, n):
+        import own_private
+
+        yield n, own_private.X
+
+    project(own_private="X = 1")
+    assert on_one_worker(bring) == [1]
+    monkeypatch.setattr(runner, "OnWorker", functools.partial(tasks.OnWorker, driver="another"))
+    assert on_one_worker(lambda _, n: [(n, importlib.util.find_spec("own_private"))]) == [None]
+
+
+def test_a_module_that_workers_import_may_make_side_files(
+    on_one_worker, project, tmp_path, monkeypatch
+):
+    source = """
+from pathlib import Path
+from daskmr import side_file
+words = side_file("words")
+def read(index, n, default=side_file("words")):
+    import own_helper
+    yield n, Path(words).read_text() + Path(default).read_text()
+"""
+    monkeypatch.chdir(tmp_path)
+    Path("words").touch()
+    project(own_script=source, own_helper="")
+    read = importlib.import_module("own_script").read
+    for text in "aab":
+        Path("words").write_text(text)
+        assert on_one_worker(read) == [2 * text]
+
+
 def test_a_module_that_cannot_be_pickled_is_imported_there(cluster, project):
     source = """
 import threading, own_unit
@@ -83,9 +145,13 @@ def test_a_side_file_or_folder_can_be_opened_anywhere(where, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     Path("lists/en").mkdir(parents=True)
     Path("lists/en/stop.txt").write_text("the")
+    Path("lists/fr").mkdir()
+    if os.name == "posix":
+        Path("lists/en/broken").symlink_to("nowhere")
     file, folder = side_file("lists/en/stop.txt"), side_file("lists")
 
     def read(index, n):
+        assert sorted(os.listdir(folder)) == ["en", "fr"]
         yield Path(file).name, Path(file).read_text() + Path(folder, "en/stop.txt").read_text()
 
     assert list(Job().map(read).run([1], **where)) == [("stop.txt", "thethe")]

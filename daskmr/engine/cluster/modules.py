@@ -18,16 +18,21 @@ import sys
 import threading
 import types
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
 from itertools import starmap
 from typing import NamedTuple
 
+from daskmr import side_files
 from daskmr.mounts import visible_path
 from daskmr.portable import Needs, imported_names, is_users
 
-_THIS_PROCESS = uuid.uuid4().hex
+THIS_PROCESS = uuid.uuid4().hex
 _MARK = b"modules:"
+
+#: The names of the modules that this process has sent to any cluster.
+_sent: set[str] = set()
 
 
 class _Module(NamedTuple):
@@ -36,6 +41,8 @@ class _Module(NamedTuple):
     source: bytes
     #: Where its submodules are, if it is a package.
     folders: list[str] | None
+    #: Those that it makes as it is imported.
+    side_files: bytes = b""
 
 
 @functools.lru_cache(maxsize=256)
@@ -70,12 +77,13 @@ def _find(name: str, parent: _Module | None) -> _Module | None:
         return _Module(None, b"", folders)
     try:
         with open(spec.origin, "rb") as file:
-            return _Module(spec.origin, file.read(), folders)
+            return _Module(spec.origin, file.read(), folders, side_files.pack(name))
     except OSError:
         return None
 
 
-def _collect(names: Iterable[str]) -> dict[str, _Module]:
+def _collect(names: Iterable[str]) -> dict[str, _Module | None]:
+    """Return the modules that importing ``names`` takes, and None for any that no longer is."""
     found: dict[str, _Module | None] = {"__main__": None}
     waiting = list(names)
 
@@ -93,7 +101,8 @@ def _collect(names: Iterable[str]) -> dict[str, _Module]:
         name = waiting.pop()
         if all(part.isidentifier() for part in name.split(".")):
             visit(name)
-    return {name: module for name, module in found.items() if module is not None}
+    _sent.update([name for name, module in found.items() if module is not None])
+    return {name: module for name, module in found.items() if name in _sent}
 
 
 def with_modules(code: bytes, needs: Needs) -> bytes:
@@ -101,7 +110,7 @@ def with_modules(code: bytes, needs: Needs) -> bytes:
     modules = _collect(needs.modules.union(*starmap(imported_names, needs.functions)))
     if not modules:
         return code
-    bundle = pickle.dumps((_THIS_PROCESS, modules))
+    bundle = pickle.dumps(modules)
     return b"".join((_MARK, len(bundle).to_bytes(8), bundle, code))
 
 
@@ -110,17 +119,32 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def __init__(self) -> None:
         self.modules: dict[str, _Module] = {}
-        self.lock = threading.Lock()
+        self._driver = ""
+        self._tasks = 0
+        self._lock = threading.Lock()
 
-    def add(self, modules: dict[str, _Module]) -> None:
-        with self.lock:
+    def enter(self, driver: str, brought: dict[str, _Module | None]) -> None:
+        """Take in the modules of a task that is starting."""
+        with self._lock:
             if self not in sys.meta_path:
                 sys.meta_path.insert(0, self)
-            if any(self.modules.get(name) != module for name, module in modules.items()):
+            # Another program's modules would hide installed ones, and keep its variables.
+            kept = self.modules if driver == self._driver or self._tasks else {}
+            merged = {name: module for name, module in (kept | brought).items() if module}
+            stale = merged.keys() - self.modules.keys()
+            if kept is not self.modules or any(merged.get(name) != kept[name] for name in kept):
                 # Those that are the same may still refer to an old version of one that is not.
-                for name in modules:
-                    sys.modules.pop(name, None)
-                self.modules.update(modules)
+                stale |= self.modules.keys()
+            for name in stale:
+                sys.modules.pop(name, None)
+                side_files.forget(name)
+            self.modules, self._driver = merged, driver
+            self._tasks += 1
+
+    def leave(self) -> None:
+        """Note that a task has ended."""
+        with self._lock:
+            self._tasks -= 1
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
@@ -140,8 +164,9 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return spec
 
     def exec_module(self, module: types.ModuleType) -> None:
-        file, source, _ = self.modules[module.__name__]
+        file, source, _, packed = self.modules[module.__name__]
         if file is not None:
+            side_files.unpack(module.__name__, packed)
             lines = importlib.util.decode_source(source).splitlines(keepends=True)
             linecache.cache[file] = len(source), None, lines, file
             exec(compile(source, file, "exec", dont_inherit=True), vars(module))
@@ -150,13 +175,16 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 _importer = _Importer()
 
 
-def install_modules(code: bytes) -> bytes:
-    """On a worker: make the modules in ``code`` importable, and return the pickled stage."""
-    if not code.startswith(_MARK):
-        return code
-    start = len(_MARK) + 8
-    end = start + int.from_bytes(code[len(_MARK) : start])
-    driver, modules = pickle.loads(code[start:end])
-    if driver != _THIS_PROCESS:
-        _importer.add(modules)
-    return code[end:]
+@contextmanager
+def modules_of(driver: str, code: bytes) -> Iterator[bytes]:
+    """On a worker: let the block import the modules in ``code``, and give it the pickled stage."""
+    modules = {}
+    if code.startswith(_MARK):
+        start = len(_MARK) + 8
+        end = start + int.from_bytes(code[len(_MARK) : start])
+        modules, code = pickle.loads(code[start:end]), code[end:]
+    _importer.enter(driver, {} if driver == THIS_PROCESS else modules)
+    try:
+        yield code
+    finally:
+        _importer.leave()

@@ -46,6 +46,11 @@ class Overflow:
     pickled_summary: bytes
     #: Runs the task again, for when this object has outlived that worker.
     redo: Callable[[Any], list[Any]]
+    #: The bytes of the task's input, which ``redo`` keeps in memory.
+    input_bytes: int
+
+    def __sizeof__(self) -> int:
+        return len(self.pickled_summary) + self.input_bytes
 
     @property
     def parcels(self) -> list[Parcel]:
@@ -89,6 +94,7 @@ def set_aside(
     folder: TemporaryDirectory[str],
     piece_bytes: int,
     redo: Callable[[Any], list[Any]],
+    input_bytes: int,
 ) -> Overflow:
     """On a worker: keep ``output`` in ``folder`` for as long as the worker has the task ``key``."""
     worker, store = get_worker(), Store(lambda: folder.name)
@@ -100,7 +106,8 @@ def set_aside(
     finally:
         store.close()
     threading.Thread(target=_remove_when_released, args=(worker, key, folder), daemon=True).start()
-    return Overflow(key, worker.address, _cut(parcels, piece_bytes), output.pickled_summary, redo)
+    pieces = _cut(parcels, piece_bytes)
+    return Overflow(key, worker.address, pieces, output.pickled_summary, redo, input_bytes)
 
 
 def _remove_when_released(worker: Worker, key: Any, folder: TemporaryDirectory[str]) -> None:

@@ -21,8 +21,9 @@ from daskmr.engine.cluster.modules import with_modules
 from daskmr.engine.cluster.paths import check_paths
 from daskmr.engine.cluster.results import Lineage, OnWorkers, in_order
 from daskmr.engine.cluster.supply import Supply, Ticket, redeem_as_task
-from daskmr.engine.cluster.tasks import OnWorker
+from daskmr.engine.cluster.tasks import OnWorker, until_cancelled
 from daskmr.engine.cluster.waiting import awaiting
+from daskmr.engine.events import in_the_jobs_span
 from daskmr.engine.routes import Route
 from daskmr.engine.runner import Held, Runner, budget_from, pickled, temporary_folder
 from daskmr.engine.sizing import MB, Sizing
@@ -64,11 +65,19 @@ class OnCluster(Runner):
         self.call = OnWorker(self.sizing.task_bytes)
         self._supply = Supply(self.client)
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
+        #: Those of them that outlive the job.
+        self._result: set[Future[Any]] = set()
+        self.cleanup.callback(self._release)
         #: What a stage that wrote the job's output has kept of it.
         self._written: Blocks | None = None
 
     def __str__(self) -> str:
         return f"the cluster at {self._address}"
+
+    def _release(self) -> None:
+        # Dask cancels and frees what nobody wants. An error's traceback would go on wanting it all.
+        for future in set(self._futures) - self._result:
+            future.release()
 
     def check(self, sources: Sequence[Source], sink: Sink | None) -> None:
         self.call.host_folders = check_paths(self.client, sources, sink)
@@ -78,7 +87,7 @@ class OnCluster(Runner):
 
     def share(self, title: str, code: Any) -> Bag:
         if isinstance(code, Ticket):
-            return graphs.layer(title, [(redeem_as_task, code)])
+            return graphs.layer(title, [(until_cancelled, redeem_as_task, code)])
         return super().share(title, code)
 
     def place(self, source: Source, count: int) -> list[Any]:
@@ -114,20 +123,18 @@ class OnCluster(Runner):
             else:
                 held = self._run(bag, setup.title, note)
                 lineage.extend(self._supply, futures_of(held))
-        except BaseException as error:
-            # Dask cancels what nobody wants. The error's traceback would go on wanting it all.
-            for future in list(self._futures):
-                future.release()
-            if isinstance(error, JobError):
-                _explain_missing_file(error)
+        except JobError as error:
+            _explain_missing_file(error)
             raise
         return held, sorted(summaries, key=lambda summary: summary.figures.partition)
 
     def _submit(self, bag: Bag) -> Bag:
         # Bulk data never goes in these graphs. Their size is that of the job, and no mistake.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
+        threshold = {"distributed.admin.large-graph-warning-threshold": "1GB"}
+        with dask.config.set(threshold), in_the_jobs_span():
             held: Bag = self.client.persist(bag, optimize_graph=False)
         self._futures.update(futures_of(held))
+        self._result.clear()
         return held
 
     def _results(self, bag: Bag, at_once: int) -> Generator[Any, None, None]:
@@ -163,7 +170,8 @@ class OnCluster(Runner):
         holders: list[list[str] | None] = []
         for partition, part in enumerate(graphs.parts(held)):
             shape, worker = large.get(partition, ([], ""))
-            tasks += [(overflow.take_piece, part, shape, number) for number in range(len(shape))]
+            take = until_cancelled, overflow.take_piece, part, shape
+            tasks += [(*take, number) for number in range(len(shape))]
             tasks += [] if shape else [(list, part)]
             holders += [[worker]] * len(shape) if shape else [None]
         with annotate(workers=lambda key: holders[key[1]], allow_other_workers=True):
@@ -195,7 +203,10 @@ class OnCluster(Runner):
                 outputs = self.client.gather(futures)
             parcels = (parcel for [output] in outputs for parcel in output.parcels)
             return Blocks(blocks_of(parcels), None, numbered)
-        return pairs.download() if pairs.is_due_for_a_copy() else pairs
+        if pairs.is_due_for_a_copy():
+            return pairs.download()
+        self._result.update(futures_of(held.bag))
+        return pairs
 
 
 def _explain_missing_file(error: JobError) -> None:

@@ -7,6 +7,7 @@ holds tickets. A task that Dask runs again simply asks again.
 
 from __future__ import annotations
 
+import itertools
 import pickle
 import queue
 import uuid
@@ -31,7 +32,9 @@ from daskmr.records import BATCH_BYTES, Batch, Source, Split
 _EMBEDDED_BYTES = MB
 #: The driver, the scheduler and the worker each hold a piece of about this size at a time.
 _PIECE_BYTES = 4 * MB
-_ASK_AGAIN_SECONDS = 10
+# A task waits in short spells, since it can be interrupted only between them.
+_SPELL_SECONDS = 0.1
+_SPELLS_TO_ASK_AGAIN = 100
 
 _supplies: weakref.WeakValueDictionary[str, Supply] = weakref.WeakValueDictionary()
 _couriers = ThreadPoolExecutor(8, "daskmr-supply")
@@ -56,17 +59,19 @@ def redeem(item: bytes | Ticket) -> bytes:
     _mailboxes[mailbox] = queue.SimpleQueue()
     request = {"driver": item.driver, "supply": item.supply, "number": item.number}
     try:
-        while True:
-            events.tell(events.REQUESTS, worker=get_worker().address, mailbox=mailbox, **request)
+        for spell in itertools.count():
+            if spell % _SPELLS_TO_ASK_AGAIN == 0:
+                worker = get_worker().address
+                events.tell(events.REQUESTS, worker=worker, mailbox=mailbox, **request)
             with suppress(queue.Empty):
-                data = _mailboxes[mailbox].get(timeout=_ASK_AGAIN_SECONDS)
+                data = _mailboxes[mailbox].get(timeout=_SPELL_SECONDS)
                 break
     finally:
         del _mailboxes[mailbox]
     if data is None:
         raise ClusterError(
-            "a worker was lost, and the input that its data came from is no longer kept; "
-            "hold on to the Result for as long as anything computed from it is in use"
+            "a task needs input that the driver no longer has. Hold on to a Result for as long as "
+            "anything computed from it is in use, and leave the driver's temporary files alone"
         )
     return data
 
@@ -146,9 +151,12 @@ class Supply:
         self._stored.append(self._store.keep(data))
         return Ticket(client.id, self._id, len(self._stored) - 1)
 
-    def read(self, number: int) -> bytes:
-        """Return the data of a ticket."""
-        return fetch(self._stored[number])
+    def read(self, number: int) -> bytes | None:
+        """Return the data of a ticket, or None if its file has gone."""
+        try:
+            return fetch(self._stored[number])
+        except OSError:
+            return None
 
     def place(self, source: Source, count: int) -> list[Placed]:
         """Cut ``source`` into about ``count`` splits that any worker can read."""

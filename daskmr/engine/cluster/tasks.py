@@ -19,7 +19,7 @@ from daskmr import mounts
 from daskmr.engine.cluster import events, overflow
 from daskmr.engine.cluster.connection import Versions, compare_versions, own_versions
 from daskmr.engine.cluster.fetching import Fetcher
-from daskmr.engine.cluster.modules import install_modules
+from daskmr.engine.cluster.modules import THIS_PROCESS, modules_of
 from daskmr.engine.cluster.supply import Placed
 from daskmr.errors import OutputError
 from daskmr.kernels.blocks import Store
@@ -48,7 +48,7 @@ def _give_back_memory() -> None:
         _TRIM(0)
 
 
-def until_cancelled(work: Callable[[], T]) -> T:
+def until_cancelled(work: Callable[..., T], *arguments: Any) -> T:
     """Do the work of a task, and interrupt it, as Ctrl-C would, if the task is cancelled.
 
     Dask lets a cancelled task run on, so a mapper that never ends would take a worker for good.
@@ -67,7 +67,7 @@ def until_cancelled(work: Callable[[], T]) -> T:
     try:
         try:
             threading.Thread(target=watch, daemon=True).start()
-            return work()
+            return work(*arguments)
         finally:
             # An interrupt that was sent before this lands, at the latest, in the call.
             with deciding:
@@ -84,13 +84,14 @@ class OnWorker:
     #: The most bytes that a piece of a large output should hold.
     piece_bytes: int
     versions: Versions = field(default_factory=own_versions)
+    driver: str = THIS_PROCESS
     #: The driver's names for the folder that is mounted on the workers.
     host_folders: tuple[str, ...] = ()
 
     def __call__(self, *arguments: Any) -> list[Any]:
         key = get_worker().get_current_task()
         _give_back_memory()
-        return until_cancelled(functools.partial(self._guarded, arguments, key))
+        return until_cancelled(self._guarded, arguments, key)
 
     def _guarded(self, arguments: tuple[Any, ...], key: Any) -> list[Any]:
         with Carried.errors(), mounts.seeing(self.host_folders):
@@ -101,7 +102,9 @@ class OnWorker:
     def _run(self, arguments: tuple[Any, ...], key: Any) -> list[Any]:
         worker = get_worker()
         code, setup, partition, inputs, sides = arguments
-        announce = functools.partial(events.announce, setup.title, partition, _names(inputs))
+        at_hand = [] if isinstance(inputs, Fetcher) else inputs
+        splits = [str(split) for split in at_hand if isinstance(split, Split)]
+        announce = functools.partial(events.announce, setup.title, partition, splits)
         announce()
         with ExitStack() as cleanup:
             folder = _scratch(worker.local_directory)
@@ -113,15 +116,17 @@ class OnWorker:
                 announce()
             else:
                 store, inputs = Store(None), list(map(_unwrapped, inputs))
-            code = install_modules(code)
             setup = _with_room(setup, folder.name, 3 * self.piece_bytes)
-            [output] = run_task(code, setup, partition, inputs, sides, worker=str(worker.name))
+            with modules_of(self.driver, code) as stage:
+                name = str(worker.name)
+                [output] = run_task(stage, setup, partition, inputs, sides, worker=name)
             store.discard()
             blocks = (block for parcel in output.parcels for block in parcel.blocks)
             if all(isinstance(block.data, bytes) for block in blocks):
                 return [output]
             redo = functools.partial(self._guarded, arguments)
-            large = overflow.set_aside(key, output, folder, self.piece_bytes, redo)
+            kept = sum(block.nbytes for item in at_hand for block in getattr(item, "blocks", ()))
+            large = overflow.set_aside(key, output, folder, self.piece_bytes, redo, kept)
             cleanup.pop_all()
             return [large]
 
@@ -129,11 +134,6 @@ class OnWorker:
 def _with_room(setup: Setup, folder: str, nbytes: int) -> Setup:
     # A task that writes the job's output keeps little, and that goes straight to the driver.
     return replace(setup, shared_folder=folder, inline_bytes=2**62 if setup.sink else nbytes)
-
-
-def _names(inputs: Any) -> list[str]:
-    splits = () if isinstance(inputs, Fetcher) else inputs
-    return [str(split) for split in splits if isinstance(split, Split)]
 
 
 def _unwrapped(item: Any) -> Any:
