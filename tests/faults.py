@@ -127,7 +127,7 @@ class Trial:
 
 def strike(fault, workers, rng, over, struck):
     while not os.path.exists(fault.marker):
-        if over.wait(0.005):
+        if over.wait(0.005) and not os.path.exists(fault.marker):
             return
     if fault.delay is None:
         struck.append(fault)

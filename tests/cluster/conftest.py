@@ -13,9 +13,17 @@ def _expendable():
 
 
 @pytest.fixture
-def expendable(_expendable):
+def expendable(_expendable, eventually):
     """A Client of two workers, which a test may kill. They are restarted."""
-    _expendable.wait_for_workers(2, timeout=60)
+
+    def whole():
+        # The scheduler alone would count one that has just been killed, or is still starting.
+        nannies = _expendable.cluster.workers.values()
+        up = {nanny.worker_address for nanny in nannies if nanny.pid}
+        running = all(nanny.process.status.name == "running" for nanny in nannies)
+        return running and len(up) == 2 and up == _expendable.nthreads().keys()
+
+    eventually(whole)
     return _expendable
 
 
@@ -28,7 +36,7 @@ def results_stay(monkeypatch):
 @pytest.fixture
 def eventually():
     def wait(condition):
-        deadline = time.monotonic() + 20
+        deadline = time.monotonic() + 60
         while not condition():
             assert time.monotonic() < deadline, "it never came true"
             time.sleep(0.02)

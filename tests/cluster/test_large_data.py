@@ -3,10 +3,11 @@ import glob
 import os
 import pickle
 import tracemalloc
+from contextlib import suppress
 
 import dask
 import pytest
-from distributed import SchedulerPlugin
+from distributed import Future, SchedulerPlugin, futures_of
 
 from daskmr import ClusterError, Job, JobError, agg, from_pairs
 from daskmr.engine.cluster import overflow, runner, supply
@@ -21,6 +22,7 @@ class Watch(SchedulerPlugin):
     def __init__(self, scheduler):
         self.scheduler = scheduler
         self.tasks = self.graph_bytes = self.largest = 0
+        self.sizes = []
 
     def update_graph(self, scheduler, *, tasks, **details):
         self.tasks += len(tasks)
@@ -29,8 +31,10 @@ class Watch(SchedulerPlugin):
 
     def transition(self, key, start, finish, *details, **named):
         if finish == "memory":
+            task = self.scheduler.tasks[key]
+            self.sizes.append((task.prefix.name, task.nbytes))
             # Blocks claim four times their size.
-            self.largest = max(self.largest, self.scheduler.tasks[key].nbytes // 4)
+            self.largest = max(self.largest, task.nbytes // 4)
 
 
 @pytest.fixture
@@ -47,6 +51,15 @@ def scratch_folders(client):
         return glob.glob(f"{dask_worker.local_directory}/daskmr-*")
 
     return [folder for found in client.run(listed).values() for folder in found]
+
+
+def block_files(folder):
+    """Return the size of each, while another thread may be removing them."""
+    sizes = []
+    for file in glob.glob(f"{glob.escape(str(folder))}/**/*.blocks", recursive=True):
+        with suppress(FileNotFoundError):
+            sizes.append(os.path.getsize(file))
+    return sizes
 
 
 def multiply(index, key):
@@ -131,6 +144,32 @@ def test_a_large_closure_leaves_the_driver_once(cluster, watch, monkeypatch):
     assert max(cluster.run(copies).values()) <= 1
 
 
+def test_a_worker_stops_waiting_for_code_that_never_comes(cluster, monkeypatch, eventually):
+    def give_up(client, request):
+        client.cancel([Future(key, client) for key in client.futures.keys() - before])
+
+    def busy(dask_worker):
+        return len(dask_worker.state.executing)
+
+    before, table = set(cluster.futures), bytes(2 * MB)
+    monkeypatch.setattr(supply, "_answer", give_up)
+    with pytest.raises(ClusterError, match="cancelled"):
+        Job().map(lambda index, n: [(n, table[n])]).run([1], client=cluster)
+    eventually(lambda: not any(cluster.run(busy).values()))
+
+
+def test_input_that_has_gone_from_the_drivers_disk_is_an_error(cluster, monkeypatch):
+    monkeypatch.setattr(supply, "fetch", lambda stored: open(f"{stored[0]}-gone"))  # noqa: SIM115
+    with pytest.raises(ClusterError, match="input that the driver no longer has"):
+        Job().run([bytes(2 * MB)], client=cluster)
+
+
+def test_dask_knows_of_the_input_that_a_large_output_keeps(cluster, watch):
+    job = Job().reduce(lambda key, values: multiply(0, key))
+    job.run({0: bytes(MB)}, client=cluster, memory="2MB")
+    assert MB < max(size for name, size in watch.sizes if name.startswith("2_reduce")) < 2 * MB
+
+
 def test_a_result_feeds_the_next_job_in_place(cluster, results_stay, monkeypatch):
     first = Job().run(range(100), client=cluster)
     monkeypatch.setattr(supply.Supply, "place", None)
@@ -141,15 +180,24 @@ def test_a_result_feeds_the_next_job_in_place(cluster, results_stay, monkeypatch
 
 def test_a_limit_reads_only_the_start_of_a_large_result(cluster, watch):
     first = Job().map(multiply).run([0] * 4, client=cluster, memory="2MB")
+    # A job does not wait for the tasks that cut its output into pieces, and those must not count.
+    cluster.gather(futures_of(first.to_bag()))
     watch.tasks = 0
     assert list(Job().run(first, limit=3, client=cluster)) == list(multiply(0, 0))[:3]
     assert watch.tasks < 10  # The Result has over twenty partitions.
 
 
-def test_a_failed_job_leaves_nothing_on_the_cluster(cluster, eventually):
-    job = Job("doomed").map(multiply).reduce(lambda key, values: 1 / 0)
-    with pytest.raises(JobError, match="by zero") as caught:
-        job.run([0], client=cluster)
+@pytest.mark.parametrize(
+    ("job", "problem"),
+    [
+        (Job("doomed").map(multiply).reduce(lambda key, values: 1 / 0), "by zero"),
+        (Job("doomed").map(lambda index, key: [(key, 1)]).sort(), "cannot be sorted"),
+    ],
+    ids=["in a task", "between stages"],
+)
+def test_a_failed_job_leaves_nothing_on_the_cluster(job, problem, cluster, eventually):
+    with pytest.raises(JobError, match=problem) as caught:
+        job.run([0, "a"], client=cluster, partitions=2)
     eventually(
         lambda: not any("doomed" in str(key) for key in list(cluster.cluster.scheduler.tasks))
     )
@@ -168,8 +216,7 @@ def test_fifty_rounds_grow_neither_graph_nor_memory_nor_disk(
             for _ in range(3 * LONGEST_LINEAGE):
                 state = job.run(state, client=cluster)
                 held = sum(worker.nbytes for worker in list(scheduler.workers.values()))
-                disk = sum(file.stat().st_size for file in tmp_path.rglob("*.blocks"))
-                history.append((len(scheduler.tasks), held, disk))
+                history.append((len(scheduler.tasks), held, sum(block_files(tmp_path))))
     finally:
         gc.enable()
     assert {rounds for _, (rounds, _) in state} == {3 * LONGEST_LINEAGE}
@@ -177,7 +224,7 @@ def test_fifty_rounds_grow_neither_graph_nor_memory_nor_disk(
     for before, after in zip(zip(*early), zip(*late)):
         assert max(after) <= 1.5 * max(before)
     del state
-    eventually(lambda: not list(tmp_path.rglob("*.blocks")))
+    eventually(lambda: not block_files(tmp_path))
 
 
 def test_tasks_grow_in_proportion_to_partitions(cluster, watch):
