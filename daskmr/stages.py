@@ -75,6 +75,7 @@ class Shortcut(Protocol):
         self,
         splits: Sequence[Split],
         by_rows: Callable[[Iterable[Batch]], Iterable[Pair]],
+        sides: Sequence[Any],
         space: Space,
     ) -> Iterable[Pair]:
         """Yield what the rows would. ``by_rows`` does them the ordinary way on some batches."""

@@ -111,6 +111,13 @@ def type_of(column: object) -> type:
     return _CLASSES.get(type(column), object)
 
 
+def is_uniform(column: Column) -> bool:
+    """Tell whether all rows have one simple type, and so have all the fields of tuples."""
+    if isinstance(column, Tuples):
+        return all(map(is_uniform, column.fields))
+    return type_of(column) is not object
+
+
 def from_values(values: Sequence[Any]) -> Column:
     """Return a column whose ``tolist()`` equals ``values``, in types too."""
     types = set(map(type, values))

@@ -15,7 +15,7 @@ import numpy as np
 from daskmr.columnar import require
 from daskmr.columnar.accumulators import Accumulator
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, compacted, nbytes, stacked
+from daskmr.columnar.columns import Column, compacted, is_uniform, nbytes, stacked
 from daskmr.columnar.keys import KeyNumbers, grown
 from daskmr.kernels.sampling import KeySample
 from daskmr.kernels.weights import Grouped, weigh
@@ -130,6 +130,7 @@ class Lists(Table):
 
     def _check(self, values: Column) -> None:
         require(self.rows + len(values) < 2**31, "too many values")
+        require(is_uniform(values), "values of several types")
         samples = [column.take(np.zeros(1, np.intp)) for column in (*self._values[:1], values)]
         stacked(list(map(compacted, samples)))
 

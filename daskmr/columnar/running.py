@@ -56,13 +56,17 @@ class _StartAgain(Exception):
 
 
 def run(
-    shortcut: ColumnarShortcut, splits: Sequence[Split], by_rows: ByRows, space: Space
+    shortcut: ColumnarShortcut,
+    splits: Sequence[Split],
+    by_rows: ByRows,
+    sides: Sequence[Any],
+    space: Space,
 ) -> Iterable[Pair]:
     """Return what the rows of the shortcut's stage would give."""
     # Once glibc has freed a block this large, it keeps such memory for reuse. Otherwise every
     # batch's temporary arrays fault their pages in anew, for a tenth of the log benchmark.
     np.empty(min(_KEPT_BYTES, space.share // 2), np.uint8)
-    return Batched(_Run(shortcut, shortcut.mappers.open(), by_rows, space).batches(splits))
+    return Batched(_Run(shortcut, shortcut.mappers.open(), by_rows, sides, space).batches(splits))
 
 
 def as_pairs(piece: Piece) -> Iterator[list[Pair]]:
@@ -82,11 +86,17 @@ def _as_columns(piece: Piece) -> Columns:
 
 class _Run:
     def __init__(
-        self, shortcut: ColumnarShortcut, producer: Producer, by_rows: ByRows, space: Space
+        self,
+        shortcut: ColumnarShortcut,
+        producer: Producer,
+        by_rows: ByRows,
+        sides: Sequence[Any],
+        space: Space,
     ) -> None:
         self._shortcut = shortcut
         self._producer = producer
         self._by_rows = by_rows
+        self._sides = sides
         self._space = space
         self._limit = min(space.share, _TABLE_BYTES)
         self._may_total = True
@@ -156,7 +166,8 @@ class _Run:
             stream = self._sorted(pieces, tail)
         else:
             stream = chain.from_iterable(map(as_pairs, pieces))
-        return batched(Rows(rest, (), self._space).of_pairs(Batched(stream)), self._space.budget)
+        rows = Rows(rest, self._sides, self._space)
+        return batched(rows.of_pairs(Batched(stream)), self._space.budget)
 
     def _takes_groups(self) -> bool:
         step, tail = self._next, self._shortcut.tail

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from daskmr.kernels.space import Space
 from daskmr.plan import MapBatches, Step
@@ -39,12 +39,13 @@ class ColumnarShortcut:
         self,
         splits: Sequence[Split],
         by_rows: Callable[[Iterable[Batch]], Iterable[Pair]],
+        sides: Sequence[Any],
         space: Space,
     ) -> Iterable[Pair]:
         """Yield what the rows would."""
         from daskmr.columnar.running import run
 
-        return run(self, splits, by_rows, space)
+        return run(self, splits, by_rows, sides, space)
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ def _pairs(
     # A split comes pickled if it may hold the user's code, which Dask's scheduler cannot load.
     splits: list[Split] = [pickle.loads(s) if isinstance(s, bytes) else s for s in inputs]
     if stage.shortcut and setup.limit is None:
-        return stage.shortcut.pairs(splits, rows.of_batches, space)
+        return stage.shortcut.pairs(splits, rows.of_batches, sides, space)
     return rows.of_batches(read_batches(splits, space.batch_bytes), setup.limit)
 
 

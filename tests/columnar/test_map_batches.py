@@ -85,6 +85,11 @@ def test_columns_stand_for_the_pairs_of_tolist(name):
             assert repr(list(ours)) == repr(list(end(Job()).run(from_pairs(pairs), workers=1)))
 
 
+def test_a_join_with_a_small_table_follows():
+    job = Job().map_batches(lambda f: (f["store"], f["units"])).join({"a": "north"})
+    assert list(job.run(SALES, workers=1)) == [("a", (2, "north"))]
+
+
 def test_missing_keys_are_one_key():
     frame = pd.DataFrame({"k": [1.0, np.nan, np.nan], "n": [1, 2, 3]})
     result = Job().map_batches(lambda f: (f["k"], f["n"])).fold(agg.sum).run(frame, workers=1)

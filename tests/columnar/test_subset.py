@@ -55,6 +55,13 @@ def test_files_whose_categories_together_outgrow_their_codes(tmp_path):
     assert same(job, read_parquet(tmp_path), partitions=1)["batches compiled"]
 
 
+@pytest.mark.usefixtures("small_batches")
+def test_values_with_gaps_reach_a_reducer(text):
+    source = read_jsonl(text(['{"n": 1}', '{"n": null}', '{"n": 2}'] * 40, ".jsonl"))
+    for mapper in (lambda path, r: [("k", r["n"])], lambda path, r: [("k", (1, r["n"]))]):
+        same_and_compiled(Job().map(mapper).reduce(listed), source)
+
+
 def test_fields_that_some_records_lack(text):
     def mapper(path, sale):
         if "store" in sale:
