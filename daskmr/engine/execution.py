@@ -88,7 +88,7 @@ class Execution:
         for stage, stage_code, figures in zip(stages, code, self.figures.stages):
             setup = self._setup(figures)
             if stage.side:
-                feed = read(others[stage.side], self._runner, combines=False)
+                feed = read(others[stage.side], self._runner, stage)
                 held = self._run_stage(stage_code, replace(setup, bits_out=bits), figures, feed)
                 (senders if stage.tail else lookups).append(held)
                 continue
@@ -97,7 +97,7 @@ class Execution:
             elif senders:
                 feed = read_in_place(senders[0])
             else:
-                feed = read(source, self._runner, stage.combines, self._options.limit is not None)
+                feed = read(source, self._runner, stage, self._options.limit is not None)
                 setup = replace(setup, limit=self._options.limit)
             setup = replace(setup, bits_in=bits, sink=sink if stage is stages[-1] else None)
             if stage.tail is not None:

@@ -19,6 +19,7 @@ from daskmr.kernels.calls import blaming
 from daskmr.kernels.parcels import Output, Parcel, pickled_summary
 from daskmr.plan import Step
 from daskmr.records import Source
+from daskmr.stages import Stage
 
 
 @dataclass
@@ -32,14 +33,14 @@ class Feed:
     foreign: bool = False
 
 
-def read(source: Source, runner: Runner, combines: bool, in_one_task: bool = False) -> Feed:
+def read(source: Source, runner: Runner, stage: Stage, in_one_task: bool = False) -> Feed:
     """Feed tasks from ``source``."""
     size = source.size()
     after: list[Bag] = []
     if isinstance(source, Partitions) and source.home is runner.home:
         splits, after = source.inputs()
     else:
-        count = 1 if in_one_task else runner.sizing.reading_tasks(size, combines)
+        count = 1 if in_one_task else runner.sizing.reading_tasks(size, stage)
         splits = runner.place(source, count)
     return Feed([List(*splits)] if in_one_task else [List(split) for split in splits], after, size)
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from daskmr.context import running
+from daskmr.engine.sizing import COMPILE_BYTES
 from daskmr.figures import JobFigures, Observer
 from daskmr.kernels.space import calm_collector
 from daskmr.options import Options
@@ -73,7 +74,9 @@ def _warm_up(given: Input, options: Options) -> None:
     count = options.workers or pool.core_count()
     if isinstance(given, Items) and isinstance(given.iterable, Sized):
         count = min(count, len(given.iterable))
-    pool.warm_up(min(count, options.partitions or count))
+    large = isinstance(given, Source) and given.columnar() and given.size() >= COMPILE_BYTES
+    modules = ["daskmr.columnar.running"] if large and options.compile else []
+    pool.warm_up(min(count, options.partitions or count), modules)
 
 
 def run(

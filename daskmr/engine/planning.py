@@ -92,11 +92,11 @@ def _reading(source: Input | None, stage: Stage, sizing: Sizing) -> str:
     if not isinstance(source, Source):
         return f"reads {source or 'the source'}, in tasks whose number follows its size"
     size = source.size()
-    count = sizing.reading_tasks(size, stage.combines)
+    count = sizing.reading_tasks(size, stage)
     if sizing.partitions:
         why = "as partitions= asks"
-    elif stage.combines:
-        why = "few and large, since each sends its own copy of every combined key"
+    elif sizing.wants_large_tasks(stage):
+        why = "few and large, since each sends its own copy of every key"
     else:
         why = "enough to keep every worker busy"
     return f"reads {source} ({format_bytes(size)}) in up to {count:,} tasks: {why}"

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import suppress
 from typing import Any
@@ -37,7 +37,7 @@ def core_count() -> int:
     return int(loky.cpu_count())
 
 
-def new_worker(**environment: str) -> Any:
+def new_worker(modules: Sequence[str] = (), **environment: str) -> Any:
     """Start a process, and return its executor."""
     executor = loky.ProcessPoolExecutor(
         max_workers=1,
@@ -46,14 +46,14 @@ def new_worker(**environment: str) -> Any:
         initargs=(os.getpid(),),
         env=worker.ONE_THREAD | dict(os.environ) | environment,
     )
-    executor.submit(int)
+    executor.submit(worker.load, modules)
     return executor
 
 
-def warm_up(count: int) -> None:
-    """Have ``count`` workers starting or ready, so that they load while the driver does."""
+def warm_up(count: int, modules: Sequence[str] = ()) -> None:
+    """Have ``count`` workers starting or ready. New ones import ``modules`` meanwhile."""
     with _lock:
-        _idle.extend(new_worker() for _ in range(count - len(_idle)))
+        _idle.extend(new_worker(modules) for _ in range(count - len(_idle)))
 
 
 def _result(future: Future[Any], executor: Any) -> Any:

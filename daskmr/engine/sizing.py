@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from daskmr.plan import Reduce, Step, Top
+from daskmr.stages import Stage, exchange_of
 
 MB = 2**20
 
@@ -45,14 +46,21 @@ class Sizing:
         """The most data that a task should take in or give out, where blocks are in memory."""
         return min(32 * MB, max(MB, self.budget // 12))
 
-    def reading_tasks(self, size: int, combines: bool) -> int:
-        """Return how many tasks should read a source of ``size`` bytes."""
+    def wants_large_tasks(self, stage: Stage) -> bool:
+        """Tell whether each task sends nearly every key, so that fewer of them merge less."""
+        # Columns are grouped by key, which saves work but no space.
+        groups = stage.shortcut and stage.tail and exchange_of(stage.tail) == "hash"
+        return stage.combines or bool(groups and self.on_disk)
+
+    def reading_tasks(self, size: int, stage: Stage | None = None) -> int:
+        """Return how many tasks of ``stage`` should read ``size`` bytes."""
         if self.partitions:
             return self.partitions
         if self.on_disk and self.slots == 1:
             return 1
-        # Every task that combines sends nearly every key, so fewer and larger ones merge less.
-        each = (32 * MB if self.on_disk else self.task_bytes) * (4 if combines else 1)
+        each = 32 * MB if self.on_disk else self.task_bytes
+        if stage and self.wants_large_tasks(stage):
+            each *= 4
         return _rounded_up(-(-size // each), self.slots)
 
     def receiving_tasks(self, step: Step, size: int) -> tuple[int, bool]:
@@ -62,7 +70,7 @@ class Sizing:
         wanted = (isinstance(step, Reduce) and step.partitions) or self.partitions
         if wanted:
             return wanted, True
-        count = self.reading_tasks(size, combines=False)
+        count = self.reading_tasks(size)
         # Tasks stream their input from files, so more of them would only make a larger graph.
         return min(count, 8 * self.slots) if self.on_disk else count, False
 

@@ -9,11 +9,12 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from daskmr.kernels.parcels import Output
+from daskmr.kernels.space import calm_collector
 from daskmr.kernels.task import run_task
 from daskmr.portable import Carried, is_users
 
@@ -45,6 +46,13 @@ def start(driver: int) -> None:
     threading.Thread(target=_exit_with, args=(driver,), daemon=True).start()
     # The driver waits for this process to end, and tearing its modules down takes 0.1 s.
     atexit.register(os._exit, 0)
+
+
+def load(modules: Sequence[str]) -> None:
+    """Import what the first task is likely to need."""
+    with calm_collector():
+        for name in modules:
+            importlib.import_module(name)
 
 
 def _exit_with(driver: int) -> None:
