@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from contextlib import suppress
 from itertools import starmap
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
 from daskmr.records import Pair
 from daskmr.sinks.base import LineWriter
-from daskmr.sinks.cells import as_json, simplify
+from daskmr.sinks.json_form import as_json, is_settled, settled, simplify
 
 
 class _Row(msgspec.Struct, gc=False):
@@ -27,19 +28,22 @@ class JsonWriter(LineWriter):
     suffix = ".jsonl"
 
     def encode(self, pairs: list[Pair]) -> bytes:
-        rows = list(starmap(_Row, pairs))
         with suppress(TypeError, UnicodeEncodeError):
-            data = _encoder.encode_lines(rows)
+            # Encoding comes first, since it refuses a value that contains itself.
+            data = _encoder.encode_lines(list(starmap(_Row, pairs)))
+            is_flat = b"[" not in data and data.count(b"{") == len(pairs)
+            if not (is_flat or all(is_settled(list(map(itemgetter(i), pairs))) for i in (0, 1))):
+                data = _encoder.encode_lines([_Row(settled(k), settled(v)) for k, v in pairs])
             # msgspec writes NaN and infinity as null, which would not read back as they were.
             if b"null" not in data:
                 return data
-        return b"".join(map(_line, rows))
+        return b"".join(starmap(_line, pairs))
 
 
-def _line(row: _Row) -> bytes:
+def _line(key: object, value: object) -> bytes:
     with suppress(TypeError, UnicodeEncodeError):
-        line = _encoder.encode(row)
-        if line.count(b"null") == (row.key is None) + (row.value is None):
+        line = _encoder.encode(_Row(settled(key), settled(value)))
+        if line.count(b"null") == (key is None) + (value is None):
             return line + b"\n"
-    text = f'{{"key":{as_json(row.key)},"value":{as_json(row.value)}}}\n'
+    text = f'{{"key":{as_json(key)},"value":{as_json(value)}}}\n'
     return text.encode("utf-8", "backslashreplace")  # JSON's own escape for a lone surrogate.

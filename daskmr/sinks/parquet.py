@@ -19,6 +19,7 @@ from daskmr.records import Pair
 from daskmr.sinks.base import Segment, Writer
 from daskmr.sinks.cells import is_missing
 from daskmr.sinks.columns import as_columns, in_order
+from daskmr.sinks.json_form import is_settled, settled
 
 _ROW_GROUP_BYTES = 16 * 2**20
 _SEQUENCES = (list, tuple, set, frozenset)
@@ -82,12 +83,14 @@ def _widening(batches: Iterable[list[Pair]]) -> Iterator[pa.Table]:
 
 def _array(name: str, values: list[Any]) -> pa.Array:
     try:
-        if (plain := _plain_array(values)) is not None:
+        if (plain := plain_array(values)) is not None:
             return plain
         if any(map(is_missing, set(map(type, values)))):
             values = [None if is_missing(type(value)) else value for value in values]
         kind = _check_kinds(values)
         column = pa.array(values)
+        if pa.types.is_nested(column.type) and not is_settled(values):
+            return pa.array(settled(values), column.type)
         if _has_nanoseconds(kind, values):
             exact = pa.timestamp("ns", column.type.tz) if kind is datetime else pa.duration("ns")
             return pa.array(values, exact)
@@ -99,7 +102,7 @@ def _array(name: str, values: list[Any]) -> pa.Array:
         ) from None
 
 
-def _plain_array(values: list[Any]) -> pa.Array | None:
+def plain_array(values: list[Any]) -> pa.Array | None:
     """Build the usual columns without ``pa.array``, which imports pandas in every worker."""
     kinds = set(map(type, values))
     buffers: list[Any]

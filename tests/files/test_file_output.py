@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 import threading
+from collections import deque
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from pathlib import Path
 
@@ -115,6 +117,43 @@ def test_json_output_is_exact(files):
     values = [float("nan"), [None, float("-inf")], 10**30, "\ud800", {"a": None}, None, 0.1]
     files.write("f.jsonl", list(enumerate(values)))
     assert repr(read_back(files, "jsonl", "f.jsonl")) == repr(list(enumerate(values)))
+
+
+@dataclass
+class Tagged:
+    tags: set
+
+
+LETTERS = list("abcdefghijkl")
+
+
+@pytest.mark.parametrize("path", ["f.tsv", "f.csv", "f.jsonl", "f.parquet"])
+def test_a_set_is_written_in_sorted_order(files, path):
+    def written(*values):
+        files.write(path, [(value, value) for value in values])
+        return Path(path).read_bytes()
+
+    letters = set(LETTERS)
+    assert written(letters, None) == written(LETTERS, None)
+    assert written({"a": [letters]}) == written({"a": [LETTERS]})
+    assert written({(8, 1), (10, 2), (9, 3)}) == written([[8, 1], [9, 3], [10, 2]])
+    if path != "f.parquet":
+        assert written([Tagged(letters), deque([letters])]) == written(
+            [{"tags": LETTERS}, [LETTERS]]
+        )
+        mixed = {None, "b", 10, 2.5, frozenset(LETTERS), frozenset("z")}
+        assert written(mixed) == written([2.5, 10, "b", LETTERS, ["z"], None])
+
+
+@pytest.mark.parametrize("path", ["f.tsv", "f.csv", "f.jsonl"])
+@pytest.mark.parametrize("key", [1, True, None, date(2024, 1, 2)], ids=str)
+def test_dict_keys_that_would_have_one_name_are_refused(files, path, key):
+    name = {"True": "true", "None": "null"}.get(str(key), str(key))
+    for value in {key: "a", name: "b"}, [{"n": {key: "a", name: "b"}}]:
+        with pytest.raises(OutputError, match=f"would both be '{name}'"):
+            files.write(path, [("k", value)])
+    files.write(path, [("k", [{key: "a", "other": "b"}])])
+    assert name in Path(path).read_text()
 
 
 def test_text_that_would_run_as_a_formula_stays_text(files):
