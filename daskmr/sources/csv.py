@@ -26,7 +26,8 @@ from daskmr.records import Batch, Source
 from daskmr.sources.base import FileSource, missing_column
 from daskmr.sources.csv_batch import CsvBatch
 from daskmr.sources.csv_layout import MAYBE_TITLE, Layout, LayoutOptions
-from daskmr.sources.csv_types import ColumnTypes
+from daskmr.sources.csv_types import ColumnTypes, convert_one
+from daskmr.sources.folder_columns import folder_columns, with_columns
 from daskmr.sources.text import TextReader
 
 _HEAD_LINES = 20
@@ -50,7 +51,8 @@ def read_csv(
 ) -> Source:
     """Return a source of ``(path, record)`` pairs, each record a dict of strings by header name.
 
-    Each file has its own header and delimiter. Blank rows are not records.
+    Each file has its own header and delimiter. Blank rows are not records. A folder such as
+    ``year=2024`` in a file's path is a column too.
 
     Args:
         paths: as for ``read_text``, and so are ``encoding``, ``storage_options``, ``max_record``.
@@ -91,6 +93,23 @@ class CsvReader(TextReader):
         return dict
 
     def read(self, pieces: Iterable[Piece], size: int) -> Iterator[Batch]:
+        return (with_columns(batch, self._in_path(batch)) for batch in self._joined(pieces, size))
+
+    def _in_path(self, batch: CsvBatch) -> dict[str, object]:
+        """Return the columns that only the folders of the batch's file have, as cells would be."""
+        found = folder_columns(batch.name).items()
+        cells = {column: text or "" for column, text in found if column not in batch.layout.names}
+        converted: dict[str, object] = dict(cells)
+        converters = self.types.converters(batch.layout.dialect.delimiter) if cells else {}
+        for column in cells.keys() & converters:
+            kind, convert = self.types.kinds[column], converters[column]
+            try:
+                converted[column] = convert_one(column, cells[column], kind, convert)
+            except ValueError as error:
+                raise InputError(str(error), place=batch.name) from None
+        return converted
+
+    def _joined(self, pieces: Iterable[Piece], size: int) -> Iterator[CsvBatch]:
         held: list[CsvBatch] = []
         held_bytes = 0
         for piece in pieces:
@@ -126,9 +145,10 @@ class CsvReader(TextReader):
             chunks = self._from_first_record(piece, layout, head, first, chunks)
         else:
             chunks = _after_lines(chunks, layout.lines_before)
+        present = [*layout.names, *folder_columns(name)]
         for column in self.types.kinds:
-            if column not in layout.names:
-                raise missing_column(name, column, layout.names, MAYBE_TITLE)
+            if column not in present:
+                raise missing_column(name, column, present, MAYBE_TITLE)
         for chunk in self._whole_records(piece, layout.dialect, chunks):
             yield CsvBatch(name, chunk, self.form, layout, self.types)
 

@@ -51,7 +51,8 @@ class CsvBatch(LineBatch):
         super().__init__(name, chunk, form)
         self.layout = layout
         self._types = types.kinds
-        self._converters = types.converters(layout.dialect.delimiter)
+        converters = types.converters(layout.dialect.delimiter)
+        self._converters = {name: fn for name, fn in converters.items() if name in layout.names}
         self._data = unix_lines(chunk.data) if layout.foreign_ends else chunk.data
         self._joint: tuple[_JointTable, int] | None = None
 

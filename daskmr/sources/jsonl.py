@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,9 +12,11 @@ import msgspec
 
 from daskmr.files.lines import MAX_RECORD, LineFormat, split_lines, unix_lines
 from daskmr.files.listing import Paths
+from daskmr.files.pieces import Piece
 from daskmr.files.storage import StorageOptions
-from daskmr.records import Source
+from daskmr.records import Batch, Source
 from daskmr.sources.base import FileSource
+from daskmr.sources.folder_columns import folder_columns, with_columns
 from daskmr.sources.text import LineBatch, TextReader
 
 _REFUSALS = (msgspec.DecodeError, ValueError, RecursionError)
@@ -29,7 +32,8 @@ def read_jsonl(
 ) -> Source:
     """Return a source of ``(path, record)`` pairs, one for each line that is not blank.
 
-    A record is what ``json.loads`` makes of its line. The options are those of ``read_text``.
+    A record is what ``json.loads`` makes of its line. A folder such as ``year=2024`` in the path
+    adds a field to each object. The options are those of ``read_text``.
     """
     return FileSource(JsonReader(LineFormat.of_text(encoding, max_record)), paths, storage_options)
 
@@ -73,3 +77,7 @@ class JsonReader(TextReader):
 
     def columnar(self) -> type | None:
         return dict
+
+    def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
+        in_path = folder_columns(piece.file.name)
+        return (with_columns(batch, in_path) for batch in super().batches(piece, size))

@@ -14,6 +14,7 @@ from daskmr.files.pieces import Piece
 from daskmr.files.storage import StorageOptions, explain
 from daskmr.records import Batch, Source
 from daskmr.sources.base import FileBatch, FileSource, Reader, missing_column
+from daskmr.sources.folder_columns import folder_columns, with_columns
 from daskmr.sources.rows import as_dicts
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ def read_parquet(
 ) -> Source:
     """Return a source of ``(path, record)`` pairs, each record a dict by column name.
 
-    Only ``columns`` are read, if they are given. The other options are those of ``read_text``.
+    A folder such as ``year=2024`` in a file's path is a column too, of text. Only ``columns`` are
+    read, if they are given. The other options are those of ``read_text``.
     """
     if columns is not None and (isinstance(columns, str) or len(set(columns)) < len(columns)):
         raise PlanError(f"columns= must be a list of different names, not {shorten(columns)}")
@@ -74,16 +76,19 @@ class ParquetReader(Reader):
     def _read(self, load: Callable[..., Any], piece: Piece, size: int) -> Iterator[Batch]:
         parquet = load()
         name, metadata, present = piece.file.name, parquet.metadata, parquet.schema_arrow.names
-        for column in self.columns or present:
+        in_path, columns = folder_columns(name), None
+        if self.columns is not None:
+            in_path = {c: in_path[c] for c in self.columns if c in in_path and c not in present}
+            columns = [column for column in self.columns if column not in in_path]
+        for column in columns or present:
             if column not in present:
-                raise missing_column(name, column, present)
+                raise missing_column(name, column, [*present, *folder_columns(name)])
             if present.count(column) > 1:
                 raise InputError(f"it has two columns named {column!r}", place=name)
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         bounds = [0, *accumulate(group.num_rows for group in groups)]
         first = bounds[-1] * piece.start // (piece.file.size or 1)
         last = bounds[-1] * piece.end // (piece.file.size or 1) if piece.end else bounds[-1]
-        columns = None if self.columns is None else list(self.columns)
         texts = _text_columns(parquet, columns or present)
         for number, (row, end) in enumerate(pairwise(bounds)):
             if max(row, first) >= min(end, last):
@@ -97,7 +102,8 @@ class ParquetReader(Reader):
                 start, stop = max(row, first), min(row + len(batch), last)
                 if start < stop:
                     wanted = batch if columns is None else batch.select(columns)
-                    yield ParquetBatch(name, wanted.slice(start - row, stop - start), start, coded)
+                    own = ParquetBatch(name, wanted.slice(start - row, stop - start), start, coded)
+                    yield with_columns(own, in_path)
                 row += len(batch)
                 if row >= last:
                     break

@@ -119,6 +119,42 @@ def test_a_marked_column_name_is_counted_once_in_each_file(files, where, output)
     assert counted == marks == (1 if output == "f.csv" else 3)
 
 
+def by_year(path, row):
+    yield (row["year"], row["city"]), row["n"]
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl", "parquet"])
+def test_the_folders_of_a_partitioned_table_are_columns(files, monkeypatch, format):
+    monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
+    for folder in "year=2020/city=A%2FB", "year=2021/n=9/city=__HIVE_DEFAULT_PARTITION__":
+        files.write(f"t/{folder}/x=1.{format}", [("a", {"n": 1}), ("b", {"n": 2})])
+    source, years, gap = {
+        "csv": (read_csv("t", types={"year": int, "n": int}), (2020, 2021), ""),
+        "jsonl": (read_jsonl("t"), ("2020", "2021"), None),
+        "parquet": (read_parquet("t"), ("2020", "2021"), None),
+    }[format]
+    keys = list(zip(years, ["A/B", gap]))
+    if format == "jsonl":
+        assert [(row["year"], row["city"]) for row in files.records(source)[::2]] == keys
+        return
+    assert files.records(source)[0] == {"key": "a", "n": 1, "year": years[0], "city": "A/B"}
+    for batch in files.batches(source):
+        assert batch.table().to_pylist() == batch.frame().to_dict("records") == batch.records()
+    result = Job().map(by_year).fold(agg.sum).run(source, workers=1)
+    assert result.to_dict() == dict.fromkeys(keys, 3)
+    assert sum(task.tallies["batches compiled"] for task in result.figures.tasks())
+
+
+def test_options_reach_the_columns_in_folder_names(files):
+    files.write("t/year=new/city=A/f.parquet", [("a", 1), ("b", 2)])
+    assert files.records(read_parquet("t", columns=["year"])) == [{"year": "new"}] * 2
+    (batch,) = files.batches(read_parquet("t", columns=["year"]))
+    assert batch.table().to_pylist() == batch.frame().to_dict("records") == batch.records()
+    assert files.records(read_parquet("t", columns=["value"])) == [{"value": 1}, {"value": 2}]
+    with pytest.raises(InputError, match=r"f\.csv: column 'year' holds 'new'"):
+        files.records(read_csv(files.make("year=new/f.csv", "n\n1\n"), types={"year": int}))
+
+
 def by_text(path, row):
     yield row["text"], 1
 
