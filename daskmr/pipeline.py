@@ -65,6 +65,9 @@ class Pipeline:
         self._dump: Callable[[Any, Any], object] | None = None
         self._result: Result | None = None
 
+    def __repr__(self) -> str:
+        return f"<Pipeline: {' -> '.join(map(str, self._job.steps)) or 'no steps'}>"
+
     def __enter__(self) -> Self:
         return self
 

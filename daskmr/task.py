@@ -283,6 +283,10 @@ class MapReduceTask(Block):
         self.lazy = lazy
         self._options = options
 
+    def __repr__(self) -> str:
+        steps = " -> ".join(str(part.step) for part in self._written())
+        return f"<MapReduceTask: {steps or 'no steps'}>"
+
     def __call__(self, source: object, **options: Unpack[RunOptions]) -> Any:
         """Return the pairs as a list or, if ``lazy``, as a generator that runs when it is read.
 
@@ -333,6 +337,8 @@ class MapReduceTask(Block):
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:
         """Test the steps as ``Job.check`` does, those of a loop in its first two rounds."""
+        from daskmr.checking import Summary
+
         self._validate()
         passed: list[str] = []
 
@@ -342,7 +348,7 @@ class MapReduceTask(Block):
 
         held = Job(_NAME).run(sample, limit=limit, workers=1)
         _Run({"progress": False}, inspect=inspect).whole(self, held)
-        return "\n".join(passed)
+        return Summary("\n".join(passed))
 
 
 def _explain(block: Block, source: object, options: RunOptions, stepwise: bool) -> None:

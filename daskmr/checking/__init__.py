@@ -31,6 +31,13 @@ _spares: list[Any] = []
 _lock = threading.Lock()
 
 
+class Summary(str):
+    """What a check that passed has tried. A prompt or a notebook shows it as lines."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 def check(steps: Sequence[Step], sample: Input, limit: int) -> str:
     """Do ``Job.check``."""
     validate(steps, complete=True)
@@ -59,7 +66,7 @@ def _examined(steps: list[Step], pairs: list[Pair], sample: Input, limit: int) -
     except JobError as error:
         failure = error
     else:
-        return str(summary)
+        return Summary(summary)
     # A real run of the sample can name the file and the line.
     rerun = [replace(s, other=from_pairs(s.other)) if isinstance(s, Join) else s for s in steps]
     again = sample if isinstance(sample, Source) else from_pairs(pairs)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import codecs
 import sys
 from collections.abc import Iterable, Iterator
-from io import BytesIO
+from io import BytesIO, RawIOBase, TextIOBase
 from typing import IO, Any, Self
 
 from daskmr.mrjob.inputs import read_input
@@ -156,12 +157,12 @@ class Streaming:
     @property
     def stdout(self) -> Any:
         """The job's standard output, as bytes."""
-        return self._stdout or _binary(sys.stdout)
+        return self._stdout or _for_bytes(sys.stdout)
 
     @property
     def stderr(self) -> Any:
         """The job's standard error, as bytes."""
-        return self._stderr or _binary(sys.stderr)
+        return self._stderr or _for_bytes(sys.stderr)
 
     def sandbox(
         self,
@@ -176,3 +177,23 @@ class Streaming:
 
 def _binary(stream: IO[str]) -> Any:
     return getattr(stream, "buffer", stream)
+
+
+def _for_bytes(stream: IO[str]) -> Any:
+    binary = _binary(stream)
+    return _Decoding(binary) if isinstance(binary, TextIOBase) else binary
+
+
+class _Decoding(RawIOBase):
+    """Writes bytes to a stream that takes only text, as a notebook's does."""
+
+    def __init__(self, text: TextIOBase) -> None:
+        self._text = text
+        self._decode = codecs.getincrementaldecoder("utf-8")("backslashreplace").decode
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._text.write(self._decode(data))
+        return len(data)

@@ -241,7 +241,9 @@ def test_a_lawful_job_passes(name):
 
 def test_the_summary_says_what_the_sample_could_not_test():
     job = reused(statistics.fmean).map(lambda key, value: None).sort()
-    lines = job.check({"a": 1, "b": 2, "c": 3}, limit=2).splitlines()
+    summary = job.check({"a": 1, "b": 2, "c": 3}, limit=2)
+    lines = summary.splitlines()
+    assert repr(summary) == summary
     assert lines[0].endswith("2 pairs, up to 1 for one key; a fair test needs a key with 3 or more")
     assert lines[3] == "step 4 (sort by key) was not tried: no pair reached it"
     with pytest.raises(PlanError, match="no records"):

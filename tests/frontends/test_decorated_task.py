@@ -240,3 +240,10 @@ def test_explain_says_that_a_task_stays_in_one_process(capsys):
     out, err = capsys.readouterr()
     assert "changes 'seen'" in err
     assert "this process" in out.splitlines()[0]
+
+
+def test_a_task_shows_its_steps():
+    t = MapReduceTask()
+    t.map(one)
+    t.repeated(2).reduce(total)
+    assert repr(t) == "<MapReduceTask: map one -> reduce total>"

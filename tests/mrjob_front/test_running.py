@@ -3,7 +3,8 @@
 import os
 import subprocess
 import sys
-from io import BytesIO
+from contextlib import redirect_stderr, redirect_stdout
+from io import BytesIO, StringIO
 from pathlib import Path
 from random import random
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from daskmr import CheckError, JobError, OutputError, PlanError
 from daskmr.mrjob import compat, util
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.parse import parse_mr_job_stderr
-from daskmr.mrjob.protocol import PickleProtocol
+from daskmr.mrjob.protocol import PickleProtocol, RawProtocol
 from daskmr.mrjob.step import StepFailedException
 from tests.mrjob_front.both_libraries import pairs, run
 
@@ -333,3 +334,18 @@ def test_a_report_that_has_no_place_is_refused_before_the_job_runs(inputs):
     runner = Halves(["--report=prose.txt/run.json", "missing.txt"]).make_runner()
     with pytest.raises(OutputError, match=r"prose\.txt is not a folder"):
         runner.run()
+
+
+def test_a_job_runs_where_the_streams_take_only_text(tmp_path):
+    class Echo(MRJob):
+        OUTPUT_PROTOCOL = RawProtocol
+
+        def mapper(self, _, line):
+            self.increment_counter("lines", "read")
+            yield line, line
+
+    (tmp_path / "in").write_text("é\n", "utf-8")
+    with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err:
+        Echo(["-r", "inline", "--no-conf", str(tmp_path / "in")]).run_job()
+    assert out.getvalue() == "é\té\n"
+    assert "read=1" in err.getvalue()
