@@ -1,12 +1,13 @@
 """The ten most common words of any text: daskmr run examples/word_count.py README.md"""
 
+import re
 from collections.abc import Iterator
 
 from daskmr import Job, agg, read_text
 
 
 def words(path: str, line: str) -> Iterator[tuple[str, int]]:
-    for word in line.lower().split():
+    for word in re.findall(r"\w+", line.lower()):
         yield word, 1
 
 

@@ -61,7 +61,7 @@ def test_the_index_lists_every_example():
 
 def test_word_count(run, data):
     out, example = run("word_count")
-    counts = Counter(Path(data("documents")).read_text().split())
+    counts = Counter(Path(data("documents")).read_text().replace("-", " ").split())
     assert {word: int(n) for word, n in rows(out)} == dict(counts.most_common(10))
     example.job.check(data("documents"), limit=20)
 
