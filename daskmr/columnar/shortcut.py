@@ -31,8 +31,7 @@ class ColumnarShortcut:
     #: The stage's other row steps, and its tail.
     rest: tuple[Step, ...]
     tail: Step | None
-    #: ``"sum"``, ``"min"`` or ``"max"``, if that is all that the combiner does. Without a
-    #: combiner, if the reducer gives the same answer from partial results.
+    #: ``"sum"``, ``"min"`` or ``"max"``, if that is all that the combiner does.
     builtin: str | None = None
 
     def pairs(

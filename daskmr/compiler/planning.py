@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from daskmr import agg
 from daskmr.columnar.shortcut import ColumnarShortcut
 from daskmr.compiler import ir
-from daskmr.compiler.ir import Program, Refusal
+from daskmr.compiler.ir import Node, Program, Refusal
 from daskmr.compiler.reducers import Reduction, recognise
+from daskmr.compiler.scope import Scope
 from daskmr.compiler.source import Library
 from daskmr.compiler.translate import translate
 from daskmr.plan import Combine, Likeness, Map, PerTask, Reduce, Sort, Step
@@ -23,7 +24,7 @@ from daskmr.stages import Gather, Prefold, Stage, exchange_of
 if TYPE_CHECKING:
     from daskmr.columnar.producing import Producer
 
-_PARTIAL: dict[str, Callable[[Any], Any]] = {"sum": sum, "min": min, "max": max}
+_PARTIAL: dict[str, agg.Aggregator] = {"sum": agg.sum, "min": agg.min, "max": agg.max}
 
 
 def _plain_function(step: Map | Combine | Reduce) -> Callable[..., Any]:
@@ -73,46 +74,80 @@ def compile_stages(stages: Sequence[Stage], record: type, steps: Sequence[Step])
     place = next(place for place, stage in enumerate(stages) if not stage.side)
     stage = stages[place]
     mappers: Any = tuple(takewhile(lambda step: isinstance(step, Map), stage.rows))
+    compiled = _Compiled(mappers, Library(), record)
     try:
-        return _compile(list(stages), place, _Compiled(mappers, Library(), record), steps)
+        return _compile(stages, place, compiled, steps)
     except Refusal as refusal:
         stages[place] = replace(stage, notes=(f"{_named(mappers)} not compiled: {refusal}",))
-        return stages
+    with suppress(Refusal):
+        ints = _yields_int_literals(mappers[-1], compiled.library)
+        return _combining(stages, place, compiled, steps, ints)
+    return stages
 
 
 def _compile(
     stages: list[Stage], place: int, compiled: _Compiled, steps: Sequence[Step]
 ) -> list[Stage]:
-    stage, mappers = stages[place], compiled.steps
-    program = _checked(compiled, stage)
+    mappers, program = compiled.steps, _checked(compiled, stages[place])
+    stages = _combining(stages, place, compiled, steps, program.value_kind is int)
+    stage = stages[place]
     rest, builtin = stage.rows[len(mappers) :], None
-    notes = [f"{_named(mappers)} compiled to columnar code"]
-    # The map and the reduce of an MRStep have one number.
-    reducers = (step for step in steps if isinstance(step, Reduce))
-    reducer = next((s for s in reducers if stage.tail and s.number == stage.tail.number), None)
+    notes = [f"{_named(mappers)} compiled to columnar code", *stage.notes]
     if rest and isinstance(rest[0], Combine):
         reduction = _reduction(rest[0], compiled.library)
         if reduction and reduction.is_plain and reduction.builtin in _PARTIAL:
             builtin = reduction.builtin
             notes.append(f"{_named(rest[:1])} just {builtin}(), and is done in columns")
-    elif isinstance(reducer, Reduce) and (not rest or isinstance(rest[0], Gather)):
-        reduction = None if reducer.sort_values else _reduction(reducer, compiled.library)
-        same: dict[str, Any] = {"name": reducer.name, "number": reducer.number}
-        if reduction and reduction.builtin in _PARTIAL and program.value_kind is int:
-            builtin = reduction.builtin
-            rest = (Combine(partial(_combined, _PARTIAL[builtin]), **same), *rest)
-            notes.append(f"{_named([reducer])} just {builtin}() of ints, so it combines too")
-        elif reduction and _only_counts(reduction, reducer):
-            rest = (Prefold(agg.count, **same), *rest)
-            head = replace(reducer, fn=partial(_combined, sum))
-            stages = [replace(s, head=head) if s.head is reducer else s for s in stages]
-            notes.append(f"{_named([reducer])} just a count, so only counts are shuffled")
     # Measured: a string for each item costs more from columns than from ``split`` itself.
     if not (rest or _takes_columns(stage.tail)) and _has_loop(program.body):
         raise Refusal("nothing groups its pairs, and Python's own loop makes them more quickly")
     shortcut = ColumnarShortcut(compiled, mappers, rest, stage.tail, builtin)
-    stages[place] = replace(stage, rows=(*mappers, *rest), shortcut=shortcut, notes=tuple(notes))
+    stages[place] = replace(stage, shortcut=shortcut, notes=tuple(notes))
     return stages
+
+
+def _combining(
+    stages: list[Stage], place: int, compiled: _Compiled, steps: Sequence[Step], of_ints: bool
+) -> list[Stage]:
+    """Return ``stages`` with a fold after the mappers, if their reducer's answer allows one."""
+    stage, stages = stages[place], list(stages)
+    rest = stage.rows[len(compiled.steps) :]
+    # The map and the reduce of an MRStep have one number.
+    reducers = (step for step in steps if isinstance(step, Reduce))
+    reducer = next((s for s in reducers if stage.tail and s.number == stage.tail.number), None)
+    if reducer is None or reducer.sort_values or (rest and not isinstance(rest[0], Gather)):
+        return stages
+    reduction = _reduction(reducer, compiled.library)
+    if reduction and reduction.builtin in _PARTIAL and of_ints:
+        fold, what = (
+            _PARTIAL[reduction.builtin],
+            f"{reduction.builtin}() of ints, so it combines too",
+        )
+    elif reduction and _only_counts(reduction, reducer):
+        fold, what = agg.count, "a count, so only counts are shuffled"
+        head = replace(reducer, fn=_summed)
+        stages = [replace(s, head=head) if s.head is reducer else s for s in stages]
+    else:
+        return stages
+    rows = (*compiled.steps, Prefold(fold, name=reducer.name, number=reducer.number), *rest)
+    stages[place] = replace(
+        stage, rows=rows, notes=(*stage.notes, f"{_named([reducer])} just {what}")
+    )
+    return stages
+
+
+def _yields_int_literals(step: Map, library: Library) -> bool:
+    """Tell whether a mapper is a generator that only does the like of ``yield word, 1``."""
+    unknown = Node("unknown", object)
+    scope = Scope.of_call(library, _plain_function(step), [unknown, unknown], {})
+    for node in ast.walk(scope.tree):
+        match node:
+            case ast.Yield(value=ast.Tuple(elts=[key, ast.Constant(value=value)])):
+                if isinstance(key, ast.Starred) or type(value) is not int:
+                    return False
+            case ast.Yield() | ast.YieldFrom():
+                return False
+    return scope.is_generator
 
 
 def _checked(compiled: _Compiled, stage: Stage) -> Program:
@@ -155,8 +190,8 @@ def _only_counts(reduction: Reduction, step: Reduce) -> bool:
     return is_bare and reduction.is_plain and reduction.builtin == "len"
 
 
-def _combined(builtin: Callable[[Any], Any], key: Any, values: Any) -> Iterator[Pair]:
-    yield key, builtin(values)
+def _summed(key: Any, counts: Any) -> Iterator[Pair]:
+    yield key, sum(counts)
 
 
 def _named(steps: Sequence[Step]) -> str:

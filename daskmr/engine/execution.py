@@ -102,7 +102,7 @@ class Execution:
             setup = replace(setup, bits_in=bits, sink=sink if stage is stages[-1] else None)
             if stage.tail is not None:
                 size = feed.size + sizes.get(stage.tail.number, 0)
-                bits = self._runner.sizing.bucket_bits(stage.tail, size)
+                bits = self._runner.sizing.bucket_bits(stage, size)
             setup = replace(setup, bits_out=bits)
             held = self._run_stage(stage_code, setup, figures, feed, lookups)
             for done in *senders, *lookups:

@@ -78,11 +78,13 @@ class Sizing:
         """Return how many partitions a shuffle of ``size`` bytes needs on its way."""
         return self.slots if self.on_disk else max(self.slots, -(-size // self.task_bytes))
 
-    def bucket_bits(self, step: Step, size: int) -> int:
+    def bucket_bits(self, stage: Stage, size: int) -> int:
         """Return how many bits of the hash should choose a bucket, for ``size`` bytes of input."""
-        tasks = max(self.slots, self.receiving_tasks(step, size)[0])
-        # A bucket that fits in the CPU's cache is grouped fastest.
-        for_cache = min(8, (size // (4 * MB)).bit_length())
+        assert stage.tail is not None
+        tasks = max(self.slots, self.receiving_tasks(stage.tail, size)[0])
+        # A bucket that fits in the CPU's cache is grouped fastest, but dealing to many is slower.
+        # That matters less to a task that sends each key once.
+        for_cache = min(8, (size // (MB if self.wants_large_tasks(stage) else 4 * MB)).bit_length())
         return min(16, max(for_cache, (4 * tasks - 1).bit_length(), 5))
 
     def fits_in_every_task(self, size: int) -> bool:

@@ -27,6 +27,7 @@ from daskmr.errors import shorten
 from daskmr.records import Pair
 
 HASH_BITS = 32
+_MASK = 2**HASH_BITS - 1
 
 # The largest prime under 2**32, and its golden section: consecutive numbers spread evenly.
 _PRIME, _GOLDEN = 4294967291, 2654435761
@@ -225,7 +226,7 @@ def _hasher(cls: type) -> Callable[[Any], int]:
         return _numpy_hash
     hashers: list[tuple[type, Callable[[Any], int]]] = [
         (Number, _number_hash),
-        (tuple, lambda key: _number_hash(tuple(map(stable_hash, key)))),
+        (tuple, lambda key: hash(tuple(map(stable_hash, key))) & _MASK),
         (frozenset, lambda key: _number_hash(sum(map(stable_hash, key)))),
         (dt.date, _instant_hash),
         (dt.timedelta, _span_hash),
@@ -251,8 +252,8 @@ def plain_hashes(keys: Sequence[Any]) -> list[int] | None:
         columns = [plain_hashes(column) for column in zip(*keys)]
         if None in columns:
             return None
-        keys = list(zip(*columns))
-    elif not kinds <= _NUMBERS or (float in kinds and any(map(operator.ne, keys, keys))):
+        return [mixed & _MASK for mixed in map(hash, zip(*columns))]
+    if not kinds <= _NUMBERS or (float in kinds and any(map(operator.ne, keys, keys))):
         return None
     return [number * _GOLDEN % _PRIME for number in map(hash, keys)]
 

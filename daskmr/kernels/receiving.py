@@ -175,9 +175,10 @@ def _fold(step: Aggregate, groups: Iterable[Group], budget: int) -> Iterator[Pai
 
     def summed(batch: list[Group]) -> Iterable[Pair]:
         """Numbers need no Python call for each key."""
+        keys, accumulators = zip(*batch)
         with suppress(Exception):
-            if set(map(type, chain.from_iterable(map(_second, batch)))) <= {int, float}:
-                return [(key, sum(accumulators)) for key, accumulators in batch]
+            if set(map(type, chain.from_iterable(accumulators))) <= {int, float}:
+                return list(zip(keys, map(sum, accumulators)))
         return call_each(step, in_pieces, batch)
 
     if isinstance(step, WholeFold):

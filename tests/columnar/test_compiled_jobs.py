@@ -337,6 +337,33 @@ def test_a_reducer_is_lifted_only_where_that_is_exact(text, explained, mapper, r
     same_and_compiled(job, source, partitions=2)
 
 
+def distinct_words(path, line):
+    for word in sorted(set(line.split())):
+        yield word, 1
+        yield [word], 2
+
+
+def tenths(path, line):
+    for word in sorted(set(line.split())):
+        yield word, 1
+        yield from [(word, 0.1)]
+
+
+@pytest.mark.parametrize(
+    ("mapper", "reducer", "shuffled"),
+    [
+        (distinct_words, total, 6),
+        (tenths, total, 50),
+        (tenths, lambda word, values: [(word, len(values))], 3),
+        (distinct_words, listed, 50),
+    ],
+)
+def test_a_reducer_is_lifted_behind_a_plain_mapper_too(text, mapper, reducer, shuffled):
+    job, source = Job().map(mapper).reduce(reducer), text(["a b a", "c a b"] * 5)
+    assert "batches compiled" not in same(job, source)
+    assert job.run(source, workers=1).figures.stages[0].total("records_out") == shuffled
+
+
 def test_the_decorator_front_ends_compile(text):
     source, results = daskmr.read_text(text(["b a", "c a b"])), []
 
