@@ -37,6 +37,8 @@ class Likeness(NamedTuple):
     values: frozenset[type] | None = None
     #: If the function gives its pairs by calling ``emit(key, value)``, that function.
     emit: Callable[..., None] | None = None
+    #: The characters that must not be in a key that is a string, and those not in such a value.
+    banned: tuple[str, str] = ("", "")
 
 
 @dataclass(frozen=True)

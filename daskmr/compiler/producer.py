@@ -50,6 +50,8 @@ class CompiledProducer(Producer):
         pairs, counters = self._evaluator.run(keys, records)
         allowed = (self._like.keys, self._like.values) if self._like else (None, None)
         require(all(map(_is_plain, pairs or (), allowed)), "a pair that must be made in Python")
+        for column, banned in zip(pairs or (), self._like.banned if self._like else ()):
+            require(not _holds_any(column, banned), "a tab or a line end in a pair")
         figures = current().figures
         figures.records_in += len(records)
         figures.counters.update(counters)
@@ -69,6 +71,14 @@ class CompiledProducer(Producer):
         tallies = current().figures.tallies
         tallies["batches fell back"] += 1
         tallies[f"batches fell back on {reason}"] += 1
+
+
+def _holds_any(column: Column, chars: str) -> bool:
+    return isinstance(column, Text) and any(
+        (column.find(needle) < column.ends).any()
+        for needle in map(str.encode, chars)
+        if needle in column.buffer.data
+    )
 
 
 def _is_plain(column: Column, types: frozenset[type] | None) -> bool:

@@ -21,7 +21,7 @@ from daskmr.mrjob.settings import Settings
 from daskmr.mrjob.shapes import may_give_pairs, only_passes_on
 from daskmr.mrjob.step import FUNCTIONS, ROLES, ForeignStep, MRStep, same_pairs
 from daskmr.mrjob.tasks import Task
-from daskmr.mrjob.wires import JsonWire, Wire, is_protocol, key_is_first_field, wire_for
+from daskmr.mrjob.wires import JsonWire, TextWire, Wire, is_protocol, key_is_first_field, wire_for
 from daskmr.plan import Barrier, Combine, Likeness, Map, MapPartitions, PerTask, Reduce, Sort, Step
 from daskmr.portable import dump_code, find_unpicklable
 from daskmr.records import Pair, Sink, Source
@@ -184,11 +184,14 @@ class Planner:
         return not kept_state(each, own=self._job, setup=before)
 
     def _like(self, task: Task) -> Likeness | None:
-        """Offer the compiler a function that has no hooks, and whose pairs travel as JSON's do."""
+        """Offer the compiler a function that has no hooks, and whose pairs need no encoding."""
         step, read = self.steps[task.step_num], self._job.pick_protocols(0, "mapper")[0]
         hooked = step[f"{task.role}_init"] or step[f"{task.role}_final"] or step["mapper_raw"]
         if hooked or self._sharing or not is_protocol(read, protocol.TextValueProtocol):
             return None
+        if task.writes is TextWire and not task.reads:
+            text = TextWire.plain_keys
+            return Likeness(task.plain_function, text, text, banned=("\t\n\r", "\n\r"))
         if (task.reads or task.writes) is not JsonWire or (task.reads and self._sort_values):
             return None
         return Likeness(task.plain_function, JsonWire.plain_keys | {tuple}, JsonWire.plain_values)

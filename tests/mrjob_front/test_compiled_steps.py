@@ -7,6 +7,7 @@ import pytest
 from daskmr.engine import planning
 from daskmr.mrjob.compat import jobconf_from_env
 from daskmr.mrjob.job import MRJob
+from daskmr.mrjob.protocol import TextProtocol
 from tests.mrjob_front.both_libraries import run
 
 
@@ -72,6 +73,31 @@ class ByJobconf(Words):
         yield jobconf_from_env("map.input.file"), 1
 
 
+class Distinct(Words):
+    def mapper(self, _, line):
+        for word in sorted(set(line.split())):
+            yield {"word": word} if len(word) > 4 else (word, 1.0), 1
+
+
+class AsText(MRJob):
+    INTERNAL_PROTOCOL = OUTPUT_PROTOCOL = TextProtocol
+
+    def mapper(self, _, line):
+        yield line[:6], line[6:]
+
+    def reducer(self, key, rests):
+        for rest in rests:
+            yield key, rest
+
+
+class TextTotals(AsText):
+    def combiner(self, key, rests):
+        yield key, max(rests)
+
+    def reducer(self, key, rests):
+        yield key, str(len(list(rests)))
+
+
 @pytest.mark.parametrize(
     ("job", "args", "is_compiled"),
     [
@@ -80,6 +106,11 @@ class ByJobconf(Words):
         (Counting, "prose.txt", True),
         (Latest, "ratings.tsv --stars 4", True),
         (Combined, "odd.txt prose.txt", None),
+        (AsText, "prose.txt", True),
+        (TextTotals, "prose.txt", True),
+        (AsText, "odd.txt", None),
+        (AsText, "ratings.tsv", False),
+        (Distinct, "prose.txt", False),
         (Truths, "prose.txt", False),
         (Tuples, "prose.txt", False),
         (ByEnvironment, "prose.txt ratings.tsv", False),
