@@ -45,6 +45,9 @@ class Aggregator(ABC):
     def __repr__(self) -> str:
         return f"agg.{self.name}"
 
+    def __call__(self, *arguments: object) -> NoReturn:
+        raise PlanError(f"{self!r} is not called, but handed over as it is: fold({self!r})")
+
 
 def _same(value: Any) -> Any:
     return value

@@ -4,9 +4,24 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
-_SHORT = reprlib.Repr()
+
+class _Short(reprlib.Repr):
+    def repr_dict(self, x: dict[Any, Any], level: int) -> str:
+        # In its own order, which for a record is that of the file's columns.
+        shown = islice(x.items(), self.maxdict if level > 0 else 0)
+        items = [f"{self.repr1(k, level - 1)}: {self.repr1(v, level - 1)}" for k, v in shown]
+        return "{" + ", ".join(items + ["..."] * (len(x) > len(items))) + "}"
+
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to spell an int of thousands of digits.
+        bits = x.bit_length()
+        return super().repr_int(x, level) if bits < 2000 else f"<an int of {bits:,} bits>"
+
+
+_SHORT = _Short()
 _SHORT.maxstring = _SHORT.maxother = 160
 _SHORT.maxdict = _SHORT.maxlist = _SHORT.maxtuple = 10
 

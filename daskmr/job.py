@@ -71,9 +71,9 @@ def _input(source: object) -> Input:
 class Job:
     """A chain of steps over ``(key, value)`` pairs. It holds no input, and never changes.
 
-    A callback yields pairs, or returns an iterable of them, or returns ``None``. It runs on a
-    copy of what it captures, may run again if a worker is lost, and must not change a value
-    after yielding it.
+    A callback yields pairs, or returns a list or an iterator of them, or returns ``None``. It runs
+    on a copy of what it captures, may run again if a worker is lost, and must not change a value
+    after yielding it. ``return key, value`` is refused: a tuple of two could be one pair or two.
 
     >>> def by_length(index, word):
     ...     yield len(word), word
@@ -211,7 +211,8 @@ class Job:
             pairs, figures = launch.run(self.name, steps, _input(source), sink, settings, observers)
         except JobError as error:
             attach_callback(error, self.steps)
-            raise
+            # The engine's frames say nothing about it. The callback's are with its cause.
+            raise error.with_traceback(None) from error.__cause__
         return Result(pairs, figures, sink)
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:

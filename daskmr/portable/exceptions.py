@@ -9,6 +9,7 @@ from typing import Any
 
 from daskmr.errors import DaskmrError, JobError, shorten
 from daskmr.portable.code import dump_data
+from daskmr.portable.tracebacks import Frame, as_traceback, frames_of
 
 _MAX_RECORD_BYTES = 32 * 2**20
 
@@ -30,8 +31,6 @@ def _sendable(obj: Any) -> bytes | None:
 
 
 def _save_exception(error: BaseException) -> tuple[Any, ...]:
-    from tblib import Traceback
-
     # The second form serves exceptions whose constructor does not take back their own `args`.
     body = (
         _sendable(error)
@@ -39,13 +38,11 @@ def _save_exception(error: BaseException) -> tuple[Any, ...]:
         or _sendable((type(error), (str(error),), {}))
         or dump_data(RuntimeError(f"{type(error).__name__}: {error}"))
     )
-    frames = error.__traceback__ and Traceback(error.__traceback__).as_dict()
+    frames = frames_of(error.__traceback__)
     return body, frames, error.__cause__ and _save_exception(error.__cause__)
 
 
-def _restore_exception(body: bytes, frames: Any, cause: Any) -> BaseException:
-    from tblib import Traceback
-
+def _restore_exception(body: bytes, frames: list[Frame], cause: Any) -> BaseException:
     error = pickle.loads(body)
     if isinstance(error, tuple):
         cls, args, state = error
@@ -55,7 +52,7 @@ def _restore_exception(body: bytes, frames: Any, cause: Any) -> BaseException:
     assert isinstance(error, BaseException)
     if cause:
         error.__cause__ = _restore_exception(*cause)
-    return error.with_traceback(frames and Traceback.from_dict(frames).as_traceback())
+    return error.with_traceback(as_traceback(frames))
 
 
 def _save_error(error: JobError) -> tuple[Any, ...]:

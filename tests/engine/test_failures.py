@@ -250,3 +250,24 @@ def test_a_generator_that_failed_is_not_joined_with_again():
         job.run({1: 1}, workers=1)
     with pytest.raises(PlanError, match="partly used up"):
         job.run({1: 1}, workers=1)
+
+
+def test_a_workers_traceback_marks_what_failed(where):
+    def parse(index, text):
+        yield 1 + int(text), index
+
+    with pytest.raises(JobError) as caught:
+        Job().map(parse).run(["x"], **where)
+    [frame] = traceback.extract_tb(caught.value.__cause__.__traceback__)
+    assert (frame.name, frame.line) == ("parse", "yield 1 + int(text), index")
+    assert (frame.colno, frame.end_colno) == (18, 27)
+
+
+def test_a_record_is_shown_in_its_own_order_whatever_it_holds():
+    with pytest.raises(JobError, match=r"record: \{'b': 1, 'a': <an int of 20,001 bits>\}"):
+        Job().map(lambda index, record: record["c"]).run([{"b": 1, "a": 2**20_000}], workers=1)
+
+
+def test_calling_an_aggregate_says_how_to_use_it():
+    with pytest.raises(PlanError, match=r"as it is: fold\(agg\.sum\)"):
+        Job().fold(agg.sum())
