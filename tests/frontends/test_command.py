@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -194,7 +195,8 @@ def test_a_mistake_in_the_script_is_shown_without_our_frames(folder, script, mes
     if script:
         (folder / "job.py").write_text(script)
     _, err = command("run job.py in.txt", status=1)
-    assert message in err
+    # Python 3.13 underlines a call even where it is the whole line.
+    assert message in re.sub(r"(?m)^ +[~^]+\n", "", err)
     assert all("job.py" in line for line in err.splitlines() if line.startswith("  File "))
 
 
