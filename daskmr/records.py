@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 Pair = tuple[Any, Any]
 
+#: The types whose values cannot change, and hold no other object.
+ATOMS = frozenset({str, int, float, bytes, bool, type(None)})
+
 #: About how many bytes of input make one batch. Small enough to stay in the CPU's cache.
 BATCH_BYTES = 256 * 1024
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from daskmr.options import RunOptions
 from daskmr.plan import Barrier, Callback, Combine, Map, MapPartitions, Reduce, Step
+from daskmr.records import ATOMS
 
 #: Compiled code is off because it would read a shared variable once, before any step changed it.
 IN_ONE_PROCESS: RunOptions = {
@@ -19,7 +20,6 @@ IN_ONE_PROCESS: RunOptions = {
     "dashboard": False,
     "compile": False,
 }
-_ATOMS = frozenset({str, int, float, bytes, bool, type(None)})
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,9 @@ def deep_copy(value: Any) -> Any:
     """Return ``deepcopy(value)``, several times sooner if it is flat."""
     kind = type(value)
     if kind is tuple or kind is list or kind is dict:
-        if _ATOMS.issuperset(map(type, value.values() if kind is dict else value)):
+        if ATOMS.issuperset(map(type, value.values() if kind is dict else value)):
             return value if kind is tuple else value.copy()
-    elif kind in _ATOMS:
+    elif kind in ATOMS:
         return value
     return deepcopy(value)
 

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +14,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("daskmr")
+# A suite started in the background inherits a deaf ear for Ctrl-C, and would pass it on.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.pop("DASK_SCHEDULER_ADDRESS", None)
 os.environ["DASK_DASKMR__DASHBOARD_PORT"] = "0"
 

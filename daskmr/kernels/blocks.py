@@ -15,11 +15,10 @@ from typing import IO, Any, NamedTuple
 from daskmr.errors import JobError, OutputError, shorten
 from daskmr.kernels.weights import weigh
 from daskmr.portable import dump_data, find_unpicklable
+from daskmr.records import ATOMS
 
 #: Bytes themselves, or where they are on this machine: path, offset and length.
 Stored = bytes | tuple[str, int, int]
-
-_ATOMS = frozenset({str, int, float, bytes, bool, type(None)})
 
 
 class Block(NamedTuple):
@@ -57,7 +56,7 @@ class _CappedBuffer(io.BytesIO):
 def _is_flat(obj: Any) -> bool:
     if type(obj) is tuple:
         return all(map(_is_flat, obj))
-    return type(obj) in _ATOMS and not (type(obj) in (str, bytes) and len(obj) > 1024)
+    return type(obj) in ATOMS and not (type(obj) in (str, bytes) and len(obj) > 1024)
 
 
 def encode(items: list[Any], unshared: bool = False) -> bytes:

@@ -24,14 +24,14 @@ from typing import Any
 from zlib import crc32
 
 from daskmr.errors import shorten
-from daskmr.records import Pair
+from daskmr.records import ATOMS, Pair
 
 HASH_BITS = 32
 _MASK = 2**HASH_BITS - 1
 
 # The largest prime under 2**32, and its golden section: consecutive numbers spread evenly.
 _PRIME, _GOLDEN = 4294967291, 2654435761
-_ATOMS = frozenset({str, int, bytes, bool, type(None)})
+_ATOMS = ATOMS - {float}
 _NUMBERS = frozenset({int, bool, float})
 _PANDAS_PARTS = {"Period": operator.attrgetter("ordinal"), "Interval": operator.attrgetter("left")}
 _EPOCH = dt.datetime(1970, 1, 1)
