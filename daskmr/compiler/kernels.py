@@ -220,11 +220,26 @@ class _Members:
         return self._values.take(found)
 
 
-class Kernels:
-    """Applies operations, and keeps the hash tables of the program's captured sets and dicts."""
+class _JsonObjects:
+    """One call of ``json.loads``, which learns the fields that the program reads."""
 
     def __init__(self) -> None:
-        self._members: dict[Node, _Members] = {}
+        self._fields: list[str] = []
+
+    def __call__(self, column: Any) -> Records:
+        from daskmr.columnar.json_lines import JsonRecords
+
+        require(expect(Text, column).sizes.sum() < _MAX_COPIED_BYTES, "too much text to copy")
+        records = JsonRecords(column.as_lines(), self._fields)
+        require(len(records) == len(column), "JSON over several lines")
+        return records
+
+
+class Kernels:
+    """Applies operations, and keeps the state of those that have any, such as a hash table."""
+
+    def __init__(self) -> None:
+        self._stateful: dict[Node, Callable[[Any], Any]] = {}
 
     def apply(self, node: Node, columns: list[Any]) -> Any:
         """Return the column of ``node``, given those of its ``args``."""
@@ -232,6 +247,6 @@ class Kernels:
             return _ON_TEXT[node.op](expect(Text, columns[0]), *node.params)
         if node.op in _ON_ANY:
             return _ON_ANY[node.op](*columns, *node.params)
-        if node not in self._members:
-            self._members[node] = _Members(*node.params)
-        return self._members[node](*columns)
+        if node not in self._stateful:
+            self._stateful[node] = _JsonObjects() if node.op == "json" else _Members(*node.params)
+        return self._stateful[node](*columns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import operator
 import re
@@ -289,6 +290,8 @@ def builtin(function: Any, args: Sequence[Node]) -> Node:
     (arg,) = args
     if function is int or function is float:
         return Node(function.__name__, function, (typed(arg, str, *NUMBERS),))
+    if function is json.loads:
+        return Node("json", dict, (typed(arg, str),))
     if function is len:
         if arg.op == "constant":
             return constant(len(literal(arg, str, tuple, list, set, frozenset, dict)))

@@ -1,6 +1,7 @@
 """Constructs and inputs at the edge of the subset, which the generated mappers do not reach."""
 
 import ast
+import json
 import linecache
 import logging
 import tracemalloc
@@ -116,3 +117,40 @@ def test_a_notebook_cell_with_its_own_import(text, monkeypatch):
     for statement in ast.parse(cell).body:
         exec(compile(ast.Module([statement], []), "<cell>", "exec"), names)
     same_and_compiled(Job().map(names["mapper"]).fold(agg.sum), text(["a b", "c"]))
+
+
+def parsing(path, line):
+    if line.startswith("#"):
+        return
+    sale = json.loads(line)
+    if sale.get("units"):
+        yield sale["store"], sale["units"]
+
+
+def test_json_that_the_mapper_parses(text):
+    lines = ['{"store": "é", "units": 2, "x": [{}]}', "# note", ' {"store": "b"} ']
+    same_and_compiled(Job().map(parsing).fold(agg.sum), text(lines * 60))
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        "",
+        "[1]",
+        "null",
+        "{} {}",
+        '\ufeff{"units": 0}',
+        '{"x": "a\tb"}',
+        '{"x": "\\q"}',
+        '{"x": "\\ud800"}',
+        '{"x": 01}',
+        '{"x": [1,]}',
+        '{"x": NaN}',
+        '{"store": "a", "units": 1e999}',
+        '{"store": "a", "units": 99999999999999999999}',
+        '{"store": "a", "units": 1, "\\u0075nits": 5}',
+        '{"store": ["a"], "units": 1}',
+    ],
+)
+def test_odd_json_is_left_to_python(text, odd):
+    same(Job().map(parsing).fold(agg.sum), text(['{"store": "a", "units": 1}', odd]))
