@@ -55,7 +55,10 @@ SUITES = {
     ],
     "compiled": [
         *(Case(job, job, data, f"{PEERS} {NATIVE}") for job, data in COMPILABLE.items()),
-        *(Case(f"{job}-x5", job, data, "duckdb daskmr", 5) for job, data in COMPILABLE.items()),
+        *(
+            Case(f"{job}-x5", job, data, "loop duckdb daskmr", 5)
+            for job, data in COMPILABLE.items()
+        ),
         Case("revenue", "revenue", "sales.parquet", "dataframe duckdb daskmr"),
         Case("cyrillic", "words", "cyrillic.txt", f"loop bag {NATIVE}"),
         Case("hours", "hours", "access.log", "loop bag spark daskmr", 0.25),

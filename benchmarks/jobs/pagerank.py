@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from benchmarks.jobs import RDD, Pairs, SparkContext
 from benchmarks.reading import CORES, lines, spark_lines
-
-if TYPE_CHECKING:
-    pass
 
 FLOATS = True
 DAMPING = 0.85

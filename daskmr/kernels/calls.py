@@ -145,8 +145,10 @@ def call_each(
                 yield from returned  # type: ignore[misc]
             elif type(returned) is list:
                 for item in returned:
-                    is_pair = type(item) is tuple and len(item) == 2
-                    yield item if is_pair else _as_pair(item, returned)
+                    if type(item) is not tuple or len(item) != 2:
+                        returned = pairs_in(returned)
+                        break
+                yield from returned
             elif returned is not None:
                 yield from pairs_in(returned)
         except FAILURES as error:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from daskmr.kernels.blocks import load
@@ -31,15 +32,24 @@ def join(step: Join, tables: Iterable[list[dict[Any, Sequence[Any]]]]) -> Iterat
                     yield key, (value, other)
 
 
+def _table(pairs: list[Pair]) -> Mapping[Any, Sequence[Any]]:
+    # Keys are usually distinct, and then no Python loop is needed.
+    single = dict(zip(map(itemgetter(0), pairs), zip(map(itemgetter(1), pairs))))
+    if len(single) == len(pairs):
+        return single
+    del single
+    table = defaultdict(list)
+    for key, value in pairs:
+        table[key].append(value)
+    return table
+
+
 def look_up(
     step: Lookup, pairs: Iterable[Pair], side: list[Parcel], locate: Locate
 ) -> Iterator[Pair]:
     """Yield ``(key, (left, right))`` for each of ``pairs``, in their order."""
-    table: dict[Any, list[Any]] = defaultdict(list)
     with blaming(step):
-        for block in blocks_of(side):
-            for key, value in groupable_pairs(load(block)):
-                table[key].append(value)
+        table = _table([*chain.from_iterable(map(groupable_pairs, map(load, blocks_of(side))))])
     find, unmatched = table.get, () if step.how == "inner" else _MISSING
     for key, value in pairs:
         try:
