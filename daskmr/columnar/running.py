@@ -39,7 +39,9 @@ from daskmr.stages import Gather, Prefold, exchange_of
 
 _KEPT_BYTES = 24 * 2**20
 _TABLE_BYTES = 192 * 2**20
-_RUN_BYTES = 48 * 2**20
+# Merging slows down sharply with more runs than the CPU can prefetch from.
+_RUNS = 12
+_LEAST_RUN_BYTES = 48 * 2**20
 #: If a task's first batches all fall back, the rest are not tried.
 _PATIENCE = 3
 _CONVERTED_PAIRS = 2**16
@@ -229,7 +231,8 @@ class _Run:
     def _sorted(self, pieces: Iterator[Piece], step: Sort) -> Iterator[Any]:
         held: list[Columns] = []
         # Sorting copies the columns twice, and no other operator is at work.
-        weight, limit = 0, min(self._space.share // 2, _RUN_BYTES)
+        weight, space = 0, self._space
+        limit = min(space.share // 2, max(_LEAST_RUN_BYTES, space.stage_bytes // _RUNS))
 
         def release() -> Iterable[Any]:
             try:

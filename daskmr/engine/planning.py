@@ -96,7 +96,7 @@ def _reading(source: Input | None, stage: Stage, sizing: Sizing) -> str:
     if sizing.partitions:
         why = "as partitions= asks"
     elif sizing.wants_large_tasks(stage):
-        why = "few and large, since each sends its own copy of every key"
+        why = "few and large, which leaves less to merge after the shuffle"
     else:
         why = "enough to keep every worker busy"
     return f"reads {source} ({format_bytes(size)}) in up to {count:,} tasks: {why}"

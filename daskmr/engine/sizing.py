@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from daskmr.plan import Reduce, Step, Top
-from daskmr.stages import Stage, exchange_of
+from daskmr.stages import Stage
 
 MB = 2**20
 
@@ -47,10 +47,9 @@ class Sizing:
         return min(32 * MB, max(MB, self.budget // 12))
 
     def wants_large_tasks(self, stage: Stage) -> bool:
-        """Tell whether each task sends nearly every key, so that fewer of them merge less."""
-        # Columns are grouped by key, which saves work but no space.
-        groups = stage.shortcut and stage.tail and exchange_of(stage.tail) == "hash"
-        return stage.combines or bool(groups and self.on_disk)
+        """Tell whether each task merges its own pairs, so that fewer leave less to merge."""
+        # Columns are grouped or sorted, which saves work but no space.
+        return stage.combines or bool(stage.shortcut and stage.tail and self.on_disk)
 
     def reading_tasks(self, size: int, stage: Stage | None = None) -> int:
         """Return how many tasks of ``stage`` should read ``size`` bytes."""
