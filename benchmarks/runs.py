@@ -16,6 +16,8 @@ from benchmarks.suites import Case
 from benchmarks.timing import time_command
 
 ROOT = Path(__file__).resolve().parent.parent
+#: A run that takes longer is not repeated.
+LONG_SECONDS = 10
 
 
 @dataclass
@@ -90,4 +92,6 @@ def run_case(case: Case, names: list[str], path: Path, repeat: int, limit: float
                 rows = [row]
                 break
             rows.append(row)
+            if rows[0].seconds > LONG_SECONDS:
+                break
         yield sorted(rows, key=lambda row: row.seconds)[(len(rows) - 1) // 2]
