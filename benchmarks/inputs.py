@@ -177,6 +177,8 @@ INPUTS: dict[str, tuple[int, Callable[[Path, int], None]]] = {
     "text.txt": (1_250_000, partial(save, text)),
     "scattered": (1_250_000, scattered),
     "cyrillic.txt": (625_000, partial(save, partial(text, alphabet=CYRILLIC))),
+    # The lower case of İ is two characters, so every batch of a compiled `lower()` falls back.
+    "turkish.txt": (1_000_000, partial(save, partial(text, alphabet=ascii_lowercase + "İ"))),
     "ratings.tsv": (6_000_000, partial(save, ratings)),
     "ratings.tsv.gz": (6_000_000, partial(save, ratings)),
     "records.txt": (2_000_000, partial(save, records)),

@@ -61,6 +61,7 @@ SUITES = {
         ),
         Case("revenue", "revenue", "sales.parquet", "dataframe duckdb daskmr"),
         Case("cyrillic", "words", "cyrillic.txt", f"loop bag {NATIVE}"),
+        Case("turkish", "long_words", "turkish.txt", f"loop bag {NATIVE}"),
         Case("hours", "hours", "access.log", "loop bag spark daskmr", 0.25),
     ],
     "files": [

@@ -66,7 +66,8 @@ def targets() -> Iterator[Target]:
     yield from (ratio(case, "spark", least=4) for case in ("gap", "sort"))
     yield ratio("hours", "loop", least=0.9 * CORES)
     yield ratio("revenue", "dataframe", least=1)
-    yield ratio("cyrillic", "daskmr", "daskmr-uncompiled", most=1.05)
+    for case in "cyrillic", "turkish":
+        yield ratio(case, "daskmr", "daskmr-uncompiled", most=1.05)
 
     yield from (ratio(case, "mrjob", "daskmr-mrjob", least=3) for case in CORE)
     yield Target(

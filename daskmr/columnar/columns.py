@@ -201,6 +201,17 @@ def packed(column: Column) -> object:
     return column.tolist()
 
 
+def _interleaved(keys: list[Any], values: list[Any]) -> list[Any]:
+    flat = keys * 2
+    flat[::2], flat[1::2] = keys, values
+    return flat
+
+
+def packed_flat(keys: Column, values: Column) -> object:
+    """Like ``packed``, but it loads as one list in which each value follows its key."""
+    return _Later(_interleaved, packed(keys), packed(values))
+
+
 def nbytes(column: Column) -> int:
     """Return the bytes that ``column`` holds."""
     if isinstance(column, Tuples):

@@ -1,4 +1,4 @@
-"""Ordering pairs while they are columns, for ``top`` and ``sort``."""
+"""Ordering pairs while they are columns, for ``top``, ``sort`` and a hash shuffle."""
 
 from __future__ import annotations
 
@@ -8,13 +8,18 @@ import numpy as np
 
 from daskmr.columnar import require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Tuples, nbytes, packed
+from daskmr.columnar.columns import Column, Tuples, nbytes, packed, packed_flat
+from daskmr.columnar.hashing import column_hashes
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.text import LOW_BYTES, Text
+from daskmr.kernels.buckets import HashedRun
 from daskmr.kernels.sorting import SortedRun
 from daskmr.kernels.weights import weigh
 from daskmr.plan import Sort, Top
 from daskmr.portable import dump_data
+
+# Few enough to stay in the CPU's cache.
+_HASHED_AT_ONCE = 8192
 
 
 def candidates(pairs: Columns, step: Top) -> Columns:
@@ -34,13 +39,34 @@ def sorted_run(pairs: Columns, step: Sort) -> SortedRun:
     ranks, both = pairs[step.by == "value"], Tuples(tuple(pairs))
     require(_has_total_order(ranks), "ranks that may have no order")
     rows = _sorted_rows(ranks, step.reverse)
-    sample = both.take(rows[:: len(rows) // 8 | 1]).tolist()
     return SortedRun(
         len(rows),
-        max(weigh(sample) * len(rows) // len(sample), nbytes(both)),
+        _weight(pairs),
         lambda some: ranks.take(rows[some]).tolist(),
         lambda some: dump_data(packed(both.take(rows[some]))),
     )
+
+
+def hashed_run(pairs: Columns) -> HashedRun:
+    """Order ``pairs``, stably, by their keys' hashes, or raise ``Unfit``."""
+    keys, values = pairs
+    words = np.arange(len(keys), dtype=np.uint64)
+    for start in range(0, len(keys), _HASHED_AT_ONCE):
+        some = words[start : start + _HASHED_AT_ONCE]
+        some |= column_hashes(keys.take(some.view(np.int64))).astype(np.uint64) << np.uint64(32)
+    words.sort()
+    rows = (words & np.uint64(2**32 - 1)).view(np.int64)
+    return HashedRun(
+        (words >> np.uint64(32)).data,
+        _weight(pairs),
+        lambda some: dump_data(packed_flat(keys.take(rows[some]), values.take(rows[some]))),
+    )
+
+
+def _weight(pairs: Columns) -> int:
+    both = Tuples(tuple(pairs))
+    sample = both.take(np.arange(0, len(both), len(both) // 8 | 1)).tolist()
+    return max(weigh(sample) * len(both) // len(sample), nbytes(both))
 
 
 def _has_total_order(ranks: Column) -> bool:

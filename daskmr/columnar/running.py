@@ -4,7 +4,8 @@ The mappers' columns go to the best of these that the next step allows:
 
 - ``Totals``, which does a built-in fold or a recognised combiner in place of that step;
 - ``Lists``, which groups the values and leaves the step itself to the row path;
-- a selection of the rows that a ``top`` could keep, or sorted runs for a ``sort``;
+- a selection of the rows that a ``top`` could keep, sorted runs for a ``sort``, or, if the keys
+  are too many to group, runs in the order of their hashes;
 - plain pairs.
 
 Pairs from a batch that fell back join the same table, so each key's values keep their order. If
@@ -25,7 +26,7 @@ from daskmr import agg
 from daskmr.columnar import Unfit, accumulators
 from daskmr.columnar.columns import compacted, from_values, nbytes, stacked, type_of
 from daskmr.columnar.combining import Lists, Totals
-from daskmr.columnar.ordering import candidates, sorted_run
+from daskmr.columnar.ordering import candidates, hashed_run, sorted_run
 from daskmr.columnar.producing import Columns, Producer, Unmapped, patient, produce_all
 from daskmr.columnar.shortcut import ColumnarShortcut
 from daskmr.kernels.reading import read_batches
@@ -165,7 +166,8 @@ class _Run:
         elif not rest and isinstance(tail, Top):
             stream = self._best(pieces, tail)
         elif not rest and isinstance(tail, Sort) and not callable(tail.by):
-            stream = self._sorted(pieces, tail)
+            least = self._space.stage_bytes // _RUNS
+            stream = self._runs(pieces, lambda pairs: sorted_run(pairs, tail), least)
         else:
             stream = chain.from_iterable(map(as_pairs, pieces))
         rows = Rows(rest, self._sides, self._space)
@@ -226,17 +228,23 @@ class _Run:
                 yield from table.drain()
                 table = Lists()
         yield from table.drain()
-        yield from chain.from_iterable(map(as_pairs, pieces))
+        del table
+        if self._next is None:
+            yield from self._runs(pieces, hashed_run)
+        else:
+            yield from chain.from_iterable(map(as_pairs, pieces))
 
-    def _sorted(self, pieces: Iterator[Piece], step: Sort) -> Iterator[Any]:
+    def _runs(
+        self, pieces: Iterator[Piece], ordered: Callable[[Columns], Any], least_bytes: int = 0
+    ) -> Iterator[Any]:
+        """Yield what the tail can send without making rows, and batches of whatever else comes."""
         held: list[Columns] = []
         # Sorting copies the columns twice, and no other operator is at work.
-        weight, space = 0, self._space
-        limit = min(space.share // 2, max(_LEAST_RUN_BYTES, space.stage_bytes // _RUNS))
+        weight, limit = 0, min(self._space.share // 2, max(_LEAST_RUN_BYTES, least_bytes))
 
         def release() -> Iterable[Any]:
             try:
-                return [sorted_run(Columns(*map(stacked, zip(*held))), step)] if held else []
+                return [ordered(Columns(*map(stacked, zip(*held))))] if held else []
             except Unfit:
                 return chain.from_iterable(map(as_pairs, held))
 

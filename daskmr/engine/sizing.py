@@ -82,8 +82,10 @@ class Sizing:
         assert stage.tail is not None
         tasks = max(self.slots, self.receiving_tasks(stage.tail, size)[0])
         # A bucket that fits in the CPU's cache is grouped fastest, but dealing to many is slower.
-        # That matters less to a task that sends each key once.
-        for_cache = min(8, (size // (MB if self.wants_large_tasks(stage) else 4 * MB)).bit_length())
+        # That matters less to a task that sends each key once, or deals whole columns.
+        large = self.wants_large_tasks(stage)
+        most = 10 if large and not stage.combines and isinstance(stage.tail, Reduce) else 8
+        for_cache = min(most, (size // (MB if large else 4 * MB)).bit_length())
         return min(16, max(for_cache, (4 * tasks - 1).bit_length(), 5))
 
     def fits_in_every_task(self, size: int) -> bool:

@@ -8,8 +8,10 @@ Such a *frame* is too small to keep track of, so a bucket's block is a list of f
 from __future__ import annotations
 
 import pickle
+from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import repeat
 from operator import itemgetter, rshift
 from typing import Any
@@ -24,9 +26,24 @@ from daskmr.records import Pair
 Frame = tuple[bytes, int, int, bool]
 
 _FRAME_WEIGHT = 48 * 1024
+_RUN_FRAME_WEIGHT = 2**20
 _BLOCK_BYTES = 256 * 1024
 
 _key = itemgetter(0)
+
+
+@dataclass(frozen=True)
+class HashedRun:
+    """Pairs in the order of their keys' hashes. Columns come as this, in place of a batch."""
+
+    hashes: Sequence[int]
+    #: The estimated bytes of the pairs as a list.
+    weight: int
+    #: Returns a slice of the pairs as the bytes of a frame.
+    encoded: Callable[[slice], bytes]
+
+    def __len__(self) -> int:
+        return len(self.hashes)
 
 
 class _Buckets:
@@ -37,6 +54,7 @@ class _Buckets:
         self._waiting: dict[int, list[Any]] = defaultdict(list)
         self._weight = self._length = 0
         self._weight_limit = min(space.share // 2, _FRAME_WEIGHT << bits)
+        self._heaviest_frame = min(space.share // 16, _RUN_FRAME_WEIGHT)
         self._grouped = False
         self._frames: dict[int, list[Frame]] = defaultdict(list)
         self._nbytes = 0
@@ -56,8 +74,18 @@ class _Buckets:
         deque(map(list.extend, targets, batch), maxlen=0)
         if self._weight > self._weight_limit:
             self.make_frames()
-            if self._nbytes > self._nbytes_limit:
-                self.make_blocks()
+
+    def add_run(self, run: HashedRun) -> None:
+        self.make_frames()
+        start, longest = 0, max(1, self._heaviest_frame * len(run) // run.weight)
+        while start < len(run):
+            bucket = run.hashes[start] >> self._shift
+            stop = min(start + longest, bisect_left(run.hashes, bucket + 1 << self._shift, start))
+            data, length = run.encoded(slice(start, stop)), stop - start
+            self._hold(
+                bucket, (data, length, max(len(data), run.weight * length // len(run)), False)
+            )
+            start = stop
 
     def make_frames(self) -> None:
         while self._waiting:
@@ -67,9 +95,14 @@ class _Buckets:
             if self._grouped:
                 groups = Grouped(zip(flat[::2], flat[1::2]))
                 length, weight = groups.pairs, weigh(groups)
-            self._frames[bucket].append((data, length, weight, self._grouped))
-            self._nbytes += len(data)
+            self._hold(bucket, (data, length, weight, self._grouped))
         self._weight = self._length = 0
+
+    def _hold(self, bucket: int, frame: Frame) -> None:
+        self._frames[bucket].append(frame)
+        self._nbytes += len(frame[0])
+        if self._nbytes > self._nbytes_limit:
+            self.make_blocks()
 
     def make_blocks(self) -> None:
         while self._frames:
@@ -81,12 +114,19 @@ class _Buckets:
 
 
 def scatter(
-    batches: Iterable[list[Pair]], bits: int, store: Store, space: Space, used_bits: int = 0
+    batches: Iterable[list[Pair] | HashedRun],
+    bits: int,
+    store: Store,
+    space: Space,
+    used_bits: int = 0,
 ) -> dict[int, list[Block]]:
     """Deal pairs into buckets by the next ``bits`` of their keys' hashes, keeping their order."""
     buckets = _Buckets(bits, used_bits, store, space)
     for batch in batches:
-        buckets.add(batch)
+        if isinstance(batch, HashedRun):
+            buckets.add_run(batch)
+        else:
+            buckets.add(batch)
     buckets.make_frames()
     buckets.make_blocks()
     return buckets.blocks
