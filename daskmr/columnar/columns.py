@@ -189,7 +189,10 @@ class _Later:
 
 
 def packed(column: Column) -> object:
-    """Return what is pickled as a column, with no object for each row, and loads as a list."""
+    """Return what is pickled as a column, with no object for each row, and loads as a list.
+
+    If the column ``is_uniform``, plain ``pickle`` will do.
+    """
     if isinstance(column, Tuples):
         return _Later(_zipped, *map(packed, column.fields))
     if isinstance(column, np.ndarray):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ from daskmr.kernels.buckets import HashedRun
 from daskmr.kernels.sorting import SortedRun
 from daskmr.kernels.weights import weigh
 from daskmr.plan import Sort, Top
-from daskmr.portable import dump_data
 
 # Few enough to stay in the CPU's cache.
 _HASHED_AT_ONCE = 8192
@@ -43,7 +43,7 @@ def sorted_run(pairs: Columns, step: Sort) -> SortedRun:
         len(rows),
         _weight(pairs),
         lambda some: ranks.take(rows[some]).tolist(),
-        lambda some: dump_data(packed(both.take(rows[some]))),
+        lambda some: pickle.dumps(packed(both.take(rows[some])), 5),
     )
 
 
@@ -59,7 +59,7 @@ def hashed_run(pairs: Columns) -> HashedRun:
     return HashedRun(
         (words >> np.uint64(32)).data,
         _weight(pairs),
-        lambda some: dump_data(packed_flat(keys.take(rows[some]), values.take(rows[some]))),
+        lambda some: pickle.dumps(packed_flat(keys.take(rows[some]), values.take(rows[some])), 5),
     )
 
 

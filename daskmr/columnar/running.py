@@ -24,7 +24,7 @@ import numpy as np
 
 from daskmr import agg
 from daskmr.columnar import Unfit, accumulators
-from daskmr.columnar.columns import compacted, from_values, nbytes, stacked, type_of
+from daskmr.columnar.columns import compacted, from_values, is_uniform, nbytes, stacked, type_of
 from daskmr.columnar.combining import Lists, Totals
 from daskmr.columnar.ordering import candidates, hashed_run, sorted_run
 from daskmr.columnar.producing import Columns, Producer, Unmapped, patient, produce_all
@@ -48,6 +48,7 @@ _PATIENCE = 3
 _CONVERTED_PAIRS = 2**16
 _BATCH_PAIRS = 2000
 _TRIAL_PAIRS = 100_000
+_TRIAL_PIECES = 5
 _USELESS = 0.97
 
 Piece = Columns | list[Pair]
@@ -215,18 +216,25 @@ class _Run:
 
     def _grouped(self, pieces: Iterator[Piece]) -> Iterator[list[Pair]]:
         table = Lists()
+        # What is in the table, for as long as that is only a few pieces.
+        tried: list[Piece] = []
         for piece in pieces:
             try:
                 table.add(*_as_columns(piece))
             except Unfit:
                 yield from table.drain()
                 yield from as_pairs(piece)
-                table = Lists()
+                table, tried = Lists(), []
+                continue
+            if len(tried) < _TRIAL_PIECES:
+                tried.append(piece)
             if table.rows >= _TRIAL_PAIRS and table.keys > _USELESS * table.rows:
+                if len(tried) < _TRIAL_PIECES:
+                    table, pieces = Lists(), chain(tried, pieces)
                 break
             if table.weight > self._limit:
                 yield from table.drain()
-                table = Lists()
+                table, tried = Lists(), []
         yield from table.drain()
         del table
         if self._next is None:
@@ -249,13 +257,14 @@ class _Run:
                 return chain.from_iterable(map(as_pairs, held))
 
         for piece in pieces:
-            if not isinstance(piece, list):
+            fits = False
+            if not isinstance(piece, list) and (fits := all(map(is_uniform, piece))):
                 held.append(Columns(*map(compacted, piece)))
                 weight += sum(map(nbytes, held[-1])) + 24 * len(piece.keys)
-            if isinstance(piece, list) or weight > limit:
+            if not fits or weight > limit:
                 yield from release()
                 held, weight = [], 0
-            if isinstance(piece, list):
+            if not fits:
                 yield from as_pairs(piece)
         yield from release()
 

@@ -15,7 +15,7 @@ from typing import Any
 from daskmr import agg
 from daskmr.context import current
 from daskmr.kernels.calls import FAILURES, call_each, failure, with_hooks
-from daskmr.kernels.keys import groupable, originals
+from daskmr.kernels.keys import PLAIN_KEYS, groupable, originals
 from daskmr.kernels.sampling import KeySample
 from daskmr.kernels.space import Space
 from daskmr.kernels.weights import Grouped, batched, footprint, pair_count, weigh
@@ -29,6 +29,7 @@ _TABLE_BYTES = 256 * 2**20
 _TRIAL_PAIRS = 200_000
 _USELESS = 0.9
 _REST = 10
+_NUMBERS = frozenset({int, float})
 
 
 class _Table(ABC):
@@ -57,7 +58,7 @@ class _Totals(_Table):
                 # Not `+=`, which would change a list or an array that the mapper still holds.
                 totals[key] = totals[key] + value
             except Exception:
-                if type(value) in (int, float) and type(key) in (str, int) and key not in totals:
+                if type(value) in _NUMBERS and type(key) in PLAIN_KEYS and key not in totals:
                     totals[key] = 0 + value
                 else:
                     self._add_slowly(key, value)

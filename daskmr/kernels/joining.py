@@ -11,7 +11,7 @@ from typing import Any
 from daskmr.kernels.blocks import load
 from daskmr.kernels.calls import Locate, blaming, failure
 from daskmr.kernels.grouping import in_hash_order
-from daskmr.kernels.keys import BadKey, groupable, groupable_pairs, original
+from daskmr.kernels.keys import PLAIN_KEYS, BadKey, groupable, groupable_pairs, original
 from daskmr.kernels.parcels import Parcel, blocks_of
 from daskmr.plan import Join
 from daskmr.records import Pair
@@ -53,7 +53,7 @@ def look_up(
     find, unmatched = table.get, () if step.how == "inner" else _MISSING
     for key, value in pairs:
         try:
-            others = find(key if type(key) in (str, int) else groupable(key), unmatched)
+            others = find(key if type(key) in PLAIN_KEYS else groupable(key), unmatched)
         except BadKey as error:
             raise failure(step, error, (key, value), locate()) from None
         for other in others:

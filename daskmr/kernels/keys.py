@@ -31,7 +31,8 @@ _MASK = 2**HASH_BITS - 1
 
 # The largest prime under 2**32, and its golden section: consecutive numbers spread evenly.
 _PRIME, _GOLDEN = 4294967291, 2654435761
-_ATOMS = ATOMS - {float}
+#: The types whose values are ``groupable`` as they are.
+PLAIN_KEYS = ATOMS - {float}
 _NUMBERS = frozenset({int, bool, float})
 _PANDAS_PARTS = {"Period": operator.attrgetter("ordinal"), "Interval": operator.attrgetter("left")}
 _EPOCH = dt.datetime(1970, 1, 1)
@@ -72,7 +73,7 @@ class ByValue:
 
 def groupable(key: Any) -> Any:
     """Return ``key`` if a dict groups it rightly, or else a ``ByValue``."""
-    if type(key) in _ATOMS or type(key) is ByValue:
+    if type(key) in PLAIN_KEYS or type(key) is ByValue:
         return key
     form = _form(key)
     return key if form is key else ByValue(key, form)
@@ -93,7 +94,9 @@ def all_plain(keys: Sequence[Any]) -> bool:
     kinds = set(map(type, keys))
     if kinds == {tuple}:
         return all_plain(list(chain.from_iterable(keys)))
-    return kinds - _ATOMS <= {float} and not (float in kinds and any(map(operator.ne, keys, keys)))
+    return kinds - PLAIN_KEYS <= {float} and not (
+        float in kinds and any(map(operator.ne, keys, keys))
+    )
 
 
 def groupable_pairs(pairs: list[Pair]) -> list[Pair]:
@@ -105,7 +108,7 @@ def groupable_pairs(pairs: list[Pair]) -> list[Pair]:
 
 def _form(key: Any) -> Any:
     cls: type = type(key)
-    return key if cls in _ATOMS else _former(cls)(key)
+    return key if cls in PLAIN_KEYS else _former(cls)(key)
 
 
 def _own_equality(cls: type) -> bool:
