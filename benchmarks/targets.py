@@ -62,7 +62,7 @@ def targets() -> Iterator[Target]:
     yield ratio("sort", "loop", least=1.6)
     yield from (ratio(case, "loop", least=3) for case in COMPILABLE)
     yield from (ratio(f"{case}-x5", "daskmr", "duckdb", most=2) for case in COMPILABLE)
-    yield from map(lead, [*CORE, *SIMPLE, "cyrillic", "hours"])
+    yield from map(lead, [*CORE, *SIMPLE, "cyrillic", "turkish", "hours"])
     yield from (ratio(case, "spark", least=4) for case in ("gap", "sort"))
     yield ratio("hours", "loop", least=0.9 * CORES)
     yield ratio("revenue", "dataframe", least=1)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from benchmarks.jobs import RDD, Pairs, SparkContext
-from benchmarks.reading import files, lines, spark_lines, sql_table
-
-if TYPE_CHECKING:
-    pass
-
 from benchmarks.jobs.sort import mapper as by_key
+from benchmarks.reading import files, lines, spark_lines, sql_table
 
 SIDE = "key: 'text', rest: 'text'"
 FIRST, SECOND = (sql_table(SIDE, path=f"($path)[:-2] || '{name}.txt'") for name in "ab")
