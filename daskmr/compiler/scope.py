@@ -97,8 +97,8 @@ class Scope:
             except ValueError:
                 pass
         else:
-            builtins = self.function.__builtins__  # type: ignore[attr-defined]
-            for names in (self.function.__globals__, builtins):
+            function: Any = self.function  # Not every version of mypy knows its built-ins.
+            for names in (function.__globals__, function.__builtins__):
                 if name.id in names:
                     return constant(names[name.id])
         raise self.refuse(name, f"`{name.id}` is not defined")
