@@ -7,6 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+# The names of the tallies that also get a line on stderr when the job ends.
+MARKED = "cells marked as text"
+HEADERS_SKIPPED = "repeated headers left out"
+HEADERS_KEPT = "records that equal their header"
+TOTALS_KEPT = "records that look like totals"
+
 
 class Rejected(NamedTuple):
     """A record that ``skip_errors`` set aside."""

@@ -6,6 +6,7 @@ import sys
 
 from daskmr.context import running
 from daskmr.figures import Observer
+from daskmr.monitor.notices import Notices
 from daskmr.monitor.publishing import Publisher
 from daskmr.options import Options
 
@@ -22,7 +23,7 @@ def _wants_bars(options: Options) -> bool:
 def observers_for(options: Options) -> list[Observer]:
     """Return the observers of a run with these options."""
     if not _wants_bars(options):
-        return [Publisher()]
+        return [Publisher(), Notices()]
     from daskmr.monitor.bars import Bars
 
-    return [Publisher(), Bars()]
+    return [Publisher(), Bars(), Notices()]

@@ -11,18 +11,22 @@ from itertools import chain, groupby, islice
 from typing import IO, Any
 
 from daskmr.context import current
+from daskmr.figures import MARKED
 from daskmr.files.compression import through
+from daskmr.files.quoting import Dialect
 from daskmr.files.staging import Staging
 from daskmr.records import Pair
 from daskmr.sinks.base import Segment, Writer
 from daskmr.sinks.cells import as_utf8, cell
 from daskmr.sinks.columns import as_columns, in_order
 
-MARKED = "cells marked as text"
-
-# A signed number is a number to a spreadsheet, not a formula.
 _FORMULA = re.compile(
-    r"(?![-+](?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\Z)(?:[\t\r]|\s*[-+=@])"
+    r"""\s*+
+    (?![-+][$€£¥]?[0-9.,]++(?:[eE][-+]?[0-9]+)?%?\s*\Z)  # A signed number is not a formula,
+    (?![-+@][-+*/=<>@.,:;()^&%~?\s]*+\Z)  # and nor are signs with no operand, such as - or +/-,
+    (?!=\s*\Z)  # or a lone equals sign.
+    [-+=@]""",
+    re.VERBOSE,
 )
 _NUMBERS = frozenset({int, float, bool, type(None)})
 _REWRITE_ROWS = 10_000
@@ -49,7 +53,8 @@ class CsvWriter(Writer):
                 file.write(_header(names))
                 for columns in run:
                     blank = [None] * len(columns["key"])
-                    file.write(_body([_cells(columns.get(name, blank)) for name in names]))
+                    cells = [_cells(columns.get(name, blank)) for name in names]
+                    file.write(_unlike_header(_body(cells), names))
         return segments
 
     def common_schema(self, segments: Sequence[Segment]) -> Names:
@@ -82,11 +87,21 @@ def _widen(part: IO[bytes], names: Names, schema: Names, target: IO[bytes]) -> N
     with io.TextIOWrapper(part, "utf-8", "surrogateescape", newline="") as text:
         records = csv.DictReader(text, names)
         while some := list(islice(records, _REWRITE_ROWS)):
-            target.write(_lines([record.get(name) for name in schema] for record in some))
+            body = _lines([record.get(name) for name in schema] for record in some)
+            target.write(_unlike_header(body, schema))
 
 
 def _header(names: Names) -> bytes:
     return _lines([[f"'{name}" if _FORMULA.match(name) else name for name in names]])
+
+
+def _unlike_header(body: bytes, names: Names) -> bytes:
+    """Quote the key of each row that equals the header, or a reader would take it for one."""
+    header = _header(names)
+    if header not in body:
+        return body
+    rows = [row + b"\n" for _, row in Dialect().records(body)]
+    return b"".join(row.replace(b"key", b'"key"', 1) if row == header else row for row in rows)
 
 
 def _cells(values: list[Any]) -> list[str]:
@@ -98,7 +113,7 @@ def _cells(values: list[Any]) -> list[str]:
     if not any(start in "-+=@" or start.isspace() for start in {text[:1] for text in texts} - {""}):
         return texts
     risky = [
-        type(value) not in _NUMBERS and _FORMULA.match(text) is not None
+        not isinstance(value, float) and _FORMULA.match(text) is not None
         for value, text in zip(values, texts)
     ]
     if marks := sum(risky):
