@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from itertools import chain, islice, repeat
 from typing import Any
 
+from daskmr.context import current
 from daskmr.errors import InputError, PlanError, shorten
+from daskmr.figures import TOTALS_KEPT
 from daskmr.files.lines import (
     MAX_RECORD,
     Chunk,
@@ -26,6 +28,7 @@ from daskmr.records import Batch, Source
 from daskmr.sources.base import FileSource, missing_column
 from daskmr.sources.csv_batch import CsvBatch
 from daskmr.sources.csv_layout import MAYBE_TITLE, Layout, LayoutOptions
+from daskmr.sources.csv_rows import is_number, rows_of
 from daskmr.sources.csv_types import ColumnTypes, convert_one
 from daskmr.sources.folder_columns import folder_columns, with_columns
 from daskmr.sources.text import TextReader
@@ -33,6 +36,7 @@ from daskmr.sources.text import TextReader
 _HEAD_LINES = 20
 _HEAD_BYTES = 2**14
 _SMALL_BYTES = 2**17
+_TOTALS = ("total", "totals", "grand total")
 _OPEN_QUOTE = "; if quote marks are plain text in this file, pass quoting=False"
 
 
@@ -45,6 +49,7 @@ def read_csv(
     decimal: str | None = None,
     skip_lines: int | None = None,
     quoting: bool = True,
+    joined: bool | None = None,
     encoding: str | None = None,
     storage_options: StorageOptions = None,
     max_record: int = MAX_RECORD,
@@ -63,6 +68,8 @@ def read_csv(
         decimal: ``"."`` or ``","``: the decimal mark. The other may then separate thousands.
         skip_lines: how many lines to pass over at the top of each file, such as a title.
         quoting: ``False`` if quote marks are plain text.
+        joined: whether a file is several files laid end to end, so that a row which repeats the
+            header is no record. By default such a row is left out unless it could well be data.
     """
     if names is not None and (isinstance(names, str) or not 0 < len(set(names)) == len(names)):
         raise PlanError(f"names= must be a list of different names, not {shorten(names)}")
@@ -74,7 +81,9 @@ def read_csv(
         raise PlanError(f"skip_lines= must be a number of lines, not {skip_lines!r}")
     if types and not (isinstance(types, Mapping) and all(map(callable, types.values()))):
         raise PlanError(f"types= must be like {{'rating': int}}, not {shorten(types)}")
-    options = LayoutOptions(tuple(names) if names else None, delimiter, skip_lines, quoting)
+    if not isinstance(joined, bool | None):
+        raise PlanError(f"joined= must be True or False, not {joined!r}")
+    options = LayoutOptions(tuple(names) if names else None, delimiter, skip_lines, quoting, joined)
     form = LineFormat.of_text(encoding, max_record)
     return FileSource(
         CsvReader(form, options, ColumnTypes(dict(types or {}), decimal)), paths, storage_options
@@ -149,8 +158,12 @@ class CsvReader(TextReader):
         for column in self.types.kinds:
             if column not in present:
                 raise missing_column(name, column, present, MAYBE_TITLE)
+        last = b""
         for chunk in self._whole_records(piece, layout.dialect, chunks):
+            last = chunk.data
             yield CsvBatch(name, chunk, self.form, layout, self.types)
+        if _ends_in_totals(last, layout):
+            current().figures.tallies[TOTALS_KEPT] += 1
 
     def _layout(self, name: str, chunks: Iterable[Chunk]) -> tuple[Layout | None, list[Chunk]]:
         """Return the layout, and the chunks read for it. It never depends on their size."""
@@ -213,6 +226,16 @@ class CsvReader(TextReader):
                     raise InputError(problem, place=f"{file.name}:{chunk.line + offset}")
             if chunk.data:
                 yield chunk
+
+
+def _ends_in_totals(data: bytes, layout: Layout) -> bool:
+    """Tell whether the last row of ``data`` has the label "Total", and otherwise only numbers."""
+    tail = data[-_HEAD_BYTES:].rstrip(b"\r\n " + layout.dialect.delimiter.encode())
+    line = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
+    rows = rows_of(line, layout.dialect) if b"total" in line.lower() else ()
+    cells = [cell.strip() for row in rows for cell in row.cells if cell.strip()]
+    has_label = len(cells) > 1 and cells[0].lower().rstrip(":") in _TOTALS
+    return has_label and all(map(is_number, cells[1:]))
 
 
 def _after_lines(chunks: Iterator[Chunk], count: int) -> Iterator[Chunk]:

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from daskmr.errors import shorten
 from daskmr.files.lines import Chunk, LineFormat, unix_lines
-from daskmr.sources.csv_layout import MAYBE_TITLE, Layout, bad_quotes, parse
+from daskmr.sources.csv_layout import MAYBE_TITLE, Layout
+from daskmr.sources.csv_rows import bad_quotes, parse
 from daskmr.sources.csv_types import ColumnTypes, convert_one
 from daskmr.sources.rows import Converters, as_dicts
 from daskmr.sources.text import LineBatch
@@ -36,7 +37,9 @@ class _JointTable:
         parts = [part if part.endswith(b"\n") else part + b"\n" for part in self.parts]
         bounds = [0, *accumulate(part.count(b"\n") for part in parts)]
         data = b"".join(parts)
-        table = None if b"\r" in data else as_table(data, self.layout, self.converters)
+        if b"\r" in data and data.count(b"\r") != data.count(b"\r\n"):
+            return []
+        table = as_table(data, self.layout, self.converters)
         if table is None or len(table) != bounds[-1]:
             return []
         return [table.slice(start, end - start) for start, end in pairwise(bounds)]
@@ -53,7 +56,9 @@ class CsvBatch(LineBatch):
         self._types = types.kinds
         converters = types.converters(layout.dialect.delimiter)
         self._converters = {name: fn for name, fn in converters.items() if name in layout.names}
-        self._data = unix_lines(chunk.data) if layout.foreign_ends else chunk.data
+        self._data = chunk.data
+        if layout.header:
+            self._data = layout.header.blanked(chunk.data, self.place_of_line)
         self._joint: tuple[_JointTable, int] | None = None
 
     @staticmethod
@@ -92,7 +97,7 @@ class CsvBatch(LineBatch):
             lines = unix_lines(self._data).decode().split("\n")
             rows = map(str.split, lines, repeat(dialect.delimiter))
         rows = filter(any, rows)
-        return map(self._unpadded, rows) if self.layout.padded else rows
+        return map(self._unpadded, rows) if self.layout.spare_names else rows
 
     def _unpadded(self, cells: list[str]) -> list[str]:
         width = len(self.layout.names)
@@ -100,6 +105,16 @@ class CsvBatch(LineBatch):
 
     def _cells(self, text: str) -> list[str]:
         """Return the cells of one record, or none if it is blank."""
+        # If a joined file lacks its last line end, the next header is on the same line.
+        header = self.layout.header.row.raw.decode(errors="replace") if self.layout.header else ""
+        if len(self.layout.names) > 1 and header and text.endswith(header):
+            with suppress(ValueError):
+                cells = self._split(text.removesuffix(header).removesuffix("\ufeff"))
+                if len(cells) == len(self.layout.names):
+                    return cells
+        return self._split(text)
+
+    def _split(self, text: str) -> list[str]:
         try:
             cells = next(parse([text], self.layout.dialect), [])
         except csv.Error as error:
@@ -112,9 +127,11 @@ class CsvBatch(LineBatch):
         cells, names = self._cells(text), self.layout.names
         if not cells:
             return []
-        if len(cells) != len(names):
+        spare_names, extra = self.layout.spare_names, cells[len(names) :]
+        if len(cells) < len(names) or "".join(extra[len(spare_names) :]).strip():
             raise ValueError(self._misfit(len(cells)))
         record: dict[str, Any] = dict(zip(names, cells))
+        record.update((name, cell) for name, cell in zip(spare_names, extra) if cell.strip())
         for column, convert in self._converters.items():
             record[column] = convert_one(column, record[column], self._types[column], convert)
         return [record]

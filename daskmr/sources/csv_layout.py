@@ -4,64 +4,35 @@ from __future__ import annotations
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import NamedTuple
 
 from daskmr.errors import InputError, shorten
-from daskmr.files.lines import LineFormat, unix_lines
+from daskmr.files.lines import LineFormat
 from daskmr.files.listing import suffix_of
 from daskmr.files.quoting import Dialect
+from daskmr.sources.csv_headers import Header, distinct_names, heads_numbers
+from daskmr.sources.csv_rows import Row, bad_quotes, is_number, parse, rows_of
 from daskmr.sources.text import undecodable
 
 MAYBE_TITLE = "; if those come from a title above the header, pass skip_lines="
 
-_NO_HEADER = (
-    "; if this line is a title, pass skip_lines=; if the file has no header, or to rename its"
-    " columns, pass names="
-)
 _DELIMITERS = ",\t;|"
 _EXCEL_HINT = re.compile(rb'"?sep=([,;|\t])"?[,;\t]*\s*')
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"|\s*\[\s*\{')
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True)
+class Layout:
     """One file's shape. Its data begins after ``lines_before`` lines."""
 
     dialect: Dialect
     names: tuple[str, ...]
     lines_before: int
-    #: Whether line breaks within cells are CRLF or CR only because all the file's lines are.
-    foreign_ends: bool
-    #: Whether the header ends in empty cells.
-    padded: bool = False
-
-
-class Row(NamedTuple):
-    """A row that is not blank, with the numbers of its first line and its last."""
-
-    cells: list[str]
-    first: int
-    last: int
-    raw: bytes
-
-    @property
-    def is_title(self) -> bool:
-        """Whether only the first cell has anything in it."""
-        return not any(map(str.strip, self.cells[1:]))
-
-
-def parse(lines: Iterable[str], dialect: Dialect, strict: bool = True) -> Iterator[list[str]]:
-    """Return the rows of ``lines``."""
-    return csv.reader(
-        lines,
-        delimiter=dialect.delimiter,
-        skipinitialspace=dialect.spaced,
-        quoting=csv.QUOTE_MINIMAL if dialect.quoting else csv.QUOTE_NONE,
-        strict=strict,
-    )
+    #: Names for the empty cells at the end of the header, which the first rows leave empty too.
+    spare_names: tuple[str, ...] = ()
+    #: The header, if rows that repeat it are to be looked for.
+    header: Header | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -72,6 +43,7 @@ class LayoutOptions:
     delimiter: str | None
     skip_lines: int | None
     quoting: bool
+    joined: bool | None
 
     def layout(self, name: str, head: list[bytes], form: LineFormat) -> Layout | None:
         """Return the layout of a file with the first lines ``head``, unless they are blank."""
@@ -82,30 +54,34 @@ class LayoutOptions:
         if self.names is None and _JSON_START.match(sample):
             raise InputError("this is JSON, not CSV; try read_jsonl", place=name)
         dialect = Dialect(delimiter or self._find_delimiter(name, sample), quoting=self.quoting)
-        first = next(_rows(sample, dialect, skip), None)
+        first = next(rows_of(sample, dialect, skip), None)
         if first is None:
             return None
         if self.names is None and self.skip_lines is None and first.is_title:
-            first = _below_title(name, list(_rows(sample, dialect, skip)))
-        foreign_ends = head[first.last - 1].endswith((b"\r", b"\r\n"))
+            first = _below_title(name, list(rows_of(sample, dialect, skip)))
         if self.names is not None:
-            return Layout(dialect, self.names, skip, foreign_ends)
+            replaced = _replaced_header(head[:skip], dialect, len(self.names))
+            return Layout(dialect, self.names, skip, (), self._repeatable(replaced, dialect, head))
         if _is_spaced(first, dialect):
             dialect = replace(dialect, spaced=True)
-        place = f"{name}:{first.first}"
-        cells = _header(place, first.raw, dialect, form)
-        names = tuple(cells[: max(i for i, cell in enumerate(cells) if cell or not i) + 1])
-        if len(set(names)) < len(names):
-            twice = Counter(names).most_common(1)[0][0]
-            raise InputError(f"the header has two columns named {twice!r}{_NO_HEADER}", place=place)
-        if self.skip_lines is None and "" in names[1:]:
-            gap = names.index("")
-            if any(
-                "".join(row.cells[gap : gap + 1]).strip() for row in _rows(sample, dialect, skip)
-            ):
-                problem = f"the header has no name for column {gap + 1}{_NO_HEADER}"
-                raise InputError(problem, place=place)
-        return Layout(dialect, names, first.last, foreign_ends, len(names) < len(cells))
+        first = first._replace(cells=_header(f"{name}:{first.first}", first.raw, dialect, form))
+        names, width = distinct_names(first.cells), len(first.cells)
+        if "" in first.cells[1:] or names != tuple(first.cells):
+            below = list(rows_of(b"".join(head[first.last :]), dialect, first.last))
+            width = _used_width([first, *below])
+            if self.skip_lines is None:
+                _check_odd_header(name, first._replace(cells=first.cells[:width]), below)
+        header = self._repeatable(first, dialect, head)
+        return Layout(dialect, names[:width], first.last, names[width:], header)
+
+    def _repeatable(self, row: Row | None, dialect: Dialect, head: list[bytes]) -> Header | None:
+        """Return what finds the header ``row`` where it comes again, unless that is not wanted."""
+        if row is None or self.joined is False:
+            return None
+        # In a file of one column, a title cannot be told from a row.
+        top = head[: row.first - 1] if len(row.cells) > 1 else []
+        above = [title.raw for title in rows_of(b"".join(top), dialect)]
+        return Header(row, dialect, above, b"".join(head[row.last :]), bool(self.joined))
 
     def _find_delimiter(self, name: str, sample: bytes) -> str:
         """Return the delimiter under which the most rows have the same several cells."""
@@ -127,7 +103,7 @@ class LayoutOptions:
         return "\t" if "\t" in best else best[0]
 
     def _score(self, sample: bytes, mark: str) -> int:
-        widths = [len(row.cells) for row in _rows(sample, Dialect(mark, quoting=self.quoting), 0)]
+        widths = [len(row.cells) for row in rows_of(sample, Dialect(mark, quoting=self.quoting), 0)]
         if self.names is not None:
             return widths.count(len(self.names)) if len(self.names) > 1 else 0
         if not widths:
@@ -138,12 +114,44 @@ class LayoutOptions:
         return max(as_header, 2 * alike if alike > 1 and 3 * alike >= len(widths) else 0)
 
 
-def _rows(sample: bytes, dialect: Dialect, lines_before: int) -> Iterator[Row]:
-    for offset, raw in dialect.records(sample):
-        cells = next(parse([raw.decode(errors="replace")], dialect, strict=False), [])
-        if any(map(str.strip, cells)):
-            first = lines_before + offset + 1
-            yield Row(cells, first, first + len(raw.splitlines()) - 1, raw)
+def _replaced_header(skipped: list[bytes], dialect: Dialect, width: int) -> Row | None:
+    """Return the last of the ``skipped`` rows if it looks like a header of ``width`` names."""
+    rows = list(rows_of(b"".join(skipped), dialect))
+    is_header = rows and len(rows[-1].cells) == width and not any(map(is_number, rows[-1].cells))
+    return rows[-1] if is_header else None
+
+
+def _used_width(rows: list[Row]) -> int:
+    """Count the columns of the first row, up to the last one that any row fills."""
+    width = len(rows[0].cells)
+    filled = (at for row in rows for at, cell in enumerate(row.cells[:width]) if cell.strip())
+    return max(filled, default=0) + 1
+
+
+def _check_odd_header(name: str, header: Row, below: list[Row]) -> None:
+    """Refuse a first row with empty or repeated names if there are signs that it is no header."""
+    cells, place = header.cells, f"{name}:{header.first}"
+    if "" not in cells[1:] and len(set(cells)) == len(cells):
+        return
+    otherwise = f"or, if this line is the header, skip_lines={header.first - 1}"
+    if all(map(is_number, filter(None, cells))):
+        problem = f"this line holds numbers, not column names; pass names= ({otherwise})"
+        raise InputError(problem, place=place)
+    if len(below) < 2:
+        return
+    second, *data = below
+    names = [cell.strip() for cell in second.cells[: len(cells)]]
+    if not all(names) or any(map(is_number, names)):
+        return
+    is_mostly_empty = 2 * cells[1:].count("") > len(cells)
+    is_set_off = second.first - header.last > data[0].first - second.last
+    looks_like_title = (is_mostly_empty or is_set_off) and len(set(names)) == len(names)
+    if looks_like_title or heads_numbers(names, data):
+        raise InputError(
+            f"{shorten(cells)} looks like a title above the header on line {second.first};"
+            f" pass skip_lines={second.first - 1} ({otherwise})",
+            place=place,
+        )
 
 
 def _below_title(name: str, rows: list[Row]) -> Row:
@@ -160,8 +168,8 @@ def _below_title(name: str, rows: list[Row]) -> Row:
         return table[0]
     raise InputError(
         f"{shorten(rows[0].cells[0])} looks like a title above the header on line {table[0].first};"
-        f" pass skip_lines={table[0].first - 1} (or, if it is the header of the only column,"
-        " skip_lines=0 and a delimiter= that the file does not use)",
+        f" pass skip_lines={table[0].first - 1} (or, if it is the header, skip_lines=0, and for a"
+        " single column a delimiter= that the file does not use)",
         place=f"{name}:{rows[0].first}",
     )
 
@@ -174,7 +182,7 @@ def _is_spaced(header: Row, dialect: Dialect) -> bool:
 
 def _header(place: str, raw: bytes, dialect: Dialect, form: LineFormat) -> list[str]:
     try:
-        text = unix_lines(raw).decode()
+        text = raw.decode()
         if "\0" in text:
             raise InputError(undecodable(form), place=place)
         return [cell.strip() for cell in next(parse([text], dialect))]
@@ -182,11 +190,3 @@ def _header(place: str, raw: bytes, dialect: Dialect, form: LineFormat) -> list[
         raise InputError(undecodable(form), place=place) from None
     except csv.Error as error:
         raise InputError(f"in the header, {bad_quotes(error)}", place=place) from None
-
-
-def bad_quotes(error: csv.Error) -> str:
-    """Say what is wrong with a row that ``csv`` refuses."""
-    return (
-        f"a quoted cell is malformed ({error}); if quote marks are plain text in this file,"
-        " pass quoting=False"
-    )

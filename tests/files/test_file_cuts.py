@@ -82,7 +82,8 @@ def test_csv_rows_are_those_written(files, rows, style, delimiter, end, top, siz
     writer = csv.writer(text, delimiter=delimiter, quoting=style, lineterminator="\n")
     writer.writerows([("x\nx", "y"), *rows])
     data = (top + text.getvalue()).replace("\n", end).encode()
-    expected = [{"x\nx": x, "y": y} for x, y in rows if x or y]
+    rows = [(x.replace("\n", end), y.replace("\n", end)) for x, y in rows]
+    expected = [{f"x{end}x": x, "y": y} for x, y in rows if x or y]
     source = read_csv(files.make("f", data), skip_lines=1 if "title" in top else None)
     for count in cuts(data):
         assert files.records(source, count, size) == expected
@@ -137,7 +138,7 @@ def test_a_csv_table_has_exactly_the_records(files, rows, kind):
 def test_ordinary_csv_comes_as_a_table(files):
     files.make("f", 'id,t,n\r\n007,"a,\r\n""b""",1\r\n\r\n8,,\r\n')
     (batch,) = files.batches(read_csv("f", types={"n": int}))
-    expected = [{"id": "007", "t": 'a,\n"b"', "n": 1}, {"id": "8", "t": "", "n": None}]
+    expected = [{"id": "007", "t": 'a,\r\n"b"', "n": 1}, {"id": "8", "t": "", "n": None}]
     assert batch.table().to_pylist() == batch.records() == expected
 
 

@@ -136,7 +136,7 @@ def test_an_ambiguous_cell_is_never_guessed(files, cell, kind, decimal, hint):
         ("a,b\n1,2\n3,4,5\n", "f:3: this row has 3 cells"),
         ('a,b\n1,2\n3,"x"y\n', "f:3: a quoted cell is malformed"),
         ('a,b\n1,2\n3,"x\n4,5\n', "f:3: a quote opens here and never closes"),
-        ("a,b,a\n1,2,3\n", "f:1: the header has two columns named 'a'"),
+        ("1,2,1\n1,2,3\n", "f:1: this line holds numbers, not column names; pass names="),
         ("a,b;c\n1,2;3\n", "f: .*delimiter="),
         ('{"a": 1, "b": 2}\n', "f: this is JSON"),
         (b"a,b\n1,caf\xe9\n", "f:2: .*encoding="),
