@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -14,9 +15,6 @@ from daskmr.columnar import Unfit, require
 from daskmr.columnar.buffer import Array, Buffer
 from daskmr.columnar.columns import Column, from_values
 from daskmr.columnar.tables import Records
-
-#: Python refuses an int of more digits, but a field that is passed over is never converted.
-_LONG_NUMBER = 4300
 
 
 @lru_cache(maxsize=16)
@@ -33,8 +31,10 @@ class JsonRecords(Records):
         require(data.isascii() or Buffer(data).text, "text that is not UTF-8")
         self._lines = data.splitlines()
         self._names = names
-        if max(map(len, self._lines), default=0) > _LONG_NUMBER:
-            long = re.search(rb"(?<!\d)\d{%d}" % _LONG_NUMBER, data)
+        # Python refuses an int of more digits, but a field that is passed over is never converted.
+        digits = sys.get_int_max_str_digits()
+        if digits and max(map(len, self._lines), default=0) > digits:
+            long = re.search(rb"(?<!\d)\d{%d}" % digits, data)
             require(not long, "a very long number")
         self._decode()
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +18,22 @@ class Refusal(Exception):
 
     def __str__(self) -> str:
         return f"{self.place}: {self.reason}" if self.place else self.reason
+
+
+@contextmanager
+def refusing_on_error() -> Iterator[None]:
+    """Turn any failure into a ``Refusal``, since a job that is not compiled still runs.
+
+    A new release of Python may bring syntax or bytecode that the compiler has never seen.
+    """
+    try:
+        yield
+    except Refusal:
+        raise
+    except RecursionError:
+        raise Refusal("it is nested too deeply") from None
+    except Exception as error:
+        raise Refusal(f"the compiler met an unexpected {error!r}") from error
 
 
 @dataclass(frozen=True, eq=False)

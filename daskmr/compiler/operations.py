@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import operator
 import re
@@ -12,6 +11,7 @@ from itertools import combinations_with_replacement
 from typing import Any
 
 from daskmr.compiler.ir import Check, Emit, Node, block_value, choice, constant
+from daskmr.compiler.standard import standard_name
 
 NUMBERS = (int, float, bool)
 SCALARS = (*NUMBERS, str, type(None))
@@ -27,8 +27,10 @@ _FOLDS: dict[str, Callable[[Any, Any], Any]] = {
     "//": operator.floordiv,
     "%": operator.mod,
 }
-_ROUNDINGS = ((round, "rint"), (math.floor, "floor"), (math.ceil, "ceil"))
-_MATHS = (math.sqrt, math.log, math.log2, math.log10, math.exp, math.sin, math.cos, math.radians)
+_ROUNDINGS = {"round": "rint", "math.floor": "floor", "math.ceil": "ceil"}
+_MATHS = {
+    f"math.{name}" for name in ("sqrt", "log", "log2", "log10", "exp", "sin", "cos", "radians")
+}
 #: The methods of ``str`` that have no kernel, by the kind that they give.
 _POINTWISE_METHODS = {
     **dict.fromkeys(("title", "capitalize", "casefold", "zfill", "format"), str),
@@ -49,6 +51,9 @@ class Outside(Exception):
 def _is_plain(value: Any) -> bool:
     if type(value) is tuple:
         return bool(value) and all(map(_is_plain, value))
+    if type(value) is float:
+        # A NaN equals nothing, so programs find theirs with ``is``. A column would make new ones.
+        return not math.isnan(value)
     return type(value) in SCALARS and not (type(value) is int and abs(value) >= 2**63)
 
 
@@ -270,15 +275,16 @@ def is_library(function: Any) -> bool:
 
 def builtin(function: Any, args: Sequence[Node]) -> Node:
     """Return ``function(*args)``."""
-    if function is re.findall and len(args) == 2:
+    name = standard_name(function)
+    if name == "re.findall" and len(args) == 2:
         return _find_all(literal(args[0], str, re.Pattern), args[1])
-    if function is re.sub and len(args) == 3:
+    if name == "re.sub" and len(args) == 3:
         return _substituted(literal(args[0], str, re.Pattern), *args[1:])
     if function is round and len(args) == 2:
         return pointwise(round, object, args)
     if function is isinstance and len(args) == 2:
         return constant(isinstance(literal(args[0], *SCALARS), literal(args[1], type)))
-    if any(function is candidate for candidate in _MATHS):
+    if name in _MATHS:
         return pointwise(function, float, args)
     if (function is min or function is max) and len(args) > 1:
         best = args[0]
@@ -290,7 +296,7 @@ def builtin(function: Any, args: Sequence[Node]) -> Node:
     (arg,) = args
     if function is int or function is float:
         return Node(function.__name__, function, (typed(arg, str, *NUMBERS),))
-    if function is json.loads:
+    if name == "json.loads":
         return Node("json", dict, (typed(arg, str),))
     if function is len:
         if arg.op == "constant":
@@ -302,13 +308,14 @@ def builtin(function: Any, args: Sequence[Node]) -> Node:
         return truth(arg)
     if function is abs:
         return unary("absolute", arg)
-    for candidate, name in _ROUNDINGS:
-        if function is candidate:
-            return Node("rounded", int, (typed(arg, *NUMBERS),), (name,))
+    if name in _ROUNDINGS:
+        return Node("rounded", int, (typed(arg, *NUMBERS),), (_ROUNDINGS[name],))
     raise Outside
 
 
 def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
+    if isinstance(pattern, re.Pattern):
+        return pattern
     try:
         return re.compile(pattern)
     except re.error:

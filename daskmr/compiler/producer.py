@@ -40,14 +40,19 @@ class CompiledProducer(Producer):
     def produce(self, batches: list[Batch], data: list[Any]) -> list[Columns | list[Pair]]:
         if self._evaluator is None:
             raise Unfit("a function that is not the driver's")
-        records = self._records(data)
 
         def keys() -> Column:
             names = [next(batch.pairs(iter([None])))[0] for batch in batches]
             rows = [one.count(b"\n") if isinstance(one, bytes) else len(one) for one in data]
             return from_values(names).take(np.arange(len(names)).repeat(rows))
 
-        pairs, counters = self._evaluator.run(keys, records)
+        try:
+            records = self._records(data)
+            pairs, counters = self._evaluator.run(keys, records)
+        except Unfit:
+            raise
+        except Exception as error:  # The real functions can still give the answer.
+            raise Unfit(f"an unexpected {type(error).__name__}") from error
         allowed = (self._like.keys, self._like.values) if self._like else (None, None)
         require(all(map(_is_plain, pairs or (), allowed)), "a pair that must be made in Python")
         for column, banned in zip(pairs or (), self._like.banned if self._like else ()):

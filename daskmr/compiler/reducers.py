@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any, NamedTuple
 
-from daskmr.compiler.ir import Node, Refusal
+from daskmr.compiler.ir import Node, Refusal, refusing_on_error
 from daskmr.compiler.scope import Scope
 from daskmr.compiler.source import Library
 
@@ -23,8 +23,9 @@ class Reduction(NamedTuple):
 def recognise(fn: Any, library: Library) -> Reduction | None:
     """Say what ``fn(key, values)`` reduces by, if that is all that it does and it cannot fail."""
     try:
-        return _Reader(library).reduction(Scope.of_call(library, fn, [_KEY, _VALUES], {}))
-    except (Refusal, RecursionError):
+        with refusing_on_error():
+            return _Reader(library).reduction(Scope.of_call(library, fn, [_KEY, _VALUES], {}))
+    except Refusal:
         return None
 
 
@@ -110,7 +111,7 @@ class _Reader:
             case ast.GeneratorExp(
                 elt=term,
                 generators=[ast.comprehension(target=ast.Name(id=item), ifs=[]) as clause],
-            ) if function is sum:
+            ) if function is sum and not clause.is_async:
                 return self._summed(term, item, clause.iter, scope)
             case ast.Call(func=ast.Name() as inner, args=[values], keywords=[]) if (
                 function is len and scope.lookup(inner).params[:1] == (list,)

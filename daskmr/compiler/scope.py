@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import ast
+import dis
+import functools
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from daskmr.compiler.ir import Node, Refusal, constant
+from daskmr.compiler.ir import Node, Refusal, constant, refusing_on_error
 from daskmr.compiler.source import Definition, Library
+from daskmr.compiler.standard import replaced_builtin
+
+#: From Python 3.14, this marks an argument that a ``partial`` leaves open.
+_PLACEHOLDER = getattr(functools, "Placeholder", object())
 
 
 @dataclass(frozen=True)
@@ -23,11 +29,16 @@ class Scope:
     variables: Mapping[str, Node]
 
     @classmethod
+    @refusing_on_error()
     def of_call(
         cls, library: Library, callee: Any, args: Sequence[Node], named: Mapping[str, Node]
     ) -> Scope:
         """Bind arguments to a function, a bound method or a ``partial``."""
+        if name := replaced_builtin():
+            raise Refusal(f"the built-in `{name}` has been replaced")
         if type(callee) is partial:
+            if any(value is _PLACEHOLDER for value in callee.args):
+                raise Refusal("a partial with a Placeholder is outside the subset")
             given = {name: constant(value) for name, value in callee.keywords.items()}
             args = [*map(constant, callee.args), *args]
             return cls.of_call(library, callee.func, args, {**given, **named})
@@ -88,7 +99,7 @@ class Scope:
         code = self.function.__code__
         if _is_private(name.id):
             raise self.refuse(name)
-        if name.id in code.co_varnames or name.id in code.co_cellvars:
+        if _is_local(name.id, code):
             raise self.refuse(name, f"`{name.id}` is unset here, or is carried through a loop")
         if name.id in code.co_freevars:
             cell = (self.function.__closure__ or ())[code.co_freevars.index(name.id)]
@@ -120,7 +131,19 @@ class Scope:
         raise self.refuse(node)
 
 
-_PLAIN_DESCRIPTORS = (FunctionType, staticmethod, MemberDescriptorType, type(str.split))
+_PLAIN_DESCRIPTORS = (FunctionType, partial, staticmethod, MemberDescriptorType, type(str.split))
+
+
+def _is_local(name: str, code: CodeType) -> bool:
+    """Tell whether ``name`` is a variable of the function, and not only of a comprehension in it.
+
+    From Python 3.12 the code lists both kinds together. A name that it also reads from outside
+    can only be of the second kind.
+    """
+    if name in code.co_freevars or name not in code.co_varnames + code.co_cellvars:
+        return False
+    steps = dis.get_instructions(code)
+    return not any(step.opname == "LOAD_GLOBAL" and step.argval == name for step in steps)
 
 
 def _is_private(name: str) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import inspect
 import linecache
+import pickle
+import sys
 import warnings
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
@@ -22,15 +24,31 @@ class Library:
     """The trees of the functions met so far. It goes to the workers, which may lack the files."""
 
     def __init__(self) -> None:
-        self._trees: dict[Hashable, Definition] = {}
+        # A tree is pickled at once, so that one too deep for that stops the compiler, not the job.
+        self._trees: dict[Hashable, bytes] = {}
 
     def definition(self, function: FunctionType) -> Definition:
         """Return the tree that compiles to the code of ``function``."""
         code = function.__code__
         mark = code.co_firstlineno, _fingerprint(code)
         if mark not in self._trees:
-            self._trees[mark] = _find(function)
-        return self._trees[mark]
+            self._trees[mark] = pickle.dumps(_DebugResolver().visit(_find(function)))
+        tree: Definition = pickle.loads(self._trees[mark])
+        return tree
+
+
+class _DebugResolver(ast.NodeTransformer):
+    """Does to a tree what ``-O``, or its absence, did to the code. A worker's flag may differ."""
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        if sys.flags.optimize:
+            return ast.copy_location(ast.Pass(), node)
+        return self.generic_visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if node.id == "__debug__":
+            return ast.copy_location(ast.Constant(not sys.flags.optimize), node)
+        return node
 
 
 def _fingerprint(value: object) -> Hashable:

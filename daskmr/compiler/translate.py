@@ -18,7 +18,7 @@ from daskmr import context
 from daskmr.compiler import ir
 from daskmr.compiler import operations as ops
 from daskmr.compiler.expressions import Expressions, at, is_python, none_at
-from daskmr.compiler.ir import Block, Branch, Check, Emit, Node, Program, Refusal, constant
+from daskmr.compiler.ir import Block, Branch, Check, Emit, Node, Program, constant
 from daskmr.compiler.scope import Scope, assigned
 from daskmr.compiler.source import Library
 
@@ -32,6 +32,7 @@ _MAX_DEPTH = 8
 _MAX_UNROLLED = 16
 
 
+@ir.refusing_on_error()
 def translate(
     mappers: Sequence[Callable[..., Any]],
     library: Library,
@@ -44,10 +45,7 @@ def translate(
     """
     translator = _Translator(library)
     key, value = Node("key", object), Node("value", value_kind)
-    try:
-        body = translator.mappers(list(zip_longest(mappers, emits)), key, value)
-    except RecursionError:
-        raise Refusal("it is nested too deeply") from None
+    body = translator.mappers(list(zip_longest(mappers, emits)), key, value)
     kind = ir.common_kind([pair.args[1] for pair in ir.emitted(body)])
     return Program(
         key, value, body, object if translator.handlers_give else kind, translator.has_try

@@ -29,6 +29,8 @@ def same(job, source, **options):
     for ours, pythons in zip_longest(compiled, plain):
         assert ours == pythons, f"compiled: {ours}\nby rows: {pythons}"
     assert "batches compiled" not in plain_counts
+    # Falling back would hide a bug in a kernel.
+    assert not [reason for reason in counts if "unexpected" in reason]
     return counts
 
 
