@@ -18,6 +18,8 @@ settings.load_profile("daskmr")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.pop("DASK_SCHEDULER_ADDRESS", None)
 os.environ["DASK_DASKMR__DASHBOARD_PORT"] = "0"
+# Warnings are errors in the workers and scripts that tests start too.
+os.environ["PYTHONWARNINGS"] = "error"
 
 
 @pytest.fixture(scope="session")

@@ -264,6 +264,7 @@ def test_a_worker_that_cannot_see_the_staging_folder_fails(files):
     with pytest.raises(OutputError, match="cannot write out/"):
         sink.write(0, [[("a", 1)]])
     assert files.tree() == {}
+    sink.abort()
 
 
 def break_move(monkeypatch, number, action):

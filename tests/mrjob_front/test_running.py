@@ -255,7 +255,6 @@ def test_the_native_job_takes_any_source_of_lines(numbers, where):
         assert result.counters == {(0, "tasks", "started"): 1}
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_small_functions_agree_with_mrjob():
     import mrjob.compat
     import mrjob.util

@@ -10,8 +10,6 @@ import pytest
 from daskmr.mrjob.job import MRJob
 from tests.mrjob_front.both_libraries import load, run
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
-
 JOBS = Path(__file__).with_name("jobs_for_both.py")
 NAMES = [name for name, job in vars(load(JOBS, "daskmr.mrjob")).items() if hasattr(job, "ARGS")]
 # What these give depends on how mrjob cuts its input, so it gets as few tasks as it allows.
