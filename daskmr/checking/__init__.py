@@ -8,16 +8,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor
 from dataclasses import replace
 from typing import Any
 
 from daskmr.checking.examination import Papers, examine, examine_again, quietly
 from daskmr.checking.rehearsal import by_engine
-from daskmr.engine import pool, worker
+from daskmr.engine import pool, processes, worker
 from daskmr.errors import JobError, PlanError
 from daskmr.plan import Join, Step
-from daskmr.portable import Carried, dump_code, dump_data
+from daskmr.portable import dump_code, dump_data
 from daskmr.records import Pair, Source
 from daskmr.replay import attach_callback
 from daskmr.sources.coerce import Input
@@ -27,7 +26,7 @@ from daskmr.stages import Stage, validate
 #: How many records of a join's other source are read, so that the sample finds some matches.
 _JOINED = 200_000
 
-_spares: list[Any] = []
+_spares: list[processes.Process] = []
 _lock = threading.Lock()
 
 
@@ -42,8 +41,9 @@ def check(steps: Sequence[Step], sample: Input, limit: int) -> str:
     """Do ``Job.check``."""
     validate(steps, complete=True)
     with _lock:
-        if not _spares:
-            _spares.extend(pool.new_worker(PYTHONHASHSEED=seed) for seed in "12")
+        if not _spares or not all(spare.is_ready() for spare in _spares):
+            processes.close(_spares)
+            _spares[:] = [pool.new_worker(PYTHONHASHSEED=seed) for seed in "12"]
     pairs = by_engine((), sample, limit=limit)
     if not pairs:
         raise PlanError("the sample has no records, so there is nothing to check the job on")
@@ -86,13 +86,6 @@ def _in_spare(number: int, fn: Callable[..., Any], *arguments: Any) -> Any:
     with _lock:
         try:
             here = worker.Surroundings.here()
-            return _spares[number].submit(worker.call, here, quietly, fn, *arguments).result()
-        except Carried as carried:
-            error = carried.open()
-            raise error from error.__cause__
-        except BaseException as problem:
-            while _spares:
-                _spares.pop().shutdown(kill_workers=True)
-            if isinstance(problem, BrokenExecutor):
-                raise JobError("the process that ran the sample died") from None
-            raise
+            return _spares[number].call(worker.call, here, quietly, fn, *arguments)
+        except processes.ProcessDied:
+            raise JobError("the process that ran the sample died") from None

@@ -1,31 +1,29 @@
-"""The local worker processes, which are kept warm from one job to the next.
-
-Each has an executor of its own, because an executor fails all its work when one process dies.
-"""
+"""The local worker processes, which are kept warm from one job to the next."""
 
 from __future__ import annotations
 
+import math
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-import loky
-
-from daskmr.engine import worker
-from daskmr.portable import Carried
+from daskmr.engine import processes, worker
+from daskmr.engine.child import flush_output
+from daskmr.engine.processes import Process, ProcessDied
+from daskmr.errors import JobError
 
 #: How many workers one task may kill before it is blamed. Dask's default is the same.
 ATTEMPTS = 4
 _IDLE_SECONDS = 300
+# The files that hold a container's CPU time and its period, in each version of cgroups.
+_QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
-_idle: list[Any] = []
+_idle: list[Process] = []
 _lock = threading.Lock()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
 
 
 class WorkerDied(Exception):
@@ -34,40 +32,39 @@ class WorkerDied(Exception):
 
 def core_count() -> int:
     """Return how many cores this process may use, within its container's quota."""
-    return int(loky.cpu_count())
+    # Dask knows this too, but the workers start before it is imported.
+    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for names in _QUOTAS:
+        with suppress(OSError, ValueError):  # Without a quota, the time is "max" or -1.
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names)
+            quota, period = map(int, text.split())
+            count = min(count, math.ceil(quota / period)) if quota > 0 else count
+    return count
 
 
-def new_worker(modules: Sequence[str] = (), **environment: str) -> Any:
-    """Start a process, and return its executor."""
-    executor = loky.ProcessPoolExecutor(
-        max_workers=1,
-        timeout=_IDLE_SECONDS,
-        initializer=worker.start,
-        initargs=(os.getpid(),),
-        env=worker.ONE_THREAD | dict(os.environ) | environment,
-    )
-    executor.submit(worker.load, modules)
-    return executor
+def new_worker(modules: Sequence[str] = (), **environment: str) -> Process:
+    """Start a worker. It imports ``modules`` while it waits for its first task."""
+    environment = worker.ONE_THREAD | dict(os.environ) | environment
+    return Process(environment, [worker.__name__, *modules], _IDLE_SECONDS)
+
+
+def _drop_dead_workers() -> None:
+    dead = [process for process in _idle if not process.is_ready()]
+    _idle[:] = [process for process in _idle if process not in dead]
+    processes.close(dead)
 
 
 def warm_up(count: int, modules: Sequence[str] = ()) -> None:
     """Have ``count`` workers starting or ready. New ones import ``modules`` meanwhile."""
     with _lock:
-        _idle.extend(new_worker(modules) for _ in range(count - len(_idle)))
-
-
-def _result(future: Future[Any], executor: Any) -> Any:
-    """Wait for ``future``, even if its worker dies in the middle of sending the result.
-
-    The executor would wait for the rest for ever, since it holds the pipe's other end too.
-    """
-    died = False
-    while not wait([future], timeout=0.5).done:
-        with suppress(AttributeError):  # It drops these when it shuts down.
-            if died:
-                executor._result_queue._writer.close()
-            died = any(process.exitcode for process in list(executor._processes.values()))
-    return future.result()
+        _drop_dead_workers()
+        try:
+            _idle.extend(new_worker(modules) for _ in range(count - len(_idle)))
+        except JobError:
+            # They hold the last file descriptors, which the script needs to handle the error.
+            processes.close(_idle)
+            _idle.clear()
+            raise
 
 
 class Lease:
@@ -75,8 +72,12 @@ class Lease:
 
     def __init__(self) -> None:
         self._surroundings = worker.Surroundings.here()
-        self._busy: set[Any] = set()
+        self._busy: set[Process] = set()
         self._over = False
+        # What the script has printed so far comes before what its callbacks print.
+        flush_output()
+        with _lock:
+            _drop_dead_workers()
 
     def call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Call ``fn`` on a worker, and again on another if that one dies."""
@@ -85,28 +86,33 @@ class Lease:
                 if self._over:
                     break
                 # Whatever killed one worker may have killed the idle ones too.
-                executor = _idle.pop() if _idle and not attempt else new_worker()
-                self._busy.add(executor)
-            alive = True
+                process = _idle.pop() if _idle and not attempt else new_worker()
+                self._busy.add(process)
             try:
-                future = executor.submit(worker.call, self._surroundings, fn, *args, **kwargs)
-                return _result(future, executor)
-            except Carried as carried:
-                error = carried.open()
-                raise error from error.__cause__
-            except BrokenExecutor:
-                alive = False
+                with suppress(ProcessDied):
+                    return process.call(worker.call, self._surroundings, fn, *args, **kwargs)
             finally:
                 with _lock:
-                    if executor in self._busy and alive:
-                        _idle.append(executor)
-                    self._busy.discard(executor)
+                    self._busy.remove(process)
+                    if self._over:
+                        processes.close([process])
+                    elif process.is_ready():
+                        _idle.append(process)
         raise WorkerDied
 
     def end(self) -> None:
         """Kill the workers that are still at this job's tasks."""
         with _lock:
             self._over = True
-            busy, self._busy = self._busy, set()
-        for executor in busy:
-            executor.shutdown(kill_workers=True)
+            busy = list(self._busy)
+        processes.kill(busy)
+
+
+def _unlock() -> None:
+    # Another thread of the parent may have held the lock at the moment of the fork.
+    global _lock
+    _lock = threading.Lock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_unlock)

@@ -13,6 +13,7 @@ import pytest
 import daskmr
 from daskmr import Job, JobError, agg
 from daskmr.engine import pool
+from tests.waiting import have_ended, until
 
 
 def start(folder, script, *arguments):
@@ -156,12 +157,7 @@ def working(folder):
     process = start(folder, SLOW_JOB)
     assert "working" in process.stdout.readline()
     assert list((folder / "tmp").rglob("*.blocks"))
-    return process, psutil.Process(process.pid).children(recursive=True)
-
-
-def survivors(processes):
-    _, alive = psutil.wait_procs(processes, timeout=3)
-    return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+    return process, [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send Ctrl-C to one process")
@@ -170,7 +166,7 @@ def test_ctrl_c_ends_the_job_at_once_and_leaves_nothing(tmp_path):
     process.send_signal(signal.SIGINT)
     _, err = process.communicate(timeout=2)
     assert err.rstrip().endswith("KeyboardInterrupt")
-    assert not survivors(children)
+    until(lambda: have_ended(children))
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["script.py", "tmp"]
 
 
@@ -181,7 +177,7 @@ def test_a_later_run_cleans_up_after_a_killed_driver(tmp_path):
     assert list((tmp_path / "tmp").rglob("*.blocks")), "a running job's files must stay"
     process.kill()
     process.communicate()
-    assert not survivors(children)
+    until(lambda: have_ended(children))
     run(tmp_path, tiny)
     assert not list((tmp_path / "tmp").iterdir())
 
