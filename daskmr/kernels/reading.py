@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, starmap
 from operator import length_hint
@@ -61,6 +61,13 @@ class BlockSplit(Split):
 
 def read_batches(splits: Iterable[Split], size: int = BATCH_BYTES) -> Iterator[Batch]:
     """Yield the batches of ``splits``. Whatever goes wrong in reading names the split."""
+    batches = _read_batches(splits, size)
+    # A failure keeps the task's frames alive, and they would keep the input open.
+    current().cleanup.callback(batches.close)
+    return batches
+
+
+def _read_batches(splits: Iterable[Split], size: int) -> Generator[Batch, None, None]:
     for split in splits:
         try:
             yield from split.batches(size)

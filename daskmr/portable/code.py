@@ -157,6 +157,11 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif isinstance(obj, types.CodeType):
             # cloudpickle drops the file name, which the user's tracebacks need.
             return marshal.loads, (marshal.dumps(obj),)
+        elif obj is os.environ:
+            # A copy would take the script's secrets along, and writes to it would go nowhere.
+            return getattr, (os, "environ")
+        elif obj is hash:
+            self.needs.functions.add((compile("hash", "", "eval"), ""))
         elif type(obj) is functools.cached_property:
             return type(obj), (obj.func,), {"attrname": obj.attrname}
         elif module := sys.modules.get(_RANDOM_MODULES.get(type(obj).__name__, "")):  # noqa: SIM102
@@ -279,6 +284,8 @@ class _DataPickler(cloudpickle.Pickler):  # type: ignore[misc]
             if obj not in _met.definitions:
                 _met.definitions[obj] = pickle_definitions(obj)
             return _class_for, (_token(obj), _met.definitions[obj])
+        if obj is os.environ:
+            return getattr, (os, "environ")
         return super().reducer_override(obj)
 
 
