@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
-from daskmr.errors import JobError
+from daskmr.errors import DaskmrError, JobError
 from daskmr.figures import Rejected, TaskFigures
 from daskmr.gauge import Gauge
+from daskmr.records import Pair
+
+
+class NeedsOneProcess(DaskmrError):
+    """The job would not give its one-process answer on workers, so the run is abandoned.
+
+    ``reason`` reads on from "because". With a ``step``, it is enough that this step has one task.
+    """
+
+    def __init__(self, reason: str, step: int | None = None) -> None:
+        super().__init__(reason, step)
+        self.reason = reason
+        self.step = step
+
+    def __str__(self) -> str:
+        return f"the job must run in one process, because {self.reason}"
 
 
 @dataclass(eq=False)
@@ -24,6 +41,12 @@ class TaskContext:
     #: Unwound when the task ends, however it ends.
     cleanup: ExitStack = field(default_factory=ExitStack)
     gauge: Gauge = field(default_factory=Gauge)
+    #: Watches the variables of the task's own copy of the callbacks, if it has a copy.
+    watch: Any = None
+
+    def paced(self, records: Iterable[Pair]) -> Iterable[Pair]:
+        """Give the task's input as it is, letting the watch look in between its records."""
+        return records if self.watch is None else self.watch.paced(records)  # type: ignore[no-any-return]
 
     @property
     def first_position(self) -> int:
