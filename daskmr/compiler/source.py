@@ -36,6 +36,10 @@ class Library:
         tree: Definition = pickle.loads(self._trees[mark])
         return tree
 
+    def definitions(self) -> list[Definition]:
+        """Return the trees of all the functions met so far."""
+        return list(map(pickle.loads, self._trees.values()))
+
 
 class _DebugResolver(ast.NodeTransformer):
     """Does to a tree what ``-O``, or its absence, did to the code. A worker's flag may differ."""
