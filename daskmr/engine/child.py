@@ -9,7 +9,9 @@ import os
 import pickle
 import signal
 import sys
+import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -25,6 +27,38 @@ class Start(NamedTuple):
     #: With these two, a callback can use the script's ``Manager`` proxies and ``SharedMemory``.
     authkey: bytes
     resource_tracker: int | None
+
+
+class Outcome(NamedTuple):
+    """The last message about a call. Those before it come from ``tell``."""
+
+    result: Any
+    error: BaseException | None
+
+
+class _Caller:
+    """The pipe to the driver, for as long as the driver is waiting for an answer."""
+
+    pipe: Any = None
+    lock = threading.RLock()
+
+
+def tell(fn: Callable[..., object], *args: Any) -> None:
+    """Have the driver call ``fn``, in the thread that waits for the call that is running here.
+
+    Any thread may do this. Between calls nobody listens, and nothing happens.
+    """
+    import cloudpickle
+
+    message = cloudpickle.dumps((fn, args))
+    with _Caller.lock:
+        # A finalizer that runs in the middle of a message must not send one of its own.
+        pipe, _Caller.pipe = _Caller.pipe, None
+        try:
+            if pipe is not None and not pipe.closed:
+                pipe.send_bytes(message)
+        finally:
+            _Caller.pipe = pipe
 
 
 def main(handle: int) -> None:
@@ -49,7 +83,7 @@ def main(handle: int) -> None:
         start: Start = pipe.recv()
         _prepare(start)
         while pipe.poll(start.idle_seconds):
-            pipe.send_bytes(_answer(pipe.recv_bytes()))
+            _answer(pipe)
     pipe.close()
 
 
@@ -71,18 +105,22 @@ def _prepare(start: Start) -> None:
             importlib.import_module(name)
 
 
-def _answer(request: bytes) -> bytes:
-    """Make the call that ``request`` describes. Return its result and its exception, pickled."""
+def _answer(pipe: Any) -> None:
+    """Make the call that has arrived, and send back its outcome."""
     import cloudpickle
 
-    outcome: tuple[Any, BaseException | None]
+    request = pipe.recv_bytes()
+    _Caller.pipe = pipe
     try:
         fn, args, kwargs = pickle.loads(request)
-        outcome = fn(*args, **kwargs), None
+        del request
+        outcome = Outcome(fn(*args, **kwargs), None)
     except BaseException as error:
         error.add_note("In the worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
-        outcome = None, error
-    return cloudpickle.dumps(outcome)  # type: ignore[no-any-return]
+        outcome = Outcome(None, error)
+    with _Caller.lock:
+        _Caller.pipe = None
+    pipe.send_bytes(cloudpickle.dumps(outcome))
 
 
 def flush_output() -> None:

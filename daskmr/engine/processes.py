@@ -23,7 +23,7 @@ from typing import Any
 import cloudpickle
 
 from daskmr.engine import guardian
-from daskmr.engine.child import Start
+from daskmr.engine.child import Outcome, Start
 from daskmr.errors import JobError
 from daskmr.portable import Carried
 
@@ -110,23 +110,29 @@ class Process:
         """Call ``fn`` in the process. If that dies, or the wait is interrupted, it is closed."""
         request = cloudpickle.dumps((fn, args, kwargs))
         try:
-            self._pipe.send_bytes(request)
-            while not self._pipe.poll(1):
-                # A child that compiled code has forked can keep the pipe open.
-                if self._popen.poll() is not None:
-                    raise EOFError
-            reply = self._pipe.recv_bytes()
-        except BaseException as problem:
+            with suppress(ConnectionError):  # Receiving finds out that it died.
+                self._pipe.send_bytes(request)
+            while not isinstance(message := cloudpickle.loads(self._receive()), Outcome):
+                told, arguments = message
+                told(*arguments)
+        except BaseException:
             close([self])
-            if isinstance(problem, EOFError | OSError):
-                raise ProcessDied from None
             raise
-        result, error = cloudpickle.loads(reply)
+        result, error = message
         if isinstance(error, Carried):
             error = error.open()
         if error is not None:
             raise error from error.__cause__
         return result
+
+    def _receive(self) -> bytes:
+        with suppress(EOFError, OSError):
+            # The pipe alone is not enough: a child that compiled code has forked keeps it open.
+            while not self._pipe.poll(1):
+                if self._popen.poll() is not None:
+                    raise ProcessDied
+            return self._pipe.recv_bytes()
+        raise ProcessDied
 
 
 def kill(processes: Collection[Process]) -> None:

@@ -6,14 +6,14 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing.shared_memory import SharedMemory
 
 import psutil
 import pytest
 
 from daskmr import Job, JobError
-from daskmr.engine import pool, processes
+from daskmr.engine import child, pool, processes
 from tests.engine.test_processes import run, start
 from tests.waiting import have_ended, status, until
 
@@ -97,8 +97,8 @@ def test_workers_and_their_subprocesses_pause_and_end_with_the_driver(name, tmp_
 def test_a_failed_job_ends_the_subprocesses_of_its_other_tasks(tmp_path):
     def mapper(key, value):
         if value == "waits":
-            with subprocess.Popen(SLEEP) as child:
-                (tmp_path / str(child.pid)).touch()
+            with subprocess.Popen(SLEEP) as sleeper:
+                (tmp_path / str(sleeper.pid)).touch()
         while not os.listdir(tmp_path):
             time.sleep(0.02)
         raise ValueError("no good")
@@ -137,6 +137,22 @@ def test_a_worker_that_grows_stays():
         assert worker.call(lambda: (os.getpid(), len(sys.model))) == (pid, 350_000_000)
     finally:
         processes.close([worker])
+
+
+def test_what_a_worker_tells_arrives_before_its_call_fails(capsys):
+    def talks():
+        with ThreadPoolExecutor(4) as threads:
+            for digit in "0123":
+                threads.submit(child.tell, print, digit * 300_000)
+        raise KeyError("done")
+
+    worker = processes.Process(os.environ, [], None)
+    try:
+        with pytest.raises(KeyError, match="done"):
+            worker.call(talks)
+    finally:
+        processes.close([worker])
+    assert sorted(capsys.readouterr().out.split()) == [digit * 300_000 for digit in "0123"]
 
 
 def test_an_idle_worker_exits_and_is_seen_to_have():
