@@ -1,7 +1,7 @@
 """mrjob's API on daskmr: write ``from daskmr.mrjob.job import MRJob``, and change nothing else.
 
-The modules ``job``, ``step``, ``protocol``, ``compat``, ``conf``, ``parse``, ``py2``, ``runner``
-and ``util`` have mrjob's names. The others turn an ``MRJob`` into a ``Job``, from ``planning`` on.
+The modules in ``MODULES`` have mrjob's names. The others turn an ``MRJob`` into a ``Job``, from
+``planning`` on.
 """
 
 from importlib import import_module
@@ -10,7 +10,10 @@ from types import ModuleType
 #: The release of mrjob whose behaviour this package has.
 __version__ = "0.7.4"
 
-MODULES = ("compat", "conf", "job", "parse", "protocol", "py2", "runner", "step", "util")
+MODULES = (
+    *("cat", "compat", "conf", "fs", "fs.local", "job", "parse", "protocol", "py2", "runner"),
+    *("step", "util"),
+)
 
 
 def __getattr__(name: str) -> ModuleType:

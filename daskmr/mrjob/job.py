@@ -20,6 +20,7 @@ from daskmr.mrjob.protocol import RawValueProtocol as RawValueProtocol
 from daskmr.mrjob.removed import RemovedFromJob
 from daskmr.mrjob.step import ROLES
 from daskmr.mrjob.step import MRStep as MRStep
+from daskmr.mrjob.step import StepFailedException as StepFailedException
 from daskmr.mrjob.streaming import Streaming
 from daskmr.mrjob.util import expand_path, log_to_null, log_to_stream
 from daskmr.options import SAMPLE

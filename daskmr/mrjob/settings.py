@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from daskmr.errors import PlanError
@@ -18,6 +19,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mrjob")
 
+#: How the options that add up are combined. Of any other, the last value counts.
+_COMBINERS: dict[str, Callable[..., Any]] = {
+    "cmdenv": conf.combine_local_envs,
+    "jobconf": lambda *jobconfs: conf.combine_jobconfs(*map(_under_both_names, jobconfs)),
+    "local_tmp_dir": conf.combine_paths,
+    "py_files": conf.combine_path_lists,
+    "upload_archives": conf.combine_path_lists,
+    "upload_dirs": conf.combine_path_lists,
+    "upload_files": conf.combine_path_lists,
+}
+
 
 class Settings:
     """Later places win: the configuration files, then the class, then the command line."""
@@ -30,25 +42,22 @@ class Settings:
                 f"-r {self.runner} needs mrjob itself; leave it out to use this machine's cores,"
                 " or use --scheduler ADDRESS for a Dask cluster"
             )
-        self._files = conf.runner_sections(self.runner or "inline", job.options.conf_paths)
+        files = conf.load_opts_from_mrjob_confs(self.runner or "inline", job.options.conf_paths)
+        places = [*(section for _, section in files), {"jobconf": job.jobconf()}, vars(job.options)]
+        self._options = conf.combine_opts(_COMBINERS, *places)
         self.key = f"{self.value('label') or type(job).__name__}.{random_identifier()}"
-
-    def _places(self, name: str) -> list[Any]:
-        return [place.get(name) for place in (*self._files, vars(self.job.options))]
 
     def value(self, name: str) -> Any:
         """Return a setting that has one value."""
-        return conf.combine_values(*self._places(name))
+        return self._options.get(name)
 
     def items(self, name: str) -> list[Any]:
-        """Return a setting to which each place adds."""
-        return conf.combine_lists(*self._places(name))
+        """Return a setting that is a list."""
+        return conf.combine_lists(self.value(name))
 
     def jobconf(self, step: Any) -> dict[str, str]:
         """Return the Hadoop settings of a step, under both their names. The step's own win."""
-        *files, given = self._places("jobconf")
-        places = (*files, self.job.jobconf(), given, step["jobconf"])
-        return conf.combine_jobconfs(*(translate_jobconf_dict(place or {}) for place in places))
+        return conf.combine_jobconfs(self.value("jobconf"), _under_both_names(step["jobconf"]))
 
     def warn_of_ignored(self) -> None:
         """Name each setting that has no effect."""
@@ -67,9 +76,10 @@ class Settings:
     def for_tasks(self, *, carry: bool) -> tuple[tuple[str, ...], Surroundings]:
         """Return the tasks' command line, and their surroundings, which may ``carry`` files."""
         job, uploads = self.job, Uploads()
-        uploads.extend("file", conf.combine_lists(self.items("upload_files"), job.files()))
-        uploads.extend("folder", conf.combine_lists(self.items("upload_dirs"), job.dirs()))
-        uploads.extend("archive", conf.combine_lists(self.items("upload_archives"), job.archives()))
+        expanded = conf.combine_path_lists
+        uploads.extend("file", self.items("upload_files") + expanded(job.files()))
+        uploads.extend("folder", self.items("upload_dirs") + expanded(job.dirs()))
+        uploads.extend("archive", self.items("upload_archives") + expanded(job.archives()))
         importable = uploads.extend("file", self.items("py_files"))
         words: list[str] = []
         for given in arguments.as_typed(job.arg_parser, job._command_line):
@@ -88,10 +98,14 @@ class Settings:
         )
 
     def _cmdenv(self) -> dict[str, str]:
-        given = conf.combine_dicts(*self._places("cmdenv"))
+        given = self.value("cmdenv") or {}
         found = {name: str(value) for name, value in given.items() if value is not None}
         # As in mrjob, a search path is put ahead of the present one, and does not replace it.
         for name in found.keys() & os.environ.keys():
             if name.endswith("PATH"):
                 found[name] += os.pathsep + os.environ[name]
         return found
+
+
+def _under_both_names(jobconf: dict[str, Any] | None) -> dict[str, Any]:
+    return translate_jobconf_dict(jobconf or {})

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 import shutil
-import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Literal
 
 from daskmr.errors import MissingInputError, PlanError
 from daskmr.mounts import visible_path
-from daskmr.mrjob.util import expand_path
+from daskmr.mrjob.util import expand_path, unarchive
 
 Kind = Literal["file", "folder", "archive"]
 
@@ -47,7 +46,7 @@ class Upload:
         """Put a copy in ``folder``, so that a task that changes it harms no one else."""
         target, source = Path(folder, self.name), visible_path(self.path)
         if self.kind == "archive":
-            _unpack(self.carried["."][0] if self.carried else Path(source).read_bytes(), target)
+            unarchive(io.BytesIO(self.carried["."][0]) if self.carried else source, target)
         elif self.carried is None:
             (shutil.copytree if self.kind == "folder" else shutil.copy)(source, target)
         else:
@@ -57,17 +56,6 @@ class Upload:
                 (target / relative).parent.mkdir(parents=True, exist_ok=True)
                 (target / relative).write_bytes(data)
                 (target / relative).chmod(mode)
-
-
-def _unpack(data: bytes, target: Path) -> None:
-    import tarfile
-
-    if zipfile.is_zipfile(io.BytesIO(data)):
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            archive.extractall(target)
-    else:
-        with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-            tar.extractall(target, filter="data")
 
 
 class Uploads:

@@ -6,11 +6,17 @@ import ast
 import logging
 import os
 import shlex
-from collections.abc import Hashable, Iterable, Iterator
+import shutil
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import chdir, contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
 from typing import IO, Any, TypeVar
 
 T = TypeVar("T", bound=Hashable)
 
+NullHandler = logging.NullHandler
 shlex_split = shlex.split
 
 
@@ -71,6 +77,56 @@ def safeeval(expr: str | bytes) -> Any:
     return ast.literal_eval(_Constructors().visit(ast.parse(expr.strip(), mode="eval")))
 
 
+@contextmanager
+def save_current_environment() -> Iterator[None]:
+    """Undo the block's changes to ``os.environ``."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def save_cwd() -> chdir[str]:
+    """Return to the present folder after the block."""
+    return chdir(os.curdir)
+
+
+@contextmanager
+def save_sys_path() -> Iterator[None]:
+    """Undo the block's changes to ``sys.path``."""
+    before = sys.path.copy()
+    try:
+        yield
+    finally:
+        sys.path = before
+
+
+@contextmanager
+def save_sys_std() -> Iterator[None]:
+    """Put back the standard streams that the block replaces, and flush on both sides of it."""
+
+    def flush() -> None:
+        for stream in sys.stdout, sys.stderr:
+            with suppress(Exception):  # The block may have closed it, or put anything there.
+                stream.flush()
+
+    before = sys.stdin, sys.stdout, sys.stderr
+    flush()
+    try:
+        yield
+    finally:
+        flush()
+        sys.stdin, sys.stdout, sys.stderr = before
+
+
+def strip_microseconds(delta: timedelta) -> timedelta:
+    """Return ``delta`` in whole seconds."""
+    return delta - timedelta(microseconds=delta.microseconds)
+
+
 def to_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Cut chunks into lines, with their line feeds. An empty chunk marks the end of a file."""
     rest = b""
@@ -86,4 +142,48 @@ def to_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def unique(items: Iterable[T]) -> Iterator[T]:
     """Yield each item once, in order."""
-    return iter(dict.fromkeys(items))
+    seen: set[T] = set()
+    for item in items:
+        if item not in seen:
+            seen.add(item)
+            yield item
+
+
+def unarchive(archive_path: str | IO[bytes], dest: str | Path) -> None:
+    """Unpack a tar or zip file into the folder ``dest``. No member can land outside it."""
+    import tarfile
+    import zipfile
+
+    # A tar file whose last member is a zip file would pass for a zip file.
+    if tarfile.is_tarfile(archive_path):
+        is_path = isinstance(archive_path, str | os.PathLike)
+        source: dict[str, Any] = {"name" if is_path else "fileobj": archive_path}
+        with tarfile.open(**source) as tar:
+            tar.extractall(dest, filter="data")
+    elif zipfile.is_zipfile(archive_path):
+        with zipfile.ZipFile(archive_path) as archive:
+            archive.extractall(dest)
+    else:
+        raise OSError(f"{archive_path} is neither a tar nor a zip file")
+
+
+def which(cmd: str, path: str | None = None) -> str | None:
+    """Return where the program ``cmd`` is on ``path``, by default ``$PATH``."""
+    return shutil.which(cmd, path=path)
+
+
+def zip_dir(
+    dir: str, out_path: str, filter: Callable[[str], object] | None = None, prefix: str = ""
+) -> None:
+    """Zip the files in a folder, under ``prefix``. ``filter`` chooses them by relative path."""
+    import zipfile
+
+    if not os.path.isdir(dir):
+        raise NotADirectoryError(f"{dir} is not a folder")
+    walk = os.walk(dir, followlinks=True)
+    paths = [os.path.join(folder, name) for folder, _, names in walk for name in names]
+    with zipfile.ZipFile(out_path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for path in paths:
+            relative = os.path.relpath(path, dir)
+            if filter is None or filter(relative):
+                archive.write(path, os.path.join(prefix, relative))

@@ -1,0 +1,41 @@
+"""Reading a file that may be compressed, as chunks of bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import IO, Any
+
+from daskmr.files.compression import split_compression, through
+
+
+def to_chunks(readable: Any, bufsize: int = 1024) -> Iterator[bytes]:
+    """Yield what a file holds, a piece at a time. Anything with no ``read`` is chunks already."""
+    yield from iter(partial(readable.read, bufsize), b"") if hasattr(readable, "read") else readable
+
+
+def is_compressed(path: str) -> bool:
+    """Tell whether the suffix of ``path`` names a compressed format."""
+    return split_compression(path)[1] is not None
+
+
+def decompress(readable: Any, path: str, bufsize: int = 1024) -> Iterator[bytes]:
+    """Yield the contents of ``readable``, decompressed if the suffix of ``path`` calls for it."""
+    if compression := split_compression(path)[1]:
+        return _decompressed(compression, readable, bufsize)
+    return readable if hasattr(readable, "__iter__") else to_chunks(readable, bufsize)
+
+
+def gunzip_stream(fileobj: IO[bytes], bufsize: int = 1024) -> Iterator[bytes]:
+    """Yield the contents of a gzip file."""
+    return _decompressed("gzip", fileobj, bufsize)
+
+
+def bunzip2_stream(fileobj: IO[bytes], bufsize: int = 1024) -> Iterator[bytes]:
+    """Yield the contents of a bzip2 file."""
+    return _decompressed("bz2", fileobj, bufsize)
+
+
+def _decompressed(compression: str, file: IO[bytes], bufsize: int) -> Iterator[bytes]:
+    with through(compression, file, "rb") as stream:
+        yield from to_chunks(stream, bufsize)
