@@ -59,6 +59,10 @@ class Summary:
     receipt: Any = None
     #: False if the pairs went to the job's output and were too many to keep as well.
     kept: bool = True
+    #: What it saw of the variables that its callbacks changed, by their names.
+    findings: dict[str, Any] = field(default_factory=dict)
+    #: Its error, if that must wait for the tasks before it: see ``daskmr.sharing``.
+    failure: Exception | None = None
 
 
 @dataclass(slots=True)

@@ -119,6 +119,7 @@ def _with_sorted_values(step: Reduce, groups: Iterable[Group], space: Space) -> 
 
 
 def _reduced(step: Reduce, fn: Callback, groups: Iterable[Group], space: Space) -> Iterator[Pair]:
+    groups = current().paced(groups)
     if step.sort_values:
         groups = _with_sorted_values(step, groups, space)
 
@@ -134,7 +135,7 @@ def _reduced(step: Reduce, fn: Callback, groups: Iterable[Group], space: Space) 
     return chain.from_iterable(parts())
 
 
-def _reduce(step: Reduce, groups: Iterable[Group], space: Space) -> Iterable[Pair]:
+def reduce_groups(step: Reduce, groups: Iterable[Group], space: Space) -> Iterable[Pair]:
     return with_hooks(step, step.fn, lambda fn: _reduced(step, fn, groups, space))
 
 
@@ -207,12 +208,14 @@ def receive(step: Step, parcels: list[Parcel], bits: int, space: Space) -> Itera
         items = chain.from_iterable(map(current().gauge.hold, _merged(step, parcels, space)))
         pairs = map(_second, items) if has_own_rank(step) or isinstance(step, Restore) else items
         if isinstance(step, Restore) and step.reducer:
-            return _reduce(step.reducer, pairs, space)
+            return reduce_groups(step.reducer, pairs, space)
         return pairs
     if isinstance(step, Reduce) and step.order not in ("hash", "seen"):
-        return _reduce(step, chain.from_iterable(_ordered_groups(step, parcels, space)), space)
+        return reduce_groups(
+            step, chain.from_iterable(_ordered_groups(step, parcels, space)), space
+        )
     groups = chain.from_iterable(_hashed_groups(step, parcels, bits, space))
     if isinstance(step, Aggregate):
         return _fold(step, groups, space.budget)
     assert isinstance(step, Reduce)
-    return (_reduce_with_positions if step.order == "seen" else _reduce)(step, groups, space)
+    return (_reduce_with_positions if step.order == "seen" else reduce_groups)(step, groups, space)
