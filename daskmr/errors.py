@@ -92,6 +92,8 @@ class JobError(DaskmrError):
         self.callback: Callable[[Any, Any], object] | None = None
         #: Whether a fold failed on accumulators, after the shuffle, rather than on values.
         self.merging = False
+        #: Whether the function may have read ahead, so that the cause may lie before ``place``.
+        self.read_ahead = False
 
     @property
     def key(self) -> Any:
@@ -121,7 +123,8 @@ class JobError(DaskmrError):
             text = f"{self.place}: {self.problem}" if self.place else self.problem
         else:
             what = f"{self.role} {self.function!r}" if self.function else self.role
-            where = f" at {self.place}" if self.place else ""
+            at = "at or before" if self.read_ahead else "at"
+            where = f" {at} {self.place}" if self.place else ""
             text = f"step {self.step} ({what}) failed{where}: {self.problem}"
         if self.arguments:
             label = "values" if self.role in ("combine", "reduce", "fold") else "record"

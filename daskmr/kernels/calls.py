@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import sys
 import types
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,7 +17,7 @@ from daskmr.context import current
 from daskmr.errors import DaskmrError, JobError, shorten
 from daskmr.kernels.keys import BadKey
 from daskmr.kernels.values import SpilledValues
-from daskmr.plan import Aggregate, Callback, Hooks, PerTask, Step
+from daskmr.plan import Aggregate, Callback, Hooks, MapPartitions, PerTask, Step
 from daskmr.records import Pair
 
 #: What a callback can raise, short of an interrupt.
@@ -24,6 +25,9 @@ FAILURES = (Exception, SystemExit)
 
 #: Says where the record in hand came from.
 Locate = Callable[[], str | None]
+
+# Another Python may have other instructions that yield. Add a version when its tests pass.
+_BYTECODE_IS_KNOWN = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
 
 
 class NotAPair(TypeError):
@@ -59,6 +63,7 @@ def failure(
         arguments=arguments,
     )
     located.merging = type(step) is Aggregate
+    located.read_ahead = isinstance(step, MapPartitions)
     located.__cause__ = None if ours else _without_our_frames(error)
     return located
 
@@ -83,24 +88,29 @@ def blaming(step: Step, locate: Locate = nowhere) -> Iterator[None]:
         raise located from located.__cause__
 
 
+def _leaves_a_pair(instruction: dis.Instruction) -> bool:
+    if instruction.opname == "LOAD_CONST":
+        return type(instruction.argval) is tuple and len(instruction.argval) == 2
+    return instruction.opname == "BUILD_TUPLE" and instruction.arg == 2
+
+
 @functools.lru_cache(maxsize=256)
 def _only_yields_pairs(code: types.CodeType) -> bool:
-    if not code.co_flags & inspect.CO_GENERATOR:
+    if not _BYTECODE_IS_KNOWN or not code.co_flags & inspect.CO_GENERATOR:
         return False
-    instructions = list(dis.get_instructions(code))
-    for before, instruction in pairwise(instructions):
-        if instruction.opname == "YIELD_VALUE":
-            built = before.opname == "BUILD_TUPLE" and before.arg == 2
-            constant = before.opname == "LOAD_CONST" and type(before.argval) is tuple
-            if instruction.is_jump_target or not (built or (constant and len(before.argval) == 2)):
-                return False
-    return True
+    # A yield that is the target of a jump has other ways in than the instruction before it.
+    # That of a `yield from` comes after an instruction that leaves no pair.
+    return all(
+        _leaves_a_pair(before) and not instruction.is_jump_target
+        for before, instruction in pairwise(dis.Bytecode(code))
+        if instruction.opname == "YIELD_VALUE"
+    )
 
 
 def only_yields_pairs(fn: object) -> bool:
     """Tell whether ``fn`` is a generator function whose every ``yield`` is written ``a, b``.
 
-    What such a function yields needs no check.
+    What such a function yields needs no check. When in doubt the answer is no.
     """
     if isinstance(fn, types.MethodType):
         fn = fn.__func__
