@@ -29,6 +29,7 @@ from daskmr.sources.memory import through_driver
 
 if TYPE_CHECKING:
     from daskmr.job import Job
+    from daskmr.mrjob.fs.local import LocalFilesystem
     from daskmr.result import Result
 
 Counters = dict[str, dict[str, int]]
@@ -58,6 +59,13 @@ class MRJobRunner:
         self._counters: list[Counters] = []
         self._output_dir: str | None = job.options.output_dir
         self._folder: str | None = None
+
+    @property
+    def fs(self) -> LocalFilesystem:
+        """This machine's files, to list and read the output with."""
+        from daskmr.mrjob.fs.local import LocalFilesystem
+
+        return LocalFilesystem()
 
     def __enter__(self) -> Self:
         return self
