@@ -222,7 +222,10 @@ class CsvReader(TextReader):
                     if len(raw) > limit:
                         raise self.form.too_long(f"{file.name}:{chunk.line + offset}", _OPEN_QUOTE)
                 if not closed:
-                    problem = f"a quote opens here and never closes{_OPEN_QUOTE}"
+                    problem = (
+                        f"a quote opens here and never closes{_OPEN_QUOTE}; if the file is still"
+                        " being written, run the job again"
+                    )
                     raise InputError(problem, place=f"{file.name}:{chunk.line + offset}")
             if chunk.data:
                 yield chunk

@@ -142,7 +142,7 @@ def test_an_ambiguous_cell_is_never_guessed(files, cell, kind, decimal, hint):
         (b"a,b\n1,caf\xe9\n", "f:2: .*encoding="),
         ("a,b\n1,2\n".encode("utf-16"), "f:1: .*encoding="),
         ("a,b\n1,2\n".encode("utf-16-le"), "f:1: .*encoding="),
-        (b"PK\x03\x04\x14\x00\xff,a\n", "f:1: these bytes are not utf-8 text"),
+        (b"\x14\x00\xff,a\n", "f:1: these bytes are not utf-8 text"),
     ],
 )
 def test_bad_csv_names_its_place_and_cause(files, data, message):
