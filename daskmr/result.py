@@ -24,7 +24,7 @@ class Result:
     """The pairs that a job gave. Iterate over it as often as you like, or feed it to a job.
 
     Large results wait on disk, or on the cluster, and are read as you go. They are removed
-    when the object is. Each iteration gives fresh copies.
+    when the object is. Each iteration gives fresh copies, and a pickle holds all the pairs.
     """
 
     def __init__(self, pairs: Source | None, figures: JobFigures, output: object = None) -> None:
@@ -42,6 +42,12 @@ class Result:
                 "keep as well; read them from there, or run the job without output="
             )
         return self._pairs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy must outlive the cluster, and has no use for the output's credentials.
+        download = getattr(self._pairs, "download", None)
+        output = None if self._output is None else str(self._output)
+        return Result, (download() if download else self._pairs, self.figures, output)
 
     def __iter__(self) -> Iterator[Pair]:
         assert isinstance(self.source, Iterable)
