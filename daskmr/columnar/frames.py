@@ -64,7 +64,6 @@ def _column(part: Any, rows: int) -> Column:
         return widened(part.to_numpy())
     if pd.api.types.is_object_dtype(dtype):
         return from_values(part.tolist())
-    require(not part.hasnans, "a missing value")
     if isinstance(dtype, pd.CategoricalDtype):
         return _column(pd.Series(dtype.categories), rows).take(part.cat.codes.to_numpy())
     if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
 from daskmr.errors import shorten
@@ -23,16 +23,22 @@ def frame_of(records: Sequence[Any], keys: Sequence[Any] | None = None) -> pd.Da
     """Return dicts with a column for each field, and other records as the column ``value``."""
     import pandas as pd
 
-    index = None if keys is None else pd.Index(keys, tupleize_cols=False)
+    from daskmr.kernels.series import as_series
+
     if all(isinstance(record, dict) for record in records):
-        return pd.DataFrame(records, index=index)
-    return pd.Series(records, index=index).to_frame("value")
+        names = dict.fromkeys(chain.from_iterable(records))
+        columns = {name: list(map(dict.get, records, repeat(name))) for name in names}
+    else:
+        columns = {"value": list(records)}
+    series = {name: as_series(values) for name, values in columns.items()}
+    frame = pd.DataFrame(series, index=pd.RangeIndex(len(records)))
+    return frame if keys is None else frame.set_axis(pd.Index(as_series(keys)))
 
 
 def call(step: MapBatches, frame: pd.DataFrame, place: Any = None) -> tuple[Any, Any, int]:
     """Return the keys, the values and their number. ``place()`` names the frame's first record.
 
-    Keys and values are each a Series, a scalar, or a tuple of those.
+    Keys and values are each a Series, a scalar, or a tuple of those. A gap is ``None``.
     """
     rows = len(frame)
     try:
@@ -58,6 +64,8 @@ def call(step: MapBatches, frame: pd.DataFrame, place: Any = None) -> tuple[Any,
 def _as_series(part: Any, lengths: set[int]) -> Any:
     import pandas as pd
 
+    from daskmr.kernels.series import as_values, has_gaps, with_none
+
     if isinstance(part, pd.DataFrame):
         lengths.add(len(part))
         part = tuple(column for _, column in part.items())
@@ -67,8 +75,11 @@ def _as_series(part: Any, lengths: set[int]) -> Any:
         return part.item() if type(part).__module__ == "numpy" else part
     if isinstance(part, pd.MultiIndex):
         return _as_series(part.to_frame(index=False, allow_duplicates=True), lengths)
-    # A list keeps its objects as they are: pandas would turn 1 beside 2.5 into 1.0.
-    series = pd.Series(part, dtype=None if hasattr(part, "dtype") else object, copy=False)
+    if not hasattr(part, "dtype"):
+        # A list keeps its objects as they are: pandas would turn 1 beside 2.5 into 1.0.
+        series = pd.Series(with_none(part), dtype=object)
+    elif has_gaps(series := pd.Series(part, copy=False)):
+        series = pd.Series(as_values(series), dtype=object)
     lengths.add(len(series))
     return series
 

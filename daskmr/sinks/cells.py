@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 #: The types whose ``str`` is their cell.
 PLAIN = frozenset({str, int, float, bool})
@@ -25,8 +26,11 @@ def cell(value: object) -> str:
     if isinstance(value, bytes | bytearray):
         return value.decode("utf-8", "surrogateescape")
     if isinstance(value, Iterable):
-        return _as_json()(value)  # The ``str`` of a long array would leave out its middle.
-    return str(value)
+        # The ``str`` of a long array would leave out its middle.
+        text: str = _json_form().as_json(value)
+    elif "{" in (text := str(value)):
+        text = _json_form().with_sorted_sets(text, value, set())
+    return text
 
 
 def as_utf8(text: str) -> bytes:
@@ -35,7 +39,7 @@ def as_utf8(text: str) -> bytes:
 
 
 @cache
-def _as_json() -> Callable[[object], str]:
-    from daskmr.sinks.json_form import as_json  # Most jobs have no use for its libraries.
+def _json_form() -> Any:
+    from daskmr.sinks import json_form  # Most jobs have no use for its libraries.
 
-    return as_json
+    return json_form

@@ -10,6 +10,12 @@ from typing import Any
 from daskmr.records import Pair
 
 
+class MapItems(list[tuple[Any, Any]]):
+    """The ``(key, value)`` items of a Parquet map. Parquet output writes them as a map again."""
+
+    __slots__ = ()
+
+
 def as_columns(pairs: Sequence[Pair]) -> dict[str, list[Any]]:
     """Return the columns of ``pairs``. A field that a value lacks is ``None``.
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import json
+from collections import deque
 from collections.abc import Collection, Mapping, Set
 from dataclasses import fields, is_dataclass
 from itertools import chain
 from numbers import Real
+from types import SimpleNamespace
 from typing import Any
 
 from msgspec import Struct, to_builtins
@@ -17,6 +20,7 @@ from daskmr.sinks.cells import PLAIN, is_missing
 _LEAVES = PLAIN | {type(None)}
 _TEXT = frozenset({str})
 _SEQUENCES = (list, tuple)
+_HOLDERS = (*_SEQUENCES, dict, set, frozenset, deque, SimpleNamespace)
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
@@ -37,14 +41,17 @@ def simplify(value: Any) -> object:
     if hasattr(value, "isoformat"):
         return value.isoformat()
     if hasattr(value, "tolist"):
-        # NumPy turns a moment with nanoseconds into a bare integer.
-        is_moment = getattr(getattr(value, "dtype", None), "kind", None) == "M"
-        return settled((value.astype(str) if is_moment else value).tolist())
+        # NumPy turns a moment or a duration with nanoseconds into a bare integer.
+        kind = getattr(getattr(value, "dtype", None), "kind", None)
+        is_time = kind == "M" or (kind == "m" and "ns" in str(value.dtype))
+        return settled((value.astype(str) if is_time else value).tolist())
+    if type(value).__name__ in ("Period", "Interval"):  # pandas' types, as CSV has them.
+        return str(value)
     if isinstance(value, Mapping):
         return settled(dict(value))
-    for kind in str, int, float:
-        if isinstance(value, kind):
-            return kind(value)
+    for plain in str, int, float:
+        if isinstance(value, plain):
+            return plain(value)
     if isinstance(value, Collection):  # An iterator could not be written a second time.
         return settled(value if isinstance(value, Set) else list(value))
     raise TypeError(f"yield a dict, a list, text or a number in place of a {type(value).__name__}")
@@ -65,13 +72,32 @@ def settled(value: Any) -> Any:
             return named
         return {name: settled(item) for name, item in named.items()}
     if isinstance(value, Set):
-        items = list(map(settled, value))
-        return sorted(items, key=None if set(map(type, items)) in ({str}, {int}) else _rank)
+        return list(map(settled, sorted_items(value)))
     if is_dataclass(type(value)):
         return {field.name: settled(getattr(value, field.name)) for field in fields(value)}
     if _has_fields(type(value)):
         return to_builtins(value, enc_hook=simplify, order="deterministic")
     return value
+
+
+def sorted_items(items: Set[Any]) -> list[Any]:
+    """Return the items of a set in an order that is the same in every process."""
+    if set(map(type, items)) in ({str}, {int}):
+        return sorted(items)
+    return sorted(items, key=lambda item: _rank(settled(item)))
+
+
+def with_sorted_sets(text: str, value: object, seen: set[int]) -> str:
+    """Sort each set that ``text``, the ``str`` of ``value``, shows in the order of its hashes."""
+    if id(value) in seen or not (isinstance(value, _HOLDERS) or _has_fields(type(value))):
+        return text
+    seen.add(id(value))
+    if isinstance(value, set | frozenset) and value:
+        shown, ordered = (", ".join(map(repr, items)) for items in (value, sorted_items(value)))
+        text = text.replace(f"{{{shown}}}", f"{{{ordered}}}")
+    for part in gc.get_referents(value):
+        text = with_sorted_sets(text, part, seen)
+    return text
 
 
 def is_settled(values: Collection[Any]) -> bool:

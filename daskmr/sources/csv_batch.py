@@ -7,6 +7,7 @@ import io
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from itertools import accumulate, pairwise, repeat
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,11 @@ from daskmr.sources.rows import Converters, as_dicts
 from daskmr.sources.text import LineBatch
 
 if TYPE_CHECKING:
+    import pandas as pd
     import pyarrow as pa
+
+# The dtypes of columns that have only gaps in a batch, so that their values do not show a type.
+_NULLABLE: dict[object, Any] = {int: "Int64", float: "Float64", bool: "boolean", datetime: "M8[us]"}
 
 
 @dataclass
@@ -76,6 +81,23 @@ class CsvBatch(LineBatch):
         if self._joint and (tables := self._joint[0].tables):
             return tables[self._joint[1]]
         return as_table(self._data, self.layout, self._converters)
+
+    def frame(self) -> pd.DataFrame:
+        from daskmr.kernels.frames import frame_of
+        from daskmr.sources.arrow_values import frame_of_columns, pandas_series
+
+        if (table := self.table()) is not None:
+            columns = {name: pandas_series(table[name]) for name in table.column_names}
+            return frame_of_columns(columns, len(table))
+        frame = frame_of(self.records())
+        for name in self._converters.keys() & frame.columns:
+            if (
+                self._types[name] in _NULLABLE
+                and frame[name].dtype == object
+                and frame[name].isna().all()
+            ):
+                frame[name] = frame[name].astype(_NULLABLE[self._types[name]])
+        return frame
 
     def records(self) -> list[Any]:
         with suppress(Exception):  # Whatever failed will fail again, on the record that has it.

@@ -54,7 +54,7 @@ class _Widened(Batch):
     def table(self) -> pa.Table | None:
         import pyarrow as pa
 
-        from daskmr.sinks.parquet import plain_array
+        from daskmr.sinks.arrow_arrays import plain_array
 
         if (table := self._batch.table()) is None or not len(table):
             return None
@@ -62,7 +62,7 @@ class _Widened(Batch):
         for name, value in self._lacked_by(table.column_names):
             try:
                 column = pa.nulls(rows) if value is None else plain_array([value] * rows)
-            except (OverflowError, UnicodeError):
+            except UnicodeError:
                 return None
             if column is None:
                 return None
@@ -70,6 +70,10 @@ class _Widened(Batch):
         return table
 
     def frame(self) -> pd.DataFrame:
+        from daskmr.kernels.frames import frame_of
+
+        if self._batch.json() is not None:  # Some records may have the field, and others not.
+            return frame_of(self.records())
         frame = self._batch.frame()
         assert frame is not None
         for name, value in self._lacked_by(list(frame.columns)):

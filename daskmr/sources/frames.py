@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from daskmr.errors import InputError, shorten
+from daskmr.kernels.series import as_values
 from daskmr.records import BATCH_BYTES, Batch, Pair, Source, Split
 from daskmr.sources.rows import as_dicts
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _BYTES_PER_CELL = 12
 
@@ -34,14 +34,6 @@ def _check_columns(frame: pd.DataFrame) -> None:
     if not frame.columns.is_unique:
         name = shorten(frame.columns[frame.columns.duplicated()][0])
         raise InputError(f"the DataFrame has two columns named {name}; rename one")
-
-
-def _values(column: pd.Series[Any]) -> list[Any]:
-    """Return a column's values. A gap is ``None``, except in a NumPy column of floats."""
-    values = column.tolist()
-    if column.dtype in (float, "float32") or not column.hasnans:
-        return values
-    return [None if is_gap else value for value, is_gap in zip(values, column.isna().tolist())]
 
 
 def _row_bytes(frame: pd.DataFrame) -> int:
@@ -80,11 +72,11 @@ class _FrameSplit(Split, Batch):
     def records(self) -> list[Any]:
         if self.rows.columns.empty:
             return [{} for _ in range(len(self.rows))]
-        columns = [_values(column) for _, column in self.rows.items()]
+        columns = [as_values(column) for _, column in self.rows.items()]
         return as_dicts(self.rows.columns.tolist(), zip(*columns))
 
     def pairs(self, records: Iterator[Any]) -> Iterator[Pair]:
-        return zip(self.rows.index.tolist(), records)
+        return zip(as_values(self.rows.index.to_series()), records)
 
     def frame(self) -> pd.DataFrame:
         return self.rows.copy()

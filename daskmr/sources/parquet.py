@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
 from typing import TYPE_CHECKING, Any
 
 from daskmr.errors import InputError, PlanError, shorten
@@ -67,46 +68,80 @@ class ParquetReader(Reader):
             try:
                 # Parquet is read from its end, which a stream cannot do.
                 data = stream if self.can_cut(file) else pa.BufferReader(stream.read())
-                load = partial(pq.ParquetFile, data, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+                load = partial(
+                    pq.ParquetFile,
+                    data,
+                    buffer_size=_BUFFER_BYTES,
+                    pre_buffer=False,
+                    coerce_int96_timestamp_unit="us",
+                )
                 yield from self._read(load, piece, size)
             except pa.ArrowException as error:
                 problem = f"not a whole Parquet file: {explain(error)}"
                 raise InputError(problem, place=file.name) from error
 
     def _read(self, load: Callable[..., Any], piece: Piece, size: int) -> Iterator[Batch]:
+        from daskmr.sources import parquet_dialects as dialects
+
         parquet = load()
-        name, metadata, present = piece.file.name, parquet.metadata, parquet.schema_arrow.names
-        in_path, columns = folder_columns(name), None
-        if self.columns is not None:
-            in_path = {c: in_path[c] for c in self.columns if c in in_path and c not in present}
-            columns = [column for column in self.columns if column not in in_path]
-        for column in columns or present:
-            if column not in present:
-                raise missing_column(name, column, [*present, *folder_columns(name)])
-            if present.count(column) > 1:
-                raise InputError(f"it has two columns named {column!r}", place=name)
-        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-        bounds = [0, *accumulate(group.num_rows for group in groups)]
+        if dialects.register_pandas_types(parquet.schema_arrow):
+            parquet = load()
+        name, metadata = piece.file.name, parquet.metadata
+        ranges = dialects.range_columns(parquet)
+        wanted, in_path = self._choose(name, [*parquet.schema_arrow.names, *ranges])
+        stored = [column for column in wanted if column not in ranges]
+        texts = _text_columns(parquet, stored)
+        int96 = [column for column in dialects.int96_columns(parquet) if column in stored]
+
+        def read_group(number: int, row: int) -> Iterator[tuple[int, Any, Any, list[str]]]:
+            """Yield for each batch its first row, its columns, ``finer`` and ``coded``."""
+            group = metadata.row_group(number)
+            row_bytes = max(
+                1, group.total_byte_size // group.num_rows, _BYTES_PER_CELL * len(wanted)
+            )
+            rows = min(max(1, size // row_bytes), group.num_rows)
+            coded = [text for text, at in texts.items() if _repeats(group.column(at), rows)]
+            reader = load(metadata=metadata, read_dictionary=coded) if coded else parquet
+            finer: Iterator[Any] = repeat(None)
+            if int96:
+                in_nanoseconds = load(metadata=metadata, coerce_int96_timestamp_unit="ns")
+                finer = in_nanoseconds.iter_batches(rows, [number], int96, use_threads=False)
+            for batch in reader.iter_batches(rows, [number], stored, use_threads=False):
+                for column, numbers in ranges.items():
+                    some = dialects.range_array(numbers[row : row + len(batch)])
+                    batch = batch.append_column(column, some)
+                yield row, batch.select(wanted), next(finer), coded
+                row += len(batch)
+
+        counts = (metadata.row_group(n).num_rows for n in range(metadata.num_row_groups))
+        bounds = [0, *accumulate(counts)]
         first = bounds[-1] * piece.start // (piece.file.size or 1)
         last = bounds[-1] * piece.end // (piece.file.size or 1) if piece.end else bounds[-1]
-        texts = _text_columns(parquet, columns or present)
-        for number, (row, end) in enumerate(pairwise(bounds)):
-            if max(row, first) >= min(end, last):
+        for number, (begin, end) in enumerate(pairwise(bounds)):
+            if max(begin, first) >= min(end, last):
                 continue
-            stored = groups[number].total_byte_size // (end - row)
-            rows = max(1, size // max(1, stored, _BYTES_PER_CELL * len(columns or present)))
-            few = min(rows, end - row)
-            coded = [text for text, at in texts.items() if _repeats(groups[number].column(at), few)]
-            reader = load(metadata=metadata, read_dictionary=coded) if coded else parquet
-            for batch in reader.iter_batches(rows, [number], columns, use_threads=False):
+            for row, batch, finer, coded in read_group(number, begin):
                 start, stop = max(row, first), min(row + len(batch), last)
                 if start < stop:
-                    wanted = batch if columns is None else batch.select(columns)
-                    own = ParquetBatch(name, wanted.slice(start - row, stop - start), start, coded)
-                    yield with_columns(own, in_path)
-                row += len(batch)
-                if row >= last:
+                    own = slice(start - row, stop - row)
+                    exact = dialects.finer_columns(batch[own], finer[own]) if int96 else {}
+                    yield with_columns(ParquetBatch(name, batch[own], start, coded, exact), in_path)
+                if stop == last:
                     break
+
+    def _choose(self, name: str, present: list[str]) -> tuple[list[str], dict[str, str | None]]:
+        """Return the columns to take from the file ``name``, and those from its folders."""
+        in_path, wanted = folder_columns(name), present
+        if self.columns is not None:
+            in_path = {c: in_path[c] for c in self.columns if c in in_path and c not in present}
+            wanted = [column for column in self.columns if column not in in_path]
+        times = Counter(present)
+        for column in wanted:
+            if not times[column]:
+                raise missing_column(name, column, [*present, *folder_columns(name)])
+            if times[column] > 1:
+                raise InputError(f"it has two columns named {column!r}", place=name)
+        return wanted, in_path
 
 
 def _text_columns(parquet: Any, wanted: Sequence[str]) -> dict[str, int]:
@@ -123,47 +158,70 @@ def _repeats(chunk: Any, rows: int) -> bool:
     return bool(start) and 0 < chunk.data_page_offset - start < rows
 
 
+@dataclass(eq=False)
 class ParquetBatch(FileBatch):
     """Rows that are still columns. ``before`` rows of the file precede them.
 
     The ``coded`` columns are strings that were left as numbers into the file's dictionary, which
-    the Parquet benchmark reads and groups several times faster.
+    the Parquet benchmark reads and groups several times faster. ``finer`` has, in nanoseconds,
+    each INT96 column whose microseconds in ``rows`` are not all of it.
     """
 
-    def __init__(self, name: str, rows: pa.RecordBatch, before: int, coded: list[str]) -> None:
-        self.name = name
-        self._rows = rows
-        self._before = before
-        self._coded = coded
+    name: str
+    rows: pa.RecordBatch
+    before: int
+    coded: list[str]
+    finer: dict[str, pa.Array]
 
     def table(self) -> pa.Table | None:
         import pyarrow as pa
 
-        return pa.Table.from_batches([self._rows])
+        return None if self.finer else pa.Table.from_batches([self.rows])
 
     def frame(self) -> pd.DataFrame:
-        for name in self._coded:  # pandas would make them categories.
-            at = self._rows.schema.get_field_index(name)
-            self._rows = self._rows.set_column(at, name, self._rows[name].dictionary_decode())
-        self._coded = []
-        return super().frame()
+        from daskmr.sources.arrow_values import frame_of_columns
 
-    def _values(self, name: str) -> list[Any]:
-        column = self._rows[name]
-        if name not in self._coded:
-            return column.to_pylist()  # type: ignore[no-any-return]
-        texts = dict(enumerate(column.dictionary.to_pylist()))
-        return list(map(texts.get, column.indices.to_pylist()))
+        return frame_of_columns(self._columns(self._series), len(self.rows))
 
     def records(self) -> list[Any]:
-        if not self._rows.num_columns:
-            return [{} for _ in range(len(self._rows))]
-        try:
-            columns = list(map(self._values, self._rows.schema.names))
-        except (ValueError, OverflowError) as error:
-            problem = f"a value in this row or a later one has no Python form: {error}"
-            raise InputError(problem, place=self.place(0)) from error
-        return as_dicts(self._rows.schema.names, zip(*columns))
+        if not self.rows.num_columns:
+            return [{} for _ in range(len(self.rows))]
+        return as_dicts(self.rows.schema.names, zip(*self._columns(self._values).values()))
+
+    def _columns(self, convert: Callable[[str], Any]) -> dict[str, Any]:
+        columns = {}
+        for name in self.rows.schema.names:
+            try:
+                columns[name] = convert(name)
+            except (ValueError, OverflowError) as error:
+                raise InputError(
+                    f"in this row or a later one, column {name!r} has a value with no Python form"
+                    f" ({error}); columns= can leave it out",
+                    place=self.place(0),
+                ) from error
+        return columns
+
+    def _series(self, name: str) -> pd.Series[Any]:
+        from daskmr.kernels.series import as_series
+        from daskmr.sources.arrow_values import pandas_series
+
+        if name in self.finer:
+            return as_series(self._values(name))
+        column = self.rows[name]
+        # pandas would make categories of a coded column.
+        return pandas_series(column.dictionary_decode() if name in self.coded else column)
+
+    def _values(self, name: str) -> list[Any]:
+        from daskmr.sources.arrow_values import python_values
+        from daskmr.sources.parquet_dialects import with_nanoseconds
+
+        column = self.rows[name]
+        if name in self.coded:
+            texts = dict(enumerate(column.dictionary.to_pylist()))
+            return list(map(texts.get, column.indices.to_pylist()))
+        if name in self.finer:
+            return list(map(with_nanoseconds, *map(python_values, (column, self.finer[name]))))
+        return python_values(column)
 
     def place(self, index: int) -> str:
-        return f"{self.name}:{self._before + index + 1}"
+        return f"{self.name}:{self.before + index + 1}"

@@ -195,7 +195,6 @@ def test_dict_values_are_columns_even_if_they_differ(files, path):
         (["a"], [b"a"]),
         (object(), None),
         (time(1, tzinfo=UTC), None),
-        ([pd.Timestamp(1)], None),
         ({b"a": 1}, None),
     ],
     ids=str,

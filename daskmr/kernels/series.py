@@ -1,0 +1,73 @@
+"""Python values as pandas Series and back, with no value changed on the way.
+
+Left to itself, pandas turns integers into floats as soon as a gap or a float is among them. A
+value would then depend on which others share its batch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+_GAPS = frozenset({type(None), type(pd.NA), type(pd.NaT)})
+
+
+def without_gaps(values: Iterable[Any]) -> list[Any]:
+    """Return the values that are not ``None``, ``NA`` or ``NaT``."""
+    return [value for value in values if type(value) not in _GAPS]
+
+
+def with_none(values: Iterable[Any]) -> list[Any]:
+    """Return ``values`` with ``None`` for each ``NA`` or ``NaT``."""
+    return [None if type(value) in _GAPS else value for value in values]
+
+
+def as_series(values: Sequence[Any]) -> pd.Series[Any]:
+    """Return a Series with a nullable dtype if there are gaps, and of objects if types differ.
+
+    >>> [str(as_series(values).dtype) for values in ([1, 2], [1, None], [1, 2.5])]
+    ['int64', 'Int64', 'object']
+    """
+    present = without_gaps(values)
+    kind = pd.api.types.infer_dtype(present, skipna=False)
+    if kind.startswith("mixed") or kind in ("integer-na", "empty"):
+        return pd.Series(values, dtype=object)
+    try:
+        series = pd.Series(present)
+        if len(present) == len(values):
+            return series
+        if series.dtype.kind not in "iufb":
+            return pd.Series(values, dtype="string" if kind == "string" else series.dtype)
+    except UnicodeError:  # pandas keeps strings as UTF-8, which has no lone surrogates.
+        return pd.Series(values, dtype=object)
+    is_gap = np.array([type(value) in _GAPS for value in values])
+    numbers = np.zeros(len(values), series.to_numpy().dtype)
+    numbers[~is_gap] = series
+    return nullable(numbers, is_gap)
+
+
+def nullable(numbers: NDArray[Any], is_gap: NDArray[np.bool_]) -> pd.Series[Any]:
+    """Return integers, floats or bools with gaps. A NaN among them stays a NaN."""
+    if numbers.dtype.kind == "f":
+        floats = numbers.astype(np.promote_types(numbers.dtype, np.float32))
+        return pd.Series(pd.arrays.FloatingArray(floats, is_gap))
+    array = pd.arrays.BooleanArray if numbers.dtype.kind == "b" else pd.arrays.IntegerArray
+    return pd.Series(array(numbers, is_gap))
+
+
+def has_gaps(series: pd.Series[Any]) -> bool:
+    """Tell whether any value may be missing. In a NumPy column of floats, NaN is a value."""
+    is_numpy_float = isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"
+    return not is_numpy_float and series.hasnans
+
+
+def as_values(series: pd.Series[Any]) -> list[Any]:
+    """Return the values of ``series`` as Python objects, with ``None`` for each gap."""
+    values = series.tolist()
+    if not has_gaps(series):
+        return values
+    return [None if is_gap else value for value, is_gap in zip(values, series.isna().tolist())]
