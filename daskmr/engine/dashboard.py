@@ -1,34 +1,26 @@
-"""``dashboard=True``: a cluster on this machine's loopback address, kept for later jobs.
+"""``dashboard=True``: a cluster on this machine that only this user can reach, kept for later jobs.
 
 A process of its own holds the cluster. Dask starts workers with ``multiprocessing``, which runs
-the main script again in each; this way that script is ours, and the user's needs no guard.
+the main script again in each; this way there is none, and the user's needs no guard.
 """
 
 from __future__ import annotations
 
 import atexit
-import os
-import pickle
-import subprocess
 import sys
 import threading
-import time
-from contextlib import suppress
-from pathlib import Path
+from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
 import dask
-from distributed import Client, WorkerPlugin
+from distributed import Client, Security, WorkerPlugin
 
-from daskmr.engine import pool, worker
-from daskmr.engine.runner import temporary_folder
+from daskmr.engine import pool, processes, worker
 from daskmr.errors import ClusterError
 
 _ROUTES = "distributed.scheduler.http.routes"
-_START_SECONDS = 120
-_STOP_SECONDS = 10
 
-_clients: dict[int, Client] = {}
+_clients: dict[int, _LocalClient] = {}
 _starting = threading.Lock()
 
 
@@ -54,48 +46,49 @@ def _enter(surroundings: worker.Surroundings) -> None:
     worker.call(surroundings, int)
 
 
-def _stop(host: subprocess.Popen[bytes]) -> None:
-    assert host.stdin is not None
-    with suppress(OSError):
-        host.stdin.close()
-    try:
-        host.wait(_STOP_SECONDS)
-    except subprocess.TimeoutExpired:
-        host.kill()
-        host.wait()
+class Access(NamedTuple):
+    """What it takes to reach the cluster."""
+
+    address: str
+    security: Security
+    #: The first part of the path of each page.
+    secret: str
 
 
-def _start(workers: int) -> Client:
-    folder = temporary_folder()
-    answer = Path(folder.path, "address")
-    host = subprocess.Popen(
-        [sys.executable, "-P", "-m", "daskmr.engine.dashboard_host"],
-        stdin=subprocess.PIPE,
-        env=worker.Surroundings.here().environment | {"PYTHONPATH": os.pathsep.join(sys.path)},
-    )
-    atexit.register(_stop, host)
-    assert host.stdin is not None
-    settings = {name: dask.config.get(name, {}) for name in ("distributed", "daskmr")}
-    settings["temporary-directory"] = dask.config.get("temporary-directory", None)
-    pickle.dump((workers, answer, settings), host.stdin)
-    host.stdin.flush()
-    deadline = time.monotonic() + _START_SECONDS
-    while not answer.exists():
-        if host.poll() is not None or time.monotonic() > deadline:
-            _stop(host)
-            raise ClusterError("the local cluster for dashboard=True did not start; see above")
-        time.sleep(0.02)
-    client = Client(answer.read_text(), set_as_default=False)
-    atexit.register(client.close)
-    return client
+def _start_cluster(workers: int, settings: dict[str, Any]) -> Access:
+    from daskmr.engine.dashboard_host import start
+
+    return start(workers, settings)
+
+
+class _LocalClient(Client):
+    """Starts a cluster, and is its Client."""
+
+    def __init__(self, workers: int) -> None:
+        settings = {name: dask.config.get(name, {}) for name in ("distributed", "daskmr")}
+        settings["temporary-directory"] = dask.config.get("temporary-directory", None)
+        self.host = processes.Process(worker.Surroundings.here().environment, [], None)
+        try:
+            address, security, self._secret = self.host.call(_start_cluster, workers, settings)
+        except Exception as error:
+            processes.close([self.host])
+            raise ClusterError("the local cluster for dashboard=True did not start") from error
+        super().__init__(address, security=security, set_as_default=False)
+        atexit.register(self.close)
+
+    @property
+    def dashboard_link(self) -> str:
+        return urljoin(super().dashboard_link, f"{self._secret}/status")
 
 
 def local_client(workers: int | None) -> Client:
     """Return a Client of the local cluster of that size, which is started if need be."""
     count = workers or pool.core_count()
     with _starting:
-        if count not in _clients or _clients[count].status != "running":
-            _clients[count] = _start(count)
+        known = _clients.get(count)
+        if known is None or known.status != "running" or not known.host.is_ready():
+            processes.close([known.host] if known else [])
+            _clients[count] = _LocalClient(count)
     _clients[count].register_plugin(_LikeTheDriver())
     return _clients[count]
 

@@ -1,23 +1,32 @@
 import json
+import multiprocessing
 import os
 import re
+import signal
+import socket
+import ssl
 import subprocess
 import sys
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import SimpleNamespace
+from urllib.error import HTTPError
 from urllib.parse import urljoin
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
+from distributed import Security
 
 import daskmr
 from daskmr import Job, JobError
 from daskmr.engine.dashboard import local_client
 from daskmr.monitor import routes
 from daskmr.monitor.publishing import ENDED, RUNNING
+from tests.waiting import have_ended, until
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -25,14 +34,6 @@ MARKUP = "<img src=x onerror=alert(1)>"
 def get(url):
     with build_opener(ProxyHandler({})).open(url, timeout=10) as response:
         return response.read().decode()
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not (answer := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return answer
 
 
 @pytest.fixture(scope="module")
@@ -127,11 +128,72 @@ def test_each_job_has_a_span(client):
     assert {"1_read_in_spanned", "2_reduce_total_in_spanned"} <= client.run_on_scheduler(groups)
 
 
-def test_the_cluster_is_on_loopback_with_one_thread_a_worker(client):
-    assert list(client.nthreads().values()) == [1, 1]
+def listening(client):
+    """Return the addresses at which the processes of the cluster take connections."""
     host = psutil.Process(client.run_on_scheduler(os.getpid))
     sockets = [s for each in (host, *host.children(recursive=True)) for s in each.net_connections()]
-    assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    return {s.laddr for s in sockets if s.status == psutil.CONN_LISTEN}
+
+
+def test_the_cluster_is_on_loopback_with_one_thread_a_worker(client):
+    assert list(client.nthreads().values()) == [1, 1]
+    assert {address.ip for address in listening(client)} == {"127.0.0.1"}
+
+
+def greets(address, context):
+    """Tell whether Dask starts its side of a conversation with this caller."""
+    with suppress(OSError), socket.create_connection(address, timeout=10) as plain:
+        if context is None:
+            plain.shutdown(socket.SHUT_WR)
+        with context.wrap_socket(plain) if context else plain as line:
+            return b"pickle-protocol" in line.recv(1000)
+    return False
+
+
+def test_only_the_driver_can_talk_to_the_scheduler_the_nannies_and_the_workers(client):
+    info = client.scheduler_info()
+    web = {each["services"]["dashboard"] for each in (info, *info["workers"].values())}
+    others = [address for address in listening(client) if address.port not in web]
+    assert len(others) == 5
+    own, stranger = (
+        security.get_connection_args("client")["ssl_context"]
+        for security in (client.security, Security.temporary())
+    )
+    anonymous = ssl.create_default_context()
+    for context in stranger, anonymous:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    for address in others:
+        answers = [greets(address, context) for context in (own, stranger, anonymous, None)]
+        assert answers == [True, False, False, False]
+
+
+def refusal(url):
+    with pytest.raises(HTTPError) as raised:
+        get(url)
+    with raised.value as response:
+        return response.code, response.read().decode()
+
+
+def test_the_pages_are_only_for_whoever_has_the_link(client):
+    link = client.dashboard_link
+    for page in "daskmr-cards.json", "info/main/logs.html", "json/counts.json":
+        assert refusal(urljoin(link, f"/{page}"))[0] == 403
+        assert get(urljoin(link, page))
+    assert get(urljoin(link, "/statics/css/base.css"))
+    for path in "/", "/status", "/sitemap.json", "/status/ws", f"/{'0' * 32}/status":
+        code, text = refusal(urljoin(link, path))
+        assert code == 403 and "link that the job printed" in text
+    for worker in client.scheduler_info()["workers"].values():
+        site = f"http://127.0.0.1:{worker['services']['dashboard']}"
+        assert json.loads(get(f"{site}/sitemap.json")) == {"paths": ["/sitemap.json"]}
+        assert refusal(f"{site}/status")[0] == 404
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX permissions")
+def test_the_workers_files_are_in_a_private_folder(client):
+    for worker in client.scheduler_info()["workers"].values():
+        above = Path(worker["local_directory"]).parents[1]
+        assert above.stat().st_mode & 0o077 == 0 and above.parent.name.startswith("daskmr-")
 
 
 def test_a_later_job_gets_the_same_workers_in_the_new_surroundings(
@@ -157,6 +219,10 @@ def test_figures_are_exact_when_finished_tasks_run_again(client, tmp_path):
     def reducer(key, values):
         if key == 0 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
+            if hasattr(os, "fork"):
+                # This child keeps the worker's sockets open, which must not hide its death.
+                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                    multiprocessing.get_context("fork").Process(target=signal.pause).start()
             os._exit(1)
         yield key, sum(values)
 
@@ -185,16 +251,9 @@ def test_a_script_needs_no_guard_and_leaves_no_process(tmp_path):
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     length, children = done.stdout.splitlines()
     assert length == "5"
-    assert re.fullmatch(r".*http://127.0.0.1:\d+/status\n.*:\d+/daskmr\n", done.stderr)
-
-    def is_gone(pid):
-        try:
-            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
+    assert re.fullmatch(r".*(http://127.0.0.1:\d+/\w{32})/status\n.*\1/daskmr\n", done.stderr)
     assert len(children.split()) >= 3
-    until(lambda: all(is_gone(int(pid)) for pid in children.split()))
+    until(lambda: have_ended(children.split()))
 
 
 def test_the_scheduler_command_gains_the_page_and_keeps_its_own(tmp_path):
