@@ -1,179 +1,56 @@
-"""The one definition of when two keys are the same, for grouping and for routing.
+"""The stable hash of a key, which routes it. ``daskmr.equality`` says when keys are equal.
 
-A key's *form* is a hashable value that is equal for keys that belong together. For most keys it
-is the key itself. Lists, dicts, sets, mutable dataclasses and anything with a NaN in it get a
-stand-in, and enter tables wrapped in ``ByValue``.
-
-The stable hash is computed from the form. It has ``HASH_BITS`` bits and is the same in every
+The hash is computed from the key's form. It has ``HASH_BITS`` bits and is the same in every
 process, whatever the hash seed. Its leading bits choose a key's bucket, and groups are reduced
 in its order, so the order of a job's output does not depend on how it was partitioned.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import datetime as dt
 import enum
 import functools
 import operator
 from collections import UserString
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
-from itertools import chain
+from collections.abc import Callable, Sequence
 from numbers import Number
 from typing import Any
 from zlib import crc32
 
-from daskmr.errors import shorten
-from daskmr.records import ATOMS, Pair
+from daskmr.equality import (
+    PLAIN_KEYS,
+    BadKey,
+    ByValue,
+    equality_owner,
+    groupable,
+    groupable_pairs,
+    has_own_equality,
+    original,
+    originals,
+)
+from daskmr.kernels.own_equality import UnknownClass
+
+__all__ = [
+    "HASH_BITS",
+    "PLAIN_KEYS",
+    "BadKey",
+    "groupable",
+    "groupable_pairs",
+    "original",
+    "originals",
+    "plain_hashes",
+    "stable_hash",
+    "stable_hashes",
+]
 
 HASH_BITS = 32
 _MASK = 2**HASH_BITS - 1
 
 # The largest prime under 2**32, and its golden section: consecutive numbers spread evenly.
 _PRIME, _GOLDEN = 4294967291, 2654435761
-#: The types whose values are ``groupable`` as they are.
-PLAIN_KEYS = ATOMS - {float}
 _NUMBERS = frozenset({int, bool, float})
 _PANDAS_PARTS = {"Period": operator.attrgetter("ordinal"), "Interval": operator.attrgetter("left")}
 _EPOCH = dt.datetime(1970, 1, 1)
-
-
-class BadKey(TypeError):
-    """A key cannot be grouped. The step that met it turns this into a ``JobError``."""
-
-
-class _Tag(enum.Enum):
-    NAN = enum.auto()
-    LIST = enum.auto()
-    DICT = enum.auto()
-    RECORD = enum.auto()
-
-
-class ByValue:
-    """A key that a dict could not group by itself."""
-
-    __slots__ = ("form", "key")
-
-    def __init__(self, key: Any, form: Any) -> None:
-        self.key = key
-        self.form = form
-
-    def __hash__(self) -> int:
-        return hash(self.form)
-
-    def __eq__(self, other: object) -> bool:
-        return bool(self.form == (other.form if type(other) is ByValue else other))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return groupable, (self.key,)
-
-    def __repr__(self) -> str:
-        return repr(self.key)
-
-
-def groupable(key: Any) -> Any:
-    """Return ``key`` if a dict groups it rightly, or else a ``ByValue``."""
-    if type(key) in PLAIN_KEYS or type(key) is ByValue:
-        return key
-    form = _form(key)
-    return key if form is key else ByValue(key, form)
-
-
-def original(key: Any) -> Any:
-    """Undo ``groupable``."""
-    return key.key if type(key) is ByValue else key
-
-
-def originals(keys: Collection[Any]) -> Iterable[Any]:
-    """Undo ``groupable`` for many keys."""
-    return map(original, keys) if ByValue in set(map(type, keys)) else keys
-
-
-def all_plain(keys: Sequence[Any]) -> bool:
-    """Tell, quickly, that ``groupable`` would change none of ``keys``. It may say no wrongly."""
-    kinds = set(map(type, keys))
-    if kinds == {tuple}:
-        return all_plain(list(chain.from_iterable(keys)))
-    return kinds - PLAIN_KEYS <= {float} and not (
-        float in kinds and any(map(operator.ne, keys, keys))
-    )
-
-
-def groupable_pairs(pairs: list[Pair]) -> list[Pair]:
-    """Return ``pairs`` with every key made ``groupable``."""
-    if all_plain([pair[0] for pair in pairs]):
-        return pairs
-    return [(groupable(key), value) for key, value in pairs]
-
-
-def _form(key: Any) -> Any:
-    cls: type = type(key)
-    return key if cls in PLAIN_KEYS else _former(cls)(key)
-
-
-def _own_equality(cls: type) -> bool:
-    """Tell whether ``cls`` has an ``__eq__`` whose meaning we cannot know."""
-    owner = next(base for base in cls.__mro__ if "__eq__" in vars(base))
-    code = getattr(vars(owner)["__eq__"], "__code__", None)
-    if code is None or (dataclasses.is_dataclass(owner) and "__create_fn__" in code.co_qualname):
-        return False
-    return owner.__module__.partition(".")[0] not in ("collections", "pandas", "fractions")
-
-
-def _fields(key: Any) -> tuple[Any, ...]:
-    return tuple([getattr(key, f.name) for f in dataclasses.fields(key) if f.compare])
-
-
-def _tuple_form(key: tuple[Any, ...]) -> Any:
-    parts = tuple(map(_form, key))
-    return key if all(map(operator.is_, parts, key)) else parts
-
-
-def _set_form(key: Set[Any]) -> Any:
-    parts = list(map(_form, key))
-    unchanged = isinstance(key, frozenset) and all(map(operator.is_, parts, key))
-    return key if unchanged else frozenset(parts)
-
-
-def _hashable(key: Any) -> Any:
-    try:
-        hash(key)
-    except TypeError:
-        raise BadKey(
-            f"the key {shorten(key)} is a {type(key).__name__}, which cannot be grouped; "
-            "use a tuple of its contents, or a string"
-        ) from None
-    return key
-
-
-def _identity_only(key: Any) -> Any:
-    raise BadKey(
-        f"the key {shorten(key)} is equal only to itself, so its copies in other processes would "
-        f"never meet it; use a tuple of its fields, or make {type(key).__name__} a dataclass"
-    )
-
-
-@functools.lru_cache(maxsize=256)
-def _former(cls: type) -> Callable[[Any], Any]:
-    if _own_equality(cls) or issubclass(cls, enum.Enum | type):
-        return _hashable
-    if cls.__eq__ is object.__eq__:
-        return _identity_only
-    if issubclass(cls, Number | dt.datetime) or cls.__name__ == "datetime64":
-        return lambda key: key if key == key else _Tag.NAN
-    if issubclass(cls, tuple):
-        return _tuple_form
-    if issubclass(cls, list):
-        return lambda key: (_Tag.LIST, *map(_form, key))
-    if issubclass(cls, Set):
-        return _set_form
-    if issubclass(cls, Mapping):
-        return lambda key: (_Tag.DICT, frozenset(map(_form, key.items())))
-    if issubclass(cls, bytearray):
-        return bytes
-    if dataclasses.is_dataclass(cls):
-        return lambda key: (_Tag.RECORD, type(key), *map(_form, _fields(key)))
-    return _hashable
 
 
 def stable_hash(key: Any) -> int:
@@ -214,13 +91,14 @@ def _hasher(cls: type) -> Callable[[Any], int]:
     package = cls.__module__.partition(".")[0]
     if cls is ByValue:
         return lambda key: stable_hash(key.form)
-    if package in ("pathlib", "uuid", "ipaddress"):
-        return lambda key: _text_hash(str(key).lower())
+    if has_own_equality(cls):
+        return _unknown_hasher(cls)
+    owner = equality_owner(cls)
+    if owner.__module__.partition(".")[0] in ("pathlib", "uuid", "ipaddress"):
+        # A subclass may spell itself in another way, and still be equal to its base.
+        return lambda key: _text_hash(owner.__str__(key).lower())
     if package == "pandas" and cls.__name__ in _PANDAS_PARTS:
         return lambda key: stable_hash(_PANDAS_PARTS[cls.__name__](key))
-    if _own_equality(cls):
-        # Nothing that we can compute is known to agree with its `==`, so all such keys meet.
-        return lambda key: 0
     if issubclass(cls, str):
         return _text_hash
     if issubclass(cls, bytes | memoryview):
@@ -228,6 +106,7 @@ def _hasher(cls: type) -> Callable[[Any], int]:
     if package == "numpy" and not issubclass(cls, type) and hasattr(cls, "item"):
         return _numpy_hash
     hashers: list[tuple[type, Callable[[Any], int]]] = [
+        (type(None), lambda key: 0),
         (Number, _number_hash),
         (tuple, lambda key: hash(tuple(map(stable_hash, key))) & _MASK),
         (frozenset, lambda key: _number_hash(sum(map(stable_hash, key)))),
@@ -238,7 +117,21 @@ def _hasher(cls: type) -> Callable[[Any], int]:
         (enum.Enum, lambda key: _text_hash(str(key.name))),
         (type, lambda key: _text_hash(key.__name__)),
     ]
-    return next((fn for kind, fn in hashers if issubclass(cls, kind)), lambda key: 0)
+    known = next((fn for kind, fn in hashers if issubclass(cls, kind)), None)
+    return known or _unknown_hasher(cls)
+
+
+def _unknown_hasher(cls: type) -> Callable[[Any], int]:
+    unknown = UnknownClass(cls)
+
+    def hasher(key: Any) -> int:
+        if unknown.hashes_as_its_base(key):
+            return _hasher(unknown.base)(key)
+        # If nothing is known to agree with their `==`, all such keys must meet in one task.
+        twins = unknown.plain_twin(key)
+        return stable_hash(groupable(twins[0])) if twins else 0
+
+    return hasher
 
 
 def plain_hashes(keys: Sequence[Any]) -> list[int] | None:
