@@ -9,7 +9,6 @@
 from __future__ import annotations
 
 import builtins
-import functools
 import heapq
 import math
 import operator
@@ -17,9 +16,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, compress, pairwise, repeat
 from typing import Any, NoReturn
 
+from daskmr.agg.sums import PLAIN_NUMBERS, divided, finish_sum, sum_of, widened
+from daskmr.agg.sums import start_sum as start_sum
+from daskmr.equality import all_plain, groupable, originals
 from daskmr.errors import PlanError, shorten
 
 __all__ = ["Fold", "count", "distinct", "max", "mean", "min", "sum", "top", "variance"]
@@ -110,36 +112,19 @@ class Fold(Aggregator):
         return False
 
 
-def start_sum(first: Any) -> Any:
-    """Return the sum of one value: ``0 + first`` as in Python, or the value if it has no zero."""
-    dtype = getattr(first, "dtype", None)
-    if getattr(dtype, "itemsize", 8) < 8 and str(dtype).startswith(("int", "uint", "float16")):
-        # NumPy would add in the narrow type, and wrap around in silence.
-        return first.astype("float64" if str(dtype) == "float16" else "int64")
-    try:
-        return 0 + first
-    except TypeError:
-        if first is None or isinstance(first, str | bytes):
-            raise TypeError(
-                f"cannot sum {shorten(first)}; convert it first, as with int() or float()"
-            ) from None
-        return first
-
-
-def _total(values: Iterable[Any]) -> Any:
-    rest = iter(values)
-    return builtins.sum(rest, start_sum(next(rest)))
-
-
 class Sum(Aggregator):
-    """The sum: of numbers, or of anything else with ``+`` except text. Its accumulator is a sum."""
+    """The sum: of numbers, or of anything else with ``+`` except text and tuples.
+
+    Its accumulator is an unfinished sum, for which a value itself will do.
+    """
 
     name = "sum"
 
     def summarise(self, values: Collection[Any]) -> Any:
-        return _total(values)
+        return sum_of(values)
 
-    conclude = summarise  # type: ignore[assignment]
+    def conclude(self, accumulators: Collection[Any]) -> Any:
+        return finish_sum(sum_of(accumulators))
 
 
 class Count(Aggregator):
@@ -196,46 +181,62 @@ class Mean(Aggregator):
     name = "mean"
 
     def summarise(self, values: Collection[Any]) -> tuple[Any, int]:
-        return _total(values), len(values)
+        return sum_of(values), len(values)
 
     def conclude(self, accumulators: Collection[tuple[Any, int]]) -> Any:
-        return _total(a[0] for a in accumulators) / builtins.sum(a[1] for a in accumulators)
+        totals, counts = zip(*accumulators)
+        return divided(sum_of(totals), builtins.sum(counts))
+
+
+def _centre(total: Any, n: int) -> Any:
+    """Return the mean or, for ints, an int close to it, from which distances are exact."""
+    return total // n if type(total) is int else divided(total, n)
 
 
 class Variance(Aggregator):
     """The sample variance, or NaN for a single value.
 
-    Its accumulator is ``(count, mean, sum of squared distances from the mean)``, which stays
-    accurate when the values are large and close together.
+    Its accumulator is ``(count, centre, sum of distances from it, sum of their squares)``. That
+    is exact for ints, and stays accurate for floats that are large and close together.
     """
 
     name = "variance"
 
-    def summarise(self, values: Collection[Any]) -> tuple[int, Any, Any]:
-        centre = _total(values) / len(values)
-        return len(values), centre, builtins.sum((value - centre) ** 2 for value in values)
+    def summarise(self, values: Collection[Any]) -> tuple[int, Any, Any, Any]:
+        is_plain = set(map(type, values)) <= PLAIN_NUMBERS
+        centre = _centre((builtins.sum if is_plain else sum_of)(values), len(values))
+        distances = squares = 0
+        for value in values if is_plain else map(widened, values):
+            distance = value - centre
+            distances, squares = distances + distance, squares + distance * distance
+        return len(values), centre, distances, squares
 
-    def conclude(self, accumulators: Collection[tuple[int, Any, Any]]) -> Any:
-        n, _, squares = functools.reduce(self._merge, accumulators)
-        return squares / (n - 1) if n > 1 else math.nan
-
-    @staticmethod
-    def _merge(a: tuple[int, Any, Any], b: tuple[int, Any, Any]) -> tuple[int, Any, Any]:
-        n, gap = a[0] + b[0], b[1] - a[1]
-        return n, a[1] + gap * b[0] / n, a[2] + b[2] + gap * gap * a[0] * b[0] / n
+    def conclude(self, accumulators: Collection[tuple[int, Any, Any, Any]]) -> Any:
+        n = builtins.sum(part[0] for part in accumulators)
+        if n == 1:
+            return math.nan
+        common = _centre(builtins.sum(part[0] * part[1] for part in accumulators), n)
+        distances = squares = 0
+        for length, centre, own_distances, own_squares in accumulators:
+            shift = centre - common
+            distances = distances + own_distances + length * shift
+            squares = squares + own_squares + (2 * own_distances + length * shift) * shift
+        return divided(n * squares - distances * distances, n * (n - 1))
 
 
 class Distinct(Aggregator):
-    """The set of the values, with at most one NaN. Its accumulator is a set."""
+    """The set of the values, which are the same when keys would be. Its accumulator is a set."""
 
     name = "distinct"
 
     def summarise(self, values: Collection[Any]) -> set[Any]:
-        return set(values)
+        return self.conclude([values])
 
-    def conclude(self, accumulators: Collection[set[Any]]) -> set[Any]:
+    def conclude(self, accumulators: Collection[Collection[Any]]) -> set[Any]:
         found = set(chain.from_iterable(accumulators))
-        return found.difference([v for v in found if isinstance(v, float) and v != v][1:])
+        if all_plain(list(found)):
+            return found
+        return set(originals(dict.fromkeys(map(groupable, chain.from_iterable(accumulators)))))
 
 
 class Largest(Aggregator):
@@ -247,8 +248,16 @@ class Largest(Aggregator):
 
     def summarise(self, values: Collection[Any]) -> list[Any]:
         largest = heapq.nlargest(self.n, values)
-        if largest and _stray(values, largest[0], operator.le):
-            _refuse_order(values, largest[0], operator.le)
+        if not largest:
+            return largest
+        # A class with `<` alone cannot be checked.
+        with suppress(TypeError):
+            # Each value must be at most the last that is kept, or have its own place above that.
+            at_most = map(operator.le, values, repeat(largest[-1]))
+            above = list(compress(values, map(operator.not_, at_most)))
+            for bound, lesser in pairwise([*sorted(above, reverse=True), largest[-1]]):
+                if not lesser <= bound:
+                    _refuse_order([lesser], bound, operator.le)
         return largest
 
     def conclude(self, accumulators: Collection[list[Any]]) -> list[Any]:
