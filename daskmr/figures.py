@@ -65,6 +65,9 @@ class TaskFigures:
     rejected: list[Rejected] = field(default_factory=list)
     #: Lines for the driver, each with the number of the step that wrote it.
     notes: list[tuple[int, str]] = field(default_factory=list)
+    #: For each join, by step number: None once a pair has matched, and until then the names of
+    #: the types of the keys on its left and on its right.
+    join_keys: dict[int, tuple[set[str], set[str]] | None] = field(default_factory=dict)
 
 
 @dataclass

@@ -19,6 +19,7 @@ from daskmr.plan import Callback, Step
 from daskmr.replay import attach_callback
 from daskmr.result import Result
 from daskmr.sources.coerce import Input, as_input
+from daskmr.sources.memory import Items
 from daskmr.stages import validate
 
 if TYPE_CHECKING:
@@ -63,8 +64,10 @@ def _by_name(role: str, by: object) -> str:
     return f"by {by}"
 
 
-def _input(source: object) -> Input:
-    return source.source if isinstance(source, Result) else as_input(source)
+def _input(source: object, joined: bool = False) -> Input:
+    given = source.source if isinstance(source, Result) else as_input(source)
+    is_numbered = isinstance(given, Items) and given.numbered
+    return replace(given, joined=True) if joined and is_numbered else given  # type: ignore[type-var]
 
 
 @dataclass(frozen=True, repr=False)
@@ -166,10 +169,16 @@ class Job:
 
         ``other`` is any source. If it is small it goes whole to every task, and nothing is
         shuffled. ``"left"`` and ``"outer"`` keep unmatched values, with ``None`` beside them.
+
+        A file's keys are its path, and a list's are its indexes. If a join by those matches
+        nothing, it fails, and shows how to give the records keys.
         """
         if how not in ("inner", "left", "outer"):
             raise PlanError(f'join takes how="inner", "left" or "outer", got {shorten(how)}')
-        return self.then(plan.Join(_input(other), how, name=how))
+        return self.then(plan.Join(_input(other, joined=True), how, name=how))
+
+    def _source(self, source: object) -> Input:
+        return _input(source, joined=bool(self.steps) and isinstance(self.steps[0], plan.Join))
 
     def run(self, source: object, **options: Unpack[RunOptions]) -> Result:
         """Run the job on ``source``.
@@ -207,8 +216,13 @@ class Job:
 
             steps, settings, observers = traced(steps, settings)
         observers = [*observers, *observers_for(settings)]
+        given = self._source(source)
+        if any(isinstance(step, plan.Join) for step in self.steps):
+            from daskmr.engine.join_checks import JoinChecks
+
+            observers = [*observers, JoinChecks(self.steps, given)]
         try:
-            pairs, figures = launch.run(self.name, steps, _input(source), sink, settings, observers)
+            pairs, figures = launch.run(self.name, steps, given, sink, settings, observers)
         except JobError as error:
             attach_callback(error, self.steps)
             # The engine's frames say nothing about it. The callback's are with its cause.
@@ -226,7 +240,7 @@ class Job:
         """
         from daskmr.checking import check
 
-        return check(self.steps, _input(sample), limit)
+        return check(self.steps, self._source(sample), limit)
 
     def explain(self, source: object = None, **options: Unpack[RunOptions]) -> None:
         """Print the stages that ``run`` would use, and the reason for each choice."""
@@ -240,4 +254,4 @@ class Job:
         """Return the job's pairs as a lazy Dask Bag. Only an iterable source is read at once."""
         validate(self.steps, complete=True)
         options = Options(partitions=partitions, memory=memory)
-        return launch.to_bag(self.name, self.steps, _input(source), options)
+        return launch.to_bag(self.name, self.steps, self._source(source), options)

@@ -73,7 +73,7 @@ class Execution:
         source = self._as_source(given, self._options.limit)
         others = {s.number: self._as_source(s.other) for s in steps if isinstance(s, Join)}
         sizes = {number: other.size() for number, other in others.items()}
-        stages = plan_stages(steps, source, sizes, self._runner.sizing, self._options)
+        stages = plan_stages(steps, source, others, self._runner.sizing, self._options)
         code = [self._runner.ship(stage) for stage in stages]
         sources = [source, *others.values()]
         if sink is not None:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from dask.utils import format_bytes
 
 from daskmr.columnar.shortcut import with_frames
-from daskmr.engine.sizing import COMPILE_BYTES, FOLDBY_BYTES, LOOKUP_BYTES, Sizing
+from daskmr.engine.join_order import is_small
+from daskmr.engine.sizing import COMPILE_BYTES, FOLDBY_BYTES, Sizing
 from daskmr.options import Options
 from daskmr.plan import Join, Map, Step, Top
 from daskmr.records import Source
@@ -19,17 +20,17 @@ from daskmr.stages import Lookup, Stage, WholeFold, cut, exchange_of
 def plan_stages(
     steps: Sequence[Step],
     source: Input | None,
-    other_sizes: Mapping[int, int],
+    others: Mapping[int, Source],
     sizing: Sizing,
     options: Options,
     explaining: bool = False,
 ) -> list[Stage]:
-    """Return the stages of a job. ``other_sizes`` has the bytes of each join's other source."""
+    """Return the stages of a job. ``others`` has each join's other source, by step number."""
     serial = (sizing.partitions or sizing.slots) == 1
     small = {
-        number: sizing.fits_in_every_task(size)
-        for number, size in other_sizes.items()
-        if size <= LOOKUP_BYTES
+        number: sizing.fits_in_every_task(other.size())
+        for number, other in others.items()
+        if is_small(other)
     }
     stages = cut(steps, serial, small)
     if not isinstance(source, Source):
@@ -39,13 +40,13 @@ def plan_stages(
     record = source.columnar()
     if not (options.compile and record and first.rows and isinstance(first.rows[0], Map)):
         return stages
-    is_small = source.size() < COMPILE_BYTES
-    if is_small and not explaining:
+    is_short = source.size() < COMPILE_BYTES
+    if is_short and not explaining:
         return stages
     from daskmr.compiler.planning import compile_stages
 
     compiled = compile_stages(stages, record, steps)
-    if not is_small:
+    if not is_short:
         return compiled
     small_note = f"an input under {format_bytes(COMPILE_BYTES)} is not compiled; with a larger one:"
     return [
@@ -62,10 +63,10 @@ def explain(
     sizing: Sizing,
     options: Options,
 ) -> str:
-    """Describe the stages and the reason for each choice, without reading any record."""
+    """Describe the stages and the reason for each choice, without running the job."""
     joins = [step for step in steps if isinstance(step, Join)]
-    sizes = {step.number: step.other.size() for step in joins if isinstance(step.other, Source)}
-    stages = plan_stages(steps, source, sizes, sizing, options, explaining=True)
+    others = {step.number: step.other for step in joins if isinstance(step.other, Source)}
+    stages = plan_stages(steps, source, others, sizing, options, explaining=True)
     lines = [f"{name}: on {where}, with {format_bytes(sizing.budget)} of memory for each task"]
     combined = False
     for number, stage in enumerate(stages, 1):
@@ -73,7 +74,7 @@ def explain(
         if stage.side:
             [other] = (step.other for step in joins if step.number == stage.side)
             reasons = [f"reads {other}"]
-            if stage.side not in sizes:
+            if stage.side not in others:
                 reasons.append("if that proves small, it goes whole to every task instead")
         elif stage.head is not None:
             reasons = list(_arrival(stage.head, combined, sizing))

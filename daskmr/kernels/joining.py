@@ -5,25 +5,59 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from numbers import Integral, Real
 from operator import itemgetter
 from typing import Any
 
+from daskmr.context import current
 from daskmr.kernels.blocks import load
 from daskmr.kernels.calls import Locate, blaming, failure
 from daskmr.kernels.grouping import in_hash_order
 from daskmr.kernels.keys import PLAIN_KEYS, BadKey, groupable, groupable_pairs, original
 from daskmr.kernels.parcels import Parcel, blocks_of
-from daskmr.plan import Join
+from daskmr.plan import Join, Step
 from daskmr.records import Pair
 from daskmr.stages import Lookup
 
 _MISSING = (None,)
+_PLAIN_NAMES = ((str, "str"), (bytes, "bytes"), (Integral, "int"), (Real, "float"))
+
+
+def _type_name(key: Any) -> str:
+    """Name the type of a key. A subclass of a plain type, or a NumPy scalar, has the plain name."""
+    if isinstance(key, tuple):
+        return f"tuple[{', '.join(map(_type_name, key))}]"
+    known = (name for kind, name in _PLAIN_NAMES if isinstance(key, kind))
+    return next(known, type(key).__name__)
+
+
+class _KeyTypes:
+    """Puts in the task's figures the types of a join's keys, for as long as none has matched."""
+
+    def __init__(self, step: Step) -> None:
+        self._figures, self._number = current().figures, step.number
+        self._names: tuple[set[str], set[str]] = set(), set()
+        self._figures.join_keys[step.number] = self._names
+
+    def note(self, side: int, keys: Iterable[Any]) -> None:
+        examples = {type(key): key for key in map(original, keys)}
+        self._names[side].update(map(_type_name, examples.values()))
+
+    def matched(self) -> None:
+        self._figures.join_keys[self._number] = None
 
 
 def join(step: Join, tables: Iterable[list[dict[Any, Sequence[Any]]]]) -> Iterator[Pair]:
     """Yield ``(key, (left, right))`` for each pair of tables, the left values in the outer loop."""
     unmatched = () if step.how == "inner" else _MISSING
+    types: _KeyTypes | None = _KeyTypes(step)
     for left, right in tables:
+        if types and left.keys().isdisjoint(right):
+            types.note(0, left)
+            types.note(1, right)
+        elif types:
+            types.matched()
+            types = None
         keys = dict.fromkeys(chain(left, right)) if step.how == "outer" else left
         for slot in in_hash_order(keys):
             key, others = original(slot), right.get(slot, unmatched)
@@ -51,10 +85,19 @@ def look_up(
     with blaming(step):
         table = _table([*chain.from_iterable(map(groupable_pairs, map(load, blocks_of(side))))])
     find, unmatched = table.get, () if step.how == "inner" else _MISSING
+    types, seen, has_matched = _KeyTypes(step), set(), False
     for key, value in pairs:
         try:
             others = find(key if type(key) in PLAIN_KEYS else groupable(key), unmatched)
         except BadKey as error:
             raise failure(step, error, (key, value), locate()) from None
+        if not has_matched:
+            if has_matched := others is not unmatched:
+                types.matched()
+            elif type(key) not in seen:
+                seen.add(type(key))
+                types.note(0, [key])
         for other in others:
             yield key, (value, other)
+    if not has_matched:
+        types.note(1, table)

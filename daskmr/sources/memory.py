@@ -5,7 +5,8 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, chain, islice, pairwise
+from numbers import Integral
 from typing import Any
 
 from daskmr.errors import InputError, JobError, PlanError, shorten
@@ -60,6 +61,8 @@ class Items:
     #: What was read from an iterator, which a job that joins with it needs on every run.
     spooled: Blocks | None = None
     started: bool = False
+    #: Whether a join matches by these keys, so that pairs which were numbered would be a trap.
+    joined: bool = False
 
     def __str__(self) -> str:
         kind = type(self.iterable).__name__.replace("dict_items", "dict")
@@ -75,7 +78,8 @@ class Items:
         self.started = isinstance(self.iterable, Iterator)
         blocks, done = [], 0
         try:
-            for batch in batched(islice(self.iterable, limit), budget):
+            items = self._unless_pairs() if self.joined and self.numbered else self.iterable
+            for batch in batched(islice(items, limit), budget):
                 blocks.append(store.put(batch if self.numbered else _checked(batch, done)))
                 done += len(batch)
         except JobError as error:
@@ -87,6 +91,19 @@ class Items:
         if self.started and limit is None:
             self.spooled = result
         return result
+
+    def _unless_pairs(self) -> Iterator[Any]:
+        """Refuse pairs with ints as keys. A join would match their indexes, and seem to work."""
+        rest = iter(self.iterable)
+        first = list(islice(rest, 8))
+        are_pairs = all(type(item) is tuple and len(item) == 2 for item in first)
+        if first and are_pairs and all(isinstance(key, Integral) for key, _ in first):
+            raise PlanError(
+                f"{self} is joined by its indexes, but its items look like pairs, such as "
+                f"{shorten(first[0])}. Write from_pairs(items) to join by their keys, or "
+                "from_pairs(enumerate(items)) to join by their indexes"
+            )
+        return chain(first, rest)
 
 
 def _checked(items: list[Any], start: int) -> list[Pair]:
