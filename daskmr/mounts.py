@@ -8,15 +8,9 @@ can then be out of date, or be confused by a link or a drive letter.
 from __future__ import annotations
 
 import os
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
-
-_SAMPLE_BYTES = 4096
-# Some file systems keep times to the nearest two seconds.
-_SAME_TIME_SECONDS = 2
 
 _host_folders: ContextVar[tuple[str, ...]] = ContextVar("daskmr_host_folders", default=())
 
@@ -44,28 +38,3 @@ def visible_path(path: str) -> str:
     folders = _host_folders.get()
     found = (there for folder, there in candidates(path) if folder in folders)
     return next(found, path) if folders else path
-
-
-class Fingerprint(NamedTuple):
-    """Enough of a file to tell, cheaply, whether another machine has that same file."""
-
-    size: int
-    modified: float
-    checksum: int
-
-    @classmethod
-    def of(cls, path: str, size: int | None = None) -> Fingerprint:
-        """Describe a file. The checksum covers both ends of its first ``size`` bytes."""
-        with open(path, "rb") as file:
-            status = os.fstat(file.fileno())
-            size = status.st_size if size is None else size
-            head = file.read(min(size, _SAMPLE_BYTES))
-            file.seek(size - len(head))
-            return cls(status.st_size, status.st_mtime, zlib.crc32(head + file.read(len(head))))
-
-    def matches(self, path: str) -> bool:
-        """Tell whether ``path`` is the file described, which may be a log that has since grown."""
-        other = self.of(path, self.size)
-        later = other.modified - self.modified
-        same = other.size == self.size and abs(later) <= _SAME_TIME_SECONDS
-        return other.checksum == self.checksum and (same or (other.size > self.size and later >= 0))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -25,6 +26,8 @@ CODECS = {
 }
 _BY_SUFFIX = {codec.suffix: name for name, codec in CODECS.items()}
 _BY_SUFFIX |= {".gzip": "gzip", ".zstd": "zstd"}
+# More are read than written: BGZF is gzip in many members, and Hadoop's default codec is zlib.
+_READABLE = _BY_SUFFIX | {".bgz": "gzip", ".bgzf": "gzip", ".deflate": "zlib"}
 _DECOMPRESSORS = {"bz2": "BZ2Decompressor", "xz": "LZMADecompressor"}
 _READ_BYTES = 2**16
 
@@ -36,22 +39,44 @@ def split_compression(name: str) -> tuple[str, str | None]:
     return (stem, compression) if compression else (name, None)
 
 
+def compression_of(name: str) -> str | None:
+    """Return the compression that the suffix of an input file stands for."""
+    return _READABLE.get(name[name.rfind(".") :].lower())
+
+
 @contextmanager
 def through(compression: str | None, file: IO[bytes], mode: str) -> Iterator[IO[bytes]]:
     """Read or write ``file`` through a codec, or as it is. ``file`` stays open."""
     if compression is None:
         yield file
         return
-    module = import_module(CODECS[compression].module)
+    module = zlib if compression == "zlib" else import_module(CODECS[compression].module)
     if (compression, mode) == ("gzip", "wb"):
         # With no name or time in the header, the same data gives the same bytes.
         stream = module.GzipFile("", mode, compresslevel=6, fileobj=file, mtime=0)
+    elif compression == "zlib":
+        stream = io.BufferedReader(_Members(file, _ZlibDecompressor))
     elif mode == "rb" and compression in _DECOMPRESSORS:
         stream = io.BufferedReader(_Members(file, getattr(module, _DECOMPRESSORS[compression])))
     else:
         stream = module.open(file, mode)
     with stream:
         yield stream
+
+
+class _ZlibDecompressor:
+    """Gives zlib the interface that the decompressors of bz2 and lzma have."""
+
+    eof, needs_input, unused_data = False, True, b""
+
+    def __init__(self) -> None:
+        self._stream = zlib.decompressobj()
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        plain = self._stream.decompress(self._stream.unconsumed_tail + data, max_length)
+        self.eof, self.unused_data = self._stream.eof, self._stream.unused_data
+        self.needs_input = len(plain) < max_length
+        return plain
 
 
 class _Members(io.RawIOBase):

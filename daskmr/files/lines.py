@@ -12,11 +12,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from operator import itemgetter
 from typing import IO
 
 from daskmr.errors import InputError, PlanError
 from daskmr.files.pieces import Piece
+from daskmr.files.pinning import note_finding
+from daskmr.files.signatures import SIGNATURE_BYTES, refuse_by_content
 
 MAX_RECORD = 64 * 2**20
 
@@ -132,7 +135,7 @@ class LineReader:
         held: list[bytes] = []
         held_bytes = offset = 0
         with self.piece.file.open() as stream:
-            for block in self._as_utf8(self._blocks(stream)):
+            for block in self._as_utf8(self._only_text(self._blocks(stream))):
                 cut = block.rfind(b"\n") + 1
                 if is_text and not cut:
                     cut = block.rfind(b"\r", 0, -1) + 1  # A final CR may be half of a CRLF.
@@ -149,8 +152,20 @@ class LineReader:
                     offset += len(data)
                 held.append(block[cut:])
                 held_bytes += len(block) - cut
-        if data := b"".join(held).removeprefix(mark):
+            data = b"".join(held).removeprefix(mark)
+            # A last line with no end is whole, unless the file has gone on with that line since.
+            if data and stream.appended() not in (b"", b"\r", b"\n"):
+                note_finding(self.piece.file.name, len(data))
+                data = data[: data.rfind(b"\r") + 1] if is_text else b""
+        if data:
             yield data
+
+    def _only_text(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        """Pass ``blocks`` on, unless the first bytes of the file show that it is not text."""
+        file, first = self.piece.file, next(blocks, b"")
+        start = file.storage.first_bytes(file.path, SIGNATURE_BYTES) if self.piece.start else first
+        refuse_by_content(file.name, start, self.form.encoding)
+        return chain([first], blocks)
 
     def _blocks(self, stream: IO[bytes]) -> Iterator[bytes]:
         _, start, end = self.piece

@@ -5,26 +5,32 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatch
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from daskmr.context import current
 from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
-from daskmr.files.compression import split_compression, through
+from daskmr.files.compression import compression_of, through
+from daskmr.files.pinning import Decompressed, FileChanged, note_finding
 from daskmr.files.storage import (
     LOCAL,
     Entry,
     PathLike,
+    Pin,
     Storage,
     StorageOptions,
+    base_name,
     discreet,
     explain,
     is_hidden,
     locate,
     safe_cause,
+    without_query,
 )
+from daskmr.files.table_formats import refuse_table
 
 Paths = PathLike | Iterable[PathLike]
 
@@ -34,6 +40,8 @@ JOURNAL = "_COMMITTING"
 PART = "part-"
 
 _MAGIC = re.compile(r"[*?[]")
+# The driver checksums all of a file that is within its share of these bytes, and else its ends.
+_CHECKSUM_BYTES = 4 * 2**20
 
 
 class InputFile(NamedTuple):
@@ -44,36 +52,56 @@ class InputFile(NamedTuple):
     path: str
     size: int | None
     compression: str | None
+    pin: Pin
 
     def __repr__(self) -> str:
         return f"<file {self.name}>"  # The path of a URL may hold a secret.
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        """Open the file, decompressed. Any failure within becomes an error that names it."""
+    def open(self) -> Iterator[Any]:
+        """Open the file as it was when it was listed, as a decompressed ``InputStream``.
+
+        Any failure within becomes an error that names the file.
+        """
         try:
-            with self.storage.open(self.path) as raw:
-                if self.size and raw.seekable():
-                    if raw.seek(0, os.SEEK_END) < self.size:
-                        raise InputError("it shrank while the job ran", place=self.name)
-                    raw.seek(0)
-                with (
-                    current().gauge.following(raw if raw.seekable() else None),
-                    through(self.compression if self.size != 0 else None, raw, "rb") as stream,
-                ):
-                    yield stream
+            with self.storage.open_pinned(self.path, self.size, self.pin) as pinned:
+                raw = cast("IO[bytes]", pinned)
+                with current().gauge.following(raw if self.size else None):
+                    if self.compression is None or self.size == 0:
+                        yield pinned
+                    else:
+                        with through(self.compression, raw, "rb") as codec:
+                            yield Decompressed(codec, pinned)
+                if self.size is None:
+                    note_finding(self.name, pinned.checksum)
         except (DaskmrError, MemoryError):
             raise
+        except FileChanged as change:
+            raise changed_file(self.name, change) from None
         except FileNotFoundError:
             problem = "the file was there when the job began, but this worker cannot see it"
             raise MissingInputError(problem, place=self.name) from None
         except EOFError:
-            problem = f"the {self.compression} data stops short: the file is cut off"
+            problem = f"the {self.compression} data stops short: the file is cut off or unfinished"
             raise InputError(problem, place=self.name) from None
         except Exception as error:  # Each codec and each store has exceptions of its own.
             how = f" as {self.compression}" if self.compression else ""
             problem = f"cannot be read{how}: {explain(error)}"
             raise InputError(problem, place=self.name) from safe_cause(error)
+
+
+def changed_file(name: str, difference: object) -> InputError:
+    """Return the error for a file that is not as it was when the job started."""
+    problem = f"this is not the file that the job started with: {difference}. Run the job again"
+    return InputError(f"{problem} when it is at rest, and is the same on every worker", place=name)
+
+
+class Found(NamedTuple):
+    """A file that a name stands for, before it is pinned."""
+
+    name: str
+    storage: Storage
+    entry: Entry
 
 
 def as_names(paths: Paths) -> tuple[str, ...]:
@@ -89,42 +117,83 @@ def as_names(paths: Paths) -> tuple[str, ...]:
     return tuple(os.fspath(path) for path in given)
 
 
-def list_files(names: Sequence[str], options: StorageOptions = None) -> list[InputFile]:
+def find_files(names: Sequence[str], options: StorageOptions = None) -> list[Found]:
     """Return the files of each name in turn; those of a folder or a pattern are sorted."""
-    files: list[InputFile] = []
+    files: list[Found] = []
     for name in names:
         try:
             files += _expand(name, options)
         except DaskmrError:
             raise
         except Exception as error:
-            place = discreet(str(getattr(error, "filename", None) or name))
-            raise InputError(f"cannot be read: {explain(error)}", place=place) from safe_cause(
-                error
-            )
+            place = str(getattr(error, "filename", None) or name)
+            raise _unreadable(place, error) from safe_cause(error)
     return files
 
 
-def _expand(name: str, options: StorageOptions) -> Iterator[InputFile]:
+def list_files(names: Sequence[str], options: StorageOptions = None) -> list[InputFile]:
+    """Return the files that ``find_files`` finds, each pinned as it is now."""
+    found = find_files(names, options)
+    return [_pin(file, _CHECKSUM_BYTES // len(found)) for file in found]
+
+
+def _pin(file: Found, whole_up_to: int) -> InputFile:
+    name, storage, entry = file
+    if storage is LOCAL and entry.size is None:
+        raise InputError("workers cannot share a pipe or a device; save it to a file", place=name)
+    try:
+        size, pin = storage.pin(entry, whole_up_to)
+    except FileChanged as change:
+        raise changed_file(name, change) from None
+    except OSError as error:
+        raise _unreadable(name, error) from error
+    return InputFile(
+        name, storage, entry.path, size, compression_of(without_query(entry.path)), pin
+    )
+
+
+def _unreadable(name: str, error: Exception) -> InputError:
+    return InputError(f"cannot be read: {explain(error)}", place=discreet(name))
+
+
+def _expand(name: str, options: StorageOptions) -> Iterator[Found]:
     storage, path = locate(name, options)
     entry, name = storage.entry(path), discreet(name)
     if entry is None:
         typed_root, root, entries = _match(name, storage, path)
-    elif entry.is_folder:
+    # In an object store, "logs" can be a file and "logs/" a folder.
+    elif entry.is_folder or (name.endswith("/") and any(storage.folders_among([path], path))):
         typed_root, root, entries = name, path, list(storage.walk(path))
     else:
-        yield _input_file(name, storage, entry)
+        yield Found(name, storage, entry)
         return
 
     if _is_half_replaced(storage, entries, is_pattern=entry is None):
         problem = "a job has not finished replacing this output; wait, or run that job again"
         raise InputError(problem, place=name)
+    refuse_table(name, storage, root, (found.path for found in entries))
+    entries = [
+        found for found in set(entries) if entry is None or not is_hidden(base_name(found.path))
+    ]
+    if storage is LOCAL:
+        entries = _without_aliases(entries, root)
     prefix = os.path.join(typed_root, "")
-    for found in sorted(set(entries), key=lambda entry: entry.path.replace(os.sep, "/").split("/")):
-        if entry is None or not is_hidden(os.path.basename(found.path)):
-            below = found.path[len(root) :].lstrip("/" + os.sep)
-            shown = prefix + below if storage is LOCAL else _url_of(found, name, storage, path)
-            yield _input_file(shown, storage, found)
+    for found in sorted(entries, key=lambda entry: entry.path.replace(os.sep, "/").split("/")):
+        below = found.path[len(root) :].lstrip("/" + os.sep)
+        shown = prefix + below if storage is LOCAL else _url_of(found, name, storage, path)
+        yield Found(shown, storage, found)
+
+
+def _without_aliases(entries: list[Entry], root: str) -> list[Entry]:
+    """Leave out a name that leads, through a link, to a file that is listed under its own name."""
+    counts = Counter(entry.inode for entry in entries)
+    repeated = [entry.path for entry in entries if counts[entry.inode] > 1]
+    real_root = os.path.realpath(root)
+    direct = {path: os.path.join(real_root, os.path.relpath(path, root)) for path in repeated}
+    targets = {path: os.path.realpath(path) for path in repeated}
+    own = {target for path, target in targets.items() if target == direct[path]}
+    aliases = {path for path, target in targets.items() if target in own and target != direct[path]}
+    return [entry for entry in entries if entry.path not in aliases]
 
 
 def _url_of(found: Entry, name: str, storage: Storage, path: str) -> str:
@@ -136,7 +205,7 @@ def _url_of(found: Entry, name: str, storage: Storage, path: str) -> str:
 
 
 def _is_half_replaced(storage: Storage, entries: list[Entry], is_pattern: bool) -> bool:
-    paths = [os.path.split(entry.path) for entry in entries]
+    paths = [os.path.split(e.path) for e in entries if is_pattern or e.path.endswith(JOURNAL)]
     # A pattern such as part-* does not match the journal.
     folders = {folder for folder, name in paths if is_pattern and name.startswith(PART)}
     return any(name == JOURNAL for _, name in paths) or any(
@@ -144,30 +213,16 @@ def _is_half_replaced(storage: Storage, entries: list[Entry], is_pattern: bool) 
     )
 
 
-def _input_file(name: str, storage: Storage, entry: Entry) -> InputFile:
-    path, size, _ = entry
-    if storage is LOCAL and size is None:
-        raise InputError("workers cannot share a pipe or a device; save it to a file", place=name)
-    return InputFile(name, storage, path, size, split_compression(base_name(path))[1])
-
-
-def base_name(path: str) -> str:
-    """Return the last part of a path, or of a URL without its query."""
-    return os.path.basename(_without_query(path))
-
-
 def suffix_of(path: str) -> str:
     """Return the suffix that names a file's format, in lower case: ``.csv`` for ``a.CSV.gz``."""
-    return os.path.splitext(split_compression(base_name(path))[0])[1].lower()
-
-
-def _without_query(path: str) -> str:
-    return path.partition("?")[0] if "://" in path else path
+    name = base_name(path)
+    stem, dot, suffix = (name.rpartition(".")[0] if compression_of(name) else name).rpartition(".")
+    return dot + suffix.lower() if stem else ""
 
 
 def _match(name: str, storage: Storage, path: str) -> tuple[str, str, list[Entry]]:
     """Return the folder in which a pattern starts, as typed and in full, and the matching files."""
-    if not _MAGIC.search(_without_query(name) if "://" in path else name):
+    if not _MAGIC.search(without_query(name) if "://" in path else name):
         raise MissingInputError("no such file or folder", place=name)
     typed_root = name if storage is LOCAL else path
     # Brackets in the name of a folder that exists are not a pattern, nor are those in the cwd.

@@ -11,16 +11,24 @@ import re
 import shutil
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
+from daskmr.files.fingerprints import Fingerprint, Version
+from daskmr.files.pinning import FileChanged, PinnedFile, PinnedLocalFile
 from daskmr.mounts import visible_path
 
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
+#: What a file is compared with when it is read.
+Pin = Fingerprint | Version | None
 
-_READ_AHEAD_BYTES = 8 * 2**20
+# How Hadoop, Flink, gsutil, WinSCP and Chrome end the name of a file that they are still writing.
+_UNFINISHED = "._COPYING_", ".inprogress", ".gstmp", ".filepart", ".crdownload"
+# Folder markers of EMR, and what Windows keeps beside a user's files.
+_NOT_DATA = "_$folder$", "Thumbs.db", "desktop.ini"
 _SECRET = re.compile(
     r"(://[^/:@\s]*:)[^/\s]+(?=@)"
     r"|(https?://)[^/:@\s]+(?=@)"  # A token in the place of a user's name.
@@ -36,11 +44,27 @@ class Entry(NamedTuple):
     path: str
     size: int | None
     is_folder: bool = False
+    #: A local file has the first of these, and a remote one the second.
+    inode: int = 0
+    version: Version | None = None
 
 
 def is_hidden(name: str) -> bool:
     """Tell whether a listing leaves ``name`` out, as it does ``.git`` and ``_SUCCESS``."""
-    return name.startswith((".", "_"))
+    if name.startswith("_") and "=" not in name:  # A name such as _day=1 is a table's partition.
+        return True
+    # Office keeps ~$sales.csv beside a file that it has open.
+    return name.startswith((".", "~$")) or name.endswith(_UNFINISHED + _NOT_DATA)
+
+
+def without_query(path: str) -> str:
+    """Return a path as it is, or a URL up to its question mark."""
+    return path.partition("?")[0] if "://" in path else path
+
+
+def base_name(path: str) -> str:
+    """Return the last part of a path, or of a URL without its query."""
+    return without_query(path).rpartition("/")[2].rpartition(os.sep)[2]
 
 
 class Storage(ABC):
@@ -49,6 +73,21 @@ class Storage(ABC):
     @abstractmethod
     def open(self, path: str, mode: str = "rb") -> IO[bytes]:
         """Open a file, on the driver or on a worker. No folder is made for it."""
+
+    @abstractmethod
+    def pin(self, entry: Entry, whole_up_to: int) -> tuple[int | None, Pin]:
+        """In the driver: return a file's size and its pin, reading up to ``whole_up_to`` bytes."""
+
+    @abstractmethod
+    def open_pinned(
+        self, path: str, size: int | None, pin: Pin
+    ) -> AbstractContextManager[PinnedFile]:
+        """Open a file as it was pinned. If it proves to differ, raise ``FileChanged``."""
+
+    def first_bytes(self, path: str, count: int) -> bytes:
+        """Return the start of a file."""
+        with self.open(path) as file:
+            return file.read(count)
 
     @abstractmethod
     def entry(self, path: str) -> Entry | None:
@@ -61,6 +100,10 @@ class Storage(ABC):
     @abstractmethod
     def glob(self, pattern: str) -> Iterator[Entry]:
         """Yield the files and folders that match."""
+
+    @abstractmethod
+    def folders_among(self, paths: Sequence[str], root: str) -> Iterator[str]:
+        """Yield those of ``paths`` that are folders. Most of them lie below ``root``."""
 
     @abstractmethod
     def children(self, folder: str) -> dict[str, Entry]:
@@ -88,10 +131,31 @@ class LocalStorage(Storage):
     def open(self, path: str, mode: str = "rb") -> IO[bytes]:
         return open(visible_path(path), mode)
 
+    def pin(self, entry: Entry, whole_up_to: int) -> tuple[int | None, Pin]:
+        with open(entry.path, "rb", buffering=0) as file:
+            fingerprint = Fingerprint.of(file, whole_up_to)
+            if fingerprint.inode != entry.inode:
+                raise FileChanged("another file has taken its place")
+            # The size of a file such as /proc/meminfo says nothing of its content.
+            ends_elsewhere = file.tell() != fingerprint.size or file.read(1)
+            if ends_elsewhere and os.fstat(file.fileno()).st_size == fingerprint.size:
+                return None, None
+        return fingerprint.size, fingerprint
+
+    @contextmanager
+    def open_pinned(self, path: str, size: int | None, pin: Pin) -> Iterator[PinnedFile]:
+        # With a buffer, a check could see bytes that are no longer in the file.
+        with open(visible_path(path), "rb", buffering=0) as file:
+            yield (
+                PinnedLocalFile(file, pin)
+                if isinstance(pin, Fingerprint)
+                else PinnedFile(file, size)
+            )
+
     def _describe(self, path: str) -> Entry:
         status = os.stat(path)
         size = status.st_size if stat.S_ISREG(status.st_mode) else None
-        return Entry(path, size, stat.S_ISDIR(status.st_mode))
+        return Entry(path, size, stat.S_ISDIR(status.st_mode), status.st_ino)
 
     def entry(self, path: str) -> Entry | None:
         try:
@@ -101,25 +165,47 @@ class LocalStorage(Storage):
         except OSError:  # Windows calls a name with a * in it invalid, not missing.
             return None
 
-    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[Entry]:
-        real = os.path.realpath(folder)
-        if real in above:  # A link back to a folder that is being walked.
-            return
-        with os.scandir(folder) as listing:
-            children = list(listing)
-        for child in children:
-            if child.is_file():
-                yield Entry(child.path, child.stat().st_size)
-            elif is_hidden(child.name):
+    def _tree(self, top: str) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
+        """Yield each folder from ``top`` down that is not hidden, with what is in it.
+
+        Links are followed last, and never to a folder that has been seen or is above ``top``.
+        """
+        real_top = os.path.join(os.path.realpath(top), "")
+        waiting, seen = deque([top]), set[str]()
+        while waiting:
+            folder = waiting.popleft()
+            real = os.path.join(os.path.realpath(folder), "")
+            if seen and (real in seen or real_top.startswith(real)):
                 continue
-            elif child.is_dir():
-                yield from self.walk(child.path, (*above, real))
-            else:
-                child.stat()  # A broken link is data that is missing, so let it raise.
+            seen.add(real)
+            with os.scandir(folder) as listing:
+                children = list(listing)
+            yield folder, children
+            for child in sorted(filter(os.DirEntry.is_dir, children), key=os.fspath):
+                if not is_hidden(child.name):
+                    (waiting.append if child.is_symlink() else waiting.appendleft)(child.path)
+
+    def walk(self, folder: str) -> Iterator[Entry]:
+        for _, children in self._tree(folder):
+            for child in children:
+                # A broken link is data that is missing, so it raises unless it is hidden.
+                if os.path.isfile(child) if is_hidden(child.name) else not child.is_dir():
+                    entry = self._describe(child.path)
+                    if entry.size is not None:
+                        yield entry
 
     def glob(self, pattern: str) -> Iterator[Entry]:
-        for path in glob.iglob(pattern, recursive=True):
-            yield self._describe(path)  # A broken link raises, as it does in a folder.
+        # The ``**`` of the standard library follows links in circles.
+        head, *tail = re.split(r"(?<=[/\\])\*\*(?:[/\\]+|$)", pattern, maxsplit=1)
+        for path in glob.iglob(head):
+            if not tail or not tail[0]:
+                yield self._describe(path)  # A broken link raises, as it does in a folder.
+                continue
+            for folder, _ in self._tree(path):
+                yield from self.glob(os.path.join(glob.escape(folder), tail[0]))
+
+    def folders_among(self, paths: Sequence[str], root: str) -> Iterator[str]:
+        return filter(os.path.isdir, paths)
 
     def children(self, folder: str) -> dict[str, Entry]:
         names = os.listdir(folder) if os.path.isdir(folder) else []
@@ -143,91 +229,6 @@ class LocalStorage(Storage):
 LOCAL = LocalStorage()
 
 
-class RemoteStorage(Storage):
-    """The fsspec file system of ``url``. Each process makes its own connection."""
-
-    def __init__(self, url: str, options: StorageOptions) -> None:
-        self._url = url
-        self._options = dict(options or {})
-        self._is_web = url.startswith("http")
-
-    def connect(self) -> tuple[Any, str]:
-        """Return the file system, which fsspec caches, and the URL's path within it."""
-        from fsspec.core import url_to_fs
-
-        system, path = url_to_fs(self._url, **self._options)
-        system.invalidate_cache()  # It would hide what workers and other jobs have written since.
-        return system, path
-
-    @property
-    def _system(self) -> Any:
-        return self.connect()[0]
-
-    def _describe(self, info: Mapping[str, Any]) -> Entry:
-        # A web server may ignore a request for a range.
-        size = None if self._is_web else info.get("size")
-        return Entry(info["name"], size, info["type"] == "directory")
-
-    def open(self, path: str, mode: str = "rb") -> IO[bytes]:
-        # Zero streams the file. The default read-ahead of s3fs is many times a small split.
-        block_size = 0 if self._is_web else _READ_AHEAD_BYTES
-        file: IO[bytes] = self._system.open(path, mode, block_size if mode == "rb" else None)
-        return file
-
-    def entry(self, path: str) -> Entry | None:
-        try:
-            return self._describe({**self._system.info(path), "name": path})
-        except FileNotFoundError as error:
-            # fsspec calls a web page missing even if the server is down or refuses the request.
-            if self._is_web and error.__cause__ and getattr(error.__cause__, "status", 0) != 404:
-                raise error.__cause__ from None
-            return None
-
-    def walk(self, folder: str) -> Iterator[Entry]:
-        for path, info in self._system.find(folder, detail=True).items():
-            *folders, name = path[len(folder) :].lstrip("/").split("/")
-            # Consoles mark a folder with an empty object whose name ends in a slash.
-            if name and not any(map(is_hidden, folders)):
-                yield self._describe(info)
-
-    def glob(self, pattern: str) -> Iterator[Entry]:
-        return map(self._describe, self._system.glob(pattern, detail=True).values())
-
-    def children(self, folder: str) -> dict[str, Entry]:
-        try:
-            entries = map(self._describe, self._system.ls(folder, detail=True))
-        except FileNotFoundError:
-            return {}
-        return {entry.path.rpartition("/")[2]: entry for entry in entries}
-
-    def make_folder(self, path: str) -> None:
-        """Make a folder where the file system has them. An object store's bucket must exist."""
-        if not self._system.async_impl:
-            self._system.makedirs(path, exist_ok=True)
-
-    def move(self, source: str, target: str) -> None:
-        # Not ``mv``, which would take brackets in a name for a pattern.
-        try:
-            self._system.cp_file(source, target)
-        except NotImplementedError:  # FTP and SFTP cannot copy, and their ``mv`` is a rename.
-            self._system.mv(source, target)
-        else:
-            self._system.rm_file(source)
-
-    def remove(self, path: str) -> None:
-        system = self._system
-        with suppress(FileNotFoundError):
-            for file in system.find(path) if system.isdir(path) else [path]:
-                system.rm_file(file)
-            if system.isdir(path):  # An object store's folder has gone with its last file.
-                system.rm(path, recursive=True)
-
-    def address(self, path: str) -> str:
-        if "::" in self._url:
-            return f"{self._url.partition('://')[0]}://{path}::{self._url.partition('::')[2]}"
-        return str(self._system.unstrip_protocol(path))
-
-
 def locate(name: str, options: StorageOptions = None) -> tuple[Storage, str]:
     """Return the storage that a path or URL belongs to, and its absolute path there."""
     if name.startswith("file://"):
@@ -235,7 +236,9 @@ def locate(name: str, options: StorageOptions = None) -> tuple[Storage, str]:
 
         name = url2pathname(name.removeprefix("file://"))
     if _URL.match(name):
-        storage = RemoteStorage(name, options)
+        from daskmr.files.remote import RemoteStorage, WebStorage
+
+        storage = (WebStorage if name.startswith("http") else RemoteStorage)(name, options)
         return storage, storage.connect()[1]
     path = os.path.expanduser(name)
     # ``abspath`` would drop "link/..", which is not where the system goes.

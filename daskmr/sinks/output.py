@@ -11,7 +11,7 @@ from typing import Any
 from daskmr.errors import DaskmrError, OutputError
 from daskmr.files.commit import PartFolder
 from daskmr.files.listing import PART
-from daskmr.files.staging import Staging
+from daskmr.files.staging import Staging, staging_in
 from daskmr.files.storage import LOCAL, StorageOptions, discreet, explain, locate, safe_cause
 from daskmr.records import Pair, Sink
 from daskmr.sinks.base import Segment, Writer
@@ -56,7 +56,7 @@ class StagedSink(Sink):
                 self.path = os.path.realpath(self.path)
             parent, replaced = self._inspect()
             self._protect(inputs, replaced)
-            self._staging = Staging(self.storage, parent)
+            self._staging = staging_in(self.storage, parent)
             try:
                 self._staging.create()
             except BaseException:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from daskmr.errors import PlanError
-from daskmr.files.listing import Paths, as_names, list_files, suffix_of
+from daskmr.files.listing import Paths, as_names, find_files, suffix_of
 from daskmr.files.storage import StorageOptions
 from daskmr.records import Source
 from daskmr.sources.csv import read_csv
@@ -45,7 +45,7 @@ def read_files(
 
 def _by_suffix(names: tuple[str, ...], options: StorageOptions) -> str:
     examples: dict[str, str] = {}
-    for file in list_files(names, options):
+    for file in find_files(names, options):
         examples.setdefault(_BY_SUFFIX.get(suffix_of(file.name), "text"), file.name)
     if len(examples) > 1:
         found = " and ".join(f"{name} is {format}" for format, name in examples.items())

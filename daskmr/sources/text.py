@@ -11,16 +11,10 @@ from daskmr.errors import InputError
 from daskmr.files.lines import MAX_RECORD, Chunk, LineFormat, LineReader, split_lines, unix_lines
 from daskmr.files.listing import InputFile, Paths, suffix_of
 from daskmr.files.pieces import Piece
+from daskmr.files.signatures import refuse_by_suffix
 from daskmr.files.storage import StorageOptions
 from daskmr.records import Batch, Source
 from daskmr.sources.base import FileBatch, FileSource, Reader
-
-# Much of such a file decodes, so its insides would pass for records.
-_NOT_TEXT = {
-    **dict.fromkeys((".tar", ".tgz", ".zip", ".7z"), "an archive of files; unpack it first"),
-    **dict.fromkeys((".xlsx", ".ods"), "a workbook; save the sheet as CSV"),
-    ".parquet": "Parquet; use read_parquet",
-}
 
 
 def read_text(
@@ -36,7 +30,7 @@ def read_text(
 
     Args:
         paths: a file, a folder, a glob pattern or a URL, or a list of them. Files that end in
-            ``.gz``, ``.bz2``, ``.xz`` or ``.zst`` are decompressed.
+            ``.gz``, ``.bz2``, ``.xz``, ``.zst``, ``.bgz`` or ``.deflate`` are decompressed.
         encoding: the default is UTF-8, with or without a byte order mark.
         storage_options: passed to the fsspec file system of a URL.
         max_record: a line of more bytes than this fails the job.
@@ -92,7 +86,7 @@ def undecodable(form: LineFormat) -> str:
     """Say that bytes are not in the expected encoding, and what to do."""
     return (
         f"these bytes are not {form.encoding} text; name the file's encoding, as in"
-        " encoding='cp1252' or encoding='utf-16' (a compressed file needs its suffix, such as .gz)"
+        " encoding='cp1252' or encoding='utf-16'"
     )
 
 
@@ -128,8 +122,7 @@ class TextReader(Reader):
         return None if self.batch.utf8 is Batch.utf8 else str
 
     def check(self, file: InputFile) -> None:
-        if self.form.encoding and (what := _NOT_TEXT.get(suffix_of(file.name))):
-            raise InputError(f"this is not text but {what}", place=file.name)
+        refuse_by_suffix(file.name, suffix_of(file.name))
 
     def can_cut(self, file: InputFile) -> bool:
         return self.form.can_cut and super().can_cut(file)

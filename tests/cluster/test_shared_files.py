@@ -4,13 +4,14 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import dask
 import pytest
 
 from daskmr import ClusterError, InputError, Job, JobError, PlanError, mounts, side_file, side_files
 from daskmr.engine.cluster import paths, runner, tasks
-from daskmr.mounts import Fingerprint
+from daskmr.files.fingerprints import Fingerprint
 
 
 @pytest.fixture
@@ -175,7 +176,8 @@ def test_a_file_that_a_callback_misses_gets_advice(cluster, tmp_path, monkeypatc
 
 def test_a_file_that_differs_on_the_workers_is_refused(cluster, tmp_path, monkeypatch):
     (tmp_path / "input").write_text("what the workers have")
-    monkeypatch.setattr(Fingerprint, "of", lambda path: Fingerprint(21, 0, 0))
+    drivers_view = SimpleNamespace(of=lambda file: Fingerprint.of(file)._replace(checksum=0))
+    monkeypatch.setattr(paths, "Fingerprint", drivers_view)
     with pytest.raises(ClusterError, match=r"has a different file at .*input\. Files must be in"):
         Job().run(tmp_path / "input", output=f"{tmp_path}/out/", client=cluster)
     assert os.listdir(tmp_path) == ["input"]
@@ -186,7 +188,9 @@ def test_a_worker_finds_which_folder_of_the_host_it_has_mounted(tmp_path, monkey
     (mount / "logs").mkdir(parents=True)
     (mount / "logs/a").write_text("a")
     monkeypatch.setenv("DASKMR_MOUNT", mount.as_posix())
-    same, other = Fingerprint.of(mount / "logs/a"), Fingerprint(1, 0, 0)
+    with open(mount / "logs/a", "rb") as file:
+        same = Fingerprint.of(file)
+    other = same._replace(checksum=0)
 
     def survey(path, fingerprint):
         return paths._survey([paths._Needed(path, fingerprint)])
@@ -203,15 +207,23 @@ def test_a_worker_finds_which_folder_of_the_host_it_has_mounted(tmp_path, monkey
 def test_a_fingerprint_accepts_growth_and_no_other_change(tmp_path):
     file, copy = tmp_path / "log", tmp_path / "copy"
     file.write_bytes(bytes(20_000))
-    fingerprint = Fingerprint.of(file)
+    with open(file, "rb") as opened:
+        fingerprint = Fingerprint.of(opened)
+
+    def matches():
+        with open(copy, "rb") as opened:
+            return fingerprint.difference(opened) is None
+
     shutil.copy2(file, copy)
-    assert fingerprint.matches(copy)
-    os.utime(copy, (0, 0))
-    assert not fingerprint.matches(copy)
+    assert matches()
+    seconds = fingerprint.modified // 10**9
+    for time, same in (seconds, True), (seconds - 2, False), (0, False):
+        os.utime(copy, (time, time))
+        assert matches() is same
     for content, same in (
         (bytes(20_001), True),
         (bytes(19_999), False),
         (bytes(19_999) + b"x", False),
     ):
         copy.write_bytes(content)
-        assert fingerprint.matches(copy) is same
+        assert matches() is same

@@ -2,16 +2,21 @@
 
 import gzip
 import logging
+import pickle
 from pathlib import Path
 
+import fsspec
 import pytest
 import s3fs
+from fsspec.implementations.arrow import ArrowFSWrapper
 from moto.s3.models import s3_backends
 from moto.server import ThreadedMotoServer
+from pyarrow.fs import LocalFileSystem
 
 from daskmr import InputError, Job, OutputError, agg, read_csv, read_parquet, read_text, write_to
 from daskmr.context import TaskContext, running
 from daskmr.figures import TaskFigures
+from daskmr.files import commit, remote
 from daskmr.sources.paths import read_paths
 
 
@@ -125,3 +130,79 @@ def test_a_job_runs_from_store_to_store_on_worker_processes(store, files):
     job = Job().map(lambda _, line: [(word, 1) for word in line.split()]).fold(agg.sum).sort()
     job.run(store.read(read_text, "words.txt"), output=store.output("counts/"), workers=2)
     assert files.records(store.read(read_text, "counts")) == ["a\t2", "b\t3"]
+
+
+def test_an_empty_object_does_not_hide_the_folder_of_its_name(store, files):
+    for key, data in {"logs": b"", "logs/sub": b"", "logs/sub/a.txt": b"a", "both": b"b"}.items():
+        store.put(key, data)
+    store.put("both/c.txt", b"c")
+    for spelling in "logs/", "logs", "log*", "logs/*", "logs/**/*.txt", "logs/*/a.txt":
+        assert store.read(read_text, spelling).files() == ["s3://bucket/logs/sub/a.txt"]
+    assert files.records(store.read(read_text, "both")) == ["b"]
+    assert files.records(store.read(read_text, "both/")) == ["c"]
+
+
+def test_an_object_that_is_replaced_is_refused(store, files, monkeypatch):
+    monkeypatch.setattr(remote, "_READ_AHEAD_BYTES", 4)
+    store.put("replaced/f", b"a\n" * 10)
+    sources = [store.read(read_text, name).pinned() for name in ("replaced", "replaced/f")]
+    batches = files.batches(sources[0], size=2)
+    next(batches)
+    store.put("replaced/f", b"b\n" * 10)
+    for reading in batches, *map(files.batches, sources):
+        with pytest.raises(InputError, match=r"replaced/f: .*its ETag is different"):
+            list(reading)
+
+
+def uploads(store):
+    return [upload["Key"] for upload in store.system.list_multipart_uploads("bucket")]
+
+
+def begin_upload(store, key):
+    """Leave what a worker leaves that is killed while it writes a large file."""
+    return store.system.call_s3("create_multipart_upload", Bucket="bucket", Key=key)["UploadId"]
+
+
+def test_a_failed_job_aborts_its_own_unfinished_uploads(store, files):
+    sink, _ = files.stage(store.output("failed/"), [("a", 1)])
+    begin_upload(store, sink.staging.new_path().removeprefix("bucket/"))
+    other = begin_upload(store, "failed/theirs")
+    sink.abort()
+    assert (uploads(store), store.keys("failed")) == (["failed/theirs"], [])
+    store.system.abort_mpu("bucket", "failed/theirs", other)
+
+
+def test_a_task_that_outlasts_its_job_leaves_no_object(store, files):
+    sink, _ = files.stage(store.output("late/"))
+    on_worker = pickle.loads(pickle.dumps(sink))
+    sink.abort()
+    with pytest.raises(OutputError, match="staging folder has been removed"):
+        on_worker.write(0, [[("a", 1)]])
+    assert store.keys("late") == []
+
+
+def test_the_next_job_removes_what_a_killed_driver_staged(store, files):
+    live, _ = files.stage(store.output("killed/"), [("live", 1)])
+    kept = store.keys("killed")
+    killed, _ = files.stage(store.output("killed/"), [("killed", 1)])
+    begin_upload(store, killed.staging.new_path().removeprefix("bucket/"))
+    killed.staging._lock.release()  # As the system does when a process ends.
+    files.stage(store.output("killed/"))[0].abort()
+    assert (uploads(store), store.keys("killed")) == ([], kept)
+    live.abort()
+
+
+def test_a_folder_is_written_where_files_cannot_be_created_exclusively(
+    files, monkeypatch, tmp_path
+):
+    class Hadoop(ArrowFSWrapper):
+        def __init__(self):
+            super().__init__(LocalFileSystem())
+
+    monkeypatch.setattr(commit, "_SETTLING_SECONDS", 0)
+    fsspec.register_implementation("likehdfs", Hadoop, clobber=True)
+    url = f"likehdfs://{tmp_path.as_posix()}/out/"
+    files.write(url, [("a", 1)], [("b", 2)])
+    files.write(url, [("c", 3)])
+    assert list(files.tree("out")) == [".daskmr.json", "_SUCCESS", "part-00000"]
+    assert files.records(read_text(url), 2) == ["c\t3"]

@@ -8,11 +8,9 @@ import os
 import subprocess
 import sys
 import tarfile
-import threading
 import traceback
 import tracemalloc
-from contextlib import contextmanager
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 from importlib import import_module
 from pathlib import Path
 
@@ -33,6 +31,7 @@ from daskmr.context import own_task
 from daskmr.files.compression import CODECS
 from daskmr.sources.formats import read_files
 from daskmr.sources.paths import read_paths
+from tests.files.servers import serving
 
 COMPRESS = {
     ".gz": gzip.compress,
@@ -41,16 +40,6 @@ COMPRESS = {
     ".zst": import_module(CODECS["zstd"].module).compress,
 }
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links, pipes or permissions")
-
-
-@contextmanager
-def serving(handler):
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 @pytest.mark.parametrize(
@@ -119,7 +108,7 @@ def test_a_damaged_archive_is_named(files, suffix):
 
 
 def test_an_archive_without_its_suffix_is_named(files):
-    with pytest.raises(InputError, match=r"f:1: .*suffix"):
+    with pytest.raises(InputError, match=r"f: .*gzip.*suffix"):
         files.records(read_text(files.make("f", gzip.compress(b"a\n"))))
 
 
@@ -176,7 +165,7 @@ def test_a_worker_never_takes_a_missing_or_shortened_file_for_an_empty_one(files
     source = read_text(files.make("f", "a\nb\n"))
     splits = source.splits(2)
     files.make("f", "a\n")
-    with pytest.raises(InputError, match="f: it shrank"):
+    with pytest.raises(InputError, match=r"f: .*it shrank"):
         list(splits[1].batches())
     os.remove("f")
     with pytest.raises(InputError, match=r"f: .*cannot see it"):

@@ -1,21 +1,25 @@
-"""Making sure, before any task runs, that the workers see the job's files as the driver does."""
+"""Making sure that the workers see the job's files as the driver does, and as they did before."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
-from distributed import Client
+from distributed import Client, get_client, get_worker
 
 from daskmr import mounts
 from daskmr.errors import ClusterError
-from daskmr.mounts import Fingerprint
+from daskmr.files.fingerprints import Fingerprint
+from daskmr.files.listing import changed_file
+from daskmr.files.pinning import collecting_findings
 from daskmr.records import Sink, Source
 
-# Of a source with more files, an even sample is checked. Any other fails when it is opened.
+# Each task checks its own files. A sample is enough to find the mounted folder, and to refuse a
+# cluster that is set up wrongly before any work is done.
 _CHECKED_FILES = 256
+_FINDINGS = "daskmr-findings"
 
 
 class _Needed(NamedTuple):
@@ -30,7 +34,8 @@ class _Needed(NamedTuple):
             if self.fingerprint is None:
                 os.stat(path)
                 return None if os.access(path, os.W_OK) else "may not write"
-            return None if self.fingerprint.matches(path) else "has a different file at"
+            with open(path, "rb") as file:
+                return "has a different file at" if self.fingerprint.difference(file) else None
         except PermissionError:
             return "has no permission for"
         except OSError:
@@ -75,8 +80,8 @@ def check_paths(client: Client, sources: Sequence[Source], sink: Sink | None) ->
     for source in sources:
         paths = [path for path in source.files() if os.path.isabs(path)]
         for path in paths[:: len(paths) // _CHECKED_FILES + 1]:
-            with suppress(OSError):  # Its reader has the better message.
-                needed.append(_Needed(path, Fingerprint.of(path)))
+            with suppress(OSError), open(path, "rb") as file:  # Its reader has the better message.
+                needed.append(_Needed(path, Fingerprint.of(file)))
     needed += [_Needed(folder, None) for folder in (sink.folders() if sink else ())]
     folders: set[str] = set()
     for worker, answer in (
@@ -92,3 +97,24 @@ def check_paths(client: Client, sources: Sequence[Source], sink: Sink | None) ->
             raise ClusterError(f"the worker {worker} {trouble} {what}. {_advice(trouble)}")
         folders.update(answer[0])
     return tuple(sorted(folders))
+
+
+@contextmanager
+def same_findings(key: Any) -> Iterator[None]:
+    """Around the task ``key``: fail if it finds its files to differ from when it last finished.
+
+    A task's metadata goes to the scheduler with its result, and stays there if the result is lost.
+    """
+
+    def earlier_findings(dask_scheduler: Any) -> Any:
+        task = dask_scheduler.tasks.get(key)
+        return task.metadata.get(_FINDINGS) if task and task.metadata else None
+
+    with collecting_findings() as findings:
+        yield
+    earlier = get_client().run_on_scheduler(earlier_findings) if findings else None
+    for name, number in findings.items():
+        if earlier is not None and earlier.get(name) != number:
+            raise changed_file(name, "it has changed since a worker, now lost, first read it")
+    if task := get_worker().state.tasks.get(key):
+        task.metadata[_FINDINGS] = findings

@@ -1,0 +1,122 @@
+"""What is noted about a file when a job starts, so that a task can tell whether it has changed."""
+
+from __future__ import annotations
+
+import functools
+import os
+import zlib
+from collections.abc import Mapping
+from datetime import datetime
+from typing import IO, Any, NamedTuple
+
+# The checksum of a large file covers this many bytes at each end.
+_END_BYTES = 1024
+
+# A copy may keep its time of change only to the nearest of these, in nanoseconds.
+_TIME_STEPS = 10**6, 10**7, 10**9, 2 * 10**9
+# The names under which fsspec's file systems give a file's version, with the surest first.
+_VERSION_FIELDS = (
+    *("ETag", "etag", "sha"),
+    *("mtime", "Last-Modified", "modificationTime", "modify", "created"),
+)
+
+
+class Fingerprint(NamedTuple):
+    """A file on a disk. It also recognises a copy of the file, and a log that has only grown."""
+
+    size: int
+    modified: int
+    #: The machine, the disk and the path. The next two fields mean nothing anywhere else.
+    origin: tuple[str, int, str]
+    inode: int
+    touched: int
+    #: Whether the checksum covers all of the file, or only its ends.
+    is_whole: bool
+    checksum: int
+
+    @classmethod
+    def of(cls, file: IO[bytes], whole_up_to: int = 0) -> Fingerprint:
+        """Describe an open file, with a checksum of all of it if it has ``whole_up_to`` bytes."""
+        status = os.fstat(file.fileno())
+        is_whole = status.st_size <= max(whole_up_to, 2 * _END_BYTES)
+        checksum = _checksum(file, status.st_size, is_whole)
+        identity = _origin(file, status), status.st_ino, status.st_ctime_ns
+        return cls(status.st_size, status.st_mtime_ns, *identity, is_whole, checksum)
+
+    def difference(self, file: IO[bytes]) -> str | None:
+        """Say how an open file differs from this one, other than by growing. This moves in it."""
+        status = os.fstat(file.fileno())
+        if status.st_size < self.size:
+            return f"it shrank from {self.size:,} bytes to {status.st_size:,}"
+        if _checksum(file, self.size, self.is_whole) != self.checksum:
+            return "its content is different"
+        if self.is_whole:
+            return None
+        is_original = _origin(file, status) == self.origin
+        is_same_time = _is_same_time(status.st_mtime_ns, self.modified)
+        if status.st_size > self.size:
+            is_later = is_same_time or status.st_mtime_ns > self.modified
+            is_replaced = is_original and status.st_ino != self.inode
+            return "another file has taken its place" if is_replaced or not is_later else None
+        if not is_same_time:
+            return "its time of change is different"
+        # A program can set the time of change back, but not this time.
+        if is_original and status.st_ctime_ns != self.touched:
+            return "it was rewritten, or its attributes were"
+        return None
+
+
+def _checksum(file: IO[bytes], size: int, is_whole: bool) -> int:
+    checksum, ends = 0, [(0, _END_BYTES), (size - _END_BYTES, _END_BYTES)]
+    for start, length in [(0, size)] if is_whole else ends:
+        file.seek(start)
+        while length and (data := file.read(length)):
+            checksum, length = zlib.crc32(data, checksum), length - len(data)
+    return checksum
+
+
+@functools.cache
+def _host() -> str:
+    from socket import gethostname
+
+    return gethostname()
+
+
+def _origin(file: IO[bytes], status: os.stat_result) -> tuple[str, int, str]:
+    return _host(), status.st_dev, file.name
+
+
+def _is_same_time(one: int, other: int) -> bool:
+    """Tell whether two times are equal, or one is the other rounded."""
+    gap = abs(one - other)
+    return gap < 1000 or any(gap < step and 0 in (one % step, other % step) for step in _TIME_STEPS)
+
+
+class Version(NamedTuple):
+    """A remote file, by its size and by the ETag or the time that its store gives, if any."""
+
+    size: int | None
+    field: str | None = None
+    value: object = None
+
+    @classmethod
+    def of(cls, info: Mapping[str, Any]) -> Version:
+        """Take the version from what fsspec tells of a file."""
+        field = next(filter(info.get, _VERSION_FIELDS), None)
+        return cls(info.get("size"), field, _plain(info[field]) if field else None)
+
+    def difference(self, info: Mapping[str, Any]) -> str | None:
+        """Say how the file that ``info`` describes differs from this one."""
+        size = info.get("size")
+        if size != self.size and None not in (size, self.size):
+            return f"its size went from {self.size:,} bytes to {size:,}"
+        if self.field and self.field in info and _plain(info[self.field]) != self.value:
+            return f"its {self.field} is different"
+        return None
+
+
+def _plain(value: object) -> object:
+    """Return a version in one spelling: a store's listing may have another than its lookup."""
+    if isinstance(value, datetime):
+        return value.timestamp()
+    return value.strip('"') if isinstance(value, str) else value

@@ -1,0 +1,76 @@
+"""Recognising files that are not text, by their suffix or by their first bytes.
+
+Much of such a file decodes, and with ``skip_errors`` or a one-byte encoding all of it passes. Its
+insides would then be taken for records.
+"""
+
+from __future__ import annotations
+
+import re
+
+from daskmr.errors import InputError
+
+#: How many of a file's first bytes ``refuse_by_content`` needs.
+SIGNATURE_BYTES = 512
+
+_ARCHIVE = "an archive of files; unpack it first"
+_WORKBOOK = "a workbook; save the sheet as CSV"
+_PARQUET = "Parquet; use read_parquet"
+
+
+def _readable(codec: str, suffix: str) -> str:
+    return f"{codec} data; it is decompressed, once, if its name has the suffix {suffix}"
+
+
+def _unreadable(codec: str) -> str:
+    return f"{codec} data; decompress it first, or use gzip, bz2, xz or zstd"
+
+
+_BY_SUFFIX = {
+    **dict.fromkeys((".tar", ".tgz", ".zip", ".7z"), _ARCHIVE),
+    **dict.fromkeys((".xlsx", ".ods"), _WORKBOOK),
+    ".parquet": _PARQUET,
+    # As Hadoop writes these, they have no signature.
+    ".lz4": _unreadable("LZ4"),
+    ".lzo": _unreadable("LZO"),
+    ".snappy": _unreadable("Snappy"),
+}
+# None of these patterns is a likely way for text to begin.
+_BY_CONTENT = {
+    rb"\x1f\x8b\x08": _readable("gzip", ".gz"),
+    rb"BZh[1-9]1AY&SY": _readable("bz2", ".bz2"),
+    rb"\xfd7zXZ\0": _readable("xz", ".xz"),
+    rb"\x28\xb5\x2f\xfd": _readable("zstd", ".zst"),
+    rb"\x78\x9c": _readable("zlib", ".deflate"),
+    rb"\x04\x22\x4d\x18": _unreadable("LZ4"),
+    rb"\x89LZO\0": _unreadable("LZO"),
+    rb"\xff\x06\0\0sNaPpY": _unreadable("Snappy"),
+    rb"PK\x03\x04|7z\xbc\xaf|.{257}ustar(?:\0|  \0)": _ARCHIVE,
+    rb"\xd0\xcf\x11\xe0": _WORKBOOK,
+    rb"PAR1\x15": _PARQUET,
+    rb"Obj\x01": "an Avro file",
+    rb"SEQ\x06": "a Hadoop sequence file",
+    rb"ARROW1\0": "an Arrow file",
+    rb"SQLite format 3\0": "an SQLite database",
+    rb"%PDF-\d\.\d": "a PDF document",
+    rb"\x89PNG\r\n": "a PNG image",
+    rb"\xff\xd8\xff": "a JPEG image",
+}
+_SIGNATURE = re.compile(b"|".join(b"(%s)" % pattern for pattern in _BY_CONTENT), re.DOTALL)
+_WIDE_MARKS = {b"\xff\xfe\0\0": 32, b"\0\0\xfe\xff": 32, b"\xff\xfe": 16, b"\xfe\xff": 16}
+
+
+def refuse_by_suffix(name: str, suffix: str) -> None:
+    """Raise an error if ``suffix`` shows that the file ``name`` is not text."""
+    if what := _BY_SUFFIX.get(suffix):
+        raise InputError(f"this is not text but {what}", place=name)
+
+
+def refuse_by_content(name: str, start: bytes, encoding: str | None) -> None:
+    """Raise an error if the file ``name``, which begins with ``start``, is not such text."""
+    if match := _SIGNATURE.match(start):
+        what = list(_BY_CONTENT.values())[(match.lastindex or 0) - 1]
+        raise InputError(f"this is not text but {what}", place=name)
+    if encoding == "utf-8" and start.startswith(tuple(_WIDE_MARKS)):
+        bits = next(bits for mark, bits in _WIDE_MARKS.items() if start.startswith(mark))
+        raise InputError(f"this is UTF-{bits} text; pass encoding='utf-{bits}'", place=f"{name}:1")
