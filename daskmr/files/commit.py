@@ -24,6 +24,7 @@ MARKER = "_SUCCESS"
 MANIFEST = ".daskmr.json"
 
 _PATIENCE_SECONDS = 60
+_SETTLING_SECONDS = 0.5
 
 #: The bytes in each file, by name. ``None`` stands for any number.
 Sizes = dict[str, int | None]
@@ -92,13 +93,28 @@ class PartFolder:
             journal = self._read(JOURNAL)
             if journal is None:
                 self._abandoned = None
-                with suppress(FileExistsError):
-                    self._write(f"{self.path}/{JOURNAL}", {}, "xb", run=unique_name())
+                if self._create_journal():
                     return
             elif journal == self._abandoned:  # Unchanged for the whole job: its writer is dead.
                 return
             time.sleep(0.05)
         raise OutputError(f"another job is replacing {self.name}, and has not finished")
+
+    def _create_journal(self) -> bool:
+        """Tell whether this job, and no other, has now created the journal."""
+        path, run = f"{self.path}/{JOURNAL}", unique_name()
+        try:
+            self._write(path, {}, "xb", run=run)
+        except FileExistsError:
+            return False
+        except Exception:  # Each file system has its own way to say that it lacks this mode.
+            if self._read(JOURNAL):
+                return False
+            # Of two jobs that write at once, the later one wins, and the other then sees that.
+            self._write(path, {}, run=run)
+            time.sleep(_SETTLING_SECONDS)
+            return run.encode() in (self._read(JOURNAL) or b"")
+        return True
 
     def _write(self, path: str, parts: Sizes, mode: str = "wb", **extra: str) -> None:
         content = {"written by": "daskmr", "parts": parts, **extra}
