@@ -62,12 +62,7 @@ class FileBatch(Batch):
     def frame(self) -> pd.DataFrame:
         from daskmr.kernels.frames import frame_of
 
-        table = self.table()
-        if table is None:
-            return frame_of(self.records())
-        # A file that pandas wrote names some columns as an index, but here they are fields.
-        frame: pd.DataFrame = table.to_pandas(ignore_metadata=True, use_threads=False)
-        return frame
+        return frame_of(self.records())
 
 
 @dataclass(frozen=True)
