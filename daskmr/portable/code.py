@@ -185,6 +185,10 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif isinstance(obj, type):
             self.classes[_token(obj)] = obj
             if isinstance(reduced, tuple) and len(reduced) == 6:
+                if type(obj).__module__.startswith("msgspec."):
+                    from daskmr.portable.structs import with_fields
+
+                    reduced = with_fields(obj, reduced)
                 return *reduced[:5], functools.partial(_fill_class, reduced[5])
         return reduced
 
