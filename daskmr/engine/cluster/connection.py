@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import atexit
 import logging
+import math
 import sys
 import threading
 import warnings
 import weakref
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pkgutil import resolve_name
@@ -28,19 +30,31 @@ Versions = tuple[str, str]
 _TIMEOUTS = {"connect": "5s", "worker": "60s"}
 # Dask warns of another patch release, which is harmless. Any greater difference is refused below.
 _ONLY_PYTHON_DIFFERS = r"Mismatched versions found\s+(.+\n){3}\| python .+\n[-+]+\s*$"
+#: The fewest tasks for a cluster that may grow, so that some are left when new workers arrive.
+_TASKS_TO_GROW = 32
 
 _opened: dict[str, Client] = {}
 _opening = threading.Lock()
 _checked: weakref.WeakKeyDictionary[Client, set[str]] = weakref.WeakKeyDictionary()
+#: The most workers that each adaptive cluster may have.
+_maximum: weakref.WeakKeyDictionary[Client, float] = weakref.WeakKeyDictionary()
 
 
 def timeout(kind: str) -> float:
-    """Return the seconds to wait to ``"connect"``, or for a ``"worker"`` once all are lost."""
+    """Return the seconds to wait to ``"connect"``, or for a ``"worker"`` that should come."""
     return float(parse_timedelta(dask.config.get(f"daskmr.{kind}-timeout", _TIMEOUTS[kind])))
 
 
 def connect(given: Any) -> Client:
     """Return a Client for ``client=``. One that is opened here serves later jobs too."""
+    client = _client_for(given)
+    # Dask has no public way to ask a cluster whether it adapts, so a test pins this one.
+    if adaptive := getattr(client.cluster or given, "_adaptive", None):
+        _maximum[client] = adaptive.maximum
+    return client
+
+
+def _client_for(given: Any) -> Client:
     if isinstance(given, Client):
         if given.asynchronous:
             raise PlanError("a job waits for its tasks, so its Client cannot be asynchronous")
@@ -134,8 +148,10 @@ def ready_workers(client: Client) -> dict[str, Any]:
     if not workers:
         # An adaptive cluster starts workers only when it has something to do.
         demand = client.submit(int, pure=False)
+        patience = max(timeout("connect"), timeout("worker") if client in _maximum else 0)
         with suppress(TimeoutError):
-            demand.result(timeout("connect"))
+            demand.result(patience)
+            _maximum.setdefault(client, math.inf)
         demand.release()
         workers = client.scheduler_info(n_workers=-1)["workers"]
     if not workers:
@@ -148,6 +164,19 @@ def ready_workers(client: Client) -> dict[str, Any]:
         _check_versions(client)
         _checked[client] = set(workers)
     return workers
+
+
+def slots(client: Client, workers: Collection[Any]) -> int:
+    """Return how many tasks a stage needs, to keep ``workers`` and those that may join them busy.
+
+    An adaptive cluster starts no more workers than there are tasks waiting.
+    """
+    threads: int = sum(worker["nthreads"] for worker in workers)
+    maximum = _maximum.get(client, 0)
+    if maximum <= len(workers):
+        return threads
+    when_grown = int(threads / len(workers) * maximum) if maximum < math.inf else threads
+    return max(when_grown, _TASKS_TO_GROW)
 
 
 def own_versions() -> Versions:
