@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from daskmr.files.compression import compression_of
 from daskmr.files.fingerprints import Version
+from daskmr.files.listing import PART
 from daskmr.files.pinning import FileChanged, PinnedFile
 from daskmr.files.storage import Entry, Pin, Storage, StorageOptions, base_name, is_hidden
 
@@ -102,8 +103,11 @@ class RemoteStorage(Storage):
             entry = self._describe({**self._system.info(path), "name": path})
         except FileNotFoundError:
             return None
-        # Some tools mark a folder with an empty object of the same name.
-        is_marker = entry.size == 0 and not entry.is_folder and self._system.isdir(path)
+        return self._unmasked(entry)
+
+    def _unmasked(self, entry: Entry) -> Entry:
+        """Recognise a folder that a tool has marked with an empty object of the same name."""
+        is_marker = entry.size == 0 and not entry.is_folder and self._system.isdir(entry.path)
         return entry._replace(is_folder=True) if is_marker else entry
 
     def walk(self, folder: str) -> Iterator[Entry]:
@@ -117,8 +121,9 @@ class RemoteStorage(Storage):
 
     def glob(self, pattern: str) -> Iterator[Entry]:
         for entry in map(self._describe, self._system.glob(pattern, detail=True).values()):
-            may_be_marker = entry.size == 0 and not is_hidden(base_name(entry.path))
-            yield (may_be_marker and not entry.is_folder and self.entry(entry.path)) or entry
+            name = base_name(entry.path)
+            # Each look costs a request, and jobs leave many empty parts and markers.
+            yield entry if is_hidden(name) or name.startswith(PART) else self._unmasked(entry)
 
     def folders_among(self, paths: Sequence[str], root: str) -> Iterator[str]:
         system, below = self._system, {path for path in paths if path.startswith(f"{root}/")}
