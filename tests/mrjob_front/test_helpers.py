@@ -224,6 +224,38 @@ def test_a_task_gets_a_tar_file_that_holds_a_zip_file(folder, flags):
     assert run(Listing, "--archives=outer.tar", "a.txt", *flags)[0] == b'"a"\t["inner.zip"]\n'
 
 
+def test_the_file_system_of_a_runner(folder):
+    def outcomes(library):
+        fs = load(folder / "job.py", library).Report(["--no-conf"]).make_runner().fs
+        fs.mkdir("d/e")
+        fs.mkdir("d/e")
+        fs.put("a.txt", "d/e/copy")
+        fs.touchz("d/.empty")
+        Path("d/z.gz").write_bytes(gzip.compress(b"z\n"))
+        uri = f"{folder.as_uri()}/d"
+        for path in "d", "d/*", "d/e/copy", uri, "missing*", "s3://bucket/key":
+            yield outcome(lambda path: sorted(fs.ls(path)), path)
+            yield outcome(lambda path: sorted(fs.cat(path)), path)
+            yield outcome(fs.du, path), outcome(fs.exists, path), fs.can_handle_path(path)
+        yield fs.md5sum("a.txt"), outcome(fs.touchz, "a.txt"), Path("a.txt").read_text()
+        yield [fs.join(*parts) for parts in ("ab", ["a", "/b"], ["a", "s3://b", "c", "d"])]
+        fs.rm("d/*")
+        yield os.listdir("d")
+        fs.rm(uri)
+        yield os.path.exists("d")
+
+    assert list(outcomes("daskmr.mrjob")) == list(outcomes("mrjob"))
+
+
+@pytest.mark.parametrize("output", [[], ["-o", "out"]])
+def test_the_output_can_be_read_through_the_file_system(folder, output):
+    job = load(folder / "job.py", "daskmr.mrjob").Report(["-rinline", "a.txt", "b1.txt", *output])
+    with job.make_runner() as runner:
+        runner.run()
+        chunks = runner.fs.cat(runner.get_output_dir())
+        assert list(job.parse_output(chunks)) == [("a", "null"), ("b", "null")]
+
+
 def test_every_module_can_be_imported_through_the_alias():
     script = (
         "import daskmr.mrjob.alias as alias; alias.install(); import mrjob\n"
