@@ -96,5 +96,5 @@ def test_a_page_that_is_made_on_demand_is_read(files):
 
 def test_a_missing_package_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "aiohttp", None)
-    with pytest.raises(InputError, match=r"pip install 'daskmr\[http\]'"):
-        read_text("http://127.0.0.1:1/f").size()
+    with serving(Slow) as host, pytest.raises(InputError, match=r"pip install 'daskmr\[http\]'"):
+        read_text(f"http://{host}/f").size()
