@@ -16,6 +16,7 @@ def loopback_cluster(workers=2, **options):
         f"worker-{n}": {"cls": Nanny, "options": {**worker, "env": {"PYTHONHASHSEED": str(n + 1)}}}
         for n in range(workers)
     }
+    levels = {handler: handler.level for handler in logging.root.handlers}
     with (
         # Or the cluster would retire a worker that a test has killed twice, 15 s apart.
         dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
@@ -26,6 +27,9 @@ def loopback_cluster(workers=2, **options):
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
+        # Dask has silenced pytest's handlers along with its own.
+        for handler, level in levels.items():
+            handler.setLevel(level)
         if workers:
             client.wait_for_workers(workers)
         yield client

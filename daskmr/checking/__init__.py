@@ -14,6 +14,7 @@ from typing import Any
 from daskmr.checking.examination import Papers, examine, examine_again, quietly
 from daskmr.checking.rehearsal import by_engine
 from daskmr.engine import pool, processes, worker
+from daskmr.engine.settings.script import Script
 from daskmr.errors import JobError, PlanError
 from daskmr.plan import Join, Step
 from daskmr.portable import dump_code, dump_data
@@ -85,7 +86,7 @@ def _with_its_data(step: Step) -> Step:
 def _in_spare(number: int, fn: Callable[..., Any], *arguments: Any) -> Any:
     with _lock:
         try:
-            here = worker.Surroundings.here()
-            return _spares[number].call(worker.call, here, quietly, fn, *arguments)
+            script = Script.here(local=True)
+            return _spares[number].call(worker.call, script, quietly, fn, *arguments)
         except processes.ProcessDied:
             raise JobError("the process that ran the sample died") from None

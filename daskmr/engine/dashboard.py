@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
 import dask
-from distributed import Client, Security, WorkerPlugin
+from distributed import Client, Security
 
 from daskmr.engine import pool, processes, worker
 from daskmr.errors import ClusterError
@@ -28,22 +28,6 @@ def add_routes(module: str) -> None:
     """Have this process's schedulers serve the routes of ``module``, as well as their others."""
     if module not in (modules := dask.config.get(_ROUTES)):
         dask.config.set({_ROUTES: [*modules, module]})
-
-
-class _LikeTheDriver(WorkerPlugin):
-    """Gives the workers the driver's folder, path and environment, as they are now."""
-
-    name = "daskmr-surroundings"
-
-    def __init__(self) -> None:
-        self._surroundings = worker.Surroundings.here()
-
-    def setup(self, worker: object) -> None:
-        _enter(self._surroundings)
-
-
-def _enter(surroundings: worker.Surroundings) -> None:
-    worker.call(surroundings, int)
 
 
 class Access(NamedTuple):
@@ -64,10 +48,13 @@ def _start_cluster(workers: int, settings: dict[str, Any]) -> Access:
 class _LocalClient(Client):
     """Starts a cluster, and is its Client."""
 
+    #: Its workers get the script's folder, path and environment, as those of the pool do.
+    is_local = True
+
     def __init__(self, workers: int) -> None:
         settings = {name: dask.config.get(name, {}) for name in ("distributed", "daskmr")}
         settings["temporary-directory"] = dask.config.get("temporary-directory", None)
-        self.host = processes.Process(worker.Surroundings.here().environment, [], None)
+        self.host = processes.Process(worker.start_environment(), [], None)
         try:
             address, security, self._secret = self.host.call(_start_cluster, workers, settings)
         except Exception as error:
@@ -89,7 +76,6 @@ def local_client(workers: int | None) -> Client:
         if known is None or known.status != "running" or not known.host.is_ready():
             processes.close([known.host] if known else [])
             _clients[count] = _LocalClient(count)
-    _clients[count].register_plugin(_LikeTheDriver())
     return _clients[count]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +10,12 @@ from dask.bag.core import Bag
 from dask.task_spec import Task
 
 from daskmr.engine import graphs, pool
-from daskmr.engine.local import machine_memory
+from daskmr.engine.limits import machine_memory
 from daskmr.engine.partitions import Partitions
 from daskmr.engine.runner import Held, Runner, budget_from
+from daskmr.engine.settings import modules
+from daskmr.engine.settings.applying import as_in
+from daskmr.engine.settings.script import Script
 from daskmr.engine.sizing import MB, Sizing
 from daskmr.kernels.blocks import stream
 from daskmr.kernels.parcels import Output, Summary, blocks_of
@@ -19,6 +23,7 @@ from daskmr.kernels.task import Setup, run_task
 from daskmr.options import Options
 from daskmr.records import Pair, Source, Split
 from daskmr.sources.memory import Blocks
+from daskmr.stages import Stage
 
 _EMBEDDED_BYTES = 256 * MB
 
@@ -31,10 +36,14 @@ def _pairs(outputs: list[Output]) -> list[Pair]:
     return list(stream(blocks_of(outputs[0].parcels)))
 
 
+def _run_as(script: Script, code: bytes, *arguments: Any) -> list[Output]:
+    brought, stage = modules.split_off(code)
+    with as_in(script, brought):
+        return run_task(stage, *arguments)
+
+
 class Lazy(Runner):
     """Leaves the graph for any Dask scheduler to run, so its blocks hold their own bytes."""
-
-    call = staticmethod(run_task)
 
     def __init__(self, options: Options, home: Any = None) -> None:
         super().__init__()
@@ -42,9 +51,15 @@ class Lazy(Runner):
         budget = budget_from(options.memory, machine_memory() // 4 // slots)
         self.sizing = Sizing(slots, budget, options.partitions, on_disk=False)
         self.home = home
+        self.script = Script.here(local=False)
 
     def __str__(self) -> str:
         return "the scheduler that computes the Bag"
+
+    def ship(self, stage: Stage) -> Any:
+        code = super().ship(stage)
+        self.call = functools.partial(_run_as, self.script)
+        return code
 
     def place(self, source: Source, count: int) -> list[Any]:
         if not isinstance(source, Blocks) or source.size() <= _EMBEDDED_BYTES:

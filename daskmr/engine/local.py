@@ -12,26 +12,25 @@ import pickle
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import dask.local
 import dask.multiprocessing
 import dask.threaded
-import psutil
 from dask.bag.core import Bag
 
-from daskmr.engine import graphs, pool
+from daskmr.engine import graphs, pool, worker
 from daskmr.engine.folders import Folder
+from daskmr.engine.limits import machine_memory
 from daskmr.engine.runner import (
     Held,
     Runner,
     budget_from,
     killed_workers,
-    pickled,
     temporary_folder,
 )
+from daskmr.engine.settings.applying import kept_from_the_script
+from daskmr.engine.settings.script import Script
 from daskmr.engine.sizing import Sizing
 from daskmr.engine.worker import run_here
 from daskmr.errors import JobError
@@ -44,15 +43,6 @@ from daskmr.portable import dump_code, dump_data, load_code
 from daskmr.records import Source
 from daskmr.sources.memory import Blocks
 from daskmr.stages import Stage
-
-
-def machine_memory() -> int:
-    """Return the memory of this machine, or the limit of its container if that is lower."""
-    limits = [psutil.virtual_memory().total]
-    for name in "memory.max", "memory/memory.limit_in_bytes":
-        with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)
 
 
 class InProcess(Runner):
@@ -81,7 +71,8 @@ class InProcess(Runner):
 
     def run(self, *arguments: Any) -> list[Output]:
         """Run one task."""
-        return run_here(*arguments)
+        with kept_from_the_script():
+            return run_here(*arguments)
 
     def report(self, outputs: list[Output]) -> list[Output]:
         """Pass on the summary of a finished task."""
@@ -127,6 +118,8 @@ class OnPool(InProcess):
 
     def __init__(self, options: Options) -> None:
         super().__init__(options, options.workers or pool.core_count())
+        connect = functools.partial(worker.line_to, self.open_inbox())
+        self.script = Script.here(local=True, connect=connect)
         self._lease = pool.Lease()
         # The lease ends first, which frees the threads that wait for its workers.
         self._threads = self.cleanup.enter_context(ThreadPoolExecutor(self.sizing.slots))
@@ -136,7 +129,7 @@ class OnPool(InProcess):
         return f"{self.sizing.slots} local worker processes"
 
     def ship(self, stage: Stage) -> Any:
-        code = pickled(stage)
+        code = Runner.ship(self, stage)
         if len(code) <= INLINE_BYTES:
             return code
         folder = temporary_folder()
@@ -150,9 +143,12 @@ class OnPool(InProcess):
     def place(self, source: Source, count: int) -> list[Any]:
         return [dump_data(split) for split in source.splits(count)]
 
+    def _on_a_worker(self, fn: Callable[..., Any], *arguments: Any) -> Any:
+        return self._lease.call(worker.call, self.script, fn, *arguments)
+
     def run(self, *arguments: Any) -> list[Output]:
         try:
-            outputs: list[Output] = self._lease.call(run_here, *arguments)
+            outputs: list[Output] = self._on_a_worker(run_here, *arguments)
         except pool.WorkerDied:
             _, setup, partition, inputs, _ = arguments
             splits = [pickle.loads(item) for item in inputs if isinstance(item, bytes)]
@@ -167,7 +163,7 @@ class OnPool(InProcess):
         # The user's own tasks belong in the workers too, so the whole graph goes there.
         get = functools.partial(
             dask.multiprocessing.get,
-            pool=_Submitter(self._threads, self._lease, self.sizing.slots),
+            pool=_Submitter(self._threads, self._on_a_worker, self.sizing.slots),
             chunksize=1,
             func_dumps=dump_code,
             func_loads=load_code,
@@ -181,10 +177,10 @@ class OnPool(InProcess):
 class _Submitter:
     """The pool, in the shape that Dask's process scheduler asks for."""
 
-    def __init__(self, threads: ThreadPoolExecutor, lease: pool.Lease, slots: int) -> None:
+    def __init__(self, threads: ThreadPoolExecutor, call: Callable[..., Any], slots: int) -> None:
         self._threads = threads
-        self._lease = lease
+        self._call = call
         self._max_workers = slots
 
     def submit(self, fn: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        return self._threads.submit(self._lease.call, fn, *arguments)
+        return self._threads.submit(self._call, fn, *arguments)

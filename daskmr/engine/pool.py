@@ -44,7 +44,7 @@ def core_count() -> int:
 
 def new_worker(modules: Sequence[str] = (), **environment: str) -> Process:
     """Start a worker. It imports ``modules`` while it waits for its first task."""
-    environment = worker.ONE_THREAD | dict(os.environ) | environment
+    environment = worker.start_environment() | environment
     return Process(environment, [worker.__name__, *modules], _IDLE_SECONDS)
 
 
@@ -71,7 +71,6 @@ class Lease:
     """One job's use of the pool."""
 
     def __init__(self) -> None:
-        self._surroundings = worker.Surroundings.here()
         self._busy: set[Process] = set()
         self._over = False
         # What the script has printed so far comes before what its callbacks print.
@@ -90,7 +89,7 @@ class Lease:
                 self._busy.add(process)
             try:
                 with suppress(ProcessDied):
-                    return process.call(worker.call, self._surroundings, fn, *args, **kwargs)
+                    return process.call(fn, *args, **kwargs)
             finally:
                 with _lock:
                     self._busy.remove(process)

@@ -15,6 +15,9 @@ from dask.utils import parse_bytes
 from daskmr.engine import graphs
 from daskmr.engine.folders import Folder
 from daskmr.engine.routes import Route
+from daskmr.engine.settings import modules
+from daskmr.engine.settings.messages import Inbox
+from daskmr.engine.settings.script import Script, deliver
 from daskmr.engine.sizing import Sizing
 from daskmr.errors import JobError, PlanError, shorten
 from daskmr.kernels.beacon import Beacon
@@ -22,7 +25,7 @@ from daskmr.kernels.blocks import inlined
 from daskmr.kernels.parcels import Output, Summary
 from daskmr.kernels.reading import BlockSplit
 from daskmr.kernels.task import Setup
-from daskmr.portable import dump_code, dump_data, find_unpicklable
+from daskmr.portable import dump_code, dump_data, find_unpicklable, last_needs
 from daskmr.records import Sink, Source, Split
 from daskmr.stages import Stage
 
@@ -52,6 +55,8 @@ class Runner(ABC):
     call: Callable[..., list[Output]]
     #: How running tasks report their progress, if anyone is watching.
     beacon: Beacon | None = None
+    #: What the workers are told of the script. Each stage that is shipped may add to it.
+    script: Script
 
     def __init__(self) -> None:
         #: Unwound when the job ends, however it ends.
@@ -62,7 +67,17 @@ class Runner(ABC):
 
     def ship(self, stage: Stage) -> Any:
         """Return the ``code`` for the tasks of ``stage``."""
-        return pickled(stage)
+        code, needs = pickled(stage), last_needs()
+        # Local workers import the user's modules from the disk.
+        brought = {} if self.script.local else modules.collect(needs)
+        self.script = self.script.including(code, needs, brought.values())
+        return modules.with_modules(code, brought)
+
+    def open_inbox(self) -> str:
+        """Return the name of an inbox for the tasks' log records and warnings."""
+        inbox = Inbox(deliver)
+        self.cleanup.callback(inbox.close)
+        return inbox.name
 
     def share(self, title: str, code: Any) -> Bag:
         """Return a Bag whose one partition is the ``code`` that ``ship`` returned."""

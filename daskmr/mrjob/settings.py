@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from daskmr.errors import PlanError
 from daskmr.mrjob import arguments, conf
 from daskmr.mrjob.compat import translate_jobconf_dict
-from daskmr.mrjob.surroundings import Surroundings, logger_levels
+from daskmr.mrjob.surroundings import Surroundings
 from daskmr.mrjob.uploads import Uploads
 from daskmr.mrjob.util import random_identifier
 
@@ -93,7 +93,6 @@ class Settings:
             uploads.collected(carry=carry),
             tuple(importable),
             self._cmdenv(),
-            logger_levels(),
             next(iter(job.options.args), "-"),
         )
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import logging
 import os
 import sys
 import threading
@@ -15,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from daskmr.context import TaskContext, count, current
+from daskmr.engine.settings.loggers import stdout_handlers_to
 from daskmr.mrjob.compat import translate_jobconf_dict
 from daskmr.mrjob.parse import COUNTER_LINE
 from daskmr.mrjob.uploads import Upload
@@ -68,8 +68,6 @@ class Surroundings:
     #: Names in the working folder to import from.
     importable: tuple[str, ...]
     cmdenv: Mapping[str, str]
-    #: The levels of the driver's loggers, by name.
-    levels: Mapping[str, int]
     first_input: str
 
     def enter(self, step_num: int, is_map: bool, jobconf: Mapping[str, str]) -> None:
@@ -118,17 +116,7 @@ class Surroundings:
     def _redirect(self, stack: ExitStack, step_num: int) -> None:
         stream: Any = TaskStream(sys.stderr, step_num)
         stack.callback(stream.finish)
-        for name, level in self.levels.items():
-            logger = logging.getLogger(name)
-            stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(level)
-        for logger in _loggers():
-            for handler in logger.handlers:
-                if isinstance(handler, logging.StreamHandler) and handler.stream is sys.stdout:
-                    stack.callback(handler.setStream, handler.setStream(stream))
-        # A worker has none of the driver's handlers, and Python's fallback shows only warnings.
-        stack.callback(setattr, logging, "lastResort", logging.lastResort)
-        logging.lastResort = logging.StreamHandler(stream)
+        stack.enter_context(stdout_handlers_to(stream))
         stack.enter_context(redirect_stdout(stream))
         stack.enter_context(redirect_stderr(stream))
 
@@ -142,17 +130,6 @@ def name_input(name: str) -> None:
             "mapreduce.map.input.length": str(getattr(name, "length", 0)),
         }
     )
-
-
-def logger_levels() -> dict[str, int]:
-    """Return the levels that have been set in this process."""
-    ours = [logger for logger in _loggers() if not logger.name.startswith(("distributed", "dask"))]
-    return {logger.name: logger.level for logger in ours if logger.level}
-
-
-def _loggers() -> list[logging.Logger]:
-    known = [logging.root, *logging.root.manager.loggerDict.values()]
-    return [logger for logger in known if isinstance(logger, logging.Logger)]
 
 
 def _export(jobconf: Mapping[str, str]) -> None:

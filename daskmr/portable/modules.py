@@ -7,17 +7,20 @@ import functools
 import importlib.util
 import os
 import sys
-import sysconfig
 import types
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from typing import Any, NamedTuple
 
+# The standard library and daskmr, spelled as in the names of their files. `sysconfig` may give
+# another spelling, if there is a link on the way.
 _INSTALLED = (
-    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib")),
+    os.path.dirname(functools.__file__) + os.sep,
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    "<frozen ",
 )
+_IMPORTERS = frozenset({"import_module", "__import__"})
 
 
 class Needs(NamedTuple):
@@ -29,14 +32,13 @@ class Needs(NamedTuple):
     functions: set[tuple[types.CodeType, str]]
 
 
+def is_installed(path: str) -> bool:
+    """Tell whether the code at ``path`` is part of Python or of an installed package."""
+    return path.startswith(_INSTALLED) or "site-packages" in path or "dist-packages" in path
+
+
 def _is_users_file(path: object) -> bool:
-    return (
-        isinstance(path, str)
-        and path.endswith(".py")
-        and not path.startswith(_INSTALLED)
-        and "site-packages" not in path
-        and "dist-packages" not in path
-    )
+    return isinstance(path, str) and path.endswith(".py") and not is_installed(path)
 
 
 def is_users(module: object) -> bool:
@@ -53,22 +55,56 @@ def is_importable(name: str) -> bool:
     return spec is not None and (spec.origin is None or _is_users_file(spec.origin))
 
 
-@functools.lru_cache(maxsize=1024)
 def imported_names(code: types.CodeType, package: str) -> frozenset[str]:
     """Return the names that ``code`` may import. Some are not modules."""
-    names: set[str] = set()
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for level, members, step in zip(steps, steps[1:], steps[2:]):
-        if step.opname == "IMPORT_NAME":
-            with suppress(ImportError):
-                name = importlib.util.resolve_name("." * level.argval + step.argval, package)
-                names |= {name, *(f"{name}.{member}" for member in members.argval or ())}
+    names, is_computed = _read_imports(code, package)
+    if is_computed:
+        # Any of the user's modules may be meant, and its variables must be the script's.
+        return names | {name for name, module in sys.modules.copy().items() if is_users(module)}
+    return names
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_imports(code: types.CodeType, package: str) -> tuple[frozenset[str], bool]:
+    """Return the names that ``code`` imports, and whether it may compute others."""
+    names = set(_in_statements(code, package))
+    is_computed = False
+    if not _IMPORTERS.isdisjoint(code.co_names):
+        strings = {constant for constant in code.co_consts if isinstance(constant, str)}
+        names |= strings
+        is_computed = not any(map(_is_a_module, strings))
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            names |= imported_names(constant, package)
-        elif isinstance(constant, str) and {"import_module", "__import__"} & set(code.co_names):
-            names.add(constant)
-    return frozenset(names)
+            inner_names, inner_is_computed = _read_imports(constant, package)
+            names |= inner_names
+            is_computed |= inner_is_computed
+    return frozenset(names), is_computed
+
+
+def _is_a_module(name: str) -> bool:
+    parts = name.split(".")
+    if not all(map(str.isidentifier, parts)):
+        return False
+    return parts[0] in sys.modules or importlib.util.find_spec(parts[0]) is not None
+
+
+def _in_statements(code: types.CodeType, package: str) -> Iterator[str]:
+    """Yield the names in import statements. Where the bytecode is unfamiliar, yield too many."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for position, step in enumerate(steps):
+        if "IMPORT" not in step.opname or step.opname in ("IMPORT_FROM", "IMPORT_STAR"):
+            continue
+        # The number of leading dots and the names after `import` are loaded just before it.
+        match [before.argval for before in steps[position - 2 : position]], step.argval:
+            case [int(level), tuple() | None as members], str(module):
+                spellings = ["." * level + module]
+            case _:
+                levels, members = range(package.count(".") + 2), code.co_names
+                spellings = ["." * level + name for level in levels for name in ("", *members)]
+        for spelling in filter(None, spellings):
+            with suppress(ImportError):
+                name = importlib.util.resolve_name(spelling, package)
+                yield from (name, *(f"{name}.{member}" for member in members or ()))
 
 
 def variables(names: Iterable[str]) -> Iterator[tuple[str, str, Any]]:

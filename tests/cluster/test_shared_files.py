@@ -1,4 +1,3 @@
-import functools
 import importlib
 import os
 import shutil
@@ -10,7 +9,7 @@ import dask
 import pytest
 
 from daskmr import ClusterError, InputError, Job, JobError, PlanError, mounts, side_file, side_files
-from daskmr.engine.cluster import paths, runner, tasks
+from daskmr.engine.cluster import paths
 from daskmr.files.fingerprints import Fingerprint
 
 
@@ -78,7 +77,7 @@ def test_a_worker_keeps_no_module_of_an_earlier_job_alive(on_one_worker, project
     assert on_one_worker(inner) == [None]
 
 
-def test_one_programs_modules_are_hidden_from_the_next(on_one_worker, project, monkeypatch):
+def test_one_runs_modules_are_hidden_from_the_next(on_one_worker, project):
     def bring(index, n):
         import own_private
 
@@ -86,7 +85,6 @@ def test_one_programs_modules_are_hidden_from_the_next(on_one_worker, project, m
 
     project(own_private="X = 1")
     assert on_one_worker(bring) == [1]
-    monkeypatch.setattr(runner, "OnWorker", functools.partial(tasks.OnWorker, driver="another"))
     assert on_one_worker(lambda _, n: [(n, importlib.util.find_spec("own_private"))]) == [None]
 
 

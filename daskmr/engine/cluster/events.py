@@ -7,8 +7,10 @@ from typing import Any
 from distributed import Client, KilledWorker, get_worker
 from distributed.utils import sync
 
+from daskmr.engine.settings import messages
+
 #: Every driver shares these, since the scheduler never forgets a topic.
-REQUESTS, STARTS = "daskmr-requests", "daskmr-starts"
+REQUESTS, STARTS, MESSAGES = "daskmr-requests", "daskmr-starts", "daskmr-messages"
 
 
 def tell(topic: str, **message: Any) -> None:
@@ -16,6 +18,19 @@ def tell(topic: str, **message: Any) -> None:
     worker = get_worker()
     # `Worker.log_event` sends later, and by then the task may have killed the process.
     sync(worker.loop, worker.scheduler.log_event, topic=topic, msg=message)
+
+
+def line_to(inbox: str) -> messages.Send:
+    """In a task: return what sends log records and warnings to that inbox of the driver."""
+    worker = get_worker()
+    # These take the same route as the news that the task has ended, and so arrive before it.
+    return lambda line: worker.log_event(MESSAGES, (inbox, line))
+
+
+def listen_for_messages(client: Client) -> None:
+    """In the driver: take in what ``line_to`` sends."""
+    # For every job, since a scheduler that has been restarted knows of no earlier subscription.
+    client.subscribe_topic(MESSAGES, lambda event: messages.receive(*event[1]))
 
 
 def announce(title: str, partition: int, splits: list[str]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import pickle
 import weakref
@@ -16,8 +17,7 @@ from dask.task_spec import Task
 from distributed import Future, as_completed, futures_of
 
 from daskmr.engine import graphs
-from daskmr.engine.cluster import connection, fetching, overflow
-from daskmr.engine.cluster.modules import with_modules
+from daskmr.engine.cluster import connection, events, fetching, overflow
 from daskmr.engine.cluster.paths import check_paths
 from daskmr.engine.cluster.results import Lineage, OnWorkers, in_order
 from daskmr.engine.cluster.supply import Supply, Ticket, redeem_as_task
@@ -25,14 +25,15 @@ from daskmr.engine.cluster.tasks import OnWorker, until_cancelled
 from daskmr.engine.cluster.waiting import awaiting
 from daskmr.engine.events import in_the_jobs_span
 from daskmr.engine.routes import Route
-from daskmr.engine.runner import Held, Runner, budget_from, pickled, temporary_folder
+from daskmr.engine.runner import Held, Runner, budget_from, temporary_folder
+from daskmr.engine.settings.applying import within_any_run
+from daskmr.engine.settings.script import Script
 from daskmr.engine.sizing import MB, Sizing
 from daskmr.errors import JobError
 from daskmr.kernels.blocks import Store
 from daskmr.kernels.parcels import Output, Parcel, Summary, blocks_of
 from daskmr.kernels.task import Setup
 from daskmr.options import Options
-from daskmr.portable import last_needs
 from daskmr.records import Sink, Source
 from daskmr.sources.memory import Blocks
 from daskmr.stages import Stage
@@ -60,9 +61,13 @@ class OnCluster(Runner):
         workers = connection.ready_workers(self.client).values()
         # The rest of a worker's memory is for the blocks that Dask holds and moves.
         share = min((w["memory_limit"] or 4096 * MB) // 4 // w["nthreads"] for w in workers)
-        slots = sum(worker["nthreads"] for worker in workers)
+        slots = connection.slots(self.client, workers)
         self.sizing = Sizing(slots, budget_from(options.memory, share), options.partitions, False)
-        self.call = OnWorker(self.sizing.task_bytes)
+        script = Script.here(local=getattr(self.client, "is_local", False))
+        connect = functools.partial(events.line_to, self.open_inbox())
+        self.script = within_any_run(script._replace(connect=connect))
+        events.listen_for_messages(self.client)
+        self.call = OnWorker(self.sizing.task_bytes, self.script)
         self._supply = Supply(self.client)
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         #: Those of them that outlive the job.
@@ -83,7 +88,9 @@ class OnCluster(Runner):
         self.call.host_folders = check_paths(self.client, sources, sink)
 
     def ship(self, stage: Stage) -> Any:
-        return self._supply.offer(with_modules(pickled(stage), last_needs()))
+        code = super().ship(stage)
+        self.call.script = self.script
+        return self._supply.offer(code)
 
     def share(self, title: str, code: Any) -> Bag:
         if isinstance(code, Ticket):
@@ -170,7 +177,7 @@ class OnCluster(Runner):
         holders: list[list[str] | None] = []
         for partition, part in enumerate(graphs.parts(held)):
             shape, worker = large.get(partition, ([], ""))
-            take = until_cancelled, overflow.take_piece, part, shape
+            take = overflow.take_piece, part, shape
             tasks += [(*take, number) for number in range(len(shape))]
             tasks += [] if shape else [(list, part)]
             holders += [[worker]] * len(shape) if shape else [None]

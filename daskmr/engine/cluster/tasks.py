@@ -7,8 +7,9 @@ import functools
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -16,11 +17,15 @@ import psutil
 from distributed import Reschedule, get_worker
 
 from daskmr import mounts
+from daskmr.engine import guardian
 from daskmr.engine.cluster import events, overflow
 from daskmr.engine.cluster.connection import Versions, compare_versions, own_versions
 from daskmr.engine.cluster.fetching import Fetcher
-from daskmr.engine.cluster.modules import THIS_PROCESS, modules_of
+from daskmr.engine.cluster.paths import same_findings
 from daskmr.engine.cluster.supply import Placed
+from daskmr.engine.settings import modules
+from daskmr.engine.settings.applying import as_in
+from daskmr.engine.settings.script import Script
 from daskmr.errors import OutputError
 from daskmr.kernels.blocks import Store
 from daskmr.kernels.task import Setup, run_task
@@ -40,6 +45,15 @@ def _interrupt(thread: int) -> None:
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(_Cancelled))
 
 
+def _subprocesses_since(moment: float) -> set[psutil.Process]:
+    found = set()
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if process.create_time() > moment - 1:  # Linux gives it up to a second too early.
+                found.add(process)
+    return found
+
+
 def _give_back_memory() -> None:
     """Release what the C library has kept of freed blocks, since Dask judges by resident memory."""
     worker = get_worker()
@@ -55,13 +69,16 @@ def until_cancelled(work: Callable[..., T], *arguments: Any) -> T:
     """
     worker, thread = get_worker(), threading.get_ident()
     task = worker.state.tasks[worker.get_current_task()]
-    over, deciding = threading.Event(), threading.Lock()
+    over, deciding, began = threading.Event(), threading.Lock(), time.time()
 
     def watch() -> None:
         while not over.wait(0.1):
             with deciding:
                 if task.state == "cancelled" and not over.is_set():
                     _interrupt(thread)
+                    # Only a task that has the process to itself can tell which are its own.
+                    if worker.nanny and len(worker.active_keys) == 1:
+                        guardian.end(functools.partial(_subprocesses_since, began))
                     return
 
     try:
@@ -83,25 +100,29 @@ class OnWorker:
 
     #: The most bytes that a piece of a large output should hold.
     piece_bytes: int
+    script: Script
     versions: Versions = field(default_factory=own_versions)
-    driver: str = THIS_PROCESS
     #: The driver's names for the folder that is mounted on the workers.
     host_folders: tuple[str, ...] = ()
 
     def __call__(self, *arguments: Any) -> list[Any]:
         key = get_worker().get_current_task()
         _give_back_memory()
-        return until_cancelled(self._guarded, arguments, key)
+        return self._guarded(arguments, key)
 
     def _guarded(self, arguments: tuple[Any, ...], key: Any) -> list[Any]:
-        with Carried.errors(), mounts.seeing(self.host_folders):
+        with Carried.errors(), mounts.seeing(self.host_folders), same_findings(key):
             # A worker that joined after the job began has not been checked.
             compare_versions(self.versions, own_versions(), f"the worker {get_worker().address}")
-            return self._run(arguments, key)
+            brought, stage = modules.split_off(arguments[0])
+            # An error is packed while the user's modules are still there. An interrupt must not
+            # land while the settings are being changed, or the worker would keep some of them.
+            with as_in(self.script, brought), Carried.errors():
+                return until_cancelled(self._run, stage, arguments, key)
 
-    def _run(self, arguments: tuple[Any, ...], key: Any) -> list[Any]:
+    def _run(self, stage: bytes, arguments: tuple[Any, ...], key: Any) -> list[Any]:
         worker = get_worker()
-        code, setup, partition, inputs, sides = arguments
+        _, setup, partition, inputs, sides = arguments
         at_hand = [] if isinstance(inputs, Fetcher) else inputs
         splits = [str(split) for split in at_hand if isinstance(split, Split)]
         announce = functools.partial(events.announce, setup.title, partition, splits)
@@ -117,9 +138,7 @@ class OnWorker:
             else:
                 store, inputs = Store(None), list(map(_unwrapped, inputs))
             setup = _with_room(setup, folder.name, 3 * self.piece_bytes)
-            with modules_of(self.driver, code) as stage:
-                name = str(worker.name)
-                [output] = run_task(stage, setup, partition, inputs, sides, worker=name)
+            [output] = run_task(stage, setup, partition, inputs, sides, worker=str(worker.name))
             store.discard()
             blocks = (block for parcel in output.parcels for block in parcel.blocks)
             if all(isinstance(block.data, bytes) for block in blocks):
