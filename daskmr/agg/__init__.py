@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from itertools import chain, compress, pairwise, repeat
 from typing import Any, NoReturn
 
-from daskmr.agg.sums import PLAIN_NUMBERS, divided, finish_sum, sum_of, widened
+from daskmr.agg.sums import as_numbers, divided, finish_sum, sum_of, widened
 from daskmr.agg.sums import start_sum as start_sum
 from daskmr.equality import all_plain, groupable, originals
 from daskmr.errors import PlanError, shorten
@@ -203,10 +203,9 @@ class Variance(Aggregator):
     name = "variance"
 
     def summarise(self, values: Collection[Any]) -> tuple[int, Any, Any, Any]:
-        is_plain = set(map(type, values)) <= PLAIN_NUMBERS
-        centre = _centre((builtins.sum if is_plain else sum_of)(values), len(values))
+        centre = _centre(sum_of(values), len(values))
         distances = squares = 0
-        for value in values if is_plain else map(widened, values):
+        for value in as_numbers(values) or map(widened, values):
             distance = value - centre
             distances, squares = distances + distance, squares + distance * distance
         return len(values), centre, distances, squares

@@ -14,9 +14,9 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 from daskmr.errors import shorten
@@ -25,6 +25,7 @@ from daskmr.errors import shorten
 PLAIN_NUMBERS = frozenset({int, float, bool})
 
 _CONTAINERS: dict[Any, type] = {kind.__add__: kind for kind in (list, tuple, Counter)}
+_PLAIN_TYPES = {"b": int, "i": int, "u": int, "f": float}
 _WIDEST = {"b": "int64", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}
 #: Below the limit of int64 by more than a float's rounding.
 _NEAR_OVERFLOW = 2.0**63 * 0.999
@@ -42,8 +43,19 @@ def _numpy_kind(value: Any) -> str | None:
     return dtype.kind if is_numpy else None  # type: ignore[union-attr]
 
 
+@lru_cache(maxsize=256)
+def _plain_type(cls: type) -> type | None:
+    """Return ``int`` or ``float`` for a type of NumPy scalar that converts to it exactly."""
+    if cls.__module__ != "numpy" or not issubclass(cls, sys.modules["numpy"].generic):
+        return None
+    dtype = sys.modules["numpy"].dtype(cls)
+    return _PLAIN_TYPES.get(dtype.kind) if dtype.itemsize <= 8 else None
+
+
 def widened(value: Any) -> Any:
     """Return a NumPy scalar as a Python number, an array in 64 bits, and anything else as it is."""
+    if plain := _plain_type(type(value)):  # type: ignore[arg-type]
+        return plain(value)
     kind = _numpy_kind(value)
     if kind not in _WIDEST:
         return value
@@ -53,6 +65,15 @@ def widened(value: Any) -> Any:
         return value.astype(object)
     is_wide = kind != "u" and value.dtype.itemsize >= (16 if kind == "c" else 8)
     return value if is_wide else value.astype(_WIDEST[kind])
+
+
+def as_numbers(values: Collection[Any]) -> Iterable[Any] | None:
+    """Return ``values`` as plain numbers if that is quick, and otherwise None."""
+    kinds = set(map(type, values))
+    if kinds <= PLAIN_NUMBERS:
+        return values
+    plain = len(kinds) == 1 and _plain_type(*kinds)
+    return map(plain, values) if plain else None
 
 
 def start_sum(first: Any) -> Any:
@@ -87,7 +108,7 @@ def add_to(total: Any, value: Any) -> Any:
         return total
     value = widened(value)
     result = total + value
-    kind = _numpy_kind(result)
+    kind = None if type(result) in PLAIN_NUMBERS else _numpy_kind(result)
     if kind not in ("i", "m"):
         return result
     # Dividing by one gives floats, which do not wrap around. A duration's one has its unit.
@@ -117,8 +138,8 @@ def finish_sum(total: Any) -> Any:
 
 def sum_of(values: Collection[Any]) -> Any:
     """Return the unfinished sum of one or more values."""
-    if set(map(type, values)) <= PLAIN_NUMBERS:
-        return sum(values)
+    if numbers := as_numbers(values):
+        return sum(numbers)
     rest = iter(values)
     return reduce(add_to, rest, start_sum(next(rest)))
 

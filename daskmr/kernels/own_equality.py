@@ -20,6 +20,8 @@ from daskmr.equality import BadKey, equality_owner, has_own_equality
 from daskmr.errors import shorten
 from daskmr.portable import dump_data
 
+_PLAIN_TYPES = (str, bytes, int, float, tuple)
+
 
 class _Hash(int):
     """Stands in for the built-in ``hash``, and remembers what was hashed."""
@@ -49,7 +51,7 @@ class UnknownClass:
         self._cls = cls
         owners = (owner for owner in map(equality_owner, cls.__mro__) if owner is not cls)
         #: The nearest base class whose ``==`` is known, such as ``str``, or else ``object``.
-        self.base = next((owner for owner in owners if not has_own_equality(owner)), object)
+        self.base: Any = next((owner for owner in owners if not has_own_equality(owner)), object)
         delegates = _names_in(cls.__hash__) <= {"super", "__hash__", self.base.__name__}
         self._may_inherit_hash = delegates and self.base is not object and self.base.__hash__
         methods = [vars(owner).get("__hash__") for owner in cls.__mro__]
@@ -93,17 +95,17 @@ class UnknownClass:
             return False
 
     def _refuse_hidden_twin(self, key: Any) -> None:
-        if self.base not in (str, bytes, int, float, tuple):
-            return
-        [plain] = self.base.__getnewargs__(key)
-        is_same = self._accepts(key, plain)
+        """Refuse a key that equals the plain value that it extends, or one that it holds."""
+        held = [v for v in getattr(key, "__dict__", {}).values() if type(v) in _PLAIN_TYPES]
+        extended = vars(self.base)["__getnewargs__"](key) if self.base in _PLAIN_TYPES else ()
+        twins = [plain for plain in extended if self._accepts(key, plain)]
         with suppress(Exception):
-            is_same = is_same or plain in {key}
-        if is_same:
+            twins += [plain for plain in (*extended, *held) if plain in {key}]
+        if twins:
             raise BadKey(
                 f"the key {shorten(key)} is a {self._cls.__name__}, which can equal a plain "
-                f"{self.base.__name__}, and its __hash__ does not show which one. Use that plain "
-                "value as the key, or end __hash__ with: return hash(the_plain_value)"
+                f"{type(twins[0]).__name__}, and its __hash__ does not show which one. Use that "
+                "plain value as the key, or end __hash__ with: return hash(the_plain_value)"
             )
 
     def _check_pickling(self, key: Any) -> None:

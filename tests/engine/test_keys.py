@@ -2,13 +2,19 @@ import collections
 import dataclasses
 import datetime as dt
 import enum
+import ipaddress
+import math
 import pathlib
+import typing
 import uuid
 from decimal import Decimal
 from fractions import Fraction
 
+import attrs
+import msgspec
 import numpy as np
 import pandas as pd
+import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -134,3 +140,221 @@ def test_an_array_as_a_key_is_refused():
 )
 def test_time_keys_spread_over_tasks(make):
     assert len({stable_hash(groupable(make(n))) for n in range(50)}) == 50
+
+
+class Blind(str):
+    """Blind to case only among its own kind. With a plain string, Python asks that string."""
+
+    def __eq__(self, other):
+        return self.casefold() == other.casefold() if type(other) is Blind else NotImplemented
+
+    def __hash__(self):
+        return hash(self.casefold())
+
+
+class Logged(str):
+    def __eq__(self, other):
+        return super().__eq__(other)
+
+    def __hash__(self):
+        return super().__hash__()
+
+
+class Hour(int):
+    def __eq__(self, other):
+        return isinstance(other, int) and self % 12 == other % 12
+
+    def __hash__(self):
+        return self % 12
+
+
+class Status(enum.Enum):
+    OPEN = "open"
+
+    def __eq__(self, other):
+        return self.value == getattr(other, "value", other)
+
+    def __hash__(self):
+        return hash(self.value)
+
+
+class Ticket(uuid.UUID):
+    def __str__(self):
+        return f"ticket {self.int}"
+
+
+class ById(typing.NamedTuple):
+    id: str
+    note: str
+
+    def __eq__(self, other):
+        return self.id == other.id if isinstance(other, ById) else NotImplemented
+
+    def __hash__(self):
+        return hash(self.id)
+
+
+class ByHash:
+    """Equal to anything with its hash, which differs from one process to the next."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def __eq__(self, other):
+        return hash(self) == hash(other)
+
+    def __hash__(self):
+        return hash((hash(self.name), 1))
+
+
+@attrs.frozen
+class Attributed:
+    name: str = attrs.field(eq=str.lower)
+    weight: float = 0.0
+    note: str = attrs.field(default="", eq=False)
+
+
+class Model(pydantic.BaseModel):
+    names: list[str]
+    weight: float = 0.0
+
+
+class Struct(msgspec.Struct):
+    name: str
+    weight: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Annotated(Frozen):
+    note: str
+
+
+OWN_EQUALITY = [
+    [Caseless("Word"), "word", Caseless("WORD"), "word"],
+    ["other", Caseless("Other"), Caseless("other")],
+    [(Caseless("A"), "b"), ("a", Caseless("B")), ("a", "b")],
+    [Blind("Blind"), Blind("blind"), Blind("BLIND")],
+    [Blind("lower"), "lower"],
+    [Logged("logged"), "logged"],
+    [Hour(13), 1, Hour(25)],
+    [Status.OPEN, "open"],
+    [Ticket(int=5), uuid.UUID(int=5)],
+    [ById("x", "one"), ById("x", "two"), ById("x", "three")],
+    *([ByHash(name)] * 3 for name in "pqr"),
+    [Attributed("Ann", math.nan, "one"), Attributed("ANN", float("nan"), "two")],
+    [Attributed("Bo")],
+    [Model(names=["a"], weight=math.nan), Model(names=["a"], weight=float("nan"))],
+    [Model(names=["b"])],
+    [Struct("a", math.nan), Struct("a", float("nan"))],
+    [Struct("b")],
+    [Annotated("a", "one"), Annotated("a", "two")],
+]
+
+
+@pytest.mark.parametrize("job", [Job().reduce(joined), Job().fold(agg.sum)], ids=["reduce", "fold"])
+def test_keys_with_an_equality_of_their_own_meet_those_that_they_equal(job, where):
+    groups = list(enumerate(OWN_EQUALITY))
+    pairs = [(keys[n], [group]) for n in range(4) for group, keys in groups if keys[n:]]
+    result = sorted(job.run(from_pairs(pairs), partitions=6, **where), key=lambda pair: pair[1])
+    assert [values for _, values in result] == [[n] * len(keys) for n, keys in groups]
+    assert [type(key) for key, _ in result] == [type(keys[0]) for keys in OWN_EQUALITY]
+
+
+class Hidden(Caseless):
+    __eq__ = Caseless.__eq__
+
+    def __hash__(self):
+        return self.upper().__hash__()
+
+
+class Holder:
+    def __init__(self, held):
+        self.held = held
+
+    def __eq__(self, other):
+        return self.held is other.held
+
+    def __hash__(self):
+        return 0
+
+    def method(self):
+        pass
+
+
+class Label:
+    def __init__(self, text):
+        self.text = text
+
+    def __eq__(self, other):
+        return self.text == getattr(other, "text", other)
+
+    def __hash__(self):
+        return self.text.__hash__()
+
+
+class Unequal(msgspec.Struct, eq=False):
+    name: str
+
+
+@pytest.mark.parametrize(
+    ("key", "problem"),
+    [
+        (Hidden("Word"), r"can equal a plain str, and its __hash__ does not show which"),
+        (Label("word"), "is a Label, which can equal a plain str"),
+        (Holder(Plain()), "not equal to a copy of itself"),
+        (Holder(None).method, "not equal to a copy of itself"),
+        (Unequal("a"), "not equal to a copy of itself"),
+        (Attributed("a", Plain()), "equal only to itself"),
+    ],
+)
+def test_a_key_that_could_not_meet_its_equals_is_refused(key, problem):
+    with pytest.raises(JobError, match=problem):
+        Job().map(lambda index, _: [(key, 1)]).fold(agg.count).run(range(2), workers=1)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: Attributed(f"name {n}"),
+        lambda n: Model(names=[f"name {n}"]),
+        lambda n: pydantic.RootModel[int](n),
+        lambda n: Struct("name", n),
+        lambda n: Frozen(f"name {n}"),
+        lambda n: Caseless(f"Name {n}"),
+        lambda n: Ticket(int=n),
+        lambda n: pathlib.Path(f"file {n}"),
+        lambda n: ipaddress.ip_address(n),
+        lambda n: ipaddress.ip_network((n << 8, 24)),
+        lambda n: enum.Enum("Numbered", f"MEMBER_{n}")(1),
+        lambda n: (None, n),
+    ],
+)
+def test_the_keys_of_common_classes_spread_over_tasks(make):
+    assert len({stable_hash(groupable(make(n))) for n in range(50)}) == 50
+
+
+def test_attrs_keys_are_shared_out_and_come_in_one_order(where):
+    job = Job().map(lambda index, n: [(Attributed(f"name {n % 300}"), 1)]).fold(agg.sum)
+    result = job.run(range(600), partitions=3, **where)
+    assert min(task.records_out for task in result.figures.stages[-1].tasks) > 60
+    assert list(result) == list(job.run(range(600), workers=1))
+    assert [count for _, count in result] == [2] * 300
+
+
+class Event(msgspec.Struct, frozen=True, tag=True, rename="camel"):
+    user_id: int
+    parent: "Event | None" = None
+
+
+class Click(Event, kw_only=True):
+    tags: list[str] = []
+    target: str
+
+
+def test_a_struct_class_reaches_the_workers_with_its_fields(where):
+    def decoded(index, line):
+        yield msgspec.json.decode(line, type=Click), 1
+
+    line = '{"type": "Click", "userId": 7, "parent": {"userId": 1}, "target": "a"}'
+    result = Job().map(decoded).fold(agg.sum).run([line] * 4, partitions=2, **where)
+    assert list(result) == [(Click(7, Event(1), target="a"), 4)]
