@@ -13,10 +13,13 @@ from daskmr.sources.rows import Converters
 
 _MOMENTS: tuple[object, ...] = (date, datetime, time)
 _NUMBERS = (int, float, Decimal)
+_MINUS = "\N{MINUS SIGN}"
 _TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 _POINT_OR_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
 # pandas writes the integers of a column that has gaps as 5.0.
 _WHOLE = re.compile(r"\s*([-+]?\d+)\.00?\s*")
+# These separate thousands in French, Swiss and other locales, and never mean anything else.
+_GROUP_MARKS = re.compile("(?<=\\d)[ \xa0\u202f'](?=\\d)")
 _GROUPED = {
     ".": re.compile(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?\s*"),
     ",": re.compile(r"\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?\s*"),
@@ -61,6 +64,8 @@ def convert_one(
     except Exception as error:
         if not cell.strip():
             return None
+        if kind in _NUMBERS and _MINUS in cell:
+            return convert_one(column, cell.replace(_MINUS, "-"), kind, convert)
         if kind is int and (whole := _WHOLE.fullmatch(cell)):
             return int(whole[1])
         raise ValueError(_refusal(column, kind, cell, error)) from None
@@ -71,7 +76,7 @@ def _refusal(column: str, kind: Callable[[str], Any], cell: str, error: Exceptio
     name = getattr(kind, "__name__", repr(kind))
     if kind in _MOMENTS:
         why = "only ISO 8601 is read, as in 2024-12-31; for another form give types= a function"
-    elif kind in _NUMBERS and re.fullmatch(r"[-+\d\s]*[.,][\d.,\s]*", cell):
+    elif kind in _NUMBERS and re.fullmatch(r"[-+\d\s']*(?:[.,]|\d[\s']\d)[\d.,\s]*", cell):
         why = "say which is the decimal mark, with decimal='.' or decimal=','"
         if kind is int:
             why = f"use float, or if that mark separates thousands, {why}"
@@ -95,6 +100,8 @@ def _iso(kind: Any, cell: str) -> object:
 
 def _marked_number(kind: Callable[[str], Any], decimal: str, cell: str) -> object:
     thousands = "," if decimal == "." else "."
+    if " " in cell or "'" in cell or not cell.isascii():
+        cell = _GROUP_MARKS.sub(thousands, cell)
     if thousands in cell and not _GROUPED[decimal].fullmatch(cell):
         raise ValueError(cell)
     return kind(cell.replace(thousands, "").replace(decimal, "."))
