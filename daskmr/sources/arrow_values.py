@@ -1,4 +1,4 @@
-"""Arrow arrays as Python values and as pandas Series. Both forms hold the same values."""
+"""Arrow arrays as Python values and as DataFrames. Both forms hold the same values."""
 
 from __future__ import annotations
 
@@ -15,6 +15,14 @@ if TYPE_CHECKING:
 
 # Parts of the names of the types whose values ``to_pylist`` does not give as they are.
 _SPECIAL = ("map<", "time64[ns]", "extension<pandas.")
+_NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
+_TEXTS = (pa.types.is_string, pa.types.is_large_string)
+_EXACT_WITH_GAPS = (
+    pa.types.is_timestamp,
+    pa.types.is_duration,
+    pa.types.is_date,
+    pa.types.is_dictionary,
+)
 
 
 def python_values(array: pa.Array) -> list[Any]:
@@ -42,28 +50,31 @@ def python_values(array: pa.Array) -> list[Any]:
     return [value if valid else None for value, valid in zip(values, array.is_valid().to_pylist())]
 
 
-def pandas_series(array: pa.Array | pa.ChunkedArray) -> pd.Series[Any]:
-    """Return a Series with the values of ``array``, and a dtype that ``as_series`` would choose."""
+def pandas_frame(table: pa.Table, given: Mapping[str, list[Any]]) -> pd.DataFrame:
+    """Return ``table`` as a new frame, with the dtypes that ``as_series`` would choose.
+
+    The columns in ``given`` take those values in place of the table's.
+    """
     import pandas as pd
 
     from daskmr.kernels.series import as_series, nullable
 
-    kind, types = array.type, pa.types
-    is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
-    is_text = types.is_string(kind) or types.is_large_string(kind)
-    is_moment = types.is_timestamp(kind) or types.is_duration(kind) or types.is_date(kind)
-    if not (is_number or is_text or is_moment or types.is_dictionary(kind)):
-        return as_series(python_values(array))
-    if array.null_count and is_number:
-        filled = array.fill_null(pa.scalar(0).cast(kind))
-        numbers = filled.to_numpy(zero_copy_only=False)
-        return nullable(numbers, array.is_null().to_numpy(zero_copy_only=False))
-    dtypes = {kind: pd.StringDtype()} if array.null_count and is_text else {}
-    return array.to_pandas(types_mapper=dtypes.get, use_threads=False)  # type: ignore[no-any-return]
-
-
-def frame_of_columns(columns: Mapping[str, pd.Series[Any]], rows: int) -> pd.DataFrame:
-    """Return a frame that owns its data, and has ``rows`` rows even if it has no columns."""
-    import pandas as pd
-
-    return pd.DataFrame(dict(columns), index=pd.RangeIndex(rows), copy=True)
+    others = {}
+    for name, column in zip(table.column_names, table.columns):
+        is_number = any(test(column.type) for test in _NUMBERS)
+        is_text = any(test(column.type) for test in _TEXTS)
+        if name in given:
+            others[name] = as_series(given[name])
+        elif is_number and column.null_count:
+            filled = column.fill_null(pa.scalar(0).cast(column.type))
+            others[name] = nullable(filled.to_numpy().copy(), column.is_null().to_numpy().copy())
+        elif is_text and column.null_count:
+            others[name] = column.to_pandas(types_mapper=lambda _: pd.StringDtype())
+        elif not (is_number or is_text or any(test(column.type) for test in _EXACT_WITH_GAPS)):
+            others[name] = as_series(python_values(column.combine_chunks()))
+    plain = table.drop_columns(list(others))
+    # A file that pandas wrote names some columns as an index, but here they are fields.
+    frame: pd.DataFrame = plain.to_pandas(ignore_metadata=True, use_threads=False)
+    if not others:
+        return frame
+    return pd.concat([frame, pd.DataFrame(others)], axis=1).reindex(columns=table.column_names)

@@ -84,11 +84,10 @@ class CsvBatch(LineBatch):
 
     def frame(self) -> pd.DataFrame:
         from daskmr.kernels.frames import frame_of
-        from daskmr.sources.arrow_values import frame_of_columns, pandas_series
+        from daskmr.sources.arrow_values import pandas_frame
 
         if (table := self.table()) is not None:
-            columns = {name: pandas_series(table[name]) for name in table.column_names}
-            return frame_of_columns(columns, len(table))
+            return pandas_frame(table, {})
         frame = frame_of(self.records())
         for name in self._converters.keys() & frame.columns:
             if (
@@ -129,7 +128,7 @@ class CsvBatch(LineBatch):
         """Return the cells of one record, or none if it is blank."""
         # If a joined file lacks its last line end, the next header is on the same line.
         header = self.layout.header.row.raw.decode(errors="replace") if self.layout.header else ""
-        if len(self.layout.names) > 1 and header and text.endswith(header):
+        if len(self.layout.names) > 1 and text.endswith(header) and any(map(str.isalpha, header)):
             with suppress(ValueError):
                 cells = self._split(text.removesuffix(header).removesuffix("\ufeff"))
                 if len(cells) == len(self.layout.names):

@@ -76,11 +76,15 @@ class Header:
         unquoted = [part for name in self._names for part in name.split('"')]
         return [max(unquoted, key=len).encode(), *self.above]
 
+    def _has_clue(self, data: bytes) -> bool:
+        # One byte is quicker still, so look first for one that the first rows do not have.
+        return any(c.translate(None, self.sample)[:1] in data and c in data for c in self._clues)
+
     @cached_property
     def _candidates(self) -> re.Pattern[bytes]:
         """Match a line end, then a line from the top of the file or the names in any order."""
         names = [re.escape(name.encode()) for name in self._names if name]
-        name = b"(?:%b)" % b"|".join(names)
+        name = b"(?:%b)" % b"|".join(dict.fromkeys(names))
         gap = b'[ "%b]' % re.escape(self.dialect.delimiter.encode())
         any_order = b"%b*%b(?:%b+%b){%d}%b*" % (gap, name, gap, name, len(names) - 1, gap)
         lines = b"|".join([*map(re.escape, [self.row.raw, *self.above]), any_order])
@@ -91,7 +95,7 @@ class Header:
 
         ``place`` names the line that is so many lines into ``data``.
         """
-        if not any(clue in data for clue in self._clues):
+        if not self._has_clue(data):
             return data
         parts: list[bytes] = []
         copied, checked, in_quotes = 0, 0, False

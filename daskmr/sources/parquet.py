@@ -179,20 +179,31 @@ class ParquetBatch(FileBatch):
         return None if self.finer else pa.Table.from_batches([self.rows])
 
     def frame(self) -> pd.DataFrame:
-        from daskmr.sources.arrow_values import frame_of_columns
+        import pyarrow as pa
 
-        return frame_of_columns(self._columns(self._series), len(self.rows))
+        from daskmr.sources.arrow_values import pandas_frame
+
+        rows = self.rows
+        for name in self.coded:  # pandas would make them categories.
+            at = rows.schema.get_field_index(name)
+            rows = rows.set_column(at, name, rows[name].dictionary_decode())
+        try:
+            given = {name: self._values(name) for name in self.finer}
+            return pandas_frame(pa.Table.from_batches([rows]), given)
+        except (ValueError, OverflowError):
+            self._columns()  # This names the column.
+            raise
 
     def records(self) -> list[Any]:
         if not self.rows.num_columns:
             return [{} for _ in range(len(self.rows))]
-        return as_dicts(self.rows.schema.names, zip(*self._columns(self._values).values()))
+        return as_dicts(self.rows.schema.names, zip(*self._columns()))
 
-    def _columns(self, convert: Callable[[str], Any]) -> dict[str, Any]:
-        columns = {}
+    def _columns(self) -> list[list[Any]]:
+        columns = []
         for name in self.rows.schema.names:
             try:
-                columns[name] = convert(name)
+                columns.append(self._values(name))
             except (ValueError, OverflowError) as error:
                 raise InputError(
                     f"in this row or a later one, column {name!r} has a value with no Python form"
@@ -200,16 +211,6 @@ class ParquetBatch(FileBatch):
                     place=self.place(0),
                 ) from error
         return columns
-
-    def _series(self, name: str) -> pd.Series[Any]:
-        from daskmr.kernels.series import as_series
-        from daskmr.sources.arrow_values import pandas_series
-
-        if name in self.finer:
-            return as_series(self._values(name))
-        column = self.rows[name]
-        # pandas would make categories of a coded column.
-        return pandas_series(column.dictionary_decode() if name in self.coded else column)
 
     def _values(self, name: str) -> list[Any]:
         from daskmr.sources.arrow_values import python_values
