@@ -12,6 +12,7 @@ from datetime import datetime, time, timedelta
 from functools import reduce
 from itertools import accumulate, chain
 from typing import Any
+from uuid import UUID
 
 import pyarrow as pa
 
@@ -69,6 +70,8 @@ def _array_of_one_class(values: list[Any]) -> pa.Array:
     first = next(iter(present), None)
     if isinstance(first, int) and max(present) >= 2**63:
         return pa.array(values, pa.uint64())
+    if isinstance(first, UUID):
+        return pa.array([value and value.bytes for value in values], pa.uuid())
     if isinstance(first, time) and any(value.tzinfo for value in present):
         raise TypeError("a time of day would lose its time zone")
     if isinstance(first, datetime) and len({value.tzinfo is None for value in present}) > 1:

@@ -60,9 +60,21 @@ def finer_columns(coarse: pa.RecordBatch, fine: pa.RecordBatch) -> dict[str, pa.
     }
 
 
+def _is_misread(coarse: datetime, fine: Any) -> bool:
+    """Tell whether the reading in microseconds is 2**64 nanoseconds too late.
+
+    Older versions of Arrow wrote a moment before 1970 with a negative time of day, which has that
+    effect. A date that really is so late wraps around to the same years, but then, as 2**64 ends
+    in 616, to a moment that ends in 384 nanoseconds.
+    """
+    return bool(2262 <= coarse.year <= 2554 and fine.year < 1970 and fine.nanosecond != 384)
+
+
 def with_nanoseconds(coarse: Any, fine: Any) -> Any:
     """Merge the two readings of a value: ``coarse`` in microseconds, ``fine`` in nanoseconds."""
     if isinstance(coarse, datetime):
+        if _is_misread(coarse, fine):
+            coarse = fine.replace(nanosecond=0).to_pydatetime()
         is_finer = getattr(fine, "nanosecond", 0) and fine.replace(nanosecond=0) == coarse
         return fine if is_finer else coarse
     if isinstance(coarse, dict):

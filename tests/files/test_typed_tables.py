@@ -1,6 +1,7 @@
 """Parquet and pandas values are read and written unchanged, on every path and under any split."""
 
 import pickle
+import struct
 import subprocess
 import sys
 import uuid
@@ -52,8 +53,8 @@ def compile_small_inputs(monkeypatch):
     monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
 
 
-def write_as_spark(column):
-    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+def write_as_spark(column, **options):
+    options |= {"use_deprecated_int96_timestamps": True, "store_schema": False}
     pq.write_table(pa.table({"x": column}), "f.parquet", **options)
 
 
@@ -74,6 +75,17 @@ def test_int96_keeps_its_nanoseconds_and_may_be_nested(files):
     ):
         write_as_spark(column)
         assert values_on_every_path(read_parquet("f.parquet")) == column.to_pylist()
+
+
+def test_int96_before_1970_as_older_versions_of_arrow_wrote_it(files):
+    def int96(hour, julian_day):
+        return struct.pack("<qi", hour * 3600 * 10**9, julian_day)
+
+    late = datetime(2400, 1, 1)
+    write_as_spark([datetime(1970, 1, 1, 1), late], compression="none")
+    data = Path("f.parquet").read_bytes()
+    files.make("f.parquet", data.replace(int96(1, 2440588), int96(-1, 2440588)))
+    assert values_on_every_path(read_parquet("f.parquet")) == [datetime(1969, 12, 31, 23), late]
 
 
 def by_id(path, row):
