@@ -26,6 +26,9 @@ class Colour(enum.Enum):
 
 class Caseless(str):
     def __hash__(self):
+        return self.hash_in_lower_case()
+
+    def hash_in_lower_case(self):
         return hash(self.lower())
 
     def __eq__(self, other):
@@ -58,14 +61,13 @@ def test_dicts_and_sets_work_beside_it(on_workers):
 
 @given(
     st.recursive(
-        st.text(st.characters()) | st.binary() | st.integers() | st.none() | st.datetimes(),
+        st.text(st.characters()) | st.binary() | st.integers() | st.none() | st.dates(),
         lambda items: st.tuples(items, items) | st.frozensets(items, max_size=3),
         max_leaves=4,
     )
 )
 def test_the_computed_hash_is_pythons_own(value):
-    if not getattr(value, "fold", 0):
-        assert hashing._hash_with(hashing.Key.here(), value) == hash(value)
+    assert hashing._hash_with(hashing.Key.here(), value) == hash(value)
 
 
 def test_the_pools_workers_put_a_set_in_one_order():

@@ -113,6 +113,20 @@ def test_a_warning_is_shown_as_often_as_in_one_process(where, action, count):
     assert found == [(Suspicious, "this is odd", __file__)] * count
 
 
+def test_a_warning_that_spells_itself_arrives_with_its_text(on_workers):
+    class Dated(UserWarning):
+        def __init__(self, year):
+            self.year = year
+
+        def __str__(self):
+            return f"old since {self.year}"
+
+    with pytest.warns(Dated, match="old since 1999"):
+        Job().map(lambda k, year: warnings.warn(Dated(year), stacklevel=1)).run(
+            [1999], **on_workers
+        )
+
+
 def test_an_mrjobs_records_stay_out_of_its_output(tmp_path, handler, capsys):
     class Noisy(MRJob):
         def mapper(self, _, line):

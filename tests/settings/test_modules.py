@@ -4,9 +4,11 @@ import decimal
 import dis
 import importlib
 import os
+import shutil
 import time
 
 import pytest
+import siphash24
 
 from daskmr import Job
 from daskmr.portable import imported_names, modules
@@ -94,6 +96,21 @@ def test_what_a_module_sets_on_import_holds_for_every_task(where, project):
         importlib.import_module("own_money")
         decimal.getcontext().prec = 10
         assert set(Job().map(mapper).run(range(8), partitions=8, **where)) == {(10, 1)}
+
+
+def test_a_package_with_compiled_code_is_imported_only_once(project, tmp_path):
+    def mapper(key, value):
+        import own_fast.siphash24
+
+        yield key, own_fast.siphash24.siphash13(b"").digest()
+
+    (tmp_path / "own_fast").mkdir()
+    shutil.copy(siphash24.__file__, tmp_path / "own_fast")
+    project(**{"own_fast/__init__": ""})
+    for _ in range(3):
+        assert list(Job().map(mapper).run([1], workers=2)) == [
+            (0, siphash24.siphash13(b"").digest())
+        ]
 
 
 def test_a_bag_brings_the_modules_that_its_callbacks_import(cluster, project):

@@ -275,6 +275,8 @@ def test_reading_a_variable_that_was_not_sent_is_refused(cluster, monkeypatch):
     monkeypatch.setenv("DASKMR_TEST_RATE", "2")
     with pytest.raises(ClusterError, match=r"DASKMR_TEST_RATE.*name is not written out"):
         answers(lambda: os.getenv("daskmr_test_rate".upper()), client=cluster, skip_errors=9)
+    with pytest.raises(ClusterError, match="DASKMR_TEST_RATE"):
+        answers(lambda: os.path.expandvars("$DASKMR_TEST_RATE"), client=cluster)
     # The variable now looks as if the shell had set it.
     monkeypatch.setattr(psutil.Process, "environ", lambda _: dict(os.environ))
     with pytest.raises(ClusterError, match=r"DASKMR_TEST_RATE.*inherited"):

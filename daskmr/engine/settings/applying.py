@@ -93,21 +93,21 @@ class _Run:
         # These change no settings, and a task imports many of them.
         is_inert = not is_users and (top == "daskmr" or top in sys.stdlib_module_names)
         before = {} if is_inert else table.read()
-        waiting = [name for name, setting in TABLE.items() if setting.module == module]
-        waiting += [name for name, setting in TABLE.items() if setting.module not in sys.modules]
+        absent = [name for name, setting in TABLE.items() if setting.module not in sys.modules]
         outer = this_thread.in_library, this_thread.repeating_import
-        this_thread.in_library, this_thread.repeating_import = not (is_users or is_inert), is_repeat
+        this_thread.in_library = not is_users and (this_thread.in_library or not is_inert)
+        this_thread.repeating_import = is_repeat
         try:
             yield
         finally:
             this_thread.in_library, this_thread.repeating_import = outer
-        arrived = table.read(name for name in waiting if name not in _defaults)
+        arrived = table.read(name for name, setting in TABLE.items() if setting.module == module)
         _defaults.update(arrived)
         table.write(_only(list(arrived), self.values))
         if not is_inert:
-            for name in waiting:
-                if name in _defaults:
-                    before[name] = _defaults[name] | self.values.get(name, {})
+            # The import may have brought in a library of the table, and then changed its settings.
+            for name, items in _only(absent, _defaults).items():
+                before[name] = items | self.values.get(name, {})
             self._settle(before, is_users, is_repeat)
 
     def _settle(self, before: Values, is_users: bool, is_repeat: bool) -> None:
@@ -194,11 +194,11 @@ def as_in(script: Script, modules: dict[str, Module] | None = None) -> Iterator[
             yield
         return
     with ExitStack() as stack:
+        stack.callback(setattr, this_thread, "tasks", this_thread.tasks)
+        this_thread.tasks += 1
         run = _turns.enter(script, modules or {})
         stack.callback(_turns.leave)
         stack.callback(run.outbox.flush)
-        stack.callback(setattr, this_thread, "tasks", this_thread.tasks)
-        this_thread.tasks += 1
         stack.enter_context(_applied(PER_THREAD, run.values))
         yield
 

@@ -51,7 +51,9 @@ class Environment(NamedTuple):
     @classmethod
     def here(cls) -> Environment:
         """In the driver: describe the environment, of which only the time zone travels so far."""
-        now, at_start = dict(os.environ), psutil.Process().environ()
+        now = at_start = dict(os.environ)
+        with suppress(psutil.AccessDenied):
+            at_start = psutil.Process().environ()
         changed = frozenset(name for name in now | at_start if now.get(name) != at_start.get(name))
         # Windows cannot change the time zone of one process, so a worker there keeps its own.
         zone = _time_zone()
@@ -88,7 +90,9 @@ def _as_pickled(name: str) -> bytes:
 
 def _user_is_asking() -> bool:
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__") in _PLUMBING:
+    while frame.f_back and (
+        frame.f_globals.get("__name__") in _PLUMBING or "expandvars" in frame.f_code.co_qualname
+    ):
         frame = frame.f_back
     return not is_installed(frame.f_code.co_filename)
 

@@ -13,8 +13,8 @@ import ctypes
 import datetime as dt
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import FunctionType
+from contextlib import contextmanager, suppress
+from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from siphash24 import siphash13
@@ -58,15 +58,22 @@ def _in_memory(text: str) -> bytes:
     return str.encode(text, codec, "surrogatepass")
 
 
+def _spare_copy(value: Any) -> Any:
+    """Return an equal object if there can be one. One that caches its hash must keep its own."""
+    with suppress(Exception):
+        if (spare := copy.copy(value)) == value:
+            return spare
+    return value
+
+
 def _hash_with(key: Key, value: Any) -> int:
     if isinstance(type(value).__hash__, FunctionType):
-        # It will call `hash` in turn. A copy keeps an object that caches its hash usable in dicts.
-        return _own_hash(copy.copy(value) if hasattr(type(value), "_hash") else value)
+        return _own_hash(_spare_copy(value))  # The method calls `hash` in turn.
     if isinstance(value, str):
         value = _in_memory(value)
     elif isinstance(value, dt.date | dt.time) and getattr(value, "tzinfo", None) is None:
         plain = next(cls for cls in (dt.datetime, dt.date, dt.time) if isinstance(value, cls))
-        value = plain.__reduce__(value)[1][0]  # type: ignore[arg-type]
+        value = plain.__reduce__(value)[1][0]
     if isinstance(value, bytes):
         return _own_hash(_Hashed(siphash13(value, key=key.secret).intdigest())) if value else 0
     for container in tuple, frozenset:
@@ -75,17 +82,24 @@ def _hash_with(key: Key, value: Any) -> int:
     return key.of_none if value is None else _own_hash(value)
 
 
+def _is_for_the_user(caller: FrameType) -> bool:
+    """Tell whether the user's code wants this hash, rather than a library, a dict or a set."""
+    frame, is_in_method = caller, False
+    while frame.f_back is not None:
+        code = frame.f_code
+        if code.co_name == "__hash__" or (
+            code.co_name == "<lambda>" and "self" in code.co_varnames
+        ):
+            is_in_method = True
+        elif is_installed(code.co_filename):
+            break
+        frame = frame.f_back
+    return frame.f_code is _hash_with.__code__ if is_in_method else frame is not caller
+
+
 def _replacement(key: Key) -> Callable[[Any], int]:
     def hash(value: Any, /) -> int:
-        frame = sys._getframe(1)
-        if frame.f_code.co_name == "__hash__":
-            # A dict or a set is asking, unless the method was called from `_hash_with`.
-            while frame.f_back and frame.f_back.f_code.co_name == "__hash__":
-                frame = frame.f_back
-            for_user = frame.f_back is not None and frame.f_back.f_code is _hash_with.__code__
-        else:
-            for_user = not is_installed(frame.f_code.co_filename)
-        return _hash_with(key, value) if for_user else _own_hash(value)
+        return _hash_with(key, value) if _is_for_the_user(sys._getframe(1)) else _own_hash(value)
 
     vars(hash).update(key=key)
     hash.__module__, hash.__qualname__ = "builtins", "hash"

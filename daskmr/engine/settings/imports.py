@@ -11,10 +11,11 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from typing import Any
 
 from daskmr.engine.settings.modules import Loader, Module
+from daskmr.engine.settings.table import MODULES
 from daskmr.engine.settings.threads import is_the_workers_own, this_thread
 from daskmr.portable.modules import is_installed
 
@@ -67,25 +68,32 @@ class Imports:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
         """Find a module as Python would, and arrange to watch it run."""
-        spec: ModuleSpec | None
+        spec: Any
         if name in self._brought:
             spec = Loader(self._brought[name], self._optimize).spec(name, path)
-        elif this_thread.in_library and not self._local:
-            return None
         else:
             others = (finder for finder in sys.meta_path if finder is not _finder)
             specs = (finder.find_spec(name, path, target) for finder in others)
             spec = next(filter(None, specs), None)
-            if spec is not None and self._local and _is_users(spec) and name not in sys.modules:
-                self._own.setdefault(name)
+            if spec is not None and self._local:
+                self._note(spec)
         is_users = name in self._own
-        if (
-            spec
-            and hasattr(spec.loader, "exec_module")
-            and (is_users or not this_thread.in_library)
-        ):
-            spec.loader = _Watched(spec.loader, partial(self._watch, name, is_users))  # type: ignore[assignment]
-        return spec
+        # What a library imports in turn is part of its own import.
+        is_watched = is_users or name in MODULES or not this_thread.in_library
+        if is_watched and spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Watched(spec.loader, partial(self._watch, name, is_users))
+        return spec  # type: ignore[no-any-return]
+
+    def _note(self, spec: ModuleSpec) -> None:
+        """Claim a module that a local worker has found on its disk, if it is the user's."""
+        top = spec.name.partition(".")[0]
+        if isinstance(spec.loader, ExtensionFileLoader):
+            # Compiled code cannot be imported twice, so its whole package stays with the worker.
+            for name in list(self._own) if top in self._own else ():
+                if name.partition(".")[0] == top and name not in self._brought:
+                    del self._own[name]
+        elif _is_users(spec) and spec.name not in sys.modules and top in (spec.name, *self._own):
+            self._own.setdefault(spec.name)
 
 
 def _is_users(spec: ModuleSpec) -> bool:

@@ -6,13 +6,12 @@ A message is a line of JSON, so whatever a record holds, the driver can read it.
 from __future__ import annotations
 
 import contextvars
-import json
 import logging
 import os
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -25,6 +24,12 @@ _MESSAGE_BYTES = 2000
 
 #: Takes a message to the driver. Any thread may call it.
 Send = Callable[[str], object]
+
+
+def _as_line(message: dict[str, Any]) -> str:
+    import json
+
+    return json.dumps(message, default=str, skipkeys=True)
 
 
 class Outbox:
@@ -68,7 +73,7 @@ class Outbox:
                 self._dropped += 1
                 return
         # Outside the lock, since a value's `__str__` is the user's code.
-        line = json.dumps(describe(), default=str, skipkeys=True)
+        line = _as_line(describe())
         with self._lock:
             credit, since = self._credit[level]
             self._credit[level] = credit - len(line) // _MESSAGE_BYTES, since
@@ -80,13 +85,15 @@ class Outbox:
         with self._lock:
             dropped, self._dropped = self._dropped, 0
         if dropped and self._send:
-            self._send(json.dumps({"dropped": dropped}))
+            self._send(_as_line({"dropped": dropped}))
 
 
 class Inbox:
     """In the driver: hands the messages of one run to the script's handlers, in their order."""
 
     def __init__(self, deliver: Callable[[dict[str, Any]], None]) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
         self._deliver = deliver
         self.name = os.urandom(12).hex()
         self._dropped = 0
@@ -108,15 +115,19 @@ class Inbox:
 
     def take(self, line: str) -> None:
         """Deliver a message soon."""
-        message = json.loads(line)
         with suppress(RuntimeError):  # The run has just ended.
-            self._thread.submit(self._context.run, self._open, message)
+            self._thread.submit(self._context.run, self._open, line)
 
-    def _open(self, message: dict[str, Any]) -> None:
-        if "dropped" in message:
-            self._dropped += message["dropped"]
-        else:
-            self._deliver(message)
+    def _open(self, line: str) -> None:
+        import json
+
+        message = json.loads(line)
+        self._dropped += message.pop("dropped", 0)
+        try:
+            if message:
+                self._deliver(message)
+        except Exception:  # One of the script's filters has failed, and nobody waits to hear it.
+            traceback.print_exc()
 
 
 _inboxes: dict[str, Inbox] = {}

@@ -200,6 +200,7 @@ TABLE = {
     "Pillow truncated images": _attributes("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"),
     "Pillow PNG limits": _attributes("PIL.PngImagePlugin", "MAX_TEXT_CHUNK", "MAX_TEXT_MEMORY"),
 }
+MODULES = frozenset(setting.module for setting in TABLE.values())
 PER_THREAD = [name for name, setting in TABLE.items() if setting.per_thread]
 PER_PROCESS = [name for name, setting in TABLE.items() if not setting.per_thread]
 

@@ -105,7 +105,7 @@ def forwarding() -> Iterator[None]:
         warnings.showwarning = before
 
 
-def _subclasses(category: type) -> Iterator[type]:
+def _subclasses(category: Any) -> Iterator[type]:
     yield category
     if type(category) is not _MatchesByName:
         for subclass in reversed(category.__subclasses__()):
@@ -114,7 +114,7 @@ def _subclasses(category: type) -> Iterator[type]:
 
 @functools.cache
 def _new_category(name: _Name, base: type) -> type:
-    return type(name.name, (base,), {"__module__": name.module})
+    return type(name.name, (base,), {"__module__": name.module, "__str__": Warning.__str__})
 
 
 def _category(names: list[_Name]) -> Any:
@@ -128,7 +128,9 @@ def _category(names: list[_Name]) -> Any:
 def show_warning(text: str, file: str, line: int, module: str | None, categories: Any) -> None:
     """In the driver: issue a worker's warning. The filters run again, and so drop any repeat."""
     category = _category([_Name(*name) for name in categories])
-    # The category's own constructor may want other arguments.
+    # Only the text has come, which will not do for the category's own `__init__` or `__str__`.
+    if category.__str__ is not Warning.__str__:
+        category = _new_category(_Name.of(category), category)
     message = Warning.__new__(category, text)
     try:
         registry = _registries.setdefault(file, {})
