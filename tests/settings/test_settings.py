@@ -22,7 +22,7 @@ import psutil
 import pytest
 from PIL import Image, ImageFile
 
-from daskmr import ClusterError, Job, JobError, PlanError
+from daskmr import ClusterError, DaskmrError, Job, JobError, PlanError
 from daskmr.engine.settings import table
 from tests.engine.test_processes import run
 
@@ -203,6 +203,13 @@ def test_arguments_bound_to_a_librarys_function_are_bound_on_workers(where, monk
         patch.setattr(json, "loads", functools.partial(json.loads, parse_float=Decimal))
         assert answers(parse, **where) == {Decimal}
     assert answers(parse, **where) == {float}
+
+
+def test_a_function_that_the_script_replaced_is_refused_on_a_cluster(cluster, monkeypatch):
+    monkeypatch.setattr(calendar, "isleap", lambda year: "replaced")
+    with pytest.raises(DaskmrError, match=r"the script has replaced calendar\.isleap"):
+        answers(lambda: calendar.isleap(1), client=cluster)
+    assert answers(lambda: calendar.leapdays(1, 5), client=cluster) == {1}
 
 
 def test_a_new_pool_has_the_scripts_flags_and_imports_only_what_it_uses(tmp_path):
