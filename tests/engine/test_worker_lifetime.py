@@ -94,7 +94,8 @@ def test_workers_and_their_subprocesses_pause_and_end_with_the_driver(name, tmp_
             driver.kill()
 
 
-def test_a_failed_job_ends_the_subprocesses_of_its_other_tasks(tmp_path):
+@pytest.mark.parametrize("where", ["pool", "cluster"], indirect=True)
+def test_a_failed_job_ends_the_subprocesses_of_its_other_tasks(where, tmp_path):
     def mapper(key, value):
         if value == "waits":
             with subprocess.Popen(SLEEP) as sleeper:
@@ -104,8 +105,8 @@ def test_a_failed_job_ends_the_subprocesses_of_its_other_tasks(tmp_path):
         raise ValueError("no good")
 
     with pytest.raises(JobError, match="no good"):
-        Job().map(mapper).run(["waits", "fails"], workers=2)
-    assert have_ended(os.listdir(tmp_path))
+        Job().map(mapper).run(["waits", "fails"], **where)
+    until(lambda: have_ended(os.listdir(tmp_path)))
 
 
 def test_at_exit_a_worker_runs_its_exit_handlers_and_its_subprocesses_end(tmp_path):
