@@ -60,7 +60,7 @@ class _LocalClient(Client):
         except Exception as error:
             processes.close([self.host])
             raise ClusterError("the local cluster for dashboard=True did not start") from error
-        super().__init__(address, security=security, set_as_default=False)
+        super().__init__(address, security=security, set_as_default=False)  # type: ignore[no-untyped-call]
         atexit.register(self.close)
 
     @property

@@ -41,7 +41,8 @@ def test_what_is_no_client_is_refused():
 
 
 def test_a_cluster_without_workers_is_reported():
-    with loopback_cluster(0) as client, pytest.raises(ClusterError, match="has no workers"):
+    advice = r"has no workers.* --host 127\.0\.0\.1`"
+    with loopback_cluster(0) as client, pytest.raises(ClusterError, match=advice):
         total.run(PAIRS, client=client)
 
 

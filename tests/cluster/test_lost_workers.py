@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from pathlib import Path
-from traceback import walk_stack
 
 import dask
 import psutil
@@ -12,6 +11,7 @@ import pytest
 from distributed import futures_of
 
 from daskmr import ClusterError, Job, JobError, count, from_pairs
+from daskmr.engine import child
 from daskmr.engine.cluster.results import LONGEST_LINEAGE
 from tests import faults
 from tests.clusters import loopback_cluster
@@ -34,8 +34,7 @@ def test_a_pool_worker_may_die_halfway_through_sending_its_result(tmp_path):
     def cut_off(index, n):
         if not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
-            [pipe] = {f.f_locals.get("result_queue") for f, _ in walk_stack(None)} - {None}
-            os.write(pipe._writer.fileno(), (1000).to_bytes(4) + b"the start")
+            os.write(child._Caller.pipe.fileno(), (1000).to_bytes(4) + b"the start")
             psutil.Process().kill()
         yield n, n
 

@@ -6,6 +6,7 @@ import asyncio
 import atexit
 import logging
 import math
+import re
 import sys
 import threading
 import warnings
@@ -156,9 +157,12 @@ def ready_workers(client: Client) -> dict[str, Any]:
         workers = client.scheduler_info(n_workers=-1)["workers"]
     if not workers:
         address = address_of(client)
+        # Without --host, a worker takes commands from every network, wherever its scheduler is.
+        host = " --host 127.0.0.1" if re.search(r"//(127\.|localhost:)", address) else ""
         raise ClusterError(
             f"the cluster at {address} has no workers. Start one with `dask worker {address} "
-            "--nthreads 1`, or wait longer for one by setting DASK_DASKMR__CONNECT_TIMEOUT=60s"
+            f"--nthreads 1{host}`, or wait longer for one by setting "
+            "DASK_DASKMR__CONNECT_TIMEOUT=2min"
         )
     if not workers.keys() <= _checked.get(client, set()):
         _check_versions(client)
