@@ -5,10 +5,10 @@ from __future__ import annotations
 import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from daskmr.kernels.parcels import Output, Parcel, Summary
-from daskmr.kernels.sorting import BEFORE_ALL_RUNS, choose_bounds, slice_run
+from daskmr.kernels.sorting import BEFORE_ALL_TASKS, choose_bounds, range_marks, slice_run
 from daskmr.plan import Reduce, Sort, Step
 from daskmr.portable import dump_data
 from daskmr.stages import exchange_of
@@ -27,14 +27,16 @@ class Route:
     def deal(self, outputs: Iterable[Output]) -> dict[int, list[Parcel]]:
         """Return the parcels of ``outputs`` by the task that gets them."""
         dealt = defaultdict(list)
-        bounds = None if self.bounds is None else pickle.loads(self.bounds)
-        for output in outputs:
-            for parcel in output.parcels:
-                if bounds is None:
-                    dealt[self.targets[parcel.slot]].append(parcel)
-                else:
-                    for target, part in slice_run(parcel, bounds, self.reverse).items():
-                        dealt[target].append(part)
+        parcels = (parcel for output in outputs for parcel in output.parcels)
+        if self.bounds is None:
+            for parcel in parcels:
+                dealt[self.targets[parcel.slot]].append(parcel)
+            return dealt
+        bounds = pickle.loads(self.bounds)
+        marks = range_marks(bounds)
+        for parcel in parcels:
+            for target, blocks in slice_run(parcel, bounds, self.reverse).items():
+                dealt[target].append(replace(parcel, blocks=blocks, marks=marks[target]))
         return dealt
 
 
@@ -66,7 +68,7 @@ class Router:
         if not self.by_range:
             return self._by_bucket(sizes)
         if self.partitioned_by_user:
-            bounds = [((task,), BEFORE_ALL_RUNS) for task in range(1, self.count)]
+            bounds = [((task,), BEFORE_ALL_TASKS) for task in range(1, self.count)]
             shares = [0] * self.count
             for summary in summaries:
                 for rank, _, nbytes in summary.samples:

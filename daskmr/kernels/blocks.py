@@ -12,8 +12,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import IO, Any, NamedTuple
 
-from daskmr.errors import JobError, OutputError, shorten
-from daskmr.kernels.weights import weigh
+from daskmr.errors import DaskmrError, JobError, OutputError, shorten
+from daskmr.kernels.weights import Weighed, weigh
 from daskmr.portable import dump_data, find_unpicklable
 from daskmr.records import ATOMS
 
@@ -61,6 +61,8 @@ def _is_flat(obj: Any) -> bool:
 
 def encode(items: list[Any], unshared: bool = False) -> bytes:
     """Serialize a list of records. ``unshared`` says that no object is in it twice."""
+    if type(items) is not list:
+        items = list(items)
     if unshared or _is_flat((*items[:1], *items[-1:])):
         buffer = _CappedBuffer()
         buffer.limit = sys.maxsize if unshared else 2048 * len(items)
@@ -80,6 +82,34 @@ def encode(items: list[Any], unshared: bool = False) -> bytes:
         ) from error
 
 
+def decode(data: bytes) -> Any:
+    """Return the records that were serialized as ``data``."""
+    try:
+        return pickle.loads(data)
+    except (DaskmrError, MemoryError):
+        raise
+    except Exception as error:
+        raise JobError(
+            f"a record was pickled, to pass between tasks, but cannot be unpickled "
+            f"({type(error).__name__}: {error}); use plain data, or give its class a __reduce__"
+        ) from error
+
+
+def fit_to_travel(batch: list[Any]) -> list[Any]:
+    """Return ``batch``, having tried out the records that could not be copied.
+
+    That way a record which cannot be unpickled fails here, where it can still be named.
+    """
+    for record in batch if type(batch) is Weighed and batch.doubtful else ():
+        data = encode([record])
+        try:
+            decode(data)
+        except JobError as error:
+            error.arguments = record if type(record) is tuple and len(record) == 2 else None
+            raise
+    return batch
+
+
 def fetch(data: Stored) -> bytes:
     """Return the bytes that ``data`` holds or points to."""
     if isinstance(data, bytes):
@@ -97,7 +127,7 @@ def inlined(block: Block) -> Block:
 
 def load(block: Block) -> list[Any]:
     """Return a fresh copy of a block's records."""
-    items: list[Any] = pickle.loads(fetch(block.data))
+    items: list[Any] = decode(fetch(block.data))
     return items
 
 

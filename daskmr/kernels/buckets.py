@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import pickle
 from bisect import bisect_left
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
-from operator import itemgetter, rshift
+from operator import itemgetter
 from typing import Any
 
-from daskmr.kernels.blocks import Block, Store, encode, load
+from daskmr.kernels.blocks import Block, Store, decode, encode, load
 from daskmr.kernels.keys import HASH_BITS, groupable, plain_hashes, stable_hash
 from daskmr.kernels.space import Space
 from daskmr.kernels.weights import Grouped, weigh
@@ -70,8 +69,9 @@ class _Buckets:
         if hashes is None:
             batch = [(groupable(key), value) for key, value in batch]
             hashes = list(map(stable_hash, map(_key, batch)))
-        targets = map(self._waiting.__getitem__, map(rshift, hashes, repeat(self._shift)))
-        deque(map(list.extend, targets, batch), maxlen=0)
+        waiting, shift = self._waiting, self._shift
+        for key_hash, pair in zip(hashes, batch):
+            waiting[key_hash >> shift].extend(pair)
         if self._weight > self._weight_limit:
             self.make_frames()
 
@@ -136,5 +136,5 @@ def frames(blocks: Iterable[Block]) -> Iterator[tuple[Iterable[Pair], int]]:
     """Yield the pairs of a bucket a frame at a time, each with its weight."""
     for block in blocks:
         for data, _, weight, grouped in load(block):
-            flat = iter(pickle.loads(data))
+            flat = iter(decode(data))
             yield Grouped(zip(flat, flat)) if grouped else zip(flat, flat), weight

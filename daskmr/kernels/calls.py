@@ -7,16 +7,20 @@ import functools
 import inspect
 import sys
 import types
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from daskmr.context import current
 from daskmr.errors import DaskmrError, JobError, shorten
+from daskmr.kernels.blocks import Block, load
+from daskmr.kernels.copying import Copier
 from daskmr.kernels.keys import BadKey
+from daskmr.kernels.space import Space
 from daskmr.kernels.values import SpilledValues
+from daskmr.kernels.weights import BATCH_LENGTH, batch_weight, batched_pairs, copied_pairs, weigh
 from daskmr.plan import Aggregate, Callback, Hooks, MapPartitions, PerTask, Step
 from daskmr.records import Pair
 
@@ -167,17 +171,24 @@ def call_each(
 
 
 def call_each_or_skip(
-    step: Step, fn: Callback, arguments: Iterable[Pair], locate: Locate = nowhere
+    step: Step, fn: Callback, arguments: Iterable[Pair], locate: Locate, space: Space
 ) -> Iterator[Pair]:
     """Like ``call_each``, but set a failing record aside with all that it yielded and counted."""
     task = current()
     figures, counters, pending = task.figures, task.figures.counters, Counter[Any]()
-    trusted = only_yields_pairs(fn)
+    trusted, copier, limit = only_yields_pairs(fn), Copier(), batch_weight(space.budget)
+    pairs: Iterable[Pair]
     for key, value in arguments:
-        figures.counters = pending
+        figures.counters, copier.weight = pending, 0
         try:
             returned: Any = fn(key, value)
-            pairs = list(returned if trusted else pairs_in(returned))
+            rest = returned if trusted else pairs_in(returned)
+            if type(returned) is list:
+                pairs = list(rest)
+            else:
+                pairs = copied_pairs(islice(rest, BATCH_LENGTH), copier, limit)
+                if len(pairs) == BATCH_LENGTH or copier.weight > limit:
+                    pairs = chain(pairs, _held_back(rest, space))
         except FAILURES as error:
             located = failure(step, error, (key, value), locate())
             if not isinstance(located, JobError) or isinstance(error, NotAPair | SystemExit):
@@ -191,6 +202,29 @@ def call_each_or_skip(
             counters.update(pending)
             pending.clear()
         yield from pairs
+
+
+def _held_back(pairs: Iterator[Pair], space: Space) -> Iterator[Pair]:
+    """Take all ``pairs`` now, keeping on disk what outgrows the budget, and iterate over them."""
+    held: deque[list[Pair] | Block] = deque()
+    weight, store = 0, None
+    for batch in batched_pairs(pairs, space.budget):
+        weight += weigh(batch)
+        # What cannot be pickled is no error here, if the next step makes something else of it.
+        if weight < space.share // 2 or getattr(batch, "doubtful", False):
+            held.append(batch)
+        else:
+            store = store or space.spill("one record's pairs")
+            held.append(store.put(batch))
+
+    def batches() -> Iterator[list[Pair]]:
+        while held:
+            batch = held.popleft()
+            yield load(batch) if isinstance(batch, Block) else batch
+        if store:
+            store.discard()
+
+    return chain.from_iterable(batches())
 
 
 def call_once(

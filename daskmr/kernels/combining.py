@@ -9,16 +9,29 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, count
+from itertools import chain, compress, count, islice, repeat
+from operator import length_hint
+from sys import maxsize
 from typing import Any
 
 from daskmr import agg
+from daskmr.agg.sums import add_to, start_sum
 from daskmr.context import current
-from daskmr.kernels.calls import FAILURES, call_each, failure, with_hooks
-from daskmr.kernels.keys import PLAIN_KEYS, groupable, originals
+from daskmr.equality import PLAIN_KEYS, groupable, original, originals
+from daskmr.kernels.calls import FAILURES, Locate, call_each, failure, with_hooks
+from daskmr.kernels.copying import SCALARS, Copier, footprint
 from daskmr.kernels.sampling import KeySample
 from daskmr.kernels.space import Space
-from daskmr.kernels.weights import Grouped, batched, footprint, pair_count, weigh
+from daskmr.kernels.weights import (
+    POINTER_BYTES,
+    SHORT,
+    Batched,
+    Grouped,
+    batched_pairs,
+    plain_weight,
+    taking,
+    weigh,
+)
 from daskmr.plan import Callback, Combine, Step
 from daskmr.records import Pair
 from daskmr.stages import Gather, Prefold
@@ -29,142 +42,253 @@ _TABLE_BYTES = 256 * 2**20
 _TRIAL_PAIRS = 200_000
 _USELESS = 0.9
 _REST = 10
-_NUMBERS = frozenset({int, float})
+_LONGEST_STRIDE = 4000
 
 
 class _Table(ABC):
-    def __init__(self, step: Step) -> None:
-        self.step = step
+    """Takes each pair as it is yielded, and copies and weighs only what it keeps of it."""
+
+    _ENTRY_BYTES = ENTRY_BYTES
+
+    def __init__(self, step: Step, space: Space, locate: Locate) -> None:
         self.entries: dict[Any, Any] = {}
+        self._step = step
+        self._locate = locate
+        self._limit = min(space.share, _TABLE_BYTES)
+        #: How many pairs to add before the table is looked at again.
+        self.stride = _LONGEST_STRIDE
+        #: Its weight is that of the table.
+        self._copier = Copier()
 
     @abstractmethod
-    def add(self, batch: list[Pair]) -> None: ...
+    def add(self, pairs: Iterable[Pair]) -> Pair:
+        """Add ``pairs``, or fewer if the table fills up. Return the last one."""
 
-    def weight(self) -> int:
-        return len(self.entries) * (ENTRY_BYTES + footprint(next(reversed(self.entries.items()))))
+    @abstractmethod
+    def _put(self, key: Any, value: Any) -> None:
+        """Add any pair, whose key is ``groupable`` and a copy."""
+
+    def _add_new(self, key: Any, value: Any, entry: Any) -> bool:
+        """Do what ``_add_slowly`` does, but sooner if ``key`` is plain and starts an ``entry``."""
+        if type(key) not in PLAIN_KEYS or key in self.entries:
+            return self._add_slowly(key, value)
+        self.entries[key] = entry
+        size: int = key.__sizeof__()
+        self._copier.weight += self._ENTRY_BYTES + size
+        return self._copier.weight > self._limit
+
+    def _add_slowly(self, key: Any, value: Any) -> bool:
+        """Add a pair that the fast loop could not, and tell whether the table may be full."""
+        copier = self._copier
+        try:
+            before = copier.weight
+            slot = groupable(copier.copy(key))
+            copier.weight = before if slot in self.entries else copier.weight + self._ENTRY_BYTES
+            self._put(slot, value)
+        except FAILURES as error:
+            located = failure(self._step, error, (key, [value]), self._locate())
+            raise located from located.__cause__
+        return copier.weight > self._limit
+
+    def note(self, length: int, value: Any) -> None:  # noqa: B027
+        """Allow for the plain values of the last ``length`` pairs, taking ``value`` as typical."""
+
+    def is_full(self) -> bool:
+        return self._copier.weight > self._limit
 
     def take(self) -> Iterator[Pair]:
-        entries, self.entries = self.entries, {}
+        entries, self.entries, self._copier.weight = self.entries, {}, 0
         return zip(originals(entries), entries.values())
 
 
 class _Totals(_Table):
     """Sums in place: a third faster than collecting lists, in the word count benchmark."""
 
-    def add(self, batch: list[Pair]) -> None:
-        totals = self.entries
-        for key, value in batch:
-            try:
-                # Not `+=`, which would change a list or an array that the mapper still holds.
-                totals[key] = totals[key] + value
-            except Exception:
-                if type(value) in _NUMBERS and type(key) in PLAIN_KEYS and key not in totals:
-                    totals[key] = 0 + value
-                else:
-                    self._add_slowly(key, value)
+    def add(self, pairs: Iterable[Pair]) -> Pair:
+        totals, one = self.entries, 1
+        key = value = None
+        for key, value in pairs:
+            # Other numbers, such as NumPy's, need more care than `+` takes.
+            if value is one or (kind := type(value)) is int or kind is float or kind is bool:
+                try:
+                    totals[key] = totals[key] + value
+                except Exception:
+                    if self._add_new(key, value, 0 + value):
+                        break
+            elif self._add_slowly(key, value):
+                break
+        return key, value
 
-    def _add_slowly(self, key: Any, value: Any) -> None:
-        try:
-            slot, totals = groupable(key), self.entries
-            totals[slot] = totals[slot] + value if slot in totals else agg.start_sum(value)
-        except FAILURES as error:
-            located = failure(self.step, error, (key, [value]))
-            raise located from located.__cause__
+    def _put(self, key: Any, value: Any) -> None:
+        totals, value = self.entries, self._copier.copy(value)
+        totals[key] = add_to(totals[key], value) if key in totals else start_sum(value)
+
+    def is_full(self) -> bool:
+        # A sum of lists grows by the weight of each, but one of arrays does not. So weigh them.
+        if super().is_full() and not SCALARS.issuperset(map(type, self.entries.values())):
+            pairs = zip(map(original, self.entries), self.entries.values())
+            self._copier.weight = sum(map(footprint, pairs))
+            return self._copier.weight > self._limit // 2
+        return super().is_full()
 
 
-class _Counts(_Totals):
-    def add(self, batch: list[Pair]) -> None:
+class _Counts(_Table):
+    def add(self, pairs: Iterable[Pair]) -> Pair:
         counts = self.entries
-        for key, _ in batch:
+        key = None
+        for key, _ in pairs:
             try:
                 counts[key] += 1
             except Exception:
-                self._add_slowly(key, 1)
+                if self._add_new(key, 1, 1):
+                    break
+        return key, 1
+
+    def _put(self, key: Any, value: Any) -> None:
+        self.entries[key] = self.entries.get(key, 0) + 1
 
 
 class _Lists(_Table):
-    def __init__(self, step: Step) -> None:
-        super().__init__(step)
-        self._values_weight = self._key_weight = 0
+    _ENTRY_BYTES = 2 * ENTRY_BYTES
 
-    def add(self, batch: list[Pair]) -> None:
-        lists = self.entries
-        if not lists:
-            self._values_weight = 0
-        if type(batch) is Grouped:
-            for key, values in batch:
-                lists.setdefault(key, []).extend(values)
-            self._values_weight += weigh(batch)
-            return
-        for key, value in batch:
+    def __init__(self, step: Step, space: Space, locate: Locate) -> None:
+        super().__init__(step, space, locate)
+        self.stride = 1
+
+    def add(self, pairs: Iterable[Pair]) -> Pair:
+        lists, copier = self.entries, self._copier
+        key = value = None
+        for key, value in pairs:
+            if type(value) in SCALARS or (type(value) is str and len(value) < SHORT):
+                kept = value
+            else:
+                kept = copier.copy(value)
+                if copier.weight > self._limit:
+                    self._add_slowly(key, kept)
+                    break
             try:
-                lists[key].append(value)
+                lists[key].append(kept)
             except Exception:
-                try:
-                    lists.setdefault(groupable(key), []).append(value)
-                except FAILURES as error:
-                    located = failure(self.step, error, (key, [value]))
-                    raise located from located.__cause__
-        sample = [value for _, value in batch[-4:]]
-        self._values_weight += len(batch) * weigh(sample) // len(sample)
-        self._key_weight = footprint(key)
+                if self._add_new(key, kept, [kept]):
+                    break
+        return key, value
 
-    def weight(self) -> int:
-        return self._values_weight + len(self.entries) * (2 * ENTRY_BYTES + self._key_weight)
+    def _put(self, key: Any, value: Any) -> None:
+        self.entries.setdefault(key, []).append(value)
+
+    def add_groups(self, batch: Grouped) -> None:
+        lists, known = self.entries, len(self.entries)
+        for key, values in batch:
+            lists.setdefault(key, []).extend(values)
+        self._copier.weight += weigh(batch) + (len(lists) - known) * self._ENTRY_BYTES
+
+    def note(self, length: int, value: Any) -> None:
+        each = POINTER_BYTES + plain_weight(value)
+        self._copier.weight += length * each
+        self.stride = max(1, min(self._limit // 8 // max(each, SHORT), _LONGEST_STRIDE))
 
 
-def _combined(
-    batches: Iterable[list[Pair]],
-    table: _Table,
-    space: Space,
-    summarise: Callable[[Iterator[Pair]], Iterable[Pair]],
-    bypass: Callable[[list[Pair]], Iterable[Pair]] | None,
-) -> Iterator[Iterable[Pair]]:
-    figures, limit = space.figures, min(space.share, _TABLE_BYTES)
-    taken = resting = 0
-    sample = KeySample(figures)
-    for batch in batches:
-        figures.records_mapped += (length := pair_count(batch))
-        sample.add(batch, length)
-        if type(batch) is Grouped:
-            resting = 0
-        if bypass and resting > 0:
-            resting -= len(batch)
+class _Combining:
+    """Passes pairs through a table, or round it while it rests."""
+
+    def __init__(
+        self,
+        table: _Table,
+        space: Space,
+        summarise: Callable[[Iterator[Pair]], Iterable[Pair]],
+        bypass: Callable[[list[Pair]], Iterable[Pair]] | None,
+    ) -> None:
+        self._table = table
+        self._space = space
+        self._summarise = summarise
+        self._bypass = bypass
+        self._sample = KeySample(space.figures)
+        #: How many pairs are in the table, and how many more are to go round it.
+        self._taken = self._resting = 0
+
+    def of(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
+        return chain.from_iterable(self._parts(pairs))
+
+    def _parts(self, pairs: Iterable[Pair]) -> Iterator[Iterable[Pair]]:
+        for part in pairs.batches if isinstance(pairs, Batched) else [pairs]:
+            if type(part) is Grouped:
+                assert isinstance(self._table, _Lists)
+                self._sample.add(part, part.pairs)
+                self._table.add_groups(part)
+                self._resting = 0
+                if self._is_due(part.pairs):
+                    yield from self._empty()
+                continue
+            with taking(part) as rest:
+                while True:
+                    yield from self._pass_by(rest)
+                    if not self._fill(rest):
+                        break
+                    yield from self._empty()
+        self._sample.finish()
+        yield self._summarise(self._table.take())
+
+    def _fill(self, pairs: Iterator[Pair]) -> bool:
+        """Add pairs until the table is due to be emptied. Return False if they end first."""
+        table, sample = self._table, self._sample
+        counted, taken = _counted(pairs)
+        while True:
+            before = taken()
+            key, value = table.add(islice(counted, min(table.stride, sample.room)))
+            if not (length := taken() - before):
+                return False
+            sample.add_last(key, length)
+            table.note(length, value)
+            if self._is_due(length):
+                return True
+
+    def _is_due(self, length: int) -> bool:
+        """Count ``length`` more pairs in the table, and tell whether to empty it now."""
+        self._space.figures.records_mapped += length
+        self._taken += length
+        tried = self._bypass is not None and self._taken >= _TRIAL_PAIRS
+        futile = tried and len(self._table.entries) > _USELESS * self._taken
+        return futile or self._table.is_full()
+
+    def _empty(self) -> Iterator[Iterable[Pair]]:
+        self._space.figures.tallies["combine tables emptied early"] += 1
+        summaries, given = _counted(self._summarise(self._table.take()))
+        yield summaries
+        if self._bypass and given() > _USELESS * self._taken:
+            self._resting = _REST * self._taken
+        self._taken = 0
+
+    def _pass_by(self, pairs: Iterator[Pair]) -> Iterator[Iterable[Pair]]:
+        if not self._bypass or not self._resting:
+            return
+        figures = self._space.figures
+        for batch in batched_pairs(islice(pairs, self._resting), self._space.budget):
+            self._resting -= len(batch)
+            self._sample.add(batch, len(batch))
+            figures.records_mapped += len(batch)
             figures.tallies["pairs past the combiner"] += len(batch)
-            yield bypass(batch)
-            continue
-        table.add(batch)
-        taken += length
-        futile = bypass and taken >= _TRIAL_PAIRS and len(table.entries) > _USELESS * taken
-        if futile or table.weight() > limit:
-            figures.tallies["combine tables emptied early"] += 1
-            given = 0
-            for pairs in batched(summarise(table.take()), space.budget):
-                given += len(pairs)
-                yield pairs
-            resting, taken = _REST * taken * (given > _USELESS * taken), 0
-    sample.finish()
-    yield summarise(table.take())
+            yield self._bypass(batch)
 
 
-def combine(step: Combine, batches: Iterable[list[Pair]], space: Space) -> Iterable[Pair]:
+def _counted(pairs: Iterable[Pair]) -> tuple[Iterator[Pair], Callable[[], int]]:
+    """Return ``pairs``, and a function that says how many have been taken, with no Python loop."""
+    ticks = repeat(True, maxsize)
+    return compress(pairs, ticks), lambda: maxsize - length_hint(ticks)
+
+
+def combine(step: Combine, pairs: Iterable[Pair], space: Space, locate: Locate) -> Iterable[Pair]:
     """Apply the user's combiner."""
 
     def body(fn: Callback) -> Iterator[Pair]:
-        return chain.from_iterable(
-            _combined(
-                batches,
-                _Lists(step),
-                space,
-                lambda groups: call_each(step, fn, groups),
-                None if step.required else iter,
-            )
+        table, bypass = _Lists(step, space, locate), None if step.required else iter
+        return _Combining(table, space, lambda groups: call_each(step, fn, groups), bypass).of(
+            pairs
         )
 
     return with_hooks(step, step.fn, body)
 
 
-def prefold(step: Prefold, batches: Iterable[list[Pair]], space: Space) -> Iterator[Pair]:
+def prefold(step: Prefold, pairs: Iterable[Pair], space: Space, locate: Locate) -> Iterator[Pair]:
     """Turn pairs into ``(key, accumulator)`` pairs, usually far fewer."""
     fold = step.fold
 
@@ -181,21 +305,19 @@ def prefold(step: Prefold, batches: Iterable[list[Pair]], space: Space) -> Itera
         return [(key, 1) for key, _ in batch]
 
     if isinstance(fold, agg.Sum):
-        parts = _combined(batches, _Totals(step), space, iter, iter)
-    elif isinstance(fold, agg.Count):
-        parts = _combined(batches, _Counts(step), space, iter, ones)
-    else:
-        parts = _combined(batches, _Lists(step), space, summarise, singly)
-    return chain.from_iterable(parts)
+        return _Combining(_Totals(step, space, locate), space, iter, iter).of(pairs)
+    if isinstance(fold, agg.Count):
+        return _Combining(_Counts(step, space, locate), space, iter, ones).of(pairs)
+    return _Combining(_Lists(step, space, locate), space, summarise, singly).of(pairs)
 
 
-def gather(step: Gather, batches: Iterable[list[Pair]], space: Space) -> Iterator[Pair]:
+def gather(step: Gather, pairs: Iterable[Pair], space: Space, locate: Locate) -> Iterator[Pair]:
     """Turn pairs into ``(key, (position, *values))``; positions rise as keys first appear."""
     positions = count(current().first_position)
     if step.singly:
-        return ((k, (n, v)) for batch in batches for (k, v), n in zip(batch, positions))
+        return ((key, (position, value)) for (key, value), position in zip(pairs, positions))
 
     def pack(groups: Iterator[Pair]) -> Iterator[Pair]:
         return ((key, (next(positions), *values)) for key, values in groups)
 
-    return chain.from_iterable(_combined(batches, _Lists(step), space, pack, None))
+    return _Combining(_Lists(step, space, locate), space, pack, None).of(pairs)

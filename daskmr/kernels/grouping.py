@@ -17,6 +17,7 @@ from daskmr.errors import shorten
 from daskmr.kernels.blocks import Block
 from daskmr.kernels.buckets import frames, scatter
 from daskmr.kernels.combining import ENTRY_BYTES
+from daskmr.kernels.copying import footprint
 from daskmr.kernels.keys import (
     HASH_BITS,
     original,
@@ -25,7 +26,7 @@ from daskmr.kernels.keys import (
 from daskmr.kernels.parcels import Parcel, blocks_of
 from daskmr.kernels.space import Space
 from daskmr.kernels.values import SpilledValues
-from daskmr.kernels.weights import Grouped, weigh
+from daskmr.kernels.weights import Grouped, with_weight
 from daskmr.records import Pair
 
 _HEAVY_KEYS = 5
@@ -59,14 +60,23 @@ class Groups:
         """Move to disk the values of each key that has ``least_weight`` of them."""
         lengths = list(map(len, self._lists.values()))
         each = self._values_weight / (sum(lengths) or 1)
-        for key, length in zip(list(self._lists), lengths):
-            if length * each >= least_weight:
+        large = [key for key, length in zip(self._lists, lengths) if length * each >= least_weight]
+        if not large:
+            return
+        for key in large:
+            self._spill(key)
+        # The values that are left may be few and heavy, so now they are weighed one by one.
+        self._values_weight = 0
+        for key in list(self._lists):
+            if (weight := footprint(self._lists[key])) >= least_weight:
                 self._spill(key)
-                self._values_weight -= int(length * each)
+                weight = 0
+            self._values_weight += weight + footprint(original(key))
 
     def _spill(self, key: Any) -> None:
-        values = self._spilled.setdefault(key, SpilledValues())
-        values.write(self._lists[key], self._space.values, self._space.budget)
+        if key not in self._spilled:
+            self._spilled[key] = SpilledValues(self._space)
+        self._spilled[key].write(self._lists[key])
         self._lists[key] = []
 
     def take(self, staying: Iterable[Any] = ()) -> dict[Any, Sequence[Any]]:
@@ -78,7 +88,8 @@ class Groups:
         groups: dict[Any, Any] = self._lists
         groups.update((key, self._spilled.pop(key)) for key in done)
         self._lists = kept
-        self._values_weight = sum(map(weigh, kept.values()))
+        if groups:
+            self._values_weight = sum(map(footprint, kept.values()))
         self._note_heavy_keys(groups)
         return groups
 
@@ -108,7 +119,8 @@ def _grouped(blocks: list[Block], limit: int, space: Space, must: bool) -> Group
 
 
 def _batches(blocks: list[Block]) -> Iterator[list[Pair]]:
-    return (pairs if type(pairs) is Grouped else list(pairs) for pairs, _ in frames(blocks))
+    for pairs, weight in frames(blocks):
+        yield pairs if type(pairs) is Grouped else with_weight(pairs, weight)
 
 
 def _tables(

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from daskmr.figures import TaskFigures
-from daskmr.kernels.blocks import Block, Stored
+from daskmr.kernels.blocks import Block, Stored, decode
 
 
 @dataclass(slots=True)
@@ -22,7 +21,7 @@ class Parcel:
     blocks: list[Block]
     #: 1 for the other source of a join.
     side: int = 0
-    #: Of a run, pickled: the rank that starts each block; once routed, the range to keep.
+    #: Of a sorted run, pickled: the two bounds between which its items are wanted.
     marks: bytes = b""
     #: Its place among the parts of one parcel that was too large to travel whole.
     part: int = 0
@@ -54,8 +53,8 @@ class Summary:
     figures: TaskFigures
     #: The bytes in each of its parcels, by slot.
     sizes: dict[int, int] = field(default_factory=dict)
-    #: Of sorted runs: evenly spaced ranks, each with its block and the bytes that it stands for.
-    samples: list[tuple[Any, tuple[int, int, int], int]] = field(default_factory=list)
+    #: Of sorted runs: evenly spaced ranks, each with its task and the bytes that it stands for.
+    samples: list[tuple[Any, int, int]] = field(default_factory=list)
     receipt: Any = None
     #: False if the pairs went to the job's output and were too many to keep as well.
     kept: bool = True
@@ -74,7 +73,7 @@ class Output:
 
     @property
     def summary(self) -> Summary:
-        summary: Summary = pickle.loads(self.pickled_summary)
+        summary: Summary = decode(self.pickled_summary)
         return summary
 
     def __sizeof__(self) -> int:

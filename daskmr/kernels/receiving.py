@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 from daskmr import agg
 from daskmr.context import current
-from daskmr.kernels.blocks import encode, load
 from daskmr.kernels.calls import (
     FAILURES,
     blaming,
@@ -24,15 +22,16 @@ from daskmr.kernels.calls import (
 from daskmr.kernels.grouping import Groups, hash_tables, in_hash_order
 from daskmr.kernels.joining import join
 from daskmr.kernels.keys import groupable_pairs, originals
-from daskmr.kernels.parcels import Parcel, blocks_of
+from daskmr.kernels.parcels import Parcel
 from daskmr.kernels.sending import has_own_rank, order_of
-from daskmr.kernels.sorting import Order, Run, largest, merge, received_runs, write_runs
+from daskmr.kernels.sorting import Order, Run, merge, received_runs, write_runs
 from daskmr.kernels.space import Space
-from daskmr.kernels.values import SpilledValues
-from daskmr.kernels.weights import batched, weigh
+from daskmr.kernels.top import first
+from daskmr.kernels.values import SpilledValues, collected
+from daskmr.kernels.weights import BATCH_LENGTH, Batched, batched, batched_pairs, weigh, with_weight
 from daskmr.plan import Aggregate, Callback, Join, Reduce, Sort, Step, Top
 from daskmr.records import Pair
-from daskmr.stages import Restore, WholeFold
+from daskmr.stages import Restore, WholeFold, _keep_group
 
 Group = tuple[Any, Sequence[Any]]
 
@@ -74,7 +73,7 @@ def _ordered_groups(step: Reduce, parcels: list[Parcel], space: Space) -> Iterat
     for window in _merged(step, parcels, space):
         with blaming(step):
             pairs = groupable_pairs(list(map(_second, window)) if ranked else window)
-        groups.add(pairs, weigh(pairs))
+        groups.add(pairs, weigh(window))
         if staying and order.precedes(last_rank, window[-1][0]):
             staying = {}
         last_rank = window[-1][0]
@@ -98,12 +97,13 @@ def _sorted_values(step: Reduce, values: Sequence[Any], space: Space) -> Sequenc
         ranked = [(by(value), value) for value in values]
         order.sort(ranked)
         return list(map(_second, ranked))
+    assert isinstance(values, SpilledValues)
     store = space.spill("values to sort")
     items = ((by(value), value) for value in values) if by else zip(values)
-    batches, size = batched(items, space.budget), weigh(values[:9]) * len(values) // 9
-    runs = [Run(run) for run, _ in write_runs(batches, size, order, store, space)]
+    batches = batched(items, space.budget)
+    runs = [Run(run) for run, _ in write_runs(batches, values.weight, order, store, space)]
     in_order = map(itemgetter(-1), chain.from_iterable(merge(runs, order, space)))
-    result = SpilledValues().write(in_order, space.values, space.budget)
+    result = SpilledValues(space).write(in_order)
     store.discard()
     return result
 
@@ -125,12 +125,12 @@ def _reduced(step: Reduce, fn: Callback, groups: Iterable[Group], space: Space) 
 
     def parts() -> Iterator[Iterable[Pair]]:
         for kind, alike in groupby(groups, lambda group: type(group[1])):
-            pairs = call_each(step, fn, alike)
             if kind is SpilledValues:
-                # The reducer may pass its values on. A round trip turns them into a plain list.
-                yield from (pickle.loads(encode(batch)) for batch in batched(pairs, space.budget))
+                spilled = ((key, cast(SpilledValues, v).keep_changes()) for key, v in alike)
+                # The reducer may pass its values on. A batch has a plain list in their place.
+                yield from batched_pairs(call_each(step, fn, spilled), space.budget)
             else:
-                yield pairs
+                yield call_each(step, fn, alike)
 
     return chain.from_iterable(parts())
 
@@ -155,7 +155,7 @@ def _reduce_with_positions(step: Reduce, gathered: Iterable[Group], space: Space
                 yield key, joined
             else:
                 values = chain.from_iterable(piece[1:] for piece in pieces)
-                yield key, SpilledValues().write(values, space.values, space.budget)
+                yield key, SpilledValues(space).write(values)
 
     def placed(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
         returned: Any = fn(key, values)
@@ -165,7 +165,15 @@ def _reduce_with_positions(step: Reduce, gathered: Iterable[Group], space: Space
     return _reduced(step, placed, unpacked(), space)
 
 
-def _fold(step: Aggregate, groups: Iterable[Group], budget: int) -> Iterator[Pair]:
+def _in_parts(gathered: Iterable[Group]) -> Iterator[Pair]:
+    """Yield ``(position of the key, (key, some values))``, so that no record holds a huge group."""
+    for key, pieces in gathered:
+        position = pieces[0][0]
+        for piece in pieces:
+            yield position, (key, list(piece[1:]))
+
+
+def _fold(step: Aggregate, groups: Iterable[Group]) -> Iterator[Pair]:
     conclude, summarise = step.fold.conclude, step.fold.summarise
 
     def in_pieces(key: Any, accumulators: Sequence[Any]) -> Iterator[Pair]:
@@ -185,37 +193,60 @@ def _fold(step: Aggregate, groups: Iterable[Group], budget: int) -> Iterator[Pai
     if isinstance(step, WholeFold):
         return call_each(step, whole, groups)
     if isinstance(step.fold, agg.Sum | agg.Count):
-        return chain.from_iterable(map(summed, batched(groups, budget)))
+        rest = iter(groups)
+        return chain.from_iterable(map(summed, iter(lambda: list(islice(rest, BATCH_LENGTH)), [])))
     return call_each(step, in_pieces, groups)
 
 
-def _top(step: Top, parcels: list[Parcel], space: Space) -> Iterator[Pair]:
-    blocks = blocks_of(parcels)
-    space.figures.records_in += sum(block.length for block in blocks)
+def _top(step: Top, parcels: list[Parcel], space: Space) -> Iterator[list[Any]]:
+    space.figures.records_in += current().gauge.records
     with blaming(step):
-        best = largest(map(load, blocks), step.n, order_of(step).position)
-    return map(_second, best) if has_own_rank(step) else iter(best)
+        yield from first(received_runs(parcels), step.n, order_of(step), space)
+
+
+def _in_batches(windows: Iterable[list[Any]], ranked: bool) -> Iterator[list[Pair]]:
+    """Cut sorted windows into batches of pairs, which need neither copying nor weighing."""
+    for window in windows:
+        for start in current().gauge.hold(range(0, len(window), BATCH_LENGTH), BATCH_LENGTH):
+            items = window[start : start + BATCH_LENGTH]
+            weight = 1 + weigh(window) * len(items) // len(window)
+            yield with_weight(map(_second, items) if ranked else items, weight)
+
+
+def _regrouped(parts: Iterable[Pair], space: Space) -> Iterator[Group]:
+    """Join the parts ``(position, (key, some values))`` of each group that awaited its reducer."""
+    for _, placed in groupby(parts, itemgetter(0)):
+        rest = map(_second, placed)
+        key, values = next(rest)
+        if (following := next(rest, None)) is not None:
+            lists = chain([values, following[1]], map(_second, rest))
+            values = collected(chain.from_iterable(lists), space)
+        yield key, values
 
 
 def receive(step: Step, parcels: list[Parcel], bits: int, space: Space) -> Iterable[Pair]:
     """Do the receiving half of ``step``."""
     current().gauge.records = sum(block.length for parcel in parcels for block in parcel.blocks)
     if isinstance(step, Top):
-        return _top(step, parcels, space)
+        return Batched(_in_batches(_top(step, parcels, space), has_own_rank(step)))
     if isinstance(step, Join):
         return join(step, _tables(step, parcels, bits, space))
+    if isinstance(step, Restore) and step.reducer:
+        parts = Batched(_in_batches(_merged(step, parcels, space), ranked=False))
+        return reduce_groups(step.reducer, _regrouped(parts, space), space)
     if isinstance(step, Sort):
-        items = chain.from_iterable(map(current().gauge.hold, _merged(step, parcels, space)))
-        pairs = map(_second, items) if has_own_rank(step) or isinstance(step, Restore) else items
-        if isinstance(step, Restore) and step.reducer:
-            return reduce_groups(step.reducer, pairs, space)
-        return pairs
+        ranked = has_own_rank(step) or isinstance(step, Restore)
+        return Batched(_in_batches(_merged(step, parcels, space), ranked))
     if isinstance(step, Reduce) and step.order not in ("hash", "seen"):
-        return reduce_groups(
-            step, chain.from_iterable(_ordered_groups(step, parcels, space)), space
-        )
-    groups = chain.from_iterable(_hashed_groups(step, parcels, bits, space))
+        groups = chain.from_iterable(_ordered_groups(step, parcels, space))
+        return reduce_groups(step, groups, space)
+    tables = _hashed_groups(step, parcels, bits, space)
     if isinstance(step, Aggregate):
-        return _fold(step, groups, space.budget)
+        return chain.from_iterable(_fold(step, groups) for groups in tables)
     assert isinstance(step, Reduce)
-    return (_reduce_with_positions if step.order == "seen" else reduce_groups)(step, groups, space)
+    groups = chain.from_iterable(tables)
+    if step.order != "seen":
+        return reduce_groups(step, groups, space)
+    if step.fn is _keep_group:
+        return _in_parts(groups)
+    return _reduce_with_positions(step, groups, space)

@@ -44,11 +44,23 @@ class KeySample:
         if type(batch) is Grouped and self._next < self._seen:
             ends = list(accumulate(map(len, map(itemgetter(1), batch))))
         while self._next < self._seen:
-            index, gap = self._next - start, _FIRST_GAP + self._next // _THINNING
-            self._note(batch[bisect_right(ends, index) if ends else index][0], gap)
-            self._next += round(gap * (0.5 + self._random()))
+            index = self._next - start
+            self._note(batch[bisect_right(ends, index) if ends else index][0])
 
-    def _note(self, key: Any, values: int) -> None:
+    @property
+    def room(self) -> int:
+        """How many more pairs there are up to the next one to look at, counting that one."""
+        return self._next - self._seen + 1
+
+    def add_last(self, key: Any, length: int) -> None:
+        """Take note of ``length`` pairs, no more than ``room``, the last of which has ``key``."""
+        self._seen += length
+        if self._next < self._seen:
+            self._note(key)
+
+    def _note(self, key: Any) -> None:
+        values = _FIRST_GAP + self._next // _THINNING
+        self._next += round(values * (0.5 + self._random()))
         try:
             slot = groupable(key)
             # Python gives -1 the hash of -2, and "" that of 0.

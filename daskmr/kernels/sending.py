@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from daskmr.kernels.blocks import Block
+from daskmr.kernels.blocks import Block, fit_to_travel
 from daskmr.kernels.buckets import scatter
 from daskmr.kernels.calls import call_each
+from daskmr.kernels.copying import footprint
 from daskmr.kernels.parcels import Parcel, Summary
-from daskmr.kernels.sorting import Order, largest, send_runs
+from daskmr.kernels.sorting import NO_BOUNDS, Order, send_runs
 from daskmr.kernels.space import Space
+from daskmr.kernels.top import best_runs
+from daskmr.kernels.weights import weigh, with_weight
 from daskmr.plan import Reduce, Sort, Step, Top
 from daskmr.records import Pair, Sink
 from daskmr.stages import exchange_of
@@ -22,7 +25,7 @@ KEPT_BYTES = 2 * 2**20
 def order_of(step: Step) -> Order:
     """Return how the items of a step that sorts are ordered."""
     by_value = isinstance(step, Sort | Top) and step.by == "value"
-    return Order(int(by_value), isinstance(step, Sort) and step.reverse)
+    return Order(int(by_value), isinstance(step, Top) or (isinstance(step, Sort) and step.reverse))
 
 
 def has_own_rank(step: Step) -> bool:
@@ -47,19 +50,26 @@ def _ranked(step: Step, batches: Iterable[list[Pair]]) -> Iterable[list[Any]]:
         yield rank, (key, value)
 
     rank = by_key if isinstance(step, Reduce) else by_function
-    return (list(call_each(step, rank, batch)) for batch in batches)
+
+    def ranked(batch: list[Pair]) -> list[Any]:
+        items = list(call_each(step, rank, batch))
+        return with_weight(items, weigh(batch) + len(items) * footprint((items[0][0], None)))
+
+    return map(ranked, batches)
 
 
 def send(
     step: Step, batches: Iterable[list[Pair]], bits: int, side: int, space: Space, summary: Summary
 ) -> list[Parcel]:
     """Do the sending half of ``step``."""
-    origin = space.figures.partition
+    figures, origin = space.figures, space.figures.partition
+    batches = map(fit_to_travel, batches)
     if isinstance(step, Top):
-        best = largest(_ranked(step, batches), step.n, order_of(step).position)
-        figures = space.figures
-        figures.records_mapped, figures.records_out = figures.records_out, len(best)
-        return [Parcel(origin, 0, [space.out.put(best)])]
+        runs = best_runs(_ranked(step, batches), step.n, order_of(step), space)
+        written = [run.write(space.out, space, space.share // 16)[0] for run in runs]
+        sent = sum(block.length for blocks in written for block in blocks)
+        figures.records_mapped, figures.records_out = figures.records_out, sent
+        return [Parcel(origin, slot, run, marks=NO_BOUNDS) for slot, run in enumerate(written)]
     if exchange_of(step) == "range":
         return send_runs(_ranked(step, batches), space.stage_bytes, order_of(step), space, summary)
     buckets = scatter(batches, bits, space.out, space)
@@ -68,7 +78,8 @@ def send(
 
 def keep(batches: Iterable[list[Pair]], space: Space) -> list[Parcel]:
     """Store pairs as they are."""
-    return [Parcel(space.figures.partition, 0, [space.out.put(batch) for batch in batches])]
+    blocks = [space.out.put(fit_to_travel(batch)) for batch in batches]
+    return [Parcel(space.figures.partition, 0, blocks)]
 
 
 def write(

@@ -5,8 +5,12 @@ start the blocks are a sample of all the data, from which ``choose_bounds`` cuts
 no separate sampling pass is needed. Each receiving task gets the blocks that overlap its range,
 trims the first and the last, and merges the runs a window at a time.
 
-Runs are numbered in input order, and a bound is a rank together with a block of a run. That
-makes the sort stable, and lets a rank that is very common be shared between tasks.
+A bound is a rank together with the number of a sending task, and the items of that very rank come
+after it from that task onwards. That keeps the sort stable, and lets a rank that is very common be
+shared between tasks. It also holds if a task that runs again cuts its runs in other places.
+
+Ranks may be as large as the records. So those that start the blocks are stored with the run, and
+the driver gets only as many of them as its budget allows.
 """
 
 from __future__ import annotations
@@ -17,23 +21,28 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import compress, islice, pairwise
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from itertools import islice, pairwise
+from random import Random
 from typing import Any
 
+from daskmr.context import current
 from daskmr.errors import JobError, shorten
-from daskmr.kernels.blocks import Block, Store, encode, load
+from daskmr.kernels.blocks import Block, Store, decode, encode, load
+from daskmr.kernels.copying import footprint
 from daskmr.kernels.parcels import Parcel, Summary
 from daskmr.kernels.space import Space
-from daskmr.kernels.weights import weigh
+from daskmr.kernels.weights import Weighed, weigh
 from daskmr.portable import dump_data
 
-#: A task, one of its runs, and one of that run's blocks.
-BlockId = tuple[int, int, int]
-Bound = tuple[Any, BlockId]
+#: A rank, and the number of a sending task.
+Bound = tuple[Any, int]
+#: A rank and the task that it is from, and the bytes that it stands for.
+Sample = tuple[Any, int, int]
 
-#: With this as its block, a bound puts every item of its rank on the same side.
-BEFORE_ALL_RUNS: BlockId = (-1, -1, -1)
+#: With this as its task, a bound puts every item of its rank on the same side.
+BEFORE_ALL_TASKS = -1
 
 # A run that fits in the CPU's cache sorts twice as fast, until there are too many to merge well.
 _LEAST_RUN_WEIGHT = 4 * 2**20
@@ -41,7 +50,10 @@ _RUNS = 64
 _BLOCK_WEIGHT = 96 * 1024
 _WINDOW_WEIGHT = 8 * 2**20
 _SAMPLES_PER_RUN = 32
+_LEAST_SAMPLES = 4
 _BLOCKS_PER_RUN = 512
+#: The ``marks`` of a run that is to be read whole.
+NO_BOUNDS = pickle.dumps((None, None))
 
 
 @dataclass(frozen=True)
@@ -114,7 +126,7 @@ class SortedRun:
 
     @classmethod
     def of(cls, items: list[Any], weight: int, order: Order) -> SortedRun:
-        order.sort(items)
+        """Wrap ``items`` that are sorted."""
         return cls(
             len(items),
             weight,
@@ -122,16 +134,34 @@ class SortedRun:
             lambda some: encode(items[some]),
         )
 
-    def write(self, store: Store, space: Space) -> tuple[list[Block], list[Any]]:
-        """Return the run's blocks, and the rank that starts each."""
-        length, weight = self.length, self.weight
-        block_weight = min(max(_BLOCK_WEIGHT, weight // _BLOCKS_PER_RUN), space.share // 16)
-        step = max(1, min(length // _SAMPLES_PER_RUN, block_weight * length // weight))
-        blocks = []
-        for start in range(0, length, step):
-            data, count = self.encoded(slice(start, start + step)), min(step, length - start)
-            blocks.append(store.block(data, count, weight * count // length))
-        return blocks, self.ranks(slice(None, None, step))
+    def write(self, store: Store, space: Space, heaviest: int = 0) -> tuple[list[Block], list[Any]]:
+        """Return the run's blocks, and the rank that starts each.
+
+        Without ``heaviest``, the weight of a block, there are enough blocks for a sample.
+        """
+        length, weight = self.length, self.weight or 1
+        usual = min(max(_BLOCK_WEIGHT, weight // _BLOCKS_PER_RUN), space.share // 16)
+        block_weight, longest = heaviest or usual, length // (1 if heaviest else _SAMPLES_PER_RUN)
+        step = max(1, min(longest, block_weight * length // weight))
+        blocks, ranks = [], []
+        # Each of these is the rank that starts a block, and the slice of its items.
+        waiting = deque(zip(self.ranks(slice(None, None, step)), _slices(0, length, step)))
+        while waiting:
+            rank, some = waiting.popleft()
+            data, count = self.encoded(some), some.stop - some.start
+            if count > 1 and len(data) > 4 * block_weight:
+                # Sorting has brought large items together.
+                shorter = max(1, count * block_weight // len(data))
+                starts = self.ranks(slice(some.start, some.stop, shorter))
+                waiting.extendleft([*zip(starts, _slices(some.start, some.stop, shorter))][::-1])
+            else:
+                blocks.append(store.block(data, count, weight * count // length))
+                ranks.append(rank)
+        return blocks, ranks
+
+
+def _slices(start: int, stop: int, step: int) -> Iterator[slice]:
+    return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
 
 
 def write_runs(
@@ -149,27 +179,60 @@ def write_runs(
             weight += weigh(batch)
         if items and (weight * correction > limit or isinstance(batch, SortedRun)):
             before = store.nbytes
+            order.sort(items)
             run = SortedRun.of(items, weight, order).write(store, space)
             items, weight, correction = [], 0, max(1.0, (store.nbytes - before) / weight)
             yield run
         if isinstance(batch, SortedRun):
             yield batch.write(store, space)
     if items:
+        order.sort(items)
         yield SortedRun.of(items, weight, order).write(store, space)
 
 
 def send_runs(
     batches: Iterable[list[Any]], size: int, order: Order, space: Space, summary: Summary
 ) -> list[Parcel]:
-    """Make a parcel of each sorted run, and put samples of it in ``summary``."""
+    """Make a parcel of each sorted run, and put samples of it in ``summary``.
+
+    A parcel's last block has the ranks that start the others, until the parcel is routed.
+    """
     parcels, origin = [], space.figures.partition
+    samples = _Samples(origin, space.share // current().partitions)
     for slot, (blocks, starts) in enumerate(write_runs(batches, size, order, space.out, space)):
-        parcels.append(Parcel(origin, slot, blocks, marks=dump_data(starts)))
+        parcels.append(Parcel(origin, slot, [*blocks, space.out.put(starts)], marks=NO_BOUNDS))
         step = -(-len(blocks) // _SAMPLES_PER_RUN)
         for first in range(0, len(blocks), step):
-            nbytes = sum(block.nbytes for block in blocks[first : first + step])
-            summary.samples.append((starts[first], (origin, slot, first), nbytes))
+            samples.add(starts[first], sum(block.nbytes for block in blocks[first : first + step]))
+    summary.samples = samples.taken()
     return parcels
+
+
+class _Samples:
+    """A task's samples: all of them, or if their ranks pass ``limit`` bytes, a random choice."""
+
+    def __init__(self, origin: int, limit: int) -> None:
+        self._origin, self._limit = origin, limit
+        self._random = Random(origin)
+        #: A heap of each sample's priority, its number, its rank's weight, and the sample.
+        self._heap: list[tuple[float, int, int, Sample]] = []
+        self._count = self._weight = self._nbytes = 0
+
+    def add(self, rank: Any, nbytes: int) -> None:
+        # The chance that a sample stays is in proportion to the bytes that it stands for.
+        priority, weight = -self._random.expovariate(nbytes), footprint(rank)
+        heappush(self._heap, (priority, self._count, weight, (rank, self._origin, nbytes)))
+        self._count += 1
+        self._weight += weight
+        self._nbytes += nbytes
+        while self._weight > self._limit and len(self._heap) > _LEAST_SAMPLES:
+            self._weight -= heappop(self._heap)[2]
+
+    def taken(self) -> list[Sample]:
+        samples = [entry[3] for entry in self._heap]
+        if len(samples) == self._count:
+            return samples
+        return [(rank, origin, self._nbytes // len(samples)) for rank, origin, _ in samples]
 
 
 def choose_bounds(
@@ -179,37 +242,45 @@ def choose_bounds(
     samples = [sample for summary in summaries for sample in summary.samples]
     order = Order(0, reverse)
     order.sort(samples)
-    total, done = sum(sample[2] for sample in samples), 0
+    # Each stretch runs from one place where a bound may be to the next.
+    starts: list[Bound] = []
+    stretches: list[int] = []
+    for previous, (rank, origin, nbytes) in zip([None, *samples], samples):
+        is_new_rank = previous is None or order.precedes(previous[0], rank)
+        if is_new_rank or (previous and previous[1] < origin and not keep_ties_together):
+            starts.append((rank, BEFORE_ALL_TASKS if is_new_rank else origin))
+            stretches.append(0)
+        stretches[-1] += nbytes
+    total, done = sum(stretches), 0
     bounds: list[Bound] = []
     sizes = [0]
-    for previous, (rank, block, nbytes) in zip([None, *samples], samples):
-        full = previous and done * count >= total * len(sizes)
-        if previous and full and (not keep_ties_together or order.precedes(previous[0], rank)):
-            bounds.append((rank, BEFORE_ALL_RUNS if keep_ties_together else block))
+    for start, nbytes in zip(starts, stretches):
+        if done and (done + nbytes / 2) * count > total * len(sizes):
+            bounds.append(start)
             sizes.append(0)
         sizes[-1] += nbytes
         done += nbytes
     return bounds, sizes
 
 
-def slice_run(parcel: Parcel, bounds: Sequence[Bound], reverse: bool) -> dict[int, Parcel]:
+def _edge(bound: Bound | None, origin: int) -> tuple[Any, bool] | None:
+    """Return the arguments with which ``Order.cut`` finds ``bound`` in a run of task ``origin``."""
+    return bound and (bound[0], origin < bound[1])
+
+
+def range_marks(bounds: Sequence[Bound]) -> list[bytes]:
+    """Return the ``marks`` of the parcels of each range: its two bounds, pickled once for all."""
+    return list(map(dump_data, pairwise([None, *bounds, None])))
+
+
+def slice_run(parcel: Parcel, bounds: Sequence[Bound], reverse: bool) -> dict[int, list[Block]]:
     """Return, by range, the blocks of a run that may hold items of that range."""
-    order, run = Order(0, reverse), (parcel.origin, parcel.slot)
-    starts = [(rank,) for rank in pickle.loads(parcel.marks)]
-    # An edge says how to trim the block before its cut. A bound in this very run needs none.
-    edges: list[tuple[Any, bool] | None] = [None]
-    cuts = [0]
-    for rank, block in bounds:
-        edge = None if block[:2] == run else (rank, run < block[:2])
-        edges.append(edge)
-        cuts.append(order.cut(starts, *edge) if edge else block[2])
-    edges.append(None)
-    cuts.append(len(starts))
-    return {
-        target: replace(parcel, blocks=blocks, marks=dump_data(edges[target : target + 2]))
-        for target in range(len(bounds) + 1)
-        if (blocks := parcel.blocks[max(0, cuts[target] - bool(edges[target])) : cuts[target + 1]])
-    }
+    *blocks, last = parcel.blocks
+    order, starts = Order(0, reverse), list(zip(load(last)))
+    cuts = [order.cut(starts, rank, parcel.origin < origin) for rank, origin in bounds]
+    # A range may begin within the last block that starts before it.
+    slices = (blocks[max(0, low - 1) : high] for low, high in pairwise([0, *cuts, len(blocks)]))
+    return {target: some for target, some in enumerate(slices) if some}
 
 
 class Run:
@@ -217,28 +288,37 @@ class Run:
 
     def __init__(self, blocks: Iterable[Block], low: Any = None, high: Any = None) -> None:
         self.blocks = deque(blocks)
+        #: The items that are in hand.
         self.items: list[Any] = []
+        self._weight = 0
         self._low, self._high = low, high
 
     def fill(self, weight: int, order: Order) -> None:
         """Load blocks until about ``weight`` bytes, and at least one item, are in hand."""
-        while self.blocks:
-            block = self.blocks[0]
-            if self.items and len(self.items) * block.weight >= weight * block.length:
-                return
-            items = load(self.blocks.popleft())
+        while self.blocks and (not self.items or self._weight < weight):
+            items = load(block := self.blocks.popleft())
             if self._low:
                 del items[: order.cut(items, *self._low)]
                 self._low = None
             if self._high and not self.blocks:
                 del items[order.cut(items, *self._high) :]
             self.items += items
+            self._weight += block.weight * len(items) // block.length
+
+    def move(self, count: int, window: Weighed[Any]) -> None:
+        """Move the first ``count`` items in hand to ``window``."""
+        weight = self._weight * count // (len(self.items) or 1)
+        window += self.items if count == len(self.items) else self.items[:count]
+        window.weight += weight
+        self._weight -= weight
+        del self.items[:count]
 
 
 def received_runs(parcels: Iterable[Parcel]) -> list[Run]:
     """Return the runs in routed ``parcels``, in input order."""
     ordered = sorted(parcels, key=lambda parcel: (parcel.origin, parcel.slot))
-    return [Run(parcel.blocks, *pickle.loads(parcel.marks)) for parcel in ordered]
+    low, high = decode(ordered[0].marks) if ordered else (None, None)
+    return [Run(p.blocks, _edge(low, p.origin), _edge(high, p.origin)) for p in ordered]
 
 
 def _windows(runs: list[Run], order: Order, space: Space) -> Iterator[list[Any]]:
@@ -250,15 +330,12 @@ def _windows(runs: list[Run], order: Order, space: Space) -> Iterator[list[Any]]
             run.fill(each, order)
             if run.blocks and (limiting < 0 or order.precedes(order.rank(run.items[-1]), limit)):
                 limiting, limit = number, order.rank(run.items[-1])
-        window: list[Any] = []
+        window: Weighed[Any] = Weighed()
         for number, run in enumerate(runs):
             if limiting in (-1, number):
-                window += run.items
-                run.items = []
+                run.move(len(run.items), window)
             elif run.items and not order.precedes(limit, order.rank(run.items[0])):
-                end = order.cut(run.items, limit, number < limiting)
-                window += run.items[:end]
-                del run.items[:end]
+                run.move(order.cut(run.items, limit, number < limiting), window)
         runs = [run for run in runs if run.items or run.blocks]
         if window:
             order.sort(window)
@@ -276,31 +353,12 @@ def merge(runs: list[Run], order: Order, space: Space) -> Iterator[list[Any]]:
         while runs and (excess := len(merged) + len(runs) - at_once) > 0:
             count, blocks = min(at_once, excess + 1), []
             for window in _windows(runs[:count], order, space):
-                step = max(1, len(window) * heaviest // weigh(window))
-                blocks += [store.put(window[i : i + step]) for i in range(0, len(window), step)]
+                blocks += SortedRun.of(window, weigh(window), order).write(store, space, heaviest)[
+                    0
+                ]
             merged.append(Run(blocks))
             runs = runs[count:]
         if earlier and not runs:
             earlier.discard()
         runs, earlier = merged + runs, store
     return _windows(runs, order, space)
-
-
-def largest(batches: Iterable[list[Any]], n: int, position: int) -> list[Any]:
-    """Return the ``n`` items of highest rank, highest first, and the earlier of equals."""
-    order = Order(position, reverse=True)
-    kept: list[Any] = []
-    cutoff: list[Any] = []
-    for batch in batches:
-        if cutoff:
-            # "Not at most" lets a NaN through, and a failed comparison the batch, for `sort`.
-            with suppress(TypeError):
-                at_most = map(operator.le, map(order.rank, batch), cutoff * len(batch))
-                batch = list(compress(batch, map(operator.not_, at_most)))
-        kept += batch
-        if len(kept) > 2 * n:
-            order.sort(kept)
-            del kept[n:]
-            cutoff = list(map(order.rank, kept[-1:]))
-    order.sort(kept)
-    return kept[:n]

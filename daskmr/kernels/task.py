@@ -6,7 +6,7 @@ import functools
 import pickle
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,7 @@ from daskmr.kernels.parcels import Output, Parcel, Summary
 from daskmr.kernels.reading import Cursor, read_batches
 from daskmr.kernels.receiving import receive
 from daskmr.kernels.space import INLINE_BYTES, Space, calm_collector
-from daskmr.kernels.weights import Batched, batched, pair_count
+from daskmr.kernels.weights import Direct, batched, batched_pairs, pair_count
 from daskmr.plan import Callback, Combine, Map, MapBatches, MapPartitions, Step
 from daskmr.portable import dump_data, load_code
 from daskmr.records import Batch, Pair, Sink, Split
@@ -70,9 +70,7 @@ class Rows:
         sides, space = iter(self._sides), self._space
         for number, step in enumerate(self._steps):
             if isinstance(step, Map):
-                # Mapping a batch ahead is faster, but would leave later steps without a place.
-                alone = all(isinstance(s, Combine | Prefold | Gather) for s in self._steps[1:2])
-                direct = cursor if number == 0 and alone else None
+                direct = cursor if number == 0 else None
                 body = functools.partial(self._map, step, pairs, direct, locate)
                 pairs = calls.with_hooks(step, step.fn, body)
                 continue
@@ -84,11 +82,11 @@ class Rows:
             elif isinstance(step, MapBatches):
                 pairs = map_batches(step, pairs, space.budget)
             elif isinstance(step, Combine):
-                pairs = combining.combine(step, batched(pairs, space.budget), space)
+                pairs = combining.combine(step, pairs, space, locate)
             elif isinstance(step, Prefold):
-                pairs = combining.prefold(step, batched(pairs, space.budget), space)
+                pairs = combining.prefold(step, pairs, space, locate)
             elif isinstance(step, Gather):
-                pairs = combining.gather(step, batched(pairs, space.budget), space)
+                pairs = combining.gather(step, pairs, space, locate)
             else:
                 raise NotImplementedError(step)
             locate = calls.nowhere
@@ -103,15 +101,16 @@ class Rows:
         fn: Callback,
     ) -> Iterable[Pair]:
         if current().skip_errors:
-            return calls.call_each_or_skip(step, fn, pairs, locate)
+            return calls.call_each_or_skip(step, fn, pairs, locate, self._space)
         if cursor and calls.only_yields_pairs(fn):
-            return Batched(_mapped_batches(step, fn, cursor, self._space.budget))
+            return Direct(cursor.mapped(fn), functools.partial(_locating, step, cursor))
         return calls.call_each(step, fn, pairs, locate)
 
 
-def _mapped_batches(step: Map, fn: Callback, cursor: Cursor, budget: int) -> Iterator[list[Pair]]:
+@contextmanager
+def _locating(step: Map, cursor: Cursor) -> Iterator[None]:
     try:
-        yield from batched(cursor.mapped(fn), budget)
+        yield
     except DaskmrError:
         raise
     except calls.FAILURES as error:
@@ -142,7 +141,10 @@ def _run(
     stage: Stage, setup: Setup, inputs: list[Any], sides: Sequence[list[Parcel]], space: Space
 ) -> tuple[list[Parcel], Summary]:
     figures, summary = space.figures, Summary(space.figures)
-    batches = _counted(batched(_pairs(stage, setup, inputs, sides, space), space.budget), figures)
+    pairs = _pairs(stage, setup, inputs, sides, space)
+    # A stage with nothing else to do may be storing the bare items of a Dask collection.
+    cut = batched_pairs if stage.steps() or setup.sink else batched
+    batches = _counted(cut(pairs, space.budget), figures)
     if stage.tail is not None:
         with calls.blaming(stage.tail):
             side = int(bool(stage.side))

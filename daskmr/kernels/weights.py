@@ -1,55 +1,47 @@
-"""Estimates of how much memory records take, and batches that are sized by them."""
+"""Batches of records that each take a small share of the budget, and their weights in bytes.
+
+Numbers and short texts pass into a batch as they are, and are weighed by a sample. Anything else
+is copied and weighed as it comes, so a batch ends in time however suddenly its records grow.
+"""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain, islice
 from operator import itemgetter
 from sys import getsizeof
 from typing import Any, Generic, TypeVar
 
+from daskmr.kernels.copying import SCALARS, Copier, footprint
+from daskmr.records import Pair
+
 T = TypeVar("T")
 
-_POINTER = 8
-_FLAT = frozenset({str, int, float, bytes})
+#: Text of fewer characters than this is not weighed by itself.
+SHORT = 1024
+POINTER_BYTES = 8
+_PAIR_BYTES = POINTER_BYTES + getsizeof((None, None))
 # Batches this short stay in the CPU's cache: word count is a sixth slower with 2,000.
 # The length is prime, so that the samples drift through any pattern in the data.
-_BATCH_LENGTH = 499
-_FIELDS = 32
+BATCH_LENGTH = 499
 
 
-def _sample(items: Sequence[T], count: int) -> Sequence[T]:
-    # An odd stride, so that items of two alternating kinds are both seen.
-    return items[:: len(items) // count | 1]
+class Weighed(list[T]):
+    """A list of records whose weight is known."""
+
+    weight = 0
+    #: False if it is known that nothing in the records can change.
+    changeable = True
+    #: Whether a record could not be copied, and so may fail to travel as well.
+    doubtful = False
 
 
-def footprint(obj: Any, depth: int = 6) -> int:
-    """Estimate the bytes that ``obj`` keeps alive: of every field, and of a few items of a list."""
-    kind = type(obj)
-    if kind in _FLAT:
-        return 0 if kind is int and -5 <= obj <= 256 else getsizeof(obj)
-    if obj is None or not depth or callable(obj):
-        return 0
-    size = getsizeof(obj)
-    if kind is tuple and len(obj) == 2:
-        return size + footprint(obj[0], depth - 1) + footprint(obj[1], depth - 1)
-    if isinstance(obj, tuple | list):
-        sample, length = _sample(obj, _FIELDS if len(obj) <= _FIELDS else 4), len(obj)
-    elif isinstance(obj, set | frozenset | deque):
-        sample, length = list(islice(obj, 4)), len(obj)
-    elif isinstance(obj, dict):
-        sample, length = [*islice(obj, 1), *islice(obj.values(), _FIELDS)], len(obj) + 1
-    elif isinstance(nbytes := getattr(obj, "nbytes", None), int):
-        # An array counts only the memory that it owns, and one that was unpickled owns none.
-        return max(size, nbytes)
-    else:
-        slots = [name for cls in kind.__mro__ for name in vars(cls).get("__slots__", ())]
-        sample = [getattr(obj, name, None) for name in ("__dict__", *slots)]
-        length = len(sample)
-    return size + sum([footprint(member, depth - 1) for member in sample]) * length // (
-        len(sample) or 1
-    )
+def with_weight(items: Iterable[T], weight: int) -> Weighed[T]:
+    """Return ``items`` as a list that is known to take about ``weight`` bytes."""
+    batch = Weighed(items)
+    batch.weight = weight
+    return batch
 
 
 class Grouped(list[tuple[Any, list[Any]]]):
@@ -68,17 +60,32 @@ def pair_count(batch: list[Any]) -> int:
     return batch.pairs if type(batch) is Grouped else len(batch)
 
 
+def _sample(items: Sequence[T]) -> Sequence[T]:
+    # An odd stride, so that items of two alternating kinds are both seen.
+    return items[:: len(items) // 3 | 1]
+
+
 def weigh(items: Sequence[Any]) -> int:
     """Estimate the bytes that a list of records takes in memory."""
+    if type(items) is Weighed:
+        return items.weight
     if type(items) is Grouped and items:
         key, values = items[len(items) // 2]
         return len(items) * footprint(key) + items.pairs * weigh(values) // len(values)
-    sample = _sample(items, 3)
-    return len(items) * (_POINTER + sum(map(footprint, sample)) // (len(sample) or 1))
+    sample = _sample(items)
+    return len(items) * (POINTER_BYTES + sum(map(footprint, sample)) // (len(sample) or 1))
+
+
+def plain_weight(obj: Any) -> int:
+    """Return the weight of a number or a short text, and 0 for what is weighed by its copy."""
+    kind = type(obj)
+    if kind is int and -5 <= obj <= 256:
+        return 0
+    return getsizeof(obj) if kind in SCALARS or (kind is str and len(obj) < SHORT) else 0
 
 
 class Batched(Generic[T]):
-    """Items that come in lists already, which ``batched`` hands on as they are."""
+    """Items that come in lists already, which are handed on as they are."""
 
     def __init__(self, batches: Iterator[list[T]]) -> None:
         self.batches = batches
@@ -87,12 +94,95 @@ class Batched(Generic[T]):
         return chain.from_iterable(self.batches)
 
 
-def batched(items: Iterable[T], budget: int) -> Iterator[list[T]]:
-    """Cut ``items`` into lists, none empty, that each take a small share of ``budget``."""
+class Direct(Generic[T]):
+    """Items that come straight from a callback, with no frame of ours to catch its errors.
+
+    Whoever takes them does so within ``locating()``, which says where a failure was.
+    """
+
+    def __init__(
+        self, items: Iterator[T], locating: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self.items = items
+        self.locating = locating
+
+    def __iter__(self) -> Iterator[T]:
+        with self.locating():
+            yield from self.items
+
+
+@contextmanager
+def taking(items: Iterable[T]) -> Iterator[Iterator[T]]:
+    """Give the fastest iterator over ``items``, for use within the block."""
+    if isinstance(items, Direct):
+        with items.locating():
+            yield items.items
+    else:
+        yield iter(items)
+
+
+def batch_weight(budget: int) -> int:
+    """Return the weight at which a batch ends."""
+    return min(budget // 32, 2**21)
+
+
+def copied_pairs(pairs: Iterable[Pair], copier: Copier, limit: int) -> list[Pair]:
+    """Return ``pairs`` as each is when it comes, or fewer if ``copier`` passes ``limit`` bytes."""
+    # This is the one loop that every pair passes, and local names make it a tenth faster.
+    batch, kind, size, text, number, short = [], type, len, str, int, SHORT
+    for pair in pairs:
+        key, value = pair
+        if size(key) < short if kind(key) is text else kind(key) in SCALARS:
+            if kind(value) is number or (
+                size(value) < short if kind(value) is text else kind(value) in SCALARS
+            ):
+                batch.append(pair)
+                continue
+        else:
+            key = copier.copy(key)
+        batch.append((key, copier.copy(value)))
+        if copier.weight > limit:
+            break
+    return batch
+
+
+def _copied_items(items: Iterable[Any], copier: Copier, limit: int) -> list[Any]:
+    batch = []
+    for item in items:
+        if (type(item) is str and len(item) < SHORT) or type(item) in SCALARS:
+            batch.append(item)
+        else:
+            batch.append(copier.copy(item))
+            if copier.weight > limit:
+                break
+    return batch
+
+
+def _batches(items: Iterable[Any], budget: int, are_pairs: bool) -> Iterator[list[Any]]:
     if isinstance(items, Batched):
         yield from items.batches
         return
-    rest, length, target = iter(items), 8, min(budget // 32, 2**21)
-    while batch := list(islice(rest, length)):
-        length = max(1, min(_BATCH_LENGTH, length * 8, target * len(batch) // weigh(batch)))
-        yield batch
+    take = copied_pairs if are_pairs else _copied_items
+    length, target = 8, batch_weight(budget)
+    with taking(items) as rest:
+        while batch := Weighed(take(islice(rest, length), copier := Copier(), target)):
+            sample = _sample(batch)
+            plain = sum(map(plain_weight, chain(*sample) if are_pairs else sample)) // len(sample)
+            each = plain + (_PAIR_BYTES if are_pairs else POINTER_BYTES)
+            batch.weight = copier.weight + each * len(batch)
+            batch.changeable, batch.doubtful = copier.changeable, copier.failed
+            length = max(1, min(BATCH_LENGTH, 8 * length, target * len(batch) // batch.weight))
+            yield batch
+
+
+def batched(items: Iterable[T], budget: int) -> Iterator[list[T]]:
+    """Cut ``items`` into lists, none empty, that each take a small share of ``budget``.
+
+    The lists hold each item as it was when it came, and no two items share what can change.
+    """
+    return _batches(items, budget, are_pairs=False)
+
+
+def batched_pairs(pairs: Iterable[Pair], budget: int) -> Iterator[list[Pair]]:
+    """Do what ``batched`` does, but faster, for items that are all pairs."""
+    return _batches(pairs, budget, are_pairs=True)

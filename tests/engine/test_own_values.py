@@ -1,0 +1,307 @@
+"""A pair is what it was when it was yielded, and no other pair sees a change to it."""
+
+import collections
+import dataclasses
+import enum
+import pickle
+import threading
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from daskmr import Fold, Job, JobError, agg, from_pairs
+from daskmr.kernels.copying import copy_of
+
+TINY = {"memory": "100KB", "partitions": 2}
+
+
+@dataclasses.dataclass
+class Box:
+    items: list
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    items: list
+
+
+Named = collections.namedtuple("Named", "name items")
+Colour = enum.Enum("Colour", "RED")
+
+
+def listed(key, values):
+    yield key, list(values)
+
+
+#: What makes a value, what sets the number in it, and what reads that.
+REUSED = {
+    "list": (lambda: [0], lambda v, n: v.__setitem__(0, n), lambda v: v[0]),
+    "dict": (dict, lambda v, n: v.update(n=n), lambda v: v["n"]),
+    "array": (lambda: np.zeros(1), lambda v, n: v.fill(n), lambda v: v[0]),
+    "in a tuple": (lambda: ("a", [0]), lambda v, n: v[1].append(n), lambda v: v[1].pop()),
+    "in an object": (lambda: Box([0]), lambda v, n: v.items.append(n), lambda v: v.items[-1]),
+}
+
+
+@pytest.mark.parametrize("kind", REUSED)
+def test_a_value_may_change_after_it_is_yielded(kind, where):
+    make, put, get = REUSED[kind]
+
+    def mapper(_, count):
+        # Nothing before gives away that a value which can change will come.
+        for _ in range(3000):
+            yield "plain", 1
+        value = make()
+        for n in range(count):
+            put(value, n)
+            yield "reused", value
+
+    def reducer(key, values):
+        if key == "reused":
+            yield key, list(map(get, values))
+
+    assert list(Job().map(mapper).reduce(reducer).run([5], **where)) == [("reused", [*range(5)])]
+
+
+def windows(_, words):
+    window = []
+    for word in words:
+        window.append(word)
+        yield window, window
+        del window[:-1]
+
+
+WINDOWS = [["a"], ["a", "b"], ["b", "a"], ["a", "b"]]
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda job: job,
+        lambda job: job.sort(),
+        lambda job: job.top(3, by="key"),
+        lambda job: job.reduce(listed),
+        lambda job: job.combine(lambda key, values: [(key, v) for v in values]).reduce(listed),
+        lambda job: job.fold(agg.count),
+        lambda job: job.fold(agg.sum),
+        lambda job: job.fold(agg.max),
+        lambda job: job.map_batches(lambda frame: (0, frame["value"])),
+    ],
+)
+@pytest.mark.parametrize("skip_errors", [0, 1])
+def test_every_operator_holds_keys_and_values_as_they_were_yielded(then, skip_errors):
+    expected = then(Job()).run(from_pairs(zip(WINDOWS, WINDOWS)), workers=1)
+    found = then(Job().map(windows)).run(["abab"], workers=1, skip_errors=skip_errors)
+    assert list(found) == list(expected)
+
+
+def test_a_reducer_and_a_source_may_reuse_one_object(where):
+    def rows():
+        row = {}
+        for row["n"] in range(3):
+            yield "key", row
+
+    def running(key, values):
+        seen = []
+        for value in values:
+            seen.append(value["n"])
+            yield key, seen
+
+    result = Job().reduce(running).run(from_pairs(rows()), **where)
+    assert [seen for _, seen in result] == [[0], [0, 1], [0, 1, 2]]
+
+
+def into_the_first(key, tallies):
+    for tally in tallies[1:]:
+        tallies[0]["n"] += tally["n"]
+    yield key, tallies[0]
+
+
+def merged(total, tally):
+    if total is None:
+        return tally
+    total["n"] += tally["n"] if tally else 0
+    return total
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda job: job.reduce(into_the_first),
+        lambda job: job.combine(into_the_first).reduce(into_the_first),
+        lambda job: job.fold(Fold(lambda: None, merged, merged)),
+    ],
+    ids=["reduce", "combine", "fold"],
+)
+def test_a_value_that_was_yielded_under_several_keys_may_be_changed(then, where):
+    def mapper(_, line):
+        tally = {"n": 1}
+        for word in line.split():
+            yield word, tally
+
+    result = then(Job().map(mapper)).run(["a a a b", "a b c"], **where)
+    assert result.to_dict() == {"a": {"n": 4}, "b": {"n": 2}, "c": {"n": 1}}
+
+
+def test_a_list_may_hold_one_object_many_times(where):
+    job = Job().map(lambda _, seen: [(0, seen.append(1) or len(seen))])
+    assert list(job.run([[]] * 4, **where)) == [(0, 1)] * 4
+
+
+def test_what_cannot_be_copied_may_still_reach_a_combiner():
+    job = Job().map(lambda _, n: [(0, [threading.Lock()])]).combine(lambda k, v: [(k, len(v))])
+    assert list(job.reduce(lambda k, v: [(k, sum(v))]).run(range(3), workers=1)) == [(0, 3)]
+
+
+def cycle():
+    box = Box([])
+    box.items += [box, (box.items,)]
+    return box
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"a": [1, {2}], (1, 2): bytearray(b"x"), "b": {frozenset({(1, 2)})}},
+        collections.Counter("aab"),
+        collections.defaultdict(list, a=[1]),
+        collections.OrderedDict(a=[1]),
+        collections.deque([[1]], 3),
+        Slotted([Colour.RED]),
+        Named("a", [1]),
+        cycle(),
+        ValueError("why", [1]),
+        np.array([[1], None], object),
+        np.ma.masked_equal([1, 2], 2),
+        pd.DataFrame({"a": [1], "b": ["x"]}),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_copy_is_what_another_task_would_get(value):
+    copy = copy_of(value)
+    assert copy is not value and type(copy) is type(value)
+    assert repr(copy) == repr(pickle.loads(pickle.dumps(value)))
+
+
+def test_a_copy_keeps_what_its_parts_share():
+    inner = []
+    outer = copy_of({"a": inner, "b": (inner,)})
+    assert outer["a"] is outer["b"][0] and outer["a"] is not inner
+    box = copy_of(cycle())
+    assert box.items[0] is box and box.items[1][0] is box.items
+
+
+@pytest.mark.parametrize(
+    "value", [("a", (1, None)), Named("a", 1), Colour.RED, object(), np.float64(1), len, Box]
+)
+def test_what_cannot_change_is_not_copied(value):
+    assert copy_of(value) is value
+
+
+def test_a_spilled_group_keeps_the_changes_of_an_earlier_pass(where):
+    def normalised(key, values):
+        assert not isinstance(values, list)
+        total = sum(value["n"] for value in values)
+        for value in values:
+            value["n"] /= total
+        yield key, sum(value["n"] for value in values)
+
+    job = Job().map(lambda _, n: [(0, {"n": n})]).reduce(normalised)
+    assert job.run(range(3000), **TINY, **where).to_dict() == {0: pytest.approx(1.0)}
+
+
+def act(values, held, action, index):
+    if action == "hold":
+        held.append(values[index].items)
+    elif action == "hold the item":
+        held.append(values[index])
+    elif action == "change what is held":
+        for each in held:
+            getattr(each, "items", each).append(index)
+    elif action == "let go":
+        held.clear()
+    elif action == "change":
+        values[index].items.append("changed")
+    elif action == "change all":
+        for value in reversed(values) if index % 2 else values:
+            value.items.append(index)
+    elif action == "nested loops":
+        for value in values:
+            if value.items[0] == index:
+                value.items.append(sum(len(other.items) for other in values))
+            value.items.append("after")
+    elif action == "attach":
+        values[index].items.append(len)
+        values[index].lock = threading.Lock()
+    elif action == "share":
+        values[index].items = values[-index].items
+
+
+ACTIONS = ["hold", "hold the item", "change what is held", "let go", "change", "change all"]
+ACTIONS += ["nested loops", "attach", "share"]
+
+
+@settings(max_examples=20)
+@given(st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(0, 59)), min_size=4, max_size=12))
+def test_a_spilled_group_behaves_as_a_list_does(actions):
+    def reducer(key, values):
+        held = []
+        for action in actions:
+            act(values, held, *action)
+            sum(1 for _ in values)
+        yield isinstance(values, list), [value.items for value in values]
+
+    job = Job().map(lambda _, n: [(0, Box([n]))]).reduce(reducer)
+    [(is_list, found)] = job.run(range(60), workers=1, memory="17KB")
+    assert not is_list
+    assert found == next(reducer(0, [Box([n]) for n in range(60)]))[1]
+
+
+def test_keeping_changes_does_not_keep_the_group_in_memory():
+    def reducer(key, values):
+        tracemalloc.start()
+        try:
+            window = collections.deque(maxlen=10)
+            for value in values:
+                value["seen"] = True
+                window.append(value)
+            count = sum(value["seen"] for value in values)
+            yield count, tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    job = Job().map(lambda _, n: [(0, {"text": [str(n) * 30_000]})]).reduce(reducer)
+    [(count, peak)] = job.run(range(100, 300), workers=1, memory="2MB")
+    assert count == 200 and peak < 4e6, "the group takes 18 MB"
+
+
+class Awkward:
+    def __init__(self, code, reason):
+        self.message = f"{code}: {reason}"
+
+    def __reduce__(self):
+        return Awkward, (self.message,)
+
+
+@pytest.mark.parametrize("then", [lambda job: job, lambda job: job.reduce(listed), Job.sort])
+def test_a_value_that_does_not_unpickle_is_named(then, where):
+    job = then(Job().map(lambda _, n: [(f"key {n}", Awkward(n, "why") if n == 2 else n)]))
+    with pytest.raises(JobError, match=r"(?s)step \d .* cannot be unpickled .*Awkward") as caught:
+        job.run(range(4), **where)
+    assert caught.value.key == "key 2"
+
+
+class Fragile:
+    """Can be copied, but not loaded from the pickle that passes between tasks."""
+
+    def __reduce_ex__(self, protocol):
+        return (Fragile, ()) if protocol < 5 else (int, ("not a number",))
+
+
+def test_a_value_that_fails_only_on_arrival_names_the_step(where):
+    with pytest.raises(JobError, match=r"step 2 \(reduce 'listed'\) .* cannot be unpickled"):
+        Job().map(lambda _, n: [(n, Fragile())]).reduce(listed).run([1], **where)
