@@ -19,8 +19,7 @@ from dataclasses import dataclass
 from itertools import chain, compress, pairwise, repeat
 from typing import Any, NoReturn
 
-from daskmr.agg.sums import as_numbers, divided, finish_sum, sum_of, widened
-from daskmr.agg.sums import start_sum as start_sum
+from daskmr.agg.sums import add_up, as_numbers, divided, finish_sum, sum_of, widened
 from daskmr.equality import all_plain, groupable, originals
 from daskmr.errors import PlanError, shorten
 
@@ -184,8 +183,8 @@ class Mean(Aggregator):
         return sum_of(values), len(values)
 
     def conclude(self, accumulators: Collection[tuple[Any, int]]) -> Any:
-        totals, counts = zip(*accumulators)
-        return divided(sum_of(totals), builtins.sum(counts))
+        total = add_up(part[0] for part in accumulators)
+        return divided(total, builtins.sum(part[1] for part in accumulators))
 
 
 def _centre(total: Any, n: int) -> Any:

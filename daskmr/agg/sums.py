@@ -138,8 +138,12 @@ def finish_sum(total: Any) -> Any:
 
 def sum_of(values: Collection[Any]) -> Any:
     """Return the unfinished sum of one or more values."""
-    if numbers := as_numbers(values):
-        return sum(numbers)
+    numbers = as_numbers(values)
+    return sum(numbers) if numbers else add_up(values)
+
+
+def add_up(values: Iterable[Any]) -> Any:
+    """Do what ``sum_of`` does, in one pass and with no quick way for numbers."""
     rest = iter(values)
     return reduce(add_to, rest, start_sum(next(rest)))
 
