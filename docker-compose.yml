@@ -31,8 +31,13 @@ x-data: &data
 services:
   scheduler:
     <<: *image
-    command: dask scheduler --host scheduler --port 8786 --dashboard-address scheduler:8787
+    # Docker before 28 lets the host's network reach containers, even through ports published on
+    # 127.0.0.1. The preload, here and in the workers, keeps replies from going beyond the host.
+    command: >-
+      dask scheduler --host scheduler --port 8786 --dashboard-address scheduler:8787
+      --preload daskmr.engine.cluster.unrouted
     environment:
+      DASKMR_TTL: ${DASKMR_TTL:-}
       # Dask's own pages, and daskmr's at /daskmr.
       DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES: >-
         ["distributed.http.scheduler.prometheus", "distributed.http.scheduler.info",
@@ -55,8 +60,10 @@ services:
     command: >-
       dask worker tcp://scheduler:8786 --nworkers 1 --nthreads 1 --memory-limit 0.9
       --no-dashboard --dashboard-address 127.0.0.1:8790
+      --preload daskmr.engine.cluster.unrouted --preload-nanny daskmr.engine.cluster.unrouted
     user: ${DASKMR_USER:-daskmr}
     environment:
+      DASKMR_TTL: ${DASKMR_TTL:-}
       DASKMR_MOUNT: /data
       # A callback may start processes, as it may on one machine.
       DASK_DISTRIBUTED__WORKER__DAEMON: "False"

@@ -11,25 +11,36 @@ import time
 import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
+from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, build_opener
 
+import psutil
 import pytest
 from distributed import Client
 
 from daskmr import ClusterError, Job, agg, count, read_pairs
 
-pytestmark = [pytest.mark.docker, pytest.mark.timeout(1200)]
+pytestmark = [
+    pytest.mark.docker,
+    pytest.mark.timeout(1200),
+    # The image may have another patch release of Python, and the tests' own Clients warn of that.
+    pytest.mark.filterwarnings("ignore::distributed.versions.VersionMismatchWarning"),
+]
 
 ROOT = Path(__file__).parents[2]
 RATINGS = 300_000
 # Neither root nor the image's user, so that ownership cannot come out right by chance.
 OWNER = 4321
+# Compose 1 is a Python program, and its warnings are not ours to fail on.
+FOR_TOOLS = os.environ | {"PYTHONWARNINGS": "ignore"}
 
 
 def works(*command):
-    return shutil.which(command[0]) and not subprocess.run(command, capture_output=True).returncode
+    found = shutil.which(command[0])
+    return found and not subprocess.run(command, capture_output=True, env=FOR_TOOLS).returncode
 
 
 def free_port():
@@ -49,7 +60,7 @@ class Compose:
         port, self.dashboard_port = free_port(), free_port()
         self.address = f"tcp://127.0.0.1:{port}"
         self._command = [*program, "--project-name", f"daskmr-test-{uuid.uuid4().hex[:8]}"]
-        self._environment = os.environ | {
+        self._environment = FOR_TOOLS | {
             "DASKMR_DATA": str(data),
             "DASKMR_PORT": str(port),
             "DASKMR_DASHBOARD_PORT": str(self.dashboard_port),
@@ -58,8 +69,8 @@ class Compose:
             "EXTRA_PACKAGES": f"distributed=={version('distributed')}",
         }
 
-    def __call__(self, *arguments):
-        return output_of(*self._command, *arguments, cwd=ROOT, env=self._environment)
+    def __call__(self, *arguments, **variables):
+        return output_of(*self._command, *arguments, cwd=ROOT, env=self._environment | variables)
 
     def containers(self, *services):
         return json.loads(output_of("docker", "inspect", *self("ps", "-q", *services).split()))
@@ -127,6 +138,77 @@ def test_it_comes_up_private_limited_and_unprivileged(compose):
         for worker in client.scheduler_info()["workers"].values():
             assert (worker["nthreads"], worker["memory_limit"]) == (1, int(0.9 * 2**30))
             assert worker["local_directory"].startswith("/spill/")
+
+
+KNOCK = """
+import socket, sys
+for target in sys.argv[1:]:
+    host, port = target.split(":")
+    with socket.socket() as line:
+        line.settimeout(1)
+        if line.connect_ex((host, int(port))) == 0:
+            print(target)
+"""
+
+
+@pytest.fixture
+def neighbour():
+    """Make another host on this one's network, which routes everything here. Return its probe."""
+    if sys.platform != "linux" or os.getuid() or not works("iptables", "-nL", "DOCKER-USER"):
+        pytest.skip("needs root, on the machine that runs the engine")
+    name = f"daskmr{uuid.uuid4().hex[:8]}"
+    # These addresses are reserved for documentation, so no real network has them.
+    here, there, inside = "198.51.100.1", "198.51.100.2", ("ip", "netns", "exec", name)
+    with ExitStack() as undo:
+        output_of("ip", "netns", "add", name)
+        undo.callback(output_of, "ip", "netns", "delete", name)
+        output_of("ip", "link", "add", name, "type", "veth", "peer", "name", "lan", "netns", name)
+        output_of("ip", "address", "add", f"{here}/30", "dev", name)
+        output_of("ip", "link", "set", name, "up")
+        output_of(*inside, "ip", "address", "add", f"{there}/30", "dev", "lan")
+        output_of(*inside, "ip", "link", "set", "lan", "up")
+        output_of(*inside, "ip", "route", "add", "default", "via", here)
+        # With its own loopback device down, it then sends packets for 127.0.0.1 here too.
+        output_of(*inside, "sh", "-c", "echo 1 > /proc/sys/net/ipv4/conf/lan/route_localnet")
+        # Docker drops packets for unpublished ports only if it was the one to enable forwarding.
+        rule = "DOCKER-USER", "-i", name, "-j", "ACCEPT"
+        output_of("iptables", "-I", *rule)
+        undo.callback(output_of, "iptables", "-D", *rule)
+        yield lambda targets: set(output_of(*inside, sys.executable, "-c", KNOCK, *targets).split())
+
+
+def open_ports(compose):
+    """Return the published ports, and each port that a container has open to its network."""
+    found = {compose.address.removeprefix("tcp://"), f"127.0.0.1:{compose.dashboard_port}"}
+    with Client(compose.address, set_as_default=False) as client:
+        client.wait_for_workers(2, timeout=60)
+        everyone = client.run(psutil.net_connections)
+        everyone[client.scheduler_info()["address"]] = client.run_on_scheduler(
+            psutil.net_connections
+        )
+    for address, sockets in everyone.items():
+        listening = (each.laddr for each in sockets if each.status == psutil.CONN_LISTEN)
+        host = urlsplit(address).hostname
+        found |= {f"{host}:{port}" for ip, port in listening if not ip.startswith("127.")}
+    # The two published ports, the scheduler's own two, and those of two workers and two nannies.
+    assert len(found) == 8
+    return found
+
+
+def test_another_host_on_the_network_can_reach_no_port(compose, neighbour):
+    assert neighbour(open_ports(compose)) == set()
+    # To show that this proves something, the neighbour tries a cluster that is not protected.
+    try:
+        compose("up", "-d", "--timeout", "2", DASKMR_TTL="64")
+        compose.wait_until_healthy()
+        ports = open_ports(compose)
+        reached = neighbour(ports)
+    finally:
+        compose("up", "-d", "--timeout", "2")
+        compose.wait_until_healthy()
+    engine = output_of("docker", "version", "--format", "{{.Server.Version}}")
+    if int(engine.partition(".")[0]) < 28:
+        assert reached == ports
 
 
 def test_paths_typed_on_the_host_work_for_input_and_output(compose, expected, monkeypatch):
