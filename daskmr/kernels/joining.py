@@ -14,9 +14,10 @@ from daskmr.kernels.blocks import load
 from daskmr.kernels.calls import Locate, blaming, failure
 from daskmr.kernels.grouping import in_hash_order
 from daskmr.kernels.keys import PLAIN_KEYS, BadKey, groupable, groupable_pairs, original
+from daskmr.kernels.lending import Lender
 from daskmr.kernels.parcels import Parcel, blocks_of
 from daskmr.plan import Join, Step
-from daskmr.records import Pair
+from daskmr.records import ATOMS, Pair
 from daskmr.stages import Lookup
 
 _MISSING = (None,)
@@ -51,6 +52,7 @@ def join(step: Join, tables: Iterable[list[dict[Any, Sequence[Any]]]]) -> Iterat
     """Yield ``(key, (left, right))`` for each pair of tables, the left values in the outer loop."""
     unmatched = () if step.how == "inner" else _MISSING
     types: _KeyTypes | None = _KeyTypes(step)
+    lend = (lender := Lender(step)).lend
     for left, right in tables:
         if types and left.keys().isdisjoint(right):
             types.note(0, left)
@@ -61,9 +63,14 @@ def join(step: Join, tables: Iterable[list[dict[Any, Sequence[Any]]]]) -> Iterat
         keys = dict.fromkeys(chain(left, right)) if step.how == "outer" else left
         for slot in in_hash_order(keys):
             key, others = original(slot), right.get(slot, unmatched)
-            for value in left.get(slot, _MISSING) if others else ():
+            values = left.get(slot, _MISSING) if others else ()
+            for value in values:
                 for other in others:
-                    yield key, (value, other)
+                    # Whatever goes into several pairs is lent to each.
+                    own = value if len(others) == 1 or type(value) in ATOMS else lend(key, value)
+                    other = other if len(values) == 1 or type(other) in ATOMS else lend(key, other)
+                    yield key, (own, other)
+    lender.finish()
 
 
 def _table(pairs: list[Pair]) -> Mapping[Any, Sequence[Any]]:
@@ -86,6 +93,7 @@ def look_up(
         table = _table([*chain.from_iterable(map(groupable_pairs, map(load, blocks_of(side))))])
     find, unmatched = table.get, () if step.how == "inner" else _MISSING
     types, seen, has_matched = _KeyTypes(step), set(), False
+    lend = (lender := Lender(step)).lend
     for key, value in pairs:
         try:
             others = find(key if type(key) in PLAIN_KEYS else groupable(key), unmatched)
@@ -98,6 +106,8 @@ def look_up(
                 seen.add(type(key))
                 types.note(0, [key])
         for other in others:
-            yield key, (value, other)
+            own = value if type(value) in ATOMS or len(others) == 1 else lend(key, value)
+            yield key, (own, other if type(other) in ATOMS else lend(key, other))
+    lender.finish()
     if not has_matched:
         types.note(1, table)

@@ -10,7 +10,7 @@ from numbers import Integral
 from typing import Any
 
 from daskmr.errors import InputError, JobError, PlanError, shorten
-from daskmr.kernels.blocks import Block, Store, inlined, stream
+from daskmr.kernels.blocks import Block, Store, fit_to_travel, inlined, stream
 from daskmr.kernels.reading import BlockSplit, PairBatch
 from daskmr.kernels.weights import batched
 from daskmr.records import BATCH_BYTES, Pair, Source, Split
@@ -79,7 +79,7 @@ class Items:
         blocks, done = [], 0
         try:
             items = self._unless_pairs() if self.joined and self.numbered else self.iterable
-            for batch in batched(islice(items, limit), budget):
+            for batch in map(fit_to_travel, batched(islice(items, limit), budget)):
                 blocks.append(store.put(batch if self.numbered else _checked(batch, done)))
                 done += len(batch)
         except JobError as error:
