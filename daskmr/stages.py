@@ -137,7 +137,8 @@ def validate(steps: Sequence[Step], complete: bool) -> None:
             )
 
 
-def _keep_group(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
+def keep_group(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
+    """Stand in for a reducer that runs in a later stage."""
     yield key, values
 
 
@@ -167,7 +168,7 @@ def _lower(step: Step, serial: bool, lookups: Mapping[int, bool]) -> list[Step]:
             return [Prefold(step.fold, **same), step]
         return [WholeFold(step.fold, **same)]
     if isinstance(step, Reduce) and step.order == "seen":
-        grouper = replace(step, fn=_keep_group, sort_values=False) if serial else step
+        grouper = replace(step, fn=keep_group, sort_values=False) if serial else step
         restore = Restore(reducer=step if serial else None, **same)
         return [Gather(**same), grouper, restore]
     if isinstance(step, Join) and step.how != "outer" and step.number in lookups:
@@ -200,7 +201,7 @@ def cut(steps: Sequence[Step], serial: bool, lookups: Mapping[int, bool]) -> lis
                 continue
             shuffle = None if isinstance(step, Barrier) else step
             # The sending half has no use for the reducer, or for all that it has captured.
-            tail = replace(step, fn=_keep_group) if isinstance(step, Reduce) else shuffle
+            tail = replace(step, fn=keep_group) if isinstance(step, Reduce) else shuffle
             stages += [*sides, replace(stage, tail=tail)]
             if isinstance(step, Join):
                 stages.append(Stage(tail=step, side=step.number))

@@ -40,12 +40,12 @@ def data_stream() -> Iterator[IO[bytes]]:
 
 def write_pairs(pairs: Iterable[Pair], data: IO[bytes]) -> None:
     """Write ``pairs`` as the lines of a ``.txt`` output."""
-    from daskmr.kernels.weights import batched
+    from daskmr.kernels.weights import batched_pairs
     from daskmr.sinks.text import TextWriter
 
     writer = TextWriter(None)
     try:
-        data.writelines(map(writer.encode, batched(pairs, 2**26)))
+        data.writelines(map(writer.encode, batched_pairs(pairs, 2**26)))
         data.flush()
     except BrokenPipeError:
         raise

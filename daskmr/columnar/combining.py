@@ -49,6 +49,7 @@ class Table(ABC):
         #: How many pairs it has taken.
         self.rows = 0
         self._numbers = KeyNumbers()
+        self._keys_weight = 0
         self._firsts = np.empty(0, np.int64)
 
     @property
@@ -59,7 +60,7 @@ class Table(ABC):
     @property
     def weight(self) -> int:
         """About how many bytes it holds."""
-        return weigh(self._numbers.keys) + self.keys * _KEY_BYTES
+        return self._keys_weight + self.keys * _KEY_BYTES
 
     def add(self, keys: Column, values: Column) -> None:
         """Take some pairs, or raise ``Unfit`` and take none."""
@@ -70,6 +71,7 @@ class Table(ABC):
         finally:
             self._firsts = grown(self._firsts, self.keys, _NEVER)
         if self.keys > known:
+            self._keys_weight += weigh(self._numbers.keys[known:])
             rows = np.flatnonzero(numbers >= known)
             np.minimum.at(self._firsts, numbers.take(rows), rows + self.rows)
         self._take(numbers, values)
@@ -159,4 +161,6 @@ class Lists(Table):
             first = int(bounds.searchsorted(start, "right")) - 1
             last = int(bounds.searchsorted(start + len(listed)))
             cuts = (bounds[first : last + 1] - start).clip(0).tolist()
-            yield Grouped(zip(keys[first:last], [listed[a:b] for a, b in pairwise(cuts)]))
+            batch = Grouped(zip(keys[first:last], [listed[a:b] for a, b in pairwise(cuts)]))
+            batch.least_weight = self._nbytes * len(listed) // self.rows
+            yield batch

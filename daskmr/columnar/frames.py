@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,9 @@ from daskmr.columnar.producing import Columns, Producer
 from daskmr.columnar.tables import from_arrow
 from daskmr.context import current
 from daskmr.kernels import frames
+from daskmr.kernels.copying import Copier
 from daskmr.kernels.space import Space
+from daskmr.kernels.weights import copied_pairs, weigh, with_weight
 from daskmr.plan import MapBatches
 from daskmr.records import Batch, Pair
 
@@ -47,7 +50,10 @@ class FrameProducer(Producer):
         try:
             return [Columns(_column(keys, rows), _column(values, rows))]
         except Unfit:
-            return [list(frames.pairs_of(keys, values, rows))]
+            # Rows may share an object, as they do after `explode`.
+            copier = Copier()
+            pairs = copied_pairs(frames.pairs_of(keys, values, rows), copier, sys.maxsize)
+            return [with_weight(pairs, max(copier.weight, weigh(pairs)))]
 
     def fell_back(self, reason: str) -> None:
         """The function gets a frame either way, so there is nothing to report."""

@@ -66,7 +66,9 @@ def hashed_run(pairs: Columns) -> HashedRun:
 def _weight(pairs: Columns) -> int:
     both = Tuples(tuple(pairs))
     sample = both.take(np.arange(0, len(both), len(both) // 8 | 1)).tolist()
-    return max(weigh(sample) * len(both) // len(sample), nbytes(both))
+    # The columns' bytes allow for a few huge rows, of which the sample must not make too much.
+    weights = sorted(weigh([row]) for row in sample)
+    return max(weights[len(weights) // 2] * len(both), nbytes(both))
 
 
 def _has_total_order(ranks: Column) -> bool:

@@ -33,7 +33,7 @@ from daskmr.kernels.reading import read_batches
 from daskmr.kernels.sampling import KeySample
 from daskmr.kernels.space import Space
 from daskmr.kernels.task import Rows
-from daskmr.kernels.weights import Batched, batched
+from daskmr.kernels.weights import Batched, Weighed, batched_pairs, part_of, weigh
 from daskmr.plan import Combine, Sort, Top
 from daskmr.records import Batch, Pair, Split
 from daskmr.stages import Gather, Prefold, exchange_of
@@ -76,7 +76,7 @@ def run(
 def as_pairs(piece: Piece) -> Iterator[list[Pair]]:
     """Yield the pairs of ``piece`` in batches."""
     if isinstance(piece, list):
-        yield from (piece[at : at + _BATCH_PAIRS] for at in range(0, len(piece), _BATCH_PAIRS))
+        yield from (part_of(piece, at, _BATCH_PAIRS) for at in range(0, len(piece), _BATCH_PAIRS))
         return
     rows = np.arange(len(piece.keys))
     for start in range(0, len(rows), _BATCH_PAIRS):
@@ -128,7 +128,7 @@ class _Run:
             held.append(result)
         rest = chain(*(one.batches for one in held), batches)
         counted = self._fallen(rest, held[-1].reason) if held else rest
-        return batched(self._by_rows(counted), space.budget)
+        return batched_pairs(self._by_rows(counted), space.budget)
 
     def _fallen(self, batches: Iterable[Batch], reason: str) -> Iterator[Batch]:
         for batch in batches:
@@ -142,13 +142,14 @@ class _Run:
             if not isinstance(result, Unmapped):
                 yield from result
                 continue
-            pairs: list[Pair] = []
+            pairs: Weighed[Pair] = Weighed()
             mapped = mappers.of_batches(self._fallen(result.batches, result.reason))
-            for batch in batched(mapped, budget):
+            for batch in batched_pairs(mapped, budget):
                 pairs += batch
-                if len(pairs) >= min(_CONVERTED_PAIRS, budget >> 12):
+                pairs.weight += weigh(batch)
+                if len(pairs) >= _CONVERTED_PAIRS or pairs.weight > budget // 16:
                     yield pairs
-                    pairs = []
+                    pairs = Weighed()
             if pairs:
                 yield pairs
 
@@ -172,7 +173,7 @@ class _Run:
         else:
             stream = chain.from_iterable(map(as_pairs, pieces))
         rows = Rows(rest, self._sides, self._space)
-        return batched(rows.of_pairs(Batched(stream)), self._space.budget)
+        return batched_pairs(rows.of_pairs(Batched(stream)), self._space.budget)
 
     def _takes_groups(self) -> bool:
         step, tail = self._next, self._shortcut.tail
@@ -212,7 +213,7 @@ class _Run:
         if unfit:
             stream = chain.from_iterable(map(as_pairs, chain(unfit, pieces)))
             step = Rows(self._shortcut.rest[:1], (), space)
-            yield from batched(step.of_pairs(Batched(stream)), space.budget)
+            yield from batched_pairs(step.of_pairs(Batched(stream)), space.budget)
 
     def _grouped(self, pieces: Iterator[Piece]) -> Iterator[list[Pair]]:
         table = Lists()

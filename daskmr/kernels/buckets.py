@@ -94,7 +94,7 @@ class _Buckets:
             weight = max(len(data), self._weight * length // self._length)
             if self._grouped:
                 groups = Grouped(zip(flat[::2], flat[1::2]))
-                length, weight = groups.pairs, weigh(groups)
+                length, weight = groups.pairs, max(len(data), weigh(groups))
             self._hold(bucket, (data, length, weight, self._grouped))
         self._weight = self._length = 0
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from daskmr.errors import shorten
 from daskmr.kernels.calls import FAILURES, NotAPair, failure
-from daskmr.kernels.weights import batched, weigh
+from daskmr.kernels.weights import batched_pairs, weigh
 from daskmr.plan import MapBatches
 from daskmr.records import Pair
 
@@ -106,7 +106,7 @@ def map_batches(step: MapBatches, pairs: Iterable[Pair], budget: int) -> Iterato
 
     held: list[Pair] = []
     weight = 0
-    for batch in batched(pairs, budget):
+    for batch in batched_pairs(pairs, budget):
         held += batch
         weight += weigh(batch)
         if weight > min(4 * FRAME_BYTES, budget // 8):

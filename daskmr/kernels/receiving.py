@@ -28,10 +28,10 @@ from daskmr.kernels.sorting import Order, Run, merge, received_runs, write_runs
 from daskmr.kernels.space import Space
 from daskmr.kernels.top import first
 from daskmr.kernels.values import SpilledValues, collected
-from daskmr.kernels.weights import BATCH_LENGTH, Batched, batched, batched_pairs, weigh, with_weight
+from daskmr.kernels.weights import BATCH_LENGTH, Batched, batched, batched_pairs, part_of, weigh
 from daskmr.plan import Aggregate, Callback, Join, Reduce, Sort, Step, Top
 from daskmr.records import Pair
-from daskmr.stages import Restore, WholeFold, _keep_group
+from daskmr.stages import Restore, WholeFold, keep_group
 
 Group = tuple[Any, Sequence[Any]]
 
@@ -208,9 +208,10 @@ def _in_batches(windows: Iterable[list[Any]], ranked: bool) -> Iterator[list[Pai
     """Cut sorted windows into batches of pairs, which need neither copying nor weighing."""
     for window in windows:
         for start in current().gauge.hold(range(0, len(window), BATCH_LENGTH), BATCH_LENGTH):
-            items = window[start : start + BATCH_LENGTH]
-            weight = 1 + weigh(window) * len(items) // len(window)
-            yield with_weight(map(_second, items) if ranked else items, weight)
+            batch = part_of(window, start, BATCH_LENGTH)
+            if ranked:
+                batch[:] = map(_second, batch)
+            yield batch
 
 
 def _regrouped(parts: Iterable[Pair], space: Space) -> Iterator[Group]:
@@ -247,6 +248,6 @@ def receive(step: Step, parcels: list[Parcel], bits: int, space: Space) -> Itera
     groups = chain.from_iterable(tables)
     if step.order != "seen":
         return reduce_groups(step, groups, space)
-    if step.fn is _keep_group:
+    if step.fn is keep_group:
         return _in_parts(groups)
     return _reduce_with_positions(step, groups, space)

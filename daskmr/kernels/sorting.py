@@ -33,7 +33,7 @@ from daskmr.kernels.blocks import Block, Store, decode, encode, load
 from daskmr.kernels.copying import footprint
 from daskmr.kernels.parcels import Parcel, Summary
 from daskmr.kernels.space import Space
-from daskmr.kernels.weights import Weighed, weigh
+from daskmr.kernels.weights import SHORT, Weighed, weigh
 from daskmr.portable import dump_data
 
 #: A rank, and the number of a sending task.
@@ -219,6 +219,9 @@ class _Samples:
         self._count = self._weight = self._nbytes = 0
 
     def add(self, rank: Any, nbytes: int) -> None:
+        if type(rank) in (str, bytes) and len(rank) > self._limit // _LEAST_SAMPLES:
+            # Any text may be a bound, and the start of this one sorts close to the whole.
+            rank = rank[: max(SHORT, self._limit // 64)]
         # The chance that a sample stays is in proportion to the bytes that it stands for.
         priority, weight = -self._random.expovariate(nbytes), footprint(rank)
         heappush(self._heap, (priority, self._count, weight, (rank, self._origin, nbytes)))

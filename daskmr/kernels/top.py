@@ -11,7 +11,7 @@ from typing import Any
 from daskmr.kernels.copying import footprint
 from daskmr.kernels.sorting import Order, Run, SortedRun, merge
 from daskmr.kernels.space import Space
-from daskmr.kernels.weights import weigh, with_weight
+from daskmr.kernels.weights import part_of, weigh
 
 
 def best_runs(
@@ -52,7 +52,7 @@ def first(runs: list[Run], n: int, order: Order, space: Space) -> Iterator[list[
     """Yield the first ``n`` items of ``runs``, a list at a time, and the earlier of equals."""
     for window in merge(runs, order, space):
         if n <= len(window):
-            yield with_weight(window[:n], weigh(window) * n // len(window))
+            yield part_of(window, 0, n)
             return
         n -= len(window)
         yield window

@@ -50,6 +50,9 @@ class Grouped(list[tuple[Any, list[Any]]]):
     A combining table and a hash shuffle take these, and so handle a key once for many values.
     """
 
+    #: What is known of its weight, which a sample could miss.
+    least_weight = 0
+
     @property
     def pairs(self) -> int:
         return sum(map(len, map(itemgetter(1), self)))
@@ -71,9 +74,16 @@ def weigh(items: Sequence[Any]) -> int:
         return items.weight
     if type(items) is Grouped and items:
         key, values = items[len(items) // 2]
-        return len(items) * footprint(key) + items.pairs * weigh(values) // len(values)
+        sampled = len(items) * footprint(key) + items.pairs * weigh(values) // len(values)
+        return max(sampled, items.least_weight)
     sample = _sample(items)
     return len(items) * (POINTER_BYTES + sum(map(footprint, sample)) // (len(sample) or 1))
+
+
+def part_of(items: list[T], start: int, length: int) -> Weighed[T]:
+    """Return a slice of ``items``, with its share of their weight."""
+    part = items[start : start + length]
+    return with_weight(part, 1 + weigh(items) * len(part) // len(items))
 
 
 def plain_weight(obj: Any) -> int:

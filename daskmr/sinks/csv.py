@@ -7,7 +7,7 @@ import io
 import re
 import shutil
 from collections.abc import Iterable, Sequence
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from typing import IO, Any
 
 from daskmr.context import current
@@ -15,6 +15,7 @@ from daskmr.figures import MARKED
 from daskmr.files.compression import through
 from daskmr.files.quoting import Dialect
 from daskmr.files.staging import Staging
+from daskmr.kernels.weights import batched
 from daskmr.records import Pair
 from daskmr.sinks.base import Segment, Writer
 from daskmr.sinks.cells import as_utf8, cell
@@ -29,7 +30,7 @@ _FORMULA = re.compile(
     re.VERBOSE,
 )
 _NUMBERS = frozenset({int, float, bool, type(None)})
-_REWRITE_ROWS = 10_000
+_REWRITE_BUDGET = 2**25
 
 Names = tuple[str, ...]
 
@@ -85,9 +86,9 @@ class CsvWriter(Writer):
 def _widen(part: IO[bytes], names: Names, schema: Names, target: IO[bytes]) -> None:
     csv.field_size_limit(2**31 - 1)
     with io.TextIOWrapper(part, "utf-8", "surrogateescape", newline="") as text:
-        records = csv.DictReader(text, names)
-        while some := list(islice(records, _REWRITE_ROWS)):
-            body = _lines([record.get(name) for name in schema] for record in some)
+        rows = ([record.get(name) for name in schema] for record in csv.DictReader(text, names))
+        for some in batched(rows, _REWRITE_BUDGET):
+            body = _lines(some)
             target.write(_unlike_header(body, schema))
 
 

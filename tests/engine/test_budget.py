@@ -15,6 +15,9 @@ import pytest
 from PIL import Image
 
 from daskmr import Job, MapReduceTask, agg, from_pairs
+from daskmr.columnar.columns import from_values
+from daskmr.columnar.ordering import sorted_run
+from daskmr.columnar.producing import Columns
 from daskmr.engine.routes import Router
 from daskmr.kernels.blocks import stream
 from daskmr.kernels.copying import footprint
@@ -282,3 +285,8 @@ def test_indexing_a_spilled_group_costs_about_what_iterating_does():
     job = Job().map(lambda _, n: [(0, n * n)]).reduce(timed)
     [(same, ratio)] = job.run(range(40_000), workers=1, memory="1MB")
     assert same and ratio < 8
+
+
+def test_one_huge_row_is_not_taken_for_typical_of_its_columns():
+    rows = Columns(*(from_values(["x" * MB, *map(str, range(5000))]) for _ in range(2)))
+    assert 2 * MB < sorted_run(rows, Sort()).weight < 4 * MB

@@ -245,8 +245,8 @@ ACTIONS = ["hold", "hold the item", "change what is held", "let go", "change", "
 ACTIONS += ["nested loops", "attach", "share"]
 
 
-@settings(max_examples=20)
-@given(st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(0, 59)), min_size=4, max_size=12))
+@settings(max_examples=15)
+@given(st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(0, 23)), min_size=4, max_size=12))
 def test_a_spilled_group_behaves_as_a_list_does(actions):
     def reducer(key, values):
         held = []
@@ -255,10 +255,10 @@ def test_a_spilled_group_behaves_as_a_list_does(actions):
             sum(1 for _ in values)
         yield isinstance(values, list), [value.items for value in values]
 
-    job = Job().map(lambda _, n: [(0, Box([n]))]).reduce(reducer)
-    [(is_list, found)] = job.run(range(60), workers=1, memory="17KB")
+    job = Job().map(lambda _, n: [(0, Box([n, "x" * 300]))]).reduce(reducer)
+    [(is_list, found)] = job.run(range(24), workers=1, memory="17KB")
     assert not is_list
-    assert found == next(reducer(0, [Box([n]) for n in range(60)]))[1]
+    assert found == next(reducer(0, [Box([n, "x" * 300]) for n in range(24)]))[1]
 
 
 def test_keeping_changes_does_not_keep_the_group_in_memory():
@@ -305,3 +305,43 @@ class Fragile:
 def test_a_value_that_fails_only_on_arrival_names_the_step(where):
     with pytest.raises(JobError, match=r"step 2 \(reduce 'listed'\) .* cannot be unpickled"):
         Job().map(lambda _, n: [(n, Fragile())]).reduce(listed).run([1], **where)
+
+
+@pytest.mark.parametrize("how", ["inner", "outer"])
+@pytest.mark.parametrize("options", [{}, TINY], ids=["in memory", "spilled"])
+def test_a_step_may_change_a_value_that_is_joined_to_several(how, options, where):
+    def marked(key, both):
+        for side in both:
+            side.append("seen")
+        yield key, both
+
+    left, right = ([("key", [n]) for n in range(count)] for count in (300, 2))
+    job = Job().join(from_pairs(right), how=how).map(marked)
+    expected = [("key", ([a, "seen"], [b, "seen"])) for a in range(300) for b in range(2)]
+    assert list(job.run(from_pairs(left), **options, **where)) == expected
+
+
+@pytest.mark.parametrize("how", ["inner", "outer"])
+def test_a_large_joined_value_is_shared_and_must_not_change(how, where):
+    joined = Job().join({"table": list(range(5000))}, how=how)
+    rows, options = from_pairs([("table", n) for n in range(9)]), {"partitions": 1, **where}
+    reading = joined.map_partitions(lambda pairs: [(len({id(t) for _, (_, t) in list(pairs)}), 0)])
+    assert list(reading.run(rows, **options)) == [(2, 0)]
+    popping = joined.map(lambda key, both: [(key, both[1].pop())])
+    assert list(popping.run({"table": 0}, **options)) == [("table", 4999)]
+    with pytest.raises(JobError, match=r"step 1 \(join.* changed a value of the key 'table'"):
+        popping.run(rows, **options)
+
+
+def test_the_rows_of_a_frame_may_share_an_object():
+    def tallies(frame):
+        return frame["word"], [{"n": 1}] * len(frame)
+
+    job = Job().map_batches(tallies).reduce(into_the_first)
+    result = job.run(pd.DataFrame({"word": [*"abcdefghijklmnopqrstuvwxyz" * 3]}), workers=1)
+    assert [tally for _, tally in result] == [{"n": 3}] * 26
+
+
+def test_an_item_of_the_input_that_does_not_unpickle_is_refused():
+    with pytest.raises(JobError, match=r"the input, after record 0: .* cannot be unpickled"):
+        Job().run([Awkward(1, "why")], workers=1)
