@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from daskmr.errors import DaskmrError, JobError
-from daskmr.figures import Rejected, TaskFigures
+from daskmr.figures import FAILED_CALLS, Rejected, TaskFigures
 from daskmr.gauge import Gauge
 from daskmr.records import Pair
 
@@ -27,7 +27,8 @@ class NeedsOneProcess(DaskmrError):
         self.step = step
 
     def __str__(self) -> str:
-        return f"the job must run in one process, because {self.reason}"
+        need = "one process" if self.step is None else f"one task for step {self.step}"
+        return f"the job needs {need}, because {self.reason}"
 
 
 @dataclass(eq=False)
@@ -46,7 +47,7 @@ class TaskContext:
 
     def paced(self, records: Iterable[Pair]) -> Iterable[Pair]:
         """Give the task's input as it is, letting the watch look in between its records."""
-        return records if self.watch is None else self.watch.paced(records)  # type: ignore[no-any-return]
+        return records if self.watch is None else self.watch.paced(records)
 
     @property
     def first_position(self) -> int:
@@ -59,6 +60,8 @@ class TaskContext:
             if self.skip_errors:
                 error.problem += f" (one more bad record than skip_errors={self.skip_errors})"
             raise error
+        if error.step is not None:
+            self.figures.tallies[FAILED_CALLS] += 1
         place = error.place or f"key {error.key!r}"
         self.figures.rejected.append(Rejected(place, error.record, error.problem))
 

@@ -7,6 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+#: The tally of the records that were read, and then set aside because a callback failed.
+FAILED_CALLS = "failed calls set aside"
+
 # The names of the tallies that also get a line on stderr when the job ends.
 MARKED = "cells marked as text"
 HEADERS_SKIPPED = "repeated headers left out"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, TypedDict
 
@@ -12,6 +12,23 @@ from daskmr.records import Sink
 
 #: How many records ``check`` takes from its sample, unless it is told otherwise.
 SAMPLE = 1000
+
+
+@dataclass
+class Sharing:
+    """How a front end wants callbacks treated that change what they have captured.
+
+    All the jobs of one call of a front end have the same object.
+    """
+
+    #: Whether the script expects to see such changes afterwards.
+    script_reads: bool = False
+    #: Whether, in one process, each step must end before the next one starts.
+    stepwise: bool = False
+    #: Why the job must run in one process, once that is known.
+    reason: str | None = None
+    #: Whether the user need not be told that, or has been.
+    is_told: bool = False
 
 
 class RunOptions(TypedDict, total=False):
@@ -28,6 +45,8 @@ class RunOptions(TypedDict, total=False):
     progress: bool | None
     dashboard: bool
     compile: bool
+    #: For front ends.
+    sharing: Sharing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +64,7 @@ class Options:
     progress: bool | None = None
     dashboard: bool = False
     compile: bool = True
+    sharing: Sharing = field(default_factory=Sharing)
 
     def __post_init__(self) -> None:
         for name, least in ("workers", 1), ("partitions", 1), ("skip_errors", 0), ("limit", 0):
@@ -64,6 +84,6 @@ class Options:
     def of(cls, given: RunOptions) -> Options:
         """Check the keyword arguments of a run."""
         for name in given.keys() - RunOptions.__annotations__.keys():
-            known = ", ".join(RunOptions.__annotations__)
+            known = ", ".join(name for name in RunOptions.__annotations__ if name != "sharing")
             raise PlanError(f"there is no option {name!r}; the options are {known}")
         return cls(**given)

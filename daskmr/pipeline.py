@@ -15,19 +15,13 @@ from typing import Any, Literal, Self, TypeVar, Unpack
 from daskmr.emitting import Emitting, Returning, Translate
 from daskmr.errors import DaskmrError, PlanError
 from daskmr.job import Job, checked_name, name_of
-from daskmr.options import SAMPLE, Options, RunOptions
-from daskmr.plan import Combine, Map, Reduce
+from daskmr.options import SAMPLE, Options, RunOptions, Sharing
+from daskmr.plan import Combine, Map, Reduce, Seed
 from daskmr.result import Result
+from daskmr.sharing.seeds import SharedWithSeed
 from daskmr.sources.coerce import as_input
 from daskmr.sources.memory import Items
-from daskmr.stepwise import (
-    IN_ONE_PROCESS,
-    Seed,
-    on_copies,
-    one_at_a_time,
-    reads_from_seed,
-    shares_state,
-)
+from daskmr.stepwise import on_copies
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S")
@@ -59,7 +53,6 @@ class Pipeline:
         Options.of(options)
         self._options = options
         self._job = Job("process")
-        self._functions: list[Callable[..., Any]] = []
         self._first: Emitting | None = None
         self._seed = _NO_SEED
         self._dump: Callable[[Any, Any], object] | None = None
@@ -138,7 +131,6 @@ class Pipeline:
     def _add(self, fn: F, step: Map | Combine | Reduce, instead: str = "return the value") -> F:
         _refuse_generator(step.role, fn, instead)
         self._job = self._job.then(step)
-        self._functions.append(fn)
         return fn
 
     def to_job(self, source: object = _NO_SEED) -> Job:
@@ -162,8 +154,12 @@ class Pipeline:
             raise PlanError("the pipeline has no input; give it one with seed(...)")
         if self._dump is not None and options.get("output") is not None:
             raise PlanError("the pairs go either to dump or to output=; leave one of them out")
-        job, source, options = self._arranged(source, options)
-        self._result = job.run(source, **options)
+        shared = self._shared_with(source)
+        job, source, options = self._arranged(source, options, shared)
+        result = job.run(source, **options)
+        if shared:
+            shared.confirm()
+        self._result = result
         if self._dump is not None:
             for key, value in self._result:
                 self._dump(key, value)
@@ -174,23 +170,29 @@ class Pipeline:
         if source is None and self._seed is not _NO_SEED:
             source = self._seed
         source = _NO_SEED if source is None else source
-        job, source, options = self._arranged(source, self._options | options)
+        options = self._options | options
+        job, source, options = self._arranged(source, options, self._shared_with(source))
         job.explain(None if source is _NO_SEED else source, **options)
 
-    def _arranged(self, seed: object, options: RunOptions) -> tuple[Job, object, RunOptions]:
+    def _shared_with(self, seed: object) -> SharedWithSeed | None:
+        """Return what a seed that runs the user's code has in common with the first step."""
+        if not self._job.steps or not (callable(seed) or inspect.isgenerator(seed)):
+            return None
+        first = self._job.steps[0]
+        return SharedWithSeed(seed, name_of(seed), first, first.name)
+
+    def _arranged(
+        self, seed: object, options: RunOptions, shared: SharedWithSeed | None
+    ) -> tuple[Job, object, RunOptions]:
         """Return the job, its source and the options that give the answer of one process."""
-        job, functions = self.to_job(seed), self._functions
-        steps = list(map(on_copies, job.steps, functions))
-        if shared := shares_state(functions, options):
-            options = options | IN_ONE_PROCESS
-        source = _as_source(seed)
-        if callable(seed) and functions and reads_from_seed(functions[0], seed, options):
-            records = islice(enumerate(_records_of(seed)), options.get("limit"))
-            steps.insert(0, Seed(lambda _: records, name=name_of(seed)))
-            source, options = [None], options | IN_ONE_PROCESS
-        elif not shared:
-            return replace(job, steps=tuple(steps)), source, options
-        return replace(job, steps=one_at_a_time(steps)), source, options
+        job, source = self.to_job(seed), _as_source(seed)
+        steps, sharing = on_copies(job.steps), Sharing(script_reads=True, stepwise=True)
+        if shared and shared.reason:
+            made: Any = _records_of(seed) if callable(seed) else seed
+            records = islice(enumerate(made), options.get("limit"))
+            steps = (Seed(lambda _: records, name=name_of(seed)), *steps)
+            source, sharing.reason = [None], shared.reason
+        return replace(job, steps=steps), source, options | {"sharing": sharing}
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:
         """Test the steps on ``sample``, as ``Job.check`` does. Neither seed nor dump is called."""

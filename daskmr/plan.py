@@ -80,6 +80,13 @@ class MapPartitions(Step):
 
 
 @dataclass(frozen=True)
+class Seed(MapPartitions):
+    """Makes the job's records, each when the next step asks for it."""
+
+    role = "seed"
+
+
+@dataclass(frozen=True)
 class MapBatches(Step):
     """Call ``fn(frame)`` on pandas DataFrames of records."""
 
@@ -112,6 +119,8 @@ class Reduce(Step):
 
     ``partitions`` fixes the number of tasks. With it and an ascending order, ``partitioner(key)``
     may choose each key's task; the order then holds within each task.
+
+    ``if_stateful`` takes this step's place if its callback turns out to keep state between keys.
     """
 
     role = "reduce"
@@ -120,6 +129,7 @@ class Reduce(Step):
     order: Literal["hash", "seen", "key"] | Callable[[Any], Any] = "hash"
     partitions: int | None = None
     partitioner: Callable[[Any], int] | None = None
+    if_stateful: Reduce | None = None
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from daskmr.context import current
 from daskmr.errors import PlanError, shorten
 from daskmr.figures import JobFigures
 from daskmr.job import Job, checked_name
-from daskmr.options import SAMPLE, Options, RunOptions
-from daskmr.plan import Callback, Combine, Map, Reduce, Step
+from daskmr.options import SAMPLE, Options, RunOptions, Sharing
+from daskmr.plan import Callback, Combine, Map, Reduce
 from daskmr.records import Pair
 from daskmr.result import Result
 from daskmr.stages import validate
-from daskmr.stepwise import IN_ONE_PROCESS, on_copies, one_at_a_time, shares_state
+from daskmr.stepwise import on_copies
 
 F = TypeVar("F", bound=Callback)
 
@@ -170,12 +170,8 @@ class _Run:
     """One call of a task: a job for each segment, fed with the ``Result`` of the one before."""
 
     options: RunOptions
-    stepwise: bool = False
-    #: What runs in place of each step, by its number.
-    steps: dict[int, Step] = field(default_factory=dict)
     #: Called with each job and its input, if the task is being checked.
     inspect: Callable[[Job, object], None] | None = None
-    has_traced: bool = False
     done: list[JobFigures] = field(default_factory=list)
 
     def whole(self, task: Block, source: object) -> Result:
@@ -236,14 +232,8 @@ class _Run:
             self.inspect(job, data)
         elif segment.verbose:
             options.setdefault("trace", True)
-        if options.get("trace") is True:
-            # The first traced job says, if need be, that it stays in one process. Once is enough.
-            options |= IN_ONE_PROCESS if self.has_traced else {}
-            self.has_traced = True
-        job = replace(job, steps=tuple(self.steps.get(step.number, step) for step in job.steps))
-        if self.stepwise:
-            job, options = _in_one_process(job, options)
-        elif not job.steps and options.get("workers") is options.get("client") is None:
+        job = replace(job, steps=on_copies(job.steps))
+        if not job.steps and options.get("workers") is options.get("client") is None:
             # Moving a list or a generator into blocks is no reason to start any workers.
             options |= {"workers": 1} if isinstance(data, list | Iterator) else {}
         if not is_last:
@@ -255,8 +245,9 @@ class _Run:
         return result
 
 
-def _in_one_process(job: Job, options: RunOptions) -> tuple[Job, RunOptions]:
-    return replace(job, steps=one_at_a_time(job.steps)), options | IN_ONE_PROCESS
+def _as_in_one_process(options: RunOptions) -> RunOptions:
+    """Have all the jobs of one call treat shared variables as a script expects."""
+    return options | {"sharing": Sharing(script_reads=True, stepwise=True)}
 
 
 class MapReduceTask(Block):
@@ -313,14 +304,7 @@ class MapReduceTask(Block):
         traced = options.get("trace", all(part.verbose for part in self._written())) is True
         if traced:
             options = options | {"trace": True}
-        steps = {step.number: on_copies(step, fn) for step, fn in self._functions()}
-        return _Run(options, not traced and self._shares_state(options), steps).whole(self, source)
-
-    def _shares_state(self, options: RunOptions) -> bool:
-        return shares_state([fn for _, fn in self._functions()], options)
-
-    def _functions(self) -> list[tuple[Step, Callback]]:
-        return [(step, step.fn) for step, _ in self._written() if callable(step.fn)]
+        return _Run(_as_in_one_process(options)).whole(self, source)
 
     def to_job(self) -> Job:
         """Return the steps as a native ``Job``, whose tasks get copies of shared variables."""
@@ -332,8 +316,7 @@ class MapReduceTask(Block):
     def explain(self, source: object = None, **options: Unpack[RunOptions]) -> None:
         """Print the stages of each job that the task runs when it is not verbose."""
         self._validate()
-        options = self._options | options
-        _explain(self, source, options, self._shares_state(options))
+        _explain(self, source, _as_in_one_process(self._options | options))
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:
         """Test the steps as ``Job.check`` does, those of a loop in its first two rounds."""
@@ -347,17 +330,16 @@ class MapReduceTask(Block):
                 passed.append(job.check(data, limit=limit))
 
         held = Job(_NAME).run(sample, limit=limit, workers=1)
-        _Run({"progress": False}, inspect=inspect).whole(self, held)
+        _Run(_as_in_one_process({"progress": False}), inspect=inspect).whole(self, held)
         return Summary("\n".join(passed))
 
 
-def _explain(block: Block, source: object, options: RunOptions, stepwise: bool) -> None:
+def _explain(block: Block, source: object, options: RunOptions) -> None:
     for part in block._segments(singly=isinstance(block, Loop)):
         if isinstance(part, _Segment):
-            job, arranged = _in_one_process(part.job, options) if stepwise else (part.job, options)
-            job.explain(source, **arranged)
+            part.job.explain(source, **options)
         else:
             print("in each round of a loop:" if isinstance(part, Loop) else "to be discarded:")
-            _explain(part, None, options, stepwise)
+            _explain(part, None, options)
             print("end of the loop" if isinstance(part, Loop) else "end of the discarded steps")
         source = None

@@ -11,18 +11,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 from daskmr.context import TaskContext, current
+from daskmr.engine.one_process import announce, in_one_process, one_at_a_time
 from daskmr.errors import PlanError, shorten
 from daskmr.figures import JobFigures, Observer, StageFigures
 from daskmr.kernels.calls import pairs_in
 from daskmr.kernels.keys import BadKey, groupable
 from daskmr.kernels.values import SpilledValues
 from daskmr.options import Options
-from daskmr.plan import Barrier, Callback, Combine, Hooks, Map, PerTask, Reduce, Step
+from daskmr.plan import Barrier, Callback, Combine, Hooks, Map, PerTask, Reduce, Seed, Step
 from daskmr.records import Pair
-from daskmr.stepwise import IN_ONE_PROCESS, Seed, one_at_a_time
 
 #: How many lines a task writes about one key in one step. A hot key would have millions.
 LINES_FOR_A_KEY = 20
@@ -137,6 +137,9 @@ def _traced_step(step: Step, position: int, keys: list[Any] | None) -> list[Step
     if not isinstance(step, Map | Combine | Reduce):
         # No one call makes such a step's pairs, so they are shown as they come out.
         return [step, Map(tracer.see, name="trace", number=step.number)]
+    if isinstance(step, Reduce) and step.if_stateful:
+        [otherwise] = _traced_step(step.if_stateful, position, keys)
+        step = replace(step, if_stateful=cast(Reduce, otherwise))
     if isinstance(step.fn, PerTask):
         return [replace(step, fn=PerTask(partial(_traced_hooks, tracer, step.fn)))]
     return [replace(step, fn=partial(tracer.call, step.fn))]
@@ -165,11 +168,12 @@ def traced(steps: Sequence[Step], options: Options) -> tuple[list[Step], Options
     observers: list[Observer] = []
     if options.trace is True:
         spread = max(options.workers or 1, options.partitions or 1) > 1
-        if spread or options.client is not None or options.dashboard:
-            from daskmr.sharing import announce
-
+        if (
+            spread or options.client is not None or options.dashboard
+        ) and not options.sharing.reason:
             announce("it traces every call; a trace of chosen keys runs in parallel")
-        steps, options = one_at_a_time(steps), replace(options, **IN_ONE_PROCESS)
+        options.sharing.reason, options.sharing.is_told = "it is traced", True
+        steps, options = one_at_a_time(steps), in_one_process(options)
     else:
         keys, options = _chosen(options.trace), replace(options, compile=False)
         observers.append(_NotePrinter())

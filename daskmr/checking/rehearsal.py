@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -33,7 +34,6 @@ from daskmr.records import Pair
 from daskmr.result import Result
 from daskmr.sources.coerce import as_input
 from daskmr.sources.memory import from_pairs
-from daskmr.stepwise import deep_copy
 
 
 class Call(NamedTuple):
@@ -46,7 +46,7 @@ class Call(NamedTuple):
 def copy_of(value: Any) -> Any:
     """Return a deep copy, or say why there can be none."""
     try:
-        return deep_copy(value)
+        return deepcopy(value)
     except Exception as error:
         raise DaskmrError(
             f"check has to copy each pair, and cannot copy {shorten(value)} ({error}); "

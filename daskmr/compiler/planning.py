@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from daskmr import agg
 from daskmr.columnar.shortcut import ColumnarShortcut
 from daskmr.compiler import ir
+from daskmr.compiler.handlers import refuse_changes
 from daskmr.compiler.ir import Node, Program, Refusal
 from daskmr.compiler.reducers import Reduction, recognise
 from daskmr.compiler.scope import Scope
@@ -156,12 +157,7 @@ def _checked(compiled: _Compiled, stage: Stage) -> Program:
         raise Refusal("its pairs pass through a protocol before the next mapper")
     program = compiled.program()
     if program.has_try:
-        from daskmr.sharing import shared_change
-
-        # Compiled code reads a captured variable once. A front end has asked this for itself.
-        native = [_plain_function(step) for step in compiled.steps if not _likeness(step)]
-        if change := shared_change(*native):
-            raise Refusal(change)
+        refuse_changes(compiled.library.definitions())
     rest = stage.rows[len(compiled.steps) :]
     if rest and not isinstance(rest[0], Combine | Prefold | Gather):
         raise Refusal(f"a failure in step {rest[0].number} ({rest[0]}) must name its own record")

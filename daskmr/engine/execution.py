@@ -16,6 +16,7 @@ from typing import Any
 
 from dask.task_spec import List, Task, TaskRef
 
+from daskmr.context import NeedsOneProcess
 from daskmr.engine import graphs
 from daskmr.engine.feeds import Feed, lookup_table, read, read_in_place, shuffled
 from daskmr.engine.folders import Folder
@@ -26,14 +27,18 @@ from daskmr.engine.runner import Held, Runner, temporary_folder
 from daskmr.engine.sizing import UNKNOWN_PARTITION_BYTES
 from daskmr.engine.watching import Audience
 from daskmr.errors import JobError
-from daskmr.figures import JobFigures, Observer, StageFigures
+from daskmr.figures import FAILED_CALLS, JobFigures, Observer, StageFigures
 from daskmr.kernels.blocks import Store
 from daskmr.kernels.parcels import Summary
 from daskmr.kernels.space import INLINE_BYTES
 from daskmr.kernels.task import Setup
 from daskmr.options import Options
 from daskmr.plan import Aggregate, Join, Reduce, Step
+from daskmr.portable import find_unpicklable
 from daskmr.records import Sink, Source
+from daskmr.sharing.ledger import Ledger
+from daskmr.sharing.rules import Rules
+from daskmr.sharing.variables import steps_in
 from daskmr.sources.coerce import Input
 from daskmr.sources.memory import Collection, Items, PartitionSplit
 from daskmr.stages import Stage
@@ -43,8 +48,18 @@ class Execution:
     """One run of one job."""
 
     def __init__(
-        self, name: str, runner: Runner, options: Options, observers: Sequence[Observer] = ()
+        self,
+        name: str,
+        runner: Runner,
+        options: Options,
+        rules: Rules,
+        observers: Sequence[Observer] = (),
+        spooled: dict[int, Source] | None = None,
     ) -> None:
+        #: The iterables that are in blocks, by id. A second attempt may not read them again.
+        self._spooled = {} if spooled is None else spooled
+        self._spool_folders: list[Folder] = []
+        self._ledger = Ledger(rules)
         self._runner = runner
         self._options = options
         self._folders: list[Folder] = []
@@ -58,9 +73,11 @@ class Execution:
         try:
             with self._audience.following(self._runner):
                 return self._run(steps, given, sink)
-        except BaseException:
+        except BaseException as error:
             # Workers must have stopped before their files are removed.
             self._runner.cleanup.close()
+            if not isinstance(error, NeedsOneProcess):
+                self._folders += self._spool_folders
             for folder in self._folders:
                 folder.remove()
             if sink is not None:
@@ -68,13 +85,15 @@ class Execution:
             raise
         finally:
             self._folders.clear()
+            self._spool_folders.clear()
+            self._spooled = {}
 
     def _run(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> Held:
         source = self._as_source(given, self._options.limit)
         others = {s.number: self._as_source(s.other) for s in steps if isinstance(s, Join)}
         sizes = {number: other.size() for number, other in others.items()}
         stages = plan_stages(steps, source, others, self._runner.sizing, self._options)
-        code = [self._runner.ship(stage) for stage in stages]
+        code = [self._ship(stage) for stage in stages]
         sources = [source, *others.values()]
         if sink is not None:
             sink.prepare([path for each in sources for path in each.files()])
@@ -89,7 +108,9 @@ class Execution:
             setup = self._setup(figures)
             if stage.side:
                 feed = read(others[stage.side], self._runner, stage)
-                held = self._run_stage(stage_code, replace(setup, bits_out=bits), figures, feed)
+                held = self._run_stage(
+                    stage, stage_code, replace(setup, bits_out=bits), figures, feed
+                )
                 (senders if stage.tail else lookups).append(held)
                 continue
             if stage.head is not None:
@@ -104,16 +125,28 @@ class Execution:
                 size = feed.size + sizes.get(stage.tail.number, 0)
                 bits = self._runner.sizing.bucket_bits(stage, size)
             setup = replace(setup, bits_out=bits)
-            held = self._run_stage(stage_code, setup, figures, feed, lookups)
+            held = self._run_stage(stage, stage_code, setup, figures, feed, lookups)
             for done in *senders, *lookups:
                 if done.folder is not None:
                     done.folder.remove()
             senders, lookups, combined = [held], [], stage.combines
+        self._ledger.finish()
         if sink is not None:
             tallies = sink.commit([summary.receipt for summary in senders[0].summaries or ()])
             for task in self.figures.stages[-1].tasks[:1]:
                 task.tallies.update(tallies)
         return senders[0]
+
+    def _ship(self, stage: Stage) -> Any:
+        try:
+            return self._runner.ship(stage)
+        except JobError:
+            if not self._options.sharing.script_reads:
+                raise
+            # In one process, such a script has no need to pickle anything.
+            name, culprit = find_unpicklable(stage)
+            kind = type(culprit).__name__
+            raise NeedsOneProcess(f"{name!r}, a {kind}, cannot be sent to another") from None
 
     def _setup(self, figures: StageFigures) -> Setup:
         title = title_of(self.figures.name, figures)
@@ -126,13 +159,16 @@ class Execution:
         if isinstance(given, Source):
             return given.pinned()
         if isinstance(given, Items):
-            folder = temporary_folder()
-            store = Store(lambda: folder.path, INLINE_BYTES)
-            self._folders.append(folder)
-            blocks = given.spool(store, folder, self._runner.sizing.budget, limit)
-            if given.spooled is not None:
-                self._folders.remove(folder)
-            return blocks
+            if id(given) not in self._spooled:
+                folder = temporary_folder()
+                store = Store(lambda: folder.path, INLINE_BYTES)
+                self._spool_folders.append(folder)
+                self._spooled[id(given)] = given.spool(
+                    store, folder, self._runner.sizing.budget, limit
+                )
+                if given.spooled is not None:
+                    self._spool_folders.remove(folder)
+            return self._spooled[id(given)]
         if isinstance(given, Collection):
             parts = given.collection.to_delayed()
             inputs = [
@@ -141,17 +177,35 @@ class Execution:
             ]
             feed = Feed(inputs, parts[:1], len(parts) * UNKNOWN_PARTITION_BYTES, foreign=True)
             figures = StageFigures(0, [f"compute {given}"])
-            held = self._run_stage(self._runner.ship(Stage()), self._setup(figures), figures, feed)
+            code = self._runner.ship(Stage())
+            held = self._run_stage(Stage(), code, self._setup(figures), figures, feed)
             return self._runner.keep(held, given.numbered)
         return given
 
     def _run_stage(
         self,
+        stage: Stage,
         code: Any,
         setup: Setup,
         figures: StageFigures,
         feed: Feed,
         lookups: Sequence[Held] = (),
+    ) -> Held:
+        """Run a stage, and again if some of its tasks lacked a guard that others had."""
+        rejected = self._rejected
+        while True:
+            rules = self._ledger.begin_stage(steps_in(stage))
+            held = self._run_tasks(code, replace(setup, rules=rules), figures, feed, lookups)
+            if not self._ledger.must_repeat():
+                break
+            figures.tasks, figures.readings, self._rejected = [], {}, rejected
+        _refuse_if_all_were_bad(figures)
+        figures.finished = time.time()
+        self._tell("stage_finished", figures)
+        return held
+
+    def _run_tasks(
+        self, code: Any, setup: Setup, figures: StageFigures, feed: Feed, lookups: Sequence[Held]
     ) -> Held:
         runner, folder = self._runner, self._runner.stage_folder()
         setup = replace(setup, partitions=len(feed.inputs), size=feed.size)
@@ -173,14 +227,13 @@ class Execution:
         finished = functools.partial(self._task_finished, figures)
         bag, summaries = runner.hold(bag, setup, finished, feed.foreign)
         figures.tasks = sorted(figures.tasks, key=lambda task: task.partition)
-        figures.finished = time.time()
-        self._tell("stage_finished", figures)
         if summaries is None:
             return Held(bag, None, feed.size)
         return Held(bag, summaries, sum(sum(s.sizes.values()) for s in summaries), folder)
 
     def _task_finished(self, figures: StageFigures, summary: Summary) -> None:
         task, allowed = summary.figures, self._options.skip_errors
+        self._ledger.task_finished(task.partition, summary.findings, task.records_in > 0)
         figures.tasks.append(task)
         self._rejected += len(task.rejected)
         if self._rejected > allowed:
@@ -196,6 +249,19 @@ class Execution:
         # Computing a Dask collection comes before the job, as stage 0.
         if not details or details[0].number:
             self._audience.tell(event, *details)
+
+
+def _refuse_if_all_were_bad(stage: StageFigures) -> None:
+    """Fail if ``skip_errors`` has set aside all of a stage's input."""
+    rejected = [record for task in stage.tasks for record in task.rejected]
+    failed_calls = sum(task.tallies[FAILED_CALLS] for task in stage.tasks)
+    if rejected and not stage.total("records_out") and failed_calls >= stage.total("records_in"):
+        place, record, error = rejected[0]
+        raise JobError(
+            f"{error} (and no record is good, so skip_errors would leave nothing)",
+            place=place,
+            arguments=(None, record),
+        )
 
 
 def _figures_of(number: int, stage: Stage) -> StageFigures:

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import sys
 from collections.abc import Sequence, Sized
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from daskmr.context import running
+from daskmr.context import NeedsOneProcess, running
+from daskmr.engine import one_process
 from daskmr.engine.sizing import COMPILE_BYTES
+from daskmr.errors import JobError
 from daskmr.figures import JobFigures, Observer
 from daskmr.kernels.space import calm_collector
 from daskmr.options import Options
 from daskmr.plan import Step
+from daskmr.portable import keep_identities
 from daskmr.records import Sink, Source
+from daskmr.sharing.generators import script_seeds
+from daskmr.sharing.rules import Rules
+from daskmr.sharing.variables import Variables
 from daskmr.sources.coerce import Input
 from daskmr.sources.memory import Items
 
@@ -22,6 +29,9 @@ if TYPE_CHECKING:
     from dask.bag.core import Bag
 
     from daskmr.engine.runner import Runner
+
+#: How many records ``explain`` runs, on a worker, to see whether callbacks change their variables.
+_TRIAL_RECORDS = 8
 
 
 def _stays_here(options: Options) -> bool:
@@ -91,7 +101,50 @@ def run(
     if isinstance(given, Source):
         # A missing file is reported before anything starts.
         given = given.pinned()
+    spooled: dict[int, Source] = {}
+    while True:
+        steps, options = _arranged(steps, options)
+        try:
+            return _attempt(name, steps, given, sink, options, observers, spooled)
+        except NeedsOneProcess as need:
+            fewer = one_process.with_one_reducer(steps, need.step) if need.step else steps
+            if all(map(operator.is_, fewer, steps)):
+                options.sharing.reason = need.reason
+            steps = fewer
+
+
+def _arranged(steps: Sequence[Step], options: Options) -> tuple[Sequence[Step], Options]:
+    """Return the job as it must run, given what is known of the state that its callbacks share."""
+    sharing = options.sharing
+    if sharing.reason and not _stays_here(options):
+        if cluster_for(options) is not None:
+            raise one_process.refusal(sharing.reason)
+        if not sharing.is_told:
+            one_process.announce(sharing.reason)
+        sharing.is_told = True
+    if sharing.reason or _stays_here(options):
+        return one_process.arranged(steps, options)
+    return steps, options
+
+
+def _rules(steps: Sequence[Step], options: Options, has_driver: bool) -> Rules:
+    """Take note of the script's random generators and markers, before anything else runs."""
+    keep_identities(variable.value for variable in Variables(steps, shallow=True).all)
+    reads = options.sharing.script_reads
+    return Rules(script_reads=reads, seeds=script_seeds(), has_driver=has_driver)
+
+
+def _attempt(
+    name: str,
+    steps: Sequence[Step],
+    given: Input,
+    sink: Sink | None,
+    options: Options,
+    observers: Sequence[Observer],
+    spooled: dict[int, Source],
+) -> tuple[Source | None, JobFigures]:
     _warm_up(given, options)
+    rules = _rules(steps, options, has_driver=True)
     # Importing Dask makes many objects and no garbage.
     with calm_collector():
         from daskmr.engine.execution import Execution
@@ -102,7 +155,7 @@ def run(
             from daskmr.engine.dashboard import print_links
 
             print_links(runner.home)
-        execution = Execution(name, runner, options, observers)
+        execution = Execution(name, runner, options, rules, observers, spooled)
         held = execution.run(steps, given, sink)
         kept = all(summary.kept for summary in held.summaries or ())
         return runner.keep(held) if kept else None, execution.figures
@@ -114,13 +167,40 @@ def to_bag(name: str, steps: Sequence[Step], given: Input, options: Options) -> 
     from daskmr.engine.lazy import Lazy, bag_of_pairs
 
     runner = Lazy(options, getattr(given, "home", None))
-    return bag_of_pairs(name, Execution(name, runner, options).run(steps, given, None))
+    # A graph cannot be abandoned, so it must not count on a reducer keeping no state.
+    steps = one_process.with_one_reducer(steps)
+    execution = Execution(name, runner, options, _rules(steps, options, has_driver=False))
+    return bag_of_pairs(name, execution.run(steps, given, None))
+
+
+def _try_a_few_records(steps: Sequence[Step], given: Input | None, options: Options) -> None:
+    """Find out whether a front end's callbacks change their variables, if they have any."""
+    from daskmr.sharing.reach import may_change
+
+    sharing = options.sharing
+    is_listed = isinstance(given, Items) and isinstance(given.iterable, Sized)
+    if not sharing.script_reads or sharing.reason or _stays_here(options):
+        return
+    if (
+        given is not None
+        and (is_listed or isinstance(given, Source))
+        and may_change(Variables(steps))
+    ):
+        trial = Options(workers=2, limit=_TRIAL_RECORDS, sharing=sharing)
+        try:
+            _attempt("trial", steps, given, None, trial, (), {})
+        except NeedsOneProcess as need:
+            sharing.reason = need.reason if need.step is None else None
+        except JobError:
+            pass  # The run itself will say so.
 
 
 def explain(name: str, steps: Sequence[Step], given: Input | None, options: Options) -> str:
     """Describe how a job would run."""
     from daskmr.engine import planning
 
+    _try_a_few_records(steps, given, options)
+    steps, options = _arranged(steps, options)
     runner = _runner(options)
     with runner.cleanup:
         return planning.explain(name, steps, given, str(runner), runner.sizing, options)

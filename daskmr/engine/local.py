@@ -12,6 +12,7 @@ import pickle
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from operator import itemgetter
 from typing import Any
 
 import dask.local
@@ -47,6 +48,8 @@ from daskmr.stages import Stage
 
 class InProcess(Runner):
     """Runs one task after another in the calling thread, with the callbacks themselves."""
+
+    call: _Call
 
     def __init__(self, options: Options, slots: int = 1) -> None:
         super().__init__()
@@ -91,7 +94,14 @@ class InProcess(Runner):
         return held, [self._summaries[partition] for partition in range(len(outputs))]
 
     def _compute(self, bag: Bag, foreign: bool) -> list[Output]:
+        waiting: list[tuple[Any, ...]] = []
+        self.call.waiting = None if foreign else waiting
         outputs: list[Output] = bag.compute(scheduler=dask.local.get_sync, optimize_graph=foreign)
+        self.call.waiting = None
+        # Dask has gathered each task's input, in an order of its own. The callbacks may share
+        # variables, so the tasks run in the order of their partitions, which is the third argument.
+        for arguments in sorted(waiting, key=itemgetter(2)):
+            outputs += self.call(*arguments)
         return outputs
 
     def keep(self, held: Held, numbered: bool = False) -> Source:
@@ -105,8 +115,13 @@ class _Call:
 
     def __init__(self, runner: InProcess) -> None:
         self._runner = runner
+        #: If this is a list, the arguments of each task go here, to be run later.
+        self.waiting: list[tuple[Any, ...]] | None = None
 
     def __call__(self, *arguments: Any) -> list[Output]:
+        if self.waiting is not None:
+            self.waiting.append(arguments)
+            return []
         return self._runner.report(self._runner.run(*arguments))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -27,6 +27,7 @@ from typing import Any
 import cloudpickle
 
 from daskmr.errors import DaskmrError
+from daskmr.portable import is_captured
 
 #: The commonest types whose values are small and cannot change.
 SCALARS = frozenset({int, float, bool, type(None), dt.date, dt.datetime})
@@ -44,6 +45,8 @@ _HUGE_INT = 2**4096
 _SECONDS_BETWEEN_LOOKS = 0.002
 _SUSPECT_GROWTH = 4 * 2**20
 _TRIAL_GROWTH = 2**20
+#: No thread can fill more bytes than this in a second. A trial is void if another had time to.
+_FASTEST_GROWTH = 20e9
 #: A trial ends when its copies weigh this much: the first of a class, and any later one.
 _FIRST_TRIAL_WEIGHT, _TRIAL_WEIGHT = 4 * 1024, 128 * 1024
 
@@ -150,6 +153,8 @@ class Copier:
 
     def _rebuilt(self, obj: Any, memo: dict[int, Any]) -> Any:
         """Do what pickling and unpickling would."""
+        if is_captured(obj):
+            return obj
         kind: type = type(obj)
         reducer, copy = _reducer(kind), self.copy
         recipe = reducer(obj) if reducer else obj.__reduce_ex__(4)
@@ -195,7 +200,7 @@ class _RealMemory:
         if cls not in self._hidden:
             self._hidden[cls] = self._trial(obj, _FIRST_TRIAL_WEIGHT)
         elif time.monotonic() > self._next_look and self._has_grown():
-            self._hidden[cls] = max(self._hidden[cls], self._trial(obj, _TRIAL_WEIGHT))
+            self._hidden[cls] = max(self._hidden[cls] // 2, self._trial(obj, _TRIAL_WEIGHT))
         return self._hidden[cls]
 
     def _has_grown(self) -> bool:
@@ -208,19 +213,26 @@ class _RealMemory:
     def _trial(self, obj: Any, most_weight: int) -> int:
         """Return the real bytes of a copy of ``obj`` if they are many times its weight, or 0."""
         held, results = [], []
-        # A process grows in steps, and has other threads, so one result proves nothing.
+        # A process grows in steps, so one result proves nothing.
         for _ in range(2):
+            others = _time_in_other_threads()
             copier, before, count, growth = _TrialCopier(), _resident_bytes(), 0, 0
             while growth < max(_TRIAL_GROWTH, 8 * copier.weight):
                 if copier.weight > most_weight:
                     return 0
                 held.append([copier.copy(obj) for _ in range(count or 1)])
                 count, growth = count + len(held[-1]), _resident_bytes() - before
+            if _time_in_other_threads() - others > growth / _FASTEST_GROWTH:
+                return 0
             results.append(growth // count)
         return min(results)
 
 
 _real_memory = _RealMemory()
+
+
+def _time_in_other_threads() -> float:
+    return time.process_time() - time.thread_time()
 
 
 def _resident_bytes() -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 from daskmr.figures import TaskFigures
 from daskmr.kernels.blocks import Block, Stored, decode
+from daskmr.sharing.rules import Findings
 
 
 @dataclass(slots=True)
@@ -58,10 +59,8 @@ class Summary:
     receipt: Any = None
     #: False if the pairs went to the job's output and were too many to keep as well.
     kept: bool = True
-    #: What it saw of the variables that its callbacks changed, by their names.
-    findings: dict[str, Any] = field(default_factory=dict)
-    #: Its error, if that must wait for the tasks before it: see ``daskmr.sharing``.
-    failure: Exception | None = None
+    #: What it saw of the variables that its callbacks change, and any error that must wait.
+    findings: Findings = field(default_factory=Findings)
 
 
 @dataclass(slots=True)

@@ -70,7 +70,10 @@ def read_batches(splits: Iterable[Split], size: int = BATCH_BYTES) -> Iterator[B
 def _read_batches(splits: Iterable[Split], size: int) -> Generator[Batch, None, None]:
     for split in splits:
         try:
-            yield from split.batches(size)
+            for batch in split.batches(size):
+                yield batch
+                if watch := current().watch:
+                    watch.glance()
         except DaskmrError:
             raise
         except Exception as error:
@@ -90,8 +93,9 @@ class Cursor:
         self._records: list[Any] = []
         self._rest: Iterator[Any] = iter(())
 
-    def _pairs_by_batch(self) -> Iterator[Iterator[Pair]]:
-        figures, gauge = current().figures, current().gauge
+    def _pairs_by_batch(self) -> Iterator[Iterable[Pair]]:
+        task = current()
+        figures, gauge = task.figures, task.gauge
         for batch in self._batches:
             records = batch.records()
             if self._limit is not None:
@@ -100,7 +104,7 @@ class Cursor:
             figures.records_in += len(records)
             self._batch, self._records, self._rest = batch, records, iter(records)
             gauge.hold(self._rest)
-            yield batch.pairs(self._rest)
+            yield task.paced(batch.pairs(self._rest))
             if self._limit == 0:
                 return
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from daskmr.figures import HEADERS_KEPT, HEADERS_SKIPPED, MARKED, TOTALS_KEPT, JobFigures, Observer
+from daskmr.monitor.wording import visible
 
 _NOTICES = {
     HEADERS_SKIPPED: (
@@ -31,6 +32,12 @@ class Notices(Observer):
         if job.failure or sys.stderr is None:
             return
         tasks = job.tasks()
+        if skipped := [record for task in tasks for record in task.rejected]:
+            first = visible(f"{skipped[0].place}: {skipped[0].error}")
+            which = (
+                f"{len(skipped):,} bad records, the first at" if skipped[1:] else "1 bad record, at"
+            )
+            print(f"daskmr: skipped {which} {first}", file=sys.stderr)
         for tally, notice in _NOTICES.items():
             if count := sum(task.tallies[tally] for task in tasks):
                 line = notice.format(count=count, s="s" * (count > 1))

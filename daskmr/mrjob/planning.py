@@ -2,31 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from operator import itemgetter
+from types import FunctionType, MethodType
 from typing import Any
 
 from daskmr.errors import PlanError
 from daskmr.job import Job
 from daskmr.mrjob import alias, protocol
+from daskmr.mrjob.compat import jobconf_from_env
 from daskmr.mrjob.inputs import read_input
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.keyfields import KeyFields, whole_number
 from daskmr.mrjob.outputs import Output, in_chunks, output_for, parts_in
 from daskmr.mrjob.pickling import classes_to_name
 from daskmr.mrjob.settings import Settings
-from daskmr.mrjob.shapes import may_give_pairs, only_passes_on
+from daskmr.mrjob.shapes import assigns_attributes, may_give_pairs, only_passes_on
 from daskmr.mrjob.step import FUNCTIONS, ROLES, ForeignStep, MRStep, same_pairs
-from daskmr.mrjob.tasks import Task
+from daskmr.mrjob.tasks import Task, with_file_name
 from daskmr.mrjob.wires import JsonWire, TextWire, Wire, is_protocol, key_is_first_field, wire_for
-from daskmr.plan import Barrier, Combine, Likeness, Map, MapPartitions, PerTask, Reduce, Sort, Step
-from daskmr.portable import dump_code, find_unpicklable
-from daskmr.records import Pair, Sink, Source
-from daskmr.sharing import kept_state, shared_change
+from daskmr.plan import (
+    Barrier,
+    Combine,
+    Hooks,
+    Likeness,
+    Map,
+    MapPartitions,
+    PerTask,
+    Reduce,
+    Sort,
+    Step,
+)
+from daskmr.records import Sink, Source
+from daskmr.sharing.variables import Variables
 from daskmr.sources.paths import read_paths
+
+#: Code that has none of these names in it does not read a Hadoop setting.
+_READING_SETTINGS = ("jobconf_from_env", "environ", "environb", "getenv", "getattr")
 
 
 def source_for(job: MRJob, paths: Sequence[str]) -> Source:
@@ -96,7 +113,6 @@ class Planner:
         last = self._tasks[-1].writes
         # A combiner that ends the job has whole lines as its values.
         self.output = last if issubclass(last, Output) else Output
-        self._sharing = next(filter(None, map(self._shared_change, self._tasks)), None)
 
     def _roles(self, step_num: int) -> list[str]:
         described = self.steps[step_num].description(step_num)
@@ -145,49 +161,40 @@ class Planner:
                     writes,
                     keys,
                     self._sort_values,
+                    self._functions(number, role),
                 )
             )
         return tasks
 
-    def _methods(self, task: Task) -> tuple[list[Any], Any, Any]:
-        """Return what runs before a task's first record, for each record, and after the last."""
-        job, step, role = self._job, self.steps[task.step_num], task.role
-        names = ("__init__", "configure_args", "load_args", "steps")
-        before = [getattr(job, name) for name in names if _overrides(job, name)]
-        each = (role == "mapper" and step["mapper_raw"]) or step[role]
-        return [*before, *filter(None, [step[f"{role}_init"]])], each, step[f"{role}_final"]
+    def _callback(self, step_num: int, role: str) -> Any:
+        """Return what a task calls for each record or key."""
+        step = self.steps[step_num]
+        return (role == "mapper" and step["mapper_raw"]) or step[role]
 
-    def _shared_change(self, task: Task) -> str | None:
-        before, each, after = self._methods(task)
-        whole = [getattr(self._job, name) for name in ("map_pairs", "reduce_pairs")]
-        return shared_change(*before, each, after, *whole, own=self._job)
+    def _name(self, task: Task) -> str:
+        return str(getattr(self._callback(task.step_num, task.role), "__name__", task.role))
 
-    def needs_one_process(self) -> str | None:
-        """Say why the job must run in one process, if it must."""
-        if self._sharing:
-            return self._sharing
-        # mrjob never pickles a class, so any may hold what cannot be sent.
-        for cls in (type(self._job), *self._tasks[0].classes):
-            try:
-                dump_code(cls)
-            except Exception:
-                name, culprit = find_unpicklable(cls)
-                return f"{name!r}, a {type(culprit).__name__}, cannot be sent to another"
-        return None
+    def _functions(self, step_num: int, role: str) -> tuple[Any, ...]:
+        """Return the user's functions that a task calls, apart from any that hold the instance."""
+        job, step = self._job, self.steps[step_num]
+        names = ("configure_args", "load_args", "map_pairs" if role == "mapper" else "reduce_pairs")
+        called = [self._callback(step_num, role), step[f"{role}_init"], step[f"{role}_final"]]
+        called += [getattr(job, name) for name in names if _overrides(job, name)]
+        methods = [fn.__func__ for fn in called if isinstance(fn, MethodType)]
+        return *methods, *(f for f in called if isinstance(f, FunctionType) and not f.__closure__)
 
-    def _is_stateless(self, task: Task) -> bool:
-        """Tell whether the task's output is the same however its input is shared out."""
-        before, each, after = self._methods(task)
-        start = self.steps[task.step_num][f"{task.role}_init"]
-        if after or self._sharing or (start and may_give_pairs(start)):
-            return False
-        return not kept_state(each, own=self._job, setup=before)
+    def _may_be_stateless(self, task: Task) -> bool:
+        """Tell whether it is worth trying a reducer in parallel."""
+        step = self.steps[task.step_num]
+        start, reducer = step["reducer_init"], step["reducer"]
+        gives_more = step["reducer_final"] or (start and may_give_pairs(start))
+        return not gives_more and not assigns_attributes(reducer)
 
     def _like(self, task: Task) -> Likeness | None:
         """Offer the compiler a function that has no hooks, and whose pairs need no encoding."""
         step, read = self.steps[task.step_num], self._job.pick_protocols(0, "mapper")[0]
         hooked = step[f"{task.role}_init"] or step[f"{task.role}_final"] or step["mapper_raw"]
-        if hooked or self._sharing or not is_protocol(read, protocol.TextValueProtocol):
+        if hooked or not is_protocol(read, protocol.TextValueProtocol):
             return None
         if task.writes is TextWire and not task.reads:
             text = TextWire.plain_keys
@@ -205,8 +212,13 @@ class Planner:
         job = Job(type(self._job).__name__)
         for task in self._tasks:
             for step in getattr(self, f"_{task.role}")(task):
-                name = step.name or getattr(self._methods(task)[1], "__name__", task.role)
-                job = job.then(replace(step, name=name, number=task.step_num + 1))
+                label: dict[str, Any] = {
+                    "name": step.name or self._name(task),
+                    "number": task.step_num + 1,
+                }
+                if isinstance(step, Reduce) and step.if_stateful:
+                    step = replace(step, if_stateful=replace(step.if_stateful, **label))
+                job = job.then(replace(step, **label))
         return job
 
     def job_of_chunks(self) -> Job:
@@ -215,12 +227,14 @@ class Planner:
 
     def job_of_pairs(self) -> Job:
         """Return the job whose pairs are the output as its protocol reads it back."""
-        read, render = self._job.output_protocol().read, self.output.render
+        protocol, render = self._job.output_protocol(), self.output.render
 
-        def parse_output(key: Any, value: Any) -> list[Pair]:
-            return [read(line) for line in render([(key, value)])[:-1].split(b"\n")]
+        def hooks() -> Hooks:
+            # A protocol remembers its last key, so each task has its own.
+            read = copy(protocol).read
+            return Hooks(lambda *pair: list(map(read, render([pair])[:-1].split(b"\n"))))
 
-        return self._followed_by(Map(parse_output, name="parse_output"))
+        return self._followed_by(Map(PerTask(hooks), name="parse_output"))
 
     def _followed_by(self, step: Step) -> Job:
         return self.job().then(replace(step, number=len(self.steps)))
@@ -238,13 +252,26 @@ class Planner:
         else:
             # Whatever sets an instance up may look at the name of the input file.
             sets_up = any(_overrides(self._job, name) for name in ("__init__", "load_args"))
-            afresh = sets_up or bool(self.steps[0]["mapper_init"]) or not self._is_stateless(task)
-            yield Map(
-                PerTask(partial(task.file_hooks, afresh), None if afresh else self._like(task))
-            )
+            afresh = sets_up or bool(self.steps[0]["mapper_init"] or self.steps[0]["mapper_final"])
+            like = None if afresh or self._combines_by_file() else self._like(task)
+            yield Map(PerTask(partial(task.file_hooks, afresh), like))
+
+    def _combines_by_file(self) -> bool:
+        """Tell whether the first combiner might look up the name of the file that it works on."""
+        methods = [self.steps[0][f"combiner{end}"] for end in ("", "_init", "_final")]
+        reached = Variables(methods, only_named=True, shallow=True)
+        readers = {id(jobconf_from_env), id(os.environ), id(os.getenv)}
+        return not reached.names.isdisjoint(_READING_SETTINGS) or any(
+            id(variable.value) in readers for variable in reached.all
+        )
 
     def _combiner(self, task: Task) -> Iterator[Step]:
-        yield Combine(PerTask(task.hooks, self._like(task)), required=True)
+        if task is self._tasks[1] and self._combines_by_file():
+            # A task may read several files, where mrjob's reads one.
+            yield Map(with_file_name)
+            yield Combine(PerTask(task.combiner_hooks_by_file), required=True)
+        else:
+            yield Combine(PerTask(task.hooks, self._like(task)), required=True)
         if task is self._tasks[-1]:
             yield Sort()
 
@@ -255,7 +282,7 @@ class Planner:
         is_plain, is_custom = fields == KeyFields(), _overrides(self._job, "reduce_pairs")
         read = self._job.pick_protocols(task.step_num, "reducer")[0]
         splits = is_plain and key_is_first_field(read) and not is_custom
-        partitions = asked or (None if splits and self._is_stateless(task) else 1)
+        partitions = asked or (None if splits and self._may_be_stateless(task) else 1)
         reduce = Reduce(
             PerTask(task.hooks, self._like(task)),
             sort_values=self._sort_values and is_plain and wire.value_order,
@@ -263,20 +290,31 @@ class Planner:
             partitions=partitions,
             partitioner=partial(fields.reducer_of, asked) if asked and fields.partitioned else None,
         )
+
+        def trying(hooks: Callable[[Task], Hooks], **changes: Any) -> Reduce:
+            """Run it in parallel for as long as it is seen to keep nothing from key to key."""
+            like, watched = self._like(task), replace(task, is_watched=True)
+            alone = replace(reduce, fn=PerTask(partial(hooks, task), like), partitions=1)
+            fn = PerTask(partial(hooks, watched), like)
+            return replace(reduce, fn=fn, if_stateful=alone, **changes)
+
         if wire is Wire or is_custom:
             # Only the protocol knows where one key ends, so the job itself reads the sorted lines.
-            yield replace(reduce, fn=same_pairs)
-            yield self._streamed(task, Reduce)
-        elif self._literal:
+            lines = replace(reduce, fn=same_pairs)
+            yield lines if partitions else replace(lines, if_stateful=replace(lines, partitions=1))
+            yield self._streamed(replace(task, is_watched=not partitions), Reduce)
+        elif partitions:
             yield reduce
-        elif not partitions and self._only_sorts(task):
+        elif self._literal:
+            yield trying(Task.hooks)
+        elif self._only_sorts(task):
             order = wire.key_order
             yield Sort((lambda key, _: order(key)) if order else "key")
-        elif partitions or not wire.key_order or sender.role == "combiner":
-            yield reduce
+        elif not wire.key_order or sender.role == "combiner":
+            yield trying(Task.hooks)
         else:
             # Sorting what a reducer gives is far cheaper than sorting what it gets.
-            yield replace(reduce, fn=PerTask(task.ranked_hooks, self._like(task)), order="hash")
+            yield trying(Task.ranked_hooks, order="hash")
             yield Sort()
             yield MapPartitions(partial(map, itemgetter(1)))
 
@@ -292,6 +330,5 @@ class Planner:
         return task.writes is task.reads or (is_last and wire_for(write, write) is task.reads)
 
     def _streamed(self, task: Task, kind: type[Map | Reduce]) -> Step:
-        name = getattr(self._methods(task)[1], "__name__", task.role)
-        blamed = kind(same_pairs, name=name, number=task.step_num + 1)
+        blamed = kind(same_pairs, name=self._name(task), number=task.step_num + 1)
         return MapPartitions(partial(task.stream, blamed))

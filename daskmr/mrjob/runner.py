@@ -22,9 +22,8 @@ from daskmr.mrjob.planning import Planner, source_for
 from daskmr.mrjob.removed import Removed
 from daskmr.mrjob.settings import Settings
 from daskmr.mrjob.step import StepFailedException
-from daskmr.options import SAMPLE, Options
+from daskmr.options import SAMPLE, Options, Sharing
 from daskmr.records import Pair
-from daskmr.sharing import announce
 from daskmr.sources.memory import through_driver
 
 if TYPE_CHECKING:
@@ -113,10 +112,7 @@ class MRJobRunner:
         on_cluster, traced = cluster_for(Options(**options)) is not None, "trace" in options
         planner = Planner(self._job, self._settings, carry=on_cluster, literal=traced)
         self._settings.warn_of_ignored()
-        if options.get("workers") != 1 and (reason := planner.needs_one_process()):
-            if not self._job.options.quiet:
-                announce(reason)
-            options |= {"workers": 1, "client": None}
+        options["sharing"] = Sharing(script_reads=True, is_told=bool(self._job.options.quiet))
         if self._output_dir:
             job, options["output"] = planner.job_with_sink(self._output_dir)
         elif traced:

@@ -17,12 +17,21 @@ def may_give_pairs(hook: Callable[..., Any]) -> bool:
     code = getattr(hook, "__code__", None)
     if code is None or code.co_flags & inspect.CO_GENERATOR:
         return True
-    results = (
-        step if step.opname == "RETURN_CONST" else before
-        for before, step in pairwise(dis.get_instructions(code))
-        if step.opname in ("RETURN_VALUE", "RETURN_CONST")
-    )
-    return any("CONST" not in step.opname or step.argval is not None for step in results)
+    returns = [pair for pair in pairwise(dis.get_instructions(code)) if "RETURN" in pair[1].opname]
+    return not returns or not all(_returns_none(*pair) for pair in returns)
+
+
+def _returns_none(before: dis.Instruction, step: dis.Instruction) -> bool:
+    if step.opname == "RETURN_CONST":
+        return step.argval is None
+    # A jump to the return brings some other value, as in `return header or None`.
+    return before.opname == "LOAD_CONST" and before.argval is None and not step.is_jump_target
+
+
+def assigns_attributes(fn: Callable[..., Any]) -> bool:
+    """Tell whether a method plainly sets attributes. One that does so less plainly is observed."""
+    code = getattr(fn, "__code__", None)
+    return code is not None and any(s.opname == "STORE_ATTR" for s in dis.get_instructions(code))
 
 
 def only_passes_on(reducer: Callable[..., Any]) -> bool:
@@ -36,11 +45,11 @@ def only_passes_on(reducer: Callable[..., Any]) -> bool:
 
 def _outline(code: CodeType, skipped: int) -> list[Any]:
     """Return the instructions, with each variable as its position after the ``skipped`` ones."""
-    outline = []
+    outline, positions = [], {name: n - skipped for n, name in enumerate(code.co_varnames)}
     for step in dis.get_instructions(code):
         argument = step.argval
         if step.opcode in dis.haslocal:
             names = argument if isinstance(argument, tuple) else [argument]
-            argument = [code.co_varnames.index(name) - skipped for name in names]
+            argument = [positions.get(name, name) for name in names]
         outline.append((step.opname, argument))
     return outline

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,7 @@ from daskmr.mrjob.surroundings import Surroundings, name_input
 from daskmr.mrjob.wires import Wire, is_protocol
 from daskmr.plan import Callback, Hooks, Step
 from daskmr.records import Pair
+from daskmr.sharing.variables import Variables
 
 if TYPE_CHECKING:
     from daskmr.mrjob.job import MRJob
@@ -43,6 +46,10 @@ class Task:
     writes: type[Wire]
     fields: KeyFields
     sort_values: bool = False
+    #: The user's functions that it calls, which show what variables it may use.
+    functions: tuple[Callable[..., Any], ...] = ()
+    #: Whether it is a reducer that has several tasks only for as long as it keeps no state.
+    is_watched: bool = False
 
     def instance(self) -> MRJob:
         """Make the job afresh, as mrjob does for each task."""
@@ -57,11 +64,42 @@ class Task:
 
     def hooks(self) -> Hooks:
         """Return the callback of a ``Map``, ``Combine`` or ``Reduce``, with its init and final."""
-        fn, start, finish, writes = self._open()
-        return Hooks(_packing(fn, writes), start, finish)
-
-    def _open(self) -> tuple[Callback, Hook | None, Hook | None, Wire]:
         job = self.instance()
+        fn, start, finish, writes = self._open(job)
+
+        def start_and_watch() -> Iterator[Pair]:
+            yield from _call(start)
+            self._watch(job)
+
+        return Hooks(_packing(fn, writes), start_and_watch if self.is_watched else start, finish)
+
+    def _watch(self, job: MRJob) -> None:
+        if self.is_watched and (watch := current().watch):
+            watch.keep_unchanged([job, job.steps()[self.step_num][self.role]], self.step_num + 1)
+
+    def combiner_hooks_by_file(self) -> Hooks:
+        """Like ``hooks``, for keys that ``with_file_name`` made. Each file has its own instance."""
+        opened: dict[str, Hooks] = {}
+
+        def combine(named_key: Any, values: Any) -> Iterator[Pair]:
+            name, key = named_key
+            with _input_named(name):
+                if name not in opened:
+                    opened[name] = self.hooks()
+                    yield from _call(opened[name].start)
+                yield from opened[name].fn(key, values) or ()
+
+        def end() -> Iterator[Pair]:
+            if not opened:
+                opened[_input_name()] = hooks = self.hooks()
+                yield from _call(hooks.start)
+            for name, hooks in opened.items():
+                with _input_named(name):
+                    yield from _call(hooks.finish)
+
+        return Hooks(combine, None, end)
+
+    def _open(self, job: MRJob) -> tuple[Callback, Hook | None, Hook | None, Wire]:
         step = job.steps()[self.step_num]
         reads, writes = self._wire(job, self.reads), self._wire(job, self.writes)
         if self.role != "mapper":
@@ -102,12 +140,14 @@ class Task:
         """Return the first mapper, whose keys are file names.
 
         mrjob gives each file tasks of its own, while a task here may read many. A mapper that
-        could tell the difference starts ``afresh`` on each file, with a new instance.
+        could tell the difference starts ``afresh`` on each file, with a new instance. So does
+        any other, once it has changed its instance.
         """
         self.surroundings.enter(self.step_num, True, self.jobconf)
         fn: Any = None
         finish: Hook | None = None
         writes: Any = None
+        state = Variables(())
         keys, values = self.writes.plain_keys, self.writes.plain_values
         any_text = not self.writes.is_text
         # What _final and _init gave. It is kept until a record succeeds, as one may be skipped.
@@ -115,9 +155,12 @@ class Task:
         opened = flowing = object()
 
         def begin() -> None:
-            nonlocal fn, finish, writes
-            fn, start, finish, writes = self._open()
+            nonlocal fn, finish, writes, state
+            job = self.instance()
+            fn, start, finish, writes = self._open(job)
             held.extend(_call(start))
+            if not afresh:
+                state = Variables([job, fn], only_local=True, only_named=True)
 
         def first_record(name: Any, line: Any) -> Iterator[Pair]:
             nonlocal opened, flowing
@@ -126,7 +169,7 @@ class Task:
                 held.extend(_call(finish))
             if is_new:
                 name_input(name)
-            if fn is None or (is_new and afresh):
+            if fn is None or (is_new and (afresh or state.changed())):
                 begin()
             opened = name
             yield from held
@@ -172,6 +215,8 @@ class Task:
             for key, value in pairs:
                 if not self.reads and isinstance(key, str) and not (latest and key == latest[0]):
                     name_input(key)
+                if latest is None and current().partitions > 1:
+                    self._watch(job)
                 latest = key, value
                 yield reads.unpack(key, value) if self.reads else reads.read(_as_bytes(value))
 
@@ -182,6 +227,27 @@ class Task:
         except FAILURES as error:
             located = failure(step, error, latest)
             raise located from located.__cause__
+
+
+def _input_name() -> str:
+    return str(jobconf_from_env("mapreduce.map.input.file"))
+
+
+@contextmanager
+def _input_named(name: str) -> Iterator[None]:
+    """Have the block see another file's name. The mapper may be in the middle of its own."""
+    before = dict(os.environ) if name != _input_name() else {}
+    if before:
+        name_input(name)
+    try:
+        yield
+    finally:
+        os.environ.update({key: value for key, value in before.items() if "map_input" in key})
+
+
+def with_file_name(key: Any, value: Any) -> Iterator[Pair]:
+    """Keep the pairs of each input file apart, for a combiner."""
+    yield (_input_name(), key), value
 
 
 def _packing(fn: Callback, wire: Wire) -> Callback:
@@ -241,5 +307,5 @@ def _as_bytes(line: str | bytes) -> bytes:
 
 
 def _uri(path: str) -> str:
-    name: str = jobconf_from_env("mapreduce.map.input.file")
+    name = _input_name()
     return path if name.startswith("file://") else name

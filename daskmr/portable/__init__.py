@@ -1,6 +1,13 @@
 """Pickling of the user's code, data and exceptions, so that they mean the same in every process."""
 
-from daskmr.portable.code import dump_code, dump_data, last_needs, load_code
+from daskmr.portable.code import (
+    dump_code,
+    dump_data,
+    is_captured,
+    keep_identities,
+    last_needs,
+    load_code,
+)
 from daskmr.portable.culprits import find_unpicklable
 from daskmr.portable.exceptions import Carried, Unsent
 from daskmr.portable.modules import Needs, imported_names, is_users
@@ -13,7 +20,9 @@ __all__ = [
     "dump_data",
     "find_unpicklable",
     "imported_names",
+    "is_captured",
     "is_users",
+    "keep_identities",
     "last_needs",
     "load_code",
 ]

@@ -18,17 +18,19 @@ import marshal
 import operator
 import os
 import pickle
+import random
 import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import starmap
 from typing import Any
 
 import cloudpickle
 
+from daskmr.portable.markers import Markers, is_marker
 from daskmr.portable.modules import Needs, imported_names, is_importable, is_users, variables
 
 _CachedFunction = type(functools.cache(len))
@@ -41,6 +43,11 @@ _by_value_lock = threading.RLock()
 _tokens: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
 _originals: weakref.WeakValueDictionary[bytes, type] = weakref.WeakValueDictionary()
 _copies: weakref.WeakSet[type] = weakref.WeakSet()
+_script_markers = Markers()
+
+#: Makes the copy of a function that has ``functools.cache``, from the plain function, the cache's
+#: parameters and a number that stands for the original.
+CacheMaker = Callable[[Callable[..., Any], dict[str, Any], int], Any]
 
 
 class _Met(threading.local):
@@ -49,11 +56,14 @@ class _Met(threading.local):
     def __init__(self) -> None:
         self.classes: dict[bytes, type] = {}
         self.definitions: dict[type, bytes] = {}
+        self.markers = Markers()
+        self.make_cache: CacheMaker | None = None
         self.needs = Needs(set(), set())
 
     def forget(self) -> None:
         self.classes.clear()
         self.definitions.clear()
+        self.markers = Markers()
 
 
 _met = _Met()
@@ -122,8 +132,22 @@ def _new_module(members: dict[str, Any]) -> types.ModuleType:
     return module
 
 
-def _cached(fn: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+def _cached(fn: Callable[..., Any], parameters: dict[str, Any], original: int) -> Any:
+    if _met.make_cache:
+        return _met.make_cache(fn, parameters, original)
     return functools.lru_cache(**parameters)(fn)
+
+
+def _empty_class(token: bytes, make: Callable[..., type], *arguments: Any) -> type:
+    """Have cloudpickle make a class, or find it by its id, which is the last argument but one.
+
+    Each thread of a worker gets its own class, since methods lead to one task's variables.
+    """
+    *before, tracked, last = arguments
+    tracked = tracked.partition("@")[0]
+    if token not in _originals:
+        tracked += f"@{threading.get_ident()}"
+    return make(*before, tracked, last)
 
 
 def _dispatcher(registry: dict[type, Callable[..., Any]]) -> Any:
@@ -145,13 +169,19 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, protocol=5)
         self.by_value = by_value
         self.classes: dict[bytes, type] = {}
+        self.markers: dict[bytes, object] = {}
+        self._cells: dict[int, types.CellType] = {}
         self.registered: list[types.ModuleType] = []
         self.needs = Needs(set(), set())
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type | types.FunctionType | _CachedFunction) and _defined_by_user(obj):
             return self._reduce_definition(obj)
-        if isinstance(obj, types.ModuleType):
+        if token := _token_of_marker(obj):
+            self.markers[token] = obj
+        elif type(obj) is random.SystemRandom:
+            return random.SystemRandom, ()
+        elif isinstance(obj, types.ModuleType):
             if namespace := self._carry(obj):
                 return namespace.whole()
         elif isinstance(obj, types.CodeType):
@@ -173,15 +203,19 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _reduce_definition(self, obj: Any) -> Any:
         self._carry(sys.modules.get(obj.__module__))
         if obj.__module__ in self.needs.modules and _named(_spelling(obj)) is obj:
-            reduced = NotImplemented
+            reduced: Any = NotImplemented
         elif isinstance(obj, _CachedFunction):
-            return _cached, (obj.__wrapped__, obj.cache_parameters())
+            return _cached, (obj.__wrapped__, obj.cache_parameters(), id(obj))
         elif getattr(obj, "__code__", None) is _DISPATCHER:
             return _dispatcher, (dict(obj.registry),)
         else:
             reduced = super().reducer_override(obj)
         if isinstance(obj, types.FunctionType):
             self.needs.functions.add((obj.__code__, obj.__globals__.get("__package__") or ""))
+            if isinstance(reduced, tuple) and obj.__closure__:
+                # cloudpickle would give two closures a cell each for a variable that they share.
+                cells = (self._cells.setdefault(id(c), types.CellType()) for c in obj.__closure__)
+                return reduced[0], (*reduced[1][:-1], tuple(cells)), *reduced[2:]
         elif isinstance(obj, type):
             self.classes[_token(obj)] = obj
             if isinstance(reduced, tuple) and len(reduced) == 6:
@@ -189,7 +223,8 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
                     from daskmr.portable.structs import with_fields
 
                     reduced = with_fields(obj, reduced)
-                return *reduced[:5], functools.partial(_fill_class, reduced[5])
+                make = functools.partial(_empty_class, _token(obj), reduced[0])
+                return make, *reduced[1:5], functools.partial(_fill_class, reduced[5])
         return reduced
 
     def _carry(self, module: types.ModuleType | None) -> _Namespace | None:
@@ -220,6 +255,7 @@ def _pickle_code(obj: Any, by_value: bool, data: bool = False) -> bytes:
                 settings = [found for found in variables(names) if _can_pickle(found[2])]
                 needs.modules.update(module for module, _, _ in settings)
             pickler.dump((_THIS_PROCESS, settings))
+            pickler.dump(dict(pickler.markers))
             pickler.dump(dict(pickler.classes))
         finally:
             for module in pickler.registered:
@@ -252,6 +288,9 @@ def _unpickle_code(data: bytes) -> Any:
     origin, settings = unpickler.load()
     for module, name, value in settings if origin != _THIS_PROCESS else ():
         setattr(importlib.import_module(module), name, value)
+    for token, marker in unpickler.load().items():
+        if token not in _met.markers.by_token:
+            _met.markers.add(marker, token)
     for token, cls in unpickler.load().items():
         _met.classes[token] = cls
         _tokens[cls] = token
@@ -269,10 +308,40 @@ def last_needs() -> Needs:
     return _met.needs
 
 
-def load_code(data: bytes) -> Any:
+def load_code(data: bytes, make_cache: CacheMaker | None = None) -> Any:
     """Make a fresh copy of what ``dump_code`` pickled."""
     _met.forget()
-    return _unpickle_code(data)
+    _met.make_cache = make_cache
+    try:
+        return _unpickle_code(data)
+    finally:
+        _met.make_cache = None
+
+
+def keep_identities(values: Iterable[object]) -> None:
+    """Have the markers among ``values`` stay themselves, wherever they travel as data."""
+    for marker in filter(is_marker, values):
+        _script_markers.add(marker)
+
+
+def _token_of_marker(obj: object) -> bytes | None:
+    return _met.markers.token_of(obj) or _script_markers.token_of(obj)
+
+
+def is_captured(obj: object) -> bool:
+    """Tell whether ``obj`` is a marker, which must be passed on and not copied."""
+    return _token_of_marker(obj) is not None
+
+
+def _marker_for(token: bytes, cls: type, attributes: dict[str, Any]) -> object:
+    for markers in _met.markers, _script_markers:
+        if token in markers.by_token:
+            return markers.by_token[token]
+    # This stage does not capture it, but a later one may.
+    marker: object = object.__new__(cls)
+    getattr(marker, "__dict__", {}).update(attributes)
+    _met.markers.add(marker, token)
+    return marker
 
 
 def _class_for(token: bytes, definition: bytes) -> type:
@@ -290,6 +359,8 @@ class _DataPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _class_for, (_token(obj), _met.definitions[obj])
         if obj is os.environ:
             return getattr, (os, "environ")
+        if token := _token_of_marker(obj):
+            return _marker_for, (token, type(obj), getattr(obj, "__dict__", {}))
         return super().reducer_override(obj)
 
 

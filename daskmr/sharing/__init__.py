@@ -1,105 +1,17 @@
-"""Find out, without running them, whether callbacks change variables that they share.
+"""Shared state: what happens when a callback changes a variable that it has captured.
 
-Workers get copies of what a callback captures, so a job that counts in a global, a closure
-variable or a class attribute has another answer in parallel than in one process. The front ends
-whose users expect one process ask here first::
+Each worker has its own copy of such a variable, so the answer could depend on how the input is
+split. daskmr does not predict that from the code. It observes it:
 
-    reason = shared_change(mapper, reducer)
-    if reason:
-        announce(reason)
-        options["workers"] = 1
+1. A task lists the variables that its copy of the callbacks can reach (``variables``), and takes
+   a fingerprint of each. It compares them after its first record, then ever more rarely, and at
+   its end (``watch``). If no task changes any, every task has seen what one process would have.
+2. A task that sees a change starts again, with a guess at how the variable is used, and a guard
+   that holds the callbacks to that guess. A memo or a lazily loaded value must give the same pairs
+   whether it is full or empty (``caches``). A collector must never be read (``collectors``).
+3. The driver compares what the tasks found (``ledger``), since one task may read what only another
+   has changed. A stage in which some task lacked a guard runs again with it.
 
-The callbacks' bytecode is followed with the real objects that it can reach, through aliases,
-containers and the user's own functions and classes. Libraries are judged by the name of what is
-called. In doubt the answer is that there is a change, which costs time but never the result.
+A change that fits no guess raises ``NeedsOneProcess``, and the engine starts the job again in the
+driver. Random generators are the one exception: each task gets its own stream (``generators``).
 """
-
-from __future__ import annotations
-
-import sys
-from collections.abc import Callable, Sequence
-from typing import Any
-
-from daskmr.sharing.effects import Effects
-from daskmr.sharing.values import Change, Part
-
-__all__ = ["announce", "change_seen_by", "changes_its_data", "kept_state", "shared_change"]
-
-Function = Callable[..., Any]
-
-
-def shared_change(*callbacks: Function | None, own: object = None) -> str | None:
-    """Say which shared variable the callbacks change, or return ``None`` if they change none.
-
-    A class stands for making an instance and calling each of its methods. ``own`` is an object
-    that every task makes afresh, so that its attributes are not shared; give its methods in the
-    order in which a task calls them, ``__init__`` first.
-
-    >>> seen = set()
-    >>> def first_sight(key, word):
-    ...     seen.add(word)
-    >>> shared_change(first_sight)
-    "first_sight() changes 'seen'"
-    """
-    functions = [fn for fn in callbacks if fn is not None]
-
-    def follow(effects: Effects) -> None:
-        for function in functions:
-            effects.follow(function)
-
-    return _first_change(follow, functions, own)
-
-
-def kept_state(callback: Function, *, own: object, setup: Sequence[Function] = ()) -> str | None:
-    """Say what ``callback`` changes that its next call can see, or return ``None``.
-
-    Unlike in ``shared_change``, the attributes of ``own`` count, and whatever ``setup`` made.
-    """
-
-    def follow(effects: Effects) -> None:
-        for function in setup:
-            effects.follow(function)
-        effects.follow(callback, lasting=True)
-
-    return _first_change(follow, [*setup, callback], own)
-
-
-def change_seen_by(reader: Function, writer: Function) -> str | None:
-    """Say what ``reader`` changes, or else what ``writer`` changes of all that ``reader`` reads."""
-
-    def follow(effects: Effects) -> None:
-        effects.follow(reader)
-        effects.only = frozenset(effects.heap.names)
-        effects.follow(writer)
-
-    return _first_change(follow, [reader, writer])
-
-
-def changes_its_data(callback: Function, *, grouped: bool) -> bool:
-    """Tell whether ``callback`` may change a key or a value. A ``grouped`` one owns its list."""
-
-    def follow(effects: Effects) -> None:
-        effects.only = frozenset(["its data"])
-        data = effects.heap.shared(Part(), "its data")
-        effects.follow(callback, data, frozenset([effects.heap.made(0, data)]) if grouped else data)
-
-    return _first_change(follow, [callback]) is not None
-
-
-def announce(reason: str) -> None:
-    """Write the one line that tells the user why the job does not run in parallel."""
-    print(f"daskmr: running in one process, because {reason}", file=sys.stderr)
-
-
-def _first_change(
-    follow: Callable[[Effects], None], functions: list[Function], own: object = None
-) -> str | None:
-    try:
-        follow(Effects(functions, own))
-    except Change as change:
-        return str(change)
-    except RecursionError:
-        return "the callbacks make too many nested calls to tell what they change"
-    except Exception as error:  # A proxy or a lazy object may raise anything when it is looked at.
-        return f"a variable of the callbacks cannot be inspected ({type(error).__name__}: {error})"
-    return None

@@ -5,6 +5,7 @@ import enum
 import ipaddress
 import math
 import pathlib
+import re
 import typing
 import uuid
 from decimal import Decimal
@@ -21,6 +22,7 @@ from hypothesis import strategies as st
 
 from daskmr import Job, JobError, agg, from_pairs
 from daskmr.kernels.keys import groupable, plain_hashes, stable_hash
+from daskmr.plan import Aggregate
 from tests.engine import oracle
 
 
@@ -301,7 +303,7 @@ class Unequal(msgspec.Struct, eq=False):
     [
         (Hidden("Word"), r"can equal a plain str, and its __hash__ does not show which"),
         (Label("word"), "is a Label, which can equal a plain str"),
-        (Holder(Plain()), "not equal to a copy of itself"),
+        (Holder((Plain(),)), "not equal to a copy of itself"),
         (Holder(None).method, "not equal to a copy of itself"),
         (Unequal("a"), "not equal to a copy of itself"),
         (Attributed("a", Plain()), "equal only to itself"),
@@ -358,3 +360,22 @@ def test_a_struct_class_reaches_the_workers_with_its_fields(where):
     line = '{"type": "Click", "userId": 7, "parent": {"userId": 1}, "target": "a"}'
     result = Job().map(decoded).fold(agg.sum).run([line] * 4, partitions=2, **where)
     assert list(result) == [(Click(7, Event(1), target="a"), 4)]
+
+
+@pytest.mark.parametrize(
+    "rest", [lambda job: job.reduce(collected), lambda job: job.fold(agg.count)]
+)
+def test_the_error_for_a_bad_key_names_its_line(rest, tmp_path, where):
+    def keyed(path, line):
+        yield (Plain() if line == "bad" else line), 1
+
+    def place(*lines):
+        (tmp_path / "in.txt").write_text("\n".join(lines))
+        with pytest.raises(JobError, match="equal only to itself") as failure:
+            rest(Job().map(keyed)).run(tmp_path / "in.txt", partitions=1, **where)
+        return re.search(r"failed (at|at or before) \S*in.txt:(\d+)", str(failure.value)).groups()
+
+    assert place("good", "good", "bad") == ("at", "3")
+    # A shuffle finds a rare bad key only once its batch is complete.
+    is_fold = isinstance(rest(Job()).steps[0], Aggregate)
+    assert place("good", "bad", "good") == (("at", "2") if is_fold else ("at or before", "3"))

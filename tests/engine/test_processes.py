@@ -101,9 +101,11 @@ def test_each_task_gets_its_own_copy_of_what_a_callback_captures():
 
     def counting(key, value):
         seen.append(value)
-        yield len(seen), table[value]
+        yield value, table[value]
 
-    assert list(Job().map(counting).run(range(6), workers=2, partitions=6)) == [(1, 1)] * 6
+    assert list(Job().map(counting).run(range(6), workers=2, partitions=6)) == [
+        (n, 1) for n in range(6)
+    ]
     assert not seen
 
 

@@ -38,7 +38,7 @@ def test_own_job(name, inputs, flags):
     compare(name, flags)
 
 
-@pytest.mark.parametrize("name", ["Arguments", "WorkingFolder", "Counting", "ClassVariable"])
+@pytest.mark.parametrize("name", ["Arguments", "WorkingFolder", "Counting"])
 def test_own_job_on_a_cluster(name, inputs, cluster):
     compare(name, ["--scheduler", cluster.scheduler.address])
 

@@ -210,6 +210,7 @@ def test_a_function_that_the_script_replaced_is_refused_on_a_cluster(cluster, mo
     with pytest.raises(DaskmrError, match=r"the script has replaced calendar\.isleap"):
         answers(lambda: calendar.isleap(1), client=cluster)
     assert answers(lambda: calendar.leapdays(1, 5), client=cluster) == {1}
+    assert answers(lambda: calendar.isleap(1), workers=2) == {"replaced"}
 
 
 def test_a_new_pool_has_the_scripts_flags_and_imports_only_what_it_uses(tmp_path):

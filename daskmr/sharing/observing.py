@@ -1,0 +1,83 @@
+"""Running one attempt at a task under observation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from daskmr.context import TaskContext
+from daskmr.errors import JobError
+from daskmr.plan import Map
+from daskmr.portable import Carried
+from daskmr.sharing.copies import Copy
+from daskmr.sharing.generators import own_streams
+from daskmr.sharing.rules import Findings, Rules, WrongGuess
+from daskmr.sharing.watch import Watch
+from daskmr.stages import Stage
+
+
+@contextmanager
+def observed(
+    fetch: Callable[[], bytes], rules: Rules, number: int, task: TaskContext, findings: Findings
+) -> Iterator[Stage]:
+    """Give the block a copy of stage ``number`` to run as ``task``, and fill in ``findings``.
+
+    ``fetch`` returns the pickled stage. A failure that must wait for the driver's word goes into
+    ``findings``, and is not raised.
+
+    Raises:
+        WrongGuess: the task must start again.
+        NeedsOneProcess: the whole job must.
+    """
+    copy, succeeded = Copy.take(fetch, rules, number), False
+    guards, stage, partition = copy.guards, copy.stage, task.figures.partition
+    if guards.guesses and stage.shortcut and isinstance(stage.rows[0], Map):
+        # Compiled code reads a variable once, and behind the back of its guard.
+        stage = replace(stage, shortcut=None)
+    streams = own_streams(
+        guards.variables.generators, rules.seeds, f"{number} {partition}", findings.drew
+    )
+    try:
+        with streams as generators:
+            is_alone = task.partitions == 1 and not rules.script_reads
+            task.watch = watch = Watch(copy, generators, is_alone)
+            try:
+                yield stage
+            except JobError as error:
+                # The failure may come from a variable that is not as one process would have it.
+                guards.check_failure(error.problem)
+                watch.check()
+                if not (rules.has_driver and error.step and _may_blame_others(copy, partition)):
+                    raise
+                findings.variables, findings.failure = watch.findings(), _carried(error)
+            else:
+                for rejected in task.figures.rejected:
+                    guards.check_failure(rejected.error)
+                findings.variables, succeeded = watch.finish(), True
+    except WrongGuess:
+        copy.memory.forget_spoilt_results()
+        raise
+    finally:
+        task.watch = None
+        copy.leave(succeeded=succeeded)
+
+
+def _may_blame_others(copy: Copy, partition: int) -> bool:
+    """Tell whether some earlier task could have changed a variable that this one reads."""
+    from daskmr.sharing.reach import is_assigned, looks_like_a_change, may_change
+
+    variables = copy.guards.variables
+    if copy.guards.guesses or not partition:
+        return bool(copy.guards.guesses)
+    if any(is_assigned(variable, variables) for variable in variables.all):
+        return True
+    return looks_like_a_change(variables) and may_change(variables)
+
+
+def _carried(error: JobError) -> Carried:
+    try:
+        with Carried.errors():
+            raise error
+    except Carried as carried:
+        return Carried(*carried.args)
