@@ -16,7 +16,7 @@ import warnings
 from typing import Any
 
 import dask
-from distributed import Nanny, Scheduler, Security, SpecCluster
+from distributed import Nanny, Scheduler, SpecCluster
 from distributed.http import statics
 from distributed.worker_memory import parse_memory_limit
 from tornado.httputil import HTTPServerRequest
@@ -26,6 +26,7 @@ from tornado.web import Application, RequestHandler
 from daskmr.engine.dashboard import Access, add_routes
 from daskmr.engine.folders import Folder
 from daskmr.engine.runner import temporary_folder
+from daskmr.engine.tls import TidySecurity
 
 HOST = "127.0.0.1"
 PORT = 8787
@@ -72,7 +73,8 @@ def start(workers: int, settings: dict[str, Any]) -> Access:
     )
     add_routes("daskmr.monitor.routes")
     warnings.filterwarnings("ignore", r"Port \d+ is already in use")
-    security, secret = Security.temporary(), secrets.token_hex(16)
+    security = TidySecurity.temporary()  # type: ignore[no-untyped-call]
+    secret = secrets.token_hex(16)
     common = {"host": HOST, "port": 0, "protocol": "tls", "security": security}
     port = dask.config.get("daskmr.dashboard-port", PORT)
     scheduler = common | {"secret": secret, "dashboard_address": f"{HOST}:{port}"}

@@ -33,7 +33,9 @@ class WorkerDied(Exception):
 def core_count() -> int:
     """Return how many cores this process may use, within its container's quota."""
     # Dask knows this too, but the workers start before it is imported.
-    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    count = len(os.sched_getaffinity(0))
     for names in _QUOTAS:
         with suppress(OSError, ValueError):  # Without a quota, the time is "max" or -1.
             text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names)

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 
 import dask
 import pytest
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster
 
 from daskmr import ClusterError, Job, PlanError, agg, from_pairs
 from daskmr.engine.cluster import connection
+from daskmr.engine.tls import TidySecurity
 from tests.clusters import loopback_cluster
 
 total = Job().fold(agg.sum)
@@ -130,7 +131,7 @@ def test_the_span_of_a_job_is_not_on_the_users_own_dask_code(cluster):
 
 
 def test_a_job_runs_over_tls_and_only_with_the_certificate(tmp_path):
-    security = Security.temporary()
+    security = TidySecurity.temporary()
     files = {"ca-file": security.tls_ca_file, "client.cert": security.tls_client_cert}
     files["client.key"] = security.tls_client_key
     settings = {"daskmr.connect-timeout": "10s"}
