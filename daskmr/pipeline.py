@@ -15,8 +15,9 @@ from typing import Any, Literal, Self, TypeVar, Unpack
 from daskmr.emitting import Emitting, Returning, Translate
 from daskmr.errors import DaskmrError, PlanError
 from daskmr.job import Job, checked_name, name_of
+from daskmr.notebooks import Origin, place
 from daskmr.options import SAMPLE, Options, RunOptions, Sharing
-from daskmr.plan import Combine, Map, Reduce, Seed
+from daskmr.plan import Combine, Map, Reduce, Seed, Step
 from daskmr.result import Result
 from daskmr.sharing.seeds import SharedWithSeed
 from daskmr.sources.coerce import as_input
@@ -53,7 +54,7 @@ class Pipeline:
         Options.of(options)
         self._options = options
         self._job = Job("process")
-        self._first: Emitting | None = None
+        self._added: list[tuple[Step, Origin]] = []
         self._seed = _NO_SEED
         self._dump: Callable[[Any, Any], object] | None = None
         self._result: Result | None = None
@@ -99,8 +100,6 @@ class Pipeline:
             except PlanError:
                 raise error from None
         mapper = Emitting(fn, takes)
-        if takes == "pair" and not self._job.steps:
-            self._first = mapper
         step = Map(mapper.pairs, mapper.like(), name=name)
         return self._add(fn, step, "call emit(key, value)")
 
@@ -130,20 +129,26 @@ class Pipeline:
 
     def _add(self, fn: F, step: Map | Combine | Reduce, instead: str = "return the value") -> F:
         _refuse_generator(step.role, fn, instead)
-        self._job = self._job.then(step)
+        added, job = self._added.copy(), Job(self._job.name)
+        place(added, (step, Origin.of(step, fn)), lambda part: [part[1]])
+        for each, _ in added:
+            job = job.then(each)
+        self._added, self._job = added, job
         return fn
 
     def to_job(self, source: object = _NO_SEED) -> Job:
         """Return the steps between seed and dump as a native ``Job``, for the seed or ``source``.
 
-        Like any ``Job``, it gives each task a copy of the variables that it shares.
+        It has that API's rules for shared variables: a list that it only appends to is a copy.
         """
         source = self._seed if source is _NO_SEED else source
-        if self._first is None or _holds_pairs(source):
+        first, *rest = self._job.steps or [None]
+        if not isinstance(first, Map):
             return self._job
-        first, *rest = self._job.steps
-        assert isinstance(first, Map)
-        mapper = replace(self._first, takes="value")
+        mapper = getattr(first.fn, "__self__", None)
+        if not isinstance(mapper, Emitting) or mapper.takes != "pair" or _holds_pairs(source):
+            return self._job
+        mapper = replace(mapper, takes="value")
         first = replace(first, fn=mapper.pairs, like=mapper.like())
         return replace(self._job, steps=(first, *rest))
 

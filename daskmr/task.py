@@ -13,6 +13,7 @@ from daskmr.context import current
 from daskmr.errors import PlanError, shorten
 from daskmr.figures import JobFigures
 from daskmr.job import Job, checked_name
+from daskmr.notebooks import Origin, place
 from daskmr.options import SAMPLE, Options, RunOptions, Sharing
 from daskmr.plan import Callback, Combine, Map, Reduce
 from daskmr.records import Pair
@@ -30,6 +31,7 @@ _CHECKED_ROUNDS = 2
 class _Written(NamedTuple):
     step: Map | Combine | Reduce
     verbose: bool
+    origin: Origin
 
 
 class _Segment(NamedTuple):
@@ -65,10 +67,10 @@ class Block:
         reduce: adds ``fn(key, values)``, with a list of values and keys in first-seen order.
     """
 
-    def __init__(self, verbose: bool, numbers: Iterator[int]) -> None:
+    def __init__(self, verbose: bool) -> None:
         self.verbose = verbose
-        self._numbers = numbers
-        self._parts: list[_Written | Block] = []
+        self._placed: list[_Written | Block] = []
+        self._added: list[_Written | Block] = []
         self.map = _Decorator(partial(self._add, Map))
         self.combine = _Decorator(partial(self._add, Combine))
         self.reduce = _Decorator(partial(self._add, Reduce))
@@ -79,30 +81,45 @@ class Block:
     def __exit__(self, *exception: object) -> None:
         pass
 
+    @property
+    def _parts(self) -> list[_Written | Block]:
+        # A block is added before its steps are, so only now is it known what it replaces.
+        while self._added:
+            place(self._placed, self._added.pop(0), _origins)
+        return self._placed
+
     def _add(self, kind: type[Map | Combine | Reduce], fn: Callback, verbose: bool | None) -> None:
         name = checked_name(kind.role, fn, "key", "value" if kind is Map else "values")
-        step = kind(fn, name=name, number=next(self._numbers))
+        step = kind(fn, name=name)
         if isinstance(step, Reduce):
             step = replace(step, order="seen")
-        self._parts.append(_Written(step, self.verbose if verbose is None else verbose))
+        verbose = self.verbose if verbose is None else verbose
+        self._added.append(_Written(step, verbose, Origin.of(step, fn)))
 
     def repeated(self, times: int = -1) -> Loop:
         """Add a loop of ``times`` rounds. If that is negative, it runs until it is stopped."""
         if not isinstance(times, int):
             raise PlanError(f"repeated takes a whole number of times, got {shorten(times)}")
-        loop = Loop(self.verbose, self._numbers, times)
-        self._parts.append(loop)
+        loop = Loop(self.verbose, times)
+        self._added.append(loop)
         return loop
 
     def discarded(self, verbose: bool | None = None) -> Block:
         """Add steps that see the data at this point, and whose output is thrown away."""
-        block = Block(self.verbose if verbose is None else verbose, self._numbers)
-        self._parts.append(block)
+        block = Block(self.verbose if verbose is None else verbose)
+        self._added.append(block)
         return block
 
     def _written(self) -> Iterator[_Written]:
         for part in self._parts:
             yield from part._written() if isinstance(part, Block) else [part]
+
+    def _number(self, numbers: Iterator[int]) -> None:
+        for index, part in enumerate(self._parts):
+            if isinstance(part, Block):
+                part._number(numbers)
+            else:
+                self._parts[index] = part._replace(step=replace(part.step, number=next(numbers)))
 
     def _validate(self) -> None:
         for is_block, parts in itertools.groupby(self._parts, lambda p: isinstance(p, Block)):
@@ -132,6 +149,10 @@ class Block:
         return found
 
 
+def _origins(part: _Written | Block) -> list[Origin]:
+    return [each.origin for each in (part._written() if isinstance(part, Block) else [part])]
+
+
 class Loop(Block):
     """Steps that run again on their own output.
 
@@ -139,8 +160,8 @@ class Loop(Block):
         remaining: ``times`` in the first round, and one less in each that follows.
     """
 
-    def __init__(self, verbose: bool, numbers: Iterator[int], times: int) -> None:
-        super().__init__(verbose, numbers)
+    def __init__(self, verbose: bool, times: int) -> None:
+        super().__init__(verbose)
         self.times = self.remaining = times
         self._signal = f"stops of loop {uuid.uuid4().hex}"
 
@@ -264,12 +285,14 @@ class MapReduceTask(Block):
     With ``verbose`` it runs in this process, a step at a time, and prints each pair. Without, it
     runs in parallel and gives the same pairs in the same order. ``options`` are those of
     ``Job.run``, and a call may override them.
+
+    In a notebook, a cell that runs again replaces the steps of the same names that it added before.
     """
 
     def __init__(
         self, verbose: bool = True, lazy: bool = False, **options: Unpack[RunOptions]
     ) -> None:
-        super().__init__(verbose, itertools.count(1))
+        super().__init__(verbose)
         Options.of(options)
         self.lazy = lazy
         self._options = options
@@ -277,6 +300,10 @@ class MapReduceTask(Block):
     def __repr__(self) -> str:
         steps = " -> ".join(str(part.step) for part in self._written())
         return f"<MapReduceTask: {steps or 'no steps'}>"
+
+    def _validate(self) -> None:
+        self._number(itertools.count(1))
+        super()._validate()
 
     def __call__(self, source: object, **options: Unpack[RunOptions]) -> Any:
         """Return the pairs as a list or, if ``lazy``, as a generator that runs when it is read.
@@ -307,7 +334,8 @@ class MapReduceTask(Block):
         return _Run(_as_in_one_process(options)).whole(self, source)
 
     def to_job(self) -> Job:
-        """Return the steps as a native ``Job``, whose tasks get copies of shared variables."""
+        """Return the steps as a native ``Job``, with that API's rules for shared variables."""
+        self._number(itertools.count(1))
         steps = [part.step for part in self._parts if isinstance(part, _Written)]
         if len(steps) < len(self._parts):
             raise PlanError("a task with repeated() or discarded() is several jobs, not one")

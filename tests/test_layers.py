@@ -10,7 +10,7 @@ ORDER = """
     version errors failures mounts figures gauge records equality context options plan portable
     side_files emitting agg stages sharing kernels files sinks sources columnar compiler engine
     stepwise tracing replay monitor result checking job
-    task pipeline mrjob cli __main__ __init__
+    notebooks task pipeline mrjob cli __main__ __init__
 """.split()  # noqa: SIM905
 
 
