@@ -13,7 +13,17 @@ from moto.s3.models import s3_backends
 from moto.server import ThreadedMotoServer
 from pyarrow.fs import LocalFileSystem
 
-from daskmr import InputError, Job, OutputError, agg, read_csv, read_parquet, read_text, write_to
+from daskmr import (
+    InputError,
+    Job,
+    JobError,
+    OutputError,
+    agg,
+    read_csv,
+    read_parquet,
+    read_text,
+    write_to,
+)
 from daskmr.context import TaskContext, running
 from daskmr.figures import TaskFigures
 from daskmr.files import commit, remote
@@ -161,6 +171,28 @@ def uploads(store):
 def begin_upload(store, key):
     """Leave what a worker leaves that is killed while it writes a large file."""
     return store.system.call_s3("create_multipart_upload", Bucket="bucket", Key=key)["UploadId"]
+
+
+def test_a_job_reads_a_folder_that_has_an_empty_object_of_its_name(store, where):
+    store.put("days", b"")
+    store.put("days/a.txt", b"a")
+    assert [line for _, line in Job().run(store.read(read_text, "days/"), **where)] == ["a"]
+
+
+@pytest.mark.parametrize("where", ["pool", "cluster"], indirect=True)
+def test_a_task_that_fails_in_mid_upload_leaves_no_upload(store, where):
+    options = store.options
+
+    def mapper(index, _):
+        # More than one part of 50 MB, so that the upload has begun.
+        for number in range(56):
+            yield number, "x" * 2**20
+        system = s3fs.S3FileSystem(use_listings_cache=False, **options)
+        raise ValueError(f"{len(system.list_multipart_uploads('bucket'))} upload")
+
+    with pytest.raises(JobError, match="1 upload"):
+        Job().map(mapper).run([0], output=store.output("large/"), memory="8MB", **where)
+    assert (uploads(store), store.keys("large")) == ([], [])
 
 
 def test_a_failed_job_aborts_its_own_unfinished_uploads(store, files):
