@@ -74,9 +74,11 @@ def _input(source: object, joined: bool = False) -> Input:
 class Job:
     """A chain of steps over ``(key, value)`` pairs. It holds no input, and never changes.
 
-    A callback yields pairs, or returns a list or an iterator of them, or returns ``None``. It runs
-    on a copy of what it captures, may run again if a worker is lost, and must not change a value
-    after yielding it. ``return key, value`` is refused: a tuple of two could be one pair or two.
+    A callback yields pairs, or returns a list or an iterator of them, or returns ``None``.
+    ``return key, value`` is refused: a tuple of two could be one pair or two.
+
+    A callback runs on a copy of what it captures, and may get a record more than once. If its
+    answer rests on changes to that copy, the job runs in one process, and a cluster refuses it.
 
     >>> def by_length(index, word):
     ...     yield len(word), word
@@ -138,8 +140,8 @@ class Job:
         """Call ``fn(key, values)`` once for each key.
 
         ``values`` is a sequence in input order, or sorted if ``sort_values`` is ``True`` or a key
-        function. It is read from disk, and is then read-only, if it does not fit in memory.
-        Keys come in an order that looks arbitrary but depends on nothing except the keys.
+        function. If it does not fit in memory it is read from disk, and lacks ``sort``, ``append``
+        and the like. Keys come in an order that looks arbitrary but depends only on the keys.
         """
         if not isinstance(sort_values, bool):
             checked_name("sort_values", sort_values, "value")
@@ -191,7 +193,8 @@ class Job:
                 callbacks themselves in this process, where a debugger can reach them.
             partitions: how many tasks each stage has. By default this follows the data.
             memory: the budget of each worker, such as ``"500MB"``. The rest goes through disk.
-            skip_errors: how many bad records may be set aside in ``result.rejected``.
+            skip_errors: how many bad records may be set aside in ``result.rejected``. The job
+                still fails if every record is bad.
             limit: use only the first so many records.
             trace: ``True`` prints every pair, in this process; a list of keys follows those keys.
             progress: whether to show progress bars. The default is to do so in a terminal.
@@ -201,6 +204,7 @@ class Job:
         Raises:
             JobError: a callback failed, or a record could not be read.
             PlanError: the job or an option makes no sense.
+            ClusterError: the cluster cannot run the job, as when callbacks share state.
         """
         settings = Options.of(options)
         validate(self.steps, complete=True)

@@ -35,10 +35,19 @@ def test_a_pages_code_runs_and_prints_what_it_shows(page, tmp_path):
         assert shown in done.stdout
 
 
-@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("*/README.md")], ids=lambda page: page.name)
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", text_of(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("*/README.md")], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", text_of(page))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target)
 
 
 def test_docstring_examples():

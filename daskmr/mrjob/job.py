@@ -244,8 +244,8 @@ class MRJob(Streaming, RemovedFromJob):
         """Return the steps as a native ``Job``, which takes any source of lines.
 
         Its pairs are those that the output protocol reads back. Its counters are named
-        ``(step_num, group, name)``. Like any ``Job``, it gives each task a copy of the variables
-        that it shares, unless it is run with ``workers=1``.
+        ``(step_num, group, name)``. It has that API's rules for shared variables: a list that
+        it only appends to is a copy, unless the job runs with ``workers=1``.
         """
         from daskmr.mrjob.planning import Planner
 
