@@ -25,7 +25,7 @@ def frame_of(records: Sequence[Any], keys: Sequence[Any] | None = None) -> pd.Da
 
     from daskmr.kernels.series import as_series
 
-    if all(isinstance(record, dict) for record in records):
+    if all(map(isinstance, records, repeat(dict))):
         names = dict.fromkeys(chain.from_iterable(records))
         columns = {name: list(map(dict.get, records, repeat(name))) for name in names}
     else:

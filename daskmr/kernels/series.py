@@ -7,6 +7,7 @@ value would then depend on which others share its batch.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,12 @@ def as_series(values: Sequence[Any]) -> pd.Series[Any]:
     >>> [str(as_series(values).dtype) for values in ([1, 2], [1, None], [1, 2.5])]
     ['int64', 'Int64', 'object']
     """
-    present = without_gaps(values)
+    types = set(map(type, values))
+    if types in ({int}, {float}):
+        with suppress(OverflowError):  # NumPy is several times quicker than pandas' inference.
+            dtype = np.int64 if int in types else np.float64
+            return pd.Series(np.fromiter(values, dtype, len(values)), copy=False)
+    present = values if types.isdisjoint(_GAPS) else without_gaps(values)
     kind = pd.api.types.infer_dtype(present, skipna=False)
     if kind.startswith("mixed") or kind in ("integer-na", "empty"):
         return pd.Series(values, dtype=object)

@@ -172,8 +172,9 @@ class CsvReader(TextReader):
         wanted = (self.options.skip_lines or 0) + _HEAD_LINES
         for chunk in chunks:
             taken.append(chunk)
-            for line in each_line(chunk.data):
-                lines.append(line)
+            rest = each_line(chunk.data)
+            while more := list(islice(rest, wanted - len(lines))):
+                lines += more
                 if len(lines) == wanted:
                     if layout := self.options.layout(name, lines, self.form):
                         return layout, taken
@@ -235,7 +236,9 @@ def _ends_in_totals(data: bytes, layout: Layout) -> bool:
     """Tell whether the last row of ``data`` has the label "Total", and otherwise only numbers."""
     tail = data[-_HEAD_BYTES:].rstrip(b"\r\n " + layout.dialect.delimiter.encode())
     line = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
-    rows = rows_of(line, layout.dialect) if b"total" in line.lower() else ()
+    if b"total" not in line.lower():
+        return False
+    rows = rows_of(line, layout.dialect)
     cells = [cell.strip() for row in rows for cell in row.cells if cell.strip()]
     has_label = len(cells) > 1 and cells[0].lower().rstrip(":") in _TOTALS
     return has_label and all(map(is_number, cells[1:]))

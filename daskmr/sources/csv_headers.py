@@ -59,9 +59,11 @@ class Header:
     #: Whether the user has said that the file is a joined one.
     joined: bool
 
-    @cached_property
-    def _names(self) -> list[str]:
-        return _stripped(self.row)
+    def __post_init__(self) -> None:
+        self._names = _stripped(self.row)
+        # Every repeated line has one of these, and they are far quicker to find than lines are.
+        longest = max('"'.join(self._names).split('"'), key=len)
+        self._clues = [longest.encode(), *self.above]
 
     @cached_property
     def _cannot_be_data(self) -> bool:
@@ -69,12 +71,6 @@ class Header:
         rows = rows_of(self.sample, self.dialect)
         data = takewhile(lambda row: sorted(_stripped(row)) != sorted(self._names), rows)
         return self.joined or heads_numbers(self._names, data)
-
-    @cached_property
-    def _clues(self) -> list[bytes]:
-        """Text of which every repeated line has some. It is far quicker to find than lines are."""
-        unquoted = [part for name in self._names for part in name.split('"')]
-        return [max(unquoted, key=len).encode(), *self.above]
 
     def _has_clue(self, data: bytes) -> bool:
         # One byte is quicker still, so look first for one that the first rows do not have.

@@ -79,8 +79,8 @@ class LayoutOptions:
         if row is None or self.joined is False:
             return None
         # In a file of one column, a title cannot be told from a row.
-        top = head[: row.first - 1] if len(row.cells) > 1 else []
-        above = [title.raw for title in rows_of(b"".join(top), dialect)]
+        top = b"".join(head[: row.first - 1]) if len(row.cells) > 1 else b""
+        above = [title.raw for title in rows_of(top, dialect)] if top else []
         return Header(row, dialect, above, b"".join(head[row.last :]), bool(self.joined))
 
     def _find_delimiter(self, name: str, sample: bytes) -> str:
