@@ -7,12 +7,13 @@ import os
 import sys
 from collections.abc import Sequence, Sized
 from contextlib import suppress
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from daskmr.context import NeedsOneProcess, running
 from daskmr.engine import one_process
 from daskmr.engine.sizing import COMPILE_BYTES
-from daskmr.errors import JobError
+from daskmr.errors import InputError, JobError
 from daskmr.figures import JobFigures, Observer
 from daskmr.kernels.space import calm_collector
 from daskmr.options import Options
@@ -98,10 +99,34 @@ def run(
     observers: Sequence[Observer] = (),
 ) -> tuple[Source | None, JobFigures]:
     """Run a job. Return its pairs, unless they went to ``sink`` alone, and its figures."""
-    if isinstance(given, Source):
-        # A missing file is reported before anything starts.
-        given = given.pinned()
     spooled: dict[int, Source] = {}
+    try:
+        return _run(name, steps, given, sink, options, observers, spooled)
+    except InputError as error:
+        from daskmr.files.fingerprints import thorough
+        from daskmr.files.listing import TouchedInput
+
+        if not isinstance(error, TouchedInput):
+            raise
+        news = f"{error.place} was touched, as by a backup, so the job starts again with checksums"
+        print(f"daskmr: {news}", file=sys.stderr)
+    context = copy_context()
+    context.run(thorough.set, True)
+    return context.run(_run, name, steps, given, sink, options, observers, spooled)
+
+
+def _run(
+    name: str,
+    steps: Sequence[Step],
+    given: Input,
+    sink: Sink | None,
+    options: Options,
+    observers: Sequence[Observer],
+    spooled: dict[int, Source],
+) -> tuple[Source | None, JobFigures]:
+    if isinstance(given, Source):
+        with calm_collector():
+            given = given.pinned()  # A missing file is reported before anything starts.
     while True:
         steps, options = _arranged(steps, options)
         try:

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 import zlib
 from collections.abc import Mapping
+from contextvars import ContextVar
 from datetime import datetime
 from typing import IO, Any, NamedTuple
 
 # The checksum of a large file covers this many bytes at each end.
 _END_BYTES = 1024
+_BLOCK_BYTES = 2**20
+
+#: The difference that a backup, an indexer or ``chmod`` makes, but also a well-hidden rewrite.
+TOUCHED = "it was rewritten, or its attributes were"
+#: Whether a large file gets a second checksum, of all its bytes, which tells those two apart.
+thorough = ContextVar("daskmr_thorough", default=False)
 
 # A copy may keep its time of change only to the nearest of these, in nanoseconds.
 _TIME_STEPS = 10**6, 10**7, 10**9, 2 * 10**9
@@ -33,15 +41,29 @@ class Fingerprint(NamedTuple):
     #: Whether the checksum covers all of the file, or only its ends.
     is_whole: bool
     checksum: int
+    full_checksum: int | None
+    #: Whether any write is sure to alter ``touched``, so that an equal status needs no checksum.
+    is_settled: bool
 
     @classmethod
     def of(cls, file: IO[bytes], whole_up_to: int = 0) -> Fingerprint:
         """Describe an open file, with a checksum of all of it if it has ``whole_up_to`` bytes."""
         status = os.fstat(file.fileno())
-        is_whole = status.st_size <= max(whole_up_to, 2 * _END_BYTES)
-        checksum = _checksum(file, status.st_size, is_whole)
-        identity = _origin(file, status), status.st_ino, status.st_ctime_ns
-        return cls(status.st_size, status.st_mtime_ns, *identity, is_whole, checksum)
+        size, touched = status.st_size, status.st_ctime_ns
+        is_whole = size <= whole_up_to or size <= 2 * _END_BYTES
+        # A disk's clock moves in ticks, and on Windows this time is that of the file's creation.
+        is_settled = not is_whole and os.name != "nt" and time.time_ns() - touched > _TIME_STEPS[-1]
+        return cls(
+            size,
+            status.st_mtime_ns,
+            _origin(file, status),
+            status.st_ino,
+            touched,
+            is_whole,
+            _checksum(file, size, is_whole),
+            _checksum(file, size, True) if thorough.get() else None,
+            is_settled,
+        )
 
     def difference(self, file: IO[bytes]) -> str | None:
         """Say how an open file differs from this one, other than by growing. This moves in it."""
@@ -61,17 +83,23 @@ class Fingerprint(NamedTuple):
         if not is_same_time:
             return "its time of change is different"
         # A program can set the time of change back, but not this time.
-        if is_original and status.st_ctime_ns != self.touched:
-            return "it was rewritten, or its attributes were"
-        return None
+        if not is_original or status.st_ctime_ns == self.touched:
+            return None
+        if self.full_checksum is None:
+            return TOUCHED
+        is_same = _checksum(file, self.size, True) == self.full_checksum
+        return None if is_same else "its content is different"
 
 
 def _checksum(file: IO[bytes], size: int, is_whole: bool) -> int:
-    checksum, ends = 0, [(0, _END_BYTES), (size - _END_BYTES, _END_BYTES)]
-    for start, length in [(0, size)] if is_whole else ends:
-        file.seek(start)
-        while length and (data := file.read(length)):
-            checksum, length = zlib.crc32(data, checksum), length - len(data)
+    file.seek(0)
+    if not is_whole:
+        start = file.read(_END_BYTES)
+        file.seek(size - _END_BYTES)
+        return zlib.crc32(start + file.read(_END_BYTES))
+    checksum = 0
+    while size and (data := file.read(min(size, _BLOCK_BYTES))):
+        checksum, size = zlib.crc32(data, checksum), size - len(data)
     return checksum
 
 

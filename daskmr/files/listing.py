@@ -14,6 +14,7 @@ from typing import IO, Any, NamedTuple, cast
 from daskmr.context import current
 from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
 from daskmr.files.compression import compression_of, through
+from daskmr.files.fingerprints import TOUCHED
 from daskmr.files.pinning import Decompressed, FileChanged, note_finding
 from daskmr.files.storage import (
     LOCAL,
@@ -90,10 +91,15 @@ class InputFile(NamedTuple):
             raise InputError(problem, place=self.name) from safe_cause(error)
 
 
+class TouchedInput(InputError):
+    """A file may or may not have changed. Only a run with ``thorough`` fingerprints can tell."""
+
+
 def changed_file(name: str, difference: object) -> InputError:
     """Return the error for a file that is not as it was when the job started."""
     problem = f"this is not the file that the job started with: {difference}. Run the job again"
-    return InputError(f"{problem} when it is at rest, and is the same on every worker", place=name)
+    kind = TouchedInput if str(difference) == TOUCHED else InputError
+    return kind(f"{problem} when it is at rest, and is the same on every worker", place=name)
 
 
 class Found(NamedTuple):
@@ -172,13 +178,13 @@ def _expand(name: str, options: StorageOptions) -> Iterator[Found]:
         problem = "a job has not finished replacing this output; wait, or run that job again"
         raise InputError(problem, place=name)
     refuse_table(name, storage, root, (found.path for found in entries))
-    entries = [
-        found for found in set(entries) if entry is None or not is_hidden(base_name(found.path))
-    ]
+    # A pattern may spell out a hidden name, and may match both a folder and a file in it.
+    entries = list({e.path: e for e in entries if entry is None or not e.is_hidden}.values())
     if storage is LOCAL:
         entries = _without_aliases(entries, root)
     prefix = os.path.join(typed_root, "")
-    for found in sorted(entries, key=lambda entry: entry.path.replace(os.sep, "/").split("/")):
+    # NUL is the lowest character, so this compares the paths folder by folder.
+    for found in sorted(entries, key=lambda e: e.path.replace(os.sep, "\0").replace("/", "\0")):
         below = found.path[len(root) :].lstrip("/" + os.sep)
         shown = prefix + below if storage is LOCAL else _url_of(found, name, storage, path)
         yield Found(shown, storage, found)
@@ -187,6 +193,8 @@ def _expand(name: str, options: StorageOptions) -> Iterator[Found]:
 def _without_aliases(entries: list[Entry], root: str) -> list[Entry]:
     """Leave out a name that leads, through a link, to a file that is listed under its own name."""
     counts = Counter(entry.inode for entry in entries)
+    if len(counts) == len(entries):
+        return entries
     repeated = [entry.path for entry in entries if counts[entry.inode] > 1]
     real_root = os.path.realpath(root)
     direct = {path: os.path.join(real_root, os.path.relpath(path, root)) for path in repeated}

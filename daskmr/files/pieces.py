@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from daskmr.files.listing import InputFile
 
@@ -25,10 +25,19 @@ class Piece(NamedTuple):
         """Whether this is all of the file."""
         return not self.start and self.end is None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A job may have a great many files, and plain tuples are far quicker to pickle.
+        pin = self.file.pin
+        return _piece, (self.file[:-1], pin and type(pin), pin and tuple(pin), self.start, self.end)
+
     def __str__(self) -> str:
         if self.is_whole:
             return self.file.name
         return f"{self.file.name} (bytes {self.start:,} to {self.end or self.file.size:,})"
+
+
+def _piece(fields: tuple[Any, ...], kind: Any, pin: Any, start: int, end: int | None) -> Piece:
+    return Piece(InputFile._make((*fields, kind and kind._make(pin))), start, end)
 
 
 def data_size(file: InputFile) -> int:

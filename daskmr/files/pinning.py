@@ -90,17 +90,23 @@ class PinnedFile(InputStream):
         return self._position
 
     def read(self, size: int | None = -1) -> bytes:
-        if self._size is not None:
-            left = max(0, self._size - self._position)
-            if not (size := left if size is None or size < 0 else min(size, left)):
-                return b""
-        data = _read_fully(self._file.read, size)
-        self._position += len(data)
         if self._size is None:
+            data = _read_fully(self._file.read, size)
             self.checksum = zlib.crc32(data, self.checksum)
-        elif len(data) != size:
-            raise FileChanged(f"it shrank from {self._size:,} bytes")
+        else:
+            left = self._size - self._position
+            if (size := left if size is None or not 0 <= size < left else size) <= 0:
+                return b""
+            if len(data := self._file.read(size)) < size:
+                data += _read_fully(self._file.read, size - len(data))
+            if len(data) < size:
+                raise FileChanged(f"it shrank from {self._size:,} bytes")
+            self._check()
+        self._position += len(data)
         return data
+
+    def _check(self) -> None:
+        """After each read, raise ``FileChanged`` if it is cheap to tell that the file has."""
 
 
 class PinnedLocalFile(PinnedFile):
@@ -109,13 +115,9 @@ class PinnedLocalFile(PinnedFile):
     def __init__(self, file: IO[bytes], fingerprint: Fingerprint) -> None:
         super().__init__(file, fingerprint.size)
         self._fingerprint = fingerprint
-        self._checked_status: tuple[int, int, int] | None = None
+        status = fingerprint.size, fingerprint.modified, fingerprint.touched, fingerprint.inode
+        self._checked_status = status if fingerprint.is_settled else None
         self._check()
-
-    def read(self, size: int | None = -1) -> bytes:
-        if data := super().read(size):
-            self._check()
-        return data
 
     def appended(self) -> bytes:
         self._file.seek(self._fingerprint.size)
@@ -127,11 +129,12 @@ class PinnedLocalFile(PinnedFile):
     def _check(self) -> None:
         """Compare the file with its fingerprint, unless nothing has happened to it since."""
         found = os.fstat(self._file.fileno())
-        status = found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        status = found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
         if status != self._checked_status:
+            position = self._file.tell()
             if difference := self._fingerprint.difference(self._file):
                 raise FileChanged(difference)
-            self._file.seek(self._position)
+            self._file.seek(position)
             self._checked_status = status
 
 

@@ -117,7 +117,7 @@ class RemoteStorage(Storage):
             *folders, name = path[len(folder) :].lstrip("/").split("/")
             is_marker = not name or (info.get("size") == 0 and path in parents)
             if not is_marker and not any(map(is_hidden, folders)):
-                yield self._describe(info)
+                yield self._describe(info)._replace(is_hidden=is_hidden(base_name(path)))
 
     def glob(self, pattern: str) -> Iterator[Entry]:
         for entry in map(self._describe, self._system.glob(pattern, detail=True).values()):

@@ -14,6 +14,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from io import FileIO
 from typing import IO, Any, NamedTuple
 
 from daskmr.files.fingerprints import Fingerprint, Version
@@ -29,6 +30,7 @@ Pin = Fingerprint | Version | None
 _UNFINISHED = "._COPYING_", ".inprogress", ".gstmp", ".filepart", ".crdownload"
 # Folder markers of EMR, and what Windows keeps beside a user's files.
 _NOT_DATA = "_$folder$", "Thumbs.db", "desktop.ini"
+_HIDDEN_ENDS = _UNFINISHED + _NOT_DATA
 _SECRET = re.compile(
     r"(://[^/:@\s]*:)[^/\s]+(?=@)"
     r"|(https?://)[^/:@\s]+(?=@)"  # A token in the place of a user's name.
@@ -47,6 +49,8 @@ class Entry(NamedTuple):
     #: A local file has the first of these, and a remote one the second.
     inode: int = 0
     version: Version | None = None
+    #: Whether ``walk`` found it under a name that listings leave out.
+    is_hidden: bool = False
 
 
 def is_hidden(name: str) -> bool:
@@ -54,7 +58,7 @@ def is_hidden(name: str) -> bool:
     if name.startswith("_") and "=" not in name:  # A name such as _day=1 is a table's partition.
         return True
     # Office keeps ~$sales.csv beside a file that it has open.
-    return name.startswith((".", "~$")) or name.endswith(_UNFINISHED + _NOT_DATA)
+    return name.startswith((".", "~$")) or name.endswith(_HIDDEN_ENDS)
 
 
 def without_query(path: str) -> str:
@@ -132,9 +136,10 @@ class LocalStorage(Storage):
         return open(visible_path(path), mode)
 
     def pin(self, entry: Entry, whole_up_to: int) -> tuple[int | None, Pin]:
-        with open(entry.path, "rb", buffering=0) as file:
+        with FileIO(entry.path) as file:
             fingerprint = Fingerprint.of(file, whole_up_to)
-            if fingerprint.inode != entry.inode:
+            # Some file systems give an open file another number than they give its path.
+            if fingerprint.inode != entry.inode != os.stat(entry.path).st_ino:
                 raise FileChanged("another file has taken its place")
             # The size of a file such as /proc/meminfo says nothing of its content.
             ends_elsewhere = file.tell() != fingerprint.size or file.read(1)
@@ -145,7 +150,7 @@ class LocalStorage(Storage):
     @contextmanager
     def open_pinned(self, path: str, size: int | None, pin: Pin) -> Iterator[PinnedFile]:
         # With a buffer, a check could see bytes that are no longer in the file.
-        with open(visible_path(path), "rb", buffering=0) as file:
+        with FileIO(visible_path(path)) as file:
             yield (
                 PinnedLocalFile(file, pin)
                 if isinstance(pin, Fingerprint)
@@ -189,10 +194,10 @@ class LocalStorage(Storage):
         for _, children in self._tree(folder):
             for child in children:
                 # A broken link is data that is missing, so it raises unless it is hidden.
-                if os.path.isfile(child) if is_hidden(child.name) else not child.is_dir():
-                    entry = self._describe(child.path)
-                    if entry.size is not None:
-                        yield entry
+                if not (hidden := is_hidden(child.name)) or os.path.isfile(child):
+                    status = os.stat(child.path)
+                    if stat.S_ISREG(status.st_mode):
+                        yield Entry(child.path, status.st_size, False, status.st_ino, None, hidden)
 
     def glob(self, pattern: str) -> Iterator[Entry]:
         # The ``**`` of the standard library follows links in circles.

@@ -3,6 +3,7 @@
 import gzip
 import os
 import shutil
+import time
 import zlib
 from pathlib import Path
 
@@ -258,3 +259,51 @@ def test_a_file_that_changes_while_mapper_raw_has_it_is_refused(files):
     job = Appending([files.make("log", "a\n"), "--no-conf", "--num-cores", "2"])
     with job.make_runner() as runner, pytest.raises(Exception, match=f"{CHANGED}: it grew"):
         runner.run()
+
+
+def touching(path, touch):
+    """Return a job that counts lines, and calls ``touch`` on the file in each attempt."""
+    path = os.path.abspath(path)
+
+    def mapper(_, line):
+        if line == "00000":
+            before = os.stat(path)
+            while os.stat(path).st_ctime_ns == before.st_ctime_ns:
+                touch(path)
+                os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        yield len(line), 1
+
+    return Job().map(mapper).fold(agg.sum)
+
+
+on_posix = pytest.mark.skipif(os.name == "nt", reason="Windows has no time of a status change")
+
+
+@on_posix
+def test_a_backup_that_restores_the_times_does_not_fail_a_job(files, large, where, capsys):
+    job = touching(files.make("log", LINES + b"other\n" * 90_000), lambda p: Path(p).read_bytes())
+    assert job.run("log", partitions=1, **where).to_dict() == {5: 95_000}
+    assert capsys.readouterr().err.count("log was touched") == 1
+
+
+@on_posix
+def test_a_rewrite_is_not_taken_for_a_backup(files, large):
+    def edit(path):
+        with open(path, "r+b") as file:
+            file.seek(15_000)
+            file.write(os.urandom(2).hex().encode())
+
+    job = touching(files.make("log", LINES + b"other\n" * 90_000), edit)
+    with pytest.raises(InputError, match=f"{CHANGED}: its content is different"):
+        job.run("log", partitions=1, workers=1)
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_to_a_file_that_was_long_at_rest_is_refused(files, large, change, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(time, "time_ns", lambda: 2**63)
+        source = text(files.make("log", LINES)).pinned()
+    assert len(files.records(source, 2)) == 5000
+    CHANGES[change]("log")
+    with pytest.raises(InputError, match=CHANGED):
+        files.records(source, 2)
