@@ -197,7 +197,7 @@ def _parts(item: Any) -> tuple[list[Any], dict[int, int]]:
         cls: type = type(part)
         if issubclass(cls, list | dict | tuple | set | deque) or not has_own_pickling(cls):
             for member in gc.get_referents(part):
-                kind = type(member)
+                kind: type = type(member)
                 if kind is not str and kind not in SCALARS and not _is_shared_anyway(kind):
                     if id(member) not in references:
                         parts.append(member)

@@ -143,8 +143,9 @@ def copied_pairs(pairs: Iterable[Pair], copier: Copier, limit: int) -> list[Pair
     for pair in pairs:
         key, value = pair
         if size(key) < short if kind(key) is text else kind(key) in SCALARS:
-            if kind(value) is number or (
-                size(value) < short if kind(value) is text else kind(value) in SCALARS
+            value_kind = kind(value)
+            if value_kind is number or (
+                size(value) < short if value_kind is text else value_kind in SCALARS
             ):
                 batch.append(pair)
                 continue
