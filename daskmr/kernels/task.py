@@ -193,7 +193,7 @@ def _run(
     figures, rows = space.figures, Rows(stage.rows, sides, space)
     pairs = _pairs(stage, rows, setup, inputs, sides, space)
     # A stage with nothing else to do may be storing the bare items of a Dask collection.
-    cut = batched_pairs if stage.steps() or setup.sink else batched
+    cut = batched_pairs if stage.steps() or stage.side or setup.sink else batched
     batches = _counted(cut(pairs, space.budget), figures)
     if stage.tail is not None:
         locating = locating_bad_keys(stage.tail, batches, lambda: rows.locate())

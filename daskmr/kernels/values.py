@@ -195,7 +195,7 @@ def _parts(item: Any) -> tuple[list[Any], dict[int, int]]:
     parts, references = [item], {id(item): 1}
     for part in parts:
         cls: type = type(part)
-        if issubclass(cls, list | dict | tuple | set | deque) or not has_own_pickling(cls):
+        if not has_own_pickling(cls) or issubclass(cls, list | dict | tuple | set | deque):
             for member in gc.get_referents(part):
                 kind: type = type(member)
                 if kind is not str and kind not in SCALARS and not _is_shared_anyway(kind):
