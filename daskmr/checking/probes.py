@@ -47,7 +47,8 @@ CHANCE = Fault(
 )
 CHANGED = Fault(
     "changes a value after yielding it",
-    "A pair is stored some time after it is yielded. Make a new object for each, or yield a copy.",
+    "A pair keeps the value that it had when it was yielded. Finish the value first, and make a "
+    "new object for each pair.",
 )
 ALIASED = Fault(
     "changes a value that an earlier step yielded, and which several pairs share",
