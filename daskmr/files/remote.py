@@ -69,13 +69,13 @@ class RemoteStorage(Storage):
     def open_pinned(self, path: str, size: int | None, pin: Pin) -> Iterator[PinnedFile]:
         assert isinstance(pin, Version)
 
-        def check() -> None:
-            if difference := pin.difference(self._present_state(path)):
+        def check(known: Mapping[str, Any] | None = None) -> None:
+            if difference := pin.difference(known or self._present_state(path)):
                 raise FileChanged(difference)
 
         with self.open(path) as file:
-            if difference := pin.difference(self._state_when_opened(path, file)):
-                raise FileChanged(difference)
+            # A stream has no details of its own, so its server must be asked.
+            check(None if size is None else getattr(file, "details", None))
             try:
                 yield PinnedFile(file, size)
             except Exception:
@@ -85,9 +85,6 @@ class RemoteStorage(Storage):
             # s3fs makes each request conditional on the ETag that the file had when it was opened.
             if self._extra != "s3":
                 check()
-
-    def _state_when_opened(self, path: str, file: IO[bytes]) -> Mapping[str, Any]:
-        return getattr(file, "details", None) or self._present_state(path)
 
     def _present_state(self, path: str) -> Mapping[str, Any]:
         info: Mapping[str, Any] = self._system.info(path)
@@ -223,9 +220,6 @@ class WebStorage(RemoteStorage):
         system = type(self)(self._url, self._options | request)._system
         file: IO[bytes] = system.open(path, mode, block_size=0)
         return file
-
-    def _state_when_opened(self, path: str, file: IO[bytes]) -> Mapping[str, Any]:
-        return self._present_state(path)
 
     def _present_state(self, path: str) -> Mapping[str, Any]:
         try:

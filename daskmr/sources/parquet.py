@@ -108,7 +108,9 @@ class ParquetReader(Reader):
                 finer = in_nanoseconds.iter_batches(rows, [number], int96, use_threads=False)
             for batch in reader.iter_batches(rows, [number], stored, use_threads=False):
                 for column, numbers in ranges.items():
-                    some = dialects.range_array(numbers[row : row + len(batch)])
+                    from daskmr.sinks.arrow_arrays import plain_array
+
+                    some = plain_array(list(numbers[row : row + len(batch)]))
                     batch = batch.append_column(column, some)
                 yield row, batch.select(wanted), next(finer), coded
                 row += len(batch)

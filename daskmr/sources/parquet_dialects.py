@@ -6,7 +6,6 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 
@@ -20,12 +19,6 @@ def range_columns(parquet: Any) -> dict[str, range]:
     # A file that has only some rows of the frame may still carry the whole frame's metadata.
     rows = parquet.metadata.num_rows
     return {name: r for name, r in found.items() if len(r) == rows and name not in schema.names}
-
-
-def range_array(numbers: range) -> pa.Array:
-    """Return ``numbers`` as a column, without ``pa.array``, which imports pandas."""
-    data = numbers.start + numbers.step * np.arange(len(numbers), dtype=np.int64)
-    return pa.Array.from_buffers(pa.int64(), len(data), [None, pa.py_buffer(data)])
 
 
 def register_pandas_types(schema: pa.Schema) -> bool:
