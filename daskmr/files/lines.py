@@ -24,6 +24,7 @@ from daskmr.files.signatures import SIGNATURE_BYTES, refuse_by_content
 MAX_RECORD = 64 * 2**20
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_SHORT_BYTES = 2**13
 _SCAN_BYTES = 2**20
 _PEEK_BYTES = 2**13
 _ONE_BYTE_ENCODINGS = ("ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "mac-roman")
@@ -196,6 +197,8 @@ def split_lines(data: bytes, is_text: bool = True) -> list[bytes]:
 
 def each_line(data: bytes) -> Iterator[bytes]:
     """Lazily yield the lines of some text, with their ends."""
+    if len(data) < _SHORT_BYTES:
+        return iter(data.splitlines(keepends=True))
     return map(itemgetter(0), _LINE.finditer(data))
 
 

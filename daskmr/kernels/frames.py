@@ -25,14 +25,22 @@ def frame_of(records: Sequence[Any], keys: Sequence[Any] | None = None) -> pd.Da
 
     from daskmr.kernels.series import as_series
 
-    if all(map(isinstance, records, repeat(dict))):
-        names = dict.fromkeys(chain.from_iterable(records))
-        columns = {name: list(map(dict.get, records, repeat(name))) for name in names}
-    else:
-        columns = {"value": list(records)}
+    are_dicts = all(map(isinstance, records, repeat(dict)))
+    columns = _columns(records) if are_dicts else {"value": list(records)}
     series = {name: as_series(values) for name, values in columns.items()}
     frame = pd.DataFrame(series, index=pd.RangeIndex(len(records)))
     return frame if keys is None else frame.set_axis(pd.Index(as_series(keys)))
+
+
+def _columns(records: Sequence[dict[Any, Any]]) -> dict[Any, list[Any]]:
+    """Return a list for each field, with ``None`` where a record lacks it."""
+    fields = list(chain.from_iterable(map(dict.keys, records)))
+    names = fields[: len(records[0])] if records else []
+    # A dict has no name twice, so this holds only if all have the same fields in the same order.
+    if fields == names * len(records):
+        cells = list(chain.from_iterable(map(dict.values, records)))
+        return {name: cells[at :: len(names)] for at, name in enumerate(names)}
+    return {name: list(map(dict.get, records, repeat(name))) for name in dict.fromkeys(fields)}
 
 
 def call(step: MapBatches, frame: pd.DataFrame, place: Any = None) -> tuple[Any, Any, int]:

@@ -39,7 +39,7 @@ def as_series(values: Sequence[Any]) -> pd.Series[Any]:
             dtype = np.int64 if int in types else np.float64
             return pd.Series(np.fromiter(values, dtype, len(values)), copy=False)
     present = values if types.isdisjoint(_GAPS) else without_gaps(values)
-    kind = pd.api.types.infer_dtype(present, skipna=False)
+    kind = "string" if types == {str} else pd.api.types.infer_dtype(present, skipna=False)
     if kind.startswith("mixed") or kind in ("integer-na", "empty"):
         return pd.Series(values, dtype=object)
     try:

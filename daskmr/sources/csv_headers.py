@@ -15,6 +15,7 @@ from daskmr.figures import HEADERS_KEPT, HEADERS_SKIPPED
 from daskmr.files.quoting import Dialect
 from daskmr.sources.csv_rows import Row, is_number, rows_of
 
+_SHORT_BYTES = 2**12
 _NOT_LINE_END = re.compile(rb"[^\r\n]+")
 
 
@@ -73,6 +74,8 @@ class Header:
         return self.joined or heads_numbers(self._names, data)
 
     def _has_clue(self, data: bytes) -> bool:
+        if len(data) < _SHORT_BYTES:
+            return any(map(data.__contains__, self._clues))
         # One byte is quicker still, so look first for one that the first rows do not have.
         return any(c.translate(None, self.sample)[:1] in data and c in data for c in self._clues)
 

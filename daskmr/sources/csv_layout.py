@@ -85,7 +85,7 @@ class LayoutOptions:
 
     def _find_delimiter(self, name: str, sample: bytes) -> str:
         """Return the delimiter under which the most rows have the same several cells."""
-        usual = "\t" if suffix_of(name) == ".tsv" else ","
+        usual = "\t" if ".tsv" in name.lower() and suffix_of(name) == ".tsv" else ","
         marks = [mark for mark in _DELIMITERS if mark.encode() in sample]
         if marks == [usual]:
             return usual

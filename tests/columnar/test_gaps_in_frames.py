@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from daskmr import Job, agg, from_pairs, read_csv, read_jsonl, read_parquet
+from daskmr.kernels.frames import frame_of
+from daskmr.kernels.series import as_values
 
 IDS = [2**60 + 1, 2**60 + 2, None, 2**60 + 1, 7]
 
@@ -110,3 +112,15 @@ def test_bare_values_with_a_gap_stay_ints():
     job = Job().map_batches(lambda frame: (frame.index, frame["value"].tolist()))
     pairs = list(zip(IDS, IDS))
     assert repr(list(job.run(from_pairs(pairs), workers=1))) == repr(pairs)
+
+
+@pytest.mark.parametrize(
+    ("records", "columns"),
+    [
+        ([{"a": 1, "b": 2}, {"b": 3, "a": 4}], {"a": [1, 4], "b": [2, 3]}),
+        ([{"a": 1, "b": 2}, {"a": 3}, {"b": 4, "a": 5}], {"a": [1, 3, 5], "b": [2, None, 4]}),
+        ([{}, {"a": 2**63}, {"a": 1}], {"a": [None, 2**63, 1]}),
+    ],
+)
+def test_a_field_keeps_its_column_whatever_the_order_of_fields(records, columns):
+    assert {name: as_values(column) for name, column in frame_of(records).items()} == columns
