@@ -35,6 +35,6 @@ def candidates(path: str) -> Iterator[tuple[str, str]]:
 
 def visible_path(path: str) -> str:
     """Return the name under which this process sees the driver's absolute local ``path``."""
-    folders = _host_folders.get()
-    found = (there for folder, there in candidates(path) if folder in folders)
-    return next(found, path) if folders else path
+    if not (folders := _host_folders.get()):
+        return path
+    return next((there for folder, there in candidates(path) if folder in folders), path)

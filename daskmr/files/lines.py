@@ -147,7 +147,9 @@ class LineReader:
                             place = f"{self.piece.file.name}:{self.line_at(offset) + number}"
                             raise self.form.too_long(place)
                 if cut:
-                    data = b"".join([*held, memoryview(block)[:cut]]).removeprefix(mark)
+                    is_ready = cut == len(block) and not held_bytes
+                    data = block if is_ready else b"".join([*held, memoryview(block)[:cut]])
+                    data = data.removeprefix(mark)
                     yield data
                     held, held_bytes, mark = [], 0, b""
                     offset += len(data)

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from daskmr.files.fingerprints import Fingerprint
 
@@ -77,6 +77,9 @@ class PinnedFile(InputStream):
         #: The checksum of a stream, as far as it has been read.
         self.checksum = 0
 
+    def __exit__(self, *error: object) -> None:
+        self._file.close()
+
     def seekable(self) -> bool:
         return self._size is not None
 
@@ -117,7 +120,14 @@ class PinnedLocalFile(PinnedFile):
         self._fingerprint = fingerprint
         status = fingerprint.size, fingerprint.modified, fingerprint.touched, fingerprint.inode
         self._checked_status = status if fingerprint.is_settled else None
-        self._check()
+
+    def __enter__(self) -> Self:
+        try:
+            self._check()
+        except BaseException:
+            self._file.close()
+            raise
+        return self
 
     def appended(self) -> bytes:
         self._file.seek(self._fingerprint.size)

@@ -13,7 +13,7 @@ import stat
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from io import FileIO
 from typing import IO, Any, NamedTuple
 
@@ -147,15 +147,12 @@ class LocalStorage(Storage):
                 return None, None
         return fingerprint.size, fingerprint
 
-    @contextmanager
-    def open_pinned(self, path: str, size: int | None, pin: Pin) -> Iterator[PinnedFile]:
+    def open_pinned(self, path: str, size: int | None, pin: Pin) -> PinnedFile:
         # With a buffer, a check could see bytes that are no longer in the file.
-        with FileIO(visible_path(path)) as file:
-            yield (
-                PinnedLocalFile(file, pin)
-                if isinstance(pin, Fingerprint)
-                else PinnedFile(file, size)
-            )
+        file = FileIO(visible_path(path))
+        return (
+            PinnedLocalFile(file, pin) if isinstance(pin, Fingerprint) else PinnedFile(file, size)
+        )
 
     def _describe(self, path: str) -> Entry:
         status = os.stat(path)
