@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence, Sized
 from contextlib import suppress
 from contextvars import copy_context
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from daskmr.context import NeedsOneProcess, running
@@ -152,11 +153,10 @@ def _arranged(steps: Sequence[Step], options: Options) -> tuple[Sequence[Step], 
     return steps, options
 
 
-def _rules(steps: Sequence[Step], options: Options, has_driver: bool) -> Rules:
+def _rules(steps: Sequence[Step], options: Options) -> Rules:
     """Take note of the script's random generators and markers, before anything else runs."""
     keep_identities(variable.value for variable in Variables(steps, shallow=True).all)
-    reads = options.sharing.script_reads
-    return Rules(script_reads=reads, seeds=script_seeds(), has_driver=has_driver)
+    return Rules(script_reads=options.sharing.script_reads, seeds=script_seeds(), has_driver=True)
 
 
 def _attempt(
@@ -169,7 +169,7 @@ def _attempt(
     spooled: dict[int, Source],
 ) -> tuple[Source | None, JobFigures]:
     _warm_up(given, options)
-    rules = _rules(steps, options, has_driver=True)
+    rules = _rules(steps, options)
     # Importing Dask makes many objects and no garbage.
     with calm_collector():
         from daskmr.engine.execution import Execution
@@ -190,11 +190,14 @@ def to_bag(name: str, steps: Sequence[Step], given: Input, options: Options) -> 
     """Return a job's pairs as a Bag that has not been computed."""
     from daskmr.engine.execution import Execution
     from daskmr.engine.lazy import Lazy, bag_of_pairs
+    from daskmr.sharing.reach import repeated_names
 
     runner = Lazy(options, getattr(given, "home", None))
     # A graph cannot be abandoned, so it must not count on a reducer keeping no state.
     steps = one_process.with_one_reducer(steps)
-    execution = Execution(name, runner, options, _rules(steps, options, has_driver=False))
+    names = repeated_names(Variables(steps, shallow=True))
+    rules = replace(_rules(steps, options), has_driver=False, repeated_names=names)
+    execution = Execution(name, runner, options, rules)
     return bag_of_pairs(name, execution.run(steps, given, None))
 
 

@@ -18,6 +18,7 @@ import marshal
 import operator
 import os
 import pickle
+import pkgutil
 import random
 import sys
 import threading
@@ -37,6 +38,8 @@ _CachedFunction = type(functools.cache(len))
 _DISPATCHER = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 _LOCAL = frozenset({"__builtins__", "__loader__", "__spec__"})
 _THIS_PROCESS = os.urandom(12)
+#: A captured list or dict that is longer than this is not searched for markers.
+_MOST_MARKERS = 1000
 _RANDOM_MODULES = {"Random": "random", "RandomState": "numpy.random"}
 
 _by_value_lock = threading.RLock()
@@ -124,6 +127,16 @@ class _Shell:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _new_module, (self.members,)
+
+
+class _Member:
+    """Unpickles as the variable ``module:name`` of the process that loads it."""
+
+    def __init__(self, spelling: str) -> None:
+        self.spelling = spelling
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (self.spelling,)
 
 
 def _new_module(members: dict[str, Any]) -> types.ModuleType:
@@ -252,14 +265,20 @@ def _pickle_code(obj: Any, by_value: bool, data: bool = False) -> bytes:
             needs, settings = pickler.needs, []
             if data:
                 names = needs.modules.union(*starmap(imported_names, needs.functions))
-                settings = [found for found in variables(names) if _can_pickle(found[2])]
+                for module, name, value in variables(names):
+                    if type(value) is not object:
+                        settings += [(module, name, value)] if _can_pickle(value) else []
+                    elif token := _token_of_marker(value):
+                        # A copy could not stand in for a marker, so the module's own is named.
+                        pickler.markers[token] = _Member(f"{module}:{name}")
+                        needs.modules.add(module)
                 needs.modules.update(module for module, _, _ in settings)
             pickler.dump((_THIS_PROCESS, settings))
             pickler.dump(dict(pickler.markers))
             pickler.dump(dict(pickler.classes))
         finally:
-            for module in pickler.registered:
-                cloudpickle.unregister_pickle_by_value(module)
+            for carried in pickler.registered:
+                cloudpickle.unregister_pickle_by_value(carried)
     _met.needs = pickler.needs
     return file.getvalue()
 
@@ -318,10 +337,15 @@ def load_code(data: bytes, make_cache: CacheMaker | None = None) -> Any:
         _met.make_cache = None
 
 
-def keep_identities(values: Iterable[object]) -> None:
+def keep_identities(values: Iterable[Any]) -> None:
     """Have the markers among ``values`` stay themselves, wherever they travel as data."""
-    for marker in filter(is_marker, values):
-        _script_markers.add(marker)
+    for value in values:
+        held = value.values() if type(value) is dict else value
+        is_table = type(value) in (dict, list, tuple) and len(held) <= _MOST_MARKERS
+        for marker in filter(is_marker, held if is_table else [value]):
+            # In a table, an object with attributes is more likely to be a record than a marker.
+            if not is_table or type(marker) is object:
+                _script_markers.add(marker)
 
 
 def _token_of_marker(obj: object) -> bytes | None:

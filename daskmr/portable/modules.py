@@ -120,6 +120,5 @@ def variables(names: Iterable[str]) -> Iterator[tuple[str, str, Any]]:
                 waiting.append(value.__name__)
             elif callable(value):
                 waiting.append(getattr(value, "__module__", None) or module)
-            # A bare object is a marker, which its copy could not stand in for.
-            elif not name.startswith("__") and type(value) is not object:
+            elif not name.startswith("__"):
                 yield module, name, value

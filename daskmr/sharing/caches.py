@@ -12,16 +12,17 @@ import copy
 import io
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Sized
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
 from daskmr.records import Pair
 from daskmr.sharing.fingerprints import fingerprint, fingerprint_of_contents, is_scalar
-from daskmr.sharing.variables import ABSENT, Variable, is_library_object
+from daskmr.sharing.variables import Variable, is_library_object, is_unset
 
-#: How many of a memo's first entries are followed, within a task and from one task to another.
+#: How many of a memo's first entries are followed, to see that they do not change.
 _FOLLOWED_ENTRIES = 100
 
 
@@ -96,7 +97,7 @@ class LazyValue(Cache):
     """
 
     def __init__(self, variable: Variable, initial: Any, reads: bool) -> None:
-        self._is_unset = initial is None or initial is ABSENT
+        self._is_unset = is_unset(initial)
         super().__init__(variable, initial if self._is_unset else copy.deepcopy(initial))
         self._script_reads = reads
         self._unfilled = fingerprint(initial)
@@ -105,6 +106,10 @@ class LazyValue(Cache):
         if self._script_reads and not self._is_unset:
             # An object that the script made may be collecting for it, so all of it counts.
             return fingerprint_of_contents(value)
+        if isinstance(value, Collection) and not isinstance(value, Mapping):
+            # A library's list or graph that grows is holding data. A mapping may be its cache.
+            with suppress(TypeError):
+                value = len(value), value
         return super().digest(value)
 
     def note(self, record: Pair | None) -> bool:
@@ -193,6 +198,28 @@ for _name in (
     setattr(_WatchedDict, _name, _misuse(_name))
 
 
+class _WatchedDefaults(_WatchedDict):
+    """Stands in for a ``defaultdict`` that is only indexed, so that its new keys cannot matter."""
+
+    def __init__(self, initial: defaultdict[Any, Any]) -> None:
+        super().__init__(initial)
+        self._initial = initial
+
+    def __contains__(self, key: object) -> bool:
+        self.is_misused |= key not in self._initial
+        return super().__contains__(key)
+
+    def __missing__(self, key: Any) -> Any:
+        if self._initial.default_factory is None:
+            raise KeyError(key)
+        return dict.setdefault(self, key, self._initial.default_factory())
+
+    def has_filled_a_default(self) -> bool:
+        """Tell whether any default that it gave, such as an empty list, now holds something."""
+        defaults = islice(dict.values(self), len(self._initial), None)
+        return any(not is_scalar(v) and (not isinstance(v, Sized) or len(v)) for v in defaults)
+
+
 class Memo(Cache):
     """A dict in which every key that is missed is then stored, and no entry ever changes."""
 
@@ -220,9 +247,18 @@ class Memo(Cache):
         changing = (entry for entry in self.entries.values() if not is_scalar(entry.value))
         if self._dict.is_misused or self.variable.read() is not self._dict:
             return True
+        if isinstance(self._dict, _WatchedDefaults) and self._dict.has_filled_a_default():
+            return True
         if fingerprint(self._initial) != self._given:
             return True  # The entries that the script put there are the same objects in both dicts.
         return any(self.digest(entry.value) != entry.fingerprint for entry in changing)
+
+    def compared_entries(self) -> dict[int, int]:
+        if self.proven:
+            return super().compared_entries()
+        # Keys may repeat so rarely that only another task can show a value to be its record's.
+        added = islice(dict.items(self._dict), len(self._initial), None)
+        return {fingerprint_of_contents(key): self.digest(value) for key, value in added}
 
     def only_holds_keys(self) -> bool:
         """Tell whether no value has ever been taken from it."""
@@ -234,7 +270,8 @@ class Memo(Cache):
             self._write(self._initial)
 
     def _empty(self) -> _WatchedDict:
-        return _WatchedDict(self._initial)
+        has_defaults = isinstance(self._initial, defaultdict)
+        return (_WatchedDefaults if has_defaults else _WatchedDict)(self._initial)
 
 
 #: Runs one record through the stage, and returns a fingerprint of its pairs and of its counts.

@@ -9,24 +9,33 @@ from __future__ import annotations
 
 import _thread
 import functools
+import pickle
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from daskmr.context import NeedsOneProcess
+from daskmr.errors import JobError
 from daskmr.portable import load_code
-from daskmr.sharing.fingerprints import fingerprint
+from daskmr.sharing.fingerprints import is_scalar
 from daskmr.sharing.guards import Guards
-from daskmr.sharing.rules import Guess, Rules
-from daskmr.sharing.variables import Variables, steps_in
+from daskmr.sharing.rules import Guess, Rules, WrongGuess
+from daskmr.sharing.variables import (
+    Variables,
+    is_library_object,
+    is_unset,
+    is_users_definition,
+    steps_in,
+)
 from daskmr.stages import Stage
 
 #: A worker does not hear when a run ends, so it lets go of all this after so long without a task.
 _KEPT_SECONDS = 60
-#: How many of a cached function's results are watched, if they are collections.
+#: How many of a cached function's results are watched: collections and the user's objects.
 _WATCHED_RESULTS = 16
 
 
@@ -35,15 +44,28 @@ class _CachedFunction:
 
     def __init__(self, parameters: dict[str, Any]) -> None:
         self.fn: Any = None
-        self.results: list[tuple[Any, int]] = []
+        self._results = Variables((), only_local=True)
+        self._watched = 0
         self.cached = functools.lru_cache(**parameters)(self._call)
 
     def _call(self, /, *arguments: Any, **named: Any) -> Any:
         result = self.fn(*arguments, **named)
         is_collection = isinstance(result, list | dict | set | deque)
-        if is_collection and len(self.results) < _WATCHED_RESULTS:
-            self.results.append((result, fingerprint(result)))
+        if self._watched < _WATCHED_RESULTS and (
+            is_collection or is_users_definition(type(result))
+        ):
+            self._watched += 1
+            self._results.include(result)
         return result
+
+    def check(self) -> None:
+        """Notice a function that is a way to share an object, such as a set of keys seen."""
+        for variable in self._results.changed():
+            # A model may load its parts on first use, and a library's object has working state.
+            is_loaded = variable.is_cached_property or not is_scalar(variable.read())
+            if not (is_loaded if is_unset(variable.value) else is_library_object(variable.value)):
+                raise NeedsOneProcess(f"a callback changes what {self.fn.__name__}() has cached")
+            self._results.accept(variable)
 
 
 @dataclass
@@ -55,8 +77,11 @@ class Memory:
     guesses: dict[str, Guess] = field(default_factory=dict)
     #: The caches that have passed a probe, and whether each is proven.
     probed: dict[str, bool] = field(default_factory=dict)
-    #: The seconds that probes have taken.
+    #: The seconds that probes have taken, and when the thread started on the stage.
     probing: float = 0.0
+    started: float = field(default_factory=time.perf_counter)
+    #: The seconds that the latest look at the variables took.
+    one_check: float = 0.0
     idle: Copy | None = None
     #: These last for the whole run.
     functions: dict[int, _CachedFunction] = field(default_factory=dict)
@@ -115,7 +140,16 @@ class Copy:
 
     def __init__(self, code: bytes, rules: Rules, memory: Memory) -> None:
         self.memory = memory
-        self.stage: Stage = load_code(code, memory.cached_function)
+        try:
+            self.stage: Stage = load_code(code, memory.cached_function)
+        except (TypeError, AttributeError, pickle.UnpicklingError) as error:
+            reason = f"an object that its callbacks use cannot be unpickled ({error})"
+            if rules.script_reads:
+                raise NeedsOneProcess(reason) from error
+            raise JobError(
+                f"it cannot run on the workers, because {reason}. Create that inside the task, "
+                "with map_partitions, or run with workers=1"
+            ) from error
         self.guessed_at_start = dict(memory.guesses)
         self.guards = Guards(steps_in(self.stage), memory.guesses, rules.script_reads)
         #: Whether another task could tell it from a fresh copy.
@@ -132,7 +166,10 @@ class Copy:
         for name, guess in rules.guesses.items():
             if name not in memory.guesses or memory.guesses[name].use < guess.use:
                 memory.guesses[name], idle = guess, None
-        return idle or cls(fetch(), rules, memory)
+        while True:
+            # A guard that cannot be set up moves its guess on, and a fresh copy tries the next.
+            with suppress(WrongGuess):
+                return idle or cls(fetch(), rules, memory)
 
     def leave(self, *, succeeded: bool) -> None:
         """End a task's use of the copy."""
@@ -140,11 +177,3 @@ class Copy:
         memory = self.memory
         memory.idle = self if succeeded and not self.is_spoilt else None
         _idle.put(memory)
-
-    def check_cached_results(self) -> None:
-        """Notice a cached function that is a way to share a collection, such as a set of keys."""
-        for function in self.memory.functions.values():
-            if any(fingerprint(result) != before for result, before in function.results):
-                raise NeedsOneProcess(
-                    f"a callback changes what {function.fn.__name__}() has cached"
-                )

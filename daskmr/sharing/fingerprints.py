@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import io
 import pickle
 import random
 import sys
 import types
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 from daskmr.records import ATOMS
@@ -19,6 +20,15 @@ CachedFunction = type(functools.cache(len))
 
 #: These have variables of their own, so a fingerprint holds only their names.
 DEFINITIONS = (types.FunctionType, CachedFunction, type, types.ModuleType)
+
+#: How to see the state of an object that cannot be pickled, by an attribute that its class has:
+#: for an iterator, a running hash, a queue and a context variable.
+_SHOWING: dict[str, Callable[[Any], object]] = {
+    "__next__": repr,
+    "hexdigest": lambda running: running.hexdigest(),
+    "qsize": lambda queue: queue.qsize(),
+    "reset": lambda variable: type(variable) is ContextVar and variable.get(None),
+}
 
 
 def is_generator(value: object) -> bool:
@@ -44,12 +54,15 @@ def is_scalar(value: object) -> bool:
 class _Checksum:
     """A file that keeps only the checksum of what is written to it."""
 
-    value = 0
+    def __init__(self) -> None:
+        self._hash = hashlib.sha1(usedforsecurity=False)
 
     def write(self, data: Any) -> None:
-        self.value = zlib.crc32(
-            data.raw() if type(data) is pickle.PickleBuffer else data, self.value
-        )
+        self._hash.update(data.raw() if type(data) is pickle.PickleBuffer else data)
+
+    @property
+    def value(self) -> int:
+        return int.from_bytes(self._hash.digest()[:8])
 
 
 class _Pickler(pickle.Pickler):
@@ -69,7 +82,19 @@ class _Pickler(pickle.Pickler):
         except Exception:
             return tuple, (), _visible_state(obj)
         # A string is the name of a global, which pickle would go and look up.
-        return (str, (reduced,)) if isinstance(reduced, str) else reduced
+        if isinstance(reduced, str):
+            return str, (reduced,)
+        if type(obj).__module__.startswith("pandas."):
+            return *reduced[:2], *map(_without_cache, reduced[2:])
+        return reduced
+
+
+def _without_cache(state: Any) -> Any:
+    """Leave out what a pandas object remembers when it is merely read. A test pins the name."""
+    if type(state) is tuple:
+        parts = map(_without_cache, state)
+        return tuple(part for part in parts if type(part) is not dict or part)
+    return {key: state[key] for key in state if key != "_cache"} if type(state) is dict else state
 
 
 def _name_of(obj: Any) -> str:
@@ -93,7 +118,11 @@ def _visible_state(obj: Any) -> list[Any]:
         with suppress(OSError, ValueError):
             return [obj.readable() and not obj.writable() and obj.tell()]
         return []
-    return [repr(obj) if hasattr(type(obj), "__next__") else None, getattr(obj, "__dict__", None)]
+    shown = [getattr(obj, "__dict__", None)]
+    for method, show in _SHOWING.items():
+        with suppress(Exception):
+            shown += [show(obj)] if hasattr(type(obj), method) else []
+    return shown
 
 
 def _nothing(obj: object) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,18 +10,18 @@ from daskmr.context import NeedsOneProcess
 from daskmr.plan import Step
 from daskmr.sharing.caches import Cache, LazyValue, Memo
 from daskmr.sharing.collectors import Collector, Reads, unwrapped
+from daskmr.sharing.fingerprints import objects_in
 from daskmr.sharing.rules import Guess, Use, WrongGuess
-from daskmr.sharing.variables import ABSENT, Variable, Variables, is_library_object
+from daskmr.sharing.variables import Variable, Variables, is_library_object, is_unset
 
 
 def _possible_uses(value: Any, script_reads: bool) -> list[Use]:
     """Return the harmless uses of a variable that the script left holding ``value``."""
-    is_unset = value is None or value is ABSENT
     if script_reads:
-        return [Use.CACHE] if is_unset or is_library_object(value) else []
-    if is_unset or type(value) is bool:
+        return [Use.CACHE] if is_unset(value) or is_library_object(value) else []
+    if is_unset(value) or type(value) is bool:
         return [Use.CACHE]
-    return list(Use) if type(value) is dict else [Use.CACHE, Use.COLLECTOR]
+    return list(Use) if type(value) in (dict, defaultdict) else [Use.CACHE, Use.COLLECTOR]
 
 
 class Guards:
@@ -41,9 +42,13 @@ class Guards:
         self._collectors: dict[Variable, Reads] = {}
         #: What each guarded variable held before it was guarded.
         self._guarded: dict[Variable, Any] = {}
-        for variable in list(self.variables.all):
-            if variable.name in guesses:
-                self._guard(variable)
+        try:
+            for variable in list(self.variables.all):
+                if variable.name in guesses:
+                    self._guard(variable)
+        except BaseException:
+            self.remove()
+            raise
 
     @property
     def has_stand_ins(self) -> bool:
@@ -57,9 +62,8 @@ class Guards:
             if variable.is_named:
                 raise NeedsOneProcess(reason)
             return
-        is_alias = use is Use.MEMO and any(value is other for other in self._guarded.values())
         self._guarded[variable] = value
-        if is_alias:
+        if use is Use.MEMO and self._has_alias(variable):
             self.reject([variable])
         if use is Use.COLLECTOR:
             self._collectors[variable] = reads = Reads()
@@ -68,11 +72,18 @@ class Guards:
             self.caches.append(Memo(variable))
         else:
             try:
-                self.caches.append(LazyValue(variable, value, self._script_reads))
+                is_read = self._script_reads and not variable.is_cached_property
+                self.caches.append(LazyValue(variable, value, is_read))
             except Exception:  # It cannot be copied, and so cannot be probed.
                 self.reject([variable])
         # From here on, the guard watches it.
         self.variables.all.remove(variable)
+
+    def _has_alias(self, memo: Variable) -> bool:
+        """Tell whether callbacks can get at a dict by a way that would bypass its stand-in."""
+        variables = (*self._guarded, *self.variables.all)
+        others = [v.value for v in variables if v is not memo and v.name in self.guesses]
+        return id(memo.value) in objects_in([others, getattr(memo.value, "default_factory", None)])
 
     def check(self) -> None:
         """Return if all that has changed fits its guess. Otherwise have the task or the job end."""
@@ -81,7 +92,7 @@ class Guards:
                 self.reject([variable])
         self.reject([cache.variable for cache in self.caches if cache.is_misused()])
         changed = self.variables.changed()
-        if any(variable.value is not None and variable.value is not ABSENT for variable in changed):
+        if not all(is_unset(variable.value) for variable in changed):
             self.reject(changed)
         # What these held before is known, so a model that has just been loaded can stay.
         for variable in changed:
@@ -106,6 +117,14 @@ class Guards:
         """Count it as a read if a callback failed because it was given a stand-in."""
         if Collector.__name__ in problem:
             self.reject(list(self._collectors))
+
+    def refuse_additions_to(self, names: frozenset[str]) -> None:
+        """End the job if the task has added to one of these, which another task may be reading."""
+        for variable, value in self._guarded.items():
+            if variable.place[1] in names and (
+                variable in self._collectors or type(value) is defaultdict
+            ):
+                raise NeedsOneProcess(self.guesses[variable.name].reason)
 
     def reason(self, variable: Variable) -> str:
         """Say who changes ``variable``."""

@@ -40,7 +40,9 @@ def observed(
     )
     try:
         with streams as generators:
+            # Only a driver can tell a later stage what a lone task has changed.
             is_alone = task.partitions == 1 and not rules.script_reads
+            is_alone &= rules.has_driver or stage.tail is None
             task.watch = watch = Watch(copy, generators, is_alone)
             try:
                 yield stage
@@ -54,6 +56,7 @@ def observed(
             else:
                 for rejected in task.figures.rejected:
                     guards.check_failure(rejected.error)
+                guards.refuse_additions_to(rules.repeated_names)
                 findings.variables, succeeded = watch.finish(), True
     except WrongGuess:
         copy.memory.forget_spoilt_results()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dis
 import logging
 import types
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from daskmr.sharing.variables import Variable, Variables, codes_in
 #: With these, code can assign a variable without naming it.
 _REFLECTION = frozenset({"setattr", "delattr", "globals", "vars", "exec", "eval", "__dict__"})
 _ONLY_READING = ("LOAD_", "MAKE_CELL", "STORE_FAST", "IMPORT_")
+_LOADING = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD", "LOAD_FAST")
 _TAKING = {"pop", "popleft", "popitem", "remove", "get_nowait", "task_done", "next", "readline"}
 _CHANGING = ADDING | _TAKING | {"setdefault", "sort", "reverse", "shuffle", "heappush", "heappop"}
 _STORING = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_")
@@ -77,6 +79,14 @@ def looks_like_a_change(variables: Variables) -> bool:
             for step in steps
         )
     )
+
+
+def repeated_names(variables: Variables) -> frozenset[str]:
+    """Return the names of the variables and attributes that the code loads in several places."""
+    codes = {code for outer in variables.codes for code in codes_in(outer)}
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    loads = Counter(step.argval for step in steps if step.opname.startswith(_LOADING))
+    return frozenset(name for name, count in loads.items() if count > 1)
 
 
 def may_change(variables: Variables) -> bool:

@@ -44,6 +44,8 @@ class Rules:
     seeds: Mapping[str, int] = field(default_factory=dict)
     #: Whether a driver reads the findings. The tasks of a lazy Bag have none.
     has_driver: bool = False
+    #: Without a driver: the names that the job's code uses in more than one place.
+    repeated_names: frozenset[str] = frozenset()
 
 
 @dataclass

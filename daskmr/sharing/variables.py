@@ -46,6 +46,8 @@ class Variable:
     value: Any = ABSENT
     #: None if only a new value can change it, as when it is a number or has variables of its own.
     fingerprint: int | None = None
+    #: Whether ``functools.cached_property`` fills it, which the script could do for itself.
+    is_cached_property: bool = False
 
 
 @dataclass
@@ -92,6 +94,11 @@ def _is_bookkeeping(key: object) -> bool:
         or (key.startswith("_") and key.endswith("_"))
         or key == "_abc_impl"
     )
+
+
+def is_unset(value: object) -> bool:
+    """Tell whether a variable that holds ``value`` has yet to be given one."""
+    return value is None or value is ABSENT
 
 
 def is_users_definition(definition: Any) -> bool:
@@ -166,6 +173,11 @@ class Variables:
         if not only_named:
             self._waiting = [add for adds in self._unnamed.values() for add in adds]
             self._drain()
+
+    def include(self, value: object) -> None:
+        """List one more value, which no variable holds."""
+        self._add("", (id(value), ""), lambda: value, None)
+        self._drain()
 
     def changed(self) -> list[Variable]:
         """Return the variables that differ from what was last accepted, with any new ones."""
@@ -371,7 +383,10 @@ class Variables:
         name, place = space.prefix + key, (id(space.owner), key)
         read, write = partial(space.members.get, key, ABSENT), partial(space.write, key)
         if is_new:
-            self.all.append(Variable(name, place, read, write, key in self.names))
+            variable = Variable(name, place, read, write, key in self.names)
+            declared = getattr(type(space.owner), key, None)
+            variable.is_cached_property = isinstance(declared, functools.cached_property)
+            self.all.append(variable)
         else:
             self._add(name, place, read, write, depth)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import time
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
@@ -47,7 +47,8 @@ class Watch:
         self._is_alone = alone and not self._guards.guesses
         self._own: list[tuple[Variables, int]] = []
         self._started = time.perf_counter()
-        self._checking = self._probing = 0.0
+        # Where one look is known to be slow, a short task has only the one at its end.
+        self._checking = copy.memory.one_check
         self._done, self._next_check, self._next_probe = 0, 1, 2
         self._in_hand: Pair | None = None
         #: The first record, pickled before a callback could change it.
@@ -80,7 +81,7 @@ class Watch:
             self._note(record if length == 1 else None)
             if self._done >= self._next_check:
                 self._next_check = 2 * self._done
-                self.glance(must=self._done == 1)
+                self.glance()
                 self._note(record if self._done == 1 else None)
             if self._done >= self._next_probe and self._sample:
                 self._next_probe = 8 * self._done
@@ -96,15 +97,13 @@ class Watch:
             if cache.note(filler):
                 self._sample = self._in_hand
 
-    def _has_time(self, spent: float, free: float) -> bool:
-        return spent <= free + _SHARE_OF_TIME * (time.perf_counter() - self._started)
-
-    def glance(self, must: bool = False) -> None:
+    def glance(self) -> None:
         """Look at the variables, unless that has had its share of the time."""
-        if must or self._has_time(self._checking, _FREE_CHECKING):
+        if _has_time(self._checking - _FREE_CHECKING, self._started):
             before = time.perf_counter()
             self.check()
-            self._checking += time.perf_counter() - before
+            self._copy.memory.one_check = spent = time.perf_counter() - before
+            self._checking += spent
 
     def check(self) -> None:
         """Look at all variables now."""
@@ -113,7 +112,8 @@ class Watch:
                 raise NeedsOneProcess(self._guards.reason(variable), step)
         if not self._is_alone:
             self._guards.check()
-            self._copy.check_cached_results()
+            for function in self._copy.memory.functions.values():
+                function.check()
 
     def _unprobed(self) -> list[Cache]:
         """Return the caches that are in use, and that no probe on this worker has tested."""
@@ -130,17 +130,18 @@ class Watch:
             yield from [pickle.loads(self._first)] if self._first else self.first_records()
 
     def _probe(self) -> None:
-        self.check()
+        memory = self._copy.memory
         for record in self._samples():
-            if not self._unprobed() and not self._has_time(self._probing, _FREE_PROBING):
+            # A probe loads a model again, so all of a thread's tasks have one allowance.
+            if not (self._unprobed() or _has_time(memory.probing - _FREE_PROBING, memory.started)):
                 break
             before = time.perf_counter()
+            self.check()
             failed = probe(self._guards.caches, self._answer, record)
-            self._copy.memory.probing += time.perf_counter() - before
-            self._probing = self._copy.memory.probing
             self._guards.reject([failed.variable] if failed else [])
-        self._note(None)
-        self.check()
+            self._note(None)
+            self.check()
+            memory.probing += time.perf_counter() - before
 
     def _answer(self, record: Pair) -> tuple[int, int]:
         """Run a copy of ``record``. Random generators are left as they were."""
@@ -155,7 +156,7 @@ class Watch:
 
     def finish(self) -> dict[str, Finding]:
         """Look for the last time, and return what the driver must know of each variable."""
-        guards, memory = self._guards, self._copy.memory
+        guards = self._guards
         self.check()
         if self._is_alone:
             self._copy.is_spoilt = True
@@ -163,7 +164,6 @@ class Watch:
             return {v.name: Finding(Guess(Use.COLLECTOR, guards.reason(v))) for v in changed}
         self._note(None)
         if any(cache.entries for cache in guards.caches):
-            self._probing = memory.probing
             self._probe()
         if unprobed := self._unprobed():
             if all(cache.variable.name in self._copy.guessed_at_start for cache in unprobed):
@@ -188,8 +188,13 @@ class Watch:
         return findings
 
 
+def _has_time(spent: float, since: float) -> bool:
+    return spent <= _SHARE_OF_TIME * (time.perf_counter() - since)
+
+
 def _is_small(record: Pair) -> bool:
     value = record[1]
-    return isinstance(value, str | bytes) or not (
-        isinstance(value, Sized) and hasattr(value, "index") and len(value) > _LARGEST_SAMPLE
-    )
+    if isinstance(value, list | tuple):
+        return len(value) <= _LARGEST_SAMPLE
+    # Any other sequence may be a group on disk, whose values are too heavy however few they are.
+    return isinstance(value, str | bytes) or not isinstance(value, Sequence)

@@ -22,7 +22,8 @@ from daskmr.engine.routes import Router
 from daskmr.kernels.blocks import stream
 from daskmr.kernels.copying import footprint
 from daskmr.kernels.task import Setup, run_task
-from daskmr.plan import Sort
+from daskmr.plan import Reduce, Sort
+from daskmr.portable import dump_code
 from daskmr.sources.memory import PartitionSplit
 from daskmr.stages import Stage
 
@@ -290,3 +291,14 @@ def test_indexing_a_spilled_group_costs_about_what_iterating_does():
 def test_one_huge_row_is_not_taken_for_typical_of_its_columns():
     rows = Columns(*(from_values(["x" * MB, *map(str, range(5000))]) for _ in range(2)))
     assert 2 * MB < sorted_run(rows, Sort()).weight < 4 * MB
+
+
+def test_a_task_with_its_own_copy_of_the_reducer_leaves_a_heavy_group_on_disk(tmp_path):
+    step = Reduce(counted, number=1)
+    setup = Setup("heavy", 2, 4 * MB, shared_folder=str(tmp_path))
+    source = PartitionSplit(False, ((0, large(n)) for n in range(LARGE)))
+    [sent] = run_task(Stage(tail=step), setup, 0, [source])
+    code = dump_code(Stage(head=step))
+    with peak_under(6 * MB):
+        [output] = run_task(code, setup, 0, sent.parcels)
+    assert list(stream(output.parcels[0].blocks)) == [(0, LARGE)]

@@ -251,6 +251,31 @@ STATEFUL = {
         def mapper(k, v):
             if v not in seen(): yield k, v
             seen().add(v)""",
+    "an object behind functools.cache": """
+        class Totals: n = 0
+        @functools.cache
+        def totals(): return Totals()
+        def mapper(k, v):
+            totals().n += 1
+            yield k, totals().n""",
+    "a memo whose dict is also read by another way": """
+        memo = {}
+        context = {"memo": memo}
+        def mapper(k, v):
+            if v not in memo: memo[v] = v * 2
+            yield memo[v], len(context["memo"])""",
+    "a defaultdict that numbers its keys": """
+        ids = collections.defaultdict(lambda: len(ids))
+        def mapper(k, v): yield k, ids[k]""",
+    "a defaultdict that is asked what it has been asked": """
+        asked = collections.defaultdict(int)
+        def mapper(k, v): yield k - 40 in asked, asked[k]""",
+    "a library's collection that no single task fills": """
+        from sortedcontainers import SortedList
+        numbers = SortedList()
+        def mapper(k, v):
+            numbers.add(k)
+            yield k, len(numbers) > 40""",
     "a heap": """
         best = []
         def mapper(k, v):
@@ -326,6 +351,20 @@ HARMLESS = {
         def mapper(k, v):
             if not table: table.update(a=1, b=2)
             yield k, scorer.weights[v % 2] + table["b"]""",
+    "a cached model that loads its parts on first use": """
+        class Model:
+            table = None
+            @functools.cached_property
+            def bias(self): return 2
+        @functools.cache
+        def model(): return Model()
+        def mapper(k, v):
+            model().table = model().table or [1, 2]
+            yield k, model().table[v % 2] + model().bias""",
+    "lookups in a defaultdict": """
+        weights = collections.defaultdict(float, {1: 0.5})
+        tags = collections.defaultdict(list, {2: ["even"]})
+        def mapper(k, v): yield weights[v], len(tags[v])""",
     "collectors": """
         n, rows, kinds, stats = 0, [], set(), {"n": 0}
         tally, groups = collections.Counter(), collections.defaultdict(list)
@@ -385,6 +424,109 @@ def test_caches_and_collectors_keep_every_core(name, workers, capsys):
 def test_tasks_of_one_record_are_compared_with_each_other():
     result = program(STATEFUL["the first record"].replace(">= 40", "")).run([5, 6], **POOL)
     assert list(result) == [(0, 0), (1, 1)]
+
+
+def test_a_rare_repeat_in_another_task_shows_that_a_dict_is_no_memo():
+    first = {}
+    job = Job().map(lambda index, name: [(index, first.setdefault(name, index))])
+    assert list(job.run([*range(399), 150], partitions=2, **POOL))[-1] == (399, 150)
+
+
+def test_reading_a_pandas_table_or_a_cached_property_is_no_change(capsys):
+    import pandas
+
+    class Rates:
+        @functools.cached_property
+        def factor(self):
+            return 2
+
+    rates, prices = Rates(), pandas.Series([5, 6], pandas.date_range("2020", periods=2))
+    groups = pandas.DataFrame({"kind": ["a", "a", "b"]}).groupby("kind")
+    task = MapReduceTask(verbose=False, **POOL)
+    task.map(lambda key, day: [(prices[day] * rates.factor, len(groups.get_group("a")))])
+    assert task(["2020-01-01", "2020-01-02"]) == [(10, 2), (12, 2)]
+    assert capsys.readouterr().err == ""
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Import a module of the user's that holds a lock, and so travels by name."""
+
+    def make(source):
+        (tmp_path / "by_name.py").write_text(
+            "import threading\nlock = threading.Lock()\n" + textwrap.dedent(source)
+        )
+        monkeypatch.syspath_prepend(tmp_path)
+        return importlib.import_module("by_name")
+
+    yield make
+    del sys.modules["by_name"]
+
+
+@pytest.mark.parametrize(
+    ("state", "change"),
+    [
+        ("threading.local()", "vars(state).setdefault(v, len(vars(state)))"),
+        ("(n for n in range(10**9))", "next(state)"),
+        ("hashlib.sha256()", "state.update(b'.') or state.hexdigest()"),
+        ("queue.SimpleQueue()", "state.put(v) or state.qsize()"),
+        ("contextvars.ContextVar('n')", "state.set(state.get(0) + 1) and state.get()"),
+    ],
+)
+def test_state_that_cannot_be_pickled_is_watched(module, state, change):
+    source = f"import contextvars, hashlib, queue\nstate = {state}\n"
+    made = module(source + f"def mapper(k, v): yield k, {change}")
+    assert len({value for _, value in Job().map(made.mapper).run(range(20), **POOL)}) == 20
+
+
+def test_an_object_that_does_not_unpickle_is_named(capsys):
+    import jinja2
+
+    template = jinja2.Template("<{{ n }}>")
+    task = MapReduceTask(verbose=False, **POOL)
+    task.map(lambda key, n: [(key, template.render(n=n))])
+    assert task([1, 2]) == [(0, "<1>"), (1, "<2>")]
+    assert "cannot be unpickled (Template" in capsys.readouterr().err
+    with pytest.raises(JobError, match=r"cannot be unpickled \(Template"):
+        task.to_job().run([1, 2], **POOL)
+
+
+def test_a_slow_model_in_a_global_is_not_loaded_for_each_task(tmp_path):
+    model, loads = None, tmp_path / "loads"
+
+    def mapper(key, value):
+        nonlocal model
+        if model is None:
+            with open(loads, "a") as file:
+                file.write(".")
+            threading.Event().wait(0.15)
+            model = {"weight": 2}
+        yield key, model["weight"]
+
+    assert len(Job().map(mapper).run(range(160), partitions=16, **POOL)) == 160
+    # Each worker loads it once more, to see that it is the same whichever record asks for it.
+    assert len(loads.read_text()) <= 4
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        STATEFUL["a table that one task fills and the other reads"],
+        STATEFUL["a total that the reducer reads under another name"].replace(
+            ", alias=rows): yield k, len(alias)", "): yield k, len(rows)"
+        ),
+    ],
+    ids=["another task", "a later stage"],
+)
+def test_a_lazy_bag_refuses_additions_that_may_be_read_elsewhere(source):
+    with pytest.raises(daskmr.DaskmrError, match=r"mapper\(\) changes"):
+        program(source).to_bag(RECORDS, partitions=2).compute(scheduler="sync")
+
+
+@pytest.mark.parametrize("name", ["a memo", "a model that is loaded on first use", "collectors"])
+def test_a_lazy_bag_allows_caches_and_collectors(name):
+    pairs = program(HARMLESS[name]).to_bag(RECORDS, partitions=2).compute(scheduler="sync")
+    assert pairs == list(program(HARMLESS[name]).run(RECORDS, workers=1))
 
 
 def test_a_native_job_collects_into_its_own_copy():
@@ -535,6 +677,20 @@ def test_a_marker_stays_itself(marker, where):
     counting = job.reduce(lambda key, values: [(key, sum(value is marker for value in values))])
     assert list(counting.run([1, 2], **where)) == [("gaps", 2)]
     assert [value is marker for _, value in job.run([1, 2], **where)] == [True, True]
+
+
+def test_a_marker_in_a_table_or_in_a_module_that_travels_by_name_stays_itself(module, where):
+    made = module("""
+        MISSING = object()
+        def mapper(k, v):
+            with lock: yield "gaps", MISSING
+        def reducer(k, vs):
+            with lock: yield k, sum(v is MISSING for v in vs)""")
+    assert list(Job().map(made.mapper).reduce(made.reducer).run([1, 2], **where)) == [("gaps", 2)]
+    table = {"gap": object()}
+    job = Job().map(lambda key, value: [("gaps", table["gap"])])
+    job = job.reduce(lambda key, values: [(key, sum(value is table["gap"] for value in values))])
+    assert list(job.run([1, 2], **where)) == [("gaps", 2)]
 
 
 @pytest.mark.parametrize("flag", ["--num-cores=2", "--runner=inline"])
