@@ -22,7 +22,7 @@ from daskmr.records import Pair
 from daskmr.sharing.fingerprints import fingerprint, fingerprint_of_contents, is_scalar
 from daskmr.sharing.variables import Variable, is_library_object, is_unset
 
-#: How many of a memo's first entries are followed, to see that they do not change.
+#: How many of a memo's first entries probes compare with what they compute again.
 _FOLLOWED_ENTRIES = 100
 
 
@@ -153,6 +153,8 @@ class _WatchedDict(dict[Any, Any]):
     def __init__(self, initial: dict[Any, Any]) -> None:
         super().__init__(initial)
         self.missed: set[Any] = set()
+        #: The values that have been stored since the guard last looked.
+        self.stored: list[Any] = []
 
     def __contains__(self, key: object) -> bool:
         self.was_used = True
@@ -172,6 +174,7 @@ class _WatchedDict(dict[Any, Any]):
     def __setitem__(self, key: Any, value: Any) -> None:
         self.is_misused |= key not in self.missed
         self.missed.discard(key)
+        self.stored.append(value)
         dict.__setitem__(self, key, value)
 
     def get(self, key: Any, default: Any = None) -> Any:
@@ -226,6 +229,8 @@ class Memo(Cache):
     def __init__(self, variable: Variable) -> None:
         super().__init__(variable, variable.read())
         self._given = fingerprint(self._initial)
+        #: Each stored value that could be changed in place, with its fingerprint.
+        self._changeable: list[tuple[Any, int]] = []
         self._dict = self._empty()
         self._write(self._dict)
 
@@ -235,6 +240,9 @@ class Memo(Cache):
             return False
         watched.was_used = False
         watched.is_misused |= bool(watched.missed)
+        if watched.stored:
+            self._changeable += [(v, self.digest(v)) for v in watched.stored if not is_scalar(v)]
+            watched.stored.clear()
         if len(self.entries) < min(_FOLLOWED_ENTRIES, dict.__len__(watched) - len(self._initial)):
             self._note_entries(record)
         return True
@@ -244,14 +252,13 @@ class Memo(Cache):
         return dict(islice(dict.items(self.variable.read()), start, start + _FOLLOWED_ENTRIES))
 
     def is_misused(self) -> bool:
-        changing = (entry for entry in self.entries.values() if not is_scalar(entry.value))
         if self._dict.is_misused or self.variable.read() is not self._dict:
             return True
         if isinstance(self._dict, _WatchedDefaults) and self._dict.has_filled_a_default():
             return True
         if fingerprint(self._initial) != self._given:
             return True  # The entries that the script put there are the same objects in both dicts.
-        return any(self.digest(entry.value) != entry.fingerprint for entry in changing)
+        return any(self.digest(value) != before for value, before in self._changeable)
 
     def compared_entries(self) -> dict[int, int]:
         if self.proven:

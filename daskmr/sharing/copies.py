@@ -35,8 +35,8 @@ from daskmr.stages import Stage
 
 #: A worker does not hear when a run ends, so it lets go of all this after so long without a task.
 _KEPT_SECONDS = 60
-#: How many of a cached function's results are watched: collections and the user's objects.
-_WATCHED_RESULTS = 16
+#: How many results of an unbounded cache are watched, of its collections and the user's objects.
+_WATCHED_RESULTS = 10_000
 
 
 class _CachedFunction:
@@ -45,16 +45,14 @@ class _CachedFunction:
     def __init__(self, parameters: dict[str, Any]) -> None:
         self.fn: Any = None
         self._results = Variables((), only_local=True)
-        self._watched = 0
+        self._room = parameters["maxsize"] or _WATCHED_RESULTS
         self.cached = functools.lru_cache(**parameters)(self._call)
 
     def _call(self, /, *arguments: Any, **named: Any) -> Any:
         result = self.fn(*arguments, **named)
         is_collection = isinstance(result, list | dict | set | deque)
-        if self._watched < _WATCHED_RESULTS and (
-            is_collection or is_users_definition(type(result))
-        ):
-            self._watched += 1
+        if self._room and (is_collection or is_users_definition(type(result))):
+            self._room -= 1
             self._results.include(result)
         return result
 

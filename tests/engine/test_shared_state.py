@@ -432,6 +432,24 @@ def test_a_rare_repeat_in_another_task_shows_that_a_dict_is_no_memo():
     assert list(job.run([*range(399), 150], partitions=2, **POOL))[-1] == (399, 150)
 
 
+@pytest.mark.parametrize("bucket", ["lambda key: memo.setdefault(key, [])", "functools.cache(new)"])
+def test_a_change_to_a_value_that_was_cached_late_is_seen(bucket):
+    job = program(f"""
+        memo, new = {{}}, lambda key: []
+        bucket = {bucket}
+        def mapper(k, v):
+            held = bucket(v)
+            if v == 160: bucket(150).append(0)
+            yield k, len(held)""")
+    assert list(job.run([*range(200)] * 2, partitions=2, **POOL))[350] == (350, 1)
+
+
+def test_naming_a_member_of_mock_is_not_taken_for_a_patch():
+    from unittest import mock
+
+    assert is_parallel(Job().map(lambda k, v: [(k, mock.call is None)]).run([1, 2], **POOL))
+
+
 def test_reading_a_pandas_table_or_a_cached_property_is_no_change(capsys):
     import pandas
 

@@ -38,7 +38,8 @@ def _named(code: bytes, words: Set[str]) -> Iterator[tuple[str, str, Any]]:
     """Yield the members of libraries that the user's code may use, with their modules and names."""
     for library, module in sys.modules.copy().items():
         names = vars(module).keys() & words if type(module) is ModuleType else ()
-        if names and not _is_the_users(library) and not library.startswith(("daskmr", "__")):
+        is_exempt = library.startswith(("daskmr", "__", "unittest.mock"))
+        if names and not is_exempt and not _is_the_users(library):
             last = library.rpartition(".")[2]
             if last in words or library == "builtins" or library.encode() in code:
                 yield from ((library, name, vars(module)[name]) for name in names)
