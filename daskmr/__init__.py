@@ -11,13 +11,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from daskmr.version import __version__ as __version__
+from daskmr.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from daskmr import agg as agg
     from daskmr.agg import Fold as Fold
-    from daskmr.context import count as count
-    from daskmr.emitting import emit as emit
+    from daskmr.core.context import count as count
+    from daskmr.decorators.task import MapReduceTask as MapReduceTask
     from daskmr.errors import CheckError as CheckError
     from daskmr.errors import ClusterError as ClusterError
     from daskmr.errors import DaskmrError as DaskmrError
@@ -25,18 +25,18 @@ if TYPE_CHECKING:
     from daskmr.errors import JobError as JobError
     from daskmr.errors import OutputError as OutputError
     from daskmr.errors import PlanError as PlanError
+    from daskmr.io.sinks import write_to as write_to
+    from daskmr.io.sources.csv import read_csv as read_csv
+    from daskmr.io.sources.jsonl import read_jsonl as read_jsonl
+    from daskmr.io.sources.memory import from_pairs as from_pairs
+    from daskmr.io.sources.pairs import read_pairs as read_pairs
+    from daskmr.io.sources.parquet import read_parquet as read_parquet
+    from daskmr.io.sources.text import read_text as read_text
     from daskmr.job import Job as Job
     from daskmr.pipeline import process as process
+    from daskmr.pipeline.emitting import emit as emit
     from daskmr.result import Result as Result
-    from daskmr.side_files import side_file as side_file
-    from daskmr.sinks import write_to as write_to
-    from daskmr.sources.csv import read_csv as read_csv
-    from daskmr.sources.jsonl import read_jsonl as read_jsonl
-    from daskmr.sources.memory import from_pairs as from_pairs
-    from daskmr.sources.pairs import read_pairs as read_pairs
-    from daskmr.sources.parquet import read_parquet as read_parquet
-    from daskmr.sources.text import read_text as read_text
-    from daskmr.task import MapReduceTask as MapReduceTask
+    from daskmr.serialize.side_files import side_file as side_file
 
 # Names load on first use: every worker imports this package, and needs few of them.
 _HOMES = {
@@ -47,21 +47,21 @@ _HOMES = {
     "InputError": "errors",
     "Job": "job",
     "JobError": "errors",
-    "MapReduceTask": "task",
+    "MapReduceTask": "decorators.task",
     "OutputError": "errors",
     "PlanError": "errors",
     "Result": "result",
-    "count": "context",
-    "emit": "emitting",
-    "from_pairs": "sources.memory",
+    "count": "core.context",
+    "emit": "pipeline.emitting",
+    "from_pairs": "io.sources.memory",
     "process": "pipeline",
-    "read_csv": "sources.csv",
-    "read_jsonl": "sources.jsonl",
-    "read_parquet": "sources.parquet",
-    "read_text": "sources.text",
-    "read_pairs": "sources.pairs",
-    "side_file": "side_files",
-    "write_to": "sinks",
+    "read_csv": "io.sources.csv",
+    "read_jsonl": "io.sources.jsonl",
+    "read_parquet": "io.sources.parquet",
+    "read_text": "io.sources.text",
+    "read_pairs": "io.sources.pairs",
+    "side_file": "serialize.side_files",
+    "write_to": "io.sinks",
 }
 
 __all__ = ["agg"]

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from daskmr import plan
 from daskmr.agg import Aggregator, as_aggregator
+from daskmr.core.metrics import Observer
+from daskmr.debug.replay import attach_callback
 from daskmr.engine import launch
 from daskmr.errors import JobError, PlanError, shorten
-from daskmr.figures import Observer
+from daskmr.io.sources.coerce import Input, as_input
+from daskmr.io.sources.memory import Items
 from daskmr.monitor.observers import observers_for
 from daskmr.options import SAMPLE, Options, RunOptions
-from daskmr.plan import Callback, Step
-from daskmr.replay import attach_callback
+from daskmr.plan.stages import validate
+from daskmr.plan.steps import Callback, Step
 from daskmr.result import Result
-from daskmr.sources.coerce import Input, as_input
-from daskmr.sources.memory import Items
-from daskmr.stages import validate
 
 if TYPE_CHECKING:
     from dask.bag.core import Bag
@@ -210,28 +210,28 @@ class Job:
         validate(self.steps, complete=True)
         sink = None
         if settings.output is not None:
-            from daskmr.sinks import as_sink
+            from daskmr.io.sinks import as_sink
 
             sink = as_sink(settings.output)
         steps: Sequence[Step] = self.steps
         observers: Sequence[Observer] = ()
         if settings.trace is not False and settings.trace is not None:
-            from daskmr.tracing import traced
+            from daskmr.debug.tracing import traced
 
             steps, settings, observers = traced(steps, settings)
         observers = [*observers, *observers_for(settings)]
         given = self._source(source)
         if any(isinstance(step, plan.Join) for step in self.steps):
-            from daskmr.engine.join_checks import JoinChecks
+            from daskmr.monitor.join_checks import JoinChecks
 
             observers = [*observers, JoinChecks(self.steps, given)]
         try:
-            pairs, figures = launch.run(self.name, steps, given, sink, settings, observers)
+            pairs, metrics = launch.run(self.name, steps, given, sink, settings, observers)
         except JobError as error:
             attach_callback(error, self.steps)
             # The engine's frames say nothing about it. The callback's are with its cause.
             raise error.with_traceback(None) from error.__cause__
-        return Result(pairs, figures, sink)
+        return Result(pairs, metrics, sink)
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:
         """Test the job on the first ``limit`` records of ``sample``, and say what was tried.
@@ -242,7 +242,7 @@ class Job:
             CheckError: the answer depends on how the work is shared out, or on chance.
             JobError: a callback fails on the sample.
         """
-        from daskmr.checking import check
+        from daskmr.debug.checking import check
 
         return check(self.steps, self._source(sample), limit)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, TypedDict
 
+from daskmr.core.records import Sink
 from daskmr.errors import PlanError, shorten
-from daskmr.records import Sink
 
 #: How many records ``check`` takes from its sample, unless it is told otherwise.
 SAMPLE = 1000

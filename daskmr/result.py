@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from daskmr.core.metrics import JobMetrics, Rejected
+from daskmr.core.records import Pair, Source
 from daskmr.engine import launch
 from daskmr.errors import DaskmrError, shorten
-from daskmr.figures import JobFigures, Rejected
 from daskmr.options import Options
-from daskmr.records import Pair, Source
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,11 +27,11 @@ class Result:
     when the object is. Each iteration gives fresh copies, and a pickle holds all the pairs.
     """
 
-    def __init__(self, pairs: Source | None, figures: JobFigures, output: object = None) -> None:
+    def __init__(self, pairs: Source | None, metrics: JobMetrics, output: object = None) -> None:
         self._pairs = pairs
         self._output = output
         #: All that the run measured. ``report`` presents it.
-        self.figures = figures
+        self.figures = metrics
 
     @property
     def source(self) -> Source:
@@ -66,7 +66,7 @@ class Result:
         from daskmr.monitor.pages import first_pairs, render
 
         pairs = first_pairs(() if self._pairs is None else self)
-        known = {"figures": self.figures, "length": len(self), "output": self._output}
+        known = {"metrics": self.figures, "length": len(self), "output": self._output}
         return render("notebook_result", pairs=pairs, **known)
 
     @property
@@ -102,7 +102,7 @@ class Result:
 
     def to_pandas(self) -> pd.DataFrame:
         """Return a DataFrame with a ``key`` column, and ``value`` or the fields of dict values."""
-        from daskmr.sinks.frames import to_frame
+        from daskmr.io.sinks.frames import to_frame
 
         return to_frame(self)
 
@@ -112,6 +112,6 @@ class Result:
 
     def to_dask_dataframe(self) -> Any:
         """Return a Dask DataFrame with the columns of ``to_pandas``."""
-        from daskmr.engine.frames import to_dask_dataframe
+        from daskmr.engine.dataframes import to_dask_dataframe
 
         return to_dask_dataframe(self.to_bag(), getattr(self.source, "home", None))

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-from daskmr.kernels.copying import copy_of
-from daskmr.plan import Callback, Likeness, Map, Step
+from daskmr.memory.copying import copy_of
+from daskmr.plan.steps import Callback, Map, PlainForm, Step
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,6 @@ def on_copies(steps: Sequence[Step]) -> tuple[Step, ...]:
     for before, step in pairwise(steps):
         if isinstance(before, Map) and isinstance(step, Map) and callable(step.fn):
             fn = _OnCopies(step.fn)
-            step = replace(step, fn=fn, like=step.like or Likeness(fn.plain))
+            step = replace(step, fn=fn, like=step.like or PlainForm(fn.plain))
         copying.append(step)
     return tuple(copying)

@@ -163,7 +163,7 @@ def pool_workers():
     found = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
-            found += [child.pid] * ("daskmr.engine.child" in " ".join(child.cmdline()))
+            found += [child.pid] * ("daskmr.engine.local.child" in " ".join(child.cmdline()))
     return found
 
 

@@ -7,7 +7,7 @@ PACKAGE = Path(__file__).parent.parent / "daskmr"
 
 # From the bottom up. Each may import only what stands before it.
 ORDER = """
-    version errors failures mounts figures gauge records equality context options plan portable
+    version errors failures mounts figures progress records equality context options plan portable
     side_files emitting agg stages sharing kernels files sinks sources columnar compiler engine
     stepwise tracing replay monitor result checking job
     notebooks task pipeline mrjob cli __main__ __init__

@@ -20,7 +20,7 @@ from itertools import chain, compress, pairwise, repeat
 from typing import Any, NoReturn
 
 from daskmr.agg.sums import add_up, as_numbers, divided, finish_sum, sum_of, widened
-from daskmr.equality import all_plain, groupable, originals
+from daskmr.core.equality import all_plain, groupable, originals
 from daskmr.errors import PlanError, shorten
 
 __all__ = ["Fold", "count", "distinct", "max", "mean", "min", "sum", "top", "variance"]
@@ -102,7 +102,7 @@ class Fold(Aggregator):
         return accumulator
 
     def can_split(self) -> bool:
-        from daskmr.portable import dump_data
+        from daskmr.serialize import dump_data
 
         with suppress(Exception):
             empty, merged = self.create(), self.merge(self.create(), self.create())

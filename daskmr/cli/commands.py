@@ -13,9 +13,9 @@ import click
 from daskmr.cli.debugger import debugging
 from daskmr.cli.scripts import Script
 from daskmr.cli.streams import STDIN, data_stream, reads_stdin, source_of, write_pairs
-from daskmr.failures import explaining, users_mistakes
+from daskmr.core.version import __version__
+from daskmr.debug.exits import explaining, users_mistakes
 from daskmr.options import SAMPLE, Options
-from daskmr.version import __version__
 
 if TYPE_CHECKING:
     from daskmr.result import Result
@@ -158,7 +158,7 @@ def run(
 
         check_path(report)
     if trace_key:
-        from daskmr.tracing import keys_spelled
+        from daskmr.debug.tracing import keys_spelled
 
         options["trace"] = [key for text in trace_key for key in keys_spelled(text)]
     if options["output"] == STDIN:

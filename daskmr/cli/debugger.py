@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from daskmr.cli.streams import data_stream
+from daskmr.debug.exits import job_error_of, print_failure
 from daskmr.errors import DaskmrError, JobError
-from daskmr.failures import job_error_of, print_failure
 
 
 @contextmanager

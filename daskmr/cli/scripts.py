@@ -13,15 +13,15 @@ from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from typing import Any, NamedTuple
 
+from daskmr.debug.exits import print_call_site, users_mistakes
 from daskmr.errors import DaskmrError, PlanError
-from daskmr.failures import print_call_site, users_mistakes
 from daskmr.mrjob import alias
 
 _NAMED = re.compile(r"(.+):([^\W\d]\w*)")
 _MRJOB = re.compile(r"(daskmr\.)?mrjob(\.|$)")
 _KINDS = {
     "daskmr.job": "Job",
-    "daskmr.task": "MapReduceTask",
+    "daskmr.decorators.task": "MapReduceTask",
     "daskmr.pipeline": "Pipeline",
 }
 

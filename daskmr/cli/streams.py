@@ -11,8 +11,8 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from itertools import islice
 from typing import IO
 
+from daskmr.core.records import Pair
 from daskmr.errors import OutputError, PlanError
-from daskmr.records import Pair
 
 STDIN = "-"
 
@@ -40,8 +40,8 @@ def data_stream() -> Iterator[IO[bytes]]:
 
 def write_pairs(pairs: Iterable[Pair], data: IO[bytes]) -> None:
     """Write ``pairs`` as the lines of a ``.txt`` output."""
-    from daskmr.kernels.weights import batched_pairs
-    from daskmr.sinks.text import TextWriter
+    from daskmr.io.sinks.text import TextWriter
+    from daskmr.memory.batches import batched_pairs
 
     writer = TextWriter(None)
     try:
@@ -68,9 +68,9 @@ def source_of(
     on_cluster: bool = False,
 ) -> Iterator[object]:
     """Yield the source that reads ``inputs``. Standard input is saved first, so it can be split."""
-    from daskmr.sources.base import FileSource
-    from daskmr.sources.formats import read_files
-    from daskmr.sources.memory import through_driver
+    from daskmr.io.sources.base import FileSource
+    from daskmr.io.sources.formats import read_files
+    from daskmr.io.sources.memory import through_driver
 
     if not reads_stdin(inputs):
         yield read_files(inputs, format=format, encoding=encoding)

@@ -4,11 +4,11 @@ Importing this package is free. Its modules import numpy, so only a task that ne
 """
 
 
-class Unfit(Exception):
+class Unsupported(Exception):
     """A guard failed: columns cannot give exactly what Python would, so the rows must decide."""
 
 
 def require(condition: object, otherwise: str) -> None:
-    """Raise ``Unfit`` unless ``condition`` holds."""
+    """Raise ``Unsupported`` unless ``condition`` holds."""
     if not condition:
-        raise Unfit(otherwise)
+        raise Unsupported(otherwise)

@@ -28,7 +28,7 @@ class Accumulator(ABC):
 
     @abstractmethod
     def check(self, values: Column) -> None:
-        """Raise ``Unfit`` unless ``add`` would be exact."""
+        """Raise ``Unsupported`` unless ``add`` would be exact."""
 
     @abstractmethod
     def add(self, numbers: Array, values: Any, keys: int) -> None:

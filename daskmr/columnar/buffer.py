@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from daskmr.columnar import Unfit, require
+from daskmr.columnar import Unsupported, require
 
 Array = NDArray[Any]
 
@@ -89,7 +89,7 @@ class Buffer:
         try:
             return self.data.decode()
         except UnicodeDecodeError:
-            raise Unfit("text that is not UTF-8") from None
+            raise Unsupported("text that is not UTF-8") from None
 
     @cached_property
     def padded(self) -> Array:

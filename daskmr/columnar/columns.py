@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from daskmr.columnar import Unfit, require
+from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array, Buffer
 from daskmr.columnar.text import Text, lines_of
 
@@ -138,7 +138,7 @@ def from_values(values: Sequence[Any]) -> Column:
     try:
         return np.fromiter(values, _DTYPES[kind], len(values))
     except OverflowError:
-        raise Unfit("an int beyond 64 bits") from None
+        raise Unsupported("an int beyond 64 bits") from None
 
 
 def repeated(value: Any, rows: int) -> Column:

@@ -17,9 +17,9 @@ from daskmr.columnar.accumulators import Accumulator
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, compacted, is_uniform, nbytes, stacked
 from daskmr.columnar.keys import KeyNumbers, grown
-from daskmr.kernels.sampling import KeySample
-from daskmr.kernels.weights import Grouped, weigh
-from daskmr.records import Pair
+from daskmr.core.records import Pair
+from daskmr.memory.batches import Grouped, weigh
+from daskmr.shuffle.sampling import KeySample
 
 _NEVER = 2**62
 #: A key's share of the hash tables and of the arrays beside them, with room for them to grow.
@@ -63,7 +63,7 @@ class Table(ABC):
         return self._keys_weight + self.keys * _KEY_BYTES
 
     def add(self, keys: Column, values: Column) -> None:
-        """Take some pairs, or raise ``Unfit`` and take none."""
+        """Take some pairs, or raise ``Unsupported`` and take none."""
         self._check(values)
         known = self.keys
         try:

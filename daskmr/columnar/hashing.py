@@ -6,11 +6,11 @@ from functools import cache
 
 import numpy as np
 
-from daskmr.columnar import Unfit
+from daskmr.columnar import Unsupported
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column
 from daskmr.columnar.text import Text
-from daskmr.kernels.keys import plain_hashes, stable_hash
+from daskmr.shuffle.hashing import plain_hashes, stable_hash
 
 #: Longer strings are quicker to hash one by one.
 _LONGEST = 32
@@ -28,7 +28,7 @@ def _tables() -> tuple[Array, Array]:
 
 
 def column_hashes(keys: Column) -> Array:
-    """Return ``stable_hash`` of each row, or raise ``Unfit``."""
+    """Return ``stable_hash`` of each row, or raise ``Unsupported``."""
     if isinstance(keys, Text) and keys.buffer.size and keys.sizes.max() <= _LONGEST:
         zeros, changes = _tables()
         hashes, sizes = zeros.take(keys.sizes), keys.sizes.astype(np.uint8)
@@ -38,5 +38,5 @@ def column_hashes(keys: Column) -> Array:
         return hashes
     listed = plain_hashes(keys.tolist())
     if listed is None:
-        raise Unfit("keys that are hashed one by one")
+        raise Unsupported("keys that are hashed one by one")
     return np.fromiter(listed, np.uint32, len(listed))

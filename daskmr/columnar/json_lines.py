@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from daskmr.columnar import Unfit, require
+from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array, Buffer
 from daskmr.columnar.columns import Column, from_values
 from daskmr.columnar.tables import Records
@@ -45,7 +45,7 @@ class JsonRecords(Records):
         try:
             self._records = list(map(_decoder(tuple(self._names)).decode, self._lines))
         except (msgspec.DecodeError, ValueError, RecursionError):
-            raise Unfit("a line that is not a plain JSON object") from None
+            raise Unsupported("a line that is not a plain JSON object") from None
 
     def _values(self, name: str, rows: Array | None) -> list[Any]:
         """Return a field of each record, or ``...`` where there is none."""
@@ -62,7 +62,7 @@ class JsonRecords(Records):
         values = self._values(name, rows)
         try:
             return from_values(values)
-        except Unfit:
+        except Unsupported:
             if not optional:
                 raise
         return from_values([None if value is ... else value for value in values])

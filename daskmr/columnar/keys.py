@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unfit, require
+from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Coded, Column, Nones, Nullable, Tuples, type_of
 from daskmr.columnar.text import Text
@@ -60,7 +60,7 @@ class _Table:
             places[rows] = moved = (places.take(rows) + step) & (len(self.slots) - 1)
             entries[rows] = found = self.slots.take(moved)
             rows = rows[self._differ(found, words.take(rows, axis=0)) & (found != 0)]
-        raise Unfit("keys whose hashes collide")
+        raise Unsupported("keys whose hashes collide")
 
     def add(self, words: Array, first_number: int) -> tuple[Array, Array]:
         """Enter absent rows, which may repeat. Return their entries, and a row for each new one."""

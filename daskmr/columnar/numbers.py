@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unfit, require
+from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.text import Text
 
@@ -71,7 +71,7 @@ def _finish(text: Text, value: Array, unusual: Array, convert: Callable[[str], A
         try:
             value[rows] = np.fromiter(map(convert, text.take(rows).tolist()), value.dtype)
         except (ValueError, OverflowError):
-            raise Unfit(f"text that is no 64-bit {convert.__name__}") from None
+            raise Unsupported(f"text that is no 64-bit {convert.__name__}") from None
     return value
 
 

@@ -13,10 +13,10 @@ from daskmr.columnar.columns import Column, Tuples, nbytes, packed, packed_flat
 from daskmr.columnar.hashing import column_hashes
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.text import LOW_BYTES, Text
-from daskmr.kernels.buckets import HashedRun
-from daskmr.kernels.sorting import SortedRun
-from daskmr.kernels.weights import weigh
-from daskmr.plan import Sort, Top
+from daskmr.memory.batches import weigh
+from daskmr.plan.steps import Sort, Top
+from daskmr.shuffle.buckets import HashedRun
+from daskmr.shuffle.sorting import SortedRun
 
 # Few enough to stay in the CPU's cache.
 _HASHED_AT_ONCE = 8192
@@ -35,7 +35,7 @@ def candidates(pairs: Columns, step: Top) -> Columns:
 
 
 def sorted_run(pairs: Columns, step: Sort) -> SortedRun:
-    """Sort ``pairs`` as the row path would, or raise ``Unfit``."""
+    """Sort ``pairs`` as the row path would, or raise ``Unsupported``."""
     ranks, both = pairs[step.by == "value"], Tuples(tuple(pairs))
     require(_has_total_order(ranks), "ranks that may have no order")
     rows = _sorted_rows(ranks, step.reverse)
@@ -48,7 +48,7 @@ def sorted_run(pairs: Columns, step: Sort) -> SortedRun:
 
 
 def hashed_run(pairs: Columns) -> HashedRun:
-    """Order ``pairs``, stably, by their keys' hashes, or raise ``Unfit``."""
+    """Order ``pairs``, stably, by their keys' hashes, or raise ``Unsupported``."""
     keys, values = pairs
     words = np.arange(len(keys), dtype=np.uint64)
     for start in range(0, len(keys), _HASHED_AT_ONCE):

@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
-from daskmr.columnar import Unfit
+from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import Column
+from daskmr.core.records import Batch, Pair
 from daskmr.errors import DaskmrError
-from daskmr.kernels.space import Space
-from daskmr.records import Batch, Pair
+from daskmr.memory.budget import TaskMemory
 
 _LONGEST_REST = 256
 
@@ -28,17 +28,17 @@ class Producer(ABC):
     #: Enough input to hide the cost of a numpy call, and little enough to stay near the cache.
     group_bytes: ClassVar[int] = 2**20
 
-    def batch_size(self, space: Space) -> int:
+    def batch_size(self, memory: TaskMemory) -> int:
         """Return the bytes to read at a time. The row path's size gives the row path's errors."""
-        return space.batch_bytes
+        return memory.batch_bytes
 
     @abstractmethod
     def load(self, batch: Batch) -> tuple[Any, int]:
-        """Return the batch's data and its bytes, or raise ``Unfit``."""
+        """Return the batch's data and its bytes, or raise ``Unsupported``."""
 
     @abstractmethod
     def produce(self, batches: list[Batch], data: list[Any]) -> list[Columns | list[Pair]]:
-        """Return the batches' pairs and count them as read, or raise ``Unfit`` and do neither."""
+        """Return the batches' pairs and count them as read, or raise ``Unsupported`` and do neither."""
 
     @abstractmethod
     def fell_back(self, reason: str) -> None:
@@ -91,7 +91,7 @@ def produce_all(
             if not group:
                 return
             produced = producer.produce(group, data)
-        except Unfit as unfit:
+        except Unsupported as unfit:
             reason = str(unfit)
         else:
             failures, room = 0, size

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
-from daskmr.kernels.space import Space
-from daskmr.plan import MapBatches, Step
-from daskmr.records import Batch, Pair, Split
-from daskmr.stages import Stage
+from daskmr.core.records import Batch, Pair, Split
+from daskmr.memory.budget import TaskMemory
+from daskmr.plan.stages import Stage
+from daskmr.plan.steps import MapBatches, Step
 
 if TYPE_CHECKING:
     from daskmr.columnar.producing import Producer
@@ -39,10 +39,10 @@ class ColumnarShortcut:
         splits: Sequence[Split],
         by_rows: Callable[[Iterable[Batch]], Iterable[Pair]],
         sides: Sequence[Any],
-        space: Space,
+        space: TaskMemory,
     ) -> Iterable[Pair]:
         """Yield what the rows would."""
-        from daskmr.columnar.running import run
+        from daskmr.runtime.columns import run
 
         return run(self, splits, by_rows, sides, space)
 
@@ -52,7 +52,7 @@ class _Frames:
     step: MapBatches
 
     def open(self) -> Producer:
-        from daskmr.columnar.frames import FrameProducer
+        from daskmr.runtime.frame_columns import FrameProducer
 
         return FrameProducer(self.step)
 

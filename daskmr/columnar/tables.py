@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskmr.columnar import Unfit, require
+from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array, Buffer
 from daskmr.columnar.columns import Column, Nones, Nullable
 from daskmr.columnar.numbers import widened
@@ -88,7 +88,7 @@ def from_arrow(array: Any) -> Column:
         try:
             array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
         except pa.ArrowException:  # Such as categories that together outgrow their codes.
-            raise Unfit("files that differ") from None
+            raise Unsupported("files that differ") from None
     if array.null_count == len(array):
         return Nones(len(array))
     valid = _bits(array, 0) if array.null_count else None
@@ -130,4 +130,4 @@ def _values(array: pa.Array, valid: Array | None) -> Column:
         if isinstance(column, Text) and isinstance(distinct, Text) and len(distinct) < len(codes):
             column.coded = distinct, codes
         return column
-    raise Unfit(f"a field of type {kind}")
+    raise Unsupported(f"a field of type {kind}")

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from daskmr.columnar import Unfit, require
+from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import PADDING, Alphabet, Array, Buffer, rank
 
 #: ``LOW_BYTES[n]`` keeps the first ``n`` bytes of a little-endian word.
@@ -24,7 +24,7 @@ def encode(string: str) -> bytes:
     try:
         return string.encode()
     except UnicodeEncodeError:
-        raise Unfit("a lone surrogate") from None
+        raise Unsupported("a lone surrogate") from None
 
 
 def lines_of(data: bytes) -> list[str]:
@@ -251,7 +251,7 @@ class Text:
             rows = rows[~differ & (left > 8)]
             if not len(rows):
                 return signs
-        raise Unfit("long strings to compare")
+        raise Unsupported("long strings to compare")
 
 
 def _skip(mask: Array, places: Array, limits: Array, step: int) -> Array:
@@ -264,4 +264,4 @@ def _skip(mask: Array, places: Array, limits: Array, step: int) -> Array:
         moved = places.take(rows) + step
         places[rows] = moved
         rows = rows[mask.take(moved, mode="clip") & (moved != limits.take(rows))]
-    raise Unfit("a long run of characters to strip")
+    raise Unsupported("a long run of characters to strip")

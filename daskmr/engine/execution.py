@@ -16,32 +16,32 @@ from typing import Any
 
 from dask.task_spec import List, Task, TaskRef
 
-from daskmr.context import NeedsOneProcess
+from daskmr.core.context import NeedsOneProcess
+from daskmr.core.metrics import FAILED_CALLS, JobMetrics, Observer, StageMetrics
+from daskmr.core.records import Sink, Source
 from daskmr.engine import graphs
-from daskmr.engine.feeds import Feed, lookup_table, read, read_in_place, shuffled
-from daskmr.engine.folders import Folder
+from daskmr.engine.inputs import StageInput, lookup_table, read, read_in_place, shuffled
 from daskmr.engine.names import title_of
+from daskmr.engine.observers import Observers
 from daskmr.engine.partitions import Partitions
 from daskmr.engine.planning import plan_stages
-from daskmr.engine.runner import Held, Runner, temporary_folder
-from daskmr.engine.sizing import UNKNOWN_PARTITION_BYTES
-from daskmr.engine.watching import Audience
+from daskmr.engine.runner import Runner, StageOutput, temporary_folder
 from daskmr.errors import JobError
-from daskmr.figures import FAILED_CALLS, JobFigures, Observer, StageFigures
-from daskmr.kernels.blocks import Store
-from daskmr.kernels.parcels import Summary
-from daskmr.kernels.space import INLINE_BYTES
-from daskmr.kernels.task import Setup
+from daskmr.io.sources.coerce import Input
+from daskmr.io.sources.memory import Collection, Items, PartitionSplit
+from daskmr.memory.blocks import Store
+from daskmr.memory.budget import INLINE_BYTES
+from daskmr.memory.folders import Folder
 from daskmr.options import Options
-from daskmr.plan import Aggregate, Join, Reduce, Step
-from daskmr.portable import find_unpicklable
-from daskmr.records import Sink, Source
-from daskmr.sharing.ledger import Ledger
-from daskmr.sharing.rules import Rules
-from daskmr.sharing.variables import steps_in
-from daskmr.sources.coerce import Input
-from daskmr.sources.memory import Collection, Items, PartitionSplit
-from daskmr.stages import Stage
+from daskmr.plan.sizing import UNKNOWN_PARTITION_BYTES
+from daskmr.plan.stages import Stage
+from daskmr.plan.steps import Aggregate, Join, Reduce, Step
+from daskmr.runtime.task import TaskSpec
+from daskmr.serialize import find_unpicklable
+from daskmr.serialize.state.ledger import Ledger
+from daskmr.serialize.state.rules import Rules
+from daskmr.serialize.state.variables import steps_in
+from daskmr.shuffle.segments import Summary
 
 
 class Execution:
@@ -64,12 +64,12 @@ class Execution:
         self._options = options
         self._folders: list[Folder] = []
         self._rejected = 0
-        self.figures = JobFigures(uuid.uuid4().hex, name, "", str(runner), [], time.time())
-        self._audience = Audience(self.figures, observers)
+        self.metrics = JobMetrics(uuid.uuid4().hex, name, "", str(runner), [], time.time())
+        self._audience = Observers(self.metrics, observers)
 
-    def run(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> Held:
+    def run(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> StageOutput:
         """Run the job and commit its output. Return the outputs of its last stage."""
-        self.figures.source = str(given)
+        self.metrics.source = str(given)
         try:
             with self._audience.following(self._runner):
                 return self._run(steps, given, sink)
@@ -88,7 +88,7 @@ class Execution:
             self._spool_folders.clear()
             self._spooled = {}
 
-    def _run(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> Held:
+    def _run(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> StageOutput:
         source = self._as_source(given, self._options.limit)
         others = {s.number: self._as_source(s.other) for s in steps if isinstance(s, Join)}
         sizes = {number: other.size() for number, other in others.items()}
@@ -98,34 +98,34 @@ class Execution:
         if sink is not None:
             sink.prepare([path for each in sources for path in each.files()])
         self._runner.check(sources, sink)
-        self.figures.stages += [_figures_of(n, stage) for n, stage in enumerate(stages, 1)]
+        self.metrics.stages += [_figures_of(n, stage) for n, stage in enumerate(stages, 1)]
         self._tell("job_started")
 
-        senders: list[Held] = []
-        lookups: list[Held] = []
+        senders: list[StageOutput] = []
+        lookups: list[StageOutput] = []
         bits, combined = 0, False
-        for stage, stage_code, figures in zip(stages, code, self.figures.stages):
-            setup = self._setup(figures)
+        for stage, stage_code, metrics in zip(stages, code, self.metrics.stages):
+            spec = self._setup(metrics)
             if stage.side:
                 feed = read(others[stage.side], self._runner, stage)
                 held = self._run_stage(
-                    stage, stage_code, replace(setup, bits_out=bits), figures, feed
+                    stage, stage_code, replace(spec, bits_out=bits), metrics, feed
                 )
                 (senders if stage.tail else lookups).append(held)
                 continue
             if stage.head is not None:
-                feed = shuffled(stage.head, senders, combined, self._runner, setup.title)
+                feed = shuffled(stage.head, senders, combined, self._runner, spec.title)
             elif senders:
                 feed = read_in_place(senders[0])
             else:
                 feed = read(source, self._runner, stage, self._options.limit is not None)
-                setup = replace(setup, limit=self._options.limit)
-            setup = replace(setup, bits_in=bits, sink=sink if stage is stages[-1] else None)
+                spec = replace(spec, limit=self._options.limit)
+            spec = replace(spec, bits_in=bits, sink=sink if stage is stages[-1] else None)
             if stage.tail is not None:
                 size = feed.size + sizes.get(stage.tail.number, 0)
                 bits = self._runner.sizing.bucket_bits(stage, size)
-            setup = replace(setup, bits_out=bits)
-            held = self._run_stage(stage, stage_code, setup, figures, feed, lookups)
+            spec = replace(spec, bits_out=bits)
+            held = self._run_stage(stage, stage_code, spec, metrics, feed, lookups)
             for done in *senders, *lookups:
                 if done.folder is not None:
                     done.folder.remove()
@@ -133,7 +133,7 @@ class Execution:
         self._ledger.finish()
         if sink is not None:
             tallies = sink.commit([summary.receipt for summary in senders[0].summaries or ()])
-            for task in self.figures.stages[-1].tasks[:1]:
+            for task in self.metrics.stages[-1].tasks[:1]:
                 task.tallies.update(tallies)
         return senders[0]
 
@@ -148,9 +148,9 @@ class Execution:
             kind = type(culprit).__name__
             raise NeedsOneProcess(f"{name!r}, a {kind}, cannot be sent to another") from None
 
-    def _setup(self, figures: StageFigures) -> Setup:
-        title = title_of(self.figures.name, figures)
-        return Setup(title, 0, self._runner.sizing.budget, skip_errors=self._options.skip_errors)
+    def _setup(self, metrics: StageMetrics) -> TaskSpec:
+        title = title_of(self.metrics.name, metrics)
+        return TaskSpec(title, 0, self._runner.sizing.budget, skip_errors=self._options.skip_errors)
 
     def _as_source(self, given: Input, limit: int | None = None) -> Source:
         """Put an input that workers cannot read for themselves into blocks."""
@@ -175,10 +175,10 @@ class Execution:
                 List(Task(None, PartitionSplit, given.numbered, TaskRef(part.key)))
                 for part in parts
             ]
-            feed = Feed(inputs, parts[:1], len(parts) * UNKNOWN_PARTITION_BYTES, foreign=True)
-            figures = StageFigures(0, [f"compute {given}"])
+            feed = StageInput(inputs, parts[:1], len(parts) * UNKNOWN_PARTITION_BYTES, foreign=True)
+            metrics = StageMetrics(0, [f"compute {given}"])
             code = self._runner.ship(Stage())
-            held = self._run_stage(Stage(), code, self._setup(figures), figures, feed)
+            held = self._run_stage(Stage(), code, self._setup(metrics), metrics, feed)
             return self._runner.keep(held, given.numbered)
         return given
 
@@ -186,55 +186,60 @@ class Execution:
         self,
         stage: Stage,
         code: Any,
-        setup: Setup,
-        figures: StageFigures,
-        feed: Feed,
-        lookups: Sequence[Held] = (),
-    ) -> Held:
+        spec: TaskSpec,
+        metrics: StageMetrics,
+        feed: StageInput,
+        lookups: Sequence[StageOutput] = (),
+    ) -> StageOutput:
         """Run a stage, and again if some of its tasks lacked a guard that others had."""
         rejected = self._rejected
         while True:
             rules = self._ledger.begin_stage(steps_in(stage))
-            held = self._run_tasks(code, replace(setup, rules=rules), figures, feed, lookups)
+            held = self._run_tasks(code, replace(spec, rules=rules), metrics, feed, lookups)
             if not self._ledger.must_repeat():
                 break
-            figures.tasks, figures.readings, self._rejected = [], {}, rejected
-        _refuse_if_all_were_bad(figures)
-        figures.finished = time.time()
-        self._tell("stage_finished", figures)
+            metrics.tasks, metrics.readings, self._rejected = [], {}, rejected
+        _refuse_if_all_were_bad(metrics)
+        metrics.finished = time.time()
+        self._tell("stage_finished", metrics)
         return held
 
     def _run_tasks(
-        self, code: Any, setup: Setup, figures: StageFigures, feed: Feed, lookups: Sequence[Held]
-    ) -> Held:
+        self,
+        code: Any,
+        spec: TaskSpec,
+        metrics: StageMetrics,
+        feed: StageInput,
+        lookups: Sequence[StageOutput],
+    ) -> StageOutput:
         runner, folder = self._runner, self._runner.stage_folder()
-        setup = replace(setup, partitions=len(feed.inputs), size=feed.size)
-        setup = replace(setup, stage=figures.number, beacon=runner.beacon)
+        spec = replace(spec, partitions=len(feed.inputs), size=feed.size)
+        spec = replace(spec, stage=metrics.number, heartbeat=runner.heartbeat)
         if folder is not None:
             self._folders.append(folder)
-            setup = replace(setup, shared_folder=folder.path)
+            spec = replace(spec, shared_folder=folder.path)
         # Each is one key in the graph, so Dask sends it to a worker once.
-        shared = [runner.share(f"{self.figures.name} code", code)]
-        shared += [lookup_table(lookup, setup.title) for lookup in lookups]
+        shared = [runner.share(f"{self.metrics.name} code", code)]
+        shared += [lookup_table(lookup, spec.title) for lookup in lookups]
         code_ref, *sides = (graphs.parts(bag)[0] for bag in shared)
         tasks = [
-            (runner.call, code_ref, setup, partition, inputs, List(*sides))
+            (runner.call, code_ref, spec, partition, inputs, List(*sides))
             for partition, inputs in enumerate(feed.inputs)
         ]
-        bag = graphs.layer(setup.title, tasks, [*shared, *feed.after])
-        figures.arrival, figures.task_count, figures.started = feed.arrival, len(tasks), time.time()
-        self._tell("stage_started", figures)
-        finished = functools.partial(self._task_finished, figures)
-        bag, summaries = runner.hold(bag, setup, finished, feed.foreign)
-        figures.tasks = sorted(figures.tasks, key=lambda task: task.partition)
+        bag = graphs.layer(spec.title, tasks, [*shared, *feed.after])
+        metrics.arrival, metrics.task_count, metrics.started = feed.arrival, len(tasks), time.time()
+        self._tell("stage_started", metrics)
+        finished = functools.partial(self._task_finished, metrics)
+        bag, summaries = runner.hold(bag, spec, finished, feed.foreign)
+        metrics.tasks = sorted(metrics.tasks, key=lambda task: task.partition)
         if summaries is None:
-            return Held(bag, None, feed.size)
-        return Held(bag, summaries, sum(sum(s.sizes.values()) for s in summaries), folder)
+            return StageOutput(bag, None, feed.size)
+        return StageOutput(bag, summaries, sum(sum(s.sizes.values()) for s in summaries), folder)
 
-    def _task_finished(self, figures: StageFigures, summary: Summary) -> None:
-        task, allowed = summary.figures, self._options.skip_errors
+    def _task_finished(self, metrics: StageMetrics, summary: Summary) -> None:
+        task, allowed = summary.metrics, self._options.skip_errors
         self._ledger.task_finished(task.partition, summary.findings, task.records_in > 0)
-        figures.tasks.append(task)
+        metrics.tasks.append(task)
         self._rejected += len(task.rejected)
         if self._rejected > allowed:
             extra = task.rejected[allowed - self._rejected]
@@ -243,7 +248,7 @@ class Execution:
                 place=extra.place,
                 arguments=(None, extra.record),
             )
-        self._tell("task_finished", figures, task)
+        self._tell("task_finished", metrics, task)
 
     def _tell(self, event: str, *details: Any) -> None:
         # Computing a Dask collection comes before the job, as stage 0.
@@ -251,7 +256,7 @@ class Execution:
             self._audience.tell(event, *details)
 
 
-def _refuse_if_all_were_bad(stage: StageFigures) -> None:
+def _refuse_if_all_were_bad(stage: StageMetrics) -> None:
     """Fail if ``skip_errors`` has set aside all of a stage's input."""
     rejected = [record for task in stage.tasks for record in task.rejected]
     failed_calls = sum(task.tallies[FAILED_CALLS] for task in stage.tasks)
@@ -264,7 +269,7 @@ def _refuse_if_all_were_bad(stage: StageFigures) -> None:
         )
 
 
-def _figures_of(number: int, stage: Stage) -> StageFigures:
+def _figures_of(number: int, stage: Stage) -> StageMetrics:
     feeds_reducer = isinstance(stage.tail, Reduce | Aggregate)
-    figures = StageFigures(number, stage.words(), shuffles=stage.tail is not None)
-    return replace(figures, combines=stage.combines, feeds_reducer=feeds_reducer)
+    metrics = StageMetrics(number, stage.words(), shuffles=stage.tail is not None)
+    return replace(metrics, combines=stage.combines, feeds_reducer=feeds_reducer)

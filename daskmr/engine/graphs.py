@@ -1,6 +1,6 @@
 """The Bag graphs: layers of tasks, and the ``foldby`` and ``groupby`` shuffles between them.
 
-Only parcels of serialized blocks pass through those two. On raw records they would split equal
+Only segments of serialized blocks pass through those two. On raw records they would split equal
 keys, share accumulators and hash every key slowly.
 """
 
@@ -24,8 +24,8 @@ from dask.tokenize import tokenize
 from dask.utils import key_split
 
 from daskmr.engine.names import task_name
-from daskmr.engine.routes import Route
-from daskmr.kernels.parcels import Output, Parcel
+from daskmr.shuffle.routing import Route
+from daskmr.shuffle.segments import Output, Segment
 
 # `groupby` shuffles in as many stages as it needs to keep each task's inputs under this number.
 _MAX_BRANCH = 16
@@ -76,14 +76,14 @@ def _labels(count: int) -> tuple[int, ...]:
 
 @dataclass(slots=True)
 class _Bundle:
-    """The parcels that go down one lane, by the task that gets them.
+    """The segments that go down one lane, by the task that gets them.
 
     Those that hold their own bytes are pickled. Dask spills and moves a bundle several times, and
     thousands of small blocks would slow that, and leave the worker's heap too scattered to shrink.
     """
 
     label: int
-    parcels: dict[int, list[Parcel] | bytes]
+    segments: dict[int, list[Segment] | bytes]
     nbytes: int = 0
 
     def __sizeof__(self) -> int:
@@ -93,30 +93,30 @@ class _Bundle:
         # Dask writes such buffers as they are. Other bytes it copies, and searches through.
         shares = {
             target: pickle.PickleBuffer(share) if isinstance(share, bytes) else share
-            for target, share in self.parcels.items()
+            for target, share in self.segments.items()
         }
         return _loaded_bundle, (self.label, shares, self.nbytes)
 
 
 def _loaded_bundle(label: int, shares: dict[int, Any], nbytes: int) -> _Bundle:
     # A buffer may be a view that would keep all of its neighbours in memory.
-    parcels = {
+    segments = {
         to: share if isinstance(share, list) else bytes(share) for to, share in shares.items()
     }
-    return _Bundle(label, parcels, nbytes)
+    return _Bundle(label, segments, nbytes)
 
 
 def _address(
     senders: list[list[Output]], route: Route, labels: Sequence[int], leave_out: Collection[int]
 ) -> list[_Bundle]:
     bundles: dict[int, _Bundle] = {}
-    for target, parcels in route.deal(itertools.chain.from_iterable(senders)).items():
+    for target, segments in route.deal(itertools.chain.from_iterable(senders)).items():
         if target not in leave_out:
             label = labels[target % len(labels)]
             bundle = bundles.setdefault(label, _Bundle(label, {}))
-            in_memory = all(isinstance(b.data, bytes) for p in parcels for b in p.blocks)
-            bundle.parcels[target] = pickle.dumps(parcels, 5) if in_memory else parcels
-            bundle.nbytes += sum(parcel.__sizeof__() for parcel in parcels)
+            in_memory = all(isinstance(b.data, bytes) for p in segments for b in p.blocks)
+            bundle.segments[target] = pickle.dumps(segments, 5) if in_memory else segments
+            bundle.nbytes += sum(segment.__sizeof__() for segment in segments)
     return list(bundles.values())
 
 
@@ -136,11 +136,11 @@ def _urgency(key: Any) -> int:
 
 def _unpack(
     groups: Iterable[tuple[int, list[_Bundle]]], target: int, label: int, alone: bool
-) -> list[Parcel]:
+) -> list[Segment]:
     found = dict(groups)
     if alone and found.keys() - {label}:
         raise RuntimeError("this version of Dask places the keys of Bag.groupby in another way")
-    shares = (bundle.parcels.get(target, []) for bundle in found.get(label, ()))
+    shares = (bundle.segments.get(target, []) for bundle in found.get(label, ()))
     return [
         p for share in shares for p in (pickle.loads(share) if isinstance(share, bytes) else share)
     ]
@@ -155,10 +155,10 @@ def shuffle(
     by_foldby: bool,
     leave_out: Collection[int] = (),
 ) -> tuple[Bag, list[Task]]:
-    """Move the parcels of ``senders`` to ``count`` tasks, along the ``Route`` in ``route``.
+    """Move the segments of ``senders`` to ``count`` tasks, along the ``Route`` in ``route``.
 
     Senders and receivers take turns among ``lanes`` partitions, since ``groupby`` adds dozens of
-    tasks for each of its own. Return the shuffled Bag, and for each task what takes its parcels
+    tasks for each of its own. Return the shuffled Bag, and for each task what takes its segments
     from it. The tasks in ``leave_out`` get nothing.
     """
     labels = tuple(range(lanes)) if by_foldby else _labels(lanes)

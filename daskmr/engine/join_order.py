@@ -14,10 +14,10 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from daskmr.core.records import Source
 from daskmr.engine.partitions import Partitions
-from daskmr.engine.sizing import LOOKUP_BYTES
-from daskmr.records import Source
-from daskmr.sources.memory import Blocks
+from daskmr.io.sources.memory import Blocks
+from daskmr.plan.sizing import LOOKUP_BYTES
 
 _SAMPLE = 200
 #: What each pickle takes beyond its contents: a header, a frame and a stop.
@@ -63,5 +63,5 @@ def is_small(other: Source) -> bool:
     if isinstance(other, Blocks):
         return _fits(other, len(other))
     if isinstance(other, Partitions) and other.held.summaries is not None:
-        return _fits(other, sum(summary.figures.records_out for summary in other.held.summaries))
+        return _fits(other, sum(summary.metrics.records_out for summary in other.held.summaries))
     return other.size() <= LOOKUP_BYTES

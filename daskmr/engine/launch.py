@@ -11,21 +11,21 @@ from contextvars import copy_context
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from daskmr.context import NeedsOneProcess, running
+from daskmr.core.context import NeedsOneProcess, running
+from daskmr.core.metrics import JobMetrics, Observer
+from daskmr.core.records import Sink, Source
 from daskmr.engine import one_process
-from daskmr.engine.sizing import COMPILE_BYTES
 from daskmr.errors import InputError, JobError
-from daskmr.figures import JobFigures, Observer
-from daskmr.kernels.space import calm_collector
+from daskmr.io.sources.coerce import Input
+from daskmr.io.sources.memory import Items
+from daskmr.memory.budget import calm_collector
 from daskmr.options import Options
-from daskmr.plan import Step
-from daskmr.portable import keep_identities
-from daskmr.records import Sink, Source
-from daskmr.sharing.generators import script_seeds
-from daskmr.sharing.rules import Rules
-from daskmr.sharing.variables import Variables
-from daskmr.sources.coerce import Input
-from daskmr.sources.memory import Items
+from daskmr.plan.sizing import COMPILE_BYTES
+from daskmr.plan.steps import Step
+from daskmr.serialize import keep_identities
+from daskmr.serialize.state.generators import script_seeds
+from daskmr.serialize.state.rules import Rules
+from daskmr.serialize.state.variables import Variables
 
 if TYPE_CHECKING:
     from dask.bag.core import Bag
@@ -64,14 +64,14 @@ def cluster_for(options: Options) -> Any:
 def _runner(options: Options) -> Runner:
     client = cluster_for(options)
     if options.dashboard and client is None and not _stays_here(options):
-        from daskmr.engine.dashboard import local_client
+        from daskmr.engine.cluster.dashboard import local_client
 
         client = local_client(options.workers)
     if client is not None:
         from daskmr.engine.cluster.runner import OnCluster
 
         return OnCluster(options, client)
-    from daskmr.engine.local import InProcess, OnPool
+    from daskmr.engine.local.runner import InProcess, OnPool
 
     return InProcess(options) if _stays_here(options) else OnPool(options)
 
@@ -81,13 +81,13 @@ def _warm_up(given: Input, options: Options) -> None:
     maybe_cluster = "distributed" in sys.modules or "DASK_SCHEDULER_ADDRESS" in os.environ
     if options.client is not None or options.dashboard or maybe_cluster or _stays_here(options):
         return
-    from daskmr.engine import pool
+    from daskmr.engine.local import pool
 
     count = options.workers or pool.core_count()
     if isinstance(given, Items) and isinstance(given.iterable, Sized):
         count = min(count, len(given.iterable))
     large = isinstance(given, Source) and given.columnar() and given.size() >= COMPILE_BYTES
-    modules = ["daskmr.columnar.running"] if large and options.compile else []
+    modules = ["daskmr.runtime.columns"] if large and options.compile else []
     pool.warm_up(min(count, options.partitions or count), modules)
 
 
@@ -98,14 +98,14 @@ def run(
     sink: Sink | None,
     options: Options,
     observers: Sequence[Observer] = (),
-) -> tuple[Source | None, JobFigures]:
-    """Run a job. Return its pairs, unless they went to ``sink`` alone, and its figures."""
+) -> tuple[Source | None, JobMetrics]:
+    """Run a job. Return its pairs, unless they went to ``sink`` alone, and its metrics."""
     spooled: dict[int, Source] = {}
     try:
         return _run(name, steps, given, sink, options, observers, spooled)
     except InputError as error:
-        from daskmr.files.fingerprints import thorough
-        from daskmr.files.listing import TouchedInput
+        from daskmr.io.files.fingerprints import thorough
+        from daskmr.io.files.listing import TouchedInput
 
         if not isinstance(error, TouchedInput):
             raise
@@ -124,7 +124,7 @@ def _run(
     options: Options,
     observers: Sequence[Observer],
     spooled: dict[int, Source],
-) -> tuple[Source | None, JobFigures]:
+) -> tuple[Source | None, JobMetrics]:
     if isinstance(given, Source):
         with calm_collector():
             given = given.pinned()  # A missing file is reported before anything starts.
@@ -167,7 +167,7 @@ def _attempt(
     options: Options,
     observers: Sequence[Observer],
     spooled: dict[int, Source],
-) -> tuple[Source | None, JobFigures]:
+) -> tuple[Source | None, JobMetrics]:
     _warm_up(given, options)
     rules = _rules(steps, options)
     # Importing Dask makes many objects and no garbage.
@@ -177,20 +177,20 @@ def _attempt(
         runner = _runner(options)
     with runner.cleanup:
         if options.dashboard:
-            from daskmr.engine.dashboard import print_links
+            from daskmr.engine.cluster.dashboard import print_links
 
             print_links(runner.home)
         execution = Execution(name, runner, options, rules, observers, spooled)
         held = execution.run(steps, given, sink)
         kept = all(summary.kept for summary in held.summaries or ())
-        return runner.keep(held) if kept else None, execution.figures
+        return runner.keep(held) if kept else None, execution.metrics
 
 
 def to_bag(name: str, steps: Sequence[Step], given: Input, options: Options) -> Bag:
     """Return a job's pairs as a Bag that has not been computed."""
     from daskmr.engine.execution import Execution
     from daskmr.engine.lazy import Lazy, bag_of_pairs
-    from daskmr.sharing.reach import repeated_names
+    from daskmr.serialize.state.reach import repeated_names
 
     runner = Lazy(options, getattr(given, "home", None))
     # A graph cannot be abandoned, so it must not count on a reducer keeping no state.
@@ -203,7 +203,7 @@ def to_bag(name: str, steps: Sequence[Step], given: Input, options: Options) -> 
 
 def _try_a_few_records(steps: Sequence[Step], given: Input | None, options: Options) -> None:
     """Find out whether a front end's callbacks change their variables, if they have any."""
-    from daskmr.sharing.reach import may_change
+    from daskmr.serialize.state.reach import may_change
 
     sharing = options.sharing
     is_listed = isinstance(given, Items) and isinstance(given.iterable, Sized)

@@ -9,21 +9,22 @@ from typing import Any
 from dask.bag.core import Bag
 from dask.task_spec import Task
 
-from daskmr.engine import graphs, pool
-from daskmr.engine.limits import machine_memory
+from daskmr.core.records import Pair, Source, Split
+from daskmr.engine import graphs
+from daskmr.engine.local import pool
 from daskmr.engine.partitions import Partitions
-from daskmr.engine.runner import Held, Runner, budget_from
-from daskmr.engine.settings import modules
-from daskmr.engine.settings.applying import as_in
-from daskmr.engine.settings.script import Script
-from daskmr.engine.sizing import MB, Sizing
-from daskmr.kernels.blocks import stream
-from daskmr.kernels.parcels import Output, Summary, blocks_of
-from daskmr.kernels.task import Setup, run_task
+from daskmr.engine.runner import Runner, StageOutput, budget_from
+from daskmr.io.sources.memory import Blocks
+from daskmr.memory.blocks import stream
+from daskmr.memory.limits import machine_memory
 from daskmr.options import Options
-from daskmr.records import Pair, Source, Split
-from daskmr.sources.memory import Blocks
-from daskmr.stages import Stage
+from daskmr.plan.sizing import MB, Sizing
+from daskmr.plan.stages import Stage
+from daskmr.runtime.task import TaskSpec, run_task
+from daskmr.serialize.settings import modules
+from daskmr.serialize.settings.applying import as_in
+from daskmr.serialize.settings.script import Script
+from daskmr.shuffle.segments import Output, Summary, blocks_of
 
 _EMBEDDED_BYTES = 256 * MB
 
@@ -33,7 +34,7 @@ def _first(split: Split, owner: object) -> Split:
 
 
 def _pairs(outputs: list[Output]) -> list[Pair]:
-    return list(stream(blocks_of(outputs[0].parcels)))
+    return list(stream(blocks_of(outputs[0].segments)))
 
 
 def _run_as(script: Script, code: bytes, *arguments: Any) -> list[Output]:
@@ -68,14 +69,14 @@ class Lazy(Runner):
         return [Task(None, _first, split, source.owner) for split in source.splits(count)]
 
     def hold(
-        self, bag: Bag, setup: Setup, finished: Callable[[Summary], None], foreign: bool
+        self, bag: Bag, spec: TaskSpec, finished: Callable[[Summary], None], foreign: bool
     ) -> tuple[Bag, None]:
         return bag, None
 
-    def keep(self, held: Held, numbered: bool = False) -> Source:
+    def keep(self, held: StageOutput, numbered: bool = False) -> Source:
         return Partitions(held, self.home, numbered)
 
 
-def bag_of_pairs(name: str, held: Held) -> Bag:
+def bag_of_pairs(name: str, held: StageOutput) -> Bag:
     """Return the pairs in ``held`` as an ordinary Bag."""
     return graphs.layer(name, [(_pairs, part) for part in graphs.parts(held.bag)], [held.bag])

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from daskmr.figures import StageFigures
+from daskmr.core.metrics import StageMetrics
 
 _TITLE = re.compile(r"(.*) stage (\d+) \((.*)\)([ a-z]*)", re.DOTALL)
 
 
-def title_of(job: str, stage: StageFigures) -> str:
+def title_of(job: str, stage: StageMetrics) -> str:
     """Name a stage. A layer that serves the stage adds a word of its own to this."""
     return f"{job} stage {stage.number} ({', '.join(stage.steps)})"
 

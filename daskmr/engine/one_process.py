@@ -9,7 +9,7 @@ from itertools import combinations
 
 from daskmr.errors import ClusterError
 from daskmr.options import Options
-from daskmr.plan import Barrier, Reduce, Seed, Step
+from daskmr.plan.steps import Barrier, Reduce, Seed, Step
 
 
 def announce(reason: str) -> None:
@@ -59,8 +59,8 @@ def arranged(steps: Sequence[Step], options: Options) -> tuple[list[Step], Optio
     if sharing.reason:
         return one_at_a_time(steps) if sharing.stepwise else steps, in_one_process(options)
     if sharing.stepwise:
-        from daskmr.sharing.reach import in_common, may_change
-        from daskmr.sharing.variables import Variables
+        from daskmr.serialize.state.reach import in_common, may_change
+        from daskmr.serialize.state.variables import Variables
 
         if any(in_common(*two) for two in combinations(steps, 2)):
             return one_at_a_time(steps), in_one_process(options)

@@ -9,29 +9,29 @@ from typing import Any
 from dask.bag.core import Bag
 from dask.task_spec import List, Task
 
+from daskmr.core.records import Source, Split
 from daskmr.engine import graphs
-from daskmr.engine.runner import Held, temporary_folder
-from daskmr.kernels.blocks import Block, Store, stream
-from daskmr.kernels.parcels import Output, blocks_of
-from daskmr.kernels.reading import BlockSplit
-from daskmr.records import Source, Split
-from daskmr.sources.memory import Blocks
+from daskmr.engine.runner import StageOutput, temporary_folder
+from daskmr.io.sources.memory import Blocks
+from daskmr.memory.blocks import Block, Store, stream
+from daskmr.runtime.reading import BlockSplit
+from daskmr.shuffle.segments import Output, blocks_of
 
 
 def _length(outputs: list[Output]) -> int:
-    return sum(block.length for block in blocks_of(outputs[0].parcels))
+    return sum(block.length for block in blocks_of(outputs[0].segments))
 
 
 def _split(outputs: list[Output], lengths: list[int] | None, partition: int) -> BlockSplit:
     start = None if lengths is None else sum(lengths[:partition])
-    blocks = blocks_of(outputs[0].parcels)
+    blocks = blocks_of(outputs[0].segments)
     return BlockSplit(blocks, _length(outputs), start=start, numbered=lengths is not None)
 
 
 class Partitions(Source):
     """The plain output of a stage, which the next job on the same ``home`` reads in place."""
 
-    def __init__(self, held: Held, home: Any, numbered: bool = False) -> None:
+    def __init__(self, held: StageOutput, home: Any, numbered: bool = False) -> None:
         self.held = held
         #: The Client that holds the data, or None for a graph.
         self.home = home
@@ -59,7 +59,7 @@ class Partitions(Source):
         """Fetch the blocks, one partition at a time."""
         for part in self.held.bag.to_delayed(optimize_graph=False):
             [output] = part.compute(scheduler=self.home)
-            yield from blocks_of(output.parcels)
+            yield from blocks_of(output.segments)
 
     def __iter__(self) -> Iterator[Any]:
         return stream(self.blocks())

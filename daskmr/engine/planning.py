@@ -8,13 +8,13 @@ from dataclasses import replace
 from dask.utils import format_bytes
 
 from daskmr.columnar.shortcut import with_frames
+from daskmr.core.records import Source
 from daskmr.engine.join_order import is_small
-from daskmr.engine.sizing import COMPILE_BYTES, FOLDBY_BYTES, Sizing
+from daskmr.io.sources.coerce import Input
 from daskmr.options import Options
-from daskmr.plan import Join, Map, Step, Top
-from daskmr.records import Source
-from daskmr.sources.coerce import Input
-from daskmr.stages import Lookup, Stage, WholeFold, cut, exchange_of
+from daskmr.plan.sizing import COMPILE_BYTES, FOLDBY_BYTES, Sizing
+from daskmr.plan.stages import Lookup, Stage, WholeFold, cut, exchange_of
+from daskmr.plan.steps import Join, Map, Step, Top
 
 
 def plan_stages(
@@ -43,7 +43,7 @@ def plan_stages(
     is_short = source.size() < COMPILE_BYTES
     if is_short and not explaining:
         return stages
-    from daskmr.compiler.planning import compile_stages
+    from daskmr.columnar.compiler.planning import compile_stages
 
     compiled = compile_stages(stages, record, steps)
     if not is_short:

@@ -12,28 +12,28 @@ import dask
 from dask.bag.core import Bag
 from dask.utils import parse_bytes
 
+from daskmr.core.records import Sink, Source, Split
 from daskmr.engine import graphs
-from daskmr.engine.folders import Folder
-from daskmr.engine.routes import Route
-from daskmr.engine.settings import modules
-from daskmr.engine.settings.messages import Inbox
-from daskmr.engine.settings.script import Script, deliver
-from daskmr.engine.sizing import Sizing
 from daskmr.errors import JobError, PlanError, shorten
-from daskmr.kernels.beacon import Beacon
-from daskmr.kernels.blocks import inlined
-from daskmr.kernels.parcels import Output, Summary
-from daskmr.kernels.reading import BlockSplit
-from daskmr.kernels.task import Setup
-from daskmr.portable import dump_code, dump_data, find_unpicklable, last_needs
-from daskmr.records import Sink, Source, Split
-from daskmr.stages import Stage
+from daskmr.memory.blocks import inlined
+from daskmr.memory.folders import Folder
+from daskmr.plan.sizing import Sizing
+from daskmr.plan.stages import Stage
+from daskmr.runtime.heartbeat import Heartbeat
+from daskmr.runtime.reading import BlockSplit
+from daskmr.runtime.task import TaskSpec
+from daskmr.serialize import dump_code, dump_data, find_unpicklable, last_needs
+from daskmr.serialize.settings import modules
+from daskmr.serialize.settings.messages import Inbox
+from daskmr.serialize.settings.script import Script, deliver
+from daskmr.shuffle.routing import Route
+from daskmr.shuffle.segments import Output, Summary
 
 LEAST_MEMORY = 16 * 1024
 
 
 @dataclass
-class Held:
+class StageOutput:
     """The outputs of a stage's tasks: a Bag with one ``Output`` in each partition."""
 
     bag: Bag
@@ -54,7 +54,7 @@ class Runner(ABC):
     #: What a Dask task calls, with the positional arguments of ``run_task``.
     call: Callable[..., list[Output]]
     #: How running tasks report their progress, if anyone is watching.
-    beacon: Beacon | None = None
+    heartbeat: Heartbeat | None = None
     #: What the workers are told of the script. Each stage that is shipped may add to it.
     script: Script
 
@@ -93,7 +93,7 @@ class Runner(ABC):
 
     @abstractmethod
     def hold(
-        self, bag: Bag, setup: Setup, finished: Callable[[Summary], None], foreign: bool
+        self, bag: Bag, spec: TaskSpec, finished: Callable[[Summary], None], foreign: bool
     ) -> tuple[Bag, list[Summary] | None]:
         """Run a stage, calling ``finished`` once for each task, and keep the outputs.
 
@@ -105,13 +105,13 @@ class Runner(ABC):
         return bag
 
     def fetchers(
-        self, title: str, senders: Sequence[Held], route: Route
+        self, title: str, senders: Sequence[StageOutput], route: Route
     ) -> tuple[dict[int, Any], list[Bag]]:
         """Return inputs for the tasks that are too large for the shuffle, and the Bags they use."""
         return {}, []
 
     @abstractmethod
-    def keep(self, held: Held, numbered: bool = False) -> Source:
+    def keep(self, held: StageOutput, numbered: bool = False) -> Source:
         """Return the plain output of a stage as a source that outlives the job."""
 
 
@@ -159,11 +159,11 @@ def pickled(stage: Stage) -> bytes:
         raise
 
 
-def killed_workers(setup: Setup, partition: int, splits: Sequence[object]) -> JobError:
+def killed_workers(spec: TaskSpec, partition: int, splits: Sequence[object]) -> JobError:
     """Return the error for a task that ended each worker that tried it."""
     what = ", ".join(map(str, splits)) or f"partition {partition}"
     return JobError(
-        f"every worker that ran {setup.title} on it died. The code may exit or crash its process, "
+        f"every worker that ran {spec.title} on it died. The code may exit or crash its process, "
         "or run out of memory; run with workers=1 and limit= to watch it",
         place=what,
     )

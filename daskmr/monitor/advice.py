@@ -1,10 +1,10 @@
-"""What to change in a job, said only where its figures show that it would matter."""
+"""What to change in a job, said only where its metrics show that it would matter."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from daskmr.figures import JobFigures, StageFigures
+from daskmr.core.metrics import JobMetrics, StageMetrics
 from daskmr.monitor.skew import heavy_keys, sender_of
 from daskmr.monitor.wording import percent, size
 
@@ -14,7 +14,7 @@ _USELESS = 0.9
 _WORTHWHILE = 10
 
 
-def _hot_key(job: JobFigures, sender: StageFigures, stage: StageFigures) -> Iterator[str]:
+def _hot_key(job: JobMetrics, sender: StageMetrics, stage: StageMetrics) -> Iterator[str]:
     if sender.combines:
         return
     for heavy in heavy_keys(job, stage)[:1]:
@@ -27,7 +27,7 @@ def _hot_key(job: JobFigures, sender: StageFigures, stage: StageFigures) -> Iter
             )
 
 
-def _useless_combiner(sender: StageFigures) -> Iterator[str]:
+def _useless_combiner(sender: StageMetrics) -> Iterator[str]:
     taken, given = sender.total("records_mapped"), sender.total("records_out")
     combiner = sender.steps[-1]
     if combiner.startswith("combine") and taken >= _ENOUGH_PAIRS and given > _USELESS * taken:
@@ -37,7 +37,7 @@ def _useless_combiner(sender: StageFigures) -> Iterator[str]:
         )
 
 
-def _missing_combiner(sender: StageFigures, stage: StageFigures) -> Iterator[str]:
+def _missing_combiner(sender: StageMetrics, stage: StageMetrics) -> Iterator[str]:
     if sender.combines or not sender.feeds_reducer or not stage.steps[0].startswith("reduce"):
         return
     values = sender.total("records_mapped")
@@ -53,7 +53,7 @@ def _missing_combiner(sender: StageFigures, stage: StageFigures) -> Iterator[str
         )
 
 
-def _spill(stage: StageFigures) -> Iterator[str]:
+def _spill(stage: StageMetrics) -> Iterator[str]:
     if spilled := stage.total("bytes_spilled"):
         yield (
             f"Stage {stage.number} outgrew its memory budget and wrote {size(spilled)} to disk. "
@@ -61,7 +61,7 @@ def _spill(stage: StageFigures) -> Iterator[str]:
         )
 
 
-def advise(job: JobFigures) -> list[str]:
+def advise(job: JobMetrics) -> list[str]:
     """Return advice on the stages that have finished."""
     advice: list[str] = []
     for stage in job.stages:

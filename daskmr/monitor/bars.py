@@ -9,7 +9,7 @@ import time
 import traceback
 from contextlib import suppress
 
-from daskmr.figures import JobFigures, Observer, StageFigures
+from daskmr.core.metrics import JobMetrics, Observer, StageMetrics
 
 #: A job that is over sooner than this shows nothing.
 DELAY_SECONDS = 1.0
@@ -30,32 +30,32 @@ class Bars(Observer):
     def __init__(self) -> None:
         self._stream = sys.stderr
         self._thread = threading.get_ident()
-        self._stage: StageFigures | None = None
+        self._stage: StageMetrics | None = None
         #: The length of the line that is on the screen.
         self._drawn = 0
 
-    def stage_started(self, job: JobFigures, stage: StageFigures) -> None:
+    def stage_started(self, job: JobMetrics, stage: StageMetrics) -> None:
         self._stage = stage
 
-    def job_progressed(self, job: JobFigures) -> None:
+    def job_progressed(self, job: JobMetrics) -> None:
         # A callback that runs in this process may be waiting at a pdb prompt.
         if not _is_in_debugger(self._thread):
             self._draw(job)
 
-    def stage_finished(self, job: JobFigures, stage: StageFigures) -> None:
+    def stage_finished(self, job: JobMetrics, stage: StageMetrics) -> None:
         self._draw(job)
         self._end_line()
 
-    def job_finished(self, job: JobFigures) -> None:
+    def job_finished(self, job: JobMetrics) -> None:
         self._end_line()
 
-    def _draw(self, job: JobFigures) -> None:
+    def _draw(self, job: JobMetrics) -> None:
         if self._stage is not None and time.time() - job.started >= DELAY_SECONDS:
             line = self._line(job, self._stage)
             self._write("\r" + line.ljust(self._drawn))
             self._drawn = len(line)
 
-    def _line(self, job: JobFigures, stage: StageFigures) -> str:
+    def _line(self, job: JobMetrics, stage: StageMetrics) -> str:
         # tqdm only lays the line out. Its bar objects would time a stage from their first
         # drawing, and bring a thread and a multiprocessing lock of their own.
         from tqdm.std import tqdm

@@ -1,4 +1,4 @@
-"""A job's figures, summed up as plain data. Every view is drawn from this, and it is the JSON."""
+"""A job's metrics, summed up as plain data. Every view is drawn from this, and it is the JSON."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections import Counter
 from numbers import Integral
 from typing import Any, Literal, TypedDict
 
+from daskmr.core.metrics import JobMetrics, StageMetrics, TaskMetrics
 from daskmr.errors import shorten
-from daskmr.figures import JobFigures, StageFigures, TaskFigures
-from daskmr.files.storage import discreet
+from daskmr.io.files.storage import discreet
 from daskmr.monitor.advice import advise
 from daskmr.monitor.skew import HeavyKey, Skew, heavy_keys, skew_of
 
@@ -83,7 +83,7 @@ def _counts(counter: Counter[Any]) -> list[Count]:
     return sorted((_count(*item) for item in counter.items()), key=lambda count: count["name"])
 
 
-def _task(job: JobFigures, stage: StageFigures, task: TaskFigures) -> TaskDigest:
+def _task(job: JobMetrics, stage: StageMetrics, task: TaskMetrics) -> TaskDigest:
     seconds = task.finished - task.started
     # A worker's clock may differ from the driver's, but its task did run within the stage.
     start = max(stage.started, min(task.started, (stage.finished or math.inf) - seconds))
@@ -99,7 +99,7 @@ def _task(job: JobFigures, stage: StageFigures, task: TaskFigures) -> TaskDigest
     )
 
 
-def _state(job: JobFigures, stage: StageFigures) -> State:
+def _state(job: JobMetrics, stage: StageMetrics) -> State:
     if stage.finished:
         return "finished"
     if not stage.started:
@@ -107,7 +107,7 @@ def _state(job: JobFigures, stage: StageFigures) -> State:
     return "running" if job.failure is None else "failed"
 
 
-def _stage(job: JobFigures, stage: StageFigures, now: float, with_tasks: bool) -> StageDigest:
+def _stage(job: JobMetrics, stage: StageMetrics, now: float, with_tasks: bool) -> StageDigest:
     tallies: Counter[str] = Counter()
     for task in stage.tasks:
         tallies.update(task.tallies)
@@ -133,7 +133,7 @@ def _stage(job: JobFigures, stage: StageFigures, now: float, with_tasks: bool) -
     )
 
 
-def digest(job: JobFigures, with_tasks: bool = True) -> JobDigest:
+def digest(job: JobMetrics, with_tasks: bool = True) -> JobDigest:
     """Sum up a job, whether or not it is over."""
     now = job.finished or time.time()
     return JobDigest(

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import sys
 
-from daskmr.figures import HEADERS_KEPT, HEADERS_SKIPPED, MARKED, TOTALS_KEPT, JobFigures, Observer
+from daskmr.core.metrics import (
+    HEADERS_KEPT,
+    HEADERS_SKIPPED,
+    MARKED,
+    TOTALS_KEPT,
+    JobMetrics,
+    Observer,
+)
 from daskmr.monitor.wording import visible
 
 _NOTICES = {
@@ -28,7 +35,7 @@ _NOTICES = {
 class Notices(Observer):
     """Prints a line for each kind of notice, once the job has succeeded."""
 
-    def job_finished(self, job: JobFigures) -> None:
+    def job_finished(self, job: JobMetrics) -> None:
         if job.failure or sys.stderr is None:
             return
         tasks = job.tasks()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from daskmr.context import running
-from daskmr.figures import Observer
+from daskmr.core.context import running
+from daskmr.core.metrics import Observer
 from daskmr.monitor.notices import Notices
 from daskmr.monitor.publishing import Publisher
 from daskmr.options import Options

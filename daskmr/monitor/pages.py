@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
+from daskmr.core.records import Pair
 from daskmr.errors import shorten
 from daskmr.monitor import wording
 from daskmr.monitor.digest import JobDigest, TaskDigest
-from daskmr.records import Pair
 
 _SHOWN_PAIRS = 10
 

@@ -3,6 +3,6 @@
 It acts on import, since the scheduler has read its routes by the time it calls ``dask_setup``.
 """
 
-from daskmr.engine.dashboard import add_routes
+from daskmr.engine.cluster.dashboard import add_routes
 
 add_routes("daskmr.monitor.routes")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from daskmr.figures import JobFigures, LogEvent, Observer
+from daskmr.core.metrics import JobMetrics, LogEvent, Observer
 
 #: Two topics, since Dask keeps the last thousand events of each, and a long job logs more.
 RUNNING, ENDED = "daskmr-running", "daskmr-ended"
@@ -23,16 +23,16 @@ class Publisher(Observer):
     def cluster_joined(self, log: LogEvent) -> None:
         self._log = log
 
-    def job_started(self, job: JobFigures) -> None:
+    def job_started(self, job: JobMetrics) -> None:
         self._publish(RUNNING, job)
 
-    def job_progressed(self, job: JobFigures) -> None:
+    def job_progressed(self, job: JobMetrics) -> None:
         self._publish(RUNNING, job)
 
-    def job_finished(self, job: JobFigures) -> None:
+    def job_finished(self, job: JobMetrics) -> None:
         self._publish(ENDED, job)
 
-    def _publish(self, topic: str, job: JobFigures) -> None:
+    def _publish(self, topic: str, job: JobMetrics) -> None:
         if self._log is None:
             return
         from daskmr.monitor.digest import digest

@@ -6,8 +6,8 @@ import json
 import os
 from pathlib import Path
 
+from daskmr.core.metrics import JobMetrics
 from daskmr.errors import OutputError, PlanError
-from daskmr.figures import JobFigures
 from daskmr.monitor.digest import JobDigest, digest
 from daskmr.monitor.table import as_text
 
@@ -25,18 +25,18 @@ def check_path(path: str | os.PathLike[str]) -> Path:
 
 
 class Report:
-    """The figures of a run. It prints as a table, and a notebook shows it with charts."""
+    """The metrics of a run. It prints as a table, and a notebook shows it with charts."""
 
-    def __init__(self, figures: JobFigures) -> None:
-        self._figures = figures
+    def __init__(self, metrics: JobMetrics) -> None:
+        self._metrics = metrics
 
     def to_dict(self) -> JobDigest:
-        """Return the figures as plain data, as ``save`` writes them to JSON."""
-        return digest(self._figures)
+        """Return the metrics as plain data, as ``save`` writes them to JSON."""
+        return digest(self._metrics)
 
     @property
     def advice(self) -> list[str]:
-        """What the figures suggest changing. Usually nothing."""
+        """What the metrics suggest changing. Usually nothing."""
         return self.to_dict()["advice"]
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TypedDict
 
-from daskmr.figures import JobFigures, StageFigures
+from daskmr.core.metrics import JobMetrics, StageMetrics
 
 _BARS = 64
 _KEYS = 5
@@ -27,11 +27,11 @@ class HeavyKey(TypedDict):
     key: str
     values: int
     share: float
-    #: False if the figures come from a sample of the pairs that went into a combiner.
+    #: False if the metrics come from a sample of the pairs that went into a combiner.
     exact: bool
 
 
-def skew_of(stage: StageFigures) -> Skew | None:
+def skew_of(stage: StageMetrics) -> Skew | None:
     """Compare the records that the stage's tasks have read, if there is anything to compare."""
     records = {task.partition: task.records_in for task in stage.all_tasks()}
     if stage.task_count < 2 or not any(records.values()):
@@ -44,14 +44,14 @@ def skew_of(stage: StageFigures) -> Skew | None:
     return Skew(ratio=max(bars) / mean, mean=mean, per_bar=per_bar, bars=bars)
 
 
-def sender_of(job: JobFigures, stage: StageFigures) -> StageFigures | None:
+def sender_of(job: JobMetrics, stage: StageMetrics) -> StageMetrics | None:
     """Return the stage whose shuffle ``stage`` receives."""
     if stage.arrival not in ("foldby", "groupby"):
         return None
     return next(s for s in reversed(job.stages[: stage.number - 1]) if s.shuffles)
 
 
-def packs_values(stage: StageFigures) -> bool:
+def packs_values(stage: StageMetrics) -> bool:
     """Tell whether a pair that the stage shuffles may stand for many values of its key."""
     return stage.combines or stage.total("records_mapped") != stage.total("records_out")
 
@@ -64,7 +64,7 @@ def _heaviest(counts: Counter[str], total: int, exact: bool) -> list[HeavyKey]:
     ]
 
 
-def heavy_keys(job: JobFigures, stage: StageFigures) -> list[HeavyKey]:
+def heavy_keys(job: JobMetrics, stage: StageMetrics) -> list[HeavyKey]:
     """Return the keys that bring the most values to the reducer, fold or join of ``stage``."""
     sender = sender_of(job, stage)
     if sender is None:

@@ -1,4 +1,4 @@
-"""Putting figures, and text that comes from users and their data, into words for people."""
+"""Putting metrics, and text that comes from users and their data, into words for people."""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ def _count(least: int) -> dict[str, Any]:
 
 
 def _keys(text: str) -> list[Any]:
-    from daskmr.tracing import keys_spelled
+    from daskmr.debug.tracing import keys_spelled
 
     return keys_spelled(text)
 

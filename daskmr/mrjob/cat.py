@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO, Any
 
-from daskmr.files.compression import split_compression, through
+from daskmr.io.files.compression import split_compression, through
 
 
 def to_chunks(readable: Any, bufsize: int = 1024) -> Iterator[bytes]:

@@ -6,12 +6,12 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-from daskmr.files.lines import LineFormat, LineReader, split_lines
-from daskmr.files.pieces import Piece
+from daskmr.core.records import Batch, Source
+from daskmr.io.files.lines import LineFormat, LineReader, split_lines
+from daskmr.io.files.pieces import Piece
+from daskmr.io.sources.base import FileSource
+from daskmr.io.sources.text import LineBatch, TextReader
 from daskmr.mrjob.py2 import to_unicode
-from daskmr.records import Batch, Source
-from daskmr.sources.base import FileSource
-from daskmr.sources.text import LineBatch, TextReader
 
 
 class FileName(str):

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import IO, TYPE_CHECKING, Any, NoReturn
 
-from daskmr.context import count
+from daskmr.core.context import count
 from daskmr.errors import DaskmrError
 from daskmr.mrjob import arguments
 from daskmr.mrjob.protocol import JSONProtocol as JSONProtocol
@@ -26,9 +26,9 @@ from daskmr.mrjob.util import expand_path, log_to_null, log_to_stream
 from daskmr.options import SAMPLE
 
 if TYPE_CHECKING:
+    from daskmr.core.records import Source
     from daskmr.job import Job
     from daskmr.mrjob.runner import MRJobRunner
-    from daskmr.records import Source
 
 
 class UsageError(DaskmrError):
@@ -207,7 +207,7 @@ class MRJob(Streaming, RemovedFromJob):
     @classmethod
     def run(cls) -> None:
         """Run the job as a command. A failure is explained on stderr, and ends the process."""
-        from daskmr.failures import explaining
+        from daskmr.debug.exits import explaining
 
         with explaining():
             cls().execute()

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from daskmr.core.records import Pair, Sink
+from daskmr.io.sinks.base import LineWriter
+from daskmr.io.sinks.output import FolderSink
 from daskmr.mrjob import protocol
 from daskmr.mrjob.protocol import to_json
 from daskmr.mrjob.wires import JsonWire, Wire, Write, as_line, is_protocol
-from daskmr.records import Pair, Sink
-from daskmr.sinks.base import LineWriter
-from daskmr.sinks.output import FolderSink
 
 _LINES_IN_CHUNK = 1024
 

@@ -1,4 +1,4 @@
-"""Reading URIs, and the lines in which a task reports its counters and its status."""
+"""ProgressUpdate URIs, and the lines in which a task reports its counters and its status."""
 
 from __future__ import annotations
 

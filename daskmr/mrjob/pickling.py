@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from daskmr.mrjob.protocol import PickleProtocol, PickleValueProtocol
-from daskmr.portable import is_users
+from daskmr.serialize import is_users
 
 _LIBRARIES = frozenset({"_pickle", "dill", "joblib", "pickle", "shelve"})
 

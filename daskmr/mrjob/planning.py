@@ -12,7 +12,9 @@ from operator import itemgetter
 from types import FunctionType, MethodType
 from typing import Any
 
+from daskmr.core.records import Sink, Source
 from daskmr.errors import PlanError
+from daskmr.io.sources.paths import read_paths
 from daskmr.job import Job
 from daskmr.mrjob import alias, protocol
 from daskmr.mrjob.compat import jobconf_from_env
@@ -26,21 +28,19 @@ from daskmr.mrjob.shapes import assigns_attributes, may_give_pairs, only_passes_
 from daskmr.mrjob.step import FUNCTIONS, ROLES, ForeignStep, MRStep, same_pairs
 from daskmr.mrjob.tasks import Task, with_file_name
 from daskmr.mrjob.wires import JsonWire, TextWire, Wire, is_protocol, key_is_first_field, wire_for
-from daskmr.plan import (
+from daskmr.plan.steps import (
     Barrier,
     Combine,
     Hooks,
-    Likeness,
     Map,
     MapPartitions,
     PerTask,
+    PlainForm,
     Reduce,
     Sort,
     Step,
 )
-from daskmr.records import Sink, Source
-from daskmr.sharing.variables import Variables
-from daskmr.sources.paths import read_paths
+from daskmr.serialize.state.variables import Variables
 
 #: Code that has none of these names in it does not read a Hadoop setting.
 _READING_SETTINGS = ("jobconf_from_env", "environ", "environb", "getenv", "getattr")
@@ -190,7 +190,7 @@ class Planner:
         gives_more = step["reducer_final"] or (start and may_give_pairs(start))
         return not gives_more and not assigns_attributes(reducer)
 
-    def _like(self, task: Task) -> Likeness | None:
+    def _like(self, task: Task) -> PlainForm | None:
         """Offer the compiler a function that has no hooks, and whose pairs need no encoding."""
         step, read = self.steps[task.step_num], self._job.pick_protocols(0, "mapper")[0]
         hooked = step[f"{task.role}_init"] or step[f"{task.role}_final"] or step["mapper_raw"]
@@ -198,10 +198,10 @@ class Planner:
             return None
         if task.writes is TextWire and not task.reads:
             text = TextWire.plain_keys
-            return Likeness(task.plain_function, text, text, banned=("\t\n\r", "\n\r"))
+            return PlainForm(task.plain_function, text, text, banned=("\t\n\r", "\n\r"))
         if (task.reads or task.writes) is not JsonWire or (task.reads and self._sort_values):
             return None
-        return Likeness(task.plain_function, JsonWire.plain_keys | {tuple}, JsonWire.plain_values)
+        return PlainForm(task.plain_function, JsonWire.plain_keys | {tuple}, JsonWire.plain_values)
 
     def job_with_sink(self, folder: str) -> tuple[Job, Sink]:
         """Return the job, and the sink that writes its output in ``folder``."""

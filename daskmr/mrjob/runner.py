@@ -12,9 +12,11 @@ from contextlib import nullcontext, redirect_stdout
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from daskmr.core.records import Pair
 from daskmr.engine.launch import cluster_for
 from daskmr.errors import DaskmrError, JobError
-from daskmr.files.listing import list_files
+from daskmr.io.files.listing import list_files
+from daskmr.io.sources.memory import through_driver
 from daskmr.mrjob.arguments import RUN_PREFIX
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.outputs import in_chunks
@@ -23,8 +25,6 @@ from daskmr.mrjob.removed import Removed
 from daskmr.mrjob.settings import Settings
 from daskmr.mrjob.step import StepFailedException
 from daskmr.options import SAMPLE, Options, Sharing
-from daskmr.records import Pair
-from daskmr.sources.memory import through_driver
 
 if TYPE_CHECKING:
     from daskmr.job import Job

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator
 from io import BytesIO, RawIOBase, TextIOBase
 from typing import IO, Any, Self
 
+from daskmr.core.records import Pair
 from daskmr.mrjob.inputs import read_input
 from daskmr.mrjob.protocol import JSONProtocol, RawValueProtocol
 from daskmr.mrjob.step import FUNCTIONS, MRStep, SparkStep
 from daskmr.mrjob.util import to_lines
 from daskmr.mrjob.wires import Read, Write, runs
-from daskmr.records import Pair
 
 
 class Streaming:

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 from typing import IO, Any
 
-from daskmr.context import TaskContext, count, current
-from daskmr.engine.settings.loggers import stdout_handlers_to
+from daskmr.core.context import TaskContext, count, current
 from daskmr.mrjob.compat import translate_jobconf_dict
 from daskmr.mrjob.parse import COUNTER_LINE
 from daskmr.mrjob.uploads import Upload
+from daskmr.serialize.settings.loggers import stdout_handlers_to
 
 # All of these belong to the whole process, so tasks in the threads of one worker take turns.
 _turn = threading.RLock()
@@ -95,7 +95,7 @@ class Surroundings:
     def _task_settings(
         self, folder: str, step_num: int, is_map: bool, task: TaskContext
     ) -> dict[str, str]:
-        number = task.figures.partition
+        number = task.metrics.partition
         name = f"{self.key}_{'mapper' if is_map else 'reducer'}_{step_num:04}{number}"
         settings = {
             "mapreduce.job.id": self.key,

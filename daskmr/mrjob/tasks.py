@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from daskmr.context import current, own_task
-from daskmr.kernels.calls import FAILURES, failure, only_yields_pairs, pairs_in
+from daskmr.core.context import current, own_task
+from daskmr.core.records import Pair
 from daskmr.mrjob import protocol
 from daskmr.mrjob.alias import Alias
 from daskmr.mrjob.compat import jobconf_from_env
@@ -17,9 +17,9 @@ from daskmr.mrjob.keyfields import KeyFields
 from daskmr.mrjob.pickling import name_classes
 from daskmr.mrjob.surroundings import Surroundings, name_input
 from daskmr.mrjob.wires import Wire, is_protocol
-from daskmr.plan import Callback, Hooks, Step
-from daskmr.records import Pair
-from daskmr.sharing.variables import Variables
+from daskmr.plan.steps import Callback, Hooks, Step
+from daskmr.runtime.calls import FAILURES, failure, only_yields_pairs, pairs_in
+from daskmr.serialize.state.variables import Variables
 
 if TYPE_CHECKING:
     from daskmr.mrjob.job import MRJob

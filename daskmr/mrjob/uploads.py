@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from daskmr.core.mounts import visible_path
 from daskmr.errors import MissingInputError, PlanError
-from daskmr.mounts import visible_path
 from daskmr.mrjob.util import expand_path, unarchive
 
 Kind = Literal["file", "folder", "archive"]

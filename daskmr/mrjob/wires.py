@@ -13,10 +13,10 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, ClassVar
 
+from daskmr.core.records import Pair
 from daskmr.mrjob import protocol
 from daskmr.mrjob.keyfields import KeyFields
-from daskmr.plan import Callback
-from daskmr.records import Pair
+from daskmr.plan.steps import Callback
 
 Read = Callable[[bytes], Pair]
 Write = Callable[[Any, Any], bytes]

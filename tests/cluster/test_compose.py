@@ -232,7 +232,8 @@ def test_paths_outside_the_shared_folder_are_refused(compose, expected, tmp_path
 
 
 SCRIPT = """
-from daskmr import Job, agg, side_file
+from daskmr import agg
+from daskmr import Job, side_file
 
 column = side_file("column.txt")
 

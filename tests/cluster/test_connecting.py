@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 
 from daskmr import ClusterError, Job, PlanError, agg, from_pairs
 from daskmr.engine.cluster import connection
-from daskmr.engine.tls import TidySecurity
+from daskmr.engine.cluster.tls import TidySecurity
 from tests.clusters import loopback_cluster
 
 total = Job().fold(agg.sum)
@@ -80,7 +80,10 @@ def one_worker_with(client, module, name, value):
     ("change", "message"),
     [
         (("sys", "hexversion", 0x030A04F0), r"runs Python 3\.10 and this program runs 3\.1"),
-        (("daskmr.version", "__version__", "0.0.1"), r"has daskmr 0\.0\.1 and this program has"),
+        (
+            ("daskmr.core.version", "__version__", "0.0.1"),
+            r"has daskmr 0\.0\.1 and this program has",
+        ),
     ],
 )
 def test_another_version_is_refused_before_any_task(cluster, change, message):

@@ -10,7 +10,7 @@ import pytest
 from distributed import Future, SchedulerPlugin, futures_of
 
 from daskmr import ClusterError, Job, JobError, agg, from_pairs
-from daskmr.engine.cluster import overflow, runner, supply
+from daskmr.engine.cluster import driver_store, overflow, runner
 from daskmr.engine.cluster.results import LONGEST_LINEAGE
 
 MB = 2**20
@@ -128,8 +128,10 @@ def test_a_large_generator_streams_there_and_its_result_streams_back(cluster, wa
 
 
 def test_a_large_closure_leaves_the_driver_once(cluster, watch, monkeypatch):
-    table, sent, read = os.urandom(12 * MB), [], supply.Supply.read
-    monkeypatch.setattr(supply.Supply, "read", lambda *ticket: sent.append(1) or read(*ticket))
+    table, sent, read = os.urandom(12 * MB), [], driver_store.DriverStore.read
+    monkeypatch.setattr(
+        driver_store.DriverStore, "read", lambda *ticket: sent.append(1) or read(*ticket)
+    )
     job = Job().map(lambda index, n: [(n, table[n])])
     assert list(job.run(range(12), client=cluster, partitions=12)) == list(enumerate(table[:12]))
     assert (len(sent), watch.graph_bytes < MB) == (1, True)
@@ -152,14 +154,14 @@ def test_a_worker_stops_waiting_for_code_that_never_comes(cluster, monkeypatch, 
         return len(dask_worker.state.executing)
 
     before, table = set(cluster.futures), bytes(2 * MB)
-    monkeypatch.setattr(supply, "_answer", give_up)
+    monkeypatch.setattr(driver_store, "_answer", give_up)
     with pytest.raises(ClusterError, match="cancelled"):
         Job().map(lambda index, n: [(n, table[n])]).run([1], client=cluster)
     eventually(lambda: not any(cluster.run(busy).values()))
 
 
 def test_input_that_has_gone_from_the_drivers_disk_is_an_error(cluster, monkeypatch):
-    monkeypatch.setattr(supply, "fetch", lambda stored: open(f"{stored[0]}-gone"))  # noqa: SIM115
+    monkeypatch.setattr(driver_store, "fetch", lambda stored: open(f"{stored[0]}-gone"))  # noqa: SIM115
     with pytest.raises(ClusterError, match="input that the driver no longer has"):
         Job().run([bytes(2 * MB)], client=cluster)
 
@@ -172,7 +174,7 @@ def test_dask_knows_of_the_input_that_a_large_output_keeps(cluster, watch):
 
 def test_a_result_feeds_the_next_job_in_place(cluster, results_stay, monkeypatch):
     first = Job().run(range(100), client=cluster)
-    monkeypatch.setattr(supply.Supply, "place", None)
+    monkeypatch.setattr(driver_store.DriverStore, "place", None)
     assert Job().map(lambda _, n: [("sum", n)]).fold(agg.sum).run(
         first, client=cluster
     ).to_dict() == {"sum": 4950}

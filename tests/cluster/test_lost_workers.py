@@ -11,8 +11,8 @@ import pytest
 from distributed import futures_of
 
 from daskmr import ClusterError, Job, JobError, count, from_pairs
-from daskmr.engine import child
 from daskmr.engine.cluster.results import LONGEST_LINEAGE
+from daskmr.engine.local import child
 from tests import faults
 from tests.clusters import loopback_cluster
 

@@ -8,9 +8,11 @@ from types import SimpleNamespace
 import dask
 import pytest
 
-from daskmr import ClusterError, InputError, Job, JobError, PlanError, mounts, side_file, side_files
+from daskmr import ClusterError, InputError, Job, JobError, PlanError, side_file
+from daskmr.core import mounts
 from daskmr.engine.cluster import paths
-from daskmr.files.fingerprints import Fingerprint
+from daskmr.io.files.fingerprints import Fingerprint
+from daskmr.serialize import side_files
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from distributed import Security
 
-from daskmr.engine import tls
+from daskmr.engine.cluster import tls
 
 
 def connected(security):

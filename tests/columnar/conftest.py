@@ -17,7 +17,7 @@ def compile_small_inputs(monkeypatch):
 def small_batches(monkeypatch):
     """In this process, a few lines make a batch."""
     monkeypatch.setattr(Producer, "group_bytes", 300)
-    monkeypatch.setattr("daskmr.kernels.space.BATCH_BYTES", 150)
+    monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 150)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from decimal import Decimal
 import pytest
 
 from daskmr import Job, agg, read_jsonl
-from daskmr.compiler import evaluate, source, translate
+from daskmr.columnar.compiler import evaluate, source, translate
 from tests.columnar.both_paths import outcome, same, same_and_compiled, tallies
 from tests.columnar.reducers import listed, total
 
@@ -137,7 +137,8 @@ def test_a_captured_nan_is_still_itself_in_the_combiner(text, where):
 def test_a_script_under_dash_o_has_no_asserts_on_any_worker(tmp_path, cluster):
     script = """
         import sys
-        from daskmr import Job, agg
+        from daskmr import agg
+        from daskmr import Job
         from daskmr.engine import planning
 
         def mapper(path, line):

@@ -13,7 +13,7 @@ import pytest
 
 import daskmr
 from daskmr import Job, JobError, agg, count, emit, read_csv, read_jsonl, read_parquet
-from daskmr.plan import Reduce
+from daskmr.plan.steps import Reduce
 from tests.columnar.both_paths import outcome, same, same_and_compiled, tallies
 from tests.columnar.reducers import largest, listed, total
 
@@ -152,7 +152,7 @@ def test_sort_and_top_keep_ties_in_order(text, reverse):
 
 @pytest.mark.usefixtures("small_batches")
 def test_text_that_keeps_falling_back_is_not_tried_for_long(text, monkeypatch):
-    from daskmr.compiler.producer import CompiledProducer
+    from daskmr.columnar.compiler.producer import CompiledProducer
 
     tries, produce = [], CompiledProducer.produce
     monkeypatch.setattr(CompiledProducer, "produce", lambda *a: tries.append(1) or produce(*a))
@@ -393,7 +393,8 @@ def test_what_each_process_imports(tmp_path):
     script.write_text(
         textwrap.dedent("""
         import sys
-        from daskmr import Job, agg
+        from daskmr import agg
+        from daskmr import Job
 
         def first(path, line):
             yield line[:1], 1
@@ -403,7 +404,7 @@ def test_what_each_process_imports(tmp_path):
                 file.write(("a" * 99 + "\\n") * lines)
             result = Job().map(first).fold(agg.sum).run("in.txt", **options)
             assert result.to_dict() == {"a": lines}
-            heavy = {"daskmr.compiler", "numpy", "pyarrow", "pandas"} & set(sys.modules)
+            heavy = {"daskmr.columnar.compiler", "numpy", "pyarrow", "pandas"} & set(sys.modules)
             print(sorted(heavy), "batches compiled" in result.figures.tasks()[0].tallies)
 
         run(10, workers=1)
@@ -416,8 +417,8 @@ def test_what_each_process_imports(tmp_path):
     assert done.stdout.splitlines() == [
         "[] False",
         "[] False",
-        "['daskmr.compiler'] True",
-        "['daskmr.compiler', 'numpy'] True",
+        "['daskmr.columnar.compiler'] True",
+        "['daskmr.columnar.compiler', 'numpy'] True",
     ], done.stderr
 
 

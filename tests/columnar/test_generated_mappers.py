@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from daskmr import Job, agg, read_csv, read_jsonl, read_parquet
-from daskmr.columnar import Unfit
+from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import repeated
+from daskmr.columnar.compiler.evaluate import Evaluator
+from daskmr.columnar.compiler.source import Library
+from daskmr.columnar.compiler.translate import translate
 from daskmr.columnar.text import Text
-from daskmr.compiler.evaluate import Evaluator
-from daskmr.compiler.source import Library
-from daskmr.compiler.translate import translate
 from tests.columnar import grammar
 from tests.columnar.both_paths import same
 from tests.columnar.reducers import least, listed, size, total
@@ -114,7 +114,7 @@ def test_kernels_agree_on_the_oddest_lines(load):
             records = Text.lines("\n".join(lines).encode())
             try:
                 pairs, _ = evaluator.run(lambda rows=rows: repeated("a.txt", rows), records)
-            except Unfit:
+            except Unsupported:
                 seen["unfit"] += 1
                 continue
             ours = list(zip(*(column.tolist() for column in pairs or ())))

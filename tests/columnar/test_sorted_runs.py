@@ -6,12 +6,12 @@ import random
 import pytest
 
 from daskmr import Job
-from daskmr.columnar import running
 from daskmr.columnar.columns import from_values, packed
 from daskmr.columnar.hashing import column_hashes
 from daskmr.columnar.producing import Producer
 from daskmr.columnar.text import Text
-from daskmr.kernels.keys import stable_hash
+from daskmr.runtime import columns
+from daskmr.shuffle.hashing import stable_hash
 from tests.columnar.both_paths import same, same_and_compiled
 
 WORDS = ["", "a", "a\0", "é", "я" * 200, "same-prefix-1", "same-prefix-10", "same-prefix-2", "z"]
@@ -76,12 +76,12 @@ def listed(key, values):
 @pytest.mark.parametrize("memory", ["100MB", "200kB"])
 @pytest.mark.parametrize("mapper", [by_word, by_number, by_both])
 def test_keys_too_many_to_group_cross_in_hash_order(text, monkeypatch, mapper, memory):
-    runs, hashed_run = [], running.hashed_run
-    monkeypatch.setattr(running, "hashed_run", lambda pairs: runs.append(1) or hashed_run(pairs))
-    monkeypatch.setattr(running, "_TRIAL_PAIRS", 0)
-    monkeypatch.setattr(running, "_USELESS", 0)
+    runs, hashed_run = [], columns.hashed_run
+    monkeypatch.setattr(columns, "hashed_run", lambda pairs: runs.append(1) or hashed_run(pairs))
+    monkeypatch.setattr(columns, "_TRIAL_PAIRS", 0)
+    monkeypatch.setattr(columns, "_USELESS", 0)
     monkeypatch.setattr(Producer, "group_bytes", 2000)
-    monkeypatch.setattr("daskmr.kernels.space.BATCH_BYTES", 2000)
+    monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 2000)
     source = text([*lines(500), f"a,{2**70},falls back", *lines(501)])
     other = {"a": 1, 7: 2, (True, "z"): 3}
     for job in Job().map(mapper).reduce(listed), Job().map(mapper).join(other, how="outer"):

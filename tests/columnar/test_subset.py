@@ -37,7 +37,7 @@ def test_a_loop_within_a_loop_does_not_hold_all_its_turns(text, monkeypatch):
                     yield word, 1
         yield "lines", 1
 
-    monkeypatch.setattr("daskmr.compiler.evaluate._MAX_TURNS", 10_000)
+    monkeypatch.setattr("daskmr.columnar.compiler.evaluate._MAX_TURNS", 10_000)
     job, source = Job().map(twins).fold(agg.sum), text(["a b " * 50] * 100)
     job.run(text(["a b"]), workers=1)
     tracemalloc.start()

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskmr import Job, from_pairs
-from daskmr.plan import Reduce
+from daskmr.plan.steps import Reduce
 from tests.engine import oracle
 
 partition_counts = st.sampled_from([None, 1, 2, 3, 7])

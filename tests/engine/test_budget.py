@@ -18,14 +18,14 @@ from daskmr import Job, MapReduceTask, agg, from_pairs
 from daskmr.columnar.columns import from_values
 from daskmr.columnar.ordering import sorted_run
 from daskmr.columnar.producing import Columns
-from daskmr.engine.routes import Router
-from daskmr.kernels.blocks import stream
-from daskmr.kernels.copying import footprint
-from daskmr.kernels.task import Setup, run_task
-from daskmr.plan import Reduce, Sort
-from daskmr.portable import dump_code
-from daskmr.sources.memory import PartitionSplit
-from daskmr.stages import Stage
+from daskmr.io.sources.memory import PartitionSplit
+from daskmr.memory.blocks import stream
+from daskmr.memory.copying import footprint
+from daskmr.plan.stages import Stage
+from daskmr.plan.steps import Reduce, Sort
+from daskmr.runtime.task import TaskSpec, run_task
+from daskmr.serialize import dump_code
+from daskmr.shuffle.routing import Router
 
 MB = 2**20
 SMALL = {"workers": 1, "memory": "4MB"}
@@ -224,7 +224,7 @@ def test_a_sender_that_runs_again_may_cut_its_runs_elsewhere():
     shares = [[(rng.randrange(3), (task, n)) for n in range(1000)] for task in range(2)]
 
     def sent(budget):
-        setup = Setup("send", 2, budget)
+        setup = TaskSpec("send", 2, budget)
         inputs = ([PartitionSplit(False, share)] for share in shares)
         return [run_task(Stage(tail=step), setup, *task)[0] for task in enumerate(inputs)]
 
@@ -232,9 +232,9 @@ def test_a_sender_that_runs_again_may_cut_its_runs_elsewhere():
     route = Router.of(step, 6).route([output.summary for output in once])
     found = []
     for target in range(len(route.sizes)):
-        parcels = route.deal(again if target % 2 else once)[target]
-        [output] = run_task(Stage(head=step), Setup("receive", 6, MB), target, parcels)
-        found += stream(output.parcels[0].blocks)
+        segments = route.deal(again if target % 2 else once)[target]
+        [output] = run_task(Stage(head=step), TaskSpec("receive", 6, MB), target, segments)
+        found += stream(output.segments[0].blocks)
     assert len(route.sizes) > 3
     assert found == sorted(shares[0] + shares[1])
 
@@ -295,10 +295,10 @@ def test_one_huge_row_is_not_taken_for_typical_of_its_columns():
 
 def test_a_task_with_its_own_copy_of_the_reducer_leaves_a_heavy_group_on_disk(tmp_path):
     step = Reduce(counted, number=1)
-    setup = Setup("heavy", 2, 4 * MB, shared_folder=str(tmp_path))
+    setup = TaskSpec("heavy", 2, 4 * MB, shared_folder=str(tmp_path))
     source = PartitionSplit(False, ((0, large(n)) for n in range(LARGE)))
     [sent] = run_task(Stage(tail=step), setup, 0, [source])
     code = dump_code(Stage(head=step))
     with peak_under(6 * MB):
-        [output] = run_task(code, setup, 0, sent.parcels)
-    assert list(stream(output.parcels[0].blocks)) == [(0, LARGE)]
+        [output] = run_task(code, setup, 0, sent.segments)
+    assert list(stream(output.segments[0].blocks)) == [(0, LARGE)]

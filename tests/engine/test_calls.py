@@ -7,8 +7,8 @@ from itertools import islice
 import pytest
 
 from daskmr import Job, JobError
-from daskmr.kernels import calls
-from daskmr.kernels.calls import only_yields_pairs
+from daskmr.runtime import calls
+from daskmr.runtime.calls import only_yields_pairs
 
 
 def generator(body):

@@ -21,8 +21,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskmr import Job, JobError, agg, from_pairs
-from daskmr.kernels.keys import groupable, plain_hashes, stable_hash
-from daskmr.plan import Aggregate
+from daskmr.plan.steps import Aggregate
+from daskmr.shuffle.hashing import groupable, plain_hashes, stable_hash
 from tests.engine import oracle
 
 

@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from daskmr.engine.limits import machine_memory
+from daskmr.memory.limits import machine_memory
 
 MB = 2**20
 NONE = 2**63 - 4096

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskmr import Fold, Job, JobError, agg, from_pairs
-from daskmr.kernels.copying import copy_of
+from daskmr.memory.copying import copy_of
 
 TINY = {"memory": "100KB", "partitions": 2}
 

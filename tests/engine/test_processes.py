@@ -12,7 +12,7 @@ import pytest
 
 import daskmr
 from daskmr import Job, JobError, agg
-from daskmr.engine import pool
+from daskmr.engine.local import pool
 from tests.waiting import have_ended, until
 
 
@@ -42,7 +42,8 @@ def test_a_script_with_no_guard_its_own_classes_and_a_sibling(place, tmp_path, c
     script = """
         import dataclasses, functools, sys
         import sibling
-        from daskmr import Job, agg
+        from daskmr import agg
+        from daskmr import Job
 
         OFFSET = 0
 
@@ -71,7 +72,8 @@ def test_a_script_with_no_guard_its_own_classes_and_a_sibling(place, tmp_path, c
 def test_importing_daskmr_loads_nothing_heavy(tmp_path):
     script = """
         import sys
-        from daskmr import Job, agg, read_text
+        from daskmr import agg
+        from daskmr import Job, read_text
         heavy = {"distributed", "pandas", "pyarrow", "numpy"}
         print(heavy & set(sys.modules))
         Job().fold(agg.count).run(read_text("script.py"))

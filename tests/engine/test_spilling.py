@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 from daskmr import Job, OutputError, agg, from_pairs
-from daskmr.kernels import blocks
-from daskmr.kernels.weights import weigh
+from daskmr.memory import blocks
+from daskmr.memory.batches import weigh
 
 TINY = {"memory": "100KB", "partitions": 2}
 

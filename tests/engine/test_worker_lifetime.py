@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from daskmr import Job, JobError
-from daskmr.engine import child, pool, processes
+from daskmr.engine.local import child, pool, processes
 from tests.engine.test_processes import run, start
 from tests.waiting import have_ended, status, until
 
@@ -186,7 +186,7 @@ def test_a_worker_takes_one_file_descriptor_and_too_few_is_a_clear_error(tmp_pat
     script = """
         import os, resource, shutil, sys
         from daskmr import Job, JobError
-        from daskmr.engine import pool
+        from daskmr.engine.local import pool
 
         def limit(count):
             _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

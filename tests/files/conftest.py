@@ -6,10 +6,10 @@ from pathlib import Path
 import cloudpickle
 import pytest
 
-from daskmr.context import TaskContext, running
-from daskmr.figures import TaskFigures
-from daskmr.records import BATCH_BYTES
-from daskmr.sinks import as_sink
+from daskmr.core.context import TaskContext, running
+from daskmr.core.metrics import TaskMetrics
+from daskmr.core.records import BATCH_BYTES
+from daskmr.io.sinks import as_sink
 
 
 class Files:
@@ -34,7 +34,7 @@ class Files:
 
     def audit(self, source, count=1, size=BATCH_BYTES):
         """Return every record with its place, and the records that were set aside."""
-        task = TaskContext(TaskFigures(0), skip_errors=10**6)
+        task = TaskContext(TaskMetrics(0), skip_errors=10**6)
         token = running.set(task)
         try:
             placed = [

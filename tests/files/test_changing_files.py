@@ -10,14 +10,15 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from daskmr import InputError, Job, agg, mounts, read_csv, read_jsonl, read_pairs, read_parquet
+from daskmr import InputError, Job, agg, read_csv, read_jsonl, read_pairs, read_parquet
 from daskmr import read_text as text
-from daskmr.context import own_task
+from daskmr.core import mounts
+from daskmr.core.context import own_task
 from daskmr.engine import planning
-from daskmr.files import listing
+from daskmr.io.files import listing
+from daskmr.io.sources.paths import read_paths
 from daskmr.mrjob.inputs import read_input
 from daskmr.mrjob.job import MRJob
-from daskmr.sources.paths import read_paths
 
 LINES = b"".join(b"%05d\n" % number for number in range(5000))
 EDITED = LINES.replace(b"02500", b"77777")

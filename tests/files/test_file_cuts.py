@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from daskmr import InputError, read_csv, read_jsonl, read_parquet, read_text
-from daskmr.files import quoting
-from daskmr.files.lines import LineFormat, LineReader, split_lines
+from daskmr.io.files import quoting
+from daskmr.io.files.lines import LineFormat, LineReader, split_lines
 
 quick = settings(
     max_examples=60,

@@ -29,10 +29,10 @@ from daskmr import (
     read_text,
     write_to,
 )
-from daskmr.context import TaskContext, running
-from daskmr.figures import TaskFigures
-from daskmr.files.storage import LOCAL, LocalStorage
-from daskmr.sinks.csv import MARKED
+from daskmr.core.context import TaskContext, running
+from daskmr.core.metrics import TaskMetrics
+from daskmr.io.files.storage import LOCAL, LocalStorage
+from daskmr.io.sinks.csv import MARKED
 
 AWKWARD = [
     "a\tb",
@@ -159,7 +159,7 @@ def test_dict_keys_that_would_have_one_name_are_refused(files, path, key):
 def test_text_that_would_run_as_a_formula_stays_text(files):
     risky = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1", "\r=1", b"=1"]
     safe = [-5, -0.5, "-5", "+1.5e3", "a=1", float("-inf")]
-    task = TaskContext(TaskFigures(0))
+    task = TaskContext(TaskMetrics(0))
     token = running.set(task)
     files.write("f.csv", [("k", {"=x": value}) for value in risky + safe])
     running.reset(token)

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pytest
 
 from daskmr import InputError, Job, PlanError, read_csv, read_jsonl, read_parquet, read_text
+from daskmr.io.sinks import write_to
 from daskmr.mrjob.inputs import read_input
-from daskmr.sinks import write_to
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links")
 

@@ -11,7 +11,7 @@ from fsspec.implementations.arrow import ArrowFSWrapper
 from pyarrow.fs import LocalFileSystem
 
 from daskmr import InputError, Job, read_parquet, read_text
-from daskmr.files import commit
+from daskmr.io.files import commit
 from tests.files.servers import serving
 
 

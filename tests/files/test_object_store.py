@@ -24,10 +24,10 @@ from daskmr import (
     read_text,
     write_to,
 )
-from daskmr.context import TaskContext, running
-from daskmr.figures import TaskFigures
-from daskmr.files import commit, remote
-from daskmr.sources.paths import read_paths
+from daskmr.core.context import TaskContext, running
+from daskmr.core.metrics import TaskMetrics
+from daskmr.io.files import commit, remote
+from daskmr.io.sources.paths import read_paths
 
 
 class Store:
@@ -113,7 +113,7 @@ def test_partitions_become_one_object(store, files):
 
 def test_a_remote_path_is_a_local_copy_while_the_task_runs(store, files):
     store.put("raw/f.bin", b"data")
-    task = TaskContext(TaskFigures(0))
+    task = TaskContext(TaskMetrics(0))
     token = running.set(task)
     with task.cleanup:
         (copy,) = files.records(store.read(read_paths, "raw"))

@@ -17,20 +17,12 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from daskmr import (
-    InputError,
-    PlanError,
-    mounts,
-    read_csv,
-    read_jsonl,
-    read_pairs,
-    read_parquet,
-    read_text,
-)
-from daskmr.context import own_task
-from daskmr.files.compression import CODECS
-from daskmr.sources.formats import read_files
-from daskmr.sources.paths import read_paths
+from daskmr import InputError, PlanError, read_csv, read_jsonl, read_pairs, read_parquet, read_text
+from daskmr.core import mounts
+from daskmr.core.context import own_task
+from daskmr.io.files.compression import CODECS
+from daskmr.io.sources.formats import read_files
+from daskmr.io.sources.paths import read_paths
 from tests.files.servers import serving
 
 COMPRESS = {

@@ -12,9 +12,9 @@ import aiohttp
 import pytest
 
 from daskmr import InputError, Job, read_text
-from daskmr.context import own_task
-from daskmr.files import remote
-from daskmr.sources.paths import read_paths
+from daskmr.core.context import own_task
+from daskmr.io.files import remote
+from daskmr.io.sources.paths import read_paths
 from tests.files.servers import serving
 
 

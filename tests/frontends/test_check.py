@@ -22,7 +22,7 @@ from daskmr import (
     from_pairs,
     process,
 )
-from daskmr.checking.sameness import same, shape_of
+from daskmr.debug.checking.sameness import same, shape_of
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.protocol import ReprProtocol
 

@@ -8,7 +8,8 @@ import daskmr
 
 NATIVE = """
 import os
-from daskmr import Job, agg, count
+from daskmr import agg
+from daskmr import Job, count
 
 print("loading")
 

@@ -23,7 +23,7 @@ from distributed import Security
 
 import daskmr
 from daskmr import Job, JobError
-from daskmr.engine.dashboard import local_client
+from daskmr.engine.cluster.dashboard import local_client
 from daskmr.monitor import routes
 from daskmr.monitor.publishing import ENDED, RUNNING
 from tests.waiting import have_ended, until

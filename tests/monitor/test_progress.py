@@ -10,7 +10,7 @@ import time
 import pytest
 
 from daskmr import Job, JobError, read_csv, read_parquet, read_text
-from daskmr.context import current
+from daskmr.core.context import current
 from daskmr.monitor import bars
 
 
@@ -77,7 +77,7 @@ def test_the_option_overrules_the_terminal(run):
 
 
 def gauged(key, value):
-    yield key, current().gauge.done(current().figures.records_in)
+    yield key, current().progress.done(current().figures.records_in)
 
 
 @pytest.mark.parametrize("kind", ["txt", "txt.gz", "csv", "parquet", "groups"])

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskmr import Job, agg
-from daskmr.engine.settings import hashing
+from daskmr.serialize.settings import hashing
 
 
 @dataclasses.dataclass(frozen=True)

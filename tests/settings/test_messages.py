@@ -10,8 +10,8 @@ import warnings
 import pytest
 
 from daskmr import Job, JobError
-from daskmr.engine.settings import messages
 from daskmr.mrjob.job import MRJob
+from daskmr.serialize.settings import messages
 from tests.engine.test_processes import run
 
 

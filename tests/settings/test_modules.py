@@ -11,12 +11,13 @@ import pytest
 import siphash24
 
 from daskmr import Job
-from daskmr.portable import imported_names, modules
+from daskmr.serialize import imported_names, modules
 from tests.engine.test_processes import run, start
 
 PROGRAM = """
     import decimal, os, pathlib, sys, time
-    from daskmr import Job, agg
+    from daskmr import agg
+    from daskmr import Job
 
     address, name, meeting = sys.argv[1:]
     decimal.getcontext().prec = ord(name)

@@ -23,7 +23,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from daskmr import ClusterError, DaskmrError, Job, JobError, PlanError
-from daskmr.engine.settings import table
+from daskmr.serialize.settings import table
 from tests.engine.test_processes import run
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows has no such setting")

@@ -22,8 +22,8 @@ from dask.utils import parse_timedelta
 from distributed import Client, Security
 from distributed.comm import core
 
+from daskmr.core.version import __version__
 from daskmr.errors import ClusterError, PlanError, shorten
-from daskmr.version import __version__
 
 #: The versions of Python and of daskmr. Callbacks travel as bytecode, so both must match.
 Versions = tuple[str, str]
@@ -205,7 +205,7 @@ def _ask_all(client: Client, name: str) -> dict[str, Any]:
 
 
 def _check_versions(client: Client) -> None:
-    packages = _ask_all(client, "daskmr.version:__version__")
+    packages = _ask_all(client, "daskmr.core.version:__version__")
     for who, hexversion in _ask_all(client, "sys:hexversion").items():
         if who in packages:
             compare_versions(own_versions(), (_python(hexversion), packages[who]), who)

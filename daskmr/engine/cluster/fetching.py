@@ -16,27 +16,27 @@ from dask.task_spec import List, Task, TaskRef
 from distributed import Client, Future, worker_client
 
 from daskmr.engine import graphs
-from daskmr.engine.routes import Route
-from daskmr.kernels.blocks import Store
-from daskmr.kernels.parcels import Output, Parcel
+from daskmr.memory.blocks import Store
+from daskmr.shuffle.routing import Route
+from daskmr.shuffle.segments import Output, Segment
 
 _AHEAD = 2
 
 
-def _share(outputs: list[Output], route: Route, target: int) -> list[Parcel]:
+def _share(outputs: list[Output], route: Route, target: int) -> list[Segment]:
     return route.deal(outputs).get(target, [])
 
 
 @dataclass
 class Fetcher:
-    """Stands for the parcels that the tasks with ``keys`` send to the task ``target``."""
+    """Stands for the segments that the tasks with ``keys`` send to the task ``target``."""
 
     keys: Sequence[Any]
     route: Route
     target: int
 
-    def _shares(self, client: Client) -> Iterator[Future[list[Parcel]]]:
-        asked: deque[Future[list[Parcel]]] = deque()
+    def _shares(self, client: Client) -> Iterator[Future[list[Segment]]]:
+        asked: deque[Future[list[Segment]]] = deque()
         for key in self.keys:
             arguments = TaskRef(key), self.route, self.target
             asked.append(client.submit(_share, *arguments, pure=False, priority=1))
@@ -45,15 +45,15 @@ class Fetcher:
         while asked:
             yield asked.popleft()
 
-    def fetch(self, store: Store) -> list[Parcel]:
-        """On a worker: return the parcels, with their blocks in ``store``."""
-        parcels = []
+    def fetch(self, store: Store) -> list[Segment]:
+        """On a worker: return the segments, with their blocks in ``store``."""
+        segments = []
         # This frees the task's thread meanwhile, which the tasks that it waits for may need.
         with worker_client() as client:
             for share in self._shares(client):
-                parcels += [parcel.moved(store.move) for parcel in share.result()]
+                segments += [segment.moved(store.move) for segment in share.result()]
                 share.release()
-        return parcels
+        return segments
 
 
 def _fetcher(keys: Sequence[Any], route: Route, target: int, anchor: object) -> Fetcher:

@@ -18,11 +18,11 @@ from typing import Any
 from distributed import Worker, get_client, get_worker
 
 from daskmr.errors import ClusterError, JobError
-from daskmr.kernels.blocks import Store, fetch
-from daskmr.kernels.parcels import Output, Parcel
-from daskmr.portable import Carried
+from daskmr.memory.blocks import Store, fetch
+from daskmr.serialize import RemoteError
+from daskmr.shuffle.segments import Output, Segment
 
-#: A checksum of how many records of which parcels are in each piece.
+#: A checksum of how many records of which segments are in each piece.
 Shape = list[int]
 
 _redone: dict[Any, Overflow] = {}
@@ -42,7 +42,7 @@ class Overflow:
 
     key: Any
     worker: str
-    pieces: list[list[Parcel]]
+    pieces: list[list[Segment]]
     pickled_summary: bytes
     #: Runs the task again, for when this object has outlived that worker.
     redo: Callable[[Any], list[Any]]
@@ -53,9 +53,9 @@ class Overflow:
         return len(self.pickled_summary) + self.input_bytes
 
     @property
-    def parcels(self) -> list[Parcel]:
+    def segments(self) -> list[Segment]:
         # Only what expects an ordinary output asks, so the first run must have given one.
-        with Carried.errors():
+        with RemoteError.errors():
             raise _differs()
 
 
@@ -64,18 +64,18 @@ def shape_of(result: Output | Overflow) -> Shape:
     if not isinstance(result, Overflow):
         return []
     counts = (
-        [(parcel.slot, sum(block.length for block in parcel.blocks)) for parcel in piece]
+        [(segment.slot, sum(block.length for block in segment.blocks)) for segment in piece]
         for piece in result.pieces
     )
     return [zlib.crc32(repr(piece).encode()) for piece in counts]
 
 
-def _cut(parcels: Iterable[Parcel], limit: int) -> list[list[Parcel]]:
-    pieces: list[list[Parcel]] = [[]]
+def _cut(segments: Iterable[Segment], limit: int) -> list[list[Segment]]:
+    pieces: list[list[Segment]] = [[]]
     room = limit
-    for parcel in sorted(parcels, key=lambda parcel: parcel.slot):
+    for segment in sorted(segments, key=lambda segment: segment.slot):
         # A sorted run stays whole. It fitted in memory, to be sorted.
-        parts = [parcel.blocks] if parcel.marks else [[block] for block in parcel.blocks]
+        parts = [segment.blocks] if segment.marks else [[block] for block in segment.blocks]
         for number, blocks in enumerate(parts):
             if room <= 0:
                 pieces.append([])
@@ -83,7 +83,7 @@ def _cut(parcels: Iterable[Parcel], limit: int) -> list[list[Parcel]]:
             if number and pieces[-1]:
                 pieces[-1][-1].blocks.extend(blocks)
             else:
-                pieces[-1].append(replace(parcel, blocks=list(blocks), part=len(pieces)))
+                pieces[-1].append(replace(segment, blocks=list(blocks), part=len(pieces)))
             room -= sum(block.nbytes for block in blocks)
     return pieces
 
@@ -99,14 +99,14 @@ def set_aside(
     """On a worker: keep ``output`` in ``folder`` for as long as the worker has the task ``key``."""
     worker, store = get_worker(), Store(lambda: folder.name)
     try:
-        parcels = [
-            parcel.moved(lambda data: store.keep(data) if isinstance(data, bytes) else data)
-            for parcel in output.parcels
+        segments = [
+            segment.moved(lambda data: store.keep(data) if isinstance(data, bytes) else data)
+            for segment in output.segments
         ]
     finally:
         store.close()
     threading.Thread(target=_remove_when_released, args=(worker, key, folder), daemon=True).start()
-    pieces = _cut(parcels, piece_bytes)
+    pieces = _cut(segments, piece_bytes)
     return Overflow(key, worker.address, pieces, output.pickled_summary, redo, input_bytes)
 
 
@@ -118,21 +118,21 @@ def _remove_when_released(worker: Worker, key: Any, folder: TemporaryDirectory[s
     folder.cleanup()
 
 
-def _read(parcels: list[Parcel]) -> list[Parcel] | None:
+def _read(segments: list[Segment]) -> list[Segment] | None:
     try:
-        return [parcel.moved(fetch) for parcel in parcels]
+        return [segment.moved(fetch) for segment in segments]
     except FileNotFoundError:
         return None
 
 
-def _from_holder(overflow: Overflow, number: int) -> list[Parcel] | None:
+def _from_holder(overflow: Overflow, number: int) -> list[Segment] | None:
     holder, piece = overflow.worker, overflow.pieces[number]
     if holder == get_worker().address:
         return _read(piece)
     client = get_client()
     if not client.nthreads([holder]):
         return None
-    found: list[Parcel] | None = client.run(_read, piece, workers=[holder], on_error="ignore").get(
+    found: list[Segment] | None = client.run(_read, piece, workers=[holder], on_error="ignore").get(
         holder
     )
     return found
@@ -141,11 +141,11 @@ def _from_holder(overflow: Overflow, number: int) -> list[Parcel] | None:
 def take_piece(results: list[Any], shape: Shape, number: int) -> list[Output]:
     """On a worker: return one piece of a task's result, which had ``shape`` on its first run."""
     [overflow] = results
-    with Carried.errors():
+    with RemoteError.errors():
         if shape_of(overflow) != shape:
             raise _differs()
-        parcels = _from_holder(_redone.get(overflow.key, overflow), number)
-        if parcels is None:
+        segments = _from_holder(_redone.get(overflow.key, overflow), number)
+        if segments is None:
             with _redoing:
                 again = _redone.get(overflow.key)
                 if again is None or _from_holder(again, number) is None:
@@ -153,7 +153,7 @@ def take_piece(results: list[Any], shape: Shape, number: int) -> list[Output]:
                 if shape_of(again) != shape:
                     raise _differs()
                 _redone[overflow.key] = again
-            parcels = _read(again.pieces[number])
-        if parcels is None:
+            segments = _read(again.pieces[number])
+        if segments is None:
             raise ClusterError(f"files were removed from {get_worker().local_directory} in mid-job")
-    return [Output(parcels, b"")]
+    return [Output(segments, b"")]

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from distributed import Client, get_client, get_worker
 
-from daskmr import mounts
+from daskmr.core import mounts
+from daskmr.core.records import Sink, Source
 from daskmr.errors import ClusterError
-from daskmr.files.fingerprints import Fingerprint
-from daskmr.files.listing import changed_file
-from daskmr.files.pinning import collecting_findings
-from daskmr.records import Sink, Source
+from daskmr.io.files.fingerprints import Fingerprint
+from daskmr.io.files.listing import changed_file
+from daskmr.io.files.pinning import collecting_findings
 
 # Each task checks its own files. A sample is enough to find the mounted folder, and to refuse a
 # cluster that is set up wrongly before any work is done.

@@ -11,13 +11,13 @@ from typing import Any
 from dask.bag.core import Bag
 from distributed import Client, Future, futures_of
 
-from daskmr.engine.cluster.supply import Supply
+from daskmr.engine.cluster.driver_store import DriverStore
 from daskmr.engine.cluster.waiting import awaiting
 from daskmr.engine.partitions import Partitions
 from daskmr.engine.runner import temporary_folder
-from daskmr.engine.sizing import MB
-from daskmr.kernels.blocks import Block
-from daskmr.kernels.parcels import blocks_of
+from daskmr.memory.blocks import Block
+from daskmr.plan.sizing import MB
+from daskmr.shuffle.segments import blocks_of
 
 #: The scheduler remembers every task that a live result came from, so a loop would grow the graph
 #: without end. A result that is more stages than this from its origins is copied to the driver.
@@ -33,7 +33,7 @@ class Lineage:
     """How many stages lie behind some results, and the supplies that their tasks drew on."""
 
     stages: int
-    supplies: frozenset[Supply]
+    supplies: frozenset[DriverStore]
 
     @classmethod
     def of(cls, futures: Iterable[Future[Any]]) -> Lineage:
@@ -42,7 +42,7 @@ class Lineage:
         stages = max((lineage.stages for lineage in known), default=0)
         return cls(stages, frozenset().union(*(lineage.supplies for lineage in known)))
 
-    def extend(self, supply: Supply, futures: Iterable[Future[Any]]) -> None:
+    def extend(self, supply: DriverStore, futures: Iterable[Future[Any]]) -> None:
         """Note that ``futures`` come from one more stage, which may have drawn on ``supply``."""
         longer = Lineage(self.stages + 1, self.supplies | {supply})
         _lineages.update(dict.fromkeys(futures, longer))
@@ -68,7 +68,7 @@ class OnWorkers(Partitions):
             with awaiting(self.home, wanted):
                 outputs = self.home.gather(wanted)
             for [output] in outputs:
-                yield from blocks_of(output.parcels)
+                yield from blocks_of(output.segments)
 
     def is_due_for_a_copy(self) -> bool:
         """Tell whether the lineage should be cut, and the driver has the disk for that."""

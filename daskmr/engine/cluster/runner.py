@@ -16,27 +16,27 @@ from dask.base import annotate
 from dask.task_spec import Task
 from distributed import Future, as_completed, futures_of
 
+from daskmr.core.records import Sink, Source
 from daskmr.engine import graphs
-from daskmr.engine.cluster import connection, events, fetching, overflow
+from daskmr.engine.cluster import connection, fetching, overflow, task_events
+from daskmr.engine.cluster.driver_store import DriverStore, Ticket, redeem_as_task
+from daskmr.engine.cluster.job_events import in_the_jobs_span
 from daskmr.engine.cluster.paths import check_paths
 from daskmr.engine.cluster.results import Lineage, OnWorkers, in_order
-from daskmr.engine.cluster.supply import Supply, Ticket, redeem_as_task
 from daskmr.engine.cluster.tasks import OnWorker, until_cancelled
 from daskmr.engine.cluster.waiting import awaiting
-from daskmr.engine.events import in_the_jobs_span
-from daskmr.engine.routes import Route
-from daskmr.engine.runner import Held, Runner, budget_from, temporary_folder
-from daskmr.engine.settings.applying import within_any_run
-from daskmr.engine.settings.script import Script
-from daskmr.engine.sizing import MB, Sizing
+from daskmr.engine.runner import Runner, StageOutput, budget_from, temporary_folder
 from daskmr.errors import JobError
-from daskmr.kernels.blocks import Store
-from daskmr.kernels.parcels import Output, Parcel, Summary, blocks_of
-from daskmr.kernels.task import Setup
+from daskmr.io.sources.memory import Blocks
+from daskmr.memory.blocks import Store
 from daskmr.options import Options
-from daskmr.records import Sink, Source
-from daskmr.sources.memory import Blocks
-from daskmr.stages import Stage
+from daskmr.plan.sizing import MB, Sizing
+from daskmr.plan.stages import Stage
+from daskmr.runtime.task import TaskSpec
+from daskmr.serialize.settings.applying import within_any_run
+from daskmr.serialize.settings.script import Script
+from daskmr.shuffle.routing import Route
+from daskmr.shuffle.segments import Output, Segment, Summary, blocks_of
 
 # A result up to this size comes to the driver, so it outlives the Client and holds no graph.
 GATHERED_BYTES = 16 * MB
@@ -64,11 +64,11 @@ class OnCluster(Runner):
         slots = connection.slots(self.client, workers)
         self.sizing = Sizing(slots, budget_from(options.memory, share), options.partitions, False)
         script = Script.here(local=getattr(self.client, "is_local", False))
-        connect = functools.partial(events.line_to, self.open_inbox())
+        connect = functools.partial(task_events.line_to, self.open_inbox())
         self.script = within_any_run(script._replace(connect=connect))
-        events.listen_for_messages(self.client)
+        task_events.listen_for_messages(self.client)
         self.call = OnWorker(self.sizing.task_bytes, self.script)
-        self._supply = Supply(self.client)
+        self._supply = DriverStore(self.client)
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         #: Those of them that outlive the job.
         self._result: set[Future[Any]] = set()
@@ -106,7 +106,7 @@ class OnCluster(Runner):
         return held
 
     def fetchers(
-        self, title: str, senders: Sequence[Held], route: Route
+        self, title: str, senders: Sequence[StageOutput], route: Route
     ) -> tuple[dict[int, Task], list[Bag]]:
         limit = 2 * self.sizing.task_bytes
         large = [target for target, size in enumerate(route.sizes) if size > limit]
@@ -114,7 +114,7 @@ class OnCluster(Runner):
         return fetching.fetchers(title, bags, route, large) if large else ({}, [])
 
     def hold(
-        self, bag: Bag, setup: Setup, finished: Callable[[Summary], None], foreign: bool
+        self, bag: Bag, spec: TaskSpec, finished: Callable[[Summary], None], foreign: bool
     ) -> tuple[Bag, list[Summary]]:
         lineage = Lineage.of(futures_of(bag))
         summaries: list[Summary] = []
@@ -125,15 +125,15 @@ class OnCluster(Runner):
             return summaries[-1]
 
         try:
-            if setup.sink is not None:
+            if spec.sink is not None:
                 held = self._write(bag, note)
             else:
-                held = self._run(bag, setup.title, note)
+                held = self._run(bag, spec.title, note)
                 lineage.extend(self._supply, futures_of(held))
         except JobError as error:
             _explain_missing_file(error)
             raise
-        return held, sorted(summaries, key=lambda summary: summary.figures.partition)
+        return held, sorted(summaries, key=lambda summary: summary.metrics.partition)
 
     def _submit(self, bag: Bag) -> Bag:
         # Bulk data never goes in these graphs. Their size is that of the job, and no mistake.
@@ -164,7 +164,7 @@ class OnCluster(Runner):
         reports, large = graphs.layer(f"{title} report", tasks, [held]), {}
         with closing(self._results(reports, len(tasks))) as results:
             for summary, shape, worker in results:
-                partition = note(summary).figures.partition
+                partition = note(summary).metrics.partition
                 if shape:
                     large[partition] = shape, worker
         return self._in_pieces(held, title, large) if large else held
@@ -191,16 +191,16 @@ class OnCluster(Runner):
         Dask would compute a lost result again, and so write again, even after the commit.
         """
         folder = temporary_folder()
-        store, parcels = Store(lambda: folder.path, GATHERED_BYTES), list[Parcel]()
+        store, segments = Store(lambda: folder.path, GATHERED_BYTES), list[Segment]()
         whole = True
         with closing(store), closing(self._results(bag, _OUTPUTS_AT_ONCE)) as results:
             for [output] in results:
                 whole &= note(output.pickled_summary).kept
-                parcels += [parcel.moved(store.move) for parcel in output.parcels if whole]
-        self._written = Blocks(blocks_of(parcels), folder) if whole else None
+                segments += [segment.moved(store.move) for segment in output.segments if whole]
+        self._written = Blocks(blocks_of(segments), folder) if whole else None
         return graphs.data_layer("written", [[Output([], b"")]])
 
-    def keep(self, held: Held, numbered: bool = False) -> Source:
+    def keep(self, held: StageOutput, numbered: bool = False) -> Source:
         if self._written is not None:
             return self._written
         pairs = OnWorkers(held, self.client, numbered)
@@ -208,8 +208,8 @@ class OnCluster(Runner):
             futures = in_order(held.bag)
             with awaiting(self.client, futures):
                 outputs = self.client.gather(futures)
-            parcels = (parcel for [output] in outputs for parcel in output.parcels)
-            return Blocks(blocks_of(parcels), None, numbered)
+            segments = (segment for [output] in outputs for segment in output.segments)
+            return Blocks(blocks_of(segments), None, numbered)
         if pairs.is_due_for_a_copy():
             return pairs.download()
         self._result.update(futures_of(held.bag))

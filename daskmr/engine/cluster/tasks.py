@@ -16,21 +16,21 @@ from typing import Any, TypeVar
 import psutil
 from distributed import Reschedule, get_worker
 
-from daskmr import mounts
-from daskmr.engine import guardian
-from daskmr.engine.cluster import events, overflow
+from daskmr.core import mounts
+from daskmr.core.records import Split
+from daskmr.engine.cluster import overflow, task_events
 from daskmr.engine.cluster.connection import Versions, compare_versions, own_versions
+from daskmr.engine.cluster.driver_store import Placed
 from daskmr.engine.cluster.fetching import Fetcher
 from daskmr.engine.cluster.paths import same_findings
-from daskmr.engine.cluster.supply import Placed
-from daskmr.engine.settings import modules
-from daskmr.engine.settings.applying import as_in
-from daskmr.engine.settings.script import Script
+from daskmr.engine.local import guardian
 from daskmr.errors import OutputError
-from daskmr.kernels.blocks import Store
-from daskmr.kernels.task import Setup, run_task
-from daskmr.portable import Carried
-from daskmr.records import Split
+from daskmr.memory.blocks import Store
+from daskmr.runtime.task import TaskSpec, run_task
+from daskmr.serialize import RemoteError
+from daskmr.serialize.settings import modules
+from daskmr.serialize.settings.applying import as_in
+from daskmr.serialize.settings.script import Script
 
 T = TypeVar("T")
 
@@ -111,21 +111,21 @@ class OnWorker:
         return self._guarded(arguments, key)
 
     def _guarded(self, arguments: tuple[Any, ...], key: Any) -> list[Any]:
-        with Carried.errors(), mounts.seeing(self.host_folders), same_findings(key):
+        with RemoteError.errors(), mounts.seeing(self.host_folders), same_findings(key):
             # A worker that joined after the job began has not been checked.
             compare_versions(self.versions, own_versions(), f"the worker {get_worker().address}")
             brought, stage = modules.split_off(arguments[0])
             # An error is packed while the user's modules are still there. An interrupt must not
             # land while the settings are being changed, or the worker would keep some of them.
-            with as_in(self.script, brought), Carried.errors():
+            with as_in(self.script, brought), RemoteError.errors():
                 return until_cancelled(self._run, stage, arguments, key)
 
     def _run(self, stage: bytes, arguments: tuple[Any, ...], key: Any) -> list[Any]:
         worker = get_worker()
-        _, setup, partition, inputs, sides = arguments
+        _, spec, partition, inputs, sides = arguments
         at_hand = [] if isinstance(inputs, Fetcher) else inputs
         splits = [str(split) for split in at_hand if isinstance(split, Split)]
-        announce = functools.partial(events.announce, setup.title, partition, splits)
+        announce = functools.partial(task_events.announce, spec.title, partition, splits)
         announce()
         with ExitStack() as cleanup:
             folder = _scratch(worker.local_directory)
@@ -137,10 +137,10 @@ class OnWorker:
                 announce()
             else:
                 store, inputs = Store(None), list(map(_unwrapped, inputs))
-            setup = _with_room(setup, folder.name, 3 * self.piece_bytes)
-            [output] = run_task(stage, setup, partition, inputs, sides, worker=str(worker.name))
+            spec = _with_room(spec, folder.name, 3 * self.piece_bytes)
+            [output] = run_task(stage, spec, partition, inputs, sides, worker=str(worker.name))
             store.discard()
-            blocks = (block for parcel in output.parcels for block in parcel.blocks)
+            blocks = (block for segment in output.segments for block in segment.blocks)
             if all(isinstance(block.data, bytes) for block in blocks):
                 return [output]
             redo = functools.partial(self._guarded, arguments)
@@ -150,9 +150,9 @@ class OnWorker:
             return [large]
 
 
-def _with_room(setup: Setup, folder: str, nbytes: int) -> Setup:
+def _with_room(spec: TaskSpec, folder: str, nbytes: int) -> TaskSpec:
     # A task that writes the job's output keeps little, and that goes straight to the driver.
-    return replace(setup, shared_folder=folder, inline_bytes=2**62 if setup.sink else nbytes)
+    return replace(spec, shared_folder=folder, inline_bytes=2**62 if spec.sink else nbytes)
 
 
 def _unwrapped(item: Any) -> Any:

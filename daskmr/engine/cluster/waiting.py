@@ -11,12 +11,12 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
-from daskmr.engine.cluster import events
+from daskmr.engine.cluster import task_events
 from daskmr.engine.cluster.connection import address_of, lost, timeout
 from daskmr.engine.runner import killed_workers
 from daskmr.errors import ClusterError
-from daskmr.kernels.task import Setup
-from daskmr.portable import Carried
+from daskmr.runtime.task import TaskSpec
+from daskmr.serialize import RemoteError
 
 
 class _Lookout(threading.Thread):
@@ -50,15 +50,15 @@ def awaiting(client: Client, futures: Sequence[Future[Any]]) -> Iterator[None]:
     lookout.start()
     try:
         yield
-    except Carried as carried:
+    except RemoteError as carried:
         error = carried.open()
         raise error from error.__cause__
     except KilledWorker as death:
-        started = events.last_started(client, death)
+        started = task_events.last_started(client, death)
         if started is None:
             raise ClusterError(f"workers keep dying at {address}; see their logs") from death
         title, partition, splits = started
-        raise killed_workers(Setup(title, 0, 0), partition, splits) from None
+        raise killed_workers(TaskSpec(title, 0, 0), partition, splits) from None
     except (CancelledError, OSError) as error:
         if lookout.gave_up:
             raise ClusterError(

@@ -1,0 +1,1 @@
+"""What every layer shares: records, the running task, its metrics, and when keys are equal."""

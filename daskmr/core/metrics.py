@@ -1,0 +1,164 @@
+"""What a run measures, and the events through which observers hear of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+#: The tally of the records that were read, and then set aside because a callback failed.
+FAILED_CALLS = "failed calls set aside"
+
+# The names of the tallies that also get a line on stderr when the job ends.
+MARKED = "cells marked as text"
+HEADERS_SKIPPED = "repeated headers left out"
+HEADERS_KEPT = "records that equal their header"
+TOTALS_KEPT = "records that look like totals"
+
+
+class Rejected(NamedTuple):
+    """A record that ``skip_errors`` set aside."""
+
+    place: str
+    record: Any
+    error: str
+
+
+class ProgressUpdate(NamedTuple):
+    """How far a running task has come. It is for show: totals come from ``TaskMetrics``."""
+
+    stage: int
+    partition: int
+    #: The share of its input that it has worked through.
+    done: float
+    records_in: int
+    records_mapped: int
+    records_out: int
+    bytes_shuffled: int
+
+
+@dataclass
+class TaskMetrics:
+    """The metrics of one task. They travel with its result, so a re-run never counts twice."""
+
+    partition: int
+    worker: str = ""
+    started: float = 0.0
+    finished: float = 0.0
+    #: Records read from the source or from the shuffle before this stage.
+    records_in: int = 0
+    #: Pairs that left the stage's last function, before any combining.
+    records_mapped: int = 0
+    #: Pairs that went on to the shuffle or into the result, after any combining.
+    records_out: int = 0
+    bytes_shuffled: int = 0
+    #: Bytes that an operator wrote to disk because its memory budget was full.
+    bytes_spilled: int = 0
+    #: The largest groups that this task reduced, as (shortened key, number of values).
+    heavy_keys: list[tuple[str, int]] = field(default_factory=list)
+    #: Of a sample of the keys ahead of a combiner: (shortened key, estimated values, sightings).
+    sampled_keys: list[tuple[str, int, int]] = field(default_factory=list)
+    #: How many pairs that sample was drawn from.
+    sampled_pairs: int = 0
+    #: The user's counters.
+    counters: Counter[Any] = field(default_factory=Counter)
+    #: daskmr's own counts, such as ``"groups"`` or ``"pairs past the combiner"``.
+    tallies: Counter[str] = field(default_factory=Counter)
+    rejected: list[Rejected] = field(default_factory=list)
+    #: Lines for the driver, each with the number of the step that wrote it.
+    notes: list[tuple[int, str]] = field(default_factory=list)
+    #: For each join, by step number: None once a pair has matched, and until then the names of
+    #: the types of the keys on its left and on its right.
+    join_keys: dict[int, tuple[set[str], set[str]] | None] = field(default_factory=dict)
+
+
+@dataclass
+class StageMetrics:
+    """One stage: the steps that run together between two shuffles."""
+
+    number: int
+    #: Its steps in words, such as ``["map words", "combine total"]``.
+    steps: list[str]
+    #: How its input arrives: ``"source"``, ``"foldby"``, ``"groupby"`` or ``"previous stage"``.
+    arrival: str = "source"
+    #: Whether it ends with a combiner or a fold, and whether it feeds a reducer.
+    combines: bool = False
+    feeds_reducer: bool = False
+    shuffles: bool = False
+    task_count: int = 0
+    started: float = 0.0
+    finished: float = 0.0
+    #: The finished tasks, each once. In partition order when the stage has finished.
+    tasks: list[TaskMetrics] = field(default_factory=list)
+    #: The latest word from each partition's task, if an observer is ``live``.
+    readings: dict[int, ProgressUpdate] = field(default_factory=dict)
+
+    def all_tasks(self) -> list[TaskMetrics | ProgressUpdate]:
+        """Return the finished tasks, and the readings of those that are still running."""
+        return list((self.readings | {task.partition: task for task in self.tasks}).values())
+
+    def total(self, figure: str) -> int:
+        """Return the sum of a figure so far. It is exact once the stage has finished."""
+        return sum(getattr(task, figure, 0) for task in self.all_tasks())
+
+    def done(self) -> float:
+        """Return the share of the stage's work that is done."""
+        return sum(getattr(task, "done", 1) for task in self.all_tasks()) / (self.task_count or 1)
+
+
+@dataclass
+class JobMetrics:
+    """One run of a job. Stages that have not started have no ``task_count`` yet."""
+
+    id: str
+    name: str
+    source: str
+    runner: str
+    stages: list[StageMetrics]
+    started: float
+    finished: float = 0.0
+    failure: str | None = None
+
+    def tasks(self) -> list[TaskMetrics]:
+        """Return the finished tasks of all stages."""
+        return [task for stage in self.stages for task in stage.tasks]
+
+    def counters(self) -> Counter[Any]:
+        """Return the user's counters, summed over the job."""
+        total: Counter[Any] = Counter()
+        for task in self.tasks():
+            total.update(task.counters)
+        return total
+
+
+#: Logs a message under a topic, on a cluster's scheduler.
+LogEvent = Callable[[str, Any], None]
+
+
+class Observer:
+    """Hears of a run's progress, in the driver, one event at a time."""
+
+    #: Whether it wants ``job_progressed``, which on a cluster it gets anyway.
+    live = False
+
+    def cluster_joined(self, log: LogEvent) -> None:
+        """The job is about to run on a cluster."""
+
+    def job_started(self, job: JobMetrics) -> None:
+        """The input is known and no task has run."""
+
+    def stage_started(self, job: JobMetrics, stage: StageMetrics) -> None:
+        """The stage knows its ``task_count``."""
+
+    def job_progressed(self, job: JobMetrics) -> None:
+        """A moment has passed, and the stages' ``readings`` are fresh. Called from a thread."""
+
+    def task_finished(self, job: JobMetrics, stage: StageMetrics, task: TaskMetrics) -> None:
+        """``task`` has been added to ``stage.tasks``."""
+
+    def stage_finished(self, job: JobMetrics, stage: StageMetrics) -> None:
+        """Every task of the stage has finished."""
+
+    def job_finished(self, job: JobMetrics) -> None:
+        """The job is over; ``job.failure`` says if it failed."""

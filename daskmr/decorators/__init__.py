@@ -1,0 +1,1 @@
+"""The front end in which a job is written with decorators: ``MapReduceTask``."""

@@ -1,0 +1,373 @@
+"""``MapReduceTask``: a job written with decorators, which can print each step and can loop."""
+
+from __future__ import annotations
+
+import itertools
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar, Unpack, overload
+
+from daskmr.core.context import current
+from daskmr.core.metrics import JobMetrics
+from daskmr.core.records import Pair
+from daskmr.decorators.notebooks import Origin, place
+from daskmr.errors import PlanError, shorten
+from daskmr.job import Job, checked_name
+from daskmr.options import SAMPLE, Options, RunOptions, Sharing
+from daskmr.plan.stages import validate
+from daskmr.plan.steps import Callback, Combine, Map, Reduce
+from daskmr.result import Result
+from daskmr.stepwise import on_copies
+
+F = TypeVar("F", bound=Callback)
+
+_NAME = "task"
+#: A loop may never settle on a sample, so ``check`` leaves it after this many rounds.
+_CHECKED_ROUNDS = 2
+
+
+class _Written(NamedTuple):
+    step: Map | Combine | Reduce
+    verbose: bool
+    origin: Origin
+
+
+class _Segment(NamedTuple):
+    """Consecutive steps that run as one job."""
+
+    job: Job
+    verbose: bool = False
+
+
+class _Decorator:
+    """Adds a step of one kind to a block, whether it is used bare or called."""
+
+    def __init__(self, add: Callable[[Callback, bool | None], None]) -> None:
+        self._add = add
+
+    @overload
+    def __call__(self, fn: F, /, *, verbose: bool | None = None) -> F: ...
+    @overload
+    def __call__(self, /, *, verbose: bool | None = None) -> Callable[[F], F]: ...
+    def __call__(self, fn: Any = None, /, *, verbose: bool | None = None) -> Any:
+        if fn is None:
+            return partial(self, verbose=verbose)
+        self._add(fn, verbose)
+        return fn
+
+
+class Block:
+    """Steps in the order in which they were written: a task, a loop or a discarded branch.
+
+    Attributes:
+        map: adds ``fn(key, value)``, which yields pairs.
+        combine: adds ``fn(key, values)`` ahead of a reduce, as ``Job.combine`` does.
+        reduce: adds ``fn(key, values)``, with a list of values and keys in first-seen order.
+    """
+
+    def __init__(self, verbose: bool) -> None:
+        self.verbose = verbose
+        self._placed: list[_Written | Block] = []
+        self._added: list[_Written | Block] = []
+        self.map = _Decorator(partial(self._add, Map))
+        self.combine = _Decorator(partial(self._add, Combine))
+        self.reduce = _Decorator(partial(self._add, Reduce))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    @property
+    def _parts(self) -> list[_Written | Block]:
+        # A block is added before its steps are, so only now is it known what it replaces.
+        while self._added:
+            place(self._placed, self._added.pop(0), _origins)
+        return self._placed
+
+    def _add(self, kind: type[Map | Combine | Reduce], fn: Callback, verbose: bool | None) -> None:
+        name = checked_name(kind.role, fn, "key", "value" if kind is Map else "values")
+        step = kind(fn, name=name)
+        if isinstance(step, Reduce):
+            step = replace(step, order="seen")
+        verbose = self.verbose if verbose is None else verbose
+        self._added.append(_Written(step, verbose, Origin.of(step, fn)))
+
+    def repeated(self, times: int = -1) -> Loop:
+        """Add a loop of ``times`` rounds. If that is negative, it runs until it is stopped."""
+        if not isinstance(times, int):
+            raise PlanError(f"repeated takes a whole number of times, got {shorten(times)}")
+        loop = Loop(self.verbose, times)
+        self._added.append(loop)
+        return loop
+
+    def discarded(self, verbose: bool | None = None) -> Block:
+        """Add steps that see the data at this point, and whose output is thrown away."""
+        block = Block(self.verbose if verbose is None else verbose)
+        self._added.append(block)
+        return block
+
+    def _written(self) -> Iterator[_Written]:
+        for part in self._parts:
+            yield from part._written() if isinstance(part, Block) else [part]
+
+    def _number(self, numbers: Iterator[int]) -> None:
+        for index, part in enumerate(self._parts):
+            if isinstance(part, Block):
+                part._number(numbers)
+            else:
+                self._parts[index] = part._replace(step=replace(part.step, number=next(numbers)))
+
+    def _validate(self) -> None:
+        for is_block, parts in itertools.groupby(self._parts, lambda p: isinstance(p, Block)):
+            if not is_block:
+                validate([part.step for part in parts if isinstance(part, _Written)], True)
+        for part in self._parts:
+            if isinstance(part, Loop) and part.times < 0 and not any(part._written()):
+                raise PlanError("a loop with no steps would never end; add them with its own map")
+            if isinstance(part, Block):
+                part._validate()
+
+    def _segments(self, *, singly: bool) -> list[_Segment | Block]:
+        """Join steps into jobs: as long as possible, or ``singly``. A combiner joins its reduce."""
+        found: list[_Segment | Block] = []
+        for part in self._parts:
+            if isinstance(part, Block):
+                found.append(part)
+                continue
+            job, last = Job(_NAME), found[-1] if found else None
+            if isinstance(last, _Segment) and (
+                isinstance(last.job.steps[-1], Combine)
+                or (not singly and last.verbose == part.verbose)
+            ):
+                job = last.job
+                found.pop()
+            found.append(_Segment(job.then(part.step), part.verbose))
+        return found
+
+
+def _origins(part: _Written | Block) -> list[Origin]:
+    return [each.origin for each in (part._written() if isinstance(part, Block) else [part])]
+
+
+class Loop(Block):
+    """Steps that run again on their own output.
+
+    Attributes:
+        remaining: ``times`` in the first round, and one less in each that follows.
+    """
+
+    def __init__(self, verbose: bool, times: int) -> None:
+        super().__init__(verbose)
+        self.times = self.remaining = times
+        self._signal = f"stops of loop {uuid.uuid4().hex}"
+
+    def stop(self) -> None:
+        """In a callback: end the loop, with the data as it entered the present step.
+
+        The step itself still runs to its end.
+        """
+        current().metrics.tallies[self._signal] += 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A callback that names its loop must not drag all the other callbacks to the workers.
+        return {name: getattr(self, name) for name in ("times", "remaining", "_signal")}
+
+    def _was_stopped(self, metrics: JobMetrics) -> bool:
+        return sum(task.tallies.pop(self._signal, 0) for task in metrics.tasks()) > 0
+
+
+class _Stopped(Exception):
+    def __init__(self, loop: Loop, data: object) -> None:
+        self.loop = loop
+        self.data = data
+
+
+@dataclass
+class _Run:
+    """One call of a task: a job for each segment, fed with the ``Result`` of the one before."""
+
+    options: RunOptions
+    #: Called with each job and its input, if the task is being checked.
+    inspect: Callable[[Job, object], None] | None = None
+    done: list[JobMetrics] = field(default_factory=list)
+
+    def whole(self, task: Block, source: object) -> Result:
+        parts, last = task._segments(singly=False), _Segment(Job(_NAME))
+        if parts and isinstance(parts[-1], _Segment):
+            last, parts = parts[-1], parts[:-1]
+        result = self._launch(last, self._through(parts, source, []), is_last=True)
+        stages = [stage for metrics in self.done for stage in metrics.stages]
+        for number, stage in enumerate(stages, 1):
+            stage.number = number
+        result.figures.stages, result.figures.started = stages, self.done[0].started
+        result.figures.source = self.done[0].source
+        return result
+
+    def _through(
+        self, parts: Sequence[_Segment | Block], data: object, loops: list[Loop]
+    ) -> object:
+        for part in parts:
+            if isinstance(part, _Segment):
+                result = self._launch(part, data)
+                for loop in loops:
+                    if loop._was_stopped(result.figures):
+                        raise _Stopped(loop, data)
+                data = result
+                continue
+            if not self.done:
+                # The source is needed more than once, and may be a generator.
+                data = self._launch(_Segment(Job(_NAME)), data)
+            if isinstance(part, Loop):
+                data = self._repeat(part, data, [*loops, part])
+                continue
+            try:
+                self._through(part._segments(singly=False), data, loops)
+            except _Stopped as stopped:
+                stopped.data = data
+                raise
+        return data
+
+    def _repeat(self, loop: Loop, data: object, loops: list[Loop]) -> object:
+        # Any step may call stop(), so each one's input has to be kept.
+        parts = loop._segments(singly=True)
+        loop.remaining = loop.times
+        try:
+            while loop.remaining:
+                data = self._through(parts, data, loops)
+                loop.remaining -= 1
+                if self.inspect and loop.times - loop.remaining == _CHECKED_ROUNDS:
+                    break
+        except _Stopped as stopped:
+            if stopped.loop is not loop:
+                raise
+            return stopped.data
+        return data
+
+    def _launch(self, segment: _Segment, data: object, *, is_last: bool = False) -> Result:
+        job, options = segment.job, self.options.copy()
+        if self.inspect:
+            self.inspect(job, data)
+        elif segment.verbose:
+            options.setdefault("trace", True)
+        job = replace(job, steps=on_copies(job.steps))
+        if not job.steps and options.get("workers") is options.get("client") is None:
+            # Moving a list or a generator into blocks is no reason to start any workers.
+            options |= {"workers": 1} if isinstance(data, list | Iterator) else {}
+        if not is_last:
+            options["output"] = None
+        result = job.run(data, **options)
+        self.done.append(result.figures)
+        self.options["limit"] = None
+        self.options["skip_errors"] = options.get("skip_errors", 0) - len(result.rejected)
+        return result
+
+
+def _as_in_one_process(options: RunOptions) -> RunOptions:
+    """Have all the jobs of one call treat shared variables as a script expects."""
+    return options | {"sharing": Sharing(script_reads=True, stepwise=True)}
+
+
+class MapReduceTask(Block):
+    """A job whose steps are added by decorators, and which is run by calling it.
+
+    >>> t = MapReduceTask()
+    >>> @t.map
+    ... def parity(index, number):
+    ...     yield number % 2, number
+    >>> t([7])
+    parity: (0, 7) -> (1, 7)
+    [(1, 7)]
+
+    With ``verbose`` it runs in this process, a step at a time, and prints each pair. Without, it
+    runs in parallel and gives the same pairs in the same order. ``options`` are those of
+    ``Job.run``, and a call may override them.
+
+    In a notebook, a cell that runs again replaces the steps of the same names that it added before.
+    """
+
+    def __init__(
+        self, verbose: bool = True, lazy: bool = False, **options: Unpack[RunOptions]
+    ) -> None:
+        super().__init__(verbose)
+        Options.of(options)
+        self.lazy = lazy
+        self._options = options
+
+    def __repr__(self) -> str:
+        steps = " -> ".join(str(part.step) for part in self._written())
+        return f"<MapReduceTask: {steps or 'no steps'}>"
+
+    def _validate(self) -> None:
+        self._number(itertools.count(1))
+        super()._validate()
+
+    def __call__(self, source: object, **options: Unpack[RunOptions]) -> Any:
+        """Return the pairs as a list or, if ``lazy``, as a generator that runs when it is read.
+
+        With ``output=``, which is for more pairs than a list should hold, return the ``Result``.
+        """
+        if (self._options | options).get("output") is not None:
+            if self.lazy:
+                raise PlanError("a lazy task writes nothing until it is read; use run(output=...)")
+            return self.run(source, **options)
+
+        def pairs() -> Iterator[Pair]:
+            yield from self.run(source, **options)
+
+        return pairs() if self.lazy else list(self.run(source, **options))
+
+    eval = __call__
+
+    def run(self, source: object, **options: Unpack[RunOptions]) -> Result:
+        """Run at once, and return the ``Result``, whose counters cover every round of a loop."""
+        options = self._options | options
+        Options.of(options)
+        self._validate()
+        # A full trace is stepwise as it is.
+        traced = options.get("trace", all(part.verbose for part in self._written())) is True
+        if traced:
+            options = options | {"trace": True}
+        return _Run(_as_in_one_process(options)).whole(self, source)
+
+    def to_job(self) -> Job:
+        """Return the steps as a native ``Job``, with that API's rules for shared variables."""
+        self._number(itertools.count(1))
+        steps = [part.step for part in self._parts if isinstance(part, _Written)]
+        if len(steps) < len(self._parts):
+            raise PlanError("a task with repeated() or discarded() is several jobs, not one")
+        return Job(_NAME, tuple(steps))
+
+    def explain(self, source: object = None, **options: Unpack[RunOptions]) -> None:
+        """Print the stages of each job that the task runs when it is not verbose."""
+        self._validate()
+        _explain(self, source, _as_in_one_process(self._options | options))
+
+    def check(self, sample: object, *, limit: int = SAMPLE) -> str:
+        """Test the steps as ``Job.check`` does, those of a loop in its first two rounds."""
+        from daskmr.debug.checking import Summary
+
+        self._validate()
+        passed: list[str] = []
+
+        def inspect(job: Job, data: object) -> None:
+            if job.steps:
+                passed.append(job.check(data, limit=limit))
+
+        held = Job(_NAME).run(sample, limit=limit, workers=1)
+        _Run(_as_in_one_process({"progress": False}), inspect=inspect).whole(self, held)
+        return Summary("\n".join(passed))
+
+
+def _explain(block: Block, source: object, options: RunOptions) -> None:
+    for part in block._segments(singly=isinstance(block, Loop)):
+        if isinstance(part, _Segment):
+            part.job.explain(source, **options)
+        else:
+            print("in each round of a loop:" if isinstance(part, Loop) else "to be discarded:")
+            _explain(part, None, options)
+            print("end of the loop" if isinstance(part, Loop) else "end of the discarded steps")
+        source = None

@@ -1,0 +1,1 @@
+"""Running on this machine: in the calling process, or on a pool of workers."""

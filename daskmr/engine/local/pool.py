@@ -1,0 +1,119 @@
+"""The local worker processes, which are kept warm from one job to the next."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from daskmr.engine.local import processes, worker
+from daskmr.engine.local.child import flush_output
+from daskmr.engine.local.processes import Process, ProcessDied
+from daskmr.errors import JobError
+
+#: How many workers one task may kill before it is blamed. Dask's default is the same.
+ATTEMPTS = 4
+_IDLE_SECONDS = 300
+# The files that hold a container's CPU time and its period, in each version of cgroups.
+_QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+
+_idle: list[Process] = []
+_lock = threading.Lock()
+
+
+class WorkerDied(Exception):
+    """A task killed every worker that tried it."""
+
+
+def core_count() -> int:
+    """Return how many cores this process may use, within its container's quota."""
+    # Dask knows this too, but the workers start before it is imported.
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    count = len(os.sched_getaffinity(0))
+    for names in _QUOTAS:
+        with suppress(OSError, ValueError):  # Without a quota, the time is "max" or -1.
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names)
+            quota, period = map(int, text.split())
+            count = min(count, math.ceil(quota / period)) if quota > 0 else count
+    return count
+
+
+def new_worker(modules: Sequence[str] = (), **environment: str) -> Process:
+    """Start a worker. It imports ``modules`` while it waits for its first task."""
+    environment = worker.start_environment() | environment
+    return Process(environment, [worker.__name__, *modules], _IDLE_SECONDS)
+
+
+def _drop_dead_workers() -> None:
+    dead = [process for process in _idle if not process.is_ready()]
+    _idle[:] = [process for process in _idle if process not in dead]
+    processes.close(dead)
+
+
+def warm_up(count: int, modules: Sequence[str] = ()) -> None:
+    """Have ``count`` workers starting or ready. New ones import ``modules`` meanwhile."""
+    with _lock:
+        _drop_dead_workers()
+        try:
+            _idle.extend(new_worker(modules) for _ in range(count - len(_idle)))
+        except JobError:
+            # They hold the last file descriptors, which the script needs to handle the error.
+            processes.close(_idle)
+            _idle.clear()
+            raise
+
+
+class Lease:
+    """One job's use of the pool."""
+
+    def __init__(self) -> None:
+        self._busy: set[Process] = set()
+        self._over = False
+        # What the script has printed so far comes before what its callbacks print.
+        flush_output()
+        with _lock:
+            _drop_dead_workers()
+
+    def call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call ``fn`` on a worker, and again on another if that one dies."""
+        for attempt in range(ATTEMPTS):
+            with _lock:
+                if self._over:
+                    break
+                # Whatever killed one worker may have killed the idle ones too.
+                process = _idle.pop() if _idle and not attempt else new_worker()
+                self._busy.add(process)
+            try:
+                with suppress(ProcessDied):
+                    return process.call(fn, *args, **kwargs)
+            finally:
+                with _lock:
+                    self._busy.remove(process)
+                    if self._over:
+                        processes.close([process])
+                    elif process.is_ready():
+                        _idle.append(process)
+        raise WorkerDied
+
+    def end(self) -> None:
+        """Kill the workers that are still at this job's tasks."""
+        with _lock:
+            self._over = True
+            busy = list(self._busy)
+        processes.kill(busy)
+
+
+def _unlock() -> None:
+    # Another thread of the parent may have held the lock at the moment of the fork.
+    global _lock
+    _lock = threading.Lock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_unlock)

@@ -1,0 +1,51 @@
+"""What runs in a process of the local pool. It does not import Dask, so it starts quickly."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from daskmr.engine.local import child
+from daskmr.runtime.task import run_task
+from daskmr.serialize import RemoteError
+from daskmr.serialize.settings import messages
+from daskmr.serialize.settings.applying import as_in
+from daskmr.serialize.settings.script import ONE_THREAD, Script
+from daskmr.shuffle.segments import Output
+
+# Workers that share a seed put the items of a set in the same order.
+_HASH_SEED = os.environ.get("PYTHONHASHSEED", "")
+if not _HASH_SEED.isdecimal():
+    _HASH_SEED = str(int.from_bytes(os.urandom(4)))
+
+
+def start_environment() -> dict[str, str]:
+    """Return the environment for a new worker, with the settings that cannot be changed later."""
+    fixed = {
+        "PYTHONHASHSEED": _HASH_SEED,
+        "PYTHONOPTIMIZE": str(sys.flags.optimize or ""),
+        "PYTHONUTF8": str(sys.flags.utf8_mode),
+    }
+    return ONE_THREAD | dict(os.environ) | fixed
+
+
+def line_to(inbox: str) -> messages.Send:
+    """Return what sends a task's messages to that inbox of the driver."""
+    return functools.partial(child.tell, messages.receive, inbox)
+
+
+def call(script: Script, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call ``fn`` as the script would."""
+    try:
+        with as_in(script), RemoteError.errors():
+            return fn(*args, **kwargs)
+    finally:
+        child.flush_output()
+
+
+def run_here(*arguments: Any) -> list[Output]:
+    """Run a task in this process."""
+    return run_task(*arguments, worker=f"process {os.getpid()}")

@@ -1,0 +1,1 @@
+"""Reading and writing: ``sources`` and ``sinks``, over the bytes of ``files``."""

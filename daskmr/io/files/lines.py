@@ -1,0 +1,223 @@
+"""Reading a piece of a file as chunks of whole lines, and numbering those lines on demand.
+
+A piece owns the lines that begin within it. It skips to just past the first ``\\n`` at or after
+the byte before its start, and reads on past its end to the same mark, so every line is read once
+wherever the cuts fall.
+"""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from operator import itemgetter
+from typing import IO
+
+from daskmr.errors import InputError, PlanError
+from daskmr.io.files.pieces import Piece
+from daskmr.io.files.pinning import note_finding
+from daskmr.io.files.signatures import SIGNATURE_BYTES, refuse_by_content
+
+MAX_RECORD = 64 * 2**20
+
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_SHORT_BYTES = 2**13
+_SCAN_BYTES = 2**20
+_PEEK_BYTES = 2**13
+_ONE_BYTE_ENCODINGS = ("ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "mac-roman")
+
+# Bytes that another encoding refuses become bytes that UTF-8 refuses, on the same line.
+codecs.register_error("daskmr.spoil", lambda error: ("\udcff", error.end))
+
+
+@dataclass(frozen=True)
+class LineFormat:
+    """How bytes make lines. With no ``encoding`` they stay as they are, and only LF ends one."""
+
+    encoding: str | None
+    max_record: int = MAX_RECORD
+
+    @classmethod
+    def of_text(cls, encoding: str | None, max_record: int) -> LineFormat:
+        """Check a reader's options."""
+        try:
+            "".encode(encoding or "utf-8")
+        except LookupError:
+            raise PlanError(f"encoding={encoding!r} is not a text encoding") from None
+        if not isinstance(max_record, int) or max_record < 1:
+            raise PlanError(f"max_record= must be a number of bytes, not {max_record!r}")
+        return cls(codecs.lookup(encoding or "utf-8").name.removesuffix("-sig"), max_record)
+
+    @property
+    def can_cut(self) -> bool:
+        """Whether a line can be found and decoded without reading what precedes it."""
+        return self.encoding is None or self.encoding.startswith(("utf-8", *_ONE_BYTE_ENCODINGS))
+
+    def count(self, data: bytes) -> int:
+        """Count the line ends in ``data``."""
+        return (unix_lines(data) if self.encoding else data).count(b"\n")
+
+    def too_long(self, place: str, hint: str = "") -> InputError:
+        """Return the error for a record over the limit."""
+        problem = f"this record is longer than max_record={self.max_record:,} bytes{hint}"
+        return InputError(problem, place=place)
+
+
+def unix_lines(data: bytes) -> bytes:
+    """Turn each CRLF, and each CR on its own, into LF."""
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+class Chunk:
+    """Whole lines, with their ends, as UTF-8 that has not been checked yet."""
+
+    __slots__ = ("_line", "_offset", "_reader", "data")
+
+    def __init__(self, data: bytes, reader: LineReader, offset: int, line: int | None) -> None:
+        self.data = data
+        self._reader = reader
+        self._offset = offset
+        self._line = line
+
+    @property
+    def line(self) -> int:
+        """The number of the first line, from 1. Asking may read the file again up to here."""
+        if self._line is None:
+            self._line = self._reader.line_at(self._offset)
+        return self._line
+
+    def rest(self, start: int) -> Chunk:
+        """Return the lines from byte ``start`` on."""
+        line = self._line and self._line + self._reader.form.count(self.data[:start])
+        return Chunk(self.data[start:], self._reader, self._offset + start, line)
+
+
+class LineReader:
+    """The chunks of one piece. Lines are not counted until someone has asked for a number."""
+
+    def __init__(self, piece: Piece, form: LineFormat, size: int) -> None:
+        self.piece = piece
+        self.form = form
+        self._size = max(1, min(size, form.max_record))
+        self._counting = False
+
+    def __iter__(self) -> Iterator[Chunk]:
+        offset, line = 0, None
+        for data in self._whole_lines():
+            if self._counting and line is None:
+                line = self.line_at(offset)
+            yield Chunk(data, self, offset, line)
+            offset += len(data)
+            if line is not None:
+                line += self.form.count(data)
+
+    def line_at(self, offset: int) -> int:
+        """Return the number of the line that starts ``offset`` bytes into the chunks."""
+        file, start, _ = self.piece
+        line = 1
+        if start:
+            before = LineReader(Piece(file, 0, start), self.form, _SCAN_BYTES)
+            line += sum(map(self.form.count, before._whole_lines()))
+        if left := offset:
+            for data in self._whole_lines():
+                line += self.form.count(data[:left])
+                left -= len(data)
+                if left <= 0:
+                    break
+        self._counting = True
+        return line
+
+    def _whole_lines(self) -> Iterator[bytes]:
+        is_text, limit = self.form.encoding is not None, self.form.max_record
+        mark = codecs.BOM_UTF8 if is_text and not self.piece.start else b""
+        held: list[bytes] = []
+        held_bytes = offset = 0
+        with self.piece.file.open() as stream:
+            for block in self._as_utf8(self._only_text(self._blocks(stream))):
+                cut = block.rfind(b"\n") + 1
+                if is_text and not cut:
+                    cut = block.rfind(b"\r", 0, -1) + 1  # A final CR may be half of a CRLF.
+                if held_bytes + len(block) > limit:
+                    lines = b"".join([*held, block]).removeprefix(mark)
+                    for number, line in enumerate(split_lines(lines, is_text)):
+                        if len(line) > limit:
+                            place = f"{self.piece.file.name}:{self.line_at(offset) + number}"
+                            raise self.form.too_long(place)
+                if cut:
+                    is_ready = cut == len(block) and not held_bytes
+                    data = block if is_ready else b"".join([*held, memoryview(block)[:cut]])
+                    data = data.removeprefix(mark)
+                    yield data
+                    held, held_bytes, mark = [], 0, b""
+                    offset += len(data)
+                held.append(block[cut:])
+                held_bytes += len(block) - cut
+            data = b"".join(held).removeprefix(mark)
+            # A last line with no end is whole, unless the file has gone on with that line since.
+            if data and stream.appended() not in (b"", b"\r", b"\n"):
+                note_finding(self.piece.file.name, len(data))
+                data = data[: data.rfind(b"\r") + 1] if is_text else b""
+        if data:
+            yield data
+
+    def _only_text(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        """Pass ``blocks`` on, unless the first bytes of the file show that it is not text."""
+        file, first = self.piece.file, next(blocks, b"")
+        start = file.storage.first_bytes(file.path, SIGNATURE_BYTES) if self.piece.start else first
+        refuse_by_content(file.name, start, self.form.encoding)
+        return chain([first], blocks)
+
+    def _blocks(self, stream: IO[bytes]) -> Iterator[bytes]:
+        _, start, end = self.piece
+        position = line_start(stream, start, end) if start else 0
+        if end is None:
+            yield from iter(partial(stream.read, self._size), b"")
+            return
+        block = b"\n"
+        while position < end and (block := stream.read(min(self._size, end - position))):
+            position += len(block)
+            yield block
+        if not block.endswith(b"\n"):
+            yield from _rest_of_line(stream)
+
+    def _as_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        if self.form.encoding in (None, "utf-8"):
+            return blocks
+        texts = codecs.iterdecode(blocks, self.form.encoding, "daskmr.spoil")
+        return (text.encode("utf-8", "surrogateescape") for text in texts)
+
+
+def split_lines(data: bytes, is_text: bool = True) -> list[bytes]:
+    """Return the lines of a chunk without their ends."""
+    if is_text:
+        return data.splitlines()
+    return data.removesuffix(b"\n").split(b"\n")
+
+
+def each_line(data: bytes) -> Iterator[bytes]:
+    """Lazily yield the lines of some text, with their ends."""
+    if len(data) < _SHORT_BYTES:
+        return iter(data.splitlines(keepends=True))
+    return map(itemgetter(0), _LINE.finditer(data))
+
+
+def line_start(stream: IO[bytes], position: int, end: int | None = None) -> int:
+    """Move to the first line that begins at or after ``position``, giving up at ``end``."""
+    position = stream.seek(position - 1)
+    for block in _rest_of_line(stream):
+        position += len(block)
+        if end is not None and position >= end:
+            break
+    return stream.seek(position)
+
+
+def _rest_of_line(stream: IO[bytes]) -> Iterator[bytes]:
+    # Not ``readline``: on a remote file it takes no limit.
+    while block := stream.read(_PEEK_BYTES):
+        line, end, _ = block.partition(b"\n")
+        yield line + end
+        if end:
+            return

@@ -1,0 +1,259 @@
+"""From paths, patterns, folders and URLs to the files that they mean."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from typing import IO, Any, NamedTuple, cast
+
+from daskmr.core.context import current
+from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
+from daskmr.io.files.compression import compression_of, through
+from daskmr.io.files.fingerprints import TOUCHED
+from daskmr.io.files.pinning import Decompressed, FileChanged, note_finding
+from daskmr.io.files.storage import (
+    LOCAL,
+    Entry,
+    PathLike,
+    Pin,
+    Storage,
+    StorageOptions,
+    base_name,
+    discreet,
+    explain,
+    is_hidden,
+    locate,
+    safe_cause,
+    without_query,
+)
+from daskmr.io.files.table_formats import refuse_table
+
+Paths = PathLike | Iterable[PathLike]
+
+#: Present in an output folder only while its parts are being replaced.
+JOURNAL = "_COMMITTING"
+#: How the name of each file in an output folder starts.
+PART = "part-"
+
+_MAGIC = re.compile(r"[*?[]")
+# The driver checksums all of a file that is within its share of these bytes, and else its ends.
+_CHECKSUM_BYTES = 4 * 2**20
+
+
+class InputFile(NamedTuple):
+    """A file to read. ``name`` is its path as the user would type it: the key of its records."""
+
+    name: str
+    storage: Storage
+    path: str
+    size: int | None
+    compression: str | None
+    pin: Pin
+
+    def __repr__(self) -> str:
+        return f"<file {self.name}>"  # The path of a URL may hold a secret.
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """Open the file as it was when it was listed, as a decompressed ``InputStream``.
+
+        Any failure within becomes an error that names the file.
+        """
+        try:
+            with self.storage.open_pinned(self.path, self.size, self.pin) as pinned:
+                raw = cast("IO[bytes]", pinned)
+                with current().progress.following(raw if self.size else None):
+                    if self.compression is None or self.size == 0:
+                        yield pinned
+                    else:
+                        with through(self.compression, raw, "rb") as codec:
+                            yield Decompressed(codec, pinned)
+                if self.size is None:
+                    note_finding(self.name, pinned.checksum)
+        except (DaskmrError, MemoryError):
+            raise
+        except FileChanged as change:
+            raise changed_file(self.name, change) from None
+        except FileNotFoundError:
+            problem = "the file was there when the job began, but this worker cannot see it"
+            raise MissingInputError(problem, place=self.name) from None
+        except EOFError:
+            problem = f"the {self.compression} data stops short: the file is cut off or unfinished"
+            raise InputError(problem, place=self.name) from None
+        except Exception as error:  # Each codec and each store has exceptions of its own.
+            how = f" as {self.compression}" if self.compression else ""
+            problem = f"cannot be read{how}: {explain(error)}"
+            raise InputError(problem, place=self.name) from safe_cause(error)
+
+
+class TouchedInput(InputError):
+    """A file may or may not have changed. Only a run with ``thorough`` fingerprints can tell."""
+
+
+def changed_file(name: str, difference: object) -> InputError:
+    """Return the error for a file that is not as it was when the job started."""
+    problem = f"this is not the file that the job started with: {difference}. Run the job again"
+    kind = TouchedInput if str(difference) == TOUCHED else InputError
+    return kind(f"{problem} when it is at rest, and is the same on every worker", place=name)
+
+
+class Found(NamedTuple):
+    """A file that a name stands for, before it is pinned."""
+
+    name: str
+    storage: Storage
+    entry: Entry
+
+
+def as_names(paths: Paths) -> tuple[str, ...]:
+    """Return one path or several as strings."""
+    given: list[Any] = [paths]
+    if isinstance(paths, Iterable) and not isinstance(paths, str):
+        given = list(paths)
+    if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in given):
+        shown = shorten([discreet(path) if isinstance(path, str) else path for path in given])
+        raise PlanError(f"expected a path, a pattern, a URL or a list of them: {shown}")
+    if not given:
+        raise MissingInputError("the list of input paths is empty")
+    return tuple(os.fspath(path) for path in given)
+
+
+def find_files(names: Sequence[str], options: StorageOptions = None) -> list[Found]:
+    """Return the files of each name in turn; those of a folder or a pattern are sorted."""
+    files: list[Found] = []
+    for name in names:
+        try:
+            files += _expand(name, options)
+        except DaskmrError:
+            raise
+        except Exception as error:
+            place = str(getattr(error, "filename", None) or name)
+            raise _unreadable(place, error) from safe_cause(error)
+    return files
+
+
+def list_files(names: Sequence[str], options: StorageOptions = None) -> list[InputFile]:
+    """Return the files that ``find_files`` finds, each pinned as it is now."""
+    found = find_files(names, options)
+    return [_pin(file, _CHECKSUM_BYTES // len(found)) for file in found]
+
+
+def _pin(file: Found, whole_up_to: int) -> InputFile:
+    name, storage, entry = file
+    if storage is LOCAL and entry.size is None:
+        raise InputError("workers cannot share a pipe or a device; save it to a file", place=name)
+    try:
+        size, pin = storage.pin(entry, whole_up_to)
+    except FileChanged as change:
+        raise changed_file(name, change) from None
+    except OSError as error:
+        raise _unreadable(name, error) from error
+    return InputFile(
+        name, storage, entry.path, size, compression_of(without_query(entry.path)), pin
+    )
+
+
+def _unreadable(name: str, error: Exception) -> InputError:
+    return InputError(f"cannot be read: {explain(error)}", place=discreet(name))
+
+
+def _expand(name: str, options: StorageOptions) -> Iterator[Found]:
+    storage, path = locate(name, options)
+    entry, name = storage.entry(path), discreet(name)
+    if entry is None:
+        typed_root, root, entries = _match(name, storage, path)
+    # In an object store, "logs" can be a file and "logs/" a folder.
+    elif entry.is_folder or (name.endswith("/") and any(storage.folders_among([path], path))):
+        typed_root, root, entries = name, path, list(storage.walk(path))
+    else:
+        yield Found(name, storage, entry)
+        return
+
+    if _is_half_replaced(storage, entries, is_pattern=entry is None):
+        problem = "a job has not finished replacing this output; wait, or run that job again"
+        raise InputError(problem, place=name)
+    refuse_table(name, storage, root, (found.path for found in entries))
+    # A pattern may spell out a hidden name, and may match both a folder and a file in it.
+    entries = list({e.path: e for e in entries if entry is None or not e.is_hidden}.values())
+    if storage is LOCAL:
+        entries = _without_aliases(entries, root)
+    prefix = os.path.join(typed_root, "")
+    # NUL is the lowest character, so this compares the paths folder by folder.
+    for found in sorted(entries, key=lambda e: e.path.replace(os.sep, "\0").replace("/", "\0")):
+        below = found.path[len(root) :].lstrip("/" + os.sep)
+        shown = prefix + below if storage is LOCAL else _url_of(found, name, storage, path)
+        yield Found(shown, storage, found)
+
+
+def _without_aliases(entries: list[Entry], root: str) -> list[Entry]:
+    """Leave out a name that leads, through a link, to a file that is listed under its own name."""
+    counts = Counter(entry.inode for entry in entries)
+    if len(counts) == len(entries):
+        return entries
+    repeated = [entry.path for entry in entries if counts[entry.inode] > 1]
+    real_root = os.path.realpath(root)
+    direct = {path: os.path.join(real_root, os.path.relpath(path, root)) for path in repeated}
+    targets = {path: os.path.realpath(path) for path in repeated}
+    own = {target for path, target in targets.items() if target == direct[path]}
+    aliases = {path for path, target in targets.items() if target in own and target != direct[path]}
+    return [entry for entry in entries if entry.path not in aliases]
+
+
+def _url_of(found: Entry, name: str, storage: Storage, path: str) -> str:
+    """Spell a file's URL as the user spelled ``path``. fsspec's own form leaves out the host."""
+    name, path = name.rstrip("/"), path.rstrip("/")
+    if "::" not in name and name.endswith(path):
+        return discreet(name.removesuffix(path) + found.path)
+    return discreet(storage.address(found.path))
+
+
+def _is_half_replaced(storage: Storage, entries: list[Entry], is_pattern: bool) -> bool:
+    paths = [os.path.split(e.path) for e in entries if is_pattern or e.path.endswith(JOURNAL)]
+    # A pattern such as part-* does not match the journal.
+    folders = {folder for folder, name in paths if is_pattern and name.startswith(PART)}
+    return any(name == JOURNAL for _, name in paths) or any(
+        storage.entry(f"{folder}/{JOURNAL}") for folder in folders
+    )
+
+
+def suffix_of(path: str) -> str:
+    """Return the suffix that names a file's format, in lower case: ``.csv`` for ``a.CSV.gz``."""
+    name = base_name(path)
+    stem, dot, suffix = (name.rpartition(".")[0] if compression_of(name) else name).rpartition(".")
+    return dot + suffix.lower() if stem else ""
+
+
+def _match(name: str, storage: Storage, path: str) -> tuple[str, str, list[Entry]]:
+    """Return the folder in which a pattern starts, as typed and in full, and the matching files."""
+    if not _MAGIC.search(without_query(name) if "://" in path else name):
+        raise MissingInputError("no such file or folder", place=name)
+    typed_root = name if storage is LOCAL else path
+    # Brackets in the name of a folder that exists are not a pattern, nor are those in the cwd.
+    while _MAGIC.search(typed_root) and not storage.entry(_full(storage, typed_root)):
+        typed_root = os.path.dirname(typed_root)
+    root = _full(storage, typed_root)
+    pattern = (name if storage is LOCAL else path)[len(typed_root) :].lstrip("/" + os.sep)
+    wanted = [part for part in re.split(r"[/\\]", pattern) if is_hidden(part)]
+
+    def shown(found: str) -> bool:
+        parts = re.split(r"[/\\]", found[len(root) :])
+        hidden = [part for part in parts if is_hidden(part) and part != JOURNAL]
+        return all(any(fnmatch(part, want) for want in wanted) for part in hidden)
+
+    entries: list[Entry] = []
+    for match in storage.glob(f"{glob.escape(root).rstrip('/')}/{pattern}"):
+        if shown(match.path):
+            entries += storage.walk(match.path) if match.is_folder else [match]
+    entries = [entry for entry in entries if shown(entry.path)]
+    if not entries:
+        raise MissingInputError("no file has this name or matches it as a pattern", place=name)
+    return typed_root, root, entries
+
+
+def _full(storage: Storage, folder: str) -> str:
+    return locate(folder)[1] if storage is LOCAL else folder

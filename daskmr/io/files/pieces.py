@@ -1,0 +1,70 @@
+"""Sharing files out evenly among tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from daskmr.io.files.listing import InputFile
+
+# Guesses, which only steer how work is shared out.
+_COMPRESSION_RATIO = 4
+_UNKNOWN_SIZE = 16 * 2**20
+_COST_OF_OPENING = 512
+
+
+class Piece(NamedTuple):
+    """The records of a file that begin from byte ``start`` up to, but not at, byte ``end``."""
+
+    file: InputFile
+    start: int = 0
+    end: int | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is all of the file."""
+        return not self.start and self.end is None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A job may have a great many files, and plain tuples are far quicker to pickle.
+        pin = self.file.pin
+        return _piece, (self.file[:-1], pin and type(pin), pin and tuple(pin), self.start, self.end)
+
+    def __str__(self) -> str:
+        if self.is_whole:
+            return self.file.name
+        return f"{self.file.name} (bytes {self.start:,} to {self.end or self.file.size:,})"
+
+
+def _piece(fields: tuple[Any, ...], kind: Any, pin: Any, start: int, end: int | None) -> Piece:
+    return Piece(InputFile._make((*fields, kind and kind._make(pin))), start, end)
+
+
+def data_size(file: InputFile) -> int:
+    """Estimate the bytes in ``file`` once it is decompressed."""
+    size = _UNKNOWN_SIZE if file.size is None else file.size
+    return size * _COMPRESSION_RATIO if file.compression else size
+
+
+def share_out(
+    files: Sequence[InputFile], count: int, can_cut: Callable[[InputFile], bool]
+) -> list[list[Piece]]:
+    """Deal ``files``, in order, into between one and ``count`` runs of about equal work."""
+    opening = _COST_OF_OPENING if len(files) > 1 else 0
+    total = sum(map(data_size, files)) + opening * len(files) or 1
+    shares: list[list[Piece]] = [[] for _ in range(count)]
+    position = 0
+    for file in files:
+        size = data_size(file)
+        position += opening
+        first, last = position * count // total, (position + size - 1) * count // total
+        if first < last and can_cut(file):
+            cuts = [-(-share * total // count) - position for share in range(first + 1, last + 1)]
+            for share, (start, end) in enumerate(zip([0, *cuts], [*cuts, None]), first):
+                if start != end:
+                    shares[share].append(Piece(file, start, end))
+        else:
+            middle = (position + size // 2 - opening // 2) * count // total
+            shares[min(middle, count - 1)].append(Piece(file))
+        position += size
+    return [share for share in shares if share] or [[]]

@@ -1,0 +1,265 @@
+"""One interface to the local disk and to whatever fsspec can reach.
+
+The local disk does not go through fsspec: importing it would delay every worker's start.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shutil
+import stat
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from io import FileIO
+from typing import IO, Any, NamedTuple
+
+from daskmr.core.mounts import visible_path
+from daskmr.io.files.fingerprints import Fingerprint, Version
+from daskmr.io.files.pinning import FileChanged, PinnedFile, PinnedLocalFile
+
+PathLike = str | os.PathLike[str]
+StorageOptions = Mapping[str, Any] | None
+#: What a file is compared with when it is read.
+Pin = Fingerprint | Version | None
+
+# How Hadoop, Flink, gsutil, WinSCP and Chrome end the name of a file that they are still writing.
+_UNFINISHED = "._COPYING_", ".inprogress", ".gstmp", ".filepart", ".crdownload"
+# Folder markers of EMR, and what Windows keeps beside a user's files.
+_NOT_DATA = "_$folder$", "Thumbs.db", "desktop.ini"
+_HIDDEN_ENDS = _UNFINISHED + _NOT_DATA
+_SECRET = re.compile(
+    r"(://[^/:@\s]*:)[^/\s]+(?=@)"
+    r"|(https?://)[^/:@\s]+(?=@)"  # A token in the place of a user's name.
+    r"|([?&][\w-]*(?:sig|token|key|secret|credential|passw|pwd|jwt|auth(?!ors?=))[\w-]*=)[^&\s]+",
+    re.IGNORECASE,
+)
+_URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
+
+
+class Entry(NamedTuple):
+    """A file or a folder. ``size`` is ``None`` where it cannot be read by byte range."""
+
+    path: str
+    size: int | None
+    is_folder: bool = False
+    #: A local file has the first of these, and a remote one the second.
+    inode: int = 0
+    version: Version | None = None
+    #: Whether ``walk`` found it under a name that listings leave out.
+    is_hidden: bool = False
+
+
+def is_hidden(name: str) -> bool:
+    """Tell whether a listing leaves ``name`` out, as it does ``.git`` and ``_SUCCESS``."""
+    if name.startswith("_") and "=" not in name:  # A name such as _day=1 is a table's partition.
+        return True
+    # Office keeps ~$sales.csv beside a file that it has open.
+    return name.startswith((".", "~$")) or name.endswith(_HIDDEN_ENDS)
+
+
+def without_query(path: str) -> str:
+    """Return a path as it is, or a URL up to its question mark."""
+    return path.partition("?")[0] if "://" in path else path
+
+
+def base_name(path: str) -> str:
+    """Return the last part of a path, or of a URL without its query."""
+    return without_query(path).rpartition("/")[2].rpartition(os.sep)[2]
+
+
+class Storage(ABC):
+    """A file system. Its paths are absolute, and ``/`` joins their parts."""
+
+    @abstractmethod
+    def open(self, path: str, mode: str = "rb") -> IO[bytes]:
+        """Open a file, on the driver or on a worker. No folder is made for it."""
+
+    @abstractmethod
+    def pin(self, entry: Entry, whole_up_to: int) -> tuple[int | None, Pin]:
+        """In the driver: return a file's size and its pin, reading up to ``whole_up_to`` bytes."""
+
+    @abstractmethod
+    def open_pinned(
+        self, path: str, size: int | None, pin: Pin
+    ) -> AbstractContextManager[PinnedFile]:
+        """Open a file as it was pinned. If it proves to differ, raise ``FileChanged``."""
+
+    def first_bytes(self, path: str, count: int) -> bytes:
+        """Return the start of a file."""
+        with self.open(path) as file:
+            return file.read(count)
+
+    @abstractmethod
+    def entry(self, path: str) -> Entry | None:
+        """Describe ``path``, if it exists."""
+
+    @abstractmethod
+    def walk(self, folder: str) -> Iterator[Entry]:
+        """Yield the files at any depth below ``folder``, but none inside a hidden folder."""
+
+    @abstractmethod
+    def glob(self, pattern: str) -> Iterator[Entry]:
+        """Yield the files and folders that match."""
+
+    @abstractmethod
+    def folders_among(self, paths: Sequence[str], root: str) -> Iterator[str]:
+        """Yield those of ``paths`` that are folders. Most of them lie below ``root``."""
+
+    @abstractmethod
+    def children(self, folder: str) -> dict[str, Entry]:
+        """Return what is directly in ``folder``, by name. A missing folder is empty."""
+
+    @abstractmethod
+    def move(self, source: str, target: str) -> None:
+        """Rename a file, replacing ``target`` in one step."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Delete a file, or a folder with all that is in it, if it exists."""
+
+    @abstractmethod
+    def address(self, path: str) -> str:
+        """Return the absolute path or the URL."""
+
+
+class LocalStorage(Storage):
+    """The disks of this machine."""
+
+    def __reduce__(self) -> str:
+        return "LOCAL"
+
+    def open(self, path: str, mode: str = "rb") -> IO[bytes]:
+        return open(visible_path(path), mode)
+
+    def pin(self, entry: Entry, whole_up_to: int) -> tuple[int | None, Pin]:
+        with FileIO(entry.path) as file:
+            fingerprint = Fingerprint.of(file, whole_up_to)
+            # Some file systems give an open file another number than they give its path.
+            if fingerprint.inode != entry.inode != os.stat(entry.path).st_ino:
+                raise FileChanged("another file has taken its place")
+            # The size of a file such as /proc/meminfo says nothing of its content.
+            ends_elsewhere = file.tell() != fingerprint.size or file.read(1)
+            if ends_elsewhere and os.fstat(file.fileno()).st_size == fingerprint.size:
+                return None, None
+        return fingerprint.size, fingerprint
+
+    def open_pinned(self, path: str, size: int | None, pin: Pin) -> PinnedFile:
+        # With a buffer, a check could see bytes that are no longer in the file.
+        file = FileIO(visible_path(path))
+        return (
+            PinnedLocalFile(file, pin) if isinstance(pin, Fingerprint) else PinnedFile(file, size)
+        )
+
+    def _describe(self, path: str) -> Entry:
+        status = os.stat(path)
+        size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        return Entry(path, size, stat.S_ISDIR(status.st_mode), status.st_ino)
+
+    def entry(self, path: str) -> Entry | None:
+        try:
+            return self._describe(path)
+        except PermissionError:
+            raise
+        except OSError:  # Windows calls a name with a * in it invalid, not missing.
+            return None
+
+    def _tree(self, top: str) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
+        """Yield each folder from ``top`` down that is not hidden, with what is in it.
+
+        Links are followed last, and never to a folder that has been seen or is above ``top``.
+        """
+        real_top = os.path.join(os.path.realpath(top), "")
+        waiting, seen = deque([top]), set[str]()
+        while waiting:
+            folder = waiting.popleft()
+            real = os.path.join(os.path.realpath(folder), "")
+            if seen and (real in seen or real_top.startswith(real)):
+                continue
+            seen.add(real)
+            with os.scandir(folder) as listing:
+                children = list(listing)
+            yield folder, children
+            for child in sorted(filter(os.DirEntry.is_dir, children), key=os.fspath):
+                if not is_hidden(child.name):
+                    (waiting.append if child.is_symlink() else waiting.appendleft)(child.path)
+
+    def walk(self, folder: str) -> Iterator[Entry]:
+        for _, children in self._tree(folder):
+            for child in children:
+                # A broken link is data that is missing, so it raises unless it is hidden.
+                if not (hidden := is_hidden(child.name)) or os.path.isfile(child):
+                    status = os.stat(child.path)
+                    if stat.S_ISREG(status.st_mode):
+                        yield Entry(child.path, status.st_size, False, status.st_ino, None, hidden)
+
+    def glob(self, pattern: str) -> Iterator[Entry]:
+        # The ``**`` of the standard library follows links in circles.
+        head, *tail = re.split(r"(?<=[/\\])\*\*(?:[/\\]+|$)", pattern, maxsplit=1)
+        for path in glob.iglob(head):
+            if not tail or not tail[0]:
+                yield self._describe(path)  # A broken link raises, as it does in a folder.
+                continue
+            for folder, _ in self._tree(path):
+                yield from self.glob(os.path.join(glob.escape(folder), tail[0]))
+
+    def folders_among(self, paths: Sequence[str], root: str) -> Iterator[str]:
+        return filter(os.path.isdir, paths)
+
+    def children(self, folder: str) -> dict[str, Entry]:
+        names = os.listdir(folder) if os.path.isdir(folder) else []
+        paths = {name: f"{folder}/{name}" for name in names}
+        return {name: self.entry(path) or Entry(path, None) for name, path in paths.items()}
+
+    def move(self, source: str, target: str) -> None:
+        os.replace(source, target)
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            if os.path.isdir(path):
+                shutil.rmtree(path)
+            else:
+                os.remove(path)
+
+    def address(self, path: str) -> str:
+        return path
+
+
+LOCAL = LocalStorage()
+
+
+def locate(name: str, options: StorageOptions = None) -> tuple[Storage, str]:
+    """Return the storage that a path or URL belongs to, and its absolute path there."""
+    if name.startswith("file://"):
+        from urllib.request import url2pathname
+
+        name = url2pathname(name.removeprefix("file://"))
+    if _URL.match(name):
+        from daskmr.io.files.remote import RemoteStorage, WebStorage
+
+        storage = (WebStorage if name.startswith("http") else RemoteStorage)(name, options)
+        return storage, storage.connect()[1]
+    path = os.path.expanduser(name)
+    # ``abspath`` would drop "link/..", which is not where the system goes.
+    return LOCAL, os.path.realpath(path) if ".." in path else os.path.abspath(path)
+
+
+def explain(error: BaseException) -> str:
+    """Put a failure of the system or of a library in words, without the path."""
+    return discreet(getattr(error, "strerror", None) or str(error) or type(error).__name__)
+
+
+def safe_cause(error: BaseException) -> BaseException | None:
+    """Return ``error`` to raise from, unless its traceback would show the secret in a URL."""
+    from traceback import format_exception
+
+    text = "".join(format_exception(error))
+    return error if discreet(text) == text else None
+
+
+def discreet(text: str) -> str:
+    """Hide the password or the signature of a URL, which would reach keys, logs and reports."""
+    return _SECRET.sub(r"\1\2\3***", text) if "://" in text else text

@@ -1,0 +1,167 @@
+"""Python values as Arrow arrays. Whatever Arrow would change on the way is a ``TypeError``.
+
+Values that share a batch and values in different batches get their type from the same function,
+``common_type``, so the outcome does not depend on where the batches end.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections import Counter
+from datetime import datetime, time, timedelta
+from functools import reduce
+from itertools import accumulate, chain
+from typing import Any
+from uuid import UUID
+
+import pyarrow as pa
+
+from daskmr.io.sinks.cells import is_missing
+from daskmr.io.sinks.columns import MapItems
+from daskmr.io.sinks.json_form import sorted_items
+
+_MAPS = (MapItems, Counter)
+_LISTS = (list, tuple, set, frozenset)
+#: The type of dicts and maps that are all empty. Parquet has no struct without fields.
+_EMPTY = pa.map_(pa.string(), pa.null())
+
+
+def plain_array(values: list[Any]) -> pa.Array | None:
+    """Build the usual columns without ``pa.array``, which imports pandas in every worker."""
+    kinds = set(map(type, values))
+    buffers: list[Any]
+    if kinds == {int}:
+        try:
+            kind, buffers = pa.int64(), [array("q", values)]
+        except OverflowError:
+            return None
+    elif kinds == {float}:
+        kind, buffers = pa.float64(), [array("d", values)]
+    elif kinds == {str}:
+        text = "".join(values)
+        lengths = map(len, values if text.isascii() else map(str.encode, values))
+        kind, buffers = pa.string(), [array("i", accumulate(lengths, initial=0)), text.encode()]
+    else:
+        return None
+    return pa.Array.from_buffers(kind, len(values), [None, *map(pa.py_buffer, buffers)])
+
+
+def to_array(values: list[Any]) -> pa.Array:
+    """Return an array of ``values``. A set becomes a sorted list, and a ``Counter`` a map."""
+    if (plain := plain_array(values)) is not None:
+        return plain
+    if any(map(is_missing, set(map(type, values)))):
+        values = [None if is_missing(type(value)) else value for value in values]
+    classes = [kind for kind in dict.fromkeys(map(type, values)) if kind is not type(None)]
+    shapes = {next((s for s in (_MAPS, _LISTS, dict) if issubclass(c, s)), None) for c in classes}
+    if len(shapes) > 1:
+        raise TypeError("they are of different kinds")
+    shape = next(iter(shapes), None)
+    if shape is not None:
+        return _nested_array(shape, values)
+    if len(classes) <= 1:
+        return _array_of_one_class(values)
+    groups = ([value for value in values if type(value) is kind] for kind in classes)
+    return pa.array(values, reduce(common_type, (_array_of_one_class(g).type for g in groups)))
+
+
+def _array_of_one_class(values: list[Any]) -> pa.Array:
+    present = [value for value in values if value is not None]
+    first = next(iter(present), None)
+    if isinstance(first, int) and max(present) >= 2**63:
+        return pa.array(values, pa.uint64())
+    if isinstance(first, UUID):
+        return pa.array([value and value.bytes for value in values], pa.uuid())
+    if isinstance(first, time) and any(value.tzinfo for value in present):
+        raise TypeError("a time of day would lose its time zone")
+    if isinstance(first, datetime) and len({value.tzinfo is None for value in present}) > 1:
+        raise TypeError("some have a time zone and some have none")
+    if type(first).__module__.startswith("pandas"):
+        import pandas as pd
+
+        # Arrow drops nanoseconds unless it is told, and knows periods only as a pandas array.
+        if isinstance(first, datetime) and any(value.nanosecond for value in present):
+            return pa.array(values, pa.timestamp("ns", pa.array([first]).type.tz))
+        if isinstance(first, timedelta) and any(value.nanoseconds for value in present):
+            return pa.array(values, pa.duration("ns"))
+        if isinstance(first, pd.Period | pd.Interval):
+            return pa.array(pd.array(values))
+    return pa.array(values)
+
+
+def _nested_array(shape: object, values: list[Any]) -> pa.Array:
+    is_null = pa.array([value is None for value in values])
+    if shape is not _LISTS and not any(values):
+        return pa.array(values, _EMPTY)
+    if shape is dict:
+        rows = [value or {} for value in values]
+        names = list(dict.fromkeys(chain.from_iterable(rows)))
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError("the keys of a dict must be strings")
+        fields = [to_array([row.get(name) for row in rows]) for name in names]
+        return pa.StructArray.from_arrays(fields, names, mask=is_null)
+    lists = list(map(_items, values))
+    offsets = pa.array(accumulate(map(len, lists), initial=0), pa.int32())
+    items = list(chain.from_iterable(lists))
+    if shape is _LISTS:
+        return pa.ListArray.from_arrays(offsets, to_array(items), mask=is_null)
+    keys, mapped = map(list, zip(*items))
+    return pa.MapArray.from_arrays(offsets, to_array(keys), to_array(mapped), mask=is_null)
+
+
+def _items(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        return sorted_items(value)
+    return value.items() if isinstance(value, dict) else value or ()
+
+
+def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    """Return a type for the values of both. A struct gets the fields of both."""
+    types = pa.types
+    if first == second or types.is_null(second):
+        return first
+    if types.is_null(first):
+        return second
+
+    def both(is_kind: Any) -> bool:
+        return bool(is_kind(first) and is_kind(second))
+
+    for one, other in (first, second), (second, first):
+        if one == _EMPTY and (types.is_map(other) or types.is_struct(other)):
+            return other
+        if one == pa.uint64() and types.is_integer(other):
+            return one
+        if types.is_decimal(one) and types.is_integer(other):
+            return common_type(one, pa.decimal128(20))
+        # Arrow would allow these two, which change the values.
+        if (types.is_decimal(one) and types.is_floating(other)) or (
+            types.is_string(one) and types.is_binary(other)
+        ):
+            raise TypeError(f"it has both {first} and {second}")
+    if both(types.is_list):
+        return pa.list_(common_type(first.value_type, second.value_type))
+    if both(types.is_map):
+        keys = common_type(first.key_type, second.key_type)
+        return pa.map_(keys, common_type(first.item_type, second.item_type))
+    if both(types.is_struct):
+        fields = {field.name: field.type for field in first}
+        for field in second:
+            fields[field.name] = common_type(fields.get(field.name, pa.null()), field.type)
+        return pa.struct(fields)
+    if both(types.is_timestamp) and first.tz and second.tz:
+        second = pa.timestamp(second.unit, first.tz)  # As Arrow does within one array.
+    schemas = [pa.schema({"": kind}) for kind in (first, second)]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        raise TypeError(f"it has both {first} and {second}") from None
+
+
+def widened(column: pa.ChunkedArray, kind: pa.DataType) -> Any:
+    """Return ``column`` in a type that ``common_type`` gave. Raises if a value would change."""
+    if column.type == kind:
+        return column
+    if column.null_count == len(column):
+        return pa.nulls(len(column), kind)
+    # Arrow has no cast from an empty map to a struct.
+    return pa.array(column.to_pylist(), kind) if pa.types.is_nested(kind) else column.cast(kind)

@@ -1,0 +1,142 @@
+"""CSV output, made safe to open in a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from itertools import chain, groupby
+from typing import IO, Any
+
+from daskmr.core.context import current
+from daskmr.core.metrics import MARKED
+from daskmr.core.records import Pair
+from daskmr.io.files.compression import through
+from daskmr.io.files.quoting import Dialect
+from daskmr.io.files.staging import Staging
+from daskmr.io.sinks.base import Segment, Writer
+from daskmr.io.sinks.cells import as_utf8, cell
+from daskmr.io.sinks.columns import as_columns, in_order
+from daskmr.memory.batches import batched
+
+_FORMULA = re.compile(
+    r"""\s*+
+    (?![-+][$€£¥]?[0-9.,]++(?:[eE][-+]?[0-9]+)?%?\s*\Z)  # A signed number is not a formula,
+    (?![-+@][-+*/=<>@.,:;()^&%~?\s]*+\Z)  # and nor are signs with no operand, such as - or +/-,
+    (?!=\s*\Z)  # or a lone equals sign.
+    [-+=@]""",
+    re.VERBOSE,
+)
+_NUMBERS = frozenset({int, float, bool, type(None)})
+_REWRITE_BUDGET = 2**25
+
+Names = tuple[str, ...]
+
+
+class CsvWriter(Writer):
+    """A header, then a row for each pair. Text that would run as a formula gets an apostrophe."""
+
+    suffix = ".csv"
+
+    def stage(self, batches: Iterable[list[Pair]], staging: Staging) -> list[Segment]:
+        seen: dict[str, None] = {}
+
+        def names_so_far(columns: dict[str, list[Any]]) -> Names:
+            seen.update(dict.fromkeys(columns))
+            return in_order(seen)
+
+        segments = []
+        for names, run in groupby(map(as_columns, batches), names_so_far):
+            segments.append(Segment(staging.new_path(), names))
+            with self.create(staging, segments[-1].path) as file:
+                file.write(_header(names))
+                for columns in run:
+                    blank = [None] * len(columns["key"])
+                    cells = [_cells(columns.get(name, blank)) for name in names]
+                    file.write(_unlike_header(_body(cells), names))
+        return segments
+
+    def common_schema(self, segments: Sequence[Segment]) -> Names:
+        names = dict.fromkeys(chain.from_iterable(segment.schema for segment in segments))
+        return in_order(names) or ("key", "value")
+
+    def header_tallies(self, schema: Names) -> dict[str, int]:
+        marks = sum(1 for name in schema if _FORMULA.match(name))
+        return {MARKED: marks} if marks else {}
+
+    def merge(
+        self, segments: Sequence[Segment], schema: Names, staging: Staging, file: IO[bytes]
+    ) -> None:
+        with through(self.compression, file, "wb") as target:
+            target.write(_header(schema))
+            for path, names in segments:
+                with (
+                    staging.storage.open(path) as raw,
+                    through(self.compression, raw, "rb") as part,
+                ):
+                    part.read(len(_header(names)))
+                    if names == schema:
+                        shutil.copyfileobj(part, target)
+                    else:
+                        _widen(part, names, schema, target)
+
+
+def _widen(part: IO[bytes], names: Names, schema: Names, target: IO[bytes]) -> None:
+    csv.field_size_limit(2**31 - 1)
+    with io.TextIOWrapper(part, "utf-8", "surrogateescape", newline="") as text:
+        rows = ([record.get(name) for name in schema] for record in csv.DictReader(text, names))
+        for some in batched(rows, _REWRITE_BUDGET):
+            body = _lines(some)
+            target.write(_unlike_header(body, schema))
+
+
+def _header(names: Names) -> bytes:
+    return _lines([[f"'{name}" if _FORMULA.match(name) else name for name in names]])
+
+
+def _unlike_header(body: bytes, names: Names) -> bytes:
+    """Quote the key of each row that equals the header, or a reader would take it for one."""
+    header = _header(names)
+    if header not in body:
+        return body
+    rows = [row + b"\n" for _, row in Dialect().records(body)]
+    return b"".join(row.replace(b"key", b'"key"', 1) if row == header else row for row in rows)
+
+
+def _cells(values: list[Any]) -> list[str]:
+    kinds = set(map(type, values))
+    if kinds <= _NUMBERS:
+        return list(map(cell if type(None) in kinds else str, values))
+    texts = values if kinds == {str} else list(map(cell, values))
+    # Tuned on the CSV benchmark: only a batch in which some text starts oddly is looked at.
+    if not any(start in "-+=@" or start.isspace() for start in {text[:1] for text in texts} - {""}):
+        return texts
+    risky = [
+        not isinstance(value, float) and _FORMULA.match(text) is not None
+        for value, text in zip(values, texts)
+    ]
+    if marks := sum(risky):
+        current().metrics.tallies[MARKED] += marks
+    return [f"'{text}" if mark else text for mark, text in zip(risky, texts)]
+
+
+def _body(columns: list[list[str]]) -> bytes:
+    # csv.writer goes a character at a time, so it is kept for batches that need quotes.
+    if len(columns) == 1 or any(
+        mark in text for text in map("".join, columns) for mark in ',"\r\n'
+    ):
+        return _lines(zip(*columns))
+    return as_utf8("\n".join(map(",".join, zip(*columns))) + "\n")
+
+
+def _lines(rows: Iterable[Sequence[Any]]) -> bytes:
+    # Before Python 3.13 a cell with a CR is quoted only if the line end has one, so write CRLF.
+    lines = _Lines()
+    csv.writer(lines, lineterminator="\r\n").writerows(rows)
+    return as_utf8("\n".join([line[:-2] for line in lines]) + "\n")
+
+
+class _Lines(list[str]):
+    write = list.append

@@ -1,0 +1,109 @@
+"""Parquet output, with one schema for all parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from daskmr.core.records import Pair
+from daskmr.errors import shorten
+from daskmr.io.files.staging import Staging
+from daskmr.io.sinks.arrow_arrays import common_type, to_array, widened
+from daskmr.io.sinks.base import Segment, Writer
+from daskmr.io.sinks.columns import as_columns, in_order
+
+_ROW_GROUP_BYTES = 16 * 2**20
+_REFUSALS = (pa.ArrowException, OverflowError, TypeError)
+_ONE_TYPE = "a Parquet column holds one type; convert the values, or write .jsonl"
+
+
+class ParquetWriter(Writer):
+    """Columns whose types come from the values. ``compression`` is the one inside the file."""
+
+    def part_suffix(self) -> str:
+        return ".parquet"
+
+    def stage(self, batches: Iterable[list[Pair]], staging: Staging) -> list[Segment]:
+        segments = []
+        for schema, tables in groupby(_widening(batches), attrgetter("schema")):
+            segments.append(Segment(staging.new_path(), schema))
+            with staging.open_on_worker(segments[-1].path) as file:
+                self._write(tables, schema, file)
+        return segments
+
+    def common_schema(self, segments: Sequence[Segment]) -> pa.Schema:
+        empty = pa.schema({"key": pa.null(), "value": pa.null()})
+        return _unify([segment.schema for segment in segments] or [empty])
+
+    def merge(
+        self, segments: Sequence[Segment], schema: pa.Schema, staging: Staging, file: IO[bytes]
+    ) -> None:
+        def tables() -> Iterator[pa.Table]:
+            for segment in segments:
+                with staging.storage.open(segment.path) as part:
+                    parquet = pq.ParquetFile(part)
+                    for group in range(parquet.num_row_groups):
+                        yield _conform(parquet.read_row_group(group), schema)
+
+        self._write(tables(), schema, file)
+
+    def _write(self, tables: Iterable[pa.Table], schema: pa.Schema, file: IO[bytes]) -> None:
+        with pq.ParquetWriter(file, schema, compression=self.compression or "snappy") as writer:
+            held, size = [], 0
+            for table in tables:
+                held.append(table)
+                size += table.nbytes
+                if size >= _ROW_GROUP_BYTES:
+                    writer.write_table(pa.concat_tables(held))
+                    held, size = [], 0
+            if held:
+                writer.write_table(pa.concat_tables(held))
+
+
+def _widening(batches: Iterable[list[Pair]]) -> Iterator[pa.Table]:
+    """Yield tables whose schema changes only when the values need a wider one."""
+    schema = pa.schema([])
+    for batch in batches:
+        columns = as_columns(batch)
+        arrays = [_array(name, values) for name, values in columns.items()]
+        table = pa.Table.from_arrays(arrays, list(columns))
+        schema = _unify([schema, table.schema])
+        yield _conform(table, schema)
+
+
+def _array(name: str, values: list[Any]) -> pa.Array:
+    try:
+        return to_array(values)
+    except _REFUSALS as error:
+        examples = shorten(list({type(value): value for value in values}.values()))
+        raise TypeError(
+            f"column {name!r} has values like {examples} ({error}): {_ONE_TYPE}"
+        ) from None
+
+
+def _unify(schemas: list[pa.Schema]) -> pa.Schema:
+    types: dict[str, pa.DataType] = {}
+    for field in (field for schema in schemas for field in schema):
+        try:
+            types[field.name] = common_type(types.get(field.name, pa.null()), field.type)
+        except TypeError as error:
+            raise TypeError(f"column {field.name!r}: {error}: {_ONE_TYPE}") from None
+    return pa.schema({name: types[name] for name in in_order(types)})
+
+
+def _conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    if table.schema == schema:
+        return table
+    columns, present = [], set(table.column_names)
+    for field in schema:
+        column = table[field.name] if field.name in present else pa.nulls(len(table))
+        try:
+            columns.append(widened(column, field.type))
+        except _REFUSALS as error:
+            raise TypeError(f"column {field.name!r}: {error}: {_ONE_TYPE}") from None
+    return pa.Table.from_arrays(columns, schema=schema)

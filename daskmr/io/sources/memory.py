@@ -1,0 +1,170 @@
+"""Sources that start in Python objects: iterables, dicts, and the pairs of an earlier job."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from itertools import accumulate, chain, islice, pairwise
+from numbers import Integral
+from typing import Any
+
+from daskmr.core.records import BATCH_BYTES, Pair, Source, Split
+from daskmr.errors import InputError, JobError, PlanError, shorten
+from daskmr.memory.batches import batched
+from daskmr.memory.blocks import Block, Store, fit_to_travel, inlined, stream
+from daskmr.runtime.reading import BlockSplit, PairBatch
+
+
+class Blocks(Source):
+    """Serialized records on this machine. ``owner`` keeps their files for as long as it lives."""
+
+    def __init__(self, blocks: Sequence[Block], owner: object, numbered: bool = False) -> None:
+        self.blocks = blocks
+        self.owner = owner
+        self.numbered = numbered
+        self._starts = [0, *accumulate(block.length for block in blocks)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from stream(self.blocks)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy may outlive the files.
+        return Blocks, (list(map(inlined, self.blocks)), None, self.numbered)
+
+    def __str__(self) -> str:
+        return f"{len(self):,} records"
+
+    def size(self) -> int:
+        return sum(block.nbytes for block in self.blocks)
+
+    def splits(self, count: int) -> Sequence[Split]:
+        count = max(1, min(count, len(self)))
+        edges = [len(self) * part // count for part in range(count + 1)]
+        return [self._split(start, stop) for start, stop in pairwise(edges)]
+
+    def _split(self, start: int, stop: int) -> BlockSplit:
+        first, last = bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop)
+        skip = start - self._starts[first]
+        return BlockSplit(self.blocks[first:last], stop - start, skip, start, self.numbered)
+
+
+@dataclass
+class Items:
+    """An iterable that only the driver can read. Its items are pairs unless ``numbered``."""
+
+    iterable: Iterable[Any]
+    numbered: bool
+    #: What was read from an iterator, which a job that joins with it needs on every run.
+    spooled: Blocks | None = None
+    started: bool = False
+    #: Whether a join matches by these keys, so that pairs which were numbered would be a trap.
+    joined: bool = False
+
+    def __str__(self) -> str:
+        kind = type(self.iterable).__name__.replace("dict_items", "dict")
+        size = f" of {len(self.iterable):,}" if isinstance(self.iterable, Sized) else ""
+        return f"a {kind}{size}"
+
+    def spool(self, store: Store, owner: object, budget: int, limit: int | None) -> Blocks:
+        """Serialize the items as they come, so that a huge generator is never held whole."""
+        if self.spooled is not None:
+            return self.spooled
+        if self.started:
+            raise PlanError(f"{self} was partly used up by an earlier run; make a new one")
+        self.started = isinstance(self.iterable, Iterator)
+        blocks, done = [], 0
+        try:
+            items = self._unless_pairs() if self.joined and self.numbered else self.iterable
+            for batch in map(fit_to_travel, batched(islice(items, limit), budget)):
+                blocks.append(store.put(batch if self.numbered else _checked(batch, done)))
+                done += len(batch)
+        except JobError as error:
+            error.place = error.place or f"the input, after record {done}"
+            raise
+        finally:
+            store.close()
+        result = Blocks(blocks, owner, self.numbered)
+        if self.started and limit is None:
+            self.spooled = result
+        return result
+
+    def _unless_pairs(self) -> Iterator[Any]:
+        """Refuse pairs with ints as keys. A join would match their indexes, and seem to work."""
+        rest = iter(self.iterable)
+        first = list(islice(rest, 8))
+        are_pairs = all(type(item) is tuple and len(item) == 2 for item in first)
+        if first and are_pairs and all(isinstance(key, Integral) for key, _ in first):
+            raise PlanError(
+                f"{self} is joined by its indexes, but its items look like pairs, such as "
+                f"{shorten(first[0])}. Write from_pairs(items) to join by their keys, or "
+                "from_pairs(enumerate(items)) to join by their indexes"
+            )
+        return chain(first, rest)
+
+
+def _checked(items: list[Any], start: int) -> list[Pair]:
+    if set(map(type, items)) == {tuple} and set(map(len, items)) == {2}:
+        return items
+    for index, item in enumerate(items, start):
+        if not isinstance(item, tuple | list) or len(item) != 2:
+            problem = f"from_pairs takes (key, value) pairs, got {shorten(item)}"
+            raise InputError(problem, place=f"record {index}")
+    return [(key, value) for key, value in items]
+
+
+def from_pairs(pairs: Iterable[Any]) -> Items | Collection:
+    """Return a source whose items are ``(key, value)`` pairs already: an iterable, or a Bag.
+
+    >>> from daskmr import Job, agg
+    >>> Job().fold(agg.sum).run(from_pairs([("a", 1), ("a", 2)])).to_dict()
+    {'a': 3}
+    """
+    if hasattr(pairs, "__dask_graph__"):
+        return Collection(pairs, numbered=False)
+    if not isinstance(pairs, Iterable) or isinstance(pairs, str | bytes):
+        raise PlanError(f"from_pairs takes an iterable of pairs, got {shorten(pairs)}")
+    return Items(pairs.items() if isinstance(pairs, Mapping) else pairs, numbered=False)
+
+
+def through_driver(source: Source) -> Items:
+    """Return ``source`` as pairs that the driver reads, for files that no worker can see."""
+    batches = (batch for split in source.splits(1) for batch in split.batches())
+    pairs = (pair for batch in batches for pair in batch.pairs(iter(batch.records())))
+    return Items(pairs, numbered=False)
+
+
+@dataclass
+class Collection:
+    """A Dask Bag or DataFrame. Its items are pairs, or rows with labels, unless ``numbered``."""
+
+    collection: Any
+    numbered: bool
+
+    def __str__(self) -> str:
+        kind = type(self.collection).__name__
+        return f"a Dask {kind} of {self.collection.npartitions:,} partitions"
+
+
+@dataclass
+class PartitionSplit(Split):
+    """A computed partition of a ``Collection``, on its way into blocks."""
+
+    numbered: bool
+    partition: Any
+
+    def batches(self, size: int = BATCH_BYTES) -> Iterator[PairBatch]:
+        items, done = self.partition, 0
+        if hasattr(items, "iloc"):
+            from daskmr.io.sources.frames import frame_pairs
+
+            items = frame_pairs(items)
+        for batch in batched(items, 32 * size):
+            yield PairBatch(batch if self.numbered else _checked(batch, done))
+            done += len(batch)
+
+    def __str__(self) -> str:
+        return "a partition of the Dask collection"

@@ -1,0 +1,199 @@
+"""Batches of records that each take a small share of the budget, and their weights in bytes.
+
+Numbers and short texts pass into a batch as they are, and are weighed by a sample. Anything else
+is copied and weighed as it comes, so a batch ends in time however suddenly its records grow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from itertools import chain, islice
+from operator import itemgetter
+from sys import getsizeof
+from typing import Any, Generic, TypeVar
+
+from daskmr.core.records import Pair
+from daskmr.memory.copying import SCALARS, Copier, footprint
+
+T = TypeVar("T")
+
+#: Text of fewer characters than this is not weighed by itself.
+SHORT = 1024
+POINTER_BYTES = 8
+_PAIR_BYTES = POINTER_BYTES + getsizeof((None, None))
+# Batches this short stay in the CPU's cache: word count is a sixth slower with 2,000.
+# The length is prime, so that the samples drift through any pattern in the data.
+BATCH_LENGTH = 499
+
+
+class Weighed(list[T]):
+    """A list of records whose weight is known."""
+
+    weight = 0
+    #: False if it is known that nothing in the records can change.
+    changeable = True
+    #: Whether a record could not be copied, and so may fail to travel as well.
+    doubtful = False
+
+
+def with_weight(items: Iterable[T], weight: int) -> Weighed[T]:
+    """Return ``items`` as a list that is known to take about ``weight`` bytes."""
+    batch = Weighed(items)
+    batch.weight = weight
+    return batch
+
+
+class Grouped(list[tuple[Any, list[Any]]]):
+    """A batch that stands for a pair of each key with each of its values, which came from columns.
+
+    A combining table and a hash shuffle take these, and so handle a key once for many values.
+    """
+
+    #: What is known of its weight, which a sample could miss.
+    least_weight = 0
+
+    @property
+    def pairs(self) -> int:
+        return sum(map(len, map(itemgetter(1), self)))
+
+
+def pair_count(batch: list[Any]) -> int:
+    """Return how many records ``batch`` stands for."""
+    return batch.pairs if type(batch) is Grouped else len(batch)
+
+
+def _sample(items: Sequence[T]) -> Sequence[T]:
+    # An odd stride, so that items of two alternating kinds are both seen.
+    return items[:: len(items) // 3 | 1]
+
+
+def weigh(items: Sequence[Any]) -> int:
+    """Estimate the bytes that a list of records takes in memory."""
+    if type(items) is Weighed:
+        return items.weight
+    if type(items) is Grouped and items:
+        key, values = items[len(items) // 2]
+        sampled = len(items) * footprint(key) + items.pairs * weigh(values) // len(values)
+        return max(sampled, items.least_weight)
+    sample = _sample(items)
+    return len(items) * (POINTER_BYTES + sum(map(footprint, sample)) // (len(sample) or 1))
+
+
+def part_of(items: list[T], start: int, length: int) -> Weighed[T]:
+    """Return a slice of ``items``, with its share of their weight."""
+    part = items[start : start + length]
+    return with_weight(part, 1 + weigh(items) * len(part) // len(items))
+
+
+def plain_weight(obj: Any) -> int:
+    """Return the weight of a number or a short text, and 0 for what is weighed by its copy."""
+    kind = type(obj)
+    if kind is int and -5 <= obj <= 256:
+        return 0
+    return getsizeof(obj) if kind in SCALARS or (kind is str and len(obj) < SHORT) else 0
+
+
+class Batched(Generic[T]):
+    """Items that come in lists already, which are handed on as they are."""
+
+    def __init__(self, batches: Iterator[list[T]]) -> None:
+        self.batches = batches
+
+    def __iter__(self) -> Iterator[T]:
+        return chain.from_iterable(self.batches)
+
+
+class Direct(Generic[T]):
+    """Items that come straight from a callback, with no frame of ours to catch its errors.
+
+    Whoever takes them does so within ``locating()``, which says where a failure was.
+    """
+
+    def __init__(
+        self, items: Iterator[T], locating: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self.items = items
+        self.locating = locating
+
+    def __iter__(self) -> Iterator[T]:
+        with self.locating():
+            yield from self.items
+
+
+@contextmanager
+def taking(items: Iterable[T]) -> Iterator[Iterator[T]]:
+    """Give the fastest iterator over ``items``, for use within the block."""
+    if isinstance(items, Direct):
+        with items.locating():
+            yield items.items
+    else:
+        yield iter(items)
+
+
+def batch_weight(budget: int) -> int:
+    """Return the weight at which a batch ends."""
+    return min(budget // 32, 2**21)
+
+
+def copied_pairs(pairs: Iterable[Pair], copier: Copier, limit: int) -> list[Pair]:
+    """Return ``pairs`` as each is when it comes, or fewer if ``copier`` passes ``limit`` bytes."""
+    # This is the one loop that every pair passes, and local names make it a tenth faster.
+    batch, kind, size, text, number, short = [], type, len, str, int, SHORT
+    for pair in pairs:
+        key, value = pair
+        if size(key) < short if kind(key) is text else kind(key) in SCALARS:
+            value_kind = kind(value)
+            if value_kind is number or (
+                size(value) < short if value_kind is text else value_kind in SCALARS
+            ):
+                batch.append(pair)
+                continue
+        else:
+            key = copier.copy(key)
+        batch.append((key, copier.copy(value)))
+        if copier.weight > limit:
+            break
+    return batch
+
+
+def _copied_items(items: Iterable[Any], copier: Copier, limit: int) -> list[Any]:
+    batch = []
+    for item in items:
+        if (type(item) is str and len(item) < SHORT) or type(item) in SCALARS:
+            batch.append(item)
+        else:
+            batch.append(copier.copy(item))
+            if copier.weight > limit:
+                break
+    return batch
+
+
+def _batches(items: Iterable[Any], budget: int, are_pairs: bool) -> Iterator[list[Any]]:
+    if isinstance(items, Batched):
+        yield from items.batches
+        return
+    take = copied_pairs if are_pairs else _copied_items
+    length, target = 8, batch_weight(budget)
+    with taking(items) as rest:
+        while batch := Weighed(take(islice(rest, length), copier := Copier(), target)):
+            sample = _sample(batch)
+            plain = sum(map(plain_weight, chain(*sample) if are_pairs else sample)) // len(sample)
+            each = plain + (_PAIR_BYTES if are_pairs else POINTER_BYTES)
+            batch.weight = copier.weight + each * len(batch)
+            batch.changeable, batch.doubtful = copier.changeable, copier.failed
+            length = max(1, min(BATCH_LENGTH, 8 * length, target * len(batch) // batch.weight))
+            yield batch
+
+
+def batched(items: Iterable[T], budget: int) -> Iterator[list[T]]:
+    """Cut ``items`` into lists, none empty, that each take a small share of ``budget``.
+
+    The lists hold each item as it was when it came, and no two items share what can change.
+    """
+    return _batches(items, budget, are_pairs=False)
+
+
+def batched_pairs(pairs: Iterable[Pair], budget: int) -> Iterator[list[Pair]]:
+    """Do what ``batched`` does, but faster, for items that are all pairs."""
+    return _batches(pairs, budget, are_pairs=True)

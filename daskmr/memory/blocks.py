@@ -1,0 +1,195 @@
+"""Blocks: lists of records, serialized, and held either in place or in a private file."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import IO, Any, NamedTuple
+
+from daskmr.core.records import ATOMS
+from daskmr.errors import DaskmrError, JobError, OutputError, shorten
+from daskmr.memory.batches import Weighed, weigh
+from daskmr.serialize import dump_data, find_unpicklable
+
+#: Bytes themselves, or where they are on this machine: path, offset and length.
+Stored = bytes | tuple[str, int, int]
+
+
+class Block(NamedTuple):
+    """A serialized list of records."""
+
+    data: Stored
+    length: int
+    nbytes: int
+    #: The estimated bytes that the list takes once it is loaded.
+    weight: int
+
+
+class _NotFlat(Exception):
+    pass
+
+
+class _FlatPickler(pickle.Pickler):
+    """Pickles built-in values with no memo, which is several times faster."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        raise _NotFlat
+
+
+class _CappedBuffer(io.BytesIO):
+    """Notices that one large object is being written many times over."""
+
+    limit = 0
+
+    def write(self, data: Any) -> int:
+        if self.tell() > self.limit:
+            raise _NotFlat
+        return super().write(data)
+
+
+def _is_flat(obj: Any) -> bool:
+    if type(obj) is tuple:
+        return all(map(_is_flat, obj))
+    return type(obj) in ATOMS and not (type(obj) in (str, bytes) and len(obj) > 1024)
+
+
+def encode(items: list[Any], unshared: bool = False) -> bytes:
+    """Serialize a list of records. ``unshared`` says that no object is in it twice."""
+    if type(items) is not list:
+        items = list(items)
+    if unshared or _is_flat((*items[:1], *items[-1:])):
+        buffer = _CappedBuffer()
+        buffer.limit = sys.maxsize if unshared else 2048 * len(items)
+        pickler = _FlatPickler(buffer, protocol=5)
+        pickler.fast = True
+        # A cycle raises one of the last two. It needs the memo.
+        with suppress(_NotFlat, ValueError, RecursionError):
+            pickler.dump(items)
+            return buffer.getvalue()
+    try:
+        return dump_data(items)
+    except Exception as error:
+        culprit = find_unpicklable(items)[1]
+        raise JobError(
+            f"{shorten(culprit)} cannot be pickled ({error}), and records must be, to pass "
+            "between tasks; use plain data, such as a list in place of a generator"
+        ) from error
+
+
+def decode(data: bytes) -> Any:
+    """Return the records that were serialized as ``data``."""
+    try:
+        return pickle.loads(data)
+    except (DaskmrError, MemoryError):
+        raise
+    except Exception as error:
+        raise JobError(
+            f"a record was pickled, to pass between tasks, but cannot be unpickled "
+            f"({type(error).__name__}: {error}); use plain data, or give its class a __reduce__"
+        ) from error
+
+
+def fit_to_travel(batch: list[Any]) -> list[Any]:
+    """Return ``batch``, having tried out the records that could not be copied.
+
+    That way a record which cannot be unpickled fails here, where it can still be named.
+    """
+    for record in batch if type(batch) is Weighed and batch.doubtful else ():
+        data = encode([record])
+        try:
+            decode(data)
+        except JobError as error:
+            error.arguments = record if type(record) is tuple and len(record) == 2 else None
+            raise
+    return batch
+
+
+def fetch(data: Stored) -> bytes:
+    """Return the bytes that ``data`` holds or points to."""
+    if isinstance(data, bytes):
+        return data
+    path, offset, size = data
+    with open(path, "rb") as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def inlined(block: Block) -> Block:
+    """Return ``block`` with its bytes in place, so that it can leave this machine."""
+    return block._replace(data=fetch(block.data))
+
+
+def load(block: Block) -> list[Any]:
+    """Return a fresh copy of a block's records."""
+    items: list[Any] = decode(fetch(block.data))
+    return items
+
+
+def stream(blocks: Iterable[Block]) -> Iterator[Any]:
+    """Iterate over the records of ``blocks``, one block in memory at a time."""
+    return chain.from_iterable(map(load, blocks))
+
+
+class Store:
+    """Makes blocks. Past the first ``inline`` bytes they go to one new file in ``folder()``.
+
+    With no folder, every block holds its own bytes and can travel to another machine.
+    """
+
+    def __init__(self, folder: Callable[[], str] | None, inline: int = 0) -> None:
+        self._folder = folder
+        self._inline = inline
+        self._file: IO[bytes] | None = None
+        self._path = ""
+        self._offset = 0
+        self.nbytes = 0
+
+    def put(self, items: list[Any]) -> Block:
+        """Serialize ``items``."""
+        return self.block(encode(items), len(items), weigh(items))
+
+    def block(self, data: bytes, length: int, weight: int) -> Block:
+        """Store ``length`` items that are serialized already."""
+        # A sample can miss a few huge records; the serialized size cannot.
+        return Block(self.keep(data), length, len(data), max(weight, len(data)))
+
+    def keep(self, data: bytes) -> Stored:
+        """Store bytes for ``fetch``."""
+        self.nbytes += len(data)
+        if self._folder is None or self.nbytes <= self._inline:
+            return data
+        folder = self._folder()
+        try:
+            if self._file is None:
+                handle, self._path = tempfile.mkstemp(".blocks", dir=folder)
+                self._file = os.fdopen(handle, "wb")
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:
+            raise OutputError.no_temporary_space(folder, error) from error
+        self._offset += len(data)
+        return self._path, self._offset - len(data), len(data)
+
+    def move(self, data: Stored) -> Stored:
+        """Store a copy of what another store keeps."""
+        return self.keep(fetch(data))
+
+    def close(self) -> None:
+        """Stop writing. The blocks stay readable."""
+        if self._file is not None:
+            # After a full disk, closing fails as the write did, which has been reported.
+            with suppress(OSError):
+                self._file.close()
+
+    def discard(self) -> None:
+        """Remove the file, and with it the blocks."""
+        self.close()
+        if self._path:
+            with suppress(FileNotFoundError):
+                os.remove(self._path)

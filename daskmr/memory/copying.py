@@ -1,0 +1,268 @@
+"""Copying a key or a value at the moment it is yielded, and weighing it on the way.
+
+A pair waits some time before it is serialized or combined. Meanwhile the callback may change its
+objects, or yield them again. So whatever holds pairs holds copies. A copy follows the protocol of
+``pickle``, and is what another task would have received. But classes, strings and all else that
+cannot change are shared with the original, which makes it several times cheaper.
+
+The copy visits every part of the value, so its weight is measured and not sampled. That includes
+what only pickling reveals, such as an image's pixels. A view of a large array becomes a small one.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import enum
+import functools
+import gc
+import operator
+import sys
+import time
+import types
+import weakref
+from numbers import Number
+from sys import getsizeof
+from typing import Any
+
+import cloudpickle
+
+from daskmr.errors import DaskmrError
+from daskmr.serialize import is_captured
+
+#: The commonest types whose values are small and cannot change.
+SCALARS = frozenset({int, float, bool, type(None), dt.date, dt.datetime})
+
+_PLAIN = SCALARS | {str}
+_CONSTANT = (
+    *(Number, enum.Enum, dt.date, dt.time, dt.timedelta, dt.tzinfo, range),
+    *(type, types.BuiltinFunctionType, types.ModuleType),
+)
+_CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
+#: The weight of a number in a container, with its place there.
+_MEMBER_BYTES = 40
+_HUGE_INT = 2**4096
+
+_SECONDS_BETWEEN_LOOKS = 0.002
+_SUSPECT_GROWTH = 4 * 2**20
+_TRIAL_GROWTH = 2**20
+#: No thread can fill more bytes than this in a second. A trial is void if another had time to.
+_FASTEST_GROWTH = 20e9
+#: A trial ends when its copies weigh this much: the first of a class, and any later one.
+_FIRST_TRIAL_WEIGHT, _TRIAL_WEIGHT = 4 * 1024, 128 * 1024
+
+
+@functools.lru_cache(maxsize=256)
+def is_constant(cls: type) -> bool:
+    """Tell whether the instances of ``cls`` are never copied, since they stay as they are."""
+    return cls in (str, bytes, type(None), object) or issubclass(cls, _CONSTANT)
+
+
+@functools.lru_cache(maxsize=256)
+def has_own_pickling(cls: type) -> bool:
+    """Tell whether an instance of ``cls`` may be more than its attributes."""
+    return hasattr(cls, "__setstate__") or any(
+        getattr(cls, name) is not getattr(object, name) for name in ("__reduce__", "__reduce_ex__")
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _reducer(cls: type) -> Any:
+    return cloudpickle.Pickler.dispatch_table.get(cls)
+
+
+class Copier:
+    """Makes deep copies, and keeps count of them."""
+
+    def __init__(self) -> None:
+        #: The estimated bytes of all that ``copy`` has returned.
+        self.weight = 0
+        #: Whether any of that can change.
+        self.changeable = False
+        #: Whether some value could not be copied.
+        self.failed = False
+
+    def copy(self, obj: Any, memo: dict[int, Any] | None = None) -> Any:
+        """Return a copy of ``obj``; or ``obj`` itself if it cannot change, or cannot be copied."""
+        kind: type = type(obj)
+        if memo and id(obj) in memo:
+            return memo[id(obj)]
+        if kind in _CONTAINERS:
+            # Most containers hold only text and numbers, and this loop is all that they cost.
+            weight, is_flat = 64 + _MEMBER_BYTES * len(obj), True
+            for member in (*obj, *obj.values()) if kind is dict else obj:
+                member_kind = type(member)
+                if member_kind is str or (member_kind is int and member > _HUGE_INT):
+                    weight += member.__sizeof__()
+                elif member_kind not in SCALARS:
+                    is_flat = False
+            self.weight += weight
+            if is_flat and (kind is tuple or kind is frozenset):
+                return obj
+            if is_flat:
+                self.changeable = True
+                return obj.copy() if memo is None else _remembered(obj, obj.copy(), memo)
+        elif kind in _PLAIN or is_constant(kind):
+            self.weight += 0 if kind is type else getsizeof(obj)
+            return obj
+        if memo is not None:
+            return self._copy_parts(obj, memo)
+        try:
+            return self._copy_parts(obj, {})
+        except DaskmrError:
+            raise
+        except Exception:
+            # This is no error unless the value has to travel, and then pickling will explain it.
+            self.failed = self.changeable = True
+            self.weight += getsizeof(obj) + sum(map(getsizeof, gc.get_referents(obj)))
+            return obj
+
+    def _copy_parts(self, obj: Any, memo: dict[int, Any]) -> Any:
+        kind: type = type(obj)
+        copy = self.copy
+        if kind is tuple:
+            parts = [part if type(part) in _PLAIN else copy(part, memo) for part in obj]
+            same = all(map(operator.is_, parts, obj))
+            return obj if same else _remembered(obj, tuple(parts), memo)
+        new: Any
+        if kind is list:
+            new = _remembered(obj, [], memo)
+            new += [part if type(part) in _PLAIN else copy(part, memo) for part in obj]
+        elif kind is dict:
+            new = _remembered(obj, {}, memo)
+            for key, part in obj.items():
+                new_key = key if type(key) in _PLAIN else copy(key, memo)
+                new[new_key] = part if type(part) in _PLAIN else copy(part, memo)
+        elif kind is types.FunctionType:
+            # A function is shared, but what it has captured counts towards the weight.
+            new = _remembered(obj, obj, memo)
+            copy([obj.__defaults__, *(cell.cell_contents for cell in obj.__closure__ or ())], memo)
+        elif (
+            issubclass(kind, tuple)
+            and not kind.__dictoffset__
+            and copy(fields := tuple(obj), memo) is fields
+        ):
+            return obj
+        elif kind is getattr(sys.modules.get("numpy"), "ndarray", None) and not obj.dtype.hasobject:
+            new = _remembered(obj, obj.copy("K"), memo)
+            self.weight += getsizeof(new)
+        else:
+            new = self._rebuilt(obj, memo)
+            self.weight += 64 + (self._hidden_weight(obj) if has_own_pickling(kind) else 0)
+        self.changeable = True
+        return new
+
+    def _rebuilt(self, obj: Any, memo: dict[int, Any]) -> Any:
+        """Do what pickling and unpickling would."""
+        if is_captured(obj):
+            return obj
+        kind: type = type(obj)
+        reducer, copy = _reducer(kind), self.copy
+        recipe = reducer(obj) if reducer else obj.__reduce_ex__(4)
+        if isinstance(recipe, str):
+            return obj
+        padded: list[Any] = [*recipe, None, None, None, None]
+        make, arguments, state, items, entries, set_state = padded[:6]
+        new = _remembered(obj, make(*[copy(argument, memo) for argument in arguments]), memo)
+        if new is obj:
+            return obj
+        if items is not None:
+            for item in copy(list(items), memo):
+                new.append(item)
+        for key, member in entries or ():
+            new[copy(key, memo)] = copy(member, memo)
+        if state is not None:
+            (set_state or getattr(type(new), "__setstate__", _set_state))(new, copy(state, memo))
+        return new
+
+    def _hidden_weight(self, obj: Any) -> int:
+        return _real_memory.hidden_in(obj)
+
+
+class _TrialCopier(Copier):
+    def _hidden_weight(self, obj: Any) -> int:
+        return 0
+
+
+class _RealMemory:
+    """Finds the memory that objects build for themselves, which not even their pickles show.
+
+    A class has a trial when it is first met, and again whenever this process has grown. The trial
+    watches resident memory while it makes copies, so what callbacks allocate does not confuse it.
+    """
+
+    def __init__(self) -> None:
+        self._hidden: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+        self._next_look = 0.0
+        self._resident = sys.maxsize
+
+    def hidden_in(self, obj: Any) -> int:
+        cls = type(obj)
+        if cls not in self._hidden:
+            self._hidden[cls] = self._trial(obj, _FIRST_TRIAL_WEIGHT)
+        elif time.monotonic() > self._next_look and self._has_grown():
+            self._hidden[cls] = max(self._hidden[cls] // 2, self._trial(obj, _TRIAL_WEIGHT))
+        return self._hidden[cls]
+
+    def _has_grown(self) -> bool:
+        resident = _resident_bytes()
+        grown = resident - self._resident > _SUSPECT_GROWTH
+        self._resident = resident if grown else min(resident, self._resident)
+        self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+        return grown
+
+    def _trial(self, obj: Any, most_weight: int) -> int:
+        """Return the real bytes of a copy of ``obj`` if they are many times its weight, or 0."""
+        held, results = [], []
+        # A process grows in steps, so one result proves nothing.
+        for _ in range(2):
+            others = _time_in_other_threads()
+            copier, before, count, growth = _TrialCopier(), _resident_bytes(), 0, 0
+            while growth < max(_TRIAL_GROWTH, 8 * copier.weight):
+                if copier.weight > most_weight:
+                    return 0
+                held.append([copier.copy(obj) for _ in range(count or 1)])
+                count, growth = count + len(held[-1]), _resident_bytes() - before
+            if _time_in_other_threads() - others > growth / _FASTEST_GROWTH:
+                return 0
+            results.append(growth // count)
+        return min(results)
+
+
+_real_memory = _RealMemory()
+
+
+def _time_in_other_threads() -> float:
+    return time.process_time() - time.thread_time()
+
+
+def _resident_bytes() -> int:
+    import psutil
+
+    return psutil.Process().memory_info().rss
+
+
+def _remembered(obj: Any, new: Any, memo: dict[int, Any]) -> Any:
+    """Return the one copy of ``obj``, which is ``new`` unless it was copied before."""
+    # The original is kept alive, or another object could take its id.
+    memo[-id(obj)] = obj
+    return memo.setdefault(id(obj), new)
+
+
+def _set_state(obj: Any, state: Any) -> None:
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    if attributes:
+        vars(obj).update(attributes)
+    for name, value in slots.items():
+        setattr(obj, name, value)
+
+
+def copy_of(value: Any) -> Any:
+    """Return a deep copy of ``value``, or the value itself if it needs none or can have none."""
+    return Copier().copy(value)
+
+
+def footprint(value: Any) -> int:
+    """Estimate the bytes that a copy of ``value`` takes."""
+    copier = Copier()
+    copier.copy(value)
+    return copier.weight

@@ -1,0 +1,93 @@
+"""How many tasks and buckets a stage gets, and which shuffle it uses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from daskmr.plan.stages import Stage
+from daskmr.plan.steps import Reduce, Step, Top
+
+MB = 2**20
+
+#: Combined results up to this size are gathered in one place, by ``foldby``.
+FOLDBY_BYTES = 8 * MB
+#: The other source of a join goes whole to every task if it is no larger than this.
+LOOKUP_BYTES = 8 * MB
+#: Mappers are compiled for an input of this size, which repays importing numpy in each worker.
+COMPILE_BYTES = 8 * MB
+#: What a partition of a Dask collection is taken to hold until it has been computed.
+UNKNOWN_PARTITION_BYTES = 32 * MB
+
+
+def uses_foldby(step: Step, combined: bool, size: int) -> bool:
+    """Tell whether the ``size`` bytes that ``step`` shuffles are few enough to gather."""
+    return isinstance(step, Top) or (combined and size <= FOLDBY_BYTES)
+
+
+def _rounded_up(count: int, multiple: int) -> int:
+    return max(1, -(-count // multiple)) * multiple
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """The resources of a run, and the choices that follow from them."""
+
+    #: How many tasks run at once.
+    slots: int
+    #: The bytes of memory for each of them.
+    budget: int
+    #: The ``partitions=`` option.
+    partitions: int | None
+    #: Whether blocks wait in files. If not, each task's input and output must fit in memory.
+    on_disk: bool
+
+    @property
+    def task_bytes(self) -> int:
+        """The most data that a task should take in or give out, where blocks are in memory."""
+        return min(32 * MB, max(MB, self.budget // 12))
+
+    def wants_large_tasks(self, stage: Stage) -> bool:
+        """Tell whether each task merges its own pairs, so that fewer leave less to merge."""
+        # Columns are grouped or sorted, which saves work but no space.
+        return stage.combines or bool(stage.shortcut and stage.tail and self.on_disk)
+
+    def reading_tasks(self, size: int, stage: Stage | None = None) -> int:
+        """Return how many tasks of ``stage`` should read ``size`` bytes."""
+        if self.partitions:
+            return self.partitions
+        if self.on_disk and self.slots == 1:
+            return 1
+        each = 32 * MB if self.on_disk else self.task_bytes
+        if stage and self.wants_large_tasks(stage):
+            each *= 4
+        return _rounded_up(-(-size // each), self.slots)
+
+    def receiving_tasks(self, step: Step, size: int) -> tuple[int, bool]:
+        """Return how many tasks should receive ``size`` bytes, and if fewer would not do."""
+        if isinstance(step, Top):
+            return 1, True
+        wanted = (isinstance(step, Reduce) and step.partitions) or self.partitions
+        if wanted:
+            return wanted, True
+        count = self.reading_tasks(size)
+        # Tasks stream their input from files, so more of them would only make a larger graph.
+        return min(count, 8 * self.slots) if self.on_disk else count, False
+
+    def lanes(self, size: int) -> int:
+        """Return how many partitions a shuffle of ``size`` bytes needs on its way."""
+        return self.slots if self.on_disk else max(self.slots, -(-size // self.task_bytes))
+
+    def bucket_bits(self, stage: Stage, size: int) -> int:
+        """Return how many bits of the hash should choose a bucket, for ``size`` bytes of input."""
+        assert stage.tail is not None
+        tasks = max(self.slots, self.receiving_tasks(stage.tail, size)[0])
+        # A bucket that fits in the CPU's cache is grouped fastest, but dealing to many is slower.
+        # That matters less to a task that sends each key once, or deals whole columns.
+        large = self.wants_large_tasks(stage)
+        most = 10 if large and not stage.combines and isinstance(stage.tail, Reduce) else 8
+        for_cache = min(most, (size // (MB if large else 4 * MB)).bit_length())
+        return min(16, max(for_cache, (4 * tasks - 1).bit_length(), 5))
+
+    def fits_in_every_task(self, size: int) -> bool:
+        """Tell whether the other source of a join fits in the budget as a lookup table."""
+        return size <= self.budget // 32

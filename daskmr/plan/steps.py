@@ -1,0 +1,177 @@
+"""The steps of a job. Every front end builds these, and nothing else reaches the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from daskmr.agg import Aggregator
+
+#: Yields pairs, returns an iterable of them, or returns ``None``.
+Callback = Callable[[Any, Any], Iterable[Any] | None]
+
+
+class Hooks(NamedTuple):
+    """A callback, with functions that run before its first call in a task and after its last.
+
+    ``start`` and ``finish`` take no arguments and may yield pairs. They run on empty input too.
+    """
+
+    fn: Callback
+    start: Callable[[], Iterable[Any] | None] | None = None
+    finish: Callable[[], Iterable[Any] | None] | None = None
+
+
+class PlainForm(NamedTuple):
+    """Shows the compiler the plain function inside a wrapper, or a ``PerTask`` without hooks.
+
+    ``create()`` is called in the driver and on workers. Its function must give the pairs that the
+    task's callback would, as long as their types are among ``keys`` and ``values``. There,
+    ``None`` allows any type, and ``tuple`` stands for flat tuples of the others.
+    """
+
+    create: Callable[[], Callback]
+    keys: frozenset[type] | None = None
+    values: frozenset[type] | None = None
+    #: If the function gives its pairs by calling ``emit(key, value)``, that function.
+    emit: Callable[..., None] | None = None
+    #: The characters that must not be in a key that is a string, and those not in such a value.
+    banned: tuple[str, str] = ("", "")
+
+
+@dataclass(frozen=True)
+class PerTask:
+    """Stands in for a callback that is made afresh, by ``create()``, in every task."""
+
+    create: Callable[[], Hooks]
+    like: PlainForm | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One step. Messages, traces and the dashboard show its ``number``, ``role`` and ``name``."""
+
+    role: ClassVar[str]
+    name: str = ""
+    #: From 1. ``Job.then`` numbers a step that has no number.
+    number: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.role} {self.name}".strip()
+
+
+@dataclass(frozen=True)
+class Map(Step):
+    """Call ``fn(key, value)`` on each pair."""
+
+    role = "map"
+    fn: Callback | PerTask
+    like: PlainForm | None = None
+
+
+@dataclass(frozen=True)
+class MapPartitions(Step):
+    """Call ``fn(pairs)`` once in each task."""
+
+    role = "map_partitions"
+    fn: Callable[[Any], Iterable[Any] | None]
+
+
+@dataclass(frozen=True)
+class Seed(MapPartitions):
+    """Makes the job's records, each when the next step asks for it."""
+
+    role = "seed"
+
+
+@dataclass(frozen=True)
+class MapBatches(Step):
+    """Call ``fn(frame)`` on pandas DataFrames of records."""
+
+    role = "map_batches"
+    fn: Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Combine(Step):
+    """Call ``fn(key, values)`` on some of a key's values, ahead of the ``Reduce`` that follows.
+
+    A ``required`` combiner sees every pair exactly once, is never bypassed, and needs no reducer.
+    """
+
+    role = "combine"
+    fn: Callback | PerTask
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class Reduce(Step):
+    """Call ``fn(key, values)`` once for each key.
+
+    ``order`` is the order of the keys, within each task and from one task to the next:
+
+    - ``"hash"``: that of their stable hashes, which costs least;
+    - ``"seen"``: that of their first appearance. It holds for the output, and for the calls
+      too when the job has one partition;
+    - ``"key"``, or a function of the key: ascending, with ties in order of first appearance.
+
+    ``partitions`` fixes the number of tasks. With it and an ascending order, ``partitioner(key)``
+    may choose each key's task; the order then holds within each task.
+
+    ``if_stateful`` takes this step's place if its callback turns out to keep state between keys.
+    """
+
+    role = "reduce"
+    fn: Callback | PerTask
+    sort_values: bool | Callable[[Any], Any] = False
+    order: Literal["hash", "seen", "key"] | Callable[[Any], Any] = "hash"
+    partitions: int | None = None
+    partitioner: Callable[[Any], int] | None = None
+    if_stateful: Reduce | None = None
+
+
+@dataclass(frozen=True)
+class Aggregate(Step):
+    """Fold each key's values into one."""
+
+    role = "fold"
+    fold: Aggregator
+
+
+@dataclass(frozen=True)
+class Sort(Step):
+    """Put all pairs in a total, stable order."""
+
+    role = "sort"
+    by: Literal["key", "value"] | Callable[[Any, Any], Any] = "key"
+    reverse: bool = False
+
+
+@dataclass(frozen=True)
+class Top(Step):
+    """Keep the ``n`` largest pairs, largest first."""
+
+    role = "top"
+    n: int
+    by: Literal["key", "value"] | Callable[[Any, Any], Any] = "value"
+
+
+@dataclass(frozen=True)
+class Join(Step):
+    """Pair each value with each value that has the same key in the source ``other``."""
+
+    role = "join"
+    other: Any
+    how: Literal["inner", "left", "outer"] = "inner"
+
+
+@dataclass(frozen=True)
+class Barrier(Step):
+    """Finish the steps so far on all data before the next one starts. Nothing is shuffled.
+
+    A trace needs this to show a step at a time, and so do callbacks that share variables.
+    """
+
+    role = "barrier"

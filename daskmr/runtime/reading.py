@@ -1,0 +1,130 @@
+"""Feeding a task from its splits, while knowing which record is in hand."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, starmap
+from operator import length_hint
+from typing import Any
+
+from daskmr.core.context import current
+from daskmr.core.records import BATCH_BYTES, Batch, Pair, Split
+from daskmr.errors import DaskmrError, InputError
+from daskmr.memory.blocks import Block, load
+from daskmr.plan.steps import Callback
+
+
+@dataclass
+class PairBatch(Batch):
+    """Pairs that were in memory. The first is record number ``start``, if numbers mean anything."""
+
+    items: list[Pair]
+    start: int | None = None
+
+    def records(self) -> list[Pair]:
+        return self.items
+
+    def pairs(self, records: Iterator[Pair]) -> Iterator[Pair]:
+        return records
+
+    def place(self, index: int) -> str | None:
+        return None if self.start is None else f"record {self.start + index}"
+
+
+@dataclass
+class BlockSplit(Split):
+    """The pairs in some blocks, without the first ``skip`` and up to ``length`` of them."""
+
+    blocks: Sequence[Block]
+    length: int
+    skip: int = 0
+    #: The number of its first record in the whole source, or None for a stage's output.
+    start: int | None = None
+    #: Whether the blocks hold bare items, whose keys are their numbers.
+    numbered: bool = False
+
+    def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
+        done, skip = 0, self.skip
+        current().progress.records += self.length
+        for block in self.blocks:
+            items = load(block)[skip : skip + self.length - done]
+            start = None if self.start is None else self.start + done
+            done, skip = done + len(items), 0
+            yield PairBatch(list(enumerate(items, start or 0)) if self.numbered else items, start)
+
+    def __str__(self) -> str:
+        if self.start is None:
+            return f"{self.length:,} pairs of the stage before"
+        return f"records {self.start} to {self.start + self.length - 1}"
+
+
+def read_batches(splits: Iterable[Split], size: int = BATCH_BYTES) -> Iterator[Batch]:
+    """Yield the batches of ``splits``. Whatever goes wrong in reading names the split."""
+    batches = _read_batches(splits, size)
+    # A failure keeps the task's frames alive, and they would keep the input open.
+    current().cleanup.callback(batches.close)
+    return batches
+
+
+def _read_batches(splits: Iterable[Split], size: int) -> Generator[Batch, None, None]:
+    for split in splits:
+        try:
+            for batch in split.batches(size):
+                yield batch
+                if watch := current().watch:
+                    watch.glance()
+        except DaskmrError:
+            raise
+        except Exception as error:
+            raise InputError(f"{type(error).__name__}: {error}", place=str(split)) from error
+
+
+class Cursor:
+    """Hands out the pairs of some batches, and can tell afterwards which one went last.
+
+    It does no work per record: the position is read off the batch's list iterator.
+    """
+
+    def __init__(self, batches: Iterable[Batch], limit: int | None = None) -> None:
+        self._batches = batches
+        self._limit = limit
+        self._batch: Batch = PairBatch([])
+        self._records: list[Any] = []
+        self._rest: Iterator[Any] = iter(())
+
+    def _pairs_by_batch(self) -> Iterator[Iterable[Pair]]:
+        task = current()
+        metrics, progress = task.metrics, task.progress
+        for batch in self._batches:
+            records = batch.records()
+            if self._limit is not None:
+                records = records[: self._limit]
+                self._limit -= len(records)
+            metrics.records_in += len(records)
+            self._batch, self._records, self._rest = batch, records, iter(records)
+            progress.hold(self._rest)
+            yield task.paced(batch.pairs(self._rest))
+            if self._limit == 0:
+                return
+
+    def pairs(self) -> Iterator[Pair]:
+        """Iterate over the pairs."""
+        return chain.from_iterable(self._pairs_by_batch())
+
+    def mapped(self, fn: Callback) -> Iterator[Pair]:
+        """Iterate over what the generator function ``fn`` yields, with no Python frame of ours."""
+        calls: Any = chain.from_iterable(starmap(fn, pairs) for pairs in self._pairs_by_batch())
+        return chain.from_iterable(calls)
+
+    def _index(self) -> int:
+        return len(self._records) - length_hint(self._rest) - 1
+
+    def place(self) -> str | None:
+        """Say where the last pair came from."""
+        return self._batch.place(self._index()) if self._index() >= 0 else None
+
+    def last(self) -> Pair | None:
+        """Return the last pair."""
+        pairs = self._batch.pairs(iter(self._records))
+        return next(islice(pairs, self._index(), None)) if self._index() >= 0 else None

@@ -1,0 +1,137 @@
+"""Side files: small files that callbacks open, and that travel with them to the workers."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import pickle
+import shutil
+import stat
+import tempfile
+import traceback
+import weakref
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from daskmr.core.context import TaskContext, running
+from daskmr.errors import MissingInputError, PlanError
+
+_MAX_BYTES = 256 * 2**20
+
+#: The bytes and the mode of each file and folder, by its path below the side file's folder.
+_Contents = dict[str, tuple[bytes, int]]
+
+# A worker that imports a module runs its calls of `side_file` again, where the files are not. So
+# the driver notes what those calls gave, by module and argument, and sends that with the module.
+_noted: dict[str, dict[str, SideFile]] = {}
+_received: dict[str, dict[str, SideFile]] = {}
+
+
+class SideFile(os.PathLike[str]):
+    """A path that any worker can open. ``side_file`` makes one."""
+
+    def __init__(self, path: str, contents: _Contents | None = None) -> None:
+        self._path = path
+        self._contents = contents
+        # In a module that a worker has imported, one object serves many tasks.
+        self._folders: dict[TaskContext | None, str] = {}
+
+    def __fspath__(self) -> str:
+        if self._contents is None:
+            return self._path
+        task = running.get()
+        if task not in self._folders:
+            folder = tempfile.mkdtemp(prefix="daskmr-side-")
+            if task is None:
+                weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            else:
+                task.cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+                task.cleanup.callback(self._folders.pop, task, None)
+            _write(self._contents, folder)
+            self._folders[task] = folder
+        return os.path.join(self._folders[task], self._path)
+
+    __str__ = __fspath__
+
+    def __repr__(self) -> str:
+        return f"side_file({self._path!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._contents is not None:
+            return SideFile, (self._path, self._contents)
+        top = Path(self._path)
+        contents = {
+            entry.relative_to(top.parent).as_posix(): (
+                b"" if entry.is_dir() else entry.read_bytes(),
+                entry.stat().st_mode,
+            )
+            for entry in _entries(top)
+        }
+        return SideFile, (top.name, contents)
+
+
+def _write(contents: _Contents, folder: str) -> None:
+    for name, (data, mode) in contents.items():
+        entry = Path(folder, name)
+        if stat.S_ISDIR(mode):
+            entry.mkdir()
+        else:
+            entry.write_bytes(data)
+            entry.chmod(mode)
+
+
+def _entries(top: Path) -> list[Path]:
+    """Return ``top`` and the folders and files in it, each after the folder that holds it."""
+    entries, room = [], _MAX_BYTES
+    walk = os.walk(top, followlinks=True)
+    below = (Path(at, name) for at, folders, files in walk for name in sorted(folders + files))
+    # A broken link or a socket has nothing to read.
+    for entry in chain([top], (each for each in below if each.is_file() or each.is_dir())):
+        entries.append(entry)
+        room -= entry.stat().st_size
+        if room < 0:
+            raise PlanError(
+                f"{top} holds over {_MAX_BYTES >> 20} MB, and a side file goes whole to every "
+                "task; join with it, or put it in a folder that the workers share"
+            )
+    return entries
+
+
+def pack(module: str) -> bytes:
+    """In the driver: return the side files that ``module`` made as it was imported."""
+    noted = _noted.get(module, {})
+    return pickle.dumps({given: file for given, file in noted.items() if os.path.exists(file)})
+
+
+def unpack(module: str, packed: bytes) -> None:
+    """On a worker: have the import of ``module`` find the side files that ``pack`` gave."""
+    _received[module] = pickle.loads(packed)
+
+
+def forget(module: str) -> None:
+    """On a worker: undo ``unpack``."""
+    _received.pop(module, None)
+
+
+def _being_imported() -> str:
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    tops = (frame.f_globals for frame in frames if frame.f_code.co_name == "<module>")
+    return str(next(tops, {}).get("__name__"))
+
+
+def side_file(path: str | os.PathLike[str]) -> SideFile:
+    """Return a path to a file or a folder that callbacks can open wherever they run.
+
+    Make it outside the callback. Each task on a worker gets a private copy of what the file held
+    when the job started, so it is for reading.
+    """
+    module, given = _being_imported(), os.fspath(path)
+    if given in _received.get(module, ()):
+        return _received[module][given]
+    full = os.path.abspath(os.path.expanduser(path))
+    if not os.path.exists(full):
+        raise MissingInputError("no such file or folder to send along", place=given)
+    _entries(Path(full))
+    file = _noted.setdefault(module, {})[given] = SideFile(full)
+    return file

@@ -1,0 +1,177 @@
+"""A worker's copy of a stage's callbacks, and what the worker keeps for the length of a run.
+
+A copy that a task has been seen to leave unchanged is as good as a fresh one, so the thread's next
+task gets it. The results of ``functools.cache`` are kept for all stages. Each thread keeps its own,
+since a cached connection may not work in another.
+"""
+
+from __future__ import annotations
+
+import _thread
+import functools
+import pickle
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from daskmr.core.context import NeedsOneProcess
+from daskmr.errors import JobError
+from daskmr.plan.stages import Stage
+from daskmr.serialize import load_code
+from daskmr.serialize.state.fingerprints import is_scalar
+from daskmr.serialize.state.guards import Guards
+from daskmr.serialize.state.rules import Guess, Rules, WrongGuess
+from daskmr.serialize.state.variables import (
+    Variables,
+    is_library_object,
+    is_unset,
+    is_users_definition,
+    steps_in,
+)
+
+#: A worker does not hear when a run ends, so it lets go of all this after so long without a task.
+_KEPT_SECONDS = 60
+#: How many results of an unbounded cache are watched, of its collections and the user's objects.
+_WATCHED_RESULTS = 10_000
+
+
+class _CachedFunction:
+    """One cache for all the copies of a function that has ``functools.cache``."""
+
+    def __init__(self, parameters: dict[str, Any]) -> None:
+        self.fn: Any = None
+        self._results = Variables((), only_local=True)
+        self._room = parameters["maxsize"] or _WATCHED_RESULTS
+        self.cached = functools.lru_cache(**parameters)(self._call)
+
+    def _call(self, /, *arguments: Any, **named: Any) -> Any:
+        result = self.fn(*arguments, **named)
+        is_collection = isinstance(result, list | dict | set | deque)
+        if self._room and (is_collection or is_users_definition(type(result))):
+            self._room -= 1
+            self._results.include(result)
+        return result
+
+    def check(self) -> None:
+        """Notice a function that is a way to share an object, such as a set of keys seen."""
+        for variable in self._results.changed():
+            # A model may load its parts on first use, and a library's object has working state.
+            is_loaded = variable.is_cached_property or not is_scalar(variable.read())
+            if not (is_loaded if is_unset(variable.value) else is_library_object(variable.value)):
+                raise NeedsOneProcess(f"a callback changes what {self.fn.__name__}() has cached")
+            self._results.accept(variable)
+
+
+@dataclass
+class Memory:
+    """What one thread has learnt about one stage of one run."""
+
+    run: str = ""
+    stage: int = -1
+    guesses: dict[str, Guess] = field(default_factory=dict)
+    #: The caches that have passed a probe, and whether each is proven.
+    probed: dict[str, bool] = field(default_factory=dict)
+    #: The seconds that probes have taken, and when the thread started on the stage.
+    probing: float = 0.0
+    started: float = field(default_factory=time.perf_counter)
+    #: The seconds that the latest look at the variables took.
+    one_check: float = 0.0
+    idle: Copy | None = None
+    #: These last for the whole run.
+    functions: dict[int, _CachedFunction] = field(default_factory=dict)
+
+    def cached_function(
+        self, fn: Callable[..., Any], parameters: dict[str, Any], token: int
+    ) -> Any:
+        """Return the run's cache for the function ``token``, which is to call this copy of it."""
+        function = self.functions.setdefault(token, _CachedFunction(parameters))
+        function.fn = fn
+        return functools.update_wrapper(function.cached, fn)
+
+    def forget_spoilt_results(self) -> None:
+        """Empty the cache of any function that uses a variable which has changed."""
+        for token, function in list(self.functions.items()):
+            reached = Variables([function.fn], only_named=True).all
+            if any(variable.name in self.guesses for variable in reached):
+                del self.functions[token]
+
+
+class _IdleMemories:
+    """The memory of each thread that is between tasks."""
+
+    def __init__(self) -> None:
+        self._by_thread: dict[int, tuple[Memory, float]] = {}
+        self._sweeping = threading.Lock()
+
+    def take(self) -> Memory | None:
+        return self._by_thread.pop(threading.get_ident(), (None, 0))[0]
+
+    def put(self, memory: Memory) -> None:
+        self._by_thread[threading.get_ident()] = memory, time.monotonic()
+        if self._sweeping.acquire(blocking=False):
+            # `Thread.start` waits for its thread, and on Python 3.11 does so for ever if the
+            # interrupt that cancels a task on a cluster arrives meanwhile.
+            _thread.start_new_thread(self._sweep, ())
+
+    def _sweep(self) -> None:
+        try:
+            while self._by_thread:
+                time.sleep(_KEPT_SECONDS / 4)
+                since = time.monotonic() - _KEPT_SECONDS
+                for thread in [
+                    t for t, (_, left) in self._by_thread.copy().items() if left < since
+                ]:
+                    self._by_thread.pop(thread, None)
+        finally:
+            self._sweeping.release()
+
+
+_idle = _IdleMemories()
+
+
+class Copy:
+    """A stage, with callbacks of its own and the guards on their variables."""
+
+    def __init__(self, code: bytes, rules: Rules, memory: Memory) -> None:
+        self.memory = memory
+        try:
+            self.stage: Stage = load_code(code, memory.cached_function)
+        except (TypeError, AttributeError, pickle.UnpicklingError) as error:
+            reason = f"an object that its callbacks use cannot be unpickled ({error})"
+            if rules.script_reads:
+                raise NeedsOneProcess(reason) from error
+            raise JobError(
+                f"it cannot run on the workers, because {reason}. Create that inside the task, "
+                "with map_partitions, or run with workers=1"
+            ) from error
+        self.guessed_at_start = dict(memory.guesses)
+        self.guards = Guards(steps_in(self.stage), memory.guesses, rules.script_reads)
+        #: Whether another task could tell it from a fresh copy.
+        self.is_spoilt = self.guards.has_stand_ins
+
+    @classmethod
+    def take(cls, fetch: Callable[[], bytes], rules: Rules, stage: int) -> Copy:
+        """Return the copy that this thread's last task left, if it will do, or else a new one."""
+        memory = _idle.take() or Memory()
+        if (memory.run, memory.stage) != (rules.run, stage):
+            functions = memory.functions if memory.run == rules.run else {}
+            memory = Memory(rules.run, stage, functions=functions)
+        idle, memory.idle = memory.idle, None
+        for name, guess in rules.guesses.items():
+            if name not in memory.guesses or memory.guesses[name].use < guess.use:
+                memory.guesses[name], idle = guess, None
+        while True:
+            # A guard that cannot be set up moves its guess on, and a fresh copy tries the next.
+            with suppress(WrongGuess):
+                return idle or cls(fetch(), rules, memory)
+
+    def leave(self, *, succeeded: bool) -> None:
+        """End a task's use of the copy."""
+        self.guards.remove()
+        memory = self.memory
+        memory.idle = self if succeeded and not self.is_spoilt else None
+        _idle.put(memory)

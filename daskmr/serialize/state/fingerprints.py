@@ -1,0 +1,163 @@
+"""Fingerprints: a checksum of all that a value holds, taken by pickling it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import io
+import pickle
+import random
+import sys
+import types
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+
+from daskmr.core.records import ATOMS
+
+CachedFunction = type(functools.cache(len))
+
+#: These have variables of their own, so a fingerprint holds only their names.
+DEFINITIONS = (types.FunctionType, CachedFunction, type, types.ModuleType)
+
+#: How to see the state of an object that cannot be pickled, by an attribute that its class has:
+#: for an iterator, a running hash, a queue and a context variable.
+_SHOWING: dict[str, Callable[[Any], object]] = {
+    "__next__": repr,
+    "hexdigest": lambda running: running.hexdigest(),
+    "qsize": lambda queue: queue.qsize(),
+    "reset": lambda variable: type(variable) is ContextVar and variable.get(None),
+}
+
+
+def is_generator(value: object) -> bool:
+    """Tell whether ``value`` is a random generator of Python's or NumPy's that can be seeded."""
+    if issubclass(type(value), random.Random):
+        return not isinstance(value, random.SystemRandom)
+    numpy = sys.modules.get("numpy.random")
+    if numpy and type(value) is numpy.RandomState:
+        return "MT19937" in str(value)
+    return numpy is not None and issubclass(type(value), numpy.Generator | numpy.BitGenerator)
+
+
+def is_scalar(value: object) -> bool:
+    """Tell whether ``value`` is a number, a string, a date or the like, or a tuple of them."""
+    if isinstance(value, tuple):
+        return all(map(is_scalar, value))
+    by_value = type(value).__hash__ not in (None, object.__hash__)
+    return type(value) in ATOMS or (
+        by_value and not isinstance(value, frozenset) and not callable(value)
+    )
+
+
+class _Checksum:
+    """A file that keeps only the checksum of what is written to it."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha1(usedforsecurity=False)
+
+    def write(self, data: Any) -> None:
+        self._hash.update(data.raw() if type(data) is pickle.PickleBuffer else data)
+
+    @property
+    def value(self) -> int:
+        return int.from_bytes(self._hash.digest()[:8])
+
+
+class _Pickler(pickle.Pickler):
+    """Writes a pickle that is never loaded, so it can describe whatever cannot be pickled."""
+
+    def __init__(self, file: Any, met: Callable[[Any], bool]) -> None:
+        super().__init__(file, protocol=5)
+        self._met = met
+
+    def reducer_override(self, obj: Any) -> Any:
+        if obj is str or obj is tuple:
+            return NotImplemented
+        if self._met(obj) or issubclass(type(obj), DEFINITIONS):
+            return str, (_name_of(obj),)
+        try:
+            reduced = obj.__reduce_ex__(5)
+        except Exception:
+            return tuple, (), _visible_state(obj)
+        # A string is the name of a global, which pickle would go and look up.
+        if isinstance(reduced, str):
+            return str, (reduced,)
+        if type(obj).__module__.startswith("pandas."):
+            return *reduced[:2], *map(_without_cache, reduced[2:])
+        return reduced
+
+
+def _without_cache(state: Any) -> Any:
+    """Leave out what a pandas object remembers when it is merely read. A test pins the name."""
+    if type(state) is tuple:
+        parts = map(_without_cache, state)
+        return tuple(part for part in parts if type(part) is not dict or part)
+    return {key: state[key] for key in state if key != "_cache"} if type(state) is dict else state
+
+
+def _name_of(obj: Any) -> str:
+    if type(obj) is types.FunctionType:
+        return f"{obj.__qualname__}:{obj.__code__.co_firstlineno}"
+    if issubclass(type(obj), DEFINITIONS):
+        return str(getattr(obj, "__name__", ""))
+    if is_generator(obj):
+        # Reseeding does not reach the children of a NumPy generator, so spawning is a change.
+        seeds = getattr(getattr(obj, "bit_generator", obj), "seed_seq", None)
+        return str(getattr(seeds, "n_children_spawned", 0))
+    return type(obj).__name__
+
+
+def _visible_state(obj: Any) -> list[Any]:
+    """Return what can be seen of an object that cannot be pickled."""
+    if isinstance(obj, types.GeneratorType) and obj.gi_frame:
+        return [obj.gi_frame.f_lasti, dict(obj.gi_frame.f_locals)]
+    if isinstance(obj, io.IOBase):
+        # Writing acts outside the process. Reading moves a position that the next read depends on.
+        with suppress(OSError, ValueError):
+            return [obj.readable() and not obj.writable() and obj.tell()]
+        return []
+    shown = [getattr(obj, "__dict__", None)]
+    for method, show in _SHOWING.items():
+        with suppress(Exception):
+            shown += [show(obj)] if hasattr(type(obj), method) else []
+    return shown
+
+
+def _nothing(obj: object) -> bool:
+    return False
+
+
+def fingerprint(value: object, met: Callable[[Any], bool] = _nothing) -> int:
+    """Return a number that changes when ``value``, or anything in it, does.
+
+    ``met`` hears of each object that is not built in, and returns True to leave out its contents.
+    A value that cannot be examined gets another number every time, and so counts as changed.
+    """
+    checksum = _Checksum()
+    try:
+        _Pickler(checksum, met).dump(value)
+    except Exception:
+        return random.SystemRandom().getrandbits(64)
+    return checksum.value
+
+
+def fingerprint_of_contents(value: object, met: Callable[[Any], bool] = _nothing) -> int:
+    """Return a fingerprint that equal values share, whichever of their parts are one object."""
+    checksum = _Checksum()
+    pickler = _Pickler(checksum, met)
+    pickler.fast = True
+    try:
+        pickler.dump(value)
+    except Exception:  # Without a memo, pickle cannot write a value that holds itself.
+        return fingerprint(value, met)
+    return checksum.value
+
+
+def objects_in(value: object) -> dict[int, object]:
+    """Return ``value`` and the objects that it holds, by their ids."""
+    pickler = _Pickler(_Checksum(), _nothing)
+    with suppress(Exception):
+        pickler.dump(value)
+    return {id(value): value} | {key: held for key, (_, held) in pickler.memo.copy().items()}

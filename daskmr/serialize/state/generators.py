@@ -1,0 +1,97 @@
+"""A stream of random numbers for each task.
+
+Copies of one generator would give every task the same numbers. So each task seeds its copy from
+the state that the script left it in, and from the task's own stage and partition. The same seed
+and the same settings then give the same answer, also when a lost task runs again.
+"""
+
+from __future__ import annotations
+
+import random
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from daskmr.serialize.state.fingerprints import fingerprint_of_contents
+
+#: The modules whose functions, such as ``random.random``, draw from one hidden generator.
+_MODULES = ("random", "numpy.random")
+
+
+def _generator_of(module: str) -> Any:
+    return import_module(module).random.__self__
+
+
+def state_of(generator: Any) -> Any:
+    """Return the state of a generator."""
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if hasattr(generator, "get_state"):
+        return generator.get_state(legacy=False)
+    return getattr(generator, "bit_generator", generator).state
+
+
+def set_state(generator: Any, state: Any) -> None:
+    """Put a generator back in a state that ``state_of`` returned."""
+    if isinstance(generator, random.Random):
+        generator.setstate(state)
+    elif hasattr(generator, "set_state"):
+        generator.set_state(state)
+    else:
+        getattr(generator, "bit_generator", generator).state = state
+
+
+def _position(generator: Any) -> int:
+    return fingerprint_of_contents(state_of(generator))
+
+
+def _seed(generator: Any, text: str) -> None:
+    words = [random.Random(f"{text} {number}").getrandbits(32) for number in range(4)]
+    if isinstance(generator, random.Random):
+        generator.seed(str(words))
+    elif hasattr(generator, "set_state"):
+        generator.seed(words)
+    else:
+        bits = getattr(generator, "bit_generator", generator)
+        bits.state = type(bits)(words).state
+
+
+def script_seeds() -> dict[str, int]:
+    """In the driver: return the positions of the module-level generators that are in use."""
+    return {name: _position(_generator_of(name)) for name in _MODULES if name in sys.modules}
+
+
+def advance(captured: Iterable[Any], drew: Iterable[str]) -> None:
+    """In the driver: move on the generators that tasks drew from, so the next job draws anew."""
+    for name in drew:
+        for generator in [_generator_of(name)] if name else _own(captured):
+            (getattr(generator, "random", None) or generator.random_raw)()
+
+
+def _own(captured: Iterable[Any]) -> list[Any]:
+    shared = [_generator_of(name) for name in _MODULES if name in sys.modules]
+    return [each for each in captured if not any(each is other for other in shared)]
+
+
+@contextmanager
+def own_streams(
+    captured: Iterable[Any], seeds: Mapping[str, int], task: str, drew: set[str]
+) -> Iterator[list[Any]]:
+    """Seed all generators for the ``task`` that runs in the block, and note which it ``drew``."""
+    streams = [("", generator, _position(generator)) for generator in _own(captured)]
+    for name, seed in seeds.items():
+        if name.partition(".")[0] in sys.modules:
+            streams.append((name, _generator_of(name), seed))
+    before = [state_of(generator) for _, generator, _ in streams]
+    for name, generator, seed in streams:
+        _seed(generator, f"{name} {seed} {task}")
+    seeded = [_position(generator) for _, generator, _ in streams]
+    try:
+        yield [generator for _, generator, _ in streams]
+    finally:
+        for (name, generator, _), position, state in zip(streams, seeded, before):
+            if _position(generator) != position:
+                drew.add(name)
+            set_state(generator, state)

@@ -1,0 +1,103 @@
+"""In the driver: putting together what the tasks of a run found out about shared state.
+
+A task can vouch only for its own records. One that never changes a variable may still read it, and
+in one process would have seen what the tasks before it had put there. So all tasks of a stage must
+have guarded a variable alike, and must agree on what is in a cache. A failure may have the same
+cause, so it is not raised until the tasks before it are known to have changed nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from daskmr.core.context import NeedsOneProcess
+from daskmr.plan.steps import Step
+from daskmr.serialize import RemoteError
+from daskmr.serialize.state import generators
+from daskmr.serialize.state.rules import Finding, Findings, Guess, Rules, Use
+from daskmr.serialize.state.variables import Variable, Variables
+
+
+class Ledger:
+    """Follows one run, a stage at a time."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._guesses: dict[str, Guess] = {}
+        self._rules = rules
+        self._earlier_steps: list[Step] = []
+        self._steps: Sequence[Step] = ()
+        self._tasks: dict[int, dict[str, Finding] | None] = {}
+        self._failures: dict[int, RemoteError] = {}
+        self._drew: set[str] = set()
+
+    def begin_stage(self, steps: Sequence[Step]) -> Rules:
+        """Return the rules for the tasks of the stage that is about to run, or to run again."""
+        self._earlier_steps += self._steps
+        self._steps, self._tasks, self._failures = steps, {}, {}
+        if self._guesses:
+            self._refuse_aliases()
+        return replace(self._rules, guesses=dict(self._guesses))
+
+    def _named(self) -> list[Variable]:
+        return Variables(self._steps, only_named=True).all
+
+    def _refuse_aliases(self) -> None:
+        """Guards go by name, so a stage must not reach a changed object under another."""
+        from daskmr.serialize.state.reach import overlapping
+
+        named = self._named()
+        for step in self._earlier_steps:
+            for variable in Variables([step]).all:
+                if guess := self._guesses.get(variable.name):
+                    aliases = overlapping([variable], named)
+                    if any(alias.name not in self._guesses for alias in aliases):
+                        raise NeedsOneProcess(guess.reason)
+
+    def task_finished(self, partition: int, findings: Findings, had_input: bool) -> None:
+        """Take in a task's findings, and raise the first failure if it need wait no longer."""
+        self._tasks[partition] = findings.variables if had_input or findings.variables else None
+        self._drew |= findings.drew
+        for name, finding in findings.variables.items():
+            self._guesses[name] = max(finding.guess, self._guesses.get(name, finding.guess))
+        if findings.failure:
+            self._failures[partition] = findings.failure
+        first = min(self._failures, default=None)
+        if first is not None and self._tasks.keys() >= set(range(first)) and not self.must_repeat():
+            error = self._failures[first].open()
+            raise error from error.__cause__
+
+    def must_repeat(self) -> bool:
+        """Tell whether the stage must run again, with guards that some of its tasks lacked."""
+        tasks = [task for task in self._tasks.values() if task is not None]
+        for name, (use, reason) in self._guesses.items():
+            found = [task[name] for task in tasks if name in task]
+            if use is not Use.COLLECTOR and not self._is_a_cache(name, found, len(tasks)):
+                if self._rules.script_reads:
+                    raise NeedsOneProcess(reason)
+                self._guesses[name] = Guess(Use.COLLECTOR, reason)
+        return any(
+            task[name].guess.use is not use if name in task else use is not Use.CACHE
+            for name, (use, _) in self._guesses.items()
+            for task in tasks
+        )
+
+    def _is_a_cache(self, name: str, found: list[Finding], tasks: int) -> bool:
+        agreed: dict[int, int] = {}
+        for finding in found:
+            if any(
+                agreed.setdefault(key, value) != value for key, value in finding.entries.items()
+            ):
+                return False
+        if self._guesses[name].use is Use.MEMO or not tasks:
+            return True
+        # A task that did not fill it either had no use for it, or read it while it was empty.
+        filled = [finding for finding in found if finding.is_filled]
+        if not filled:
+            return all(variable.name != name for variable in self._named())
+        return len(filled) == tasks or any(finding.is_proven for finding in filled)
+
+    def finish(self) -> None:
+        """Move the script's random generators on, if the job drew from its copies of them."""
+        steps = [*self._earlier_steps, *self._steps]
+        generators.advance(Variables(steps).generators if "" in self._drew else (), self._drew)

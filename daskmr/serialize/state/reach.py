@@ -1,0 +1,131 @@
+"""What callbacks could change or have in common, for the few choices made before they run.
+
+Every answer here errs towards "yes", which costs time and never the result. The one hint that can
+err the other way is used only where a miss ends in an error.
+"""
+
+from __future__ import annotations
+
+import dis
+import logging
+import types
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from daskmr.serialize.state.collectors import ADDING
+from daskmr.serialize.state.fingerprints import DEFINITIONS, is_generator, is_scalar, objects_in
+from daskmr.serialize.state.variables import Variable, Variables, codes_in
+
+#: With these, code can assign a variable without naming it.
+_REFLECTION = frozenset({"setattr", "delattr", "globals", "vars", "exec", "eval", "__dict__"})
+_ONLY_READING = ("LOAD_", "MAKE_CELL", "STORE_FAST", "IMPORT_")
+_LOADING = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD", "LOAD_FAST")
+_TAKING = {"pop", "popleft", "popitem", "remove", "get_nowait", "task_done", "next", "readline"}
+_CHANGING = ADDING | _TAKING | {"setdefault", "sort", "reverse", "shuffle", "heappush", "heappop"}
+_STORING = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_")
+
+
+def _is_fixed(value: object) -> bool:
+    """Tell whether nothing can change ``value`` itself. It may still hold something that can."""
+    kinds = (
+        *DEFINITIONS,
+        tuple,
+        frozenset,
+        logging.Logger,
+        types.BuiltinFunctionType,
+        types.MethodType,
+    )
+    return (
+        isinstance(value, kinds) or type(value) is object or is_scalar(value) or is_generator(value)
+    )
+
+
+def changeable_objects(variable: Variable) -> dict[int, object]:
+    """Return the objects in a variable that can be changed in place, by their ids."""
+    if variable.fingerprint is None:
+        return {}
+    value = variable.value
+    found = objects_in(value)
+    if isinstance(value, tuple | frozenset | types.BuiltinFunctionType) or not _is_fixed(value):
+        return {key: held for key, held in found.items() if not _is_fixed(held)}
+    return {}
+
+
+def is_assigned(variable: Variable, variables: Variables) -> bool:
+    """Tell whether any instruction does more with the variable's name than read it."""
+    for outer in variables.codes:
+        for code in codes_in(outer):
+            if not _REFLECTION.isdisjoint(code.co_names):
+                return True
+            if variable.place[1] in (*code.co_names, *code.co_freevars) and any(
+                step.argval == variable.place[1] and not step.opname.startswith(_ONLY_READING)
+                for step in dis.get_instructions(code)
+            ):
+                return True
+    return False
+
+
+def looks_like_a_change(variables: Variables) -> bool:
+    """Tell whether the code is of the kind that changes an object. This is only a hint."""
+    codes = [code for outer in variables.codes for code in codes_in(outer)]
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    # The likes of `+=` are the only operators that are spelled with a trailing `=`.
+    return (
+        not codes
+        or not _CHANGING.isdisjoint(variables.names)
+        or any(
+            step.opname.startswith(_STORING) or (step.opname == "BINARY_OP" and "=" in step.argrepr)
+            for step in steps
+        )
+    )
+
+
+def repeated_names(variables: Variables) -> frozenset[str]:
+    """Return the names of the variables and attributes that the code loads in several places."""
+    codes = {code for outer in variables.codes for code in codes_in(outer)}
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    loads = Counter(step.argval for step in steps if step.opname.startswith(_LOADING))
+    return frozenset(name for name, count in loads.items() if count > 1)
+
+
+def may_change(variables: Variables) -> bool:
+    """Tell whether the callbacks have any variable that they could change."""
+    return any(is_assigned(each, variables) or changeable_objects(each) for each in variables.all)
+
+
+def who_changes(name: str, callbacks: Sequence[tuple[str, Any]]) -> str:
+    """Return which of the named ``callbacks`` changes a variable, as far as their code shows."""
+
+    def likelihood(callback: tuple[str, Any]) -> int:
+        reached = Variables([callback[1]], only_named=True)
+        found = [variable for variable in reached.all if variable.name == name]
+        if not found:
+            return int(name.rpartition(".")[2] in reached.names)
+        return 2 + (not ADDING.isdisjoint(reached.names)) + 2 * is_assigned(found[0], reached)
+
+    return max(callbacks, key=likelihood)[0]
+
+
+def overlapping(ours: Iterable[Variable], theirs: Iterable[Variable]) -> list[Variable]:
+    """Return those of ``theirs`` that are among ``ours``, or share a changeable object with one."""
+    ours = list(ours)
+    places = {variable.place for variable in ours}
+    objects = {key: held for variable in ours for key, held in changeable_objects(variable).items()}
+    return [
+        variable
+        for variable in theirs
+        if variable.place in places or (objects and objects.keys() & changeable_objects(variable))
+    ]
+
+
+def in_common(first: Any, second: Any) -> list[Variable]:
+    """Return the variables of ``second`` through which either callback could affect the other."""
+    ours, theirs = Variables([first], only_named=True), Variables([second], only_named=True)
+    return [
+        variable
+        for variable in overlapping(ours.all, theirs.all)
+        if changeable_objects(variable)
+        or is_assigned(variable, ours)
+        or is_assigned(variable, theirs)
+    ]

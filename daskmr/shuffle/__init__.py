@@ -1,0 +1,1 @@
+"""Bringing equal keys together: hashing, buckets, sorted runs, and routing them to tasks."""

@@ -1,0 +1,140 @@
+"""Hash buckets: how pairs are dealt into them, and how they are stored.
+
+Pairs are serialized a few thousand at a time, while they are still in the CPU's cache, and as one
+flat list of keys and values. In the longest-gap benchmark that halves the time of the map stage.
+Such a *frame* is too small to keep track of, so a bucket's block is a list of frames.
+"""
+
+from __future__ import annotations
+
+import pickle
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+from daskmr.core.records import Pair
+from daskmr.memory.batches import Grouped, weigh
+from daskmr.memory.blocks import Block, Store, decode, encode, load
+from daskmr.memory.budget import TaskMemory
+from daskmr.shuffle.hashing import HASH_BITS, groupable, plain_hashes, stable_hash
+
+#: Its bytes, its number of pairs, its weight, and whether it holds lists of values.
+Frame = tuple[bytes, int, int, bool]
+
+_FRAME_WEIGHT = 48 * 1024
+_RUN_FRAME_WEIGHT = 2**20
+_BLOCK_BYTES = 256 * 1024
+
+_key = itemgetter(0)
+
+
+@dataclass(frozen=True)
+class HashedRun:
+    """Pairs in the order of their keys' hashes. Columns come as this, in place of a batch."""
+
+    hashes: Sequence[int]
+    #: The estimated bytes of the pairs as a list.
+    weight: int
+    #: Returns a slice of the pairs as the bytes of a frame.
+    encoded: Callable[[slice], bytes]
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+
+class _Buckets:
+    def __init__(self, bits: int, used_bits: int, store: Store, memory: TaskMemory) -> None:
+        self.blocks: dict[int, list[Block]] = defaultdict(list)
+        self._store = store
+        self._shift = HASH_BITS - used_bits - bits
+        self._waiting: dict[int, list[Any]] = defaultdict(list)
+        self._weight = self._length = 0
+        self._weight_limit = min(memory.share // 2, _FRAME_WEIGHT << bits)
+        self._heaviest_frame = min(memory.share // 16, _RUN_FRAME_WEIGHT)
+        self._grouped = False
+        self._frames: dict[int, list[Frame]] = defaultdict(list)
+        self._nbytes = 0
+        self._nbytes_limit = min(memory.share // 2, _BLOCK_BYTES << bits)
+
+    def add(self, batch: list[Pair]) -> None:
+        if self._grouped != (type(batch) is Grouped):
+            self.make_frames()
+            self._grouped = not self._grouped
+        self._weight += weigh(batch)
+        self._length += len(batch)
+        hashes = plain_hashes(list(map(_key, batch)))
+        if hashes is None:
+            batch = [(groupable(key), value) for key, value in batch]
+            hashes = list(map(stable_hash, map(_key, batch)))
+        waiting, shift = self._waiting, self._shift
+        for key_hash, pair in zip(hashes, batch):
+            waiting[key_hash >> shift].extend(pair)
+        if self._weight > self._weight_limit:
+            self.make_frames()
+
+    def add_run(self, run: HashedRun) -> None:
+        self.make_frames()
+        start, longest = 0, max(1, self._heaviest_frame * len(run) // run.weight)
+        while start < len(run):
+            bucket = run.hashes[start] >> self._shift
+            stop = min(start + longest, bisect_left(run.hashes, bucket + 1 << self._shift, start))
+            data, length = run.encoded(slice(start, stop)), stop - start
+            self._hold(
+                bucket, (data, length, max(len(data), run.weight * length // len(run)), False)
+            )
+            start = stop
+
+    def make_frames(self) -> None:
+        while self._waiting:
+            bucket, flat = self._waiting.popitem()
+            data, length = encode(flat, unshared=self._grouped), len(flat) // 2
+            weight = max(len(data), self._weight * length // self._length)
+            if self._grouped:
+                groups = Grouped(zip(flat[::2], flat[1::2]))
+                length, weight = groups.pairs, max(len(data), weigh(groups))
+            self._hold(bucket, (data, length, weight, self._grouped))
+        self._weight = self._length = 0
+
+    def _hold(self, bucket: int, frame: Frame) -> None:
+        self._frames[bucket].append(frame)
+        self._nbytes += len(frame[0])
+        if self._nbytes > self._nbytes_limit:
+            self.make_blocks()
+
+    def make_blocks(self) -> None:
+        while self._frames:
+            bucket, held = self._frames.popitem()
+            data = pickle.dumps(held)
+            length, weight = (sum(map(itemgetter(part), held)) for part in (1, 2))
+            self.blocks[bucket].append(self._store.block(data, length, weight))
+        self._nbytes = 0
+
+
+def scatter(
+    batches: Iterable[list[Pair] | HashedRun],
+    bits: int,
+    store: Store,
+    memory: TaskMemory,
+    used_bits: int = 0,
+) -> dict[int, list[Block]]:
+    """Deal pairs into buckets by the next ``bits`` of their keys' hashes, keeping their order."""
+    buckets = _Buckets(bits, used_bits, store, memory)
+    for batch in batches:
+        if isinstance(batch, HashedRun):
+            buckets.add_run(batch)
+        else:
+            buckets.add(batch)
+    buckets.make_frames()
+    buckets.make_blocks()
+    return buckets.blocks
+
+
+def frames(blocks: Iterable[Block]) -> Iterator[tuple[Iterable[Pair], int]]:
+    """Yield the pairs of a bucket a frame at a time, each with its weight."""
+    for block in blocks:
+        for data, _, weight, grouped in load(block):
+            flat = iter(decode(data))
+            yield Grouped(zip(flat, flat)) if grouped else zip(flat, flat), weight

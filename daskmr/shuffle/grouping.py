@@ -1,0 +1,161 @@
+"""Grouping the pairs of hash buckets by key.
+
+A bucket is grouped in a dict. When the dict outgrows its share of the budget, the values of its
+large groups move to disk. If that does not free half of it there are too many keys, so the
+bucket is cut up on disk by the next bits of the hash and each piece is grouped by itself.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
+from typing import Any
+
+from daskmr.core.records import Pair
+from daskmr.errors import shorten
+from daskmr.memory.batches import Grouped, with_weight
+from daskmr.memory.blocks import Block
+from daskmr.memory.budget import TaskMemory
+from daskmr.memory.copying import footprint
+from daskmr.memory.spilled import SpilledValues
+from daskmr.runtime.combining import ENTRY_BYTES
+from daskmr.shuffle.buckets import frames, scatter
+from daskmr.shuffle.hashing import HASH_BITS, original, stable_hashes
+from daskmr.shuffle.segments import Segment, blocks_of
+
+_HEAVY_KEYS = 5
+
+
+class Groups:
+    """The values of each key, in memory or partly on disk, with keys in order of arrival."""
+
+    def __init__(self, memory: TaskMemory) -> None:
+        self._memory = memory
+        self._lists: dict[Any, list[Any]] = defaultdict(list)
+        self._spilled: dict[Any, SpilledValues] = {}
+        self._values_weight = 0
+
+    def add(self, pairs: Iterable[Pair], weight: int) -> None:
+        """Add pairs whose keys are ``groupable``."""
+        lists = self._lists
+        if type(pairs) is Grouped:
+            for key, values in pairs:
+                lists[key] += values
+        else:
+            for key, value in pairs:
+                lists[key].append(value)
+        self._values_weight += weight
+
+    @property
+    def weight(self) -> int:
+        return self._values_weight + len(self._lists) * ENTRY_BYTES
+
+    def spill_large_groups(self, least_weight: int) -> None:
+        """Move to disk the values of each key that has ``least_weight`` of them."""
+        lengths = list(map(len, self._lists.values()))
+        each = self._values_weight / (sum(lengths) or 1)
+        large = [key for key, length in zip(self._lists, lengths) if length * each >= least_weight]
+        if not large:
+            return
+        for key in large:
+            self._spill(key)
+        # The values that are left may be few and heavy, so now they are weighed one by one.
+        self._values_weight = 0
+        for key in list(self._lists):
+            if (weight := footprint(self._lists[key])) >= least_weight:
+                self._spill(key)
+                weight = 0
+            self._values_weight += weight + footprint(original(key))
+
+    def _spill(self, key: Any) -> None:
+        if key not in self._spilled:
+            self._spilled[key] = SpilledValues(self._memory)
+        self._spilled[key].write(self._lists[key])
+        self._lists[key] = []
+
+    def take(self, staying: Iterable[Any] = ()) -> dict[Any, Sequence[Any]]:
+        """Remove and return all groups but those of the keys that are ``staying``."""
+        kept = defaultdict(list, {key: self._lists.pop(key) for key in staying})
+        done = [key for key in self._spilled if key not in kept]
+        for key in done:
+            self._spill(key)
+        groups: dict[Any, Any] = self._lists
+        groups.update((key, self._spilled.pop(key)) for key in done)
+        self._lists = kept
+        if groups:
+            self._values_weight = sum(map(footprint, kept.values()))
+        self._note_heavy_keys(groups)
+        return groups
+
+    def _note_heavy_keys(self, groups: dict[Any, Sequence[Any]]) -> None:
+        metrics = self._memory.metrics
+        metrics.tallies["groups"] += len(groups)
+        heavy = metrics.heavy_keys
+        least = heavy[-1][1] if len(heavy) == _HEAVY_KEYS else 0
+        if max(map(len, groups.values()), default=0) > least:
+            sizes = zip(groups, map(len, groups.values()))
+            largest = heapq.nlargest(_HEAVY_KEYS, sizes, key=itemgetter(1))
+            heavy += [(shorten(original(key)), size) for key, size in largest]
+            heavy[:] = heapq.nlargest(_HEAVY_KEYS, heavy, key=itemgetter(1))
+
+
+def _grouped(blocks: list[Block], limit: int, memory: TaskMemory, must: bool) -> Groups | None:
+    """Group ``blocks``, or give up because they have too many keys."""
+    groups, ceiling = Groups(memory), limit
+    for pairs, weight in frames(blocks):
+        groups.add(pairs, weight)
+        if groups.weight > ceiling:
+            groups.spill_large_groups(limit // 256)
+            if groups.weight > limit // 2 and not must:
+                return None
+            ceiling = groups.weight + limit // 2
+    return groups
+
+
+def _batches(blocks: list[Block]) -> Iterator[list[Pair]]:
+    for pairs, weight in frames(blocks):
+        yield pairs if type(pairs) is Grouped else with_weight(pairs, weight)
+
+
+def _tables(
+    sides: Sequence[list[Block]], used_bits: int, memory: TaskMemory
+) -> Iterator[list[dict[Any, Sequence[Any]]]]:
+    limit, found = memory.share // len(sides), []
+    for blocks in sides:
+        groups = _grouped(blocks, limit, memory, must=used_bits == HASH_BITS)
+        if groups is None:
+            break
+        found.append(groups)
+    else:
+        yield [groups.take() for groups in found]
+        return
+    del found
+    weight = sum(block.weight for blocks in sides for block in blocks)
+    bits = min(HASH_BITS - used_bits, 8, (4 * weight // limit).bit_length())
+    store = memory.spill("a bucket with too many keys")
+    pieces = [scatter(_batches(blocks), bits, store, memory, used_bits) for blocks in sides]
+    for piece in sorted(set().union(*pieces)):
+        yield from _tables([side.get(piece, []) for side in pieces], used_bits + bits, memory)
+    store.discard()
+
+
+def hash_tables(
+    segments: Iterable[Segment], bits: int, memory: TaskMemory, sides: int = 1
+) -> Iterator[list[dict[Any, Sequence[Any]]]]:
+    """Yield, for one range of hashes after another, a table of groups for each side."""
+    buckets: dict[int, list[Segment]] = defaultdict(list)
+    for segment in segments:
+        buckets[segment.slot].append(segment)
+    for bucket in sorted(buckets):
+        blocks = [blocks_of(p for p in buckets[bucket] if p.side == side) for side in range(sides)]
+        memory.metrics.records_in += sum(block.length for side in blocks for block in side)
+        yield from _tables(blocks, bits, memory)
+
+
+def in_hash_order(keys: Iterable[Any]) -> list[Any]:
+    """Order ``groupable`` keys by stable hash, and those with the same hash as they came."""
+    listed = list(keys)
+    order = sorted(range(len(listed)), key=stable_hashes(listed).__getitem__)
+    return list(map(listed.__getitem__, order))

@@ -1,0 +1,83 @@
+"""Estimating the heaviest keys that go into a combiner, which no reducer gets to see."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate
+from operator import itemgetter
+from random import Random
+from typing import Any
+
+from daskmr.core.metrics import TaskMetrics
+from daskmr.errors import shorten
+from daskmr.memory.batches import Grouped
+from daskmr.shuffle.hashing import groupable
+
+# One pair in this many is looked at, and fewer as the task goes on.
+_FIRST_GAP = 500
+_THINNING = 500
+_REPORTED = 10
+
+
+class KeySample:
+    """Looks at a few keys, at uneven gaps so that it keeps no step with a pattern in the data.
+
+    It holds hashes, and the short names of keys that came up twice, so large keys cost nothing.
+    """
+
+    def __init__(self, metrics: TaskMetrics) -> None:
+        self._metrics = metrics
+        self._seen = 0
+        self._next = _FIRST_GAP // 2
+        # Its own generator, since the user's code may count on the state of `random`.
+        self._random = Random(metrics.partition).random
+        self._values: Counter[int] = Counter()
+        self._sightings: Counter[int] = Counter()
+        self._names: dict[int, str] = {}
+
+    def add(self, batch: Sequence[Any], length: int) -> None:
+        """Take note of a batch that stands for ``length`` pairs."""
+        start, self._seen = self._seen, self._seen + length
+        ends = None
+        if type(batch) is Grouped and self._next < self._seen:
+            ends = list(accumulate(map(len, map(itemgetter(1), batch))))
+        while self._next < self._seen:
+            index = self._next - start
+            self._note(batch[bisect_right(ends, index) if ends else index][0])
+
+    @property
+    def room(self) -> int:
+        """How many more pairs there are up to the next one to look at, counting that one."""
+        return self._next - self._seen + 1
+
+    def add_last(self, key: Any, length: int) -> None:
+        """Take note of ``length`` pairs, no more than ``room``, the last of which has ``key``."""
+        self._seen += length
+        if self._next < self._seen:
+            self._note(key)
+
+    def _note(self, key: Any) -> None:
+        values = _FIRST_GAP + self._next // _THINNING
+        self._next += round(values * (0.5 + self._random()))
+        try:
+            slot = groupable(key)
+            # Python gives -1 the hash of -2, and "" that of 0.
+            mark = hash(str(slot) if type(slot) is int else slot)
+        except Exception:
+            # A key that cannot be grouped fails in the shuffle, with a better message.
+            return
+        self._values[mark] += values
+        self._sightings[mark] += 1
+        if self._sightings[mark] == 2:
+            self._names[mark] = shorten(key)
+
+    def finish(self) -> None:
+        """Put the heaviest keys in the task's metrics."""
+        self._metrics.sampled_pairs += self._seen
+        self._metrics.sampled_keys += [
+            (self._names[mark], values, self._sightings[mark])
+            for mark, values in self._values.most_common(_REPORTED)
+            if mark in self._names
+        ]
