@@ -6,36 +6,36 @@ from pathlib import Path
 PACKAGE = Path(__file__).parent.parent / "daskmr"
 
 # From the bottom up. Each may import only what stands before it.
-ORDER = """
-    version errors failures mounts figures progress records equality context options plan portable
-    side_files emitting agg stages sharing kernels files sinks sources columnar compiler engine
-    stepwise tracing replay monitor result checking job
-    notebooks task pipeline mrjob cli __main__ __init__
+LAYERS = """
+    errors core options agg plan serialize memory shuffle io columnar runtime engine
+    monitor result debug job decorators pipeline mrjob cli __main__ __init__
 """.split()  # noqa: SIM905
 
 
-def imports(node):
-    """Yield the dotted names that are imported when the code runs."""
+def imports(node, for_types):
+    """Yield the dotted names that are imported, with or without those that are only for types."""
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+    elif for_types or not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
         for child in ast.iter_child_nodes(node):
-            yield from imports(child)
+            yield from imports(child, for_types)
 
 
-IMPORTS = [
-    (path.relative_to(PACKAGE).parts[0].removesuffix(".py"), name.split("."))
-    for path in PACKAGE.rglob("*.py")
-    for name in imports(ast.parse(path.read_text(encoding="utf-8")))
-]
+def imports_by_layer(for_types):
+    return [
+        (path.relative_to(PACKAGE).parts[0].removesuffix(".py"), name.split("."))
+        for path in PACKAGE.rglob("*.py")
+        for name in imports(ast.parse(path.read_text(encoding="utf-8")), for_types)
+    ]
 
 
-def test_no_part_imports_one_above_it():
-    ours = {(part, name[1]) for part, name in IMPORTS if name[0] == "daskmr"}
-    assert {(part, used) for part, used in ours if ORDER.index(used) > ORDER.index(part)} == set()
+def test_no_layer_imports_one_above_it():
+    ours = {(layer, name[1]) for layer, name in imports_by_layer(True) if name[0] == "daskmr"}
+    assert {(one, used) for one, used in ours if LAYERS.index(used) > LAYERS.index(one)} == set()
 
 
 def test_only_the_engine_imports_dask():
-    assert {part for part, name in IMPORTS if name[0] in ("dask", "distributed")} == {"engine"}
+    found = imports_by_layer(False)
+    assert {layer for layer, name in found if name[0] in ("dask", "distributed")} == {"engine"}

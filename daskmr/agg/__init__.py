@@ -17,7 +17,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, compress, pairwise, repeat
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn, TypeAlias
 
 from daskmr.agg.sums import add_up, as_numbers, divided, finish_sum, sum_of, widened
 from daskmr.core.equality import all_plain, groupable, originals
@@ -26,10 +26,17 @@ from daskmr.errors import PlanError, shorten
 __all__ = ["Fold", "count", "distinct", "max", "mean", "min", "sum", "top", "variance"]
 
 
+#: Says that an accumulator is the sum, the count, the least or the greatest of its values, or a tuple
+#: of such accumulators. The engine keeps these as running totals, and works them out on columns.
+Primitive: TypeAlias = "Literal['sum', 'count', 'min', 'max'] | tuple[Primitive, ...]"
+
+
 class Aggregator(ABC):
     """How to fold values: summarise each chunk of them, then join the summaries in order."""
 
     name: str
+    #: What ``summarise`` returns, if the engine has faster ways to make that.
+    primitive: Primitive | None = None
 
     @abstractmethod
     def summarise(self, values: Collection[Any]) -> Any:
@@ -102,12 +109,12 @@ class Fold(Aggregator):
         return accumulator
 
     def can_split(self) -> bool:
-        from daskmr.serialize import dump_data
+        from cloudpickle import dumps
 
         with suppress(Exception):
             empty, merged = self.create(), self.merge(self.create(), self.create())
             # Arrays, and objects with no `==` of their own, are compared by their contents.
-            return dump_data(merged) == dump_data(empty) or (merged == empty) is True
+            return dumps(merged) == dumps(empty) or (merged == empty) is True
         return False
 
 
@@ -117,7 +124,7 @@ class Sum(Aggregator):
     Its accumulator is an unfinished sum, for which a value itself will do.
     """
 
-    name = "sum"
+    name = primitive = "sum"
 
     def summarise(self, values: Collection[Any]) -> Any:
         return sum_of(values)
@@ -129,7 +136,7 @@ class Sum(Aggregator):
 class Count(Aggregator):
     """The number of values. Its accumulator is a count."""
 
-    name = "count"
+    name = primitive = "count"
 
     def summarise(self, values: Collection[Any]) -> int:
         return len(values)
@@ -164,7 +171,7 @@ class Extreme(Aggregator):
 
     def __init__(self, pick: Callable[[Iterable[Any]], Any]) -> None:
         self.pick = pick
-        self.name = pick.__name__
+        self.name = self.primitive = "max" if pick is builtins.max else "min"
 
     def summarise(self, values: Collection[Any]) -> Any:
         best = self.pick(values)
@@ -178,6 +185,7 @@ class Mean(Aggregator):
     """The arithmetic mean. Its accumulator is ``(sum, count)``."""
 
     name = "mean"
+    primitive = ("sum", "count")
 
     def summarise(self, values: Collection[Any]) -> tuple[Any, int]:
         return sum_of(values), len(values)
@@ -268,6 +276,8 @@ class Several(Aggregator):
     def __init__(self, parts: Mapping[Any, Aggregator]) -> None:
         self.parts = dict(parts)
         self.name = ", ".join(map(str, parts))
+        known = tuple(part.primitive for part in self.parts.values() if part.primitive)
+        self.primitive = known if len(known) == len(self.parts) else None
 
     def summarise(self, values: Collection[Any]) -> tuple[Any, ...]:
         return tuple([part.summarise(values) for part in self.parts.values()])

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from daskmr import agg
+from daskmr.agg import Primitive
 from daskmr.columnar import require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, type_of
@@ -125,29 +125,23 @@ class _Tuples(Accumulator):
         return zip(*(part.results(numbers) for part in self._parts))
 
 
-def for_builtin(name: str, kind: type, allow_nan: bool = False) -> Accumulator | None:
-    """Return what does the built-in ``sum``, ``min`` or ``max`` on values of ``kind``, if any."""
-    if name == "sum":
-        return _Sums(kind) if kind in (int, bool) or (kind is float and _SUM_IS_PLAIN) else None
-    return _Extremes(kind, name == "max", allow_nan) if kind in (int, float) else None
+def accumulator_for(primitive: Primitive, kind: type | None, is_fold: bool) -> Accumulator | None:
+    """Return what works out ``primitive`` exactly for values of ``kind``, if anything can.
+
+    A fold has an answer for NaNs. A combiner that calls ``min`` or ``max`` itself does not.
+    """
+    if primitive == "sum" and is_fold and kind is float:
+        # On rows too, a fold that is only a sum is added in place.
+        return _Sums(kind)
+    return _part(primitive, kind, is_fold)
 
 
-def for_fold(fold: agg.Aggregator, kind: type) -> Accumulator | None:
-    """Return what does the first half of ``fold`` on values of ``kind``, if anything can."""
-    # Alone, a sum is added in place on the row path too.
-    return _Sums(kind) if type(fold) is agg.Sum and kind is float else _summariser(fold, kind)
-
-
-def _summariser(fold: agg.Aggregator, kind: type) -> Accumulator | None:
-    if type(fold) is agg.Count:
+def _part(primitive: Primitive, kind: type | None, allow_nan: bool) -> Accumulator | None:
+    if isinstance(primitive, tuple):
+        parts = [part for each in primitive if (part := _part(each, kind, allow_nan))]
+        return _Tuples(parts) if len(parts) == len(primitive) else None
+    if primitive == "count":
         return _Counts()
-    if type(fold) in (agg.Sum, agg.Extreme):
-        return for_builtin(fold.name, kind, allow_nan=True)
-    if type(fold) is agg.Mean:
-        parts = [for_builtin("sum", kind), _Counts()]
-    elif type(fold) is agg.Several:
-        parts = [_summariser(part, kind) for part in fold.parts.values()]
-    else:
-        return None
-    known = [part for part in parts if part]
-    return _Tuples(known) if len(known) == len(parts) else None
+    if primitive == "sum":
+        return _Sums(kind) if kind in (int, bool) or (kind is float and _SUM_IS_PLAIN) else None
+    return _Extremes(kind, primitive == "max", allow_nan) if kind in (int, float) else None

@@ -6,13 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import Column
 from daskmr.core.records import Batch, Pair
 from daskmr.errors import DaskmrError
+from daskmr.memory.batches import Grouped, part_of
 from daskmr.memory.budget import TaskMemory
 
 _LONGEST_REST = 256
+_BATCH_PAIRS = 2000
 
 
 class Columns(NamedTuple):
@@ -20,6 +24,19 @@ class Columns(NamedTuple):
 
     keys: Column
     values: Column
+
+
+def as_rows(batch: Columns | list[Pair]) -> Iterator[list[Pair]]:
+    """Yield the pairs of ``batch`` in short lists."""
+    if type(batch) is Grouped:
+        yield batch
+    elif isinstance(batch, list):
+        yield from (part_of(batch, at, _BATCH_PAIRS) for at in range(0, len(batch), _BATCH_PAIRS))
+    else:
+        rows = np.arange(len(batch.keys))
+        for start in range(0, len(rows), _BATCH_PAIRS):
+            some = rows[start : start + _BATCH_PAIRS]
+            yield list(zip(batch.keys.take(some).tolist(), batch.values.take(some).tolist()))
 
 
 class Producer(ABC):

@@ -19,7 +19,6 @@ from daskmr.options import SAMPLE, Options, RunOptions, Sharing
 from daskmr.plan.stages import validate
 from daskmr.plan.steps import Callback, Combine, Map, Reduce
 from daskmr.result import Result
-from daskmr.stepwise import on_copies
 
 F = TypeVar("F", bound=Callback)
 
@@ -253,7 +252,6 @@ class _Run:
             self.inspect(job, data)
         elif segment.verbose:
             options.setdefault("trace", True)
-        job = replace(job, steps=on_copies(job.steps))
         if not job.steps and options.get("workers") is options.get("client") is None:
             # Moving a list or a generator into blocks is no reason to start any workers.
             options |= {"workers": 1} if isinstance(data, list | Iterator) else {}

@@ -10,8 +10,8 @@ from __future__ import annotations
 import functools
 import time
 import uuid
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from dask.task_spec import List, Task, TaskRef
@@ -20,11 +20,11 @@ from daskmr.core.context import NeedsOneProcess
 from daskmr.core.metrics import FAILED_CALLS, JobMetrics, Observer, StageMetrics
 from daskmr.core.records import Sink, Source
 from daskmr.engine import graphs
-from daskmr.engine.inputs import StageInput, lookup_table, read, read_in_place, shuffled
+from daskmr.engine.inputs import StageInput, broadcast, stage_input
 from daskmr.engine.names import title_of
 from daskmr.engine.observers import Observers
 from daskmr.engine.partitions import Partitions
-from daskmr.engine.planning import plan_stages
+from daskmr.engine.planning import Plan, inputs_of, plan_for
 from daskmr.engine.runner import Runner, StageOutput, temporary_folder
 from daskmr.errors import JobError
 from daskmr.io.sources.coerce import Input
@@ -33,15 +33,30 @@ from daskmr.memory.blocks import Store
 from daskmr.memory.budget import INLINE_BYTES
 from daskmr.memory.folders import Folder
 from daskmr.options import Options
+from daskmr.plan import operators as ops
 from daskmr.plan.sizing import UNKNOWN_PARTITION_BYTES
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Aggregate, Join, Reduce, Step
-from daskmr.runtime.task import TaskSpec
+from daskmr.runtime.spec import TaskSpec
 from daskmr.serialize import find_unpicklable
 from daskmr.serialize.state.ledger import Ledger
 from daskmr.serialize.state.rules import Rules
-from daskmr.serialize.state.variables import steps_in
 from daskmr.shuffle.segments import Summary
+
+
+@dataclass
+class _StageRun:
+    """A stage that is ready to run."""
+
+    stage: Stage
+    #: The stage as the runner ships it.
+    code: Any
+    metrics: StageMetrics
+    input: StageInput
+    #: Those of earlier stages, by number.
+    outputs: Mapping[int, StageOutput] = field(default_factory=dict)
+    bits: int = 0
+    sink: Sink | None = None
 
 
 class Execution:
@@ -89,53 +104,52 @@ class Execution:
             self._spooled = {}
 
     def _run(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> StageOutput:
-        source = self._as_source(given, self._options.limit)
-        others = {s.number: self._as_source(s.other) for s in steps if isinstance(s, Join)}
-        sizes = {number: other.size() for number, other in others.items()}
-        stages = plan_stages(steps, source, others, self._runner.sizing, self._options)
-        code = [self._ship(stage) for stage in stages]
-        sources = [source, *others.values()]
+        sources = {
+            number: self._as_source(
+                each, self._options.limit if number == ops.MAIN_SOURCE else None
+            )
+            for number, each in inputs_of(steps, given).items()
+        }
+        plan = plan_for(steps, sources, self._runner.sizing, self._options)
+        code = [self._ship(stage) for stage in plan.stages]
         if sink is not None:
-            sink.prepare([path for each in sources for path in each.files()])
-        self._runner.check(sources, sink)
-        self.metrics.stages += [_figures_of(n, stage) for n, stage in enumerate(stages, 1)]
+            sink.prepare([path for source in sources.values() for path in source.files()])
+        self._runner.check(list(sources.values()), sink)
+        self.metrics.stages += map(_metrics_of, plan.stages)
         self._tell("job_started")
 
-        senders: list[StageOutput] = []
-        lookups: list[StageOutput] = []
-        bits, combined = 0, False
-        for stage, stage_code, metrics in zip(stages, code, self.metrics.stages):
-            spec = self._setup(metrics)
-            if stage.side:
-                feed = read(others[stage.side], self._runner, stage)
-                held = self._run_stage(
-                    stage, stage_code, replace(spec, bits_out=bits), metrics, feed
-                )
-                (senders if stage.tail else lookups).append(held)
-                continue
-            if stage.head is not None:
-                feed = shuffled(stage.head, senders, combined, self._runner, spec.title)
-            elif senders:
-                feed = read_in_place(senders[0])
-            else:
-                feed = read(source, self._runner, stage, self._options.limit is not None)
-                spec = replace(spec, limit=self._options.limit)
-            spec = replace(spec, bits_in=bits, sink=sink if stage is stages[-1] else None)
-            if stage.tail is not None:
-                size = feed.size + sizes.get(stage.tail.number, 0)
-                bits = self._runner.sizing.bucket_bits(stage, size)
-            spec = replace(spec, bits_out=bits)
-            held = self._run_stage(stage, stage_code, spec, metrics, feed, lookups)
-            for done in *senders, *lookups:
-                if done.folder is not None:
-                    done.folder.remove()
-            senders, lookups, combined = [held], [], stage.combines
+        outputs: dict[int, StageOutput] = {}
+        for stage, its_code, metrics in zip(plan.stages, code, self.metrics.stages):
+            title = title_of(self.metrics.name, metrics)
+            stage_in = stage_input(stage, plan, outputs, self._runner, title)
+            bits = self._bucket_bits(stage, stage_in.size, plan, outputs)
+            its_sink = sink if stage is plan.stages[-1] else None
+            run = _StageRun(stage, its_code, metrics, stage_in, outputs, bits, its_sink)
+            outputs[stage.number] = self._run_stage(run)
+            # Each output has one reader.
+            for output in map(outputs.pop, stage.reads):
+                if output.folder is not None:
+                    output.folder.remove()
+        [result] = outputs.values()
         self._ledger.finish()
         if sink is not None:
-            tallies = sink.commit([summary.receipt for summary in senders[0].summaries or ()])
+            tallies = sink.commit([summary.receipt for summary in result.summaries or ()])
             for task in self.metrics.stages[-1].tasks[:1]:
                 task.tallies.update(tallies)
-        return senders[0]
+        return result
+
+    def _bucket_bits(
+        self, stage: Stage, size: int, plan: Plan, outputs: Mapping[int, StageOutput]
+    ) -> int:
+        """Return how many bits of the hash choose the buckets that ``stage`` writes."""
+        writer = stage.writer
+        if not isinstance(writer, ops.WriteShuffle):
+            return 0
+        if writer.left is not None:
+            return outputs[writer.left].bits
+        if isinstance(writer.step, Join):
+            size += plan.sources[writer.step.number].size()
+        return self._runner.sizing.bucket_bits(stage, size)
 
     def _ship(self, stage: Stage) -> Any:
         try:
@@ -147,10 +161,6 @@ class Execution:
             name, culprit = find_unpicklable(stage)
             kind = type(culprit).__name__
             raise NeedsOneProcess(f"{name!r}, a {kind}, cannot be sent to another") from None
-
-    def _setup(self, metrics: StageMetrics) -> TaskSpec:
-        title = title_of(self.metrics.name, metrics)
-        return TaskSpec(title, 0, self._runner.sizing.budget, skip_errors=self._options.skip_errors)
 
     def _as_source(self, given: Input, limit: int | None = None) -> Source:
         """Put an input that workers cannot read for themselves into blocks."""
@@ -175,66 +185,67 @@ class Execution:
                 List(Task(None, PartitionSplit, given.numbered, TaskRef(part.key)))
                 for part in parts
             ]
-            feed = StageInput(inputs, parts[:1], len(parts) * UNKNOWN_PARTITION_BYTES, foreign=True)
-            metrics = StageMetrics(0, [f"compute {given}"])
-            code = self._runner.ship(Stage())
-            held = self._run_stage(Stage(), code, self._setup(metrics), metrics, feed)
-            return self._runner.keep(held, given.numbered)
+            size = len(parts) * UNKNOWN_PARTITION_BYTES
+            stage, metrics = (
+                Stage(0, (ops.Read(), ops.Write())),
+                StageMetrics(0, [f"compute {given}"]),
+            )
+            stage_in = StageInput(inputs, parts[:1], size, foreign=True)
+            output = self._run_stage(_StageRun(stage, self._ship(stage), metrics, stage_in))
+            return self._runner.keep(output, given.numbered)
         return given
 
-    def _run_stage(
-        self,
-        stage: Stage,
-        code: Any,
-        spec: TaskSpec,
-        metrics: StageMetrics,
-        feed: StageInput,
-        lookups: Sequence[StageOutput] = (),
-    ) -> StageOutput:
+    def _run_stage(self, run: _StageRun) -> StageOutput:
         """Run a stage, and again if some of its tasks lacked a guard that others had."""
-        rejected = self._rejected
+        rejected, metrics = self._rejected, run.metrics
         while True:
-            rules = self._ledger.begin_stage(steps_in(stage))
-            held = self._run_tasks(code, replace(spec, rules=rules), metrics, feed, lookups)
+            output = self._run_tasks(run, self._ledger.begin_stage(run.stage.steps()))
             if not self._ledger.must_repeat():
                 break
             metrics.tasks, metrics.readings, self._rejected = [], {}, rejected
         _refuse_if_all_were_bad(metrics)
         metrics.finished = time.time()
         self._tell("stage_finished", metrics)
-        return held
+        return output
 
-    def _run_tasks(
-        self,
-        code: Any,
-        spec: TaskSpec,
-        metrics: StageMetrics,
-        feed: StageInput,
-        lookups: Sequence[StageOutput],
-    ) -> StageOutput:
-        runner, folder = self._runner, self._runner.stage_folder()
-        spec = replace(spec, partitions=len(feed.inputs), size=feed.size)
-        spec = replace(spec, stage=metrics.number, heartbeat=runner.heartbeat)
-        if folder is not None:
+    def _run_tasks(self, run: _StageRun, rules: Rules) -> StageOutput:
+        runner, metrics, stage_in = self._runner, run.metrics, run.input
+        if folder := runner.stage_folder():
             self._folders.append(folder)
-            spec = replace(spec, shared_folder=folder.path)
+        senders = [run.outputs[number] for number in run.stage.reader.reads]
+        spec = TaskSpec(
+            title=title_of(self.metrics.name, metrics),
+            partitions=len(stage_in.inputs),
+            budget=runner.sizing.budget,
+            bits_in=senders[0].bits if senders else 0,
+            bits_out=run.bits,
+            size=stage_in.size,
+            skip_errors=self._options.skip_errors,
+            sink=run.sink,
+            shared_folder=folder and folder.path,
+            stage=metrics.number,
+            heartbeat=runner.heartbeat,
+            rules=rules,
+        )
         # Each is one key in the graph, so Dask sends it to a worker once.
-        shared = [runner.share(f"{self.metrics.name} code", code)]
-        shared += [lookup_table(lookup, spec.title) for lookup in lookups]
-        code_ref, *sides = (graphs.parts(bag)[0] for bag in shared)
+        shared = [runner.share(f"{self.metrics.name} code", run.code)]
+        shared += [broadcast(run.outputs[number], spec.title) for number in run.stage.broadcasts]
+        code, *tables = (graphs.parts(bag)[0] for bag in shared)
         tasks = [
-            (runner.call, code_ref, spec, partition, inputs, List(*sides))
-            for partition, inputs in enumerate(feed.inputs)
+            (runner.call, code, spec, partition, inputs, List(*tables))
+            for partition, inputs in enumerate(stage_in.inputs)
         ]
-        bag = graphs.layer(spec.title, tasks, [*shared, *feed.after])
-        metrics.arrival, metrics.task_count, metrics.started = feed.arrival, len(tasks), time.time()
+        bag = graphs.layer(spec.title, tasks, [*shared, *stage_in.after])
+        metrics.arrival, metrics.task_count = stage_in.arrival, len(tasks)
+        metrics.started = time.time()
         self._tell("stage_started", metrics)
         finished = functools.partial(self._task_finished, metrics)
-        bag, summaries = runner.hold(bag, spec, finished, feed.foreign)
+        bag, summaries = runner.hold(bag, spec, finished, stage_in.foreign)
         metrics.tasks = sorted(metrics.tasks, key=lambda task: task.partition)
         if summaries is None:
-            return StageOutput(bag, None, feed.size)
-        return StageOutput(bag, summaries, sum(sum(s.sizes.values()) for s in summaries), folder)
+            return StageOutput(bag, None, stage_in.size, bits=run.bits)
+        size = sum(sum(summary.sizes.values()) for summary in summaries)
+        return StageOutput(bag, summaries, size, folder, run.bits)
 
     def _task_finished(self, metrics: StageMetrics, summary: Summary) -> None:
         task, allowed = summary.metrics, self._options.skip_errors
@@ -269,7 +280,11 @@ def _refuse_if_all_were_bad(stage: StageMetrics) -> None:
         )
 
 
-def _figures_of(number: int, stage: Stage) -> StageMetrics:
-    feeds_reducer = isinstance(stage.tail, Reduce | Aggregate)
-    metrics = StageMetrics(number, stage.words(), shuffles=stage.tail is not None)
-    return replace(metrics, combines=stage.combines, feeds_reducer=feeds_reducer)
+def _metrics_of(stage: Stage) -> StageMetrics:
+    return StageMetrics(
+        stage.number,
+        stage.labels(),
+        shuffles=isinstance(stage.writer, ops.WriteShuffle),
+        combines=stage.combines,
+        feeds_reducer=isinstance(stage.writer.step, Reduce | Aggregate),
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,9 @@ from dask.task_spec import List
 from daskmr.core.records import Source
 from daskmr.engine import graphs
 from daskmr.engine.partitions import Partitions
+from daskmr.engine.planning import Plan
 from daskmr.engine.runner import Runner, StageOutput
+from daskmr.plan import operators as ops
 from daskmr.plan.sizing import uses_foldby
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Step
@@ -33,8 +35,21 @@ class StageInput:
     foreign: bool = False
 
 
-def read(source: Source, runner: Runner, stage: Stage, in_one_task: bool = False) -> StageInput:
-    """Feed tasks from ``source``."""
+def stage_input(
+    stage: Stage, plan: Plan, outputs: Mapping[int, StageOutput], runner: Runner, title: str
+) -> StageInput:
+    """Return what the first operator of ``stage`` reads, given the ``outputs`` of earlier stages."""
+    reader = stage.reader
+    earlier = [outputs[number] for number in reader.reads]
+    if isinstance(reader, ops.ReadShuffle):
+        return _shuffled(reader.step, earlier, plan.is_combined(reader), runner, title)
+    if isinstance(reader, ops.Read):
+        return _splits(plan.sources[reader.source], runner, stage, reader.limit is not None)
+    splits, after = Partitions(earlier[0], None).inputs()
+    return StageInput([List(split) for split in splits], after, earlier[0].size, "previous stage")
+
+
+def _splits(source: Source, runner: Runner, stage: Stage, in_one_task: bool) -> StageInput:
     size = source.size()
     after: list[Bag] = []
     if isinstance(source, Partitions) and source.home is runner.home:
@@ -42,25 +57,18 @@ def read(source: Source, runner: Runner, stage: Stage, in_one_task: bool = False
     else:
         count = 1 if in_one_task else runner.sizing.reading_tasks(size, stage)
         splits = runner.place(source, count)
-    return StageInput(
-        [List(*splits)] if in_one_task else [List(split) for split in splits], after, size
-    )
-
-
-def read_in_place(held: StageOutput) -> StageInput:
-    """Feed each task from one partition of the stage before."""
-    splits, after = Partitions(held, None).inputs()
-    return StageInput([List(split) for split in splits], after, held.size, "previous stage")
+    inputs = [List(*splits)] if in_one_task else [List(split) for split in splits]
+    return StageInput(inputs, after, size)
 
 
 def _route_lazily(router: Router, summaries: list[bytes]) -> Route:
     return router.route(list(map(pickle.loads, summaries)))
 
 
-def shuffled(
+def _shuffled(
     step: Step, senders: Sequence[StageOutput], combined: bool, runner: Runner, title: str
 ) -> StageInput:
-    """Feed tasks through the shuffle of ``step``."""
+    """Return the inputs that come through the shuffle of ``step``."""
     size, bags = sum(sender.size for sender in senders), [sender.bag for sender in senders]
     count, exactly = runner.sizing.receiving_tasks(step, size)
     router, lanes = Router.of(step, count), count
@@ -91,7 +99,7 @@ def _all_segments(partitions: list[list[Output]]) -> list[Segment]:
     return [segment for [output] in partitions for segment in output.segments]
 
 
-def lookup_table(held: StageOutput, title: str) -> Bag:
+def broadcast(output: StageOutput, title: str) -> Bag:
     """Return a Bag whose one partition has all the segments of the small side of a join."""
-    task = (_all_segments, List(*graphs.parts(held.bag)))
-    return graphs.layer(f"{title} lookup", [task], [held.bag])
+    task = (_all_segments, List(*graphs.parts(output.bag)))
+    return graphs.layer(f"{title} lookup", [task], [output.bag])

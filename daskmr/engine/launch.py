@@ -225,10 +225,12 @@ def _try_a_few_records(steps: Sequence[Step], given: Input | None, options: Opti
 
 def explain(name: str, steps: Sequence[Step], given: Input | None, options: Options) -> str:
     """Describe how a job would run."""
-    from daskmr.engine import planning
+    from daskmr.engine import explaining
+    from daskmr.engine.planning import inputs_of, plan_for
 
     _try_a_few_records(steps, given, options)
     steps, options = _arranged(steps, options)
     runner = _runner(options)
     with runner.cleanup:
-        return planning.explain(name, steps, given, str(runner), runner.sizing, options)
+        plan = plan_for(steps, inputs_of(steps, given), runner.sizing, options, explaining=True)
+        return explaining.explain(name, plan, str(runner), runner.sizing)

@@ -20,7 +20,8 @@ from daskmr.memory.limits import machine_memory
 from daskmr.options import Options
 from daskmr.plan.sizing import MB, Sizing
 from daskmr.plan.stages import Stage
-from daskmr.runtime.task import TaskSpec, run_task
+from daskmr.runtime.spec import TaskSpec
+from daskmr.runtime.task import run_task
 from daskmr.serialize.settings import modules
 from daskmr.serialize.settings.applying import as_in
 from daskmr.serialize.settings.script import Script

@@ -12,9 +12,9 @@ from dask.task_spec import List, Task
 from daskmr.core.records import Source, Split
 from daskmr.engine import graphs
 from daskmr.engine.runner import StageOutput, temporary_folder
+from daskmr.io.sources.blocks import BlockSplit
 from daskmr.io.sources.memory import Blocks
 from daskmr.memory.blocks import Block, Store, stream
-from daskmr.runtime.reading import BlockSplit
 from daskmr.shuffle.segments import Output, blocks_of
 
 

@@ -15,13 +15,13 @@ from dask.utils import parse_bytes
 from daskmr.core.records import Sink, Source, Split
 from daskmr.engine import graphs
 from daskmr.errors import JobError, PlanError, shorten
+from daskmr.io.sources.blocks import BlockSplit
 from daskmr.memory.blocks import inlined
 from daskmr.memory.folders import Folder
 from daskmr.plan.sizing import Sizing
 from daskmr.plan.stages import Stage
 from daskmr.runtime.heartbeat import Heartbeat
-from daskmr.runtime.reading import BlockSplit
-from daskmr.runtime.task import TaskSpec
+from daskmr.runtime.spec import TaskSpec
 from daskmr.serialize import dump_code, dump_data, find_unpicklable, last_needs
 from daskmr.serialize.settings import modules
 from daskmr.serialize.settings.messages import Inbox
@@ -43,6 +43,8 @@ class StageOutput:
     size: int
     #: Holds the blocks, where they are files.
     folder: Folder | None = None
+    #: How many bits of the hash chose their buckets, if they are for a shuffle.
+    bits: int = 0
 
 
 class Runner(ABC):
@@ -145,7 +147,7 @@ def pickled(stage: Stage) -> bytes:
     try:
         return dump_code(stage)
     except Exception as error:
-        for step in filter(None, (stage.head, *stage.rows, stage.tail)):
+        for step in stage.steps():
             path, culprit = find_unpicklable(step)
             if culprit is not step:
                 raise JobError(

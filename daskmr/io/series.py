@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -77,3 +78,23 @@ def as_values(series: pd.Series[Any]) -> list[Any]:
     if not has_gaps(series):
         return values
     return [None if is_gap else value for value, is_gap in zip(values, series.isna().tolist())]
+
+
+def frame_of(records: Sequence[Any], keys: Sequence[Any] | None = None) -> pd.DataFrame:
+    """Return dicts with a column for each field, and other records as the column ``value``."""
+    are_dicts = all(map(isinstance, records, repeat(dict)))
+    columns = _columns(records) if are_dicts else {"value": list(records)}
+    series = {name: as_series(values) for name, values in columns.items()}
+    frame = pd.DataFrame(series, index=pd.RangeIndex(len(records)))
+    return frame if keys is None else frame.set_axis(pd.Index(as_series(keys)))
+
+
+def _columns(records: Sequence[dict[Any, Any]]) -> dict[Any, list[Any]]:
+    """Return a list for each field, with ``None`` where a record lacks it."""
+    fields = list(chain.from_iterable(map(dict.keys, records)))
+    names = fields[: len(records[0])] if records else []
+    # A dict has no name twice, so this holds only if all have the same fields in the same order.
+    if fields == names * len(records):
+        cells = list(chain.from_iterable(map(dict.values, records)))
+        return {name: cells[at :: len(names)] for at, name in enumerate(names)}
+    return {name: list(map(dict.get, records, repeat(name))) for name in dict.fromkeys(fields)}

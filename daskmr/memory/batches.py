@@ -6,12 +6,11 @@ is copied and weighed as it comes, so a batch ends in time however suddenly its 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from operator import itemgetter
 from sys import getsizeof
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from daskmr.core.records import Pair
 from daskmr.memory.copying import SCALARS, Copier, footprint
@@ -20,6 +19,8 @@ T = TypeVar("T")
 
 #: Text of fewer characters than this is not weighed by itself.
 SHORT = 1024
+#: A dict's cost for each key, beyond the key and the value, with room for it to grow.
+ENTRY_BYTES = 100
 POINTER_BYTES = 8
 _PAIR_BYTES = POINTER_BYTES + getsizeof((None, None))
 # Batches this short stay in the CPU's cache: word count is a sixth slower with 2,000.
@@ -94,43 +95,6 @@ def plain_weight(obj: Any) -> int:
     return getsizeof(obj) if kind in SCALARS or (kind is str and len(obj) < SHORT) else 0
 
 
-class Batched(Generic[T]):
-    """Items that come in lists already, which are handed on as they are."""
-
-    def __init__(self, batches: Iterator[list[T]]) -> None:
-        self.batches = batches
-
-    def __iter__(self) -> Iterator[T]:
-        return chain.from_iterable(self.batches)
-
-
-class Direct(Generic[T]):
-    """Items that come straight from a callback, with no frame of ours to catch its errors.
-
-    Whoever takes them does so within ``locating()``, which says where a failure was.
-    """
-
-    def __init__(
-        self, items: Iterator[T], locating: Callable[[], AbstractContextManager[None]]
-    ) -> None:
-        self.items = items
-        self.locating = locating
-
-    def __iter__(self) -> Iterator[T]:
-        with self.locating():
-            yield from self.items
-
-
-@contextmanager
-def taking(items: Iterable[T]) -> Iterator[Iterator[T]]:
-    """Give the fastest iterator over ``items``, for use within the block."""
-    if isinstance(items, Direct):
-        with items.locating():
-            yield items.items
-    else:
-        yield iter(items)
-
-
 def batch_weight(budget: int) -> int:
     """Return the weight at which a batch ends."""
     return min(budget // 32, 2**21)
@@ -170,20 +134,17 @@ def _copied_items(items: Iterable[Any], copier: Copier, limit: int) -> list[Any]
 
 
 def _batches(items: Iterable[Any], budget: int, are_pairs: bool) -> Iterator[list[Any]]:
-    if isinstance(items, Batched):
-        yield from items.batches
-        return
     take = copied_pairs if are_pairs else _copied_items
     length, target = 8, batch_weight(budget)
-    with taking(items) as rest:
-        while batch := Weighed(take(islice(rest, length), copier := Copier(), target)):
-            sample = _sample(batch)
-            plain = sum(map(plain_weight, chain(*sample) if are_pairs else sample)) // len(sample)
-            each = plain + (_PAIR_BYTES if are_pairs else POINTER_BYTES)
-            batch.weight = copier.weight + each * len(batch)
-            batch.changeable, batch.doubtful = copier.changeable, copier.failed
-            length = max(1, min(BATCH_LENGTH, 8 * length, target * len(batch) // batch.weight))
-            yield batch
+    rest = iter(items)
+    while batch := Weighed(take(islice(rest, length), copier := Copier(), target)):
+        sample = _sample(batch)
+        plain = sum(map(plain_weight, chain(*sample) if are_pairs else sample)) // len(sample)
+        each = plain + (_PAIR_BYTES if are_pairs else POINTER_BYTES)
+        batch.weight = copier.weight + each * len(batch)
+        batch.changeable, batch.doubtful = copier.changeable, copier.failed
+        length = max(1, min(BATCH_LENGTH, 8 * length, target * len(batch) // batch.weight))
+        yield batch
 
 
 def batched(items: Iterable[T], budget: int) -> Iterator[list[T]]:

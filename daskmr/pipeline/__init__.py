@@ -22,7 +22,6 @@ from daskmr.pipeline.emitting import Emitting, Returning, Translate
 from daskmr.pipeline.seeds import SharedWithSeed
 from daskmr.plan.steps import Combine, Map, Reduce, Seed, Step
 from daskmr.result import Result
-from daskmr.stepwise import on_copies
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S")
@@ -191,7 +190,7 @@ class Pipeline:
     ) -> tuple[Job, object, RunOptions]:
         """Return the job, its source and the options that give the answer of one process."""
         job, source = self.to_job(seed), _as_source(seed)
-        steps, sharing = on_copies(job.steps), Sharing(script_reads=True, stepwise=True)
+        steps, sharing = job.steps, Sharing(script_reads=True, stepwise=True)
         if shared and shared.reason:
             made: Any = _records_of(seed) if callable(seed) else seed
             records = islice(enumerate(made), options.get("limit"))

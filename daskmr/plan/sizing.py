@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from daskmr.plan.operators import ReadColumns, WriteShuffle
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Reduce, Step, Top
 
@@ -49,7 +50,10 @@ class Sizing:
     def wants_large_tasks(self, stage: Stage) -> bool:
         """Tell whether each task merges its own pairs, so that fewer leave less to merge."""
         # Columns are grouped or sorted, which saves work but no space.
-        return stage.combines or bool(stage.shortcut and stage.tail and self.on_disk)
+        in_columns = isinstance(stage.reader, ReadColumns) and isinstance(
+            stage.writer, WriteShuffle
+        )
+        return stage.combines or (in_columns and self.on_disk)
 
     def reading_tasks(self, size: int, stage: Stage | None = None) -> int:
         """Return how many tasks of ``stage`` should read ``size`` bytes."""
@@ -79,12 +83,12 @@ class Sizing:
 
     def bucket_bits(self, stage: Stage, size: int) -> int:
         """Return how many bits of the hash should choose a bucket, for ``size`` bytes of input."""
-        assert stage.tail is not None
-        tasks = max(self.slots, self.receiving_tasks(stage.tail, size)[0])
+        step = stage.writer.step
+        tasks = max(self.slots, self.receiving_tasks(step, size)[0])
         # A bucket that fits in the CPU's cache is grouped fastest, but dealing to many is slower.
         # That matters less to a task that sends each key once, or deals whole columns.
         large = self.wants_large_tasks(stage)
-        most = 10 if large and not stage.combines and isinstance(stage.tail, Reduce) else 8
+        most = 10 if large and not stage.combines and isinstance(step, Reduce) else 8
         for_cache = min(most, (size // (MB if large else 4 * MB)).bit_length())
         return min(16, max(for_cache, (4 * tasks - 1).bit_length(), 5))
 

@@ -1,20 +1,23 @@
-"""Cutting a plan into stages: the steps that run together in one task, between two shuffles."""
+"""Stages: the operators that run together in one task, and how steps are turned into them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any
 
-from daskmr.agg import Aggregator
 from daskmr.core.context import current
+from daskmr.core.records import Pair
 from daskmr.errors import PlanError
+from daskmr.plan import operators as ops
+from daskmr.plan.operators import Operator
 from daskmr.plan.steps import (
     Aggregate,
     Barrier,
     Combine,
     Join,
     Map,
+    MapBatches,
     MapPartitions,
     Reduce,
     Sort,
@@ -22,112 +25,62 @@ from daskmr.plan.steps import (
     Top,
 )
 
-if TYPE_CHECKING:
-    from daskmr.core.records import Batch, Pair, Split
-    from daskmr.memory.budget import TaskMemory
-
-
-@dataclass(frozen=True)
-class Prefold(Step):
-    """The half of a fold that runs before the shuffle."""
-
-    role = "fold"
-    fold: Aggregator
-
-
-@dataclass(frozen=True)
-class WholeFold(Aggregate):
-    """A fold that cannot be done in pieces, and so gets each key's values themselves."""
-
-
-@dataclass(frozen=True)
-class Gather(Step):
-    """Ahead of a reduce in order of first appearance: note where each key first appeared."""
-
-    role = "reduce"
-    #: Whether a combiner has grouped the pairs already, so that doing it again would gain nothing.
-    singly: bool = False
-
-
-@dataclass(frozen=True)
-class Restore(Sort):
-    """After such a reduce: sort by the noted positions, and drop them.
-
-    If the ``reducer`` is here, it has waited for the sort, so that its calls are in order too.
-    """
-
-    role = "reduce"
-    reducer: Reduce | None = None
-
-
-@dataclass(frozen=True)
-class Lookup(Step):
-    """A join whose other side is small enough to go whole to every task."""
-
-    role = "join"
-    how: Literal["inner", "left", "outer"]
-
-
-class Shortcut(Protocol):
-    """A faster way to do all the ``rows`` of a stage that reads a source."""
-
-    def pairs(
-        self,
-        splits: Sequence[Split],
-        by_rows: Callable[[Iterable[Batch]], Iterable[Pair]],
-        sides: Sequence[Any],
-        space: TaskMemory,
-    ) -> Iterable[Pair]:
-        """Yield what the rows would. ``by_rows`` does them the ordinary way on some batches."""
-
 
 @dataclass(frozen=True)
 class Stage:
-    """The work of one task. A shuffling step is the tail of one stage and the head of the next."""
+    """The work of one task. Its first operator reads, and its last one writes."""
 
-    #: None if the stage reads a source, or the output of the stage before as it is.
-    head: Step | None = None
-    rows: tuple[Step, ...] = ()
-    #: None if the pairs go on as they are.
-    tail: Step | None = None
-    #: If the stage reads the other source of a join, the number of that step.
-    side: int = 0
-    shortcut: Shortcut | None = None
-    #: What ``explain`` says of the shortcut, or of why there is none.
-    notes: tuple[str, ...] = ()
+    #: From 1. A stage reads only stages with lower numbers.
+    number: int
+    operators: tuple[Operator[Any], ...]
+
+    @property
+    def reader(self) -> Operator[Any]:
+        return self.operators[0]
+
+    @property
+    def writer(self) -> Operator[Any]:
+        return self.operators[-1]
+
+    @property
+    def reads(self) -> list[int]:
+        """The numbers of the stages whose output it needs."""
+        return [number for operator in self.operators for number in operator.reads]
+
+    @property
+    def broadcasts(self) -> list[int]:
+        """The numbers of those stages whose output goes whole to each task."""
+        return [number for operator in self.operators[1:] for number in operator.reads]
 
     @property
     def combines(self) -> bool:
-        return bool(self.rows) and isinstance(self.rows[-1], Combine | Prefold)
+        """Whether what it writes has just been combined."""
+        return _is_combiner(self.operators[-2])
+
+    def on_rows(self) -> Stage:
+        """Return the same stage with no work done on columns."""
+        reader = self.reader
+        if not isinstance(reader, ops.ReadColumns):
+            return self
+        rows = ops.Read(source=reader.source), *reader.mappers
+        return replace(self, operators=(*rows, *self.operators[1:]))
 
     def steps(self) -> list[Step]:
-        """Return the steps that the stage does some of, one for each that the user wrote."""
-        steps = [step for step in (self.head, *self.rows, self.tail) if step is not None]
-        return list({(step.number, step.role): step for step in steps}.values())
+        """Return the steps that it does some of. They hold all its callbacks."""
+        return [operator.step for operator in self.on_rows().operators if operator.step]
 
-    def words(self) -> list[str]:
-        """Describe the steps for people."""
-        doing = [str(step) for step in (self.head, *self.rows) if step is not None]
-        if isinstance(self.head, Restore) and not self.head.reducer:
-            doing[0] = "restore the order of keys"
-        if self.rows and isinstance(self.rows[-1], Gather):
-            doing.pop()
-        if isinstance(self.tail, Sort | Top) and not isinstance(self.tail, Restore):
-            doing.append(str(self.tail))
-        return ["read the other source"] if self.side else list(dict.fromkeys(doing)) or ["read"]
+    def labels(self) -> list[str]:
+        """Describe it for people, as in ``["map words", "fold sum"]``."""
+        labels = (operator.label() for operator in self.on_rows().operators)
+        return list(dict.fromkeys(filter(None, labels))) or ["read"]
 
 
-def exchange_of(step: Step) -> Literal["hash", "range", "single"]:
-    """Say how the shuffle of ``step`` routes pairs."""
-    if isinstance(step, Top):
-        return "single"
-    if isinstance(step, Sort) or (isinstance(step, Reduce) and step.order not in ("hash", "seen")):
-        return "range"
-    return "hash"
+def _is_combiner(operator: Operator[Any]) -> bool:
+    return isinstance(operator, ops.CallCombiner | ops.PartialFold)
 
 
 def validate(steps: Sequence[Step], complete: bool) -> None:
-    """Refuse a plan that makes no sense. One that is not ``complete`` may yet get more steps."""
+    """Refuse steps that make no sense. A job that is not ``complete`` may yet get more of them."""
     for step, following in zip(steps, [*steps[1:], None]):
         reduced = isinstance(following, Reduce) or (following is None and not complete)
         if isinstance(step, Combine) and not step.required and not reduced:
@@ -137,17 +90,147 @@ def validate(steps: Sequence[Step], complete: bool) -> None:
             )
 
 
-def keep_group(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
-    """Stand in for a reducer that runs in a later stage."""
-    yield key, values
+@dataclass(frozen=True)
+class Choices:
+    """What the planner must know, beyond the steps."""
+
+    #: Whether the job has one partition, in which case a reducer's calls can come in any order.
+    is_serial: bool
+    #: For each join that keeps the order of its input, whether its other source fits in a task.
+    ordered_joins: Mapping[int, bool]
+    limit: int | None = None
+    #: Whether a mapper that follows another gets a copy of each value.
+    copies_values: bool = False
 
 
-class _Number(MapPartitions):
+def stages_for(steps: Sequence[Step], choices: Choices) -> list[Stage]:
+    """Turn ``steps`` into stages, in an order in which they can run."""
+    planner = _Planner(choices)
+    for step in steps:
+        planner.add(step)
+    planner.end_stage()
+    return planner.stages
+
+
+class _Planner:
+    """Adds operators to an open stage, and ends that stage wherever pairs must meet by key."""
+
+    def __init__(self, choices: Choices) -> None:
+        self.stages: list[Stage] = []
+        self._choices = choices
+        self._open: list[Operator[Any]] = [ops.Read(limit=choices.limit)]
+
+    def add(self, step: Step) -> None:
+        match step:
+            case Map():
+                follows_mapper = isinstance(self._open[-1], ops.CallMapper)
+                self._then(ops.CallMapper(step, self._choices.copies_values and follows_mapper))
+            case MapPartitions():
+                self._then(ops.CallOnPartition(step))
+            case MapBatches():
+                self._then(ops.CallOnFrames(step))
+            case Combine():
+                self._then(ops.CallCombiner(step))
+            case Reduce():
+                self._reduce(step)
+            case Aggregate():
+                self._fold(step)
+            case Sort():
+                self._shuffle(step, ops.MergeSorted)
+            case Top():
+                self._shuffle(step, ops.MergeTop)
+            case Join():
+                self._join(replace(step, other=None))
+            case Barrier():
+                self._open = [ops.ReadStage(reads=(self.end_stage(),))]
+            case _:
+                raise PlanError(f"{step!r} is not a step that daskmr can run")
+
+    def _then(self, operator: Operator[Any]) -> None:
+        self._open.append(operator)
+
+    def _add_stage(self, *operators: Operator[Any]) -> int:
+        self.stages.append(Stage(len(self.stages) + 1, operators))
+        return len(self.stages)
+
+    def end_stage(self, writer: ops.WriteShuffle | None = None) -> int:
+        """End the open stage, with a plain ``Write`` by default, and return its number."""
+        return self._add_stage(*self._open, writer or ops.Write(after=self._open[-1].step))
+
+    def _shuffle(
+        self, step: Step, reader: type[ops.ReadShuffle[Any]], notes: tuple[str, ...] = ()
+    ) -> None:
+        sender = self.end_stage(ops.WriteShuffle(step, notes=notes))
+        self._open = [reader(step, reads=(sender,))]
+
+    def _fold(self, step: Aggregate) -> None:
+        if step.fold.can_split():
+            self._then(ops.PartialFold(step, step.fold))
+            self._shuffle(step, ops.GroupByHash)
+            self._then(ops.MergeFolds(step))
+        else:
+            why = "nothing is combined first, because the Fold's create() is not neutral for merge"
+            self._shuffle(step, ops.GroupByHash, notes=(why,))
+            self._then(ops.WholeFold(step))
+
+    def _reduce(self, step: Reduce) -> None:
+        # Only the operator that calls the reducer needs it, with all that it has captured.
+        keys = replace(step, fn=_no_reducer, sort_values=False, if_stateful=None)
+        if step.order != "seen":
+            self._shuffle(keys, ops.GroupByHash if step.order == "hash" else ops.GroupByRange)
+            self._then(ops.CallReducer(step))
+            return
+        # Keys are numbered as they first appear, grouped by hash, and then sorted by that number.
+        self._then(ops.NumberKeys(keys, _is_combiner(self._open[-1])))
+        self._shuffle(keys, ops.GroupByHash)
+        by_position = _ByPosition(name=step.name, number=step.number)
+        if self._choices.is_serial:
+            self._then(ops.SplitNumbered(keys))
+            self._shuffle(by_position, ops.RestoreGroups)
+            self._then(ops.CallReducer(step))
+        else:
+            self._then(ops.ReduceNumbered(step))
+            self._shuffle(by_position, ops.RestoreOrder)
+
+    def _join(self, step: Join) -> None:
+        fits = self._choices.ordered_joins.get(step.number) if step.how != "outer" else None
+        if fits is None:
+            self._shuffle_both_sides(step)
+        elif fits:
+            table = self._add_stage(ops.Read(source=step.number), ops.Write(after=step))
+            why = f"step {step.number} needs no shuffle: its other source goes whole to every task"
+            self._then(ops.BroadcastJoin(step, reads=(table,), notes=(why,)))
+        else:
+            # Later steps may depend on the order, so it must be that of a broadcast on any budget.
+            same: dict[str, Any] = {"name": step.name, "number": step.number}
+            self._then(ops.CallOnPartition(_NumberPairs(_numbered, **same)))
+            self._shuffle_both_sides(step)
+            self._then(ops.CallMapper(_KeyByPosition(_keyed_by_position, **same)))
+            self._shuffle(_ByPosition(**same), ops.RestoreOrder)
+
+    def _shuffle_both_sides(self, step: Join) -> None:
+        left = self.end_stage(ops.WriteShuffle(step))
+        right = self._add_stage(ops.Read(source=step.number), ops.WriteShuffle(step, left))
+        self._open = [ops.JoinByHash(step, reads=(left, right))]
+
+
+# The steps that the planner adds. Each has the role of the user's step that it serves.
+
+
+class _ByPosition(Sort):
+    role = "reduce"
+
+
+class _NumberPairs(MapPartitions):
     role = "join"
 
 
-class _Place(Map):
+class _KeyByPosition(Map):
     role = "join"
+
+
+def _no_reducer(key: Any, values: Any) -> None:
+    raise AssertionError("this stage does not call the reducer")
 
 
 def _numbered(pairs: Iterable[Pair]) -> Iterator[Pair]:
@@ -155,55 +238,6 @@ def _numbered(pairs: Iterable[Pair]) -> Iterator[Pair]:
         yield key, (position, key, value)
 
 
-def _placed(_: Any, both: tuple[tuple[int, Any, Any], Any]) -> Iterator[Pair]:
+def _keyed_by_position(_: Any, both: tuple[tuple[int, Any, Any], Any]) -> Iterator[Pair]:
     (position, key, left), right = both
     yield position, (key, (left, right))
-
-
-def _lower(step: Step, serial: bool, lookups: Mapping[int, bool]) -> list[Step]:
-    """Rewrite ``step`` as the steps that the kernels know."""
-    same: dict[str, Any] = {"name": step.name, "number": step.number}
-    if isinstance(step, Aggregate):
-        if step.fold.can_split():
-            return [Prefold(step.fold, **same), step]
-        return [WholeFold(step.fold, **same)]
-    if isinstance(step, Reduce) and step.order == "seen":
-        grouper = replace(step, fn=keep_group, sort_values=False) if serial else step
-        restore = Restore(reducer=step if serial else None, **same)
-        return [Gather(**same), grouper, restore]
-    if isinstance(step, Join) and step.how != "outer" and step.number in lookups:
-        if lookups[step.number]:
-            return [Lookup(step.how, **same)]
-        # Later steps may depend on the order, so it must be that of a lookup on any budget.
-        shuffled = replace(step, other=None)
-        return [_Number(_numbered, **same), shuffled, _Place(_placed, **same), Restore(**same)]
-    return [replace(step, other=None) if isinstance(step, Join) else step]
-
-
-def cut(steps: Sequence[Step], serial: bool, lookups: Mapping[int, bool]) -> list[Stage]:
-    """Cut ``steps`` into stages.
-
-    ``serial`` says that the job has one partition, and ``lookups`` says, for the number of each
-    join whose other source is small, whether that fits in every task's budget. The stage that
-    reads a join's other source comes just before the stage that joins.
-    """
-    stages: list[Stage] = []
-    sides: list[Stage] = []
-    stage = Stage()
-    for written in steps:
-        for step in _lower(written, serial, lookups):
-            if not isinstance(step, Reduce | Aggregate | Sort | Top | Join | Barrier):
-                if isinstance(step, Gather):
-                    step = replace(step, singly=stage.combines)
-                stage = replace(stage, rows=(*stage.rows, step))
-                if isinstance(step, Lookup):
-                    sides.append(Stage(side=step.number))
-                continue
-            shuffle = None if isinstance(step, Barrier) else step
-            # The sending half has no use for the reducer, or for all that it has captured.
-            tail = replace(step, fn=keep_group) if isinstance(step, Reduce) else shuffle
-            stages += [*sides, replace(stage, tail=tail)]
-            if isinstance(step, Join):
-                stages.append(Stage(tail=step, side=step.number))
-            stage, sides = Stage(head=shuffle), []
-    return [*stages, *sides, stage]

@@ -1,47 +1,43 @@
-"""Combining pairs inside a task, before they are shuffled.
+"""The operators that combine pairs inside a task, before they are shuffled.
 
-A table collects pairs until it fills its share of the budget, and is then emptied into the
-shuffle. When that saved next to nothing, pairs pass uncombined for a while. Then the table is
-tried again, since the keys further on may be different.
+Each collects pairs in a table. ``combine_policy`` says when that is flushed, and when bypassed.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import chain, compress, count, islice, repeat
 from operator import length_hint
 from sys import maxsize
 from typing import Any
 
-from daskmr import agg
+from daskmr.agg import Primitive
 from daskmr.agg.sums import add_to, start_sum
 from daskmr.core.context import current
 from daskmr.core.equality import PLAIN_KEYS, groupable, original, originals
 from daskmr.core.records import Pair
 from daskmr.memory.batches import (
+    ENTRY_BYTES,
     POINTER_BYTES,
     SHORT,
-    Batched,
     Grouped,
     batched_pairs,
     plain_weight,
-    taking,
     weigh,
 )
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import SCALARS, Copier, footprint
-from daskmr.plan.stages import Gather, Prefold
-from daskmr.plan.steps import Callback, Combine, Step
+from daskmr.plan import operators as ops
+from daskmr.plan.steps import Callback, Step
 from daskmr.runtime.calls import FAILURES, Locate, call_each, failure, with_hooks
+from daskmr.runtime.combine_policy import CombinePolicy
+from daskmr.runtime.spec import Attempt
+from daskmr.runtime.streams import Stream, taking
 from daskmr.shuffle.sampling import KeySample
 
-# A dict's cost for each key, beyond the key and the value, with room for it to grow.
-ENTRY_BYTES = 100
-_TABLE_BYTES = 256 * 2**20
-_TRIAL_PAIRS = 200_000
-_USELESS = 0.9
-_REST = 10
 _LONGEST_STRIDE = 4000
 
 
@@ -50,11 +46,11 @@ class _Table(ABC):
 
     _ENTRY_BYTES = ENTRY_BYTES
 
-    def __init__(self, step: Step, memory: TaskMemory, locate: Locate) -> None:
+    def __init__(self, step: Step, limit: int, locate: Locate) -> None:
         self.entries: dict[Any, Any] = {}
         self._step = step
         self._locate = locate
-        self._limit = min(memory.share, _TABLE_BYTES)
+        self._limit = limit
         #: How many pairs to add before the table is looked at again.
         self.stride = _LONGEST_STRIDE
         #: Its weight is that of the table.
@@ -151,8 +147,8 @@ class _Counts(_Table):
 class _Lists(_Table):
     _ENTRY_BYTES = 2 * ENTRY_BYTES
 
-    def __init__(self, step: Step, memory: TaskMemory, locate: Locate) -> None:
-        super().__init__(step, memory, locate)
+    def __init__(self, step: Step, limit: int, locate: Locate) -> None:
+        super().__init__(step, limit, locate)
         self.stride = 1
 
     def add(self, pairs: Iterable[Pair]) -> Pair:
@@ -189,47 +185,60 @@ class _Lists(_Table):
 
 
 class _Combining:
-    """Passes pairs through a table, or round it while it rests."""
+    """Passes rows through a table, or past it when the policy says so.
+
+    ``summarise`` turns the table's entries into the pairs that go on, and ``bypass`` does the same
+    for pairs that were never in it. Without a ``bypass``, every pair goes through the table.
+    """
 
     def __init__(
         self,
-        table: _Table,
+        kind: type[_Table],
+        step: Step,
+        stream: Stream,
         memory: TaskMemory,
         summarise: Callable[[Iterator[Pair]], Iterable[Pair]],
         bypass: Callable[[list[Pair]], Iterable[Pair]] | None,
     ) -> None:
-        self._table = table
+        self._policy = CombinePolicy(memory, may_bypass=bypass is not None)
+        self._table = kind(step, self._policy.limit, stream.locate)
         self._memory = memory
         self._summarise = summarise
         self._bypass = bypass
         self._sample = KeySample(memory.metrics)
-        #: How many pairs are in the table, and how many more are to go round it.
-        self._taken = self._resting = 0
+        if stream.has_columns and kind is _Lists:
+            from daskmr.runtime.columns import grouped
 
-    def of(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
-        return chain.from_iterable(self._parts(pairs))
+            # Columns are grouped more quickly, and this table then handles each key only once.
+            stream = replace(stream, batches=grouped(stream.batches, memory))
+        self._stream = stream
 
-    def _parts(self, pairs: Iterable[Pair]) -> Iterator[Iterable[Pair]]:
-        for part in pairs.batches if isinstance(pairs, Batched) else [pairs]:
-            if type(part) is Grouped:
+    def pairs(self) -> Iterator[Pair]:
+        """Return the combined pairs."""
+        return chain.from_iterable(self._parts())
+
+    def _parts(self) -> Iterator[Iterable[Pair]]:
+        for batch in self._stream.rows():
+            if type(batch) is Grouped:
                 assert isinstance(self._table, _Lists)
-                self._sample.add(part, part.pairs)
-                self._table.add_groups(part)
-                self._resting = 0
-                if self._is_due(part.pairs):
-                    yield from self._empty()
+                self._sample.add(batch, batch.pairs)
+                self._table.add_groups(batch)
+                # Values that bypassed the table now would overtake these.
+                self._policy.to_bypass = 0
+                if self._must_flush(batch.pairs):
+                    yield from self._flush()
                 continue
-            with taking(part) as rest:
+            with taking(batch) as rest:
                 while True:
                     yield from self._pass_by(rest)
                     if not self._fill(rest):
                         break
-                    yield from self._empty()
+                    yield from self._flush()
         self._sample.finish()
         yield self._summarise(self._table.take())
 
     def _fill(self, pairs: Iterator[Pair]) -> bool:
-        """Add pairs until the table is due to be emptied. Return False if they end first."""
+        """Add pairs until the table must be flushed. Return False if they end first."""
         table, sample = self._table, self._sample
         counted, taken = _counted(pairs)
         while True:
@@ -239,31 +248,25 @@ class _Combining:
                 return False
             sample.add_last(key, length)
             table.note(length, value)
-            if self._is_due(length):
+            if self._must_flush(length):
                 return True
 
-    def _is_due(self, length: int) -> bool:
-        """Count ``length`` more pairs in the table, and tell whether to empty it now."""
-        self._memory.metrics.records_mapped += length
-        self._taken += length
-        tried = self._bypass is not None and self._taken >= _TRIAL_PAIRS
-        futile = tried and len(self._table.entries) > _USELESS * self._taken
-        return futile or self._table.is_full()
+    def _must_flush(self, added: int) -> bool:
+        self._memory.metrics.records_mapped += added
+        return self._policy.must_flush(added, len(self._table.entries), self._table.is_full())
 
-    def _empty(self) -> Iterator[Iterable[Pair]]:
+    def _flush(self) -> Iterator[Iterable[Pair]]:
         self._memory.metrics.tallies["combine tables emptied early"] += 1
         summaries, given = _counted(self._summarise(self._table.take()))
         yield summaries
-        if self._bypass and given() > _USELESS * self._taken:
-            self._resting = _REST * self._taken
-        self._taken = 0
+        self._policy.flushed(given())
 
     def _pass_by(self, pairs: Iterator[Pair]) -> Iterator[Iterable[Pair]]:
-        if not self._bypass or not self._resting:
+        policy, metrics = self._policy, self._memory.metrics
+        if not self._bypass or not policy.to_bypass:
             return
-        metrics = self._memory.metrics
-        for batch in batched_pairs(islice(pairs, self._resting), self._memory.budget):
-            self._resting -= len(batch)
+        for batch in batched_pairs(islice(pairs, policy.to_bypass), self._memory.budget):
+            policy.to_bypass -= len(batch)
             self._sample.add(batch, len(batch))
             metrics.records_mapped += len(batch)
             metrics.tallies["pairs past the combiner"] += len(batch)
@@ -276,54 +279,72 @@ def _counted(pairs: Iterable[Pair]) -> tuple[Iterator[Pair], Callable[[], int]]:
     return compress(pairs, ticks), lambda: maxsize - length_hint(ticks)
 
 
-def combine(
-    step: Combine, pairs: Iterable[Pair], memory: TaskMemory, locate: Locate
-) -> Iterable[Pair]:
-    """Apply the user's combiner."""
+def _on_columns_or_rows(
+    stream: Stream,
+    attempt: Attempt,
+    primitive: Primitive | None,
+    is_fold: bool,
+    on_rows: Callable[[Stream], Stream],
+) -> Stream:
+    """Do the whole of the combining in columns, if they hold numbers and it is a ``primitive``."""
+    if stream.has_columns and primitive and attempt.may_total_columns:
+        from daskmr.columnar.accumulators import accumulator_for
+        from daskmr.runtime.columns import totalled, value_type
 
-    def body(fn: Callback) -> Iterator[Pair]:
-        table, bypass = _Lists(step, memory, locate), None if step.required else iter
-        return _Combining(table, memory, lambda groups: call_each(step, fn, groups), bypass).of(
-            pairs
-        )
-
-    return with_hooks(step, step.fn, body)
+        new_accumulator = partial(accumulator_for, primitive, value_type(stream), is_fold)
+        if new_accumulator():
+            return Stream(totalled(stream.batches, new_accumulator, attempt.memory, on_rows))
+    return on_rows(stream)
 
 
-def prefold(
-    step: Prefold, pairs: Iterable[Pair], memory: TaskMemory, locate: Locate
-) -> Iterator[Pair]:
+def call_combiner(operator: ops.CallCombiner, stream: Stream, attempt: Attempt) -> Stream:
+    """Call the user's combiner on each key's values, as far as the table holds them."""
+    step = operator.step
+
+    def on_rows(rows: Stream) -> Stream:
+        def combined(fn: Callback) -> Iterator[Pair]:
+            summarise, bypass = partial(call_each, step, fn), None if step.required else iter
+            return _Combining(_Lists, step, rows, attempt.memory, summarise, bypass).pairs()
+
+        return Stream([with_hooks(step, step.fn, combined)])
+
+    return _on_columns_or_rows(stream, attempt, operator.builtin, False, on_rows)
+
+
+def partial_fold(operator: ops.PartialFold, stream: Stream, attempt: Attempt) -> Stream:
     """Turn pairs into ``(key, accumulator)`` pairs, usually far fewer."""
-    fold = step.fold
+    step, fold = operator.step, operator.fold
 
     def accumulate(key: Any, values: list[Any]) -> Iterator[Pair]:
         yield key, fold.summarise(values)
 
-    def summarise(groups: Iterable[Pair]) -> Iterator[Pair]:
-        return call_each(step, accumulate, groups)
+    summarise = partial(call_each, step, accumulate)
 
     def singly(batch: list[Pair]) -> Iterable[Pair]:
         return summarise([(key, [value]) for key, value in batch])
 
-    def ones(batch: list[Pair]) -> Iterable[Pair]:
-        return [(key, 1) for key, _ in batch]
+    def on_rows(rows: Stream) -> Stream:
+        table, finish, bypass = _RUNNING_TOTALS.get(fold.primitive, (_Lists, summarise, singly))
+        return Stream([_Combining(table, step, rows, attempt.memory, finish, bypass).pairs()])
 
-    if isinstance(fold, agg.Sum):
-        return _Combining(_Totals(step, memory, locate), memory, iter, iter).of(pairs)
-    if isinstance(fold, agg.Count):
-        return _Combining(_Counts(step, memory, locate), memory, iter, ones).of(pairs)
-    return _Combining(_Lists(step, memory, locate), memory, summarise, singly).of(pairs)
+    return _on_columns_or_rows(stream, attempt, fold.primitive, True, on_rows)
 
 
-def gather(
-    step: Gather, pairs: Iterable[Pair], memory: TaskMemory, locate: Locate
-) -> Iterator[Pair]:
+#: The primitives that need no list of values: their table, ``summarise`` and ``bypass``.
+_RUNNING_TOTALS: dict[Primitive | None, tuple[type[_Table], Any, Any]] = {
+    "sum": (_Totals, iter, iter),
+    "count": (_Counts, iter, lambda batch: [(key, 1) for key, _ in batch]),
+}
+
+
+def number_keys(operator: ops.NumberKeys, stream: Stream, attempt: Attempt) -> Stream:
     """Turn pairs into ``(key, (position, *values))``; positions rise as keys first appear."""
     positions = count(current().first_position)
-    if step.singly:
-        return ((key, (position, value)) for (key, value), position in zip(pairs, positions))
+    if operator.is_combined:
+        numbered = zip(stream.pairs(), positions)
+        return Stream([((key, (position, value)) for (key, value), position in numbered)])
 
     def pack(groups: Iterator[Pair]) -> Iterator[Pair]:
         return ((key, (next(positions), *values)) for key, values in groups)
 
-    return _Combining(_Lists(step, memory, locate), memory, pack, None).of(pairs)
+    return Stream([_Combining(_Lists, operator.step, stream, attempt.memory, pack, None).pairs()])

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, repeat
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from daskmr.core.records import Pair
 from daskmr.errors import shorten
-from daskmr.memory.batches import batched_pairs, weigh
+from daskmr.memory.batches import weigh
 from daskmr.plan.steps import MapBatches
 from daskmr.runtime.calls import FAILURES, NotAPair, failure
 
@@ -17,30 +17,6 @@ if TYPE_CHECKING:
 
 #: About the bytes of records in a frame. Each pandas operation has a high fixed cost.
 FRAME_BYTES = 8 * 2**20
-
-
-def frame_of(records: Sequence[Any], keys: Sequence[Any] | None = None) -> pd.DataFrame:
-    """Return dicts with a column for each field, and other records as the column ``value``."""
-    import pandas as pd
-
-    from daskmr.io.series import as_series
-
-    are_dicts = all(map(isinstance, records, repeat(dict)))
-    columns = _columns(records) if are_dicts else {"value": list(records)}
-    series = {name: as_series(values) for name, values in columns.items()}
-    frame = pd.DataFrame(series, index=pd.RangeIndex(len(records)))
-    return frame if keys is None else frame.set_axis(pd.Index(as_series(keys)))
-
-
-def _columns(records: Sequence[dict[Any, Any]]) -> dict[Any, list[Any]]:
-    """Return a list for each field, with ``None`` where a record lacks it."""
-    fields = list(chain.from_iterable(map(dict.keys, records)))
-    names = fields[: len(records[0])] if records else []
-    # A dict has no name twice, so this holds only if all have the same fields in the same order.
-    if fields == names * len(records):
-        cells = list(chain.from_iterable(map(dict.values, records)))
-        return {name: cells[at :: len(names)] for at, name in enumerate(names)}
-    return {name: list(map(dict.get, records, repeat(name))) for name in dict.fromkeys(fields)}
 
 
 def call(step: MapBatches, frame: pd.DataFrame, place: Any = None) -> tuple[Any, Any, int]:
@@ -105,16 +81,18 @@ def pairs_of(keys: Any, values: Any, rows: int) -> Iterator[Pair]:
     return zip(_objects(keys, rows), _objects(values, rows))
 
 
-def map_batches(step: MapBatches, pairs: Iterable[Pair], budget: int) -> Iterator[Pair]:
+def map_batches(step: MapBatches, batches: Iterable[list[Pair]], budget: int) -> Iterator[Pair]:
     """Do ``step`` on pairs that came from other steps. Their keys are the frames' index."""
 
     def mapped(held: list[Pair]) -> Iterator[Pair]:
+        from daskmr.io.series import frame_of
+
         keys, records = map(list, zip(*held))
         return pairs_of(*call(step, frame_of(records, keys)))
 
     held: list[Pair] = []
     weight = 0
-    for batch in batched_pairs(pairs, budget):
+    for batch in batches:
         held += batch
         weight += weigh(batch)
         if weight > min(4 * FRAME_BYTES, budget // 8):

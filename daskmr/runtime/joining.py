@@ -12,10 +12,12 @@ from typing import Any
 from daskmr.core.context import current
 from daskmr.core.records import ATOMS, Pair
 from daskmr.memory.blocks import load
-from daskmr.plan.stages import Lookup
+from daskmr.plan import operators as ops
 from daskmr.plan.steps import Join, Step
 from daskmr.runtime.calls import Locate, blaming, failure
 from daskmr.runtime.lending import Lender
+from daskmr.runtime.spec import Attempt
+from daskmr.runtime.streams import Stream
 from daskmr.shuffle.grouping import in_hash_order
 from daskmr.shuffle.hashing import PLAIN_KEYS, BadKey, groupable, groupable_pairs, original
 from daskmr.shuffle.segments import Segment, blocks_of
@@ -85,8 +87,14 @@ def _table(pairs: list[Pair]) -> Mapping[Any, Sequence[Any]]:
     return table
 
 
-def look_up(
-    step: Lookup, pairs: Iterable[Pair], side: list[Segment], locate: Locate
+def broadcast_join(operator: ops.BroadcastJoin, stream: Stream, attempt: Attempt) -> Stream:
+    """Join each pair with the table that another stage has made."""
+    table = attempt.broadcasts[operator.reads[0]]
+    return Stream([_looked_up(operator.step, stream.pairs(), table, stream.locate)], stream.locate)
+
+
+def _looked_up(
+    step: Join, pairs: Iterable[Pair], side: list[Segment], locate: Locate
 ) -> Iterator[Pair]:
     """Yield ``(key, (left, right))`` for each of ``pairs``, in their order."""
     with blaming(step):

@@ -15,12 +15,11 @@ from typing import Any
 
 from daskmr.core.records import Pair
 from daskmr.errors import shorten
-from daskmr.memory.batches import Grouped, with_weight
+from daskmr.memory.batches import ENTRY_BYTES, Grouped, with_weight
 from daskmr.memory.blocks import Block
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import footprint
 from daskmr.memory.spilled import SpilledValues
-from daskmr.runtime.combining import ENTRY_BYTES
 from daskmr.shuffle.buckets import frames, scatter
 from daskmr.shuffle.hashing import HASH_BITS, original, stable_hashes
 from daskmr.shuffle.segments import Segment, blocks_of

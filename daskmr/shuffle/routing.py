@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from daskmr.plan.stages import exchange_of
+from daskmr.plan.operators import partitioning_of
 from daskmr.plan.steps import Reduce, Sort, Step
 from daskmr.serialize import dump_data
 from daskmr.shuffle.segments import Output, Segment, Summary
@@ -54,7 +54,7 @@ class Router:
     def of(cls, step: Step, count: int) -> Router:
         return cls(
             count,
-            by_range=exchange_of(step) == "range",
+            by_range=partitioning_of(step) == "range",
             reverse=isinstance(step, Sort) and step.reverse,
             groups=isinstance(step, Reduce),
             partitioned_by_user=isinstance(step, Reduce) and step.partitioner is not None,

@@ -10,7 +10,7 @@ from daskmr.columnar.columns import from_values, packed
 from daskmr.columnar.hashing import column_hashes
 from daskmr.columnar.producing import Producer
 from daskmr.columnar.text import Text
-from daskmr.runtime import columns
+from daskmr.runtime import columns, combine_policy
 from daskmr.shuffle.hashing import stable_hash
 from tests.columnar.both_paths import same, same_and_compiled
 
@@ -78,8 +78,8 @@ def listed(key, values):
 def test_keys_too_many_to_group_cross_in_hash_order(text, monkeypatch, mapper, memory):
     runs, hashed_run = [], columns.hashed_run
     monkeypatch.setattr(columns, "hashed_run", lambda pairs: runs.append(1) or hashed_run(pairs))
-    monkeypatch.setattr(columns, "_TRIAL_PAIRS", 0)
-    monkeypatch.setattr(columns, "_USELESS", 0)
+    monkeypatch.setattr(combine_policy, "_TRIAL_PAIRS", 0)
+    monkeypatch.setattr(combine_policy, "_LEAST_SAVING", 0)
     monkeypatch.setattr(Producer, "group_bytes", 2000)
     monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 2000)
     source = text([*lines(500), f"a,{2**70},falls back", *lines(501)])

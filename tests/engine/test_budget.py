@@ -21,9 +21,11 @@ from daskmr.columnar.producing import Columns
 from daskmr.io.sources.memory import PartitionSplit
 from daskmr.memory.blocks import stream
 from daskmr.memory.copying import footprint
+from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Reduce, Sort
-from daskmr.runtime.task import TaskSpec, run_task
+from daskmr.runtime.spec import TaskSpec
+from daskmr.runtime.task import run_task
 from daskmr.serialize import dump_code
 from daskmr.shuffle.routing import Router
 
@@ -226,14 +228,22 @@ def test_a_sender_that_runs_again_may_cut_its_runs_elsewhere():
     def sent(budget):
         setup = TaskSpec("send", 2, budget)
         inputs = ([PartitionSplit(False, share)] for share in shares)
-        return [run_task(Stage(tail=step), setup, *task)[0] for task in enumerate(inputs)]
+        return [
+            run_task(Stage(1, (ops.Read(), ops.WriteShuffle(step))), setup, *task)[0]
+            for task in enumerate(inputs)
+        ]
 
     once, again = sent(100_000), sent(MB)
     route = Router.of(step, 6).route([output.summary for output in once])
     found = []
     for target in range(len(route.sizes)):
         segments = route.deal(again if target % 2 else once)[target]
-        [output] = run_task(Stage(head=step), TaskSpec("receive", 6, MB), target, segments)
+        [output] = run_task(
+            Stage(2, (ops.MergeSorted(step), ops.Write())),
+            TaskSpec("receive", 6, MB),
+            target,
+            segments,
+        )
         found += stream(output.segments[0].blocks)
     assert len(route.sizes) > 3
     assert found == sorted(shares[0] + shares[1])
@@ -297,8 +307,8 @@ def test_a_task_with_its_own_copy_of_the_reducer_leaves_a_heavy_group_on_disk(tm
     step = Reduce(counted, number=1)
     setup = TaskSpec("heavy", 2, 4 * MB, shared_folder=str(tmp_path))
     source = PartitionSplit(False, ((0, large(n)) for n in range(LARGE)))
-    [sent] = run_task(Stage(tail=step), setup, 0, [source])
-    code = dump_code(Stage(head=step))
+    [sent] = run_task(Stage(1, (ops.Read(), ops.WriteShuffle(step))), setup, 0, [source])
+    code = dump_code(Stage(2, (ops.GroupByHash(step), ops.CallReducer(step), ops.Write())))
     with peak_under(6 * MB):
         [output] = run_task(code, setup, 0, sent.segments)
     assert list(stream(output.segments[0].blocks)) == [(0, LARGE)]

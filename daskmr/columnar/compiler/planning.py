@@ -17,9 +17,9 @@ from daskmr.columnar.compiler.reducers import Reduction, recognise
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
-from daskmr.columnar.shortcut import ColumnarShortcut
 from daskmr.core.records import Pair
-from daskmr.plan.stages import Gather, Prefold, Stage, exchange_of
+from daskmr.plan import operators as ops
+from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Combine, Map, PerTask, PlainForm, Reduce, Sort, Step
 
 if TYPE_CHECKING:
@@ -66,75 +66,85 @@ def _likeness(step: Map | Combine | Reduce) -> PlainForm | None:
     return holder.like if isinstance(holder, PerTask | Map) else None
 
 
-def compile_stages(stages: Sequence[Stage], record: type, steps: Sequence[Step]) -> list[Stage]:
-    """Return ``stages`` with the first one compiled, or with a note of what prevents that.
+def compile_stages(stages: Sequence[Stage], first: Stage, record: type) -> list[Stage]:
+    """Return ``stages`` with the mappers that start ``first`` compiled, or a note of why not.
 
-    ``record`` is ``str`` or ``dict``, the type of the source's records. ``steps`` is the plan.
+    ``record`` is ``str`` or ``dict``, the type of the source's records.
     """
-    stages = list(stages)
-    place = next(place for place, stage in enumerate(stages) if not stage.side)
-    stage = stages[place]
-    mappers: Any = tuple(takewhile(lambda step: isinstance(step, Map), stage.rows))
-    compiled = _Compiled(mappers, Library(), record)
+    mappers = tuple(takewhile(lambda op: isinstance(op, ops.CallMapper), first.operators[1:]))
+    compiled = _Compiled(tuple(mapper.step for mapper in mappers), Library(), record)
+    following, *later = first.operators[1 + len(mappers) :]
+    stages, library, named = list(stages), compiled.library, _named(compiled.steps)
+    reader: ops.Read = ops.Read()
     try:
-        return _compile(stages, place, compiled, steps)
+        program = _checked(compiled, following)
     except Refusal as refusal:
-        stages[place] = replace(stage, notes=(f"{_named(mappers)} not compiled: {refusal}",))
-    with suppress(Refusal):
-        ints = _yields_int_literals(mappers[-1], compiled.library)
-        return _combining(stages, place, compiled, steps, ints)
+        note, gives_ints = f"{named} not compiled: {refusal}", False
+        with suppress(Refusal):
+            gives_ints = _yields_int_literals(compiled.steps[-1], library)
+        added = _added_fold(stages, following, library, gives_ints)
+    else:
+        added = _added_fold(stages, following, library, program.value_kind is int)
+        if added or _gains_from_columns(following) or not _has_loop(program.body):
+            note = f"{named} compiled to columnar code"
+            reader, mappers = ops.ReadColumns(mappers=mappers, compiled=compiled), ()
+            following = _with_builtin(following, library)
+        else:
+            # Measured: a string for each item costs more from columns than from ``split`` itself.
+            why = "nothing groups its pairs, and Python's own loop makes them more quickly"
+            note = f"{named} not compiled: {why}"
+    start = replace(reader, notes=(note,)), *mappers, *filter(None, [added])
+    stages[first.number - 1] = replace(first, operators=(*start, following, *later))
     return stages
 
 
-def _compile(
-    stages: list[Stage], place: int, compiled: _Compiled, steps: Sequence[Step]
-) -> list[Stage]:
-    mappers, program = compiled.steps, _checked(compiled, stages[place])
-    stages = _combining(stages, place, compiled, steps, program.value_kind is int)
-    stage = stages[place]
-    rest, builtin = stage.rows[len(mappers) :], None
-    notes = [f"{_named(mappers)} compiled to columnar code", *stage.notes]
-    if rest and isinstance(rest[0], Combine):
-        reduction = _reduction(rest[0], compiled.library)
+def _with_builtin(operator: ops.Operator[Any], library: Library) -> ops.Operator[Any]:
+    """Mark a combiner that only calls ``sum``, ``min`` or ``max``, which columns can then do."""
+    if isinstance(operator, ops.CallCombiner):
+        reduction = _reduction(operator.step, library)
         if reduction and reduction.is_plain and reduction.builtin in _PARTIAL:
-            builtin = reduction.builtin
-            notes.append(f"{_named(rest[:1])} just {builtin}(), and is done in columns")
-    # Measured: a string for each item costs more from columns than from ``split`` itself.
-    if not (rest or _takes_columns(stage.tail)) and _has_loop(program.body):
-        raise Refusal("nothing groups its pairs, and Python's own loop makes them more quickly")
-    shortcut = ColumnarShortcut(compiled, mappers, rest, stage.tail, builtin)
-    stages[place] = replace(stage, shortcut=shortcut, notes=tuple(notes))
-    return stages
+            note = f"{_named([operator.step])} just {reduction.builtin}(), and is done in columns"
+            return replace(operator, builtin=_PARTIAL[reduction.builtin].primitive, notes=(note,))
+    return operator
 
 
-def _combining(
-    stages: list[Stage], place: int, compiled: _Compiled, steps: Sequence[Step], of_ints: bool
-) -> list[Stage]:
-    """Return ``stages`` with a fold after the mappers, if their reducer's answer allows one."""
-    stage, stages = stages[place], list(stages)
-    rest = stage.rows[len(compiled.steps) :]
-    # The map and the reduce of an MRStep have one number.
-    reducers = (step for step in steps if isinstance(step, Reduce))
-    reducer = next((s for s in reducers if stage.tail and s.number == stage.tail.number), None)
-    if reducer is None or reducer.sort_values or (rest and not isinstance(rest[0], Gather)):
-        return stages
-    reduction = _reduction(reducer, compiled.library)
-    if reduction and reduction.builtin in _PARTIAL and of_ints:
+def _added_fold(
+    stages: list[Stage], following: ops.Operator[Any], library: Library, gives_ints: bool
+) -> ops.PartialFold | None:
+    """Return a fold to put after the mappers, if the reducer ``following`` them allows one.
+
+    A reducer that only counts is replaced, in ``stages``, by one that adds up the counts.
+    """
+    if not isinstance(following, ops.WriteShuffle | ops.NumberKeys) or not isinstance(
+        following.step, Reduce
+    ):
+        return None
+    stage, call = next(
+        (stage, operator)
+        for stage in stages
+        for operator in stage.operators
+        if isinstance(operator, ops.CallReducer | ops.ReduceNumbered)
+    )
+    reducer = call.step
+    reduction = None if reducer.sort_values else _reduction(reducer, library)
+    if reduction and reduction.builtin in _PARTIAL and gives_ints:
         fold, what = (
             _PARTIAL[reduction.builtin],
             f"{reduction.builtin}() of ints, so it combines too",
         )
     elif reduction and _only_counts(reduction, reducer):
         fold, what = agg.count, "a count, so only counts are shuffled"
-        head = replace(reducer, fn=_summed)
-        stages = [replace(s, head=head) if s.head is reducer else s for s in stages]
+        summing = replace(call, step=replace(reducer, fn=_summed))
+        operators = tuple(summing if each is call else each for each in stage.operators)
+        stages[stage.number - 1] = replace(stage, operators=operators)
     else:
-        return stages
-    rows = (*compiled.steps, Prefold(fold, name=reducer.name, number=reducer.number), *rest)
-    stages[place] = replace(
-        stage, rows=rows, notes=(*stage.notes, f"{_named([reducer])} just {what}")
-    )
-    return stages
+        return None
+    step = _AddedFold(name=reducer.name, number=reducer.number)
+    return ops.PartialFold(step, fold, notes=(f"{_named([reducer])} just {what}",))
+
+
+class _AddedFold(Step):
+    role = "fold"
 
 
 def _yields_int_literals(step: Map, library: Library) -> bool:
@@ -151,23 +161,26 @@ def _yields_int_literals(step: Map, library: Library) -> bool:
     return scope.is_generator
 
 
-def _checked(compiled: _Compiled, stage: Stage) -> Program:
+def _checked(compiled: _Compiled, following: ops.Operator[Any]) -> Program:
     """Return the program of the mappers, unless the steps around them forbid one."""
     if any(isinstance(step.fn, PerTask) for step in compiled.steps[:-1]):
         raise Refusal("its pairs pass through a protocol before the next mapper")
     program = compiled.program()
     if program.has_try:
         refuse_changes(compiled.library.definitions())
-    rest = stage.rows[len(compiled.steps) :]
-    if rest and not isinstance(rest[0], Combine | Prefold | Gather):
-        raise Refusal(f"a failure in step {rest[0].number} ({rest[0]}) must name its own record")
+    if isinstance(following, ops.CallOnPartition | ops.CallOnFrames | ops.BroadcastJoin):
+        step = following.step
+        raise Refusal(f"a failure in step {step.number} ({step}) must name its own record")
     return program
 
 
-def _takes_columns(tail: Step | None) -> bool:
-    if isinstance(tail, Sort):
-        return not callable(tail.by)
-    return tail is not None and exchange_of(tail) != "range"
+def _gains_from_columns(following: ops.Operator[Any]) -> bool:
+    """Tell whether the operator after the mappers groups or sorts their pairs as columns."""
+    if not isinstance(following, ops.WriteShuffle):
+        return not isinstance(following, ops.Write)
+    if isinstance(following.step, Sort):
+        return not callable(following.step.by)
+    return ops.partitioning_of(following.step) != "range"
 
 
 def _has_loop(body: ir.Block) -> bool:

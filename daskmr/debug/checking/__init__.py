@@ -19,6 +19,7 @@ from daskmr.engine.local import pool, processes, worker
 from daskmr.errors import JobError, PlanError
 from daskmr.io.sources.coerce import Input
 from daskmr.io.sources.memory import Items, from_pairs
+from daskmr.plan.operators import Operator
 from daskmr.plan.stages import Stage, validate
 from daskmr.plan.steps import Join, Step
 from daskmr.serialize import dump_code, dump_data
@@ -59,7 +60,7 @@ def _examined(steps: list[Step], pairs: list[Pair], sample: Input, limit: int) -
     from daskmr.engine.runner import pickled
 
     # As a run would, this names whatever cannot be sent to a worker.
-    pickled(Stage(rows=tuple(steps)))
+    pickled(Stage(0, tuple(map(Operator, steps))))
     papers = Papers(list(map(dump_code, steps)), dump_code(steps), dump_data(pairs))
     try:
         summary, transcript = _in_spare(0, examine, papers)

@@ -32,7 +32,7 @@ from daskmr.memory.blocks import Store
 from daskmr.options import Options
 from daskmr.plan.sizing import MB, Sizing
 from daskmr.plan.stages import Stage
-from daskmr.runtime.task import TaskSpec
+from daskmr.runtime.spec import TaskSpec
 from daskmr.serialize.settings.applying import within_any_run
 from daskmr.serialize.settings.script import Script
 from daskmr.shuffle.routing import Route

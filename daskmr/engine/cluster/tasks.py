@@ -26,7 +26,8 @@ from daskmr.engine.cluster.paths import same_findings
 from daskmr.engine.local import guardian
 from daskmr.errors import OutputError
 from daskmr.memory.blocks import Store
-from daskmr.runtime.task import TaskSpec, run_task
+from daskmr.runtime.spec import TaskSpec
+from daskmr.runtime.task import run_task
 from daskmr.serialize import RemoteError
 from daskmr.serialize.settings import modules
 from daskmr.serialize.settings.applying import as_in

@@ -15,7 +15,7 @@ from daskmr.engine.cluster import task_events
 from daskmr.engine.cluster.connection import address_of, lost, timeout
 from daskmr.engine.runner import killed_workers
 from daskmr.errors import ClusterError
-from daskmr.runtime.task import TaskSpec
+from daskmr.runtime.spec import TaskSpec
 from daskmr.serialize import RemoteError
 
 

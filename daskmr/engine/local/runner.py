@@ -34,7 +34,7 @@ from daskmr.memory.limits import machine_memory
 from daskmr.options import Options
 from daskmr.plan.sizing import Sizing
 from daskmr.plan.stages import Stage
-from daskmr.runtime.task import TaskSpec
+from daskmr.runtime.spec import TaskSpec
 from daskmr.serialize import dump_code, dump_data, load_code
 from daskmr.serialize.settings.applying import kept_from_the_script
 from daskmr.serialize.settings.script import Script

@@ -60,7 +60,7 @@ class FileBatch(Batch):
         return zip(repeat(self.name), records)
 
     def frame(self) -> pd.DataFrame:
-        from daskmr.runtime.frames import frame_of
+        from daskmr.io.series import frame_of
 
         return frame_of(self.records())
 

@@ -83,8 +83,8 @@ class CsvBatch(LineBatch):
         return as_table(self._data, self.layout, self._converters)
 
     def frame(self) -> pd.DataFrame:
+        from daskmr.io.series import frame_of
         from daskmr.io.sources.arrow_values import pandas_frame
-        from daskmr.runtime.frames import frame_of
 
         if (table := self.table()) is not None:
             return pandas_frame(table, {})

@@ -70,7 +70,7 @@ class _Widened(Batch):
         return table
 
     def frame(self) -> pd.DataFrame:
-        from daskmr.runtime.frames import frame_of
+        from daskmr.io.series import frame_of
 
         if self._batch.json() is not None:  # Some records may have the field, and others not.
             return frame_of(self.records())

@@ -11,9 +11,9 @@ from typing import Any
 
 from daskmr.core.records import BATCH_BYTES, Pair, Source, Split
 from daskmr.errors import InputError, JobError, PlanError, shorten
+from daskmr.io.sources.blocks import BlockSplit, PairBatch
 from daskmr.memory.batches import batched
 from daskmr.memory.blocks import Block, Store, fit_to_travel, inlined, stream
-from daskmr.runtime.reading import BlockSplit, PairBatch
 
 
 class Blocks(Source):

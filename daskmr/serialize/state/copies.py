@@ -30,7 +30,6 @@ from daskmr.serialize.state.variables import (
     is_library_object,
     is_unset,
     is_users_definition,
-    steps_in,
 )
 
 #: A worker does not hear when a run ends, so it lets go of all this after so long without a task.
@@ -149,7 +148,7 @@ class Copy:
                 "with map_partitions, or run with workers=1"
             ) from error
         self.guessed_at_start = dict(memory.guesses)
-        self.guards = Guards(steps_in(self.stage), memory.guesses, rules.script_reads)
+        self.guards = Guards(self.stage.steps(), memory.guesses, rules.script_reads)
         #: Whether another task could tell it from a fresh copy.
         self.is_spoilt = self.guards.has_stand_ins
 

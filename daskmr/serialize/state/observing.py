@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from daskmr.core.context import TaskContext
 from daskmr.errors import JobError
 from daskmr.plan.stages import Stage
-from daskmr.plan.steps import Map
 from daskmr.serialize import RemoteError
 from daskmr.serialize.state.copies import Copy
 from daskmr.serialize.state.generators import own_streams
@@ -32,9 +30,9 @@ def observed(
     """
     copy, succeeded = Copy.take(fetch, rules, number), False
     guards, stage, partition = copy.guards, copy.stage, task.metrics.partition
-    if guards.guesses and stage.shortcut and isinstance(stage.rows[0], Map):
+    if guards.guesses and getattr(stage.reader, "compiled", None):
         # Compiled code reads a variable once, and behind the back of its guard.
-        stage = replace(stage, shortcut=None)
+        stage = stage.on_rows()
     streams = own_streams(
         guards.variables.generators, rules.seeds, f"{number} {partition}", findings.drew
     )

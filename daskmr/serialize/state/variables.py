@@ -15,8 +15,6 @@ from itertools import takewhile
 from typing import Any
 
 from daskmr.core.records import ATOMS
-from daskmr.plan.stages import Stage
-from daskmr.plan.steps import Step
 from daskmr.serialize import is_users
 from daskmr.serialize.state.fingerprints import (
     DEFINITIONS,
@@ -121,11 +119,6 @@ def is_library_object(value: object) -> bool:
 
 def _is_daskmrs(definition: Any) -> bool:
     return str(getattr(definition, "__module__", "")).startswith("daskmr.")
-
-
-def steps_in(stage: Stage) -> list[Step]:
-    """Return every step that holds some of a stage's callbacks."""
-    return [step for step in (stage.head, *stage.rows, stage.tail) if step is not None]
 
 
 def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:

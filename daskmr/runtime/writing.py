@@ -1,4 +1,4 @@
-"""The tail of a task: its pairs become segments for a shuffle, or the job's result."""
+"""The operators that end a stage: its pairs become segments for a shuffle, or its output."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from daskmr.core.records import Pair, Sink
-from daskmr.memory.batches import weigh, with_weight
+from daskmr.memory.batches import batched, pair_count, weigh, with_weight
 from daskmr.memory.blocks import Block, fit_to_travel
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import footprint
-from daskmr.plan.stages import exchange_of
+from daskmr.plan import operators as ops
 from daskmr.plan.steps import Reduce, Sort, Step, Top
-from daskmr.runtime.calls import call_each
+from daskmr.runtime.bad_keys import locating_bad_keys
+from daskmr.runtime.calls import blaming, call_each
+from daskmr.runtime.spec import Attempt
+from daskmr.runtime.streams import Stream
 from daskmr.shuffle.buckets import scatter
 from daskmr.shuffle.segments import Segment, Summary
 from daskmr.shuffle.sorting import NO_BOUNDS, Order, send_runs
@@ -58,15 +61,34 @@ def _ranked(step: Step, batches: Iterable[list[Pair]]) -> Iterable[list[Any]]:
     return map(ranked, batches)
 
 
-def send(
-    step: Step,
-    batches: Iterable[list[Pair]],
-    bits: int,
-    side: int,
-    memory: TaskMemory,
-    summary: Summary,
+def _counted(batches: Iterable[list[Pair]], memory: TaskMemory) -> Iterator[list[Pair]]:
+    for batch in batches:
+        memory.metrics.records_out += pair_count(batch)
+        yield batch
+
+
+def write_shuffle(operator: ops.WriteShuffle, stream: Stream, attempt: Attempt) -> list[Segment]:
+    """Write the pairs for the tasks of a later stage."""
+    step, memory = operator.step, attempt.memory
+    if stream.has_columns:
+        from daskmr.runtime.columns import for_shuffle
+
+        batches = for_shuffle(step, stream, memory)
+    else:
+        batches = stream.lists(memory.budget)
+    with (
+        blaming(step),
+        locating_bad_keys(step, _counted(batches, memory), stream.locate) as located,
+    ):
+        segments = _shuffled(operator, located, attempt)
+    memory.metrics.bytes_shuffled = memory.out.nbytes
+    return segments
+
+
+def _shuffled(
+    operator: ops.WriteShuffle, batches: Iterable[list[Pair]], attempt: Attempt
 ) -> list[Segment]:
-    """Do the sending half of ``step``."""
+    step, memory, summary = operator.step, attempt.memory, attempt.summary
     metrics, origin = memory.metrics, memory.metrics.partition
     batches = map(fit_to_travel, batches)
     if isinstance(step, Top):
@@ -75,21 +97,34 @@ def send(
         sent = sum(block.length for blocks in written for block in blocks)
         metrics.records_mapped, metrics.records_out = metrics.records_out, sent
         return [Segment(origin, slot, run, marks=NO_BOUNDS) for slot, run in enumerate(written)]
-    if exchange_of(step) == "range":
+    if ops.partitioning_of(step) == "range":
         return send_runs(
             _ranked(step, batches), memory.stage_bytes, order_of(step), memory, summary
         )
-    buckets = scatter(batches, bits, memory.out, memory)
+    buckets = scatter(batches, attempt.spec.bits_out, memory.out, memory)
+    side = int(operator.left is not None)
     return [Segment(origin, bucket, blocks, side) for bucket, blocks in buckets.items()]
 
 
-def keep(batches: Iterable[list[Pair]], memory: TaskMemory) -> list[Segment]:
-    """Store pairs as they are."""
+def write(operator: ops.Write, stream: Stream, attempt: Attempt) -> list[Segment]:
+    """Write the pairs to the job's output if the task has one, or else store them as they are."""
+    memory, sink = attempt.memory, attempt.spec.sink
+    if sink is not None:
+        batches = _counted(stream.lists(memory.budget), memory)
+        return _write_output(sink, batches, memory, attempt.summary)
+    if operator.after is None:
+        # A stage that only reads may be storing the items of a Dask collection, which are no pairs.
+        return _keep(_counted(batched(stream.pairs(), memory.budget), memory), memory)
+    with blaming(operator.after):
+        return _keep(_counted(stream.lists(memory.budget), memory), memory)
+
+
+def _keep(batches: Iterable[list[Pair]], memory: TaskMemory) -> list[Segment]:
     blocks = [memory.out.put(fit_to_travel(batch)) for batch in batches]
     return [Segment(memory.metrics.partition, 0, blocks)]
 
 
-def write(
+def _write_output(
     sink: Sink, batches: Iterable[list[Pair]], memory: TaskMemory, summary: Summary
 ) -> list[Segment]:
     """Write pairs to the job's output, and keep them too if they are few."""

@@ -1,0 +1,211 @@
+"""Operators: the nodes of a plan. The planner turns each step into one or more of them.
+
+An operator takes batches from the one before it in its stage, and gives batches to the next. A
+batch holds rows or columns. A stage starts with an operator that reads and ends with one that
+writes. Where data comes from another stage, the operator has that stage's number in ``reads``.
+
+These classes only describe the work. ``daskmr.runtime.task`` lists the function that does each.
+"""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from daskmr.agg import Aggregator, Primitive
+from daskmr.plan import steps
+from daskmr.plan.steps import Reduce, Sort, Step, Top
+
+S = TypeVar("S", bound=Step | None, covariant=True)
+
+#: The number of the job's own source. The other source of a join has the number of that step.
+MAIN_SOURCE = 0
+
+
+@dataclass(frozen=True)
+class Operator(Generic[S]):
+    """One node of a plan."""
+
+    #: Whether the stage's description names its step.
+    is_shown: ClassVar[bool] = True
+
+    #: The step that it does some of. It holds the callbacks, and errors name it.
+    step: S
+    _: KW_ONLY
+    #: The numbers of the stages whose output it reads.
+    reads: tuple[int, ...] = ()
+    #: What ``explain`` says about the choice of it.
+    notes: tuple[str, ...] = ()
+
+    def label(self) -> str | None:
+        """Return its part of the stage's description, if it has one."""
+        return str(self.step) if self.is_shown and self.step else None
+
+
+# The operators that start a stage.
+
+
+@dataclass(frozen=True)
+class Read(Operator[None]):
+    """Reads splits of a source."""
+
+    step: None = None
+    source: int = MAIN_SOURCE
+    limit: int | None = None
+
+    def label(self) -> str | None:
+        return None if self.source == MAIN_SOURCE else "read the other source"
+
+
+@dataclass(frozen=True)
+class ReadColumns(Read):
+    """Reads splits of a source and does ``mappers`` on whole columns, where a batch allows it."""
+
+    mappers: tuple[Operator[Any], ...] = ()
+    #: The mappers as compiled code. A ``map_batches`` function needs none.
+    compiled: Any = None
+
+
+@dataclass(frozen=True)
+class ReadStage(Operator[None]):
+    """Reads one partition of an earlier stage's output, with no shuffle."""
+
+    step: None = None
+
+
+class ReadShuffle(Operator[S]):
+    """The base of the operators that read what ``WriteShuffle`` wrote."""
+
+
+class GroupByHash(ReadShuffle[Step]):
+    """Gives ``(key, values)`` for each key, in the order of the keys' hashes."""
+
+    is_shown = False
+
+
+class GroupByRange(ReadShuffle[Reduce]):
+    """Gives ``(key, values)`` for each key, in the order that the step asks for."""
+
+    is_shown = False
+
+
+class JoinByHash(ReadShuffle[steps.Join]):
+    """Groups both sides of a join, and gives ``(key, (left, right))``."""
+
+
+class MergeTop(ReadShuffle[Top]):
+    """Merges each task's best pairs, and gives the best of all."""
+
+
+class MergeSorted(ReadShuffle[Sort]):
+    """Merges sorted runs."""
+
+
+class RestoreOrder(ReadShuffle[Sort]):
+    """Merges runs of ``(position, pair)``, and gives the pairs."""
+
+    def label(self) -> str | None:
+        return "restore the order of keys"
+
+
+class RestoreGroups(ReadShuffle[Sort]):
+    """Merges what ``SplitNumbered`` gave, and gives ``(key, values)`` in order of position."""
+
+    is_shown = False
+
+
+# The operators within a stage.
+
+
+@dataclass(frozen=True)
+class CallMapper(Operator[steps.Map]):
+    """Calls a mapper on each pair, or if ``copies``, on a copy of each value."""
+
+    copies: bool = False
+
+
+class CallOnPartition(Operator[steps.MapPartitions]):
+    """Calls a function once, on an iterator of all the task's pairs."""
+
+
+class CallOnFrames(Operator[steps.MapBatches]):
+    """Calls a function on DataFrames of records."""
+
+
+@dataclass(frozen=True)
+class CallCombiner(Operator[steps.Combine]):
+    """Collects values by key, and calls a combiner on them."""
+
+    #: What the combiner does, if it only calls ``sum``, ``min`` or ``max``.
+    builtin: Primitive | None = None
+
+
+class CallReducer(Operator[Reduce]):
+    """Calls a reducer on each group."""
+
+
+@dataclass(frozen=True)
+class PartialFold(Operator[Step]):
+    """Does the half of a fold that comes before the shuffle, and gives ``(key, accumulator)``."""
+
+    fold: Aggregator
+
+
+class MergeFolds(Operator[steps.Aggregate]):
+    """Makes each key's answer from its accumulators."""
+
+
+class WholeFold(Operator[steps.Aggregate]):
+    """Makes each key's answer from all its values, for a fold that cannot be done in halves."""
+
+
+class BroadcastJoin(Operator[steps.Join]):
+    """Joins each pair with the output of another stage, which goes whole to every task."""
+
+
+@dataclass(frozen=True)
+class NumberKeys(Operator[Reduce]):
+    """Gives ``(key, (position, *values))``, where positions rise as keys first appear."""
+
+    is_shown = False
+    #: If a combiner has just grouped the pairs, grouping them again would gain nothing.
+    is_combined: bool = False
+
+
+class ReduceNumbered(Operator[Reduce]):
+    """Calls a reducer on groups of what ``NumberKeys`` gave, and gives ``(position, pair)``."""
+
+
+class SplitNumbered(Operator[Reduce]):
+    """Turns groups of what ``NumberKeys`` gave into ``(position, (key, some values))``."""
+
+
+# The operators that end a stage.
+
+
+@dataclass(frozen=True)
+class Write(Operator[None]):
+    """Stores the pairs as they are, or in the last stage writes them to the job's output."""
+
+    step: None = None
+    #: The step that made the pairs, which is named if they cannot be stored.
+    after: Step | None = None
+
+
+@dataclass(frozen=True)
+class WriteShuffle(Operator[Step]):
+    """Writes the pairs as hash buckets or as sorted runs, for the tasks of a later stage."""
+
+    #: On the right side of a join, the stage that writes the left. Both use the same buckets.
+    left: int | None = None
+
+    def label(self) -> str | None:
+        return str(self.step) if type(self.step) in (Sort, Top) else None
+
+
+def partitioning_of(step: Step) -> Literal["hash", "range", "single"]:
+    """Say how the shuffle of ``step`` shares pairs out among tasks."""
+    if isinstance(step, Top):
+        return "single"
+    is_ordered = isinstance(step, Reduce) and step.order not in ("hash", "seen")
+    return "range" if is_ordered or isinstance(step, Sort) else "hash"

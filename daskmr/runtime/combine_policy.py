@@ -1,0 +1,54 @@
+"""When a combining table is flushed, and when pairs bypass it. Rows and columns share this policy.
+
+A table collects pairs until it fills its share of the memory budget, and is then flushed. It is
+also flushed early if nearly all of its first pairs have different keys. When a flush shows that
+the table saved next to nothing, the pairs that follow bypass it. The keys further on may be
+different, so it is tried again later, with exponential back-off.
+"""
+
+from __future__ import annotations
+
+from daskmr.memory.budget import TaskMemory
+
+_LARGEST_TABLE_BYTES = 256 * 2**20
+#: A table is judged once it has taken this many pairs.
+_TRIAL_PAIRS = 100_000
+#: A table saves too little if it gives more than this many pairs for each that it took.
+_LEAST_SAVING = 0.97
+_BACK_OFF = 10
+
+
+class CombinePolicy:
+    """Decides for one operator of one task."""
+
+    def __init__(self, memory: TaskMemory, may_bypass: bool) -> None:
+        #: The bytes that the table may take.
+        self.limit = min(memory.share, _LARGEST_TABLE_BYTES)
+        #: How many more pairs are to bypass the table. The operator counts this down.
+        self.to_bypass = 0
+        self._may_bypass = may_bypass
+        self._taken = 0
+        self._back_off = _BACK_OFF
+
+    @property
+    def is_on_trial(self) -> bool:
+        """Whether the table has taken too few pairs to be judged."""
+        return self._taken < _TRIAL_PAIRS
+
+    def saves_little(self, given: int) -> bool:
+        """Tell whether it is no use to turn the pairs in the table into ``given`` pairs."""
+        return self._may_bypass and given > _LEAST_SAVING * self._taken
+
+    def must_flush(self, added: int, keys: int, is_full: bool) -> bool:
+        """Count ``added`` more pairs in a table of so many ``keys``, and tell whether to flush it."""
+        self._taken += added
+        return is_full or (not self.is_on_trial and self.saves_little(keys))
+
+    def flushed(self, given: int) -> None:
+        """Note that the table has been emptied, and gave so many pairs."""
+        if self.saves_little(given):
+            self.to_bypass = self._back_off * self._taken
+            self._back_off *= _BACK_OFF
+        else:
+            self._back_off = _BACK_OFF
+        self._taken = 0

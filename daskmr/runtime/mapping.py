@@ -1,0 +1,69 @@
+"""The operators that read a task's splits, and those that call a function on each record."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from daskmr.core.context import current
+from daskmr.core.records import Batch, Pair
+from daskmr.errors import DaskmrError
+from daskmr.memory.copying import copy_of
+from daskmr.plan import operators as ops
+from daskmr.plan.steps import Callback, Map
+from daskmr.runtime import calls, frames
+from daskmr.runtime.reading import Cursor, read_batches
+from daskmr.runtime.spec import Attempt
+from daskmr.runtime.streams import Stream, UncaughtPairs
+
+
+def stream_of(batches: Iterable[Batch], limit: int | None = None) -> Stream:
+    """Return the pairs of a source's batches."""
+    cursor = Cursor(batches, limit)
+    return Stream([cursor.pairs()], cursor.place, cursor=cursor)
+
+
+def read(operator: ops.Read | ops.ReadStage, attempt: Attempt) -> Stream:
+    """Read the task's splits as rows."""
+    limit = operator.limit if isinstance(operator, ops.Read) else None
+    return stream_of(read_batches(attempt.splits(), attempt.memory.batch_bytes), limit)
+
+
+def call_mapper(operator: ops.CallMapper, stream: Stream, attempt: Attempt) -> Stream:
+    """Call a mapper on each pair."""
+    step, pairs = operator.step, stream.pairs()
+    if operator.copies:
+        pairs = ((key, copy_of(value)) for key, value in pairs)
+
+    def mapped(fn: Callback) -> Iterable[Pair]:
+        if current().skip_errors:
+            return calls.call_each_or_skip(step, fn, pairs, stream.locate, attempt.memory)
+        if stream.cursor and calls.only_yields_pairs(fn):
+            return UncaughtPairs(stream.cursor.mapped(fn), partial(_locating, step, stream.cursor))
+        return calls.call_each(step, fn, pairs, stream.locate)
+
+    return Stream([calls.with_hooks(step, step.fn, mapped)], stream.locate)
+
+
+@contextmanager
+def _locating(step: Map, cursor: Cursor) -> Iterator[None]:
+    try:
+        yield
+    except DaskmrError:
+        raise
+    except calls.FAILURES as error:
+        located = calls.failure(step, error, cursor.last(), cursor.place())
+        raise located from located.__cause__
+
+
+def call_on_partition(operator: ops.CallOnPartition, stream: Stream, attempt: Attempt) -> Stream:
+    """Call a function once, on an iterator of all the pairs."""
+    step = operator.step
+    return Stream([calls.call_once(step, step.fn, iter(stream.pairs()), locate=stream.locate)])
+
+
+def call_on_frames(operator: ops.CallOnFrames, stream: Stream, attempt: Attempt) -> Stream:
+    """Call a function on DataFrames that are made from the pairs."""
+    budget = attempt.memory.budget
+    return Stream([frames.map_batches(operator.step, stream.lists(budget), budget)])

@@ -1,0 +1,163 @@
+"""The operators that turn each key's group into pairs: reducers, and the last half of folds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, groupby, islice
+from operator import itemgetter
+from typing import Any, cast
+
+from daskmr.core.records import Pair
+from daskmr.memory.batches import BATCH_LENGTH, batched, batched_pairs
+from daskmr.memory.budget import TaskMemory
+from daskmr.memory.spilled import SpilledValues
+from daskmr.plan import operators as ops
+from daskmr.plan.steps import Callback, Reduce
+from daskmr.runtime.calls import (
+    FAILURES,
+    call_each,
+    failure,
+    only_yields_pairs,
+    pairs_in,
+    with_hooks,
+)
+from daskmr.runtime.spec import Attempt
+from daskmr.runtime.streams import Stream
+from daskmr.shuffle.sorting import Order, Run, merge, write_runs
+
+Group = tuple[Any, Sequence[Any]]
+
+_second = itemgetter(1)
+_ASCENDING = Order()
+
+
+def _sorted_values(step: Reduce, values: Sequence[Any], memory: TaskMemory) -> Sequence[Any]:
+    by, order = step.sort_values if callable(step.sort_values) else None, _ASCENDING
+    if isinstance(values, list):
+        if by is None:
+            values.sort()
+            order.verify(values)
+            return values
+        ranked = [(by(value), value) for value in values]
+        order.sort(ranked)
+        return list(map(_second, ranked))
+    assert isinstance(values, SpilledValues)
+    store = memory.spill("values to sort")
+    items = ((by(value), value) for value in values) if by else zip(values)
+    batches = batched(items, memory.budget)
+    runs = [Run(run) for run, _ in write_runs(batches, values.weight, order, store, memory)]
+    in_order = map(itemgetter(-1), chain.from_iterable(merge(runs, order, memory)))
+    result = SpilledValues(memory).write(in_order)
+    store.discard()
+    return result
+
+
+def _with_sorted_values(
+    step: Reduce, groups: Iterable[Group], memory: TaskMemory
+) -> Iterator[Group]:
+    for key, values in groups:
+        try:
+            values = _sorted_values(step, values, memory)
+        except FAILURES as error:
+            located = failure(step, error, (key, values))
+            raise located from located.__cause__
+        yield key, values
+
+
+def _reduced(
+    step: Reduce, fn: Callback, groups: Iterable[Group], memory: TaskMemory
+) -> Iterator[Pair]:
+    if step.sort_values:
+        groups = _with_sorted_values(step, groups, memory)
+
+    def parts() -> Iterator[Iterable[Pair]]:
+        for kind, alike in groupby(groups, lambda group: type(group[1])):
+            if kind is SpilledValues:
+                spilled = ((key, cast(SpilledValues, v).keep_changes()) for key, v in alike)
+                # The reducer may pass its values on. A batch has a plain list in their place.
+                yield from batched_pairs(call_each(step, fn, spilled), memory.budget)
+            else:
+                yield call_each(step, fn, alike)
+
+    return chain.from_iterable(parts())
+
+
+def call_reducer(operator: ops.CallReducer, groups: Stream, attempt: Attempt) -> Stream:
+    """Call a reducer on each group."""
+    step, memory = operator.step, attempt.memory
+    return Stream(
+        [with_hooks(step, step.fn, lambda fn: _reduced(step, fn, groups.pairs(), memory))]
+    )
+
+
+def reduce_numbered(operator: ops.ReduceNumbered, groups: Stream, attempt: Attempt) -> Stream:
+    """Reduce what ``NumberKeys`` packed, and give ``(position of the key, pair)``."""
+    step, memory = operator.step, attempt.memory
+    fn, position, trusted = step.fn, -1, only_yields_pairs(step.fn)
+    assert callable(fn), "a reducer with hooks has no order of first appearance"
+
+    def unpacked() -> Iterator[Group]:
+        nonlocal position
+        for key, pieces in groups.pairs():
+            position = pieces[0][0]
+            if isinstance(pieces, list):
+                joined: list[Any] = []
+                for piece in pieces:
+                    joined += piece[1:]
+                yield key, joined
+            else:
+                values = chain.from_iterable(piece[1:] for piece in pieces)
+                yield key, SpilledValues(memory).write(values)
+
+    def placed(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
+        returned: Any = fn(key, values)
+        for pair in returned if trusted else pairs_in(returned):
+            yield position, pair
+
+    return Stream([_reduced(step, placed, unpacked(), memory)])
+
+
+def split_numbered(operator: ops.SplitNumbered, groups: Stream, attempt: Attempt) -> Stream:
+    """Give ``(position of the key, (key, some values))``, so that no record holds a huge group."""
+
+    def parts() -> Iterator[Pair]:
+        for key, pieces in groups.pairs():
+            position = pieces[0][0]
+            for piece in pieces:
+                yield position, (key, list(piece[1:]))
+
+    return Stream([parts()])
+
+
+def whole_fold(operator: ops.WholeFold, groups: Stream, attempt: Attempt) -> Stream:
+    """Fold all the values of each key."""
+    fold = operator.step.fold
+
+    def answer(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
+        yield key, fold.conclude([fold.summarise(values)])
+
+    return Stream([call_each(operator.step, answer, groups.pairs())])
+
+
+def merge_folds(operator: ops.MergeFolds, groups: Stream, attempt: Attempt) -> Stream:
+    """Merge the accumulators of each key."""
+    step, conclude = operator.step, operator.step.fold.conclude
+
+    def answer(key: Any, accumulators: Sequence[Any]) -> Iterator[Pair]:
+        yield key, conclude(accumulators)
+
+    def added_up(table: Iterable[Group]) -> Iterator[Iterable[Pair]]:
+        """Plain numbers are added with no Python call for each key."""
+        rest = iter(table)
+        while some := list(islice(rest, BATCH_LENGTH)):
+            keys, accumulators = zip(*some)
+            totals: Iterable[Pair] = call_each(step, answer, some)
+            with suppress(Exception):
+                if set(map(type, chain.from_iterable(accumulators))) <= {int, float}:
+                    totals = list(zip(keys, map(sum, accumulators)))
+            yield totals
+
+    if step.fold.primitive not in ("sum", "count"):
+        return Stream([call_each(step, answer, groups.pairs())])
+    return Stream([chain.from_iterable(chain.from_iterable(map(added_up, groups.batches)))])

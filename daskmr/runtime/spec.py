@@ -1,0 +1,66 @@
+"""What a task is given, and what its operators share while it runs."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from daskmr.core.records import Sink, Split
+from daskmr.memory.budget import INLINE_BYTES, TaskMemory
+from daskmr.runtime.heartbeat import Heartbeat
+from daskmr.serialize.state.rules import Rules
+from daskmr.shuffle.segments import Segment, Summary
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    """The settings that all tasks of a stage share."""
+
+    #: Names the stage in Dask's dashboard, and in the message about a task that kills its worker.
+    title: str
+    partitions: int
+    budget: int
+    #: How many bits of the hash chose the buckets that come in, and those that go out.
+    bits_in: int = 0
+    bits_out: int = 0
+    #: About how many bytes the tasks take in together.
+    size: int = 0
+    skip_errors: int = 0
+    sink: Sink | None = None
+    #: Where a task's output goes, past its first ``inline_bytes``. On one machine all share it.
+    shared_folder: str | None = None
+    inline_bytes: int = INLINE_BYTES
+    #: The number of the stage, and where its tasks report their progress.
+    stage: int = 0
+    heartbeat: Heartbeat | None = None
+    rules: Rules = field(default_factory=Rules)
+
+
+@dataclass
+class Attempt:
+    """One attempt at one task."""
+
+    spec: TaskSpec
+    memory: TaskMemory
+    #: What the stage's first operator reads: splits, or the segments of a shuffle.
+    inputs: list[Any]
+    #: The output of each stage that is broadcast to this one, by the stage's number.
+    broadcasts: Mapping[int, list[Segment]]
+    #: What the driver will be told.
+    summary: Summary
+    #: False once an earlier attempt has found that the values cannot be added up in columns.
+    may_total_columns: bool = True
+
+    def splits(self) -> list[Split]:
+        """Return the inputs of a stage that does not read a shuffle."""
+        # A split comes pickled if it may hold the user's code, which Dask's scheduler cannot load.
+        return [pickle.loads(split) if isinstance(split, bytes) else split for split in self.inputs]
+
+
+class StartAgainOnRows(BaseException):
+    """Values that were being added up in columns have met some that cannot join them.
+
+    A float sum that was cut in two would round differently, so the task starts again.
+    """
