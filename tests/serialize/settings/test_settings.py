@@ -24,7 +24,7 @@ from PIL import Image, ImageFile
 
 from daskmr import ClusterError, DaskmrError, Job, JobError, PlanError
 from daskmr.serialize.settings import table
-from tests.engine.test_processes import run
+from tests.engine.local.test_processes import run
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows has no such setting")
 

@@ -14,7 +14,7 @@ import pytest
 
 from daskmr import Job, JobError
 from daskmr.engine.local import child, pool, processes
-from tests.engine.test_processes import run, start
+from tests.engine.local.test_processes import run, start
 from tests.waiting import have_ended, status, until
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs fork, signals or resource limits")

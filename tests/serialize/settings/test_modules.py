@@ -12,7 +12,7 @@ import siphash24
 
 from daskmr import Job
 from daskmr.serialize import imported_names, modules
-from tests.engine.test_processes import run, start
+from tests.engine.local.test_processes import run, start
 
 PROGRAM = """
     import decimal, os, pathlib, sys, time

@@ -12,7 +12,7 @@ import pytest
 from daskmr import Job, JobError
 from daskmr.mrjob.job import MRJob
 from daskmr.serialize.settings import messages
-from tests.engine.test_processes import run
+from tests.engine.local.test_processes import run
 
 
 class Recorder(logging.Handler):

@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 from daskmr import Job, JobError, agg, from_pairs
 from daskmr.plan.steps import Aggregate
 from daskmr.shuffle.hashing import groupable, plain_hashes, stable_hash
-from tests.engine import oracle
+from tests import oracle
 
 
 class Colour(enum.StrEnum):

@@ -15,7 +15,7 @@ from daskmr import InputError, Job, read_text
 from daskmr.core.context import own_task
 from daskmr.io.files import remote
 from daskmr.io.sources.paths import read_paths
-from tests.files.servers import serving
+from tests.io.servers import serving
 
 
 class Labelling(SimpleHTTPRequestHandler):

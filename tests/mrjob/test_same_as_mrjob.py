@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from daskmr.mrjob.job import MRJob
-from tests.mrjob_front.both_libraries import load, run
+from tests.mrjob.both_libraries import load, run
 
 JOBS = Path(__file__).with_name("jobs_for_both.py")
 NAMES = [name for name, job in vars(load(JOBS, "daskmr.mrjob")).items() if hasattr(job, "ARGS")]

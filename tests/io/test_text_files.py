@@ -23,7 +23,7 @@ from daskmr.core.context import own_task
 from daskmr.io.files.compression import CODECS
 from daskmr.io.sources.formats import read_files
 from daskmr.io.sources.paths import read_paths
-from tests.files.servers import serving
+from tests.io.servers import serving
 
 COMPRESS = {
     ".gz": gzip.compress,

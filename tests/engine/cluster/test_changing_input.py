@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from daskmr import InputError, Job
-from tests.files.servers import serving
+from tests.io.servers import serving
 
 
 def test_a_lost_result_comes_back_unchanged_or_not_at_all(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from daskmr import Job, from_pairs
 from daskmr.plan.steps import Reduce
-from tests.engine import oracle
+from tests import oracle
 
 partition_counts = st.sampled_from([None, 1, 2, 3, 7])
 budgets = st.sampled_from([None, "16KiB"])

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.mrjob_front.both_libraries import write_inputs
+from tests.mrjob.both_libraries import write_inputs
 
 
 @pytest.fixture(scope="session")

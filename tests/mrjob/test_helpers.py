@@ -19,7 +19,7 @@ import pytest
 from daskmr import PlanError
 from daskmr.mrjob import conf, parse, util
 from daskmr.mrjob.job import MRJob
-from tests.mrjob_front.both_libraries import load, run
+from tests.mrjob.both_libraries import load, run
 
 LIBRARIES = "mrjob", "daskmr.mrjob"
 

@@ -30,7 +30,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::distributed.versions.VersionMismatchWarning"),
 ]
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 RATINGS = 300_000
 # Neither root nor the image's user, so that ownership cannot come out right by chance.
 OWNER = 4321

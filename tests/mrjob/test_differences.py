@@ -13,7 +13,7 @@ from daskmr import JobError, PlanError
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.protocol import JSONValueProtocol, RawProtocol, ReprProtocol
 from daskmr.mrjob.step import JarStep, MRStep, SparkScriptStep
-from tests.mrjob_front.both_libraries import pairs, run
+from tests.mrjob.both_libraries import pairs, run
 
 INLINE = ("-r", "inline")
 COMPARATOR = (

@@ -6,7 +6,7 @@ import dask.bag as db
 import pytest
 
 from daskmr import Job
-from tests.engine.test_processes import run
+from tests.engine.local.test_processes import run
 
 SHAPES = """
 import enum

@@ -14,7 +14,7 @@ import pytest
 
 from daskmr import from_pairs, read_csv
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @pytest.fixture

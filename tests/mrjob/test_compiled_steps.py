@@ -8,7 +8,7 @@ from daskmr.engine import planning
 from daskmr.mrjob.compat import jobconf_from_env
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.protocol import TextProtocol
-from tests.mrjob_front.both_libraries import run
+from tests.mrjob.both_libraries import run
 
 
 class Words(MRJob):

@@ -12,7 +12,7 @@ from pyarrow.fs import LocalFileSystem
 
 from daskmr import InputError, Job, read_parquet, read_text
 from daskmr.io.files import commit
-from tests.files.servers import serving
+from tests.io.servers import serving
 
 
 def lines(source, where):

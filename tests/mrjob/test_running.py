@@ -17,7 +17,7 @@ from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.parse import parse_mr_job_stderr
 from daskmr.mrjob.protocol import PickleProtocol, RawProtocol
 from daskmr.mrjob.step import StepFailedException
-from tests.mrjob_front.both_libraries import pairs, run
+from tests.mrjob.both_libraries import pairs, run
 
 SCRIPT = """
 import logging
