@@ -26,8 +26,8 @@ from daskmr.errors import PlanError, shorten
 __all__ = ["Fold", "count", "distinct", "max", "mean", "min", "sum", "top", "variance"]
 
 
-#: Says that an accumulator is the sum, the count, the least or the greatest of its values, or a tuple
-#: of such accumulators. The engine keeps these as running totals, and works them out on columns.
+#: Says that an accumulator is the sum, the count, the least or the greatest of its values, or a
+#: tuple of those. The engine keeps these as running totals, and works them out on columns.
 Primitive: TypeAlias = "Literal['sum', 'count', 'min', 'max'] | tuple[Primitive, ...]"
 
 

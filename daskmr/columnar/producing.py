@@ -55,7 +55,7 @@ class Producer(ABC):
 
     @abstractmethod
     def produce(self, batches: list[Batch], data: list[Any]) -> list[Columns | list[Pair]]:
-        """Return the batches' pairs and count them as read, or raise ``Unsupported`` and do neither."""
+        """Return the batches' pairs and count them as read, or do neither: ``Unsupported``."""
 
     @abstractmethod
     def fell_back(self, reason: str) -> None:

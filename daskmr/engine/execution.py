@@ -222,7 +222,7 @@ class Execution:
             size=stage_in.size,
             skip_errors=self._options.skip_errors,
             sink=run.sink,
-            shared_folder=folder and folder.path,
+            shared_folder=folder.path if folder else None,
             stage=metrics.number,
             heartbeat=runner.heartbeat,
             rules=rules,

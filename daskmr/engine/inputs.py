@@ -38,7 +38,7 @@ class StageInput:
 def stage_input(
     stage: Stage, plan: Plan, outputs: Mapping[int, StageOutput], runner: Runner, title: str
 ) -> StageInput:
-    """Return what the first operator of ``stage`` reads, given the ``outputs`` of earlier stages."""
+    """Return what the first operator of ``stage`` reads, given earlier stages' ``outputs``."""
     reader = stage.reader
     earlier = [outputs[number] for number in reader.reads]
     if isinstance(reader, ops.ReadShuffle):

@@ -149,7 +149,7 @@ def totalled(
 
 
 def grouped(batches: Iterable[RowsOrColumns], memory: TaskMemory) -> Iterator[RowsOrColumns]:
-    """Yield ``Grouped`` batches, or the batches as they are while grouping would save too little."""
+    """Yield ``Grouped`` batches, or the batches as they are while grouping saves too little."""
     policy = CombinePolicy(memory, may_bypass=True)
     table = Lists()
     # While the table is on trial, its batches are kept: they cost less to pass on than it does.
@@ -192,7 +192,7 @@ def _runs(
     memory: TaskMemory,
     least_bytes: int = 0,
 ) -> Iterator[Any]:
-    """Join consecutive columns into runs that are ``ordered``, and yield any other batch as rows."""
+    """Join consecutive columns into runs that are ``ordered``, and yield other batches as rows."""
     held: list[Columns] = []
     # Sorting copies the columns twice, and no other operator is at work.
     weight, limit = 0, min(memory.share // 2, max(_LEAST_RUN_BYTES, least_bytes))

@@ -40,7 +40,7 @@ class CombinePolicy:
         return self._may_bypass and given > _LEAST_SAVING * self._taken
 
     def must_flush(self, added: int, keys: int, is_full: bool) -> bool:
-        """Count ``added`` more pairs in a table of so many ``keys``, and tell whether to flush it."""
+        """Count ``added`` more pairs in a table of so many ``keys``, and tell whether to flush."""
         self._taken += added
         return is_full or (not self.is_on_trial and self.saves_little(keys))
 

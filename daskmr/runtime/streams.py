@@ -47,7 +47,7 @@ class Stream:
         return rows[0] if isinstance(rows, list) and len(rows) == 1 else chain.from_iterable(rows)
 
     def lists(self, budget: int) -> Iterator[list[Pair]]:
-        """Yield lists of pairs that can be kept, each of which takes a small share of ``budget``."""
+        """Yield lists of pairs that can be kept, each within a small share of ``budget``."""
         for batch in self.rows():
             if isinstance(batch, list):
                 yield batch

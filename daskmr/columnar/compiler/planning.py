@@ -134,7 +134,7 @@ def _added_fold(
         )
     elif reduction and _only_counts(reduction, reducer):
         fold, what = agg.count, "a count, so only counts are shuffled"
-        summing = replace(call, step=replace(reducer, fn=_summed))
+        summing = ops.CallReducer(replace(reducer, fn=_summed))
         operators = tuple(summing if each is call else each for each in stage.operators)
         stages[stage.number - 1] = replace(stage, operators=operators)
     else:

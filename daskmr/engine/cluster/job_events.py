@@ -28,7 +28,7 @@ _span: ContextVar[Any] = ContextVar("daskmr_span", default=None)
 def in_the_jobs_span() -> AbstractContextManager[Any]:
     """Put the tasks that the block submits in the span of the running job, if it has one.
 
-    StageOutput for a whole job, the span would also be on the user's own Dask code, and Dask warns of
+    Held for a whole job, the span would also be on the user's own Dask code, and Dask warns of
     that when it builds a DataFrame.
     """
     return annotate(span=_span.get()) if _span.get() else nullcontext()

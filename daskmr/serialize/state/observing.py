@@ -40,7 +40,7 @@ def observed(
         with streams as generators:
             # Only a driver can tell a later stage what a lone task has changed.
             is_alone = task.partitions == 1 and not rules.script_reads
-            is_alone &= rules.has_driver or stage.tail is None
+            is_alone &= rules.has_driver or stage.writer.step is None
             task.watch = watch = Watch(copy, generators, is_alone)
             try:
                 yield stage
