@@ -44,7 +44,7 @@ class Files:
             ]
         finally:
             running.reset(token)
-        return placed, task.figures.rejected
+        return placed, task.metrics.rejected
 
     def stage(self, output, *partitions, inputs=()):
         """Stage partitions, two pairs to a batch. Return the sink and the receipts."""

@@ -165,7 +165,7 @@ def test_text_that_would_run_as_a_formula_stays_text(files):
     running.reset(token)
     marked = [f"'{text}" for text in [*risky[:-1], "=1"]]
     assert [row["'=x"] for row in files.records(read_csv("f.csv"))] == marked + list(map(str, safe))
-    assert task.figures.tallies[MARKED] == len(risky)
+    assert task.metrics.tallies[MARKED] == len(risky)
     files.write("f.tsv", [("k", "=1+1")])
     assert Path("f.tsv").read_bytes() == b"k\t=1+1\n"
 
