@@ -7,6 +7,7 @@ from daskmr.serialize.code import (
     keep_identities,
     last_needs,
     load_code,
+    may_hold_marker,
 )
 from daskmr.serialize.culprits import find_unpicklable
 from daskmr.serialize.exceptions import RemoteError, Unsent
@@ -25,4 +26,5 @@ __all__ = [
     "keep_identities",
     "last_needs",
     "load_code",
+    "may_hold_marker",
 ]

@@ -24,14 +24,14 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import starmap
 from typing import Any
 
 import cloudpickle
 
-from daskmr.serialize.markers import Markers, is_marker
+from daskmr.serialize.markers import Markers, Unpickler, is_marker, keep_nan, nan_token
 from daskmr.serialize.modules import Needs, imported_names, is_importable, is_users, variables
 
 _CachedFunction = type(functools.cache(len))
@@ -62,6 +62,8 @@ class _Met(threading.local):
         self.markers = Markers()
         self.make_cache: CacheMaker | None = None
         self.needs = Needs(set(), set())
+        #: Whether the code of the job in hand holds or names a NaN.
+        self.has_nan = False
 
     def forget(self) -> None:
         self.classes.clear()
@@ -99,44 +101,29 @@ def _token(cls: type) -> bytes:
     return _tokens[cls]
 
 
-class _Namespace:
+class _Call:
+    """Unpickles as ``fn(*arguments)``."""
+
+    def __init__(self, fn: Callable[..., Any], *arguments: Any) -> None:
+        self._recipe = fn, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
+
+
+class _Namespace(_Call):
     """Stands for a module's dict, so that its copy and its functions' globals are one thing."""
 
     def __init__(self, module: types.ModuleType) -> None:
-        self.module = module
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return vars, (self._shell,)
-
-    @functools.cached_property
-    def _shell(self) -> _Shell:
-        names = "__name__", "__package__", "__path__", "__file__"
-        return _Shell(
-            {name: vars(self.module)[name] for name in names if name in vars(self.module)}
-        )
+        self._members = members = vars(module)
+        names = members.keys() & {"__name__", "__package__", "__path__", "__file__"}
+        self._empty = _Call(_new_module, {name: members[name] for name in sorted(names)})
+        super().__init__(vars, self._empty)
 
     def whole(self) -> tuple[Any, ...]:
         """Reduce the module itself, with all that is in it."""
-        members = {name: value for name, value in vars(self.module).items() if name not in _LOCAL}
-        return operator.itemgetter(0), ((self._shell,),), members
-
-
-class _Shell:
-    def __init__(self, members: dict[str, Any]) -> None:
-        self.members = members
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _new_module, (self.members,)
-
-
-class _Member:
-    """Unpickles as the variable ``module:name`` of the process that loads it."""
-
-    def __init__(self, spelling: str) -> None:
-        self.spelling = spelling
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pkgutil.resolve_name, (self.spelling,)
+        members = {name: value for name, value in self._members.items() if name not in _LOCAL}
+        return operator.itemgetter(0), ((self._empty,),), members
 
 
 def _new_module(members: dict[str, Any]) -> types.ModuleType:
@@ -186,6 +173,8 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._cells: dict[int, types.CellType] = {}
         self.registered: list[types.ModuleType] = []
         self.needs = Needs(set(), set())
+        if _met.has_nan:
+            self.persistent_id = nan_token
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type | types.FunctionType | _CachedFunction) and _defined_by_user(obj):
@@ -270,7 +259,7 @@ def _pickle_code(obj: Any, by_value: bool, data: bool = False) -> bytes:
                         settings += [(module, name, value)] if _can_pickle(value) else []
                     elif token := _token_of_marker(value):
                         # A copy could not stand in for a marker, so the module's own is named.
-                        pickler.markers[token] = _Member(f"{module}:{name}")
+                        pickler.markers[token] = _Call(pkgutil.resolve_name, f"{module}:{name}")
                         needs.modules.add(module)
                 needs.modules.update(module for module, _, _ in settings)
             pickler.dump((_THIS_PROCESS, settings))
@@ -301,8 +290,9 @@ def pickle_definitions(obj: Any, data: bool = False) -> bytes:
     return _pickle_code(obj, by_value=False, data=data)
 
 
-def _unpickle_code(data: bytes) -> Any:
-    unpickler = pickle.Unpickler(io.BytesIO(data))
+def load_definitions(data: bytes) -> Any:
+    """Undo ``pickle_definitions``, and forget nothing about the job in hand."""
+    unpickler = Unpickler(io.BytesIO(data))
     obj = unpickler.load()
     origin, settings = unpickler.load()
     for module, name, value in settings if origin != _THIS_PROCESS else ():
@@ -319,7 +309,7 @@ def _unpickle_code(data: bytes) -> Any:
 def dump_code(obj: Any) -> bytes:
     """Pickle callbacks with all that they capture."""
     _met.forget()
-    return pickle_definitions(obj, data=True)
+    return pickle_definitions((obj, _met.has_nan), data=True)
 
 
 def last_needs() -> Needs:
@@ -332,20 +322,41 @@ def load_code(data: bytes, make_cache: CacheMaker | None = None) -> Any:
     _met.forget()
     _met.make_cache = make_cache
     try:
-        return _unpickle_code(data)
+        obj, _met.has_nan = load_definitions(data)
+        return obj
     finally:
         _met.make_cache = None
 
 
-def keep_identities(values: Iterable[Any]) -> None:
-    """Have the markers among ``values`` stay themselves, wherever they travel as data."""
+def keep_identities(values: Iterable[Any]) -> bool:
+    """Have the markers among ``values`` stay themselves. Tell whether any of them is a NaN."""
+    has_nan = False
     for value in values:
         held = value.values() if type(value) is dict else value
-        is_table = type(value) in (dict, list, tuple) and len(held) <= _MOST_MARKERS
-        for marker in filter(is_marker, held if is_table else [value]):
+        is_table = type(value) in (dict, list, tuple, set, frozenset) and len(held) <= _MOST_MARKERS
+        for item in held if is_table else [value]:
+            if type(item) is float and item != item:
+                keep_nan(item)
+                has_nan = True
             # In a table, an object with attributes is more likely to be a record than a marker.
-            if not is_table or type(marker) is object:
-                _script_markers.add(marker)
+            elif type(item) is object or (not is_table and is_marker(item)):
+                _script_markers.add(item)
+    return has_nan
+
+
+@contextmanager
+def keeping_nans(has_nan: bool) -> Iterator[None]:
+    """In the driver: say whether the job that runs in the block has a NaN in its code."""
+    outer, _met.has_nan = _met.has_nan, has_nan
+    try:
+        yield
+    finally:
+        _met.has_nan = outer
+
+
+def may_hold_marker(pickled: bytes) -> bool:
+    """Tell whether a pickle has a float that may be one of the job's own NaNs."""
+    return _met.has_nan and (b"G\x7f\xf8" in pickled or b"G\xff\xf8" in pickled)
 
 
 def _token_of_marker(obj: object) -> bytes | None:
@@ -370,7 +381,7 @@ def _marker_for(token: bytes, cls: type, attributes: dict[str, Any]) -> object:
 
 def _class_for(token: bytes, definition: bytes) -> type:
     known = _met.classes.get(token) or _named(token) or _originals.get(token)
-    cls: type = known or _unpickle_code(definition)
+    cls: type = known or load_definitions(definition)
     _met.definitions.setdefault(cls, definition)
     return cls
 
@@ -392,4 +403,13 @@ def dump_data(obj: Any) -> bytes:
     """Pickle records. ``pickle.loads`` reads them."""
     file = io.BytesIO()
     _DataPickler(file, protocol=5).dump(obj)
-    return file.getvalue()
+    if not may_hold_marker(data := file.getvalue()):
+        return data
+    pickler = _DataPickler(file := io.BytesIO(), protocol=5)
+    pickler.persistent_id = nan_token
+    pickler.dump(obj)
+    return pickle.dumps(_Call(_load_with_nans, file.getvalue()))
+
+
+def _load_with_nans(data: bytes) -> Any:
+    return Unpickler(io.BytesIO(data)).load()

@@ -13,8 +13,9 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from daskmr.serialize import is_users, load_code
-from daskmr.serialize.settings import loggers, patches, table, warning_filters
+from daskmr.serialize import is_users
+from daskmr.serialize.code import load_definitions
+from daskmr.serialize.settings import environment, loggers, patches, table, warning_filters
 from daskmr.serialize.settings.imports import Imports
 from daskmr.serialize.settings.messages import Outbox
 from daskmr.serialize.settings.modules import Module
@@ -57,7 +58,7 @@ class _Run:
     def __init__(self, script: Script) -> None:
         self.name = script.run
         self.values: Values
-        self.values, self._imported = load_code(script.packed)
+        self.values, self._imported = load_definitions(script.packed)
         self.imports = Imports(script.local, script.optimize, self._importing)
         self.outbox = Outbox()
         importlib.invalidate_caches()
@@ -73,8 +74,7 @@ class _Run:
         if script.argv is not None:
             self.values["sys.argv"] = {"argv": script.argv}
         stack.enter_context(_applied(PER_PROCESS, self.values, exactly=script.local))
-        if script.environment is not None:
-            stack.enter_context(script.environment.guarded())
+        stack.enter_context(environment.watched(script.environment))
         if script.hash_key is not None:
             from daskmr.serialize.settings.hashing import hashing_with
 
@@ -95,12 +95,14 @@ class _Run:
         before = {} if is_inert else table.read()
         absent = [name for name, setting in TABLE.items() if setting.module not in sys.modules]
         outer = this_thread.in_library, this_thread.repeating_import
+        this_thread.imports += 1
         this_thread.in_library = not is_users and (this_thread.in_library or not is_inert)
         this_thread.repeating_import = is_repeat
         try:
             yield
         finally:
             this_thread.in_library, this_thread.repeating_import = outer
+            this_thread.imports -= 1
         arrived = table.read(name for name, setting in TABLE.items() if setting.module == module)
         _defaults.update(arrived)
         table.write(_only(list(arrived), self.values))
@@ -190,7 +192,7 @@ def as_in(script: Script, modules: dict[str, Module] | None = None) -> Iterator[
     """Run the block as ``script`` would. It can import the ``modules`` that a stage brought."""
     if script.driver == THIS_PROCESS:
         # The worker is a thread of the script, which has all else already.
-        with _applied(PER_THREAD, load_code(script.packed)[0]):
+        with _applied(PER_THREAD, load_definitions(script.packed)[0]):
             yield
         return
     with ExitStack() as stack:

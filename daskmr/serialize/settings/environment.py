@@ -1,8 +1,11 @@
-"""Environment variables and the time zone, for workers on other machines.
+"""Environment variables and the time zone, as a task sees them.
 
 The driver's environment describes its machine and holds its secrets, so it does not go to a
 cluster. A variable travels only if the script set it and the user's code names it. If that code
 reads another variable, and would get a different answer than in the script, the job is refused.
+
+On any worker, what the user's code does with ``os.environ`` is also noted, since it may be keeping
+state there.
 """
 
 from __future__ import annotations
@@ -12,12 +15,12 @@ import sys
 import time
 from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-import psutil
-
+from daskmr.core.context import NeedsOneProcess
 from daskmr.errors import ClusterError
 from daskmr.serialize.modules import is_installed
+from daskmr.serialize.settings.threads import this_thread
 
 _READERS = frozenset({"environ", "getenv"})
 #: The modules through which a read of ``os.environ`` passes.
@@ -51,6 +54,8 @@ class Environment(NamedTuple):
     @classmethod
     def here(cls) -> Environment:
         """In the driver: describe the environment, of which only the time zone travels so far."""
+        import psutil
+
         now = at_start = dict(os.environ)
         with suppress(psutil.AccessDenied):
             at_start = psutil.Process().environ()
@@ -66,21 +71,17 @@ class Environment(NamedTuple):
         named = [name for name in self.changed if name in words or _as_pickled(name) in code]
         return self._replace(sent={name: os.environ.get(name) for name in named} | self.sent)
 
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """On a worker that has been given ``sent``: refuse to read what may not be the script's."""
+    def refusals(self) -> dict[str, str]:
+        """On a worker that has been given ``sent``: say why each doubtful variable was not sent."""
         if _utc_offsets() != self.utc_offsets:
             raise ClusterError(
                 f"a worker cannot take on the script's time zone ({self.sent.get('TZ')}). Install "
                 'tzdata there, or set os.environ["TZ"] and call time.tzset() before the job runs'
             )
-        doubtful = (self.changed | (self.names - os.environ.keys())) - self.sent.keys()
-        _Guarded.doubtful, _Guarded.changed = set(doubtful), self.changed
-        os.environ.__class__ = _Guarded
-        try:
-            yield
-        finally:
-            os.environ.__class__ = _Plain
+        missing = self.names - os.environ.keys()
+        why = dict.fromkeys(missing, "the script inherited it and did not set it")
+        why |= dict.fromkeys(self.changed, "its name is not written out in the callback")
+        return {name: why[name] for name in why.keys() - self.sent.keys()}
 
 
 def _as_pickled(name: str) -> bytes:
@@ -100,32 +101,84 @@ def _user_is_asking() -> bool:
 _Plain = type(os.environ)
 
 
-class _Guarded(_Plain):  # type: ignore[misc, valid-type]
+#: A variable's name, and what the user's code did: "read", "write", or "default" and the value
+#: that it gave to ``setdefault``.
+Access = tuple[str, ...]
+
+
+class _Watched(_Plain):  # type: ignore[misc, valid-type]
     """The class of ``os.environ`` during a task. Libraries read the worker's own variables."""
 
-    doubtful: set[str]
-    changed: frozenset[str]
+    refusals: ClassVar[dict[str, str]] = {}
+    accesses: ClassVar[set[Access]] = set()
 
     def __getitem__(self, name: str) -> str:
-        if name in self.doubtful and _user_is_asking():
-            why = (
-                "its name is not written out in the callback"
-                if name in self.changed
-                else "the script inherited it and did not set it"
-            )
+        if _user_is_asking():
+            self._refuse_doubtful(name)
+            self._note(name, "read")
+        return super().__getitem__(name)  # type: ignore[no-any-return]
+
+    def __setitem__(self, name: str, value: str) -> None:
+        self.refusals.pop(name, None)
+        if _user_is_asking() and value != self.get(name):
+            self._note(name, "write")
+        super().__setitem__(name, value)
+
+    def __delitem__(self, name: str) -> None:
+        super().__delitem__(name)
+        if _user_is_asking():
+            self._note(name, "write")
+
+    def __iter__(self) -> Iterator[str]:
+        names = list(super().__iter__())
+        # A copy for a subprocess reads every variable, and should get the worker's own.
+        for name in names if _user_is_asking() else ():
+            self.refusals.pop(name, None)
+        return iter(names)
+
+    def setdefault(self, name: str, value: str) -> str:
+        if _user_is_asking():
+            self._refuse_doubtful(name)
+            if name not in self:
+                self._note(name, "write")
+                self._note(name, "default", value)
+            elif value != self[name]:
+                self._note(name, "read")
+        return super().setdefault(name, value)  # type: ignore[no-any-return]
+
+    def _refuse_doubtful(self, name: str) -> None:
+        if why := self.refusals.get(name):
             raise ClusterError(
                 f"a callback reads the environment variable {name}, which was not sent to the "
                 f"cluster because {why}. Read it outside the callback, or set it on the workers"
             )
-        return super().__getitem__(name)  # type: ignore[no-any-return]
 
-    def __setitem__(self, name: str, value: str) -> None:
-        self.doubtful.discard(name)
-        super().__setitem__(name, value)
+    def _note(self, *access: str) -> None:
+        # What a module does as it is imported is the same on every worker.
+        if not this_thread.imports:
+            self.accesses.add(access)
 
-    def __iter__(self) -> Iterator[str]:
-        names = list(super().__iter__())
-        if _user_is_asking():
-            # A copy for a subprocess reads every variable, and should get the worker's own.
-            self.doubtful.difference_update(names)
-        return iter(names)
+
+@contextmanager
+def watched(environment: Environment | None) -> Iterator[None]:
+    """On a worker: note the user's accesses, and refuse to read what may not be the script's."""
+    _Watched.refusals = environment.refusals() if environment else {}
+    os.environ.__class__ = _Watched
+    try:
+        yield
+    finally:
+        os.environ.__class__ = _Plain
+        _Watched.accesses = set()
+
+
+def accesses() -> set[Access]:
+    """Return what the user's code has done with the environment in the tasks that are running."""
+    return _Watched.accesses.copy()
+
+
+def refuse_state(accesses: Set[Access], script_reads: bool) -> None:
+    """End the job if a variable that callbacks write is read, by them or later by the script."""
+    defaults = [name for name, how, *_ in accesses if how == "default"]
+    for name in sorted(name for name, how, *_ in accesses if how == "write"):
+        if script_reads or (name, "read") in accesses or defaults.count(name) > 1:
+            raise NeedsOneProcess(f"a callback changes os.environ[{name!r}]")

@@ -15,7 +15,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from daskmr.core.context import NeedsOneProcess
-from daskmr.serialize import dump_code, is_users, load_code
+from daskmr.serialize import is_users
+from daskmr.serialize.code import load_definitions, pickle_definitions
 
 #: For each module and name, the pickled arguments that the script has bound.
 Patches = dict[tuple[str, str], bytes]
@@ -54,7 +55,7 @@ def find(code: bytes, words: Set[str]) -> Patches:
             raise replaced
         if type(value) is partial and getattr(value.func, "__name__", None) == name:
             try:
-                patches[library, name] = dump_code((value.args, value.keywords))
+                patches[library, name] = pickle_definitions((value.args, value.keywords))
             except Exception as error:
                 raise replaced from error
     return patches
@@ -64,7 +65,7 @@ def apply(patches: Patches, stack: ExitStack) -> None:
     """On a worker: make the patches, until ``stack`` is unwound."""
     for (library, name), pickled in patches.items():
         module = importlib.import_module(library)
-        original, (arguments, keywords) = getattr(module, name), load_code(pickled)
+        original, (arguments, keywords) = getattr(module, name), load_definitions(pickled)
         # If it is a partial here too, the library itself has made it.
         if type(original) is not partial:
             stack.callback(setattr, module, name, original)

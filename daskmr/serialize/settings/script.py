@@ -10,14 +10,15 @@ from itertools import starmap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from daskmr.errors import PlanError, shorten
-from daskmr.serialize import Needs, dump_code, find_unpicklable, imported_names, is_users
+from daskmr.serialize import Needs, find_unpicklable, imported_names, is_users
+from daskmr.serialize.code import pickle_definitions
 from daskmr.serialize.modules import is_importable
 from daskmr.serialize.settings import loggers, patches, table, warning_filters
+from daskmr.serialize.settings.environment import Environment
 from daskmr.serialize.settings.messages import Send
 from daskmr.serialize.settings.modules import Module
 
 if TYPE_CHECKING:
-    from daskmr.serialize.settings.environment import Environment
     from daskmr.serialize.settings.hashing import Key
 
 THIS_PROCESS = os.urandom(12).hex()
@@ -52,8 +53,6 @@ class Script(NamedTuple):
         if local:
             values["environment"], environment = ONE_THREAD | values["environment"], None
         else:
-            from daskmr.serialize.settings.environment import Environment
-
             environment = Environment.here()
         modules = sys.modules.copy().items()
         imported = {name for name, module in modules if "." not in name or is_users(module)}
@@ -83,7 +82,7 @@ class Script(NamedTuple):
 
 def _packed(values: table.Values, imported: set[str]) -> bytes:
     try:
-        return dump_code((values, imported))
+        return pickle_definitions((values, imported), data=True)
     except Exception as error:
         path, culprit = find_unpicklable(values)
         raise PlanError(

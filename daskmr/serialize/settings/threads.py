@@ -8,6 +8,8 @@ import threading
 class _ThisThread(threading.local):
     #: How many tasks it is running. A callback may run a job of its own.
     tasks = 0
+    #: How many imports it is in the middle of.
+    imports = 0
     #: Whether it is importing a library, and whether the script has done that import before.
     in_library = False
     repeating_import = False

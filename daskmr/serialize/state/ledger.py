@@ -14,6 +14,7 @@ from dataclasses import replace
 from daskmr.core.context import NeedsOneProcess
 from daskmr.plan.steps import Step
 from daskmr.serialize import RemoteError
+from daskmr.serialize.settings import environment
 from daskmr.serialize.state import generators
 from daskmr.serialize.state.rules import Finding, Findings, Guess, Rules, Use
 from daskmr.serialize.state.variables import Variable, Variables
@@ -30,6 +31,7 @@ class Ledger:
         self._tasks: dict[int, dict[str, Finding] | None] = {}
         self._failures: dict[int, RemoteError] = {}
         self._drew: set[str] = set()
+        self._environment: set[environment.Access] = set()
 
     def begin_stage(self, steps: Sequence[Step]) -> Rules:
         """Return the rules for the tasks of the stage that is about to run, or to run again."""
@@ -58,6 +60,9 @@ class Ledger:
         """Take in a task's findings, and raise the first failure if it need wait no longer."""
         self._tasks[partition] = findings.variables if had_input or findings.variables else None
         self._drew |= findings.drew
+        if not findings.environment <= self._environment:
+            self._environment |= findings.environment
+            environment.refuse_state(self._environment, self._rules.script_reads)
         for name, finding in findings.variables.items():
             self._guesses[name] = max(finding.guess, self._guesses.get(name, finding.guess))
         if findings.failure:

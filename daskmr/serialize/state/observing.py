@@ -9,6 +9,7 @@ from daskmr.core.context import TaskContext
 from daskmr.errors import JobError
 from daskmr.plan.stages import Stage
 from daskmr.serialize import RemoteError
+from daskmr.serialize.settings import environment
 from daskmr.serialize.state.copies import Copy
 from daskmr.serialize.state.generators import own_streams
 from daskmr.serialize.state.rules import Findings, Rules, WrongGuess
@@ -45,6 +46,7 @@ def observed(
             try:
                 yield stage
             except JobError as error:
+                _check_environment(rules, findings)
                 # The failure may come from a variable that is not as one process would have it.
                 guards.check_failure(error.problem)
                 watch.check()
@@ -52,6 +54,7 @@ def observed(
                     raise
                 findings.variables, findings.failure = watch.findings(), _carried(error)
             else:
+                _check_environment(rules, findings)
                 for rejected in task.metrics.rejected:
                     guards.check_failure(rejected.error)
                 guards.refuse_additions_to(rules.repeated_names)
@@ -64,13 +67,20 @@ def observed(
         copy.leave(succeeded=succeeded)
 
 
+def _check_environment(rules: Rules, findings: Findings) -> None:
+    findings.environment = environment.accesses()
+    environment.refuse_state(findings.environment, rules.script_reads)
+
+
 def _may_blame_others(copy: Copy, partition: int) -> bool:
     """Tell whether some earlier task could have changed a variable that this one reads."""
     from daskmr.serialize.state.reach import is_assigned, looks_like_a_change, may_change
 
     variables = copy.guards.variables
-    if copy.guards.guesses or not partition:
-        return bool(copy.guards.guesses)
+    if copy.guards.guesses or environment.accesses():
+        return True
+    if not partition:
+        return False
     if any(is_assigned(variable, variables) for variable in variables.all):
         return True
     return looks_like_a_change(variables) and may_change(variables)

@@ -8,7 +8,7 @@ import sys
 import types
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
@@ -16,6 +16,7 @@ from typing import Any
 
 from daskmr.core.records import ATOMS
 from daskmr.serialize import is_users
+from daskmr.serialize.code import keep_identities, keeping_nans
 from daskmr.serialize.state.fingerprints import (
     DEFINITIONS,
     CachedFunction,
@@ -119,6 +120,13 @@ def is_library_object(value: object) -> bool:
 
 def _is_daskmrs(definition: Any) -> bool:
     return str(getattr(definition, "__module__", "")).startswith("daskmr.")
+
+
+def keeping_markers(steps: Iterable[Any]) -> AbstractContextManager[None]:
+    """In the driver: have the markers of the job that runs in the block stay themselves."""
+    variables = Variables(steps, shallow=True)
+    holds_nan = keep_identities(variable.value for variable in variables.all)
+    return keeping_nans(holds_nan or "nan" in map(str.lower, variables.names))
 
 
 def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
