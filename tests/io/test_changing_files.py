@@ -243,7 +243,7 @@ def test_a_compiled_job_reads_the_same_pinned_file(files, monkeypatch):
     append("log", b"f\n")
     result = job.run(source, workers=1)
     assert result.to_dict() == {"a": 2}
-    assert sum(task.tallies["batches compiled"] for task in result.metrics.tasks())
+    assert sum(task.tallies["batches compiled"] for task in result.figures.tasks())
     rewrite("log", b"b\nb\nhalf\n")
     with pytest.raises(InputError, match=CHANGED):
         job.run(source, workers=1)

@@ -41,7 +41,7 @@ def test_a_job_reads_joined_files_with_line_breaks_and_repeated_names(files, mon
     for job, compiled in (Job().map(by_name), True), (Job().map(by_name), False), (in_frames, True):
         result = job.fold(agg.sum).run(source, compile=compiled, partitions=2, **where)
         assert result.to_dict() == {"two\r\nlines": 3, "b": 6}
-        assert not any(task.tallies["batches fell back"] for task in result.metrics.tasks())
+        assert not any(task.tallies["batches fell back"] for task in result.figures.tasks())
 
 
 @pytest.mark.parametrize(

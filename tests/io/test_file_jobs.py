@@ -115,7 +115,7 @@ def test_a_marked_column_name_is_counted_once_in_each_file(files, where, output)
     job = Job().map(lambda _, line: [(line, {"=x": 1})])
     result = job.run(files.make("in.txt", "a\nb\nc\n"), output=output, partitions=3, **where)
     marks = sum(content.count(b"'=x") for content in files.tree().values() if content)
-    counted = sum(task.tallies["cells marked as text"] for task in result.metrics.tasks())
+    counted = sum(task.tallies["cells marked as text"] for task in result.figures.tasks())
     assert counted == marks == (1 if output == "f.csv" else 3)
 
 
@@ -142,7 +142,7 @@ def test_the_folders_of_a_partitioned_table_are_columns(files, monkeypatch, form
         assert batch.table().to_pylist() == batch.frame().to_dict("records") == batch.records()
     result = Job().map(by_year).fold(agg.sum).run(source, workers=1)
     assert result.to_dict() == dict.fromkeys(keys, 3)
-    assert sum(task.tallies["batches compiled"] for task in result.metrics.tasks())
+    assert sum(task.tallies["batches compiled"] for task in result.figures.tasks())
 
 
 def test_options_reach_the_columns_in_folder_names(files):
@@ -174,5 +174,5 @@ def test_parquet_text_is_the_same_with_a_dictionary_and_without(files, monkeypat
     for partitions in 1, 7:
         result = Job().map(by_text).fold(agg.sum).run(source, workers=1, partitions=partitions)
         assert result.to_dict() == Counter(texts * 3)
-        tallies = sum((task.tallies for task in result.metrics.tasks()), Counter())
+        tallies = sum((task.tallies for task in result.figures.tasks()), Counter())
         assert tallies["batches compiled"] and not tallies["batches fell back"]
