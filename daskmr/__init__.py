@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from daskmr import agg as agg
     from daskmr.agg import Fold as Fold
     from daskmr.core.context import count as count
-    from daskmr.decorators.task import MapReduceTask as MapReduceTask
+    from daskmr.decorators import MapReduceTask as MapReduceTask
     from daskmr.errors import CheckError as CheckError
     from daskmr.errors import ClusterError as ClusterError
     from daskmr.errors import DaskmrError as DaskmrError
@@ -47,7 +47,7 @@ _HOMES = {
     "InputError": "errors",
     "Job": "job",
     "JobError": "errors",
-    "MapReduceTask": "decorators.task",
+    "MapReduceTask": "decorators",
     "OutputError": "errors",
     "PlanError": "errors",
     "Result": "result",

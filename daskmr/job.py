@@ -64,7 +64,8 @@ def _by_name(role: str, by: object) -> str:
     return f"by {by}"
 
 
-def _input(source: object, joined: bool = False) -> Input:
+def input_of(source: object, joined: bool = False) -> Input:
+    """Return ``source`` as the engine takes it. ``joined`` says that its keys go to a join."""
     given = source.source if isinstance(source, Result) else as_input(source)
     is_numbered = isinstance(given, Items) and given.numbered
     return replace(given, joined=True) if joined and is_numbered else given  # type: ignore[type-var]
@@ -158,10 +159,7 @@ class Job:
         return self.then(plan.Sort(by, bool(reverse), name=_by_name("sort", by)))
 
     def top(self, n: int, *, by: By = "value") -> Job:
-        """Keep the ``n`` largest pairs, largest first, and of equals the earlier.
-
-        Each task holds up to ``2 * n`` pairs in memory.
-        """
+        """Keep the ``n`` largest pairs, largest first, and of equals the earlier."""
         if not isinstance(n, int) or n < 0:
             raise PlanError(f"top takes a count of 0 or more, got {shorten(n)}")
         return self.then(plan.Top(n, by, name=f"{n} {_by_name('top', by)}"))
@@ -177,10 +175,10 @@ class Job:
         """
         if how not in ("inner", "left", "outer"):
             raise PlanError(f'join takes how="inner", "left" or "outer", got {shorten(how)}')
-        return self.then(plan.Join(_input(other, joined=True), how, name=how))
+        return self.then(plan.Join(input_of(other, joined=True), how, name=how))
 
     def _source(self, source: object) -> Input:
-        return _input(source, joined=bool(self.steps) and isinstance(self.steps[0], plan.Join))
+        return input_of(source, joined=bool(self.steps) and isinstance(self.steps[0], plan.Join))
 
     def run(self, source: object, **options: Unpack[RunOptions]) -> Result:
         """Run the job on ``source``.
@@ -219,12 +217,8 @@ class Job:
             from daskmr.debug.tracing import traced
 
             steps, settings, observers = traced(steps, settings)
-        observers = [*observers, *observers_for(settings)]
         given = self._source(source)
-        if any(isinstance(step, plan.Join) for step in self.steps):
-            from daskmr.monitor.join_checks import JoinChecks
-
-            observers = [*observers, JoinChecks(self.steps, given)]
+        observers = [*observers, *observers_for(self.steps, given, settings)]
         try:
             pairs, metrics = launch.run(self.name, steps, given, sink, settings, observers)
         except JobError as error:
@@ -249,7 +243,7 @@ class Job:
     def explain(self, source: object = None, **options: Unpack[RunOptions]) -> None:
         """Print the stages that ``run`` would use, and the reason for each choice."""
         validate(self.steps, complete=True)
-        given = None if source is None else _input(source)
+        given = None if source is None else input_of(source)
         print(launch.explain(self.name, self.steps, given, Options.of(options)))
 
     def to_bag(

@@ -16,7 +16,7 @@ SAMPLE = 1000
 
 @dataclass
 class Sharing:
-    """How a front end wants callbacks treated that change what they have captured.
+    """What a front end asks of a run, chiefly about callbacks that change shared variables.
 
     All the jobs of one call of a front end have the same object.
     """
@@ -29,6 +29,8 @@ class Sharing:
     reason: str | None = None
     #: Whether the user need not be told that, or has been.
     is_told: bool = False
+    #: Whether the user asked to see only errors.
+    quiet: bool = False
 
 
 class RunOptions(TypedDict, total=False):

@@ -63,9 +63,10 @@ class Result:
         return f"<Result: {len(self):,} pairs [{', '.join(shown)}]>"
 
     def _repr_html_(self) -> str:
-        from daskmr.monitor.pages import first_pairs, render
+        from daskmr.monitor.pages import render
 
-        pairs = first_pairs(() if self._pairs is None else self)
+        first = () if self._pairs is None else islice(self, 10)
+        pairs = [(shorten(key), shorten(value)) for key, value in first]
         known = {"metrics": self.figures, "length": len(self), "output": self._output}
         return render("notebook_result", pairs=pairs, **known)
 

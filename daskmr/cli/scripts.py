@@ -19,11 +19,8 @@ from daskmr.mrjob import alias
 
 _NAMED = re.compile(r"(.+):([^\W\d]\w*)")
 _MRJOB = re.compile(r"(daskmr\.)?mrjob(\.|$)")
-_KINDS = {
-    "daskmr.job": "Job",
-    "daskmr.decorators.task": "MapReduceTask",
-    "daskmr.pipeline": "Pipeline",
-}
+#: The classes whose instances are jobs, by their modules.
+_KINDS = {"daskmr.job": "Job", "daskmr.decorators": "MapReduceTask", "daskmr.pipeline": "Pipeline"}
 
 
 class Script(NamedTuple):
@@ -65,17 +62,17 @@ class Script(NamedTuple):
         """Import the file, and return its job: one of ``_KINDS``, or an ``MRJob`` class."""
         stem = os.path.splitext(os.path.basename(self.path))[0]
         is_free = stem.isidentifier() and stem not in (*sys.modules, *sys.stdlib_module_names)
-        loader = SourceFileLoader(stem if is_free else "__job__", os.path.abspath(self.path))
-        spec = importlib.util.spec_from_file_location(loader.name, loader.path, loader=loader)
+        name, path = stem if is_free else "__job__", os.path.abspath(self.path)
+        spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, path))
         assert spec is not None
-        module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
         tree = self._parsed()
         with self._running():
             # Compiled here, since the loader would leave a __pycache__ beside the user's script.
-            exec(compile(tree, loader.path, "exec", dont_inherit=True), vars(module))
+            exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
         if not self.path.endswith(".py"):
             # No worker could import it, and code that has no module is sent by value.
-            del sys.modules[loader.name]
+            del sys.modules[name]
         return self._choose(vars(module))
 
     @contextmanager

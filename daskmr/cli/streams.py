@@ -61,11 +61,10 @@ def reads_stdin(inputs: Sequence[str]) -> bool:
 @contextmanager
 def source_of(
     inputs: Sequence[str],
-    format: str | None,
-    encoding: str | None,
     limit: int | None = None,
-    *,
     on_cluster: bool = False,
+    format: str | None = None,
+    encoding: str | None = None,
 ) -> Iterator[object]:
     """Yield the source that reads ``inputs``. Standard input is saved first, so it can be split."""
     from daskmr.io.sources.base import FileSource

@@ -1,1 +1,5 @@
-"""Finding what is wrong with a job: ``check``, traces, and replaying a failure."""
+"""Finding what is wrong with a job. Each module stands alone.
+
+``checking`` is ``Job.check``, ``tracing`` is ``trace=``, ``replay`` is ``JobError.replay``, and
+``exits`` is how a command shows a failure.
+"""

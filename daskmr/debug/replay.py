@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from daskmr.core.context import own_task
-from daskmr.core.records import Pair
 from daskmr.errors import DaskmrError, JobError
 from daskmr.plan.steps import Aggregate, Combine, Map, PerTask, Reduce, Sort, Step, Top
 from daskmr.runtime.calls import pairs_in
@@ -21,10 +20,8 @@ def attach_callback(error: JobError, steps: Sequence[Step]) -> None:
     for step in steps:
         named = (step.number, step.role, step.name) == (error.step, error.role, error.function)
         if named and error.callback is None:
-            if isinstance(step, Map | Combine | Reduce):
-                error.callback = partial(_replay, partial(_call, step))
-            elif isinstance(step, Aggregate):
-                error.callback = partial(_replay, partial(_fold, step, error.merging))
+            if isinstance(step, Map | Combine | Reduce | Aggregate):
+                error.callback = partial(_replay, partial(_call, step, error.merging))
             elif isinstance(step, Sort | Top) and callable(step.by):
                 error.callback = partial(_replay, step.by)
 
@@ -42,7 +39,9 @@ def _replay(fn: Callable[[Any, Any], object], *arguments: Any) -> object:
         return fn(*arguments)
 
 
-def _call(step: Map | Combine | Reduce, key: Any, value: Any) -> list[Pair]:
+def _call(step: Map | Combine | Reduce | Aggregate, merging: bool, key: Any, value: Any) -> Any:
+    if isinstance(step, Aggregate):
+        return [(key, step.fold.conclude(value if merging else [step.fold.summarise(value)]))]
     fn = step.fn
     if isinstance(fn, PerTask):
         fn, start, _ = fn.create()
@@ -50,7 +49,3 @@ def _call(step: Map | Combine | Reduce, key: Any, value: Any) -> list[Pair]:
     if isinstance(step, Reduce) and step.sort_values:
         value = sorted(value, key=step.sort_values if callable(step.sort_values) else None)
     return list(pairs_in(fn(key, value)))
-
-
-def _fold(step: Aggregate, merging: bool, key: Any, values: list[Any]) -> list[Pair]:
-    return [(key, step.fold.conclude(values if merging else [step.fold.summarise(values)]))]

@@ -14,6 +14,7 @@ from operator import itemgetter
 from typing import Any, cast
 
 from daskmr.core.context import TaskContext, current
+from daskmr.core.equality import BadKey, groupable
 from daskmr.core.metrics import JobMetrics, Observer, StageMetrics
 from daskmr.core.records import Pair
 from daskmr.engine.one_process import announce, in_one_process, one_at_a_time
@@ -22,7 +23,6 @@ from daskmr.memory.spilled import SpilledValues
 from daskmr.options import Options
 from daskmr.plan.steps import Barrier, Callback, Combine, Hooks, Map, PerTask, Reduce, Seed, Step
 from daskmr.runtime.calls import pairs_in
-from daskmr.shuffle.hashing import BadKey, groupable
 
 #: How many lines a task writes about one key in one step. A hot key would have millions.
 LINES_FOR_A_KEY = 20
@@ -35,7 +35,7 @@ class _EveryKey:
     name: str
 
     def call(self, fn: Callback, key: Any, value: Any) -> Iterator[Pair]:
-        # Spelled first, since the callback may change its arguments.
+        # The arguments are formatted first, since the callback may change them.
         given = repr((key, value))
         for pair in pairs_in(fn(key, value)):
             print(f"{self.name}: {given} -> {pair!r}")
@@ -97,9 +97,6 @@ class _ChosenKeys:
         current().metrics.notes.append((self._position, f"{self.name}: {text}"))
 
 
-_Tracer = _EveryKey | _ChosenKeys
-
-
 def _brief(key: Any, value: Any) -> str:
     return shorten((key, value.description() if isinstance(value, SpilledValues) else value))
 
@@ -118,7 +115,7 @@ class _NotePrinter(Observer):
                 self.stage_finished(job, stage)
 
 
-def _traced_hooks(tracer: _Tracer, callback: PerTask) -> Hooks:
+def _traced_hooks(tracer: _EveryKey | _ChosenKeys, callback: PerTask) -> Hooks:
     def seen(hook: Any) -> Iterator[Pair]:
         for pair in pairs_in(hook()):
             yield from tracer.see(*pair)
@@ -167,10 +164,9 @@ def traced(steps: Sequence[Step], options: Options) -> tuple[list[Step], Options
     keys: list[Any] | None = None
     observers: list[Observer] = []
     if options.trace is True:
-        spread = max(options.workers or 1, options.partitions or 1) > 1
-        if (
-            spread or options.client is not None or options.dashboard
-        ) and not options.sharing.reason:
+        many = max(options.workers or 1, options.partitions or 1) > 1
+        is_parallel = many or options.client is not None or options.dashboard
+        if is_parallel and not options.sharing.reason:
             announce("it traces every call; a trace of chosen keys runs in parallel")
         options.sharing.reason, options.sharing.is_told = "it is traced", True
         steps, options = one_at_a_time(steps), in_one_process(options)

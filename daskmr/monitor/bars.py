@@ -10,6 +10,7 @@ import traceback
 from contextlib import suppress
 
 from daskmr.core.metrics import JobMetrics, Observer, StageMetrics
+from daskmr.monitor.wording import clipped, visible
 
 #: A job that is over sooner than this shows nothing.
 DELAY_SECONDS = 1.0
@@ -59,8 +60,6 @@ class Bars(Observer):
         # tqdm only lays the line out. Its bar objects would time a stage from their first
         # drawing, and bring a thread and a multiprocessing lock of their own.
         from tqdm.std import tqdm
-
-        from daskmr.monitor.wording import clipped, visible
 
         width = self._columns() - 1
         seconds = (stage.finished or time.time()) - stage.started

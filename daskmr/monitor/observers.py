@@ -1,29 +1,152 @@
-"""Choosing who watches a run. Nothing that draws is loaded until there is something to draw."""
+"""The observers of a run. Nothing that draws is loaded until there is something to draw."""
 
 from __future__ import annotations
 
+import json
 import sys
+from collections.abc import Sequence
 
+from daskmr.core import metrics
 from daskmr.core.context import running
-from daskmr.core.metrics import Observer
-from daskmr.monitor.notices import Notices
-from daskmr.monitor.publishing import Publisher
+from daskmr.core.metrics import JobMetrics, LogEvent, Observer, StageMetrics
+from daskmr.errors import JobError
+from daskmr.io.sources.base import FileSource
+from daskmr.io.sources.coerce import Input
+from daskmr.io.sources.memory import Collection, Items
+from daskmr.monitor.wording import clipped, visible
 from daskmr.options import Options
+from daskmr.plan.steps import Join, Step
+
+#: Two topics, since Dask keeps the last thousand events of each, and a long job logs more.
+RUNNING, ENDED = "daskmr-running", "daskmr-ended"
+# The scheduler holds every event in memory, so these limit the size of each.
+_COUNTERS, _FAILURE_CHARACTERS = 100, 4000
+
+_SKIPPED_SHOWN = 10
+_NUMBERS = {"int", "float", "bool", "Decimal"}
+_NOTICES = {
+    metrics.HEADERS_SKIPPED: (
+        "left out {count:,} CSV row{s} that repeated the header; joined=False keeps such rows"
+    ),
+    metrics.HEADERS_KEPT: (
+        "read {count:,} CSV row{s} equal to the header as data; pass joined=True to leave such"
+        " rows out, or joined=False if they are data"
+    ),
+    metrics.TOTALS_KEPT: (
+        "a CSV row labelled as a total was read as a record, so a sum may count its numbers twice"
+    ),
+    metrics.MARKED: (
+        "marked {count:,} CSV cell{s} with a leading ', because a spreadsheet would evaluate the"
+        " text as a formula; the other output formats mark nothing"
+    ),
+}
 
 
-def _wants_bars(options: Options) -> bool:
-    if sys.stderr is None:
-        return False
-    if options.progress is None:
-        # A job inside a callback would draw over the bar of the job around it.
-        return not options.trace and running.get() is None and sys.stderr.isatty()
-    return options.progress
+def observers_for(steps: Sequence[Step], source: Input, options: Options) -> list[Observer]:
+    """Return the observers of a run."""
+    observers: list[Observer] = [_Publisher()]
+    # A job inside a callback would draw over the bar of the job around it.
+    by_default = options.progress is None and not options.trace and running.get() is None
+    if sys.stderr is not None and (options.progress or (by_default and sys.stderr.isatty())):
+        from daskmr.monitor.bars import Bars
+
+        observers.append(Bars())
+    return [*observers, _Notices(steps, source, options.sharing.quiet)]
 
 
-def observers_for(options: Options) -> list[Observer]:
-    """Return the observers of a run with these options."""
-    if not _wants_bars(options):
-        return [Publisher(), Notices()]
-    from daskmr.monitor.bars import Bars
+class _Publisher(Observer):
+    """Logs digests of a job on its cluster's scheduler, for the dashboard's page."""
 
-    return [Publisher(), Bars(), Notices()]
+    _log: LogEvent | None = None
+
+    def cluster_joined(self, log: LogEvent) -> None:
+        self._log = log
+
+    def job_started(self, job: JobMetrics) -> None:
+        self._publish(RUNNING, job)
+
+    def job_progressed(self, job: JobMetrics) -> None:
+        self._publish(RUNNING, job)
+
+    def job_finished(self, job: JobMetrics) -> None:
+        self._publish(ENDED, job)
+
+    def _publish(self, topic: str, job: JobMetrics) -> None:
+        if self._log is None:
+            return
+        from daskmr.monitor.digest import digest
+
+        brief = digest(job, with_tasks=False)
+        brief["failure"] = brief["failure"] and clipped(brief["failure"], _FAILURE_CHARACTERS)
+        if (more := len(brief["counters"]) - _COUNTERS) > 0:
+            brief["counters"][_COUNTERS:] = [{"name": f"and {more:,} more", "value": ""}]
+        # As JSON, since Dask's own encoding refuses huge numbers and some strings.
+        self._log(topic, {"id": job.id, "digest": json.dumps(brief)})
+
+
+class _Notices(Observer):
+    """Tells, once a job has succeeded, of data that it left out, changed or may have misread.
+
+    It also refuses a join whose keys are a file's path or a list's indexes, if no pair matched.
+    A job may rightly join by those, so this waits for the stage's end. No output has appeared yet.
+    """
+
+    def __init__(self, steps: Sequence[Step], source: Input, quiet: bool) -> None:
+        self._steps = steps
+        self._source = source
+        self._quiet = quiet
+        self._about_joins: dict[int, str] = {}
+
+    def stage_finished(self, job: JobMetrics, stage: StageMetrics) -> None:
+        for step in self._steps:
+            reports = [t.join_keys[step.number] for t in stage.tasks if step.number in t.join_keys]
+            if isinstance(step, Join) and reports and all(reports):
+                left, right = (set().union(*side) for side in zip(*filter(None, reports)))
+                if left and right:
+                    self._explain_no_match(step, left, right)
+
+    def _explain_no_match(self, step: Join, left: set[str], right: set[str]) -> None:
+        """``left`` and ``right`` name the types of the keys on each side."""
+        can_be_equal = bool(left & right or (left & _NUMBERS and right & _NUMBERS))
+        # After any other step, the keys on the left are no longer known to be the source's.
+        first = self._source if step is self._steps[0] else None
+        for source, is_left in (step.other, False), (first, True):
+            if problem := _lack_of_keys(source, is_left, can_be_equal):
+                raise JobError(problem, step=step.number, role=step.role, function=step.name)
+        if not can_be_equal:
+            self._about_joins[step.number] = (
+                f"step {step.number} ({step}) matched no pair: its input has keys of type "
+                f"{' and '.join(sorted(left))}, but the other source's are "
+                f"{' and '.join(sorted(right))}"
+            )
+
+    def job_finished(self, job: JobMetrics) -> None:
+        if job.failure or self._quiet or sys.stderr is None:
+            return
+        tasks = job.tasks()
+        skipped = [record for task in tasks for record in task.rejected]
+        lines = [f"skipped {record.place}: {record.error}" for record in skipped[:_SKIPPED_SHOWN]]
+        if len(skipped) > _SKIPPED_SHOWN:
+            lines.append(f"skipped {len(skipped):,} records in all")
+        for tally, notice in _NOTICES.items():
+            if count := sum(task.tallies[tally] for task in tasks):
+                lines.append(notice.format(count=count, s="s" * (count > 1)))
+        for line in *lines, *self._about_joins.values():
+            print(f"daskmr: {visible(line)}", file=sys.stderr)
+
+
+def _lack_of_keys(source: Input | None, is_left: bool, can_be_equal: bool) -> str | None:
+    """Say what is wrong with one side of a join that matched nothing, if it has no real keys."""
+    if isinstance(source, FileSource) and source.reader.noun != "pairs":
+        keyed = "Job().map(by_id).join(...)" if is_left else "join(Job().map(by_id).run(source))"
+        return (
+            f"no pair matched, because the keys of the {source} are the paths of the files. Give "
+            f"the records keys first: {keyed}, where by_id(path, record) yields (key, record)"
+        )
+    if isinstance(source, Items | Collection) and source.numbered and not can_be_equal:
+        keyed = f"{'run' if is_left else 'join'}(from_pairs(items))"
+        return (
+            f"no pair matched, because the keys of {source} are its indexes: 0, 1, 2 and so on. "
+            f"If its items are (key, value) pairs, write {keyed}; if not, give them keys with map"
+        )
+    return None

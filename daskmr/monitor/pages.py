@@ -5,38 +5,27 @@ from __future__ import annotations
 import functools
 import time
 from collections import defaultdict
-from collections.abc import Iterable
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from daskmr.core.records import Pair
-from daskmr.errors import shorten
 from daskmr.monitor import wording
-from daskmr.monitor.digest import JobDigest, TaskDigest
-
-_SHOWN_PAIRS = 10
+from daskmr.monitor.digest import Digest
 
 
-class _Bar(NamedTuple):
-    stage: int
-    task: TaskDigest
-
-
-def _lanes(job: JobDigest) -> list[tuple[str, list[_Bar]]]:
+def _lanes(job: Digest) -> list[tuple[str, list[Digest]]]:
     """Give each worker as many rows of the timeline as it had tasks running at once."""
-    workers: dict[str, list[list[_Bar]]] = defaultdict(list)
-    bars = [_Bar(stage["number"], task) for stage in job["stages"] for task in stage["tasks"]]
-    for bar in sorted(bars, key=lambda bar: bar.task["start"]):
-        lanes = workers[bar.task["worker"]]
+    workers: dict[str, list[list[Digest]]] = defaultdict(list)
+    tasks = [task | {"stage": s["number"]} for s in job["stages"] for task in s["tasks"]]
+    for task in sorted(tasks, key=lambda task: task["start"]):
+        lanes = workers[task["worker"]]
         for lane in lanes:
-            if lane[-1].task["start"] + lane[-1].task["seconds"] <= bar.task["start"] + 0.001:
-                lane.append(bar)
+            if lane[-1]["start"] + lane[-1]["seconds"] <= task["start"] + 0.001:
+                lane.append(task)
                 break
         else:
-            lanes.append([bar])
+            lanes.append([task])
     return [(worker, lane) for worker in sorted(workers) for lane in workers[worker]]
 
 
@@ -70,8 +59,3 @@ def _environment() -> jinja2.Environment:
 def render(template: str, **values: Any) -> str:
     """Fill ``templates/<template>.html``."""
     return _environment().get_template(f"{template}.html").render(values)
-
-
-def first_pairs(pairs: Iterable[Pair]) -> list[tuple[str, str]]:
-    """Return the few pairs that a notebook shows, as short text."""
-    return [(shorten(key), shorten(value)) for key, value in islice(pairs, _SHOWN_PAIRS)]

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import json
 import os
+import textwrap
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from daskmr.core.metrics import JobMetrics
 from daskmr.errors import OutputError, PlanError
-from daskmr.monitor.digest import JobDigest, digest
-from daskmr.monitor.table import as_text
+from daskmr.monitor.digest import Digest, digest
+from daskmr.monitor.wording import clipped, duration, number, percent, size, visible
+
+_HEADINGS = ("stage", "tasks", "time", "records in", "records out", "shuffled", "spilled", "skew")
 
 
 def check_path(path: str | os.PathLike[str]) -> Path:
-    """Refuse a name that says no format, or has no place. A command asks before its job runs."""
+    """Refuse a path with an unknown suffix, or that cannot be written, before any job runs."""
     file = Path(path).expanduser()
     if file.suffix.lower() not in (".html", ".htm", ".json"):
         raise PlanError(f"a report's name must end in .html or .json, got {os.fspath(path)!r}")
@@ -30,14 +34,14 @@ class Report:
     def __init__(self, metrics: JobMetrics) -> None:
         self._metrics = metrics
 
-    def to_dict(self) -> JobDigest:
+    def to_dict(self) -> Digest:
         """Return the metrics as plain data, as ``save`` writes them to JSON."""
         return digest(self._metrics)
 
     @property
     def advice(self) -> list[str]:
         """What the metrics suggest changing. Usually nothing."""
-        return self.to_dict()["advice"]
+        return list(self.to_dict()["advice"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a ``.json`` file, or an ``.html`` page that needs no other file."""
@@ -55,9 +59,62 @@ class Report:
             raise OutputError(f"cannot write the report {file}: {error.strerror}") from error
 
     def __repr__(self) -> str:
-        return as_text(self.to_dict())
+        return _as_text(self.to_dict())
 
     def _repr_html_(self) -> str:
         from daskmr.monitor.pages import render
 
         return render("notebook_report", job=self.to_dict())
+
+
+def _aligned(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:
+    """Set the first column left, and the others right."""
+    cells = [list(map(visible, row)) for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*cells))
+    for name, *values in cells:
+        yield indent + "  ".join([name.ljust(first), *map(str.rjust, values, widths)])
+
+
+def _row(stage: Digest) -> list[str]:
+    return [
+        f"{stage['number']} {', '.join(stage['steps'])}",
+        number(stage["task_count"]),
+        duration(stage["seconds"]),
+        number(stage["records_in"]),
+        number(stage["records_out"]),
+        size(stage["bytes_shuffled"]),
+        size(stage["bytes_spilled"]),
+        f"{stage['skew']['ratio']:.1f}x" if stage["skew"] else "-",
+    ]
+
+
+def _lists(job: Digest) -> Iterator[tuple[str, list[list[str]]]]:
+    yield "Counters", [[count["name"], number(count["value"])] for count in job["counters"]]
+    for stage in job["stages"]:
+        keys = stage["heavy_keys"]
+        how = "" if all(key["exact"] for key in keys) else ", estimated from a sample"
+        rows = [[clipped(k["key"], 60), number(k["values"]), percent(k["share"])] for k in keys]
+        yield f"Heaviest keys of stage {stage['number']}{how}", rows
+    details = [
+        [f"stage {stage['number']}: {count['name']}", number(count["value"])]
+        for stage in job["stages"]
+        for count in stage["tallies"]
+    ]
+    if job["rejected"]:
+        details.append(["records skipped after an error", number(job["rejected"])])
+    yield "Details", details
+
+
+def _as_text(job: Digest) -> str:
+    """Return a table of the stages, followed by counters, keys and advice."""
+    took = f"{job['state']} in {duration(job['seconds'])} on {job['runner']}"
+    lines = [visible(f"{job['name']}: {took}"), visible(f"Input: {job['source']}"), ""]
+    lines += _aligned([_HEADINGS, *map(_row, job["stages"])])
+    for title, rows in _lists(job):
+        if rows:
+            lines += ["", title, *_aligned(rows, "  ")]
+    if job["advice"]:
+        lines += ["", "Advice"]
+    for advice in map(visible, job["advice"]):
+        lines += textwrap.wrap(advice, 96, initial_indent="  - ", subsequent_indent="    ")
+    return "\n".join(lines)

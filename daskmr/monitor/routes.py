@@ -13,8 +13,8 @@ from typing import Any
 
 from tornado.web import RequestHandler
 
+from daskmr.monitor.observers import ENDED, RUNNING
 from daskmr.monitor.pages import render
-from daskmr.monitor.publishing import ENDED, RUNNING
 
 _RECENT_JOBS = 20
 # A driver logs its job twice a second, and one that was killed logs no end.
@@ -33,19 +33,13 @@ def cards(scheduler: Any, now: float) -> list[dict[str, Any]]:
         {event["id"]: (logged, event["digest"]) for logged, event in scheduler.get_events(topic)}
         for topic in (ENDED, RUNNING)
     )
-    active: dict[str, tuple[float, str]] = {}
-    for job in running.keys() - ended.keys():
-        logged, digest = running[job]
-        (active if now - logged < _SILENT_SECONDS else ended)[job] = logged, digest
-    shown = sorted(active, key=lambda job: -json.loads(active[job][1])["started"])
-    shown += sorted(ended, key=lambda job: -ended[job][0])[:_RECENT_JOBS]
-    latest = ended | active
+    latest, unended = running | ended, running.keys() - ended.keys()
+    active = {job for job in unended if now - latest[job][0] < _SILENT_SECONDS}
+    shown = sorted(active, key=lambda job: -json.loads(latest[job][1])["started"])
+    shown += sorted(latest.keys() - active, key=lambda job: -latest[job][0])[:_RECENT_JOBS]
+    silent = unended - active
     return [
-        {
-            "id": job,
-            "running": job in active,
-            "html": _card(latest[job][1], job in ended and latest[job] == running.get(job)),
-        }
+        {"id": job, "running": job in active, "html": _card(latest[job][1], job in silent)}
         for job in shown
     ]
 

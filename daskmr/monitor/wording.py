@@ -9,11 +9,9 @@ def visible(text: str) -> str:
     >>> print(visible("café \x1b[2J\n"))
     café \x1b[2J\n
     """
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    )
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def clipped(text: str, length: int) -> str:

@@ -1,25 +1,26 @@
-"""``process``: a job written from seed to dump, whose mappers call ``emit``."""
+"""``process``: a job written from seed to dump, whose mappers call ``emit``.
+
+``emitting.py`` wraps the user's functions as callbacks, and ``seeds.py`` makes records of a seed.
+"""
 
 from __future__ import annotations
 
 import inspect
-import io
 import os
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from itertools import islice
 from typing import Any, Literal, Self, TypeVar, Unpack
 
-from daskmr.decorators.notebooks import Origin, place
 from daskmr.errors import DaskmrError, PlanError
 from daskmr.io.sources.coerce import as_input
 from daskmr.io.sources.memory import Items
-from daskmr.job import Job, checked_name, name_of
+from daskmr.job import Job, checked_name, input_of, name_of
+from daskmr.notebooks import Origin, place
 from daskmr.options import SAMPLE, Options, RunOptions, Sharing
 from daskmr.pipeline.emitting import Emitting, Returning, Translate
-from daskmr.pipeline.seeds import SharedWithSeed
+from daskmr.pipeline.seeds import SharedWithSeed, records_of
 from daskmr.plan.steps import Combine, Map, Reduce, Seed, Step
 from daskmr.result import Result
 
@@ -27,9 +28,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S")
 
 _NO_SEED: Any = object()
-#: A seed that gives so many empty strings in a row is taken never to end.
-_ENDLESS = 1_000_000
-_TEXT = (str, bytes)
 
 
 def process(**options: Unpack[RunOptions]) -> Pipeline:
@@ -158,8 +156,7 @@ class Pipeline:
             raise PlanError("the pipeline has no input; give it one with seed(...)")
         if self._dump is not None and options.get("output") is not None:
             raise PlanError("the pairs go either to dump or to output=; leave one of them out")
-        shared = self._shared_with(source)
-        job, source, options = self._arranged(source, options, shared)
+        job, source, options, shared = self._arranged(source, options)
         result = job.run(source, **options)
         if shared:
             shared.confirm()
@@ -171,36 +168,30 @@ class Pipeline:
 
     def explain(self, source: object = None, **options: Unpack[RunOptions]) -> None:
         """Print the stages, as ``Job.explain`` does."""
-        if source is None and self._seed is not _NO_SEED:
-            source = self._seed
-        source = _NO_SEED if source is None else source
-        options = self._options | options
-        job, source, options = self._arranged(source, options, self._shared_with(source))
+        seed = self._seed if source is None else source
+        job, source, options, _ = self._arranged(seed, self._options | options)
         job.explain(None if source is _NO_SEED else source, **options)
 
-    def _shared_with(self, seed: object) -> SharedWithSeed | None:
-        """Return what a seed that runs the user's code has in common with the first step."""
-        if not self._job.steps or not (callable(seed) or inspect.isgenerator(seed)):
-            return None
-        first = self._job.steps[0]
-        return SharedWithSeed(seed, name_of(seed), first, first.name)
-
     def _arranged(
-        self, seed: object, options: RunOptions, shared: SharedWithSeed | None
-    ) -> tuple[Job, object, RunOptions]:
+        self, seed: object, options: RunOptions
+    ) -> tuple[Job, object, RunOptions, SharedWithSeed | None]:
         """Return the job, its source and the options that give the answer of one process."""
         job, source = self.to_job(seed), _as_source(seed)
-        steps, sharing = job.steps, Sharing(script_reads=True, stepwise=True)
+        steps, sharing, shared = job.steps, Sharing(script_reads=True, stepwise=True), None
+        if steps and (callable(seed) or inspect.isgenerator(seed)):
+            shared = SharedWithSeed(seed, self._job.steps[0])
         if shared and shared.reason:
-            made: Any = _records_of(seed) if callable(seed) else seed
+            made: Any = records_of(seed) if callable(seed) else seed
             records = islice(enumerate(made), options.get("limit"))
             steps = (Seed(lambda _: records, name=name_of(seed)), *steps)
             source, sharing.reason = [None], shared.reason
-        return replace(job, steps=steps), source, options | {"sharing": sharing}
+        return replace(job, steps=steps), source, options | {"sharing": sharing}, shared
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:
         """Test the steps on ``sample``, as ``Job.check`` does. Neither seed nor dump is called."""
-        return self.to_job(sample).check(_as_source(sample), limit=limit)
+        from daskmr.debug.checking import check
+
+        return check(self.to_job(sample).steps, input_of(_as_source(sample)), limit, copies=True)
 
 
 def _refuse_generator(role: str, fn: object, instead: str) -> None:
@@ -223,30 +214,4 @@ def _holds_pairs(source: object) -> bool:
 
 def _as_source(seed: object) -> object:
     # Records wait in batches, while a seed may fill one dict or list again and again.
-    return map(copy, _records_of(seed)) if callable(seed) else seed
-
-
-def _records_of(seed: Callable[[], Any]) -> Iterator[Any]:
-    owner = getattr(seed, "__self__", None)
-    if inspect.isgeneratorfunction(seed):
-        yield from seed()
-    # The next two never return None: one ends in empty lines, and the other in an error.
-    elif isinstance(owner, io.IOBase) and name_of(seed) == "readline":
-        yield from owner
-    elif isinstance(owner, list | deque | set) and name_of(seed) in ("pop", "popleft"):
-        yield from _until_none(lambda: seed() if owner else None)
-    else:
-        yield from _until_none(seed)
-
-
-def _until_none(seed: Callable[[], Any]) -> Iterator[Any]:
-    empty = 0
-    # Not `iter(seed, None)`, which compares each record with `==`, and so fails on an array.
-    while (record := seed()) is not None:
-        empty = empty + 1 if type(record) in _TEXT and not record else 0
-        if empty == _ENDLESS:
-            raise DaskmrError(
-                f"the seed returned {record!r} {empty:,} times in a row, as readline() does at the"
-                " end of a file; end it with None, as in: file.readline() or None"
-            )
-        yield record
+    return map(copy, records_of(seed)) if callable(seed) else seed

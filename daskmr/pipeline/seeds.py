@@ -1,4 +1,4 @@
-"""Whether the function that makes a pipeline's records has to take turns with its first mapper.
+"""Seed functions: making records of them, and whether they must take turns with the first mapper.
 
 A seed cannot be run twice, so this is decided before it starts. They take turns if they have a
 variable in common, and either has code of the kind that changes things. If neither has, the seed is
@@ -7,11 +7,17 @@ read to its end, and what they have in common is observed in case it changes aft
 
 from __future__ import annotations
 
+import inspect
+import io
 import types
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from daskmr.errors import DaskmrError
+from daskmr.job import name_of
+from daskmr.plan.steps import Step
 from daskmr.serialize.state.reach import (
     changeable_objects,
     is_assigned,
@@ -19,6 +25,36 @@ from daskmr.serialize.state.reach import (
     overlapping,
 )
 from daskmr.serialize.state.variables import Variables
+
+#: A seed that gives so many empty strings in a row is taken never to end.
+_ENDLESS = 1_000_000
+
+
+def records_of(seed: Callable[[], Any]) -> Iterator[Any]:
+    """Yield the records of a seed that is a function."""
+    owner = getattr(seed, "__self__", None)
+    if inspect.isgeneratorfunction(seed):
+        yield from seed()
+    # The next two never return None: one ends in empty lines, and the other in an error.
+    elif isinstance(owner, io.IOBase) and name_of(seed) == "readline":
+        yield from owner
+    elif isinstance(owner, list | deque | set) and name_of(seed) in ("pop", "popleft"):
+        yield from _until_none(lambda: seed() if owner else None)
+    else:
+        yield from _until_none(seed)
+
+
+def _until_none(seed: Callable[[], Any]) -> Iterator[Any]:
+    empty = 0
+    # Not `iter(seed, None)`, which compares each record with `==`, and so fails on an array.
+    while (record := seed()) is not None:
+        empty = empty + 1 if type(record) in (str, bytes) and not record else 0
+        if empty == _ENDLESS:
+            raise DaskmrError(
+                f"the seed returned {record!r} {empty:,} times in a row, as readline() does at the"
+                " end of a file; end it with None, as in: file.readline() or None"
+            )
+        yield record
 
 
 def _as_callable(seed: Any) -> Any:
@@ -33,7 +69,8 @@ def _as_callable(seed: Any) -> Any:
 class SharedWithSeed:
     """What a seed and a mapper have in common. ``reason`` says why they must take turns, if so."""
 
-    def __init__(self, seed: Any, seed_name: str, mapper: Any, mapper_name: str) -> None:
+    def __init__(self, seed: Any, mapper: Step) -> None:
+        seed_name, mapper_name = name_of(seed), mapper.name
         ours = Variables([_as_callable(seed)], only_named=True)
         self._variables = theirs = Variables([mapper], only_named=True)
         self._both = f"{seed_name}() and {mapper_name}()"

@@ -107,6 +107,7 @@ def test_only_data_reaches_stdout(folder):
     assert err.count("from print") == err.count("from a descriptor") == 4
     assert "words: ('<stdin>', 'c a') -> ('c', 1)\n" in err
     assert "daskmr: skipped <stdin>:2: ZeroDivisionError" in err
+    assert err.count("skipped") == 1
     assert "daskmr: counter lines: 3\n" in err
     assert "map words" in (folder / "run.html").read_text(encoding="utf-8")
 

@@ -22,7 +22,7 @@ from daskmr import (
     from_pairs,
     process,
 )
-from daskmr.debug.checking.sameness import same, shape_of
+from daskmr.debug.checking.comparing import same, shape_of
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.protocol import ReprProtocol
 
@@ -106,7 +106,13 @@ class Tally:
         yield key, Tally.calls
 
 
+def counted_in_place(key, row):
+    row["n"] += 1
+    yield key, row["n"]
+
+
 ONE, SHARED = {"n": 1}, []
+TWICE = Job().map(lambda key, value: [(key, {"n": value})] * 2)
 CARS = Job().map(lambda key, value: [(key, {"means": value, "count": 1})])
 COMBINER, STATE = r"\(combine '\w+'\) changes the answer", "keeps state that leaks"
 
@@ -145,13 +151,15 @@ WRONG = {
     ),
     "fold with one accumulator": (
         Job().fold(Fold(lambda: SHARED, appended, list.__add__)),
-        r"\(fold 'appended'\) changes a value after",
+        r"\(fold 'appended'\) " + STATE,
     ),
-    "one dict for every pair": (Job().map(one_dict_for_all), "changes a value after yielding"),
-    "list that grows": (Job().reduce(growing_list), r"\(reduce 'growing_list'\) changes a value"),
-    "reducer that changes a shared value": (
-        Job().map(lambda key, _: [(key, ONE)]).reduce(reducing(add_to_first)),
-        "step 2 .* changes a value that an earlier step yielded",
+    "mapper that changes a value that it gets twice": (
+        TWICE.map(lambda key, row: [(key, row)]).map(counted_in_place),
+        "step 1 .* shares an object with a mapper",
+    ),
+    "one dict for every pair, kept by the next step": (
+        Job().map(one_dict_for_all).map_partitions(list),
+        "step 1 .* shares an object with a mapper",
     ),
     "duplicates dropped by a set": (Job().map(first_sight), STATE),
     "keys numbered by a counter": (Job().reduce(numbered), STATE),
@@ -225,6 +233,11 @@ RIGHT = {
     "sorted values": Job().reduce(reducing(list), sort_values=True).top(2),
     "reducer that sorts in place": Job().reduce(lambda k, vs: [(k, vs.sort() or vs)]),
     "pairs from a set": Job().map(lambda k, v: [(c, v) for c in set(k)]).fold(agg.distinct),
+    "one dict for every pair": Job().map(one_dict_for_all),
+    "list that grows": Job().reduce(growing_list),
+    "reducer that changes a value that was yielded twice": (
+        Job().map(lambda key, _: [(key, ONE)]).reduce(reducing(add_to_first))
+    ),
     "cache": Job().map(with_memo),
     "seeded by the record": Job().map(lambda k, v: [(k, random.Random(k).random())]),
     "counting in the task": Job().map_partitions(counted_in_the_task).fold(agg.sum),
@@ -235,7 +248,7 @@ RIGHT = {
 
 
 @pytest.mark.parametrize("name", RIGHT)
-def test_a_lawful_job_passes(name):
+def test_a_right_job_passes(name):
     assert "passed on 60 pairs" in RIGHT[name].check(from_pairs(SCORES))
 
 
@@ -277,6 +290,14 @@ def test_a_task_is_checked_inside_its_loops(capsys):
     with pytest.raises(CheckError, match="step 2 " + COMBINER):
         t.check([1, 2, 9])
     assert capsys.readouterr().out == ""
+
+
+def test_a_front_ends_mapper_may_change_its_value_because_it_gets_a_copy():
+    t = MapReduceTask(verbose=False, workers=1)
+    t.map(lambda key, value: [(key, {"n": value})] * 2)
+    t.map(counted_in_place)
+    assert t([5]) == [(0, 6), (0, 6)]
+    assert "step 2 (map counted_in_place) passed" in t.check([5])
 
 
 def test_a_pipeline_is_checked():

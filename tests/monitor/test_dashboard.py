@@ -25,7 +25,7 @@ import daskmr
 from daskmr import Job, JobError
 from daskmr.engine.cluster.dashboard import local_client
 from daskmr.monitor import routes
-from daskmr.monitor.publishing import ENDED, RUNNING
+from daskmr.monitor.observers import ENDED, RUNNING
 from tests.waiting import have_ended, until
 
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -77,7 +77,7 @@ def test_the_option_overrules_the_terminal(run):
 
 
 def gauged(key, value):
-    yield key, current().progress.done(current().figures.records_in)
+    yield key, current().progress.done(current().metrics.records_in)
 
 
 @pytest.mark.parametrize("kind", ["txt", "txt.gz", "csv", "parquet", "groups"])

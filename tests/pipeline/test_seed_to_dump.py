@@ -198,7 +198,7 @@ def test_a_seed_may_count_and_fill_one_record_again(capsys):
 
 def test_a_seed_that_would_never_return_none(monkeypatch):
     assert list(process(workers=1).run(["a", "b"].pop)) == [(0, "b"), (1, "a")]
-    monkeypatch.setattr("daskmr.pipeline._ENDLESS", 10)
+    monkeypatch.setattr("daskmr.pipeline.seeds._ENDLESS", 10)
     file = io.StringIO("a\n")
     with pytest.raises(DaskmrError, match=r"returned '' 10 times in a row.*readline\(\) or None"):
         process(workers=1).run(lambda: file.readline())

@@ -1,336 +1,309 @@
-"""The ways in which a step is tried. Each runs some input in two ways that must agree."""
+"""The probes. Each runs a step's input in several ways, which must all give one answer."""
 
 from __future__ import annotations
 
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
-from typing import Any
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 from daskmr.agg import Aggregator, Fold, Several
+from daskmr.core.context import own_task
 from daskmr.core.records import Pair
-from daskmr.debug.checking.findings import Answer, Contrast, Fault, Probe
-from daskmr.debug.checking.rehearsal import (
-    Call,
-    arguments_of,
-    copy_of,
-    folded,
-    groups_of,
-    perform,
-    through,
-    yielded,
-)
-from daskmr.debug.checking.sameness import magnitude, nudged, shape_of
-from daskmr.errors import JobError
-from daskmr.plan.steps import (
-    Aggregate,
-    Combine,
-    Map,
-    MapBatches,
-    MapPartitions,
-    PerTask,
-    Reduce,
-    Sort,
-    Step,
-    Top,
-)
-from daskmr.runtime.calls import call_each
+from daskmr.debug.checking import executor
+from daskmr.debug.checking.comparing import Answer, magnitude, nudged, shape_of
+from daskmr.debug.checking.executor import arguments_of, copies, run_steps, run_task
+from daskmr.plan import steps as plan
+from daskmr.plan.steps import Step
 from daskmr.serialize import load_code
 
-CHANCE = Fault(
-    "is nondeterministic: it gives another answer for the same input",
+# Each kind of fault is a line that says what the step does, and a line of advice.
+CHANCE = (
+    "is nondeterministic: it gives another answer for the same input\n"
     "A task may run twice. Derive random numbers and times from the record, as with "
-    "random.Random(line).",
+    "random.Random(line)."
 )
-CHANGED = Fault(
-    "changes a value after yielding it",
-    "A pair keeps the value that it had when it was yielded. Finish the value first, and make a "
-    "new object for each pair.",
+HASH_SEED = (
+    "is nondeterministic: it gives another answer in another process\n"
+    "hash() of text, and with it the order of a set, differs from one process to the next. Use "
+    "sorted(), or zlib.crc32 for a hash."
 )
-ALIASED = Fault(
-    "changes a value that an earlier step yielded, and which several pairs share",
-    "Build the result in a new object, or have the earlier step yield a copy each time.",
+SHARED_OBJECT = (
+    "shares an object with a mapper that follows it, and one of them changes it\n"
+    "Such a mapper gets the object itself in some runs, and a copy in others. Make a new object "
+    "for each pair."
 )
-BETWEEN_RECORDS = Fault(
-    "keeps state that leaks from one call to the next",
+BETWEEN_RECORDS = (
+    "keeps state that leaks from one call to the next\n"
     "Each task has its own copy of every variable. Group by a key to bring records together, or "
-    "use daskmr.count.",
+    "use daskmr.count."
 )
-BETWEEN_STEPS = Fault(
-    "reads state that leaks from an earlier step",
-    "Each task has its own copy of every variable. Pass the figure on in the pairs, or compute it "
-    "with a job of its own first.",
+BETWEEN_STEPS = (
+    "reads state that leaks from an earlier step\n"
+    "Each task has its own copy of every variable. Pass the value on in the pairs, or compute it "
+    "with a job of its own first."
 )
-SPLITS = Fault(
-    "has state that makes the answer depend on how its input is split into tasks",
-    "What it gives for a part of the input must be merged by a later step.",
+SPLITS = (
+    "has state that makes the answer depend on how its input is split into tasks\n"
+    "What it gives for a part of the input must be merged by a later step."
 )
-COMBINER = Fault(
-    "changes the answer",
+COMBINER = (
+    "changes the answer\n"
     "A combiner runs any number of times, on any run of a key's values. It must give values of "
-    "the kind that it gets, such as (sum, count) for a mean.",
+    "the kind that it gets, such as (sum, count) for a mean."
 )
-FOLD = Fault(
-    "changes the answer when a key's values are folded in parts",
-    "merge(a, b) must give what adding the values of b to a, one by one, would have given.",
+FOLD = (
+    "changes the answer when a key's values are folded in parts\n"
+    "merge(a, b) must give what adding the values of b to a, one by one, would have given."
 )
 
 #: Each task of a probe loads its own copy of the code. These bound the time that takes.
 _MOST_TASKS, _MOST_LOADED_BYTES = 2000, 20_000_000
 _NUDGES = (1 + 1e-12, 1 - 1e-12)
 
-#: Cuts a list into consecutive runs.
+
+class Mismatch(NamedTuple):
+    """Some input of a step, and two answers for it that differ."""
+
+    pairs: list[Pair]
+    one: Answer
+    other: Answer
+
+
+Probe = Callable[[list[Pair]], Mismatch | None]
+#: Ways to run some pairs, by their descriptions. The first gives the expected answer.
+Ways = dict[str, Callable[[list[Pair]], list[Pair]]]
+#: Cuts a list into consecutive parts.
 Cut = Callable[[list[Any]], list[list[Any]]]
-#: One way to run a step and what follows it, and its description.
-Way = tuple[str, Callable[[list[Pair]], list[Pair]]]
 
 
-def _at(items: list[Any], *edges: int) -> list[list[Any]]:
-    return [run for a, b in pairwise([0, *edges, len(items)]) if (run := items[a:b])]
+def _cut(items: list[Any], *edges: int) -> list[list[Any]]:
+    return [part for a, b in pairwise([0, *edges, len(items)]) if (part := items[a:b])]
 
 
 _CUTS: dict[str, Cut] = {
-    "in two halves": lambda items: _at(items, len(items) // 2),
-    "as the first and the rest": lambda items: _at(items, 1),
-    "as the rest and the last": lambda items: _at(items, len(items) - 1),
-    "in many small parts": lambda items: _at(items, *range(0, len(items), 1 + len(items) // 16)),
+    "in two halves": lambda items: _cut(items, len(items) // 2),
+    "as the first and the rest": lambda items: _cut(items, 1),
+    "as the rest and the last": lambda items: _cut(items, len(items) - 1),
+    "in many small parts": lambda items: _cut(items, *range(0, len(items), 1 + len(items) // 16)),
 }
 #: A key's values are cheap to cut further than a task's input is.
 _VALUE_CUTS: dict[str, Cut] = {**_CUTS, "one value at a time": lambda items: [[v] for v in items]}
 
 
-def _is_users(fold: Aggregator) -> bool:
-    parts = fold.parts.values() if isinstance(fold, Several) else ()
-    return isinstance(fold, Fold) or any(map(_is_users, parts))
-
-
-def _ranks(by: Callable[[Any, Any], Any], key: Any, value: Any) -> Iterator[Pair]:
-    yield key, by(key, value)
-
-
 @dataclass
-class Subject:
-    """One step of a job under test."""
+class PickledJob:
+    """A job under test. A method that takes a position ``at`` is about the step there."""
 
-    position: int
     #: Each step pickled on its own, and all of them together, so that they share their variables.
     codes: Sequence[bytes]
     joint_code: bytes
-    #: The pairs that reached each step so far.
-    inputs: Sequence[list[Pair]]
+    #: Whether a mapper that follows another gets copies of its values, as in some front ends.
+    copies_values: bool
+    #: The pairs that have reached each step so far.
+    inputs: list[list[Pair]] = field(default_factory=list)
 
-    def fresh(self) -> Step:
-        """Return the step with new copies of what it captures, as a task gets it."""
-        return _as_tried(load_code(self.codes[self.position]))
-
-    def _steps(self, start: int, stop: int | None = None) -> list[Step]:
+    def steps(self, start: int = 0, stop: int | None = None) -> list[Step]:
+        """Return some steps with new copies of what they capture, as a task gets them."""
         return [load_code(code) for code in self.codes[start:stop]]
 
-    def probes_of_calls(self) -> Iterator[tuple[Fault, Probe]]:
-        """Yield the probes that look at this step alone."""
-        step = self.fresh()
-        if not hasattr(step, "fn") and not (isinstance(step, Aggregate) and _is_users(step.fold)):
+    def _fresh(self, at: int) -> Step:
+        return _as_probed(load_code(self.codes[at]))
+
+    def probes_of_calls(self, at: int) -> Iterator[tuple[str, Probe]]:
+        """Yield the probes that look at a step alone, each with the fault that it finds."""
+        step = self._fresh(at)
+        if not hasattr(step, "fn") and not _is_custom(getattr(step, "fold", None)):
             return
-        yield CHANCE, self._twice
-        yield CHANGED, self._later
+        alone, apart = partial(self._in_one_task, at), partial(self._in_many_tasks, at)
+        yield CHANCE, partial(_repeat, alone)
         if not _sees_its_task(step):
-            yield BETWEEN_RECORDS, self._apart
-        if self.position:
-            yield ALIASED, self._aliased
-            yield BETWEEN_STEPS, self._after_earlier_steps
+            yield BETWEEN_RECORDS, _probe({"in one task": alone, "in separate tasks": apart})
+        if at:
+            after = partial(self._after_earlier_steps, at)
+            ways: Ways = {"in the process that ran the earlier steps": after}
+            yield BETWEEN_STEPS, _probe(ways | {"in a task of its own": alone})
 
-    def probes_of_splits(self) -> Iterator[tuple[Fault, Probe]]:
-        """Yield the probes that rely on the later steps too."""
-        step, following = self.fresh(), self._steps(self.position + 1, self.position + 2)
-        if isinstance(step, Combine) and following and isinstance(following[0], Reduce):
-            yield COMBINER, partial(_by_key, step, list(self._combining(step)))
-        elif isinstance(step, Aggregate) and _is_users(step.fold) and step.fold.can_split():
-            yield FOLD, partial(_by_key, step, list(_folding(step)))
-        elif _sees_its_task(step) and not self._has_one_task():
-            ways = [(f"split {how}", partial(self._split, cut)) for how, cut in _CUTS.items()]
-            yield SPLITS, partial(_compare, [("in one task", partial(self._split, _at)), *ways])
+    def probes_with_later_steps(self, at: int) -> Iterator[tuple[str, Probe]]:
+        """Yield the probes that run the later steps too, and so rely on those having passed."""
+        step, *later = self.steps(at)
+        ways: Ways
+        if isinstance(step, plan.Combine) and later and isinstance(later[0], plan.Reduce):
+            yield COMBINER, partial(_in_any_order, step, _probe(self._ways_to_combine(at)))
+        elif isinstance(step, plan.Aggregate) and _is_custom(step.fold) and step.fold.can_split():
+            cuts: dict[str, Cut] = {"in one part": _cut, **_VALUE_CUTS}
+            ways = {f"folded {how}": partial(_fold, step, cut) for how, cut in cuts.items()}
+            yield FOLD, partial(_in_any_order, step, _probe(ways))
+        elif _sees_its_task(step) and not _ends_in_one_task(self.steps(0, at + 1)):
+            ways = {f"split {how}": partial(self._split, at, cut) for how, cut in _CUTS.items()}
+            yield SPLITS, _probe({"in one task": partial(self._split, at, _cut), **ways})
+        stop = at + 1
+        for before, after in pairwise([step, *later]):
+            if not self._hands_over(before, after):
+                break
+            stop += 1
+        if stop > at + 1:
+            ways = {
+                "with a copy for each pair": lambda pairs: run_steps(self.steps(at, stop), pairs),
+                "with the objects as yielded": lambda pairs: _chained(self.steps(at, stop), pairs),
+            }
+            yield SHARED_OBJECT, _probe(ways)
 
-    def _calls(self, pairs: list[Pair]) -> list[Call]:
-        step = self.fresh()
-        return perform(step, arguments_of(step, map(copy_of, pairs)))
+    def _hands_over(self, before: Step, after: Step) -> bool:
+        """Tell whether ``after`` gets the very objects that ``before`` yields."""
+        if has_hooks(before) or not isinstance(after, plan.Map | plan.MapPartitions):
+            return False
+        if isinstance(before, plan.Map):
+            return not self.copies_values
+        return isinstance(before, plan.MapPartitions | plan.Reduce)
 
-    def _alone(self, how: str, pairs: list[Pair]) -> Answer:
-        return Answer(how, lambda: yielded(self._calls(pairs)))
+    def _in_one_task(self, at: int, pairs: list[Pair]) -> list[Pair]:
+        return run_steps([self._fresh(at)], pairs)
 
-    def _twice(self, pairs: list[Pair]) -> Contrast | None:
-        first = self._alone("once", pairs)
-        for _ in range(1 if len(pairs) > 100 else 8):
-            again = self._alone("again", pairs)
-            # The same sums in the same order round alike, and a clock moves by very little.
-            if Counter(first.shapes) != Counter(again.shapes):
-                return Contrast(first, again)
-        return None
+    def _in_many_tasks(self, at: int, pairs: list[Pair]) -> list[Pair]:
+        arguments = arguments_of(self._fresh(at), pairs)
+        affordable = max(2, _MOST_LOADED_BYTES // len(self.codes[at]))
+        tasks = min(len(arguments), _MOST_TASKS, affordable)
+        return [p for n in range(tasks) for p in run_task(self._fresh(at), arguments[n::tasks])]
 
-    def _later(self, pairs: list[Pair]) -> Contrast | None:
-        try:
-            calls = self._calls(pairs)
-        except JobError:
-            return None
-        then = Answer("as yielded", lambda: yielded(calls))
-        now = Answer("at the end of the task", lambda: [p for call in calls for p in call.live])
-        return _unless_agreed(then, now)
+    def _after_earlier_steps(self, at: int, pairs: list[Pair]) -> list[Pair]:
+        steps = load_code(self.joint_code)
+        for step, given in zip(steps[:at], self.inputs):
+            run_steps([step], given)
+        return run_steps([_as_probed(steps[at])], pairs)
 
-    def _apart(self, pairs: list[Pair]) -> Contrast | None:
-        def in_many_tasks() -> list[Pair]:
-            arguments = arguments_of(self.fresh(), map(copy_of, pairs))
-            affordable = max(2, _MOST_LOADED_BYTES // len(self.codes[self.position]))
-            tasks = min(len(arguments), _MOST_TASKS, affordable)
-            shares = (arguments[task::tasks] for task in range(tasks))
-            return [pair for share in shares for pair in yielded(perform(self.fresh(), share))]
-
-        together = self._alone("in one task", pairs)
-        return _unless_agreed(together, Answer("in separate tasks", in_many_tasks))
-
-    def _aliased(self, pairs: list[Pair]) -> Contrast | None:
-        def on_shared_objects() -> list[Pair]:
-            step = self.fresh()
-            return yielded(perform(step, arguments_of(step, copy_of(pairs))))
-
-        copied = self._alone("with a copy for each pair", pairs)
-        return _unless_agreed(copied, Answer("with the objects as yielded", on_shared_objects))
-
-    def _after_earlier_steps(self, pairs: list[Pair]) -> Contrast | None:
-        def in_one_process() -> list[Pair]:
-            steps = load_code(self.joint_code)
-            for step, given in zip(steps[: self.position], self.inputs):
-                through([step], given)
-            return through([_as_tried(steps[self.position])], pairs)
-
-        after = Answer("in the process that ran the earlier steps", in_one_process)
-        return _unless_agreed(after, self._alone("in a task of its own", pairs))
-
-    def _combining(self, step: Combine) -> Iterator[Way]:
+    def _ways_to_combine(self, at: int) -> Ways:
+        step = self._fresh(at)
         # Only at the end of the job are the pairs of a PerTask in the form that its author knows.
-        stop = None if has_hooks(step) else self.position + 2
+        stop = None if has_hooks(step) else at + 2
 
-        def run(cut: Cut, which: slice, again: bool, pairs: list[Pair]) -> list[Pair]:
-            runs = [
-                (key, values, number in range(len(chunks))[which])
-                for key, all_ in groups_of(step, map(copy_of, pairs))
-                for chunks in [cut(all_)]
-                for number, values in enumerate(chunks)
+        def run(cut: Cut, chosen: slice, again: bool, pairs: list[Pair]) -> list[Pair]:
+            """Cut each key's values, combine the ``chosen`` parts, and reduce all in order."""
+            parts = [
+                (key, part, number in range(len(its_parts))[chosen])
+                for key, values in arguments_of(step, pairs)
+                for its_parts in [cut(values)]
+                for number, part in enumerate(its_parts)
             ]
-            calls = perform(self.fresh(), [(key, values) for key, values, on in runs if on])
-            combined = _in_place(runs, calls)
-            return through(self._steps(self.position + (not again), stop), combined)
+            arguments = [(key, part) for key, part, is_chosen in parts if is_chosen]
+            calls, combined = iter(executor.run_calls(self._fresh(at), arguments)), []
+            for key, part, is_chosen in parts:
+                combined += next(calls) if is_chosen else [(key, value) for value in part]
+            combined += chain.from_iterable(calls)
+            return run_steps(self.steps(at if again else at + 1, stop), combined)
 
-        every = slice(None)
-        yield "without the combiner", partial(run, _at, slice(0), False)
-        yield "combined once", partial(run, _at, every, False)
-        yield "combined twice", partial(run, _at, every, True)
-        for how, cut in _VALUE_CUTS.items():
-            yield f"combined {how}", partial(run, cut, every, False)
-        halves = _CUTS["in two halves"]
-        yield "with only the first half combined", partial(run, halves, slice(1), False)
-        yield "with only the second half combined", partial(run, halves, slice(1, None), False)
-        yield "combined in two halves, and then again", partial(run, halves, every, True)
+        every, halves = slice(None), _CUTS["in two halves"]
+        return {
+            "without the combiner": partial(run, _cut, slice(0), False),
+            "combined once": partial(run, _cut, every, False),
+            "combined twice": partial(run, _cut, every, True),
+            **{f"combined {how}": partial(run, c, every, False) for how, c in _VALUE_CUTS.items()},
+            "with only the first half combined": partial(run, halves, slice(1), False),
+            "with only the second half combined": partial(run, halves, slice(1, None), False),
+            "combined in two halves, and then again": partial(run, halves, every, True),
+        }
 
-    def _last_shuffle(self) -> Step | None:
-        shuffles = (Reduce, Aggregate, Sort, Top)
-        earlier = reversed(self._steps(0, self.position + 1))
-        return next((step for step in earlier if isinstance(step, shuffles)), None)
-
-    def _has_one_task(self) -> bool:
-        shuffle = self._last_shuffle()
-        return isinstance(shuffle, Top) or (isinstance(shuffle, Reduce) and shuffle.partitions == 1)
-
-    def _split(self, cut: Cut, pairs: list[Pair]) -> list[Pair]:
-        step, pairs = self.fresh(), list(map(copy_of, pairs))
-        before = self._steps(max(self.position - 1, 0), self.position)
-        if isinstance(step, Reduce):
-            shares = cut(groups_of(step, pairs))
-        elif before and isinstance(before[0], Reduce):
+    def _split(self, at: int, cut: Cut, pairs: list[Pair]) -> list[Pair]:
+        """Return the job's final answer, if ``cut`` shares the step's input among tasks."""
+        step = self._fresh(at)
+        if isinstance(step, plan.Reduce):
+            shares = cut(arguments_of(step, pairs))
+        elif at and isinstance(self._fresh(at - 1), plan.Reduce):
             # What a reducer gives for one key stays in one task.
-            edges = [n for n, (a, b) in enumerate(pairwise(pairs), 1) if _keys_differ(a, b)]
-            shares = [[p for run in runs for p in run] for runs in cut(_at(pairs, *edges))]
+            keys = [shape_of(key) for key, _ in pairs]
+            edges = [n for n, (one, other) in enumerate(pairwise(keys), 1) if one != other]
+            shares = [copies(chain.from_iterable(groups)) for groups in cut(_cut(pairs, *edges))]
         else:
             shares = [arguments_of(step, share) for share in cut(pairs)]
-        given = [pair for share in shares for pair in yielded(perform(self.fresh(), share))]
-        return through(self._steps(self.position + 1), given)
+        given = [pair for share in shares for pair in run_task(self._fresh(at), share)]
+        return run_steps(self.steps(at + 1), given)
 
 
-def _as_tried(step: Step) -> Step:
-    """Answers are compared in any order, so a function that sorts is tried for its ranks."""
-    if isinstance(step, Sort | Top) and callable(step.by):
-        return Map(partial(_ranks, step.by), name=step.name, number=step.number)
+def _as_probed(step: Step) -> Step:
+    """Answers are compared in any order, so a function that sorts is probed for its ranks."""
+    if isinstance(step, plan.Sort | plan.Top) and callable(by := step.by):
+        return plan.Map(lambda k, v: [(k, by(k, v))], name=step.name, number=step.number)
     return step
+
+
+def _is_custom(fold: Aggregator | None) -> bool:
+    parts = fold.parts.values() if isinstance(fold, Several) else ()
+    return isinstance(fold, Fold) or any(map(_is_custom, parts))
 
 
 def has_hooks(step: Step) -> bool:
     """Tell whether the step's callback is set up afresh in each task, as an MRJob's are."""
-    return isinstance(getattr(step, "fn", None), PerTask)
+    return isinstance(getattr(step, "fn", None), plan.PerTask)
 
 
 def _sees_its_task(step: Step) -> bool:
     """Tell whether the step may rightly carry state from one record of a task to the next."""
-    return has_hooks(step) or isinstance(step, MapPartitions | MapBatches)
+    return has_hooks(step) or isinstance(step, plan.MapPartitions | plan.MapBatches)
 
 
-def _keys_differ(one: Pair, other: Pair) -> bool:
-    return shape_of(one[0]) != shape_of(other[0])
+def _ends_in_one_task(steps: list[Step]) -> bool:
+    shuffles = (plan.Reduce, plan.Aggregate, plan.Sort, plan.Top)
+    last = next((step for step in reversed(steps) if isinstance(step, shuffles)), None)
+    return isinstance(last, plan.Top) or getattr(last, "partitions", None) == 1
 
 
-def _in_place(runs: list[tuple[Any, list[Any], bool]], calls: list[Call]) -> list[Pair]:
-    """Return the pairs of ``runs`` in order, with those that were combined replaced."""
-    rest, pairs = iter(calls), []
-    for key, values, is_combined in runs:
-        pairs += next(rest).as_yielded if is_combined else [(key, value) for value in values]
-    return pairs + yielded(rest)
+def _fold(step: plan.Aggregate, cut: Cut, pairs: list[Pair]) -> list[Pair]:
+    groups = [(key, cut(values)) for key, values in arguments_of(step, pairs)]
+    return copies(executor.folded(step, groups))
 
 
-def _folding(step: Aggregate) -> Iterator[Way]:
-    def run(cut: Cut, pairs: list[Pair]) -> list[Pair]:
-        chunked = [(key, cut(values)) for key, values in groups_of(step, map(copy_of, pairs))]
-        return list(call_each(step, partial(folded, step), chunked))
-
-    yield "folded in one part", partial(run, _at)
-    for how, cut in _VALUE_CUTS.items():
-        yield f"folded {how}", partial(run, cut)
-
-
-def _unless_agreed(one: Answer, other: Answer) -> Contrast | None:
-    return None if one.agrees_with(other) else Contrast(one, other)
+def _chained(steps: list[Step], pairs: list[Pair]) -> list[Pair]:
+    """Run ``steps`` in one task, where each gets the objects that the one before yields."""
+    stream: Any = arguments_of(steps[0], pairs)
+    with own_task():
+        for step in steps:
+            stream = chain.from_iterable(executor.calls(step, stream))
+        return copies(stream)
 
 
-def _compare(ways: Sequence[Way], pairs: list[Pair]) -> Contrast | None:
-    """Run ``pairs`` in each way, and hold the answers against the first."""
-    (plainly, run_plainly), *others = ways
-    expected, scale = Answer(plainly, partial(run_plainly, pairs)), magnitude(pairs)
-    for how, run in others:
-        answer = Answer(how, partial(run, pairs))
-        if answer.agrees_with(expected, scale):
-            continue
-        # The job may round a float itself. Then a tiny change to its input has the same effect.
-        moved = ([(key, nudged(value, by)) for key, value in pairs] for by in _NUDGES if scale)
-        if not any(answer.agrees_with(Answer("", partial(run_plainly, m)), scale) for m in moved):
-            return Contrast(expected, answer)
+def _repeat(run: Callable[[list[Pair]], list[Pair]], pairs: list[Pair]) -> Mismatch | None:
+    first = Answer("once", run, pairs)
+    for _ in range(1 if len(pairs) > 100 else 8):
+        again = Answer("again", run, pairs)
+        # This comparison is exact: the same sums round alike, and a clock moves by very little.
+        if Counter(first.shapes) != Counter(again.shapes):
+            return Mismatch(pairs, first, again)
     return None
 
 
-def reordered(step: Step, pairs: list[Pair]) -> Iterator[list[Pair]]:
-    """Yield each key's values in several orders. Each is held only against its own answer."""
-    yield pairs
-    several = [(key, v) for key, values in groups_of(step, pairs) if values[1:] for v in values]
-    yield several[::-1]
-    yield random.Random(0).sample(several, len(several))
+def _probe(ways: Ways) -> Probe:
+    """Return the probe that compares the answer of each way with that of the first."""
+    (plainly, run_plainly), *others = ways.items()
+
+    def probe(pairs: list[Pair]) -> Mismatch | None:
+        expected, scale = Answer(plainly, run_plainly, pairs), magnitude(pairs)
+        for how, run in others:
+            answer = Answer(how, run, pairs)
+            if answer.agrees_with(expected, scale):
+                continue
+            # The job may round a float itself. Then a tiny change to its input has the same effect.
+            moved = ([(key, nudged(value, by)) for key, value in pairs] for by in _NUDGES if scale)
+            if not any(answer.agrees_with(Answer("", run_plainly, m), scale) for m in moved):
+                return Mismatch(pairs, expected, answer)
+        return None
+
+    return probe
 
 
-def _by_key(step: Step, ways: Sequence[Way], pairs: list[Pair]) -> Contrast | None:
-    """Compare all keys at once, which is quick, and then look for one that differs on its own."""
-    whole = _compare(ways, pairs)
-    groups = groups_of(step, pairs) if whole else []
-    if len(groups) < 2:
-        return whole
-    for key, values in sorted(groups, key=lambda group: -len(group[1])):
-        part = [(key, value) for value in values]
-        if contrast := _compare(ways, part):
-            return contrast._replace(part=part)
+def _in_any_order(step: Step, probe: Probe, pairs: list[Pair]) -> Mismatch | None:
+    """Probe each key's values in three orders, and return a mismatch that one key shows alone."""
+    groups = arguments_of(step, pairs)
+    several = [(key, value) for key, values in groups if values[1:] for value in values]
+    for ordered in pairs, several[::-1], random.Random(0).sample(several, len(several)):
+        # All keys are tried at once first, which is quicker.
+        if not (mismatch := probe(ordered)):
+            continue
+        if len(groups) == 1:
+            return mismatch
+        for key, values in sorted(arguments_of(step, ordered), key=lambda group: -len(group[1])):
+            if mismatch := probe([(key, value) for value in values]):
+                return mismatch
     return None

@@ -1,17 +1,26 @@
-"""Comparing answers, without regard to the order of pairs or to the rounding of floats."""
+"""Comparing answers, without regard to the order of pairs or to the rounding of floats.
+
+Each pair is taken apart into a ``Shape``: its numbers, and a text that spells out all the rest.
+Equal shapes are matched by counting. Each one that is left over must then find a partner with the
+same text, whose numbers are close to its own.
+"""
 
 from __future__ import annotations
 
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from functools import cached_property
 from numbers import Complex, Number, Rational
 from typing import Any, NamedTuple
 
+from daskmr.core.records import Pair
+from daskmr.errors import JobError
+
 _RELATIVE = 1e-9
 _SINGLE_PRECISION = 1e-4
-#: Of the largest number that went in: what is left when the terms of a sum cancel out.
+#: When the terms of a sum cancel out, up to this share of the largest term may be left.
 _RESIDUE = 1e-12
 _DECIMALS = re.compile(r"(-?\d+\.\d+(?:e[-+]?\d+)?|-?\d+e[-+]\d+)")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
@@ -152,3 +161,27 @@ def nudged(value: Any, factor: float) -> Any:
     if type(value) is dict:
         return {name: nudged(member, factor) for name, member in value.items()}
     return value
+
+
+class Answer:
+    """The pairs that ``run(*arguments)`` gives, or its failure. ``how`` describes that run."""
+
+    def __init__(self, how: str, run: Callable[..., list[Pair]], *arguments: Any) -> None:
+        self.how = how
+        self.pairs: list[Pair] = []
+        self.failure: str | None = None
+        try:
+            self.pairs = run(*arguments)
+        except JobError as error:
+            self.failure = f"a failure in step {error.step} ({error.role}): {error.problem}"
+
+    @cached_property
+    def shapes(self) -> list[Shape]:
+        """The pairs, ready to be compared."""
+        return list(map(shape_of, self.pairs))
+
+    def agrees_with(self, other: Answer, scale: float = 0.0) -> bool:
+        """Tell whether both fail, or have the same pairs but for order and rounding."""
+        if self.failure or other.failure:
+            return bool(self.failure and other.failure)
+        return same(self.shapes, other.shapes, scale)

@@ -1,10 +1,14 @@
-"""``MapReduceTask``: a job written with decorators, which can print each step and can loop."""
+"""``MapReduceTask``: a job written with decorators, which can print each step and can loop.
+
+A task is a tree of blocks. It runs as a series of jobs, each fed with the ``Result`` of the one
+before, because a loop or a discarded block needs the data at the point where it stands.
+"""
 
 from __future__ import annotations
 
 import itertools
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar, Unpack, overload
@@ -12,9 +16,9 @@ from typing import Any, NamedTuple, Self, TypeVar, Unpack, overload
 from daskmr.core.context import current
 from daskmr.core.metrics import JobMetrics
 from daskmr.core.records import Pair
-from daskmr.decorators.notebooks import Origin, place
 from daskmr.errors import PlanError, shorten
-from daskmr.job import Job, checked_name
+from daskmr.job import Job, checked_name, input_of
+from daskmr.notebooks import Origin, place
 from daskmr.options import SAMPLE, Options, RunOptions, Sharing
 from daskmr.plan.stages import validate
 from daskmr.plan.steps import Callback, Combine, Map, Reduce
@@ -33,7 +37,7 @@ class _Written(NamedTuple):
     origin: Origin
 
 
-class _Segment(NamedTuple):
+class _SubJob(NamedTuple):
     """Consecutive steps that run as one job."""
 
     job: Job
@@ -113,38 +117,38 @@ class Block:
         for part in self._parts:
             yield from part._written() if isinstance(part, Block) else [part]
 
-    def _number(self, numbers: Iterator[int]) -> None:
+    def _prepare(self, numbers: Iterator[int]) -> None:
+        """Number the steps, and refuse a block that cannot run."""
+        steps = []
         for index, part in enumerate(self._parts):
-            if isinstance(part, Block):
-                part._number(numbers)
-            else:
-                self._parts[index] = part._replace(step=replace(part.step, number=next(numbers)))
-
-    def _validate(self) -> None:
-        for is_block, parts in itertools.groupby(self._parts, lambda p: isinstance(p, Block)):
-            if not is_block:
-                validate([part.step for part in parts if isinstance(part, _Written)], True)
-        for part in self._parts:
+            if isinstance(part, _Written):
+                steps.append(replace(part.step, number=next(numbers)))
+                self._parts[index] = part._replace(step=steps[-1])
+                continue
             if isinstance(part, Loop) and part.times < 0 and not any(part._written()):
                 raise PlanError("a loop with no steps would never end; add them with its own map")
-            if isinstance(part, Block):
-                part._validate()
+            validate(steps, complete=True)
+            steps = []
+            part._prepare(numbers)
+        validate(steps, complete=True)
 
-    def _segments(self, *, singly: bool) -> list[_Segment | Block]:
-        """Join steps into jobs: as long as possible, or ``singly``. A combiner joins its reduce."""
-        found: list[_Segment | Block] = []
+    def _jobs(self) -> list[_SubJob | Block]:
+        """Join consecutive steps into jobs. A combiner always joins its reduce."""
+        # Any step of a loop may call stop(), so each one's input has to be kept.
+        singly = isinstance(self, Loop)
+        found: list[_SubJob | Block] = []
         for part in self._parts:
             if isinstance(part, Block):
                 found.append(part)
                 continue
             job, last = Job(_NAME), found[-1] if found else None
-            if isinstance(last, _Segment) and (
+            if isinstance(last, _SubJob) and (
                 isinstance(last.job.steps[-1], Combine)
                 or (not singly and last.verbose == part.verbose)
             ):
                 job = last.job
                 found.pop()
-            found.append(_Segment(job.then(part.step), part.verbose))
+            found.append(_SubJob(job.then(part.step), part.verbose))
         return found
 
 
@@ -175,28 +179,28 @@ class Loop(Block):
         # A callback that names its loop must not drag all the other callbacks to the workers.
         return {name: getattr(self, name) for name in ("times", "remaining", "_signal")}
 
-    def _was_stopped(self, metrics: JobMetrics) -> bool:
-        return sum(task.tallies.pop(self._signal, 0) for task in metrics.tasks()) > 0
 
-
+@dataclass(eq=False)
 class _Stopped(Exception):
-    def __init__(self, loop: Loop, data: object) -> None:
-        self.loop = loop
-        self.data = data
+    """Leaves ``loop``, whose output is then ``data``."""
+
+    loop: Loop
+    data: object
 
 
 @dataclass
 class _Run:
-    """One call of a task: a job for each segment, fed with the ``Result`` of the one before."""
+    """One call of a task: its options, and the metrics of the jobs that it has run so far."""
 
     options: RunOptions
-    #: Called with each job and its input, if the task is being checked.
-    inspect: Callable[[Job, object], None] | None = None
+    #: If the task is being checked, how many records to use, and what has passed so far.
+    check_limit: int | None = None
+    passed: list[str] = field(default_factory=list)
     done: list[JobMetrics] = field(default_factory=list)
 
     def whole(self, task: Block, source: object) -> Result:
-        parts, last = task._segments(singly=False), _Segment(Job(_NAME))
-        if parts and isinstance(parts[-1], _Segment):
+        parts, last = task._jobs(), _SubJob(Job(_NAME))
+        if parts and isinstance(parts[-1], _SubJob):
             last, parts = parts[-1], parts[:-1]
         result = self._launch(last, self._through(parts, source, []), is_last=True)
         stages = [stage for metrics in self.done for stage in metrics.stages]
@@ -206,39 +210,36 @@ class _Run:
         result.figures.source = self.done[0].source
         return result
 
-    def _through(
-        self, parts: Sequence[_Segment | Block], data: object, loops: list[Loop]
-    ) -> object:
+    def _through(self, parts: list[_SubJob | Block], data: object, loops: list[Loop]) -> object:
+        """Return what ``parts`` make of ``data``, inside the given ``loops``."""
         for part in parts:
-            if isinstance(part, _Segment):
+            if isinstance(part, _SubJob):
                 result = self._launch(part, data)
                 for loop in loops:
-                    if loop._was_stopped(result.figures):
+                    if sum(task.tallies.pop(loop._signal, 0) for task in result.figures.tasks()):
                         raise _Stopped(loop, data)
                 data = result
                 continue
             if not self.done:
                 # The source is needed more than once, and may be a generator.
-                data = self._launch(_Segment(Job(_NAME)), data)
+                data = self._launch(_SubJob(Job(_NAME)), data)
             if isinstance(part, Loop):
                 data = self._repeat(part, data, [*loops, part])
                 continue
             try:
-                self._through(part._segments(singly=False), data, loops)
+                self._through(part._jobs(), data, loops)
             except _Stopped as stopped:
                 stopped.data = data
                 raise
         return data
 
     def _repeat(self, loop: Loop, data: object, loops: list[Loop]) -> object:
-        # Any step may call stop(), so each one's input has to be kept.
-        parts = loop._segments(singly=True)
-        loop.remaining = loop.times
+        parts, loop.remaining = loop._jobs(), loop.times
         try:
             while loop.remaining:
                 data = self._through(parts, data, loops)
                 loop.remaining -= 1
-                if self.inspect and loop.times - loop.remaining == _CHECKED_ROUNDS:
+                if self.check_limit and loop.times - loop.remaining == _CHECKED_ROUNDS:
                     break
         except _Stopped as stopped:
             if stopped.loop is not loop:
@@ -246,11 +247,13 @@ class _Run:
             return stopped.data
         return data
 
-    def _launch(self, segment: _Segment, data: object, *, is_last: bool = False) -> Result:
-        job, options = segment.job, self.options.copy()
-        if self.inspect:
-            self.inspect(job, data)
-        elif segment.verbose:
+    def _launch(self, part: _SubJob, data: object, *, is_last: bool = False) -> Result:
+        job, options = part.job, self.options.copy()
+        if self.check_limit is not None and job.steps:
+            from daskmr.debug.checking import check
+
+            self.passed.append(check(job.steps, input_of(data), self.check_limit, copies=True))
+        elif part.verbose:
             options.setdefault("trace", True)
         if not job.steps and options.get("workers") is options.get("client") is None:
             # Moving a list or a generator into blocks is no reason to start any workers.
@@ -299,10 +302,6 @@ class MapReduceTask(Block):
         steps = " -> ".join(str(part.step) for part in self._written())
         return f"<MapReduceTask: {steps or 'no steps'}>"
 
-    def _validate(self) -> None:
-        self._number(itertools.count(1))
-        super()._validate()
-
     def __call__(self, source: object, **options: Unpack[RunOptions]) -> Any:
         """Return the pairs as a list or, if ``lazy``, as a generator that runs when it is read.
 
@@ -324,45 +323,36 @@ class MapReduceTask(Block):
         """Run at once, and return the ``Result``, whose counters cover every round of a loop."""
         options = self._options | options
         Options.of(options)
-        self._validate()
-        # A full trace is stepwise as it is.
-        traced = options.get("trace", all(part.verbose for part in self._written())) is True
-        if traced:
-            options = options | {"trace": True}
+        self._prepare(itertools.count(1))
+        if all(part.verbose for part in self._written()):
+            options.setdefault("trace", True)
         return _Run(_as_in_one_process(options)).whole(self, source)
 
     def to_job(self) -> Job:
         """Return the steps as a native ``Job``, with that API's rules for shared variables."""
-        self._number(itertools.count(1))
-        steps = [part.step for part in self._parts if isinstance(part, _Written)]
-        if len(steps) < len(self._parts):
+        if any(isinstance(part, Block) for part in self._parts):
             raise PlanError("a task with repeated() or discarded() is several jobs, not one")
+        steps = (replace(part.step, number=n) for n, part in enumerate(self._written(), 1))
         return Job(_NAME, tuple(steps))
 
     def explain(self, source: object = None, **options: Unpack[RunOptions]) -> None:
         """Print the stages of each job that the task runs when it is not verbose."""
-        self._validate()
+        self._prepare(itertools.count(1))
         _explain(self, source, _as_in_one_process(self._options | options))
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:
         """Test the steps as ``Job.check`` does, those of a loop in its first two rounds."""
         from daskmr.debug.checking import Summary
 
-        self._validate()
-        passed: list[str] = []
-
-        def inspect(job: Job, data: object) -> None:
-            if job.steps:
-                passed.append(job.check(data, limit=limit))
-
-        held = Job(_NAME).run(sample, limit=limit, workers=1)
-        _Run(_as_in_one_process({"progress": False}), inspect=inspect).whole(self, held)
-        return Summary("\n".join(passed))
+        self._prepare(itertools.count(1))
+        run = _Run(_as_in_one_process({"progress": False}), check_limit=limit)
+        run.whole(self, Job(_NAME).run(sample, limit=limit, workers=1))
+        return Summary("\n".join(run.passed))
 
 
 def _explain(block: Block, source: object, options: RunOptions) -> None:
-    for part in block._segments(singly=isinstance(block, Loop)):
-        if isinstance(part, _Segment):
+    for part in block._jobs():
+        if isinstance(part, _SubJob):
             part.job.explain(source, **options)
         else:
             print("in each round of a loop:" if isinstance(part, Loop) else "to be discarded:")

@@ -1,1 +1,0 @@
-"""The front end in which a job is written with decorators: ``MapReduceTask``."""
