@@ -9,7 +9,7 @@ import pytest
 from daskmr.core.context import TaskContext, running
 from daskmr.core.metrics import TaskMetrics
 from daskmr.core.records import BATCH_BYTES
-from daskmr.io.sinks import as_sink
+from daskmr.io.formats import as_sink
 
 
 class Files:

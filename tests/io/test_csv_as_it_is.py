@@ -143,6 +143,7 @@ def test_a_joined_file_with_its_columns_in_another_order_is_refused(files):
         ("word\nword\n", "read 1 CSV row equal to the header as data"),
         ("t,c,n\nx,y,1\nTotal,,1\n,,\n", "a CSV row labelled as a total"),
         ("t,c,n\nx,y,1\nTotal,France,1\n", None),
+        ("t,c,n\nx,y,1\nTotal,,1\nx,y,1\nx,y,2\n", None),
     ],
 )
 def test_a_doubtful_row_gets_one_line_on_stderr(files, capsys, text, notice):

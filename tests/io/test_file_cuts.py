@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from daskmr import InputError, read_csv, read_jsonl, read_parquet, read_text
-from daskmr.io.files import quoting
 from daskmr.io.files.lines import LineFormat, LineReader, split_lines
+from daskmr.io.formats.csv import dialect
 
 quick = settings(
     max_examples=60,
@@ -103,7 +103,7 @@ def outcome(files, source, count, size):
     size=SIZES,
 )
 def test_broken_csv_fails_alike_wherever_it_is_cut(files, monkeypatch, header, body, size):
-    monkeypatch.setattr(quoting, "_FIRST_LOOK_BYTES", 2)
+    monkeypatch.setattr(dialect, "_FIRST_LOOK_BYTES", 2)
     source = read_csv(files.make("f", header + body), delimiter=",")
     whole = outcome(files, source, 1, 1000)
     for count in cuts(header + body):

@@ -30,9 +30,8 @@ from daskmr import (
     write_to,
 )
 from daskmr.core.context import TaskContext, running
-from daskmr.core.metrics import TaskMetrics
+from daskmr.core.metrics import MARKED, TaskMetrics
 from daskmr.io.files.storage import LOCAL, LocalStorage
-from daskmr.io.sinks.csv import MARKED
 
 AWKWARD = [
     "a\tb",

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from daskmr import InputError, Job, PlanError, read_csv, read_jsonl, read_parquet, read_text
-from daskmr.io.sinks import write_to
+from daskmr.io.formats import write_to
 from daskmr.mrjob.inputs import read_input
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links")

@@ -21,7 +21,7 @@ from daskmr import InputError, PlanError, read_csv, read_jsonl, read_pairs, read
 from daskmr.core import mounts
 from daskmr.core.context import own_task
 from daskmr.io.files.compression import CODECS
-from daskmr.io.sources.formats import read_files
+from daskmr.io.formats import read_files
 from daskmr.io.sources.paths import read_paths
 from tests.io.servers import serving
 

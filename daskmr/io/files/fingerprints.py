@@ -15,12 +15,13 @@ from typing import IO, Any, NamedTuple
 _END_BYTES = 1024
 _BLOCK_BYTES = 2**20
 
-#: The difference that a backup, an indexer or ``chmod`` makes, but also a well-hidden rewrite.
+#: What is said when only the ctime differs. A backup or ``chmod`` does that, but so does a rewrite
+#: whose modification time was set back.
 TOUCHED = "it was rewritten, or its attributes were"
 #: Whether a large file gets a second checksum, of all its bytes, which tells those two apart.
 thorough = ContextVar("daskmr_thorough", default=False)
 
-# A copy may keep its time of change only to the nearest of these, in nanoseconds.
+# A copy may keep its modification time only to the nearest of these, in nanoseconds.
 _TIME_STEPS = 10**6, 10**7, 10**9, 2 * 10**9
 # The names under which fsspec's file systems give a file's version, with the surest first.
 _VERSION_FIELDS = (
@@ -37,6 +38,7 @@ class Fingerprint(NamedTuple):
     #: The machine, the disk and the path. The next two fields mean nothing anywhere else.
     origin: tuple[str, int, str]
     inode: int
+    #: The ctime, which every write and every change of attributes moves on.
     touched: int
     #: Whether the checksum covers all of the file, or only its ends.
     is_whole: bool
@@ -51,7 +53,7 @@ class Fingerprint(NamedTuple):
         status = os.fstat(file.fileno())
         size, touched = status.st_size, status.st_ctime_ns
         is_whole = size <= whole_up_to or size <= 2 * _END_BYTES
-        # A disk's clock moves in ticks, and on Windows this time is that of the file's creation.
+        # A disk's clock moves in ticks, and on Windows the ctime is the time of creation.
         is_settled = not is_whole and os.name != "nt" and time.time_ns() - touched > _TIME_STEPS[-1]
         return cls(
             size,
@@ -65,8 +67,13 @@ class Fingerprint(NamedTuple):
             is_settled,
         )
 
+    @property
+    def status(self) -> tuple[int, int, int, int]:
+        """The fields of ``os.stat`` that a change to the file alters."""
+        return self.size, self.modified, self.touched, self.inode
+
     def difference(self, file: IO[bytes]) -> str | None:
-        """Say how an open file differs from this one, other than by growing. This moves in it."""
+        """Say how an open file differs from this one, other than by growing. It seeks in it."""
         status = os.fstat(file.fileno())
         if status.st_size < self.size:
             return f"it shrank from {self.size:,} bytes to {status.st_size:,}"
@@ -82,7 +89,7 @@ class Fingerprint(NamedTuple):
             return "another file has taken its place" if is_replaced or not is_later else None
         if not is_same_time:
             return "its time of change is different"
-        # A program can set the time of change back, but not this time.
+        # A program can set the modification time back, but not the ctime.
         if not is_original or status.st_ctime_ns == self.touched:
             return None
         if self.full_checksum is None:

@@ -29,7 +29,8 @@ _SCAN_BYTES = 2**20
 _PEEK_BYTES = 2**13
 _ONE_BYTE_ENCODINGS = ("ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "mac-roman")
 
-# Bytes that another encoding refuses become bytes that UTF-8 refuses, on the same line.
+# Other encodings are converted to UTF-8. This handler turns their invalid bytes into invalid UTF-8,
+# so that the error is found later, on its own line.
 codecs.register_error("daskmr.spoil", lambda error: ("\udcff", error.end))
 
 
@@ -131,6 +132,7 @@ class LineReader:
         return line
 
     def _whole_lines(self) -> Iterator[bytes]:
+        """Cut each block after its last line end, and hold the rest back for the next block."""
         is_text, limit = self.form.encoding is not None, self.form.max_record
         mark = codecs.BOM_UTF8 if is_text and not self.piece.start else b""
         held: list[bytes] = []
@@ -171,6 +173,7 @@ class LineReader:
         return chain([first], blocks)
 
     def _blocks(self, stream: IO[bytes]) -> Iterator[bytes]:
+        """Yield the bytes from the start of the piece's first line to the end of its last."""
         _, start, end = self.piece
         position = line_start(stream, start, end) if start else 0
         if end is None:
@@ -215,7 +218,7 @@ def line_start(stream: IO[bytes], position: int, end: int | None = None) -> int:
 
 
 def _rest_of_line(stream: IO[bytes]) -> Iterator[bytes]:
-    # Not ``readline``: on a remote file it takes no limit.
+    # ``readline`` is not used, because on a remote file it takes no limit.
     while block := stream.read(_PEEK_BYTES):
         line, end, _ = block.partition(b"\n")
         yield line + end

@@ -16,8 +16,11 @@ from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError,
 from daskmr.io.files.compression import compression_of, through
 from daskmr.io.files.fingerprints import TOUCHED
 from daskmr.io.files.pinning import Decompressed, FileChanged, note_finding
+from daskmr.io.files.signatures import refuse_table
 from daskmr.io.files.storage import (
+    JOURNAL,
     LOCAL,
+    PART,
     Entry,
     PathLike,
     Pin,
@@ -27,21 +30,17 @@ from daskmr.io.files.storage import (
     discreet,
     explain,
     is_hidden,
-    locate,
     safe_cause,
     without_query,
 )
-from daskmr.io.files.table_formats import refuse_table
 
 Paths = PathLike | Iterable[PathLike]
+#: A file that has been found but not yet pinned, with its name as the user would type it.
+Found = tuple[str, Storage, Entry]
 
-#: Present in an output folder only while its parts are being replaced.
-JOURNAL = "_COMMITTING"
-#: How the name of each file in an output folder starts.
-PART = "part-"
-
+_URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
 _MAGIC = re.compile(r"[*?[]")
-# The driver checksums all of a file that is within its share of these bytes, and else its ends.
+# The files share these bytes equally. Of a file over its share, only the ends are checksummed.
 _CHECKSUM_BYTES = 4 * 2**20
 
 
@@ -60,12 +59,13 @@ class InputFile(NamedTuple):
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        """Open the file as it was when it was listed, as a decompressed ``InputStream``.
+        """Open the file as it was when it was listed, and decompress it.
 
         Any failure within becomes an error that names the file.
         """
         try:
             with self.storage.open_pinned(self.path, self.size, self.pin) as pinned:
+                pinned.check()
                 raw = cast("IO[bytes]", pinned)
                 with current().progress.following(raw if self.size else None):
                     if self.compression is None or self.size == 0:
@@ -102,12 +102,20 @@ def changed_file(name: str, difference: object) -> InputError:
     return kind(f"{problem} when it is at rest, and is the same on every worker", place=name)
 
 
-class Found(NamedTuple):
-    """A file that a name stands for, before it is pinned."""
+def locate(name: str, options: StorageOptions = None) -> tuple[Storage, str]:
+    """Return the storage that a path or URL belongs to, and its absolute path there."""
+    if name.startswith("file://"):
+        from urllib.request import url2pathname
 
-    name: str
-    storage: Storage
-    entry: Entry
+        name = url2pathname(name.removeprefix("file://"))
+    if _URL.match(name):
+        from daskmr.io.files.remote import RemoteStorage, WebStorage
+
+        storage = (WebStorage if name.startswith("http") else RemoteStorage)(name, options)
+        return storage, storage.connect()[1]
+    path = os.path.expanduser(name)
+    # ``abspath`` would drop "link/..", which is not where the system goes.
+    return LOCAL, os.path.realpath(path) if ".." in path else os.path.abspath(path)
 
 
 def as_names(paths: Paths) -> tuple[str, ...]:
@@ -153,9 +161,8 @@ def _pin(file: Found, whole_up_to: int) -> InputFile:
         raise changed_file(name, change) from None
     except OSError as error:
         raise _unreadable(name, error) from error
-    return InputFile(
-        name, storage, entry.path, size, compression_of(without_query(entry.path)), pin
-    )
+    compression = compression_of(without_query(entry.path))
+    return InputFile(name, storage, entry.path, size, compression, pin)
 
 
 def _unreadable(name: str, error: Exception) -> InputError:
@@ -163,6 +170,7 @@ def _unreadable(name: str, error: Exception) -> InputError:
 
 
 def _expand(name: str, options: StorageOptions) -> Iterator[Found]:
+    """Yield the files that one path, folder, pattern or URL stands for."""
     storage, path = locate(name, options)
     entry, name = storage.entry(path), discreet(name)
     if entry is None:
@@ -171,7 +179,7 @@ def _expand(name: str, options: StorageOptions) -> Iterator[Found]:
     elif entry.is_folder or (name.endswith("/") and any(storage.folders_among([path], path))):
         typed_root, root, entries = name, path, list(storage.walk(path))
     else:
-        yield Found(name, storage, entry)
+        yield name, storage, entry
         return
 
     if _is_half_replaced(storage, entries, is_pattern=entry is None):
@@ -187,7 +195,7 @@ def _expand(name: str, options: StorageOptions) -> Iterator[Found]:
     for found in sorted(entries, key=lambda e: e.path.replace(os.sep, "\0").replace("/", "\0")):
         below = found.path[len(root) :].lstrip("/" + os.sep)
         shown = prefix + below if storage is LOCAL else _url_of(found, name, storage, path)
-        yield Found(shown, storage, found)
+        yield shown, storage, found
 
 
 def _without_aliases(entries: list[Entry], root: str) -> list[Entry]:
@@ -213,6 +221,7 @@ def _url_of(found: Entry, name: str, storage: Storage, path: str) -> str:
 
 
 def _is_half_replaced(storage: Storage, entries: list[Entry], is_pattern: bool) -> bool:
+    """Tell whether any of the files is in an output folder whose commit has not finished."""
     paths = [os.path.split(e.path) for e in entries if is_pattern or e.path.endswith(JOURNAL)]
     # A pattern such as part-* does not match the journal.
     folders = {folder for folder, name in paths if is_pattern and name.startswith(PART)}

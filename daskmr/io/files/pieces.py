@@ -49,7 +49,11 @@ def data_size(file: InputFile) -> int:
 def share_out(
     files: Sequence[InputFile], count: int, can_cut: Callable[[InputFile], bool]
 ) -> list[list[Piece]]:
-    """Deal ``files``, in order, into between one and ``count`` runs of about equal work."""
+    """Divide ``files``, in order, into between one and ``count`` shares of about equal work.
+
+    The files are laid end to end, and that length is divided evenly. A file that crosses a boundary
+    is cut there if it can be, and otherwise goes to the share that its middle is in.
+    """
     opening = _COST_OF_OPENING if len(files) > 1 else 0
     total = sum(map(data_size, files)) + opening * len(files) or 1
     shares: list[list[Piece]] = [[] for _ in range(count)]

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import IO, Any, Self
+from typing import IO, Any
 
 from daskmr.io.files.fingerprints import Fingerprint
 
@@ -56,29 +56,28 @@ def _read_fully(read: Callable[[int], bytes], size: int | None) -> bytes:
     return b"".join(parts)
 
 
-class InputStream(io.BufferedIOBase):
-    """The bytes of an input file."""
+class PinnedFile(io.BufferedIOBase):
+    """The first ``size`` bytes of ``file``. With no size, it is a stream that is read once.
 
-    def readable(self) -> bool:
-        return True
+    A file on a disk has a ``fingerprint``. It is compared with that after each read, so no changed
+    byte becomes a record.
+    """
 
-    def appended(self) -> bytes:
-        """Return the next byte after the end, if the file has grown since the job started."""
-        return b""
-
-
-class PinnedFile(InputStream):
-    """The first ``size`` bytes of ``file``. With no size, it is a stream that is read once."""
-
-    def __init__(self, file: IO[bytes], size: int | None) -> None:
+    def __init__(self, file: IO[bytes], size: int | None, fingerprint: Fingerprint | None) -> None:
         self._file = file
         self._size = size
+        self._fingerprint = fingerprint
         self._position = 0
+        #: The status of the file when it was last known to match its fingerprint.
+        self._checked = fingerprint.status if fingerprint and fingerprint.is_settled else None
         #: The checksum of a stream, as far as it has been read.
         self.checksum = 0
 
     def __exit__(self, *error: object) -> None:
         self._file.close()
+
+    def readable(self) -> bool:
+        return True
 
     def seekable(self) -> bool:
         return self._size is not None
@@ -104,57 +103,43 @@ class PinnedFile(InputStream):
                 data += _read_fully(self._file.read, size - len(data))
             if len(data) < size:
                 raise FileChanged(f"it shrank from {self._size:,} bytes")
-            self._check()
         self._position += len(data)
+        self.check()
         return data
 
-    def _check(self) -> None:
-        """After each read, raise ``FileChanged`` if it is cheap to tell that the file has."""
-
-
-class PinnedLocalFile(PinnedFile):
-    """A file on a disk. It is checked after each read, so no changed byte becomes a record."""
-
-    def __init__(self, file: IO[bytes], fingerprint: Fingerprint) -> None:
-        super().__init__(file, fingerprint.size)
-        self._fingerprint = fingerprint
-        status = fingerprint.size, fingerprint.modified, fingerprint.touched, fingerprint.inode
-        self._checked_status = status if fingerprint.is_settled else None
-
-    def __enter__(self) -> Self:
-        try:
-            self._check()
-        except BaseException:
-            self._file.close()
-            raise
-        return self
-
     def appended(self) -> bytes:
+        """Return the next byte after the end, if a local file has grown since the job started."""
+        if self._fingerprint is None:
+            return b""
         self._file.seek(self._fingerprint.size)
         byte = self._file.read(1)
         self._file.seek(self._position)
-        self._check()
+        self.check()
         return byte
 
-    def _check(self) -> None:
-        """Compare the file with its fingerprint, unless nothing has happened to it since."""
+    def check(self) -> None:
+        """Raise ``FileChanged`` if the file no longer matches its fingerprint."""
+        if self._fingerprint is None:
+            return
         found = os.fstat(self._file.fileno())
         status = found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
-        if status != self._checked_status:
-            position = self._file.tell()
+        if status != self._checked:
             if difference := self._fingerprint.difference(self._file):
                 raise FileChanged(difference)
-            self._file.seek(position)
-            self._checked_status = status
+            self._file.seek(self._position)
+            self._checked = status
 
 
-class Decompressed(InputStream):
+class Decompressed(io.BufferedIOBase):
     """What ``codec`` makes of ``file``. If that is still growing, its data may stop anywhere."""
 
     def __init__(self, codec: Any, file: PinnedFile) -> None:
         self._codec = codec
         self._file = file
         self._has_ended = False
+
+    def readable(self) -> bool:
+        return True
 
     def read(self, size: int | None = -1) -> bytes:
         return _read_fully(self._read_some, size)
@@ -170,4 +155,5 @@ class Decompressed(InputStream):
         return data
 
     def appended(self) -> bytes:
-        return b"?" if self._file.appended() else b""  # Which byte it is cannot be told.
+        """Return a stand-in for the next byte if the file has grown. The real one is unknown."""
+        return b"?" if self._file.appended() else b""

@@ -12,9 +12,8 @@ from urllib.parse import urlsplit
 
 from daskmr.io.files.compression import compression_of
 from daskmr.io.files.fingerprints import Version
-from daskmr.io.files.listing import PART
 from daskmr.io.files.pinning import FileChanged, PinnedFile
-from daskmr.io.files.storage import Entry, Pin, Storage, StorageOptions, base_name, is_hidden
+from daskmr.io.files.storage import PART, Entry, Pin, Storage, StorageOptions, base_name, is_hidden
 
 _READ_AHEAD_BYTES = 8 * 2**20
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
@@ -77,7 +76,7 @@ class RemoteStorage(Storage):
             # A stream has no details of its own, so its server must be asked.
             check(None if size is None else getattr(file, "details", None))
             try:
-                yield PinnedFile(file, size)
+                yield PinnedFile(file, size, None)
             except Exception:
                 with suppress(OSError):  # The store may be down, which the first error tells best.
                     check()
@@ -100,9 +99,9 @@ class RemoteStorage(Storage):
             entry = self._describe({**self._system.info(path), "name": path})
         except FileNotFoundError:
             return None
-        return self._unmasked(entry)
+        return self._resolve_marker(entry)
 
-    def _unmasked(self, entry: Entry) -> Entry:
+    def _resolve_marker(self, entry: Entry) -> Entry:
         """Recognise a folder that a tool has marked with an empty object of the same name."""
         is_marker = entry.size == 0 and not entry.is_folder and self._system.isdir(entry.path)
         return entry._replace(is_folder=True) if is_marker else entry
@@ -120,7 +119,7 @@ class RemoteStorage(Storage):
         for entry in map(self._describe, self._system.glob(pattern, detail=True).values()):
             name = base_name(entry.path)
             # Each look costs a request, and jobs leave many empty parts and markers.
-            yield entry if is_hidden(name) or name.startswith(PART) else self._unmasked(entry)
+            yield entry if is_hidden(name) or name.startswith(PART) else self._resolve_marker(entry)
 
     def folders_among(self, paths: Sequence[str], root: str) -> Iterator[str]:
         system, below = self._system, {path for path in paths if path.startswith(f"{root}/")}
@@ -145,7 +144,7 @@ class RemoteStorage(Storage):
             self._system.makedirs(path, exist_ok=True)
 
     def move(self, source: str, target: str) -> None:
-        # Not ``mv``, which would take brackets in a name for a pattern.
+        # ``mv`` is the second choice, because it takes brackets in a name for a pattern.
         try:
             self._system.cp_file(source, target)
         except NotImplementedError:  # FTP and SFTP cannot copy, and their ``mv`` is a rename.

@@ -1,14 +1,17 @@
-"""Recognising files that are not text, by their suffix or by their first bytes.
+"""Refusing input that would be misread: binary files given as text, and tables with a log.
 
-Much of such a file decodes, and with ``skip_errors`` or a one-byte encoding all of it passes. Its
+Much of a binary file decodes, and with ``skip_errors`` or a one-byte encoding all of it passes. Its
 insides would then be taken for records.
 """
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Iterable
 
 from daskmr.errors import InputError
+from daskmr.io.files.storage import Storage
 
 #: How many of a file's first bytes ``refuse_by_content`` needs.
 SIGNATURE_BYTES = 512
@@ -16,6 +19,7 @@ SIGNATURE_BYTES = 512
 _ARCHIVE = "an archive of files; unpack it first"
 _WORKBOOK = "a workbook; save the sheet as CSV"
 _PARQUET = "Parquet; use read_parquet"
+_LOG_FOLDERS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
 
 
 def _readable(codec: str, suffix: str) -> str:
@@ -74,3 +78,27 @@ def refuse_by_content(name: str, start: bytes, encoding: str | None) -> None:
     if encoding == "utf-8" and start.startswith(tuple(_WIDE_MARKS)):
         bits = next(bits for mark, bits in _WIDE_MARKS.items() if start.startswith(mark))
         raise InputError(f"this is UTF-{bits} text; pass encoding='utf-{bits}'", place=f"{name}:1")
+
+
+def refuse_table(name: str, storage: Storage, root: str, paths: Iterable[str]) -> None:
+    """Raise an error if any of the files ``paths``, found below ``root``, is part of a table.
+
+    Delta Lake and its like keep the files of earlier versions. Only their log says which count.
+    """
+    folders: set[str] = set()
+    for path in paths:
+        if path.endswith(".parquet"):
+            while (path := os.path.dirname(path)) and path not in folders:
+                folders.add(path)
+    # A folder such as year=2024 is a partition, so the log is further up.
+    tables = sorted(folder for folder in folders if "=" not in os.path.basename(folder))
+    logs = [f"{table.rstrip('/')}/{log}" for table in tables for log in _LOG_FOLDERS]
+    for path in storage.folders_among(logs, root):
+        table, log = os.path.split(path)
+        if log != "metadata" or any(".metadata.json" in file for file in storage.children(path)):
+            raise InputError(
+                f"the folder {os.path.basename(table)!r} is {_LOG_FOLDERS[log]} table, whose files"
+                " also hold rows that were deleted or replaced; export it with its own library,"
+                " or pass the list of its current files",
+                place=name,
+            )

@@ -19,12 +19,17 @@ from typing import IO, Any, NamedTuple
 
 from daskmr.core.mounts import visible_path
 from daskmr.io.files.fingerprints import Fingerprint, Version
-from daskmr.io.files.pinning import FileChanged, PinnedFile, PinnedLocalFile
+from daskmr.io.files.pinning import FileChanged, PinnedFile
 
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
 #: What a file is compared with when it is read.
 Pin = Fingerprint | Version | None
+
+#: Present in an output folder only while its parts are being replaced.
+JOURNAL = "_COMMITTING"
+#: How the name of each file in an output folder starts.
+PART = "part-"
 
 # How Hadoop, Flink, gsutil, WinSCP and Chrome end the name of a file that they are still writing.
 _UNFINISHED = "._COPYING_", ".inprogress", ".gstmp", ".filepart", ".crdownload"
@@ -37,7 +42,6 @@ _SECRET = re.compile(
     r"|([?&][\w-]*(?:sig|token|key|secret|credential|passw|pwd|jwt|auth(?!ors?=))[\w-]*=)[^&\s]+",
     re.IGNORECASE,
 )
-_URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
 
 
 class Entry(NamedTuple):
@@ -46,7 +50,7 @@ class Entry(NamedTuple):
     path: str
     size: int | None
     is_folder: bool = False
-    #: A local file has the first of these, and a remote one the second.
+    #: A local file has an inode, and a remote one has a version.
     inode: int = 0
     version: Version | None = None
     #: Whether ``walk`` found it under a name that listings leave out.
@@ -150,9 +154,7 @@ class LocalStorage(Storage):
     def open_pinned(self, path: str, size: int | None, pin: Pin) -> PinnedFile:
         # With a buffer, a check could see bytes that are no longer in the file.
         file = FileIO(visible_path(path))
-        return (
-            PinnedLocalFile(file, pin) if isinstance(pin, Fingerprint) else PinnedFile(file, size)
-        )
+        return PinnedFile(file, size, pin if isinstance(pin, Fingerprint) else None)
 
     def _describe(self, path: str) -> Entry:
         status = os.stat(path)
@@ -229,22 +231,6 @@ class LocalStorage(Storage):
 
 
 LOCAL = LocalStorage()
-
-
-def locate(name: str, options: StorageOptions = None) -> tuple[Storage, str]:
-    """Return the storage that a path or URL belongs to, and its absolute path there."""
-    if name.startswith("file://"):
-        from urllib.request import url2pathname
-
-        name = url2pathname(name.removeprefix("file://"))
-    if _URL.match(name):
-        from daskmr.io.files.remote import RemoteStorage, WebStorage
-
-        storage = (WebStorage if name.startswith("http") else RemoteStorage)(name, options)
-        return storage, storage.connect()[1]
-    path = os.path.expanduser(name)
-    # ``abspath`` would drop "link/..", which is not where the system goes.
-    return LOCAL, os.path.realpath(path) if ".." in path else os.path.abspath(path)
 
 
 def explain(error: BaseException) -> str:

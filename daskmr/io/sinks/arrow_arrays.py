@@ -1,4 +1,4 @@
-"""Python values as Arrow arrays. Whatever Arrow would change on the way is a ``TypeError``.
+"""Python values as Arrow arrays and back. A value that would change on the way is an error.
 
 Values that share a batch and values in different batches get their type from the same function,
 ``common_type``, so the outcome does not depend on where the batches end.
@@ -8,22 +8,34 @@ from __future__ import annotations
 
 from array import array
 from collections import Counter
+from collections.abc import Mapping
 from datetime import datetime, time, timedelta
 from functools import reduce
-from itertools import accumulate, chain
-from typing import Any
+from itertools import accumulate, chain, islice
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 import pyarrow as pa
 
-from daskmr.io.sinks.cells import is_missing
-from daskmr.io.sinks.columns import MapItems
-from daskmr.io.sinks.json_form import sorted_items
+from daskmr.io.sinks.columns import MapItems, is_missing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MAPS = (MapItems, Counter)
 _LISTS = (list, tuple, set, frozenset)
 #: The type of dicts and maps that are all empty. Parquet has no struct without fields.
 _EMPTY = pa.map_(pa.string(), pa.null())
+# Parts of the names of the types whose values ``to_pylist`` does not give as they are.
+_SPECIAL = ("map<", "time64[ns]", "extension<pandas.")
+_NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
+_TEXTS = (pa.types.is_string, pa.types.is_large_string)
+_EXACT_WITH_GAPS = (
+    pa.types.is_timestamp,
+    pa.types.is_duration,
+    pa.types.is_date,
+    pa.types.is_dictionary,
+)
 
 
 def plain_array(values: list[Any]) -> pa.Array | None:
@@ -111,6 +123,8 @@ def _nested_array(shape: object, values: list[Any]) -> pa.Array:
 
 def _items(value: Any) -> Any:
     if isinstance(value, set | frozenset):
+        from daskmr.io.sinks.json_form import sorted_items  # It is slow to import.
+
         return sorted_items(value)
     return value.items() if isinstance(value, dict) else value or ()
 
@@ -165,3 +179,58 @@ def widened(column: pa.ChunkedArray, kind: pa.DataType) -> Any:
         return pa.nulls(len(column), kind)
     # Arrow has no cast from an empty map to a struct.
     return pa.array(column.to_pylist(), kind) if pa.types.is_nested(kind) else column.cast(kind)
+
+
+def python_values(array: pa.Array) -> list[Any]:
+    """Return the values of ``array``. Raises ``ValueError`` if one has no exact Python form."""
+    kind = array.type
+    if not any(name in str(kind) for name in _SPECIAL):
+        return array.to_pylist()  # type: ignore[no-any-return]
+    if pa.types.is_time(kind):
+        return python_values(array.cast(pa.time64("us")))  # The cast refuses to drop nanoseconds.
+    if isinstance(kind, pa.BaseExtensionType):  # Arrow would give a period as its serial number.
+        from daskmr.io.series import as_values
+
+        return as_values(array.to_pandas())
+    values: list[Any]
+    if pa.types.is_struct(kind):
+        names = [field.name for field in kind]
+        values = [dict(zip(names, row)) for row in zip(*map(python_values, array.flatten()))]
+    elif pa.types.is_map(kind):
+        lists = array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+        pairs = zip(*map(python_values, lists.flatten().flatten()))
+        values = [MapItems(islice(pairs, n or 0)) for n in lists.value_lengths().to_pylist()]
+    else:
+        items = iter(python_values(array.flatten()))
+        values = [list(islice(items, n or 0)) for n in array.value_lengths().to_pylist()]
+    return [value if valid else None for value, valid in zip(values, array.is_valid().to_pylist())]
+
+
+def pandas_frame(table: pa.Table, given: Mapping[str, list[Any]]) -> pd.DataFrame:
+    """Return ``table`` as a new frame, with the dtypes that ``as_series`` would choose.
+
+    The columns in ``given`` take those values in place of the table's.
+    """
+    import pandas as pd
+
+    from daskmr.io.series import as_series, nullable
+
+    others = {}
+    for name, column in zip(table.column_names, table.columns):
+        is_number = any(test(column.type) for test in _NUMBERS)
+        is_text = any(test(column.type) for test in _TEXTS)
+        if name in given:
+            others[name] = as_series(given[name])
+        elif is_number and column.null_count:
+            filled = column.fill_null(pa.scalar(0).cast(column.type))
+            others[name] = nullable(filled.to_numpy().copy(), column.is_null().to_numpy().copy())
+        elif is_text and column.null_count:
+            others[name] = column.to_pandas(types_mapper=lambda _: pd.StringDtype())
+        elif not (is_number or is_text or any(test(column.type) for test in _EXACT_WITH_GAPS)):
+            others[name] = as_series(python_values(column.combine_chunks()))
+    plain = table.drop_columns(list(others))
+    # A file that pandas wrote names some columns as an index, but here they are fields.
+    frame: pd.DataFrame = plain.to_pandas(ignore_metadata=True, use_threads=False)
+    if not others:
+        return frame
+    return pd.concat([frame, pd.DataFrame(others)], axis=1).reindex(columns=table.column_names)

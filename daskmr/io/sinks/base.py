@@ -1,31 +1,35 @@
-"""What an output format must provide, and the part that all line formats share."""
+"""What the writer of a format must provide, and how a value is spelled as text."""
 
 from __future__ import annotations
 
-import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import IO, Any, ClassVar, NamedTuple
+from functools import cache, partial
+from typing import IO, Any, ClassVar
 
 from daskmr.core.records import Pair
 from daskmr.io.files.compression import CODECS, through
-from daskmr.io.files.staging import Staging
+from daskmr.io.sinks.columns import is_missing
 
+#: Opens a new staged file, whose rows will have the given schema.
+NewFile = Callable[[Any], AbstractContextManager[IO[bytes]]]
+#: Staged files, each open until the next is asked for, with their schemas.
+OpenFiles = Iterable[tuple[IO[bytes], Any]]
 _COPY_BYTES = 2**20
-
-
-class Segment(NamedTuple):
-    """A staged file that is valid on its own. A partition starts another if its columns change."""
-
-    path: str
-    schema: Any = None
+#: The types whose ``str`` is their cell.
+PLAIN = frozenset({str, int, float, bool})
 
 
 @dataclass(frozen=True)
 class Writer(ABC):
-    """An output format."""
+    """An output format. It turns pairs into bytes, and the sink decides where those go.
+
+    The columns are known only when the last pair has been seen. So a task starts a new file
+    whenever its schema has to widen, and the driver merges the files that make up one part. A
+    single file that already has the common schema is published as it is.
+    """
 
     #: What follows the number in the name of a part.
     suffix: ClassVar[str] = ""
@@ -36,11 +40,11 @@ class Writer(ABC):
         return self.suffix + (CODECS[self.compression].suffix if self.compression else "")
 
     @abstractmethod
-    def stage(self, batches: Iterable[list[Pair]], staging: Staging) -> list[Segment]:
+    def write(self, batches: Iterable[list[Pair]], new_file: NewFile) -> None:
         """On a worker: write one partition, none of whose batches is empty."""
 
-    def common_schema(self, segments: Sequence[Segment]) -> Any:
-        """Return the schema that holds all ``segments``."""
+    def common_schema(self, schemas: Sequence[Any]) -> Any:
+        """Return the schema that can hold the rows of all ``schemas``."""
         return None
 
     def header_tallies(self, schema: Any) -> dict[str, int]:
@@ -48,16 +52,8 @@ class Writer(ABC):
         return {}
 
     @abstractmethod
-    def merge(
-        self, segments: Sequence[Segment], schema: Any, staging: Staging, file: IO[bytes]
-    ) -> None:
-        """In the driver: write ``segments``, of which there may be none, as one ``file``."""
-
-    @contextmanager
-    def create(self, staging: Staging, path: str) -> Iterator[IO[bytes]]:
-        """On a worker: open a new staged file through the compression."""
-        with staging.open_on_worker(path) as raw, through(self.compression, raw, "wb") as file:
-            yield file
+    def merge(self, files: OpenFiles, schema: Any, target: IO[bytes]) -> None:
+        """In the driver: write the rows of ``files``, of which there may be none, to ``target``."""
 
 
 class LineWriter(Writer):
@@ -67,16 +63,42 @@ class LineWriter(Writer):
     def encode(self, pairs: list[Pair]) -> bytes:
         """Return a line for each pair."""
 
-    def stage(self, batches: Iterable[list[Pair]], staging: Staging) -> list[Segment]:
-        path = staging.new_path()
-        with self.create(staging, path) as file:
+    def write(self, batches: Iterable[list[Pair]], new_file: NewFile) -> None:
+        with new_file(None) as raw, through(self.compression, raw, "wb") as file:
             for batch in batches:
                 file.write(self.encode(batch))
-        return [Segment(path)]
 
-    def merge(
-        self, segments: Sequence[Segment], schema: Any, staging: Staging, file: IO[bytes]
-    ) -> None:
-        for segment in segments:
-            with staging.storage.open(segment.path) as part:
-                shutil.copyfileobj(part, file, _COPY_BYTES)
+    def merge(self, files: OpenFiles, schema: Any, target: IO[bytes]) -> None:
+        for file, _ in files:
+            for block in iter(partial(file.read, _COPY_BYTES), b""):
+                target.write(block)
+
+
+def cell(value: object) -> str:
+    """Return the text of a value: nothing for ``None``, JSON for a collection, else ``str``."""
+    if type(value) in PLAIN:
+        return str(value)
+    if value is None or is_missing(type(value)):
+        return ""
+    if isinstance(value, str):
+        return "".join([value, ""])  # For a string enum, this gives the value and not the name.
+    if isinstance(value, bytes | bytearray):
+        return value.decode("utf-8", "surrogateescape")
+    if isinstance(value, Iterable):
+        # The ``str`` of a long array would leave out its middle.
+        text: str = _json_form().as_json(value)
+    elif "{" in (text := str(value)):
+        text = _json_form().with_sorted_sets(text, value, set())
+    return text
+
+
+def as_utf8(text: str) -> bytes:
+    """Encode cells, giving back the original bytes of any that were not UTF-8."""
+    return text.encode("utf-8", "surrogateescape")
+
+
+@cache
+def _json_form() -> Any:
+    from daskmr.io.sinks import json_form  # Most jobs have no use for its libraries.
+
+    return json_form

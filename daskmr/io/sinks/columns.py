@@ -16,6 +16,11 @@ class MapItems(list[tuple[Any, Any]]):
     __slots__ = ()
 
 
+def is_missing(kind: type) -> bool:
+    """Tell whether a type is that of pandas' ``NA`` or ``NaT``, which are written as ``None``."""
+    return kind.__name__ in ("NAType", "NaTType")
+
+
 def as_columns(pairs: Sequence[Pair]) -> dict[str, list[Any]]:
     """Return the columns of ``pairs``. A field that a value lacks is ``None``.
 

@@ -15,9 +15,9 @@ from typing import Any
 from msgspec import Struct, to_builtins
 
 from daskmr.errors import shorten
-from daskmr.io.sinks.cells import PLAIN, is_missing
+from daskmr.io.sinks.columns import is_missing
 
-_LEAVES = PLAIN | {type(None)}
+_LEAVES = frozenset({str, int, float, bool, type(None)})
 _TEXT = frozenset({str})
 _SEQUENCES = (list, tuple)
 _HOLDERS = (*_SEQUENCES, dict, set, frozenset, deque, SimpleNamespace)
@@ -27,7 +27,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=
 def as_json(value: object) -> str:
     """Return compact JSON. Numbers that are not finite are spelled as Python spells them."""
     try:
-        return _encode(to_builtins(settled(value), enc_hook=simplify))
+        return _encode(to_builtins(canonical(value), enc_hook=simplify))
     except TypeError as error:
         raise TypeError(f"{shorten(value)} has no JSON form: {error}") from None
 
@@ -44,20 +44,20 @@ def simplify(value: Any) -> object:
         # NumPy turns a moment or a duration with nanoseconds into a bare integer.
         kind = getattr(getattr(value, "dtype", None), "kind", None)
         is_time = kind == "M" or (kind == "m" and "ns" in str(value.dtype))
-        return settled((value.astype(str) if is_time else value).tolist())
+        return canonical((value.astype(str) if is_time else value).tolist())
     if type(value).__name__ in ("Period", "Interval"):  # pandas' types, as CSV has them.
         return str(value)
     if isinstance(value, Mapping):
-        return settled(dict(value))
+        return canonical(dict(value))
     for plain in str, int, float:
         if isinstance(value, plain):
             return plain(value)
     if isinstance(value, Collection):  # An iterator could not be written a second time.
-        return settled(value if isinstance(value, Set) else list(value))
+        return canonical(value if isinstance(value, Set) else list(value))
     raise TypeError(f"yield a dict, a list, text or a number in place of a {type(value).__name__}")
 
 
-def settled(value: Any) -> Any:
+def canonical(value: Any) -> Any:
     """Return ``value`` with sorted lists for its sets, and text for the keys of its dicts.
 
     Two keys of one dict that have the same text are a ``TypeError``.
@@ -65,16 +65,16 @@ def settled(value: Any) -> Any:
     if type(value) in _LEAVES:
         return value
     if isinstance(value, _SEQUENCES):
-        return value if _LEAVES.issuperset(map(type, value)) else list(map(settled, value))
+        return value if _LEAVES.issuperset(map(type, value)) else list(map(canonical, value))
     if isinstance(value, dict):
         named = value if _TEXT.issuperset(map(type, value)) else _by_name(value)
         if _LEAVES.issuperset(map(type, named.values())):
             return named
-        return {name: settled(item) for name, item in named.items()}
+        return {name: canonical(item) for name, item in named.items()}
     if isinstance(value, Set):
-        return list(map(settled, sorted_items(value)))
+        return list(map(canonical, sorted_items(value)))
     if is_dataclass(type(value)):
-        return {field.name: settled(getattr(value, field.name)) for field in fields(value)}
+        return {field.name: canonical(getattr(value, field.name)) for field in fields(value)}
     if _has_fields(type(value)):
         return to_builtins(value, enc_hook=simplify, order="deterministic")
     return value
@@ -84,7 +84,7 @@ def sorted_items(items: Set[Any]) -> list[Any]:
     """Return the items of a set in an order that is the same in every process."""
     if set(map(type, items)) in ({str}, {int}):
         return sorted(items)
-    return sorted(items, key=lambda item: _rank(settled(item)))
+    return sorted(items, key=lambda item: _rank(canonical(item)))
 
 
 def with_sorted_sets(text: str, value: object, seen: set[int]) -> str:
@@ -100,10 +100,10 @@ def with_sorted_sets(text: str, value: object, seen: set[int]) -> str:
     return text
 
 
-def is_settled(values: Collection[Any]) -> bool:
-    """Tell whether ``values`` are written as they would be once ``settled``.
+def is_canonical(values: Collection[Any]) -> bool:
+    """Tell whether ``values`` are written as their ``canonical`` forms would be.
 
-    It looks at a whole level of nesting at a time, which costs a fraction of ``settled``.
+    It looks at a whole level of nesting at a time, which costs a fraction of ``canonical``.
     """
     kinds = set(map(type, values))
     for kind in kinds - _LEAVES:
@@ -115,7 +115,7 @@ def is_settled(values: Collection[Any]) -> bool:
                 if not _TEXT.issuperset(map(type, set().union(*some))):
                     return False
                 some = map(dict.values, some)
-            if not is_settled(list(chain.from_iterable(some))):
+            if not is_canonical(list(chain.from_iterable(some))):
                 return False
     return True
 
@@ -142,7 +142,7 @@ def _by_name(value: dict[Any, Any]) -> dict[str, Any]:
 
 
 def _rank(item: Any) -> tuple[int, Any]:
-    """Order any settled items: numbers, then text, then sequences, then the rest by their text."""
+    """Order canonical items: numbers, then text, then sequences, then the rest by their text."""
     if isinstance(item, Real) and item == item:
         return 0, item
     if isinstance(item, str):

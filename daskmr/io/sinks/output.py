@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from typing import IO, Any, NamedTuple
 
 from daskmr.core.records import Pair, Sink
 from daskmr.errors import DaskmrError, OutputError
-from daskmr.io.files.commit import PartFolder
-from daskmr.io.files.listing import PART
-from daskmr.io.files.staging import Staging, staging_in
-from daskmr.io.files.storage import LOCAL, StorageOptions, discreet, explain, locate, safe_cause
-from daskmr.io.sinks.base import Segment, Writer
+from daskmr.io.files.commit import LocalStaging, PartFolder, RemoteStaging, Staging
+from daskmr.io.files.listing import locate
+from daskmr.io.files.storage import LOCAL, PART, StorageOptions, discreet, explain, safe_cause
+from daskmr.io.sinks.base import Writer
 
 
-class _Upstream(BaseException):
-    """Carries a failure of the job past the handler for failures of the output."""
+class StagedFile(NamedTuple):
+    """A file that a task has written, and that is valid on its own."""
+
+    path: str
+    schema: Any
+
+
+class _JobFailure(BaseException):
+    """Wraps an error from the job's own code, so that it is not reported as one of the output."""
 
 
 class StagedSink(Sink):
@@ -40,7 +46,7 @@ class StagedSink(Sink):
         """Check the target. Return the folder to stage in, and the files to be replaced."""
 
     @abstractmethod
-    def _publish(self, partitions: Sequence[list[Segment]], schema: Any) -> int:
+    def _publish(self, partitions: Sequence[list[StagedFile]], schema: Any) -> int:
         """Put the staged partitions in place. Return how many files they make."""
 
     @property
@@ -55,31 +61,39 @@ class StagedSink(Sink):
             if self.storage is LOCAL:
                 self.path = os.path.realpath(self.path)
             parent, replaced = self._inspect()
-            self._protect(inputs, replaced)
-            self._staging = staging_in(self.storage, parent)
+            self._refuse_replacing_inputs(inputs, replaced)
+            kind = LocalStaging if self.storage is LOCAL else RemoteStaging
+            self._staging = kind(self.storage, parent)
             try:
                 self._staging.create()
             except BaseException:
                 self.abort()
                 raise
 
-    def write(self, partition: int, batches: Iterable[list[Pair]]) -> list[Segment]:
+    def write(self, partition: int, batches: Iterable[list[Pair]]) -> list[StagedFile]:
+        files: list[StagedFile] = []
+
+        def new_file(schema: Any) -> AbstractContextManager[IO[bytes]]:
+            files.append(StagedFile(self.staging.new_path(), schema))
+            return self.staging.open_on_worker(files[-1].path)
+
         def guarded() -> Iterator[list[Pair]]:
             try:
                 yield from filter(None, batches)
             except Exception as error:
-                raise _Upstream(error) from None
+                raise _JobFailure(error) from None
 
         try:
             with self._reporting():
-                return self.writer.stage(guarded(), self.staging)
-        except _Upstream as carrier:
+                self.writer.write(guarded(), new_file)
+            return files
+        except _JobFailure as carrier:
             failure = carrier.args[0]
         raise failure
 
-    def commit(self, receipts: Sequence[list[Segment]]) -> dict[str, int]:
+    def commit(self, receipts: Sequence[list[StagedFile]]) -> dict[str, int]:
         with self._reporting():
-            schema = self.writer.common_schema([segment for part in receipts for segment in part])
+            schema = self.writer.common_schema([file.schema for part in receipts for file in part])
             files = self._publish(receipts, schema)
         self.staging.sweep()
         self.abort()
@@ -93,18 +107,25 @@ class StagedSink(Sink):
     def folders(self) -> Sequence[str]:
         return [self._staging.folder] if self._staging and self.storage is LOCAL else []
 
-    def _as_one_file(self, segments: Sequence[Segment], schema: Any) -> str:
-        if len(segments) == 1 and segments[0].schema == schema:
-            return segments[0].path
+    def _as_one_file(self, files: Sequence[StagedFile], schema: Any) -> str:
+        """Return the path of a staged file that has all the rows of ``files``, in ``schema``."""
+
+        def opened() -> Generator[tuple[IO[bytes], Any]]:
+            for file in files:
+                with self.storage.open(file.path) as stream:
+                    yield stream, file.schema
+
+        if len(files) == 1 and files[0].schema == schema:
+            return files[0].path
         path = self.staging.new_path()
-        with self.storage.open(path, "wb") as file:
-            self.writer.merge(segments, schema, self.staging, file)
+        with self.storage.open(path, "wb") as target, closing(opened()) as streams:
+            self.writer.merge(streams, schema, target)
         return path
 
-    def _protect(self, inputs: Sequence[str], replaced: list[str]) -> None:
-        doomed = {_identity(self.storage.address(path)) for path in replaced}
-        for address in inputs if doomed else ():
-            if _identity(address) in doomed:
+    def _refuse_replacing_inputs(self, inputs: Sequence[str], replaced: list[str]) -> None:
+        targets = {_identity(self.storage.address(path)) for path in replaced}
+        for address in inputs if targets else ():
+            if _identity(address) in targets:
                 raise OutputError(
                     f"writing {self.name} would replace {discreet(address)}, which is an input of"
                     " this job; choose another output"
@@ -138,8 +159,8 @@ class FileSink(StagedSink):
             raise OutputError(f"cannot write {self.name}: it is there, and is not a plain file")
         return os.path.dirname(self.path), [self.path] if entry else []
 
-    def _publish(self, partitions: Sequence[list[Segment]], schema: Any) -> int:
-        path = self._as_one_file([segment for part in partitions for segment in part], schema)
+    def _publish(self, partitions: Sequence[list[StagedFile]], schema: Any) -> int:
+        path = self._as_one_file([file for part in partitions for file in part], schema)
         self.storage.move(self.staging.adopt(path, self.path), self.path)
         return 1
 
@@ -154,11 +175,11 @@ class FolderSink(StagedSink):
         self._folder = PartFolder(self.name, self.storage, self.path)
         return self.path, [f"{self.path}/{name}" for name in self._folder.own_files()]
 
-    def _publish(self, partitions: Sequence[list[Segment]], schema: Any) -> int:
+    def _publish(self, partitions: Sequence[list[StagedFile]], schema: Any) -> int:
         digits, suffix = max(5, len(str(len(partitions) - 1))), self.writer.part_suffix()
         parts = {
-            f"{PART}{number:0{digits}}{suffix}": self._as_one_file(segments, schema)
-            for number, segments in enumerate(partitions)
+            f"{PART}{number:0{digits}}{suffix}": self._as_one_file(files, schema)
+            for number, files in enumerate(partitions)
         }
         self._folder.replace(parts, self.staging)
         return len(parts)

@@ -1,1 +1,1 @@
-"""The inputs of a job."""
+"""The inputs of a job: files in ``base.py``, and Python objects in ``memory.py``."""

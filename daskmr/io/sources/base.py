@@ -1,23 +1,32 @@
-"""What all sources that read files have in common."""
+"""What the reader of a format must provide, and what all sources that read files share."""
 
 from __future__ import annotations
 
+import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import unquote
 
 from daskmr.core.context import current
 from daskmr.core.records import BATCH_BYTES, Batch, Pair, Source, Split
 from daskmr.errors import InputError, shorten
 from daskmr.io.files.listing import InputFile, Paths, as_names, list_files
 from daskmr.io.files.pieces import Piece, data_size, share_out
-from daskmr.io.files.storage import StorageOptions, discreet
+from daskmr.io.files.storage import StorageOptions, discreet, without_query
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
+
+_FOLDER_COLUMN = re.compile(r"([^=]+)=([^=]*)")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+Converters = Mapping[str, Callable[[str], Any]]
 
 
 class Reader(ABC):
@@ -43,7 +52,7 @@ class Reader(ABC):
         return file.compression is None and file.size is not None
 
     def columnar(self) -> type | None:
-        """Answer ``Source.columnar``."""
+        """Return the type of the records, if compiled code can take them. See ``Source``."""
         return None
 
     def data_size(self, files: Sequence[InputFile]) -> int:
@@ -78,16 +87,15 @@ class FileSplit(Split):
         before = start = length = 0
 
         def pieces() -> Iterator[Piece]:
+            """Hand the pieces to the reader, and note which one it has reached."""
             nonlocal before, start, length
             for piece, nbytes in zip(self.pieces, lengths):
-                start, length = piece.start, nbytes
+                before, start, length = before + length, piece.start, nbytes
                 yield piece
-                before += length
 
         for batch in self.reader.read(pieces(), size):
-            progress.share_read = (
-                before + min(length, max(0, progress.position() - start))
-            ) / total
+            within_piece = min(length, max(0, progress.position() - start))
+            progress.share_read = (before + within_piece) / total
             yield batch
 
     def __str__(self) -> str:
@@ -156,3 +164,106 @@ def missing_column(name: str, column: str, present: Sequence[str], hint: str = "
 
 def _first_of(items: Sequence[object]) -> str:
     return f"{items[0]} and {len(items) - 1:,} more" if len(items) > 1 else str(items[0])
+
+
+def folder_columns(name: str) -> dict[str, str | None]:
+    """Return the columns that a partitioned table keeps in the path ``name``, as ``year=2024``.
+
+    A value is text, or ``None`` for Hive's null.
+    """
+    if "=" not in name:
+        return {}
+    path = without_query(name).replace(os.sep, "/")
+    matches = filter(None, map(_FOLDER_COLUMN.fullmatch, path.split("/")[:-1]))
+    return {unquote(m[1]): None if m[2] == _HIVE_NULL else unquote(m[2]) for m in matches}
+
+
+def with_columns(batch: Batch, columns: Mapping[str, Any]) -> Batch:
+    """Return ``batch`` with ``columns`` added to each record that lacks them."""
+    return _WithColumns(batch, columns) if columns else batch
+
+
+class _WithColumns(Batch):
+    def __init__(self, batch: Batch, columns: Mapping[str, Any]) -> None:
+        self._batch = batch
+        self._columns = columns
+
+    def records(self) -> list[Any]:
+        records = self._batch.records()
+        for record in records:
+            if type(record) is dict:
+                for name, value in self._columns.items():
+                    record.setdefault(name, value)
+        return records
+
+    def pairs(self, records: Iterator[Any]) -> Iterator[Pair]:
+        return self._batch.pairs(records)
+
+    def place(self, index: int) -> str | None:
+        return self._batch.place(index)
+
+    def table(self) -> pa.Table | None:
+        import pyarrow as pa
+
+        from daskmr.io.sinks.arrow_arrays import plain_array
+
+        if (table := self._batch.table()) is None or not len(table):
+            return None
+        for name, value in self._lacked_by(table.column_names):
+            try:
+                column = (
+                    pa.nulls(len(table)) if value is None else plain_array([value] * len(table))
+                )
+            except UnicodeError:
+                return None
+            if column is None:
+                return None
+            table = table.append_column(name, column)
+        return table
+
+    def frame(self) -> pd.DataFrame:
+        from daskmr.io.series import frame_of
+
+        if self._batch.json() is not None:  # Some records may have the field, and others not.
+            return frame_of(self.records())
+        frame = self._batch.frame()
+        assert frame is not None
+        for name, value in self._lacked_by(list(frame.columns)):
+            frame[name] = [value] * len(frame)
+        return frame
+
+    def _lacked_by(self, present: list[str]) -> Iterator[tuple[str, Any]]:
+        return ((name, value) for name, value in self._columns.items() if name not in present)
+
+
+def as_dicts(
+    names: Sequence[Any], rows: Iterable[Sequence[Any]], converters: Converters | None = None
+) -> list[dict[Any, Any]]:
+    """Return a dict for each row. A row of another length than ``names`` is a ``ValueError``.
+
+    A cell in a column that has a converter is converted, or is ``None`` if it is empty.
+    """
+    functions = [converters.get(name) if converters else None for name in names]
+    return _builder(tuple(f is not None for f in functions))(rows, names, functions)
+
+
+@lru_cache(maxsize=64)
+def _builder(converted: tuple[bool, ...]) -> Callable[..., list[dict[Any, Any]]]:
+    """Compile a function that builds each dict with a literal such as ``{n0: c0, n1: f1(c1)}``.
+
+    That is several times faster than ``dict(zip(names, row))``. The source holds only the numbers
+    of the columns: their names and converters are passed as arguments.
+    """
+
+    def each(template: str) -> str:
+        return "".join(template.format(column) for column in range(len(converted)))
+
+    items = "".join(
+        f"n{i}: f{i}(c{i}) if c{i} else None, " if convert else f"n{i}: c{i}, "
+        for i, convert in enumerate(converted)
+    )
+    build = f"lambda {each('n{}, ')}{each('f{}, ')}: [{{{items}}} for ({each('c{}, ')}) in rows]"
+    builder: Callable[..., list[dict[Any, Any]]] = eval(
+        f"lambda rows, names, functions: ({build})(*names, *functions)"
+    )
+    return builder

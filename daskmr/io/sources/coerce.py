@@ -17,7 +17,7 @@ def as_input(source: object) -> Input:
     if isinstance(source, Input):
         return source
     if isinstance(source, str | os.PathLike):
-        from daskmr.io.sources.text import read_text
+        from daskmr.io.formats.text import read_text
 
         return read_text(source)
     # By attribute, since asking pandas or Dask would mean importing them.

@@ -1,51 +1,34 @@
-"""Sources whose records are the lines of files."""
+"""What the formats with a record on each line have in common."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from daskmr.core.context import current
-from daskmr.core.records import Batch, Source
+from daskmr.core.records import Batch
 from daskmr.errors import InputError
-from daskmr.io.files.lines import MAX_RECORD, Chunk, LineFormat, LineReader, split_lines, unix_lines
-from daskmr.io.files.listing import InputFile, Paths, suffix_of
+from daskmr.io.files.lines import Chunk, LineFormat, LineReader, split_lines, unix_lines
+from daskmr.io.files.listing import InputFile, suffix_of
 from daskmr.io.files.pieces import Piece
 from daskmr.io.files.signatures import refuse_by_suffix
-from daskmr.io.files.storage import StorageOptions
-from daskmr.io.sources.base import FileBatch, FileSource, Reader
-
-
-def read_text(
-    paths: Paths,
-    *,
-    encoding: str | None = None,
-    storage_options: StorageOptions = None,
-    max_record: int = MAX_RECORD,
-) -> Source:
-    """Return a source of ``(path, line)`` pairs, without line ends.
-
-    A line ends at LF, CRLF or CR, as it does for Python's ``open``.
-
-    Args:
-        paths: a file, a folder, a glob pattern or a URL, or a list of them. Files that end in
-            ``.gz``, ``.bz2``, ``.xz``, ``.zst``, ``.bgz`` or ``.deflate`` are decompressed.
-        encoding: the default is UTF-8, with or without a byte order mark.
-        storage_options: passed to the fsspec file system of a URL.
-        max_record: a line of more bytes than this fails the job.
-    """
-    return FileSource(TextReader(LineFormat.of_text(encoding, max_record)), paths, storage_options)
+from daskmr.io.sources.base import FileBatch, Reader
 
 
 class LineBatch(FileBatch):
-    """The records in a chunk of lines."""
+    """The records in a chunk of lines. Unless a subclass parses them, they are strings.
+
+    The whole chunk is parsed at once, which is quick. Only if that fails is each record parsed by
+    itself, to find the bad ones and to say what is wrong with them.
+    """
 
     def __init__(self, name: str, chunk: Chunk, form: LineFormat) -> None:
         self.name = name
         self.chunk = chunk
         self.form = form
-        #: For each record, how many lines into the chunk it is, if not one record a line.
+        #: For each record, how many lines into the chunk it is, unless every line is a record.
         self.offsets: Sequence[int] | None = None
 
     def place(self, index: int) -> str:
@@ -55,20 +38,30 @@ class LineBatch(FileBatch):
         """Name the line that is ``offset`` lines into the chunk."""
         return f"{self.name}:{self.chunk.line + offset}"
 
-    def one_by_one(
-        self, raws: Iterator[tuple[int, bytes]], parse: Callable[[str], list[Any]]
-    ) -> list[Any]:
-        """Decode and parse records singly, once the whole batch has failed, and reject the bad.
+    def parse_all(self) -> list[Any]:
+        """Return all the records, or raise any exception to have them parsed one by one."""
+        lines = unix_lines(self.chunk.data).decode().split("\n")
+        if not lines[-1]:
+            lines.pop()
+        return lines
 
-        ``raws`` has each record's offset in lines. ``parse`` returns a list of no record or one,
-        or raises ``ValueError`` with the problem.
-        """
+    def parse_one(self, text: str) -> list[Any]:
+        """Return one record, or none for a blank line. Raise ``ValueError`` to reject it."""
+        return [text]
+
+    def raw_records(self) -> Iterator[tuple[int, bytes]]:
+        """Yield the bytes of each record, with the number of lines before it in the chunk."""
+        return enumerate(split_lines(self.chunk.data))
+
+    def records(self) -> list[Any]:
+        with suppress(Exception):  # Whatever failed will fail again, on the record that caused it.
+            return self.parse_all()
         records, offsets = [], []
-        for offset, raw in raws:
+        for offset, raw in self.raw_records():
             record: str | bytes = raw
             try:
                 record = raw.decode()
-                parsed = parse(record)
+                parsed = self.parse_one(record)
             except ValueError as error:
                 problem = str(error) if record is not raw else undecodable(self.form)
                 place = self.place_of_line(offset)
@@ -91,23 +84,11 @@ def undecodable(form: LineFormat) -> str:
 
 
 class TextBatch(LineBatch):
-    """Lines as strings."""
+    """Lines as strings, which compiled code can also take undecoded."""
 
     def utf8(self) -> bytes | None:
         """Return the lines, unchecked. Every line end has become LF; the last may be absent."""
         return unix_lines(self.chunk.data)
-
-    def records(self) -> list[Any]:
-        data = unix_lines(self.chunk.data)
-        try:
-            lines = data.decode().split("\n")
-        except UnicodeDecodeError:
-            pass
-        else:
-            if not lines[-1]:
-                lines.pop()
-            return lines
-        return self.one_by_one(enumerate(split_lines(data)), lambda line: [line])
 
 
 @dataclass(frozen=True)
@@ -119,7 +100,9 @@ class TextReader(Reader):
     form: LineFormat
 
     def columnar(self) -> type | None:
-        return None if self.batch.utf8 is Batch.utf8 else str
+        if self.batch.utf8 is not Batch.utf8:
+            return str
+        return dict if self.batch.json is not Batch.json else None
 
     def check(self, file: InputFile) -> None:
         refuse_by_suffix(file.name, suffix_of(file.name))
@@ -130,3 +113,11 @@ class TextReader(Reader):
     def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
         for chunk in LineReader(piece, self.form, size):
             yield self.batch(piece.file.name, chunk, self.form)
+
+
+def __getattr__(name: str) -> Any:
+    if name != "read_text":
+        raise AttributeError(name)
+    from daskmr.io.formats.text import read_text
+
+    return read_text

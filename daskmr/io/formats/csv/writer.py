@@ -1,4 +1,4 @@
-"""CSV output, made safe to open in a spreadsheet."""
+"""Writing CSV that is safe to open in a spreadsheet."""
 
 from __future__ import annotations
 
@@ -14,10 +14,8 @@ from daskmr.core.context import current
 from daskmr.core.metrics import MARKED
 from daskmr.core.records import Pair
 from daskmr.io.files.compression import through
-from daskmr.io.files.quoting import Dialect
-from daskmr.io.files.staging import Staging
-from daskmr.io.sinks.base import Segment, Writer
-from daskmr.io.sinks.cells import as_utf8, cell
+from daskmr.io.formats.csv.dialect import Dialect
+from daskmr.io.sinks.base import NewFile, OpenFiles, Writer, as_utf8, cell
 from daskmr.io.sinks.columns import as_columns, in_order
 from daskmr.memory.batches import batched
 
@@ -40,56 +38,47 @@ class CsvWriter(Writer):
 
     suffix = ".csv"
 
-    def stage(self, batches: Iterable[list[Pair]], staging: Staging) -> list[Segment]:
+    def write(self, batches: Iterable[list[Pair]], new_file: NewFile) -> None:
         seen: dict[str, None] = {}
 
         def names_so_far(columns: dict[str, list[Any]]) -> Names:
             seen.update(dict.fromkeys(columns))
             return in_order(seen)
 
-        segments = []
         for names, run in groupby(map(as_columns, batches), names_so_far):
-            segments.append(Segment(staging.new_path(), names))
-            with self.create(staging, segments[-1].path) as file:
+            with new_file(names) as raw, through(self.compression, raw, "wb") as file:
                 file.write(_header(names))
                 for columns in run:
                     blank = [None] * len(columns["key"])
                     cells = [_cells(columns.get(name, blank)) for name in names]
                     file.write(_unlike_header(_body(cells), names))
-        return segments
 
-    def common_schema(self, segments: Sequence[Segment]) -> Names:
-        names = dict.fromkeys(chain.from_iterable(segment.schema for segment in segments))
-        return in_order(names) or ("key", "value")
+    def common_schema(self, schemas: Sequence[Names]) -> Names:
+        return in_order(dict.fromkeys(chain.from_iterable(schemas))) or ("key", "value")
 
     def header_tallies(self, schema: Names) -> dict[str, int]:
         marks = sum(1 for name in schema if _FORMULA.match(name))
         return {MARKED: marks} if marks else {}
 
-    def merge(
-        self, segments: Sequence[Segment], schema: Names, staging: Staging, file: IO[bytes]
-    ) -> None:
-        with through(self.compression, file, "wb") as target:
-            target.write(_header(schema))
-            for path, names in segments:
-                with (
-                    staging.storage.open(path) as raw,
-                    through(self.compression, raw, "rb") as part,
-                ):
+    def merge(self, files: OpenFiles, schema: Names, target: IO[bytes]) -> None:
+        with through(self.compression, target, "wb") as merged:
+            merged.write(_header(schema))
+            for file, names in files:
+                with through(self.compression, file, "rb") as part:
                     part.read(len(_header(names)))
                     if names == schema:
-                        shutil.copyfileobj(part, target)
+                        shutil.copyfileobj(part, merged)
                     else:
-                        _widen(part, names, schema, target)
+                        _widen(part, names, schema, merged)
 
 
 def _widen(part: IO[bytes], names: Names, schema: Names, target: IO[bytes]) -> None:
+    """Copy rows that have the columns ``names`` as rows that have those of ``schema``."""
     csv.field_size_limit(2**31 - 1)
     with io.TextIOWrapper(part, "utf-8", "surrogateescape", newline="") as text:
         rows = ([record.get(name) for name in schema] for record in csv.DictReader(text, names))
         for some in batched(rows, _REWRITE_BUDGET):
-            body = _lines(some)
-            target.write(_unlike_header(body, schema))
+            target.write(_unlike_header(_lines(some), schema))
 
 
 def _header(names: Names) -> bytes:
@@ -106,11 +95,12 @@ def _unlike_header(body: bytes, names: Names) -> bytes:
 
 
 def _cells(values: list[Any]) -> list[str]:
+    """Return the text of a column, with an apostrophe before each cell that is a formula."""
     kinds = set(map(type, values))
     if kinds <= _NUMBERS:
         return list(map(cell if type(None) in kinds else str, values))
     texts = values if kinds == {str} else list(map(cell, values))
-    # Tuned on the CSV benchmark: only a batch in which some text starts oddly is looked at.
+    # The pattern is slow, so it is tried only if some cell's first character could begin a formula.
     if not any(start in "-+=@" or start.isspace() for start in {text[:1] for text in texts} - {""}):
         return texts
     risky = [

@@ -1,23 +1,29 @@
-"""Where CSV records end, so that a file is never cut inside a quoted cell.
+"""How CSV text divides into records and cells.
 
-Parsing is left to ``csv`` and Arrow. This only answers whether a line starts inside quotes, which
-depends on the runs of quote marks before it. A run of even length changes nothing. An odd run at
-the start of a cell opens quotes if they were closed, and closes them if they were open. An odd run
-anywhere else leaves them closed whatever came before: it either closes them or is plain text, as
-in ``5" disk``. So the answer is found by looking back only as far as the last run of that kind.
+A quoted cell can hold line breaks, so a task must know whether its first line starts inside quotes.
+That depends on the runs of quote marks before it:
+
+- A run of even length changes nothing.
+- An odd run at the start of a cell opens quotes if they were closed, and closes them if not.
+- An odd run anywhere else leaves them closed, whatever came before. Either it closes them, or it
+  is plain text, as in ``5" disk``.
+
+So the answer is found by looking back only as far as the last run of the third kind.
 """
 
 from __future__ import annotations
 
+import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
 
 _SPACE = ord(" ")
 _LINE_END = re.compile(rb"\r\n?|\n|\Z")
 _FIRST_LOOK_BYTES = 2**16
 _LONGEST_LOOK_BYTES = 2**22
+_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*")
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,11 @@ class Dialect:
     delimiter: str = ","
     spaced: bool = False
     quoting: bool = True
+
+    @property
+    def filler(self) -> bytes:
+        """The bytes that blank rows are made of."""
+        return b"\r\n " + self.delimiter.encode()
 
     def inside_after(self, lines: bytes, inside: bool = False) -> bool:
         """Tell whether quotes are open after ``lines``, given whether they were before."""
@@ -40,7 +51,10 @@ class Dialect:
         return b""
 
     def _look_back(self, odd: bytes) -> tuple[bool, bool]:
-        """Return whether quotes flip in some lines, and whether that is since a sure closing."""
+        """Count quote marks backwards, up to one that surely leaves quotes closed.
+
+        Return whether the count is odd, and whether such a mark was found.
+        """
         cell_starts = b"\r\n" + self.delimiter.encode()
         flipped, position = False, len(odd)
         while (position := odd.rfind(b'"', 0, position)) >= 0:
@@ -55,7 +69,7 @@ class Dialect:
         """Tell whether quotes are open at ``position``, where a line of ``stream`` starts.
 
         The first record starts at ``first``. Quotes that stay open for over ``max_record`` bytes
-        fail the job in the task where they open, so such a stretch settles the matter too.
+        fail the job in the task where they open, so there is no need to look back across more.
         """
         inside, quiet, step, partial = False, 0, _FIRST_LOOK_BYTES, b""
         while self.quoting and position > first and quiet <= max_record:
@@ -98,3 +112,50 @@ def _line_end(lines: bytes, position: int) -> int:
     match = _LINE_END.search(lines, position)
     assert match is not None
     return match.end()
+
+
+class Row(NamedTuple):
+    """A row that is not blank, with the numbers of its first line and its last."""
+
+    cells: list[str]
+    first: int
+    last: int
+    raw: bytes
+
+    @property
+    def is_title(self) -> bool:
+        """Whether only the first cell has anything in it."""
+        return not any(map(str.strip, self.cells[1:]))
+
+
+def parse(lines: Iterable[str], dialect: Dialect, strict: bool = True) -> Iterator[list[str]]:
+    """Return the rows of ``lines``."""
+    return csv.reader(
+        lines,
+        delimiter=dialect.delimiter,
+        skipinitialspace=dialect.spaced,
+        quoting=csv.QUOTE_MINIMAL if dialect.quoting else csv.QUOTE_NONE,
+        strict=strict,
+    )
+
+
+def rows_of(sample: bytes, dialect: Dialect, lines_before: int = 0) -> Iterator[Row]:
+    """Yield the rows of a few lines that are not blank, however malformed they are."""
+    for offset, raw in dialect.records(sample):
+        cells = next(parse([raw.decode(errors="replace")], dialect, strict=False), [])
+        if any(map(str.strip, cells)):
+            first = lines_before + offset + 1
+            yield Row(cells, first, first + len(raw.splitlines()) - 1, raw)
+
+
+def is_number(cell: str) -> bool:
+    """Tell whether a cell looks like a number, with either decimal mark."""
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def bad_quotes(error: csv.Error) -> str:
+    """Say what is wrong with a row that ``csv`` refuses."""
+    return (
+        f"a quoted cell is malformed ({error}); if quote marks are plain text in this file,"
+        " pass quoting=False"
+    )

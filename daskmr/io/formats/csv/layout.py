@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import csv
 import re
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from functools import cached_property
+from itertools import count, takewhile
 
+from daskmr.core.context import current
+from daskmr.core.metrics import HEADERS_KEPT, HEADERS_SKIPPED
 from daskmr.errors import InputError, shorten
 from daskmr.io.files.lines import LineFormat
 from daskmr.io.files.listing import suffix_of
-from daskmr.io.files.quoting import Dialect
-from daskmr.io.sources.csv_headers import Header, distinct_names, heads_numbers
-from daskmr.io.sources.csv_rows import Row, bad_quotes, is_number, parse, rows_of
+from daskmr.io.formats.csv.dialect import Dialect, Row, bad_quotes, is_number, parse, rows_of
 from daskmr.io.sources.text import undecodable
 
 MAYBE_TITLE = "; if those come from a title above the header, pass skip_lines="
@@ -20,6 +23,8 @@ MAYBE_TITLE = "; if those come from a title above the header, pass skip_lines="
 _DELIMITERS = ",\t;|"
 _EXCEL_HINT = re.compile(rb'"?sep=([,;|\t])"?[,;\t]*\s*')
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"|\s*\[\s*\{')
+_SHORT_BYTES = 2**12
+_NOT_LINE_END = re.compile(rb"[^\r\n]+")
 
 
 @dataclass(frozen=True)
@@ -57,14 +62,16 @@ class LayoutOptions:
         first = next(rows_of(sample, dialect, skip), None)
         if first is None:
             return None
-        if self.names is None and self.skip_lines is None and first.is_title:
-            first = _below_title(name, list(rows_of(sample, dialect, skip)))
         if self.names is not None:
             replaced = _replaced_header(head[:skip], dialect, len(self.names))
             return Layout(dialect, self.names, skip, (), self._repeatable(replaced, dialect, head))
+        if self.skip_lines is None and first.is_title:
+            first = _below_title(name, list(rows_of(sample, dialect, skip)))
         if _is_spaced(first, dialect):
             dialect = replace(dialect, spaced=True)
-        first = first._replace(cells=_header(f"{name}:{first.first}", first.raw, dialect, form))
+        first = first._replace(
+            cells=_header_cells(f"{name}:{first.first}", first.raw, dialect, form)
+        )
         names, width = distinct_names(first.cells), len(first.cells)
         if "" in first.cells[1:] or names != tuple(first.cells):
             below = list(rows_of(b"".join(head[first.last :]), dialect, first.last))
@@ -84,16 +91,15 @@ class LayoutOptions:
         return Header(row, dialect, above, b"".join(head[row.last :]), bool(self.joined))
 
     def _find_delimiter(self, name: str, sample: bytes) -> str:
-        """Return the delimiter under which the most rows have the same several cells."""
+        """Return the delimiter that fits the first rows best."""
         usual = "\t" if ".tsv" in name.lower() and suffix_of(name) == ".tsv" else ","
         marks = [mark for mark in _DELIMITERS if mark.encode() in sample]
         if marks == [usual]:
             return usual
         scores = {mark: self._score(sample, mark) for mark in marks}
-        top = max(scores.values(), default=0)
-        best = [mark for mark in marks if scores[mark] == top]
-        if not top:
+        if not (top := max(scores.values(), default=0)):
             return usual
+        best = [mark for mark in marks if scores[mark] == top]
         if len(best) > 1 and "\t" not in best:  # Text is full of commas, but has few tabs.
             raise InputError(
                 f"its cells could be separated by {' or by '.join(map(repr, best))};"
@@ -103,7 +109,8 @@ class LayoutOptions:
         return "\t" if "\t" in best else best[0]
 
     def _score(self, sample: bytes, mark: str) -> int:
-        widths = [len(row.cells) for row in rows_of(sample, Dialect(mark, quoting=self.quoting), 0)]
+        """Rate a delimiter by how many rows it cuts into the same number of cells."""
+        widths = [len(row.cells) for row in rows_of(sample, Dialect(mark, quoting=self.quoting))]
         if self.names is not None:
             return widths.count(len(self.names)) if len(self.names) > 1 else 0
         if not widths:
@@ -180,7 +187,7 @@ def _is_spaced(header: Row, dialect: Dialect) -> bool:
     return mark != b" " and 0 < header.raw.count(mark) == header.raw.count(mark + b" ")
 
 
-def _header(place: str, raw: bytes, dialect: Dialect, form: LineFormat) -> list[str]:
+def _header_cells(place: str, raw: bytes, dialect: Dialect, form: LineFormat) -> list[str]:
     try:
         text = raw.decode()
         if "\0" in text:
@@ -190,3 +197,126 @@ def _header(place: str, raw: bytes, dialect: Dialect, form: LineFormat) -> list[
         raise InputError(undecodable(form), place=place) from None
     except csv.Error as error:
         raise InputError(f"in the header, {bad_quotes(error)}", place=place) from None
+
+
+def distinct_names(cells: Sequence[str]) -> tuple[str, ...]:
+    """Return the names in a header, with a numeric suffix on each that came before.
+
+    >>> distinct_names(["a", "", "a", "", "a.1"])
+    ('a', '', 'a.2', '.1', 'a.1')
+    """
+    taken = set(cells)
+    suffixes: dict[str, count[int]] = {}
+    names = []
+    for cell in cells:
+        if cell in suffixes:
+            names.append(next(name for n in suffixes[cell] if (name := f"{cell}.{n}") not in taken))
+        else:
+            names.append(cell)
+            suffixes[cell] = count(1)
+    return tuple(names)
+
+
+def heads_numbers(cells: Sequence[str], rows: Iterable[Row]) -> bool:
+    """Tell whether one of ``cells`` is text, and the same column of ``rows`` has only numbers."""
+    table = [row.cells for row in rows if len(row.cells) >= len(cells)]
+    for name, column in zip(cells, zip(*table)):
+        filled = list(filter(str.strip, column))
+        if name.strip() and not is_number(name) and filled and all(map(is_number, filled)):
+            return True
+    return False
+
+
+@dataclass
+class Header:
+    """Finds a file's header where it comes again, because files were joined end to end.
+
+    Most chunks are ruled out by a search for one name. In the others a pattern finds the lines that
+    could be a header, and those that are not inside a quoted cell are judged by ``_is_repeat``.
+    """
+
+    row: Row
+    dialect: Dialect
+    #: The lines above it, such as a title, which come again with it.
+    above: list[bytes]
+    #: The first lines of the file's data.
+    sample: bytes
+    #: Whether the user has said that the file is a joined one.
+    joined: bool
+
+    def __post_init__(self) -> None:
+        self._names = _stripped(self.row)
+        # Every repeated line contains one of these strings.
+        longest = max('"'.join(self._names).split('"'), key=len)
+        self._clues = [longest.encode(), *self.above]
+
+    @cached_property
+    def _cannot_be_data(self) -> bool:
+        """Whether a row with the header's names is sure to be a header."""
+        rows = rows_of(self.sample, self.dialect)
+        data = takewhile(lambda row: sorted(_stripped(row)) != sorted(self._names), rows)
+        return self.joined or heads_numbers(self._names, data)
+
+    def _has_clue(self, data: bytes) -> bool:
+        if len(data) < _SHORT_BYTES:
+            return any(map(data.__contains__, self._clues))
+        # A search for one byte is quickest, so start with a byte that the first rows do not have.
+        return any(c.translate(None, self.sample)[:1] in data and c in data for c in self._clues)
+
+    @cached_property
+    def _candidates(self) -> re.Pattern[bytes]:
+        """Match a line end, then a line from the top of the file or the names in any order."""
+        names = [re.escape(name.encode()) for name in self._names if name]
+        name = b"(?:%b)" % b"|".join(dict.fromkeys(names))
+        gap = b'[ "%b]' % re.escape(self.dialect.delimiter.encode())
+        any_order = b"%b*%b(?:%b+%b){%d}%b*" % (gap, name, gap, name, len(names) - 1, gap)
+        lines = b"|".join([*map(re.escape, [self.row.raw, *self.above]), any_order])
+        return re.compile(rb"[\r\n](%b)?(%b)(?![^\r\n])" % (BOM_UTF8, lines))
+
+    def blanked(self, data: bytes, place: Callable[[int], str]) -> bytes:
+        """Return the whole records ``data`` with a blank line in place of each repeated header.
+
+        ``place`` names the line that is so many lines into ``data``.
+        """
+        if not self._has_clue(data):
+            return data
+        parts: list[bytes] = []
+        copied, checked, in_quotes = 0, 0, False
+        for match in self._candidates.finditer(b"\n" + data):
+            start, (byte_order_mark, line) = match.start(), match.groups()
+            in_quotes, checked = self.dialect.inside_after(data[checked:start], in_quotes), start
+            if in_quotes or self.dialect.inside_after(line):
+                continue
+            try:
+                is_repeat = line in self.above or self._is_repeat(line, bool(byte_order_mark))
+            except InputError as error:
+                error.place = place(len(data[:start].splitlines()))
+                raise
+            if is_repeat:
+                parts += data[copied:start], _NOT_LINE_END.sub(b"", line)
+                copied = match.end() - 1
+        return b"".join([*parts, data[copied:]])
+
+    def _is_repeat(self, line: bytes, starts_a_file: bool) -> bool:
+        """Tell whether a line with the header's names is a header again, and count it if so."""
+        names = next(map(_stripped, rows_of(line, self.dialect)), [])
+        tallies = current().metrics.tallies
+        if starts_a_file or self._cannot_be_data:
+            if names != self._names and sorted(names) == sorted(self._names):
+                raise InputError(
+                    f"this is the header of another file, with the columns {shorten(names)} in"
+                    " another order; read the files by themselves, or pass joined=False"
+                )
+            is_repeat = names == self._names
+        elif line != self.row.raw:
+            return False
+        else:
+            # A word list can hold the word "word", and a table headed 0,1 the row 0,1.
+            is_repeat = len(names) > 1 and not all(map(is_number, filter(None, names)))
+            tallies[HEADERS_KEPT] += not is_repeat
+        tallies[HEADERS_SKIPPED] += is_repeat
+        return is_repeat
+
+
+def _stripped(row: Row) -> list[str]:
+    return [cell.strip() for cell in row.cells]

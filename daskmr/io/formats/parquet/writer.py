@@ -1,4 +1,4 @@
-"""Parquet output, with one schema for all parts."""
+"""Writing Parquet, with one schema for all parts."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ import pyarrow.parquet as pq
 
 from daskmr.core.records import Pair
 from daskmr.errors import shorten
-from daskmr.io.files.staging import Staging
 from daskmr.io.sinks.arrow_arrays import common_type, to_array, widened
-from daskmr.io.sinks.base import Segment, Writer
+from daskmr.io.sinks.base import NewFile, OpenFiles, Writer
 from daskmr.io.sinks.columns import as_columns, in_order
 
 _ROW_GROUP_BYTES = 16 * 2**20
@@ -28,29 +27,18 @@ class ParquetWriter(Writer):
     def part_suffix(self) -> str:
         return ".parquet"
 
-    def stage(self, batches: Iterable[list[Pair]], staging: Staging) -> list[Segment]:
-        segments = []
+    def write(self, batches: Iterable[list[Pair]], new_file: NewFile) -> None:
         for schema, tables in groupby(_widening(batches), attrgetter("schema")):
-            segments.append(Segment(staging.new_path(), schema))
-            with staging.open_on_worker(segments[-1].path) as file:
+            with new_file(schema) as file:
                 self._write(tables, schema, file)
-        return segments
 
-    def common_schema(self, segments: Sequence[Segment]) -> pa.Schema:
-        empty = pa.schema({"key": pa.null(), "value": pa.null()})
-        return _unify([segment.schema for segment in segments] or [empty])
+    def common_schema(self, schemas: Sequence[pa.Schema]) -> pa.Schema:
+        return _unify(schemas or [pa.schema({"key": pa.null(), "value": pa.null()})])
 
-    def merge(
-        self, segments: Sequence[Segment], schema: pa.Schema, staging: Staging, file: IO[bytes]
-    ) -> None:
-        def tables() -> Iterator[pa.Table]:
-            for segment in segments:
-                with staging.storage.open(segment.path) as part:
-                    parquet = pq.ParquetFile(part)
-                    for group in range(parquet.num_row_groups):
-                        yield _conform(parquet.read_row_group(group), schema)
-
-        self._write(tables(), schema, file)
+    def merge(self, files: OpenFiles, schema: pa.Schema, target: IO[bytes]) -> None:
+        parts = (pq.ParquetFile(file) for file, _ in files)
+        groups = (part.read_row_group(n) for part in parts for n in range(part.num_row_groups))
+        self._write((_conform(group, schema) for group in groups), schema, target)
 
     def _write(self, tables: Iterable[pa.Table], schema: pa.Schema, file: IO[bytes]) -> None:
         with pq.ParquetWriter(file, schema, compression=self.compression or "snappy") as writer:
@@ -86,7 +74,7 @@ def _array(name: str, values: list[Any]) -> pa.Array:
         ) from None
 
 
-def _unify(schemas: list[pa.Schema]) -> pa.Schema:
+def _unify(schemas: Sequence[pa.Schema]) -> pa.Schema:
     types: dict[str, pa.DataType] = {}
     for field in (field for schema in schemas for field in schema):
         try:
@@ -97,6 +85,7 @@ def _unify(schemas: list[pa.Schema]) -> pa.Schema:
 
 
 def _conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Return ``table`` in a wider schema, with nulls in the columns that it lacks."""
     if table.schema == schema:
         return table
     columns, present = [], set(table.column_names)

@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
-from daskmr.io.sources.rows import Converters
+from daskmr.io.sources.base import Converters
 
 _MOMENTS: tuple[object, ...] = (date, datetime, time)
 _NUMBERS = (int, float, Decimal)
@@ -58,7 +58,10 @@ def _converter(
 def convert_one(
     column: str, cell: str, kind: Callable[[str], Any], convert: Callable[[str], Any]
 ) -> object:
-    """Convert a cell of a batch in which some cell failed, or raise ``ValueError`` with why not."""
+    """Convert one cell, or raise a ``ValueError`` that says why it cannot be.
+
+    This also accepts the rare spellings that are too slow to look for in every cell.
+    """
     try:
         return convert(cell) if cell else None
     except Exception as error:

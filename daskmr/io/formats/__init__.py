@@ -1,0 +1,124 @@
+"""The file formats, and how a name or a suffix chooses one.
+
+To add a format, write a module in this package and give it a row in ``FORMATS``. ``jsonl.py`` is a
+short example. Its ``read_`` function returns a ``FileSource`` around a ``Reader``, and its
+``Writer`` turns pairs into bytes. A format with a record on each line needs only a ``LineBatch``
+and a ``LineWriter``. Listing, splitting, compression and committing come with those classes.
+"""
+
+from __future__ import annotations
+
+import os
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from daskmr.core.records import Sink, Source
+from daskmr.errors import PlanError, shorten
+from daskmr.io.files.compression import CODECS, split_compression
+from daskmr.io.files.listing import Paths, as_names, find_files, suffix_of
+from daskmr.io.files.storage import PathLike, StorageOptions, discreet
+
+
+class Format(NamedTuple):
+    """A file format. Its code is only named here, so that a job imports just what it uses."""
+
+    suffixes: tuple[str, ...]
+    reader: str | None
+    writer: str | None
+    #: A binary format has no text encoding, and its compression is inside the file.
+    is_binary: bool = False
+
+
+FORMATS = {
+    "text": Format((), "text:read_text", None),
+    "tsv": Format((".tsv",), None, "text:TsvWriter"),
+    "txt": Format((".txt",), None, "text:TextWriter"),
+    "csv": Format((".csv",), "csv.reader:read_csv", "csv.writer:CsvWriter"),
+    "jsonl": Format((".jsonl", ".ndjson"), "jsonl:read_jsonl", "jsonl:JsonWriter"),
+    "parquet": Format((".parquet",), "parquet:read_parquet", "parquet.writer:ParquetWriter", True),
+}
+_BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
+
+
+def _load(format: str, role: str) -> Any:
+    """Import the ``"reader"`` or the ``"writer"`` of a format."""
+    known = {name: code for name, row in FORMATS.items() if (code := getattr(row, role))}
+    if format not in known:
+        raise PlanError(f"format= must be one of {', '.join(known)}, not {format!r}")
+    module, name = known[format].split(":")
+    return getattr(import_module(f"{__name__}.{module}"), name)
+
+
+def read_files(paths: Paths, *, format: str | None = None, encoding: str | None = None) -> Source:
+    """Return a source in ``format``, or else in the one that the files' suffixes name.
+
+    A suffix that names no reader, such as ``.tsv``, means text.
+    """
+    names = as_names(paths)
+    format = format or _input_format(names)
+    read = _load(format, "reader")
+    if encoding is not None and FORMATS[format].is_binary:
+        raise PlanError(f"a {format.title()} file has no encoding to choose")
+    source: Source = read(names) if encoding is None else read(names, encoding=encoding)
+    return source
+
+
+def _input_format(names: tuple[str, ...]) -> str:
+    examples: dict[str, str] = {}
+    for name, _, _ in find_files(names):
+        format = _BY_SUFFIX.get(suffix_of(name), "text")
+        examples.setdefault(format if FORMATS[format].reader else "text", name)
+    if len(examples) > 1:
+        found = " and ".join(f"{name} is {format}" for format, name in examples.items())
+        raise PlanError(f"the inputs are in several formats: {found}; choose one with --format")
+    return next(iter(examples), "text")
+
+
+def write_to(
+    path: PathLike,
+    *,
+    format: str | None = None,
+    compression: str | None = None,
+    storage_options: StorageOptions = None,
+) -> Sink:
+    """Return an output for ``Job.run(output=...)``, with more choices than a bare path has.
+
+    Args:
+        path: a path or a URL. It means a folder of parts if it ends in a slash, has no suffix
+            or is a folder already. Otherwise it means one file.
+        format: ``"tsv"``, ``"txt"``, ``"csv"``, ``"jsonl"`` or ``"parquet"``. The default is the
+            suffix, or else TSV.
+        compression: ``"gzip"``, ``"bz2"``, ``"xz"`` or ``"zstd"``. The default is the suffix.
+        storage_options: passed to the fsspec file system of a URL.
+    """
+    from daskmr.io.sinks.output import FileSink, FolderSink  # Most jobs have no use for these.
+
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise PlanError(f"output= must be a path, a URL or write_to(...), not {shorten(path)}")
+    name = os.fspath(path)
+    stem, implied = split_compression(name.rstrip("/" + os.sep))
+    suffix = os.path.splitext(stem)[1].lower()
+    is_folder = name.endswith(("/", os.sep)) or os.path.isdir(name) or not (suffix or implied)
+    if format is None and suffix and suffix not in _BY_SUFFIX and not is_folder:
+        raise PlanError(
+            f"cannot tell a format from the name {discreet(name)!r}: end it in"
+            f" {', '.join(_BY_SUFFIX)}, or in / for a folder, or use write_to(path, format=...)"
+        )
+    format = format or _BY_SUFFIX.get(suffix, "tsv")
+    writer = _load(format, "writer")(compression or implied)
+    if compression is not None and compression not in CODECS:
+        raise PlanError(f"compression= must be one of {', '.join(CODECS)}, not {compression!r}")
+    if FORMATS[format].is_binary:
+        if implied or compression in ("bz2", "xz"):
+            raise PlanError(
+                f"{format.title()} is compressed inside the file: end the name in .{format}, and"
+                " choose with write_to(path, compression='zstd') or 'gzip'"
+            )
+    elif not is_folder and compression not in (None, implied):
+        raise PlanError(f"a {compression} file's name must end in {CODECS[compression].suffix}")
+    return (FolderSink if is_folder else FileSink)(name, writer, storage_options)
+
+
+def as_sink(output: PathLike | Sink) -> Sink:
+    """Return the sink that ``output=`` means."""
+    return output if isinstance(output, Sink) else write_to(output)

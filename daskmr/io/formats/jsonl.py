@@ -1,0 +1,118 @@
+"""JSON Lines: one JSON value on each line."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import starmap
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+
+from daskmr.core.records import Batch, Pair, Source
+from daskmr.io.files.lines import MAX_RECORD, LineFormat, unix_lines
+from daskmr.io.files.listing import Paths
+from daskmr.io.files.pieces import Piece
+from daskmr.io.files.storage import StorageOptions
+from daskmr.io.sinks.base import LineWriter
+from daskmr.io.sinks.json_form import as_json, canonical, is_canonical, simplify
+from daskmr.io.sources.base import FileSource, folder_columns, with_columns
+from daskmr.io.sources.text import LineBatch, TextReader
+
+_decode = msgspec.json.Decoder().decode
+_encoder = msgspec.json.Encoder(enc_hook=simplify)
+
+
+def read_jsonl(
+    paths: Paths,
+    *,
+    encoding: str | None = None,
+    storage_options: StorageOptions = None,
+    max_record: int = MAX_RECORD,
+) -> Source:
+    """Return a source of ``(path, record)`` pairs, one for each line that is not blank.
+
+    A record is what ``json.loads`` makes of its line. A folder such as ``year=2024`` in the path
+    adds a field to each object. The options are those of ``read_text``.
+    """
+    return FileSource(JsonReader(LineFormat.of_text(encoding, max_record)), paths, storage_options)
+
+
+class JsonBatch(LineBatch):
+    """Lines as the values that they spell."""
+
+    def json(self) -> bytes | None:
+        return unix_lines(self.chunk.data)
+
+    def parse_all(self) -> list[Any]:
+        # ``decode_lines`` is not used, because it lets a value span two lines, or two share one.
+        return list(map(_decode, io.BytesIO(unix_lines(self.chunk.data))))
+
+    def parse_one(self, text: str) -> list[Any]:
+        # A byte order mark is found inside files that were laid end to end.
+        line = text.removeprefix("\ufeff")
+        if not line.strip():
+            return []
+        with suppress(msgspec.DecodeError, ValueError, RecursionError):
+            return [_decode(line)]
+        try:
+            return [json.loads(line)]  # Unlike msgspec, it reads NaN, Infinity and lone surrogates.
+        except json.JSONDecodeError as error:
+            problem = f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
+            if line.strip() in ("[", "{") or line.rstrip().endswith("},"):
+                problem += (
+                    "; JSON Lines has one whole value on each line, and this has one over many"
+                )
+            raise ValueError(problem) from None
+        except RecursionError:
+            raise ValueError("this JSON is nested too deeply") from None
+
+
+class JsonReader(TextReader):
+    """Reads JSON Lines."""
+
+    noun = "JSON records"
+    batch = JsonBatch
+
+    def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
+        in_path = folder_columns(piece.file.name)
+        return (with_columns(batch, in_path) for batch in super().batches(piece, size))
+
+
+class _Row(msgspec.Struct, gc=False):
+    key: Any
+    value: Any
+
+
+class JsonWriter(LineWriter):
+    """Writes ``{"key": …, "value": …}`` for each pair.
+
+    msgspec encodes a whole batch at once. That is kept unless the batch has sets to sort, dict keys
+    to check or a null that may have been a NaN, in which case slower code takes over.
+    """
+
+    suffix = ".jsonl"
+
+    def encode(self, pairs: list[Pair]) -> bytes:
+        with suppress(TypeError, UnicodeEncodeError):
+            # Encoding comes first, since it refuses a value that contains itself.
+            data = _encoder.encode_lines(list(starmap(_Row, pairs)))
+            is_flat = b"[" not in data and data.count(b"{") == len(pairs)
+            if not (is_flat or all(is_canonical(list(map(itemgetter(i), pairs))) for i in (0, 1))):
+                data = _encoder.encode_lines([_Row(canonical(k), canonical(v)) for k, v in pairs])
+            # msgspec writes NaN and infinity as null, which would not read back as they were.
+            if b"null" not in data:
+                return data
+        return b"".join(starmap(_line, pairs))
+
+
+def _line(key: object, value: object) -> bytes:
+    with suppress(TypeError, UnicodeEncodeError):
+        line = _encoder.encode(_Row(canonical(key), canonical(value)))
+        if line.count(b"null") == (key is None) + (value is None):
+            return line + b"\n"
+    text = f'{{"key":{as_json(key)},"value":{as_json(value)}}}\n'
+    return text.encode("utf-8", "backslashreplace")  # JSON's own escape for a lone surrogate.

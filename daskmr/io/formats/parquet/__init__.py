@@ -1,0 +1,50 @@
+"""Parquet. Only ``reader`` and ``writer`` import Arrow, so a driver can plan without it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from daskmr.core.records import Batch, Source
+from daskmr.errors import PlanError, shorten
+from daskmr.io.files.listing import InputFile, Paths
+from daskmr.io.files.pieces import Piece
+from daskmr.io.files.storage import StorageOptions
+from daskmr.io.sources.base import FileSource, Reader
+
+# About how many times larger the data is than the file. Only each file's footer could tell exactly.
+_EXPANSION, _EXPANSION_OF_SOME_COLUMNS = 5, 2
+
+
+def read_parquet(
+    paths: Paths, *, columns: Sequence[str] | None = None, storage_options: StorageOptions = None
+) -> Source:
+    """Return a source of ``(path, record)`` pairs, each record a dict by column name.
+
+    A folder such as ``year=2024`` in a file's path is a column too, of text. Only ``columns`` are
+    read, if they are given. The other options are those of ``read_text``.
+    """
+    if columns is not None and (isinstance(columns, str) or len(set(columns)) < len(columns)):
+        raise PlanError(f"columns= must be a list of different names, not {shorten(columns)}")
+    reader = ParquetReader(None if columns is None else tuple(columns))
+    return FileSource(reader, paths, storage_options)
+
+
+@dataclass(frozen=True)
+class ParquetReader(Reader):
+    """Reads all the columns of each file, or only ``columns``."""
+
+    noun = "Parquet rows"
+    columns: tuple[str, ...] | None
+
+    def data_size(self, files: Sequence[InputFile]) -> int:
+        expansion = _EXPANSION if self.columns is None else _EXPANSION_OF_SOME_COLUMNS
+        return expansion * super().data_size(files)
+
+    def columnar(self) -> type | None:
+        return dict
+
+    def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
+        from daskmr.io.formats.parquet.reader import read_piece
+
+        return read_piece(piece, self.columns, size)

@@ -1,0 +1,122 @@
+"""Plain text, and TSV with a key and a value on each line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import chain, repeat
+from typing import Any
+
+from daskmr.core.records import Pair, Source
+from daskmr.io.files.lines import MAX_RECORD, LineFormat
+from daskmr.io.files.listing import Paths
+from daskmr.io.files.storage import StorageOptions
+from daskmr.io.sinks.base import PLAIN, LineWriter, as_utf8, cell
+from daskmr.io.sources.base import FileSource
+from daskmr.io.sources.text import LineBatch, TextReader
+
+_ESCAPE = re.compile(r"\\([\\tnr])")
+_MEANINGS = {"\\": "\\", "t": "\t", "n": "\n", "r": "\r"}
+
+
+def read_text(
+    paths: Paths,
+    *,
+    encoding: str | None = None,
+    storage_options: StorageOptions = None,
+    max_record: int = MAX_RECORD,
+) -> Source:
+    """Return a source of ``(path, line)`` pairs, without line ends.
+
+    A line ends at LF, CRLF or CR, as it does for Python's ``open``.
+
+    Args:
+        paths: a file, a folder, a glob pattern or a URL, or a list of them. Files that end in
+            ``.gz``, ``.bz2``, ``.xz``, ``.zst``, ``.bgz`` or ``.deflate`` are decompressed.
+        encoding: the default is UTF-8, with or without a byte order mark.
+        storage_options: passed to the fsspec file system of a URL.
+        max_record: a line of more bytes than this fails the job.
+    """
+    return FileSource(TextReader(LineFormat.of_text(encoding, max_record)), paths, storage_options)
+
+
+def read_pairs(
+    paths: Paths, *, storage_options: StorageOptions = None, max_record: int = MAX_RECORD
+) -> Source:
+    """Return a source of the ``(key, value)`` pairs, as strings, that a job wrote as TSV.
+
+    For a table with tabs and a header, use ``read_csv``. The options are those of ``read_text``.
+    """
+    return FileSource(_TsvReader(LineFormat.of_text(None, max_record)), paths, storage_options)
+
+
+def _escape(text: str) -> str:
+    return text.replace("\\", "\\\\").replace("\t", "\\t").replace("\n", "\\n").replace("\r", "\\r")
+
+
+def _unescape(text: str) -> str:
+    return _ESCAPE.sub(lambda match: _MEANINGS[match[1]], text)
+
+
+class _TsvBatch(LineBatch):
+    def parse_all(self) -> list[Any]:
+        if b"\\" in self.chunk.data:
+            raise ValueError("escapes are undone line by line")
+        return [(key, value) for key, value in map(str.split, super().parse_all(), repeat("\t"))]
+
+    def parse_one(self, text: str) -> list[Any]:
+        cells = text.split("\t")
+        if len(cells) == 2:
+            return [tuple(map(_unescape, cells) if "\\" in text else cells)]
+        if text.strip(" "):
+            raise ValueError("expected a key, one tab and a value; for other tables use read_csv")
+        return []
+
+    def pairs(self, records: Iterator[Any]) -> Iterator[Pair]:
+        return records
+
+
+class _TsvReader(TextReader):
+    noun = "pairs"
+    batch = _TsvBatch
+
+
+def _row(key: object, value: object) -> str:
+    return f"{_escape(cell(key))}\t{_escape(cell(value))}\n"
+
+
+class TsvWriter(LineWriter):
+    """Key, tab, value. A tab, a line end or a backslash in either is escaped with a backslash."""
+
+    bare_lines = False
+
+    def encode(self, pairs: list[Pair]) -> bytes:
+        # It is quickest to join first, and then to search the whole batch for what needs escaping.
+        try:
+            text = "\n".join(map("\t".join, pairs)) + "\n"
+        except TypeError:
+            kinds = set(map(type, chain.from_iterable(pairs)))
+            if self.bare_lines and type(None) in kinds:
+                return as_utf8("".join([_line(key, value) for key, value in pairs]))
+            if kinds <= PLAIN:
+                text = "".join([f"{key}\t{value}\n" for key, value in pairs])
+            else:
+                text = "".join([f"{cell(key)}\t{cell(value)}\n" for key, value in pairs])
+        data = as_utf8(text)
+        if b"\r" in data or data.count(b"\t") + data.count(b"\n") != 2 * len(pairs):
+            return as_utf8("".join([_row(key, value) for key, value in pairs]))
+        return data.replace(b"\\", b"\\\\")
+
+
+class TextWriter(TsvWriter):
+    """TSV, except that a key or a value whose partner is ``None`` is a line on its own."""
+
+    suffix = ".txt"
+    bare_lines = True
+
+
+def _line(key: object, value: object) -> str:
+    if key is not None and value is not None:
+        return _row(key, value)
+    text = cell(value if key is None else key)
+    return f"{_escape(text)}\n" if "\n" in text or "\r" in text else f"{text}\n"
