@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CODE = re.compile(r"^```python\n(.*?)^```\n(?:\n```output\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
+#: These run as scripts of their own. The others share this process, and its warm workers.
+SCRIPTS = ("README.md", "mrjob.md")
 
 
 def text_of(path):
@@ -21,18 +24,17 @@ def text_of(path):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if CODE.search(text_of(p))], ids=lambda p: p.name
 )
-def test_a_pages_code_runs_and_prints_what_it_shows(page, tmp_path):
+def test_a_pages_code_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capfd):
     blocks = CODE.findall(text_of(page))
     (tmp_path / "page.py").write_text("\n".join(code for code, _ in blocks), encoding="utf-8")
-    done = subprocess.run(
-        [sys.executable, "-X", "utf8", "page.py"],
-        cwd=tmp_path,
-        capture_output=True,
-        encoding="utf-8",
-    )
-    assert done.returncode == 0, done.stderr
+    monkeypatch.chdir(tmp_path)
+    if page.name in SCRIPTS:
+        subprocess.run([sys.executable, "-X", "utf8", "page.py"], check=True)
+    else:
+        runpy.run_path("page.py", run_name="__main__")
+    printed = capfd.readouterr().out.replace("\r\n", "\n")
     for _, shown in blocks:
-        assert shown in done.stdout
+        assert shown in printed
 
 
 def anchors_of(page):
