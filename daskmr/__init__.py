@@ -25,13 +25,13 @@ if TYPE_CHECKING:
     from daskmr.errors import JobError as JobError
     from daskmr.errors import OutputError as OutputError
     from daskmr.errors import PlanError as PlanError
-    from daskmr.io.sinks import write_to as write_to
-    from daskmr.io.sources.csv import read_csv as read_csv
-    from daskmr.io.sources.jsonl import read_jsonl as read_jsonl
+    from daskmr.io.formats import write_to as write_to
+    from daskmr.io.formats.csv.reader import read_csv as read_csv
+    from daskmr.io.formats.jsonl import read_jsonl as read_jsonl
+    from daskmr.io.formats.parquet import read_parquet as read_parquet
+    from daskmr.io.formats.text import read_pairs as read_pairs
+    from daskmr.io.formats.text import read_text as read_text
     from daskmr.io.sources.memory import from_pairs as from_pairs
-    from daskmr.io.sources.pairs import read_pairs as read_pairs
-    from daskmr.io.sources.parquet import read_parquet as read_parquet
-    from daskmr.io.sources.text import read_text as read_text
     from daskmr.job import Job as Job
     from daskmr.pipeline import process as process
     from daskmr.pipeline.emitting import emit as emit
@@ -55,13 +55,13 @@ _HOMES = {
     "emit": "pipeline.emitting",
     "from_pairs": "io.sources.memory",
     "process": "pipeline",
-    "read_csv": "io.sources.csv",
-    "read_jsonl": "io.sources.jsonl",
-    "read_parquet": "io.sources.parquet",
-    "read_text": "io.sources.text",
-    "read_pairs": "io.sources.pairs",
+    "read_csv": "io.formats.csv.reader",
+    "read_jsonl": "io.formats.jsonl",
+    "read_parquet": "io.formats.parquet",
+    "read_text": "io.formats.text",
+    "read_pairs": "io.formats.text",
     "side_file": "serialize.side_files",
-    "write_to": "io.sinks",
+    "write_to": "io.formats",
 }
 
 __all__ = ["agg"]

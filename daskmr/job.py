@@ -208,7 +208,7 @@ class Job:
         validate(self.steps, complete=True)
         sink = None
         if settings.output is not None:
-            from daskmr.io.sinks import as_sink
+            from daskmr.io.formats import as_sink
 
             sink = as_sink(settings.output)
         steps: Sequence[Step] = self.steps

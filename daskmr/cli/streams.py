@@ -40,7 +40,7 @@ def data_stream() -> Iterator[IO[bytes]]:
 
 def write_pairs(pairs: Iterable[Pair], data: IO[bytes]) -> None:
     """Write ``pairs`` as the lines of a ``.txt`` output."""
-    from daskmr.io.sinks.text import TextWriter
+    from daskmr.io.formats.text import TextWriter
     from daskmr.memory.batches import batched_pairs
 
     writer = TextWriter(None)
@@ -67,8 +67,8 @@ def source_of(
     encoding: str | None = None,
 ) -> Iterator[object]:
     """Yield the source that reads ``inputs``. Standard input is saved first, so it can be split."""
+    from daskmr.io.formats import read_files
     from daskmr.io.sources.base import FileSource
-    from daskmr.io.sources.formats import read_files
     from daskmr.io.sources.memory import through_driver
 
     if not reads_stdin(inputs):

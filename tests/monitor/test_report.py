@@ -202,3 +202,14 @@ def test_the_saved_page_needs_nothing_else(tmp_path, page):
         f"partition {n}: 3 records" for n in range(3)
     ]
     assert all(bar.bounding_box()["height"] > 40 for bar in bars)
+
+
+@pytest.mark.parametrize(("bad", "total"), [(10, []), (12, ["daskmr: skipped 12 records in all"])])
+def test_the_first_ten_skipped_records_are_named(bad, total, capsys):
+    job = Job().map(lambda key, value: [(key, 1 // value)])
+    job.run([0] * bad + [1], skip_errors=bad, workers=1)
+    lines = capsys.readouterr().err.splitlines()
+    assert [line.split(": ")[1] for line in lines[:10]] == [
+        f"skipped record {n}" for n in range(10)
+    ]
+    assert lines[10:] == total

@@ -299,7 +299,7 @@ def _in_any_order(step: Step, probe: Probe, pairs: list[Pair]) -> Mismatch | Non
     several = [(key, value) for key, values in groups if values[1:] for value in values]
     for ordered in pairs, several[::-1], random.Random(0).sample(several, len(several)):
         # All keys are tried at once first, which is quicker.
-        if not (mismatch := probe(ordered)):
+        if not ordered or not (mismatch := probe(ordered)):
             continue
         if len(groups) == 1:
             return mismatch
