@@ -145,25 +145,8 @@ class Count(Aggregator):
         return builtins.sum(accumulators)
 
 
-def _stray(values: Collection[Any], bound: Any, within: Callable[[Any, Any], Any]) -> list[Any]:
-    """Return the first NaN among ``values`` in a list, if ``bound`` does not bound them all.
-
-    Python's ``min`` and ``max`` depend on where such a value stands, so would move with the splits.
-    """
-    # A class with `<` alone cannot be checked.
-    with suppress(TypeError):
-        if not all(map(within, values, repeat(bound))):
-            return [value for value in values if value != value][:1] or _refuse_order(
-                values, bound, within
-            )
-    return []
-
-
-def _refuse_order(
-    values: Collection[Any], bound: Any, within: Callable[[Any, Any], Any]
-) -> NoReturn:
-    other = next(value for value in values if not within(value, bound))
-    raise ValueError(f"{shorten(other)} and {shorten(bound)} are neither equal nor in any order")
+def _unordered(value: Any, bound: Any) -> ValueError:
+    return ValueError(f"{shorten(value)} and {shorten(bound)} are neither equal nor in any order")
 
 
 class Extreme(Aggregator):
@@ -176,7 +159,15 @@ class Extreme(Aggregator):
     def summarise(self, values: Collection[Any]) -> Any:
         best = self.pick(values)
         within = operator.le if self.pick is builtins.max else operator.ge
-        return [*_stray(values, best, within), best][0]
+        # With NaNs or sets, Python's answer depends on the order of the values, and so would move
+        # with the splits. A class that has `<` alone cannot be checked for that.
+        with suppress(TypeError):
+            if not all(map(within, values, repeat(best))):
+                for value in values:
+                    if value != value:
+                        return value
+                raise _unordered(next(value for value in values if not within(value, best)), best)
+        return best
 
     conclude = summarise  # type: ignore[assignment]
 
@@ -263,7 +254,7 @@ class Largest(Aggregator):
             above = list(compress(values, map(operator.not_, at_most)))
             for bound, lesser in pairwise([*sorted(above, reverse=True), largest[-1]]):
                 if not lesser <= bound:
-                    _refuse_order([lesser], bound, operator.le)
+                    raise _unordered(lesser, bound)
         return largest
 
     def conclude(self, accumulators: Collection[list[Any]]) -> list[Any]:

@@ -7,18 +7,23 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from operator import length_hint
+from typing import IO, Any, TypeVar
 
 from daskmr.core.metrics import FAILED_CALLS, Rejected, TaskMetrics
-from daskmr.core.progress import InputProgress
 from daskmr.core.records import Pair
 from daskmr.errors import DaskmrError, JobError
+
+T = TypeVar("T")
+
+# A task that has read everything may still have to sort it, or to empty its combiner.
+_NEARLY = 0.99
 
 
 class NeedsOneProcess(DaskmrError):
     """The job would not give its one-process answer on workers, so the run is abandoned.
 
-    ``reason`` reads on from "because". With a ``step``, it is enough that this step has one task.
+    ``reason`` is a clause to follow "because". With a ``step``, only that step needs one task.
     """
 
     def __init__(self, reason: str, step: int | None = None) -> None:
@@ -29,6 +34,54 @@ class NeedsOneProcess(DaskmrError):
     def __str__(self) -> str:
         need = "one process" if self.step is None else f"one task for step {self.step}"
         return f"the job needs {need}, because {self.reason}"
+
+
+class InputProgress:
+    """How far a task has come through its input: in bytes of files, or else in records.
+
+    Readers update it once for each batch, and the heartbeat's thread reads it.
+    """
+
+    def __init__(self) -> None:
+        #: How many records the task will read, if that is known.
+        self.records = 0
+        #: If not, the share of its bytes that it has read.
+        self.share_read = 0.0
+        self._file: IO[bytes] | None = None
+        self._in_hand: tuple[Iterator[Any], float] = iter(()), 0
+        self._done = 0.0
+
+    def hold(self, items: Iterable[T], records_each: float = 1) -> Iterator[T]:
+        """Iterate over what was last read. The iterator of a list or a dict knows what is left."""
+        self._in_hand = (rest := iter(items)), records_each
+        return rest
+
+    @contextmanager
+    def following(self, file: IO[bytes] | None) -> Iterator[None]:
+        """Take ``file``, before any decompression, as the one that is being read."""
+        outer, self._file = self._file, file
+        try:
+            yield
+        finally:
+            self._file = outer
+
+    def position(self) -> int:
+        """Return how many bytes into its file the task is."""
+        return 0 if self._file is None else self._file.tell()
+
+    def worked(self, records_in: int) -> int:
+        """Return how many of the records that were read have been handed on."""
+        items, records_each = self._in_hand
+        return max(0, records_in - round(length_hint(items) * records_each))
+
+    def done(self, records_in: int) -> float:
+        """Return the share of the work that is done, given how many records have been read."""
+        worked = self.worked(records_in)
+        if self.records:
+            self._done = max(self._done, worked / self.records)
+        elif records_in:
+            self._done = max(self._done, self.share_read * worked / records_in)
+        return min(self._done, _NEARLY)
 
 
 @dataclass(eq=False)

@@ -91,16 +91,16 @@ class StageMetrics:
     finished: float = 0.0
     #: The finished tasks, each once. In partition order when the stage has finished.
     tasks: list[TaskMetrics] = field(default_factory=list)
-    #: The latest word from each partition's task, if an observer is ``live``.
+    #: The latest progress update of each partition's task, if an observer is ``live``.
     readings: dict[int, ProgressUpdate] = field(default_factory=dict)
 
     def all_tasks(self) -> list[TaskMetrics | ProgressUpdate]:
-        """Return the finished tasks, and the readings of those that are still running."""
+        """Return the finished tasks, and the latest updates of those that are still running."""
         return list((self.readings | {task.partition: task for task in self.tasks}).values())
 
-    def total(self, figure: str) -> int:
-        """Return the sum of a figure so far. It is exact once the stage has finished."""
-        return sum(getattr(task, figure, 0) for task in self.all_tasks())
+    def total(self, metric: str) -> int:
+        """Return the sum of a metric so far. It is exact once the stage has finished."""
+        return sum(getattr(task, metric, 0) for task in self.all_tasks())
 
     def done(self) -> float:
         """Return the share of the stage's work that is done."""

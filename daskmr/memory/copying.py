@@ -45,9 +45,10 @@ _HUGE_INT = 2**4096
 _SECONDS_BETWEEN_LOOKS = 0.002
 _SUSPECT_GROWTH = 4 * 2**20
 _TRIAL_GROWTH = 2**20
-#: No thread can fill more bytes than this in a second. A trial is void if another had time to.
+#: No thread can fill more bytes than this in a second. A trial does not count if other threads ran
+#: for long enough to have caused its growth.
 _FASTEST_GROWTH = 20e9
-#: A trial ends when its copies weigh this much: the first of a class, and any later one.
+#: A class's first trial, and each later one, gives up when its copies weigh this much.
 _FIRST_TRIAL_WEIGHT, _TRIAL_WEIGHT = 4 * 1024, 128 * 1024
 
 
@@ -179,6 +180,8 @@ class Copier:
 
 
 class _TrialCopier(Copier):
+    """Copies during a trial, and so must start no trial of its own."""
+
     def _hidden_weight(self, obj: Any) -> int:
         return 0
 

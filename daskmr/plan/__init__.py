@@ -1,4 +1,7 @@
-"""What a job is: the steps that users write, and the stages of operators that they become."""
+"""What a job is: the steps that users write, and the stages of operators that they become.
+
+Read ``steps`` first, then ``operators``, and then ``stages``, which turns the one into the other.
+"""
 
 from daskmr.plan.steps import (
     Aggregate,

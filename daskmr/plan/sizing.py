@@ -50,10 +50,8 @@ class Sizing:
     def wants_large_tasks(self, stage: Stage) -> bool:
         """Tell whether each task merges its own pairs, so that fewer leave less to merge."""
         # Columns are grouped or sorted, which saves work but no space.
-        in_columns = isinstance(stage.reader, ReadColumns) and isinstance(
-            stage.writer, WriteShuffle
-        )
-        return stage.combines or (in_columns and self.on_disk)
+        in_columns = isinstance(stage.reader, ReadColumns) and self.on_disk
+        return stage.combines or (in_columns and isinstance(stage.writer, WriteShuffle))
 
     def reading_tasks(self, size: int, stage: Stage | None = None) -> int:
         """Return how many tasks of ``stage`` should read ``size`` bytes."""
@@ -67,7 +65,7 @@ class Sizing:
         return _rounded_up(-(-size // each), self.slots)
 
     def receiving_tasks(self, step: Step, size: int) -> tuple[int, bool]:
-        """Return how many tasks should receive ``size`` bytes, and if fewer would not do."""
+        """Return how many tasks should receive ``size`` bytes, and whether that is binding."""
         if isinstance(step, Top):
             return 1, True
         wanted = (isinstance(step, Reduce) and step.partitions) or self.partitions

@@ -1,1 +1,5 @@
-"""What happens inside one task: a partition comes in and blocks go out. Nothing here knows Dask."""
+"""What happens inside one task: a partition comes in and blocks go out. Nothing here knows Dask.
+
+Read ``task`` first. It lists the function that does each operator, and chains those functions by
+the streams of ``streams``.
+"""

@@ -11,9 +11,10 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain, islice, pairwise
-from typing import Any
+from typing import Any, NoReturn
 
 from daskmr.core.context import current
+from daskmr.core.equality import BadKey
 from daskmr.core.records import Pair
 from daskmr.errors import DaskmrError, JobError, shorten
 from daskmr.memory.batches import BATCH_LENGTH, batch_weight, batched_pairs, copied_pairs, weigh
@@ -22,7 +23,6 @@ from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import Copier
 from daskmr.memory.spilled import SpilledValues
 from daskmr.plan.steps import Aggregate, Callback, Hooks, MapPartitions, PerTask, Step
-from daskmr.shuffle.hashing import BadKey
 
 #: What a callback can raise, short of an interrupt.
 FAILURES = (Exception, SystemExit)
@@ -124,50 +124,84 @@ def only_yields_pairs(fn: object) -> bool:
 def _as_pair(item: Any, returned: Any) -> Pair:
     if isinstance(item, tuple | list) and len(item) == 2:
         return item[0], item[1]
+    raise _not_a_pair(item, returned)
+
+
+def _not_a_pair(item: Any, returned: Any) -> NotAPair:
     hint = "yield key, value"
     if isinstance(returned, tuple):
         item, hint = returned, "yield key, value (or return a list of pairs)"
     elif isinstance(returned, Mapping):
         item, hint = returned, "return its .items()"
-    raise NotAPair(
+    return NotAPair(
         f"it must give (key, value) pairs, but gave the {type(item).__name__} {shorten(item)}; "
         f"try: {hint}"
     )
 
 
-def pairs_in(returned: Any) -> Iterator[Pair]:
-    """Yield the pairs in what a callback returned, checking each."""
+def _items_of(returned: Any) -> Iterable[Any]:
+    """Return what a callback returned, if that can be an iterable of pairs."""
+    if type(returned) is types.GeneratorType or type(returned) is list:
+        return returned
     if returned is None:
-        return
+        return ()
     # A tuple of two might be one pair or two, so it is taken for neither.
     is_pair = isinstance(returned, tuple) and len(returned) == 2
     if is_pair or isinstance(returned, str | bytes | Mapping) or not isinstance(returned, Iterable):
-        _as_pair(None if is_pair else returned, returned)
-    for item in returned:
+        raise _not_a_pair(returned, returned)
+    return returned
+
+
+def pairs_in(returned: Any) -> Iterator[Pair]:
+    """Yield the pairs in what a callback returned, checking each."""
+    for item in _items_of(returned):
         yield item if type(item) is tuple and len(item) == 2 else _as_pair(item, returned)
 
 
 def call_each(
     step: Step, fn: Callback, arguments: Iterable[Pair], locate: Locate = nowhere
 ) -> Iterator[Pair]:
-    """Yield what ``fn`` gives for each pair of arguments."""
-    trusted = only_yields_pairs(fn)
-    for key, value in arguments:
+    """Iterate over what ``fn`` gives for each pair of arguments.
+
+    This is a hot loop, so a pair passes through one frame of ours at most, and none if it is in
+    a list that ``fn`` returns.
+    """
+
+    def fail(error: BaseException, key: Any, value: Any) -> NoReturn:
+        located = failure(step, error, (key, value), locate())
+        raise located from located.__cause__
+
+    def trusted() -> Iterator[Pair]:
+        for key, value in arguments:
+            try:
+                yield from fn(key, value)  # type: ignore[misc]
+            except FAILURES as error:
+                fail(error, key, value)
+
+    def checked(returned: Any, key: Any, value: Any) -> Iterator[Pair]:
         try:
-            returned = fn(key, value)
-            if trusted:
-                yield from returned  # type: ignore[misc]
-            elif type(returned) is list:
+            for item in _items_of(returned):
+                yield item if type(item) is tuple and len(item) == 2 else _as_pair(item, returned)
+        except FAILURES as error:
+            fail(error, key, value)
+
+    def results() -> Iterator[Iterable[Pair]]:
+        for key, value in arguments:
+            try:
+                returned = fn(key, value)
+            except FAILURES as error:
+                fail(error, key, value)
+            if type(returned) is list:
                 for item in returned:
                     if type(item) is not tuple or len(item) != 2:
-                        returned = pairs_in(returned)
                         break
-                yield from returned
-            elif returned is not None:
-                yield from pairs_in(returned)
-        except FAILURES as error:
-            located = failure(step, error, (key, value), locate())
-            raise located from located.__cause__
+                else:
+                    yield returned
+                    continue
+            if returned is not None:
+                yield checked(returned, key, value)
+
+    return trusted() if only_yields_pairs(fn) else chain.from_iterable(results())
 
 
 def call_each_or_skip(

@@ -24,9 +24,8 @@ from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Sort, Step, Top
 from daskmr.runtime.combine_policy import CombinePolicy
-from daskmr.runtime.reading import read_batches
 from daskmr.runtime.spec import Attempt, StartAgainOnRows
-from daskmr.runtime.streams import Stream
+from daskmr.runtime.streams import Stream, read_batches
 from daskmr.shuffle.sampling import KeySample
 
 _KEPT_BYTES = 24 * 2**20
@@ -81,13 +80,13 @@ def read(operator: ops.ReadColumns, attempt: Attempt, map_rows: MapRows) -> Stre
             return Stream(in_order(chain(failed, [result], results)), has_columns=True)
         failed.append(result)
     rest = chain(*(result.batches for result in failed), batches)
-    return Stream(fall_back(rest, failed[-1].reason if failed else "").batches)
+    return fall_back(rest, failed[-1].reason if failed else "")
 
 
 def _producer(operator: ops.ReadColumns) -> Producer:
     if operator.compiled:
         return operator.compiled.open()  # type: ignore[no-any-return]
-    from daskmr.runtime.frame_columns import FrameProducer
+    from daskmr.runtime.frames import FrameProducer
 
     return FrameProducer(operator.mappers[0].step)
 

@@ -15,7 +15,9 @@ _LARGEST_TABLE_BYTES = 256 * 2**20
 _TRIAL_PAIRS = 100_000
 #: A table saves too little if it gives more than this many pairs for each that it took.
 _LEAST_SAVING = 0.97
+#: For each pair that such a table took, this many bypass it, and this many times more each time.
 _BACK_OFF = 10
+_MOST_BACK_OFF = 10**6
 
 
 class CombinePolicy:
@@ -48,7 +50,7 @@ class CombinePolicy:
         """Note that the table has been emptied, and gave so many pairs."""
         if self.saves_little(given):
             self.to_bypass = self._back_off * self._taken
-            self._back_off *= _BACK_OFF
+            self._back_off = min(self._back_off * _BACK_OFF, _MOST_BACK_OFF)
         else:
             self._back_off = _BACK_OFF
         self._taken = 0

@@ -42,7 +42,11 @@ _LONGEST_STRIDE = 4000
 
 
 class _Table(ABC):
-    """Takes each pair as it is yielded, and copies and weighs only what it keeps of it."""
+    """Takes each pair as it is yielded, and copies and weighs only what it keeps of it.
+
+    Each kind has its own loop in ``add``, which is fast for a plain value whose key is already in
+    the table. Any other pair goes to ``_add_new`` or ``_add_slowly``.
+    """
 
     _ENTRY_BYTES = ENTRY_BYTES
 
@@ -53,7 +57,7 @@ class _Table(ABC):
         self._limit = limit
         #: How many pairs to add before the table is looked at again.
         self.stride = _LONGEST_STRIDE
-        #: Its weight is that of the table.
+        #: The copier's running weight serves as the weight of the whole table.
         self._copier = Copier()
 
     @abstractmethod
@@ -98,7 +102,7 @@ class _Table(ABC):
 
 
 class _Totals(_Table):
-    """Sums in place: a third faster than collecting lists, in the word count benchmark."""
+    """Keeps a running sum for each key, which is a third faster than collecting lists."""
 
     def add(self, pairs: Iterable[Pair]) -> Pair:
         totals, one = self.entries, 1
@@ -120,7 +124,8 @@ class _Totals(_Table):
         totals[key] = add_to(totals[key], value) if key in totals else start_sum(value)
 
     def is_full(self) -> bool:
-        # A sum of lists grows by the weight of each, but one of arrays does not. So weigh them.
+        # The running weight counts every value that was added. That is right for a sum of lists,
+        # but too much for one of arrays, so the totals are weighed afresh before a flush.
         if super().is_full() and not SCALARS.issuperset(map(type, self.entries.values())):
             pairs = zip(map(original, self.entries), self.entries.values())
             self._copier.weight = sum(map(footprint, pairs))
@@ -129,6 +134,8 @@ class _Totals(_Table):
 
 
 class _Counts(_Table):
+    """Keeps the number of values of each key."""
+
     def add(self, pairs: Iterable[Pair]) -> Pair:
         counts = self.entries
         key = None
@@ -145,6 +152,8 @@ class _Counts(_Table):
 
 
 class _Lists(_Table):
+    """Keeps a list of the values of each key."""
+
     _ENTRY_BYTES = 2 * ENTRY_BYTES
 
     def __init__(self, step: Step, limit: int, locate: Locate) -> None:
@@ -223,7 +232,7 @@ class _Combining:
                 assert isinstance(self._table, _Lists)
                 self._sample.add(batch, batch.pairs)
                 self._table.add_groups(batch)
-                # Values that bypassed the table now would overtake these.
+                # No pair may bypass the table now, or it would overtake these values.
                 self._policy.to_bypass = 0
                 if self._must_flush(batch.pairs):
                     yield from self._flush()

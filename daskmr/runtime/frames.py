@@ -1,19 +1,30 @@
-"""Calling a ``map_batches`` function on a DataFrame, and reading the columns that it returns."""
+"""Calling a ``map_batches`` function on DataFrames. Only a task that has one imports this."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from daskmr.core.records import Pair
+import pandas as pd
+import pyarrow as pa
+
+from daskmr.columnar import Unsupported, require
+from daskmr.columnar.columns import Coded, Column, Tuples, from_values, repeated
+from daskmr.columnar.numbers import widened
+from daskmr.columnar.producing import Columns, Producer
+from daskmr.columnar.tables import from_arrow
+from daskmr.core.context import current
+from daskmr.core.records import Batch, Pair
 from daskmr.errors import shorten
-from daskmr.memory.batches import weigh
+from daskmr.io.series import as_values, frame_of, has_gaps, with_none
+from daskmr.memory.batches import copied_pairs, weigh, with_weight
+from daskmr.memory.budget import TaskMemory
+from daskmr.memory.copying import Copier
 from daskmr.plan.steps import MapBatches
 from daskmr.runtime.calls import FAILURES, NotAPair, failure
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 #: About the bytes of records in a frame. Each pandas operation has a high fixed cost.
 FRAME_BYTES = 8 * 2**20
@@ -46,10 +57,6 @@ def call(step: MapBatches, frame: pd.DataFrame, place: Any = None) -> tuple[Any,
 
 
 def _as_series(part: Any, lengths: set[int]) -> Any:
-    import pandas as pd
-
-    from daskmr.io.series import as_values, has_gaps, with_none
-
     if isinstance(part, pd.DataFrame):
         lengths.add(len(part))
         part = tuple(column for _, column in part.items())
@@ -69,8 +76,6 @@ def _as_series(part: Any, lengths: set[int]) -> Any:
 
 
 def _objects(part: Any, rows: int) -> Iterable[Any]:
-    import pandas as pd
-
     if isinstance(part, tuple) and part:
         return zip(*(_objects(field, rows) for field in part))
     return part.tolist() if isinstance(part, pd.Series) else repeat(part, rows)
@@ -85,8 +90,6 @@ def map_batches(step: MapBatches, batches: Iterable[list[Pair]], budget: int) ->
     """Do ``step`` on pairs that came from other steps. Their keys are the frames' index."""
 
     def mapped(held: list[Pair]) -> Iterator[Pair]:
-        from daskmr.io.series import frame_of
-
         keys, records = map(list, zip(*held))
         return pairs_of(*call(step, frame_of(records, keys)))
 
@@ -100,3 +103,62 @@ def map_batches(step: MapBatches, batches: Iterable[list[Pair]], budget: int) ->
             held, weight = [], 0
     if held:
         yield from mapped(held)
+
+
+@dataclass
+class FrameProducer(Producer):
+    """Reads a source as DataFrames, and gives what the step's function returns as columns."""
+
+    group_bytes = FRAME_BYTES
+    step: MapBatches
+
+    def batch_size(self, memory: TaskMemory) -> int:
+        return min(self.group_bytes, memory.share // 4)
+
+    def load(self, batch: Batch) -> tuple[Any, int]:
+        frame = batch.frame()
+        if frame is None:
+            raise Unsupported("records that are Python's already")
+        return frame, self.group_bytes
+
+    def produce(self, batches: list[Batch], data: list[Any]) -> list[Columns | list[Pair]]:
+        [batch], [frame] = batches, data
+        current().metrics.records_in += len(frame)
+        if not len(frame):
+            return []
+        keys, values, rows = call(self.step, frame, lambda: batch.place(0))
+        if not rows:
+            return []
+        try:
+            return [Columns(_column(keys, rows), _column(values, rows))]
+        except Unsupported:
+            # Rows may share an object, as they do after `explode`.
+            copier = Copier()
+            pairs = copied_pairs(pairs_of(keys, values, rows), copier, sys.maxsize)
+            return [with_weight(pairs, max(copier.weight, weigh(pairs)))]
+
+    def fell_back(self, reason: str) -> None:
+        """The function gets a frame either way, so there is nothing to report."""
+
+
+def _column(part: Any, rows: int) -> Column:
+    """Return a column whose ``tolist()`` equals that of ``part``."""
+    if isinstance(part, tuple) and part:
+        return Tuples(tuple(_column(field, rows) for field in part))
+    if not isinstance(part, pd.Series):
+        return repeated(part, rows)
+    dtype = part.dtype
+    if not isinstance(dtype, pd.api.extensions.ExtensionDtype) and dtype.kind in "iufb":
+        return widened(part.to_numpy())
+    if pd.api.types.is_object_dtype(dtype):
+        return from_values(part.tolist())
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _column(pd.Series(dtype.categories), rows).take(part.cat.codes.to_numpy())
+    if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
+        codes, moments = part.factorize()
+        return Coded(codes, moments.tolist())
+    require(dtype.kind in "iufbU" or isinstance(dtype, pd.StringDtype), f"values of {dtype}")
+    try:
+        return from_arrow(pa.array(part))
+    except (pa.ArrowException, UnicodeError):
+        raise Unsupported(f"values of {dtype}") from None

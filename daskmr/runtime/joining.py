@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from dataclasses import dataclass
+from itertools import chain, repeat
 from numbers import Integral, Real
 from operator import itemgetter
 from typing import Any
 
 from daskmr.core.context import current
+from daskmr.core.equality import PLAIN_KEYS, BadKey, groupable, groupable_pairs, original, originals
 from daskmr.core.records import ATOMS, Pair
-from daskmr.memory.blocks import load
+from daskmr.errors import JobError, shorten
+from daskmr.memory.blocks import encode, load
+from daskmr.memory.copying import Copier
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Join, Step
 from daskmr.runtime.calls import Locate, blaming, failure
-from daskmr.runtime.lending import Lender
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
 from daskmr.shuffle.grouping import in_hash_order
-from daskmr.shuffle.hashing import PLAIN_KEYS, BadKey, groupable, groupable_pairs, original
 from daskmr.shuffle.segments import Segment, blocks_of
 
+#: The values of the side of a join that has none for a key.
 _MISSING = (None,)
+_LARGE_BYTES = 16 * 1024
+_MOST_LENT_BYTES = 16 * 2**20
 _PLAIN_NAMES = ((str, "str"), (bytes, "bytes"), (Integral, "int"), (Real, "float"))
 
 
@@ -50,11 +56,69 @@ class _KeyTypes:
         self._metrics.join_keys[self._number] = None
 
 
+@dataclass
+class _Loan:
+    key: Any
+    value: Any
+    weight: int
+    #: None until the value itself is given out.
+    checksum: int | None = None
+
+
+class _Lender:
+    """Gives one value to several pairs, so that none of them sees another's changes.
+
+    Each pair gets a copy of a small value. A large one, such as a table that every record is joined
+    with, would take too long to copy. So its pairs share it, and it is an error if they change it.
+    """
+
+    def __init__(self, step: Step) -> None:
+        self._step = step
+        #: The large values by their ``id``, the most recently lent last, and their weight.
+        self._loans: dict[int, _Loan] = {}
+        self._weight = 0
+
+    def lend(self, key: Any, value: Any) -> Any:
+        """Return ``value``, or a copy of it, for one more pair that has ``key``."""
+        if loan := self._loans.pop(id(value), None):
+            self._loans[id(value)] = loan
+            if loan.checksum is None:
+                loan.checksum = _checksum(value)
+            return value
+        copier = Copier()
+        copy = copier.copy(value)
+        if copy is not value and copier.weight > _LARGE_BYTES:
+            # The latest loan stays, since it may be the other half of the pair in hand.
+            while self._weight > _MOST_LENT_BYTES and len(self._loans) > 1:
+                self._end_oldest_loan()
+            self._loans[id(value)] = _Loan(key, value, copier.weight)
+            self._weight += copier.weight
+        return copy
+
+    def finish(self) -> None:
+        """Make sure that no shared value has changed."""
+        while self._loans:
+            self._end_oldest_loan()
+
+    def _end_oldest_loan(self) -> None:
+        loan = self._loans.pop(next(iter(self._loans)))
+        self._weight -= loan.weight
+        if loan.checksum is not None and loan.checksum != _checksum(loan.value):
+            problem = (
+                f"a later step changed a value of the key {shorten(loan.key)}, which is large and "
+                "is joined to several pairs; make that step change a copy of it"
+            )
+            raise failure(self._step, JobError(problem))
+
+
+def _checksum(value: Any) -> int:
+    return zlib.crc32(encode([value]))
+
+
 def join(step: Join, tables: Iterable[list[dict[Any, Sequence[Any]]]]) -> Iterator[Pair]:
     """Yield ``(key, (left, right))`` for each pair of tables, the left values in the outer loop."""
-    unmatched = () if step.how == "inner" else _MISSING
     types: _KeyTypes | None = _KeyTypes(step)
-    lend = (lender := Lender(step)).lend
+    lend = (lender := _Lender(step)).lend
     for left, right in tables:
         if types and left.keys().isdisjoint(right):
             types.note(0, left)
@@ -62,13 +126,21 @@ def join(step: Join, tables: Iterable[list[dict[Any, Sequence[Any]]]]) -> Iterat
         elif types:
             types.matched()
             types = None
-        keys = dict.fromkeys(chain(left, right)) if step.how == "outer" else left
-        for slot in in_hash_order(keys):
-            key, others = original(slot), right.get(slot, unmatched)
-            values = left.get(slot, _MISSING) if others else ()
+        keys: Iterable[Any] = left
+        if step.how == "inner":
+            keys = filter(right.__contains__, left)
+        elif step.how == "outer":
+            keys = dict.fromkeys(chain(left, right))
+        slots = in_hash_order(keys)
+        sides = (map(side.get, slots, repeat(_MISSING)) for side in (left, right))
+        for key, values, others in zip(originals(slots), *sides):
+            if len(values) == 1 and len(others) == 1:
+                [value], [other] = values, others
+                yield key, (value, other)
+                continue
             for value in values:
                 for other in others:
-                    # Whatever goes into several pairs is lent to each.
+                    # A value that can change, and goes into several pairs, is lent to each.
                     own = value if len(others) == 1 or type(value) in ATOMS else lend(key, value)
                     other = other if len(values) == 1 or type(other) in ATOMS else lend(key, other)
                     yield key, (own, other)
@@ -101,7 +173,7 @@ def _looked_up(
         table = _table([*chain.from_iterable(map(groupable_pairs, map(load, blocks_of(side))))])
     find, unmatched = table.get, () if step.how == "inner" else _MISSING
     types, seen, has_matched = _KeyTypes(step), set(), False
-    lend = (lender := Lender(step)).lend
+    lend = (lender := _Lender(step)).lend
     for key, value in pairs:
         try:
             others = find(key if type(key) in PLAIN_KEYS else groupable(key), unmatched)

@@ -12,10 +12,9 @@ from daskmr.errors import DaskmrError
 from daskmr.memory.copying import copy_of
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Callback, Map
-from daskmr.runtime import calls, frames
-from daskmr.runtime.reading import Cursor, read_batches
+from daskmr.runtime import calls
 from daskmr.runtime.spec import Attempt
-from daskmr.runtime.streams import Stream, UncaughtPairs
+from daskmr.runtime.streams import Cursor, Stream, UncaughtPairs, read_batches
 
 
 def stream_of(batches: Iterable[Batch], limit: int | None = None) -> Stream:
@@ -65,5 +64,7 @@ def call_on_partition(operator: ops.CallOnPartition, stream: Stream, attempt: At
 
 def call_on_frames(operator: ops.CallOnFrames, stream: Stream, attempt: Attempt) -> Stream:
     """Call a function on DataFrames that are made from the pairs."""
+    from daskmr.runtime.frames import map_batches
+
     budget = attempt.memory.budget
-    return Stream([frames.map_batches(operator.step, stream.lists(budget), budget)])
+    return Stream([map_batches(operator.step, stream.lists(budget), budget)])

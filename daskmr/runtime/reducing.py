@@ -14,19 +14,11 @@ from daskmr.memory.budget import TaskMemory
 from daskmr.memory.spilled import SpilledValues
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Callback, Reduce
-from daskmr.runtime.calls import (
-    FAILURES,
-    call_each,
-    failure,
-    only_yields_pairs,
-    pairs_in,
-    with_hooks,
-)
+from daskmr.runtime import calls
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
+from daskmr.shuffle.grouping import Group
 from daskmr.shuffle.sorting import Order, Run, merge, write_runs
-
-Group = tuple[Any, Sequence[Any]]
 
 _second = itemgetter(1)
 _ASCENDING = Order()
@@ -59,8 +51,8 @@ def _with_sorted_values(
     for key, values in groups:
         try:
             values = _sorted_values(step, values, memory)
-        except FAILURES as error:
-            located = failure(step, error, (key, values))
+        except calls.FAILURES as error:
+            located = calls.failure(step, error, (key, values))
             raise located from located.__cause__
         yield key, values
 
@@ -76,9 +68,9 @@ def _reduced(
             if kind is SpilledValues:
                 spilled = ((key, cast(SpilledValues, v).keep_changes()) for key, v in alike)
                 # The reducer may pass its values on. A batch has a plain list in their place.
-                yield from batched_pairs(call_each(step, fn, spilled), memory.budget)
+                yield from batched_pairs(calls.call_each(step, fn, spilled), memory.budget)
             else:
-                yield call_each(step, fn, alike)
+                yield calls.call_each(step, fn, alike)
 
     return chain.from_iterable(parts())
 
@@ -86,15 +78,14 @@ def _reduced(
 def call_reducer(operator: ops.CallReducer, groups: Stream, attempt: Attempt) -> Stream:
     """Call a reducer on each group."""
     step, memory = operator.step, attempt.memory
-    return Stream(
-        [with_hooks(step, step.fn, lambda fn: _reduced(step, fn, groups.pairs(), memory))]
-    )
+    pairs = calls.with_hooks(step, step.fn, lambda fn: _reduced(step, fn, groups.pairs(), memory))
+    return Stream([pairs])
 
 
 def reduce_numbered(operator: ops.ReduceNumbered, groups: Stream, attempt: Attempt) -> Stream:
     """Reduce what ``NumberKeys`` packed, and give ``(position of the key, pair)``."""
     step, memory = operator.step, attempt.memory
-    fn, position, trusted = step.fn, -1, only_yields_pairs(step.fn)
+    fn, position, trusted = step.fn, -1, calls.only_yields_pairs(step.fn)
     assert callable(fn), "a reducer with hooks has no order of first appearance"
 
     def unpacked() -> Iterator[Group]:
@@ -112,7 +103,7 @@ def reduce_numbered(operator: ops.ReduceNumbered, groups: Stream, attempt: Attem
 
     def placed(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
         returned: Any = fn(key, values)
-        for pair in returned if trusted else pairs_in(returned):
+        for pair in returned if trusted else calls.pairs_in(returned):
             yield position, pair
 
     return Stream([_reduced(step, placed, unpacked(), memory)])
@@ -137,7 +128,7 @@ def whole_fold(operator: ops.WholeFold, groups: Stream, attempt: Attempt) -> Str
     def answer(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
         yield key, fold.conclude([fold.summarise(values)])
 
-    return Stream([call_each(operator.step, answer, groups.pairs())])
+    return Stream([calls.call_each(operator.step, answer, groups.pairs())])
 
 
 def merge_folds(operator: ops.MergeFolds, groups: Stream, attempt: Attempt) -> Stream:
@@ -152,12 +143,12 @@ def merge_folds(operator: ops.MergeFolds, groups: Stream, attempt: Attempt) -> S
         rest = iter(table)
         while some := list(islice(rest, BATCH_LENGTH)):
             keys, accumulators = zip(*some)
-            totals: Iterable[Pair] = call_each(step, answer, some)
+            totals: Iterable[Pair] = calls.call_each(step, answer, some)
             with suppress(Exception):
                 if set(map(type, chain.from_iterable(accumulators))) <= {int, float}:
                     totals = list(zip(keys, map(sum, accumulators)))
             yield totals
 
     if step.fold.primitive not in ("sum", "count"):
-        return Stream([call_each(step, answer, groups.pairs())])
+        return Stream([calls.call_each(step, answer, groups.pairs())])
     return Stream([chain.from_iterable(chain.from_iterable(map(added_up, groups.batches)))])

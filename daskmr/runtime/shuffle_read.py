@@ -11,61 +11,79 @@ from daskmr.core.context import current
 from daskmr.core.equality import groupable_pairs, originals
 from daskmr.core.records import Pair
 from daskmr.memory.batches import BATCH_LENGTH, part_of, weigh
-from daskmr.memory.budget import TaskMemory
 from daskmr.memory.spilled import collected
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Join, Reduce, Step
-from daskmr.runtime.calls import (
-    blaming,
-)
+from daskmr.runtime.calls import blaming
 from daskmr.runtime.joining import join
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
 from daskmr.runtime.writing import has_own_rank, order_of
-from daskmr.shuffle.grouping import Groups, hash_tables, in_hash_order
+from daskmr.shuffle.grouping import Group, Groups, hash_tables, in_hash_order
+from daskmr.shuffle.ranges import received_runs
 from daskmr.shuffle.segments import Segment
-from daskmr.shuffle.sorting import merge, received_runs
-from daskmr.shuffle.top import first
-
-Group = tuple[Any, Sequence[Any]]
+from daskmr.shuffle.sorting import first, merge
 
 _second = itemgetter(1)
 
 
-def _tables(
-    step: Step, segments: list[Segment], bits: int, memory: TaskMemory
-) -> Iterator[list[dict[Any, Sequence[Any]]]]:
+def _segments(attempt: Attempt) -> list[Segment]:
+    segments: list[Segment] = attempt.inputs
+    current().progress.records = sum(block.length for each in segments for block in each.blocks)
+    return segments
+
+
+def _tables(step: Step, attempt: Attempt) -> Iterator[list[dict[Any, Sequence[Any]]]]:
+    sides = 2 if isinstance(step, Join) else 1
     with blaming(step):
-        yield from hash_tables(segments, bits, memory, sides=1 + isinstance(step, Join))
+        yield from hash_tables(_segments(attempt), attempt.spec.bits_in, attempt.memory, sides)
 
 
-def _hashed_groups(
-    step: Step, segments: list[Segment], bits: int, memory: TaskMemory
-) -> Iterator[Iterable[Group]]:
-    progress, counted = current().progress, 0
-    for (table,) in _tables(step, segments, bits, memory):
-        keys = in_hash_order(table)
-        rest = progress.hold(keys, (memory.metrics.records_in - counted) / (len(keys) or 1))
-        counted = memory.metrics.records_in
-        # Popping frees each group as soon as it is reduced.
-        yield zip(originals(keys), map(table.pop, rest))
-
-
-def _merged(step: Step, segments: list[Segment], memory: TaskMemory) -> Iterator[list[Any]]:
+def _merged(step: Step, attempt: Attempt) -> Iterator[list[Any]]:
     with blaming(step):
-        for window in merge(received_runs(segments), order_of(step), memory):
-            memory.metrics.records_in += len(window)
+        for window in merge(received_runs(_segments(attempt)), order_of(step), attempt.memory):
+            attempt.memory.metrics.records_in += len(window)
             yield window
 
 
-def _ordered_groups(
-    step: Reduce, segments: list[Segment], memory: TaskMemory
-) -> Iterator[Iterable[Group]]:
-    """Group sorted pairs. The keys of a window's last rank may go on in the next window."""
+def _in_batches(windows: Iterable[list[Any]], ranked: bool) -> Iterator[list[Pair]]:
+    """Cut sorted windows into batches of pairs, which need neither copying nor weighing."""
+    for window in windows:
+        for start in current().progress.hold(range(0, len(window), BATCH_LENGTH), BATCH_LENGTH):
+            batch = part_of(window, start, BATCH_LENGTH)
+            if ranked:
+                batch[:] = map(_second, batch)
+            yield batch
+
+
+def group_by_hash(operator: ops.GroupByHash, attempt: Attempt) -> Stream:
+    """Give a batch of groups for each hash table. A table's spilled values last until the next."""
+    metrics, progress = attempt.memory.metrics, current().progress
+
+    def batches() -> Iterator[Iterable[Group]]:
+        counted = 0
+        for (table,) in _tables(operator.step, attempt):
+            keys = in_hash_order(table)
+            rest = progress.hold(keys, (metrics.records_in - counted) / (len(keys) or 1))
+            counted = metrics.records_in
+            # Popping frees each group as soon as it is reduced.
+            yield zip(originals(keys), map(table.pop, rest))
+
+    return Stream(batches())
+
+
+def group_by_range(operator: ops.GroupByRange, attempt: Attempt) -> Stream:
+    """Give the groups of sorted runs, in order."""
+    return Stream(_ordered_groups(operator.step, attempt))
+
+
+def _ordered_groups(step: Reduce, attempt: Attempt) -> Iterator[Iterable[Group]]:
+    """Group sorted pairs. The keys of a window's last rank stay, as the next may have more."""
+    memory = attempt.memory
     groups, order, ranked = Groups(memory), order_of(step), has_own_rank(step)
     staying: dict[Any, None] = {}
     last_rank = None
-    for window in _merged(step, segments, memory):
+    for window in _merged(step, attempt):
         with blaming(step):
             pairs = groupable_pairs(list(map(_second, window)) if ranked else window)
         groups.add(pairs, weigh(window))
@@ -82,48 +100,9 @@ def _ordered_groups(
     yield zip(originals(done), done.values())
 
 
-def _in_batches(windows: Iterable[list[Any]], ranked: bool) -> Iterator[list[Pair]]:
-    """Cut sorted windows into batches of pairs, which need neither copying nor weighing."""
-    for window in windows:
-        for start in current().progress.hold(range(0, len(window), BATCH_LENGTH), BATCH_LENGTH):
-            batch = part_of(window, start, BATCH_LENGTH)
-            if ranked:
-                batch[:] = map(_second, batch)
-            yield batch
-
-
-def _regrouped(parts: Iterable[Pair], memory: TaskMemory) -> Iterator[Group]:
-    """Join the parts ``(position, (key, some values))`` of each group that awaited its reducer."""
-    for _, placed in groupby(parts, itemgetter(0)):
-        rest = map(_second, placed)
-        key, values = next(rest)
-        if (following := next(rest, None)) is not None:
-            lists = chain([values, following[1]], map(_second, rest))
-            values = collected(chain.from_iterable(lists), memory)
-        yield key, values
-
-
-def _segments(attempt: Attempt) -> list[Segment]:
-    segments: list[Segment] = attempt.inputs
-    current().progress.records = sum(block.length for each in segments for block in each.blocks)
-    return segments
-
-
-def group_by_hash(operator: ops.GroupByHash, attempt: Attempt) -> Stream:
-    """Give a batch of groups for each hash table. A table's spilled values last until the next."""
-    bits = attempt.spec.bits_in
-    return Stream(_hashed_groups(operator.step, _segments(attempt), bits, attempt.memory))
-
-
-def group_by_range(operator: ops.GroupByRange, attempt: Attempt) -> Stream:
-    """Give the groups of sorted runs, in order."""
-    return Stream(_ordered_groups(operator.step, _segments(attempt), attempt.memory))
-
-
 def join_by_hash(operator: ops.JoinByHash, attempt: Attempt) -> Stream:
     """Give the joined pairs of both sides' buckets."""
-    tables = _tables(operator.step, _segments(attempt), attempt.spec.bits_in, attempt.memory)
-    return Stream([join(operator.step, tables)])
+    return Stream([join(operator.step, _tables(operator.step, attempt))])
 
 
 def merge_top(operator: ops.MergeTop, attempt: Attempt) -> Stream:
@@ -138,20 +117,23 @@ def merge_top(operator: ops.MergeTop, attempt: Attempt) -> Stream:
     return Stream(_in_batches(windows(), has_own_rank(step)))
 
 
-def merge_sorted(operator: ops.MergeSorted, attempt: Attempt) -> Stream:
-    """Give the pairs of sorted runs, in order."""
-    windows = _merged(operator.step, _segments(attempt), attempt.memory)
-    return Stream(_in_batches(windows, has_own_rank(operator.step)))
-
-
-def restore_order(operator: ops.RestoreOrder, attempt: Attempt) -> Stream:
-    """Give the pairs of sorted runs of ``(position, pair)``."""
-    windows = _merged(operator.step, _segments(attempt), attempt.memory)
-    return Stream(_in_batches(windows, ranked=True))
+def merge_sorted(operator: ops.MergeSorted | ops.RestoreOrder, attempt: Attempt) -> Stream:
+    """Give the pairs of sorted runs, in order, without any rank or position in front of them."""
+    ranked = isinstance(operator, ops.RestoreOrder) or has_own_rank(operator.step)
+    return Stream(_in_batches(_merged(operator.step, attempt), ranked))
 
 
 def restore_groups(operator: ops.RestoreGroups, attempt: Attempt) -> Stream:
-    """Give whole groups, from sorted runs of their parts."""
-    windows = _merged(operator.step, _segments(attempt), attempt.memory)
-    parts = chain.from_iterable(_in_batches(windows, ranked=False))
-    return Stream([_regrouped(parts, attempt.memory)])
+    """Give whole groups, from sorted runs of their parts: ``(position, (key, some values))``."""
+    parts = chain.from_iterable(_in_batches(_merged(operator.step, attempt), ranked=False))
+
+    def groups() -> Iterator[Group]:
+        for _, placed in groupby(parts, itemgetter(0)):
+            rest = map(_second, placed)
+            key, values = next(rest)
+            if (following := next(rest, None)) is not None:
+                lists = chain([values, following[1]], map(_second, rest))
+                values = collected(chain.from_iterable(lists), attempt.memory)
+            yield key, values
+
+    return Stream([groups()])

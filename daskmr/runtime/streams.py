@@ -1,17 +1,21 @@
-"""What operators hand to each other: a stream of batches, each of rows or of columns."""
+"""The streams of batches that operators hand to each other, and reading the first from splits."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice, starmap
+from operator import length_hint
 from typing import Any
 
-from daskmr.core.records import Pair
+from daskmr.core.context import current
+from daskmr.core.records import BATCH_BYTES, Batch, Pair, Split
+from daskmr.errors import DaskmrError, InputError
+from daskmr.io.sources.blocks import PairBatch
 from daskmr.memory.batches import batched_pairs
+from daskmr.plan.steps import Callback
 from daskmr.runtime.calls import Locate, nowhere
-from daskmr.runtime.reading import Cursor
 
 
 @dataclass
@@ -60,8 +64,8 @@ class Stream:
 class UncaughtPairs:
     """A batch that comes straight from a callback, with no frame of ours to catch its errors.
 
-    That frame would cost time for every pair. Whoever takes the pairs does so
-    within ``locating()``, which says where a failure was.
+    Such a frame would cost time for every pair. Instead, whoever takes the pairs does so within
+    ``locating()``, which says where a failure was.
     """
 
     pairs: Iterator[Pair]
@@ -80,3 +84,74 @@ def taking(batch: Iterable[Pair]) -> Iterator[Iterator[Pair]]:
             yield batch.pairs
     else:
         yield iter(batch)
+
+
+def read_batches(splits: Iterable[Split], size: int = BATCH_BYTES) -> Iterator[Batch]:
+    """Yield the batches of ``splits``. Whatever goes wrong in reading names the split."""
+    batches = _read_batches(splits, size)
+    # A failure keeps the task's frames alive, and they would keep the input open.
+    current().cleanup.callback(batches.close)
+    return batches
+
+
+def _read_batches(splits: Iterable[Split], size: int) -> Generator[Batch, None, None]:
+    for split in splits:
+        try:
+            for batch in split.batches(size):
+                yield batch
+                if watch := current().watch:
+                    watch.glance()
+        except DaskmrError:
+            raise
+        except Exception as error:
+            raise InputError(f"{type(error).__name__}: {error}", place=str(split)) from error
+
+
+class Cursor:
+    """Hands out the pairs of some batches, and can tell afterwards which one went last.
+
+    It does no work per record: the position is read off the batch's list iterator.
+    """
+
+    def __init__(self, batches: Iterable[Batch], limit: int | None = None) -> None:
+        self._batches = batches
+        self._limit = limit
+        self._batch: Batch = PairBatch([])
+        self._records: list[Any] = []
+        self._rest: Iterator[Any] = iter(())
+
+    def _pairs_by_batch(self) -> Iterator[Iterable[Pair]]:
+        task = current()
+        metrics, progress = task.metrics, task.progress
+        for batch in self._batches:
+            records = batch.records()
+            if self._limit is not None:
+                records = records[: self._limit]
+                self._limit -= len(records)
+            metrics.records_in += len(records)
+            self._batch, self._records, self._rest = batch, records, iter(records)
+            progress.hold(self._rest)
+            yield task.paced(batch.pairs(self._rest))
+            if self._limit == 0:
+                return
+
+    def pairs(self) -> Iterator[Pair]:
+        """Iterate over the pairs."""
+        return chain.from_iterable(self._pairs_by_batch())
+
+    def mapped(self, fn: Callback) -> Iterator[Pair]:
+        """Iterate over what the generator function ``fn`` yields, with no Python frame of ours."""
+        calls: Any = chain.from_iterable(starmap(fn, pairs) for pairs in self._pairs_by_batch())
+        return chain.from_iterable(calls)
+
+    def _index(self) -> int:
+        return len(self._records) - length_hint(self._rest) - 1
+
+    def place(self) -> str | None:
+        """Say where the last pair came from."""
+        return self._batch.place(self._index()) if self._index() >= 0 else None
+
+    def last(self) -> Pair | None:
+        """Return the last pair."""
+        pairs = self._batch.pairs(iter(self._records))
+        return next(islice(pairs, self._index(), None)) if self._index() >= 0 else None

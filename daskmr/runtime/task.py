@@ -19,10 +19,9 @@ from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Sort, Top
 from daskmr.runtime import combining, joining, mapping, reducing, shuffle_read, writing
-from daskmr.runtime.heartbeat import signalling
-from daskmr.runtime.reading import read_batches
+from daskmr.runtime.heartbeat import reporting_progress
 from daskmr.runtime.spec import Attempt, StartAgainOnRows, TaskSpec
-from daskmr.runtime.streams import Stream
+from daskmr.runtime.streams import Stream, read_batches
 from daskmr.serialize import dump_data
 from daskmr.serialize.state.observing import observed
 from daskmr.serialize.state.rules import WrongGuess
@@ -48,7 +47,7 @@ _READERS: dict[type, Callable[[Any, Attempt], Stream]] = {
     ops.JoinByHash: shuffle_read.join_by_hash,
     ops.MergeTop: shuffle_read.merge_top,
     ops.MergeSorted: shuffle_read.merge_sorted,
-    ops.RestoreOrder: shuffle_read.restore_order,
+    ops.RestoreOrder: shuffle_read.merge_sorted,
     ops.RestoreGroups: shuffle_read.restore_groups,
 }
 _TRANSFORMS: dict[type, Callable[[Any, Stream, Attempt], Stream]] = {
@@ -88,18 +87,18 @@ def run_task(
     The result is a partition of a Bag.
     """
     started, folder, may_total_columns = time.time(), spec.shared_folder, True
+    # An attempt may find that a fast path does not apply. The task then starts again without it.
     while True:
-        task = TaskContext(
-            TaskMetrics(partition, worker, started), spec.partitions, spec.skip_errors
-        )
-        summary, segments = Summary(task.metrics), []
+        metrics = TaskMetrics(partition, worker, started)
+        task = TaskContext(metrics, spec.partitions, spec.skip_errors)
+        summary, segments = Summary(metrics), []
         try:
             with calm_collector(), own_task(task), _loaded(code, spec, summary) as stage:
                 memory = TaskMemory(task, spec.budget, scratch or folder, folder, spec.inline_bytes)
                 memory.stage_bytes = spec.size
                 tables = dict(zip(stage.broadcasts, broadcasts))
                 attempt = Attempt(spec, memory, inputs, tables, summary, may_total_columns)
-                with signalling(spec.heartbeat, spec.stage, task, memory.out):
+                with reporting_progress(spec.heartbeat, spec.stage, task, memory.out):
                     segments = _run(stage, attempt)
         except WrongGuess:
             continue
@@ -107,8 +106,8 @@ def run_task(
             may_total_columns = False
             continue
         summary.sizes = {segment.slot: segment.nbytes for segment in segments}
-        task.metrics.records_mapped = task.metrics.records_mapped or task.metrics.records_out
-        task.metrics.finished = time.time()
+        metrics.records_mapped = metrics.records_mapped or metrics.records_out
+        metrics.finished = time.time()
         return [Output(segments, dump_data(summary))]
 
 
@@ -129,7 +128,8 @@ def _run(stage: Stage, attempt: Attempt) -> list[Segment]:
             watch.first_records = partial(_first_records, attempt)
     stream = _READERS[type(reader)](reader, attempt)
     if watch and transforms and isinstance(reader, ops.ReadShuffle):
-        # A source's records are paced by their cursor.
+        # The watch looks at the callbacks' variables between groups, as a cursor lets it do
+        # between the records of a source.
         stream = replace(stream, batches=map(watch.paced, stream.batches))
     return _WRITERS[type(writer)](writer, _through(transforms, stream, attempt), attempt)
 

@@ -5,21 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from daskmr.core.equality import BadKey, groupable
 from daskmr.core.records import Pair, Sink
+from daskmr.errors import JobError
 from daskmr.memory.batches import batched, pair_count, weigh, with_weight
 from daskmr.memory.blocks import Block, fit_to_travel
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import footprint
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Reduce, Sort, Step, Top
-from daskmr.runtime.bad_keys import locating_bad_keys
-from daskmr.runtime.calls import blaming, call_each
+from daskmr.runtime.calls import Locate, blaming, call_each, failure
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
 from daskmr.shuffle.buckets import scatter
+from daskmr.shuffle.hashing import stable_hash
+from daskmr.shuffle.ranges import NO_BOUNDS, send_runs
 from daskmr.shuffle.segments import Segment, Summary
-from daskmr.shuffle.sorting import NO_BOUNDS, Order, send_runs
-from daskmr.shuffle.top import best_runs
+from daskmr.shuffle.sorting import Order, best_runs
 
 #: A task that writes the job's output also keeps its pairs for the ``Result``, up to this size.
 KEPT_BYTES = 2 * 2**20
@@ -39,6 +41,7 @@ def has_own_rank(step: Step) -> bool:
 
 
 def _ranked(step: Step, batches: Iterable[list[Pair]]) -> Iterable[list[Any]]:
+    """Return the items that ``step`` sorts: the pairs themselves, or ``(rank, pair)``."""
     if not has_own_rank(step):
         return batches
 
@@ -76,21 +79,44 @@ def write_shuffle(operator: ops.WriteShuffle, stream: Stream, attempt: Attempt) 
         batches = for_shuffle(step, stream, memory)
     else:
         batches = stream.lists(memory.budget)
-    with (
-        blaming(step),
-        locating_bad_keys(step, _counted(batches, memory), stream.locate) as located,
-    ):
-        segments = _shuffled(operator, located, attempt)
+    latest: list[Pair] = []
+
+    def watched() -> Iterator[list[Pair]]:
+        nonlocal latest
+        for latest in _counted(batches, memory):
+            yield fit_to_travel(latest)
+
+    with blaming(step):
+        try:
+            segments = _shuffled(operator, watched(), attempt)
+        except BadKey as error:
+            raise _bad_key(step, error, latest, stream.locate) from None
     memory.metrics.bytes_shuffled = memory.out.nbytes
     return segments
+
+
+def _bad_key(step: Step, error: BadKey, batch: list[Pair], locate: Locate) -> BaseException:
+    """Return the error for a key in ``batch`` that cannot be grouped.
+
+    A shuffle takes a whole batch, so only the record of its last pair is still known. Usually all
+    keys are of one kind, and then the last is bad too. If not, the error says "at or before".
+    """
+    try:
+        if isinstance(batch, list) and batch:
+            stable_hash(groupable(batch[-1][0]))
+    except BadKey as last_error:
+        return failure(step, last_error, place=locate())
+    located = failure(step, error, place=locate())
+    assert isinstance(located, JobError)
+    located.read_ahead = True
+    return located
 
 
 def _shuffled(
     operator: ops.WriteShuffle, batches: Iterable[list[Pair]], attempt: Attempt
 ) -> list[Segment]:
-    step, memory, summary = operator.step, attempt.memory, attempt.summary
+    step, memory = operator.step, attempt.memory
     metrics, origin = memory.metrics, memory.metrics.partition
-    batches = map(fit_to_travel, batches)
     if isinstance(step, Top):
         runs = best_runs(_ranked(step, batches), step.n, order_of(step), memory)
         written = [run.write(memory.out, memory, memory.share // 16)[0] for run in runs]
@@ -98,9 +124,7 @@ def _shuffled(
         metrics.records_mapped, metrics.records_out = metrics.records_out, sent
         return [Segment(origin, slot, run, marks=NO_BOUNDS) for slot, run in enumerate(written)]
     if ops.partitioning_of(step) == "range":
-        return send_runs(
-            _ranked(step, batches), memory.stage_bytes, order_of(step), memory, summary
-        )
+        return send_runs(_ranked(step, batches), order_of(step), memory, attempt.summary)
     buckets = scatter(batches, attempt.spec.bits_out, memory.out, memory)
     side = int(operator.left is not None)
     return [Segment(origin, bucket, blocks, side) for bucket, blocks in buckets.items()]

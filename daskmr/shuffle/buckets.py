@@ -15,11 +15,12 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
+from daskmr.core.equality import groupable
 from daskmr.core.records import Pair
 from daskmr.memory.batches import Grouped, weigh
 from daskmr.memory.blocks import Block, Store, decode, encode, load
 from daskmr.memory.budget import TaskMemory
-from daskmr.shuffle.hashing import HASH_BITS, groupable, plain_hashes, stable_hash
+from daskmr.shuffle.hashing import HASH_BITS, plain_hashes, stable_hash
 
 #: Its bytes, its number of pairs, its weight, and whether it holds lists of values.
 Frame = tuple[bytes, int, int, bool]

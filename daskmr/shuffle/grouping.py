@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any
 
+from daskmr.core.equality import original
 from daskmr.core.records import Pair
 from daskmr.errors import shorten
 from daskmr.memory.batches import ENTRY_BYTES, Grouped, with_weight
@@ -21,8 +22,11 @@ from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import footprint
 from daskmr.memory.spilled import SpilledValues
 from daskmr.shuffle.buckets import frames, scatter
-from daskmr.shuffle.hashing import HASH_BITS, original, stable_hashes
+from daskmr.shuffle.hashing import HASH_BITS, stable_hashes
 from daskmr.shuffle.segments import Segment, blocks_of
+
+#: A key and its values.
+Group = tuple[Any, Sequence[Any]]
 
 _HEAVY_KEYS = 5
 
@@ -101,7 +105,7 @@ class Groups:
 
 
 def _grouped(blocks: list[Block], limit: int, memory: TaskMemory, must: bool) -> Groups | None:
-    """Group ``blocks``, or give up because they have too many keys."""
+    """Group ``blocks``. Return None if they have too many keys, unless it ``must`` go on."""
     groups, ceiling = Groups(memory), limit
     for pairs, weight in frames(blocks):
         groups.add(pairs, weight)
@@ -148,7 +152,7 @@ def hash_tables(
     for segment in segments:
         buckets[segment.slot].append(segment)
     for bucket in sorted(buckets):
-        blocks = [blocks_of(p for p in buckets[bucket] if p.side == side) for side in range(sides)]
+        blocks = [blocks_of(s for s in buckets[bucket] if s.side == side) for side in range(sides)]
         memory.metrics.records_in += sum(block.length for side in blocks for block in side)
         yield from _tables(blocks, bits, memory)
 

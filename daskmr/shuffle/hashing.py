@@ -17,31 +17,15 @@ from numbers import Number
 from typing import Any
 from zlib import crc32
 
-from daskmr.core.equality import (
-    PLAIN_KEYS,
+from daskmr.core.equality import (  # noqa: F401
     BadKey,
     ByValue,
     equality_owner,
     groupable,
-    groupable_pairs,
     has_own_equality,
     original,
-    originals,
 )
 from daskmr.shuffle.own_equality import UnknownClass
-
-__all__ = [
-    "HASH_BITS",
-    "PLAIN_KEYS",
-    "BadKey",
-    "groupable",
-    "groupable_pairs",
-    "original",
-    "originals",
-    "plain_hashes",
-    "stable_hash",
-    "stable_hashes",
-]
 
 HASH_BITS = 32
 _MASK = 2**HASH_BITS - 1

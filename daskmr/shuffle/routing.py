@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from daskmr.plan.operators import partitioning_of
 from daskmr.plan.steps import Reduce, Sort, Step
 from daskmr.serialize import dump_data
+from daskmr.shuffle.ranges import BEFORE_ALL_TASKS, choose_bounds, range_marks, slice_run
 from daskmr.shuffle.segments import Output, Segment, Summary
-from daskmr.shuffle.sorting import BEFORE_ALL_TASKS, choose_bounds, range_marks, slice_run
 
 
 @dataclass

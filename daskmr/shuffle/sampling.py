@@ -10,19 +10,19 @@ from operator import itemgetter
 from random import Random
 from typing import Any
 
+from daskmr.core.equality import groupable
 from daskmr.core.metrics import TaskMetrics
 from daskmr.errors import shorten
 from daskmr.memory.batches import Grouped
-from daskmr.shuffle.hashing import groupable
 
-# One pair in this many is looked at, and fewer as the task goes on.
+# At first one pair in `_FIRST_GAP` is sampled. The gap grows by one for each `_THINNING` pairs.
 _FIRST_GAP = 500
 _THINNING = 500
 _REPORTED = 10
 
 
 class KeySample:
-    """Looks at a few keys, at uneven gaps so that it keeps no step with a pattern in the data.
+    """Samples a few keys, at random gaps so that no regular pattern in the data can fool it.
 
     It holds hashes, and the short names of keys that came up twice, so large keys cost nothing.
     """
@@ -31,7 +31,7 @@ class KeySample:
         self._metrics = metrics
         self._seen = 0
         self._next = _FIRST_GAP // 2
-        # Its own generator, since the user's code may count on the state of `random`.
+        # It has its own generator, since the user's code may count on the state of `random`.
         self._random = Random(metrics.partition).random
         self._values: Counter[int] = Counter()
         self._sightings: Counter[int] = Counter()

@@ -22,7 +22,7 @@ class Segment:
     blocks: list[Block]
     #: 1 for the other source of a join.
     side: int = 0
-    #: Of a sorted run, pickled: the two bounds between which its items are wanted.
+    #: For a sorted run, the two bounds between which its items are wanted, pickled.
     marks: bytes = b""
     #: Its place among the parts of one segment that was too large to travel whole.
     part: int = 0
@@ -54,7 +54,7 @@ class Summary:
     metrics: TaskMetrics
     #: The bytes in each of its segments, by slot.
     sizes: dict[int, int] = field(default_factory=dict)
-    #: Of sorted runs: evenly spaced ranks, each with its task and the bytes that it stands for.
+    #: Evenly spaced ranks from its sorted runs, each with its task and the bytes it stands for.
     samples: list[tuple[Any, int, int]] = field(default_factory=list)
     receipt: Any = None
     #: False if the pairs went to the job's output and were too many to keep as well.

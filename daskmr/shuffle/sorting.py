@@ -1,59 +1,36 @@
-"""Sorting across tasks and beyond memory.
+"""External merge sort, and finding the items of highest rank.
 
-Each sending task sorts as much as fits and writes it as a *run* of small blocks. The ranks that
-start the blocks are a sample of all the data, from which ``choose_bounds`` cuts even ranges, so
-no separate sampling pass is needed. Each receiving task gets the blocks that overlap its range,
-trims the first and the last, and merges the runs a window at a time.
-
-A bound is a rank together with the number of a sending task, and the items of that very rank come
-after it from that task onwards. That keeps the sort stable, and lets a rank that is very common be
-shared between tasks. It also holds if a task that runs again cuts its runs in other places.
-
-Ranks may be as large as the records. So those that start the blocks are stored with the run, and
-the driver gets only as many of them as its budget allows.
+An item's *rank* is the part of it that it is sorted by. As many items as fit in memory are sorted
+and written as a *run* of small blocks. Runs are merged a *window* at a time: a few blocks of each
+are loaded, and the items that nothing still on disk can precede are sorted together by Python's
+own sort, which is quick on sorted stretches. Too many runs are merged in several passes.
 """
 
 from __future__ import annotations
 
 import operator
-import pickle
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from heapq import heappop, heappush
-from itertools import islice, pairwise
-from random import Random
+from itertools import compress, islice, pairwise
 from typing import Any
 
-from daskmr.core.context import current
 from daskmr.errors import JobError, shorten
-from daskmr.memory.batches import SHORT, Weighed, weigh
-from daskmr.memory.blocks import Block, Store, decode, encode, load
+from daskmr.memory.batches import Weighed, part_of, weigh
+from daskmr.memory.blocks import Block, Store, encode, load
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import footprint
-from daskmr.serialize import dump_data
-from daskmr.shuffle.segments import Segment, Summary
-
-#: A rank, and the number of a sending task.
-Bound = tuple[Any, int]
-#: A rank and the task that it is from, and the bytes that it stands for.
-Sample = tuple[Any, int, int]
-
-#: With this as its task, a bound puts every item of its rank on the same side.
-BEFORE_ALL_TASKS = -1
 
 # A run that fits in the CPU's cache sorts twice as fast, until there are too many to merge well.
 _LEAST_RUN_WEIGHT = 4 * 2**20
 _RUNS = 64
 _BLOCK_WEIGHT = 96 * 1024
 _WINDOW_WEIGHT = 8 * 2**20
-_SAMPLES_PER_RUN = 32
-_LEAST_SAMPLES = 4
 _BLOCKS_PER_RUN = 512
-#: The ``marks`` of a run that is to be read whole.
-NO_BOUNDS = pickle.dumps((None, None))
+#: A run has at least this many blocks, if it has the items, so that it can be sampled.
+SAMPLES_PER_RUN = 32
 
 
 @dataclass(frozen=True)
@@ -139,11 +116,11 @@ class SortedRun:
     ) -> tuple[list[Block], list[Any]]:
         """Return the run's blocks, and the rank that starts each.
 
-        Without ``heaviest``, the weight of a block, there are enough blocks for a sample.
+        ``heaviest`` is the weight of a block. Without it, blocks are small enough to be a sample.
         """
         length, weight = self.length, self.weight or 1
         usual = min(max(_BLOCK_WEIGHT, weight // _BLOCKS_PER_RUN), memory.share // 16)
-        block_weight, longest = heaviest or usual, length // (1 if heaviest else _SAMPLES_PER_RUN)
+        block_weight, longest = heaviest or usual, length // (1 if heaviest else SAMPLES_PER_RUN)
         step = max(1, min(longest, block_weight * length // weight))
         blocks, ranks = [], []
         # Each of these is the rank that starts a block, and the slice of its items.
@@ -178,7 +155,9 @@ def write_runs(
     ``size`` is about the bytes that all tasks together will sort.
     """
     items: list[Any] = []
-    weight, limit, correction = 0, min(memory.share, max(_LEAST_RUN_WEIGHT, size // _RUNS)), 1.0
+    limit = min(memory.share, max(_LEAST_RUN_WEIGHT, size // _RUNS))
+    # If a run turns out larger on disk than its weight said, the next is cut shorter to match.
+    weight, correction = 0, 1.0
     for batch in batches:
         if not isinstance(batch, SortedRun):
             items += batch
@@ -194,102 +173,6 @@ def write_runs(
     if items:
         order.sort(items)
         yield SortedRun.of(items, weight, order).write(store, memory)
-
-
-def send_runs(
-    batches: Iterable[list[Any]], size: int, order: Order, memory: TaskMemory, summary: Summary
-) -> list[Segment]:
-    """Make a segment of each sorted run, and put samples of it in ``summary``.
-
-    A segment's last block has the ranks that start the others, until the segment is routed.
-    """
-    segments, origin = [], memory.metrics.partition
-    samples = _Samples(origin, memory.share // current().partitions)
-    for slot, (blocks, starts) in enumerate(write_runs(batches, size, order, memory.out, memory)):
-        segments.append(Segment(origin, slot, [*blocks, memory.out.put(starts)], marks=NO_BOUNDS))
-        step = -(-len(blocks) // _SAMPLES_PER_RUN)
-        for first in range(0, len(blocks), step):
-            samples.add(starts[first], sum(block.nbytes for block in blocks[first : first + step]))
-    summary.samples = samples.taken()
-    return segments
-
-
-class _Samples:
-    """A task's samples: all of them, or if their ranks pass ``limit`` bytes, a random choice."""
-
-    def __init__(self, origin: int, limit: int) -> None:
-        self._origin, self._limit = origin, limit
-        self._random = Random(origin)
-        #: A heap of each sample's priority, its number, its rank's weight, and the sample.
-        self._heap: list[tuple[float, int, int, Sample]] = []
-        self._count = self._weight = self._nbytes = 0
-
-    def add(self, rank: Any, nbytes: int) -> None:
-        if type(rank) in (str, bytes) and len(rank) > self._limit // _LEAST_SAMPLES:
-            # Any text may be a bound, and the start of this one sorts close to the whole.
-            rank = rank[: max(SHORT, self._limit // 64)]
-        # The chance that a sample stays is in proportion to the bytes that it stands for.
-        priority, weight = -self._random.expovariate(nbytes), footprint(rank)
-        heappush(self._heap, (priority, self._count, weight, (rank, self._origin, nbytes)))
-        self._count += 1
-        self._weight += weight
-        self._nbytes += nbytes
-        while self._weight > self._limit and len(self._heap) > _LEAST_SAMPLES:
-            self._weight -= heappop(self._heap)[2]
-
-    def taken(self) -> list[Sample]:
-        samples = [entry[3] for entry in self._heap]
-        if len(samples) == self._count:
-            return samples
-        return [(rank, origin, self._nbytes // len(samples)) for rank, origin, _ in samples]
-
-
-def choose_bounds(
-    summaries: Iterable[Summary], count: int, reverse: bool, keep_ties_together: bool
-) -> tuple[list[Bound], list[int]]:
-    """Return ``count - 1`` or fewer bounds between even ranges, and about the bytes of each."""
-    samples = [sample for summary in summaries for sample in summary.samples]
-    order = Order(0, reverse)
-    order.sort(samples)
-    # Each stretch runs from one place where a bound may be to the next.
-    starts: list[Bound] = []
-    stretches: list[int] = []
-    for previous, (rank, origin, nbytes) in zip([None, *samples], samples):
-        is_new_rank = previous is None or order.precedes(previous[0], rank)
-        if is_new_rank or (previous and previous[1] < origin and not keep_ties_together):
-            starts.append((rank, BEFORE_ALL_TASKS if is_new_rank else origin))
-            stretches.append(0)
-        stretches[-1] += nbytes
-    total, done = sum(stretches), 0
-    bounds: list[Bound] = []
-    sizes = [0]
-    for start, nbytes in zip(starts, stretches):
-        if done and (done + nbytes / 2) * count > total * len(sizes):
-            bounds.append(start)
-            sizes.append(0)
-        sizes[-1] += nbytes
-        done += nbytes
-    return bounds, sizes
-
-
-def _edge(bound: Bound | None, origin: int) -> tuple[Any, bool] | None:
-    """Return the arguments with which ``Order.cut`` finds ``bound`` in a run of task ``origin``."""
-    return bound and (bound[0], origin < bound[1])
-
-
-def range_marks(bounds: Sequence[Bound]) -> list[bytes]:
-    """Return the ``marks`` of the segments of each range: its two bounds, pickled once for all."""
-    return list(map(dump_data, pairwise([None, *bounds, None])))
-
-
-def slice_run(segment: Segment, bounds: Sequence[Bound], reverse: bool) -> dict[int, list[Block]]:
-    """Return, by range, the blocks of a run that may hold items of that range."""
-    *blocks, last = segment.blocks
-    order, starts = Order(0, reverse), list(zip(load(last)))
-    cuts = [order.cut(starts, rank, segment.origin < origin) for rank, origin in bounds]
-    # A range may begin within the last block that starts before it.
-    slices = (blocks[max(0, low - 1) : high] for low, high in pairwise([0, *cuts, len(blocks)]))
-    return {target: some for target, some in enumerate(slices) if some}
 
 
 class Run:
@@ -323,17 +206,11 @@ class Run:
         del self.items[:count]
 
 
-def received_runs(segments: Iterable[Segment]) -> list[Run]:
-    """Return the runs in routed ``segments``, in input order."""
-    ordered = sorted(segments, key=lambda segment: (segment.origin, segment.slot))
-    low, high = decode(ordered[0].marks) if ordered else (None, None)
-    return [Run(p.blocks, _edge(low, p.origin), _edge(high, p.origin)) for p in ordered]
-
-
 def _windows(runs: list[Run], order: Order, memory: TaskMemory) -> Iterator[list[Any]]:
     while runs:
         each = min(memory.share // 2, _WINDOW_WEIGHT) // len(runs)
-        # Whatever precedes the earliest last item in hand, among runs that go on, is final.
+        # Of the runs that have more blocks, find the one whose loaded items end first. Nothing that
+        # is still on disk can come before its last item, so everything up to there can be sorted.
         limiting, limit = -1, None
         for number, run in enumerate(runs):
             run.fill(each, order)
@@ -362,12 +239,56 @@ def merge(runs: list[Run], order: Order, memory: TaskMemory) -> Iterator[list[An
         while runs and (excess := len(merged) + len(runs) - at_once) > 0:
             count, blocks = min(at_once, excess + 1), []
             for window in _windows(runs[:count], order, memory):
-                blocks += SortedRun.of(window, weigh(window), order).write(store, memory, heaviest)[
-                    0
-                ]
+                run = SortedRun.of(window, weigh(window), order)
+                blocks += run.write(store, memory, heaviest)[0]
             merged.append(Run(blocks))
             runs = runs[count:]
         if earlier and not runs:
             earlier.discard()
         runs, earlier = merged + runs, store
     return _windows(runs, order, memory)
+
+
+def best_runs(
+    batches: Iterable[list[Any]], n: int, order: Order, memory: TaskMemory
+) -> Iterator[SortedRun]:
+    """Yield runs, usually one, among which are the first ``n`` items in descending ``order``."""
+    kept: list[Any] = []
+    # Once `n` items are kept, this holds the rank that a new item must beat.
+    cutoff: list[Any] = []
+    # This is an upper bound on the weight of what is kept.
+    weight = 0
+
+    def trim() -> None:
+        order.sort(kept)
+        del kept[n:]
+        if len(kept) == n:
+            cutoff[:] = map(order.rank, kept[-1:])
+
+    for batch in batches:
+        candidates = batch
+        if cutoff:
+            # NaNs and ranks that cannot be compared pass this filter, so that `sort` refuses them.
+            with suppress(TypeError):
+                at_most = map(operator.le, map(order.rank, batch), cutoff * len(batch))
+                candidates = list(compress(batch, map(operator.not_, at_most)))
+        kept += candidates
+        weight += weigh(batch) if candidates else 0
+        if len(kept) > 2 * n or weight > memory.share:
+            trim()
+        if weight > memory.share and (weight := sum(map(footprint, kept))) > memory.share // 2:
+            yield SortedRun.of(kept, weight, order)
+            kept, weight = [], 0
+    trim()
+    if kept:
+        yield SortedRun.of(kept, min(weight, sum(map(footprint, kept))), order)
+
+
+def first(runs: list[Run], n: int, order: Order, memory: TaskMemory) -> Iterator[list[Any]]:
+    """Yield the first ``n`` items of ``runs``, a list at a time, and the earlier of equals."""
+    for window in merge(runs, order, memory):
+        if n <= len(window):
+            yield part_of(window, 0, n)
+            return
+        n -= len(window)
+        yield window

@@ -21,8 +21,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskmr import Job, JobError, agg, from_pairs
+from daskmr.core.equality import groupable
 from daskmr.plan.steps import Aggregate
-from daskmr.shuffle.hashing import groupable, plain_hashes, stable_hash
+from daskmr.shuffle.hashing import plain_hashes, stable_hash
 from tests import oracle
 
 
