@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 from daskmr.core.records import ATOMS
 from daskmr.errors import DaskmrError, JobError, OutputError, shorten
 from daskmr.memory.batches import Weighed, weigh
-from daskmr.serialize import dump_data, find_unpicklable
+from daskmr.serialize import dump_data, find_unpicklable, may_hold_marker
 
 #: Bytes themselves, or where they are on this machine: path, offset and length.
 Stored = bytes | tuple[str, int, int]
@@ -71,7 +71,8 @@ def encode(items: list[Any], unshared: bool = False) -> bytes:
         # A cycle raises one of the last two. It needs the memo.
         with suppress(_NotFlat, ValueError, RecursionError):
             pickler.dump(items)
-            return buffer.getvalue()
+            if not may_hold_marker(data := buffer.getvalue()):
+                return data
     try:
         return dump_data(items)
     except Exception as error:

@@ -38,6 +38,10 @@ class NotAPair(TypeError):
     """A callback gave something other than pairs."""
 
 
+class Merging(Aggregate):
+    """A fold whose arguments are accumulators and not values, as its errors must say."""
+
+
 def nowhere() -> None:
     """Locate a record that has passed a shuffle, and so is known by its key alone."""
 
@@ -66,7 +70,7 @@ def failure(
         place=place,
         arguments=arguments,
     )
-    located.merging = type(step) is Aggregate
+    located.merging = isinstance(step, Merging)
     located.read_ahead = isinstance(step, MapPartitions)
     located.__cause__ = None if ours else _without_our_frames(error)
     return located

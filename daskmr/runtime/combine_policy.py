@@ -3,7 +3,8 @@
 A table collects pairs until it fills its share of the memory budget, and is then flushed. It is
 also flushed early if nearly all of its first pairs have different keys. When a flush shows that
 the table saved next to nothing, the pairs that follow bypass it. The keys further on may be
-different, so it is tried again later, with exponential back-off.
+different, so it is tried again later. A trial of full length is costly, so each one that fails
+makes the next wait ten times as long. A small table that fills before then does not.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ _LARGEST_TABLE_BYTES = 256 * 2**20
 _TRIAL_PAIRS = 100_000
 #: A table saves too little if it gives more than this many pairs for each that it took.
 _LEAST_SAVING = 0.97
-#: For each pair that such a table took, this many bypass it, and this many times more each time.
+#: For each pair that such a table took, at first this many bypass it.
 _BACK_OFF = 10
 _MOST_BACK_OFF = 10**6
 
@@ -50,7 +51,8 @@ class CombinePolicy:
         """Note that the table has been emptied, and gave so many pairs."""
         if self.saves_little(given):
             self.to_bypass = self._back_off * self._taken
-            self._back_off = min(self._back_off * _BACK_OFF, _MOST_BACK_OFF)
+            if not self.is_on_trial:
+                self._back_off = min(self._back_off * _BACK_OFF, _MOST_BACK_OFF)
         else:
             self._back_off = _BACK_OFF
         self._taken = 0

@@ -133,7 +133,8 @@ def whole_fold(operator: ops.WholeFold, groups: Stream, attempt: Attempt) -> Str
 
 def merge_folds(operator: ops.MergeFolds, groups: Stream, attempt: Attempt) -> Stream:
     """Merge the accumulators of each key."""
-    step, conclude = operator.step, operator.step.fold.conclude
+    step = calls.Merging(**vars(operator.step))
+    conclude = step.fold.conclude
 
     def answer(key: Any, accumulators: Sequence[Any]) -> Iterator[Pair]:
         yield key, conclude(accumulators)

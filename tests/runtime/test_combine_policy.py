@@ -47,6 +47,14 @@ def test_the_back_off_grows_until_a_table_is_of_use():
     assert bypassing == [10, 100, 0, 10]
 
 
+def test_the_back_off_of_a_table_that_fills_during_its_trial_does_not_grow():
+    policy = new_policy()
+    for _ in range(3):
+        assert policy.must_flush(5, 5, is_full=True)
+        policy.flushed(5)
+        assert policy.to_bypass == 50
+
+
 def test_the_back_off_stays_a_number_that_islice_takes():
     policy = new_policy()
     assert max(after_a_trial(policy, TRIAL) for _ in range(30)) < sys.maxsize
