@@ -1,7 +1,21 @@
-"""Records as columns: kernels that give Python's answer for a whole batch at once.
+"""Batches as columns, with kernels that give Python's answer for a whole batch at once.
 
-Importing this package is free. Its modules import numpy, so only a task that needs them does.
+Read ``columns`` first: it lists the types of column. ``text``, ``numbers`` and ``tables``
+have their kernels. ``producing`` turns a source's batches into columns of pairs, which
+``combining`` combines by key and ``ordering`` sorts. ``compiler`` turns mappers into kernel calls.
+
+Importing this package is free. Its modules import NumPy, so only a task that needs them loads them.
 """
+
+from importlib import import_module
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    """Import a module of kernels when one of the compiler's operations first uses it."""
+    if name not in ("columns", "keys", "numbers", "tables"):
+        raise AttributeError(name)
+    return import_module(f"{__name__}.{name}")
 
 
 class Unsupported(Exception):

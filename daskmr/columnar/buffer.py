@@ -54,21 +54,22 @@ class Alphabet:
 
 
 @lru_cache(maxsize=64)
-def alphabet(test: Callable[[str], object]) -> Alphabet:
-    """Return the shared ``Alphabet`` of ``test``."""
-    return Alphabet(test)
+def alphabet(chars: Callable[[str], object] | str) -> Alphabet:
+    """Return the shared ``Alphabet`` of a test, or of the characters in a string."""
+    return Alphabet(chars.__contains__ if isinstance(chars, str) else chars)
 
 
-def _changes_shape(change: Callable[[str], str]) -> Callable[[str], bool]:
-    def test(char: str) -> bool:
+@lru_cache
+def _cased(method: str) -> tuple[Alphabet, Alphabet]:
+    """Return the characters that ``lower`` or ``upper`` changes, and those that are irregular."""
+    change = getattr(str, method)
+
+    def is_irregular(char: str) -> bool:
         changed = change(char)
         # A capital sigma's lower case depends on its neighbours.
         return char == "Σ" or len(changed) != 1 or len(changed.encode()) != len(char.encode())
 
-    return test
-
-
-_IRREGULAR = {"lower": _changes_shape(str.lower), "upper": _changes_shape(str.upper)}
+    return Alphabet(lambda char: change(char) != char), Alphabet(is_irregular)
 
 
 class Buffer:
@@ -153,16 +154,9 @@ class Buffer:
         return self._cases[method]
 
     def _has_wide_case(self, method: str) -> bool:
-        codes = self.wide[1]
-        irregular = alphabet(_IRREGULAR[method]).has(codes).any()
-        require(not irregular, "a letter whose case is irregular")
-        return bool(alphabet(_CHANGES[method]).has(codes).any())
-
-
-_CHANGES: dict[str, Callable[[str], bool]] = {
-    "lower": lambda char: char.lower() != char,
-    "upper": lambda char: char.upper() != char,
-}
+        codes, (changing, irregular) = self.wide[1], _cased(method)
+        require(not irregular.has(codes).any(), "a letter whose case is irregular")
+        return bool(changing.has(codes).any())
 
 
 def rank(marks: Array, places: Array) -> Array:
@@ -175,8 +169,7 @@ def rank(marks: Array, places: Array) -> Array:
         if first <= step and step * rows == len(marks):
             before = marks[first - 1 :: step] if first else marks[step - 1 : -1 : step]
             after = marks[first::step]
-            if (before < places[rows - len(before) :]).all() and (
-                after >= places[: len(after)]
-            ).all():
+            all_before = (before < places[rows - len(before) :]).all()
+            if all_before and (after >= places[: len(after)]).all():
                 return np.arange(first, first + step * rows, step)
     return marks.searchsorted(places)

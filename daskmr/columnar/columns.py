@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array, Buffer
-from daskmr.columnar.text import Text, lines_of
+from daskmr.columnar.text import Text, encode, lines_of
 
 _DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 _TYPES = {"i": int, "f": float, "b": bool}
@@ -55,10 +56,19 @@ class Tuples:
         """Return the rows as Python objects."""
         return _zipped(*(field.tolist() for field in self.fields))
 
+    def lengths(self) -> Array:
+        """Return ``len`` of each row."""
+        return np.full(len(self), len(self.fields))
+
+    def item(self, index: int) -> Column:
+        """Return ``row[index]``."""
+        require(-len(self.fields) <= index < len(self.fields), "an index out of range")
+        return self.fields[index]
+
 
 @dataclass(frozen=True)
 class Nullable:
-    """A column with ``None`` in the rows that are not ``valid``. An ``if`` can sort them out."""
+    """A column with ``None`` in the rows that are not ``valid``."""
 
     column: Column
     valid: Array
@@ -116,6 +126,42 @@ def is_uniform(column: Column) -> bool:
     if isinstance(column, Tuples):
         return all(map(is_uniform, column.fields))
     return type_of(column) is not object
+
+
+def truth(column: Any) -> Any:
+    """Return ``bool(row)``."""
+    if isinstance(column, Nullable):
+        return column.valid & truth(column.column)
+    if isinstance(column, Nones):
+        return np.zeros(len(column), bool)
+    if isinstance(column, Text | np.ndarray):
+        return (column.sizes if isinstance(column, Text) else column) != 0
+    require(hasattr(column, "lengths"), "an operand of another type")
+    return column.lengths() != 0
+
+
+def is_none(column: Any) -> Array:
+    """Return ``row is None``."""
+    if isinstance(column, Nullable):
+        return ~column.valid
+    return np.full(len(column), isinstance(column, Nones))
+
+
+def equals(column: Any, string: str) -> Any:
+    """Return ``row == string``."""
+    if isinstance(column, Nullable):
+        return column.valid & equals(column.column, string)
+    if isinstance(column, Text):
+        return column.has_affix(string, at_end=False) & (column.sizes == len(encode(string)))
+    return np.zeros(len(column), bool)
+
+
+def partition(text: Text, separator: str) -> Tuples:
+    """Return ``row.partition(separator)``."""
+    needle = encode(separator)
+    cut = text.find(needle)
+    bounds = text.starts, cut, np.minimum(cut + len(needle), text.ends), text.ends
+    return Tuples(tuple(Text(text.buffer, *span) for span in pairwise(bounds)))
 
 
 def from_values(values: Sequence[Any]) -> Column:

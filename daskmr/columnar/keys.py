@@ -16,7 +16,7 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Coded, Column, Nones, Nullable, Tuples, type_of
+from daskmr.columnar.columns import Coded, Column, Nones, Nullable, Tuples, from_values, type_of
 from daskmr.columnar.text import Text
 
 _WIDTHS = (1, 2, 4, 8)
@@ -64,7 +64,8 @@ class _Table:
 
     def add(self, words: Array, first_number: int) -> tuple[Array, Array]:
         """Enter absent rows, which may repeat. Return their entries, and a row for each new one."""
-        # Of the rows that share a cell of a scratch table, one wins, and settles its equals.
+        # All rows write their numbers into a scratch table, and one write to each cell survives.
+        # That row stands for those that equal it. The others try again in the next round.
         rows = np.arange(len(words))
         winners = np.empty_like(rows)
         cells = np.empty(4 << len(words).bit_length(), np.intp)
@@ -103,6 +104,7 @@ class _Table:
             entries, places = entries[lost], (places[lost] + step) & (len(self.slots) - 1)
 
     def _homes(self, words: Array, slots: int = 0) -> Array:
+        """Hash each row of words to the slot where its search starts."""
         mixed: Array = words[:, 0] * _MIXERS[0]
         for column in range(1, self.width):
             mixed ^= mixed >> np.uint64(32)
@@ -166,16 +168,17 @@ class KeyNumbers:
         return self._by_table(kind, words[:, None], column.take, add)
 
     def _tuples(self, column: Tuples, add: bool) -> Array:
+        """Number each field by itself, and then number the combinations of those numbers."""
         numbers = self._fields[0].number(column.fields[0], add=add)
         for place, field in enumerate(column.fields[1:], 1):
             if place > 1:  # Number the pair so far, so that it fits in half a word again.
                 numbers = self._fields[-place].number(numbers, add=add)
             numbers = numbers << 32 | self._fields[place].number(field, add=add)
-        return self._by_table(
-            len(column.fields), numbers.view(np.uint64)[:, None], column.take, add
-        )
+        words = numbers.view(np.uint64)[:, None]
+        return self._by_table(len(column.fields), words, column.take, add)
 
     def _strings(self, text: Text, add: bool) -> Array:
+        """Number each string in the narrowest table that fits. Width 0 stands for a dict."""
         sizes = text.sizes
         shortest, longest = sizes.min(initial=1 << 62), sizes.max(initial=0)
         numbers = np.empty(len(text), np.intp)
@@ -218,3 +221,22 @@ class KeyNumbers:
             if self._keep:
                 self.keys += fresh
         return np.array([known.get(key, -1) for key in keys], np.intp)
+
+
+class LookupTable:
+    """A constant set, or a constant dict with its ``values``, in which whole columns are sought."""
+
+    def __init__(self, keys: list[Any], values: list[Any] | None = None) -> None:
+        self._numbers = KeyNumbers(keep=False)
+        order = self._numbers.number(from_values(keys)).argsort()
+        self._values = from_values(values).take(order) if values else Nones(0)
+
+    def has(self, column: Column) -> Array:
+        """Return ``row in table``."""
+        return self._numbers.number(column, add=False) >= 0
+
+    def get(self, column: Column) -> Column:
+        """Return ``table[row]``."""
+        found = self._numbers.number(column, add=False)
+        require((found >= 0).all(), "a key that the dict lacks")
+        return self._values.take(found)

@@ -1,7 +1,12 @@
-"""Python's ``int``, ``float`` and arithmetic on columns of int64, float64 and bool."""
+"""Python's ``int``, ``float`` and arithmetic on columns of int64, float64 and bool.
+
+Digits are parsed eight at a time, as the bytes of a 64-bit word. That reads them where they lie in
+their lines. Arrow's cast would need them gathered first, and each worker would have to import it.
+"""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -129,56 +134,37 @@ def to_float(column: Text | Array) -> Array:
     return _finish(column, value, unusual, float)
 
 
-_ARITHMETIC: dict[str, np.ufunc] = {
-    "+": np.add,
-    "-": np.subtract,
-    "*": np.multiply,
-    "/": np.true_divide,
-    "//": np.floor_divide,
-    "%": np.remainder,
-}
-COMPARISONS: dict[str, np.ufunc] = {
-    "==": np.equal,
-    "!=": np.not_equal,
-    "<": np.less,
-    "<=": np.less_equal,
-    ">": np.greater,
-    ">=": np.greater_equal,
-}
-
-
-def arithmetic(symbol: str, left: Array, right: Array) -> Array:
-    """Return ``left symbol right``."""
-    if symbol in ("/", "//", "%"):
+def arithmetic(operation: Callable[[Array, Array], Array], left: Array, right: Array) -> Array:
+    """Return ``operation(left, right)``, for one of ``+ - * / // %``."""
+    if operation in (operator.truediv, operator.floordiv, operator.mod):
         require(right.all(), "a division by zero")
     if np.float64 in (left.dtype, right.dtype):
         left, right = to_float(left), to_float(right)
-        if symbol in ("//", "%"):
+        if operation in (operator.floordiv, operator.mod):
             require(np.isfinite(left).all() and np.isfinite(right).all(), "an infinite operand")
     else:
         left, right = to_int(left), to_int(right)
         a, b = magnitude(left), magnitude(right)
-        if symbol == "/":
+        if operation is operator.truediv:
             require(max(a, b) <= FLOAT_LIMIT, "an int too large to be a float")
         else:
-            require((a * b if symbol == "*" else a + b) < INT_LIMIT, "an int beyond 64 bits")
-    return _ARITHMETIC[symbol](left, right)  # type: ignore[no-any-return]
+            largest = a * b if operation is operator.mul else a + b
+            require(largest < INT_LIMIT, "an int beyond 64 bits")
+    return operation(left, right)
 
 
-def compare(symbol: str, left: Array, right: Array) -> Array:
-    """Return ``left symbol right``. Python compares an int with a float without rounding it."""
+def compare(test: Callable[[Array, Array], Array], left: Array, right: Array) -> Array:
+    """Return ``test(left, right)``. Python compares an int with a float without rounding it."""
     if {left.dtype.kind, right.dtype.kind} == {"i", "f"}:
         ints = left if left.dtype.kind == "i" else right
         require(magnitude(ints) <= FLOAT_LIMIT, "an int too large to be a float")
-    return COMPARISONS[symbol](left, right)  # type: ignore[no-any-return]
+    return test(left, right)
 
 
-def unary(name: str, column: Array) -> Array:
-    """Return the row's ``"negative"``, ``"positive"`` or ``"absolute"``."""
-    if column.dtype != np.float64:
-        column = to_int(column)
-        require(magnitude(column) < INT_LIMIT, "an int beyond 64 bits")
-    return getattr(np, name)(column)  # type: ignore[no-any-return]
+def to_negatable_int(column: Array) -> Array:
+    """Return ``int(row)``, unless a change of sign would overflow."""
+    require(magnitude(column) < INT_LIMIT, "an int beyond 64 bits")
+    return to_int(column)
 
 
 def rounded(name: str, column: Array) -> Array:

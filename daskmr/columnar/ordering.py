@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import pickle
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import require
+from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, Tuples, nbytes, packed, packed_flat
-from daskmr.columnar.hashing import column_hashes
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.text import LOW_BYTES, Text
 from daskmr.memory.batches import weigh
 from daskmr.plan.steps import Sort, Top
 from daskmr.shuffle.buckets import HashedRun
+from daskmr.shuffle.hashing import plain_hashes, stable_hash
 from daskmr.shuffle.sorting import SortedRun
 
-# Few enough to stay in the CPU's cache.
+#: This many keys stay in the CPU's cache while they are hashed.
 _HASHED_AT_ONCE = 8192
+#: Strings of more bytes than this are quicker to hash one by one.
+_LONGEST = 32
 
 
 def candidates(pairs: Columns, step: Top) -> Columns:
@@ -50,6 +53,7 @@ def sorted_run(pairs: Columns, step: Sort) -> SortedRun:
 def hashed_run(pairs: Columns) -> HashedRun:
     """Order ``pairs``, stably, by their keys' hashes, or raise ``Unsupported``."""
     keys, values = pairs
+    # Each word has a hash in its high half and a row in its low half, so a plain sort is stable.
     words = np.arange(len(keys), dtype=np.uint64)
     for start in range(0, len(keys), _HASHED_AT_ONCE):
         some = words[start : start + _HASHED_AT_ONCE]
@@ -63,10 +67,36 @@ def hashed_run(pairs: Columns) -> HashedRun:
     )
 
 
+@cache
+def _crc_tables() -> tuple[Array, Array]:
+    """Return the hashes of runs of zeros, and what each byte changes at each distance from the end.
+
+    A string's hash is the CRC of its bytes, which is the exclusive or of those.
+    """
+    zeros = np.array([stable_hash(bytes(size)) for size in range(_LONGEST + 1)], np.uint32)
+    singles = [[stable_hash(bytes([b]) + bytes(n)) for b in range(256)] for n in range(_LONGEST)]
+    return zeros, np.array(singles, np.uint32) ^ zeros[1:, None]
+
+
+def column_hashes(keys: Column) -> Array:
+    """Return ``stable_hash`` of each row, or raise ``Unsupported``."""
+    if isinstance(keys, Text) and keys.buffer.size and keys.sizes.max() <= _LONGEST:
+        zeros, changes = _crc_tables()
+        hashes, sizes = zeros.take(keys.sizes), keys.sizes.astype(np.uint8)
+        for distance in range(sizes.max()):
+            found = keys.buffer.bytes.take(keys.ends - (distance + 1), mode="clip")
+            hashes ^= changes[distance].take(found * (sizes > distance))
+        return hashes
+    listed = plain_hashes(keys.tolist())
+    if listed is None:
+        raise Unsupported("keys that are hashed one by one")
+    return np.fromiter(listed, np.uint32, len(listed))
+
+
 def _weight(pairs: Columns) -> int:
     both = Tuples(tuple(pairs))
     sample = both.take(np.arange(0, len(both), len(both) // 8 | 1)).tolist()
-    # The columns' bytes allow for a few huge rows, of which the sample must not make too much.
+    # The median ignores a huge row in the sample. The columns' own bytes account for such rows.
     weights = sorted(weigh([row]) for row in sample)
     return max(weights[len(weights) // 2] * len(both), nbytes(both))
 
@@ -78,7 +108,11 @@ def _has_total_order(ranks: Column) -> bool:
 
 
 def _sorted_rows(ranks: Column, reverse: bool) -> Array:
-    """Sort by as many leading bits as fit in a word with the row, and let Python settle ties."""
+    """Return the rows in order of their ranks, with equal ones in their own order.
+
+    Sorting words is far quicker than ``argsort``. So each row becomes one word, with as many of its
+    rank's leading bits as fit above its number. Python then sorts the rows whose bits are the same.
+    """
     words = _leading_bits(ranks)
     words = words.max() - words if reverse else words - words.min()
     row_bits = len(words).bit_length()

@@ -15,7 +15,7 @@ from daskmr.errors import DaskmrError
 from daskmr.memory.batches import Grouped, part_of
 from daskmr.memory.budget import TaskMemory
 
-_LONGEST_REST = 256
+_MAX_UNTRIED = 256
 _BATCH_PAIRS = 2000
 
 
@@ -55,11 +55,11 @@ class Producer(ABC):
 
     @abstractmethod
     def produce(self, batches: list[Batch], data: list[Any]) -> list[Columns | list[Pair]]:
-        """Return the batches' pairs and count them as read, or do neither: ``Unsupported``."""
+        """Return the batches' pairs and count them as read, or else raise ``Unsupported``."""
 
     @abstractmethod
     def fell_back(self, reason: str) -> None:
-        """Hear that a batch goes through the real functions."""
+        """Record that a batch goes through the real functions."""
 
 
 class Unmapped(NamedTuple):
@@ -93,7 +93,11 @@ def patient(batches: Iterable[Batch]) -> Iterator[Batch]:
 def produce_all(
     producer: Producer, batches: Iterator[Batch], size: int
 ) -> Iterator[list[Columns | list[Pair]] | Unmapped]:
-    """Try one batch, and after a success ``size`` bytes. After failures, rest for ever longer."""
+    """Yield the pairs of each group of batches, or the group itself if it must fall back.
+
+    A group is one batch at first and after a failure, and about ``size`` bytes after a success.
+    When failures repeat, batches are passed over untried, with exponential back-off.
+    """
     failures, room = 0, 0
     while True:
         group: list[Batch] = []
@@ -108,13 +112,13 @@ def produce_all(
             if not group:
                 return
             produced = producer.produce(group, data)
-        except Unsupported as unfit:
-            reason = str(unfit)
+        except Unsupported as error:
+            reason = str(error)
         else:
             failures, room = 0, size
             yield produced
             continue
         yield Unmapped(group, reason)
         failures, room = failures + 1, 0
-        for _, batch in zip(range(min(2**failures // 8, _LONGEST_REST)), batches):
+        for _, batch in zip(range(min(2**failures // 8, _MAX_UNTRIED)), batches):
             yield Unmapped([batch], reason)

@@ -1,17 +1,24 @@
-"""Arrow's arrays and tables as columns. They are read from their buffers, with no kernel.
+"""Records as columns, from Arrow's tables or from JSON. Only the fields in use are converted.
 
-Arrow's own conversions import pandas, which takes longer than many a job.
+Arrow's arrays are read from their buffers. Its own conversions import pandas, which takes longer
+than many a job.
 """
 
 from __future__ import annotations
 
+import copy
+import re
+import sys
+from abc import ABC, abstractmethod
+from functools import lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array, Buffer
-from daskmr.columnar.columns import Column, Nones, Nullable
+from daskmr.columnar.columns import Column, Nones, Nullable, from_values
 from daskmr.columnar.numbers import widened
 from daskmr.columnar.text import Text
 
@@ -26,15 +33,35 @@ _DTYPES = {
 _OFFSETS = {"string": "int32", "large_string": "int64"}
 
 
-class Records:
-    """A column of dicts, which all have the same fields."""
+class Records(ABC):
+    """A column of dicts."""
 
-    def __init__(self, table: pa.Table) -> None:
-        self._table = table
+    _size: int
+    #: Which of the source's records this column has, if not all.
+    _rows: Array | None = None
 
-    @classmethod
-    def of(cls, tables: list[pa.Table]) -> Records:
-        """Return the rows of all ``tables``."""
+    def __len__(self) -> int:
+        return self._size
+
+    def take(self, rows: Array) -> Records:
+        """Return the given rows."""
+        some = copy.copy(self)
+        some._size, some._rows = len(rows), rows if self._rows is None else self._rows[rows]
+        return some
+
+    @abstractmethod
+    def field(self, name: str, optional: bool = False) -> Column:
+        """Return ``row[name]``, or ``row.get(name)`` if it is ``optional``."""
+
+    @abstractmethod
+    def has(self, name: str) -> Array:
+        """Return ``name in row``."""
+
+
+class TableRecords(Records):
+    """The rows of some Arrow tables."""
+
+    def __init__(self, tables: list[pa.Table]) -> None:
         import pyarrow as pa
 
         def decoded(field: pa.Field) -> pa.Field:
@@ -44,40 +71,80 @@ class Records:
         if any(table.schema != tables[0].schema for table in tables):
             tables = [table.cast(pa.schema(map(decoded, table.schema))) for table in tables]
         require(all(table.schema == tables[0].schema for table in tables), "files that differ")
-        return cls(pa.concat_tables(tables))
+        self._table = pa.concat_tables(tables)
+        self._size = len(self._table)
 
-    def __len__(self) -> int:
-        return len(self._table)
+    def field(self, name: str, optional: bool = False) -> Column:
+        if name not in self._table.schema.names:
+            require(optional, "a field that the records lack")
+            return Nones(len(self))
+        column = from_arrow(self._table.column(name))
+        return column if self._rows is None else column.take(self._rows)
 
-    def field(self, name: str, optional: bool = False, rows: Array | None = None) -> Column:
-        """Return ``row[name]``, or ``row.get(name)`` if it is ``optional``, of any ``rows``."""
-        present = name in self._table.schema.names
-        require(present or optional, "a field that the records lack")
-        column = from_arrow(self._table.column(name)) if present else Nones(len(self))
-        return column if rows is None else column.take(rows)
-
-    def has(self, name: str, rows: Array | None = None) -> Array:
-        """Return ``name in row``, of any ``rows``."""
-        return np.full(len(self if rows is None else rows), name in self._table.schema.names)
-
-    def take(self, rows: Array) -> Records:
-        """Return the given rows."""
-        return _SomeRecords(self, rows)
+    def has(self, name: str) -> Array:
+        return np.full(len(self), name in self._table.schema.names)
 
 
-class _SomeRecords(Records):
-    def __init__(self, whole: Records, rows: Array) -> None:
-        self._whole = whole
-        self._rows = rows
+class JsonRecords(Records):
+    """JSON Lines. ``names`` has the fields that earlier batches needed, to find in one pass."""
 
-    def __len__(self) -> int:
-        return len(self._rows)
+    def __init__(self, data: bytes, names: list[str]) -> None:
+        require(data.isascii() or Buffer(data).text, "text that is not UTF-8")
+        self._lines = data.splitlines()
+        self._size = len(self._lines)
+        self._names = names
+        self._records: list[Any] = []
+        # Python refuses an int of more digits, but a field that is passed over is never converted.
+        digits = sys.get_int_max_str_digits()
+        if digits and max(map(len, self._lines), default=0) > digits:
+            require(not re.search(rb"(?<!\d)\d{%d}" % digits, data), "a very long number")
+        self._decode()
 
-    def field(self, name: str, optional: bool = False, rows: Array | None = None) -> Column:
-        return self._whole.field(name, optional, self._rows if rows is None else self._rows[rows])
+    def _decode(self) -> None:
+        import msgspec
 
-    def has(self, name: str, rows: Array | None = None) -> Array:
-        return self._whole.has(name, self._rows if rows is None else self._rows[rows])
+        try:  # The list is filled in place, because the results of ``take`` share it.
+            self._records[:] = map(_decoder(tuple(self._names)).decode, self._lines)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            raise Unsupported("a line that is not a plain JSON object") from None
+
+    def _values(self, name: str) -> list[Any]:
+        """Return a field of each record, or ``...`` where there is none."""
+        if name not in self._names:
+            self._names.append(name)
+            self._decode()
+        rows = self._rows
+        records = self._records if rows is None else map(self._records.__getitem__, rows.tolist())
+        return list(map(attrgetter(f"f{self._names.index(name)}"), records))
+
+    def field(self, name: str, optional: bool = False) -> Column:
+        values = self._values(name)
+        try:
+            return from_values(values)
+        except Unsupported:
+            if not optional:
+                raise
+        return from_values([None if value is ... else value for value in values])
+
+    def has(self, name: str) -> Array:
+        return np.array([value is not ... for value in self._values(name)], bool)
+
+
+@lru_cache(maxsize=16)
+def _decoder(names: tuple[str, ...]) -> Any:
+    import msgspec
+
+    renames = {f"f{number}": name for number, name in enumerate(names)}
+    fields = [(field, Any, ...) for field in renames]
+    return msgspec.json.Decoder(msgspec.defstruct("Record", fields, rename=renames, gc=False))
+
+
+def parse_json(text: Text, names: list[str]) -> Records:
+    """Return ``json.loads(row)``, for rows that each hold an object."""
+    text.require_copyable()
+    records = JsonRecords(text.as_lines(), names)
+    require(len(records) == len(text), "JSON over several lines")
+    return records
 
 
 def from_arrow(array: Any) -> Column:

@@ -1,14 +1,14 @@
-"""A column of strings, as spans of one buffer. Slicing and stripping copy no text."""
+"""Columns of strings and of lists of strings, as spans of one buffer. No slice copies text."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
-from daskmr.columnar.buffer import PADDING, Alphabet, Array, Buffer, rank
+from daskmr.columnar.buffer import PADDING, Array, Buffer, alphabet, rank
 
 #: ``LOW_BYTES[n]`` keeps the first ``n`` bytes of a little-endian word.
 LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
@@ -17,6 +17,8 @@ LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
 _MAX_ROUNDS = 256
 #: Fewer rows than this are quicker to handle one by one.
 _FEW_ROWS = 100
+#: Rows may share their text, as a line's words share the line, but Python's strings do not.
+_MAX_COPIED_BYTES = 2**25
 
 
 def encode(string: str) -> bytes:
@@ -40,14 +42,20 @@ def ramps(firsts: Array, counts: Array) -> Array:
     return steps
 
 
-def slice_bounds(sizes: Array, start: int | None, stop: int | None) -> tuple[Array, Array]:
-    """Return where ``[start:stop]`` begins and ends in sequences of these sizes."""
+def _slice_bounds(sizes: Array, part: slice) -> tuple[Array, Array]:
+    """Return where a slice without a step begins and ends in sequences of these sizes."""
 
     def clamp(index: int) -> Array:
         return np.minimum(sizes, index) if index >= 0 else np.maximum(sizes + index, 0)
 
-    low = clamp(start or 0)
-    return low, sizes if stop is None else np.maximum(low, clamp(stop))
+    low = clamp(part.start or 0)
+    return low, sizes if part.stop is None else np.maximum(low, clamp(part.stop))
+
+
+def _offsets(sizes: Array, index: int | Array) -> int | Array:
+    """Return how far ``index``, which may be negative, is from the start of each sequence."""
+    require((sizes > np.maximum(index, ~index)).all(), "an index out of range")
+    return index + sizes * (index < 0) if np.any(index < 0) else index
 
 
 class Text:
@@ -124,6 +132,10 @@ class Text:
         rows = lines_of(self.as_lines())
         return rows if len(rows) == len(self) else [row.decode() for row in self._slices()]
 
+    def require_copyable(self) -> None:
+        """Raise ``Unsupported`` if a separate copy of each row would take too much memory."""
+        require(self.sizes.sum() < _MAX_COPIED_BYTES, "too much text to copy")
+
     def _slices(self) -> list[bytes]:
         data = self.buffer.data
         return [data[start:end] for start, end in zip(self.starts.tolist(), self.ends.tolist())]
@@ -134,12 +146,12 @@ class Text:
         width, total = int(sizes.max(initial=0)) + 1, int(sizes.sum()) + count
         if count < _FEW_ROWS or width > PADDING or width * count > 8 * total:
             return b"\n".join([*self._slices(), b""])
+        # Read every row at the width of the longest, and then drop the bytes after its LF.
         rows = self.buffer.windows(self.starts, width)
         rows[np.arange(0, len(rows), width) + sizes] = ord("\n")
         if len(rows) > total:
-            rows = rows[
-                (np.arange(width, dtype=np.uint8) <= sizes.astype(np.uint8)[:, None]).ravel()
-            ]
+            wanted = np.arange(width, dtype=np.uint8) <= sizes.astype(np.uint8)[:, None]
+            rows = rows[wanted.ravel()]
         return rows.tobytes()
 
     def lengths(self) -> Array:
@@ -149,41 +161,44 @@ class Text:
         numbers = self.buffer.char_numbers
         return (numbers.take(self.ends) - numbers.take(self.starts)).astype(np.int64)
 
-    def slice(self, start: int | None, stop: int | None) -> Text:
-        """Return ``row[start:stop]``."""
-        low, high = slice_bounds(self.lengths(), start, stop)
+    def slice(self, part: slice) -> Text:
+        """Return ``row[part]``."""
+        return self._characters(*_slice_bounds(self.lengths(), part))
+
+    def item(self, index: int | Array) -> Text:
+        """Return ``row[index]``."""
+        offsets = _offsets(self.lengths(), index)
+        return self._characters(offsets, offsets + 1)
+
+    def _characters(self, low: int | Array, high: int | Array) -> Text:
         if self.buffer.ascii:
             return Text(self.buffer, self.starts + low, self.starts + high)
         first, places = self.buffer.char_numbers.take(self.starts), self.buffer.char_starts
         return Text(self.buffer, places.take(first + low), places.take(first + high))
 
-    def item(self, index: int) -> Text:
-        """Return ``row[index]``."""
-        chars = self.slice(index, index + 1 or None)
-        require((self.lengths() > (index if index >= 0 else ~index)).all(), "an index out of range")
-        return chars
-
     def recased(self, method: str) -> Text:
         """Return ``row.lower()`` or ``row.upper()``."""
         return Text(self.buffer.recased(method), self.starts, self.ends, self.is_lines)
 
-    def strip(self, chars: Alphabet, left: bool, right: bool) -> Text:
-        """Drop ``chars`` from either end, or from both."""
+    def strip(self, chars: str | None = None, left: bool = True, right: bool = True) -> Text:
+        """Drop ``chars``, or else white space, from either end, or from both."""
         if not self.buffer.size:
             return self
-        mask = self.buffer.mask(chars)
+        mask = self.buffer.mask(alphabet(str.isspace if chars is None else chars))
         starts = _skip(mask, self.starts, self.ends, 1) if left else self.starts
         ends = _skip(mask, self.ends - 1, starts - 1, -1) + 1 if right else self.ends
         return Text(self.buffer, starts, ends)
 
-    def consists_of(self, chars: Alphabet) -> Array:
-        """Say which rows have characters, and only those of ``chars``."""
-        others = np.flatnonzero(~self.buffer.mask(chars))
+    def consists_of(self, test: Callable[[str], object]) -> Array:
+        """Say which rows have characters, and only such as pass ``test``."""
+        others = np.flatnonzero(~self.buffer.mask(alphabet(test)))
         following = np.append(others, self.buffer.size).take(rank(others, self.starts))
         return (following >= self.ends) & (self.sizes > 0)
 
-    def has_affix(self, affix: str, at_end: bool) -> Array:
+    def has_affix(self, affix: str | tuple[str, ...], at_end: bool) -> Array:
         """Return ``row.startswith(affix)``, or ``row.endswith(affix)``."""
+        if isinstance(affix, tuple):
+            return np.any([self.has_affix(one, at_end) for one in affix], axis=0)
         needle = encode(affix)
         found: Array = self.sizes >= len(needle)
         places = self.ends - len(needle) if at_end else self.starts
@@ -193,9 +208,9 @@ class Text:
             found &= words & LOW_BYTES[len(piece)] == np.uint64(int.from_bytes(piece, "little"))
         return found
 
-    def equals(self, string: str) -> Array:
-        """Return ``row == string``."""
-        return self.has_affix(string, False) & (self.sizes == len(encode(string)))  # type: ignore[no-any-return]
+    def contains(self, needle: str) -> Array:
+        """Return ``needle in row``."""
+        return self.find(encode(needle)) < self.ends
 
     def find(self, needle: bytes) -> Array:
         """Return the place in the buffer of each row's first ``needle``, or else of its end."""
@@ -203,20 +218,12 @@ class Text:
         found = np.append(places, self.buffer.size).take(rank(places, self.starts))
         return np.where(found + len(needle) <= self.ends, found, self.ends)
 
-    def partition(self, separator: str) -> tuple[Text, Text, Text]:
-        """Return ``row.partition(separator)``."""
-        needle = encode(separator)
-        cut = self.find(needle)
-        rest = np.minimum(cut + len(needle), self.ends)
-        bounds = self.starts, cut, rest, self.ends
-        head, middle, tail = (Text(self.buffer, bounds[n], bounds[n + 1]) for n in range(3))
-        return head, middle, tail
-
     def occurrences(self, needle: bytes) -> tuple[Array, Array, Array]:
         """Return the places of ``needle``, and how many precede each row's start and its end."""
         places = self.buffer.places(needle)
         low, high = rank(places, self.starts), rank(places, self.ends)
         if len(needle) > 1 and len(places):
+            # No occurrence may reach into the next one, or across either end of a row.
             reach = np.concatenate(([0], places + len(needle)))
             require(
                 (reach[:-1] <= places).all()
@@ -225,6 +232,11 @@ class Text:
                 "separators that overlap",
             )
         return places, low, high
+
+    def count(self, needle: str) -> Array:
+        """Return ``row.count(needle)``."""
+        _, low, high = self.occurrences(encode(needle))
+        return high - low
 
     def replace(self, old: str, new: str) -> Text:
         """Return ``row.replace(old, new)``."""
@@ -253,6 +265,36 @@ class Text:
                 return signs
         raise Unsupported("long strings to compare")
 
+    def split(self, separator: str | None) -> Parts:
+        """Return ``row.split(separator)``."""
+        if separator is None:
+            return self.runs(str.isspace, inside=False)
+        needle = encode(separator)
+        places, low, high = self.occurrences(needle)
+        starts = np.empty(len(places) + 1, np.intp)
+        starts[0] = 0
+        np.add(places, len(needle), out=starts[1:])
+        tokens = Text(self.buffer, starts, np.append(places, self.buffer.size))
+        return Parts(self, tokens, lambda: (low, high - low + 1))
+
+    def runs(self, test: Callable[[str], object], inside: bool = True) -> Parts:
+        """Return each row's longest runs of characters that pass ``test``, or that fail it."""
+        chars = alphabet(test)
+        mask = self.buffer.mask(chars)
+        changes = np.zeros(len(mask) + 1, bool)
+        np.not_equal(mask[1:], mask[:-1], out=changes[1:-1])
+        changes[:: len(mask) or 1] = len(mask) and mask[[0, -1]] == inside
+        edges = np.flatnonzero(changes)
+        tokens = Text(self.buffer, edges[::2].copy(), edges[1::2].copy())
+
+        def ranges() -> tuple[Array, Array]:
+            firsts = rank(tokens.ends, self.starts + 1)
+            return firsts, (rank(tokens.starts, self.ends) - firsts) * (self.sizes > 0)
+
+        # If no run can cross the end of a line, then the lines have all the tokens between them.
+        is_all = self.is_lines and chars.has(np.array([ord("\n")]))[0] != inside
+        return Parts(self, tokens, ranges, is_all=is_all)
+
 
 def _skip(mask: Array, places: Array, limits: Array, step: int) -> Array:
     """Move each place by ``step`` until it leaves ``mask`` or meets its limit."""
@@ -265,3 +307,82 @@ def _skip(mask: Array, places: Array, limits: Array, step: int) -> Array:
         places[rows] = moved
         rows = rows[mask.take(moved, mode="clip") & (moved != limits.take(rows))]
     raise Unsupported("a long run of characters to strip")
+
+
+class Parts:
+    """A column of lists of strings, such as ``split`` makes. No list is ever built.
+
+    The whole buffer is cut into ``tokens`` once, and each row owns a range of them.
+    ``ranges()`` gives each row's first token and its count. A row's outer tokens can reach beyond
+    its string in ``whole``, so they are clipped to it. After a limited split, ``rests`` has the
+    token of each row that takes in the rest of the string.
+    """
+
+    def __init__(
+        self,
+        whole: Text,
+        tokens: Text,
+        ranges: Callable[[], tuple[Array, Array]],
+        rests: Array | None = None,
+        is_all: bool = False,
+    ) -> None:
+        self.whole = whole
+        self.tokens = tokens
+        self.rests = rests
+        self._ranges = cache(ranges)
+        #: Whether the rows own all tokens, whole and in order, so a loop needs no ranges.
+        self._is_all = is_all
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    def lengths(self) -> Array:
+        """Return ``len`` of each row."""
+        return self._ranges()[1]
+
+    def limited(self, splits: int) -> Parts:
+        """Return what ``split`` gives with ``maxsplit=splits``."""
+        if splits < 0:
+            return self
+        firsts, counts = self._ranges()
+        ranges = firsts, np.minimum(counts, splits + 1)
+        return Parts(self.whole, self.tokens, lambda: ranges, firsts + splits)
+
+    def take(self, rows: Array) -> Parts:
+        """Return the given rows."""
+        rests = None if self.rests is None else self.rests.take(rows)
+        firsts, counts = (array.take(rows) for array in self._ranges())
+        return Parts(self.whole.take(rows), self.tokens, lambda: (firsts, counts), rests)
+
+    def slice(self, part: slice) -> Parts:
+        """Return ``row[part]``."""
+        firsts, counts = self._ranges()
+        low, high = _slice_bounds(counts, part)
+        return Parts(self.whole, self.tokens, lambda: (firsts + low, high - low), self.rests)
+
+    def item(self, index: int | Array) -> Text:
+        """Return ``row[index]``."""
+        firsts, counts = self._ranges()
+        chosen = firsts + _offsets(counts, index)
+        starts = np.maximum(self.tokens.starts.take(chosen), self.whole.starts)
+        ends = np.minimum(self.tokens.ends.take(chosen), self.whole.ends)
+        if self.rests is not None:
+            ends = np.where(chosen == self.rests, self.whole.ends, ends)
+        return Text(self.whole.buffer, starts, ends)
+
+    def flattened(self) -> Text:
+        """Return the items of all rows, in order."""
+        if self._is_all:
+            return self.tokens
+        filled = self if self.lengths().all() else self.take(np.flatnonzero(self.lengths()))
+        firsts, counts = filled._ranges()
+        stops = counts.cumsum()
+        if len(stops) and (firsts[1:] == stops[:-1] + firsts[0]).all():
+            chosen = slice(firsts[0], firsts[0] + stops[-1])
+            starts, ends = self.tokens.starts[chosen].copy(), self.tokens.ends[chosen].copy()
+        else:
+            items = self.tokens.take(ramps(firsts, counts))
+            starts, ends = items.starts, items.ends
+        starts[stops - counts] = filled.item(0).starts
+        ends[stops - 1] = filled.item(-1).ends
+        return Text(self.whole.buffer, starts, ends)

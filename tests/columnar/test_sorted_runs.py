@@ -7,7 +7,7 @@ import pytest
 
 from daskmr import Job
 from daskmr.columnar.columns import from_values, packed
-from daskmr.columnar.hashing import column_hashes
+from daskmr.columnar.ordering import column_hashes
 from daskmr.columnar.producing import Producer
 from daskmr.columnar.text import Text
 from daskmr.runtime import columns, combine_policy

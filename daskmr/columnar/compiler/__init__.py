@@ -1,6 +1,9 @@
-"""Putting ordinary Python mappers on the columnar path. ``docs/columnar.md`` has the subset.
+"""Compiling ordinary Python mappers to columnar code. ``docs/columnar.md`` has the subset.
 
-``source`` finds a function's tree, ``translate`` turns it into the IR of ``ir``, and ``planning``
-decides, in the driver and without numpy, whether to use it. On a worker ``producer`` translates
-again, against that process's own variables, and ``evaluate`` runs the result.
+To add an operation, read ``operations``. To follow a mapper through, read these in turn:
+
+1. ``source`` finds a function's syntax tree, and ``scope`` says what its names stand for.
+2. ``translate`` and ``expressions`` turn its statements and expressions into a program of ``ir``.
+3. ``planning`` decides, in the driver and without NumPy, whether to use that program.
+4. ``evaluate`` runs it on a worker, which translates again, with its own captured variables.
 """

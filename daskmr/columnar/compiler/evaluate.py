@@ -1,49 +1,63 @@
-"""Running a ``Program`` on a batch of columns."""
+"""Compiled mappers on a worker: loading batches as columns, and running a program on them.
+
+Each statement runs once for a whole batch, on the *frame* of rows that reach it. An ``if`` makes a
+frame of some of its parent's rows, and a loop makes one with a row for each item. Python would run
+row by row instead, so what the statements emit is at last sorted into the order that it would give.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count
+from itertools import count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, repeated, stacked
+from daskmr.columnar.columns import (
+    Column,
+    Nullable,
+    Tuples,
+    from_values,
+    repeated,
+    stacked,
+    type_of,
+)
 from daskmr.columnar.compiler import ir
-from daskmr.columnar.compiler.kernels import Kernels, expect, integers
-from daskmr.columnar.parts import Parts
-from daskmr.columnar.producing import Columns
-from daskmr.columnar.text import ramps
+from daskmr.columnar.keys import KeyNumbers
+from daskmr.columnar.producing import Columns, Producer
+from daskmr.columnar.tables import JsonRecords, Records, TableRecords
+from daskmr.columnar.text import Parts, Text, ramps
+from daskmr.core.context import current
+from daskmr.core.records import Batch, Pair
+from daskmr.plan.steps import PlainForm
 
+_PLAIN = frozenset({*ir.SCALARS, tuple})
+#: Strings this short tend to repeat, so it pays to find the distinct ones before calling Python.
+_WORD_BYTES = 16
 #: A loop has a row for each turn, and a loop within a loop squares their number.
 _MAX_TURNS = 2**21
 
 
+@dataclass(eq=False)
 class _Frame:
     """The rows that reach a statement: all, some of a parent's, or the items of their lists."""
 
-    def __init__(
-        self,
-        size: int,
-        parent: _Frame | None = None,
-        origins: Callable[[], Array] | None = None,
-        loop_turn: int | None = None,
-    ) -> None:
-        self.size = size
-        self.parent = parent
-        self.loop_turn = loop_turn
-        self.known: dict[ir.Node, Any] = {}
-        self._origins = origins
+    size: int
+    parent: _Frame | None = None
+    find_origins: Callable[[], Array] = lambda: np.arange(0)
+    #: If the rows are the items of a loop, the turn of that statement.
+    loop_turn: int | None = None
+    known: dict[ir.Node, Any] = field(default_factory=dict)
 
     @cached_property
     def origins(self) -> Array:
         """The parent's row behind each row."""
-        assert self._origins is not None
-        return self._origins()
+        return self.find_origins()
 
     def where(self, mask: Array) -> _Frame | None:
         """Return the frame of the rows in ``mask``, if there are any."""
@@ -78,7 +92,11 @@ class _Emission(NamedTuple):
         return [rows, *keys]
 
 
-def _order(emissions: list[_Emission], top: _Frame) -> Array:
+def _merged(emissions: list[_Emission], top: _Frame) -> Any:
+    """Return the columns of ``emissions`` as one, in the order that Python would give them."""
+    if len(emissions) == 1:
+        return emissions[0].column
+    column = stacked([emission.column for emission in emissions])
     positions = [emission.positions(top, emission.frame.size) for emission in emissions]
     depth = max(map(len, positions))
     # Emissions come in turn, so without loops a stable sort by row is enough.
@@ -86,14 +104,7 @@ def _order(emissions: list[_Emission], top: _Frame) -> Array:
         np.concatenate([np.broadcast_to([*own, *[0] * depth][n], len(own[0])) for own in positions])
         for n in range(1 if depth == 2 else depth)
     ]
-    return np.lexsort(keys[::-1])
-
-
-def _merged(emissions: list[_Emission], top: _Frame) -> Any:
-    """Return the columns of ``emissions`` as one, in the order that Python would give them."""
-    if len(emissions) == 1:
-        return emissions[0].column
-    return stacked([emission.column for emission in emissions]).take(_order(emissions, top))
+    return column.take(np.lexsort(keys[::-1]))
 
 
 def _counted(counts: list[_Emission], top: _Frame) -> Counter[Any]:
@@ -113,13 +124,40 @@ def _bounded(turns: Array) -> Array:
 
 def _loop_items(column: Any, kind: type) -> tuple[Column, Callable[[], Array]]:
     """Return the items of all rows' loops, and a way to find the row of each."""
+    require(_kind_of(column) is (int if kind is int else list), "an operand of another type")
     if kind is int:
-        turns = _bounded(integers(column).clip(0))
+        turns = _bounded(column.clip(0))
         return ramps(np.zeros_like(turns), turns), lambda: np.arange(len(turns)).repeat(turns)
-    lists = expect(Parts, column)
-    if not lists.whole.is_lines:  # Those have no more items than the batch has bytes.
-        _bounded(lists.lengths())
-    return lists.flattened(), lists.owners
+    if not column.whole.is_lines:  # Whole lines have no more items than the batch has bytes.
+        _bounded(column.lengths())
+    return column.flattened(), lambda: np.arange(len(column)).repeat(column.lengths())
+
+
+def _kind_of(column: object) -> type:
+    if isinstance(column, Parts | Records):
+        return list if isinstance(column, Parts) else dict
+    return type_of(column)
+
+
+def _call_python(function: Any, args: tuple[ir.Node, ...], columns: dict[ir.Node, Any]) -> Column:
+    """Call ``function`` for each row, or for each distinct row of one column of short strings."""
+    first, rows = next(iter(columns.values())), None
+    if len(columns) == 1 and isinstance(first, Text) and first.sizes.mean() <= _WORD_BYTES:
+        distinct = KeyNumbers()
+        rows = distinct.number(first)
+        values = dict.fromkeys(columns, distinct.keys)
+    else:
+        for column in columns.values():
+            if isinstance(column, Text):
+                column.require_copyable()
+        values = {arg: column.tolist() for arg, column in columns.items()}
+    operands = [values[arg] if arg in values else repeat(arg.params[0]) for arg in args]
+    try:
+        results = list(map(function, *operands))
+    except Exception:
+        raise Unsupported("a record that a built-in refuses") from None
+    column = from_values(results)
+    return column if rows is None else column.take(rows)
 
 
 class Evaluator:
@@ -127,7 +165,6 @@ class Evaluator:
 
     def __init__(self, program: ir.Program) -> None:
         self._program = program
-        self._kernels = Kernels()
         self._turns = count()
         self._counts: list[_Emission] = []
         self._keys: Callable[[], Column]
@@ -177,21 +214,110 @@ class Evaluator:
         return column
 
     def _compute(self, node: ir.Node, frame: _Frame) -> Any:
-        if node.op == "block":
-            results: list[_Emission] = []
-            self._block(node.params[0], frame, results)
-            return _merged(results, frame)
-        if node.op == "key":
-            return (
-                self._value(node, frame.parent).take(frame.origins)
-                if frame.parent
-                else self._keys()
-            )
-        if node.op in ("and", "or"):
-            first, second = node.params
-            answer = self._value(first, frame).copy()
-            undecided = answer.copy() if node.op == "and" else ~answer
-            if part := frame.where(undecided):
-                answer[undecided] = self._value(second, part)
-            return answer
-        return self._kernels.apply(node, [self._value(arg, frame) for arg in node.args])
+        match node.op:
+            case "block":
+                results: list[_Emission] = []
+                self._block(node.params[0], frame, results)
+                return _merged(results, frame)
+            case "key" if frame.parent:
+                return self._value(node, frame.parent).take(frame.origins)
+            case "key":
+                return self._keys()
+            case "tuple":
+                return Tuples(tuple(self._value(arg, frame) for arg in node.args))
+            case "and" | "or":
+                first, second = node.args
+                answer = self._value(first, frame).copy()
+                undecided = answer.copy() if node.op == "and" else ~answer
+                if part := frame.where(undecided):
+                    answer[undecided] = self._value(second, part)
+                return answer
+        return self._call(node, frame)
+
+    def _call(self, node: ir.Node, frame: _Frame) -> Any:
+        """Do an operation by the first of its entries that takes the types of these columns."""
+        function, entries = node.params
+        columns = {arg: self._value(arg, frame) for arg in node.args if arg.op != "constant"}
+        kinds = [_kind_of(columns[arg]) if arg in columns else arg.kind for arg in node.args]
+        entry = next((entry for entry in entries if entry.takes(kinds)), None)
+        if entry is None:
+            raise Unsupported("an operand of another type")
+        if entry.kernel is None:
+            return _call_python(function, node.args, columns)
+        operands = zip(entry.signature, node.args)
+        return entry.kernel(
+            *(arg.params[0] if one.fixed else self._value(arg, frame) for one, arg in operands)
+        )
+
+
+class CompiledProducer(Producer):
+    """Runs ``program``. Without one, every batch falls back."""
+
+    def __init__(self, program: ir.Program | None, record: type, form: PlainForm) -> None:
+        self._evaluator = Evaluator(program) if program else None
+        self._is_text = record is str
+        self._form = form
+        self._fields: list[str] = []
+
+    def load(self, batch: Batch) -> tuple[Any, int]:
+        data = batch.utf8() if self._is_text else batch.json() or batch.table()
+        if data is None:
+            raise Unsupported("a batch that needs the careful reader")
+        if not isinstance(data, bytes):
+            return data, data.nbytes
+        return data if data.endswith(b"\n") or not data else data + b"\n", len(data)
+
+    def produce(self, batches: list[Batch], data: list[Any]) -> list[Columns | list[Pair]]:
+        if self._evaluator is None:
+            raise Unsupported("a function that is not the driver's")
+
+        def keys() -> Column:
+            names = [next(batch.pairs(iter([None])))[0] for batch in batches]
+            rows = [one.count(b"\n") if isinstance(one, bytes) else len(one) for one in data]
+            return from_values(names).take(np.arange(len(names)).repeat(rows))
+
+        try:
+            records = self._records(data)
+            pairs, counters = self._evaluator.run(keys, records)
+        except Unsupported:
+            raise
+        except Exception as error:  # The real functions can still give the answer.
+            raise Unsupported(f"an unexpected {type(error).__name__}") from error
+        form = self._form
+        for column, types, banned in zip(pairs or (), (form.keys, form.values), form.banned):
+            require(_is_plain(column, types), "a pair that must be made in Python")
+            require(not _holds_any(column, banned), "a tab or a line end in a pair")
+        metrics = current().metrics
+        metrics.records_in += len(records)
+        metrics.counters.update(counters)
+        metrics.tallies["batches compiled"] += len(batches)
+        return [pairs] if pairs else []
+
+    def _records(self, data: list[Any]) -> Text | Records:
+        if not isinstance(data[0], bytes):
+            return TableRecords(data)
+        if self._is_text:
+            return Text.lines(b"".join(data))
+        return JsonRecords(b"".join(data), self._fields)
+
+    def fell_back(self, reason: str) -> None:
+        tallies = current().metrics.tallies
+        tallies["batches fell back"] += 1
+        tallies[f"batches fell back on {reason}"] += 1
+
+
+def _holds_any(column: Column, chars: str) -> bool:
+    return isinstance(column, Text) and any(
+        char.encode() in column.buffer.data and column.contains(char).any() for char in chars
+    )
+
+
+def _is_plain(column: Column, types: frozenset[type] | None) -> bool:
+    """Tell whether the rows have only these ``types``, in the sense of ``PlainForm``."""
+    types = _PLAIN if types is None else types
+    if isinstance(column, Nullable):
+        return type(None) in types and _is_plain(column.column, types)
+    if isinstance(column, Tuples) and tuple in types:
+        inner = types if types is _PLAIN else types - {tuple}
+        return all(_is_plain(each, inner) for each in column.fields)
+    return type_of(column) in types

@@ -1,399 +1,361 @@
-"""The subset's operators, built-ins and methods: the operands each takes, and the kind it gives."""
+"""Every operator, built-in and method that compiles. A new operation is one entry in this file.
+
+An entry is listed under the name of Python's own function, such as ``"len"``, ``"str.lower"`` or
+``"operator.add"``, and comes in three forms:
+
+``python(names, signature, gives)``
+    Python makes the call, on each distinct value. This is exact for any pure function.
+``kernel(names, signature, gives, function)``
+    ``function`` works on whole columns, for speed. Its guard is a call of ``require`` for each case
+    in which its answer would not be Python's. A batch that fails a guard falls back.
+``@rewrite(name)``
+    The call is written in terms of other operations, or needs something to be prepared once.
+
+A name may have several entries. Rewrites are tried first, and then the first entry whose signature
+fits is used. The type of a record's field is not known until the data is read, so such a call keeps
+all the entries that could fit, and each batch chooses among them.
+
+The driver reads this file too, and must not load NumPy. So a kernel uses the methods of its
+columns, or reaches a module as an attribute of ``columnar``, which imports it on first use.
+"""
 
 from __future__ import annotations
 
-import math
+import inspect
 import operator
 import re
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from itertools import combinations_with_replacement
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from types import NoneType
+from typing import Any, NamedTuple
 
-from daskmr.columnar.compiler.ir import Check, Emit, Node, block_value, choice, constant
-from daskmr.columnar.compiler.standard import standard_name
-
-NUMBERS = (int, float, bool)
-SCALARS = (*NUMBERS, str, type(None))
-WITH_METHODS = (str, dict, re.Pattern)
-
-#: ``x in "text"`` is looked up among all its substrings, if it is no longer than this.
-_MAX_HAYSTACK = 128
-_FOLDS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-}
-_ROUNDINGS = {"round": "rint", "math.floor": "floor", "math.ceil": "ceil"}
-_MATHS = {
-    f"math.{name}" for name in ("sqrt", "log", "log2", "log10", "exp", "sin", "cos", "radians")
-}
-#: The methods of ``str`` that have no kernel, by the kind that they give.
-_POINTWISE_METHODS = {
-    **dict.fromkeys(("title", "capitalize", "casefold", "zfill", "format"), str),
-    **dict.fromkeys(("removeprefix", "removesuffix"), str),
-    **dict.fromkeys(("islower", "isupper", "istitle", "isascii"), bool),
-    **dict.fromkeys(("find", "rfind", "index"), int),
-    "rpartition": tuple,
-}
-_CLASS_TESTS = ("isalpha", "isalnum", "isdigit", "isdecimal", "isnumeric", "isspace")
-#: A pattern for the longest runs of one class of characters, such as ``[\w']+``.
-_RUNS = re.compile(r"(?:\\[wWdDsS]|\[\^?\]?(?:\\.|[^\\\]\[])*\])\+|\\b\\w\+\\b")
+from daskmr import columnar
+from daskmr.columnar.compiler import ir
+from daskmr.columnar.compiler.ir import NUMBERS, SCALARS, Node, Outside, constant, literal
+from daskmr.columnar.compiler.source import standard_name
 
 
-class Outside(Exception):
-    """The subset has no such operation on such operands."""
+class Operand(NamedTuple):
+    """One place in a signature. It takes values of ``kinds``, or any value if there are none."""
+
+    kinds: tuple[type, ...] = ()
+    #: If given, the argument must be a constant that passes this test. A kernel gets its value.
+    fixed: Callable[[Any], object] | None = None
+
+    def takes(self, kind: type) -> bool:
+        return not self.kinds or kind in self.kinds
+
+    def may_take(self, node: Node) -> bool:
+        if node.op == "constant":
+            return self.takes(node.kind) and bool((self.fixed or ir.is_plain)(node.params[0]))
+        return not self.fixed and (node.kind is object or self.takes(node.kind))
 
 
-def _is_plain(value: Any) -> bool:
-    if type(value) is tuple:
-        return bool(value) and all(map(_is_plain, value))
-    if type(value) is float:
-        # A NaN equals nothing, so programs find theirs with ``is``. A column would make new ones.
-        return not math.isnan(value)
-    return type(value) in SCALARS and not (type(value) is int and abs(value) >= 2**63)
+class Entry(NamedTuple):
+    """One way to make a call, whose result has the type ``gives``. With no kernel, Python does."""
+
+    signature: Sequence[Operand]
+    gives: type
+    kernel: Callable[..., Any] | None
+
+    def takes(self, kinds: Sequence[type]) -> bool:
+        return all(map(Operand.takes, self.signature, kinds))
 
 
-def typed(node: Node, *kinds: type) -> Node:
-    """Return ``node`` if it can be a column, of one of ``kinds`` if any are given."""
-    if node.op == "constant" and not _is_plain(node.params[0]):
-        raise Outside
-    if kinds and node.kind not in (*kinds, object):
-        raise Outside
+#: A function that takes any number of arguments has an entry for each number below this.
+_MAX_ARGUMENTS = 32
+_ENTRIES: dict[str | None, list[Entry]] = defaultdict(list)
+_REWRITES: dict[str | None, list[Callable[..., Node]]] = defaultdict(list)
+
+
+def kernel(
+    names: str, signature: list[Operand], gives: type, function: Callable[..., Any] | None
+) -> None:
+    """Add an entry under each of ``names``, which are separated by spaces."""
+    for name in names.split():
+        _ENTRIES[name].append(Entry(signature, gives, function))
+
+
+python = partial(kernel, function=None)
+
+
+def rewrite(name: str) -> Callable[[Callable[..., Node]], Callable[..., Node]]:
+    """Add a function from the arguments' nodes to the call's. It may decline with ``Outside``."""
+
+    def add(function: Callable[..., Node]) -> Callable[..., Node]:
+        _REWRITES[name].append(function)
+        return function
+
+    return add
+
+
+def call(function: Any, /, *args: Node, **named: Node) -> Node:
+    """Return the node of ``function(*args, **named)``, or raise ``Outside``."""
+    name = standard_name(function)
+    for rewritten in _REWRITES.get(name, ()):
+        try:
+            inspect.signature(rewritten).bind(*args, **named)
+        except TypeError:
+            continue
+        with suppress(Outside):
+            return rewritten(*args, **named)
+    node = _choose(function, () if named else _ENTRIES.get(name, ()), args)
+    if all(arg.op == "constant" for arg in args):
+        # A call on constants is made now, unless a kernel should give its error or its list.
+        has_kernel = node.params[1][0].kernel
+        with suppress(Exception):
+            value = function(*(arg.params[0] for arg in args))
+            if ir.is_plain(value) or not has_kernel:
+                return constant(value)
+        if not has_kernel:
+            raise Outside
     return node
 
 
-def sendable(node: Node) -> Node:
-    """Return ``node`` if it can be a key or a value, which a list or a record cannot."""
-    if node.kind in (list, dict):
+def _choose(function: Any, entries: Sequence[Entry], args: Sequence[Node]) -> Node:
+    """Return a call that has the entries which may fit, up to the first that is sure to."""
+    chosen = []
+    for entry in entries:
+        if len(args) == len(entry.signature) and all(map(Operand.may_take, entry.signature, args)):
+            chosen.append(entry)
+            if entry.takes([arg.kind for arg in args]):
+                break
+    if not chosen:
         raise Outside
-    return typed(node)
+    kind = ir.common_kind(entry.gives for entry in chosen)
+    return Node("call", kind, tuple(args), (function, chosen))
 
 
-def literal(node: Node, *kinds: type) -> Any:
-    """Return the value of ``node``, which must be a constant of one of ``kinds``."""
-    if node.op != "constant" or node.kind not in kinds:
+def _apply(operand: Operand, gives: type, function: Callable[..., Any], *args: Node) -> Node:
+    """Return the call of a kernel that has no name, and whose operands are all alike."""
+    return _choose(None, [Entry([operand] * len(args), gives, function)], args)
+
+
+def _fixed(*kinds: type, where: Callable[[Any], object] = lambda value: True) -> Operand:
+    return Operand(kinds, where)
+
+
+def _is_small(*indices: Any) -> bool:
+    return all(one is None or (type(one) is int and abs(one) < 2**31) for one in indices)
+
+
+# Operands that may vary by row. A column that has None among other values counts as `object`.
+ANY, VALUE = Operand(), Operand((*SCALARS, tuple, object))
+STR, LIST, TUPLE, RECORD, INDEX = (Operand((kind,)) for kind in (str, list, tuple, dict, int))
+INT, NUMBER, SEQUENCE = Operand((int, bool)), Operand(NUMBERS), Operand((str, list))
+# Operands that must be constants.
+NONE, STRING, NEEDLE = _fixed(NoneType), _fixed(str), _fixed(str, where=len)
+CONTAINER = _fixed(str, tuple, list, set, frozenset, dict)
+POSITION = _fixed(int, where=_is_small)
+SLICE = _fixed(slice, where=lambda part: part.step is None and _is_small(part.start, part.stop))
+AFFIXES = _fixed(tuple, where=lambda affixes: set(map(type, affixes)) == {str})
+
+
+# Truth and comparisons
+
+
+@rewrite("bool")
+def _already_bool(value: Node) -> Node:
+    if value.kind is not bool:
         raise Outside
-    return node.params[0]
+    return value
 
 
-def pack(items: Sequence[Node]) -> Node:
-    """Return a tuple."""
-    if all(item.op == "constant" for item in items):
-        return constant(tuple(item.params[0] for item in items))
-    return Node("tuple", tuple, tuple(map(sendable, items)))
+python("bool", [_fixed(*SCALARS, *CONTAINER.kinds)], bool)
+kernel("bool", [ANY], bool, lambda value: columnar.columns.truth(value))
+kernel("operator.not_", [Operand((bool,))], bool, operator.invert)
+python("isinstance", [_fixed(*SCALARS), _fixed(type)], bool)
+python("operator.is_", [_fixed(), NONE], bool)
+kernel("operator.is_ operator.eq", [ANY, NONE], bool, lambda a, _: columnar.columns.is_none(a))
+kernel("operator.eq", [ANY, STRING], bool, lambda a, string: columnar.columns.equals(a, string))
+kernel("operator.eq", [STRING, ANY], bool, lambda string, b: columnar.columns.equals(b, string))
+
+for _name in "eq", "lt", "le", "gt", "ge":
+    _name, _test = f"operator.{_name}", getattr(operator, _name)
+    kernel(_name, [NUMBER, NUMBER], bool, lambda a, b, f=_test: columnar.numbers.compare(f, a, b))
+    kernel(_name, [STR, STR], bool, lambda a, b, f=_test: f(a.compare(b), 0))
 
 
-def pointwise(function: Callable[..., Any], kind: type, args: Sequence[Node]) -> Node:
-    """Return ``function(*args)``, for a pure built-in, which is itself called for each row."""
-    columns = tuple(sendable(arg) for arg in args if arg.op != "constant")
-    fixed = {place: typed(arg).params[0] for place, arg in enumerate(args) if arg.op == "constant"}
-    if columns:
-        return Node("pointwise", kind, columns, (function, fixed))
-    try:
-        return constant(function(*fixed.values()))
-    except Exception:
-        raise Outside from None
+def _extreme(beats: Any, best: Node, second: Node, /, *others: Node) -> Node:
+    for other in second, *others:
+        best = ir.choice(call(beats, other, best), other, best)
+    return best
 
 
-def truth(node: Node) -> Node:
-    """Return ``bool(node)``."""
-    if node.op == "constant" and node.kind in (*SCALARS, tuple, list, set, frozenset, dict):
-        return constant(bool(node.params[0]))
-    return node if node.kind is bool else Node("truth", bool, (typed(node),))
+rewrite("min")(partial(_extreme, operator.lt))
+rewrite("max")(partial(_extreme, operator.gt))
 
 
-def negation(node: Node) -> Node:
-    """Return ``not node``."""
-    node = truth(node)
-    return constant(not node.params[0]) if node.op == "constant" else Node("not", bool, (node,))
+# Numbers
+
+for _name in "add", "sub", "mul", "truediv", "floordiv", "mod":
+    _kernel = partial(lambda f, a, b: columnar.numbers.arithmetic(f, a, b), vars(operator)[_name])
+    kernel(f"operator.{_name}", [INT, INT], float if _name == "truediv" else int, _kernel)
+    kernel(f"operator.{_name}", [NUMBER, NUMBER], float, _kernel)
+
+for _name, _sign in ("operator.neg", operator.neg), ("operator.pos", operator.pos), ("abs", abs):
+    kernel(_name, [INT], int, lambda x, f=_sign: f(columnar.numbers.to_negatable_int(x)))
+    kernel(_name, [NUMBER], float, _sign)
+
+kernel("int", [Operand((str, *NUMBERS))], int, lambda x: columnar.numbers.to_int(x))
+kernel("float", [Operand((str, *NUMBERS))], float, lambda x: columnar.numbers.to_float(x))
+kernel("round", [NUMBER], int, lambda x: columnar.numbers.rounded("rint", x))
+kernel("math.floor", [NUMBER], int, lambda x: columnar.numbers.rounded("floor", x))
+kernel("math.ceil", [NUMBER], int, lambda x: columnar.numbers.rounded("ceil", x))
+python("round operator.pow", [NUMBER, VALUE], object)
+python("math.sqrt math.exp math.sin math.cos math.radians", [NUMBER], float)
+python("math.log math.log2 math.log10", [NUMBER], float)
+python("math.log", [NUMBER, NUMBER], float)
 
 
-def unary(name: str, node: Node) -> Node:
-    """Return the ``"negative"``, ``"positive"`` or ``"absolute"`` of a number."""
-    if typed(node, *NUMBERS).op == "constant" and name == "negative":
-        return constant(-node.params[0])
-    return Node("unary", int if node.kind is bool else node.kind, (node,), (name,))
+# Items, slices and members
+
+python("len", [CONTAINER], int)
+kernel("len", [Operand((str, list, tuple))], int, lambda items: items.lengths())
+python("operator.getitem", [CONTAINER, _fixed(int, str)], object)
+kernel("operator.getitem", [SEQUENCE, POSITION], str, lambda items, index: items.item(index))
+kernel("operator.getitem", [SEQUENCE, INDEX], str, lambda items, index: items.item(index))
+kernel("operator.getitem", [TUPLE, POSITION], object, lambda items, index: items.item(index))
+kernel("operator.getitem", [STR, SLICE], str, lambda text, part: text.slice(part))
+kernel("operator.getitem", [LIST, SLICE], list, lambda items, part: items.slice(part))
+kernel("operator.getitem", [RECORD, STRING], object, lambda record, name: record.field(name))
+kernel("operator.contains", [RECORD, STRING], bool, lambda record, name: record.has(name))
+kernel("operator.contains", [STR, NEEDLE], bool, lambda text, needle: text.contains(needle))
+python("operator.contains", [STR, STR], bool)
 
 
-def arithmetic(symbol: str, left: Node, right: Node) -> Node:
-    """Return ``left symbol right``."""
-    if symbol == "**":
-        return pointwise(pow, object, [typed(left, *NUMBERS), typed(right, *NUMBERS)])
-    kinds = {left.kind, right.kind}
-    kind: type
-    if symbol == "+" and str in kinds:
-        kind, operands = str, (typed(left, str), typed(right, str))
-    else:
-        operands = typed(left, *NUMBERS), typed(right, *NUMBERS)
-        kind = object if object in kinds else float if float in kinds or symbol == "/" else int
-    if left.op == right.op == "constant":
-        return pointwise(_FOLDS[symbol], kind, operands)
-    return Node("add" if symbol == "+" else "arithmetic", kind, operands, (symbol,))
-
-
-def comparison(symbol: str, left: Node, right: Node) -> Node:
-    """Return ``left symbol right``, where the symbol may also be ``is`` or ``in``."""
-    if symbol in ("is not", "not in"):
-        return negation(comparison(symbol.replace("not", "").strip(), left, right))
-    if symbol == "is":
-        literal(right, type(None))
-        if left.op == "constant":
-            return constant(left.params[0] is None)
-        return Node("is_none", bool, (left,))
-    if symbol == "in":
-        return _membership(left, right)
-    if symbol in ("==", "!="):
-        if right.op == "constant" and right.params[0] is None:
-            return comparison("is" if symbol == "==" else "is not", typed(left), right)
-        for text, other in ((left, right), (right, left)):
-            if other.op == "constant" and other.kind is str:
-                equal = Node("equals", bool, (typed(text, str),), other.params)
-                return equal if symbol == "==" else negation(equal)
-    kinds = (str,) if str in (left.kind, right.kind) else NUMBERS
-    return Node("compare", bool, (typed(left, *kinds), typed(right, *kinds)), (symbol,))
-
-
-def _membership(member: Node, container: Node) -> Node:
-    if container.op != "constant":
-        return Node("contains", bool, (typed(container, str, dict),), (_needle(member),))
-    whole = literal(container, tuple, list, set, frozenset, dict, str)
-    members = list(whole)
-    if isinstance(whole, str) and len(whole) <= _MAX_HAYSTACK:
-        spans = combinations_with_replacement(range(len(whole) + 1), 2)
-        members = [whole[start:stop] for start, stop in spans]
-    elif isinstance(whole, str):
+@rewrite("operator.getitem")
+def _item_of_display(owner: Node, index: Node) -> Node:
+    """An item of a tuple that is written out keeps its type."""
+    if owner.op != "tuple" or not -len(owner.args) <= literal(index, int) < len(owner.args):
         raise Outside
-    kinds = set(map(type, members))
-    if kinds not in ({str}, {int}) or not all(map(_is_plain, members)):
+    return ir.after(owner, owner.args[index.params[0]])
+
+
+@rewrite("operator.getitem")
+def _item_of_constant(table: Node, key: Node) -> Node:
+    items = literal(table, dict, tuple, list)
+    if key.op == "constant":
         raise Outside
-    return Node("member", bool, (typed(member, *kinds),), (members,))
+    return _look_up(items if table.kind is dict else dict(enumerate(items)), key)
 
 
-def _needle(node: Node) -> str:
-    if not (needle := literal(node, str)):
+@rewrite("operator.contains")
+def _member_of_constant(container: Node, member: Node) -> Node:
+    members = list(literal(container, tuple, list, set, frozenset, dict))
+    table = cache(lambda: columnar.keys.LookupTable(members))
+    return _apply(_key_of(members), bool, lambda column: table().has(column), member)
+
+
+def _look_up(items: dict[Any, Any], key: Node) -> Node:
+    keys, values = list(items), list(items.values())
+    table = cache(lambda: columnar.keys.LookupTable(keys, values))
+    return _apply(_key_of(keys), _one_kind(values), lambda column: table().get(column), key)
+
+
+def _key_of(keys: list[Any]) -> Operand:
+    if (kind := _one_kind(keys)) not in (str, int):
         raise Outside
-    return str(needle)
+    return Operand((kind,))
 
 
-def item(owner: Node, index: Node) -> Node:
-    """Return ``owner[index]``."""
-    if index.op != "constant":
-        if owner.op == "constant" and owner.kind in (tuple, list):
-            owner = constant(dict(enumerate(owner.params[0])))
-        if owner.op == "constant" and owner.kind is dict:
-            return _look_up(owner, index)
-        operands = typed(owner, str, list), typed(index, int)
-        return Node("item_at", object if owner.kind is object else str, operands)
-    where = literal(index, int, str)
+def _one_kind(values: list[Any]) -> type:
+    if len(set(map(type, values))) != 1 or not all(map(ir.is_plain, values)):
+        raise Outside
+    return type(values[0])
+
+
+@rewrite("dict.get")
+def _get(owner: Node, key: Node, default: Node = ir.NONE, /) -> Node:
     if owner.op == "constant":
-        try:
-            return constant(literal(owner, tuple, list, dict, str)[where])
-        except (LookupError, TypeError):
-            raise Outside from None
-    if isinstance(where, str):
-        return Node("field", object, (typed(owner, dict),), (where,))
-    kind = str if owner.kind in (str, list) else object
-    if owner.op == "tuple" and -len(owner.args) <= where < len(owner.args):
-        kind = owner.args[where].kind
-    return Node("item", kind, (typed(owner, str, list, tuple),), (_small(where),))
+        found = _look_up(literal(owner, dict), key)
+    elif default.kind is NoneType and default.op == "constant":
+        name = literal(key, str)
+        return _apply(RECORD, object, lambda record: record.field(name, optional=True), owner)
+    else:
+        owner = _apply(RECORD, dict, lambda record: record, owner)  # A string has `in` too.
+        found = call(operator.getitem, owner, key)
+    has_key = call(operator.contains, owner, key)
+    return ir.after(default, ir.choice(has_key, found, ir.typed(default)))
 
 
-def _small(index: int | None) -> int | None:
-    if index is not None and abs(index) >= 2**31:
-        raise Outside
-    return index
+@rewrite("json.loads")
+def _json_object(text: Node, /) -> Node:
+    fields: list[str] = []  # Those that the mapper has read in earlier batches.
+    return _apply(STR, dict, lambda column: columnar.tables.parse_json(column, fields), text)
 
 
-def _look_up(table: Node, key: Node) -> Node:
-    """Return ``table[key]``, for a captured dict whose values have one simple type."""
-    found = _membership(key, table)
-    values = list(table.params[0].values())
-    if len(set(map(type, values))) != 1 or not all(map(_is_plain, values)):
-        raise Outside
-    return Node("look_up", type(values[0]), found.args, (*found.params, values))
+# Strings
+
+kernel("str", [STR], str, lambda text: text)
+kernel("operator.add", [STR, STR], str, lambda a, b: a.joined([a, b]))
+kernel("str.lower", [STR], str, lambda text: text.recased("lower"))
+kernel("str.upper", [STR], str, lambda text: text.recased("upper"))
+kernel("str.partition", [STR, NEEDLE], tuple, lambda *a: columnar.columns.partition(*a))
+kernel("str.replace", [STR, NEEDLE, STRING], str, lambda text, old, new: text.replace(old, new))
+kernel("str.count", [STR, NEEDLE], int, lambda text, needle: text.count(needle))
+
+for _optional in [], [_fixed(str, NoneType)]:
+    kernel("str.strip", [STR, *_optional], str, lambda text, *chars: text.strip(*chars))
+    kernel("str.lstrip", [STR, *_optional], str, lambda text, *c: text.strip(*c, right=False))
+    kernel("str.rstrip", [STR, *_optional], str, lambda text, *c: text.strip(*c, left=False))
+
+for _affix in STRING, AFFIXES:
+    kernel("str.startswith", [STR, _affix], bool, lambda text, one: text.has_affix(one, False))
+    kernel("str.endswith", [STR, _affix], bool, lambda text, one: text.has_affix(one, True))
+
+for _name in "isalpha", "isalnum", "isdigit", "isdecimal", "isnumeric", "isspace":
+    kernel(f"str.{_name}", [STR], bool, operator.methodcaller("consists_of", vars(str)[_name]))
+
+python("str", [VALUE], str)
+python("format", [VALUE, STR], str)
+python("str.translate", [STR, _fixed(dict)], str)
+python("str.title str.capitalize str.casefold", [STR], str)
+python("str.islower str.isupper str.istitle str.isascii", [STR], bool)
+python("str.zfill str.removeprefix str.removesuffix", [STR, VALUE], str)
+python("str.replace", [STR, STR, STR], str)
+python("str.replace", [STR, STR, STR, INT], str)
+python("str.rpartition", [STR, STR], tuple)
+
+for _count in range(_MAX_ARGUMENTS):
+    python("str.find str.rfind str.index", [STR, *[VALUE] * _count], int)
+    python("str.format", [STR, *[VALUE] * _count], str)
 
 
-def sliced(owner: Node, start: Node, stop: Node) -> Node:
-    """Return ``owner[start:stop]``."""
-    bounds = tuple(_small(literal(bound, int, type(None))) for bound in (start, stop))
-    return Node("slice", owner.kind, (typed(owner, str, list),), bounds)
-
-
-def unpacked(node: Node, count: int) -> tuple[Check, list[Node]]:
-    """Return the check that ``node`` has ``count`` items, and those items."""
-    if node.op == "constant" and len(literal(node, tuple)) != count:
-        raise Outside
-    sized = Node("sized", bool, (typed(node, list, tuple, str),), (count,))
-    return Check(sized), [item(node, constant(index)) for index in range(count)]
-
-
-def starred(node: Node, before: int, after: int) -> tuple[Check, list[Node]]:
-    """Like ``unpacked``, for a list and the targets ``before`` and ``after`` a starred one."""
-    if node.kind is not list:
-        raise Outside
-    enough = Node("at_least", list, (typed(node),), (before + after,))
-    items = [item(enough, constant(index)) for index in (*range(before), *range(-after, 0))]
-    rest = sliced(enough, constant(before), constant(-after or None))
-    return Check(enough), [*items[:before], rest, *items[before:]]
-
-
-def indexed(function: Any, args: Sequence[Node], index: Node) -> tuple[Node, Node]:
-    """Return the length of a ``range``, ``zip`` or ``enumerate``, and its item at ``index``."""
-    if any(arg.kind is dict for arg in args):
-        raise Outside
-    if function is range and len(args) in (1, 2):
-        start, stop = (typed(bound, int) for bound in [constant(0), *args][-2:])
-        return arithmetic("-", stop, start), arithmetic("+", start, index) if args[1:] else index
-    if function is enumerate and len(args) in (1, 2):
-        number = arithmetic("+", index, constant(literal(args[1], int))) if args[1:] else index
-        return builtin(len, args[:1]), pack([number, item(args[0], index)])
-    if function is zip and len(args) > 1:
-        shortest = builtin(min, [builtin(len, [arg]) for arg in args])
-        return shortest, pack([item(arg, index) for arg in args])
-    raise Outside
-
-
-def text(parts: Sequence[Node]) -> Node:
-    """Return ``str`` of each part, concatenated."""
-    strings = tuple(
-        typed(part) if part.kind is str else Node("str", str, (typed(part, *SCALARS),))
-        for part in parts
-    )
+def concatenated(parts: Sequence[Node]) -> Node:
+    """Return the f-string that is made of ``parts``."""
+    strings = [call(str, part) for part in parts] or [constant("")]
     if len(strings) == 1:
         return strings[0]
-    return Node("concatenate", str, strings) if strings else constant("")
+    return _apply(STR, str, lambda *texts: texts[0].joined(texts), *strings)
 
 
-def is_library(function: Any) -> bool:
-    """Tell whether ``function`` belongs to the standard library."""
-    return str(getattr(function, "__module__", "")).partition(".")[0] in sys.stdlib_module_names
-
-
-def builtin(function: Any, args: Sequence[Node]) -> Node:
-    """Return ``function(*args)``."""
-    name = standard_name(function)
-    if name == "re.findall" and len(args) == 2:
-        return _find_all(literal(args[0], str, re.Pattern), args[1])
-    if name == "re.sub" and len(args) == 3:
-        return _substituted(literal(args[0], str, re.Pattern), *args[1:])
-    if function is round and len(args) == 2:
-        return pointwise(round, object, args)
-    if function is isinstance and len(args) == 2:
-        return constant(isinstance(literal(args[0], *SCALARS), literal(args[1], type)))
-    if name in _MATHS:
-        return pointwise(function, float, args)
-    if (function is min or function is max) and len(args) > 1:
-        best = args[0]
-        for other in args[1:]:
-            best = choice(comparison("<" if function is min else ">", other, best), other, best)
-        return best
-    if len(args) != 1:
+@rewrite("str.split")
+def _split(text: Node, /, sep: Node = ir.NONE, maxsplit: Node | None = None) -> Node:
+    separator, limit = literal(sep, str, NoneType), literal(maxsplit, int) if maxsplit else -1
+    if separator == "" or not _is_small(limit):
         raise Outside
-    (arg,) = args
-    if function is int or function is float:
-        return Node(function.__name__, function, (typed(arg, str, *NUMBERS),))
-    if name == "json.loads":
-        return Node("json", dict, (typed(arg, str),))
-    if function is len:
-        if arg.op == "constant":
-            return constant(len(literal(arg, str, tuple, list, set, frozenset, dict)))
-        return Node("len", int, (typed(arg, str, list),))
-    if function is str:
-        return text(args)
-    if function is bool:
-        return truth(arg)
-    if function is abs:
-        return unary("absolute", arg)
-    if name in _ROUNDINGS:
-        return Node("rounded", int, (typed(arg, *NUMBERS),), (_ROUNDINGS[name],))
-    raise Outside
+    return _apply(STR, list, lambda column: column.split(separator).limited(limit), text)
 
 
-def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
-    if isinstance(pattern, re.Pattern):
-        return pattern
+# Regular expressions
+
+#: A pattern for the longest runs of one class of characters, such as ``[\w']+``.
+_RUNS = re.compile(r"(?:\\[wWdDsS]|\[\^?\]?(?:\\.|[^\\\]\[])*\])\+|\\b\\w\+\\b")
+RUNS = _fixed(re.Pattern, where=lambda one: _RUNS.fullmatch(str(one.pattern)))
+
+kernel("Pattern.findall", [RUNS, STR], list, lambda pattern, text: text.runs(pattern.fullmatch))
+python("Pattern.sub", [_fixed(re.Pattern), STR, STR], str)
+
+
+def _with_pattern(method: Any, pattern: Node, /, *args: Node) -> Node:
     try:
-        return re.compile(pattern)
+        return call(method, constant(re.compile(literal(pattern, str, re.Pattern))), *args)
     except re.error:
         raise Outside from None
 
 
-def _find_all(pattern: str | re.Pattern[str], subject: Node) -> Node:
-    compiled = _compiled(pattern)
-    if not isinstance(compiled.pattern, str) or not _RUNS.fullmatch(compiled.pattern):
-        raise Outside
-    return Node("runs", list, (typed(subject, str),), (compiled.fullmatch, True))
-
-
-def _substituted(pattern: str | re.Pattern[str], replacement: Node, subject: Node) -> Node:
-    return pointwise(_compiled(pattern).sub, str, [replacement, subject])
-
-
-def method(owner: Node, name: str, args: Sequence[Node], named: Mapping[str, Node]) -> Node:
-    """Return ``owner.name(*args, **named)``."""
-    if name == "split":
-        return _split(owner, args, named)
-    if named:
-        raise Outside
-    if name == "get" and len(args) in (1, 2):
-        return _get(owner, args[0], args[1] if args[1:] else constant(None))
-    if name == "findall" and len(args) == 1:
-        return _find_all(literal(owner, re.Pattern), args[0])
-    if name == "sub" and len(args) == 2:
-        return _substituted(literal(owner, re.Pattern), *args)
-    subject = (typed(owner, str),)
-    if name in _POINTWISE_METHODS or (name == "replace" and owner.op == "constant"):
-        return pointwise(getattr(str, name), _POINTWISE_METHODS.get(name, str), [owner, *args])
-    if name == "translate" and len(args) == 1:
-        return pointwise(operator.methodcaller(name, literal(args[0], dict)), str, subject)
-    if name in ("strip", "lstrip", "rstrip") and len(args) <= 1:
-        chars = literal(args[0], str, type(None)) if args else None
-        return Node("strip", str, subject, (chars, name != "rstrip", name != "lstrip"))
-    if name in ("lower", "upper") and not args:
-        return Node("recased", str, subject, (name,))
-    if name in _CLASS_TESTS and not args:
-        return Node("consists_of", bool, subject, (getattr(str, name),))
-    if name in ("startswith", "endswith") and len(args) == 1:
-        given = literal(args[0], str, tuple)
-        affixes = [
-            literal(constant(one), str) for one in (given if type(given) is tuple else [given])
-        ]
-        return Node("has_affix", bool, subject, (affixes, name == "endswith"))
-    if name == "partition" and len(args) == 1:
-        three = Node("partition", tuple, subject, (_needle(args[0]),))
-        return pack([Node("item", str, (three,), (index,)) for index in range(3)])
-    if name == "count" and len(args) == 1:
-        return Node("count", int, subject, (_needle(args[0]),))
-    if name == "replace" and len(args) == 2:
-        return Node("replace", str, subject, (_needle(args[0]), literal(args[1], str)))
-    raise Outside
-
-
-def _get(owner: Node, key: Node, default: Node) -> Node:
-    if owner.op == "constant":
-        literal(owner, dict)
-        has, found = _membership(key, owner), _look_up(owner, key)
-    else:
-        record, name = (typed(owner, dict),), literal(key, str)
-        if default.op == "constant" and default.params[0] is None:
-            return Node("field", object, record, (name, True))
-        has, found = Node("has_field", bool, record, (name,)), item(owner, key)
-    return block_value([Check(default), Emit(choice(has, found, typed(default)))])
-
-
-def _split(owner: Node, args: Sequence[Node], named: Mapping[str, Node]) -> Node:
-    names = ("sep", "maxsplit")
-    if len(args) > 2 or not named.keys() <= set(names[len(args) :]):
-        raise Outside
-    given = {"sep": constant(None), "maxsplit": constant(-1), **dict(zip(names, args)), **named}
-    subject = (typed(owner, str),)
-    if literal(given["sep"], str, type(None)) is None:
-        parts = Node("runs", list, subject, (str.isspace, False))
-    else:
-        parts = Node("between", list, subject, (_needle(given["sep"]),))
-    limit = literal(given["maxsplit"], int)
-    return parts if limit < 0 else Node("limited", list, (parts,), (_small(limit),))
+rewrite("re.findall")(partial(_with_pattern, re.Pattern.findall))
+rewrite("re.sub")(partial(_with_pattern, re.Pattern.sub))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from daskmr import agg
 from daskmr.columnar.compiler import ir
-from daskmr.columnar.compiler.handlers import refuse_changes
 from daskmr.columnar.compiler.ir import Node, Program, Refusal
 from daskmr.columnar.compiler.reducers import Reduction, recognise
 from daskmr.columnar.compiler.scope import Scope
@@ -26,15 +25,26 @@ if TYPE_CHECKING:
     from daskmr.columnar.producing import Producer
 
 _PARTIAL: dict[str, agg.Aggregator] = {"sum": agg.sum, "min": agg.min, "max": agg.max}
+#: Functions that change none of their arguments.
+_HARMLESS_FUNCTIONS = frozenset(
+    {"print", "count", "emit", "str", "repr", "int", "float", "len", "type", "format", "round"}
+    | {"ValueError", "RuntimeError", "TypeError", "KeyError", "Exception"}
+)
+#: The methods for counters and logging, and those that only strings have.
+_HARMLESS_METHODS = frozenset(
+    {"increment_counter", "set_status", "debug", "info", "warning", "warn", "error", "exception"}
+    | {"getLogger", "get", "emit", *dir(str)}
+)
 
 
-def _plain_function(step: Map | Combine | Reduce) -> Callable[..., Any]:
-    """Return the function whose source says what ``step`` does."""
-    if like := _likeness(step):
-        return like.create()
-    if isinstance(step.fn, PerTask):
+def _plain_form(step: Map | Combine | Reduce) -> PlainForm:
+    """Return the plain function whose source says what ``step`` does, and what it may yield."""
+    holder = step.fn if isinstance(step.fn, PerTask) else step
+    if isinstance(holder, PerTask | Map) and holder.like:
+        return holder.like
+    if isinstance(function := step.fn, PerTask):
         raise Refusal("it is set up afresh in each task")
-    return step.fn
+    return PlainForm(lambda: function)
 
 
 @dataclass(frozen=True)
@@ -46,24 +56,17 @@ class _Compiled:
     record: type
 
     def program(self) -> Program:
-        likes = map(_likeness, self.steps)
-        emits = [like.emit if like else None for like in likes]
-        return translate(list(map(_plain_function, self.steps)), self.library, self.record, emits)
-
-    def _program_or_none(self) -> Program | None:
-        with suppress(Refusal):
-            return self.program()
-        return None
+        forms = list(map(_plain_form, self.steps))
+        emits = [form.emit for form in forms]
+        return translate([form.create() for form in forms], self.library, self.record, emits)
 
     def open(self) -> Producer:
-        from daskmr.columnar.compiler.producer import CompiledProducer
+        from daskmr.columnar.compiler.evaluate import CompiledProducer
 
-        return CompiledProducer(self._program_or_none(), self.record, _likeness(self.steps[-1]))
-
-
-def _likeness(step: Map | Combine | Reduce) -> PlainForm | None:
-    holder = step.fn if isinstance(step.fn, PerTask) else step
-    return holder.like if isinstance(holder, PerTask | Map) else None
+        program = None
+        with suppress(Refusal):
+            program = self.program()
+        return CompiledProducer(program, self.record, _plain_form(self.steps[-1]))
 
 
 def compile_stages(stages: Sequence[Stage], first: Stage, record: type) -> list[Stage]:
@@ -128,10 +131,8 @@ def _added_fold(
     reducer = call.step
     reduction = None if reducer.sort_values else _reduction(reducer, library)
     if reduction and reduction.builtin in _PARTIAL and gives_ints:
-        fold, what = (
-            _PARTIAL[reduction.builtin],
-            f"{reduction.builtin}() of ints, so it combines too",
-        )
+        fold = _PARTIAL[reduction.builtin]
+        what = f"{reduction.builtin}() of ints, so it combines too"
     elif reduction and _only_counts(reduction, reducer):
         fold, what = agg.count, "a count, so only counts are shuffled"
         summing = ops.CallReducer(replace(reducer, fn=_summed))
@@ -150,7 +151,7 @@ class _AddedFold(Step):
 def _yields_int_literals(step: Map, library: Library) -> bool:
     """Tell whether a mapper is a generator that only does the like of ``yield word, 1``."""
     unknown = Node("unknown", object)
-    scope = Scope.of_call(library, _plain_function(step), [unknown, unknown], {})
+    scope = Scope.of_call(library, _plain_form(step).create(), [unknown, unknown], {})
     for node in ast.walk(scope.tree):
         match node:
             case ast.Yield(value=ast.Tuple(elts=[key, ast.Constant(value=value)])):
@@ -167,11 +168,52 @@ def _checked(compiled: _Compiled, following: ops.Operator[Any]) -> Program:
         raise Refusal("its pairs pass through a protocol before the next mapper")
     program = compiled.program()
     if program.has_try:
-        refuse_changes(compiled.library.definitions())
+        _refuse_changes(compiled.library)
     if isinstance(following, ops.CallOnPartition | ops.CallOnFrames | ops.BroadcastJoin):
         step = following.step
         raise Refusal(f"a failure in step {step.number} ({step}) must name its own record")
     return program
+
+
+def _refuse_changes(library: Library) -> None:
+    """Raise a ``Refusal`` if an ``except`` clause could change what a compiled mapper reads.
+
+    Such a clause is not compiled: a batch that would reach it goes through the real function. But
+    compiled code reads a captured variable only once, and would miss the change.
+    """
+    for definition in library.definitions():
+        nodes = list(ast.walk(definition))
+        declarations = (node for node in nodes if isinstance(node, ast.Global | ast.Nonlocal))
+        outer = {name for declaration in declarations for name in declaration.names}
+        for handler in (node for node in nodes if isinstance(node, ast.ExceptHandler)):
+            for node in ast.walk(handler):
+                if change := _change(node, outer):
+                    raise Refusal(f"{getattr(definition, 'name', 'lambda')}() {change}")
+
+
+def _root(node: ast.expr) -> str:
+    """Return the object that an attribute or an item belongs to, as it is written."""
+    return ast.unparse(node.value if isinstance(node, ast.Attribute | ast.Subscript) else node)
+
+
+def _change(node: ast.AST, outer: set[str]) -> str | None:
+    """Say what ``node`` could change, apart from local variables."""
+    match node:
+        case ast.Call(func=ast.Name(id=name)) if name not in _HARMLESS_FUNCTIONS:
+            return f"may change what it reads, by calling {name}()"
+        case ast.Call(func=ast.Attribute(attr=name) as method) if name not in _HARMLESS_METHODS:
+            return None if _root(method) == "sys.stderr" else f"changes {_root(method)!r}"
+        case ast.Call(func=called) if not isinstance(called, ast.Name | ast.Attribute):
+            return f"may change what it reads, by calling {ast.unparse(called)}"
+        case (
+            ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del())
+        ):
+            return f"changes {_root(node)!r}"
+        case ast.Name(id=name, ctx=ast.Store() | ast.Del()) if name in outer:
+            return f"changes {name!r}"
+        case ast.AugAssign(target=target):
+            return f"changes {_root(target)!r}"
+    return None
 
 
 def _gains_from_columns(following: ops.Operator[Any]) -> bool:
@@ -190,7 +232,7 @@ def _has_loop(body: ir.Block) -> bool:
 
 def _reduction(step: Combine | Reduce, library: Library) -> Reduction | None:
     with suppress(Refusal):
-        return recognise(_plain_function(step), library)
+        return recognise(_plain_form(step).create(), library)
     return None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any, NamedTuple
 
-from daskmr.columnar.compiler.ir import Node, Refusal, refusing_on_error
+from daskmr.columnar.compiler.ir import Node, Refusal, constant, refusing_on_error
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
 
@@ -30,6 +30,8 @@ def recognise(fn: Any, library: Library) -> Reduction | None:
 
 
 class _Reader:
+    """Follows a short function, in which a node named for a built-in stands for its result."""
+
     def __init__(self, library: Library) -> None:
         self._library = library
         #: The built-in of each pass over the values. There must be one: they may be an iterator.
@@ -38,13 +40,13 @@ class _Reader:
     def reduction(self, scope: Scope) -> Reduction | None:
         scope, last = self._opening(scope)
         match last:
-            case ast.Expr(value=ast.Yield(value=ast.Tuple(elts=[key, value]))):
-                pass
-            case ast.Return(value=ast.List(elts=[ast.Tuple(elts=[key, value])])):
-                pass
+            case (
+                ast.Expr(value=ast.Yield(value=ast.Tuple(elts=[key, value])))
+                | ast.Return(value=ast.List(elts=[ast.Tuple(elts=[key, value])]))
+            ):
+                pair = self._value(key, scope), self._value(value, scope)
             case _:
                 return None
-        pair = self._value(key, scope), self._value(value, scope)
         if len(self._passes) != 1 or _VALUES in pair:
             return None
         (builtin,) = self._passes
@@ -86,7 +88,7 @@ class _Reader:
     def _value(self, node: ast.expr, scope: Scope) -> Node:
         match node:
             case ast.Constant():
-                return Node("constant", type(node.value), params=(node.value,))
+                return constant(node.value)
             case ast.Name():
                 return scope.lookup(node)
             case ast.Tuple():

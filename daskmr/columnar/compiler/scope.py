@@ -13,8 +13,7 @@ from types import CodeType, FunctionType, MemberDescriptorType, MethodType, Modu
 from typing import Any
 
 from daskmr.columnar.compiler.ir import Node, Refusal, constant, refusing_on_error
-from daskmr.columnar.compiler.source import Definition, Library
-from daskmr.columnar.compiler.standard import replaced_builtin
+from daskmr.columnar.compiler.source import Definition, Library, replaced_builtin
 
 #: From Python 3.14, this marks an argument that a ``partial`` leaves open.
 _PLACEHOLDER = getattr(functools, "Placeholder", object())
@@ -90,7 +89,7 @@ class Scope:
         if not reason:
             text = ast.unparse(node).partition("\n")[0]
             reason = f"`{text if len(text) <= 60 else text[:57] + '...'}` is outside the subset"
-        return Refusal(reason, f"{self.function.__code__.co_filename}:{node.lineno}")
+        return Refusal(f"{self.function.__code__.co_filename}:{node.lineno}: {reason}")
 
     def lookup(self, name: ast.Name) -> Node:
         """Return what ``name`` means here, by Python's rules."""

@@ -1,23 +1,48 @@
-"""Finding the syntax tree of a function, and proving that it is the code that is loaded."""
+"""Proving what a function is: the syntax tree of the user's, and the name of a standard one.
+
+A file may have changed since it was loaded, so a tree is used only if it compiles to the function's
+own bytecode. A program may also assign to ``json.loads``, or patch what that calls, so a standard
+function is recognised by what it is, and not by where it was found.
+"""
 
 from __future__ import annotations
 
 import ast
+import builtins
 import inspect
+import json
 import linecache
+import os
 import pickle
+import re
 import sys
+import types
 import warnings
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
-from types import CodeType, FunctionType
-from typing import TypeAlias
+from operator import attrgetter
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, TypeAlias
 
 from daskmr.columnar.compiler.ir import Refusal
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
 _CALLING_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
+#: The built-ins that the subset has, or that its operations are made of.
+_BUILTINS = (
+    *("abs", "bool", "enumerate", "float", "format", "int", "isinstance", "len", "list", "map"),
+    *("max", "min", "pow", "range", "round", "str", "sum", "zip"),
+)
+#: The functions written in Python that the subset has, with the functions that they depend on.
+#: Some of those are private. If a release of Python drops one, tests of the subset fail.
+_PARTS = {
+    json: ("loads", "_default_decoder.decode", "_default_decoder.raw_decode"),
+    re: ("findall", "sub", "compile", "_compile"),
+}
+_JSON_HOOKS = attrgetter("object_hook", "object_pairs_hook", "parse_float", "parse_int")
+#: The flag of a class that was made by a ``class`` statement, or at run time in some other way.
+_HEAP_TYPE = 1 << 9
 
 
 class Library:
@@ -81,10 +106,11 @@ def _find(function: FunctionType) -> Definition:
             if owners:
                 return max(owners, key=lambda node: (node.lineno, node.col_offset))
     place = f"{code.co_filename}:{code.co_firstlineno}"
-    raise Refusal("the source no longer matches the code that is loaded", place)
+    raise Refusal(f"{place}: the source no longer matches the code that is loaded")
 
 
 def _holds(node: Definition, code: CodeType) -> bool:
+    """Tell whether ``code`` was compiled from ``node``, or from a lambda inside it."""
     if isinstance(node, ast.FunctionDef):
         first = (node.decorator_list[0] if node.decorator_list else node).lineno
         return (node.name, first) == (code.co_name, code.co_firstlineno)
@@ -124,3 +150,47 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
         if isinstance(value, CodeType):
             yield value
             yield from _nested(value)
+
+
+def standard_name(function: Any) -> str | None:
+    """Return a name such as ``"sum"``, ``"str.lower"`` or ``"math.floor"`` for an original."""
+    if type(function) is types.BuiltinFunctionType and type(function.__self__) is ModuleType:
+        module = function.__self__.__name__.lstrip("_")  # `operator` is written in `_operator`.
+        return f"{module}.{function.__name__}".removeprefix("builtins.")
+    if type(function) is types.MethodDescriptorType:
+        return function.__qualname__ if function.__objclass__ in (str, dict, re.Pattern) else None
+    if type(function) is type and not function.__flags__ & _HEAP_TYPE:
+        return function.__name__ if function.__module__ == "builtins" else None
+    for package in _PARTS:
+        if _is_defined_in(package, function) and _is_unpatched(package):
+            return f"{package.__name__}.{function.__code__.co_qualname}"
+    return None
+
+
+def replaced_builtin() -> str | None:
+    """Return the name of a built-in of the subset that has been replaced for the whole process."""
+    return next((name for name in _BUILTINS if standard_name(vars(builtins)[name]) != name), None)
+
+
+def _is_unpatched(module: ModuleType) -> bool:
+    """Tell whether the functions that the subset has of ``json`` or ``re`` work as usual."""
+    try:
+        parts = attrgetter(*_PARTS[module])(module)
+        if module is json:
+            scanner = attrgetter("_default_decoder.scan_once")(json)
+            if _JSON_HOOKS(scanner) != (None, None, float, int):
+                return False
+    except AttributeError:
+        return False
+    return all(_is_defined_in(module, getattr(part, "__func__", part)) for part in parts)
+
+
+def _is_defined_in(package: ModuleType, function: Any) -> bool:
+    """Tell whether ``function`` has code from ``package``, and no option on by default."""
+    if type(function) is not FunctionType:
+        return False
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    # ``JSONDecoder.decode`` keeps a method of a pattern among its defaults.
+    is_set = (bool(one) and type(getattr(one, "__self__", 0)) is not re.Pattern for one in defaults)
+    folder = os.path.dirname(function.__code__.co_filename)
+    return folder == os.path.dirname(package.__file__ or "") and not any(is_set)

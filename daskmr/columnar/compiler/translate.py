@@ -8,6 +8,7 @@ Functions that the mapper calls are translated in place, and so is each mapper t
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,9 +16,9 @@ from itertools import zip_longest
 from typing import Any
 
 from daskmr.columnar.compiler import ir
-from daskmr.columnar.compiler import operations as ops
-from daskmr.columnar.compiler.expressions import Expressions, at, is_python, none_at
-from daskmr.columnar.compiler.ir import Block, Branch, Check, Emit, Node, Program, constant
+from daskmr.columnar.compiler.expressions import Expressions, at, indexed, is_python, unpacked
+from daskmr.columnar.compiler.ir import Block, Branch, Emit, Node, Outside, Program, constant
+from daskmr.columnar.compiler.operations import call
 from daskmr.columnar.compiler.scope import Scope, assigned
 from daskmr.columnar.compiler.source import Library
 from daskmr.core import context
@@ -25,8 +26,6 @@ from daskmr.core import context
 #: Gives the statements that deal with one item.
 Consumer = Callable[[Node], Block]
 
-#: Nodes that cannot raise, and may have no column.
-_FREE = ("constant", "key", "value")
 _MAX_STATEMENTS = 1000
 _MAX_DEPTH = 8
 _MAX_UNROLLED = 16
@@ -46,10 +45,8 @@ def translate(
     translator = _Translator(library)
     key, value = Node("key", object), Node("value", value_kind)
     body = translator.mappers(list(zip_longest(mappers, emits)), key, value)
-    kind = ir.common_kind([pair.args[1] for pair in ir.emitted(body)])
-    return Program(
-        key, value, body, object if translator.handlers_give else kind, translator.has_try
-    )
+    kind = ir.common_kind(pair.args[1].kind for pair in ir.emitted(body))
+    return Program(value, body, object if translator.handlers_give else kind, translator.has_try)
 
 
 @dataclass(frozen=True)
@@ -79,14 +76,15 @@ class _Translator(Expressions):
         self.handlers_give = False
 
     def mappers(self, mappers: Sequence[tuple[Any, object]], key: Node, value: Node) -> Block:
+        """Translate the first mapper, with the others in place of each pair that it gives."""
         if not mappers:
-            return [Emit(Node("tuple", tuple, (ops.sendable(key), ops.sendable(value))))]
+            return [Emit(ir.pack([key, value], fold=False))]
 
         def consume(pair: Node) -> Block:
             if pair.kind is not tuple:
-                raise ops.Outside
-            check, (new_key, new_value) = ops.unpacked(pair, 2)
-            return [check, *self.mappers(mappers[1:], new_key, new_value)]
+                raise Outside
+            checks, fields = unpacked(pair, 2)
+            return checks + self.mappers(mappers[1:], *fields)
 
         function, emit = mappers[0]
         scope = Scope.of_call(self.library, function, [key, value], {})
@@ -100,38 +98,38 @@ class _Translator(Expressions):
         def on_return(result: ast.expr, scope: Scope) -> Block:
             if isinstance(result, ast.Call):
                 return self.effect(result, scope, exits)
-            ops.literal(self.value(result, scope), type(None))
+            ir.literal(self.value(result, scope), type(None))
             return []
 
         exits = _Exits(consume, on_return, [], emit)
-        return self.call(scope, exits)
+        return self.inlined(scope, exits)
 
-    def effect(self, call: ast.Call, scope: Scope, exits: _Exits) -> Block:
+    def effect(self, node: ast.Call, scope: Scope, exits: _Exits) -> Block:
         """Translate a call whose result is not used."""
-        function, (args, named) = self.callee(call.func, scope), self.arguments(call, scope)
+        function, (args, named) = self.callee(node.func, scope), self.arguments(node, scope)
         if function is context.count:
             if named or not exits.on_yield or not 0 < len(args) < 3:
-                raise ops.Outside
-            amount = ops.literal(args[1], int) if args[1:] else 1
-            return [ir.Count(ops.literal(ops.typed(args[0]), str, tuple), amount)]
+                raise Outside
+            amount = ir.literal(args[1], int) if args[1:] else 1
+            return [ir.Count(ir.literal(ir.typed(args[0]), str, tuple), amount)]
         if not (exits.on_yield and is_python(function)):
             if exits.emit:
-                raise ops.Outside
-            return [Check(self.value(call, scope))]
+                raise Outside
+            return ir.checks([self.value(node, scope)])
         if function is exits.emit:
             if len(args) != 2 or named:
-                raise ops.Outside
-            return exits.on_yield(ops.pack(args))
+                raise Outside
+            return exits.on_yield(ir.pack(args))
         called = Scope.of_call(self.library, function, args, named)
         if exits.emit:
             return self.emitting(called, exits.on_yield, exits.emit)
         if called.is_generator:
-            raise ops.Outside
-        return self.call(called, _Exits(exits.on_yield, self.discarded, []))
+            raise Outside
+        return self.inlined(called, _Exits(exits.on_yield, self.discarded, []))
 
     def discarded(self, result: ast.expr, scope: Scope) -> Block:
         """Translate the return of a value that is not used."""
-        return [Check(ops.typed(self.value(result, scope)))]
+        return ir.checks([self.value(result, scope)])
 
     def produced(self, scope: Scope, consume: Consumer, may_be_none: bool = True) -> Block:
         """Translate a call whose result is iterated."""
@@ -142,16 +140,16 @@ class _Translator(Expressions):
             return self.iterate(result, scope, consume, may_be_none)
 
         at_end: Block = [] if may_be_none or scope.is_generator else [ir.Raise()]
-        return self.call(scope, _Exits(consume, on_return, at_end))
+        return self.inlined(scope, _Exits(consume, on_return, at_end))
 
-    def call(self, scope: Scope, exits: _Exits) -> Block:
+    def inlined(self, scope: Scope, exits: _Exits) -> Block:
+        """Translate the evaluation of a call's arguments, and then the function's body."""
         self.depth += 1
         if self.depth > _MAX_DEPTH:
             raise scope.refuse(scope.tree, "calls are nested too deeply")
-        checks = [Check(node) for node in scope.variables.values() if node.op not in _FREE]
         body = self.block(scope.body, scope, exits)
         self.depth -= 1
-        return [*checks, *body]
+        return ir.checks(scope.variables.values()) + body
 
     def block(self, body: Sequence[ast.stmt], scope: Scope, exits: _Exits) -> Block:
         done: Block = []
@@ -171,7 +169,9 @@ class _Translator(Expressions):
         """Translate ``statement`` together with the ``rest``, if it decides how they run."""
         match statement:
             case ast.Return(value=result) if not exits.in_loop:
-                return exits.on_return(result or none_at(statement), scope)
+                return exits.on_return(
+                    result or ast.copy_location(ast.Constant(None), statement), scope
+                )
             case ast.Continue():
                 return []
             case ast.Raise():
@@ -179,16 +179,13 @@ class _Translator(Expressions):
             case ast.If(test=test, body=then, orelse=otherwise):
                 after: Block = []
                 if not assigned([statement]) and not _has([statement], ast.Return, ast.Continue):
+                    # The rest is the same after either branch, so it need not be copied.
                     after, rest = self.block(rest, scope, exits), []
                     exits = replace(exits, at_end=[])
-                return [
-                    *self.branch(
-                        self.test(test, scope),
-                        lambda: self.block([*then, *rest], scope, exits),
-                        lambda: self.block([*otherwise, *rest], scope, exits),
-                    ),
-                    *after,
-                ]
+                arms = (
+                    partial(self.block, [*arm, *rest], scope, exits) for arm in (then, otherwise)
+                )
+                return self.branch(self.test(test, scope), *arms) + after
             case ast.Try(body=body, handlers=handlers, orelse=otherwise, finalbody=[]):
                 # Whatever would raise sends its batch to the real function, handlers and all.
                 results = [p.value for h in handlers for p in ast.walk(h) if type(p) is ast.Return]
@@ -205,6 +202,7 @@ class _Translator(Expressions):
     def branch(
         self, test: Node, then: Callable[[], Block], otherwise: Callable[[], Block]
     ) -> Block:
+        """Return an ``if``. Where its test is a constant, the other branch is never translated."""
         if test.op == "constant":
             return then() if test.params[0] else otherwise()
         return [Branch(test, then(), otherwise())]
@@ -218,19 +216,18 @@ class _Translator(Expressions):
                 done += exits.on_yield(self.value(item, scope))
             case ast.Expr(value=ast.YieldFrom(value=items)) if exits.on_yield:
                 done += self.iterate(items, scope, exits.on_yield)
-            case ast.Expr(value=ast.Call() as call):
-                done += self.effect(call, scope, exits)
+            case ast.Expr(value=ast.Call() as node):
+                done += self.effect(node, scope, exits)
             case ast.Assert(test=test):
                 done += self.branch(self.test(test, scope), list, lambda: [ir.Raise()])
             case (
                 ast.Assign(targets=[target], value=source)
                 | ast.AnnAssign(target=target, value=ast.expr() as source)
             ):
-                return self.assign(
-                    target, self.assignable(target, source, scope, done), scope, done
-                )
-            case ast.AugAssign(target=ast.Name() as target, op=operator, value=source):
-                total = ast.copy_location(ast.BinOp(target, operator, source), statement)
+                result = self.assignable(target, source, scope, done)
+                return self.assign(target, result, scope, done)
+            case ast.AugAssign(target=ast.Name() as target, op=op, value=source):
+                total = ast.copy_location(ast.BinOp(target, op, source), statement)
                 return self.assign(target, self.value(total, scope), scope, done)
             case ast.For(target=target, iter=items, body=body, orelse=[]):
                 after = scope.forgetting(assigned([target, *body]))
@@ -246,7 +243,7 @@ class _Translator(Expressions):
                 done += self.iterate(items, after if is_lazy else scope, consume)
                 return after
             case _:
-                raise ops.Outside
+                raise Outside
         return scope
 
     def assignable(self, target: ast.expr, source: ast.expr, scope: Scope, done: Block) -> Node:
@@ -265,31 +262,26 @@ class _Translator(Expressions):
                 convert = lambda item: self.value(each, scope.binding({name: item}))  # noqa: E731
             case _:
                 return self.value(source, scope)
-        check, fields = ops.unpacked(self.value(items, scope), len(names))
-        done.append(check)
-        return ops.pack([convert(field) for field in fields])
+        checks, fields = unpacked(self.value(items, scope), len(names))
+        done += checks
+        return ir.pack([convert(field) for field in fields])
 
     def assign(self, target: ast.expr, node: Node, scope: Scope, done: Block) -> Scope:
-        if node.op not in _FREE:
-            done.append(Check(node))
+        """Add the evaluation of ``node`` to ``done``, and return the scope in which it is bound."""
+        done += ir.checks([node])
         return self.bind(target, node, scope, done)
 
     def bind(self, target: ast.expr, node: Node, scope: Scope, done: Block) -> Scope:
-        if isinstance(target, ast.Name):
-            if _has([scope.tree], ast.Global, ast.Nonlocal):
-                raise ops.Outside
+        if isinstance(target, ast.Name) and not _has([scope.tree], ast.Global, ast.Nonlocal):
             return scope.binding({target.id: node})
         if not isinstance(target, ast.Tuple | ast.List):
-            raise ops.Outside
-        parts = [part.value if isinstance(part, ast.Starred) else part for part in target.elts]
+            raise Outside
         stars = [place for place, part in enumerate(target.elts) if isinstance(part, ast.Starred)]
-        if stars:
-            check, items = ops.starred(node, stars[0], len(parts) - stars[0] - 1)
-        else:
-            check, items = ops.unpacked(node, len(parts))
-        done.append(check)
-        for part, item in zip(parts, items):
-            scope = self.bind(part, item, scope, done)
+        checks, items = unpacked(node, len(target.elts), *stars)
+        done += checks
+        for part, item in zip(target.elts, items):
+            name = part.value if isinstance(part, ast.Starred) else part
+            scope = self.bind(name, item, scope, done)
         return scope
 
     def iterate(
@@ -314,35 +306,34 @@ class _Translator(Expressions):
                     called = Scope.of_call(self.library, function, *self.arguments(items, scope))
                     return self.produced(called, consume, may_be_none)
                 case ast.Call(keywords=[]) if any(function is f for f in (range, zip, enumerate)):
-                    length, item = ops.indexed(function, self.arguments(items, scope)[0], index)
+                    length, item = indexed(function, self.arguments(items, scope)[0], index)
                     return [ir.Loop(length, index, consume(item))]
             node = self.value(items, scope)
             if node.op in ("constant", "tuple"):
                 # A mapper that returns a tuple may mean it as one pair, which is for the engine.
-                fixed = node.args or ops.literal(node, tuple, list)
+                fixed = node.args or [*map(constant, ir.literal(node, tuple, list))]
                 if len(fixed) > _MAX_UNROLLED or (may_be_none and len(fixed) == 2):
-                    raise ops.Outside
-                nodes = node.args or tuple(map(constant, fixed))
-                return [step for one in nodes for step in consume(one)]
+                    raise Outside
+                return [step for one in fixed for step in consume(one)]
             if node.kind is not list:
-                return [ir.Loop(ops.builtin(len, [node]), index, consume(ops.item(node, index)))]
+                item = call(operator.getitem, node, index)
+                return [ir.Loop(call(len, node), index, consume(item))]
             item = Node("loop item", str)
             return [ir.Loop(node, item, consume(item))]
 
     def comprehend(
         self, each: ast.expr, clauses: Sequence[ast.comprehension], scope: Scope, consume: Consumer
     ) -> Block:
+        """Translate a comprehension as nested loops, with the first clause outermost."""
         if not clauses:
             return consume(self.value(each, scope))
         first = clauses[0]
-        # A later clause's variable is the comprehension's own from the start.
+        # A later clause's variable is the comprehension's own from the start, and is unset here.
         later = assigned([clause.target for clause in clauses[1:]])
-        names = (part for part in ast.walk(ast.Tuple(first.ifs)) if isinstance(part, ast.Name))
-        reads = {name.id for name in names} | {
-            part.id for c in clauses[1:2] for part in ast.walk(c.iter) if isinstance(part, ast.Name)
-        }
-        if first.is_async or later & (reads | assigned([first.target])):
-            raise ops.Outside
+        earlier = ast.Tuple([first.target, *first.ifs, *(clause.iter for clause in clauses[1:2])])
+        names = {part.id for part in ast.walk(earlier) if isinstance(part, ast.Name)}
+        if first.is_async or later & names:
+            raise Outside
 
         def on_item(item: Node) -> Block:
             start: Block = []
@@ -355,6 +346,6 @@ class _Translator(Expressions):
 
     def returned(self, scope: Scope) -> Node:
         def on_return(result: ast.expr, scope: Scope) -> Block:
-            return [Emit(ops.typed(self.value(result, scope)))]
+            return [Emit(ir.typed(self.value(result, scope)))]
 
-        return ir.block_value(self.call(scope, _Exits(None, on_return, [Emit(constant(None))])))
+        return ir.block_value(self.inlined(scope, _Exits(None, on_return, [Emit(ir.NONE)])))
