@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,7 @@ def _slice_bounds(sizes: Array, part: slice) -> tuple[Array, Array]:
     return low, sizes if part.stop is None else np.maximum(low, clamp(part.stop))
 
 
-def _offsets(sizes: Array, index: int | Array) -> int | Array:
+def _offsets(sizes: Array, index: int | Array) -> Any:
     """Return how far ``index``, which may be negative, is from the start of each sequence."""
     require((sizes > np.maximum(index, ~index)).all(), "an index out of range")
     return index + sizes * (index < 0) if np.any(index < 0) else index
@@ -170,7 +171,7 @@ class Text:
         offsets = _offsets(self.lengths(), index)
         return self._characters(offsets, offsets + 1)
 
-    def _characters(self, low: int | Array, high: int | Array) -> Text:
+    def _characters(self, low: Any, high: Any) -> Text:
         if self.buffer.ascii:
             return Text(self.buffer, self.starts + low, self.starts + high)
         first, places = self.buffer.char_numbers.take(self.starts), self.buffer.char_starts
@@ -198,7 +199,7 @@ class Text:
     def has_affix(self, affix: str | tuple[str, ...], at_end: bool) -> Array:
         """Return ``row.startswith(affix)``, or ``row.endswith(affix)``."""
         if isinstance(affix, tuple):
-            return np.any([self.has_affix(one, at_end) for one in affix], axis=0)
+            return reduce(np.logical_or, (self.has_affix(one, at_end) for one in affix))
         needle = encode(affix)
         found: Array = self.sizes >= len(needle)
         places = self.ends - len(needle) if at_end else self.starts

@@ -36,7 +36,7 @@ from daskmr.core.context import current
 from daskmr.core.records import Batch, Pair
 from daskmr.plan.steps import PlainForm
 
-_PLAIN = frozenset({*ir.SCALARS, tuple})
+_PLAIN: frozenset[type] = frozenset({*ir.SCALARS, tuple})
 #: Strings this short tend to repeat, so it pays to find the distinct ones before calling Python.
 _WORD_BYTES = 16
 #: A loop has a row for each turn, and a loop within a loop squares their number.

@@ -211,8 +211,8 @@ def indexed(function: Any, args: Sequence[Node], index: Node) -> tuple[Node, Nod
         item = call(operator.add, start, index) if args[1:] else index
         return call(operator.sub, stop, start), item
     if function is enumerate and len(args) in (1, 2):
-        start = constant(ir.literal(args[1], int)) if args[1:] else None
-        number = call(operator.add, index, start) if start else index
+        first = constant(ir.literal(args[1], int)) if args[1:] else None
+        number = call(operator.add, index, first) if first else index
         return call(len, args[0]), ir.pack([number, call(operator.getitem, args[0], index)])
     if function is zip and len(args) > 1:
         shortest = call(min, *(call(len, arg) for arg in args))
