@@ -1,7 +1,7 @@
 """mrjob's API on daskmr: write ``from daskmr.mrjob.job import MRJob``, and change nothing else.
 
-The modules in ``MODULES`` have mrjob's names. The others turn an ``MRJob`` into a ``Job``, from
-``planning`` on.
+The modules in ``MODULES`` have mrjob's names and are public, as is ``alias``. Read ``job`` first.
+The private package ``_adapter`` turns an ``MRJob`` into a native ``Job``.
 """
 
 from importlib import import_module

@@ -22,20 +22,17 @@ def is_compressed(path: str) -> bool:
 def decompress(readable: Any, path: str, bufsize: int = 1024) -> Iterator[bytes]:
     """Yield the contents of ``readable``, decompressed if the suffix of ``path`` calls for it."""
     if compression := split_compression(path)[1]:
-        return _decompressed(compression, readable, bufsize)
-    return readable if hasattr(readable, "__iter__") else to_chunks(readable, bufsize)
+        with through(compression, readable, "rb") as stream:
+            yield from to_chunks(stream, bufsize)
+    else:
+        yield from readable if hasattr(readable, "__iter__") else to_chunks(readable, bufsize)
 
 
 def gunzip_stream(fileobj: IO[bytes], bufsize: int = 1024) -> Iterator[bytes]:
     """Yield the contents of a gzip file."""
-    return _decompressed("gzip", fileobj, bufsize)
+    return decompress(fileobj, ".gz", bufsize)
 
 
 def bunzip2_stream(fileobj: IO[bytes], bufsize: int = 1024) -> Iterator[bytes]:
     """Yield the contents of a bzip2 file."""
-    return _decompressed("bz2", fileobj, bufsize)
-
-
-def _decompressed(compression: str, file: IO[bytes], bufsize: int) -> Iterator[bytes]:
-    with through(compression, file, "rb") as stream:
-        yield from to_chunks(stream, bufsize)
+    return decompress(fileobj, ".bz2", bufsize)

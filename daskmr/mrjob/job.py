@@ -8,25 +8,28 @@ import inspect
 import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import IO, TYPE_CHECKING, Any, NoReturn
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from io import BytesIO
+from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
 
 from daskmr.core.context import count
+from daskmr.core.records import Pair, Source
 from daskmr.errors import DaskmrError
-from daskmr.mrjob import arguments
+from daskmr.mrjob._adapter import arguments
+from daskmr.mrjob._adapter.environment import binary_stream
+from daskmr.mrjob._adapter.removed import RemovedFromJob
+from daskmr.mrjob._adapter.serializers import Read, Write, equal_key_groups
+from daskmr.mrjob.inputs import read_input
 from daskmr.mrjob.protocol import JSONProtocol as JSONProtocol
 from daskmr.mrjob.protocol import RawValueProtocol as RawValueProtocol
-from daskmr.mrjob.removed import RemovedFromJob
-from daskmr.mrjob.step import ROLES
+from daskmr.mrjob.step import FUNCTIONS, ROLES, SparkStep
 from daskmr.mrjob.step import MRStep as MRStep
 from daskmr.mrjob.step import StepFailedException as StepFailedException
-from daskmr.mrjob.streaming import Streaming
-from daskmr.mrjob.util import expand_path, log_to_null, log_to_stream
+from daskmr.mrjob.util import expand_path, log_to_null, log_to_stream, to_lines
 from daskmr.options import SAMPLE
 
 if TYPE_CHECKING:
-    from daskmr.core.records import Source
     from daskmr.job import Job
     from daskmr.mrjob.runner import MRJobRunner
 
@@ -35,8 +38,11 @@ class UsageError(DaskmrError):
     """A method was called where it makes no sense."""
 
 
-class MRJob(Streaming, RemovedFromJob):
+class MRJob(RemovedFromJob):
     """A MapReduce job, written as for mrjob.
+
+    Define ``mapper(key, value)``, ``combiner(key, values)`` or ``reducer(key, values)``, with
+    their ``_init()`` and ``_final()`` if need be, or else ``steps()``. Each may yield pairs.
 
     >>> class Lengths(MRJob):
     ...     def mapper(self, _, line):
@@ -50,6 +56,9 @@ class MRJob(Streaming, RemovedFromJob):
     raises ``ValueError`` and does not end the process.
     """
 
+    INPUT_PROTOCOL: Any = RawValueProtocol
+    INTERNAL_PROTOCOL: Any = JSONProtocol
+    OUTPUT_PROTOCOL: Any = JSONProtocol
     #: Paths, relative to the job's file, of what each task finds in its working folder.
     FILES: list[str] = []  # noqa: RUF012
     DIRS: list[str] = []  # noqa: RUF012
@@ -65,9 +74,29 @@ class MRJob(Streaming, RemovedFromJob):
 
     #: The step whose counters this instance adds to, if a runner's task made it.
     _counted_step: int | None = None
+    _stdin: Any = None
+    _stdout: Any = None
+    _stderr: Any = None
+
+    def _undefined(self, *args: Any) -> Any:
+        raise NotImplementedError
+
+    mapper: Any = _undefined
+    combiner: Any = _undefined
+    reducer: Any = _undefined
+    mapper_raw: Any = _undefined
+    mapper_init: Any = _undefined
+    mapper_final: Any = _undefined
+    combiner_init: Any = _undefined
+    combiner_final: Any = _undefined
+    reducer_init: Any = _undefined
+    reducer_final: Any = _undefined
 
     def __init__(self, args: Sequence[str] | None = None) -> None:
-        self._refuse_dead_methods(MRJob)
+        for old, new in ("configure_options", "configure_args"), ("load_options", "load_args"):
+            # The old method would never be called. A job that has the new one too is fine.
+            if self._overrides(old) and not self._overrides(new):
+                getattr(super(), old)  # This raises the error that names the replacement.
         self._passed_on: set[str] = set()
         self._file_args: set[str] = set()
         self._command_line = list(sys.argv[1:] if args is None else map(os.fspath, args))
@@ -79,6 +108,9 @@ class MRJob(Streaming, RemovedFromJob):
             self.arg_parser.error = _raise_value_error  # type: ignore[method-assign]
         self.configure_args()
         self.load_args(self._command_line)
+
+    def _overrides(self, name: str) -> bool:
+        return getattr(type(self), name) is not getattr(MRJob, name)
 
     def configure_args(self) -> None:
         """Define the command line. Call this first when you override it."""
@@ -120,6 +152,131 @@ class MRJob(Streaming, RemovedFromJob):
     def is_task(self) -> bool:
         """Tell whether this instance runs a mapper, a combiner or a reducer."""
         return any(getattr(self.options, f"run_{role}") for role in ROLES)
+
+    def steps(self) -> list[Any]:
+        """Return the job's steps. By default there is one, made of the methods that it defines."""
+        if hasattr(self, "spark"):
+            return [SparkStep(self.spark)]
+        methods = {name: getattr(self, name, self._undefined) for name in FUNCTIONS}
+        defined = {name: method for name, method in methods.items() if method != self._undefined}
+        return [MRStep(**defined)] if defined else []
+
+    def input_protocol(self) -> Any:
+        """Return the protocol that the first mapper reads with."""
+        return self.INPUT_PROTOCOL()
+
+    def internal_protocol(self) -> Any:
+        """Return the protocol between tasks."""
+        return self.INTERNAL_PROTOCOL()
+
+    def output_protocol(self) -> Any:
+        """Return the protocol that the last task writes with."""
+        return self.OUTPUT_PROTOCOL()
+
+    def pick_protocols(self, step_num: int, step_type: str) -> tuple[Read, Write]:
+        """Return the ``read`` and ``write`` of a step's "mapper", "combiner" or "reducer"."""
+        chain = [
+            (number, role)
+            for number, step in enumerate(self.steps())
+            for role in ("mapper", "reducer")
+            if role in step.description(number)
+        ]
+        # A combiner reads and writes what its mapper writes.
+        task = (step_num, "mapper" if step_type == "combiner" else step_type)
+        if task not in chain:
+            raise ValueError(f"step {step_num} has no {step_type}")
+        writer = self.output_protocol() if task == chain[-1] else self.internal_protocol()
+        if step_type == "combiner":
+            return writer.read, writer.write
+        reader = self.input_protocol() if task == chain[0] else self.internal_protocol()
+        return reader.read, writer.write
+
+    def parse_output(self, chunks: Iterable[bytes]) -> Iterator[Pair]:
+        """Yield the pairs in a runner's ``cat_output()``."""
+        return map(self.output_protocol().read, to_lines(chunks))
+
+    def map_pairs(self, pairs: Iterable[Pair], step_num: int = 0) -> Iterator[Pair]:
+        """Run a step's mapper on plain pairs, with its ``_init`` and ``_final``."""
+        if not self.__step(step_num)["mapper_raw"]:
+            return self.__task("mapper", "mapper", step_num, pairs)
+        if len(self.options.args) != 2:
+            raise ValueError("mapper_raw takes two arguments: a file's path and its URI")
+        return self.__task("mapper", "mapper_raw", step_num, [self.options.args])
+
+    def combine_pairs(self, pairs: Iterable[Pair], step_num: int = 0) -> Iterator[Pair]:
+        """Run a step's combiner on plain pairs, whose equal keys are next to each other."""
+        return self.__task("combiner", "combiner", step_num, equal_key_groups(pairs))
+
+    def reduce_pairs(self, pairs: Iterable[Pair], step_num: int = 0) -> Iterator[Pair]:
+        """Run a step's reducer on plain pairs, whose equal keys are next to each other."""
+        return self.__task("reducer", "reducer", step_num, equal_key_groups(pairs))
+
+    def __step(self, step_num: int) -> Any:
+        steps = self.steps()
+        if step_num not in range(len(steps)):
+            raise ValueError(f"there is no step {step_num}: they go from 0 to {len(steps) - 1}")
+        return steps[step_num]
+
+    def __task(self, role: str, name: str, step_num: int, calls: Iterable[Any]) -> Iterator[Pair]:
+        step = self.__step(step_num)
+        start, fn, finish = step[f"{role}_init"], step[name], step[f"{role}_final"]
+        if fn is None:
+            raise ValueError(f"step {step_num} has no {role}")
+        yield from (start and start()) or ()
+        for key, value in calls:
+            yield from fn(key, value) or ()
+        yield from (finish and finish()) or ()
+
+    def run_mapper(self, step_num: int = 0) -> None:
+        """Run one mapper from the input to stdout, as ``--mapper`` does."""
+        self.__pipe(self.map_pairs, step_num, "mapper")
+
+    def run_combiner(self, step_num: int = 0) -> None:
+        """Run one combiner from sorted input to stdout, as ``--combiner`` does."""
+        self.__pipe(self.combine_pairs, step_num, "combiner")
+
+    def run_reducer(self, step_num: int = 0) -> None:
+        """Run one reducer from sorted input to stdout, as ``--reducer`` does."""
+        self.__pipe(self.reduce_pairs, step_num, "reducer")
+
+    def __pipe(self, process: Any, step_num: int, role: str) -> None:
+        read, write = self.pick_protocols(step_num, role)
+        pairs = process(map(read, self.__input_lines()), step_num=step_num)
+        self.stdout.writelines(write(key, value) + b"\n" for key, value in pairs)
+
+    def __input_lines(self) -> Iterator[bytes]:
+        for path in self.options.args or ["-"]:
+            if path == "-":
+                yield from (line.rstrip(b"\r\n") for line in self.stdin)
+                continue
+            for split in read_input([path], decode=False).splits(1):
+                for batch in split.batches():
+                    yield from batch.records()
+
+    @property
+    def stdin(self) -> Any:
+        """The job's standard input, as bytes."""
+        return self._stdin or getattr(sys.stdin, "buffer", sys.stdin)
+
+    @property
+    def stdout(self) -> Any:
+        """The job's standard output, as bytes."""
+        return self._stdout or binary_stream(sys.stdout)
+
+    @property
+    def stderr(self) -> Any:
+        """The job's standard error, as bytes."""
+        return self._stderr or binary_stream(sys.stderr)
+
+    def sandbox(
+        self,
+        stdin: Iterable[bytes] | None = None,
+        stdout: IO[bytes] | None = None,
+        stderr: IO[bytes] | None = None,
+    ) -> Self:
+        """Replace the job's three streams, by default with empty ``BytesIO`` objects."""
+        self._stdin, self._stdout, self._stderr = (s or BytesIO() for s in (stdin, stdout, stderr))
+        return self
 
     def increment_counter(self, group: object, counter: object, amount: int = 1) -> None:
         """Add to a counter of the present step. A comma in either name becomes a semicolon."""
@@ -223,12 +380,16 @@ class MRJob(Streaming, RemovedFromJob):
     def run_job(self) -> None:
         """Run all steps, with messages to ``self.stderr`` and the output to ``self.stdout``."""
         options = self.options
-        with _own_logging():
+        with ExitStack() as stack:
+            # The loggers are restored afterwards, or a second job would say everything twice.
+            for logger in map(logging.getLogger, ("mrjob", "__main__")):
+                stack.callback(setattr, logger, "handlers", list(logger.handlers))
+                stack.callback(logger.setLevel, logger.level)
             stream: Any = codecs.getwriter("utf-8")(self.stderr, "backslashreplace")
             self.set_up_logging(quiet=options.quiet, verbose=options.verbose, stream=stream)
             with self.make_runner() as runner:
                 runner.run()
-                if not options.output_dir if options.cat_output is None else options.cat_output:
+                if options.cat_output or (options.cat_output is None and not options.output_dir):
                     self.stdout.writelines(runner.cat_output())
                     self.stdout.flush()
 
@@ -247,33 +408,24 @@ class MRJob(Streaming, RemovedFromJob):
         ``(step_num, group, name)``. It has that API's rules for shared variables: a list that
         it only appends to is a copy, unless the job runs with ``workers=1``.
         """
-        from daskmr.mrjob.planning import Planner
+        from daskmr.mrjob._adapter.planning import Planner
 
-        return Planner(self).job_of_pairs()
+        # Nothing tells where the job will run, so its files must be able to travel.
+        return Planner(self, send_files=True).job_of_pairs()
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:
         """Test the steps on a path or any source of lines, as ``Job.check`` does."""
-        from daskmr.mrjob.planning import Planner, source_for
+        from daskmr.mrjob._adapter.planning import Planner
 
         if isinstance(sample, str | os.PathLike):
-            sample = source_for(self, [os.fspath(sample)])
-        return Planner(self, literal=True).job_of_pairs().check(sample, limit=limit)
+            sample = self.to_source(os.fspath(sample))
+        return Planner(self, optimize=False).job_of_pairs().check(sample, limit=limit)
 
     def to_source(self, *paths: str) -> Source:
         """Return a source that reads ``paths``, or else the job's inputs, as mrjob would."""
-        from daskmr.mrjob.planning import source_for
+        from daskmr.mrjob._adapter.planning import source_for
 
         return source_for(self, paths or self.options.args)
-
-
-@contextmanager
-def _own_logging() -> Iterator[None]:
-    """Undo ``set_up_logging`` afterwards, so that a second job does not say everything twice."""
-    with ExitStack() as stack:
-        for logger in map(logging.getLogger, ("mrjob", "__main__")):
-            stack.callback(setattr, logger, "handlers", list(logger.handlers))
-            stack.callback(logger.setLevel, logger.level)
-        yield
 
 
 def _raise_value_error(message: str) -> NoReturn:

@@ -1,4 +1,4 @@
-"""ProgressUpdate URIs, and the lines in which a task reports its counters and its status."""
+"""Parsing URIs, and the lines in which a task reports its counters and its status."""
 
 from __future__ import annotations
 

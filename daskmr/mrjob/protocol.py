@@ -16,7 +16,7 @@ from daskmr.mrjob.util import safeeval
 
 
 def to_json(value: Any) -> str:
-    """Return ``json.dumps(value)``, sooner for the commonest types."""
+    """Return ``json.dumps(value)``, with a fast path for the commonest types."""
     kind = type(value)
     if kind is str:
         return encode_basestring_ascii(value)

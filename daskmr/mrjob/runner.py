@@ -9,26 +9,28 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, redirect_stdout
-from functools import partial
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from daskmr.core.records import Pair
 from daskmr.engine.launch import cluster_for
 from daskmr.errors import DaskmrError, JobError
 from daskmr.io.files.listing import list_files
+from daskmr.io.sinks.base import LineWriter
+from daskmr.io.sinks.output import FolderSink
 from daskmr.io.sources.memory import through_driver
-from daskmr.mrjob.arguments import RUN_PREFIX
-from daskmr.mrjob.job import MRJob
-from daskmr.mrjob.outputs import in_chunks
-from daskmr.mrjob.planning import Planner, source_for
-from daskmr.mrjob.removed import Removed
-from daskmr.mrjob.settings import Settings
+from daskmr.mrjob._adapter.arguments import RUN_PREFIX
+from daskmr.mrjob._adapter.planning import Planner, source_for
+from daskmr.mrjob._adapter.removed import removed
+from daskmr.mrjob._adapter.serializers import Output
+from daskmr.mrjob._adapter.settings import Settings
 from daskmr.mrjob.step import StepFailedException
 from daskmr.options import SAMPLE, Options, Sharing
 
 if TYPE_CHECKING:
     from daskmr.job import Job
     from daskmr.mrjob.fs.local import LocalFilesystem
+    from daskmr.mrjob.job import MRJob
     from daskmr.result import Result
 
 Counters = dict[str, dict[str, int]]
@@ -39,17 +41,16 @@ log = logging.getLogger("mrjob")
 class MRJobRunner:
     """Runs a job once. Leaving its ``with`` block removes the output, unless ``-o`` was given."""
 
-    stream_output = Removed("cat_output(), with the job's parse_output()")
+    stream_output = removed("cat_output(), with the job's parse_output()")
 
     def __init__(self, job: MRJob) -> None:
         self._job = job
         self._settings = Settings(job)
         self.alias = self._settings.runner or "inline"
-        given = {name: value for name, value in vars(job.options).items() if value is not None}
         self._options: dict[str, Any] = {
             name.removeprefix(RUN_PREFIX): value
-            for name, value in given.items()
-            if name.startswith(RUN_PREFIX)
+            for name, value in vars(job.options).items()
+            if name.startswith(RUN_PREFIX) and value is not None
         }
         self._report: str | None = self._options.pop("report", None)
         self._chunks: Callable[[Result], Iterable[Pair]] = iter
@@ -95,6 +96,7 @@ class MRJobRunner:
         else:
             self._tell_results(self.result)
             return
+        # This is outside the `except`, so that the exception keeps its own context.
         raise self._as_mrjob_would(failure)
 
     def explain(self) -> None:
@@ -105,19 +107,21 @@ class MRJobRunner:
 
     def check(self) -> str:
         """Test the steps on the first lines of the input, as ``MRJob.check`` does."""
-        return MRJob.check(self._job, self._source(), limit=self._options.get("limit", SAMPLE))
+        job = Planner(self._job, self._settings, optimize=False).job_of_pairs()
+        return job.check(self._source(), limit=self._options.get("limit", SAMPLE))
 
     def _planned(self) -> tuple[Job, Planner, dict[str, Any]]:
         options = self._run_options()
         on_cluster, traced = cluster_for(Options(**options)) is not None, "trace" in options
-        planner = Planner(self._job, self._settings, carry=on_cluster, literal=traced)
+        planner = Planner(self._job, self._settings, send_files=on_cluster, optimize=not traced)
         self._settings.warn_of_ignored()
         options["sharing"] = Sharing(script_reads=True, is_told=bool(self._job.options.quiet))
         if self._output_dir:
-            job, options["output"] = planner.job_with_sink(self._output_dir)
+            job = planner.job()
+            options["output"] = FolderSink(self._output_dir, _Parts(None, planner.output), None)
         elif traced:
             # The step that makes chunks of the output is none of the user's, so it is done here.
-            job, self._chunks = planner.job(), partial(in_chunks, planner.output)
+            job, self._chunks = planner.job(), planner.output.in_chunks
         else:
             job = planner.job_of_chunks()
         return job, planner, options
@@ -152,7 +156,7 @@ class MRJobRunner:
         if error.step is None:
             return error
         raised: Any = error.__cause__
-        if _is_left_behind(raised):
+        if _was_not_uploaded(raised):
             error.problem += (
                 "; each task has a working folder of its own, so name the file in --files or FILES"
             )
@@ -168,15 +172,14 @@ class MRJobRunner:
 
     def _tell_results(self, result: Result) -> None:
         for name, amount in sorted(result.counters.items(), key=repr):
-            if isinstance(name, tuple) and len(name) == 3:
-                self._counters[name[0]].setdefault(name[1], {})[name[2]] = amount
+            match name:
+                case (int(step_num), str(group), str(counter)) if step_num < len(self._counters):
+                    self._counters[step_num].setdefault(group, {})[counter] = amount
         for counters in filter(None, self._counters):
             lines = [f"Counters: {sum(map(len, counters.values()))}"]
             for group, amounts in sorted(counters.items()):
                 lines += [f"\t{group}", *(f"\t\t{k}={n}" for k, n in sorted(amounts.items()))]
             log.info("\n%s\n", "\n".join(lines))
-        for record in result.rejected:
-            log.warning("skipped %s: %s", record.place, record.error)
         if self._report:
             result.report.save(self._report)
 
@@ -215,7 +218,7 @@ class MRJobRunner:
 
     def cleanup(self, mode: list[str] | None = None) -> None:
         """Remove temporary files and output, unless ``mode`` or ``--cleanup`` is ``NONE``."""
-        setting = self._settings.items("cleanup" if self.result else "cleanup_on_failure")
+        setting = self._settings.items("cleanup_on_failure" if self.result is None else "cleanup")
         if {"ALL", "TMP", "LOCAL_TMP"}.isdisjoint(mode or setting or ["ALL"]):
             return
         if self._folder:
@@ -232,7 +235,17 @@ class MRJobRunner:
         return self._folder
 
 
-def _is_left_behind(error: object) -> bool:
+@dataclass(frozen=True)
+class _Parts(LineWriter):
+    """Writes ``part-00000`` and so on."""
+
+    output: type[Output]
+
+    def encode(self, pairs: list[Pair]) -> bytes:
+        return self.output.render(pairs)
+
+
+def _was_not_uploaded(error: object) -> bool:
     """Tell whether a task missed a file that is there, in the driver's folder."""
     name = error.filename if isinstance(error, FileNotFoundError) else None
     return isinstance(name, str) and not os.path.isabs(name) and os.path.exists(name)

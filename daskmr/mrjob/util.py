@@ -86,7 +86,7 @@ def save_current_environment() -> Iterator[None]:
     finally:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
-        os.environ.update(before)
+        os.environ.update(before.items() - os.environ.items())
 
 
 def save_cwd() -> chdir[str]:
@@ -101,7 +101,7 @@ def save_sys_path() -> Iterator[None]:
     try:
         yield
     finally:
-        sys.path = before
+        sys.path[:] = before
 
 
 @contextmanager
@@ -149,16 +149,14 @@ def unique(items: Iterable[T]) -> Iterator[T]:
             yield item
 
 
-def unarchive(archive_path: str | IO[bytes], dest: str | Path) -> None:
+def unarchive(archive_path: str, dest: str | Path) -> None:
     """Unpack a tar or zip file into the folder ``dest``. No member can land outside it."""
     import tarfile
     import zipfile
 
     # A tar file whose last member is a zip file would pass for a zip file.
     if tarfile.is_tarfile(archive_path):
-        is_path = isinstance(archive_path, str | os.PathLike)
-        source: dict[str, Any] = {"name" if is_path else "fileobj": archive_path}
-        with tarfile.open(**source) as tar:
+        with tarfile.open(archive_path) as tar:
             tar.extractall(dest, filter="data")
     elif zipfile.is_zipfile(archive_path):
         with zipfile.ZipFile(archive_path) as archive:

@@ -10,7 +10,8 @@ import stat
 import tempfile
 import traceback
 import weakref
-from itertools import chain
+from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,11 @@ _received: dict[str, dict[str, SideFile]] = {}
 
 
 class SideFile(os.PathLike[str]):
-    """A path that any worker can open. ``side_file`` makes one."""
+    """A path that any worker can open. ``side_file`` makes one, and so does an ``MRJob``.
+
+    Pickling it reads the file or the folder. The unpickled object writes those contents to a
+    temporary folder when a task first asks for its path.
+    """
 
     def __init__(self, path: str, contents: _Contents | None = None) -> None:
         self._path = path
@@ -81,21 +86,13 @@ def _write(contents: _Contents, folder: str) -> None:
             entry.chmod(mode)
 
 
-def _entries(top: Path) -> list[Path]:
-    """Return ``top`` and the folders and files in it, each after the folder that holds it."""
-    entries, room = [], _MAX_BYTES
-    walk = os.walk(top, followlinks=True)
-    below = (Path(at, name) for at, folders, files in walk for name in sorted(folders + files))
-    # A broken link or a socket has nothing to read.
-    for entry in chain([top], (each for each in below if each.is_file() or each.is_dir())):
-        entries.append(entry)
-        room -= entry.stat().st_size
-        if room < 0:
-            raise PlanError(
-                f"{top} holds over {_MAX_BYTES >> 20} MB, and a side file goes whole to every "
-                "task; join with it, or put it in a folder that the workers share"
-            )
-    return entries
+def _entries(top: Path) -> Iterator[Path]:
+    """Yield ``top`` and the folders and files in it, each after the folder that holds it."""
+    yield top
+    for entry in sorted(top.iterdir()) if top.is_dir() else ():
+        # A broken link or a socket has nothing to read.
+        if entry.is_file() or entry.is_dir():
+            yield from _entries(entry)
 
 
 def pack(module: str) -> bytes:
@@ -115,6 +112,7 @@ def forget(module: str) -> None:
 
 
 def _being_imported() -> str:
+    """Return the name of the innermost module whose top level is running."""
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
     tops = (frame.f_globals for frame in frames if frame.f_code.co_name == "<module>")
     return str(next(tops, {}).get("__name__"))
@@ -132,6 +130,11 @@ def side_file(path: str | os.PathLike[str]) -> SideFile:
     full = os.path.abspath(os.path.expanduser(path))
     if not os.path.exists(full):
         raise MissingInputError("no such file or folder to send along", place=given)
-    _entries(Path(full))
+    sizes = (entry.stat().st_size for entry in _entries(Path(full)))
+    if any(total > _MAX_BYTES for total in accumulate(sizes)):
+        raise PlanError(
+            f"{full} holds over {_MAX_BYTES >> 20} MB, and a side file goes whole to every "
+            "task; join with it, or put it in a folder that the workers share"
+        )
     file = _noted.setdefault(module, {})[given] = SideFile(full)
     return file

@@ -9,6 +9,7 @@ from pathlib import Path
 from random import random
 from typing import NamedTuple
 
+import cloudpickle
 import pytest
 
 from daskmr import CheckError, JobError, OutputError, PlanError
@@ -348,3 +349,43 @@ def test_a_job_runs_where_the_streams_take_only_text(tmp_path):
         Echo(["-r", "inline", "--no-conf", str(tmp_path / "in")]).run_job()
     assert out.getvalue() == "é\té\n"
     assert "read=1" in err.getvalue()
+
+
+def test_the_files_of_a_native_job_travel_with_it(numbers):
+    class Reads(MRJob):
+        def mapper(self, _, name):
+            yield name, Path(name).read_text()
+
+    sent = cloudpickle.dumps(Reads(["--files", str(numbers)]).to_job())
+    numbers.unlink()
+    result = cloudpickle.loads(sent).run(["numbers.txt"], workers=1)
+    assert list(result) == [("numbers.txt", "1\n2\n3\n")]
+
+
+def test_one_name_cannot_be_both_a_file_and_an_unpacked_archive(inputs):
+    with pytest.raises(PlanError, match=r"the file .* and the archive .* are both 'side\.zip'"):
+        run(Halves, "--files=side.zip", "--archives=side.zip", stdin=b"1\n")
+
+
+def test_a_job_without_output_is_cleaned_up_as_a_success(tmp_path):
+    args = ["-r", "inline", "--cleanup-on-failure=NONE", f"--local-tmp-dir={tmp_path}"]
+    with Halves(args).sandbox().make_runner() as runner:
+        runner.run()
+        assert os.listdir(tmp_path)
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_character_may_be_written_in_two_pieces(capsys):
+    class Writes(MRJob):
+        def mapper(self, _, line):
+            sys.stderr.buffer.write(b"caf\xc3")
+            sys.stderr.buffer.write(b"\xa9 \xc3")
+
+    assert pairs(Writes, "-r", "inline", stdin=b"x\n") == []
+    assert capsys.readouterr().err == "café \\xc3\n"
+
+
+def test_a_skipped_record_is_told_once_and_not_under_quiet(command, numbers):
+    numbers.write_text("x\n1\n")
+    assert command(numbers, "-r", "inline", "--skip-errors=1")[2].count(f"{numbers}:1") == 1
+    assert command(numbers, "-qr", "inline", "--skip-errors=1") == (0, "1\t1\n", "")

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from daskmr.errors import PlanError
-from daskmr.mrjob import arguments, conf
+from daskmr.errors import MissingInputError, PlanError
+from daskmr.mrjob import conf
+from daskmr.mrjob._adapter import arguments
+from daskmr.mrjob._adapter.environment import Environment, Kind, Upload
 from daskmr.mrjob.compat import translate_jobconf_dict
-from daskmr.mrjob.surroundings import Surroundings
-from daskmr.mrjob.uploads import Uploads
-from daskmr.mrjob.util import random_identifier
+from daskmr.mrjob.util import expand_path, random_identifier
+from daskmr.serialize.side_files import SideFile
 
 if TYPE_CHECKING:
     from daskmr.mrjob.job import MRJob
@@ -36,6 +38,7 @@ class Settings:
 
     def __init__(self, job: MRJob) -> None:
         self.job = job
+        self._uploads: dict[str, Upload] = {}
         self.runner: str | None = job.options.runner
         if self.runner in arguments.FOREIGN_RUNNERS:
             raise PlanError(
@@ -63,38 +66,61 @@ class Settings:
         """Name each setting that has no effect."""
         job = self.job
         names = [f"--{name.replace('_', '-')}" for name in arguments.IGNORED if self.value(name)]
-        hadoops = {
+        partitioner = job.partitioner() or ""
+        for_hadoop = {
             "HADOOP_INPUT_FORMAT": job.hadoop_input_format(),
             "HADOOP_OUTPUT_FORMAT": job.hadoop_output_format(),
             "LIBJARS": job.libjars(),
-            "PARTITIONER": not (job.partitioner() or "").endswith(".KeyFieldBasedPartitioner")
-            and job.partitioner(),
+            "PARTITIONER": partitioner and not partitioner.endswith(".KeyFieldBasedPartitioner"),
         }
-        for name in names + [name for name, value in hadoops.items() if value]:
+        for name in names + [name for name, value in for_hadoop.items() if value]:
             log.warning("ignoring %s, which has no meaning on daskmr", name)
 
-    def for_tasks(self, *, carry: bool) -> tuple[tuple[str, ...], Surroundings]:
-        """Return the tasks' command line, and their surroundings, which may ``carry`` files."""
-        job, uploads = self.job, Uploads()
-        expanded = conf.combine_path_lists
-        uploads.extend("file", self.items("upload_files") + expanded(job.files()))
-        uploads.extend("folder", self.items("upload_dirs") + expanded(job.dirs()))
-        uploads.extend("archive", self.items("upload_archives") + expanded(job.archives()))
-        importable = uploads.extend("file", self.items("py_files"))
+    def for_tasks(self, *, send_files: bool) -> tuple[tuple[str, ...], Environment]:
+        """Return the tasks' command line and environment. A cluster needs ``send_files``."""
+        job = self.job
+        declared: dict[Kind, Any] = {
+            "file": (self.value("upload_files"), job.files()),
+            "folder": (self.value("upload_dirs"), job.dirs()),
+            "archive": (self.value("upload_archives"), job.archives()),
+        }
+        for kind, (of_options, of_class) in declared.items():
+            for path in conf.combine_lists(of_options, conf.combine_path_lists(of_class)):
+                self._upload(kind, path)
+        importable = tuple(self._upload("file", path) for path in self.items("py_files"))
         words: list[str] = []
         for given in arguments.as_typed(job.arg_parser, job._command_line):
             if given.dest in job._file_args:
-                names = [uploads.add("file", path, may_rename=True) for path in given.values]
+                names = [self._upload("file", path, may_rename=True) for path in given.values]
                 words += given._replace(values=names).words()
             elif given.dest in job._passed_on:
                 words += given.words()
-        return tuple(words), Surroundings(
-            self.key,
-            uploads.collected(carry=carry),
-            tuple(importable),
-            self._cmdenv(),
-            next(iter(job.options.args), "-"),
-        )
+        uploads = tuple(self._uploads.values())
+        if send_files:
+            uploads = tuple(item._replace(source=SideFile(item.path)) for item in uploads)
+        first_input = next(iter(job.options.args), "-")
+        return tuple(words), Environment(self.key, uploads, importable, self._cmdenv(), first_input)
+
+    def _upload(self, kind: Kind, given: str, *, may_rename: bool = False) -> str:
+        """Add ``path`` or ``path#name``, and return its name in the working folder."""
+        typed, _, chosen = given.rpartition("#") if "#" in given else (given, "", "")
+        path = os.path.abspath(expand_path(typed.removeprefix("file://")) or "")
+        if not (os.path.isdir if kind == "folder" else os.path.isfile)(path):
+            raise MissingInputError(f"no such {kind} to give to the tasks", place=typed)
+        name = chosen.rstrip("/") or os.path.basename(path)
+        if name != os.path.basename(name) or name in (".", ".."):
+            raise PlanError(f"the name after # in {given!r} must be a plain file name")
+        stem, suffix = os.path.splitext(name)
+        numbers = itertools.count(1)
+        while (old := self._uploads.get(name)) and (old.kind, old.path) != (kind, path):
+            if chosen or not may_rename:
+                raise PlanError(
+                    f"the {old.kind} {old.path} and the {kind} {path} are both {name!r};"
+                    " rename one: path#name"
+                )
+            name = f"{stem}-{next(numbers)}{suffix}"
+        self._uploads[name] = Upload(kind, path, name, path)
+        return name
 
     def _cmdenv(self) -> dict[str, str]:
         given = self.value("cmdenv") or {}

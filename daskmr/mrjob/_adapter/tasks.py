@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from daskmr.core.context import current, own_task
 from daskmr.core.records import Pair
 from daskmr.mrjob import protocol
+from daskmr.mrjob._adapter.environment import (
+    Environment,
+    as_if_reading,
+    input_file,
+    make_picklable,
+    set_input_file,
+)
+from daskmr.mrjob._adapter.keyfields import KeyFields
+from daskmr.mrjob._adapter.serializers import Serializer, is_protocol
 from daskmr.mrjob.alias import Alias
-from daskmr.mrjob.compat import jobconf_from_env
-from daskmr.mrjob.keyfields import KeyFields
-from daskmr.mrjob.pickling import name_classes
-from daskmr.mrjob.surroundings import Surroundings, name_input
-from daskmr.mrjob.wires import Wire, is_protocol
 from daskmr.plan.steps import Callback, Hooks, Step
 from daskmr.runtime.calls import FAILURES, failure, only_yields_pairs, pairs_in
 from daskmr.serialize.state.variables import Variables
@@ -37,30 +39,32 @@ class Task:
     #: The classes that the job may pickle.
     classes: tuple[type, ...]
     arguments: tuple[str, ...]
-    surroundings: Surroundings
+    environment: Environment
     step_num: int
     role: str
     jobconf: Mapping[str, str]
-    #: None for the first mapper, which reads the input.
-    reads: type[Wire] | None
-    writes: type[Wire]
+    #: The serializers on either side. ``reads`` is None for the first mapper.
+    reads: type[Serializer] | None
+    writes: type[Serializer]
     fields: KeyFields
-    sort_values: bool = False
+    sort_values: bool
     #: The user's functions that it calls, which show what variables it may use.
-    functions: tuple[Callable[..., Any], ...] = ()
-    #: Whether it is a reducer that has several tasks only for as long as it keeps no state.
+    functions: tuple[Callable[..., Any], ...]
+    #: Whether it is a reducer that must start again with one task if it is seen to keep state.
     is_watched: bool = False
 
     def instance(self) -> MRJob:
-        """Make the job afresh, as mrjob does for each task."""
-        self.surroundings.enter(self.step_num, self.role != "reducer", self.jobconf)
-        name_classes(self.classes, current().cleanup)
+        """Make a new instance of the job, as mrjob does for each task."""
+        self.environment.enter(self.step_num, self.role != "reducer", self.jobconf)
+        make_picklable(self.classes, current().cleanup)
         job = self.cls([f"--step-num={self.step_num}", f"--{self.role}", *self.arguments])
         job._counted_step = self.step_num
         return job
 
-    def _wire(self, job: MRJob, kind: type[Wire] | None) -> Wire:
-        return (kind or Wire)(*job.pick_protocols(self.step_num, self.role), self.fields)
+    def _serializers(self, job: MRJob) -> tuple[Serializer, Serializer]:
+        read, write = job.pick_protocols(self.step_num, self.role)
+        reads = self.reads or Serializer
+        return reads(read, write, self.fields), self.writes(read, write, self.fields)
 
     def hooks(self) -> Hooks:
         """Return the callback of a ``Map``, ``Combine`` or ``Reduce``, with its init and final."""
@@ -74,6 +78,7 @@ class Task:
         return Hooks(_packing(fn, writes), start_and_watch if self.is_watched else start, finish)
 
     def _watch(self, job: MRJob) -> None:
+        """From now on, have the task notice a change to the instance."""
         if self.is_watched and (watch := current().watch):
             watch.keep_unchanged([job, job.steps()[self.step_num][self.role]], self.step_num + 1)
 
@@ -83,7 +88,7 @@ class Task:
 
         def combine(named_key: Any, values: Any) -> Iterator[Pair]:
             name, key = named_key
-            with _input_named(name):
+            with as_if_reading(name):
                 if name not in opened:
                     opened[name] = self.hooks()
                     yield from _call(opened[name].start)
@@ -91,17 +96,18 @@ class Task:
 
         def end() -> Iterator[Pair]:
             if not opened:
-                opened[_input_name()] = hooks = self.hooks()
+                opened[input_file()] = hooks = self.hooks()
                 yield from _call(hooks.start)
             for name, hooks in opened.items():
-                with _input_named(name):
+                with as_if_reading(name):
                     yield from _call(hooks.finish)
 
         return Hooks(combine, None, end)
 
-    def _open(self, job: MRJob) -> tuple[Callback, Hook | None, Hook | None, Wire]:
+    def _open(self, job: MRJob) -> tuple[Callback, Hook | None, Hook | None, Serializer]:
+        """Return the callback, which does not pack its pairs, its hooks and its serializer."""
         step = job.steps()[self.step_num]
-        reads, writes = self._wire(job, self.reads), self._wire(job, self.writes)
+        reads, writes = self._serializers(job)
         if self.role != "mapper":
             fn = reads.grouped(_checked(step[self.role]))
             if self.role == "combiner" and self.sort_values:
@@ -119,31 +125,32 @@ class Task:
 
     def plain_function(self) -> Callback:
         """Return the user's function, bound as in a task, for the compiler to read."""
-        # The driver asks too, and must not stay in a task's surroundings.
+        # The driver asks too, and must not stay in a task's environment.
         with own_task():
             fn: Callback = self.instance().steps()[self.step_num][self.role]
         return fn if self.reads else _keyless(fn)
 
     def ranked_hooks(self) -> Hooks:
-        """Like ``hooks``, but each pair goes under the rank of the key that it was reduced from."""
+        """Like ``hooks``, but each pair goes under the sort key of the key that it came from."""
         fn, start, _ = self.hooks()
-        order = self.reads.key_order if self.reads else None
+        assert self.reads and self.reads.key_order
+        order = self.reads.key_order
 
         def reduce(key: Any, values: Any) -> Iterator[Pair]:
-            rank = order(key) if order else key
+            rank = order(key)
             for pair in fn(key, values) or ():
                 yield rank, pair
 
         return Hooks(reduce, start)
 
-    def file_hooks(self, afresh: bool) -> Hooks:
+    def first_mapper_hooks(self, per_file: bool) -> Hooks:
         """Return the first mapper, whose keys are file names.
 
         mrjob gives each file tasks of its own, while a task here may read many. A mapper that
-        could tell the difference starts ``afresh`` on each file, with a new instance. So does
-        any other, once it has changed its instance.
+        could tell the difference gets a new instance ``per_file``. So does any other mapper, once
+        it has changed its instance. Only a file's first record takes the slow path that sees to it.
         """
-        self.surroundings.enter(self.step_num, True, self.jobconf)
+        self.environment.enter(self.step_num, True, self.jobconf)
         fn: Any = None
         finish: Hook | None = None
         writes: Any = None
@@ -152,34 +159,35 @@ class Task:
         any_text = not self.writes.is_text
         # What _final and _init gave. It is kept until a record succeeds, as one may be skipped.
         held: list[Pair] = []
-        opened = flowing = object()
+        # The file that the instance is set up for, and the one for which nothing is held.
+        opened = running = object()
 
         def begin() -> None:
             nonlocal fn, finish, writes, state
             job = self.instance()
             fn, start, finish, writes = self._open(job)
             held.extend(_call(start))
-            if not afresh:
+            if not per_file:
                 state = Variables([job, fn], only_local=True, only_named=True)
 
         def first_record(name: Any, line: Any) -> Iterator[Pair]:
-            nonlocal opened, flowing
+            nonlocal opened, running
             is_new = isinstance(name, str) and name != opened
-            if is_new and afresh:
+            if is_new and per_file:
                 held.extend(_call(finish))
             if is_new:
-                name_input(name)
-            if fn is None or (is_new and (afresh or state.changed())):
+                set_input_file(name)
+            if fn is None or (is_new and (per_file or state.changed())):
                 begin()
             opened = name
             yield from held
             yield from _packing(fn, writes)(None, line) or ()
             held.clear()
-            flowing = name
+            running = name
 
         def mapper(name: Any, line: Any) -> Iterator[Pair]:
-            # The loop of `_packing`, repeated: a second frame costs a fifth of the ratings job.
-            if name is not flowing:
+            # The loop of `_packing`, repeated: a second frame would slow a simple job by a fifth.
+            if name is not running:
                 for key, value in first_record(name, line):
                     yield key, value
                 return
@@ -207,14 +215,14 @@ class Task:
     def stream(self, step: Step, pairs: Iterable[Pair]) -> Iterator[Pair]:
         """Give the job all of a task's pairs at once, and let it find the runs of equal keys."""
         job = self.instance()
-        reads, writes = self._wire(job, self.reads), self._wire(job, self.writes)
+        reads, writes = self._serializers(job)
         latest: Pair | None = None
 
         def unpacked() -> Iterator[Pair]:
             nonlocal latest
             for key, value in pairs:
                 if not self.reads and isinstance(key, str) and not (latest and key == latest[0]):
-                    name_input(key)
+                    set_input_file(key)
                 if latest is None and current().partitions > 1:
                     self._watch(job)
                 latest = key, value
@@ -229,30 +237,15 @@ class Task:
             raise located from located.__cause__
 
 
-def _input_name() -> str:
-    return str(jobconf_from_env("mapreduce.map.input.file"))
-
-
-@contextmanager
-def _input_named(name: str) -> Iterator[None]:
-    """Have the block see another file's name. The mapper may be in the middle of its own."""
-    before = dict(os.environ) if name != _input_name() else {}
-    if before:
-        name_input(name)
-    try:
-        yield
-    finally:
-        os.environ.update({key: value for key, value in before.items() if "map_input" in key})
-
-
 def with_file_name(key: Any, value: Any) -> Iterator[Pair]:
     """Keep the pairs of each input file apart, for a combiner."""
-    yield (_input_name(), key), value
+    yield (input_file(), key), value
 
 
-def _packing(fn: Callback, wire: Wire) -> Callback:
-    """Put what ``fn`` gives on the wire. Each ``yield a, b`` spares the engine a check."""
-    keys, values, pack, any_text = wire.plain_keys, wire.plain_values, wire.pack, not wire.is_text
+def _packing(fn: Callback, writes: Serializer) -> Callback:
+    """Serialize what ``fn`` gives. Each ``yield a, b`` spares the engine a check."""
+    keys, values = writes.plain_keys, writes.plain_values
+    pack, any_text = writes.pack, not writes.is_text
 
     def packed(given_key: Any, given: Any) -> Iterator[Pair]:
         for key, value in fn(given_key, given) or ():
@@ -270,7 +263,7 @@ def _packing(fn: Callback, wire: Wire) -> Callback:
 
 
 def _checked(fn: Callback) -> Callback:
-    """Have a mistake, such as ``return key, value``, explained."""
+    """Check what ``fn`` gives, so that a mistake such as ``return key, value`` is explained."""
     if only_yields_pairs(fn):
         return fn
     return lambda key, value: pairs_in(fn(key, value) or None)
@@ -287,14 +280,14 @@ def _keyless(fn: Callback) -> Callback:
     return mapper
 
 
-def _with_sorted_values(fn: Callback, wire: Wire) -> Callback:
-    return lambda key, values: fn(key, sorted(values, key=wire.value_order))
+def _with_sorted_values(fn: Callback, serializer: Serializer) -> Callback:
+    return lambda key, values: fn(key, sorted(values, key=serializer.value_order))
 
 
-def _hook(fn: Hook | None, wire: Wire) -> Hook | None:
+def _hook(fn: Hook | None, serializer: Serializer) -> Hook | None:
     if fn is None:
         return None
-    return lambda: (sent for pair in pairs_in(fn() or None) for sent in wire.pack(*pair))
+    return lambda: (sent for pair in pairs_in(fn() or None) for sent in serializer.pack(*pair))
 
 
 def _call(hook: Hook | None) -> Iterable[Pair]:
@@ -307,5 +300,5 @@ def _as_bytes(line: str | bytes) -> bytes:
 
 
 def _uri(path: str) -> str:
-    name = _input_name()
+    name = input_file()
     return path if name.startswith("file://") else name

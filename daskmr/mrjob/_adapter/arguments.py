@@ -23,7 +23,7 @@ IGNORED = (
 RUN_PREFIX = "daskmr_"
 
 
-class _Setting(argparse.Action):
+class _AddToDict(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, text: Any, flag: str | None = None) -> None:
         name, equals, value = text.partition("=")
         if not equals:
@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag: dict[str, Any] = {"action": "store_true", "default": None}
     unset: dict[str, Any] = {"action": "store_false", "default": None}
     listed: dict[str, Any] = {"action": "extend", "type": _items, "metavar": "PATH[#NAME],..."}
-    setting: dict[str, Any] = {"action": _Setting, "metavar": "NAME=VALUE"}
+    setting: dict[str, Any] = {"action": _AddToDict, "metavar": "NAME=VALUE"}
 
     add("args", nargs="*", metavar="INPUT", help="files, folders or globs; - or none for stdin")
     add("-h", "--help", action="store_true", help="show this help")
@@ -104,7 +104,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-compile", dest=RUN_PREFIX + "compile", **unset, help="run no columnar code")
 
 
-class Given(NamedTuple):
+class TypedArgument(NamedTuple):
     """One use of an argument, as it was typed. A positional argument has no ``flag``."""
 
     dest: str
@@ -123,17 +123,22 @@ def actions_of(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     return parser._actions
 
 
-def as_typed(parser: argparse.ArgumentParser, args: Sequence[str]) -> list[Given]:
-    """Tell which argument of ``parser`` each of ``args`` belongs to, converting nothing."""
-    found: list[Given] = []
+def as_typed(parser: argparse.ArgumentParser, args: Sequence[str]) -> list[TypedArgument]:
+    """Tell which argument of ``parser`` each of ``args`` belongs to, converting nothing.
 
-    class Note(argparse.Action):
+    Tasks get some arguments as they were typed. A second parser, with the same flags, records them.
+    """
+    found: list[TypedArgument] = []
+
+    class Record(argparse.Action):
         def __call__(self, _: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
             words = [values] if isinstance(values, str) else values or []
-            found.append(Given(self.dest, flag, words))
+            found.append(TypedArgument(self.dest, flag, words))
 
-    twin = argparse.ArgumentParser(add_help=False)
+    copy = argparse.ArgumentParser(add_help=False)
     for action in actions_of(parser):
-        twin.add_argument(*action.option_strings, dest=action.dest, nargs=action.nargs, action=Note)
-    twin.parse_known_intermixed_args(args)
+        copy.add_argument(
+            *action.option_strings, dest=action.dest, nargs=action.nargs, action=Record
+        )
+    copy.parse_known_intermixed_args(args)
     return found

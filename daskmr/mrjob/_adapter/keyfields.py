@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -50,11 +49,11 @@ def parse_spans(options: str) -> tuple[Span, ...]:
     return tuple(span._replace(flags=span.flags or flags) for span in spans or [Span()])
 
 
-@dataclass(frozen=True)
-class KeyFields:
+class KeyFields(NamedTuple):
     """The settings of one step. With the defaults, the key ends at the first tab of a line."""
 
-    count: int = 1
+    #: How many fields of a line are its key.
+    length: int = 1
     line_separator: bytes = b"\t"
     key_separator: bytes = b"\t"
     compared: tuple[Span, ...] = ()
@@ -90,14 +89,12 @@ class KeyFields:
         if not sort_values or found == cls():
             return found
         partitioned = found.partitioned or parse_spans("-k1,1")
-        return cls(
-            fields or 2, found.line_separator, found.key_separator, found.compared, partitioned
-        )
+        return found._replace(length=fields or 2, partitioned=partitioned)
 
     def split(self, line: bytes) -> tuple[bytes, bytes]:
         """Return the key of a mapper's line, and the line as the reducer gets it."""
-        fields = line.split(self.line_separator, self.count)
-        if len(fields) <= self.count:
+        fields = line.split(self.line_separator, self.length)
+        if len(fields) <= self.length:
             return line, line
         rest = fields.pop()
         key = self.line_separator.join(fields)
@@ -113,6 +110,7 @@ class KeyFields:
                 number = Decimal(match[0].decode() if match else 0)
                 ranks.append(number.copy_negate() if reverse else number)
             else:
+                # Inverted bytes sort backwards. The last byte puts a prefix after a longer text.
                 ranks.append(part.translate(_INVERTED) + b"\xff" if reverse else part)
         return (*ranks, key)
 

@@ -1,0 +1,227 @@
+"""What a task of an ``MRJob`` finds around it: a working folder, variables and streams."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout
+from importlib import import_module
+from tempfile import TemporaryDirectory
+from types import ModuleType
+from typing import IO, Any, Literal, NamedTuple
+
+from daskmr.core.context import TaskContext, count, current
+from daskmr.mrjob.compat import jobconf_from_env, translate_jobconf_dict
+from daskmr.mrjob.parse import COUNTER_LINE
+from daskmr.mrjob.util import save_current_environment, save_sys_path, unarchive
+from daskmr.serialize.settings.loggers import stdout_handlers_to
+
+Kind = Literal["file", "folder", "archive"]
+
+# All of this belongs to the whole process, so tasks in the threads of one worker take turns.
+_turn = threading.RLock()
+_entered: list[TaskContext] = []
+
+
+class Upload(NamedTuple):
+    """A file or a folder at ``path`` on the driver, which tasks know by ``name``."""
+
+    kind: Kind
+    path: str
+    name: str
+    #: Where a task finds it: at ``path`` on this machine, and in a ``SideFile`` on any other.
+    source: str | os.PathLike[str]
+
+    def copy_into(self, folder: str) -> None:
+        """Give a task its own copy, so that it harms no other task if it changes it."""
+        copy: Any = {"file": shutil.copy, "folder": shutil.copytree, "archive": unarchive}
+        copy[self.kind](os.fspath(self.source), os.path.join(folder, self.name))
+
+
+class Environment(NamedTuple):
+    """What all tasks of a job are given."""
+
+    job_key: str
+    uploads: tuple[Upload, ...]
+    #: Names in the working folder to import from.
+    importable: tuple[str, ...]
+    cmdenv: Mapping[str, str]
+    first_input: str
+
+    def enter(self, step_num: int, is_map: bool, jobconf: Mapping[str, str]) -> None:
+        """Set it up until the running task ends. A mapper and its combiner share one."""
+        task = current()
+        stack = task.cleanup
+        stack.enter_context(_turn)
+        if _entered and _entered[-1] is task:
+            return
+        _entered.append(task)
+        stack.callback(_entered.pop)
+
+        folder = stack.enter_context(TemporaryDirectory(prefix="daskmr-task-"))
+        for upload in self.uploads:
+            upload.copy_into(folder)
+        stack.enter_context(chdir(folder))
+        stack.enter_context(save_sys_path())
+        sys.path += [folder, *(os.path.join(folder, name) for name in self.importable)]
+        stack.callback(_forget_modules_in, folder, set(sys.modules))
+
+        stack.callback(_read_time_zone)
+        stack.enter_context(save_current_environment())
+        _export({**jobconf, **self._task_jobconf(folder, step_num, is_map, task.metrics.partition)})
+        if is_map and step_num == 0:
+            set_input_file(self.first_input)
+        os.environ.update(self.cmdenv)
+        _read_time_zone()
+
+        stream: Any = _TaskStream(sys.stderr, step_num)
+        stack.callback(stream.finish)
+        for redirect in stdout_handlers_to, redirect_stdout, redirect_stderr:
+            stack.enter_context(redirect(stream))
+
+    def _task_jobconf(self, folder: str, step_num: int, is_map: bool, n: int) -> dict[str, str]:
+        """Return the settings by which Hadoop would describe task number ``n`` to itself."""
+        name = f"{self.job_key}_{'mapper' if is_map else 'reducer'}_{step_num:04}{n}"
+        settings = {
+            "mapreduce.job.id": self.job_key,
+            "mapreduce.job.local.dir": folder,
+            "mapreduce.task.id": f"task_{name}",
+            "mapreduce.task.attempt.id": f"attempt_{name}_0",
+            "mapreduce.task.ismap": str(is_map).lower(),
+            "mapreduce.task.partition": str(n),
+        }
+        for kind in ("files", "archives"):
+            some = [item for item in self.uploads if (item.kind == "file") == (kind == "files")]
+            given = (f"{item.path}#{item.name}" for item in some)
+            placed = (os.path.join(folder, item.name) for item in some)
+            settings[f"mapreduce.job.cache.{kind}"] = ",".join(given)
+            settings[f"mapreduce.job.cache.local.{kind}"] = ",".join(placed)
+        return settings
+
+
+def set_input_file(name: str) -> None:
+    """Tell the running mapper, through its environment, which file it reads."""
+    _export(
+        {
+            "mapreduce.map.input.file": name if "://" in name else f"file://{name}",
+            "mapreduce.map.input.start": str(getattr(name, "start", 0)),
+            "mapreduce.map.input.length": str(getattr(name, "length", 0)),
+        }
+    )
+
+
+def input_file() -> str:
+    """Return the URI of the file that the running mapper reads."""
+    return str(jobconf_from_env("mapreduce.map.input.file"))
+
+
+@contextmanager
+def as_if_reading(name: str) -> Iterator[None]:
+    """Have the block see another input file. The mapper may be in the middle of its own."""
+    before = {}
+    if name != input_file():
+        before = {key: value for key, value in os.environ.items() if "map_input" in key}
+        set_input_file(name)
+    try:
+        yield
+    finally:
+        os.environ.update(before)
+
+
+def _export(jobconf: Mapping[str, str]) -> None:
+    for name, value in translate_jobconf_dict(jobconf).items():
+        os.environ[name.replace(".", "_")] = value
+
+
+def _read_time_zone() -> None:
+    if sys.platform != "win32":
+        time.tzset()
+
+
+def _forget_modules_in(folder: str, known: set[str]) -> None:
+    """Unload what a task imported from its folder. The next job may bring other such modules."""
+    for name in sys.modules.keys() - known:
+        if str(getattr(sys.modules[name], "__file__", "")).startswith(folder):
+            del sys.modules[name]
+
+
+def make_picklable(classes: Iterable[type], stack: ExitStack) -> None:
+    """Put each class in its module, until ``stack`` is unwound.
+
+    ``pickle`` writes a class as its name, but a worker gets copies that no module holds.
+    """
+    for cls in classes:
+        try:
+            variables = vars(import_module(cls.__module__))
+        except Exception:  # The worker may lack the file, or one that the module opens.
+            variables = vars(sys.modules.setdefault(cls.__module__, ModuleType(cls.__module__)))
+            stack.callback(sys.modules.pop, cls.__module__)
+        name = cls.__qualname__
+        if name in variables:
+            stack.callback(variables.update, {name: variables[name]})
+        else:
+            stack.callback(variables.pop, name)
+        variables[name] = cls
+
+
+class _TextOrBytes(io.TextIOBase):
+    """Takes text or bytes, for a stream that takes only text, as a notebook's does."""
+
+    encoding = "utf-8"
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._decode = codecs.getincrementaldecoder("utf-8")("backslashreplace").decode
+
+    @property
+    def buffer(self) -> _TextOrBytes:
+        return self
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: str | bytes) -> int:
+        self._write_text(data if isinstance(data, str) else self._decode(data))
+        return len(data)
+
+    def _write_text(self, text: str) -> None:
+        self._stream.write(text)
+
+
+class _TaskStream(_TextOrBytes):
+    """A task's stdout and stderr. Lines that report a counter are counted, as on Hadoop."""
+
+    def __init__(self, stream: IO[str], step_num: int) -> None:
+        super().__init__(stream)
+        self._step_num, self._rest = step_num, ""
+
+    def fileno(self) -> int:
+        return int(self._stream.fileno())
+
+    def _write_text(self, text: str) -> None:
+        *lines, self._rest = (self._rest + text).split("\n")
+        for line in lines:
+            if match := COUNTER_LINE.match(line):
+                count((self._step_num, match[1], match[2]), int(match[3]))
+            else:
+                self._stream.write(line + "\n")
+                self._stream.flush()
+
+    def finish(self) -> None:
+        """Write a last line that has no end."""
+        self._rest += self._decode(b"", final=True)
+        if self._rest:
+            self.write("\n")
+
+
+def binary_stream(stream: IO[str]) -> Any:
+    """Return a stream that takes bytes, and writes them to ``stream``."""
+    if isinstance(stream, io.TextIOBase) and not hasattr(stream, "buffer"):
+        return _TextOrBytes(stream)
+    return getattr(stream, "buffer", stream)
