@@ -115,7 +115,8 @@ class MRJobRunner:
         on_cluster, traced = cluster_for(Options(**options)) is not None, "trace" in options
         planner = Planner(self._job, self._settings, send_files=on_cluster, optimize=not traced)
         self._settings.warn_of_ignored()
-        options["sharing"] = Sharing(script_reads=True, is_told=bool(self._job.options.quiet))
+        quiet = bool(self._job.options.quiet)
+        options["sharing"] = Sharing(script_reads=True, is_told=quiet, quiet=quiet)
         if self._output_dir:
             job = planner.job()
             options["output"] = FolderSink(self._output_dir, _Parts(None, planner.output), None)
