@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -54,8 +53,8 @@ class _JobCommand(click.Command):
                 return
             with data_stream():
                 job = script.load()
-            # An MRJob comes as its class.
-            if not inspect.isclass(job):
+            is_mrjob = isinstance(job, type)
+            if not is_mrjob:
                 super().parse_args(ctx, typed)
                 if ctx.params["job"] != argument:
                     ctx.fail("put the job's file first, ahead of the inputs and the options")

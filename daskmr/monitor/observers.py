@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Sequence
 
@@ -10,7 +9,6 @@ from daskmr.core import metrics
 from daskmr.core.context import running
 from daskmr.core.metrics import JobMetrics, LogEvent, Observer, StageMetrics
 from daskmr.errors import JobError
-from daskmr.io.sources.base import FileSource
 from daskmr.io.sources.coerce import Input
 from daskmr.io.sources.memory import Collection, Items
 from daskmr.monitor.wording import clipped, visible
@@ -74,6 +72,8 @@ class _Publisher(Observer):
     def _publish(self, topic: str, job: JobMetrics) -> None:
         if self._log is None:
             return
+        import json
+
         from daskmr.monitor.digest import digest
 
         brief = digest(job, with_tasks=False)
@@ -137,6 +137,8 @@ class _Notices(Observer):
 
 def _lack_of_keys(source: Input | None, is_left: bool, can_be_equal: bool) -> str | None:
     """Say what is wrong with one side of a join that matched nothing, if it has no real keys."""
+    from daskmr.io.sources.base import FileSource
+
     if isinstance(source, FileSource) and source.reader.noun != "pairs":
         keyed = "Job().map(by_id).join(...)" if is_left else "join(Job().map(by_id).run(source))"
         return (
