@@ -389,3 +389,20 @@ def test_a_skipped_record_is_told_once_and_not_under_quiet(command, numbers):
     numbers.write_text("x\n1\n")
     assert command(numbers, "-r", "inline", "--skip-errors=1")[2].count(f"{numbers}:1") == 1
     assert command(numbers, "-qr", "inline", "--skip-errors=1") == (0, "1\t1\n", "")
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_a_failing_mapper_init_is_not_skipped_as_a_bad_record(names, tmp_path):
+    class Starts(MRJob):
+        def mapper_init(self):
+            if compat.jobconf_from_env("map.input.file").endswith("b"):
+                raise LookupError("no table")
+
+        def mapper_final(self):
+            yield "finished", 1
+
+    for name in names:
+        (tmp_path / name).write_text("line\n")
+    paths = [tmp_path / name for name in names]
+    with pytest.raises(LookupError, match="no table"):
+        run(Starts, *paths, "-r", "inline", "--partitions=1", "--skip-errors=9")

@@ -161,6 +161,9 @@ class Task:
         held: list[Pair] = []
         # The file that the instance is set up for, and the one for which nothing is held.
         opened = running = object()
+        # The engine takes a failure of _final or _init for a bad record, which it may skip. So
+        # the error is raised again at the end of the task, where it cannot be skipped.
+        hook_error: BaseException | None = None
 
         def begin() -> None:
             nonlocal fn, finish, writes, state
@@ -170,8 +173,7 @@ class Task:
             if not per_file:
                 state = Variables([job, fn], only_local=True, only_named=True)
 
-        def first_record(name: Any, line: Any) -> Iterator[Pair]:
-            nonlocal opened, running
+        def open_file(name: Any) -> None:
             is_new = isinstance(name, str) and name != opened
             if is_new and per_file:
                 held.extend(_call(finish))
@@ -179,6 +181,16 @@ class Task:
                 set_input_file(name)
             if fn is None or (is_new and (per_file or state.changed())):
                 begin()
+
+        def first_record(name: Any, line: Any) -> Iterator[Pair]:
+            nonlocal opened, running, hook_error
+            if hook_error is not None:
+                raise hook_error
+            try:
+                open_file(name)
+            except FAILURES as error:
+                hook_error = error
+                raise
             opened = name
             yield from held
             yield from _packing(fn, writes)(None, line) or ()
@@ -205,6 +217,8 @@ class Task:
                         yield key, value
 
         def end() -> Iterator[Pair]:
+            if hook_error is not None:
+                raise hook_error
             if fn is None:
                 begin()
             yield from held
@@ -213,7 +227,7 @@ class Task:
         return Hooks(mapper, None, end)
 
     def stream(self, step: Step, pairs: Iterable[Pair]) -> Iterator[Pair]:
-        """Give the job all of a task's pairs at once, and let it find the runs of equal keys."""
+        """Give the job all of a task's pairs at once, and let it group the equal keys."""
         job = self.instance()
         reads, writes = self._serializers(job)
         latest: Pair | None = None
