@@ -1,42 +1,37 @@
-"""Taking a job through its stages.
+"""Taking a job through the stages of its plan.
 
-Each stage runs to its end before the next is planned. The next one's task count, its ranges and
-its choice of ``foldby`` or ``groupby`` then follow from the data that is really there. A runner
-that only builds a graph gets the same steps, with estimates in place of the measured sizes.
+Each stage runs to its end before the tasks of the next are chosen. Their number, their ranges and
+the choice of ``foldby`` or ``groupby`` then follow from the data that is really there. A runner
+that only builds a graph goes through the same loop, with estimates in place of measured sizes.
 """
 
 from __future__ import annotations
 
-import functools
 import time
 import uuid
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
 
-from dask.task_spec import List, Task, TaskRef
+from dask.bag.core import Bag
+from dask.task_spec import List
 
 from daskmr.core.context import NeedsOneProcess
-from daskmr.core.metrics import FAILED_CALLS, JobMetrics, Observer, StageMetrics
+from daskmr.core.metrics import FAILED_CALLS, JobMetrics, Observer, Rejected, StageMetrics
 from daskmr.core.records import Sink, Source
 from daskmr.engine import graphs
-from daskmr.engine.inputs import StageInput, broadcast, stage_input
-from daskmr.engine.names import title_of
+from daskmr.engine.inputs import StageInput, collection_input, stage_input
 from daskmr.engine.observers import Observers
 from daskmr.engine.partitions import Partitions
-from daskmr.engine.planning import Plan, inputs_of, plan_for
-from daskmr.engine.runner import Runner, StageOutput, temporary_folder
+from daskmr.engine.planning import inputs_of, plan_for
+from daskmr.engine.runner import Runner, StageOutput, StageTasks
+from daskmr.engine.spooling import Spool
 from daskmr.errors import JobError
 from daskmr.io.sources.coerce import Input
-from daskmr.io.sources.memory import Collection, Items, PartitionSplit
-from daskmr.memory.blocks import Store
-from daskmr.memory.budget import INLINE_BYTES
+from daskmr.io.sources.memory import Collection, Items
 from daskmr.memory.folders import Folder
 from daskmr.options import Options
 from daskmr.plan import operators as ops
-from daskmr.plan.sizing import UNKNOWN_PARTITION_BYTES
 from daskmr.plan.stages import Stage
-from daskmr.plan.steps import Aggregate, Join, Reduce, Step
+from daskmr.plan.steps import Aggregate, Reduce, Step
 from daskmr.runtime.spec import TaskSpec
 from daskmr.serialize import find_unpicklable
 from daskmr.serialize.state.ledger import Ledger
@@ -44,23 +39,8 @@ from daskmr.serialize.state.rules import Rules
 from daskmr.shuffle.segments import Summary
 
 
-@dataclass
-class _StageRun:
-    """A stage that is ready to run."""
-
-    stage: Stage
-    #: The stage as the runner ships it.
-    code: Any
-    metrics: StageMetrics
-    input: StageInput
-    #: Those of earlier stages, by number.
-    outputs: Mapping[int, StageOutput] = field(default_factory=dict)
-    bits: int = 0
-    sink: Sink | None = None
-
-
 class Execution:
-    """One run of one job."""
+    """One attempt at one job."""
 
     def __init__(
         self,
@@ -68,31 +48,28 @@ class Execution:
         runner: Runner,
         options: Options,
         rules: Rules,
+        spool: Spool,
         observers: Sequence[Observer] = (),
-        spooled: dict[int, Source] | None = None,
     ) -> None:
-        #: The iterables that are in blocks, by id. A second attempt may not read them again.
-        self._spooled = {} if spooled is None else spooled
-        self._spool_folders: list[Folder] = []
-        self._ledger = Ledger(rules)
+        self.metrics = JobMetrics(uuid.uuid4().hex, name, "", str(runner), [], time.time())
         self._runner = runner
         self._options = options
+        self._ledger = Ledger(rules)
+        self._spool = spool
+        self._observers = Observers(self.metrics, observers)
+        #: Those that hold the stages' blocks.
         self._folders: list[Folder] = []
+        #: How many bad records ``skip_errors`` has set aside.
         self._rejected = 0
-        self.metrics = JobMetrics(uuid.uuid4().hex, name, "", str(runner), [], time.time())
-        self._audience = Observers(self.metrics, observers)
 
-    def run(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> StageOutput:
-        """Run the job and commit its output. Return the outputs of its last stage."""
+    def run(self, steps: Sequence[Step], given: Input, sink: Sink | None = None) -> StageOutput:
+        """Run the job and commit its output. Return the output of its last stage."""
         self.metrics.source = str(given)
         try:
-            with self._audience.following(self._runner):
-                return self._run(steps, given, sink)
-        except BaseException as error:
-            # Workers must have stopped before their files are removed.
-            self._runner.cleanup.close()
-            if not isinstance(error, NeedsOneProcess):
-                self._folders += self._spool_folders
+            with self._observers.following(self._runner.client):
+                return self._run_plan(steps, given, sink)
+        except BaseException:
+            self._runner.cleanup.close()  # Workers must stop before their files are removed.
             for folder in self._folders:
                 folder.remove()
             if sink is not None:
@@ -100,60 +77,53 @@ class Execution:
             raise
         finally:
             self._folders.clear()
-            self._spool_folders.clear()
-            self._spooled = {}
 
-    def _run(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> StageOutput:
-        sources = {
-            number: self._as_source(
-                each, self._options.limit if number == ops.MAIN_SOURCE else None
-            )
-            for number, each in inputs_of(steps, given).items()
-        }
+    def _run_plan(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> StageOutput:
+        sources = {n: self._as_source(each, n) for n, each in inputs_of(steps, given).items()}
         plan = plan_for(steps, sources, self._runner.sizing, self._options)
-        code = [self._ship(stage) for stage in plan.stages]
+        # Whatever can refuse the job does so before its first task runs.
+        codes = [self._serialize(stage) for stage in plan.stages]
         if sink is not None:
             sink.prepare([path for source in sources.values() for path in source.files()])
-        self._runner.check(list(sources.values()), sink)
+        self._runner.check_files(list(sources.values()), sink)
         self.metrics.stages += map(_metrics_of, plan.stages)
-        self._tell("job_started")
+        self._observers.tell("job_started")
 
         outputs: dict[int, StageOutput] = {}
-        for stage, its_code, metrics in zip(plan.stages, code, self.metrics.stages):
-            title = title_of(self.metrics.name, metrics)
-            stage_in = stage_input(stage, plan, outputs, self._runner, title)
-            bits = self._bucket_bits(stage, stage_in.size, plan, outputs)
+        for stage, code, metrics in zip(plan.stages, codes, self.metrics.stages):
+            inputs = stage_input(stage, plan, outputs, self._runner, self._title(metrics))
             its_sink = sink if stage is plan.stages[-1] else None
-            run = _StageRun(stage, its_code, metrics, stage_in, outputs, bits, its_sink)
-            outputs[stage.number] = self._run_stage(run)
-            # Each output has one reader.
-            for output in map(outputs.pop, stage.reads):
-                if output.folder is not None:
-                    output.folder.remove()
+            outputs[stage.number] = self._run_stage(stage, code, metrics, inputs, its_sink)
+            for used in map(outputs.pop, stage.reads):  # Each output has one reader.
+                if used.folder is not None:
+                    used.folder.remove()
+
         [result] = outputs.values()
         self._ledger.finish()
         if sink is not None:
-            tallies = sink.commit([summary.receipt for summary in result.summaries or ()])
-            for task in self.metrics.stages[-1].tasks[:1]:
-                task.tallies.update(tallies)
+            tallies = sink.commit([summary.receipt for summary in result.summaries])
+            self.metrics.stages[-1].tasks[0].tallies.update(tallies)
         return result
 
-    def _bucket_bits(
-        self, stage: Stage, size: int, plan: Plan, outputs: Mapping[int, StageOutput]
-    ) -> int:
-        """Return how many bits of the hash choose the buckets that ``stage`` writes."""
-        writer = stage.writer
-        if not isinstance(writer, ops.WriteShuffle):
-            return 0
-        if writer.left is not None:
-            return outputs[writer.left].bits
-        if isinstance(writer.step, Join):
-            size += plan.sources[writer.step.number].size()
-        return self._runner.sizing.bucket_bits(stage, size)
+    def _as_source(self, given: Input, number: int) -> Source:
+        """Return an input as a source. One that workers cannot read themselves goes into blocks."""
+        limit = self._options.limit if number == ops.MAIN_SOURCE else None
+        if isinstance(given, Items):
+            return self._spool.source(given, self._runner.sizing.budget, limit)
+        if isinstance(given, Collection):
+            # A Dask collection is computed before the job, as stage 0.
+            stage = Stage(0, (ops.Read(), ops.Write()))
+            metrics = StageMetrics(0, [f"compute {given}"])
+            code = self._serialize(stage)
+            output = self._run_stage(stage, code, metrics, collection_input(given), None)
+            return self._runner.as_source(output, given.numbered)
+        if isinstance(given, Partitions) and limit is not None:
+            return given.download(limit)
+        return given.pinned()
 
-    def _ship(self, stage: Stage) -> Any:
+    def _serialize(self, stage: Stage) -> Bag:
         try:
-            return self._runner.ship(stage)
+            return self._runner.code_layer(f"{self.metrics.name} code", stage)
         except JobError:
             if not self._options.sharing.script_reads:
                 raise
@@ -162,109 +132,77 @@ class Execution:
             kind = type(culprit).__name__
             raise NeedsOneProcess(f"{name!r}, a {kind}, cannot be sent to another") from None
 
-    def _as_source(self, given: Input, limit: int | None = None) -> Source:
-        """Put an input that workers cannot read for themselves into blocks."""
-        if isinstance(given, Partitions) and limit is not None:
-            return given.download(limit)
-        if isinstance(given, Source):
-            return given.pinned()
-        if isinstance(given, Items):
-            if id(given) not in self._spooled:
-                folder = temporary_folder()
-                store = Store(lambda: folder.path, INLINE_BYTES)
-                self._spool_folders.append(folder)
-                self._spooled[id(given)] = given.spool(
-                    store, folder, self._runner.sizing.budget, limit
-                )
-                if given.spooled is not None:
-                    self._spool_folders.remove(folder)
-            return self._spooled[id(given)]
-        if isinstance(given, Collection):
-            parts = given.collection.to_delayed()
-            inputs = [
-                List(Task(None, PartitionSplit, given.numbered, TaskRef(part.key)))
-                for part in parts
-            ]
-            size = len(parts) * UNKNOWN_PARTITION_BYTES
-            stage, metrics = (
-                Stage(0, (ops.Read(), ops.Write())),
-                StageMetrics(0, [f"compute {given}"]),
-            )
-            stage_in = StageInput(inputs, parts[:1], size, foreign=True)
-            output = self._run_stage(_StageRun(stage, self._ship(stage), metrics, stage_in))
-            return self._runner.keep(output, given.numbered)
-        return given
+    def _title(self, stage: StageMetrics) -> str:
+        return f"{self.metrics.name} stage {stage.number} ({', '.join(stage.steps)})"
 
-    def _run_stage(self, run: _StageRun) -> StageOutput:
-        """Run a stage, and again if some of its tasks lacked a guard that others had."""
-        rejected, metrics = self._rejected, run.metrics
+    def _run_stage(
+        self, stage: Stage, code: Bag, metrics: StageMetrics, inputs: StageInput, sink: Sink | None
+    ) -> StageOutput:
+        """Run a stage, and again if some of its tasks lacked a guard on shared state."""
+        rejected_before = self._rejected
         while True:
-            output = self._run_tasks(run, self._ledger.begin_stage(run.stage.steps()))
+            if folder := self._runner.stage_folder():
+                self._folders.append(folder)
+            spec = TaskSpec(
+                title=self._title(metrics),
+                partitions=len(inputs.inputs),
+                budget=self._runner.sizing.budget,
+                bits_in=inputs.bits_in,
+                bits_out=inputs.bits_out,
+                size=inputs.size,
+                skip_errors=self._options.skip_errors,
+                sink=sink,
+                shared_folder=folder.path if folder else None,
+                stage=stage.number,
+                heartbeat=self._observers.heartbeat,
+                rules=self._ledger.begin_stage(stage.steps()),
+            )
+            bag, summaries = self._run_tasks(spec, code, metrics, inputs)
             if not self._ledger.must_repeat():
                 break
-            metrics.tasks, metrics.readings, self._rejected = [], {}, rejected
+            metrics.tasks, metrics.readings, self._rejected = [], {}, rejected_before
         _refuse_if_all_were_bad(metrics)
         metrics.finished = time.time()
-        self._tell("stage_finished", metrics)
-        return output
+        self._observers.tell("stage_finished", metrics)
+        size = sum(sum(each.sizes.values()) for each in summaries) if summaries else inputs.size
+        return StageOutput(bag, summaries, size, folder, inputs.bits_out)
 
-    def _run_tasks(self, run: _StageRun, rules: Rules) -> StageOutput:
-        runner, metrics, stage_in = self._runner, run.metrics, run.input
-        if folder := runner.stage_folder():
-            self._folders.append(folder)
-        senders = [run.outputs[number] for number in run.stage.reader.reads]
-        spec = TaskSpec(
-            title=title_of(self.metrics.name, metrics),
-            partitions=len(stage_in.inputs),
-            budget=runner.sizing.budget,
-            bits_in=senders[0].bits if senders else 0,
-            bits_out=run.bits,
-            size=stage_in.size,
-            skip_errors=self._options.skip_errors,
-            sink=run.sink,
-            shared_folder=folder.path if folder else None,
-            stage=metrics.number,
-            heartbeat=runner.heartbeat,
-            rules=rules,
-        )
-        # Each is one key in the graph, so Dask sends it to a worker once.
-        shared = [runner.share(f"{self.metrics.name} code", run.code)]
-        shared += [broadcast(run.outputs[number], spec.title) for number in run.stage.broadcasts]
-        code, *tables = (graphs.parts(bag)[0] for bag in shared)
-        tasks = [
-            (runner.call, code, spec, partition, inputs, List(*tables))
-            for partition, inputs in enumerate(stage_in.inputs)
-        ]
-        bag = graphs.layer(spec.title, tasks, [*shared, *stage_in.after])
-        metrics.arrival, metrics.task_count = stage_in.arrival, len(tasks)
+    def _run_tasks(
+        self, spec: TaskSpec, code: Bag, metrics: StageMetrics, inputs: StageInput
+    ) -> tuple[Bag, list[Summary]]:
+        summaries: list[Summary] = []
+
+        def finished(summary: Summary) -> None:
+            task = summary.metrics
+            self._ledger.task_finished(task.partition, summary.findings, task.records_in > 0)
+            summaries.append(summary)
+            metrics.tasks.append(task)
+            self._count_rejected(task.rejected)
+            self._observers.tell("task_finished", metrics, task)
+
+        # The code and each table are one key in the graph, so Dask sends them to a worker once.
+        shared = [code, *inputs.broadcasts]
+        code_key, *tables = graphs.parts(*shared)
+        arguments = [(code_key, spec, *each, List(*tables)) for each in enumerate(inputs.inputs)]
+        tasks = StageTasks(spec, arguments, [*shared, *inputs.after])
+        metrics.arrival, metrics.task_count = inputs.arrival, len(arguments)
         metrics.started = time.time()
-        self._tell("stage_started", metrics)
-        finished = functools.partial(self._task_finished, metrics)
-        bag, summaries = runner.hold(bag, spec, finished, stage_in.foreign)
-        metrics.tasks = sorted(metrics.tasks, key=lambda task: task.partition)
-        if summaries is None:
-            return StageOutput(bag, None, stage_in.size, bits=run.bits)
-        size = sum(sum(summary.sizes.values()) for summary in summaries)
-        return StageOutput(bag, summaries, size, folder, run.bits)
+        self._observers.tell("stage_started", metrics)
+        bag = self._runner.run_stage(tasks, finished)
+        summaries.sort(key=lambda summary: summary.metrics.partition)
+        metrics.tasks = [summary.metrics for summary in summaries]
+        return bag, summaries
 
-    def _task_finished(self, metrics: StageMetrics, summary: Summary) -> None:
-        task, allowed = summary.metrics, self._options.skip_errors
-        self._ledger.task_finished(task.partition, summary.findings, task.records_in > 0)
-        metrics.tasks.append(task)
-        self._rejected += len(task.rejected)
+    def _count_rejected(self, rejected: Sequence[Rejected]) -> None:
+        allowed = self._options.skip_errors
+        self._rejected += len(rejected)
         if self._rejected > allowed:
-            extra = task.rejected[allowed - self._rejected]
-            raise JobError(
-                f"{extra.error} (one more bad record than skip_errors={allowed})",
-                place=extra.place,
-                arguments=(None, extra.record),
-            )
-        self._tell("task_finished", metrics, task)
+            first_too_many = rejected[allowed - self._rejected]
+            raise _error_for(first_too_many, f"one more bad record than skip_errors={allowed}")
 
-    def _tell(self, event: str, *details: Any) -> None:
-        # Computing a Dask collection comes before the job, as stage 0.
-        if not details or details[0].number:
-            self._audience.tell(event, *details)
+
+def _error_for(bad: Rejected, remark: str) -> JobError:
+    return JobError(f"{bad.error} ({remark})", place=bad.place, arguments=(None, bad.record))
 
 
 def _refuse_if_all_were_bad(stage: StageMetrics) -> None:
@@ -272,12 +210,7 @@ def _refuse_if_all_were_bad(stage: StageMetrics) -> None:
     rejected = [record for task in stage.tasks for record in task.rejected]
     failed_calls = sum(task.tallies[FAILED_CALLS] for task in stage.tasks)
     if rejected and not stage.total("records_out") and failed_calls >= stage.total("records_in"):
-        place, record, error = rejected[0]
-        raise JobError(
-            f"{error} (and no record is good, so skip_errors would leave nothing)",
-            place=place,
-            arguments=(None, record),
-        )
+        raise _error_for(rejected[0], "and no record is good, so skip_errors would leave nothing")
 
 
 def _metrics_of(stage: Stage) -> StageMetrics:

@@ -11,8 +11,9 @@ import itertools
 import math
 import operator
 import pickle
+import re
 import uuid
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,6 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.tokenize import tokenize
 from dask.utils import key_split
 
-from daskmr.engine.names import task_name
 from daskmr.shuffle.routing import Route
 from daskmr.shuffle.segments import Output, Segment
 
@@ -50,14 +50,34 @@ def data_layer(title: str, values: Iterable[Any]) -> Bag:
     return Bag(HighLevelGraph.from_collections(name, graph), name, len(graph))
 
 
+def mapped(title: str, fn: Callable[[Any], Any], *bags: Bag) -> Bag:
+    """Return a Bag with the result of ``fn`` for each partition of ``bags``."""
+    return layer(title, [(fn, part) for part in parts(*bags)], bags)
+
+
+def gathered(title: str, fn: Callable[[Any], Any], bag: Bag) -> Bag:
+    """Return a Bag whose one partition is the result of ``fn`` for a list of all of ``bag``'s."""
+    return layer(title, [(fn, List(*parts(bag)))], [bag])
+
+
+def parts(*bags: Bag) -> list[TaskRef]:
+    """Refer to each partition of ``bags``."""
+    return [TaskRef((bag.name, i)) for bag in bags for i in range(bag.npartitions)]
+
+
 def _unique(title: str) -> str:
+    """Name a layer. The dashboard cuts at a hyphen, and its bars show twelve characters.
+
+    >>> _unique("word count stage 2 (reduce total)").split("-")[0]
+    '2_reduce_total_in_word_count'
+    >>> _unique("word count stage 2 (reduce total) route").split("-")[0]
+    '2_route_in_word_count'
+    """
+    if match := re.fullmatch(r"(.*) stage (\d+) \((.*)\)([ a-z]*)", title, re.DOTALL):
+        job, number, steps, purpose = match.groups()
+        title = f"{number} {purpose or steps} in {job}"
     # Dask would answer a repeated key from memory.
-    return f"{task_name(title)}-{uuid.uuid4().hex}"
-
-
-def parts(bag: Bag) -> list[TaskRef]:
-    """Refer to each partition of ``bag``."""
-    return [TaskRef((bag.name, i)) for i in range(bag.npartitions)]
+    return re.sub(r"\W+", "_", title).strip("_") + f"-{uuid.uuid4().hex}"
 
 
 @functools.lru_cache(maxsize=32)
@@ -75,10 +95,10 @@ def _labels(count: int) -> tuple[int, ...]:
 
 
 @dataclass(slots=True)
-class _Bundle:
-    """The segments that go down one lane, by the task that gets them.
+class _Shard:
+    """The segments that go from one partition of a shuffle to another, by the task that gets them.
 
-    Those that hold their own bytes are pickled. Dask spills and moves a bundle several times, and
+    Those that hold their own bytes are pickled. Dask spills and moves a shard several times, and
     thousands of small blocks would slow that, and leave the worker's heap too scattered to shrink.
     """
 
@@ -95,38 +115,48 @@ class _Bundle:
             target: pickle.PickleBuffer(share) if isinstance(share, bytes) else share
             for target, share in self.segments.items()
         }
-        return _loaded_bundle, (self.label, shares, self.nbytes)
+        return _loaded_shard, (self.label, shares, self.nbytes)
 
 
-def _loaded_bundle(label: int, shares: dict[int, Any], nbytes: int) -> _Bundle:
+def _loaded_shard(label: int, shares: dict[int, Any], nbytes: int) -> _Shard:
     # A buffer may be a view that would keep all of its neighbours in memory.
-    segments = {
-        to: share if isinstance(share, list) else bytes(share) for to, share in shares.items()
-    }
-    return _Bundle(label, segments, nbytes)
+    segments = {to: each if isinstance(each, list) else bytes(each) for to, each in shares.items()}
+    return _Shard(label, segments, nbytes)
 
 
-def _address(
+def _pack(
     senders: list[list[Output]], route: Route, labels: Sequence[int], leave_out: Collection[int]
-) -> list[_Bundle]:
-    bundles: dict[int, _Bundle] = {}
+) -> list[_Shard]:
+    shards: dict[int, _Shard] = {}
     for target, segments in route.deal(itertools.chain.from_iterable(senders)).items():
         if target not in leave_out:
             label = labels[target % len(labels)]
-            bundle = bundles.setdefault(label, _Bundle(label, {}))
-            in_memory = all(isinstance(b.data, bytes) for p in segments for b in p.blocks)
-            bundle.segments[target] = pickle.dumps(segments, 5) if in_memory else segments
-            bundle.nbytes += sum(segment.__sizeof__() for segment in segments)
-    return list(bundles.values())
+            shard = shards.setdefault(label, _Shard(label, {}))
+            in_memory = all(isinstance(b.data, bytes) for each in segments for b in each.blocks)
+            shard.segments[target] = pickle.dumps(segments, 5) if in_memory else segments
+            shard.nbytes += sum(segment.__sizeof__() for segment in segments)
+    return list(shards.values())
 
 
-def _label(bundle: _Bundle) -> int:
-    return bundle.label
+def _unpack(
+    groups: Iterable[tuple[int, list[_Shard]]], target: int, label: int, by_foldby: bool
+) -> list[Segment]:
+    found, segments = dict(groups), list[Segment]()
+    if not by_foldby and found.keys() - {label}:
+        raise RuntimeError("this version of Dask places the keys of Bag.groupby in another way")
+    for shard in found.get(label, ()):
+        share = shard.segments.get(target, [])
+        segments += pickle.loads(share) if isinstance(share, bytes) else share
+    return segments
 
 
-def _append(bundles: list[_Bundle], bundle: _Bundle) -> list[_Bundle]:
-    bundles.append(bundle)
-    return bundles
+def _label(shard: _Shard) -> int:
+    return shard.label
+
+
+def _append(shards: list[_Shard], shard: _Shard) -> list[_Shard]:
+    shards.append(shard)
+    return shards
 
 
 def _urgency(key: Any) -> int:
@@ -134,50 +164,38 @@ def _urgency(key: Any) -> int:
     return int(key_split(key) == "shuffle-split")
 
 
-def _unpack(
-    groups: Iterable[tuple[int, list[_Bundle]]], target: int, label: int, alone: bool
-) -> list[Segment]:
-    found = dict(groups)
-    if alone and found.keys() - {label}:
-        raise RuntimeError("this version of Dask places the keys of Bag.groupby in another way")
-    shares = (bundle.segments.get(target, []) for bundle in found.get(label, ()))
-    return [
-        p for share in shares for p in (pickle.loads(share) if isinstance(share, bytes) else share)
-    ]
-
-
 def shuffle(
     title: str,
     senders: Sequence[Bag],
     route: Bag,
     count: int,
-    lanes: int,
+    width: int,
     by_foldby: bool,
-    leave_out: Collection[int] = (),
+    leave_out: Collection[int],
 ) -> tuple[Bag, list[Task]]:
     """Move the segments of ``senders`` to ``count`` tasks, along the ``Route`` in ``route``.
 
-    Senders and receivers take turns among ``lanes`` partitions, since ``groupby`` adds dozens of
-    tasks for each of its own. Return the shuffled Bag, and for each task what takes its segments
-    from it. The tasks in ``leave_out`` get nothing.
+    ``groupby`` adds dozens of tasks for each of its partitions, so the shuffle has only ``width``
+    of them. Sender ``i`` packs its segments in partition ``i % width``, as one shard for each
+    label. Dask groups the shards by label, and task ``i`` unpacks its own from the group of label
+    ``i % width``. The tasks in ``leave_out`` get nothing.
+
+    Return the shuffled Bag, and for each task what takes its segments from it.
     """
-    labels = tuple(range(lanes)) if by_foldby else _labels(lanes)
-    # In a layer of their own, so that a large job does not repeat them in every task.
+    labels = tuple(range(width)) if by_foldby else _labels(width)
+    # They are in a layer of their own, so that a large job does not repeat them in every task.
     shared = data_layer(f"{title} labels", [labels])
-    outputs = [part for sender in senders for part in parts(sender)]
-    tasks = [
-        (_address, List(*outputs[lane::lanes]), *parts(route), *parts(shared), leave_out)
-        for lane in range(lanes)
-    ]
-    addressed = layer(f"{title} route", tasks, [*senders, route, shared])
+    outputs, common = parts(*senders), parts(route, shared)
+    tasks = [(_pack, List(*outputs[i::width]), *common, leave_out) for i in range(width)]
+    packed = layer(f"{title} route", tasks, [*senders, route, shared])
     if by_foldby:
-        shuffled = addressed.foldby(_label, _append, list, operator.add)
-        holders = parts(shuffled) * lanes
+        shuffled = packed.foldby(_label, _append, list, operator.add)
+        groups = parts(shuffled) * width
     else:
         with annotate(priority=_urgency):
-            shuffled = addressed.groupby(_label, shuffle="tasks", max_branch=_MAX_BRANCH)
-        holders = parts(shuffled)
+            shuffled = packed.groupby(_label, shuffle="tasks", max_branch=_MAX_BRANCH)
+        groups = parts(shuffled)
     return shuffled, [
-        Task(None, _unpack, holders[target % lanes], target, labels[target % lanes], not by_foldby)
+        Task(None, _unpack, groups[target % width], target, labels[target % width], by_foldby)
         for target in range(count)
     ]

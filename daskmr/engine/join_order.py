@@ -9,14 +9,12 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from daskmr.core.records import Source
-from daskmr.engine.partitions import Partitions
-from daskmr.io.sources.memory import Blocks
 from daskmr.plan.sizing import LOOKUP_BYTES
 
 _SAMPLE = 200
@@ -60,8 +58,6 @@ def _fits(records: Iterable[Any], count: int) -> bool:
 
 def is_small(other: Source) -> bool:
     """Tell whether a join with ``other`` keeps the order of its input."""
-    if isinstance(other, Blocks):
+    if isinstance(other, Sized) and isinstance(other, Iterable):  # It is a list or a Result.
         return _fits(other, len(other))
-    if isinstance(other, Partitions) and other.held.summaries is not None:
-        return _fits(other, sum(summary.metrics.records_out for summary in other.held.summaries))
     return other.size() <= LOOKUP_BYTES

@@ -1,31 +1,29 @@
-"""The engine's entry points. They choose where a job runs, and load Dask only then."""
+"""The engine's entry points. They choose where a job runs, and import Dask only then."""
 
 from __future__ import annotations
 
-import operator
 import os
 import sys
 from collections.abc import Sequence, Sized
-from contextlib import suppress
+from contextlib import closing, suppress
 from contextvars import copy_context
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from daskmr.core.context import NeedsOneProcess, running
+from daskmr.core.context import NeedsOneProcess
 from daskmr.core.metrics import JobMetrics, Observer
 from daskmr.core.records import Sink, Source
-from daskmr.engine import one_process
+from daskmr.engine import one_process, planning
+from daskmr.engine.spooling import Spool
 from daskmr.errors import InputError, JobError
 from daskmr.io.sources.coerce import Input
 from daskmr.io.sources.memory import Items
 from daskmr.memory.budget import calm_collector
 from daskmr.options import Options
-from daskmr.plan.sizing import COMPILE_BYTES
 from daskmr.plan.steps import Step
-from daskmr.serialize import keep_identities
 from daskmr.serialize.state.generators import script_seeds
 from daskmr.serialize.state.rules import Rules
-from daskmr.serialize.state.variables import Variables
+from daskmr.serialize.state.variables import Variables, keeping_markers
 
 if TYPE_CHECKING:
     from dask.bag.core import Bag
@@ -34,61 +32,6 @@ if TYPE_CHECKING:
 
 #: How many records ``explain`` runs, on a worker, to see whether callbacks change their variables.
 _TRIAL_RECORDS = 8
-
-
-def _stays_here(options: Options) -> bool:
-    # A job inside a callback, or in another pool's worker, already has its share of the cores.
-    multiprocessing = sys.modules.get("multiprocessing")
-    in_worker = running.get() or (multiprocessing and multiprocessing.current_process().daemon)
-    nested = bool(in_worker) and options.workers is None and options.client is None
-    return options.workers == 1 or nested
-
-
-def _ambient_cluster() -> Any:
-    """Return Dask's current Client, or else its configured scheduler address, or None."""
-    import dask
-
-    if "distributed" in sys.modules:
-        with suppress(ValueError):
-            return sys.modules["distributed"].default_client()
-    return dask.config.get("scheduler-address", None)
-
-
-def cluster_for(options: Options) -> Any:
-    """Return the Client or the address that a run would use, or None for this machine."""
-    if options.client is None and options.workers is None and not _stays_here(options):
-        return _ambient_cluster()
-    return options.client
-
-
-def _runner(options: Options) -> Runner:
-    client = cluster_for(options)
-    if options.dashboard and client is None and not _stays_here(options):
-        from daskmr.engine.cluster.dashboard import local_client
-
-        client = local_client(options.workers)
-    if client is not None:
-        from daskmr.engine.cluster.runner import OnCluster
-
-        return OnCluster(options, client)
-    from daskmr.engine.local.runner import InProcess, OnPool
-
-    return InProcess(options) if _stays_here(options) else OnPool(options)
-
-
-def _warm_up(given: Input, options: Options) -> None:
-    """Start the pool's processes, if the job will surely use them, before Dask is imported."""
-    maybe_cluster = "distributed" in sys.modules or "DASK_SCHEDULER_ADDRESS" in os.environ
-    if options.client is not None or options.dashboard or maybe_cluster or _stays_here(options):
-        return
-    from daskmr.engine.local import pool
-
-    count = options.workers or pool.core_count()
-    if isinstance(given, Items) and isinstance(given.iterable, Sized):
-        count = min(count, len(given.iterable))
-    large = isinstance(given, Source) and given.columnar() and given.size() >= COMPILE_BYTES
-    modules = ["daskmr.runtime.columns"] if large and options.compile else []
-    pool.warm_up(min(count, options.partitions or count), modules)
 
 
 def run(
@@ -100,90 +43,111 @@ def run(
     observers: Sequence[Observer] = (),
 ) -> tuple[Source | None, JobMetrics]:
     """Run a job. Return its pairs, unless they went to ``sink`` alone, and its metrics."""
-    spooled: dict[int, Source] = {}
-    try:
-        return _run(name, steps, given, sink, options, observers, spooled)
-    except InputError as error:
-        from daskmr.io.files.fingerprints import thorough
-        from daskmr.io.files.listing import TouchedInput
-
-        if not isinstance(error, TouchedInput):
-            raise
-        news = f"{error.place} was touched, as by a backup, so the job starts again with checksums"
-        print(f"daskmr: {news}", file=sys.stderr)
-    context = copy_context()
-    context.run(thorough.set, True)
-    return context.run(_run, name, steps, given, sink, options, observers, spooled)
-
-
-def _run(
-    name: str,
-    steps: Sequence[Step],
-    given: Input,
-    sink: Sink | None,
-    options: Options,
-    observers: Sequence[Observer],
-    spooled: dict[int, Source],
-) -> tuple[Source | None, JobMetrics]:
-    if isinstance(given, Source):
-        with calm_collector():
-            given = given.pinned()  # A missing file is reported before anything starts.
-    while True:
-        steps, options = _arranged(steps, options)
+    job = _Job(name, sink, observers)
+    with closing(job.spool):
         try:
-            return _attempt(name, steps, given, sink, options, observers, spooled)
-        except NeedsOneProcess as need:
-            fewer = one_process.with_one_reducer(steps, need.step) if need.step else steps
-            if all(map(operator.is_, fewer, steps)):
-                options.sharing.reason = need.reason
-            steps = fewer
+            return job.run(steps, given, options)
+        except InputError as error:
+            from daskmr.io.files.fingerprints import thorough
+            from daskmr.io.files.listing import TouchedInput
+
+            if not isinstance(error, TouchedInput):
+                raise
+            news = "was touched, as by a backup, so the job starts again with checksums"
+            print(f"daskmr: {error.place} {news}", file=sys.stderr)
+        context = copy_context()
+        context.run(thorough.set, True)
+        return context.run(job.run, steps, given, options)
 
 
-def _arranged(steps: Sequence[Step], options: Options) -> tuple[Sequence[Step], Options]:
-    """Return the job as it must run, given what is known of the state that its callbacks share."""
-    sharing = options.sharing
-    if sharing.reason and not _stays_here(options):
-        if cluster_for(options) is not None:
-            raise one_process.refusal(sharing.reason)
-        if not sharing.is_told:
-            one_process.announce(sharing.reason)
-        sharing.is_told = True
-    if sharing.reason or _stays_here(options):
-        return one_process.arranged(steps, options)
-    return steps, options
+@dataclass
+class _Job:
+    """What stays the same when a job has to start again."""
+
+    name: str
+    sink: Sink | None = None
+    observers: Sequence[Observer] = ()
+    spool: Spool = field(default_factory=Spool)
+
+    def run(
+        self, steps: Sequence[Step], given: Input, options: Options
+    ) -> tuple[Source | None, JobMetrics]:
+        """Attempt the job until it is arranged to suit the state that its callbacks share."""
+        if isinstance(given, Source):
+            with calm_collector():
+                given = given.pinned()  # A missing file is reported before anything starts.
+        while True:
+            steps, options = one_process.arranged(steps, options, cluster_for)
+            try:
+                return self.attempt(steps, given, options)
+            except NeedsOneProcess as need:
+                steps = one_process.for_retry(need, steps, options)
+
+    def attempt(
+        self, steps: Sequence[Step], given: Input, options: Options
+    ) -> tuple[Source | None, JobMetrics]:
+        _warm_up(given, options)
+        rules = _rules(steps, options)
+        with calm_collector():  # Importing Dask makes many objects and no garbage.
+            from daskmr.engine.execution import Execution
+
+            runner = _runner(options)
+        with keeping_markers(steps), runner.cleanup:
+            if options.dashboard:
+                from daskmr.engine.cluster.dashboard import print_links
+
+                print_links(runner.client)
+            execution = Execution(self.name, runner, options, rules, self.spool, self.observers)
+            output = execution.run(steps, given, self.sink)
+            is_kept = all(summary.kept for summary in output.summaries)
+            return runner.as_source(output) if is_kept else None, execution.metrics
+
+
+def cluster_for(options: Options) -> Any:
+    """Return the Client or the address that a run would use, or None for this machine."""
+    if options.client is not None or options.workers or one_process.is_chosen(options):
+        return options.client
+    import dask
+
+    if "distributed" in sys.modules:
+        with suppress(ValueError):
+            return sys.modules["distributed"].default_client()
+    return dask.config.get("scheduler-address", None)
+
+
+def _runner(options: Options) -> Runner:
+    client, is_here = cluster_for(options), one_process.is_chosen(options)
+    if client is None and options.dashboard and not is_here:
+        from daskmr.engine.cluster.dashboard import local_client
+
+        client = local_client(options.workers)
+    if client is not None:
+        from daskmr.engine.cluster.runner import OnCluster
+
+        return OnCluster(options, client)
+    from daskmr.engine.local.runner import InProcess, OnPool
+
+    return InProcess(options) if is_here else OnPool(options)
+
+
+def _warm_up(given: Input, options: Options) -> None:
+    """Start the pool's processes, if the job will surely use them, before Dask is imported."""
+    has_default = "distributed" in sys.modules or "DASK_SCHEDULER_ADDRESS" in os.environ
+    may_use_cluster = has_default or options.client is not None or options.dashboard
+    if may_use_cluster or one_process.is_chosen(options):
+        return
+    from daskmr.engine.local import pool
+
+    count = options.workers or pool.core_count()
+    if isinstance(given, Items) and isinstance(given.iterable, Sized):
+        count = min(count, len(given.iterable))
+    modules = ["daskmr.runtime.columns"] if planning.may_compile(given, options) else []
+    pool.warm_up(min(count, options.partitions or count), modules)
 
 
 def _rules(steps: Sequence[Step], options: Options) -> Rules:
-    """Take note of the script's random generators and markers, before anything else runs."""
-    keep_identities(variable.value for variable in Variables(steps, shallow=True).all)
+    """Take note of the script's random generators, before anything else runs."""
     return Rules(script_reads=options.sharing.script_reads, seeds=script_seeds(), has_driver=True)
-
-
-def _attempt(
-    name: str,
-    steps: Sequence[Step],
-    given: Input,
-    sink: Sink | None,
-    options: Options,
-    observers: Sequence[Observer],
-    spooled: dict[int, Source],
-) -> tuple[Source | None, JobMetrics]:
-    _warm_up(given, options)
-    rules = _rules(steps, options)
-    # Importing Dask makes many objects and no garbage.
-    with calm_collector():
-        from daskmr.engine.execution import Execution
-
-        runner = _runner(options)
-    with runner.cleanup:
-        if options.dashboard:
-            from daskmr.engine.cluster.dashboard import print_links
-
-            print_links(runner.home)
-        execution = Execution(name, runner, options, rules, observers, spooled)
-        held = execution.run(steps, given, sink)
-        kept = all(summary.kept for summary in held.summaries or ())
-        return runner.keep(held) if kept else None, execution.metrics
 
 
 def to_bag(name: str, steps: Sequence[Step], given: Input, options: Options) -> Bag:
@@ -197,40 +161,38 @@ def to_bag(name: str, steps: Sequence[Step], given: Input, options: Options) -> 
     steps = one_process.with_one_reducer(steps)
     names = repeated_names(Variables(steps, shallow=True))
     rules = replace(_rules(steps, options), has_driver=False, repeated_names=names)
-    execution = Execution(name, runner, options, rules)
-    return bag_of_pairs(name, execution.run(steps, given, None))
-
-
-def _try_a_few_records(steps: Sequence[Step], given: Input | None, options: Options) -> None:
-    """Find out whether a front end's callbacks change their variables, if they have any."""
-    from daskmr.serialize.state.reach import may_change
-
-    sharing = options.sharing
-    is_listed = isinstance(given, Items) and isinstance(given.iterable, Sized)
-    if not sharing.script_reads or sharing.reason or _stays_here(options):
-        return
-    if (
-        given is not None
-        and (is_listed or isinstance(given, Source))
-        and may_change(Variables(steps))
-    ):
-        trial = Options(workers=2, limit=_TRIAL_RECORDS, sharing=sharing)
-        try:
-            _attempt("trial", steps, given, None, trial, (), {})
-        except NeedsOneProcess as need:
-            sharing.reason = need.reason if need.step is None else None
-        except JobError:
-            pass  # The run itself will say so.
+    with keeping_markers(steps):
+        output = Execution(name, runner, options, rules, Spool()).run(steps, given)
+    return bag_of_pairs(name, output)
 
 
 def explain(name: str, steps: Sequence[Step], given: Input | None, options: Options) -> str:
     """Describe how a job would run."""
     from daskmr.engine import explaining
-    from daskmr.engine.planning import inputs_of, plan_for
 
-    _try_a_few_records(steps, given, options)
-    steps, options = _arranged(steps, options)
+    if isinstance(given, Source) or (
+        isinstance(given, Items) and isinstance(given.iterable, Sized)
+    ):
+        _try_a_few_records(steps, given, options)
+    steps, options = one_process.arranged(steps, options, cluster_for)
     runner = _runner(options)
     with runner.cleanup:
-        plan = plan_for(steps, inputs_of(steps, given), runner.sizing, options, explaining=True)
+        sources = planning.inputs_of(steps, given)
+        plan = planning.plan_for(steps, sources, runner.sizing, options, explaining=True)
         return explaining.explain(name, plan, str(runner), runner.sizing)
+
+
+def _try_a_few_records(steps: Sequence[Step], given: Input, options: Options) -> None:
+    """Find out whether a front end's callbacks change their variables, if they have any."""
+    from daskmr.serialize.state.reach import may_change
+
+    sharing = options.sharing
+    is_settled = not sharing.script_reads or sharing.reason or one_process.is_chosen(options)
+    if is_settled or not may_change(Variables(steps)):
+        return
+    trial = Options(workers=2, limit=_TRIAL_RECORDS, sharing=sharing)
+    try:
+        with suppress(JobError):  # The run itself will report it.
+            _Job("trial").attempt(steps, given, trial)
+    except NeedsOneProcess as need:
+        sharing.reason = need.reason if need.step is None else None

@@ -1,15 +1,73 @@
-"""The one policy for a job that must run in the script's own process."""
+"""The one policy for running a job in the script's own process.
+
+A job runs there if it asks for one worker, if it is nested in another job, or if its callbacks
+share state. The last is usually found by a task, which raises ``NeedsOneProcess``. The job then
+starts again: with one task for the reducer that keeps state, if that is enough, or else here.
+"""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import combinations
+from operator import is_
 
+from daskmr.core.context import NeedsOneProcess, running
 from daskmr.errors import ClusterError
 from daskmr.options import Options
 from daskmr.plan.steps import Barrier, Reduce, Seed, Step
+
+
+def is_chosen(options: Options) -> bool:
+    """Tell whether a job with ``options`` runs in this process."""
+    # A job inside a callback, or in another pool's worker, already has its share of the cores.
+    multiprocessing = sys.modules.get("multiprocessing")
+    in_worker = running.get() or (multiprocessing and multiprocessing.current_process().daemon)
+    nested = bool(in_worker) and options.workers is None and options.client is None
+    return options.workers == 1 or nested
+
+
+def arranged(
+    steps: Sequence[Step], options: Options, cluster_for: Callable[[Options], object]
+) -> tuple[Sequence[Step], Options]:
+    """Return the job as it must run, given what is known of the state that its callbacks share."""
+    sharing = options.sharing
+    if not is_chosen(options):
+        if not sharing.reason:
+            return steps, options
+        if cluster_for(options) is not None:
+            raise ClusterError(
+                f"this job cannot run on a cluster, because {sharing.reason}. Each worker would "
+                "have its own copy, and the answer could depend on how the input is split. Pass "
+                "such state on in the pairs, or run the job in one process, with workers=1 or "
+                "-r inline"
+            )
+        if not sharing.is_told:
+            announce(sharing.reason)
+        sharing.is_told = True
+    # Here the callbacks are the script's own and not copies, so no run can be tried and then
+    # abandoned. Whatever they might change is allowed for in advance.
+    steps = with_one_reducer(steps)
+    if sharing.reason:
+        return one_at_a_time(steps) if sharing.stepwise else steps, in_one_process(options)
+    if sharing.stepwise:
+        from daskmr.serialize.state.reach import in_common, may_change
+        from daskmr.serialize.state.variables import Variables
+
+        if any(in_common(*two) for two in combinations(steps, 2)):
+            return one_at_a_time(steps), in_one_process(options)
+        if options.partitions and may_change(Variables(steps)):
+            return steps, replace(options, partitions=1)
+    return steps, options
+
+
+def for_retry(need: NeedsOneProcess, steps: Sequence[Step], options: Options) -> Sequence[Step]:
+    """Return the steps to try after ``need``. If other steps will not do, note its reason."""
+    changed = with_one_reducer(steps, need.step) if need.step else steps
+    if all(map(is_, changed, steps)):
+        options.sharing.reason = need.reason
+    return changed
 
 
 def announce(reason: str) -> None:
@@ -17,13 +75,9 @@ def announce(reason: str) -> None:
     print(f"daskmr: running in one process, because {reason}", file=sys.stderr)
 
 
-def refusal(reason: str) -> ClusterError:
-    """Return the error for a job that needs one process, and was meant for a cluster."""
-    return ClusterError(
-        f"this job cannot run on a cluster, because {reason}. Each worker would have its own copy, "
-        "and the answer could depend on how the input is split. Pass such state on in the pairs, "
-        "or run the job in one process, with workers=1 or -r inline"
-    )
+def in_one_process(options: Options) -> Options:
+    """Return ``options`` for one task in this process, which calls every callback as it is."""
+    return replace(options, workers=1, client=None, partitions=1, dashboard=False, compile=False)
 
 
 def one_at_a_time(steps: Sequence[Step]) -> list[Step]:
@@ -36,34 +90,11 @@ def one_at_a_time(steps: Sequence[Step]) -> list[Step]:
     return spaced
 
 
-def in_one_process(options: Options) -> Options:
-    """Return ``options`` for one task in this process, which calls every callback as it is."""
-    return replace(options, workers=1, client=None, partitions=1, dashboard=False, compile=False)
-
-
 def with_one_reducer(steps: Sequence[Step], number: int | None = None) -> list[Step]:
     """Return ``steps`` as they must be if reducer ``number``, or else any, keeps state."""
     return [
-        (isinstance(step, Reduce) and number in (None, step.number) and step.if_stateful) or step
+        step.if_stateful
+        if isinstance(step, Reduce) and step.if_stateful and number in (None, step.number)
+        else step
         for step in steps
     ]
-
-
-def arranged(steps: Sequence[Step], options: Options) -> tuple[list[Step], Options]:
-    """Arrange a job that runs in this process.
-
-    Its callbacks are the script's own and not copies, so no run can be tried and then abandoned.
-    Whatever they might change is allowed for in advance.
-    """
-    steps, sharing = with_one_reducer(steps), options.sharing
-    if sharing.reason:
-        return one_at_a_time(steps) if sharing.stepwise else steps, in_one_process(options)
-    if sharing.stepwise:
-        from daskmr.serialize.state.reach import in_common, may_change
-        from daskmr.serialize.state.variables import Variables
-
-        if any(in_common(*two) for two in combinations(steps, 2)):
-            return one_at_a_time(steps), in_one_process(options)
-        if options.partitions and may_change(Variables(steps)):
-            return steps, replace(options, partitions=1)
-    return steps, options

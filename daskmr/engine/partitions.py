@@ -7,11 +7,12 @@ from contextlib import closing
 from typing import Any
 
 from dask.bag.core import Bag
-from dask.task_spec import List, Task
+from dask.task_spec import Task
 
 from daskmr.core.records import Source, Split
 from daskmr.engine import graphs
-from daskmr.engine.runner import StageOutput, temporary_folder
+from daskmr.engine.runner import StageOutput
+from daskmr.engine.spooling import temporary_folder
 from daskmr.io.sources.blocks import BlockSplit
 from daskmr.io.sources.memory import Blocks
 from daskmr.memory.blocks import Block, Store, stream
@@ -29,35 +30,34 @@ def _split(outputs: list[Output], lengths: list[int] | None, partition: int) -> 
 
 
 class Partitions(Source):
-    """The plain output of a stage, which the next job on the same ``home`` reads in place."""
+    """The plain output of a stage, which the next job on the same Client reads in place."""
 
-    def __init__(self, held: StageOutput, home: Any, numbered: bool = False) -> None:
-        self.held = held
+    def __init__(self, output: StageOutput, home: Any, numbered: bool = False) -> None:
+        self.output = output
         #: The Client that holds the data, or None for a graph.
         self.home = home
         self.numbered = numbered
         self._copy: Blocks | None = None
 
     def __str__(self) -> str:
-        return f"{self.held.bag.npartitions:,} partitions of an earlier job"
+        return f"{self.output.bag.npartitions:,} partitions of an earlier job"
 
     def size(self) -> int:
-        return self.held.size
+        return self.output.size
 
     def inputs(self) -> tuple[list[Task], list[Bag]]:
         """Return what makes a split of each partition, and the Bags that it refers to."""
-        bag, lengths = self.held.bag, None
+        bag, lengths = self.output.bag, None
         after = [bag]
         if self.numbered:
-            each = graphs.layer("count", [(_length, part) for part in graphs.parts(bag)], after)
-            after.append(graphs.layer("counts", [(list, List(*graphs.parts(each)))], [each]))
+            after.append(graphs.gathered("counts", list, graphs.mapped("count", _length, bag)))
             [lengths] = graphs.parts(after[-1])
         tasks = [Task(None, _split, part, lengths, i) for i, part in enumerate(graphs.parts(bag))]
         return tasks, after
 
     def blocks(self) -> Iterator[Block]:
         """Fetch the blocks, one partition at a time."""
-        for part in self.held.bag.to_delayed(optimize_graph=False):
+        for part in self.output.bag.to_delayed(optimize_graph=False):
             [output] = part.compute(scheduler=self.home)
             yield from blocks_of(output.segments)
 

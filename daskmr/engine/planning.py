@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dask.utils import format_bytes
-
 from daskmr.core.records import Source
 from daskmr.engine.join_order import is_small
 from daskmr.options import Options
@@ -53,11 +51,28 @@ def plan_for(
     stages, source = stages_for(steps, choices), sources[ops.MAIN_SOURCE]
     if isinstance(source, Source) and options.limit is None:
         first = next(stage for stage in stages if stage.reader == ops.Read())
-        if isinstance(first.operators[1], ops.CallOnFrames):
+        mapper, record = first.operators[1], source.columnar()
+        if isinstance(mapper, ops.CallOnFrames):
             stages[first.number - 1] = _with_frames(first)
-        elif isinstance(first.operators[1], ops.CallMapper) and options.compile:
-            stages = _compiled(stages, first, source, explaining)
+        elif isinstance(mapper, ops.CallMapper) and record and options.compile:
+            if may_compile(source, options):
+                stages = _compiled(stages, first, record)
+            elif explaining:
+                stages[first.number - 1] = _with_notes_of(_compiled(stages, first, record), first)
     return Plan(stages, sources)
+
+
+def may_compile(given: object, options: Options) -> bool:
+    """Tell whether the mappers that read ``given`` are compiled, if their code allows it."""
+    if not isinstance(given, Source) or not options.compile or options.limit is not None:
+        return False
+    return given.columnar() is not None and given.size() >= COMPILE_BYTES
+
+
+def _compiled(stages: list[Stage], first: Stage, record: type) -> list[Stage]:
+    from daskmr.columnar.compiler.planning import compile_stages
+
+    return compile_stages(stages, first, record)
 
 
 def _with_frames(stage: Stage) -> Stage:
@@ -67,20 +82,11 @@ def _with_frames(stage: Stage) -> Stage:
     return replace(stage, operators=(ops.ReadColumns(mappers=(mapper,), notes=(why,)), *rest))
 
 
-def _compiled(stages: list[Stage], first: Stage, source: Source, explaining: bool) -> list[Stage]:
-    record = source.columnar()
-    if not record:
-        return stages
-    is_short = source.size() < COMPILE_BYTES
-    if is_short and not explaining:
-        return stages
-    from daskmr.columnar.compiler.planning import compile_stages
+def _with_notes_of(compiled: list[Stage], first: Stage) -> Stage:
+    """Return ``first``, whose input is small, with notes on how a larger one would be compiled."""
+    from dask.utils import format_bytes
 
-    compiled = compile_stages(stages, first, record)
-    if not is_short:
-        return compiled
     why = f"an input under {format_bytes(COMPILE_BYTES)} is not compiled; with a larger one:"
     notes = (note for each in compiled[first.number - 1].operators[:-1] for note in each.notes)
     reader = replace(first.reader, notes=(why, *notes))
-    stages[first.number - 1] = replace(first, operators=(reader, *first.operators[1:]))
-    return stages
+    return replace(first, operators=(reader, *first.operators[1:]))

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask
 from dask.bag.core import Bag
 from dask.utils import parse_bytes
 
@@ -20,16 +19,29 @@ from daskmr.memory.blocks import inlined
 from daskmr.memory.folders import Folder
 from daskmr.plan.sizing import Sizing
 from daskmr.plan.stages import Stage
-from daskmr.runtime.heartbeat import Heartbeat
 from daskmr.runtime.spec import TaskSpec
 from daskmr.serialize import dump_code, dump_data, find_unpicklable, last_needs
 from daskmr.serialize.settings import modules
 from daskmr.serialize.settings.messages import Inbox
 from daskmr.serialize.settings.script import Script, deliver
 from daskmr.shuffle.routing import Route
-from daskmr.shuffle.segments import Output, Summary
+from daskmr.shuffle.segments import Summary
 
 LEAST_MEMORY = 16 * 1024
+
+
+@dataclass
+class StageTasks:
+    """The tasks of a stage, before a runner has chosen the function that they call."""
+
+    spec: TaskSpec
+    #: For each task, the positional arguments of ``run_task``. They refer to ``after``.
+    arguments: list[tuple[Any, ...]]
+    after: list[Any]
+
+    def calling(self, fn: Callable[..., list[Any]]) -> Bag:
+        """Return the Bag whose partitions are the results of ``fn``."""
+        return graphs.layer(self.spec.title, [(fn, *each) for each in self.arguments], self.after)
 
 
 @dataclass
@@ -37,89 +49,74 @@ class StageOutput:
     """The outputs of a stage's tasks: a Bag with one ``Output`` in each partition."""
 
     bag: Bag
-    #: In partition order, or None if the Bag is only a graph so far.
-    summaries: list[Summary] | None
+    #: In partition order. There are none if the Bag has not been computed.
+    summaries: list[Summary]
     #: The bytes in the outputs; an estimate if there are no summaries.
     size: int
     #: Holds the blocks, where they are files.
-    folder: Folder | None = None
+    folder: Folder | None
     #: How many bits of the hash chose their buckets, if they are for a shuffle.
-    bits: int = 0
+    bits: int
 
 
 class Runner(ABC):
     """Runs the stages of one job. ``str()`` says where."""
 
     sizing: Sizing
-    #: The Client whose ``Partitions`` this runner reads in place.
-    home: Any = None
-    #: What a Dask task calls, with the positional arguments of ``run_task``.
-    call: Callable[..., list[Output]]
-    #: How running tasks report their progress, if anyone is watching.
-    heartbeat: Heartbeat | None = None
-    #: What the workers are told of the script. Each stage that is shipped may add to it.
+    #: The Client of its cluster, whose ``Partitions`` it reads in place.
+    client: Any = None
+    #: What the workers are told of the script. Each stage that is serialized may add to it.
     script: Script
 
     def __init__(self) -> None:
         #: Unwound when the job ends, however it ends.
         self.cleanup = ExitStack()
 
-    def check(self, sources: Sequence[Source], sink: Sink | None) -> None:  # noqa: B027
+    @abstractmethod
+    def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Bag:
+        """Run ``tasks``, call ``finished`` once for each, and return a Bag of their outputs."""
+
+    @abstractmethod
+    def as_source(self, output: StageOutput, numbered: bool = False) -> Source:
+        """Return the plain output of a stage as a source that outlives the job."""
+
+    def check_files(self, sources: Sequence[Source], sink: Sink | None) -> None:  # noqa: B027
         """Make sure, before any task runs, that the workers can reach the job's files."""
 
-    def ship(self, stage: Stage) -> Any:
-        """Return the ``code`` for the tasks of ``stage``."""
+    def code_layer(self, title: str, stage: Stage) -> Bag:
+        """Return a Bag whose one partition is the ``code`` argument for the tasks of ``stage``."""
+        return graphs.data_layer(title, [self._serialized(stage)])
+
+    def _serialized(self, stage: Stage) -> bytes:
         code, needs = pickled(stage), last_needs()
         # Local workers import the user's modules from the disk.
         brought = {} if self.script.local else modules.collect(needs)
         self.script = self.script.including(code, needs, brought.values())
         return modules.with_modules(code, brought)
 
-    def open_inbox(self) -> str:
+    def _open_inbox(self) -> str:
         """Return the name of an inbox for the tasks' log records and warnings."""
-        inbox = Inbox(deliver)
-        self.cleanup.callback(inbox.close)
-        return inbox.name
+        return self.cleanup.enter_context(closing(Inbox(deliver))).name
 
-    def share(self, title: str, code: Any) -> Bag:
-        """Return a Bag whose one partition is the ``code`` that ``ship`` returned."""
-        return graphs.data_layer(title, [code])
+    def splits(self, source: Source, count: int) -> list[Any]:
+        """Return about ``count`` splits of ``source``, as arguments that any worker can read."""
+        return [dump_data(self_contained(split)) for split in source.splits(count)]
+
+    def persist(self, bag: Bag) -> Bag:
+        """Return ``bag``, which a runner may begin to compute as a graph of its own."""
+        return bag
+
+    # The next two decide where blocks are kept, and how a task gets them.
 
     def stage_folder(self) -> Folder | None:
         """Return a folder for the blocks of a stage, if driver and workers share a disk."""
         return None
 
-    def place(self, source: Source, count: int) -> list[Any]:
-        """Return about ``count`` splits of ``source``, as arguments that any worker can read."""
-        return [dump_data(self_contained(split)) for split in source.splits(count)]
-
-    @abstractmethod
-    def hold(
-        self, bag: Bag, spec: TaskSpec, finished: Callable[[Summary], None], foreign: bool
-    ) -> tuple[Bag, list[Summary] | None]:
-        """Run a stage, calling ``finished`` once for each task, and keep the outputs.
-
-        ``foreign`` says that the graph includes the user's own Dask collection.
-        """
-
-    def start(self, bag: Bag) -> Bag:
-        """Return ``bag``, which a runner may begin to compute as a graph of its own."""
-        return bag
-
-    def fetchers(
-        self, title: str, senders: Sequence[StageOutput], route: Route
+    def large_inputs(
+        self, title: str, senders: Sequence[Bag], route: Route
     ) -> tuple[dict[int, Any], list[Bag]]:
         """Return inputs for the tasks that are too large for the shuffle, and the Bags they use."""
         return {}, []
-
-    @abstractmethod
-    def keep(self, held: StageOutput, numbered: bool = False) -> Source:
-        """Return the plain output of a stage as a source that outlives the job."""
-
-
-def temporary_folder() -> Folder:
-    """Return a new private folder, where Dask's settings say that temporary data goes."""
-    return Folder(dask.config.get("temporary-directory", None))
 
 
 def self_contained(split: Split) -> Split:
@@ -161,11 +158,11 @@ def pickled(stage: Stage) -> bytes:
         raise
 
 
-def killed_workers(spec: TaskSpec, partition: int, splits: Sequence[object]) -> JobError:
+def killed_workers(title: str, partition: int, splits: Sequence[object]) -> JobError:
     """Return the error for a task that ended each worker that tried it."""
     what = ", ".join(map(str, splits)) or f"partition {partition}"
     return JobError(
-        f"every worker that ran {spec.title} on it died. The code may exit or crash its process, "
+        f"every worker that ran {title} on it died. The code may exit or crash its process, "
         "or run out of memory; run with workers=1 and limit= to watch it",
         place=what,
     )

@@ -1,4 +1,4 @@
-"""Reaching a cluster, and making sure that it can run a job at all."""
+"""Reaching a cluster and waiting for it, with a plain error for each way that those can fail."""
 
 from __future__ import annotations
 
@@ -9,24 +9,28 @@ import math
 import re
 import sys
 import threading
+import time
 import warnings
 import weakref
-from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pkgutil import resolve_name
 from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
-from distributed import Client, Security
+from distributed import Client, Future, KilledWorker, Security
 from distributed.comm import core
 
 from daskmr.core.version import __version__
+from daskmr.engine.cluster import events
+from daskmr.engine.runner import killed_workers
 from daskmr.errors import ClusterError, PlanError, shorten
+from daskmr.serialize import RemoteError
 
-#: The versions of Python and of daskmr. Callbacks travel as bytecode, so both must match.
-Versions = tuple[str, str]
+#: ``sys.hexversion``, and daskmr's version. Callbacks travel as bytecode, so both must match.
+Versions = tuple[int, str]
 
 _TIMEOUTS = {"connect": "5s", "worker": "60s"}
 # Dask warns of another patch release, which is harmless. Any greater difference is refused below.
@@ -41,7 +45,7 @@ _checked: weakref.WeakKeyDictionary[Client, set[str]] = weakref.WeakKeyDictionar
 _maximum: weakref.WeakKeyDictionary[Client, float] = weakref.WeakKeyDictionary()
 
 
-def timeout(kind: str) -> float:
+def _timeout(kind: str) -> float:
     """Return the seconds to wait to ``"connect"``, or for a ``"worker"`` that should come."""
     return float(parse_timedelta(dask.config.get(f"daskmr.{kind}-timeout", _TIMEOUTS[kind])))
 
@@ -60,7 +64,7 @@ def _client_for(given: Any) -> Client:
         if given.asynchronous:
             raise PlanError("a job waits for its tasks, so its Client cannot be asynchronous")
         if given.status == "connecting":
-            raise lost(given)
+            raise _lost(given)
         if given.status != "running":
             raise ClusterError(f"the Client is {given.status}; open a new one")
         return given
@@ -78,19 +82,19 @@ def _client_for(given: Any) -> Client:
         return _opened[address]
 
 
-async def _knock(address: str, security: Security, seconds: float) -> None:
+async def _probe(address: str, security: Security, seconds: float) -> None:
     # Dask's own timeout does not cover a port that accepts the call and then says nothing.
     async with asyncio.timeout(seconds + 0.5):
-        line = await core.connect(address, seconds, **security.get_connection_args("client"))
-    await line.close()
+        comm = await core.connect(address, seconds, **security.get_connection_args("client"))
+    await comm.close()
 
 
 def _open(address: str, security: Security | None) -> Client:
     try:
         if not dask.config.get("distributed.client.security-loader"):
-            knock = _knock(address, security or Security(), timeout("connect"))
+            probe = _probe(address, security or Security(), _timeout("connect"))
             with ThreadPoolExecutor(1) as thread:  # In a notebook, this one has a loop already.
-                thread.submit(asyncio.run, knock).result()
+                thread.submit(asyncio.run, probe).result()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", _ONLY_PYTHON_DIFFERS)
             return Client(address, security=security, set_as_default=False, name="daskmr")
@@ -125,7 +129,7 @@ def _close_all() -> None:
         _close(_opened.popitem()[1])
 
 
-def lost(client: Client) -> ClusterError:
+def _lost(client: Client) -> ClusterError:
     """Return the error for a Client whose scheduler has gone."""
     where = f" at {client.scheduler.address}" if client.scheduler else ""
     return ClusterError(f"the connection to the scheduler{where} was lost")
@@ -134,7 +138,7 @@ def lost(client: Client) -> ClusterError:
 def address_of(client: Client) -> str:
     """Return the address of the scheduler, as the Client was given it."""
     if client.status == "connecting":
-        raise lost(client)
+        raise _lost(client)
     if client.status != "running" or client.scheduler is None:
         raise ClusterError(
             f"the Client is {client.status}. A large Result stays on the cluster, so read it "
@@ -149,7 +153,7 @@ def ready_workers(client: Client) -> dict[str, Any]:
     if not workers:
         # An adaptive cluster starts workers only when it has something to do.
         demand = client.submit(int, pure=False)
-        patience = max(timeout("connect"), timeout("worker") if client in _maximum else 0)
+        patience = max(_timeout("connect"), _timeout("worker") if client in _maximum else 0)
         with suppress(TimeoutError):
             demand.result(patience)
             _maximum.setdefault(client, math.inf)
@@ -185,11 +189,7 @@ def slots(client: Client, workers: Collection[Any]) -> int:
 
 def own_versions() -> Versions:
     """Return the versions of this process."""
-    return _python(sys.hexversion), __version__
-
-
-def _python(hexversion: int) -> str:
-    return f"{hexversion >> 24}.{hexversion >> 16 & 0xFF}"
+    return sys.hexversion, __version__
 
 
 def _ask_all(client: Client, name: str) -> dict[str, Any]:
@@ -208,16 +208,17 @@ def _check_versions(client: Client) -> None:
     packages = _ask_all(client, "daskmr.core.version:__version__")
     for who, hexversion in _ask_all(client, "sys:hexversion").items():
         if who in packages:
-            compare_versions(own_versions(), (_python(hexversion), packages[who]), who)
+            compare_versions(own_versions(), (hexversion, packages[who]), who)
 
 
 def compare_versions(driver: Versions, other: Versions, who: str) -> None:
     """Refuse to go on unless ``who``, a process of the cluster, has the driver's versions."""
-    if other[0] != driver[0]:
+    here, there = (f"{number >> 24}.{number >> 16 & 0xFF}" for number, _ in (driver, other))
+    if here != there:
         raise ClusterError(
-            f"{who} runs Python {other[0]} and this program runs {driver[0]}, and functions cannot "
-            f"travel between the two. Use Python {other[0]} here, or {driver[0]} there; with "
-            f"Compose: PYTHON_VERSION={driver[0]} docker compose up -d --build"
+            f"{who} runs Python {there} and this program runs {here}, and functions cannot "
+            f"travel between the two. Use Python {there} here, or {here} there; with "
+            f"Compose: PYTHON_VERSION={here} docker compose up -d --build"
         )
     if other[1] != driver[1]:
         has = f"daskmr {other[1]}" if other[1] else "no daskmr"
@@ -225,3 +226,45 @@ def compare_versions(driver: Versions, other: Versions, who: str) -> None:
             f"{who} has {has} and this program has {driver[1]}. Install that version on the "
             "scheduler and on every worker; with Compose: docker compose up -d --build"
         )
+
+
+@contextmanager
+def awaiting(client: Client, futures: Sequence[Future[Any]]) -> Iterator[None]:
+    """Let the block wait for ``futures``. It cannot wait for ever, and its errors are daskmr's."""
+    address, patience = address_of(client), _timeout("worker")
+    over, gave_up = threading.Event(), threading.Event()
+
+    def cancel_without_workers() -> None:
+        last_seen = time.monotonic()
+        # Whatever goes wrong with the connection reaches the thread that waits, too.
+        with suppress(Exception):
+            while not gave_up.is_set() and not over.wait(min(1, patience / 4)):
+                if client.nthreads():
+                    last_seen = time.monotonic()
+                elif time.monotonic() - last_seen > patience:
+                    gave_up.set()
+                    client.cancel(futures)
+
+    threading.Thread(target=cancel_without_workers, daemon=True).start()
+    try:
+        yield
+    except RemoteError as remote:
+        error = remote.open()
+        raise error from error.__cause__
+    except KilledWorker as death:
+        if started := events.last_started(client, death):
+            raise killed_workers(*started) from None
+        raise ClusterError(f"workers keep dying at {address}; see their logs") from death
+    except (CancelledError, OSError) as error:
+        if gave_up.is_set():
+            raise ClusterError(
+                f"the cluster at {address} lost all its workers, and none came back in "
+                f"{patience:g} s; see their logs. DASK_DASKMR__WORKER_TIMEOUT sets the wait"
+            ) from None
+        if client.status != "running":
+            raise _lost(client) from None
+        if isinstance(error, CancelledError):
+            raise ClusterError(f"the job's tasks were cancelled at {address}: {error}") from None
+        raise
+    finally:
+        over.set()

@@ -2,12 +2,12 @@
 
 In the graph it would fill the scheduler's memory for as long as the job's result lives. Scattered,
 it would be gone with the worker that held it. So it waits on the driver's disk, and the graph
-holds tickets. A task that Dask runs again simply asks again.
+holds references. A task asks for one in an event, and the driver answers with ``Client.run``.
+A task that Dask runs again simply asks again.
 """
 
 from __future__ import annotations
 
-import itertools
 import pickle
 import queue
 import uuid
@@ -15,14 +15,15 @@ import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import astuple, dataclass
+from functools import partial
 
 from distributed import Client, get_worker
 
 from daskmr.core.records import BATCH_BYTES, Batch, Source, Split
-from daskmr.engine.cluster import task_events
-from daskmr.engine.runner import self_contained, temporary_folder
+from daskmr.engine.cluster import events
+from daskmr.engine.runner import self_contained
+from daskmr.engine.spooling import temporary_folder
 from daskmr.errors import ClusterError
 from daskmr.memory.blocks import Store, Stored, fetch
 from daskmr.plan.sizing import MB
@@ -32,94 +33,85 @@ from daskmr.serialize import RemoteError, dump_data
 _EMBEDDED_BYTES = MB
 #: The driver, the scheduler and the worker each hold a piece of about this size at a time.
 _PIECE_BYTES = 4 * MB
-# A task waits in short spells, since it can be interrupted only between them.
-_SPELL_SECONDS = 0.1
-_SPELLS_TO_ASK_AGAIN = 100
+#: A task polls for its answer, since it can be interrupted only between two waits.
+_POLL_SECONDS, _POLLS_PER_REQUEST = 0.1, 100
 
-_supplies: weakref.WeakValueDictionary[str, DriverStore] = weakref.WeakValueDictionary()
-_couriers = ThreadPoolExecutor(8, "daskmr-supply")
+# In the driver: its stores by id, and the requests that it is answering.
+_stores: weakref.WeakValueDictionary[str, DriverStore] = weakref.WeakValueDictionary()
 _answering: set[str] = set()
-_mailboxes: dict[str, queue.SimpleQueue[bytes | None]] = {}
+_threads = ThreadPoolExecutor(8, "daskmr driver store")
+# On a worker: where the answer to each request goes.
+_replies: dict[str, queue.SimpleQueue[bytes | None]] = {}
 
 
 @dataclass(frozen=True, slots=True)
-class Ticket:
+class Reference:
     """Stands for some bytes of a ``DriverStore``."""
 
-    driver: str
-    supply: str
+    client: str
+    store: str
     number: int
 
 
-def redeem(item: bytes | Ticket) -> bytes:
-    """On a worker: return the bytes that ``DriverStore.offer`` was given."""
+def download(item: bytes | Reference) -> bytes:
+    """On a worker: return the bytes that ``DriverStore.put`` was given."""
     if isinstance(item, bytes):
         return item
-    mailbox, data = uuid.uuid4().hex, None
-    _mailboxes[mailbox] = queue.SimpleQueue()
-    request = {"driver": item.driver, "supply": item.supply, "number": item.number}
+    request = uuid.uuid4().hex
+    reply = _replies[request] = queue.SimpleQueue()
     try:
-        for spell in itertools.count():
-            if spell % _SPELLS_TO_ASK_AGAIN == 0:
-                worker = get_worker().address
-                task_events.tell(task_events.REQUESTS, worker=worker, mailbox=mailbox, **request)
-            with suppress(queue.Empty):
-                data = _mailboxes[mailbox].get(timeout=_SPELL_SECONDS)
-                break
+        while True:
+            events.send_now(events.REQUESTS, *astuple(item), request, get_worker().address)
+            for _ in range(_POLLS_PER_REQUEST):
+                with suppress(queue.Empty):
+                    if (data := reply.get(timeout=_POLL_SECONDS)) is not None:
+                        return data
+                    raise ClusterError(
+                        "a task needs input that the driver no longer has. Hold on to a Result "
+                        "for as long as anything computed from it is in use, and leave the "
+                        "driver's temporary files alone"
+                    )
     finally:
-        del _mailboxes[mailbox]
-    if data is None:
-        raise ClusterError(
-            "a task needs input that the driver no longer has. Hold on to a Result for as long as "
-            "anything computed from it is in use, and leave the driver's temporary files alone"
-        )
-    return data
+        del _replies[request]
 
 
-def redeem_as_task(ticket: Ticket) -> bytes:
-    """Do as ``redeem``, in a task whose result Dask then copies to each worker once."""
+def download_as_task(reference: Reference) -> bytes:
+    """Do as ``download``, in a task whose result Dask then copies to each worker once."""
     with RemoteError.errors():
-        return redeem(ticket)
+        return download(reference)
 
 
-def _deliver(mailbox: str, data: bytes | None) -> None:
+def _deliver(request: str, data: bytes | None) -> None:
     with suppress(KeyError):  # The task was cancelled.
-        _mailboxes[mailbox].put(data)
+        _replies[request].put(data)
 
 
-def _answer(client: Client, request: dict[str, Any]) -> None:
+def _answer(client: Client, store_id: str, number: int, request: str, worker: str) -> None:
     try:
-        supply, worker = _supplies.get(request["supply"]), [request["worker"]]
-        if client.nthreads(worker):
-            data = supply.read(request["number"]) if supply else None
-            client.run(_deliver, request["mailbox"], data, workers=worker, on_error="ignore")
+        store = _stores.get(store_id)
+        if client.nthreads([worker]):
+            data = store.read(number) if store else None
+            client.run(_deliver, request, data, workers=[worker], on_error="ignore")
     finally:
-        _answering.discard(request["mailbox"])
+        _answering.discard(request)
 
 
-def _listen(client: Client) -> None:
-    reference = weakref.ref(client)
-
-    def heard(event: tuple[float, dict[str, Any]]) -> None:
-        driver, request = reference(), event[1]
-        if driver and request["driver"] == driver.id and request["mailbox"] not in _answering:
-            _answering.add(request["mailbox"])
-            _couriers.submit(_answer, driver, request)
-
-    # For every job, since a scheduler that has been restarted knows of no earlier subscription.
-    client.subscribe_topic(task_events.REQUESTS, heard)
+def _on_request(owner: weakref.ref[Client], store: str, n: int, request: str, worker: str) -> None:
+    if (client := owner()) and request not in _answering:
+        _answering.add(request)
+        _threads.submit(_answer, client, store, n, request, worker)
 
 
 @dataclass(frozen=True)
-class Placed(Split):
+class PickledSplit(Split):
     """A split as the graph holds it: pickled, in one piece or several."""
 
     name: str
-    pieces: Sequence[bytes | Ticket]
+    pieces: Sequence[bytes | Reference]
 
     def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
         for piece in self.pieces:
-            yield from pickle.loads(redeem(piece)).batches(size)
+            yield from pickle.loads(download(piece)).batches(size)
 
     def __str__(self) -> str:
         return self.name
@@ -135,7 +127,7 @@ class DriverStore:
         self._embedded = 0
         self._store: Store | None = None
 
-    def offer(self, data: bytes) -> bytes | Ticket:
+    def put(self, data: bytes) -> bytes | Reference:
         """Return what goes in the graph for ``data``."""
         if self._embedded + len(data) <= _EMBEDDED_BYTES:
             self._embedded += len(data)
@@ -146,29 +138,27 @@ class DriverStore:
             folder = temporary_folder()
             self._store = Store(lambda: folder.path)
             weakref.finalize(self, self._store.close)
-            _supplies[self._id] = self
-            _listen(client)
+            _stores[self._id] = self
+            events.subscribe(client, events.REQUESTS, partial(_on_request, self._client))
         self._stored.append(self._store.keep(data))
-        return Ticket(client.id, self._id, len(self._stored) - 1)
+        return Reference(client.id, self._id, len(self._stored) - 1)
 
     def read(self, number: int) -> bytes | None:
-        """Return the data of a ticket, or None if its file has gone."""
-        try:
+        """Return the data of a reference, or None if its file has gone."""
+        with suppress(OSError):
             return fetch(self._stored[number])
-        except OSError:
-            return None
+        return None
 
-    def place(self, source: Source, count: int) -> list[Placed]:
+    def splits(self, source: Source, count: int) -> list[PickledSplit]:
         """Cut ``source`` into about ``count`` splits that any worker can read."""
         if source.files():
-            return [Placed(str(split), [dump_data(split)]) for split in source.splits(count)]
-        each = -(-source.size() // (count * _PIECE_BYTES)) or 1
-        splits = source.splits(count * each)
-        count = min(count, len(splits))
-        placed = []
+            return [PickledSplit(str(split), [dump_data(split)]) for split in source.splits(count)]
+        pieces_each = -(-source.size() // (count * _PIECE_BYTES)) or 1
+        pieces = source.splits(count * pieces_each)
+        count = min(count, len(pieces))
+        splits = []
         for task in range(count):
-            own = splits[len(splits) * task // count : len(splits) * (task + 1) // count]
+            own = pieces[len(pieces) * task // count : len(pieces) * (task + 1) // count]
             name = str(own[0]) if len(own) == 1 else f"{own[0]}, and on through {own[-1]}"
-            pieces = [self.offer(dump_data(self_contained(split))) for split in own]
-            placed.append(Placed(name, pieces))
-        return placed
+            splits.append(PickledSplit(name, [self.put(dump_data(self_contained(p))) for p in own]))
+        return splits

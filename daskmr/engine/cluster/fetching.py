@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dask.bag.core import Bag
-from dask.task_spec import List, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, worker_client
 
 from daskmr.engine import graphs
@@ -64,11 +64,9 @@ def fetchers(
     title: str, senders: Sequence[Bag], route: Route, targets: Sequence[int]
 ) -> tuple[dict[int, Task], list[Bag]]:
     """Return the input of each task in ``targets``, and the Bags that those refer to."""
-    outputs = [part for sender in senders for part in graphs.parts(sender)]
     # The scheduler remembers how to compute a task only while another depends on it. Through the
     # anchor the receivers do, yet hold none of the senders' data.
-    each = graphs.layer(f"{title} sent", [(len, part) for part in outputs], senders)
-    anchor = graphs.layer(f"{title} anchor", [(len, List(*graphs.parts(each)))], [each])
-    keys = [part.key for part in outputs]
+    anchor = graphs.gathered(f"{title} anchor", len, graphs.mapped(f"{title} sent", len, *senders))
+    keys = [part.key for part in graphs.parts(*senders)]
     inputs = {t: Task(None, _fetcher, keys, route, t, *graphs.parts(anchor)) for t in targets}
     return inputs, [anchor]

@@ -20,6 +20,7 @@ from daskmr.io.files.pinning import collecting_findings
 # cluster that is set up wrongly before any work is done.
 _CHECKED_FILES = 256
 _FINDINGS = "daskmr-findings"
+_REFUSALS = ("has no permission for", "may not write")
 
 
 class _Needed(NamedTuple):
@@ -52,7 +53,7 @@ def _survey(needed: Sequence[_Needed]) -> tuple[list[str], tuple[int, str] | Non
             if trouble is None:
                 folders.append(folder)
                 break
-            if trouble in ("has no permission for", "may not write"):
+            if trouble in _REFUSALS:
                 hints[number] = trouble
     with mounts.seeing(tuple(folders)):
         for number, item in enumerate(needed):
@@ -62,7 +63,7 @@ def _survey(needed: Sequence[_Needed]) -> tuple[list[str], tuple[int, str] | Non
 
 
 def _advice(trouble: str) -> str:
-    if trouble in ("has no permission for", "may not write"):
+    if trouble in _REFUSALS:
         return (
             "Change its permissions or its folder's, or run the workers as a user who has them; "
             'with Compose: DASKMR_USER="$(id -u):$(id -g)" docker compose up -d'
@@ -84,9 +85,8 @@ def check_paths(client: Client, sources: Sequence[Source], sink: Sink | None) ->
                 needed.append(_Needed(path, Fingerprint.of(file)))
     needed += [_Needed(folder, None) for folder in (sink.folders() if sink else ())]
     folders: set[str] = set()
-    for worker, answer in (
-        client.run(_survey, needed, on_error="return") if needed else {}
-    ).items():
+    answers = client.run(_survey, needed, on_error="return") if needed else {}
+    for worker, answer in answers.items():
         if isinstance(answer, OSError):  # That worker has just left.
             continue
         if isinstance(answer, Exception):

@@ -18,15 +18,14 @@ from distributed import Reschedule, get_worker
 
 from daskmr.core import mounts
 from daskmr.core.records import Split
-from daskmr.engine.cluster import overflow, task_events
+from daskmr.engine.cluster import events, overflow
 from daskmr.engine.cluster.connection import Versions, compare_versions, own_versions
-from daskmr.engine.cluster.driver_store import Placed
+from daskmr.engine.cluster.driver_store import PickledSplit
 from daskmr.engine.cluster.fetching import Fetcher
 from daskmr.engine.cluster.paths import same_findings
 from daskmr.engine.local import guardian
 from daskmr.errors import OutputError
 from daskmr.memory.blocks import Store
-from daskmr.runtime.spec import TaskSpec
 from daskmr.runtime.task import run_task
 from daskmr.serialize import RemoteError
 from daskmr.serialize.settings import modules
@@ -40,10 +39,6 @@ _TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linu
 
 class _Cancelled(BaseException):
     """Raised in the thread of a task that nobody waits for."""
-
-
-def _interrupt(thread: int) -> None:
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(_Cancelled))
 
 
 def _subprocesses_since(moment: float) -> set[psutil.Process]:
@@ -68,15 +63,15 @@ def until_cancelled(work: Callable[..., T], *arguments: Any) -> T:
 
     Dask lets a cancelled task run on, so a mapper that never ends would take a worker for good.
     """
-    worker, thread = get_worker(), threading.get_ident()
+    worker, thread = get_worker(), ctypes.c_ulong(threading.get_ident())
     task = worker.state.tasks[worker.get_current_task()]
-    over, deciding, began = threading.Event(), threading.Lock(), time.time()
+    over, lock, began = threading.Event(), threading.Lock(), time.time()
 
     def watch() -> None:
         while not over.wait(0.1):
-            with deciding:
+            with lock:
                 if task.state == "cancelled" and not over.is_set():
-                    _interrupt(thread)
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Cancelled))
                     # Only a task that has the process to itself can tell which are its own.
                     if worker.nanny and len(worker.active_keys) == 1:
                         guardian.end(functools.partial(_subprocesses_since, began))
@@ -88,7 +83,7 @@ def until_cancelled(work: Callable[..., T], *arguments: Any) -> T:
             return work(*arguments)
         finally:
             # An interrupt that was sent before this lands, at the latest, in the call.
-            with deciding:
+            with lock:
                 over.set()
     except _Cancelled:
         # The scheduler may have asked for the task again in the meantime.
@@ -102,14 +97,14 @@ class OnWorker:
     #: The most bytes that a piece of a large output should hold.
     piece_bytes: int
     script: Script
-    versions: Versions = field(default_factory=own_versions)
     #: The driver's names for the folder that is mounted on the workers.
-    host_folders: tuple[str, ...] = ()
+    host_folders: tuple[str, ...]
+    #: Those of the driver, which makes this object.
+    versions: Versions = field(default_factory=own_versions)
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        key = get_worker().get_current_task()
         _give_back_memory()
-        return self._guarded(arguments, key)
+        return self._guarded(arguments, get_worker().get_current_task())
 
     def _guarded(self, arguments: tuple[Any, ...], key: Any) -> list[Any]:
         with RemoteError.errors(), mounts.seeing(self.host_folders), same_findings(key):
@@ -123,10 +118,10 @@ class OnWorker:
 
     def _run(self, stage: bytes, arguments: tuple[Any, ...], key: Any) -> list[Any]:
         worker = get_worker()
-        _, spec, partition, inputs, sides = arguments
+        _, spec, partition, inputs, tables = arguments
         at_hand = [] if isinstance(inputs, Fetcher) else inputs
         splits = [str(split) for split in at_hand if isinstance(split, Split)]
-        announce = functools.partial(task_events.announce, spec.title, partition, splits)
+        announce = functools.partial(events.announce, spec.title, partition, splits)
         announce()
         with ExitStack() as cleanup:
             folder = _scratch(worker.local_directory)
@@ -138,8 +133,10 @@ class OnWorker:
                 announce()
             else:
                 store, inputs = Store(None), list(map(_unwrapped, inputs))
-            spec = _with_room(spec, folder.name, 3 * self.piece_bytes)
-            [output] = run_task(stage, spec, partition, inputs, sides, worker=str(worker.name))
+            # A task that writes the job's output keeps little, which goes straight to the driver.
+            inline_bytes = 2**62 if spec.sink else 3 * self.piece_bytes
+            spec = replace(spec, shared_folder=folder.name, inline_bytes=inline_bytes)
+            [output] = run_task(stage, spec, partition, inputs, tables, worker=str(worker.name))
             store.discard()
             blocks = (block for segment in output.segments for block in segment.blocks)
             if all(isinstance(block.data, bytes) for block in blocks):
@@ -151,15 +148,11 @@ class OnWorker:
             return [large]
 
 
-def _with_room(spec: TaskSpec, folder: str, nbytes: int) -> TaskSpec:
-    # A task that writes the job's output keeps little, and that goes straight to the driver.
-    return replace(spec, shared_folder=folder, inline_bytes=2**62 if spec.sink else nbytes)
-
-
 def _unwrapped(item: Any) -> Any:
     """Hand a task the split itself where that is at hand, for the fast paths that look at it."""
-    if isinstance(item, Placed) and len(item.pieces) == 1 and isinstance(item.pieces[0], bytes):
-        return item.pieces[0]
+    match item:
+        case PickledSplit(pieces=[bytes(split)]):
+            return split
     return item
 
 

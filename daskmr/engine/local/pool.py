@@ -26,10 +26,6 @@ _idle: list[Process] = []
 _lock = threading.Lock()
 
 
-class WorkerDied(Exception):
-    """A task killed every worker that tried it."""
-
-
 def core_count() -> int:
     """Return how many cores this process may use, within its container's quota."""
     # Dask knows this too, but the workers start before it is imported.
@@ -69,42 +65,42 @@ def warm_up(count: int, modules: Sequence[str] = ()) -> None:
             raise
 
 
-class Lease:
-    """One job's use of the pool."""
+class JobWorkers:
+    """The workers that one job has taken from the pool."""
 
     def __init__(self) -> None:
         self._busy: set[Process] = set()
-        self._over = False
+        self._is_closed = False
         # What the script has printed so far comes before what its callbacks print.
         flush_output()
         with _lock:
             _drop_dead_workers()
 
-    def call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Call ``fn`` on a worker, and again on another if that one dies."""
+    def call(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """Call ``fn`` on a worker, and on another if that dies. Raise ``ProcessDied`` if all do."""
         for attempt in range(ATTEMPTS):
             with _lock:
-                if self._over:
+                if self._is_closed:
                     break
                 # Whatever killed one worker may have killed the idle ones too.
                 process = _idle.pop() if _idle and not attempt else new_worker()
                 self._busy.add(process)
             try:
                 with suppress(ProcessDied):
-                    return process.call(fn, *args, **kwargs)
+                    return process.call(fn, *args)
             finally:
                 with _lock:
                     self._busy.remove(process)
-                    if self._over:
+                    if self._is_closed or not process.is_ready():
                         processes.close([process])
-                    elif process.is_ready():
+                    else:
                         _idle.append(process)
-        raise WorkerDied
+        raise ProcessDied
 
-    def end(self) -> None:
+    def close(self) -> None:
         """Kill the workers that are still at this job's tasks."""
         with _lock:
-            self._over = True
+            self._is_closed = True
             busy = list(self._busy)
         processes.kill(busy)
 

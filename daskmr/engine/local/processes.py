@@ -113,8 +113,8 @@ class Process:
             with suppress(ConnectionError):  # Receiving finds out that it died.
                 self._pipe.send_bytes(request)
             while not isinstance(message := cloudpickle.loads(self._receive()), Outcome):
-                told, arguments = message
-                told(*arguments)
+                callback, arguments = message
+                callback(*arguments)
         except BaseException:
             close([self])
             raise

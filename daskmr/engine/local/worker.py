@@ -32,7 +32,7 @@ def start_environment() -> dict[str, str]:
     return ONE_THREAD | dict(os.environ) | fixed
 
 
-def line_to(inbox: str) -> messages.Send:
+def sender_to(inbox: str) -> messages.Send:
     """Return what sends a task's messages to that inbox of the driver."""
     return functools.partial(child.tell, messages.receive, inbox)
 

@@ -1,3 +1,4 @@
+import logging
 import os
 import socket
 import subprocess
@@ -58,6 +59,14 @@ def test_an_address_gets_one_client_for_all_jobs(cluster):
         connection.connect(address).close()
         assert total.run(PAIRS, client=address).to_dict() == {"a": 3}
     connection.connect(address).close()
+
+
+def test_a_second_client_in_the_process_does_not_repeat_log_records(cluster, caplog):
+    job = Job().map(lambda _, n: logging.getLogger("work").warning("record %s", n))
+    with Client(cluster.scheduler.address, set_as_default=False) as second:
+        job.run([1], client=second)
+        job.run([2], client=cluster)
+    assert [r.message for r in caplog.records if r.name == "work"] == ["record 1", "record 2"]
 
 
 @contextmanager

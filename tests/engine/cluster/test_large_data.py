@@ -11,7 +11,6 @@ from distributed import Future, SchedulerPlugin, futures_of
 
 from daskmr import ClusterError, Job, JobError, agg, from_pairs
 from daskmr.engine.cluster import driver_store, overflow, runner
-from daskmr.engine.cluster.results import LONGEST_LINEAGE
 
 MB = 2**20
 
@@ -112,8 +111,9 @@ def test_a_piece_is_found_on_another_worker_or_else_made_again(cluster, monkeypa
         Job().map(uneven).run([0], client=cluster, memory="2MB")
 
 
-def test_a_large_generator_streams_there_and_its_result_streams_back(cluster, watch):
-    size = 120 * MB
+def test_a_large_generator_streams_there_and_its_result_streams_back(cluster, watch, monkeypatch):
+    monkeypatch.setattr(runner, "_BYTES_AT_ONCE", 4 * MB)
+    size = 40 * MB
     pairs = ((n, bytes([n % 256]) * 10_000) for n in range(size // 10_000))
     tracemalloc.start()
     try:
@@ -130,7 +130,7 @@ def test_a_large_generator_streams_there_and_its_result_streams_back(cluster, wa
 def test_a_large_closure_leaves_the_driver_once(cluster, watch, monkeypatch):
     table, sent, read = os.urandom(12 * MB), [], driver_store.DriverStore.read
     monkeypatch.setattr(
-        driver_store.DriverStore, "read", lambda *ticket: sent.append(1) or read(*ticket)
+        driver_store.DriverStore, "read", lambda *reference: sent.append(1) or read(*reference)
     )
     job = Job().map(lambda index, n: [(n, table[n])])
     assert list(job.run(range(12), client=cluster, partitions=12)) == list(enumerate(table[:12]))
@@ -147,7 +147,7 @@ def test_a_large_closure_leaves_the_driver_once(cluster, watch, monkeypatch):
 
 
 def test_a_worker_stops_waiting_for_code_that_never_comes(cluster, monkeypatch, eventually):
-    def give_up(client, request):
+    def give_up(client, *request):
         client.cancel([Future(key, client) for key in client.futures.keys() - before])
 
     def busy(dask_worker):
@@ -174,7 +174,7 @@ def test_dask_knows_of_the_input_that_a_large_output_keeps(cluster, watch):
 
 def test_a_result_feeds_the_next_job_in_place(cluster, results_stay, monkeypatch):
     first = Job().run(range(100), client=cluster)
-    monkeypatch.setattr(driver_store.DriverStore, "place", None)
+    monkeypatch.setattr(driver_store.DriverStore, "splits", None)
     assert Job().map(lambda _, n: [("sum", n)]).fold(agg.sum).run(
         first, client=cluster
     ).to_dict() == {"sum": 4950}
@@ -207,22 +207,23 @@ def test_a_failed_job_leaves_nothing_on_the_cluster(job, problem, cluster, event
 
 
 def test_fifty_rounds_grow_neither_graph_nor_memory_nor_disk(
-    cluster, results_stay, tmp_path, eventually
+    cluster, results_stay, tmp_path, eventually, monkeypatch
 ):
+    monkeypatch.setattr(runner, "LONGEST_LINEAGE", 10)
     scheduler, job = cluster.cluster.scheduler, Job().map(lambda key, n: [(key, (n[0] + 1, n[1]))])
-    state, history = from_pairs((n, (0, os.urandom(20_000))) for n in range(100)), []
+    state, history = from_pairs((n, (0, os.urandom(12_000))) for n in range(100)), []
     gc.collect()
     gc.disable()  # Nothing may wait for the cycle collector.
     try:
         with dask.config.set(temporary_directory=str(tmp_path)):
-            for _ in range(3 * LONGEST_LINEAGE):
+            for _ in range(50):
                 state = job.run(state, client=cluster)
                 held = sum(worker.nbytes for worker in list(scheduler.workers.values()))
                 history.append((len(scheduler.tasks), held, sum(block_files(tmp_path))))
     finally:
         gc.enable()
-    assert {rounds for _, (rounds, _) in state} == {3 * LONGEST_LINEAGE}
-    early, late = history[: LONGEST_LINEAGE + 2], history[LONGEST_LINEAGE + 2 :]
+    assert {rounds for _, (rounds, _) in state} == {50}
+    early, late = history[: runner.LONGEST_LINEAGE + 2], history[runner.LONGEST_LINEAGE + 2 :]
     for before, after in zip(zip(*early), zip(*late)):
         assert max(after) <= 1.5 * max(before)
     del state

@@ -11,7 +11,7 @@ import pytest
 from distributed import futures_of
 
 from daskmr import ClusterError, Job, JobError, count, from_pairs
-from daskmr.engine.cluster.results import LONGEST_LINEAGE
+from daskmr.engine.cluster import runner
 from daskmr.engine.local import child
 from tests import faults
 from tests.clusters import loopback_cluster
@@ -46,8 +46,9 @@ def test_random_kills_on_a_cluster_change_nothing(seed, expendable):
     assert faults.on_cluster(seed, expendable) >= 1
 
 
-def test_every_kind_of_result_is_made_again(expendable, results_stay, eventually):
+def test_every_kind_of_result_is_made_again(expendable, results_stay, eventually, monkeypatch):
     """One test for all, since workers take seconds to come back."""
+    monkeypatch.setattr(runner, "LONGEST_LINEAGE", 4)
     table = {n: str(n) * 300 for n in range(2000)}
 
     def multiply(index, n):
@@ -62,7 +63,7 @@ def test_every_kind_of_result_is_made_again(expendable, results_stay, eventually
         overflowed = Job().map(multiply).run([1, 1], memory="1MB", **where)
         fetched = Job().reduce(lengths).run(overflowed, memory="1MB", **where)
         looped = from_pairs([(0, 0), (1, 0)])
-        for _ in range(LONGEST_LINEAGE + 3):
+        for _ in range(runner.LONGEST_LINEAGE + 3):
             looped = Job().map(lambda key, n: [(key, n + 1)]).run(looped, **where)
         return [supplied.to_bag(), overflowed, fetched, looped]
 
