@@ -26,8 +26,7 @@ _SUM_IS_PLAIN = sys.version_info < (3, 12)
 class Accumulator(ABC):
     """Gives, for each key, what an aggregate's ``summarise`` gives."""
 
-    @abstractmethod
-    def check(self, values: Column) -> None:
+    def check(self, values: Column) -> None:  # noqa: B027
         """Raise ``Unsupported`` unless ``add`` would be exact."""
 
     @abstractmethod
@@ -39,52 +38,49 @@ class Accumulator(ABC):
         """Return the accumulators of these keys."""
 
 
-class _Counts(Accumulator):
-    def __init__(self) -> None:
-        self._counts = np.zeros(0, np.int64)
+class _Slots(Accumulator):
+    """Merges values into their keys' slots with ``ufunc``. Each slot begins as ``start``."""
 
-    def check(self, values: Column) -> None:
-        pass
+    def __init__(self, ufunc: np.ufunc, start: float) -> None:
+        self._ufunc = ufunc
+        self._start = start
+        self._slots: Array = np.zeros(0, np.float64 if type(start) is float else np.int64)
 
     def add(self, numbers: Array, values: Any, keys: int) -> None:
-        self._counts = grown(self._counts, keys)
-        np.add.at(self._counts, numbers, 1)
+        self._slots = grown(self._slots, keys, self._start)
+        with np.errstate(all="ignore"):
+            self._ufunc.at(self._slots, numbers, np.asarray(values, self._slots.dtype))
 
-    def results(self, numbers: Array) -> Iterable[Any]:
-        return self._counts.take(numbers).tolist()  # type: ignore[no-any-return]
+    def results(self, numbers: Array) -> Any:
+        return self._slots.take(numbers).tolist()
 
 
-class _Sums(Accumulator):
-    def __init__(self, kind: type) -> None:
-        self._kinds = (float,) if kind is float else (int, bool)
-        self._sums: Array = np.zeros(0, np.float64 if kind is float else np.int64)
-        #: No int sum can be further from zero than this.
-        self._reach = 0
+class _Counts(_Slots):
+    def add(self, numbers: Array, values: Any, keys: int) -> None:
+        super().add(numbers, 1, keys)
+
+
+class _Sums(_Slots):
+    #: No sum of ints can be further from zero than this.
+    _reach = 0
 
     def check(self, values: Any) -> None:
-        require(type_of(values) in self._kinds, "values of several types")
-        if float not in self._kinds:
+        is_float = type(self._start) is float
+        require(
+            type_of(values) in ([float] if is_float else [int, bool]), "values of several types"
+        )
+        if not is_float:
             self._reach += magnitude(values) * len(values)
             require(self._reach < INT_LIMIT, "a sum that may pass 64 bits")
 
-    def add(self, numbers: Array, values: Any, keys: int) -> None:
-        self._sums = grown(self._sums, keys)
-        with np.errstate(all="ignore"):
-            np.add.at(self._sums, numbers, values.astype(self._sums.dtype, copy=False))
 
-    def results(self, numbers: Array) -> Iterable[Any]:
-        return self._sums.take(numbers).tolist()  # type: ignore[no-any-return]
-
-
-class _Extremes(Accumulator):
+class _Extremes(_Slots):
     def __init__(self, kind: type, greatest: bool, allow_nan: bool) -> None:
+        low, high = (-np.inf, np.inf) if kind is float else (-INT_LIMIT, INT_LIMIT - 1)
+        super().__init__(np.maximum if greatest else np.minimum, low if greatest else high)
         self._kind = kind
         self._allow_nan = allow_nan
-        self._pick = np.maximum if greatest else np.minimum
-        worst = (-np.inf, np.inf) if kind is float else (-INT_LIMIT, INT_LIMIT - 1)
-        self._worst = worst[not greatest]
-        self._best: Array = np.zeros(0, np.float64 if kind is float else np.int64)
-        #: Each key's first zero, or 1: 0.0 and -0.0 tie, and Python keeps the earlier.
+        #: Each key's first zero, or 1 if it has none. 0.0 and -0.0 tie, and Python keeps the first.
         self._zeros = np.zeros(0)
 
     def check(self, values: Any) -> None:
@@ -92,9 +88,7 @@ class _Extremes(Accumulator):
         require(self._allow_nan or not np.isnan(values).any(), "a NaN")
 
     def add(self, numbers: Array, values: Any, keys: int) -> None:
-        self._best = grown(self._best, keys, self._worst)
-        with np.errstate(all="ignore"):
-            self._pick.at(self._best, numbers, values)
+        super().add(numbers, values, keys)
         if self._kind is float:
             self._zeros = grown(self._zeros, keys, 1)
             rows = np.flatnonzero(values == 0)
@@ -102,11 +96,11 @@ class _Extremes(Accumulator):
             owners, firsts = np.unique(numbers.take(rows), return_index=True)
             self._zeros[owners] = values.take(rows.take(firsts))
 
-    def results(self, numbers: Array) -> Iterable[Any]:
-        best = self._best.take(numbers)
+    def results(self, numbers: Array) -> Any:
+        best = self._slots.take(numbers)
         if self._kind is float:
             best = np.where(best == 0, self._zeros.take(numbers), best)
-        return best.tolist()  # type: ignore[no-any-return]
+        return best.tolist()
 
 
 class _Tuples(Accumulator):
@@ -132,7 +126,7 @@ def accumulator_for(primitive: Primitive, kind: type | None, is_fold: bool) -> A
     """
     if primitive == "sum" and is_fold and kind is float:
         # On rows too, a fold that is only a sum is added in place.
-        return _Sums(kind)
+        return _Sums(np.add, 0.0)
     return _part(primitive, kind, is_fold)
 
 
@@ -141,7 +135,9 @@ def _part(primitive: Primitive, kind: type | None, allow_nan: bool) -> Accumulat
         parts = [part for each in primitive if (part := _part(each, kind, allow_nan))]
         return _Tuples(parts) if len(parts) == len(primitive) else None
     if primitive == "count":
-        return _Counts()
+        return _Counts(np.add, 0)
+    if primitive == "sum" and kind is float:
+        return _Sums(np.add, 0.0) if _SUM_IS_PLAIN else None
     if primitive == "sum":
-        return _Sums(kind) if kind in (int, bool) or (kind is float and _SUM_IS_PLAIN) else None
+        return _Sums(np.add, 0) if kind in (int, bool) else None
     return _Extremes(kind, primitive == "max", allow_nan) if kind in (int, float) else None

@@ -21,6 +21,7 @@ from daskmr.core.records import Pair
 from daskmr.memory.batches import Grouped, weigh
 from daskmr.shuffle.sampling import KeySample
 
+#: The first row of a key that has a number, but whose batch was then refused.
 _NEVER = 2**62
 #: A key's share of the hash tables and of the arrays beside them, with room for them to grow.
 _KEY_BYTES = 160
@@ -43,13 +44,14 @@ class _KeysAlone(Sequence[tuple[Any]]):
 
 
 class Table(ABC):
-    """Takes columns until it is drained, once."""
+    """Takes columns of pairs with ``add``. It is finished once ``drain`` has emptied it."""
 
     def __init__(self) -> None:
         #: How many pairs it has taken.
         self.rows = 0
         self._numbers = KeyNumbers()
         self._keys_weight = 0
+        #: The first row in which each key occurred.
         self._firsts = np.empty(0, np.int64)
 
     @property
@@ -133,6 +135,7 @@ class Lists(Table):
     def _check(self, values: Column) -> None:
         require(self.rows + len(values) < 2**31, "too many values")
         require(is_uniform(values), "values of several types")
+        # Stacking a row of these values on a row of the first raises if their types differ.
         samples = [column.take(np.zeros(1, np.intp)) for column in (*self._values[:1], values)]
         stacked(list(map(compacted, samples)))
 
@@ -142,6 +145,7 @@ class Lists(Table):
         self._nbytes += nbytes(self._values[-1])
 
     def drain(self) -> Iterator[list[Pair]]:
+        """Sort the values by their keys' first appearance, and cut them into batches and lists."""
         if not self.rows:
             return
         order, keys = self._seen()

@@ -21,7 +21,6 @@ columns, or reaches a module as an attribute of ``columnar``, which imports it o
 
 from __future__ import annotations
 
-import inspect
 import operator
 import re
 from collections import defaultdict
@@ -95,11 +94,7 @@ def call(function: Any, /, *args: Node, **named: Node) -> Node:
     """Return the node of ``function(*args, **named)``, or raise ``Outside``."""
     name = standard_name(function)
     for rewritten in _REWRITES.get(name, ()):
-        try:
-            inspect.signature(rewritten).bind(*args, **named)
-        except TypeError:
-            continue
-        with suppress(Outside):
+        with suppress(Outside, TypeError):  # The second is for arguments that it does not take.
             return rewritten(*args, **named)
     node = _choose(function, () if named else _ENTRIES.get(name, ()), args)
     if all(arg.op == "constant" for arg in args):
@@ -172,8 +167,8 @@ kernel("operator.is_ operator.eq", [ANY, NONE], bool, lambda a, _: columnar.colu
 kernel("operator.eq", [ANY, STRING], bool, lambda a, string: columnar.columns.equals(a, string))
 kernel("operator.eq", [STRING, ANY], bool, lambda string, b: columnar.columns.equals(b, string))
 
-for _name in "eq", "lt", "le", "gt", "ge":
-    _name, _test = f"operator.{_name}", getattr(operator, _name)
+for _test in operator.eq, operator.lt, operator.le, operator.gt, operator.ge:
+    _name = f"operator.{_test.__name__}"
     kernel(_name, [NUMBER, NUMBER], bool, lambda a, b, f=_test: columnar.numbers.compare(f, a, b))
     kernel(_name, [STR, STR], bool, lambda a, b, f=_test: f(a.compare(b), 0))
 

@@ -1,4 +1,8 @@
-"""Deciding, in the driver, whether a job's first mappers run compiled, and saying why."""
+"""Deciding, in the driver, whether a job's first mappers run compiled, and saying why.
+
+The same reading of the source shows when a reducer is only a sum, a count or an extreme. A fold is
+then added after the mappers, compiled or not, so that less is shuffled.
+"""
 
 from __future__ import annotations
 
@@ -93,7 +97,7 @@ def compile_stages(stages: Sequence[Stage], first: Stage, record: type) -> list[
             reader, mappers = ops.ReadColumns(mappers=mappers, compiled=compiled), ()
             following = _with_builtin(following, library)
         else:
-            # Measured: a string for each item costs more from columns than from ``split`` itself.
+            # Making a string for each item of a column is slower than Python's own ``split``.
             why = "nothing groups its pairs, and Python's own loop makes them more quickly"
             note = f"{named} not compiled: {why}"
     start = replace(reader, notes=(note,)), *mappers, *filter(None, [added])
@@ -118,9 +122,8 @@ def _added_fold(
 
     A reducer that only counts is replaced, in ``stages``, by one that adds up the counts.
     """
-    if not isinstance(following, ops.WriteShuffle | ops.NumberKeys) or not isinstance(
-        following.step, Reduce
-    ):
+    is_grouping = isinstance(following, ops.WriteShuffle | ops.NumberKeys)
+    if not is_grouping or not isinstance(following.step, Reduce):
         return None
     stage, call = next(
         (stage, operator)
@@ -182,13 +185,10 @@ def _refuse_changes(library: Library) -> None:
     compiled code reads a captured variable only once, and would miss the change.
     """
     for definition in library.definitions():
-        nodes = list(ast.walk(definition))
-        declarations = (node for node in nodes if isinstance(node, ast.Global | ast.Nonlocal))
-        outer = {name for declaration in declarations for name in declaration.names}
-        for handler in (node for node in nodes if isinstance(node, ast.ExceptHandler)):
-            for node in ast.walk(handler):
-                if change := _change(node, outer):
-                    raise Refusal(f"{getattr(definition, 'name', 'lambda')}() {change}")
+        handlers = (node for node in ast.walk(definition) if isinstance(node, ast.ExceptHandler))
+        for node in (node for handler in handlers for node in ast.walk(handler)):
+            if change := _change(node):
+                raise Refusal(f"{getattr(definition, 'name', 'lambda')}() {change}")
 
 
 def _root(node: ast.expr) -> str:
@@ -196,7 +196,7 @@ def _root(node: ast.expr) -> str:
     return ast.unparse(node.value if isinstance(node, ast.Attribute | ast.Subscript) else node)
 
 
-def _change(node: ast.AST, outer: set[str]) -> str | None:
+def _change(node: ast.AST) -> str | None:
     """Say what ``node`` could change, apart from local variables."""
     match node:
         case ast.Call(func=ast.Name(id=name)) if name not in _HARMLESS_FUNCTIONS:
@@ -209,8 +209,6 @@ def _change(node: ast.AST, outer: set[str]) -> str | None:
             ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del())
         ):
             return f"changes {_root(node)!r}"
-        case ast.Name(id=name, ctx=ast.Store() | ast.Del()) if name in outer:
-            return f"changes {name!r}"
         case ast.AugAssign(target=target):
             return f"changes {_root(target)!r}"
     return None

@@ -66,6 +66,15 @@ def _has(nodes: Sequence[ast.AST], *types: type) -> bool:
     return any(isinstance(part, types) for node in nodes for part in ast.walk(node))
 
 
+def _only_leaves(handler: ast.ExceptHandler, exits: _Exits) -> bool:
+    """Tell whether an ``except`` clause abandons its record or item, and gives no pair or value."""
+    has_result = any(isinstance(part, ast.Return) and part.value for part in ast.walk(handler))
+    may_emit = exits.emit and _has([handler], ast.Call)
+    if has_result or may_emit or not exits.on_yield or _has([handler], ast.Yield, ast.YieldFrom):
+        return False
+    return isinstance(handler.body[-1], ast.Return | ast.Continue)
+
+
 class _Translator(Expressions):
     def __init__(self, library: Library) -> None:
         super().__init__(library)
@@ -147,11 +156,15 @@ class _Translator(Expressions):
         self.depth += 1
         if self.depth > _MAX_DEPTH:
             raise scope.refuse(scope.tree, "calls are nested too deeply")
+        for node in ast.walk(scope.tree):
+            if isinstance(node, ast.Global | ast.Nonlocal):  # It counts even where it is never run.
+                raise scope.refuse(node)
         body = self.block(scope.body, scope, exits)
         self.depth -= 1
         return ir.checks(scope.variables.values()) + body
 
     def block(self, body: Sequence[ast.stmt], scope: Scope, exits: _Exits) -> Block:
+        """Translate ``body`` up to its end, or to a statement that takes over the rest."""
         done: Block = []
         for index, statement in enumerate(body):
             self.statements += 1
@@ -188,13 +201,7 @@ class _Translator(Expressions):
                 return self.branch(self.test(test, scope), *arms) + after
             case ast.Try(body=body, handlers=handlers, orelse=otherwise, finalbody=[]):
                 # Whatever would raise sends its batch to the real function, handlers and all.
-                results = [p.value for h in handlers for p in ast.walk(h) if type(p) is ast.Return]
-                leaves = all(type(h.body[-1]) in (ast.Return, ast.Continue) for h in handlers)
-                gives = (
-                    any(results) or not exits.on_yield or _has(handlers, ast.Yield, ast.YieldFrom)
-                )
-                if gives or not leaves or (exits.emit and _has(handlers, ast.Call)):
-                    self.handlers_give = True
+                self.handlers_give |= not all(_only_leaves(one, exits) for one in handlers)
                 self.has_try = True
                 return self.block([*body, *otherwise, *rest], scope, exits)
         return None
@@ -272,7 +279,7 @@ class _Translator(Expressions):
         return self.bind(target, node, scope, done)
 
     def bind(self, target: ast.expr, node: Node, scope: Scope, done: Block) -> Scope:
-        if isinstance(target, ast.Name) and not _has([scope.tree], ast.Global, ast.Nonlocal):
+        if isinstance(target, ast.Name):
             return scope.binding({target.id: node})
         if not isinstance(target, ast.Tuple | ast.List):
             raise Outside

@@ -1,0 +1,85 @@
+"""The table of operations, and how a call finds its entry."""
+
+import pkgutil
+import re
+
+import pytest
+
+from daskmr import Job, agg, read_jsonl
+from daskmr.columnar.compiler import operations
+from daskmr.columnar.compiler.evaluate import Evaluator
+from daskmr.columnar.compiler.source import Library, standard_name
+from daskmr.columnar.compiler.translate import translate
+from daskmr.columnar.text import Text
+from tests.columnar.both_paths import same, same_and_compiled
+from tests.columnar.reducers import listed
+
+
+def test_each_entry_has_the_name_of_a_standard_function():
+    """An entry under a misspelled name would never be used."""
+    homes = {"str": "builtins:", "dict": "builtins:", "Pattern": "re:"}
+    for name in {*operations._ENTRIES, *operations._REWRITES}:
+        owner, dot, _ = name.partition(".")
+        home = homes.get(owner, "") if dot else "builtins:"
+        assert standard_name(pkgutil.resolve_name(home + name)) == name
+
+
+@pytest.mark.parametrize(("a", "b"), [("1", "2"), ("1", "2.5"), ("true", "true"), ('"x"', '"é"')])
+def test_the_data_chooses_among_the_entries(text, a, b):
+    job = Job().map(lambda path, r: [(r["a"] < r["b"], r["a"] + r["b"])]).reduce(listed)
+    same_and_compiled(job, read_jsonl(text([f'{{"a": {a}, "b": {b}}}'], ".jsonl")))
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "line[0] in LONG",
+        "line[-1] in line[:-1]",
+        "line.replace(line[0], '-')",
+        "line.replace('a', '-', 1)",
+        "line.replace('', '-')",
+        "line.find('a', 1, 3)",
+        "len((line, 1)) + (int(line == 'b'), line)[0]",
+        "str.upper(line)",
+        "len(line) == 'b'",
+    ],
+)
+def test_unusual_operands_still_compile(load, text, key):
+    module = load(f"LONG = 'a' * 200\ndef mapper(path, line):\n    yield {key}, 1\n")
+    same_and_compiled(Job().map(module.mapper).fold(agg.sum), text(["aba", "b", "éaa"]))
+
+
+def test_python_is_called_once_for_each_distinct_word():
+    def mapper(path, line):
+        for word in line.split():
+            yield word.title(), 1
+
+    program, calls = translate([mapper], Library(), str), []
+    call = program.body[-1].body[-1].node.args[0]
+    counting = (lambda word: calls.append(word) or word.title(), call.params[1])
+    object.__setattr__(call, "params", counting)
+    pairs, _ = Evaluator(program).run(None, Text.lines(b"a b a\nb a\n"))
+    assert pairs.keys.tolist() == list("ABABA")
+    assert sorted(calls) == ["a", "b"]
+
+
+def test_a_constant_call_that_raises_fails_at_its_record(text):
+    def mapper(path, line):
+        if line == "b":
+            yield line, 1 // 0
+        yield re.sub("a", "b", "a"), 1
+
+    job = Job().map(mapper).fold(agg.sum)
+    same_and_compiled(job, text(["a"]))
+    assert same(job, text(["a", "b"]))["errors"]
+
+
+def test_a_global_counts_even_where_it_is_never_run(load, text):
+    module = load("""
+        def mapper(path, line):
+            if False:
+                global last
+            last = line
+            yield line, 1
+    """)
+    assert "batches compiled" not in same(Job().map(module.mapper).fold(agg.sum), text(["a"]))
