@@ -18,12 +18,15 @@ class Files:
     def make(self, name, content=b""):
         path = Path(name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        # To empty a file before writing it makes some file systems wait for the disk.
+        with open(path, "r+b" if path.exists() else "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.truncate()
         return name
 
     def batches(self, source, count=1, size=BATCH_BYTES):
-        for split in source.splits(count):
-            yield from pickle.loads(cloudpickle.dumps(split)).batches(size)
+        for split in pickle.loads(cloudpickle.dumps(source.splits(count))):
+            yield from split.batches(size)
 
     def pairs(self, source, count=1, size=BATCH_BYTES):
         batches = self.batches(source, count, size)

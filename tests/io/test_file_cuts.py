@@ -59,9 +59,9 @@ def test_lines_are_those_of_open(files, text, encoding, size):
 def test_raw_lines_are_those_of_a_binary_file(files, parts, size):
     data = b"".join(parts)
     expected = [line.removesuffix(b"\n") for line in io.BytesIO(data)]
+    source = read_text(files.make("f", data))
     for count in cuts(data):
-        splits = read_text(files.make("f", data)).splits(count)
-        pieces = [piece for split in splits for piece in split.pieces]
+        pieces = [piece for split in source.splits(count) for piece in split.pieces]
         chunks = [chunk for piece in pieces for chunk in LineReader(piece, LineFormat(None), size)]
         assert [line for c in chunks for line in split_lines(c.data, is_text=False)] == expected
 
@@ -164,8 +164,9 @@ JSON = st.recursive(
 @given(st.lists(JSON, max_size=4), ENDS, st.booleans(), SIZES)
 def test_json_records_are_those_written(files, values, end, escaped, size):
     text = end.join(json.dumps(value, ensure_ascii=escaped) for value in values)
+    source = read_jsonl(files.make("f", text))
     for count in cuts(text):
-        assert repr(files.records(read_jsonl(files.make("f", text)), count, size)) == repr(values)
+        assert repr(files.records(source, count, size)) == repr(values)
 
 
 @pytest.mark.parametrize("group", [1, 4, 100])

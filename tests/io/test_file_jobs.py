@@ -162,10 +162,10 @@ def by_text(path, row):
 @pytest.mark.parametrize("gap", ["none", None])
 def test_parquet_text_is_the_same_with_a_dictionary_and_without(files, monkeypatch, gap):
     monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
-    texts = [text for text in ["é", "a", gap, "", "late"] for _ in range(30_000)]
+    texts = [text for text in ["é", "a", gap, "", "late"] for _ in range(9_000)]
     table = pa.table({"text": texts, "n": range(len(texts))})
     for name, coded in ("a", True), ("b", False), ("c", True):
-        pq.write_table(table, f"{name}.parquet", use_dictionary=coded, row_group_size=100_000)
+        pq.write_table(table, f"{name}.parquet", use_dictionary=coded, row_group_size=30_000)
     source = read_parquet("*.parquet")
     assert files.records(read_parquet("a.parquet"), count=3) == table.to_pylist()
     first = next(files.batches(source))

@@ -71,7 +71,7 @@ def test_a_listing_of_over_a_thousand_objects_is_whole(store, files):
     for name in [*names, "many/_SUCCESS", "many/_temporary/0.txt", "many/marker/", "many2/0.txt"]:
         store.put(name, name.encode())
     for spelling in "many", "many/*.txt":
-        source = store.read(read_text, spelling)
+        source = store.read(read_text, spelling).pinned()
         assert source.files() == [f"s3://bucket/{name}" for name in names]
     (batch,) = source.splits(1005)[-1].batches()
     assert list(batch.pairs(iter(batch.records()))) == [(f"s3://bucket/{names[-1]}", names[-1])]
@@ -182,16 +182,19 @@ def test_a_job_reads_a_folder_that_has_an_empty_object_of_its_name(store, where)
 @pytest.mark.parametrize("where", ["pool", "cluster"], indirect=True)
 def test_a_task_that_fails_in_mid_upload_leaves_no_upload(store, where):
     options = store.options
+    output = write_to(
+        "s3://bucket/large/", storage_options=options | {"default_block_size": 5 * 2**20}
+    )
 
     def mapper(index, _):
-        # More than one part of 50 MB, so that the upload has begun.
-        for number in range(56):
+        # More than one part of 5 MB, so that the upload has begun.
+        for number in range(11):
             yield number, "x" * 2**20
         system = s3fs.S3FileSystem(use_listings_cache=False, **options)
         raise ValueError(f"{len(system.list_multipart_uploads('bucket'))} upload")
 
     with pytest.raises(JobError, match="1 upload"):
-        Job().map(mapper).run([0], output=store.output("large/"), memory="8MB", **where)
+        Job().map(mapper).run([0], output=output, memory="8MB", **where)
     assert (uploads(store), store.keys("large")) == ([], [])
 
 

@@ -27,8 +27,8 @@ from daskmr.io.files.storage import (
     Storage,
     StorageOptions,
     base_name,
+    describe_error,
     discreet,
-    explain,
     is_hidden,
     safe_cause,
     without_query,
@@ -87,7 +87,7 @@ class InputFile(NamedTuple):
             raise InputError(problem, place=self.name) from None
         except Exception as error:  # Each codec and each store has exceptions of its own.
             how = f" as {self.compression}" if self.compression else ""
-            problem = f"cannot be read{how}: {explain(error)}"
+            problem = f"cannot be read{how}: {describe_error(error)}"
             raise InputError(problem, place=self.name) from safe_cause(error)
 
 
@@ -147,26 +147,24 @@ def find_files(names: Sequence[str], options: StorageOptions = None) -> list[Fou
 
 def list_files(names: Sequence[str], options: StorageOptions = None) -> list[InputFile]:
     """Return the files that ``find_files`` finds, each pinned as it is now."""
-    found = find_files(names, options)
-    return [_pin(file, _CHECKSUM_BYTES // len(found)) for file in found]
-
-
-def _pin(file: Found, whole_up_to: int) -> InputFile:
-    name, storage, entry = file
-    if storage is LOCAL and entry.size is None:
-        raise InputError("workers cannot share a pipe or a device; save it to a file", place=name)
-    try:
-        size, pin = storage.pin(entry, whole_up_to)
-    except FileChanged as change:
-        raise changed_file(name, change) from None
-    except OSError as error:
-        raise _unreadable(name, error) from error
-    compression = compression_of(without_query(entry.path))
-    return InputFile(name, storage, entry.path, size, compression, pin)
+    found, files = find_files(names, options), []
+    for name, storage, entry in found:
+        if storage is LOCAL and entry.size is None:
+            problem = "workers cannot share a pipe or a device; save it to a file"
+            raise InputError(problem, place=name)
+        try:
+            size, pin = storage.pin(entry, _CHECKSUM_BYTES // len(found))
+        except FileChanged as change:
+            raise changed_file(name, change) from None
+        except OSError as error:
+            raise _unreadable(name, error) from error
+        compression = compression_of(without_query(entry.path))
+        files.append(InputFile(name, storage, entry.path, size, compression, pin))
+    return files
 
 
 def _unreadable(name: str, error: Exception) -> InputError:
-    return InputError(f"cannot be read: {explain(error)}", place=discreet(name))
+    return InputError(f"cannot be read: {describe_error(error)}", place=discreet(name))
 
 
 def _expand(name: str, options: StorageOptions) -> Iterator[Found]:

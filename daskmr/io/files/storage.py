@@ -233,7 +233,7 @@ class LocalStorage(Storage):
 LOCAL = LocalStorage()
 
 
-def explain(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Put a failure of the system or of a library in words, without the path."""
     return discreet(getattr(error, "strerror", None) or str(error) or type(error).__name__)
 

@@ -44,7 +44,8 @@ def _load(format: str, role: str) -> Any:
     """Import the ``"reader"`` or the ``"writer"`` of a format."""
     known = {name: code for name, row in FORMATS.items() if (code := getattr(row, role))}
     if format not in known:
-        raise PlanError(f"format= must be one of {', '.join(known)}, not {format!r}")
+        option = "format=" if role == "writer" else "the format"
+        raise PlanError(f"{option} must be one of {', '.join(known)}, not {format!r}")
     module, name = known[format].split(":")
     return getattr(import_module(f"{__name__}.{module}"), name)
 

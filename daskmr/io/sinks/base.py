@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib import import_module
 from typing import IO, Any, ClassVar
 
 from daskmr.core.records import Pair
@@ -99,6 +100,4 @@ def as_utf8(text: str) -> bytes:
 
 @cache
 def _json_form() -> Any:
-    from daskmr.io.sinks import json_form  # Most jobs have no use for its libraries.
-
-    return json_form
+    return import_module("daskmr.io.sinks.json_form")  # Most jobs have no use for its libraries.

@@ -1,13 +1,16 @@
-"""Pairs as named columns: ``key``, and ``value`` or the fields of dict values."""
+"""Pairs as named columns, and rows of cells as dicts."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
 from operator import itemgetter, methodcaller
 from typing import Any
 
 from daskmr.core.records import Pair
+
+Converters = Mapping[str, Callable[[str], Any]]
 
 
 class MapItems(list[tuple[Any, Any]]):
@@ -22,7 +25,7 @@ def is_missing(kind: type) -> bool:
 
 
 def as_columns(pairs: Sequence[Pair]) -> dict[str, list[Any]]:
-    """Return the columns of ``pairs``. A field that a value lacks is ``None``.
+    """Return ``key``, and ``value`` or the fields of dict values, with ``None`` for any missing.
 
     Only a plain dict whose keys are all strings is spread out; a ``Counter`` is one value.
     """
@@ -54,3 +57,36 @@ def _fields(rows: Iterable[dict[Any, Any]]) -> list[Any]:
 def _column_name(field: str) -> str:
     """Keep a field named ``key`` or ``value`` apart from those columns, the same way everywhere."""
     return f"{field}_" if field.rstrip("_") in ("key", "value") else field
+
+
+def as_dicts(
+    names: Sequence[Any], rows: Iterable[Sequence[Any]], converters: Converters | None = None
+) -> list[dict[Any, Any]]:
+    """Return a dict for each row. A row of another length than ``names`` is a ``ValueError``.
+
+    A cell in a column that has a converter is converted, or is ``None`` if it is empty.
+    """
+    functions = [converters.get(name) if converters else None for name in names]
+    return _builder(tuple(f is not None for f in functions))(rows, names, functions)
+
+
+@lru_cache(maxsize=64)
+def _builder(converted: tuple[bool, ...]) -> Callable[..., list[dict[Any, Any]]]:
+    """Compile a function that builds each dict with a literal such as ``{n0: c0, n1: f1(c1)}``.
+
+    That is several times faster than ``dict(zip(names, row))``. The source holds only the numbers
+    of the columns: their names and converters are passed as arguments.
+    """
+
+    def each(template: str) -> str:
+        return "".join(template.format(column) for column in range(len(converted)))
+
+    items = "".join(
+        f"n{i}: f{i}(c{i}) if c{i} else None, " if convert else f"n{i}: c{i}, "
+        for i, convert in enumerate(converted)
+    )
+    build = f"lambda {each('n{}, ')}{each('f{}, ')}: [{{{items}}} for ({each('c{}, ')}) in rows]"
+    builder: Callable[..., list[dict[Any, Any]]] = eval(
+        f"lambda rows, names, functions: ({build})(*names, *functions)"
+    )
+    return builder

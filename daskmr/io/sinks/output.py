@@ -12,7 +12,14 @@ from daskmr.core.records import Pair, Sink
 from daskmr.errors import DaskmrError, OutputError
 from daskmr.io.files.commit import LocalStaging, PartFolder, RemoteStaging, Staging
 from daskmr.io.files.listing import locate
-from daskmr.io.files.storage import LOCAL, PART, StorageOptions, discreet, explain, safe_cause
+from daskmr.io.files.storage import (
+    LOCAL,
+    PART,
+    StorageOptions,
+    describe_error,
+    discreet,
+    safe_cause,
+)
 from daskmr.io.sinks.base import Writer
 
 
@@ -138,7 +145,9 @@ class StagedSink(Sink):
         except (DaskmrError, MemoryError):
             raise
         except Exception as error:  # Each format and each store has exceptions of its own.
-            raise OutputError(f"cannot write {self.name}: {explain(error)}") from safe_cause(error)
+            raise OutputError(f"cannot write {self.name}: {describe_error(error)}") from safe_cause(
+                error
+            )
 
 
 def _identity(address: str) -> object:

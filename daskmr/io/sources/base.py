@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import unquote
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 
 _FOLDER_COLUMN = re.compile(r"([^=]+)=([^=]*)")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-Converters = Mapping[str, Callable[[str], Any]]
 
 
 class Reader(ABC):
@@ -234,36 +232,3 @@ class _WithColumns(Batch):
 
     def _lacked_by(self, present: list[str]) -> Iterator[tuple[str, Any]]:
         return ((name, value) for name, value in self._columns.items() if name not in present)
-
-
-def as_dicts(
-    names: Sequence[Any], rows: Iterable[Sequence[Any]], converters: Converters | None = None
-) -> list[dict[Any, Any]]:
-    """Return a dict for each row. A row of another length than ``names`` is a ``ValueError``.
-
-    A cell in a column that has a converter is converted, or is ``None`` if it is empty.
-    """
-    functions = [converters.get(name) if converters else None for name in names]
-    return _builder(tuple(f is not None for f in functions))(rows, names, functions)
-
-
-@lru_cache(maxsize=64)
-def _builder(converted: tuple[bool, ...]) -> Callable[..., list[dict[Any, Any]]]:
-    """Compile a function that builds each dict with a literal such as ``{n0: c0, n1: f1(c1)}``.
-
-    That is several times faster than ``dict(zip(names, row))``. The source holds only the numbers
-    of the columns: their names and converters are passed as arguments.
-    """
-
-    def each(template: str) -> str:
-        return "".join(template.format(column) for column in range(len(converted)))
-
-    items = "".join(
-        f"n{i}: f{i}(c{i}) if c{i} else None, " if convert else f"n{i}: c{i}, "
-        for i, convert in enumerate(converted)
-    )
-    build = f"lambda {each('n{}, ')}{each('f{}, ')}: [{{{items}}} for ({each('c{}, ')}) in rows]"
-    builder: Callable[..., list[dict[Any, Any]]] = eval(
-        f"lambda rows, names, functions: ({build})(*names, *functions)"
-    )
-    return builder

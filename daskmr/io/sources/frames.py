@@ -12,7 +12,7 @@ import pandas as pd
 from daskmr.core.records import BATCH_BYTES, Batch, Pair, Source, Split
 from daskmr.errors import InputError, shorten
 from daskmr.io.series import as_values
-from daskmr.io.sources.base import as_dicts
+from daskmr.io.sinks.columns import as_dicts
 
 _BYTES_PER_CELL = 12
 

@@ -113,11 +113,3 @@ class TextReader(Reader):
     def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
         for chunk in LineReader(piece, self.form, size):
             yield self.batch(piece.file.name, chunk, self.form)
-
-
-def __getattr__(name: str) -> Any:
-    if name != "read_text":
-        raise AttributeError(name)
-    from daskmr.io.formats.text import read_text
-
-    return read_text

@@ -19,7 +19,7 @@ from daskmr.io.files.lines import Chunk, LineFormat, unix_lines
 from daskmr.io.formats.csv.dialect import bad_quotes, parse
 from daskmr.io.formats.csv.layout import MAYBE_TITLE, Layout
 from daskmr.io.formats.csv.types import ColumnTypes, convert_one
-from daskmr.io.sources.base import Converters, as_dicts
+from daskmr.io.sinks.columns import Converters, as_dicts
 from daskmr.io.sources.text import LineBatch
 
 if TYPE_CHECKING:

@@ -17,15 +17,10 @@ import pyarrow.parquet as pq
 from daskmr.core.records import Batch
 from daskmr.errors import InputError
 from daskmr.io.files.pieces import Piece
-from daskmr.io.files.storage import explain
+from daskmr.io.files.storage import describe_error
 from daskmr.io.sinks.arrow_arrays import pandas_frame, plain_array, python_values
-from daskmr.io.sources.base import (
-    FileBatch,
-    as_dicts,
-    folder_columns,
-    missing_column,
-    with_columns,
-)
+from daskmr.io.sinks.columns import as_dicts
+from daskmr.io.sources.base import FileBatch, folder_columns, missing_column, with_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,7 +43,7 @@ def read_piece(piece: Piece, columns: Sequence[str] | None, size: int) -> Iterat
         try:
             yield from _batches(load, piece, columns, size)
         except pa.ArrowException as error:
-            problem = f"not a whole Parquet file: {explain(error)}"
+            problem = f"not a whole Parquet file: {describe_error(error)}"
             raise InputError(problem, place=file.name) from error
 
 

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from daskmr.io.formats.text import TextWriter as TextWriter

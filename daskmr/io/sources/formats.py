@@ -1,3 +1,0 @@
-"""Moved."""
-
-from daskmr.io.formats import read_files as read_files

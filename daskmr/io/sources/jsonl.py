@@ -1,3 +1,0 @@
-"""Moved."""
-
-from daskmr.io.formats.jsonl import read_jsonl as read_jsonl
