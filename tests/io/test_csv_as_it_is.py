@@ -167,3 +167,10 @@ def test_only_what_a_spreadsheet_would_evaluate_is_marked(files, capsys, where):
     assert cells == HARMLESS + [f"'{text}" for text in FORMULAS]
     [line] = stderr.splitlines()
     assert f"marked {len(FORMULAS)} CSV cells" in line
+
+
+def test_a_row_that_equals_a_skipped_line_is_a_title_only_above_a_header(files):
+    text = "site,north\n\nk,v\na,b\nsite,north\nc,d\nsite,north\n"
+    rows = [{"k": k, "v": v} for k, v in ("ab", ("site", "north"), "cd", ("site", "north"))]
+    assert read_every_way(files, text, skip_lines=1) == rows
+    assert read_every_way(files, text * 2, skip_lines=1) == rows * 2

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from daskmr.errors import shorten
 from daskmr.io.files.lines import Chunk, LineFormat, unix_lines
 from daskmr.io.formats.csv.dialect import bad_quotes, parse
-from daskmr.io.formats.csv.layout import MAYBE_TITLE, Layout
+from daskmr.io.formats.csv.layout import MAYBE_TITLE, Following, Layout
 from daskmr.io.formats.csv.types import ColumnTypes, convert_one
 from daskmr.io.sinks.columns import Converters, as_dicts
 from daskmr.io.sources.text import LineBatch
@@ -57,7 +57,13 @@ class CsvBatch(LineBatch):
     """Whole CSV records, which become dicts or an Arrow table on demand."""
 
     def __init__(
-        self, name: str, chunk: Chunk, form: LineFormat, layout: Layout, types: ColumnTypes
+        self,
+        name: str,
+        chunk: Chunk,
+        form: LineFormat,
+        layout: Layout,
+        types: ColumnTypes,
+        following: Following,
     ) -> None:
         super().__init__(name, chunk, form)
         self.layout = layout
@@ -66,7 +72,7 @@ class CsvBatch(LineBatch):
         self._converters = {name: fn for name, fn in converters.items() if name in layout.names}
         self._data = chunk.data
         if layout.header:
-            self._data = layout.header.blanked(chunk.data, self.place_of_line)
+            self._data = layout.header.blanked(chunk.data, following, self.place_of_line)
         self._joint: tuple[_JointTable, int] | None = None
 
     @staticmethod

@@ -8,7 +8,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count, takewhile
+from itertools import chain, count, islice, takewhile
 
 from daskmr.core.context import current
 from daskmr.core.metrics import HEADERS_KEPT, HEADERS_SKIPPED
@@ -17,6 +17,9 @@ from daskmr.io.files.lines import LineFormat
 from daskmr.io.files.listing import suffix_of
 from daskmr.io.formats.csv.dialect import Dialect, Row, bad_quotes, is_number, parse, rows_of
 from daskmr.io.sources.text import undecodable
+
+#: Gives the lines of the file that come after the chunk in hand.
+Following = Callable[[], Iterable[bytes]]
 
 MAYBE_TITLE = "; if those come from a title above the header, pass skip_lines="
 
@@ -273,7 +276,7 @@ class Header:
         lines = b"|".join([*map(re.escape, [self.row.raw, *self.above]), any_order])
         return re.compile(rb"[\r\n](%b)?(%b)(?![^\r\n])" % (BOM_UTF8, lines))
 
-    def blanked(self, data: bytes, place: Callable[[int], str]) -> bytes:
+    def blanked(self, data: bytes, following: Following, place: Callable[[int], str]) -> bytes:
         """Return the whole records ``data`` with a blank line in place of each repeated header.
 
         ``place`` names the line that is so many lines into ``data``.
@@ -288,7 +291,10 @@ class Header:
             if in_quotes or self.dialect.inside_after(line):
                 continue
             try:
-                is_repeat = line in self.above or self._is_repeat(line, bool(byte_order_mark))
+                if line in self.above:
+                    is_repeat = self._is_near(chain([data[match.end() - 1 :]], following()))
+                else:
+                    is_repeat = self._is_repeat(line, bool(byte_order_mark))
             except InputError as error:
                 error.place = place(len(data[:start].splitlines()))
                 raise
@@ -296,6 +302,12 @@ class Header:
                 parts += data[copied:start], _NOT_LINE_END.sub(b"", line)
                 copied = match.end() - 1
         return b"".join([*parts, data[copied:]])
+
+    def _is_near(self, chunks: Iterable[bytes]) -> bool:
+        """Tell whether the header is so near that the line before ``chunks`` is its title."""
+        rows = (row for data in chunks for row in rows_of(data, self.dialect))
+        names = sorted(self._names)
+        return any(sorted(_stripped(row)) == names for row in islice(rows, len(self.above)))
 
     def _is_repeat(self, line: bytes, starts_a_file: bool) -> bool:
         """Tell whether a line with the header's names is a header again, and count it if so."""

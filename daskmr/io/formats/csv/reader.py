@@ -151,10 +151,20 @@ class CsvReader(TextReader):
         for column in self.types.kinds:
             if column not in present:
                 raise missing_column(name, column, present, MAYBE_TITLE)
+        records = self._whole_records(piece, layout.dialect, chunks)
+        read_ahead: list[Chunk] = []
+
+        def following() -> Iterator[bytes]:
+            yield from (chunk.data for chunk in read_ahead)
+            for chunk in records:
+                read_ahead.append(chunk)
+                yield chunk.data
+            yield from (chunk.data for chunk in self._beyond(piece))
+
         last = b""
-        for chunk in self._whole_records(piece, layout.dialect, chunks):
+        while chunk := read_ahead.pop(0) if read_ahead else next(records, None):
             last = last if chunk.data.isspace() else chunk.data
-            yield CsvBatch(name, chunk, self.form, layout, self.types)
+            yield CsvBatch(name, chunk, self.form, layout, self.types, following)
         if _ends_in_totals(last, layout):
             later = (chunk.data.strip(layout.dialect.filler) for chunk in self._beyond(piece))
             current().metrics.tallies[TOTALS_KEPT] += not any(later)
