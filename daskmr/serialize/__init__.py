@@ -1,17 +1,21 @@
-"""Pickling of the user's code, data and exceptions, so that they mean the same in every process."""
+"""Making the user's code, data and exceptions mean the same in every process.
+
+Read ``code`` first, which pickles callbacks and records. ``settings`` makes a worker behave as the
+script would, and ``state`` notices callbacks that change what they have captured.
+"""
 
 from daskmr.serialize.code import (
     dump_code,
     dump_data,
     is_captured,
-    keep_identities,
     last_needs,
     load_code,
     may_hold_marker,
 )
 from daskmr.serialize.culprits import find_unpicklable
 from daskmr.serialize.exceptions import RemoteError, Unsent
-from daskmr.serialize.modules import Needs, imported_names, is_users
+from daskmr.serialize.inspection import Needs, imported_names, is_users
+from daskmr.serialize.markers import keep_identities
 
 __all__ = [
     "Needs",

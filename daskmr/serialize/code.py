@@ -24,29 +24,32 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import starmap
 from typing import Any
 
 import cloudpickle
 
-from daskmr.serialize.markers import Markers, Unpickler, is_marker, keep_nan, nan_token
-from daskmr.serialize.modules import Needs, imported_names, is_importable, is_users, variables
+from daskmr.serialize import markers
+from daskmr.serialize.inspection import (
+    DISPATCHER,
+    CachedFunction,
+    Needs,
+    is_importable,
+    is_users,
+    is_users_definition,
+    module_data,
+)
 
-_CachedFunction = type(functools.cache(len))
-_DISPATCHER = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 _LOCAL = frozenset({"__builtins__", "__loader__", "__spec__"})
 _THIS_PROCESS = os.urandom(12)
-#: A captured list or dict that is longer than this is not searched for markers.
-_MOST_MARKERS = 1000
 _RANDOM_MODULES = {"Random": "random", "RandomState": "numpy.random"}
 
 _by_value_lock = threading.RLock()
+#: The token of each class that has travelled, and which of those are originals and which copies.
 _tokens: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
 _originals: weakref.WeakValueDictionary[bytes, type] = weakref.WeakValueDictionary()
 _copies: weakref.WeakSet[type] = weakref.WeakSet()
-_script_markers = Markers()
 
 #: Makes the copy of a function that has ``functools.cache``, from the plain function, the cache's
 #: parameters and a number that stands for the original.
@@ -54,29 +57,23 @@ CacheMaker = Callable[[Callable[..., Any], dict[str, Any], int], Any]
 
 
 class _Met(threading.local):
-    """What this thread has learnt about classes since it last shipped or loaded code."""
+    """What this thread knows about the job whose code it last pickled or loaded."""
+
+    needs = Needs(set(), set())
+    make_cache: CacheMaker | None = None
+    #: Whether that code holds or names a NaN.
+    has_nan = False
 
     def __init__(self) -> None:
-        self.classes: dict[bytes, type] = {}
-        self.definitions: dict[type, bytes] = {}
-        self.markers = Markers()
-        self.make_cache: CacheMaker | None = None
-        self.needs = Needs(set(), set())
-        #: Whether the code of the job in hand holds or names a NaN.
-        self.has_nan = False
+        self.forget()
 
     def forget(self) -> None:
-        self.classes.clear()
-        self.definitions.clear()
-        self.markers = Markers()
+        self.classes: dict[bytes, type] = {}
+        self.definitions: dict[type, bytes] = {}
+        self.markers = markers.Markers()
 
 
 _met = _Met()
-
-
-def _defined_by_user(obj: Any) -> bool:
-    name = getattr(obj, "__module__", None)
-    return name == "__main__" or name not in sys.modules or is_users(sys.modules[name])
 
 
 def _spelling(obj: Any) -> bytes:
@@ -101,7 +98,7 @@ def _token(cls: type) -> bytes:
     return _tokens[cls]
 
 
-class _Call:
+class Call:
     """Unpickles as ``fn(*arguments)``."""
 
     def __init__(self, fn: Callable[..., Any], *arguments: Any) -> None:
@@ -111,13 +108,13 @@ class _Call:
         return self._recipe
 
 
-class _Namespace(_Call):
+class _Namespace(Call):
     """Stands for a module's dict, so that its copy and its functions' globals are one thing."""
 
     def __init__(self, module: types.ModuleType) -> None:
         self._members = members = vars(module)
         names = members.keys() & {"__name__", "__package__", "__path__", "__file__"}
-        self._empty = _Call(_new_module, {name: members[name] for name in sorted(names)})
+        self._empty = Call(_new_module, {name: members[name] for name in sorted(names)})
         super().__init__(vars, self._empty)
 
     def whole(self) -> tuple[Any, ...]:
@@ -174,10 +171,10 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.registered: list[types.ModuleType] = []
         self.needs = Needs(set(), set())
         if _met.has_nan:
-            self.persistent_id = nan_token
+            self.persistent_id = markers.nan_id
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type | types.FunctionType | _CachedFunction) and _defined_by_user(obj):
+        if isinstance(obj, type | types.FunctionType | CachedFunction) and is_users_definition(obj):
             return self._reduce_definition(obj)
         if token := _token_of_marker(obj):
             self.markers[token] = obj
@@ -206,9 +203,9 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._carry(sys.modules.get(obj.__module__))
         if obj.__module__ in self.needs.modules and _named(_spelling(obj)) is obj:
             reduced: Any = NotImplemented
-        elif isinstance(obj, _CachedFunction):
+        elif isinstance(obj, CachedFunction):
             return _cached, (obj.__wrapped__, obj.cache_parameters(), id(obj))
-        elif getattr(obj, "__code__", None) is _DISPATCHER:
+        elif getattr(obj, "__code__", None) is DISPATCHER:
             return _dispatcher, (dict(obj.registry),)
         else:
             reduced = super().reducer_override(obj)
@@ -243,6 +240,19 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         namespace = self.globals_ref.setdefault(id(vars(module)), _Namespace(module))
         return namespace if isinstance(namespace, _Namespace) else None
 
+    def data_of_modules(self) -> list[tuple[str, str, Any]]:
+        """Return the variables of the modules that the pickle names, where they can be pickled."""
+        data = []
+        for module, name, value in module_data(self.needs.imported()):
+            if type(value) is object and (token := _token_of_marker(value)):
+                # A copy could not stand in for a marker, so the module's own is named.
+                self.markers[token] = Call(pkgutil.resolve_name, f"{module}:{name}")
+                self.needs.modules.add(module)
+            elif type(value) is not object and _can_pickle(value):
+                data.append((module, name, value))
+                self.needs.modules.add(module)
+        return data
+
 
 def _pickle_code(obj: Any, by_value: bool, data: bool = False) -> bytes:
     """Pickle ``obj``, its classes and, if asked, the ``data`` of the modules that it names."""
@@ -251,20 +261,8 @@ def _pickle_code(obj: Any, by_value: bool, data: bool = False) -> bytes:
     with _by_value_lock:
         try:
             pickler.dump(obj)
-            needs, settings = pickler.needs, []
-            if data:
-                names = needs.modules.union(*starmap(imported_names, needs.functions))
-                for module, name, value in variables(names):
-                    if type(value) is not object:
-                        settings += [(module, name, value)] if _can_pickle(value) else []
-                    elif token := _token_of_marker(value):
-                        # A copy could not stand in for a marker, so the module's own is named.
-                        pickler.markers[token] = _Call(pkgutil.resolve_name, f"{module}:{name}")
-                        needs.modules.add(module)
-                needs.modules.update(module for module, _, _ in settings)
-            pickler.dump((_THIS_PROCESS, settings))
-            pickler.dump(dict(pickler.markers))
-            pickler.dump(dict(pickler.classes))
+            pickler.dump((_THIS_PROCESS, pickler.data_of_modules() if data else []))
+            pickler.dump((dict(pickler.markers), dict(pickler.classes)))
         finally:
             for carried in pickler.registered:
                 cloudpickle.unregister_pickle_by_value(carried)
@@ -284,23 +282,22 @@ def pickle_definitions(obj: Any, data: bool = False) -> bytes:
     """Pickle ``obj`` with the user's modules by value, or else by name."""
     with suppress(Exception):
         code = _pickle_code(obj, by_value=True)
-        imported = set().union(*starmap(imported_names, _met.needs.functions))
-        if not data or not any(map(is_importable, imported)):
+        if not data or not any(map(is_importable, _met.needs.imported())):
             return code
     return _pickle_code(obj, by_value=False, data=data)
 
 
 def load_definitions(data: bytes) -> Any:
     """Undo ``pickle_definitions``, and forget nothing about the job in hand."""
-    unpickler = Unpickler(io.BytesIO(data))
+    unpickler = markers.Unpickler(io.BytesIO(data))
     obj = unpickler.load()
-    origin, settings = unpickler.load()
-    for module, name, value in settings if origin != _THIS_PROCESS else ():
+    origin, variables = unpickler.load()
+    for module, name, value in variables if origin != _THIS_PROCESS else ():
         setattr(importlib.import_module(module), name, value)
-    for token, marker in unpickler.load().items():
-        if token not in _met.markers.by_token:
-            _met.markers.add(marker, token)
-    for token, cls in unpickler.load().items():
+    captured, classes = unpickler.load()
+    for token, marker in captured.items():
+        _met.markers.add(marker, token)
+    for token, cls in classes.items():
         _met.classes[token] = cls
         _tokens[cls] = token
     return obj
@@ -328,22 +325,6 @@ def load_code(data: bytes, make_cache: CacheMaker | None = None) -> Any:
         _met.make_cache = None
 
 
-def keep_identities(values: Iterable[Any]) -> bool:
-    """Have the markers among ``values`` stay themselves. Tell whether any of them is a NaN."""
-    has_nan = False
-    for value in values:
-        held = value.values() if type(value) is dict else value
-        is_table = type(value) in (dict, list, tuple, set, frozenset) and len(held) <= _MOST_MARKERS
-        for item in held if is_table else [value]:
-            if type(item) is float and item != item:
-                keep_nan(item)
-                has_nan = True
-            # In a table, an object with attributes is more likely to be a record than a marker.
-            elif type(item) is object or (not is_table and is_marker(item)):
-                _script_markers.add(item)
-    return has_nan
-
-
 @contextmanager
 def keeping_nans(has_nan: bool) -> Iterator[None]:
     """In the driver: say whether the job that runs in the block has a NaN in its code."""
@@ -356,11 +337,12 @@ def keeping_nans(has_nan: bool) -> Iterator[None]:
 
 def may_hold_marker(pickled: bytes) -> bool:
     """Tell whether a pickle has a float that may be one of the job's own NaNs."""
+    # These are the opcode of a float, and the first bytes of a NaN of either sign.
     return _met.has_nan and (b"G\x7f\xf8" in pickled or b"G\xff\xf8" in pickled)
 
 
 def _token_of_marker(obj: object) -> bytes | None:
-    return _met.markers.token_of(obj) or _script_markers.token_of(obj)
+    return _met.markers.token_of(obj) or markers.originals.token_of(obj)
 
 
 def is_captured(obj: object) -> bool:
@@ -369,14 +351,12 @@ def is_captured(obj: object) -> bool:
 
 
 def _marker_for(token: bytes, cls: type, attributes: dict[str, Any]) -> object:
-    for markers in _met.markers, _script_markers:
-        if token in markers.by_token:
-            return markers.by_token[token]
-    # This stage does not capture it, but a later one may.
+    if token in markers.originals.by_token and token not in _met.markers.by_token:
+        return markers.originals.by_token[token]
+    # If this stage does not capture it, a later one may, so even a copy keeps the token.
     marker: object = object.__new__(cls)
     getattr(marker, "__dict__", {}).update(attributes)
-    _met.markers.add(marker, token)
-    return marker
+    return _met.markers.add(marker, token)
 
 
 def _class_for(token: bytes, definition: bytes) -> type:
@@ -388,14 +368,14 @@ def _class_for(token: bytes, definition: bytes) -> type:
 
 class _DataPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type) and (obj in _tokens or _defined_by_user(obj)):
+        if isinstance(obj, type) and (obj in _tokens or is_users_definition(obj)):
             if obj not in _met.definitions:
                 _met.definitions[obj] = pickle_definitions(obj)
             return _class_for, (_token(obj), _met.definitions[obj])
         if obj is os.environ:
             return getattr, (os, "environ")
         if token := _token_of_marker(obj):
-            return _marker_for, (token, type(obj), getattr(obj, "__dict__", {}))
+            return _marker_for, (token, type(obj), markers.attributes(obj))
         return super().reducer_override(obj)
 
 
@@ -406,10 +386,10 @@ def dump_data(obj: Any) -> bytes:
     if not may_hold_marker(data := file.getvalue()):
         return data
     pickler = _DataPickler(file := io.BytesIO(), protocol=5)
-    pickler.persistent_id = nan_token
+    pickler.persistent_id = markers.nan_id
     pickler.dump(obj)
-    return pickle.dumps(_Call(_load_with_nans, file.getvalue()))
+    return pickle.dumps(Call(_load_with_nans, file.getvalue()))
 
 
 def _load_with_nans(data: bytes) -> Any:
-    return Unpickler(io.BytesIO(data)).load()
+    return markers.Unpickler(io.BytesIO(data)).load()

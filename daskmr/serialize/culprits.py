@@ -10,10 +10,14 @@ from typing import Any
 
 from daskmr.errors import shorten
 from daskmr.serialize.code import pickle_definitions
+from daskmr.serialize.inspection import codes_in
 
 
 def _members(obj: Any) -> Iterator[tuple[str, Any]]:
-    """Yield what ``obj`` drags into a pickle, each with the text that extends a path to it."""
+    """Yield what ``obj`` drags into a pickle, each with the text that extends a path to it.
+
+    Text that starts with a space is a variable's name, which starts the path anew.
+    """
     if isinstance(obj, types.MethodType):
         yield " self", obj.__self__
         yield "", obj.__func__
@@ -21,12 +25,8 @@ def _members(obj: Any) -> Iterator[tuple[str, Any]]:
         for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or ()):
             with suppress(ValueError):
                 yield f" {name}", cell.cell_contents
-        codes = [obj.__code__]
-        for code in codes:
-            codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
-            yield from (
-                (f" {n}", obj.__globals__[n]) for n in code.co_names if n in obj.__globals__
-            )
+        names = (name for code in codes_in(obj.__code__) for name in code.co_names)
+        yield from ((f" {n}", obj.__globals__[n]) for n in names if n in obj.__globals__)
         yield from ((" a default argument", value) for value in obj.__defaults__ or ())
     elif isinstance(obj, functools.partial):
         yield from (("", obj.func), (" args", obj.args), (" keywords", obj.keywords))

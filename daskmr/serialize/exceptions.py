@@ -1,15 +1,17 @@
-"""Bringing a failure, with its record and its cause, from a worker to the driver."""
+"""Bringing a failure, with its record, its cause and their tracebacks, to the driver."""
 
 from __future__ import annotations
 
+import ast
 import pickle
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from types import FunctionType, TracebackType
 from typing import Any
 
 from daskmr.errors import DaskmrError, JobError, shorten
-from daskmr.serialize.code import dump_data
-from daskmr.serialize.tracebacks import Frame, as_traceback, frames_of
+from daskmr.serialize.code import Call, dump_data
 
 _MAX_RECORD_BYTES = 32 * 2**20
 
@@ -21,68 +23,93 @@ class Unsent(str):
         return str(self)
 
 
-def _sendable(obj: Any) -> bytes | None:
+def _sendable(obj: Any) -> Call | None:
+    """Return what unpickles as ``obj``, if that works and is not too large."""
     with suppress(Exception):
-        data = dump_data(obj)
-        pickle.loads(data)
+        pickle.loads(data := dump_data(obj))
         if len(data) <= _MAX_RECORD_BYTES:
-            return data
+            return Call(pickle.loads, data)
     return None
 
 
-def _save_exception(error: BaseException) -> tuple[Any, ...]:
-    # The second form serves exceptions whose constructor does not take back their own `args`.
+def _saved_traceback(calls: TracebackType | None) -> list[tuple[Any, ...]]:
+    """Return the arguments of ``_frame`` for each frame of a traceback, outermost first.
+
+    tblib does this too, but loses the columns, so that Python underlines the wrong part of a line.
+    """
+    frames = []
+    for (frame, _), at in zip(traceback.walk_tb(calls), traceback.extract_tb(calls)):
+        code, line = frame.f_code, at.lineno or 1
+        span = {"lineno": line, "end_lineno": at.end_lineno or line}
+        span |= {"col_offset": at.colno or 0, "end_col_offset": at.end_colno or 0}
+        frames.append((code.co_filename, code.co_name, code.co_firstlineno, span))
+    return frames
+
+
+def _frame(file: str, function: str, first_line: int, span: dict[str, int]) -> Any:
+    """Return a traceback of one frame, made by a function that fails at that very ``span``."""
+    tree = ast.parse("def stand_in(): raise LookupError")
+    definition, *inside = ast.walk(tree.body[0])
+    vars(definition).update(lineno=first_line, end_lineno=first_line)
+    for node in inside:
+        vars(node).update(span)
+    code = compile(tree, file, "exec").co_consts[0]
+    try:
+        FunctionType(code.replace(co_name=function, co_qualname=function), {})()
+    except LookupError as error:
+        return error.__traceback__ and error.__traceback__.tb_next
+
+
+def _saved_exception(error: BaseException | None) -> Call | None:
+    if error is None:
+        return None
+    # The later forms serve exceptions whose constructor does not take back their own `args`.
     body = (
         _sendable(error)
-        or _sendable((type(error), error.args, vars(error)))
-        or _sendable((type(error), (str(error),), {}))
-        or dump_data(RuntimeError(f"{type(error).__name__}: {error}"))
+        or _sendable(Call(_new_exception, type(error), error.args, vars(error)))
+        or _sendable(Call(_new_exception, type(error), (str(error),), {}))
+        or Call(RuntimeError, f"{type(error).__name__}: {error}")
     )
-    frames = frames_of(error.__traceback__)
-    return body, frames, error.__cause__ and _save_exception(error.__cause__)
+    frames = _saved_traceback(error.__traceback__)
+    return Call(_chained, body, _saved_exception(error.__cause__), frames)
 
 
-def _restore_exception(body: bytes, frames: list[Frame], cause: Any) -> BaseException:
-    error = pickle.loads(body)
-    if isinstance(error, tuple):
-        cls, args, state = error
-        error = cls.__new__(cls)
-        error.args = args
-        vars(error).update(state)
-    assert isinstance(error, BaseException)
-    if cause:
-        error.__cause__ = _restore_exception(*cause)
-    return error.with_traceback(as_traceback(frames))
-
-
-def _save_error(error: JobError) -> tuple[Any, ...]:
-    """Reduce ``error`` to plain data, keeping its record and its cause where they can be sent."""
-    state = {**vars(error), "callback": None, "arguments": None}
-    arguments = error.arguments and [
-        _sendable(part) or dump_data(Unsent(shorten(part))) for part in error.arguments
-    ]
-    return type(error), state, arguments, error.__cause__ and _save_exception(error.__cause__)
-
-
-def _restore_error(
-    cls: type[JobError], state: dict[str, Any], arguments: list[bytes] | None, cause: Any
-) -> JobError:
-    """Rebuild what ``_save_error`` reduced."""
-    error = cls(state["problem"])
+def _new_exception(cls: Any, args: tuple[Any, ...], state: dict[str, Any]) -> Any:
+    error = cls.__new__(cls)
+    error.args = args
     vars(error).update(state)
-    if arguments:
-        error.arguments = pickle.loads(arguments[0]), pickle.loads(arguments[1])
-    if cause:
-        error.__cause__ = _restore_exception(*cause)
+    return error
+
+
+def _chained(error: BaseException, cause: BaseException | None, frames: list[Any]) -> BaseException:
+    if cause is not None:
+        error.__cause__ = cause
+    error.__traceback__ = None
+    for frame in reversed(frames):
+        outer = _frame(*frame)
+        outer.tb_next, error.__traceback__ = error.__traceback__, outer
     return error
 
 
 class RemoteError(Exception):
     """Takes a ``DaskmrError`` through a library that would rewrite its cause or its traceback."""
 
+    @classmethod
+    def of(cls, error: DaskmrError) -> RemoteError:
+        """Wrap ``error``, keeping its record and its cause where they can be sent."""
+        # Dask registers its own way to pickle every exception, so none is pickled as it is.
+        if not isinstance(error, JobError):
+            return cls(pickle.dumps(Call(_new_exception, type(error), error.args, vars(error))))
+        arguments = error.arguments and tuple(
+            _sendable(part) or Unsent(shorten(part)) for part in error.arguments
+        )
+        state = vars(error) | {"callback": None, "arguments": arguments}
+        bare = Call(_new_exception, type(error), (error.problem,), state)
+        return cls(pickle.dumps(Call(_chained, bare, _saved_exception(error.__cause__), [])))
+
     def open(self) -> DaskmrError:
-        restore, arguments, *_ = pickle.loads(self.args[0])
-        error: DaskmrError = restore(*arguments)
+        """Return the error that was wrapped."""
+        error: DaskmrError = pickle.loads(self.args[0])
         return error
 
     @classmethod
@@ -92,13 +119,11 @@ class RemoteError(Exception):
         try:
             yield
         except DaskmrError as error:
-            # Dask registers its own way to pickle every exception, which would be used instead.
-            located = isinstance(error, JobError) and (_restore_error, _save_error(error))
-            carried = cls(pickle.dumps(located or error.__reduce__()))
+            wrapped = cls.of(error)
             try:
-                raise carried from None
+                raise wrapped from None
             finally:
-                carried.__context__ = None
+                wrapped.__context__ = None
 
     def __str__(self) -> str:
         return "the job failed; its driver has the error"

@@ -15,80 +15,87 @@ import pickle
 import pkgutil
 import struct
 import sys
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 from daskmr.core.records import ATOMS
+from daskmr.serialize.inspection import is_written_in_c
+
+#: A captured list or dict that is longer than this is not searched for markers.
+_LONGEST_TABLE = 1000
 
 
-class _Known(NamedTuple):
-    marker: object
-    token: bytes
-    attributes: dict[str, Any]
-
-
-def _attributes(obj: object) -> dict[str, Any]:
+def attributes(obj: object) -> dict[str, Any]:
+    """Return all that a marker holds."""
     return dict(getattr(obj, "__dict__", ()))
 
 
-def is_marker(obj: object) -> bool:
+def _is_marker(obj: object) -> bool:
     """Tell whether ``obj`` is compared by identity, and holds no more than a name or the like."""
     kind = type(obj)
-    is_plain = kind.__eq__ is object.__eq__ and kind.__reduce_ex__ is object.__reduce_ex__
-    if not is_plain or kind.__reduce__ is not object.__reduce__ or callable(obj):
+    methods = "__eq__", "__reduce__", "__reduce_ex__"
+    if callable(obj) or any(getattr(kind, name) is not getattr(object, name) for name in methods):
         return False
-    # Only a class that is written in C is immutable. Its objects may hold anything, as may slots.
-    immutable, bases = 1 << 8, kind.__mro__[:-1]
-    if any(base.__flags__ & immutable or vars(base).get("__slots__") for base in bases):
+    if is_written_in_c(kind) or any(vars(base).get("__slots__") for base in kind.__mro__):
         return False
-    return ATOMS.issuperset(map(type, _attributes(obj).values()))
+    return ATOMS.issuperset(map(type, attributes(obj).values()))
 
 
 class Markers:
     """Some markers and their tokens."""
 
     def __init__(self) -> None:
-        self._by_id: dict[int, _Known] = {}
         self.by_token: dict[bytes, object] = {}
+        #: By its id: the token of each marker, and the attributes that it had when it got that.
+        self._by_id: dict[int, tuple[bytes, dict[str, Any]]] = {}
 
-    def add(self, marker: object, token: bytes | None = None) -> None:
-        """Give ``marker`` that token, or a new one if it has none."""
+    def add(self, marker: object, token: bytes | None = None) -> object:
+        """Give ``marker`` that token, or else a new one. Return the first object to have had it."""
         token = token or self.token_of(marker) or os.urandom(12)
-        self._by_id[id(marker)] = _Known(marker, token, _attributes(marker))
-        self.by_token[token] = marker
+        if self.by_token.setdefault(token, marker) is marker:
+            self._by_id[id(marker)] = token, attributes(marker)
+        return self.by_token[token]
 
     def token_of(self, obj: object) -> bytes | None:
         """Return the token of ``obj``, unless it has none or has been changed like a record."""
         known = self._by_id.get(id(obj))
-        return known.token if known and known.attributes == _attributes(obj) else None
+        return known[0] if known and known[1] == attributes(obj) else None
 
 
-#: The NaNs that callbacks have captured, by their tokens, and those tokens by the NaNs' ids.
-_nans: dict[bytes, float] = {}
-_nan_tokens: dict[int, bytes] = {}
+#: The script's own markers. A NaN cannot change, so all the tasks of a worker share theirs here.
+originals = Markers()
 
 
-def keep_nan(nan: float, token: bytes | None = None) -> float:
-    """Return the one NaN that has ``token``. A new token starts with the bytes of its NaN."""
-    token = token or _nan_tokens.get(id(nan)) or struct.pack(">d", nan) + os.urandom(12)
-    nan = _nans.setdefault(token, nan)
-    _nan_tokens[id(nan)] = token
-    return nan
+def keep_identities(values: Iterable[Any]) -> bool:
+    """Have the markers among ``values`` stay themselves. Tell whether any of them is a NaN."""
+    has_nan = False
+    for value in values:
+        held = value.values() if type(value) is dict else value
+        is_table = type(value) in (dict, list, tuple, set) and len(held) <= _LONGEST_TABLE
+        for item in held if is_table else [value]:
+            is_nan = type(item) is float and item != item
+            has_nan |= is_nan
+            # In a table, an object with attributes is more likely to be a record than a marker.
+            if is_nan or type(item) is object or (not is_table and _is_marker(item)):
+                originals.add(item)
+    return has_nan
 
 
-def nan_token(obj: object) -> str | bytes | None:
-    """Return the name of a library's NaN or the token of a captured one, as a persistent id."""
+def nan_id(obj: object) -> str | tuple[bytes, bytes] | None:
+    """Return a NaN's persistent id: its name in a library, or else its bytes and its token."""
     if type(obj) is not float or obj == obj:
         return None
     for library in "math", "cmath", "numpy":
         if obj is getattr(sys.modules.get(library), "nan", None):
             return f"{library}:nan"
-    return _nan_tokens.get(id(obj))
+    token = originals.token_of(obj)
+    return (struct.pack(">d", obj), token) if token else None
 
 
 class Unpickler(pickle.Unpickler):
-    """Reads what was pickled with ``nan_token``."""
+    """Reads what was pickled with ``nan_id``."""
 
-    def persistent_load(self, token: str | bytes) -> Any:
-        if isinstance(token, str):
-            return pkgutil.resolve_name(token)
-        return keep_nan(*struct.unpack_from(">d", token), token)
+    def persistent_load(self, pid: Any) -> Any:
+        if isinstance(pid, str):
+            return pkgutil.resolve_name(pid)
+        return originals.add(struct.unpack(">d", pid[0])[0], pid[1])

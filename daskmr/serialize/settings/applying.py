@@ -2,6 +2,10 @@
 
 Most settings belong to the whole process. So on a worker with several threads, the tasks of one run
 work side by side, and those of different runs take turns.
+
+The user's modules belong to one run. They stay imported between its tasks, and no other run sees
+them. Each import is watched, since it may change settings, or bring in a library whose settings are
+waiting for it.
 """
 
 from __future__ import annotations
@@ -9,19 +13,22 @@ from __future__ import annotations
 import importlib
 import sys
 import threading
+import types
 from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
+from typing import Any
 
-from daskmr.serialize import is_users
 from daskmr.serialize.code import load_definitions
-from daskmr.serialize.settings import environment, loggers, patches, table, warning_filters
-from daskmr.serialize.settings.imports import Imports
+from daskmr.serialize.inspection import is_users, is_users_spec
+from daskmr.serialize.settings import environment, table
 from daskmr.serialize.settings.messages import Outbox
-from daskmr.serialize.settings.modules import Module
+from daskmr.serialize.settings.modules import Loader, Module
 from daskmr.serialize.settings.script import THIS_PROCESS, Script
-from daskmr.serialize.settings.table import PER_PROCESS, PER_THREAD, TABLE, Values
-from daskmr.serialize.settings.threads import this_thread
+from daskmr.serialize.settings.table import MODULES, PER_PROCESS, PER_THREAD, TABLE, Values
+from daskmr.serialize.settings.threads import Import, is_the_workers_own, replaced, this_thread
 
 #: A worker remembers the latest run of this many drivers, with the modules that it has imported.
 _DRIVERS = 2
@@ -52,6 +59,113 @@ def _applied(names: list[str], values: Values, exactly: bool = False) -> Iterato
         write(_defaults | before, True)
 
 
+class _Imports:
+    """The user's modules of one run."""
+
+    def __init__(
+        self, script: Script, watch: Callable[[str, bool], AbstractContextManager[None]]
+    ) -> None:
+        self._script = script
+        self._watch = watch
+        self._brought: dict[str, Module] = {}
+        #: The names that the run has claimed, with their modules while it is not running.
+        self._own: dict[str, types.ModuleType | None] = {}
+        #: What the worker itself had under those names.
+        self._hidden: dict[str, types.ModuleType] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Put the run's modules in ``sys.modules`` for the block."""
+        if _finder not in sys.meta_path:
+            # It stays, since another thread may be going through the list.
+            sys.meta_path.insert(0, _finder)
+        for name, module in self._own.items():
+            self._claim(name)
+            if module is not None:
+                sys.modules[name] = module
+        _finder.imports = self
+        try:
+            yield
+        finally:
+            _finder.imports = None
+            self._own = {name: sys.modules.pop(name, None) for name in list(self._own)}
+            sys.modules.update(self._hidden)
+            self._hidden.clear()
+
+    def bring(self, modules: dict[str, Module]) -> None:
+        """While active: take in the modules that came with a stage."""
+        for name in modules.keys() - self._own.keys():
+            self._claim(name)
+            self._own[name] = None
+        self._brought |= modules
+
+    def _claim(self, name: str) -> None:
+        if name in sys.modules:
+            self._hidden[name] = sys.modules.pop(name)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
+        """Find a module as Python would, and arrange to watch it run."""
+        spec: Any
+        if name in self._brought:
+            spec = Loader(self._brought[name], self._script.optimize).spec(name, path)
+        else:
+            others = (finder for finder in sys.meta_path if finder is not _finder)
+            specs = (finder.find_spec(name, path, target) for finder in others)
+            spec = next(filter(None, specs), None)
+            if spec is not None and self._script.local:
+                self._note(spec)
+        is_users = name in self._own
+        # What a library imports in turn is part of its own import.
+        in_library = this_thread.importing and this_thread.importing.is_of_library
+        is_watched = is_users or name in MODULES or not in_library
+        if is_watched and spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Watched(spec.loader, partial(self._watch, name, is_users))
+        return spec  # type: ignore[no-any-return]
+
+    def _note(self, spec: ModuleSpec) -> None:
+        """Claim a module that a local worker has found on its disk, if it is the user's."""
+        top = spec.name.partition(".")[0]
+        if isinstance(spec.loader, ExtensionFileLoader):
+            # Compiled code cannot be imported twice, so its whole package stays with the worker.
+            for name in list(self._own) if top in self._own else ():
+                if name.partition(".")[0] == top and name not in self._brought:
+                    del self._own[name]
+        elif (
+            is_users_spec(spec) and spec.name not in sys.modules and top in (spec.name, *self._own)
+        ):
+            self._own.setdefault(spec.name)
+
+
+class _Watched:
+    """A loader that runs its module within a context manager, and then steps aside."""
+
+    def __init__(self, loader: Any, watch: Callable[[], AbstractContextManager[None]]) -> None:
+        self._loader = loader
+        self._watch = watch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        if getattr(module.__spec__, "loader", None) is self:
+            module.__loader__ = module.__spec__.loader = self._loader
+        with self._watch():
+            self._loader.exec_module(module)
+
+
+class _Finder:
+    """Passes the imports of a task to its run."""
+
+    imports: _Imports | None = None
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        imports = None if is_the_workers_own() else self.imports
+        return imports and imports.find_spec(name, path, target)
+
+
+_finder = _Finder()
+
+
 class _Run:
     """What a worker keeps between the tasks of one run."""
 
@@ -59,7 +173,7 @@ class _Run:
         self.name = script.run
         self.values: Values
         self.values, self._imported = load_definitions(script.packed)
-        self.imports = Imports(script.local, script.optimize, self._importing)
+        self.imports = _Imports(script, self._importing)
         self.outbox = Outbox()
         importlib.invalidate_caches()
 
@@ -79,11 +193,15 @@ class _Run:
             from daskmr.serialize.settings.hashing import hashing_with
 
             stack.enter_context(hashing_with(script.hash_key))
-        stack.enter_context(self.outbox.open(script.connect and script.connect()))
-        stack.enter_context(loggers.forwarding())
-        stack.enter_context(warning_filters.forwarding())
+        self.outbox.open(script.connect and script.connect(), stack)
         stack.enter_context(self.imports.active())
-        patches.apply(script.patched or {}, stack)
+        for (library, name), pickled in script.patches.items():
+            module = importlib.import_module(library)
+            original, (arguments, keywords) = getattr(module, name), load_definitions(pickled)
+            # If it is a partial here too, the library itself has made it.
+            if type(original) is not partial:
+                patched = partial(original, *arguments, **keywords)
+                stack.enter_context(replaced(module, name, patched))
 
     @contextmanager
     def _importing(self, module: str, is_users: bool) -> Iterator[None]:
@@ -94,15 +212,10 @@ class _Run:
         is_inert = not is_users and (top == "daskmr" or top in sys.stdlib_module_names)
         before = {} if is_inert else table.read()
         absent = [name for name, setting in TABLE.items() if setting.module not in sys.modules]
-        outer = this_thread.in_library, this_thread.repeating_import
-        this_thread.imports += 1
-        this_thread.in_library = not is_users and (this_thread.in_library or not is_inert)
-        this_thread.repeating_import = is_repeat
-        try:
+        in_library = bool(this_thread.importing and this_thread.importing.is_of_library)
+        this_import = Import(not is_users and (in_library or not is_inert), is_repeat)
+        with replaced(this_thread, "importing", this_import):
             yield
-        finally:
-            this_thread.in_library, this_thread.repeating_import = outer
-            this_thread.imports -= 1
         arrived = table.read(name for name, setting in TABLE.items() if setting.module == module)
         _defaults.update(arrived)
         table.write(_only(list(arrived), self.values))
@@ -141,15 +254,14 @@ class _Turns:
 
     def enter(self, script: Script, modules: dict[str, Module]) -> _Run:
         """Wait until a task of ``script`` may run, and have the process ready for it."""
+
+        def is_my_turn() -> bool:
+            return self._queue[0] is me and (not self.active or self.active.name == script.run)
+
         with self._changed:
             self._queue.append(me := object())
             try:
-                self._changed.wait_for(
-                    lambda: (
-                        self._queue[0] is me
-                        and (self.active is None or self.active.name == script.run)
-                    )
-                )
+                self._changed.wait_for(is_my_turn)
                 run = self.active = self.active or self._activated(script)
                 run.imports.bring(modules)
                 self._tasks += 1
@@ -196,8 +308,7 @@ def as_in(script: Script, modules: dict[str, Module] | None = None) -> Iterator[
             yield
         return
     with ExitStack() as stack:
-        stack.callback(setattr, this_thread, "tasks", this_thread.tasks)
-        this_thread.tasks += 1
+        stack.enter_context(replaced(this_thread, "in_task", True))
         run = _turns.enter(script, modules or {})
         stack.callback(_turns.leave)
         stack.callback(run.outbox.flush)

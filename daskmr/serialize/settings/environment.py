@@ -14,13 +14,13 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Set
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import ClassVar, NamedTuple
 
 from daskmr.core.context import NeedsOneProcess
 from daskmr.errors import ClusterError
-from daskmr.serialize.modules import is_installed
-from daskmr.serialize.settings.threads import this_thread
+from daskmr.serialize.inspection import is_installed
+from daskmr.serialize.settings.threads import replaced, this_thread
 
 _READERS = frozenset({"environ", "getenv"})
 #: The modules through which a read of ``os.environ`` passes.
@@ -85,6 +85,7 @@ class Environment(NamedTuple):
 
 
 def _as_pickled(name: str) -> bytes:
+    """Return the bytes of a short string in a pickle."""
     data = os.fsencode(name)
     return b"\x8c" + bytes([min(len(data), 255)]) + data
 
@@ -98,15 +99,12 @@ def _user_is_asking() -> bool:
     return not is_installed(frame.f_code.co_filename)
 
 
-_Plain = type(os.environ)
-
-
 #: A variable's name, and what the user's code did: "read", "write", or "default" and the value
 #: that it gave to ``setdefault``.
 Access = tuple[str, ...]
 
 
-class _Watched(_Plain):  # type: ignore[misc, valid-type]
+class _Watched(type(os.environ)):  # type: ignore[misc]
     """The class of ``os.environ`` during a task. Libraries read the worker's own variables."""
 
     refusals: ClassVar[dict[str, str]] = {}
@@ -155,25 +153,20 @@ class _Watched(_Plain):  # type: ignore[misc, valid-type]
 
     def _note(self, *access: str) -> None:
         # What a module does as it is imported is the same on every worker.
-        if not this_thread.imports:
+        if not this_thread.importing:
             self.accesses.add(access)
 
 
-@contextmanager
-def watched(environment: Environment | None) -> Iterator[None]:
+def watched(environment: Environment | None) -> AbstractContextManager[None]:
     """On a worker: note the user's accesses, and refuse to read what may not be the script's."""
     _Watched.refusals = environment.refusals() if environment else {}
-    os.environ.__class__ = _Watched
-    try:
-        yield
-    finally:
-        os.environ.__class__ = _Plain
-        _Watched.accesses = set()
+    _Watched.accesses = set()
+    return replaced(os.environ, "__class__", _Watched)
 
 
 def accesses() -> set[Access]:
     """Return what the user's code has done with the environment in the tasks that are running."""
-    return _Watched.accesses.copy()
+    return _Watched.accesses.copy() if type(os.environ) is _Watched else set()
 
 
 def refuse_state(accesses: Set[Access], script_reads: bool) -> None:

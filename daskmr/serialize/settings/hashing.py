@@ -12,14 +12,14 @@ import copy
 import ctypes
 import datetime as dt
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from siphash24 import siphash13
 
-from daskmr.serialize.modules import is_installed
+from daskmr.serialize.inspection import is_installed
+from daskmr.serialize.settings.threads import replaced
 
 _own_hash = hash
 
@@ -83,13 +83,15 @@ def _hash_with(key: Key, value: Any) -> int:
 
 
 def _is_for_the_user(caller: FrameType) -> bool:
-    """Tell whether the user's code wants this hash, rather than a library, a dict or a set."""
+    """Tell whether the user's code wants this hash, rather than a library, a dict or a set.
+
+    A ``__hash__`` method works for whoever called it, which is the user only if ``_hash_with`` did.
+    """
     frame, is_in_method = caller, False
     while frame.f_back is not None:
         code = frame.f_code
-        if code.co_name == "__hash__" or (
-            code.co_name == "<lambda>" and "self" in code.co_varnames
-        ):
+        is_lambda_method = code.co_name == "<lambda>" and "self" in code.co_varnames
+        if code.co_name == "__hash__" or is_lambda_method:
             is_in_method = True
         elif is_installed(code.co_filename):
             break
@@ -97,22 +99,12 @@ def _is_for_the_user(caller: FrameType) -> bool:
     return frame.f_code is _hash_with.__code__ if is_in_method else frame is not caller
 
 
-def _replacement(key: Key) -> Callable[[Any], int]:
+def hashing_with(key: Key) -> AbstractContextManager[None]:
+    """Within the block, give the user's code the hashes of the process that has ``key``."""
+
     def hash(value: Any, /) -> int:
         return _hash_with(key, value) if _is_for_the_user(sys._getframe(1)) else _own_hash(value)
 
     vars(hash).update(key=key)
     hash.__module__, hash.__qualname__ = "builtins", "hash"
-    return hash
-
-
-@contextmanager
-def hashing_with(key: Key) -> Iterator[None]:
-    """Within the block, give the user's code the hashes of the process that has ``key``."""
-    before = builtins.hash
-    if key != Key.here():
-        builtins.hash = _replacement(key)
-    try:
-        yield
-    finally:
-        builtins.hash = before
+    return replaced(builtins, "hash", builtins.hash if key == Key.here() else hash)

@@ -16,11 +16,11 @@ import pickle
 import types
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
-from itertools import starmap
 from typing import NamedTuple
 
 from daskmr.core.mounts import visible_path
-from daskmr.serialize import Needs, imported_names, is_users, side_files
+from daskmr.serialize import side_files
+from daskmr.serialize.inspection import Needs, imported_names, is_users_spec
 
 _MARK = b"modules:"
 
@@ -51,37 +51,27 @@ def _compiled(source: bytes) -> types.CodeType:
 
 def _find(name: str, parent: Module | None) -> Module | None:
     """Return a module of the user's own, without running it or its package."""
+    path = parent and parent.folders
     try:
-        spec = (
-            PathFinder.find_spec(name, parent.folders) if parent else importlib.util.find_spec(name)
-        )
-        if spec is None:
+        spec = PathFinder.find_spec(name, path) if path else importlib.util.find_spec(name)
+        if spec is None or name == "daskmr" or not is_users_spec(spec):
             return None
         folders = spec.submodule_search_locations and list(spec.submodule_search_locations)
-    except (ImportError, ValueError, KeyError):
-        # A folder within a package that has not been imported has no search path yet.
-        inside = [
-            os.path.join(top, name.rpartition(".")[2]) for top in (parent and parent.folders) or ()
-        ]
-        folders = list(filter(os.path.isdir, inside))
-        return Module(None, b"", folders) if folders else None
-    sample = types.ModuleType(name)
-    sample.__file__ = spec.origin or os.path.join(next(iter(folders or ()), ""), "__init__.py")
-    if not is_users(sample) or name == "daskmr":
-        return None
-    if spec.origin is None:
-        return Module(None, b"", folders)
-    try:
+        if spec.origin is None:
+            return Module(None, b"", folders)
         with open(spec.origin, "rb") as file:
             return Module(spec.origin, file.read(), folders, side_files.pack(name))
-    except OSError:
-        return None
+    except (ImportError, ValueError, KeyError, OSError):
+        # A folder within a package that has not been imported has no search path yet.
+        inside = (os.path.join(top, name.rpartition(".")[2]) for top in path or ())
+        folders = list(filter(os.path.isdir, inside))
+        return Module(None, b"", folders) if folders else None
 
 
 def collect(needs: Needs) -> dict[str, Module]:
     """In the driver: return the user's modules that pickled code may import."""
     found: dict[str, Module | None] = {"__main__": None}
-    waiting = list(needs.modules.union(*starmap(imported_names, needs.functions)))
+    waiting = list(needs.imported())
 
     def visit(name: str) -> Module | None:
         if name not in found:

@@ -1,19 +1,26 @@
-"""What the driver tells its workers about the script, once for each run."""
+"""What the driver tells its workers about the script, once for each run.
+
+That includes *patches*: library functions that the script has replaced, as in
+``json.loads = partial(json.loads, ...)``. A worker imports its libraries afresh, so a callback
+would call the original there. Arguments that were bound to the original are bound there too. Any
+other replacement keeps the job in one process.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
-import types
-from collections.abc import Callable, Iterable, Iterator
-from itertools import starmap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from functools import partial
+from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from daskmr.core.context import NeedsOneProcess
 from daskmr.errors import PlanError, shorten
-from daskmr.serialize import Needs, find_unpicklable, imported_names, is_users
 from daskmr.serialize.code import pickle_definitions
-from daskmr.serialize.modules import is_importable
-from daskmr.serialize.settings import loggers, patches, table, warning_filters
+from daskmr.serialize.culprits import find_unpicklable
+from daskmr.serialize.inspection import Needs, codes_in, is_importable, is_users
+from daskmr.serialize.settings import messages, table
 from daskmr.serialize.settings.environment import Environment
 from daskmr.serialize.settings.messages import Send
 from daskmr.serialize.settings.modules import Module
@@ -21,6 +28,7 @@ from daskmr.serialize.settings.modules import Module
 if TYPE_CHECKING:
     from daskmr.serialize.settings.hashing import Key
 
+deliver = None
 THIS_PROCESS = os.urandom(12).hex()
 # Each core has a worker already, so numerical libraries should not start more threads.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -42,24 +50,30 @@ class Script(NamedTuple):
     #: These travel only if the user's code names them.
     argv: list[str] | None = None
     hash_key: Key | None = None
-    patched: patches.Patches | None = None
+    #: For each module and function, the pickled arguments that the script has bound to it.
+    patches: Mapping[tuple[str, str], bytes] = {}
 
     @classmethod
     def here(cls, *, local: bool, connect: Callable[[], Send] | None = None) -> Script:
         """Describe this process, for workers that are ``local`` or that may be anywhere."""
         values = table.read(name for name, row in table.TABLE.items() if local or not row.local)
-        values["loggers"] = loggers.loggers_for_workers(values["loggers"])
-        values["warnings"] = warning_filters.filters_for_workers(values["warnings"])
+        values["loggers"] = dict(messages.loggers_for_workers(values["loggers"]))
+        values["warnings"] = messages.filters_for_workers(values["warnings"])
         if local:
-            values["environment"], environment = ONE_THREAD | values["environment"], None
-        else:
-            environment = Environment.here()
+            values["environment"] = ONE_THREAD | values["environment"]
         modules = sys.modules.copy().items()
         imported = {name for name, module in modules if "." not in name or is_users(module)}
-        packed = _packed(values, imported)
-        return cls(
-            THIS_PROCESS, os.urandom(12).hex(), packed, sys.flags.optimize, environment, connect
-        )
+        try:
+            packed = pickle_definitions((values, imported), data=True)
+        except Exception as error:
+            path, culprit = find_unpicklable(values)
+            raise PlanError(
+                f"the script's settings cannot be sent to the workers, because {path} is "
+                f"{shorten(culprit)}, which cannot be pickled. Undo that setting, or use workers=1"
+            ) from error
+        environment = None if local else Environment.here()
+        run = os.urandom(12).hex()
+        return cls(THIS_PROCESS, run, packed, sys.flags.optimize, environment, connect)
 
     @property
     def local(self) -> bool:
@@ -68,50 +82,66 @@ class Script(NamedTuple):
     def including(self, code: bytes, needs: Needs, modules: Iterable[Module] = ()) -> Script:
         """Add what is used by a pickled stage, and by the ``modules`` that travel with it."""
         bytecode = [*(code for code, _ in needs.functions), *(each.code() for each in modules)]
-        words = {word for each in bytecode for word in _words(each)}
-        script = self._replace(patched=(self.patched or {}) | patches.find(code, words))
+        words = {word for each in codes_in(*bytecode) for word in _words(each)}
+        script = self._replace(patches={**self.patches, **_patches(code, words)})
         if self.environment is not None:
             script = script._replace(environment=self.environment.including(code, words))
             script = script._replace(argv=list(sys.argv)) if "argv" in words else script
-        if "hash" in words or (self.local and _imports_unread_code(needs, words)):
+        # A local worker imports the user's modules from its disk, so their words are not known.
+        imports_more = "import_module" in words or any(map(is_importable, needs.imported()))
+        if "hash" in words or (self.local and imports_more):
             from daskmr.serialize.settings.hashing import Key
 
             script = script._replace(hash_key=Key.here())
         return script
 
 
-def _packed(values: table.Values, imported: set[str]) -> bytes:
-    try:
-        return pickle_definitions((values, imported), data=True)
-    except Exception as error:
-        path, culprit = find_unpicklable(values)
-        raise PlanError(
-            f"the script's settings cannot be sent to the workers, because {path} is "
-            f"{shorten(culprit)}, which cannot be pickled. Undo that setting, or use workers=1"
-        ) from error
-
-
-def _words(code: types.CodeType) -> Iterator[str]:
+def _words(code: CodeType) -> Iterator[str]:
     """Yield the names and the strings in ``code``."""
     # Only dicts and sets call such a method, unless other code names `hash` too.
     yield from code.co_names if code.co_name != "__hash__" else ()
-    waiting = list(code.co_consts)
-    while waiting:
-        constant = waiting.pop()
+    constants = list(code.co_consts)
+    for constant in constants:
         if isinstance(constant, str):
             yield constant
         elif isinstance(constant, tuple | frozenset):
-            waiting += constant
-        elif isinstance(constant, types.CodeType):
-            yield from _words(constant)
+            constants += constant
 
 
-def _imports_unread_code(needs: Needs, words: set[str]) -> bool:
-    """Tell whether a local worker may import any of the user's modules from its disk."""
-    names = needs.modules.union(*starmap(imported_names, needs.functions))
-    return "import_module" in words or any(map(is_importable, names))
+def _is_the_users(module: Any) -> bool:
+    return module == "__main__" or is_users(sys.modules.get(module))
 
 
-def deliver(message: dict[str, Any]) -> None:
-    """In the driver: give the script a log record or a warning that a worker has sent."""
-    (loggers.handle_record if "record" in message else warning_filters.show_warning)(**message)
+def _comes_from_the_script(value: Any) -> bool:
+    if type(value) is partial:
+        return _comes_from_the_script(value.func)
+    if type(value) is FunctionType:
+        return _is_the_users(value.__globals__.get("__name__"))
+    home = (value if issubclass(type(value), type) else type(value)).__module__
+    return callable(value) and (home == "unittest.mock" or _is_the_users(home))
+
+
+def _library_members(code: bytes, words: Set[str]) -> Iterator[tuple[str, str, Any]]:
+    """Yield the members of libraries that the user's code may use, with their modules and names."""
+    for library, module in sys.modules.copy().items():
+        names = vars(module).keys() & words if type(module) is ModuleType else ()
+        is_exempt = library.startswith(("daskmr", "__", "unittest.mock"))
+        if names and not is_exempt and not _is_the_users(library):
+            last = library.rpartition(".")[2]
+            if last in words or library == "builtins" or library.encode() in code:
+                yield from ((library, name, vars(module)[name]) for name in names)
+
+
+def _patches(code: bytes, words: Set[str]) -> dict[tuple[str, str], bytes]:
+    """Return the patches that a pickled stage, which has these ``words``, needs."""
+    patches = {}
+    for library, name, value in _library_members(code, words):
+        refusal = NeedsOneProcess(f"the script has replaced {library}.{name}")
+        if _comes_from_the_script(value):
+            raise refusal
+        if type(value) is partial and getattr(value.func, "__name__", None) == name:
+            try:
+                patches[library, name] = pickle_definitions((value.args, value.keywords))
+            except Exception as error:
+                raise refusal from error
+    return patches

@@ -7,6 +7,7 @@ unpickle them without importing the library.
 from __future__ import annotations
 
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -14,12 +15,14 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from daskmr.errors import ClusterError, shorten
-from daskmr.serialize.settings import loggers, warning_filters
+from daskmr.serialize.settings import messages
 
 #: The items of one setting, by name.
 Items = dict[str, Any]
 #: The items of several settings, by the name of the setting.
 Values = dict[str, Items]
+
+_umask_lock = threading.Lock()
 
 
 class Setting(NamedTuple):
@@ -39,13 +42,13 @@ class Setting(NamedTuple):
     local: bool = False
 
 
-def _functions(module: str, getter: str, setter: str, *, local: bool = False) -> Setting:
+def _functions(module: str, getter: str, setter: str, *, per_thread: bool = False) -> Setting:
     """Return the setting behind a pair of functions."""
     return Setting(
         module,
         lambda home: {getter: getattr(home, getter)()},
         lambda home, changes: getattr(home, setter)(changes[getter]),
-        local=local,
+        per_thread,
     )
 
 
@@ -96,8 +99,8 @@ def _set_environment(os: Any, changes: Items) -> None:
 
 def _get_umask(os: Any) -> Items:
     # It can be read only by setting it. A file made meanwhile is private rather than open.
-    mask = os.umask(0o077)
-    os.umask(mask)
+    with _umask_lock:
+        os.umask(mask := os.umask(0o077))
     return {"umask": mask}
 
 
@@ -142,6 +145,11 @@ def _set_dialects(csv: Any, changes: Items) -> None:
             csv.unregister_dialect(name)
 
 
+def _set_filters(warnings: Any, changes: Items) -> None:
+    warnings.resetwarnings()
+    warnings.filters.extend(changes["filters"])
+
+
 def _flattened(tree: Items, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
         if isinstance(value, dict) and name != "formatter":
@@ -175,8 +183,8 @@ TABLE = {
     "CSV field limit": _functions("csv", "field_size_limit", "field_size_limit"),
     "CSV dialects": Setting("csv", _get_dialects, _set_dialects, open_ended=True),
     "decimal context": Setting("decimal", _get_decimal, _set_decimal, per_thread=True),
-    "warnings": Setting("warnings", warning_filters.get_filters, warning_filters.set_filters),
-    "loggers": Setting("logging", loggers.get_loggers, loggers.set_loggers, open_ended=True),
+    "warnings": Setting("warnings", lambda _: {"filters": list(warnings.filters)}, _set_filters),
+    "loggers": Setting("logging", messages.get_loggers, messages.set_loggers, open_ended=True),
     "logging.disable": Setting(
         "logging",
         lambda logging: {"level": logging.root.manager.disable},
@@ -185,9 +193,7 @@ TABLE = {
     "NumPy errors": Setting(
         "numpy", lambda np: np.geterr(), lambda np, changes: np.seterr(**changes), per_thread=True
     ),
-    "NumPy error handler": _functions("numpy", "geterrcall", "seterrcall")._replace(
-        per_thread=True
-    ),
+    "NumPy error handler": _functions("numpy", "geterrcall", "seterrcall", per_thread=True),
     "NumPy print options": Setting(
         "numpy",
         lambda np: np.get_printoptions(),

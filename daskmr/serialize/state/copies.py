@@ -22,15 +22,11 @@ from daskmr.core.context import NeedsOneProcess
 from daskmr.errors import JobError
 from daskmr.plan.stages import Stage
 from daskmr.serialize import load_code
+from daskmr.serialize.inspection import is_users_definition
 from daskmr.serialize.state.fingerprints import is_scalar
 from daskmr.serialize.state.guards import Guards
 from daskmr.serialize.state.rules import Guess, Rules, WrongGuess
-from daskmr.serialize.state.variables import (
-    Variables,
-    is_library_object,
-    is_unset,
-    is_users_definition,
-)
+from daskmr.serialize.state.variables import Variables, is_library_object, is_unset
 
 #: A worker does not hear when a run ends, so it lets go of all this after so long without a task.
 _KEPT_SECONDS = 60
@@ -83,9 +79,7 @@ class Memory:
     #: These last for the whole run.
     functions: dict[int, _CachedFunction] = field(default_factory=dict)
 
-    def cached_function(
-        self, fn: Callable[..., Any], parameters: dict[str, Any], token: int
-    ) -> Any:
+    def cached_function(self, fn: Any, parameters: dict[str, Any], token: int) -> Any:
         """Return the run's cache for the function ``token``, which is to call this copy of it."""
         function = self.functions.setdefault(token, _CachedFunction(parameters))
         function.fn = fn
@@ -121,10 +115,9 @@ class _IdleMemories:
             while self._by_thread:
                 time.sleep(_KEPT_SECONDS / 4)
                 since = time.monotonic() - _KEPT_SECONDS
-                for thread in [
-                    t for t, (_, left) in self._by_thread.copy().items() if left < since
-                ]:
-                    self._by_thread.pop(thread, None)
+                for thread, (_, left) in self._by_thread.copy().items():
+                    if left < since:
+                        self._by_thread.pop(thread, None)
         finally:
             self._sweeping.release()
 

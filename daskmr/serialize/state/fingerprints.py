@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import io
 import pickle
@@ -15,8 +14,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from daskmr.core.records import ATOMS
-
-CachedFunction = type(functools.cache(len))
+from daskmr.serialize.inspection import CachedFunction
 
 #: These have variables of their own, so a fingerprint holds only their names.
 DEFINITIONS = (types.FunctionType, CachedFunction, type, types.ModuleType)
@@ -51,31 +49,26 @@ def is_scalar(value: object) -> bool:
     )
 
 
-class _Checksum:
-    """A file that keeps only the checksum of what is written to it."""
-
-    def __init__(self) -> None:
-        self._hash = hashlib.sha1(usedforsecurity=False)
-
-    def write(self, data: Any) -> None:
-        self._hash.update(data.raw() if type(data) is pickle.PickleBuffer else data)
-
-    @property
-    def value(self) -> int:
-        return int.from_bytes(self._hash.digest()[:8])
-
-
 class _Pickler(pickle.Pickler):
-    """Writes a pickle that is never loaded, so it can describe whatever cannot be pickled."""
+    """Keeps only the checksum of its pickle, so it can describe whatever cannot be pickled."""
 
-    def __init__(self, file: Any, met: Callable[[Any], bool]) -> None:
-        super().__init__(file, protocol=5)
+    def __init__(self, met: Callable[[Any], bool] | None) -> None:
         self._met = met
+        self._hash = checksum = hashlib.sha1(usedforsecurity=False)
+
+        def write(data: Any) -> None:
+            checksum.update(data.raw() if type(data) is pickle.PickleBuffer else data)
+
+        super().__init__(types.SimpleNamespace(write=write), protocol=5)
+
+    def checksum_of(self, value: object) -> int:
+        self.dump(value)
+        return int.from_bytes(self._hash.digest()[:8])
 
     def reducer_override(self, obj: Any) -> Any:
         if obj is str or obj is tuple:
             return NotImplemented
-        if self._met(obj) or issubclass(type(obj), DEFINITIONS):
+        if (self._met and self._met(obj)) or issubclass(type(obj), DEFINITIONS):
             return str, (_name_of(obj),)
         try:
             reduced = obj.__reduce_ex__(5)
@@ -125,39 +118,29 @@ def _visible_state(obj: Any) -> list[Any]:
     return shown
 
 
-def _nothing(obj: object) -> bool:
-    return False
-
-
-def fingerprint(value: object, met: Callable[[Any], bool] = _nothing) -> int:
+def fingerprint(value: object, met: Callable[[Any], bool] | None = None) -> int:
     """Return a number that changes when ``value``, or anything in it, does.
 
     ``met`` hears of each object that is not built in, and returns True to leave out its contents.
     A value that cannot be examined gets another number every time, and so counts as changed.
     """
-    checksum = _Checksum()
-    try:
-        _Pickler(checksum, met).dump(value)
-    except Exception:
-        return random.SystemRandom().getrandbits(64)
-    return checksum.value
+    with suppress(Exception):
+        return _Pickler(met).checksum_of(value)
+    return random.SystemRandom().getrandbits(64)
 
 
-def fingerprint_of_contents(value: object, met: Callable[[Any], bool] = _nothing) -> int:
+def fingerprint_of_contents(value: object, met: Callable[[Any], bool] | None = None) -> int:
     """Return a fingerprint that equal values share, whichever of their parts are one object."""
-    checksum = _Checksum()
-    pickler = _Pickler(checksum, met)
+    pickler = _Pickler(met)
     pickler.fast = True
-    try:
-        pickler.dump(value)
-    except Exception:  # Without a memo, pickle cannot write a value that holds itself.
-        return fingerprint(value, met)
-    return checksum.value
+    with suppress(Exception):  # Without a memo, pickle cannot write a value that holds itself.
+        return pickler.checksum_of(value)
+    return fingerprint(value, met)
 
 
 def objects_in(value: object) -> dict[int, object]:
     """Return ``value`` and the objects that it holds, by their ids."""
-    pickler = _Pickler(_Checksum(), _nothing)
+    pickler = _Pickler(None)
     with suppress(Exception):
         pickler.dump(value)
     return {id(value): value} | {key: held for key, (_, held) in pickler.memo.copy().items()}

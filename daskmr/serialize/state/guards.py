@@ -1,16 +1,24 @@
-"""Guessing how each changed variable is used, and holding one copy of the callbacks to it."""
+"""Guessing how each changed variable is used, and holding one copy of the callbacks to it.
+
+The guards of caches are in ``caches``. That of a variable which callbacks add to, and never read,
+is a ``Collector``. It takes the value's place, and passes everything on to it. Whatever comes out,
+such as an item, a method or a sum, is a ``Collector`` too. So ``counts[word] += 1`` works, and yet
+tells the callback nothing. Any operation that would tell it something, such as a comparison,
+``len`` or pickling, is noted as a read.
+"""
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from daskmr.core.context import NeedsOneProcess
 from daskmr.plan.steps import Step
 from daskmr.serialize.state.caches import Cache, LazyValue, Memo
-from daskmr.serialize.state.collectors import Collector, Reads, unwrapped
 from daskmr.serialize.state.fingerprints import objects_in
+from daskmr.serialize.state.reach import ADDING, who_changes
 from daskmr.serialize.state.rules import Guess, Use, WrongGuess
 from daskmr.serialize.state.variables import Variable, Variables, is_library_object, is_unset
 
@@ -39,7 +47,7 @@ class Guards:
         self.caches: list[Cache] = []
         self._steps = steps
         self._script_reads = script_reads
-        self._collectors: dict[Variable, Reads] = {}
+        self._collectors: dict[Variable, _Reads] = {}
         #: What each guarded variable held before it was guarded.
         self._guarded: dict[Variable, Any] = {}
         try:
@@ -66,7 +74,7 @@ class Guards:
         if use is Use.MEMO and self._has_alias(variable):
             self.reject([variable])
         if use is Use.COLLECTOR:
-            self._collectors[variable] = reads = Reads()
+            self._collectors[variable] = reads = _Reads()
             variable.write(Collector(value, reads))
         elif use is Use.MEMO:
             self.caches.append(Memo(variable))
@@ -128,8 +136,6 @@ class Guards:
 
     def reason(self, variable: Variable) -> str:
         """Say who changes ``variable``."""
-        from daskmr.serialize.state.reach import who_changes
-
         function = who_changes(variable.name, [(step.name, step) for step in self._steps])
         return f"{function}() changes {variable.name!r}"
 
@@ -137,7 +143,90 @@ class Guards:
         """Take the stand-ins out, since a module that a worker has imported outlives the copy."""
         for variable in self._collectors:
             assert variable.write is not None
-            variable.write(unwrapped(variable.read()))
+            variable.write(_unwrapped(variable.read()))
         for cache in self.caches:
             if isinstance(cache, Memo):
                 cache.remove()
+
+
+class _Reads:
+    """Whether anything has been learnt from a collector."""
+
+    happened = False
+
+
+class Collector:
+    """Stands in for a value that may be changed, but not looked at."""
+
+    __slots__ = ("_collector_reads", "_collector_value")
+
+    def __init__(self, value: Any, reads: _Reads) -> None:
+        object.__setattr__(self, "_collector_value", value)
+        object.__setattr__(self, "_collector_reads", reads)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            return _reading(getattr)(self, name)
+        return _hiding(getattr)(self, name)
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        return _apply(self, self._collector_value, arguments, named)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return _reading(type)(self)  # type: ignore[no-any-return]
+
+
+def _unwrapped(value: Any) -> Any:
+    """Return what a ``Collector`` stands for, or any other value as it is."""
+    return value._collector_value if type(value) is Collector else value
+
+
+def _apply(collector: Collector, fn: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    reads = collector._collector_reads
+    try:
+        result = fn(*map(_unwrapped, arguments), **named)
+    except Exception:
+        # An error, such as a KeyError, also tells the callback what is there.
+        reads.happened = True
+        raise
+    if result is None or type(result) is bool:
+        # `is None` and `is True` cannot be intercepted, so these cannot be hidden.
+        reads.happened |= result is not None or getattr(fn, "__name__", "") not in ADDING
+        return result
+    return Collector(result, reads)
+
+
+def _hiding(fn: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *others: _apply(self, fn, (self, *others), {})
+
+
+def _reflected(fn: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, other: _apply(self, fn, (other, self), {})
+
+
+def _reading(fn: Callable[..., Any]) -> Callable[..., Any]:
+    def read(self: Collector, *others: Any) -> Any:
+        self._collector_reads.happened = True
+        return fn(self._collector_value, *map(_unwrapped, others))
+
+    return read
+
+
+def _define_operators() -> None:
+    methods = {"setattr": _hiding(setattr), "reduce_ex": _reading(lambda value, _: (list, ([],)))}
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
+        plain = getattr(operator, f"__{name}__")
+        methods |= {name: _hiding(plain), f"r{name}": _reflected(plain)}
+        methods[f"i{name}"] = _hiding(getattr(operator, f"i{name}"))
+    for name in ("getitem", "setitem", "neg"):
+        methods[name] = _hiding(getattr(operator, name))
+    for name in ("eq", "ne", "lt", "le", "gt", "ge", "contains", "delitem", "index"):
+        methods[name] = _reading(getattr(operator, name))
+    for fn in (bool, len, iter, next, reversed, hash, str, repr, format, int, float, abs, round):
+        methods[fn.__name__] = _reading(fn)
+    for name, method in methods.items():
+        setattr(Collector, f"__{name}__", method)
+
+
+_define_operators()

@@ -16,6 +16,7 @@ from daskmr.plan.steps import Step
 from daskmr.serialize import RemoteError
 from daskmr.serialize.settings import environment
 from daskmr.serialize.state import generators
+from daskmr.serialize.state.reach import overlapping
 from daskmr.serialize.state.rules import Finding, Findings, Guess, Rules, Use
 from daskmr.serialize.state.variables import Variable, Variables
 
@@ -46,8 +47,6 @@ class Ledger:
 
     def _refuse_aliases(self) -> None:
         """Guards go by name, so a stage must not reach a changed object under another."""
-        from daskmr.serialize.state.reach import overlapping
-
         named = self._named()
         for step in self._earlier_steps:
             for variable in Variables([step]).all:
@@ -89,11 +88,9 @@ class Ledger:
 
     def _is_a_cache(self, name: str, found: list[Finding], tasks: int) -> bool:
         agreed: dict[int, int] = {}
-        for finding in found:
-            if any(
-                agreed.setdefault(key, value) != value for key, value in finding.entries.items()
-            ):
-                return False
+        entries = (entry for finding in found for entry in finding.entries.items())
+        if any(agreed.setdefault(key, value) != value for key, value in entries):
+            return False
         if self._guesses[name].use is Use.MEMO or not tasks:
             return True
         # A task that did not fill it either had no use for it, or read it while it was empty.

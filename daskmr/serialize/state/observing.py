@@ -1,19 +1,36 @@
-"""Running one attempt at a task under observation."""
+"""Running one attempt at a task under observation: when to look, and when to probe its caches."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import pickle
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
+from typing import Any
 
-from daskmr.core.context import TaskContext
+from daskmr.core.context import NeedsOneProcess, TaskContext
+from daskmr.core.records import Pair
 from daskmr.errors import JobError
 from daskmr.plan.stages import Stage
-from daskmr.serialize import RemoteError
+from daskmr.serialize import RemoteError, dump_data
 from daskmr.serialize.settings import environment
+from daskmr.serialize.state.caches import Cache, LazyValue, probe
 from daskmr.serialize.state.copies import Copy
-from daskmr.serialize.state.generators import own_streams
-from daskmr.serialize.state.rules import Findings, Rules, WrongGuess
-from daskmr.serialize.state.watch import Watch
+from daskmr.serialize.state.fingerprints import fingerprint_of_contents, is_scalar
+from daskmr.serialize.state.generators import own_streams, set_state, state_of
+from daskmr.serialize.state.reach import may_affect_later_tasks
+from daskmr.serialize.state.rules import Finding, Findings, Guess, Rules, Use, WrongGuess
+from daskmr.serialize.state.variables import Variables
+
+#: Looking and probing may each take this share of a task's time, beyond the least that is needed.
+_SHARE_OF_TIME = 0.02
+#: The seconds that each may take in any case.
+_FREE_CHECKING, _FREE_PROBING = 0.002, 0.05
+#: Once this many records have shown no change, it is enough to look between batches.
+_CLOSELY_WATCHED = 2048
+#: A group with more values than this is not run again as a probe.
+_LARGEST_SAMPLE = 100_000
 
 
 @contextmanager
@@ -50,9 +67,11 @@ def observed(
                 # The failure may come from a variable that is not as one process would have it.
                 guards.check_failure(error.problem)
                 watch.check()
-                if not (rules.has_driver and error.step and _may_blame_others(copy, partition)):
+                has_state = guards.guesses or findings.environment
+                may_wait = has_state or (partition and may_affect_later_tasks(guards.variables))
+                if not (rules.has_driver and error.step and may_wait):
                     raise
-                findings.variables, findings.failure = watch.findings(), _carried(error)
+                findings.variables, findings.failure = watch.findings(), RemoteError.of(error)
             else:
                 _check_environment(rules, findings)
                 for rejected in task.metrics.rejected:
@@ -72,23 +91,172 @@ def _check_environment(rules: Rules, findings: Findings) -> None:
     environment.refuse_state(findings.environment, rules.script_reads)
 
 
-def _may_blame_others(copy: Copy, partition: int) -> bool:
-    """Tell whether some earlier task could have changed a variable that this one reads."""
-    from daskmr.serialize.state.reach import is_assigned, looks_like_a_change, may_change
+class Watch:
+    """Watches one attempt at one task.
 
-    variables = copy.guards.variables
-    if copy.guards.guesses or environment.accesses():
-        return True
-    if not partition:
-        return False
-    if any(is_assigned(variable, variables) for variable in variables.all):
-        return True
-    return looks_like_a_change(variables) and may_change(variables)
+    A stage's only task is ``alone``. It has the one-process answer whatever it changes, so it just
+    reports its changes, for the sake of later stages.
+    """
+
+    #: Returns the stage's pairs for one record, and the counters that it adds to.
+    run_record: Callable[[Pair], tuple[Any, Any]]
+    #: Returns the task's first few records, if its input does not pass through ``paced``.
+    first_records: Callable[[], list[Pair]] = list
+
+    def __init__(self, copy: Copy, generators: list[Any], alone: bool) -> None:
+        self._copy, self._guards = copy, copy.guards
+        self._generators = generators
+        self._is_alone = alone and not self._guards.guesses
+        self._own: list[tuple[Variables, int]] = []
+        self._started = time.perf_counter()
+        # Where one look is known to be slow, a short task has only the one at its end.
+        self._checking = copy.memory.one_check
+        self._done, self._next_check, self._next_probe = 0, 1, 2
+        self._in_hand: Pair | None = None
+        #: The first record, pickled before a callback could change it.
+        self._first: bytes | None = None
+        #: The latest record that used a cache.
+        self._sample: Pair | None = None
+
+    def keep_unchanged(self, objects: Iterable[Any], step: int) -> None:
+        """Watch objects that the task has made. If they change, ``step`` must have one task."""
+        self._own.append((Variables(objects, only_local=True), step))
+
+    def paced(self, records: Iterable[Pair]) -> Iterable[Pair]:
+        """Give ``records`` as they are, and look at the variables in between."""
+        if (self._is_alone or not self._guards.variables.codes) and not self._own:
+            return records
+        if self._done >= _CLOSELY_WATCHED and not self._follows_each_record():
+            return records
+        return chain.from_iterable(self._runs(iter(records)))
+
+    def _runs(self, records: Iterator[Pair]) -> Iterator[Iterable[Pair]]:
+        """Cut ``records`` into runs that double in length. Each ends before the next is taken."""
+        for record in records:
+            if not self._done and _is_small(record):
+                with suppress(Exception):
+                    self._first = dump_data(record)
+            length = 1 if self._follows_each_record() else self._next_check - self._done
+            self._in_hand = record
+            yield chain((record,), islice(records, length - 1)) if length > 1 else (record,)
+            self._done += length
+            self._note(record if length == 1 else None)
+            if self._done >= self._next_check:
+                self._next_check = 2 * self._done
+                self.glance()
+                self._note(record if self._done == 1 else None)
+            if self._done >= self._next_probe and self._sample:
+                self._next_probe = 8 * self._done
+                self._probe()
+
+    def _follows_each_record(self) -> bool:
+        """Tell whether a guard needs to know which record uses its cache."""
+        caches = self._guards.caches
+        return any(not isinstance(cache, LazyValue) or not cache.entries for cache in caches)
+
+    def _note(self, filler: Pair | None) -> None:
+        for cache in self._guards.caches:
+            if cache.note(filler):
+                self._sample = self._in_hand
+
+    def glance(self) -> None:
+        """Look at the variables, unless that has had its share of the time."""
+        if _has_time(self._checking - _FREE_CHECKING, self._started):
+            before = time.perf_counter()
+            self.check()
+            self._copy.memory.one_check = spent = time.perf_counter() - before
+            self._checking += spent
+
+    def check(self) -> None:
+        """Look at all variables now."""
+        for variables, step in self._own:
+            for variable in variables.changed():
+                raise NeedsOneProcess(self._guards.reason(variable), step)
+        if not self._is_alone:
+            self._guards.check()
+            for function in self._copy.memory.functions.values():
+                function.check()
+
+    def _unprobed(self) -> list[Cache]:
+        """Return the caches that are in use, and that no probe on this worker has tested."""
+        caches, known = self._guards.caches, self._copy.memory.probed
+        return [c for c in caches if c.entries and not c.probed and c.variable.name not in known]
+
+    def _samples(self) -> Iterator[Pair]:
+        fillers = (
+            entry.filler for c in self._guards.caches for entry in islice(c.entries.values(), 1)
+        )
+        unique = {id(record): record for record in (self._sample, *fillers) if record}
+        yield from filter(_is_small, unique.values())
+        if self._unprobed():
+            yield from [pickle.loads(self._first)] if self._first else self.first_records()
+
+    def _probe(self) -> None:
+        memory = self._copy.memory
+        for record in self._samples():
+            # A probe loads a model again, so all of a thread's tasks have one allowance.
+            if not (self._unprobed() or _has_time(memory.probing - _FREE_PROBING, memory.started)):
+                break
+            before = time.perf_counter()
+            self.check()
+            failed = probe(self._guards.caches, self._answer, record)
+            self._guards.reject([failed.variable] if failed else [])
+            self._note(None)
+            self.check()
+            memory.probing += time.perf_counter() - before
+
+    def _answer(self, record: Pair) -> tuple[int, int]:
+        """Run a copy of ``record``. Random generators are left as they were."""
+        states = list(map(state_of, self._generators))
+        try:
+            pairs, counters = self.run_record(pickle.loads(dump_data(record)))
+        except Exception as error:
+            pairs, counters = str(error), None
+        for generator, state in zip(self._generators, states):
+            set_state(generator, state)
+        return fingerprint_of_contents(pairs), fingerprint_of_contents(counters)
+
+    def finish(self) -> dict[str, Finding]:
+        """Look for the last time, and return what the driver must know of each variable."""
+        guards = self._guards
+        self.check()
+        if self._is_alone:
+            self._copy.is_spoilt = True
+            changed = guards.variables.changed()
+            return {v.name: Finding(Guess(Use.COLLECTOR, guards.reason(v))) for v in changed}
+        self._note(None)
+        if any(cache.entries for cache in guards.caches):
+            self._probe()
+        if unprobed := self._unprobed():
+            if all(cache.variable.name in self._copy.guessed_at_start for cache in unprobed):
+                guards.reject([cache.variable for cache in unprobed])
+            # The record that filled it was missed, and will not be if it is guarded from the start.
+            raise WrongGuess
+        return self.findings()
+
+    def findings(self) -> dict[str, Finding]:
+        """Return what the guards have seen so far."""
+        memory = self._copy.memory
+        findings = {name: Finding(guess) for name, guess in self._guards.guesses.items()}
+        for cache in self._guards.caches:
+            name = cache.variable.name
+            if cache.probed:
+                memory.probed[name] = cache.proven or memory.probed.get(name, False)
+            cache.proven = memory.probed.get(name, False)
+            finding, values = findings[name], [entry.value for entry in cache.entries.values()]
+            finding.is_filled |= bool(values)
+            finding.is_proven |= cache.proven and not any(map(is_scalar, values))
+            finding.entries |= cache.compared_entries()
+        return findings
 
 
-def _carried(error: JobError) -> RemoteError:
-    try:
-        with RemoteError.errors():
-            raise error
-    except RemoteError as carried:
-        return RemoteError(*carried.args)
+def _has_time(spent: float, since: float) -> bool:
+    return spent <= _SHARE_OF_TIME * (time.perf_counter() - since)
+
+
+def _is_small(record: Pair) -> bool:
+    value = record[1]
+    if isinstance(value, list | tuple):
+        return len(value) <= _LARGEST_SAMPLE
+    # Any other sequence may be a group on disk, whose values are too heavy however few they are.
+    return isinstance(value, str | bytes) or not isinstance(value, Sequence)

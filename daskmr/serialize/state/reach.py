@@ -1,7 +1,7 @@
 """What callbacks could change or have in common, for the few choices made before they run.
 
-Every answer here errs towards "yes", which costs time and never the result. The one hint that can
-err the other way is used only where a miss ends in an error.
+Every answer here errs towards "yes", which costs time and never the result. The hints that can
+err the other way are used only where a miss ends in an error.
 """
 
 from __future__ import annotations
@@ -10,13 +10,17 @@ import dis
 import logging
 import types
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from daskmr.serialize.state.collectors import ADDING
 from daskmr.serialize.state.fingerprints import DEFINITIONS, is_generator, is_scalar, objects_in
-from daskmr.serialize.state.variables import Variable, Variables, codes_in
+from daskmr.serialize.state.variables import Variable, Variables
 
+#: These methods return None whatever the collection holds. From others, None is an answer.
+ADDING = frozenset(
+    {"add", "append", "appendleft", "extend", "extendleft", "insert", "update", "subtract"}
+    | {"discard", "clear", "put", "put_nowait", "writelines", "setitem", "setattr"}
+)
 #: With these, code can assign a variable without naming it.
 _REFLECTION = frozenset({"setattr", "delattr", "globals", "vars", "exec", "eval", "__dict__"})
 _ONLY_READING = ("LOAD_", "MAKE_CELL", "STORE_FAST", "IMPORT_")
@@ -24,67 +28,51 @@ _LOADING = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD", "LOAD_FAST"
 _TAKING = {"pop", "popleft", "popitem", "remove", "get_nowait", "task_done", "next", "readline"}
 _CHANGING = ADDING | _TAKING | {"setdefault", "sort", "reverse", "shuffle", "heappush", "heappop"}
 _STORING = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_")
+_FIXED = *DEFINITIONS, tuple, frozenset, logging.Logger, types.BuiltinFunctionType, types.MethodType
 
 
 def _is_fixed(value: object) -> bool:
     """Tell whether nothing can change ``value`` itself. It may still hold something that can."""
-    kinds = (
-        *DEFINITIONS,
-        tuple,
-        frozenset,
-        logging.Logger,
-        types.BuiltinFunctionType,
-        types.MethodType,
-    )
-    return (
-        isinstance(value, kinds) or type(value) is object or is_scalar(value) or is_generator(value)
-    )
+    is_constant = isinstance(value, _FIXED) or type(value) is object or is_scalar(value)
+    return is_constant or is_generator(value)
+
+
+def _instructions(codes: Iterable[types.CodeType]) -> Iterator[dis.Instruction]:
+    return (step for code in codes for step in dis.get_instructions(code))
 
 
 def changeable_objects(variable: Variable) -> dict[int, object]:
     """Return the objects in a variable that can be changed in place, by their ids."""
-    if variable.fingerprint is None:
-        return {}
     value = variable.value
-    found = objects_in(value)
-    if isinstance(value, tuple | frozenset | types.BuiltinFunctionType) or not _is_fixed(value):
-        return {key: held for key, held in found.items() if not _is_fixed(held)}
-    return {}
+    is_holder = isinstance(value, tuple | frozenset | types.BuiltinFunctionType)
+    if variable.fingerprint is None or (_is_fixed(value) and not is_holder):
+        return {}
+    return {key: held for key, held in objects_in(value).items() if not _is_fixed(held)}
 
 
 def is_assigned(variable: Variable, variables: Variables) -> bool:
     """Tell whether any instruction does more with the variable's name than read it."""
-    for outer in variables.codes:
-        for code in codes_in(outer):
-            if not _REFLECTION.isdisjoint(code.co_names):
-                return True
-            if variable.place[1] in (*code.co_names, *code.co_freevars) and any(
-                step.argval == variable.place[1] and not step.opname.startswith(_ONLY_READING)
-                for step in dis.get_instructions(code)
-            ):
-                return True
-    return False
+    name = variable.place[1]
+    codes = (code for code in variables.codes if name in (*code.co_names, *code.co_freevars))
+    uses = (step.opname for step in _instructions(codes) if step.argval == name)
+    is_reflective = not _REFLECTION.isdisjoint(variables.names)
+    return is_reflective or not all(use.startswith(_ONLY_READING) for use in uses)
 
 
 def looks_like_a_change(variables: Variables) -> bool:
     """Tell whether the code is of the kind that changes an object. This is only a hint."""
-    codes = [code for outer in variables.codes for code in codes_in(outer)]
-    steps = (step for code in codes for step in dis.get_instructions(code))
+    if not variables.codes or not _CHANGING.isdisjoint(variables.names):
+        return True
     # The likes of `+=` are the only operators that are spelled with a trailing `=`.
-    return (
-        not codes
-        or not _CHANGING.isdisjoint(variables.names)
-        or any(
-            step.opname.startswith(_STORING) or (step.opname == "BINARY_OP" and "=" in step.argrepr)
-            for step in steps
-        )
+    return any(
+        step.opname.startswith(_STORING) or (step.opname == "BINARY_OP" and "=" in step.argrepr)
+        for step in _instructions(variables.codes)
     )
 
 
 def repeated_names(variables: Variables) -> frozenset[str]:
     """Return the names of the variables and attributes that the code loads in several places."""
-    codes = {code for outer in variables.codes for code in codes_in(outer)}
-    steps = (step for code in codes for step in dis.get_instructions(code))
+    steps = _instructions(set(variables.codes))
     loads = Counter(step.argval for step in steps if step.opname.startswith(_LOADING))
     return frozenset(name for name, count in loads.items() if count > 1)
 
@@ -92,6 +80,12 @@ def repeated_names(variables: Variables) -> frozenset[str]:
 def may_change(variables: Variables) -> bool:
     """Tell whether the callbacks have any variable that they could change."""
     return any(is_assigned(each, variables) or changeable_objects(each) for each in variables.all)
+
+
+def may_affect_later_tasks(variables: Variables) -> bool:
+    """Tell whether the callbacks' code suggests that they change a variable. This is a hint."""
+    is_any_assigned = any(is_assigned(variable, variables) for variable in variables.all)
+    return is_any_assigned or (looks_like_a_change(variables) and may_change(variables))
 
 
 def who_changes(name: str, callbacks: Sequence[tuple[str, Any]]) -> str:

@@ -7,31 +7,37 @@ import logging
 import sys
 import types
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from daskmr.core.records import ATOMS
-from daskmr.serialize import is_users
-from daskmr.serialize.code import keep_identities, keeping_nans
-from daskmr.serialize.state.fingerprints import (
-    DEFINITIONS,
+from daskmr.serialize.code import keeping_nans
+from daskmr.serialize.inspection import (
+    DISPATCHER,
     CachedFunction,
-    fingerprint,
-    is_generator,
+    codes_in,
+    is_users,
+    is_users_definition,
+    is_written_in_c,
 )
+from daskmr.serialize.markers import keep_identities
+from daskmr.serialize.state.fingerprints import DEFINITIONS, fingerprint, is_generator
 
 #: The value of a variable that has not been assigned.
 ABSENT: Any = object()
 
-_DISPATCHER = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 _DESCRIPTORS = (staticmethod, classmethod, property, functools.cached_property)
 _WRAPPED = ("__func__", "fget", "fset", "fdel", "func")
 #: An object is listed attribute by attribute down to this depth, and below it is one variable.
 _DEEPEST = 4
+
+_Place = tuple[int, str]
+_Read = Callable[[], Any]
+_Write = Callable[[Any], None] | None
 
 
 @dataclass(eq=False)
@@ -41,10 +47,10 @@ class Variable:
     #: As the user would write it, such as ``seen`` or ``Stats.count``.
     name: str
     #: The same for all the ways to reach this place within one process.
-    place: tuple[int, str]
-    read: Callable[[], Any]
+    place: _Place
+    read: _Read
     #: None if the place cannot be assigned, as with the object that a built-in method is bound to.
-    write: Callable[[Any], None] | None
+    write: _Write
     #: Whether the callbacks' code has this name in it. If not, only a library can reach it.
     is_named: bool
     value: Any = ABSENT
@@ -54,41 +60,37 @@ class Variable:
     is_cached_property: bool = False
 
 
-@dataclass
-class _Namespace:
-    """A dict in which new variables can appear."""
+class _Namespace(NamedTuple):
+    """A dict in which new variables can appear, and the names that it is known to have."""
 
     prefix: str
     members: Mapping[str, Any]
-    write: Callable[[str, Any], None]
     owner: object
-    known: set[str] = field(default_factory=set)
+    known: set[str]
 
 
-def _assign(members: dict[str, Any], key: str, value: Any) -> None:
-    if value is ABSENT:
-        members.pop(key, None)
-    else:
-        members[key] = value
-
-
-def _assign_attribute(owner: Any, key: str, value: Any) -> None:
-    base: Any = type if isinstance(owner, type) else object
-    if value is not ABSENT:
-        base.__setattr__(owner, key, value)
-    else:
+def _assign(owner: Any, key: str, value: Any) -> None:
+    """Set or remove an item of a dict, or an attribute, without calling any code of the user's."""
+    kind: Any = type if isinstance(owner, type) else object
+    if isinstance(owner, dict) and value is ABSENT:
+        owner.pop(key, None)
+    elif isinstance(owner, dict):
+        owner[key] = value
+    elif value is ABSENT:
         with suppress(AttributeError):
-            base.__delattr__(owner, key)
+            kind.__delattr__(owner, key)
+    else:
+        kind.__setattr__(owner, key, value)
 
 
-def _cell_contents(cell: types.CellType) -> Any:
-    with suppress(ValueError):
-        return cell.cell_contents
+def _contents(slot: Any, owner: object) -> Any:
+    """Return what is in a slot of an object, or in a cell."""
+    with suppress(AttributeError, ValueError):
+        return slot.__get__(owner)
     return ABSENT
 
 
-def _replaced(items: tuple[Any, ...], index: int, value: Any) -> tuple[Any, ...]:
-    return (*items[:index], value, *items[index + 1 :])
+_cell_contents = partial(_contents, types.CellType.cell_contents)
 
 
 def _is_bookkeeping(key: object) -> bool:
@@ -103,12 +105,6 @@ def _is_bookkeeping(key: object) -> bool:
 def is_unset(value: object) -> bool:
     """Tell whether a variable that holds ``value`` has yet to be given one."""
     return value is None or value is ABSENT
-
-
-def is_users_definition(definition: Any) -> bool:
-    """Tell whether a class or a function is the user's own, rather than a library's."""
-    module = getattr(definition, "__module__", None)
-    return module == "__main__" or module not in sys.modules or is_users(sys.modules[module])
 
 
 def is_library_object(value: object) -> bool:
@@ -127,14 +123,6 @@ def keeping_markers(steps: Iterable[Any]) -> AbstractContextManager[None]:
     variables = Variables(steps, shallow=True)
     holds_nan = keep_identities(variable.value for variable in variables.all)
     return keeping_nans(holds_nan or "nan" in map(str.lower, variables.names))
-
-
-def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
-    """Yield ``code`` and that of each function or comprehension inside it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from codes_in(constant)
 
 
 class Variables:
@@ -159,7 +147,7 @@ class Variables:
         self.all: list[Variable] = []
         #: The random generators among them, whose state is not counted as part of any variable.
         self.generators: list[Any] = []
-        #: The code of the user's functions.
+        #: The code of the user's functions, and of the functions inside them.
         self.codes: list[types.CodeType] = []
         #: The names of all the globals and attributes in that code.
         self.names: set[str] = set()
@@ -170,8 +158,8 @@ class Variables:
         self._following_names = True
         #: By id. The objects are kept, so that no id is used again.
         self._opened: dict[int, object] = {}
-        self._places: set[tuple[int, str]] = set()
-        self._namespaces: list[_Namespace] = []
+        self._places: set[_Place] = set()
+        self._namespaces: dict[int, _Namespace] = {}
         for root in roots:
             self._enter_root(root)
         self._drain()
@@ -187,11 +175,11 @@ class Variables:
 
     def changed(self) -> list[Variable]:
         """Return the variables that differ from what was last accepted, with any new ones."""
-        for space in self._namespaces:
+        for space in list(self._namespaces.values()):
             for key in space.members.keys() - space.known:
                 space.known.add(key)
                 if not _is_bookkeeping(key):
-                    self._add_member(space, key, is_new=True)
+                    self._add_new(space, key)
         changed = [variable for variable in list(self.all) if self._has_changed(variable)]
         self._drain()
         return changed
@@ -277,153 +265,119 @@ class Variables:
             self._list_partial(obj, name)
         elif isinstance(obj, type):
             if is_users_definition(obj) and not self._only_local:
-                self._list_namespace(
-                    f"{obj.__name__}.", vars(obj), partial(_assign_attribute, obj), obj
-                )
+                self._list_namespace(f"{obj.__name__}.", obj, vars(obj))
                 for base in obj.__bases__:
                     self._open(base, "")
         elif isinstance(obj, types.ModuleType):
             if is_users(obj) and not self._only_local:
-                self._list_namespace("", vars(obj), partial(_assign, vars(obj)), vars(obj))
+                self._list_namespace("", vars(obj), vars(obj))
         else:
             for member in getattr(obj, "__dict__", {}).values():
                 self._enter_root(member)
 
     def _list_function(self, fn: types.FunctionType) -> None:
         code = fn.__code__
-        if code is _DISPATCHER:
+        if code is DISPATCHER:
             for handler in fn.registry.values():  # type: ignore[attr-defined]
                 self._open(handler, "")
         elif _is_daskmrs(fn):
             for cell in fn.__closure__ or ():
                 self._enter_root(_cell_contents(cell))
         elif is_users_definition(fn) or "<locals>" in fn.__qualname__:
-            self.codes.append(code)
-            names = dict.fromkeys(name for inner in codes_in(code) for name in inner.co_names)
+            self.codes += (codes := list(codes_in(code)))
+            names = dict.fromkeys(name for inner in codes for name in inner.co_names)
             self.names.update(names)
             for name in self._unnamed.copy() if "getattr" in names else names:
                 self._waiting += self._unnamed.pop(name, ())
             if not self._only_local:
-                self._list_namespace(
-                    "", fn.__globals__, partial(_assign, fn.__globals__), fn.__globals__, names
-                )
+                self._list_namespace("", fn.__globals__, fn.__globals__, only=names)
             for name, cell in zip(code.co_freevars, fn.__closure__ or ()):
                 write = partial(setattr, cell, "cell_contents")
                 self._add(name, (id(cell), name), partial(_cell_contents, cell), write)
-            self._list_defaults(fn)
-            self._list_namespace(f"{fn.__name__}.", vars(fn), partial(_assign, vars(fn)), fn)
-
-    def _list_defaults(self, fn: Any) -> None:
-        def write(index: int, value: Any) -> None:
-            fn.__defaults__ = _replaced(fn.__defaults__, index, value)
-
-        code, count = fn.__code__, len(fn.__defaults__ or ())
-        for index, name in enumerate(code.co_varnames[code.co_argcount - count : code.co_argcount]):
-            read = partial(lambda index: fn.__defaults__[index], index)
-            self._add(name, (id(fn), name), read, partial(write, index))
-        self._list_keywords(fn.__kwdefaults__ or {})
-
-    def _list_keywords(self, given: dict[str, Any]) -> None:
-        for name in given:
-            self._add(
-                name, (id(given), name), partial(given.get, name), partial(_assign, given, name)
-            )
+            first = code.co_argcount - len(fn.__defaults__ or ())
+            self._list_arguments(fn, code.co_varnames[first : code.co_argcount], fn.__kwdefaults__)
+            self._list_namespace(f"{fn.__name__}.", vars(fn), vars(fn))
 
     def _list_partial(self, fn: Any, name: str) -> None:
-        def write(index: int, value: Any) -> None:
-            fn.__setstate__((fn.func, _replaced(fn.args, index, value), fn.keywords, vars(fn)))
-
         self._enter_root(fn.func)
-        code = getattr(fn.func, "__code__", None)
-        parameters = (
-            code.co_varnames[hasattr(fn.func, "__self__") : code.co_argcount] if code else ()
-        )
-        for index in range(len(fn.args)):
-            label = parameters[index] if index < len(parameters) else f"{name}.args[{index}]"
-            read = partial(lambda index: fn.args[index], index)
-            self._add(label, (id(fn), label), read, partial(write, index))
-        self._list_keywords(fn.keywords)
+        labels = [f"{name}.args[{index}]" for index in range(len(fn.args))]
+        if code := getattr(fn.func, "__code__", None):
+            parameters = code.co_varnames[hasattr(fn.func, "__self__") : code.co_argcount]
+            labels[: len(parameters)] = parameters[: len(labels)]
+        self._list_arguments(fn, labels, fn.keywords)
+
+    def _list_arguments(self, fn: Any, labels: Iterable[str], keywords: Any) -> None:
+        """List the default arguments of a function, or the bound arguments of a partial."""
+        attribute = "args" if isinstance(fn, partial) else "__defaults__"
+
+        def read(index: int) -> Any:
+            return getattr(fn, attribute)[index]
+
+        def write(index: int, value: Any) -> None:
+            items = getattr(fn, attribute)
+            items = *items[:index], value, *items[index + 1 :]
+            if attribute == "args":
+                fn.__setstate__((fn.func, items, fn.keywords, vars(fn)))
+            else:
+                fn.__defaults__ = items
+
+        for index, label in enumerate(labels):
+            self._add(label, (id(fn), label), partial(read, index), partial(write, index))
+        for key in keywords or ():
+            self._add(*_member(_Namespace("", keywords, keywords, set()), key))
 
     def _list_object(self, obj: Any, name: str, depth: int) -> None:
         self._open(type(obj), "")
         with suppress(AttributeError):
             members = object.__getattribute__(obj, "__dict__")
-            self._list_namespace(f"{name}.", members, partial(_assign, members), obj, depth=depth)
+            self._list_namespace(f"{name}.", obj, members, depth=depth)
         for cls in type(obj).__mro__:
             for key, slot in vars(cls).items():
                 if type(slot) is types.MemberDescriptorType and not _is_bookkeeping(key):
-                    read, write = (
-                        partial(_slot_contents, slot, obj),
-                        partial(_assign_attribute, obj, key),
-                    )
+                    read, write = partial(_contents, slot, obj), partial(_assign, obj, key)
                     self._add(f"{name}.{key}", (id(obj), key), read, write, depth)
 
     def _list_namespace(
-        self,
-        prefix: str,
-        members: Mapping[str, Any],
-        write: Callable[[str, Any], None],
-        owner: object,
-        only: Iterable[str] | None = None,
-        depth: int = 0,
+        self, prefix: str, owner: object, members: Any, only: Any = None, depth: int = 0
     ) -> None:
-        space = _Namespace(prefix, members, write, owner, set(members))
-        if not any(other.owner is owner for other in self._namespaces):
-            self._namespaces.append(space)
+        """List the ``members`` of ``owner``, or ``only`` those with certain names."""
+        space = _Namespace(prefix, members, owner, set(members))
+        self._namespaces.setdefault(id(owner), space)
         for key in list(members) if only is None else filter(members.__contains__, only):
-            add = partial(self._add_member, space, key, depth)
+            add = partial(self._add, *_member(space, key), depth)
             if _is_bookkeeping(key):
                 # Special methods are called without being named.
-                if isinstance(owner, type) and isinstance(
-                    members[key], (types.FunctionType, *_DESCRIPTORS)
-                ):
+                is_method = isinstance(members[key], (types.FunctionType, *_DESCRIPTORS))
+                if is_method and isinstance(owner, type):
                     self._open(members[key], "")
             elif key in self.names or "getattr" in self.names or not self._following_names:
                 add()
             else:
                 self._unnamed[key].append(add)
 
-    def _add_member(
-        self, space: _Namespace, key: str, depth: int = 0, is_new: bool = False
-    ) -> None:
-        name, place = space.prefix + key, (id(space.owner), key)
-        read, write = partial(space.members.get, key, ABSENT), partial(space.write, key)
-        if is_new:
-            variable = Variable(name, place, read, write, key in self.names)
-            declared = getattr(type(space.owner), key, None)
-            variable.is_cached_property = isinstance(declared, functools.cached_property)
-            self.all.append(variable)
-        else:
-            self._add(name, place, read, write, depth)
+    def _add_new(self, space: _Namespace, key: str) -> None:
+        variable = Variable(*_member(space, key), key in self.names)
+        declared = getattr(type(space.owner), key, None)
+        variable.is_cached_property = isinstance(declared, functools.cached_property)
+        self.all.append(variable)
 
-    def _add(
-        self,
-        name: str,
-        place: tuple[int, str],
-        read: Callable[[], Any],
-        write: Callable[[Any], None] | None,
-        depth: int = 0,
-    ) -> None:
+    def _add(self, name: str, place: _Place, read: _Read, write: _Write, depth: int = 0) -> None:
         if place not in self._places:
             self._places.add(place)
-            variable = Variable(name, place, read, write, self._following_names)
-            self.all.append(variable)
-            self.accept(
-                variable, whole=read() is not ABSENT and not self._open(read(), name, depth)
-            )
+            self.all.append(variable := Variable(name, place, read, write, self._following_names))
+            is_whole = read() is not ABSENT and not self._open(read(), name, depth)
+            self.accept(variable, whole=is_whole)
 
 
-def _slot_contents(slot: Any, obj: object) -> Any:
-    with suppress(AttributeError):
-        return slot.__get__(obj)
-    return ABSENT
+def _member(space: _Namespace, key: str) -> tuple[str, _Place, _Read, _Write]:
+    """Return the name and the place of one variable in a namespace, and how to reach it."""
+    # Only a class has no dict that can be changed directly.
+    target = space.owner if isinstance(space.owner, type) else space.members
+    read, write = partial(space.members.get, key, ABSENT), partial(_assign, target, key)
+    return f"{space.prefix}{key}", (id(space.owner), key), read, write
 
 
 def _has_only_attributes(kind: type) -> bool:
     """Tell whether ``kind`` is a class of the user's whose objects keep all in their attributes."""
-    if kind is types.SimpleNamespace:
-        return True
-    # A base that is written in C, such as list, holds more. Only such classes are immutable.
-    immutable = 1 << 8
-    bases = (base for base in kind.__mro__[:-1] if base.__name__ != "Generic")
-    return is_users_definition(kind) and not any(base.__flags__ & immutable for base in bases)
+    is_plain = is_users_definition(kind) and not is_written_in_c(kind)
+    return is_plain or kind is types.SimpleNamespace

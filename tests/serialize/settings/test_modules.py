@@ -11,7 +11,7 @@ import pytest
 import siphash24
 
 from daskmr import Job
-from daskmr.serialize import imported_names, modules
+from daskmr.serialize import imported_names, inspection
 from tests.engine.local.test_processes import run, start
 
 PROGRAM = """
@@ -170,4 +170,4 @@ def test_unfamiliar_bytecode_gives_too_many_imports_rather_than_too_few(monkeypa
 
     monkeypatch.setattr(dis, "get_instructions", without_operands)
     for source, names in list(IMPORTS.items())[:2] + list(IMPORTS.items())[3:4]:
-        assert set(modules._in_statements(compile(source, "", "exec"), "top.inner")) >= names
+        assert set(inspection._in_statements(compile(source, "", "exec"), "top.inner")) >= names

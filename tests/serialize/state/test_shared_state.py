@@ -810,6 +810,6 @@ def test_skipping_every_record_is_a_failure_and_skipping_some_is_told(where, tmp
     assert not (tmp_path / "out/_SUCCESS").exists()
     Job().map(lambda key, value: [(key, 1 / value)]).run([0, 1, 0], skip_errors=10**9, **where)
     assert capsys.readouterr().err == (
-        "daskmr: skipped 2 bad records, the first at record 0: "
-        "ZeroDivisionError: division by zero\n"
+        "daskmr: skipped record 0: ZeroDivisionError: division by zero\n"
+        "daskmr: skipped record 2: ZeroDivisionError: division by zero\n"
     )

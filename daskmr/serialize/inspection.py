@@ -1,4 +1,4 @@
-"""Which modules are the user's own, which of them some code imports, and their variables."""
+"""Telling the user's code from that of libraries, and reading what it names and imports."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import sys
 import types
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from importlib.machinery import PathFinder
-from typing import Any, NamedTuple
+from importlib.machinery import ModuleSpec, PathFinder
+from itertools import starmap
+from typing import Any, Generic, NamedTuple
 
 # The standard library and daskmr, spelled as in the names of their files. `sysconfig` may give
 # another spelling, if there is a link on the way.
@@ -22,6 +23,11 @@ _INSTALLED = (
 )
 _IMPORTERS = frozenset({"import_module", "__import__"})
 
+#: The type of a function that has ``functools.cache``.
+CachedFunction = type(functools.cache(len))
+#: The code of a function that has ``functools.singledispatch``.
+DISPATCHER = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+
 
 class Needs(NamedTuple):
     """What pickled code may import on a worker."""
@@ -30,6 +36,10 @@ class Needs(NamedTuple):
     modules: set[str]
     #: The bytecode of each of the user's functions, and the package of its relative imports.
     functions: set[tuple[types.CodeType, str]]
+
+    def imported(self) -> set[str]:
+        """Return the names of all that it may import. Some are not modules."""
+        return self.modules.union(*starmap(imported_names, self.functions))
 
 
 def is_installed(path: str) -> bool:
@@ -46,13 +56,39 @@ def is_users(module: object) -> bool:
     return isinstance(module, types.ModuleType) and _is_users_file(vars(module).get("__file__"))
 
 
+def is_users_spec(spec: ModuleSpec) -> bool:
+    """Tell the same of a module that has not been imported."""
+    if spec.origin is None:  # It is a folder without `__init__.py`.
+        return not all(map(is_installed, spec.submodule_search_locations or ()))
+    return _is_users_file(spec.origin)
+
+
+def is_users_definition(definition: Any) -> bool:
+    """Tell whether a class or a function is the user's own, rather than a library's."""
+    module = getattr(definition, "__module__", None)
+    return module == "__main__" or module not in sys.modules or is_users(sys.modules[module])
+
+
+def is_written_in_c(cls: type) -> bool:
+    """Tell whether ``cls`` has a compiled base, so that its objects hold more than attributes."""
+    immutable = 1 << 8  # Only a compiled class has this flag.
+    return any(base.__flags__ & immutable and base is not Generic for base in cls.__mro__[:-1])
+
+
 def is_importable(name: str) -> bool:
     """Tell whether another process, with this one's path, would find the user's module ``name``."""
     top = name.partition(".")[0]
     if top == "__main__" or (name in sys.modules and not is_users(sys.modules[name])):
         return False
     spec = None if top in sys.stdlib_module_names else PathFinder.find_spec(top)
-    return spec is not None and (spec.origin is None or _is_users_file(spec.origin))
+    return spec is not None and is_users_spec(spec)
+
+
+def codes_in(*codes: types.CodeType) -> Iterator[types.CodeType]:
+    """Yield ``codes``, and the code of each function or comprehension inside them."""
+    for code in codes:
+        yield code
+        yield from codes_in(*(each for each in code.co_consts if type(each) is types.CodeType))
 
 
 def imported_names(code: types.CodeType, package: str) -> frozenset[str]:
@@ -65,19 +101,16 @@ def imported_names(code: types.CodeType, package: str) -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _read_imports(code: types.CodeType, package: str) -> tuple[frozenset[str], bool]:
-    """Return the names that ``code`` imports, and whether it may compute others."""
-    names = set(_in_statements(code, package))
+def _read_imports(outer: types.CodeType, package: str) -> tuple[frozenset[str], bool]:
+    """Return the names that some code imports, and whether it may compute others."""
+    names: set[str] = set()
     is_computed = False
-    if not _IMPORTERS.isdisjoint(code.co_names):
-        strings = {constant for constant in code.co_consts if isinstance(constant, str)}
-        names |= strings
-        is_computed = not any(map(_is_a_module, strings))
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            inner_names, inner_is_computed = _read_imports(constant, package)
-            names |= inner_names
-            is_computed |= inner_is_computed
+    for code in codes_in(outer):
+        names.update(_in_statements(code, package))
+        if not _IMPORTERS.isdisjoint(code.co_names):
+            strings = {constant for constant in code.co_consts if isinstance(constant, str)}
+            names |= strings
+            is_computed |= not any(map(_is_a_module, strings))
     return frozenset(names), is_computed
 
 
@@ -107,7 +140,7 @@ def _in_statements(code: types.CodeType, package: str) -> Iterator[str]:
                 yield from (name, *(f"{name}.{member}" for member in members or ()))
 
 
-def variables(names: Iterable[str]) -> Iterator[tuple[str, str, Any]]:
+def module_data(names: Iterable[str]) -> Iterator[tuple[str, str, Any]]:
     """Yield ``(module, name, value)`` for the data in these modules, and in those that they use."""
     waiting, seen = list(names), set()
     while waiting:
