@@ -15,7 +15,6 @@ from daskmr.serialize.code import (
 from daskmr.serialize.culprits import find_unpicklable
 from daskmr.serialize.exceptions import RemoteError, Unsent
 from daskmr.serialize.inspection import Needs, imported_names, is_users
-from daskmr.serialize.markers import keep_identities
 
 __all__ = [
     "Needs",
@@ -27,7 +26,6 @@ __all__ = [
     "imported_names",
     "is_captured",
     "is_users",
-    "keep_identities",
     "last_needs",
     "load_code",
     "may_hold_marker",

@@ -160,7 +160,7 @@ class _Finder:
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         imports = None if is_the_workers_own() else self.imports
-        return imports and imports.find_spec(name, path, target)
+        return imports.find_spec(name, path, target) if imports else None
 
 
 _finder = _Finder()

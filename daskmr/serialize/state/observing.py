@@ -145,7 +145,9 @@ class Watch:
                 self._next_check = 2 * self._done
                 self.glance()
                 self._note(record if self._done == 1 else None)
-            if self._done >= self._next_probe and self._sample:
+            # A probe can prove a value only with another record than the one that loaded it.
+            has_sample = self._sample and not self._loaded_by(self._sample)
+            if self._done >= self._next_probe and has_sample:
                 self._next_probe = 8 * self._done
                 self._probe()
 
@@ -153,6 +155,11 @@ class Watch:
         """Tell whether a guard needs to know which record uses its cache."""
         caches = self._guards.caches
         return any(not isinstance(cache, LazyValue) or not cache.entries for cache in caches)
+
+    def _loaded_by(self, record: Pair | None) -> list[Cache]:
+        """Return the lazy values that ``record`` filled, or with None, that an unknown one did."""
+        lazy = [c for c in self._guards.caches if isinstance(c, LazyValue) and c.entries]
+        return [cache for cache in lazy if cache.entries[None].filler is record]
 
     def _note(self, filler: Pair | None) -> None:
         for cache in self._guards.caches:
@@ -227,11 +234,11 @@ class Watch:
         self._note(None)
         if any(cache.entries for cache in guards.caches):
             self._probe()
-        if unprobed := self._unprobed():
-            if all(cache.variable.name in self._copy.guessed_at_start for cache in unprobed):
-                guards.reject([cache.variable for cache in unprobed])
-            # The record that filled it was missed, and will not be if it is guarded from the start.
+        # The record that filled a cache may have been missed for want of a guard at the start.
+        missed = self._unprobed() + (self._loaded_by(None) if self._done else [])
+        if any(cache.variable.name not in self._copy.guessed_at_start for cache in missed):
             raise WrongGuess
+        guards.reject([cache.variable for cache in self._unprobed()])
         return self.findings()
 
     def findings(self) -> dict[str, Finding]:

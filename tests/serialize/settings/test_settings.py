@@ -12,6 +12,7 @@ import socket
 import sys
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from decimal import Decimal
 
@@ -290,3 +291,15 @@ def test_reading_a_variable_that_was_not_sent_is_refused(cluster, monkeypatch):
     with pytest.raises(ClusterError, match=r"DASKMR_TEST_RATE.*inherited"):
         answers(lambda: os.environ.get("DASKMR_TEST_RATE", "1"), client=cluster)
     assert answers(lambda: os.environ["PYTHONHASHSEED"], client=cluster) <= {"1", "2"}
+
+
+def test_threads_that_read_the_umask_at_once_leave_it_as_it_was(monkeypatch):
+    def slow_umask(mask, real=os.umask):
+        before = real(mask)
+        time.sleep(0.01)
+        return before
+
+    before = table.read(["umask"])
+    monkeypatch.setattr(os, "umask", slow_umask)
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(table.read, [["umask"]] * 2)) == [before] * 2

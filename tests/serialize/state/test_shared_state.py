@@ -421,6 +421,13 @@ def test_caches_and_collectors_keep_every_core(name, workers, capsys):
     assert result.figures.stages[0].total("records_in") == len(RECORDS)
 
 
+@pytest.mark.parametrize(("end", "partitions"), [(15, 4), (20, 2)])
+def test_a_slow_model_that_only_some_records_need_keeps_every_core(end, partitions):
+    source = HARMLESS["a model that only some records need"].replace("k < 20", f"k < {end}")
+    slow = source.replace("model = {", "threading.Event().wait(0.06); model = {")
+    assert is_parallel(program(slow).run(RECORDS, partitions=partitions, **POOL))
+
+
 def test_tasks_of_one_record_are_compared_with_each_other():
     result = program(STATEFUL["the first record"].replace(">= 40", "")).run([5, 6], **POOL)
     assert list(result) == [(0, 0), (1, 1)]
