@@ -190,6 +190,7 @@ def call_each(
             fail(error, key, value)
 
     def results() -> Iterator[Iterable[Pair]]:
+        kind, size, pair = type, len, tuple
         for key, value in arguments:
             try:
                 returned = fn(key, value)
@@ -197,7 +198,7 @@ def call_each(
                 fail(error, key, value)
             if type(returned) is list:
                 for item in returned:
-                    if type(item) is not tuple or len(item) != 2:
+                    if kind(item) is not pair or size(item) != 2:
                         break
                 else:
                     yield returned

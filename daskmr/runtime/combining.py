@@ -73,9 +73,9 @@ class _Table(ABC):
         if type(key) not in PLAIN_KEYS or key in self.entries:
             return self._add_slowly(key, value)
         self.entries[key] = entry
-        size: int = key.__sizeof__()
-        self._copier.weight += self._ENTRY_BYTES + size
-        return self._copier.weight > self._limit
+        copier = self._copier
+        copier.weight += self._ENTRY_BYTES + key.__sizeof__()
+        return copier.weight > self._limit
 
     def _add_slowly(self, key: Any, value: Any) -> bool:
         """Add a pair that the fast loop could not, and tell whether the table may be full."""
@@ -105,11 +105,12 @@ class _Totals(_Table):
     """Keeps a running sum for each key, which is a third faster than collecting lists."""
 
     def add(self, pairs: Iterable[Pair]) -> Pair:
-        totals, one = self.entries, 1
+        # Local names make this hot loop quicker.
+        totals, one, kind, real, whole = self.entries, 1, type, float, int
         key = value = None
         for key, value in pairs:
             # Other numbers, such as NumPy's, need more care than `+` takes.
-            if value is one or (kind := type(value)) is int or kind is float or kind is bool:
+            if value is one or kind(value) is real or kind(value) is whole or kind(value) is bool:
                 try:
                     totals[key] = totals[key] + value
                 except Exception:

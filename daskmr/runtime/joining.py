@@ -186,7 +186,7 @@ def _looked_up(
                 seen.add(type(key))
                 types.note(0, [key])
         for other in others:
-            own = value if type(value) in ATOMS or len(others) == 1 else lend(key, value)
+            own = value if len(others) == 1 or type(value) in ATOMS else lend(key, value)
             yield key, (own, other if type(other) in ATOMS else lend(key, other))
     lender.finish()
     if not has_matched:

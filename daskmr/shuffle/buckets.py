@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
+from zlib import crc32
 
 from daskmr.core.equality import groupable
 from daskmr.core.records import Pair
@@ -66,6 +67,8 @@ class _Buckets:
             self._grouped = not self._grouped
         self._weight += weigh(batch)
         self._length += len(batch)
+        if batch and type(batch[0][0]) is str:
+            batch = self._deal_while_text(batch)
         hashes = plain_hashes(list(map(_key, batch)))
         if hashes is None:
             batch = [(groupable(key), value) for key, value in batch]
@@ -75,6 +78,24 @@ class _Buckets:
             waiting[key_hash >> shift].extend(pair)
         if self._weight > self._weight_limit:
             self.make_frames()
+
+    def _deal_while_text(self, batch: list[Pair]) -> list[Pair]:
+        """Deal pairs up to the first whose key is not plain text, and return the rest.
+
+        Text is the commonest key. Its ``stable_hash`` is written out here, so one pass does all.
+        """
+        waiting, shift, kind, text, checksum = self._waiting, self._shift, type, str, crc32
+        rest = iter(batch)
+        try:
+            for pair in rest:
+                if kind(key := pair[0]) is not text:
+                    break
+                waiting[checksum(key.encode()) >> shift].extend(pair)
+            else:
+                return []
+        except UnicodeEncodeError:
+            pass
+        return [pair, *rest]
 
     def add_run(self, run: HashedRun) -> None:
         self.make_frames()

@@ -17,14 +17,7 @@ from numbers import Number
 from typing import Any
 from zlib import crc32
 
-from daskmr.core.equality import (  # noqa: F401
-    BadKey,
-    ByValue,
-    equality_owner,
-    groupable,
-    has_own_equality,
-    original,
-)
+from daskmr.core.equality import ByValue, equality_owner, groupable, has_own_equality
 from daskmr.shuffle.own_equality import UnknownClass
 
 HASH_BITS = 32
