@@ -107,14 +107,20 @@ class _Totals(_Table):
     def add(self, pairs: Iterable[Pair]) -> Pair:
         # Local names make this hot loop quicker.
         totals, one, kind, real, whole = self.entries, 1, type, float, int
-        key = value = None
+        copier, key, value = self._copier, None, None
         for key, value in pairs:
             # Other numbers, such as NumPy's, need more care than `+` takes.
             if value is one or kind(value) is real or kind(value) is whole or kind(value) is bool:
                 try:
                     totals[key] = totals[key] + value
                 except Exception:
-                    if self._add_new(key, value, 0 + value):
+                    # This is `_add_new`, written out for jobs in which many keys are new.
+                    if kind(key) in PLAIN_KEYS and key not in totals:
+                        totals[key] = 0 + value
+                        copier.weight += ENTRY_BYTES + key.__sizeof__()
+                    else:
+                        self._add_slowly(key, value)
+                    if copier.weight > self._limit:
                         break
             elif self._add_slowly(key, value):
                 break

@@ -6,7 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from numbers import Integral, Real
 from operator import itemgetter
 from typing import Any
@@ -22,7 +22,7 @@ from daskmr.plan.steps import Join, Step
 from daskmr.runtime.calls import Locate, blaming, failure
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
-from daskmr.shuffle.grouping import in_hash_order
+from daskmr.shuffle.grouping import hash_order
 from daskmr.shuffle.segments import Segment, blocks_of
 
 #: The values of the side of a join that has none for a key.
@@ -115,6 +115,16 @@ def _checksum(value: Any) -> int:
     return zlib.crc32(encode([value]))
 
 
+def _rows(left: dict[Any, Any], right: dict[Any, Any], how: str) -> Iterator[tuple[Any, Any, Any]]:
+    """Give each key of a join with its left and right values, in the order of the keys' hashes."""
+    if how == "outer":
+        left = left | {key: _MISSING for key in right if key not in left}
+    others = list(map(right.get, left, repeat(None if how == "inner" else _MISSING)))
+    keys = list(compress(left, others))
+    rows = zip(originals(keys), compress(left.values(), others), filter(None, others))
+    return map(list(rows).__getitem__, hash_order(keys))
+
+
 def join(step: Join, tables: Iterable[list[dict[Any, Sequence[Any]]]]) -> Iterator[Pair]:
     """Yield ``(key, (left, right))`` for each pair of tables, the left values in the outer loop."""
     types: _KeyTypes | None = _KeyTypes(step)
@@ -126,14 +136,7 @@ def join(step: Join, tables: Iterable[list[dict[Any, Sequence[Any]]]]) -> Iterat
         elif types:
             types.matched()
             types = None
-        keys: Iterable[Any] = left
-        if step.how == "inner":
-            keys = filter(right.__contains__, left)
-        elif step.how == "outer":
-            keys = dict.fromkeys(chain(left, right))
-        slots = in_hash_order(keys)
-        sides = (map(side.get, slots, repeat(_MISSING)) for side in (left, right))
-        for key, values, others in zip(originals(slots), *sides):
+        for key, values, others in _rows(left, right, step.how):
             if len(values) == 1 and len(others) == 1:
                 [value], [other] = values, others
                 yield key, (value, other)

@@ -157,8 +157,12 @@ def hash_tables(
         yield from _tables(blocks, bits, memory)
 
 
+def hash_order(keys: list[Any]) -> list[int]:
+    """Return the indexes of ``groupable`` keys by stable hash, with ties as they came."""
+    return sorted(range(len(keys)), key=stable_hashes(keys).__getitem__)
+
+
 def in_hash_order(keys: Iterable[Any]) -> list[Any]:
-    """Order ``groupable`` keys by stable hash, and those with the same hash as they came."""
+    """Return ``keys`` in their ``hash_order``."""
     listed = list(keys)
-    order = sorted(range(len(listed)), key=stable_hashes(listed).__getitem__)
-    return list(map(listed.__getitem__, order))
+    return list(map(listed.__getitem__, hash_order(listed)))

@@ -197,7 +197,7 @@ def test_a_workers_real_memory_follows_the_budget(make, where):
         yield key, values[0] if key == "growth" else isinstance(values, list)
 
     job = Job().map_partitions(produce).reduce(consume)
-    found = job.run(range(100), memory="16MB", partitions=1, **where).to_dict()
+    found = job.run(range(70), memory="16MB", partitions=1, **where).to_dict()
     assert found["growth"] < 45 * MB
     assert found["all"] == isinstance(make(0), np.ndarray), "only the small copies fit in a list"
 

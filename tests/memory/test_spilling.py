@@ -111,8 +111,8 @@ def test_memory_follows_the_budget_not_the_data(job):
     job.run(["warm"], workers=1)
     tracemalloc.start()
     try:
-        result = job.run((f"{n:0>2000}"[::-1] for n in range(12_000)), workers=1, memory="4MB")
-        assert sum(1 for _ in result) == 12_000
+        result = job.run((f"{n:0>6000}"[::-1] for n in range(4000)), workers=1, memory="4MB")
+        assert sum(1 for _ in result) == 4000
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
