@@ -73,9 +73,9 @@ class _Table(ABC):
         if type(key) not in PLAIN_KEYS or key in self.entries:
             return self._add_slowly(key, value)
         self.entries[key] = entry
-        copier = self._copier
-        copier.weight += self._ENTRY_BYTES + key.__sizeof__()
-        return copier.weight > self._limit
+        size: int = key.__sizeof__()
+        self._copier.weight += self._ENTRY_BYTES + size
+        return self._copier.weight > self._limit
 
     def _add_slowly(self, key: Any, value: Any) -> bool:
         """Add a pair that the fast loop could not, and tell whether the table may be full."""
