@@ -56,10 +56,8 @@ class Partitions(Source):
         return tasks, after
 
     def blocks(self) -> Iterator[Block]:
-        """Fetch the blocks, one partition at a time."""
-        for part in self.output.bag.to_delayed(optimize_graph=False):
-            [output] = part.compute(scheduler=self.home)
-            yield from blocks_of(output.segments)
+        """Fetch the blocks from the cluster. Those of a graph are only ever read in place."""
+        raise NotImplementedError
 
     def __iter__(self) -> Iterator[Any]:
         return stream(self.blocks())
