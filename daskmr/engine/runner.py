@@ -23,7 +23,7 @@ from daskmr.runtime.spec import TaskSpec
 from daskmr.serialize import dump_code, dump_data, find_unpicklable, last_needs
 from daskmr.serialize.settings import modules
 from daskmr.serialize.settings.messages import Inbox
-from daskmr.serialize.settings.script import Script, deliver
+from daskmr.serialize.settings.script import Script
 from daskmr.shuffle.routing import Route
 from daskmr.shuffle.segments import Summary
 
@@ -96,7 +96,7 @@ class Runner(ABC):
 
     def _open_inbox(self) -> str:
         """Return the name of an inbox for the tasks' log records and warnings."""
-        return self.cleanup.enter_context(closing(Inbox(deliver))).name
+        return self.cleanup.enter_context(closing(Inbox())).name
 
     def splits(self, source: Source, count: int) -> list[Any]:
         """Return about ``count`` splits of ``source``, as arguments that any worker can read."""
