@@ -154,3 +154,21 @@ def test_json_that_the_mapper_parses(text):
 )
 def test_odd_json_is_left_to_python(text, odd):
     same(Job().map(parsing).fold(agg.sum), text(['{"store": "a", "units": 1}', odd]))
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_a_method_of_the_users_is_not_taken_for_a_loggers(text):
+    class Mapper:
+        limit = 100
+
+        def error(self):
+            self.limit = 0
+
+        def __call__(self, path, line):
+            try:
+                yield "sum", min(int(line), self.limit)
+            except ValueError:
+                self.error()
+
+    source = text(["1"] * 300 + ["?"] + ["1"] * 900)
+    assert Job().map(Mapper()).fold(agg.sum).run(source, workers=1).to_dict() == {"sum": 300}

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
@@ -203,8 +204,20 @@ class _Translator(Expressions):
                 # Whatever would raise sends its batch to the real function, handlers and all.
                 self.handlers_give |= not all(_only_leaves(one, exits) for one in handlers)
                 self.has_try = True
+                self.refuse_users_calls(handlers, scope)
                 return self.block([*body, *otherwise, *rest], scope, exits)
         return None
+
+    def refuse_users_calls(self, handlers: Sequence[ast.ExceptHandler], scope: Scope) -> None:
+        """Refuse an ``except`` clause that calls the user's code, which could change anything."""
+        for node in (part for handler in handlers for part in ast.walk(handler)):
+            if isinstance(node, ast.Call):
+                function = None
+                with suppress(ir.Refusal):
+                    function = self.callee(node.func, scope)
+                module = str(getattr(function, "__module__", ""))
+                if is_python(function) and not module.startswith("daskmr."):
+                    raise scope.refuse(node)
 
     def branch(
         self, test: Node, then: Callable[[], Block], otherwise: Callable[[], Block]
