@@ -14,16 +14,14 @@ from daskmr.serialize.code import (
 )
 from daskmr.serialize.culprits import find_unpicklable
 from daskmr.serialize.exceptions import RemoteError, Unsent
-from daskmr.serialize.inspection import Needs, imported_names, is_users
+from daskmr.serialize.inspection import is_users
 
 __all__ = [
-    "Needs",
     "RemoteError",
     "Unsent",
     "dump_code",
     "dump_data",
     "find_unpicklable",
-    "imported_names",
     "is_captured",
     "is_users",
     "last_needs",

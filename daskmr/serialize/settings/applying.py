@@ -15,7 +15,7 @@ import sys
 import threading
 import types
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
@@ -59,83 +59,6 @@ def _applied(names: list[str], values: Values, exactly: bool = False) -> Iterato
         write(_defaults | before, True)
 
 
-class _Imports:
-    """The user's modules of one run."""
-
-    def __init__(
-        self, script: Script, watch: Callable[[str, bool], AbstractContextManager[None]]
-    ) -> None:
-        self._script = script
-        self._watch = watch
-        self._brought: dict[str, Module] = {}
-        #: The names that the run has claimed, with their modules while it is not running.
-        self._own: dict[str, types.ModuleType | None] = {}
-        #: What the worker itself had under those names.
-        self._hidden: dict[str, types.ModuleType] = {}
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """Put the run's modules in ``sys.modules`` for the block."""
-        if _finder not in sys.meta_path:
-            # It stays, since another thread may be going through the list.
-            sys.meta_path.insert(0, _finder)
-        for name, module in self._own.items():
-            self._claim(name)
-            if module is not None:
-                sys.modules[name] = module
-        _finder.imports = self
-        try:
-            yield
-        finally:
-            _finder.imports = None
-            self._own = {name: sys.modules.pop(name, None) for name in list(self._own)}
-            sys.modules.update(self._hidden)
-            self._hidden.clear()
-
-    def bring(self, modules: dict[str, Module]) -> None:
-        """While active: take in the modules that came with a stage."""
-        for name in modules.keys() - self._own.keys():
-            self._claim(name)
-            self._own[name] = None
-        self._brought |= modules
-
-    def _claim(self, name: str) -> None:
-        if name in sys.modules:
-            self._hidden[name] = sys.modules.pop(name)
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
-        """Find a module as Python would, and arrange to watch it run."""
-        spec: Any
-        if name in self._brought:
-            spec = Loader(self._brought[name], self._script.optimize).spec(name, path)
-        else:
-            others = (finder for finder in sys.meta_path if finder is not _finder)
-            specs = (finder.find_spec(name, path, target) for finder in others)
-            spec = next(filter(None, specs), None)
-            if spec is not None and self._script.local:
-                self._note(spec)
-        is_users = name in self._own
-        # What a library imports in turn is part of its own import.
-        in_library = this_thread.importing and this_thread.importing.is_of_library
-        is_watched = is_users or name in MODULES or not in_library
-        if is_watched and spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _Watched(spec.loader, partial(self._watch, name, is_users))
-        return spec  # type: ignore[no-any-return]
-
-    def _note(self, spec: ModuleSpec) -> None:
-        """Claim a module that a local worker has found on its disk, if it is the user's."""
-        top = spec.name.partition(".")[0]
-        if isinstance(spec.loader, ExtensionFileLoader):
-            # Compiled code cannot be imported twice, so its whole package stays with the worker.
-            for name in list(self._own) if top in self._own else ():
-                if name.partition(".")[0] == top and name not in self._brought:
-                    del self._own[name]
-        elif (
-            is_users_spec(spec) and spec.name not in sys.modules and top in (spec.name, *self._own)
-        ):
-            self._own.setdefault(spec.name)
-
-
 class _Watched:
     """A loader that runs its module within a context manager, and then steps aside."""
 
@@ -156,11 +79,11 @@ class _Watched:
 class _Finder:
     """Passes the imports of a task to its run."""
 
-    imports: _Imports | None = None
+    run: _Run | None = None
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        imports = None if is_the_workers_own() else self.imports
-        return imports.find_spec(name, path, target) if imports else None
+        run = None if is_the_workers_own() else self.run
+        return run.find_spec(name, path, target) if run else None
 
 
 _finder = _Finder()
@@ -173,7 +96,12 @@ class _Run:
         self.name = script.run
         self.values: Values
         self.values, self._imported = load_definitions(script.packed)
-        self.imports = _Imports(script, self._importing)
+        self._script = script
+        self._brought: dict[str, Module] = {}
+        #: The names of the run's own modules, with those modules while it is not running.
+        self._own: dict[str, types.ModuleType | None] = {}
+        #: What the worker itself had under those names.
+        self._hidden: dict[str, types.ModuleType] = {}
         self.outbox = Outbox()
         importlib.invalidate_caches()
 
@@ -194,7 +122,13 @@ class _Run:
 
             stack.enter_context(hashing_with(script.hash_key))
         self.outbox.open(script.connect and script.connect(), stack)
-        stack.enter_context(self.imports.active())
+        if _finder not in sys.meta_path:
+            # It stays, since another thread may be going through the list.
+            sys.meta_path.insert(0, _finder)
+        stack.callback(self._put_modules_away)
+        self._hide(self._own)
+        sys.modules.update({name: module for name, module in self._own.items() if module})
+        stack.enter_context(replaced(_finder, "run", self))
         for (library, name), pickled in script.patches.items():
             module = importlib.import_module(library)
             original, (arguments, keywords) = getattr(module, name), load_definitions(pickled)
@@ -202,6 +136,52 @@ class _Run:
             if type(original) is not partial:
                 patched = partial(original, *arguments, **keywords)
                 stack.enter_context(replaced(module, name, patched))
+
+    def bring(self, modules: dict[str, Module]) -> None:
+        """While the run is active: take in the modules that came with a stage."""
+        self._hide(new := modules.keys() - self._own.keys())
+        self._own |= dict.fromkeys(new)
+        self._brought |= modules
+
+    def _hide(self, names: Iterable[str]) -> None:
+        self._hidden |= {name: sys.modules.pop(name) for name in names if name in sys.modules}
+
+    def _put_modules_away(self) -> None:
+        self._own = {name: sys.modules.pop(name, None) for name in list(self._own)}
+        sys.modules.update(self._hidden)
+        self._hidden.clear()
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
+        """Find a module as Python would, and arrange to watch it run."""
+        spec: Any
+        if name in self._brought:
+            spec = Loader(self._brought[name], self._script.optimize).spec(name, path)
+        else:
+            others = (finder for finder in sys.meta_path if finder is not _finder)
+            specs = (finder.find_spec(name, path, target) for finder in others)
+            spec = next(filter(None, specs), None)
+            if spec is not None and self._script.local:
+                self._note(spec)
+        is_users = name in self._own
+        # What a library imports in turn is part of its own import.
+        in_library = this_thread.importing and this_thread.importing.is_of_library
+        is_watched = is_users or name in MODULES or not in_library
+        if is_watched and spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Watched(spec.loader, partial(self._importing, name, is_users))
+        return spec  # type: ignore[no-any-return]
+
+    def _note(self, spec: ModuleSpec) -> None:
+        """Claim a module that a local worker has found on its disk, if it is the user's."""
+        top = spec.name.partition(".")[0]
+        if isinstance(spec.loader, ExtensionFileLoader):
+            # Compiled code cannot be imported twice, so its whole package stays with the worker.
+            for name in list(self._own) if top in self._own else ():
+                if name.partition(".")[0] == top and name not in self._brought:
+                    del self._own[name]
+        elif (
+            is_users_spec(spec) and spec.name not in sys.modules and top in (spec.name, *self._own)
+        ):
+            self._own.setdefault(spec.name)
 
     @contextmanager
     def _importing(self, module: str, is_users: bool) -> Iterator[None]:
@@ -263,7 +243,7 @@ class _Turns:
             try:
                 self._changed.wait_for(is_my_turn)
                 run = self.active = self.active or self._activated(script)
-                run.imports.bring(modules)
+                run.bring(modules)
                 self._tasks += 1
                 return run
             finally:

@@ -41,7 +41,7 @@ class Cache(ABC):
         assert variable.write is not None
         self.variable, self._write, self._initial = variable, variable.write, initial
         self.entries: dict[Any, Entry] = {}
-        #: Whether a probe has seen it filled, and whether with the value that another record gave.
+        #: Whether a probe has filled it, and whether two different records gave it the same value.
         self.probed = self.proven = False
         #: Whether the same record fills it with values that pickle differently, as by an address.
         self.is_erratic = False
@@ -128,7 +128,7 @@ class LazyValue(Cache):
             return False
         value = self.variable.read()
         if self._script_reads and (is_scalar(value) or _is_resource(value)):
-            return True
+            return True  # A flag, a total or a file is something that the script may look at.
         return self.digest(value) != self.entries[None].fingerprint
 
     def _empty(self) -> Any:
@@ -299,7 +299,13 @@ def _when_emptied(
 
 
 def probe(caches: Sequence[Cache], answer: Answer, record: Pair) -> Cache | None:
-    """Test the caches with ``record``, and return one that turns out not to be a cache."""
+    """Test the caches with ``record``, and return one that turns out not to be a cache.
+
+    The record must give the same pairs with the caches full and empty. Then each value that it
+    computes afresh must equal the cached one. If another record cached that, the cache is *proven*
+    not to depend on the record. If the two differ, and the first record cannot repeat its own value
+    either, the cache is *erratic*, and is judged by its answers alone.
+    """
     pairs, counts = answer(record)
     (fresh_pairs, fresh_counts), made = _when_emptied(caches, answer, record)
     used = [cache for cache, values in zip(caches, made) if values]

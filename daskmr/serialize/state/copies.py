@@ -93,36 +93,21 @@ class Memory:
                 del self.functions[token]
 
 
-class _IdleMemories:
-    """The memory of each thread that is between tasks."""
-
-    def __init__(self) -> None:
-        self._by_thread: dict[int, tuple[Memory, float]] = {}
-        self._sweeping = threading.Lock()
-
-    def take(self) -> Memory | None:
-        return self._by_thread.pop(threading.get_ident(), (None, 0))[0]
-
-    def put(self, memory: Memory) -> None:
-        self._by_thread[threading.get_ident()] = memory, time.monotonic()
-        if self._sweeping.acquire(blocking=False):
-            # `Thread.start` waits for its thread, and on Python 3.11 does so for ever if the
-            # interrupt that cancels a task on a cluster arrives meanwhile.
-            _thread.start_new_thread(self._sweep, ())
-
-    def _sweep(self) -> None:
-        try:
-            while self._by_thread:
-                time.sleep(_KEPT_SECONDS / 4)
-                since = time.monotonic() - _KEPT_SECONDS
-                for thread, (_, left) in self._by_thread.copy().items():
-                    if left < since:
-                        self._by_thread.pop(thread, None)
-        finally:
-            self._sweeping.release()
+#: The memory of each thread that is between tasks, and when its last task ended.
+_idle: dict[int, tuple[Memory, float]] = {}
+_sweeping = threading.Lock()
 
 
-_idle = _IdleMemories()
+def _sweep() -> None:
+    """Drop the memories that have long been idle, until there are none."""
+    try:
+        while _idle:
+            time.sleep(_KEPT_SECONDS / 4)
+            for thread, (_, since) in _idle.copy().items():
+                if since < time.monotonic() - _KEPT_SECONDS:
+                    _idle.pop(thread, None)
+    finally:
+        _sweeping.release()
 
 
 class Copy:
@@ -148,7 +133,7 @@ class Copy:
     @classmethod
     def take(cls, fetch: Callable[[], bytes], rules: Rules, stage: int) -> Copy:
         """Return the copy that this thread's last task left, if it will do, or else a new one."""
-        memory = _idle.take() or Memory()
+        memory, _ = _idle.pop(threading.get_ident(), (Memory(), 0))
         if (memory.run, memory.stage) != (rules.run, stage):
             functions = memory.functions if memory.run == rules.run else {}
             memory = Memory(rules.run, stage, functions=functions)
@@ -166,4 +151,8 @@ class Copy:
         self.guards.remove()
         memory = self.memory
         memory.idle = self if succeeded and not self.is_spoilt else None
-        _idle.put(memory)
+        _idle[threading.get_ident()] = memory, time.monotonic()
+        if _sweeping.acquire(blocking=False):
+            # `Thread.start` waits for its thread, and on Python 3.11 does so for ever if the
+            # interrupt that cancels a task on a cluster arrives meanwhile.
+            _thread.start_new_thread(_sweep, ())

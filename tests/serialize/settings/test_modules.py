@@ -11,7 +11,7 @@ import pytest
 import siphash24
 
 from daskmr import Job
-from daskmr.serialize import imported_names, inspection
+from daskmr.serialize import inspection
 from tests.engine.local.test_processes import run, start
 
 PROGRAM = """
@@ -161,7 +161,7 @@ IMPORTS = {
 
 @pytest.mark.parametrize("source", IMPORTS, ids=lambda source: source[-20:])
 def test_the_imports_of_some_code_are_found(source):
-    assert imported_names(compile(source, "", "exec"), "top.inner") == IMPORTS[source]
+    assert inspection.imported_names(compile(source, "", "exec"), "top.inner") == IMPORTS[source]
 
 
 def test_unfamiliar_bytecode_gives_too_many_imports_rather_than_too_few(monkeypatch):

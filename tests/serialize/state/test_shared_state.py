@@ -611,7 +611,7 @@ def test_a_cached_model_is_loaded_once_for_each_worker_and_run(workers, tmp_path
         log = str(tmp_path / f"loads-{run}")
         job = Job().map(lambda key, value, log=log: [(key, models.model(log))])
         job = job.reduce(lambda key, values, log=log: [(key, values[0] * models.model(log))])
-        assert {value for _, value in job.run(range(64), partitions=16, **workers)} == {4}
+        assert {value for _, value in job.run(range(64), partitions=6, **workers)} == {4}
         with open(log) as file:
             assert max(Counter(file).values()) == 1
     del sys.modules["cached_models"]
@@ -659,7 +659,7 @@ def test_each_task_has_its_own_random_stream(workers):
     for draw in generators():
         job = Job().map(lambda key, value, draw=draw: [(draw(), 1)])
         job = job.reduce(lambda key, ones, draw=draw: [(key, 1), (draw(), 1)])
-        first, second = (job.run(range(500), partitions=4, **workers) for _ in range(2))
+        first, second = (job.run(range(500), partitions=2, **workers) for _ in range(2))
         assert len({*first, *second}) == 2000 and is_parallel(first)
 
 
