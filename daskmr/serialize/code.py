@@ -350,13 +350,12 @@ def is_captured(obj: object) -> bool:
     return _token_of_marker(obj) is not None
 
 
-def _marker_for(token: bytes, cls: type, attributes: dict[str, Any]) -> object:
+def _marker_for(token: bytes, copy: object, attributes: dict[str, Any]) -> object:
     if token in markers.originals.by_token and token not in _met.markers.by_token:
         return markers.originals.by_token[token]
     # If this stage does not capture it, a later one may, so even a copy keeps the token.
-    marker: object = object.__new__(cls)
-    getattr(marker, "__dict__", {}).update(attributes)
-    return _met.markers.add(marker, token)
+    getattr(copy, "__dict__", {}).update(attributes)
+    return _met.markers.add(copy, token)
 
 
 def _class_for(token: bytes, definition: bytes) -> type:
@@ -375,7 +374,12 @@ class _DataPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if obj is os.environ:
             return getattr, (os, "environ")
         if token := _token_of_marker(obj):
-            return _marker_for, (token, type(obj), markers.attributes(obj))
+            make, arguments, *_ = obj.__reduce_ex__(5)
+            return _marker_for, (
+                token,
+                Call(operator.call, make, *arguments),
+                markers.attributes(obj),
+            )
         return super().reducer_override(obj)
 
 

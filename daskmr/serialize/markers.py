@@ -16,6 +16,7 @@ import pkgutil
 import struct
 import sys
 from collections.abc import Iterable
+from numbers import Number
 from typing import Any
 
 from daskmr.core.records import ATOMS
@@ -39,6 +40,13 @@ def _is_marker(obj: object) -> bool:
     if is_written_in_c(kind) or any(vars(base).get("__slots__") for base in kind.__mro__):
         return False
     return ATOMS.issuperset(map(type, attributes(obj).values()))
+
+
+def _is_nan(obj: object) -> bool:
+    try:
+        return issubclass(type(obj), Number) and bool(obj != obj)
+    except ArithmeticError:  # A signalling NaN refuses to be compared.
+        return True
 
 
 class Markers:
@@ -67,14 +75,14 @@ originals = Markers()
 
 
 def keep_identities(values: Iterable[Any]) -> bool:
-    """Have the markers among ``values`` stay themselves. Tell whether any of them is a NaN."""
+    """Have the markers among ``values`` stay themselves. Tell whether one is a float NaN."""
     has_nan = False
     for value in values:
         held = value.values() if type(value) is dict else value
         is_table = type(value) in (dict, list, tuple, set) and len(held) <= _LONGEST_TABLE
         for item in held if is_table else [value]:
-            is_nan = type(item) is float and item != item
-            has_nan |= is_nan
+            is_nan = _is_nan(item)
+            has_nan |= is_nan and type(item) is float
             # In a table, an object with attributes is more likely to be a record than a marker.
             if is_nan or type(item) is object or (not is_table and _is_marker(item)):
                 originals.add(item)

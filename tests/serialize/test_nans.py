@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -9,9 +10,11 @@ import pytest
 from daskmr import Job
 from daskmr.serialize import dump_data, may_hold_marker
 
-NAN = float("nan")
+NAN, DECIMAL, FLOAT64 = float("nan"), Decimal("NaN"), np.float64("nan")
 GAPS = {"gap": math.inf - math.inf}
 NANS = {
+    "decimal": lambda: DECIMAL,
+    "float64": lambda: FLOAT64,
     "math": lambda: math.nan,
     "numpy": lambda: np.nan,
     "a global": lambda: NAN,

@@ -109,7 +109,7 @@ class Outbox:
 class Inbox:
     """In the driver: hands the messages of one run to the script's handlers, in their order."""
 
-    def __init__(self, _: object = None) -> None:
+    def __init__(self) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
         self.name = os.urandom(12).hex()

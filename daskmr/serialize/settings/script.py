@@ -28,7 +28,6 @@ from daskmr.serialize.settings.modules import Module
 if TYPE_CHECKING:
     from daskmr.serialize.settings.hashing import Key
 
-deliver = None
 THIS_PROCESS = os.urandom(12).hex()
 # Each core has a worker already, so numerical libraries should not start more threads.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
