@@ -133,7 +133,12 @@ def _copied_items(items: Iterable[Any], copier: Copier, limit: int) -> list[Any]
     return batch
 
 
-def _batches(items: Iterable[Any], budget: int, are_pairs: bool) -> Iterator[list[Any]]:
+def batched(items: Iterable[Any], budget: int, are_pairs: bool = False) -> Iterator[list[Any]]:
+    """Cut ``items`` into lists, none empty, that each take a small share of ``budget``.
+
+    The lists hold each item as it was when it came, and no two items share what can change.
+    They start short, and grow as long as the weight of the last one allows.
+    """
     take = copied_pairs if are_pairs else _copied_items
     length, target = 8, batch_weight(budget)
     rest = iter(items)
@@ -147,14 +152,6 @@ def _batches(items: Iterable[Any], budget: int, are_pairs: bool) -> Iterator[lis
         yield batch
 
 
-def batched(items: Iterable[T], budget: int) -> Iterator[list[T]]:
-    """Cut ``items`` into lists, none empty, that each take a small share of ``budget``.
-
-    The lists hold each item as it was when it came, and no two items share what can change.
-    """
-    return _batches(items, budget, are_pairs=False)
-
-
 def batched_pairs(pairs: Iterable[Pair], budget: int) -> Iterator[list[Pair]]:
     """Do what ``batched`` does, but faster, for items that are all pairs."""
-    return _batches(pairs, budget, are_pairs=True)
+    return batched(pairs, budget, are_pairs=True)

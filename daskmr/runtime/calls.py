@@ -76,6 +76,12 @@ def failure(
     return located
 
 
+def fail(step: Step, error: BaseException, arguments: Pair | None, place: str | None) -> NoReturn:
+    """Raise the ``failure``, with the user's exception as its cause."""
+    located = failure(step, error, arguments, place)
+    raise located from located.__cause__
+
+
 def _without_our_frames(error: BaseException) -> BaseException:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("daskmr."):
@@ -92,8 +98,7 @@ def blaming(step: Step, locate: Locate = nowhere) -> Iterator[None]:
         failure(step, error)
         raise
     except FAILURES as error:
-        located = failure(step, error, place=locate())
-        raise located from located.__cause__
+        fail(step, error, None, locate())
 
 
 def _leaves_a_pair(instruction: dis.Instruction) -> bool:
@@ -171,23 +176,19 @@ def call_each(
     a list that ``fn`` returns.
     """
 
-    def fail(error: BaseException, key: Any, value: Any) -> NoReturn:
-        located = failure(step, error, (key, value), locate())
-        raise located from located.__cause__
-
     def trusted() -> Iterator[Pair]:
         for key, value in arguments:
             try:
                 yield from fn(key, value)  # type: ignore[misc]
             except FAILURES as error:
-                fail(error, key, value)
+                fail(step, error, (key, value), locate())
 
     def checked(returned: Any, key: Any, value: Any) -> Iterator[Pair]:
         try:
             for item in _items_of(returned):
                 yield item if type(item) is tuple and len(item) == 2 else _as_pair(item, returned)
         except FAILURES as error:
-            fail(error, key, value)
+            fail(step, error, (key, value), locate())
 
     def results() -> Iterator[Iterable[Pair]]:
         kind, size, pair = type, len, tuple
@@ -195,7 +196,7 @@ def call_each(
             try:
                 returned = fn(key, value)
             except FAILURES as error:
-                fail(error, key, value)
+                fail(step, error, (key, value), locate())
             if type(returned) is list:
                 for item in returned:
                     if kind(item) is not pair or size(item) != 2:

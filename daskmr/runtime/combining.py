@@ -32,7 +32,7 @@ from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import SCALARS, Copier, footprint
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Callback, Step
-from daskmr.runtime.calls import FAILURES, Locate, call_each, failure, with_hooks
+from daskmr.runtime.calls import FAILURES, Locate, call_each, fail, with_hooks
 from daskmr.runtime.combine_policy import CombinePolicy
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream, taking
@@ -49,14 +49,14 @@ class _Table(ABC):
     """
 
     _ENTRY_BYTES = ENTRY_BYTES
+    #: How many pairs to add before the table is looked at again.
+    stride = _LONGEST_STRIDE
 
     def __init__(self, step: Step, limit: int, locate: Locate) -> None:
         self.entries: dict[Any, Any] = {}
         self._step = step
         self._locate = locate
         self._limit = limit
-        #: How many pairs to add before the table is looked at again.
-        self.stride = _LONGEST_STRIDE
         #: The copier's running weight serves as the weight of the whole table.
         self._copier = Copier()
 
@@ -86,8 +86,7 @@ class _Table(ABC):
             copier.weight = before if slot in self.entries else copier.weight + self._ENTRY_BYTES
             self._put(slot, value)
         except FAILURES as error:
-            located = failure(self._step, error, (key, [value]), self._locate())
-            raise located from located.__cause__
+            fail(self._step, error, (key, [value]), self._locate())
         return copier.weight > self._limit
 
     def note(self, length: int, value: Any) -> None:  # noqa: B027
@@ -162,10 +161,7 @@ class _Lists(_Table):
     """Keeps a list of the values of each key."""
 
     _ENTRY_BYTES = 2 * ENTRY_BYTES
-
-    def __init__(self, step: Step, limit: int, locate: Locate) -> None:
-        super().__init__(step, limit, locate)
-        self.stride = 1
+    stride = 1
 
     def add(self, pairs: Iterable[Pair]) -> Pair:
         lists, copier = self.entries, self._copier
@@ -229,8 +225,7 @@ class _Combining:
             stream = replace(stream, batches=grouped(stream.batches, memory))
         self._stream = stream
 
-    def pairs(self) -> Iterator[Pair]:
-        """Return the combined pairs."""
+    def __iter__(self) -> Iterator[Pair]:
         return chain.from_iterable(self._parts())
 
     def _parts(self) -> Iterator[Iterable[Pair]]:
@@ -318,9 +313,9 @@ def call_combiner(operator: ops.CallCombiner, stream: Stream, attempt: Attempt) 
     step = operator.step
 
     def on_rows(rows: Stream) -> Stream:
-        def combined(fn: Callback) -> Iterator[Pair]:
+        def combined(fn: Callback) -> Iterable[Pair]:
             summarise, bypass = partial(call_each, step, fn), None if step.required else iter
-            return _Combining(_Lists, step, rows, attempt.memory, summarise, bypass).pairs()
+            return _Combining(_Lists, step, rows, attempt.memory, summarise, bypass)
 
         return Stream([with_hooks(step, step.fn, combined)])
 
@@ -341,7 +336,7 @@ def partial_fold(operator: ops.PartialFold, stream: Stream, attempt: Attempt) ->
 
     def on_rows(rows: Stream) -> Stream:
         table, finish, bypass = _RUNNING_TOTALS.get(fold.primitive, (_Lists, summarise, singly))
-        return Stream([_Combining(table, step, rows, attempt.memory, finish, bypass).pairs()])
+        return Stream([_Combining(table, step, rows, attempt.memory, finish, bypass)])
 
     return _on_columns_or_rows(stream, attempt, fold.primitive, True, on_rows)
 
@@ -363,4 +358,4 @@ def number_keys(operator: ops.NumberKeys, stream: Stream, attempt: Attempt) -> S
     def pack(groups: Iterator[Pair]) -> Iterator[Pair]:
         return ((key, (next(positions), *values)) for key, values in groups)
 
-    return Stream([_Combining(_Lists, operator.step, stream, attempt.memory, pack, None).pairs()])
+    return Stream([_Combining(_Lists, operator.step, stream, attempt.memory, pack, None)])

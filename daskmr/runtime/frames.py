@@ -24,7 +24,7 @@ from daskmr.memory.batches import copied_pairs, weigh, with_weight
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import Copier
 from daskmr.plan.steps import MapBatches
-from daskmr.runtime.calls import FAILURES, NotAPair, failure
+from daskmr.runtime.calls import FAILURES, NotAPair, fail
 
 #: About the bytes of records in a frame. Each pandas operation has a high fixed cost.
 FRAME_BYTES = 8 * 2**20
@@ -51,8 +51,7 @@ def call(step: MapBatches, frame: pd.DataFrame, place: Any = None) -> tuple[Any,
             raise NotAPair(f"its columns must have one length, but have {sorted(lengths)} rows")
     except FAILURES as error:
         first = place and place()
-        located = failure(step, error, place=first and f"the {rows:,} records from {first}")
-        raise located from located.__cause__
+        fail(step, error, None, first and f"the {rows:,} records from {first}")
     return keys, values, lengths.pop() if lengths else rows
 
 

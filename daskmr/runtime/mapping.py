@@ -52,8 +52,7 @@ def _locating(step: Map, cursor: Cursor) -> Iterator[None]:
     except DaskmrError:
         raise
     except calls.FAILURES as error:
-        located = calls.failure(step, error, cursor.last(), cursor.place())
-        raise located from located.__cause__
+        calls.fail(step, error, cursor.last(), cursor.place())
 
 
 def call_on_partition(operator: ops.CallOnPartition, stream: Stream, attempt: Attempt) -> Stream:

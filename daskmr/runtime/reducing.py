@@ -20,12 +20,9 @@ from daskmr.runtime.streams import Stream
 from daskmr.shuffle.grouping import Group
 from daskmr.shuffle.sorting import Order, Run, merge, write_runs
 
-_second = itemgetter(1)
-_ASCENDING = Order()
-
 
 def _sorted_values(step: Reduce, values: Sequence[Any], memory: TaskMemory) -> Sequence[Any]:
-    by, order = step.sort_values if callable(step.sort_values) else None, _ASCENDING
+    by, order = step.sort_values if callable(step.sort_values) else None, Order()
     if isinstance(values, list):
         if by is None:
             values.sort()
@@ -33,7 +30,7 @@ def _sorted_values(step: Reduce, values: Sequence[Any], memory: TaskMemory) -> S
             return values
         ranked = [(by(value), value) for value in values]
         order.sort(ranked)
-        return list(map(_second, ranked))
+        return list(map(itemgetter(1), ranked))
     assert isinstance(values, SpilledValues)
     store = memory.spill("values to sort")
     items = ((by(value), value) for value in values) if by else zip(values)
@@ -45,23 +42,14 @@ def _sorted_values(step: Reduce, values: Sequence[Any], memory: TaskMemory) -> S
     return result
 
 
-def _with_sorted_values(
-    step: Reduce, groups: Iterable[Group], memory: TaskMemory
-) -> Iterator[Group]:
-    for key, values in groups:
-        try:
-            values = _sorted_values(step, values, memory)
-        except calls.FAILURES as error:
-            located = calls.failure(step, error, (key, values))
-            raise located from located.__cause__
-        yield key, values
-
-
 def _reduced(
     step: Reduce, fn: Callback, groups: Iterable[Group], memory: TaskMemory
 ) -> Iterator[Pair]:
+    def in_order(key: Any, values: Sequence[Any]) -> Iterator[Group]:
+        yield key, _sorted_values(step, values, memory)
+
     if step.sort_values:
-        groups = _with_sorted_values(step, groups, memory)
+        groups = calls.call_each(step, in_order, groups)
 
     def parts() -> Iterator[Iterable[Pair]]:
         for kind, alike in groupby(groups, lambda group: type(group[1])):

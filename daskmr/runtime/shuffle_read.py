@@ -20,7 +20,7 @@ from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
 from daskmr.runtime.writing import has_own_rank, order_of
 from daskmr.shuffle.grouping import Group, Groups, hash_tables, in_hash_order
-from daskmr.shuffle.ranges import received_runs
+from daskmr.shuffle.routing import received_runs
 from daskmr.shuffle.segments import Segment
 from daskmr.shuffle.sorting import first, merge
 

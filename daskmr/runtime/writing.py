@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 from daskmr.core.equality import BadKey, groupable
@@ -19,7 +20,7 @@ from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
 from daskmr.shuffle.buckets import scatter
 from daskmr.shuffle.hashing import stable_hash
-from daskmr.shuffle.ranges import NO_BOUNDS, send_runs
+from daskmr.shuffle.routing import NO_BOUNDS, send_runs
 from daskmr.shuffle.segments import Segment, Summary
 from daskmr.shuffle.sorting import Order, best_runs
 
@@ -132,25 +133,21 @@ def _shuffled(
 
 def write(operator: ops.Write, stream: Stream, attempt: Attempt) -> list[Segment]:
     """Write the pairs to the job's output if the task has one, or else store them as they are."""
-    memory, sink = attempt.memory, attempt.spec.sink
+    memory, sink, step = attempt.memory, attempt.spec.sink, operator.after
+    # A stage that only reads may be storing the items of a Dask collection, which are no pairs.
+    are_pairs = sink is not None or step is not None
+    batches = stream.lists(memory.budget) if are_pairs else batched(stream.pairs(), memory.budget)
     if sink is not None:
-        batches = _counted(stream.lists(memory.budget), memory)
-        return _write_output(sink, batches, memory, attempt.summary)
-    if operator.after is None:
-        # A stage that only reads may be storing the items of a Dask collection, which are no pairs.
-        return _keep(_counted(batched(stream.pairs(), memory.budget), memory), memory)
-    with blaming(operator.after):
-        return _keep(_counted(stream.lists(memory.budget), memory), memory)
-
-
-def _keep(batches: Iterable[list[Pair]], memory: TaskMemory) -> list[Segment]:
-    blocks = [memory.out.put(fit_to_travel(batch)) for batch in batches]
+        blocks = _write_output(sink, _counted(batches, memory), memory, attempt.summary)
+    else:
+        with blaming(step) if step else nullcontext():
+            blocks = [memory.out.put(fit_to_travel(batch)) for batch in _counted(batches, memory)]
     return [Segment(memory.metrics.partition, 0, blocks)]
 
 
 def _write_output(
     sink: Sink, batches: Iterable[list[Pair]], memory: TaskMemory, summary: Summary
-) -> list[Segment]:
+) -> list[Block]:
     """Write pairs to the job's output, and keep them too if they are few."""
     blocks: list[Block] = []
 
@@ -162,4 +159,4 @@ def _write_output(
             yield batch
 
     summary.receipt = sink.write(memory.metrics.partition, kept())
-    return [Segment(memory.metrics.partition, 0, blocks if summary.kept else [])]
+    return blocks if summary.kept else []

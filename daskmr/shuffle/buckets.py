@@ -48,6 +48,8 @@ class HashedRun:
 
 
 class _Buckets:
+    """Pairs wait in a list for each bucket, then as frames, and are at last stored as blocks."""
+
     def __init__(self, bits: int, used_bits: int, store: Store, memory: TaskMemory) -> None:
         self.blocks: dict[int, list[Block]] = defaultdict(list)
         self._store = store
@@ -104,9 +106,8 @@ class _Buckets:
             bucket = run.hashes[start] >> self._shift
             stop = min(start + longest, bisect_left(run.hashes, bucket + 1 << self._shift, start))
             data, length = run.encoded(slice(start, stop)), stop - start
-            self._hold(
-                bucket, (data, length, max(len(data), run.weight * length // len(run)), False)
-            )
+            weight = max(len(data), run.weight * length // len(run))
+            self._hold(bucket, (data, length, weight, False))
             start = stop
 
     def make_frames(self) -> None:

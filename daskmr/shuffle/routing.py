@@ -1,4 +1,18 @@
-"""Deciding, from what the sending tasks report, which receiving task gets which blocks."""
+"""Deciding, from what the sending tasks report, which receiving task gets which blocks.
+
+In a hash shuffle, each task gets a stretch of consecutive buckets. A sort is shared by ranges:
+
+Each sending task writes sorted runs of small blocks. The ranks that start the blocks are a sample
+of all the data, from which ``_choose_bounds`` cuts even ranges, so no sampling pass is needed. Each
+receiving task gets the blocks that overlap its range, trims the first and the last, and merges.
+
+A bound is a rank together with the number of a sending task. Items of exactly that rank fall
+before the bound if they come from an earlier task. That keeps the sort stable, and lets a very
+common rank be shared between tasks. It also holds if a task that runs again cuts its runs anew.
+
+Ranks may be as large as the records. So those that start the blocks are stored with the run, and
+the driver gets only as many of them as its budget allows.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +20,32 @@ import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from heapq import heappop, heappush
+from itertools import pairwise
+from random import Random
+from typing import Any
 
+from daskmr.core.context import current
+from daskmr.memory.batches import SHORT
+from daskmr.memory.blocks import Block, decode, load
+from daskmr.memory.budget import TaskMemory
+from daskmr.memory.copying import footprint
 from daskmr.plan.operators import partitioning_of
 from daskmr.plan.steps import Reduce, Sort, Step
 from daskmr.serialize import dump_data
-from daskmr.shuffle.ranges import BEFORE_ALL_TASKS, choose_bounds, range_marks, slice_run
 from daskmr.shuffle.segments import Output, Segment, Summary
+from daskmr.shuffle.sorting import SAMPLES_PER_RUN, Order, Run, write_runs
+
+#: A rank, and the number of a sending task.
+Bound = tuple[Any, int]
+#: A rank and the task that it is from, and the bytes that it stands for.
+Sample = tuple[Any, int, int]
+
+#: With this as its task, a bound puts every item of its rank on the same side.
+_BEFORE_ALL_TASKS = -1
+#: The ``marks`` of a run that is to be read whole.
+NO_BOUNDS = pickle.dumps((None, None))
+_LEAST_SAMPLES = 4
 
 
 @dataclass
@@ -33,9 +67,10 @@ class Route:
                 dealt[self.targets[segment.slot]].append(segment)
             return dealt
         bounds = pickle.loads(self.bounds)
-        marks = range_marks(bounds)
+        # The two bounds of each range are pickled once, for all its segments.
+        marks = list(map(dump_data, pairwise([None, *bounds, None])))
         for segment in segments:
-            for target, blocks in slice_run(segment, bounds, self.reverse).items():
+            for target, blocks in _slice_run(segment, bounds, self.reverse).items():
                 dealt[target].append(replace(segment, blocks=blocks, marks=marks[target]))
         return dealt
 
@@ -68,13 +103,13 @@ class Router:
         if not self.by_range:
             return self._by_bucket(sizes)
         if self.partitioned_by_user:
-            bounds = [((task,), BEFORE_ALL_TASKS) for task in range(1, self.count)]
+            bounds = [((task,), _BEFORE_ALL_TASKS) for task in range(1, self.count)]
             shares = [0] * self.count
             for summary in summaries:
                 for rank, _, nbytes in summary.samples:
                     shares[rank[0]] += nbytes
         else:
-            bounds, shares = choose_bounds(summaries, self.count, self.reverse, self.groups)
+            bounds, shares = _choose_bounds(summaries, self.count, self.reverse, self.groups)
         return Route(shares, bounds=dump_data(bounds), reverse=self.reverse)
 
     def _by_bucket(self, sizes: Counter[int]) -> Route:
@@ -88,3 +123,102 @@ class Router:
             route.sizes[-1] += sizes[bucket]
             left -= sizes[bucket]
         return route
+
+
+def send_runs(
+    batches: Iterable[list[Any]], order: Order, memory: TaskMemory, summary: Summary
+) -> list[Segment]:
+    """Make a segment of each sorted run, and put samples of it in ``summary``.
+
+    A segment's last block has the ranks that start the others, until the segment is routed.
+    """
+    segments, origin = [], memory.metrics.partition
+    samples = _Samples(origin, memory.share // current().partitions)
+    runs = write_runs(batches, memory.stage_bytes, order, memory.out, memory)
+    for slot, (blocks, starts) in enumerate(runs):
+        segments.append(Segment(origin, slot, [*blocks, memory.out.put(starts)], marks=NO_BOUNDS))
+        step = -(-len(blocks) // SAMPLES_PER_RUN)
+        for first in range(0, len(blocks), step):
+            samples.add(starts[first], sum(block.nbytes for block in blocks[first : first + step]))
+    summary.samples = samples.taken()
+    return segments
+
+
+class _Samples:
+    """A task's samples: all of them, or if their ranks pass ``limit`` bytes, a random choice."""
+
+    def __init__(self, origin: int, limit: int) -> None:
+        self._origin, self._limit = origin, limit
+        self._random = Random(origin)
+        #: A heap of each sample's priority, its number, its rank's weight, and the sample.
+        self._heap: list[tuple[float, int, int, Sample]] = []
+        self._count = self._weight = self._nbytes = 0
+
+    def add(self, rank: Any, nbytes: int) -> None:
+        if type(rank) in (str, bytes) and len(rank) > self._limit // _LEAST_SAMPLES:
+            # Any text may be a bound, and the start of this one sorts close to the whole.
+            rank = rank[: max(SHORT, self._limit // 64)]
+        # The chance that a sample stays is in proportion to the bytes that it stands for.
+        priority, weight = -self._random.expovariate(nbytes), footprint(rank)
+        heappush(self._heap, (priority, self._count, weight, (rank, self._origin, nbytes)))
+        self._count += 1
+        self._weight += weight
+        self._nbytes += nbytes
+        while self._weight > self._limit and len(self._heap) > _LEAST_SAMPLES:
+            self._weight -= heappop(self._heap)[2]
+
+    def taken(self) -> list[Sample]:
+        samples = [entry[3] for entry in self._heap]
+        if len(samples) == self._count:
+            return samples
+        return [(rank, origin, self._nbytes // len(samples)) for rank, origin, _ in samples]
+
+
+def _choose_bounds(
+    summaries: Iterable[Summary], count: int, reverse: bool, keep_ties_together: bool
+) -> tuple[list[Bound], list[int]]:
+    """Return ``count - 1`` or fewer bounds between even ranges, and about the bytes of each."""
+    samples = [sample for summary in summaries for sample in summary.samples]
+    order = Order(0, reverse)
+    order.sort(samples)
+    # Each stretch runs from one place where a bound may be to the next.
+    starts: list[Bound] = []
+    stretches: list[int] = []
+    for previous, (rank, origin, nbytes) in zip([None, *samples], samples):
+        is_new_rank = previous is None or order.precedes(previous[0], rank)
+        if is_new_rank or (previous and previous[1] < origin and not keep_ties_together):
+            starts.append((rank, _BEFORE_ALL_TASKS if is_new_rank else origin))
+            stretches.append(0)
+        stretches[-1] += nbytes
+    total, done = sum(stretches), 0
+    bounds: list[Bound] = []
+    sizes = [0]
+    for start, nbytes in zip(starts, stretches):
+        if done and (done + nbytes / 2) * count > total * len(sizes):
+            bounds.append(start)
+            sizes.append(0)
+        sizes[-1] += nbytes
+        done += nbytes
+    return bounds, sizes
+
+
+def _edge(bound: Bound | None, origin: int) -> tuple[Any, bool] | None:
+    """Return the arguments with which ``Order.cut`` finds ``bound`` in a run of task ``origin``."""
+    return bound and (bound[0], origin < bound[1])
+
+
+def _slice_run(segment: Segment, bounds: Sequence[Bound], reverse: bool) -> dict[int, list[Block]]:
+    """Return, by range, the blocks of a run that may hold items of that range."""
+    *blocks, last = segment.blocks
+    order, starts = Order(0, reverse), list(zip(load(last)))
+    cuts = [order.cut(starts, rank, segment.origin < origin) for rank, origin in bounds]
+    # A range may begin within the last block that starts before it.
+    slices = (blocks[max(0, low - 1) : high] for low, high in pairwise([0, *cuts, len(blocks)]))
+    return {target: some for target, some in enumerate(slices) if some}
+
+
+def received_runs(segments: Iterable[Segment]) -> list[Run]:
+    """Return the runs in routed ``segments``, in input order."""
+    ordered = sorted(segments, key=lambda segment: (segment.origin, segment.slot))
+    low, high = decode(ordered[0].marks) if ordered else (None, None)
+    return [Run(run.blocks, _edge(low, run.origin), _edge(high, run.origin)) for run in ordered]

@@ -9,7 +9,7 @@ from daskmr import Job, agg
 from daskmr.columnar.producing import Producer
 from daskmr.core.context import current
 from daskmr.memory.budget import TaskMemory
-from daskmr.runtime import columns, combine_policy
+from daskmr.runtime import columns, combine_policy, combining
 from daskmr.runtime.combine_policy import CombinePolicy
 
 TRIAL = 50
@@ -20,7 +20,8 @@ KEYS = [f"k{n}" if n % 100 else "a" for n in range(400)] + ["a", "b", "c"] * 120
 @pytest.fixture(autouse=True)
 def short_trials(monkeypatch):
     monkeypatch.setattr(combine_policy, "_TRIAL_PAIRS", TRIAL)
-    monkeypatch.setattr("daskmr.runtime.combining._LONGEST_STRIDE", 10)
+    monkeypatch.setattr(combining, "_LONGEST_STRIDE", 10)
+    monkeypatch.setattr(combining._Table, "stride", 10)
 
 
 def new_policy(may_bypass=True):
