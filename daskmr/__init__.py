@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from daskmr.io.formats.parquet import read_parquet as read_parquet
     from daskmr.io.formats.text import read_pairs as read_pairs
     from daskmr.io.formats.text import read_text as read_text
-    from daskmr.io.sources.memory import from_pairs as from_pairs
+    from daskmr.io.objects import from_pairs as from_pairs
     from daskmr.job import Job as Job
     from daskmr.pipeline import process as process
     from daskmr.pipeline.emitting import emit as emit
@@ -53,7 +53,7 @@ _HOMES = {
     "Result": "result",
     "count": "core.context",
     "emit": "pipeline.emitting",
-    "from_pairs": "io.sources.memory",
+    "from_pairs": "io.objects",
     "process": "pipeline",
     "read_csv": "io.formats.csv.reader",
     "read_jsonl": "io.formats.jsonl",

@@ -14,8 +14,7 @@ from daskmr.core.metrics import Observer
 from daskmr.debug.replay import attach_callback
 from daskmr.engine import launch
 from daskmr.errors import JobError, PlanError, shorten
-from daskmr.io.sources.coerce import Input, as_input
-from daskmr.io.sources.memory import Items
+from daskmr.io.objects import Input, Items, as_input
 from daskmr.monitor.observers import observers_for
 from daskmr.options import SAMPLE, Options, RunOptions
 from daskmr.plan.stages import validate

@@ -103,7 +103,7 @@ class Result:
 
     def to_pandas(self) -> pd.DataFrame:
         """Return a DataFrame with a ``key`` column, and ``value`` or the fields of dict values."""
-        from daskmr.io.sinks.frames import to_frame
+        from daskmr.io.frames import to_frame
 
         return to_frame(self)
 

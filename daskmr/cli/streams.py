@@ -67,12 +67,12 @@ def source_of(
     encoding: str | None = None,
 ) -> Iterator[object]:
     """Yield the source that reads ``inputs``. Standard input is saved first, so it can be split."""
-    from daskmr.io.formats import read_files
-    from daskmr.io.sources.base import FileSource
-    from daskmr.io.sources.memory import through_driver
+    from daskmr.io.formats import read_in_format
+    from daskmr.io.objects import through_driver
+    from daskmr.io.readers import FileSource
 
     if not reads_stdin(inputs):
-        yield read_files(inputs, format=format, encoding=encoding)
+        yield read_in_format(inputs, format=format, encoding=encoding)
         return
     if not inputs and sys.stdin.isatty():
         raise PlanError(f"name an input file, or give {STDIN} to read what you type")
@@ -87,7 +87,7 @@ def source_of(
             else:
                 shutil.copyfileobj(sys.stdin.buffer, file)
         paths = [saved if name == STDIN else name for name in inputs or [STDIN]]
-        source = read_files(paths, format=format, encoding=encoding)
+        source = read_in_format(paths, format=format, encoding=encoding)
         assert isinstance(source, FileSource)
         source = source.renamed(saved, "<stdin>")
         yield through_driver(source) if on_cluster else source

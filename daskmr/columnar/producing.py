@@ -10,7 +10,7 @@ import numpy as np
 
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import Column
-from daskmr.core.records import Batch, Pair
+from daskmr.core.records import Pair, RecordBatch
 from daskmr.errors import DaskmrError
 from daskmr.memory.batches import Grouped, part_of
 from daskmr.memory.budget import TaskMemory
@@ -50,11 +50,11 @@ class Producer(ABC):
         return memory.batch_bytes
 
     @abstractmethod
-    def load(self, batch: Batch) -> tuple[Any, int]:
+    def load(self, batch: RecordBatch) -> tuple[Any, int]:
         """Return the batch's data and its bytes, or raise ``Unsupported``."""
 
     @abstractmethod
-    def produce(self, batches: list[Batch], data: list[Any]) -> list[Columns | list[Pair]]:
+    def produce(self, batches: list[RecordBatch], data: list[Any]) -> list[Columns | list[Pair]]:
         """Return the batches' pairs and count them as read, or else raise ``Unsupported``."""
 
     @abstractmethod
@@ -65,11 +65,11 @@ class Producer(ABC):
 class Unmapped(NamedTuple):
     """Batches that the real functions must map."""
 
-    batches: list[Batch]
+    batches: list[RecordBatch]
     reason: str
 
 
-class _Unreadable(Batch):
+class _Unreadable(RecordBatch):
     """Holds a reader's error back until the records before it have had their turn to fail."""
 
     def __init__(self, error: DaskmrError) -> None:
@@ -82,7 +82,7 @@ class _Unreadable(Batch):
         return records
 
 
-def patient(batches: Iterable[Batch]) -> Iterator[Batch]:
+def patient(batches: Iterable[RecordBatch]) -> Iterator[RecordBatch]:
     """Yield ``batches``, so that reading ahead of the mapper changes no error."""
     try:
         yield from batches
@@ -91,7 +91,7 @@ def patient(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def produce_all(
-    producer: Producer, batches: Iterator[Batch], size: int
+    producer: Producer, batches: Iterator[RecordBatch], size: int
 ) -> Iterator[list[Columns | list[Pair]] | Unmapped]:
     """Yield the pairs of each group of batches, or the group itself if it must fall back.
 
@@ -100,7 +100,7 @@ def produce_all(
     """
     failures, room = 0, 0
     while True:
-        group: list[Batch] = []
+        group: list[RecordBatch] = []
         data = []
         try:
             for batch in batches:

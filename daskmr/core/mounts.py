@@ -16,7 +16,7 @@ _host_folders: ContextVar[tuple[str, ...]] = ContextVar("daskmr_host_folders", d
 
 
 @contextmanager
-def seeing(host_folders: tuple[str, ...]) -> Iterator[None]:
+def mounted_from(host_folders: tuple[str, ...]) -> Iterator[None]:
     """Within the block, take each of ``host_folders`` for the mounted folder."""
     token = _host_folders.set(host_folders)
     try:
@@ -25,7 +25,7 @@ def seeing(host_folders: tuple[str, ...]) -> Iterator[None]:
         _host_folders.reset(token)
 
 
-def candidates(path: str) -> Iterator[tuple[str, str]]:
+def mount_candidates(path: str) -> Iterator[tuple[str, str]]:
     """Yield each folder above ``path``, with where ``path`` is if that is the mounted one."""
     mount = os.environ.get("DASKMR_MOUNT")
     parts = path.replace("\\", "/").split("/")
@@ -37,4 +37,4 @@ def visible_path(path: str) -> str:
     """Return the name under which this process sees the driver's absolute local ``path``."""
     if not (folders := _host_folders.get()):
         return path
-    return next((there for folder, there in candidates(path) if folder in folders), path)
+    return next((there for folder, there in mount_candidates(path) if folder in folders), path)

@@ -19,7 +19,7 @@ ATOMS = frozenset({str, int, float, bytes, bool, type(None)})
 BATCH_BYTES = 256 * 1024
 
 
-class Batch(ABC):
+class RecordBatch(ABC):
     """Consecutive records of one split."""
 
     @abstractmethod
@@ -55,7 +55,7 @@ class Split(ABC):
     """The input of one task. It is pickled to a worker, and ``str()`` names it in messages."""
 
     @abstractmethod
-    def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
+    def batches(self, size: int = BATCH_BYTES) -> Iterator[RecordBatch]:
         """Read the records in order, about ``size`` bytes at a time."""
 
 

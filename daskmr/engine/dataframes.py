@@ -17,10 +17,9 @@ from dask.bag.core import Bag
 from dask.delayed import delayed
 
 from daskmr.core.records import Pair
-from daskmr.io.series import as_series, with_none, without_gaps
-from daskmr.io.sinks.arrow_arrays import common_type, to_array
-from daskmr.io.sinks.columns import as_columns, in_order
-from daskmr.io.sinks.frames import column_of
+from daskmr.io.arrow import common_type, to_array
+from daskmr.io.columns import as_columns, in_order
+from daskmr.io.frames import as_series, column_of, with_none, without_gaps
 
 # pandas keeps these as objects, or may, and Dask cannot write a column of objects to Parquet.
 # Lists and dicts stay objects: pandas cannot read back a file that it wrote from nested dtypes.

@@ -25,8 +25,7 @@ from daskmr.engine.planning import inputs_of, plan_for
 from daskmr.engine.runner import Runner, StageOutput, StageTasks
 from daskmr.engine.spooling import Spool
 from daskmr.errors import JobError
-from daskmr.io.sources.coerce import Input
-from daskmr.io.sources.memory import Collection, Items
+from daskmr.io.objects import Collection, Input, Items
 from daskmr.memory.folders import Folder
 from daskmr.options import Options
 from daskmr.plan import operators as ops

@@ -16,7 +16,7 @@ from daskmr.engine import graphs
 from daskmr.engine.partitions import Partitions
 from daskmr.engine.planning import Plan
 from daskmr.engine.runner import Runner, StageOutput
-from daskmr.io.sources.memory import Collection, PartitionSplit
+from daskmr.io.objects import Collection, PartitionSplit
 from daskmr.plan import operators as ops
 from daskmr.plan.sizing import UNKNOWN_PARTITION_BYTES, uses_foldby
 from daskmr.plan.stages import Stage

@@ -16,8 +16,7 @@ from daskmr.core.records import Sink, Source
 from daskmr.engine import one_process, planning
 from daskmr.engine.spooling import Spool
 from daskmr.errors import InputError, JobError
-from daskmr.io.sources.coerce import Input
-from daskmr.io.sources.memory import Items
+from daskmr.io.objects import Input, Items
 from daskmr.memory.budget import calm_collector
 from daskmr.options import Options
 from daskmr.plan.steps import Step
@@ -48,15 +47,15 @@ def run(
         try:
             return job.run(steps, given, options)
         except InputError as error:
-            from daskmr.io.files.fingerprints import thorough
             from daskmr.io.files.listing import TouchedInput
+            from daskmr.io.files.pinning import full_checksums
 
             if not isinstance(error, TouchedInput):
                 raise
             news = "was touched, as by a backup, so the job starts again with checksums"
             print(f"daskmr: {error.place} {news}", file=sys.stderr)
         context = copy_context()
-        context.run(thorough.set, True)
+        context.run(full_checksums.set, True)
         return context.run(job.run, steps, given, options)
 
 

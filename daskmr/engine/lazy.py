@@ -14,7 +14,7 @@ from daskmr.engine import graphs
 from daskmr.engine.local import pool
 from daskmr.engine.partitions import Partitions
 from daskmr.engine.runner import Runner, StageOutput, StageTasks, budget_from
-from daskmr.io.sources.memory import Blocks
+from daskmr.io.objects import Blocks
 from daskmr.memory.blocks import stream
 from daskmr.memory.limits import machine_memory
 from daskmr.options import Options

@@ -13,8 +13,7 @@ from daskmr.core.records import Source, Split
 from daskmr.engine import graphs
 from daskmr.engine.runner import StageOutput
 from daskmr.engine.spooling import temporary_folder
-from daskmr.io.sources.blocks import BlockSplit
-from daskmr.io.sources.memory import Blocks
+from daskmr.io.objects import Blocks, BlockSplit
 from daskmr.memory.blocks import Block, Store, stream
 from daskmr.shuffle.segments import Output, blocks_of
 

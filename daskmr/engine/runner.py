@@ -14,7 +14,7 @@ from dask.utils import parse_bytes
 from daskmr.core.records import Sink, Source, Split
 from daskmr.engine import graphs
 from daskmr.errors import JobError, PlanError, shorten
-from daskmr.io.sources.blocks import BlockSplit
+from daskmr.io.objects import BlockSplit
 from daskmr.memory.blocks import inlined
 from daskmr.memory.folders import Folder
 from daskmr.plan.sizing import Sizing

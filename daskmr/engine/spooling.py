@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from daskmr.core.records import Source
-from daskmr.io.sources.memory import Items
+from daskmr.io.objects import Items
 from daskmr.memory.blocks import Store
 from daskmr.memory.budget import INLINE_BYTES
 from daskmr.memory.folders import Folder

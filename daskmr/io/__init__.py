@@ -1,7 +1,8 @@
 """Reading a job's input and writing its output. Read ``formats/__init__.py`` first.
 
-- ``formats`` has a module for each file format, with its reader and its writer.
-- ``sources`` has what all readers share, and the inputs that are Python objects.
-- ``sinks`` has what all writers share, and the two shapes of output: a file and a folder.
+- ``formats`` has each file format's reader and writer, which build on ``readers`` and ``writers``.
+- ``output`` has the two shapes of output, a file and a folder, and drives a writer for them.
+- ``objects`` and ``frames`` are the inputs that are not files.
+- ``columns``, ``arrow`` and ``json_form`` convert Python values to and from those forms.
 - ``files`` deals in bytes: it finds files, decompresses them, cuts them and commits them.
 """

@@ -14,7 +14,7 @@ from typing import Any
 
 from daskmr.core.metrics import JobMetrics, StageMetrics, TaskMetrics
 from daskmr.errors import shorten
-from daskmr.io.files.storage import discreet
+from daskmr.io.files.storage import redact
 from daskmr.monitor.wording import percent, size
 
 Digest = dict[str, Any]
@@ -38,7 +38,7 @@ def digest(job: JobMetrics, with_tasks: bool = True) -> Digest:
         "state": "failed" if job.failure else "finished" if job.finished else "running",
         "started": job.started,
         "seconds": now - job.started,
-        "failure": job.failure and discreet(job.failure),
+        "failure": job.failure and redact(job.failure),
         "rejected": sum(len(task.rejected) for task in job.tasks()),
         "counters": _counts(job.counters()),
         "advice": [line for stage in job.stages if stage.finished for line in _advice(job, stage)],

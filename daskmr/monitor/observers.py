@@ -9,8 +9,7 @@ from daskmr.core import metrics
 from daskmr.core.context import running
 from daskmr.core.metrics import JobMetrics, LogEvent, Observer, StageMetrics
 from daskmr.errors import JobError
-from daskmr.io.sources.coerce import Input
-from daskmr.io.sources.memory import Collection, Items
+from daskmr.io.objects import Collection, Input, Items
 from daskmr.monitor.wording import clipped, visible
 from daskmr.options import Options
 from daskmr.plan.steps import Join, Step
@@ -137,7 +136,7 @@ class _Notices(Observer):
 
 def _lack_of_keys(source: Input | None, is_left: bool, can_be_equal: bool) -> str | None:
     """Say what is wrong with one side of a join that matched nothing, if it has no real keys."""
-    from daskmr.io.sources.base import FileSource
+    from daskmr.io.readers import FileSource
 
     if isinstance(source, FileSource) and source.reader.noun != "pairs":
         keyed = "Job().map(by_id).join(...)" if is_left else "join(Job().map(by_id).run(source))"

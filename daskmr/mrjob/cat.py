@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO, Any
 
-from daskmr.io.files.compression import split_compression, through
+from daskmr.io.files.compression import open_codec, split_compression
 
 
 def to_chunks(readable: Any, bufsize: int = 1024) -> Iterator[bytes]:
@@ -22,7 +22,7 @@ def is_compressed(path: str) -> bool:
 def decompress(readable: Any, path: str, bufsize: int = 1024) -> Iterator[bytes]:
     """Yield the contents of ``readable``, decompressed if the suffix of ``path`` calls for it."""
     if compression := split_compression(path)[1]:
-        with through(compression, readable, "rb") as stream:
+        with open_codec(compression, readable, "rb") as stream:
             yield from to_chunks(stream, bufsize)
     else:
         yield from readable if hasattr(readable, "__iter__") else to_chunks(readable, bufsize)

@@ -6,11 +6,10 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-from daskmr.core.records import Batch, Source
+from daskmr.core.records import RecordBatch, Source
 from daskmr.io.files.lines import LineFormat, LineReader, split_lines
-from daskmr.io.files.pieces import Piece
-from daskmr.io.sources.base import FileSource
-from daskmr.io.sources.text import LineBatch, TextReader
+from daskmr.io.files.listing import Piece
+from daskmr.io.readers import FileSource, LineBatch, TextReader
 from daskmr.mrjob.py2 import to_unicode
 
 
@@ -49,7 +48,7 @@ class _TextLines(_RawLines):
 class _RawReader(TextReader):
     batch: ClassVar[type[LineBatch]] = _RawLines
 
-    def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
+    def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
         name = FileName(piece.file.name)
         name.start, name.length = piece.start, (piece.end or piece.file.size or 0) - piece.start
         mark = b"" if piece.start else BOM_UTF8

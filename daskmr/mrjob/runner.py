@@ -16,9 +16,9 @@ from daskmr.core.records import Pair
 from daskmr.engine.launch import cluster_for
 from daskmr.errors import DaskmrError, JobError
 from daskmr.io.files.listing import list_files
-from daskmr.io.sinks.base import LineWriter
-from daskmr.io.sinks.output import FolderSink
-from daskmr.io.sources.memory import through_driver
+from daskmr.io.objects import through_driver
+from daskmr.io.output import FolderSink
+from daskmr.io.writers import LineWriter
 from daskmr.mrjob._adapter.arguments import RUN_PREFIX
 from daskmr.mrjob._adapter.planning import Planner, source_for
 from daskmr.mrjob._adapter.removed import removed

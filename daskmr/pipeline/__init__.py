@@ -14,8 +14,7 @@ from itertools import islice
 from typing import Any, Literal, Self, TypeVar, Unpack
 
 from daskmr.errors import DaskmrError, PlanError
-from daskmr.io.sources.coerce import as_input
-from daskmr.io.sources.memory import Items
+from daskmr.io.objects import Items, as_input
 from daskmr.job import Job, checked_name, input_of, name_of
 from daskmr.notebooks import Origin, place
 from daskmr.options import SAMPLE, Options, RunOptions, Sharing

@@ -18,7 +18,7 @@ from daskmr.columnar.columns import compacted, from_values, is_uniform, nbytes, 
 from daskmr.columnar.combining import Lists, Totals
 from daskmr.columnar.ordering import candidates, hashed_run, sorted_run
 from daskmr.columnar.producing import Columns, Producer, Unmapped, as_rows, patient, produce_all
-from daskmr.core.records import Batch, Pair
+from daskmr.core.records import Pair, RecordBatch
 from daskmr.memory.batches import Weighed, weigh
 from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
@@ -39,7 +39,7 @@ _CONVERTED_PAIRS = 2**16
 
 RowsOrColumns = list[Pair] | Columns
 #: Does the mappers on some of a source's batches, by calling the user's own functions.
-MapRows = Callable[[Iterable[Batch]], Stream]
+MapRows = Callable[[Iterable[RecordBatch]], Stream]
 
 
 def _length(batch: RowsOrColumns) -> int:
@@ -58,8 +58,8 @@ def read(operator: ops.ReadColumns, attempt: Attempt, map_rows: MapRows) -> Stre
     np.empty(min(_KEPT_BYTES, memory.share // 2), np.uint8)
     producer = _producer(operator)
 
-    def fall_back(batches: Iterable[Batch], reason: str) -> Stream:
-        def counted() -> Iterator[Batch]:
+    def fall_back(batches: Iterable[RecordBatch], reason: str) -> Stream:
+        def counted() -> Iterator[RecordBatch]:
             for batch in batches:
                 producer.fell_back(reason)
                 yield batch

@@ -17,9 +17,9 @@ from daskmr.columnar.numbers import widened
 from daskmr.columnar.producing import Columns, Producer
 from daskmr.columnar.tables import from_arrow
 from daskmr.core.context import current
-from daskmr.core.records import Batch, Pair
+from daskmr.core.records import Pair, RecordBatch
 from daskmr.errors import shorten
-from daskmr.io.series import as_values, frame_of, has_gaps, with_none
+from daskmr.io.frames import as_values, frame_of, has_gaps, with_none
 from daskmr.memory.batches import copied_pairs, weigh, with_weight
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import Copier
@@ -114,13 +114,13 @@ class FrameProducer(Producer):
     def batch_size(self, memory: TaskMemory) -> int:
         return min(self.group_bytes, memory.share // 4)
 
-    def load(self, batch: Batch) -> tuple[Any, int]:
+    def load(self, batch: RecordBatch) -> tuple[Any, int]:
         frame = batch.frame()
         if frame is None:
             raise Unsupported("records that are Python's already")
         return frame, self.group_bytes
 
-    def produce(self, batches: list[Batch], data: list[Any]) -> list[Columns | list[Pair]]:
+    def produce(self, batches: list[RecordBatch], data: list[Any]) -> list[Columns | list[Pair]]:
         [batch], [frame] = batches, data
         current().metrics.records_in += len(frame)
         if not len(frame):

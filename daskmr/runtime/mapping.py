@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from daskmr.core.context import current
-from daskmr.core.records import Batch, Pair
+from daskmr.core.records import Pair, RecordBatch
 from daskmr.errors import DaskmrError
 from daskmr.memory.copying import copy_of
 from daskmr.plan import operators as ops
@@ -17,7 +17,7 @@ from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Cursor, Stream, UncaughtPairs, read_batches
 
 
-def stream_of(batches: Iterable[Batch], limit: int | None = None) -> Stream:
+def stream_of(batches: Iterable[RecordBatch], limit: int | None = None) -> Stream:
     """Return the pairs of a source's batches."""
     cursor = Cursor(batches, limit)
     return Stream([cursor.pairs()], cursor.place, cursor=cursor)

@@ -10,9 +10,9 @@ from operator import length_hint
 from typing import Any
 
 from daskmr.core.context import current
-from daskmr.core.records import BATCH_BYTES, Batch, Pair, Split
+from daskmr.core.records import BATCH_BYTES, Pair, RecordBatch, Split
 from daskmr.errors import DaskmrError, InputError
-from daskmr.io.sources.blocks import PairBatch
+from daskmr.io.objects import PairBatch
 from daskmr.memory.batches import batched_pairs
 from daskmr.plan.steps import Callback
 from daskmr.runtime.calls import Locate, nowhere
@@ -86,7 +86,7 @@ def taking(batch: Iterable[Pair]) -> Iterator[Iterator[Pair]]:
         yield iter(batch)
 
 
-def read_batches(splits: Iterable[Split], size: int = BATCH_BYTES) -> Iterator[Batch]:
+def read_batches(splits: Iterable[Split], size: int = BATCH_BYTES) -> Iterator[RecordBatch]:
     """Yield the batches of ``splits``. Whatever goes wrong in reading names the split."""
     batches = _read_batches(splits, size)
     # A failure keeps the task's frames alive, and they would keep the input open.
@@ -94,7 +94,7 @@ def read_batches(splits: Iterable[Split], size: int = BATCH_BYTES) -> Iterator[B
     return batches
 
 
-def _read_batches(splits: Iterable[Split], size: int) -> Generator[Batch, None, None]:
+def _read_batches(splits: Iterable[Split], size: int) -> Generator[RecordBatch, None, None]:
     for split in splits:
         try:
             for batch in split.batches(size):
@@ -113,10 +113,10 @@ class Cursor:
     It does no work per record: the position is read off the batch's list iterator.
     """
 
-    def __init__(self, batches: Iterable[Batch], limit: int | None = None) -> None:
+    def __init__(self, batches: Iterable[RecordBatch], limit: int | None = None) -> None:
         self._batches = batches
         self._limit = limit
-        self._batch: Batch = PairBatch([])
+        self._batch: RecordBatch = PairBatch([])
         self._records: list[Any] = []
         self._rest: Iterator[Any] = iter(())
 

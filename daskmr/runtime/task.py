@@ -11,8 +11,8 @@ from typing import Any
 
 from daskmr.core.context import TaskContext, current, own_task
 from daskmr.core.metrics import TaskMetrics
-from daskmr.core.records import Batch, Pair
-from daskmr.io.sources.blocks import PairBatch
+from daskmr.core.records import Pair, RecordBatch
+from daskmr.io.objects import PairBatch
 from daskmr.memory.blocks import Stored, fetch
 from daskmr.memory.budget import TaskMemory, calm_collector
 from daskmr.plan import operators as ops
@@ -31,7 +31,7 @@ from daskmr.shuffle.segments import Output, Segment, Summary
 def _read_columns(operator: ops.ReadColumns, attempt: Attempt) -> Stream:
     from daskmr.runtime import columns
 
-    def map_rows(batches: Iterable[Batch]) -> Stream:
+    def map_rows(batches: Iterable[RecordBatch]) -> Stream:
         return _through(operator.mappers, mapping.stream_of(batches), attempt)
 
     return columns.read(operator, attempt, map_rows)

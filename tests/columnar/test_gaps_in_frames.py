@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from daskmr import Job, agg, from_pairs, read_csv, read_jsonl, read_parquet
-from daskmr.io.series import as_values, frame_of
+from daskmr.io.frames import as_values, frame_of
 
 IDS = [2**60 + 1, 2**60 + 2, None, 2**60 + 1, 7]
 

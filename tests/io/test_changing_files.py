@@ -16,7 +16,7 @@ from daskmr.core import mounts
 from daskmr.core.context import own_task
 from daskmr.engine import planning
 from daskmr.io.files import listing
-from daskmr.io.sources.paths import read_paths
+from daskmr.io.formats.paths import read_paths
 from daskmr.mrjob.inputs import read_input
 from daskmr.mrjob.job import MRJob
 
@@ -172,7 +172,7 @@ def test_a_copy_on_a_worker_is_compared_whichever_file_it_is(files, large, monke
     shutil.copytree("host", "mount")
     append("mount/299.log", b"later\n")
     monkeypatch.setenv("DASKMR_MOUNT", str(tmp_path / "mount"))
-    with mounts.seeing(((tmp_path / "host").as_posix(),)):
+    with mounts.mounted_from(((tmp_path / "host").as_posix(),)):
         assert len(files.records(source, 2)) == 299 + 1500
         files.make("mount/257.log", "b\n")
         with pytest.raises(InputError, match=f"257.{CHANGED}"):

@@ -27,7 +27,7 @@ from daskmr import (
 from daskmr.core.context import TaskContext, running
 from daskmr.core.metrics import TaskMetrics
 from daskmr.io.files import commit, remote
-from daskmr.io.sources.paths import read_paths
+from daskmr.io.formats.paths import read_paths
 
 
 class Store:

@@ -12,8 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from daskmr import InputError, PlanError, read_csv, read_jsonl, read_parquet
-from daskmr.io.sinks.frames import to_frame
-from daskmr.io.sources.frames import frame_pairs, from_frame
+from daskmr.io.frames import frame_pairs, from_frame, to_frame
 
 CLEAN = [{"id": "007", "name": "Ann, B"}, {"id": "8", "name": "x;y"}]
 

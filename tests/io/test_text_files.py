@@ -21,8 +21,8 @@ from daskmr import InputError, PlanError, read_csv, read_jsonl, read_pairs, read
 from daskmr.core import mounts
 from daskmr.core.context import own_task
 from daskmr.io.files.compression import CODECS
-from daskmr.io.formats import read_files
-from daskmr.io.sources.paths import read_paths
+from daskmr.io.formats import read_in_format
+from daskmr.io.formats.paths import read_paths
 from tests.io.servers import serving
 
 COMPRESS = {
@@ -178,7 +178,7 @@ def test_a_worker_in_a_container_finds_the_file_under_its_mount(files, monkeypat
     (split,) = read_text(files.make("host/f", "a")).splits(1)
     os.rename("host", "mount")
     monkeypatch.setenv("DASKMR_MOUNT", str(tmp_path / "mount"))
-    with mounts.seeing(((tmp_path / "host").as_posix(),)):
+    with mounts.mounted_from(((tmp_path / "host").as_posix(),)):
         (batch,) = split.batches()
     assert list(batch.pairs(iter(batch.records()))) == [("host/f", "a")]
 
@@ -240,11 +240,11 @@ def test_what_is_not_a_path_is_refused(paths):
 
 def test_the_suffix_chooses_a_reader(files):
     files.make("t/a.CSV.gz", gzip.compress(b"n\n1\n"))
-    assert files.records(read_files("t")) == [{"n": "1"}]
-    assert files.records(read_files("t", format="text")) == ["n", "1"]
-    assert files.records(read_files(files.make("t/b.jsonl", "[1]"))) == [[1]]
+    assert files.records(read_in_format("t")) == [{"n": "1"}]
+    assert files.records(read_in_format("t", format="text")) == ["n", "1"]
+    assert files.records(read_in_format(files.make("t/b.jsonl", "[1]"))) == [[1]]
     with pytest.raises(PlanError, match=r"is csv and .* is jsonl"):
-        read_files("t")
+        read_in_format("t")
 
 
 def test_local_text_and_csv_load_no_heavy_library(files):

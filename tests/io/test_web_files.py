@@ -14,7 +14,7 @@ import pytest
 from daskmr import InputError, Job, read_text
 from daskmr.core.context import own_task
 from daskmr.io.files import remote
-from daskmr.io.sources.paths import read_paths
+from daskmr.io.formats.paths import read_paths
 from tests.io.servers import serving
 
 

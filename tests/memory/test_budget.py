@@ -18,7 +18,7 @@ from daskmr import Job, MapReduceTask, agg, from_pairs
 from daskmr.columnar.columns import from_values
 from daskmr.columnar.ordering import sorted_run
 from daskmr.columnar.producing import Columns
-from daskmr.io.sources.memory import PartitionSplit
+from daskmr.io.objects import PartitionSplit
 from daskmr.memory.blocks import stream
 from daskmr.memory.copying import footprint
 from daskmr.plan import operators as ops

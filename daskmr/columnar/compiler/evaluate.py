@@ -33,7 +33,7 @@ from daskmr.columnar.producing import Columns, Producer
 from daskmr.columnar.tables import JsonRecords, Records, TableRecords
 from daskmr.columnar.text import Parts, Text, ramps
 from daskmr.core.context import current
-from daskmr.core.records import Batch, Pair
+from daskmr.core.records import Pair, RecordBatch
 from daskmr.plan.steps import PlainForm
 
 _PLAIN: frozenset[type] = frozenset({*ir.SCALARS, tuple})
@@ -259,7 +259,7 @@ class CompiledProducer(Producer):
         self._form = form
         self._fields: list[str] = []
 
-    def load(self, batch: Batch) -> tuple[Any, int]:
+    def load(self, batch: RecordBatch) -> tuple[Any, int]:
         data = batch.utf8() if self._is_text else batch.json() or batch.table()
         if data is None:
             raise Unsupported("a batch that needs the careful reader")
@@ -267,7 +267,7 @@ class CompiledProducer(Producer):
             return data, data.nbytes
         return data if data.endswith(b"\n") or not data else data + b"\n", len(data)
 
-    def produce(self, batches: list[Batch], data: list[Any]) -> list[Columns | list[Pair]]:
+    def produce(self, batches: list[RecordBatch], data: list[Any]) -> list[Columns | list[Pair]]:
         if self._evaluator is None:
             raise Unsupported("a function that is not the driver's")
 

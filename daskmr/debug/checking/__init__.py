@@ -24,8 +24,7 @@ from daskmr.debug.checking.probes import HASH_SEED, Mismatch, PickledJob, Probe,
 from daskmr.debug.replay import attach_callback
 from daskmr.engine.local import pool, processes, worker
 from daskmr.errors import CheckError, JobError, PlanError, shorten
-from daskmr.io.sources.coerce import Input
-from daskmr.io.sources.memory import Items, from_pairs
+from daskmr.io.objects import Input, Items, from_pairs
 from daskmr.plan.operators import Operator
 from daskmr.plan.stages import Stage, validate
 from daskmr.plan.steps import Barrier, Join, Step

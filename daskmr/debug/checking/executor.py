@@ -16,8 +16,7 @@ from daskmr.core.equality import groupable, original
 from daskmr.core.records import Pair
 from daskmr.engine import launch
 from daskmr.errors import DaskmrError, shorten
-from daskmr.io.sources.coerce import Input
-from daskmr.io.sources.memory import from_pairs
+from daskmr.io.objects import Input, from_pairs
 from daskmr.memory.copying import Copier
 from daskmr.options import Options
 from daskmr.plan import steps as plan

@@ -20,7 +20,7 @@ from functools import partial
 
 from distributed import Client, get_worker
 
-from daskmr.core.records import BATCH_BYTES, Batch, Source, Split
+from daskmr.core.records import BATCH_BYTES, RecordBatch, Source, Split
 from daskmr.engine.cluster import events
 from daskmr.engine.runner import self_contained
 from daskmr.engine.spooling import temporary_folder
@@ -109,7 +109,7 @@ class PickledSplit(Split):
     name: str
     pieces: Sequence[bytes | Reference]
 
-    def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
+    def batches(self, size: int = BATCH_BYTES) -> Iterator[RecordBatch]:
         for piece in self.pieces:
             yield from pickle.loads(download(piece)).batches(size)
 

@@ -12,9 +12,8 @@ from distributed import Client, get_client, get_worker
 from daskmr.core import mounts
 from daskmr.core.records import Sink, Source
 from daskmr.errors import ClusterError
-from daskmr.io.files.fingerprints import Fingerprint
 from daskmr.io.files.listing import changed_file
-from daskmr.io.files.pinning import collecting_findings
+from daskmr.io.files.pinning import Fingerprint, collecting_findings
 
 # Each task checks its own files. A sample is enough to find the mounted folder, and to refuse a
 # cluster that is set up wrongly before any work is done.
@@ -48,14 +47,14 @@ def _survey(needed: Sequence[_Needed]) -> tuple[list[str], tuple[int, str] | Non
     folders: list[str] = []
     hints: dict[int, str] = {}
     for number, item in enumerate(needed):
-        for folder, path in mounts.candidates(item.path):
+        for folder, path in mounts.mount_candidates(item.path):
             trouble = None if folder in folders else item.trouble_at(path)
             if trouble is None:
                 folders.append(folder)
                 break
             if trouble in _REFUSALS:
                 hints[number] = trouble
-    with mounts.seeing(tuple(folders)):
+    with mounts.mounted_from(tuple(folders)):
         for number, item in enumerate(needed):
             if trouble := item.trouble_at(mounts.visible_path(item.path)):
                 return [], (number, hints.get(number, trouble))

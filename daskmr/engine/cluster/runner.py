@@ -27,7 +27,7 @@ from daskmr.engine.partitions import Partitions
 from daskmr.engine.runner import Runner, StageOutput, StageTasks, budget_from
 from daskmr.engine.spooling import temporary_folder
 from daskmr.errors import JobError
-from daskmr.io.sources.memory import Blocks
+from daskmr.io.objects import Blocks
 from daskmr.memory.blocks import Block, Store
 from daskmr.options import Options
 from daskmr.plan.sizing import MB, Sizing

@@ -107,7 +107,7 @@ class OnWorker:
         return self._guarded(arguments, get_worker().get_current_task())
 
     def _guarded(self, arguments: tuple[Any, ...], key: Any) -> list[Any]:
-        with RemoteError.errors(), mounts.seeing(self.host_folders), same_findings(key):
+        with RemoteError.errors(), mounts.mounted_from(self.host_folders), same_findings(key):
             # A worker that joined after the job began has not been checked.
             compare_versions(self.versions, own_versions(), f"the worker {get_worker().address}")
             brought, stage = modules.split_off(arguments[0])

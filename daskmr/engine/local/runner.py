@@ -28,7 +28,7 @@ from daskmr.engine.local.processes import ProcessDied
 from daskmr.engine.runner import Runner, StageOutput, StageTasks, budget_from, killed_workers
 from daskmr.engine.spooling import temporary_folder
 from daskmr.errors import JobError
-from daskmr.io.sources.memory import Blocks
+from daskmr.io.objects import Blocks
 from daskmr.memory.blocks import Store
 from daskmr.memory.budget import INLINE_BYTES
 from daskmr.memory.folders import Folder

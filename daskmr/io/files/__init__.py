@@ -1,5 +1,6 @@
 """Files as bytes, on a disk or in a store. Read ``storage.py`` first.
 
-On the way in, ``listing`` finds the files and pins them as they are, ``pieces`` shares them among
-tasks, and ``lines`` reads a piece. On the way out, ``commit`` publishes what the tasks have staged.
+On the way in, ``listing`` finds the files and cuts them into pieces, ``pinning`` makes sure that
+they have not changed, and ``lines`` reads a piece. On the way out, ``commit`` publishes what the
+tasks have staged.
 """

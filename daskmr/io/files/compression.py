@@ -45,7 +45,7 @@ def compression_of(name: str) -> str | None:
 
 
 @contextmanager
-def through(compression: str | None, file: IO[bytes], mode: str) -> Iterator[IO[bytes]]:
+def open_codec(compression: str | None, file: IO[bytes], mode: str) -> Iterator[IO[bytes]]:
     """Read or write ``file`` through a codec, or as it is. ``file`` stays open."""
     if compression is None:
         yield file

@@ -17,7 +17,7 @@ from operator import itemgetter
 from typing import IO
 
 from daskmr.errors import InputError, PlanError
-from daskmr.io.files.pieces import Piece
+from daskmr.io.files.listing import Piece
 from daskmr.io.files.pinning import note_finding
 from daskmr.io.files.signatures import SIGNATURE_BYTES, refuse_by_content
 

@@ -1,4 +1,4 @@
-"""From paths, patterns, folders and URLs to the files that they mean."""
+"""From paths, patterns, folders and URLs to files, and from those to each task's pieces."""
 
 from __future__ import annotations
 
@@ -6,16 +6,15 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatch
 from typing import IO, Any, NamedTuple, cast
 
 from daskmr.core.context import current
 from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
-from daskmr.io.files.compression import compression_of, through
-from daskmr.io.files.fingerprints import TOUCHED
-from daskmr.io.files.pinning import Decompressed, FileChanged, note_finding
+from daskmr.io.files.compression import compression_of, open_codec
+from daskmr.io.files.pinning import TOUCHED, Decompressed, FileChanged, note_finding
 from daskmr.io.files.signatures import refuse_table
 from daskmr.io.files.storage import (
     JOURNAL,
@@ -28,8 +27,8 @@ from daskmr.io.files.storage import (
     StorageOptions,
     base_name,
     describe_error,
-    discreet,
     is_hidden,
+    redact,
     safe_cause,
     without_query,
 )
@@ -42,6 +41,10 @@ _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
 _MAGIC = re.compile(r"[*?[]")
 # The files share these bytes equally. Of a file over its share, only the ends are checksummed.
 _CHECKSUM_BYTES = 4 * 2**20
+# Guesses, which only steer how work is shared out.
+_COMPRESSION_RATIO = 4
+_UNKNOWN_SIZE = 16 * 2**20
+_COST_OF_OPENING = 512
 
 
 class InputFile(NamedTuple):
@@ -71,7 +74,7 @@ class InputFile(NamedTuple):
                     if self.compression is None or self.size == 0:
                         yield pinned
                     else:
-                        with through(self.compression, raw, "rb") as codec:
+                        with open_codec(self.compression, raw, "rb") as codec:
                             yield Decompressed(codec, pinned)
                 if self.size is None:
                     note_finding(self.name, pinned.checksum)
@@ -92,7 +95,7 @@ class InputFile(NamedTuple):
 
 
 class TouchedInput(InputError):
-    """A file may or may not have changed. Only a run with ``thorough`` fingerprints can tell."""
+    """A file may or may not have changed. Only a run with ``full_checksums`` can tell."""
 
 
 def changed_file(name: str, difference: object) -> InputError:
@@ -124,7 +127,7 @@ def as_names(paths: Paths) -> tuple[str, ...]:
     if isinstance(paths, Iterable) and not isinstance(paths, str):
         given = list(paths)
     if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in given):
-        shown = shorten([discreet(path) if isinstance(path, str) else path for path in given])
+        shown = shorten([redact(path) if isinstance(path, str) else path for path in given])
         raise PlanError(f"expected a path, a pattern, a URL or a list of them: {shown}")
     if not given:
         raise MissingInputError("the list of input paths is empty")
@@ -164,13 +167,13 @@ def list_files(names: Sequence[str], options: StorageOptions = None) -> list[Inp
 
 
 def _unreadable(name: str, error: Exception) -> InputError:
-    return InputError(f"cannot be read: {describe_error(error)}", place=discreet(name))
+    return InputError(f"cannot be read: {describe_error(error)}", place=redact(name))
 
 
 def _expand(name: str, options: StorageOptions) -> Iterator[Found]:
     """Yield the files that one path, folder, pattern or URL stands for."""
     storage, path = locate(name, options)
-    entry, name = storage.entry(path), discreet(name)
+    entry, name = storage.entry(path), redact(name)
     if entry is None:
         typed_root, root, entries = _match(name, storage, path)
     # In an object store, "logs" can be a file and "logs/" a folder.
@@ -214,8 +217,8 @@ def _url_of(found: Entry, name: str, storage: Storage, path: str) -> str:
     """Spell a file's URL as the user spelled ``path``. fsspec's own form leaves out the host."""
     name, path = name.rstrip("/"), path.rstrip("/")
     if "::" not in name and name.endswith(path):
-        return discreet(name.removesuffix(path) + found.path)
-    return discreet(storage.address(found.path))
+        return redact(name.removesuffix(path) + found.path)
+    return redact(storage.address(found.path))
 
 
 def _is_half_replaced(storage: Storage, entries: list[Entry], is_pattern: bool) -> bool:
@@ -264,3 +267,64 @@ def _match(name: str, storage: Storage, path: str) -> tuple[str, str, list[Entry
 
 def _full(storage: Storage, folder: str) -> str:
     return locate(folder)[1] if storage is LOCAL else folder
+
+
+class Piece(NamedTuple):
+    """The records of a file that begin from byte ``start`` up to, but not at, byte ``end``."""
+
+    file: InputFile
+    start: int = 0
+    end: int | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is all of the file."""
+        return not self.start and self.end is None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A job may have a great many files, and plain tuples are far quicker to pickle.
+        pin = self.file.pin
+        return _piece, (self.file[:-1], pin and type(pin), pin and tuple(pin), self.start, self.end)
+
+    def __str__(self) -> str:
+        if self.is_whole:
+            return self.file.name
+        return f"{self.file.name} (bytes {self.start:,} to {self.end or self.file.size:,})"
+
+
+def _piece(fields: tuple[Any, ...], kind: Any, pin: Any, start: int, end: int | None) -> Piece:
+    return Piece(InputFile._make((*fields, kind and kind._make(pin))), start, end)
+
+
+def data_size(file: InputFile) -> int:
+    """Estimate the bytes in ``file`` once it is decompressed."""
+    size = _UNKNOWN_SIZE if file.size is None else file.size
+    return size * _COMPRESSION_RATIO if file.compression else size
+
+
+def share_out(
+    files: Sequence[InputFile], count: int, can_cut: Callable[[InputFile], bool]
+) -> list[list[Piece]]:
+    """Divide ``files``, in order, into between one and ``count`` shares of about equal work.
+
+    The files are laid end to end, and that length is divided evenly. A file that crosses a boundary
+    is cut there if it can be, and otherwise goes to the share that its middle is in.
+    """
+    opening = _COST_OF_OPENING if len(files) > 1 else 0
+    total = sum(map(data_size, files)) + opening * len(files) or 1
+    shares: list[list[Piece]] = [[] for _ in range(count)]
+    position = 0
+    for file in files:
+        size = data_size(file)
+        position += opening
+        first, last = position * count // total, (position + size - 1) * count // total
+        if first < last and can_cut(file):
+            cuts = [-(-share * total // count) - position for share in range(first + 1, last + 1)]
+            for share, (start, end) in enumerate(zip([0, *cuts], [*cuts, None]), first):
+                if start != end:
+                    shares[share].append(Piece(file, start, end))
+        else:
+            middle = (position + size // 2 - opening // 2) * count // total
+            shares[min(middle, count - 1)].append(Piece(file))
+        position += size
+    return [share for share in shares if share] or [[]]

@@ -1,25 +1,171 @@
 """Reading a file as it was when the job started.
 
-Every reader gets its bytes through ``PinnedFile``, in every attempt at a task. It ends where the
-file ended at the start, and it raises an error if those bytes have changed since.
+The driver notes a ``Fingerprint`` of each local file, and the ``Version`` of each remote one. Every
+reader gets its bytes through ``PinnedFile``, in every attempt at a task. It ends where the file
+ended at the start, and it raises an error if those bytes have changed since.
 """
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import sys
+import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import IO, Any
+from datetime import datetime
+from typing import IO, Any, NamedTuple
 
-from daskmr.io.files.fingerprints import Fingerprint
+# The checksum of a large file covers this many bytes at each end.
+_END_BYTES = 1024
+_BLOCK_BYTES = 2**20
 
-_BLOCK_BYTES = 2**24
+#: What is said when only the ctime differs. A backup or ``chmod`` does that, but so does a rewrite
+#: whose modification time was set back.
+TOUCHED = "it was rewritten, or its attributes were"
+#: Whether a large file gets a second checksum, of all its bytes, which tells those two apart.
+full_checksums = ContextVar("daskmr_thorough", default=False)
+
+# A copy may keep its modification time only to the nearest of these, in nanoseconds.
+_TIME_STEPS = 10**6, 10**7, 10**9, 2 * 10**9
+# The names under which fsspec's file systems give a file's version, with the surest first.
+_VERSION_FIELDS = (
+    *("ETag", "etag", "sha"),
+    *("mtime", "Last-Modified", "modificationTime", "modify", "created"),
+)
+_READ_BYTES = 2**24
 
 _findings: ContextVar[dict[str, int] | None] = ContextVar("daskmr_findings", default=None)
+
+
+class Fingerprint(NamedTuple):
+    """A file on a disk. It also recognises a copy of the file, and a log that has only grown."""
+
+    size: int
+    modified: int
+    #: The machine, the disk and the path. The next two fields mean nothing anywhere else.
+    origin: tuple[str, int, str]
+    inode: int
+    #: The ctime, which every write and every change of attributes moves on.
+    touched: int
+    #: Whether the checksum covers all of the file, or only its ends.
+    is_whole: bool
+    checksum: int
+    full_checksum: int | None
+    #: Whether any write is sure to alter ``touched``, so that an equal status needs no checksum.
+    is_settled: bool
+
+    @classmethod
+    def of(cls, file: IO[bytes], whole_up_to: int = 0) -> Fingerprint:
+        """Describe an open file, with a checksum of all of it if it has ``whole_up_to`` bytes."""
+        status = os.fstat(file.fileno())
+        size, touched = status.st_size, status.st_ctime_ns
+        is_whole = size <= whole_up_to or size <= 2 * _END_BYTES
+        # A disk's clock moves in ticks, and on Windows the ctime is the time of creation.
+        is_settled = not is_whole and os.name != "nt" and time.time_ns() - touched > _TIME_STEPS[-1]
+        return cls(
+            size,
+            status.st_mtime_ns,
+            _origin(file, status),
+            status.st_ino,
+            touched,
+            is_whole,
+            _checksum(file, size, is_whole),
+            _checksum(file, size, True) if full_checksums.get() else None,
+            is_settled,
+        )
+
+    @property
+    def status(self) -> tuple[int, int, int, int]:
+        """The fields of ``os.stat`` that a change to the file alters."""
+        return self.size, self.modified, self.touched, self.inode
+
+    def difference(self, file: IO[bytes]) -> str | None:
+        """Say how an open file differs from this one, other than by growing. It seeks in it."""
+        status = os.fstat(file.fileno())
+        if status.st_size < self.size:
+            return f"it shrank from {self.size:,} bytes to {status.st_size:,}"
+        if _checksum(file, self.size, self.is_whole) != self.checksum:
+            return "its content is different"
+        if self.is_whole:
+            return None
+        is_original = _origin(file, status) == self.origin
+        is_same_time = _is_same_time(status.st_mtime_ns, self.modified)
+        if status.st_size > self.size:
+            is_later = is_same_time or status.st_mtime_ns > self.modified
+            is_replaced = is_original and status.st_ino != self.inode
+            return "another file has taken its place" if is_replaced or not is_later else None
+        if not is_same_time:
+            return "its time of change is different"
+        # A program can set the modification time back, but not the ctime.
+        if not is_original or status.st_ctime_ns == self.touched:
+            return None
+        if self.full_checksum is None:
+            return TOUCHED
+        is_same = _checksum(file, self.size, True) == self.full_checksum
+        return None if is_same else "its content is different"
+
+
+def _checksum(file: IO[bytes], size: int, is_whole: bool) -> int:
+    file.seek(0)
+    if not is_whole:
+        start = file.read(_END_BYTES)
+        file.seek(size - _END_BYTES)
+        return zlib.crc32(start + file.read(_END_BYTES))
+    checksum = 0
+    while size and (data := file.read(min(size, _BLOCK_BYTES))):
+        checksum, size = zlib.crc32(data, checksum), size - len(data)
+    return checksum
+
+
+@functools.cache
+def _host() -> str:
+    from socket import gethostname
+
+    return gethostname()
+
+
+def _origin(file: IO[bytes], status: os.stat_result) -> tuple[str, int, str]:
+    return _host(), status.st_dev, file.name
+
+
+def _is_same_time(one: int, other: int) -> bool:
+    """Tell whether two times are equal, or one is the other rounded."""
+    gap = abs(one - other)
+    return gap < 1000 or any(gap < step and 0 in (one % step, other % step) for step in _TIME_STEPS)
+
+
+class Version(NamedTuple):
+    """A remote file, by its size and by the ETag or the time that its store gives, if any."""
+
+    size: int | None
+    field: str | None = None
+    value: object = None
+
+    @classmethod
+    def of(cls, info: Mapping[str, Any]) -> Version:
+        """Take the version from what fsspec tells of a file."""
+        field = next(filter(info.get, _VERSION_FIELDS), None)
+        return cls(info.get("size"), field, _plain(info[field]) if field else None)
+
+    def difference(self, info: Mapping[str, Any]) -> str | None:
+        """Say how the file that ``info`` describes differs from this one."""
+        size = info.get("size")
+        if size != self.size and None not in (size, self.size):
+            return f"its size went from {self.size:,} bytes to {size:,}"
+        if self.field and self.field in info and _plain(info[self.field]) != self.value:
+            return f"its {self.field} is different"
+        return None
+
+
+def _plain(value: object) -> object:
+    """Return a version in one spelling: a store's listing may have another than its lookup."""
+    if isinstance(value, datetime):
+        return value.timestamp()
+    return value.strip('"') if isinstance(value, str) else value
 
 
 class FileChanged(Exception):
@@ -50,7 +196,7 @@ def note_finding(name: str, number: int) -> None:
 def _read_fully(read: Callable[[int], bytes], size: int | None) -> bytes:
     """Call ``read`` until it has given ``size`` bytes, or all that there are."""
     parts, left = [], sys.maxsize if size is None or size < 0 else size
-    while left and (part := read(min(left, _BLOCK_BYTES))):
+    while left and (part := read(min(left, _READ_BYTES))):
         parts.append(part)
         left -= len(part)
     return b"".join(parts)

@@ -11,8 +11,7 @@ from typing import IO, Any
 from urllib.parse import urlsplit
 
 from daskmr.io.files.compression import compression_of
-from daskmr.io.files.fingerprints import Version
-from daskmr.io.files.pinning import FileChanged, PinnedFile
+from daskmr.io.files.pinning import FileChanged, PinnedFile, Version
 from daskmr.io.files.storage import PART, Entry, Pin, Storage, StorageOptions, base_name, is_hidden
 
 _READ_AHEAD_BYTES = 8 * 2**20

@@ -18,8 +18,7 @@ from io import FileIO
 from typing import IO, Any, NamedTuple
 
 from daskmr.core.mounts import visible_path
-from daskmr.io.files.fingerprints import Fingerprint, Version
-from daskmr.io.files.pinning import FileChanged, PinnedFile
+from daskmr.io.files.pinning import FileChanged, Fingerprint, PinnedFile, Version
 
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
@@ -235,7 +234,7 @@ LOCAL = LocalStorage()
 
 def describe_error(error: BaseException) -> str:
     """Put a failure of the system or of a library in words, without the path."""
-    return discreet(getattr(error, "strerror", None) or str(error) or type(error).__name__)
+    return redact(getattr(error, "strerror", None) or str(error) or type(error).__name__)
 
 
 def safe_cause(error: BaseException) -> BaseException | None:
@@ -243,9 +242,9 @@ def safe_cause(error: BaseException) -> BaseException | None:
     from traceback import format_exception
 
     text = "".join(format_exception(error))
-    return error if discreet(text) == text else None
+    return error if redact(text) == text else None
 
 
-def discreet(text: str) -> str:
+def redact(text: str) -> str:
     """Hide the password or the signature of a URL, which would reach keys, logs and reports."""
     return _SECRET.sub(r"\1\2\3***", text) if "://" in text else text

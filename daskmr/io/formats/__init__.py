@@ -16,7 +16,7 @@ from daskmr.core.records import Sink, Source
 from daskmr.errors import PlanError, shorten
 from daskmr.io.files.compression import CODECS, split_compression
 from daskmr.io.files.listing import Paths, as_names, find_files, suffix_of
-from daskmr.io.files.storage import PathLike, StorageOptions, discreet
+from daskmr.io.files.storage import PathLike, StorageOptions, redact
 
 
 class Format(NamedTuple):
@@ -50,7 +50,9 @@ def _load(format: str, role: str) -> Any:
     return getattr(import_module(f"{__name__}.{module}"), name)
 
 
-def read_files(paths: Paths, *, format: str | None = None, encoding: str | None = None) -> Source:
+def read_in_format(
+    paths: Paths, *, format: str | None = None, encoding: str | None = None
+) -> Source:
     """Return a source in ``format``, or else in the one that the files' suffixes name.
 
     A suffix that names no reader, such as ``.tsv``, means text.
@@ -92,7 +94,7 @@ def write_to(
         compression: ``"gzip"``, ``"bz2"``, ``"xz"`` or ``"zstd"``. The default is the suffix.
         storage_options: passed to the fsspec file system of a URL.
     """
-    from daskmr.io.sinks.output import FileSink, FolderSink  # Most jobs have no use for these.
+    from daskmr.io.output import FileSink, FolderSink
 
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise PlanError(f"output= must be a path, a URL or write_to(...), not {shorten(path)}")
@@ -102,7 +104,7 @@ def write_to(
     is_folder = name.endswith(("/", os.sep)) or os.path.isdir(name) or not (suffix or implied)
     if format is None and suffix and suffix not in _BY_SUFFIX and not is_folder:
         raise PlanError(
-            f"cannot tell a format from the name {discreet(name)!r}: end it in"
+            f"cannot tell a format from the name {redact(name)!r}: end it in"
             f" {', '.join(_BY_SUFFIX)}, or in / for a folder, or use write_to(path, format=...)"
         )
     format = format or _BY_SUFFIX.get(suffix, "tsv")

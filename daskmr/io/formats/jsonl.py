@@ -12,15 +12,13 @@ from typing import Any
 
 import msgspec
 
-from daskmr.core.records import Batch, Pair, Source
+from daskmr.core.records import Pair, RecordBatch, Source
 from daskmr.io.files.lines import MAX_RECORD, LineFormat, unix_lines
-from daskmr.io.files.listing import Paths
-from daskmr.io.files.pieces import Piece
+from daskmr.io.files.listing import Paths, Piece
 from daskmr.io.files.storage import StorageOptions
-from daskmr.io.sinks.base import LineWriter
-from daskmr.io.sinks.json_form import as_json, canonical, is_canonical, simplify
-from daskmr.io.sources.base import FileSource, folder_columns, with_columns
-from daskmr.io.sources.text import LineBatch, TextReader
+from daskmr.io.json_form import as_json, canonical, is_canonical, simplify
+from daskmr.io.readers import FileSource, LineBatch, TextReader, folder_columns, with_columns
+from daskmr.io.writers import LineWriter
 
 _decode = msgspec.json.Decoder().decode
 _encoder = msgspec.json.Encoder(enc_hook=simplify)
@@ -77,7 +75,7 @@ class JsonReader(TextReader):
     noun = "JSON records"
     batch = JsonBatch
 
-    def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
+    def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
         in_path = folder_columns(piece.file.name)
         return (with_columns(batch, in_path) for batch in super().batches(piece, size))
 

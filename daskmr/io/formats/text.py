@@ -11,9 +11,8 @@ from daskmr.core.records import Pair, Source
 from daskmr.io.files.lines import MAX_RECORD, LineFormat
 from daskmr.io.files.listing import Paths
 from daskmr.io.files.storage import StorageOptions
-from daskmr.io.sinks.base import PLAIN, LineWriter, as_utf8, cell
-from daskmr.io.sources.base import FileSource
-from daskmr.io.sources.text import LineBatch, TextReader
+from daskmr.io.readers import FileSource, LineBatch, TextReader
+from daskmr.io.writers import PLAIN, LineWriter, as_utf8, cell
 
 _ESCAPE = re.compile(r"\\([\\tnr])")
 _MEANINGS = {"\\": "\\", "t": "\t", "n": "\n", "r": "\r"}

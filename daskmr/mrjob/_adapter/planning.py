@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from daskmr.core.records import Source
 from daskmr.errors import PlanError
-from daskmr.io.sources.paths import read_paths
+from daskmr.io.formats.paths import read_paths
 from daskmr.job import Job
 from daskmr.mrjob import alias, protocol
 from daskmr.mrjob._adapter import introspection, serializers

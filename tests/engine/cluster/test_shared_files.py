@@ -11,7 +11,7 @@ import pytest
 from daskmr import ClusterError, InputError, Job, JobError, PlanError, side_file
 from daskmr.core import mounts
 from daskmr.engine.cluster import paths
-from daskmr.io.files.fingerprints import Fingerprint
+from daskmr.io.files.pinning import Fingerprint
 from daskmr.serialize import side_files
 
 
@@ -199,7 +199,7 @@ def test_a_worker_finds_which_folder_of_the_host_it_has_mounted(tmp_path, monkey
     assert survey(r"C:\Users\me\data\logs\a", same) == (["C:/Users/me/data"], None)
     assert survey("/home/me/other/logs/a", other) == ([], (0, "cannot see"))
     assert survey("/home/me/.staging", None) == ([], (0, "cannot see"))
-    with mounts.seeing(("C:/Users/me/data",)):
+    with mounts.mounted_from(("C:/Users/me/data",)):
         assert mounts.visible_path(r"C:\Users\me\data\logs\a") == f"{mount.as_posix()}/logs/a"
         assert mounts.visible_path(r"C:\Users\me\data2\a") == r"C:\Users\me\data2\a"
 

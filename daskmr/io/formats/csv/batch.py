@@ -15,12 +15,12 @@ from itertools import accumulate, pairwise, repeat
 from typing import TYPE_CHECKING, Any
 
 from daskmr.errors import shorten
+from daskmr.io.columns import Converters, as_dicts
 from daskmr.io.files.lines import Chunk, LineFormat, unix_lines
 from daskmr.io.formats.csv.dialect import bad_quotes, parse
 from daskmr.io.formats.csv.layout import MAYBE_TITLE, Following, Layout
 from daskmr.io.formats.csv.types import ColumnTypes, convert_one
-from daskmr.io.sinks.columns import Converters, as_dicts
-from daskmr.io.sources.text import LineBatch
+from daskmr.io.readers import LineBatch
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,8 +90,8 @@ class CsvBatch(LineBatch):
         return as_table(self._data, self.layout, self._converters)
 
     def frame(self) -> pd.DataFrame:
-        from daskmr.io.series import frame_of
-        from daskmr.io.sinks.arrow_arrays import pandas_frame
+        from daskmr.io.arrow import pandas_frame
+        from daskmr.io.frames import frame_of
 
         if (table := self.table()) is not None:
             return pandas_frame(table, {})

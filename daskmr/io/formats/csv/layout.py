@@ -16,7 +16,7 @@ from daskmr.errors import InputError, shorten
 from daskmr.io.files.lines import LineFormat
 from daskmr.io.files.listing import suffix_of
 from daskmr.io.formats.csv.dialect import Dialect, Row, bad_quotes, is_number, parse, rows_of
-from daskmr.io.sources.text import undecodable
+from daskmr.io.readers import undecodable
 
 #: Gives the lines of the file that come after the chunk in hand.
 Following = Callable[[], Iterable[bytes]]

@@ -11,18 +11,16 @@ from typing import Any
 
 from daskmr.core.context import current
 from daskmr.core.metrics import TOTALS_KEPT
-from daskmr.core.records import Batch, Source
+from daskmr.core.records import RecordBatch, Source
 from daskmr.errors import InputError, PlanError, shorten
 from daskmr.io.files.lines import MAX_RECORD, Chunk, LineFormat, LineReader, each_line, line_start
-from daskmr.io.files.listing import Paths
-from daskmr.io.files.pieces import Piece
+from daskmr.io.files.listing import Paths, Piece
 from daskmr.io.files.storage import StorageOptions
 from daskmr.io.formats.csv.batch import CsvBatch
 from daskmr.io.formats.csv.dialect import Dialect, is_number, rows_of
 from daskmr.io.formats.csv.layout import MAYBE_TITLE, Layout, LayoutOptions
 from daskmr.io.formats.csv.types import ColumnTypes, convert_one
-from daskmr.io.sources.base import FileSource, folder_columns, missing_column, with_columns
-from daskmr.io.sources.text import TextReader
+from daskmr.io.readers import FileSource, TextReader, folder_columns, missing_column, with_columns
 
 _HEAD_LINES = 20
 _HEAD_BYTES = 2**14
@@ -92,7 +90,7 @@ class CsvReader(TextReader):
     def columnar(self) -> type | None:
         return dict
 
-    def read(self, pieces: Iterable[Piece], size: int) -> Iterator[Batch]:
+    def read(self, pieces: Iterable[Piece], size: int) -> Iterator[RecordBatch]:
         return (with_columns(batch, self._in_path(batch)) for batch in self._grouped(pieces, size))
 
     def _in_path(self, batch: CsvBatch) -> dict[str, object]:

@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
-from daskmr.io.sinks.columns import Converters
+from daskmr.io.columns import Converters
 
 _MOMENTS: tuple[object, ...] = (date, datetime, time)
 _NUMBERS = (int, float, Decimal)

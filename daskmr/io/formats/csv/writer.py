@@ -13,10 +13,10 @@ from typing import IO, Any
 from daskmr.core.context import current
 from daskmr.core.metrics import MARKED
 from daskmr.core.records import Pair
-from daskmr.io.files.compression import through
+from daskmr.io.columns import as_columns, in_order
+from daskmr.io.files.compression import open_codec
 from daskmr.io.formats.csv.dialect import Dialect
-from daskmr.io.sinks.base import NewFile, OpenFiles, Writer, as_utf8, cell
-from daskmr.io.sinks.columns import as_columns, in_order
+from daskmr.io.writers import NewFile, OpenFiles, Writer, as_utf8, cell
 from daskmr.memory.batches import batched
 
 _FORMULA = re.compile(
@@ -46,7 +46,7 @@ class CsvWriter(Writer):
             return in_order(seen)
 
         for names, run in groupby(map(as_columns, batches), names_so_far):
-            with new_file(names) as raw, through(self.compression, raw, "wb") as file:
+            with new_file(names) as raw, open_codec(self.compression, raw, "wb") as file:
                 file.write(_header(names))
                 for columns in run:
                     blank = [None] * len(columns["key"])
@@ -61,10 +61,10 @@ class CsvWriter(Writer):
         return {MARKED: marks} if marks else {}
 
     def merge(self, files: OpenFiles, schema: Names, target: IO[bytes]) -> None:
-        with through(self.compression, target, "wb") as merged:
+        with open_codec(self.compression, target, "wb") as merged:
             merged.write(_header(schema))
             for file, names in files:
-                with through(self.compression, file, "rb") as part:
+                with open_codec(self.compression, file, "rb") as part:
                     part.read(len(_header(names)))
                     if names == schema:
                         shutil.copyfileobj(part, merged)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from daskmr.core.records import Batch, Source
+from daskmr.core.records import RecordBatch, Source
 from daskmr.errors import PlanError, shorten
-from daskmr.io.files.listing import InputFile, Paths
-from daskmr.io.files.pieces import Piece
+from daskmr.io.files.listing import InputFile, Paths, Piece
 from daskmr.io.files.storage import StorageOptions
-from daskmr.io.sources.base import FileSource, Reader
+from daskmr.io.readers import FileSource, Reader
 
 # About how many times larger the data is than the file. Only each file's footer could tell exactly.
 _EXPANSION, _EXPANSION_OF_SOME_COLUMNS = 5, 2
@@ -44,7 +43,7 @@ class ParquetReader(Reader):
     def columnar(self) -> type | None:
         return dict
 
-    def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
+    def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
         from daskmr.io.formats.parquet.reader import read_piece
 
         return read_piece(piece, self.columns, size)

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskmr.core.records import Batch
+from daskmr.core.records import RecordBatch
 from daskmr.errors import InputError
-from daskmr.io.files.pieces import Piece
+from daskmr.io.arrow import pandas_frame, plain_array, python_values
+from daskmr.io.columns import as_dicts
+from daskmr.io.files.listing import Piece
 from daskmr.io.files.storage import describe_error
-from daskmr.io.sinks.arrow_arrays import pandas_frame, plain_array, python_values
-from daskmr.io.sinks.columns import as_dicts
-from daskmr.io.sources.base import FileBatch, folder_columns, missing_column, with_columns
+from daskmr.io.readers import FileBatch, folder_columns, missing_column, with_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +30,7 @@ _BUFFER_BYTES = 2**20
 _TEXT = ("string", "large_string")
 
 
-def read_piece(piece: Piece, columns: Sequence[str] | None, size: int) -> Iterator[Batch]:
+def read_piece(piece: Piece, columns: Sequence[str] | None, size: int) -> Iterator[RecordBatch]:
     """Read a piece. Its share of the file's bytes stands for that share of the file's rows."""
     file = piece.file
     if file.size == 0:
@@ -49,7 +49,7 @@ def read_piece(piece: Piece, columns: Sequence[str] | None, size: int) -> Iterat
 
 def _batches(
     load: Callable[..., Any], piece: Piece, columns: Sequence[str] | None, size: int
-) -> Iterator[Batch]:
+) -> Iterator[RecordBatch]:
     parquet = load()
     if _register_pandas_types(parquet.schema_arrow):
         parquet = load()

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 
 from daskmr.core.records import Pair
 from daskmr.errors import shorten
-from daskmr.io.sinks.arrow_arrays import common_type, to_array, widened
-from daskmr.io.sinks.base import NewFile, OpenFiles, Writer
-from daskmr.io.sinks.columns import as_columns, in_order
+from daskmr.io.arrow import common_type, to_array, widened
+from daskmr.io.columns import as_columns, in_order
+from daskmr.io.writers import NewFile, OpenFiles, Writer
 
 _ROW_GROUP_BYTES = 16 * 2**20
 _REFUSALS = (pa.ArrowException, OverflowError, TypeError)

@@ -15,7 +15,7 @@ from typing import Any
 from msgspec import Struct, to_builtins
 
 from daskmr.errors import shorten
-from daskmr.io.sinks.columns import is_missing
+from daskmr.io.columns import is_missing
 
 _LEAVES = frozenset({str, int, float, bool, type(None)})
 _TEXT = frozenset({str})

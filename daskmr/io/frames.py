@@ -1,4 +1,4 @@
-"""Python values as pandas Series and back, with no value changed on the way.
+"""pandas DataFrames as a job's input and as its result, with no value changed on the way.
 
 Left to itself, pandas turns integers into floats as soon as a gap or a float is among them. A
 value would then depend on which others share its batch.
@@ -6,16 +6,24 @@ value would then depend on which others share its batch.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, repeat
+from dataclasses import dataclass
+from itertools import chain, pairwise, repeat
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from daskmr.core.records import BATCH_BYTES, Pair, RecordBatch, Source, Split
+from daskmr.errors import InputError, shorten
+from daskmr.io.columns import as_columns, as_dicts
+
 _GAPS = frozenset({type(None), type(pd.NA), type(pd.NaT)})
+_EXACT_IN_A_FLOAT = 2**53
+_BYTES_PER_CELL = 12
 
 
 def without_gaps(values: Iterable[Any]) -> list[Any]:
@@ -98,3 +106,95 @@ def _columns(records: Sequence[dict[Any, Any]]) -> dict[Any, list[Any]]:
         cells = list(chain.from_iterable(map(dict.values, records)))
         return {name: cells[at :: len(names)] for at, name in enumerate(names)}
     return {name: list(map(dict.get, records, repeat(name))) for name in dict.fromkeys(fields)}
+
+
+def to_frame(pairs: Iterable[Pair]) -> pd.DataFrame:
+    """Return a frame with the columns ``key`` and ``value``, or a column for each dict field."""
+    columns = as_columns(list(pairs))
+    return pd.DataFrame({name: column_of(values) for name, values in columns.items()})
+
+
+def column_of(values: list[Any]) -> pd.Series[Any]:
+    """Let pandas choose the dtype, unless it would round integers or hide their type."""
+    present = without_gaps(values)
+    kind = pd.api.types.infer_dtype(present, skipna=False)
+    if kind in ("integer", "boolean") or (kind != "floating" and _has_large_ints(present)):
+        return as_series(values)
+    return pd.Series(values)
+
+
+def _has_large_ints(values: list[Any]) -> bool:
+    """Tell whether ``values`` has an integer that a float might round."""
+    kinds = {kind for kind in set(map(type, values)) if issubclass(kind, Integral)}
+    return bool(kinds) and any(abs(int(v)) > _EXACT_IN_A_FLOAT for v in values if type(v) in kinds)
+
+
+def from_frame(frame: pd.DataFrame) -> Source:
+    """Return a source of the rows of ``frame``. Each task is sent only its own rows."""
+    _check_columns(frame)
+    return _FrameSource(frame)
+
+
+def frame_pairs(frame: pd.DataFrame) -> Iterator[Pair]:
+    """Yield the pairs of one partition of a Dask DataFrame."""
+    _check_columns(frame)
+    for batch in _FrameSplit(frame, 0).batches():
+        yield from batch.pairs(iter(batch.records()))
+
+
+def _check_columns(frame: pd.DataFrame) -> None:
+    if not frame.columns.is_unique:
+        name = shorten(frame.columns[frame.columns.duplicated()][0])
+        raise InputError(f"the DataFrame has two columns named {name}; rename one")
+
+
+def _row_bytes(frame: pd.DataFrame) -> int:
+    return _BYTES_PER_CELL * (1 + len(frame.columns))
+
+
+@dataclass(eq=False)
+class _FrameSource(Source):
+    frame: pd.DataFrame
+
+    def size(self) -> int:
+        return max(len(self.frame) * _row_bytes(self.frame), int(self.frame.memory_usage().sum()))
+
+    def splits(self, count: int) -> Sequence[Split]:
+        rows = len(self.frame)
+        count = max(1, min(count, rows))
+        cuts = pairwise(rows * share // count for share in range(count + 1))
+        return [_FrameSplit(self.frame.iloc[start:end], start) for start, end in cuts]
+
+    def __str__(self) -> str:
+        return f"a DataFrame of {len(self.frame):,} rows"
+
+
+@dataclass(eq=False)
+class _FrameSplit(Split, RecordBatch):
+    """Consecutive rows, of which the first is row ``start`` of the whole."""
+
+    rows: pd.DataFrame
+    start: int
+
+    def batches(self, size: int = BATCH_BYTES) -> Iterator[RecordBatch]:
+        step = max(1, size // _row_bytes(self.rows))
+        for start in range(0, len(self.rows), step):
+            yield _FrameSplit(self.rows.iloc[start : start + step], self.start + start)
+
+    def records(self) -> list[Any]:
+        if self.rows.columns.empty:
+            return [{} for _ in range(len(self.rows))]
+        columns = [as_values(column) for _, column in self.rows.items()]
+        return as_dicts(self.rows.columns.tolist(), zip(*columns))
+
+    def pairs(self, records: Iterator[Any]) -> Iterator[Pair]:
+        return zip(as_values(self.rows.index.to_series()), records)
+
+    def frame(self) -> pd.DataFrame:
+        return self.rows.copy()
+
+    def place(self, index: int) -> str:
+        return f"the row labelled {shorten(self.rows.index[index : index + 1].tolist()[0])}"
+
+    def __str__(self) -> str:
+        return f"rows {self.start:,} to {self.start + len(self.rows):,} of the DataFrame"

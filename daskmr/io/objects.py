@@ -1,7 +1,8 @@
-"""Sources that start in Python objects: iterables, dicts, and the pairs of an earlier job."""
+"""Inputs that are Python objects: iterables, dicts, Dask collections and an earlier job's pairs."""
 
 from __future__ import annotations
 
+import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
@@ -9,11 +10,55 @@ from itertools import accumulate, chain, islice, pairwise
 from numbers import Integral
 from typing import Any
 
-from daskmr.core.records import BATCH_BYTES, Pair, Source, Split
+from daskmr.core.context import current
+from daskmr.core.records import BATCH_BYTES, Pair, RecordBatch, Source, Split
 from daskmr.errors import InputError, JobError, PlanError, shorten
-from daskmr.io.sources.blocks import BlockSplit, PairBatch
 from daskmr.memory.batches import batched
-from daskmr.memory.blocks import Block, Store, fit_to_travel, inlined, stream
+from daskmr.memory.blocks import Block, Store, fit_to_travel, inlined, load, stream
+
+
+@dataclass
+class PairBatch(RecordBatch):
+    """Pairs that were in memory. The first is record number ``start``, if numbers mean anything."""
+
+    items: list[Pair]
+    start: int | None = None
+
+    def records(self) -> list[Pair]:
+        return self.items
+
+    def pairs(self, records: Iterator[Pair]) -> Iterator[Pair]:
+        return records
+
+    def place(self, index: int) -> str | None:
+        return None if self.start is None else f"record {self.start + index}"
+
+
+@dataclass
+class BlockSplit(Split):
+    """The pairs in some blocks, without the first ``skip`` and up to ``length`` of them."""
+
+    blocks: Sequence[Block]
+    length: int
+    skip: int = 0
+    #: The number of its first record in the whole source, or None for a stage's output.
+    start: int | None = None
+    #: Whether the blocks hold bare items, whose keys are their numbers.
+    numbered: bool = False
+
+    def batches(self, size: int = BATCH_BYTES) -> Iterator[RecordBatch]:
+        done, skip = 0, self.skip
+        current().progress.records += self.length
+        for block in self.blocks:
+            items = load(block)[skip : skip + self.length - done]
+            start = None if self.start is None else self.start + done
+            done, skip = done + len(items), 0
+            yield PairBatch(list(enumerate(items, start or 0)) if self.numbered else items, start)
+
+    def __str__(self) -> str:
+        if self.start is None:
+            return f"{self.length:,} pairs of the stage before"
+        return f"records {self.start} to {self.start + self.length - 1}"
 
 
 class Blocks(Source):
@@ -159,7 +204,7 @@ class PartitionSplit(Split):
     def batches(self, size: int = BATCH_BYTES) -> Iterator[PairBatch]:
         items, done = self.partition, 0
         if hasattr(items, "iloc"):
-            from daskmr.io.sources.frames import frame_pairs
+            from daskmr.io.frames import frame_pairs
 
             items = frame_pairs(items)
         for batch in batched(items, 32 * size):
@@ -168,3 +213,33 @@ class PartitionSplit(Split):
 
     def __str__(self) -> str:
         return "a partition of the Dask collection"
+
+
+Input = Source | Items | Collection
+
+
+def as_input(source: object) -> Input:
+    """Return ``source`` as one of the three kinds of input that the engine takes."""
+    if isinstance(source, Input):
+        return source
+    if isinstance(source, str | os.PathLike):
+        from daskmr.io.formats.text import read_text
+
+        return read_text(source)
+    # By attribute, since asking pandas or Dask would mean importing them.
+    is_frame = hasattr(type(source), "iloc") and hasattr(type(source), "columns")
+    if hasattr(source, "__dask_graph__") and (is_frame or hasattr(source, "foldby")):
+        return Collection(source, numbered=not is_frame)
+    if is_frame:
+        from daskmr.io.frames import from_frame
+
+        return from_frame(source)  # type: ignore[arg-type]
+    if isinstance(source, Mapping):
+        return Items(source.items(), numbered=False)
+    if isinstance(source, Iterable) and not isinstance(source, bytes):
+        return Items(source, numbered=True)
+    hint = "; did you mean to call it?" if callable(source) else ""
+    raise PlanError(
+        "a source is a path, a reader such as read_csv(...), an iterable, a dict, a DataFrame, "
+        f"a Bag or a Result; got {shorten(source)}{hint}"
+    )

@@ -12,13 +12,12 @@ from typing import Any
 
 from daskmr.core.context import current
 from daskmr.core.mounts import visible_path
-from daskmr.core.records import BATCH_BYTES, Batch, Source, Split
+from daskmr.core.records import BATCH_BYTES, RecordBatch, Source, Split
 from daskmr.io.files.lines import LineFormat, LineReader
-from daskmr.io.files.listing import InputFile, Paths, changed_file
-from daskmr.io.files.pieces import Piece
+from daskmr.io.files.listing import InputFile, Paths, Piece, changed_file
 from daskmr.io.files.signatures import SIGNATURE_BYTES
 from daskmr.io.files.storage import LOCAL, StorageOptions, base_name
-from daskmr.io.sources.base import FileBatch, FileSource, FileSplit, Reader
+from daskmr.io.readers import FileBatch, FileSource, FileSplit, Reader
 
 
 def read_paths(paths: Paths, *, storage_options: StorageOptions = None) -> Source:
@@ -40,7 +39,7 @@ class _PathSource(FileSource):
 class _PathReader(Reader):
     noun = "files"
 
-    def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
+    def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
         yield _PathBatch(piece.file)
 
 

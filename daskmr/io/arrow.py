@@ -17,7 +17,7 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from daskmr.io.sinks.columns import MapItems, is_missing
+from daskmr.io.columns import MapItems, is_missing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -123,7 +123,7 @@ def _nested_array(shape: object, values: list[Any]) -> pa.Array:
 
 def _items(value: Any) -> Any:
     if isinstance(value, set | frozenset):
-        from daskmr.io.sinks.json_form import sorted_items  # It is slow to import.
+        from daskmr.io.json_form import sorted_items
 
         return sorted_items(value)
     return value.items() if isinstance(value, dict) else value or ()
@@ -189,7 +189,7 @@ def python_values(array: pa.Array) -> list[Any]:
     if pa.types.is_time(kind):
         return python_values(array.cast(pa.time64("us")))  # The cast refuses to drop nanoseconds.
     if isinstance(kind, pa.BaseExtensionType):  # Arrow would give a period as its serial number.
-        from daskmr.io.series import as_values
+        from daskmr.io.frames import as_values
 
         return as_values(array.to_pandas())
     values: list[Any]
@@ -213,7 +213,7 @@ def pandas_frame(table: pa.Table, given: Mapping[str, list[Any]]) -> pd.DataFram
     """
     import pandas as pd
 
-    from daskmr.io.series import as_series, nullable
+    from daskmr.io.frames import as_series, nullable
 
     others = {}
     for name, column in zip(table.column_names, table.columns):

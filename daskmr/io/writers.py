@@ -11,8 +11,8 @@ from importlib import import_module
 from typing import IO, Any, ClassVar
 
 from daskmr.core.records import Pair
-from daskmr.io.files.compression import CODECS, through
-from daskmr.io.sinks.columns import is_missing
+from daskmr.io.columns import is_missing
+from daskmr.io.files.compression import CODECS, open_codec
 
 #: Opens a new staged file, whose rows will have the given schema.
 NewFile = Callable[[Any], AbstractContextManager[IO[bytes]]]
@@ -65,7 +65,7 @@ class LineWriter(Writer):
         """Return a line for each pair."""
 
     def write(self, batches: Iterable[list[Pair]], new_file: NewFile) -> None:
-        with new_file(None) as raw, through(self.compression, raw, "wb") as file:
+        with new_file(None) as raw, open_codec(self.compression, raw, "wb") as file:
             for batch in batches:
                 file.write(self.encode(batch))
 
@@ -100,4 +100,4 @@ def as_utf8(text: str) -> bytes:
 
 @cache
 def _json_form() -> Any:
-    return import_module("daskmr.io.sinks.json_form")  # Most jobs have no use for its libraries.
+    return import_module("daskmr.io.json_form")  # Most jobs have no use for its libraries.

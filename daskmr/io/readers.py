@@ -6,6 +6,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from itertools import repeat
@@ -13,11 +14,21 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import unquote
 
 from daskmr.core.context import current
-from daskmr.core.records import BATCH_BYTES, Batch, Pair, Source, Split
+from daskmr.core.records import BATCH_BYTES, Pair, RecordBatch, Source, Split
 from daskmr.errors import InputError, shorten
-from daskmr.io.files.listing import InputFile, Paths, as_names, list_files
-from daskmr.io.files.pieces import Piece, data_size, share_out
-from daskmr.io.files.storage import StorageOptions, discreet, without_query
+from daskmr.io.files.lines import Chunk, LineFormat, LineReader, split_lines, unix_lines
+from daskmr.io.files.listing import (
+    InputFile,
+    Paths,
+    Piece,
+    as_names,
+    data_size,
+    list_files,
+    share_out,
+    suffix_of,
+)
+from daskmr.io.files.signatures import refuse_by_suffix
+from daskmr.io.files.storage import StorageOptions, redact, without_query
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,10 +45,10 @@ class Reader(ABC):
     noun: ClassVar[str]
 
     @abstractmethod
-    def batches(self, piece: Piece, size: int) -> Iterator[Batch]:
+    def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
         """Read the records of ``piece``, about ``size`` bytes at a time."""
 
-    def read(self, pieces: Iterable[Piece], size: int) -> Iterator[Batch]:
+    def read(self, pieces: Iterable[Piece], size: int) -> Iterator[RecordBatch]:
         """Read the records of ``pieces`` in turn."""
         for piece in pieces:
             yield from self.batches(piece, size)
@@ -58,7 +69,7 @@ class Reader(ABC):
         return sum(map(data_size, files))
 
 
-class FileBatch(Batch):
+class FileBatch(RecordBatch):
     """Records whose key is the ``name`` of their file."""
 
     name: str
@@ -67,7 +78,7 @@ class FileBatch(Batch):
         return zip(repeat(self.name), records)
 
     def frame(self) -> pd.DataFrame:
-        from daskmr.io.series import frame_of
+        from daskmr.io.frames import frame_of
 
         return frame_of(self.records())
 
@@ -79,7 +90,7 @@ class FileSplit(Split):
     reader: Reader
     pieces: Sequence[Piece]
 
-    def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
+    def batches(self, size: int = BATCH_BYTES) -> Iterator[RecordBatch]:
         lengths = [(piece.end or piece.file.size or 0) - piece.start for piece in self.pieces]
         progress, total = current().progress, sum(lengths) or 1
         before = start = length = 0
@@ -143,7 +154,7 @@ class FileSource(Source):
         return [file.storage.address(file.path) for file in self.listing()]
 
     def __str__(self) -> str:
-        return f"{self.reader.noun} of {discreet(_first_of(self.names))}"
+        return f"{self.reader.noun} of {redact(_first_of(self.names))}"
 
     def __repr__(self) -> str:
         return f"<{self}>"
@@ -176,13 +187,13 @@ def folder_columns(name: str) -> dict[str, str | None]:
     return {unquote(m[1]): None if m[2] == _HIVE_NULL else unquote(m[2]) for m in matches}
 
 
-def with_columns(batch: Batch, columns: Mapping[str, Any]) -> Batch:
+def with_columns(batch: RecordBatch, columns: Mapping[str, Any]) -> RecordBatch:
     """Return ``batch`` with ``columns`` added to each record that lacks them."""
     return _WithColumns(batch, columns) if columns else batch
 
 
-class _WithColumns(Batch):
-    def __init__(self, batch: Batch, columns: Mapping[str, Any]) -> None:
+class _WithColumns(RecordBatch):
+    def __init__(self, batch: RecordBatch, columns: Mapping[str, Any]) -> None:
         self._batch = batch
         self._columns = columns
 
@@ -203,7 +214,7 @@ class _WithColumns(Batch):
     def table(self) -> pa.Table | None:
         import pyarrow as pa
 
-        from daskmr.io.sinks.arrow_arrays import plain_array
+        from daskmr.io.arrow import plain_array
 
         if (table := self._batch.table()) is None or not len(table):
             return None
@@ -220,7 +231,7 @@ class _WithColumns(Batch):
         return table
 
     def frame(self) -> pd.DataFrame:
-        from daskmr.io.series import frame_of
+        from daskmr.io.frames import frame_of
 
         if self._batch.json() is not None:  # Some records may have the field, and others not.
             return frame_of(self.records())
@@ -232,3 +243,101 @@ class _WithColumns(Batch):
 
     def _lacked_by(self, present: list[str]) -> Iterator[tuple[str, Any]]:
         return ((name, value) for name, value in self._columns.items() if name not in present)
+
+
+class LineBatch(FileBatch):
+    """The records in a chunk of lines. Unless a subclass parses them, they are strings.
+
+    The whole chunk is parsed at once, which is quick. Only if that fails is each record parsed by
+    itself, to find the bad ones and to say what is wrong with them.
+    """
+
+    def __init__(self, name: str, chunk: Chunk, form: LineFormat) -> None:
+        self.name = name
+        self.chunk = chunk
+        self.form = form
+        #: For each record, how many lines into the chunk it is, unless every line is a record.
+        self.offsets: Sequence[int] | None = None
+
+    def place(self, index: int) -> str:
+        return self.place_of_line(index if self.offsets is None else self.offsets[index])
+
+    def place_of_line(self, offset: int) -> str:
+        """Name the line that is ``offset`` lines into the chunk."""
+        return f"{self.name}:{self.chunk.line + offset}"
+
+    def parse_all(self) -> list[Any]:
+        """Return all the records, or raise any exception to have them parsed one by one."""
+        lines = unix_lines(self.chunk.data).decode().split("\n")
+        if not lines[-1]:
+            lines.pop()
+        return lines
+
+    def parse_one(self, text: str) -> list[Any]:
+        """Return one record, or none for a blank line. Raise ``ValueError`` to reject it."""
+        return [text]
+
+    def raw_records(self) -> Iterator[tuple[int, bytes]]:
+        """Yield the bytes of each record, with the number of lines before it in the chunk."""
+        return enumerate(split_lines(self.chunk.data))
+
+    def records(self) -> list[Any]:
+        with suppress(Exception):  # Whatever failed will fail again, on the record that caused it.
+            return self.parse_all()
+        records, offsets = [], []
+        for offset, raw in self.raw_records():
+            record: str | bytes = raw
+            try:
+                record = raw.decode()
+                parsed = self.parse_one(record)
+            except ValueError as error:
+                problem = str(error) if record is not raw else undecodable(self.form)
+                place = self.place_of_line(offset)
+                failure = InputError(problem, place=place, arguments=(self.name, record))
+            else:
+                records += parsed
+                offsets += [offset] * len(parsed)
+                continue
+            current().reject(failure)
+        self.offsets = offsets
+        return records
+
+
+def undecodable(form: LineFormat) -> str:
+    """Say that bytes are not in the expected encoding, and what to do."""
+    return (
+        f"these bytes are not {form.encoding} text; name the file's encoding, as in"
+        " encoding='cp1252' or encoding='utf-16'"
+    )
+
+
+class TextBatch(LineBatch):
+    """Lines as strings, which compiled code can also take undecoded."""
+
+    def utf8(self) -> bytes | None:
+        """Return the lines, unchecked. Every line end has become LF; the last may be absent."""
+        return unix_lines(self.chunk.data)
+
+
+@dataclass(frozen=True)
+class TextReader(Reader):
+    """Reads a format that has a record on each line."""
+
+    noun = "lines"
+    batch: ClassVar[type[LineBatch]] = TextBatch
+    form: LineFormat
+
+    def columnar(self) -> type | None:
+        if self.batch.utf8 is not RecordBatch.utf8:
+            return str
+        return dict if self.batch.json is not RecordBatch.json else None
+
+    def check(self, file: InputFile) -> None:
+        refuse_by_suffix(file.name, suffix_of(file.name))
+
+    def can_cut(self, file: InputFile) -> bool:
+        return self.form.can_cut and super().can_cut(file)
+
+    def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
+        for chunk in LineReader(piece, self.form, size):
+            yield self.batch(piece.file.name, chunk, self.form)

@@ -17,10 +17,10 @@ from daskmr.io.files.storage import (
     PART,
     StorageOptions,
     describe_error,
-    discreet,
+    redact,
     safe_cause,
 )
-from daskmr.io.sinks.base import Writer
+from daskmr.io.writers import Writer
 
 
 class StagedFile(NamedTuple):
@@ -40,7 +40,7 @@ class StagedSink(Sink):
     _staging: Staging | None = None
 
     def __init__(self, name: str, writer: Writer, storage_options: StorageOptions) -> None:
-        self.name = discreet(name)
+        self.name = redact(name)
         self._target = name
         self.writer = writer
         self._options = storage_options
@@ -134,7 +134,7 @@ class StagedSink(Sink):
         for address in inputs if targets else ():
             if _identity(address) in targets:
                 raise OutputError(
-                    f"writing {self.name} would replace {discreet(address)}, which is an input of"
+                    f"writing {self.name} would replace {redact(address)}, which is an input of"
                     " this job; choose another output"
                 )
 
