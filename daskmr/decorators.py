@@ -19,7 +19,7 @@ from daskmr.core.records import Pair
 from daskmr.errors import PlanError, shorten
 from daskmr.job import Job, checked_name, input_of
 from daskmr.notebooks import Origin, place
-from daskmr.options import SAMPLE, Options, RunOptions, Sharing
+from daskmr.options import SAMPLE, FrontEndOptions, Options, RunOptions
 from daskmr.plan.stages import validate
 from daskmr.plan.steps import Callback, Combine, Map, Reduce
 from daskmr.result import Result
@@ -269,7 +269,7 @@ class _Run:
 
 def _as_in_one_process(options: RunOptions) -> RunOptions:
     """Have all the jobs of one call treat shared variables as a script expects."""
-    return options | {"sharing": Sharing(script_reads=True, stepwise=True)}
+    return options | {"front_end": FrontEndOptions(script_reads=True, stepwise=True)}
 
 
 class MapReduceTask(Block):

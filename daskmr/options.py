@@ -15,7 +15,7 @@ SAMPLE = 1000
 
 
 @dataclass
-class Sharing:
+class FrontEndOptions:
     """What a front end asks of a run, chiefly about callbacks that change shared variables.
 
     All the jobs of one call of a front end have the same object.
@@ -48,7 +48,7 @@ class RunOptions(TypedDict, total=False):
     dashboard: bool
     compile: bool
     #: For front ends.
-    sharing: Sharing
+    front_end: FrontEndOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +66,7 @@ class Options:
     progress: bool | None = None
     dashboard: bool = False
     compile: bool = True
-    sharing: Sharing = field(default_factory=Sharing)
+    front_end: FrontEndOptions = field(default_factory=FrontEndOptions)
 
     def __post_init__(self) -> None:
         for name, least in ("workers", 1), ("partitions", 1), ("skip_errors", 0), ("limit", 0):
@@ -86,6 +86,6 @@ class Options:
     def of(cls, given: RunOptions) -> Options:
         """Check the keyword arguments of a run."""
         for name in given.keys() - RunOptions.__annotations__.keys():
-            known = ", ".join(name for name in RunOptions.__annotations__ if name != "sharing")
+            known = ", ".join(name for name in RunOptions.__annotations__ if name != "front_end")
             raise PlanError(f"there is no option {name!r}; the options are {known}")
         return cls(**given)

@@ -115,4 +115,4 @@ class Result:
         """Return a Dask DataFrame with the columns of ``to_pandas``."""
         from daskmr.engine.dataframes import to_dask_dataframe
 
-        return to_dask_dataframe(self.to_bag(), getattr(self.source, "home", None))
+        return to_dask_dataframe(self.to_bag(), getattr(self.source, "client", None))

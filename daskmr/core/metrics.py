@@ -92,11 +92,11 @@ class StageMetrics:
     #: The finished tasks, each once. In partition order when the stage has finished.
     tasks: list[TaskMetrics] = field(default_factory=list)
     #: The latest progress update of each partition's task, if an observer is ``live``.
-    readings: dict[int, ProgressUpdate] = field(default_factory=dict)
+    updates: dict[int, ProgressUpdate] = field(default_factory=dict)
 
     def all_tasks(self) -> list[TaskMetrics | ProgressUpdate]:
         """Return the finished tasks, and the latest updates of those that are still running."""
-        return list((self.readings | {task.partition: task for task in self.tasks}).values())
+        return list((self.updates | {task.partition: task for task in self.tasks}).values())
 
     def total(self, metric: str) -> int:
         """Return the sum of a metric so far. It is exact once the stage has finished."""
@@ -152,7 +152,7 @@ class Observer:
         """The stage knows its ``task_count``."""
 
     def job_progressed(self, job: JobMetrics) -> None:
-        """A moment has passed, and the stages' ``readings`` are fresh. Called from a thread."""
+        """A moment has passed, and the stages' ``updates`` are fresh. Called from a thread."""
 
     def task_finished(self, job: JobMetrics, stage: StageMetrics, task: TaskMetrics) -> None:
         """``task`` has been added to ``stage.tasks``."""

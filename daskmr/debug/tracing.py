@@ -166,9 +166,9 @@ def traced(steps: Sequence[Step], options: Options) -> tuple[list[Step], Options
     if options.trace is True:
         many = max(options.workers or 1, options.partitions or 1) > 1
         is_parallel = many or options.client is not None or options.dashboard
-        if is_parallel and not options.sharing.reason:
+        if is_parallel and not options.front_end.reason:
             announce("it traces every call; a trace of chosen keys runs in parallel")
-        options.sharing.reason, options.sharing.is_told = "it is traced", True
+        options.front_end.reason, options.front_end.is_told = "it is traced", True
         steps, options = one_at_a_time(steps), in_one_process(options)
     else:
         keys, options = _chosen(options.trace), replace(options, compile=False)

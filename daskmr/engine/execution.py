@@ -124,7 +124,7 @@ class Execution:
         try:
             return self._runner.code_layer(f"{self.metrics.name} code", stage)
         except JobError:
-            if not self._options.sharing.script_reads:
+            if not self._options.front_end.script_reads:
                 raise
             # In one process, such a script has no need to pickle anything.
             name, culprit = find_unpicklable(stage)
@@ -159,7 +159,7 @@ class Execution:
             bag, summaries = self._run_tasks(spec, code, metrics, inputs)
             if not self._ledger.must_repeat():
                 break
-            metrics.tasks, metrics.readings, self._rejected = [], {}, rejected_before
+            metrics.tasks, metrics.updates, self._rejected = [], {}, rejected_before
         _refuse_if_all_were_bad(metrics)
         metrics.finished = time.time()
         self._observers.tell("stage_finished", metrics)

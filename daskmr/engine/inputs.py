@@ -77,7 +77,7 @@ def collection_input(given: Collection) -> StageInput:
 
 def _splits(source: Source, runner: Runner, stage: Stage, in_one_task: bool) -> StageInput:
     size = source.size()
-    if isinstance(source, Partitions) and source.home is runner.client:
+    if isinstance(source, Partitions) and source.client is runner.client:
         splits, after = source.inputs()
     else:
         count = 1 if in_one_task else runner.sizing.reading_tasks(size, stage)
@@ -98,7 +98,7 @@ def _shuffled(
             route = router.route(summaries)
         routes = graphs.data_layer(f"{title} plan", [route])
         count = count if exactly else len(route.sizes)
-        width = min(count, runner.sizing.lanes(size))
+        width = min(count, runner.sizing.shuffle_width(size))
         large, after = runner.large_inputs(title, bags, route)
     else:  # The senders have not run, so a task of the graph works out the route.
         reports = graphs.mapped(f"{title} report", pickled_summary, *bags)

@@ -146,7 +146,7 @@ def _warm_up(given: Input, options: Options) -> None:
 
 def _rules(steps: Sequence[Step], options: Options) -> Rules:
     """Take note of the script's random generators, before anything else runs."""
-    return Rules(script_reads=options.sharing.script_reads, seeds=script_seeds(), has_driver=True)
+    return Rules(script_reads=options.front_end.script_reads, seeds=script_seeds(), has_driver=True)
 
 
 def to_bag(name: str, steps: Sequence[Step], given: Input, options: Options) -> Bag:
@@ -155,7 +155,7 @@ def to_bag(name: str, steps: Sequence[Step], given: Input, options: Options) -> 
     from daskmr.engine.lazy import Lazy, bag_of_pairs
     from daskmr.serialize.state.reach import repeated_names
 
-    runner = Lazy(options, getattr(given, "home", None))
+    runner = Lazy(options, getattr(given, "client", None))
     # A graph cannot be abandoned, so it must not count on a reducer keeping no state.
     steps = one_process.with_one_reducer(steps)
     names = repeated_names(Variables(steps, shallow=True))
@@ -185,13 +185,13 @@ def _try_a_few_records(steps: Sequence[Step], given: Input, options: Options) ->
     """Find out whether a front end's callbacks change their variables, if they have any."""
     from daskmr.serialize.state.reach import may_change
 
-    sharing = options.sharing
-    is_settled = not sharing.script_reads or sharing.reason or one_process.is_chosen(options)
+    front_end = options.front_end
+    is_settled = not front_end.script_reads or front_end.reason or one_process.is_chosen(options)
     if is_settled or not may_change(Variables(steps)):
         return
-    trial = Options(workers=2, limit=_TRIAL_RECORDS, sharing=sharing)
+    trial = Options(workers=2, limit=_TRIAL_RECORDS, front_end=front_end)
     try:
         with suppress(JobError):  # The run itself will report it.
             _Job("trial").attempt(steps, given, trial)
     except NeedsOneProcess as need:
-        sharing.reason = need.reason if need.step is None else None
+        front_end.reason = need.reason if need.step is None else None

@@ -55,31 +55,31 @@ class Observers:
 
     def _connect(self, client: Any, cleanup: ExitStack) -> None:
         """Have the tasks send their progress, if anyone can see it."""
-        readings: Callable[[], Iterable[ProgressUpdate]]
+        updates: Callable[[], Iterable[ProgressUpdate]]
         if self._observers and client is not None:
             from daskmr.engine.cluster import events
 
-            self.heartbeat, readings = cleanup.enter_context(events.following(client, self._job))
+            self.heartbeat, updates = cleanup.enter_context(events.following(client, self._job))
             for observer in self._observers:
                 observer.cluster_joined(partial(events.log, client))
         elif any(observer.live for observer in self._observers):
             folder = temporary_folder()
             cleanup.callback(folder.remove)
             board = Board(folder.path)
-            self.heartbeat, readings = Heartbeat(board.open), board.readings
+            self.heartbeat, updates = Heartbeat(board.open), board.updates
         else:
             return
-        tick = partial(self._tick, readings, self.heartbeat.interval)
+        tick = partial(self._tick, updates, self.heartbeat.interval)
         threading.Thread(target=tick, name="daskmr watch", daemon=True).start()
 
-    def _tick(self, readings: Callable[[], Iterable[ProgressUpdate]], interval: float) -> None:
+    def _tick(self, updates: Callable[[], Iterable[ProgressUpdate]], interval: float) -> None:
         cost, pause = 0.0, interval
         while not self._over.wait(pause):
             before = time.thread_time()
             with self._lock:
-                for reading in readings():
+                for reading in updates():
                     if reading.stage:
-                        self._job.stages[reading.stage - 1].readings[reading.partition] = reading
+                        self._job.stages[reading.stage - 1].updates[reading.partition] = reading
             self.tell("job_progressed")
             # The cheaper of two ticks sets the pace, since one may have paid for an import.
             earlier, cost = cost, time.thread_time() - before

@@ -32,26 +32,26 @@ def arranged(
     steps: Sequence[Step], options: Options, cluster_for: Callable[[Options], object]
 ) -> tuple[Sequence[Step], Options]:
     """Return the job as it must run, given what is known of the state that its callbacks share."""
-    sharing = options.sharing
+    front_end = options.front_end
     if not is_chosen(options):
-        if not sharing.reason:
+        if not front_end.reason:
             return steps, options
         if cluster_for(options) is not None:
             raise ClusterError(
-                f"this job cannot run on a cluster, because {sharing.reason}. Each worker would "
+                f"this job cannot run on a cluster, because {front_end.reason}. Each worker would "
                 "have its own copy, and the answer could depend on how the input is split. Pass "
                 "such state on in the pairs, or run the job in one process, with workers=1 or "
                 "-r inline"
             )
-        if not sharing.is_told:
-            announce(sharing.reason)
-        sharing.is_told = True
+        if not front_end.is_told:
+            announce(front_end.reason)
+        front_end.is_told = True
     # Here the callbacks are the script's own and not copies, so no run can be tried and then
     # abandoned. Whatever they might change is allowed for in advance.
     steps = with_one_reducer(steps)
-    if sharing.reason:
-        return one_at_a_time(steps) if sharing.stepwise else steps, in_one_process(options)
-    if sharing.stepwise:
+    if front_end.reason:
+        return one_at_a_time(steps) if front_end.stepwise else steps, in_one_process(options)
+    if front_end.stepwise:
         from daskmr.serialize.state.reach import in_common, may_change
         from daskmr.serialize.state.variables import Variables
 
@@ -66,7 +66,7 @@ def for_retry(need: NeedsOneProcess, steps: Sequence[Step], options: Options) ->
     """Return the steps to try after ``need``. If other steps will not do, note its reason."""
     changed = with_one_reducer(steps, need.step) if need.step else steps
     if all(map(is_, changed, steps)):
-        options.sharing.reason = need.reason
+        options.front_end.reason = need.reason
     return changed
 
 

@@ -31,10 +31,10 @@ def _split(outputs: list[Output], lengths: list[int] | None, partition: int) -> 
 class Partitions(Source):
     """The plain output of a stage, which the next job on the same Client reads in place."""
 
-    def __init__(self, output: StageOutput, home: Any, numbered: bool = False) -> None:
+    def __init__(self, output: StageOutput, client: Any, numbered: bool = False) -> None:
         self.output = output
         #: The Client that holds the data, or None for a graph.
-        self.home = home
+        self.client = client
         self.numbered = numbered
         self._copy: Blocks | None = None
 

@@ -47,7 +47,7 @@ def plan_for(
         if number != ops.MAIN_SOURCE and isinstance(other, Source) and is_small(other)
     }
     is_serial = (sizing.partitions or sizing.slots) == 1
-    choices = Choices(is_serial, ordered_joins, options.limit, options.sharing.stepwise)
+    choices = Choices(is_serial, ordered_joins, options.limit, options.front_end.stepwise)
     stages, source = stages_for(steps, choices), sources[ops.MAIN_SOURCE]
     if isinstance(source, Source) and options.limit is None:
         first = next(stage for stage in stages if stage.reader == ops.Read())

@@ -48,7 +48,7 @@ def observers_for(steps: Sequence[Step], source: Input, options: Options) -> lis
         from daskmr.monitor.bars import Bars
 
         observers.append(Bars())
-    return [*observers, _Notices(steps, source, options.sharing.quiet)]
+    return [*observers, _Notices(steps, source, options.front_end.quiet)]
 
 
 class _Publisher(Observer):

@@ -18,9 +18,9 @@ from daskmr.core.records import Pair, Source
 from daskmr.errors import DaskmrError
 from daskmr.mrjob._adapter import arguments
 from daskmr.mrjob._adapter.environment import binary_stream
+from daskmr.mrjob._adapter.inputs import read_input
 from daskmr.mrjob._adapter.removed import RemovedFromJob
 from daskmr.mrjob._adapter.serializers import Read, Write, equal_key_groups
-from daskmr.mrjob.inputs import read_input
 from daskmr.mrjob.protocol import JSONProtocol as JSONProtocol
 from daskmr.mrjob.protocol import RawValueProtocol as RawValueProtocol
 from daskmr.mrjob.step import FUNCTIONS, ROLES, SparkStep

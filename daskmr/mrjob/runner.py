@@ -25,7 +25,7 @@ from daskmr.mrjob._adapter.removed import removed
 from daskmr.mrjob._adapter.serializers import Output
 from daskmr.mrjob._adapter.settings import Settings
 from daskmr.mrjob.step import StepFailedException
-from daskmr.options import SAMPLE, Options, Sharing
+from daskmr.options import SAMPLE, FrontEndOptions, Options
 
 if TYPE_CHECKING:
     from daskmr.job import Job
@@ -116,7 +116,7 @@ class MRJobRunner:
         planner = Planner(self._job, self._settings, send_files=on_cluster, optimize=not traced)
         self._settings.warn_of_ignored()
         quiet = bool(self._job.options.quiet)
-        options["sharing"] = Sharing(script_reads=True, is_told=quiet, quiet=quiet)
+        options["front_end"] = FrontEndOptions(script_reads=True, is_told=quiet, quiet=quiet)
         if self._output_dir:
             job = planner.job()
             options["output"] = FolderSink(self._output_dir, _Parts(None, planner.output), None)

@@ -17,7 +17,7 @@ from daskmr.errors import DaskmrError, PlanError
 from daskmr.io.objects import Items, as_input
 from daskmr.job import Job, checked_name, input_of, name_of
 from daskmr.notebooks import Origin, place
-from daskmr.options import SAMPLE, Options, RunOptions, Sharing
+from daskmr.options import SAMPLE, FrontEndOptions, Options, RunOptions
 from daskmr.pipeline.emitting import Emitting, Returning, Translate
 from daskmr.pipeline.seeds import SharedWithSeed, records_of
 from daskmr.plan.steps import Combine, Map, Reduce, Seed, Step
@@ -176,15 +176,19 @@ class Pipeline:
     ) -> tuple[Job, object, RunOptions, SharedWithSeed | None]:
         """Return the job, its source and the options that give the answer of one process."""
         job, source = self.to_job(seed), _as_source(seed)
-        steps, sharing, shared = job.steps, Sharing(script_reads=True, stepwise=True), None
+        steps, front_end, shared = (
+            job.steps,
+            FrontEndOptions(script_reads=True, stepwise=True),
+            None,
+        )
         if steps and (callable(seed) or inspect.isgenerator(seed)):
             shared = SharedWithSeed(seed, self._job.steps[0])
         if shared and shared.reason:
             made: Any = records_of(seed) if callable(seed) else seed
             records = islice(enumerate(made), options.get("limit"))
             steps = (Seed(lambda _: records, name=name_of(seed)), *steps)
-            source, sharing.reason = [None], shared.reason
-        return replace(job, steps=steps), source, options | {"sharing": sharing}, shared
+            source, front_end.reason = [None], shared.reason
+        return replace(job, steps=steps), source, options | {"front_end": front_end}, shared
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:
         """Test the steps on ``sample``, as ``Job.check`` does. Neither seed nor dump is called."""

@@ -75,7 +75,7 @@ class Sizing:
         # Tasks stream their input from files, so more of them would only make a larger graph.
         return min(count, 8 * self.slots) if self.on_disk else count, False
 
-    def lanes(self, size: int) -> int:
+    def shuffle_width(self, size: int) -> int:
         """Return how many partitions a shuffle of ``size`` bytes needs on its way."""
         return self.slots if self.on_disk else max(self.slots, -(-size // self.task_bytes))
 

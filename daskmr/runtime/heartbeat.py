@@ -52,7 +52,7 @@ class Board:
     """A file on this machine, in which each partition has a slot for its latest progress update."""
 
     def __init__(self, folder: str) -> None:
-        self._path = Path(folder, "readings")
+        self._path = Path(folder, "updates")
         self._path.touch()
 
     def open(self) -> Callable[[ProgressUpdate], None]:
@@ -65,7 +65,7 @@ class Board:
             file.seek(update.partition * _SLOT.size)
             file.write(_SLOT.pack(*update))
 
-    def readings(self) -> list[ProgressUpdate]:
+    def updates(self) -> list[ProgressUpdate]:
         """Return what is in the slots. One that was never written has stage 0."""
         with suppress(OSError, struct.error):
             return [ProgressUpdate(*slot) for slot in _SLOT.iter_unpack(self._path.read_bytes())]

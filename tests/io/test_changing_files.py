@@ -17,7 +17,7 @@ from daskmr.core.context import own_task
 from daskmr.engine import planning
 from daskmr.io.files import listing
 from daskmr.io.formats.paths import read_paths
-from daskmr.mrjob.inputs import read_input
+from daskmr.mrjob._adapter.inputs import read_input
 from daskmr.mrjob.job import MRJob
 
 LINES = b"".join(b"%05d\n" % number for number in range(5000))

@@ -12,7 +12,7 @@ import pytest
 
 from daskmr import InputError, Job, PlanError, read_csv, read_jsonl, read_parquet, read_text
 from daskmr.io.formats import write_to
-from daskmr.mrjob.inputs import read_input
+from daskmr.mrjob._adapter.inputs import read_input
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links")
 

@@ -220,7 +220,7 @@ class OnCluster(Runner):
 class OnWorkers(Partitions):
     """Partitions in the memory, or on the disks, of the workers of a Client."""
 
-    home: Client
+    client: Client
 
     def __len__(self) -> int:
         return sum(summary.metrics.records_out for summary in self.output.summaries)
@@ -233,8 +233,8 @@ class OnWorkers(Partitions):
         at_once = at_once or min(max(1, by_size), _OUTPUTS_AT_ONCE)
         for start in range(0, len(futures), at_once):
             wanted = futures[start : start + at_once]
-            with connection.awaiting(self.home, wanted):
-                outputs = self.home.gather(wanted)
+            with connection.awaiting(self.client, wanted):
+                outputs = self.client.gather(wanted)
             for [output] in outputs:
                 yield from blocks_of(output.segments)
 

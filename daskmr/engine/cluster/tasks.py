@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import random
 import sys
 import tempfile
 import threading
@@ -11,6 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import psutil
@@ -56,6 +58,26 @@ def _give_back_memory() -> None:
     limit = worker.memory_manager.memory_limit
     if _TRIM and limit and psutil.Process().memory_info().rss > limit / 2:
         _TRIM(0)
+
+
+@functools.cache
+def _keep_dask_off_the_shared_generator() -> None:
+    """Give Dask's modules a random generator of their own.
+
+    Its threads draw numbers at any time, to pick a peer or to sample a list. From the generator of
+    the ``random`` module, those would shift the seeded stream of a running task.
+    """
+    own, stand_in = random.Random(), SimpleNamespace(**vars(random))
+    drawing = [name for name in random.__all__ if hasattr(own, name)]
+    vars(stand_in).update({name: getattr(own, name) for name in drawing})
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in ("dask", "distributed", "tornado"):
+            members = vars(module)
+            if members.get("random") is random:
+                members["random"] = stand_in
+            for function in drawing:
+                if members.get(function) is getattr(random, function):
+                    members[function] = getattr(own, function)
 
 
 def until_cancelled(work: Callable[..., T], *arguments: Any) -> T:
@@ -104,6 +126,7 @@ class OnWorker:
 
     def __call__(self, *arguments: Any) -> list[Any]:
         _give_back_memory()
+        _keep_dask_off_the_shared_generator()
         return self._guarded(arguments, get_worker().get_current_task())
 
     def _guarded(self, arguments: tuple[Any, ...], key: Any) -> list[Any]:

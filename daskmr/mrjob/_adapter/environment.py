@@ -20,7 +20,7 @@ from daskmr.core.context import TaskContext, count, current
 from daskmr.mrjob.compat import jobconf_from_env, translate_jobconf_dict
 from daskmr.mrjob.parse import COUNTER_LINE
 from daskmr.mrjob.util import save_current_environment, save_sys_path, unarchive
-from daskmr.serialize.settings.loggers import stdout_handlers_to
+from daskmr.serialize.settings.messages import stdout_handlers_to
 
 Kind = Literal["file", "folder", "archive"]
 

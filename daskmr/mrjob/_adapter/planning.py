@@ -20,6 +20,7 @@ from daskmr.io.formats.paths import read_paths
 from daskmr.job import Job
 from daskmr.mrjob import alias, protocol
 from daskmr.mrjob._adapter import introspection, serializers
+from daskmr.mrjob._adapter.inputs import read_input
 from daskmr.mrjob._adapter.keyfields import KeyFields, whole_number
 from daskmr.mrjob._adapter.serializers import (
     JsonSerializer,
@@ -30,7 +31,6 @@ from daskmr.mrjob._adapter.serializers import (
 )
 from daskmr.mrjob._adapter.settings import Settings
 from daskmr.mrjob._adapter.tasks import Task, with_file_name
-from daskmr.mrjob.inputs import read_input
 from daskmr.mrjob.step import FUNCTIONS, ROLES, ForeignStep, MRStep, same_pairs
 from daskmr.plan.steps import (
     Barrier,

@@ -675,6 +675,17 @@ def test_a_seed_gives_one_answer(workers):
     assert answers[0] == answers[1] != answers[2]
 
 
+def test_dask_does_not_draw_from_a_tasks_stream(cluster):
+    def is_undisturbed(key, value):
+        from dask.sizeof import sizeof
+
+        before = random.getstate()
+        sizeof(list(range(1000)))  # Dask measures a random sample of a long list.
+        yield key, random.getstate() == before
+
+    assert list(Job().map(is_undisturbed).run([0], client=cluster)) == [(0, True)]
+
+
 def test_a_job_that_draws_nothing_leaves_the_scripts_stream_alone():
     random.seed(7)
     Job().map(lambda key, value: [(key, value)]).run(range(4), **POOL)

@@ -236,7 +236,7 @@ def _is_misread(coarse: datetime, fine: Any) -> bool:
 
 
 def _with_nanoseconds(coarse: Any, fine: Any) -> Any:
-    """Merge the two readings of a value: ``coarse`` in microseconds, ``fine`` in nanoseconds."""
+    """Merge the two updates of a value: ``coarse`` in microseconds, ``fine`` in nanoseconds."""
     if isinstance(coarse, datetime):
         if _is_misread(coarse, fine):
             coarse = fine.replace(nanosecond=0).to_pydatetime()
