@@ -196,7 +196,7 @@ def test_dict_values_are_columns_even_if_they_differ(files, path):
         (time(1, tzinfo=UTC), None),
         ({b"a": 1}, None),
     ],
-    ids=str,
+    ids=lambda values: "-".join(type(value).__name__ for value in values),
 )
 def test_parquet_refuses_values_that_it_would_change(files, values):
     pairs = list(enumerate(values))

@@ -6,11 +6,11 @@ import hashlib
 import io
 import pickle
 import random
-import sys
 import types
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from importlib import import_module
 from typing import Any
 
 from daskmr.core.records import ATOMS
@@ -33,10 +33,12 @@ def is_generator(value: object) -> bool:
     """Tell whether ``value`` is a random generator of Python's or NumPy's that can be seeded."""
     if issubclass(type(value), random.Random):
         return not isinstance(value, random.SystemRandom)
-    numpy = sys.modules.get("numpy.random")
-    if numpy and type(value) is numpy.RandomState:
+    if not type(value).__module__.startswith("numpy.random"):
+        return False
+    numpy = import_module("numpy.random")
+    if type(value) is numpy.RandomState:
         return "MT19937" in str(value)
-    return numpy is not None and issubclass(type(value), numpy.Generator | numpy.BitGenerator)
+    return issubclass(type(value), numpy.Generator | numpy.BitGenerator)
 
 
 def is_scalar(value: object) -> bool:
