@@ -113,7 +113,7 @@ class JobError(DaskmrError):
         """
         if self.callback is None or self.arguments is None:
             raise DaskmrError(
-                "this failure was not in one call on one record or group; "
+                "this failure was not in one call on one record or group that can be made again; "
                 "run the job with workers=1, where a debugger can reach the failure itself"
             )
         return self.callback(*self.arguments)

@@ -18,6 +18,7 @@ from daskmr.cli.streams import STDIN, data_stream, reads_stdin, source_of, write
 from daskmr.core.version import __version__
 from daskmr.debug.exits import explaining, job_error_of, print_failure, users_mistakes
 from daskmr.errors import DaskmrError, JobError
+from daskmr.io.formats import FORMATS
 from daskmr.options import SAMPLE, Options
 
 _HELP = ("-h", "--help")
@@ -88,12 +89,11 @@ def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda fn: functools.reduce(lambda inner, outer: outer(inner), decorators[::-1], fn)
 
 
+_READABLE = ", ".join(name for name, format in FORMATS.items() if format.reader)
 _reading = _options(
     click.argument("job", metavar="JOB.py[:NAME]"),
     click.argument("inputs", metavar="[INPUT]...", nargs=-1),
-    click.option(
-        "--format", metavar="FORMAT", help="text, csv, jsonl or parquet. Default: by the suffix."
-    ),
+    click.option("--format", metavar="FORMAT", help=f"{_READABLE}. Default: by the suffix."),
     click.option("--encoding", metavar="NAME", help="That of the inputs. Default: UTF-8."),
 )
 _resources = _options(

@@ -67,7 +67,7 @@ def source_of(
     encoding: str | None = None,
 ) -> Iterator[object]:
     """Yield the source that reads ``inputs``. Standard input is saved first, so it can be split."""
-    from daskmr.io.formats import read_in_format
+    from daskmr.io.formats import input_format, read_in_format
     from daskmr.io.objects import through_driver
     from daskmr.io.readers import FileSource
 
@@ -77,12 +77,12 @@ def source_of(
     if not inputs and sys.stdin.isatty():
         raise PlanError(f"name an input file, or give {STDIN} to read what you type")
     named = [name for name in inputs if name != STDIN]
+    # Standard input has no suffix, so it is taken to have the format of the other inputs.
+    format = format or input_format(tuple(named))
     with tempfile.TemporaryDirectory(prefix="daskmr-") as folder:
-        # With the suffix of the other inputs, if there are any, it is taken to have their format.
-        suffix = os.path.splitext(named[0])[1] if named else ""
-        saved = os.path.join(folder, "stdin" + suffix * (suffix in (".csv", ".jsonl", ".ndjson")))
+        saved = os.path.join(folder, "stdin")
         with open(saved, "wb") as file:
-            if limit is not None and (format or "text") == "text" and not encoding and not named:
+            if limit is not None and format == "text" and not encoding and not named:
                 file.writelines(islice(sys.stdin.buffer, limit))
             else:
                 shutil.copyfileobj(sys.stdin.buffer, file)

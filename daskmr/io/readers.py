@@ -246,10 +246,10 @@ class _WithColumns(RecordBatch):
 
 
 class LineBatch(FileBatch):
-    """The records in a chunk of lines. Unless a subclass parses them, they are strings.
+    """The records in a chunk of lines. A subclass defines ``parse_one``.
 
-    The whole chunk is parsed at once, which is quick. Only if that fails is each record parsed by
-    itself, to find the bad ones and to say what is wrong with them.
+    If it also defines ``parse_all``, the whole chunk is parsed at once, which is quicker. Only if
+    that fails is each record parsed by itself, to find the bad ones and to say what is wrong.
     """
 
     def __init__(self, name: str, chunk: Chunk, form: LineFormat) -> None:
@@ -266,16 +266,20 @@ class LineBatch(FileBatch):
         """Name the line that is ``offset`` lines into the chunk."""
         return f"{self.name}:{self.chunk.line + offset}"
 
-    def parse_all(self) -> list[Any]:
-        """Return all the records, or raise any exception to have them parsed one by one."""
+    def lines(self) -> list[str]:
+        """Return the text of each line, without its end."""
         lines = unix_lines(self.chunk.data).decode().split("\n")
         if not lines[-1]:
             lines.pop()
         return lines
 
+    def parse_all(self) -> list[Any]:
+        """Return all the records, or raise any exception to have them parsed one by one."""
+        raise NotImplementedError
+
+    @abstractmethod
     def parse_one(self, text: str) -> list[Any]:
         """Return one record, or none for a blank line. Raise ``ValueError`` to reject it."""
-        return [text]
 
     def raw_records(self) -> Iterator[tuple[int, bytes]]:
         """Yield the bytes of each record, with the number of lines before it in the chunk."""
@@ -313,6 +317,12 @@ def undecodable(form: LineFormat) -> str:
 
 class TextBatch(LineBatch):
     """Lines as strings, which compiled code can also take undecoded."""
+
+    def parse_all(self) -> list[Any]:
+        return self.lines()
+
+    def parse_one(self, text: str) -> list[Any]:
+        return [text]
 
     def utf8(self) -> bytes | None:
         """Return the lines, unchecked. Every line end has become LF; the last may be absent."""

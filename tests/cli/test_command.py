@@ -1,3 +1,4 @@
+import gzip
 import re
 import subprocess
 import sys
@@ -136,6 +137,12 @@ def test_a_failure_on_a_cluster_is_debugged_here(cluster, folder):
     assert "bad.txt:2: ZeroDivisionError" in err
     assert "(Pdb) 'boomboom'" in err
     assert err.count("  File ") == 1
+
+
+def test_standard_input_has_the_format_of_a_compressed_input(folder):
+    (folder / "rows.csv.gz").write_bytes(gzip.compress(b"a\n1\n"))
+    out, _ = command("run native.py:echo rows.csv.gz - --workers 1", stdin="a\n2\n")
+    assert out == 'rows.csv.gz\t{"a":"1"}\n<stdin>\t{"a":"2"}\n'
 
 
 def test_standard_input_reaches_a_cluster(cluster):

@@ -172,7 +172,7 @@ def _checked(compiled: _Compiled, following: ops.Operator[Any]) -> Program:
     program = compiled.program()
     if program.has_try:
         _refuse_changes(compiled.library)
-    if isinstance(following, ops.CallOnPartition | ops.CallOnFrames | ops.BroadcastJoin):
+    if not following.may_follow_columns:
         step = following.step
         raise Refusal(f"a failure in step {step.number} ({step}) must name its own record")
     return program

@@ -2,8 +2,9 @@
 
 To add a format, write a module in this package and give it a row in ``FORMATS``. ``jsonl.py`` is a
 short example. Its ``read_`` function returns a ``FileSource`` around a ``Reader``, and its
-``Writer`` turns pairs into bytes. A format with a record on each line needs only a ``LineBatch``
-and a ``LineWriter``. Listing, splitting, compression and committing come with those classes.
+``Writer`` turns pairs into bytes. A format with a record on each line needs only a ``LineBatch``,
+a ``TextReader`` whose ``batch`` names it, and a ``LineWriter``. Listing, splitting, compression
+and committing come with those classes.
 """
 
 from __future__ import annotations
@@ -58,7 +59,7 @@ def read_in_format(
     A suffix that names no reader, such as ``.tsv``, means text.
     """
     names = as_names(paths)
-    format = format or _input_format(names)
+    format = format or input_format(names)
     read = _load(format, "reader")
     if encoding is not None and FORMATS[format].is_binary:
         raise PlanError(f"a {format.title()} file has no encoding to choose")
@@ -66,7 +67,8 @@ def read_in_format(
     return source
 
 
-def _input_format(names: tuple[str, ...]) -> str:
+def input_format(names: tuple[str, ...]) -> str:
+    """Return the one format that the suffixes of some inputs name."""
     examples: dict[str, str] = {}
     for name, _, _ in find_files(names):
         format = _BY_SUFFIX.get(suffix_of(name), "text")

@@ -61,7 +61,7 @@ class _TsvBatch(LineBatch):
     def parse_all(self) -> list[Any]:
         if b"\\" in self.chunk.data:
             raise ValueError("escapes are undone line by line")
-        return [(key, value) for key, value in map(str.split, super().parse_all(), repeat("\t"))]
+        return [(key, value) for key, value in map(str.split, self.lines(), repeat("\t"))]
 
     def parse_one(self, text: str) -> list[Any]:
         cells = text.split("\t")
