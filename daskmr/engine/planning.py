@@ -59,6 +59,13 @@ def plan_for(
                 stages = _compiled(stages, first, record)
             elif explaining:
                 stages[first.number - 1] = _with_notes_of(_compiled(stages, first, record), first)
+        elif (
+            isinstance(mapper, ops.CallMapper) and explaining and options.compile and source.files()
+        ):
+            step = mapper.step
+            why = f"step {step.number} ({step}) is not compiled: its records have no columnar form"
+            reader = replace(first.reader, notes=(why,))
+            stages[first.number - 1] = replace(first, operators=(reader, *first.operators[1:]))
     return Plan(stages, sources)
 
 

@@ -277,9 +277,9 @@ class LineBatch(FileBatch):
         """Return all the records, or raise any exception to have them parsed one by one."""
         raise NotImplementedError
 
-    @abstractmethod
     def parse_one(self, text: str) -> list[Any]:
         """Return one record, or none for a blank line. Raise ``ValueError`` to reject it."""
+        raise NotImplementedError
 
     def raw_records(self) -> Iterator[tuple[int, bytes]]:
         """Yield the bytes of each record, with the number of lines before it in the chunk."""

@@ -62,7 +62,10 @@ class LineWriter(Writer):
 
     @abstractmethod
     def encode(self, pairs: list[Pair]) -> bytes:
-        """Return a line for each pair."""
+        """Return a line for each pair, or raise ``ValueError`` for one that cannot be written.
+
+        ``cell`` gives the text of a value.
+        """
 
     def write(self, batches: Iterable[list[Pair]], new_file: NewFile) -> None:
         with new_file(None) as raw, open_codec(self.compression, raw, "wb") as file:

@@ -425,3 +425,11 @@ def test_what_each_process_imports(tmp_path):
 def test_a_reducer_in_key_order_is_lifted_too(text):
     job = Job().map(words).then(Reduce(total, order="key"))
     same_and_compiled(job, text(["b a", "c a b"]))
+
+
+def test_explain_says_when_a_format_has_no_columnar_form(text, explained):
+    from daskmr import read_pairs
+
+    source = read_pairs(text(["a\t1"]).files())
+    job = Job().map(lambda key, value: [(key, value)])
+    assert "is not compiled: its records have no columnar form" in explained(job, source)

@@ -1,10 +1,13 @@
 """The file formats, and how a name or a suffix chooses one.
 
-To add a format, write a module in this package and give it a row in ``FORMATS``. ``jsonl.py`` is a
-short example. Its ``read_`` function returns a ``FileSource`` around a ``Reader``, and its
+To add a format, write a module in this package and give it a row in ``FORMATS``. ``jsonl.py`` is an
+example. Its ``read_`` function returns a ``FileSource`` around a ``Reader``, and its
 ``Writer`` turns pairs into bytes. A format with a record on each line needs only a ``LineBatch``,
 a ``TextReader`` whose ``batch`` names it, and a ``LineWriter``. Listing, splitting, compression
 and committing come with those classes.
+
+A suffix chooses the reader only on the command line. In Python a bare path is text, so each
+``read_`` function is public.
 """
 
 from __future__ import annotations
