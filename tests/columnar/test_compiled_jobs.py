@@ -430,6 +430,6 @@ def test_a_reducer_in_key_order_is_lifted_too(text):
 def test_explain_says_when_a_format_has_no_columnar_form(text, explained):
     from daskmr import read_pairs
 
-    source = read_pairs(text(["a\t1"]).files())
+    source = read_pairs(text(["a\t1"]))
     job = Job().map(lambda key, value: [(key, value)])
     assert "is not compiled: its records have no columnar form" in explained(job, source)
