@@ -1,4 +1,7 @@
-"""The engine's entry points. They choose where a job runs, and import Dask only then."""
+"""The engine's entry points. They choose where a job runs, and import Dask only then.
+
+The pool's workers are started as early as can be, so that they and the driver import side by side.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +23,12 @@ from daskmr.io.objects import Input, Items
 from daskmr.memory.budget import calm_collector
 from daskmr.options import Options
 from daskmr.plan.steps import Step
-from daskmr.serialize.state.generators import script_seeds
-from daskmr.serialize.state.rules import Rules
-from daskmr.serialize.state.variables import Variables, keeping_markers
 
 if TYPE_CHECKING:
     from dask.bag.core import Bag
 
     from daskmr.engine.runner import Runner
+    from daskmr.serialize.state.rules import Rules
 
 #: How many records ``explain`` runs, on a worker, to see whether callbacks change their variables.
 _TRIAL_RECORDS = 8
@@ -89,6 +90,7 @@ class _Job:
         rules = _rules(steps, options)
         with calm_collector():  # Importing Dask makes many objects and no garbage.
             from daskmr.engine.execution import Execution
+            from daskmr.serialize.state.variables import keeping_markers
 
             runner = _runner(options)
         with keeping_markers(steps), runner.cleanup:
@@ -146,6 +148,9 @@ def _warm_up(given: Input, options: Options) -> None:
 
 def _rules(steps: Sequence[Step], options: Options) -> Rules:
     """Take note of the script's random generators, before anything else runs."""
+    from daskmr.serialize.state.generators import script_seeds
+    from daskmr.serialize.state.rules import Rules
+
     return Rules(script_reads=options.front_end.script_reads, seeds=script_seeds(), has_driver=True)
 
 
@@ -154,6 +159,7 @@ def to_bag(name: str, steps: Sequence[Step], given: Input, options: Options) -> 
     from daskmr.engine.execution import Execution
     from daskmr.engine.lazy import Lazy, bag_of_pairs
     from daskmr.serialize.state.reach import repeated_names
+    from daskmr.serialize.state.variables import Variables, keeping_markers
 
     runner = Lazy(options, getattr(given, "client", None))
     # A graph cannot be abandoned, so it must not count on a reducer keeping no state.
@@ -184,6 +190,7 @@ def explain(name: str, steps: Sequence[Step], given: Input | None, options: Opti
 def _try_a_few_records(steps: Sequence[Step], given: Input, options: Options) -> None:
     """Find out whether a front end's callbacks change their variables, if they have any."""
     from daskmr.serialize.state.reach import may_change
+    from daskmr.serialize.state.variables import Variables
 
     front_end = options.front_end
     is_settled = not front_end.script_reads or front_end.reason or one_process.is_chosen(options)

@@ -22,7 +22,7 @@ S = TypeVar("S", bound=Step | None, covariant=True)
 MAIN_SOURCE = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Operator(Generic[S]):
     """One node of a plan."""
 
@@ -40,6 +40,13 @@ class Operator(Generic[S]):
     #: What ``explain`` says about the choice of it.
     notes: tuple[str, ...] = ()
 
+    # Written once, since generating them for each class slows the start of every process.
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
+
     def label(self) -> str | None:
         """Return its part of the stage's description, if it has one."""
         return str(self.step) if self.is_shown and self.step else None
@@ -48,7 +55,7 @@ class Operator(Generic[S]):
 # The operators that start a stage.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Read(Operator[None]):
     """Reads splits of a source."""
 
@@ -60,7 +67,7 @@ class Read(Operator[None]):
         return None if self.source == MAIN_SOURCE else "read the other source"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ReadColumns(Read):
     """Reads splits of a source and does ``mappers`` on whole columns, where a batch allows it."""
 
@@ -69,7 +76,7 @@ class ReadColumns(Read):
     compiled: Any = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ReadStage(Operator[None]):
     """Reads one partition of an earlier stage's output, with no shuffle."""
 
@@ -120,7 +127,7 @@ class RestoreGroups(ReadShuffle[Sort]):
 # The operators within a stage.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class CallMapper(Operator[steps.Map]):
     """Calls a mapper on each pair, or if ``copies``, on a copy of each value."""
 
@@ -135,7 +142,7 @@ class CallOnFrames(Operator[steps.MapBatches]):
     """Calls a function on DataFrames of records."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class CallCombiner(Operator[steps.Combine]):
     """Collects values by key, and calls a combiner on them."""
 
@@ -148,7 +155,7 @@ class CallReducer(Operator[Reduce]):
     """Calls a reducer on each group."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class PartialFold(Operator[Step]):
     """Does the half of a fold that comes before the shuffle, and gives ``(key, accumulator)``."""
 
@@ -168,7 +175,7 @@ class BroadcastJoin(Operator[steps.Join]):
     """Joins each pair with the output of another stage, which goes whole to every task."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class NumberKeys(Operator[Reduce]):
     """Gives ``(key, (position, *values))``, where positions rise as keys first appear."""
 
@@ -189,7 +196,7 @@ class SplitNumbered(Operator[Reduce]):
 # The operators that end a stage.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Write(Operator[None]):
     """Stores the pairs as they are, or in the last stage writes them to the job's output."""
 
@@ -199,7 +206,7 @@ class Write(Operator[None]):
     after: Step | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class WriteShuffle(Operator[Step]):
     """Writes the pairs as hash buckets or as sorted runs, for the tasks of a later stage."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import faulthandler
+import gc
 import importlib
 import os
 import pickle
@@ -90,8 +91,6 @@ def main(handle: int) -> None:
 def _prepare(start: Start) -> None:
     from multiprocessing import current_process, resource_tracker
 
-    from daskmr.memory.budget import calm_collector
-
     sys.argv = start.argv
     current_process().name = f"daskmr-{os.getpid()}"
     current_process().authkey = start.authkey
@@ -100,9 +99,11 @@ def _prepare(start: Start) -> None:
         # A tracker of its own would delete the script's shared memory when this process ends.
         # Python has no public way to share one, so a test pins this.
         resource_tracker._resource_tracker._fd = start.resource_tracker  # type: ignore[attr-defined]
-    with calm_collector():
-        for name in start.modules:
-            importlib.import_module(name)
+    # Importing makes many objects and no garbage.
+    gc.disable()
+    for name in start.modules:
+        importlib.import_module(name)
+    gc.enable()
 
 
 def _answer(pipe: Any) -> None:

@@ -11,13 +11,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from daskmr.engine.local import processes, worker
+from daskmr.engine.local import processes
 from daskmr.engine.local.child import flush_output
 from daskmr.engine.local.processes import Process, ProcessDied
 from daskmr.errors import JobError
+from daskmr.serialize.settings import ONE_THREAD
 
 #: How many workers one task may kill before it is blamed. Dask's default is the same.
 ATTEMPTS = 4
+# Workers that share a seed put the items of a set in the same order.
+_HASH_SEED = os.environ.get("PYTHONHASHSEED", "")
+if not _HASH_SEED.isdecimal():
+    _HASH_SEED = str(int.from_bytes(os.urandom(4)))
+#: Only named here, so that the first workers can start before the driver has imported it too.
+_WORKER_MODULE = "daskmr.engine.local.worker"
 _IDLE_SECONDS = 300
 # The files that hold a container's CPU time and its period, in each version of cgroups.
 _QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
@@ -40,10 +47,20 @@ def core_count() -> int:
     return count
 
 
+def _start_environment() -> dict[str, str]:
+    """Return the environment for a new worker, with the settings that cannot be changed later."""
+    fixed = {
+        "PYTHONHASHSEED": _HASH_SEED,
+        "PYTHONOPTIMIZE": str(sys.flags.optimize or ""),
+        "PYTHONUTF8": str(sys.flags.utf8_mode),
+    }
+    return ONE_THREAD | dict(os.environ) | fixed
+
+
 def new_worker(modules: Sequence[str] = (), **environment: str) -> Process:
     """Start a worker. It imports ``modules`` while it waits for its first task."""
-    environment = worker.start_environment() | environment
-    return Process(environment, [worker.__name__, *modules], _IDLE_SECONDS)
+    environment = _start_environment() | environment
+    return Process(environment, [_WORKER_MODULE, *modules], _IDLE_SECONDS)
 
 
 def _drop_dead_workers() -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,23 +12,8 @@ from daskmr.runtime.task import run_task
 from daskmr.serialize import RemoteError
 from daskmr.serialize.settings import messages
 from daskmr.serialize.settings.applying import as_in
-from daskmr.serialize.settings.script import ONE_THREAD, Script
+from daskmr.serialize.settings.script import Script
 from daskmr.shuffle.segments import Output
-
-# Workers that share a seed put the items of a set in the same order.
-_HASH_SEED = os.environ.get("PYTHONHASHSEED", "")
-if not _HASH_SEED.isdecimal():
-    _HASH_SEED = str(int.from_bytes(os.urandom(4)))
-
-
-def start_environment() -> dict[str, str]:
-    """Return the environment for a new worker, with the settings that cannot be changed later."""
-    fixed = {
-        "PYTHONHASHSEED": _HASH_SEED,
-        "PYTHONOPTIMIZE": str(sys.flags.optimize or ""),
-        "PYTHONUTF8": str(sys.flags.utf8_mode),
-    }
-    return ONE_THREAD | dict(os.environ) | fixed
 
 
 def sender_to(inbox: str) -> messages.Send:

@@ -4,3 +4,6 @@ Read ``table`` first, which lists the settings. ``script`` reads them in the dri
 gives them to a task and restores the worker afterwards, and ``messages`` brings log records and
 warnings back.
 """
+
+# Each core has a worker already, so numerical libraries should not start more threads.
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

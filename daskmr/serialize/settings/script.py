@@ -20,7 +20,7 @@ from daskmr.errors import PlanError, shorten
 from daskmr.serialize.code import pickle_definitions
 from daskmr.serialize.culprits import find_unpicklable
 from daskmr.serialize.inspection import Needs, codes_in, is_importable, is_users
-from daskmr.serialize.settings import messages, table
+from daskmr.serialize.settings import ONE_THREAD, messages, table
 from daskmr.serialize.settings.environment import Environment
 from daskmr.serialize.settings.messages import Send
 from daskmr.serialize.settings.modules import Module
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from daskmr.serialize.settings.hashing import Key
 
 THIS_PROCESS = os.urandom(12).hex()
-# Each core has a worker already, so numerical libraries should not start more threads.
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 class Script(NamedTuple):
