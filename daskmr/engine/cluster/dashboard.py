@@ -30,7 +30,7 @@ from tornado.routing import AnyMatches, Matcher, Rule, RuleRouter
 from tornado.web import Application, RequestHandler
 
 from daskmr.engine.cluster.tls import TidySecurity
-from daskmr.engine.local import pool, processes, worker
+from daskmr.engine.local import pool, processes
 from daskmr.engine.spooling import temporary_folder
 from daskmr.errors import ClusterError
 from daskmr.memory.folders import Folder
@@ -58,7 +58,7 @@ class _LocalClient(Client):
     def __init__(self, workers: int) -> None:
         settings = {name: dask.config.get(name, {}) for name in ("distributed", "daskmr")}
         settings["temporary-directory"] = dask.config.get("temporary-directory", None)
-        self.host = processes.Process(worker.start_environment(), [], None)
+        self.host = processes.Process(pool.start_environment(), [], None)
         try:
             address, security, self._secret = self.host.call(_start_cluster, workers, settings)
         except Exception as error:

@@ -47,7 +47,7 @@ def core_count() -> int:
     return count
 
 
-def _start_environment() -> dict[str, str]:
+def start_environment() -> dict[str, str]:
     """Return the environment for a new worker, with the settings that cannot be changed later."""
     fixed = {
         "PYTHONHASHSEED": _HASH_SEED,
@@ -59,7 +59,7 @@ def _start_environment() -> dict[str, str]:
 
 def new_worker(modules: Sequence[str] = (), **environment: str) -> Process:
     """Start a worker. It imports ``modules`` while it waits for its first task."""
-    environment = _start_environment() | environment
+    environment = start_environment() | environment
     return Process(environment, [_WORKER_MODULE, *modules], _IDLE_SECONDS)
 
 
