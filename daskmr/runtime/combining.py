@@ -352,8 +352,13 @@ def number_keys(operator: ops.NumberKeys, stream: Stream, attempt: Attempt) -> S
     """Turn pairs into ``(key, (position, *values))``; positions rise as keys first appear."""
     positions = count(current().first_position)
     if operator.is_combined:
-        numbered = zip(stream.pairs(), positions)
-        return Stream([((key, (position, value)) for (key, value), position in numbered)])
+
+        def numbered(batch: Iterable[Pair]) -> Iterable[Pair]:
+            pairs = ((key, (position, value)) for (key, value), position in zip(batch, positions))
+            # A plain list holds totals from columns, which need no copying on their way.
+            return list(pairs) if type(batch) is list else pairs
+
+        return Stream(map(numbered, stream.rows()))
 
     def pack(groups: Iterator[Pair]) -> Iterator[Pair]:
         return ((key, (next(positions), *values)) for key, values in groups)

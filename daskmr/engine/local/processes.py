@@ -22,13 +22,13 @@ from typing import Any
 
 import cloudpickle
 
-from daskmr.engine.local import guardian
 from daskmr.engine.local.child import Outcome, Start
 from daskmr.errors import JobError
 from daskmr.serialize import RemoteError
 
 #: How long the processes have for their exit handlers and threads, when the driver exits.
 _EXIT_SECONDS = 10
+_GUARDIAN_MODULE = "daskmr.engine.local.guardian"
 _PACKAGE_FOLDER = str(Path(__file__).parents[3])
 
 _open: set[Process] = set()
@@ -51,7 +51,7 @@ def _python(module: str, argument: int, **options: Any) -> subprocess.Popen[byte
 @functools.cache
 def _guardian() -> subprocess.Popen[bytes]:
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    return _python(guardian.__name__, os.getpid(), stdin=subprocess.PIPE, bufsize=0, **quiet)
+    return _python(_GUARDIAN_MODULE, os.getpid(), stdin=subprocess.PIPE, bufsize=0, **quiet)
 
 
 def _tell_guardian(pid: int) -> None:
@@ -138,6 +138,9 @@ class Process:
 def kill(processes: Collection[Process]) -> None:
     """End ``processes``, with all that they have started. Other threads may be calling them."""
     if pids := {process._popen.pid for process in processes if process in _open}:
+        # Imported late, since it needs psutil, and the first workers should not wait for that.
+        from daskmr.engine.local import guardian
+
         guardian.end(lambda: guardian.with_descendants(pids))
 
 
