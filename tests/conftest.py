@@ -1,5 +1,7 @@
+import importlib
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -35,3 +37,21 @@ def where(request):
     if request.param == "cluster":
         return {"client": request.getfixturevalue("cluster")}
     return {"workers": 1 if request.param == "in-process" else 2}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Writes modules, whose names start with `own`, in a folder on the script's path alone."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(**modules):
+        for name, text in modules.items():
+            file = tmp_path / f"{name.replace('_dot_', '/')}.py"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text)
+        importlib.invalidate_caches()
+
+    yield write
+    for name in [name for name in sys.modules if name.startswith("own")]:
+        del sys.modules[name]

@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter
-from itertools import pairwise
 
 import psutil
 import pytest
 
 from daskmr import Job, agg
+from tests.spilled import time_indexing
 
 MB = 2**20
 
@@ -37,15 +37,7 @@ def test_one_record_may_yield_tiny_values_and_then_many_large_ones(skip_errors, 
 
 
 def test_indexing_a_spilled_group_is_quick(where):
-    def timed(key, values):
-        assert not isinstance(values, list)
-        start = time.thread_time()
-        by_iterating = [b - a for a, b in pairwise(values)]
-        middle = time.thread_time()
-        by_indexing = [values[i] - values[i - 1] for i in range(1, len(values))]
-        yield by_indexing == by_iterating, (time.thread_time() - middle) / (middle - start + 0.02)
-
-    job = Job().map(lambda _, count: ((0, n * n) for n in range(count))).reduce(timed)
+    job = Job().map(lambda _, count: ((0, n * n) for n in range(count))).reduce(time_indexing)
     [(same, ratio)] = job.run([40_000], memory="1MB", **where)
     assert same and ratio < 8
 

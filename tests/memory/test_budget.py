@@ -3,11 +3,9 @@
 import dataclasses
 import mmap
 import random
-import time
 import tracemalloc
 from collections import Counter
 from contextlib import contextmanager
-from itertools import pairwise
 
 import numpy as np
 import psutil
@@ -28,6 +26,7 @@ from daskmr.runtime.spec import TaskSpec
 from daskmr.runtime.task import run_task
 from daskmr.serialize import dump_code
 from daskmr.shuffle.routing import Router
+from tests.spilled import time_indexing
 
 MB = 2**20
 SMALL = {"workers": 1, "memory": "4MB"}
@@ -285,15 +284,7 @@ def test_what_cannot_be_pickled_may_pass_between_mappers_under_skip_errors():
 
 
 def test_indexing_a_spilled_group_costs_about_what_iterating_does():
-    def timed(key, values):
-        assert not isinstance(values, list)
-        start = time.thread_time()
-        by_iterating = [b - a for a, b in pairwise(values)]
-        middle = time.thread_time()
-        by_indexing = [values[i] - values[i - 1] for i in range(1, len(values))]
-        yield by_indexing == by_iterating, (time.thread_time() - middle) / (middle - start + 0.02)
-
-    job = Job().map(lambda _, n: [(0, n * n)]).reduce(timed)
+    job = Job().map(lambda _, n: [(0, n * n)]).reduce(time_indexing)
     [(same, ratio)] = job.run(range(40_000), workers=1, memory="1MB")
     assert same and ratio < 8
 

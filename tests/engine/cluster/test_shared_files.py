@@ -15,24 +15,6 @@ from daskmr.io.files.pinning import Fingerprint
 from daskmr.serialize import side_files
 
 
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    """Writes modules in a folder that is on the driver's path, and not on the workers'."""
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-
-    def write(**modules):
-        for name, text in modules.items():
-            file = tmp_path / f"{name.replace('_dot_', '/')}.py"
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(text)
-        importlib.invalidate_caches()
-
-    yield write
-    for name in [name for name in sys.modules if name.startswith("own")]:
-        del sys.modules[name]
-
-
 def test_imports_inside_callbacks_reach_the_workers_and_stay_current(cluster, project):
     def scaled(index, n):
         from own_package.deep import scale
