@@ -1,8 +1,8 @@
 """TLS connections that do not fail because another one has. It is also a Dask preload.
 
 With OpenSSL 3.4 or later, Python leaves the error of a broken connection in its thread's error
-queue, and then reports it for healthy connections too (CPython issue 148594). Dask serves all its
-connections from one thread, so a peer that hangs up would cut off the others.
+queue, and then reports it for healthy connections too. Dask serves all its connections from one
+thread, so a peer that hangs up would cut off the others.
 """
 
 from __future__ import annotations
