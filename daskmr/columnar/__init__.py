@@ -8,12 +8,13 @@ Importing this package is free. Its modules import NumPy, so only a task that ne
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 
 def __getattr__(name: str) -> Any:
     """Import a module of kernels when one of the compiler's operations first uses it."""
-    if name not in ("columns", "keys", "numbers", "tables"):
+    if name.startswith("_") or not find_spec(f"{__name__}.{name}"):
         raise AttributeError(name)
     return import_module(f"{__name__}.{name}")
 
@@ -26,3 +27,18 @@ def require(condition: object, otherwise: str) -> None:
     """Raise ``Unsupported`` unless ``condition`` holds."""
     if not condition:
         raise Unsupported(otherwise)
+
+
+class BadRows(Unsupported):
+    """A guard failed for some rows only, so the kernel can be asked again without them."""
+
+    def __init__(self, reason: str, rows: Any) -> None:
+        super().__init__(reason)
+        #: An array of bools that is true for each such row.
+        self.rows = rows
+
+
+def require_rows(are_good: Any, otherwise: str) -> None:
+    """Raise ``BadRows`` unless an array of bools, with one for each row, is true throughout."""
+    if not are_good.all():
+        raise BadRows(otherwise, ~are_good)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array, Buffer
-from daskmr.columnar.text import Text, encode, lines_of
+from daskmr.columnar.text import Text, encode, lines_of, ramps
 
 _DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 _TYPES = {"i": int, "f": float, "b": bool}
@@ -41,20 +41,22 @@ def _zipped(*fields: list[Any]) -> list[tuple[Any, ...]]:
 
 @dataclass(frozen=True)
 class Tuples:
-    """A column of tuples of one length, which is at least 1."""
+    """A column of tuples of one length, which is at least 1, or of such lists."""
 
     fields: tuple[Column, ...]
+    kind: type = tuple
 
     def __len__(self) -> int:
         return len(self.fields[0])
 
     def take(self, rows: Array) -> Tuples:
         """Return the given rows."""
-        return Tuples(tuple(field.take(rows) for field in self.fields))
+        return Tuples(tuple(field.take(rows) for field in self.fields), self.kind)
 
-    def tolist(self) -> list[tuple[Any, ...]]:
+    def tolist(self) -> list[Any]:
         """Return the rows as Python objects."""
-        return _zipped(*(field.tolist() for field in self.fields))
+        rows = zip(*(field.tolist() for field in self.fields))
+        return list(rows if self.kind is tuple else map(list, rows))
 
     def lengths(self) -> Array:
         """Return ``len`` of each row."""
@@ -108,8 +110,120 @@ class Coded:
         return list(map(self.objects.__getitem__, self.codes.tolist()))
 
 
+@dataclass(frozen=True)
+class Dicts:
+    """A column of dicts that have the same keys, at least one, in the same order."""
+
+    names: tuple[str, ...]
+    fields: tuple[Column, ...]
+
+    def __len__(self) -> int:
+        return len(self.fields[0])
+
+    def take(self, rows: Array) -> Dicts:
+        """Return the given rows."""
+        return Dicts(self.names, tuple(field.take(rows) for field in self.fields))
+
+    def tolist(self) -> list[dict[str, Any]]:
+        """Return the rows as Python objects."""
+        rows = zip(*(field.tolist() for field in self.fields))
+        return list(map(dict, map(zip, repeat(self.names), rows)))
+
+
+@dataclass(frozen=True)
+class Lists:
+    """A column of lists, or of tuples, of any length: row ``i`` is ``items[starts[i]:ends[i]]``.
+
+    Ranges may overlap and come in any order. The groups that a reducer gets are such a column.
+    """
+
+    items: Column
+    starts: Array
+    ends: Array
+    kind: type = list
+
+    @classmethod
+    def of_lengths(cls, items: Column, lengths: Array, kind: type = list) -> Lists:
+        """Cut ``items`` into consecutive rows of these ``lengths``."""
+        ends = lengths.cumsum()
+        return cls(items, ends - lengths, ends, kind)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lists.of_lengths, (self.flattened(), self.lengths(), self.kind)
+
+    def take(self, rows: Array) -> Lists:
+        """Return the given rows."""
+        return Lists(self.items, self.starts.take(rows), self.ends.take(rows), self.kind)
+
+    def lengths(self) -> Array:
+        """Return ``len`` of each row."""
+        return self.ends - self.starts
+
+    def flattened(self) -> Column:
+        """Return the items of all rows, in order."""
+        is_whole = len(self) and self.starts[0] == 0 and self.ends[-1] == len(self.items)
+        if is_whole and (self.starts[1:] == self.ends[:-1]).all():
+            return self.items
+        return self.items.take(ramps(self.starts, self.lengths()))
+
+    def tolist(self) -> list[Any]:
+        """Return the rows as Python objects."""
+        items, bounds = self.flattened().tolist(), self.lengths().cumsum().tolist()
+        rows = [items[start:end] for start, end in pairwise([0, *bounds])]
+        return rows if self.kind is list else list(map(self.kind, rows))
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """Rows of a few shapes. The rows whose ``tags`` are ``n`` are ``columns[n]``, in its order."""
+
+    tags: Array
+    columns: tuple[Column, ...]
+
+    def __len__(self) -> int:
+        return len(self.tags)
+
+    def take(self, rows: Array) -> Column:
+        """Return the given rows, as a plainer column if they allow it."""
+        tags, columns = self.tags.take(rows), []
+        for tag, column in enumerate(self.columns):
+            places = (self.tags == tag).cumsum().take(rows[tags == tag]) - 1
+            columns.append(column.take(places))
+            if len(places) == len(rows):
+                return columns[-1]
+        return Mixed(tags, tuple(columns))
+
+    def tolist(self) -> list[Any]:
+        """Return the rows as Python objects."""
+        rests = [iter(column.tolist()) for column in self.columns]
+        return list(map(next, map(rests.__getitem__, self.tags.tolist())))
+
+
+@dataclass(frozen=True)
+class Objects:
+    """Any Python objects, as they are. Only compiled code has these: no stream does."""
+
+    objects: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.objects)
+
+    def take(self, rows: Array) -> Objects:
+        """Return the given rows."""
+        return Objects(list(map(self.objects.__getitem__, rows.tolist())))
+
+    def tolist(self) -> list[Any]:
+        """Return the rows themselves, not copies."""
+        return self.objects
+
+
 #: An array holds int64, float64 or bool, and stands for Python's int, float or bool.
-Column: TypeAlias = Array | Text | Tuples | Nones | Nullable | Coded
+Column: TypeAlias = (
+    Array | Text | Tuples | Dicts | Lists | Mixed | Nones | Nullable | Coded | Objects
+)
 
 _CLASSES: dict[type, type] = {Text: str, Tuples: tuple, Nones: type(None)}
 

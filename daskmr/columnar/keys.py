@@ -158,6 +158,7 @@ class KeyNumbers:
             return numbers
         kind = type_of(column)
         require(kind is not object, "a list or a record as a key")
+        assert isinstance(column, np.ndarray)
         # 1, 1.0 and True are one key, which goes by the one that came first.
         require(self._number_type in (None, kind), "keys of several numeric types")
         self._number_type = kind

@@ -116,6 +116,17 @@ class Text:
         bounds = np.concatenate(([0], sizes.cumsum()[len(texts) - 1 :: len(texts)]))
         return cls(Buffer(data), bounds[:-1], bounds[1:])
 
+    @classmethod
+    def of_lines(cls, data: bytes, sizes: Array) -> Text:
+        """Return the strings of these ``sizes``, each of which is followed by an LF in ``data``."""
+        ends = np.cumsum(sizes, dtype=np.intp) + np.arange(len(sizes))
+        return cls(Buffer(data), ends - sizes, ends)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        narrowest = np.min_scalar_type(self.sizes.max(initial=0))
+        sizes = self.sizes.astype(narrowest if narrowest.itemsize < 8 else np.intp)
+        return Text.of_lines, (self.as_lines(), sizes)
+
     def __len__(self) -> int:
         return len(self.starts)
 

@@ -17,28 +17,31 @@ class Hooks(NamedTuple):
     """A callback, with functions that run before its first call in a task and after its last.
 
     ``start`` and ``finish`` take no arguments and may yield pairs. They run on empty input too.
+
+    ``plain()`` gives the function of the step's ``PlainForm`` as this task has set it up. It is
+    asked after ``start``. In a mapper that reads files, ``fn`` first gets a record of each file,
+    and may set itself up again then.
     """
 
     fn: Callback
     start: Callable[[], Iterable[Any] | None] | None = None
     finish: Callable[[], Iterable[Any] | None] | None = None
+    plain: Callable[[], Callback] | None = None
 
 
 class PlainForm(NamedTuple):
-    """Shows the compiler the plain function inside a wrapper, or a ``PerTask`` without hooks.
+    """Shows the compiler the plain function inside a wrapper, or inside a ``PerTask``.
 
-    ``create()`` is called in the driver and on workers. Its function must give the pairs that the
-    task's callback would, as long as their types are among ``keys`` and ``values``. There,
-    ``None`` allows any type, and ``tuple`` stands for flat tuples of the others.
+    The wrapper must give the pairs of ``after(function(before(arguments)))``, where ``before`` and
+    ``after`` take and return ``Columns``, and raise ``Unsupported`` for rows that they cannot do.
     """
 
+    #: Returns the function, in the driver or on a worker. It runs no ``start`` hook.
     create: Callable[[], Callback]
-    keys: frozenset[type] | None = None
-    values: frozenset[type] | None = None
+    before: Callable[[Any], Any] | None = None
+    after: Callable[[Any], Any] | None = None
     #: If the function gives its pairs by calling ``emit(key, value)``, that function.
     emit: Callable[..., None] | None = None
-    #: The characters that must not be in a key that is a string, and those not in such a value.
-    banned: tuple[str, str] = ("", "")
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,7 @@ def test_sort_and_top_keep_ties_in_order(text, reverse):
 
 @pytest.mark.usefixtures("small_batches")
 def test_text_that_keeps_falling_back_is_not_tried_for_long(text, monkeypatch):
-    from daskmr.columnar.compiler.evaluate import CompiledProducer
+    from daskmr.columnar.compiler.producer import CompiledProducer
 
     tries, produce = [], CompiledProducer.produce
     monkeypatch.setattr(CompiledProducer, "produce", lambda *a: tries.append(1) or produce(*a))

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from daskmr import Job, agg, read_jsonl
-from daskmr.columnar.compiler import operations
 from daskmr.columnar.compiler.evaluate import Evaluator
+from daskmr.columnar.compiler.operations import registry
 from daskmr.columnar.compiler.source import Library, standard_name
 from daskmr.columnar.compiler.translate import translate
 from daskmr.columnar.text import Text
@@ -18,7 +18,7 @@ from tests.columnar.reducers import listed
 def test_each_entry_has_the_name_of_a_standard_function():
     """An entry under a misspelled name would never be used."""
     homes = {"str": "builtins:", "dict": "builtins:", "Pattern": "re:"}
-    for name in {*operations._ENTRIES, *operations._REWRITES}:
+    for name in {*registry._ENTRIES, *registry._REWRITES}:
         owner, dot, _ = name.partition(".")
         home = homes.get(owner, "") if dot else "builtins:"
         assert standard_name(pkgutil.resolve_name(home + name)) == name

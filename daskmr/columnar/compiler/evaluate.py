@@ -1,4 +1,4 @@
-"""Compiled mappers on a worker: loading batches as columns, and running a program on them.
+"""Running a program on a batch of columns.
 
 Each statement runs once for a whole batch, on the *frame* of rows that reach it. An ``if`` makes a
 frame of some of its parent's rows, and a loop makes one with a row for each item. Python would run
@@ -20,7 +20,6 @@ from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
-    Nullable,
     Tuples,
     from_values,
     repeated,
@@ -29,14 +28,10 @@ from daskmr.columnar.columns import (
 )
 from daskmr.columnar.compiler import ir
 from daskmr.columnar.keys import KeyNumbers
-from daskmr.columnar.producing import Columns, Producer
-from daskmr.columnar.tables import JsonRecords, Records, TableRecords
+from daskmr.columnar.producing import Columns
+from daskmr.columnar.tables import Records
 from daskmr.columnar.text import Parts, Text, ramps
-from daskmr.core.context import current
-from daskmr.core.records import Pair, RecordBatch
-from daskmr.plan.steps import PlainForm
 
-_PLAIN: frozenset[type] = frozenset({*ir.SCALARS, tuple})
 #: Strings this short tend to repeat, so it pays to find the distinct ones before calling Python.
 _WORD_BYTES = 16
 #: A loop has a row for each turn, and a loop within a loop squares their number.
@@ -248,76 +243,3 @@ class Evaluator:
         return entry.kernel(
             *(arg.params[0] if one.fixed else self._value(arg, frame) for one, arg in operands)
         )
-
-
-class CompiledProducer(Producer):
-    """Runs ``program``. Without one, every batch falls back."""
-
-    def __init__(self, program: ir.Program | None, record: type, form: PlainForm) -> None:
-        self._evaluator = Evaluator(program) if program else None
-        self._is_text = record is str
-        self._form = form
-        self._fields: list[str] = []
-
-    def load(self, batch: RecordBatch) -> tuple[Any, int]:
-        data = batch.utf8() if self._is_text else batch.json() or batch.table()
-        if data is None:
-            raise Unsupported("a batch that needs the careful reader")
-        if not isinstance(data, bytes):
-            return data, data.nbytes
-        return data if data.endswith(b"\n") or not data else data + b"\n", len(data)
-
-    def produce(self, batches: list[RecordBatch], data: list[Any]) -> list[Columns | list[Pair]]:
-        if self._evaluator is None:
-            raise Unsupported("a function that is not the driver's")
-
-        def keys() -> Column:
-            names = [next(batch.pairs(iter([None])))[0] for batch in batches]
-            rows = [one.count(b"\n") if isinstance(one, bytes) else len(one) for one in data]
-            return from_values(names).take(np.arange(len(names)).repeat(rows))
-
-        try:
-            records = self._records(data)
-            pairs, counters = self._evaluator.run(keys, records)
-        except Unsupported:
-            raise
-        except Exception as error:  # The real functions can still give the answer.
-            raise Unsupported(f"an unexpected {type(error).__name__}") from error
-        form = self._form
-        for column, types, banned in zip(pairs or (), (form.keys, form.values), form.banned):
-            require(_is_plain(column, types), "a pair that must be made in Python")
-            require(not _holds_any(column, banned), "a tab or a line end in a pair")
-        metrics = current().metrics
-        metrics.records_in += len(records)
-        metrics.counters.update(counters)
-        metrics.tallies["batches compiled"] += len(batches)
-        return [pairs] if pairs else []
-
-    def _records(self, data: list[Any]) -> Text | Records:
-        if not isinstance(data[0], bytes):
-            return TableRecords(data)
-        if self._is_text:
-            return Text.lines(b"".join(data))
-        return JsonRecords(b"".join(data), self._fields)
-
-    def fell_back(self, reason: str) -> None:
-        tallies = current().metrics.tallies
-        tallies["batches fell back"] += 1
-        tallies[f"batches fell back on {reason}"] += 1
-
-
-def _holds_any(column: Column, chars: str) -> bool:
-    return isinstance(column, Text) and any(
-        char.encode() in column.buffer.data and column.contains(char).any() for char in chars
-    )
-
-
-def _is_plain(column: Column, types: frozenset[type] | None) -> bool:
-    """Tell whether the rows have only these ``types``, in the sense of ``PlainForm``."""
-    types = _PLAIN if types is None else types
-    if isinstance(column, Nullable):
-        return type(None) in types and _is_plain(column.column, types)
-    if isinstance(column, Tuples) and tuple in types:
-        inner = types if types is _PLAIN else types - {tuple}
-        return all(_is_plain(each, inner) for each in column.fields)
-    return type_of(column) in types

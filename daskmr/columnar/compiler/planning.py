@@ -65,7 +65,7 @@ class _Compiled:
         return translate([form.create() for form in forms], self.library, self.record, emits)
 
     def open(self) -> Producer:
-        from daskmr.columnar.compiler.evaluate import CompiledProducer
+        from daskmr.columnar.compiler.producer import CompiledProducer
 
         program = None
         with suppress(Refusal):

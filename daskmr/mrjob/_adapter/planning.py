@@ -19,7 +19,7 @@ from daskmr.errors import PlanError
 from daskmr.io.formats.paths import read_paths
 from daskmr.job import Job
 from daskmr.mrjob import alias, protocol
-from daskmr.mrjob._adapter import introspection, serializers
+from daskmr.mrjob._adapter import columns, introspection, serializers
 from daskmr.mrjob._adapter.inputs import read_input
 from daskmr.mrjob._adapter.keyfields import KeyFields, whole_number
 from daskmr.mrjob._adapter.serializers import (
@@ -185,12 +185,10 @@ class Planner:
         if hooked or not is_protocol(read, protocol.TextValueProtocol):
             return None
         if task.writes is TextSerializer and not task.reads:
-            text = TextSerializer.plain_keys
-            return PlainForm(task.plain_function, text, text, banned=("\t\n\r", "\n\r"))
+            return PlainForm(task.plain_function, after=columns.as_text)
         if (task.reads or task.writes) is not JsonSerializer or (task.reads and self._sort_values):
             return None
-        keys, values = JsonSerializer.plain_keys | {tuple}, JsonSerializer.plain_values
-        return PlainForm(task.plain_function, keys, values)
+        return PlainForm(task.plain_function, after=columns.as_json)
 
     def job(self) -> Job:
         """Return the job whose pairs ``output`` can render."""

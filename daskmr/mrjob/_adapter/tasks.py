@@ -132,7 +132,7 @@ class Task:
 
     def ranked_hooks(self) -> Hooks:
         """Like ``hooks``, but each pair goes under the sort key of the key that it came from."""
-        fn, start, _ = self.hooks()
+        fn, start, *_ = self.hooks()
         assert self.reads and self.reads.key_order
         order = self.reads.key_order
 

@@ -1,0 +1,26 @@
+"""Every operator, built-in and method that compiles. A new operation is one entry here.
+
+An entry is listed under the name of Python's own function, such as ``"len"``, ``"str.lower"`` or
+``"operator.add"``, and comes in three forms:
+
+``python(names, signature, gives)``
+    Python makes the call, on each distinct value. This is exact for any pure function.
+``kernel(names, signature, gives, function)``
+    ``function`` works on whole columns, for speed. Its guard is a call of ``require`` for each case
+    in which its answer would not be Python's. A batch that fails a guard falls back.
+``@rewrite(name)``
+    The call is written in terms of other operations, or needs something to be prepared once.
+
+A name may have several entries. Rewrites are tried first, and then the first entry whose signature
+fits is used. The type of a record's field is not known until the data is read, so such a call keeps
+all the entries that could fit, and each batch chooses among them.
+
+The driver reads these modules too, and must not load NumPy. So a kernel uses the methods of its
+columns, or reaches a module as an attribute of ``columnar``, which imports it on first use.
+"""
+
+from daskmr.columnar.compiler.operations import containers, numbers, parsing  # noqa: F401
+from daskmr.columnar.compiler.operations.registry import call
+from daskmr.columnar.compiler.operations.strings import concatenated
+
+__all__ = ["call", "concatenated"]

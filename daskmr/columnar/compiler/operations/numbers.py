@@ -1,0 +1,83 @@
+"""Truth, comparisons and arithmetic."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+from typing import Any
+
+from daskmr import columnar
+from daskmr.columnar.compiler import ir
+from daskmr.columnar.compiler.ir import NUMBERS, SCALARS, Node, Outside
+from daskmr.columnar.compiler.operations.registry import (
+    ANY,
+    CONTAINER,
+    INT,
+    NONE,
+    NUMBER,
+    STR,
+    STRING,
+    VALUE,
+    Operand,
+    call,
+    fixed,
+    kernel,
+    python,
+    rewrite,
+)
+
+# Truth and comparisons
+
+
+@rewrite("bool")
+def _already_bool(value: Node) -> Node:
+    if value.kind is not bool:
+        raise Outside
+    return value
+
+
+python("bool", [fixed(*SCALARS, *CONTAINER.kinds)], bool)
+kernel("bool", [ANY], bool, lambda value: columnar.columns.truth(value))
+kernel("operator.not_", [Operand((bool,))], bool, operator.invert)
+python("isinstance", [fixed(*SCALARS), fixed(type)], bool)
+python("operator.is_", [fixed(), NONE], bool)
+kernel("operator.is_ operator.eq", [ANY, NONE], bool, lambda a, _: columnar.columns.is_none(a))
+kernel("operator.eq", [ANY, STRING], bool, lambda a, string: columnar.columns.equals(a, string))
+kernel("operator.eq", [STRING, ANY], bool, lambda string, b: columnar.columns.equals(b, string))
+
+for _test in operator.eq, operator.lt, operator.le, operator.gt, operator.ge:
+    _name = f"operator.{_test.__name__}"
+    kernel(_name, [NUMBER, NUMBER], bool, lambda a, b, f=_test: columnar.numbers.compare(f, a, b))
+    kernel(_name, [STR, STR], bool, lambda a, b, f=_test: f(a.compare(b), 0))
+
+
+def _extreme(beats: Any, best: Node, second: Node, /, *others: Node) -> Node:
+    for other in second, *others:
+        best = ir.choice(call(beats, other, best), other, best)
+    return best
+
+
+rewrite("min")(partial(_extreme, operator.lt))
+rewrite("max")(partial(_extreme, operator.gt))
+
+
+# Numbers
+
+for _name in "add", "sub", "mul", "truediv", "floordiv", "mod":
+    _kernel = partial(lambda f, a, b: columnar.numbers.arithmetic(f, a, b), vars(operator)[_name])
+    kernel(f"operator.{_name}", [INT, INT], float if _name == "truediv" else int, _kernel)
+    kernel(f"operator.{_name}", [NUMBER, NUMBER], float, _kernel)
+
+for _name, _sign in ("operator.neg", operator.neg), ("operator.pos", operator.pos), ("abs", abs):
+    kernel(_name, [INT], int, lambda x, f=_sign: f(columnar.numbers.to_negatable_int(x)))
+    kernel(_name, [NUMBER], float, _sign)
+
+kernel("int", [Operand((str, *NUMBERS))], int, lambda x: columnar.numbers.to_int(x))
+kernel("float", [Operand((str, *NUMBERS))], float, lambda x: columnar.numbers.to_float(x))
+kernel("round", [NUMBER], int, lambda x: columnar.numbers.rounded("rint", x))
+kernel("math.floor", [NUMBER], int, lambda x: columnar.numbers.rounded("floor", x))
+kernel("math.ceil", [NUMBER], int, lambda x: columnar.numbers.rounded("ceil", x))
+python("round operator.pow", [NUMBER, VALUE], object)
+python("math.sqrt math.exp math.sin math.cos math.radians", [NUMBER], float)
+python("math.log math.log2 math.log10", [NUMBER], float)
+python("math.log", [NUMBER, NUMBER], float)
