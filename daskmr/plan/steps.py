@@ -20,13 +20,15 @@ class Hooks(NamedTuple):
 
     ``plain()`` gives the function of the step's ``PlainForm`` as this task has set it up. It is
     asked after ``start``. In a mapper that reads files, ``fn`` first gets a record of each file,
-    and may set itself up again then.
+    and may set itself up again then. ``pack(key, value)`` is that form's ``after`` for one pair,
+    for a caller that has run the plain function itself. It returns the pairs that go on.
     """
 
     fn: Callback
     start: Callable[[], Iterable[Any] | None] | None = None
     finish: Callable[[], Iterable[Any] | None] | None = None
     plain: Callable[[], Callback] | None = None
+    pack: Callable[[Any, Any], Iterable[Any]] | None = None
 
 
 class PlainForm(NamedTuple):
@@ -42,6 +44,20 @@ class PlainForm(NamedTuple):
     after: Callable[[Any], Any] | None = None
     #: If the function gives its pairs by calling ``emit(key, value)``, that function.
     emit: Callable[..., None] | None = None
+    #: Whether a reducer or a combiner gets its values as an iterator, and not as a list.
+    one_shot: bool = False
+
+
+@dataclass(frozen=True)
+class Rank:
+    """A function of a key or a value that gives what to sort it by, with a form for columns."""
+
+    of_row: Callable[[Any], Any]
+    #: Takes a column and returns one, or raises ``Unsupported``.
+    of_column: Callable[[Any], Any]
+
+    def __call__(self, row: Any) -> Any:
+        return self.of_row(row)
 
 
 @dataclass(frozen=True)
@@ -120,6 +136,9 @@ class Reduce(Step):
       too when the job has one partition;
     - ``"key"``, or a function of the key: ascending, with ties in order of first appearance.
 
+    With ``calls_in_any_order``, a function's order holds only for the output. That is sorted in
+    place of the input, which costs less if there is less of it.
+
     ``partitions`` fixes the number of tasks. With it and an ascending order, ``partitioner(key)``
     may choose each key's task; the order then holds within each task.
 
@@ -133,6 +152,7 @@ class Reduce(Step):
     partitions: int | None = None
     partitioner: Callable[[Any], int] | None = None
     if_stateful: Reduce | None = None
+    calls_in_any_order: bool = False
 
 
 @dataclass(frozen=True)
