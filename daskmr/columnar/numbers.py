@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require
+from daskmr.columnar import require, require_rows
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.text import Text
 
@@ -73,10 +74,16 @@ def _finish(text: Text, value: Array, unusual: Array, convert: Callable[[str], A
     """Let Python read the ``unusual`` rows, such as ``1_0``, ``+5`` and ``1e3``."""
     if unusual.any():
         rows = np.flatnonzero(unusual)
+        strings = text.take(rows).tolist()
         try:
-            value[rows] = np.fromiter(map(convert, text.take(rows).tolist()), value.dtype)
+            value[rows] = np.fromiter(map(convert, strings), value.dtype)
         except (ValueError, OverflowError):
-            raise Unsupported(f"text that is no 64-bit {convert.__name__}") from None
+            are_good = ~unusual
+            for row, string in zip(rows.tolist(), strings):
+                with suppress(ValueError, OverflowError):
+                    value[row] = convert(string)
+                    are_good[row] = True
+            require_rows(are_good, f"text that is no 64-bit {convert.__name__}")
     return value
 
 
@@ -90,7 +97,7 @@ def to_int(column: Text | Array) -> Array:
             value = np.where(negative, -value, value)
         return _finish(column, value, wrong | (sizes == 0), int)
     if column.dtype == np.float64:
-        require((np.abs(column) < float(INT_LIMIT)).all(), "a float that is no 64-bit int")
+        require_rows(np.abs(column) < float(INT_LIMIT), "a float that is no 64-bit int")
     return column.astype(np.int64, copy=False)
 
 
@@ -134,37 +141,45 @@ def to_float(column: Text | Array) -> Array:
     return _finish(column, value, unusual, float)
 
 
+def _require_floats(ints: Array) -> None:
+    if magnitude(ints) > FLOAT_LIMIT:
+        require_rows((ints <= FLOAT_LIMIT) & (ints >= -FLOAT_LIMIT), "an int too large for a float")
+
+
 def arithmetic(operation: Callable[[Array, Array], Array], left: Array, right: Array) -> Array:
     """Return ``operation(left, right)``, for one of ``+ - * / // %``."""
     if operation in (operator.truediv, operator.floordiv, operator.mod):
-        require(right.all(), "a division by zero")
+        require_rows(right != 0, "a division by zero")
     if np.float64 in (left.dtype, right.dtype):
         left, right = to_float(left), to_float(right)
         if operation in (operator.floordiv, operator.mod):
-            require(np.isfinite(left).all() and np.isfinite(right).all(), "an infinite operand")
+            require_rows(np.isfinite(left) & np.isfinite(right), "an infinite operand")
     else:
         left, right = to_int(left), to_int(right)
-        a, b = magnitude(left), magnitude(right)
         if operation is operator.truediv:
-            require(max(a, b) <= FLOAT_LIMIT, "an int too large to be a float")
+            _require_floats(left)
+            _require_floats(right)
         else:
-            largest = a * b if operation is operator.mul else a + b
-            require(largest < INT_LIMIT, "an int beyond 64 bits")
+            bound = operator.mul if operation is operator.mul else operator.add
+            if bound(magnitude(left), magnitude(right)) >= INT_LIMIT:
+                # Half the limit leaves room for the rounding of this estimate.
+                sizes = bound(np.abs(to_float(left)), np.abs(to_float(right)))
+                require_rows(sizes < INT_LIMIT / 2, "an int beyond 64 bits")
     return operation(left, right)
 
 
 def compare(test: Callable[[Array, Array], Array], left: Array, right: Array) -> Array:
     """Return ``test(left, right)``. Python compares an int with a float without rounding it."""
     if {left.dtype.kind, right.dtype.kind} == {"i", "f"}:
-        ints = left if left.dtype.kind == "i" else right
-        require(magnitude(ints) <= FLOAT_LIMIT, "an int too large to be a float")
+        _require_floats(left if left.dtype.kind == "i" else right)
     return test(left, right)
 
 
 def to_negatable_int(column: Array) -> Array:
     """Return ``int(row)``, unless a change of sign would overflow."""
-    require(magnitude(column) < INT_LIMIT, "an int beyond 64 bits")
-    return to_int(column)
+    ints = to_int(column)
+    require_rows(ints != -INT_LIMIT, "an int beyond 64 bits")
+    return ints
 
 
 def rounded(name: str, column: Array) -> Array:

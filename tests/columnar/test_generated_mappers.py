@@ -113,12 +113,13 @@ def test_kernels_agree_on_the_oddest_lines(load):
             lines = ["\t".join(row) for row in grammar.rows(rng, rows, 0.5 / rows**0.5)]
             records = Text.lines("\n".join(lines).encode())
             try:
-                pairs, _ = evaluator.run(lambda rows=rows: repeated("a.txt", rows), records)
+                outcome = evaluator.run(lambda rows=rows: repeated("a.txt", rows), records)
             except Unsupported:
                 seen["unfit"] += 1
                 continue
-            ours = list(zip(*(column.tolist() for column in pairs or ())))
-            pythons = [pair for line in lines for pair in mapper("a.txt", line)]
+            ours = list(zip(*(column.tolist() for column in outcome.pairs or ())))
+            kept = [line for row, line in enumerate(lines) if row not in outcome.refused]
+            pythons = [pair for line in kept for pair in mapper("a.txt", line)]
             assert repr(ours) == repr(pythons), f"{lines}{code.removeprefix(grammar.HEADER)}"
-            seen["compiled"] += 1
+            seen["compiled" if kept else "unfit"] += 1
     assert seen["compiled"] > seen["unfit"] / 2 > 0

@@ -58,7 +58,7 @@ def test_python_is_called_once_for_each_distinct_word():
     call = program.body[-1].body[-1].node.args[0]
     counting = (lambda word: calls.append(word) or word.title(), call.params[1])
     object.__setattr__(call, "params", counting)
-    pairs, _ = Evaluator(program).run(None, Text.lines(b"a b a\nb a\n"))
+    pairs = Evaluator(program).run(None, Text.lines(b"a b a\nb a\n")).pairs
     assert pairs.keys.tolist() == list("ABABA")
     assert sorted(calls) == ["a", "b"]
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require
+from daskmr.columnar import BadRows, Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
@@ -61,6 +61,10 @@ class _Frame:
             return self
         return _Frame(size, self, lambda: np.flatnonzero(mask)) if size else None
 
+    def records(self) -> Array:
+        """Return the input row behind each row."""
+        return self.parent.records().take(self.origins) if self.parent else np.arange(self.size)
+
     def recall(self, node: ir.Node) -> Any:
         """Return the column of ``node`` if it was evaluated here or in an ancestor."""
         if node not in self.known and self.parent is not None:
@@ -68,6 +72,20 @@ class _Frame:
             if inherited is not None:
                 self.known[node] = inherited.take(self.origins)
         return self.known.get(node)
+
+
+class Outcome(NamedTuple):
+    """What a program gave for one batch."""
+
+    #: In Python's order, with nothing from the refused records.
+    pairs: Columns | None
+    #: Returns the input row of each pair.
+    origins: Callable[[], Array]
+    #: The ascending input rows that the real function must do.
+    refused: Array
+    #: Why the first of those to be noticed was refused.
+    reason: str
+    counters: Counter[Any]
 
 
 class _Emission(NamedTuple):
@@ -164,17 +182,31 @@ class Evaluator:
         self._counts: list[_Emission] = []
         self._keys: Callable[[], Column]
 
-    def run(self, keys: Callable[[], Column], values: Any) -> tuple[Columns | None, Counter[Any]]:
-        """Return the pairs, if there are any, and the counts. May raise ``Unsupported``."""
-        top = _Frame(len(values))
-        top.known[self._program.value] = values
-        self._keys, self._counts = keys, []
-        emissions: list[_Emission] = []
-        if top.size:
-            with np.errstate(all="ignore"):
-                self._block(self._program.body, top, emissions)
+    def run(self, keys: Callable[[], Column], values: Any) -> Outcome:
+        """Return what the records give. May raise ``Unsupported``, for the whole batch."""
+        kept, reason = np.arange(len(values)), ""
+        while True:
+            is_all = len(kept) == len(values)
+            top = _Frame(len(kept))
+            top.known[self._program.value] = values if is_all else values.take(kept)
+            self._keys = keys if is_all else lambda: keys().take(kept)  # noqa: B023
+            self._counts = []
+            emissions: list[_Emission] = []
+            try:
+                if top.size:
+                    with np.errstate(all="ignore"):
+                        self._block(self._program.body, top, emissions)
+                break
+            except BadRows as error:
+                kept, reason = np.delete(kept, error.rows), reason or str(error)
+
+        def origins() -> Array:
+            rows = [emission.frame.records() for emission in emissions]
+            return kept.take(np.sort(np.concatenate([kept[:0], *rows])))
+
         pairs = Columns(*_merged(emissions, top).fields) if emissions else None
-        return pairs, _counted(self._counts, top)
+        refused = np.delete(np.arange(len(values)), kept)
+        return Outcome(pairs, origins, refused, reason, _counted(self._counts, top))
 
     def _block(self, block: ir.Block, frame: _Frame, out: list[_Emission]) -> None:
         for statement in block:
@@ -198,7 +230,7 @@ class Evaluator:
                 case ir.Count():
                     self._counts.append(_Emission(frame, next(self._turns), statement))
                 case ir.Raise():
-                    raise Unsupported("a record that the function refuses")
+                    raise BadRows("a record that the function refuses", frame.records())
 
     def _value(self, node: ir.Node, frame: _Frame) -> Any:
         if node.op == "constant":
@@ -240,6 +272,8 @@ class Evaluator:
         if entry.kernel is None:
             return _call_python(function, node.args, columns)
         operands = zip(entry.signature, node.args)
-        return entry.kernel(
-            *(arg.params[0] if one.fixed else self._value(arg, frame) for one, arg in operands)
-        )
+        given = [arg.params[0] if one.fixed else self._value(arg, frame) for one, arg in operands]
+        try:
+            return entry.kernel(*given)
+        except BadRows as error:
+            raise BadRows(str(error), frame.records()[error.rows]) from None

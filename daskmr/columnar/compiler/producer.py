@@ -52,7 +52,8 @@ class CompiledProducer(Producer):
 
         try:
             records = self._records(data)
-            pairs, counters = self._evaluator.run(keys, records)
+            pairs, _, refused, reason, counters = self._evaluator.run(keys, records)
+            require(not len(refused), reason)
         except Unsupported:
             raise
         except Exception as error:  # The real functions can still give the answer.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from types import NoneType
@@ -36,6 +36,8 @@ class Entry(NamedTuple):
     signature: Sequence[Operand]
     gives: type
     kernel: Callable[..., Any] | None
+    #: The operands that may be given by name.
+    keywords: Mapping[str, Operand] = {}
 
     def takes(self, kinds: Sequence[type]) -> bool:
         return all(map(Operand.takes, self.signature, kinds))
@@ -48,11 +50,15 @@ _REWRITES: dict[str | None, list[Callable[..., Node]]] = defaultdict(list)
 
 
 def kernel(
-    names: str, signature: list[Operand], gives: type, function: Callable[..., Any] | None
+    names: str,
+    signature: list[Operand],
+    gives: type,
+    function: Callable[..., Any] | None,
+    **keywords: Operand,
 ) -> None:
     """Add an entry under each of ``names``, which are separated by spaces."""
     for name in names.split():
-        _ENTRIES[name].append(Entry(signature, gives, function))
+        _ENTRIES[name].append(Entry(signature, gives, function, keywords))
 
 
 python = partial(kernel, function=None)
