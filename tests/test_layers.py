@@ -7,7 +7,7 @@ PACKAGE = Path(__file__).parent.parent / "daskmr"
 
 # From the bottom up. Each may import only what stands before it.
 LAYERS = """
-    errors core options agg plan serialize memory shuffle io columnar runtime engine
+    errors core options agg plan serialize memory shuffle columnar io runtime engine
     monitor result debug job notebooks decorators pipeline mrjob cli __main__ __init__
 """.split()  # noqa: SIM905
 

@@ -50,6 +50,10 @@ class RecordBatch(ABC):
         """Return the records as a new DataFrame, if the source has its own way to make one."""
         return None
 
+    def columns(self) -> Any:
+        """Return the pairs as ``Columns``, a row for each record, if they were stored that way."""
+        return None
+
 
 class Split(ABC):
     """The input of one task. It is pickled to a worker, and ``str()`` names it in messages."""
@@ -57,6 +61,10 @@ class Split(ABC):
     @abstractmethod
     def batches(self, size: int = BATCH_BYTES) -> Iterator[RecordBatch]:
         """Read the records in order, about ``size`` bytes at a time."""
+
+    def has_columns(self) -> bool:
+        """Tell whether any of its batches has ``columns``."""
+        return False
 
 
 class Source(ABC):
@@ -84,6 +92,10 @@ class Source(ABC):
         All records of such a batch have the same key.
         """
         return None
+
+    def has_columns(self) -> bool:
+        """Tell whether any of its batches is known to have ``columns``."""
+        return False
 
 
 class Sink(ABC):

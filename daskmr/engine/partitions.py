@@ -44,6 +44,9 @@ class Partitions(Source):
     def size(self) -> int:
         return self.output.size
 
+    def has_columns(self) -> bool:
+        return any(summary.has_columns for summary in self.output.summaries)
+
     def inputs(self) -> tuple[list[Task], list[Bag]]:
         """Return what makes a split of each partition, and the Bags that it refers to."""
         bag, lengths = self.output.bag, None

@@ -8,13 +8,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import accumulate, chain, islice, pairwise
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from daskmr.core.context import current
 from daskmr.core.records import BATCH_BYTES, Pair, RecordBatch, Source, Split
 from daskmr.errors import InputError, JobError, PlanError, shorten
 from daskmr.memory.batches import batched
 from daskmr.memory.blocks import Block, Store, fit_to_travel, inlined, load, stream
+
+if TYPE_CHECKING:
+    from daskmr.columnar.producing import Columns
 
 
 @dataclass
@@ -34,6 +37,20 @@ class PairBatch(RecordBatch):
         return None if self.start is None else f"record {self.start + index}"
 
 
+class _ColumnBatch(PairBatch):
+    """Pairs that were stored as columns. They become rows only if someone asks for those."""
+
+    def __init__(self, pairs: Columns, start: int | None) -> None:
+        super().__init__([], start)
+        self._columns = pairs
+
+    def records(self) -> list[Pair]:
+        return list(zip(self._columns.keys.tolist(), self._columns.values.tolist()))
+
+    def columns(self) -> Columns:
+        return self._columns
+
+
 @dataclass
 class BlockSplit(Split):
     """The pairs in some blocks, without the first ``skip`` and up to ``length`` of them."""
@@ -50,10 +67,19 @@ class BlockSplit(Split):
         done, skip = 0, self.skip
         current().progress.records += self.length
         for block in self.blocks:
-            items = load(block)[skip : skip + self.length - done]
+            stop = min(block.length, skip + self.length - done)
             start = None if self.start is None else self.start + done
-            done, skip = done + len(items), 0
-            yield PairBatch(list(enumerate(items, start or 0)) if self.numbered else items, start)
+            if block.in_columns:
+                from daskmr.columnar.storing import between, load_columns
+
+                yield _ColumnBatch(between(load_columns(block), skip, stop), start)
+            else:
+                items = load(block)[skip:stop]
+                yield PairBatch([*enumerate(items, start or 0)] if self.numbered else items, start)
+            done, skip = done + stop - skip, 0
+
+    def has_columns(self) -> bool:
+        return any(block.in_columns for block in self.blocks)
 
     def __str__(self) -> str:
         if self.start is None:
@@ -85,6 +111,9 @@ class Blocks(Source):
 
     def size(self) -> int:
         return sum(block.nbytes for block in self.blocks)
+
+    def has_columns(self) -> bool:
+        return any(block.in_columns for block in self.blocks)
 
     def splits(self, count: int) -> Sequence[Split]:
         count = max(1, min(count, len(self)))

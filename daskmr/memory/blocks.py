@@ -29,6 +29,8 @@ class Block(NamedTuple):
     nbytes: int
     #: The estimated bytes that the list takes once it is loaded.
     weight: int
+    #: Whether the records are pairs in one column of tuples, whose ``tolist`` gives them.
+    in_columns: bool = False
 
 
 class _NotFlat(Exception):
@@ -128,7 +130,8 @@ def inlined(block: Block) -> Block:
 
 def load(block: Block) -> list[Any]:
     """Return a fresh copy of a block's records."""
-    items: list[Any] = decode(fetch(block.data))
+    loaded = decode(fetch(block.data))
+    items: list[Any] = loaded.tolist() if block.in_columns else loaded
     return items
 
 

@@ -24,9 +24,13 @@ def stream_of(batches: Iterable[RecordBatch], limit: int | None = None) -> Strea
 
 
 def read(operator: ops.Read | ops.ReadStage, attempt: Attempt) -> Stream:
-    """Read the task's splits as rows."""
-    limit = operator.limit if isinstance(operator, ops.Read) else None
-    return stream_of(read_batches(attempt.splits(), attempt.memory.batch_bytes), limit)
+    """Read the task's splits: as rows, or as the columns in which they were stored."""
+    limit, splits = operator.limit if isinstance(operator, ops.Read) else None, attempt.splits()
+    batches = read_batches(splits, attempt.memory.batch_bytes)
+    if limit is None and any(split.has_columns() for split in splits):
+        cursor = Cursor(batches)
+        return Stream(cursor.stored(), cursor.place, has_columns=True, cursor=cursor)
+    return stream_of(batches, limit)
 
 
 def call_mapper(operator: ops.CallMapper, stream: Stream, attempt: Attempt) -> Stream:

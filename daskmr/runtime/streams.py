@@ -41,6 +41,8 @@ class Stream:
         """Return the batches, with any columns turned into lists of pairs."""
         if not self.has_columns:
             return self.batches
+        if cursor := self.cursor:  # It hands the rows out one by one, so that it can locate them.
+            return (cursor.latest_pairs() for _ in self.batches)
         from daskmr.columnar.producing import as_rows
 
         return chain.from_iterable(map(as_rows, self.batches))
@@ -121,19 +123,39 @@ class Cursor:
         self._rest: Iterator[Any] = iter(())
 
     def _pairs_by_batch(self) -> Iterator[Iterable[Pair]]:
-        task = current()
-        metrics, progress = task.metrics, task.progress
+        metrics = current().metrics
         for batch in self._batches:
             records = batch.records()
             if self._limit is not None:
                 records = records[: self._limit]
                 self._limit -= len(records)
             metrics.records_in += len(records)
-            self._batch, self._records, self._rest = batch, records, iter(records)
-            progress.hold(self._rest)
-            yield task.paced(batch.pairs(self._rest))
+            yield self._handed_out(batch, records)
             if self._limit == 0:
                 return
+
+    def _handed_out(self, batch: RecordBatch, records: list[Any]) -> Iterable[Pair]:
+        task = current()
+        self._batch, self._records, self._rest = batch, records, task.progress.hold(records)
+        return task.paced(batch.pairs(self._rest))
+
+    def stored(self) -> Iterator[Any]:
+        """Yield each batch of stored pairs whole: as ``Columns`` if it has them, or as a list."""
+        metrics = current().metrics
+        for batch in self._batches:
+            self._batch, self._records, self._rest = batch, [], iter(())
+            columns = batch.columns()
+            pairs = columns or batch.records()
+            metrics.records_in += len(columns.keys if columns else pairs)
+            yield pairs
+
+    def latest_pairs(self) -> Iterable[Pair]:
+        """Give the pairs of the batch that ``stored`` yielded last, so that each can be located."""
+        return self._handed_out(self._batch, self._batch.records())
+
+    def place_of(self, row: int) -> str | None:
+        """Say where a row of the batch that ``stored`` yielded last came from."""
+        return self._batch.place(row)
 
     def pairs(self) -> Iterator[Pair]:
         """Iterate over the pairs."""

@@ -26,6 +26,9 @@ from daskmr.shuffle.sorting import Order, best_runs
 
 #: A task that writes the job's output also keeps its pairs for the ``Result``, up to this size.
 KEPT_BYTES = 2 * 2**20
+#: Fewer pairs are stored as rows, so that whoever reads a small result need not import NumPy.
+_LEAST_COLUMN_ROWS = 500
+_COLUMN_BLOCK_WEIGHT = 16 * 2**20
 
 
 def order_of(step: Step) -> Order:
@@ -136,6 +139,11 @@ def write(operator: ops.Write, stream: Stream, attempt: Attempt) -> list[Segment
     memory, sink, step = attempt.memory, attempt.spec.sink, operator.after
     # A stage that only reads may be storing the items of a Dask collection, which are no pairs.
     are_pairs = sink is not None or step is not None
+    if stream.has_columns and sink is None:
+        with blaming(step) if step else nullcontext():
+            blocks = _stored(stream.batches, memory)
+        attempt.summary.has_columns = any(block.in_columns for block in blocks)
+        return [Segment(memory.metrics.partition, 0, blocks)]
     batches = stream.lists(memory.budget) if are_pairs else batched(stream.pairs(), memory.budget)
     if sink is not None:
         blocks = _write_output(sink, _counted(batches, memory), memory, attempt.summary)
@@ -143,6 +151,23 @@ def write(operator: ops.Write, stream: Stream, attempt: Attempt) -> list[Segment
         with blaming(step) if step else nullcontext():
             blocks = [memory.out.put(fit_to_travel(batch)) for batch in _counted(batches, memory)]
     return [Segment(memory.metrics.partition, 0, blocks)]
+
+
+def _stored(batches: Iterable[Any], memory: TaskMemory) -> list[Block]:
+    """Store each batch in the form that it has, unless it is too short to be worth columns."""
+    from daskmr.columnar.producing import Columns, as_rows
+    from daskmr.columnar.storing import pieces, put_columns
+
+    blocks = []
+    for batch in batches:
+        if isinstance(batch, Columns) and len(batch.keys) >= _LEAST_COLUMN_ROWS:
+            limit = min(memory.share // 4, _COLUMN_BLOCK_WEIGHT)
+            blocks += [put_columns(memory.out, *piece) for piece in pieces(batch, limit)]
+        else:
+            rows = Stream(as_rows(batch) if isinstance(batch, Columns | list) else [batch])
+            blocks += [memory.out.put(fit_to_travel(some)) for some in rows.lists(memory.budget)]
+    memory.metrics.records_out += sum(block.length for block in blocks)
+    return blocks
 
 
 def _write_output(

@@ -59,6 +59,8 @@ class Summary:
     receipt: Any = None
     #: False if the pairs went to the job's output and were too many to keep as well.
     kept: bool = True
+    #: Whether any block of its plain output is in columns.
+    has_columns: bool = False
     #: What it saw of the variables that its callbacks change, and any error that must wait.
     findings: Findings = field(default_factory=Findings)
 

@@ -1,0 +1,85 @@
+"""Storing columns as blocks, and cutting them into pieces that fit in memory as rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import Column, Dicts, Lists, Mixed, Nullable, Tuples
+from daskmr.columnar.producing import Columns
+from daskmr.columnar.text import Text
+from daskmr.memory.blocks import Block, Store, decode, fetch
+from daskmr.serialize import dump_data
+
+# About what Python's objects take, without their contents, but with the pointer to each.
+_NUMBER_BYTES = 36
+_STRING_BYTES = 60
+_SEQUENCE_BYTES = 64
+_DICT_BYTES = 200
+
+
+def _weights(column: Column) -> Any:
+    """Estimate the bytes of each row as Python objects. One number stands for every row."""
+    if isinstance(column, Text):
+        return column.sizes + _STRING_BYTES
+    if isinstance(column, Tuples | Dicts):
+        own = _SEQUENCE_BYTES if isinstance(column, Tuples) else _DICT_BYTES
+        return sum(map(_weights, column.fields), own)
+    if isinstance(column, Nullable):
+        return _weights(column.column)
+    if isinstance(column, Mixed):
+        weights = np.empty(len(column), np.int64)
+        for tag, shape in enumerate(column.columns):
+            weights[column.tags == tag] = _weights(shape)
+        return weights
+    if isinstance(column, Lists):
+        items = _weights(column.items)
+        if isinstance(items, int):
+            return column.lengths() * items + _SEQUENCE_BYTES
+        before = np.concatenate(([0], items.cumsum()))
+        return before.take(column.ends) - before.take(column.starts) + _SEQUENCE_BYTES
+    return _NUMBER_BYTES
+
+
+def row_weights(pairs: Columns) -> Array:
+    """Estimate the bytes that each pair would take as Python objects."""
+    return np.broadcast_to(_weights(Tuples(tuple(pairs))), len(pairs.keys))
+
+
+def stretches(weights: Array, limit: int) -> Iterator[tuple[int, int, int]]:
+    """Cut rows into stretches of about ``limit`` in weight. Yield each start, stop and weight."""
+    before = np.concatenate(([0], weights.cumsum()))
+    total = int(before[-1])
+    count = min(-(-total // limit), 2 * len(weights))
+    cuts = before.searchsorted(np.arange(1, count) * (total / count)) if count else []
+    for start, stop in pairwise(dict.fromkeys([0, *map(int, cuts), len(weights)])):
+        yield start, stop, int(before[stop] - before[start])
+
+
+def between(pairs: Columns, start: int, stop: int) -> Columns:
+    """Return the pairs from ``start`` up to ``stop``."""
+    if start == 0 and stop == len(pairs.keys):
+        return pairs
+    rows = np.arange(start, stop)
+    return Columns(pairs.keys.take(rows), pairs.values.take(rows))
+
+
+def pieces(pairs: Columns, limit: int) -> Iterator[tuple[Columns, int]]:
+    """Cut ``pairs`` into pieces of about ``limit`` bytes as rows. Yield each with its weight."""
+    for start, stop, weight in stretches(row_weights(pairs), limit):
+        yield between(pairs, start, stop), weight
+
+
+def put_columns(store: Store, pairs: Columns, weight: int) -> Block:
+    """Store ``pairs`` as one block, which can be loaded as rows too."""
+    block = store.block(dump_data(Tuples(tuple(pairs))), len(pairs.keys), weight)
+    return block._replace(in_columns=True)
+
+
+def load_columns(block: Block) -> Columns:
+    """Return the pairs of a block that is ``in_columns``."""
+    return Columns(*decode(fetch(block.data)).fields)
