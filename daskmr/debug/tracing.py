@@ -120,7 +120,7 @@ def _traced_hooks(tracer: _EveryKey | _ChosenKeys, callback: PerTask) -> Hooks:
         for pair in pairs_in(hook()):
             yield from tracer.see(*pair)
 
-    fn, start, finish, _ = callback.create()
+    fn, start, finish, *_ = callback.create()
     return Hooks(
         partial(tracer.call, fn), start and partial(seen, start), finish and partial(seen, finish)
     )

@@ -36,6 +36,7 @@ class PlainForm(NamedTuple):
 
     The wrapper must give the pairs of ``after(function(before(arguments)))``, where ``before`` and
     ``after`` take and return ``Columns``, and raise ``Unsupported`` for rows that they cannot do.
+    If a ``Reduce`` has a function as its ``sort_values``, ``before`` does that sorting too.
     """
 
     #: Returns the function, in the driver or on a worker. It runs no ``start`` hook.
@@ -46,18 +47,20 @@ class PlainForm(NamedTuple):
     emit: Callable[..., None] | None = None
     #: Whether a reducer or a combiner gets its values as an iterator, and not as a list.
     one_shot: bool = False
+    #: Whether a mapper that reads files is set up for each of them, or may look up its name.
+    per_file: bool = False
 
 
 @dataclass(frozen=True)
 class Rank:
-    """A function of a key or a value that gives what to sort it by, with a form for columns."""
+    """A function that gives what to sort a key by, with a form for a column of keys."""
 
     of_row: Callable[[Any], Any]
     #: Takes a column and returns one, or raises ``Unsupported``.
     of_column: Callable[[Any], Any]
 
-    def __call__(self, row: Any) -> Any:
-        return self.of_row(row)
+    def __call__(self, key: Any, value: Any = None) -> Any:
+        return self.of_row(key)
 
 
 @dataclass(frozen=True)
