@@ -149,7 +149,7 @@ class KeyNumbers:
             return self._by_dict([None], add).repeat(len(column))
         if isinstance(column, Coded):
             return self._by_dict(column.objects, add).take(column.codes)
-        if isinstance(column, Tuples):
+        if isinstance(column, Tuples) and column.kind is tuple:
             return self._tuples(column, add)
         if isinstance(column, Nullable):
             numbers = np.empty(len(column), np.intp)
@@ -157,7 +157,7 @@ class KeyNumbers:
                 numbers[rows] = self.number(column.take(rows), add=add) if len(rows) else 0
             return numbers
         kind = type_of(column)
-        require(kind is not object, "a list or a record as a key")
+        require(isinstance(column, np.ndarray), "a list or a record as a key")
         assert isinstance(column, np.ndarray)
         # 1, 1.0 and True are one key, which goes by the one that came first.
         require(self._number_type in (None, kind), "keys of several numeric types")

@@ -169,7 +169,7 @@ def _call_python(function: Any, args: tuple[ir.Node, ...], columns: dict[ir.Node
         results = list(map(function, *operands))
     except Exception:
         raise Unsupported("a record that a built-in refuses") from None
-    column = from_values(results)
+    column = from_values(results, fresh=True)
     return column if rows is None else column.take(rows)
 
 

@@ -1,0 +1,56 @@
+"""Columns of any type. They never change, so they may share their arrays.
+
+``shapes`` has the types, ``stacking`` joins them, and ``converting`` makes them of Python's values.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from daskmr.columnar.columns.converting import (
+    for_stream,
+    from_values,
+    packed,
+    packed_flat,
+    repeated,
+)
+from daskmr.columnar.columns.shapes import (
+    Coded,
+    Column,
+    Composite,
+    Dicts,
+    Lists,
+    Maps,
+    Mixed,
+    Nones,
+    Nullable,
+    Objects,
+    Tuples,
+    compacted,
+    equals,
+    is_none,
+    is_uniform,
+    narrowed,
+    nbytes,
+    sliced,
+    truth,
+    type_of,
+    variants,
+)
+from daskmr.columnar.columns.stacking import as_lists, as_maps, interleaved, merged, stacked
+from daskmr.columnar.text import Text, encode
+
+__all__ = [
+    "Coded", "Column", "Composite", "Dicts", "Lists", "Maps", "Mixed", "Nones", "Nullable",
+    "Objects", "Tuples", "as_lists", "as_maps", "compacted", "equals", "for_stream", "from_values",
+    "interleaved", "is_none", "is_uniform", "merged", "narrowed", "nbytes", "packed", "packed_flat",
+    "repeated", "sliced", "stacked", "truth", "type_of", "variants",
+]  # fmt: skip
+
+
+def partition(text: Text, separator: str) -> Tuples:
+    """Return ``row.partition(separator)``."""
+    needle = encode(separator)
+    cut = text.find(needle)
+    bounds = text.starts, cut, np.minimum(cut + len(needle), text.ends), text.ends
+    return Tuples(tuple(Text(text.buffer, *span) for span in pairwise(bounds)))

@@ -1,0 +1,239 @@
+"""The border between Python's values and columns."""
+
+from __future__ import annotations
+
+import struct
+from collections import Counter
+from collections.abc import Sequence
+from datetime import date
+from functools import reduce
+from itertools import compress, count
+from operator import iadd
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import Unsupported, require
+from daskmr.columnar.buffer import Array, Buffer
+from daskmr.columnar.columns.shapes import (
+    Coded,
+    Column,
+    Composite,
+    Dicts,
+    Later,
+    Lists,
+    Maps,
+    Nones,
+    Objects,
+    Tuples,
+    type_of,
+)
+from daskmr.columnar.columns.stacking import MAX_SHAPES, as_lists, merged
+from daskmr.columnar.text import Text, encode, lines_of
+
+_FORMATS = {int: "q", float: "d", bool: "?"}
+_DTYPES = {int: np.int64, float: np.float64, bool: np.bool_}
+_MAX_DEPTH = 6
+#: Longer tuples, and larger dicts, do not get a column for each field.
+_MAX_FIELDS = 32
+#: Python's values may share one large string or tuple, which a column would copy for each.
+_MAX_ITEMS, _MAX_CHARACTERS = 2**23, 2**26
+
+
+def from_values(values: Sequence[Any], *, fresh: bool = False) -> Column:
+    """Return a column whose ``tolist()`` equals ``values``, in types too, or raise ``Unsupported``.
+
+    A column does not keep the identity of objects. So it refuses NaN, which equals only itself, and
+    a list or a dict that is twice in one value. ``fresh`` values, as from a parser, share nothing.
+    """
+    return _Converter(fresh).column(values, 0, False)
+
+
+def _lengths(values: Sequence[Any]) -> Array:
+    try:
+        return np.frombuffer(bytearray(map(len, values)), np.uint8).astype(np.int64)
+    except ValueError:
+        return np.fromiter(map(len, values), np.int64, len(values))
+
+
+def _text(strings: Sequence[str]) -> Text:
+    lengths = _lengths(strings)
+    bounds = np.zeros(len(strings) + 1, np.intp)
+    lengths.cumsum(out=bounds[1:])
+    require(bounds[-1] < _MAX_CHARACTERS, "too much text to copy")
+    buffer = Buffer(encode("".join(strings)))
+    if not buffer.ascii:
+        bounds = buffer.char_starts.take(bounds)
+    return Text(buffer, bounds[:-1], bounds[1:])
+
+
+class _Converter:
+    """Converts values level by level: all their first fields at once, all their items, and so on.
+
+    ``in_list`` says that several of the objects at a level may belong to one value.
+    """
+
+    def __init__(self, fresh: bool) -> None:
+        self._fresh = fresh
+        self._unchecked: list[Sequence[Any]] = []
+        self._seen: set[int] = set()
+
+    def column(self, values: Sequence[Any], depth: int, in_list: bool) -> Column:
+        if not values:
+            return Nones(0)
+        types = list(map(type, values))
+        kind = types[0]
+        if types.count(kind) < len(types):
+            return self._by_shape(values, types, depth, in_list)
+        if kind is str:
+            return _text(values)
+        if kind in _FORMATS:
+            return self._numbers(values, kind)
+        if kind is NoneType:
+            return Nones(len(values))
+        if kind is date:
+            codes = dict(zip(dict.fromkeys(values), count()))
+            return Coded(self._numbers(list(map(codes.__getitem__, values)), int), list(codes))
+        require(kind in (tuple, list, dict, Counter), f"a value of type {kind.__name__}")
+        require(depth < _MAX_DEPTH, "a value that is nested too deeply")
+        lengths = _lengths(values)
+        require(lengths.sum() < _MAX_ITEMS, "too many items to copy")
+        convert = self._sequences if kind in (tuple, list) else self._dicts
+        return convert(values, lengths, depth, in_list)
+
+    def _by_shape(
+        self, values: Sequence[Any], shapes: list[Any], depth: int, in_list: bool
+    ) -> Column:
+        numbers = dict(zip(dict.fromkeys(shapes), count()))
+        require(len(numbers) <= MAX_SHAPES, "values of too many types")
+        tags = np.frombuffer(bytes(map(numbers.__getitem__, shapes)), np.uint8)
+        parts = []
+        for tag in numbers.values():
+            chosen = tags == tag
+            column = self.column(list(compress(values, chosen.tobytes())), depth, in_list)
+            parts.append((np.flatnonzero(chosen), column))
+        return merged(parts)
+
+    def _numbers(self, values: Sequence[Any], kind: type) -> Array:
+        try:  # This is twice as quick as NumPy's own conversions.
+            data = struct.Struct(f"{len(values)}{_FORMATS[kind]}").pack(*values)
+        except struct.error:
+            raise Unsupported("an int beyond 64 bits") from None
+        array: Array = np.frombuffer(data, _DTYPES[kind])
+        require(kind is not float or self._fresh or not np.isnan(array).any(), "a NaN")
+        return array
+
+    def _sequences(
+        self, values: Sequence[Any], lengths: Array, depth: int, in_list: bool
+    ) -> Column:
+        kind, width = type(values[0]), len(values[0])
+        items: list[Any] = reduce(iadd, values, [])
+        is_fixed = 0 < width <= _MAX_FIELDS and (lengths == width).all()
+        if not is_fixed and _are_records(items, lengths):
+            return self._by_shape(values, lengths.tolist(), depth, in_list)
+        if kind is list:
+            self._require_unshared(values, in_list)
+        if is_fixed:
+            return Tuples(self._fields(items, width, depth, in_list), kind)
+        return Lists.of_lengths(self.column(items, depth + 1, True), lengths, kind)
+
+    def _dicts(self, values: Sequence[Any], lengths: Array, depth: int, in_list: bool) -> Column:
+        kind, names = type(values[0]), list(values[0])
+        keys: list[Any] = reduce(iadd, values, [])
+        items: list[Any] = reduce(iadd, map(dict.values, values), [])
+        has_names = kind is dict and list(map(type, keys)).count(str) == len(keys)
+        is_fixed = (
+            has_names
+            and 0 < len(names) <= _MAX_FIELDS
+            and (lengths == len(names)).all()
+            and keys == names * len(values)
+        )
+        if has_names and not is_fixed and lengths.min() and lengths.max() <= _MAX_FIELDS:
+            shapes = list(map(tuple, values))
+            if len(set(shapes)) <= min(MAX_SHAPES, len(values) // 2):
+                return self._by_shape(values, shapes, depth, in_list)
+        self._require_unshared(values, in_list)
+        if is_fixed:
+            return Dicts(tuple(names), self._fields(items, len(names), depth, in_list))
+        require(kind is dict or not any(map(vars, values)), "a Counter with attributes")
+        entries = Tuples((self.column(keys, depth + 1, True), self.column(items, depth + 1, True)))
+        return Maps(Lists.of_lengths(entries, lengths), kind)
+
+    def _fields(
+        self, items: list[Any], width: int, depth: int, in_list: bool
+    ) -> tuple[Column, ...]:
+        return tuple(self.column(items[n::width], depth + 1, in_list) for n in range(width))
+
+    def _require_unshared(self, values: Sequence[Any], in_list: bool) -> None:
+        """Refuse changeable objects that were met before. The first level alone needs no check."""
+        if self._fresh:
+            return
+        self._unchecked.append(values)
+        if in_list or self._seen or len(self._unchecked) > 1:
+            for some in self._unchecked:
+                ids = set(map(id, some))
+                is_repeated = in_list and some is values and len(ids) < len(values)
+                require(not is_repeated and self._seen.isdisjoint(ids), "an object that is shared")
+                self._seen |= ids
+            self._unchecked.clear()
+
+
+def _are_records(items: list[Any], lengths: Array) -> bool:
+    """Guess whether these are tuples of a few shapes, and not lists of like items."""
+    if not lengths.min() or lengths.max() > _MAX_FIELDS:
+        return False
+    return len(set(map(type, items[:256]))) > 1 and len(np.bincount(lengths).nonzero()[0]) <= 4
+
+
+def repeated(value: Any, rows: int) -> Column:
+    """Return ``value`` in each of ``rows`` rows."""
+    single = from_values([value], fresh=type(value) is float)
+    if isinstance(single, np.ndarray):
+        return single.repeat(rows)
+    return single.take(np.zeros(rows, np.intp))
+
+
+def for_stream(column: Any) -> Column:
+    """Return what compiled code made as a column that a stream may carry, or ``Unsupported``."""
+    if isinstance(column, np.ndarray | Text | Coded):
+        return column
+    if isinstance(column, Composite) and not isinstance(column, Objects):
+        return column.rebuilt(for_stream)
+    if hasattr(column, "plain"):
+        return for_stream(column.plain())
+    if hasattr(column, "flattened") and type_of(column) is list:
+        return for_stream(as_lists(column))
+    require(hasattr(column, "tolist"), "a pair that must be made in Python")
+    return from_values(column.tolist())
+
+
+def _zipped(*fields: list[Any]) -> list[tuple[Any, ...]]:
+    return list(zip(*fields))
+
+
+def packed(column: Column) -> object:
+    """Return what is pickled as a column, with no object for each row, and loads as a list.
+
+    If the column ``is_uniform``, plain ``pickle`` will do.
+    """
+    if isinstance(column, Tuples) and column.kind is tuple:
+        return Later(_zipped, *map(packed, column.fields))
+    if isinstance(column, np.ndarray):
+        return Later(np.ndarray.tolist, column)
+    if isinstance(column, Text):
+        data = column.as_lines()
+        if np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) == len(column):
+            return Later(lines_of, data)
+    return column.tolist()
+
+
+def _interleaved(keys: list[Any], values: list[Any]) -> list[Any]:
+    flat = keys * 2
+    flat[::2], flat[1::2] = keys, values
+    return flat
+
+
+def packed_flat(keys: Column, values: Column) -> object:
+    """Like ``packed``, but it loads as one list in which each value follows its key."""
+    return Later(_interleaved, packed(keys), packed(values))

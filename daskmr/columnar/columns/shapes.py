@@ -1,0 +1,491 @@
+"""The types of column, and what can be asked of any of them.
+
+Arrays and ``Text`` hold the data. The other types are made of further columns, and share a base
+class, ``Composite``. Each function at the end takes all three kinds.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise, repeat
+from types import NoneType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from daskmr.columnar import require
+from daskmr.columnar.buffer import Array, Buffer
+from daskmr.columnar.text import Text, encode, ramps
+
+_TYPES = {"i": int, "f": float, "b": bool}
+#: Narrowing an array of fewer rows than this saves less than it costs.
+_FEW_ROWS = 64
+
+
+class Composite:
+    """A column that is neither an array nor ``Text``."""
+
+    #: The Python type of every row, or ``object`` if there are several.
+    kind: type
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def take(self, rows: Array) -> Column:
+        """Return the given rows, as a plainer column if they allow it."""
+        raise NotImplementedError
+
+    def tolist(self) -> list[Any]:
+        """Return the rows as Python objects. Those that can change are new."""
+        raise NotImplementedError
+
+    def cut(self, start: int, stop: int) -> Column:
+        """Return consecutive rows, whose bounds are within the column."""
+        return self.take(np.arange(start, stop))
+
+    def children(self) -> tuple[Column, ...]:
+        """Return the columns and arrays that this one holds."""
+        return ()
+
+    def rebuilt(self, change: Callable[[Any], Any]) -> Column:
+        """Return the same rows, with unused items dropped and ``change`` applied to each child."""
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        whole: Any = self.rebuilt(narrowed)
+        return type(self), tuple(getattr(whole, name) for name in whole.__match_args__)
+
+
+@dataclass(frozen=True, eq=False)
+class Nones(Composite):
+    """A column in which every row is ``None``."""
+
+    rows: int
+    kind = NoneType
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def take(self, rows: Array) -> Nones:
+        return Nones(len(rows))
+
+    def tolist(self) -> list[None]:
+        return [None] * self.rows
+
+
+class _Fields(Composite):
+    """A column whose rows each have one item in every one of ``fields``."""
+
+    fields: tuple[Column, ...]
+
+    def __len__(self) -> int:
+        return len(self.fields[0])
+
+    def take(self, rows: Array) -> Any:
+        return self.rebuilt(lambda field: field.take(rows))
+
+    def cut(self, start: int, stop: int) -> Column:
+        return self.rebuilt(lambda field: sliced(field, start, stop))
+
+    def children(self) -> tuple[Column, ...]:
+        return self.fields
+
+    def lengths(self) -> Array:
+        """Return ``len`` of each row."""
+        return np.full(len(self), len(self.fields))
+
+
+@dataclass(frozen=True, eq=False)
+class Tuples(_Fields):
+    """A column of tuples of one length, which is at least 1, or of such lists."""
+
+    fields: tuple[Column, ...]
+    kind: type = tuple
+
+    def tolist(self) -> list[Any]:
+        rows = zip(*(field.tolist() for field in self.fields))
+        return list(rows if self.kind is tuple else map(list, rows))
+
+    def rebuilt(self, change: Callable[[Any], Any]) -> Tuples:
+        return Tuples(tuple(map(change, self.fields)), self.kind)
+
+    def item(self, index: int) -> Column:
+        """Return ``row[index]``."""
+        require(-len(self.fields) <= index < len(self.fields), "an index out of range")
+        return self.fields[index]
+
+
+@dataclass(frozen=True, eq=False)
+class Dicts(_Fields):
+    """A column of dicts that have the same keys, at least one, in the same order."""
+
+    names: tuple[str, ...]
+    fields: tuple[Column, ...]
+    kind = dict
+
+    def tolist(self) -> list[dict[str, Any]]:
+        # Filling copies of one dict takes half the time of making each from its items.
+        rows = list(map(dict.copy, repeat(dict.fromkeys(self.names), len(self))))
+        for name, field in zip(self.names, self.fields):
+            for row, value in zip(rows, field.tolist()):
+                row[name] = value
+        return rows
+
+    def rebuilt(self, change: Callable[[Any], Any]) -> Dicts:
+        return Dicts(self.names, tuple(map(change, self.fields)))
+
+
+@dataclass(frozen=True, eq=False)
+class Lists(Composite):
+    """A column of lists, or of tuples, of any length: row ``i`` is ``items[starts[i]:ends[i]]``.
+
+    Ranges may overlap and come in any order. The groups that a reducer gets are such a column.
+    """
+
+    items: Column
+    starts: Array
+    ends: Array
+    kind: type = list
+
+    @classmethod
+    def of_lengths(cls, items: Column, lengths: Array, kind: type = list) -> Lists:
+        """Cut ``items`` into consecutive rows of these ``lengths``."""
+        ends = lengths.cumsum(dtype=np.int64)
+        return cls(items, ends - lengths, ends, kind)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lists.of_lengths, (narrowed(self.flattened()), narrowed(self.lengths()), self.kind)
+
+    def take(self, rows: Array) -> Lists:
+        return Lists(self.items, self.starts.take(rows), self.ends.take(rows), self.kind)
+
+    def cut(self, start: int, stop: int) -> Lists:
+        return Lists(self.items, self.starts[start:stop], self.ends[start:stop], self.kind)
+
+    def tolist(self) -> list[Any]:
+        items, bounds = self.flattened().tolist(), self.lengths().cumsum().tolist()
+        whole = items if self.kind is list else tuple(items)
+        return [whole[start:end] for start, end in pairwise([0, *bounds])]
+
+    def children(self) -> tuple[Column, ...]:
+        return self.items, self.starts, self.ends
+
+    def rebuilt(self, change: Callable[[Any], Any]) -> Lists:
+        return Lists.of_lengths(change(self.flattened()), self.lengths(), self.kind)
+
+    def lengths(self) -> Array:
+        """Return ``len`` of each row."""
+        return self.ends - self.starts
+
+    def flattened(self) -> Column:
+        """Return the items of all rows, in order."""
+        if len(self) and (self.starts[1:] == self.ends[:-1]).all():
+            return sliced(self.items, int(self.starts[0]), int(self.ends[-1]))
+        return self.items.take(ramps(self.starts, self.lengths()))
+
+    def owners(self) -> Array:
+        """Return the row of each item of ``flattened()``."""
+        return np.arange(len(self)).repeat(self.lengths())
+
+
+@dataclass(frozen=True, eq=False)
+class Maps(Composite):
+    """A column of dicts or ``Counter``s with any keys. ``entries`` lists each row's items."""
+
+    entries: Lists
+    kind: type = dict
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def take(self, rows: Array) -> Maps:
+        return Maps(self.entries.take(rows), self.kind)
+
+    def tolist(self) -> list[Any]:
+        rows = map(dict, self.entries.tolist())
+        return list(rows if self.kind is dict else map(Counter, rows))
+
+    def children(self) -> tuple[Column, ...]:
+        return (self.entries,)
+
+    def rebuilt(self, change: Callable[[Any], Any]) -> Maps:
+        return Maps(change(self.entries), self.kind)
+
+    def lengths(self) -> Array:
+        """Return ``len`` of each row."""
+        return self.entries.lengths()
+
+
+@dataclass(frozen=True, eq=False)
+class Nullable(Composite):
+    """A column with ``None`` in the rows that are not ``valid``."""
+
+    column: Column
+    valid: Array
+    kind = object
+
+    def __len__(self) -> int:
+        return len(self.valid)
+
+    def take(self, rows: Array) -> Column:
+        valid = self.valid.take(rows)
+        if valid.all():
+            return self.column.take(rows)
+        return Nullable(self.column.take(rows), valid) if valid.any() else Nones(len(rows))
+
+    def tolist(self) -> list[Any]:
+        rows: list[Any] = self.column.tolist().copy()
+        for row in np.flatnonzero(~self.valid).tolist():
+            rows[row] = None
+        return rows
+
+    def children(self) -> tuple[Column, ...]:
+        return self.column, self.valid
+
+    def rebuilt(self, change: Callable[[Any], Any]) -> Nullable:
+        return Nullable(change(self.column), change(self.valid))
+
+
+@dataclass(frozen=True, eq=False)
+class Mixed(Composite):
+    """Rows of a few shapes. The rows whose ``tags`` are ``n`` are ``columns[n]``, in its order."""
+
+    tags: Array
+    columns: tuple[Column, ...]
+
+    @property
+    def kind(self) -> type:  # type: ignore[override]
+        return _one_of(set(map(type_of, self.columns)))
+
+    @cached_property
+    def _places(self) -> Array:
+        """Where each row is in its own column."""
+        places = np.empty(len(self), np.intp)
+        for tag, column in enumerate(self.columns):
+            places[np.flatnonzero(self.tags == tag)] = np.arange(len(column))
+        return places
+
+    def __len__(self) -> int:
+        return len(self.tags)
+
+    def take(self, rows: Array) -> Column:
+        tags, places, columns = self.tags.take(rows), self._places.take(rows), []
+        for tag, column in enumerate(self.columns):
+            columns.append(column.take(places.compress(tags == tag)))
+            if len(columns[-1]) == len(rows):
+                return columns[-1]
+        is_used = np.array([len(column) > 0 for column in columns])
+        if not is_used.all():
+            tags = (is_used.cumsum() - 1).astype(np.uint8).take(tags)
+        return Mixed(tags, tuple(filter(len, columns)))
+
+    def tolist(self) -> list[Any]:
+        rests = [iter(column.tolist()) for column in self.columns]
+        return list(map(next, map(rests.__getitem__, self.tags.tolist())))
+
+    def children(self) -> tuple[Column, ...]:
+        return self.tags, *self.columns
+
+    def rebuilt(self, change: Callable[[Any], Any]) -> Mixed:
+        return Mixed(self.tags.astype(np.uint8), tuple(map(change, self.columns)))
+
+
+@dataclass(frozen=True, eq=False)
+class Coded(Composite):
+    """Row ``i`` is ``objects[codes[i]]``. These are dates and the like: no str and no number."""
+
+    codes: Array
+    objects: list[Any]
+
+    @property
+    def kind(self) -> type:  # type: ignore[override]
+        return _one_of(set(map(type, self.objects)))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, rows: Array) -> Coded:
+        return Coded(self.codes.take(rows), self.objects)
+
+    def tolist(self) -> list[Any]:
+        return list(map(self.objects.__getitem__, self.codes.tolist()))
+
+    def children(self) -> tuple[Column, ...]:
+        return (self.codes,)
+
+    def rebuilt(self, change: Callable[[Any], Any]) -> Coded:
+        used, codes = np.unique(self.codes, return_inverse=True)
+        return Coded(change(codes), Coded(used, self.objects).tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class Objects(Composite):
+    """Any Python objects, as they are. Only compiled code has these: no stream does."""
+
+    objects: list[Any]
+    kind = object
+
+    def __len__(self) -> int:
+        return len(self.objects)
+
+    def take(self, rows: Array) -> Objects:
+        return Objects(list(map(self.objects.__getitem__, rows.tolist())))
+
+    def tolist(self) -> list[Any]:
+        """Return the rows themselves, not copies."""
+        return self.objects
+
+
+#: An array holds int64, float64 or bool, and stands for Python's int, float or bool.
+Column: TypeAlias = Array | Text | Composite
+
+
+def _one_of(types: set[type]) -> type:
+    return types.pop() if len(types) == 1 else object
+
+
+def type_of(column: object) -> type:
+    """Return the Python type of the column's rows, or ``object`` if there are several."""
+    if isinstance(column, np.ndarray):
+        return _TYPES[column.dtype.kind]
+    if isinstance(column, Text):
+        return str
+    return getattr(column, "kind", list if hasattr(column, "flattened") else object)
+
+
+def is_uniform(column: Column) -> bool:
+    """Tell whether all rows are numbers of one type, strings, ``None``, or tuples of those."""
+    if isinstance(column, Tuples):
+        return column.kind is tuple and all(map(is_uniform, column.fields))
+    return isinstance(column, np.ndarray | Text | Nones)
+
+
+def variants(column: Column) -> list[tuple[Array, Column]]:
+    """Take a column apart into some that are not ``Mixed`` or ``Nullable``, each with its rows."""
+    if isinstance(column, Mixed):
+        parts = [(np.flatnonzero(column.tags == n), one) for n, one in enumerate(column.columns)]
+    elif isinstance(column, Nullable):
+        valid, nulls = np.flatnonzero(column.valid), np.flatnonzero(~column.valid)
+        parts = [(valid, column.column.take(valid)), (nulls, Nones(len(nulls)))]
+    else:
+        return [(np.arange(len(column)), column)]
+    return [
+        (rows.take(some), one) for rows, part in parts if len(rows) for some, one in variants(part)
+    ]
+
+
+def _tested(column: Any, test: Callable[[Any], Any], in_python: Callable[[Any], object]) -> Array:
+    """Return a bool for each row. ``test`` gets columns of one shape, and ``in_python`` objects."""
+    if isinstance(column, Nullable):
+        return np.where(
+            column.valid, _tested(column.column, test, in_python), bool(in_python(None))
+        )
+    if isinstance(column, Mixed):
+        found = np.empty(len(column), bool)
+        for rows, one in variants(column):
+            found[rows] = _tested(one, test, in_python)
+        return found
+    if isinstance(column, Coded | Objects):
+        found = np.fromiter(map(in_python, column.objects), bool, len(column.objects))
+        return found.take(column.codes) if isinstance(column, Coded) else found
+    return np.asarray(test(column))
+
+
+def truth(column: Any) -> Array:
+    """Return ``bool(row)``."""
+
+    def test(one: Any) -> Any:
+        if isinstance(one, np.ndarray):
+            return one.astype(bool, copy=False)
+        if isinstance(one, Nones):
+            return np.zeros(len(one), bool)
+        require(hasattr(one, "lengths"), "an operand of another type")
+        return (one.sizes if isinstance(one, Text) else one.lengths()) != 0
+
+    return _tested(column, test, bool)
+
+
+def is_none(column: Any) -> Array:
+    """Return ``row is None``."""
+    return _tested(
+        column, lambda one: np.full(len(one), isinstance(one, Nones)), lambda row: row is None
+    )
+
+
+def equals(column: Any, string: str) -> Array:
+    """Return ``row == string``."""
+
+    def test(one: Any) -> Any:
+        if isinstance(one, Text):
+            return one.has_affix(string, at_end=False) & (one.sizes == len(encode(string)))
+        return np.zeros(len(one), bool)
+
+    return _tested(column, test, lambda row: row == string)
+
+
+def sliced(column: Column, start: int, stop: int) -> Column:
+    """Return the rows from ``start`` up to ``stop``, which may be past the end, without copying."""
+    stop = min(stop, len(column))
+    start = min(start, stop)
+    if start == 0 and stop == len(column):
+        return column
+    if isinstance(column, np.ndarray):
+        return column[start:stop]
+    if isinstance(column, Text):
+        return Text(column.buffer, column.starts[start:stop], column.ends[start:stop])
+    if isinstance(column, Composite):
+        return column.cut(start, stop)
+    return column.take(np.arange(start, stop))
+
+
+def compacted(column: Column) -> Column:
+    """Return ``column`` without the items, text and scans that its rows do not need."""
+    if isinstance(column, Composite):
+        return column.rebuilt(compacted)
+    if isinstance(column, np.ndarray):
+        is_part = isinstance(column.base, np.ndarray) and column.base.nbytes > 2 * column.nbytes
+        return column.copy() if is_part else column
+    if 4 * column.sizes.sum() < column.buffer.size:
+        return Text.of_lines(column.as_lines(), column.sizes)
+    return Text(Buffer(column.buffer.data), compacted(column.starts), compacted(column.ends))  # type: ignore[arg-type]
+
+
+def nbytes(column: Column) -> int:
+    """Return the bytes that ``column`` holds. A buffer that strings share is counted once."""
+    total, buffers, pending = 0, set(), [column]
+    while pending:
+        one = pending.pop()
+        if isinstance(one, Composite):
+            total += 64 * len(one.objects) if isinstance(one, Coded | Objects) else 0
+            pending += one.children()
+        elif isinstance(one, Text):
+            total += 16 * len(one)
+            buffers.add(one.buffer)
+        else:
+            total += getattr(one, "nbytes", 0)
+    return total + sum(buffer.size for buffer in buffers)
+
+
+class Later:
+    """Unpickles as the result of a call."""
+
+    def __init__(self, fn: Callable[..., Any], *arguments: object) -> None:
+        self._call = fn, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+def narrowed(column: Column) -> object:
+    """Return what unpickles as ``column``, and is smaller if that is an array of small ints."""
+    if isinstance(column, np.ndarray) and column.dtype == np.int64 and len(column) > _FEW_ROWS:
+        reach = max(int(column.max()), ~int(column.min()))
+        if reach < 2**31:
+            return Later(np.asarray, column.astype(np.min_scalar_type(~reach)), "i8")
+    return column

@@ -1,0 +1,179 @@
+"""Joining columns end to end, whatever their shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import Unsupported, require
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns.shapes import (
+    Coded,
+    Column,
+    Composite,
+    Dicts,
+    Lists,
+    Maps,
+    Mixed,
+    Nones,
+    Nullable,
+    Objects,
+    Tuples,
+    type_of,
+    variants,
+)
+from daskmr.columnar.text import Text
+
+#: A column has at most this many shapes of tuple, of list or of dict. More are made one.
+MAX_SHAPES = 8
+
+
+def stacked(columns: Sequence[Any]) -> Column:
+    """Return the rows of all ``columns``. If their shapes differ, it is ``Mixed`` or ``Nullable``.
+
+    Tuples of one length, and dicts with the same keys, are stacked field by field.
+    """
+    columns = [column for column in columns if len(column)] or columns[:1]
+    if len(columns) == 1:
+        return columns[0]  # type: ignore[no-any-return]
+    columns = list(map(_ordinary, columns))
+    shapes = set(map(_shape, columns))
+    if len(shapes) == 1 and not isinstance(columns[0], Mixed | Nullable):
+        return _stacked_alike(columns)
+    if any(isinstance(column, Objects) for column in columns):
+        return Objects([row for column in columns for row in column.tolist()])
+    parts, start = [], 0
+    for column in columns:
+        parts += [(rows + start, one) for rows, one in variants(column)]
+        start += len(column)
+    return merged(parts)
+
+
+def merged(parts: Sequence[tuple[Array, Any]]) -> Column:
+    """Undo ``variants``: put each column at its ascending rows. Together they cover all rows."""
+    parts = [(rows.take(some), one) for rows, part in parts for some, one in variants(part)]
+    parts = [part for part in parts if len(part[0])] or parts[:1]
+    if len(parts) < 2:
+        return parts[0][1] if parts else Nones(0)
+    by_shape: dict[list[tuple[Array, Any]]] = {}
+    for (rows, _), one in zip(parts, _generalized([_ordinary(one) for _, one in parts])):
+        by_shape.setdefault(_shape(one), []).append((rows, one))
+    nulls = by_shape.pop(Nones, [])
+    size = sum(len(rows) for rows, _ in parts)
+    if not by_shape:
+        return Nones(size)
+    tags, columns = np.zeros(size, np.uint8), []
+    for tag, alike in enumerate(by_shape.values()):
+        rows = np.concatenate([rows for rows, _ in alike])
+        column = stacked([one for _, one in alike])
+        tags[rows] = tag
+        if not (rows[1:] > rows[:-1]).all():
+            column = column.take(rows.argsort(kind="stable"))
+        columns.append(column)
+    if not nulls:
+        return Mixed(tags, tuple(columns)) if columns[1:] else columns[0]
+    valid = np.ones(size, bool)
+    for rows, _ in nulls:
+        valid[rows] = False
+    return with_nulls(Mixed(tags[valid], tuple(columns)) if columns[1:] else columns[0], valid)
+
+
+def with_nulls(column: Column, valid: Array) -> Column:
+    """Spread ``column`` over the ``valid`` rows, of which there are some. The rest are ``None``."""
+    return Nullable(column.take((valid.cumsum() - 1).clip(0)), valid)
+
+
+def _ordinary(column: Any) -> Any:
+    """Return a column of a kernel's own type, such as ``Parts``, as one of the general types."""
+    if isinstance(column, np.ndarray | Text | Composite):
+        return column
+    with suppress(Unsupported):
+        return column.plain() if hasattr(column, "plain") else as_lists(column)
+    require(hasattr(column, "tolist"), "values of several types")
+    return Objects(column.tolist())
+
+
+def _shape(column: Any) -> object:
+    """Return what is equal for columns that stack without tags."""
+    if isinstance(column, Tuples):
+        return Tuples, column.kind, len(column.fields)
+    if isinstance(column, Dicts):
+        return Dicts, column.names
+    if isinstance(column, Nones | Coded | Objects | Mixed | Nullable):
+        return type(column)
+    return type(column), type_of(column)
+
+
+def _generalized(columns: list[Any]) -> list[Any]:
+    """Give up fixed shapes where they are many, or where others of their type have none."""
+    for kind, fixed, general in (
+        (list, Tuples, as_lists),
+        (tuple, Tuples, as_lists),
+        (dict, Dicts, as_maps),
+    ):
+        alike = [one for one in columns if type_of(one) is kind]
+        if len(set(map(_shape, alike))) > MAX_SHAPES or not all(
+            type(one) is fixed for one in alike
+        ):
+            columns = [
+                general(one) if type(one) is fixed and one.kind is kind else one for one in columns
+            ]
+    return columns
+
+
+def _stacked_alike(columns: Sequence[Any]) -> Column:
+    first = columns[0]
+    if isinstance(first, np.ndarray):
+        return np.concatenate(columns)
+    if isinstance(first, Text):
+        return Text.stacked(columns)
+    if isinstance(first, Nones):
+        return Nones(sum(map(len, columns)))
+    if isinstance(first, Tuples | Dicts):
+        fields = map(stacked, zip(*(column.fields for column in columns)))
+        return first.rebuilt(lambda _: next(fields))
+    if isinstance(first, Maps):
+        return Maps(as_lists(stacked([column.entries for column in columns])), first.kind)
+    if isinstance(first, Coded):
+        shifts = np.cumsum([0, *(len(column.objects) for column in columns)])
+        codes = np.concatenate([column.codes + shift for column, shift in zip(columns, shifts)])
+        return Coded(codes, [one for column in columns for one in column.objects])
+    if isinstance(first, Objects):
+        return Objects([row for column in columns for row in column.objects])
+    lengths = np.concatenate([column.lengths() for column in columns])
+    items = stacked([column.flattened() for column in columns])
+    return Lists.of_lengths(items, lengths, type_of(first))
+
+
+def interleaved(columns: Sequence[Any]) -> Column:
+    """Return the first row of each of ``columns``, then the second of each, and so on."""
+    count, rows = len(columns), len(columns[0])
+    return stacked(columns).take(np.arange(count * rows).reshape(count, rows).T.ravel())
+
+
+def as_lists(column: Any) -> Lists:
+    """Return any column of lists, or of tuples, as ``Lists``."""
+    if isinstance(column, Lists):
+        return column
+    if isinstance(column, Tuples):
+        return Lists.of_lengths(interleaved(column.fields), column.lengths(), column.kind)
+    if hasattr(column, "flattened") and type_of(column) is list:
+        return Lists.of_lengths(column.flattened(), column.lengths())
+    if isinstance(column, Mixed) and column.kind in (list, tuple):
+        return as_lists(merged([(rows, as_lists(one)) for rows, one in variants(column)]))
+    raise Unsupported("an operand of another type")
+
+
+def as_maps(column: Any) -> Maps:
+    """Return any column of dicts as ``Maps``."""
+    if isinstance(column, Maps):
+        return column
+    if isinstance(column, Dicts):
+        names = Text.of(column.names).take(np.tile(np.arange(len(column.names)), len(column)))
+        return Maps(Lists.of_lengths(Tuples((names, interleaved(column.fields))), column.lengths()))
+    if isinstance(column, Mixed) and column.kind is dict:
+        return as_maps(merged([(rows, as_maps(one)) for rows, one in variants(column)]))
+    raise Unsupported("an operand of another type")
