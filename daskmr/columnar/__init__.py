@@ -32,13 +32,22 @@ def require(condition: object, otherwise: str) -> None:
 class BadRows(Unsupported):
     """A guard failed for some rows only, so the kernel can be asked again without them."""
 
-    def __init__(self, reason: str, rows: Any) -> None:
+    def __init__(self, reason: str, rows: Any, rest: Any = None) -> None:
         super().__init__(reason)
         #: An array of bools that is true for each such row.
         self.rows = rows
+        #: The kernel's answer for the other rows, if it has that already.
+        self.rest = rest
 
 
 def require_rows(are_good: Any, otherwise: str) -> None:
     """Raise ``BadRows`` unless an array of bools, with one for each row, is true throughout."""
     if not are_good.all():
         raise BadRows(otherwise, ~are_good)
+
+
+def only_if(are_good: Any, otherwise: str, answer: Any) -> Any:
+    """Return the column ``answer``, or raise ``BadRows`` with those of its rows that are good."""
+    if not are_good.all():
+        raise BadRows(otherwise, ~are_good, answer.take(are_good.nonzero()[0]))
+    return answer

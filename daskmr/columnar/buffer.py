@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from daskmr.columnar import Unsupported, require
+from daskmr.columnar import Unsupported
 
 Array = NDArray[Any]
 
 #: Spare bytes after the text, so that a fixed-width read may start anywhere in it.
 PADDING = 256
+#: This many bits of a packed mask can be read as one word, wherever in a byte they start.
+_BITS = 56
 
 
 class Alphabet:
@@ -24,7 +26,8 @@ class Alphabet:
     def __init__(self, test: Callable[[str], object]) -> None:
         self._test = test
         members = np.array([code < 128 and bool(test(chr(code))) for code in range(256)])
-        self._table = members.tobytes()
+        #: Which bytes are members that are ASCII.
+        self.bytes = members
         self._ranges = np.flatnonzero(np.diff(members, prepend=False)).reshape(-1, 2).tolist()
         #: For each code point: 0 if not yet asked, 1 if outside, 2 if inside.
         self._verdicts = np.zeros(0x110000, np.int8)
@@ -41,9 +44,14 @@ class Alphabet:
     def mask(self, buffer: Buffer) -> Array:
         """Say of each byte whether it is part of a character that belongs."""
         if not 0 < len(self._ranges) <= 6:
-            mask = np.frombuffer(bytearray(buffer.data).translate(self._table), bool)
+            mask = np.frombuffer(bytearray(buffer.data).translate(self.bytes.tobytes()), bool)
         else:  # A few vectorised comparisons beat a look-up for each byte.
-            within = (buffer.bytes - np.uint8(low) < high - low for low, high in self._ranges)
+            within = (
+                buffer.bytes == low
+                if high == low + 1
+                else buffer.bytes - np.uint8(low) < high - low
+                for low, high in self._ranges
+            )
             mask = reduce(operator.ior, within)
         if not buffer.ascii:
             places, codes = buffer.wide
@@ -81,8 +89,9 @@ class Buffer:
         self.bytes = np.frombuffer(data, np.uint8)
         self.ascii = data.isascii()
         self._masks: dict[Alphabet, Array] = {}
+        self._bits: dict[Alphabet, Array] = {}
         self._places: dict[bytes, Array] = {}
-        self._cases: dict[str, Buffer] = {}
+        self._cases: dict[str, tuple[Buffer, Array]] = {}
 
     @cached_property
     def text(self) -> str:
@@ -131,6 +140,32 @@ class Buffer:
             self._masks[chars] = chars.mask(self)
         return self._masks[chars]
 
+    def run_ends(self, chars: Alphabet, places: Array) -> Array:
+        """Return the first place, at or after each of ``places``, that has none of ``chars``."""
+        if chars not in self._bits:
+            bits = np.packbits(self.mask(chars), bitorder="little").tobytes() + bytes(8)
+            self._bits[chars] = np.ndarray(len(bits) - 7, "<i8", bits, strides=(1,))
+        ends, rows = places, None
+        for _ in range(4):
+            words = self._bits[chars][places >> 3] >> (places & 7) & (1 << _BITS) - 1
+            # The lowest zero bit is a power of two, so its exponent as a float is its number.
+            counts = ((~words & words + 1).astype(np.float64).view(np.int64) >> 52) - 1023
+            places, longer = places + counts, np.flatnonzero(counts == _BITS)
+            if rows is None:
+                ends, rows = places, longer
+            else:
+                ends[rows], rows = places, rows.take(longer)
+            if not len(rows):
+                return ends
+            places = places.take(longer)
+        mask = self.mask(chars)
+        stops = np.flatnonzero(mask & ~np.append(mask[1:], False)) + 1
+        is_inside = mask.take(places, mode="clip") & (places < self.size)
+        ends[rows] = np.where(
+            is_inside, stops.take(stops.searchsorted(places), mode="clip"), places
+        )
+        return ends
+
     def places(self, needle: bytes) -> Array:
         """Return every place where ``needle`` starts, overlapping or not."""
         if needle not in self._places:
@@ -141,22 +176,42 @@ class Buffer:
             self._places[needle] = np.flatnonzero(found)
         return self._places[needle]
 
-    def recased(self, method: str) -> Buffer:
-        """Return the text in ``"lower"`` or ``"upper"`` case, with every character in its place."""
+    def recased(self, method: str) -> tuple[Buffer, Array]:
+        """Return the text in ``"lower"`` or ``"upper"`` case, with every character in its place.
+
+        A letter such as ``İ`` would not fit there. The places of those are returned too.
+        """
         if method not in self._cases:
-            if self.ascii or not self._has_wide_case(method):
+            changing, irregular = _cased(method)
+            odd = np.zeros(0, np.intp)
+            if not self.ascii and irregular.has(self.wide[1]).any():
+                odd = np.flatnonzero(self.mask(irregular))
+                regular = self.bytes.copy()
+                regular[odd] = 0
+                recased = Buffer(regular.tobytes()).recased(method)[0]
+            elif self.ascii or not changing.has(self.wide[1]).any():
                 first = np.uint8(ord("A" if method == "lower" else "a"))
                 flips = (self.bytes - first < 26).view(np.uint8) * np.uint8(32)
-                data = (self.bytes ^ flips).tobytes()
+                recased = Buffer((self.bytes ^ flips).tobytes())
             else:
-                data = getattr(self.text, method)().encode()
-            self._cases[method] = Buffer(data)
+                recased = Buffer(getattr(self.text, method)().encode())
+            self._cases[method] = recased, odd
         return self._cases[method]
 
-    def _has_wide_case(self, method: str) -> bool:
-        codes, (changing, irregular) = self.wide[1], _cased(method)
-        require(not irregular.has(codes).any(), "a letter whose case is irregular")
-        return bool(changing.has(codes).any())
+
+def unquoted(marks: Array, quotes: Array) -> Array:
+    """Return the places of the ``marks`` that follow an even number of ``quotes``. Both are masks.
+
+    The quotes are packed into words. Six shifts make each bit the parity of the bits up to it in
+    its word, and the last bits then say which words must be inverted.
+    """
+    packed = np.packbits(quotes, bitorder="little").tobytes()
+    words = np.frombuffer(bytearray(packed + bytes(-len(packed) % 8)), "<i8")
+    for shift in 1, 2, 4, 8, 16, 32:
+        words ^= words << shift
+    words[1:] ^= np.bitwise_xor.accumulate(words[:-1] >> 63)
+    inside = np.unpackbits(words.view(np.uint8), count=len(marks), bitorder="little").view(bool)
+    return np.flatnonzero(marks > inside)
 
 
 def rank(marks: Array, places: Array) -> Array:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require
-from daskmr.columnar.buffer import PADDING, Array, Buffer, alphabet, rank
+from daskmr.columnar import Unsupported, require, require_rows
+from daskmr.columnar.buffer import PADDING, Alphabet, Array, Buffer, alphabet, rank
 
 #: ``LOW_BYTES[n]`` keeps the first ``n`` bytes of a little-endian word.
 LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
 
-#: Loops that advance all rows by a byte or a word give up after this many rounds.
-_MAX_ROUNDS = 256
+#: Loops that advance all rows by a byte or a word finish in another way after this many rounds.
+_MAX_ROUNDS = 32
 #: Fewer rows than this are quicker to handle one by one.
 _FEW_ROWS = 100
 #: Rows may share their text, as a line's words share the line, but Python's strings do not.
@@ -55,13 +55,17 @@ def _slice_bounds(sizes: Array, part: slice) -> tuple[Array, Array]:
 
 def _offsets(sizes: Array, index: int | Array) -> Any:
     """Return how far ``index``, which may be negative, is from the start of each sequence."""
-    require((sizes > np.maximum(index, ~index)).all(), "an index out of range")
-    return index + sizes * (index < 0) if np.any(index < 0) else index
+    if isinstance(index, int):
+        require_rows(sizes > max(index, ~index), "an index out of range")
+        return index if index >= 0 else sizes + index
+    require_rows(sizes > np.maximum(index, ~index), "an index out of range")
+    return index + sizes * (index < 0)
 
 
 class Text:
     """Row ``i`` is ``buffer[starts[i]:ends[i]]``. Spans may overlap and come in any order."""
 
+    kind = str
     #: If the rows are known to be ``distinct.take(codes)``, those two.
     coded: tuple[Text, Array] | None = None
 
@@ -75,12 +79,12 @@ class Text:
     @classmethod
     def of(cls, strings: Sequence[str]) -> Text:
         """Pack Python strings."""
-        buffer = Buffer(encode("".join(strings)))
-        bounds = np.zeros(len(strings) + 1, np.intp)
-        np.cumsum(np.fromiter(map(len, strings), np.intp, len(strings)), out=bounds[1:])
-        if not buffer.ascii:
-            bounds = buffer.char_starts.take(bounds)
-        return cls(buffer, bounds[:-1], bounds[1:])
+        buffer = Buffer(encode("\n".join(strings)) + b"\n")
+        ends = np.flatnonzero(buffer.bytes == ord("\n"))
+        if len(ends) != len(strings):  # Some string has an LF of its own.
+            ends = (np.fromiter(map(len, strings), np.intp, len(strings)) + 1).cumsum() - 1
+            ends = ends if buffer.ascii else buffer.char_starts.take(ends)
+        return cls(buffer, np.concatenate(([0], ends + 1))[:-1], ends)
 
     @classmethod
     def lines(cls, data: bytes) -> Text:
@@ -107,14 +111,24 @@ class Text:
     @classmethod
     def joined(cls, texts: Sequence[Text]) -> Text:
         """Concatenate the strings of each row."""
-        pieces = cls.stacked(texts)
-        starts, sizes = (
-            column.reshape(len(texts), -1).T.ravel() for column in (pieces.starts, pieces.sizes)
-        )
-        require(sizes.sum() < 1 << 24, "too much text to concatenate")
-        data = pieces.buffer.bytes.take(ramps(starts, sizes)).tobytes()
-        bounds = np.concatenate(([0], sizes.cumsum()[len(texts) - 1 :: len(texts)]))
-        return cls(Buffer(data), bounds[:-1], bounds[1:])
+        widths = [int(text.sizes.max(initial=0)) for text in texts]
+        count, total = len(texts[0]), sum(int(text.sizes.sum()) for text in texts)
+        require(total < _MAX_COPIED_BYTES, "too much text to concatenate")
+        room = sum(widths) + 1
+        if max(widths) > PADDING or room * count > 4 * (total + count):
+            return cls.of(list(map("".join, zip(*(text.tolist() for text in texts)))))
+        # Each row has room for the longest. A string is copied with whatever follows it, at the
+        # width of the longest in its column, and the next string overwrites the excess.
+        data = np.zeros(room * count, np.uint8)
+        ends = starts = np.arange(0, len(data), room)
+        for text, width in zip(texts, widths):
+            if width:
+                targets = np.ndarray(len(data) - width, f"V{width}", data, strides=(1,))
+                targets[ends] = text.buffer.windows(text.starts, width).view(targets.dtype)
+                ends = ends + text.sizes
+        if not all(text.buffer.ascii for text in texts):  # The excess may be half a character.
+            data *= (np.arange(room) < (ends - starts)[:, None]).ravel()
+        return cls(Buffer(data.tobytes()), starts, ends)
 
     @classmethod
     def of_lines(cls, data: bytes, sizes: Array) -> Text:
@@ -143,6 +157,36 @@ class Text:
         """Return the rows as Python strings."""
         rows = lines_of(self.as_lines())
         return rows if len(rows) == len(self) else [row.decode() for row in self._slices()]
+
+    def patched(self, rows: Array, strings: Sequence[str]) -> Text:
+        """Return this column with ``strings`` in the given rows."""
+        if not len(rows):
+            return self
+        order = np.arange(len(self))
+        order[rows] = np.arange(len(self), len(self) + len(rows))
+        return Text.stacked([self, Text.of(strings)]).take(order)
+
+    def holds(self, places: Array) -> Array:
+        """Say which rows cover any of ``places``, which ascend."""
+        if not len(places):
+            return np.zeros(len(self), bool)
+        return np.not_equal(rank(places, self.starts), rank(places, self.ends))
+
+    def apart(self) -> Text:
+        """Return the rows as the lines of a buffer, in order. A row may have an LF of its own."""
+        if self.is_lines and self.buffer.data.endswith(b"\n"):
+            return self
+        self.require_copyable()
+        return Text.of_lines(self.as_lines(), self.sizes)
+
+    def without(self, unwanted: Array) -> Text:
+        """Return the rows without the bytes of the buffer that are in the mask ``unwanted``."""
+        places = np.flatnonzero(unwanted)
+        if not len(places):
+            return self
+        starts, ends = (bounds - rank(places, bounds) for bounds in (self.starts, self.ends))
+        is_lines = self.is_lines and not unwanted.take(self.ends, mode="clip").any()
+        return Text(Buffer(self.buffer.bytes[~unwanted].tobytes()), starts, ends, is_lines)
 
     def require_copyable(self) -> None:
         """Raise ``Unsupported`` if a separate copy of each row would take too much memory."""
@@ -190,22 +234,29 @@ class Text:
 
     def recased(self, method: str) -> Text:
         """Return ``row.lower()`` or ``row.upper()``."""
-        return Text(self.buffer.recased(method), self.starts, self.ends, self.is_lines)
+        buffer, irregular = self.buffer.recased(method)
+        recased = Text(buffer, self.starts, self.ends, self.is_lines)
+        if not len(irregular):
+            return recased
+        rows = np.flatnonzero(self.holds(irregular))
+        return recased.patched(rows, list(map(getattr(str, method), self.take(rows).tolist())))
 
     def strip(self, chars: str | None = None, left: bool = True, right: bool = True) -> Text:
         """Drop ``chars``, or else white space, from either end, or from both."""
         if not self.buffer.size:
             return self
-        mask = self.buffer.mask(alphabet(str.isspace if chars is None else chars))
-        starts = _skip(mask, self.starts, self.ends, 1) if left else self.starts
-        ends = _skip(mask, self.ends - 1, starts - 1, -1) + 1 if right else self.ends
+        unwanted = alphabet(str.isspace if chars is None else chars)
+        starts = _skip(self.buffer, unwanted, self.starts, self.ends, 1) if left else self.starts
+        ends = (
+            _skip(self.buffer, unwanted, self.ends - 1, starts - 1, -1) + 1 if right else self.ends
+        )
+        if starts is self.starts and (ends == self.ends).all():
+            return self
         return Text(self.buffer, starts, ends)
 
     def consists_of(self, test: Callable[[str], object]) -> Array:
         """Say which rows have characters, and only such as pass ``test``."""
-        others = np.flatnonzero(~self.buffer.mask(alphabet(test)))
-        following = np.append(others, self.buffer.size).take(rank(others, self.starts))
-        return (following >= self.ends) & (self.sizes > 0)
+        return (self.buffer.run_ends(alphabet(test), self.starts) >= self.ends) & (self.sizes > 0)
 
     def has_affix(self, affix: str | tuple[str, ...], at_end: bool) -> Array:
         """Return ``row.startswith(affix)``, or ``row.endswith(affix)``."""
@@ -237,12 +288,9 @@ class Text:
         if len(needle) > 1 and len(places):
             # No occurrence may reach into the next one, or across either end of a row.
             reach = np.concatenate(([0], places + len(needle)))
-            require(
-                (reach[:-1] <= places).all()
-                and (reach.take(low) <= self.starts).all()
-                and (reach.take(high) <= self.ends).all(),
-                "separators that overlap",
-            )
+            are_apart = (reach.take(low) <= self.starts) & (reach.take(high) <= self.ends)
+            are_apart &= ~self.holds(places[reach[:-1] > places])
+            require_rows(are_apart, "separators that overlap")
         return places, low, high
 
     def count(self, needle: str) -> Array:
@@ -253,10 +301,14 @@ class Text:
     def replace(self, old: str, new: str) -> Text:
         """Return ``row.replace(old, new)``."""
         needle, substitute = encode(old), encode(new)
+        if len(needle) > 1 and (np.diff(self.buffer.places(needle)) < len(needle)).any():
+            self.require_copyable()
+            return Text.of([row.replace(old, new) for row in self.tolist()])
         _, low, high = self.occurrences(needle)
         growth = len(substitute) - len(needle)
         buffer = Buffer(self.buffer.data.replace(needle, substitute))
-        return Text(buffer, self.starts + growth * low, self.ends + growth * high)
+        is_lines = self.is_lines and "\n" not in old + new
+        return Text(buffer, self.starts + growth * low, self.ends + growth * high, is_lines)
 
     def compare(self, other: Text) -> Array:
         """Return -1, 0 or 1 for each row. UTF-8 bytes sort as their code points do."""
@@ -275,7 +327,9 @@ class Text:
             rows = rows[~differ & (left > 8)]
             if not len(rows):
                 return signs
-        raise Unsupported("long strings to compare")
+        pairs = zip(self.take(rows)._slices(), other.take(rows)._slices())
+        signs[rows] = [(left > right) - (left < right) for left, right in pairs]
+        return signs
 
     def split(self, separator: str | None) -> Parts:
         """Return ``row.split(separator)``."""
@@ -308,17 +362,26 @@ class Text:
         return Parts(self, tokens, ranges, is_all=is_all)
 
 
-def _skip(mask: Array, places: Array, limits: Array, step: int) -> Array:
-    """Move each place by ``step`` until it leaves ``mask`` or meets its limit."""
-    rows = np.flatnonzero(mask.take(places, mode="clip") & (places != limits))
-    places = places.copy()
+def _skip(buffer: Buffer, chars: Alphabet, places: Array, limits: Array, step: int) -> Array:
+    """Move each place by ``step`` until it leaves ``chars`` or meets its limit."""
+
+    def is_inside(places: Array) -> Array:
+        if buffer.ascii:  # This spares a scan of the whole buffer.
+            return chars.bytes.take(buffer.bytes.take(places, mode="clip"))
+        return buffer.mask(chars).take(places, mode="clip")
+
+    rows = np.flatnonzero(is_inside(places) & (places != limits))
+    places = places.copy() if len(rows) else places
     for _ in range(_MAX_ROUNDS):
         if not len(rows):
             return places
         moved = places.take(rows) + step
         places[rows] = moved
-        rows = rows[mask.take(moved, mode="clip") & (moved != limits.take(rows))]
-    raise Unsupported("a long run of characters to strip")
+        rows = rows[is_inside(moved) & (moved != limits.take(rows))]
+    others = np.concatenate(([-1], np.flatnonzero(~buffer.mask(chars)), [buffer.size]))
+    found = others.take(others.searchsorted(places.take(rows) + (step < 0)) - (step < 0))
+    places[rows] = (np.minimum if step > 0 else np.maximum)(found, limits.take(rows))
+    return places
 
 
 class Parts:
@@ -329,6 +392,8 @@ class Parts:
     its string in ``whole``, so they are clipped to it. After a limited split, ``rests`` has the
     token of each row that takes in the rest of the string.
     """
+
+    kind = list
 
     def __init__(
         self,
@@ -351,6 +416,11 @@ class Parts:
     def lengths(self) -> Array:
         """Return ``len`` of each row."""
         return self._ranges()[1]
+
+    def tolist(self) -> list[list[str]]:
+        """Return the rows as Python lists."""
+        items, bounds = self.flattened().tolist(), self.lengths().cumsum().tolist()
+        return [items[start:end] for start, end in zip([0, *bounds], bounds)]
 
     def limited(self, splits: int) -> Parts:
         """Return what ``split`` gives with ``maxsplit=splits``."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import datetime
 import inspect
 import json
 import linecache
@@ -38,8 +39,14 @@ _BUILTINS = (
 #: Some of those are private. If a release of Python drops one, tests of the subset fail.
 _PARTS = {
     json: ("loads", "_default_decoder.decode", "_default_decoder.raw_decode"),
-    re: ("findall", "sub", "compile", "_compile"),
+    re: ("findall", "sub", "split", "match", "search", "fullmatch", "compile", "_compile"),
 }
+#: The classes written in C whose methods and attributes have standard names.
+_CLASSES = (
+    *(str, dict, re.Pattern, re.Match),
+    *(datetime.datetime, datetime.date, datetime.timedelta, datetime.timezone),
+)
+_MEMBERS = (types.MethodDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType)
 _JSON_HOOKS = attrgetter("object_hook", "object_pairs_hook", "parse_float", "parse_int")
 #: The flag of a class that was made by a ``class`` statement, or at run time in some other way.
 _HEAP_TYPE = 1 << 9
@@ -157,10 +164,13 @@ def standard_name(function: Any) -> str | None:
     if type(function) is types.BuiltinFunctionType and type(function.__self__) is ModuleType:
         module = function.__self__.__name__.lstrip("_")  # `operator` is written in `_operator`.
         return f"{module}.{function.__name__}".removeprefix("builtins.")
-    if type(function) is types.MethodDescriptorType:
-        return function.__qualname__ if function.__objclass__ in (str, dict, re.Pattern) else None
+    if type(function) is types.BuiltinFunctionType:  # A class method, or a static one.
+        owner = str if function is str.maketrans else function.__self__
+        return function.__qualname__ if any(owner is one for one in _CLASSES) else None
+    if type(function) in _MEMBERS:
+        return function.__qualname__ if function.__objclass__ in _CLASSES else None
     if type(function) is type and not function.__flags__ & _HEAP_TYPE:
-        return function.__name__ if function.__module__ == "builtins" else None
+        return function.__name__ if function.__module__ in ("builtins", "datetime") else None
     for package in _PARTS:
         if _is_defined_in(package, function) and _is_unpatched(package):
             return f"{package.__name__}.{function.__code__.co_qualname}"
