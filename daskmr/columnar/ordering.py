@@ -1,28 +1,20 @@
-"""Ordering pairs while they are columns, for ``top``, ``sort`` and a hash shuffle."""
+"""Ordering pairs while they are columns, for ``top`` and ``sort``."""
 
 from __future__ import annotations
 
 import pickle
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require
+from daskmr.columnar import require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Tuples, nbytes, packed, packed_flat
+from daskmr.columnar.columns import Column, Tuples, packed
+from daskmr.columnar.grouping import row_weight
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.text import LOW_BYTES, Text
-from daskmr.memory.batches import weigh
 from daskmr.plan.steps import Sort, Top
-from daskmr.shuffle.buckets import HashedRun
-from daskmr.shuffle.hashing import plain_hashes, stable_hash
 from daskmr.shuffle.sorting import SortedRun
-
-#: This many keys stay in the CPU's cache while they are hashed.
-_HASHED_AT_ONCE = 8192
-#: Strings of more bytes than this are quicker to hash one by one.
-_LONGEST = 32
 
 
 def candidates(pairs: Columns, step: Top) -> Columns:
@@ -44,61 +36,10 @@ def sorted_run(pairs: Columns, step: Sort) -> SortedRun:
     rows = _sorted_rows(ranks, step.reverse)
     return SortedRun(
         len(rows),
-        _weight(pairs),
+        row_weight(both),
         lambda some: ranks.take(rows[some]).tolist(),
         lambda some: pickle.dumps(packed(both.take(rows[some])), 5),
     )
-
-
-def hashed_run(pairs: Columns) -> HashedRun:
-    """Order ``pairs``, stably, by their keys' hashes, or raise ``Unsupported``."""
-    keys, values = pairs
-    # Each word has a hash in its high half and a row in its low half, so a plain sort is stable.
-    words = np.arange(len(keys), dtype=np.uint64)
-    for start in range(0, len(keys), _HASHED_AT_ONCE):
-        some = words[start : start + _HASHED_AT_ONCE]
-        some |= column_hashes(keys.take(some.view(np.int64))).astype(np.uint64) << np.uint64(32)
-    words.sort()
-    rows = (words & np.uint64(2**32 - 1)).view(np.int64)
-    return HashedRun(
-        (words >> np.uint64(32)).data,
-        _weight(pairs),
-        lambda some: pickle.dumps(packed_flat(keys.take(rows[some]), values.take(rows[some])), 5),
-    )
-
-
-@cache
-def _crc_tables() -> tuple[Array, Array]:
-    """Return the hashes of runs of zeros, and what each byte changes at each distance from the end.
-
-    A string's hash is the CRC of its bytes, which is the exclusive or of those.
-    """
-    zeros = np.array([stable_hash(bytes(size)) for size in range(_LONGEST + 1)], np.uint32)
-    singles = [[stable_hash(bytes([b]) + bytes(n)) for b in range(256)] for n in range(_LONGEST)]
-    return zeros, np.array(singles, np.uint32) ^ zeros[1:, None]
-
-
-def column_hashes(keys: Column) -> Array:
-    """Return ``stable_hash`` of each row, or raise ``Unsupported``."""
-    if isinstance(keys, Text) and keys.buffer.size and keys.sizes.max() <= _LONGEST:
-        zeros, changes = _crc_tables()
-        hashes, sizes = zeros.take(keys.sizes), keys.sizes.astype(np.uint8)
-        for distance in range(sizes.max()):
-            found = keys.buffer.bytes.take(keys.ends - (distance + 1), mode="clip")
-            hashes ^= changes[distance].take(found * (sizes > distance))
-        return hashes
-    listed = plain_hashes(keys.tolist())
-    if listed is None:
-        raise Unsupported("keys that are hashed one by one")
-    return np.fromiter(listed, np.uint32, len(listed))
-
-
-def _weight(pairs: Columns) -> int:
-    both = Tuples(tuple(pairs))
-    sample = both.take(np.arange(0, len(both), len(both) // 8 | 1)).tolist()
-    # The median ignores a huge row in the sample. The columns' own bytes account for such rows.
-    weights = sorted(weigh([row]) for row in sample)
-    return max(weights[len(weights) // 2] * len(both), nbytes(both))
 
 
 def _has_total_order(ranks: Column) -> bool:

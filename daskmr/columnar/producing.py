@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from daskmr.columnar import Unsupported
-from daskmr.columnar.columns import Column
+from daskmr.columnar.columns import Column, Lists
 from daskmr.core.records import Pair, RecordBatch
 from daskmr.errors import DaskmrError
 from daskmr.memory.batches import Grouped, part_of
@@ -17,6 +18,7 @@ from daskmr.memory.budget import TaskMemory
 
 _MAX_UNTRIED = 256
 _BATCH_PAIRS = 2000
+_BATCH_ITEMS = 2**13
 
 
 class Columns(NamedTuple):
@@ -26,17 +28,20 @@ class Columns(NamedTuple):
     values: Column
 
 
-def as_rows(batch: Columns | list[Pair]) -> Iterator[list[Pair]]:
-    """Yield the pairs of ``batch`` in short lists."""
-    if type(batch) is Grouped:
-        yield batch
-    elif isinstance(batch, list):
+def as_rows(batch: Columns | Iterable[Pair]) -> Iterator[Any]:
+    """Yield the pairs of ``batch`` in lists that fit the CPU's cache. An iterator stays whole."""
+    if isinstance(batch, Columns):
+        keys, values = batch
+        cuts = {*range(0, len(keys), _BATCH_PAIRS), len(keys)}
+        if isinstance(values, Lists):
+            cuts.update(np.flatnonzero(np.diff(values.lengths().cumsum() // _BATCH_ITEMS)) + 1)
+        for start, stop in pairwise(sorted(cuts)):
+            some = np.arange(start, stop)
+            yield list(zip(keys.take(some).tolist(), values.take(some).tolist()))
+    elif isinstance(batch, list) and type(batch) is not Grouped:
         yield from (part_of(batch, at, _BATCH_PAIRS) for at in range(0, len(batch), _BATCH_PAIRS))
     else:
-        rows = np.arange(len(batch.keys))
-        for start in range(0, len(rows), _BATCH_PAIRS):
-            some = rows[start : start + _BATCH_PAIRS]
-            yield list(zip(batch.keys.take(some).tolist(), batch.values.take(some).tolist()))
+        yield batch
 
 
 class Producer(ABC):

@@ -88,6 +88,11 @@ def all_plain(keys: Sequence[Any]) -> bool:
     )
 
 
+def groupables(keys: list[Any]) -> list[Any]:
+    """Return ``keys``, each made ``groupable``."""
+    return keys if all_plain(keys) else list(map(groupable, keys))
+
+
 def groupable_pairs(pairs: list[Pair]) -> list[Pair]:
     """Return ``pairs`` with every key made ``groupable``."""
     if all_plain([pair[0] for pair in pairs]):

@@ -16,13 +16,14 @@ from daskmr.columnar import Unsupported
 from daskmr.columnar.accumulators import Accumulator
 from daskmr.columnar.columns import compacted, from_values, is_uniform, nbytes, stacked, type_of
 from daskmr.columnar.combining import Lists, Totals
-from daskmr.columnar.ordering import candidates, hashed_run, sorted_run
+from daskmr.columnar.ordering import candidates, sorted_run
 from daskmr.columnar.producing import Columns, Producer, Unmapped, as_rows, patient, produce_all
 from daskmr.core.records import Pair, RecordBatch
 from daskmr.memory.batches import Weighed, weigh
 from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Sort, Step, Top
+from daskmr.runtime import hash_columns
 from daskmr.runtime.combine_policy import CombinePolicy
 from daskmr.runtime.spec import Attempt, StartAgainOnRows
 from daskmr.runtime.streams import Stream, read_batches
@@ -176,7 +177,7 @@ def grouped(batches: Iterable[RowsOrColumns], memory: TaskMemory) -> Iterator[Ro
 def for_shuffle(step: Step, stream: Stream, memory: TaskMemory) -> Iterable[Any]:
     """Return batches for the shuffle of ``step``, having done in columns what can be done."""
     if ops.partitioning_of(step) == "hash":
-        return _runs(grouped(stream.batches, memory), hashed_run, memory)
+        return hash_columns.runs(stream.batches, memory)
     if isinstance(step, Top):
         return _candidates(stream.batches, step, memory)
     if isinstance(step, Sort) and not callable(step.by):

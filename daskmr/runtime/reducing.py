@@ -140,4 +140,4 @@ def merge_folds(operator: ops.MergeFolds, groups: Stream, attempt: Attempt) -> S
 
     if step.fold.primitive not in ("sum", "count"):
         return Stream([calls.call_each(step, answer, groups.pairs())])
-    return Stream([chain.from_iterable(chain.from_iterable(map(added_up, groups.batches)))])
+    return Stream([chain.from_iterable(chain.from_iterable(map(added_up, groups.rows())))])

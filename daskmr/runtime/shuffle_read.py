@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
@@ -33,10 +33,18 @@ def _segments(attempt: Attempt) -> list[Segment]:
     return segments
 
 
-def _tables(step: Step, attempt: Attempt) -> Iterator[list[dict[Any, Sequence[Any]]]]:
+def _has_columns(attempt: Attempt) -> bool:
+    return any(segment.has_columns for segment in attempt.inputs)
+
+
+def _tables(step: Step, attempt: Attempt, in_columns: bool = False) -> Iterator[Any]:
+    """Yield the groups of one range of hashes after another: dicts, or perhaps ``Cogroups``."""
+    grouping: Callable[..., Iterator[Any]] = hash_tables
+    if in_columns:
+        from daskmr.runtime.hash_columns import groups as grouping
     sides = 2 if isinstance(step, Join) else 1
     with blaming(step):
-        yield from hash_tables(_segments(attempt), attempt.spec.bits_in, attempt.memory, sides)
+        yield from grouping(_segments(attempt), attempt.spec.bits_in, attempt.memory, sides)
 
 
 def _merged(step: Step, attempt: Attempt) -> Iterator[list[Any]]:
@@ -60,16 +68,21 @@ def group_by_hash(operator: ops.GroupByHash, attempt: Attempt) -> Stream:
     """Give a batch of groups for each hash table. A table's spilled values last until the next."""
     metrics, progress = attempt.memory.metrics, current().progress
 
-    def batches() -> Iterator[Iterable[Group]]:
+    def batches() -> Iterator[Any]:
         counted = 0
-        for (table,) in _tables(operator.step, attempt):
+        for found in _tables(operator.step, attempt, has_columns):
+            records, counted = metrics.records_in - counted, metrics.records_in
+            if not isinstance(found, list):
+                yield found.as_groups()
+                continue
+            (table,) = found
             keys = in_hash_order(table)
-            rest = progress.hold(keys, (metrics.records_in - counted) / (len(keys) or 1))
-            counted = metrics.records_in
+            rest = progress.hold(keys, records / (len(keys) or 1))
             # Popping frees each group as soon as it is reduced.
             yield zip(originals(keys), map(table.pop, rest))
 
-    return Stream(batches())
+    has_columns = _has_columns(attempt)
+    return Stream(batches(), has_columns=has_columns)
 
 
 def group_by_range(operator: ops.GroupByRange, attempt: Attempt) -> Stream:

@@ -36,16 +36,17 @@ class Stream:
     has_columns: bool = False
     #: The task's input, if the pairs come straight from it.
     cursor: Cursor | None = None
+    #: Each batch of rows passes through this as it is handed out.
+    paced: Callable[[Iterable[Pair]], Iterable[Pair]] | None = None
 
     def rows(self) -> Iterable[Iterable[Pair]]:
         """Return the batches, with any columns turned into lists of pairs."""
-        if not self.has_columns:
-            return self.batches
-        if cursor := self.cursor:  # It hands the rows out one by one, so that it can locate them.
-            return (cursor.latest_pairs() for _ in self.batches)
-        from daskmr.columnar.producing import as_rows
+        rows = self.batches
+        if self.has_columns:
+            from daskmr.columnar.producing import as_rows
 
-        return chain.from_iterable(map(as_rows, self.batches))
+            rows = chain.from_iterable(map(as_rows, rows))
+        return map(self.paced, rows) if self.paced else rows
 
     def pairs(self) -> Iterable[Pair]:
         """Return the pairs one by one."""

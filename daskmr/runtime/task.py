@@ -130,7 +130,7 @@ def _run(stage: Stage, attempt: Attempt) -> list[Segment]:
     if watch and transforms and isinstance(reader, ops.ReadShuffle):
         # The watch looks at the callbacks' variables between groups, as a cursor lets it do
         # between the records of a source.
-        stream = replace(stream, batches=map(watch.paced, stream.batches))
+        stream = replace(stream, paced=watch.paced)
     return _WRITERS[type(writer)](writer, _through(transforms, stream, attempt), attempt)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from daskmr.core.equality import BadKey, groupable
 from daskmr.core.records import Pair, Sink
 from daskmr.errors import JobError
-from daskmr.memory.batches import batched, pair_count, weigh, with_weight
+from daskmr.memory.batches import batched, weigh, with_weight
 from daskmr.memory.blocks import Block, fit_to_travel
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import footprint
@@ -70,7 +70,7 @@ def _ranked(step: Step, batches: Iterable[list[Pair]]) -> Iterable[list[Any]]:
 
 def _counted(batches: Iterable[list[Pair]], memory: TaskMemory) -> Iterator[list[Pair]]:
     for batch in batches:
-        memory.metrics.records_out += pair_count(batch)
+        memory.metrics.records_out += len(batch)
         yield batch
 
 
@@ -96,6 +96,8 @@ def write_shuffle(operator: ops.WriteShuffle, stream: Stream, attempt: Attempt) 
         except BadKey as error:
             raise _bad_key(step, error, latest, stream.locate) from None
     memory.metrics.bytes_shuffled = memory.out.nbytes
+    for segment in segments:
+        segment.has_columns = stream.has_columns
     return segments
 
 

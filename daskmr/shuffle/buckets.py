@@ -2,7 +2,8 @@
 
 Pairs are serialized a few thousand at a time, while they are still in the CPU's cache, and as one
 flat list of keys and values. In the longest-gap benchmark that halves the time of the map stage.
-Such a *frame* is too small to keep track of, so a bucket's block is a list of frames.
+Such a *frame* is too small to keep track of, so a bucket's block is a list of frames. A task
+that has columns makes its frames of those. Such a frame loads as an iterable of its pairs.
 """
 
 from __future__ import annotations
@@ -18,16 +19,16 @@ from zlib import crc32
 
 from daskmr.core.equality import groupable
 from daskmr.core.records import Pair
-from daskmr.memory.batches import Grouped, weigh
+from daskmr.memory.batches import weigh
 from daskmr.memory.blocks import Block, Store, decode, encode, load
 from daskmr.memory.budget import TaskMemory
 from daskmr.shuffle.hashing import HASH_BITS, plain_hashes, stable_hash
 
-#: Its bytes, its number of pairs, its weight, and whether it holds lists of values.
-Frame = tuple[bytes, int, int, bool]
+#: Its bytes, its number of pairs, and their weight as rows.
+Frame = tuple[bytes, int, int]
 
 _FRAME_WEIGHT = 48 * 1024
-_RUN_FRAME_WEIGHT = 2**20
+_RUN_FRAME_WEIGHT = 16 * 2**20
 _BLOCK_BYTES = 256 * 1024
 
 _key = itemgetter(0)
@@ -58,15 +59,11 @@ class _Buckets:
         self._weight = self._length = 0
         self._weight_limit = min(memory.share // 2, _FRAME_WEIGHT << bits)
         self._heaviest_frame = min(memory.share // 16, _RUN_FRAME_WEIGHT)
-        self._grouped = False
         self._frames: dict[int, list[Frame]] = defaultdict(list)
         self._nbytes = 0
         self._nbytes_limit = min(memory.share // 2, _BLOCK_BYTES << bits)
 
     def add(self, batch: list[Pair]) -> None:
-        if self._grouped != (type(batch) is Grouped):
-            self.make_frames()
-            self._grouped = not self._grouped
         self._weight += weigh(batch)
         self._length += len(batch)
         if batch and type(batch[0][0]) is str:
@@ -107,18 +104,15 @@ class _Buckets:
             stop = min(start + longest, bisect_left(run.hashes, bucket + 1 << self._shift, start))
             data, length = run.encoded(slice(start, stop)), stop - start
             weight = max(len(data), run.weight * length // len(run))
-            self._hold(bucket, (data, length, weight, False))
+            self._hold(bucket, (data, length, weight))
             start = stop
 
     def make_frames(self) -> None:
         while self._waiting:
             bucket, flat = self._waiting.popitem()
-            data, length = encode(flat, unshared=self._grouped), len(flat) // 2
+            data, length = encode(flat), len(flat) // 2
             weight = max(len(data), self._weight * length // self._length)
-            if self._grouped:
-                groups = Grouped(zip(flat[::2], flat[1::2]))
-                length, weight = groups.pairs, max(len(data), weigh(groups))
-            self._hold(bucket, (data, length, weight, self._grouped))
+            self._hold(bucket, (data, length, weight))
         self._weight = self._length = 0
 
     def _hold(self, bucket: int, frame: Frame) -> None:
@@ -158,6 +152,6 @@ def scatter(
 def frames(blocks: Iterable[Block]) -> Iterator[tuple[Iterable[Pair], int]]:
     """Yield the pairs of a bucket a frame at a time, each with its weight."""
     for block in blocks:
-        for data, _, weight, grouped in load(block):
-            flat = iter(decode(data))
-            yield Grouped(zip(flat, flat)) if grouped else zip(flat, flat), weight
+        for data, _, weight in load(block):
+            frame = decode(data)
+            yield zip(flat := iter(frame), flat) if type(frame) is list else frame, weight

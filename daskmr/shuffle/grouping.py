@@ -14,9 +14,10 @@ from operator import itemgetter
 from typing import Any
 
 from daskmr.core.equality import original
+from daskmr.core.metrics import TaskMetrics
 from daskmr.core.records import Pair
 from daskmr.errors import shorten
-from daskmr.memory.batches import ENTRY_BYTES, Grouped, with_weight
+from daskmr.memory.batches import ENTRY_BYTES, with_weight
 from daskmr.memory.blocks import Block
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import footprint
@@ -27,8 +28,13 @@ from daskmr.shuffle.segments import Segment, blocks_of
 
 #: A key and its values.
 Group = tuple[Any, Sequence[Any]]
+#: The blocks of each side: there are two in a join, and otherwise one.
+Bucket = Sequence[list[Block]]
+#: The groups of some hashes, by their ``groupable`` keys.
+Table = dict[Any, Sequence[Any]]
 
-_HEAVY_KEYS = 5
+#: How many of its largest groups a task reports.
+HEAVY_KEYS = 5
 
 
 class Groups:
@@ -43,12 +49,8 @@ class Groups:
     def add(self, pairs: Iterable[Pair], weight: int) -> None:
         """Add pairs whose keys are ``groupable``."""
         lists = self._lists
-        if type(pairs) is Grouped:
-            for key, values in pairs:
-                lists[key] += values
-        else:
-            for key, value in pairs:
-                lists[key].append(value)
+        for key, value in pairs:
+            lists[key].append(value)
         self._values_weight += weight
 
     @property
@@ -78,7 +80,7 @@ class Groups:
         self._spilled[key].write(self._lists[key])
         self._lists[key] = []
 
-    def take(self, staying: Iterable[Any] = ()) -> dict[Any, Sequence[Any]]:
+    def take(self, staying: Iterable[Any] = ()) -> Table:
         """Remove and return all groups but those of the keys that are ``staying``."""
         kept = defaultdict(list, {key: self._lists.pop(key) for key in staying})
         done = [key for key in self._spilled if key not in kept]
@@ -89,19 +91,22 @@ class Groups:
         self._lists = kept
         if groups:
             self._values_weight = sum(map(footprint, kept.values()))
-        self._note_heavy_keys(groups)
+        metrics = self._memory.metrics
+        least = metrics.heavy_keys[-1][1] if len(metrics.heavy_keys) == HEAVY_KEYS else 0
+        has_heavier = max(map(len, groups.values()), default=0) > least
+        note_groups(
+            metrics, len(groups), zip(groups, map(len, groups.values())) if has_heavier else ()
+        )
         return groups
 
-    def _note_heavy_keys(self, groups: dict[Any, Sequence[Any]]) -> None:
-        metrics = self._memory.metrics
-        metrics.tallies["groups"] += len(groups)
-        heavy = metrics.heavy_keys
-        least = heavy[-1][1] if len(heavy) == _HEAVY_KEYS else 0
-        if max(map(len, groups.values()), default=0) > least:
-            sizes = zip(groups, map(len, groups.values()))
-            largest = heapq.nlargest(_HEAVY_KEYS, sizes, key=itemgetter(1))
-            heavy += [(shorten(original(key)), size) for key, size in largest]
-            heavy[:] = heapq.nlargest(_HEAVY_KEYS, heavy, key=itemgetter(1))
+
+def note_groups(metrics: TaskMetrics, count: int, sizes: Iterable[tuple[Any, int]]) -> None:
+    """Count some groups. ``sizes`` has the key and the size of at least the largest of them."""
+    metrics.tallies["groups"] += count
+    heavy = metrics.heavy_keys
+    largest = heapq.nlargest(HEAVY_KEYS, sizes, key=itemgetter(1))
+    heavy += [(shorten(original(key)), size) for key, size in largest]
+    heavy[:] = heapq.nlargest(HEAVY_KEYS, heavy, key=itemgetter(1))
 
 
 def _grouped(blocks: list[Block], limit: int, memory: TaskMemory, must: bool) -> Groups | None:
@@ -119,12 +124,11 @@ def _grouped(blocks: list[Block], limit: int, memory: TaskMemory, must: bool) ->
 
 def _batches(blocks: list[Block]) -> Iterator[list[Pair]]:
     for pairs, weight in frames(blocks):
-        yield pairs if type(pairs) is Grouped else with_weight(pairs, weight)
+        yield with_weight(pairs, weight)
 
 
-def _tables(
-    sides: Sequence[list[Block]], used_bits: int, memory: TaskMemory
-) -> Iterator[list[dict[Any, Sequence[Any]]]]:
+def tables_of(sides: Bucket, used_bits: int, memory: TaskMemory) -> Iterator[list[Table]]:
+    """Group the sides of a bucket, whole or in pieces. Its keys share their first ``used_bits``."""
     limit, found = memory.share // len(sides), []
     for blocks in sides:
         groups = _grouped(blocks, limit, memory, must=used_bits == HASH_BITS)
@@ -140,21 +144,26 @@ def _tables(
     store = memory.spill("a bucket with too many keys")
     pieces = [scatter(_batches(blocks), bits, store, memory, used_bits) for blocks in sides]
     for piece in sorted(set().union(*pieces)):
-        yield from _tables([side.get(piece, []) for side in pieces], used_bits + bits, memory)
+        yield from tables_of([side.get(piece, []) for side in pieces], used_bits + bits, memory)
     store.discard()
 
 
-def hash_tables(
-    segments: Iterable[Segment], bits: int, memory: TaskMemory, sides: int = 1
-) -> Iterator[list[dict[Any, Sequence[Any]]]]:
-    """Yield, for one range of hashes after another, a table of groups for each side."""
+def buckets_of(segments: Iterable[Segment], sides: int) -> Iterator[Bucket]:
+    """Yield, for one bucket after another, the blocks of each side."""
     buckets: dict[int, list[Segment]] = defaultdict(list)
     for segment in segments:
         buckets[segment.slot].append(segment)
     for bucket in sorted(buckets):
-        blocks = [blocks_of(s for s in buckets[bucket] if s.side == side) for side in range(sides)]
+        yield [blocks_of(s for s in buckets[bucket] if s.side == side) for side in range(sides)]
+
+
+def hash_tables(
+    segments: Iterable[Segment], bits: int, memory: TaskMemory, sides: int = 1
+) -> Iterator[list[Table]]:
+    """Yield, for one range of hashes after another, a table of groups for each side."""
+    for blocks in buckets_of(segments, sides):
         memory.metrics.records_in += sum(block.length for side in blocks for block in side)
-        yield from _tables(blocks, bits, memory)
+        yield from tables_of(blocks, bits, memory)
 
 
 def hash_order(keys: list[Any]) -> list[int]:

@@ -28,7 +28,7 @@ HASH_BITS = 32
 _MASK = 2**HASH_BITS - 1
 
 # The largest prime under 2**32, and its golden section: consecutive numbers spread evenly.
-_PRIME, _GOLDEN = 4294967291, 2654435761
+PRIME, GOLDEN = 4294967291, 2654435761
 _NUMBERS = frozenset({int, bool, float})
 _PANDAS_PARTS = {"Period": operator.attrgetter("ordinal"), "Interval": operator.attrgetter("left")}
 _PLAIN_TYPES = (str, bytes, int, float, tuple)
@@ -47,7 +47,7 @@ def _text_hash(text: str) -> int:
 
 def _number_hash(number: Any) -> int:
     # Python hashes equal numbers alike whatever their type, and tuples of ints, with no seed.
-    return hash(number) * _GOLDEN % _PRIME
+    return hash(number) * GOLDEN % PRIME
 
 
 def _instant_hash(moment: dt.date) -> int:
@@ -133,7 +133,7 @@ def plain_hashes(keys: Sequence[Any]) -> list[int] | None:
         return [mixed & _MASK for mixed in map(hash, zip(*columns))]
     if not kinds <= _NUMBERS or (float in kinds and any(map(operator.ne, keys, keys))):
         return None
-    return [number * _GOLDEN % _PRIME for number in map(hash, keys)]
+    return [number * GOLDEN % PRIME for number in map(hash, keys)]
 
 
 def stable_hashes(keys: Sequence[Any]) -> list[int]:

@@ -26,6 +26,8 @@ class Segment:
     marks: bytes = b""
     #: Its place among the parts of one segment that was too large to travel whole.
     part: int = 0
+    #: Whether the task that made it had columns, which its blocks may then hold.
+    has_columns: bool = False
 
     def moved(self, move: Callable[[Stored], Stored]) -> Segment:
         """Return a copy whose blocks are where ``move`` has put them."""

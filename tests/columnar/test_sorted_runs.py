@@ -7,11 +7,7 @@ import pytest
 
 from daskmr import Job
 from daskmr.columnar.columns import from_values, packed
-from daskmr.columnar.ordering import column_hashes
-from daskmr.columnar.producing import Producer
 from daskmr.columnar.text import Text
-from daskmr.runtime import columns, combine_policy
-from daskmr.shuffle.hashing import stable_hash
 from tests.columnar.both_paths import same, same_and_compiled
 
 WORDS = ["", "a", "a\0", "é", "я" * 200, "same-prefix-1", "same-prefix-10", "same-prefix-2", "z"]
@@ -67,30 +63,3 @@ def test_packed_text_loads_as_it_was(odd, size):
     rows = [str(n).zfill(size) for n in range(300)] + [odd]
     column = from_values(rows)
     assert pickle.loads(pickle.dumps(packed(column))) == column.tolist() == rows
-
-
-def listed(key, values):
-    yield key, list(values)
-
-
-@pytest.mark.parametrize("memory", ["100MB", "200kB"])
-@pytest.mark.parametrize("mapper", [by_word, by_number, by_both])
-def test_keys_too_many_to_group_cross_in_hash_order(text, monkeypatch, mapper, memory):
-    runs, hashed_run = [], columns.hashed_run
-    monkeypatch.setattr(columns, "hashed_run", lambda pairs: runs.append(1) or hashed_run(pairs))
-    monkeypatch.setattr(combine_policy, "_TRIAL_PAIRS", 0)
-    monkeypatch.setattr(combine_policy, "_LEAST_SAVING", 0)
-    monkeypatch.setattr(Producer, "group_bytes", 2000)
-    monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 2000)
-    source = text([*lines(500), f"a,{2**70},falls back", *lines(501)])
-    other = {"a": 1, 7: 2, (True, "z"): 3}
-    for job in Job().map(mapper).reduce(listed), Job().map(mapper).join(other, how="outer"):
-        assert same(job, source, memory=memory)["batches fell back"]
-    assert runs
-
-
-@pytest.mark.parametrize(
-    "keys", [["", "a", "\0", "é" * 16, "x" * 31], [""], ["a", "x" * 33], NUMBERS, [("a", 1.5)]]
-)
-def test_a_column_hashes_as_its_keys_do(keys):
-    assert column_hashes(from_values(keys)).tolist() == list(map(stable_hash, keys))

@@ -118,12 +118,8 @@ def test_rows_bypass_the_table_and_then_use_it_again(run, job, summary):
     assert task.records_out < 14 * TRIAL
 
 
-@pytest.mark.parametrize(
-    ("job", "summary"),
-    [IN_ORDER, (Job().map(split).reduce(joined), IN_ORDER[1])],
-    ids=["combiner", "reducer"],
-)
-def test_columns_bypass_the_table_and_then_use_it_again(run, monkeypatch, job, summary):
+def test_columns_bypass_the_table_and_then_use_it_again(run, monkeypatch):
+    job, summary = IN_ORDER
     monkeypatch.setattr("daskmr.engine.planning.COMPILE_BYTES", 0)
     monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 200)
     monkeypatch.setattr(Producer, "group_bytes", 200)

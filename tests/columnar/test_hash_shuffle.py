@@ -1,0 +1,118 @@
+"""Pairs are hashed, cross the shuffle and are grouped as columns, in the order that rows have."""
+
+import datetime as dt
+import math
+import random
+
+import numpy as np
+import pytest
+
+from daskmr import Job
+from daskmr.columnar.columns import Coded, Lists, Mixed, Tuples, from_values
+from daskmr.columnar.grouping import sort_keys
+from daskmr.columnar.hashing import column_hashes
+from daskmr.core.equality import groupable
+from daskmr.runtime import hash_columns
+from daskmr.shuffle.hashing import stable_hash
+from tests.columnar.both_paths import same, same_and_compiled
+from tests.columnar.test_sorted_runs import by_both, by_number, by_word, lines
+
+INTS = [0, 1, -1, -2, 2**32, 2**61 - 1, 2**61, -(2**61), 2**63 - 1, -(2**63)]
+FLOATS = [0.0, -0.0, 1.0, -1.0, 0.1, 2.0**61, -1e300, 5e-324, 2.0**-61]
+#: These two strings have the same hash.
+COLLIDING = ["plumless", "buckeroo"]
+
+
+def some_text(rng):
+    size = rng.choice([0, 1, 7, 8, 9, 16, 17, 47, 48, 49, 191, 192, 193, 300, rng.randrange(60)])
+    at = rng.randrange(size + 1)
+    return "x" * at + rng.choice(["", "\0", "é", "\n"]) + "x" * (size - at)
+
+
+def some_keys(rng, rows, depth=2):
+    """Return a column of any type, in which many keys repeat."""
+    kind = rng.randrange(11 if depth else 7)
+    if kind < 6:
+        make = [
+            lambda: some_text(rng),
+            lambda: rng.choice([*COLLIDING, "", None]),
+            lambda: rng.choice([*INTS, rng.randrange(-(2**63), 2**63)]),
+            lambda: rng.choice([*FLOATS, rng.uniform(-9, 9) * 10.0 ** rng.randrange(-99, 99)]),
+            lambda: rng.choice([1.0, math.nan, math.inf]),
+            lambda: rng.random() < 0.5,
+        ][kind]
+        pool = [make() for _ in range(rng.choice([1, 4, 60]))]
+        return from_values(rng.choices(pool, k=rows), fresh=True)
+    codes = np.array(rng.choices(range(3), k=rows))
+    if kind == 6:
+        return Coded(codes, [dt.date(2020, 1, 1), dt.date(2020, 1, 2), dt.date(2020, 1, 1)])
+    if kind == 7:
+        return Lists.of_lengths(some_keys(rng, codes.sum() + 1, depth - 1), codes, tuple)
+    if kind == 8:
+        _, tags, counts = np.unique(codes, return_inverse=True, return_counts=True)
+        return Mixed(tags, tuple(some_keys(rng, count, depth - 1) for count in counts))
+    fields = tuple(some_keys(rng, rows, depth - 1) for _ in range(rng.randint(1, 3)))
+    return Tuples(fields, tuple if kind == 9 else list)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_are_hashed_and_grouped_as_their_keys_are(seed):
+    rng = random.Random(seed)
+    for _ in range(50):
+        column = some_keys(rng, rng.choice([1, 2, 150]))
+        keys = list(map(groupable, column.tolist()))
+        hashes = column_hashes(column)
+        assert hashes.tolist() == list(map(stable_hash, keys))
+        groups = {}
+        for row, key in enumerate(keys):
+            groups.setdefault(key, []).append(row)
+        # Hashes of one bit make nearly all keys collide.
+        for used in hashes, hashes & 1:
+            rows, starts = sort_keys(column, used)
+            expected = sorted(groups.values(), key=lambda group: used[group[0]])
+            assert [part.tolist() for part in np.split(rows, starts[1:])] == expected
+
+
+@pytest.fixture
+def in_columns(monkeypatch):
+    """A list that says of each attempt to group some buckets in columns whether it succeeded."""
+    outcomes, attempt = [], hash_columns._in_columns
+
+    def watched(*arguments):
+        outcomes.append(bool(found := attempt(*arguments)))
+        return found
+
+    monkeypatch.setattr(hash_columns, "_in_columns", watched)
+    return outcomes
+
+
+def listed(key, values):
+    yield key, list(values)
+
+
+@pytest.mark.parametrize("memory", ["100MB", "600kB"])
+@pytest.mark.parametrize("mapper", [by_word, by_number, by_both])
+def test_columns_and_rows_cross_in_hash_order(text, monkeypatch, in_columns, mapper, memory):
+    monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 2000)
+    source = text([*lines(500), f"a,{2**70},falls back", *lines(501, COLLIDING)])
+    other = {"a": 1, 7: 2, (True, "z"): 3}
+    for job in Job().map(mapper).reduce(listed), Job().map(mapper).join(other, how="outer"):
+        assert same(job, source, memory=memory)["batches compiled"]
+    assert any(in_columns)
+
+
+def test_groups_are_counted_as_on_rows(text, in_columns):
+    job, source = Job().map(by_word).reduce(listed), text(lines(900))
+    same_and_compiled(job, source, partitions=3)
+    ours, pythons = (job.run(source, workers=1, compile=on).figures for on in (True, False))
+    for metric in "heavy_keys", "records_in":
+        assert getattr(ours.tasks()[-1], metric) == getattr(pythons.tasks()[-1], metric)
+    assert ours.tasks()[-1].tallies["groups"] == 9
+    assert in_columns and all(in_columns)
+
+
+def test_a_huge_key_spills_while_the_others_stay_in_columns(text, in_columns):
+    source = text([*lines(8000, ["a"]), *lines(100)])
+    counts = same(Job().map(by_word).reduce(listed), source, memory="1MB")
+    assert counts["spills of a key's values"]
+    assert in_columns.count(False) == 1 < len(in_columns)
