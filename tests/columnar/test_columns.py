@@ -1,6 +1,5 @@
 """Columns hold exactly the values that they were made of, whatever is done to them."""
 
-import os
 import pickle
 import random
 from collections import OrderedDict, namedtuple
@@ -11,9 +10,7 @@ import pytest
 from daskmr.columnar import Unsupported, columns
 from daskmr.columnar.columns import Lists, Mixed, Objects, from_values
 from daskmr.columnar.text import Text
-from tests.columnar.values import maker
-
-EXAMPLES = int(os.environ.get("DASKMR_EXAMPLES", "150"))
+from tests.columnar.values import EXAMPLES, maker
 
 
 def assert_holds(column, values):

@@ -1,8 +1,10 @@
 """Seeded Python values of every shape that a column can hold."""
 
+import os
 from collections import Counter
 from datetime import date
 
+EXAMPLES = int(os.environ.get("DASKMR_EXAMPLES", "150"))
 SCALARS = [
     lambda r: r.randint(-3, 3),
     lambda r: r.choice([0, 200, -70000, 2**40, 2**63 - 1, -(2**63)]),

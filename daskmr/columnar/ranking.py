@@ -1,0 +1,195 @@
+"""Sorting a column as Python would, whole or within consecutive groups of rows.
+
+Sorting plain 64-bit words is many times quicker than ``argsort``. So each row becomes a word that
+has the number of its group, then as many leading bits of its value as fit, and then its own place.
+The sort cuts the groups into smaller ones, whose rows are still tied. Only those go on to the next
+round, which looks at the next bits, the next bytes of a string or the next item of a tuple. As in
+Python, what would only break a tie need have no order unless there is one.
+"""
+
+from __future__ import annotations
+
+from datetime import date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import Unsupported, require
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import Coded, Column, Lists, Mixed, Tuples, as_lists, type_of, variants
+from daskmr.columnar.text import LOW_BYTES, Text
+
+#: Python sorts strings that are still tied if they are this few, or after this many bytes.
+_FEW_ROWS, _MAX_PREFIX = 100, 280
+_MAX_ITEMS = 200
+
+
+def sort_order(column: Column, reverse: bool = False, within: Array | None = None) -> Array:
+    """Return the rows in sorted order, with equal ones in their own, or raise ``Unsupported``.
+
+    ``within`` has the lengths of consecutive groups of rows, each of which is sorted by itself.
+    """
+    return Sorted(column, reverse, within).rows
+
+
+def ranks(column: Column) -> Array:
+    """Return how many distinct values are less than each row's."""
+    order = Sorted(column)
+    found = np.empty(len(column), np.int64)
+    found[order.rows] = order.is_first.cumsum() - 1
+    return found
+
+
+def as_numbers(column: Any) -> Array:
+    """Return an array whose rows compare as those of a column of numbers of any types do."""
+    if isinstance(column, np.ndarray):
+        return column
+    require(isinstance(column, Mixed), "values that have no order")
+    numbers = np.empty(len(column))
+    for rows, one in variants(column):
+        if not isinstance(one, np.ndarray):
+            raise Unsupported("values that have no order")
+        is_exact = one.dtype != np.int64 or (one.min() >= -(2**53) and one.max() <= 2**53)
+        require(is_exact, "a large int among floats")
+        numbers[rows] = one
+    return numbers
+
+
+class Sorted:
+    """The result of ``sort_order``, and where its runs of equal rows begin."""
+
+    def __init__(self, column: Column, reverse: bool = False, within: Array | None = None) -> None:
+        size = len(column)
+        require(size < 2**31, "too many rows to sort")
+        self._reverse = reverse
+        self._starts = np.zeros(size + 1, bool)
+        self._starts[0] = True
+        self._starts[size if within is None else within.cumsum()] = True
+        #: The row at each place of the order.
+        self.rows = np.arange(size)
+        #: Whether the row at each place is its group's first, or differs from the one before.
+        self.is_first = self._starts[:-1]
+        self._sort(column, self._tied(self.rows.copy()))
+
+    def _tied(self, places: Array) -> Array:
+        """Return those of ``places`` whose rows equal a neighbour so far."""
+        is_alone = self._at(self.is_first, places) & self._at(self._starts[1:], places)
+        return places.compress(~is_alone) if is_alone.any() else places
+
+    def _at(self, array: Array, places: Array) -> Array:
+        return array if len(places) == len(array) else array.take(places)
+
+    def _sort(self, column: Any, places: Array) -> None:
+        """Break the ties among ``places``, which are whole runs, by the rows of ``column``."""
+        if not len(places):
+            return
+        if isinstance(column, Tuples):
+            for field in column.fields:
+                self._sort(field, places)
+                places = self._tied(places)
+        elif isinstance(column, Text):
+            self._sort_text(column, places)
+        elif type_of(column) in (list, tuple):
+            self._sort_lists(as_lists(column), places)
+        else:
+            self._refine(places, _words(column.take(self._at(self.rows, places))))
+
+    def _sort_text(self, text: Text, places: Array) -> None:
+        """Take seven bytes at a time, with how many are left. UTF-8 sorts as its code points do."""
+        if text.coded and len(text.coded[0]) < len(places):
+            return self._sort(ranks(text.coded[0]).take(text.coded[1]), places)
+        for offset in range(0, _MAX_PREFIX, 7):
+            if len(places) <= _FEW_ROWS:
+                break
+            rows = self._at(self.rows, places)
+            left = np.minimum(text.sizes.take(rows) - offset, 8)
+            words = text.buffer.words(text.starts.take(rows) + offset)
+            words &= LOW_BYTES.take(np.minimum(left, 7))
+            words.byteswap(inplace=True)
+            words |= left.view(np.uint64)
+            self._refine(places, words)
+            if left.max() < 8:
+                return None
+            places = self._tied(places)
+            places = places.compress(text.sizes.take(self.rows.take(places)) > offset + 7)
+        if len(places):
+            rest = text.take(self.rows.take(places))
+            rest.require_copyable()
+            self._refine(places, _python_ranks(rest.tolist()))
+        return None
+
+    def _sort_lists(self, lists: Lists, places: Array) -> None:
+        lengths = lists.lengths()
+        for index in range(_MAX_ITEMS):
+            self._refine(places, _words(lengths.take(self.rows.take(places)) > index))
+            places = self._tied(places.compress(lengths.take(self.rows.take(places)) > index))
+            if not len(places):
+                return
+            self._sort(
+                lists.items.take((lists.starts + index).clip(max=len(lists.items) - 1)), places
+            )
+            places = self._tied(places)
+        raise Unsupported("long lists to compare")
+
+    def _refine(self, places: Array, words: Array) -> None:
+        """Sort each run among ``places`` by its unsigned ``words``, which this may overwrite."""
+        if self._reverse:
+            np.invert(words, out=words)
+        while len(places):
+            firsts = self._at(self.is_first, places)
+            if ((words[1:] >= words[:-1]) | firsts[1:]).all():
+                self._cut(places, words)
+                return
+            words -= words.min()
+            place_bits, runs = len(places).bit_length(), int(np.count_nonzero(firsts))
+            room = 64 - place_bits - (runs - 1).bit_length()
+            dropped = max(0, int(words.max()).bit_length() - room)
+            keys = words >> np.uint64(dropped)
+            if runs > 1:
+                sizes = np.diff(np.flatnonzero(firsts), append=len(places))
+                keys |= (np.arange(runs, dtype=np.uint64) << np.uint64(room)).repeat(sizes)
+            keys <<= np.uint64(place_bits)
+            keys |= np.arange(len(places), dtype=np.uint64)
+            keys.sort()
+            moves = keys.view(np.int64) & ((1 << place_bits) - 1)
+            self.rows[self._index(places)] = self._at(self.rows, places).take(moves)
+            keys >>= np.uint64(place_bits)
+            self._cut(places, keys)
+            if not dropped:
+                return
+            tied = np.flatnonzero(
+                ~(self._at(self.is_first, places) & self._at(self._starts[1:], places))
+            )
+            places = places.take(tied)
+            words = words.take(moves.take(tied)) & np.uint64((1 << dropped) - 1)
+
+    def _index(self, places: Array) -> Any:
+        return slice(None) if len(places) == len(self.rows) else places
+
+    def _cut(self, places: Array, words: Array) -> None:
+        differs = np.ones(len(words), bool)
+        np.not_equal(words[1:], words[:-1], out=differs[1:])
+        self.is_first[self._index(places)] |= differs
+
+
+def _words(column: Any) -> Array:
+    """Return new unsigned words that compare as the rows do."""
+    if hasattr(column, "plain"):
+        column = column.plain()
+    if isinstance(column, Coded):
+        kind = column.kind
+        is_naive = kind is datetime and not any(one.tzinfo for one in column.objects)
+        require(is_naive or kind in (date, timedelta), "values that may have no order")
+        return _python_ranks(column.objects).take(column.codes)
+    numbers = as_numbers(column)
+    if numbers.dtype == np.float64:
+        require(not np.isnan(numbers).any(), "a NaN to compare")
+        bits = (numbers + 0.0).view(np.int64)  # Adding zero turns -0.0 into 0.0.
+        numbers = bits ^ (bits >> 63 & (2**63 - 1))
+    words: Array = numbers.astype(np.int64, copy=False).view(np.uint64) ^ np.uint64(2**63)
+    return words
+
+
+def _python_ranks(values: list[Any]) -> Array:
+    numbers = {value: number for number, value in enumerate(sorted(set(values)))}
+    return np.fromiter(map(numbers.__getitem__, values), np.uint64, len(values))

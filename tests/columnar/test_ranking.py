@@ -1,0 +1,61 @@
+"""Columns sort as Python sorts their rows."""
+
+import random
+from datetime import date
+
+import numpy as np
+import pytest
+
+from daskmr.columnar import Unsupported
+from daskmr.columnar.columns import from_values
+from daskmr.columnar.ranking import ranks, sort_order
+from tests.columnar.values import EXAMPLES, SCALARS
+
+SORTABLE = [
+    *SCALARS[:5],
+    lambda r: r.random(),
+    lambda r: 1 + r.randint(0, 50) * 2.0**-52 if r.random() < 0.9 else -1e9,
+    lambda r: r.choice([1, 1.0, True, 0, -0.0, 2.5]),
+    lambda r: date(2020, 1, r.randint(1, 9)),
+    lambda r: "prefix/" * r.randint(0, 3) + "".join(r.choices("ab\0é", k=r.randint(0, 9))),
+    lambda r: "x" * 290 + r.choice("abc"),
+]
+
+
+def sortable(rng):
+    first, second = rng.choices(SORTABLE, k=2)
+    return rng.choice(
+        [
+            first,
+            first,
+            lambda r: (first(r), second(r)),
+            lambda r: [(first(r),) for _ in range(r.randint(0, 3))],
+            lambda r: (r.random(), r.choice([None, "a"])),
+        ]
+    )
+
+
+def test_rows_sort_and_rank_as_in_python():
+    for seed in range(EXAMPLES):
+        rng = random.Random(seed)
+        make, reverse = sortable(rng), rng.random() < 0.5
+        lengths = rng.choices([0, 1, 2, 7, 150], k=rng.randint(1, 4))
+        values = [make(rng) for _ in range(sum(lengths))]
+        column, expected = from_values(values), []
+        for length in lengths:
+            rows = range(len(expected), len(expected) + length)
+            expected += sorted(rows, key=values.__getitem__, reverse=reverse)
+        assert sort_order(column, reverse, np.array(lengths)).tolist() == expected
+        found = ranks(column).tolist()
+        order = sorted(range(len(values)), key=values.__getitem__)
+        steps = [values[a] != values[b] for a, b in zip(order[:1] + order, order)]
+        assert [found[row] for row in order] == np.cumsum(steps).tolist()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[1, "a"], [1, None], [1.0, float("nan")], [(1, 2), [1, 2]], [{}, {}], [2**53 + 1, 0.5]],
+)
+def test_rows_without_a_sure_order_are_refused(values):
+    with pytest.raises(Unsupported):
+        sort_order(from_values(values, fresh=True))
