@@ -21,7 +21,7 @@ from daskmr.engine import graphs
 from daskmr.engine.inputs import StageInput, collection_input, stage_input
 from daskmr.engine.observers import Observers
 from daskmr.engine.partitions import Partitions
-from daskmr.engine.planning import inputs_of, plan_for
+from daskmr.engine.planning import inputs_of, is_large, plan_for
 from daskmr.engine.runner import Runner, StageOutput, StageTasks
 from daskmr.engine.spooling import Spool
 from daskmr.errors import JobError
@@ -60,6 +60,7 @@ class Execution:
         self._folders: list[Folder] = []
         #: How many bad records ``skip_errors`` has set aside.
         self._rejected = 0
+        self._is_large = False
 
     def run(self, steps: Sequence[Step], given: Input, sink: Sink | None = None) -> StageOutput:
         """Run the job and commit its output. Return the output of its last stage."""
@@ -139,6 +140,7 @@ class Execution:
     ) -> StageOutput:
         """Run a stage, and again if some of its tasks lacked a guard on shared state."""
         rejected_before = self._rejected
+        self._is_large |= is_large(inputs.size, self._options)
         while True:
             if folder := self._runner.stage_folder():
                 self._folders.append(folder)
@@ -149,6 +151,7 @@ class Execution:
                 bits_in=inputs.bits_in,
                 bits_out=inputs.bits_out,
                 size=inputs.size,
+                is_large=self._is_large,
                 skip_errors=self._options.skip_errors,
                 sink=sink,
                 shared_folder=folder.path if folder else None,

@@ -69,6 +69,11 @@ def plan_for(
     return Plan(stages, sources)
 
 
+def is_large(size: int, options: Options) -> bool:
+    """Tell whether a job that has met ``size`` bytes may use generated loops and columns."""
+    return options.compile and options.limit is None and size >= COMPILE_BYTES
+
+
 def may_compile(given: object, options: Options) -> bool:
     """Tell whether the mappers that read ``given`` are compiled, if their code allows it."""
     if not isinstance(given, Source) or not options.compile or options.limit is not None:

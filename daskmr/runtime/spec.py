@@ -27,6 +27,8 @@ class TaskSpec:
     bits_out: int = 0
     #: About how many bytes the tasks take in together.
     size: int = 0
+    #: Whether the job's fast paths are on, and it has data enough to repay setting them up.
+    is_large: bool = False
     skip_errors: int = 0
     sink: Sink | None = None
     #: Where a task's output goes, past its first ``inline_bytes``. On one machine all share it.

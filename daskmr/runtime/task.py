@@ -131,13 +131,24 @@ def _run(stage: Stage, attempt: Attempt) -> list[Segment]:
         # The watch looks at the callbacks' variables between groups, as a cursor lets it do
         # between the records of a source.
         stream = replace(stream, paced=watch.paced)
-    return _WRITERS[type(writer)](writer, _through(transforms, stream, attempt), attempt)
+    stream = _prepared(_through(transforms, stream, attempt), writer, attempt)
+    return _WRITERS[type(writer)](writer, stream, attempt)
 
 
 def _through(operators: Iterable[ops.Operator[Any]], stream: Stream, attempt: Attempt) -> Stream:
     for operator in operators:
+        stream = _prepared(stream, operator, attempt)
         stream = _TRANSFORMS[type(operator)](operator, stream, attempt)
     return stream
+
+
+def _prepared(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -> Stream:
+    """Return ``stream``, with its rows as columns if the operator ``following`` gains by that."""
+    if not attempt.spec.is_large:
+        return stream
+    from daskmr.runtime.loops.converting import in_columns
+
+    return in_columns(stream, following, attempt)
 
 
 def _first_records(attempt: Attempt) -> list[Pair]:
@@ -150,7 +161,8 @@ def _run_record(stage: Stage, attempt: Attempt, record: Pair) -> tuple[list[Pair
     _, *transforms, writer = stage.on_rows().operators
     trial = TaskContext(TaskMetrics(attempt.memory.metrics.partition), attempt.spec.partitions)
     with own_task(trial):
-        apart = replace(attempt, memory=TaskMemory(trial, attempt.spec.budget, None, None))
+        memory = TaskMemory(trial, attempt.spec.budget, None, None)
+        apart = replace(attempt, memory=memory, spec=replace(attempt.spec, is_large=False))
         pairs = list(_through(transforms, mapping.stream_of([PairBatch([record])]), apart).pairs())
         if isinstance(writer.step, Sort | Top) and callable(writer.step.by):
             pairs = [(writer.step.by(*pair), pair) for pair in pairs]

@@ -1,0 +1,5 @@
+"""Loops that are generated for the callbacks that stay in Python, when the input is large.
+
+``shapes`` describes the pairs that a callback gives, and writes the code that takes them apart.
+``collecting`` holds what that code collects, and ``converting`` turns it into columns.
+"""

@@ -1,0 +1,193 @@
+"""Collecting pairs as they are yielded, in a form that becomes columns cheaply.
+
+A ``Collector`` holds the pairs of one batch, as a list for each leaf of their shape. A pair of
+another shape is a *miss*: it is copied and kept aside, and the shape is widened after that batch.
+
+A later operator can fail on a key that is not made of atoms, or on a sum of what is no number, and
+its error must name the record. So such an *odd* pair ends its batch, and goes on by itself while
+the input is still on that record.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from daskmr.core.records import Pair
+from daskmr.memory.batches import BATCH_LENGTH, SHORT, Weighed, batch_weight, weigh, with_weight
+from daskmr.memory.copying import SCALARS, Copier
+from daskmr.runtime.loops import shapes
+from daskmr.runtime.loops.shapes import NUMBERS, PREFIX, Fields, Layout, Shape
+
+if TYPE_CHECKING:
+    from daskmr.columnar.producing import Columns
+
+_MOST_PAIRS = 2**15
+#: The first shape is that of so many pairs.
+_FIRST_PAIRS = 32
+#: Once so many odd pairs have passed the next operator, the others go in ordinary batches.
+_ODD_PAIRS = 100
+_ATOMS = SCALARS | {str}
+
+#: Gives pairs to a collector, and yields when that is full. It is sent the collector's new room.
+Loop: TypeAlias = Generator[None, int, None]
+
+
+@dataclass
+class Collected:
+    """Some pairs, as a list for each leaf of a layout, or else as ``pairs``."""
+
+    layout: Layout | None
+    lists: list[list[Any]]
+    pairs: list[Pair]
+    #: The bytes of the copies among them, and whether some value could not be copied.
+    weight: int
+    doubtful: bool
+
+    def __len__(self) -> int:
+        return len(self.pairs or self.lists[0])
+
+    def __iter__(self) -> Iterator[Pair]:
+        return iter(self.pairs) if self.pairs else _rebuilt(self.layout, self.lists)
+
+    def rows(self) -> Iterator[Weighed[Pair]]:
+        """Yield the pairs in short lists."""
+        rest, each = iter(self), self.weight / len(self)
+        while rows := list(islice(rest, BATCH_LENGTH)):
+            batch = with_weight(rows, max(weigh(rows), round(each * len(rows))))
+            batch.doubtful = self.doubtful
+            yield batch
+
+    def columns(self) -> Columns:
+        """Return the pairs as columns, or raise ``Unsupported``."""
+        from daskmr.columnar.columns import from_values
+        from daskmr.columnar.producing import Columns
+
+        if self.pairs or not self.layout:
+            return Columns(*map(from_values, zip(*self.pairs)))
+        lists = iter(self.lists)
+        return Columns(_column(self.layout.keys, lists), _column(self.layout.values, lists))
+
+
+def _rebuilt(layout: Layout | None, lists: list[list[Any]]) -> Iterator[Pair]:
+    if not layout:
+        return iter(())
+    rest = iter(lists)
+    return zip(shapes.rebuilt(layout.keys, rest), shapes.rebuilt(layout.values, rest))
+
+
+def _column(shape: Shape, lists: Iterator[list[Any]]) -> Any:
+    from daskmr.columnar import columns
+
+    if not isinstance(shape, Fields):
+        return columns.from_values(next(lists))
+    fields = tuple([_column(part, lists) for part in shape.parts])
+    if shape.kind is dict:
+        return columns.Dicts(shape.names, fields)
+    return columns.Tuples(fields, shape.kind)
+
+
+def _is_plain(key: Any, depth: int = 4) -> bool:
+    """Tell whether ``key`` is made of atoms, and so can be grouped for certain."""
+    if type(key) is tuple or type(key) is list:
+        if _ATOMS.issuperset(map(type, key)):
+            return True
+        return depth > 0 and all(_is_plain(part, depth - 1) for part in key)
+    return type(key) in _ATOMS
+
+
+class Collector:
+    """Takes each pair as it is yielded, and keeps a batch of them within the budget."""
+
+    def __init__(self, budget: int, is_summed: bool = False) -> None:
+        self.layout: Layout | None = None
+        self.lists: list[list[Any]] = [[]]
+        self.copier = Copier()
+        #: The most bytes that the copies in a batch may take.
+        self.limit = batch_weight(budget)
+        #: The most pairs in a batch. However long its short strings are, they fit in the budget.
+        self.room = _FIRST_PAIRS
+        #: The odd pair that has ended the batch.
+        self.odd: Pair | None = None
+        self._budget, self._is_summed = budget, is_summed
+        #: Each miss, after the number of other pairs before it.
+        self._misses: list[tuple[int, Pair]] = []
+        self._odd_pairs = 0
+        self._next_layout: Layout | None = None
+
+    def miss(self, key: Any, value: Any) -> bool:
+        """Take a pair that does not have the layout, and tell whether the batch must end."""
+        pair = self.copier.copy(key), self.copier.copy(value)
+        if not _is_plain(key) or (self._is_summed and type(value) not in NUMBERS):
+            self._odd_pairs += 1
+            if self._odd_pairs <= _ODD_PAIRS:
+                self.odd = pair
+                return True
+        self._misses.append((len(self.lists[0]), pair))
+        is_heavy = self.copier.weight > self.limit
+        return is_heavy or len(self._misses) >= (self.room if self.layout else _FIRST_PAIRS)
+
+    def take(self) -> Collected:
+        """Return the pairs so far. A loop that has paused can go on with the same lists."""
+        lists, rows = [each.copy() for each in self.lists], []
+        if self._misses:
+            others, done = _rebuilt(self.layout, lists), 0
+            for before, pair in self._misses:
+                if before > done:
+                    rows += islice(others, before - done)
+                    done = before
+                rows.append(pair)
+            rows += others
+            keys, values = map(shapes.shape_of, zip(*rows))
+            self._next_layout = Layout(keys, values, self._is_summed)
+            if self._is_summed and values not in NUMBERS:
+                self._next_layout = Layout(keys, shapes.Atom, True)
+        collected = Collected(self.layout, lists, rows, self.copier.weight, self.copier.failed)
+        for each in self.lists:
+            each.clear()
+        self._misses, self.copier.weight, self.copier.failed = [], 0, False
+        return collected
+
+    def adapt(self) -> Iterator[Collected]:
+        """Change to the layout that the misses have called for. No loop may be under way."""
+        if self._next_layout in (None, self.layout):
+            return
+        if collected := self.take():
+            yield collected
+        self.layout = self._next_layout
+        assert self.layout
+        leaves = self.layout.leaves()
+        self.lists = [[] for _ in leaves]
+        heaviest = sum(64 if leaf in NUMBERS else SHORT for leaf in leaves)
+        self.room = max(1, min(_MOST_PAIRS, self._budget // 16 // heaviest))
+
+    def wants_change(self) -> bool:
+        """Tell whether the loop that is under way should end as soon as it can."""
+        return self._next_layout not in (None, self.layout)
+
+    def arguments(self) -> list[Any]:
+        """Return what a loop gets for its ``parameters``."""
+        own = self.miss, self.copier, self.copier.copy, self.limit, self.room
+        return [*shapes.NAMES.values(), *own, *self.lists]
+
+
+def parameters(layout: Layout | None) -> list[str]:
+    """Return the variables that the code from ``shapes.collecting`` uses."""
+    lists = (f"list{number}" for number in range(len(layout.leaves()) if layout else 1))
+    names = (*shapes.NAMES, "miss", "copier", "copy", "limit", "room", *lists)
+    return [PREFIX + name for name in names]
+
+
+@functools.lru_cache(maxsize=64)
+def loop_over_pairs(layout: Layout | None) -> Callable[..., Loop]:
+    """Return a loop that takes an iterator of pairs, and then the ``arguments`` of a collector."""
+    body = shapes.collecting(layout, ast.Name("key"), ast.Name("value")).replace("\n", "\n  ")
+    names = ", ".join(parameters(layout))
+    source = f"def loop(pairs, {names}):\n for key, value in pairs:\n  {body}"
+    namespace: dict[str, Any] = {"__name__": __name__}
+    exec(compile(source, "<loop over pairs>", "exec"), namespace)
+    return namespace["loop"]  # type: ignore[no-any-return]

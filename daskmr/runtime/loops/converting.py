@@ -1,0 +1,135 @@
+"""Turning a stream of rows into one of columns, where that pays.
+
+The first pairs are a sample. The stream stays as it was if they are all that there is, if they make
+no columns, or if a combining table would be quicker. Only after the sample is NumPy imported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+from daskmr.columnar import Unsupported
+from daskmr.memory.batches import SHORT
+from daskmr.memory.budget import TaskMemory
+from daskmr.plan import operators as ops
+from daskmr.runtime.loops.collecting import Collected, Collector, loop_over_pairs
+from daskmr.runtime.loops.shapes import Fields
+from daskmr.runtime.spec import Attempt
+from daskmr.runtime.streams import Stream, UncaughtPairs, taking
+
+SAMPLE_PAIRS = 16_000
+#: Where the budget allows only shorter batches than this, columns cost more than they save.
+_LEAST_PAIRS = 1000
+#: Pairs whose copies weigh more than this on average gain nothing from columns.
+_HEAVY_PAIR = 4096
+#: The most batches that stay rows untried, after others have made no columns.
+_LONGEST_WAIT = 64
+_COMBINING = ops.PartialFold | ops.CallCombiner
+#: The operators whose errors name a record only if its pair is odd.
+_TAKING_COLUMNS = _COMBINING | ops.NumberKeys | ops.WriteShuffle | ops.Write
+
+
+class _Collecting:
+    """Passes the pairs of some batches through a collector."""
+
+    def __init__(self, batches: Iterable[Any], collector: Collector) -> None:
+        self._batches = iter(batches)
+        self._collector = collector
+        #: Once this is set, the pairs that are left go on as they come.
+        self.is_over = False
+
+    def __iter__(self) -> Iterator[Any]:
+        """Yield what is ``Collected``, and each odd pair in a list of its own."""
+        collector = self._collector
+        for batch in self._batches:
+            with taking(batch) as pairs:
+                while not self.is_over:
+                    yield from collector.adapt()
+                    loop = loop_over_pairs(collector.layout)(pairs, *collector.arguments())
+                    if next(loop, "done") == "done":
+                        break
+                    yield from self._taken()
+            if self.is_over:
+                yield batch if isinstance(batch, UncaughtPairs) else pairs
+                yield from self._batches
+        yield from self._taken()
+
+    def _taken(self) -> Iterator[Any]:
+        collector = self._collector
+        if collected := collector.take():
+            yield collected
+        if odd := collector.odd:
+            collector.odd = None
+            yield [odd]
+
+
+def in_columns(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -> Stream:
+    """Return the pairs of ``stream`` in the form that is quickest for ``following``."""
+    if stream.has_columns or not isinstance(following, _TAKING_COLUMNS):
+        return stream
+    if isinstance(following, ops.Write) and not (following.after or attempt.spec.sink):
+        return stream  # These may be the items of a Dask collection, which are no pairs.
+    memory = attempt.memory
+    is_summed = isinstance(following, ops.PartialFold) and following.fold.primitive == "sum"
+    collecting = _Collecting(stream.rows(), Collector(memory.budget, is_summed))
+    rest = iter(collecting)
+    sample, is_fair = _sample(rest, memory)
+    if is_fair and not (isinstance(following, _COMBINING) and _suits_a_table(sample)):
+        try:
+            first = [collected.columns() for collected in sample]
+        except Unsupported:
+            pass
+        else:
+            memory.metrics.tallies["tasks whose rows became columns"] += 1
+            return Stream(chain(first, _converted(rest)), stream.locate, has_columns=True)
+    collecting.is_over = True
+    return Stream(_as_rows(chain(sample, rest)), stream.locate)
+
+
+def _sample(batches: Iterator[Any], memory: TaskMemory) -> tuple[list[Any], bool]:
+    """Return the first batches, and whether they are many pairs that are light and not odd."""
+    sample, pairs, weight = [], 0, 0
+    for batch in batches:
+        sample.append(batch)
+        if not isinstance(batch, Collected):
+            break
+        pairs, weight = pairs + len(batch), weight + batch.weight + SHORT * len(batch)
+        if pairs >= SAMPLE_PAIRS or weight > memory.budget // 16:
+            return sample, pairs >= min(SAMPLE_PAIRS, _LEAST_PAIRS) and weight < _HEAVY_PAIR * pairs
+    return sample, False
+
+
+def _suits_a_table(sample: list[Collected]) -> bool:
+    """Tell whether a dict would combine these pairs more quickly than columns can be made."""
+    last = sample[-1]
+    if last.weight or not last.layout or isinstance(last.layout.values, Fields):
+        return False
+    try:
+        return len(set(map(itemgetter(0), last))) < len(last) // 2
+    except TypeError:
+        return False
+
+
+def _as_rows(batches: Iterable[Any]) -> Iterator[Any]:
+    for batch in batches:
+        yield from batch.rows() if isinstance(batch, Collected) else [batch]
+
+
+def _converted(batches: Iterable[Any]) -> Iterator[Any]:
+    """Yield columns where they can be made. When that fails, try again with back-off."""
+    failures = wait = 0
+    for batch in batches:
+        if isinstance(batch, Collected) and (wait := wait - 1) < 0:
+            try:
+                columns = batch.columns()
+            except Unsupported:
+                failures += 1
+                wait = min(2**failures // 4, _LONGEST_WAIT)
+            else:
+                failures = 0
+                yield columns
+                continue
+        yield from _as_rows([batch])

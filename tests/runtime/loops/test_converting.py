@@ -1,0 +1,95 @@
+"""The pairs of Python callbacks become columns, and nothing else changes."""
+
+import datetime as dt
+import os
+import random
+from decimal import Decimal
+
+import pytest
+
+from daskmr import Job, agg
+from tests.columnar.both_paths import outcome, same
+
+CONVERTED = "tasks whose rows became columns"
+ATOMS = [
+    lambda r: r.randrange(300),
+    lambda r: f"é{r.randrange(300)}",
+    lambda r: r.randrange(300) / 4,
+    lambda r: r.random() < 0.5,
+    lambda r: None,
+]
+RARE = [None, 2**70, "x" * 2000, "\ud800", (), (1, (2, [3])), dt.date(2020, 1, 2), Decimal(1), b"a"]
+
+
+def maker(r, depth=0):
+    """Return a function that makes random values of one shape."""
+    if depth == 2 or r.random() < 0.4:
+        return r.choice(ATOMS[:3] if r.random() < 0.8 else ATOMS)
+    parts = [maker(r, depth + 1) for _ in range(r.randint(1, 3))]
+    return r.choice(
+        [
+            lambda r: tuple(part(r) for part in parts),
+            lambda r: [part(r) for part in parts],
+            lambda r: {f"it's {n}": part(r) for n, part in enumerate(parts)},
+            lambda r: [parts[0](r) for _ in range(r.randrange(3))],
+            lambda r: r.choice(parts)(r),
+        ]
+    )
+
+
+def listed(key, values):
+    yield key, list(values)
+
+
+def test_random_pairs_are_the_same_in_columns():
+    converted, examples = 0, int(os.environ.get("EXAMPLES", 30))
+    for seed in range(examples):
+        r = random.Random(seed)
+        keys, values = maker(r, 1), maker(r)
+        pairs = [(keys(r), values(r)) for _ in range(300)]
+        for place in r.sample(range(100, 300), r.randrange(4)):
+            pairs[place] = r.choice([(keys(r), r.choice(RARE)), (r.choice(RARE), values(r))])
+
+        def mapper(_, number, pairs=pairs):
+            yield from pairs[3 * number : 3 * number + 3]
+
+        job = Job().map(mapper)
+        job = r.choice([job, job.reduce(listed), job.fold(agg.count), job.fold(agg.sum)])
+        converted += same(job, range(100))[CONVERTED] > 0
+    assert converted > examples / 3
+
+
+def test_a_pair_is_taken_as_it_was_when_it_was_yielded():
+    def mapper(_, count):
+        row, inner = {"n": 0, "both": [0, "a"]}, []
+        for row["n"] in range(count):
+            row["both"][0] += 2
+            inner[:] = range(row["n"] % 3)
+            yield row["n"], (row, inner)
+
+    pairs, tallies = outcome(Job().map(mapper), [200])
+    assert tallies[CONVERTED]
+    assert pairs[4:] == [
+        repr((n, ({"n": n, "both": [2 * n + 2, "a"]}, list(range(n % 3))))) for n in range(200)
+    ]
+
+
+@pytest.mark.parametrize("bad", ["object(), 1", "(1, object()), 1", "'7', None", "'7', 'one'"])
+def test_the_error_of_a_later_step_names_its_record(bad, load, text):
+    module = load(f"""
+        import sys
+
+        def mapper(path, line):
+            sys.getrecursionlimit()
+            yield ({bad}) if line == "250" else (line, 1)
+    """)
+    (kind, message, _), _ = outcome(Job().map(module.mapper).fold(agg.sum), text(range(400)))
+    assert kind == "error"
+    assert ".txt:251" in message
+
+
+def test_few_keys_stay_in_the_combining_table():
+    def mapper(_, number):
+        yield number % 3, number
+
+    assert not same(Job().map(mapper).fold(agg.sum), range(300))[CONVERTED]
