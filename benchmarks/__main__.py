@@ -8,7 +8,8 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.contenders import CONTENDERS
-from benchmarks.inputs import prepare
+from benchmarks.everyday.inputs import INPUTS as EVERYDAY_INPUTS
+from benchmarks.inputs import INPUTS, prepare
 from benchmarks.runs import Row, able, run_case
 from benchmarks.suites import SUITES, select
 
@@ -58,12 +59,14 @@ def main(argv: list[str] | None = None) -> int:
         parser.error(str(error))
 
     data = options.data.resolve()
+    inputs = {**INPUTS, **EVERYDAY_INPUTS}
     runs = []
     for case in cases:
         wanted = [name for name in case.contenders.split() if name in (options.only or CONTENDERS)]
         wanted += [name for name in options.add if name not in wanted]
         if names := able(case, [name for name in wanted if name not in options.skip]):
-            path = prepare(data, case.input, case.size * options.scale) if case.input else data
+            size = case.size * options.scale
+            path = prepare(data, case.input, size, inputs) if case.input else data
             runs.append((case, names, path))
     if not runs:
         parser.error("none of those contenders takes part in those cases; --add brings one in")

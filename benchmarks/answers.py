@@ -11,6 +11,9 @@ from typing import TypeAlias
 
 import pyarrow.parquet as pq
 
+from benchmarks import everyday
+from benchmarks.everyday.answers import entries
+
 Digest: TypeAlias = tuple[int, int] | list[tuple[bytes, float]]
 
 # Tools spell a tuple key as ('a', 'b'), as ["a","b"] or as two columns, and some quote text.
@@ -39,6 +42,9 @@ def _batches(file: Path) -> Iterator[bytes]:
 def digest(job: ModuleType, output: Path) -> Digest:
     """Comparable within this process only, since it may use Python's hash."""
     parts = sorted(output.glob("part-*")) if output.is_dir() else [output]
+    if job.__name__.startswith(everyday.__name__):
+        lines = (line for part in parts for b in _batches(part) for line in b.splitlines())
+        return entries(lines, getattr(job, "ORDERED", False))
     batches = (b.translate(COMMAS_TO_TABS, PUNCTUATION) for part in parts for b in _batches(part))
     if getattr(job, "FLOATS", False):
         fields = (line.rpartition(b"\t") for batch in batches for line in batch.splitlines())
@@ -57,5 +63,6 @@ def agree(one: Digest, other: Digest) -> bool:
     if isinstance(one, tuple) or isinstance(other, tuple):
         return one == other
     return len(one) == len(other) and all(
-        a[0] == b[0] and math.isclose(a[1], b[1], rel_tol=1e-9) for a, b in zip(one, other)
+        a[0] == b[0] and math.isclose(a[1], b[1], rel_tol=1e-9, abs_tol=1e-12)
+        for a, b in zip(one, other)
     )

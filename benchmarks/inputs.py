@@ -2,7 +2,7 @@
 
 import gzip
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -32,7 +32,7 @@ def chunks(rows: int) -> Iterator[tuple[Generator, NDArray[np.int64]]]:
 
 
 def zipf(rng: Generator, distinct: int, size: int, exponent: float = 1.0) -> NDArray[np.int64]:
-    weights = np.arange(1, distinct + 1) ** -exponent
+    weights = np.arange(1.0, distinct + 1) ** -exponent
     ranks = np.repeat(np.arange(distinct), rng.multinomial(size, weights / weights.sum()))
     rng.shuffle(ranks)
     return ranks
@@ -173,7 +173,8 @@ def scattered(path: Path, rows: int) -> None:
 
 
 # name: (its rows at size 1, how to write them)
-INPUTS: dict[str, tuple[int, Callable[[Path, int], None]]] = {
+Inputs = Mapping[str, tuple[int, Callable[[Path, int], None]]]
+INPUTS: Inputs = {
     "text.txt": (1_250_000, partial(save, text)),
     "scattered": (1_250_000, scattered),
     "cyrillic.txt": (625_000, partial(save, partial(text, alphabet=CYRILLIC))),
@@ -192,9 +193,9 @@ INPUTS: dict[str, tuple[int, Callable[[Path, int], None]]] = {
 }
 
 
-def prepare(folder: Path, name: str, size: float) -> Path:
+def prepare(folder: Path, name: str, size: float, inputs: Inputs = INPUTS) -> Path:
     """The path of an input, which is generated unless it is already there."""
-    full, write = INPUTS[name]
+    full, write = inputs[name]
     rows = max(round(full * size), 10)
     path = folder / f"{rows}-{name}"
     if not path.exists():

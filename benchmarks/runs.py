@@ -9,9 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import jobs
+from benchmarks import everyday, jobs
 from benchmarks.answers import Digest, agree, digest
 from benchmarks.contenders import CONTENDERS
+from benchmarks.everyday.contenders import can_run
 from benchmarks.suites import Case
 from benchmarks.timing import time_command
 
@@ -42,6 +43,8 @@ class Row:
 def able(case: Case, names: list[str]) -> list[str]:
     """Those of the contenders that the case's job is written for."""
     job = jobs.load(case.job)
+    if case.job.startswith(everyday.PREFIX):
+        return [name for name in names if can_run(name, job)]
     return [name for name in names if any(hasattr(job, n) for n in CONTENDERS[name].needs)]
 
 

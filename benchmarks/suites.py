@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from benchmarks import everyday
+
 
 class Case(NamedTuple):
     """A job on an input. The rest must match the answer of the first contender to finish."""
@@ -93,6 +95,13 @@ SUITES = {
         Case("tiny", "tiny", None, "loop bag daskmr daskmr-repeated"),
         Case("slow", "slow", None, "loop bag daskmr"),
     ],
+    **{
+        suite: [
+            Case(job, everyday.PREFIX + job, data, f"loop {NATIVE}", size)
+            for job, (data, size) in cases.items()
+        ]
+        for suite, cases in everyday.SETS.items()
+    },
 }
 
 

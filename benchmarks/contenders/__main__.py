@@ -2,10 +2,16 @@
 
 import sys
 
-from benchmarks import jobs
+from benchmarks import everyday, jobs
 from benchmarks.contenders import CONTENDERS
 
 if __name__ == "__main__":
     contender, job, path, output = sys.argv[1:]
-    if figures := CONTENDERS[contender].run(jobs.load(job), path, output):
+    if job.startswith(everyday.PREFIX):
+        from benchmarks.everyday.contenders import contend
+
+        figures = contend(contender, job, path, output)
+    else:
+        figures = CONTENDERS[contender].run(jobs.load(job), path, output)
+    if figures:
         print("\nfigures", figures)

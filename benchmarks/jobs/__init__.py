@@ -21,6 +21,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from benchmarks import everyday
+
 Pairs: TypeAlias = Iterable[tuple[Any, Any]]
 Bag: TypeAlias = Any
 RDD: TypeAlias = Any
@@ -28,4 +30,6 @@ SparkContext: TypeAlias = Any
 
 
 def load(name: str) -> ModuleType:
+    if name.startswith(everyday.PREFIX):
+        return import_module(f"{everyday.__name__}.jobs.{name.removeprefix(everyday.PREFIX)}")
     return import_module(f"{__name__}.{name}")

@@ -1,0 +1,33 @@
+"""Everyday programs, written as their users would write them and not shaped for any tool."""
+
+#: The job of an everyday `Case` is this and the name of its module.
+PREFIX = "everyday."
+#: Names the module of `plain` that runs the jobs in daskmr's place. Workers inherit it.
+PEER_VARIABLE = "BENCHMARK_PEER"
+
+# suite: {module in jobs/: (its input, millions of records at scale 1)}
+# Each size gives the loop about five seconds of work.
+SETS = {
+    "everyday": {
+        "traffic": ("web.log", 0.5),
+        "visits": ("web.log", 0.6),
+        "referrers": ("web.log", 1.2),
+        "error_kinds": ("app.log", 2.4),
+        "latency": ("app.log", 2.4),
+        "bigrams": ("articles.tsv", 0.15),
+        "inverted_index": ("articles.tsv", 0.2),
+        "anagrams": ("articles.tsv", 0.15),
+        "tf_idf": ("articles.tsv", 0.06),
+        "basket_revenue": ("events.jsonl", 1.2),
+        "hashtags": ("posts.jsonl", 0.9),
+        "trip_stats": ("trips.csv", 1.5),
+        "temperatures": ("weather.csv", 3),
+        "top_products": ("shop", 1.8),
+        "bought_together": ("shop", 1.2),
+        "city_spending": ("shop", 1.2),
+        "customer_orders": ("shop", 1.2),
+        "degrees": ("edges.txt", 2),
+        "mutual_friends": ("edges.txt", 0.6),
+        "kmeans": ("points.txt", 0.14),
+    },
+}
