@@ -74,6 +74,8 @@ class MRJob(RemovedFromJob):
 
     #: The step whose counters this instance adds to, if a runner's task made it.
     _counted_step: int | None = None
+    #: Whether such a task logs its status. If not, ``set_status`` compiles to nothing.
+    _shows_status = True
     _stdin: Any = None
     _stdout: Any = None
     _stderr: Any = None
@@ -249,7 +251,7 @@ class MRJob(RemovedFromJob):
             if path == "-":
                 yield from (line.rstrip(b"\r\n") for line in self.stdin)
                 continue
-            for split in read_input([path], decode=False).splits(1):
+            for split in read_input([path]).splits(1):
                 for batch in split.batches():
                     yield from batch.records()
 
@@ -292,7 +294,7 @@ class MRJob(RemovedFromJob):
         """Say what the task is doing. A runner shows it under ``--verbose``."""
         if self._counted_step is None:
             self.__report(f"status:{msg}")
-        else:
+        elif self._shows_status:
             logging.getLogger("mrjob").debug("status: %s", msg)
 
     def __report(self, text: str) -> None:

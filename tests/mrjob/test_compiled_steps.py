@@ -112,7 +112,7 @@ class TextTotals(AsText):
         (AsText, "ratings.tsv", False),
         (Distinct, "prose.txt", False),
         (Truths, "prose.txt", False),
-        (Tuples, "prose.txt", False),
+        (Tuples, "prose.txt", True),
         (ByEnvironment, "prose.txt ratings.tsv", False),
         (ByJobconf, "prose.txt ratings.tsv", False),
     ],

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from daskmr.core.records import RecordBatch, Source
 from daskmr.io.files.lines import LineFormat, LineReader, split_lines
 from daskmr.io.files.listing import Piece
 from daskmr.io.readers import FileSource, LineBatch, TextReader
+from daskmr.mrjob import protocol
 from daskmr.mrjob.py2 import to_unicode
+from daskmr.plan.steps import Callback
 
 
 class FileName(str):
@@ -30,6 +33,9 @@ class _RawLines(LineBatch):
 
 
 class _TextLines(_RawLines):
+    #: What becomes of a line that may not be UTF-8.
+    decode: ClassVar[Callable[[bytes], Any]] = staticmethod(to_unicode)
+
     def utf8(self) -> bytes | None:
         data = self.chunk.data
         if b"\r" in data:
@@ -42,7 +48,18 @@ class _TextLines(_RawLines):
                 return data.removesuffix(b"\n").decode().split("\n")
         except UnicodeDecodeError:
             pass
-        return list(map(to_unicode, super().records()))
+        return list(map(type(self).decode, super().records()))
+
+
+class _JsonLines(_TextLines):
+    """A line that is not UTF-8 stays as it is, so that the mapper fails on it."""
+
+    @staticmethod
+    def decode(line: bytes) -> Any:  # type: ignore[override]
+        try:
+            return line.decode()
+        except UnicodeDecodeError:
+            return line
 
 
 class _RawReader(TextReader):
@@ -62,6 +79,65 @@ class _TextReader(_RawReader):
     batch = _TextLines
 
 
-def read_input(paths: Sequence[str], *, decode: bool) -> Source:
-    """Return ``(file name, line)`` pairs. A line is text if ``decode``, and otherwise bytes."""
-    return FileSource((_TextReader if decode else _RawReader)(LineFormat(None)), paths, None)
+class _JsonReader(_RawReader):
+    batch = _JsonLines
+
+
+# Each of these returns a plain function that reads a line as one protocol does, and calls the
+# mapper ``fn``. The compiler can see through it.
+
+
+def _on_text_values(fn: Callback) -> Callback:
+    def mapper(name: Any, line: Any) -> Iterable[Any] | None:
+        return fn(None, line)
+
+    return mapper
+
+
+def _on_text_pairs(fn: Callback) -> Callback:
+    def mapper(name: Any, line: Any) -> Iterable[Any] | None:
+        key, tab, value = line.partition("\t")
+        return fn(key, value if tab else None)
+
+    return mapper
+
+
+def _on_json_values(fn: Callback) -> Callback:
+    def mapper(name: Any, line: Any) -> Iterable[Any] | None:
+        return fn(None, json.loads(line if isinstance(line, str) else line.decode()))
+
+    return mapper
+
+
+def _on_json_pairs(fn: Callback) -> Callback:
+    def mapper(name: Any, line: Any) -> Iterable[Any] | None:
+        key, tab, value = (line if isinstance(line, str) else line.decode()).partition("\t")
+        if not tab:
+            raise ValueError("StandardJSONProtocol needs a tab between the key and the value")
+        return fn(json.loads(key), json.loads(value))
+
+    return mapper
+
+
+_PROTOCOLS: dict[type, tuple[type[_RawReader], Callable[[Callback], Callback]]] = {
+    protocol.TextValueProtocol: (_TextReader, _on_text_values),
+    protocol.TextProtocol: (_TextReader, _on_text_pairs),
+    protocol.JSONValueProtocol: (_JsonReader, _on_json_values),
+    protocol.JSONProtocol: (_JsonReader, _on_json_pairs),
+}
+
+
+def reads_text(read: object) -> bool:
+    """Tell whether ``read`` is that of a protocol for which the source gives text."""
+    return type(getattr(read, "__self__", None)) in _PROTOCOLS
+
+
+def on_text(fn: Callback, read: Any) -> Callback:
+    """Return the mapper ``fn`` as a function of a file's name and a line, if ``reads_text``."""
+    return _PROTOCOLS[type(read.__self__)][1](fn)
+
+
+def read_input(paths: Sequence[str], read: Any = None) -> Source:
+    """Return ``(file name, line)`` pairs. A line is text if ``reads_text``, and otherwise bytes."""
+    reader = _PROTOCOLS[type(read.__self__)][0] if reads_text(read) else _RawReader
+    return FileSource(reader(LineFormat(None)), paths, None)

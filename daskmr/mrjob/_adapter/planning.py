@@ -18,17 +18,11 @@ from daskmr.core.records import Source
 from daskmr.errors import PlanError
 from daskmr.io.formats.paths import read_paths
 from daskmr.job import Job
-from daskmr.mrjob import alias, protocol
-from daskmr.mrjob._adapter import columns, introspection, serializers
-from daskmr.mrjob._adapter.inputs import read_input
+from daskmr.mrjob import alias
+from daskmr.mrjob._adapter import introspection, serializers
+from daskmr.mrjob._adapter.inputs import read_input, reads_text
 from daskmr.mrjob._adapter.keyfields import KeyFields, whole_number
-from daskmr.mrjob._adapter.serializers import (
-    JsonSerializer,
-    Output,
-    Serializer,
-    TextSerializer,
-    is_protocol,
-)
+from daskmr.mrjob._adapter.serializers import Output, Serializer
 from daskmr.mrjob._adapter.settings import Settings
 from daskmr.mrjob._adapter.tasks import Task, with_file_name
 from daskmr.mrjob.step import FUNCTIONS, ROLES, ForeignStep, MRStep, same_pairs
@@ -54,8 +48,7 @@ def source_for(job: MRJob, paths: Sequence[str]) -> Source:
     paths = [path.removeprefix("file://") for path in paths]
     if _steps_of(job)[0]["mapper_raw"]:
         return read_paths(paths)
-    read = job.pick_protocols(0, "mapper")[0]
-    return read_input(paths, decode=is_protocol(read, protocol.TextValueProtocol))
+    return read_input(paths, job.pick_protocols(0, "mapper")[0])
 
 
 def _steps_of(job: MRJob) -> list[MRStep]:
@@ -178,17 +171,20 @@ class Planner:
         gives_more = step["reducer_final"] or (start and introspection.may_give_pairs(start))
         return not gives_more and not introspection.assigns_attributes(step["reducer"])
 
-    def _plain_form(self, task: Task) -> PlainForm | None:
-        """Offer the compiler a function that has no hooks, and whose pairs need no encoding."""
-        step, read = self.steps[task.step_num], self._job.pick_protocols(0, "mapper")[0]
-        hooked = step[f"{task.role}_init"] or step[f"{task.role}_final"] or step["mapper_raw"]
-        if hooked or not is_protocol(read, protocol.TextValueProtocol):
+    def _plain_form(self, task: Task, *, per_file: bool = False) -> PlainForm | None:
+        """Offer the compiler a task's method, if columns can do the protocols on both sides."""
+        reads, after, is_mapper = task.reads, task.writes.pack_columns, task.role == "mapper"
+        if after is None or (reads and not reads.pack_columns):
             return None
-        if task.writes is TextSerializer and not task.reads:
-            return PlainForm(task.plain_function, after=columns.as_text)
-        if (task.reads or task.writes) is not JsonSerializer or (task.reads and self._sort_values):
-            return None
-        return PlainForm(task.plain_function, after=columns.as_json)
+        if reads is None:
+            read = self._job.pick_protocols(0, "mapper")[0]
+            if self.steps[0]["mapper_raw"] or not reads_text(read):
+                return None
+            per_file = per_file or introspection.may_read_jobconf([self.steps[0]["mapper"]])
+            return PlainForm(task.plain_function, after=after, per_file=per_file)
+        sorts = self._sort_values and not is_mapper
+        before = reads.unpack_sorted_columns if sorts else reads.unpack_columns
+        return PlainForm(task.plain_function, before, after, one_shot=not is_mapper)
 
     def job(self) -> Job:
         """Return the job whose pairs ``output`` can render."""
@@ -228,12 +224,12 @@ class Planner:
                 raise PlanError("a job with a mapper_raw cannot override map_pairs")
             yield self._streamed(task, Map)
         elif task.reads:
-            yield Map(PerTask(task.hooks))
+            yield Map(PerTask(task.hooks, self._plain_form(task)))
         else:
             # Whatever sets an instance up may look at the name of the input file.
             sets_up = any(self._job._overrides(name) for name in ("__init__", "load_args"))
             per_file = sets_up or any(self.steps[0][f"mapper_{end}"] for end in ("init", "final"))
-            like = None if per_file or self._combines_by_file() else self._plain_form(task)
+            like = None if self._combines_by_file() else self._plain_form(task, per_file=per_file)
             yield Map(PerTask(partial(task.first_mapper_hooks, per_file), like))
 
     def _combines_by_file(self) -> bool:
@@ -291,7 +287,7 @@ class Planner:
             yield watched_reduce(Task.hooks)
         elif self._only_sorts(task):
             order = reads.key_order
-            yield Sort((lambda key, _: order(key)) if order else "key")
+            yield Sort(order or "key")
         elif not reads.key_order or sender.role == "combiner":
             yield watched_reduce(Task.hooks)
         else:

@@ -9,15 +9,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib import import_module
 from itertools import chain, groupby, islice
 from operator import itemgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from daskmr.core.records import Pair
 from daskmr.mrjob import protocol
 from daskmr.mrjob._adapter.keyfields import KeyFields
 from daskmr.mrjob.protocol import to_json
-from daskmr.plan.steps import Callback
+from daskmr.plan.steps import Callback, Rank
 
 Read = Callable[[bytes], Pair]
 Write = Callable[[Any, Any], bytes]
@@ -26,6 +27,15 @@ _JSON_KEYS = frozenset[type]([str, int, type(None)])
 _JSON_SCALARS = _JSON_KEYS | {float, bool}
 _ONLY_TEXT = frozenset([str])
 _LINES_IN_CHUNK = 1024
+
+
+class OnColumns(NamedTuple):
+    """Stands for the function ``name`` of ``columns``, which is imported only if it is called."""
+
+    name: str
+
+    def __call__(self, columns: Any) -> Any:
+        return getattr(import_module("daskmr.mrjob._adapter.columns"), self.name)(columns)
 
 
 class Serializer:
@@ -40,7 +50,12 @@ class Serializer:
     #: Whether such a pair must also hold no tab in the key and no line end.
     is_text: ClassVar[bool] = False
     #: What to sort keys by, if not by themselves.
-    key_order: ClassVar[Callable[[Any], Any] | None] = None
+    key_order: ClassVar[Rank | None] = None
+    #: What ``pack`` does, on columns. Without it, the tasks on either side cannot be compiled.
+    pack_columns: ClassVar[OnColumns | None] = None
+    #: What ``unpack`` does to columns, if anything, and the same with ``SORT_VALUES``.
+    unpack_columns: ClassVar[OnColumns | None] = None
+    unpack_sorted_columns: ClassVar[OnColumns | None] = None
 
     def __init__(self, read: Read, write: Write, fields: KeyFields) -> None:
         self.read, self.write, self.fields = read, write, fields
@@ -77,33 +92,55 @@ class Serializer:
         return reduce
 
 
+def json_key(key: Any) -> Any:
+    """Return a hashable form of ``key`` that two keys share only if they have the same JSON.
+
+    A string, an int or ``None`` is itself, and a list or a tuple of those is a tuple. Any other key
+    is spelled out, as ``((text,),)``: columns can hold that, and it equals none of the others.
+    """
+    if type(key) not in (tuple, list) or not _JSON_KEYS.issuperset(map(type, key)):
+        text = json.dumps(key)
+        key = json.loads(text)  # An enum, or another subclass, becomes the plain value.
+        if type(key) in _JSON_KEYS:
+            return key
+        if type(key) is not list or not _JSON_KEYS.issuperset(map(type, key)):
+            return ((text,),)
+    return tuple(key)
+
+
+def key_of(sent: Any) -> Any:
+    """Undo ``json_key``, to give the key that ``JSONProtocol`` would read."""
+    if type(sent) is not tuple:
+        return sent
+    return json.loads(sent[0][0]) if sent and type(sent[0]) is tuple else list(sent)
+
+
+def _json_of_key(sent: Any) -> str:
+    is_spelled = type(sent) is tuple and sent and type(sent[0]) is tuple
+    return sent[0][0] if is_spelled else to_json(sent)  # type: ignore[no-any-return]
+
+
 class JsonSerializer(Serializer):
-    """For ``JSONProtocol``. A key is itself, a flat tuple, or else its JSON as bytes."""
+    """For ``JSONProtocol``. A key travels as ``json_key`` makes it."""
 
     plain_keys = _JSON_KEYS
     plain_values = _JSON_SCALARS
-
-    @staticmethod
-    def key_order(key: Any) -> str:  # type: ignore[override]
-        return key.decode() if type(key) is bytes else to_json(key)
-
+    key_order: ClassVar[Rank] = Rank(_json_of_key, OnColumns("rank_json"))
     value_order = staticmethod(to_json)  # type: ignore[assignment]
+    pack_columns = OnColumns("pack_json")
+    unpack_columns = OnColumns("unpack_json")
+    unpack_sorted_columns = OnColumns("unpack_sorted_json")
 
     def pack(self, key: Any, value: Any) -> Sequence[Pair]:
         if type(key) not in _JSON_KEYS:
-            key = _json_key(key)
+            key = json_key(key)
         return ((key, value if type(value) in _JSON_SCALARS else _through_json(value)),)
 
     def unpack(self, key: Any, value: Any) -> Pair:
-        if type(key) in _JSON_KEYS:
-            return key, value
-        return list(key) if type(key) is tuple else json.loads(key), value
+        return key_of(key), value
 
     def grouped(self, fn: Callback) -> Callback:
-        def reduce(key: Any, values: Iterable[Any]) -> Iterable[Any] | None:
-            return fn(key if type(key) is str else self.unpack(key, None)[0], iter(values))
-
-        return reduce
+        return lambda key, values: fn(key if type(key) is str else key_of(key), iter(values))
 
 
 class TextSerializer(Serializer):
@@ -111,6 +148,8 @@ class TextSerializer(Serializer):
 
     plain_keys = plain_values = _ONLY_TEXT
     is_text = True
+    pack_columns = OnColumns("pack_text")
+    unpack_sorted_columns = OnColumns("unpack_sorted_text")
 
     @staticmethod
     def value_order(line: Any) -> Any:
@@ -132,6 +171,9 @@ class Output(Serializer):
     Subclasses let pairs that cannot change wait, so that many are encoded at once.
     """
 
+    #: What ``render`` does, on columns.
+    render_columns: ClassVar[OnColumns | None] = None
+
     def pack(self, key: Any, value: Any) -> Sequence[Pair]:
         return ((None, self._written(key, value)),)
 
@@ -150,21 +192,47 @@ class Output(Serializer):
 
 class _JsonOutput(Output):
     plain_keys = plain_values = _JSON_SCALARS
+    pack_columns = OnColumns("pack_json_output")
+    render_columns = OnColumns("render_json")
 
     @staticmethod
     def render(pairs: list[Pair]) -> bytes:
-        # A key that is bytes is JSON already: it comes from a step that only sorts.
+        # After a step that only sorts, a key is still in the form in which it travelled.
         lines = [
             f"{value.decode()}\n"
             if type(value) is bytes
-            else f"{key.decode() if type(key) is bytes else to_json(key)}\t{to_json(value)}\n"
+            else f"{_json_of_key(key)}\t{to_json(value)}\n"
             for key, value in pairs
         ]
         return "".join(lines).encode()
 
 
+class _JsonValueOutput(Output):
+    plain_keys = plain_values = _JSON_SCALARS
+    pack_columns = OnColumns("pack_json_value_output")
+    render_columns = OnColumns("render_json_value")
+
+    @staticmethod
+    def render(pairs: list[Pair]) -> bytes:
+        lines = [value if type(value) is bytes else to_json(value).encode() for _, value in pairs]
+        return b"\n".join(lines) + b"\n"
+
+
+class _TextValueOutput(Output):
+    plain_keys, plain_values = _JSON_SCALARS, _ONLY_TEXT
+    pack_columns = OnColumns("pack_text_value_output")
+    render_columns = OnColumns("render_text_value")
+
+    @staticmethod
+    def render(pairs: list[Pair]) -> bytes:
+        lines = [value if type(value) is bytes else value.encode() for _, value in pairs]
+        return b"\n".join(lines) + b"\n"
+
+
 class _TextOutput(Output):
     plain_keys = plain_values = _ONLY_TEXT
+    pack_columns = OnColumns("pack_text_output")
+    render_columns = OnColumns("render_text")
 
     @staticmethod
     def render(pairs: list[Pair]) -> bytes:
@@ -187,9 +255,13 @@ def serializer_for(*methods: Read | Write) -> type[Serializer]:
 
 def output_for(write: Write) -> type[Output]:
     """Choose the serializer of a last task that writes with ``write``."""
-    if is_protocol(write, protocol.JSONProtocol):
-        return _JsonOutput
-    return _TextOutput if is_protocol(write, protocol.TextProtocol) else Output
+    known: dict[type, type[Output]] = {
+        protocol.JSONProtocol: _JsonOutput,
+        protocol.JSONValueProtocol: _JsonValueOutput,
+        protocol.TextProtocol: _TextOutput,
+        protocol.TextValueProtocol: _TextValueOutput,
+    }
+    return known.get(type(getattr(write, "__self__", None)), Output)
 
 
 def is_protocol(method: Callable[..., Any], cls: type) -> bool:
@@ -207,18 +279,6 @@ def equal_key_groups(pairs: Iterable[Pair]) -> Iterator[tuple[Any, Iterator[Any]
     """Group neighbouring pairs that have equal keys, as a streaming reducer meets them."""
     for key, group in groupby(pairs, itemgetter(0)):
         yield key, map(itemgetter(1), group)
-
-
-def _json_key(key: Any) -> Any:
-    """Return a hashable form of ``key`` that two keys share only if they have the same JSON."""
-    if type(key) not in (tuple, list) or not _JSON_KEYS.issuperset(map(type, key)):
-        text = json.dumps(key)
-        key = json.loads(text)  # An enum, or another subclass, becomes the plain value.
-        if type(key) in _JSON_KEYS:
-            return key
-        if type(key) is not list or not _JSON_KEYS.issuperset(map(type, key)):
-            return text.encode()
-    return tuple(key)
 
 
 def _through_json(value: Any) -> Any:

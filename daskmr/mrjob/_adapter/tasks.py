@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from daskmr.core.context import current, own_task
@@ -16,6 +18,7 @@ from daskmr.mrjob._adapter.environment import (
     make_picklable,
     set_input_file,
 )
+from daskmr.mrjob._adapter.inputs import on_text, reads_text
 from daskmr.mrjob._adapter.keyfields import KeyFields
 from daskmr.mrjob._adapter.serializers import Serializer, is_protocol
 from daskmr.mrjob.alias import Alias
@@ -59,6 +62,7 @@ class Task:
         make_picklable(self.classes, current().cleanup)
         job = self.cls([f"--step-num={self.step_num}", f"--{self.role}", *self.arguments])
         job._counted_step = self.step_num
+        job._shows_status = logging.getLogger("mrjob").isEnabledFor(logging.DEBUG)
         return job
 
     def _serializers(self, job: MRJob) -> tuple[Serializer, Serializer]:
@@ -75,7 +79,8 @@ class Task:
             yield from _call(start)
             self._watch(job)
 
-        return Hooks(_packing(fn, writes), start_and_watch if self.is_watched else start, finish)
+        first = start_and_watch if self.is_watched else start
+        return Hooks(_packing(fn, writes), first, finish, partial(self._plain, job), writes.pack)
 
     def _watch(self, job: MRJob) -> None:
         """From now on, have the task notice a change to the instance."""
@@ -118,7 +123,9 @@ class Task:
             fn = _reading(_checked(step["mapper_raw"]), lambda _, path: (path, _uri(path)))
         else:
             fn = _checked(step["mapper"])
-            if not is_protocol(reads.read, protocol.TextValueProtocol):
+            if is_protocol(reads.read, protocol.JSONValueProtocol):
+                fn = on_text(fn, reads.read)
+            elif not is_protocol(reads.read, protocol.TextValueProtocol):
                 fn = _reading(fn, lambda _, line: reads.read(_as_bytes(line)))
         start, finish = (_hook(step[self.role + end], writes) for end in ("_init", "_final"))
         return fn, start, finish, writes
@@ -127,8 +134,12 @@ class Task:
         """Return the user's function, bound as in a task, for the compiler to read."""
         # The driver asks too, and must not stay in a task's environment.
         with own_task():
-            fn: Callback = self.instance().steps()[self.step_num][self.role]
-        return fn if self.reads else _keyless(fn)
+            return self._plain(self.instance())
+
+    def _plain(self, job: MRJob) -> Callback:
+        fn: Callback = job.steps()[self.step_num][self.role]
+        read = job.pick_protocols(self.step_num, self.role)[0]
+        return on_text(fn, read) if not self.reads and reads_text(read) else fn
 
     def ranked_hooks(self) -> Hooks:
         """Like ``hooks``, but each pair goes under the sort key of the key that it came from."""
@@ -151,6 +162,7 @@ class Task:
         it has changed its instance. Only a file's first record takes the slow path that sees to it.
         """
         self.environment.enter(self.step_num, True, self.jobconf)
+        job: Any = None
         fn: Any = None
         finish: Hook | None = None
         writes: Any = None
@@ -166,7 +178,7 @@ class Task:
         hook_error: BaseException | None = None
 
         def begin() -> None:
-            nonlocal fn, finish, writes, state
+            nonlocal job, fn, finish, writes, state
             job = self.instance()
             fn, start, finish, writes = self._open(job)
             held.extend(_call(start))
@@ -224,7 +236,12 @@ class Task:
             yield from held
             yield from _call(finish)
 
-        return Hooks(mapper, None, end)
+        def plain() -> Callback:
+            if fn is None:
+                begin()
+            return self._plain(job)
+
+        return Hooks(mapper, None, end, plain, lambda key, value: writes.pack(key, value))
 
     def stream(self, step: Step, pairs: Iterable[Pair]) -> Iterator[Pair]:
         """Give the job all of a task's pairs at once, and let it group the equal keys."""
@@ -285,13 +302,6 @@ def _checked(fn: Callback) -> Callback:
 
 def _reading(fn: Callback, read: Callable[[Any, Any], Pair]) -> Callback:
     return lambda key, value: fn(*read(key, value))
-
-
-def _keyless(fn: Callback) -> Callback:
-    def mapper(name: Any, line: Any) -> Iterable[Any] | None:
-        return fn(None, line)
-
-    return mapper
 
 
 def _with_sorted_values(fn: Callback, serializer: Serializer) -> Callback:

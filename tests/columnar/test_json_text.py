@@ -1,0 +1,55 @@
+"""Columns are spelled as ``json.dumps`` spells their rows."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+
+from daskmr.columnar import Unsupported
+from daskmr.columnar.columns import from_values
+from daskmr.columnar.json_text import digits, dumps, glued
+from daskmr.columnar.text import Text
+from tests.columnar.values import maker
+
+
+@pytest.mark.parametrize("options", [{}, {"ensure_ascii": False, "separators": (",", ":")}])
+def test_any_column_has_the_json_of_its_rows(options):
+    spelled = 0
+    for seed in range(150):
+        rng = random.Random(seed)
+        make = maker(rng)
+        rows = [make(rng) for _ in range(rng.choice([1, 5, 120]))]
+        try:
+            column = from_values(rows)
+        except Unsupported:
+            continue
+        try:
+            expected = [json.dumps(row, **options) for row in rows]
+        except TypeError:
+            with pytest.raises(Unsupported, match="no JSON form"):
+                dumps(column, **options)
+        else:
+            assert dumps(column, **options).tolist() == expected
+            spelled += 1
+    assert spelled > 75
+
+
+def test_every_character_is_escaped_as_by_json():
+    for code in [*range(130), 0x2028, 0x1F600]:
+        rows = ["a", chr(code)]
+        for flag in True, False:
+            expected = [json.dumps(row, ensure_ascii=flag) for row in rows]
+            assert dumps(Text.of(rows), flag).tolist() == expected
+
+
+def test_ints_of_every_length_have_their_digits():
+    edges = [sign * 10**n + step for n in range(19) for sign in (1, -1) for step in (-1, 0)]
+    for number in [*edges, 2**63 - 1, -(2**63)]:
+        assert digits(np.array([number, 0])).tolist() == [str(number), "0"]
+
+
+def test_glued_rows_lie_end_to_end():
+    rows = ["x" * size + "é"[: size % 2] for size in range(70)]
+    text = glued([Text.of(rows), "\t", "", Text.of(rows[::-1]), "\n"])
+    assert text.buffer.data.decode() == "".join(f"{a}\t{b}\n" for a, b in zip(rows, rows[::-1]))
