@@ -49,6 +49,8 @@ class PlainForm(NamedTuple):
     one_shot: bool = False
     #: Whether a mapper that reads files is set up for each of them, or may look up its name.
     per_file: bool = False
+    #: Whether the wrapper has no hooks or set-up, and passes ints and floats on as they are.
+    is_bare: bool = True
 
 
 @dataclass(frozen=True)

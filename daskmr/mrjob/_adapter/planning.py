@@ -181,10 +181,16 @@ class Planner:
             if self.steps[0]["mapper_raw"] or not reads_text(read):
                 return None
             per_file = per_file or introspection.may_read_jobconf([self.steps[0]["mapper"]])
-            return PlainForm(task.plain_function, after=after, per_file=per_file)
+            return PlainForm(
+                task.plain_function, None, after, per_file=per_file, is_bare=not per_file
+            )
         sorts = self._sort_values and not is_mapper
         before = reads.unpack_sorted_columns if sorts else reads.unpack_columns
-        return PlainForm(task.plain_function, before, after, one_shot=not is_mapper)
+        step = self.steps[task.step_num]
+        is_bare = not (sorts or step[f"{task.role}_init"] or step[f"{task.role}_final"])
+        return PlainForm(
+            task.plain_function, before, after, one_shot=not is_mapper, is_bare=is_bare
+        )
 
     def job(self) -> Job:
         """Return the job whose pairs ``output`` can render."""
