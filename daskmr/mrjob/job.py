@@ -413,7 +413,7 @@ class MRJob(RemovedFromJob):
         from daskmr.mrjob._adapter.planning import Planner
 
         # Nothing tells where the job will run, so its files must be able to travel.
-        return Planner(self, send_files=True).job_of_pairs()
+        return Planner(self, send_files=lambda: True).job_of_pairs()
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:
         """Test the steps on a path or any source of lines, as ``Job.check`` does."""

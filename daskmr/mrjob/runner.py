@@ -87,7 +87,7 @@ class MRJobRunner:
             check_path(self._report)
         job, planner, options = self._planned()
         self._counters = [{} for _ in planner.steps]
-        source = self._source(on_cluster=cluster_for(Options(**options)) is not None)
+        source = self._source(self._is_on_cluster)
         try:
             with redirect_stdout(sys.stderr) if "trace" in options else nullcontext():
                 self.result = job.run(source, **options)
@@ -112,7 +112,7 @@ class MRJobRunner:
 
     def _planned(self) -> tuple[Job, Planner, dict[str, Any]]:
         options = self._run_options()
-        on_cluster, traced = cluster_for(Options(**options)) is not None, "trace" in options
+        traced, on_cluster = "trace" in options, self._is_on_cluster
         planner = Planner(self._job, self._settings, send_files=on_cluster, optimize=not traced)
         self._settings.warn_of_ignored()
         quiet = bool(self._job.options.quiet)
@@ -140,7 +140,11 @@ class MRJobRunner:
             options["workers"] = self._settings.value("num_cores")
         return options
 
-    def _source(self, *, on_cluster: bool = False) -> Any:
+    def _is_on_cluster(self) -> bool:
+        """Ask only if it matters: this imports Dask, which should wait for the workers' start."""
+        return cluster_for(Options(**self._run_options())) is not None
+
+    def _source(self, on_cluster: Callable[[], bool] = bool) -> Any:
         paths = self._job.options.args or ["-"]
         if "-" not in paths:
             return source_for(self._job, paths)
@@ -151,7 +155,7 @@ class MRJobRunner:
             else:
                 file.writelines(line.removesuffix(b"\n") + b"\n" for line in stdin)
         source = source_for(self._job, [saved if path == "-" else path for path in paths])
-        return through_driver(source) if on_cluster else source
+        return through_driver(source) if on_cluster() else source
 
     def _as_mrjob_would(self, error: JobError) -> BaseException:
         if error.step is None:

@@ -139,7 +139,7 @@ def _through_json(column: Any) -> Column:
         case Text() | Nones() | np.ndarray():
             return column
         case Tuples() | Lists() if column.kind in (list, tuple):
-            return replace(column.rebuilt(_through_json), kind=list)  # type: ignore[type-var]
+            return replace(column.rebuilt(_through_json), kind=list)
         case Dicts() | Nullable() | Mixed():
             return column.rebuilt(_through_json)
         case Maps(entries=Lists(items=Tuples(fields=(Text() as names, values))) as entries):

@@ -91,7 +91,7 @@ class Planner:
         job: MRJob,
         settings: Settings | None = None,
         *,
-        send_files: bool = False,
+        send_files: Callable[[], bool] = bool,
         optimize: bool = True,
     ) -> None:
         self._job, self._optimize = job, optimize

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from itertools import chain, groupby, islice
 from operator import itemgetter
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from daskmr.core.records import Pair
 from daskmr.mrjob import protocol
@@ -29,7 +30,8 @@ _ONLY_TEXT = frozenset([str])
 _LINES_IN_CHUNK = 1024
 
 
-class OnColumns(NamedTuple):
+@dataclass(frozen=True)
+class OnColumns:
     """Stands for the function ``name`` of ``columns``, which is imported only if it is called."""
 
     name: str
@@ -117,7 +119,7 @@ def key_of(sent: Any) -> Any:
 
 def _json_of_key(sent: Any) -> str:
     is_spelled = type(sent) is tuple and sent and type(sent[0]) is tuple
-    return sent[0][0] if is_spelled else to_json(sent)  # type: ignore[no-any-return]
+    return sent[0][0] if is_spelled else to_json(sent)
 
 
 class JsonSerializer(Serializer):

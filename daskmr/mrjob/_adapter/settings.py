@@ -76,8 +76,8 @@ class Settings:
         for name in names + [name for name, value in for_hadoop.items() if value]:
             log.warning("ignoring %s, which has no meaning on daskmr", name)
 
-    def for_tasks(self, *, send_files: bool) -> tuple[tuple[str, ...], Environment]:
-        """Return the tasks' command line and environment. A cluster needs ``send_files``."""
+    def for_tasks(self, *, send_files: Callable[[], bool]) -> tuple[tuple[str, ...], Environment]:
+        """Return the tasks' command line and environment. For a cluster, ``send_files()``."""
         job = self.job
         declared: dict[Kind, Any] = {
             "file": (self.value("upload_files"), job.files()),
@@ -96,7 +96,7 @@ class Settings:
             elif given.dest in job._passed_on:
                 words += given.words()
         uploads = tuple(self._uploads.values())
-        if send_files:
+        if uploads and send_files():
             uploads = tuple(item._replace(source=SideFile(item.path)) for item in uploads)
         first_input = next(iter(job.options.args), "-")
         return tuple(words), Environment(self.key, uploads, importable, self._cmdenv(), first_input)
