@@ -44,7 +44,7 @@ def _call(step: Map | Combine | Reduce | Aggregate, merging: bool, key: Any, val
         return [(key, step.fold.conclude(value if merging else [step.fold.summarise(value)]))]
     fn = step.fn
     if isinstance(fn, PerTask):
-        fn, start, _, _ = fn.create()
+        fn, start, *_ = fn.create()
         list(pairs_in(start and start()))
     if isinstance(step, Reduce) and step.sort_values:
         value = sorted(value, key=step.sort_values if callable(step.sort_values) else None)

@@ -10,13 +10,16 @@ from dask.utils import format_bytes
 from daskmr.core.records import Source
 from daskmr.engine.planning import Plan
 from daskmr.plan import operators as ops
-from daskmr.plan.sizing import FOLDBY_BYTES, Sizing
+from daskmr.plan.sizing import COMPILE_BYTES, FOLDBY_BYTES, Sizing
 from daskmr.plan.stages import Stage
 
 
 def explain(name: str, plan: Plan, where: str, sizing: Sizing) -> str:
     """Describe the stages of ``plan``."""
     lines = [f"{name}: on {where}, with {format_bytes(sizing.budget)} of memory for each task"]
+    if not plan.is_real:
+        least = format_bytes(COMPILE_BYTES)
+        lines.append(f"an input under {least} is not compiled; with a larger one:")
     for stage in plan.stages:
         lines.append(f"stage {stage.number}: {', '.join(stage.labels())}")
         notes = (note for operator in stage.operators for note in operator.notes)

@@ -142,7 +142,11 @@ def _warm_up(given: Input, options: Options) -> None:
     count = options.workers or pool.core_count()
     if isinstance(given, Items) and isinstance(given.iterable, Sized):
         count = min(count, len(given.iterable))
-    modules = ["daskmr.runtime.columns"] if planning.may_compile(given, options) else []
+    modules = (
+        ["daskmr.runtime.compiled", "daskmr.runtime.columns"]
+        if planning.may_compile(given, options)
+        else []
+    )
     pool.warm_up(min(count, options.partitions or count), modules)
 
 

@@ -22,6 +22,8 @@ class Plan:
     stages: Sequence[Stage]
     #: What each ``Read`` reads. For ``explain``, one that only a run could measure is no Source.
     sources: Mapping[int, Any]
+    #: False if, for ``explain``, it is compiled as it would be for a larger input.
+    is_real: bool = True
 
     def is_combined(self, reader: ops.ReadShuffle[Any]) -> bool:
         """Tell whether the pairs of a shuffle were combined before they were written."""
@@ -49,24 +51,18 @@ def plan_for(
     is_serial = (sizing.partitions or sizing.slots) == 1
     choices = Choices(is_serial, ordered_joins, options.limit, options.front_end.stepwise)
     stages, source = stages_for(steps, choices), sources[ops.MAIN_SOURCE]
-    if isinstance(source, Source) and options.limit is None:
-        first = next(stage for stage in stages if stage.reader == ops.Read())
-        mapper, record = first.operators[1], source.columnar()
-        if isinstance(mapper, ops.CallOnFrames):
-            stages[first.number - 1] = _with_frames(first)
-        elif isinstance(mapper, ops.CallMapper) and record and options.compile:
-            if may_compile(source, options):
-                stages = _compiled(stages, first, record)
-            elif explaining:
-                stages[first.number - 1] = _with_notes_of(_compiled(stages, first, record), first)
-        elif (
-            isinstance(mapper, ops.CallMapper) and explaining and options.compile and source.files()
-        ):
-            step = mapper.step
-            why = f"step {step.number} ({step}) is not compiled: its records have no columnar form"
-            reader = replace(first.reader, notes=(why,))
-            stages[first.number - 1] = replace(first, operators=(reader, *first.operators[1:]))
-    return Plan(stages, sources)
+    if not isinstance(source, Source) or options.limit is not None:
+        return Plan(stages, sources)
+    first = next(stage for stage in stages if stage.reader == ops.Read())
+    if isinstance(first.operators[1], ops.CallOnFrames):
+        stages[first.number - 1] = _with_frames(first)
+    is_large = any(may_compile(each, options) for each in sources.values())
+    if not is_large and not (explaining and options.compile and source.files()):
+        return Plan(stages, sources)
+    from daskmr.columnar.compiler.planning import compile_stages
+
+    record = source.columnar() or (object if source.has_columns() else None)
+    return Plan(compile_stages(stages, record), sources, is_large)
 
 
 def is_large(size: int, options: Options) -> bool:
@@ -75,16 +71,10 @@ def is_large(size: int, options: Options) -> bool:
 
 
 def may_compile(given: object, options: Options) -> bool:
-    """Tell whether the mappers that read ``given`` are compiled, if their code allows it."""
+    """Tell whether the callbacks of a job on ``given`` are compiled, if their code allows it."""
     if not isinstance(given, Source) or not options.compile or options.limit is not None:
         return False
-    return given.columnar() is not None and given.size() >= COMPILE_BYTES
-
-
-def _compiled(stages: list[Stage], first: Stage, record: type) -> list[Stage]:
-    from daskmr.columnar.compiler.planning import compile_stages
-
-    return compile_stages(stages, first, record)
+    return given.has_columns() or given.size() >= COMPILE_BYTES
 
 
 def _with_frames(stage: Stage) -> Stage:
@@ -92,13 +82,3 @@ def _with_frames(stage: Stage) -> Stage:
     step = mapper.step
     why = f"step {step.number} ({step}) gets files and DataFrames as columns, with no rows built"
     return replace(stage, operators=(ops.ReadColumns(mappers=(mapper,), notes=(why,)), *rest))
-
-
-def _with_notes_of(compiled: list[Stage], first: Stage) -> Stage:
-    """Return ``first``, whose input is small, with notes on how a larger one would be compiled."""
-    from dask.utils import format_bytes
-
-    why = f"an input under {format_bytes(COMPILE_BYTES)} is not compiled; with a larger one:"
-    notes = (note for each in compiled[first.number - 1].operators[:-1] for note in each.notes)
-    reader = replace(first.reader, notes=(why, *notes))
-    return replace(first, operators=(reader, *first.operators[1:]))

@@ -28,9 +28,6 @@ class Operator(Generic[S]):
 
     #: Whether the stage's description names its step.
     is_shown: ClassVar[bool] = True
-    #: Whether the mappers just before it may be compiled. Columns do not say which record a pair
-    #: came from, so that suits only an operator whose errors need not name one.
-    may_follow_columns: ClassVar[bool] = False
 
     #: The step that it does some of. It holds the callbacks, and errors name it.
     step: S
@@ -146,9 +143,10 @@ class CallOnFrames(Operator[steps.MapBatches]):
 class CallCombiner(Operator[steps.Combine]):
     """Collects values by key, and calls a combiner on them."""
 
-    may_follow_columns = True
     #: What the combiner does, if it only calls ``sum``, ``min`` or ``max``.
     builtin: Primitive | None = None
+    #: The combiner as compiled code.
+    compiled: Any = None
 
 
 class CallReducer(Operator[Reduce]):
@@ -156,10 +154,18 @@ class CallReducer(Operator[Reduce]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class CallCompiled(Operator[Step]):
+    """Does ``calls``, which are mappers or a reducer, on whole columns where a batch allows it."""
+
+    calls: tuple[Operator[Any], ...]
+    #: Their callbacks as compiled code.
+    compiled: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class PartialFold(Operator[Step]):
     """Does the half of a fold that comes before the shuffle, and gives ``(key, accumulator)``."""
 
-    may_follow_columns = True
     fold: Aggregator
 
 
@@ -179,7 +185,6 @@ class BroadcastJoin(Operator[steps.Join]):
 class NumberKeys(Operator[Reduce]):
     """Gives ``(key, (position, *values))``, where positions rise as keys first appear."""
 
-    may_follow_columns = True
     is_shown = False
     #: If a combiner has just grouped the pairs, grouping them again would gain nothing.
     is_combined: bool = False
@@ -200,7 +205,6 @@ class SplitNumbered(Operator[Reduce]):
 class Write(Operator[None]):
     """Stores the pairs as they are, or in the last stage writes them to the job's output."""
 
-    may_follow_columns = True
     step: None = None
     #: The step that made the pairs, which is named if they cannot be stored.
     after: Step | None = None
@@ -210,7 +214,6 @@ class Write(Operator[None]):
 class WriteShuffle(Operator[Step]):
     """Writes the pairs as hash buckets or as sorted runs, for the tasks of a later stage."""
 
-    may_follow_columns = True
     #: On the right side of a join, the stage that writes the left. Both use the same buckets.
     left: int | None = None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from daskmr.core.context import current
@@ -58,12 +59,8 @@ class Stage:
         return _is_combiner(self.operators[-2])
 
     def on_rows(self) -> Stage:
-        """Return the same stage with no work done on columns."""
-        reader = self.reader
-        if not isinstance(reader, ops.ReadColumns):
-            return self
-        rows = ops.Read(source=reader.source), *reader.mappers
-        return replace(self, operators=(*rows, *self.operators[1:]))
+        """Return the same stage with no callback compiled, and with its source read as rows."""
+        return replace(self, operators=tuple(chain.from_iterable(map(_on_rows, self.operators))))
 
     def steps(self) -> list[Step]:
         """Return the steps that it does some of. They hold all its callbacks."""
@@ -73,6 +70,17 @@ class Stage:
         """Describe it for people, as in ``["map words", "fold sum"]``."""
         labels = (operator.label() for operator in self.on_rows().operators)
         return list(dict.fromkeys(filter(None, labels))) or ["read"]
+
+
+def _on_rows(operator: Operator[Any]) -> Sequence[Operator[Any]]:
+    match operator:
+        case ops.ReadColumns():
+            return ops.Read(source=operator.source), *operator.mappers
+        case ops.CallCompiled():
+            return operator.calls
+        case ops.CallCombiner():
+            return [replace(operator, compiled=None)]
+    return [operator]
 
 
 def _is_combiner(operator: Operator[Any]) -> bool:

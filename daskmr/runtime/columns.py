@@ -7,40 +7,30 @@ into the same tables as the columns around them, so each key's values keep their
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
-
-import numpy as np
 
 from daskmr.columnar import Unsupported
 from daskmr.columnar.accumulators import Accumulator
 from daskmr.columnar.columns import compacted, from_values, is_uniform, nbytes, stacked, type_of
 from daskmr.columnar.combining import Lists, Totals
 from daskmr.columnar.ordering import candidates, sorted_run
-from daskmr.columnar.producing import Columns, Producer, Unmapped, as_rows, patient, produce_all
-from daskmr.core.records import Pair, RecordBatch
-from daskmr.memory.batches import Weighed, weigh
+from daskmr.columnar.producing import Columns, as_rows
+from daskmr.core.records import Pair
 from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Sort, Step, Top
 from daskmr.runtime import hash_columns
 from daskmr.runtime.combine_policy import CombinePolicy
-from daskmr.runtime.spec import Attempt, StartAgainOnRows
-from daskmr.runtime.streams import Stream, read_batches
+from daskmr.runtime.spec import StartAgainOnRows
+from daskmr.runtime.streams import Stream
 from daskmr.shuffle.sampling import KeySample
 
-_KEPT_BYTES = 24 * 2**20
 #: Merging slows down sharply with more runs than the CPU can prefetch from.
 _RUNS = 12
 _LEAST_RUN_BYTES = 48 * 2**20
-#: If this many of a task's first batches all fall back, the rest are not tried.
-_FIRST_TRIES = 3
-#: Pairs that fell back are turned into columns this many at a time.
-_CONVERTED_PAIRS = 2**16
 
 RowsOrColumns = list[Pair] | Columns
-#: Does the mappers on some of a source's batches, by calling the user's own functions.
-MapRows = Callable[[Iterable[RecordBatch]], Stream]
 
 
 def _length(batch: RowsOrColumns) -> int:
@@ -49,60 +39,6 @@ def _length(batch: RowsOrColumns) -> int:
 
 def _as_columns(batch: RowsOrColumns) -> Columns:
     return Columns(*map(from_values, zip(*batch))) if isinstance(batch, list) else batch
-
-
-def read(operator: ops.ReadColumns, attempt: Attempt, map_rows: MapRows) -> Stream:
-    """Read the task's splits and map them, in columns wherever a batch allows it."""
-    memory = attempt.memory
-    # Once glibc has freed a block this large, it keeps such memory for reuse. Otherwise every
-    # batch's temporary arrays fault their pages in anew, for a tenth of the log benchmark.
-    np.empty(min(_KEPT_BYTES, memory.share // 2), np.uint8)
-    producer = _producer(operator)
-
-    def fall_back(batches: Iterable[RecordBatch], reason: str) -> Stream:
-        def counted() -> Iterator[RecordBatch]:
-            for batch in batches:
-                producer.fell_back(reason)
-                yield batch
-
-        return map_rows(counted())
-
-    def in_order(results: Iterable[list[RowsOrColumns] | Unmapped]) -> Iterator[RowsOrColumns]:
-        for result in results:
-            yield from (
-                _joined(fall_back(*result), memory) if isinstance(result, Unmapped) else result
-            )
-
-    batches = patient(read_batches(attempt.splits(), producer.batch_size(memory)))
-    results = produce_all(producer, batches, min(producer.group_bytes, memory.share // 16))
-    failed: list[Unmapped] = []
-    for result in islice(results, _FIRST_TRIES):
-        if not isinstance(result, Unmapped):
-            return Stream(in_order(chain(failed, [result], results)), has_columns=True)
-        failed.append(result)
-    rest = chain(*(result.batches for result in failed), batches)
-    return fall_back(rest, failed[-1].reason if failed else "")
-
-
-def _producer(operator: ops.ReadColumns) -> Producer:
-    if operator.compiled:
-        return operator.compiled.open()  # type: ignore[no-any-return]
-    from daskmr.runtime.frames import FrameProducer
-
-    return FrameProducer(operator.mappers[0].step)
-
-
-def _joined(stream: Stream, memory: TaskMemory) -> Iterator[list[Pair]]:
-    """Yield the rows of ``stream`` in lists that are long enough to be worth making columns of."""
-    pairs: Weighed[Pair] = Weighed()
-    for batch in stream.lists(memory.budget):
-        pairs += batch
-        pairs.weight += weigh(batch)
-        if len(pairs) >= _CONVERTED_PAIRS or pairs.weight > memory.budget // 16:
-            yield pairs
-            pairs = Weighed()
-    if pairs:
-        yield pairs
 
 
 def value_type(stream: Stream) -> type | None:
@@ -183,7 +119,7 @@ def for_shuffle(step: Step, stream: Stream, memory: TaskMemory) -> Iterable[Any]
     if isinstance(step, Sort) and not callable(step.by):
         least = memory.stage_bytes // _RUNS
         return _runs(stream.batches, lambda pairs: sorted_run(pairs, step), memory, least)
-    return stream.rows()
+    return stream.lists(memory.budget)
 
 
 def _runs(

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import repeat
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby, repeat
 from typing import Any
 
 import pandas as pd
@@ -14,17 +13,20 @@ import pyarrow as pa
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.columns import Coded, Column, Tuples, from_values, repeated
 from daskmr.columnar.numbers import widened
-from daskmr.columnar.producing import Columns, Producer
+from daskmr.columnar.producing import Columns
 from daskmr.columnar.tables import from_arrow
 from daskmr.core.context import current
 from daskmr.core.records import Pair, RecordBatch
 from daskmr.errors import shorten
 from daskmr.io.frames import as_values, frame_of, has_gaps, with_none
 from daskmr.memory.batches import copied_pairs, weigh, with_weight
-from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import Copier
 from daskmr.plan.steps import MapBatches
 from daskmr.runtime.calls import FAILURES, NotAPair, fail
+from daskmr.runtime.compiled import in_lists
+from daskmr.runtime.mapping import stream_of
+from daskmr.runtime.spec import Attempt
+from daskmr.runtime.streams import Stream, read_batches
 
 #: About the bytes of records in a frame. Each pandas operation has a high fixed cost.
 FRAME_BYTES = 8 * 2**20
@@ -104,40 +106,36 @@ def map_batches(step: MapBatches, batches: Iterable[list[Pair]], budget: int) ->
         yield from mapped(held)
 
 
-@dataclass
-class FrameProducer(Producer):
-    """Reads a source as DataFrames, and gives what the step's function returns as columns."""
+def read_frames(step: MapBatches, attempt: Attempt, on_rows: Callable[[Stream], Stream]) -> Stream:
+    """Do ``step`` on the task's splits, whose batches become DataFrames with no rows in between."""
+    memory = attempt.memory
+    batches = read_batches(attempt.splits(), min(FRAME_BYTES, memory.share // 4))
+    framed = ((batch, batch.frame()) for batch in batches)
 
-    group_bytes = FRAME_BYTES
-    step: MapBatches
+    def results() -> Iterator[Columns | list[Pair]]:
+        for are_rows, alike in groupby(framed, lambda each: each[1] is None):
+            if are_rows:  # Such records are Python's already.
+                yield from in_lists(on_rows(stream_of(batch for batch, _ in alike)), memory)
+            else:
+                yield from filter(None, (_called_on(step, *each) for each in alike))
 
-    def batch_size(self, memory: TaskMemory) -> int:
-        return min(self.group_bytes, memory.share // 4)
+    return Stream(results(), has_columns=True)
 
-    def load(self, batch: RecordBatch) -> tuple[Any, int]:
-        frame = batch.frame()
-        if frame is None:
-            raise Unsupported("records that are Python's already")
-        return frame, self.group_bytes
 
-    def produce(self, batches: list[RecordBatch], data: list[Any]) -> list[Columns | list[Pair]]:
-        [batch], [frame] = batches, data
-        current().metrics.records_in += len(frame)
-        if not len(frame):
-            return []
-        keys, values, rows = call(self.step, frame, lambda: batch.place(0))
-        if not rows:
-            return []
-        try:
-            return [Columns(_column(keys, rows), _column(values, rows))]
-        except Unsupported:
-            # Rows may share an object, as they do after `explode`.
-            copier = Copier()
-            pairs = copied_pairs(pairs_of(keys, values, rows), copier, sys.maxsize)
-            return [with_weight(pairs, max(copier.weight, weigh(pairs)))]
-
-    def fell_back(self, reason: str) -> None:
-        """The function gets a frame either way, so there is nothing to report."""
+def _called_on(step: MapBatches, batch: RecordBatch, frame: Any) -> Columns | list[Pair]:
+    current().metrics.records_in += len(frame)
+    if not len(frame):
+        return []
+    keys, values, rows = call(step, frame, lambda: batch.place(0))
+    if not rows:
+        return []
+    try:
+        return Columns(_column(keys, rows), _column(values, rows))
+    except Unsupported:
+        # Rows may share an object, as they do after `explode`.
+        copier = Copier()
+        pairs = copied_pairs(pairs_of(keys, values, rows), copier, sys.maxsize)
+        return with_weight(pairs, max(copier.weight, weigh(pairs)))
 
 
 def _column(part: Any, rows: int) -> Column:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice, starmap
 from operator import length_hint
 from typing import Any
@@ -16,6 +17,42 @@ from daskmr.io.objects import PairBatch
 from daskmr.memory.batches import batched_pairs
 from daskmr.plan.steps import Callback
 from daskmr.runtime.calls import Locate, nowhere
+
+#: Says which record a row of some columns came from.
+PlaceOf = Callable[[int], str | None]
+
+
+class Places:
+    """The ``locate`` of a stream that has columns. Its maker sets it before it yields a batch."""
+
+    def __init__(self) -> None:
+        self.of_row: PlaceOf = lambda row: None
+        self._locate: Locate = nowhere
+
+    def __call__(self) -> str | None:
+        return self._locate()
+
+    def at_columns(self, of_row: PlaceOf) -> None:
+        """Say how to locate the rows of the next batch, which is columns."""
+        self.of_row, self._locate = of_row, nowhere
+
+    def at_rows(self, locate: Locate) -> None:
+        """Say how to locate the latest pair of the next batches, which are rows."""
+        self.of_row, self._locate = lambda row: None, locate
+
+    def following(
+        self, as_rows: Callable[[Any], Iterable[list[Pair]]], batch: Any
+    ) -> Iterator[Iterable[Pair]]:
+        """Yield the rows of ``batch``, and keep track of which one is in hand."""
+        if not isinstance(batch, tuple):
+            yield batch
+            return
+        stop, rest = 0, iter(list[Pair]())
+        self._locate = lambda: self.of_row(stop - length_hint(rest) - 1)
+        for rows in as_rows(batch):
+            stop, rest = stop + len(rows), iter(rows)
+            yield rest
+        self._locate = nowhere
 
 
 @dataclass
@@ -42,11 +79,22 @@ class Stream:
     def rows(self) -> Iterable[Iterable[Pair]]:
         """Return the batches, with any columns turned into lists of pairs."""
         rows = self.batches
-        if self.has_columns:
+        if self.has_columns and (cursor := self.cursor):
+            # It hands the rows out one by one, so that it can locate them.
+            rows = (cursor.latest_pairs() for _ in rows)
+        elif self.has_columns:
             from daskmr.columnar.producing import as_rows
 
-            rows = chain.from_iterable(map(as_rows, rows))
+            places = self.locate
+            listed = partial(places.following, as_rows) if isinstance(places, Places) else as_rows
+            rows = chain.from_iterable(map(listed, rows))
         return map(self.paced, rows) if self.paced else rows
+
+    def place_of(self, row: int) -> str | None:
+        """Say which record a row of the latest batch of columns came from."""
+        if self.cursor:
+            return self.cursor.place_of(row)
+        return self.locate.of_row(row) if isinstance(self.locate, Places) else None
 
     def pairs(self) -> Iterable[Pair]:
         """Return the pairs one by one."""
@@ -55,7 +103,8 @@ class Stream:
 
     def lists(self, budget: int) -> Iterator[list[Pair]]:
         """Yield lists of pairs that can be kept, each within a small share of ``budget``."""
-        for batch in self.rows():
+        # The rows of columns are ready to keep, unless they are handed out one by one.
+        for batch in replace(self, locate=nowhere, cursor=None).rows():
             if isinstance(batch, list):
                 yield batch
             else:

@@ -11,7 +11,7 @@ from typing import Any
 
 from daskmr.core.context import TaskContext, current, own_task
 from daskmr.core.metrics import TaskMetrics
-from daskmr.core.records import Pair, RecordBatch
+from daskmr.core.records import Pair
 from daskmr.io.objects import PairBatch
 from daskmr.memory.blocks import Stored, fetch
 from daskmr.memory.budget import TaskMemory, calm_collector
@@ -29,12 +29,23 @@ from daskmr.shuffle.segments import Output, Segment, Summary
 
 
 def _read_columns(operator: ops.ReadColumns, attempt: Attempt) -> Stream:
-    from daskmr.runtime import columns
+    on_rows = partial(_through, attempt=attempt)
+    if operator.compiled:
+        from daskmr.runtime import compiled
 
-    def map_rows(batches: Iterable[RecordBatch]) -> Stream:
-        return _through(operator.mappers, mapping.stream_of(batches), attempt)
+        return compiled.read(operator, attempt, on_rows)
+    from daskmr.runtime.frames import read_frames
 
-    return columns.read(operator, attempt, map_rows)
+    return read_frames(operator.mappers[0].step, attempt, partial(on_rows, operator.mappers))
+
+
+def _call_compiled(operator: ops.CallCompiled, stream: Stream, attempt: Attempt) -> Stream:
+    if not stream.has_columns:
+        return _through(operator.calls, stream, attempt)
+    from daskmr.runtime import compiled
+
+    on_rows = partial(_through, attempt=attempt)
+    return compiled.call(operator.calls, operator.compiled, stream, attempt, on_rows)
 
 
 # The function that does each operator. A new operator needs a line in one of these three tables.
@@ -52,6 +63,7 @@ _READERS: dict[type, Callable[[Any, Attempt], Stream]] = {
 }
 _TRANSFORMS: dict[type, Callable[[Any, Stream, Attempt], Stream]] = {
     ops.CallMapper: mapping.call_mapper,
+    ops.CallCompiled: _call_compiled,
     ops.CallOnPartition: mapping.call_on_partition,
     ops.CallOnFrames: mapping.call_on_frames,
     ops.CallCombiner: combining.call_combiner,

@@ -36,4 +36,5 @@ def same(job, source, **options):
 
 def same_and_compiled(job, source, **options):
     counts = same(job, source, **options)
-    assert counts["batches compiled"] and not counts["batches fell back"], counts
+    assert counts["batches compiled"], counts
+    assert not counts["batches fell back"] and not counts["records fell back"], counts

@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
-from daskmr.columnar.producing import Producer
 from daskmr.engine import planning
+from daskmr.runtime import arguments
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +16,7 @@ def compile_small_inputs(monkeypatch):
 @pytest.fixture
 def small_batches(monkeypatch):
     """In this process, a few lines make a batch."""
-    monkeypatch.setattr(Producer, "group_bytes", 300)
+    monkeypatch.setattr(arguments, "JOINED_BYTES", 300)
     monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 150)
 
 

@@ -13,8 +13,9 @@ import pytest
 
 import daskmr
 from daskmr import Job, JobError, agg, count, emit, read_csv, read_jsonl, read_parquet
+from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.plan.steps import Reduce
-from tests.columnar.both_paths import outcome, same, same_and_compiled, tallies
+from tests.columnar.both_paths import same, same_and_compiled, tallies
 from tests.columnar.reducers import largest, listed, total
 
 
@@ -94,7 +95,7 @@ def test_floats_round_alike_around_batches_that_fall_back(text, fold):
         rng.choice([rng.random() * 10 ** rng.randint(-8, 16)] * 99 + ["?"]) for _ in range(900)
     ]
     counts = same(Job().map(careful).fold(fold), text(f"{n % 3},{x}" for n, x in enumerate(cells)))
-    assert counts["batches compiled"] and counts["batches fell back"]
+    assert counts["batches compiled"] and counts["records fell back"]
 
 
 @pytest.mark.usefixtures("small_batches")
@@ -152,14 +153,18 @@ def test_sort_and_top_keep_ties_in_order(text, reverse):
 
 @pytest.mark.usefixtures("small_batches")
 def test_text_that_keeps_falling_back_is_not_tried_for_long(text, monkeypatch):
-    from daskmr.columnar.compiler.producer import CompiledProducer
+    tries, run = [], Evaluator.run
+    monkeypatch.setattr(Evaluator, "run", lambda *a: tries.append(1) or run(*a))
 
-    tries, produce = [], CompiledProducer.produce
-    monkeypatch.setattr(CompiledProducer, "produce", lambda *a: tries.append(1) or produce(*a))
-    job = Job().map(lambda path, line: [(line.lower(), 1)]).fold(agg.sum)
-    for start, most in ([], 3), (["plain"] * 100, 12):
+    def careful(path, line):
+        try:
+            yield line, int(line)
+        except ValueError:
+            yield line, 1
+
+    for start, most in ([], 3), (["1234"] * 100, 12):
         tries.clear()
-        counts = same(job, text(start + ["ΟΔΟΣ"] * 3000))
+        counts = same(Job().map(careful).fold(agg.sum), text(start + ["no digit"] * 3000))
         assert len(tries) <= most and counts["batches fell back"] > 150
 
 
@@ -382,10 +387,29 @@ def test_the_decorator_front_ends_compile(text):
     assert tallies(results[0])["batches compiled"]
 
 
-def test_a_later_step_that_must_locate_its_record_prevents_it(text, explained):
-    job = Job().map(units).map_partitions(lambda pairs: pairs)
-    assert "must name its own record" in explained(job, text(["a,1"]))
-    assert "batches compiled" not in outcome(job, text(["a,1"]))[1]
+@pytest.mark.usefixtures("small_batches")
+@pytest.mark.parametrize("bad", ["0", "?", "99999999999999999999999"])
+@pytest.mark.parametrize("skip_errors", [0, 5])
+def test_a_later_step_in_python_still_names_its_record(text, bad, skip_errors):
+    def twice(path, line):
+        try:
+            yield line, int(line)
+            yield line, int(line)
+        except ValueError:
+            yield line, None
+
+    def checked(line, n):
+        print(end="")
+        yield line, 1 / (n % 99999999999999999999999)
+
+    source, first = text([*range(1, 200), bad, *range(1, 50)]), Job().map(twice)
+    assert same(first.map(checked), source, skip_errors=skip_errors)[
+        "batches compiled" if skip_errors else "errors"
+    ]
+    same(first.map_partitions(lambda pairs: (p for one in pairs for p in checked(*one))), source)
+    with pytest.raises(JobError) as caught:
+        first.map(checked).run(source, workers=1)
+    assert caught.value.place == f"{source}:200"
 
 
 def test_what_each_process_imports(tmp_path):

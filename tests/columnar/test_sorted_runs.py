@@ -45,7 +45,7 @@ def test_runs_are_those_of_the_row_path(text, mapper, reverse):
 def test_batches_that_fall_back_keep_their_place_among_ties(text, small_batches):
     source = text(lines(600, ["a", "b"], [1] * 80 + [2**70]))
     counts = same(Job().map(by_word).sort(), source)
-    assert counts["batches compiled"] and counts["batches fell back"]
+    assert counts["batches compiled"] and counts["records fell back"]
 
 
 def test_no_row_is_made_before_the_shuffle(text, monkeypatch):

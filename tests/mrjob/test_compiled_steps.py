@@ -111,7 +111,7 @@ class TextTotals(AsText):
         (AsText, "odd.txt", None),
         (AsText, "ratings.tsv", False),
         (Distinct, "prose.txt", False),
-        (Truths, "prose.txt", False),
+        (Truths, "prose.txt", True),
         (Tuples, "prose.txt", True),
         (ByEnvironment, "prose.txt ratings.tsv", False),
         (ByJobconf, "prose.txt ratings.tsv", False),

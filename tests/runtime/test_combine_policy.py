@@ -6,10 +6,9 @@ from collections import defaultdict
 import pytest
 
 from daskmr import Job, agg
-from daskmr.columnar.producing import Producer
 from daskmr.core.context import current
 from daskmr.memory.budget import TaskMemory
-from daskmr.runtime import columns, combine_policy, combining
+from daskmr.runtime import arguments, columns, combine_policy, combining
 from daskmr.runtime.combine_policy import CombinePolicy
 
 TRIAL = 50
@@ -122,7 +121,7 @@ def test_columns_bypass_the_table_and_then_use_it_again(run, monkeypatch):
     job, summary = IN_ORDER
     monkeypatch.setattr("daskmr.engine.planning.COMPILE_BYTES", 0)
     monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 200)
-    monkeypatch.setattr(Producer, "group_bytes", 200)
+    monkeypatch.setattr(arguments, "JOINED_BYTES", 200)
     kinds, grouped = [], columns.grouped
 
     def watched(batches, memory):

@@ -20,12 +20,14 @@ import sys
 import types
 import warnings
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from operator import attrgetter
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
-from daskmr.columnar.compiler.ir import Refusal
+from daskmr.columnar.compiler.ir import Refusal, refusing_on_error
+from daskmr.serialize.state.variables import Variables
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
@@ -67,6 +69,12 @@ class Library:
             self._trees[mark] = pickle.dumps(_DebugResolver().visit(_find(function)))
         tree: Definition = pickle.loads(self._trees[mark])
         return tree
+
+    def include(self, step: object) -> None:
+        """Add the trees of all the user's functions that ``step`` names."""
+        for function in Variables([step], only_named=True, shallow=True).functions:
+            with suppress(Refusal), refusing_on_error():
+                self.definition(function)
 
     def definitions(self) -> list[Definition]:
         """Return the trees of all the functions met so far."""

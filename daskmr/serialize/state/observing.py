@@ -48,7 +48,7 @@ def observed(
     """
     copy, succeeded = Copy.take(fetch, rules, number), False
     guards, stage, partition = copy.guards, copy.stage, task.metrics.partition
-    if guards.guesses and getattr(stage.reader, "compiled", None):
+    if guards.guesses and any(getattr(each, "compiled", None) for each in stage.operators):
         # Compiled code reads a variable once, and behind the back of its guard.
         stage = stage.on_rows()
     streams = own_streams(

@@ -147,7 +147,8 @@ class Variables:
         self.all: list[Variable] = []
         #: The random generators among them, whose state is not counted as part of any variable.
         self.generators: list[Any] = []
-        #: The code of the user's functions, and of the functions inside them.
+        #: The user's functions, and the code of those and of the functions inside them.
+        self.functions: list[types.FunctionType] = []
         self.codes: list[types.CodeType] = []
         #: The names of all the globals and attributes in that code.
         self.names: set[str] = set()
@@ -284,6 +285,7 @@ class Variables:
             for cell in fn.__closure__ or ():
                 self._enter_root(_cell_contents(cell))
         elif is_users_definition(fn) or "<locals>" in fn.__qualname__:
+            self.functions.append(fn)
             self.codes += (codes := list(codes_in(code)))
             names = dict.fromkeys(name for inner in codes for name in inner.co_names)
             self.names.update(names)

@@ -1,0 +1,58 @@
+"""Callbacks that the driver has chosen to compile, in the form that goes to the workers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from daskmr.columnar.compiler.handlers import refuse_changes
+from daskmr.columnar.compiler.ir import Program, Refusal, refusing_on_error
+from daskmr.columnar.compiler.source import Library
+from daskmr.columnar.compiler.translate import translate
+from daskmr.plan.steps import Callback, Combine, Map, PerTask, PlainForm, Reduce, Step
+
+#: A step that has a callback for each pair or for each group.
+Calling = Map | Combine | Reduce
+
+
+def plain_form(step: Calling) -> PlainForm:
+    """Return the plain function whose source says what ``step`` does, or raise ``Refusal``."""
+    holder = step.fn if isinstance(step.fn, PerTask) else step
+    if isinstance(holder, PerTask | Map) and holder.like:
+        return holder.like
+    if isinstance(function := step.fn, PerTask):
+        raise Refusal("it is set up afresh in each task")
+    return PlainForm(lambda: function)
+
+
+def named(steps: Sequence[Step]) -> str:
+    """Begin a sentence about ``steps``."""
+    names = " and ".join(f"step {step.number} ({step})" for step in steps)
+    return f"{names} {'are' if steps[1:] else 'is'}"
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Steps in a row, and the syntax trees that a worker needs to translate them for itself."""
+
+    steps: Sequence[Calling]
+    library: Library
+    #: The type of the first callback's second argument, or ``object`` if only the data can tell.
+    kind: type
+    #: Whether a later callback must be able to name the record that a pair came from.
+    keeps_places: bool = False
+
+    @property
+    def form(self) -> PlainForm:
+        """The first step's. One that has ``before`` or ``after`` is never joined to another."""
+        return plain_form(self.steps[0])
+
+    @refusing_on_error()
+    def program(self, first: Callback | None = None) -> Program:
+        """Translate the callbacks as they are now, or with ``first`` as the first one."""
+        forms = list(map(plain_form, self.steps))
+        functions = [first or forms[0].create(), *(form.create() for form in forms[1:])]
+        program = translate(functions, self.library, self.kind, [form.emit for form in forms])
+        if program.has_try:
+            refuse_changes(self.library)
+        return program

@@ -1,0 +1,207 @@
+"""Batches of a compiled callback's arguments, which can be had as columns or as rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import Unsupported
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import Column, Lists, from_values
+from daskmr.columnar.producing import Columns
+from daskmr.columnar.tables import JsonRecords, TableRecords
+from daskmr.columnar.text import Text
+from daskmr.core.context import current
+from daskmr.core.records import Pair, RecordBatch
+from daskmr.errors import DaskmrError
+from daskmr.runtime.mapping import stream_of
+from daskmr.runtime.streams import Stream
+
+#: Enough input to hide the cost of a NumPy call, and little enough to stay near the cache.
+JOINED_BYTES = 2**20
+#: Making this many values of a group as Python objects takes about as long as a call.
+_ITEMS_LIKE_A_CALL = 6
+
+
+class Arguments(ABC):
+    """Some consecutive records or groups."""
+
+    #: Whether they are the first of a file, for which a callback may have to set itself up.
+    opens_file = False
+
+    @abstractmethod
+    def columns(self, room: int) -> tuple[Callable[[], Column], Any]:
+        """Return a function that gives the keys, and the values. May raise ``Unsupported``.
+
+        Further input may be taken in first, up to about ``room`` bytes.
+        """
+
+    @abstractmethod
+    def rows(self) -> Stream:
+        """Return all of them as rows."""
+
+    @abstractmethod
+    def place(self, row: int) -> str | None:
+        """Say where a row of the columns came from."""
+
+    @abstractmethod
+    def size(self) -> int:
+        """Return the units of work that they made, once they have been taken as rows."""
+
+    def size_of(self, rows: int) -> int:
+        """Return the units of work in the first ``rows`` of the columns."""
+        return rows
+
+    def count_as_compiled(self, rows: int) -> None:  # noqa: B027
+        """Note that the columns, which have so many ``rows``, were used."""
+
+    def __len__(self) -> int:
+        """Return the number of batches that they came in."""
+        return 1
+
+    def rows_after(self, done: int) -> Stream:
+        """Return them as rows, without the first few."""
+        stream = self.rows()
+        return Stream([islice(stream.pairs(), done, None)], stream.locate) if done else stream
+
+
+class _FromStream(Arguments):
+    def __init__(self, batch: Any, stream: Stream) -> None:
+        self._batch = batch
+        self._stream = stream
+
+    def columns(self, room: int) -> tuple[Callable[[], Column], Any]:
+        keys, values = self._batch
+        return lambda: keys, values
+
+    def rows(self) -> Stream:
+        return _as_rows(self._stream, [self._batch])
+
+    def place(self, row: int) -> str | None:
+        return self._stream.place_of(row)
+
+    def size(self) -> int:
+        return self.size_of(len(self._batch.keys))
+
+    def size_of(self, rows: int) -> int:
+        values = self._batch.values
+        items = int(values.lengths()[:rows].sum()) if isinstance(values, Lists) else 0
+        return rows + items // _ITEMS_LIKE_A_CALL
+
+
+def _as_rows(stream: Stream, batches: Iterable[Any]) -> Stream:
+    return Stream(replace(stream, batches=batches).rows(), stream.locate)
+
+
+def from_stream(stream: Stream) -> Iterator[Arguments | Stream]:
+    """Yield the columns of ``stream`` as arguments, and each run of its rows as a stream."""
+    for are_columns, batches in groupby(stream.batches, lambda batch: type(batch) is Columns):
+        if are_columns:
+            yield from (_FromStream(batch, stream) for batch in batches)
+        else:
+            yield _as_rows(stream, batches)
+
+
+class _FromFiles(Arguments):
+    """One batch of a source, and any that ``columns`` goes on to take from the ``following``."""
+
+    def __init__(
+        self, first: RecordBatch, following: Iterator[RecordBatch], fields: list[str] | None
+    ) -> None:
+        self._batches = [first]
+        self._following = following
+        #: The fields that the mapper has read so far, or None if the records are lines of text.
+        self._fields = fields
+        self._data: list[Any] = []
+        self._records_before = current().metrics.records_in
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def columns(self, room: int) -> tuple[Callable[[], Column], Any]:
+        room -= (nbytes := self._load())
+        while room >= nbytes // 2 and (batch := next(self._following, None)) is not None:
+            self._batches.append(batch)
+            room -= (nbytes := self._load())
+        if not isinstance(self._data[0], bytes):
+            return self._keys, TableRecords(self._data)
+        data = b"".join(self._data)
+        return self._keys, Text.lines(data) if self._fields is None else JsonRecords(
+            data, self._fields
+        )
+
+    def _load(self) -> int:
+        """Load the last batch, and return its bytes."""
+        batch = self._batches[-1]
+        data = batch.utf8() if self._fields is None else batch.json() or batch.table()
+        if data is None:
+            raise Unsupported("a batch that needs the careful reader")
+        if not isinstance(data, bytes):
+            self._data.append(data)
+            return int(data.nbytes)
+        self._data.append(data if data.endswith(b"\n") or not data else data + b"\n")
+        return len(data)
+
+    def _lengths(self) -> Array:
+        return np.array(
+            [one.count(b"\n") if type(one) is bytes else len(one) for one in self._data]
+        )
+
+    def _keys(self) -> Column:
+        names = from_values(list(map(_key_of, self._batches)))
+        return names.take(np.arange(len(names)).repeat(self._lengths()))
+
+    def rows(self) -> Stream:
+        return stream_of(self._batches)
+
+    def place(self, row: int) -> str | None:
+        lengths = self._lengths()
+        number = int(lengths.cumsum().searchsorted(row, "right"))
+        return self._batches[number].place(row - int(lengths[:number].sum()))
+
+    def size(self) -> int:
+        return current().metrics.records_in - self._records_before
+
+    def count_as_compiled(self, rows: int) -> None:
+        current().metrics.records_in += rows
+
+
+def _key_of(batch: RecordBatch) -> Any:
+    """Return the key that all the records of a file's batch have."""
+    return next(batch.pairs(iter([None])))[0]
+
+
+class _Unreadable(RecordBatch):
+    """Holds a reader's error back until the records before it have had their turn to fail."""
+
+    def __init__(self, error: DaskmrError) -> None:
+        self._error = error
+
+    def records(self) -> list[Any]:
+        raise self._error
+
+    def pairs(self, records: Iterator[Any]) -> Iterator[Pair]:
+        return ((None, record) for record in records)
+
+
+def _patient(batches: Iterable[RecordBatch]) -> Iterator[RecordBatch]:
+    """Yield ``batches``, so that reading ahead of the mapper changes no error."""
+    try:
+        yield from batches
+    except DaskmrError as error:
+        yield _Unreadable(error)
+
+
+def from_files(batches: Iterable[RecordBatch], kind: type, by_file: bool) -> Iterator[Arguments]:
+    """Yield a source's records, of type ``kind``. With ``by_file``, files are never joined."""
+    fields: list[str] | None = None if kind is str else []
+    for _, of_file in groupby(_patient(batches), _key_of if by_file else lambda batch: None):
+        for number, first in enumerate(of_file):
+            arguments = _FromFiles(first, of_file, fields)  # noqa: B031
+            arguments.opens_file = by_file and not number
+            yield arguments

@@ -1,0 +1,276 @@
+"""Running compiled callbacks on columns, and the real functions on whatever those cannot do.
+
+There are three ways to fall back. A record that the program refuses goes to the real function by
+itself, and its pairs are put in their places among the others. A batch that cannot be done at all
+goes through the row operators. So do all batches while ``PathChoice`` finds Python quicker.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import BadRows, Unsupported, require
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import Column, for_stream
+from daskmr.columnar.compiler.callbacks import Compiled
+from daskmr.columnar.compiler.evaluate import Evaluator, Outcome
+from daskmr.columnar.compiler.ir import Refusal
+from daskmr.columnar.producing import Columns
+from daskmr.core.records import Pair
+from daskmr.memory.batches import Weighed, weigh
+from daskmr.memory.budget import TaskMemory
+from daskmr.plan import operators as ops
+from daskmr.plan.steps import Callback, Map, PerTask
+from daskmr.runtime import arguments, calls
+from daskmr.runtime.arguments import Arguments
+from daskmr.runtime.path_choice import PathChoice, Timings
+from daskmr.runtime.refused import call_singly, located, merged
+from daskmr.runtime.spec import Attempt
+from daskmr.runtime.streams import Places, Stream, read_batches
+
+_KEPT_BYTES = 24 * 2**20
+#: Python is timed on at most so many records, or this share of a batch.
+_SAMPLE_ROWS, _SAMPLE_SHARE = 1000, 4
+#: Pairs that fell back are turned into columns this many at a time.
+_CONVERTED_PAIRS = 2**16
+
+#: Does some operators on rows.
+OnRows = Callable[[Sequence[ops.Operator[Any]], Stream], Stream]
+
+
+def read(operator: ops.ReadColumns, attempt: Attempt, on_rows: OnRows) -> Stream:
+    """Read the task's splits and map them, in columns wherever a batch allows it."""
+    compiled, memory = operator.compiled, attempt.memory
+    batches = read_batches(attempt.splits(), memory.batch_bytes)
+    given = arguments.from_files(batches, compiled.kind, compiled.form.per_file)
+    run = _Calls(operator.mappers, compiled, attempt, on_rows, "")
+    return Stream(run.batches(given), run.places, has_columns=True)
+
+
+def call(
+    calling: Sequence[ops.Operator[Any]],
+    compiled: Compiled,
+    stream: Stream,
+    attempt: Attempt,
+    on_rows: OnRows,
+) -> Stream:
+    """Do the ``calling`` operators, whose steps are ``compiled``, on a stream that has columns."""
+    of_what = " of pairs" if isinstance(compiled.steps[0], Map) else " of groups"
+    run = _Calls(calling, compiled, attempt, on_rows, of_what)
+    locate = calls.nowhere if stream.locate is calls.nowhere else run.places
+    return Stream(run.batches(arguments.from_stream(stream)), locate, has_columns=True)
+
+
+class _Calls:
+    """The compiled calls of one operator in one task."""
+
+    def __init__(
+        self,
+        calling: Sequence[ops.Operator[Any]],
+        compiled: Compiled,
+        attempt: Attempt,
+        on_rows: OnRows,
+        of_what: str,
+    ) -> None:
+        self.places = Places()
+        self._calling = list(calling)
+        self._compiled = compiled
+        self._memory = attempt.memory
+        self._on_rows = on_rows
+        self._of_what = of_what
+        self._choice = PathChoice()
+        self._plain: Callable[[], Callback] | None = None
+        #: The function that was last translated, and what came of that.
+        self._translated: tuple[Callback | None, Evaluator | Refusal] | None = None
+        # Once glibc has freed a block this large, it keeps such memory for reuse. Otherwise every
+        # batch's temporary arrays fault their pages in anew, for a tenth of the log benchmark.
+        np.empty(min(_KEPT_BYTES, self._memory.share // 2), np.uint8)
+
+    def batches(self, given: Iterable[Arguments | Stream]) -> Iterator[Any]:
+        """Yield the pairs for all that is ``given``, between those of the first step's hooks."""
+        step, finish = self._calling[0].step, None
+        if isinstance(step.fn, PerTask):
+            with calls.blaming(step):
+                hooks = step.fn.create()
+            # However often the task falls back, it is set up only once.
+            opened = PerTask(lambda: hooks._replace(start=None, finish=None), step.fn.like)
+            self._calling[0] = replace(self._calling[0], step=replace(step, fn=opened))
+            self._plain, finish = hooks.plain, hooks.finish
+            if hooks.start:
+                yield from self._handed_on(Stream([calls.call_once(step, hooks.start)]))
+        for each in given:
+            if isinstance(each, Stream):
+                yield from self._in_python(each)
+            else:
+                yield from self._by_the_quicker_path(each)
+        if finish:
+            yield from self._handed_on(Stream([calls.call_once(step, finish)]))
+
+    def _by_the_quicker_path(self, given: Arguments) -> Iterator[Any]:
+        choice = self._choice
+        if choice.backs_off():
+            self._tally_fall_back(given)
+            yield from self._in_python(given.rows())
+        elif choice.steps_aside():
+            self._tally("batches", "left to Python, which was quicker", 1)
+            yield from self._timed(self._in_python(given.rows()), choice.python, given.size)
+        else:
+            yield from self._in_columns(given)
+
+    def _in_columns(self, given: Arguments) -> Iterator[Any]:
+        choice, done, started = self._choice, 0, perf_counter()
+        room = min(arguments.JOINED_BYTES, self._memory.share // 16) if choice.is_going_well else 0
+        try:
+            with _unsupported_on_error():
+                keys, values = given.columns(room)
+                head = self._head(given, len(values))
+                first = _rows_of(keys, values, np.arange(head))
+            if first:
+                # The real function may set itself up here, so its program is made only afterwards.
+                paused, sample = perf_counter(), self._in_python(located(first, given.place))
+                size = given.size_of(head) if head > 1 else 0
+                yield from self._timed(sample, choice.python, lambda: size)
+                done, started = head, started + perf_counter() - paused
+            with _unsupported_on_error():
+                outcome = self._evaluated(keys, values, done)
+                refused = _rows_of(keys, values, outcome.refused)
+        except Unsupported as error:
+            choice.failed(str(error))
+            self._tally_fall_back(given)
+            yield from self._in_python(given.rows_after(done))
+            return
+        choice.succeeded()
+        given.count_as_compiled(len(values))
+        self._tally("batches", "compiled", len(given))
+        if refused:
+            self._tally("records", "fell back", len(refused))
+            self._tally("records", f"fell back on {outcome.reason}", len(refused))
+        self._memory.metrics.counters.update(outcome.counters)
+        called = partial(call_singly, self._calling, self._memory)
+        batches = merged(outcome, refused, called, given.place, self.places, self._memory)
+        size = given.size_of(len(values)) - given.size_of(done)
+        yield from self._timed(batches, choice.compiled, lambda: size, perf_counter() - started)
+
+    def _head(self, given: Arguments, rows: int) -> int:
+        """Return how many of the first records go to the real function."""
+        if given.opens_file:
+            return min(rows, 1)
+        return min(rows // _SAMPLE_SHARE, _SAMPLE_ROWS) if self._choice.wants_sample() else 0
+
+    def _evaluated(self, keys: Callable[[], Column], values: Any, start: int) -> Outcome:
+        """Run the program on the rows from ``start``, within what a wrapper does around it."""
+        evaluator, form = self._evaluator(), self._compiled.form
+        if form.before:
+            changed = form.before(Columns(keys(), values))
+            keys, values = lambda: changed.keys, changed.values
+        is_kept = np.arange(len(values)) >= start
+        reason = ""
+        for _ in range(2):
+            outcome = _run_on_some(evaluator, keys, values, is_kept)
+            try:
+                pairs = outcome.pairs and Columns(*map(for_stream, outcome.pairs))
+                pairs = form.after(pairs) if pairs and form.after else pairs
+            except BadRows as error:
+                # The counts of those records must go too, so the others are done again.
+                is_kept[outcome.origins()[error.rows]], reason = False, str(error)
+                continue
+            refused = outcome.refused
+            if reason:
+                is_kept[refused], is_kept[:start] = False, True
+                refused = np.flatnonzero(~is_kept)
+            reason = outcome.reason or reason
+            require(not 1 < len(refused) == len(values) - start, reason)
+            return outcome._replace(pairs=pairs, refused=refused, reason=reason)
+        raise Unsupported(reason)
+
+    def _evaluator(self) -> Evaluator:
+        function = self._plain() if self._plain else None
+        is_stale = (
+            self._translated and self._compiled.form.per_file and self._translated[0] != function
+        )
+        if self._translated is None or is_stale:
+            try:
+                self._translated = function, Evaluator(self._compiled.program(function))
+            except Refusal as refusal:
+                self._translated = function, refusal
+        if isinstance(evaluator := self._translated[1], Refusal):
+            raise Unsupported(str(evaluator))
+        return evaluator
+
+    def _in_python(self, stream: Stream) -> Iterator[Any]:
+        return self._handed_on(self._on_rows(self._calling, stream))
+
+    def _handed_on(self, stream: Stream) -> Iterator[Any]:
+        """Yield the batches of a stream that Python makes."""
+        self.places.at_rows(stream.locate)
+        if self._compiled.keeps_places:
+            yield from stream.rows()
+        else:
+            yield from in_lists(stream, self._memory)
+
+    def _timed(
+        self, batches: Iterable[Any], timings: Timings, size: Callable[[], int], spent: float = 0
+    ) -> Iterator[Any]:
+        """Yield ``batches``, and note how long they took to make."""
+        started = perf_counter()
+        for batch in batches:
+            paused = perf_counter()
+            yield batch
+            # Rows that keep their places are made as they are taken, so the taker is timed too.
+            if not self._compiled.keeps_places:
+                started += perf_counter() - paused
+        timings.note(spent + perf_counter() - started, size())
+
+    def _tally_fall_back(self, given: Arguments) -> None:
+        self._tally("batches", "fell back", len(given))
+        self._tally("batches", f"fell back on {self._choice.reason}", len(given))
+
+    def _tally(self, things: str, outcome: str, count: int) -> None:
+        self._memory.metrics.tallies[f"{things}{self._of_what} {outcome}"] += count
+
+
+@contextmanager
+def _unsupported_on_error() -> Iterator[None]:
+    """Turn any failure into ``Unsupported``, since the real functions can still give the answer."""
+    try:
+        yield
+    except Unsupported:
+        raise
+    except Exception as error:
+        raise Unsupported(f"an unexpected {type(error).__name__}") from error
+
+
+def _rows_of(keys: Callable[[], Column], values: Any, rows: Array) -> list[Pair]:
+    if not len(rows):
+        return []
+    return list(zip(keys().take(rows).tolist(), values.take(rows).tolist()))
+
+
+def _run_on_some(
+    evaluator: Evaluator, keys: Callable[[], Column], values: Any, is_kept: Array
+) -> Outcome:
+    if is_kept.all():
+        return evaluator.run(keys, values)
+    rows = np.flatnonzero(is_kept)
+    some = evaluator.run(lambda: keys().take(rows), values.take(rows))
+    return some._replace(origins=lambda: rows.take(some.origins()), refused=rows.take(some.refused))
+
+
+def in_lists(stream: Stream, memory: TaskMemory) -> Iterator[list[Pair]]:
+    """Yield the rows of ``stream`` in lists that are long enough to be worth making columns of."""
+    pairs: Weighed[Pair] = Weighed()
+    for batch in stream.lists(memory.budget):
+        pairs += batch
+        pairs.weight += weigh(batch)
+        if len(pairs) >= _CONVERTED_PAIRS or pairs.weight > memory.budget // 16:
+            yield pairs
+            pairs = Weighed()
+    if pairs:
+        yield pairs

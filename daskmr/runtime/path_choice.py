@@ -1,0 +1,89 @@
+"""Whether a batch goes to compiled code or to the real function.
+
+Compiled code is used until it fails or is measured to lose. After a batch has fallen back several
+times in a row, batches are passed over untried, with exponential back-off. If a task's first few
+all fall back, no more are tried.
+
+Once compiled code has run for a while, Python is timed on a sample of a batch. The quicker path
+then does the work, and the other gets a small share of the time, since the input may change.
+"""
+
+from __future__ import annotations
+
+import math
+
+_FIRST_TRIES = 3
+_MOST_UNTRIED = 256
+#: A task that has spent less than this in compiled code has too little to gain from a trial.
+UNTIMED_SECONDS = 0.05
+#: The share of a task's time that may go to trying the slower path.
+_TRIAL_SHARE = 0.01
+#: Python must be this many times as fast, so that noise decides nothing.
+_MARGIN = 1.15
+#: No call in Python takes less than this for each unit of work, so it is not worth timing.
+_LEAST_PYTHON_SECONDS = 150e-9
+#: Each timing counts this much less than the one after it.
+_DECAY = 0.7
+
+
+class Timings:
+    """What one path costs. Its first batch is left out, since that imports and prepares things."""
+
+    def __init__(self) -> None:
+        self.spent = 0.0
+        self._seconds = self._size = 0.0
+
+    def note(self, seconds: float, size: int) -> None:
+        if self.spent and size:
+            self._seconds = _DECAY * self._seconds + seconds
+            self._size = _DECAY * self._size + size
+        self.spent += seconds
+
+    @property
+    def cost(self) -> float:
+        """The seconds for each unit of work, or NaN if that is not known yet."""
+        return self._seconds / self._size if self._size else math.nan
+
+
+class PathChoice:
+    """Decides for one operator of one task."""
+
+    def __init__(self) -> None:
+        self.compiled, self.python = Timings(), Timings()
+        #: Whether the last batch that was tried did not fall back.
+        self.is_going_well = False
+        #: Why a batch last fell back.
+        self.reason = ""
+        self._has_succeeded = False
+        self._failures = 0
+        self._untried = 0.0
+
+    def succeeded(self) -> None:
+        self.is_going_well = self._has_succeeded = True
+        self._failures = 0
+
+    def failed(self, reason: str) -> None:
+        self.is_going_well, self.reason = False, reason
+        self._failures += 1
+        is_hopeless = self._failures >= _FIRST_TRIES and not self._has_succeeded
+        self._untried = math.inf if is_hopeless else min(2**self._failures // 8, _MOST_UNTRIED)
+
+    def backs_off(self) -> bool:
+        """Tell whether the next batch is passed over because of earlier failures."""
+        self._untried -= 1
+        return self._untried >= 0
+
+    def steps_aside(self) -> bool:
+        """Tell whether Python should do the next batch because it is quicker."""
+        is_beaten = _MARGIN * self.python.cost < self.compiled.cost
+        return is_beaten and not self._is_due(self.compiled, self.python)
+
+    def wants_sample(self) -> bool:
+        """Tell whether Python should be timed on the start of the next batch."""
+        may_lose = self.compiled.cost > _LEAST_PYTHON_SECONDS
+        if not may_lose or self.compiled.spent < UNTIMED_SECONDS:
+            return False
+        return math.isnan(self.python.cost) or self._is_due(self.python, self.compiled)
+
+    def _is_due(self, slower: Timings, quicker: Timings) -> bool:
+        return slower.spent < _TRIAL_SHARE * quicker.spent
