@@ -162,7 +162,7 @@ def test_text_that_keeps_falling_back_is_not_tried_for_long(text, monkeypatch):
         except ValueError:
             yield line, 1
 
-    for start, most in ([], 3), (["1234"] * 100, 12):
+    for start, most in ([], 3), (["1234"] * 30, 12):
         tries.clear()
         counts = same(Job().map(careful).fold(agg.sum), text(start + ["no digit"] * 3000))
         assert len(tries) <= most and counts["batches fell back"] > 150

@@ -211,21 +211,29 @@ def test_fifty_rounds_grow_neither_graph_nor_memory_nor_disk(
 ):
     monkeypatch.setattr(runner, "LONGEST_LINEAGE", 10)
     scheduler, job = cluster.cluster.scheduler, Job().map(lambda key, n: [(key, (n[0] + 1, n[1]))])
-    state, history = from_pairs((n, (0, os.urandom(12_000))) for n in range(100)), []
+    state, early = from_pairs((n, (0, os.urandom(12_000))) for n in range(100)), []
+
+    def in_use():
+        held = sum(worker.nbytes for worker in list(scheduler.workers.values()))
+        return len(scheduler.tasks), held, sum(block_files(tmp_path))
+
+    def has_not_grown():
+        return all(now <= 1.5 * max(before) for now, before in zip(in_use(), zip(*early)))
+
     gc.collect()
     gc.disable()  # Nothing may wait for the cycle collector.
     try:
         with dask.config.set(temporary_directory=str(tmp_path)):
             for _ in range(50):
                 state = job.run(state, client=cluster)
-                held = sum(worker.nbytes for worker in list(scheduler.workers.values()))
-                history.append((len(scheduler.tasks), held, sum(block_files(tmp_path))))
+                if len(early) < runner.LONGEST_LINEAGE + 2:
+                    early.append(in_use())
+                else:
+                    # The scheduler hears a moment later that the round before was let go.
+                    eventually(has_not_grown)
     finally:
         gc.enable()
     assert {rounds for _, (rounds, _) in state} == {50}
-    early, late = history[: runner.LONGEST_LINEAGE + 2], history[runner.LONGEST_LINEAGE + 2 :]
-    for before, after in zip(zip(*early), zip(*late)):
-        assert max(after) <= 1.5 * max(before)
     del state
     eventually(lambda: not block_files(tmp_path))
 
