@@ -90,6 +90,8 @@ def main(argv: list[str] | None = None) -> int:
                 )
     if lines := list(report.target_lines(rows)):
         print("\n| Target | Measured | Bound | |\n|---|--:|---|---|", *lines, sep="\n")
+    if lines := list(report.everyday_lines(rows)):
+        print("", report.everyday_heading(), *lines, sep="\n")
     return int(any(row.failed for row in rows))
 
 

@@ -2,12 +2,14 @@
 
 import platform
 from collections.abc import Iterator
+from statistics import geometric_mean
 
 import psutil
 
+from benchmarks.everyday import SETS
 from benchmarks.reading import CORES
 from benchmarks.runs import Row
-from benchmarks.targets import targets
+from benchmarks.targets import EVERYDAY, over, targets
 
 
 def machine() -> str:
@@ -50,3 +52,33 @@ def target_lines(rows: list[Row]) -> Iterator[str]:
         yield _line(
             target.claim, f"{figure:.3g}" if figure < 100 else round(figure), bound, verdict
         )
+
+
+def everyday_heading() -> str:
+    names = ("Suite", "daskmr over", "Jobs", "Geometric mean", "Bound", "Worst", "Bound")
+    return _line(*names) + "\n|---|---|--:|--:|---|---|---|"
+
+
+def _against(figure: float, least: float | None, whole: bool) -> str:
+    if least is None:
+        return ""
+    verdict = "met" if figure >= least else "MISSED"
+    return f"at least {least:g}: {verdict if whole else 'not all jobs'}"
+
+
+def everyday_lines(rows: list[Row]) -> Iterator[str]:
+    """daskmr's speed-up over each peer, on the jobs where both gave the right answer."""
+    sound = {(row.case, row.contender): row for row in rows if not row.problem}
+    for suite, cases in SETS.items():
+        for peer, (least_mean, least) in EVERYDAY.items():
+            ran = [case for case in cases if (case, peer) in sound and (case, "daskmr") in sound]
+            if not ran:
+                continue
+            gains = {case: over(case, peer, "daskmr", sound) for case in ran}
+            mean, worst = geometric_mean(gains.values()), min(ran, key=gains.__getitem__)
+            whole = len(ran) == len(cases)
+            yield _line(
+                *(suite, peer, f"{len(ran)} of {len(cases)}"),
+                *(f"{mean:.2f}x", _against(mean, least_mean, whole)),
+                *(f"{gains[worst]:.2f}x ({worst})", _against(gains[worst], least, whole)),
+            )

@@ -97,7 +97,7 @@ SUITES = {
     ],
     **{
         suite: [
-            Case(job, everyday.PREFIX + job, data, f"loop {NATIVE}", size)
+            Case(job, everyday.PREFIX + job, data, f"loop pool spark {NATIVE}", size)
             for job, (data, size) in cases.items()
         ]
         for suite, cases in everyday.SETS.items()

@@ -11,6 +11,9 @@ from benchmarks.suites import BEYOND_MEMORY, COMPILABLE, CORE, FORMATS, SIMPLE
 
 Rows = dict[tuple[str, str], Row]
 
+#: For each everyday suite, daskmr's least speed-up over a peer: in geometric mean, and on any job.
+EVERYDAY = {"loop": (3.5, 1.5), "pool": (None, None), "spark": (4.5, 2)}
+
 
 class Target(NamedTuple):
     claim: str

@@ -13,7 +13,8 @@ from benchmarks.contenders import ours, peers
 
 
 class Contender(NamedTuple):
-    run: Callable[..., peers.Figures | None]  # of the job's module, the input and the output
+    # Of the job's module, the input and the output. None if it runs only the everyday jobs.
+    run: Callable[..., peers.Figures | None] | None
     needs: tuple[str, ...]  # it can run a job that defines any of these
     library: str = "daskmr"
 
@@ -23,6 +24,7 @@ CALLBACKS = ("reducer", "ORDERED")
 
 CONTENDERS = {
     "loop": Contender(peers.loop, ("loop",), "builtins"),
+    "pool": Contender(None, (), "builtins"),
     "bag": Contender(peers.bag, ("bag",), "dask"),
     "dataframe": Contender(peers.dataframe, ("frame",), "dask"),
     "spark": Contender(peers.spark, ("spark",), "pyspark"),

@@ -11,7 +11,9 @@ if __name__ == "__main__":
         from benchmarks.everyday.contenders import contend
 
         figures = contend(contender, job, path, output)
+    elif run := CONTENDERS[contender].run:
+        figures = run(jobs.load(job), path, output)
     else:
-        figures = CONTENDERS[contender].run(jobs.load(job), path, output)
+        sys.exit(f"{contender} runs only the everyday jobs")
     if figures:
         print("\nfigures", figures)

@@ -2,10 +2,13 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from benchmarks.jobs import SparkContext as Context
 from benchmarks.reading import CORES
 from benchmarks.writing import as_line, write
 
@@ -29,7 +32,9 @@ def dataframe(job: ModuleType, path: str, output: str) -> None:
     write(job.frame(path), output)
 
 
-def spark(job: ModuleType, path: str, output: str) -> Figures:
+@contextmanager
+def timed_spark(figures: Figures) -> Iterator[Context]:
+    """Start PySpark, and note in the figures how long it is then used."""
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
     from pyspark import SparkConf, SparkContext
 
@@ -45,8 +50,15 @@ def spark(job: ModuleType, path: str, output: str) -> Figures:
     with SparkContext(f"local[{CORES}]", "benchmark", conf=conf) as context:
         context.parallelize(range(CORES), CORES).count()  # its Python workers are start-up too
         start = perf_counter()
+        yield context
+        figures["warm"] = perf_counter() - start
+
+
+def spark(job: ModuleType, path: str, output: str) -> Figures:
+    figures: Figures = {}
+    with timed_spark(figures) as context:
         job.spark(context, path).map(as_line).saveAsTextFile(output)
-        return {"warm": perf_counter() - start}
+    return figures
 
 
 def duckdb(job: ModuleType, path: str, output: str) -> None:

@@ -9,7 +9,7 @@ from benchmarks import jobs
 from benchmarks.contenders.peers import Figures
 from benchmarks.everyday import PEER_VARIABLE
 
-PEERS = ("loop",)
+PEERS = ("loop", "pool", "spark")
 OURS: dict[str, dict[str, Any]] = {"daskmr": {}, "daskmr-uncompiled": {"compile": False}}
 
 

@@ -42,9 +42,11 @@ class MRStep:
 
         return lambda pairs: chain.from_iterable(phases(pairs))
 
-    def plain(self, sort_values: bool) -> Iterator[Step]:
+    def mapping(self) -> Iterator[Step]:
         if any(name.startswith("mapper") for name in self.methods):
             yield Each(self.task("mapper", iter))
+
+    def reducing(self, sort_values: bool) -> Iterator[Step]:
         if not all(name.startswith("mapper") for name in self.methods):
             reduce = self.task("reducer", lambda groups: ((k, v) for k, vs in groups for v in vs))
 
@@ -82,5 +84,8 @@ class MRJob:
         source = read_text(path)._replace(keyed=False)
         if self.INPUT_PROTOCOL is JSONValueProtocol:
             source = source._replace(parse=lambda name, lines: map(json.loads, lines))
-        steps = [step for each in self.steps() for step in each.plain(self.SORT_VALUES)]
+        steps: list[Step] = []
+        for number in range(len(self.steps())):  # mappers and reducers do not share an instance
+            steps += type(self)().steps()[number].mapping()
+            steps += type(self)().steps()[number].reducing(self.SORT_VALUES)
         peer().save(source, steps, output)

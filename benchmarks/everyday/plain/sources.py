@@ -47,7 +47,8 @@ class Listed(NamedTuple):
     items: list[tuple[Any, Any]]
 
     def pairs(self, part: int = 0, parts: int = 1) -> Pairs:
-        return self.items[part::parts]
+        size = len(self.items)
+        return self.items[size * part // parts : size * (part + 1) // parts]
 
 
 def _names(paths: str | list[str]) -> list[str]:

@@ -51,6 +51,15 @@ class Group:
                 groups[key] = self.combined(key, values)
         return groups
 
+    def to_send(self, pairs: Pairs) -> Pairs:
+        """What one task has for each key, as small as it can be made."""
+        groups = self.gather(pairs).items()
+        if self.combiner is None:
+            return groups
+        return (
+            (k, self.combined(k, values) if len(values) > 1 else values) for k, values in groups
+        )
+
     merge = staticmethod(operator.iadd)
 
 
@@ -64,6 +73,9 @@ class Accumulate:
 
     def gather(self, pairs: Pairs) -> dict[Any, Any]:
         return self.aggregate.gather(pairs)
+
+    def to_send(self, pairs: Pairs) -> Pairs:
+        return self.gather(pairs).items()
 
     @property
     def merge(self) -> Callable[[Any, Any], Any]:
