@@ -40,6 +40,21 @@ def ranks(column: Column) -> Array:
     return found
 
 
+def extreme_rows(column: Column, lengths: Array, largest: bool) -> Array:
+    """Return the first least row, or the first greatest, of groups of these ``lengths``, none 0."""
+    starts: Array = lengths.cumsum() - lengths
+    if not _always_compares(column):  # Python would raise even if only two losers did not compare.
+        return sort_order(column, largest, lengths)[starts]
+    leaders = np.flatnonzero(_Leaders(column, largest, lengths).is_leading)
+    return leaders[leaders.searchsorted(starts)]
+
+
+def _always_compares(column: Column) -> bool:
+    if isinstance(column, Tuples):
+        return all(map(_always_compares, column.fields))
+    return isinstance(column, np.ndarray | Text)
+
+
 def as_numbers(column: Any) -> Array:
     """Return an array whose rows compare as those of a column of numbers of any types do."""
     if isinstance(column, np.ndarray):
@@ -170,6 +185,27 @@ class Sorted:
         differs = np.ones(len(words), bool)
         np.not_equal(words[1:], words[:-1], out=differs[1:])
         self.is_first[self._index(places)] |= differs
+
+
+class _Leaders(Sorted):
+    """Looks at the same words as a sort, but moves no row, and drops each that is beaten."""
+
+    def __init__(self, column: Column, reverse: bool, within: Array) -> None:
+        self.is_leading = np.ones(len(column), bool)
+        self._groups = np.arange(len(within)).repeat(within)
+        super().__init__(column, reverse, within)
+
+    def _tied(self, places: Array) -> Array:
+        places = places.compress(self.is_leading.take(places))
+        groups = self._groups.take(places)
+        is_same = np.concatenate(([False], groups[1:] == groups[:-1], [False]))
+        return places.compress((is_same[1:] | is_same[:-1])[: len(places)])
+
+    def _refine(self, places: Array, words: Array) -> None:
+        starts = np.flatnonzero(np.diff(self._at(self._groups, places), prepend=-1))
+        best = (np.maximum if self._reverse else np.minimum).reduceat(words, starts)
+        sizes = np.diff(starts, append=len(places))
+        self.is_leading[self._index(places)] = words == best.repeat(sizes)
 
 
 def _words(column: Any) -> Array:

@@ -6,10 +6,10 @@ class, ``Composite``. Each function at the end takes all three kinds.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise, repeat
 from types import NoneType
 from typing import Any, TypeAlias
@@ -196,26 +196,31 @@ class Lists(Composite):
 
 @dataclass(frozen=True, eq=False)
 class Maps(Composite):
-    """A column of dicts or ``Counter``s with any keys. ``entries`` lists each row's items."""
+    """A column of dicts with any keys. ``entries`` lists each row's items.
+
+    ``kind`` is ``dict``, ``Counter``, or ``defaultdict``, which has a ``factory``.
+    """
 
     entries: Lists
     kind: type = dict
+    factory: Any = None
 
     def __len__(self) -> int:
         return len(self.entries)
 
     def take(self, rows: Array) -> Maps:
-        return Maps(self.entries.take(rows), self.kind)
+        return self.rebuilt(lambda entries: entries.take(rows))
 
     def tolist(self) -> list[Any]:
         rows = map(dict, self.entries.tolist())
-        return list(rows if self.kind is dict else map(Counter, rows))
+        make: Any = partial(defaultdict, self.factory) if self.kind is defaultdict else self.kind
+        return list(rows if make is dict else map(make, rows))
 
     def children(self) -> tuple[Column, ...]:
         return (self.entries,)
 
     def rebuilt(self, change: Callable[[Any], Any]) -> Maps:
-        return Maps(change(self.entries), self.kind)
+        return Maps(change(self.entries), self.kind, self.factory)
 
     def lengths(self) -> Array:
         """Return ``len`` of each row."""

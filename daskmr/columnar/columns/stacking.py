@@ -58,7 +58,7 @@ def merged(parts: Sequence[tuple[Array, Any]]) -> Column:
     parts = [part for part in parts if len(part[0])] or parts[:1]
     if len(parts) < 2:
         return parts[0][1] if parts else Nones(0)
-    by_shape: dict[list[tuple[Array, Any]]] = {}
+    by_shape: dict[object, list[tuple[Array, Any]]] = {}
     for (rows, _), one in zip(parts, _generalized([_ordinary(one) for _, one in parts])):
         by_shape.setdefault(_shape(one), []).append((rows, one))
     nulls = by_shape.pop(Nones, [])
@@ -104,7 +104,7 @@ def _shape(column: Any) -> object:
         return Dicts, column.names
     if isinstance(column, Nones | Coded | Objects | Mixed | Nullable):
         return type(column)
-    return type(column), type_of(column)
+    return type(column), type_of(column), getattr(column, "factory", None)
 
 
 def _generalized(columns: list[Any]) -> list[Any]:
@@ -136,7 +136,7 @@ def _stacked_alike(columns: Sequence[Any]) -> Column:
         fields = map(stacked, zip(*(column.fields for column in columns)))
         return first.rebuilt(lambda _: next(fields))
     if isinstance(first, Maps):
-        return Maps(as_lists(stacked([column.entries for column in columns])), first.kind)
+        return first.rebuilt(lambda _: stacked([column.entries for column in columns]))
     if isinstance(first, Coded):
         shifts = np.cumsum([0, *(len(column.objects) for column in columns)])
         codes = np.concatenate([column.codes + shift for column, shift in zip(columns, shifts)])

@@ -1,0 +1,165 @@
+"""Dicts and ``Counter``s: building one for each row, and reading them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import Unsupported, require
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import (
+    Column,
+    Dicts,
+    Lists,
+    Maps,
+    Tuples,
+    as_maps,
+    repeated,
+    type_of,
+)
+from daskmr.columnar.containers.searching import Distinct, looked_up, position, require_hashable
+from daskmr.columnar.containers.sequences import fields_of, iterated, sliced
+from daskmr.columnar.containers.summaries import in_order
+from daskmr.columnar.numbers import INT_LIMIT, magnitude
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """What the method ``"keys"``, ``"values"`` or ``"items"`` gives for each of some dicts."""
+
+    dicts: Any
+    method: str
+
+    @property
+    def kind(self) -> type:
+        return type(getattr({}, self.method)())
+
+    def __len__(self) -> int:
+        return len(self.dicts)
+
+    def take(self, rows: Array) -> Views:
+        """Return the given rows."""
+        return Views(self.dicts.take(rows), self.method)
+
+    def tolist(self) -> list[Any]:
+        """Return the rows as Python objects."""
+        return [getattr(row, self.method)() for row in self.dicts.tolist()]
+
+    def as_lists(self) -> Lists:
+        """Return ``list(row)``."""
+        entries = as_maps(self.dicts).entries
+        return entries if self.method == "items" else fields_of(entries)[self.method == "values"]
+
+    def lengths(self) -> Array:
+        """Return ``len`` of each row."""
+        return self.dicts.lengths()  # type: ignore[no-any-return]
+
+    def flattened(self) -> Column:
+        """Return the items of all rows, in order."""
+        return self.as_lists().flattened()
+
+
+def view(method: str, column: Any) -> Views:
+    """Return ``row.keys()``, ``row.values()`` or ``row.items()``."""
+    require(isinstance(column, Dicts | Maps), "a dict that only Python can list")
+    return Views(column, method)
+
+
+def _keys(column: Any) -> tuple[Distinct, Array]:
+    """Return the distinct items of each row, and their runs in the order that a dict has them."""
+    keys = Distinct.of(column)
+    require_hashable(keys.lists.items)
+    return keys, keys.appearance()
+
+
+def _dicts(keys: Distinct, runs: Array, values: Column, kind: Any) -> Maps:
+    """``kind`` is ``dict``, ``Counter``, or an empty ``defaultdict`` with the right factory."""
+    entries = Tuples((keys.lists.items.take(keys.firsts().take(runs)), values))
+    rows = Lists.of_lengths(entries, keys.lengths)
+    if isinstance(kind, defaultdict):
+        return Maps(rows, defaultdict, kind.default_factory)
+    return Maps(rows, kind)
+
+
+def tallied(column: Any, amounts: Any = None, kind: Any = Counter) -> Maps:
+    """Return what ``d[item] += amount`` leaves in a dict whose values start at 0, for each row.
+
+    Without ``amounts``, each is 1, and so this is ``Counter(row)``.
+    """
+    keys, runs = _keys(column)
+    if amounts is None or not len(runs):
+        return _dicts(keys, runs, keys.counts.take(runs), kind)
+    numbers = iterated(amounts).items
+    if not isinstance(numbers, np.ndarray):
+        raise Unsupported("amounts that are not numbers of one type")
+    numbers = numbers.take(keys.places)
+    if numbers.dtype == np.float64:  # Unlike ``reduceat``, this adds in order.
+        sums = np.bincount(np.arange(len(runs)).repeat(keys.counts), numbers)
+    else:
+        require(magnitude(numbers) * int(keys.counts.max()) < INT_LIMIT, "an int beyond 64 bits")
+        sums = np.add.reduceat(numbers, keys.starts, dtype=np.int64)
+        if getattr(kind, "default_factory", None) is float:
+            require(magnitude(numbers) * int(keys.counts.max()) < 2**53, "a large int")
+            sums = sums.astype(np.float64)
+    return _dicts(keys, runs, sums.take(runs), kind)
+
+
+def grouped(column: Any, items: Any, kind: Any = dict) -> Maps:
+    """Return what ``d[key].append(item)`` leaves in a dict of lists, for each row."""
+    keys, runs = _keys(column)
+    lists = Lists(iterated(items).items.take(keys.places), keys.starts, keys.starts + keys.counts)
+    return _dicts(keys, runs, lists.take(runs), kind)
+
+
+def assigned(column: Any, values: Any, kind: Any = dict) -> Maps:
+    """Return what ``d[key] = value`` leaves in a dict, for each row."""
+    keys, runs = _keys(column)
+    lasts = keys.places.take(keys.starts + keys.counts - 1)
+    return _dicts(keys, runs, iterated(values).items.take(lasts.take(runs)), kind)
+
+
+def dict_of(column: Any) -> Column:
+    """Return ``dict(row)``."""
+    if isinstance(column, Dicts):
+        return column
+    if issubclass(type_of(column), dict):
+        return Maps(as_maps(column).entries)
+    fields = fields_of(iterated(column))
+    require(len(fields) == 2, "items that are not pairs")
+    return assigned(*fields)
+
+
+def _places(column: Any, key: Any) -> tuple[Column, Array]:
+    """Return the values of all rows, and the place among them of each row's ``key``, or -1."""
+    require_hashable(key)
+    keys, values = fields_of(as_maps(column).entries)
+    found = position(keys, key)
+    return values.items, np.where(found >= 0, found + values.starts, -1)
+
+
+def has(column: Any, key: Any) -> Array:
+    """Return ``key in row``. The key is a column, or one str."""
+    if isinstance(column, Dicts) and isinstance(key, str):
+        return np.full(len(column), key in column.names)
+    return _places(column, key)[1] >= 0
+
+
+def get(column: Any, key: Any, default: Any = ...) -> Column:
+    """Return ``row[key]``, or ``row.get(key, default)``. ``default`` is a column."""
+    if isinstance(column, Dicts) and isinstance(key, str):
+        if key in column.names:
+            return column.fields[column.names.index(key)]
+        return looked_up(column, np.full(len(column), -1), default)
+    if default is ... and type_of(column) is Counter:
+        default = repeated(0, len(column))
+    return looked_up(*_places(column, key), default)
+
+
+def most_common(column: Any, n: Any = None) -> Lists:
+    """Return ``row.most_common(n)``."""
+    entries = as_maps(column).entries
+    ranked = in_order(entries, fields_of(entries)[1], reverse=True)
+    return ranked if n is None else sliced(ranked, None, np.maximum(n, 0))

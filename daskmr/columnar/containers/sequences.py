@@ -1,0 +1,259 @@
+"""Items and slices of lists and tuples, and the lists that are made by rearranging items."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import Unsupported, require, require_rows
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import (
+    Column,
+    Lists,
+    Tuples,
+    as_lists,
+    as_maps,
+    stacked,
+    type_of,
+)
+from daskmr.columnar.json_text import glued
+from daskmr.columnar.text import Text, ramps
+
+#: No kernel makes more items than this for a batch, unless its operand has as many already.
+MAX_ITEMS = 2**22
+#: Rows of one length get a column for each item if they have no more than this.
+_MAX_WIDTH = 16
+
+
+def require_room(lengths: Array, at_hand: int = 0) -> None:
+    """Refuse the rows whose new items would be too many. Python does those one at a time."""
+    limit = max(MAX_ITEMS, at_hand)
+    if lengths.sum(dtype=np.float64) > limit:
+        fits = lengths <= limit
+        require_rows(fits & ((lengths * fits).cumsum() <= limit), "too many items")
+
+
+def ranges(column: Any) -> Lists:
+    """Return what a loop over each row would meet. The rows may share their items."""
+    if isinstance(column, Text):
+        return _characters(column)
+    if hasattr(column, "as_lists"):
+        return column.as_lists()  # type: ignore[no-any-return]
+    if issubclass(type_of(column), dict):
+        return fields_of(as_maps(column).entries)[0]
+    return as_lists(column)
+
+
+def iterated(column: Any) -> Lists:
+    """Like ``ranges``, but ``items`` has just the items of the rows, end to end."""
+    lists = ranges(column)
+    require_room(lengths := lists.lengths(), len(lists.items))
+    return Lists.of_lengths(lists.flattened(), lengths)
+
+
+def _characters(text: Text) -> Lists:
+    require_room(lengths := text.lengths())
+    buffer = text.buffer
+    if buffer.ascii:
+        starts = ramps(text.starts, lengths)
+        return Lists.of_lengths(Text(buffer, starts, starts + 1), lengths)
+    numbers = ramps(buffer.char_numbers.take(text.starts).astype(np.intp), lengths)
+    places = buffer.char_starts
+    return Lists.of_lengths(Text(buffer, places.take(numbers), places.take(numbers + 1)), lengths)
+
+
+def fields_of(lists: Lists, kind: type = list) -> list[Lists]:
+    """Turn lists of pairs, or of any sequences of one length, into a list for each place."""
+    items = fixed(lists.items, len(lists.items) > 0)
+    if not isinstance(items, Tuples):
+        require(not len(items), "items of several lengths")
+        items = Tuples((items, items))
+    return [Lists(field, lists.starts, lists.ends, kind) for field in items.fields]
+
+
+def fixed(column: Any, wanted: bool = True) -> Any:
+    """Return a column of lists or tuples as ``Tuples`` if they are short and of one length."""
+    if not wanted or not hasattr(column, "flattened") or type_of(column) not in (list, tuple):
+        return column
+    lengths = column.lengths()
+    if not 0 < lengths[0] <= _MAX_WIDTH or (lengths != lengths[0]).any():
+        return column
+    return Tuples(tuple(item(column, n) for n in range(lengths[0])), type_of(column))
+
+
+def converted(kind: type, column: Any) -> Column:
+    """Return ``list(row)`` or ``tuple(row)``."""
+    if isinstance(column, Tuples):
+        return Tuples(column.fields, kind)
+    if kind is list and type_of(column) is list:
+        return column  # type: ignore[no-any-return]
+    lists = ranges(column)
+    return fixed(Lists(lists.items, lists.starts, lists.ends, kind), kind is tuple)  # type: ignore[no-any-return]
+
+
+def item(column: Any, index: int | Array) -> Column:
+    """Return ``row[index]``."""
+    lengths = column.lengths()
+    if isinstance(column, Tuples) and isinstance(index, int):
+        require_rows(lengths > max(index, ~index), "an index out of range")
+        return column.fields[index]
+    if hasattr(column, "item") and not isinstance(column, Tuples):
+        return column.item(index)  # type: ignore[no-any-return]
+    require_rows(lengths > np.maximum(index, ~index), "an index out of range")
+    lists = as_lists(column)
+    if isinstance(index, int):
+        return lists.items.take((lists.ends if index < 0 else lists.starts) + index)
+    return lists.items.take(np.where(index < 0, lists.ends, lists.starts) + index)
+
+
+def sliced(column: Any, start: Any = None, stop: Any = None, step: int | None = None) -> Any:
+    """Return ``row[start:stop:step]``. Each bound is ``None``, an int or an array."""
+    if not isinstance(start, np.ndarray) and not isinstance(stop, np.ndarray):
+        if isinstance(column, Tuples) and (fields := column.fields[start:stop:step]):
+            return Tuples(fields, column.kind)
+        if step is None and hasattr(column, "slice"):
+            return column.slice(slice(start, stop))
+    require(step != 0, "a step of zero")
+    lengths, step = column.lengths(), step or 1
+    least, most = (0, lengths) if step > 0 else (-1, lengths - 1)
+
+    def clamped(bound: Any, default: Any) -> Any:
+        if bound is None:
+            return default
+        return np.minimum(np.maximum(bound + lengths * (bound < 0), least), most)
+
+    first = clamped(start, least if step > 0 else most)
+    end = clamped(stop, most if step > 0 else least)
+    counts = np.maximum(-((first - end) // step) if step != 1 else end - first, 0)
+    if isinstance(column, Text) and step == 1:
+        return column._characters(first, first + counts)
+    lists = ranges(column)
+    starts = lists.starts + first
+    if step == 1:
+        return Lists(lists.items, starts, starts + counts, lists.kind)
+    require_room(counts, len(lists.items))
+    rows = starts.repeat(counts) + step * ramps(np.zeros_like(counts), counts)
+    found = Lists.of_lengths(lists.items.take(rows), counts, lists.kind)
+    return joined("", found) if isinstance(column, Text) else found
+
+
+def backwards(column: Any) -> Lists:
+    """Return ``list(reversed(row))``."""
+    return sliced(converted(list, ranges(column)), step=-1)  # type: ignore[no-any-return]
+
+
+def chained(*columns: Any, kind: type = list) -> Lists:
+    """Return the items of each row of all ``columns``, one after another."""
+    parts = list(map(iterated, columns))
+    lengths = np.stack([part.lengths() for part in parts], axis=1)
+    shifts = np.cumsum([0, *(len(part.items) for part in parts[:-1])])
+    starts = np.stack([part.starts for part in parts], axis=1) + shifts
+    items = stacked([part.items for part in parts]).take(ramps(starts.ravel(), lengths.ravel()))
+    return Lists.of_lengths(items, lengths.sum(axis=1), kind)
+
+
+def concatenated(left: Any, right: Any) -> Column:
+    """Return ``left + right``, for two lists or two tuples."""
+    if isinstance(left, Tuples) and isinstance(right, Tuples):
+        return Tuples(left.fields + right.fields, left.kind)
+    return chained(left, right, kind=type_of(left))
+
+
+def flattened(column: Any) -> Lists:
+    """Return ``list(chain.from_iterable(row))``."""
+    outer = iterated(column)
+    if not len(outer.items):
+        return outer
+    require(type_of(outer.items) is not str, "strings to chain")
+    inner = ranges(outer.items)
+    lengths = totals(inner.lengths(), outer)
+    require_room(lengths, len(inner.items))
+    return Lists.of_lengths(inner.flattened(), lengths)
+
+
+def totals(amounts: Array, lists: Lists) -> Array:
+    """Add up, for each row of ``lists``, the ints or bools that stand for its items."""
+    sums = np.zeros(len(amounts) + 1, np.int64)
+    amounts.cumsum(out=sums[1:])
+    return sums.take(lists.ends) - sums.take(lists.starts)
+
+
+def filtered(lists: Lists, are_kept: Array) -> Lists:
+    """Keep some of the items of ``iterated`` lists."""
+    return Lists.of_lengths(lists.items.take(np.flatnonzero(are_kept)), totals(are_kept, lists))
+
+
+def transposed(column: Any) -> Tuples:
+    """Return ``list(zip(*row))``."""
+    lists = iterated(column)
+    require_rows(lists.lengths() > 0, "an empty list to transpose")
+    return Tuples(tuple(fields_of(lists, tuple)), list)
+
+
+def pairwise(column: Any) -> Lists:
+    """Return ``list(itertools.pairwise(row))``."""
+    lists = ranges(column)
+    require_room(counts := np.maximum(lists.lengths() - 1, 0), len(lists.items))
+    rows = ramps(lists.starts, counts)
+    return Lists.of_lengths(Tuples((lists.items.take(rows), lists.items.take(rows + 1))), counts)
+
+
+def _tuples(factors: list[Lists], after: int | None = None, distinct: bool = False) -> Lists:
+    """Choose one item of each factor in every way, as nested loops would.
+
+    With ``after``, a choice is at least that many places after the one before.
+    """
+    require(0 < len(factors) <= _MAX_WIDTH, "tuples of an unusual length")
+    owners = np.arange(len(factors[0]))
+    chosen: list[Array] = []
+    for factor in factors:
+        starts = chosen[-1] + after if chosen and after is not None else factor.starts.take(owners)
+        counts = factor.ends.take(owners) - starts
+        require_room(np.bincount(owners, counts, len(factor)))
+        owners = owners.repeat(counts)
+        chosen = [*(earlier.repeat(counts) for earlier in chosen), ramps(starts, counts)]
+        if distinct and chosen[1:]:
+            kept = np.flatnonzero(np.all([rows != chosen[-1] for rows in chosen[:-1]], axis=0))
+            owners, chosen = owners.take(kept), [rows.take(kept) for rows in chosen]
+    fields = tuple(factor.items.take(rows) for factor, rows in zip(factors, chosen))
+    return Lists.of_lengths(Tuples(fields), np.bincount(owners, minlength=len(factors[0])))
+
+
+def combinations(column: Any, r: int, repeats: bool = False) -> Lists:
+    """Return ``list(itertools.combinations(row, r))``, or those with replacement."""
+    return _tuples([ranges(column)] * min(r, 99), after=0 if repeats else 1)
+
+
+def permutations(column: Any, r: int) -> Lists:
+    """Return ``list(itertools.permutations(row, r))``."""
+    return _tuples([ranges(column)] * min(r, 99), distinct=True)
+
+
+def product(*columns: Any, repeat: int = 1) -> Lists:
+    """Return ``list(itertools.product(*rows, repeat=repeat))``."""
+    return _tuples(list(map(ranges, columns)) * min(repeat, 99))
+
+
+def joined(separator: str, column: Any) -> Text:
+    """Return ``separator.join(row)``."""
+    if isinstance(column, Tuples) and all(isinstance(field, Text) for field in column.fields):
+        parts = [part for field in column.fields for part in (separator, field)]
+        return _glued(parts[1:])
+    lists = iterated(column)
+    items = lists.items if len(lists.items) else Text.of([])
+    if not isinstance(items, Text):
+        raise Unsupported("an item that is no str")
+    # Every item gets a separator after it, and each row's span leaves out its last.
+    whole = _glued([items, separator]) if len(items) else items
+    bounds = np.append(0, whole.ends)
+    starts = bounds.take(lists.starts)
+    ends = np.maximum(bounds.take(lists.ends) - len(separator.encode()), starts)
+    return Text(whole.buffer, starts, ends)
+
+
+def _glued(parts: list[Any]) -> Text:
+    for part in parts:
+        if isinstance(part, Text):
+            part.require_copyable()
+    return glued(parts)

@@ -1,0 +1,104 @@
+"""Columns of sets. They give the members in ascending order, and leave Python's order to Python."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from daskmr.columnar import Unsupported, require
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import Lists, Tuples, type_of
+from daskmr.columnar.containers.searching import (
+    Distinct,
+    LookupTable,
+    position,
+    positions,
+    require_hashable,
+)
+from daskmr.columnar.containers.sequences import chained, filtered, iterated
+
+
+@dataclass(frozen=True, eq=False)
+class Sets:
+    """A column of sets or frozensets. Only compiled code has these.
+
+    The order of a loop over a set depends on its hashes and on how it was built. So the column
+    remembers the call that made it, and ``tolist`` has Python make that call.
+    """
+
+    #: Each row's members, in ascending order.
+    members: Lists
+    kind: type
+    function: Callable[..., Any]
+    operands: tuple[Any, ...]
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def take(self, rows: Array) -> Sets:
+        """Return the given rows."""
+        operands = tuple(operand.take(rows) for operand in self.operands)
+        return Sets(self.members.take(rows), self.kind, self.function, operands)
+
+    def tolist(self) -> list[Any]:
+        """Return the rows as Python objects."""
+        return list(map(self.function, *(operand.tolist() for operand in self.operands)))
+
+    def lengths(self) -> Array:
+        """Return ``len`` of each row."""
+        return self.members.lengths()
+
+
+def _members(column: Any) -> Lists:
+    if isinstance(column, Sets):
+        return column.members
+    distinct = Distinct.of(column)
+    require_hashable(distinct.lists.items)
+    return Lists.of_lengths(distinct.lists.items.take(distinct.firsts()), distinct.lengths)
+
+
+def set_of(kind: type, column: Any) -> Sets:
+    """Return ``set(row)`` or ``frozenset(row)``."""
+    return Sets(_members(column), kind, kind, (column,))
+
+
+def has(sets: Any, sought: Any) -> Array:
+    """Return ``sought in row``."""
+    require_hashable(sought)
+    return position(_members(sets), sought) >= 0
+
+
+def _kinds(column: Any) -> object:
+    """Return the exact types of the rows, if equal rows of these types cannot differ in any way."""
+    if isinstance(column, Tuples):
+        return tuple(map(_kinds, column.fields))
+    require(type_of(column) in (str, int), "members that may be equal and yet differ")
+    return type_of(column)
+
+
+def combined(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Sets:
+    """Return ``left & right``, ``left | right`` or ``left - right``, or what their methods give."""
+    mine, theirs = iterated(_members(left)), iterated(_members(right))
+    name = function.__name__
+    if name in ("or_", "union"):
+        members = _members(chained(mine, theirs))
+    else:
+        is_shared = positions(theirs, mine) >= 0
+        is_difference = name in ("sub", "difference")
+        if not is_difference and is_shared.any():  # Python takes them from the smaller set.
+            require(_kinds(mine.items) == _kinds(theirs.items), "members of several types")
+        members = filtered(mine, is_shared != is_difference)
+    return Sets(members, type_of(left), function, (left, right))
+
+
+def with_constant(
+    function: Callable[[Any, Any], Any], table: LookupTable, constant: Any, left: Any
+) -> Sets:
+    """Return ``left & constant`` or ``left - constant``."""
+    mine = iterated(_members(left))
+    if len(mine.items) and type_of(mine.items) is not str:
+        raise Unsupported("members that may be equal and yet differ")
+    members = filtered(mine, table.has(mine.items) != (function is operator.sub))
+    return Sets(members, type_of(left), lambda row: function(row, constant), (left,))
