@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -9,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Dicts, Lists, Mixed, Nullable, Tuples
+from daskmr.columnar.columns import Column, Dicts, Lists, Maps, Mixed, Nullable, Tuples, sliced
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.text import Text
-from daskmr.memory.blocks import Block, Store, decode, fetch
-from daskmr.serialize import dump_data
+from daskmr.memory.blocks import HEAD_LENGTH, Block, Store, decode, encode, fetch
 
 # About what Python's objects take, without their contents, but with the pointer to each.
 _NUMBER_BYTES = 36
 _STRING_BYTES = 60
 _SEQUENCE_BYTES = 64
 _DICT_BYTES = 200
+_HEAD_WEIGHT = 256 * 1024
 
 
 def _weights(column: Column) -> Any:
@@ -36,18 +37,27 @@ def _weights(column: Column) -> Any:
         for tag, shape in enumerate(column.columns):
             weights[column.tags == tag] = _weights(shape)
         return weights
+    if isinstance(column, Maps):
+        return _weights(column.entries) + _DICT_BYTES
     if isinstance(column, Lists):
-        items = _weights(column.items)
-        if isinstance(items, int):
-            return column.lengths() * items + _SEQUENCE_BYTES
-        before = np.concatenate(([0], items.cumsum()))
+        lengths = column.lengths()
+        if isinstance(column.items, np.ndarray):
+            return lengths * _NUMBER_BYTES + _SEQUENCE_BYTES
+        if lengths.sum() < len(column.items):
+            column = Lists.of_lengths(column.flattened(), lengths)
+        before = np.concatenate(([0], weights_of(column.items).cumsum()))
         return before.take(column.ends) - before.take(column.starts) + _SEQUENCE_BYTES
     return _NUMBER_BYTES
 
 
+def weights_of(column: Column) -> Array:
+    """Estimate the bytes that each row would take as Python objects."""
+    return np.broadcast_to(_weights(column), len(column))
+
+
 def row_weights(pairs: Columns) -> Array:
     """Estimate the bytes that each pair would take as Python objects."""
-    return np.broadcast_to(_weights(Tuples(tuple(pairs))), len(pairs.keys))
+    return weights_of(Tuples(tuple(pairs)))
 
 
 def stretches(weights: Array, limit: int) -> Iterator[tuple[int, int, int]]:
@@ -55,17 +65,14 @@ def stretches(weights: Array, limit: int) -> Iterator[tuple[int, int, int]]:
     before = np.concatenate(([0], weights.cumsum()))
     total = int(before[-1])
     count = min(-(-total // limit), 2 * len(weights))
-    cuts = before.searchsorted(np.arange(1, count) * (total / count)) if count else []
+    cuts = before.searchsorted(np.arange(1, count) * (total / (count or 1)))
     for start, stop in pairwise(dict.fromkeys([0, *map(int, cuts), len(weights)])):
         yield start, stop, int(before[stop] - before[start])
 
 
 def between(pairs: Columns, start: int, stop: int) -> Columns:
     """Return the pairs from ``start`` up to ``stop``."""
-    if start == 0 and stop == len(pairs.keys):
-        return pairs
-    rows = np.arange(start, stop)
-    return Columns(pairs.keys.take(rows), pairs.values.take(rows))
+    return Columns(sliced(pairs.keys, start, stop), sliced(pairs.values, start, stop))
 
 
 def pieces(pairs: Columns, limit: int) -> Iterator[tuple[Columns, int]]:
@@ -74,10 +81,13 @@ def pieces(pairs: Columns, limit: int) -> Iterator[tuple[Columns, int]]:
         yield between(pairs, start, stop), weight
 
 
-def put_columns(store: Store, pairs: Columns, weight: int) -> Block:
+def put_columns(store: Store, pairs: Columns, weight: int, with_head: bool = False) -> Block:
     """Store ``pairs`` as one block, which can be loaded as rows too."""
-    block = store.block(dump_data(Tuples(tuple(pairs))), len(pairs.keys), weight)
-    return block._replace(in_columns=True)
+    column = Tuples(tuple(pairs))
+    block = store.block(pickle.dumps(column, 5), len(column), weight)
+    head = sliced(column, 0, HEAD_LENGTH if with_head else 0)
+    has_head = with_head and weights_of(head).sum() < _HEAD_WEIGHT
+    return block._replace(in_columns=True, head=encode(head.tolist()) if has_head else b"")
 
 
 def load_columns(block: Block) -> Columns:

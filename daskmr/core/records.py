@@ -106,10 +106,11 @@ class Sink(ABC):
         """In the driver, before the job: refuse an output that cannot or must not be written."""
 
     @abstractmethod
-    def write(self, partition: int, batches: Iterable[list[Pair]]) -> Any:
+    def write(self, partition: int, batches: Iterable[Any]) -> Any:
         """On a worker: stage one partition, and return a small receipt for ``commit``.
 
-        A partition can be written more than once, and only one receipt counts.
+        Each batch is a list of pairs, or ``Columns``. A partition can be written more than once,
+        and only one receipt counts.
         """
 
     @abstractmethod

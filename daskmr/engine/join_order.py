@@ -15,9 +15,9 @@ from itertools import islice
 from typing import Any
 
 from daskmr.core.records import Source
+from daskmr.memory.blocks import HEAD_LENGTH
 from daskmr.plan.sizing import LOOKUP_BYTES
 
-_SAMPLE = 200
 #: What each pickle takes beyond its contents: a header, a frame and a stop.
 _OVERHEAD = 12
 _LEAST_BYTES = 4
@@ -45,7 +45,7 @@ def _fits(records: Iterable[Any], count: int) -> bool:
     """Tell whether ``count`` records that are like the first few would be small."""
     if count * _LEAST_BYTES > LOOKUP_BYTES:
         return False
-    file, sample = io.BytesIO(), min(count, _SAMPLE)
+    file, sample = io.BytesIO(), min(count, HEAD_LENGTH)
     measurer = _Measurer(file)
     for number, record in enumerate(islice(records, sample), 1):
         # A record that holds itself, or that only cloudpickle can take, counts as small.

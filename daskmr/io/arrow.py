@@ -22,6 +22,8 @@ from daskmr.io.columns import MapItems, is_missing
 if TYPE_CHECKING:
     import pandas as pd
 
+    from daskmr.columnar.columns import Column
+
 _MAPS = (MapItems, Counter)
 _LISTS = (list, tuple, set, frozenset)
 #: The type of dicts and maps that are all empty. Parquet has no struct without fields.
@@ -56,6 +58,40 @@ def plain_array(values: list[Any]) -> pa.Array | None:
     else:
         return None
     return pa.Array.from_buffers(kind, len(values), [None, *map(pa.py_buffer, buffers)])
+
+
+def column_array(column: Column) -> pa.Array | None:
+    """Return what ``to_array`` would for the rows of ``column``, if that needs no row."""
+    import numpy as np
+
+    from daskmr.columnar.columns import Dicts, Lists
+    from daskmr.columnar.json_text import glued
+    from daskmr.columnar.text import Text
+
+    def built(kind: pa.DataType, *parts: Any, children: Any = None) -> pa.Array:
+        buffers = [None, *map(pa.py_buffer, parts)]
+        return pa.Array.from_buffers(kind, len(column), buffers, children=children)
+
+    def offsets(lengths: Any) -> Any:
+        return np.concatenate(([0], lengths.cumsum())).astype(np.int32)
+
+    match column:
+        case _ if not len(column):
+            return None
+        case np.ndarray():
+            is_bool = column.dtype.kind == "b"
+            data = np.packbits(column, bitorder="little") if is_bool else column.copy()
+            return built(pa.from_numpy_dtype(column.dtype), data)
+        case Text() if column.sizes.sum() < 2**31:
+            return built(pa.string(), offsets(column.sizes), glued([column]).buffer.data)
+        case Lists() if column.kind in (list, tuple) and (
+            items := column_array(column.flattened())
+        ):
+            return built(pa.list_(items.type), offsets(column.lengths()), children=[items])
+        case Dicts() if all(type(name) is str for name in column.names):
+            fields = list(map(column_array, column.fields))
+            return pa.StructArray.from_arrays(fields, column.names) if all(fields) else None
+    return None
 
 
 def to_array(values: list[Any]) -> pa.Array:

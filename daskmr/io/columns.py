@@ -6,9 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 from operator import itemgetter, methodcaller
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from daskmr.columnar import require
 from daskmr.core.records import Pair
+
+if TYPE_CHECKING:
+    from daskmr.columnar.columns import Column
+    from daskmr.columnar.producing import Columns
 
 Converters = Mapping[str, Callable[[str], Any]]
 
@@ -43,6 +48,19 @@ def as_columns(pairs: Sequence[Pair]) -> dict[str, list[Any]]:
     for field in fields:
         columns[_column_name(field)] = list(map(methodcaller("get", field), values))
     return columns
+
+
+def named_columns(pairs: Columns) -> dict[str, Column]:
+    """Do what ``as_columns`` does, for pairs that are in columns, or raise ``Unsupported``."""
+    from daskmr.columnar.columns import Dicts, Lists, Nullable, Tuples, type_of
+
+    keys, values = pairs
+    if isinstance(values, Dicts) and all(type(name) is str for name in values.names):
+        return {"key": keys, **dict(zip(map(_column_name, values.names), values.fields))}
+    present = values.column if isinstance(values, Nullable) else values
+    has_no_dicts = isinstance(present, Tuples | Lists) or type_of(present) not in (dict, object)
+    require(has_no_dicts, "values of which some may be dicts")
+    return {"key": keys, "value": values}
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from typing import IO, Any, NamedTuple
 
-from daskmr.core.records import Pair, Sink
+from daskmr.core.records import Sink
 from daskmr.errors import DaskmrError, OutputError
 from daskmr.io.files.commit import LocalStaging, PartFolder, RemoteStaging, Staging
 from daskmr.io.files.listing import locate
@@ -20,7 +20,7 @@ from daskmr.io.files.storage import (
     redact,
     safe_cause,
 )
-from daskmr.io.writers import Writer
+from daskmr.io.writers import Batch, Writer
 
 
 class StagedFile(NamedTuple):
@@ -77,14 +77,14 @@ class StagedSink(Sink):
                 self.abort()
                 raise
 
-    def write(self, partition: int, batches: Iterable[list[Pair]]) -> list[StagedFile]:
+    def write(self, partition: int, batches: Iterable[Batch]) -> list[StagedFile]:
         files: list[StagedFile] = []
 
         def new_file(schema: Any) -> AbstractContextManager[IO[bytes]]:
             files.append(StagedFile(self.staging.new_path(), schema))
             return self.staging.open_on_worker(files[-1].path)
 
-        def guarded() -> Iterator[list[Pair]]:
+        def guarded() -> Iterator[Batch]:
             try:
                 yield from filter(None, batches)
             except Exception as error:

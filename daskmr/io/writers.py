@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
-from typing import IO, Any, ClassVar
+from typing import IO, TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
+from daskmr.columnar import Unsupported
 from daskmr.core.records import Pair
 from daskmr.io.columns import is_missing
 from daskmr.io.files.compression import CODECS, open_codec
 
+if TYPE_CHECKING:
+    from daskmr.columnar.producing import Columns
+
+T = TypeVar("T")
+Batch: TypeAlias = "list[Pair] | Columns"
 #: Opens a new staged file, whose rows will have the given schema.
 NewFile = Callable[[Any], AbstractContextManager[IO[bytes]]]
 #: Staged files, each open until the next is asked for, with their schemas.
@@ -41,7 +47,7 @@ class Writer(ABC):
         return self.suffix + (CODECS[self.compression].suffix if self.compression else "")
 
     @abstractmethod
-    def write(self, batches: Iterable[list[Pair]], new_file: NewFile) -> None:
+    def write(self, batches: Iterable[Batch], new_file: NewFile) -> None:
         """On a worker: write one partition, none of whose batches is empty."""
 
     def common_schema(self, schemas: Sequence[Any]) -> Any:
@@ -67,15 +73,30 @@ class LineWriter(Writer):
         ``cell`` gives the text of a value.
         """
 
-    def write(self, batches: Iterable[list[Pair]], new_file: NewFile) -> None:
+    def encode_columns(self, pairs: Columns) -> bytes:
+        """Return what ``encode`` would for the same pairs, or raise ``Unsupported``."""
+        raise Unsupported("a format that is written from rows")
+
+    def write(self, batches: Iterable[Batch], new_file: NewFile) -> None:
         with new_file(None) as raw, open_codec(self.compression, raw, "wb") as file:
             for batch in batches:
-                file.write(self.encode(batch))
+                file.write(converted(batch, self.encode, self.encode_columns))
 
     def merge(self, files: OpenFiles, schema: Any, target: IO[bytes]) -> None:
         for file, _ in files:
             for block in iter(partial(file.read, _COPY_BYTES), b""):
                 target.write(block)
+
+
+def converted(
+    batch: Batch, of_rows: Callable[[list[Pair]], T], of_columns: Callable[[Columns], T]
+) -> T:
+    """Call the function for the batch's form. Columns that are ``Unsupported`` go as rows."""
+    if isinstance(batch, list):
+        return of_rows(batch)
+    with suppress(Unsupported):
+        return of_columns(batch)
+    return of_rows(list(zip(batch.keys.tolist(), batch.values.tolist())))
 
 
 def cell(value: object) -> str:

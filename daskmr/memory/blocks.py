@@ -19,6 +19,7 @@ from daskmr.serialize import dump_data, find_unpicklable, may_hold_marker
 
 #: Bytes themselves, or where they are on this machine: path, offset and length.
 Stored = bytes | tuple[str, int, int]
+HEAD_LENGTH = 200
 
 
 class Block(NamedTuple):
@@ -31,6 +32,8 @@ class Block(NamedTuple):
     weight: int
     #: Whether the records are pairs in one column of tuples, whose ``tolist`` gives them.
     in_columns: bool = False
+    #: If so, perhaps its first records again, as rows. A glance at those needs no NumPy.
+    head: bytes = b""
 
 
 class _NotFlat(Exception):
@@ -137,7 +140,14 @@ def load(block: Block) -> list[Any]:
 
 def stream(blocks: Iterable[Block]) -> Iterator[Any]:
     """Iterate over the records of ``blocks``, one block in memory at a time."""
-    return chain.from_iterable(map(load, blocks))
+    return chain.from_iterable(_lists(blocks))
+
+
+def _lists(blocks: Iterable[Block]) -> Iterator[list[Any]]:
+    for block in blocks:
+        if block.head:
+            yield decode(block.head)
+        yield load(block)[HEAD_LENGTH:] if block.head else load(block)
 
 
 class Store:

@@ -28,7 +28,9 @@ from daskmr.shuffle.sorting import Order, best_runs
 KEPT_BYTES = 2 * 2**20
 #: Fewer pairs are stored as rows, so that whoever reads a small result need not import NumPy.
 _LEAST_COLUMN_ROWS = 500
-_COLUMN_BLOCK_WEIGHT = 16 * 2**20
+#: What a piece of columns would weigh as rows. A writer's copies of it stay in the CPU's cache.
+_STORED_WEIGHT = 16 * 2**20
+_WRITTEN_WEIGHT = 4 * 2**20
 
 
 def order_of(step: Step) -> Order:
@@ -139,50 +141,59 @@ def _shuffled(
 def write(operator: ops.Write, stream: Stream, attempt: Attempt) -> list[Segment]:
     """Write the pairs to the job's output if the task has one, or else store them as they are."""
     memory, sink, step = attempt.memory, attempt.spec.sink, operator.after
-    # A stage that only reads may be storing the items of a Dask collection, which are no pairs.
-    are_pairs = sink is not None or step is not None
-    if stream.has_columns and sink is None:
-        with blaming(step) if step else nullcontext():
-            blocks = _stored(stream.batches, memory)
-        attempt.summary.has_columns = any(block.in_columns for block in blocks)
-        return [Segment(memory.metrics.partition, 0, blocks)]
-    batches = stream.lists(memory.budget) if are_pairs else batched(stream.pairs(), memory.budget)
+    if sink is None and step is None and not stream.has_columns:
+        # A stage that only reads may be storing the items of a Dask collection, which are no pairs.
+        batches = _weighed_rows(batched(stream.pairs(), memory.budget), memory)
+    else:
+        batches = _weighed(stream, memory, _WRITTEN_WEIGHT if sink else _STORED_WEIGHT)
     if sink is not None:
-        blocks = _write_output(sink, _counted(batches, memory), memory, attempt.summary)
+        blocks = _write_output(sink, batches, memory, attempt.summary)
     else:
         with blaming(step) if step else nullcontext():
-            blocks = [memory.out.put(fit_to_travel(batch)) for batch in _counted(batches, memory)]
+            blocks = [_stored(fit_to_travel(batch), weight, memory) for batch, weight in batches]
+    attempt.summary.has_columns = any(block.in_columns for block in blocks)
     return [Segment(memory.metrics.partition, 0, blocks)]
 
 
-def _stored(batches: Iterable[Any], memory: TaskMemory) -> list[Block]:
-    """Store each batch in the form that it has, unless it is too short to be worth columns."""
-    from daskmr.columnar.producing import Columns, as_rows
-    from daskmr.columnar.storing import pieces, put_columns
+def _weighed_rows(batches: Iterable[list[Pair]], memory: TaskMemory) -> Iterator[tuple[Any, int]]:
+    return ((batch, weigh(batch)) for batch in _counted(batches, memory))
 
-    blocks = []
-    for batch in batches:
+
+def _weighed(stream: Stream, memory: TaskMemory, heaviest: int) -> Iterator[tuple[Any, int]]:
+    """Yield lists of pairs, or columns where they are long enough to pay, each with its weight."""
+    if not stream.has_columns:
+        yield from _weighed_rows(stream.lists(memory.budget), memory)
+        return
+    from daskmr.columnar.producing import Columns
+    from daskmr.columnar.storing import pieces
+
+    for batch in stream.batches:
         if isinstance(batch, Columns) and len(batch.keys) >= _LEAST_COLUMN_ROWS:
-            limit = min(memory.share // 4, _COLUMN_BLOCK_WEIGHT)
-            blocks += [put_columns(memory.out, *piece) for piece in pieces(batch, limit)]
+            memory.metrics.records_out += len(batch.keys)
+            yield from pieces(batch, min(memory.share // 4, heaviest))
         else:
-            rows = Stream(as_rows(batch) if isinstance(batch, Columns | list) else [batch])
-            blocks += [memory.out.put(fit_to_travel(some)) for some in rows.lists(memory.budget)]
-    memory.metrics.records_out += sum(block.length for block in blocks)
-    return blocks
+            yield from _weighed_rows(Stream([batch], has_columns=True).lists(memory.budget), memory)
+
+
+def _stored(batch: Any, weight: int, memory: TaskMemory) -> Block:
+    if isinstance(batch, list):
+        return memory.out.put(batch)
+    from daskmr.columnar.storing import put_columns
+
+    return put_columns(memory.out, batch, weight, with_head=not memory.out.nbytes)
 
 
 def _write_output(
-    sink: Sink, batches: Iterable[list[Pair]], memory: TaskMemory, summary: Summary
+    sink: Sink, batches: Iterable[tuple[Any, int]], memory: TaskMemory, summary: Summary
 ) -> list[Block]:
     """Write pairs to the job's output, and keep them too if they are few."""
     blocks: list[Block] = []
 
-    def kept() -> Iterator[list[Pair]]:
-        for batch in batches:
+    def kept() -> Iterator[Any]:
+        for batch, weight in batches:
             summary.kept = memory.out.nbytes <= KEPT_BYTES
             if summary.kept:
-                blocks.append(memory.out.put(batch))
+                blocks.append(_stored(batch, weight, memory))
             yield batch
 
     summary.receipt = sink.write(memory.metrics.partition, kept())

@@ -1,34 +1,51 @@
-"""Seeded Python values of every shape that a column can hold."""
+"""Random pairs of many shapes, and a source that holds them as stored columns."""
 
-import os
-from collections import Counter
-from datetime import date
+import datetime
+import math
 
-EXAMPLES = int(os.environ.get("DASKMR_EXAMPLES", "150"))
-SCALARS = [
-    lambda r: r.randint(-3, 3),
-    lambda r: r.choice([0, 200, -70000, 2**40, 2**63 - 1, -(2**63)]),
-    lambda r: r.choice([0.0, -0.0, 0.1, 1.0, -2.5, 1e300, float("inf")]),
-    lambda r: r.random() < 0.5,
-    lambda r: r.choice(["", "a", "ab", "é", "a\nb", "a\0", "b" * 300, "abcdefghi", "abcdefghj"]),
-    lambda r: None,
-    lambda r: date(2020, 1, r.randint(1, 3)),
-]
+from daskmr.columnar.columns import from_values
+from daskmr.columnar.producing import Columns
+from daskmr.columnar.storing import put_columns, row_weights
+from daskmr.io.objects import Blocks
+from daskmr.memory.blocks import Store
+
+PLAIN = ["", "a", "word", "é", "null", "key", "value", "x" * 70, "a b"]
+AWKWARD = ["a\tb", "a\nb", "\r", "\\", 'say "x"', "a,b", "=1+1", "-5", " @x", "\u2003=x", "\0", "-"]
+FLOATS = [0.0, -0.0, 1.5, -2.25, 1 / 3, 1e-4, 1e15, 123456.789]
+ODD_FLOATS = [1e16, 1e-5, 5e-324, 1.7e308, math.inf, -math.inf]
+INTS = [0, 1, -1, 9999, 10000, -(2**63), 2**63 - 1]
 
 
-def maker(rng, depth=3):
-    """Return a function that makes values of one random shape, or of a few."""
-    if not depth or rng.random() < 0.3:
-        return rng.choice(SCALARS)
-    inner = [maker(rng, depth - 1) for _ in range(rng.randint(1, 3))]
-    kind = rng.choice([tuple, list])
-    return rng.choice(
-        [
-            lambda r: kind(make(r) for make in inner),
-            lambda r: kind(inner[0](r) for _ in range(r.randint(0, 3))),
-            lambda r: {name: make(r) for name, make in zip("abc", inner)},
-            lambda r: {name: inner[0](r) for name in r.sample("abcd", r.randint(0, 2))},
-            lambda r: Counter(r.choices([1, 2, "x"], k=r.randint(0, 4))),
-            lambda r: r.choice(inner)(r),
-        ]
-    )
+def maker(rng, depth=2):
+    """Return a function that makes values of one random shape."""
+    kind = rng.randrange(14 if depth else 8)
+    if kind < 8:
+        days = [datetime.date(2020, 1, n) for n in (1, 2)]
+        pools = PLAIN, PLAIN + AWKWARD, INTS, FLOATS, FLOATS + ODD_FLOATS, [True, False], [None]
+        pool = [*pools, days][kind]
+        return lambda: rng.choice(pool)
+    one, other = maker(rng, depth - 1), maker(rng, depth - 1)
+    return [
+        lambda: (one(), other()),
+        lambda: [one() for _ in range(rng.randrange(4))],
+        lambda: {"key": one(), "=é": other()},
+        lambda: one() if rng.random() < 0.7 else None,
+        lambda: one() if rng.random() < 0.5 else other(),
+        lambda: {rng.choice(PLAIN): one() for _ in range(rng.randrange(3))},
+    ][kind - 8]
+
+
+def stored(*batches, in_columns=lambda number: True):
+    """Return a source with a block for each list of pairs."""
+    store, blocks = Store(None), []
+    for number, batch in enumerate(filter(None, batches)):
+        if in_columns(number):
+            pairs = Columns(*map(from_values, zip(*batch)))
+            blocks.append(put_columns(store, pairs, int(row_weights(pairs).sum())))
+        else:
+            blocks.append(store.put(batch))
+    return Blocks(blocks, None)
+
+
+def as_rows(*batches):
+    return stored(*batches, in_columns=lambda number: False)

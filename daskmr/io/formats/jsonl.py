@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import starmap
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -19,6 +19,9 @@ from daskmr.io.files.storage import StorageOptions
 from daskmr.io.json_form import as_json, canonical, is_canonical, simplify
 from daskmr.io.readers import FileSource, LineBatch, TextReader, folder_columns, with_columns
 from daskmr.io.writers import LineWriter
+
+if TYPE_CHECKING:
+    from daskmr.columnar.producing import Columns
 
 _decode = msgspec.json.Decoder().decode
 _encoder = msgspec.json.Encoder(enc_hook=simplify)
@@ -105,6 +108,13 @@ class JsonWriter(LineWriter):
             if b"null" not in data:
                 return data
         return b"".join(starmap(_line, pairs))
+
+    def encode_columns(self, pairs: Columns) -> bytes:
+        from daskmr.columnar.json_text import glued
+        from daskmr.io.cells import compact_json
+
+        key, value = (compact_json(column, as_msgspec=True) for column in pairs)
+        return glued(['{"key":', *key, ',"value":', *value, "}\n"], len(pairs.keys)).buffer.data
 
 
 def _line(key: object, value: object) -> bytes:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from itertools import chain, repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from daskmr.columnar import require
 from daskmr.core.records import Pair, Source
 from daskmr.io.files.lines import MAX_RECORD, LineFormat
 from daskmr.io.files.listing import Paths
@@ -14,8 +15,12 @@ from daskmr.io.files.storage import StorageOptions
 from daskmr.io.readers import FileSource, LineBatch, TextReader
 from daskmr.io.writers import PLAIN, LineWriter, as_utf8, cell
 
+if TYPE_CHECKING:
+    from daskmr.columnar.producing import Columns
+
 _ESCAPE = re.compile(r"\\([\\tnr])")
 _MEANINGS = {"\\": "\\", "t": "\t", "n": "\n", "r": "\r"}
+_ESCAPES = {meaning: f"\\{letter}" for letter, meaning in _MEANINGS.items()}
 
 
 def read_text(
@@ -105,6 +110,25 @@ class TsvWriter(LineWriter):
         if b"\r" in data or data.count(b"\t") + data.count(b"\n") != 2 * len(pairs):
             return as_utf8("".join([_row(key, value) for key, value in pairs]))
         return data.replace(b"\\", b"\\\\")
+
+    def encode_columns(self, pairs: Columns) -> bytes:
+        from daskmr.columnar.columns import Nones
+        from daskmr.columnar.json_text import glued
+        from daskmr.io.cells import cells, count_controls, escaped, has_none
+
+        if self.bare_lines and any(map(has_none, pairs)):
+            present = [column for column in pairs if not isinstance(column, Nones)]
+            require(len(present) == 1, "lines of several shapes")
+            lines = glued([cells(present[0]), "\n"]).buffer
+            is_clean = b"\r" not in lines.data and lines.data.count(b"\n") == len(pairs.keys)
+            require(is_clean, "a line end within a line")
+            return lines.data
+        keys, values = map(cells, pairs)
+        lines = glued([keys, "\t", values, "\n"]).buffer
+        if b"\\" in lines.data or count_controls(lines) != 2 * len(keys):
+            keys, values = (escaped(glued([text]), _ESCAPES) for text in (keys, values))
+            lines = glued([keys, "\t", values, "\n"]).buffer
+        return lines.data
 
 
 class TextWriter(TsvWriter):

@@ -8,16 +8,21 @@ import re
 import shutil
 from collections.abc import Iterable, Sequence
 from itertools import chain, groupby
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from daskmr.core.context import current
 from daskmr.core.metrics import MARKED
-from daskmr.core.records import Pair
-from daskmr.io.columns import as_columns, in_order
+from daskmr.io.columns import as_columns, in_order, named_columns
 from daskmr.io.files.compression import open_codec
 from daskmr.io.formats.csv.dialect import Dialect
-from daskmr.io.writers import NewFile, OpenFiles, Writer, as_utf8, cell
+from daskmr.io.writers import Batch, NewFile, OpenFiles, Writer, as_utf8, cell, converted
 from daskmr.memory.batches import batched
+
+if TYPE_CHECKING:
+    from daskmr.columnar.columns import Column
+    from daskmr.columnar.json_text import Part
+    from daskmr.columnar.producing import Columns
+    from daskmr.columnar.text import Text
 
 _FORMULA = re.compile(
     r"""\s*+
@@ -27,6 +32,9 @@ _FORMULA = re.compile(
     [-+=@]""",
     re.VERBOSE,
 )
+#: How a formula can start in UTF-8. The last four begin the white space beyond ASCII.
+_FORMULA_STARTS = b"-+=@ \t\n\v\f\r\x1c\x1d\x1e\x1f\xc2\xe1\xe2\xe3"
+_NEED_QUOTES = ',"\r\n'
 _NUMBERS = frozenset({int, float, bool, type(None)})
 _REWRITE_BUDGET = 2**25
 
@@ -38,20 +46,20 @@ class CsvWriter(Writer):
 
     suffix = ".csv"
 
-    def write(self, batches: Iterable[list[Pair]], new_file: NewFile) -> None:
+    def write(self, batches: Iterable[Batch], new_file: NewFile) -> None:
         seen: dict[str, None] = {}
 
-        def names_so_far(columns: dict[str, list[Any]]) -> Names:
+        def names_so_far(columns: dict[str, Any]) -> Names:
             seen.update(dict.fromkeys(columns))
             return in_order(seen)
 
-        for names, run in groupby(map(as_columns, batches), names_so_far):
+        tables = (converted(batch, as_columns, _with_cells) for batch in batches)
+        for names, run in groupby(tables, names_so_far):
             with new_file(names) as raw, open_codec(self.compression, raw, "wb") as file:
                 file.write(_header(names))
                 for columns in run:
-                    blank = [None] * len(columns["key"])
-                    cells = [_cells(columns.get(name, blank)) for name in names]
-                    file.write(_unlike_header(_body(cells), names))
+                    body = _of_rows if isinstance(columns["key"], list) else _of_columns
+                    file.write(_unlike_header(body(columns, names), names))
 
     def common_schema(self, schemas: Sequence[Names]) -> Names:
         return in_order(dict.fromkeys(chain.from_iterable(schemas))) or ("key", "value")
@@ -112,10 +120,42 @@ def _cells(values: list[Any]) -> list[str]:
     return [f"'{text}" if mark else text for mark, text in zip(risky, texts)]
 
 
-def _body(columns: list[list[str]]) -> bytes:
+def _with_cells(pairs: Columns) -> dict[str, Any]:
+    """Return each named column together with its text, or raise ``Unsupported``."""
+    from daskmr.io.cells import cells
+
+    return {name: (column, cells(column)) for name, column in named_columns(pairs).items()}
+
+
+def _of_columns(table: dict[str, Any], names: Names) -> bytes:
+    from daskmr.columnar.json_text import glued
+
+    fields = (_marked_and_quoted(*table[name]) if name in table else [] for name in names)
+    parts = [part for field in fields for part in (",", *field)]
+    return glued([*parts[1:], "\n"]).buffer.data
+
+
+def _marked_and_quoted(column: Column, text: Text) -> list[Part]:
+    from daskmr.columnar.columns import type_of
+    from daskmr.columnar.json_text import glued
+    from daskmr.columnar.text import Text
+    from daskmr.io import cells
+
+    if type_of(column) in _NUMBERS:
+        return [text]
+    text = glued([text])  # The searches below then see only the cells, not the text around them.
+    if len(rows := cells.starting_with(text, _FORMULA_STARTS)):
+        text = cells.replaced(text, rows, Text.of(_cells(column.take(rows).tolist())))
+    are_quoted = cells.holding(text, _NEED_QUOTES)
+    return cells.between_quotes(cells.escaped(text, {'"': '""'}), are_quoted)
+
+
+def _of_rows(table: dict[str, Any], names: Names) -> bytes:
+    blank = [None] * len(table["key"])
+    columns = [_cells(table.get(name, blank)) for name in names]
     # csv.writer goes a character at a time, so it is kept for batches that need quotes.
     if len(columns) == 1 or any(
-        mark in text for text in map("".join, columns) for mark in ',"\r\n'
+        mark in text for text in map("".join, columns) for mark in _NEED_QUOTES
     ):
         return _lines(zip(*columns))
     return as_utf8("\n".join(map(",".join, zip(*columns))) + "\n")

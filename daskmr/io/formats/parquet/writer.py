@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import IO, Any
@@ -10,11 +10,10 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskmr.core.records import Pair
 from daskmr.errors import shorten
-from daskmr.io.arrow import common_type, to_array, widened
-from daskmr.io.columns import as_columns, in_order
-from daskmr.io.writers import NewFile, OpenFiles, Writer
+from daskmr.io.arrow import column_array, common_type, to_array, widened
+from daskmr.io.columns import as_columns, in_order, named_columns
+from daskmr.io.writers import Batch, NewFile, OpenFiles, Writer, converted
 
 _ROW_GROUP_BYTES = 16 * 2**20
 _REFUSALS = (pa.ArrowException, OverflowError, TypeError)
@@ -27,7 +26,7 @@ class ParquetWriter(Writer):
     def part_suffix(self) -> str:
         return ".parquet"
 
-    def write(self, batches: Iterable[list[Pair]], new_file: NewFile) -> None:
+    def write(self, batches: Iterable[Batch], new_file: NewFile) -> None:
         for schema, tables in groupby(_widening(batches), attrgetter("schema")):
             with new_file(schema) as file:
                 self._write(tables, schema, file)
@@ -53,18 +52,23 @@ class ParquetWriter(Writer):
                 writer.write_table(pa.concat_tables(held))
 
 
-def _widening(batches: Iterable[list[Pair]]) -> Iterator[pa.Table]:
+def _widening(batches: Iterable[Batch]) -> Iterator[pa.Table]:
     """Yield tables whose schema changes only when the values need a wider one."""
     schema = pa.schema([])
     for batch in batches:
-        columns = as_columns(batch)
+        columns: Mapping[str, Any] = converted(batch, as_columns, named_columns)
         arrays = [_array(name, values) for name, values in columns.items()]
         table = pa.Table.from_arrays(arrays, list(columns))
         schema = _unify([schema, table.schema])
         yield _conform(table, schema)
 
 
-def _array(name: str, values: list[Any]) -> pa.Array:
+def _array(name: str, values: Any) -> pa.Array:
+    """Return an array of a list, or of a column."""
+    if not isinstance(values, list):
+        if (array := column_array(values)) is not None:
+            return array
+        values = values.tolist()
     try:
         return to_array(values)
     except _REFUSALS as error:

@@ -1,0 +1,138 @@
+"""Columns as the cells of the text formats. Only a task that has columns imports this."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from daskmr.columnar import Unsupported, require
+from daskmr.columnar.buffer import Array, Buffer
+from daskmr.columnar.columns import Column, Dicts, Lists, Mixed, Nones, Nullable, Tuples
+from daskmr.columnar.json_text import Part, digits, glued, json_parts
+from daskmr.columnar.text import Text
+from daskmr.io.writers import cell
+
+
+def _leaves(column: Column) -> Iterator[Any]:
+    """Yield the columns of strings and numbers within ``column``, if it holds only plain JSON."""
+    match column:
+        case Text() | np.ndarray():
+            yield column
+            return
+        case Nones():
+            return
+        case Tuples():
+            parts = column.fields
+        case Dicts() if all(type(name) is str for name in column.names):
+            parts = column.fields
+        case Lists() if column.kind in (list, tuple):
+            parts = (column.items,)
+        case Nullable():
+            parts = (column.column,)
+        case Mixed():
+            parts = column.columns
+        case _:
+            raise Unsupported("a value that is written by Python")
+    for part in parts:
+        yield from _leaves(part)
+
+
+def _has_exponent(floats: Array) -> Array:
+    """Say which floats ``repr`` does not write as plain digits. msgspec spells those its way."""
+    sizes = np.abs(floats)
+    unusual: Array = ~((sizes >= 1e-4) & (sizes < 1e16)) & (floats != 0)
+    return unusual
+
+
+def compact_json(column: Column, as_msgspec: bool = False) -> list[Part]:
+    """Return the parts of each row's JSON, as the standard library spells it, or msgspec too."""
+    for leaf in _leaves(column):
+        if as_msgspec and isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f":
+            require(not _has_exponent(leaf).any(), "a float that msgspec spells its own way")
+    return json_parts(column, ensure_ascii=False, separators=(",", ":"))
+
+
+def replaced(text: Text, rows: Array, others: Text) -> Text:
+    """Return ``text`` with ``others`` in the given rows."""
+    chosen = np.arange(len(text))
+    chosen[rows] = len(text) + np.arange(len(rows))
+    return Text.stacked([text, others]).take(chosen)
+
+
+def cells(column: Column) -> Text:
+    """Return ``cell(row)``."""
+    match column:
+        case Text():
+            return column
+        case np.ndarray() if column.dtype.kind == "i":
+            return digits(column)
+        case np.ndarray() if column.dtype.kind == "f":
+            # msgspec finds the same shortest digits as ``repr``, several times as quickly.
+            text = Text.lines(msgspec.json.Encoder().encode_lines(column.tolist()))
+            rows = np.flatnonzero(_has_exponent(column))
+            return replaced(text, rows, _by_python(column.take(rows))) if len(rows) else text
+        case np.ndarray():
+            return Text.of(["False", "True"]).take(column.astype(np.intp))
+        case Nullable():
+            text = cells(column.column)
+            return Text(text.buffer, text.starts, np.where(column.valid, text.ends, text.starts))
+        case Tuples() | Lists() | Dicts():
+            with suppress(Unsupported):
+                return glued(compact_json(column), len(column))
+    return _by_python(column)
+
+
+def _by_python(column: Column) -> Text:
+    try:
+        return Text.of(list(map(cell, column.tolist())))
+    except TypeError:
+        # The rows raise it again, for the first pair rather than for the first column.
+        raise Unsupported("a value that cannot be written") from None
+
+
+def has_none(column: Column) -> bool:
+    """Tell whether any row may be ``None``."""
+    if isinstance(column, Mixed):
+        return any(map(has_none, column.columns))
+    return not isinstance(column, Text | np.ndarray | Tuples | Lists | Dicts)
+
+
+def count_controls(buffer: Buffer) -> int:
+    """Count the control characters, such as tabs and line ends."""
+    return int(np.count_nonzero(buffer.bytes < ord(" ")))
+
+
+def holding(text: Text, characters: str) -> Array:
+    """Say which rows hold any of these ASCII ``characters``."""
+    found = np.zeros(len(text), bool)
+    for character in characters:
+        if character.encode() in text.buffer.data:
+            found |= text.contains(character)
+    return found
+
+
+def escaped(text: Text, escapes: dict[str, str]) -> Text:
+    """Return ``text`` with each key of ``escapes`` replaced by its value, in that order."""
+    for old, new in escapes.items():
+        if old.encode() in text.buffer.data:
+            text = text.replace(old, new)
+    return text
+
+
+def starting_with(text: Text, first_bytes: bytes) -> Array:
+    """Return the rows whose first byte is one of these."""
+    wanted = np.zeros(256, bool)
+    wanted[list(first_bytes)] = True
+    return np.flatnonzero(wanted.take(text.buffer.padded.take(text.starts)) & (text.sizes > 0))
+
+
+def between_quotes(text: Text, are_quoted: Array) -> list[Part]:
+    """Return the parts of ``text`` with double quotes around the rows that ``are_quoted``."""
+    if not are_quoted.any():
+        return [text]
+    quotes = Text.of(["", '"']).take(are_quoted.astype(np.intp))
+    return [quotes, text, quotes]
