@@ -249,6 +249,9 @@ class _Parts(LineWriter):
     def encode(self, pairs: list[Pair]) -> bytes:
         return self.output.render(pairs)
 
+    def encode_columns(self, pairs: Any) -> bytes:
+        return self.output.lines_of(pairs)
+
 
 def _was_not_uploaded(error: object) -> bool:
     """Tell whether a task missed a file that is there, in the driver's folder."""

@@ -90,6 +90,10 @@ class GroupByHash(ReadShuffle[Step]):
     is_shown = False
 
 
+class GroupAndRank(GroupByHash):
+    """Gives ``((rank, key), values)``, where the ranks are in the order that the step asks for."""
+
+
 class GroupByRange(ReadShuffle[Reduce]):
     """Gives ``(key, values)`` for each key, in the order that the step asks for."""
 
@@ -109,7 +113,7 @@ class MergeSorted(ReadShuffle[Sort]):
 
 
 class RestoreOrder(ReadShuffle[Sort]):
-    """Merges runs of ``(position, pair)``, and gives the pairs."""
+    """Merges runs of ``(rank, pair)``, and gives the pairs."""
 
     def label(self) -> str | None:
         return "restore the order of keys"
@@ -149,8 +153,12 @@ class CallCombiner(Operator[steps.Combine]):
     compiled: Any = None
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class CallReducer(Operator[Reduce]):
     """Calls a reducer on each group."""
+
+    #: Whether the groups come from ``GroupAndRank``. It then gives ``(rank, pair)``.
+    ranked: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -188,10 +196,8 @@ class NumberKeys(Operator[Reduce]):
     is_shown = False
     #: If a combiner has just grouped the pairs, grouping them again would gain nothing.
     is_combined: bool = False
-
-
-class ReduceNumbered(Operator[Reduce]):
-    """Calls a reducer on groups of what ``NumberKeys`` gave, and gives ``(position, pair)``."""
+    #: Whether the pairs go to ``GroupAndRank``, which can take them in columns.
+    keeps_columns: bool = False
 
 
 class SplitNumbered(Operator[Reduce]):
@@ -225,5 +231,7 @@ def partitioning_of(step: Step) -> Literal["hash", "range", "single"]:
     """Say how the shuffle of ``step`` shares pairs out among tasks."""
     if isinstance(step, Top):
         return "single"
+    if isinstance(step, Reduce) and step.calls_in_any_order:
+        return "hash"
     is_ordered = isinstance(step, Reduce) and step.order not in ("hash", "seen")
     return "range" if is_ordered or isinstance(step, Sort) else "hash"

@@ -149,6 +149,8 @@ class _Planner:
                 self._shuffle(step, ops.MergeTop)
             case Join():
                 self._join(replace(step, other=None))
+            case Barrier() if isinstance(self._open[-1], ops.ReadShuffle):
+                pass  # The shuffle has waited for all the data.
             case Barrier():
                 self._open = [ops.ReadStage(reads=(self.end_stage(),))]
             case _:
@@ -184,20 +186,24 @@ class _Planner:
     def _reduce(self, step: Reduce) -> None:
         # Only the operator that calls the reducer needs it, with all that it has captured.
         keys = replace(step, fn=_no_reducer, sort_values=False, if_stateful=None)
-        if step.order != "seen":
+        if step.order != "seen" and not step.calls_in_any_order:
             self._shuffle(keys, ops.GroupByHash if step.order == "hash" else ops.GroupByRange)
             self._then(ops.CallReducer(step))
             return
-        # Keys are numbered as they first appear, grouped by hash, and then sorted by that number.
-        self._then(ops.NumberKeys(keys, _is_combiner(self._open[-1])))
-        self._shuffle(keys, ops.GroupByHash)
+        # Keys are grouped by hash, and then sorted by rank: for "seen", a number that each got as
+        # it first appeared. That sorts the groups if the calls must be in order, else the output.
+        sorts_groups = self._choices.is_serial and not step.calls_in_any_order
+        if step.order == "seen":
+            self._then(ops.NumberKeys(keys, _is_combiner(self._open[-1]), not sorts_groups))
         by_position = _ByPosition(name=step.name, number=step.number)
-        if self._choices.is_serial:
+        if sorts_groups:
+            self._shuffle(keys, ops.GroupByHash)
             self._then(ops.SplitNumbered(keys))
             self._shuffle(by_position, ops.RestoreGroups)
             self._then(ops.CallReducer(step))
         else:
-            self._then(ops.ReduceNumbered(step))
+            self._shuffle(keys, ops.GroupAndRank)
+            self._then(ops.CallReducer(step, ranked=True))
             self._shuffle(by_position, ops.RestoreOrder)
 
     def _join(self, step: Join) -> None:

@@ -101,6 +101,9 @@ class MapPartitions(Step):
 
     role = "map_partitions"
     fn: Callable[[Any], Iterable[Any] | None]
+    #: If ``fn`` may be called for each batch, what to call on ``Columns`` in its place. It returns
+    #: a list of pairs, or raises ``Unsupported``.
+    on_columns: Callable[[Any], list[Any]] | None = None
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ import numpy as np
 
 from daskmr.columnar import BadRows, Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, for_stream
+from daskmr.columnar.columns import Column, Tuples, for_stream
 from daskmr.columnar.compiler.callbacks import Compiled
 from daskmr.columnar.compiler.evaluate import Evaluator, Outcome
 from daskmr.columnar.compiler.ir import Refusal
@@ -167,6 +167,10 @@ class _Calls:
     def _evaluated(self, keys: Callable[[], Column], values: Any, start: int) -> Outcome:
         """Run the program on the rows from ``start``, within what a wrapper does around it."""
         evaluator, form = self._evaluator(), self._compiled.form
+        ranks = None
+        if isinstance(first := self._calling[0], ops.CallReducer) and first.ranked:
+            ranks, own_keys = keys().children()  # type: ignore[union-attr]
+            keys = lambda: own_keys  # noqa: E731
         if form.before:
             changed = form.before(Columns(keys(), values))
             keys, values = lambda: changed.keys, changed.values
@@ -181,6 +185,8 @@ class _Calls:
                 # The counts of those records must go too, so the others are done again.
                 is_kept[outcome.origins()[error.rows]], reason = False, str(error)
                 continue
+            if pairs and ranks is not None:
+                pairs = Columns(ranks.take(outcome.origins()), Tuples(tuple(pairs)))
             refused = outcome.refused
             if reason:
                 is_kept[refused], is_kept[:start] = False, True

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from daskmr.columnar import Unsupported
 from daskmr.core.context import current
 from daskmr.core.records import Pair, RecordBatch
 from daskmr.errors import DaskmrError
@@ -62,7 +65,18 @@ def _locating(step: Map, cursor: Cursor) -> Iterator[None]:
 def call_on_partition(operator: ops.CallOnPartition, stream: Stream, attempt: Attempt) -> Stream:
     """Call a function once, on an iterator of all the pairs."""
     step = operator.step
-    return Stream([calls.call_once(step, step.fn, iter(stream.pairs()), locate=stream.locate)])
+
+    def on_rows(rows: Stream) -> Iterator[Pair]:
+        return calls.call_once(step, step.fn, iter(rows.pairs()), locate=rows.locate)
+
+    def on_batch(batch: Any) -> Iterable[Pair]:
+        if step.on_columns and isinstance(batch, tuple):
+            with suppress(Unsupported):
+                return step.on_columns(batch)
+        return on_rows(replace(stream, batches=[batch]))
+
+    by_batch = step.on_columns and stream.has_columns
+    return Stream(map(on_batch, stream.batches) if by_batch else [on_rows(stream)])
 
 
 def call_on_frames(operator: ops.CallOnFrames, stream: Stream, attempt: Attempt) -> Stream:

@@ -15,6 +15,7 @@ from daskmr.memory.spilled import SpilledValues
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Callback, Reduce
 from daskmr.runtime import calls
+from daskmr.runtime.ranking import under_ranks
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
 from daskmr.shuffle.grouping import Group
@@ -66,35 +67,12 @@ def _reduced(
 def call_reducer(operator: ops.CallReducer, groups: Stream, attempt: Attempt) -> Stream:
     """Call a reducer on each group."""
     step, memory = operator.step, attempt.memory
-    pairs = calls.with_hooks(step, step.fn, lambda fn: _reduced(step, fn, groups.pairs(), memory))
-    return Stream([pairs])
 
+    def reduced(fn: Callback) -> Iterator[Pair]:
+        arguments = under_ranks(fn, groups.pairs()) if operator.ranked else (fn, groups.pairs())
+        return _reduced(step, *arguments, memory)
 
-def reduce_numbered(operator: ops.ReduceNumbered, groups: Stream, attempt: Attempt) -> Stream:
-    """Reduce what ``NumberKeys`` packed, and give ``(position of the key, pair)``."""
-    step, memory = operator.step, attempt.memory
-    fn, position, trusted = step.fn, -1, calls.only_yields_pairs(step.fn)
-    assert callable(fn), "a reducer with hooks has no order of first appearance"
-
-    def unpacked() -> Iterator[Group]:
-        nonlocal position
-        for key, pieces in groups.pairs():
-            position = pieces[0][0]
-            if isinstance(pieces, list):
-                joined: list[Any] = []
-                for piece in pieces:
-                    joined += piece[1:]
-                yield key, joined
-            else:
-                values = chain.from_iterable(piece[1:] for piece in pieces)
-                yield key, SpilledValues(memory).write(values)
-
-    def placed(key: Any, values: Sequence[Any]) -> Iterator[Pair]:
-        returned: Any = fn(key, values)
-        for pair in returned if trusted else calls.pairs_in(returned):
-            yield position, pair
-
-    return Stream([_reduced(step, placed, unpacked(), memory)])
+    return Stream([calls.with_hooks(step, step.fn, reduced)])
 
 
 def split_numbered(operator: ops.SplitNumbered, groups: Stream, attempt: Attempt) -> Stream:

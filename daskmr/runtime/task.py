@@ -18,7 +18,7 @@ from daskmr.memory.budget import TaskMemory, calm_collector
 from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Sort, Top
-from daskmr.runtime import combining, joining, mapping, reducing, shuffle_read, writing
+from daskmr.runtime import combining, joining, mapping, ranking, reducing, shuffle_read, writing
 from daskmr.runtime.heartbeat import reporting_progress
 from daskmr.runtime.spec import Attempt, StartAgainOnRows, TaskSpec
 from daskmr.runtime.streams import Stream, read_batches
@@ -54,6 +54,7 @@ _READERS: dict[type, Callable[[Any, Attempt], Stream]] = {
     ops.ReadStage: mapping.read,
     ops.ReadColumns: _read_columns,
     ops.GroupByHash: shuffle_read.group_by_hash,
+    ops.GroupAndRank: ranking.group_and_rank,
     ops.GroupByRange: shuffle_read.group_by_range,
     ops.JoinByHash: shuffle_read.join_by_hash,
     ops.MergeTop: shuffle_read.merge_top,
@@ -68,9 +69,8 @@ _TRANSFORMS: dict[type, Callable[[Any, Stream, Attempt], Stream]] = {
     ops.CallOnFrames: mapping.call_on_frames,
     ops.CallCombiner: combining.call_combiner,
     ops.PartialFold: combining.partial_fold,
-    ops.NumberKeys: combining.number_keys,
+    ops.NumberKeys: ranking.number_keys,
     ops.CallReducer: reducing.call_reducer,
-    ops.ReduceNumbered: reducing.reduce_numbered,
     ops.SplitNumbered: reducing.split_numbered,
     ops.MergeFolds: reducing.merge_folds,
     ops.WholeFold: reducing.whole_fold,

@@ -1,6 +1,9 @@
 """Simple steps reach the columnar path, and give the bytes that the row path gives."""
 
+import math
 import os
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +11,8 @@ from daskmr.engine import planning
 from daskmr.mrjob.compat import jobconf_from_env
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.protocol import TextProtocol
-from tests.mrjob.both_libraries import run
+from daskmr.runtime import path_choice
+from tests.mrjob.both_libraries import load, run
 
 
 class Words(MRJob):
@@ -127,3 +131,24 @@ def test_the_bytes_do_not_depend_on_compiling(job, args, is_compiled, inputs, mo
         assert runner.counters() == counters
         batches = sum(task.tallies["batches compiled"] for task in runner.result.figures.tasks())
     assert is_compiled in (None, batches > 0)
+
+
+STYLES = Path(__file__).with_name("jobs_in_columns.py")
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, job in vars(load(STYLES, "mrjob")).items() if hasattr(job, "ARGS")]
+)
+def test_a_job_in_a_common_style_runs_compiled_and_gives_the_bytes_of_mrjob(
+    name, inputs, monkeypatch
+):
+    theirs, job = (getattr(load(STYLES, library), name) for library in ("mrjob", "daskmr.mrjob"))
+    monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
+    monkeypatch.setattr(path_choice, "UNTIMED_SECONDS", math.inf)
+    with job([*job.ARGS.split(), "-r", "inline"]).make_runner() as runner:
+        runner.run()
+        ours = b"".join(runner.cat_output()), runner.counters()
+        tallies = sum((task.tallies for task in runner.result.figures.tasks()), Counter())
+    assert ours == run(theirs, *job.ARGS.split(), "--num-cores", "1")
+    assert tallies["batches compiled"], tallies
+    assert not tallies["batches fell back"], tallies

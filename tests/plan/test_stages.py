@@ -54,7 +54,7 @@ def shape(stages):
         ([Sort(), Top(3)], "Read WriteShuffle | MergeSorted<1 WriteShuffle | MergeTop<2 Write"),
         (
             [SEEN],
-            "Read NumberKeys WriteShuffle | GroupByHash<1 ReduceNumbered WriteShuffle"
+            "Read NumberKeys WriteShuffle | GroupAndRank<1 CallReducer WriteShuffle"
             " | RestoreOrder<2 Write",
         ),
     ],

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -205,7 +204,8 @@ class Planner:
 
     def job_of_chunks(self) -> Job:
         """Return the job whose values are the output, many lines at a time."""
-        return self._followed_by(MapPartitions(self.output.in_chunks, name="output"))
+        output = self.output
+        return self._followed_by(MapPartitions(output.in_chunks, output.as_chunk, name="output"))
 
     def job_of_pairs(self) -> Job:
         """Return the job whose pairs are the output as its protocol reads it back."""
@@ -276,11 +276,8 @@ class Planner:
             partitioner=partial(fields.reducer_of, asked) if asked and fields.partitioned else None,
         )
 
-        def watched_reduce(hooks: Callable[[Task], Hooks], **changes: Any) -> Reduce:
-            like, watched = self._plain_form(task), replace(task, is_watched=True)
-            alone = replace(reduce, fn=PerTask(partial(hooks, task), like), partitions=1)
-            fn = PerTask(partial(hooks, watched), like)
-            return replace(reduce, fn=fn, if_stateful=alone, **changes)
+        watched = PerTask(replace(task, is_watched=True).hooks, self._plain_form(task))
+        in_parallel = replace(reduce, fn=watched, if_stateful=replace(reduce, partitions=1))
 
         if reads is Serializer or is_custom:
             # Only the protocol knows where one key ends, so the job itself reads the sorted lines.
@@ -289,18 +286,12 @@ class Planner:
             yield self._streamed(replace(task, is_watched=not partitions), Reduce)
         elif partitions:
             yield reduce
-        elif not self._optimize:
-            yield watched_reduce(Task.hooks)
-        elif self._only_sorts(task):
-            order = reads.key_order
-            yield Sort(order or "key")
-        elif not reads.key_order or sender.role == "combiner":
-            yield watched_reduce(Task.hooks)
+        elif self._optimize and self._only_sorts(task):
+            yield Sort(reads.key_order or "key")
         else:
             # Sorting what a reducer gives is far cheaper than sorting what it gets.
-            yield watched_reduce(Task.ranked_hooks, order="hash")
-            yield Sort()
-            yield MapPartitions(partial(map, itemgetter(1)))
+            sorts_output = self._optimize and bool(reads.key_order) and sender.role != "combiner"
+            yield replace(in_parallel, calls_in_any_order=sorts_output)
 
     def _only_sorts(self, task: Task) -> bool:
         """Tell whether a reducer gives back each pair, in a form that the next task takes too."""

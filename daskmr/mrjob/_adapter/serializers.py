@@ -15,6 +15,7 @@ from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, ClassVar
 
+from daskmr.columnar import Unsupported
 from daskmr.core.records import Pair
 from daskmr.mrjob import protocol
 from daskmr.mrjob._adapter.keyfields import KeyFields
@@ -183,6 +184,18 @@ class Output(Serializer):
     def render(pairs: list[Pair]) -> bytes:
         """Return the lines of ``pairs``, each with its line feed."""
         return b"\n".join([line for _, line in pairs]) + b"\n"
+
+    @classmethod
+    def lines_of(cls, pairs: Any) -> bytes:
+        """Do ``render`` on ``Columns``, or raise ``Unsupported``."""
+        if cls.render_columns is None:
+            raise Unsupported("a protocol that has no form for columns")
+        return cls.render_columns(pairs)  # type: ignore[no-any-return]
+
+    @classmethod
+    def as_chunk(cls, pairs: Any) -> list[Pair]:
+        """Do ``in_chunks`` on ``Columns``, or raise ``Unsupported``."""
+        return [(None, cls.lines_of(pairs))]
 
     @classmethod
     def in_chunks(cls, pairs: Iterable[Pair]) -> Iterator[Pair]:

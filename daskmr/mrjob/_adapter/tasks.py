@@ -141,19 +141,6 @@ class Task:
         read = job.pick_protocols(self.step_num, self.role)[0]
         return on_text(fn, read) if not self.reads and reads_text(read) else fn
 
-    def ranked_hooks(self) -> Hooks:
-        """Like ``hooks``, but each pair goes under the sort key of the key that it came from."""
-        fn, start, *_ = self.hooks()
-        assert self.reads and self.reads.key_order
-        order = self.reads.key_order
-
-        def reduce(key: Any, values: Any) -> Iterator[Pair]:
-            rank = order(key)
-            for pair in fn(key, values) or ():
-                yield rank, pair
-
-        return Hooks(reduce, start)
-
     def first_mapper_hooks(self, per_file: bool) -> Hooks:
         """Return the first mapper, whose keys are file names.
 

@@ -1,0 +1,107 @@
+"""Ranks for a reducer whose keys are grouped by hash, and whose output is sorted afterwards.
+
+A group travels as ``((rank, key), values)``, and each pair that it gives as ``(rank, pair)``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, count
+from typing import Any
+
+from daskmr import columnar
+from daskmr.core.context import current
+from daskmr.core.records import Pair
+from daskmr.memory.budget import TaskMemory
+from daskmr.memory.spilled import SpilledValues
+from daskmr.plan import operators as ops
+from daskmr.plan.steps import Callback, Rank
+from daskmr.runtime import calls, combining
+from daskmr.runtime.shuffle_read import group_by_hash
+from daskmr.runtime.spec import Attempt
+from daskmr.runtime.streams import Stream
+from daskmr.shuffle.grouping import Group
+
+
+def number_keys(operator: ops.NumberKeys, stream: Stream, attempt: Attempt) -> Stream:
+    """Turn pairs into ``(key, (position, *values))``; positions rise as keys first appear."""
+    if not (stream.has_columns and operator.keeps_columns):
+        return combining.number_keys(operator, stream, attempt)
+    import numpy as np
+
+    def batches() -> Iterator[Any]:
+        position, columns = current().first_position, columnar.producing.Columns
+        for batch in stream.batches:
+            if isinstance(batch, columns):
+                start, position = position, position + len(batch.keys)
+                values = columnar.columns.Tuples((np.arange(start, position), batch.values))
+                yield columns(batch.keys, values)
+                continue
+            for pairs in Stream([batch]).lists(attempt.memory.budget):
+                numbered = zip(count(position), pairs)
+                pairs[:] = [(key, (number, value)) for number, (key, value) in numbered]
+                position += len(pairs)
+                yield pairs
+
+    return Stream(batches(), stream.locate, has_columns=True)
+
+
+def group_and_rank(operator: ops.GroupAndRank, attempt: Attempt) -> Stream:
+    """Give the groups of each hash table, with the rank of each key in front of it."""
+    groups, order = group_by_hash(operator, attempt), operator.step.order  # type: ignore[attr-defined]
+
+    def of_rows(rows: Iterable[Group]) -> Iterator[Group]:
+        if order == "seen":
+            return (_unnumbered(*group, attempt.memory) for group in rows)
+        return (((order(key), key), values) for key, values in rows)
+
+    def ranked(batch: Any) -> Any:
+        if not isinstance(batch, tuple):
+            return of_rows(batch)
+        with suppress(columnar.Unsupported):
+            return _ranked_columns(batch, order)
+        return of_rows(Stream([batch], has_columns=True).pairs())
+
+    return replace(groups, batches=map(ranked, groups.batches))
+
+
+def _unnumbered(key: Any, pieces: Any, memory: TaskMemory) -> Group:
+    """Join what ``NumberKeys`` packed."""
+    if isinstance(pieces, list):
+        values: list[Any] = []
+        for piece in pieces:
+            values += piece[1:]
+        return (pieces[0][0], key), values
+    spilled = SpilledValues(memory).write(chain.from_iterable(piece[1:] for piece in pieces))
+    return (pieces[0][0], key), spilled
+
+
+def _ranked_columns(groups: Any, order: Any) -> Any:
+    tuples, (keys, values) = columnar.columns.Tuples, groups
+    if isinstance(order, Rank):
+        return groups._replace(keys=tuples((order.of_column(keys), keys)))
+    pieces = values.items
+    is_numbered = order == "seen" and isinstance(pieces, tuples) and len(pieces.fields) == 2
+    columnar.require(is_numbered, "ranks that Python must find")
+    positions, items = pieces.fields
+    keys = tuples((positions.take(values.starts), keys))
+    return groups._replace(keys=keys, values=replace(values, items=items))
+
+
+def under_ranks(fn: Callback, groups: Iterable[Group]) -> tuple[Callback, Iterator[Group]]:
+    """Return a reducer that gives ``(rank, pair)``, and the groups without their ranks."""
+    rank, is_trusted = None, calls.only_yields_pairs(fn)
+
+    def unranked() -> Iterator[Group]:
+        nonlocal rank
+        for (rank, key), values in groups:  # noqa: B007
+            yield key, values
+
+    def reduce(key: Any, values: Any) -> Iterator[Pair]:
+        returned: Any = fn(key, values)
+        for pair in returned if is_trusted else calls.pairs_in(returned):
+            yield rank, pair
+
+    return reduce, unranked()
