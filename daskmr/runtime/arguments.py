@@ -12,7 +12,7 @@ import numpy as np
 
 from daskmr.columnar import Unsupported
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Lists, from_values
+from daskmr.columnar.columns import Coded, Column, Lists, from_values
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.tables import JsonRecords, TableRecords
 from daskmr.columnar.text import Text
@@ -153,8 +153,10 @@ class _FromFiles(Arguments):
         )
 
     def _keys(self) -> Column:
-        names = from_values(list(map(_key_of, self._batches)))
-        return names.take(np.arange(len(names)).repeat(self._lengths()))
+        names = list(map(_key_of, self._batches))
+        rows = np.arange(len(names)).repeat(self._lengths())
+        # An MRJob's names are of a subclass, which must reach the real function as it is.
+        return from_values(names).take(rows) if type(names[0]) is str else Coded(rows, names)
 
     def rows(self) -> Stream:
         return stream_of(self._batches)

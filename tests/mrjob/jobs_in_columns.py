@@ -194,13 +194,13 @@ class Commonest(MRJob):
         yield pair[0], (count, pair[1])
 
     def best(self, word, followers):
-        yield word, max(followers, key=lambda follower: follower[0])
+        yield None, (word, max(followers, key=lambda follower: follower[0]))
 
     def start(self):
         self.best_so_far = []
 
-    def keep(self, word, values):
-        for count, follower in values:
+    def keep(self, _, values):
+        for word, (count, follower) in values:
             self.best_so_far.append((count, word, follower))
 
     def finish(self):
