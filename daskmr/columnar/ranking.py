@@ -22,6 +22,7 @@ from daskmr.columnar.text import LOW_BYTES, Text
 #: Python sorts strings that are still tied if they are this few, or after this many bytes.
 _FEW_ROWS, _MAX_PREFIX = 100, 280
 _MAX_ITEMS = 200
+_SHORT_RUN = 16
 
 
 def sort_order(column: Column, reverse: bool = False, within: Array | None = None) -> Array:
@@ -156,19 +157,26 @@ class Sorted:
                 self._cut(places, words)
                 return
             words -= words.min()
-            place_bits, runs = len(places).bit_length(), int(np.count_nonzero(firsts))
-            room = 64 - place_bits - (runs - 1).bit_length()
-            dropped = max(0, int(words.max()).bit_length() - room)
+            runs, bits = int(np.count_nonzero(firsts)), int(words.max()).bit_length()
+            run_bits, place_bits = (runs - 1).bit_length(), len(places).bit_length()
+            dropped = max(0, run_bits + bits + place_bits - 64)
             keys = words >> np.uint64(dropped)
             if runs > 1:
                 sizes = np.diff(np.flatnonzero(firsts), append=len(places))
-                keys |= (np.arange(runs, dtype=np.uint64) << np.uint64(room)).repeat(sizes)
-            keys <<= np.uint64(place_bits)
-            keys |= np.arange(len(places), dtype=np.uint64)
-            keys.sort()
-            moves = keys.view(np.int64) & ((1 << place_bits) - 1)
+                keys |= (np.arange(runs, dtype=np.uint64) << np.uint64(bits - dropped)).repeat(
+                    sizes
+                )
+            if run_bits + bits <= 16:  # NumPy sorts these by radix.
+                moves = keys.astype(np.uint16).argsort(kind="stable")
+                keys = keys.take(moves)
+            else:
+                keys <<= np.uint64(place_bits)
+                keys |= np.arange(len(places), dtype=np.uint64)
+                # The stable sort is a merge sort, which profits from the order among short runs.
+                keys.sort(kind="stable" if _SHORT_RUN * runs > len(places) else None)
+                moves = keys.view(np.int64) & ((1 << place_bits) - 1)
+                keys >>= np.uint64(place_bits)
             self.rows[self._index(places)] = self._at(self.rows, places).take(moves)
-            keys >>= np.uint64(place_bits)
             self._cut(places, keys)
             if not dropped:
                 return

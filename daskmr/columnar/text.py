@@ -422,6 +422,11 @@ class Parts:
         items, bounds = self.flattened().tolist(), self.lengths().cumsum().tolist()
         return [items[start:end] for start, end in zip([0, *bounds], bounds)]
 
+    def changes(self) -> Array:
+        """Say which rows are not cut from the very same span as the row before."""
+        starts, ends = self.whole.starts, self.whole.ends
+        return (np.diff(starts, prepend=-1) | np.diff(ends, prepend=-1)) != 0  # type: ignore[no-any-return]
+
     def limited(self, splits: int) -> Parts:
         """Return what ``split`` gives with ``maxsplit=splits``."""
         if splits < 0:

@@ -161,7 +161,11 @@ def as_lists(column: Any) -> Lists:
     if isinstance(column, Tuples):
         return Lists.of_lengths(interleaved(column.fields), column.lengths(), column.kind)
     if hasattr(column, "flattened") and type_of(column) is list:
-        return Lists.of_lengths(column.flattened(), column.lengths())
+        is_new = column.changes() if hasattr(column, "changes") else None
+        if is_new is None or is_new.all():
+            return Lists.of_lengths(column.flattened(), column.lengths())
+        # In a loop, each row comes once for every turn. Its items are listed only once.
+        return as_lists(column.take(np.flatnonzero(is_new))).take(is_new.cumsum() - 1)
     if isinstance(column, Mixed) and column.kind in (list, tuple):
         return as_lists(merged([(rows, as_lists(one)) for rows, one in variants(column)]))
     raise Unsupported("an operand of another type")
