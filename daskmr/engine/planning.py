@@ -62,7 +62,12 @@ def plan_for(
     from daskmr.columnar.compiler.planning import compile_stages
 
     record = source.columnar() or (object if source.has_columns() else None)
-    return Plan(compile_stages(stages, record), sources, is_large)
+    stages = compile_stages(stages, record)
+    if explaining:
+        from daskmr.runtime.trial import with_verdicts
+
+        stages = with_verdicts(stages, source)
+    return Plan(stages, sources, is_large)
 
 
 def is_large(size: int, options: Options) -> bool:

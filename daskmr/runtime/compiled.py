@@ -50,7 +50,7 @@ def read(operator: ops.ReadColumns, attempt: Attempt, on_rows: OnRows) -> Stream
     compiled, memory = operator.compiled, attempt.memory
     batches = read_batches(attempt.splits(), memory.batch_bytes)
     given = arguments.from_files(batches, compiled.kind, compiled.form.per_file)
-    run = _Calls(operator.mappers, compiled, attempt, on_rows, "")
+    run = Calls(operator.mappers, compiled, attempt, on_rows, "")
     return Stream(run.batches(given), run.places, has_columns=True)
 
 
@@ -63,12 +63,12 @@ def call(
 ) -> Stream:
     """Do the ``calling`` operators, whose steps are ``compiled``, on a stream that has columns."""
     of_what = " of pairs" if isinstance(compiled.steps[0], Map) else " of groups"
-    run = _Calls(calling, compiled, attempt, on_rows, of_what)
+    run = Calls(calling, compiled, attempt, on_rows, of_what)
     locate = calls.nowhere if stream.locate is calls.nowhere else run.places
     return Stream(run.batches(arguments.from_stream(stream)), locate, has_columns=True)
 
 
-class _Calls:
+class Calls:
     """The compiled calls of one operator in one task."""
 
     def __init__(
