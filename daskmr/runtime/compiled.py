@@ -18,11 +18,12 @@ import numpy as np
 
 from daskmr.columnar import BadRows, Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Tuples, for_stream
+from daskmr.columnar.columns import Column, Lists, Tuples, as_lists, for_stream
 from daskmr.columnar.compiler.callbacks import Compiled
 from daskmr.columnar.compiler.evaluate import Evaluator, Outcome
 from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.producing import Columns
+from daskmr.columnar.ranking import sort_order
 from daskmr.core.records import Pair
 from daskmr.memory.batches import Weighed, weigh
 from daskmr.memory.budget import TaskMemory
@@ -89,6 +90,7 @@ class Calls:
         self._plain: Callable[[], Callback] | None = None
         #: The function that was last translated, and what came of that.
         self._translated: tuple[Callback | None, Evaluator | Refusal] | None = None
+        self._ranker: Evaluator | None = None
         # Once glibc has freed a block this large, it keeps such memory for reuse. Otherwise every
         # batch's temporary arrays fault their pages in anew, for a tenth of the log benchmark.
         np.empty(min(_KEPT_BYTES, self._memory.share // 2), np.uint8)
@@ -174,6 +176,8 @@ class Calls:
         if form.before:
             changed = form.before(Columns(keys(), values))
             keys, values = lambda: changed.keys, changed.values
+        elif getattr(self._calling[0].step, "sort_values", False):
+            values = self._sorted(as_lists(values))
         is_kept = np.arange(len(values)) >= start
         reason = ""
         for _ in range(2):
@@ -195,6 +199,18 @@ class Calls:
             require(not 1 < len(refused) == len(values) - start, reason)
             return outcome._replace(pairs=pairs, refused=refused, reason=reason)
         raise Unsupported(reason)
+
+    def _sorted(self, groups: Lists) -> Lists:
+        """Return ``groups`` with the values of each in order."""
+        ranks = items = groups.flattened()
+        if self._compiled.ranks:
+            self._ranker = self._ranker or Evaluator(self._compiled.ranks.program())
+            outcome = self._ranker.run(lambda: items, items)
+            if not outcome.pairs or len(outcome.refused):
+                raise Unsupported(outcome.reason)
+            ranks = for_stream(outcome.pairs.values)
+        lengths = groups.lengths()
+        return Lists.of_lengths(items.take(sort_order(ranks, within=lengths)), lengths)
 
     def _evaluator(self) -> Evaluator:
         function = self._plain() if self._plain else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, cast
@@ -43,9 +44,14 @@ def _sorted_values(step: Reduce, values: Sequence[Any], memory: TaskMemory) -> S
     return result
 
 
-def _reduced(
-    step: Reduce, fn: Callback, groups: Iterable[Group], memory: TaskMemory
+def reduced(
+    operator: ops.CallReducer, stream: Stream, memory: TaskMemory, fn: Callback
 ) -> Iterator[Pair]:
+    """Call ``fn`` on each group, with its values sorted first if the step asks for that."""
+    step, groups = operator.step, stream.pairs()
+    if operator.ranked:
+        fn, groups = under_ranks(fn, groups)
+
     def in_order(key: Any, values: Sequence[Any]) -> Iterator[Group]:
         yield key, _sorted_values(step, values, memory)
 
@@ -68,11 +74,7 @@ def call_reducer(operator: ops.CallReducer, groups: Stream, attempt: Attempt) ->
     """Call a reducer on each group."""
     step, memory = operator.step, attempt.memory
 
-    def reduced(fn: Callback) -> Iterator[Pair]:
-        arguments = under_ranks(fn, groups.pairs()) if operator.ranked else (fn, groups.pairs())
-        return _reduced(step, *arguments, memory)
-
-    return Stream([calls.with_hooks(step, step.fn, reduced)])
+    return Stream([calls.with_hooks(step, step.fn, partial(reduced, operator, groups, memory))])
 
 
 def split_numbered(operator: ops.SplitNumbered, groups: Stream, attempt: Attempt) -> Stream:

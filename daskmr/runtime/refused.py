@@ -24,7 +24,7 @@ from daskmr.memory.copying import Copier, copy_of, footprint
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Map, PerTask
 from daskmr.runtime.calls import Locate, call_each, call_each_or_skip
-from daskmr.runtime.ranking import under_ranks
+from daskmr.runtime.reducing import reduced
 from daskmr.runtime.streams import PlaceOf, Places, Stream
 
 
@@ -43,9 +43,9 @@ def call_singly(
         fn = step.fn.create().fn if isinstance(step.fn, PerTask) else step.fn
         if isinstance(operator, ops.CallMapper) and operator.copies:
             pairs = ((key, copy_of(value)) for key, value in pairs)
-        if isinstance(operator, ops.CallReducer) and operator.ranked:
-            fn, pairs = under_ranks(fn, pairs)
-        if isinstance(step, Map) and current().skip_errors:
+        if isinstance(operator, ops.CallReducer):
+            pairs = reduced(operator, Stream([pairs]), memory, fn)
+        elif isinstance(step, Map) and current().skip_errors:
             pairs = call_each_or_skip(step, fn, pairs, locate, memory)
         else:
             pairs = call_each(step, fn, pairs, locate)

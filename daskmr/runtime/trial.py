@@ -55,7 +55,7 @@ def with_verdicts(stages: Sequence[Stage], source: Source) -> list[Stage]:
     def noted(operator: Any) -> Any:
         if not _is_compiled(operator) or not operator.notes:
             return operator
-        verdict = verdicts.get(id(operator), f"{_COMPILED}, but no sample could reach it")
+        verdict = verdicts.get(id(operator), f"{_COMPILED}, but is untried: no sample got here")
         return replace(operator, notes=(f"{named(operator.compiled.steps)} {verdict}",))
 
     return [replace(stage, operators=tuple(map(noted, stage.operators))) for stage in stages]

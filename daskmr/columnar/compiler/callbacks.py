@@ -41,6 +41,8 @@ class Compiled:
     kind: type
     #: Whether a later callback must be able to name the record that a pair came from.
     keeps_places: bool = False
+    #: For a reducer whose values are sorted by a function: a mapper that gives each value's rank.
+    ranks: Compiled | None = None
 
     @property
     def form(self) -> PlainForm:

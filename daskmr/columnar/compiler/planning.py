@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -84,14 +85,15 @@ def _longest_compiled(
     if id(first.step) in refused:
         raise Refusal(refused[id(first.step)])
     form = plain_form(first.step)
-    if isinstance(first.step, Reduce) and first.step.sort_values and not form.before:
-        raise Refusal("Python sorts its values")
+    by = first.step.sort_values if isinstance(first.step, Reduce) and not form.before else None
+    if ranks := Compiled([Map(partial(_ranked, by))], Library(), object) if callable(by) else None:
+        ranks.program()
     kind = (record or object) if isinstance(first.step, Map) else list
     kind = Iterator if form.one_shot else kind
     for count in range(len(list(takewhile(can_join, operators))) or 1, 0, -1):
         calls, later = tuple(operators[:count]), operators[count:]
         keeps_places = isinstance(first.step, Map) and isinstance(later[0], _NAMING_RECORDS)
-        compiled = Compiled([call.step for call in calls], Library(), kind, keeps_places)
+        compiled = Compiled([call.step for call in calls], Library(), kind, keeps_places, ranks)
         try:
             compiled.program()
         except Refusal:
@@ -106,6 +108,10 @@ def _longest_compiled(
     if isinstance(first, ops.CallCombiner):
         return replace(first, compiled=compiled, notes=notes)
     return ops.CallCompiled(first.step, calls, compiled, notes=notes)
+
+
+def _ranked(by: Callable[[Any], Any], key: Any, value: Any) -> Iterator[tuple[None, Any]]:
+    yield None, by(value)
 
 
 def _sharing_state(operators: Sequence[Operator]) -> dict[int, str]:
