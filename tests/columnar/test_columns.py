@@ -10,7 +10,7 @@ import pytest
 from daskmr.columnar import Unsupported, columns
 from daskmr.columnar.columns import Lists, Mixed, Objects, from_values
 from daskmr.columnar.text import Text
-from tests.columnar.values import EXAMPLES, maker
+from tests.columnar.shapes import EXAMPLES, maker
 
 
 def assert_holds(column, values):

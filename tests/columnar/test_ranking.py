@@ -9,7 +9,7 @@ import pytest
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import from_values
 from daskmr.columnar.ranking import ranks, sort_order
-from tests.columnar.values import EXAMPLES, SCALARS
+from tests.columnar.shapes import EXAMPLES, SCALARS
 
 SORTABLE = [
     *SCALARS[:5],
