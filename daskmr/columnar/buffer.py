@@ -23,8 +23,10 @@ _BITS = 56
 class Alphabet:
     """The characters that pass a test. Python is asked once about each character that occurs."""
 
-    def __init__(self, test: Callable[[str], object]) -> None:
+    def __init__(self, test: Callable[[str], object], is_ascii: bool = False) -> None:
         self._test = test
+        #: Whether it is known that all members are ASCII.
+        self.is_ascii = is_ascii
         members = np.array([code < 128 and bool(test(chr(code))) for code in range(256)])
         #: Which bytes are members that are ASCII.
         self.bytes = members
@@ -53,7 +55,7 @@ class Alphabet:
                 for low, high in self._ranges
             )
             mask = reduce(operator.ior, within)
-        if not buffer.ascii:
+        if not (buffer.ascii or self.is_ascii):
             places, codes = buffer.wide
             inside = self.has(codes)
             if inside.any():
@@ -64,7 +66,9 @@ class Alphabet:
 @lru_cache(maxsize=64)
 def alphabet(chars: Callable[[str], object] | str) -> Alphabet:
     """Return the shared ``Alphabet`` of a test, or of the characters in a string."""
-    return Alphabet(chars.__contains__ if isinstance(chars, str) else chars)
+    if isinstance(chars, str):
+        return Alphabet(chars.__contains__, chars.isascii())
+    return Alphabet(chars)
 
 
 @lru_cache
@@ -145,7 +149,8 @@ class Buffer:
         if chars not in self._bits:
             bits = np.packbits(self.mask(chars), bitorder="little").tobytes() + bytes(8)
             self._bits[chars] = np.ndarray(len(bits) - 7, "<i8", bits, strides=(1,))
-        ends, rows = places, None
+        ends: Array = places
+        rows = None
         for _ in range(4):
             words = self._bits[chars][places >> 3] >> (places & 7) & (1 << _BITS) - 1
             # The lowest zero bit is a power of two, so its exponent as a float is its number.

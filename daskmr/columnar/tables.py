@@ -1,4 +1,4 @@
-"""Records as columns, from Arrow's tables or from JSON. Only the fields in use are converted.
+"""Columns of records, and those of Arrow's tables. Only the fields in use are converted.
 
 Arrow's arrays are read from their buffers. Its own conversions import pandas, which takes longer
 than many a job.
@@ -7,20 +7,29 @@ than many a job.
 from __future__ import annotations
 
 import copy
-import re
-import sys
 from abc import ABC, abstractmethod
-from functools import lru_cache
-from operator import attrgetter
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require
+from daskmr.columnar import BadRows, Unsupported, require
 from daskmr.columnar.buffer import Array, Buffer
-from daskmr.columnar.columns import Column, Nones, Nullable, from_values
+from daskmr.columnar.columns import (
+    Column,
+    Dicts,
+    Lists,
+    Nones,
+    Nullable,
+    merged,
+    repeated,
+)
+from daskmr.columnar.columns.stacking import with_nulls
 from daskmr.columnar.numbers import widened
 from daskmr.columnar.text import Text
+from daskmr.columnar.times import DAY, Times
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,31 +40,88 @@ _DTYPES = {
     "double": "float64",
 }
 _OFFSETS = {"string": "int32", "large_string": "int64"}
+#: The microseconds in a tick of each type of time.
+_MICROSECONDS = {
+    "date32[day]": DAY,
+    "timestamp[s]": 10**6,
+    "timestamp[ms]": 1000,
+    "timestamp[us]": 1,
+}
 
 
 class Records(ABC):
-    """A column of dicts."""
+    """A column of dicts whose fields are converted when they are asked for."""
 
-    _size: int
-    #: Which of the source's records this column has, if not all.
-    _rows: Array | None = None
-
-    def __len__(self) -> int:
-        return self._size
-
-    def take(self, rows: Array) -> Records:
-        """Return the given rows."""
-        some = copy.copy(self)
-        some._size, some._rows = len(rows), rows if self._rows is None else self._rows[rows]
-        return some
+    kind = dict
 
     @abstractmethod
-    def field(self, name: str, optional: bool = False) -> Column:
-        """Return ``row[name]``, or ``row.get(name)`` if it is ``optional``."""
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, rows: Array) -> Any:
+        """Return the given rows."""
+
+    @abstractmethod
+    def tolist(self) -> list[Any]:
+        """Return the rows as Python objects."""
+
+    @abstractmethod
+    def plain(self) -> Column:
+        """Return the rows with all their fields converted."""
+
+    @abstractmethod
+    def truth(self) -> Array:
+        """Return ``bool(row)``."""
 
     @abstractmethod
     def has(self, name: str) -> Array:
         """Return ``name in row``."""
+
+    @abstractmethod
+    def present(self, name: str) -> Column:
+        """Return ``row[name]``, which every row has."""
+
+    def among_empty(self, rows: Array, size: int) -> Any:
+        """Return a column of this ``size`` with these records in ``rows``, and ``{}`` elsewhere."""
+        return _among(self, rows, size, {})
+
+    def lengths(self) -> Array:
+        """Return ``len`` of each row."""
+        return np.fromiter(map(len, self.tolist()), np.int64, len(self))
+
+    def field(self, name: str) -> Column:
+        """Return ``row[name]``."""
+        has = self.has(name)
+        if has.all():
+            return self.present(name)
+        rest = self.take(np.flatnonzero(has)).present(name) if has.any() else None
+        raise BadRows("a field that the record lacks", ~has, rest)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """Return ``row.get(name, default)``."""
+        has = self.has(name)
+        if has.all():
+            return self.present(name)
+        if not has.any():
+            return repeated(default, len(self))
+        rows = np.flatnonzero(has)
+        found = self.take(rows).present(name)
+        # Records that are merged with anything else have all their fields converted.
+        if default is None and not isinstance(found, Nones | Nullable):
+            return with_nulls(found, has)
+        if isinstance(found, Records) and default == {} and type(default) is dict:
+            return found.among_empty(rows, len(self))
+        if isinstance(found, Lists) and default == [] and type(default) is list:
+            starts, ends = np.zeros((2, len(self)), np.int64)
+            starts[rows], ends[rows] = found.starts, found.ends
+            return Lists(found.items, starts, ends)
+        return _among(found, rows, len(self), default)
+
+
+def _among(column: Any, rows: Array, size: int, default: Any) -> Column:
+    """Return a column of this ``size`` with ``column`` in ``rows``, and ``default`` elsewhere."""
+    others = np.delete(np.arange(size), rows)
+    return merged([(rows, column), (others, repeated(default, len(others)))])
 
 
 class TableRecords(Records):
@@ -72,79 +138,46 @@ class TableRecords(Records):
             tables = [table.cast(pa.schema(map(decoded, table.schema))) for table in tables]
         require(all(table.schema == tables[0].schema for table in tables), "files that differ")
         self._table = pa.concat_tables(tables)
-        self._size = len(self._table)
+        #: Which of the table's rows this column has, if not all.
+        self._rows: Array | None = None
+        self._fields: dict[str, Column] = {}
 
-    def field(self, name: str, optional: bool = False) -> Column:
-        if name not in self._table.schema.names:
-            require(optional, "a field that the records lack")
-            return Nones(len(self))
-        column = from_arrow(self._table.column(name))
-        return column if self._rows is None else column.take(self._rows)
+    def __len__(self) -> int:
+        return len(self._table if self._rows is None else self._rows)
+
+    def take(self, rows: Array) -> TableRecords:
+        some = copy.copy(self)
+        some._rows = rows if self._rows is None else self._rows.take(rows)
+        return some
+
+    def tolist(self) -> list[Any]:
+        with suppress(Unsupported):
+            return self.plain().tolist()
+        table = self._table if self._rows is None else self._table.take(self._rows)
+        try:
+            return table.to_pylist()  # type: ignore[no-any-return]
+        except Exception:
+            raise Unsupported("a value that Python cannot hold") from None
+
+    def plain(self) -> Column:
+        return _dicts(self._table.schema.names, self.present)
+
+    def truth(self) -> Array:
+        return np.full(len(self), self._table.num_columns > 0)
 
     def has(self, name: str) -> Array:
         return np.full(len(self), name in self._table.schema.names)
 
-
-class JsonRecords(Records):
-    """JSON Lines. ``names`` has the fields that earlier batches needed, to find in one pass."""
-
-    def __init__(self, data: bytes, names: list[str]) -> None:
-        require(data.isascii() or Buffer(data).text, "text that is not UTF-8")
-        self._lines = data.splitlines()
-        self._size = len(self._lines)
-        self._names = names
-        self._records: list[Any] = []
-        # Python refuses an int of more digits, but a field that is passed over is never converted.
-        digits = sys.get_int_max_str_digits()
-        if digits and max(map(len, self._lines), default=0) > digits:
-            require(not re.search(rb"(?<!\d)\d{%d}" % digits, data), "a very long number")
-        self._decode()
-
-    def _decode(self) -> None:
-        import msgspec
-
-        try:  # The list is filled in place, because the results of ``take`` share it.
-            self._records[:] = map(_decoder(tuple(self._names)).decode, self._lines)
-        except (msgspec.DecodeError, ValueError, RecursionError):
-            raise Unsupported("a line that is not a plain JSON object") from None
-
-    def _values(self, name: str) -> list[Any]:
-        """Return a field of each record, or ``...`` where there is none."""
-        if name not in self._names:
-            self._names.append(name)
-            self._decode()
-        rows = self._rows
-        records = self._records if rows is None else map(self._records.__getitem__, rows.tolist())
-        return list(map(attrgetter(f"f{self._names.index(name)}"), records))
-
-    def field(self, name: str, optional: bool = False) -> Column:
-        values = self._values(name)
-        try:
-            return from_values(values)
-        except Unsupported:
-            if not optional:
-                raise
-        return from_values([None if value is ... else value for value in values])
-
-    def has(self, name: str) -> Array:
-        return np.array([value is not ... for value in self._values(name)], bool)
+    def present(self, name: str) -> Column:
+        if name not in self._fields:
+            self._fields[name] = from_arrow(self._table.column(name))
+        column = self._fields[name]
+        return column if self._rows is None else column.take(self._rows)
 
 
-@lru_cache(maxsize=16)
-def _decoder(names: tuple[str, ...]) -> Any:
-    import msgspec
-
-    renames = {f"f{number}": name for number, name in enumerate(names)}
-    fields = [(field, Any, ...) for field in renames]
-    return msgspec.json.Decoder(msgspec.defstruct("Record", fields, rename=renames, gc=False))
-
-
-def parse_json(text: Text, names: list[str]) -> Records:
-    """Return ``json.loads(row)``, for rows that each hold an object."""
-    text.require_copyable()
-    records = JsonRecords(text.as_lines(), names)
-    require(len(records) == len(text), "JSON over several lines")
-    return records
+def _dicts(names: list[str], field: Callable[[str], Column]) -> Dicts:
+    require(0 < len(names) == len(set(names)), "fields without names of their own")
+    return Dicts(tuple(names), tuple(map(field, names)))
 
 
 def from_arrow(array: Any) -> Column:
@@ -174,7 +207,7 @@ def _items(array: pa.Array, dtype: str, extra: int = 0) -> Array:
     return items[array.offset :]
 
 
-def _values(array: pa.Array, valid: Array | None) -> Column:
+def _values(array: pa.Array, valid: Array | None) -> Any:
     kind = str(array.type)
     if kind in _DTYPES:
         items = _items(array, _DTYPES[kind])
@@ -197,4 +230,16 @@ def _values(array: pa.Array, valid: Array | None) -> Column:
         if isinstance(column, Text) and isinstance(distinct, Text) and len(distinct) < len(codes):
             column.coded = distinct, codes
         return column
+    if kind.startswith("struct<"):
+        return _dicts(
+            [field.name for field in array.type], lambda name: from_arrow(array.field(name))
+        )
+    if kind.startswith(("list<", "large_list<")):
+        bounds = _items(array, "int32" if kind[1] == "i" else "int64", 1).astype(np.intp)
+        inner = from_arrow(array.values[bounds[0] : bounds[-1]])
+        return Lists(inner, bounds[:-1] - bounds[0], bounds[1:] - bounds[0])
+    if kind in _MICROSECONDS:
+        items = _items(array, "int32" if kind.startswith("date") else "int64").astype(np.int64)
+        ticks = items if valid is None else items * valid
+        return Times.since_epoch(ticks, _MICROSECONDS[kind], date if kind[0] == "d" else datetime)
     raise Unsupported(f"a field of type {kind}")

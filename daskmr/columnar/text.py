@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ _MAX_ROUNDS = 32
 #: Fewer rows than this are quicker to handle one by one.
 _FEW_ROWS = 100
 #: Rows may share their text, as a line's words share the line, but Python's strings do not.
-_MAX_COPIED_BYTES = 2**25
+MAX_COPIED_BYTES = 2**25
 
 
 def encode(string: str) -> bytes:
@@ -113,7 +113,7 @@ class Text:
         """Concatenate the strings of each row."""
         widths = [int(text.sizes.max(initial=0)) for text in texts]
         count, total = len(texts[0]), sum(int(text.sizes.sum()) for text in texts)
-        require(total < _MAX_COPIED_BYTES, "too much text to concatenate")
+        require(total < MAX_COPIED_BYTES, "too much text to concatenate")
         room = sum(widths) + 1
         if max(widths) > PADDING or room * count > 4 * (total + count):
             return cls.of(list(map("".join, zip(*(text.tolist() for text in texts)))))
@@ -190,7 +190,7 @@ class Text:
 
     def require_copyable(self) -> None:
         """Raise ``Unsupported`` if a separate copy of each row would take too much memory."""
-        require(self.sizes.sum() < _MAX_COPIED_BYTES, "too much text to copy")
+        require(self.sizes.sum() < MAX_COPIED_BYTES, "too much text to copy")
 
     def _slices(self) -> list[bytes]:
         data = self.buffer.data
@@ -219,14 +219,15 @@ class Text:
 
     def slice(self, part: slice) -> Text:
         """Return ``row[part]``."""
-        return self._characters(*_slice_bounds(self.lengths(), part))
+        return self.characters(*_slice_bounds(self.lengths(), part))
 
     def item(self, index: int | Array) -> Text:
         """Return ``row[index]``."""
         offsets = _offsets(self.lengths(), index)
-        return self._characters(offsets, offsets + 1)
+        return self.characters(offsets, offsets + 1)
 
-    def _characters(self, low: Any, high: Any) -> Text:
+    def characters(self, low: Any, high: Any) -> Text:
+        """Return ``row[low:high]``, for bounds that are within each row."""
         if self.buffer.ascii:
             return Text(self.buffer, self.starts + low, self.starts + high)
         first, places = self.buffer.char_numbers.take(self.starts), self.buffer.char_starts
@@ -310,6 +311,26 @@ class Text:
         is_lines = self.is_lines and "\n" not in old + new
         return Text(buffer, self.starts + growth * low, self.ends + growth * high, is_lines)
 
+    def translated(self, table: dict[int, Any]) -> Text:
+        """Return ``row.translate(table)``, if it only deletes or changes ASCII to ASCII."""
+        deleted, changes = _translation(tuple(table.items()))
+        text = self.without(self.buffer.mask(alphabet(deleted))) if deleted else self
+        if changes is None:
+            return text
+        is_lines = text.is_lines and changes.count(b"\n") == 1 and changes[10] == 10
+        return Text(Buffer(text.buffer.data.translate(changes)), text.starts, text.ends, is_lines)
+
+    def position(self, needle: str, from_end: bool = False) -> Array:
+        """Return ``row.find(needle)``, or ``row.rfind(needle)``."""
+        found = (self.find_last if from_end else self.find)(encode(needle))
+        return np.where(found < self.ends, Text(self.buffer, self.starts, found).lengths(), -1)
+
+    def find_last(self, needle: bytes) -> Array:
+        """Return the place in the buffer of each row's last ``needle``, or else of its end."""
+        places = self.buffer.places(needle)
+        found = np.append(places, -1).take(rank(places, self.ends - len(needle) + 1) - 1)
+        return np.where(found >= self.starts, found, self.ends)
+
     def compare(self, other: Text) -> Array:
         """Return -1, 0 or 1 for each row. UTF-8 bytes sort as their code points do."""
         signs: Array = np.sign(self.sizes - other.sizes)
@@ -362,11 +383,23 @@ class Text:
         return Parts(self, tokens, ranges, is_all=is_all)
 
 
+@lru_cache(maxsize=16)
+def _translation(table: tuple[tuple[Any, Any], ...]) -> tuple[str, bytes | None]:
+    """Return the characters that a table deletes, and the table for bytes of its other changes."""
+    require(all(type(old) is int and 0 <= old < 0x110000 for old, _ in table), "an unusual table")
+    deleted = "".join(chr(old) for old, new in table if new in (None, ""))
+    changes = {old: new for old, new in table if new not in (None, "")}
+    codes = [ord(new) if type(new) is str and len(new) == 1 else new for new in changes.values()]
+    is_ascii = all(type(code) is int and 0 <= code < 128 for code in (*changes, *codes))
+    require(is_ascii, "an unusual table")
+    return deleted, bytes.maketrans(bytes(changes), bytes(codes)) if changes else None
+
+
 def _skip(buffer: Buffer, chars: Alphabet, places: Array, limits: Array, step: int) -> Array:
     """Move each place by ``step`` until it leaves ``chars`` or meets its limit."""
 
     def is_inside(places: Array) -> Array:
-        if buffer.ascii:  # This spares a scan of the whole buffer.
+        if buffer.ascii or chars.is_ascii:  # This spares a scan of the whole buffer.
             return chars.bytes.take(buffer.bytes.take(places, mode="clip"))
         return buffer.mask(chars).take(places, mode="clip")
 

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from daskmr import columnar
 from daskmr.columnar import Unsupported
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Coded, Column, Lists, from_values
 from daskmr.columnar.producing import Columns
-from daskmr.columnar.tables import JsonRecords, TableRecords
+from daskmr.columnar.tables import TableRecords
 from daskmr.columnar.text import Text
 from daskmr.core.context import current
 from daskmr.core.records import Pair, RecordBatch
@@ -110,13 +111,10 @@ def from_stream(stream: Stream) -> Iterator[Arguments | Stream]:
 class _FromFiles(Arguments):
     """One batch of a source, and any that ``columns`` goes on to take from the ``following``."""
 
-    def __init__(
-        self, first: RecordBatch, following: Iterator[RecordBatch], fields: list[str] | None
-    ) -> None:
+    def __init__(self, first: RecordBatch, following: Iterator[RecordBatch], is_text: bool) -> None:
         self._batches = [first]
         self._following = following
-        #: The fields that the mapper has read so far, or None if the records are lines of text.
-        self._fields = fields
+        self._is_text = is_text
         self._data: list[Any] = []
         self._records_before = current().metrics.records_in
 
@@ -131,14 +129,14 @@ class _FromFiles(Arguments):
         if not isinstance(self._data[0], bytes):
             return self._keys, TableRecords(self._data)
         data = b"".join(self._data)
-        return self._keys, Text.lines(data) if self._fields is None else JsonRecords(
-            data, self._fields
+        return self._keys, Text.lines(data) if self._is_text else columnar.json_records.json_lines(
+            data
         )
 
     def _load(self) -> int:
         """Load the last batch, and return its bytes."""
         batch = self._batches[-1]
-        data = batch.utf8() if self._fields is None else batch.json() or batch.table()
+        data = batch.utf8() if self._is_text else batch.json() or batch.table()
         if data is None:
             raise Unsupported("a batch that needs the careful reader")
         if not isinstance(data, bytes):
@@ -201,9 +199,8 @@ def _patient(batches: Iterable[RecordBatch]) -> Iterator[RecordBatch]:
 
 def from_files(batches: Iterable[RecordBatch], kind: type, by_file: bool) -> Iterator[Arguments]:
     """Yield a source's records, of type ``kind``. With ``by_file``, files are never joined."""
-    fields: list[str] | None = None if kind is str else []
     for _, of_file in groupby(_patient(batches), _key_of if by_file else lambda batch: None):
         for number, first in enumerate(of_file):
-            arguments = _FromFiles(first, of_file, fields)  # noqa: B031
+            arguments = _FromFiles(first, of_file, kind is str)  # noqa: B031
             arguments.opens_file = by_file and not number
             yield arguments

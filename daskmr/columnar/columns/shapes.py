@@ -410,6 +410,8 @@ def truth(column: Any) -> Array:
             return one.astype(bool, copy=False)
         if isinstance(one, Nones):
             return np.zeros(len(one), bool)
+        if hasattr(one, "truth"):
+            return one.truth()
         require(hasattr(one, "lengths"), "an operand of another type")
         return (one.sizes if isinstance(one, Text) else one.lengths()) != 0
 

@@ -92,7 +92,7 @@ def _get(owner: Node, key: Node, default: Node = ir.NONE, /) -> Node:
         found = _look_up(literal(owner, dict), key)
     elif default.kind is NoneType and default.op == "constant":
         name = literal(key, str)
-        return unnamed(RECORD, object, lambda record: record.field(name, optional=True), owner)
+        return unnamed(RECORD, object, lambda record: record.get(name), owner)
     else:
         owner = unnamed(RECORD, dict, lambda record: record, owner)  # A string has `in` too.
         found = call(operator.getitem, owner, key)

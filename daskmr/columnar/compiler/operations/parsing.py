@@ -21,8 +21,7 @@ from daskmr.columnar.compiler.operations.registry import (
 
 @rewrite("json.loads")
 def _json_object(text: Node, /) -> Node:
-    fields: list[str] = []  # Those that the mapper has read in earlier batches.
-    return unnamed(STR, dict, lambda column: columnar.tables.parse_json(column, fields), text)
+    return unnamed(STR, object, lambda column: columnar.json_records.loads(column), text)
 
 
 #: A pattern for the longest runs of one class of characters, such as ``[\w']+``.

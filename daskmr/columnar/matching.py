@@ -1,0 +1,227 @@
+"""Matching a regular expression at many places of a buffer at once.
+
+This is the backtracking of Python's own matcher, but each element of the pattern is tried at all
+places together. Where there is a choice, all attempts take the first option and go on to the end of
+the pattern. Those that fail then try the next. So each gets the match that Python would find.
+
+Most patterns need little backtracking. Where attempts become few, or the work passes a limit, those
+that are left are *undecided*, and Python must match their rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from daskmr.columnar.buffer import Array, Buffer, alphabet, rank
+from daskmr.columnar.patterns import (
+    ENDLESS,
+    Anchor,
+    Choice,
+    Elements,
+    Literal,
+    Mark,
+    Run,
+    shortest,
+)
+from daskmr.columnar.text import Text
+
+FAILED, MATCHED, UNDECIDED = range(3)
+#: Python is quicker at fewer attempts than this.
+_FEW = 24
+#: One step costs as much as this many more attempts would.
+_STEP_COST = 500
+#: The steps that an attempt may take on average, besides two for each element.
+_SPARE_STEPS = 24
+_MAX_DEPTH = 48
+
+
+class _Attempts(NamedTuple):
+    """Attempts in progress: their numbers, where each is, its row's end, and the marks so far."""
+
+    numbers: Array
+    places: Array
+    limits: Array
+    marks: dict[int, Array]
+
+    def take(self, rows: Array) -> _Attempts:
+        marks = {number: places.take(rows) for number, places in self.marks.items()}
+        return _Attempts(
+            self.numbers.take(rows), self.places.take(rows), self.limits.take(rows), marks
+        )
+
+    def where(self, mask: Array) -> _Attempts:
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+
+class Matcher:
+    """Makes one attempt for each row of ``text``, at its place in ``places``.
+
+    ``verdicts`` then says how each ended. ``marks[2 * n]`` and ``marks[2 * n + 1]`` bound its
+    group ``n``, and are -1 if that took no part.
+    """
+
+    def __init__(self, elements: Elements, groups: int, text: Text, places: Array) -> None:
+        self._buffer = text.buffer
+        self._starts = text.starts
+        self._work = (len(places) + _STEP_COST) * (2 * len(elements) + _SPARE_STEPS)
+        self.verdicts = np.zeros(len(places), np.uint8)
+        self.marks = np.full((2 * groups + 2, len(places)), -1)
+        self.marks[0] = places
+        self._match(elements, _Attempts(np.arange(len(places)), places, text.ends, {}), 0)
+
+    def _match(self, elements: Elements, attempts: _Attempts, depth: int) -> None:
+        """Record the attempts for which ``elements``, the rest of the pattern, match."""
+        if elements and (len(attempts.numbers) < _FEW or self._work < 0 or depth > _MAX_DEPTH):
+            self.verdicts[attempts.numbers] = UNDECIDED
+            return None
+        # Attempts that have failed are carried along until they are many.
+        alive = np.ones(len(attempts.numbers), bool)
+        for position, element in enumerate(elements):
+            rest = elements[position + 1 :]
+            if isinstance(element, Mark):
+                attempts = attempts._replace(
+                    marks={**attempts.marks, element.number: attempts.places}
+                )
+                continue
+            if 2 * np.count_nonzero(alive) <= len(alive):
+                return (
+                    self._match(elements[position:], attempts.where(alive), depth)
+                    if alive.any()
+                    else None
+                )
+            self._work -= len(alive) + _STEP_COST
+            places, limits = attempts.places, attempts.limits
+            if isinstance(element, Literal):
+                alive &= Text(self._buffer, places, limits).has_affix(element.text, at_end=False)
+                places = np.minimum(places + len(element.text.encode()), limits)
+            elif isinstance(element, Anchor):
+                alive &= self._is_at(element, attempts)
+            elif isinstance(element, Run):
+                lows, places = self._run(element, attempts, alive)
+                if not _is_forced(element, rest):
+                    stops = self._stops(element, rest, attempts, lows, places, alive)
+                    return self._try(((rest, some) for some in stops), depth)
+            else:
+                options = (
+                    element.options
+                    if isinstance(element, Choice)
+                    else ((*element.body, element), ())
+                )
+                return self._try(self._options(options, rest, attempts.where(alive)), depth)
+            attempts = attempts._replace(places=places)
+        if len(alive) == len(self.verdicts) and alive.all():
+            chosen: Array | slice = slice(None)
+        else:
+            attempts = attempts.where(alive)
+            chosen = attempts.numbers
+        self.verdicts[chosen] = MATCHED
+        for number, places in {**attempts.marks, 1: attempts.places}.items():
+            self.marks[number][chosen] = places
+        return None
+
+    def _try(self, ways: Iterator[tuple[Elements, _Attempts]], depth: int) -> None:
+        for elements, attempts in ways:
+            if len(attempts.numbers):
+                self._match(elements, attempts, depth + 1)
+
+    def _have_failed(self, attempts: _Attempts) -> Array:
+        return np.equal(self.verdicts.take(attempts.numbers), FAILED)
+
+    def _options(
+        self, options: tuple[Elements, ...], rest: Elements, attempts: _Attempts
+    ) -> Iterator[tuple[Elements, _Attempts]]:
+        for option in options:
+            attempts = attempts.where(self._have_failed(attempts))
+            yield option + rest, attempts
+
+    def _is_at(self, anchor: Anchor, attempts: _Attempts) -> Array:
+        places, limits = attempts.places, attempts.limits
+        if anchor.name in "$Z":
+            at_lf = (self._buffer.padded.take(places) == ord("\n")) & (anchor.name == "$")
+            return np.less_equal(limits - places, at_lf)
+        is_first: Array = places == self._starts.take(attempts.numbers)
+        if anchor.word is None:
+            return is_first
+        words = self._buffer.mask(alphabet(anchor.word))
+        after = words.take(places, mode="clip") & (places < limits)
+        return np.not_equal(after, words.take(places - 1, mode="clip") > is_first)
+
+    def _run(self, run: Run, attempts: _Attempts, alive: Array) -> tuple[Array, Array]:
+        """Return the first and the last place where a run may end, and update ``alive``."""
+        places, buffer = attempts.places, self._buffer
+        lows = places + run.least
+        highs = np.minimum(buffer.run_ends(alphabet(run.test), places), attempts.limits)
+        if run.most < ENDLESS:
+            highs = np.minimum(highs, places + run.most)
+        if not buffer.ascii and (run.least > 1 or run.most < ENDLESS):
+            # The bounds count bytes, so they are wrong if they cover a longer character.
+            counted = highs if run.most < ENDLESS else np.minimum(lows, highs)
+            is_wide = alive & (buffer.run_ends(alphabet(str.isascii), places) < counted)
+            self.verdicts[attempts.numbers[is_wide]] = UNDECIDED
+            alive &= ~is_wide
+        alive &= highs >= lows
+        return lows, highs
+
+    def _stops(
+        self, run: Run, rest: Elements, attempts: _Attempts, lows: Array, highs: Array, alive: Array
+    ) -> Iterator[_Attempts]:
+        """Yield the attempts with the run ended at each place in turn, while they keep failing."""
+        is_greedy = run.manner == "greedy"
+        following = next((one for one in rest if not isinstance(one, Mark)), None)
+        if is_greedy and not isinstance(following, Literal):
+            # The longest run usually matches, and then there is no need to find the other places.
+            yield attempts._replace(places=highs).where(alive)
+            alive, highs = alive & self._have_failed(attempts) & (highs > lows), highs - 1
+        if not alive.any():
+            return
+        if isinstance(following, Literal):
+            stops = self._buffer.places(following.text.encode())
+        else:
+            firsts = first_bytes(rest, self._buffer)
+            stops = np.flatnonzero(np.append(firsts, True))
+        if not len(stops):
+            return
+        indices = rank(stops, highs + 1) - 1 if is_greedy else rank(stops, lows)
+        while True:
+            places = stops.take(indices, mode="clip")
+            alive &= (places >= lows) & (places <= highs) & (indices >= 0) & (indices < len(stops))
+            if not alive.all():
+                rows = np.flatnonzero(alive)
+                indices, places, lows, highs = (
+                    one.take(rows) for one in (indices, places, lows, highs)
+                )
+                attempts = attempts.take(rows)
+            if not len(places):
+                return
+            self._work -= 2 * (len(places) + _STEP_COST)
+            yield attempts._replace(places=places)
+            alive, indices = self._have_failed(attempts), indices + (-1 if is_greedy else 1)
+
+
+def _is_forced(run: Run, rest: Elements) -> bool:
+    """Tell whether a run has only one length that is worth trying, which is its longest."""
+    if run.least == run.most or run.manner == "possessive":
+        return True
+    following = next((one for one in rest if not isinstance(one, Mark)), None)
+    if isinstance(following, Literal):
+        return not run.test(following.text[0])
+    if isinstance(following, Anchor):
+        return following.name == "Z" or (following.name == "$" and not run.test("\n"))
+    return following is None and run.manner == "greedy"
+
+
+def first_bytes(elements: Elements, buffer: Buffer) -> Array:
+    """Return a mask that has at least the places of ``buffer`` where ``elements`` can match."""
+    element = next((one for one in elements if not isinstance(one, Mark | Anchor)), None)
+    if not isinstance(element, Literal | Run | Choice) or not shortest((element,)):
+        mask = np.ones(buffer.size, bool)
+    elif isinstance(element, Literal):
+        mask = buffer.bytes == element.text.encode()[0]
+    elif isinstance(element, Run):
+        mask = buffer.mask(alphabet(element.test))
+    else:
+        mask = np.logical_or.reduce([first_bytes(option, buffer) for option in element.options])
+    return mask if buffer.ascii else mask & (buffer.bytes & 0xC0 != 0x80)

@@ -1,0 +1,164 @@
+"""A regular expression as a sequence of simple elements. This module does not need NumPy.
+
+Python's own parser reads the pattern. It is private, so a test pins what it gives, and a pattern
+that is not understood here is matched by Python.
+"""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, NamedTuple, TypeAlias
+
+#: The ``most`` of a repetition that has no limit.
+ENDLESS = 2**31
+#: A group is repeated by writing it out, at most this many times.
+_MAX_COPIES = 8
+_CATEGORIES = {"DIGIT": "d", "SPACE": "s", "WORD": "w"}
+_ANCHORS = {"BEGINNING": "^", "BEGINNING_STRING": "^", "END": "$", "END_STRING": "Z"}
+
+#: A function that says whether a character belongs to a class.
+Test: TypeAlias = Callable[[str], object]
+
+
+class Literal(NamedTuple):
+    """These very characters."""
+
+    text: str
+
+
+class Run(NamedTuple):
+    """From ``least`` to ``most`` characters that pass a ``test``."""
+
+    test: Test
+    least: int
+    most: int
+    #: ``"greedy"`` tries the longest run first, ``"lazy"`` the shortest, ``"possessive"`` only it.
+    manner: str = "greedy"
+
+
+class Mark(NamedTuple):
+    """The start of group ``number // 2``, or its end if the number is odd."""
+
+    number: int
+
+
+class Anchor(NamedTuple):
+    """``^``, ``$``, ``Z`` for the very end, or ``b`` for the edge of a run that passes ``word``."""
+
+    name: str
+    word: Test | None = None
+
+
+class Choice(NamedTuple):
+    """The first of some ``options`` that lets the rest of the pattern match."""
+
+    options: tuple[Elements, ...]
+
+
+class Loop(NamedTuple):
+    """A ``body`` that is never empty, as many times as let the rest of the pattern match."""
+
+    body: Elements
+
+
+Elements: TypeAlias = tuple[Literal | Run | Mark | Anchor | Choice | Loop, ...]
+
+
+@lru_cache(maxsize=64)
+def elements_of(pattern: re.Pattern[str]) -> Elements | None:
+    """Return the elements of ``pattern``, or ``None`` if it has something else."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = import_module("re._parser").parse(pattern.pattern, pattern.flags)
+        return _sequence(tree, pattern.flags) if isinstance(pattern.pattern, str) else None
+    except Exception:
+        return None
+
+
+def shortest(elements: Elements) -> int:
+    """Return the fewest characters that ``elements`` can match."""
+    total = 0
+    for element in elements:
+        if isinstance(element, Choice):
+            total += min(map(shortest, element.options))
+        elif isinstance(element, Literal | Run):
+            total += len(element.text) if isinstance(element, Literal) else element.least
+    return total
+
+
+def _sequence(tree: Any, flags: int) -> Elements:
+    elements: list[Any] = []
+    for code, argument in tree:
+        for element in _element(code.name, argument, flags):
+            if elements and type(element) is type(elements[-1]) is Literal:
+                element = Literal(elements.pop().text + element.text)
+            elements.append(element)
+    return tuple(elements)
+
+
+def _element(name: str, argument: Any, flags: int) -> Iterator[Any]:
+    if name == "LITERAL" and not flags & re.IGNORECASE:
+        yield Literal(chr(argument).encode().decode())  # This refuses a lone surrogate.
+    elif name == "SUBPATTERN":
+        group, added, removed, body = argument
+        if (added | removed) & (re.ASCII | re.UNICODE):
+            raise NotImplementedError
+        inner = _sequence(body, (flags | added) & ~removed)
+        yield from (Mark(2 * group), *inner, Mark(2 * group + 1)) if group else inner
+    elif name == "BRANCH":
+        yield Choice(tuple(_sequence(option, flags) for option in argument[1]))
+    elif name == "AT" and argument.name == "AT_BOUNDARY":
+        yield Anchor("b", _test(r"\w", flags & re.ASCII))
+    elif name == "AT" and not flags & re.MULTILINE:
+        yield Anchor(_ANCHORS[argument.name.removeprefix("AT_")])
+    elif name.endswith("_REPEAT"):
+        manner = {"MAX": "greedy", "MIN": "lazy", "POSSESSIVE": "possessive"}[name[:-7]]
+        yield from _repeated(argument[0], min(argument[1], ENDLESS), argument[2], manner, flags)
+    else:
+        yield Run(_class(name, argument, flags), 1, 1)
+
+
+def _repeated(least: int, most: int, tree: Any, manner: str, flags: int) -> Iterator[Any]:
+    if len(tree) == 1 and tree[0][0].name in ("LITERAL", "NOT_LITERAL", "ANY", "IN", "CATEGORY"):
+        yield Run(_class(tree[0][0].name, tree[0][1], flags), least, most, manner)
+        return
+    body = _sequence(tree, flags)
+    if (
+        manner != "greedy"
+        or not shortest(body)
+        or least > _MAX_COPIES
+        or _MAX_COPIES < most < ENDLESS
+    ):
+        raise NotImplementedError
+    optional: Elements = (Loop(body),) if most == ENDLESS else ()
+    for _ in range(least, 0 if optional else most):
+        optional = (Choice((body + optional, ())),)
+    yield from body * least + optional
+
+
+def _class(name: str, argument: Any, flags: int) -> Test:
+    """Spell a class of characters again, so that Python can say which characters belong."""
+    source = "." if name == "ANY" else f"[{_members(name, argument)}]"
+    return _test(source, flags & (re.ASCII | re.DOTALL | re.IGNORECASE))
+
+
+def _members(name: str, argument: Any) -> str:
+    if name == "IN":
+        return "".join(_members(code.name, member) for code, member in argument)
+    if name == "RANGE":
+        return "-".join(_members("LITERAL", bound) for bound in argument)
+    if name == "CATEGORY":
+        letter = _CATEGORIES[argument.name.removeprefix("CATEGORY_").removeprefix("NOT_")]
+        return "\\" + (letter.upper() if "_NOT_" in argument.name else letter)
+    if name == "NEGATE":
+        return "^"
+    return {"LITERAL": "", "NOT_LITERAL": "^"}[name] + f"\\U{argument:08x}"
+
+
+@lru_cache(maxsize=256)
+def _test(source: str, flags: int) -> Test:
+    return re.compile(source, flags).fullmatch

@@ -1,0 +1,262 @@
+"""The functions of ``re`` on a column: ``match``, ``search``, ``findall``, ``split`` and ``sub``.
+
+``matching`` decides most rows. Python matches the others, and gives their spans.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import require
+from daskmr.columnar.buffer import Array, Buffer, alphabet, rank
+from daskmr.columnar.columns import Column, Dicts, Lists, Nones, Nullable, Tuples
+from daskmr.columnar.matching import MATCHED, UNDECIDED, Matcher, first_bytes
+from daskmr.columnar.patterns import (
+    ENDLESS,
+    Anchor,
+    Elements,
+    Literal,
+    Mark,
+    Run,
+    elements_of,
+    shortest,
+)
+from daskmr.columnar.text import MAX_COPIED_BYTES, Text, encode, ramps
+
+#: Each attempt has a row in several arrays.
+_MAX_ATTEMPTS = 2**21
+
+
+def _dense(text: Text) -> Text:
+    """Copy out rows that are a small part of their buffer, which is about to be scanned."""
+    return text.apart() if 4 * text.sizes.sum() < text.buffer.size else text
+
+
+def _where_valid(column: Any, valid: Array) -> Any:
+    if valid.all():
+        return column
+    return Nullable(column, valid) if valid.any() else Nones(len(valid))
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """What ``pattern``'s ``method`` finds in ``text``. ``marks`` is as in a ``Matcher``."""
+
+    pattern: re.Pattern[str]
+    method: str
+    text: Text
+    marks: Array
+    kind = re.Match
+
+    def __len__(self) -> int:
+        return len(self.text)
+
+    def take(self, rows: Array) -> Matches:
+        """Return the given rows."""
+        return replace(self, text=self.text.take(rows), marks=self.marks.take(rows, axis=1))
+
+    def tolist(self) -> list[Any]:
+        """Return the rows as Python objects."""
+        return list(map(getattr(self.pattern, self.method), self.text.tolist()))
+
+    def truth(self) -> Array:
+        """Return ``bool(row)``."""
+        return np.ones(len(self), bool)
+
+    def group(self, *groups: int | str) -> Column:
+        """Return ``row.group(*groups)``."""
+        if groups[1:]:
+            return Tuples(tuple(map(self.group, groups)))
+        number = self.pattern.groupindex.get(groups[0], groups[0]) if groups else 0  # type: ignore[arg-type]
+        require(number in range(self.pattern.groups + 1), "no such group")
+        assert isinstance(number, int)
+        took_part = self.marks[2 * number + 1] >= 0
+        return _where_valid(_spans(self.text.buffer, self.marks, number), took_part)  # type: ignore[no-any-return]
+
+    def groups(self) -> Column:
+        """Return ``row.groups()``."""
+        require(self.pattern.groups, "no such group")
+        return Tuples(tuple(map(self.group, range(1, self.pattern.groups + 1))))
+
+    def groupdict(self) -> Column:
+        """Return ``row.groupdict()``."""
+        require(names := tuple(self.pattern.groupindex), "no such group")
+        return Dicts(names, tuple(map(self.group, names)))
+
+
+def _spans(buffer: Buffer, marks: Array, group: int) -> Text:
+    """Return a group's text, which is empty where it took no part."""
+    return Text(buffer, marks[2 * group].clip(0), marks[2 * group + 1].clip(0))
+
+
+def _by_python(
+    pattern: re.Pattern[str], method: str, text: Text, rows: Array
+) -> tuple[Array, Array]:
+    """Have Python match some rows. Return the row of each match, and their marks."""
+    some = text.take(rows)
+    some.require_copyable()
+    found: Iterable[Any] = map(getattr(pattern, method), some.tolist())
+    if method == "finditer":
+        found = list(map(list, found))
+        counts, matches = list(map(len, found)), list(chain.from_iterable(found))
+    else:
+        found = list(found)
+        counts, matches = list(map(bool, found)), list(filter(None, found))
+    owners = rows.repeat(np.array(counts, np.intp))
+    flat = chain.from_iterable(chain.from_iterable(match.regs for match in matches))
+    offsets = np.fromiter(flat, np.intp).reshape(-1, 2 * pattern.groups + 2).T
+    places = text.take(owners).characters(0, offsets.clip(0)).ends
+    return owners, np.where(offsets < 0, -1, places)
+
+
+def matched(pattern: re.Pattern[str], text: Text, method: str) -> Any:
+    """Return what ``match``, ``fullmatch`` or ``search`` gives."""
+    elements, text = elements_of(pattern), _dense(text)
+    marks = np.full((2 * pattern.groups + 2, len(text)), -1)
+    if elements is None or not text.buffer.size:
+        undecided = np.arange(len(text))
+    elif method != "search" or elements[:1] == (Anchor("^"),):
+        elements += (Anchor("Z"),) * (method == "fullmatch")
+        matcher = Matcher(elements, pattern.groups, text, text.starts)
+        marks, undecided = matcher.marks, np.flatnonzero(matcher.verdicts == UNDECIDED)
+    elif shortest(elements):
+        owners, matcher, _ = _everywhere(elements, pattern.groups, text)
+        ended = np.flatnonzero(matcher.verdicts)
+        firsts = ended[np.diff(owners.take(ended), prepend=-1) != 0]
+        marks[:, owners.take(firsts)] = matcher.marks.take(firsts, axis=1)
+        undecided = owners.take(firsts[matcher.verdicts.take(firsts) == UNDECIDED])
+    else:
+        undecided = np.arange(len(text))
+    if len(undecided):
+        rows, found = _by_python(pattern, method, text, undecided)
+        marks[:, rows] = found
+    return _where_valid(Matches(pattern, method, text, marks), marks[1] >= 0)
+
+
+def _everywhere(elements: Elements, groups: int, text: Text) -> tuple[Array, Matcher, Array | None]:
+    """Try a pattern that is never empty wherever it may begin. Return the row of each attempt.
+
+    If it begins with an endless run, and fails at the start of that, then it fails further on in it
+    too. So those places are passed over, and returned as a mask.
+    """
+    buffer, passed_over = text.buffer, None
+    first = next(one for one in elements if not isinstance(one, Mark))
+    if isinstance(first, Literal):
+        places = buffer.places(encode(first.text))
+    else:
+        mask = first_bytes(elements, buffer)
+        unlikely = np.zeros(buffer.size + 1, bool)
+        if isinstance(first, Run) and first.least and first.most == ENDLESS:
+            inside = buffer.mask(alphabet(first.test))
+            np.logical_and(inside[1:], inside[:-1], out=unlikely[1:-1])
+            passed_over = unlikely
+        elif isinstance(first, Anchor) and first.word:
+            words = buffer.mask(alphabet(first.word))
+            np.equal(words[1:], words[:-1], out=unlikely[1:-1])
+        unlikely[text.starts] = False
+        places = np.flatnonzero(mask > unlikely[:-1])
+    lows = rank(places, text.starts)
+    counts = rank(places, text.ends) - lows
+    require(counts.sum() < _MAX_ATTEMPTS, "too many places to match")
+    owners = np.arange(len(text)).repeat(counts)
+    if not text.is_lines or len(owners) != len(places):
+        places = places.take(ramps(lows, counts))
+    return owners, Matcher(elements, groups, text.take(owners), places), passed_over
+
+
+def _all_matches(pattern: re.Pattern[str], text: Text) -> tuple[Array, Array]:
+    """Return the row of each match that ``finditer`` would give, and their marks."""
+    elements = elements_of(pattern)
+    require(elements and shortest(elements) and text.buffer.size, "an unusual pattern")
+    assert elements is not None
+    owners, matcher, passed_over = _everywhere(elements, pattern.groups, text)
+    undecided = np.zeros(len(text), bool)
+    undecided[owners[matcher.verdicts == UNDECIDED]] = True
+    found = np.flatnonzero(matcher.verdicts == MATCHED)
+    owners, marks = owners.take(found), matcher.marks.take(found, axis=1)
+    # A match that starts inside an earlier one is dropped. If it also ends after it, then which
+    # of the later ones count depends on that, and Python is asked.
+    starts, ends = (marks[n] + owners * (text.buffer.size + 1) for n in (0, 1))
+    reach = np.concatenate(([0], np.maximum.accumulate(ends)))[:-1]
+    is_kept = starts >= reach
+    undecided[owners[~is_kept & (ends > reach)]] = True
+    if passed_over is not None:
+        undecided[owners[passed_over.take(marks[1]) & (marks[1] < text.ends.take(owners))]] = True
+    is_kept &= ~undecided.take(owners)
+    if not is_kept.all():
+        owners, marks = owners[is_kept], marks.compress(is_kept, axis=1)
+    if not undecided.any():
+        return owners, marks
+    rows, others = _by_python(pattern, "finditer", text, np.flatnonzero(undecided))
+    places = owners.searchsorted(rows)
+    return np.insert(owners, places, rows), np.insert(marks, places, others, axis=1)
+
+
+def _only_run(pattern: re.Pattern[str]) -> Run | None:
+    """Return the pattern's run, if it is only one class of characters, with or without ``+``."""
+    match elements_of(pattern):
+        case (Run(_, 1, most, "greedy") as run,) if most in (1, ENDLESS):
+            return run
+    return None
+
+
+def findall(pattern: re.Pattern[str], text: Text) -> Any:
+    """Return ``pattern.findall(row)``."""
+    if pattern.pattern == r"\b\w+\b":
+        pattern = re.compile(r"\w+", pattern.flags)
+    if (run := _only_run(pattern)) and run.most > 1:
+        return text.runs(run.test)
+    owners, marks = _all_matches(pattern, text := _dense(text))
+    groups = [_spans(text.buffer, marks, n) for n in range(1, pattern.groups + 1) or [0]]
+    items = Tuples(tuple(groups)) if groups[1:] else groups[0]
+    return Lists.of_lengths(items, np.bincount(owners, minlength=len(text)))
+
+
+def split(pattern: re.Pattern[str], text: Text) -> Lists:
+    """Return ``pattern.split(row)``."""
+    require(not pattern.groups, "an unusual pattern")
+    owners, marks = _all_matches(pattern, text := _dense(text))
+    counts = np.bincount(owners, minlength=len(text)) + 1
+    stops, before = counts.cumsum(), np.arange(len(owners)) + owners
+    starts, ends = np.empty((2, stops[-1]), np.intp)
+    starts[stops - counts], ends[stops - 1] = text.starts, text.ends
+    starts[before + 1], ends[before] = marks[1], marks[0]
+    return Lists(Text(text.buffer, starts, ends), stops - counts, stops)
+
+
+def sub(pattern: re.Pattern[str], new: str, text: Text) -> Text:
+    """Return ``pattern.sub(new, row)``."""
+    require("\\" not in new, "a replacement with escapes")
+    run, substitute = _only_run(pattern), encode(new)
+    if run and not new:
+        return text.without(text.buffer.mask(alphabet(run.test)))
+    text = text.apart()
+    buffer = text.buffer
+    if run:
+        is_kept = ~buffer.mask(alphabet(run.test))
+        is_kept[text.ends] = True
+        are_first = ~is_kept
+        if run.most > 1:
+            are_first[1:] &= is_kept[:-1]
+        elif not buffer.ascii:
+            are_first &= buffer.bytes & 0xC0 != 0x80
+        starts = np.flatnonzero(are_first)
+    else:
+        marks = _all_matches(pattern, text)[1]
+        starts, sizes = marks[0], np.diff(marks[:2].T.ravel(), prepend=0, append=buffer.size)
+        is_kept = (np.arange(len(sizes)) & 1 == 0).repeat(sizes)
+    require(len(starts) * len(substitute) < MAX_COPIED_BYTES, "too much text to copy")
+    # Each match shrinks to a byte that UTF-8 never holds, and so does the LF after each row.
+    data = buffer.bytes.copy()
+    data[starts], data[text.ends], is_kept[starts] = 0xFF, 0xFE, True
+    data = np.frombuffer(bytearray(data[is_kept]).replace(b"\xff", substitute), np.uint8)
+    ends = np.flatnonzero(data == 0xFE)
+    data[ends] = ord("\n")
+    is_lines = text.is_lines and "\n" not in new
+    return Text(Buffer(data.tobytes()), np.concatenate(([0], ends[:-1] + 1)), ends, is_lines)
