@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 from functools import reduce
-from itertools import compress, count
-from operator import iadd
+from itertools import chain, compress, count
+from operator import iadd, itemgetter
 from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
-from daskmr.columnar.buffer import Array, Buffer
+from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns.shapes import (
     Coded,
     Column,
@@ -30,7 +30,7 @@ from daskmr.columnar.columns.shapes import (
     type_of,
 )
 from daskmr.columnar.columns.stacking import MAX_SHAPES, as_lists, merged
-from daskmr.columnar.text import Text, encode, lines_of
+from daskmr.columnar.text import Text, lines_of
 
 _FORMATS = {int: "q", float: "d", bool: "?"}
 _DTYPES = {int: np.int64, float: np.float64, bool: np.bool_}
@@ -39,6 +39,7 @@ _MAX_DEPTH = 6
 _MAX_FIELDS = 32
 #: Python's values may share one large string or tuple, which a column would copy for each.
 _MAX_ITEMS, _MAX_CHARACTERS = 2**23, 2**26
+_STRIDE = 17
 
 
 def from_values(values: Sequence[Any], *, fresh: bool = False) -> Column:
@@ -55,17 +56,6 @@ def _lengths(values: Sequence[Any]) -> Array:
         return np.frombuffer(bytearray(map(len, values)), np.uint8).astype(np.int64)
     except ValueError:
         return np.fromiter(map(len, values), np.int64, len(values))
-
-
-def _text(strings: Sequence[str]) -> Text:
-    lengths = _lengths(strings)
-    bounds = np.zeros(len(strings) + 1, np.intp)
-    lengths.cumsum(out=bounds[1:])
-    require(bounds[-1] < _MAX_CHARACTERS, "too much text to copy")
-    buffer = Buffer(encode("".join(strings)))
-    if not buffer.ascii:
-        bounds = buffer.char_starts.take(bounds)
-    return Text(buffer, bounds[:-1], bounds[1:])
 
 
 class _Converter:
@@ -87,7 +77,10 @@ class _Converter:
         if types.count(kind) < len(types):
             return self._by_shape(values, types, depth, in_list)
         if kind is str:
-            return _text(values)
+            # Only a string that occurs many times could be too much, and a sample shows that.
+            sampled = sum(map(len, values[len(values) % _STRIDE :: _STRIDE]))
+            require(_STRIDE * sampled < _MAX_CHARACTERS, "too much text to copy")
+            return Text.of(values)
         if kind in _FORMATS:
             return self._numbers(values, kind)
         if kind is NoneType:
@@ -135,13 +128,13 @@ class _Converter:
         if kind is list:
             self._require_unshared(values, in_list)
         if is_fixed:
-            return Tuples(self._fields(items, width, depth, in_list), kind)
+            fields = (self.column(items[n::width], depth + 1, in_list) for n in range(width))
+            return Tuples(tuple(fields), kind)
         return Lists.of_lengths(self.column(items, depth + 1, True), lengths, kind)
 
     def _dicts(self, values: Sequence[Any], lengths: Array, depth: int, in_list: bool) -> Column:
         kind, names = type(values[0]), list(values[0])
-        keys: list[Any] = reduce(iadd, values, [])
-        items: list[Any] = reduce(iadd, map(dict.values, values), [])
+        keys = list(chain.from_iterable(values))
         has_names = kind is dict and list(map(type, keys)).count(str) == len(keys)
         is_fixed = (
             has_names
@@ -155,15 +148,14 @@ class _Converter:
                 return self._by_shape(values, shapes, depth, in_list)
         self._require_unshared(values, in_list)
         if is_fixed:
-            return Dicts(tuple(names), self._fields(items, len(names), depth, in_list))
+            fields = (list(map(itemgetter(name), values)) for name in names)
+            return Dicts(
+                tuple(names), tuple(self.column(one, depth + 1, in_list) for one in fields)
+            )
+        items = list(chain.from_iterable(map(dict.values, values)))
         require(kind is dict or not any(map(vars, values)), "a Counter with attributes")
         entries = Tuples((self.column(keys, depth + 1, True), self.column(items, depth + 1, True)))
         return Maps(Lists.of_lengths(entries, lengths), kind)
-
-    def _fields(
-        self, items: list[Any], width: int, depth: int, in_list: bool
-    ) -> tuple[Column, ...]:
-        return tuple(self.column(items[n::width], depth + 1, in_list) for n in range(width))
 
     def _require_unshared(self, values: Sequence[Any], in_list: bool) -> None:
         """Refuse changeable objects that were met before. The first level alone needs no check."""
