@@ -1,0 +1,412 @@
+"""The kernels that parse text, compared with Python on generated rows.
+
+``DASKMR_EXAMPLES`` sets the number of examples.
+"""
+
+import csv
+import json
+import random
+import re
+import time
+from datetime import UTC, date, datetime, timedelta, timezone
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from daskmr.columnar import BadRows, Unsupported, csv_lines, regexes, time_parsing, times
+from daskmr.columnar.columns import for_stream, truth, variants
+from daskmr.columnar.formatting import digits
+from daskmr.columnar.json_records import JsonObjects, loads
+from daskmr.columnar.patterns import ENDLESS, Anchor, Choice, Literal, Mark, elements_of
+from daskmr.columnar.tables import TableRecords
+from daskmr.columnar.text import Text
+from tests.columnar.shapes import EXAMPLES
+
+SCALE = max(EXAMPLES // 150, 1)
+
+
+def seeds(count):
+    return map(random.Random, range(count * SCALE))
+
+
+def column_of(rows, rng):
+    """Return the rows as a file's lines, as packed strings, or as scattered spans."""
+    way = rng.randrange(3)
+    if way == 0 and not any("\n" in row for row in rows):
+        return Text.lines("".join(row + "\n" for row in rows).encode())
+    if way == 1:
+        return Text.of(rows)
+    # Each row lies between pieces of other rows, which it must not notice.
+    padded = Text.of([rows[0][:2] + row + rows[-1][:2] for row in reversed(rows)])
+    return padded.take(np.arange(len(rows))[::-1]).slice(
+        slice(len(rows[0][:2]), -len(rows[-1][:2]) or None)
+    )
+
+
+def agrees(kernel, function, column, rows):
+    """Assert that the kernel refuses a row or gives Python's answer. Return how many it gave."""
+    try:
+        answer = kernel(column)
+    except BadRows as error:
+        assert len(error.rows) == len(rows)
+        kept = np.flatnonzero(~error.rows)
+        rows = [rows[n] for n in kept]
+        if error.rest is None:
+            return agrees(kernel, function, column.take(kept), rows) if rows else 0
+        answer = error.rest
+    for row, ours in zip(rows, answer.tolist(), strict=True):
+        assert repr(ours) == repr(function(row)), row
+    return len(rows)
+
+
+def spoiled(rng, string, chars, chance=0.1):
+    if rng.random() > chance:
+        return string
+    at = rng.randint(0, len(string))
+    return string[:at] + rng.choice([*chars, ""]) + string[at + rng.randint(0, 1) :]
+
+
+def strings(rng, chars, count=150, longest=12):
+    return ["".join(rng.choices(chars, k=rng.randint(0, longest))) for _ in range(count)]
+
+
+# Strings
+
+TABLES = [str.maketrans("", "", ",.é"), str.maketrans("ab,", "b\na", "."), {97: "", 98: "c"}]
+STRING_KERNELS = [
+    (lambda text: text.recased("lower"), str.lower),
+    (lambda text: text.recased("upper"), str.upper),
+    (lambda text: text.recased("lower").split(None), lambda row: row.lower().split()),
+    (lambda text: text.strip(), str.strip),
+    (lambda text: text.strip("aé ").split(None), lambda row: row.strip("aé ").split()),
+    (lambda text: text.consists_of(str.isalpha), str.isalpha),
+    (lambda text: text.split("aa"), lambda row: row.split("aa")),
+    (lambda text: text.split(",").item(2), lambda row: row.split(",")[2]),
+    (lambda text: text.split(None).item(-2), lambda row: row.split()[-2]),
+    (lambda text: text.replace("aa", "é"), lambda row: row.replace("aa", "é")),
+    (lambda text: text.replace("a,", " ").split(None), lambda row: row.replace("a,", " ").split()),
+    (lambda text: text.position("a,"), lambda row: row.find("a,")),
+    (lambda text: text.position("aa", from_end=True), lambda row: row.rfind("aa")),
+    (lambda text: Text.joined([text, text.strip(), text]), lambda row: row + row.strip() + row),
+    (
+        lambda text: text.compare(text.strip(",", left=False)),
+        lambda row: int(row > row.rstrip(",")),
+    ),
+    *(
+        (
+            lambda text, table=table: text.translated(table).split(None),
+            lambda row, table=table: row.translate(table).split(),
+        )
+        for table in TABLES
+    ),
+]
+
+
+@pytest.mark.parametrize(("kernel", "function"), STRING_KERNELS)
+def test_string_kernels_give_pythons_answer_or_refuse_single_rows(kernel, function):
+    given = 0
+    for rng in seeds(6):
+        chars = rng.choice(["aab,,. B", "aa,, éÉ\u2003", "aa,, İßΣΑ\n", ["a" * 150, " " * 70, ","]])
+        rows = strings(rng, chars)
+        given += agrees(kernel, function, column_of(rows, rng), rows)
+    assert given > 100 * SCALE
+
+
+def test_ints_are_written_as_python_writes_them():
+    for rng in seeds(10):
+        reach, width = 2 ** rng.choice([3, 14, 40, 63]) - 1, rng.choice([1, 2, 5, 25])
+        rows = [0, reach, *(rng.randint(-reach, reach) >> rng.randrange(64) for _ in range(50))]
+        assert digits(np.array(rows), width).tolist() == [f"{row:0{width}d}" for row in rows]
+
+
+# JSON
+
+NAMES = ["a", "b", "items", "a long name", "a long nap", "é", 'q"', ""]
+SCALARS = [
+    *("0", "-0", "12", "-7", "1.5", "-0.0", "1e3", "2E-2", "0.1234567890123456789", "1e999"),
+    *("9223372036854775807", "9223372036854775808", "true", "false", "null", '""', '"x"'),
+    *('"{[,:]}"', '" é "', r'"\u00e9\n"', r'"\""', r'"\\"', r'"a\":"', r'"\ud83d\ude00"'),
+]
+
+
+def json_value(rng, depth, space):
+    kind = rng.random() if depth else 0.5
+    if depth > 2 or kind < 0.45:
+        return rng.choice(SCALARS) if rng.random() > 0.01 else rng.choice(["NaN", r'"\ud800"'])
+    if kind > 0.75:
+        items = [json_value(rng, depth + 1, space) for _ in range(rng.randrange(4))]
+        return "[" + space() + ",".join(space() + item + space() for item in items) + "]"
+    names = [json.dumps(one, ensure_ascii=rng.random() < 0.5) for one in NAMES]
+    members = [
+        f"{space()}{name}{space()}:{space()}{json_value(rng, depth + 1, space)}{space()}"
+        for name in rng.choices([*names, r'"\u0061"'], k=rng.randrange(6))
+    ]
+    return "{" + space() + ",".join(members) + "}"
+
+
+def compare_fields(column, values, rng):
+    assert repr(column.tolist()) == repr(values)
+    for rows, part in variants(column):
+        some = [values[n] for n in rows]
+        assert truth(part).tolist() == list(map(bool, some))
+        if isinstance(part, JsonObjects):
+            for name in rng.sample(NAMES, 3):
+                assert part.has(name).tolist() == [name in one for one in some]
+                agrees(lambda records: records.field(name), lambda one: one[name], part, some)  # noqa: B023
+                compare_fields(part.get(name), [one.get(name) for one in some], rng)
+        elif hasattr(part, "flattened"):
+            compare_fields(part.flattened(), [item for one in some for item in one], rng)
+
+
+def test_json_gives_pythons_values_at_every_depth():
+    for rng in seeds(8):
+        spaces = rng.choice([[""], [" "], ["", " ", "\t ", "\r"]])
+        rows = [json_value(rng, 0, lambda: rng.choice(spaces)) for _ in range(80)]  # noqa: B023
+        rows = [spoiled(rng, row, '"\\,:{}[]0.e- \x01') for row in rows]
+        with pytest.raises(BadRows) as refusal:
+            loads(column_of([*rows, ""], rng))
+        good = [row for row, is_bad in zip(rows, refusal.value.rows) if not is_bad]
+        assert len(good) > 55
+        compare_fields(refusal.value.rest, list(map(json.loads, good)), rng)
+
+
+@pytest.mark.parametrize("default", [None, {}, [], 0, "none"])
+def test_a_missing_field_gets_its_default(default):
+    records = [{"o": {"x": 1}, "l": [{"x": 2}], "n": 1.5}, {}, {"o": {}, "l": [], "n": None}]
+    column = loads(Text.of(list(map(json.dumps, records))))
+    for name in "o", "l", "n", "absent":
+        wanted = [record.get(name, default) for record in records]
+        assert repr(for_stream(column.get(name, default)).tolist()) == repr(wanted)
+    assert isinstance(column.get("o", {}), JsonObjects)
+
+
+def test_whole_records_keep_the_order_of_their_fields():
+    for second in '{"a": 2, "b": {"c": [2]}}', '{"b": 1, "a": 2}', '{"a": 1, "a": 2}':
+        rows = ['{"a": 1, "b": {"c": []}}', second]
+        assert repr(for_stream(loads(Text.of(rows))).tolist()) == repr(list(map(json.loads, rows)))
+
+
+def test_nested_tables_and_their_times_become_columns():
+    records = [
+        {"on": date(2024, 2, n), "at": datetime(1969, 1, n, 3), "items": [{"n": n}, None] * (n % 3)}
+        for n in range(1, 9)
+    ]
+    records.insert(3, dict.fromkeys(records[0]))
+    column = TableRecords([pa.Table.from_pylist(records)[1:]]).take(np.arange(1, 8))
+    assert for_stream(column).tolist() == column.tolist() == records[2:]
+
+
+# CSV
+
+
+def test_csv_lines_are_cut_as_the_csv_module_cuts_them():
+    cells = ["", "a", "é b", '"a,b"', '""', '"a""b"', '""""', '","', '""","""', " x", "1;2"]
+    for rng in seeds(20):
+        delimiter, choice = rng.choice(",;\t"), cells[: rng.choice([3, 5, 11])]
+        rows = [delimiter.join(rng.choices(choice, k=rng.randrange(5))) for _ in range(120)]
+        rows = [spoiled(rng, row, rng.choice(['"', '"\r\n\0'])) for row in rows]
+        given = agrees(
+            lambda text: csv_lines.fields(text, delimiter),  # noqa: B023
+            lambda row: next(csv.reader([row], delimiter=delimiter)),  # noqa: B023
+            column_of(rows, rng),
+            rows,
+        )
+        assert given > 90
+
+
+# Times
+
+LAYOUTS = [
+    *("%Y-%m-%d %H:%M:%S", "%d/%b/%Y:%H:%M:%S %z", "%Y%m%d%H%M", "%m/%d/%y %I:%M %p", "%H:%M"),
+    *("%A, %B %d, %Y", "%Y-%m-%dT%H:%M:%S.%fZ", "%a %b %d %H:%M:%S %Y", "%Y-%m", "%I%% %Y%z"),
+]
+ZONES = [UTC, timezone(timedelta(hours=-7)), timezone(timedelta(hours=5, minutes=30))]
+
+
+def moments(rng, zones=(None,), count=120):
+    spread = rng.choice([10**6, 10**8, 10**9])
+    return [
+        datetime(2020, 3, 1, tzinfo=rng.choice(zones))
+        + timedelta(0, rng.randint(-spread, spread), rng.choice([0, 120000, rng.randrange(10**6)]))
+        for _ in range(count)
+    ]
+
+
+def counting_python(monkeypatch):
+    """Return a list that gets the times which Python had to parse."""
+    asked, convert = [], times.Times.of
+    monkeypatch.setattr(times.Times, "of", lambda some: asked.extend(some) or convert(some))
+    return asked
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_strptime(layout, monkeypatch):
+    asked = counting_python(monkeypatch)
+    for rng in seeds(2):
+        rows = [one.strftime(layout) for one in moments(rng, ZONES)]
+        if rng.random() < 0.5:
+            rows = [re.sub(r"(?<=[/ ])0(?=\d\D)", "", row) for row in rows]
+        rows = [spoiled(rng, row, "01369 :+-Zm٣", 0.15) for row in rows]
+        given = agrees(
+            lambda text: time_parsing.strptime(text, layout),
+            lambda row: datetime.strptime(row, layout),
+            column_of(rows, rng),
+            rows,
+        )
+        assert given > 60
+    assert len(asked) < 40 * SCALE
+
+
+@pytest.mark.parametrize(("kind", "zones"), [(date, [None]), (datetime, [None]), (datetime, ZONES)])
+def test_fromisoformat(kind, zones, monkeypatch):
+    asked = counting_python(monkeypatch)
+    for rng in seeds(4):
+        specs = rng.sample(["auto", "minutes", "seconds", "milliseconds"], 2)
+        rows = [one.isoformat(rng.choice("T "), rng.choice(specs)) for one in moments(rng, zones)]
+        rows = [row[:10] if kind is date else row.replace("+00:00", "Z") for row in rows]
+        rows = [spoiled(rng, row, "0249 :+-Z,W", 0.15) for row in rows]
+        column = column_of(rows, rng)
+        assert (
+            agrees(
+                lambda text: time_parsing.fromisoformat(text, kind),
+                kind.fromisoformat,
+                column,
+                rows,
+            )
+            > 80
+        )
+    assert len(asked) < 40 * SCALE
+
+
+STEP = timedelta(days=-3, hours=5, microseconds=7)
+TIME_KERNELS = [
+    (lambda column: column, lambda row: row),
+    (lambda column: for_stream(column.date()), datetime.date),
+    (lambda column: column.by_day(date.weekday), datetime.weekday),
+    (lambda column: column.clock("minute"), lambda row: row.minute),
+    (lambda column: column.isoformat(), datetime.isoformat),
+    (lambda column: column.strftime("%a %d %b"), lambda row: row.strftime("%a %d %b")),
+    (lambda column: column.strftime("%H:%M, %j %%S.%f"), lambda row: f"{row:%H:%M, %j %%S.%f}"),
+    (lambda column: column.timestamp(), datetime.timestamp),
+    (
+        lambda column: column.replaced(minute=5, tzinfo=None),
+        lambda row: row.replace(minute=5, tzinfo=None),
+    ),
+    (lambda column: times.shifted(column, STEP, -1), lambda row: row - STEP),
+    (lambda column: times.shifted(column.date(), STEP, -1), lambda row: row.date() - STEP),
+    (
+        lambda column: times.difference(column, column.replaced(hour=9)).total_seconds(),
+        lambda row: (row - row.replace(hour=9)).total_seconds(),
+    ),
+]
+
+
+@pytest.fixture
+def summer_time(monkeypatch):
+    """Make the local zone one whose clocks change, on the systems that allow that."""
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "EST5EDT,M3.2.0,M11.1.0")
+        getattr(time, "tzset", int)()
+        yield
+    getattr(time, "tzset", int)()
+
+
+@pytest.mark.usefixtures("summer_time")
+@pytest.mark.parametrize("zones", [[None], ZONES])
+def test_what_is_derived_from_a_time(zones):
+    for rng in seeds(3):
+        rows = moments(rng, zones)
+        for kernel, function in TIME_KERNELS:
+            assert agrees(kernel, function, times.converted(rows), rows) > 60
+
+
+@pytest.mark.usefixtures("summer_time")
+@pytest.mark.parametrize("zone", [None, *ZONES[:2]])
+def test_fromtimestamp(zone):
+    for rng in seeds(3):
+        floats = [one.timestamp() + rng.choice([0, 5e-7, 0.9999996]) for one in moments(rng, [UTC])]
+        for rows in [-1.0, float("nan"), *floats], [2**62, *map(int, floats)]:
+            given = agrees(
+                lambda stamps: times.from_timestamp(stamps, zone),
+                lambda row: datetime.fromtimestamp(row, zone),
+                np.array(rows),
+                rows,
+            )
+            assert given > 60
+
+
+# Regular expressions
+
+ATOMS = ["a", "b", "ab", " ", "1", "é", ".", r"\w", r"\S", r"\d", r"\s", "[ab]", "[^a]", r"[^\W1]"]
+REPEATS = ["", "", "", "+", "+", "*", "?", "+?", "*?", "{2}", "{1,3}", "{2,}", "++", "??"]
+
+
+def regex(rng, depth=0):
+    parts = []
+    for _ in range(rng.randint(1, 4 - depth)):
+        kind = rng.random()
+        if kind < 0.1:
+            parts.append(rng.choice(["^", "$", r"\b", r"\b", r"\Z"]))
+        elif kind < 0.35 and depth < 2:
+            body = "|".join(regex(rng, depth + 1) for _ in range(rng.choice([1, 1, 2])))
+            repeat = rng.choice(["", "", "", "?", "+", "*", "{2}", "{0,2}"])
+            parts.append(f"({rng.choice(['', '?:'])}{body}){repeat}")
+        else:
+            parts.append(rng.choice(ATOMS) + rng.choice(REPEATS))
+    return "".join(parts)
+
+
+def groups_of(column):
+    """Return each row's groups, read from the kernel's spans and not by matching again."""
+    rows = [None] * len(column)
+    for numbers, part in variants(column):
+        if isinstance(part, regexes.Matches):
+            for number, groups in zip(
+                numbers, part.group(0, *range(part.pattern.groups + 1)).tolist()
+            ):
+                rows[number] = groups[1:]
+    return rows
+
+
+def test_regular_expressions_match_as_python_does(monkeypatch):
+    asked, by_python, tried = [], regexes._by_python, 0
+    monkeypatch.setattr(
+        regexes, "_by_python", lambda *args: asked.extend(args[3]) or by_python(*args)
+    )
+    monkeypatch.setattr("daskmr.columnar.matching._FEW", 1)
+    for rng in seeds(100):
+        pattern = re.compile(regex(rng), rng.choice([0, 0, 0, re.I, re.S, re.A]))
+        rows = strings(rng, rng.choice(["aab 1", "aabbA 1\n", "aab é1"]), 60, 9)
+        text, new = column_of(rows, rng), rng.choice(["", "-", "<é\n>"])
+        for method in "match", "fullmatch", "search":
+            found = map(getattr(pattern, method), rows)
+            wanted = [one and (one[0], *one.groups()) for one in found]
+            assert groups_of(regexes.matched(pattern, text, method)) == wanted, (pattern, method)
+            tried += len(rows)
+        for method, args in ("findall", ()), ("split", ()), ("sub", (new,)):
+            try:
+                ours = getattr(regexes, method)(pattern, *args, text).tolist()
+            except Unsupported:
+                continue
+            assert ours == [getattr(pattern, method)(*args, row) for row in rows], (pattern, method)
+            tried += len(rows)
+    assert len(asked) < tried / 3
+
+
+def test_a_log_format_needs_no_python(monkeypatch):
+    monkeypatch.delattr(regexes, "_by_python")
+    pattern = re.compile(r'(\d+(?:\.\d+){3}) .*?\[(.*)\] "(GET|POST) (\S+)" (\d{3}) (\d+|-)$')
+    rows = ['1.2.3.4 - é [1/Jan] "GET /a" 200 -', '10.2.3.44 [] "POST /" 404 12', "# note"] * 30
+    wanted = [one and (one[0], *one.groups()) for one in map(pattern.match, rows)]
+    assert groups_of(regexes.matched(pattern, Text.of(rows), "match")) == wanted
+
+
+def test_pythons_private_parser_gives_what_is_expected():
+    start, _, run, _, choice, end = elements_of(re.compile(r"^([^\s,a-c]+)(?:xy|\.)$"))
+    assert (start, end) == (Anchor("^"), Anchor("$"))
+    assert choice == Choice(((Literal("xy"),), (Literal("."),)))
+    assert run[1:] == (1, ENDLESS, "greedy")
+    assert [char for char in " ,bd" if run.test(char)] == ["d"]
+    assert elements_of(re.compile("()")) == (Mark(2), Mark(3))
+    assert elements_of(re.compile(r"(a)\1")) is elements_of(re.compile("(?=a)")) is None
