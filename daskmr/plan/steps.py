@@ -51,6 +51,8 @@ class PlainForm(NamedTuple):
     per_file: bool = False
     #: Whether the wrapper has no hooks or set-up, and passes ints and floats on as they are.
     is_bare: bool = True
+    #: Whether its hooks may give pairs of their own.
+    adds_pairs: bool = False
 
 
 @dataclass(frozen=True)

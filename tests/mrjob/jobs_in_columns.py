@@ -248,3 +248,26 @@ class Loaded(MRJob):
 
     def reducer(self, _, values):
         yield from sorted(values)[:3]
+
+
+class Histogram(MRJob):
+    ARGS = "prose.txt"
+
+    def steps(self):
+        return [
+            MRStep(mapper_init=self.start, mapper=self.words, reducer=self.times),
+            MRStep(combiner=self.add, reducer=self.add),
+        ]
+
+    def start(self):
+        self.scores = {"the": ("article", 1), "of": ("preposition", 2)}
+
+    def words(self, _, line):
+        for word in line.split():
+            yield self.scores.get(word, (word, 0)), 1
+
+    def times(self, _, ones):
+        yield sum(ones) // 5, 1
+
+    def add(self, key, counts):
+        yield key, sum(counts)

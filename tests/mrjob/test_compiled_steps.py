@@ -151,3 +151,9 @@ def test_a_job_in_a_common_style_runs_compiled_and_gives_the_bytes_of_mrjob(
         tallies = sum((task.tallies for task in runner.result.figures.tasks()), Counter())
     assert ours == run(theirs, *job.ARGS.split(), "--num-cores", "1")
     assert tallies["batches compiled"] or name not in ("StopWords", "OwnInit", "Grep", "RawPairs")
+
+
+@pytest.mark.parametrize(("name", "sorts"), [("Histogram", 0), ("Commonest", 2)])
+def test_the_pairs_between_steps_are_sorted_only_if_their_order_can_be_seen(name, sorts):
+    steps = getattr(load(STYLES, "daskmr.mrjob"), name)([]).to_job().steps
+    assert sum(getattr(step, "calls_in_any_order", False) for step in steps) == sorts

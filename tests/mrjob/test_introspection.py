@@ -4,7 +4,12 @@ import functools
 
 import pytest
 
-from daskmr.mrjob._adapter.introspection import is_identity_reducer, may_give_pairs
+from daskmr.mrjob._adapter.introspection import (
+    is_identity_reducer,
+    may_give_pairs,
+    yields_one_value,
+)
+from daskmr.mrjob.step import same_pairs
 
 HEADER = [("header", None)]
 
@@ -77,3 +82,28 @@ def test_a_wrapper_is_not_taken_for_the_function_in_it():
     for wrap in Proxy, functools.partial, functools.cache:
         assert may_give_pairs(wrap(start))
         assert not is_identity_reducer(wrap(reducer))
+
+
+def _ones(key, values):
+    if key:
+        yield key, 1
+    yield sum(values), 1
+
+
+def _one_or_two(key, values):
+    yield key, 2 if key else 1
+
+
+def _one_and_true(key, values):
+    yield key, 1
+    yield key, True
+
+
+def _constant_pair(key, values):
+    yield key, 1
+    yield "a", 2
+
+
+@pytest.mark.parametrize("fn", [_ones, _one_or_two, _one_and_true, _constant_pair, same_pairs, len])
+def test_only_a_literal_that_every_yield_shares_is_one_value(fn):
+    assert yields_one_value(fn) == (fn is _ones)

@@ -85,8 +85,8 @@ def _gives_ints(operator: Operator) -> bool:
     compiled = getattr(operator, "compiled", None)
     step = compiled.steps[-1] if compiled else operator.step
     with suppress(Refusal):
-        if isinstance(step, Map | Reduce) and plain_form(step).is_bare:
-            if compiled:
+        if isinstance(step, Map | Reduce) and not plain_form(step).adds_pairs:
+            if compiled and compiled.form.is_bare:
                 return compiled.program().value_kind is int
             return _yields_int_literals(step)
     return False

@@ -17,6 +17,7 @@ from typing import Any
 from daskmr.mrjob.compat import jobconf_from_env
 from daskmr.mrjob.protocol import PickleProtocol, PickleValueProtocol
 from daskmr.mrjob.step import same_pairs
+from daskmr.runtime.calls import only_yields_pairs
 from daskmr.serialize import is_users
 from daskmr.serialize.state.variables import Variables
 
@@ -32,7 +33,7 @@ def _code_of(fn: Any) -> CodeType | None:
 
 
 def may_give_pairs(hook: Callable[..., Any]) -> bool:
-    """Tell whether an ``_init`` may yield or return anything, such as a header."""
+    """Tell whether an ``_init`` or a ``_final`` may yield or return anything, such as a header."""
     code = _code_of(hook)
     if code is None or code.co_flags & inspect.CO_GENERATOR:
         return True
@@ -55,15 +56,41 @@ def assigns_attributes(fn: Callable[..., Any]) -> bool:
     return code is not None and any(s.opname == "STORE_ATTR" for s in dis.get_instructions(code))
 
 
-def is_identity_reducer(reducer: Callable[..., Any]) -> bool:
-    """Tell whether a reducer is ``for value in values: yield key, value``, by whatever names.
+def yields_one_value(fn: Callable[..., Any]) -> bool:
+    """Tell whether every ``yield`` of a method has the same literal as its value."""
+    code = _code_of(fn)
+    if code is None or not only_yields_pairs(fn):
+        return False
+    steps, values = list(dis.get_instructions(code)), set()
+    for value, pair, last in zip(steps, steps[1:], steps[2:]):
+        if last.opname == "YIELD_VALUE":
+            is_literal = value.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+            if not is_literal or pair.opname != "BUILD_TUPLE" or pair.is_jump_target:
+                return False
+            values.add(repr(value.argval))
+    return len(values) == 1
 
-    It is compared with that loop as this Python compiles it, so no instruction need be known.
-    """
+
+def is_identity_reducer(reducer: Callable[..., Any]) -> bool:
+    """Tell whether a reducer is ``for value in values: yield key, value``, by whatever names."""
+    return _is_like(reducer, same_pairs)
+
+
+def is_sum_reducer(reducer: Callable[..., Any]) -> bool:
+    """Tell whether a reducer is ``yield key, sum(values)``, by whatever names."""
+
+    def summed(key: Any, values: Any) -> Iterable[Any]:
+        yield key, sum(values)
+
+    return _is_like(reducer, summed)
+
+
+def _is_like(reducer: Callable[..., Any], model: Callable[..., Any]) -> bool:
+    """Compare a reducer with ``model`` as this Python compiles it. No instruction need be known."""
     code, is_bound = _code_of(reducer), type(reducer) is MethodType
     if code is None or code.co_argcount != 2 + is_bound:
         return False
-    return _outline(code, is_bound) == _outline(same_pairs.__code__, 0)
+    return _outline(code, is_bound) == _outline(model.__code__, 0)
 
 
 def _outline(code: CodeType, skipped: int) -> list[Any]:

@@ -172,24 +172,32 @@ class Planner:
 
     def _plain_form(self, task: Task, *, per_file: bool = False) -> PlainForm | None:
         """Offer the compiler a task's method, if columns can do the protocols on both sides."""
-        reads, after, is_mapper = task.reads, task.writes.pack_columns, task.role == "mapper"
-        if after is None or (reads and not reads.pack_columns):
+        step, reads = self.steps[task.step_num], task.reads
+        if not task.writes.pack_columns or (reads and not reads.pack_columns):
             return None
-        if reads is None:
-            read = self._job.pick_protocols(0, "mapper")[0]
-            if self.steps[0]["mapper_raw"] or not reads_text(read):
-                return None
-            per_file = per_file or introspection.may_read_jobconf([self.steps[0]["mapper"]])
-            return PlainForm(
-                task.plain_function, None, after, per_file=per_file, is_bare=not per_file
-            )
+        before, is_mapper = None, task.role == "mapper"
         sorts = self._sort_values and not is_mapper
-        before = reads.unpack_sorted_columns if sorts else reads.unpack_columns
-        step = self.steps[task.step_num]
-        is_bare = not (sorts or step[f"{task.role}_init"] or step[f"{task.role}_final"])
+        if reads:
+            before = reads.unpack_sorted_columns if sorts else reads.unpack_columns
+        elif step["mapper_raw"] or not reads_text(self._job.pick_protocols(0, "mapper")[0]):
+            return None
+        else:
+            per_file = per_file or introspection.may_read_jobconf([step["mapper"]])
+        hooks = self._hooks(task)
         return PlainForm(
-            task.plain_function, before, after, one_shot=not is_mapper, is_bare=is_bare
+            task.plain_function,
+            before,
+            task.writes.pack_columns,
+            one_shot=not is_mapper,
+            per_file=per_file,
+            is_bare=not (hooks or sorts or per_file),
+            adds_pairs=any(map(introspection.may_give_pairs, hooks)),
         )
+
+    def _hooks(self, task: Task) -> list[Any]:
+        """Return the task's ``_init`` and ``_final``, where it has them."""
+        step = self.steps[task.step_num]
+        return list(filter(None, [step[f"{task.role}_init"], step[f"{task.role}_final"]]))
 
     def job(self) -> Job:
         """Return the job whose pairs ``output`` can render."""
@@ -234,7 +242,7 @@ class Planner:
         else:
             # Whatever sets an instance up may look at the name of the input file.
             sets_up = any(self._job._overrides(name) for name in ("__init__", "load_args"))
-            per_file = sets_up or any(self.steps[0][f"mapper_{end}"] for end in ("init", "final"))
+            per_file = sets_up or bool(self._hooks(task))
             like = None if self._combines_by_file() else self._plain_form(task, per_file=per_file)
             yield Map(PerTask(partial(task.first_mapper_hooks, per_file), like))
 
@@ -286,12 +294,29 @@ class Planner:
             yield self._streamed(replace(task, is_watched=not partitions), Reduce)
         elif partitions:
             yield reduce
+        elif self._optimize and self._order_is_unseen(task):
+            yield replace(in_parallel, order="hash")
         elif self._optimize and self._only_sorts(task):
             yield Sort(reads.key_order or "key")
         else:
             # Sorting what a reducer gives is far cheaper than sorting what it gets.
             sorts_output = self._optimize and bool(reads.key_order) and sender.role != "combiner"
             yield replace(in_parallel, calls_in_any_order=sorts_output)
+
+    def _order_is_unseen(self, task: Task) -> bool:
+        """Tell whether the next step gets the same groups in any order of a reducer's pairs."""
+        later = [each for each in self._tasks if each.step_num == task.step_num + 1]
+        if not later or later[-1].role != "reducer" or self._job._overrides("map_pairs"):
+            return False
+        step = self.steps[task.step_num + 1]
+        if step.has_explicit_mapper or any(each.reads is Serializer for each in later):
+            return False
+        if not step.has_explicit_combiner:
+            if self._sort_values:
+                return True
+        elif self._hooks(later[1]) or not introspection.is_sum_reducer(step["combiner"]):
+            return False
+        return introspection.yields_one_value(self.steps[task.step_num]["reducer"])
 
     def _only_sorts(self, task: Task) -> bool:
         """Tell whether a reducer gives back each pair, in a form that the next task takes too."""
