@@ -7,20 +7,27 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from daskmr.agg import Primitive
-from daskmr.columnar import require
+from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, type_of
+from daskmr.columnar.columns import Column, Mixed, Tuples, merged, type_of, variants
 from daskmr.columnar.keys import grown
-from daskmr.columnar.numbers import INT_LIMIT, magnitude
+from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
+from daskmr.columnar.ranking import as_numbers
 
 # From 3.12, the built-in ``sum`` makes up for rounding, which adding in place does not.
 _SUM_IS_PLAIN = sys.version_info < (3, 12)
+
+
+def are_numbers(values: Column) -> bool:
+    """Tell whether every row is an int, a float or a bool."""
+    shapes = values.columns if isinstance(values, Mixed) else [values]
+    return all(isinstance(shape, np.ndarray) for shape in shapes)
 
 
 class Accumulator(ABC):
@@ -34,7 +41,7 @@ class Accumulator(ABC):
         """Add each value under its key's number. There are ``keys`` numbers in all."""
 
     @abstractmethod
-    def results(self, numbers: Array) -> Iterable[Any]:
+    def results(self, numbers: Array) -> Column:
         """Return the accumulators of these keys."""
 
 
@@ -51,8 +58,8 @@ class _Slots(Accumulator):
         with np.errstate(all="ignore"):
             self._ufunc.at(self._slots, numbers, np.asarray(values, self._slots.dtype))
 
-    def results(self, numbers: Array) -> Any:
-        return self._slots.take(numbers).tolist()
+    def results(self, numbers: Array) -> Column:
+        return self._slots.take(numbers)
 
 
 class _Counts(_Slots):
@@ -61,17 +68,40 @@ class _Counts(_Slots):
 
 
 class _Sums(_Slots):
-    #: No sum of ints can be further from zero than this.
-    _reach = 0
+    """Once a float comes, all slots hold floats. Small ints add up in those as they would apart."""
+
+    def __init__(self, allow_floats: bool) -> None:
+        super().__init__(np.add, 0)
+        self._allow_floats = allow_floats
+        #: No sum of ints can be further from zero than this.
+        self._reach = 0
+        #: Which keys have had a float, and so have a float as their sum.
+        self._are_floats = np.zeros(0, bool)
 
     def check(self, values: Any) -> None:
-        is_float = type(self._start) is float
-        require(
-            type_of(values) in ([float] if is_float else [int, bool]), "values of several types"
-        )
-        if not is_float:
-            self._reach += magnitude(values) * len(values)
-            require(self._reach < INT_LIMIT, "a sum that may pass 64 bits")
+        require(are_numbers(values), "values that are not numbers")
+        shapes: Any = values.columns if isinstance(values, Mixed) else [values]
+        ints = [shape for shape in shapes if shape.dtype != np.float64]
+        has_floats = self._slots.dtype == np.float64 or len(ints) < len(shapes)
+        require(self._allow_floats or not has_floats, "floats that Python adds in another way")
+        self._reach += sum(magnitude(shape) * len(shape) for shape in ints)
+        is_plain = len(shapes) == 1 and not has_floats
+        require(self._reach < (INT_LIMIT if is_plain else FLOAT_LIMIT), "a very large sum")
+
+    def add(self, numbers: Array, values: Any, keys: int) -> None:
+        self._are_floats = grown(self._are_floats, keys)
+        for rows, shape in variants(values) if isinstance(values, Mixed) else [(..., values)]:
+            if type_of(shape) is float:
+                self._slots = self._slots.astype(np.float64, copy=False)
+                self._are_floats[numbers[rows]] = True
+        super().add(numbers, as_numbers(values), keys)
+
+    def results(self, numbers: Array) -> Column:
+        sums, are_floats = self._slots.take(numbers), self._are_floats.take(numbers)
+        if sums.dtype != np.float64 or are_floats.all():
+            return sums
+        floats, ints = np.flatnonzero(are_floats), np.flatnonzero(~are_floats)
+        return merged([(floats, sums.take(floats)), (ints, sums.take(ints).astype(np.int64))])
 
 
 class _Extremes(_Slots):
@@ -96,11 +126,11 @@ class _Extremes(_Slots):
             owners, firsts = np.unique(numbers.take(rows), return_index=True)
             self._zeros[owners] = values.take(rows.take(firsts))
 
-    def results(self, numbers: Array) -> Any:
+    def results(self, numbers: Array) -> Column:
         best = self._slots.take(numbers)
         if self._kind is float:
             best = np.where(best == 0, self._zeros.take(numbers), best)
-        return best.tolist()
+        return best
 
 
 class _Tuples(Accumulator):
@@ -115,29 +145,28 @@ class _Tuples(Accumulator):
         for part in self._parts:
             part.add(numbers, values, keys)
 
-    def results(self, numbers: Array) -> Iterable[Any]:
-        return zip(*(part.results(numbers) for part in self._parts))
+    def results(self, numbers: Array) -> Column:
+        return Tuples(tuple(part.results(numbers) for part in self._parts))
 
 
-def accumulator_for(primitive: Primitive, kind: type | None, is_fold: bool) -> Accumulator | None:
-    """Return what works out ``primitive`` exactly for values of ``kind``, if anything can.
+def accumulator_for(primitive: Primitive, kind: type, is_fold: bool) -> Accumulator:
+    """Return what works out ``primitive`` exactly for values of ``kind``, or raise ``Unsupported``.
 
     A fold has an answer for NaNs. A combiner that calls ``min`` or ``max`` itself does not.
     """
-    if primitive == "sum" and is_fold and kind is float:
+    if primitive == "sum" and is_fold:
         # On rows too, a fold that is only a sum is added in place.
-        return _Sums(np.add, 0.0)
+        return _Sums(allow_floats=True)
     return _part(primitive, kind, is_fold)
 
 
-def _part(primitive: Primitive, kind: type | None, allow_nan: bool) -> Accumulator | None:
+def _part(primitive: Primitive, kind: type, allow_nan: bool) -> Accumulator:
     if isinstance(primitive, tuple):
-        parts = [part for each in primitive if (part := _part(each, kind, allow_nan))]
-        return _Tuples(parts) if len(parts) == len(primitive) else None
+        return _Tuples([_part(each, kind, allow_nan) for each in primitive])
     if primitive == "count":
         return _Counts(np.add, 0)
-    if primitive == "sum" and kind is float:
-        return _Sums(np.add, 0.0) if _SUM_IS_PLAIN else None
     if primitive == "sum":
-        return _Sums(np.add, 0) if kind in (int, bool) else None
-    return _Extremes(kind, primitive == "max", allow_nan) if kind in (int, float) else None
+        return _Sums(allow_floats=_SUM_IS_PLAIN)
+    if kind in (int, float):
+        return _Extremes(kind, primitive == "max", allow_nan)
+    raise Unsupported("values that have no running total")

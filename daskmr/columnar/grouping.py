@@ -14,20 +14,22 @@ from __future__ import annotations
 import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, pairwise, repeat
 from typing import Any
 
 import numpy as np
 
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Lists, Nones, Tuples, nbytes, stacked
+from daskmr.columnar.columns import Column, Lists, Nones, narrowed, nbytes, stacked
+from daskmr.columnar.columns.shapes import Later
 from daskmr.columnar.hashing import column_hashes, repeats
 from daskmr.columnar.producing import Columns
+from daskmr.columnar.storing import row_weights, stretches
 from daskmr.columnar.text import ramps
 from daskmr.core.equality import groupables
 from daskmr.core.records import Pair
 from daskmr.memory.batches import weigh
-from daskmr.shuffle.buckets import HashedRun
+from daskmr.shuffle.buckets import Frame, HashedRun
 
 
 def sort_stably(ranks: Array) -> tuple[Array, Array]:
@@ -90,10 +92,6 @@ class PartialGroups:
             column_hashes(pairs.keys), pairs.keys, np.ones(len(pairs.keys), np.uint8), pairs.values
         )
 
-    @property
-    def nbytes(self) -> int:
-        return nbytes(self.keys) + nbytes(self.values) + 16 * len(self.hashes)
-
     def __iter__(self) -> Iterator[Pair]:
         """Iterate over the pairs, with keys that are ``groupable``."""
         keys = map(repeat, groupables(self.keys.tolist()), self.lengths.tolist())
@@ -108,23 +106,46 @@ def row_weight(column: Column) -> int:
     return max(weights[len(weights) // 2] * len(column), nbytes(column))
 
 
+def grouped(pairs: Columns) -> Columns:
+    """Return the groups of ``pairs``, in order of first appearance."""
+    keys, values = pairs
+    rows, starts = sort_keys(keys, column_hashes(keys))
+    order, firsts = sort_stably(rows.take(starts))
+    lengths = np.diff(starts, append=len(rows)).take(order)
+    items = values.take(rows.take(ramps(starts.take(order), lengths)))
+    return Columns(keys.take(firsts.astype(np.intp)), Lists.of_lengths(items, lengths))
+
+
 def hashed_run(pairs: Columns) -> HashedRun:
     """Group ``pairs``, so that they can be cut into frames."""
     keys, values = pairs
     hashes = column_hashes(keys)
     rows, starts = sort_keys(keys, hashes)
     firsts, bounds = rows.take(starts), np.append(starts, len(rows))
-    hashes = hashes.take(firsts)
+    hashes, weights = hashes.take(firsts), row_weights(pairs)
 
-    def encoded(some: slice) -> bytes:
-        low, high = starts.searchsorted(some.start, "right") - 1, starts.searchsorted(some.stop)
-        lengths = np.diff(bounds[low : high + 1].clip(some.start, some.stop))
+    def encoded(start: int, stop: int) -> bytes:
+        low, high = starts.searchsorted(start, "right") - 1, starts.searchsorted(stop)
+        lengths = np.diff(bounds[low : high + 1].clip(start, stop))
         lengths = lengths.astype(np.min_scalar_type(lengths.max()))
-        own_keys, own_values = keys.take(firsts[low:high]), values.take(rows[some])
-        return pickle.dumps(PartialGroups(hashes[low:high], own_keys, lengths, own_values), 5)
+        own = (
+            narrowed(keys.take(firsts[low:high])),
+            lengths,
+            narrowed(values.take(rows[start:stop])),
+        )
+        return pickle.dumps(Later(PartialGroups, hashes[low:high], *own), 5)
 
-    weight = row_weight(Tuples(tuple(pairs)))
-    return HashedRun(hashes.repeat(np.diff(bounds)).data, weight, encoded)
+    def frames(shift: int, heaviest: int) -> Iterator[tuple[int, Frame]]:
+        buckets = hashes.astype(np.int64) >> shift
+        cuts = np.flatnonzero(np.diff(buckets, prepend=-1, append=-1))
+        for bucket, (low, high) in zip(
+            buckets[cuts[:-1]].tolist(), pairwise(bounds[cuts].tolist())
+        ):
+            for start, stop, weight in stretches(weights[rows[low:high]], heaviest):
+                data = encoded(low + start, low + stop)
+                yield bucket, (data, stop - start, max(weight, len(data)))
+
+    return HashedRun(len(rows), frames)
 
 
 @dataclass(frozen=True)

@@ -148,7 +148,8 @@ class KeyNumbers:
         if isinstance(column, Nones):
             return self._by_dict([None], add).repeat(len(column))
         if isinstance(column, Coded):
-            return self._by_dict(column.objects, add).take(column.codes)
+            used, codes = np.unique(column.codes, return_inverse=True)
+            return self._by_dict(Coded(used, column.objects).tolist(), add).take(codes)
         if isinstance(column, Tuples) and column.kind is tuple:
             return self._tuples(column, add)
         if isinstance(column, Nullable):
@@ -156,9 +157,9 @@ class KeyNumbers:
             for rows in map(np.flatnonzero, (column.valid, ~column.valid)):
                 numbers[rows] = self.number(column.take(rows), add=add) if len(rows) else 0
             return numbers
+        if not isinstance(column, np.ndarray):
+            raise Unsupported("keys of several shapes or lengths")
         kind = type_of(column)
-        require(isinstance(column, np.ndarray), "a list or a record as a key")
-        assert isinstance(column, np.ndarray)
         # 1, 1.0 and True are one key, which goes by the one that came first.
         require(self._number_type in (None, kind), "keys of several numeric types")
         self._number_type = kind
@@ -176,7 +177,7 @@ class KeyNumbers:
                 numbers = self._fields[-place].number(numbers, add=add)
             numbers = numbers << 32 | self._fields[place].number(field, add=add)
         words = numbers.view(np.uint64)[:, None]
-        return self._by_table(len(column.fields), words, column.take, add)
+        return self._by_table((column.kind, len(column.fields)), words, column.take, add)
 
     def _strings(self, text: Text, add: bool) -> Array:
         """Number each string in the narrowest table that fits. Width 0 stands for a dict."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from daskmr.columnar.columns import Column, Lists
 from daskmr.core.records import Pair
-from daskmr.memory.batches import Grouped, part_of
+from daskmr.memory.batches import part_of
 
 _BATCH_PAIRS = 2000
 _BATCH_ITEMS = 2**13
@@ -33,7 +33,7 @@ def as_rows(batch: Columns | Iterable[Pair]) -> Iterator[Any]:
         for start, stop in pairwise(sorted(cuts)):
             some = np.arange(start, stop)
             yield list(zip(keys.take(some).tolist(), values.take(some).tolist()))
-    elif isinstance(batch, list) and type(batch) is not Grouped:
+    elif isinstance(batch, list):
         yield from (part_of(batch, at, _BATCH_PAIRS) for at in range(0, len(batch), _BATCH_PAIRS))
     else:
         yield batch

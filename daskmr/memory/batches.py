@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from operator import itemgetter
 from sys import getsizeof
 from typing import Any, TypeVar
 
@@ -45,25 +44,6 @@ def with_weight(items: Iterable[T], weight: int) -> Weighed[T]:
     return batch
 
 
-class Grouped(list[tuple[Any, list[Any]]]):
-    """A batch that stands for a pair of each key with each of its values, which came from columns.
-
-    A combining table and a hash shuffle take these, and so handle a key once for many values.
-    """
-
-    #: What is known of its weight, which a sample could miss.
-    least_weight = 0
-
-    @property
-    def pairs(self) -> int:
-        return sum(map(len, map(itemgetter(1), self)))
-
-
-def pair_count(batch: list[Any]) -> int:
-    """Return how many records ``batch`` stands for."""
-    return batch.pairs if type(batch) is Grouped else len(batch)
-
-
 def _sample(items: Sequence[T]) -> Sequence[T]:
     # An odd stride, so that items of two alternating kinds are both seen.
     return items[:: len(items) // 3 | 1]
@@ -73,10 +53,6 @@ def weigh(items: Sequence[Any]) -> int:
     """Estimate the bytes that a list of records takes in memory."""
     if type(items) is Weighed:
         return items.weight
-    if type(items) is Grouped and items:
-        key, values = items[len(items) // 2]
-        sampled = len(items) * footprint(key) + items.pairs * weigh(values) // len(values)
-        return max(sampled, items.least_weight)
     sample = _sample(items)
     return len(items) * (POINTER_BYTES + sum(map(footprint, sample)) // (len(sample) or 1))
 

@@ -149,6 +149,8 @@ class CallCombiner(Operator[steps.Combine]):
 
     #: What the combiner does, if it only calls ``sum``, ``min`` or ``max``.
     builtin: Primitive | None = None
+    #: Whether a reducer follows, so that a key may leave it any number of times.
+    is_reduced: bool = False
     #: The combiner as compiled code.
     compiled: Any = None
 

@@ -184,6 +184,8 @@ class _Planner:
             self._then(ops.WholeFold(step))
 
     def _reduce(self, step: Reduce) -> None:
+        if isinstance(self._open[-1], ops.CallCombiner):
+            self._open[-1] = replace(self._open[-1], is_reduced=True)
         # Only the operator that calls the reducer needs it, with all that it has captured.
         keys = replace(step, fn=_no_reducer, sort_values=False, if_stateful=None)
         if step.order != "seen" and not step.calls_in_any_order:

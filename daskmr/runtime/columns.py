@@ -11,9 +11,7 @@ from itertools import chain
 from typing import Any
 
 from daskmr.columnar import Unsupported
-from daskmr.columnar.accumulators import Accumulator
-from daskmr.columnar.columns import compacted, from_values, is_uniform, nbytes, stacked, type_of
-from daskmr.columnar.combining import Lists, Totals
+from daskmr.columnar.columns import compacted, from_values, is_uniform, nbytes, stacked
 from daskmr.columnar.ordering import candidates, sorted_run
 from daskmr.columnar.producing import Columns, as_rows
 from daskmr.core.records import Pair
@@ -21,10 +19,7 @@ from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Sort, Step, Top
 from daskmr.runtime import hash_columns
-from daskmr.runtime.combine_policy import CombinePolicy
-from daskmr.runtime.spec import StartAgainOnRows
 from daskmr.runtime.streams import Stream
-from daskmr.shuffle.sampling import KeySample
 
 #: Merging slows down sharply with more runs than the CPU can prefetch from.
 _RUNS = 12
@@ -41,79 +36,10 @@ def _as_columns(batch: RowsOrColumns) -> Columns:
     return Columns(*map(from_values, zip(*batch))) if isinstance(batch, list) else batch
 
 
-def value_type(stream: Stream) -> type | None:
-    """Return the type of the stream's first value, or None if it has none. Nothing is used up."""
-    rest = iter(stream.batches)
-    first = next(rest, None)
-    if first is None:
-        return None
-    stream.batches = chain([first], rest)
-    return type(first[0][1]) if isinstance(first, list) else type_of(first.values)
-
-
-def totalled(
-    batches: Iterable[RowsOrColumns],
-    new_accumulator: Callable[[], Any],
-    memory: TaskMemory,
-    combine_rows: Callable[[Stream], Stream],
-) -> Iterator[Iterable[Pair]]:
-    """Combine values in an array with a slot for each key, and yield ``(key, total)`` rows."""
-    metrics, rest = memory.metrics, iter(batches)
-    # Such a table costs too little for each pair to be worth bypassing.
-    policy, sample = CombinePolicy(memory, may_bypass=False), KeySample(metrics)
-    accumulator: Accumulator = new_accumulator()
-    table, has_flushed = Totals(accumulator, sample), False
-    refused: list[RowsOrColumns] = []
-    for batch in rest:
-        try:
-            table.add(*_as_columns(batch))
-        except Unsupported:
-            if not has_flushed:
-                raise StartAgainOnRows from None
-            refused = [batch]
-            break
-        metrics.records_mapped += _length(batch)
-        if policy.must_flush(_length(batch), table.keys, table.weight > policy.limit):
-            metrics.tallies["combine tables emptied early"] += 1
-            yield from table.drain()
-            policy.flushed(table.keys)
-            table, has_flushed = Totals(new_accumulator(), sample), True
-    sample.finish()
-    yield from table.drain()
-    if refused:
-        yield from combine_rows(Stream(chain(refused, rest), has_columns=True)).batches
-
-
-def grouped(batches: Iterable[RowsOrColumns], memory: TaskMemory) -> Iterator[RowsOrColumns]:
-    """Yield ``Grouped`` batches, or the batches as they are while grouping saves too little."""
-    policy = CombinePolicy(memory, may_bypass=True)
-    table = Lists()
-    # While the table is on trial, its batches are kept: they cost less to pass on than it does.
-    on_trial: list[RowsOrColumns] = []
-    for batch in batches:
-        if policy.to_bypass > 0:
-            policy.to_bypass -= _length(batch)
-            yield batch
-            continue
-        try:
-            table.add(*_as_columns(batch))
-        except Unsupported:
-            yield from table.drain()
-            yield from as_rows(batch)
-        else:
-            on_trial = [*on_trial, batch] if policy.is_on_trial else []
-            if not policy.must_flush(_length(batch), table.keys, table.weight > policy.limit):
-                continue
-            yield from on_trial if on_trial and policy.saves_little(table.keys) else table.drain()
-        policy.flushed(table.keys)
-        table, on_trial = Lists(), []
-    yield from table.drain()
-
-
 def for_shuffle(step: Step, stream: Stream, memory: TaskMemory) -> Iterable[Any]:
     """Return batches for the shuffle of ``step``, having done in columns what can be done."""
     if ops.partitioning_of(step) == "hash":
-        return hash_columns.runs(stream.batches, memory)
+        return hash_columns.runs(stream, memory)
     if isinstance(step, Top):
         return _candidates(stream.batches, step, memory)
     if isinstance(step, Sort) and not callable(step.by):

@@ -5,6 +5,8 @@ also flushed early if nearly all of its first pairs have different keys. When a 
 the table saved next to nothing, the pairs that follow bypass it. The keys further on may be
 different, so it is tried again later. A trial of full length is costly, so each one that fails
 makes the next wait ten times as long. A small table that fills before then does not.
+
+Columns cross the shuffle far more cheaply than rows, so a table of them has to save more.
 """
 
 from __future__ import annotations
@@ -16,6 +18,8 @@ _LARGEST_TABLE_BYTES = 256 * 2**20
 _TRIAL_PAIRS = 100_000
 #: A table saves too little if it gives more than this many pairs for each that it took.
 _LEAST_SAVING = 0.97
+#: The same two numbers for columns.
+_COLUMN_TRIAL_PAIRS, _LEAST_COLUMN_SAVING = 250_000, 0.5
 #: For each pair that such a table took, at first this many bypass it.
 _BACK_OFF = 10
 _MOST_BACK_OFF = 10**6
@@ -24,28 +28,34 @@ _MOST_BACK_OFF = 10**6
 class CombinePolicy:
     """Decides for one operator of one task."""
 
-    def __init__(self, memory: TaskMemory, may_bypass: bool) -> None:
+    def __init__(self, memory: TaskMemory, may_bypass: bool, in_columns: bool = False) -> None:
         #: The bytes that the table may take.
         self.limit = min(memory.share, _LARGEST_TABLE_BYTES)
         #: How many more pairs are to bypass the table. The operator counts this down.
         self.to_bypass = 0
         self._may_bypass = may_bypass
+        self._trial_pairs = _COLUMN_TRIAL_PAIRS if in_columns else _TRIAL_PAIRS
+        self._least_saving = _LEAST_COLUMN_SAVING if in_columns else _LEAST_SAVING
         self._taken = 0
         self._back_off = _BACK_OFF
 
     @property
     def is_on_trial(self) -> bool:
         """Whether the table has taken too few pairs to be judged."""
-        return self._taken < _TRIAL_PAIRS
+        return self._taken < self._trial_pairs
 
     def saves_little(self, given: int) -> bool:
         """Tell whether it is no use to turn the pairs in the table into ``given`` pairs."""
-        return self._may_bypass and given > _LEAST_SAVING * self._taken
+        return self._may_bypass and given > self._least_saving * self._taken
 
-    def must_flush(self, added: int, keys: int, is_full: bool) -> bool:
-        """Count ``added`` more pairs in a table of so many ``keys``, and tell whether to flush."""
+    def must_flush(self, added: int, keys: int, is_full: bool, fresh: int | None = None) -> bool:
+        """Count ``added`` more pairs in a table of so many ``keys``, and tell whether to flush.
+
+        ``fresh`` says how many of those keys are new. If few are, the table has begun to pay.
+        """
         self._taken += added
-        return is_full or (not self.is_on_trial and self.saves_little(keys))
+        pays = fresh is not None and fresh <= self._least_saving * added
+        return is_full or (not self.is_on_trial and not pays and self.saves_little(keys))
 
     def flushed(self, given: int) -> None:
         """Note that the table has been emptied, and gave so many pairs."""

@@ -6,11 +6,10 @@ Each collects pairs in a table. ``combine_policy`` says when that is flushed, an
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, compress, count, islice, repeat
-from operator import length_hint
+from operator import attrgetter, length_hint
 from sys import maxsize
 from typing import Any
 
@@ -23,10 +22,8 @@ from daskmr.memory.batches import (
     ENTRY_BYTES,
     POINTER_BYTES,
     SHORT,
-    Grouped,
     batched_pairs,
     plain_weight,
-    weigh,
 )
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import SCALARS, Copier, footprint
@@ -184,12 +181,6 @@ class _Lists(_Table):
     def _put(self, key: Any, value: Any) -> None:
         self.entries.setdefault(key, []).append(value)
 
-    def add_groups(self, batch: Grouped) -> None:
-        lists, known = self.entries, len(self.entries)
-        for key, values in batch:
-            lists.setdefault(key, []).extend(values)
-        self._copier.weight += weigh(batch) + (len(lists) - known) * self._ENTRY_BYTES
-
     def note(self, length: int, value: Any) -> None:
         each = POINTER_BYTES + plain_weight(value)
         self._copier.weight += length * each
@@ -218,11 +209,6 @@ class _Combining:
         self._summarise = summarise
         self._bypass = bypass
         self._sample = KeySample(memory.metrics)
-        if stream.has_columns and kind is _Lists:
-            from daskmr.runtime.columns import grouped
-
-            # Columns are grouped more quickly, and this table then handles each key only once.
-            stream = replace(stream, batches=grouped(stream.batches, memory))
         self._stream = stream
 
     def __iter__(self) -> Iterator[Pair]:
@@ -230,15 +216,6 @@ class _Combining:
 
     def _parts(self) -> Iterator[Iterable[Pair]]:
         for batch in self._stream.rows():
-            if type(batch) is Grouped:
-                assert isinstance(self._table, _Lists)
-                self._sample.add(batch, batch.pairs)
-                self._table.add_groups(batch)
-                # No pair may bypass the table now, or it would overtake these values.
-                self._policy.to_bypass = 0
-                if self._must_flush(batch.pairs):
-                    yield from self._flush()
-                continue
             with taking(batch) as rest:
                 while True:
                     yield from self._pass_by(rest)
@@ -278,10 +255,14 @@ class _Combining:
             return
         for batch in batched_pairs(islice(pairs, policy.to_bypass), self._memory.budget):
             policy.to_bypass -= len(batch)
-            self._sample.add(batch, len(batch))
+            self._sample.add(len(batch), partial(_keys_at, batch))
             metrics.records_mapped += len(batch)
             metrics.tallies["pairs past the combiner"] += len(batch)
             yield self._bypass(batch)
+
+
+def _keys_at(batch: list[Pair], indexes: list[int]) -> list[Any]:
+    return [batch[index][0] for index in indexes]
 
 
 def _counted(pairs: Iterable[Pair]) -> tuple[Iterator[Pair], Callable[[], int]]:
@@ -290,41 +271,66 @@ def _counted(pairs: Iterable[Pair]) -> tuple[Iterator[Pair], Callable[[], int]]:
     return compress(pairs, ticks), lambda: maxsize - length_hint(ticks)
 
 
-def _on_columns_or_rows(
-    stream: Stream,
-    attempt: Attempt,
-    primitive: Primitive | None,
-    is_fold: bool,
-    on_rows: Callable[[Stream], Stream],
-) -> Stream:
-    """Do the whole of the combining in columns, if they hold numbers and it is a ``primitive``."""
-    if stream.has_columns and primitive and attempt.may_total_columns:
-        from daskmr.columnar.accumulators import accumulator_for
-        from daskmr.runtime.columns import totalled, value_type
+def _groups(step: Step, stream: Stream, memory: TaskMemory) -> Stream:
+    """Group as many pairs at a time as fit, with keys in order of first appearance."""
 
-        new_accumulator = partial(accumulator_for, primitive, value_type(stream), is_fold)
-        if new_accumulator():
-            return Stream(totalled(stream.batches, new_accumulator, attempt.memory, on_rows))
-    return on_rows(stream)
+    def on_rows(rows: Stream) -> list[Iterable[Pair]]:
+        return [_Combining(_Lists, step, rows, memory, iter, None)]
+
+    if not stream.has_columns:
+        return Stream(on_rows(stream))
+    from daskmr.runtime.combine_columns import in_groups
+
+    return Stream(in_groups(stream, memory, attrgetter("batches"), on_rows), has_columns=True)
 
 
 def call_combiner(operator: ops.CallCombiner, stream: Stream, attempt: Attempt) -> Stream:
     """Call the user's combiner on each key's values, as far as the table holds them."""
-    step = operator.step
+    step, memory = operator.step, attempt.memory
 
-    def on_rows(rows: Stream) -> Stream:
-        def combined(fn: Callback) -> Iterable[Pair]:
+    def on_rows(rows: Stream) -> list[Iterable[Pair]]:
+        def through_table(fn: Callback) -> Iterable[Pair]:
             summarise, bypass = partial(call_each, step, fn), None if step.required else iter
-            return _Combining(_Lists, step, rows, attempt.memory, summarise, bypass)
+            return _Combining(_Lists, step, rows, memory, summarise, bypass)
 
-        return Stream([with_hooks(step, step.fn, combined)])
+        return [with_hooks(step, step.fn, through_table)]
 
-    return _on_columns_or_rows(stream, attempt, operator.builtin, False, on_rows)
+    if not stream.has_columns:
+        return Stream(on_rows(stream))
+    from daskmr.runtime.combine_columns import in_groups, totalled
+
+    def on_groups(groups: Stream) -> Iterable[Any]:
+        return _called(operator, groups, attempt).batches
+
+    def on_columns(pairs: Stream) -> Iterable[Any]:
+        if step.required or not callable(step.fn):
+            # Its hooks run once, so all groups go to it as one stream.
+            return on_groups(_groups(step, pairs, memory))
+        return in_groups(pairs, memory, on_groups, on_rows, may_bypass=True)
+
+    if not operator.builtin:
+        return Stream(on_columns(stream), has_columns=True)
+    totals = totalled(stream, memory, operator.builtin, False, operator.is_reduced, on_columns)
+    return Stream(totals, has_columns=True)
+
+
+def _called(operator: ops.CallCombiner, groups: Stream, attempt: Attempt) -> Stream:
+    """Call the user's combiner on each of ``groups``, between its hooks."""
+
+    def on_rows(calling: Sequence[ops.Operator[Any]], rows: Stream) -> Stream:
+        step = calling[0].step
+        return Stream([with_hooks(step, step.fn, lambda fn: call_each(step, fn, rows.pairs()))])
+
+    if not operator.compiled:
+        return on_rows([operator], groups)
+    from daskmr.runtime import compiled
+
+    return compiled.call([operator], operator.compiled, groups, attempt, on_rows)
 
 
 def partial_fold(operator: ops.PartialFold, stream: Stream, attempt: Attempt) -> Stream:
     """Turn pairs into ``(key, accumulator)`` pairs, usually far fewer."""
-    step, fold = operator.step, operator.fold
+    step, fold, memory = operator.step, operator.fold, attempt.memory
 
     def accumulate(key: Any, values: list[Any]) -> Iterator[Pair]:
         yield key, fold.summarise(values)
@@ -334,11 +340,26 @@ def partial_fold(operator: ops.PartialFold, stream: Stream, attempt: Attempt) ->
     def singly(batch: list[Pair]) -> Iterable[Pair]:
         return summarise([(key, [value]) for key, value in batch])
 
-    def on_rows(rows: Stream) -> Stream:
+    def on_rows(rows: Stream) -> list[Iterable[Pair]]:
         table, finish, bypass = _RUNNING_TOTALS.get(fold.primitive, (_Lists, summarise, singly))
-        return Stream([_Combining(table, step, rows, attempt.memory, finish, bypass)])
+        return [_Combining(table, step, rows, memory, finish, bypass)]
 
-    return _on_columns_or_rows(stream, attempt, fold.primitive, True, on_rows)
+    if not stream.has_columns:
+        return Stream(on_rows(stream))
+    from daskmr.columnar import accumulators, folds
+    from daskmr.runtime.combine_columns import each_group, in_groups, totalled
+
+    def on_columns(pairs: Stream) -> Iterable[Any]:
+        on_groups = partial(each_group, partial(folds.summarised, fold), summarise)
+        # A sum of anything but numbers may fail, and must then name the record.
+        accepts = accumulators.are_numbers if fold.primitive == "sum" else None
+        return in_groups(pairs, memory, on_groups, on_rows, accepts=accepts)
+
+    if not fold.primitive:
+        return Stream(on_columns(stream), has_columns=True)
+    return Stream(
+        totalled(stream, memory, fold.primitive, True, True, on_columns), has_columns=True
+    )
 
 
 #: The primitives that need no list of values: their table, ``summarise`` and ``bypass``.
@@ -354,13 +375,11 @@ def number_keys(operator: ops.NumberKeys, stream: Stream, attempt: Attempt) -> S
     if operator.is_combined:
 
         def numbered(batch: Iterable[Pair]) -> Iterable[Pair]:
-            pairs = ((key, (position, value)) for (key, value), position in zip(batch, positions))
-            # A plain list holds totals from columns, which need no copying on their way.
-            return list(pairs) if type(batch) is list else pairs
+            return ((key, (position, value)) for (key, value), position in zip(batch, positions))
 
         return Stream(map(numbered, stream.rows()))
 
-    def pack(groups: Iterator[Pair]) -> Iterator[Pair]:
+    def pack(groups: Iterable[Pair]) -> Iterator[Pair]:
         return ((key, (next(positions), *values)) for key, values in groups)
 
-    return Stream([_Combining(_Lists, operator.step, stream, attempt.memory, pack, None)])
+    return Stream([pack(_groups(operator.step, stream, attempt.memory).pairs())])

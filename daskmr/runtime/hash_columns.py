@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, groupby
+from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported
-from daskmr.columnar.columns import compacted, from_values, nbytes, stacked
+from daskmr.columnar import Unsupported, require
+from daskmr.columnar.columns import Column, compacted, from_values, nbytes, stacked
 from daskmr.columnar.grouping import Cogroups, PartialGroups, cogrouped, hashed_run
-from daskmr.columnar.producing import Columns
+from daskmr.columnar.producing import Columns, as_rows
+from daskmr.columnar.storing import row_weights
 from daskmr.core.records import Pair
+from daskmr.memory.blocks import Block
 from daskmr.memory.budget import TaskMemory
+from daskmr.runtime.streams import Stream
 from daskmr.shuffle.buckets import HashedRun, frames
 from daskmr.shuffle.grouping import HEAVY_KEYS, Bucket, Table, buckets_of, note_groups, tables_of
 from daskmr.shuffle.segments import Segment
 
-_RUN_BYTES = 48 * 2**20
+_RUN_BYTES = 128 * 2**20
+_LEAST_RUN_PAIRS = 2000
 #: Grouping holds several words for each pair, apart from its columns.
 _PAIR_BYTES = 48
 #: Small buckets are grouped together, up to this size, which stays near the CPU's cache.
@@ -25,48 +31,63 @@ _GROUPED_BYTES = 2**20
 
 
 def as_columns(batch: Columns | Iterable[Pair]) -> Columns:
-    """Return a batch, which is not empty, as columns. Or raise ``Unsupported``."""
-    return batch if isinstance(batch, Columns) else Columns(*map(from_values, zip(*batch)))
+    """Return columns, or a list of pairs, as columns. Or raise ``Unsupported``."""
+    if isinstance(batch, Columns):
+        return batch
+    require(isinstance(batch, list), "pairs that are computed as they are taken")
+    return Columns(
+        from_values([key for key, _ in batch]), from_values([value for _, value in batch])
+    )
 
 
-def runs(
-    batches: Iterable[Columns | list[Pair]], memory: TaskMemory
-) -> Iterator[HashedRun | list[Pair]]:
+def runs(stream: Stream, memory: TaskMemory) -> Iterator[HashedRun | list[Pair]]:
     """Join consecutive batches into runs, and yield as rows those that cannot be columns."""
-    for batch in joined(batches, min(memory.share // 2, _RUN_BYTES)):
+    kept = Stream(stream.kept(memory.budget))
+    for batch in joined(kept, min(memory.share, _RUN_BYTES)):
         yield hashed_run(batch) if isinstance(batch, Columns) else batch
 
 
-def joined(batches: Iterable[Columns | list[Pair]], limit: int) -> Iterator[Columns | list[Pair]]:
-    """Stack consecutive batches until grouping them would take ``limit`` bytes."""
+def joined(
+    stream: Stream, limit: int, accepts: Callable[[Column], bool] | None = None
+) -> Iterator[Any]:
+    """Stack consecutive batches into runs whose grouping takes about ``limit`` bytes.
+
+    A batch that makes no columns, or whose values ``accepts`` does not, is yielded as rows.
+    """
     held: list[Columns] = []
     weight = 0
-    for batch in batches:
+    for batch in stream.batches:
         try:
-            # Rows that follow columns join them, so that one odd record does not end a run.
-            pairs = as_columns(batch) if held or isinstance(batch, Columns) else None
+            pairs = as_columns(batch)
+            require(not accepts or accepts(pairs.values), "values of another type")
         except Unsupported:
-            pairs = None
-        if pairs and len(pairs.keys):
-            held.append(Columns(*map(compacted, pairs)))
-            weight += sum(map(nbytes, held[-1])) + _PAIR_BYTES * len(pairs.keys)
-        if not pairs or weight > limit:
+            # If such batches are frequent, the few columns between them are cheaper as rows too.
+            if sum(len(one.keys) for one in held) < _LEAST_RUN_PAIRS:
+                yield from chain.from_iterable(map(as_rows, held))
+                held.clear()
             yield from _stacked(held)
             weight = 0
-        if not pairs:
-            yield batch
+            yield from replace(stream, batches=[batch]).rows()
+            continue
+        if len(pairs.keys):
+            held.append(pairs := Columns(*map(compacted, pairs)))
+            weight += max(_working_bytes(*pairs), int(row_weights(pairs).sum()))
+        if weight > limit:
+            yield from _stacked(held)
+            weight = 0
     yield from _stacked(held)
 
 
+def _working_bytes(keys: Column, values: Column) -> int:
+    # The columns are copied twice: when they are stacked, and when they are sorted.
+    return 3 * (nbytes(keys) + nbytes(values)) + _PAIR_BYTES * len(values)
+
+
 def _stacked(held: list[Columns]) -> Iterator[Columns]:
-    """Empty ``held``, and yield its pairs in as few batches as their types allow."""
-    try:
-        whole = [Columns(*map(stacked, zip(*held)))] if held[1:] else held[:]
-    except Unsupported:
-        whole = [*_stacked(held[: len(held) // 2]), *_stacked(held[len(held) // 2 :])]
-    held.clear()
-    while whole:
-        yield whole.pop(0)
+    """Empty ``held``, and yield its pairs as one batch, if there are any."""
+    if held:
+        held[:] = [Columns(*map(stacked, zip(*held)))]
+        yield held.pop()
 
 
 def groups(
@@ -105,18 +126,32 @@ def _gathered(buckets: Iterable[Bucket], limit: int) -> Iterator[list[Bucket]]:
         yield some
 
 
+def _partial_groups(blocks: list[Block], memory: TaskMemory) -> Iterator[PartialGroups]:
+    """Yield the frames of ``blocks``. Those of rows are small, so they are converted together."""
+    for _, alike in groupby(frames(blocks), lambda frame: type(frame[0])):
+        rows: list[Pair] = []
+        weight = 0
+        for frame, own_weight in alike:
+            if isinstance(frame, PartialGroups):
+                yield frame
+                continue
+            rows += frame
+            if (weight := weight + own_weight) > min(memory.share // 8, _GROUPED_BYTES):
+                yield PartialGroups.of_pairs(as_columns(rows))
+                rows, weight = [], 0
+        if rows:
+            yield PartialGroups.of_pairs(as_columns(rows))
+
+
 def _in_columns(sides: Bucket, memory: TaskMemory) -> Cogroups | None:
     """Group the sides of some buckets, unless they need the row path, which can spill."""
     parts: list[list[PartialGroups]] = [[] for _ in sides]
     weight = 0
     try:
         for blocks, own in zip(sides, parts):
-            for frame, _ in frames(blocks):
-                if not isinstance(frame, PartialGroups):
-                    frame = PartialGroups.of_pairs(as_columns(frame))
-                own.append(frame)
-                # The columns are copied twice: when they are stacked, and when they are sorted.
-                weight += 3 * frame.nbytes + _PAIR_BYTES * len(frame.values)
+            for part in _partial_groups(blocks, memory):
+                own.append(part)
+                weight += _working_bytes(part.keys, part.values)
                 if weight > memory.share:
                     return None
         found = cogrouped(parts)

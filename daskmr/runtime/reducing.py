@@ -118,6 +118,14 @@ def merge_folds(operator: ops.MergeFolds, groups: Stream, attempt: Attempt) -> S
                     totals = list(zip(keys, map(sum, accumulators)))
             yield totals
 
-    if step.fold.primitive not in ("sum", "count"):
-        return Stream([calls.call_each(step, answer, groups.pairs())])
-    return Stream([chain.from_iterable(chain.from_iterable(map(added_up, groups.rows())))])
+    def on_rows(table: Iterable[Group]) -> Iterable[Pair]:
+        if step.fold.primitive in ("sum", "count"):
+            return chain.from_iterable(added_up(table))
+        return calls.call_each(step, answer, table)
+
+    if not groups.has_columns:
+        return Stream([chain.from_iterable(map(on_rows, groups.rows()))])
+    from daskmr.columnar.folds import concluded
+    from daskmr.runtime.combine_columns import each_group
+
+    return Stream(each_group(partial(concluded, step.fold), on_rows, groups), has_columns=True)

@@ -52,17 +52,8 @@ class Attempt:
     broadcasts: Mapping[int, list[Segment]]
     #: What the driver will be told.
     summary: Summary
-    #: False once an earlier attempt has found that the values cannot be added up in columns.
-    may_total_columns: bool = True
 
     def splits(self) -> list[Split]:
         """Return the inputs of a stage that does not read a shuffle."""
         # A split comes pickled if it may hold the user's code, which Dask's scheduler cannot load.
         return [pickle.loads(split) if isinstance(split, bytes) else split for split in self.inputs]
-
-
-class StartAgainOnRows(BaseException):
-    """Values that were being added up in columns have met some that cannot join them.
-
-    A float sum that was cut in two would round differently, so the task starts again.
-    """

@@ -111,6 +111,12 @@ class Stream:
                 with taking(batch) as pairs:
                     yield from batched_pairs(pairs, budget)
 
+    def kept(self, budget: int) -> Iterator[Any]:
+        """Do what ``lists`` does, but yield columns as they are."""
+        for batch in self.batches:
+            is_columns = isinstance(batch, tuple) and self.has_columns
+            yield from [batch] if is_columns else Stream([batch]).lists(budget)
+
 
 @dataclass
 class UncaughtPairs:

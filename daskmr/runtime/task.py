@@ -20,7 +20,7 @@ from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Sort, Top
 from daskmr.runtime import combining, joining, mapping, ranking, reducing, shuffle_read, writing
 from daskmr.runtime.heartbeat import reporting_progress
-from daskmr.runtime.spec import Attempt, StartAgainOnRows, TaskSpec
+from daskmr.runtime.spec import Attempt, TaskSpec
 from daskmr.runtime.streams import Stream, read_batches
 from daskmr.serialize import dump_data
 from daskmr.serialize.state.observing import observed
@@ -98,7 +98,7 @@ def run_task(
     ``broadcasts`` has the table of each ``BroadcastJoin``. Spill files go under ``scratch``.
     The result is a partition of a Bag.
     """
-    started, folder, may_total_columns = time.time(), spec.shared_folder, True
+    started, folder = time.time(), spec.shared_folder
     # An attempt may find that a fast path does not apply. The task then starts again without it.
     while True:
         metrics = TaskMetrics(partition, worker, started)
@@ -109,13 +109,10 @@ def run_task(
                 memory = TaskMemory(task, spec.budget, scratch or folder, folder, spec.inline_bytes)
                 memory.stage_bytes = spec.size
                 tables = dict(zip(stage.broadcasts, broadcasts))
-                attempt = Attempt(spec, memory, inputs, tables, summary, may_total_columns)
+                attempt = Attempt(spec, memory, inputs, tables, summary)
                 with reporting_progress(spec.heartbeat, spec.stage, task, memory.out):
                     segments = _run(stage, attempt)
         except WrongGuess:
-            continue
-        except StartAgainOnRows:
-            may_total_columns = False
             continue
         summary.sizes = {segment.slot: segment.nbytes for segment in segments}
         metrics.records_mapped = metrics.records_mapped or metrics.records_out

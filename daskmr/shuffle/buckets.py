@@ -9,9 +9,8 @@ that has columns makes its frames of those. Such a frame loads as an iterable of
 from __future__ import annotations
 
 import pickle
-from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
@@ -38,14 +37,12 @@ _key = itemgetter(0)
 class HashedRun:
     """Pairs in the order of their keys' hashes. Columns come as this, in place of a batch."""
 
-    hashes: Sequence[int]
-    #: The estimated bytes of the pairs as a list.
-    weight: int
-    #: Returns a slice of the pairs as the bytes of a frame.
-    encoded: Callable[[slice], bytes]
+    length: int
+    #: Yields each frame with its bucket, given the shift from hash to bucket and a frame's weight.
+    frames: Callable[[int, int], Iterable[tuple[int, Frame]]]
 
     def __len__(self) -> int:
-        return len(self.hashes)
+        return self.length
 
 
 class _Buckets:
@@ -58,7 +55,7 @@ class _Buckets:
         self._waiting: dict[int, list[Any]] = defaultdict(list)
         self._weight = self._length = 0
         self._weight_limit = min(memory.share // 2, _FRAME_WEIGHT << bits)
-        self._heaviest_frame = min(memory.share // 16, _RUN_FRAME_WEIGHT)
+        self._heaviest_frame = max(1, min(memory.share // 16, _RUN_FRAME_WEIGHT))
         self._frames: dict[int, list[Frame]] = defaultdict(list)
         self._nbytes = 0
         self._nbytes_limit = min(memory.share // 2, _BLOCK_BYTES << bits)
@@ -98,14 +95,8 @@ class _Buckets:
 
     def add_run(self, run: HashedRun) -> None:
         self.make_frames()
-        start, longest = 0, max(1, self._heaviest_frame * len(run) // run.weight)
-        while start < len(run):
-            bucket = run.hashes[start] >> self._shift
-            stop = min(start + longest, bisect_left(run.hashes, bucket + 1 << self._shift, start))
-            data, length = run.encoded(slice(start, stop)), stop - start
-            weight = max(len(data), run.weight * length // len(run))
-            self._hold(bucket, (data, length, weight))
-            start = stop
+        for bucket, frame in run.frames(self._shift, self._heaviest_frame):
+            self._hold(bucket, frame)
 
     def make_frames(self) -> None:
         while self._waiting:

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Sequence
-from itertools import accumulate
-from operator import itemgetter
+from collections.abc import Callable, Iterable
 from random import Random
 from typing import Any
 
 from daskmr.core.equality import groupable
 from daskmr.core.metrics import TaskMetrics
 from daskmr.errors import shorten
-from daskmr.memory.batches import Grouped
 
 # At first one pair in `_FIRST_GAP` is sampled. The gap grows by one for each `_THINNING` pairs.
 _FIRST_GAP = 500
@@ -37,15 +33,16 @@ class KeySample:
         self._sightings: Counter[int] = Counter()
         self._names: dict[int, str] = {}
 
-    def add(self, batch: Sequence[Any], length: int) -> None:
-        """Take note of a batch that stands for ``length`` pairs."""
+    def add(self, length: int, keys_at: Callable[[list[int]], Iterable[Any]]) -> None:
+        """Take note of ``length`` more pairs. ``keys_at`` gives the keys at some indexes."""
         start, self._seen = self._seen, self._seen + length
-        ends = None
-        if type(batch) is Grouped and self._next < self._seen:
-            ends = list(accumulate(map(len, map(itemgetter(1), batch))))
+        indexes, gaps = [], []
         while self._next < self._seen:
-            index = self._next - start
-            self._note(batch[bisect_right(ends, index) if ends else index][0])
+            indexes.append(self._next - start)
+            gaps.append(_FIRST_GAP + self._next // _THINNING)
+            self._next += round(gaps[-1] * (0.5 + self._random()))
+        for key, values in zip(keys_at(indexes) if indexes else (), gaps):
+            self._note(key, values)
 
     @property
     def room(self) -> int:
@@ -54,13 +51,9 @@ class KeySample:
 
     def add_last(self, key: Any, length: int) -> None:
         """Take note of ``length`` pairs, no more than ``room``, the last of which has ``key``."""
-        self._seen += length
-        if self._next < self._seen:
-            self._note(key)
+        self.add(length, lambda indexes: [key])
 
-    def _note(self, key: Any) -> None:
-        values = _FIRST_GAP + self._next // _THINNING
-        self._next += round(values * (0.5 + self._random()))
+    def _note(self, key: Any, values: int) -> None:
         try:
             slot = groupable(key)
             # Python gives -1 the hash of -2, and "" that of 0.

@@ -100,7 +100,7 @@ def test_floats_round_alike_around_batches_that_fall_back(text, fold):
 
 @pytest.mark.usefixtures("small_batches")
 @pytest.mark.parametrize("fold", [agg.sum, agg.mean, agg.max])
-def test_an_int_among_floats_starts_the_task_again(text, fold):
+def test_an_int_among_floats_changes_no_rounding(text, fold):
     def mixed(path, line):
         count("lines")
         yield "k", (3 if line == "three" else float(line))

@@ -8,7 +8,7 @@ import pytest
 from daskmr import Job, agg
 from daskmr.core.context import current
 from daskmr.memory.budget import TaskMemory
-from daskmr.runtime import arguments, columns, combine_policy, combining
+from daskmr.runtime import combine_policy, combining
 from daskmr.runtime.combine_policy import CombinePolicy
 
 TRIAL = 50
@@ -117,21 +117,17 @@ def test_rows_bypass_the_table_and_then_use_it_again(run, job, summary):
     assert task.records_out < 14 * TRIAL
 
 
-def test_columns_bypass_the_table_and_then_use_it_again(run, monkeypatch):
-    job, summary = IN_ORDER
+@pytest.mark.parametrize(
+    ("job", "summary"), [IN_ORDER, (Job().map(split).fold(agg.sum), sum)], ids=["combiner", "sum"]
+)
+def test_columns_bypass_the_table_and_then_use_it_again(run, monkeypatch, job, summary):
     monkeypatch.setattr("daskmr.engine.planning.COMPILE_BYTES", 0)
     monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 200)
-    monkeypatch.setattr(arguments, "JOINED_BYTES", 200)
-    kinds, grouped = [], columns.grouped
-
-    def watched(batches, memory):
-        for batch in grouped(batches, memory):
-            kinds.append(type(batch).__name__)
-            yield batch
-
-    monkeypatch.setattr(columns, "grouped", watched)
+    monkeypatch.setattr("daskmr.runtime.arguments.JOINED_BYTES", 200)
+    monkeypatch.setattr(combine_policy, "_COLUMN_TRIAL_PAIRS", TRIAL)
+    monkeypatch.setattr(combine_policy, "_LARGEST_TABLE_BYTES", 15_000)
     answer, task = run(job)
     assert answer == rows_by_key(summary)
     assert task.tallies["batches compiled"]
-    assert kinds.count("Columns") > 10
-    assert kinds[-1] == "Grouped"
+    assert 10 * TRIAL <= task.tallies["pairs past the combiner"] < 30 * TRIAL
+    assert task.records_out < len(KEYS) // 2

@@ -1,0 +1,146 @@
+"""The built-in aggregates on all the groups of a batch at once.
+
+Each function gives what the aggregate's own method gives for every group, none of which is empty.
+Where it cannot be sure of that, it raises ``Unsupported``, and Python calls the method.
+"""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any
+
+import numpy as np
+
+from daskmr import agg
+from daskmr.columnar import Unsupported, require
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import Column, Dicts, Lists, Nones, Tuples, is_uniform
+from daskmr.columnar.containers.sequences import fields_of, filtered, flattened, iterated
+from daskmr.columnar.containers.summaries import extreme, first_few, summed
+from daskmr.columnar.grouping import sort_keys
+from daskmr.columnar.hashing import column_hashes
+from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
+from daskmr.columnar.text import Text
+
+
+def summarised(fold: agg.Aggregator, groups: Lists) -> Column:
+    """Return ``fold.summarise(values)``."""
+    groups, kind = iterated(groups), type(fold)
+    if kind is agg.Several:
+        return Tuples(tuple(summarised(part, groups) for part in vars(fold)["parts"].values()))
+    if kind is agg.Count:
+        return groups.lengths()
+    if kind is agg.Sum:
+        return summed(groups)
+    if kind is agg.Mean:
+        return Tuples((summed(groups), groups.lengths()))
+    if kind is agg.Variance:
+        return _deviations(groups)
+    if kind is agg.Distinct:
+        return _distinct(groups)
+    return _picked(fold, groups)
+
+
+def concluded(fold: agg.Aggregator, groups: Lists) -> Column:
+    """Return ``fold.conclude(accumulators)``."""
+    groups, kind = iterated(groups), type(fold)
+    if kind is agg.Several:
+        parts = vars(fold)["parts"]
+        require(all(type(label) is str for label in parts), "labels that are not strings")
+        return Dicts(tuple(parts), tuple(map(concluded, parts.values(), fields_of(groups))))
+    if kind in (agg.Sum, agg.Count):
+        return summed(groups)
+    if kind is agg.Mean:
+        sums, counts = fields_of(groups)
+        return _divided(_added(_array(sums), groups), _added(_array(counts), groups))
+    if kind is agg.Variance:
+        return _variances(groups)
+    return _picked(fold, flattened(groups) if kind is agg.Largest else groups)
+
+
+def _picked(fold: agg.Aggregator, groups: Lists) -> Column:
+    """Do an aggregate that keeps some of the values themselves."""
+    require(type(fold) in (agg.Extreme, agg.Largest), "an aggregate that only Python can do")
+    require(_has_total_order(groups.items), "values that may have no order")
+    if isinstance(fold, agg.Largest):
+        return first_few(True, fold.n, groups)
+    return extreme(vars(fold)["pick"] is builtins.max, groups)
+
+
+def _has_total_order(values: Column) -> bool:
+    if isinstance(values, Tuples):
+        return all(map(_has_total_order, values.fields))
+    return isinstance(values, Text) or (
+        isinstance(values, np.ndarray) and not np.isnan(values).any()
+    )
+
+
+def _distinct(groups: Lists) -> Lists:
+    """Return the first of each group's equal values. A list of those serves as a set of them."""
+    require(is_uniform(groups.items), "values that a set may not take")
+    owned = Tuples((groups.owners(), groups.items))
+    rows, starts = sort_keys(owned, column_hashes(owned))
+    is_first = np.zeros(len(rows), bool)
+    is_first[rows.take(starts)] = True
+    return filtered(groups, is_first)
+
+
+def _array(groups: Lists) -> Array:
+    if not isinstance(groups.items, np.ndarray) or groups.items.dtype == bool:
+        raise Unsupported("values that are not all ints or all floats")
+    return groups.items
+
+
+def _added(numbers: Array, groups: Lists) -> Any:
+    """Add up the ``numbers`` of each group in order, as ``+`` does and ``sum`` may not."""
+    if numbers.dtype == np.float64:
+        return np.bincount(groups.owners(), numbers, len(groups))
+    return summed(Lists(numbers, groups.starts, groups.ends))
+
+
+def _divided(numbers: Array, counts: Array) -> Array:
+    """Return ``number / count``, which for ints is rounded only once."""
+    for array in numbers, counts:
+        require(array.dtype == np.float64 or magnitude(array) <= FLOAT_LIMIT, "a large int")
+    return np.divide(numbers, counts)
+
+
+def _centres(totals: Any, counts: Array) -> Any:
+    return totals / counts if totals.dtype == np.float64 else totals // counts
+
+
+def _require_room(*factors: Array) -> None:
+    """Refuse ints of these sizes if a sum of a few of their products might pass 64 bits."""
+    if all(factor.dtype == np.int64 for factor in factors):
+        require(math.prod(map(magnitude, factors)) < INT_LIMIT // 8, "an int beyond 64 bits")
+
+
+@np.errstate(all="ignore")
+def _deviations(groups: Lists) -> Tuples:
+    values, counts = _array(groups), groups.lengths()
+    _require_room(values)
+    centres = _centres(summed(groups), counts)
+    distances = values - centres.repeat(counts)
+    _require_room(distances, distances)
+    sums = _added(distances, groups), _added(distances * distances, groups)
+    return Tuples((counts, centres, *sums))
+
+
+@np.errstate(all="ignore")
+def _variances(groups: Lists) -> Array:
+    lengths, centres, distances, squares = map(_array, fields_of(groups))
+    n = _added(lengths, groups)
+    _require_room(lengths, centres)
+    common = _centres(summed(Lists(lengths * centres, groups.starts, groups.ends)), n)
+    shifts = centres - common.repeat(groups.lengths())
+    _require_room(lengths, shifts, shifts)
+    _require_room(distances, shifts)
+    # Each accumulator adds two terms to either sum, and the order of floats matters.
+    twice = Lists(Nones(2 * len(shifts)), 2 * groups.starts, 2 * groups.ends)
+    terms = (distances, lengths * shifts), (squares, (2 * distances + lengths * shifts) * shifts)
+    distances, squares = (_added(np.stack(two, axis=1).ravel(), twice) for two in terms)
+    _require_room(n, squares)
+    _require_room(distances, distances)
+    variances = _divided(n * squares - distances * distances, n * (n - 1))
+    return np.where(n == 1, math.nan, variances)

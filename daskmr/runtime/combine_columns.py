@@ -1,0 +1,152 @@
+"""Combining in a task that has columns. Only such a task imports this.
+
+Sums, counts and extremes of numbers are kept as running totals. For anything else, a run of pairs
+is grouped at once. Rows that make no columns go to the tables of ``combining``, in their turn, so
+each key's partial results stay in input order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, groupby
+from typing import Any
+
+import numpy as np
+
+from daskmr.agg import Primitive
+from daskmr.columnar import Unsupported, require
+from daskmr.columnar.accumulators import Accumulator, accumulator_for
+from daskmr.columnar.columns import Column, Lists, type_of
+from daskmr.columnar.grouping import grouped
+from daskmr.columnar.producing import Columns
+from daskmr.columnar.storing import pieces
+from daskmr.columnar.totals import Totals
+from daskmr.core.records import Pair
+from daskmr.memory.budget import TaskMemory
+from daskmr.runtime.combine_policy import CombinePolicy
+from daskmr.runtime.hash_columns import as_columns, joined
+from daskmr.runtime.streams import Stream
+from daskmr.shuffle.sampling import KeySample
+
+#: Groups and totals are handed on in batches that would take about this many bytes as rows.
+_BATCH_WEIGHT = 16 * 2**20
+
+
+class _Intake:
+    """Counts and samples the pairs that come to an operator as columns, and holds its policy."""
+
+    def __init__(self, memory: TaskMemory, may_bypass: bool) -> None:
+        self.policy = CombinePolicy(memory, may_bypass, in_columns=True)
+        self.sample = KeySample(memory.metrics)
+        self._metrics = memory.metrics
+
+    def took(self, pairs: Columns, bypassing: bool = False) -> None:
+        length = len(pairs.keys)
+        self._metrics.records_mapped += length
+        self.sample.add(length, lambda rows: pairs.keys.take(np.array(rows)).tolist())
+        if bypassing:
+            self.policy.to_bypass -= length
+            self._metrics.tallies["pairs past the combiner"] += length
+
+
+def _cut(batches: Iterable[Columns]) -> Iterator[Columns]:
+    return (piece for batch in batches for piece, _ in pieces(batch, _BATCH_WEIGHT))
+
+
+def totalled(
+    stream: Stream,
+    memory: TaskMemory,
+    primitive: Primitive,
+    is_fold: bool,
+    may_bypass: bool,
+    otherwise: Callable[[Stream], Iterable[Any]],
+) -> Iterator[Any]:
+    """Yield ``(key, total)`` pairs. From the first batch that has none, do ``otherwise``."""
+    intake, rest = _Intake(memory, may_bypass), iter(stream.batches)
+    policy, table, keys = intake.policy, None, 0
+    refused = []
+    for batch in rest:
+        try:
+            pairs = as_columns(batch)
+            if not len(pairs.keys):
+                continue
+            if policy.to_bypass > 0:
+                alone = _singly(accumulator_for(primitive, type_of(pairs.values), is_fold), pairs)
+            else:
+                table = table or Totals(accumulator_for(primitive, type_of(pairs.values), is_fold))
+                keys += (fresh := table.add(*pairs))
+        except Unsupported:
+            refused = [batch]
+            break
+        intake.took(pairs, bypassing=not table)
+        if not table:
+            yield alone
+        elif policy.must_flush(len(pairs.keys), keys, table.weight > policy.limit, fresh):
+            memory.metrics.tallies["combine tables emptied early"] += 1
+            drained, table = table.drain(), None
+            yield from _cut(drained)
+            policy.flushed(keys)
+            keys = 0
+    intake.sample.finish()
+    drained, table = table.drain() if table else [], None
+    yield from _cut(drained)
+    if refused:
+        yield from otherwise(replace(stream, batches=chain(refused, rest)))
+
+
+def _singly(accumulator: Accumulator, pairs: Columns) -> Columns:
+    """Return the pairs with an accumulator for each value."""
+    rows = np.arange(len(pairs.keys))
+    accumulator.check(pairs.values)
+    accumulator.add(rows, pairs.values, len(rows))
+    return Columns(pairs.keys, accumulator.results(rows))
+
+
+def in_groups(
+    stream: Stream,
+    memory: TaskMemory,
+    on_groups: Callable[[Stream], Iterable[Any]],
+    on_rows: Callable[[Stream], Iterable[Any]],
+    may_bypass: bool = False,
+    accepts: Callable[[Column], bool] | None = None,
+) -> Iterator[Any]:
+    """Yield what ``on_groups`` gives for the groups of each run, and ``on_rows`` for the rest.
+
+    The groups of a run are in order of first appearance. Values that ``accepts`` does not are
+    treated as rows. If it ``may_bypass``, runs whose keys hardly repeat go on as they are.
+    """
+    intake = _Intake(memory, may_bypass)
+    policy = intake.policy
+    runs = joined(stream, policy.limit, accepts)
+    for are_runs, alike in groupby(runs, lambda batch: isinstance(batch, Columns)):
+        if not are_runs:
+            yield from on_rows(Stream(alike, stream.locate))
+            continue
+        for number, run in enumerate(alike):
+            if number and policy.to_bypass <= 0:
+                memory.metrics.tallies["combine tables emptied early"] += 1
+            groups = None
+            if policy.to_bypass <= 0:
+                groups = grouped(run)
+                policy.must_flush(len(run.keys), len(groups.keys), is_full=True)
+                policy.flushed(len(groups.keys))
+            intake.took(run, bypassing=not groups)
+            yield from on_groups(Stream(_cut([groups]), has_columns=True)) if groups else [run]
+    intake.sample.finish()
+
+
+def each_group(
+    kernel: Callable[[Lists], Column],
+    on_rows: Callable[[Iterable[Pair]], Iterable[Pair]],
+    groups: Stream,
+) -> Iterator[Any]:
+    """Give each key what ``kernel`` makes of its values, or else what ``on_rows`` does."""
+    for batch in groups.batches:
+        try:
+            require(isinstance(batch, Columns), "groups that are rows")
+            done = Columns(batch.keys, kernel(batch.values))
+        except Unsupported:
+            yield on_rows(replace(groups, batches=[batch]).pairs())
+        else:
+            yield done

@@ -1,0 +1,97 @@
+"""Folds and combiners work on columns, and give what they give on rows."""
+
+import random
+
+import numpy as np
+import pytest
+
+from daskmr import Job, agg
+from daskmr.columnar import Unsupported, folds
+from daskmr.columnar.columns import Lists, from_values
+from daskmr.columnar.text import Text
+from tests.columnar.both_paths import same, same_and_compiled
+from tests.columnar.test_sorted_runs import lines
+
+SEVERAL = {"n": agg.count, "mean": agg.mean, "spread": agg.variance, "best": agg.top(2)}
+FOLDS = [agg.sum, agg.count, agg.min, agg.max, agg.mean, agg.variance, agg.top(3)]
+VALUES = [
+    lambda rng: rng.randrange(-50, 50),
+    lambda rng: rng.randrange(-(2 ** rng.choice([20, 31, 52, 63])), 2**20),
+    lambda rng: rng.uniform(-1, 1) * 10.0 ** rng.randrange(-5, 17),
+    lambda rng: rng.choice([0.0, -0.0, 0.1, 1e308, float("inf"), float("nan")]),
+    lambda rng: rng.random() < 0.5,
+    lambda rng: rng.choice([1, 1.0, True, 2.5]),
+    lambda rng: (rng.choice("ab"), rng.randrange(3)),
+    lambda rng: rng.choice(["", "a", "é", None][: rng.choice([3, 3, 3, 4])]),
+]
+
+
+def as_lists(groups):
+    items = from_values([item for group in groups for item in group], fresh=True)
+    return Lists.of_lengths(items, np.array(list(map(len, groups))))
+
+
+def is_done_in_columns(kernel, method, groups):
+    try:
+        ours = kernel(as_lists(groups)).tolist()
+    except Unsupported:
+        return False
+    assert repr(ours) == repr(list(map(method, groups)))
+    return True
+
+
+@pytest.mark.parametrize("fold", [*FOLDS, agg.as_aggregator(SEVERAL)], ids=repr)
+def test_kernels_give_what_the_methods_do(fold, examples=48):
+    rng, done = random.Random(0), 0
+    for example in range(examples):
+        make = VALUES[example % len(VALUES)]
+        groups = [[make(rng) for _ in range(rng.choice([1, 2, 20]))] for _ in range(6)]
+        if is_done_in_columns(lambda lists: folds.summarised(fold, lists), fold.summarise, groups):
+            parts = list(map(fold.summarise, groups))
+            groups = [parts[:1], parts[1:3], parts]
+            done += is_done_in_columns(lambda it: folds.concluded(fold, it), fold.conclude, groups)
+    assert done >= examples // 4
+
+
+def by_pair(path, line):
+    word, number, row = line.split(",")
+    yield (word, int(row) % 40), int(number) / 4
+
+
+def sorted_set(key, values):
+    yield key, sorted(values)
+
+
+def ends(key, values):
+    values = list(values)
+    yield key, values[0] - values[-1] / 2
+
+
+@pytest.mark.parametrize("fold", [agg.sum, agg.mean, SEVERAL, agg.distinct], ids=repr)
+def test_a_fold_makes_no_key_before_its_answer_is_read(text, monkeypatch, fold):
+    job, source = Job().map(by_pair).fold(fold), text(lines(3000, "abcdefghi", range(9)))
+    same_and_compiled(job.map(sorted_set) if fold is agg.distinct else job, source)
+    made, tolist = [], Text.tolist
+    monkeypatch.setattr(Text, "tolist", lambda self: made.append(len(self)) or tolist(self))
+    result = job.run(source, workers=1)
+    assert result.figures.stages[0].total("records_out") == 360
+    # Only the sample and the heavy keys are made, apart from the keys of sets and of the result.
+    assert sum(made) < 50 + 360
+
+
+def test_sums_of_ints_and_floats_keep_their_types(text, small_batches):
+    def mixed(path, line):
+        key, amount = line.split(",")
+        yield key, (float(amount) if "." in amount else amount == "1" or int(amount))
+
+    rng = random.Random(1)
+    cells = [
+        f"{n % 9},{rng.choice(['1', '7', '-2', '0.1'][: 3 + (n > 99 and n % 3 == 0)])}"
+        for n in range(400)
+    ]
+    assert same(Job().map(mixed).fold(agg.sum), text(cells))["batches compiled"]
+
+
+def test_a_combiner_gets_the_groups_that_it_gets_on_rows(text, small_batches):
+    job = Job().map(by_pair).combine(ends).reduce(sorted_set)
+    assert same(job, text(lines(900, numbers=range(9))))["batches compiled"]
