@@ -1,12 +1,13 @@
 """Grouping columns of pairs by sorting them on their keys' stable hashes.
 
-One sort of plain words puts equal keys side by side, in the order in which groups are reduced, and
+One sort puts equal keys side by side, in the order in which groups are reduced, and
 costs the same however many keys there are. Neighbours with equal hashes are then compared. The few
 hashes that turn out to have several keys are sorted out by Python, which also knows that 1 and 1.0
 are one key.
 
-A sending task groups a run of its pairs in this way, so a key crosses the shuffle once for many
-values, with its hash. A receiving task sorts those partial groups again, and joins them.
+Moving rows is many times quicker while they fit the CPU's cache. So a sending task groups a chunk
+of that size at a time, and a key crosses the shuffle once for each chunk, with its hash. A
+receiving task sorts the partial groups of one bucket, which is about as large, and joins them.
 """
 
 from __future__ import annotations
@@ -20,12 +21,20 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Lists, Nones, narrowed, nbytes, stacked
-from daskmr.columnar.columns.shapes import Later
+from daskmr.columnar.columns import (
+    Column,
+    Composite,
+    Lists,
+    Nones,
+    narrowed,
+    nbytes,
+    sliced,
+    stacked,
+)
 from daskmr.columnar.hashing import column_hashes, repeats
 from daskmr.columnar.producing import Columns
-from daskmr.columnar.storing import row_weights, stretches
-from daskmr.columnar.text import ramps
+from daskmr.columnar.storing import stretches, weights_of
+from daskmr.columnar.text import Text, ramps
 from daskmr.core.equality import groupables
 from daskmr.core.records import Pair
 from daskmr.memory.batches import weigh
@@ -34,15 +43,10 @@ from daskmr.shuffle.buckets import Frame, HashedRun
 
 def sort_stably(ranks: Array) -> tuple[Array, Array]:
     """Return the rows in order of their ``ranks``, which fit in 32 bits, and the sorted ranks."""
-    # With the row in the low half of each word, a plain sort is stable. It is far quicker than
-    # argsort.
-    words = ranks.astype(np.uint64)
-    words <<= np.uint64(32)
-    words |= np.arange(len(words), dtype=np.uint64)
-    words.sort()
-    in_order = (words >> np.uint64(32)).astype(np.uint32)
-    words &= np.uint64(2**32 - 1)
-    return words.view(np.int64), in_order
+    # NumPy's stable sort of 16 bits is a radix sort, and two of those beat any other.
+    rows = ranks.astype(np.uint16).argsort(kind="stable")
+    rows = rows.take((ranks >> 16).astype(np.uint16).take(rows).argsort(kind="stable"))
+    return rows, ranks.take(rows)
 
 
 def sort_keys(keys: Column, hashes: Array) -> tuple[Array, Array]:
@@ -89,8 +93,28 @@ class PartialGroups:
     def of_pairs(cls, pairs: Columns) -> PartialGroups:
         """Return a group for each pair."""
         return cls(
-            column_hashes(pairs.keys), pairs.keys, np.ones(len(pairs.keys), np.uint8), pairs.values
+            column_hashes(pairs.keys), pairs.keys, np.ones(len(pairs.keys), np.int64), pairs.values
         )
+
+    @classmethod
+    def grouping(cls, pairs: Columns) -> PartialGroups:
+        """Return the groups of ``pairs`` in the order of their hashes."""
+        keys, values = pairs
+        hashes = column_hashes(keys)
+        rows, starts = sort_keys(keys, hashes)
+        firsts, lengths = rows.take(starts), np.diff(starts, append=len(rows))
+        return cls(
+            hashes.take(firsts), _copied(keys.take(firsts)), lengths, _copied(values.take(rows))
+        )
+
+    @classmethod
+    def stacked(cls, parts: Sequence[PartialGroups]) -> PartialGroups:
+        """Return the groups of all ``parts``, one after another."""
+        hashes, *columns = zip(*((one.hashes, one.keys, one.lengths, one.values) for one in parts))
+        return cls(np.concatenate(hashes), *map(stacked, columns))  # type: ignore[arg-type]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PartialGroups, (self.hashes, *map(narrowed, (self.keys, self.lengths, self.values)))
 
     def __iter__(self) -> Iterator[Pair]:
         """Iterate over the pairs, with keys that are ``groupable``."""
@@ -106,6 +130,13 @@ def row_weight(column: Column) -> int:
     return max(weights[len(weights) // 2] * len(column), nbytes(column))
 
 
+def _copied(column: Column) -> Column:
+    """Return ``column`` with its strings end to end, so that reading them in order is quick."""
+    if isinstance(column, Text):
+        return Text.of_lines(column.as_lines(), column.sizes)
+    return column.rebuilt(_copied) if isinstance(column, Composite) else column
+
+
 def grouped(pairs: Columns) -> Columns:
     """Return the groups of ``pairs``, in order of first appearance."""
     keys, values = pairs
@@ -113,39 +144,41 @@ def grouped(pairs: Columns) -> Columns:
     order, firsts = sort_stably(rows.take(starts))
     lengths = np.diff(starts, append=len(rows)).take(order)
     items = values.take(rows.take(ramps(starts.take(order), lengths)))
-    return Columns(keys.take(firsts.astype(np.intp)), Lists.of_lengths(items, lengths))
+    return Columns(keys.take(firsts), Lists.of_lengths(items, lengths))
 
 
-def hashed_run(pairs: Columns) -> HashedRun:
-    """Group ``pairs``, so that they can be cut into frames."""
-    keys, values = pairs
-    hashes = column_hashes(keys)
-    rows, starts = sort_keys(keys, hashes)
-    firsts, bounds = rows.take(starts), np.append(starts, len(rows))
-    hashes, weights = hashes.take(firsts), row_weights(pairs)
-
-    def encoded(start: int, stop: int) -> bytes:
-        low, high = starts.searchsorted(start, "right") - 1, starts.searchsorted(stop)
-        lengths = np.diff(bounds[low : high + 1].clip(start, stop))
-        lengths = lengths.astype(np.min_scalar_type(lengths.max()))
-        own = (
-            narrowed(keys.take(firsts[low:high])),
-            lengths,
-            narrowed(values.take(rows[start:stop])),
-        )
-        return pickle.dumps(Later(PartialGroups, hashes[low:high], *own), 5)
+def hashed_run(chunks: Sequence[PartialGroups]) -> HashedRun:
+    """Join chunks, each in the order of its hashes, so that they can be cut into frames."""
+    whole = PartialGroups.stacked(chunks)
+    sizes = [len(chunk.hashes) for chunk in chunks]
 
     def frames(shift: int, heaviest: int) -> Iterator[tuple[int, Frame]]:
-        buckets = hashes.astype(np.int64) >> shift
-        cuts = np.flatnonzero(np.diff(buckets, prepend=-1, append=-1))
-        for bucket, (low, high) in zip(
-            buckets[cuts[:-1]].tolist(), pairwise(bounds[cuts].tolist())
-        ):
-            for start, stop, weight in stretches(weights[rows[low:high]], heaviest):
-                data = encoded(low + start, low + stop)
-                yield bucket, (data, stop - start, max(weight, len(data)))
+        # In each chunk, the groups of a bucket lie together, and so do their values.
+        edges, bounds = np.arange(0, 2**32 + 1, 1 << shift), np.append(0, whole.lengths.cumsum())
+        spans = pairwise(np.cumsum([0, *sizes]))
+        cuts = np.stack([whole.hashes[a:b].searchsorted(edges) + a for a, b in spans], axis=1)
+        counts, places = np.diff(cuts, axis=0), bounds.take(cuts)
+        for bucket in np.flatnonzero(counts.any(axis=1)).tolist():
+            own = ramps(cuts[bucket], counts[bucket])
+            values = whole.values.take(ramps(places[bucket], places[bucket + 1] - places[bucket]))
+            groups = whole.hashes.take(own), whole.keys.take(own), whole.lengths.take(own), values
+            yield from zip(repeat(bucket), _frames(PartialGroups(*groups), heaviest))
 
-    return HashedRun(len(rows), frames)
+    return HashedRun(len(whole.values), frames)
+
+
+def _frames(groups: PartialGroups, heaviest: int) -> Iterator[Frame]:
+    """Cut ``groups`` into frames of about that weight as rows. A large group spans several."""
+    ends = groups.lengths.cumsum()
+    starts = ends - groups.lengths
+    weights = weights_of(groups.values).astype(np.int64)
+    weights[starts] += weights_of(groups.keys)
+    for start, stop, weight in stretches(weights, heaviest):
+        low, high = int(ends.searchsorted(start, "right")), int(starts.searchsorted(stop))
+        lengths = np.minimum(ends[low:high], stop) - np.maximum(starts[low:high], start)
+        keys, values = sliced(groups.keys, low, high), sliced(groups.values, start, stop)
+        data = pickle.dumps(PartialGroups(groups.hashes[low:high], keys, lengths, values), 5)
+        yield data, stop - start, max(weight, len(data))
 
 
 @dataclass(frozen=True)

@@ -202,13 +202,12 @@ class Text:
         width, total = int(sizes.max(initial=0)) + 1, int(sizes.sum()) + count
         if count < _FEW_ROWS or width > PADDING or width * count > 8 * total:
             return b"\n".join([*self._slices(), b""])
-        # Read every row at the width of the longest, and then drop the bytes after its LF.
-        rows = self.buffer.windows(self.starts, width)
-        rows[np.arange(0, len(rows), width) + sizes] = ord("\n")
-        if len(rows) > total:
-            wanted = np.arange(width, dtype=np.uint8) <= sizes.astype(np.uint8)[:, None]
-            rows = rows[wanted.ravel()]
-        return rows.tobytes()
+        # Every row is copied at the width of the longest, and the next row overwrites the excess.
+        data, ends = np.empty(total + width, np.uint8), (sizes + 1).cumsum() - 1
+        targets = np.ndarray(total, f"V{width}", data, strides=(1,))
+        targets[ends - sizes] = self.buffer.windows(self.starts, width).view(targets.dtype)
+        data[ends] = ord("\n")
+        return data[:total].tobytes()
 
     def lengths(self) -> Array:
         """Return ``len`` of each row."""

@@ -86,8 +86,8 @@ class Sizing:
         # A bucket that fits in the CPU's cache is grouped fastest, but dealing to many is slower.
         # That matters less to a task that sends each key once, or deals whole columns.
         large = self.wants_large_tasks(stage)
-        most = 10 if large and not stage.combines and isinstance(step, Reduce) else 8
-        for_cache = min(most, (size // (MB if large else 4 * MB)).bit_length())
+        most = 9 if large and not stage.combines and isinstance(step, Reduce) else 8
+        for_cache = min(most, (size // (4 * MB)).bit_length())
         return min(16, max(for_cache, (4 * tasks - 1).bit_length(), 5))
 
     def fits_in_every_task(self, size: int) -> bool:

@@ -22,7 +22,10 @@ from daskmr.shuffle.buckets import HashedRun, frames
 from daskmr.shuffle.grouping import HEAVY_KEYS, Bucket, Table, buckets_of, note_groups, tables_of
 from daskmr.shuffle.segments import Segment
 
-_RUN_BYTES = 128 * 2**20
+#: A chunk is grouped at once, and this much of it as rows is what the CPU's cache holds as columns.
+_CHUNK_BYTES = 16 * 2**20
+#: The bytes of the chunks that are cut into frames together. Each frame has a fixed cost.
+_RUN_BYTES = 64 * 2**20
 _LEAST_RUN_PAIRS = 2000
 #: Grouping holds several words for each pair, apart from its columns.
 _PAIR_BYTES = 48
@@ -42,9 +45,17 @@ def as_columns(batch: Columns | Iterable[Pair]) -> Columns:
 
 def runs(stream: Stream, memory: TaskMemory) -> Iterator[HashedRun | list[Pair]]:
     """Join consecutive batches into runs, and yield as rows those that cannot be columns."""
-    kept = Stream(stream.kept(memory.budget))
-    for batch in joined(kept, min(memory.share, _RUN_BYTES)):
-        yield hashed_run(batch) if isinstance(batch, Columns) else batch
+    chunks: list[PartialGroups] = []
+    weight, kept = 0, Stream(stream.kept(memory.budget))
+    for batch in chain(joined(kept, min(memory.share // 2, _CHUNK_BYTES)), [[]]):
+        if is_columns := isinstance(batch, Columns):
+            chunks.append(chunk := PartialGroups.grouping(batch))
+            weight += nbytes(chunk.keys) + nbytes(chunk.values) + 12 * len(chunk.hashes)
+        if chunks and (not is_columns or weight > min(memory.share // 6, _RUN_BYTES)):
+            run, chunks, weight = hashed_run(chunks), [], 0
+            yield run
+        if not is_columns and batch:
+            yield batch
 
 
 def joined(
