@@ -131,9 +131,9 @@ def row_weight(column: Column) -> int:
 
 
 def _copied(column: Column) -> Column:
-    """Return ``column`` with its strings end to end, so that reading them in order is quick."""
+    """Return ``column`` with its strings in order, so that reading them is quick."""
     if isinstance(column, Text):
-        return Text.of_lines(column.as_lines(), column.sizes)
+        return column.packed()
     return column.rebuilt(_copied) if isinstance(column, Composite) else column
 
 

@@ -136,10 +136,30 @@ class Text:
         ends = np.cumsum(sizes, dtype=np.intp) + np.arange(len(sizes))
         return cls(Buffer(data), ends - sizes, ends)
 
+    @classmethod
+    def of_width(cls, data: bytes, sizes: Array) -> Text:
+        """Return the strings of these ``sizes``, each of which starts an equal part of ``data``."""
+        starts = np.arange(0, len(data), len(data) // len(sizes))
+        return cls(Buffer(data), starts, starts + sizes)
+
+    def _packing(self) -> tuple[Callable[[bytes, Array], Text], bytes]:
+        """Return a copy of the rows in order, and what makes a column of that and their sizes."""
+        width, count = int(self.sizes.max(initial=0)), len(self)
+        # Strings of about one size are quickest to copy with whatever follows the shorter ones.
+        is_even = 0 < width <= PADDING and 2 * width * count <= 3 * (self.sizes.sum() + count)
+        if is_even and (data := self.buffer.windows(self.starts, width).tobytes()).isascii():
+            return Text.of_width, data
+        return Text.of_lines, self.as_lines()
+
+    def packed(self) -> Text:
+        """Return the rows in a buffer of their own, in which they lie in order."""
+        make, data = self._packing()
+        return make(data, self.sizes)
+
     def __reduce__(self) -> tuple[Any, ...]:
         narrowest = np.min_scalar_type(self.sizes.max(initial=0))
-        sizes = self.sizes.astype(narrowest if narrowest.itemsize < 8 else np.intp)
-        return Text.of_lines, (self.as_lines(), sizes)
+        make, data = self._packing()
+        return make, (data, self.sizes.astype(narrowest if narrowest.itemsize < 8 else np.intp))
 
     def __len__(self) -> int:
         return len(self.starts)

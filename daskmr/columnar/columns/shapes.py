@@ -459,7 +459,7 @@ def compacted(column: Column) -> Column:
         is_part = isinstance(column.base, np.ndarray) and column.base.nbytes > 2 * column.nbytes
         return column.copy() if is_part else column
     if 4 * column.sizes.sum() < column.buffer.size:
-        return Text.of_lines(column.as_lines(), column.sizes)
+        return column.packed()
     return Text(Buffer(column.buffer.data), compacted(column.starts), compacted(column.ends))  # type: ignore[arg-type]
 
 
