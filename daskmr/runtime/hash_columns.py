@@ -25,7 +25,7 @@ from daskmr.shuffle.segments import Segment
 #: A chunk is grouped at once, and this much of it as rows is what the CPU's cache holds as columns.
 _CHUNK_BYTES = 16 * 2**20
 #: The bytes of the chunks that are cut into frames together. Each frame has a fixed cost.
-_RUN_BYTES = 64 * 2**20
+_RUN_BYTES = 32 * 2**20
 _LEAST_RUN_PAIRS = 2000
 #: Grouping holds several words for each pair, apart from its columns.
 _PAIR_BYTES = 48
