@@ -13,6 +13,16 @@ if TYPE_CHECKING:
 Callback = Callable[[Any, Any], Iterable[Any] | None]
 
 
+class Inner(NamedTuple):
+    """The user's function inside a wrapper, for a loop that does the wrapper's work itself."""
+
+    fn: Callback
+    #: Returns the function's arguments for those of the wrapper.
+    unpack: Callable[[Any, Any], tuple[Any, Any]] | None = None
+    #: Takes the function's pairs, and yields those of the wrapper as they are asked for.
+    pack: Callable[[Iterable[Any]], Iterable[Any]] | None = None
+
+
 class Hooks(NamedTuple):
     """A callback, with functions that run before its first call in a task and after its last.
 
@@ -20,15 +30,15 @@ class Hooks(NamedTuple):
 
     ``plain()`` gives the function of the step's ``PlainForm`` as this task has set it up. It is
     asked after ``start``. In a mapper that reads files, ``fn`` first gets a record of each file,
-    and may set itself up again then. ``pack(key, value)`` is that form's ``after`` for one pair,
-    for a caller that has run the plain function itself. It returns the pairs that go on.
+    and may set itself up again then. ``inner(key)`` shows what ``fn`` wraps, for the records
+    from one with that key to the end of its file. It gives None if ``fn`` must get that record.
     """
 
     fn: Callback
     start: Callable[[], Iterable[Any] | None] | None = None
     finish: Callable[[], Iterable[Any] | None] | None = None
     plain: Callable[[], Callback] | None = None
-    pack: Callable[[Any, Any], Iterable[Any]] | None = None
+    inner: Callable[[Any], Inner | None] | None = None
 
 
 class PlainForm(NamedTuple):

@@ -86,6 +86,13 @@ def _without_our_frames(error: BaseException) -> BaseException:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("daskmr."):
         frames = frames.tb_next
+    frame = frames
+    while frame and (called := frame.tb_next):
+        # A quicker equivalent stands between the user's code and the standard function.
+        if called.tb_frame.f_globals.get("__name__") == "daskmr.columnar.equivalents":
+            frame.tb_next = called.tb_next
+        else:
+            frame = called
     return error.with_traceback(frames)
 
 
@@ -130,7 +137,8 @@ def only_yields_pairs(fn: object) -> bool:
     return isinstance(fn, types.FunctionType) and _only_yields_pairs(fn.__code__)
 
 
-def _as_pair(item: Any, returned: Any) -> Pair:
+def as_pair(item: Any, returned: Any) -> Pair:
+    """Return ``item`` as a pair, or explain what a callback should have ``returned``."""
     if isinstance(item, tuple | list) and len(item) == 2:
         return item[0], item[1]
     raise _not_a_pair(item, returned)
@@ -148,7 +156,7 @@ def _not_a_pair(item: Any, returned: Any) -> NotAPair:
     )
 
 
-def _items_of(returned: Any) -> Iterable[Any]:
+def items_of(returned: Any) -> Iterable[Any]:
     """Return what a callback returned, if that can be an iterable of pairs."""
     if type(returned) is types.GeneratorType or type(returned) is list:
         return returned
@@ -163,8 +171,8 @@ def _items_of(returned: Any) -> Iterable[Any]:
 
 def pairs_in(returned: Any) -> Iterator[Pair]:
     """Yield the pairs in what a callback returned, checking each."""
-    for item in _items_of(returned):
-        yield item if type(item) is tuple and len(item) == 2 else _as_pair(item, returned)
+    for item in items_of(returned):
+        yield item if type(item) is tuple and len(item) == 2 else as_pair(item, returned)
 
 
 def call_each(
@@ -185,8 +193,8 @@ def call_each(
 
     def checked(returned: Any, key: Any, value: Any) -> Iterator[Pair]:
         try:
-            for item in _items_of(returned):
-                yield item if type(item) is tuple and len(item) == 2 else _as_pair(item, returned)
+            for item in items_of(returned):
+                yield item if type(item) is tuple and len(item) == 2 else as_pair(item, returned)
         except FAILURES as error:
             fail(step, error, (key, value), locate())
 
@@ -281,14 +289,23 @@ def with_hooks(
     """Return the pairs of ``body(fn)``, between those of a ``PerTask``'s start and finish."""
     if not isinstance(callback, PerTask):
         return body(callback)
+    return chain.from_iterable(between_hooks(step, callback, lambda hooks: [body(hooks.fn)]))
 
-    def parts() -> Iterator[Iterable[Pair]]:
+
+def between_hooks(
+    step: Step, callback: Callback | PerTask, body: Callable[[Hooks], Iterable[Iterable[Pair]]]
+) -> Iterable[Iterable[Pair]]:
+    """Do what ``with_hooks`` does, for a ``body`` that gives batches."""
+    if not isinstance(callback, PerTask):
+        return body(Hooks(callback))
+
+    def batches() -> Iterator[Iterable[Pair]]:
         with blaming(step):
             hooks: Hooks = callback.create()
         if hooks.start:
             yield call_once(step, hooks.start)
-        yield body(hooks.fn)
+        yield from body(hooks)
         if hooks.finish:
             yield call_once(step, hooks.finish)
 
-    return chain.from_iterable(parts())
+    return batches()

@@ -28,8 +28,9 @@ from daskmr.memory.batches import (
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import SCALARS, Copier, footprint
 from daskmr.plan import operators as ops
-from daskmr.plan.steps import Callback, Step
-from daskmr.runtime.calls import FAILURES, Locate, call_each, fail, with_hooks
+from daskmr.plan.steps import Callback, Hooks, Step
+from daskmr.runtime import group_calls
+from daskmr.runtime.calls import FAILURES, Locate, between_hooks, call_each, fail, with_hooks
 from daskmr.runtime.combine_policy import CombinePolicy
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream, taking
@@ -319,7 +320,11 @@ def _called(operator: ops.CallCombiner, groups: Stream, attempt: Attempt) -> Str
 
     def on_rows(calling: Sequence[ops.Operator[Any]], rows: Stream) -> Stream:
         step = calling[0].step
-        return Stream([with_hooks(step, step.fn, lambda fn: call_each(step, fn, rows.pairs()))])
+
+        def batches(hooks: Hooks) -> Iterable[Iterable[Pair]]:
+            return group_calls.on_groups(step, hooks, attempt)(rows.pairs())
+
+        return Stream(between_hooks(step, step.fn, batches))
 
     if not operator.compiled:
         return on_rows([operator], groups)

@@ -25,12 +25,12 @@ from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.ranking import sort_order
 from daskmr.core.records import Pair
-from daskmr.memory.batches import Weighed, weigh
-from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Callback, Map, PerTask
 from daskmr.runtime import arguments, calls
 from daskmr.runtime.arguments import Arguments
+from daskmr.runtime.loops.collecting import Collector
+from daskmr.runtime.loops.converting import collected
 from daskmr.runtime.path_choice import PathChoice, Timings
 from daskmr.runtime.refused import call_singly, located, merged
 from daskmr.runtime.spec import Attempt
@@ -39,8 +39,6 @@ from daskmr.runtime.streams import Places, Stream, read_batches
 _KEPT_BYTES = 24 * 2**20
 #: Python is timed on at most so many records, or this share of a batch.
 _SAMPLE_ROWS, _SAMPLE_SHARE = 1000, 4
-#: Pairs that fell back are turned into columns this many at a time.
-_CONVERTED_PAIRS = 2**16
 
 #: Does some operators on rows.
 OnRows = Callable[[Sequence[ops.Operator[Any]], Stream], Stream]
@@ -87,6 +85,7 @@ class Calls:
         self._on_rows = on_rows
         self._of_what = of_what
         self._choice = PathChoice()
+        self._collector = Collector(attempt.memory.budget)
         self._plain: Callable[[], Callback] | None = None
         #: The function that was last translated, and what came of that.
         self._translated: tuple[Callback | None, Evaluator | Refusal] | None = None
@@ -235,7 +234,7 @@ class Calls:
         if self._compiled.keeps_places:
             yield from stream.rows()
         else:
-            yield from in_lists(stream, self._memory)
+            yield from collected(stream, self._collector)
 
     def _timed(
         self, batches: Iterable[Any], timings: Timings, size: Callable[[], int], spent: float = 0
@@ -283,16 +282,3 @@ def _run_on_some(
     rows = np.flatnonzero(is_kept)
     some = evaluator.run(lambda: keys().take(rows), values.take(rows))
     return some._replace(origins=lambda: rows.take(some.origins()), refused=rows.take(some.refused))
-
-
-def in_lists(stream: Stream, memory: TaskMemory) -> Iterator[list[Pair]]:
-    """Yield the rows of ``stream`` in lists that are long enough to be worth making columns of."""
-    pairs: Weighed[Pair] = Weighed()
-    for batch in stream.lists(memory.budget):
-        pairs += batch
-        pairs.weight += weigh(batch)
-        if len(pairs) >= _CONVERTED_PAIRS or pairs.weight > memory.budget // 16:
-            yield pairs
-            pairs = Weighed()
-    if pairs:
-        yield pairs

@@ -23,7 +23,8 @@ from daskmr.memory.batches import copied_pairs, weigh, with_weight
 from daskmr.memory.copying import Copier
 from daskmr.plan.steps import MapBatches
 from daskmr.runtime.calls import FAILURES, NotAPair, fail
-from daskmr.runtime.compiled import in_lists
+from daskmr.runtime.loops.collecting import Collector
+from daskmr.runtime.loops.converting import collected
 from daskmr.runtime.mapping import stream_of
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream, read_batches
@@ -115,7 +116,8 @@ def read_frames(step: MapBatches, attempt: Attempt, on_rows: Callable[[Stream], 
     def results() -> Iterator[Columns | list[Pair]]:
         for are_rows, alike in groupby(framed, lambda each: each[1] is None):
             if are_rows:  # Such records are Python's already.
-                yield from in_lists(on_rows(stream_of(batch for batch, _ in alike)), memory)
+                rows = on_rows(stream_of(batch for batch, _ in alike))
+                yield from collected(rows, Collector(memory.budget))
             else:
                 yield from filter(None, (_called_on(step, *each) for each in alike))
 

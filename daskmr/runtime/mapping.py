@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from daskmr.columnar import Unsupported
@@ -14,7 +15,7 @@ from daskmr.core.records import Pair, RecordBatch
 from daskmr.errors import DaskmrError
 from daskmr.memory.copying import copy_of
 from daskmr.plan import operators as ops
-from daskmr.plan.steps import Callback, Map
+from daskmr.plan.steps import Callback, Hooks, Map
 from daskmr.runtime import calls
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Cursor, Stream, UncaughtPairs, read_batches
@@ -38,18 +39,33 @@ def read(operator: ops.Read | ops.ReadStage, attempt: Attempt) -> Stream:
 
 def call_mapper(operator: ops.CallMapper, stream: Stream, attempt: Attempt) -> Stream:
     """Call a mapper on each pair."""
-    step, pairs = operator.step, stream.pairs()
-    if operator.copies:
-        pairs = ((key, copy_of(value)) for key, value in pairs)
+    step = operator.step
+
+    def batches(hooks: Hooks) -> Iterable[Iterable[Pair]]:
+        if not attempt.spec.is_large:
+            return [mapped(hooks.fn)]
+        from daskmr.runtime.loops.running import Caller, quicker_once
+
+        caller = Caller(step, hooks, attempt, called, stream.locate)
+        if current().skip_errors or operator.copies or not caller.may_splice():
+            return [mapped(quicker_once(hooks.fn, attempt))]
+        rows = stream.cursor.pairs_by_batch() if stream.cursor else stream.rows()
+        return chain.from_iterable(map(caller.batches, rows))
+
+    def called(pairs: Iterable[Pair], fn: Callback) -> list[Iterator[Pair]]:
+        return [calls.call_each(step, fn, pairs, stream.locate)]
 
     def mapped(fn: Callback) -> Iterable[Pair]:
+        pairs = stream.pairs()
+        if operator.copies:
+            pairs = ((key, copy_of(value)) for key, value in pairs)
         if current().skip_errors:
             return calls.call_each_or_skip(step, fn, pairs, stream.locate, attempt.memory)
         if stream.cursor and calls.only_yields_pairs(fn):
             return UncaughtPairs(stream.cursor.mapped(fn), partial(_locating, step, stream.cursor))
         return calls.call_each(step, fn, pairs, stream.locate)
 
-    return Stream([calls.with_hooks(step, step.fn, mapped)], stream.locate)
+    return Stream(calls.between_hooks(step, step.fn, batches), stream.locate)
 
 
 @contextmanager

@@ -13,12 +13,11 @@ from typing import Any
 
 from daskmr import columnar
 from daskmr.core.context import current
-from daskmr.core.records import Pair
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.spilled import SpilledValues
 from daskmr.plan import operators as ops
-from daskmr.plan.steps import Callback, Rank
-from daskmr.runtime import calls, combining
+from daskmr.plan.steps import Rank
+from daskmr.runtime import combining
 from daskmr.runtime.shuffle_read import group_by_hash
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
@@ -88,20 +87,3 @@ def _ranked_columns(groups: Any, order: Any) -> Any:
     positions, items = pieces.fields
     keys = tuples((positions.take(values.starts), keys))
     return groups._replace(keys=keys, values=replace(values, items=items))
-
-
-def under_ranks(fn: Callback, groups: Iterable[Group]) -> tuple[Callback, Iterator[Group]]:
-    """Return a reducer that gives ``(rank, pair)``, and the groups without their ranks."""
-    rank, is_trusted = None, calls.only_yields_pairs(fn)
-
-    def unranked() -> Iterator[Group]:
-        nonlocal rank
-        for (rank, key), values in groups:  # noqa: B007
-            yield key, values
-
-    def reduce(key: Any, values: Any) -> Iterator[Pair]:
-        returned: Any = fn(key, values)
-        for pair in returned if is_trusted else calls.pairs_in(returned):
-            yield rank, pair
-
-    return reduce, unranked()

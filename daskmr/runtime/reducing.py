@@ -14,9 +14,9 @@ from daskmr.memory.batches import BATCH_LENGTH, batched, batched_pairs
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.spilled import SpilledValues
 from daskmr.plan import operators as ops
-from daskmr.plan.steps import Callback, Reduce
+from daskmr.plan.steps import Hooks, Reduce
 from daskmr.runtime import calls
-from daskmr.runtime.ranking import under_ranks
+from daskmr.runtime.group_calls import on_groups, under_ranks, unranked
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
 from daskmr.shuffle.grouping import Group
@@ -44,37 +44,43 @@ def _sorted_values(step: Reduce, values: Sequence[Any], memory: TaskMemory) -> S
     return result
 
 
+def call_reducer(operator: ops.CallReducer, groups: Stream, attempt: Attempt) -> Stream:
+    """Call a reducer on each group."""
+    step = operator.step
+    batches = partial(reduced, operator, groups, attempt.memory, attempt=attempt)
+    return Stream(calls.between_hooks(step, step.fn, batches))
+
+
 def reduced(
-    operator: ops.CallReducer, stream: Stream, memory: TaskMemory, fn: Callback
-) -> Iterator[Pair]:
-    """Call ``fn`` on each group, with its values sorted first if the step asks for that."""
-    step, groups = operator.step, stream.pairs()
-    if operator.ranked:
-        fn, groups = under_ranks(fn, groups)
+    operator: ops.CallReducer,
+    groups: Stream,
+    memory: TaskMemory,
+    hooks: Hooks,
+    attempt: Attempt | None = None,
+) -> Iterator[Iterable[Pair]]:
+    """Yield the reducer's batches. Each group's values are sorted first if the step asks."""
+    step, ranks = operator.step, [None] if operator.ranked else None
+    fn = under_ranks(hooks.fn, ranks) if ranks else hooks.fn
+    batches_of = on_groups(step, hooks, attempt, ranks)
 
     def in_order(key: Any, values: Sequence[Any]) -> Iterator[Group]:
         yield key, _sorted_values(step, values, memory)
 
-    if step.sort_values:
-        groups = calls.call_each(step, in_order, groups)
-
-    def parts() -> Iterator[Iterable[Pair]]:
-        for kind, alike in groupby(groups, lambda group: type(group[1])):
-            if kind is SpilledValues:
+    for rows in groups.rows():
+        may_be_spilled = not isinstance(rows, list)
+        rows = unranked(rows, ranks) if ranks else rows
+        rows = calls.call_each(step, in_order, rows) if step.sort_values else rows
+        for is_spilled, alike in groupby(rows, _is_spilled) if may_be_spilled else [(False, rows)]:
+            if is_spilled:
                 spilled = ((key, cast(SpilledValues, v).keep_changes()) for key, v in alike)
                 # The reducer may pass its values on. A batch has a plain list in their place.
                 yield from batched_pairs(calls.call_each(step, fn, spilled), memory.budget)
             else:
-                yield calls.call_each(step, fn, alike)
-
-    return chain.from_iterable(parts())
+                yield from batches_of(alike)
 
 
-def call_reducer(operator: ops.CallReducer, groups: Stream, attempt: Attempt) -> Stream:
-    """Call a reducer on each group."""
-    step, memory = operator.step, attempt.memory
-
-    return Stream([calls.with_hooks(step, step.fn, partial(reduced, operator, groups, memory))])
+def _is_spilled(group: Group) -> bool:
+    return type(group[1]) is SpilledValues
 
 
 def split_numbered(operator: ops.SplitNumbered, groups: Stream, attempt: Attempt) -> Stream:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter, length_hint
 from typing import Any
 
@@ -22,7 +22,7 @@ from daskmr.memory.batches import batch_weight
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import Copier, copy_of, footprint
 from daskmr.plan import operators as ops
-from daskmr.plan.steps import Map, PerTask
+from daskmr.plan.steps import Hooks, Map, PerTask
 from daskmr.runtime.calls import Locate, call_each, call_each_or_skip
 from daskmr.runtime.reducing import reduced
 from daskmr.runtime.streams import PlaceOf, Places, Stream
@@ -44,7 +44,7 @@ def call_singly(
         if isinstance(operator, ops.CallMapper) and operator.copies:
             pairs = ((key, copy_of(value)) for key, value in pairs)
         if isinstance(operator, ops.CallReducer):
-            pairs = reduced(operator, Stream([pairs]), memory, fn)
+            pairs = chain.from_iterable(reduced(operator, Stream([pairs]), memory, Hooks(fn)))
         elif isinstance(step, Map) and current().skip_errors:
             pairs = call_each_or_skip(step, fn, pairs, locate, memory)
         else:

@@ -5,13 +5,17 @@ from __future__ import annotations
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from daskmr.core.records import Sink, Split
 from daskmr.memory.budget import INLINE_BYTES, TaskMemory
 from daskmr.runtime.heartbeat import Heartbeat
 from daskmr.serialize.state.rules import Rules
 from daskmr.shuffle.segments import Segment, Summary
+
+if TYPE_CHECKING:
+    from daskmr.columnar.compiler.source import Library
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,15 @@ class Attempt:
     broadcasts: Mapping[int, list[Segment]]
     #: What the driver will be told.
     summary: Summary
+    #: The generated functions that its operators share.
+    made: dict[Any, Any] = field(default_factory=dict)
+
+    @cached_property
+    def library(self) -> Library:
+        """The syntax trees of the user's functions."""
+        from daskmr.columnar.compiler.source import Library
+
+        return Library()
 
     def splits(self) -> list[Split]:
         """Return the inputs of a stage that does not read a shuffle."""

@@ -178,7 +178,8 @@ class Cursor:
         self._records: list[Any] = []
         self._rest: Iterator[Any] = iter(())
 
-    def _pairs_by_batch(self) -> Iterator[Iterable[Pair]]:
+    def pairs_by_batch(self) -> Iterator[Iterable[Pair]]:
+        """Yield the pairs of each batch."""
         metrics = current().metrics
         for batch in self._batches:
             records = batch.records()
@@ -215,11 +216,11 @@ class Cursor:
 
     def pairs(self) -> Iterator[Pair]:
         """Iterate over the pairs."""
-        return chain.from_iterable(self._pairs_by_batch())
+        return chain.from_iterable(self.pairs_by_batch())
 
     def mapped(self, fn: Callback) -> Iterator[Pair]:
         """Iterate over what the generator function ``fn`` yields, with no Python frame of ours."""
-        calls: Any = chain.from_iterable(starmap(fn, pairs) for pairs in self._pairs_by_batch())
+        calls: Any = chain.from_iterable(starmap(fn, pairs) for pairs in self.pairs_by_batch())
         return chain.from_iterable(calls)
 
     def _index(self) -> int:

@@ -137,6 +137,13 @@ def on_text(fn: Callback, read: Any) -> Callback:
     return _PROTOCOLS[type(read.__self__)][1](fn)
 
 
+def text_arguments(read: Any) -> Callable[[Any, Any], Any]:
+    """Return the function from a file's name and a line to the mapper's arguments."""
+    if type(read.__self__) is protocol.TextValueProtocol:
+        return lambda name, line: (None, line)
+    return on_text(lambda key, value: (key, value), read)
+
+
 def read_input(paths: Sequence[str], read: Any = None) -> Source:
     """Return ``(file name, line)`` pairs. A line is text if ``reads_text``, and otherwise bytes."""
     reader = _PROTOCOLS[type(read.__self__)][0] if reads_text(read) else _RawReader

@@ -59,6 +59,8 @@ class Serializer:
     #: What ``unpack`` does to columns, if anything, and the same with ``SORT_VALUES``.
     unpack_columns: ClassVar[OnColumns | None] = None
     unpack_sorted_columns: ClassVar[OnColumns | None] = None
+    #: Returns a reducer's arguments for a group, if each group is one call.
+    unpack_group: ClassVar[Any] = None
 
     def __init__(self, read: Read, write: Write, fields: KeyFields) -> None:
         self.read, self.write, self.fields = read, write, fields
@@ -87,6 +89,8 @@ class Serializer:
 
     def grouped(self, fn: Callback) -> Callback:
         """Adapt a reducer to a key and values as they travel."""
+        if unpack := self.unpack_group:
+            return lambda key, values: fn(*unpack(key, values))
 
         def reduce(_: Any, lines: Iterable[bytes]) -> Iterator[Pair]:
             groups = equal_key_groups(map(self.read, lines))
@@ -142,8 +146,8 @@ class JsonSerializer(Serializer):
     def unpack(self, key: Any, value: Any) -> Pair:
         return key_of(key), value
 
-    def grouped(self, fn: Callback) -> Callback:
-        return lambda key, values: fn(key if type(key) is str else key_of(key), iter(values))
+    def unpack_group(self, key: Any, values: Any) -> Pair:
+        return key if type(key) is str else key_of(key), iter(values)
 
 
 class TextSerializer(Serializer):
@@ -164,8 +168,8 @@ class TextSerializer(Serializer):
     def unpack(self, key: Any, value: Any) -> Pair:
         return key, value
 
-    def grouped(self, fn: Callback) -> Callback:
-        return lambda key, values: fn(key, iter(values))
+    def unpack_group(self, key: Any, values: Any) -> Pair:
+        return key, iter(values)
 
 
 class Output(Serializer):

@@ -18,11 +18,11 @@ from daskmr.mrjob._adapter.environment import (
     make_picklable,
     set_input_file,
 )
-from daskmr.mrjob._adapter.inputs import on_text, reads_text
+from daskmr.mrjob._adapter.inputs import FileName, on_text, reads_text, text_arguments
 from daskmr.mrjob._adapter.keyfields import KeyFields
 from daskmr.mrjob._adapter.serializers import Serializer, is_protocol
 from daskmr.mrjob.alias import Alias
-from daskmr.plan.steps import Callback, Hooks, Step
+from daskmr.plan.steps import Callback, Hooks, Inner, Step
 from daskmr.runtime.calls import FAILURES, failure, only_yields_pairs, pairs_in
 from daskmr.serialize.state.variables import Variables
 
@@ -79,8 +79,27 @@ class Task:
             yield from _call(start)
             self._watch(job)
 
+        inner = self._inner(job)
         first = start_and_watch if self.is_watched else start
-        return Hooks(_packing(fn, writes), first, finish, partial(self._plain, job), writes.pack)
+        return Hooks(
+            _packing(fn, writes), first, finish, partial(self._plain, job), lambda _: inner
+        )
+
+    def _inner(self, job: MRJob) -> Inner | None:
+        """Return the method that the callback wraps, unless it is called in an unusual way."""
+        step = job.steps()[self.step_num]
+        reads, writes = self._serializers(job)
+        if not self.reads and reads_text(reads.read) and not step["mapper_raw"]:
+            unpack = text_arguments(reads.read)
+        elif self.reads and self.role == "mapper":
+            unpack = reads.unpack
+        elif (
+            self.reads and reads.unpack_group and not (self.role == "combiner" and self.sort_values)
+        ):
+            unpack = reads.unpack_group
+        else:
+            return None
+        return Inner(step[self.role], unpack, partial(_packed, writes))
 
     def _watch(self, job: MRJob) -> None:
         """From now on, have the task notice a change to the instance."""
@@ -153,6 +172,7 @@ class Task:
         fn: Any = None
         finish: Hook | None = None
         writes: Any = None
+        inner: Inner | None = None
         state = Variables(())
         keys, values = self.writes.plain_keys, self.writes.plain_values
         any_text = not self.writes.is_text
@@ -165,9 +185,10 @@ class Task:
         hook_error: BaseException | None = None
 
         def begin() -> None:
-            nonlocal job, fn, finish, writes, state
+            nonlocal job, fn, finish, writes, state, inner
             job = self.instance()
             fn, start, finish, writes = self._open(job)
+            inner = self._inner(job)
             held.extend(_call(start))
             if not per_file:
                 state = Variables([job, fn], only_local=True, only_named=True)
@@ -228,7 +249,10 @@ class Task:
                 begin()
             return self._plain(job)
 
-        return Hooks(mapper, None, end, plain, lambda key, value: writes.pack(key, value))
+        def inner_for(name: Any) -> Inner | None:
+            return inner if name is running and type(name) is FileName else None
+
+        return Hooks(mapper, None, end, plain, inner_for)
 
     def stream(self, step: Step, pairs: Iterable[Pair]) -> Iterator[Pair]:
         """Give the job all of a task's pairs at once, and let it group the equal keys."""
@@ -278,6 +302,11 @@ def _packing(fn: Callback, writes: Serializer) -> Callback:
                     yield sent_key, sent_value
 
     return packed
+
+
+def _packed(writes: Serializer, pairs: Iterable[Pair]) -> Iterator[Pair]:
+    """Serialize the pairs of many calls."""
+    return _packing(lambda _, given: given, writes)(None, pairs)  # type: ignore[return-value]
 
 
 def _checked(fn: Callback) -> Callback:

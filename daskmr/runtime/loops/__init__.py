@@ -2,4 +2,6 @@
 
 ``shapes`` describes the pairs that a callback gives, and writes the code that takes them apart.
 ``collecting`` holds what that code collects, and ``converting`` turns it into columns.
+``rewriting`` gives a function quicker calls, ``splicing`` puts its body into a loop over records,
+and ``running`` makes the batches of a stream with that loop.
 """

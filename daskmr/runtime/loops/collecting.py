@@ -12,11 +12,13 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from daskmr.columnar import require
 from daskmr.core.records import Pair
 from daskmr.memory.batches import BATCH_LENGTH, SHORT, Weighed, batch_weight, weigh, with_weight
 from daskmr.memory.copying import SCALARS, Copier
@@ -32,9 +34,44 @@ _FIRST_PAIRS = 32
 #: Once so many odd pairs have passed the next operator, the others go in ordinary batches.
 _ODD_PAIRS = 100
 _ATOMS = SCALARS | {str}
+_JSON_ATOMS = NUMBERS | {str, type(None)}
 
-#: Gives pairs to a collector, and yields when that is full. It is sent the collector's new room.
-Loop: TypeAlias = Generator[None, int, None]
+#: Gives pairs to a collector, and yields when that is full.
+Loop: TypeAlias = Iterator[None]
+
+
+class Packing(NamedTuple):
+    """What a wrapper does to the pairs of the function inside it, as an ``MRJob``'s does."""
+
+    pack: Callable[[Iterable[Pair]], Iterable[Pair]]
+    #: The same for ``Columns``. It may raise ``Unsupported``.
+    after: Callable[[Any], Any] | None
+    #: Whether each pair is the value of another, whose key is its rank.
+    is_ranked: bool
+
+    def rows(self, pairs: Iterable[Pair]) -> Iterable[Pair]:
+        """Pack rows, as they are asked for."""
+        if not self.is_ranked:
+            return self.pack(pairs)
+        rank = None
+
+        def inner() -> Iterator[Pair]:
+            nonlocal rank
+            for rank, pair in pairs:  # noqa: B007
+                yield pair
+
+        return ((rank, pair) for pair in self.pack(inner()))
+
+    def columns(self, pairs: Columns) -> Columns:
+        """Pack columns, or raise ``Unsupported``."""
+        from daskmr.columnar.columns import Tuples
+
+        assert self.after
+        if not self.is_ranked:
+            return self.after(pairs)  # type: ignore[no-any-return]
+        inner: Any = pairs.values
+        require(isinstance(inner, Tuples), "pairs of several shapes")
+        return pairs._replace(values=Tuples(tuple(self.after(type(pairs)(*inner.fields)))))
 
 
 @dataclass
@@ -47,6 +84,8 @@ class Collected:
     #: The bytes of the copies among them, and whether some value could not be copied.
     weight: int
     doubtful: bool
+    #: What must still be done to them.
+    packing: Packing | None
 
     def __len__(self) -> int:
         return len(self.pairs or self.lists[0])
@@ -56,7 +95,10 @@ class Collected:
 
     def rows(self) -> Iterator[Weighed[Pair]]:
         """Yield the pairs in short lists."""
-        rest, each = iter(self), self.weight / len(self)
+        rest, each = (
+            iter(self.packing.rows(self) if self.packing else self),
+            self.weight / len(self),
+        )
         while rows := list(islice(rest, BATCH_LENGTH)):
             batch = with_weight(rows, max(weigh(rows), round(each * len(rows))))
             batch.doubtful = self.doubtful
@@ -68,9 +110,11 @@ class Collected:
         from daskmr.columnar.producing import Columns
 
         if self.pairs or not self.layout:
-            return Columns(*map(from_values, zip(*self.pairs)))
-        lists = iter(self.lists)
-        return Columns(_column(self.layout.keys, lists), _column(self.layout.values, lists))
+            pairs = Columns(*map(from_values, zip(*self.pairs)))
+        else:
+            lists = iter(self.lists)
+            pairs = Columns(_column(self.layout.keys, lists), _column(self.layout.values, lists))
+        return self.packing.columns(pairs) if self.packing else pairs
 
 
 def _rebuilt(layout: Layout | None, lists: list[list[Any]]) -> Iterator[Pair]:
@@ -113,6 +157,9 @@ class Collector:
         self.room = _FIRST_PAIRS
         #: The odd pair that has ended the batch.
         self.odd: Pair | None = None
+        #: What must still be done to the pairs, and whether that is known to fail on the last.
+        self.packing: Packing | None = None
+        self.may_fail = False
         self._budget, self._is_summed = budget, is_summed
         #: Each miss, after the number of other pairs before it.
         self._misses: list[tuple[int, Pair]] = []
@@ -122,7 +169,9 @@ class Collector:
     def miss(self, key: Any, value: Any) -> bool:
         """Take a pair that does not have the layout, and tell whether the batch must end."""
         pair = self.copier.copy(key), self.copier.copy(value)
-        if not _is_plain(key) or (self._is_summed and type(value) not in NUMBERS):
+        if self.packing:
+            self._try_packing(self.packing.rows([pair]))
+        elif not _is_plain(key) or (self._is_summed and type(value) not in NUMBERS):
             self._odd_pairs += 1
             if self._odd_pairs <= _ODD_PAIRS:
                 self.odd = pair
@@ -131,9 +180,26 @@ class Collector:
         is_heavy = self.copier.weight > self.limit
         return is_heavy or len(self._misses) >= (self.room if self.layout else _FIRST_PAIRS)
 
+    def _copy_to_pack(self, value: Any) -> Any:
+        assert self.packing
+        if not (type(value) in (list, tuple) and _JSON_ATOMS.issuperset(map(type, value))):
+            self._try_packing(self.packing.pack([("", value)]))
+        return self.copier.copy(value)
+
+    def _try_packing(self, packed: Iterable[Pair]) -> None:
+        """If packing fails, end the batch, so that it fails again while the record is in hand."""
+        try:
+            deque(packed, 0)
+        except Exception:
+            self._odd_pairs += 1
+            if self._odd_pairs <= _ODD_PAIRS:
+                self.may_fail = True
+                self.copier.weight += self.limit + 1
+
     def take(self) -> Collected:
         """Return the pairs so far. A loop that has paused can go on with the same lists."""
-        lists, rows = [each.copy() for each in self.lists], []
+        lists = [each.copy() for each in self.lists]
+        rows: list[Pair] = []
         if self._misses:
             others, done = _rebuilt(self.layout, lists), 0
             for before, pair in self._misses:
@@ -146,7 +212,9 @@ class Collector:
             self._next_layout = Layout(keys, values, self._is_summed)
             if self._is_summed and values not in NUMBERS:
                 self._next_layout = Layout(keys, shapes.Atom, True)
-        collected = Collected(self.layout, lists, rows, self.copier.weight, self.copier.failed)
+        collected = Collected(
+            self.layout, lists, rows, self.copier.weight, self.copier.failed, self.packing
+        )
         for each in self.lists:
             each.clear()
         self._misses, self.copier.weight, self.copier.failed = [], 0, False
@@ -165,14 +233,11 @@ class Collector:
         heaviest = sum(64 if leaf in NUMBERS else SHORT for leaf in leaves)
         self.room = max(1, min(_MOST_PAIRS, self._budget // 16 // heaviest))
 
-    def wants_change(self) -> bool:
-        """Tell whether the loop that is under way should end as soon as it can."""
-        return self._next_layout not in (None, self.layout)
-
     def arguments(self) -> list[Any]:
         """Return what a loop gets for its ``parameters``."""
-        own = self.miss, self.copier, self.copier.copy, self.limit, self.room
-        return [*shapes.NAMES.values(), *own, *self.lists]
+        names = shapes.NAMES | ({"scalars": _JSON_ATOMS - {str}} if self.packing else {})
+        copy = self._copy_to_pack if self.packing else self.copier.copy
+        return [*names.values(), self.miss, self.copier, copy, self.limit, self.room, *self.lists]
 
 
 def parameters(layout: Layout | None) -> list[str]:

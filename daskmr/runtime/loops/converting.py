@@ -12,10 +12,12 @@ from operator import itemgetter
 from typing import Any
 
 from daskmr.columnar import Unsupported
+from daskmr.core.records import Pair
 from daskmr.memory.batches import SHORT
 from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
 from daskmr.runtime.loops.collecting import Collected, Collector, loop_over_pairs
+from daskmr.runtime.loops.running import Run
 from daskmr.runtime.loops.shapes import Fields
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream, UncaughtPairs, taking
@@ -45,25 +47,55 @@ class _Collecting:
         """Yield what is ``Collected``, and each odd pair in a list of its own."""
         collector = self._collector
         for batch in self._batches:
-            with taking(batch) as pairs:
-                while not self.is_over:
-                    yield from collector.adapt()
-                    loop = loop_over_pairs(collector.layout)(pairs, *collector.arguments())
-                    if next(loop, "done") == "done":
-                        break
-                    yield from self._taken()
+            run = batch if isinstance(batch, Run) else None
+            packing = run.packing if run and run.packing and run.packing.after else None
+            if packing is not collector.packing:
+                yield from self._taken(None)
+                collector.packing = packing
+            if not self.is_over:
+                yield from collector.adapt()
             if self.is_over:
-                yield batch if isinstance(batch, UncaughtPairs) else pairs
+                yield from self._taken(None)
+                yield batch
                 yield from self._batches
-        yield from self._taken()
+            elif run and run.packing is packing and (loop := run.collected_by(collector)):
+                for _ in loop:
+                    yield from self._taken(run)
+            else:
+                yield from self._one_by_one(run.unpacked() if run and packing else batch, run)
+        yield from self._taken(None)
 
-    def _taken(self) -> Iterator[Any]:
+    def _one_by_one(self, batch: Iterable[Pair], run: Run | None) -> Iterator[Any]:
         collector = self._collector
-        if collected := collector.take():
+        with taking(batch) as pairs:
+            while not self.is_over:
+                for _ in loop_over_pairs(collector.layout)(pairs, *collector.arguments()):
+                    break
+                else:
+                    return
+                yield from self._taken(run)
+                yield from collector.adapt()
+        if run and collector.packing:
+            yield run.packed(pairs)
+        else:
+            yield batch if isinstance(batch, UncaughtPairs) else pairs
+
+    def _taken(self, run: Run | None) -> Iterator[Any]:
+        collector = self._collector
+        collected = collector.take()
+        if collector.may_fail and run:
+            collector.may_fail = False
+            yield list(run.packed(collected))
+        elif collected:
             yield collected
         if odd := collector.odd:
             collector.odd = None
             yield [odd]
+
+
+def collected(stream: Stream, collector: Collector) -> Iterator[Any]:
+    """Yield the pairs of ``stream`` as columns, or in lists where they make none."""
+    return _converted(_Collecting(stream.rows(), collector))
 
 
 def in_columns(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -> Stream:
@@ -79,7 +111,7 @@ def in_columns(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -
     sample, is_fair = _sample(rest, memory)
     if is_fair and not (isinstance(following, _COMBINING) and _suits_a_table(sample)):
         try:
-            first = [collected.columns() for collected in sample]
+            first = [each.columns() for each in sample]
         except Unsupported:
             pass
         else:
@@ -106,6 +138,8 @@ def _suits_a_table(sample: list[Collected]) -> bool:
     """Tell whether a dict would combine these pairs more quickly than columns can be made."""
     last = sample[-1]
     if last.weight or not last.layout or isinstance(last.layout.values, Fields):
+        return False
+    if last.packing and isinstance(last.layout.keys, Fields):
         return False
     try:
         return len(set(map(itemgetter(0), last))) < len(last) // 2

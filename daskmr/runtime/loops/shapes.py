@@ -194,7 +194,7 @@ def collecting(layout: Layout | None, key: ast.expr, value: ast.expr) -> str:
     ``key`` and ``value`` are names, constants, or displays of those.
     """
     missed = f"{_}miss({ast.unparse(key)}, {ast.unparse(value)})"
-    pause = f"{_}room = yield"
+    pause = "yield"
     tests = _Tests()
     if layout:
         tests.add(layout.keys, key, "atoms")

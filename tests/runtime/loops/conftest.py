@@ -12,3 +12,10 @@ def small_jobs_are_large(monkeypatch):
     monkeypatch.setattr(converting, "SAMPLE_PAIRS", 40)
     monkeypatch.setattr(collecting, "_MOST_PAIRS", 50)
     monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 300)
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_compiled(monkeypatch):
+    """Every callback stays in Python, whatever the compiler could do."""
+    target = "daskmr.columnar.compiler.planning.compile_stages"
+    monkeypatch.setattr(target, lambda stages, *_, **__: list(stages))
