@@ -135,8 +135,33 @@ class Buffer:
 
     def windows(self, places: Array, width: int) -> Array:
         """Read ``width`` bytes at each place, and return them end to end."""
-        windows = np.ndarray(self.size + 1, f"V{width}", self.padded, strides=(1,))
-        return windows[places].view(np.uint8)
+        return windows_of(self.padded, width)[places].view(np.uint8)
+
+    def gathered(self, starts: Array, sizes: Array, places: Array, size: int) -> Array:
+        """Return ``size`` bytes with each span at its place. The places ascend, with any gaps."""
+        width = int(sizes.max(initial=0))
+        target = np.empty(size + width, np.uint8)
+        if 0 < width <= PADDING and width * len(sizes) <= 16 * size:
+            # All are copied at the width of the longest, and each overwrites the last one's excess.
+            windows_of(target, width)[places] = windows_of(self.padded, width)[starts]
+        else:
+            self.copy(starts, sizes, target, places)
+        return target[:size]
+
+    def copy(self, starts: Array, sizes: Array, target: Array, places: Array) -> None:
+        """Copy each span to its place in ``target``, and touch nothing else there.
+
+        NumPy copies items of one width quickly. A span of at least ``width`` bytes and under twice
+        that is covered by two such items, one at each end. So each power of two has a round.
+        """
+        levels = np.frexp(sizes)[1]
+        for level in np.flatnonzero(np.bincount(levels)[1:]).tolist():
+            rows, width = np.flatnonzero(levels == level + 1), 1 << level
+            source, windows = windows_of(self.bytes, width), windows_of(target, width)
+            at, to, rest = starts.take(rows), places.take(rows), sizes.take(rows) - width
+            windows[to] = source[at]
+            if rest.any():
+                windows[to + rest] = source[at + rest]
 
     def mask(self, chars: Alphabet) -> Array:
         """Return ``chars.mask(self)``."""
@@ -152,9 +177,11 @@ class Buffer:
         ends: Array = places
         rows = None
         for _ in range(4):
-            words = self._bits[chars][places >> 3] >> (places & 7) & (1 << _BITS) - 1
+            words = self._bits[chars][places >> 3]
+            words >>= places & 7
+            words &= (1 << _BITS) - 1
             # The lowest zero bit is a power of two, so its exponent as a float is its number.
-            counts = ((~words & words + 1).astype(np.float64).view(np.int64) >> 52) - 1023
+            counts = ((words + 1 & ~words).astype(np.float64).view(np.int64) >> 52) - 1023
             places, longer = places + counts, np.flatnonzero(counts == _BITS)
             if rows is None:
                 ends, rows = places, longer
@@ -204,6 +231,11 @@ class Buffer:
         return self._cases[method]
 
 
+def windows_of(data: Array, width: int) -> Array:
+    """Return a view of ``data`` that has an item of ``width`` bytes at every place."""
+    return np.ndarray(len(data) - width + 1, f"V{width}", data, strides=(1,))
+
+
 def unquoted(marks: Array, quotes: Array) -> Array:
     """Return the places of the ``marks`` that follow an even number of ``quotes``. Both are masks.
 
@@ -232,4 +264,8 @@ def rank(marks: Array, places: Array) -> Array:
             all_before = (before < places[rows - len(before) :]).all()
             if all_before and (after >= places[: len(after)]).all():
                 return np.arange(first, first + step * rows, step)
+    if rows > 4 * len(marks) + 64 and (places[1:] >= places[:-1]).all():
+        # It is quicker to look for a few marks among many places.
+        counts = np.diff(places.searchsorted(marks, side="right"), prepend=0, append=rows)
+        return np.arange(len(counts)).repeat(counts)
     return marks.searchsorted(places)

@@ -1,14 +1,66 @@
-"""Ints as text."""
+"""Making strings: of other strings, and of numbers."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
-from daskmr.columnar import require_rows
-from daskmr.columnar.buffer import Array, Buffer
-from daskmr.columnar.text import Text
+from daskmr.columnar import require
+from daskmr.columnar.buffer import PADDING, Array, Buffer, windows_of
+from daskmr.columnar.text import MAX_COPIED_BYTES, Text, encode
+
+#: A piece of each row's text. A string is the same in every row.
+Part = Text | str
+
+
+def glued(parts: Sequence[Part], rows: int | None = None) -> Text:
+    """Concatenate each row's ``parts``, with the rows end to end in a buffer of their own.
+
+    The number of ``rows`` is needed only if no part is a column.
+    """
+    pieces: list[Text | bytes] = []
+    for part in parts:
+        if isinstance(part, str) and pieces and isinstance(pieces[-1], bytes):
+            pieces[-1] += encode(part)
+        else:
+            pieces.append(encode(part) if isinstance(part, str) else part)
+    texts = [piece for piece in pieces if isinstance(piece, Text)]
+    sizes = np.full(rows or len(texts[0]), sum(len(p) for p in pieces if isinstance(p, bytes)))
+    for text in texts:
+        sizes += text.sizes
+    ends, total = sizes.cumsum(), int(sizes.sum())
+    starts = ends - sizes
+    widths = [int(p.sizes.max(initial=0)) if isinstance(p, Text) else len(p) for p in pieces]
+    # If the rows are much alike, each gets room for the longest. A piece can then be copied at the
+    # width of the longest in its column, since the next one overwrites the excess.
+    room = sum(widths)
+    has_room = max(widths, default=0) <= PADDING and 0 < room * len(sizes) <= 6 * total
+    target = np.empty(room * len(sizes) if has_room else total, np.uint8)
+    places = np.arange(0, len(target), room) if has_room else starts.copy()
+    for piece, width in zip(pieces, widths):
+        if not width or not len(places):
+            continue
+        if isinstance(piece, bytes):
+            windows_of(target, width)[places] = np.void(piece)
+        elif has_room:
+            windows_of(target, width)[places] = windows_of(piece.buffer.padded, width)[piece.starts]
+        else:
+            piece.buffer.copy(piece.starts, piece.sizes, target, places)
+        places += piece.sizes if isinstance(piece, Text) else width
+    if len(target) > total:
+        spaced, target = target.view(f"V{room}"), np.empty(total + room, np.uint8)
+        windows_of(target, room)[starts] = spaced
+    return Text(Buffer(target[:total].tobytes()), starts, ends)
+
+
+def joined(*parts: Part) -> Text:
+    """Do ``glued``, unless rows that share their text would take too much memory when apart."""
+    rows = next(len(part) for part in parts if isinstance(part, Text))
+    total = sum(part.sizes.sum() if isinstance(part, Text) else rows * len(part) for part in parts)
+    require(total < MAX_COPIED_BYTES, "too much text to concatenate")
+    return glued(parts)
 
 
 @cache
@@ -20,18 +72,18 @@ def _groups() -> Array:
 
 def digits(numbers: Array, width: int = 1) -> Text:
     """Return ``format(row, f"0{width}d")``."""
-    require_rows(numbers != -(2**63), "an int beyond 64 bits")
-    is_negative, rest = numbers < 0, np.abs(numbers)
-    longest = len(str(rest.max()))
+    is_negative, rest = numbers < 0, np.abs(numbers).view(np.uint64)
+    longest = len(str(rest.max(initial=0)))
     sizes = 1 + is_negative.astype(np.intp)
     for power in range(1, longest):
-        sizes += rest >= 10**power
+        sizes += rest >= np.uint64(10**power)
     sizes = np.maximum(sizes, width)
     # Each row gets some groups of four digits, of which it uses the last ones.
-    words = np.empty((len(numbers), (int(sizes.max()) + 3) // 4), np.uint32)
+    words = np.empty((len(numbers), (int(sizes.max(initial=1)) + 3) // 4), np.uint32)
     for group in reversed(range(words.shape[1])):
-        higher = rest // 10_000
-        words[:, group], rest = _groups().take(rest - higher * 10_000), higher
+        higher = rest // np.uint64(10_000)
+        lowest = (rest - higher * np.uint64(10_000)).view(np.int64)
+        words[:, group], rest = _groups().take(lowest), higher
     data = words.view(np.uint8).ravel()
     ends = np.arange(1, len(numbers) + 1) * (4 * words.shape[1])
     starts = ends - sizes

@@ -38,9 +38,7 @@ _INT, _FLOAT, _STRING, _BOOL, _OBJECT, _ARRAY, _NULL = range(7)
 #: The type of a value by its first byte. A float is told from an int later.
 _TYPES = np.zeros(256, np.uint8)
 _TYPES[list(b'"tf{[n')] = _STRING, _BOOL, _BOOL, _OBJECT, _ARRAY, _NULL
-#: What each mark adds to the depth.
-_STEPS = np.zeros(256, np.int8)
-_STEPS[list(b"{[]}")] = 1, 1, -1, -1
+_DIGIT_BITS = LOW_BYTES & np.uint64(0x1010101010101010)
 
 
 def loads(text: Text) -> Any:
@@ -86,10 +84,27 @@ def _decoded(values: Text) -> Any:
         return json.loads(array)
 
 
-def _trimmed(buffer: Buffer, starts: Array, ends: Array, right: bool = True) -> Text:
-    """Return spans without the white space and the colon around them. One space is usual."""
-    starts = starts + ((buffer.bytes.take(starts) == ord(" ")) & (starts < ends))
-    return Text(buffer, starts, ends).strip(" \t\r:", right=right)
+def _trimmed(spans: Text) -> tuple[Text, Array]:
+    """Return values without the white space and the colon around them, and their first bytes."""
+    data = spans.buffer.bytes
+    starts = spans.starts + (data.take(spans.starts) == ord(" "))  # One space is usual.
+    values, firsts = Text(spans.buffer, starts, spans.ends), data.take(starts)
+    if min(firsts.min(), data.take(spans.ends - 1).min()) <= ord(" ") or ord(":") in firsts:
+        values = values.strip(" \t\r:")
+        firsts = data.take(values.starts)
+    return values, firsts
+
+
+def _are_floats(numbers: Text) -> Array:
+    """Say which numbers have a point or an exponent. Unlike digits, those lack the bit 16."""
+    starts, sizes = numbers.starts + 1, numbers.sizes - 1
+    lacking = ~numbers.buffer.words(starts) & _DIGIT_BITS.take(sizes, mode="clip")
+    are_floats: Array = lacking != 0
+    longer = np.flatnonzero((sizes > 8) > are_floats)
+    if len(longer):
+        ends = numbers.buffer.run_ends(alphabet("0123456789"), starts.take(longer))
+        are_floats[longer] = ends < numbers.ends.take(longer)
+    return are_floats
 
 
 class _Document:
@@ -107,26 +122,31 @@ class _Document:
         marks |= folded == ord("}")
         marks |= buffer.bytes == ord(",")
         self.marks = unquoted(marks, self.unescaped.bytes == ord('"'))
-        self.steps = _STEPS.take(buffer.bytes.take(self.marks))
-        self._depths = self.steps.cumsum(dtype=np.int32) + (self.steps < 0)
+        marked = folded.take(self.marks)
+        are_closing = (marked == ord("}")).view(np.int8)
+        self.steps = (marked == ord("{")).view(np.int8) - are_closing
+        self._depths = self.steps.cumsum(dtype=np.int8) + are_closing
+        self._is_flat = self._depths.max(initial=0) == 1
         require(self._depths.max(initial=0) <= _MAX_DEPTH, "JSON that is nested too deeply")
         self._levels: dict[int, _Level] = {}
 
     def level(self, depth: int) -> _Level:
         if depth not in self._levels:
-            chosen = np.flatnonzero(self._depths == depth)
-            self._levels[depth] = _Level(self, self.marks.take(chosen), self.steps.take(chosen))
+            marks, steps = self.marks, self.steps
+            if not self._is_flat:
+                chosen = np.flatnonzero(self._depths == depth)
+                marks, steps = marks.take(chosen), steps.take(chosen)
+            self._levels[depth] = _Level(self, marks, steps)
         return self._levels[depth]
 
     def values(self, spans: Text, depth: int) -> Any:
         """Return the column of the values in ``spans``, whose own marks are at ``depth``."""
         if not len(spans):
             return Nones(0)
-        values = _trimmed(self.buffer, spans.starts, spans.ends)
-        types = _TYPES.take(self.buffer.bytes.take(values.starts))
+        values, firsts = _trimmed(spans)
+        types = _TYPES.take(firsts)
         if types.min() == _INT:
-            whole = self.buffer.run_ends(alphabet("-0123456789"), values.starts) >= values.ends
-            types += (types == _INT) > whole
+            types += (types == _INT) & _are_floats(values)
         if types.min() == types.max():
             return self._of_type(types[0], values, depth)
         found, valid = np.flatnonzero(np.bincount(types)[:_NULL]), types != _NULL
@@ -174,10 +194,14 @@ class _Level:
         self.firsts, stops = np.flatnonzero(steps > 0), np.flatnonzero(steps < 0)
         self.containers = Text(buffer, marks.take(self.firsts), marks.take(stops) + 1)
         #: The text between two containers is among these too, but belongs to neither.
-        self.members = _trimmed(buffer, marks[:-1] + 1, marks[1:], right=False)
+        starts = marks[:-1] + 1
+        starts += buffer.bytes.take(starts) == ord(" ")
+        self.members = Text(buffer, starts, marks[1:])
+        firsts = buffer.bytes.take(starts)
+        if ((firsts <= ord(" ")) & (steps[:-1] >= 0)).any():
+            self.members = self.members.strip(" \t\r", right=False)
         is_empty = self.members.starts.take(self.firsts) == self.containers.ends - 1
         self.counts = stops - self.firsts - is_empty
-        self._steps = steps
         self._found: dict[str, Array] = {}
         self._escaped_names = self._find_escaped_names(document) if document.has_escapes else {}
 
@@ -200,7 +224,7 @@ class _Level:
 
     @cached_property
     def _owners(self) -> Array:
-        return np.cumsum(self._steps > 0) - 1
+        return np.arange(len(self.firsts)).repeat(np.diff(self.firsts, append=len(self.members)))
 
     def find(self, name: str) -> Array:
         """Return each container's last member of this name, or -1. One more -1 is at the end."""
@@ -214,7 +238,11 @@ class _Level:
             if name in self._escaped_names:
                 members = np.union1d(members, self._escaped_names[name])
             self._found[name] = found = np.full(len(self.firsts) + 1, -1)
-            found[self._owners.take(members)] = members
+            is_one_each = len(members) == len(self.firsts) and (members >= self.firsts).all()
+            if is_one_each and (members[:-1] < self.firsts[1:]).all():
+                found[:-1] = members
+            else:
+                found[self._owners.take(members)] = members
         return self._found[name]
 
     def after_name(self, members: Array, name: str, document: _Document) -> Text:

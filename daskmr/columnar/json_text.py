@@ -1,4 +1,4 @@
-"""Spelling a column as JSON, and gluing strings together row by row."""
+"""Spelling a column as JSON."""
 
 from __future__ import annotations
 
@@ -8,65 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from daskmr.columnar import Unsupported
-from daskmr.columnar.buffer import Array, Buffer
+from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, Dicts, Lists, Mixed, Nones, Nullable, Tuples
-from daskmr.columnar.text import Text, encode
-
-#: A piece of each row's text. A string is the same in every row.
-Part = Text | str
+from daskmr.columnar.formatting import Part, digits, glued
+from daskmr.columnar.text import Text
 
 #: The bytes that stand for themselves in a JSON string, with ``ensure_ascii`` and without.
 _PLAIN_ASCII = bytes(range(32, 127)).translate(None, b'"\\')
 _PLAIN_UTF8 = _PLAIN_ASCII + bytes(range(127, 256))
-_POWERS = 10 ** np.arange(1, 20, dtype=np.uint64)
-_FOUR_DIGITS = (np.arange(10_000)[:, None] // [1000, 100, 10, 1] % 10 + 48).astype(np.uint8)
-
-
-def glued(parts: Sequence[Part], rows: int | None = None) -> Text:
-    """Concatenate each row's ``parts``, with the rows end to end in a buffer of their own.
-
-    The number of ``rows`` is needed only if no part is a column.
-    """
-    pieces: list[Text | bytes] = []
-    for part in parts:
-        if isinstance(part, str) and pieces and isinstance(pieces[-1], bytes):
-            pieces[-1] += encode(part)
-        else:
-            pieces.append(encode(part) if isinstance(part, str) else part)
-    texts = [piece for piece in pieces if isinstance(piece, Text)]
-    sizes = np.full(rows or len(texts[0]), sum(len(p) for p in pieces if isinstance(p, bytes)))
-    for text in texts:
-        sizes += text.sizes
-    ends = sizes.cumsum()
-    target, places = np.empty(int(sizes.sum()), np.uint8), ends - sizes
-    for piece in pieces:
-        if isinstance(piece, Text):
-            _copy(piece, target, places)
-        elif piece and len(places):
-            _windows(target, len(piece))[places] = np.void(piece)
-        places += piece.sizes if isinstance(piece, Text) else len(piece)
-    return Text(Buffer(target.tobytes()), ends - sizes, ends)
-
-
-def _windows(data: Array, width: int) -> Array:
-    """Return a view of ``data`` that has an item of ``width`` bytes at every place."""
-    return np.ndarray(len(data) - width + 1, f"V{width}", data, strides=(1,))
-
-
-def _copy(text: Text, target: Array, places: Array) -> None:
-    """Copy each row to its place in ``target``.
-
-    NumPy copies items of one width quickly. A row of at least ``width`` bytes and under twice that
-    is covered by two such items, one at each end. So there is a round for each power of two.
-    """
-    levels = np.frexp(text.sizes)[1]
-    for level in np.flatnonzero(np.bincount(levels)[1:]).tolist():
-        rows, width = np.flatnonzero(levels == level + 1), 1 << level
-        source, windows = _windows(text.buffer.bytes, width), _windows(target, width)
-        starts, to, rest = text.starts.take(rows), places.take(rows), text.sizes.take(rows) - width
-        windows[to] = source[starts]
-        if rest.any():
-            windows[to + rest] = source[starts + rest]
 
 
 def dumps(
@@ -141,20 +90,3 @@ def _bits(numbers: Array) -> Array:
 def _needs_no_escapes(text: Text, plain: bytes) -> bool:
     # What is left must be just the line feed after each row.
     return len(text.as_lines().translate(None, plain)) == len(text)
-
-
-def digits(numbers: Array) -> Text:
-    """Return ``str(row)`` for a column of ints."""
-    rest = np.abs(numbers).view(np.uint64)
-    sizes = _POWERS.searchsorted(rest, side="right") + 1
-    # Each row is written in groups of four digits, with room for a sign before them.
-    table = np.zeros((len(numbers), int(sizes.max(initial=1)) // 4 + 1), np.uint32)
-    for group in table.T[::-1]:
-        higher = rest // np.uint64(10_000)
-        lowest = (rest - higher * np.uint64(10_000)).view(np.int64)
-        group[:], rest = _FOUR_DIGITS.view(np.uint32).take(lowest), higher
-    data, negative = table.view(np.uint8).ravel(), numbers < 0
-    ends = np.arange(1, len(numbers) + 1) * (4 * table.shape[1])
-    starts = ends - sizes - negative
-    data[starts[negative]] = ord("-")
-    return Text(Buffer(data.tobytes()), starts, ends)

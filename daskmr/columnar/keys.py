@@ -16,7 +16,16 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Coded, Column, Nones, Nullable, Tuples, from_values, type_of
+from daskmr.columnar.columns import (
+    Coded,
+    Column,
+    Moments,
+    Nones,
+    Nullable,
+    Tuples,
+    from_values,
+    type_of,
+)
 from daskmr.columnar.text import Text
 
 _WIDTHS = (1, 2, 4, 8)
@@ -147,6 +156,8 @@ class KeyNumbers:
             return self._strings(column, add)
         if isinstance(column, Nones):
             return self._by_dict([None], add).repeat(len(column))
+        if isinstance(column, Moments):
+            column = column.coded()
         if isinstance(column, Coded):
             used, codes = np.unique(column.codes, return_inverse=True)
             return self._by_dict(Coded(used, column.objects).tolist(), add).take(codes)

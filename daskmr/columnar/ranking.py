@@ -16,7 +16,17 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Coded, Column, Lists, Mixed, Tuples, as_lists, type_of, variants
+from daskmr.columnar.columns import (
+    Coded,
+    Column,
+    Lists,
+    Mixed,
+    Moments,
+    Tuples,
+    as_lists,
+    type_of,
+    variants,
+)
 from daskmr.columnar.text import LOW_BYTES, Text
 
 #: Python sorts strings that are still tied if they are this few, or after this many bytes.
@@ -53,7 +63,7 @@ def extreme_rows(column: Column, lengths: Array, largest: bool) -> Array:
 def _always_compares(column: Column) -> bool:
     if isinstance(column, Tuples):
         return all(map(_always_compares, column.fields))
-    return isinstance(column, np.ndarray | Text)
+    return isinstance(column, np.ndarray | Text | Moments)
 
 
 def as_numbers(column: Any) -> Array:
@@ -218,8 +228,8 @@ class _Leaders(Sorted):
 
 def _words(column: Any) -> Array:
     """Return new unsigned words that compare as the rows do."""
-    if hasattr(column, "plain"):
-        column = column.plain()
+    if isinstance(column, Moments):
+        column = column.instants()
     if isinstance(column, Coded):
         kind = column.kind
         is_naive = kind is datetime and not any(one.tzinfo for one in column.objects)

@@ -27,6 +27,7 @@ from daskmr.columnar.patterns import (
     elements_of,
     shortest,
 )
+from daskmr.columnar.splitting import runs
 from daskmr.columnar.text import MAX_COPIED_BYTES, Text, encode, ramps
 
 #: Each attempt has a row in several arrays.
@@ -211,7 +212,7 @@ def findall(pattern: re.Pattern[str], text: Text) -> Any:
     if pattern.pattern == r"\b\w+\b":
         pattern = re.compile(r"\w+", pattern.flags)
     if (run := _only_run(pattern)) and run.most > 1:
-        return text.runs(run.test)
+        return runs(text, run.test)
     owners, marks = _all_matches(pattern, text := _dense(text))
     groups = [_spans(text.buffer, marks, n) for n in range(1, pattern.groups + 1) or [0]]
     items = Tuples(tuple(groups)) if groups[1:] else groups[0]

@@ -26,10 +26,10 @@ from daskmr.columnar.columns import (
     merged,
     repeated,
 )
+from daskmr.columnar.columns.moments import DAY, FIRST, LAST, Moments
 from daskmr.columnar.columns.stacking import with_nulls
 from daskmr.columnar.numbers import widened
 from daskmr.columnar.text import Text
-from daskmr.columnar.times import DAY, Times
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -241,5 +241,8 @@ def _values(array: pa.Array, valid: Array | None) -> Any:
     if kind in _MICROSECONDS:
         items = _items(array, "int32" if kind.startswith("date") else "int64").astype(np.int64)
         ticks = items if valid is None else items * valid
-        return Times.since_epoch(ticks, _MICROSECONDS[kind], date if kind[0] == "d" else datetime)
+        unit = _MICROSECONDS[kind]
+        is_held = FIRST // unit <= ticks.min() and ticks.max() <= LAST // unit
+        require(is_held, "a time that Python cannot hold")
+        return Moments(ticks * unit, date if kind.startswith("date") else datetime)
     raise Unsupported(f"a field of type {kind}")

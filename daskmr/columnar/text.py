@@ -1,9 +1,9 @@
-"""Columns of strings and of lists of strings, as spans of one buffer. No slice copies text."""
+"""Columns of strings, as spans of one buffer. No slice copies text."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ def ramps(firsts: Array, counts: Array) -> Array:
     return steps
 
 
-def _slice_bounds(sizes: Array, part: slice) -> tuple[Array, Array]:
+def slice_bounds(sizes: Array, part: slice) -> tuple[Array, Array]:
     """Return where a slice without a step begins and ends in sequences of these sizes."""
 
     def clamp(index: int) -> Array:
@@ -53,7 +53,7 @@ def _slice_bounds(sizes: Array, part: slice) -> tuple[Array, Array]:
     return low, sizes if part.stop is None else np.maximum(low, clamp(part.stop))
 
 
-def _offsets(sizes: Array, index: int | Array) -> Any:
+def offsets_of(sizes: Array, index: int | Array) -> Any:
     """Return how far ``index``, which may be negative, is from the start of each sequence."""
     if isinstance(index, int):
         require_rows(sizes > max(index, ~index), "an index out of range")
@@ -107,28 +107,6 @@ class Text:
             np.concatenate([text.starts + shifts[text.buffer] for text in texts]),
             np.concatenate([text.ends + shifts[text.buffer] for text in texts]),
         )
-
-    @classmethod
-    def joined(cls, texts: Sequence[Text]) -> Text:
-        """Concatenate the strings of each row."""
-        widths = [int(text.sizes.max(initial=0)) for text in texts]
-        count, total = len(texts[0]), sum(int(text.sizes.sum()) for text in texts)
-        require(total < MAX_COPIED_BYTES, "too much text to concatenate")
-        room = sum(widths) + 1
-        if max(widths) > PADDING or room * count > 4 * (total + count):
-            return cls.of(list(map("".join, zip(*(text.tolist() for text in texts)))))
-        # Each row has room for the longest. A string is copied with whatever follows it, at the
-        # width of the longest in its column, and the next string overwrites the excess.
-        data = np.zeros(room * count, np.uint8)
-        ends = starts = np.arange(0, len(data), room)
-        for text, width in zip(texts, widths):
-            if width:
-                targets = np.ndarray(len(data) - width, f"V{width}", data, strides=(1,))
-                targets[ends] = text.buffer.windows(text.starts, width).view(targets.dtype)
-                ends = ends + text.sizes
-        if not all(text.buffer.ascii for text in texts):  # The excess may be half a character.
-            data *= (np.arange(room) < (ends - starts)[:, None]).ravel()
-        return cls(Buffer(data.tobytes()), starts, ends)
 
     @classmethod
     def of_lines(cls, data: bytes, sizes: Array) -> Text:
@@ -218,16 +196,12 @@ class Text:
 
     def as_lines(self) -> bytes:
         """Return the rows end to end, with an LF after each."""
-        sizes, count = self.sizes, len(self)
-        width, total = int(sizes.max(initial=0)) + 1, int(sizes.sum()) + count
-        if count < _FEW_ROWS or width > PADDING or width * count > 8 * total:
+        if len(self) < _FEW_ROWS:
             return b"\n".join([*self._slices(), b""])
-        # Every row is copied at the width of the longest, and the next row overwrites the excess.
-        data, ends = np.empty(total + width, np.uint8), (sizes + 1).cumsum() - 1
-        targets = np.ndarray(total, f"V{width}", data, strides=(1,))
-        targets[ends - sizes] = self.buffer.windows(self.starts, width).view(targets.dtype)
-        data[ends] = ord("\n")
-        return data[:total].tobytes()
+        ends = (self.sizes + 1).cumsum()
+        data = self.buffer.gathered(self.starts, self.sizes, ends - 1 - self.sizes, int(ends[-1]))
+        data[ends - 1] = ord("\n")
+        return data.tobytes()
 
     def lengths(self) -> Array:
         """Return ``len`` of each row."""
@@ -238,11 +212,11 @@ class Text:
 
     def slice(self, part: slice) -> Text:
         """Return ``row[part]``."""
-        return self.characters(*_slice_bounds(self.lengths(), part))
+        return self.characters(*slice_bounds(self.lengths(), part))
 
     def item(self, index: int | Array) -> Text:
         """Return ``row[index]``."""
-        offsets = _offsets(self.lengths(), index)
+        offsets = offsets_of(self.lengths(), index)
         return self.characters(offsets, offsets + 1)
 
     def characters(self, low: Any, high: Any) -> Text:
@@ -285,6 +259,8 @@ class Text:
         needle = encode(affix)
         found: Array = self.sizes >= len(needle)
         places = self.ends - len(needle) if at_end else self.starts
+        if len(needle) == 1 and self.buffer.size:
+            return np.logical_and(found, self.buffer.bytes.take(places, mode="clip") == needle[0])
         for offset in range(0, len(needle), 8):
             piece = needle[offset : offset + 8]
             words = self.buffer.words((places + offset).clip(0, self.buffer.size))
@@ -371,36 +347,6 @@ class Text:
         signs[rows] = [(left > right) - (left < right) for left, right in pairs]
         return signs
 
-    def split(self, separator: str | None) -> Parts:
-        """Return ``row.split(separator)``."""
-        if separator is None:
-            return self.runs(str.isspace, inside=False)
-        needle = encode(separator)
-        places, low, high = self.occurrences(needle)
-        starts = np.empty(len(places) + 1, np.intp)
-        starts[0] = 0
-        np.add(places, len(needle), out=starts[1:])
-        tokens = Text(self.buffer, starts, np.append(places, self.buffer.size))
-        return Parts(self, tokens, lambda: (low, high - low + 1))
-
-    def runs(self, test: Callable[[str], object], inside: bool = True) -> Parts:
-        """Return each row's longest runs of characters that pass ``test``, or that fail it."""
-        chars = alphabet(test)
-        mask = self.buffer.mask(chars)
-        changes = np.zeros(len(mask) + 1, bool)
-        np.not_equal(mask[1:], mask[:-1], out=changes[1:-1])
-        changes[:: len(mask) or 1] = len(mask) and mask[[0, -1]] == inside
-        edges = np.flatnonzero(changes)
-        tokens = Text(self.buffer, edges[::2].copy(), edges[1::2].copy())
-
-        def ranges() -> tuple[Array, Array]:
-            firsts = rank(tokens.ends, self.starts + 1)
-            return firsts, (rank(tokens.starts, self.ends) - firsts) * (self.sizes > 0)
-
-        # If no run can cross the end of a line, then the lines have all the tokens between them.
-        is_all = self.is_lines and chars.has(np.array([ord("\n")]))[0] != inside
-        return Parts(self, tokens, ranges, is_all=is_all)
-
 
 @lru_cache(maxsize=16)
 def _translation(table: tuple[tuple[Any, Any], ...]) -> tuple[str, bytes | None]:
@@ -434,94 +380,3 @@ def _skip(buffer: Buffer, chars: Alphabet, places: Array, limits: Array, step: i
     found = others.take(others.searchsorted(places.take(rows) + (step < 0)) - (step < 0))
     places[rows] = (np.minimum if step > 0 else np.maximum)(found, limits.take(rows))
     return places
-
-
-class Parts:
-    """A column of lists of strings, such as ``split`` makes. No list is ever built.
-
-    The whole buffer is cut into ``tokens`` once, and each row owns a range of them.
-    ``ranges()`` gives each row's first token and its count. A row's outer tokens can reach beyond
-    its string in ``whole``, so they are clipped to it. After a limited split, ``rests`` has the
-    token of each row that takes in the rest of the string.
-    """
-
-    kind = list
-
-    def __init__(
-        self,
-        whole: Text,
-        tokens: Text,
-        ranges: Callable[[], tuple[Array, Array]],
-        rests: Array | None = None,
-        is_all: bool = False,
-    ) -> None:
-        self.whole = whole
-        self.tokens = tokens
-        self.rests = rests
-        self._ranges = cache(ranges)
-        #: Whether the rows own all tokens, whole and in order, so a loop needs no ranges.
-        self._is_all = is_all
-
-    def __len__(self) -> int:
-        return len(self.whole)
-
-    def lengths(self) -> Array:
-        """Return ``len`` of each row."""
-        return self._ranges()[1]
-
-    def tolist(self) -> list[list[str]]:
-        """Return the rows as Python lists."""
-        items, bounds = self.flattened().tolist(), self.lengths().cumsum().tolist()
-        return [items[start:end] for start, end in zip([0, *bounds], bounds)]
-
-    def changes(self) -> Array:
-        """Say which rows are not cut from the very same span as the row before."""
-        starts, ends = self.whole.starts, self.whole.ends
-        return (np.diff(starts, prepend=-1) | np.diff(ends, prepend=-1)) != 0  # type: ignore[no-any-return]
-
-    def limited(self, splits: int) -> Parts:
-        """Return what ``split`` gives with ``maxsplit=splits``."""
-        if splits < 0:
-            return self
-        firsts, counts = self._ranges()
-        ranges = firsts, np.minimum(counts, splits + 1)
-        return Parts(self.whole, self.tokens, lambda: ranges, firsts + splits)
-
-    def take(self, rows: Array) -> Parts:
-        """Return the given rows."""
-        rests = None if self.rests is None else self.rests.take(rows)
-        firsts, counts = (array.take(rows) for array in self._ranges())
-        return Parts(self.whole.take(rows), self.tokens, lambda: (firsts, counts), rests)
-
-    def slice(self, part: slice) -> Parts:
-        """Return ``row[part]``."""
-        firsts, counts = self._ranges()
-        low, high = _slice_bounds(counts, part)
-        return Parts(self.whole, self.tokens, lambda: (firsts + low, high - low), self.rests)
-
-    def item(self, index: int | Array) -> Text:
-        """Return ``row[index]``."""
-        firsts, counts = self._ranges()
-        chosen = firsts + _offsets(counts, index)
-        starts = np.maximum(self.tokens.starts.take(chosen), self.whole.starts)
-        ends = np.minimum(self.tokens.ends.take(chosen), self.whole.ends)
-        if self.rests is not None:
-            ends = np.where(chosen == self.rests, self.whole.ends, ends)
-        return Text(self.whole.buffer, starts, ends)
-
-    def flattened(self) -> Text:
-        """Return the items of all rows, in order."""
-        if self._is_all:
-            return self.tokens
-        filled = self if self.lengths().all() else self.take(np.flatnonzero(self.lengths()))
-        firsts, counts = filled._ranges()
-        stops = counts.cumsum()
-        if len(stops) and (firsts[1:] == stops[:-1] + firsts[0]).all():
-            chosen = slice(firsts[0], firsts[0] + stops[-1])
-            starts, ends = self.tokens.starts[chosen].copy(), self.tokens.ends[chosen].copy()
-        else:
-            items = self.tokens.take(ramps(firsts, counts))
-            starts, ends = items.starts, items.ends
-        starts[stops - counts] = filled.item(0).starts
-        ends[stops - 1] = filled.item(-1).ends
-        return Text(self.whole.buffer, starts, ends)

@@ -18,9 +18,9 @@ import numpy as np
 
 from daskmr.columnar import only_if, require
 from daskmr.columnar.buffer import PADDING, Array
+from daskmr.columnar.columns.moments import DAY, SECOND, Moments
 from daskmr.columnar.text import Text
 from daskmr.columnar.time_formats import ISO_DATE, ISO_TIME, NAMES, pattern_of
-from daskmr.columnar.times import DAY, SECOND, Times
 
 _MAX_LAYOUTS = 32
 _DEFAULTS = {"Y": 1900, "m": 1, "d": 1}
@@ -67,12 +67,12 @@ def _parsed(text: Text, pattern: re.Pattern[str], kind: type, parse: Callable[[s
     for is_aware, pairs in found.items():
         if pairs:
             numbers, moments = map(list, zip(*pairs))
-            times = Times.of(moments)
+            times = Moments.of(moments)
             micros[numbers], offsets[numbers] = times.micros, times.micros - times.instants()
             is_read[numbers], has_zone[numbers] = True, is_aware
     # A column has time zones or lacks them, as most of its rows do.
     is_aware = bool(2 * np.count_nonzero(has_zone & is_read) > np.count_nonzero(is_read))
-    answer = Times(micros, kind, offsets if is_aware else None)
+    answer = Moments(micros, kind, offsets if is_aware else None)
     return only_if(is_read & (has_zone == is_aware), "text that is no such time", answer)
 
 

@@ -65,7 +65,7 @@ def column_array(column: Column) -> pa.Array | None:
     import numpy as np
 
     from daskmr.columnar.columns import Dicts, Lists
-    from daskmr.columnar.json_text import glued
+    from daskmr.columnar.formatting import glued
     from daskmr.columnar.text import Text
 
     def built(kind: pa.DataType, *parts: Any, children: Any = None) -> pa.Array:

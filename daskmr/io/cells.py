@@ -12,7 +12,8 @@ import numpy as np
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array, Buffer
 from daskmr.columnar.columns import Column, Dicts, Lists, Mixed, Nones, Nullable, Tuples
-from daskmr.columnar.json_text import Part, digits, glued, json_parts
+from daskmr.columnar.formatting import Part, digits, glued
+from daskmr.columnar.json_text import json_parts
 from daskmr.columnar.text import Text
 from daskmr.io.writers import cell
 

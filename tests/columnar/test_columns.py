@@ -9,6 +9,7 @@ import pytest
 
 from daskmr.columnar import Unsupported, columns
 from daskmr.columnar.columns import Lists, Mixed, Objects, from_values
+from daskmr.columnar.splitting import split
 from daskmr.columnar.text import Text
 from tests.columnar.shapes import EXAMPLES, maker
 
@@ -83,7 +84,7 @@ def test_a_pickle_has_only_the_rows_own_data():
 
 
 def test_what_only_compiled_code_has_is_converted_for_a_stream():
-    words = columns.for_stream(Text.of(["a b", ""]).split(None))
+    words = columns.for_stream(split(Text.of(["a b", ""])))
     assert (type(words), words.tolist()) == (Lists, [["a", "b"], []])
     assert type(columns.for_stream(Objects([1, "a"]))) is Mixed
     with pytest.raises(Unsupported):

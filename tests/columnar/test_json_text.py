@@ -8,7 +8,8 @@ import pytest
 
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import from_values
-from daskmr.columnar.json_text import digits, dumps, glued
+from daskmr.columnar.formatting import digits, glued
+from daskmr.columnar.json_text import dumps
 from daskmr.columnar.text import Text
 from tests.columnar.values import maker
 

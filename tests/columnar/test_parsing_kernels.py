@@ -5,6 +5,7 @@
 
 import csv
 import json
+import pickle
 import random
 import re
 import time
@@ -15,10 +16,11 @@ import pyarrow as pa
 import pytest
 
 from daskmr.columnar import BadRows, Unsupported, csv_lines, regexes, time_parsing, times
-from daskmr.columnar.columns import for_stream, truth, variants
-from daskmr.columnar.formatting import digits
+from daskmr.columnar.columns import Moments, for_stream, from_values, stacked, truth, variants
+from daskmr.columnar.formatting import digits, glued
 from daskmr.columnar.json_records import JsonObjects, loads
 from daskmr.columnar.patterns import ENDLESS, Anchor, Choice, Literal, Mark, elements_of
+from daskmr.columnar.splitting import rsplit, split
 from daskmr.columnar.tables import TableRecords
 from daskmr.columnar.text import Text
 from tests.columnar.shapes import EXAMPLES
@@ -75,27 +77,35 @@ def strings(rng, chars, count=150, longest=12):
 
 TABLES = [str.maketrans("", "", ",.é"), str.maketrans("ab,", "b\na", "."), {97: "", 98: "c"}]
 STRING_KERNELS = [
+    (lambda text: split(text, ",", 1), lambda row: row.split(",", 1)),
+    (lambda text: rsplit(text, "aa", 1), lambda row: row.rsplit("aa", 1)),
+    (lambda text: split(glued([text, "|", text, "|"]), "|").item(1), lambda row: row),
+    (lambda text: split(glued(["||", text]), "|").item(2), lambda row: row),
+    (lambda text: text.contains(","), lambda row: "," in row),
     (lambda text: text.recased("lower"), str.lower),
     (lambda text: text.recased("upper"), str.upper),
-    (lambda text: text.recased("lower").split(None), lambda row: row.lower().split()),
+    (lambda text: split(text.recased("lower"), None), lambda row: row.lower().split()),
     (lambda text: text.strip(), str.strip),
-    (lambda text: text.strip("aé ").split(None), lambda row: row.strip("aé ").split()),
+    (lambda text: split(text.strip("aé "), None), lambda row: row.strip("aé ").split()),
     (lambda text: text.consists_of(str.isalpha), str.isalpha),
-    (lambda text: text.split("aa"), lambda row: row.split("aa")),
-    (lambda text: text.split(",").item(2), lambda row: row.split(",")[2]),
-    (lambda text: text.split(None).item(-2), lambda row: row.split()[-2]),
+    (lambda text: split(text, "aa"), lambda row: row.split("aa")),
+    (lambda text: split(text, ",").item(2), lambda row: row.split(",")[2]),
+    (lambda text: split(text, None).item(-2), lambda row: row.split()[-2]),
     (lambda text: text.replace("aa", "é"), lambda row: row.replace("aa", "é")),
-    (lambda text: text.replace("a,", " ").split(None), lambda row: row.replace("a,", " ").split()),
+    (lambda text: split(text.replace("a,", " "), None), lambda row: row.replace("a,", " ").split()),
     (lambda text: text.position("a,"), lambda row: row.find("a,")),
     (lambda text: text.position("aa", from_end=True), lambda row: row.rfind("aa")),
-    (lambda text: Text.joined([text, text.strip(), text]), lambda row: row + row.strip() + row),
+    (
+        lambda text: glued([text, "é", text.strip(), text]),
+        lambda row: row + "é" + row.strip() + row,
+    ),
     (
         lambda text: text.compare(text.strip(",", left=False)),
         lambda row: int(row > row.rstrip(",")),
     ),
     *(
         (
-            lambda text, table=table: text.translated(table).split(None),
+            lambda text, table=table: split(text.translated(table), None),
             lambda row, table=table: row.translate(table).split(),
         )
         for table in TABLES
@@ -235,8 +245,8 @@ def moments(rng, zones=(None,), count=120):
 
 def counting_python(monkeypatch):
     """Return a list that gets the times which Python had to parse."""
-    asked, convert = [], times.Times.of
-    monkeypatch.setattr(times.Times, "of", lambda some: asked.extend(some) or convert(some))
+    asked, convert = [], Moments.of
+    monkeypatch.setattr(Moments, "of", lambda some: asked.extend(some) or convert(some))
     return asked
 
 
@@ -281,22 +291,28 @@ def test_fromisoformat(kind, zones, monkeypatch):
 
 STEP = timedelta(days=-3, hours=5, microseconds=7)
 TIME_KERNELS = [
-    (lambda column: column, lambda row: row),
-    (lambda column: for_stream(column.date()), datetime.date),
-    (lambda column: column.by_day(date.weekday), datetime.weekday),
-    (lambda column: column.clock("minute"), lambda row: row.minute),
-    (lambda column: column.isoformat(), datetime.isoformat),
-    (lambda column: column.strftime("%a %d %b"), lambda row: row.strftime("%a %d %b")),
-    (lambda column: column.strftime("%H:%M, %j %%S.%f"), lambda row: f"{row:%H:%M, %j %%S.%f}"),
-    (lambda column: column.timestamp(), datetime.timestamp),
+    (lambda column: pickle.loads(pickle.dumps(column)), lambda row: row),
+    (lambda column: stacked([column.cut(0, 9), column.cut(9, len(column))]), lambda row: row),
+    (lambda column: for_stream(times.date_of(column)), datetime.date),
+    (lambda column: times.by_day(column, date.weekday), datetime.weekday),
+    (lambda column: times.part(column, "minute"), lambda row: row.minute),
+    (lambda column: times.isoformat(column), datetime.isoformat),
+    (lambda column: times.strftime(column, "%a %d %b"), lambda row: row.strftime("%a %d %b")),
     (
-        lambda column: column.replaced(minute=5, tzinfo=None),
+        lambda column: times.strftime(column, "%H:%M, %j %%S.%f"),
+        lambda row: f"{row:%H:%M, %j %%S.%f}",
+    ),
+    (lambda column: times.total_seconds(column), datetime.timestamp),
+    (
+        lambda column: times.replaced(column, minute=5, tzinfo=None),
         lambda row: row.replace(minute=5, tzinfo=None),
     ),
     (lambda column: times.shifted(column, STEP, -1), lambda row: row - STEP),
-    (lambda column: times.shifted(column.date(), STEP, -1), lambda row: row.date() - STEP),
+    (lambda column: times.shifted(times.date_of(column), STEP, -1), lambda row: row.date() - STEP),
     (
-        lambda column: times.difference(column, column.replaced(hour=9)).total_seconds(),
+        lambda column: times.total_seconds(
+            times.difference(column, times.replaced(column, hour=9))
+        ),
         lambda row: (row - row.replace(hour=9)).total_seconds(),
     ),
 ]
@@ -318,7 +334,7 @@ def test_what_is_derived_from_a_time(zones):
     for rng in seeds(3):
         rows = moments(rng, zones)
         for kernel, function in TIME_KERNELS:
-            assert agrees(kernel, function, times.converted(rows), rows) > 60
+            assert agrees(kernel, function, from_values(rows), rows) > 60
 
 
 @pytest.mark.usefixtures("summer_time")
@@ -328,7 +344,7 @@ def test_fromtimestamp(zone):
         floats = [one.timestamp() + rng.choice([0, 5e-7, 0.9999996]) for one in moments(rng, [UTC])]
         for rows in [-1.0, float("nan"), *floats], [2**62, *map(int, floats)]:
             given = agrees(
-                lambda stamps: times.from_timestamp(stamps, zone),
+                lambda stamps: times.fromtimestamp(stamps, zone),
                 lambda row: datetime.fromtimestamp(row, zone),
                 np.array(rows),
                 rows,

@@ -14,6 +14,7 @@ from daskmr.columnar.columns.converting import (
     packed_flat,
     repeated,
 )
+from daskmr.columnar.columns.moments import Moments
 from daskmr.columnar.columns.shapes import (
     Coded,
     Column,
@@ -41,7 +42,8 @@ from daskmr.columnar.columns.stacking import as_lists, as_maps, interleaved, mer
 from daskmr.columnar.text import Text, encode
 
 __all__ = [
-    "Coded", "Column", "Composite", "Dicts", "Lists", "Maps", "Mixed", "Nones", "Nullable",
+    "Coded", "Column", "Composite", "Dicts", "Lists", "Maps", "Mixed", "Moments", "Nones",
+    "Nullable",
     "Objects", "Tuples", "as_lists", "as_maps", "compacted", "equals", "for_stream", "from_values",
     "interleaved", "is_none", "is_uniform", "merged", "narrowed", "nbytes", "packed", "packed_flat",
     "repeated", "sliced", "stacked", "truth", "type_of", "variants",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections import Counter
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, datetime, timedelta
 from functools import reduce
 from itertools import chain, compress, count
 from operator import iadd, itemgetter
@@ -16,6 +16,7 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns.moments import Moments
 from daskmr.columnar.columns.shapes import (
     Coded,
     Column,
@@ -88,6 +89,8 @@ class _Converter:
         if kind is date:
             codes = dict(zip(dict.fromkeys(values), count()))
             return Coded(self._numbers(list(map(codes.__getitem__, values)), int), list(codes))
+        if kind in (datetime, timedelta):
+            return Moments.of(values)
         require(kind in (tuple, list, dict, Counter), f"a value of type {kind.__name__}")
         require(depth < _MAX_DEPTH, "a value that is nested too deeply")
         lengths = _lengths(values)

@@ -56,7 +56,7 @@ class Composite:
 
     def __reduce__(self) -> tuple[Any, ...]:
         whole: Any = self.rebuilt(narrowed)
-        return type(self), tuple(getattr(whole, name) for name in whole.__match_args__)
+        return type(whole), tuple(getattr(whole, name) for name in whole.__match_args__)
 
 
 @dataclass(frozen=True, eq=False)

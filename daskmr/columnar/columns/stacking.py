@@ -10,6 +10,7 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns.moments import Moments
 from daskmr.columnar.columns.shapes import (
     Coded,
     Column,
@@ -102,6 +103,8 @@ def _shape(column: Any) -> object:
         return Tuples, column.kind, len(column.fields)
     if isinstance(column, Dicts):
         return Dicts, column.names
+    if isinstance(column, Moments):
+        return Moments, column.kind, column.offsets is None
     if isinstance(column, Nones | Coded | Objects | Mixed | Nullable):
         return type(column)
     return type(column), type_of(column), getattr(column, "factory", None)
@@ -137,6 +140,9 @@ def _stacked_alike(columns: Sequence[Any]) -> Column:
         return first.rebuilt(lambda _: next(fields))
     if isinstance(first, Maps):
         return first.rebuilt(lambda _: stacked([column.entries for column in columns]))
+    if isinstance(first, Moments):
+        arrays = zip(*(column.children() for column in columns))
+        return first.made_of(list(map(np.concatenate, arrays)))
     if isinstance(first, Coded):
         shifts = np.cumsum([0, *(len(column.objects) for column in columns)])
         codes = np.concatenate([column.codes + shift for column, shift in zip(columns, shifts)])

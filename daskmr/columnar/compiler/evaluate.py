@@ -29,8 +29,9 @@ from daskmr.columnar.columns import (
 from daskmr.columnar.compiler import ir
 from daskmr.columnar.keys import KeyNumbers
 from daskmr.columnar.producing import Columns
+from daskmr.columnar.splitting import Parts
 from daskmr.columnar.tables import Records
-from daskmr.columnar.text import Parts, Text, ramps
+from daskmr.columnar.text import Text, ramps
 
 #: Strings this short tend to repeat, so it pays to find the distinct ones before calling Python.
 _WORD_BYTES = 16

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require, require_rows
+from daskmr.columnar import Unsupported, formatting, require, require_rows
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
@@ -17,7 +17,6 @@ from daskmr.columnar.columns import (
     stacked,
     type_of,
 )
-from daskmr.columnar.json_text import glued
 from daskmr.columnar.text import Text, ramps
 
 #: No kernel makes more items than this for a batch, unless its operand has as many already.
@@ -239,21 +238,14 @@ def joined(separator: str, column: Any) -> Text:
     """Return ``separator.join(row)``."""
     if isinstance(column, Tuples) and all(isinstance(field, Text) for field in column.fields):
         parts = [part for field in column.fields for part in (separator, field)]
-        return _glued(parts[1:])
+        return formatting.joined(*parts[1:])
     lists = iterated(column)
     items = lists.items if len(lists.items) else Text.of([])
     if not isinstance(items, Text):
         raise Unsupported("an item that is no str")
     # Every item gets a separator after it, and each row's span leaves out its last.
-    whole = _glued([items, separator]) if len(items) else items
+    whole = formatting.joined(items, separator) if len(items) else items
     bounds = np.append(0, whole.ends)
     starts = bounds.take(lists.starts)
     ends = np.maximum(bounds.take(lists.ends) - len(separator.encode()), starts)
     return Text(whole.buffer, starts, ends)
-
-
-def _glued(parts: list[Any]) -> Text:
-    for part in parts:
-        if isinstance(part, Text):
-            part.require_copyable()
-    return glued(parts)

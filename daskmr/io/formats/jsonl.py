@@ -110,7 +110,7 @@ class JsonWriter(LineWriter):
         return b"".join(starmap(_line, pairs))
 
     def encode_columns(self, pairs: Columns) -> bytes:
-        from daskmr.columnar.json_text import glued
+        from daskmr.columnar.formatting import glued
         from daskmr.io.cells import compact_json
 
         key, value = (compact_json(column, as_msgspec=True) for column in pairs)

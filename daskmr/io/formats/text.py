@@ -113,7 +113,7 @@ class TsvWriter(LineWriter):
 
     def encode_columns(self, pairs: Columns) -> bytes:
         from daskmr.columnar.columns import Nones
-        from daskmr.columnar.json_text import glued
+        from daskmr.columnar.formatting import glued
         from daskmr.io.cells import cells, count_controls, escaped, has_none
 
         if self.bare_lines and any(map(has_none, pairs)):

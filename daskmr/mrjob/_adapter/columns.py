@@ -28,7 +28,8 @@ from daskmr.columnar.columns import (
     type_of,
     variants,
 )
-from daskmr.columnar.json_text import dumps, glued, json_parts
+from daskmr.columnar.formatting import glued
+from daskmr.columnar.json_text import dumps, json_parts
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.ranking import sort_order
 from daskmr.columnar.text import Text

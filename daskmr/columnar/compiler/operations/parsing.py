@@ -28,7 +28,12 @@ def _json_object(text: Node, /) -> Node:
 _RUNS = re.compile(r"(?:\\[wWdDsS]|\[\^?\]?(?:\\.|[^\\\]\[])*\])\+|\\b\\w\+\\b")
 RUNS = fixed(re.Pattern, where=lambda one: _RUNS.fullmatch(str(one.pattern)))
 
-kernel("Pattern.findall", [RUNS, STR], list, lambda pattern, text: text.runs(pattern.fullmatch))
+kernel(
+    "Pattern.findall",
+    [RUNS, STR],
+    list,
+    lambda pattern, text: columnar.regexes.findall(pattern, text),
+)
 python("Pattern.sub", [fixed(re.Pattern), STR, STR], str)
 
 

@@ -27,7 +27,7 @@ from daskmr.columnar.compiler.operations.registry import (
 )
 
 kernel("str", [STR], str, lambda text: text)
-kernel("operator.add", [STR, STR], str, lambda a, b: a.joined([a, b]))
+kernel("operator.add", [STR, STR], str, lambda a, b: columnar.formatting.joined(a, b))
 kernel("str.lower", [STR], str, lambda text: text.recased("lower"))
 kernel("str.upper", [STR], str, lambda text: text.recased("upper"))
 kernel("str.partition", [STR, NEEDLE], tuple, lambda *a: columnar.columns.partition(*a))
@@ -66,7 +66,7 @@ def concatenated(parts: Sequence[Node]) -> Node:
     strings = [call(str, part) for part in parts] or [constant("")]
     if len(strings) == 1:
         return strings[0]
-    return unnamed(STR, str, lambda *texts: texts[0].joined(texts), *strings)
+    return unnamed(STR, str, lambda *texts: columnar.formatting.joined(*texts), *strings)
 
 
 @rewrite("str.split")
@@ -74,4 +74,6 @@ def _split(text: Node, /, sep: Node = ir.NONE, maxsplit: Node | None = None) -> 
     separator, limit = literal(sep, str, NoneType), literal(maxsplit, int) if maxsplit else -1
     if separator == "" or not is_small(limit):
         raise Outside
-    return unnamed(STR, list, lambda column: column.split(separator).limited(limit), text)
+    return unnamed(
+        STR, list, lambda column: columnar.splitting.split(column, separator, limit), text
+    )

@@ -20,7 +20,7 @@ from daskmr.memory.batches import batched
 
 if TYPE_CHECKING:
     from daskmr.columnar.columns import Column
-    from daskmr.columnar.json_text import Part
+    from daskmr.columnar.formatting import Part
     from daskmr.columnar.producing import Columns
     from daskmr.columnar.text import Text
 
@@ -128,7 +128,7 @@ def _with_cells(pairs: Columns) -> dict[str, Any]:
 
 
 def _of_columns(table: dict[str, Any], names: Names) -> bytes:
-    from daskmr.columnar.json_text import glued
+    from daskmr.columnar.formatting import glued
 
     fields = (_marked_and_quoted(*table[name]) if name in table else [] for name in names)
     parts = [part for field in fields for part in (",", *field)]
@@ -137,7 +137,7 @@ def _of_columns(table: dict[str, Any], names: Names) -> bytes:
 
 def _marked_and_quoted(column: Column, text: Text) -> list[Part]:
     from daskmr.columnar.columns import type_of
-    from daskmr.columnar.json_text import glued
+    from daskmr.columnar.formatting import glued
     from daskmr.columnar.text import Text
     from daskmr.io import cells
 
