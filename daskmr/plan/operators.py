@@ -191,6 +191,14 @@ class BroadcastJoin(Operator[steps.Join]):
     """Joins each pair with the output of another stage, which goes whole to every task."""
 
 
+class NumberPairs(Operator[steps.Join]):
+    """Gives ``(key, (position, key, value))``, for a hash join that must restore the order."""
+
+
+class KeyByPosition(Operator[steps.Join]):
+    """Gives ``(position, pair)`` for each pair that such a join has made."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class NumberKeys(Operator[Reduce]):
     """Gives ``(key, (position, *values))``, where positions rise as keys first appear."""

@@ -218,11 +218,10 @@ class _Planner:
             self._then(ops.BroadcastJoin(step, reads=(table,), notes=(why,)))
         else:
             # Later steps may depend on the order, so it must be that of a broadcast on any budget.
-            same: dict[str, Any] = {"name": step.name, "number": step.number}
-            self._then(ops.CallOnPartition(_NumberPairs(_numbered, **same)))
+            self._then(ops.NumberPairs(step))
             self._shuffle_both_sides(step)
-            self._then(ops.CallMapper(_KeyByPosition(_keyed_by_position, **same)))
-            self._shuffle(_ByPosition(**same), ops.RestoreOrder)
+            self._then(ops.KeyByPosition(step))
+            self._shuffle(_ByPosition(name=step.name, number=step.number), ops.RestoreOrder)
 
     def _shuffle_both_sides(self, step: Join) -> None:
         left = self.end_stage(ops.WriteShuffle(step))
@@ -237,23 +236,5 @@ class _ByPosition(Sort):
     role = "reduce"
 
 
-class _NumberPairs(MapPartitions):
-    role = "join"
-
-
-class _KeyByPosition(Map):
-    role = "join"
-
-
 def _no_reducer(key: Any, values: Any) -> None:
     raise AssertionError("this stage does not call the reducer")
-
-
-def _numbered(pairs: Iterable[Pair]) -> Iterator[Pair]:
-    for position, (key, value) in enumerate(pairs, current().first_position):
-        yield key, (position, key, value)
-
-
-def _keyed_by_position(_: Any, both: tuple[tuple[int, Any, Any], Any]) -> Iterator[Pair]:
-    (position, key, left), right = both
-    yield position, (key, (left, right))

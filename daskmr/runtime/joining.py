@@ -5,8 +5,9 @@ from __future__ import annotations
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain, compress, repeat
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, compress, repeat, starmap
 from numbers import Integral, Real
 from operator import itemgetter
 from typing import Any
@@ -15,15 +16,15 @@ from daskmr.core.context import current
 from daskmr.core.equality import PLAIN_KEYS, BadKey, groupable, groupable_pairs, original, originals
 from daskmr.core.records import ATOMS, Pair
 from daskmr.errors import JobError, shorten
-from daskmr.memory.blocks import encode, load
+from daskmr.memory.blocks import Block, encode, load
 from daskmr.memory.copying import Copier
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Join, Step
 from daskmr.runtime.calls import Locate, blaming, failure
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
-from daskmr.shuffle.grouping import hash_order
-from daskmr.shuffle.segments import Segment, blocks_of
+from daskmr.shuffle.grouping import Table, hash_order
+from daskmr.shuffle.segments import blocks_of
 
 #: The values of the side of a join that has none for a key.
 _MISSING = (None,)
@@ -38,22 +39,6 @@ def _type_name(key: Any) -> str:
         return f"tuple[{', '.join(map(_type_name, key))}]"
     known = (name for kind, name in _PLAIN_NAMES if isinstance(key, kind))
     return next(known, type(key).__name__)
-
-
-class _KeyTypes:
-    """Puts in the task's metrics the types of a join's keys, for as long as none has matched."""
-
-    def __init__(self, step: Step) -> None:
-        self._metrics, self._number = current().metrics, step.number
-        self._names: tuple[set[str], set[str]] = set(), set()
-        self._metrics.join_keys[step.number] = self._names
-
-    def note(self, side: int, keys: Iterable[Any]) -> None:
-        examples = {type(key): key for key in map(original, keys)}
-        self._names[side].update(map(_type_name, examples.values()))
-
-    def matched(self) -> None:
-        self._metrics.join_keys[self._number] = None
 
 
 @dataclass
@@ -125,31 +110,6 @@ def _rows(left: dict[Any, Any], right: dict[Any, Any], how: str) -> Iterator[tup
     return map(list(rows).__getitem__, hash_order(keys))
 
 
-def join(step: Join, tables: Iterable[list[dict[Any, Sequence[Any]]]]) -> Iterator[Pair]:
-    """Yield ``(key, (left, right))`` for each pair of tables, the left values in the outer loop."""
-    types: _KeyTypes | None = _KeyTypes(step)
-    lend = (lender := _Lender(step)).lend
-    for left, right in tables:
-        if types and left.keys().isdisjoint(right):
-            types.note(0, left)
-            types.note(1, right)
-        elif types:
-            types.matched()
-            types = None
-        for key, values, others in _rows(left, right, step.how):
-            if len(values) == 1 and len(others) == 1:
-                [value], [other] = values, others
-                yield key, (value, other)
-                continue
-            for value in values:
-                for other in others:
-                    # A value that can change, and goes into several pairs, is lent to each.
-                    own = value if len(others) == 1 or type(value) in ATOMS else lend(key, value)
-                    other = other if len(values) == 1 or type(other) in ATOMS else lend(key, other)
-                    yield key, (own, other)
-    lender.finish()
-
-
 def _table(pairs: list[Pair]) -> Mapping[Any, Sequence[Any]]:
     # Keys are usually distinct, and then no Python loop is needed.
     single = dict(zip(map(itemgetter(0), pairs), zip(map(itemgetter(1), pairs))))
@@ -162,35 +122,133 @@ def _table(pairs: list[Pair]) -> Mapping[Any, Sequence[Any]]:
     return table
 
 
+class Joiner:
+    """Joins rows in one task. Until a key has matched, it notes the keys' types in the metrics."""
+
+    def __init__(self, step: Join, blocks: Sequence[Block] = ()) -> None:
+        self.step = step
+        #: Those of the table, if it is broadcast.
+        self.blocks = list(blocks)
+        self.has_matched = False
+        self._lender = _Lender(step)
+        self._join_keys = current().metrics.join_keys
+        self._type_names: tuple[set[str], set[str]] = set(), set()
+        self._join_keys[step.number] = self._type_names
+
+    def note(self, side: int, keys: Iterable[Any]) -> None:
+        """Note the types of some keys that have found no match."""
+        examples = {type(key): key for key in map(original, keys)}
+        self._type_names[side].update(map(_type_name, examples.values()))
+
+    def matched(self) -> None:
+        """Note that a key is on both sides."""
+        self.has_matched, self._join_keys[self.step.number] = True, None
+
+    def finish(self) -> None:
+        """End the join, once all its pairs have been taken."""
+        self._lender.finish()
+        if not self.has_matched:
+            self.note(1, self._lookup)
+
+    def joined(self, left: Table, right: Table) -> Iterator[Pair]:
+        """Yield ``(key, (left, right))`` for two tables, with the left values in the outer loop."""
+        if not self.has_matched and left.keys().isdisjoint(right):
+            self.note(0, left)
+            self.note(1, right)
+        else:
+            self.matched()
+        lend = self._lender.lend
+        for key, values, others in _rows(left, right, self.step.how):
+            if len(values) == 1 and len(others) == 1:
+                [value], [other] = values, others
+                yield key, (value, other)
+                continue
+            for value in values:
+                for other in others:
+                    # A value that can change, and goes into several pairs, is lent to each.
+                    own = value if len(others) == 1 or type(value) in ATOMS else lend(key, value)
+                    other = other if len(values) == 1 or type(other) in ATOMS else lend(key, other)
+                    yield key, (own, other)
+
+    @cached_property
+    def _lookup(self) -> Mapping[Any, Sequence[Any]]:
+        with blaming(self.step):
+            return _table([*chain.from_iterable(map(groupable_pairs, map(load, self.blocks)))])
+
+    def looked_up(self, pairs: Iterable[Pair], locate: Locate) -> Iterator[Pair]:
+        """Yield ``(key, (left, right))`` for each of ``pairs``, in their order."""
+        find, unmatched = self._lookup.get, () if self.step.how == "inner" else _MISSING
+        lend, seen, has_matched = self._lender.lend, set(), self.has_matched
+        for key, value in pairs:
+            try:
+                others = find(key if type(key) in PLAIN_KEYS else groupable(key), unmatched)
+            except BadKey as error:
+                raise failure(self.step, error, (key, value), locate()) from None
+            if not has_matched:
+                if has_matched := others is not unmatched:
+                    self.matched()
+                elif type(key) not in seen:
+                    seen.add(type(key))
+                    self.note(0, [key])
+            for other in others:
+                own = value if len(others) == 1 or type(value) in ATOMS else lend(key, value)
+                yield key, (own, other if type(other) in ATOMS else lend(key, other))
+
+
+def _finished(joiner: Joiner, batches: Iterable[Iterable[Pair]]) -> Iterator[Iterable[Pair]]:
+    yield from batches
+    joiner.finish()
+
+
+def hash_join(step: Join, found: Iterable[Any], has_columns: bool, attempt: Attempt) -> Stream:
+    """Join the groups that have been ``found`` in the buckets of both sides."""
+    joiner = Joiner(step)
+    if has_columns:
+        from daskmr.runtime.join_columns import joined
+
+        return Stream(joined(joiner, found, attempt.memory), has_columns=True)
+    return Stream([chain.from_iterable(_finished(joiner, starmap(joiner.joined, found)))])
+
+
 def broadcast_join(operator: ops.BroadcastJoin, stream: Stream, attempt: Attempt) -> Stream:
     """Join each pair with the table that another stage has made."""
-    table = attempt.broadcasts[operator.reads[0]]
-    return Stream([_looked_up(operator.step, stream.pairs(), table, stream.locate)], stream.locate)
+    joiner = Joiner(operator.step, blocks_of(attempt.broadcasts[operator.reads[0]]))
+    if stream.has_columns:
+        from daskmr.runtime.join_columns import looked_up
+
+        return looked_up(joiner, stream, attempt.memory)
+    pairs = joiner.looked_up(stream.pairs(), stream.locate)
+    return Stream([chain.from_iterable(_finished(joiner, [pairs]))], stream.locate)
 
 
-def _looked_up(
-    step: Join, pairs: Iterable[Pair], side: list[Segment], locate: Locate
-) -> Iterator[Pair]:
-    """Yield ``(key, (left, right))`` for each of ``pairs``, in their order."""
-    with blaming(step):
-        table = _table([*chain.from_iterable(map(groupable_pairs, map(load, blocks_of(side))))])
-    find, unmatched = table.get, () if step.how == "inner" else _MISSING
-    types, seen, has_matched = _KeyTypes(step), set(), False
-    lend = (lender := _Lender(step)).lend
-    for key, value in pairs:
-        try:
-            others = find(key if type(key) in PLAIN_KEYS else groupable(key), unmatched)
-        except BadKey as error:
-            raise failure(step, error, (key, value), locate()) from None
-        if not has_matched:
-            if has_matched := others is not unmatched:
-                types.matched()
-            elif type(key) not in seen:
-                seen.add(type(key))
-                types.note(0, [key])
-        for other in others:
-            own = value if len(others) == 1 or type(value) in ATOMS else lend(key, value)
-            yield key, (own, other if type(other) in ATOMS else lend(key, other))
-    lender.finish()
-    if not has_matched:
-        types.note(1, table)
+def number_pairs(operator: ops.NumberPairs, stream: Stream, attempt: Attempt) -> Stream:
+    """Give ``(key, (position, key, value))``, where positions rise in the order of the input."""
+
+    def batches() -> Iterator[Any]:
+        first = current().first_position
+        for batch in stream.kept(attempt.memory.budget):
+            if isinstance(batch, list):
+                yield ((key, (at, key, value)) for at, (key, value) in enumerate(batch, first))
+                first += len(batch)
+            else:
+                from daskmr.runtime.join_columns import numbered
+
+                yield numbered(batch, first)
+                first += len(batch.keys)
+
+    return Stream(batches(), has_columns=stream.has_columns)
+
+
+def key_by_position(operator: ops.KeyByPosition, stream: Stream, attempt: Attempt) -> Stream:
+    """Give ``(position, pair)`` for the joined pairs whose left values ``number_pairs`` made."""
+
+    def rekeyed(batch: Any) -> Any:
+        if isinstance(batch, tuple):
+            from daskmr.runtime.join_columns import keyed_by_position
+
+            if pairs := keyed_by_position(batch):
+                return pairs
+        rows = replace(stream, batches=[batch]).pairs()
+        return ((at, (key, (left, right))) for _, ((at, key, left), right) in rows)
+
+    return Stream(map(rekeyed, stream.batches), has_columns=stream.has_columns)

@@ -15,7 +15,7 @@ from daskmr.memory.spilled import collected
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Join, Reduce, Step
 from daskmr.runtime.calls import blaming
-from daskmr.runtime.joining import join
+from daskmr.runtime.joining import hash_join
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
 from daskmr.runtime.writing import has_own_rank, order_of
@@ -115,7 +115,8 @@ def _ordered_groups(step: Reduce, attempt: Attempt) -> Iterator[Iterable[Group]]
 
 def join_by_hash(operator: ops.JoinByHash, attempt: Attempt) -> Stream:
     """Give the joined pairs of both sides' buckets."""
-    return Stream([join(operator.step, _tables(operator.step, attempt))])
+    step, has_columns = operator.step, _has_columns(attempt)
+    return hash_join(step, _tables(step, attempt, has_columns), has_columns, attempt)
 
 
 def merge_top(operator: ops.MergeTop, attempt: Attempt) -> Stream:

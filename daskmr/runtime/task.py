@@ -75,6 +75,8 @@ _TRANSFORMS: dict[type, Callable[[Any, Stream, Attempt], Stream]] = {
     ops.MergeFolds: reducing.merge_folds,
     ops.WholeFold: reducing.whole_fold,
     ops.BroadcastJoin: joining.broadcast_join,
+    ops.NumberPairs: joining.number_pairs,
+    ops.KeyByPosition: joining.key_by_position,
 }
 _WRITERS: dict[type, Callable[[Any, Stream, Attempt], list[Segment]]] = {
     ops.Write: writing.write,

@@ -87,8 +87,8 @@ def test_both_sides_of_any_other_join_are_shuffled_alike(how, ordered_joins):
 
 def test_a_small_join_that_does_not_fit_restores_the_order_of_its_input():
     assert shape(planned(Join("other"), ordered_joins={1: False})) == (
-        "Read CallOnPartition WriteShuffle | Read WriteShuffle"
-        " | JoinByHash<1<2 CallMapper WriteShuffle | RestoreOrder<3 Write"
+        "Read NumberPairs WriteShuffle | Read WriteShuffle"
+        " | JoinByHash<1<2 KeyByPosition WriteShuffle | RestoreOrder<3 Write"
     )
 
 

@@ -1,0 +1,129 @@
+"""Joining columns: a whole batch with a small table, or the groups of two shuffled sides.
+
+Either way, each left row has a range of rows on the right. Its pairs take their parts by row
+number, so no value is copied. They are made some at a time, since a hot key can have very many.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from daskmr.columnar import require
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import Column, Nones, Tuples, merged
+from daskmr.columnar.grouping import Cogroups, sort_stably
+from daskmr.columnar.keys import KeyNumbers
+from daskmr.columnar.producing import Columns
+from daskmr.columnar.storing import weights_of
+from daskmr.columnar.text import ramps
+
+#: Rows let several pairs share a value that is heavier than this. Columns would copy it for each.
+LARGE_BYTES = 16 * 1024
+_MOST_PAIRS = 2**16
+
+
+class Matches(NamedTuple):
+    """Left rows, each of which is joined with ``counts`` right rows from ``starts`` on.
+
+    The row number -1 stands for a side that has no value.
+    """
+
+    key_rows: Array
+    left_rows: Array
+    starts: Array
+    counts: Array
+    #: The weight of the heaviest value that is in several pairs.
+    repeated_weight: int
+    #: Whether any key is on both sides.
+    has_match: bool
+
+    def pairs(
+        self, keys: Column, left: Column, right: Column, limit: int
+    ) -> Iterator[tuple[Columns, Array]]:
+        """Yield the pairs with their left rows. Repeats add at most ``limit`` bytes to a batch."""
+        ends = self.counts.cumsum()
+        total = int(ends[-1]) if len(ends) else 0
+        step = max(1, min(_MOST_PAIRS, limit // (2 * self.repeated_weight + 64)))
+        is_one_each = total == len(ends) and self.counts.all()
+        for start in range(0, total, step):
+            stop = min(start + step, total)
+            if is_one_each:
+                rows, right_rows = np.arange(start, stop), self.starts[start:stop]
+            else:
+                some = slice(ends.searchsorted(start, "right"), ends.searchsorted(stop) + 1)
+                firsts = ends[some] - self.counts[some]
+                skipped = (start - firsts).clip(min=0)
+                counts = ends[some].clip(max=stop) - firsts - skipped
+                rows = np.arange(some.start, some.stop).repeat(counts)
+                right_rows = ramps(self.starts[some] + skipped, counts)
+            left_rows = self.left_rows.take(rows)
+            values = Tuples((_or_none(left, left_rows), _or_none(right, right_rows)))
+            yield Columns(keys.take(self.key_rows.take(rows)), values), left_rows
+
+
+def _or_none(column: Column, rows: Array) -> Column:
+    is_missing = rows < 0
+    if not is_missing.any():
+        return column.take(rows)
+    present, missing = np.flatnonzero(~is_missing), np.flatnonzero(is_missing)
+    return merged([(present, column.take(rows.take(present))), (missing, Nones(len(missing)))])
+
+
+def _heaviest(column: Column, are_repeated: Array | None = None) -> int:
+    """Return the greatest weight among some rows, or raise ``Unsupported`` if it is large."""
+    if are_repeated is not None:
+        column = column.take(np.flatnonzero(are_repeated))
+    weight = int(weights_of(column).max(initial=0))
+    require(weight <= LARGE_BYTES, "a large value in several pairs")
+    return weight
+
+
+def _with_unmatched(starts: Array, counts: Array, how: str) -> tuple[Array, Array]:
+    """Unless the join is inner, join a row that has no match with the missing value."""
+    if how == "inner":
+        return starts, counts
+    return np.where(counts, starts, -1), counts.clip(min=1)
+
+
+class Table:
+    """The other source of a broadcast join, with each key's values side by side."""
+
+    def __init__(self, pairs: Columns) -> None:
+        self._heaviest = _heaviest(pairs.values)
+        self._numbers = KeyNumbers(keep=False)
+        numbers = self._numbers.number(pairs.keys)
+        # The last entry is for the number -1, which an unknown key gets.
+        self._counts = np.bincount(numbers, minlength=self._numbers.count + 1)
+        self.values = pairs.values
+        if self._counts.max() > 1:
+            self._starts = self._counts.cumsum() - self._counts
+            self.values = pairs.values.take(sort_stably(numbers)[0])
+        else:
+            self._starts = np.zeros_like(self._counts)
+            self._starts[numbers] = np.arange(len(numbers))
+
+    def matches(self, pairs: Columns, how: str) -> Matches:
+        """Look up the keys of ``pairs``, or raise ``Unsupported``."""
+        numbers = self._numbers.number(pairs.keys, add=False)
+        counts, rows = self._counts.take(numbers), np.arange(len(numbers))
+        weight = max(self._heaviest, _heaviest(Tuples(tuple(pairs)), counts > 1))
+        ranges = _with_unmatched(self._starts.take(numbers), counts, how)
+        return Matches(rows, rows, *ranges, weight, bool(counts.any()))
+
+
+def matches_of(groups: Cogroups, how: str) -> Matches:
+    """Match the items of the two sides of ``groups``, or raise ``Unsupported``."""
+    left, right = groups.sides
+    lefts, rights = left.lengths(), right.lengths()
+    weight = max(
+        _heaviest(groups.keys, lefts + rights > 2),
+        _heaviest(left.items, (rights > 1).repeat(lefts)),
+        _heaviest(right.items, (lefts > 1).repeat(rights)),
+    )
+    firsts, lengths = _with_unmatched(left.starts, lefts, "outer" if how == "outer" else "inner")
+    key_rows = np.arange(len(lefts)).repeat(lengths)
+    ranges = _with_unmatched(right.starts.take(key_rows), rights.take(key_rows), how)
+    return Matches(key_rows, ramps(firsts, lengths), *ranges, weight, bool((lefts * rights).any()))

@@ -1,0 +1,109 @@
+"""Joins in a task that has columns. A batch that columns cannot join goes through the row code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import Unsupported
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import Column, Tuples, stacked, variants
+from daskmr.columnar.grouping import Cogroups
+from daskmr.columnar.joining import Table, matches_of
+from daskmr.columnar.producing import Columns
+from daskmr.columnar.storing import load_columns
+from daskmr.core.equality import groupables
+from daskmr.memory.blocks import Block, load
+from daskmr.memory.budget import TaskMemory
+from daskmr.runtime.calls import blaming
+from daskmr.runtime.hash_columns import as_columns
+from daskmr.runtime.joining import Joiner
+from daskmr.runtime.streams import Places, Stream
+
+_TALLY = "batches joined in columns"
+
+
+def _examples(keys: Column) -> list[Any]:
+    """Return a key of each type."""
+    return [one.take(np.arange(1)).tolist()[0] for rows, one in variants(keys) if len(rows)]
+
+
+def _table(blocks: list[Block]) -> Table | None:
+    with suppress(Unsupported):
+        parts = [load_columns(b) if b.in_columns else as_columns(load(b)) for b in blocks]
+        return Table(Columns(*map(stacked, zip(*parts)))) if parts else None
+    return None
+
+
+def looked_up(joiner: Joiner, stream: Stream, memory: TaskMemory) -> Stream:
+    """Join each pair of ``stream`` with the table of ``joiner``, in their order."""
+    places = Places()
+
+    def place_of(origins: Array, row: int) -> str | None:
+        return stream.place_of(int(origins[row]))
+
+    def batches() -> Iterator[Any]:
+        with blaming(joiner.step):
+            table = _table(joiner.blocks)
+        for batch in stream.batches:
+            matches = None
+            if table and isinstance(batch, Columns) and len(batch.keys):
+                with suppress(Unsupported):
+                    matches = table.matches(batch, joiner.step.how)
+            if not (table and matches):
+                places.at_rows(stream.locate)
+                yield joiner.looked_up(replace(stream, batches=[batch]).pairs(), stream.locate)
+                continue
+            memory.metrics.tallies[_TALLY] += 1
+            if matches.has_match:
+                joiner.matched()
+            else:
+                joiner.note(0, _examples(batch.keys))
+            for pairs, origins in matches.pairs(*batch, table.values, memory.share // 4):
+                places.at_columns(partial(place_of, origins))
+                yield pairs
+        joiner.finish()
+
+    return Stream(batches(), places, has_columns=True)
+
+
+def joined(joiner: Joiner, found: Iterable[Any], memory: TaskMemory) -> Iterator[Any]:
+    """Yield the batches for what a hash shuffle has ``found``: ``Cogroups``, or pairs of tables."""
+    for groups in found:
+        if not isinstance(groups, Cogroups):
+            yield joiner.joined(*groups)
+            continue
+        try:
+            matches = matches_of(groups, joiner.step.how)
+        except Unsupported:
+            keys = list(groupables(groups.keys.tolist()))
+            sides = [lists.tolist() for lists in groups.sides]
+            yield joiner.joined(*(dict(compress(zip(keys, side), side)) for side in sides))
+            continue
+        memory.metrics.tallies[_TALLY] += 1
+        if matches.has_match:
+            joiner.matched()
+        for side, lists in enumerate(() if joiner.has_matched else groups.sides):
+            joiner.note(side, _examples(groups.keys.take(np.flatnonzero(lists.lengths()))))
+        left, right = (lists.items for lists in groups.sides)
+        yield from (pairs for pairs, _ in matches.pairs(groups.keys, left, right, memory.share // 4))
+    joiner.finish()
+
+
+def numbered(pairs: Columns, first: int) -> Columns:
+    """Return ``(key, (position, key, value))``."""
+    return Columns(pairs.keys, Tuples((np.arange(first, first + len(pairs.keys)), *pairs)))
+
+
+def keyed_by_position(pairs: Columns) -> Columns | None:
+    """Undo ``numbered`` after a join, or return None if the values are not of one shape."""
+    match pairs.values:
+        case Tuples(fields=(Tuples(fields=(position, key, left)), right)):
+            return Columns(position, Tuples((key, Tuples((left, right)))))
+    return None
