@@ -1,87 +1,109 @@
-"""Ordering pairs while they are columns, for ``top`` and ``sort``."""
+"""Ordering pairs while they are columns: candidates for ``top``, sorted runs, and their merging."""
 
 from __future__ import annotations
 
 import pickle
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import require
+from daskmr.columnar import Unsupported
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Tuples, packed
-from daskmr.columnar.grouping import row_weight
+from daskmr.columnar.columns import Column, Tuples, from_values, sliced, stacked
 from daskmr.columnar.producing import Columns
-from daskmr.columnar.text import LOW_BYTES, Text
-from daskmr.plan.steps import Sort, Top
-from daskmr.shuffle.sorting import SortedRun
+from daskmr.columnar.ranking import Sorted, sort_order
+from daskmr.columnar.storing import between, load_columns, row_weights
+from daskmr.memory.blocks import Block
+from daskmr.shuffle.sorting import Merger, Order, SortedRun
 
 
-def candidates(pairs: Columns, step: Top) -> Columns:
-    """Return the pairs that ``step`` could keep, in their order."""
-    ranks = None if callable(step.by) else pairs[step.by == "value"]
-    if not isinstance(ranks, np.ndarray) or not 0 < step.n < len(ranks) or np.isnan(ranks).any():
-        return pairs
-    least = np.partition(ranks, -step.n)[-step.n]
-    chosen = ranks > least
-    chosen[np.flatnonzero(ranks == least)[: step.n - np.count_nonzero(chosen)]] = True
-    rows = np.flatnonzero(chosen)
-    return Columns(pairs.keys.take(rows), pairs.values.take(rows))
+def candidates(ranks: Column, n: int) -> Array:
+    """Return the ascending rows that ``top(n)`` could keep, or raise ``Unsupported``."""
+    rows = np.arange(len(ranks))
+    if not 0 < n < len(ranks):
+        return rows
+    leading = ranks.fields[0] if isinstance(ranks, Tuples) else ranks
+    if isinstance(leading, np.ndarray) and not np.isnan(leading).any():
+        rows = np.flatnonzero(leading >= np.partition(leading, -n)[-n])
+    return np.sort(rows.take(sort_order(ranks.take(rows), reverse=True)[:n]))
 
 
-def sorted_run(pairs: Columns, step: Sort) -> SortedRun:
-    """Sort ``pairs`` as the row path would, or raise ``Unsupported``."""
-    ranks, both = pairs[step.by == "value"], Tuples(tuple(pairs))
-    require(_has_total_order(ranks), "ranks that may have no order")
-    rows = _sorted_rows(ranks, step.reverse)
+def _run(pairs: Columns, rows: Array, weight: int, order: Order) -> SortedRun:
+    ranks, both = pairs[order.position], Tuples(tuple(pairs))
     return SortedRun(
         len(rows),
-        row_weight(both),
+        weight,
         lambda some: ranks.take(rows[some]).tolist(),
-        lambda some: pickle.dumps(packed(both.take(rows[some])), 5),
+        lambda some: pickle.dumps(both.take(rows[some]), 5),
+        in_columns=True,
     )
 
 
-def _has_total_order(ranks: Column) -> bool:
-    if isinstance(ranks, Tuples):
-        return all(map(_has_total_order, ranks.fields))
-    return isinstance(ranks, Text) or (isinstance(ranks, np.ndarray) and not np.isnan(ranks).any())
+def sorted_run(pairs: Columns, order: Order) -> SortedRun:
+    """Sort ``pairs`` as the row path would, or raise ``Unsupported``."""
+    rows = sort_order(pairs[order.position], order.reverse)
+    return _run(pairs, rows, int(row_weights(pairs).sum()), order)
 
 
-def _sorted_rows(ranks: Column, reverse: bool) -> Array:
-    """Return the rows in order of their ranks, with equal ones in their own order.
+@dataclass
+class _SortedBlock:
+    """Lets a merge search and slice columns as it does a list. An item has nothing but its rank."""
 
-    Sorting words is far quicker than ``argsort``. So each row becomes one word, with as many of its
-    rank's leading bits as fit above its number. Python then sorts the rows whose bits are the same.
-    """
-    words = _leading_bits(ranks)
-    words = words.max() - words if reverse else words - words.min()
-    row_bits = len(words).bit_length()
-    dropped = max(0, int(words.max()).bit_length() + row_bits - 64)
-    words >>= np.uint64(dropped)
-    words <<= np.uint64(row_bits)
-    words |= np.arange(len(words), dtype=np.uint64)
-    words.sort()
-    rows: Array = words.view(np.int64) & ((1 << row_bits) - 1)
-    if dropped or not isinstance(ranks, np.ndarray):
-        words >>= np.uint64(row_bits)
-        ties = np.concatenate(([False], words[1:] == words[:-1], [False]))
-        tied = np.flatnonzero(ties[1:] | ties[:-1])
-        unsettled = rows.take(tied)
-        listed: list[Any] = ranks.take(unsettled).tolist()
-        rows[tied] = unsettled[sorted(range(len(tied)), key=listed.__getitem__, reverse=reverse)]
-    return rows
+    pairs: Columns
+    position: int
+
+    def __len__(self) -> int:
+        return len(self.pairs.keys)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return _SortedBlock(between(self.pairs, *index.indices(len(self))[:2]), self.position)
+        row = index % len(self)
+        return 2 * sliced(self.pairs[self.position], row, row + 1).tolist()
 
 
-def _leading_bits(ranks: Any) -> Array:
-    """Return unsigned words that are equal for equal ranks, and never in the opposite order."""
-    if isinstance(ranks, Tuples):
-        return _leading_bits(ranks.fields[0])
-    if isinstance(ranks, Text):
-        words = ranks.buffer.words(ranks.starts) & LOW_BYTES.take(ranks.sizes, mode="clip")
-        return words.byteswap()
-    if ranks.dtype == np.float64:
-        bits = (ranks + 0.0).view(np.int64)  # Adding zero turns -0.0 into 0.0.
-        ranks = bits ^ (bits >> 63 & (2**63 - 1))
-    unsigned: Array = ranks.astype(np.int64).view(np.uint64) ^ np.uint64(2**63)
-    return unsigned
+@dataclass
+class Window:
+    """Merged pairs in columns."""
+
+    pairs: Columns
+    #: Whether each pair's rank differs from that of the one before.
+    is_first: Array
+    weight: int
+
+    def __len__(self) -> int:
+        return len(self.is_first)
+
+
+class ColumnMerger(Merger):
+    """Merges runs of which some are in columns. A window is a ``Window``, or else a list."""
+
+    window_weight = 32 * 2**20
+
+    def load(self, block: Block) -> Any:
+        if not block.in_columns:
+            return super().load(block)
+        return _SortedBlock(load_columns(block), self.order.position)
+
+    def window(self, parts: Sequence[Any], weight: int) -> Any:
+        with suppress(Unsupported):
+            pairs = Columns(*map(stacked, zip(*map(_as_columns, parts))))
+            merged = Sorted(pairs[self.order.position], self.order.reverse)
+            return Window(Columns(*(c.take(merged.rows) for c in pairs)), merged.is_first, weight)
+        return super().window(list(map(_as_rows, parts)), weight)
+
+    def run(self, window: Any) -> SortedRun:
+        if not isinstance(window, Window):
+            return super().run(window)
+        return _run(window.pairs, np.arange(len(window)), window.weight, self.order)
+
+
+def _as_columns(part: Any) -> Columns:
+    return Columns(*map(from_values, zip(*part))) if isinstance(part, list) else part.pairs
+
+
+def _as_rows(part: Any) -> list[Any]:
+    return part if isinstance(part, list) else Tuples(tuple(part.pairs)).tolist()

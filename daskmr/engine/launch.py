@@ -143,7 +143,7 @@ def _warm_up(given: Input, options: Options) -> None:
     if isinstance(given, Items) and isinstance(given.iterable, Sized):
         count = min(count, len(given.iterable))
     modules = (
-        ["daskmr.runtime.compiled", "daskmr.runtime.columns"]
+        ["daskmr.runtime.compiled", "daskmr.runtime.hash_columns"]
         if planning.may_compile(given, options)
         else []
     )

@@ -232,6 +232,8 @@ class WriteShuffle(Operator[Step]):
 
     #: On the right side of a join, the stage that writes the left. Both use the same buckets.
     left: int | None = None
+    #: If the step sorts by a function: a compiled mapper whose values are that function's results.
+    ranks: Any = None
 
     def label(self) -> str | None:
         return str(self.step) if type(self.step) in (Sort, Top) else None

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from daskmr.core.context import current
-from daskmr.core.records import Pair
 from daskmr.errors import PlanError
 from daskmr.plan import operators as ops
 from daskmr.plan.operators import Operator
@@ -80,6 +78,8 @@ def _on_rows(operator: Operator[Any]) -> Sequence[Operator[Any]]:
             return operator.calls
         case ops.CallCombiner():
             return [replace(operator, compiled=None)]
+        case ops.WriteShuffle():
+            return [replace(operator, ranks=None)]
     return [operator]
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
+from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, compacted, from_values, nbytes, stacked
 from daskmr.columnar.grouping import Cogroups, PartialGroups, cogrouped, hashed_run
 from daskmr.columnar.producing import Columns, as_rows
@@ -174,10 +175,14 @@ def _in_columns(sides: Bucket, memory: TaskMemory) -> Cogroups | None:
         if lists.lengths().max() * each > memory.share // len(sides):
             return None
     for lists in found.sides:
-        lengths = lists.lengths()
-        least = np.partition(lengths, -min(HEAVY_KEYS, len(lengths)))[-HEAVY_KEYS:].min()
-        tied = np.flatnonzero(lengths == least)[: HEAVY_KEYS if least else 0]
-        rows = np.concatenate((np.flatnonzero(lengths > least), tied))
-        largest = zip(found.keys.take(rows).tolist(), lengths.take(rows).tolist())
-        note_groups(memory.metrics, int(np.count_nonzero(lengths)), largest)
+        note_sizes(found.keys, lists.lengths(), memory)
     return found
+
+
+def note_sizes(keys: Column, lengths: Array, memory: TaskMemory) -> None:
+    """Count some groups in the task's metrics, and name the largest."""
+    least = np.partition(lengths, -min(HEAVY_KEYS, len(lengths)))[-HEAVY_KEYS:].min()
+    tied = np.flatnonzero(lengths == least)[: HEAVY_KEYS if least else 0]
+    rows = np.concatenate((np.flatnonzero(lengths > least), tied))
+    largest = zip(keys.take(rows).tolist(), lengths.take(rows).tolist())
+    note_groups(memory.metrics, int(np.count_nonzero(lengths)), largest)

@@ -92,7 +92,9 @@ def joined(joiner: Joiner, found: Iterable[Any], memory: TaskMemory) -> Iterator
         for side, lists in enumerate(() if joiner.has_matched else groups.sides):
             joiner.note(side, _examples(groups.keys.take(np.flatnonzero(lists.lengths()))))
         left, right = (lists.items for lists in groups.sides)
-        yield from (pairs for pairs, _ in matches.pairs(groups.keys, left, right, memory.share // 4))
+        yield from (
+            pairs for pairs, _ in matches.pairs(groups.keys, left, right, memory.share // 4)
+        )
     joiner.finish()
 
 

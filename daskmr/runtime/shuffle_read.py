@@ -9,8 +9,8 @@ from typing import Any
 
 from daskmr.core.context import current
 from daskmr.core.equality import groupable_pairs, originals
-from daskmr.core.records import Pair
 from daskmr.memory.batches import BATCH_LENGTH, part_of, weigh
+from daskmr.memory.budget import TaskMemory
 from daskmr.memory.spilled import collected
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Join, Reduce, Step
@@ -22,9 +22,10 @@ from daskmr.runtime.writing import has_own_rank, order_of
 from daskmr.shuffle.grouping import Group, Groups, hash_tables, in_hash_order
 from daskmr.shuffle.routing import received_runs
 from daskmr.shuffle.segments import Segment
-from daskmr.shuffle.sorting import first, merge
+from daskmr.shuffle.sorting import Merger, first, merge
 
 _second = itemgetter(1)
+_LEAST_BLOCK_PAIRS = 30
 
 
 def _segments(attempt: Attempt) -> list[Segment]:
@@ -47,16 +48,34 @@ def _tables(step: Step, attempt: Attempt, in_columns: bool = False) -> Iterator[
         yield from grouping(_segments(attempt), attempt.spec.bits_in, attempt.memory, sides)
 
 
-def _merged(step: Step, attempt: Attempt) -> Iterator[list[Any]]:
+def _merges_columns(attempt: Attempt) -> bool:
+    """Tell whether the sorted runs are mostly in columns, in blocks that are long enough to pay."""
+    blocks = [block for segment in attempt.inputs for block in segment.blocks]
+    lengths = [block.length for block in blocks if block.in_columns]
+    is_most = 2 * sum(lengths) > sum(block.length for block in blocks)
+    return is_most and sum(lengths) >= _LEAST_BLOCK_PAIRS * len(lengths)
+
+
+def _merged(step: Step, attempt: Attempt, in_columns: bool = False) -> Iterator[Any]:
+    """Yield the windows of the task's sorted runs: lists, or perhaps columns."""
+    kind = Merger
+    if in_columns:
+        from daskmr.columnar.ordering import ColumnMerger as kind
+    memory = attempt.memory
     with blaming(step):
-        for window in merge(received_runs(_segments(attempt)), order_of(step), attempt.memory):
-            attempt.memory.metrics.records_in += len(window)
+        for window in merge(received_runs(_segments(attempt)), order_of(step), memory, kind):
+            memory.metrics.records_in += len(window)
             yield window
 
 
-def _in_batches(windows: Iterable[list[Any]], ranked: bool) -> Iterator[list[Pair]]:
+def _in_batches(windows: Iterable[Any], ranked: bool) -> Iterator[Any]:
     """Cut sorted windows into batches of pairs, which need neither copying nor weighing."""
     for window in windows:
+        if not isinstance(window, list):
+            from daskmr.runtime.sort_columns import batches_of
+
+            yield from batches_of(window, ranked)
+            continue
         for start in current().progress.hold(range(0, len(window), BATCH_LENGTH), BATCH_LENGTH):
             batch = part_of(window, start, BATCH_LENGTH)
             if ranked:
@@ -87,16 +106,26 @@ def group_by_hash(operator: ops.GroupByHash, attempt: Attempt) -> Stream:
 
 def group_by_range(operator: ops.GroupByRange, attempt: Attempt) -> Stream:
     """Give the groups of sorted runs, in order."""
-    return Stream(_ordered_groups(operator.step, attempt))
+    step, memory, has_columns = operator.step, attempt.memory, _merges_columns(attempt)
+    windows = _merged(step, attempt, has_columns)
+    if has_columns:
+        from daskmr.runtime.sort_columns import with_inner_groups
+
+        windows = with_inner_groups(windows, has_own_rank(step), memory)
+    return Stream(_ordered_groups(step, windows, memory), has_columns=has_columns)
 
 
-def _ordered_groups(step: Reduce, attempt: Attempt) -> Iterator[Iterable[Group]]:
+def _ordered_groups(step: Reduce, windows: Iterable[Any], memory: TaskMemory) -> Iterator[Any]:
     """Group sorted pairs. The keys of a window's last rank stay, as the next may have more."""
-    memory = attempt.memory
     groups, order, ranked = Groups(memory), order_of(step), has_own_rank(step)
     staying: dict[Any, None] = {}
     last_rank = None
-    for window in _merged(step, attempt):
+    for window in windows:
+        if not isinstance(window, list):  # These are whole groups in columns.
+            done, staying = groups.take(), {}
+            yield zip(originals(done), done.values())
+            yield window
+            continue
         with blaming(step):
             pairs = groupable_pairs(list(map(_second, window)) if ranked else window)
         groups.add(pairs, weigh(window))
@@ -134,7 +163,9 @@ def merge_top(operator: ops.MergeTop, attempt: Attempt) -> Stream:
 def merge_sorted(operator: ops.MergeSorted | ops.RestoreOrder, attempt: Attempt) -> Stream:
     """Give the pairs of sorted runs, in order, without any rank or position in front of them."""
     ranked = isinstance(operator, ops.RestoreOrder) or has_own_rank(operator.step)
-    return Stream(_in_batches(_merged(operator.step, attempt), ranked))
+    has_columns = _merges_columns(attempt)
+    windows = _merged(operator.step, attempt, has_columns)
+    return Stream(_in_batches(windows, ranked), has_columns=has_columns)
 
 
 def restore_groups(operator: ops.RestoreGroups, attempt: Attempt) -> Stream:

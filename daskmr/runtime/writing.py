@@ -46,9 +46,9 @@ def has_own_rank(step: Step) -> bool:
     return isinstance(step, Sort | Top) and callable(step.by)
 
 
-def _ranked(step: Step, batches: Iterable[list[Pair]]) -> Iterable[list[Any]]:
+def ranked_rows(step: Step, batches: Iterable[list[Pair]]) -> Iterable[list[Any]]:
     """Return the items that ``step`` sorts: the pairs themselves, or ``(rank, pair)``."""
-    if not has_own_rank(step):
+    if ops.partitioning_of(step) == "hash" or not has_own_rank(step):
         return batches
 
     def by_function(key: Any, value: Any) -> Iterator[Pair]:
@@ -67,7 +67,7 @@ def _ranked(step: Step, batches: Iterable[list[Pair]]) -> Iterable[list[Any]]:
         items = list(call_each(step, rank, batch))
         return with_weight(items, weigh(batch) + len(items) * footprint((items[0][0], None)))
 
-    return map(ranked, batches)
+    return map(ranked, map(fit_to_travel, batches))
 
 
 def _counted(batches: Iterable[list[Pair]], memory: TaskMemory) -> Iterator[list[Pair]]:
@@ -79,12 +79,17 @@ def _counted(batches: Iterable[list[Pair]], memory: TaskMemory) -> Iterator[list
 def write_shuffle(operator: ops.WriteShuffle, stream: Stream, attempt: Attempt) -> list[Segment]:
     """Write the pairs for the tasks of a later stage."""
     step, memory = operator.step, attempt.memory
-    if stream.has_columns:
-        from daskmr.runtime.columns import for_shuffle
+    batches: Iterable[Any]
+    if not stream.has_columns:
+        batches = ranked_rows(step, stream.lists(memory.budget))
+    elif ops.partitioning_of(step) == "hash":
+        from daskmr.runtime.hash_columns import runs
 
-        batches = for_shuffle(step, stream, memory)
+        batches = runs(stream, memory)
     else:
-        batches = stream.lists(memory.budget)
+        from daskmr.runtime.sort_columns import for_sorting
+
+        batches = for_sorting(operator, stream, memory)
     latest: list[Pair] = []
 
     def watched() -> Iterator[list[Pair]]:
@@ -126,13 +131,13 @@ def _shuffled(
     step, memory = operator.step, attempt.memory
     metrics, origin = memory.metrics, memory.metrics.partition
     if isinstance(step, Top):
-        runs = best_runs(_ranked(step, batches), step.n, order_of(step), memory)
+        runs = best_runs(batches, step.n, order_of(step), memory)
         written = [run.write(memory.out, memory, memory.share // 16)[0] for run in runs]
         sent = sum(block.length for blocks in written for block in blocks)
         metrics.records_mapped, metrics.records_out = metrics.records_out, sent
         return [Segment(origin, slot, run, marks=NO_BOUNDS) for slot, run in enumerate(written)]
     if ops.partitioning_of(step) == "range":
-        return send_runs(_ranked(step, batches), order_of(step), memory, attempt.summary)
+        return send_runs(batches, order_of(step), memory, attempt.summary)
     buckets = scatter(batches, attempt.spec.bits_out, memory.out, memory)
     side = int(operator.left is not None)
     return [Segment(origin, bucket, blocks, side) for bucket, blocks in buckets.items()]

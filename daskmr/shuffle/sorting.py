@@ -3,7 +3,8 @@
 An item's *rank* is the part of it that it is sorted by. As many items as fit in memory are sorted
 and written as a *run* of small blocks. Runs are merged a *window* at a time: a few blocks of each
 are loaded, and the items that nothing still on disk can precede are sorted together by Python's
-own sort, which is quick on sorted stretches. Too many runs are merged in several passes.
+own sort, which is quick on sorted stretches, or as columns. Too many runs are merged in several
+passes.
 """
 
 from __future__ import annotations
@@ -14,11 +15,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from itertools import compress, islice, pairwise
 from typing import Any
 
+from daskmr.core.context import current
 from daskmr.errors import JobError, shorten
-from daskmr.memory.batches import Weighed, part_of, weigh
+from daskmr.memory.batches import Weighed, part_of, weigh, with_weight
 from daskmr.memory.blocks import Block, Store, encode, load
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import footprint
@@ -27,7 +30,9 @@ from daskmr.memory.copying import footprint
 _LEAST_RUN_WEIGHT = 4 * 2**20
 _RUNS = 64
 _BLOCK_WEIGHT = 96 * 1024
-_WINDOW_WEIGHT = 8 * 2**20
+#: Each block of columns costs some NumPy calls. But a block goes to every range that it overlaps.
+_COLUMN_BLOCK_WEIGHT = 2 * 2**20
+_BLOCKS_PER_RANGE = 8
 _BLOCKS_PER_RUN = 512
 #: A run has at least this many blocks, if it has the items, so that it can be sampled.
 SAMPLES_PER_RUN = 32
@@ -97,6 +102,7 @@ class SortedRun:
     #: Each returns a slice: of the ranks, or of the items as the bytes of a block.
     ranks: Callable[[slice], list[Any]]
     encoded: Callable[[slice], bytes]
+    in_columns: bool = False
 
     def __len__(self) -> int:
         return self.length
@@ -119,7 +125,11 @@ class SortedRun:
         ``heaviest`` is the weight of a block. Without it, blocks are small enough to be a sample.
         """
         length, weight = self.length, self.weight or 1
-        usual = min(max(_BLOCK_WEIGHT, weight // _BLOCKS_PER_RUN), memory.share // 16)
+        usual = max(_BLOCK_WEIGHT, weight // _BLOCKS_PER_RUN)
+        if self.in_columns:
+            of_a_range = weight // (_BLOCKS_PER_RANGE * current().partitions)
+            usual = max(usual, min(_COLUMN_BLOCK_WEIGHT, of_a_range))
+        usual = min(usual, memory.share // 16)
         block_weight, longest = heaviest or usual, length // (1 if heaviest else SAMPLES_PER_RUN)
         step = max(1, min(longest, block_weight * length // weight))
         blocks, ranks = [], []
@@ -134,7 +144,8 @@ class SortedRun:
                 starts = self.ranks(slice(some.start, some.stop, shorter))
                 waiting.extendleft([*zip(starts, _slices(some.start, some.stop, shorter))][::-1])
             else:
-                blocks.append(store.block(data, count, weight * count // length))
+                block = store.block(data, count, weight * count // length)
+                blocks.append(block._replace(in_columns=self.in_columns))
                 ranks.append(rank)
         return blocks, ranks
 
@@ -175,61 +186,97 @@ def write_runs(
         yield SortedRun.of(items, weight, order).write(store, memory)
 
 
+class Merger:
+    """The steps of a merge that depend on the form of its items. This class keeps them as rows."""
+
+    window_weight = 8 * 2**20
+
+    def __init__(self, order: Order) -> None:
+        self.order = order
+
+    def load(self, block: Block) -> Any:
+        """Return a block's items as a sequence that can be sliced."""
+        return load(block)
+
+    def window(self, parts: Sequence[Any], weight: int) -> Any:
+        """Sort such sequences together."""
+        window: Weighed[Any] = reduce(operator.iadd, parts, with_weight((), weight))
+        self.order.sort(window)
+        return window
+
+    def run(self, window: Any) -> SortedRun:
+        """Return a window in the form in which it is written."""
+        return SortedRun.of(window, weigh(window), self.order)
+
+
 class Run:
     """Reads one sorted run, between two edges. An edge is the arguments of ``Order.cut``."""
 
     def __init__(self, blocks: Iterable[Block], low: Any = None, high: Any = None) -> None:
         self.blocks = deque(blocks)
-        #: The items that are in hand.
-        self.items: list[Any] = []
-        self._weight = 0
+        #: The items that are in hand: what is left of each loaded block, with its weight.
+        self.parts: deque[tuple[Any, int]] = deque()
         self._low, self._high = low, high
 
-    def fill(self, weight: int, order: Order) -> None:
+    def fill(self, weight: int, merger: Merger) -> None:
         """Load blocks until about ``weight`` bytes, and at least one item, are in hand."""
-        while self.blocks and (not self.items or self._weight < weight):
-            items = load(block := self.blocks.popleft())
+        weight -= sum(own for _, own in self.parts)
+        while self.blocks and (not self.parts or weight > 0):
+            items = merger.load(block := self.blocks.popleft())
             if self._low:
-                del items[: order.cut(items, *self._low)]
-                self._low = None
+                items, self._low = items[merger.order.cut(items, *self._low) :], None
             if self._high and not self.blocks:
-                del items[order.cut(items, *self._high) :]
-            self.items += items
-            self._weight += block.weight * len(items) // block.length
+                items = items[: merger.order.cut(items, *self._high)]
+            if len(items):
+                self.parts.append((items, block.weight * len(items) // block.length))
+                weight -= self.parts[-1][1]
 
-    def move(self, count: int, window: Weighed[Any]) -> None:
-        """Move the first ``count`` items in hand to ``window``."""
-        weight = self._weight * count // (len(self.items) or 1)
-        window += self.items if count == len(self.items) else self.items[:count]
-        window.weight += weight
-        self._weight -= weight
-        del self.items[:count]
+    def take(self, edge: Any, order: Order) -> Iterator[tuple[Any, int]]:
+        """Remove and yield the parts in hand that come before ``edge``, or all if it is None."""
+        while self.parts:
+            items, weight = self.parts[0]
+            if edge is None or order.cut(items[-1:], *edge):
+                yield self.parts.popleft()
+                continue
+            if order.cut(items[:1], *edge):
+                count = order.cut(items, *edge)
+                own = weight * count // len(items)
+                self.parts[0] = items[count:], weight - own
+                yield items[:count], own
+            return
 
 
-def _windows(runs: list[Run], order: Order, memory: TaskMemory) -> Iterator[list[Any]]:
+def _windows(runs: list[Run], merger: Merger, heaviest: int, memory: TaskMemory) -> Iterator[Any]:
+    order = merger.order
     while runs:
-        each = min(memory.share // 2, _WINDOW_WEIGHT) // len(runs)
+        # With less than a block of each run in hand, a window would have only about one block.
+        each = min(memory.share // 2, max(merger.window_weight, heaviest * len(runs))) // len(runs)
         # Of the runs that have more blocks, find the one whose loaded items end first. Nothing that
         # is still on disk can come before its last item, so everything up to there can be sorted.
         limiting, limit = -1, None
         for number, run in enumerate(runs):
-            run.fill(each, order)
-            if run.blocks and (limiting < 0 or order.precedes(order.rank(run.items[-1]), limit)):
-                limiting, limit = number, order.rank(run.items[-1])
-        window: Weighed[Any] = Weighed()
+            run.fill(each, merger)
+            if run.blocks:
+                last = order.rank(run.parts[-1][0][-1])
+                if limiting < 0 or order.precedes(last, limit):
+                    limiting, limit = number, last
+        taken: list[tuple[Any, int]] = []
         for number, run in enumerate(runs):
-            if limiting in (-1, number):
-                run.move(len(run.items), window)
-            elif run.items and not order.precedes(limit, order.rank(run.items[0])):
-                run.move(order.cut(run.items, limit, number < limiting), window)
-        runs = [run for run in runs if run.items or run.blocks]
-        if window:
-            order.sort(window)
+            taken += run.take(
+                None if limiting in (-1, number) else (limit, number < limiting), order
+            )
+        runs = [run for run in runs if run.parts or run.blocks]
+        if taken:
+            window = merger.window([items for items, _ in taken], sum(own for _, own in taken))
+            del taken
             yield window
 
 
-def merge(runs: list[Run], order: Order, memory: TaskMemory) -> Iterator[list[Any]]:
-    """Yield the items of ``runs`` in order, a list at a time. Ties keep the order of the runs."""
+def merge(
+    runs: list[Run], order: Order, memory: TaskMemory, kind: type[Merger] = Merger
+) -> Iterator[Any]:
+    """Yield the items of ``runs`` in order, a window at a time. Ties keep the order of the runs."""
+    merger = kind(order)
     heaviest = max((block.weight for run in runs for block in run.blocks), default=1)
     at_once = max(4, memory.share // (2 * heaviest))
     earlier: Store | None = None
@@ -238,15 +285,14 @@ def merge(runs: list[Run], order: Order, memory: TaskMemory) -> Iterator[list[An
         # The last of these passes merges only as many runs as it must.
         while runs and (excess := len(merged) + len(runs) - at_once) > 0:
             count, blocks = min(at_once, excess + 1), []
-            for window in _windows(runs[:count], order, memory):
-                run = SortedRun.of(window, weigh(window), order)
-                blocks += run.write(store, memory, heaviest)[0]
+            for window in _windows(runs[:count], merger, heaviest, memory):
+                blocks += merger.run(window).write(store, memory, heaviest)[0]
             merged.append(Run(blocks))
             runs = runs[count:]
         if earlier and not runs:
             earlier.discard()
         runs, earlier = merged + runs, store
-    return _windows(runs, order, memory)
+    return _windows(runs, merger, heaviest, memory)
 
 
 def best_runs(

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from daskmr import Job
-from daskmr.columnar.columns import from_values, packed
+from daskmr.columnar.columns import from_values
 from daskmr.columnar.text import Text
 from tests.columnar.both_paths import same, same_and_compiled
 
@@ -48,18 +48,19 @@ def test_batches_that_fall_back_keep_their_place_among_ties(text, small_batches)
     assert counts["batches compiled"] and counts["records fell back"]
 
 
-def test_no_row_is_made_before_the_shuffle(text, monkeypatch):
+def test_no_row_is_made_on_either_side_of_the_shuffle(text, monkeypatch):
     made, tolist = [], Text.tolist
     monkeypatch.setattr(Text, "tolist", lambda self: made.append(len(self)) or tolist(self))
     source = text(f"{n * 7919 % 5000},1,{n}" for n in range(5000))
-    keys = [key for key, _ in Job().map(by_word).sort().run(source, workers=1)]
-    assert keys == sorted(map(str, range(5000)))
+    monkeypatch.setattr("daskmr.columnar.storing._HEAD_WEIGHT", 0)
+    result = Job().map(by_word).sort().run(source, workers=1)
     assert 0 < sum(made) < 100
+    assert [key for key, _ in result] == sorted(map(str, range(5000)))
 
 
 @pytest.mark.parametrize("odd", ["", "line\nend", "я" * 127, "x" * 255, "x" * 256])
 @pytest.mark.parametrize("size", [3, 100])
-def test_packed_text_loads_as_it_was(odd, size):
+def test_pickled_text_loads_as_it_was(odd, size):
     rows = [str(n).zfill(size) for n in range(300)] + [odd]
     column = from_values(rows)
-    assert pickle.loads(pickle.dumps(packed(column))) == column.tolist() == rows
+    assert pickle.loads(pickle.dumps(column)).tolist() == column.tolist() == rows

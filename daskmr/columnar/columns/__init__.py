@@ -10,8 +10,6 @@ import numpy as np
 from daskmr.columnar.columns.converting import (
     for_stream,
     from_values,
-    packed,
-    packed_flat,
     repeated,
 )
 from daskmr.columnar.columns.moments import Moments
@@ -45,7 +43,7 @@ __all__ = [
     "Coded", "Column", "Composite", "Dicts", "Lists", "Maps", "Mixed", "Moments", "Nones",
     "Nullable",
     "Objects", "Tuples", "as_lists", "as_maps", "compacted", "equals", "for_stream", "from_values",
-    "interleaved", "is_none", "is_uniform", "merged", "narrowed", "nbytes", "packed", "packed_flat",
+    "interleaved", "is_none", "is_uniform", "merged", "narrowed", "nbytes",
     "repeated", "sliced", "stacked", "truth", "type_of", "variants",
 ]  # fmt: skip
 

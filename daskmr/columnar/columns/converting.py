@@ -22,7 +22,6 @@ from daskmr.columnar.columns.shapes import (
     Column,
     Composite,
     Dicts,
-    Later,
     Lists,
     Maps,
     Nones,
@@ -31,7 +30,7 @@ from daskmr.columnar.columns.shapes import (
     type_of,
 )
 from daskmr.columnar.columns.stacking import MAX_SHAPES, as_lists, merged
-from daskmr.columnar.text import Text, lines_of
+from daskmr.columnar.text import Text
 
 _FORMATS = {int: "q", float: "d", bool: "?"}
 _DTYPES = {int: np.int64, float: np.float64, bool: np.bool_}
@@ -201,34 +200,3 @@ def for_stream(column: Any) -> Column:
         return for_stream(as_lists(column))
     require(hasattr(column, "tolist"), "a pair that must be made in Python")
     return from_values(column.tolist())
-
-
-def _zipped(*fields: list[Any]) -> list[tuple[Any, ...]]:
-    return list(zip(*fields))
-
-
-def packed(column: Column) -> object:
-    """Return what is pickled as a column, with no object for each row, and loads as a list.
-
-    If the column ``is_uniform``, plain ``pickle`` will do.
-    """
-    if isinstance(column, Tuples) and column.kind is tuple:
-        return Later(_zipped, *map(packed, column.fields))
-    if isinstance(column, np.ndarray):
-        return Later(np.ndarray.tolist, column)
-    if isinstance(column, Text):
-        data = column.as_lines()
-        if np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) == len(column):
-            return Later(lines_of, data)
-    return column.tolist()
-
-
-def _interleaved(keys: list[Any], values: list[Any]) -> list[Any]:
-    flat = keys * 2
-    flat[::2], flat[1::2] = keys, values
-    return flat
-
-
-def packed_flat(keys: Column, values: Column) -> object:
-    """Like ``packed``, but it loads as one list in which each value follows its key."""
-    return Later(_interleaved, packed(keys), packed(values))

@@ -14,7 +14,7 @@ from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.compiler.source import Library
 from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
-from daskmr.plan.steps import Map, MapBatches, MapPartitions, PerTask, Reduce
+from daskmr.plan.steps import Map, MapBatches, MapPartitions, PerTask, Rank, Reduce, Sort, Top
 from daskmr.serialize.state.reach import in_common
 
 Operator = ops.Operator[Any]
@@ -50,7 +50,27 @@ def _compiled(stage: Stage, record: type | None) -> Stage:
     if record and isinstance(first, ops.CallCompiled):
         reader = ops.ReadColumns(mappers=first.calls, compiled=first.compiled, notes=first.notes)
         del operators[0]
-    return replace(stage, operators=(reader, *operators))
+    *operators, writer = operators
+    return replace(stage, operators=(reader, *operators, _with_ranks(writer, stage)))
+
+
+def _with_ranks(writer: Operator, stage: Stage) -> Operator:
+    """Compile the function by which ``writer`` sorts, if it has one that nothing can change."""
+    step = writer.step
+    if not isinstance(step, Sort | Top) or isinstance(step.by, str | Rank):
+        return writer
+    if any(in_common(other, step) for other in stage.steps() if other is not step):
+        return writer
+    ranks = Compiled([Map(partial(_pair_ranked, step.by))], Library(), object)
+    try:
+        ranks.program()
+    except Refusal as refusal:
+        return replace(writer, notes=(f"{named([step])} not compiled: {refusal}",))
+    return replace(writer, ranks=ranks, notes=(f"{named([step])} compiled to columnar code",))
+
+
+def _pair_ranked(by: Callable[[Any, Any], Any], key: Any, value: Any) -> Iterator[tuple[None, Any]]:
+    yield None, by(key, value)
 
 
 def _operators(
