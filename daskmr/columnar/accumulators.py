@@ -24,12 +24,6 @@ from daskmr.columnar.ranking import as_numbers
 _SUM_IS_PLAIN = sys.version_info < (3, 12)
 
 
-def are_numbers(values: Column) -> bool:
-    """Tell whether every row is an int, a float or a bool."""
-    shapes = values.columns if isinstance(values, Mixed) else [values]
-    return all(isinstance(shape, np.ndarray) for shape in shapes)
-
-
 class Accumulator(ABC):
     """Gives, for each key, what an aggregate's ``summarise`` gives."""
 
@@ -79,8 +73,8 @@ class _Sums(_Slots):
         self._are_floats = np.zeros(0, bool)
 
     def check(self, values: Any) -> None:
-        require(are_numbers(values), "values that are not numbers")
         shapes: Any = values.columns if isinstance(values, Mixed) else [values]
+        require(all(isinstance(one, np.ndarray) for one in shapes), "values that are not numbers")
         ints = [shape for shape in shapes if shape.dtype != np.float64]
         has_floats = self._slots.dtype == np.float64 or len(ints) < len(shapes)
         require(self._allow_floats or not has_floats, "floats that Python adds in another way")

@@ -163,13 +163,13 @@ class KeyNumbers:
             return self._by_dict(Coded(used, column.objects).tolist(), add).take(codes)
         if isinstance(column, Tuples) and column.kind is tuple:
             return self._tuples(column, add)
-        if isinstance(column, Nullable):
+        if isinstance(column, Nullable | Mixed):
             numbers = np.empty(len(column), np.intp)
-            for rows in map(np.flatnonzero, (column.valid, ~column.valid)):
-                numbers[rows] = self.number(column.take(rows), add=add) if len(rows) else 0
+            for rows, shape in variants(column):
+                numbers[rows] = self.number(shape, add=add)
             return numbers
         if not isinstance(column, np.ndarray):
-            raise Unsupported("keys of several shapes or lengths")
+            raise Unsupported("keys that are dicts, or of any length")
         kind = type_of(column)
         # 1, 1.0 and True are one key, which goes by the one that came first.
         require(self._number_type in (None, kind), "keys of several numeric types")

@@ -19,7 +19,7 @@ from daskmr.columnar import Unsupported, require
 from daskmr.columnar.accumulators import Accumulator, accumulator_for
 from daskmr.columnar.columns import Column, Lists, type_of
 from daskmr.columnar.grouping import grouped
-from daskmr.columnar.producing import Columns
+from daskmr.columnar.producing import Columns, as_rows
 from daskmr.columnar.storing import pieces
 from daskmr.columnar.totals import Totals
 from daskmr.core.records import Pair
@@ -90,9 +90,16 @@ def totalled(
             keys = 0
     intake.sample.finish()
     drained, table = table.drain() if table else [], None
+    rest_of_stream = replace(stream, batches=chain(refused, rest))
+    if refused and is_fold and primitive == "sum":
+        # The totals go on growing as rows, so a sum rounds and fails just as it would have there.
+        memory.metrics.records_mapped -= keys
+        rows = chain(*map(as_rows, drained), rest_of_stream.rows())
+        yield from otherwise(Stream(rows, stream.locate))
+        return
     yield from _cut(drained)
     if refused:
-        yield from otherwise(replace(stream, batches=chain(refused, rest)))
+        yield from otherwise(rest_of_stream)
 
 
 def _singly(accumulator: Accumulator, pairs: Columns) -> Columns:
@@ -109,16 +116,15 @@ def in_groups(
     on_groups: Callable[[Stream], Iterable[Any]],
     on_rows: Callable[[Stream], Iterable[Any]],
     may_bypass: bool = False,
-    accepts: Callable[[Column], bool] | None = None,
 ) -> Iterator[Any]:
     """Yield what ``on_groups`` gives for the groups of each run, and ``on_rows`` for the rest.
 
-    The groups of a run are in order of first appearance. Values that ``accepts`` does not are
-    treated as rows. If it ``may_bypass``, runs whose keys hardly repeat go on as they are.
+    The groups of a run are in order of first appearance. If it ``may_bypass``, runs whose keys
+    hardly repeat go on as they are.
     """
     intake = _Intake(memory, may_bypass)
     policy = intake.policy
-    runs = joined(stream, policy.limit, accepts)
+    runs = joined(stream, policy.limit)
     for are_runs, alike in groupby(runs, lambda batch: isinstance(batch, Columns)):
         if not are_runs:
             yield from on_rows(Stream(alike, stream.locate))

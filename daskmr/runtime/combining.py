@@ -351,14 +351,12 @@ def partial_fold(operator: ops.PartialFold, stream: Stream, attempt: Attempt) ->
 
     if not stream.has_columns:
         return Stream(on_rows(stream))
-    from daskmr.columnar import accumulators, folds
+    from daskmr.columnar import folds
     from daskmr.runtime.combine_columns import each_group, in_groups, totalled
 
     def on_columns(pairs: Stream) -> Iterable[Any]:
         on_groups = partial(each_group, partial(folds.summarised, fold), summarise)
-        # A sum of anything but numbers may fail, and must then name the record.
-        accepts = accumulators.are_numbers if fold.primitive == "sum" else None
-        return in_groups(pairs, memory, on_groups, on_rows, accepts=accepts)
+        return in_groups(pairs, memory, on_groups, on_rows) if pairs.has_columns else on_rows(pairs)
 
     if not fold.primitive:
         return Stream(on_columns(stream), has_columns=True)

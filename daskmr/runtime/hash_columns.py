@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, groupby
 from typing import Any
@@ -59,19 +59,16 @@ def runs(stream: Stream, memory: TaskMemory) -> Iterator[HashedRun | list[Pair]]
             yield batch
 
 
-def joined(
-    stream: Stream, limit: int, accepts: Callable[[Column], bool] | None = None
-) -> Iterator[Any]:
-    """Stack consecutive batches into runs whose grouping takes about ``limit`` bytes.
+def joined(stream: Stream, limit: int) -> Iterator[Any]:
+    """Stack consecutive batches until grouping them would take about ``limit`` bytes.
 
-    A batch that makes no columns, or whose values ``accepts`` does not, is yielded as rows.
+    A batch that makes no columns is yielded as rows.
     """
     held: list[Columns] = []
     weight = 0
     for batch in stream.batches:
         try:
             pairs = as_columns(batch)
-            require(not accepts or accepts(pairs.values), "values of another type")
         except Unsupported:
             # If such batches are frequent, the few columns between them are cheaper as rows too.
             if sum(len(one.keys) for one in held) < _LEAST_RUN_PAIRS:
