@@ -19,12 +19,14 @@ from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Coded,
     Column,
+    Mixed,
     Moments,
     Nones,
     Nullable,
     Tuples,
     from_values,
     type_of,
+    variants,
 )
 from daskmr.columnar.text import Text
 

@@ -6,7 +6,9 @@ the table saved next to nothing, the pairs that follow bypass it. The keys furth
 different, so it is tried again later. A trial of full length is costly, so each one that fails
 makes the next wait ten times as long. A small table that fills before then does not.
 
-Columns cross the shuffle far more cheaply than rows, so a table of them has to save more.
+Columns cross the shuffle far more cheaply than rows, so a table of them has to save more. What
+costs time there is a new key. So it is judged after every batch, by the share of that batch's keys
+that were new, and the larger it has grown, the smaller that share must be.
 """
 
 from __future__ import annotations
@@ -18,8 +20,10 @@ _LARGEST_TABLE_BYTES = 256 * 2**20
 _TRIAL_PAIRS = 100_000
 #: A table saves too little if it gives more than this many pairs for each that it took.
 _LEAST_SAVING = 0.97
-#: The same two numbers for columns.
-_COLUMN_TRIAL_PAIRS, _LEAST_COLUMN_SAVING = 250_000, 0.5
+#: The same for columns.
+_LEAST_COLUMN_SAVING = 0.25
+#: A table of columns with this many keys is given up if all that it still gets are new.
+_CHEAP_KEYS = 40_000
 #: For each pair that such a table took, at first this many bypass it.
 _BACK_OFF = 10
 _MOST_BACK_OFF = 10**6
@@ -34,7 +38,6 @@ class CombinePolicy:
         #: How many more pairs are to bypass the table. The operator counts this down.
         self.to_bypass = 0
         self._may_bypass = may_bypass
-        self._trial_pairs = _COLUMN_TRIAL_PAIRS if in_columns else _TRIAL_PAIRS
         self._least_saving = _LEAST_COLUMN_SAVING if in_columns else _LEAST_SAVING
         self._taken = 0
         self._back_off = _BACK_OFF
@@ -42,7 +45,7 @@ class CombinePolicy:
     @property
     def is_on_trial(self) -> bool:
         """Whether the table has taken too few pairs to be judged."""
-        return self._taken < self._trial_pairs
+        return self._taken < _TRIAL_PAIRS
 
     def saves_little(self, given: int) -> bool:
         """Tell whether it is no use to turn the pairs in the table into ``given`` pairs."""
@@ -51,11 +54,11 @@ class CombinePolicy:
     def must_flush(self, added: int, keys: int, is_full: bool, fresh: int | None = None) -> bool:
         """Count ``added`` more pairs in a table of so many ``keys``, and tell whether to flush.
 
-        ``fresh`` says how many of those keys are new. If few are, the table has begun to pay.
+        For a table of columns, ``fresh`` says how many of those keys are new.
         """
         self._taken += added
-        pays = fresh is not None and fresh <= self._least_saving * added
-        return is_full or (not self.is_on_trial and not pays and self.saves_little(keys))
+        fails = not self.is_on_trial if fresh is None else (fresh / added) ** 2 * keys > _CHEAP_KEYS
+        return is_full or (fails and self.saves_little(keys))
 
     def flushed(self, given: int) -> None:
         """Note that the table has been emptied, and gave so many pairs."""

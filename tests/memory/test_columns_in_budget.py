@@ -7,7 +7,7 @@ from daskmr.engine import planning
 from tests.columnar.both_paths import tallies
 from tests.memory.test_budget import MB, counted, first, peak_under
 
-LINES = 120_000
+LINES = 24_000
 
 
 def many_keys(path, line):
@@ -26,7 +26,7 @@ def nothing(key, value):
 
 
 OPERATORS = {
-    "reduce": lambda job: job.reduce(counted).fold(agg.sum),
+    "reduce": lambda job: job.reduce(counted),
     "combine": lambda job: job.combine(first).reduce(first),
     "count": lambda job: job.fold(agg.count),
     "top": lambda job: job.fold(agg.top(2)),
@@ -35,9 +35,9 @@ OPERATORS = {
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """A file of 12 MB, which would take 30 MB as pairs."""
+    """A file of 12 MB."""
     path = tmp_path_factory.mktemp("budget") / "lines.txt"
-    path.write_text("".join(f"{n},{n:094}\n" for n in range(LINES)))
+    path.write_text("".join(f"{n},{n:0494}\n" for n in range(LINES)))
     return path
 
 
@@ -52,7 +52,7 @@ def test_columns_stay_within_the_budget(monkeypatch, source, mapper, operator):
     warm = source.with_name("warm.txt")
     warm.write_text("1,a\n")
     job.run(warm, workers=1)
-    with peak_under(10 * MB):
-        result = job.run(source, workers=1, memory="8MB")
+    with peak_under(6 * MB):
+        result = job.run(source, workers=1, memory="4MB")
     assert tallies(result)["batches compiled"]
     assert result.figures.stages[0].total("records_mapped") == LINES

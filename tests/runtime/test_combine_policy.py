@@ -41,6 +41,16 @@ def test_a_table_is_flushed_when_it_is_full_or_has_failed_its_trial():
     assert new_policy().must_flush(1, 1, is_full=True)
 
 
+def test_a_larger_table_of_columns_must_find_more_of_its_keys():
+    def must_flush(keys, fresh):
+        policy = CombinePolicy(TaskMemory(current(), 2**20, None, None), True, in_columns=True)
+        policy.must_flush(keys, keys, is_full=False, fresh=0)
+        return policy.must_flush(1000, keys, is_full=False, fresh=fresh)
+
+    assert not must_flush(30_000, 1000) and must_flush(50_000, 1000)
+    assert not must_flush(50_000, 500) and must_flush(200_000, 500)
+
+
 def test_the_back_off_grows_until_a_table_is_of_use():
     policy = new_policy()
     bypassing = [after_a_trial(policy, keys) // TRIAL for keys in (TRIAL, TRIAL, 1, TRIAL)]
@@ -124,7 +134,7 @@ def test_columns_bypass_the_table_and_then_use_it_again(run, monkeypatch, job, s
     monkeypatch.setattr("daskmr.engine.planning.COMPILE_BYTES", 0)
     monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 200)
     monkeypatch.setattr("daskmr.runtime.arguments.JOINED_BYTES", 200)
-    monkeypatch.setattr(combine_policy, "_COLUMN_TRIAL_PAIRS", TRIAL)
+    monkeypatch.setattr(combine_policy, "_CHEAP_KEYS", TRIAL)
     monkeypatch.setattr(combine_policy, "_LARGEST_TABLE_BYTES", 15_000)
     answer, task = run(job)
     assert answer == rows_by_key(summary)
