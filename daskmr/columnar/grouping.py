@@ -27,7 +27,6 @@ from daskmr.columnar.columns import (
     Lists,
     Nones,
     narrowed,
-    nbytes,
     sliced,
     stacked,
 )
@@ -37,7 +36,6 @@ from daskmr.columnar.storing import stretches, weights_of
 from daskmr.columnar.text import Text, ramps
 from daskmr.core.equality import groupables
 from daskmr.core.records import Pair
-from daskmr.memory.batches import weigh
 from daskmr.shuffle.buckets import Frame, HashedRun
 
 
@@ -120,14 +118,6 @@ class PartialGroups:
         """Iterate over the pairs, with keys that are ``groupable``."""
         keys = map(repeat, groupables(self.keys.tolist()), self.lengths.tolist())
         return zip(chain.from_iterable(keys), self.values.tolist())
-
-
-def row_weight(column: Column) -> int:
-    """Estimate the bytes that ``column``, which is not empty, would take as Python objects."""
-    sample = column.take(np.arange(0, len(column), len(column) // 8 | 1)).tolist()
-    # The median ignores a huge row in the sample. The columns' own bytes account for such rows.
-    weights = sorted(weigh([row]) for row in sample)
-    return max(weights[len(weights) // 2] * len(column), nbytes(column))
 
 
 def _copied(column: Column) -> Column:

@@ -65,7 +65,8 @@ def looked_up(joiner: Joiner, stream: Stream, memory: TaskMemory) -> Stream:
                 joiner.matched()
             else:
                 joiner.note(0, _examples(batch.keys))
-            for pairs, origins in matches.pairs(*batch, table.values, memory.share // 4):
+            keys, values = batch
+            for pairs, origins in matches.pairs(keys, values, table.values, memory.share // 4):
                 places.at_columns(partial(place_of, origins))
                 yield pairs
         joiner.finish()
@@ -103,9 +104,9 @@ def numbered(pairs: Columns, first: int) -> Columns:
     return Columns(pairs.keys, Tuples((np.arange(first, first + len(pairs.keys)), *pairs)))
 
 
-def keyed_by_position(pairs: Columns) -> Columns | None:
+def keyed_by_position(keys: Column, values: Column) -> Columns | None:
     """Undo ``numbered`` after a join, or return None if the values are not of one shape."""
-    match pairs.values:
+    match values:
         case Tuples(fields=(Tuples(fields=(position, key, left)), right)):
             return Columns(position, Tuples((key, Tuples((left, right)))))
     return None

@@ -246,7 +246,7 @@ def key_by_position(operator: ops.KeyByPosition, stream: Stream, attempt: Attemp
         if isinstance(batch, tuple):
             from daskmr.runtime.join_columns import keyed_by_position
 
-            if pairs := keyed_by_position(batch):
+            if pairs := keyed_by_position(*batch):
                 return pairs
         rows = replace(stream, batches=[batch]).pairs()
         return ((at, (key, (left, right))) for _, ((at, key, left), right) in rows)

@@ -79,9 +79,8 @@ def _counted(batches: Iterable[list[Pair]], memory: TaskMemory) -> Iterator[list
 def write_shuffle(operator: ops.WriteShuffle, stream: Stream, attempt: Attempt) -> list[Segment]:
     """Write the pairs for the tasks of a later stage."""
     step, memory = operator.step, attempt.memory
-    batches: Iterable[Any]
     if not stream.has_columns:
-        batches = ranked_rows(step, stream.lists(memory.budget))
+        batches: Any = ranked_rows(step, stream.lists(memory.budget))
     elif ops.partitioning_of(step) == "hash":
         from daskmr.runtime.hash_columns import runs
 

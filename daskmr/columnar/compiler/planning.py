@@ -59,6 +59,7 @@ def _with_ranks(writer: Operator, stage: Stage) -> Operator:
     step = writer.step
     if not isinstance(step, Sort | Top) or isinstance(step.by, str | Rank):
         return writer
+    assert isinstance(writer, ops.WriteShuffle)
     if any(in_common(other, step) for other in stage.steps() if other is not step):
         return writer
     ranks = Compiled([Map(partial(_pair_ranked, step.by))], Library(), object)

@@ -23,7 +23,7 @@ from daskmr.plan import steps as plan
 from daskmr.plan.steps import Step
 from daskmr.result import Result
 from daskmr.runtime.calls import blaming, call_each, call_once
-from daskmr.runtime.joining import join
+from daskmr.runtime.joining import Joiner
 from daskmr.shuffle.grouping import in_hash_order
 
 #: The steps whose function is called with a key's values.
@@ -98,7 +98,9 @@ def calls(step: Step, arguments: Iterable[Pair]) -> Iterator[Iterable[Pair]]:
         case plan.MapPartitions():
             yield call_once(step, step.fn, iter(arguments))
         case plan.Join():
-            yield join(step, [[_table(step, arguments), _table(step, step.other)]])
+            joiner = Joiner(step)
+            yield joiner.joined(_table(step, arguments), _table(step, step.other))
+            joiner.finish()
         case plan.Sort(by=by) | plan.Top(by=by):
             rank = (lambda pair: by(*pair)) if callable(by) else itemgetter(int(by == "value"))
             with blaming(step):
