@@ -8,13 +8,26 @@ from __future__ import annotations
 
 import operator
 from functools import cache, reduce
+from itertools import count
 from typing import Any
 from zlib import crc32
 
 import numpy as np
 
+from daskmr.columnar import Unsupported
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Coded, Column, Mixed, Nones, Nullable, Tuples, sliced
+from daskmr.columnar.columns import (
+    Coded,
+    Column,
+    Mixed,
+    Moments,
+    Nones,
+    Nullable,
+    Objects,
+    Tuples,
+    compacted,
+    sliced,
+)
 from daskmr.columnar.text import LOW_BYTES, Text
 from daskmr.core.equality import groupable, groupables
 from daskmr.shuffle.hashing import GOLDEN, PRIME, stable_hash, stable_hashes
@@ -61,8 +74,14 @@ def _hashes(keys: Column) -> Array:
         return np.full(len(keys), stable_hash(None), np.uint32)
     if isinstance(keys, Nullable):
         return np.where(keys.valid, _hashes(keys.column), np.uint32(stable_hash(None)))
-    if isinstance(keys, Coded) and len(keys.objects) < len(keys):
-        return np.array(stable_hashes(groupables(keys.objects)), np.uint32).take(keys.codes)
+    if isinstance(keys, Moments):
+        return _moment_hashes(keys)
+    if isinstance(keys, Coded):
+        used: Any = keys if len(keys.objects) <= len(keys) else compacted(keys)
+        try:
+            return _moment_hashes(Moments.of(used.objects)).take(used.codes)
+        except Unsupported:
+            return _one_by_one(Objects(used.objects)).take(used.codes)
     if isinstance(keys, Mixed):
         hashes = np.empty(len(keys), np.uint32)
         for tag, column in enumerate(keys.columns):
@@ -100,14 +119,31 @@ def _tuple_hashes(keys: Tuples) -> Array:
     parts: list[Any] = [_hashes(field) for field in keys.fields]
     if keys.kind is list:  # The form of a list is a tuple that starts with a tag.
         parts.insert(0, np.uint32(stable_hash(groupable([]).form[0])))
-    mixed = np.full(len(keys), _XX_5, np.uint64)
+    return _mixed(parts, len(keys)).astype(np.uint32)
+
+
+def _mixed(parts: list[Any], rows: int) -> Array:
+    """Return Python's hash of each tuple whose items have the hashes in ``parts``."""
+    mixed = np.full(rows, _XX_5, np.uint64)
     for part in parts:
         mixed += np.multiply(part, _XX_2, dtype=np.uint64, casting="unsafe")
         mixed = mixed << np.uint64(31) | mixed >> np.uint64(33)
         mixed *= np.uint64(_XX_1)
     mixed += np.uint64(len(parts) ^ _XX_5 ^ 3527539)
     mixed[mixed.view(np.int64) == -1] = 1546275796
-    return mixed.astype(np.uint32)
+    return mixed.view(np.int64)
+
+
+def _instants(moments: Moments) -> Array:
+    return moments.micros if moments.offsets is None else moments.micros - moments.offsets
+
+
+def _moment_hashes(moments: Moments) -> Array:
+    """Hash the days, the seconds and the microseconds since the start of 1970."""
+    seconds, micros = np.divmod(_instants(moments), 10**6)
+    days, seconds = np.divmod(seconds, 86_400)
+    days[days == -1] = -2
+    return _spread((_mixed([days, seconds, micros], len(moments)) % PRIME).view(np.uint64))
 
 
 # The hash of a string is the CRC of its bytes. That is the exclusive or of the CRC of as many zero
@@ -131,12 +167,19 @@ def _crc_changes(distance: int) -> Array:
     return np.ravel(second[:, None] ^ first)
 
 
+def _long_text_hashes(text: Text) -> Array:
+    lines = text.as_lines().split(b"\n")[:-1]
+    if len(lines) != len(text):  # Some string has an LF of its own.
+        return _one_by_one(text)
+    return np.fromiter(map(crc32, lines), np.uint32, len(lines))
+
+
 def _text_hashes(text: Text) -> Array:
     sizes = text.sizes
     is_long = sizes > _LONGEST
     if is_long.any():
         hashes, short = np.empty(len(text), np.uint32), np.flatnonzero(~is_long)
-        hashes[is_long] = _one_by_one(text.take(np.flatnonzero(is_long)))
+        hashes[is_long] = _long_text_hashes(text.take(np.flatnonzero(is_long)))
         hashes[short] = _text_hashes(text.take(short))
         return hashes
     hashes, ends = _crcs_of_zeros().take(sizes), text.ends
@@ -172,8 +215,12 @@ def repeats(keys: Column, asked: Array) -> Array:
     if isinstance(keys, Nullable):
         asked = repeats(keys.valid, asked)
         return repeats(keys.column, asked & keys.valid[1:]) | (asked & ~keys.valid[1:])
+    if isinstance(keys, Moments):
+        return repeats(_instants(keys), asked)
     if isinstance(keys, Coded):
-        return repeats(keys.codes, asked)
+        # Stacking leaves equal objects under several codes.
+        codes = dict(zip(keys.objects, count()))
+        return repeats(np.array([codes[one] for one in keys.objects]).take(keys.codes), asked)
     if isinstance(keys, Mixed):
         asked = repeats(keys.tags, asked)
         for tag, column in enumerate(keys.columns):

@@ -29,9 +29,13 @@ def some_text(rng):
     return "x" * at + rng.choice(["", "\0", "é", "\n"]) + "x" * (size - at)
 
 
+def some_span(rng):
+    return dt.timedelta(rng.choice([-9999, -1, 0, 20_000]), rng.choice([0, 7]), rng.choice([0, 1]))
+
+
 def some_keys(rng, rows, depth=2):
     """Return a column of any type, in which many keys repeat."""
-    kind = rng.randrange(11 if depth else 7)
+    kind = rng.randrange(-3, 11 if depth else 7)
     if kind < 6:
         make = [
             lambda: some_text(rng),
@@ -40,6 +44,11 @@ def some_keys(rng, rows, depth=2):
             lambda: rng.choice([*FLOATS, rng.uniform(-9, 9) * 10.0 ** rng.randrange(-99, 99)]),
             lambda: rng.choice([1.0, math.nan, math.inf]),
             lambda: rng.random() < 0.5,
+            lambda: some_span(rng),
+            lambda: dt.datetime(1970, 1, 1) + some_span(rng),
+            lambda: (dt.datetime(1970, 1, 1, tzinfo=dt.UTC) + some_span(rng)).astimezone(
+                dt.timezone(dt.timedelta(hours=rng.choice([0, -5])))
+            ),
         ][kind]
         pool = [make() for _ in range(rng.choice([1, 4, 60]))]
         return from_values(rng.choices(pool, k=rows), fresh=True)
