@@ -64,7 +64,7 @@ class CombinePolicy:
         """Note that the table has been emptied, and gave so many pairs."""
         if self.saves_little(given):
             self.to_bypass = self._back_off * self._taken
-            if not self.is_on_trial:
+            if not self.is_on_trial or given > _CHEAP_KEYS:
                 self._back_off = min(self._back_off * _BACK_OFF, _MOST_BACK_OFF)
         else:
             self._back_off = _BACK_OFF
