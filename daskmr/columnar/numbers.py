@@ -15,6 +15,7 @@ import numpy as np
 
 from daskmr.columnar import require, require_rows
 from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import type_of
 from daskmr.columnar.text import Text
 
 INT_LIMIT = 2**63
@@ -185,6 +186,18 @@ def to_negatable_int(column: Array) -> Array:
 def rounded(name: str, column: Array) -> Array:
     """Return the int that is the row's ``"floor"``, ``"ceil"`` or ``"rint"``."""
     return to_int(getattr(np, name)(column) if column.dtype == np.float64 else column)
+
+
+def square_root(column: Array) -> Array:
+    """Return ``math.sqrt(row)``, which every machine rounds alike."""
+    require_rows(~(column < 0), "the square root of a negative number")
+    return np.sqrt(to_float(column))
+
+
+def is_instance(column: Any, classes: Any) -> Array:
+    """Return ``isinstance(row, classes)``."""
+    require(type_of(column) is not object, "values of several types")
+    return np.full(len(column), issubclass(type_of(column), classes))
 
 
 def widened(array: Array) -> Array:

@@ -259,23 +259,23 @@ def test_closures_methods_partials_lambdas_and_chains(text):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("yield line.encode(), 1", ":6: `line.encode()` is outside the subset"),
-        ("yield len(line), 1", ":2: `text.encode()` is outside the subset"),
+        ("yield line, id(line) > 0", ":6: `id(line)` is outside the subset"),
+        ("yield len(line), 1", ":2: `input(text)` is outside the subset"),
         ("yield line, Box().size", ":6: `Box()` is outside"),
         ("yield line, BOX.size", ":6: `BOX.size` is outside"),
-        ("yield line, 2 << 3", ":6: `2 << 3` is outside"),
-        ("yield line, line.split()", ":6: `(line, line.split())` is outside"),
         ("print(line)", ":6: `print(line)` is outside"),
         ("yield line, missing", ":6: `missing` is not defined"),
-        ("n = 0\n for w in line.split():\n  n += 1\n yield n, 1", ":8: `n` is unset here, or is"),
-        ("for w in line.split():\n  yield w, 1\n  break", ":8: `break` is outside"),
-        ("for w in {1, 1}:\n  yield w, 1", ":6: `{1, 1}` is outside"),
+        ("yield n, 1\n n = 0", ":6: `n` is unset here"),
+        ("while line:\n  yield line, 1\n  break", ":6: `while line:` is outside"),
+        ("for w in {1, 1}:\n  yield w, 1", ":6: `for w in {1, 1}:` is outside"),
+        ("a = b = [line]\n a.append(1)\n yield line, b", ":7: `a.append(1)` is outside"),
+        ("m = map(str, line)\n a = max(m)\n yield a, list(m)", ":8: `m` may be an iterator that"),
         ("global n\n n = 1", ":6: `global n` is outside"),
     ],
 )
 def test_explain_names_the_line_that_prevents_it(load, text, explained, body, reason):
     module = load(
-        "\ndef len(text): return text.encode()\n"
+        "\ndef len(text): return input(text) if not text else 0\n"
         "class Box: size = property(lambda self: 1)\nBOX = Box()\n"
         f"def mapper(path, line):\n {body}\n"
     )
@@ -309,7 +309,7 @@ def test_a_handler_may_change_what_the_mapper_reads(text, explained, before):
             skipped.add(name)
 
     job, source = Job().map(mapper).fold(agg.sum), text(["a,1"] * before + ["a,?"] + ["a,1"] * 400)
-    assert "not compiled: mapper() changes 'skipped'" in explained(job, source)
+    assert "an except clause changes `skipped`" in explained(job, source)
     assert job.run(source, workers=1).to_dict() == {"a": before}
 
 
@@ -344,12 +344,14 @@ def test_a_reducer_is_lifted_only_where_that_is_exact(text, explained, mapper, r
 
 def distinct_words(path, line):
     for word in sorted(set(line.split())):
+        id(word)  # This keeps the mapper in Python.
         yield word, 1
         yield [word], 2
 
 
 def tenths(path, line):
     for word in sorted(set(line.split())):
+        id(word)  # This keeps the mapper in Python.
         yield word, 1
         yield from [(word, 0.1)]
 

@@ -96,7 +96,7 @@ def test_both_paths_agree(form, load, text, tmp_path):
         seen.update(
             name for name in ("batches compiled", "batches fell back", "errors") if counts[name]
         )
-        seen["mixed"] += bool(counts["batches compiled"] and counts["batches fell back"])
+        seen["mixed"] += bool(counts["batches compiled"] and counts["records fell back"])
     assert seen["batches compiled"] > MAPPERS * 0.4
     assert min(seen["mixed"], seen["errors"]) > MAPPERS * 0.08
 

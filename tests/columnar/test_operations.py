@@ -7,6 +7,7 @@ import pytest
 
 from daskmr import Job, agg, read_jsonl
 from daskmr.columnar.compiler.evaluate import Evaluator
+from daskmr.columnar.compiler.ir import emitted
 from daskmr.columnar.compiler.operations import registry
 from daskmr.columnar.compiler.source import Library, standard_name
 from daskmr.columnar.compiler.translate import translate
@@ -55,9 +56,8 @@ def test_python_is_called_once_for_each_distinct_word():
             yield word.title(), 1
 
     program, calls = translate([mapper], Library(), str), []
-    call = program.body[-1].body[-1].node.args[0]
-    counting = (lambda word: calls.append(word) or word.title(), call.params[1])
-    object.__setattr__(call, "params", counting)
+    call = emitted(program.body)[0].args[0]
+    call.params = (lambda word: calls.append(word) or word.title(), [], ())
     pairs = Evaluator(program).run(None, Text.lines(b"a b a\nb a\n")).pairs
     assert pairs.keys.tolist() == list("ABABA")
     assert sorted(calls) == ["a", "b"]

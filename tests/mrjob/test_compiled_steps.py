@@ -114,11 +114,11 @@ class TextTotals(AsText):
         (TextTotals, "prose.txt", True),
         (AsText, "odd.txt", None),
         (AsText, "ratings.tsv", False),
-        (Distinct, "prose.txt", False),
+        (Distinct, "prose.txt", True),
         (Truths, "prose.txt", True),
         (Tuples, "prose.txt", True),
-        (ByEnvironment, "prose.txt ratings.tsv", False),
-        (ByJobconf, "prose.txt ratings.tsv", False),
+        (ByEnvironment, "prose.txt ratings.tsv", True),
+        (ByJobconf, "prose.txt ratings.tsv", True),
     ],
 )
 def test_the_bytes_do_not_depend_on_compiling(job, args, is_compiled, inputs, monkeypatch):

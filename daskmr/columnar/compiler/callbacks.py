@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from daskmr.columnar.compiler.handlers import refuse_changes
 from daskmr.columnar.compiler.ir import Program, Refusal, refusing_on_error
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
@@ -54,7 +53,4 @@ class Compiled:
         """Translate the callbacks as they are now, or with ``first`` as the first one."""
         forms = list(map(plain_form, self.steps))
         functions = [first or forms[0].create(), *(form.create() for form in forms[1:])]
-        program = translate(functions, self.library, self.kind, [form.emit for form in forms])
-        if program.has_try:
-            refuse_changes(self.library)
-        return program
+        return translate(functions, self.library, self.kind, [form.emit for form in forms])

@@ -1,78 +1,50 @@
 """Running a program on a batch of columns.
 
 Each statement runs once for a whole batch, on the *frame* of rows that reach it. An ``if`` makes a
-frame of some of its parent's rows, and a loop makes one with a row for each item. Python would run
-row by row instead, so what the statements emit is at last sorted into the order that it would give.
+frame of some of its parent's rows, and a loop makes one with a row for each turn. Python would run
+row by row instead, so what the statements emit is merged into the order that it would give.
+
+A row that an operation cannot do gets a copy of another's result, and the batch goes on. Its record
+is *refused*: what it has emitted is dropped at the end, and the real function must do it.
 """
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import count, repeat
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskmr.columnar import BadRows, Unsupported, require
+from daskmr.columnar import Unsupported
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
+    Dicts,
+    Lists,
+    Nones,
+    Objects,
     Tuples,
-    from_values,
-    repeated,
+    merged,
     stacked,
     type_of,
 )
-from daskmr.columnar.compiler import ir
-from daskmr.columnar.keys import KeyNumbers
+from daskmr.columnar.compiler import calling, ir, sequences
+from daskmr.columnar.compiler.calling import AllRefused, Refuse
+from daskmr.columnar.compiler.frames import Emission, Frame, in_order
+from daskmr.columnar.compiler.scans import Scan
 from daskmr.columnar.producing import Columns
-from daskmr.columnar.splitting import Parts
-from daskmr.columnar.tables import Records
 from daskmr.columnar.text import Text, ramps
 
-#: Strings this short tend to repeat, so it pays to find the distinct ones before calling Python.
-_WORD_BYTES = 16
 #: A loop has a row for each turn, and a loop within a loop squares their number.
 _MAX_TURNS = 2**21
+#: A loop that goes turn by turn refuses its last rows, if they are this few and far from done.
+_FEW_ROWS = 64
 
-
-@dataclass(eq=False)
-class _Frame:
-    """The rows that reach a statement: all, some of a parent's, or the items of their lists."""
-
-    size: int
-    parent: _Frame | None = None
-    find_origins: Callable[[], Array] = lambda: np.arange(0)
-    #: If the rows are the items of a loop, the turn of that statement.
-    loop_turn: int | None = None
-    known: dict[ir.Node, Any] = field(default_factory=dict)
-
-    @cached_property
-    def origins(self) -> Array:
-        """The parent's row behind each row."""
-        return self.find_origins()
-
-    def where(self, mask: Array) -> _Frame | None:
-        """Return the frame of the rows in ``mask``, if there are any."""
-        size = int(np.count_nonzero(mask))
-        if size == self.size:
-            return self
-        return _Frame(size, self, lambda: np.flatnonzero(mask)) if size else None
-
-    def records(self) -> Array:
-        """Return the input row behind each row."""
-        return self.parent.records().take(self.origins) if self.parent else np.arange(self.size)
-
-    def recall(self, node: ir.Node) -> Any:
-        """Return the column of ``node`` if it was evaluated here or in an ancestor."""
-        if node not in self.known and self.parent is not None:
-            inherited = self.parent.recall(node)
-            if inherited is not None:
-                self.known[node] = inherited.take(self.origins)
-        return self.known.get(node)
+#: What some statements have emitted, and what they have counted, under the type of the statement.
+_Output = defaultdict[type, list[Emission]]
 
 
 class Outcome(NamedTuple):
@@ -84,94 +56,9 @@ class Outcome(NamedTuple):
     origins: Callable[[], Array]
     #: The ascending input rows that the real function must do.
     refused: Array
-    #: Why the first of those to be noticed was refused.
+    #: Why the first of those to be noticed was refused, with the user's ``file:line``.
     reason: str
     counters: Counter[Any]
-
-
-class _Emission(NamedTuple):
-    frame: _Frame
-    #: Statements take their turns in the order of the source.
-    turn: int
-    column: Any
-
-    def positions(self, top: _Frame, size: int) -> list[Any]:
-        """Return sort keys for the first ``size`` rows, most significant first: Python's order."""
-        frame, rows, keys = self.frame, np.arange(size), list[Any]([self.turn])
-        while frame is not top:
-            assert frame.parent is not None
-            if frame.loop_turn is not None:
-                keys = [frame.loop_turn, rows, *keys]
-            frame, rows = frame.parent, frame.origins.take(rows)
-        return [rows, *keys]
-
-
-def _merged(emissions: list[_Emission], top: _Frame) -> Any:
-    """Return the columns of ``emissions`` as one, in the order that Python would give them."""
-    if len(emissions) == 1:
-        return emissions[0].column
-    column = stacked([emission.column for emission in emissions])
-    positions = [emission.positions(top, emission.frame.size) for emission in emissions]
-    depth = max(map(len, positions))
-    # Emissions come in turn, so without loops a stable sort by row is enough.
-    keys = [
-        np.concatenate([np.broadcast_to([*own, *[0] * depth][n], len(own[0])) for own in positions])
-        for n in range(1 if depth == 2 else depth)
-    ]
-    return column.take(np.lexsort(keys[::-1]))
-
-
-def _counted(counts: list[_Emission], top: _Frame) -> Counter[Any]:
-    """Add up ``Count`` statements, with the names in the order that Python would meet them."""
-    if counts[1:]:
-        counts = sorted(counts, key=lambda one: np.hstack(one.positions(top, 1)).tolist())
-    counters: Counter[Any] = Counter()
-    for frame, _, statement in counts:
-        counters[statement.name] += statement.amount * frame.size
-    return counters
-
-
-def _bounded(turns: Array) -> Array:
-    require(turns.max() <= _MAX_TURNS and turns.sum() <= _MAX_TURNS, "a loop with too many turns")
-    return turns
-
-
-def _loop_items(column: Any, kind: type) -> tuple[Column, Callable[[], Array]]:
-    """Return the items of all rows' loops, and a way to find the row of each."""
-    require(_kind_of(column) is (int if kind is int else list), "an operand of another type")
-    if kind is int:
-        turns = _bounded(column.clip(0))
-        return ramps(np.zeros_like(turns), turns), lambda: np.arange(len(turns)).repeat(turns)
-    if not column.whole.is_lines:  # Whole lines have no more items than the batch has bytes.
-        _bounded(column.lengths())
-    return column.flattened(), lambda: np.arange(len(column)).repeat(column.lengths())
-
-
-def _kind_of(column: object) -> type:
-    if isinstance(column, Parts | Records):
-        return list if isinstance(column, Parts) else dict
-    return type_of(column)
-
-
-def _call_python(function: Any, args: tuple[ir.Node, ...], columns: dict[ir.Node, Any]) -> Column:
-    """Call ``function`` for each row, or for each distinct row of one column of short strings."""
-    first, rows = next(iter(columns.values())), None
-    if len(columns) == 1 and isinstance(first, Text) and first.sizes.mean() <= _WORD_BYTES:
-        distinct = KeyNumbers()
-        rows = distinct.number(first)
-        values = dict.fromkeys(columns, distinct.keys)
-    else:
-        for column in columns.values():
-            if isinstance(column, Text):
-                column.require_copyable()
-        values = {arg: column.tolist() for arg, column in columns.items()}
-    operands = [values[arg] if arg in values else repeat(arg.params[0]) for arg in args]
-    try:
-        results = list(map(function, *operands))
-    except Exception:
-        raise Unsupported("a record that a built-in refuses") from None
-    column = from_values(results, fresh=True)
-    return column if rows is None else column.take(rows)
 
 
 class Evaluator:
@@ -179,102 +66,323 @@ class Evaluator:
 
     def __init__(self, program: ir.Program) -> None:
         self._program = program
-        self._turns = count()
-        self._counts: list[_Emission] = []
-        self._keys: Callable[[], Column]
+        self._fused = cache(calling.fused)
 
     def run(self, keys: Callable[[], Column], values: Any) -> Outcome:
         """Return what the records give. May raise ``Unsupported``, for the whole batch."""
-        kept, reason = np.arange(len(values)), ""
-        while True:
-            is_all = len(kept) == len(values)
-            top = _Frame(len(kept))
-            top.known[self._program.value] = values if is_all else values.take(kept)
-            self._keys = keys if is_all else lambda: keys().take(kept)  # noqa: B023
-            self._counts = []
-            emissions: list[_Emission] = []
-            try:
-                if top.size:
-                    with np.errstate(all="ignore"):
-                        self._block(self._program.body, top, emissions)
-                break
-            except BadRows as error:
-                kept, reason = np.delete(kept, error.rows), reason or str(error)
+        top, output = Frame(len(values), known={self._program.value: values}), _Output(list)
+        self._keys, self._place, self._reason = keys, "", ""
+        self._are_refused = np.zeros(top.size, bool)
+        #: The name and the amount that each code in the column of a ``Count`` stands for.
+        self._counted: list[tuple[Any, int]] = []
+        try:
+            if top.size:
+                with np.errstate(all="ignore"):
+                    self._block(self._program.body, top, output)
+        except Unsupported as error:
+            raise Unsupported(self._located(str(error))) from None
+        column, origins = self._kept(output[ir.Emit], top)
+        pairs = Columns(*map(calling.settled, column.fields)) if len(column) else None
+        counters = self._counters(self._kept(output[ir.Count], top)[0])
+        return Outcome(pairs, origins, np.flatnonzero(self._are_refused), self._reason, counters)
 
-        def origins() -> Array:
-            rows = [emission.frame.records() for emission in emissions]
-            return kept.take(np.sort(np.concatenate([kept[:0], *rows])))
+    def _kept(self, emissions: list[Emission], top: Frame) -> tuple[Any, Callable[[], Array]]:
+        """Return what the records that were not refused emitted, and a way to find its rows."""
+        if not emissions:
+            return np.arange(0), lambda: np.arange(0)
+        emission = in_order(emissions, top)
+        if not self._reason:
+            return emission.column, lambda: emission.rows_in(top)
+        rows = emission.rows_in(top)
+        kept = np.flatnonzero(~self._are_refused.take(rows))
+        return emission.column.take(kept), lambda: rows.take(kept)
 
-        pairs = Columns(*_merged(emissions, top).fields) if emissions else None
-        refused = np.delete(np.arange(len(values)), kept)
-        return Outcome(pairs, origins, refused, reason, _counted(self._counts, top))
+    def _counters(self, codes: Array) -> Counter[Any]:
+        """Add up the counts, with the names in the order that Python would meet them."""
+        times = np.bincount(codes)
+        firsts = np.full(len(times), len(codes))
+        firsts[codes[::-1]] = np.arange(len(codes))[::-1]
+        counters: Counter[Any] = Counter()
+        for code in codes.take(np.sort(firsts[times > 0])).tolist():
+            name, amount = self._counted[code]
+            counters[name] += amount * int(times[code])
+        return counters
 
-    def _block(self, block: ir.Block, frame: _Frame, out: list[_Emission]) -> None:
-        for statement in block:
-            match statement:
-                case ir.Check(node):
-                    self._value(node, frame)
-                case ir.Emit(node):
-                    column = self._value(node, frame)
-                    out.append(_Emission(frame, next(self._turns), column))
-                case ir.Branch(test, then, otherwise):
-                    mask = self._value(test, frame)
-                    for body, rows in ((then, mask), (otherwise, ~mask)):
-                        if body and (part := frame.where(rows)):
-                            self._block(body, part, out)
-                case ir.Loop(items, item, body):
-                    column, owners = _loop_items(self._value(items, frame), item.kind)
-                    if len(column):
-                        inner = _Frame(len(column), frame, owners, next(self._turns))
-                        inner.known[item] = column
-                        self._block(body, inner, out)
-                case ir.Count():
-                    self._counts.append(_Emission(frame, next(self._turns), statement))
-                case ir.Raise():
-                    raise BadRows("a record that the function refuses", frame.records())
+    def _located(self, why: str) -> str:
+        return f"{self._place}: {why}" if self._place else why
 
-    def _value(self, node: ir.Node, frame: _Frame) -> Any:
+    def _refuser(self, frame: Frame) -> Refuse:
+        def refuse(rows: Array, why: str) -> None:
+            if len(rows):
+                self._are_refused[frame.rows_in(None, rows)] = True
+                self._reason = self._reason or self._located(why)
+
+        return refuse
+
+    # Statements
+
+    def _block(self, block: ir.Block, frame: Frame, output: _Output) -> None:
+        with suppress(AllRefused):
+            for statement in block:
+                match statement:
+                    case ir.Check(node) if not frame.home_of(node):
+                        self._value(node, frame)
+                    case ir.Emit(node):
+                        output[ir.Emit].append(Emission(frame, self._value(node, frame)))
+                    case ir.Branch(test, then, otherwise):
+                        for body, arm in zip((then, otherwise), self._arms(test, frame)):
+                            if body and arm:
+                                self._block(body, arm, output)
+                    case ir.Loop(turns, body) if inner := self._turns(turns, frame):
+                        inside = _Output(list)
+                        self._block(body, inner, inside)
+                        for kind, emissions in inside.items():
+                            output[kind] += [in_order(emissions, inner)] if emissions else []
+                    case ir.Count():
+                        output[ir.Count].append(Emission(frame, self._count(statement, frame)))
+                    case ir.Raise(place):
+                        self._place = place
+                        self._refuser(frame)(np.arange(frame.size), "a record that Python must do")
+
+    def _count(self, statement: ir.Count, frame: Frame) -> Array:
+        first = len(self._counted)
+        if all(node.op == "constant" for node in statement):
+            self._counted.append((statement.name.params[0], statement.amount.params[0]))
+            return np.full(frame.size, first)
+        counts = zip(*(self._value(node, frame).tolist() for node in statement))
+        codes: dict[tuple[Any, ...], int] = {}
+        try:
+            found = [codes.setdefault(count, first + len(codes)) for count in counts]
+        except TypeError:
+            raise Unsupported("a counter whose name cannot be hashed") from None
+        self._counted += codes
+        return np.array(found)
+
+    def _emitted(self, block: ir.Block, frame: Frame) -> tuple[Any, Array]:
+        """Return what ``block`` emits, and the row of ``frame`` behind each of its rows."""
+        output = _Output(list)
+        self._block(block, frame, output)
+        if not output[ir.Emit]:
+            return Nones(0), np.arange(0)
+        emission = in_order(output[ir.Emit], frame)
+        return emission.column, emission.rows_in(frame)
+
+    def _arms(self, test: ir.Node, frame: Frame) -> tuple[Frame | None, Frame | None]:
+        if test not in frame.children:
+            mask = self._value(test.args[0], frame)
+            frame.children[test] = frame.where(mask), frame.where(~mask)
+        return frame.children[test]  # type: ignore[no-any-return]
+
+    def _turns(self, turns: ir.Turns, frame: Frame) -> Frame | None:
+        """Return the frame of a loop's turns, if there are any.
+
+        If it may end early, it is first tried as though it did not, to find where it does.
+        """
+        if turns not in frame.children:
+            sources = [self._value(source, frame) for source in turns.sources]
+            inner = _frame_of_turns(turns, sources, frame, None)
+            if inner and turns.stops and len(stops := self._emitted(turns.stops, inner)[1]):
+                limits = np.bincount(inner.origins, minlength=frame.size)
+                taken = self._value(turns.index, inner).take(stops) + 1
+                np.minimum.at(limits, inner.origins.take(stops), taken)
+                inner = _frame_of_turns(turns, sources, frame, limits)
+            frame.children[turns] = inner
+        return frame.children[turns]  # type: ignore[no-any-return]
+
+    # Expressions
+
+    def _value(self, node: ir.Node, frame: Frame) -> Any:
         if node.op == "constant":
-            return repeated(node.params[0], frame.size)
-        column = frame.recall(node)
-        if column is None:
-            column = frame.known[node] = self._compute(node, frame)
-        return column
+            return calling.constant_column(node.params[0], frame.size)
+        if (column := frame.recall(node)) is not None:
+            return column
+        outer, self._place = self._place, node.place or self._place
+        home = _home(node, frame)
+        home.known[node] = self._compute(node, home)
+        self._place = outer
+        return frame.recall(node)
 
-    def _compute(self, node: ir.Node, frame: _Frame) -> Any:
+    def _compute(self, node: ir.Node, frame: Frame) -> Any:
+        value, refuse = partial(self._value, frame=frame), self._refuser(frame)
         match node.op:
-            case "block":
-                results: list[_Emission] = []
-                self._block(node.params[0], frame, results)
-                return _merged(results, frame)
-            case "key" if frame.parent:
-                return self._value(node, frame.parent).take(frame.origins)
+            case "call":
+                return self._call(node, frame)
+            case "select":
+                return self._select(node, frame)
             case "key":
                 return self._keys()
+            case "loop index":
+                return ramps(np.zeros(len(counts := np.bincount(frame.origins)), np.intp), counts)
             case "tuple":
-                return Tuples(tuple(self._value(arg, frame) for arg in node.args))
-            case "and" | "or":
-                first, second = node.args
-                answer = self._value(first, frame).copy()
-                undecided = answer.copy() if node.op == "and" else ~answer
-                if part := frame.where(undecided):
-                    answer[undecided] = self._value(second, part)
-                return answer
-        return self._call(node, frame)
+                return Tuples(tuple(map(value, node.args)), node.kind)
+            case "dict":
+                return Dicts(node.params, tuple(map(value, node.args)))
+            case "after":
+                return [value(arg) for arg in node.args][1]
+            case "either":
+                with suppress(Unsupported):
+                    return value(node.args[0])
+                return value(node.args[1])
+            case "guard":
+                return calling.guarded(value(node.args[0]), *node.params, refuse)
+            case "sequence":
+                column = value(node.args[0])
+                return column if sequences.is_sequence(column) else value(node.args[1])
+            case "fitted":
+                return sequences.fitted(value(node.args[0]), *node.params, refuse)
+            case "item":
+                return sequences.item(value(node.args[0]), node.params[0])
+            case "list":
+                items, rows = self._emitted(node.params[0], frame)
+                return Lists.of_lengths(items, np.bincount(rows, minlength=frame.size))
+        return self._carried(node, frame)
 
-    def _call(self, node: ir.Node, frame: _Frame) -> Any:
-        """Do an operation by the first of its entries that takes the types of these columns."""
-        function, entries = node.params
-        columns = {arg: self._value(arg, frame) for arg in node.args if arg.op != "constant"}
-        kinds = [_kind_of(columns[arg]) if arg in columns else arg.kind for arg in node.args]
-        entry = next((entry for entry in entries if entry.takes(kinds)), None)
-        if entry is None:
-            raise Unsupported("an operand of another type")
-        if entry.kernel is None:
-            return _call_python(function, node.args, columns)
-        operands = zip(entry.signature, node.args)
-        given = [arg.params[0] if one.fixed else self._value(arg, frame) for one, arg in operands]
-        try:
-            return entry.kernel(*given)
-        except BadRows as error:
-            raise BadRows(str(error), frame.records()[error.rows]) from None
+    def _select(self, node: ir.Node, frame: Frame) -> Any:
+        test, *arms = node.args
+        mask = self._value(test.args[0], frame)
+        if all(arm.op == "constant" or frame.home_of(arm) for arm in arms):
+            then, otherwise = (self._value(arm, frame) for arm in arms)
+            if isinstance(then, np.ndarray) and type_of(then) is type_of(otherwise):
+                return np.where(mask, then, otherwise)
+        parts = []
+        for arm, part in zip(arms, self._arms(test, frame)):
+            if part and arm is not ir.UNUSED:
+                with suppress(AllRefused):
+                    parts.append((part.rows_in(frame), self._value(arm, part)))
+        if not parts:
+            return Nones(frame.size) if node.kind is not bool else mask
+        if len(parts) == 1:
+            (rows, column), are_given = parts[0], np.zeros(frame.size, bool)
+            are_given[rows] = True
+            return column if len(rows) == frame.size else calling.spread(column, are_given)
+        (yes, then), (no, otherwise) = parts
+        if isinstance(then, np.ndarray) and type_of(then) is type_of(otherwise):
+            column = np.empty(frame.size, then.dtype)
+            column[yes], column[no] = then, otherwise
+            return column
+        return merged(parts)
+
+    def _call(self, node: ir.Node, frame: Frame) -> Any:
+        loop = next((one for one in frame.lineage() if one.turns), None)
+        if loop and loop.parent and loop.parent.size < frame.size and _is_known(node, loop.parent):
+            # It is the same in all the turns of a row, so it is made once for each row.
+            rows, are_used = frame.rows_in(loop.parent), np.zeros(loop.parent.size, bool)
+            are_used[rows] = True
+            column = self._value(node, loop.parent.where(are_used) or frame)
+            return column.take((are_used.cumsum() - 1).take(rows))
+        calls, refuse = [node], self._refuser(frame)
+        while not calls[0].params[1] and (inner := _python_operand(calls[0], frame)):
+            calls.insert(0, inner)
+        args = calls[0].args
+        columns = [None if arg.op == "constant" else self._value(arg, frame) for arg in args]
+        if node.params[1]:
+            if loop and not sequences.is_cheap(node):
+                sequences.require_bounded(columns, 4 * _MAX_TURNS)
+            if (column := calling.by_kernel(node, columns, frame.size, refuse)) is not None:
+                return column
+        operands = [_shared(*one, frame) for one in zip(args, columns) if one[1] is not None]
+        sequences.require_bounded(operands, 4 * _MAX_TURNS)
+        return calling.by_python(self._fused(tuple(calls)), operands, frame.size, refuse)
+
+    # Carried variables
+
+    def _carried(self, node: ir.Node, frame: Frame) -> Any:
+        variable: ir.Carried = node.params[0]
+        is_final = node.op == "final"
+        outer = frame if is_final else frame.parent
+        assert outer is not None
+        inner = self._turns(variable.turns, outer) if is_final else frame
+        initial = self._value(variable.initial, outer)
+        if inner is None:
+            return initial
+        if variable.cycle:
+            if variable not in inner.children:
+                self._in_lockstep(variable.cycle, inner, outer)
+            return inner.children[variable][is_final]
+        if variable not in inner.children:
+            changes, turns = self._emitted(variable.changes, inner)
+            owners, refuse = inner.origins.take(turns), self._refuser(outer)
+            scan = Scan(initial, changes, owners, variable.steps, refuse) if len(turns) else None
+            inner.children[variable] = scan, turns
+        scan, turns = inner.children[variable]
+        if scan is None:
+            return initial if is_final else initial.take(inner.origins)
+        return scan.final() if is_final else scan.before(inner.origins, turns)
+
+    def _in_lockstep(self, cycle: dict[ir.Carried, ir.Node], inner: Frame, outer: Frame) -> None:
+        """Find variables that depend on themselves, by the first turn of all rows, and so on."""
+        counts = np.bincount(inner.origins, minlength=outer.size)
+        firsts, rows = counts.cumsum() - counts, np.arange(outer.size)
+        states = {variable: [self._value(variable.initial, outer)] for variable in cycle}
+        # Where each row's latest value, and the value before each turn, will be among the states.
+        latest, places, total = rows.copy(), inner.origins.copy(), outer.size
+        for turn in range(longest := int(counts.max())):
+            going = np.flatnonzero(counts.take(rows) > turn)
+            rows = rows.take(going)
+            if len(rows) < _FEW_ROWS < longest - turn:
+                self._refuser(outer)(rows, "a long loop in which each turn needs the one before")
+                break
+            turns = firsts.take(rows) + turn
+            frame = Frame(len(rows), inner, partial(np.asarray, turns), is_one_turn=True)
+            frame.known = {one.before: columns[-1].take(going) for one, columns in states.items()}
+            try:
+                ends = [self._value(end, frame) for end in cycle.values()]
+            except AllRefused:
+                break
+            for columns, end in zip(states.values(), ends):
+                columns.append(end)
+            places[turns], latest[rows] = latest.take(rows), np.arange(total, total + len(rows))
+            total += len(rows)
+        for variable, columns in states.items():
+            column = stacked(columns)
+            inner.children[variable] = column.take(places), column.take(latest)
+
+
+def _home(node: ir.Node, frame: Frame) -> Frame:
+    """Return the frame in which to evaluate ``node``: the one that has what it is made of."""
+    match node.op:
+        case "select":
+            return frame.owner_of(node.args[0])
+        case "final":
+            return frame.owner_of(node.params[0].turns)
+        case "before":
+            return next(one for one in frame.lineage() if one.turns is node.params[0].turns)
+        case "loop index":
+            return next(one for one in frame.lineage() if one.turns and one.turns.index is node)
+        case "key":
+            return [*frame.lineage()][-1]
+    return frame
+
+
+def _frame_of_turns(
+    turns: ir.Turns, sources: list[Any], parent: Frame, limits: Array | None
+) -> Frame | None:
+    items, find_counts = sequences.zipped(sources, limits, _MAX_TURNS)
+    if not len(items[0]):
+        return None
+    origins = lambda: np.arange(parent.size).repeat(find_counts())  # noqa: E731
+    return Frame(len(items[0]), parent, origins, dict(zip(turns.items, items)), turns=turns)
+
+
+def _is_known(node: ir.Node, frame: Frame) -> bool:
+    """Tell whether ``node`` is made by calls from what has been evaluated in ``frame``."""
+    if node.op in ("constant", "key") or frame.home_of(node):
+        return True
+    return node.op in ("call", "either") and all(_is_known(arg, frame) for arg in node.args)
+
+
+def _python_operand(node: ir.Node, frame: Frame) -> ir.Node | None:
+    """Return the only operand that varies, if it is a call that Python has yet to make."""
+    varying = [arg for arg in node.args if arg.op != "constant"]
+    is_python = len(varying) == 1 and varying[0].op == "call" and not varying[0].params[1]
+    return varying[0] if is_python and not frame.home_of(varying[0]) else None
+
+
+def _shared(node: ir.Node, column: Any, frame: Frame) -> Any:
+    """Return a column for Python, in which the turns of a loop share the lists of their row."""
+    home = frame.home_of(node)
+    if home is None or home.size >= frame.size or isinstance(column, np.ndarray | Text | Tuples):
+        return column
+    if not hasattr(column, "lengths") and type_of(column) is not dict:
+        return column
+    return Objects(home.known[node].tolist()).take(frame.rows_in(home))

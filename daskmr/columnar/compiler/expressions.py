@@ -1,43 +1,57 @@
-"""Translating expressions. Each operator or call becomes a call of one of ``operations``."""
+"""Translating expressions. Each operator becomes a call of one of ``operations``."""
 
 from __future__ import annotations
 
 import ast
 import operator
-import re
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from types import FunctionType, MethodType
 from typing import Any
 
-from daskmr.columnar.compiler import ir
-from daskmr.columnar.compiler.ir import Node, Outside, constant
+from daskmr.columnar.compiler import ir, regions, syntax, variables
+from daskmr.columnar.compiler.ir import FALSE, TRUE, Block, Node, Outside, Refusal, constant
 from daskmr.columnar.compiler.operations import call, concatenated
-from daskmr.columnar.compiler.scope import Scope
+from daskmr.columnar.compiler.operations.registry import Member, operation
+from daskmr.columnar.compiler.purity import Proof, is_singleton
+from daskmr.columnar.compiler.scope import InnerRefusal, Scope, is_namespace
 from daskmr.columnar.compiler.source import Library
-from daskmr.core import context
+from daskmr.columnar.compiler.variables import fixed_items, iterator, listed
 
-_OPERATORS: dict[type, Any] = {
+#: Translates what is done with one item.
+Consumer = Callable[[Node], object]
+
+OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
+    ast.Pow: operator.pow,
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.Invert: operator.invert,
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
     ast.Eq: operator.eq,
+    ast.Is: operator.is_,
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.Is: operator.is_,
 }
 _OPPOSITES: dict[type, type] = {ast.NotEq: ast.Eq, ast.IsNot: ast.Is, ast.NotIn: ast.In}
+_CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+_MAX_STEPS = 20_000
+
+#: The variables that say whether the rest of a block is passed over, whether the function has
+#: returned, what it has returned, and whether the innermost loop has been left.
+STOP, RETURNED, RESULT, BROKEN = "$stop", "$returned", "$result", "$broken"
 
 
 @contextmanager
@@ -45,176 +59,361 @@ def at(node: ast.stmt | ast.expr, scope: Scope) -> Iterator[None]:
     """Blame ``node`` for an operation that is outside the subset."""
     try:
         yield
-    except Outside:
+    except (Outside, InnerRefusal):
         raise scope.refuse(node) from None
 
 
 class Expressions(ABC):
-    """The half of the translator that deals with values."""
+    """The part of the translator that deals with values.
+
+    An expression may need statements, as the body of a function that it calls does. Those are added
+    to ``output``, ahead of the statement that uses the expression.
+    """
 
     def __init__(self, library: Library) -> None:
         self.library = library
+        self.proof = Proof(library)
+        self.output: Block = []
+        #: How much has been translated, and how many statements were left to Python.
+        self.steps = self.regions = 0
 
     @abstractmethod
-    def returned(self, scope: Scope) -> Node:
-        """Translate the body of a function that is called for its value."""
+    def call(self, node: ast.Call, scope: Scope) -> Node:
+        """Translate a call for its value."""
+
+    @abstractmethod
+    def assign(self, target: ast.expr, node: Node, scope: Scope) -> None:
+        """Evaluate ``node``, and bind it to ``target``."""
+
+    def check(self, *nodes: Node) -> None:
+        """Evaluate ``nodes`` here, as Python does."""
+        self.output += ir.checks(nodes)
+
+    def collected(self, translate: Callable[[], object]) -> Block:
+        """Return the statements that ``translate`` adds, and keep them out of the output."""
+        outer, self.output = self.output, []
+        try:
+            translate()
+            return self.output
+        finally:
+            self.output = outer
+
+    def first_of(self, scope: Scope, *ways: Callable[[], Any], blamed: int = 0) -> Any:
+        """Translate in the first way that works. If none does, the one at ``blamed`` says why."""
+        state, size, refusals = scope.state, len(self.output), []
+        for way in ways:
+            try:
+                return way()
+            except (Refusal, Outside) as refusal:
+                refusals.append(refusal)
+                scope.state, self.output[size:] = state, []
+                if self.steps > _MAX_STEPS:
+                    break
+        raise refusals[blamed]
+
+    def step(self, node: ast.stmt | ast.expr, scope: Scope) -> None:
+        """Count some work, of which loops that are unrolled could make any amount."""
+        self.steps += 1
+        if self.steps > _MAX_STEPS:
+            raise scope.refuse(node, "the function is too long")
+
+    def fork(
+        self, test: Node, scope: Scope, then: Callable[[], Any], otherwise: Callable[[], Any]
+    ) -> Any:
+        """Translate two arms, merge their variables, and return the merged value that they give.
+
+        Where the test is a constant, the other arm is never translated.
+        """
+        if test.op == "constant":
+            return then() if test.params[0] else otherwise()
+        test, start = Node("test", bool, (test,)), scope.state
+        blocks, results, states = [], list[Any](), []
+        for arm in then, otherwise:
+            scope.state = start
+            blocks.append(self.collected(lambda arm=arm: results.append(arm())))  # type: ignore[misc]
+            states.append(scope.state)
+        if any(blocks) or results[0] is None:
+            self.output.append(ir.Branch(test, *blocks))
+        (yes, owned), (no, also_owned) = states
+        have_left = [state.get(RETURNED) is TRUE or "$raised" in state for state in (yes, no)]
+        scope.variables = {}
+        for name in yes | no:
+            values = [state.get(name, ir.UNSET) for state in (yes, no)]
+            if values[0] is not values[1] and sum(have_left) == 1 and not name.startswith("$"):
+                # No row that has left reads a variable again.
+                kept = values[have_left[0]]
+                if kept is start[0].get(name) or variables.may_be_unset(kept):
+                    values = [kept, kept] if kept is start[0].get(name) else values
+                else:
+                    values[have_left[1]] = ir.UNUSED
+            if name != "$raised":
+                scope.variables[name] = variables.merged(test, *values)
+        if sum(have_left) == 1:
+            scope.owned = also_owned if have_left[0] else owned
+        else:
+            scope.owned = {
+                name: kind for name, kind in owned.items() if also_owned.get(name) is kind
+            }
+        return None if results[0] is None else _known(variables.merged(test, *results))
 
     def test(self, node: ast.expr, scope: Scope) -> Node:
         """Translate an expression of which only the truth matters."""
         with at(node, scope):
             if isinstance(node, ast.BoolOp):
-                tests = [self.test(value, scope) for value in node.values]
-                return _chain(tests or [constant(True)], isinstance(node.op, ast.And))
-            return call(bool, self.value(node, scope))
+                tests = [partial(self.test, value, scope) for value in node.values]
+                return self._chain(tests, isinstance(node.op, ast.And), scope)
+            found = truth(self.value(node, scope))
+            found.place = found.place or scope.place(node)
+            return found
+
+    def _chain(self, operands: Sequence[Callable[[], Node]], is_and: bool, scope: Scope) -> Node:
+        """Join ``operands`` with ``and`` or ``or``, which stop as soon as they know."""
+        first = operands[0]()
+        if len(operands) == 1:
+            return first
+        rest = partial(self._chain, operands[1:], is_and, scope)
+        known = (FALSE if is_and else TRUE) if first.kind is bool else first
+        arms = (rest, lambda: known) if is_and else (lambda: known, rest)
+        return self.fork(truth(first), scope, *arms)  # type: ignore[no-any-return]
 
     def value(self, node: ast.expr, scope: Scope) -> Node:
         """Translate an expression, or refuse its innermost part that is outside the subset."""
+        if isinstance(node, ast.Constant):
+            return constant(node.value)
+        self.step(node, scope)
         with at(node, scope):
-            return self._expression(node, scope)
+            if isinstance(node, ast.Name):
+                return self._variable(node, scope)
+            found: Node = self.first_of(
+                scope,
+                lambda: self._expression(node, scope),
+                lambda: regions.expression(node, scope, self.proof),
+            )
+        if found.op != "constant":
+            found.place = found.place or scope.place(node)
+        return found
+
+    def _variable(self, name: ast.Name, scope: Scope) -> Node:
+        found = scope.lookup(name)
+        scope.note_use(name)
+        if name.id in scope.defaulting and not regions.is_borrowed_dict(name, scope):
+            raise Outside
+        if name.id not in scope.variables:
+            self.proof.on_read(name, found.params[0])
+            return found
+        if found.op == "iterator":
+            scope.variables[name.id] = ir.UNKNOWN
+        return variables.finished(found)
 
     def _expression(self, node: ast.expr, scope: Scope) -> Node:
         value = partial(self.value, scope=scope)
         match node:
-            case ast.Constant():
-                return constant(node.value)
-            case ast.Name():
-                return scope.lookup(node)
-            case ast.Attribute() if (owner := value(node.value)).op == "constant":
-                return scope.attribute(owner.params[0], node)
-            case ast.Tuple(elts=items):
-                return ir.pack([value(item) for item in items])
-            case ast.List(elts=items) | ast.Set(elts=items):
-                members = [ir.literal(value(item), *ir.SCALARS) for item in items]
-                return constant(members if isinstance(node, ast.List) else set(members))
+            case ast.Attribute():
+                if not is_namespace(owner := value(node.value)):
+                    return call(Member(node.attr, is_called=False), owner)
+                found = scope.attribute(owner.params[0], node)
+                self.proof.on_read(node, found.params[0])
+                return found
+            case ast.Tuple() | ast.List():
+                kind = tuple if isinstance(node, ast.Tuple) else list
+                return ir.pack(self.items(node.elts, scope), kind=kind)
+            case ast.Set():
+                return call(set, ir.pack(self.items(node.elts, scope), kind=list))
+            case ast.Dict() if all(node.keys):
+                keys = [value(key) for key in node.keys if key]
+                return variables.record(keys, [value(one) for one in node.values])
             case ast.Subscript(slice=ast.Slice(lower=start, upper=stop, step=step)):
-                bounds = (value(bound) if bound else ir.NONE for bound in (start, stop, step))
-                part = slice(*(ir.literal(bound, int, type(None)) for bound in bounds))
-                return call(operator.getitem, value(node.value), constant(part))
+                items = value(node.value)
+                bounds = [value(bound) if bound else ir.NONE for bound in (start, stop, step)]
+                if all(bound.op == "constant" for bound in bounds):
+                    return call(operator.getitem, items, call(slice, *bounds))
+                return operation(["operator.getslice"], _sliced, [items, *bounds], {})
             case ast.Subscript():
-                return call(operator.getitem, value(node.value), value(node.slice))
+                return _item(value(node.value), value(node.slice))
             case ast.UnaryOp(op=ast.Not()):
                 return call(operator.not_, self.test(node.operand, scope))
             case ast.UnaryOp():
-                return call(_OPERATORS.get(type(node.op)), value(node.operand))
+                return call(OPERATORS[type(node.op)], value(node.operand))
             case ast.BinOp():
-                return call(_OPERATORS.get(type(node.op)), value(node.left), value(node.right))
+                return call(OPERATORS.get(type(node.op)), value(node.left), value(node.right))
             case ast.Compare():
-                operands = [value(operand) for operand in (node.left, *node.comparators)]
-                tests = map(_comparison, map(type, node.ops), operands, operands[1:])
-                return _chain(list(tests), is_and=True)
+                return self._comparisons(node, scope)
             case ast.BoolOp():
-                operands = [ir.typed(value(operand)) for operand in node.values]
-                return _chain(operands, isinstance(node.op, ast.And))
+                operands = [partial(value, operand) for operand in node.values]
+                return self._chain(operands, isinstance(node.op, ast.And), scope)
             case ast.IfExp():
-                then, otherwise = ir.typed(value(node.body)), ir.typed(value(node.orelse))
-                return ir.choice(self.test(node.test, scope), then, otherwise)
+                arms = partial(value, node.body), partial(value, node.orelse)
+                return self.fork(self.test(node.test, scope), scope, *arms)  # type: ignore[no-any-return]
+            case ast.NamedExpr():
+                self.assign(node.target, found := ir.typed(value(node.value)), scope)
+                return found
             case ast.JoinedStr():
                 return concatenated([value(part) for part in node.values])
-            case ast.FormattedValue(conversion=-1, format_spec=None):
-                return value(node.value)
-            case ast.FormattedValue(conversion=-1, format_spec=ast.expr() as spec):
-                return call(format, value(node.value), value(spec))
-            case ast.Call(func=ast.Attribute() as callee) if _has_methods(
-                owner := value(callee.value)
-            ):
-                # A value of unknown type is taken for a string or a record. Each batch checks that.
-                guess = dict if callee.attr == "get" else str
-                method = getattr(guess if owner.kind is object else owner.kind, callee.attr, None)
-                args, named = self.arguments(node, scope)
-                return call(method, owner, *args, **named)
+            case ast.FormattedValue(conversion=conversion, format_spec=spec):
+                found = value(node.value)
+                found = call(_CONVERSIONS[conversion], found) if conversion > 0 else found
+                return call(format, found, value(spec)) if spec else found
+            case ast.Lambda():
+                return self.closure(node, scope)
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                return self._comprehension(node, scope)
             case ast.Call():
-                return self.apply(self.callee(node.func, scope), *self.arguments(node, scope))
+                return self.call(node, scope)
         raise Outside
 
-    def callee(self, node: ast.expr, scope: Scope) -> Any:
-        """Return the object that ``node`` names, or ``None`` if that depends on the data."""
-        if isinstance(node, ast.Attribute) and _has_methods(self.value(node.value, scope)):
-            return None
-        found = self.value(node, scope)
-        return found.params[0] if found.op == "constant" else None
-
-    def arguments(self, node: ast.Call, scope: Scope) -> tuple[list[Node], dict[str, Node]]:
-        """Translate the positional and the named arguments of a call."""
-        if any(keyword.arg is None for keyword in node.keywords):
+    def closure(self, tree: ast.Lambda | ast.FunctionDef, scope: Scope) -> Node:
+        """Return an inner function. Its body is translated at each call, as ``scope`` is then."""
+        arguments = tree.args
+        if arguments.defaults or arguments.kwonlyargs or arguments.vararg or arguments.kwarg:
             raise Outside
-        named = {str(keyword.arg): self.value(keyword.value, scope) for keyword in node.keywords}
-        return [self.value(arg, scope) for arg in node.args], named
+        return Node("closure", object, params=(tree, scope))
 
-    def apply(self, function: Any, args: list[Node], named: dict[str, Node]) -> Node:
-        """Translate a call for its value. The body of a user's function is put in its place."""
-        if not is_python(function) or function is context.count:
-            return call(function, *args, **named)
-        scope = Scope.of_call(self.library, function, args, named)
-        if scope.is_generator:
+    def items(self, nodes: Sequence[ast.expr], scope: Scope) -> list[Node]:
+        """Translate the items of a display or the arguments of a call, which may be starred."""
+        items = []
+        for node in nodes:
+            if not isinstance(node, ast.Starred):
+                items.append(self.value(node, scope))
+            elif (some := fixed_items(self.value(node.value, scope))) is not None:
+                items += some
+            else:
+                raise Outside
+        return items
+
+    def _comparisons(self, node: ast.Compare, scope: Scope) -> Node:
+        operands = [self.value(node.left, scope)]
+
+        def compared(op: ast.cmpop, right: ast.expr) -> Node:
+            operands.append(self.value(right, scope))
+            if isinstance(op, ast.Is | ast.IsNot):
+                if all(one.op == "constant" for one in operands[-2:]):
+                    is_same = operands[-2].params[0] is operands[-1].params[0]
+                    if is_singleton(right, scope) or is_namespace(operands[-1]):
+                        return constant(is_same == isinstance(op, ast.Is))
+                if not is_singleton(right, scope):
+                    raise Outside
+            return _comparison(type(op), *operands[-2:])
+
+        tests = [partial(compared, *pair) for pair in zip(node.ops, node.comparators)]
+        return self._chain(tests, True, scope)
+
+    def each(self, items: Node, consume: Consumer, may_splice: bool = True) -> None:
+        """Translate a loop over ``items`` in which no turn depends on another."""
+        inner = items.args[0] if items.op == "iterator" else items
+        if (fixed := fixed_items(items)) is not None:
+            self.check(*fixed)
+            for item in fixed:
+                consume(item)
+        elif inner.op == "list" and (may_splice or variables.has_counts(inner)):
+            # No list is made: each item is dealt with where it would be emitted.
+            def spliced(statement: ir.Statement) -> Block:
+                if not isinstance(statement, ir.Emit):
+                    return [statement]
+                return ir.checks(statement) + self.collected(partial(consume, statement.node))
+
+            self.output += ir.rewritten(inner.params[0], spliced)
+        else:
+            turns = turns_over([items])
+            self.output.append(ir.Loop(turns, self.collected(partial(consume, turns.items[0]))))
+
+    def gathered(self, translate: Callable[[Consumer], object]) -> Node:
+        """Return the list of the items that ``translate`` gives to its argument."""
+        emit = lambda item: self.output.append(ir.Emit(item))  # noqa: E731
+        block = self.collected(partial(translate, emit))
+        node, items = ir.listed(block), [one.node for one in block if isinstance(one, ir.Emit)]
+        if len(items) < len(emitted := ir.emitted(block)) or variables.has_counts(node):
+            for item in emitted:
+                ir.typed(item)
+            return node
+        self.output += (one for one in block if not isinstance(one, ir.Emit))
+        return ir.pack(items, kind=list)
+
+    def _comprehension(
+        self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp, scope: Scope
+    ) -> Node:
+        """Translate a comprehension as nested loops, with the first clause outermost."""
+        first = self.value(node.generators[0].iter, scope)
+        targets = syntax.names(clause.target for clause in node.generators)
+        inner = scope.within(node, (name.id for name in targets))
+
+        def clauses(place: int, emit: Consumer) -> None:
+            if place == len(node.generators):
+                parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+                values = [self.value(part, inner) for part in parts]
+                emit(ir.pack(values) if values[1:] else values[0])
+                return
+            clause = node.generators[place]
+
+            def turn(item: Node) -> None:
+                self.assign(clause.target, item, inner)
+                rest = partial(clauses, place + 1, emit)
+                if clause.ifs:
+                    test = ast.copy_location(ast.BoolOp(ast.And(), clause.ifs), node)
+                    self.fork(self.test(test, inner), inner, rest, lambda: None)
+                else:
+                    rest()
+
+            items = self.value(clause.iter, inner) if place else first
+            self.each(items, turn, not isinstance(clause.iter, ast.Name))
+
+        if any(clause.is_async for clause in node.generators):
             raise Outside
-        return self.returned(scope)
+        # A walrus in a comprehension assigns to the function's variable, from turn to turn.
+        leaked = syntax.assigned([node])
+        inner.variables.update(dict.fromkeys(leaked, ir.UNKNOWN))
+        items = iterator(self.gathered(partial(clauses, 0)))
+        scope.variables.update(dict.fromkeys(leaked, ir.UNKNOWN))
+        if isinstance(node, ast.GeneratorExp):
+            return items
+        if isinstance(node, ast.DictComp):
+            return dict_of(items)
+        return listed(items) if isinstance(node, ast.ListComp) else call(set, listed(items))
 
 
-def is_python(function: Any) -> bool:
-    """Tell whether ``function`` is the user's. A refusal inside Python's own would mislead."""
-    if type(function) is partial:
-        return is_python(function.func)
-    if type(function) not in (FunctionType, MethodType):
-        return False
-    return str(getattr(function, "__module__", "")).partition(".")[0] not in sys.stdlib_module_names
+def turns_over(sources: Sequence[Node]) -> ir.Turns:
+    """Return the turns of a loop over the ``zip`` of ``sources``."""
+    sequences = tuple(map(variables.sequence, sources))
+    kinds = (str if one.kind is str else object for one in sequences)
+    return ir.Turns(sequences, tuple(Node("loop item", kind) for kind in kinds))
 
 
-def _has_methods(node: Node) -> bool:
-    """Tell whether the methods of ``node`` are the subset's own, and not the user's."""
-    return node.op != "constant" or node.kind in (str, dict, re.Pattern)
+def truth(node: Node) -> Node:
+    """Return ``bool(node)``."""
+    return TRUE if node.op in ("iterator", "closure") else call(bool, node)
+
+
+def dict_of(pairs: Node) -> Node:
+    """Return ``dict(pairs)``, with a column for each key if the keys are constants."""
+    items = [fixed_items(pair) or [] for pair in fixed_items(pairs) or ()]
+    if pairs.kind in (list, tuple, Iterator) and items and all(len(pair) == 2 for pair in items):
+        return variables.record(*map(list, zip(*items)))
+    return call(dict, listed(pairs))
+
+
+def _known(node: Node) -> Node:
+    if node is ir.UNKNOWN:
+        raise Outside
+    return node
+
+
+def _sliced(items: Any, start: Any, stop: Any, step: Any) -> Any:
+    return items[start:stop:step]
+
+
+def _item(owner: Node, index: Node) -> Node:
+    """Return ``owner[index]``. An item of what is written out keeps its type."""
+    if index.op == "constant" and index.kind in (int, str) and owner.op in ("tuple", "dict"):
+        items: Any = dict(zip(owner.params, owner.args)) if owner.op == "dict" else owner.args
+        try:
+            return ir.after(owner, items[index.params[0]])
+        except (LookupError, TypeError):
+            pass
+    return call(operator.getitem, owner, index)
 
 
 def _comparison(op: type, left: Node, right: Node) -> Node:
     if op in _OPPOSITES:
         return call(operator.not_, _comparison(_OPPOSITES[op], left, right))
     if op is ast.In:
-        return call(operator.contains, right, left)
-    return call(_OPERATORS[op], left, right)
-
-
-def _chain(operands: Sequence[Node], is_and: bool) -> Node:
-    """Join ``operands`` with ``and`` or ``or``, which stop as soon as they know."""
-    first = operands[0]
-    if len(operands) == 1:
-        return first
-    test, rest = call(bool, first), _chain(operands[1:], is_and)
-    if test.op == "constant":
-        return rest if test.params[0] == is_and else first
-    if first.kind is bool and rest.kind is bool:
-        return Node("and" if is_and else "or", bool, (first, rest))
-    return ir.choice(test, rest, first) if is_and else ir.choice(test, first, rest)
-
-
-def unpacked(node: Node, count: int, star: int | None = None) -> tuple[ir.Block, list[Node]]:
-    """Return the checks and the items for ``count`` targets. The one at ``star`` is starred."""
-    if node.op == "tuple" and star is None and len(node.args) == count:
-        return ir.checks(node.args), list(node.args)
-    if star is not None and node.kind is not list:
-        raise Outside
-    length = call(len, ir.typed(node, list, tuple, str))
-    indices: list[int | slice] = list(range(count))
-    if star is None:
-        fits = call(operator.eq, length, constant(count))
-    else:
-        fits = call(operator.ge, length, constant(count - 1))
-        indices[star:] = slice(star, star + 1 - count or None), *range(star + 1 - count, 0)
-    items = [call(operator.getitem, node, constant(index)) for index in indices]
-    return [ir.Branch(fits, [], [ir.Raise()])], items
-
-
-def indexed(function: Any, args: Sequence[Node], index: Node) -> tuple[Node, Node]:
-    """Return the length of a ``range``, ``zip`` or ``enumerate``, and its item at ``index``."""
-    if any(arg.kind is dict for arg in args):
-        raise Outside
-    if function is range and len(args) in (1, 2):
-        start, stop = (ir.typed(bound, int) for bound in [constant(0), *args][-2:])
-        item = call(operator.add, start, index) if args[1:] else index
-        return call(operator.sub, stop, start), item
-    if function is enumerate and len(args) in (1, 2):
-        first = constant(ir.literal(args[1], int)) if args[1:] else None
-        number = call(operator.add, index, first) if first else index
-        return call(len, args[0]), ir.pack([number, call(operator.getitem, args[0], index)])
-    if function is zip and len(args) > 1:
-        shortest = call(min, *(call(len, arg) for arg in args))
-        return shortest, ir.pack([call(operator.getitem, arg, index) for arg in args])
-    raise Outside
+        return call(operator.contains, listed(right), left)
+    return call(OPERATORS[op], left, right)

@@ -1,55 +1,138 @@
-"""Making sure that ``except`` clauses, which only Python runs, change nothing that is compiled."""
+"""Making sure that ``except`` clauses, which only Python runs, change nothing that is compiled.
+
+A record that would reach such a clause goes through the real function. But compiled code reads each
+captured object only once, and would miss a change to it. So a clause may do anything pure, may
+count and report, and may change captured objects that the compiled code does not read.
+"""
 
 from __future__ import annotations
 
 import ast
+import logging
+import sys
+from collections import deque
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
-from daskmr.columnar.compiler.ir import Refusal
+from daskmr.columnar.compiler import standard, syntax, variables
+from daskmr.columnar.compiler.purity import Proof
+from daskmr.columnar.compiler.scope import Scope, is_namespace
 from daskmr.columnar.compiler.source import Library
+from daskmr.core import context
 
-#: Functions that change none of their arguments.
-_HARMLESS_FUNCTIONS = frozenset(
-    {"print", "count", "emit", "str", "repr", "int", "float", "len", "type", "format", "round"}
-    | {"ValueError", "RuntimeError", "TypeError", "KeyError", "Exception"}
-)
-#: The methods for counters and logging, and those that only strings have.
-_HARMLESS_METHODS = frozenset(
-    {"increment_counter", "set_status", "debug", "info", "warning", "warn", "error", "exception"}
-    | {"getLogger", "get", "emit", *dir(str)}
-)
+_HOLDERS = (list, tuple, set, dict, deque)
+_LOGGING = frozenset({"debug", "info", "warning", "warn", "error", "exception", "critical", "log"})
 
 
-def refuse_changes(library: Library) -> None:
-    """Raise a ``Refusal`` if an ``except`` clause could change what a compiled mapper reads.
+def only_reports(node: ast.Call, scope: Scope) -> bool:
+    """Tell whether a call only prints or logs."""
+    callee, name = scope.resolve(node.func), syntax.name_of(node.func)
+    function = callee.params[0] if callee else None
+    if function is print or standard.full_name(function) in _REPORTS:
+        return True
+    if standard.full_name(getattr(function, "__func__", None)).endswith("MRJob.set_status"):
+        return True
+    if not isinstance(node.func, ast.Attribute):
+        return False
+    if isinstance(maker := node.func.value, ast.Call):
+        found = scope.resolve(maker.func)
+        return name in _LOGGING and found is not None and found.params[0] is logging.getLogger
+    owner = found.params[0] if (found := scope.resolve(node.func.value)) else None
+    if name in _LOGGING:
+        return owner is logging or type(owner) in (logging.Logger, logging.RootLogger)
+    return name in ("write", "flush") and (owner is sys.stderr or owner is sys.stdout)
 
-    Such a clause is not compiled: a record that would reach it goes through the real function. But
-    compiled code reads a captured variable only once, and would miss the change.
-    """
-    for definition in library.definitions():
-        handlers = (node for node in ast.walk(definition) if isinstance(node, ast.ExceptHandler))
-        for node in (node for handler in handlers for node in ast.walk(handler)):
-            if change := _change(node):
-                raise Refusal(f"{getattr(definition, 'name', 'lambda')}() {change}")
+
+_REPORTS = ("warnings.warn", "traceback.print_exc", "traceback.format_exc")
 
 
-def _root(node: ast.expr) -> str:
-    """Return the object that an attribute or an item belongs to, as it is written."""
-    return ast.unparse(node.value if isinstance(node, ast.Attribute | ast.Subscript) else node)
+class Handlers(Proof):
+    """Checks the clauses as they are met, and at the end what they change."""
+
+    def __init__(self, library: Library) -> None:
+        super().__init__(library)
+        self._emit: object = None
+        self._read_names: set[str] = set()
+        self._read_objects: list[Any] = []
+        self._changes: dict[ast.expr, Scope] = {}
+
+    def note_read(self, node: ast.expr, value: Any) -> None:
+        """Note a captured name or attribute that compiled code reads."""
+        self._read_names.add(syntax.name_of(node))
+        self._read_objects.append(value)
+
+    def check(self, clauses: Sequence[ast.AST], scope: Scope, emit: object) -> None:
+        """Raise a ``Refusal`` if ``clauses`` could do what cannot be foreseen."""
+        self._emit = emit
+        # The real function has its own variables, but they may refer to captured objects.
+        sources = syntax.sources([scope.tree])
+        are_own = {
+            name: all(one and syntax.is_fresh(one, scope.is_standard) for one in given)
+            for name, given in sources.items()
+        }
+        self.code(clauses, scope, {name: int(is_own) for name, is_own in are_own.items()})
+
+    def refuse_changes(self) -> None:
+        """Raise a ``Refusal`` if a clause changes something that compiled code has read."""
+        for root, scope in self._changes.items():
+            found = scope.resolve(root)
+            is_read = syntax.name_of(root) in self._read_names
+            if found and not variables.is_immutable(found.kind):
+                is_read |= _holds(self._read_objects, found.params[0])
+            if is_read:
+                raise scope.refuse(root, f"an except clause changes `{ast.unparse(root)}`")
+
+    def excuses(self, node: ast.AST, scope: Scope) -> bool:
+        root = _changed_by(node)
+        if isinstance(root, ast.Name):
+            is_captured = not scope.has_variable(root.id) and scope.resolve(root)
+        else:
+            owner = scope.resolve(root.value) if isinstance(root, ast.Attribute) else None
+            is_captured = owner and is_namespace(owner)
+        if not root or not is_captured:
+            return False
+        found = scope.resolve(root)
+        if found and not standard.is_pure(found.kind):  # Its methods are the user's.
+            return False
+        self._changes[root] = scope
+        return True
+
+    def parts(
+        self, node: ast.AST, scope: Scope, assigned: Collection[str], allowed: Collection[ast.AST]
+    ) -> Iterable[ast.AST]:
+        if isinstance(node, ast.Call):
+            function = found.params[0] if (found := scope.resolve(node.func)) else None
+            name = standard.full_name(getattr(function, "__func__", None))
+            counts = function is context.count or name.endswith("MRJob.increment_counter")
+            emits = function is not None and function is self._emit
+            if counts or emits or only_reports(node, scope) or self.excuses(node, scope):
+                return [*node.args, *(one.value for one in node.keywords if one.arg != "file")]
+        elif isinstance(node, ast.Assign | ast.AugAssign) and self.excuses(node, scope):
+            target = node.target if isinstance(node, ast.AugAssign) else node.targets[0]
+            return [node.value, *([target.slice] if isinstance(target, ast.Subscript) else [])]
+        elif isinstance(node, ast.Name) and scope.has_variable(node.id) and not scope.resolve(node):
+            return ()
+        elif isinstance(node, ast.Attribute) and node.attr == "__name__":
+            return [node.value]
+        return super().parts(node, scope, assigned, allowed)
 
 
-def _change(node: ast.AST) -> str | None:
-    """Say what ``node`` could change, apart from local variables."""
+def _holds(objects: list[Any], sought: Any) -> bool:
+    """Tell whether ``sought`` is among ``objects``, or in one of them."""
+    seen: set[int] = set()
+    while objects := [one for one in objects if isinstance(one, _HOLDERS) and id(one) not in seen]:
+        seen.update(map(id, objects))
+        objects = [
+            item for one in objects for item in (one.values() if isinstance(one, dict) else one)
+        ]
+    return id(sought) in seen
+
+
+def _changed_by(node: ast.AST) -> ast.expr | None:
+    """Return the name or attribute that ``node`` assigns, or whose object it changes."""
     match node:
-        case ast.Call(func=ast.Name(id=name)) if name not in _HARMLESS_FUNCTIONS:
-            return f"may change what it reads, by calling {name}()"
-        case ast.Call(func=ast.Attribute(attr=name) as method) if name not in _HARMLESS_METHODS:
-            return None if _root(method) == "sys.stderr" else f"changes {_root(method)!r}"
-        case ast.Call(func=called) if not isinstance(called, ast.Name | ast.Attribute):
-            return f"may change what it reads, by calling {ast.unparse(called)}"
-        case (
-            ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del())
-        ):
-            return f"changes {_root(node)!r}"
-        case ast.AugAssign(target=target):
-            return f"changes {_root(target)!r}"
+        case ast.Call(func=ast.Attribute(value=owner, attr=method)) if method in standard.MUTATORS:
+            return owner
+        case ast.AugAssign(target=target) | ast.Assign(targets=[target]):
+            return target.value if isinstance(target, ast.Subscript) else target
     return None

@@ -1,13 +1,19 @@
-"""What a mapper compiles to: pure expressions, and statements that run on sets of rows."""
+"""What a function compiles to: pure expressions, and statements that run on sets of rows.
+
+An expression stands by itself: it gives the same wherever and however often it is evaluated. So
+statements are needed only to yield, to count, and to evaluate what Python would, in case it raises.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import NoneType
 from typing import Any, NamedTuple, TypeAlias
+
+from daskmr.columnar.compiler.standard import is_data
 
 NUMBERS = (int, float, bool)
 SCALARS = (*NUMBERS, str, NoneType)
@@ -37,24 +43,53 @@ def refusing_on_error() -> Iterator[None]:
         raise Refusal(f"the compiler met an unexpected {error!r}") from error
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Node:
     """An expression. ``kind`` is the type of its result, or ``object`` if only the data can tell.
 
     ``op`` is one of these:
 
     - ``"constant"``: ``params[0]``, in every row.
-    - ``"key"``, ``"value"`` or ``"loop item"``: an input, which the evaluator supplies.
-    - ``"tuple"``: the tuple of ``args``.
-    - ``"call"``: an operation on ``args``. ``params`` has Python's function and its entries.
-    - ``"and"`` or ``"or"``: of two bool ``args``. The second is evaluated only where it matters.
-    - ``"block"``: what the statements in ``params[0]`` emit, which is one value for each row.
+    - ``"key"``, ``"value"``, ``"loop item"`` or ``"loop index"``: an input.
+    - ``"tuple"``: the tuple or list of ``args``. ``"dict"``: their dict, with the keys ``params``.
+    - ``"call"``: an operation on ``args``. ``params`` has Python's function, its entries, and the
+      names of the last arguments.
+    - ``"either"``: the first of ``args``, or the second if columns cannot do that one.
+    - ``"after"``: the second of ``args``, once the first has been evaluated.
+    - ``"test"``: the bool ``args[0]``, by which one ``if`` divides the rows.
+    - ``"select"``: ``args[1]`` where the test ``args[0]`` is true, and ``args[2]`` elsewhere.
+    - ``"guard"``: ``args[0]``. A row is refused unless its type passes ``params[0]``.
+    - ``"sequence"``: the items that iterating ``args[0]`` gives. ``args[1]`` is its ``list``.
+    - ``"fitted"``: a sequence of ``params[0]`` to ``params[1]`` items. ``"item"``: one of those.
+    - ``"list"``: the list of what the statements in ``params[0]`` emit.
+    - ``"before"`` or ``"final"``: the ``Carried`` variable ``params[0]``, at the start of each turn
+      of its loop, or after the loop.
+
+    The translator has a few more, which never reach a statement: see ``IS_NO_VALUE``.
     """
 
     op: str
     kind: type
     args: tuple[Node, ...] = ()
     params: tuple[Any, ...] = ()
+    #: The user's ``file:line``.
+    place: str = ""
+    #: The carried variables on which it depends directly.
+    reads: frozenset[Carried] = frozenset()
+    #: Whether it has a kernel for which Python has no equal, and which may be unable to run.
+    is_partial: bool = False
+
+    def __post_init__(self) -> None:
+        for arg in self.args:
+            if arg.reads:
+                self.reads |= arg.reads
+            if arg.is_partial and self.op != "either":
+                self.is_partial = True
+
+
+#: An iterator over the list ``args[0]``, a lambda or inner function, a set or a dict that is
+#: being built, and a variable whose value the translator has lost track of.
+IS_NO_VALUE = ("iterator", "closure", "built", "unknown")
 
 
 def constant(value: Any) -> Node:
@@ -62,11 +97,18 @@ def constant(value: Any) -> Node:
     return Node("constant", type(value), params=(value,))
 
 
-NONE = constant(None)
+class Unset:
+    """The value of a variable that has not been assigned."""
+
+
+NONE, TRUE, FALSE, UNSET = map(constant, (None, True, False, Unset()))
+#: The arm of a ``"select"`` whose rows will never be read.
+UNUSED = constant(None)
+UNKNOWN = Node("unknown", object)
 
 
 def is_plain(value: Any) -> bool:
-    """Tell whether a column can hold ``value``."""
+    """Tell whether ``value`` is a string, a number, ``None``, or a tuple of such."""
     if type(value) is tuple:
         return bool(value) and all(map(is_plain, value))
     if type(value) is float:
@@ -75,11 +117,16 @@ def is_plain(value: Any) -> bool:
     return type(value) in SCALARS and not (type(value) is int and abs(value) >= 2**63)
 
 
+def is_value(node: Node) -> bool:
+    """Tell whether ``node`` can be a column."""
+    if node.op != "constant" or node is UNSET:
+        return node.op not in IS_NO_VALUE
+    return is_plain(node.params[0]) or (node.kind is not float and is_data(node.params[0]))
+
+
 def typed(node: Node, *kinds: type) -> Node:
     """Return ``node`` if it can be a column, of one of ``kinds`` if any are given."""
-    if node.op == "constant" and not is_plain(node.params[0]):
-        raise Outside
-    if kinds and node.kind not in (*kinds, object):
+    if not is_value(node) or (kinds and node.kind not in (*kinds, object)):
         raise Outside
     return node
 
@@ -91,11 +138,49 @@ def literal(node: Node, *kinds: type) -> Any:
     return node.params[0]
 
 
-def pack(items: Sequence[Node], *, fold: bool = True) -> Node:
-    """Return the tuple of ``items``. Unless they are all constants, none may be a list or dict."""
+def pack(items: Sequence[Node], *, kind: type = tuple, fold: bool = True) -> Node:
+    """Return the tuple, or the list, of ``items``."""
     if fold and all(item.op == "constant" for item in items):
-        return constant(tuple(item.params[0] for item in items))
-    return Node("tuple", tuple, tuple(typed(item, *SCALARS, tuple) for item in items))
+        return constant(kind(item.params[0] for item in items))
+    return Node("tuple", kind, tuple(map(typed, items)))
+
+
+def common_kind(kinds: Iterable[type]) -> type:
+    """Return the one type that ``kinds`` has, or ``object``."""
+    distinct = set(kinds)
+    return distinct.pop() if len(distinct) == 1 else object
+
+
+def select(test: Node, then: Node, otherwise: Node) -> Node:
+    """Return ``then if test else otherwise``, for a node of the op ``"test"``."""
+    if then is TRUE and otherwise is FALSE:
+        return test.args[0]
+    kinds = (typed(arm).kind for arm in (then, otherwise) if arm not in (UNUSED, UNSET))
+    return Node("select", common_kind(kinds), (test, then, otherwise))
+
+
+def choice(test: Node, then: Node, otherwise: Node) -> Node:
+    """Return ``then if test else otherwise``, for any node that gives bools."""
+    if test.op == "constant":
+        return then if test.params[0] else otherwise
+    return select(Node("test", bool, (test,)), then, otherwise)
+
+
+def after(first: Node, result: Node) -> Node:
+    """Return ``result``, having evaluated ``first`` for any error that it raises."""
+    return Node("after", result.kind, (first, typed(result))) if checks([first]) else result
+
+
+def guard(node: Node, passes: Callable[[type], bool], why: str) -> Node:
+    """Return ``node``, in which each row whose type does not pass is refused."""
+    if node.op in ("constant", "tuple") and passes(node.kind):
+        return node
+    return Node("guard", node.kind, (typed(node),), (passes, why))
+
+
+def listed(block: Block) -> Node:
+    """Return the list of what ``block`` emits."""
+    return Node("list", list, params=(block,), reads=reads_of(block))
 
 
 class Check(NamedTuple):
@@ -105,91 +190,152 @@ class Check(NamedTuple):
 
 
 class Emit(NamedTuple):
-    """Yield ``node``, or, in the body of a ``"block"`` node, return it."""
+    """Yield ``node``."""
 
     node: Node
 
 
 class Branch(NamedTuple):
-    """Divide the rows by the truth of ``test``."""
+    """Divide the rows by ``test``."""
 
     test: Node
     then: Block
     otherwise: Block
 
 
-class Loop(NamedTuple):
-    """Run ``body`` on a row for each ``item`` of each row's list.
+@dataclass(eq=False)
+class Turns:
+    """The turns of a loop, each of which has one of ``items`` from each of ``sources``.
 
-    If ``item`` is an int, ``items`` is one too, and stands for ``range(items)``.
+    A source is a sequence, or an int that stands for its ``range``. The shortest ends the loop.
     """
 
-    items: Node
-    item: Node
+    sources: tuple[Node, ...]
+    items: tuple[Node, ...]
+    index: Node = field(default_factory=lambda: Node("loop index", int))
+    #: Emits in each turn that ends the loop early.
+    stops: Block = field(default_factory=list)
+
+
+class Loop(NamedTuple):
+    """Run ``body`` on a row for each turn."""
+
+    turns: Turns
     body: Block
 
 
 class Count(NamedTuple):
-    """Add ``amount`` to the user's counter ``name`` for each row."""
+    """Add ``amount`` to the user's counter ``name``."""
 
-    name: Any
-    amount: int
+    name: Node
+    amount: Node
 
 
 class Raise(NamedTuple):
-    """Python raises here. A row that arrives sends its batch to the real function."""
+    """Refuse the records that arrive. Python raises here, or does what only it can."""
+
+    place: str
 
 
-Statement: TypeAlias = Check | Emit | Branch | Loop | Count | Raise
+class Step(NamedTuple):
+    """One way in which a loop changes a variable. ``name`` tells the ways that have kernels."""
+
+    name: str
+    #: Gives the new value from the old one and a term.
+    function: Callable[[Any, Any], Any]
+    #: Whether a comparison comes after a test for ``None``, which any term then beats.
+    takes_none: bool = False
+
+
+class Update(NamedTuple):
+    """Note that a loop changes ``variable`` here. Only the translator reads this."""
+
+    variable: Hashable
+    step: Step
+    term: Node
+
+
+@dataclass(eq=False)
+class Carried:
+    """A variable that a loop changes, which is ``initial`` before the first turn."""
+
+    turns: Turns
+    initial: Node
+    #: Emits each change in a turn: its term, with its place in ``steps`` if there are several.
+    changes: Block = field(default_factory=list)
+    steps: Sequence[Step] = ()
+    #: If the changes depend on the variable itself, each variable on that cycle, with its value at
+    #: the end of a turn.
+    cycle: dict[Carried, Node] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.before = Node("before", object, params=(self,), reads=frozenset([self]))
+
+
+Statement: TypeAlias = Check | Emit | Branch | Loop | Count | Raise | Update
 Block: TypeAlias = list[Statement]
 
 
 @dataclass(frozen=True)
 class Program:
-    """Mappers in a row, as one ``body`` over the input's key and ``value``."""
+    """Functions in a row, as one ``body`` over the input's key and ``value``."""
 
     value: Node
     body: Block
     #: The type of every value that the real functions can yield, or ``object``.
     value_kind: type
-    #: Whether there is an ``except`` clause, which only the real functions run.
-    has_try: bool
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Give the statements of ``block``, and those within them."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, Branch):
+            yield from walk(statement.then + statement.otherwise)
+        elif isinstance(statement, Loop):
+            yield from walk(statement.body)
 
 
 def emitted(block: Block) -> list[Node]:
     """Return the node of each ``Emit`` in ``block``."""
-    nodes = []
-    for statement in block:
-        if isinstance(statement, Emit):
-            nodes.append(statement.node)
-        elif isinstance(statement, Branch):
-            nodes += emitted(statement.then) + emitted(statement.otherwise)
-        elif isinstance(statement, Loop):
-            nodes += emitted(statement.body)
-    return nodes
+    return [statement.node for statement in walk(block) if isinstance(statement, Emit)]
+
+
+def rewritten(block: Block, change: Callable[[Statement], Block]) -> Block:
+    """Replace each simple statement, and drop any ``if`` or loop that is then empty."""
+    result: Block = []
+    for one in block:
+        if isinstance(one, Branch):
+            arms = rewritten(one.then, change), rewritten(one.otherwise, change)
+            result += [Branch(one.test, *arms)] if any(arms) else change(Check(one.test))
+        elif isinstance(one, Loop):
+            body = rewritten(one.body, change)
+            unused = (kept for source in one.turns.sources for kept in change(Check(source)))
+            result += [Loop(one.turns, body)] if body else unused
+        else:
+            result += change(one)
+    return result
+
+
+def reads_of(block: Block) -> frozenset[Carried]:
+    """Return the carried variables on which ``block`` depends directly."""
+    reads: frozenset[Carried] = frozenset()
+    for statement in walk(block):
+        parts: Iterable[object] = statement
+        if isinstance(statement, Loop):
+            reads |= reads_of(statement.turns.stops)
+            parts = statement.turns.sources
+        reads = reads.union(*(part.reads for part in parts if isinstance(part, Node)))
+    return reads
 
 
 def checks(nodes: Iterable[Node]) -> Block:
     """Return the statements that evaluate those of ``nodes`` which could raise."""
-    return [Check(node) for node in nodes if node.op not in ("constant", "key", "value")]
-
-
-def common_kind(kinds: Iterable[type]) -> type:
-    """Return the one type that ``kinds`` has, or ``object``."""
-    distinct = set(kinds)
-    return distinct.pop() if len(distinct) == 1 else object
-
-
-def block_value(body: Block) -> Node:
-    """Return the expression whose value ``body`` emits, once for each row."""
-    return Node("block", common_kind(node.kind for node in emitted(body)), params=(body,))
-
-
-def choice(test: Node, then: Node, otherwise: Node) -> Node:
-    """Return ``then if test else otherwise``."""
-    return block_value([Branch(test, [Emit(then)], [Emit(otherwise)])])
-
-
-def after(first: Node, result: Node) -> Node:
-    """Return ``result``, having evaluated ``first`` for any error that it raises."""
-    return block_value([*checks([first]), Emit(result)])
+    safe = ("constant", "key", "value", "loop item", "loop index", "item", "before", *IS_NO_VALUE)
+    block: Block = []
+    for node in nodes:
+        if node.op in ("tuple", "dict", "iterator", "item"):
+            block += checks(node.args)
+        elif node.op not in safe:
+            block.append(Check(node))
+    return block

@@ -7,11 +7,13 @@ import dis
 import functools
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+from daskmr.columnar.compiler import ir, standard, syntax
 from daskmr.columnar.compiler.ir import Node, Refusal, constant, refusing_on_error
 from daskmr.columnar.compiler.source import Definition, Library, replaced_builtin
 
@@ -19,13 +21,28 @@ from daskmr.columnar.compiler.source import Definition, Library, replaced_builti
 _PLACEHOLDER = getattr(functools, "Placeholder", object())
 
 
-@dataclass(frozen=True)
+#: What a scope knows at one point: its ``variables``, and which of them are ``owned``.
+State = tuple[dict[str, Node], dict[str, type]]
+
+
+class InnerRefusal(Refusal):
+    """A refusal within one of daskmr's own functions, for which the user's call is blamed."""
+
+
+@dataclass(eq=False)
 class Scope:
-    """One call of a function, at one point in its body."""
+    """One call of a function. It changes as the translator moves through the body."""
 
     function: FunctionType
     tree: Definition
-    variables: Mapping[str, Node]
+    variables: dict[str, Node]
+    #: The variables that hold the only reference to a new object, which they may therefore change,
+    #: with its type if that is known.
+    owned: dict[str, type] = field(default_factory=dict)
+    #: The variables that hold a ``defaultdict``, for which a plain dict stands.
+    defaulting: set[str] = field(default_factory=set)
+    #: The ``file:line`` of the call.
+    caller: str = ""
 
     @classmethod
     @refusing_on_error()
@@ -50,8 +67,8 @@ class Scope:
             return cls.of_call(library, MethodType(method, callee), args, named)
         tree = library.definition(callee)
         scope = cls(callee, tree, {})
-        if tree.args.vararg or tree.args.kwarg:
-            raise scope.refuse(tree, "* and ** parameters are outside the subset")
+        if tree.args.kwarg:
+            raise scope.refuse(tree, "a ** parameter is outside the subset")
         # A bare copy, since ``signature`` would believe a ``__wrapped__`` or a ``__signature__``.
         bare = FunctionType(callee.__code__, {}, None, callee.__defaults__, callee.__closure__)
         bare.__kwdefaults__ = callee.__kwdefaults__
@@ -61,7 +78,56 @@ class Scope:
         except TypeError as error:
             raise scope.refuse(tree, str(error)) from None
         defaults = {name: constant(one.default) for name, one in signature.parameters.items()}
+        if rest := tree.args.vararg:
+            bound[rest.arg] = ir.pack(bound.get(rest.arg, ()))
         return scope.binding({**defaults, **bound})
+
+    def within(self, part: ast.AST, names: Iterable[str]) -> Scope:
+        """Return the scope of a comprehension or an inner function, whose own are ``names``."""
+        self.lend(part)
+        variables = {name: _repeatable(node) for name, node in self.variables.items()}
+        variables.update(dict.fromkeys(names, ir.UNSET))
+        tree = part if isinstance(part, Definition) else self.tree
+        return replace(self, tree=tree, variables=variables, owned={})
+
+    def lend(self, part: ast.AST) -> None:
+        """Give up each variable to which ``part`` could keep a reference."""
+        for node in ast.walk(part) if self.owned else ():
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                self.note_use(node)
+
+    def note_use(self, name: ast.Name) -> None:
+        """Give up a variable if this use of it could keep a reference."""
+        if name.id in self.owned and name not in self.borrowed:
+            del self.owned[name.id]
+
+    def forget_iterators(self) -> None:
+        """Refuse any later use of an iterator, since what follows may run several times."""
+        self.variables = {name: _repeatable(node) for name, node in self.variables.items()}
+
+    @property
+    def state(self) -> State:
+        """A copy of what is known at this point."""
+        return dict(self.variables), dict(self.owned)
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self.variables, self.owned = dict(state[0]), dict(state[1])
+
+    @cached_property
+    def changed(self) -> set[str]:
+        """The names whose objects the function may change in place."""
+        return syntax.mutated([self.tree], by_operators=True)
+
+    @cached_property
+    def borrowed(self) -> set[ast.AST]:
+        """The expressions whose values are only looked at."""
+        return syntax.borrowed(self.tree, self.is_standard)
+
+    @property
+    def is_internal(self) -> bool:
+        """Whether the function is one of daskmr's own."""
+        return str(self.function.__globals__.get("__name__")).startswith("daskmr.")
 
     @property
     def body(self) -> list[ast.stmt]:
@@ -73,7 +139,7 @@ class Scope:
     @property
     def is_generator(self) -> bool:
         """Whether the function yields."""
-        return bool(self.function.__code__.co_flags & inspect.CO_GENERATOR)
+        return syntax.has(self.body, ast.Yield, ast.YieldFrom)
 
     def binding(self, variables: Mapping[str, Node]) -> Scope:
         """Return this scope after some assignments."""
@@ -84,22 +150,53 @@ class Scope:
         kept = self.variables.keys() - names
         return replace(self, variables={name: self.variables[name] for name in kept})
 
+    def place(self, node: ast.stmt | ast.expr) -> str:
+        """Return the user's ``file:line`` for ``node``."""
+        if self.is_internal:
+            return self.caller
+        return f"{self.function.__code__.co_filename}:{node.lineno}"
+
     def refuse(self, node: ast.stmt | ast.expr, reason: str = "") -> Refusal:
         """Return the refusal of ``node``."""
         if not reason:
             text = ast.unparse(node).partition("\n")[0]
             reason = f"`{text if len(text) <= 60 else text[:57] + '...'}` is outside the subset"
-        return Refusal(f"{self.function.__code__.co_filename}:{node.lineno}: {reason}")
+        if self.is_internal:
+            return InnerRefusal("the code that calls it is outside the subset")
+        return Refusal(f"{self.place(node)}: {reason}")
+
+    def resolve(self, node: ast.expr) -> Node | None:
+        """Return the constant that a name, or an attribute of one, stands for, if it does."""
+        with suppress(Refusal):
+            if isinstance(node, ast.Name) and (found := self.lookup(node)).op == "constant":
+                return found
+            if isinstance(node, ast.Attribute) and (owner := self.resolve(node.value)):
+                return self.attribute(owner.params[0], node) if is_namespace(owner) else None
+        return None
+
+    def is_standard(self, callee: ast.expr) -> bool:
+        """Tell whether ``callee`` is a pure function of Python's, or a method of some data."""
+        if found := self.resolve(callee):
+            return standard.is_pure(found.params[0])
+        owner = self.resolve(callee.value) if isinstance(callee, ast.Attribute) else ir.NONE
+        return isinstance(callee, ast.Attribute) and not (owner and is_namespace(owner))
+
+    def has_variable(self, name: str) -> bool:
+        """Tell whether ``name`` is a variable of the function, even if it is unset here."""
+        return name in self.variables or _is_local(name, self.function.__code__)
 
     def lookup(self, name: ast.Name) -> Node:
         """Return what ``name`` means here, by Python's rules."""
-        if name.id in self.variables:
-            return self.variables[name.id]
+        if (found := self.variables.get(name.id)) is ir.UNKNOWN:
+            reason = "may be an iterator that is used twice, or is no data"
+            raise self.refuse(name, f"`{name.id}` {reason}")
+        if found and found is not ir.UNSET:
+            return found
         code = self.function.__code__
         if _is_private(name.id):
             raise self.refuse(name)
-        if _is_local(name.id, code):
-            raise self.refuse(name, f"`{name.id}` is unset here, or is carried through a loop")
+        if found or _is_local(name.id, code):
+            raise self.refuse(name, f"`{name.id}` is unset here")
         if name.id in code.co_freevars:
             cell = (self.function.__closure__ or ())[code.co_freevars.index(name.id)]
             try:
@@ -123,14 +220,28 @@ class Scope:
             plain = type(found) in _PLAIN_DESCRIPTORS or not hasattr(type(found), "__get__")
             if isinstance(owner, tuple) and node.attr in getattr(type(owner), "_fields", ()):
                 plain = type(found) is not property
-            if plain or type(owner) is ModuleType:
+            if plain or type(owner) is ModuleType or standard.is_pure(owner):
                 return constant(getattr(owner, node.attr))
         except AttributeError:
             pass
         raise self.refuse(node)
 
 
-_PLAIN_DESCRIPTORS = (FunctionType, partial, staticmethod, MemberDescriptorType, type(str.split))
+_PLAIN_DESCRIPTORS = (
+    *(FunctionType, partial, staticmethod, classmethod, type(functools.cache(len))),
+    *(MemberDescriptorType, type(str.split)),
+)
+
+
+def is_namespace(node: Node) -> bool:
+    """Tell whether ``node`` is a module, a class or an object of the user's, and not some data."""
+    if node.op != "constant" or node.kind in (*ir.SCALARS, list, tuple, dict, set, frozenset):
+        return False
+    return issubclass(node.kind, type) or not standard.is_data(node.params[0])
+
+
+def _repeatable(node: Node) -> Node:
+    return ir.UNKNOWN if node.op == "iterator" else node
 
 
 def _is_local(name: str, code: CodeType) -> bool:
@@ -148,9 +259,3 @@ def _is_local(name: str, code: CodeType) -> bool:
 def _is_private(name: str) -> bool:
     """Tell whether a class would mangle ``name``."""
     return name.startswith("__") and not name.endswith("__")
-
-
-def assigned(nodes: Iterable[ast.AST]) -> set[str]:
-    """Return the names that ``nodes`` assign."""
-    parts = (part for node in nodes for part in ast.walk(node))
-    return {p.id for p in parts if isinstance(p, ast.Name) and not isinstance(p.ctx, ast.Load)}

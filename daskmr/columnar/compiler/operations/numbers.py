@@ -8,21 +8,18 @@ from typing import Any
 
 from daskmr import columnar
 from daskmr.columnar.compiler import ir
-from daskmr.columnar.compiler.ir import NUMBERS, SCALARS, Node, Outside
+from daskmr.columnar.compiler.ir import NUMBERS, Node, Outside
 from daskmr.columnar.compiler.operations.registry import (
     ANY,
-    CONTAINER,
     INT,
     NONE,
     NUMBER,
     STR,
     STRING,
-    VALUE,
     Operand,
     call,
     fixed,
     kernel,
-    python,
     rewrite,
 )
 
@@ -36,11 +33,9 @@ def _already_bool(value: Node) -> Node:
     return value
 
 
-python("bool", [fixed(*SCALARS, *CONTAINER.kinds)], bool)
 kernel("bool", [ANY], bool, lambda value: columnar.columns.truth(value))
 kernel("operator.not_", [Operand((bool,))], bool, operator.invert)
-python("isinstance", [fixed(*SCALARS), fixed(type)], bool)
-python("operator.is_", [fixed(), NONE], bool)
+kernel("isinstance", [ANY, fixed(type, tuple)], bool, lambda *a: columnar.numbers.is_instance(*a))
 kernel("operator.is_ operator.eq", [ANY, NONE], bool, lambda a, _: columnar.columns.is_none(a))
 kernel("operator.eq", [ANY, STRING], bool, lambda a, string: columnar.columns.equals(a, string))
 kernel("operator.eq", [STRING, ANY], bool, lambda string, b: columnar.columns.equals(b, string))
@@ -77,7 +72,4 @@ kernel("float", [Operand((str, *NUMBERS))], float, lambda x: columnar.numbers.to
 kernel("round", [NUMBER], int, lambda x: columnar.numbers.rounded("rint", x))
 kernel("math.floor", [NUMBER], int, lambda x: columnar.numbers.rounded("floor", x))
 kernel("math.ceil", [NUMBER], int, lambda x: columnar.numbers.rounded("ceil", x))
-python("round operator.pow", [NUMBER, VALUE], object)
-python("math.sqrt math.exp math.sin math.cos math.radians", [NUMBER], float)
-python("math.log math.log2 math.log10", [NUMBER], float)
-python("math.log", [NUMBER, NUMBER], float)
+kernel("math.sqrt", [NUMBER], float, lambda x: columnar.numbers.square_root(x))

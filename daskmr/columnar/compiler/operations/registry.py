@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import inspect
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from types import NoneType
+from datetime import date, datetime, timedelta
+from functools import cache, partial
+from types import FunctionType, MethodDescriptorType, NoneType
 from typing import Any, NamedTuple
 
-from daskmr.columnar.compiler import ir
+from daskmr.columnar.compiler import ir, standard
 from daskmr.columnar.compiler.ir import NUMBERS, SCALARS, Node, Outside, constant
 from daskmr.columnar.compiler.source import standard_name
 
@@ -26,8 +29,11 @@ class Operand(NamedTuple):
 
     def may_take(self, node: Node) -> bool:
         if node.op == "constant":
-            return self.takes(node.kind) and bool((self.fixed or ir.is_plain)(node.params[0]))
-        return not self.fixed and (node.kind is object or self.takes(node.kind))
+            fits = self.takes(node.kind)
+            return fits and bool(self.fixed(node.params[0]) if self.fixed else ir.is_value(node))
+        return (
+            not self.fixed and ir.is_value(node) and (node.kind is object or self.takes(node.kind))
+        )
 
 
 class Entry(NamedTuple):
@@ -39,14 +45,49 @@ class Entry(NamedTuple):
     #: The operands that may be given by name.
     keywords: Mapping[str, Operand] = {}
 
-    def takes(self, kinds: Sequence[type]) -> bool:
-        return all(map(Operand.takes, self.signature, kinds))
+    def operands(self, names: Sequence[str]) -> list[Operand]:
+        return [*self.signature, *(self.keywords[name] for name in names)]
+
+    def takes(self, kinds: Sequence[type], names: Sequence[str]) -> bool:
+        return all(map(Operand.takes, self.operands(names), kinds))
+
+    def may_take(self, args: Sequence[Node], names: Sequence[str]) -> bool:
+        fits = len(args) == len(self.signature) + len(names) and self.keywords.keys() >= {*names}
+        return fits and all(map(Operand.may_take, self.operands(names), args))
+
+
+class Member(NamedTuple):
+    """A method or an attribute of its first argument, whatever the type of that is."""
+
+    name: str
+    is_called: bool = True
+
+    def __call__(self, owner: Any, /, *args: Any, **named: Any) -> Any:
+        found = getattr(owner, self.name)
+        return found(*args, **named) if self.is_called else found
 
 
 #: A function that takes any number of arguments has an entry for each number below this.
 MAX_ARGUMENTS = 32
 _ENTRIES: dict[str | None, list[Entry]] = defaultdict(list)
 _REWRITES: dict[str | None, list[Callable[..., Node]]] = defaultdict(list)
+#: The classes whose methods and attributes may have entries.
+_CLASSES = (
+    *(str, list, tuple, dict, Counter, set, frozenset, int, float),
+    *(re.Pattern, re.Match, datetime, date, timedelta),
+)
+#: The functions whose result has one type, whatever data they are given.
+_RESULTS: dict[str | None, type] = {
+    **{kind.__name__: kind for kind in (int, float, str, bool, list, tuple, set, dict)},
+    **dict.fromkeys(["any", "all", "isinstance", "operator.contains", "operator.is_"], bool),
+    **{f"operator.{name}": bool for name in ("not_", "eq", "lt", "le", "gt", "ge")},
+    "len": int,
+    "ord": int,
+    "repr": str,
+    "format": str,
+    "sorted": list,
+    "range": range,
+}
 
 
 def kernel(
@@ -75,41 +116,103 @@ def rewrite(name: str) -> Callable[[Callable[..., Node]], Callable[..., Node]]:
 
 
 def call(function: Any, /, *args: Node, **named: Node) -> Node:
-    """Return the node of ``function(*args, **named)``, or raise ``Outside``."""
-    name = standard_name(function)
-    for rewritten in _REWRITES.get(name, ()):
-        with suppress(Outside, TypeError):  # The second is for arguments that it does not take.
-            return rewritten(*args, **named)
-    node = _choose(function, () if named else _ENTRIES.get(name, ()), args)
-    if all(arg.op == "constant" for arg in args):
-        # A call on constants is made now, unless a kernel should give its error or its list.
-        has_kernel = node.params[1][0].kernel
+    """Return the node of a call of one of Python's pure functions, or raise ``Outside``.
+
+    If the function gives an iterator, the node is the list of its items.
+    """
+    if isinstance(function, Member):
+        is_pure, names = (
+            standard.is_pure_attribute(function.name),
+            _names_of(function, args[0].kind),
+        )
+    else:
+        is_pure, names = standard.is_pure(function), (standard_name(function),)
+    if not is_pure or len(args) < standard.NEEDS_ARGUMENTS.get(standard.full_name(function), 0):
+        raise Outside
+    return operation(names, listing(function) if is_lazy(function) else function, args, named)
+
+
+def operation(
+    names: Sequence[str | None], function: Any, args: Sequence[Node], named: Mapping[str, Node]
+) -> Node:
+    """Return a call that the entries under ``names`` make if they can, and else ``function``."""
+    operands = (*args, *named.values())
+    if all(one.op == "constant" and standard.is_data(one.params[0]) for one in operands):
         with suppress(Exception):
-            value = function(*(arg.params[0] for arg in args))
-            if ir.is_plain(value) or not has_kernel:
+            given = {name: one.params[0] for name, one in named.items()}
+            value = function(*(arg.params[0] for arg in args), **given)
+            if type(value) is not float or ir.is_plain(value):
                 return constant(value)
-        if not has_kernel:
-            raise Outside
+    result = _RESULTS.get(names[0]) if names else None
+    for rewritten in (one for name in names for one in _REWRITES.get(name, ())):
+        with suppress(Outside, TypeError):  # The second is for arguments that it does not take.
+            node = rewritten(*args, **named)
+            if node.is_partial:
+                with suppress(Outside):
+                    return either(node, by_python(function, object, *args, **named))
+            return node
+    entries = [entry for name in names for entry in _ENTRIES.get(name, ())]
+    chosen, is_sure = _chosen(entries, operands, tuple(named))
+    kind = result or (ir.common_kind(entry.gives for entry in chosen) if is_sure else object)
+    node = by_python(function, kind, *args, **named)
+    node.params = function, [entry for entry in chosen if entry.kernel], tuple(named)
     return node
 
 
-def _choose(function: Any, entries: Sequence[Entry], args: Sequence[Node]) -> Node:
-    """Return a call that has the entries which may fit, up to the first that is sure to."""
-    chosen = []
-    for entry in entries:
-        if len(args) == len(entry.signature) and all(map(Operand.may_take, entry.signature, args)):
-            chosen.append(entry)
-            if entry.takes([arg.kind for arg in args]):
-                break
-    if not chosen:
-        raise Outside
-    kind = ir.common_kind(entry.gives for entry in chosen)
-    return Node("call", kind, tuple(args), (function, chosen))
+def by_python(function: Any, gives: type, /, *args: Node, **named: Node) -> Node:
+    """Return a call that Python makes, of a function that is known to be pure."""
+    operands = (*args, *named.values())
+    return Node("call", gives, tuple(map(ir.typed, operands)), (function, [], tuple(named)))
+
+
+def either(in_columns: Node, in_python: Node) -> Node:
+    """Return the first of two equal expressions, with the second in case its kernels cannot run."""
+    return Node("either", in_columns.kind, (in_columns, in_python))
 
 
 def unnamed(operand: Operand, gives: type, function: Callable[..., Any], *args: Node) -> Node:
     """Return the call of a kernel that has no name, and whose operands are all alike."""
-    return _choose(None, [Entry([operand] * len(args), gives, function)], args)
+    entry = Entry([operand] * len(args), gives, function)
+    if not entry.may_take(args, ()):
+        raise Outside
+    return Node("call", gives, args, (None, [entry], ()), is_partial=True)
+
+
+def _chosen(
+    entries: Sequence[Entry], args: Sequence[Node], names: Sequence[str]
+) -> tuple[list[Entry], bool]:
+    """Return the entries that may fit, and whether one is sure to."""
+    chosen = [entry for entry in entries if entry.may_take(args, names)]
+    kinds = [arg.kind for arg in args]
+    sure = next((n for n, entry in enumerate(chosen) if entry.takes(kinds, names)), None)
+    return (chosen, False) if sure is None else (chosen[: sure + 1], True)
+
+
+@cache
+def _names_of(member: Member, kind: type) -> tuple[str, ...]:
+    """Return the names under which a member of a value of this ``kind`` may have entries."""
+    names = []
+    for owner in _CLASSES:
+        found = inspect.getattr_static(owner, member.name, None)
+        is_method = isinstance(found, MethodDescriptorType | FunctionType)
+        fits = is_method if member.is_called else inspect.isdatadescriptor(found)
+        if fits and (kind is object or issubclass(kind, owner)):
+            names.append(f"{owner.__name__}.{member.name}")
+    return (*names, *([] if member.is_called else [f"attribute.{member.name}"]))
+
+
+def is_lazy(function: Any) -> bool:
+    """Tell whether ``function`` gives an iterator."""
+    if isinstance(function, Member):
+        return function.name in standard.LAZY_METHODS
+    name = standard.full_name(function)
+    is_listed = name in standard.LAZY or name.startswith("itertools.")
+    return is_listed or (not name and getattr(function, "__name__", "") in standard.LAZY_METHODS)
+
+
+def listing(function: Any) -> Callable[..., list[Any]]:
+    """Return a function that gives, as a list, the items of what ``function`` gives."""
+    return lambda *args, **named: list(function(*args, **named))
 
 
 def fixed(*kinds: type, where: Callable[[Any], object] = lambda value: True) -> Operand:

@@ -1,0 +1,382 @@
+"""Translating assignments, and changes in place to the lists, sets and dicts of a function's own.
+
+Inside a loop, each of these is also noted as an ``Update``: a step and a term, such as "add" and
+``x`` for ``total += x``. From those the evaluator finds a variable in all turns at once.
+"""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from daskmr.columnar.compiler import ir, syntax, variables
+from daskmr.columnar.compiler.calls import Calls
+from daskmr.columnar.compiler.expressions import OPERATORS
+from daskmr.columnar.compiler.ir import Node, Outside, Step, constant
+from daskmr.columnar.compiler.operations import call
+from daskmr.columnar.compiler.scope import Scope
+from daskmr.columnar.compiler.source import Library
+
+SET = Step("set", lambda old, term: term)
+DEFAULT = Step("default", lambda old, term: term if old is None else old)
+APPEND = Step("append", lambda old, term: [*old, term])
+EXTEND = Step("extend", lambda old, term: [*old, *term])
+_SIGNS = {operator.gt: ">", operator.ge: ">=", operator.lt: "<", operator.le: "<="}
+_MIRRORS: dict[type, type] = {ast.Gt: ast.Lt, ast.Lt: ast.Gt, ast.GtE: ast.LtE, ast.LtE: ast.GtE}
+
+
+@cache
+def _by_operator(function: Any) -> Step:
+    def change(old: Any, term: Any) -> Any:
+        if not variables.is_immutable(type(old)):
+            raise TypeError("this would change an object in place")
+        return function(old, term)
+
+    return Step(function.__name__, change)
+
+
+@cache
+def _by_comparison(beats: Any, takes_none: bool) -> Step:
+    def change(old: Any, term: Any) -> Any:
+        return term if (takes_none and old is None) or beats(term, old) else old
+
+    return Step(_SIGNS[beats], change, takes_none)
+
+
+#: The steps of ``x = max(x, term)`` and ``x = max(term, x)``, and the same for ``min``.
+_EXTREMES = (
+    (max, _by_comparison(operator.gt, False), Step(">=", lambda old, term: max(term, old))),
+    (min, _by_comparison(operator.lt, False), Step("<=", lambda old, term: min(term, old))),
+)
+
+
+@dataclass
+class Carrying:
+    """What is known of the innermost loop of a function whose turns run all at once."""
+
+    variables: dict[str, ir.Carried]
+    #: The variables with changes that have not been evaluated, and might raise.
+    unchecked: set[str] = field(default_factory=set)
+    #: The variables whose next assignment has been noted already.
+    noted: set[str] = field(default_factory=set)
+
+
+class Assignments(Calls):
+    """The part of the translator that deals with variables."""
+
+    def __init__(self, library: Library) -> None:
+        super().__init__(library)
+        self.carrying: dict[Scope, Carrying | None] = {}
+        #: How many of each function's loops that may be left by ``break`` surround this point.
+        self.depths: dict[Scope, int] = {}
+
+    def bind(self, name: str, node: Node, scope: Scope, *change: Any) -> None:
+        """Give a variable its next value. ``change`` may be the step and term that lead to it."""
+        if (loop := self.carrying.get(scope)) and name not in loop.noted:
+            carried = loop.variables.get(name)
+            if carried and not change and name in scope.changed:
+                node = variables.built(node)
+            step, term = change or (SET, node)
+            self.output.append(ir.Update((scope, name), step, term))
+            loop.unchecked.update([name] if step is not SET else [])
+        scope.variables[name] = node
+        for other, value in scope.variables.items():
+            # An iterator is computed where it is made, but Python reads its variables later.
+            if value.op == "iterator" and name in value.params and other != name:
+                scope.variables[other] = ir.UNKNOWN
+
+    def assign(self, target: ast.expr, node: Node, scope: Scope) -> None:
+        if isinstance(target, ast.Name):
+            if not variables.has_counts(node.args[0] if node.op == "iterator" else node):
+                self.check(node)
+            scope.owned.pop(target.id, None)
+            if node.kind is defaultdict:
+                scope.defaulting.add(target.id)
+            self.bind(target.id, node, scope)
+        elif isinstance(target, ast.Tuple | ast.List) and target.elts:
+            stars = [n for n, part in enumerate(target.elts) if isinstance(part, ast.Starred)]
+            items = variables.unpacked(node, len(target.elts), *stars[:1])  # type: ignore[arg-type]
+            for item in items:
+                item.place = item.place or scope.place(target)
+            for part, item in zip(target.elts, items):
+                self.assign(part.value if isinstance(part, ast.Starred) else part, item, scope)
+        else:
+            raise Outside
+
+    def assignment(self, targets: list[ast.expr], source: ast.expr, scope: Scope) -> None:
+        """Translate ``a = b = source``."""
+        match targets:
+            case [ast.Subscript(value=ast.Name() as owner, slice=key)]:
+                return self._store(owner, key, source, scope)
+            case [ast.Name(id=name)] if self._accumulated(name, source, scope):
+                return None
+        node = self.value(source, scope)
+        if node.op == "iterator":
+            names = [name.id for name in syntax.names([source])]
+            node = variables.iterator(node.args[0], (*node.params, *names))
+        if node.kind is defaultdict and not (len(targets) == 1 and isinstance(source, ast.Call)):
+            raise Outside
+        for target in targets:
+            self.assign(target, node, scope)
+        pairs = [(targets[0], source, node)] if len(targets) == 1 else []
+        match targets, source:
+            case [ast.Tuple() as all_], ast.Tuple() if not syntax.has([all_, source], ast.Starred):
+                pairs = list(zip(all_.elts, source.elts, variables.fixed_items(node) or ()))
+        for target, written, value in pairs:
+            if isinstance(target, ast.Name) and target.id in scope.changed:
+                is_changeable = value.kind is object or not variables.is_immutable(value.kind)
+                if is_changeable and syntax.is_fresh(written, scope.is_standard):
+                    scope.owned[target.id] = value.kind
+        return None
+
+    def _is_carried(self, name: str, scope: Scope) -> bool:
+        """Tell whether a variable may still have its value from the turn before."""
+        loop = self.carrying.get(scope)
+        if not loop or name not in loop.variables or name in loop.noted:
+            return False
+        node = scope.variables[name]
+        return loop.variables[name] in node.reads and ir.is_value(node)
+
+    def _accumulated(self, name: str, source: ast.expr, scope: Scope) -> bool:
+        """Translate the like of ``n = n + x`` or ``top = max(top, x)`` in a loop, if it is that."""
+        if not self._is_carried(name, scope) or name in scope.owned:
+            return False
+        match source:
+            case ast.BinOp(left=ast.Name(id=same), op=op, right=right) if same == name:
+                if name in (one.id for one in syntax.names([right])):
+                    return False
+                self.operate(name, OPERATORS.get(type(op)), self.value(right, scope), scope)
+                return True
+            case ast.Call(args=[first, second], keywords=[]) if callee := scope.resolve(
+                source.func
+            ):
+                places = [
+                    n for n, arg in enumerate((first, second)) if getattr(arg, "id", 0) == name
+                ]
+                for function, *steps in _EXTREMES:
+                    if callee.params[0] is function and len(places) == 1:
+                        args = [ir.typed(self.value(arg, scope)) for arg in (first, second)]
+                        self.check(term := args[1 - places[0]])
+                        self.bind(name, call(function, *args), scope, steps[places[0]], term)
+                        return True
+        return False
+
+    def augment(self, statement: ast.AugAssign, scope: Scope) -> None:
+        """Translate ``target += value`` and its like."""
+        function = OPERATORS.get(type(statement.op))
+        match statement.target:
+            case ast.Name(id=name) if function is operator.add and scope.owned.get(name) is list:
+                self._extend(name, self.value(statement.value, scope), scope)
+            case ast.Name(id=name) as target if variables.is_immutable(scope.owned.get(name, int)):
+                scope.lookup(target)
+                self.operate(name, function, self.value(statement.value, scope), scope)
+            case ast.Subscript(value=ast.Name() as owner, slice=key) if function is operator.add:
+                empty = self._built(owner, scope).params[0]
+                if type(empty) is not Counter and getattr(empty, "default_factory", 0) not in (
+                    int,
+                    float,
+                ):
+                    raise Outside
+                amount = self.value(statement.value, scope)
+                if getattr(empty, "default_factory", int) is float:
+                    amount = call(operator.add, constant(0.0), amount)
+                self._enter(owner, "tallied", [self.value(key, scope), amount], scope)
+            case _:
+                raise Outside
+
+    def operate(self, name: str, function: Any, term: Node, scope: Scope) -> None:
+        """Translate an operator that gives a variable a new value, and changes no object."""
+        old = ir.guard(scope.variables[name], variables.is_immutable, "a change in place")
+        node = call(function, old, term)
+        if self._is_carried(name, scope):
+            self.check(term)
+            self.bind(name, node, scope, _by_operator(function), term)
+        else:
+            self.check(node)
+            self.bind(name, node, scope)
+
+    def running_best(self, statement: ast.If, scope: Scope, translate: Callable[[], None]) -> None:
+        """Translate an ``if``, and see if it is the like of ``if x > best: best = x``.
+
+        That makes ``best`` a running maximum, which is found without the test that reads it.
+        """
+        loop = self.carrying.get(scope)
+        found = loop and next(
+            (one for one in _contests(statement) if self._is_carried(one[0], scope)), None
+        )
+        if not loop or not found:
+            return translate()
+        name, step, source = found
+        self.check(term := ir.typed(self.value(source, scope)))
+        self.bind(name, old := scope.variables[name], scope, step, term)
+        if (
+            not statement.orelse
+            and syntax.assigned(statement.body) == {name}
+            and not statement.body[1:]
+        ):
+            scope.variables[name] = ir.choice(self.test(statement.test, scope), term, old)
+            return None
+        loop.noted.add(name)
+        try:
+            return translate()
+        finally:
+            loop.noted.remove(name)
+
+    # Changes in place
+
+    def mutation(self, node: ast.Call, scope: Scope) -> None:
+        """Translate a call of a method that changes one of the function's own objects."""
+        assert isinstance(node.func, ast.Attribute)
+        method, keywords = node.func.attr, {str(one.arg): one.value for one in node.keywords}
+        match node.func.value, node.args:
+            case ast.Name(id=name), [] if method == "sort" and scope.owned.get(name) is list:
+                key = keywords.pop("key", None)
+                named = {word: self.value(value, scope) for word, value in keywords.items()}
+                self.check(
+                    result := self.keyed(sorted, 0, [scope.variables[name]], named, key, scope)
+                )
+                self.bind(name, result, scope)
+            case _ if keywords:
+                raise Outside
+            case ast.Name(id=name), [item] if scope.owned.get(name) is list and method == "append":
+                self._append(name, self.value(item, scope), scope)
+            case ast.Name(id=name), [items] if scope.owned.get(name) is list and method == "extend":
+                self._extend(name, self.value(items, scope), scope)
+            case ast.Name(id=name) as owner, [item] if (
+                scope.owned.get(name) is set and method == "add"
+            ):
+                self._enter(owner, None, [self.value(item, scope)], scope)
+            case ast.Subscript(value=ast.Name() as owner, slice=key), [item] if method == "append":
+                if (
+                    getattr(self._built(owner, scope).params[0], "default_factory", None)
+                    is not list
+                ):
+                    raise Outside
+                self._enter(owner, "grouped", self.items([key, item], scope), scope)
+            case ast.Call(
+                func=ast.Attribute(value=ast.Name() as owner, attr="setdefault"),
+                args=[key, ast.List(elts=[])],
+            ), [item] if method == "append":
+                self._enter(owner, "grouped", self.items([key, item], scope), scope)
+            case _:
+                raise Outside
+
+    def _still_owned(self, name: str, scope: Scope) -> Node:
+        if name not in scope.owned:
+            raise Outside
+        return scope.variables[name]
+
+    def _append(self, name: str, item: Node, scope: Scope) -> None:
+        self.check(ir.typed(item))
+        node = _joined(self._still_owned(name, scope), ir.pack([item], kind=list))
+        self.bind(name, node, scope, APPEND, item)
+
+    def _extend(self, name: str, items: Node, scope: Scope) -> None:
+        self.check(
+            more := call(list, variables.listed(items))
+            if items.op != "tuple"
+            else ir.pack(items.args, kind=list)
+        )
+        self.bind(name, _joined(self._still_owned(name, scope), more), scope, EXTEND, more)
+
+    def _built(self, owner: ast.Name, scope: Scope) -> Node:
+        node = variables.built(self._still_owned(owner.id, scope))
+        if node.op != "built":
+            raise Outside
+        return node
+
+    def _enter(self, owner: ast.Name, how: str | None, parts: list[Node], scope: Scope) -> None:
+        """Put a member in a set that is being built, or a key and its value in such a dict."""
+        node = self._built(owner, scope)
+        if (node.kind is set) != (how is None):
+            raise Outside
+        parts[0] = ir.guard(parts[0], variables.is_immutable, "a key that cannot be hashed")
+        self.check(entry := ir.typed(ir.pack(parts) if how else parts[0]))
+        log = _joined(node.args[0], ir.pack([entry], kind=list))
+        self.bind(owner.id, variables.with_log(node, log, how), scope, APPEND, entry)
+
+    def _store(self, owner: ast.Name, key: ast.expr, source: ast.expr, scope: Scope) -> None:
+        """Translate ``owner[key] = source``."""
+        match source:
+            case ast.BinOp(
+                left=ast.Call(
+                    func=ast.Attribute(value=ast.Name(id=owner.id), attr="get"),
+                    args=[same, ast.Constant(value=int(0) as zero)],
+                ),
+                op=ast.Add(),
+            ) if ast.dump(same) == ast.dump(key) and zero is not False:
+                return self._enter(owner, "tallied", self.items([key, source.right], scope), scope)
+        value, index = self.value(source, scope), self.value(key, scope)
+        old = self._still_owned(owner.id, scope)
+        if index.op == "constant" and old.kind is dict and old.op in ("dict", "constant"):
+            self.check(value)
+            if old.op == "dict":
+                items = dict(zip(old.params, old.args))
+            else:
+                items = {name: constant(one) for name, one in old.params[0].items()}
+            items[ir.literal(index, str)] = value
+            node = variables.record(list(map(constant, items)), list(items.values()))
+            return self.bind(owner.id, node, scope)
+        return self._enter(owner, "assigned", [index, value], scope)
+
+
+def _joined(first: Node, second: Node) -> Node:
+    """Return the concatenation of two lists."""
+    items, more = variables.fixed_items(first), variables.fixed_items(second)
+    if items is None or more is None:
+        return second if items == [] else call(operator.add, first, second)
+    return ir.pack(items + more, kind=list)
+
+
+def _contests(statement: ast.If) -> list[tuple[str, Step, ast.expr]]:
+    """Return each variable that an ``if`` only replaces by a better term, its step and the term."""
+    test, unset = statement.test, None
+    if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.Or) and len(test.values) == 2:
+        if not (unset := _tested_for_none(test.values[0])):
+            return []
+        test = test.values[1]
+    given: dict[str, ast.expr | None] = {}
+    for first in statement.body:  # Only plain assignments may come before the one that matters.
+        if not isinstance(first, ast.Assign):
+            break
+        given |= {name: ones[0] for name, ones in syntax.sources([first]).items()}
+    counts = syntax.sources([statement])
+    updated = {
+        getattr(one.target, "id", "")
+        for one in ast.walk(statement)
+        if isinstance(one, ast.AugAssign)
+    }
+    found = []
+    match test:
+        case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _MIRRORS:
+            for best, term, kind in (right, left, type(op)), (left, right, _MIRRORS[type(op)]):
+                step = _by_comparison(OPERATORS[kind], unset is not None)
+                found += [(best.id, step, term)] if isinstance(best, ast.Name) else []
+        case _ if not unset and (name := _tested_for_none(test)):
+            found += (
+                [(name, DEFAULT, term)] if isinstance(term := given.get(name), ast.Name) else []
+            )
+    return [
+        (name, step, term)
+        for name, step, term in found
+        if unset in (None, name)
+        and (source := given.get(name))
+        and ast.dump(source) == ast.dump(term)
+        and len(counts[name]) == 1
+        and name not in updated
+        and counts.keys().isdisjoint(one.id for one in syntax.names([term]))
+    ]
+
+
+def _tested_for_none(test: ast.expr) -> str | None:
+    match test:
+        case ast.Compare(
+            left=ast.Name(id=name), ops=[ast.Is()], comparators=[ast.Constant(value=None)]
+        ):
+            return name
+    return None

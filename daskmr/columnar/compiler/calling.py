@@ -1,0 +1,309 @@
+"""Making one call for all the rows of some columns: by a kernel if one can, or else by Python."""
+
+from __future__ import annotations
+
+import datetime
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence, Sized
+from contextlib import suppress
+from functools import partial
+from itertools import compress, starmap
+from operator import is_not
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import BadRows, Unsupported, require
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import (
+    Coded,
+    Composite,
+    Mixed,
+    Nones,
+    Nullable,
+    Objects,
+    Tuples,
+    for_stream,
+    from_values,
+    merged,
+    repeated,
+    sliced,
+    type_of,
+    variants,
+)
+from daskmr.columnar.compiler import ir
+from daskmr.columnar.compiler.operations.registry import Member
+from daskmr.columnar.compiler.regions import Region
+from daskmr.columnar.equivalents import equivalent
+from daskmr.columnar.keys import KeyNumbers
+from daskmr.columnar.text import Text
+
+#: Is told which rows to refuse, and why.
+Refuse = Callable[[Array, str], None]
+
+#: So many rows are tested for repeats, before all are.
+_SAMPLE = 1024
+_MAX_FIELDS = 32
+
+
+class AllRefused(Exception):
+    """Every row has been refused, so there is no column to give."""
+
+
+def spread(column: Any, are_good: Array) -> Any:
+    """Give the rows of ``column`` to the good rows. Each of the others copies a neighbour.
+
+    The copies keep the column's type, and whatever they lead to is dropped with their records.
+    """
+    return column.take((are_good.cumsum() - 1).clip(0))
+
+
+def without(are_bad: Array, why: str, refuse: Refuse) -> Array:
+    """Refuse the bad rows, and return the others."""
+    refuse(np.flatnonzero(are_bad), why)
+    if are_bad.all():
+        raise AllRefused
+    return np.flatnonzero(~are_bad)
+
+
+def constant_column(value: Any, rows: int) -> Any:
+    """Return any data in each of ``rows`` rows."""
+    if not isinstance(value, Sized) or type(value) is str or len(value) <= _MAX_FIELDS:
+        with suppress(Unsupported):
+            return repeated(value, rows)
+    return Coded(np.zeros(rows, np.intp), [value])
+
+
+def column_of(values: Sequence[Any]) -> Any:
+    """Return what Python has made as a column. Lists, dicts and the like stay as they are."""
+    types = set(map(type, values))
+    if types <= {*ir.SCALARS, datetime.date, datetime.datetime, datetime.timedelta}:
+        with suppress(Unsupported):
+            return from_values(values)
+    elif types == {tuple, NoneType}:
+        valid = np.fromiter(map(partial(is_not, None), values), bool, len(values))
+        return Nullable(spread(column_of(list(compress(values, valid.tobytes()))), valid), valid)
+    elif types == {tuple} and 0 < len(values[0]) <= _MAX_FIELDS and len(set(map(len, values))) == 1:
+        return Tuples(tuple(map(column_of, zip(*values))))
+    changing = (issubclass(kind, Iterator | defaultdict) for kind in types)
+    require(not any(changing), "an object that changes when it is read")
+    return Objects(list(values))
+
+
+def settled(column: Any) -> Any:
+    """Return a column that a stream may hold, with no objects of Python's that could change."""
+    if isinstance(column, Coded):
+        used: Any = column.rebuilt(lambda codes: codes)
+        return used if used.kind is datetime.date else from_values(used.objects).take(used.codes)
+    if isinstance(column, Composite) and not isinstance(column, Objects):
+        return column.rebuilt(settled)
+    return for_stream(column)
+
+
+def by_shape(column: Any, work: Callable[[Array, Any, Refuse], Any], refuse: Refuse) -> Any:
+    """Do ``work`` on the rows of each shape in a ``Mixed`` or ``Nullable``, and merge them."""
+    parts, are_good = [], np.zeros(len(column), bool)
+    for rows, alike in variants(column):
+        with suppress(AllRefused):
+            parts.append((rows, work(rows, alike, partial(_refuse_among, refuse, rows))))
+            are_good[rows] = True
+    if not parts:
+        raise AllRefused
+    if len(parts) == 1:
+        return spread(parts[0][1], are_good)
+    if are_good.all():
+        return merged(parts)
+    places = are_good.cumsum() - 1
+    return spread(merged([(places.take(rows), part) for rows, part in parts]), are_good)
+
+
+def _refuse_among(refuse: Refuse, rows: Array, some: Array, why: str) -> None:
+    refuse(rows.take(some), why)
+
+
+def guarded(column: Any, passes: Callable[[type], bool], why: str, refuse: Refuse) -> Any:
+    """Return ``column`` once the rows whose types do not pass have been refused."""
+    if isinstance(column, Mixed | Nullable):
+        return by_shape(column, lambda _, one, inner: guarded(one, passes, why, inner), refuse)
+    if isinstance(column, Coded | Objects):
+        if all(map(passes, set(map(type, column.objects)))):
+            return column
+        are_good = np.array([passes(type(one)) for one in column.tolist()])
+        kept = column.take(without(~are_good, why, refuse))
+        return spread(column_of(kept.tolist()), are_good)
+    if not passes(type_of(column)):
+        without(np.ones(len(column), bool), why, refuse)
+    return column
+
+
+def by_kernel(node: ir.Node, columns: list[Any], size: int, refuse: Refuse) -> Any:
+    """Return the result of a call, or ``None`` if it is for Python to make.
+
+    ``columns`` has a column for each argument, or ``None`` for one that is a constant.
+    """
+    function, entries, names = node.params
+    kinds = [arg.kind if one is None else type_of(one) for arg, one in zip(node.args, columns)]
+    entry = next((entry for entry in entries if entry.takes(kinds, names)), None)
+    splits = Mixed if entry else Mixed | Nullable
+    if (split := next((one for one in columns if isinstance(one, splits)), None)) is not None:
+
+        def work(rows: Array, alike: Any, inner: Refuse) -> Any:
+            some = [alike if one is split else _taken(one, rows) for one in columns]
+            return _by_either(node, some, len(rows), inner)
+
+        return by_shape(split, work, refuse)
+    if entry is None or not entry.kernel or any(map(_is_pythons, columns)):
+        if function is None and any(isinstance(one, Nones) for one in columns):
+            without(np.ones(size, bool), "an operand that is None", refuse)
+        require(function is not None, "an operand of another type")
+        return None
+    given = [
+        arg.params[0]
+        if operand.fixed
+        else constant_column(arg.params[0], size)
+        if one is None
+        else one
+        for operand, arg, one in zip(entry.operands(names), node.args, columns)
+    ]
+    count = len(given) - len(names)
+    try:
+        return entry.kernel(*given[:count], **dict(zip(names, given[count:])))
+    except BadRows as error:
+        rows, rest = without(error.rows, str(error), refuse), error.rest
+        if rest is None:
+            some = [_taken(one, rows) for one in columns]
+            rest = _by_either(node, some, len(rows), partial(_refuse_among, refuse, rows))
+        return spread(rest, ~error.rows)
+    except Unsupported:
+        if function is None:
+            raise
+        return None
+
+
+def _is_pythons(column: Any) -> bool:
+    return isinstance(column, Coded | Objects) and column.kind is not datetime.date
+
+
+def _taken(column: Any, rows: Array) -> Any:
+    return None if column is None else column.take(rows)
+
+
+def _by_either(node: ir.Node, columns: list[Any], size: int, refuse: Refuse) -> Any:
+    result = by_kernel(node, columns, size, refuse)
+    if result is None:
+        return by_python(fused([node]), [one for one in columns if one is not None], size, refuse)
+    return result
+
+
+def fused(calls: Sequence[ir.Node]) -> Callable[..., Any]:
+    """Return one function for some calls, each of which is the only varying operand of the next.
+
+    It takes the operands of the first that are not constants.
+    """
+    function, _, names = calls[0].params
+    varying = [f"x{n}" for n, arg in enumerate(calls[0].args) if arg.op != "constant"]
+    if not (calls[1:] or names or isinstance(function, Member)) and len(varying) == len(
+        calls[0].args
+    ):
+        return _quickest(function)  # type: ignore[no-any-return]
+    captured: dict[str, Any] = {}
+
+    def name_of(value: Any) -> str:
+        captured[name := f"c{len(captured)}"] = value
+        return name
+
+    inner = varying
+    for node in calls:
+        (function, _, names), rest = node.params, iter(inner)
+        args = [name_of(arg.params[0]) if arg.op == "constant" else next(rest) for arg in node.args]
+        count = len(args) - len(names)
+        args[count:] = [f"{name}={arg}" for name, arg in zip(names, args[count:])]
+        if not isinstance(function, Member):
+            inner = [f"{name_of(_quickest(function))}({', '.join(args)})"]
+        else:
+            inner = [f"{args[0]}.{function.name}" + f"({', '.join(args[1:])})" * function.is_called]
+    return eval(f"lambda {', '.join(varying)}: {inner[0]}", captured)  # type: ignore[no-any-return]
+
+
+def _quickest(function: Any) -> Any:
+    return function.function if isinstance(function, Region) else equivalent(function) or function
+
+
+def by_python(function: Callable[..., Any], columns: list[Any], size: int, refuse: Refuse) -> Any:
+    """Call a pure function for each row, or for each distinct row if they repeat."""
+    codes, operands, count = None, columns, size
+    if not columns:
+        codes, count = np.zeros(size, np.intp), 1
+    elif found := _distinct(columns):
+        codes, operands = found
+        count = len(operands[0])
+    for column in operands:
+        if isinstance(column, Text):
+            column.require_copyable()
+    lists = [column.tolist() for column in operands]
+    calls = map(function, *lists) if lists else starmap(function, [()])
+    results, failures, why = _results(calls, count)
+    if failures:
+        are_good = np.ones(count, bool)
+        are_good[failures] = False
+        without(~(are_good if codes is None else are_good.take(codes)), why, refuse)
+        places = (are_good.cumsum() - 1).clip(0)
+        if codes is None:
+            return column_of(results).take(places)
+        codes = places.take(codes)
+    column = column_of(results)
+    if codes is None:
+        return column
+    if isinstance(column, Objects):
+        return Coded(codes, column.objects)
+    result = column.take(codes)
+    if isinstance(column, Text):
+        result.coded = column, codes
+    return result
+
+
+def _results(calls: Iterator[Any], count: int) -> tuple[list[Any], list[int], str]:
+    """Return the results of ``count`` calls, the places of those that failed, and one's error."""
+    results: list[Any] = []
+    failures, why = list[int](), ""
+    while len(results) + len(failures) < count:
+        error_name = "StopIteration"  # That one ends the calls without a trace.
+        try:
+            results.extend(calls)
+        except Exception as error:
+            error_name = type(error).__name__
+        if len(results) + len(failures) < count:
+            failures.append(len(results) + len(failures))
+            why = why or f"a call that raises {error_name}"
+    return results, failures, why
+
+
+def _distinct(columns: list[Any]) -> tuple[Array, list[Any]] | None:
+    """If the rows repeat, return a code for each, and the columns with one row for each code."""
+    size, first = len(columns[0]), columns[0]
+    if len(columns) == 1 and isinstance(first, Coded) and len(first.objects) <= size:
+        return first.codes, [Objects(first.objects)]
+    if len(columns) == 1 and isinstance(first, Text) and first.coded and len(first.coded[0]) < size:
+        return first.coded[1], [first.coded[0]]
+    keys = [column.codes if isinstance(column, Coded) else column for column in columns]
+    if not all(map(_is_key, keys)):
+        return None
+    key = Tuples(tuple(keys)) if keys[1:] else keys[0]
+    with suppress(Unsupported):
+        numbers, sampled = KeyNumbers(keep=False), min(size, _SAMPLE)
+        numbers.number(sliced(key, 0, sampled))
+        # Among n rows drawn from d distinct ones, about n * n / 2d are repeats.
+        if sampled - numbers.count >= min(sampled / 3, sampled**2 / size):
+            codes = numbers.number(key)
+            rows = np.empty(numbers.count, np.intp)
+            rows[codes] = np.arange(size)
+            return codes, [column.take(rows) for column in columns]
+    return None
+
+
+def _is_key(column: Any) -> bool:
+    """Tell whether equal rows of ``column`` are alike in every way."""
+    if isinstance(column, Tuples):
+        return column.kind is tuple and all(map(_is_key, column.fields))
+    return isinstance(column, Text | np.ndarray)

@@ -1,0 +1,310 @@
+"""Translating calls: of the user's functions, of those that take a function, and of iterators."""
+
+from __future__ import annotations
+
+import ast
+import heapq
+import inspect
+import itertools
+import operator
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinFunctionType
+from typing import Any
+
+from daskmr.columnar.compiler import ir, standard, syntax, variables
+from daskmr.columnar.compiler.expressions import Consumer, Expressions, dict_of, truth, turns_over
+from daskmr.columnar.compiler.ir import Node, Outside, constant
+from daskmr.columnar.compiler.operations import registry
+from daskmr.columnar.compiler.operations.registry import Member, by_python, call, is_lazy
+from daskmr.columnar.compiler.purity import is_users
+from daskmr.columnar.compiler.scope import Scope, is_namespace
+from daskmr.columnar.compiler.source import standard_name
+from daskmr.columnar.compiler.variables import fixed_items, iterator, listed
+
+#: The functions that take ``key=``, each with the place of its items among its arguments.
+_KEYED = ((sorted, 0), (min, 0), (max, 0), (heapq.nlargest, 1), (heapq.nsmallest, 1))
+
+
+class Calls(Expressions):
+    """The part of the translator that deals with calls."""
+
+    @abstractmethod
+    def inlined(self, scope: Scope) -> Node:
+        """Translate the body of a function that is called for its value."""
+
+    def call(self, node: ast.Call, scope: Scope) -> Node:
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise Outside
+        found = scope.resolve(node.func)
+        function = found.params[0] if found else None
+        keywords = {str(keyword.arg): keyword.value for keyword in node.keywords}
+        if (place := next((n for f, n in _KEYED if f is function), None)) is not None:
+            key = keywords.pop("key", None)
+            named = {name: self.value(value, scope) for name, value in keywords.items()}
+            return self.keyed(function, place, self.items(node.args, scope), named, key, scope)
+        match node.args:
+            case [callee, *sources] if (function is map or function is filter) and not keywords:
+                return self._mapped(function, callee, self.items(sources, scope), scope)
+            case [source, *default] if function is next and len(default) < 2 and not keywords:
+                return self._next(source, self.items(default, scope), scope)
+            case [ast.Starred(value=source)] if function is zip and not keywords:
+                rows = listed(self.value(source, scope))
+                return iterator(registry.operation(["zip.transposed"], _transposed, [rows], {}))
+            case [*first, ast.Starred(value=source)] if is_users(function) and not keywords:
+                args, rest = self.items(first, scope), self.value(source, scope)
+                if (items := fixed_items(rest)) is None:
+                    parameters = inspect.signature(function).parameters.values()
+                    needed = sum(one.default is one.empty for one in parameters) - len(args)
+                    items = variables.unpacked(rest, needed)
+                return self.applied(constant(function), args + items, {}, scope, node)
+        apply = self.callable(node.func, scope)
+        args = self.items(node.args, scope)
+        return apply(args, {name: self.value(value, scope) for name, value in keywords.items()})
+
+    def callable(
+        self, callee: ast.expr, scope: Scope
+    ) -> Callable[[list[Node], dict[str, Node]], Node]:
+        """Evaluate ``callee``, and return what translates a call of it."""
+        if isinstance(callee, ast.Attribute) and not scope.resolve(callee):
+            owner = self.value(callee.value, scope)
+            if not is_namespace(owner):
+                method = Member(callee.attr)
+                return lambda args, named: self._standard(method, [ir.typed(owner), *args], named)
+        function = self.value(callee, scope)
+        return lambda args, named: self.applied(function, args, named, scope, callee)
+
+    def applied(
+        self, callee: Node, args: list[Node], named: dict[str, Node], scope: Scope, site: ast.expr
+    ) -> Node:
+        """Translate a call. The body of a function of the user's is put in its place."""
+        if callee.op == "closure":
+            return self.inlined(self.entered(callee, args, named, scope, site))
+        if callee.op != "constant":
+            raise Outside
+        function = callee.params[0]
+        if is_users(function):
+            return self._users(function, args, named, scope, site)
+        if type(function) is partial:
+            given = {name: constant(value) for name, value in function.keywords.items()}
+            args = [*map(constant, function.args), *args]
+            return self.applied(constant(function.func), args, given | named, scope, site)
+        if type(function) is operator.itemgetter and len(args) == 1 and not named:
+            indices = map(constant, function.__reduce__()[1])
+            items = [call(operator.getitem, args[0], index) for index in indices]
+            return ir.pack(items) if items[1:] else items[0]
+        owner = function.__self__ if type(function) is BuiltinFunctionType else None
+        if owner is not None and not is_namespace(constant(owner)):
+            return self._standard(Member(function.__name__), [constant(owner), *args], named)
+        return self._standard(function, args, named)
+
+    def entered(
+        self, callee: Node, args: list[Node], named: dict[str, Node], scope: Scope, site: ast.expr
+    ) -> Scope:
+        """Evaluate the arguments of a call, and return the scope of the function."""
+        self.check(*args, *named.values())
+        if callee.op == "closure":
+            tree, outer = callee.params
+            names = [one.arg for one in (*tree.args.posonlyargs, *tree.args.args)]
+            if named or len(names) != len(args):
+                raise Outside
+            body = tree.body if isinstance(tree.body, list) else [tree.body]
+            called: Scope = outer.within(tree, syntax.assigned(body))
+            called.variables.update(zip(names, args))
+        else:
+            called = Scope.of_call(self.library, callee.params[0], args, named)
+        called.caller = scope.place(site)
+        return called
+
+    def _users(
+        self, function: Any, args: list[Node], named: dict[str, Node], scope: Scope, site: ast.expr
+    ) -> Node:
+        """Put a function in its place, or, if Python must run some of it, leave all to Python."""
+
+        def inlined(is_whole: bool) -> Node:
+            regions = self.regions
+            result = self.inlined(self.entered(constant(function), args, named, scope, site))
+            if is_whole and self.regions > regions:
+                raise Outside
+            return result
+
+        def in_python() -> Node:
+            self.proof.function(function)
+            if inspect.isgeneratorfunction(function):
+                return iterator(by_python(registry.listing(function), list, *args, **named))
+            return by_python(function, object, *args, **named)
+
+        ways = [partial(inlined, True), in_python] if not scope.is_internal else []
+        if standard.uncached(getattr(function, "__func__", function)) is not getattr(
+            function, "__func__", function
+        ):
+            return in_python()
+        return self.first_of(scope, *ways, partial(inlined, False), blamed=-1)  # type: ignore[no-any-return]
+
+    def _standard(self, function: Any, args: list[Node], named: dict[str, Node]) -> Node:
+        """Translate a call of one of Python's own functions or methods."""
+        if function is enumerate and len(args) == 1 and named.keys() == {"start"}:
+            args, named = [*args, named["start"]], {}
+        if not named and args:
+            if function is zip:
+                return iterator(self.gathered(partial(self._zipped, args)))
+            if function is enumerate and len(args) < 3:
+                return iterator(self.gathered(partial(self._enumerated, *[*args, constant(0)][:2])))
+            if function is iter and len(args) == 1:
+                return iterator(call(list, listed(args[0])))
+            if function is dict and len(args) == 1:
+                return dict_of(args[0])
+            if (function is list or function is tuple) and len(args) == 1:
+                if (items := fixed_items(args[0])) is not None:
+                    return ir.pack(items, kind=function)
+                if function is list and args[0].op == "iterator" and args[0].args[0].kind is list:
+                    return listed(args[0])
+        if function is dict and not args:
+            return variables.record(list(map(constant, named)), list(named.values()))
+        if (
+            function is itertools.groupby
+        ):  # Its groups are gone by the time that it has been listed.
+            raise Outside
+        name = function.name if isinstance(function, Member) else standard.full_name(function)
+        if standard.only_iterates(name or getattr(function, "__name__", "")):
+            args = list(map(listed, args))
+        node = call(function, *args, **named)
+        return iterator(node) if is_lazy(function) else node
+
+    def each(self, items: Node, consume: Consumer, may_splice: bool = True) -> None:
+        if not _is_range(items):
+            super().each(items, consume, may_splice)
+            return
+        turns, item = counted(items)
+        self.output.append(ir.Loop(turns, self.collected(partial(consume, item))))
+
+    def _zipped(self, sources: list[Node], emit: Consumer) -> None:
+        fixed = list(map(fixed_items, sources))
+        if lengths := [len(items) for items in fixed if items is not None]:
+            # The others are taken to be as long, as the fields of a line are beside their names.
+            count = min(lengths)
+            self.check(*sources)
+            rows = [
+                variables.unpacked(source, count, more=True) if items is None else items
+                for source, items in zip(sources, fixed)
+            ]
+            for items in zip(*rows):
+                emit(ir.pack(items))
+        else:
+            turns = turns_over(sources)
+            self.output.append(ir.Loop(turns, self.collected(lambda: emit(ir.pack(turns.items)))))
+
+    def _enumerated(self, source: Node, start: Node, emit: Consumer) -> None:
+        first = constant(ir.literal(start, int))
+        if (items := fixed_items(source)) is not None:
+            for number, item in enumerate(items, first.params[0]):
+                emit(ir.pack([constant(number), item]))
+        else:
+            turns = turns_over([source])
+            number = call(operator.add, turns.index, first) if first.params[0] else turns.index
+            self.output.append(ir.Loop(turns, [ir.Emit(ir.pack([number, turns.items[0]]))]))
+
+    def _mapped(self, function: Any, callee: ast.expr, sources: list[Node], scope: Scope) -> Node:
+        """Translate ``map`` or ``filter``."""
+        if not sources or (function is filter and sources[1:]):
+            raise Outside
+        is_none = function is filter and isinstance(callee, ast.Constant) and callee.value is None
+        apply = (lambda args, _: args[0]) if is_none else self.callable(callee, scope)
+
+        def turn(emit: Consumer, item: Node) -> None:
+            result = apply(variables.unpacked(item, len(sources)) if sources[1:] else [item], {})
+            if function is map:
+                emit(result)
+            else:
+                self.fork(truth(result), scope, partial(emit, item), lambda: None)
+
+        items = self._standard(zip, sources, {}) if sources[1:] else sources[0]
+        return iterator(self.gathered(lambda emit: self.each(items, partial(turn, emit), False)))
+
+    def _next(self, source: ast.expr, default: list[Node], scope: Scope) -> Node:
+        found = self.value(source, scope)
+        if found.op != "iterator":
+            raise Outside
+        items = listed(found)
+        self.check(items, *default)
+        if fixed := fixed_items(items):
+            first, rest = fixed[0], ir.pack(fixed[1:], kind=list)
+        else:
+            first = call(operator.getitem, items, constant(0))
+            first = ir.choice(truth(items), first, *default) if default else first
+            rest = call(operator.getitem, items, constant(slice(1, None)))
+        if isinstance(source, ast.Name):
+            scope.variables[source.id] = iterator(rest, found.params)
+        return first
+
+    def keyed(
+        self,
+        function: Any,
+        place: int,
+        args: list[Node],
+        named: dict[str, Node],
+        key: ast.expr | None,
+        scope: Scope,
+    ) -> Node:
+        """Translate a call that may have ``key=``, which becomes the list of the items' ranks."""
+        if key is None or (isinstance(key, ast.Constant) and key.value is None):
+            return self._standard(function, args, named)
+        if len(args) > 1 and not place:
+            args = [ir.pack(args)] if function is not sorted else []
+        if len(args) != place + 1:
+            raise Outside
+        apply, source = self.callable(key, scope), listed(args[place])
+        fixed = fixed_items(source)
+        items = variables.sequence(source) if fixed is None else ir.pack(fixed, kind=list)
+        self.check(items)
+        ranks = self.gathered(
+            lambda emit: self.each(items, lambda item: emit(apply([item], {})), False)
+        )
+        ranks = listed(iterator(ranks))
+        if fixed and not named and (function is min or function is max) and ranks.op == "tuple":
+            self.check(ranks)
+            beats = operator.lt if function is min else operator.gt
+            best, rank = fixed[0], ranks.args[0]
+            for item, other in zip(fixed[1:], ranks.args[1:]):
+                test = call(beats, other, rank)
+                best, rank = ir.choice(test, item, best), ir.choice(test, other, rank)
+                self.check(best, rank)
+            return best
+        by_ranks, name = partial(_by_ranks, function), standard_name(function)
+        return registry.operation([name], by_ranks, [*args[:place], items], {**named, "key": ranks})
+
+
+def _by_ranks(function: Any, /, *args: Any, key: list[Any], **named: Any) -> Any:
+    """Call a function that asks once for each item's rank, in order, with those ranks."""
+    return function(*args, key=partial(next, iter(key)), **named)
+
+
+def _transposed(rows: Any) -> list[tuple[Any, ...]]:
+    return list(zip(*rows))
+
+
+def _is_range(node: Node) -> bool:
+    """Tell whether ``node`` is a ``range`` with bounds that vary, and a constant step."""
+    if node.op != "call" or node.params[0] is not range or node.params[2]:
+        return False
+    return 0 < len(node.args) < 3 or (len(node.args) == 3 and node.args[2].op == "constant")
+
+
+def counted(items: Node) -> tuple[ir.Turns, Node]:
+    """Return the turns of a loop over ``items``, and the item of each."""
+    if not _is_range(items):
+        turns = turns_over([items])
+        return turns, turns.items[0]
+    bounds = [
+        ir.guard(one, lambda kind: kind is int, "a bound that is no int") for one in items.args
+    ]
+    start, stop = [constant(0), *bounds][-2:] if len(bounds) < 3 else bounds[:2]
+    step = ir.literal(bounds[2], int) if bounds[2:] else 1
+    count, index = call(operator.sub, stop, start) if bounds[1:] else stop, Node("loop item", int)
+    item = index
+    if step != 1:
+        # This rounds the quotient up.
+        count = call(operator.neg, call(operator.floordiv, count, constant(-step)))
+        item = call(operator.mul, index, constant(step))
+    return ir.Turns((count,), (index,)), call(operator.add, start, item) if bounds[1:] else item

@@ -1,0 +1,265 @@
+"""Translating ``for`` loops.
+
+A loop over a few items that are written out is unrolled. Any other runs all its turns at once, so
+each variable that it changes becomes a ``Carried``: the body is translated with a placeholder for
+the value from the turn before, and the body's ``Update`` statements say how to find that value.
+"""
+
+from __future__ import annotations
+
+import ast
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from daskmr.columnar.compiler import ir, syntax, variables
+from daskmr.columnar.compiler.assignments import SET, Assignments, Carrying
+from daskmr.columnar.compiler.calls import counted
+from daskmr.columnar.compiler.expressions import BROKEN, RESULT, RETURNED, STOP
+from daskmr.columnar.compiler.ir import FALSE, TRUE, UNKNOWN, UNSET, Block, Carried, Node, Outside
+from daskmr.columnar.compiler.scope import Scope
+
+
+class Loops(Assignments):
+    """The part of the translator that deals with loops."""
+
+    @abstractmethod
+    def block(self, body: Sequence[ast.stmt], scope: Scope) -> None:
+        """Translate some statements."""
+
+    def unless_stopped(self, scope: Scope, translate: Callable[[], None]) -> None:
+        """Translate what follows for the rows that have not jumped over it."""
+
+        def rest() -> None:
+            scope.variables.update({STOP: FALSE, RETURNED: FALSE, BROKEN: FALSE})
+            translate()
+
+        self.fork(scope.variables[STOP], scope, lambda: scope.variables.update({STOP: TRUE}), rest)
+
+    def loop(self, statement: ast.For, scope: Scope) -> None:
+        """Translate a ``for`` statement."""
+        parts = [statement.target, *statement.body]
+        in_place = syntax.mutated(parts) | (syntax.mutated(parts, True) & scope.owned.keys())
+        changed = syntax.assigned(parts) | (in_place & scope.variables.keys())
+        items = self.value(statement.iter, scope)
+        # Python reads the variables of a generator, and a list that it loops over, as it goes.
+        read = {*(name.id for name in syntax.names([statement.iter]))}
+        read.update(items.params if items.op == "iterator" else ())
+        is_late = items.op == "iterator" and (
+            items.params or syntax.has([statement.iter], ast.GeneratorExp, ast.Lambda)
+        )
+        if read & (
+            changed - syntax.assigned([statement.target]) if is_late else in_place
+        ) or isinstance(statement.iter, ast.Set):
+            raise Outside
+        leaves = syntax.jumps(statement.body, ast.Break, ast.Return)
+        if (fixed := variables.fixed_items(items)) is not None:
+            self.check(*fixed)
+            self._unrolled(statement, fixed, scope)
+        elif leaves or _are_used(changed, statement, scope):
+            self._carrying(statement, items, changed, in_place, leaves, scope)
+        else:
+            self._independent(statement, items, changed, scope)
+        scope.variables[STOP] = _either(scope.variables[RETURNED], scope.variables[BROKEN])
+        if statement.orelse:
+            if syntax.jumps(statement.orelse, ast.Break, ast.Continue):
+                raise Outside
+            self.unless_stopped(scope, partial(self.block, statement.orelse, scope))
+        scope.variables.update({STOP: scope.variables[RETURNED], BROKEN: FALSE})
+
+    def _turn(self, statement: ast.For, item: Node, scope: Scope) -> None:
+        self.assign(statement.target, item, scope)
+        self.block(statement.body, scope)
+        scope.variables.pop("$raised", None)
+
+    def _unrolled(self, statement: ast.For, items: list[Node], scope: Scope) -> None:
+        self.depths[scope] = self.depths.get(scope, 0) + 1
+        try:
+            for item in items:
+                self.unless_stopped(scope, partial(self._turn, statement, item, scope))
+                scope.variables[STOP] = _either(scope.variables[RETURNED], scope.variables[BROKEN])
+        finally:
+            self.depths[scope] -= 1
+
+    def _independent(
+        self, statement: ast.For, items: Node, changed: set[str], scope: Scope
+    ) -> None:
+        """Translate a loop whose variables matter only within each turn."""
+        outer = dict(scope.variables)
+
+        def turn(item: Node) -> None:
+            scope.variables = {**outer, **dict.fromkeys(changed, UNKNOWN)}
+            scope.forget_iterators()
+            self._turn(statement, item, scope)
+
+        self.each(items, turn, not isinstance(statement.iter, ast.Name))
+        scope.variables = {**outer, **dict.fromkeys(changed, UNKNOWN)}
+        scope.owned = {name: kind for name, kind in scope.owned.items() if name not in changed}
+
+    def _carrying(
+        self,
+        statement: ast.For,
+        items: Node,
+        changed: set[str],
+        in_place: set[str],
+        leaves: bool,
+        scope: Scope,
+    ) -> None:
+        turns, item = counted(items)
+        start, owned = scope.state
+        scope.forget_iterators()
+        firsts, loop = {}, Carrying({})
+        for name in sorted(changed):
+            first = start.get(name, UNSET)
+            firsts[name] = first = (
+                variables.built(first) if name in in_place & owned.keys() else first
+            )
+            initial = first.args[0] if first.op == "built" else variables.unguarded(first)
+            if ir.is_value(initial):
+                loop.variables[name] = carried = Carried(turns, initial)
+                scope.variables[name] = _like(first, carried.before)
+            else:
+                scope.variables[name] = UNKNOWN
+        outer, self.carrying[scope] = self.carrying.get(scope), loop
+        depth = self.depths[scope] = self.depths.get(scope, 0) + 1
+        try:
+            body = self.collected(partial(self._turn, statement, item, scope))
+        finally:
+            self.carrying[scope], self.depths[scope] = outer, depth - 1
+        ends, still_owned = scope.state
+        if (
+            in_place & owned.keys()
+        ) - still_owned.keys():  # The next turn would change a shared object.
+            raise Outside
+        scope.variables = {**start, **dict.fromkeys(changed, UNKNOWN)}
+        scope.owned = {name: kind for name, kind in owned.items() if still_owned.get(name) is kind}
+        if leaves:
+            flags = {BROKEN: (scope, f"{BROKEN}{depth}"), RETURNED: (scope, RETURNED)}
+            turns.stops = _changes(
+                body, lambda one: [ir.Emit(TRUE)] * (one.variable in flags.values())
+            )
+            for name, variable in {**flags, RESULT: (scope, RESULT)}.items():
+                carried = Carried(turns, start[name])
+                is_known = _fill(carried, variable, body, start[name])
+                scope.variables[name] = _final(carried) if is_known else UNKNOWN
+        lost = {
+            one
+            for name, one in loop.variables.items()
+            if not _fill(one, (scope, name), body, firsts[name]) or ends[name] is UNKNOWN
+        }
+        if lost & ir.reads_of(body):
+            raise Outside
+        self.output.append(ir.Loop(turns, body))
+        for name, carried in loop.variables.items():
+            if carried not in lost:
+                first = firsts[name]
+                if first.op == "built":
+                    if ends[name].op != "built":
+                        raise Outside
+                    first = ends[name]
+                scope.variables[name] = _like(first, final := _final(carried))
+                self.check(*[final] * (name in loop.unchecked))
+        _find_cycles(loop.variables, ends, in_place)
+
+
+def _either(first: Node, second: Node) -> Node:
+    return first if second is FALSE else ir.choice(first, TRUE, second)
+
+
+def _are_used(names: set[str], statement: ast.For, scope: Scope) -> bool:
+    """Tell whether a loop's variables could matter in a later turn, or after it."""
+    own = syntax.assigned([statement.target])
+    inside = set(syntax.names([statement]))
+    used = {name.id for name in syntax.names([scope.tree]) if name not in inside}
+    if not names.isdisjoint(used | scope.variables.keys()):
+        return True
+    # A variable that is first assigned under an `if` may be read in a later turn.
+    for part in statement.body:
+        sure = syntax.assigned(part.targets) if isinstance(part, ast.Assign) else set()
+        if isinstance(part, ast.For):
+            sure = syntax.assigned([part])
+        if syntax.assigned([part]) - sure - own:
+            return True
+        own |= sure
+    return False
+
+
+def _like(first: Node, node: Node) -> Node:
+    """Return ``node`` as the value of a variable that was ``first`` before its loop."""
+    if first.op == "built":
+        return variables.with_log(first, node)
+    return variables.maybe_unset(node) if variables.may_be_unset(first) else node
+
+
+def _changes(body: Block, emit: Callable[[ir.Update], Block]) -> Block:
+    """Return just those parts of ``body`` that lead to updates, with ``emit`` in their places."""
+    return ir.rewritten(body, lambda one: emit(one) if isinstance(one, ir.Update) else [])
+
+
+def _fill(carried: Carried, variable: object, body: Block, first: Node) -> bool:
+    """Give a variable its changes, and tell whether columns can hold all of them."""
+    updates = [
+        one for one in ir.walk(body) if isinstance(one, ir.Update) and one.variable == variable
+    ]
+    carried.steps = steps = list(dict.fromkeys(update.step for update in updates))
+    terms = {}
+    for update in updates:
+        term = update.term
+        if update.step is SET and (first.op == "built" or term.op == "built"):
+            if first.op != term.op or not variables.is_alike(first, term):
+                return False
+            term = term.args[0]
+        term = variables.unguarded(term)
+        if not ir.is_value(term):
+            return False
+        code = ir.constant(steps.index(update.step))
+        terms[id(update)] = ir.pack([term, code], fold=False) if steps[1:] else term
+    if terms:
+        carried.changes = _changes(
+            body, lambda one: [ir.Emit(terms[id(one)])] if id(one) in terms else []
+        )
+    return True
+
+
+def _final(carried: Carried) -> Node:
+    if not carried.changes:
+        return carried.initial
+    reads = ir.reads_of([ir.Loop(carried.turns, [])]) | {carried}
+    kind = bool if carried.initial is FALSE and _are_flags(carried) else object
+    return Node("final", kind, params=(carried,), reads=reads)
+
+
+def _are_flags(carried: Carried) -> bool:
+    return list(carried.steps) == [SET] and all(
+        node is TRUE for node in ir.emitted(carried.changes)
+    )
+
+
+def _find_cycles(carried: dict[str, Carried], ends: dict[str, Node], in_place: set[str]) -> None:
+    """Find the variables whose changes depend on themselves, and so must go turn by turn."""
+    reads: dict[Carried, frozenset[Carried]] = {}
+
+    def reach(start: Carried) -> set[Carried]:
+        found, pending = set[Carried](), [start]
+        while pending:
+            one = pending.pop()
+            if one not in reads:
+                is_inner = one.turns is not start.turns
+                reads[one] = ir.reads_of(one.changes) | (one.initial.reads if is_inner else set())
+            pending += reads[one] - found
+            found |= reads[one]
+        return found
+
+    reached = {name: reach(one) for name, one in carried.items()}
+    for name, one in carried.items():
+        if one in reached[name]:
+            cycle = [
+                other
+                for other in carried
+                if carried[other] in reached[name] and one in reached[other]
+            ]
+            if in_place.intersection(cycle):  # Each turn would copy all that has been put in it.
+                raise Outside
+            one.cycle = {
+                carried[other]: ir.typed(variables.unguarded(ends[other])) for other in cycle
+            }

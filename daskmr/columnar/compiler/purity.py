@@ -1,0 +1,176 @@
+"""Proving that some of the user's code is pure, so that Python may run it for compiled code.
+
+Every value in a column is data. So code is pure if all that it captures is data or a pure function,
+and if it changes only objects that it has made itself.
+"""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from daskmr.columnar.compiler import ir, standard, syntax
+from daskmr.columnar.compiler.scope import Scope, is_namespace
+from daskmr.columnar.compiler.source import Library
+
+_IMPURE = (
+    *(ast.Global, ast.Nonlocal, ast.With, ast.ClassDef),
+    *(ast.AsyncFunctionDef, ast.AsyncFor, ast.AsyncWith, ast.Await),
+)
+
+
+def is_users(function: Any) -> bool:
+    """Tell whether ``function`` is written in Python, and is not one of Python's own."""
+    if type(function) is partial:
+        return is_users(function.func)
+    function = function.__func__ if type(function) is MethodType else function
+    if type(standard.uncached(function)) is not FunctionType or standard.is_pure(function):
+        return False
+    return standard.full_name(function).partition(".")[0] not in sys.stdlib_module_names
+
+
+class Proof:
+    """Raises a ``Refusal`` at the first line that may be impure."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._proven: set[tuple[int, int]] = set()
+        #: Is told of each name and attribute that is read from outside a function.
+        self.on_read: Callable[[ast.expr, Any], None] = lambda node, value: None
+
+    def function(self, callee: Any) -> None:
+        """Prove that a function of the user's is pure when it is given data."""
+        owner = None
+        if type(callee) is partial:
+            if not standard.is_data([callee.args, callee.keywords]):
+                raise ir.Outside
+            return self.function(callee.func)
+        if type(callee) is MethodType:
+            owner, callee = callee.__self__, callee.__func__
+        callee = standard.uncached(callee)
+        if (mark := (id(callee), id(owner))) in self._proven:
+            return None
+        scope = Scope(callee, self._library.definition(callee), {})
+        parameters = [one.arg for one in (*scope.tree.args.posonlyargs, *scope.tree.args.args)]
+        shared = [one.arg for one in ast.walk(scope.tree.args) if isinstance(one, ast.arg)]
+        scope.variables = dict.fromkeys(shared, ir.Node("value", object))
+        if owner is not None:
+            if not parameters or parameters[0] in syntax.assigned(scope.body):
+                raise scope.refuse(scope.tree)
+            scope.variables[parameters[0]] = ir.constant(owner)
+        if not standard.is_data([callee.__defaults__, callee.__kwdefaults__]):
+            raise scope.refuse(scope.tree, "a default argument is not plain data")
+        self._proven.add(mark)
+        try:
+            return self.code(scope.body, scope, dict.fromkeys(shared, 0))
+        except BaseException:
+            self._proven.clear()  # Those that call this one back were taken on trust.
+            raise
+
+    def code(self, nodes: Sequence[ast.AST], scope: Scope, owned: dict[str, int]) -> None:
+        """Prove ``nodes`` pure. ``owned`` has the depth to which they may change each input."""
+        sources = syntax.sources(nodes)
+        allowed: set[ast.AST] = set()
+        changes = [one for one in syntax.mutations(nodes) if not self.excuses(one.node, scope)]
+        for change in changes:
+            alike = [
+                one for one in changes if syntax.name_of(one.root) == syntax.name_of(change.root)
+            ]
+            if not _may_change(change, alike, scope, sources, owned):
+                raise scope.refuse(change.node, f"it may change `{ast.unparse(change.root)}`")
+            allowed.add(getattr(change.node, "func", change.node))
+        pending = list(nodes)
+        while pending:
+            pending += self.parts(pending.pop(), scope, sources.keys(), allowed)
+
+    def excuses(self, node: ast.AST, scope: Scope) -> bool:
+        """Tell whether ``node`` may do what it does, even if that is impure."""
+        return False
+
+    def parts(
+        self, node: ast.AST, scope: Scope, assigned: Collection[str], allowed: Collection[ast.AST]
+    ) -> Iterable[ast.AST]:
+        """Check ``node``, and return those of its parts that have yet to be checked."""
+        match node:
+            case ast.Name() | ast.Attribute() if isinstance(node.ctx, ast.Load):
+                roots = {name.id for name in syntax.names([node])}
+                is_fixed = isinstance(node, ast.Name) or roots.isdisjoint(assigned)
+                if is_fixed and (found := scope.resolve(node)):
+                    self._captured(node, found.params[0], scope, node in allowed)
+                    return ()
+                if isinstance(node, ast.Name):
+                    if node.id not in assigned:
+                        scope.lookup(node)
+                    return ()
+                owner = scope.resolve(node.value)
+                is_safe = node in allowed or standard.is_pure_attribute(node.attr)
+                if not is_safe or (owner and is_namespace(owner)):
+                    raise scope.refuse(node)
+            case ast.Call(func=callee, args=args) if found := scope.resolve(callee):
+                if needed := standard.NEEDS_ARGUMENTS.get(standard.full_name(found.params[0])):
+                    if len(args) < needed:
+                        raise scope.refuse(node)
+                    return args
+            case ast.Compare():
+                pairs = zip(node.ops, node.comparators)
+                if not all(
+                    is_singleton(b, scope) for op, b in pairs if type(op) in (ast.Is, ast.IsNot)
+                ):
+                    raise scope.refuse(node)
+            case ast.AnnAssign():
+                return filter(None, [node.target, node.value])
+            case ast.arg():
+                return ()
+            case ast.Attribute() | ast.Import() | ast.ImportFrom():
+                raise scope.refuse(node)
+            case ast.stmt() | ast.expr() if isinstance(node, _IMPURE):
+                raise scope.refuse(node)
+        return ast.iter_child_nodes(node)
+
+    def _captured(self, node: ast.expr, value: Any, scope: Scope, may_mutate: bool) -> None:
+        self.on_read(node, value)
+        module, _, name = standard.full_name(value).rpartition(".")
+        if may_mutate and module in ("heapq", "bisect") and name.startswith(("heap", "insort")):
+            return
+        if is_users(value):
+            try:
+                self.function(value)
+            except ir.Outside:
+                raise scope.refuse(node) from None
+        elif not standard.is_data(value) and not standard.is_pure(value):
+            is_own = isinstance(node, ast.Name) and node.id in scope.owned
+            is_error = isinstance(value, type) and issubclass(value, BaseException)
+            if not is_own and not (is_error and "__init__" not in vars(value)):
+                raise scope.refuse(node, f"`{ast.unparse(node)}` is not plain data, or is not pure")
+
+
+def is_singleton(node: ast.expr, scope: Scope) -> bool:
+    """Tell whether ``node`` is an object whose identity a column keeps."""
+    found = ir.constant(node.value) if isinstance(node, ast.Constant) else scope.resolve(node)
+    return found is not None and found.kind in (type(None), bool, type)
+
+
+def _may_change(
+    change: syntax.Mutation,
+    alike: Sequence[syntax.Mutation],
+    scope: Scope,
+    sources: dict[str, list[ast.expr | None]],
+    owned: dict[str, int],
+) -> bool:
+    """Tell whether the object that ``change`` reaches is sure to be the code's own."""
+    if not isinstance(change.root, ast.Name):
+        return syntax.is_fresh(change.root, scope.is_standard, change.depth)
+    name, depth = change.root.id, change.depth
+    is_outer = name not in sources or scope.resolve(change.root) is not None
+    if owned.get(name, 0 if is_outer else depth) < depth:
+        return False
+    given = [(one, depth) for one in sources.get(name, ())]
+    for other in alike:
+        if other.depth < depth:
+            stored = [None] if other.stored is None else other.stored
+            given += [(one, depth - other.depth) for one in stored]
+    return all(one and syntax.is_fresh(one, scope.is_standard, needed) for one, needed in given)

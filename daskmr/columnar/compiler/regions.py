@@ -1,0 +1,165 @@
+"""Leaving an expression or a statement to Python, as a function of the variables that it reads.
+
+This is the translator's last resort, for any code that is pure. It is exact because it is the
+user's own code, and the rest of the function stays in columns.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from daskmr.columnar.compiler import ir, syntax, variables
+from daskmr.columnar.compiler.ir import Node, Outside
+from daskmr.columnar.compiler.operations.registry import by_python, is_lazy
+from daskmr.columnar.compiler.purity import Proof
+from daskmr.columnar.compiler.scope import Scope
+
+_ANY_DEPTH = 100
+#: The names that the function of a region has besides the user's.
+_HELPERS = {"_copy_": copy.copy, "_iter_": iter, "_list_": list, "_locals_": locals}
+
+
+class Region:
+    """Some pure code, with its inputs, and the function that runs it for one row."""
+
+    def __init__(self, code: ast.stmt | ast.expr, scope: Scope, proof: Proof) -> None:
+        if syntax.has([code], ast.Yield, ast.YieldFrom):
+            raise Outside
+        if syntax.jumps([code], ast.Return, ast.Break, ast.Continue):
+            raise Outside
+        self.inputs: dict[str, Node] = {}
+        self._captured: dict[str, Any] = {**_HELPERS, "_unset_": ir.UNSET.params[0]}
+        self._opening: list[str] = []
+        self._body: list[ast.stmt] = []
+        self.changed = syntax.assigned([code]) | syntax.mutated([code])
+        in_place, owned = syntax.mutated([code], by_operators=True), {}
+        for name in syntax.names([code]):
+            if name.id in scope.defaulting and not is_borrowed_dict(name, scope):
+                raise Outside
+            if name.id not in self.inputs and name.id not in self._captured:
+                self._take(name, scope, name.id in in_place, owned)
+        proof.code([code], scope, owned)
+        for name, node in self.inputs.items():
+            if scope.variables.get(name, node).op == "iterator":
+                scope.variables[name] = ir.UNKNOWN
+        scope.lend(code)
+
+    def _take(self, use: ast.Name, scope: Scope, is_changed: bool, owned: dict[str, int]) -> None:
+        """Find what a name stands for, and how far the code may change its object."""
+        name = use.id
+        if (node := scope.variables.get(name)) is None:
+            if name not in self.changed and (found := scope.resolve(use)):
+                self._captured[name] = found.params[0]
+            return
+        if node is ir.UNSET or (node is ir.UNKNOWN and name in self.changed):
+            return
+        if node.op == "built" and node.args[0].op == "constant" and not node.args[0].params[0]:
+            node = ir.constant(node.params[0])
+        if node.op == "constant":
+            self._captured[f"_{name}_" if name in self.changed else name] = value = node.params[0]
+            if name in self.changed:
+                self._opening.append(f"{name} = {'_copy_' * (name in scope.owned)}(_{name}_)")
+            if name in scope.owned or ir.is_plain(value):
+                items = value.values() if isinstance(value, dict) else value
+                is_flat = ir.is_plain(value) or all(map(ir.is_plain, items))
+                owned[name] = _ANY_DEPTH if is_flat else 1
+            return
+        owned[name] = int(is_changed)
+        if node.op == "iterator":
+            self._opening.append(f"{name} = _iter_({name})")
+        elif variables.may_be_unset(node):
+            self._opening.append(f"if {name} is _unset_: del {name}")
+        node = variables.unguarded(variables.finished(variables.listed(node)))
+        if is_changed and scope.owned.get(name, set) is not set:  # A set's copy has its own order.
+            self._opening.append(f"{name} = _copy_({name})")
+        elif is_changed and name in syntax.mutated([scope.tree]):
+            owned[name] = 0
+        elif is_changed:
+            node = ir.guard(node, variables.is_immutable, "an operator that changes its operand")
+        self.inputs[name] = ir.typed(node)
+
+    def call(self, body: Sequence[ast.stmt], kind: type) -> Node:
+        """Return the call of the function with this ``body``."""
+        self._body = list(body)
+        return by_python(self, kind, *self.inputs.values())
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        """The function, which is compiled only on a worker that needs it."""
+        lines = [f"def _region_({', '.join(self.inputs)}):", *self._opening, "pass"]
+        module = ast.parse("\n    ".join(lines))
+        definition: Any = module.body[0]
+        definition.body += self._body
+        exec(compile(module, "<compiled code>", "exec", dont_inherit=True), self._captured)
+        return self._captured["_region_"]  # type: ignore[no-any-return]
+
+
+def is_borrowed_dict(name: ast.Name, scope: Scope) -> bool:
+    """Tell whether a plain dict can stand for a ``defaultdict`` in this use of a variable."""
+    copies = (one for one in ast.walk(scope.tree) if getattr(one, "attr", "") == "copy")
+    is_copied = any(getattr(one, "value", None) is name for one in copies)
+    return not isinstance(name.ctx, ast.Load) or (name in scope.borrowed and not is_copied)
+
+
+def _returning(text: str, value: ast.expr | None = None) -> ast.stmt:
+    statement = ast.parse(f"return {text}").body[0]
+    if value:
+        assert isinstance(statement, ast.Return) and isinstance(statement.value, ast.Call)
+        statement.value.args = [value]
+    return statement
+
+
+def expression(code: ast.expr, scope: Scope, proof: Proof) -> Node:
+    """Return a call that evaluates ``code``."""
+    region = Region(code, scope, proof)
+    if region.changed or isinstance(code, ast.Lambda):
+        raise Outside
+    callee = scope.resolve(code.func) if isinstance(code, ast.Call) else None
+    if isinstance(code, ast.GeneratorExp) or (callee and is_lazy(callee.params[0])):
+        return variables.iterator(region.call([_returning("_list_()", code)], list))
+    node = region.call([ast.copy_location(ast.Return(code), code)], object)
+    if (
+        not region.inputs
+        and isinstance(code, ast.Call)
+        and callee
+        and callee.params[0] is defaultdict
+    ):
+        return ir.constant(region.function())
+    return node
+
+
+def statement(code: ast.stmt, scope: Scope, proof: Proof) -> tuple[Node, dict[str, Node]]:
+    """Return a call that runs ``code``, and the new value of each variable that it may change."""
+    before = scope.variables
+    region, sources = Region(code, scope, proof), syntax.sources([code])
+    inside = set(syntax.names([code]))
+    read = {name.id for name in syntax.names([scope.tree]) if name not in inside}
+    # In a loop, the code may read what it left in the turn before.
+    outputs = sorted(
+        region.changed & (read | {name for name in before if before[name] is not ir.UNSET})
+    )
+    for name in region.changed & sources.keys():
+        made = [syntax.name_of(getattr(one, "func", code)) for one in sources[name]]
+        scope.defaulting.update([name] if "defaultdict" in made else [])
+        are_fresh = (one and syntax.is_fresh(one, scope.is_standard) for one in sources[name])
+        is_scalar = name in scope.owned or name not in before or before[name] is ir.UNSET
+        is_shared = len(getattr(code, "targets", ())) > 1 or not isinstance(code, ast.Assign)
+        if all(are_fresh) and is_scalar and not is_shared:
+            scope.owned[name] = object
+        else:
+            scope.owned.pop(name, None)
+    results = [f"_found_.get({name!r}, _unset_)" for name in outputs]
+    results = [
+        f"{{**{text}}}" if name in scope.defaulting else text
+        for name, text in zip(outputs, results)
+    ]
+    closing = ast.parse(f"_found_ = _locals_()\nreturn {', '.join([*results, 'None'])},").body
+    node = region.call([code, *closing], tuple)
+    items = variables.unpacked(node, len(outputs) + 1)
+    values = dict.fromkeys(region.changed, ir.UNKNOWN)
+    return node, values | dict(zip(outputs, map(variables.maybe_unset, items)))

@@ -1,0 +1,216 @@
+"""The values that a variable takes as loops change it, for all rows' loops at once.
+
+Each row has an initial value, and then some changes, each of which is a step with a term:
+``total += x`` is the step "add" with the term ``x``. The initial values and the terms are laid end
+to end, row by row, and the initial values count as the step "set". The value after each place is
+then a running sum, maximum or concatenation that starts afresh at each "set".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import Unsupported, require
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import (
+    Lists,
+    Nones,
+    Tuples,
+    as_lists,
+    is_none,
+    merged,
+    stacked,
+    type_of,
+    variants,
+)
+from daskmr.columnar.compiler.calling import Refuse, column_of
+from daskmr.columnar.compiler.ir import Step
+from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
+from daskmr.columnar.ranking import ranks
+
+_EXTREMES = {">", ">=", "<", "<="}
+#: Python keeps each value of a variable, which is too much for text that grows in every turn.
+_MAX_KEPT = 2**25
+
+
+class Scan:
+    """The changes to one variable. ``owners`` has the row of each, and never descends."""
+
+    def __init__(
+        self, initial: Any, changes: Any, owners: Array, steps: Sequence[Step], refuse: Refuse
+    ) -> None:
+        self._initial, self._owners, self._steps, self._refuse = initial, owners, steps, refuse
+        self._terms, self._codes = changes.fields if steps[1:] else (changes, np.zeros_like(owners))
+        self._names = {step.name for step in steps}
+        self._counts = np.bincount(owners, minlength=len(initial))
+        #: The place of each row's last change, or of its initial value if it has none.
+        self._lasts = (self._counts + 1).cumsum() - 1
+
+    def final(self) -> Any:
+        """Return the value of each row after all its changes."""
+        if self._names == {"add"} and type_of(self._terms) is float:
+            with suppress(Unsupported):
+                return self._float_sums()
+        if self._names == {"append"} and self._is_empty_at_first():
+            return Lists.of_lengths(self._terms, self._counts)
+        return self._values(self._lasts)
+
+    def before(self, turn_owners: Array, turns: Array) -> Any:
+        """Return the value at the start of each turn. ``turns`` has the turn of each change."""
+        counts = np.bincount(turns, minlength=len(turn_owners))
+        return self._values(counts.cumsum() - counts + turn_owners)
+
+    def _is_empty_at_first(self) -> bool:
+        return type_of(self._initial) is list and not as_lists(self._initial).lengths().any()
+
+    @cached_property
+    def _order(self) -> Array:
+        """Each place's row among the initial values followed by the terms."""
+        rows, changes = len(self._initial), np.arange(len(self._owners))
+        order = np.empty(rows + len(changes), np.intp)
+        order[self._lasts - self._counts] = np.arange(rows)
+        order[changes + self._owners + 1] = changes + rows
+        return order
+
+    def _has_step(self, name: str) -> Array:
+        are_such = np.array([step.name == name for step in self._steps]).take(self._codes)
+        return np.append(np.full(len(self._initial), name == "set"), are_such).take(self._order)
+
+    @cached_property
+    def _starts(self) -> Array:
+        """For each place, the latest at which the variable was set."""
+        return _latest(self._has_step("set"))
+
+    @cached_property
+    def _stacked(self) -> Any:
+        return stacked([self._initial, self._terms])
+
+    def _values(self, places: Array) -> Any:
+        """Return the value after each of ``places``."""
+        names = self._names - {"set"}
+        with suppress(Unsupported):
+            if not names:
+                return self._stacked.take(self._order.take(places))
+            if names == {"add"}:
+                return self._int_sums(places)
+            if names <= {"append", "extend"}:
+                return self._lists(places)
+            if names == {"default"} or (len(names) == 1 and names <= _EXTREMES):
+                winners = self._firsts() if names == {"default"} else self._extremes(*names)
+                return self._stacked.take(self._order.take(winners.take(places)))
+        return self._by_python(places)
+
+    def _float_sums(self) -> Any:
+        """Add in order, as ``+=`` does. A row with no terms keeps its value, even an int."""
+        initial, rows = self._initial, np.arange(len(self._initial))
+        require(isinstance(initial, np.ndarray), "values of several types")
+        require(not (np.signbit(initial) & (initial == 0)).any(), "-0.0")
+        if initial.any():
+            sums = np.bincount(np.append(rows, self._owners), np.append(initial, self._terms))
+        else:
+            sums = np.bincount(self._owners, self._terms, len(rows))
+        changed, same = rows[self._counts > 0], rows[self._counts == 0]
+        return merged([(changed, sums.take(changed)), (same, initial.take(same))])
+
+    def _int_sums(self, places: Array) -> Any:
+        terms = self._terms
+        if type_of(terms) is bool and "set" not in self._names:
+            terms = terms.astype(np.int64)
+        require(type_of(self._initial) is type_of(terms) is int, "values that are not ints")
+        terms = np.append(self._initial, terms).take(self._order)
+        require(magnitude(terms) * (int(self._counts.max()) + 1) < INT_LIMIT, "large ints")
+        # The running total of all rows may wrap around, but its differences are still exact.
+        sums, starts = terms.cumsum(), self._starts.take(places)
+        return sums.take(places) - sums.take(starts) + terms.take(starts)
+
+    def _lists(self, places: Array) -> Lists:
+        parts = [(np.arange(len(self._initial)), _as_list(self._initial))]
+        for code, step in enumerate(self._steps):
+            if len(rows := np.flatnonzero(self._codes == code)):
+                terms = self._terms.take(rows)
+                terms = Tuples((terms,), list) if step.name == "append" else terms
+                parts.append((rows + len(self._initial), _as_list(terms)))
+        pieces = as_lists(merged(parts)).take(self._order)
+        lengths = pieces.lengths()
+        ends = lengths.cumsum()
+        starts = (ends - lengths).take(self._starts.take(places))
+        return Lists(pieces.flattened(), starts, ends.take(places))
+
+    def _firsts(self) -> Array:
+        """Return where each value came from, if a term only takes the place of ``None``."""
+        are_given = ~is_none(self._stacked).take(self._order)
+        given = are_given.cumsum() - are_given
+        return _latest(given == given.take(self._starts))
+
+    def _extremes(self, comparison: str) -> Array:
+        """Return where each value came from, if a term takes the place of one that it beats."""
+        sizes = _sizes(self._stacked)
+        are_none = np.isnan(sizes).take(self._order)
+        if are_none.any():  # Only a value that was set may be None, and only if the steps ask.
+            are_asked = all(step.name == "set" or step.takes_none for step in self._steps)
+            require(are_asked and self._has_step("set")[are_none].all(), "None")
+        sizes = (sizes if ">" in comparison else -sizes).take(self._order)
+        # NumPy orders complex numbers by their real parts first, so each run is by itself.
+        runs = np.empty(len(sizes), complex)
+        runs.real, runs.imag = self._starts, np.where(are_none, -np.inf, sizes)
+        best = np.maximum.accumulate(runs)
+        if "=" in comparison:
+            return _latest(runs == best)
+        return _latest(np.append(True, (best[1:] != best[:-1]) | are_none[:-1]))
+
+    def _by_python(self, places: Array) -> Any:
+        functions = [step.function for step in self._steps]
+        changes = zip(self._codes.tolist(), self._terms.tolist())
+        wanted = np.zeros(len(self._order), bool)
+        wanted[places] = True
+        values, failed, is_wanted = [], [], iter(wanted.tolist())
+        for row, (value, count) in enumerate(zip(self._initial.tolist(), self._counts.tolist())):
+            if next(is_wanted):
+                values.append(value)
+            for _, (code, term), is_kept in zip(range(count), changes, is_wanted):
+                try:
+                    value = functions[code](value, term)
+                except Exception:
+                    failed.append(row)
+                if is_kept:
+                    values.append(value)
+            if (
+                count > 1000
+                and type(value) in (str, list, tuple)
+                and len(values) > len(self._lasts)
+            ):
+                require(count * len(value) < _MAX_KEPT, "a variable that grows in every turn")
+        if failed:
+            self._refuse(np.array(failed), "a change of a variable that raises")
+        return column_of(values).take(wanted.cumsum().take(places) - 1)
+
+
+def _latest(are_marked: Array) -> Array:
+    """Return, for each place, the latest that is marked. The first one is."""
+    return np.maximum.accumulate(np.arange(len(are_marked)) * are_marked)
+
+
+def _as_list(column: Any) -> Lists:
+    require(type_of(column) is list, "values that are not lists")
+    return as_lists(column)
+
+
+def _sizes(column: Any) -> Array:
+    """Return floats that compare as the rows do, with NaN for ``None``."""
+    sizes = np.full(len(column), np.nan)
+    parts = [(rows, one) for rows, one in variants(column) if not isinstance(one, Nones)]
+    for rows, one in parts:
+        if not isinstance(one, np.ndarray):
+            require(len(parts) == 1, "values of several types")
+            one = ranks(one)
+        elif one.dtype.kind == "f":
+            require(not np.isnan(one).any(), "a NaN")
+        else:
+            require(magnitude(one) <= FLOAT_LIMIT, "large ints")
+        sizes[rows] = one
+    return sizes

@@ -1,0 +1,125 @@
+"""Taking columns of sequences apart, for loops and for unpacking."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import require
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import (
+    Coded,
+    Lists,
+    Mixed,
+    Objects,
+    Tuples,
+    as_lists,
+    merged,
+    type_of,
+    variants,
+)
+from daskmr.columnar.compiler import ir
+from daskmr.columnar.compiler.calling import Refuse, by_shape, column_of, spread, without
+from daskmr.columnar.containers.sequences import ranges
+from daskmr.columnar.text import Text, ramps
+
+_TOO_MANY = "a loop with too many turns"
+
+
+def is_sequence(column: Any) -> bool:
+    """Tell whether every row is a string, a list or a tuple."""
+    if isinstance(column, Mixed):
+        return all(map(is_sequence, column.columns))
+    if isinstance(column, Coded | Objects):
+        return set(map(type, column.objects)) <= {list, tuple}
+    is_listed = isinstance(column, Tuples) or hasattr(column, "flattened")
+    return isinstance(column, Text) or (is_listed and type_of(column) in (list, tuple))
+
+
+def is_cheap(call: ir.Node) -> bool:
+    """Tell whether a kernel takes no longer for long lists than for short ones."""
+    return any(call.params[0] is function for function in (len, bool, operator.getitem))
+
+
+def require_bounded(columns: Sequence[Any], limit: int) -> None:
+    """Refuse lists that share their items, if they would be too many once each had its own."""
+    for column in columns:
+        if hasattr(column, "flattened"):
+            held = len(column.items) if isinstance(column, Lists) else 0
+            require(column.lengths().sum() <= max(limit, held), "too many items to copy")
+
+
+def _listed(column: Any, limit: int) -> Any:
+    """Return a column of sequences as one that has ``lengths`` and ``flattened``."""
+    if isinstance(column, Mixed):
+        parts = [(rows, as_lists(_listed(one, limit))) for rows, one in variants(column)]
+        return as_lists(
+            merged([(rows, Lists(one.items, one.starts, one.ends)) for rows, one in parts])
+        )
+    if isinstance(column, Coded | Objects):
+        lengths = np.fromiter(map(len, column.objects), np.int64, len(column.objects))
+        require(lengths.sum() <= limit, _TOO_MANY)
+        lists = Lists.of_lengths(column_of(reduce(operator.iadd, column.objects, [])), lengths)
+        return lists.take(column.codes) if isinstance(column, Coded) else lists
+    if isinstance(column, np.ndarray):
+        lengths = column.clip(0)
+        require(lengths.max() <= limit and lengths.sum() <= limit, _TOO_MANY)
+        return Lists.of_lengths(ramps(np.zeros_like(lengths), lengths), lengths)
+    return ranges(column) if isinstance(column, Text | Tuples) else column
+
+
+def zipped(
+    sources: Sequence[Any], limits: Array | None, limit: int
+) -> tuple[list[Any], Callable[[], Array]]:
+    """Return the items of all rows' loops over ``sources``, and a way to count each row's turns."""
+    lists = [_listed(source, limit) for source in sources]
+    # Whole lines have no more items than the batch has bytes, and counting them takes time.
+    if not getattr(getattr(lists[0], "whole", None), "is_lines", False) or lists[1:]:
+        require_bounded(lists, limit)
+    if limits is None and len(lists) == 1:
+        return [lists[0].flattened()], lists[0].lengths
+    counts = reduce(np.minimum, [one.lengths() for one in lists]) if limits is None else limits
+    cut = (Lists(one.items, one.starts, one.starts + counts) for one in map(as_lists, lists))
+    return [one.flattened() for one in cut], lambda: counts
+
+
+def fitted(column: Any, least: int, most: float, refuse: Refuse) -> Any:
+    """Return sequences for ``item`` to take apart. Those of other sizes are refused."""
+    if isinstance(column, Coded | Objects):
+        rows = list(map(tuple, column.objects))
+        made = column_of(rows)
+        made = made if isinstance(made, Tuples) else _listed(made, 2**62)
+        column = made.take(column.codes) if isinstance(column, Coded) else made
+    if isinstance(column, Mixed):
+
+        def work(_: Array, alike: Any, inner: Refuse) -> Any:
+            one = fitted(alike, least, most, inner)
+            if least < most:
+                return _listed(one, 2**62)
+            return Tuples(tuple(item(one, index) for index in range(least)))
+
+        return by_shape(column, work, refuse)
+    if isinstance(column, Tuples) and least <= len(column.fields) <= most:
+        return column
+    lengths = column.lengths()
+    are_good = (lengths >= least) & (lengths <= most)
+    if are_good.all():
+        return column
+    rows = without(~are_good, "a wrong number of items to unpack", refuse)
+    return column.take(spread(rows, are_good))
+
+
+def item(column: Any, index: int) -> Any:
+    """Return ``row[index]`` of sequences that are known to have it."""
+    if isinstance(column, Mixed):
+        return merged([(rows, item(one, index)) for rows, one in variants(column)])
+    if isinstance(column, Tuples):
+        return column.fields[index]
+    if not isinstance(column, Lists) and hasattr(column, "item"):
+        return column.item(index)
+    lists = as_lists(column)
+    return lists.items.take((lists.ends if index < 0 else lists.starts) + index)

@@ -1,0 +1,251 @@
+"""What the syntax of some code shows about its variables."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from daskmr.columnar.compiler.standard import MUTATING_FUNCTIONS, MUTATORS, only_iterates
+
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+#: The functions and methods whose result is a new object, or one that cannot change.
+_MAKERS = frozenset(
+    {"list", "dict", "set", "sorted", "Counter", "OrderedDict", "defaultdict", "deque", "copy"}
+    | {"nlargest", "nsmallest", "most_common", "findall", "loads", "fromkeys"}
+    | {name for name in dir(str) if not name.startswith("_")}
+)
+_SCALAR_MAKERS = frozenset({"abs", "bool", "float", "int", "len", "ord", "round", "str"})
+#: The calls whose result goes on reading their arguments.
+_VIEWS = frozenset({"enumerate", "filter", "items", "keys", "map", "reversed", "values", "zip"})
+
+IsStandard = Callable[[ast.expr], bool]
+
+
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Give all the parts of ``nodes``, except for the insides of inner functions."""
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, ast.FunctionDef | ast.Lambda):
+            pending += ast.iter_child_nodes(node)
+
+
+def has(nodes: Iterable[ast.AST], *types: type) -> bool:
+    """Tell whether ``nodes`` have a part of one of these types."""
+    return any(isinstance(node, types) for node in own_nodes(nodes))
+
+
+def jumps(nodes: Iterable[ast.AST], *types: type) -> bool:
+    """Tell whether a ``return``, ``break`` or ``continue`` of these types leaves ``nodes``."""
+    for node in nodes:
+        if isinstance(node, ast.For | ast.While):
+            found = jumps(node.orelse, *types) or (ast.Return in types and has([node], ast.Return))
+        else:
+            parts = () if isinstance(node, ast.FunctionDef) else ast.iter_child_nodes(node)
+            found = isinstance(node, types) or jumps(parts, *types)
+        if found:
+            return True
+    return False
+
+
+def names(nodes: Iterable[ast.AST]) -> list[ast.Name]:
+    """Return every name in ``nodes``."""
+    return [part for node in nodes for part in ast.walk(node) if isinstance(part, ast.Name)]
+
+
+def assigned(nodes: Iterable[ast.AST]) -> set[str]:
+    """Return the variables that ``nodes`` assign, apart from those of their comprehensions."""
+    parts = list(own_nodes(nodes))
+    inner = set(names(part.target for part in parts if isinstance(part, ast.comprehension)))
+    return {name for part in parts if part not in inner and (name := bound_by(part))}
+
+
+def bound_by(node: ast.AST) -> str | None:
+    """Return the variable that ``node`` binds, if it does."""
+    match node:
+        case ast.Name(id=name, ctx=ast.Store() | ast.Del()) | ast.arg(arg=name):
+            return name
+        case ast.FunctionDef() | ast.ExceptHandler() | ast.MatchAs() | ast.MatchStar():
+            return node.name
+        case ast.MatchMapping():
+            return node.rest
+        case ast.alias():
+            return node.asname or node.name.partition(".")[0]
+    return None
+
+
+def name_of(callee: ast.expr) -> str:
+    """Return the last word of a name or an attribute."""
+    return getattr(callee, "id", None) or getattr(callee, "attr", "")
+
+
+class Mutation(NamedTuple):
+    """A change in place to ``root``, at ``depth`` 1, or to one of its items, at 2, and so on."""
+
+    node: ast.stmt | ast.expr
+    root: ast.expr
+    depth: int
+    #: What it puts in the object, or ``None`` if that cannot be told.
+    stored: list[ast.expr] | None
+
+
+def mutations(nodes: Iterable[ast.AST]) -> Iterator[Mutation]:
+    """Give each change in place that ``nodes`` could make."""
+    for part in (part for node in nodes for part in ast.walk(node)):
+        match part:
+            case ast.Call(func=ast.Attribute(value=owner, attr=method)) if method in MUTATORS:
+                is_simple = method in ("append", "add", "setdefault", "pop", "remove", "sort")
+                yield _mutation(
+                    part, owner, part.args[method == "setdefault" :] if is_simple else None
+                )
+            case ast.Call(args=[owner, *rest]) if name_of(part.func) in MUTATING_FUNCTIONS:
+                yield _mutation(part, owner, rest)
+            case ast.Assign(targets=targets, value=value):
+                for target in targets:
+                    stored = [value] if isinstance(target, ast.Subscript) else None
+                    yield from (_mutation(part, one.value, stored) for one in _items_set(target))
+            case ast.AugAssign(target=target):
+                if isinstance(target, ast.Subscript):
+                    yield _mutation(part, target.value, [])
+                if not _needs_a_number(part):
+                    yield _mutation(part, target, None)
+            case ast.Delete(targets=targets):
+                yield from (
+                    _mutation(part, one.value, []) for t in targets for one in _items_set(t)
+                )
+            case ast.For() | ast.AnnAssign() | ast.comprehension():
+                yield from (_mutation(one, one.value, None) for one in _items_set(part.target))
+
+
+def _items_set(target: ast.expr) -> Iterator[ast.Subscript]:
+    for part in ast.walk(target):
+        if isinstance(part, ast.Subscript) and not isinstance(part.ctx, ast.Load):
+            yield part
+
+
+def _needs_a_number(statement: ast.AugAssign) -> bool:
+    """Tell whether no list, set or dict could be the target."""
+    if isinstance(statement.op, ast.Add | ast.Sub):
+        return type(getattr(statement.value, "value", None)) in (int, float)
+    return not isinstance(statement.op, ast.Mult | ast.BitOr | ast.BitAnd | ast.BitXor)
+
+
+def _mutation(
+    node: ast.stmt | ast.expr, owner: ast.expr, stored: list[ast.expr] | None
+) -> Mutation:
+    depth = 1
+    while True:
+        match owner:
+            case (
+                ast.Subscript(value=owner)
+                | ast.Call(func=ast.Attribute(value=owner, attr="setdefault"))
+            ):
+                depth += 1
+            case _:
+                return Mutation(node, owner, depth, stored)
+
+
+def mutated(nodes: Iterable[ast.AST], by_operators: bool = False) -> set[str]:
+    """Return the names whose objects ``nodes`` change. ``x += y`` counts only ``by_operators``."""
+    return {
+        one.root.id
+        for one in mutations(nodes)
+        if isinstance(one.root, ast.Name)
+        and (by_operators or one.root is not getattr(one.node, "target", None))
+    }
+
+
+def is_fresh(node: ast.expr, is_standard: IsStandard, depth: int = 1) -> bool:
+    """Tell whether nothing else can refer to a changeable part of ``node``, down to ``depth``."""
+
+    def are_fresh(*items: ast.expr, depth: int = depth - 1) -> bool:
+        return not depth or all(is_fresh(item, is_standard, depth) for item in items)
+
+    match node:
+        case ast.Constant() | ast.JoinedStr() | ast.Compare() | ast.UnaryOp():
+            return True
+        case (
+            ast.List(elts=items)
+            | ast.Set(elts=items)
+            | ast.Tuple(elts=items)
+            | ast.Dict(values=items)
+        ):
+            return are_fresh(*items)
+        case ast.ListComp(elt=item) | ast.SetComp(elt=item) | ast.DictComp(value=item):
+            return are_fresh(item)
+        case ast.IfExp():
+            return are_fresh(node.body, node.orelse, depth=depth)
+        case ast.BinOp(op=ast.Mult(), left=ast.List(elts=[ast.Constant()])):
+            return True
+        case ast.BinOp() | ast.Subscript(slice=ast.Slice()):
+            return depth == 1
+        case ast.Call(func=callee, args=args) if is_standard(callee):
+            if name_of(callee) == "defaultdict" and len(args) == 1 and not node.keywords:
+                made = (
+                    args[0].body if isinstance(args[0], ast.Lambda) else ast.Call(args[0], [], [])
+                )
+                return are_fresh(made)
+            is_scalar = name_of(callee) in _SCALAR_MAKERS or (name_of(callee), len(args)) == (
+                "sum",
+                1,
+            )
+            is_enough = depth == 1 or not (args or node.keywords or name_of(callee) == "copy")
+            return is_scalar or (name_of(callee) in _MAKERS and is_enough)
+    return False
+
+
+def sources(nodes: Iterable[ast.AST]) -> dict[str, list[ast.expr | None]]:
+    """Return what ``nodes`` assign to each variable, or ``None`` where it is not written out."""
+    parts = [part for node in nodes for part in ast.walk(node)]
+    given: dict[ast.AST, ast.expr] = {}
+    for part in parts:
+        if isinstance(part, ast.AnnAssign | ast.NamedExpr) and part.value:
+            given[part.target] = part.value
+        elif isinstance(part, ast.Assign):
+            given.update(dict.fromkeys(part.targets, part.value))
+        elif isinstance(part, ast.Tuple) and isinstance(value := given.get(part), ast.Tuple):
+            given.update(() if has([part, value], ast.Starred) else zip(part.elts, value.elts))
+    updated = {part.target for part in parts if isinstance(part, ast.AugAssign)}
+    found: dict[str, list[ast.expr | None]] = {}
+    for part in parts:
+        if part not in updated and (name := bound_by(part)):
+            found.setdefault(name, []).append(given.get(part))
+    return found
+
+
+def borrowed(tree: ast.AST, is_standard: IsStandard) -> set[ast.AST]:
+    """Return the expressions in ``tree`` to whose values no reference is kept."""
+    found: set[ast.AST] = set()
+    for node in ast.walk(tree):  # This meets each node before its parts.
+        match node:
+            case (
+                ast.If(test=one) | ast.While(test=one) | ast.IfExp(test=one) | ast.Assert(test=one)
+            ):
+                found.add(one)
+            case ast.Subscript(value=one) | ast.Starred(value=one) | ast.UnaryOp(operand=one):
+                found.add(one)
+            case ast.For(iter=one) | ast.YieldFrom(value=one) | ast.AugAssign(target=one):
+                found.add(one)
+            case ast.Compare():
+                found.update([node.left, *node.comparators])
+            case ast.BoolOp() if node in found:
+                found.update(node.values)
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                if node in found or not isinstance(node, ast.GeneratorExp):
+                    found.update(part for one in node.generators for part in (one.iter, *one.ifs))
+            case ast.Call(func=callee, args=args):
+                name = name_of(callee)
+                if name in _VIEWS and node not in found:
+                    continue
+                if isinstance(callee, ast.Attribute):
+                    found.add(callee.value)
+                is_choice = name in ("min", "max") and len(args) > 1
+                reads = name in (*_VIEWS, "len", "bool", "mean", "median", "nlargest", "nsmallest")
+                if name in MUTATING_FUNCTIONS:
+                    found.update(args[:1])
+                elif (reads or only_iterates(name)) and name != "iter" and not is_choice:
+                    found.update(args if is_standard(callee) else ())
+                    keys = (one.value for one in node.keywords if name not in _VIEWS)
+                    found.update(key.value for key in keys if isinstance(key, ast.Attribute))
+    return found

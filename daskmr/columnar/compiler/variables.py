@@ -1,0 +1,201 @@
+"""What a variable may stand for while it is translated, and how two paths' variables are merged.
+
+A set or a dict that a loop fills is *built*: its variable stands for the list of what was put in
+it, and the real object is made from that list where it is read.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from daskmr.columnar.compiler import ir
+from daskmr.columnar.compiler.ir import UNKNOWN, UNSET, UNUSED, Node, Outside, constant
+from daskmr.columnar.compiler.operations.registry import ANY, by_python, call, either, unnamed
+
+#: No more items than this are translated one by one.
+MAX_UNROLLED = 64
+
+
+def iterator(items: Node, names: Iterable[str] = ()) -> Node:
+    """Return an iterator over the list ``items``, which Python would compute from ``names``."""
+    return Node("iterator", Iterator, (items,), tuple(names))
+
+
+def listed(node: Node) -> Node:
+    """Return the list behind an iterator, or any other value as it is."""
+    if node.op == "iterator":
+        node = node.args[0]
+        if has_counts(node):  # It counts only as far as it is read.
+            raise Outside
+    return node
+
+
+def has_counts(node: Node) -> bool:
+    """Tell whether ``node`` is a list whose statements add to counters."""
+    return node.op == "list" and any(isinstance(one, ir.Count) for one in ir.walk(node.params[0]))
+
+
+def fixed_items(node: Node) -> list[Node] | None:
+    """Return the items of a short sequence, if their number is known."""
+    node = node.args[0] if node.op == "iterator" else node
+    if node.op == "tuple":
+        return list(node.args)
+    if node.op == "constant" and node.kind in _ITERABLES and len(node.params[0]) <= MAX_UNROLLED:
+        return list(map(constant, node.params[0]))
+    return None
+
+
+_ITERABLES = (
+    *(str, tuple, list, range, set, frozenset, dict, Counter),
+    *map(type, ({}.keys(), {}.values(), {}.items())),
+)
+
+
+def sequence(node: Node) -> Node:
+    """Return the items that a loop over ``node`` would meet, as a list, a tuple or a string."""
+    node = listed(node)
+    if node.op in ("list", "tuple", "sequence"):
+        return node
+    kind = node.kind if node.kind in (list, tuple, str) else object
+    return Node("sequence", kind, (ir.typed(node), call(list, node)))
+
+
+def unpacked(node: Node, count: int, star: int | None = None, more: bool = False) -> list[Node]:
+    """Return the items for ``count`` targets, of which one may be starred. ``more`` may be left."""
+    if (items := fixed_items(node)) is not None and star is None and len(items) == count:
+        return items
+    least = count - (star is not None)
+    whole = sequence(node if star is None else call(list, listed(node)))
+    most = count if star is None and not more else 2**62
+    fitted = Node("fitted", whole.kind, (whole,), (least, most))
+    kind = str if whole.kind is str else object
+    indices = range(count) if star is None else [*range(star), *range(star + 1 - count, 0)]
+    items = [Node("item", kind, (fitted,), (index,)) for index in indices]
+    if star is not None:
+        rest = constant(slice(star, star + 1 - count or None))
+        items.insert(star, ir.after(fitted, call(operator.getitem, whole, rest)))
+    return items
+
+
+def record(keys: list[Node], values: list[Node]) -> Node:
+    """Return the dict of ``keys`` and ``values``."""
+    names = [key.params[0] for key in keys if key.op == "constant" and key.kind is str]
+    if len(set(names)) == len(keys) and any(value.op != "constant" for value in values):
+        return Node("dict", dict, tuple(map(ir.typed, values)), tuple(names))
+    pairs = ir.pack([ir.pack(pair) for pair in zip(keys, values)], kind=list)
+    return call(dict, pairs)
+
+
+def _is_set(kind: type) -> bool:
+    return kind is not ir.Unset
+
+
+def maybe_unset(node: Node) -> Node:
+    """Return a variable's value, so that reading it refuses the rows in which it is unset."""
+    return ir.guard(node, _is_set, "a variable that is unset")
+
+
+def unguarded(node: Node) -> Node:
+    """Undo ``maybe_unset``."""
+    return node.args[0] if node.op == "guard" and node.params[0] is _is_set else node
+
+
+def may_be_unset(node: Node) -> bool:
+    """Tell whether a variable with this value could be unset."""
+    return node is UNSET or unguarded(node) is not node
+
+
+def is_immutable(kind: type) -> bool:
+    """Tell whether no operator changes data of this type in place."""
+    return not hasattr(kind, "__iadd__") and not hasattr(kind, "__ior__")
+
+
+def built(node: Node) -> Node:
+    """Return an empty set or dict as one that is being built, or any other value as it is."""
+    if (
+        node.op == "constant"
+        and node.kind in (set, dict, Counter, defaultdict)
+        and not node.params[0]
+    ):
+        return Node("built", node.kind, (constant([]),), (node.params[0], None))
+    return node
+
+
+def with_log(node: Node, log: Node, how: str | None = None) -> Node:
+    """Return a built value with another list. ``how`` is the one way that its dict is filled."""
+    empty, earlier = node.params
+    if how and earlier not in (None, how):
+        raise Outside
+    return Node("built", node.kind, (log,), (empty, how or earlier))
+
+
+def finished(node: Node) -> Node:
+    """Return the object that a built value stands for. A ``defaultdict`` becomes a plain dict."""
+    if node.op == "constant" and node.kind is defaultdict and not node.params[0]:
+        return constant({})
+    if node.op != "built":
+        return node
+    (log,), how = node.args, node.params[1]
+    kind = dict if node.kind is defaultdict else node.kind
+    if log.op == "constant" and not log.params[0]:
+        return constant(kind())
+    if kind is set:
+        return call(set, log)
+    if how is None:
+        raise Outside
+
+    def by_kernel(column: Any) -> Any:
+        from daskmr.columnar.containers import dicts, sequences
+
+        return getattr(dicts, how)(*sequences.fields_of(sequences.iterated(column)), kind)
+
+    in_python = by_python(_filled, kind, log, constant(how), constant(kind))
+    return either(unnamed(ANY, kind, by_kernel, log), in_python)
+
+
+def _filled(entries: list[tuple[Any, Any]], how: str, kind: type) -> Any:
+    result = kind()
+    for key, value in entries:
+        if how == "grouped":
+            result.setdefault(key, []).append(value)
+        else:
+            result[key] = result.get(key, 0) + value if how == "tallied" else value
+    return result
+
+
+def merged(test: Node, then: Node, otherwise: Node) -> Node:
+    """Return a variable after an ``if``, or ``UNKNOWN`` if no column could hold it."""
+    if then is otherwise:
+        return then
+    if UNUSED in (then, otherwise):
+        used = otherwise if then is UNUSED else then
+        if used.op == "constant" or not ir.is_value(used):
+            return used
+    are_alike = then.op == otherwise.op == "constant" and then.kind is otherwise.kind
+    if are_alike and then.kind in (int, str, bool) and then.params == otherwise.params:
+        return then
+    if then.op == otherwise.op == "iterator" and not any(
+        has_counts(a.args[0]) for a in (then, otherwise)
+    ):
+        items = merged(test, then.args[0], otherwise.args[0])
+        return items if items is UNKNOWN else iterator(items, then.params + otherwise.params)
+    try:
+        if "built" in (then.op, otherwise.op):
+            then, otherwise = built(then), built(otherwise)
+            if then.op == otherwise.op and is_alike(then, otherwise):
+                log = ir.select(test, then.args[0], otherwise.args[0])
+                return with_log(then, log, otherwise.params[1])
+            then, otherwise = finished(then), finished(otherwise)
+        node = ir.select(test, unguarded(then), unguarded(otherwise))
+    except Outside:
+        return UNKNOWN
+    return maybe_unset(node) if may_be_unset(then) or may_be_unset(otherwise) else node
+
+
+def is_alike(one: Node, other: Node) -> bool:
+    """Tell whether two built values start from the same empty object."""
+    factories = [getattr(node.params[0], "default_factory", None) for node in (one, other)]
+    return one.kind is other.kind and factories[0] is factories[1]
