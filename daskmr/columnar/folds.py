@@ -6,7 +6,6 @@ Where it cannot be sure of that, it raises ``Unsupported``, and Python calls the
 
 from __future__ import annotations
 
-import builtins
 import math
 from typing import Any
 
@@ -24,48 +23,57 @@ from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
 from daskmr.columnar.text import Text
 
 
+def _groups_for(fold: agg.Aggregator, groups: Lists) -> Lists:
+    # A subclass of the user's may do anything.
+    is_built_in = type(fold).__module__ == agg.__name__ and not isinstance(fold, agg.Fold)
+    require(is_built_in, "an aggregate that only Python can do")
+    return iterated(groups)
+
+
 def summarised(fold: agg.Aggregator, groups: Lists) -> Column:
     """Return ``fold.summarise(values)``."""
-    groups, kind = iterated(groups), type(fold)
-    if kind is agg.Several:
-        return Tuples(tuple(summarised(part, groups) for part in vars(fold)["parts"].values()))
-    if kind is agg.Count:
-        return groups.lengths()
-    if kind is agg.Sum:
-        return summed(groups)
-    if kind is agg.Mean:
-        return Tuples((summed(groups), groups.lengths()))
-    if kind is agg.Variance:
-        return _deviations(groups)
-    if kind is agg.Distinct:
-        return _distinct(groups)
+    groups = _groups_for(fold, groups)
+    match fold:
+        case agg.Several():
+            return Tuples(tuple(summarised(part, groups) for part in fold.parts.values()))
+        case agg.Count():
+            return groups.lengths()
+        case agg.Sum():
+            return summed(groups)
+        case agg.Mean():
+            return Tuples((summed(groups), groups.lengths()))
+        case agg.Variance():
+            return _deviations(groups)
+        case agg.Distinct():
+            return _distinct(groups)
     return _picked(fold, groups)
 
 
 def concluded(fold: agg.Aggregator, groups: Lists) -> Column:
     """Return ``fold.conclude(accumulators)``."""
-    groups, kind = iterated(groups), type(fold)
-    if kind is agg.Several:
-        parts = vars(fold)["parts"]
-        require(all(type(label) is str for label in parts), "labels that are not strings")
-        return Dicts(tuple(parts), tuple(map(concluded, parts.values(), fields_of(groups))))
-    if kind in (agg.Sum, agg.Count):
-        return summed(groups)
-    if kind is agg.Mean:
-        sums, counts = fields_of(groups)
-        return _divided(_added(_array(sums), groups), _added(_array(counts), groups))
-    if kind is agg.Variance:
-        return _variances(groups)
-    return _picked(fold, flattened(groups) if kind is agg.Largest else groups)
+    groups = _groups_for(fold, groups)
+    match fold:
+        case agg.Several(parts=parts):
+            require(all(type(label) is str for label in parts), "labels that are not strings")
+            return Dicts(tuple(parts), tuple(map(concluded, parts.values(), fields_of(groups))))
+        case agg.Sum() | agg.Count():
+            return summed(groups)
+        case agg.Mean():
+            sums, counts = (_added(_array(field), groups) for field in fields_of(groups))
+            return _divided(sums, counts)
+        case agg.Variance():
+            return _variances(groups)
+    return _picked(fold, flattened(groups) if isinstance(fold, agg.Largest) else groups)
 
 
 def _picked(fold: agg.Aggregator, groups: Lists) -> Column:
     """Do an aggregate that keeps some of the values themselves."""
-    require(type(fold) in (agg.Extreme, agg.Largest), "an aggregate that only Python can do")
     require(_has_total_order(groups.items), "values that may have no order")
     if isinstance(fold, agg.Largest):
         return first_few(True, fold.n, groups)
-    return extreme(vars(fold)["pick"] is builtins.max, groups)
+    if isinstance(fold, agg.Extreme):
+        return extreme(fold.pick is max, groups)
+    raise Unsupported("an answer that no column holds")
 
 
 def _has_total_order(values: Column) -> bool:

@@ -137,10 +137,11 @@ def grouped(pairs: Columns) -> Columns:
     return Columns(keys.take(firsts), Lists.of_lengths(items, lengths))
 
 
-def hashed_run(chunks: Sequence[PartialGroups]) -> HashedRun:
-    """Join chunks, each in the order of its hashes, so that they can be cut into frames."""
+def hashed_run(chunks: list[PartialGroups]) -> HashedRun:
+    """Move ``chunks``, each in the order of its hashes, into a run that can be cut into frames."""
     whole = PartialGroups.stacked(chunks)
     sizes = [len(chunk.hashes) for chunk in chunks]
+    chunks.clear()
 
     def frames(shift: int, heaviest: int) -> Iterator[tuple[int, Frame]]:
         # In each chunk, the groups of a bucket lie together, and so do their values.

@@ -14,7 +14,7 @@ from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, compacted, from_values, nbytes, stacked
 from daskmr.columnar.grouping import Cogroups, PartialGroups, cogrouped, hashed_run
 from daskmr.columnar.producing import Columns, as_rows
-from daskmr.columnar.storing import row_weights
+from daskmr.columnar.storing import pieces
 from daskmr.core.records import Pair
 from daskmr.memory.blocks import Block
 from daskmr.memory.budget import TaskMemory
@@ -27,6 +27,7 @@ from daskmr.shuffle.segments import Segment
 _CHUNK_BYTES = 16 * 2**20
 #: The bytes of the chunks that are cut into frames together. Each frame has a fixed cost.
 _RUN_BYTES = 32 * 2**20
+#: Fewer pairs than this, between batches that make no columns, are not worth grouping.
 _LEAST_RUN_PAIRS = 2000
 #: Grouping holds several words for each pair, apart from its columns.
 _PAIR_BYTES = 48
@@ -48,15 +49,17 @@ def runs(stream: Stream, memory: TaskMemory) -> Iterator[HashedRun | list[Pair]]
     """Join consecutive batches into runs, and yield as rows those that cannot be columns."""
     chunks: list[PartialGroups] = []
     weight, kept = 0, Stream(stream.kept(memory.budget))
-    for batch in chain(joined(kept, min(memory.share // 2, _CHUNK_BYTES)), [[]]):
+    for batch in joined(kept, min(memory.share // 2, _CHUNK_BYTES)):
         if is_columns := isinstance(batch, Columns):
             chunks.append(chunk := PartialGroups.grouping(batch))
             weight += nbytes(chunk.keys) + nbytes(chunk.values) + 12 * len(chunk.hashes)
         if chunks and (not is_columns or weight > min(memory.share // 6, _RUN_BYTES)):
-            run, chunks, weight = hashed_run(chunks), [], 0
-            yield run
-        if not is_columns and batch:
+            yield hashed_run(chunks)
+            weight = 0
+        if not is_columns:
             yield batch
+    if chunks:
+        yield hashed_run(chunks)
 
 
 def joined(stream: Stream, limit: int) -> Iterator[Any]:
@@ -78,12 +81,13 @@ def joined(stream: Stream, limit: int) -> Iterator[Any]:
             weight = 0
             yield from replace(stream, batches=[batch]).rows()
             continue
-        if len(pairs.keys):
-            held.append(pairs := Columns(*map(compacted, pairs)))
-            weight += max(_working_bytes(*pairs), int(row_weights(pairs).sum()))
-        if weight > limit:
-            yield from _stacked(held)
-            weight = 0
+        # Rows may share their text or their items, so one batch can stand for far more than fits.
+        for piece, as_objects in pieces(pairs, limit) if len(pairs.keys) else ():
+            held.append(Columns(*map(compacted, piece)))
+            weight += max(_working_bytes(*held[-1]), as_objects)
+            if weight > limit:
+                yield from _stacked(held)
+                weight = 0
     yield from _stacked(held)
 
 

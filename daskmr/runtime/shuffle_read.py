@@ -92,6 +92,7 @@ def group_by_hash(operator: ops.GroupByHash, attempt: Attempt) -> Stream:
         for found in _tables(operator.step, attempt, has_columns):
             records, counted = metrics.records_in - counted, metrics.records_in
             if not isinstance(found, list):
+                progress.hold([found], records)  # They count as done once the next are read.
                 yield found.as_groups()
                 continue
             (table,) = found

@@ -33,6 +33,12 @@ OPERATORS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def always_compiled(monkeypatch):
+    monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
+    monkeypatch.setattr("daskmr.runtime.path_choice.UNTIMED_SECONDS", float("inf"))
+
+
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     """A file of 12 MB."""
@@ -45,9 +51,7 @@ def source(tmp_path_factory):
     ("mapper", "operator"),
     [(many_keys, "count"), (one_key, "combine"), (one_key, "reduce"), (one_key, "top")],
 )
-def test_columns_stay_within_the_budget(monkeypatch, source, mapper, operator):
-    monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
-    monkeypatch.setattr("daskmr.runtime.path_choice.UNTIMED_SECONDS", float("inf"))
+def test_columns_stay_within_the_budget(source, mapper, operator):
     job = OPERATORS[operator](Job().map(mapper)).map(nothing)
     warm = source.with_name("warm.txt")
     warm.write_text("1,a\n")
@@ -56,3 +60,19 @@ def test_columns_stay_within_the_budget(monkeypatch, source, mapper, operator):
         result = job.run(source, workers=1, memory="8MB")
     assert tallies(result)["batches compiled"]
     assert result.figures.stages[0].total("records_mapped") == LINES
+
+
+def with_its_line(path, line):
+    for word in line.split():
+        yield word, line
+
+
+def test_text_that_rows_share_is_not_copied_all_at_once(tmp_path):
+    path = tmp_path / "line.txt"
+    path.write_text(" ".join(["a" * 99] * 400))
+    job = Job().map(with_its_line).reduce(counted)
+    job.run(path, workers=1)
+    with peak_under(8 * MB):
+        result = job.run(path, workers=1, memory="8MB")
+    assert list(result) == [(0, 400)]
+    assert tallies(result)["batches compiled"]
