@@ -14,13 +14,12 @@ import numpy as np
 from daskmr import agg
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Dicts, Lists, Nones, Tuples, is_uniform
+from daskmr.columnar.columns import Column, Composite, Dicts, Lists, Nones, Tuples, is_uniform
 from daskmr.columnar.containers.sequences import fields_of, filtered, flattened, iterated
 from daskmr.columnar.containers.summaries import extreme, first_few, summed
 from daskmr.columnar.grouping import sort_keys
 from daskmr.columnar.hashing import column_hashes
 from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
-from daskmr.columnar.text import Text
 
 
 def _groups_for(fold: agg.Aggregator, groups: Lists) -> Lists:
@@ -68,7 +67,8 @@ def concluded(fold: agg.Aggregator, groups: Lists) -> Column:
 
 def _picked(fold: agg.Aggregator, groups: Lists) -> Column:
     """Do an aggregate that keeps some of the values themselves."""
-    require(_has_total_order(groups.items), "values that may have no order")
+    # The kernels refuse what they cannot compare, but the aggregates also look at a lone value.
+    require(not _has_nan(groups.items), "a NaN")
     if isinstance(fold, agg.Largest):
         return first_few(True, fold.n, groups)
     if isinstance(fold, agg.Extreme):
@@ -76,12 +76,10 @@ def _picked(fold: agg.Aggregator, groups: Lists) -> Column:
     raise Unsupported("an answer that no column holds")
 
 
-def _has_total_order(values: Column) -> bool:
-    if isinstance(values, Tuples):
-        return all(map(_has_total_order, values.fields))
-    return isinstance(values, Text) or (
-        isinstance(values, np.ndarray) and not np.isnan(values).any()
-    )
+def _has_nan(values: Column) -> bool:
+    if isinstance(values, Composite):
+        return any(map(_has_nan, values.children()))
+    return isinstance(values, np.ndarray) and bool(np.isnan(values).any())
 
 
 def _distinct(groups: Lists) -> Lists:

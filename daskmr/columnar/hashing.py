@@ -79,9 +79,10 @@ def _hashes(keys: Column) -> Array:
     if isinstance(keys, Coded):
         used: Any = keys if len(keys.objects) <= len(keys) else compacted(keys)
         try:
-            return _moment_hashes(Moments.of(used.objects)).take(used.codes)
+            hashes = _moment_hashes(Moments.of(used.objects))
         except Unsupported:
-            return _one_by_one(Objects(used.objects)).take(used.codes)
+            hashes = _one_by_one(Objects(used.objects))
+        return np.asarray(hashes.take(used.codes))
     if isinstance(keys, Mixed):
         hashes = np.empty(len(keys), np.uint32)
         for tag, column in enumerate(keys.columns):

@@ -1,5 +1,6 @@
 """Folds and combiners work on columns, and give what they give on rows."""
 
+import datetime as dt
 import random
 
 import numpy as np
@@ -22,6 +23,8 @@ VALUES = [
     lambda rng: rng.random() < 0.5,
     lambda rng: rng.choice([1, 1.0, True, 2.5]),
     lambda rng: (rng.choice("ab"), rng.randrange(3)),
+    lambda rng: (rng.randrange(30), rng.choice([0.5, 1.5, 2.5, float("nan")])),
+    lambda rng: dt.datetime(2020, 1, rng.randint(1, 9)),
     lambda rng: rng.choice(["", "a", "é", None][: rng.choice([3, 3, 3, 4])]),
 ]
 
@@ -41,7 +44,7 @@ def is_done_in_columns(kernel, method, groups):
 
 
 @pytest.mark.parametrize("fold", [*FOLDS, agg.as_aggregator(SEVERAL)], ids=repr)
-def test_kernels_give_what_the_methods_do(fold, examples=48):
+def test_kernels_give_what_the_methods_do(fold, examples=50):
     rng, done = random.Random(0), 0
     for example in range(examples):
         make = VALUES[example % len(VALUES)]
@@ -50,7 +53,7 @@ def test_kernels_give_what_the_methods_do(fold, examples=48):
             parts = list(map(fold.summarise, groups))
             groups = [parts[:1], parts[1:3], parts]
             done += is_done_in_columns(lambda it: folds.concluded(fold, it), fold.conclude, groups)
-    assert done >= examples // 4
+    assert done >= examples // 5
 
 
 def by_pair(path, line):
