@@ -15,17 +15,24 @@ from dask.bag.core import Bag
 from dask.task_spec import List
 
 from daskmr.core.context import NeedsOneProcess
-from daskmr.core.metrics import FAILED_CALLS, JobMetrics, Observer, Rejected, StageMetrics
+from daskmr.core.metrics import (
+    FAILED_CALLS,
+    JobMetrics,
+    Observer,
+    Rejected,
+    StageMetrics,
+    TaskMetrics,
+)
 from daskmr.core.records import Sink, Source
-from daskmr.engine import graphs
-from daskmr.engine.inputs import StageInput, collection_input, stage_input
+from daskmr.engine import graphs, reusing
+from daskmr.engine.inputs import StageInput, collection_input, splits_input, stage_input
 from daskmr.engine.observers import Observers
 from daskmr.engine.partitions import Partitions
-from daskmr.engine.planning import inputs_of, is_large, plan_for
+from daskmr.engine.planning import inputs_of, is_large, may_compile, plan_for
 from daskmr.engine.runner import Runner, StageOutput, StageTasks
 from daskmr.engine.spooling import Spool
 from daskmr.errors import JobError
-from daskmr.io.objects import Collection, Input, Items
+from daskmr.io.objects import Blocks, Collection, Input, Items
 from daskmr.memory.folders import Folder
 from daskmr.options import Options
 from daskmr.plan import operators as ops
@@ -81,6 +88,7 @@ class Execution:
     def _run_plan(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> StageOutput:
         sources = {n: self._as_source(each, n) for n, each in inputs_of(steps, given).items()}
         plan = plan_for(steps, sources, self._runner.sizing, self._options)
+        self._is_large |= any(may_compile(each, self._options) for each in sources.values())
         # Whatever can refuse the job does so before its first task runs.
         codes = [self._serialize(stage) for stage in plan.stages]
         if sink is not None:
@@ -93,9 +101,12 @@ class Execution:
         for stage, code, metrics in zip(plan.stages, codes, self.metrics.stages):
             inputs = stage_input(stage, plan, outputs, self._runner, self._title(metrics))
             its_sink = sink if stage is plan.stages[-1] else None
-            outputs[stage.number] = self._run_stage(stage, code, metrics, inputs, its_sink)
+            if side := reusing.join_side(stage, sources):
+                outputs[stage.number] = self._join_side(side, stage, code, metrics, inputs)
+            else:
+                outputs[stage.number] = self._run_stage(stage, code, metrics, inputs, its_sink)
             for used in map(outputs.pop, stage.reads):  # Each output has one reader.
-                if used.folder is not None:
+                if used.folder and used.folder in self._folders:
                     used.folder.remove()
 
         [result] = outputs.values()
@@ -119,7 +130,54 @@ class Execution:
             return self._runner.as_source(output, given.numbered)
         if isinstance(given, Partitions) and limit is not None:
             return given.download(limit)
+        if isinstance(given, Blocks) and self._runner.sizing.on_disk and limit is None:
+            return self._quickest_form(given)
         return given.pinned()
+
+    def _quickest_form(self, result: Blocks) -> Blocks:
+        """Return a ``Result``, or its copy in columns if it is large and has been read before."""
+        kept, weight = reusing.kept_with(result), sum(block.weight for block in result.blocks)
+        if not is_large(weight, self._options) or result.has_columns():
+            return result
+        kept.uses += 1
+        if kept.uses == 2:
+            stage, metrics = reusing.TO_COLUMNS, StageMetrics(0, [f"store {result} as columns"])
+            inputs = splits_input(result, self._runner, stage)
+            self._is_large = True
+            output = self._run_stage(stage, self._serialize(stage), metrics, inputs, None)
+            copy = self._runner.as_source(self._lasting(output))
+            if isinstance(copy, Blocks) and copy.has_columns():
+                kept.in_columns = copy
+                reusing.kept_with(copy)
+        return kept.in_columns or result
+
+    def _join_side(
+        self, side: Blocks, stage: Stage, code: Bag, metrics: StageMetrics, inputs: StageInput
+    ) -> StageOutput:
+        """Return the output of a stage that only hands a ``Result`` to a join. It may not run."""
+        if isinstance(writer := stage.writer, ops.WriteShuffle):
+            kept, sizing = reusing.kept_with(side), self._runner.sizing
+            settings = writer.left is None, inputs.bits_out, sizing.budget
+            if kept.shuffled is None or kept.shuffled[0] != settings:
+                output = self._run_stage(stage, code, metrics, inputs, None)
+                kept.shuffled = settings, self._lasting(output)
+                return output
+            output = kept.shuffled[1]
+        else:
+            output = reusing.as_table(side, self._title(metrics))
+        metrics.task_count, metrics.started = 1, time.time()
+        self._observers.tell("stage_started", metrics)
+        task = TaskMetrics(0, "the driver", metrics.started, metrics.started, *[len(side)] * 3)
+        task.tallies["results joined where they were"] += 1
+        metrics.tasks, metrics.finished = [task], time.time()
+        self._observers.tell("task_finished", metrics, task)
+        self._observers.tell("stage_finished", metrics)
+        return output
+
+    def _lasting(self, output: StageOutput) -> StageOutput:
+        """Let the files of ``output`` outlast this job, for as long as anything refers to it."""
+        self._folders = [folder for folder in self._folders if folder is not output.folder]
+        return output
 
     def _serialize(self, stage: Stage) -> Bag:
         try:

@@ -52,7 +52,7 @@ def stage_input(
         found = _shuffled(reader.step, earlier, plan.is_combined(reader), runner, title)
         found.bits_in = earlier[0].bits
     elif isinstance(reader, ops.Read):
-        found = _splits(plan.sources[reader.source], runner, stage, reader.limit is not None)
+        found = splits_input(plan.sources[reader.source], runner, stage, reader.limit is not None)
     else:
         splits, after = Partitions(earlier[0], None).inputs()
         found = StageInput([List(s) for s in splits], after, earlier[0].size, "previous stage")
@@ -75,7 +75,10 @@ def collection_input(given: Collection) -> StageInput:
     return StageInput(inputs, parts[:1], len(parts) * UNKNOWN_PARTITION_BYTES)
 
 
-def _splits(source: Source, runner: Runner, stage: Stage, in_one_task: bool) -> StageInput:
+def splits_input(
+    source: Source, runner: Runner, stage: Stage, in_one_task: bool = False
+) -> StageInput:
+    """Return the input of a stage that reads ``source``."""
     size = source.size()
     if isinstance(source, Partitions) and source.client is runner.client:
         splits, after = source.inputs()

@@ -43,7 +43,7 @@ def _table(blocks: list[Block]) -> Table | None:
 
 def looked_up(joiner: Joiner, stream: Stream, memory: TaskMemory) -> Stream:
     """Join each pair of ``stream`` with the table of ``joiner``, in their order."""
-    places = Places()
+    places, limit = Places(), memory.share // 4
 
     def place_of(origins: Array, row: int) -> str | None:
         return stream.place_of(int(origins[row]))
@@ -53,9 +53,9 @@ def looked_up(joiner: Joiner, stream: Stream, memory: TaskMemory) -> Stream:
             table = _table(joiner.blocks)
         for batch in stream.batches:
             matches = None
-            if table and isinstance(batch, Columns) and len(batch.keys):
-                with suppress(Unsupported):
-                    matches = table.matches(batch, joiner.step.how)
+            with suppress(Unsupported):
+                if table and len((left := as_columns(batch)).keys):
+                    matches = table.matches(left, joiner.step.how)
             if not (table and matches):
                 places.at_rows(stream.locate)
                 yield joiner.looked_up(replace(stream, batches=[batch]).pairs(), stream.locate)
@@ -64,9 +64,8 @@ def looked_up(joiner: Joiner, stream: Stream, memory: TaskMemory) -> Stream:
             if matches.has_match:
                 joiner.matched()
             else:
-                joiner.note(0, _examples(batch.keys))
-            keys, values = batch
-            for pairs, origins in matches.pairs(keys, values, table.values, memory.share // 4):
+                joiner.note(0, _examples(left.keys))
+            for pairs, origins in matches.pairs(left.keys, left.values, table.values, limit):
                 places.at_columns(partial(place_of, origins))
                 yield pairs
         joiner.finish()

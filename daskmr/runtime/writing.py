@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from itertools import groupby
 from typing import Any
 
 from daskmr.core.equality import BadKey, groupable
@@ -27,7 +28,7 @@ from daskmr.shuffle.sorting import Order, best_runs
 #: A task that writes the job's output also keeps its pairs for the ``Result``, up to this size.
 KEPT_BYTES = 2 * 2**20
 #: Fewer pairs are stored as rows, so that whoever reads a small result need not import NumPy.
-_LEAST_COLUMN_ROWS = 500
+_LEAST_COLUMN_ROWS = 4000
 #: What a piece of columns would weigh as rows. A writer's copies of it stay in the CPU's cache.
 _STORED_WEIGHT = 16 * 2**20
 _WRITTEN_WEIGHT = 4 * 2**20
@@ -168,15 +169,24 @@ def _weighed(stream: Stream, memory: TaskMemory, heaviest: int) -> Iterator[tupl
     if not stream.has_columns:
         yield from _weighed_rows(stream.lists(memory.budget), memory)
         return
-    from daskmr.columnar.producing import Columns
-    from daskmr.columnar.storing import pieces
+    from daskmr.columnar.producing import Columns, as_rows
+    from daskmr.columnar.storing import pieces, row_weights
+    from daskmr.runtime.hash_columns import joined
 
-    for batch in stream.batches:
-        if isinstance(batch, Columns) and len(batch.keys) >= _LEAST_COLUMN_ROWS:
-            memory.metrics.records_out += len(batch.keys)
-            yield from pieces(batch, min(memory.share // 4, heaviest))
-        else:
-            yield from _weighed_rows(Stream([batch], has_columns=True).lists(memory.budget), memory)
+    def is_short(batch: Any) -> bool:
+        return isinstance(batch, Columns) and len(batch.keys) < _LEAST_COLUMN_ROWS
+
+    def is_heavy(batch: Columns) -> bool:
+        return len(batch.keys) > _LEAST_COLUMN_ROWS // 16 and row_weights(batch).sum() > limit // 2
+
+    limit = min(memory.share // 4, heaviest)
+    for are_short, batches in groupby(stream.kept(memory.budget), is_short):
+        for batch in joined(Stream(batches), 4 * limit) if are_short else batches:
+            if isinstance(batch, Columns) and (is_heavy(batch) or not is_short(batch)):
+                memory.metrics.records_out += len(batch.keys)
+                yield from pieces(batch, limit)
+            else:
+                yield from _weighed_rows(as_rows(batch), memory)
 
 
 def _stored(batch: Any, weight: int, memory: TaskMemory) -> Block:

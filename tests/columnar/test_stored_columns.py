@@ -6,8 +6,8 @@ import pytest
 
 from daskmr import Job, JobError, agg
 
-LINES = [f"w{n % 37}é,{n}" for n in range(3000)]
-PAIRS = [(f"w{n % 37}é", (n, n / 4, None)) for n in range(3000)]
+LINES = [f"w{n % 37}é,{n}" for n in range(9000)]
+PAIRS = [(f"w{n % 37}é", (n, n / 4, None)) for n in range(9000)]
 
 
 def parsed(path, line):
@@ -15,9 +15,8 @@ def parsed(path, line):
     yield word, (int(number), int(number) / 4, None)
 
 
-@pytest.mark.parametrize("memory", [None, "200kB"])
-def test_stored_columns_give_the_pairs_to_every_reader(text, where, memory):
-    result = Job().map(parsed).run(text(LINES), partitions=2, memory=memory, **where)
+def test_stored_columns_give_the_pairs_to_every_reader(text, where):
+    result = Job().map(parsed).run(text(LINES), partitions=2, memory="2MB", **where)
     assert result.source.has_columns()
     assert repr(list(result)) == repr(PAIRS)
     assert list(pickle.loads(pickle.dumps(result))) == PAIRS

@@ -1,0 +1,65 @@
+"""What one job leaves with a ``Result`` on this machine, so that the next has less to do.
+
+An iterative job reads the same ``Result`` in every round. If that is large and stored as rows, it
+is stored again as columns when it is read for the second time. If it is a side of a hash join, it
+keeps its buckets. Neither changes the pairs or their order, and both go when the ``Result`` does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from daskmr.core.records import Source
+from daskmr.engine import graphs
+from daskmr.engine.runner import StageOutput
+from daskmr.io.objects import Blocks
+from daskmr.plan import operators as ops
+from daskmr.plan.stages import Stage
+from daskmr.plan.steps import Join, Step
+from daskmr.shuffle.segments import Output, Segment
+
+
+class _Storing(Step):
+    role = "store"
+
+
+#: Its pairs become columns as those of any large job do, if they can.
+TO_COLUMNS = Stage(0, (ops.Read(), ops.Write(after=_Storing())))
+
+
+@dataclass
+class Kept:
+    """The other forms of one ``Result``."""
+
+    #: How many jobs have been given it.
+    uses: int = 0
+    in_columns: Blocks | None = None
+    #: Its latest shuffle as a side of a join, after the settings that this was made for.
+    shuffled: tuple[Hashable, StageOutput] | None = None
+
+
+_kept: WeakKeyDictionary[Blocks, Kept] = WeakKeyDictionary()
+
+
+def kept_with(result: Blocks) -> Kept:
+    """Return what is kept for as long as ``result`` lives."""
+    return _kept.setdefault(result, Kept())
+
+
+def join_side(stage: Stage, sources: Mapping[int, Source]) -> Blocks | None:
+    """Return the ``Result`` that ``stage`` hands to a join unchanged, if that is all it does."""
+    reader, writer = stage.reader, stage.writer
+    if len(stage.operators) > 2 or type(reader) is not ops.Read or reader.limit is not None:
+        return None
+    source, step = sources[reader.source], getattr(writer, "after", writer.step)
+    if isinstance(source, Blocks) and source in _kept and isinstance(step, Join):
+        return source
+    return None
+
+
+def as_table(result: Blocks, title: str) -> StageOutput:
+    """Return the blocks of ``result`` as the output of a stage that would only copy them."""
+    output = Output([Segment(0, 0, list(result.blocks))], b"")
+    return StageOutput(graphs.data_layer(title, [[output]]), [], result.size(), None, 0)
