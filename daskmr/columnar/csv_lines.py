@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import csv
+from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import only_if, require
+from daskmr.columnar import BadRows, only_if, require
 from daskmr.columnar.buffer import Array, rank, unquoted
-from daskmr.columnar.columns import Lists
+from daskmr.columnar.columns import Lists, Tuples
 from daskmr.columnar.text import Text
 
 _QUOTE = ord('"')
+
+
+def reader(lines: Any, delimiter: str = ",", quotechar: str = '"') -> Tuples:
+    """Return ``list(csv.reader(row))``, for rows that are lists of one line."""
+    is_single = isinstance(lines, Tuples) and len(lines.fields) == 1
+    require(is_single and isinstance(lines.fields[0], Text), "several lines of CSV")
+    try:
+        return Tuples((fields(lines.fields[0], delimiter),), list)
+    except BadRows as error:
+        error.rest = Tuples((error.rest,), list)
+        raise
 
 
 def fields(text: Text, delimiter: str = ",") -> Lists:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from daskmr.columnar.text import MAX_COPIED_BYTES, Text, encode
 
 #: A piece of each row's text. A string is the same in every row.
 Part = Text | str
+_MAX_PENDING = 16
 
 
 def glued(parts: Sequence[Part], rows: int | None = None) -> Text:
@@ -58,9 +60,39 @@ def glued(parts: Sequence[Part], rows: int | None = None) -> Text:
 def joined(*parts: Part) -> Text:
     """Do ``glued``, unless rows that share their text would take too much memory when apart."""
     rows = next(len(part) for part in parts if isinstance(part, Text))
-    total = sum(part.sizes.sum() if isinstance(part, Text) else rows * len(part) for part in parts)
+    total = sum(
+        part.sizes.sum() if isinstance(part, Text) else rows * len(encode(part)) for part in parts
+    )
     require(total < MAX_COPIED_BYTES, "too much text to concatenate")
-    return glued(parts)
+    return _Joined(parts, rows)
+
+
+class _Joined(Text):
+    """Strings that are glued when they are first read, so that ``a + b + c`` is copied once."""
+
+    def __init__(self, parts: Sequence[Part], rows: int) -> None:
+        self._parts: list[Part] = []
+        for part in parts:
+            is_pending = isinstance(part, _Joined) and 0 < len(part._parts) < _MAX_PENDING
+            self._parts += part._parts if is_pending else [part]  # type: ignore[union-attr]
+        self._rows = rows
+        self.is_lines = False
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("buffer", "starts", "ends"):
+            raise AttributeError(name)
+        text, self._parts = glued(self._parts), []
+        self.buffer, self.starts, self.ends = text.buffer, text.starts, text.ends
+        return getattr(text, name)
+
+    @cached_property
+    def sizes(self) -> Array:
+        if not self._parts:
+            return self.ends - self.starts
+        return sum(one.sizes if isinstance(one, Text) else len(encode(one)) for one in self._parts)  # type: ignore[return-value]
 
 
 @cache

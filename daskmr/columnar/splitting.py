@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
 from daskmr.columnar import require
 from daskmr.columnar.buffer import Array, alphabet, rank
-from daskmr.columnar.columns import Lists
+from daskmr.columnar.columns import Lists, Tuples
 from daskmr.columnar.text import Text, encode, offsets_of, ramps, slice_bounds
 
 
@@ -41,6 +42,25 @@ def rsplit(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts:
         return split(text, sep)
     require(maxsplit == 1 and (needle := encode(sep or "")), "an unusual split")
     return _in_two(text, text.find_last(needle), len(needle))
+
+
+def partition(text: Text, separator: str) -> Tuples:
+    """Return ``row.partition(separator)``."""
+    cuts = text.find(needle := encode(separator))
+    return _between(text, cuts, np.minimum(cuts + len(needle), text.ends))
+
+
+def rpartition(text: Text, separator: str) -> Tuples:
+    """Return ``row.rpartition(separator)``."""
+    cuts = text.find_last(needle := encode(separator))
+    is_found = cuts < text.ends
+    cuts = np.where(is_found, cuts, text.starts)
+    return _between(text, cuts, cuts + len(needle) * is_found)
+
+
+def _between(text: Text, *cuts: Array) -> Tuples:
+    spans = pairwise((text.starts, *cuts, text.ends))
+    return Tuples(tuple(Text(text.buffer, *span) for span in spans))
 
 
 def _in_each_row(text: Text, places: Array) -> int:

@@ -267,6 +267,12 @@ class Text:
             found &= words & LOW_BYTES[len(piece)] == np.uint64(int.from_bytes(piece, "little"))
         return found
 
+    def without_affix(self, affix: str, at_end: bool) -> Text:
+        """Return ``row.removeprefix(affix)``, or ``row.removesuffix(affix)``."""
+        cut = self.has_affix(affix, at_end) * len(encode(affix))
+        starts, ends = (self.starts, self.ends - cut) if at_end else (self.starts + cut, self.ends)
+        return Text(self.buffer, starts, ends)
+
     def contains(self, needle: str) -> Array:
         """Return ``needle in row``."""
         return self.find(encode(needle)) < self.ends

@@ -53,6 +53,11 @@ def by_day(times: Moments, function: Callable[[date], Any]) -> Any:
     return column
 
 
+def isocalendar(times: Moments) -> Coded:
+    """Return ``row.isocalendar()``."""
+    return Coded(times.days.codes, list(map(date.isocalendar, times.days.objects)))
+
+
 def part(times: Moments, name: str) -> Array:
     """Return ``row.hour`` or another part of the clock, or a part of a timedelta."""
     if name == "days":

@@ -18,8 +18,12 @@ from tests.columnar.reducers import listed
 
 def test_each_entry_has_the_name_of_a_standard_function():
     """An entry under a misspelled name would never be used."""
-    homes = {"str": "builtins:", "dict": "builtins:", "Pattern": "re:"}
+    homes = {"str": "builtins:", "dict": "builtins:", "Pattern": "re:", "Match": "re:"}
+    homes |= dict.fromkeys(["date", "datetime", "timedelta"], "datetime:")
     for name in {*registry._ENTRIES, *registry._REWRITES}:
+        if name.startswith("attribute."):
+            assert any(hasattr(kind, name.partition(".")[2]) for kind in registry._CLASSES)
+            continue
         owner, dot, _ = name.partition(".")
         home = homes.get(owner, "") if dot else "builtins:"
         assert standard_name(pkgutil.resolve_name(home + name)) == name

@@ -3,10 +3,6 @@
 ``shapes`` has the types, ``stacking`` joins them, and ``converting`` makes them of Python's values.
 """
 
-from itertools import pairwise
-
-import numpy as np
-
 from daskmr.columnar.columns.converting import (
     for_stream,
     from_values,
@@ -37,7 +33,6 @@ from daskmr.columnar.columns.shapes import (
     variants,
 )
 from daskmr.columnar.columns.stacking import as_lists, as_maps, interleaved, merged, stacked
-from daskmr.columnar.text import Text, encode
 
 __all__ = [
     "Coded", "Column", "Composite", "Dicts", "Lists", "Maps", "Mixed", "Moments", "Nones",
@@ -46,11 +41,3 @@ __all__ = [
     "interleaved", "is_none", "is_uniform", "merged", "narrowed", "nbytes",
     "repeated", "sliced", "stacked", "truth", "type_of", "variants",
 ]  # fmt: skip
-
-
-def partition(text: Text, separator: str) -> Tuples:
-    """Return ``row.partition(separator)``."""
-    needle = encode(separator)
-    cut = text.find(needle)
-    bounds = text.starts, cut, np.minimum(cut + len(needle), text.ends), text.ends
-    return Tuples(tuple(Text(text.buffer, *span) for span in pairwise(bounds)))

@@ -1,4 +1,4 @@
-"""Regular expressions and JSON."""
+"""JSON, lines of CSV and regular expressions."""
 
 from __future__ import annotations
 
@@ -6,43 +6,58 @@ import re
 from functools import partial
 from typing import Any
 
-from daskmr import columnar
 from daskmr.columnar.compiler.ir import Node, Outside, constant, literal
 from daskmr.columnar.compiler.operations.registry import (
+    LIST,
     STR,
+    STRING,
+    Operand,
     call,
+    deferred,
     fixed,
     kernel,
-    python,
     rewrite,
-    unnamed,
 )
 
+kernel("json.loads", [STR], object, deferred("json_records.loads"))
 
-@rewrite("json.loads")
-def _json_object(text: Node, /) -> Node:
-    return unnamed(STR, object, lambda column: columnar.json_records.loads(column), text)
-
-
-#: A pattern for the longest runs of one class of characters, such as ``[\w']+``.
-_RUNS = re.compile(r"(?:\\[wWdDsS]|\[\^?\]?(?:\\.|[^\\\]\[])*\])\+|\\b\\w\+\\b")
-RUNS = fixed(re.Pattern, where=lambda one: _RUNS.fullmatch(str(one.pattern)))
-
-kernel(
-    "Pattern.findall",
-    [RUNS, STR],
-    list,
-    lambda pattern, text: columnar.regexes.findall(pattern, text),
-)
-python("Pattern.sub", [fixed(re.Pattern), STR, STR], str)
+_QUOTE = fixed(str, where='"'.__eq__)
+kernel("csv.reader", [LIST], list, deferred("csv_lines.reader"), delimiter=STRING, quotechar=_QUOTE)
 
 
-def _with_pattern(method: Any, pattern: Node, /, *args: Node) -> Node:
+# Regular expressions
+
+_PATTERN = fixed(re.Pattern, where=lambda pattern: type(pattern.pattern) is str)
+_MATCH, _GROUP = Operand((re.Match,)), fixed(int, str)
+
+for _name in "match", "fullmatch", "search":
+    _kernel = partial(deferred("regexes.matched"), method=_name)
+    kernel(f"Pattern.{_name}", [_PATTERN, STR], object, _kernel)
+kernel("Pattern.findall", [_PATTERN, STR], list, deferred("regexes.findall"))
+kernel("Pattern.split", [_PATTERN, STR], list, deferred("regexes.split"))
+kernel("Pattern.sub", [_PATTERN, STRING, STR], str, deferred("regexes.sub"))
+
+for _count in range(9):
+    kernel("Match.group", [_MATCH, *[_GROUP] * _count], object, lambda m, *names: m.group(*names))
+kernel("operator.getitem", [_MATCH, _GROUP], object, lambda matches, name: matches.group(name))
+kernel("Match.groups", [_MATCH], tuple, lambda matches: matches.groups())
+kernel("Match.groupdict", [_MATCH], dict, lambda matches: matches.groupdict())
+
+
+def _with_pattern(method: Any, pattern: Node, /, *args: Node, flags: Node | None = None) -> Node:
+    """A function of ``re`` is a method of its compiled pattern."""
+    count = 2 if method is re.Pattern.sub else 1
+    if len(args) == 2 and not flags and method not in (re.Pattern.sub, re.Pattern.split):
+        args, flags = args[:1], args[1]
+    if len(args) != count:
+        raise Outside
+    chosen = literal(flags, int, re.RegexFlag) if flags else 0
     try:
-        return call(method, constant(re.compile(literal(pattern, str, re.Pattern))), *args)
-    except re.error:
+        compiled = re.compile(literal(pattern, str, re.Pattern), chosen)
+    except (re.error, ValueError, Warning):
         raise Outside from None
+    return call(method, constant(compiled), *args)
 
 
-rewrite("re.findall")(partial(_with_pattern, re.Pattern.findall))
-rewrite("re.sub")(partial(_with_pattern, re.Pattern.sub))
+for _name in "match", "fullmatch", "search", "findall", "split", "sub":
+    rewrite(f"re.{_name}")(partial(_with_pattern, vars(re.Pattern)[_name]))

@@ -9,9 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from functools import cache, partial
+from operator import attrgetter
 from types import FunctionType, MethodDescriptorType, NoneType
 from typing import Any, NamedTuple
 
+from daskmr import columnar
 from daskmr.columnar.compiler import ir, standard
 from daskmr.columnar.compiler.ir import NUMBERS, SCALARS, Node, Outside, constant
 from daskmr.columnar.compiler.source import standard_name
@@ -213,6 +215,11 @@ def is_lazy(function: Any) -> bool:
 def listing(function: Any) -> Callable[..., list[Any]]:
     """Return a function that gives, as a list, the items of what ``function`` gives."""
     return lambda *args, **named: list(function(*args, **named))
+
+
+def deferred(name: str) -> Callable[..., Any]:
+    """Return a kernel such as ``"times.part"``, whose module is imported on first use."""
+    return lambda *args, **named: attrgetter(name)(columnar)(*args, **named)
 
 
 def fixed(*kinds: type, where: Callable[[Any], object] = lambda value: True) -> Operand:

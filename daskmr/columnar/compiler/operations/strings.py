@@ -1,38 +1,41 @@
-"""The methods of strings."""
+"""The methods of strings, and formatting."""
 
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Sequence
+from string import Formatter
 from types import NoneType
+from typing import Any
 
 from daskmr import columnar
-from daskmr.columnar.compiler import ir
 from daskmr.columnar.compiler.ir import Node, Outside, constant, literal
 from daskmr.columnar.compiler.operations.registry import (
     AFFIXES,
-    INT,
-    MAX_ARGUMENTS,
+    INDEX,
     NEEDLE,
+    POSITION,
     STR,
     STRING,
-    VALUE,
     call,
+    deferred,
     fixed,
-    is_small,
     kernel,
-    python,
     rewrite,
     unnamed,
 )
 
 kernel("str", [STR], str, lambda text: text)
-kernel("operator.add", [STR, STR], str, lambda a, b: columnar.formatting.joined(a, b))
 kernel("str.lower", [STR], str, lambda text: text.recased("lower"))
 kernel("str.upper", [STR], str, lambda text: text.recased("upper"))
-kernel("str.partition", [STR, NEEDLE], tuple, lambda *a: columnar.columns.partition(*a))
 kernel("str.replace", [STR, NEEDLE, STRING], str, lambda text, old, new: text.replace(old, new))
+kernel("str.translate", [STR, fixed(dict)], str, lambda text, table: text.translated(table))
 kernel("str.count", [STR, NEEDLE], int, lambda text, needle: text.count(needle))
+kernel("str.find", [STR, NEEDLE], int, lambda text, needle: text.position(needle))
+kernel("str.rfind", [STR, NEEDLE], int, lambda text, needle: text.position(needle, from_end=True))
+kernel("str.removeprefix", [STR, STRING], str, lambda text, one: text.without_affix(one, False))
+kernel("str.removesuffix", [STR, STRING], str, lambda text, one: text.without_affix(one, True))
 
 for _optional in [], [fixed(str, NoneType)]:
     kernel("str.strip", [STR, *_optional], str, lambda text, *chars: text.strip(*chars))
@@ -46,34 +49,88 @@ for _affix in STRING, AFFIXES:
 for _name in "isalpha", "isalnum", "isdigit", "isdecimal", "isnumeric", "isspace":
     kernel(f"str.{_name}", [STR], bool, operator.methodcaller("consists_of", vars(str)[_name]))
 
-python("str", [VALUE], str)
-python("format", [VALUE, STR], str)
-python("str.translate", [STR, fixed(dict)], str)
-python("str.title str.capitalize str.casefold", [STR], str)
-python("str.islower str.isupper str.istitle str.isascii", [STR], bool)
-python("str.zfill str.removeprefix str.removesuffix", [STR, VALUE], str)
-python("str.replace", [STR, STR, STR], str)
-python("str.replace", [STR, STR, STR, INT], str)
-python("str.rpartition", [STR, STR], tuple)
 
-for _count in range(MAX_ARGUMENTS):
-    python("str.find str.rfind str.index", [STR, *[VALUE] * _count], int)
-    python("str.format", [STR, *[VALUE] * _count], str)
+# Splitting
+
+kernel("str.partition", [STR, NEEDLE], tuple, deferred("splitting.partition"))
+kernel("str.rpartition", [STR, NEEDLE], tuple, deferred("splitting.rpartition"))
+
+_SPLITTING = {"sep": fixed(str, NoneType), "maxsplit": POSITION}
+for _name in "split", "rsplit":
+    for _count in range(3):
+        _given, _named = list(_SPLITTING.values())[:_count], list(_SPLITTING.items())[_count:]
+        kernel(f"str.{_name}", [STR, *_given], list, deferred(f"splitting.{_name}"), **dict(_named))
+
+
+# Formatting
+
+#: A format of an int that at most pads it with zeros.
+_PADDED = fixed(str, where=re.compile(r"(0[1-9]\d?)?d?", re.ASCII).fullmatch)
+#: A field of ``%`` that has an equal in ``format``, or else a piece of text.
+_PERCENT_PIECES = re.compile(r"%(s|(?:0[1-9])?d)|([^%]+)|%(%)|(%)")
+
+kernel("str", [INDEX], str, deferred("formatting.digits"))
+kernel(
+    "format",
+    [INDEX, _PADDED],
+    str,
+    lambda numbers, spec: columnar.formatting.digits(numbers, int(spec.rstrip("d") or 1)),
+)
+kernel("format", [STR, fixed(str, where=operator.not_)], str, lambda text, _: text)
+for _signature in [STR, STRING], [STRING, STR], [STR, STR]:
+    kernel("operator.add", _signature, str, deferred("formatting.joined"))
 
 
 def concatenated(parts: Sequence[Node]) -> Node:
     """Return the f-string that is made of ``parts``."""
     strings = [call(str, part) for part in parts] or [constant("")]
+    fixed_parts = [one.params[0] if one.op == "constant" else None for one in strings]
+    if None not in fixed_parts:
+        return constant("".join(fixed_parts))
     if len(strings) == 1:
         return strings[0]
-    return unnamed(STR, str, lambda *texts: columnar.formatting.joined(*texts), *strings)
+
+    def join(*texts: Any) -> Any:
+        rest = iter(texts)
+        return columnar.formatting.joined(*(next(rest) if p is None else p for p in fixed_parts))
+
+    return unnamed(STR, str, join, *(one for one in strings if one.op != "constant"))
 
 
-@rewrite("str.split")
-def _split(text: Node, /, sep: Node = ir.NONE, maxsplit: Node | None = None) -> Node:
-    separator, limit = literal(sep, str, NoneType), literal(maxsplit, int) if maxsplit else -1
-    if separator == "" or not is_small(limit):
+@rewrite("str.format")
+def _format(template: Node, /, *args: Node) -> Node:
+    """``"{} {:02d}".format(a, b)`` is an f-string, if it uses each argument in turn."""
+    parts, rest = [], list(args)
+    try:
+        pieces = list(Formatter().parse(literal(template, str)))
+    except ValueError:
+        raise Outside from None
+    for text, name, spec, conversion in pieces:
+        parts.append(constant(text))
+        if name is not None:
+            if name or conversion or "{" in (spec or "") or not rest:
+                raise Outside
+            parts.append(call(format, rest.pop(0), constant(spec)))
+    if rest:
         raise Outside
-    return unnamed(
-        STR, list, lambda column: columnar.splitting.split(column, separator, limit), text
-    )
+    return concatenated(parts)
+
+
+@rewrite("operator.mod")
+def _percent(template: Node, values: Node, /) -> Node:
+    """``"%s %02d" % (a, b)`` is an f-string too."""
+    pieces = _PERCENT_PIECES.findall(literal(template, str))
+    is_written_out = values.op == "tuple" and values.kind is tuple
+    if not is_written_out and values.kind not in (str, int, float):
+        raise Outside
+    parts, rest = [], list(values.args) if is_written_out else [values]
+    for spec, text, percent, other in pieces:
+        if other or (spec and not rest) or (spec.endswith("d") and rest[0].kind is not int):
+            raise Outside
+        if spec.endswith("d"):
+            parts.append(call(format, rest.pop(0), constant(spec)))
+        else:
+            parts.append(rest.pop(0) if spec else constant(text or percent))
+    if rest:
+        raise Outside
+    return concatenated(parts)

@@ -1,0 +1,79 @@
+"""Dates, datetimes and timedeltas."""
+
+from __future__ import annotations
+
+import operator
+from datetime import date, datetime, timedelta, timezone
+from functools import partial
+from itertools import product
+from types import NoneType
+
+from daskmr import columnar
+from daskmr.columnar.compiler.operations.registry import (
+    NEEDLE,
+    STR,
+    STRING,
+    Operand,
+    deferred,
+    fixed,
+    kernel,
+)
+
+_DATETIME, _DAY, _DELTA = Operand((datetime,)), Operand((date, datetime)), Operand((timedelta,))
+_STAMP, _ZONE = Operand((int, float)), fixed(timezone, NoneType)
+
+# Making times
+
+kernel("datetime.strptime", [STR, STRING], datetime, deferred("time_parsing.strptime"))
+for _kind in date, datetime:
+    _kernel = partial(deferred("time_parsing.fromisoformat"), kind=_kind)
+    kernel(f"{_kind.__name__}.fromisoformat", [STR], _kind, _kernel)
+kernel("datetime.fromtimestamp", [_STAMP], datetime, deferred("times.fromtimestamp"), tz=_ZONE)
+kernel("datetime.fromtimestamp", [_STAMP, _ZONE], datetime, deferred("times.fromtimestamp"))
+kernel("datetime.utcfromtimestamp", [_STAMP], datetime, deferred("times.utcfromtimestamp"))
+kernel("datetime.date", [_DATETIME], date, deferred("times.date_of"))
+kernel("datetime.astimezone", [_DATETIME, fixed(timezone)], datetime, deferred("times.astimezone"))
+
+_CLOCK = dict.fromkeys(["hour", "minute", "second", "microsecond"], fixed(int))
+kernel(
+    "datetime.replace", [_DATETIME], datetime, deferred("times.replaced"), tzinfo=_ZONE, **_CLOCK
+)
+
+# Their parts
+
+for _name in "year", "month", "day":
+    _kernel = partial(deferred("times.by_day"), function=operator.attrgetter(_name))
+    kernel(f"attribute.{_name}", [_DAY], int, _kernel)
+for _name in "weekday", "isoweekday", "toordinal":
+    kernel(
+        f"date.{_name}", [_DAY], int, partial(deferred("times.by_day"), function=vars(date)[_name])
+    )
+kernel("date.isocalendar", [_DAY], object, deferred("times.isocalendar"))
+for _name in *_CLOCK, "days", "seconds", "microseconds":
+    _kernel = partial(deferred("times.part"), name=_name)
+    kernel(f"attribute.{_name}", [_DATETIME if _name in _CLOCK else _DELTA], int, _kernel)
+
+kernel("datetime.timestamp", [_DATETIME], float, deferred("times.total_seconds"))
+kernel("timedelta.total_seconds", [_DELTA], float, deferred("times.total_seconds"))
+kernel("date.strftime format", [_DAY, NEEDLE], str, deferred("times.strftime"))
+kernel("date.isoformat", [_DAY], str, deferred("times.isoformat"))
+kernel("str", [_DAY], str, partial(deferred("times.isoformat"), sep=" "))
+
+# Arithmetic. Either operand may be a constant.
+
+
+def _signatures(left: Operand, right: Operand) -> list[list[Operand]]:
+    return [[fixed(*left.kinds), right], [left, fixed(*right.kinds)], [left, right]]
+
+
+for _test, _operand in product(
+    (operator.eq, operator.lt, operator.le, operator.gt, operator.ge), (_DAY, _DELTA)
+):
+    for _signature in _signatures(_operand, _operand):
+        _kernel = partial(lambda test, a, b: test(*columnar.times.comparable(a, b)), _test)
+        kernel(f"operator.{_test.__name__}", _signature, bool, _kernel)
+for _signature in *_signatures(_DAY, _DAY), *_signatures(_DELTA, _DELTA):
+    kernel("operator.sub", _signature, timedelta, deferred("times.difference"))
+for _signature in _signatures(_DAY, _DELTA):
+    kernel("operator.add", _signature, object, partial(deferred("times.shifted"), sign=1))
+    kernel("operator.sub", _signature, object, partial(deferred("times.shifted"), sign=-1))
