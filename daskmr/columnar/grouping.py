@@ -28,10 +28,10 @@ from daskmr.columnar.columns import (
     Nones,
     narrowed,
     sliced,
-    stacked,
 )
 from daskmr.columnar.hashing import column_hashes, repeats
 from daskmr.columnar.producing import Columns
+from daskmr.columnar.short_text import as_text, as_words, stacked_words
 from daskmr.columnar.storing import stretches, weights_of
 from daskmr.columnar.text import Text, ramps
 from daskmr.core.equality import groupables
@@ -70,7 +70,7 @@ def _part_collisions(
     places = ramps(lows, hashes.searchsorted(colliding, "right") - lows)
     own_rows, starts_stretch = rows.take(places), is_first.take(places)
     seen: dict[Any, int] = {}
-    stretches = groupables(keys.take(own_rows[starts_stretch]).tolist())
+    stretches = groupables(as_text(keys.take(own_rows[starts_stretch])).tolist())
     numbers = np.array([seen.setdefault(key, len(seen)) for key in stretches])
     order, numbers = sort_stably(numbers.take(starts_stretch.cumsum() - 1))
     rows[places] = own_rows.take(order)
@@ -79,7 +79,10 @@ def _part_collisions(
 
 @dataclass(frozen=True)
 class PartialGroups:
-    """Keys with their hashes, and some of the values of each. A frame of columns holds this."""
+    """Keys with their hashes, and some of the values of each. A frame of columns holds this.
+
+    Its short strings may be spelled as words.
+    """
 
     hashes: Array
     keys: Column
@@ -90,15 +93,13 @@ class PartialGroups:
     @classmethod
     def of_pairs(cls, pairs: Columns) -> PartialGroups:
         """Return a group for each pair."""
-        return cls(
-            column_hashes(pairs.keys), pairs.keys, np.ones(len(pairs.keys), np.int64), pairs.values
-        )
+        keys, values = map(as_words, pairs)
+        return cls(column_hashes(pairs.keys), keys, np.ones(len(keys), np.int64), values)
 
     @classmethod
     def grouping(cls, pairs: Columns) -> PartialGroups:
         """Return the groups of ``pairs`` in the order of their hashes."""
-        keys, values = pairs
-        hashes = column_hashes(keys)
+        hashes, (keys, values) = column_hashes(pairs.keys), map(as_words, pairs)
         rows, starts = sort_keys(keys, hashes)
         firsts, lengths = rows.take(starts), np.diff(starts, append=len(rows))
         return cls(
@@ -109,15 +110,15 @@ class PartialGroups:
     def stacked(cls, parts: Sequence[PartialGroups]) -> PartialGroups:
         """Return the groups of all ``parts``, one after another."""
         hashes, *columns = zip(*((one.hashes, one.keys, one.lengths, one.values) for one in parts))
-        return cls(np.concatenate(hashes), *map(stacked, columns))  # type: ignore[arg-type]
+        return cls(np.concatenate(hashes), *map(stacked_words, columns))  # type: ignore[arg-type]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PartialGroups, (self.hashes, *map(narrowed, (self.keys, self.lengths, self.values)))
 
     def __iter__(self) -> Iterator[Pair]:
         """Iterate over the pairs, with keys that are ``groupable``."""
-        keys = map(repeat, groupables(self.keys.tolist()), self.lengths.tolist())
-        return zip(chain.from_iterable(keys), self.values.tolist())
+        keys = map(repeat, groupables(as_text(self.keys).tolist()), self.lengths.tolist())
+        return zip(chain.from_iterable(keys), as_text(self.values).tolist())
 
 
 def _copied(column: Column) -> Column:
@@ -130,7 +131,7 @@ def _copied(column: Column) -> Column:
 def grouped(pairs: Columns) -> Columns:
     """Return the groups of ``pairs``, in order of first appearance."""
     keys, values = pairs
-    rows, starts = sort_keys(keys, column_hashes(keys))
+    rows, starts = sort_keys(as_words(keys), column_hashes(keys))
     order, firsts = sort_stably(rows.take(starts))
     lengths = np.diff(starts, append=len(rows)).take(order)
     items = values.take(rows.take(ramps(starts.take(order), lengths)))
@@ -188,7 +189,7 @@ class Cogroups:
 def cogrouped(sides: Sequence[Sequence[PartialGroups]]) -> Cogroups:
     """Join partial groups, at least one, which come in input order. Or raise ``Unsupported``."""
     parts = list(chain.from_iterable(sides))
-    keys = stacked([part.keys for part in parts])
+    keys = stacked_words([part.keys for part in parts])
     rows, starts = sort_keys(keys, np.concatenate([part.hashes for part in parts]))
     lists, done = [], 0
     for side in sides:
@@ -198,7 +199,7 @@ def cogrouped(sides: Sequence[Sequence[PartialGroups]]) -> Cogroups:
             lengths[done : done + len(part.lengths)] = part.lengths
             done += len(part.lengths)
         places, lengths = (lengths.cumsum() - lengths).take(rows), lengths.take(rows)
-        values = stacked([part.values for part in side]) if side else Nones(0)
-        items = values.take(ramps(places, lengths))
+        values = stacked_words([part.values for part in side]) if side else Nones(0)
+        items = as_text(values.take(ramps(places, lengths)))
         lists.append(Lists.of_lengths(items, np.add.reduceat(lengths, starts)))
-    return Cogroups(keys.take(rows.take(starts)), tuple(lists))
+    return Cogroups(as_text(keys.take(rows.take(starts))), tuple(lists))

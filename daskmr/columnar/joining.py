@@ -93,7 +93,7 @@ class Table:
 
     def __init__(self, pairs: Columns) -> None:
         self._heaviest = _heaviest(pairs.values)
-        self._numbers = KeyNumbers(keep=False)
+        self._numbers = KeyNumbers()
         numbers = self._numbers.number(pairs.keys)
         # The last entry is for the number -1, which an unknown key gets.
         self._counts = np.bincount(numbers, minlength=self._numbers.count + 1)

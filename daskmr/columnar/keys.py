@@ -9,7 +9,6 @@ kernels would hash every batch's distinct keys again to merge them.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -136,14 +135,11 @@ class _Table:
 class KeyNumbers:
     """Gives equal keys one number. Numbers count up from 0, in no particular order."""
 
-    def __init__(self, *, keep: bool = True) -> None:
-        #: The Python key of each number, if they are kept.
-        self.keys: list[Any] = []
+    def __init__(self) -> None:
         self.count = 0
-        self._keep = keep
         self._tables: dict[tuple[Any, int], _Table] = {}
         self._others: dict[Any, int] = {}
-        self._fields: dict[int, KeyNumbers] = defaultdict(lambda: KeyNumbers(keep=False))
+        self._fields: dict[int, KeyNumbers] = defaultdict(KeyNumbers)
         self._number_type: type | None = None
 
     def number(self, column: Column, *, add: bool = True) -> Array:
@@ -180,7 +176,7 @@ class KeyNumbers:
             odd = np.isnan(column) | ((column == 0) & np.signbit(column))
             require(not odd.any(), "NaN or -0.0 as a key")
         words = (column if kind is float else column.astype(np.int64, copy=False)).view(np.uint64)
-        return self._by_table(kind, words[:, None], column.take, add)
+        return self._by_table(kind, words[:, None], add)
 
     def _tuples(self, column: Tuples, add: bool) -> Array:
         """Number each field by itself, and then number the combinations of those numbers."""
@@ -190,7 +186,7 @@ class KeyNumbers:
                 numbers = self._fields[-place].number(numbers, add=add)
             numbers = numbers << 32 | self._fields[place].number(field, add=add)
         words = numbers.view(np.uint64)[:, None]
-        return self._by_table((column.kind, len(column.fields)), words, column.take, add)
+        return self._by_table(len(column.fields), words, add)
 
     def _strings(self, text: Text, add: bool) -> Array:
         """Number each string in the narrowest table that fits. Width 0 stands for a dict."""
@@ -213,19 +209,15 @@ class KeyNumbers:
             return self._by_dict(text.tolist(), add)
         words = text.buffer.words(text.starts, width).reshape(-1, width)
         words |= _FILLERS[width].take(text.sizes, axis=0)
-        return self._by_table(str, words, text.take, add)
+        return self._by_table(str, words, add)
 
-    def _by_table(
-        self, kind: object, words: Array, take: Callable[[Array], Column], add: bool
-    ) -> Array:
+    def _by_table(self, kind: object, words: Array, add: bool) -> Array:
         name = kind, words.shape[1]
         table = self._tables.get(name) or self._tables.setdefault(name, _Table(name[1]))
         entries, absent = table.find(words)
         if add and len(absent):
             entries[absent], fresh = table.add(words.take(absent, axis=0), self.count)
             self.count += len(fresh)
-            if self._keep:
-                self.keys += take(absent.take(fresh)).tolist()
         return table.numbers.take(entries)
 
     def _by_dict(self, keys: list[Any], add: bool) -> Array:
@@ -233,8 +225,6 @@ class KeyNumbers:
         if add and (fresh := [key for key in dict.fromkeys(keys) if key not in known]):
             known.update(zip(fresh, range(self.count, self.count + len(fresh))))
             self.count += len(fresh)
-            if self._keep:
-                self.keys += fresh
         return np.array([known.get(key, -1) for key in keys], np.intp)
 
 
@@ -242,7 +232,7 @@ class LookupTable:
     """A constant set, or a constant dict with its ``values``, in which whole columns are sought."""
 
     def __init__(self, keys: list[Any], values: list[Any] | None = None) -> None:
-        self._numbers = KeyNumbers(keep=False)
+        self._numbers = KeyNumbers()
         order = self._numbers.number(from_values(keys)).argsort()
         self._values = from_values(values).take(order) if values else Nones(0)
 

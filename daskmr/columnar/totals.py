@@ -21,7 +21,7 @@ class Totals:
         #: About how many bytes it holds.
         self.weight = 0
         self._accumulator = accumulator
-        self._numbers = KeyNumbers(keep=False)
+        self._numbers = KeyNumbers()
         #: The keys that were new in each batch, and their numbers.
         self._keys: list[Column] = []
         self._order: list[Array] = []

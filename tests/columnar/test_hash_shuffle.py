@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import pickle
 import random
 
 import numpy as np
@@ -9,8 +10,9 @@ import pytest
 
 from daskmr import Job
 from daskmr.columnar.columns import Coded, Lists, Mixed, Tuples, from_values
-from daskmr.columnar.grouping import sort_keys
+from daskmr.columnar.grouping import PartialGroups, cogrouped, sort_keys
 from daskmr.columnar.hashing import column_hashes
+from daskmr.columnar.producing import Columns
 from daskmr.core.equality import groupable
 from daskmr.runtime import hash_columns
 from daskmr.shuffle.hashing import stable_hash
@@ -23,8 +25,9 @@ FLOATS = [0.0, -0.0, 1.0, -1.0, 0.1, 2.0**61, -1e300, 5e-324, 2.0**-61]
 COLLIDING = ["plumless", "buckeroo"]
 
 
-def some_text(rng):
+def some_text(rng, longest):
     size = rng.choice([0, 1, 7, 8, 9, 16, 17, 47, 48, 49, 191, 192, 193, 300, rng.randrange(60)])
+    size = min(size, longest)
     at = rng.randrange(size + 1)
     return "x" * at + rng.choice(["", "\0", "é", "\n"]) + "x" * (size - at)
 
@@ -36,9 +39,10 @@ def some_span(rng):
 def some_keys(rng, rows, depth=2):
     """Return a column of any type, in which many keys repeat."""
     kind = rng.randrange(-3, 11 if depth else 7)
+    longest = rng.choice([5, 6, 13, 14, 300])
     if kind < 6:
         make = [
-            lambda: some_text(rng),
+            lambda: some_text(rng, longest),
             lambda: rng.choice([*COLLIDING, "", None]),
             lambda: rng.choice([*INTS, rng.randrange(-(2**63), 2**63)]),
             lambda: rng.choice([*FLOATS, rng.uniform(-9, 9) * 10.0 ** rng.randrange(-99, 99)]),
@@ -80,6 +84,21 @@ def test_columns_are_hashed_and_grouped_as_their_keys_are(seed):
             rows, starts = sort_keys(column, used)
             expected = sorted(groups.values(), key=lambda group: used[group[0]])
             assert [part.tolist() for part in np.split(rows, starts[1:])] == expected
+
+
+def test_chunks_of_any_shapes_are_joined_as_rows_would_be(examples=60):
+    for rng in map(random.Random, range(examples)):
+        # Equal seeds give columns of one shape, whose strings may then stay spelled as words.
+        seeds = [(rng.choice(pair), rng.choice(pair)) for pair in [(rng.random(), 0.5)] * 3]
+        chunks = [Columns(*(some_keys(random.Random(s), 20) for s in two)) for two in seeds]
+        groups = {}
+        for keys, values in chunks:
+            for key, value in zip(keys.tolist(), values.tolist()):
+                groups.setdefault(groupable(key), []).append(value)
+        parts = [pickle.loads(pickle.dumps(PartialGroups.grouping(chunk))) for chunk in chunks]
+        keys, lists = cogrouped([parts]).as_groups()
+        expected = sorted(groups.items(), key=lambda group: stable_hash(group[0]))
+        assert repr(list(zip(keys.tolist(), lists.tolist()))) == repr(expected)
 
 
 @pytest.fixture

@@ -291,7 +291,7 @@ def _distinct(columns: list[Any]) -> tuple[Array, list[Any]] | None:
         return None
     key = Tuples(tuple(keys)) if keys[1:] else keys[0]
     with suppress(Unsupported):
-        numbers, sampled = KeyNumbers(keep=False), min(size, _SAMPLE)
+        numbers, sampled = KeyNumbers(), min(size, _SAMPLE)
         numbers.number(sliced(key, 0, sampled))
         # Among n rows drawn from d distinct ones, about n * n / 2d are repeats.
         if sampled - numbers.count >= min(sampled / 3, sampled**2 / size):

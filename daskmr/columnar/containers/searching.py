@@ -155,7 +155,7 @@ class LookupTable:
     def __init__(self, constant: Any) -> None:
         self._constant = constant
         self._keys = list(constant)
-        self._numbers = KeyNumbers(keep=False)
+        self._numbers = KeyNumbers()
         self._is_numbered = False
         self._places = np.full(1, -1)
         self._values: Column | None = None
