@@ -11,6 +11,7 @@ from daskmr.core.metrics import JobMetrics, Rejected
 from daskmr.core.records import Pair, Source
 from daskmr.engine import launch
 from daskmr.errors import DaskmrError, shorten
+from daskmr.io.objects import Blocks
 from daskmr.options import Options
 
 if TYPE_CHECKING:
@@ -103,9 +104,10 @@ class Result:
 
     def to_pandas(self) -> pd.DataFrame:
         """Return a DataFrame with a ``key`` column, and ``value`` or the fields of dict values."""
-        from daskmr.io.frames import to_frame
+        from daskmr.io.frames import stored_frame, to_frame
 
-        return to_frame(self)
+        frame = stored_frame(self.source.blocks) if isinstance(self.source, Blocks) else None
+        return to_frame(self) if frame is None else frame
 
     def to_bag(self) -> Bag:
         """Return the pairs as a Dask Bag."""

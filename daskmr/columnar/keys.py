@@ -38,6 +38,8 @@ _FILLERS = {
 }
 _SLOTS_PER_KEY = 4
 _MAX_PROBES = 200
+#: Ints from 0 index an array, if it needs at most this many places, and few for each of the first.
+_MOST_PLACES, _PLACES_PER_ROW = 2**21, 32
 
 
 def grown(array: Array, rows: int, fill: Any = 0) -> Array:
@@ -141,6 +143,8 @@ class KeyNumbers:
         self._others: dict[Any, int] = {}
         self._fields: dict[int, KeyNumbers] = defaultdict(KeyNumbers)
         self._number_type: type | None = None
+        #: The number of each small int, or -1. Its length is chosen for the first ints that come.
+        self._by_int: Array | None = None
 
     def number(self, column: Column, *, add: bool = True) -> Array:
         """Return each row's number. Without ``add``, that of an unknown key is -1."""
@@ -172,11 +176,41 @@ class KeyNumbers:
         # 1, 1.0 and True are one key, which goes by the one that came first.
         require(self._number_type in (None, kind), "keys of several numeric types")
         self._number_type = kind
+        if kind is int and len(column):
+            return self._ints(column, add)
         if kind is float:
             odd = np.isnan(column) | ((column == 0) & np.signbit(column))
             require(not odd.any(), "NaN or -0.0 as a key")
         words = (column if kind is float else column.astype(np.int64, copy=False)).view(np.uint64)
         return self._by_table(kind, words[:, None], add)
+
+    def _ints(self, ints: Array, add: bool) -> Array:
+        """Number small ints, as most ids are, through an array, and the others through a table."""
+        words = ints.view(np.uint64)  # A negative int is a large word.
+        largest = int(words.max())
+        if self._by_int is None:
+            places = 2 << largest.bit_length()
+            is_dense = places <= min(_MOST_PLACES, _PLACES_PER_ROW * len(ints))
+            self._by_int = np.full(places if is_dense else 0, -1)
+        by_int = self._by_int
+        if largest >= len(by_int):
+            is_small = words < np.uint64(len(by_int))
+            if not is_small.any():
+                return self._by_table(int, words[:, None], add)
+            numbers = np.empty(len(ints), np.intp)
+            for rows in map(np.flatnonzero, (is_small, ~is_small)):
+                numbers[rows] = self._ints(ints.take(rows), add)
+            return numbers
+        numbers = by_int.take(ints)
+        if add and len(absent := np.flatnonzero(numbers < 0)):
+            # Of the rows that write to one place, one remains, and stands for its int.
+            unknown = ints.take(absent)
+            by_int[unknown] = absent
+            fresh = unknown.compress(by_int.take(unknown) == absent)
+            by_int[fresh] = np.arange(self.count, self.count + len(fresh))
+            self.count += len(fresh)
+            numbers[absent] = by_int.take(unknown)
+        return numbers
 
     def _tuples(self, column: Tuples, add: bool) -> Array:
         """Number each field by itself, and then number the combinations of those numbers."""

@@ -19,7 +19,9 @@ from numpy.typing import NDArray
 
 from daskmr.core.records import BATCH_BYTES, Pair, RecordBatch, Source, Split
 from daskmr.errors import InputError, shorten
-from daskmr.io.columns import as_columns, as_dicts
+from daskmr.io.columns import as_columns, as_dicts, named_columns
+from daskmr.io.writers import converted
+from daskmr.memory.blocks import Block, load
 
 _GAPS = frozenset({type(None), type(pd.NA), type(pd.NaT)})
 _EXACT_IN_A_FLOAT = 2**53
@@ -112,6 +114,26 @@ def to_frame(pairs: Iterable[Pair]) -> pd.DataFrame:
     """Return a frame with the columns ``key`` and ``value``, or a column for each dict field."""
     columns = as_columns(list(pairs))
     return pd.DataFrame({name: column_of(values) for name, values in columns.items()})
+
+
+def stored_frame(blocks: Sequence[Block]) -> pd.DataFrame | None:
+    """Do what ``to_frame`` does with no pair made, if the blocks have the same named columns."""
+    if not any(block.in_columns for block in blocks):
+        return None
+    from daskmr.columnar.storing import load_columns
+
+    batches = (load_columns(block) if block.in_columns else load(block) for block in blocks)
+    tables: list[Any] = [converted(batch, as_columns, named_columns) for batch in batches]
+    if len(set(map(tuple, tables))) > 1:
+        return None
+    return pd.DataFrame({name: _joined([table[name] for table in tables]) for name in tables[0]})
+
+
+def _joined(parts: list[Any]) -> pd.Series[Any]:
+    """Return one Series of some lists and columns."""
+    if all(isinstance(part, np.ndarray) and part.dtype == parts[0].dtype for part in parts):
+        return pd.Series(np.concatenate(parts), copy=False)
+    return column_of([*chain(*(p if isinstance(p, list) else p.tolist() for p in parts))])
 
 
 def column_of(values: list[Any]) -> pd.Series[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
 from daskmr.core.records import Sink
@@ -121,6 +121,9 @@ class StagedSink(Sink):
             for file in files:
                 with self.storage.open(file.path) as stream:
                     yield stream, file.schema
+                if self.storage is LOCAL:  # The disk then holds the output once, and not twice.
+                    with suppress(OSError):
+                        os.remove(file.path)
 
         if len(files) == 1 and files[0].schema == schema:
             return files[0].path

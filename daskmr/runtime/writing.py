@@ -22,7 +22,7 @@ from daskmr.runtime.streams import Stream
 from daskmr.shuffle.buckets import scatter
 from daskmr.shuffle.hashing import stable_hash
 from daskmr.shuffle.routing import NO_BOUNDS, send_runs
-from daskmr.shuffle.segments import Segment, Summary
+from daskmr.shuffle.segments import Segment
 from daskmr.shuffle.sorting import Order, best_runs
 
 #: A task that writes the job's output also keeps its pairs for the ``Result``, up to this size.
@@ -152,11 +152,10 @@ def write(operator: ops.Write, stream: Stream, attempt: Attempt) -> list[Segment
     else:
         batches = _weighed(stream, memory, _WRITTEN_WEIGHT if sink else _STORED_WEIGHT)
     if sink is not None:
-        blocks = _write_output(sink, batches, memory, attempt.summary)
+        blocks = _write_output(sink, batches, attempt)
     else:
         with blaming(step) if step else nullcontext():
-            blocks = [_stored(fit_to_travel(batch), weight, memory) for batch, weight in batches]
-    attempt.summary.has_columns = any(block.in_columns for block in blocks)
+            blocks = [_stored(fit_to_travel(batch), weight, attempt) for batch, weight in batches]
     return [Segment(memory.metrics.partition, 0, blocks)]
 
 
@@ -189,25 +188,26 @@ def _weighed(stream: Stream, memory: TaskMemory, heaviest: int) -> Iterator[tupl
                 yield from _weighed_rows(as_rows(batch), memory)
 
 
-def _stored(batch: Any, weight: int, memory: TaskMemory) -> Block:
+def _stored(batch: Any, weight: int, attempt: Attempt) -> Block:
+    memory, summary = attempt.memory, attempt.summary
     if isinstance(batch, list):
         return memory.out.put(batch)
     from daskmr.columnar.storing import put_columns
 
-    return put_columns(memory.out, batch, weight, with_head=not memory.out.nbytes)
+    is_first, summary.has_columns = not summary.has_columns, True
+    return put_columns(memory.out, batch, weight, with_head=is_first)
 
 
-def _write_output(
-    sink: Sink, batches: Iterable[tuple[Any, int]], memory: TaskMemory, summary: Summary
-) -> list[Block]:
+def _write_output(sink: Sink, batches: Iterable[tuple[Any, int]], attempt: Attempt) -> list[Block]:
     """Write pairs to the job's output, and keep them too if they are few."""
+    memory, summary = attempt.memory, attempt.summary
     blocks: list[Block] = []
 
     def kept() -> Iterator[Any]:
         for batch, weight in batches:
             summary.kept = memory.out.nbytes <= KEPT_BYTES
             if summary.kept:
-                blocks.append(_stored(batch, weight, memory))
+                blocks.append(_stored(batch, weight, attempt))
             yield batch
 
     summary.receipt = sink.write(memory.metrics.partition, kept())

@@ -1,10 +1,16 @@
 """A Result keeps its pairs in columns, and gives rows to whoever asks for them."""
 
 import pickle
+import random
 
+import pandas as pd
 import pytest
 
 from daskmr import Job, JobError, agg
+from daskmr.columnar.columns import from_values
+from daskmr.columnar.keys import KeyNumbers
+from daskmr.io.frames import stored_frame, to_frame
+from tests.columnar.values import maker, stored
 
 LINES = [f"w{n % 37}é,{n}" for n in range(9000)]
 PAIRS = [(f"w{n % 37}é", (n, n / 4, None)) for n in range(9000)]
@@ -32,6 +38,28 @@ def test_a_failure_names_its_record_among_stored_columns(text):
     result = Job().map(parsed).run(text(LINES), workers=1, memory="1MB")
     with pytest.raises(JobError, match="record 2345"):
         Job().map(fails).run(result, workers=1, partitions=3)
+
+
+def test_a_frame_is_that_of_the_rows():
+    frames = 0
+    for rng in map(random.Random, range(40)):
+        key, value = maker(rng), maker(rng)
+        source = stored(*([(key(), value()) for _ in range(9)] for _ in range(3)))
+        if (frame := stored_frame(source.blocks)) is not None:
+            pd.testing.assert_frame_equal(frame, to_frame(source))
+            frames += 1
+    assert frames > 20
+
+
+def test_small_and_large_ints_get_one_number_each():
+    rng, numbers, known = random.Random(0), KeyNumbers(), {}
+    for low, high in (0, 50), (-20, 300), (0, 120), (200, 400):
+        ints = [rng.randrange(low, high) for _ in range(99)]
+        found = numbers.number(from_values(ints), add=False).tolist()
+        assert found == [known.get(n, -1) for n in ints]
+        found = numbers.number(from_values(ints)).tolist()
+        assert found == list(map(known.setdefault, ints, found))
+    assert sorted(known.values()) == list(range(numbers.count))
 
 
 def test_a_few_pairs_are_stored_as_rows(text):
