@@ -23,7 +23,6 @@ from daskmr.columnar.columns import (
     Nones,
     Nullable,
     Tuples,
-    from_values,
     type_of,
     variants,
 )
@@ -260,22 +259,3 @@ class KeyNumbers:
             known.update(zip(fresh, range(self.count, self.count + len(fresh))))
             self.count += len(fresh)
         return np.array([known.get(key, -1) for key in keys], np.intp)
-
-
-class LookupTable:
-    """A constant set, or a constant dict with its ``values``, in which whole columns are sought."""
-
-    def __init__(self, keys: list[Any], values: list[Any] | None = None) -> None:
-        self._numbers = KeyNumbers()
-        order = self._numbers.number(from_values(keys)).argsort()
-        self._values = from_values(values).take(order) if values else Nones(0)
-
-    def has(self, column: Column) -> Array:
-        """Return ``row in table``."""
-        return self._numbers.number(column, add=False) >= 0
-
-    def get(self, column: Column) -> Column:
-        """Return ``table[row]``."""
-        found = self._numbers.number(column, add=False)
-        require((found >= 0).all(), "a key that the dict lacks")
-        return self._values.take(found)

@@ -6,10 +6,9 @@ class, ``Composite``. Each function at the end takes all three kinds.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise, repeat
 from types import NoneType
 from typing import Any, TypeAlias
@@ -196,14 +195,10 @@ class Lists(Composite):
 
 @dataclass(frozen=True, eq=False)
 class Maps(Composite):
-    """A column of dicts with any keys. ``entries`` lists each row's items.
-
-    ``kind`` is ``dict``, ``Counter``, or ``defaultdict``, which has a ``factory``.
-    """
+    """A column of dicts or ``Counter``s with any keys. ``entries`` lists each row's items."""
 
     entries: Lists
     kind: type = dict
-    factory: Any = None
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -213,14 +208,13 @@ class Maps(Composite):
 
     def tolist(self) -> list[Any]:
         rows = map(dict, self.entries.tolist())
-        make: Any = partial(defaultdict, self.factory) if self.kind is defaultdict else self.kind
-        return list(rows if make is dict else map(make, rows))
+        return list(rows if self.kind is dict else map(self.kind, rows))
 
     def children(self) -> tuple[Column, ...]:
         return (self.entries,)
 
     def rebuilt(self, change: Callable[[Any], Any]) -> Maps:
-        return Maps(change(self.entries), self.kind, self.factory)
+        return Maps(change(self.entries), self.kind)
 
     def lengths(self) -> Array:
         """Return ``len`` of each row."""

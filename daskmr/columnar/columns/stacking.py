@@ -107,7 +107,7 @@ def _shape(column: Any) -> object:
         return Moments, column.kind, column.offsets is None
     if isinstance(column, Nones | Coded | Objects | Mixed | Nullable):
         return type(column)
-    return type(column), type_of(column), getattr(column, "factory", None)
+    return type(column), type_of(column)
 
 
 def _generalized(columns: list[Any]) -> list[Any]:
@@ -164,6 +164,8 @@ def as_lists(column: Any) -> Lists:
     """Return any column of lists, or of tuples, as ``Lists``."""
     if isinstance(column, Lists):
         return column
+    if hasattr(column, "as_lists") and type_of(column) is list:
+        return column.as_lists()  # type: ignore[no-any-return]
     if isinstance(column, Tuples):
         return Lists.of_lengths(interleaved(column.fields), column.lengths(), column.kind)
     if hasattr(column, "flattened") and type_of(column) is list:

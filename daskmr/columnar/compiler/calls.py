@@ -20,7 +20,6 @@ from daskmr.columnar.compiler.operations import registry
 from daskmr.columnar.compiler.operations.registry import Member, by_python, call, is_lazy
 from daskmr.columnar.compiler.purity import is_users
 from daskmr.columnar.compiler.scope import Scope, is_namespace
-from daskmr.columnar.compiler.source import standard_name
 from daskmr.columnar.compiler.variables import fixed_items, iterator, listed
 
 #: The functions that take ``key=``, each with the place of its items among its arguments.
@@ -271,7 +270,7 @@ class Calls(Expressions):
                 best, rank = ir.choice(test, item, best), ir.choice(test, other, rank)
                 self.check(best, rank)
             return best
-        by_ranks, name = partial(_by_ranks, function), standard_name(function)
+        by_ranks, name = partial(_by_ranks, function), registry.entry_name(function)
         return registry.operation([name], by_ranks, [*args[:place], items], {**named, "key": ranks})
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ from daskmr.columnar.containers.searching import Distinct, looked_up, position, 
 from daskmr.columnar.containers.sequences import fields_of, iterated, sliced
 from daskmr.columnar.containers.summaries import in_order
 from daskmr.columnar.numbers import INT_LIMIT, magnitude
+from daskmr.columnar.tables import Records
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +65,8 @@ class Views:
 
 def view(method: str, column: Any) -> Views:
     """Return ``row.keys()``, ``row.values()`` or ``row.items()``."""
-    require(isinstance(column, Dicts | Maps), "a dict that only Python can list")
-    return Views(column, method)
+    dicts = column.plain() if isinstance(column, Records) else column
+    return Views(dicts if isinstance(dicts, Dicts) else as_maps(dicts), method)
 
 
 def _keys(column: Any) -> tuple[Distinct, Array]:
@@ -75,16 +76,12 @@ def _keys(column: Any) -> tuple[Distinct, Array]:
     return keys, keys.appearance()
 
 
-def _dicts(keys: Distinct, runs: Array, values: Column, kind: Any) -> Maps:
-    """``kind`` is ``dict``, ``Counter``, or an empty ``defaultdict`` with the right factory."""
+def _dicts(keys: Distinct, runs: Array, values: Column, kind: type) -> Maps:
     entries = Tuples((keys.lists.items.take(keys.firsts().take(runs)), values))
-    rows = Lists.of_lengths(entries, keys.lengths)
-    if isinstance(kind, defaultdict):
-        return Maps(rows, defaultdict, kind.default_factory)
-    return Maps(rows, kind)
+    return Maps(Lists.of_lengths(entries, keys.lengths), kind)
 
 
-def tallied(column: Any, amounts: Any = None, kind: Any = Counter) -> Maps:
+def tallied(column: Any, amounts: Any = None, kind: type = Counter) -> Maps:
     """Return what ``d[item] += amount`` leaves in a dict whose values start at 0, for each row.
 
     Without ``amounts``, each is 1, and so this is ``Counter(row)``.
@@ -101,20 +98,17 @@ def tallied(column: Any, amounts: Any = None, kind: Any = Counter) -> Maps:
     else:
         require(magnitude(numbers) * int(keys.counts.max()) < INT_LIMIT, "an int beyond 64 bits")
         sums = np.add.reduceat(numbers, keys.starts, dtype=np.int64)
-        if getattr(kind, "default_factory", None) is float:
-            require(magnitude(numbers) * int(keys.counts.max()) < 2**53, "a large int")
-            sums = sums.astype(np.float64)
     return _dicts(keys, runs, sums.take(runs), kind)
 
 
-def grouped(column: Any, items: Any, kind: Any = dict) -> Maps:
+def grouped(column: Any, items: Any, kind: type = dict) -> Maps:
     """Return what ``d[key].append(item)`` leaves in a dict of lists, for each row."""
     keys, runs = _keys(column)
     lists = Lists(iterated(items).items.take(keys.places), keys.starts, keys.starts + keys.counts)
     return _dicts(keys, runs, lists.take(runs), kind)
 
 
-def assigned(column: Any, values: Any, kind: Any = dict) -> Maps:
+def assigned(column: Any, values: Any, kind: type = dict) -> Maps:
     """Return what ``d[key] = value`` leaves in a dict, for each row."""
     keys, runs = _keys(column)
     lasts = keys.places.take(keys.starts + keys.counts - 1)
@@ -123,8 +117,8 @@ def assigned(column: Any, values: Any, kind: Any = dict) -> Maps:
 
 def dict_of(column: Any) -> Column:
     """Return ``dict(row)``."""
-    if isinstance(column, Dicts):
-        return column
+    if type_of(column) is dict:
+        return column  # type: ignore[no-any-return]
     if issubclass(type_of(column), dict):
         return Maps(as_maps(column).entries)
     fields = fields_of(iterated(column))
@@ -144,6 +138,8 @@ def has(column: Any, key: Any) -> Array:
     """Return ``key in row``. The key is a column, or one str."""
     if isinstance(column, Dicts) and isinstance(key, str):
         return np.full(len(column), key in column.names)
+    if isinstance(column, Records) and isinstance(key, str):
+        return column.has(key)
     return _places(column, key)[1] >= 0
 
 
@@ -153,9 +149,22 @@ def get(column: Any, key: Any, default: Any = ...) -> Column:
         if key in column.names:
             return column.fields[column.names.index(key)]
         return looked_up(column, np.full(len(column), -1), default)
+    if isinstance(column, Records) and isinstance(key, str):
+        if default is ...:
+            return column.field(key)
+        are_there = column.has(key)
+        found = column.take(np.flatnonzero(are_there)).present(key) if are_there.any() else default
+        return looked_up(found, np.where(are_there, are_there.cumsum() - 1, -1), default)
     if default is ... and type_of(column) is Counter:
         default = repeated(0, len(column))
     return looked_up(*_places(column, key), default)
+
+
+def get_or_constant(column: Any, key: Any, default: Any) -> Any:
+    """Return ``row.get(key, default)``, where ``default`` is one value for all rows."""
+    if isinstance(column, Records) and isinstance(key, str):
+        return column.get(key, default)
+    return get(column, key, repeated(default, len(column)))
 
 
 def most_common(column: Any, n: Any = None) -> Lists:

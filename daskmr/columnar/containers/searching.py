@@ -125,6 +125,11 @@ def position(column: Any, sought: Any) -> Array:
     return np.where(found < lists.ends, found - lists.starts, -1)
 
 
+def has(column: Any, sought: Any) -> Array:
+    """Return ``sought in row``."""
+    return position(column, sought) >= 0
+
+
 def index(column: Any, sought: Any) -> Array:
     """Return ``row.index(sought)``."""
     found = position(column, sought)

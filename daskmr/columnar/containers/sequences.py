@@ -85,7 +85,7 @@ def converted(kind: type, column: Any) -> Column:
     """Return ``list(row)`` or ``tuple(row)``."""
     if isinstance(column, Tuples):
         return Tuples(column.fields, kind)
-    if kind is list and type_of(column) is list:
+    if type_of(column) is kind:
         return column  # type: ignore[no-any-return]
     lists = ranges(column)
     return fixed(Lists(lists.items, lists.starts, lists.ends, kind), kind is tuple)  # type: ignore[no-any-return]
@@ -93,14 +93,13 @@ def converted(kind: type, column: Any) -> Column:
 
 def item(column: Any, index: int | Array) -> Column:
     """Return ``row[index]``."""
-    lengths = column.lengths()
-    if isinstance(column, Tuples) and isinstance(index, int):
-        require_rows(lengths > max(index, ~index), "an index out of range")
-        return column.fields[index]
+    width = len(column.fields) if isinstance(column, Tuples) else 0
+    if isinstance(index, int) and -width <= index < width:
+        return column.fields[index]  # type: ignore[no-any-return]
     if hasattr(column, "item") and not isinstance(column, Tuples):
         return column.item(index)  # type: ignore[no-any-return]
-    require_rows(lengths > np.maximum(index, ~index), "an index out of range")
-    lists = as_lists(column)
+    lists = ranges(column)
+    require_rows(lists.lengths() > np.maximum(index, ~index), "an index out of range")
     if isinstance(index, int):
         return lists.items.take((lists.ends if index < 0 else lists.starts) + index)
     return lists.items.take(np.where(index < 0, lists.ends, lists.starts) + index)
@@ -113,7 +112,7 @@ def sliced(column: Any, start: Any = None, stop: Any = None, step: int | None = 
             return Tuples(fields, column.kind)
         if step is None and hasattr(column, "slice"):
             return column.slice(slice(start, stop))
-    require(step != 0, "a step of zero")
+    require(step != 0 and hasattr(column, "lengths"), "a slice that only Python can take")
     lengths, step = column.lengths(), step or 1
     least, most = (0, lengths) if step > 0 else (-1, lengths - 1)
 
@@ -126,7 +125,7 @@ def sliced(column: Any, start: Any = None, stop: Any = None, step: int | None = 
     end = clamped(stop, most if step > 0 else least)
     counts = np.maximum(-((first - end) // step) if step != 1 else end - first, 0)
     if isinstance(column, Text) and step == 1:
-        return column._characters(first, first + counts)
+        return column.characters(first, first + counts)
     lists = ranges(column)
     starts = lists.starts + first
     if step == 1:
@@ -219,9 +218,14 @@ def _tuples(factors: list[Lists], after: int | None = None, distinct: bool = Fal
     return Lists.of_lengths(Tuples(fields), np.bincount(owners, minlength=len(factors[0])))
 
 
-def combinations(column: Any, r: int, repeats: bool = False) -> Lists:
-    """Return ``list(itertools.combinations(row, r))``, or those with replacement."""
-    return _tuples([ranges(column)] * min(r, 99), after=0 if repeats else 1)
+def combinations(column: Any, r: int) -> Lists:
+    """Return ``list(itertools.combinations(row, r))``."""
+    return _tuples([ranges(column)] * min(r, 99), after=1)
+
+
+def combinations_with_replacement(column: Any, r: int) -> Lists:
+    """Return ``list(itertools.combinations_with_replacement(row, r))``."""
+    return _tuples([ranges(column)] * min(r, 99), after=0)
 
 
 def permutations(column: Any, r: int) -> Lists:

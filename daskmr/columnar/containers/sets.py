@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 from typing import Any
 
-from daskmr.columnar import Unsupported, require
+from daskmr.columnar import require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Lists, Tuples, type_of
+from daskmr.columnar.columns import Column, Lists, Tuples, from_values, type_of
 from daskmr.columnar.containers.searching import (
     Distinct,
     LookupTable,
@@ -51,8 +52,48 @@ class Sets:
         return self.members.lengths()
 
 
+@dataclass(frozen=True, eq=False)
+class Listed:
+    """A column of the lists of sets. Python is asked for their order only if that matters."""
+
+    members: Lists
+    as_lists: Callable[[], Lists]
+    kind = list
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def take(self, rows: Array) -> Listed:
+        """Return the given rows."""
+        return Listed(self.members.take(rows), cache(lambda: self.as_lists().take(rows)))
+
+    def tolist(self) -> list[Any]:
+        """Return the rows as Python objects."""
+        return self.as_lists().tolist()
+
+    def lengths(self) -> Array:
+        """Return ``len`` of each row."""
+        return self.members.lengths()
+
+    def flattened(self) -> Column:
+        """Return the items of all rows, in order."""
+        return self.as_lists().flattened()
+
+
+def listed(sets: Any) -> Listed:
+    """Return ``list(row)``."""
+    require(isinstance(sets, Sets), "a set that Python has made")
+
+    def in_order() -> Lists:
+        return Lists.of_lengths(
+            from_values(list(chain.from_iterable(sets.tolist()))), sets.lengths()
+        )
+
+    return Listed(sets.members, cache(in_order))
+
+
 def _members(column: Any) -> Lists:
-    if isinstance(column, Sets):
+    if isinstance(column, Sets | Listed):
         return column.members
     distinct = Distinct.of(column)
     require_hashable(distinct.lists.items)
@@ -94,11 +135,10 @@ def combined(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Sets
 
 
 def with_constant(
-    function: Callable[[Any, Any], Any], table: LookupTable, constant: Any, left: Any
+    remake: Callable[[Any], Any], is_kept: bool, table: LookupTable, sets: Any
 ) -> Sets:
-    """Return ``left & constant`` or ``left - constant``."""
-    mine = iterated(_members(left))
-    if len(mine.items) and type_of(mine.items) is not str:
-        raise Unsupported("members that may be equal and yet differ")
-    members = filtered(mine, table.has(mine.items) != (function is operator.sub))
-    return Sets(members, type_of(left), lambda row: function(row, constant), (left,))
+    """Return the members that are in ``table``, or the others. ``remake`` does that for one set."""
+    mine = iterated(_members(sets))
+    require(type_of(mine.items) is str, "members that may be equal and yet differ")
+    members = filtered(mine, table.has(mine.items) == is_kept)
+    return Sets(members, type(remake(type_of(sets)())), remake, (sets,))

@@ -129,7 +129,9 @@ def true_items(column: Any, every: bool) -> Array:
 def _with_ranks(column: Any, key: Any) -> tuple[Lists, Column]:
     """Return each row's items, and what they are compared by. ``key`` has a list for each row."""
     if key is not None:
-        return iterated(column), iterated(key).items
+        lists, ranks = iterated(column), iterated(key)
+        require_rows(ranks.lengths() == lists.lengths(), "an item that has no rank")
+        return lists, ranks.items
     lists = _in_any_order(column)
     return lists, lists.items
 

@@ -19,7 +19,13 @@ The driver reads these modules too, and must not load NumPy. So a kernel uses th
 columns, or reaches a module as an attribute of ``columnar``, which imports it on first use.
 """
 
-from daskmr.columnar.compiler.operations import containers, numbers, parsing, times  # noqa: F401
+from daskmr.columnar.compiler.operations import (  # noqa: F401
+    containers,
+    lookups,
+    numbers,
+    parsing,
+    times,
+)
 from daskmr.columnar.compiler.operations.registry import call
 from daskmr.columnar.compiler.operations.strings import concatenated
 

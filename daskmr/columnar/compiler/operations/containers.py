@@ -1,100 +1,100 @@
-"""Items, slices and members of lists, tuples, sets and dicts."""
+"""What is done to strings, lists and tuples as sequences, and to anything that can be iterated."""
 
 from __future__ import annotations
 
 import operator
-from functools import cache
+from collections import Counter
+from collections.abc import Callable
+from importlib import import_module
 from types import NoneType
 from typing import Any
 
-from daskmr import columnar
-from daskmr.columnar.compiler import ir
-from daskmr.columnar.compiler.ir import Node, Outside, literal
 from daskmr.columnar.compiler.operations.registry import (
-    CONTAINER,
+    ANY,
     INDEX,
     LIST,
     NEEDLE,
     POSITION,
-    RECORD,
-    SEQUENCE,
-    SLICE,
     STR,
     STRING,
     TUPLE,
     Operand,
-    call,
     fixed,
+    is_small,
     kernel,
-    python,
-    rewrite,
-    unnamed,
 )
 
-python("len", [CONTAINER], int)
-kernel("len", [Operand((str, list, tuple))], int, lambda items: items.lengths())
-python("operator.getitem", [CONTAINER, fixed(int, str)], object)
-kernel("operator.getitem", [SEQUENCE, POSITION], str, lambda items, index: items.item(index))
-kernel("operator.getitem", [SEQUENCE, INDEX], str, lambda items, index: items.item(index))
-kernel("operator.getitem", [TUPLE, POSITION], object, lambda items, index: items.item(index))
-kernel("operator.getitem", [STR, SLICE], str, lambda text, part: text.slice(part))
-kernel("operator.getitem", [LIST, SLICE], list, lambda items, part: items.slice(part))
-kernel("operator.getitem", [RECORD, STRING], object, lambda record, name: record.field(name))
-kernel("operator.contains", [RECORD, STRING], bool, lambda record, name: record.has(name))
+
+def later(name: str, *first: Any, **named: Any) -> Callable[..., Any]:
+    """Return a kernel such as ``"sets.has"``, like ``partial``, without importing NumPy yet."""
+    module, function = f"daskmr.columnar.containers.{name}".rsplit(".", 1)
+    return lambda *args, **more: getattr(import_module(module), function)(
+        *first, *args, **named, **more
+    )
+
+
+_VIEWS = tuple(map(type, ({}.keys(), {}.values(), {}.items())))
+ITERABLE = Operand((str, list, tuple, dict, Counter, set, frozenset, *_VIEWS))
+ITEMS, SEQUENCE = Operand((list, tuple)), Operand((str, list, tuple))
+_SLICE = fixed(slice, where=lambda part: is_small(part.start, part.stop, part.step))
+_STEP = fixed(int, NoneType, where=is_small)
+
+kernel("len", [ITERABLE], int, lambda items: items.lengths())
+
+# Items and slices
+
+_slice = later("sequences.sliced")
+for _owner in STR, LIST, TUPLE:
+    (_kind,) = _owner.kinds
+    for _index in POSITION, INDEX:
+        _gives = str if _kind is str else object
+        kernel("operator.getitem", [_owner, _index], _gives, later("sequences.item"))
+    kernel(
+        "operator.getitem", [_owner, _SLICE], _kind, lambda x, s: _slice(x, s.start, s.stop, s.step)
+    )
+    for _start in _STEP, INDEX:
+        for _stop in _STEP, INDEX:
+            kernel("operator.getslice", [_owner, _start, _stop, _STEP], _kind, _slice)
+
+# New sequences
+
+kernel("list", [Operand((set, frozenset))], list, later("sets.listed"))
+kernel("list", [ITERABLE], list, later("sequences.converted", list))
+kernel("tuple", [ITERABLE], tuple, later("sequences.converted", tuple))
+kernel("operator.add", [LIST, LIST], list, later("sequences.concatenated"))
+kernel("operator.add", [TUPLE, TUPLE], tuple, later("sequences.concatenated"))
+kernel("reversed", [SEQUENCE], list, later("sequences.backwards"))
+kernel("zip.transposed", [ITERABLE], list, later("sequences.transposed"))
+kernel("str.join", [STRING, ITERABLE], str, later("sequences.joined"))
+kernel("itertools.pairwise", [ITERABLE], list, later("sequences.pairwise"))
+kernel("itertools.chain.from_iterable", [ITERABLE], list, later("sequences.flattened"))
+for _name in "combinations", "combinations_with_replacement", "permutations":
+    kernel(f"itertools.{_name}", [ITERABLE, POSITION], list, later(f"sequences.{_name}"))
+for _count in range(1, 5):
+    _factors = [ITERABLE] * _count
+    kernel("itertools.chain", _factors, list, later("sequences.chained"))
+    kernel("itertools.product", _factors, list, later("sequences.product"), repeat=POSITION)
+
+# Summaries
+
+kernel("sum", [ITERABLE], object, later("summaries.summed"))
+kernel("statistics.mean", [ITERABLE], object, later("summaries.mean"))
+kernel("statistics.median", [ITERABLE], object, later("summaries.median"))
+kernel("any", [ITERABLE], bool, later("summaries.true_items", every=False))
+kernel("all", [ITERABLE], bool, later("summaries.true_items", every=True))
+kernel("min", [ITERABLE], object, later("summaries.extreme", False), key=ITEMS, default=ANY)
+kernel("max", [ITERABLE], object, later("summaries.extreme", True), key=ITEMS, default=ANY)
+kernel("sorted", [ITERABLE], list, later("summaries.in_order"), key=ITEMS, reverse=fixed(bool))
+kernel("heapq.nsmallest", [INDEX, ITERABLE], list, later("summaries.first_few", False), key=ITEMS)
+kernel("heapq.nlargest", [INDEX, ITERABLE], list, later("summaries.first_few", True), key=ITEMS)
+
+# Searching and comparing
+
 kernel("operator.contains", [STR, NEEDLE], bool, lambda text, needle: text.contains(needle))
-python("operator.contains", [STR, STR], bool)
-
-
-@rewrite("operator.getitem")
-def _item_of_display(owner: Node, index: Node) -> Node:
-    """An item of a tuple that is written out keeps its type."""
-    if owner.op != "tuple" or not -len(owner.args) <= literal(index, int) < len(owner.args):
-        raise Outside
-    return ir.after(owner, owner.args[index.params[0]])
-
-
-@rewrite("operator.getitem")
-def _item_of_constant(table: Node, key: Node) -> Node:
-    items = literal(table, dict, tuple, list)
-    if key.op == "constant":
-        raise Outside
-    return _look_up(items if table.kind is dict else dict(enumerate(items)), key)
-
-
-@rewrite("operator.contains")
-def _member_of_constant(container: Node, member: Node) -> Node:
-    members = list(literal(container, tuple, list, set, frozenset, dict))
-    table = cache(lambda: columnar.keys.LookupTable(members))
-    return unnamed(_key_of(members), bool, lambda column: table().has(column), member)
-
-
-def _look_up(items: dict[Any, Any], key: Node) -> Node:
-    keys, values = list(items), list(items.values())
-    table = cache(lambda: columnar.keys.LookupTable(keys, values))
-    return unnamed(_key_of(keys), _one_kind(values), lambda column: table().get(column), key)
-
-
-def _key_of(keys: list[Any]) -> Operand:
-    if (kind := _one_kind(keys)) not in (str, int):
-        raise Outside
-    return Operand((kind,))
-
-
-def _one_kind(values: list[Any]) -> type:
-    if len(set(map(type, values))) != 1 or not all(map(ir.is_plain, values)):
-        raise Outside
-    return type(values[0])
-
-
-@rewrite("dict.get")
-def _get(owner: Node, key: Node, default: Node = ir.NONE, /) -> Node:
-    if owner.op == "constant":
-        found = _look_up(literal(owner, dict), key)
-    elif default.kind is NoneType and default.op == "constant":
-        name = literal(key, str)
-        return unnamed(RECORD, object, lambda record: record.get(name), owner)
-    else:
-        owner = unnamed(RECORD, dict, lambda record: record, owner)  # A string has `in` too.
-        found = call(operator.getitem, owner, key)
-    has_key = call(operator.contains, owner, key)
-    return ir.after(default, ir.choice(has_key, found, ir.typed(default)))
+for _sought in STRING, ANY:
+    kernel("operator.contains", [ITEMS, _sought], bool, later("searching.has"))
+    kernel("list.index tuple.index", [ITEMS, _sought], int, later("searching.index"))
+    kernel("list.count tuple.count", [ITEMS, _sought], int, later("searching.count"))
+for _test in operator.eq, operator.lt, operator.le, operator.gt, operator.ge:
+    for _side in LIST, TUPLE:
+        kernel(f"operator.{_test.__name__}", [_side] * 2, bool, later("searching.compared", _test))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +11,7 @@ from contextlib import suppress
 from datetime import date, datetime, timedelta
 from functools import cache, partial
 from operator import attrgetter
-from types import FunctionType, MethodDescriptorType, NoneType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, NoneType
 from typing import Any, NamedTuple
 
 from daskmr import columnar
@@ -128,10 +129,17 @@ def call(function: Any, /, *args: Node, **named: Node) -> Node:
             _names_of(function, args[0].kind),
         )
     else:
-        is_pure, names = standard.is_pure(function), (standard_name(function),)
+        is_pure, names = standard.is_pure(function), (entry_name(function),)
     if not is_pure or len(args) < standard.NEEDS_ARGUMENTS.get(standard.full_name(function), 0):
         raise Outside
     return operation(names, listing(function) if is_lazy(function) else function, args, named)
+
+
+def entry_name(function: Any) -> str:
+    """Return the name under which a function's entries are."""
+    if type(function) is BuiltinFunctionType and function.__self__ is itertools.chain:
+        return "itertools.chain.from_iterable"
+    return standard_name(function) or standard.full_name(function)
 
 
 def operation(

@@ -1,0 +1,129 @@
+"""Expressions on lists, sets and dicts give what Python gives, and kernels can do each of them."""
+
+import random
+import runpy
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from daskmr.columnar import Unsupported
+from daskmr.columnar.columns import from_values
+from daskmr.columnar.compiler import calling
+from daskmr.columnar.compiler.evaluate import Evaluator
+from daskmr.columnar.compiler.source import Library
+from daskmr.columnar.compiler.translate import translate
+from daskmr.columnar.containers import sequences
+from tests.columnar.shapes import EXAMPLES, SCALARS
+from tests.columnar.test_ranking import sortable
+
+HEADER = """
+import heapq, statistics
+from collections import Counter
+from itertools import *
+WORDS = {"a", "ab", "é", "", "abcdefghi"}
+SIZES = {"a": (1, "x"), "ab": (2, "y"), "é": (3, "z")}
+PAIRS = {(0, 1): [0.5], (1, 1): [], (-1, 2): [1.5, 2.5]}
+COUNTS = Counter("aab")
+GRID = [[1, 2], [3, 4], [5, 6]]
+"""
+# In these, `a` and `b` are lists, `x` is like their items, `i` and `j` are ints, and `s` is a str.
+EXPRESSIONS = """
+len(a); a[i]; a[-2]; a[1:]; a[i:j]; a[:j]; a[i:j:-2]; a[1::3]; a[::-1]; tuple(a)[i]; a + b
+tuple(a) + (x,); [x, x][i]; list(reversed(a)); s[::-1]; s[i:j]; s[i:j:2]; list(s); tuple(s)
+"".join(sorted(s)); "é ".join(a); "-".join((s, s)); " ".join(s.split("b")[i:j]); list(zip(*a))
+list(pairwise(a)); list(chain(a, b)); list(chain.from_iterable(a)); list(combinations(a, 3))
+list(combinations_with_replacement(a, 2)); list(permutations(a, 2)); list(product(a, s[:2]))
+list(product(a, repeat=2)); sum(a); sum(set(a)); statistics.mean(a); statistics.median(a); any(a)
+all(a); min(a); max(a); max(a, default=x); min(a, default=None); max(a, key=abs); min(s)
+sorted(a); sorted(a, reverse=True); sorted(a, key=bool, reverse=True); heapq.nlargest(i, a)
+heapq.nsmallest(2, a, key=bool); x in a; "a" in a; a.index(x); a.count(x); [y in b for y in a]
+a == b; a < b; (x, i) >= (x, j); sorted(set(a)); len(frozenset(a)); x in set(a); max(set(a))
+sorted(set(a) & set(b)); sorted(set(a) | set(b)); sorted(set(a) - set(b)); list(set(a))
+list(set(a) & set(b)); sorted(set(a).intersection(b)); len(set(a).union(b)); list(set(a) - WORDS)
+sorted(WORDS & set(a)); sorted(list(set(a))); [y for y in set(a)]; list(set(a))[i]; Counter(a)
+Counter(s).most_common(); Counter(a).most_common(i); Counter(a)[x]; Counter(a).get(x, i)
+list(Counter(a).items()); sum(Counter(a).values()); sorted(Counter(a)); x in Counter(a); dict(a)
+{y: i for y in a}.get(x); dict(zip(a, b))["a"]; dict(Counter(a)); list({"p": x, "q": i}.items())
+{"p": x, "a": i}.get(s, j); x in WORDS; s in ("a", "ab"); i in [1, 2, 3]; SIZES[s]; SIZES.get(s)
+PAIRS.get((i, j), a); COUNTS[s]; GRID[i]
+""".strip().replace("\n", "; ").split("; ")  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def mappers(tmp_path_factory):
+    path = tmp_path_factory.mktemp("containers") / "mappers.py"
+    bodies = (
+        f"def f{n}(key, value):\n    a, b, x, i, j, s = value\n    yield key, {expression}\n"
+        for n, expression in enumerate(EXPRESSIONS)
+    )
+    path.write_text(HEADER + "".join(bodies), encoding="utf-8")
+    found = runpy.run_path(str(path))
+    return {expression: found[f"f{n}"] for n, expression in enumerate(EXPRESSIONS)}
+
+
+def records(rng, make):
+    lengths = rng.choice([[0, 1, 2, 3, 5, 14], [2], [1, 4]])
+    return [
+        (
+            *([make(rng) for _ in range(rng.choice(lengths))] for _ in "ab"),
+            *(make(rng), rng.randint(-2, 3), rng.randint(-2, 4), SCALARS[4](rng)),
+        )
+        for _ in range(rng.choice([3, 8]))
+    ]
+
+
+def batches():
+    """Give batches of the usual types of item first, and then of any."""
+    rng = random.Random(0)
+    usual = [SCALARS[0], SCALARS[4], lambda r: r.random(), lambda r: (r.choice("ab"), r.random())]
+    for make in usual:
+        yield records(rng, make)
+    while True:
+        yield records(rng, rng.choice([sortable(rng), rng.choice(SCALARS)]))
+
+
+def run(mapper, values, column=None):
+    """Assert that compiled code gives Python's pairs for the records that it accepts."""
+    column = from_values(values) if column is None else column
+    evaluator = Evaluator(translate([mapper], Library(), object))
+    outcome = evaluator.run(lambda: np.arange(len(values)), column)
+    accepted = sorted(set(range(len(values))) - set(outcome.refused.tolist()))
+    pairs = list(zip(*(side.tolist() for side in outcome.pairs))) if outcome.pairs else []
+    assert repr(pairs) == repr([pair for row in accepted for pair in mapper(row, values[row])])
+    return accepted
+
+
+def test_each_expression_agrees_with_python_and_has_kernels(mappers, monkeypatch):
+    calls, by_python = [], calling.by_python
+    monkeypatch.setattr(calling, "by_python", lambda *a: calls.append(a) or by_python(*a))
+    inputs = [(values, from_values(values)) for values in islice(batches(), EXAMPLES // 15)]
+    by_kernels = set()
+    for expression, mapper in mappers.items():
+        for values, column in inputs:
+            calls.clear()
+            try:
+                accepted = run(mapper, values, column)
+            except Unsupported:
+                continue
+            if accepted and not calls:
+                by_kernels.add(expression)
+    assert set(EXPRESSIONS) - by_kernels == set()
+
+
+def test_rows_that_would_make_too_many_items_are_left_to_python(mappers, monkeypatch):
+    monkeypatch.setattr(sequences, "MAX_ITEMS", 200)
+    values = [(list(range(size)), [], 0, 0, 0, "") for size in (3, 50, 4)]
+    assert run(mappers["list(combinations(a, 3))"], values) == [0, 2]
+
+
+def test_a_sum_that_could_pass_64_bits_is_left_to_python(mappers):
+    values = [(a, [], 0, 0, 0, "") for a in ([2**62, 2**62], [1, 2, 3], [])]
+    assert run(mappers["sum(a)"], values) == [1, 2]
+
+
+def test_floats_are_added_as_this_python_adds_them(mappers):
+    rng = random.Random(0)
+    floats = (rng.uniform(-1, 1) * 10 ** rng.randint(-9, 9) for _ in range(10**6))
+    values = [(list(islice(floats, size)), [], 0, 0, 0, "") for size in [*range(40), 3000]]
+    assert len(run(mappers["sum(a)"], values)) == len(values)
