@@ -9,7 +9,7 @@ from daskmr import Job, agg, read_jsonl
 from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.columnar.compiler.ir import emitted
 from daskmr.columnar.compiler.operations import registry
-from daskmr.columnar.compiler.source import Library, standard_name
+from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
 from daskmr.columnar.text import Text
 from tests.columnar.both_paths import same, same_and_compiled
@@ -20,13 +20,21 @@ def test_each_entry_has_the_name_of_a_standard_function():
     """An entry under a misspelled name would never be used."""
     homes = {"str": "builtins:", "dict": "builtins:", "Pattern": "re:", "Match": "re:"}
     homes |= dict.fromkeys(["date", "datetime", "timedelta"], "datetime:")
-    for name in {*registry._ENTRIES, *registry._REWRITES}:
+    homes |= {
+        "list": "builtins:",
+        "tuple": "builtins:",
+        "set": "builtins:",
+        "Counter": "collections:",
+    }
+    # The translator asks for these two by name, since Python has no function for either.
+    for name in {*registry._ENTRIES, *registry._REWRITES} - {"operator.getslice", "zip.transposed"}:
         if name.startswith("attribute."):
             assert any(hasattr(kind, name.partition(".")[2]) for kind in registry._CLASSES)
             continue
         owner, dot, _ = name.partition(".")
         home = homes.get(owner, "") if dot else "builtins:"
-        assert standard_name(pkgutil.resolve_name(home + name)) == name
+        function = pkgutil.resolve_name(home + name)
+        assert name in (registry.entry_name(function), function.__qualname__ * bool(home))
 
 
 @pytest.mark.parametrize(("a", "b"), [("1", "2"), ("1", "2.5"), ("true", "true"), ('"x"', '"é"')])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import Counter
 from collections.abc import Callable
-from importlib import import_module
+from functools import partial
 from types import NoneType
 from typing import Any
 
@@ -19,6 +19,7 @@ from daskmr.columnar.compiler.operations.registry import (
     STRING,
     TUPLE,
     Operand,
+    deferred,
     fixed,
     is_small,
     kernel,
@@ -27,10 +28,7 @@ from daskmr.columnar.compiler.operations.registry import (
 
 def later(name: str, *first: Any, **named: Any) -> Callable[..., Any]:
     """Return a kernel such as ``"sets.has"``, like ``partial``, without importing NumPy yet."""
-    module, function = f"daskmr.columnar.containers.{name}".rsplit(".", 1)
-    return lambda *args, **more: getattr(import_module(module), function)(
-        *first, *args, **named, **more
-    )
+    return partial(deferred(f"containers.{name}"), *first, **named)
 
 
 _VIEWS = tuple(map(type, ({}.keys(), {}.values(), {}.items())))

@@ -10,11 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from functools import cache, partial
-from operator import attrgetter
+from importlib import import_module
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, NoneType
 from typing import Any, NamedTuple
 
-from daskmr import columnar
 from daskmr.columnar.compiler import ir, standard
 from daskmr.columnar.compiler.ir import NUMBERS, SCALARS, Node, Outside, constant
 from daskmr.columnar.compiler.source import standard_name
@@ -227,7 +226,8 @@ def listing(function: Any) -> Callable[..., list[Any]]:
 
 def deferred(name: str) -> Callable[..., Any]:
     """Return a kernel such as ``"times.part"``, whose module is imported on first use."""
-    return lambda *args, **named: attrgetter(name)(columnar)(*args, **named)
+    module, function = f"daskmr.columnar.{name}".rsplit(".", 1)
+    return lambda *args, **named: getattr(import_module(module), function)(*args, **named)
 
 
 def fixed(*kinds: type, where: Callable[[Any], object] = lambda value: True) -> Operand:
