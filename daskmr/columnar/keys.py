@@ -37,8 +37,8 @@ _FILLERS = {
 }
 _SLOTS_PER_KEY = 4
 _MAX_PROBES = 200
-#: Ints from 0 index an array, if it needs at most this many places, and few for each of the first.
-_MOST_PLACES, _PLACES_PER_ROW = 2**21, 32
+#: Ints from 0 index an array, if it needs at most this many places, and few for each key.
+_MOST_PLACES, _PLACES_PER_KEY = 2**21, 16
 
 
 def grown(array: Array, rows: int, fill: Any = 0) -> Array:
@@ -142,8 +142,8 @@ class KeyNumbers:
         self._others: dict[Any, int] = {}
         self._fields: dict[int, KeyNumbers] = defaultdict(KeyNumbers)
         self._number_type: type | None = None
-        #: The number of each small int, or -1. Its length is chosen for the first ints that come.
-        self._by_int: Array | None = None
+        #: The number of each small int, or -1. The table's entries for those ints are out of use.
+        self._by_int = np.full(0, -1)
 
     def number(self, column: Column, *, add: bool = True) -> Array:
         """Return each row's number. Without ``add``, that of an unknown key is -1."""
@@ -187,10 +187,13 @@ class KeyNumbers:
         """Number small ints, as most ids are, through an array, and the others through a table."""
         words = ints.view(np.uint64)  # A negative int is a large word.
         largest = int(words.max())
-        if self._by_int is None:
-            places = 2 << largest.bit_length()
-            is_dense = places <= min(_MOST_PLACES, _PLACES_PER_ROW * len(ints))
-            self._by_int = np.full(places if is_dense else 0, -1)
+        room = min(_MOST_PLACES, _PLACES_PER_KEY * (self.count + len(ints)))
+        if len(self._by_int) < (places := 1 << largest.bit_length()) <= room:
+            earlier, self._by_int = self._by_int, np.full(places, -1)
+            if table := self._tables.get((int, 1)):
+                entries = 1 + np.flatnonzero(table.words[1 : table.entries, 0] < np.uint64(places))
+                self._by_int[table.words[entries, 0]] = table.numbers.take(entries)
+            self._by_int[: len(earlier)] = earlier
         by_int = self._by_int
         if largest >= len(by_int):
             is_small = words < np.uint64(len(by_int))

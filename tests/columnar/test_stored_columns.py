@@ -53,7 +53,7 @@ def test_a_frame_is_that_of_the_rows():
 
 def test_small_and_large_ints_get_one_number_each():
     rng, numbers, known = random.Random(0), KeyNumbers(), {}
-    for low, high in (0, 50), (-20, 300), (0, 120), (200, 400):
+    for low, high in (0, 50), (-20, 300), (0, 120), (200, 400), (0, 10**6), (0, 3000), (-9, 300):
         ints = [rng.randrange(low, high) for _ in range(99)]
         found = numbers.number(from_values(ints), add=False).tolist()
         assert found == [known.get(n, -1) for n in ints]
