@@ -66,6 +66,8 @@ class Options:
     progress: bool | None = None
     dashboard: bool = False
     compile: bool = True
+    #: Set if ``compile`` is off only because callbacks share variables, which loops do not mind.
+    may_splice: bool = False
     front_end: FrontEndOptions = field(default_factory=FrontEndOptions)
 
     def __post_init__(self) -> None:

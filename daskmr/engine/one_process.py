@@ -49,14 +49,15 @@ def arranged(
     # Here the callbacks are the script's own and not copies, so no run can be tried and then
     # abandoned. Whatever they might change is allowed for in advance.
     steps = with_one_reducer(steps)
+    alone = replace(in_one_process(options), may_splice=options.compile or options.may_splice)
     if front_end.reason:
-        return one_at_a_time(steps) if front_end.stepwise else steps, in_one_process(options)
+        return one_at_a_time(steps) if front_end.stepwise else steps, alone
     if front_end.stepwise:
         from daskmr.serialize.state.reach import in_common, may_change
         from daskmr.serialize.state.variables import Variables
 
         if any(in_common(*two) for two in combinations(steps, 2)):
-            return one_at_a_time(steps), in_one_process(options)
+            return one_at_a_time(steps), alone
         if options.partitions and may_change(Variables(steps)):
             return steps, replace(options, partitions=1)
     return steps, options

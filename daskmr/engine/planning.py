@@ -72,7 +72,8 @@ def plan_for(
 
 def is_large(size: int, options: Options) -> bool:
     """Tell whether a job that has met ``size`` bytes may use generated loops and columns."""
-    return options.compile and options.limit is None and size >= COMPILE_BYTES
+    is_allowed = options.compile or options.may_splice
+    return is_allowed and options.limit is None and size >= COMPILE_BYTES
 
 
 def may_compile(given: object, options: Options) -> bool:

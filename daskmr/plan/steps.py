@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 Callback = Callable[[Any, Any], Iterable[Any] | None]
 
 
+def without_key(key: Any, value: Any) -> tuple[Any, Any]:
+    """The ``unpack`` of a function that gets None as its key. A loop need not call it."""
+    return None, value
+
+
 class Inner(NamedTuple):
     """The user's function inside a wrapper, for a loop that does the wrapper's work itself."""
 

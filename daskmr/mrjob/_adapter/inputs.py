@@ -13,7 +13,7 @@ from daskmr.io.files.listing import Piece
 from daskmr.io.readers import FileSource, LineBatch, TextReader
 from daskmr.mrjob import protocol
 from daskmr.mrjob.py2 import to_unicode
-from daskmr.plan.steps import Callback
+from daskmr.plan.steps import Callback, without_key
 
 
 class FileName(str):
@@ -140,7 +140,12 @@ def on_text(fn: Callback, read: Any) -> Callback:
 def text_arguments(read: Any) -> Callable[[Any, Any], Any]:
     """Return the function from a file's name and a line to the mapper's arguments."""
     if type(read.__self__) is protocol.TextValueProtocol:
-        return lambda name, line: (None, line)
+        return without_key
+    if type(read.__self__) is protocol.JSONValueProtocol:
+        from daskmr.columnar.equivalents import equivalent
+
+        loads = equivalent(json.loads) or json.loads
+        return lambda name, line: (None, loads(line if type(line) is str else line.decode()))
     return on_text(lambda key, value: (key, value), read)
 
 

@@ -45,7 +45,7 @@ class _Loops:
     def __init__(self, inner: Inner, is_ranked: bool, attempt: Attempt) -> None:
         self._is_ranked = is_ranked
         with refusing_on_error():
-            self._splicer = Splicer(inner.fn, inner.unpack is not None, attempt.library)
+            self._splicer = Splicer(inner, attempt.library)
             self.yielding = self._made(_yielding, [PREFIX + name for name in shapes.NAMES])
         self._collecting: dict[Layout, Callable[..., Loop] | None] = {}
 
@@ -124,12 +124,9 @@ class Caller:
         if inner.pack and inner is not self._inner:
             after = getattr(getattr(self.step, "fn").like, "after", None)  # noqa: B009
             self._inner, self._packing = inner, Packing(inner.pack, after, self.ranks is not None)
-        unpack = inner.unpack and quicker_once(inner.unpack, self.attempt)
         packing = self._packing if inner.pack else None
         while True:
-            run = Run(
-                self, loops, inner._replace(unpack=unpack), islice(rest, self._length), packing
-            )
+            run = Run(self, loops, inner, islice(rest, self._length), packing)
             yield run
             if run.has_ended:
                 return

@@ -28,6 +28,7 @@ from typing import Any
 
 from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.compiler.source import Library
+from daskmr.plan.steps import Inner, without_key
 from daskmr.runtime.loops.rewriting import UNKNOWN, Rewritten, statements
 from daskmr.runtime.loops.shapes import PREFIX, members
 
@@ -233,19 +234,18 @@ def _assigned(name: str, value: ast.expr, place: ast.AST) -> ast.stmt:
 
 
 class Splicer:
-    """Makes loops for one callback, or raises ``Refusal``.
+    """Makes loops for one callback, or raises ``Refusal``."""
 
-    If it ``unpacks``, the callback's arguments are ``unpack(key, value)``.
-    """
-
-    def __init__(self, callback: Any, unpacks: bool, library: Library) -> None:
+    def __init__(self, inner: Inner, library: Library) -> None:
+        callback, unpacks = inner.fn, inner.unpack not in (None, without_key)
         function = function_in(callback)
         if type(function) is not FunctionType:
             raise Refusal("it is not a function")
         owner = callback.__self__ if type(callback) is MethodType else UNKNOWN
         self._rewritten = rewritten = Rewritten(function, library, owner)
         _refuse_lasting_closures(function, rewritten.body)
-        given = (f"{_}leaf0", f"{_}leaf1") if unpacks else (f"{_}key", f"{_}value")
+        key = "None" if inner.unpack else f"{_}key"
+        given = (f"{_}leaf0", f"{_}leaf1") if unpacks else (key, f"{_}value")
         bound = _bindings(callback, function, *given)
         self._start = [f"{', '.join(given)} = {_}unpack({_}key, {_}value)"] * unpacks
         if others := sorted(_locals(function, rewritten.body) - bound.keys()):
