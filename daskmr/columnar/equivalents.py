@@ -70,7 +70,7 @@ def _time_parser(layout: str) -> Callable[[str], dt.datetime | None]:
 
     def field(default: str, **readings: str) -> str:
         used = (name for name in readings if name in pattern.groupindex)
-        return next((readings[n].format(f"m[{pattern.groupindex[n]}]") for n in used), default)
+        return next((readings[name].format(name) for name in used), default)
 
     number, afternoon = "numbers[{}]", field("", p=" + 12 * ({} == 'PM')")
     fields = (
@@ -84,10 +84,13 @@ def _time_parser(layout: str) -> Callable[[str], dt.datetime | None]:
         field("None", z="zone({})"),
     )
     months = {name: n for names in "bB" for n, name in enumerate(NAMES[names], 1)}
+    names: dict[str, Any]
     names = {"numbers": _NUMBERS, "months": months, "hours": (12, *range(1, 12)), "zone": _zone}
     names |= {"match": pattern.fullmatch, "datetime": dt.datetime, "__name__": __name__}
-    source = f"lambda text: (m := match(text)) and datetime({', '.join(fields)})"
-    return lru_cache(_REMEMBERED_TIMES)(eval(source, names))
+    unpacking = f"[{', '.join(pattern.groupindex)}] = found.groups()"
+    body = f"if found := match(text): {unpacking}; return datetime({', '.join(fields)})"
+    exec(f"def parse(text):\n {body}", names)
+    return lru_cache(_REMEMBERED_TIMES)(names["parse"])
 
 
 @lru_cache(maxsize=256)

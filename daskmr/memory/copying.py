@@ -41,6 +41,8 @@ _CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
 #: The weight of a number in a container, with its place there.
 _MEMBER_BYTES = 40
 _HUGE_INT = 2**4096
+#: A container with more members than this is weighed more quickly without a Python loop.
+_FEW_MEMBERS = 6
 
 _SECONDS_BETWEEN_LOOKS = 0.002
 _SUSPECT_GROWTH = 4 * 2**20
@@ -71,6 +73,16 @@ def _reducer(cls: type) -> Any:
     return cloudpickle.Pickler.dispatch_table.get(cls)
 
 
+def _weight_if_alike(members: Any) -> int | None:
+    """Return what ``members`` weigh beyond ``_MEMBER_BYTES``, if all are numbers or all text."""
+    kinds = set(map(type, members))
+    if len(kinds) > 1:
+        return None
+    if str in kinds:
+        return sum(map(str.__sizeof__, members))
+    return 0 if float in kinds or (int in kinds and sum(members) < _HUGE_INT) else None
+
+
 class Copier:
     """Makes deep copies, and keeps count of them."""
 
@@ -90,7 +102,10 @@ class Copier:
         if kind in _CONTAINERS:
             # Most containers hold only text and numbers, and this loop is all that they cost.
             weight, is_flat = 64 + _MEMBER_BYTES * len(obj), True
-            for member in (*obj, *obj.values()) if kind is dict else obj:
+            members = (*obj, *obj.values()) if kind is dict else obj
+            if len(members) > _FEW_MEMBERS and (extra := _weight_if_alike(members)) is not None:
+                weight, members = weight + extra, ()
+            for member in members:
                 member_kind = type(member)
                 if member_kind is str or (member_kind is int and member > _HUGE_INT):
                     weight += member.__sizeof__()

@@ -20,8 +20,8 @@ from __future__ import annotations
 
 import ast
 import inspect
+import pickle
 from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -243,6 +243,8 @@ class Splicer:
             raise Refusal("it is not a function")
         owner = callback.__self__ if type(callback) is MethodType else UNKNOWN
         self._rewritten = rewritten = Rewritten(function, library, owner)
+        #: Each loop changes its own copy, and unpickling is the quickest way to make one.
+        self._body = pickle.dumps(rewritten.body)
         _refuse_lasting_closures(function, rewritten.body)
         key = "None" if inner.unpack else f"{_}key"
         given = (f"{_}leaf0", f"{_}leaf1") if unpacks else (key, f"{_}value")
@@ -259,7 +261,7 @@ class Splicer:
         """
         rewritten, place = self._rewritten, self._rewritten.place
         body = _Body(emit, inspect.isgeneratorfunction(rewritten.function))
-        spliced = body.block(deepcopy(rewritten.body))
+        spliced = body.block(pickle.loads(self._body))
         has_finally = any(getattr(node, "finalbody", None) for node in _own_nodes(spliced))
         has_with = any(isinstance(node, ast.With) for node in _own_nodes(spliced))
         if (body.returns_from_loops or body.returns_pairs) and (has_finally or has_with):
