@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -32,6 +32,8 @@ class Stage:
     #: From 1. A stage reads only stages with lower numbers.
     number: int
     operators: tuple[Operator[Any], ...]
+    #: The syntax trees of its callbacks, for workers that lack the source.
+    library: Any = field(default=None, compare=False, repr=False)
 
     @property
     def reader(self) -> Operator[Any]:

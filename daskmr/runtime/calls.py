@@ -82,6 +82,14 @@ def fail(step: Step, error: BaseException, arguments: Pair | None, place: str | 
     raise located from located.__cause__
 
 
+def skip(step: Step, error: BaseException, arguments: Pair, place: str | None) -> None:
+    """Set a record aside, or ``fail`` if ``skip_errors`` does not allow that."""
+    located = failure(step, error, arguments, place)
+    if not isinstance(located, JobError) or isinstance(error, NotAPair | SystemExit):
+        raise located from located.__cause__
+    current().reject(located)
+
+
 def _without_our_frames(error: BaseException) -> BaseException:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("daskmr."):
@@ -222,8 +230,8 @@ def call_each_or_skip(
     step: Step, fn: Callback, arguments: Iterable[Pair], locate: Locate, memory: TaskMemory
 ) -> Iterator[Pair]:
     """Like ``call_each``, but set a failing record aside with all that it yielded and counted."""
-    task = current()
-    metrics, counters, pending = task.metrics, task.metrics.counters, Counter[Any]()
+    metrics = current().metrics
+    counters, pending = metrics.counters, Counter[Any]()
     trusted, copier, limit = only_yields_pairs(fn), Copier(), batch_weight(memory.budget)
     pairs: Iterable[Pair]
     for key, value in arguments:
@@ -238,12 +246,9 @@ def call_each_or_skip(
                 if len(pairs) == BATCH_LENGTH or copier.weight > limit:
                     pairs = chain(pairs, _held_back(rest, memory))
         except FAILURES as error:
-            located = failure(step, error, (key, value), locate())
-            if not isinstance(located, JobError) or isinstance(error, NotAPair | SystemExit):
-                raise located from located.__cause__
             pending.clear()
             pairs = []
-            task.reject(located)
+            skip(step, error, (key, value), locate())
         finally:
             metrics.counters = counters
         if pending:

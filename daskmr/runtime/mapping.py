@@ -39,31 +39,31 @@ def read(operator: ops.Read | ops.ReadStage, attempt: Attempt) -> Stream:
 
 def call_mapper(operator: ops.CallMapper, stream: Stream, attempt: Attempt) -> Stream:
     """Call a mapper on each pair."""
-    step = operator.step
+    step, skips = operator.step, bool(current().skip_errors)
 
     def batches(hooks: Hooks) -> Iterable[Iterable[Pair]]:
         if not attempt.spec.is_large:
             return [mapped(hooks.fn)]
         from daskmr.runtime.loops.running import Caller, quicker_once
 
-        caller = Caller(step, hooks, attempt, called, stream.locate)
-        if current().skip_errors or operator.copies or not caller.may_splice():
+        caller = Caller(step, hooks, attempt, called, stream.locate, skips=skips)
+        if operator.copies or not caller.may_splice():
             return [mapped(quicker_once(hooks.fn, attempt))]
         rows = stream.cursor.pairs_by_batch() if stream.cursor else stream.rows()
         return chain.from_iterable(map(caller.batches, rows))
 
-    def called(pairs: Iterable[Pair], fn: Callback) -> list[Iterator[Pair]]:
+    def called(pairs: Iterable[Pair], fn: Callback) -> list[Iterable[Pair]]:
+        if skips:
+            return [calls.call_each_or_skip(step, fn, pairs, stream.locate, attempt.memory)]
         return [calls.call_each(step, fn, pairs, stream.locate)]
 
     def mapped(fn: Callback) -> Iterable[Pair]:
         pairs = stream.pairs()
         if operator.copies:
             pairs = ((key, copy_of(value)) for key, value in pairs)
-        if current().skip_errors:
-            return calls.call_each_or_skip(step, fn, pairs, stream.locate, attempt.memory)
-        if stream.cursor and calls.only_yields_pairs(fn):
+        if stream.cursor and not skips and calls.only_yields_pairs(fn):
             return UncaughtPairs(stream.cursor.mapped(fn), partial(_locating, step, stream.cursor))
-        return calls.call_each(step, fn, pairs, stream.locate)
+        return called(pairs, fn)[0]
 
     return Stream(calls.between_hooks(step, step.fn, batches), stream.locate)
 

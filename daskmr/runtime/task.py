@@ -133,6 +133,8 @@ def _loaded(
 
 def _run(stage: Stage, attempt: Attempt) -> list[Segment]:
     reader, *transforms, writer = stage.operators
+    if stage.library:
+        attempt.library = stage.library
     if watch := current().watch:
         watch.run_record = partial(_run_record, stage, attempt)
         if not isinstance(reader, ops.ReadShuffle):

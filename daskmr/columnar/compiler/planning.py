@@ -51,7 +51,12 @@ def _compiled(stage: Stage, record: type | None) -> Stage:
         reader = ops.ReadColumns(mappers=first.calls, compiled=first.compiled, notes=first.notes)
         del operators[0]
     *operators, writer = operators
-    return replace(stage, operators=(reader, *operators, _with_ranks(writer, stage)))
+    library = Library()
+    for operator in rest:
+        if isinstance(operator, _CALLING):
+            library.include(operator.step)
+    all_operators = reader, *operators, _with_ranks(writer, stage)
+    return replace(stage, operators=all_operators, library=library)
 
 
 def _with_ranks(writer: Operator, stage: Stage) -> Operator:

@@ -16,6 +16,7 @@ from daskmr.core.records import Pair
 from daskmr.memory.batches import SHORT
 from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
+from daskmr.runtime.calls import nowhere
 from daskmr.runtime.loops.collecting import Collected, Collector, loop_over_pairs
 from daskmr.runtime.loops.running import Run
 from daskmr.runtime.loops.shapes import Fields
@@ -29,9 +30,10 @@ _LEAST_PAIRS = 1000
 _HEAVY_PAIR = 4096
 #: The most batches that stay rows untried, after others have made no columns.
 _LONGEST_WAIT = 64
-_COMBINING = ops.PartialFold | ops.CallCombiner
+#: Keys are few if the sample has this many pairs for each.
+_PAIRS_FOR_A_KEY = 8
 #: The operators whose errors name a record only if its pair is odd.
-_TAKING_COLUMNS = _COMBINING | ops.NumberKeys | ops.WriteShuffle | ops.Write
+_TAKING_COLUMNS = ops.PartialFold | ops.CallCombiner | ops.NumberKeys | ops.WriteShuffle | ops.Write
 
 
 class _Collecting:
@@ -100,7 +102,9 @@ def collected(stream: Stream, collector: Collector) -> Iterator[Any]:
 
 def in_columns(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -> Stream:
     """Return the pairs of ``stream`` in the form that is quickest for ``following``."""
-    if stream.has_columns or not isinstance(following, _TAKING_COLUMNS):
+    # The errors of the steps after a join name a record, unless a shuffle has come first.
+    is_join = isinstance(following, ops.BroadcastJoin) and stream.locate is nowhere
+    if stream.has_columns or not (is_join or isinstance(following, _TAKING_COLUMNS)):
         return stream
     if isinstance(following, ops.Write) and not (following.after or attempt.spec.sink):
         return stream  # These may be the items of a Dask collection, which are no pairs.
@@ -109,7 +113,7 @@ def in_columns(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -
     collecting = _Collecting(stream.rows(), Collector(memory.budget, is_summed))
     rest = iter(collecting)
     sample, is_fair = _sample(rest, memory)
-    if is_fair and not (isinstance(following, _COMBINING) and _suits_a_table(sample)):
+    if is_fair and not _suits_a_table(sample, following):
         try:
             first = [each.columns() for each in sample]
         except Unsupported:
@@ -134,15 +138,21 @@ def _sample(batches: Iterator[Any], memory: TaskMemory) -> tuple[list[Any], bool
     return sample, False
 
 
-def _suits_a_table(sample: list[Collected]) -> bool:
-    """Tell whether a dict would combine these pairs more quickly than columns can be made."""
+def _suits_a_table(sample: list[Collected], following: ops.Operator[Any]) -> bool:
+    """Tell whether a dict would combine these pairs as quickly as columns, which need NumPy."""
+    is_total = isinstance(following, ops.PartialFold) and following.fold.primitive in (
+        "sum",
+        "count",
+    )
+    if not (is_total or isinstance(following, ops.CallCombiner)):
+        return False
     last = sample[-1]
     if last.weight or not last.layout or isinstance(last.layout.values, Fields):
         return False
     if last.packing and isinstance(last.layout.keys, Fields):
         return False
     try:
-        return len(set(map(itemgetter(0), last))) < len(last) // 2
+        return len(set(map(itemgetter(0), last))) < len(last) / _PAIRS_FOR_A_KEY
     except TypeError:
         return False
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import Any, NoReturn
+from typing import Any
 
 from daskmr.columnar.compiler.ir import Refusal, refusing_on_error
 from daskmr.core.records import Pair
@@ -27,6 +27,8 @@ from daskmr.runtime.spec import Attempt
 
 #: Runs start short, so that the layout is soon known, and grow to so many records.
 _LONGEST_RUN = 4096
+#: A loop that skips errors copies the counters for each record, so they must be few.
+_COPIED_COUNTERS = 32
 
 
 def quicker_once(function: Any, attempt: Attempt) -> Any:
@@ -42,10 +44,10 @@ def quicker_once(function: Any, attempt: Attempt) -> Any:
 class _Loops:
     """The loops of one function, each made when it is first needed. Raises ``Refusal``."""
 
-    def __init__(self, inner: Inner, is_ranked: bool, attempt: Attempt) -> None:
+    def __init__(self, inner: Inner, is_ranked: bool, skips: bool, attempt: Attempt) -> None:
         self._is_ranked = is_ranked
         with refusing_on_error():
-            self._splicer = Splicer(inner, attempt.library)
+            self._splicer = Splicer(inner, attempt.library, skips)
             self.yielding = self._made(_yielding, [PREFIX + name for name in shapes.NAMES])
         self._collecting: dict[Layout, Callable[..., Loop] | None] = {}
 
@@ -83,6 +85,8 @@ class Caller:
     locate: calls.Locate = calls.nowhere
     #: For a ranked reducer, a list that holds the rank of the group in hand.
     ranks: list[Any] | None = None
+    #: Whether a record that fails is set aside.
+    skips: bool = False
 
     def __post_init__(self) -> None:
         self._length = 16
@@ -91,7 +95,9 @@ class Caller:
 
     def may_splice(self) -> bool:
         """Tell whether ``batches`` may be quicker than plain calls."""
-        return self.hooks.inner is not None or self._loops(Inner(self.hooks.fn)) is not None
+        if self.hooks.inner:
+            return not self.skips
+        return self._loops(Inner(self.hooks.fn)) is not None
 
     def _loops(self, inner: Inner) -> _Loops | None:
         made, is_ranked = self.attempt.made, self.ranks is not None
@@ -100,7 +106,7 @@ class Caller:
             return None
         if key not in made:
             try:
-                made[key] = inner, _Loops(inner, is_ranked, self.attempt)
+                made[key] = inner, _Loops(inner, is_ranked, self.skips, self.attempt)
                 self.attempt.memory.metrics.tallies["callbacks spliced into a loop"] += 1
             except Refusal:
                 made[key] = inner, None
@@ -126,6 +132,9 @@ class Caller:
             self._inner, self._packing = inner, Packing(inner.pack, after, self.ranks is not None)
         packing = self._packing if inner.pack else None
         while True:
+            if self.skips and len(self.attempt.memory.metrics.counters) > _COPIED_COUNTERS:
+                yield from self._called(rest)
+                return
             run = Run(self, loops, inner, islice(rest, self._length), packing)
             yield run
             if run.has_ended:
@@ -183,11 +192,18 @@ class Run:
         if inner.pack:  # An MRJob's method may return anything that is false, in place of None.
             items_of = lambda returned: calls.items_of(returned or None)  # noqa: E731
         own = inner.fn, inner.unpack, self._caller.ranks, items_of, calls.as_pair, calls.FAILURES
-        self._loop = loop(self._records, *own, self._fail, self._end, *arguments)
+        counters = self._caller.attempt.memory.metrics.counters
+        self._loop = loop(self._records, *own, self._fail, counters, self._end, *arguments)
         return self._loop
 
-    def _fail(self, error: BaseException, key: Any, value: Any) -> NoReturn:
-        calls.fail(self._caller.step, error, (key, value), self._caller.locate())
+    def _fail(self, error: BaseException, key: Any, value: Any, counted: Any = None) -> None:
+        caller = self._caller
+        if not caller.skips:
+            calls.fail(caller.step, error, (key, value), caller.locate())
+        counters = caller.attempt.memory.metrics.counters
+        counters.clear()
+        counters.update(counted)
+        calls.skip(caller.step, error, (key, value), caller.locate())
 
     def _end(self) -> None:
         self.has_ended = True

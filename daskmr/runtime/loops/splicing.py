@@ -23,6 +23,7 @@ import inspect
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import zip_longest
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -46,6 +47,7 @@ PARAMETERS = (
     "as_pair",
     "failures",
     "fail",
+    "counters",
     "ended",
 )
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -129,6 +131,38 @@ def _locals(function: FunctionType, body: list[ast.stmt]) -> set[str]:
     stored = (node for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store)
     hidden = {name.id for name in inner} - {name.id for name in stored if name not in inner}
     return {*function.__code__.co_varnames, *function.__code__.co_cellvars} - hidden
+
+
+def _gives_pairs_last(body: list[ast.stmt], is_generator: bool) -> bool:
+    """Tell whether a call is over, and so cannot fail, once it has given its first pair."""
+    if not is_generator:
+        returned = (node.value for node in _own_nodes(body) if isinstance(node, ast.Return))
+        return all(map(_is_list, returned))
+    last = set()
+
+    def visit(block: list[ast.stmt], is_last: bool) -> None:
+        for node, following in zip_longest(block, block[1:]):
+            returns = isinstance(following, ast.Return) and not following.value
+            ends = is_last and (following is None or returns)
+            if isinstance(node, ast.Expr) and (ends or returns):
+                last.add(node.value)
+            elif isinstance(node, ast.If):
+                visit(node.body, ends)
+                visit(node.orelse, ends)
+            elif isinstance(node, ast.Try) and not node.finalbody:
+                visit(node.body, ends and not node.orelse)
+                for other in (node.orelse, *(handler.body for handler in node.handlers)):
+                    visit(other, ends)
+
+    visit(body, True)
+    given = (node for node in _own_nodes(body) if isinstance(node, ast.Yield | ast.YieldFrom))
+    return all(isinstance(node, ast.Yield) and node in last for node in given)
+
+
+def _is_list(node: ast.expr | None) -> bool:
+    if isinstance(node, ast.IfExp):
+        return _is_list(node.body) and _is_list(node.orelse)
+    return node is None or isinstance(node, ast.List | ast.ListComp | ast.Constant)
 
 
 class _Body(ast.NodeTransformer):
@@ -234,9 +268,12 @@ def _assigned(name: str, value: ast.expr, place: ast.AST) -> ast.stmt:
 
 
 class Splicer:
-    """Makes loops for one callback, or raises ``Refusal``."""
+    """Makes loops for one callback, or raises ``Refusal``.
 
-    def __init__(self, inner: Inner, library: Library) -> None:
+    If it ``skips`` records that fail, ``fail`` also gets the counters as the record found them.
+    """
+
+    def __init__(self, inner: Inner, library: Library, skips: bool) -> None:
         callback, unpacks = inner.fn, inner.unpack not in (None, without_key)
         function = function_in(callback)
         if type(function) is not FunctionType:
@@ -250,6 +287,10 @@ class Splicer:
         given = (f"{_}leaf0", f"{_}leaf1") if unpacks else (key, f"{_}value")
         bound = _bindings(callback, function, *given)
         self._start = [f"{', '.join(given)} = {_}unpack({_}key, {_}value)"] * unpacks
+        if skips:
+            if not _gives_pairs_last(rewritten.body, inspect.isgeneratorfunction(function)):
+                raise Refusal("it may fail after it has given a pair")
+            self._start.append(f"{_}counted = {_}counters and {_}dict.copy({_}counters) or None")
         if others := sorted(_locals(function, rewritten.body) - bound.keys()):
             self._start += [f"{' = '.join(others)} = None", f"del {', '.join(others)}"]
         self._start += [f"{name} = {value}" for name, value in bound.items()]
@@ -281,7 +322,7 @@ class Splicer:
 
 _LOOP = """
 def loop({}):
-    {_}key = {_}ended
+    {_}key, {_}counted = {_}ended, None
     for {_}key, {_}value in {_}records:
         try:
             {}
@@ -293,7 +334,7 @@ def loop({}):
                 ):
                     pass
         except {_}failures as {_}error:
-            {_}fail({_}error, {_}key, {_}value)
+            {_}fail({_}error, {_}key, {_}value, {_}counted)
     if {_}key is {_}ended:
         {_}ended()
     yield from ()

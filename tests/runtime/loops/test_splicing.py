@@ -5,6 +5,7 @@ import random
 import sys
 import textwrap
 import traceback
+import tracemalloc
 from functools import partial
 
 import pytest
@@ -73,7 +74,7 @@ def test_random_callbacks_do_what_their_calls_do(load):
         source = f"from daskmr import count\ndef f(n, _):\n{textwrap.indent(body, '    ')}"
         f, job = load(source).f, Job()
         job = r.choice([job.map(f), job.reduce(f), job.map(f).fold(agg.count)])
-        spliced += same(job, range(200))[SPLICED]
+        spliced += same(job, range(200), skip_errors=r.choice([0, 0, 300]))[SPLICED]
     assert spliced > examples / 4
 
 
@@ -171,6 +172,72 @@ def test_a_mistake_is_still_an_error(name, load):
 @pytest.mark.parametrize("name", ["reads_its_frame", "uses_what_is_sent"])
 def test_a_callback_that_could_tell_is_called(name, load):
     assert not same(Job().map(getattr(load(CALLBACKS), name)), range(200))[SPLICED]
+
+
+def test_a_skipped_record_leaves_no_pair_and_no_count(load):
+    module = load("""
+        from daskmr import count
+
+        def ends_with_its_pair(n, _):
+            count("seen")
+            if n % 2:
+                count(n % 3)
+                yield n, 1 // (n % 5)
+                return
+            try:
+                yield n, 1 // (n % 7)
+            except KeyError:
+                pass
+
+        def goes_on(n, _):
+            yield n, 1
+            yield n, 1 // (n % 7)
+    """)
+    assert same(Job().map(module.ends_with_its_pair), range(200), skip_errors=99)[SPLICED]
+    assert same(Job().map(module.ends_with_its_pair), range(200), skip_errors=9)["errors"]
+    assert not same(Job().map(module.goes_on), range(200), skip_errors=99)[SPLICED]
+
+
+def test_state_is_changed_once_for_each_record_in_order(load):
+    module = load("""
+        from daskmr import MapReduceTask
+
+        seen = []
+        task = MapReduceTask(verbose=False, workers=1)
+
+        @task.map
+        def mapper(n, _):
+            seen.append(n)
+            yield n, len(seen)
+
+        @task.reduce
+        def reducer(n, lengths):
+            yield n, seen[lengths[0] - 1]
+    """)
+    assert list(module.task(range(200))) == [(n, n) for n in range(200)]
+    assert module.seen == list(range(200))
+
+
+def test_a_record_with_endless_pairs_stays_within_the_budget(load):
+    module = load("""
+        def mapper(n, _):
+            for size in [10] * 60 if n < 99 else [100_000] * 300:
+                yield size, str(n).ljust(size)
+
+        def reducer(size, texts):
+            yield size, len(texts)
+    """)
+    job = Job().map(module.mapper).reduce(module.reducer)
+    same(job, range(99))
+    tracemalloc.start()
+    try:
+        pairs, tallies = outcome(job, range(100), memory="16MB")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert sorted(pairs[4:]) == ["(10, 5940)", "(100000, 300)"]
+    assert tallies[SPLICED] == 2
+    assert peak < 16_000_000
 
 
 def test_a_closure_keeps_its_own_record(load):
