@@ -163,6 +163,8 @@ class _QuickerCalls(ast.NodeTransformer):
         self, function: FunctionType, owner: object, tree: ast.AST, quicker: Callable[[Any], Any]
     ) -> None:
         self.constants: dict[str, Any] = {}
+        #: What ``quicker`` gave for each function that is called, by its id.
+        self._copies: dict[int, Any] = {}
         self._function, self._tree, self._quicker = function, tree, quicker
         code = function.__code__
         self._names: dict[str, Any] = dict.fromkeys(code.co_varnames + code.co_cellvars, UNKNOWN)
@@ -210,23 +212,26 @@ class _QuickerCalls(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        function, text = self._value(node.func), ast.unparse(node.func)
+        function = self._value(node.func)
         name = standard_name(function) or ""
         if name in ("min", "max"):
             return self._extreme(node, "<" if name == "min" else ">")
         if name.startswith("re."):
             return self._regex(node, name.removeprefix("re."))
-        if text.endswith(".strftime"):
+        if function is UNKNOWN or name.endswith(".strftime"):
             return self._strftime(node)
         quick = equivalents.equivalent(function)
         if name == "csv.reader" and self._is_only_iterated(node):
             quick = equivalents.csv_rows
         elif _is_users(function) and function is not self._function:
-            quick = self._quicker(function)
-        if quick is None or quick is function:
+            key = id(getattr(function, "__func__", function))
+            quick = self._copies[key] = self._copies.get(key) or self._quicker(function)
+        if quick is None or getattr(quick, "__code__", 0) is getattr(function, "__code__", 1):
             return node
-        if type(quick) is MethodType:
-            swap = partial(_swapped, function.__func__, quick.__func__)
+        text = ast.unparse(node.func)
+        quick = getattr(quick, "__func__", quick)
+        if type(function) is MethodType:
+            swap = partial(_swapped, function.__func__, quick)
             node.func = _expression(f"{self._constant(swap)}({text})", node.func)
         else:
             choice = f"{self._constant(quick)} if {self._is_unchanged(node.func)} else {text}"

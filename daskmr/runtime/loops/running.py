@@ -137,12 +137,14 @@ class Caller:
                 return
             run = Run(self, loops, inner, islice(rest, self._length), packing)
             yield run
+            assert run.has_started, "a batch must be used up before the next is asked for"
             if run.has_ended:
                 return
             self._length = min(4 * self._length, _LONGEST_RUN)
 
     def _called(self, arguments: Iterable[Pair]) -> Iterable[Iterable[Pair]]:
-        return self.call(arguments, quicker_once(self.hooks.fn, self.attempt))
+        fn = self.hooks.fn
+        return self.call(arguments, fn if self.hooks.inner else quicker_once(fn, self.attempt))
 
 
 class Run:
@@ -158,8 +160,8 @@ class Run:
     ) -> None:
         #: What must still be done to the pairs of the loops, if anything.
         self.packing = packing
-        #: Whether there turned out to be no records.
-        self.has_ended = False
+        #: Whether its pairs have been asked for, and whether there turned out to be no records.
+        self.has_started = self.has_ended = False
         self._caller, self._loops, self._inner, self._records = caller, loops, inner, records
         self._loop: Generator[Any, Any, None] | None = None
 
@@ -194,6 +196,7 @@ class Run:
         own = inner.fn, inner.unpack, self._caller.ranks, items_of, calls.as_pair, calls.FAILURES
         counters = self._caller.attempt.memory.metrics.counters
         self._loop = loop(self._records, *own, self._fail, counters, self._end, *arguments)
+        self.has_started = True
         return self._loop
 
     def _fail(self, error: BaseException, key: Any, value: Any, counted: Any = None) -> None:

@@ -29,6 +29,8 @@ from typing import Any
 
 from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.compiler.source import Library
+from daskmr.memory.batches import SHORT
+from daskmr.memory.copying import SCALARS
 from daskmr.plan.steps import Inner, without_key
 from daskmr.runtime.loops.rewriting import UNKNOWN, Rewritten, statements
 from daskmr.runtime.loops.shapes import PREFIX, members
@@ -242,7 +244,7 @@ class _Body(ast.NodeTransformer):
         def named(node: Any) -> ast.expr:
             if display := members(node):
                 display[2][:] = map(named, display[2])
-            elif not (isinstance(node, ast.Constant) and type(node.value) in _LITERALS):
+            elif not _is_short_literal(node):
                 first.append(_assigned(name := f"leaf{len(first)}", node, place))
                 return ast.Name(_ + name)
             return node  # type: ignore[no-any-return]
@@ -258,7 +260,9 @@ class _Body(ast.NodeTransformer):
         return statements(f"{check}\n{self._emit(ast.Name(key), ast.Name(value))}", place)
 
 
-_LITERALS = (str, int, float, bool, type(None))
+def _is_short_literal(node: ast.expr) -> bool:
+    value = node.value if isinstance(node, ast.Constant) else node
+    return len(value) < SHORT if type(value) is str else type(value) in SCALARS
 
 
 def _assigned(name: str, value: ast.expr, place: ast.AST) -> ast.stmt:

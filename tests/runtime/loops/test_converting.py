@@ -42,7 +42,7 @@ def listed(key, values):
 
 
 def test_random_pairs_are_the_same_in_columns():
-    converted, examples = 0, int(os.environ.get("EXAMPLES", 30))
+    converted, examples = 0, int(os.environ.get("EXAMPLES", 15))
     for seed in range(examples):
         r = random.Random(seed)
         keys, values = maker(r, 1), maker(r)

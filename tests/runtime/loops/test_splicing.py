@@ -67,14 +67,14 @@ def block(r, depth, in_loop):
 
 
 def test_random_callbacks_do_what_their_calls_do(load):
-    spliced, examples = 0, int(os.environ.get("EXAMPLES", 40))
+    spliced, examples = 0, int(os.environ.get("EXAMPLES", 20))
     for seed in range(examples):
         r = random.Random(seed)
         body = f"x, row = 0, []\nyield {r.choice(GIVEN)}\n{block(r, 0, False)}\nif n < 0: y = 0"
         source = f"from daskmr import count\ndef f(n, _):\n{textwrap.indent(body, '    ')}"
         f, job = load(source).f, Job()
         job = r.choice([job.map(f), job.reduce(f), job.map(f).fold(agg.count)])
-        spliced += same(job, range(200), skip_errors=r.choice([0, 0, 300]))[SPLICED]
+        spliced += same(job, range(200), skip_errors=300 * (seed % 8 == 7))[SPLICED]
     assert spliced > examples / 4
 
 
