@@ -69,6 +69,20 @@ class _Loops:
         return self._splicer.loop(ranked if self._is_ranked else emit, parameters)
 
 
+class _Escaping(BaseException):
+    """Carries our error past the callback's own ``except`` clauses, which a call would not meet."""
+
+
+_FAILURES = (*calls.FAILURES, _Escaping)
+
+
+def _as_pair(item: Any, returned: Any) -> Pair:
+    try:
+        return calls.as_pair(item, returned)
+    except calls.NotAPair as error:
+        raise _Escaping(error) from None
+
+
 def _yielding(key: ast.expr, value: ast.expr) -> str:
     return f"yield {ast.unparse(key)}, {ast.unparse(value)}"
 
@@ -193,7 +207,7 @@ class Run:
         inner, items_of = self._inner, calls.items_of
         if inner.pack:  # An MRJob's method may return anything that is false, in place of None.
             items_of = lambda returned: calls.items_of(returned or None)  # noqa: E731
-        own = inner.fn, inner.unpack, self._caller.ranks, items_of, calls.as_pair, calls.FAILURES
+        own = inner.fn, inner.unpack, self._caller.ranks, items_of, _as_pair, _FAILURES
         counters = self._caller.attempt.memory.metrics.counters
         self._loop = loop(self._records, *own, self._fail, counters, self._end, *arguments)
         self.has_started = True
@@ -201,6 +215,7 @@ class Run:
 
     def _fail(self, error: BaseException, key: Any, value: Any, counted: Any = None) -> None:
         caller = self._caller
+        error = error.args[0] if isinstance(error, _Escaping) else error
         if not caller.skips:
             calls.fail(caller.step, error, (key, value), caller.locate())
         counters = caller.attempt.memory.metrics.counters

@@ -170,8 +170,8 @@ def _is_list(node: ast.expr | None) -> bool:
 class _Body(ast.NodeTransformer):
     """Rewrites the ``yield`` and ``return`` statements of a function."""
 
-    def __init__(self, emit: Emit, is_generator: bool) -> None:
-        self._emit, self._is_generator = emit, is_generator
+    def __init__(self, emit: Emit, is_generator: bool, catches_all: bool) -> None:
+        self._emit, self._is_generator, self._catches_all = emit, is_generator, catches_all
         #: How many loops are around the statement in hand, and how many ``try`` or ``with``.
         self._loops = self._handlers = 0
         self.returns_from_loops = 0
@@ -229,7 +229,7 @@ class _Body(ast.NodeTransformer):
         is_single = isinstance(node.value, ast.Yield)
         if is_single and isinstance(value, ast.Tuple) and len(value.elts) == 2 and members(value):
             return self._given(value, node)
-        if self._handlers:
+        if self._handlers and self._catches_all:
             raise Refusal("it could catch the error for something that is not a pair")
         if is_single:
             return [_assigned("item", value, node), *self.checked_item("None", node)]
@@ -305,7 +305,9 @@ class Splicer:
         It calls ``ended()`` if there was no record.
         """
         rewritten, place = self._rewritten, self._rewritten.place
-        body = _Body(emit, inspect.isgeneratorfunction(rewritten.function))
+        caught = (n.type for n in _own_nodes(rewritten.body) if isinstance(n, ast.ExceptHandler))
+        catches_all = any(not kind or "BaseException" in ast.unparse(kind) for kind in caught)
+        body = _Body(emit, inspect.isgeneratorfunction(rewritten.function), catches_all)
         spliced = body.block(pickle.loads(self._body))
         has_finally = any(getattr(node, "finalbody", None) for node in _own_nodes(spliced))
         has_with = any(isinstance(node, ast.With) for node in _own_nodes(spliced))

@@ -143,11 +143,17 @@ CALLBACKS = """
         sent = yield n, 1
         yield n, sent
 
-    def catches_everything(n, _):
+    def catches_type_errors(n, _):
         try:
             yield (n, n) if n != 150 else 5
         except TypeError:
             yield n, "caught"
+
+    def catches_everything(n, _):
+        try:
+            yield (n, n) if n != 150 else 5
+        except BaseException:
+            return
 """
 
 
@@ -163,7 +169,8 @@ def test_any_kind_of_callback_is_spliced(name, load):
 
 
 @pytest.mark.parametrize(
-    "name", ["returns_a_pair", "leaves_a_variable_unbound", "catches_everything"]
+    "name",
+    ["returns_a_pair", "leaves_a_variable_unbound", "catches_type_errors", "catches_everything"],
 )
 def test_a_mistake_is_still_an_error(name, load):
     assert same(Job().map(getattr(load(CALLBACKS), name)), range(200))["errors"]
