@@ -11,7 +11,7 @@ from daskmr.columnar.columns import from_values
 from daskmr.columnar.formatting import digits, glued
 from daskmr.columnar.json_text import dumps
 from daskmr.columnar.text import Text
-from tests.columnar.values import maker
+from tests.columnar.shapes import maker
 
 
 @pytest.mark.parametrize("options", [{}, {"ensure_ascii": False, "separators": (",", ":")}])
