@@ -43,6 +43,10 @@ class Alphabet:
             verdicts = self._verdicts.take(codes)
         return np.equal(verdicts, 2)
 
+    def has_wide(self, buffer: Buffer) -> bool:
+        """Tell whether any character of ``buffer`` that is beyond ASCII belongs."""
+        return not (buffer.ascii or self.is_ascii) and bool(self.has(buffer.wide[1]).any())
+
     def mask(self, buffer: Buffer) -> Array:
         """Say of each byte whether it is part of a character that belongs."""
         if not 0 < len(self._ranges) <= 6:
@@ -55,11 +59,9 @@ class Alphabet:
                 for low, high in self._ranges
             )
             mask = reduce(operator.ior, within)
-        if not (buffer.ascii or self.is_ascii):
+        if self.has_wide(buffer):
             places, codes = buffer.wide
-            inside = self.has(codes)
-            if inside.any():
-                mask[places] = inside.repeat(2 + (codes > 0x7FF) + (codes > 0xFFFF))
+            mask[places] = self.has(codes).repeat(2 + (codes > 0x7FF) + (codes > 0xFFFF))
         return mask
 
 
@@ -118,16 +120,34 @@ class Buffer:
         return places, np.frombuffer(spelled, "<u4").astype(np.intp)
 
     @cached_property
-    def char_starts(self) -> Array:
-        """The place of each character, and of the end."""
-        return np.flatnonzero(self.padded[: self.size + 1] & 0xC0 != 0x80)
+    def _continuations(self) -> Array:
+        """The places of the bytes that are not the first of their character."""
+        return np.flatnonzero(self.bytes.view(np.int8) < -64)
 
     @cached_property
-    def char_numbers(self) -> Array:
-        """The inverse of ``char_starts``. It means nothing inside a character."""
+    def _numbering(self) -> tuple[Array, Array]:
+        """The place of each character and of the end, and its inverse."""
+        places = np.flatnonzero(self.padded[: self.size + 1].view(np.int8) >= -64)
         numbers = np.empty(self.size + 1, np.int32 if self.size < 2**31 else np.intp)
-        numbers[self.char_starts] = np.arange(len(self.char_starts), dtype=numbers.dtype)
-        return numbers
+        numbers[places] = np.arange(len(places), dtype=numbers.dtype)
+        return places, numbers
+
+    def _is_worth_numbering(self, rows: int) -> bool:
+        """Tell whether a table of all characters costs less than a search for each row."""
+        return self.size < 32 * rows and self.size < 64 * len(self._continuations)
+
+    def char_numbers(self, places: Array) -> Array:
+        """Count the characters before each of ``places``."""
+        if self._is_worth_numbering(len(places)):
+            return self._numbering[1].take(places).astype(np.int64)
+        return np.subtract(places, rank(self._continuations, places))
+
+    def char_places(self, numbers: Array) -> Array:
+        """Undo ``char_numbers``."""
+        if self._is_worth_numbering(len(numbers)):
+            return self._numbering[0].take(numbers)
+        begun = self._continuations - np.arange(len(self._continuations))
+        return np.add(numbers, rank(begun, numbers + 1))
 
     def words(self, places: Array, width: int = 1) -> Array:
         """Read ``width`` 64-bit words at each place, whatever lies there."""
@@ -203,9 +223,14 @@ class Buffer:
         if needle not in self._places:
             room = max(self.size - len(needle) + 1, 0)
             found = self.bytes[:room] == needle[0]
-            for offset in range(1, len(needle)):
+            # Three of its bytes leave few places, and only those are compared with the rest.
+            scanned = {len(needle) // 2, len(needle) - 1} - {0}
+            for offset in scanned:
                 found &= self.bytes[offset : offset + room] == needle[offset]
-            self._places[needle] = np.flatnonzero(found)
+            places = np.flatnonzero(found)
+            for offset in set(range(1, len(needle))) - scanned:
+                places = places[self.bytes[offset:].take(places) == needle[offset]]
+            self._places[needle] = places
         return self._places[needle]
 
     def recased(self, method: str) -> tuple[Buffer, Array]:
@@ -216,12 +241,12 @@ class Buffer:
         if method not in self._cases:
             changing, irregular = _cased(method)
             odd = np.zeros(0, np.intp)
-            if not self.ascii and irregular.has(self.wide[1]).any():
+            if irregular.has_wide(self):
                 odd = np.flatnonzero(self.mask(irregular))
                 regular = self.bytes.copy()
                 regular[odd] = 0
                 recased = Buffer(regular.tobytes()).recased(method)[0]
-            elif self.ascii or not changing.has(self.wide[1]).any():
+            elif not changing.has_wide(self):
                 first = np.uint8(ord("A" if method == "lower" else "a"))
                 flips = (self.bytes - first < 26).view(np.uint8) * np.uint8(32)
                 recased = Buffer((self.bytes ^ flips).tobytes())

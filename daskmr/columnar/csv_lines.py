@@ -15,6 +15,12 @@ from daskmr.columnar.text import Text
 _QUOTE = ord('"')
 
 
+def single_lines(text: Text) -> Tuples:
+    """Return ``list(io.StringIO(row))``, for rows that are one line."""
+    is_single = (text.sizes > 0) & ~text.contains("\n")
+    return only_if(is_single, "no line of CSV, or several", Tuples((text,), list))  # type: ignore[no-any-return]
+
+
 def reader(lines: Any, delimiter: str = ",", quotechar: str = '"') -> Tuples:
     """Return ``list(csv.reader(row))``, for rows that are lists of one line."""
     is_single = isinstance(lines, Tuples) and len(lines.fields) == 1

@@ -156,10 +156,10 @@ class Matcher:
         highs = np.minimum(buffer.run_ends(alphabet(run.test), places), attempts.limits)
         if run.most < ENDLESS:
             highs = np.minimum(highs, places + run.most)
-        if not buffer.ascii and (run.least > 1 or run.most < ENDLESS):
+        if (run.least > 1 or run.most < ENDLESS) and alphabet(run.test).has_wide(buffer):
             # The bounds count bytes, so they are wrong if they cover a longer character.
             counted = highs if run.most < ENDLESS else np.minimum(lows, highs)
-            is_wide = alive & (buffer.run_ends(alphabet(str.isascii), places) < counted)
+            is_wide = alive & Text(buffer, places, counted).holds(buffer.wide[0])
             self.verdicts[attempts.numbers[is_wide]] = UNDECIDED
             alive &= ~is_wide
         alive &= highs >= lows

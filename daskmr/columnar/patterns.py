@@ -96,8 +96,17 @@ def _sequence(tree: Any, flags: int) -> Elements:
         for element in _element(code.name, argument, flags):
             if elements and type(element) is type(elements[-1]) is Literal:
                 element = Literal(elements.pop().text + element.text)
+            elif elements and _are_one_run(elements[-1], element):
+                count = elements.pop().least + element.least
+                element = Run(element.test, count, count)
             elements.append(element)
     return tuple(elements)
+
+
+def _are_one_run(*elements: Any) -> bool:
+    r"""Tell whether two elements are fixed numbers of one class, as in ``\d\d``."""
+    are_fixed = all(type(one) is Run and one.least == one.most for one in elements)
+    return are_fixed and elements[0].test is elements[1].test
 
 
 def _element(name: str, argument: Any, flags: int) -> Iterator[Any]:

@@ -83,7 +83,7 @@ class Text:
         ends = np.flatnonzero(buffer.bytes == ord("\n"))
         if len(ends) != len(strings):  # Some string has an LF of its own.
             ends = (np.fromiter(map(len, strings), np.intp, len(strings)) + 1).cumsum() - 1
-            ends = ends if buffer.ascii else buffer.char_starts.take(ends)
+            ends = ends if buffer.ascii else buffer.char_places(ends)
         return cls(buffer, np.concatenate(([0], ends + 1))[:-1], ends)
 
     @classmethod
@@ -205,10 +205,16 @@ class Text:
 
     def lengths(self) -> Array:
         """Return ``len`` of each row."""
+        return self.sizes if self._characters is None else self._characters[1]
+
+    @cached_property
+    def _characters(self) -> tuple[Array, Array] | None:
+        """The characters before each row in the buffer, and in it, unless all rows are ASCII."""
         if self.buffer.ascii:
-            return self.sizes
-        numbers = self.buffer.char_numbers
-        return (numbers.take(self.ends) - numbers.take(self.starts)).astype(np.int64)
+            return None
+        firsts = self.buffer.char_numbers(self.starts)
+        lengths = self.buffer.char_numbers(self.ends) - firsts
+        return None if (lengths == self.sizes).all() else (firsts, lengths)
 
     def slice(self, part: slice) -> Text:
         """Return ``row[part]``."""
@@ -221,10 +227,10 @@ class Text:
 
     def characters(self, low: Any, high: Any) -> Text:
         """Return ``row[low:high]``, for bounds that are within each row."""
-        if self.buffer.ascii:
+        if self._characters is None:
             return Text(self.buffer, self.starts + low, self.starts + high)
-        first, places = self.buffer.char_numbers.take(self.starts), self.buffer.char_starts
-        return Text(self.buffer, places.take(first + low), places.take(first + high))
+        firsts, places = self._characters[0], self.buffer.char_places
+        return Text(self.buffer, places(firsts + low), places(firsts + high))
 
     def recased(self, method: str) -> Text:
         """Return ``row.lower()`` or ``row.upper()``."""

@@ -77,6 +77,8 @@ def strings(rng, chars, count=150, longest=12):
 
 TABLES = [str.maketrans("", "", ",.é"), str.maketrans("ab,", "b\na", "."), {97: "", 98: "c"}]
 STRING_KERNELS = [
+    (lambda text: text.slice(slice(2, -1)), lambda row: row[2:-1]),
+    (lambda text: text.contains("a,a a"), lambda row: "a,a a" in row),
     (lambda text: split(text, ",", 1), lambda row: row.split(",", 1)),
     (lambda text: rsplit(text, "aa", 1), lambda row: row.rsplit("aa", 1)),
     (lambda text: split(glued([text, "|", text, "|"]), "|").item(1), lambda row: row),
@@ -117,7 +119,7 @@ STRING_KERNELS = [
 def test_string_kernels_give_pythons_answer_or_refuse_single_rows(kernel, function):
     given = 0
     for rng in seeds(6):
-        chars = rng.choice(["aab,,. B", "aa,, éÉ\u2003", "aa,, İßΣΑ\n", ["a" * 150, " " * 70, ","]])
+        chars = rng.choice(["aab,,. B", "aa,, éÉ\u2003", "aa, " * 30 + "€", "aa,, İßΣΑ\n", ["a" * 150, " " * 70, ","]])
         rows = strings(rng, chars)
         given += agrees(kernel, function, column_of(rows, rng), rows)
     assert given > 100 * SCALE

@@ -48,6 +48,7 @@ _CLASSES = (
     *(str, dict, re.Pattern, re.Match),
     *(datetime.datetime, datetime.date, datetime.timedelta, datetime.timezone),
 )
+_STRING_IO = sys.modules["_io"].StringIO
 _MEMBERS = (types.MethodDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType)
 _JSON_HOOKS = attrgetter("object_hook", "object_pairs_hook", "parse_float", "parse_int")
 #: The flag of a class that was made by a ``class`` statement, or at run time in some other way.
@@ -175,6 +176,8 @@ def standard_name(function: Any) -> str | None:
     if type(function) is types.BuiltinFunctionType:  # A class method, or a static one.
         owner = str if function is str.maketrans else function.__self__
         return function.__qualname__ if any(owner is one for one in _CLASSES) else None
+    if function is _STRING_IO:
+        return "io.StringIO"
     if type(function) in _MEMBERS:
         return function.__qualname__ if function.__objclass__ in _CLASSES else None
     if type(function) is type and not function.__flags__ & _HEAP_TYPE:

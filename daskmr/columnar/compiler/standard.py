@@ -43,6 +43,7 @@ _PURE = {
     "fractions": "Fraction",
     "functools": "reduce",
     "heapq": "merge nlargest nsmallest",
+    "io": "StringIO",
     "json": "dumps loads",
     "os": "getenv",
     "shlex": "split",
@@ -59,7 +60,7 @@ NEEDS_ARGUMENTS = {"time.gmtime": 1, "time.localtime": 1, "time.strftime": 2}
 #: These give iterators, as all of ``itertools`` does.
 LAZY = frozenset(
     {f"builtins.{name}" for name in ("enumerate", "filter", "iter", "map", "reversed", "zip")}
-    | {"csv.reader", "heapq.merge", "re.finditer"}
+    | {"csv.reader", "heapq.merge", "io.StringIO", "re.finditer"}
 )
 LAZY_METHODS = frozenset({"elements", "finditer", "from_iterable"})
 #: These functions, modules and methods do the same with an iterator as with a list of its items.

@@ -23,6 +23,7 @@ kernel("json.loads", [STR], object, deferred("json_records.loads"))
 
 _QUOTE = fixed(str, where='"'.__eq__)
 kernel("csv.reader", [LIST], list, deferred("csv_lines.reader"), delimiter=STRING, quotechar=_QUOTE)
+kernel("io.StringIO", [STR], list, deferred("csv_lines.single_lines"))
 
 
 # Regular expressions
