@@ -30,7 +30,10 @@ class Alphabet:
         members = np.array([code < 128 and bool(test(chr(code))) for code in range(256)])
         #: Which bytes are members that are ASCII.
         self.bytes = members
-        self._ranges = np.flatnonzero(np.diff(members, prepend=False)).reshape(-1, 2).tolist()
+        inside, outside = _ranges(members[:128]), _ranges(~members[:128])
+        #: Whether ``_ranges`` has the ASCII characters that do not belong, as those are simpler.
+        self._is_inverted = 0 < len(outside) < len(inside)
+        self._ranges = outside if self._is_inverted else inside
         #: For each code point: 0 if not yet asked, 1 if outside, 2 if inside.
         self._verdicts = np.zeros(0x110000, np.int8)
 
@@ -49,20 +52,28 @@ class Alphabet:
 
     def mask(self, buffer: Buffer) -> Array:
         """Say of each byte whether it is part of a character that belongs."""
+        is_inverted = False
         if not 0 < len(self._ranges) <= 6:
             mask = np.frombuffer(bytearray(buffer.data).translate(self.bytes.tobytes()), bool)
         else:  # A few vectorised comparisons beat a look-up for each byte.
-            within = (
-                buffer.bytes == low
-                if high == low + 1
-                else buffer.bytes - np.uint8(low) < high - low
-                for low, high in self._ranges
-            )
-            mask = reduce(operator.ior, within)
-        if self.has_wide(buffer):
+            mask = reduce(operator.ior, (_within(buffer.bytes, *one) for one in self._ranges))
+            if is_inverted := self._is_inverted:
+                np.logical_not(mask, out=mask)
+        if not buffer.ascii and (is_inverted or not self.is_ascii):
             places, codes = buffer.wide
-            mask[places] = self.has(codes).repeat(2 + (codes > 0x7FF) + (codes > 0xFFFF))
+            inside = self.has(codes)
+            if (inside != is_inverted).any():
+                mask[places] = inside.repeat(2 + (codes > 0x7FF) + (codes > 0xFFFF))
         return mask
+
+
+def _ranges(members: Array) -> Any:
+    """Return the start and the end of each run of members."""
+    return np.flatnonzero(np.diff(members, prepend=False, append=False)).reshape(-1, 2).tolist()
+
+
+def _within(data: Array, low: int, high: int) -> Any:
+    return data == low if high == low + 1 else data - np.uint8(low) < high - low
 
 
 @lru_cache(maxsize=64)
@@ -195,7 +206,7 @@ class Buffer:
             bits = np.packbits(self.mask(chars), bitorder="little").tobytes() + bytes(8)
             self._bits[chars] = np.ndarray(len(bits) - 7, "<i8", bits, strides=(1,))
         ends: Array = places
-        rows = None
+        rows: Any = None
         for _ in range(4):
             words = self._bits[chars][places >> 3]
             words >>= places & 7

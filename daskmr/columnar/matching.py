@@ -11,7 +11,7 @@ that are left are *undecided*, and Python must match their rows.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,8 @@ _STEP_COST = 500
 #: The steps that an attempt may take on average, besides two for each element.
 _SPARE_STEPS = 24
 _MAX_DEPTH = 48
+#: So many bytes are quicker to look up than to read from a mask of the whole buffer.
+_SHORT_RUN = 4
 
 
 class _Attempts(NamedTuple):
@@ -137,7 +139,7 @@ class Matcher:
             attempts = attempts.where(self._have_failed(attempts))
             yield option + rest, attempts
 
-    def _is_at(self, anchor: Anchor, attempts: _Attempts) -> Array:
+    def _is_at(self, anchor: Anchor, attempts: _Attempts) -> Any:
         places, limits = attempts.places, attempts.limits
         if anchor.name in "$Z":
             at_lf = (self._buffer.padded.take(places) == ord("\n")) & (anchor.name == "$")
@@ -152,11 +154,16 @@ class Matcher:
     def _run(self, run: Run, attempts: _Attempts, alive: Array) -> tuple[Array, Array]:
         """Return the first and the last place where a run may end, and update ``alive``."""
         places, buffer = attempts.places, self._buffer
-        lows = places + run.least
-        highs = np.minimum(buffer.run_ends(alphabet(run.test), places), attempts.limits)
+        lows, chars = places + run.least, alphabet(run.test)
+        if run.least == run.most <= _SHORT_RUN and not chars.has_wide(buffer):
+            for offset in range(run.least):
+                alive &= chars.bytes.take(buffer.padded[offset:].take(places))
+            alive &= lows <= attempts.limits
+            return lows, np.minimum(lows, attempts.limits)
+        highs = np.minimum(buffer.run_ends(chars, places), attempts.limits)
         if run.most < ENDLESS:
             highs = np.minimum(highs, places + run.most)
-        if (run.least > 1 or run.most < ENDLESS) and alphabet(run.test).has_wide(buffer):
+        if (run.least > 1 or run.most < ENDLESS) and chars.has_wide(buffer):
             # The bounds count bytes, so they are wrong if they cover a longer character.
             counted = highs if run.most < ENDLESS else np.minimum(lows, highs)
             is_wide = alive & Text(buffer, places, counted).holds(buffer.wide[0])
@@ -182,6 +189,7 @@ class Matcher:
         else:
             firsts = first_bytes(rest, self._buffer)
             stops = np.flatnonzero(np.append(firsts, True))
+            self._work -= self._buffer.size // 8
         if not len(stops):
             return
         indices = rank(stops, highs + 1) - 1 if is_greedy else rank(stops, lows)

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,8 @@ class Matches:
     method: str
     text: Text
     marks: Array
+    #: For ``finditer``, how many matches come before each in its string.
+    ordinals: Array | None = None
     kind = re.Match
 
     def __len__(self) -> int:
@@ -60,11 +62,17 @@ class Matches:
 
     def take(self, rows: Array) -> Matches:
         """Return the given rows."""
-        return replace(self, text=self.text.take(rows), marks=self.marks.take(rows, axis=1))
+        ordinals = None if self.ordinals is None else self.ordinals.take(rows)
+        marks = self.marks.take(rows, axis=1)
+        return Matches(self.pattern, self.method, self.text.take(rows), marks, ordinals)
 
     def tolist(self) -> list[Any]:
         """Return the rows as Python objects."""
-        return list(map(getattr(self.pattern, self.method), self.text.tolist()))
+        self.text.require_copyable()
+        found = map(getattr(self.pattern, self.method), self.text.tolist())
+        if self.ordinals is None:
+            return list(found)
+        return [next(islice(matches, n, None)) for matches, n in zip(found, self.ordinals.tolist())]
 
     def truth(self) -> Array:
         """Return ``bool(row)``."""
@@ -217,6 +225,15 @@ def findall(pattern: re.Pattern[str], text: Text) -> Any:
     groups = [_spans(text.buffer, marks, n) for n in range(1, pattern.groups + 1) or [0]]
     items = Tuples(tuple(groups)) if groups[1:] else groups[0]
     return Lists.of_lengths(items, np.bincount(owners, minlength=len(text)))
+
+
+def finditer(pattern: re.Pattern[str], text: Text) -> Lists:
+    """Return ``list(pattern.finditer(row))``."""
+    owners, marks = _all_matches(pattern, text := _dense(text))
+    counts = np.bincount(owners, minlength=len(text))
+    ordinals = ramps(np.zeros_like(counts), counts)
+    matches: Any = Matches(pattern, "finditer", text.take(owners), marks, ordinals)
+    return Lists.of_lengths(matches, counts)
 
 
 def split(pattern: re.Pattern[str], text: Text) -> Lists:

@@ -172,7 +172,7 @@ class Text:
 
     def apart(self) -> Text:
         """Return the rows as the lines of a buffer, in order. A row may have an LF of its own."""
-        if self.is_lines and self.buffer.data.endswith(b"\n"):
+        if self.is_lines and (self.ends[-1:] < self.buffer.size).all():
             return self
         self.require_copyable()
         return Text.of_lines(self.as_lines(), self.sizes)
@@ -266,7 +266,8 @@ class Text:
         found: Array = self.sizes >= len(needle)
         places = self.ends - len(needle) if at_end else self.starts
         if len(needle) == 1 and self.buffer.size:
-            return np.logical_and(found, self.buffer.bytes.take(places, mode="clip") == needle[0])
+            found &= self.buffer.bytes.take(places, mode="clip") == needle[0]
+            return found
         for offset in range(0, len(needle), 8):
             piece = needle[offset : offset + 8]
             words = self.buffer.words((places + offset).clip(0, self.buffer.size))
@@ -331,6 +332,12 @@ class Text:
         """Return ``row.find(needle)``, or ``row.rfind(needle)``."""
         found = (self.find_last if from_end else self.find)(encode(needle))
         return np.where(found < self.ends, Text(self.buffer, self.starts, found).lengths(), -1)
+
+    def index(self, needle: str) -> Array:
+        """Return ``row.index(needle)``."""
+        found = self.position(needle)
+        require_rows(found >= 0, "a substring that is not found")
+        return found
 
     def find_last(self, needle: bytes) -> Array:
         """Return the place in the buffer of each row's last ``needle``, or else of its end."""

@@ -9,6 +9,7 @@ import pickle
 import random
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone
 
 import numpy as np
@@ -119,7 +120,15 @@ STRING_KERNELS = [
 def test_string_kernels_give_pythons_answer_or_refuse_single_rows(kernel, function):
     given = 0
     for rng in seeds(6):
-        chars = rng.choice(["aab,,. B", "aa,, éÉ\u2003", "aa, " * 30 + "€", "aa,, İßΣΑ\n", ["a" * 150, " " * 70, ","]])
+        chars = rng.choice(
+            [
+                "aab,,. B",
+                "aa,, éÉ\u2003",
+                "aa, " * 30 + "€",
+                "aa,, İßΣΑ\n",
+                ["a" * 150, " " * 70, ","],
+            ]
+        )
         rows = strings(rng, chars)
         given += agrees(kernel, function, column_of(rows, rng), rows)
     assert given > 100 * SCALE
@@ -402,6 +411,9 @@ def test_regular_expressions_match_as_python_does(monkeypatch):
             wanted = [one and (one[0], *one.groups()) for one in found]
             assert groups_of(regexes.matched(pattern, text, method)) == wanted, (pattern, method)
             tried += len(rows)
+        with suppress(Unsupported):
+            ours = regexes.finditer(pattern, text).tolist()
+            assert repr(ours) == repr([list(pattern.finditer(row)) for row in rows])
         for method, args in ("findall", ()), ("split", ()), ("sub", (new,)):
             try:
                 ours = getattr(regexes, method)(pattern, *args, text).tolist()

@@ -41,7 +41,17 @@ _BUILTINS = (
 #: Some of those are private. If a release of Python drops one, tests of the subset fail.
 _PARTS = {
     json: ("loads", "_default_decoder.decode", "_default_decoder.raw_decode"),
-    re: ("findall", "sub", "split", "match", "search", "fullmatch", "compile", "_compile"),
+    re: (
+        "findall",
+        "finditer",
+        "sub",
+        "split",
+        "match",
+        "search",
+        "fullmatch",
+        "compile",
+        "_compile",
+    ),
 }
 #: The classes written in C whose methods and attributes have standard names.
 _CLASSES = (
@@ -182,6 +192,8 @@ def standard_name(function: Any) -> str | None:
         return function.__qualname__ if function.__objclass__ in _CLASSES else None
     if type(function) is type and not function.__flags__ & _HEAP_TYPE:
         return function.__name__ if function.__module__ in ("builtins", "datetime") else None
+    if function is json.dumps:
+        return "json.dumps" if _is_usual_dumps() else None
     for package in _PARTS:
         if _is_defined_in(package, function) and _is_unpatched(package):
             return f"{package.__name__}.{function.__code__.co_qualname}"
@@ -204,6 +216,20 @@ def _is_unpatched(module: ModuleType) -> bool:
     except AttributeError:
         return False
     return all(_is_defined_in(module, getattr(part, "__func__", part)) for part in parts)
+
+
+def _is_usual_dumps() -> bool:
+    """Tell whether ``json.dumps`` is Python's own, with its own defaults and encoder."""
+    code, encoder = getattr(json.dumps, "__code__", None), vars(json).get("_default_encoder")
+    if code is None or code.co_filename != json.__file__ or type(encoder) is not json.JSONEncoder:
+        return False
+    are_set = {name for name, value in (json.dumps.__kwdefaults__ or {}).items() if value}
+    methods = attrgetter("encode", "default")(json.JSONEncoder)
+    return (
+        are_set == {"ensure_ascii", "check_circular", "allow_nan"}
+        and vars(encoder) == vars(json.JSONEncoder())
+        and all(_is_defined_in(json, method) for method in methods)
+    )
 
 
 def _is_defined_in(package: ModuleType, function: Any) -> bool:

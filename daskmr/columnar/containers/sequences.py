@@ -57,9 +57,9 @@ def _characters(text: Text) -> Lists:
     if buffer.ascii:
         starts = ramps(text.starts, lengths)
         return Lists.of_lengths(Text(buffer, starts, starts + 1), lengths)
-    numbers = ramps(buffer.char_numbers.take(text.starts).astype(np.intp), lengths)
-    places = buffer.char_starts
-    return Lists.of_lengths(Text(buffer, places.take(numbers), places.take(numbers + 1)), lengths)
+    numbers = ramps(buffer.char_numbers(text.starts), lengths)
+    starts, ends = buffer.char_places(numbers), buffer.char_places(numbers + 1)
+    return Lists.of_lengths(Text(buffer, starts, ends), lengths)
 
 
 def fields_of(lists: Lists, kind: type = list) -> list[Lists]:

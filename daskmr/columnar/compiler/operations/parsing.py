@@ -8,6 +8,7 @@ from typing import Any
 
 from daskmr.columnar.compiler.ir import Node, Outside, constant, literal
 from daskmr.columnar.compiler.operations.registry import (
+    ANY,
     LIST,
     STR,
     STRING,
@@ -20,6 +21,7 @@ from daskmr.columnar.compiler.operations.registry import (
 )
 
 kernel("json.loads", [STR], object, deferred("json_records.loads"))
+kernel("json.dumps", [ANY], str, deferred("json_text.dumps"), ensure_ascii=fixed(bool))
 
 _QUOTE = fixed(str, where='"'.__eq__)
 kernel("csv.reader", [LIST], list, deferred("csv_lines.reader"), delimiter=STRING, quotechar=_QUOTE)
@@ -35,6 +37,7 @@ for _name in "match", "fullmatch", "search":
     _kernel = partial(deferred("regexes.matched"), method=_name)
     kernel(f"Pattern.{_name}", [_PATTERN, STR], object, _kernel)
 kernel("Pattern.findall", [_PATTERN, STR], list, deferred("regexes.findall"))
+kernel("Pattern.finditer", [_PATTERN, STR], list, deferred("regexes.finditer"))
 kernel("Pattern.split", [_PATTERN, STR], list, deferred("regexes.split"))
 kernel("Pattern.sub", [_PATTERN, STRING, STR], str, deferred("regexes.sub"))
 
@@ -60,5 +63,5 @@ def _with_pattern(method: Any, pattern: Node, /, *args: Node, flags: Node | None
     return call(method, constant(compiled), *args)
 
 
-for _name in "match", "fullmatch", "search", "findall", "split", "sub":
+for _name in "match", "fullmatch", "search", "findall", "finditer", "split", "sub":
     rewrite(f"re.{_name}")(partial(_with_pattern, vars(re.Pattern)[_name]))

@@ -33,6 +33,7 @@ kernel("str.replace", [STR, NEEDLE, STRING], str, lambda text, old, new: text.re
 kernel("str.translate", [STR, fixed(dict)], str, lambda text, table: text.translated(table))
 kernel("str.count", [STR, NEEDLE], int, lambda text, needle: text.count(needle))
 kernel("str.find", [STR, NEEDLE], int, lambda text, needle: text.position(needle))
+kernel("str.index", [STR, NEEDLE], int, lambda text, needle: text.index(needle))
 kernel("str.rfind", [STR, NEEDLE], int, lambda text, needle: text.position(needle, from_end=True))
 kernel("str.removeprefix", [STR, STRING], str, lambda text, one: text.without_affix(one, False))
 kernel("str.removesuffix", [STR, STRING], str, lambda text, one: text.without_affix(one, True))

@@ -1,0 +1,144 @@
+"""Mappers that parse text are done by kernels, with no call left to Python."""
+
+import json
+import random
+
+import pytest
+
+from daskmr import Job, agg, read_jsonl
+from daskmr.columnar.compiler import calling, evaluate
+from tests.columnar.both_paths import same, same_and_compiled
+
+HEADER = r"""
+import csv, io, json, re, string
+from datetime import date, datetime, timedelta, timezone
+ENTRY = re.compile(r'(?P<host>\S+) \[(?P<time>[^]]+)\] "(\w+) (\S+)" (\d+|-)( slow)?')
+PUNCTUATION = str.maketrans("", "", string.punctuation)
+START = datetime(2024, 3, 1)
+"""
+RNG = random.Random(0)
+LOG = [
+    f'h{n % 7} [{RNG.randint(1, 28):02}/Mar/2024:{n % 24:02}:05:09 +0100] "GET /é/{n}" '
+    + RNG.choice(["-", "120", "7 slow"])
+    for n in range(200)
+]
+TRIPS = [
+    f'2024-0{RNG.randint(1, 9)}-1{n % 9} 0{n % 8}:30:00,{1721000000 + 999 * n},"Doe, J{n % 3}"'
+    for n in range(200)
+]
+ORDERS = [
+    json.dumps(
+        {"id": n, "items": [{"sku": f"é{k}", "price": RNG.choice([2, 2.5])} for k in range(n % 4)]}
+        | RNG.choice([{}, {"user": {"id": n % 3}, "tags": ["a", "b"]}, {"user": {"id": None}}])
+    )
+    for n in range(200)
+]
+
+
+@pytest.fixture
+def no_python(monkeypatch):
+    """Fail if compiled code leaves a call to Python."""
+    for module in calling, evaluate:
+        monkeypatch.setattr(
+            module,
+            "by_python",
+            lambda f, *_: pytest.fail(
+                f"a call of {f} {getattr(f, '__globals__', {}).get('c0')} {getattr(getattr(f, '__code__', 0), 'co_names', 0)}"
+            ),
+            raising=False,
+        )
+
+
+def job_of(load, *body):
+    source = HEADER + "def mapper(path, line):\n" + "".join(f"    {line}\n" for line in body)
+    return Job().map(load(source).mapper)
+
+
+@pytest.mark.usefixtures("no_python")
+@pytest.mark.parametrize(
+    ("lines", "setup", "values"),
+    [
+        (LOG, "m = ENTRY.match(line)", "m['host'], m.group(3, 6), m.groups(), m.groupdict()"),
+        (LOG, r"m = re.search(r'(\d) (SLOW)$', line, re.I)", "m.group(1) if m else '', m is None"),
+        (LOG, "m = re.fullmatch('h[12].*', line, flags=re.S)", "not m, m and m.group()"),
+        (LOG, "", r"re.findall(r'\b[a-z]{2,}', line), re.findall(r'(\d+)/(\w)', line)"),
+        (
+            LOG,
+            "",
+            r"re.split(r'\W+', line), re.sub(r'[^a-z\s]', '', line), re.sub(r'\d+', '<n>', line)",
+        ),
+        (LOG, "", "line.translate(PUNCTUATION), line.rsplit('/', 1), line.rpartition(' ')"),
+        (LOG, "", "line.find('é/'), line.rfind(' '), line.removeprefix('h1').removesuffix('w')"),
+        (
+            LOG,
+            "n = len(line) - 50",
+            "f'{n:03d}:{n}', '%s-%02d%%' % (line, n), '{} {:d}'.format(line, n)",
+        ),
+        (LOG, "", "'<' + line + ' ' + str(len(line)) + line[:2], line.split(' ', maxsplit=1)"),
+        (
+            LOG,
+            "t = datetime.strptime(ENTRY.match(line)['time'], '%d/%b/%Y:%H:%M:%S %z')",
+            "t, t.hour, t.weekday(), t.timestamp(), t.astimezone(timezone.utc).isoformat()",
+        ),
+        (
+            TRIPS,
+            "t = datetime.fromisoformat(line[:19])",
+            "t.date(), t.year, t.strftime('%Y-%m %H'), f'{t:%a}', str(t), t.replace(minute=0)",
+        ),
+        (
+            TRIPS,
+            "d = datetime.fromisoformat(line[:19]) - START",
+            "d, d.days, d.seconds, d.total_seconds(), d > timedelta(days=9), START + d >= START",
+        ),
+        (TRIPS, "d = date.fromisoformat(line[:10])", "d.month, d - timedelta(1), str(d)"),
+        (TRIPS, "n = int(line.split(',')[1])", "datetime.fromtimestamp(n / 7, tz=timezone.utc)"),
+        (TRIPS, "", "next(csv.reader([line])), list(csv.reader([line], delimiter=','))[0][2]"),
+        (TRIPS, "rows = csv.reader(io.StringIO(line))", "[row[2] for row in rows]"),
+        (
+            LOG,
+            "at = line.index('[')",
+            "line[at + 1 : line.find(']')], line[: -at], line[at * 14 :]",
+        ),
+        (LOG, "", r"[m.group(1) for m in re.finditer(r'(\d+):', line)], json.dumps([line, 1])"),
+        (ORDERS, "r = json.loads(line)", "r, r.get('user'), [i['price'] * 2 for i in r['items']]"),
+        (ORDERS, "r = json.loads(line)", "r.get('user', {}).get('id', 0), len(r.get('tags', []))"),
+    ],
+    ids=lambda part: part[:24] if isinstance(part, str) else "",
+)
+def test_kernels_do_it_all(load, text, lines, setup, values):
+    counts = same(job_of(load, setup, f"yield len(line), ({values})"), text(lines))
+    assert counts["batches compiled"]
+    assert not [reason for reason in counts if "fell back" in reason and "groups" not in reason]
+
+
+@pytest.mark.parametrize(
+    ("lines", "odd", "value"),
+    [
+        (
+            LOG,
+            "h1 [31/Feb/2024:00:00:00 +0100]",
+            "datetime.strptime(line[4:24], '%d/%b/%Y:%H:%M:%S')",
+        ),
+        (LOG, "h1", "line.split()[2]"),
+        (LOG, "h1", "ENTRY.match(line).group(1)"),
+        (TRIPS, 'a,5" disk,"b', "next(csv.reader([line]))[1]"),
+        (ORDERS, '{"id": ', "json.loads(line)['id']"),
+        (ORDERS, '{"id": NaN}', "json.loads(line)['id']"),
+        (ORDERS, "{}", "json.loads(line)['id']"),
+    ],
+    ids=lambda part: part[:24] if isinstance(part, str) else "",
+)
+def test_an_odd_record_falls_back_alone(load, text, lines, odd, value):
+    job = job_of(load, f"yield len(line), {value}")
+    counts = same(job, text([*lines[:99], odd, *lines[99:]]), skip_errors=1)
+    assert counts["batches compiled"] and not counts["batches fell back"]
+    assert sum(n for reason, n in counts.items() if reason.startswith("records fell back on")) == 1
+
+
+@pytest.mark.usefixtures("no_python")
+def test_nested_records_of_a_file(text):
+    def revenue(path, order):
+        for item in order["items"]:
+            yield (item["sku"], order.get("user", {}).get("id")), item["price"] * 1.0
+
+    same_and_compiled(Job().map(revenue).fold(agg.sum), read_jsonl(text(ORDERS, ".jsonl")))
