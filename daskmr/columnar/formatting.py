@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -59,27 +59,25 @@ def glued(parts: Sequence[Part], rows: int | None = None) -> Text:
 
 def joined(*parts: Part) -> Text:
     """Do ``glued``, unless rows that share their text would take too much memory when apart."""
-    rows = next(len(part) for part in parts if isinstance(part, Text))
-    total = sum(
-        part.sizes.sum() if isinstance(part, Text) else rows * len(encode(part)) for part in parts
-    )
-    require(total < MAX_COPIED_BYTES, "too much text to concatenate")
-    return _Joined(parts, rows)
+    text = _Joined(parts)
+    require(text.sizes.sum() < MAX_COPIED_BYTES, "too much text to concatenate")
+    return text
 
 
 class _Joined(Text):
     """Strings that are glued when they are first read, so that ``a + b + c`` is copied once."""
 
-    def __init__(self, parts: Sequence[Part], rows: int) -> None:
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.sizes = np.zeros(next(len(part) for part in parts if isinstance(part, Text)), np.intp)
         self._parts: list[Part] = []
         for part in parts:
-            is_pending = isinstance(part, _Joined) and 0 < len(part._parts) < _MAX_PENDING
-            self._parts += part._parts if is_pending else [part]  # type: ignore[union-attr]
-        self._rows = rows
+            self.sizes += part.sizes if isinstance(part, Text) else len(encode(part))
+            pending = part._parts if isinstance(part, _Joined) else []
+            self._parts += pending if 0 < len(pending) < _MAX_PENDING else [part]
         self.is_lines = False
 
     def __len__(self) -> int:
-        return self._rows
+        return len(self.sizes)
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("buffer", "starts", "ends"):
@@ -87,12 +85,6 @@ class _Joined(Text):
         text, self._parts = glued(self._parts), []
         self.buffer, self.starts, self.ends = text.buffer, text.starts, text.ends
         return getattr(text, name)
-
-    @cached_property
-    def sizes(self) -> Array:
-        if not self._parts:
-            return self.ends - self.starts
-        return sum(one.sizes if isinstance(one, Text) else len(encode(one)) for one in self._parts)  # type: ignore[return-value]
 
 
 @cache

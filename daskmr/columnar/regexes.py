@@ -31,7 +31,7 @@ from daskmr.columnar.splitting import runs
 from daskmr.columnar.text import MAX_COPIED_BYTES, Text, encode, ramps
 
 #: Each attempt has a row in several arrays.
-_MAX_ATTEMPTS = 2**21
+_FEW_ATTEMPTS, _MAX_ATTEMPTS = 2**12, 2**21
 
 
 def _dense(text: Text) -> Text:
@@ -172,7 +172,9 @@ def _everywhere(elements: Elements, groups: int, text: Text) -> tuple[Array, Mat
         places = np.flatnonzero(mask > unlikely[:-1])
     lows = rank(places, text.starts)
     counts = rank(places, text.ends) - lows
-    require(counts.sum() < _MAX_ATTEMPTS, "too many places to match")
+    # Python is quicker if a match may begin almost anywhere.
+    most = min(max(text.sizes.sum() // 3, _FEW_ATTEMPTS), _MAX_ATTEMPTS)
+    require(counts.sum() <= most, "too many places to match")
     owners = np.arange(len(text)).repeat(counts)
     if not text.is_lines or len(owners) != len(places):
         places = places.take(ramps(lows, counts))

@@ -23,6 +23,7 @@ from daskmr.columnar.columns import (
     Lists,
     Nones,
     Nullable,
+    Objects,
     merged,
     repeated,
 )
@@ -125,9 +126,9 @@ def _among(column: Any, rows: Array, size: int, default: Any) -> Column:
 
 
 class TableRecords(Records):
-    """The rows of some Arrow tables."""
+    """The rows of some Arrow tables. ``python_values`` converts what no column can hold."""
 
-    def __init__(self, tables: list[pa.Table]) -> None:
+    def __init__(self, tables: list[pa.Table], python_values: Callable[[Any], list[Any]]) -> None:
         import pyarrow as pa
 
         def decoded(field: pa.Field) -> pa.Field:
@@ -141,6 +142,7 @@ class TableRecords(Records):
         #: Which of the table's rows this column has, if not all.
         self._rows: Array | None = None
         self._fields: dict[str, Column] = {}
+        self._python_values = python_values
 
     def __len__(self) -> int:
         return len(self._table if self._rows is None else self._rows)
@@ -151,13 +153,7 @@ class TableRecords(Records):
         return some
 
     def tolist(self) -> list[Any]:
-        with suppress(Unsupported):
-            return self.plain().tolist()
-        table = self._table if self._rows is None else self._table.take(self._rows)
-        try:
-            return table.to_pylist()  # type: ignore[no-any-return]
-        except Exception:
-            raise Unsupported("a value that Python cannot hold") from None
+        return self.plain().tolist()
 
     def plain(self) -> Column:
         return _dicts(self._table.schema.names, self.present)
@@ -170,9 +166,17 @@ class TableRecords(Records):
 
     def present(self, name: str) -> Column:
         if name not in self._fields:
-            self._fields[name] = from_arrow(self._table.column(name))
+            self._fields[name] = self._converted(self._table.column(name))
         column = self._fields[name]
         return column if self._rows is None else column.take(self._rows)
+
+    def _converted(self, array: pa.ChunkedArray) -> Column:
+        with suppress(Unsupported):
+            return from_arrow(array)
+        try:
+            return Objects([value for one in array.chunks for value in self._python_values(one)])
+        except Exception:
+            raise Unsupported("a value that Python cannot hold") from None
 
 
 def _dicts(names: list[str], field: Callable[[str], Column]) -> Dicts:

@@ -58,13 +58,13 @@ def isocalendar(times: Moments) -> Coded:
     return Coded(times.days.codes, list(map(date.isocalendar, times.days.objects)))
 
 
-def part(times: Moments, name: str) -> Array:
+def part(times: Moments, name: str) -> Any:
     """Return ``row.hour`` or another part of the clock, or a part of a timedelta."""
     if name == "days":
         return times.micros // DAY
     unit, limit = _PARTS[name]
     # NumPy divides by a constant several times as fast as it finds a remainder.
-    units: Array = times.micros // unit
+    units = times.micros // unit
     return units - units // limit * limit
 
 
@@ -124,7 +124,7 @@ def isoformat(times: Moments, sep: str = "T") -> Text:
     return glued(pieces)
 
 
-def total_seconds(times: Moments) -> Array:
+def total_seconds(times: Moments) -> Any:
     """Return ``row.total_seconds()``, or ``row.timestamp()``."""
     if times.kind is datetime and times.offsets is None:
         seconds = times.micros // SECOND

@@ -127,7 +127,9 @@ class _FromFiles(Arguments):
             self._batches.append(batch)
             room -= (nbytes := self._load())
         if not isinstance(self._data[0], bytes):
-            return self._keys, TableRecords(self._data)
+            from daskmr.io.arrow import python_values
+
+            return self._keys, TableRecords(self._data, python_values)
         data = b"".join(self._data)
         return self._keys, Text.lines(data) if self._is_text else columnar.json_records.json_lines(
             data

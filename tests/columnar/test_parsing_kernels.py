@@ -24,6 +24,7 @@ from daskmr.columnar.patterns import ENDLESS, Anchor, Choice, Literal, Mark, ele
 from daskmr.columnar.splitting import rsplit, split
 from daskmr.columnar.tables import TableRecords
 from daskmr.columnar.text import Text
+from daskmr.io.arrow import python_values
 from tests.columnar.shapes import EXAMPLES
 
 SCALE = max(EXAMPLES // 150, 1)
@@ -214,7 +215,7 @@ def test_nested_tables_and_their_times_become_columns():
         for n in range(1, 9)
     ]
     records.insert(3, dict.fromkeys(records[0]))
-    column = TableRecords([pa.Table.from_pylist(records)[1:]]).take(np.arange(1, 8))
+    column = TableRecords([pa.Table.from_pylist(records)[1:]], python_values).take(np.arange(1, 8))
     assert for_stream(column).tolist() == column.tolist() == records[2:]
 
 

@@ -39,14 +39,7 @@ ORDERS = [
 def no_python(monkeypatch):
     """Fail if compiled code leaves a call to Python."""
     for module in calling, evaluate:
-        monkeypatch.setattr(
-            module,
-            "by_python",
-            lambda f, *_: pytest.fail(
-                f"a call of {f} {getattr(f, '__globals__', {}).get('c0')} {getattr(getattr(f, '__code__', 0), 'co_names', 0)}"
-            ),
-            raising=False,
-        )
+        monkeypatch.setattr(module, "by_python", lambda *_: pytest.fail("a call by Python"))
 
 
 def job_of(load, *body):

@@ -52,7 +52,7 @@ def _with_pattern(method: Any, pattern: Node, /, *args: Node, flags: Node | None
     """A function of ``re`` is a method of its compiled pattern."""
     count = 2 if method is re.Pattern.sub else 1
     if len(args) == 2 and not flags and method not in (re.Pattern.sub, re.Pattern.split):
-        args, flags = args[:1], args[1]
+        args, flags = args[:1], args[-1]
     if len(args) != count:
         raise Outside
     chosen = literal(flags, int, re.RegexFlag) if flags else 0

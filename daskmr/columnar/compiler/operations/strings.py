@@ -85,7 +85,7 @@ for _signature in [STR, STRING], [STRING, STR], [STR, STR]:
 def concatenated(parts: Sequence[Node]) -> Node:
     """Return the f-string that is made of ``parts``."""
     strings = [call(str, part) for part in parts] or [constant("")]
-    fixed_parts = [one.params[0] if one.op == "constant" else None for one in strings]
+    fixed_parts: list[Any] = [one.params[0] if one.op == "constant" else None for one in strings]
     if None not in fixed_parts:
         return constant("".join(fixed_parts))
     if len(strings) == 1:
