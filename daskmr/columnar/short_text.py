@@ -39,7 +39,7 @@ def as_text(column: Column) -> Column:
         return column
     if column.kind is not _Words:
         return column.rebuilt(as_text)
-    words = np.stack(column.fields, axis=1).astype("<i8", copy=False)  # type: ignore[call-overload]
+    words = np.stack(column.fields, axis=1).astype("<i8", copy=False)  # type: ignore[arg-type]
     starts = np.arange(0, words.nbytes, 8 * len(column.fields))
     return Text(Buffer(words.tobytes()), starts, starts + (words[:, -1] >> 56))
 
