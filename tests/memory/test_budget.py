@@ -26,6 +26,7 @@ from daskmr.runtime.spec import TaskSpec
 from daskmr.runtime.task import run_task
 from daskmr.serialize import dump_code
 from daskmr.shuffle.routing import Router
+from daskmr.shuffle.sorting import Order
 from tests.spilled import time_indexing
 
 MB = 2**20
@@ -291,7 +292,7 @@ def test_indexing_a_spilled_group_costs_about_what_iterating_does():
 
 def test_one_huge_row_is_not_taken_for_typical_of_its_columns():
     rows = Columns(*(from_values(["x" * MB, *map(str, range(5000))]) for _ in range(2)))
-    assert 2 * MB < sorted_run(rows, Sort()).weight < 4 * MB
+    assert 2 * MB < sorted_run(rows, Order()).weight < 4 * MB
 
 
 def test_a_task_with_its_own_copy_of_the_reducer_leaves_a_heavy_group_on_disk(tmp_path):

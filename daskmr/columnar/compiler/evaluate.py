@@ -75,12 +75,18 @@ class Evaluator:
         self._are_refused = np.zeros(top.size, bool)
         #: The name and the amount that each code in the column of a ``Count`` stands for.
         self._counted: list[tuple[Any, int]] = []
+        #: The frames that have others as their children.
+        self._divided: list[Frame] = []
         try:
             if top.size:
                 with np.errstate(all="ignore"):
                     self._block(self._program.body, top, output)
         except Unsupported as error:
             raise Unsupported(self._located(str(error))) from None
+        finally:
+            # Children refer to their parents, and such a cycle would keep the whole batch alive.
+            while self._divided:
+                self._divided.pop().children.clear()
         column, origins = self._kept(output[ir.Emit], top)
         pairs = Columns(*map(calling.settled, column.fields)) if len(column) else None
         counters = self._counters(self._kept(output[ir.Count], top)[0])
@@ -169,6 +175,7 @@ class Evaluator:
 
     def _arms(self, test: ir.Node, frame: Frame) -> tuple[Frame | None, Frame | None]:
         if test not in frame.children:
+            self._divided.append(frame)
             mask = self._value(test.args[0], frame)
             frame.children[test] = frame.where(mask), frame.where(~mask)
         return frame.children[test]  # type: ignore[no-any-return]
@@ -179,6 +186,7 @@ class Evaluator:
         If it may end early, it is first tried as though it did not, to find where it does.
         """
         if turns not in frame.children:
+            self._divided.append(frame)
             sources = [self._value(source, frame) for source in turns.sources]
             inner = _frame_of_turns(turns, sources, frame, None)
             if inner and turns.stops and len(stops := self._emitted(turns.stops, inner)[1]):
