@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, groupby
-from typing import Any
+from operator import itemgetter
+from typing import Any, Literal
 
 import numpy as np
 
@@ -122,23 +123,35 @@ def in_groups(
     The groups of a run are in order of first appearance. If it ``may_bypass``, runs whose keys
     hardly repeat go on as they are.
     """
-    intake = _Intake(memory, may_bypass)
+    for form, alike in groupby(_grouped_runs(stream, memory, may_bypass), itemgetter(0)):
+        batches = map(itemgetter(1), alike)
+        if form == "groups":
+            yield from on_groups(Stream(batches, has_columns=True))
+        else:
+            yield from on_rows(Stream(batches, stream.locate)) if form == "rows" else batches
+
+
+def _grouped_runs(
+    stream: Stream, memory: TaskMemory, may_bypass: bool
+) -> Iterator[tuple[Literal["groups", "pairs", "rows"], Any]]:
+    """Yield batches of groups, of pairs that bypass the grouping, and of rows."""
+    intake, has_grouped = _Intake(memory, may_bypass), False
     policy = intake.policy
-    runs = joined(stream, policy.limit)
-    for are_runs, alike in groupby(runs, lambda batch: isinstance(batch, Columns)):
-        if not are_runs:
-            yield from on_rows(Stream(alike, stream.locate))
-            continue
-        for number, run in enumerate(alike):
-            if number and policy.to_bypass <= 0:
+    for run in joined(stream, policy.limit):
+        if not isinstance(run, Columns):
+            yield "rows", run
+        elif policy.to_bypass > 0:
+            intake.took(run, bypassing=True)
+            yield "pairs", run
+        else:
+            if has_grouped:
                 memory.metrics.tallies["combine tables emptied early"] += 1
-            groups = None
-            if policy.to_bypass <= 0:
-                groups = grouped(run)
-                policy.must_flush(len(run.keys), len(groups.keys), is_full=True)
-                policy.flushed(len(groups.keys))
-            intake.took(run, bypassing=not groups)
-            yield from on_groups(Stream(_cut([groups]), has_columns=True)) if groups else [run]
+            intake.took(run)
+            groups, has_grouped = grouped(run), True
+            policy.must_flush(len(run.keys), len(groups.keys), is_full=True)
+            policy.flushed(len(groups.keys))
+            del run
+            yield from (("groups", piece) for piece in _cut([groups]))
     intake.sample.finish()
 
 
