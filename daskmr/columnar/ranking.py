@@ -43,6 +43,28 @@ def sort_order(column: Column, reverse: bool = False, within: Array | None = Non
     return Sorted(column, reverse, within).rows
 
 
+def sorted_ints(numbers: Array, within: Array) -> Array:
+    """Sort consecutive groups of ints. Equal ints are alike, so no places need be carried along."""
+    low = int(numbers.min(initial=0))
+    bits = (int(numbers.max(initial=0)) - low).bit_length()
+    if (width := bits + len(within).bit_length()) > 63:
+        return numbers[sort_order(numbers, within=within)]
+    keys = (np.arange(len(within), dtype=np.int32 if width < 32 else np.int64) << bits).repeat(
+        within
+    )
+    keys |= numbers - low
+    if (keys[1:] >= keys[:-1]).all():
+        return numbers
+    keys.sort(kind="stable" if width >= 32 and _has_short_runs(len(within), len(keys)) else None)
+    keys &= (1 << bits) - 1
+    return np.add(keys, low, dtype=np.int64)
+
+
+def _has_short_runs(runs: int, rows: int) -> bool:
+    """Tell whether a merge sort, which profits from the order among runs, would be quicker."""
+    return _SHORT_RUN * runs > rows
+
+
 def ranks(column: Column) -> Array:
     """Return how many distinct values are less than each row's."""
     order = Sorted(column)
@@ -163,7 +185,7 @@ class Sorted:
             np.invert(words, out=words)
         while len(places):
             firsts = self._at(self.is_first, places)
-            if ((words[1:] >= words[:-1]) | firsts[1:]).all():
+            if not (descents := np.count_nonzero((words[1:] < words[:-1]) & ~firsts[1:])):
                 self._cut(places, words)
                 return
             words -= words.min()
@@ -182,8 +204,8 @@ class Sorted:
             else:
                 keys <<= np.uint64(place_bits)
                 keys |= np.arange(len(places), dtype=np.uint64)
-                # The stable sort is a merge sort, which profits from the order among short runs.
-                keys.sort(kind="stable" if _SHORT_RUN * runs > len(places) else None)
+                is_mostly_sorted = _has_short_runs(runs, len(keys)) or descents <= runs
+                keys.sort(kind="stable" if is_mostly_sorted else None)
                 moves = keys.view(np.int64) & ((1 << place_bits) - 1)
                 keys >>= np.uint64(place_bits)
             self.rows[self._index(places)] = self._at(self.rows, places).take(moves)

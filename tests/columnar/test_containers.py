@@ -7,13 +7,16 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from daskmr import Job
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import from_values
 from daskmr.columnar.compiler import calling
 from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
-from daskmr.columnar.containers import sequences
+from daskmr.columnar.containers import sequences, sets
+from tests.columnar.both_paths import same_and_compiled
+from tests.columnar.reducers import listed
 from tests.columnar.shapes import EXAMPLES, SCALARS
 from tests.columnar.test_ranking import sortable
 
@@ -46,7 +49,7 @@ Counter(s).most_common(); Counter(a).most_common(i); Counter(a)[x]; Counter(a).g
 list(Counter(a).items()); sum(Counter(a).values()); sorted(Counter(a)); x in Counter(a); dict(a)
 {y: i for y in a}.get(x); dict(zip(a, b))["a"]; dict(Counter(a)); list({"p": x, "q": i}.items())
 {"p": x, "a": i}.get(s, j); x in WORDS; s in ("a", "ab"); i in [1, 2, 3]; SIZES[s]; SIZES.get(s)
-PAIRS.get((i, j), a); COUNTS[s]; GRID[i]
+PAIRS.get((i, j), a); COUNTS[s]; GRID[i]; {k: x for k in ("p q " + s[:0]).split()}["q"]
 """.strip().replace("\n", "; ").split("; ")  # fmt: skip
 
 
@@ -127,3 +130,29 @@ def test_floats_are_added_as_this_python_adds_them(mappers):
     floats = (rng.uniform(-1, 1) * 10 ** rng.randint(-9, 9) for _ in range(10**6))
     values = [(list(islice(floats, size)), [], 0, 0, 0, "") for size in [*range(40), 3000]]
     assert len(run(mappers["sum(a)"], values)) == len(values)
+
+
+def by_word(path, line):
+    for word in set(line.split()):
+        yield (word, 1), line
+
+
+def by_length(path, line):
+    for word in set(line.split()):
+        yield len(word), word
+
+
+@pytest.mark.parametrize(
+    ("job", "asks_python"),
+    [
+        (Job().map(by_word).reduce(listed), False),
+        (Job().map(by_word), True),
+        (Job().map(by_length).reduce(listed), True),
+    ],
+)
+def test_python_orders_a_set_only_if_that_could_show(text, monkeypatch, job, asks_python):
+    asked, tolist, rng = [], sets.Sets.tolist, random.Random(0)
+    monkeypatch.setattr(sets.Sets, "tolist", lambda column: asked.append(1) or tolist(column))
+    lines = [" ".join(rng.choices(["a", "b", "cd", "ef", "é", "g"], k=9)) for _ in range(50)]
+    same_and_compiled(job, text(lines))
+    assert bool(asked) == asks_python

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from daskmr.columnar.compiler.ir import Program, Refusal, refusing_on_error
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
+from daskmr.columnar.compiler.unordered import in_any_order
 from daskmr.plan.steps import Callback, Combine, Map, PerTask, PlainForm, Reduce, Step
 
 #: A step that has a callback for each pair or for each group.
@@ -42,6 +43,8 @@ class Compiled:
     keeps_places: bool = False
     #: For a reducer whose values are sorted by a function: a mapper that gives each value's rank.
     ranks: Compiled | None = None
+    #: Whether the pairs are grouped next, so that only the order of each key's values matters.
+    is_grouped_next: bool = False
 
     @property
     def form(self) -> PlainForm:
@@ -53,4 +56,7 @@ class Compiled:
         """Translate the callbacks as they are now, or with ``first`` as the first one."""
         forms = list(map(plain_form, self.steps))
         functions = [first or forms[0].create(), *(form.create() for form in forms[1:])]
-        return translate(functions, self.library, self.kind, [form.emit for form in forms])
+        program = translate(functions, self.library, self.kind, [form.emit for form in forms])
+        return (
+            replace(program, body=in_any_order(program.body)) if self.is_grouped_next else program
+        )

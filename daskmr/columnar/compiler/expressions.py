@@ -314,6 +314,7 @@ class Expressions(ABC):
             self.output += ir.rewritten(inner.params[0], spliced)
         else:
             turns = turns_over([items])
+            turns.are_independent = True
             self.output.append(ir.Loop(turns, self.collected(partial(consume, turns.items[0]))))
 
     def gathered(self, translate: Callable[[Consumer], object]) -> Node:

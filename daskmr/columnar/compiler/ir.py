@@ -215,6 +215,8 @@ class Turns:
     index: Node = field(default_factory=lambda: Node("loop index", int))
     #: Emits in each turn that ends the loop early.
     stops: Block = field(default_factory=list)
+    #: Whether it is known that no turn depends on another, or on its own number.
+    are_independent: bool = False
 
 
 class Loop(NamedTuple):

@@ -14,7 +14,17 @@ from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.compiler.source import Library
 from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
-from daskmr.plan.steps import Map, MapBatches, MapPartitions, PerTask, Rank, Reduce, Sort, Top
+from daskmr.plan.steps import (
+    Aggregate,
+    Map,
+    MapBatches,
+    MapPartitions,
+    PerTask,
+    Rank,
+    Reduce,
+    Sort,
+    Top,
+)
 from daskmr.serialize.state.reach import in_common
 
 Operator = ops.Operator[Any]
@@ -119,7 +129,8 @@ def _longest_compiled(
     for count in range(len(list(takewhile(can_join, operators))) or 1, 0, -1):
         calls, later = tuple(operators[:count]), operators[count:]
         keeps_places = isinstance(first.step, Map) and isinstance(later[0], _NAMING_RECORDS)
-        compiled = Compiled([call.step for call in calls], Library(), kind, keeps_places, ranks)
+        steps = [call.step for call in calls]
+        compiled = Compiled(steps, Library(), kind, keeps_places, ranks, _only_groups(later))
         try:
             compiled.program()
         except Refusal:
@@ -134,6 +145,15 @@ def _longest_compiled(
     if isinstance(first, ops.CallCombiner):
         return replace(first, compiled=compiled, notes=notes)
     return ops.CallCompiled(first.step, calls, compiled, notes=notes)
+
+
+def _only_groups(operators: Sequence[Operator]) -> bool:
+    """Tell whether the rest of a stage only groups pairs, in an order that their keys decide."""
+    *combining, writer = operators
+    step = writer.step if isinstance(writer, ops.WriteShuffle) else None
+    is_by_key = isinstance(step, Reduce) and (step.order == "hash" or isinstance(step.order, Rank))
+    only_combines = all(isinstance(one, ops.PartialFold | ops.CallCombiner) for one in combining)
+    return only_combines and (is_by_key or isinstance(step, Aggregate))
 
 
 def _ranked(by: Callable[[Any], Any], key: Any, value: Any) -> Iterator[tuple[None, Any]]:

@@ -17,14 +17,16 @@ from daskmr.columnar.columns import (
     Maps,
     Tuples,
     as_maps,
+    equals,
     repeated,
     type_of,
 )
 from daskmr.columnar.containers.searching import Distinct, looked_up, position, require_hashable
-from daskmr.columnar.containers.sequences import fields_of, iterated, sliced
+from daskmr.columnar.containers.sequences import fields_of, fixed, iterated, sliced
 from daskmr.columnar.containers.summaries import in_order
 from daskmr.columnar.numbers import INT_LIMIT, magnitude
 from daskmr.columnar.tables import Records
+from daskmr.columnar.text import Text
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,8 +110,20 @@ def grouped(column: Any, items: Any, kind: type = dict) -> Maps:
     return _dicts(keys, runs, lists.take(runs), kind)
 
 
-def assigned(column: Any, values: Any, kind: type = dict) -> Maps:
+def _shared_names(lists: Lists) -> tuple[str, ...]:
+    """Return the keys that every row has, if they are the same few distinct strings."""
+    keys = fixed(lists)
+    if not isinstance(keys, Tuples) or not all(isinstance(one, Text) for one in keys.fields):
+        return ()
+    (names,) = keys.take(np.zeros(1, np.intp)).tolist()
+    are_same = (equals(field, name).all() for field, name in zip(keys.fields, names))
+    return tuple(names) if len(set(names)) == len(names) and all(are_same) else ()
+
+
+def assigned(column: Any, values: Any, kind: type = dict) -> Maps | Dicts:
     """Return what ``d[key] = value`` leaves in a dict, for each row."""
+    if kind is dict and (names := _shared_names(column)):
+        return Dicts(names, fixed(values).fields)
     keys, runs = _keys(column)
     lasts = keys.places.take(keys.starts + keys.counts - 1)
     return _dicts(keys, runs, iterated(values).items.take(lasts.take(runs)), kind)

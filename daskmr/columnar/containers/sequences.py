@@ -179,6 +179,8 @@ def totals(amounts: Array, lists: Lists) -> Array:
 
 def filtered(lists: Lists, are_kept: Array) -> Lists:
     """Keep some of the items of ``iterated`` lists."""
+    if are_kept.all():
+        return lists
     return Lists.of_lengths(lists.items.take(np.flatnonzero(are_kept)), totals(are_kept, lists))
 
 
@@ -243,13 +245,16 @@ def joined(separator: str, column: Any) -> Text:
     if isinstance(column, Tuples) and all(isinstance(field, Text) for field in column.fields):
         parts = [part for field in column.fields for part in (separator, field)]
         return formatting.joined(*parts[1:])
-    lists = iterated(column)
+    lists = ranges(column)
+    if not isinstance(lists.items, Text) or len(lists.items) > 2 * lists.lengths().sum():
+        lists = iterated(lists)  # Otherwise rows that overlap, as n-grams do, share their text.
     items = lists.items if len(lists.items) else Text.of([])
     if not isinstance(items, Text):
         raise Unsupported("an item that is no str")
     # Every item gets a separator after it, and each row's span leaves out its last.
-    whole = formatting.joined(items, separator) if len(items) else items
-    bounds = np.append(0, whole.ends)
+    are_joined = not separator and (items.starts[1:] == items.ends[:-1]).all()
+    whole = items if are_joined or not len(items) else formatting.joined(items, separator)
+    bounds = np.append(whole.starts[:1] if len(whole) else 0, whole.ends)
     starts = bounds.take(lists.starts)
     ends = np.maximum(bounds.take(lists.ends) - len(separator.encode()), starts)
     return Text(whole.buffer, starts, ends)

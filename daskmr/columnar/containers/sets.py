@@ -8,6 +8,8 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from daskmr.columnar import require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, Lists, Tuples, from_values, type_of
@@ -19,6 +21,8 @@ from daskmr.columnar.containers.searching import (
     require_hashable,
 )
 from daskmr.columnar.containers.sequences import chained, filtered, iterated
+from daskmr.columnar.numbers import magnitude
+from daskmr.columnar.ranking import sorted_ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,12 +96,38 @@ def listed(sets: Any) -> Listed:
     return Listed(sets.members, cache(in_order))
 
 
+def in_any_order(column: Any) -> Any:
+    """Return the members of sets of strings, whose order is a matter of chance in Python too."""
+    is_of_strings = isinstance(column, Listed) and type_of(column.members.items) is str
+    return column.members if is_of_strings else column
+
+
 def _members(column: Any) -> Lists:
     if isinstance(column, Sets | Listed):
         return column.members
-    distinct = Distinct.of(column)
-    require_hashable(distinct.lists.items)
-    return Lists.of_lengths(distinct.lists.items.take(distinct.firsts()), distinct.lengths)
+    lists = iterated(column)
+    if isinstance(lists.items, np.ndarray) and type_of(lists.items) is int:
+        items = sorted_ints(lists.items, lists.lengths())
+        is_first = np.ones(len(items) + 1, bool)
+        np.not_equal(items[1:], items[:-1], out=is_first[1:-1])
+        is_first[lists.starts] = True
+        return filtered(Lists(items, lists.starts, lists.ends), is_first[:-1])
+    require_hashable(lists.items)
+    distinct = Distinct.of(lists)
+    return Lists.of_lengths(lists.items.take(distinct.firsts()), distinct.lengths)
+
+
+def _shared(mine: Lists, theirs: Lists) -> Array:
+    """Say which of the members in ``mine`` are in the same row of ``theirs``."""
+    sides: list[Any] = [mine.items, theirs.items]
+    if all(len(items) and type_of(items) is int for items in sides):
+        bits = max(map(magnitude, sides)).bit_length() + 1
+        if bits + len(mine).bit_length() < 63:
+            # With its row in the high bits, each member is greater than the one before.
+            rows = np.arange(len(mine)) << bits
+            sought, known = (rows.repeat(one.lengths()) + one.items for one in (mine, theirs))
+            return known.take(known.searchsorted(sought), mode="clip") == sought  # type: ignore[no-any-return]
+    return positions(theirs, mine) >= 0
 
 
 def set_of(kind: type, column: Any) -> Sets:
@@ -126,7 +156,7 @@ def combined(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Sets
     if name in ("or_", "union"):
         members = _members(chained(mine, theirs))
     else:
-        is_shared = positions(theirs, mine) >= 0
+        is_shared = _shared(mine, theirs)
         is_difference = name in ("sub", "difference")
         if not is_difference and is_shared.any():  # Python takes them from the smaller set.
             require(_kinds(mine.items) == _kinds(theirs.items), "members of several types")

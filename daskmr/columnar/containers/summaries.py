@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, require, require_rows
-from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Lists, merged, truth
-from daskmr.columnar.containers.sequences import iterated, sliced, totals
+from daskmr.columnar.buffer import Array, Buffer
+from daskmr.columnar.columns import Column, Lists, merged, truth, type_of
+from daskmr.columnar.containers.sequences import MAX_ITEMS, iterated, sliced, totals
+from daskmr.columnar.keys import KeyNumbers
 from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, arithmetic, magnitude
-from daskmr.columnar.ranking import extreme_rows, sort_order
+from daskmr.columnar.ranking import extreme_rows, sort_order, sorted_ints
+from daskmr.columnar.text import Text
 
 #: From 3.12, ``sum`` keeps the rounding errors of floats, and adds them at the end.
 _IS_COMPENSATED = sys.version_info >= (3, 12)
@@ -159,9 +161,32 @@ def in_order(column: Any, key: Any = None, reverse: bool = False) -> Lists:
     """Return ``sorted(row)``."""
     if key is None and hasattr(column, "members") and not reverse:
         return column.members  # type: ignore[no-any-return]
+    if key is None and isinstance(column, Text) and not reverse:
+        return _sorted_characters(column)
     lists, ranks = _with_ranks(column, key)
-    rows = sort_order(ranks, bool(reverse), lists.lengths())
-    return Lists(lists.items.take(rows), lists.starts, lists.ends)
+    items: Any
+    if key is None and type_of(ranks) is int:
+        flip = -bool(reverse)  # Inverting the bits reverses the order.
+        items = sorted_ints(_numbers(lists) ^ flip, lists.lengths()) ^ flip
+    else:
+        items = lists.items.take(sort_order(ranks, bool(reverse), lists.lengths()))
+    return Lists(items, lists.starts, lists.ends)
+
+
+def _sorted_characters(text: Text) -> Lists:
+    """Sort the code points of each distinct string."""
+    text.require_copyable()
+    codes = (numbers := KeyNumbers()).number(text)
+    rows = np.empty(numbers.count, np.intp)
+    rows[codes] = np.arange(len(text))
+    strings = text.take(rows)
+    require((lengths := strings.lengths()).sum() <= MAX_ITEMS, "too many characters")
+    points = np.frombuffer("".join(strings.tolist()).encode("utf-32-le"), "<i4")
+    buffer = Buffer(
+        sorted_ints(points, lengths).astype("<i4").tobytes().decode("utf-32-le").encode()
+    )
+    items = Text(buffer, buffer.char_starts[:-1], buffer.char_starts[1:])
+    return Lists.of_lengths(items, lengths).take(codes)
 
 
 def first_few(largest: bool, n: Any, column: Any, key: Any = None) -> Lists:
