@@ -138,6 +138,7 @@ CHANGES = [
     ),
     *("def scaled(v):\n return v * m\nn = scaled(<i>)", "late = {'a': <a>}\nlate['b'] = <i>"),
     *("lazy = (v + m for v in numbers)\n...\nn += sum(lazy)", "late = <l>\nlate += [1]"),
+    *("if out:\n m = out.pop()", "part = numbers[1:]\npart.append(part.pop(0))\nlate = part"),
 ]
 BLOCKS = [
     *("if <b>:\n ...", "if <b>:\n ...\nelse:\n ...", "if <b>:\n ...\nelif <b>:\n ...\nelse:\n ..."),

@@ -31,13 +31,13 @@ _MIRRORS: dict[type, type] = {ast.Gt: ast.Lt, ast.Lt: ast.Gt, ast.GtE: ast.LtE, 
 
 
 @cache
-def _by_operator(function: Any) -> Step:
+def _by_operator(function: Any, in_place: bool) -> Step:
     def change(old: Any, term: Any) -> Any:
         if not variables.is_immutable(type(old)):
             raise TypeError("this would change an object in place")
         return function(old, term)
 
-    return Step(function.__name__, change)
+    return Step(function.__name__, change if in_place else function)
 
 
 @cache
@@ -121,6 +121,9 @@ class Assignments(Calls):
             node = variables.iterator(node.args[0], (*node.params, *names))
         if node.kind is defaultdict and not (len(targets) == 1 and isinstance(source, ast.Call)):
             raise Outside
+        if node.kind is object and _is_used_as_list(targets[0], source, scope):
+            node = ir.guard(node, lambda kind: kind is list, "a value that is no list")
+            node.kind = list
         for target in targets:
             self.assign(target, node, scope)
         pairs = [(targets[0], source, node)] if len(targets) == 1 else []
@@ -150,7 +153,7 @@ class Assignments(Calls):
             case ast.BinOp(left=ast.Name(id=same), op=op, right=right) if same == name:
                 if name in (one.id for one in syntax.names([right])):
                     return False
-                self.operate(name, OPERATORS.get(type(op)), self.value(right, scope), scope)
+                self.operate(name, OPERATORS.get(type(op)), self.value(right, scope), scope, False)
                 return True
             case ast.Call(args=[first, second], keywords=[]) if callee := scope.resolve(
                 source.func
@@ -174,7 +177,7 @@ class Assignments(Calls):
                 self._extend(name, self.value(statement.value, scope), scope)
             case ast.Name(id=name) as target if variables.is_immutable(scope.owned.get(name, int)):
                 scope.lookup(target)
-                self.operate(name, function, self.value(statement.value, scope), scope)
+                self.operate(name, function, self.value(statement.value, scope), scope, True)
             case ast.Subscript(value=ast.Name() as owner, slice=key) if function is operator.add:
                 empty = self._built(owner, scope).params[0]
                 if type(empty) is not Counter and getattr(empty, "default_factory", 0) not in (
@@ -189,13 +192,15 @@ class Assignments(Calls):
             case _:
                 raise Outside
 
-    def operate(self, name: str, function: Any, term: Node, scope: Scope) -> None:
+    def operate(self, name: str, function: Any, term: Node, scope: Scope, in_place: bool) -> None:
         """Translate an operator that gives a variable a new value, and changes no object."""
-        old = ir.guard(scope.variables[name], variables.is_immutable, "a change in place")
+        old = variables.finished(scope.variables[name])
+        if in_place:
+            old = ir.guard(old, variables.is_immutable, "an operator that changes its operand")
         node = call(function, old, term)
         if self._is_carried(name, scope):
             self.check(term)
-            self.bind(name, node, scope, _by_operator(function), term)
+            self.bind(name, node, scope, _by_operator(function, in_place), term)
         else:
             self.check(node)
             self.bind(name, node, scope)
@@ -228,6 +233,20 @@ class Assignments(Calls):
             loop.noted.remove(name)
 
     # Changes in place
+
+    def call(self, node: ast.Call, scope: Scope) -> Node:
+        match node:
+            case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="pop"), keywords=[]) if (
+                scope.owned.get(name) is list
+                and (place := ast.unparse(node).partition(".pop")[2]) in ("()", "(0)", "(-1)")
+                and _is_statement(node, scope)
+            ):
+                is_first, items = place == "(0)", scope.variables[name]
+                self.check(item := call(operator.getitem, items, constant(0 if is_first else -1)))
+                rest = constant(slice(1, None) if is_first else slice(-1))
+                self.bind(name, call(operator.getitem, items, rest), scope)
+                return item
+        return super().call(node, scope)
 
     def mutation(self, node: ast.Call, scope: Scope) -> None:
         """Translate a call of a method that changes one of the function's own objects."""
@@ -296,6 +315,8 @@ class Assignments(Calls):
         if (node.kind is set) != (how is None):
             raise Outside
         parts[0] = ir.guard(parts[0], variables.is_immutable, "a key that cannot be hashed")
+        if how == "tallied":
+            parts[1] = ir.guard(parts[1], ir.NUMBERS.__contains__, "an amount that is no number")
         self.check(entry := ir.typed(ir.pack(parts) if how else parts[0]))
         log = _joined(node.args[0], ir.pack([entry], kind=list))
         self.bind(owner.id, variables.with_log(node, log, how), scope, APPEND, entry)
@@ -323,6 +344,29 @@ class Assignments(Calls):
             node = variables.record(list(map(constant, items)), list(items.values()))
             return self.bind(owner.id, node, scope)
         return self._enter(owner, "assigned", [index, value], scope)
+
+
+def _is_statement(node: ast.Call, scope: Scope) -> bool:
+    """Tell whether ``node`` is the only use of its list in a simple statement."""
+    name = syntax.names([node])[0].id
+    simple = (one for one in ast.walk(scope.tree) if isinstance(one, ast.Assign | ast.Expr))
+    around = next((one for one in simple if node in ast.walk(one)), None)
+    return around is not None and [one.id for one in syntax.names([around])].count(name) == 1
+
+
+def _is_used_as_list(target: ast.expr, source: ast.expr, scope: Scope) -> bool:
+    """Tell whether a new object of unknown type goes to a variable that has a list's methods."""
+    if getattr(target, "id", "") not in scope.changed or "deque" in ast.dump(source):
+        return False
+    calls = (one for one in syntax.mutations([scope.tree]) if isinstance(one.node, ast.Call))
+    own = (
+        one
+        for one in calls
+        if one.depth == 1 and syntax.name_of(one.root) == syntax.name_of(target)
+    )
+    methods = {syntax.name_of(one.node.func) for one in own}  # type: ignore[attr-defined]
+    is_list = not methods.isdisjoint({"append", "extend", "sort"})
+    return is_list and syntax.is_fresh(source, scope.is_standard)
 
 
 def _joined(first: Node, second: Node) -> Node:

@@ -6,10 +6,10 @@ import datetime
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import compress, starmap
 from operator import is_not
-from types import NoneType
+from types import FunctionType, MethodType, NoneType
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,8 @@ Refuse = Callable[[Array, str], None]
 
 #: So many rows are tested for repeats, before all are.
 _SAMPLE = 1024
+#: A slow function's results are kept for so many inputs, if none is longer than this.
+_REMEMBERED, _WORD_BYTES = 2**14, 200
 _MAX_FIELDS = 32
 
 
@@ -192,15 +194,24 @@ def _taken(column: Any, rows: Array) -> Any:
 def _by_either(node: ir.Node, columns: list[Any], size: int, refuse: Refuse) -> Any:
     result = by_kernel(node, columns, size, refuse)
     if result is None:
-        return by_python(fused([node]), [one for one in columns if one is not None], size, refuse)
+        return by_python(
+            PythonCall([node]), [one for one in columns if one is not None], size, refuse
+        )
     return result
 
 
-def fused(calls: Sequence[ir.Node]) -> Callable[..., Any]:
-    """Return one function for some calls, each of which is the only varying operand of the next.
+class PythonCall:
+    """Some calls that Python makes, each of which is the only varying operand of the next."""
 
-    It takes the operands of the first that are not constants.
-    """
+    def __init__(self, calls: Sequence[ir.Node]) -> None:
+        #: It takes the operands of the first call that are not constants.
+        self.function = self.remembering = _fused(calls)
+        if any(isinstance(one.params[0], FunctionType | MethodType | Region) for one in calls):
+            # Words that repeat within a batch come again in the next.
+            self.remembering = lru_cache(_REMEMBERED)(self.function)
+
+
+def _fused(calls: Sequence[ir.Node]) -> Callable[..., Any]:
     function, _, names = calls[0].params
     varying = [f"x{n}" for n, arg in enumerate(calls[0].args) if arg.op != "constant"]
     if not (calls[1:] or names or isinstance(function, Member)) and len(varying) == len(
@@ -230,14 +241,16 @@ def _quickest(function: Any) -> Any:
     return function.function if isinstance(function, Region) else equivalent(function) or function
 
 
-def by_python(function: Callable[..., Any], columns: list[Any], size: int, refuse: Refuse) -> Any:
+def by_python(call: PythonCall, columns: list[Any], size: int, refuse: Refuse) -> Any:
     """Call a pure function for each row, or for each distinct row if they repeat."""
-    codes, operands, count = None, columns, size
+    function, codes, operands, count = call.function, None, columns, size
     if not columns:
         codes, count = np.zeros(size, np.intp), 1
     elif found := _distinct(columns):
         codes, operands = found
         count = len(operands[0])
+        if all(isinstance(one, Text) and one.sizes.max() <= _WORD_BYTES for one in operands):
+            function = call.remembering
     for column in operands:
         if isinstance(column, Text):
             column.require_copyable()

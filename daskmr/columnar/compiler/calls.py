@@ -9,6 +9,7 @@ import itertools
 import operator
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import BuiltinFunctionType
 from typing import Any
@@ -37,7 +38,7 @@ class Calls(Expressions):
         if any(keyword.arg is None for keyword in node.keywords):
             raise Outside
         found = scope.resolve(node.func)
-        function = found.params[0] if found else None
+        function: Any = found.params[0] if found else None
         keywords = {str(keyword.arg): keyword.value for keyword in node.keywords}
         if (place := next((n for f, n in _KEYED if f is function), None)) is not None:
             key = keywords.pop("key", None)
@@ -121,12 +122,7 @@ class Calls(Expressions):
     ) -> Node:
         """Put a function in its place, or, if Python must run some of it, leave all to Python."""
 
-        def inlined(is_whole: bool) -> Node:
-            regions = self.regions
-            result = self.inlined(self.entered(constant(function), args, named, scope, site))
-            if is_whole and self.regions > regions:
-                raise Outside
-            return result
+        plain = getattr(function, "__func__", function)
 
         def in_python() -> Node:
             self.proof.function(function)
@@ -134,12 +130,19 @@ class Calls(Expressions):
                 return iterator(by_python(registry.listing(function), list, *args, **named))
             return by_python(function, object, *args, **named)
 
-        ways = [partial(inlined, True), in_python] if not scope.is_internal else []
-        if standard.uncached(getattr(function, "__func__", function)) is not getattr(
-            function, "__func__", function
-        ):
+        def inlined() -> Node:
+            regions, size = self.regions, len(self.output)
+            result = self.inlined(self.entered(constant(function), args, named, scope, site))
+            if self.regions > regions and not scope.is_internal:
+                with suppress(ir.Refusal, Outside):
+                    result, self.output[size:], self.regions = in_python(), [], regions
+            return result
+
+        is_recursive = scope.function is plain
+        if is_recursive or standard.uncached(plain) is not plain:
+            self.regions += is_recursive
             return in_python()
-        return self.first_of(scope, *ways, partial(inlined, False), blamed=-1)  # type: ignore[no-any-return]
+        return self.first_of(scope, inlined, in_python)  # type: ignore[no-any-return]
 
     def _standard(self, function: Any, args: list[Node], named: dict[str, Node]) -> Node:
         """Translate a call of one of Python's own functions or methods."""
@@ -149,7 +152,8 @@ class Calls(Expressions):
             if function is zip:
                 return iterator(self.gathered(partial(self._zipped, args)))
             if function is enumerate and len(args) < 3:
-                return iterator(self.gathered(partial(self._enumerated, *[*args, constant(0)][:2])))
+                start = ir.literal(args[1], int) if args[1:] else 0
+                return iterator(self.gathered(partial(self._enumerated, args[0], start)))
             if function is iter and len(args) == 1:
                 return iterator(call(list, listed(args[0])))
             if function is dict and len(args) == 1:
@@ -194,14 +198,13 @@ class Calls(Expressions):
             turns = turns_over(sources)
             self.output.append(ir.Loop(turns, self.collected(lambda: emit(ir.pack(turns.items)))))
 
-    def _enumerated(self, source: Node, start: Node, emit: Consumer) -> None:
-        first = constant(ir.literal(start, int))
+    def _enumerated(self, source: Node, start: int, emit: Consumer) -> None:
         if (items := fixed_items(source)) is not None:
-            for number, item in enumerate(items, first.params[0]):
-                emit(ir.pack([constant(number), item]))
+            for place, item in enumerate(items, start):
+                emit(ir.pack([constant(place), item]))
         else:
             turns = turns_over([source])
-            number = call(operator.add, turns.index, first) if first.params[0] else turns.index
+            number = call(operator.add, turns.index, constant(start)) if start else turns.index
             self.output.append(ir.Loop(turns, [ir.Emit(ir.pack([number, turns.items[0]]))]))
 
     def _mapped(self, function: Any, callee: ast.expr, sources: list[Node], scope: Scope) -> Node:

@@ -66,7 +66,7 @@ class Evaluator:
 
     def __init__(self, program: ir.Program) -> None:
         self._program = program
-        self._fused = cache(calling.fused)
+        self._fused = cache(calling.PythonCall)
 
     def run(self, keys: Callable[[], Column], values: Any) -> Outcome:
         """Return what the records give. May raise ``Unsupported``, for the whole batch."""
@@ -232,12 +232,14 @@ class Evaluator:
                     return value(node.args[0])
                 return value(node.args[1])
             case "guard":
-                return calling.guarded(value(node.args[0]), *node.params, refuse)
+                passes, why = node.params
+                return calling.guarded(value(node.args[0]), passes, why, refuse)
             case "sequence":
                 column = value(node.args[0])
                 return column if sequences.is_sequence(column) else value(node.args[1])
             case "fitted":
-                return sequences.fitted(value(node.args[0]), *node.params, refuse)
+                least, most = node.params
+                return sequences.fitted(value(node.args[0]), least, most, refuse)
             case "item":
                 return sequences.item(value(node.args[0]), node.params[0])
             case "list":

@@ -15,7 +15,7 @@ from daskmr.columnar.compiler.ir import FALSE, TRUE, Block, Node, Outside, Refus
 from daskmr.columnar.compiler.operations import call, concatenated
 from daskmr.columnar.compiler.operations.registry import Member, operation
 from daskmr.columnar.compiler.purity import Proof, is_singleton
-from daskmr.columnar.compiler.scope import InnerRefusal, Scope, is_namespace
+from daskmr.columnar.compiler.scope import InnerRefusal, Scope, State, is_namespace
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.variables import fixed_items, iterator, listed
 
@@ -47,11 +47,13 @@ OPERATORS: dict[type, Any] = {
 }
 _OPPOSITES: dict[type, type] = {ast.NotEq: ast.Eq, ast.IsNot: ast.Is, ast.NotIn: ast.In}
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
-_MAX_STEPS = 20_000
+_MAX_STEPS = 6000
 
 #: The variables that say whether the rest of a block is passed over, whether the function has
 #: returned, what it has returned, and whether the innermost loop has been left.
 STOP, RETURNED, RESULT, BROKEN = "$stop", "$returned", "$result", "$broken"
+#: A variable that exists only after a ``raise``.
+RAISED = "$raised"
 
 
 @contextmanager
@@ -98,8 +100,8 @@ class Expressions(ABC):
         finally:
             self.output = outer
 
-    def first_of(self, scope: Scope, *ways: Callable[[], Any], blamed: int = 0) -> Any:
-        """Translate in the first way that works. If none does, the one at ``blamed`` says why."""
+    def first_of(self, scope: Scope, *ways: Callable[[], Any]) -> Any:
+        """Translate in the first way that works. If none does, raise the first one's refusal."""
         state, size, refusals = scope.state, len(self.output), []
         for way in ways:
             try:
@@ -109,7 +111,7 @@ class Expressions(ABC):
                 scope.state, self.output[size:] = state, []
                 if self.steps > _MAX_STEPS:
                     break
-        raise refusals[blamed]
+        raise refusals[0]
 
     def step(self, node: ast.stmt | ast.expr, scope: Scope) -> None:
         """Count some work, of which loops that are unrolled could make any amount."""
@@ -132,29 +134,11 @@ class Expressions(ABC):
             scope.state = start
             blocks.append(self.collected(lambda arm=arm: results.append(arm())))  # type: ignore[misc]
             states.append(scope.state)
-        if any(blocks) or results[0] is None:
+        result = None if results[0] is None else _known(variables.merged(test, *results))
+        if any(blocks) or result is results[0]:
             self.output.append(ir.Branch(test, *blocks))
-        (yes, owned), (no, also_owned) = states
-        have_left = [state.get(RETURNED) is TRUE or "$raised" in state for state in (yes, no)]
-        scope.variables = {}
-        for name in yes | no:
-            values = [state.get(name, ir.UNSET) for state in (yes, no)]
-            if values[0] is not values[1] and sum(have_left) == 1 and not name.startswith("$"):
-                # No row that has left reads a variable again.
-                kept = values[have_left[0]]
-                if kept is start[0].get(name) or variables.may_be_unset(kept):
-                    values = [kept, kept] if kept is start[0].get(name) else values
-                else:
-                    values[have_left[1]] = ir.UNUSED
-            if name != "$raised":
-                scope.variables[name] = variables.merged(test, *values)
-        if sum(have_left) == 1:
-            scope.owned = also_owned if have_left[0] else owned
-        else:
-            scope.owned = {
-                name: kind for name, kind in owned.items() if also_owned.get(name) is kind
-            }
-        return None if results[0] is None else _known(variables.merged(test, *results))
+        scope.state = _merged(test, start, *states)
+        return result
 
     def test(self, node: ast.expr, scope: Scope) -> Node:
         """Translate an expression of which only the truth matters."""
@@ -217,6 +201,9 @@ class Expressions(ABC):
             case ast.Tuple() | ast.List():
                 kind = tuple if isinstance(node, ast.Tuple) else list
                 return ir.pack(self.items(node.elts, scope), kind=kind)
+            case ast.Set() if all(isinstance(item, ast.Constant) for item in node.elts):
+                # Python makes such a set in a way of its own, on which its order depends.
+                return constant(eval(compile(ast.Expression(node), "", "eval")))
             case ast.Set():
                 return call(set, ir.pack(self.items(node.elts, scope), kind=list))
             case ast.Dict() if all(node.keys):
@@ -389,6 +376,26 @@ def dict_of(pairs: Node) -> Node:
     if pairs.kind in (list, tuple, Iterator) and items and all(len(pair) == 2 for pair in items):
         return variables.record(*map(list, zip(*items)))
     return call(dict, listed(pairs))
+
+
+def _merged(test: Node, start: State, then: State, otherwise: State) -> State:
+    """Return what is known after an ``if``, from what was known before it and after each arm."""
+    (yes, owned), (no, also_owned) = then, otherwise
+    have_left = [arm.get(RETURNED) is TRUE or RAISED in arm for arm in (yes, no)]
+    # No row that has left the function reads a variable again.
+    stays = have_left.index(False) if sum(have_left) == 1 else None
+    merged = {}
+    for name in (yes | no).keys() - {RAISED}:
+        values = [arm.get(name, ir.UNSET) for arm in (yes, no)]
+        if stays is not None and not name.startswith("$"):
+            if values[stays] is start[0].get(name):
+                values[1 - stays] = values[stays]
+            elif not variables.may_be_unset(values[stays]):
+                values[1 - stays] = ir.UNUSED
+        merged[name] = variables.merged(test, *values)
+    if stays is not None:
+        return merged, (owned, also_owned)[stays]
+    return merged, {name: kind for name, kind in owned.items() if also_owned.get(name) is kind}
 
 
 def _known(node: Node) -> Node:

@@ -85,10 +85,10 @@ class Handlers(Proof):
     def excuses(self, node: ast.AST, scope: Scope) -> bool:
         root = _changed_by(node)
         if isinstance(root, ast.Name):
-            is_captured = not scope.has_variable(root.id) and scope.resolve(root)
+            is_captured = not scope.has_variable(root.id) and bool(scope.resolve(root))
         else:
             owner = scope.resolve(root.value) if isinstance(root, ast.Attribute) else None
-            is_captured = owner and is_namespace(owner)
+            is_captured = owner is not None and is_namespace(owner)
         if not root or not is_captured:
             return False
         found = scope.resolve(root)
@@ -100,6 +100,8 @@ class Handlers(Proof):
     def parts(
         self, node: ast.AST, scope: Scope, assigned: Collection[str], allowed: Collection[ast.AST]
     ) -> Iterable[ast.AST]:
+        if isinstance(node, ast.ExceptHandler):
+            return node.body
         if isinstance(node, ast.Call):
             function = found.params[0] if (found := scope.resolve(node.func)) else None
             name = standard.full_name(getattr(function, "__func__", None))

@@ -15,7 +15,7 @@ from functools import partial
 from daskmr.columnar.compiler import ir, syntax, variables
 from daskmr.columnar.compiler.assignments import SET, Assignments, Carrying
 from daskmr.columnar.compiler.calls import counted
-from daskmr.columnar.compiler.expressions import BROKEN, RESULT, RETURNED, STOP
+from daskmr.columnar.compiler.expressions import BROKEN, RAISED, RESULT, RETURNED, STOP
 from daskmr.columnar.compiler.ir import FALSE, TRUE, UNKNOWN, UNSET, Block, Carried, Node, Outside
 from daskmr.columnar.compiler.scope import Scope
 
@@ -70,7 +70,7 @@ class Loops(Assignments):
     def _turn(self, statement: ast.For, item: Node, scope: Scope) -> None:
         self.assign(statement.target, item, scope)
         self.block(statement.body, scope)
-        scope.variables.pop("$raised", None)
+        scope.variables.pop(RAISED, None)
 
     def _unrolled(self, statement: ast.For, items: list[Node], scope: Scope) -> None:
         self.depths[scope] = self.depths.get(scope, 0) + 1

@@ -37,15 +37,15 @@ class Region:
         self._opening: list[str] = []
         self._body: list[ast.stmt] = []
         self.changed = syntax.assigned([code]) | syntax.mutated([code])
-        in_place, owned = syntax.mutated([code], by_operators=True), {}
-        for name in syntax.names([code]):
-            if name.id in scope.defaulting and not is_borrowed_dict(name, scope):
-                raise Outside
-            if name.id not in self.inputs and name.id not in self._captured:
-                self._take(name, scope, name.id in in_place, owned)
+        in_place, owned = syntax.mutated([code], by_operators=True), dict[str, int]()
+        uses = syntax.names([code])
+        if not all(is_borrowed_dict(use, scope) for use in uses if use.id in scope.defaulting):
+            raise Outside
+        for name, use in {use.id: use for use in uses}.items():
+            self._take(use, scope, name in in_place, owned)
         proof.code([code], scope, owned)
-        for name, node in self.inputs.items():
-            if scope.variables.get(name, node).op == "iterator":
+        for name in self.inputs:
+            if scope.variables[name].op == "iterator":
                 scope.variables[name] = ir.UNKNOWN
         scope.lend(code)
 
@@ -60,6 +60,8 @@ class Region:
             return
         if node.op == "built" and node.args[0].op == "constant" and not node.args[0].params[0]:
             node = ir.constant(node.params[0])
+        if name not in self.changed:  # Reading an empty `defaultdict` would change the constant.
+            node = variables.finished(node)
         if node.op == "constant":
             self._captured[f"_{name}_" if name in self.changed else name] = value = node.params[0]
             if name in self.changed:
@@ -144,7 +146,7 @@ def statement(code: ast.stmt, scope: Scope, proof: Proof) -> tuple[Node, dict[st
         region.changed & (read | {name for name in before if before[name] is not ir.UNSET})
     )
     for name in region.changed & sources.keys():
-        made = [syntax.name_of(getattr(one, "func", code)) for one in sources[name]]
+        made = [syntax.name_of(one.func) for one in sources[name] if isinstance(one, ast.Call)]
         scope.defaulting.update([name] if "defaultdict" in made else [])
         are_fresh = (one and syntax.is_fresh(one, scope.is_standard) for one in sources[name])
         is_scalar = name in scope.owned or name not in before or before[name] is ir.UNSET

@@ -45,6 +45,7 @@ class Scan:
         self, initial: Any, changes: Any, owners: Array, steps: Sequence[Step], refuse: Refuse
     ) -> None:
         self._initial, self._owners, self._steps, self._refuse = initial, owners, steps, refuse
+        self._codes: Array
         self._terms, self._codes = changes.fields if steps[1:] else (changes, np.zeros_like(owners))
         self._names = {step.name for step in steps}
         self._counts = np.bincount(owners, minlength=len(initial))

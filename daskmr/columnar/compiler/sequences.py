@@ -90,8 +90,7 @@ def zipped(
 def fitted(column: Any, least: int, most: float, refuse: Refuse) -> Any:
     """Return sequences for ``item`` to take apart. Those of other sizes are refused."""
     if isinstance(column, Coded | Objects):
-        rows = list(map(tuple, column.objects))
-        made = column_of(rows)
+        made = column_of(list(map(tuple, column.objects)))
         made = made if isinstance(made, Tuples) else _listed(made, 2**62)
         column = made.take(column.codes) if isinstance(column, Coded) else made
     if isinstance(column, Mixed):

@@ -25,7 +25,8 @@ from typing import Any
 _PURE = {
     "builtins": "abs all any ascii bin bool bytes chr complex dict divmod enumerate filter float "
     "format frozenset hash hex int isinstance iter len list map max min next oct ord pow range "
-    "repr reversed round set slice sorted str sum tuple type zip NoneType",
+    "repr reversed round set slice sorted str sum tuple type zip NoneType dict_items dict_keys "
+    "dict_values",
     "operator": "abs add and_ concat contains countOf eq floordiv ge getitem gt index indexOf "
     "invert is_ is_not itemgetter le lshift lt mod mul ne neg not_ or_ pos pow rshift sub truediv "
     "truth xor",
@@ -174,7 +175,7 @@ def is_data(value: Any) -> bool:
     for _ in range(_MAX_DEPTH):
         held: list[Iterable[Any]] = []
         for kind in set(map(type, level)) - {str, int, float, bool, NoneType}:
-            alike = [one for one in level if type(one) is kind]
+            alike: list[Any] = [one for one in level if type(one) is kind]
             if kind is type(os.environ):
                 continue
             if issubclass(kind, type | FunctionType | BuiltinFunctionType | MethodDescriptorType):
@@ -182,7 +183,7 @@ def is_data(value: Any) -> bool:
                     return False
             elif not is_pure(kind) or hasattr(kind, "__next__") or hasattr(kind, "default_factory"):
                 return False  # Reading an iterator changes it, and so may reading a defaultdict.
-            elif isinstance(alike[0], Iterable) and kind.__module__ != "ipaddress":
+            elif hasattr(kind, "__iter__") and kind.__module__ != "ipaddress":
                 held += [] if kind in (range, bytes) or issubclass(kind, int) else alike
                 held += map(dict.values, alike) if issubclass(kind, dict) else []
         if not (level := list(chain.from_iterable(held))):

@@ -20,7 +20,15 @@ from typing import Any, NamedTuple
 
 from daskmr.columnar.compiler import ir, regions, standard, syntax, variables
 from daskmr.columnar.compiler.assignments import SET
-from daskmr.columnar.compiler.expressions import BROKEN, RESULT, RETURNED, STOP, Consumer, at
+from daskmr.columnar.compiler.expressions import (
+    BROKEN,
+    RAISED,
+    RESULT,
+    RETURNED,
+    STOP,
+    Consumer,
+    at,
+)
 from daskmr.columnar.compiler.handlers import Handlers, only_reports
 from daskmr.columnar.compiler.ir import FALSE, TRUE, Node, Outside, Program, constant
 from daskmr.columnar.compiler.loops import Loops
@@ -141,7 +149,7 @@ class _Translator(Loops):
 
         def some() -> None:
             # A tuple may be meant as one pair, and a dict as its items, which is for the engine.
-            kinds = (list, type({}.items()))
+            kinds: tuple[type, ...] = (list, type({}.items()))
             self.each(
                 ir.guard(ir.typed(pairs, *kinds), kinds.__contains__, "pairs that are no list"),
                 consume,
@@ -258,7 +266,7 @@ class _Translator(Loops):
                 )
             case ast.Raise():
                 self._refuse(statement, scope)
-                scope.variables.update({STOP: TRUE, "$raised": TRUE})
+                scope.variables.update({STOP: TRUE, RAISED: TRUE})
             case ast.Return() | ast.Break() | ast.Continue():
                 self._jump(statement, scope)
             case ast.Try(body=body, handlers=handlers, orelse=otherwise, finalbody=[]):
@@ -315,7 +323,7 @@ class _Translator(Loops):
             self.produced(self._entered(node, callee, scope), exits.on_yield, exits.emit)
         elif (
             isinstance(node.func, ast.Attribute)
-            and node.func.attr in standard.MUTATORS
+            and node.func.attr in standard.MUTATORS - {"pop"}
             and not callee
         ):
             self.mutation(node, scope)

@@ -122,6 +122,7 @@ def call(function: Any, /, *args: Node, **named: Node) -> Node:
 
     If the function gives an iterator, the node is the list of its items.
     """
+    names: Sequence[str | None]
     if isinstance(function, Member):
         is_pure, names = (
             standard.is_pure_attribute(function.name),
