@@ -188,6 +188,30 @@ def rounded(name: str, column: Array) -> Array:
     return to_int(getattr(np, name)(column) if column.dtype == np.float64 else column)
 
 
+def power(base: Array, exponent: Array) -> Array:
+    """Return ``base ** exponent``."""
+    if np.float64 not in (base.dtype, exponent.dtype):
+        base, exponent = to_int(base), to_int(exponent)
+        bits = magnitude(base).bit_length() * int(exponent.max())
+        require(exponent.min() >= 0 and bits < 63, "a power that is no 64-bit int")
+        return np.power(base, exponent)
+    # Unlike ``np.power``, this is always the C library's ``pow``, which Python calls too.
+    result: Array = np.float_power(base, exponent)
+    require(np.isfinite(result).all(), "a power that is no finite float")
+    return result
+
+
+def to_places(column: Array, places: int) -> Array:
+    """Return ``round(row, places)`` of floats, for up to 15 places."""
+    scaled = column * 10.0**places
+    nearest = np.rint(scaled)
+    # The product is rounded too, so Python decides where it is close to a tie.
+    unsure = np.flatnonzero(~((np.abs(scaled - nearest) < 0.499) & (np.abs(scaled) < 2.0**40)))
+    result: Array = nearest / 10.0**places
+    result[unsure] = [round(value, places) for value in column.take(unsure).tolist()]
+    return result
+
+
 def square_root(column: Array) -> Array:
     """Return ``math.sqrt(row)``, which every machine rounds alike."""
     require_rows(~(column < 0), "the square root of a negative number")

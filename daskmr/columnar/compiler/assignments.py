@@ -402,9 +402,8 @@ def _contests(statement: ast.If) -> list[tuple[str, Step, ast.expr]]:
                 step = _by_comparison(OPERATORS[kind], unset is not None)
                 found += [(best.id, step, term)] if isinstance(best, ast.Name) else []
         case _ if not unset and (name := _tested_for_none(test)):
-            found += (
-                [(name, DEFAULT, term)] if isinstance(term := given.get(name), ast.Name) else []
-            )
+            if isinstance(source := given.get(name), ast.Name):
+                found.append((name, DEFAULT, source))
     return [
         (name, step, term)
         for name, step, term in found

@@ -155,7 +155,7 @@ def by_kernel(node: ir.Node, columns: list[Any], size: int, refuse: Refuse) -> A
             return _by_either(node, some, len(rows), inner)
 
         return by_shape(split, work, refuse)
-    if entry is None or not entry.kernel or any(map(_is_pythons, columns)):
+    if entry is None or any(map(_is_pythons, columns)):
         if function is None and any(isinstance(one, Nones) for one in columns):
             without(np.ones(size, bool), "an operand that is None", refuse)
         require(function is not None, "an operand of another type")
@@ -265,9 +265,11 @@ def by_python(call: PythonCall, columns: list[Any], size: int, refuse: Refuse) -
         if codes is None:
             return column_of(results).take(places)
         codes = places.take(codes)
-    column = column_of(results)
-    if codes is None:
-        return column
+    return column_of(results) if codes is None else decoded(column_of(results), codes)
+
+
+def decoded(column: Any, codes: Array) -> Any:
+    """Return ``column.take(codes)``, in a form that remembers which rows are alike."""
     if isinstance(column, Objects):
         return Coded(codes, column.objects)
     result = column.take(codes)
@@ -299,6 +301,13 @@ def _distinct(columns: list[Any]) -> tuple[Array, list[Any]] | None:
         return first.codes, [Objects(first.objects)]
     if len(columns) == 1 and isinstance(first, Text) and first.coded and len(first.coded[0]) < size:
         return first.coded[1], [first.coded[0]]
+    found = repeats(columns)
+    return found and (found[0], [column.take(found[1]) for column in columns])
+
+
+def repeats(columns: list[Any]) -> tuple[Array, Array] | None:
+    """If a sample shows that the rows repeat, return a code for each, and a row for each code."""
+    size = len(columns[0])
     keys = [column.codes if isinstance(column, Coded) else column for column in columns]
     if not all(map(_is_key, keys)):
         return None
@@ -311,7 +320,7 @@ def _distinct(columns: list[Any]) -> tuple[Array, list[Any]] | None:
             codes = numbers.number(key)
             rows = np.empty(numbers.count, np.intp)
             rows[codes] = np.arange(size)
-            return codes, [column.take(rows) for column in columns]
+            return codes, rows
     return None
 
 

@@ -42,6 +42,8 @@ from daskmr.columnar.text import Text, ramps
 _MAX_TURNS = 2**21
 #: A loop that goes turn by turn refuses its last rows, if they are this few and far from done.
 _FEW_ROWS = 64
+#: Strings this short tend to repeat.
+_WORD_BYTES = 16
 
 #: What some statements have emitted, and what they have counted, under the type of the statement.
 _Output = defaultdict[type, list[Emission]]
@@ -71,7 +73,7 @@ class Evaluator:
     def run(self, keys: Callable[[], Column], values: Any) -> Outcome:
         """Return what the records give. May raise ``Unsupported``, for the whole batch."""
         top, output = Frame(len(values), known={self._program.value: values}), _Output(list)
-        self._keys, self._place, self._reason = keys, "", ""
+        self._keys, self._place, self._reason, self._refusals = keys, "", "", 0
         self._are_refused = np.zeros(top.size, bool)
         #: The name and the amount that each code in the column of a ``Count`` stands for.
         self._counted: list[tuple[Any, int]] = []
@@ -120,6 +122,7 @@ class Evaluator:
     def _refuser(self, frame: Frame) -> Refuse:
         def refuse(rows: Array, why: str) -> None:
             if len(rows):
+                self._refusals += 1
                 self._are_refused[frame.rows_in(None, rows)] = True
                 self._reason = self._reason or self._located(why)
 
@@ -206,9 +209,29 @@ class Evaluator:
             return column
         outer, self._place = self._place, node.place or self._place
         home = _home(node, frame)
-        home.known[node] = self._compute(node, home)
+        column = self._once_for_each_word(node, home) if node.op in ("call", "either") else None
+        home.known[node] = self._compute(node, home) if column is None else column
         self._place = outer
         return frame.recall(node)
+
+    def _once_for_each_word(self, node: ir.Node, frame: Frame) -> Any:
+        """Evaluate the like of ``"".join(sorted(word))`` on the distinct words, if it is such."""
+        parts = _parts_to_compute(node, frame)
+        calls = [part for part in parts if part.op == "call"]
+        inputs = {arg for call in calls for arg in call.args if arg.op != "constant"} - parts
+        makes_lists = node.kind not in (list, set) and any(one.kind in (list, set) for one in calls)
+        if len(inputs) != 1 or not makes_lists or frame.are_distinct:
+            return None
+        words = self._value(*inputs, frame)
+        is_short = isinstance(words, Text) and words.sizes.mean() <= _WORD_BYTES
+        if not is_short or not (found := calling.repeats([words])):
+            return None
+        (codes, rows), refusals = found, self._refusals
+        with suppress(AllRefused):
+            column = self._value(node, Frame(len(rows), frame, lambda: rows, are_distinct=True))
+            if self._refusals == refusals:  # Otherwise, every row of such a word must be found.
+                return calling.decoded(column, codes)
+        return None
 
     def _compute(self, node: ir.Node, frame: Frame) -> Any:
         value, refuse = partial(self._value, frame=frame), self._refuser(frame)
@@ -372,6 +395,13 @@ def _frame_of_turns(
         return None
     origins = lambda: np.arange(parent.size).repeat(find_counts())  # noqa: E731
     return Frame(len(items[0]), parent, origins, dict(zip(turns.items, items)), turns=turns)
+
+
+def _parts_to_compute(node: ir.Node, frame: Frame) -> set[ir.Node]:
+    """Return ``node``, and the calls that lead to it and have yet to be made."""
+    args = node.args[:1] if node.op == "either" else node.args
+    calls = (arg for arg in args if arg.op in ("call", "either") and not frame.home_of(arg))
+    return {node}.union(*(_parts_to_compute(arg, frame) for arg in calls))
 
 
 def _is_known(node: ir.Node, frame: Frame) -> bool:

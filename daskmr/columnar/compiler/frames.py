@@ -29,11 +29,13 @@ class Frame:
     turns: ir.Turns | None = None
     #: Whether these rows are one turn of those in the parent, which cannot be evaluated yet.
     is_one_turn: bool = False
+    #: Whether these rows stand for the distinct ones of the parent, in any order.
+    are_distinct: bool = False
     _inherited: dict[ir.Node, Any] = field(default_factory=dict)
 
     @cached_property
     def origins(self) -> Array:
-        """The parent's row behind each row. They never descend."""
+        """The parent's row behind each row. They never descend, unless ``are_distinct``."""
         return self.find_origins()
 
     def where(self, mask: Array) -> Frame | None:

@@ -73,3 +73,13 @@ kernel("round", [NUMBER], int, lambda x: columnar.numbers.rounded("rint", x))
 kernel("math.floor", [NUMBER], int, lambda x: columnar.numbers.rounded("floor", x))
 kernel("math.ceil", [NUMBER], int, lambda x: columnar.numbers.rounded("ceil", x))
 kernel("math.sqrt", [NUMBER], float, lambda x: columnar.numbers.square_root(x))
+kernel("operator.pow pow", [NUMBER, NUMBER], object, lambda a, b: columnar.numbers.power(a, b))
+kernel(
+    "round",
+    [Operand((float,)), fixed(int, where=range(16).__contains__)],
+    float,
+    lambda x, places: columnar.numbers.to_places(x, places),
+)
+
+for _name in "and_", "or_", "xor":
+    kernel(f"operator.{_name}", [INT, INT], object, vars(operator)[_name])

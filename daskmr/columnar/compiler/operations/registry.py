@@ -9,13 +9,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, NoneType
 from typing import Any, NamedTuple
 
 from daskmr.columnar.compiler import ir, standard
-from daskmr.columnar.compiler.ir import NUMBERS, SCALARS, Node, Outside, constant
+from daskmr.columnar.compiler.ir import NUMBERS, Node, Outside, constant
 from daskmr.columnar.compiler.source import standard_name
 
 
@@ -39,11 +39,11 @@ class Operand(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """One way to make a call, whose result has the type ``gives``. With no kernel, Python does."""
+    """One way to make a call, whose result has the type ``gives``."""
 
     signature: Sequence[Operand]
     gives: type
-    kernel: Callable[..., Any] | None
+    kernel: Callable[..., Any]
     #: The operands that may be given by name.
     keywords: Mapping[str, Operand] = {}
 
@@ -69,8 +69,6 @@ class Member(NamedTuple):
         return found(*args, **named) if self.is_called else found
 
 
-#: A function that takes any number of arguments has an entry for each number below this.
-MAX_ARGUMENTS = 32
 _ENTRIES: dict[str | None, list[Entry]] = defaultdict(list)
 _REWRITES: dict[str | None, list[Callable[..., Node]]] = defaultdict(list)
 #: The classes whose methods and attributes may have entries.
@@ -96,15 +94,12 @@ def kernel(
     names: str,
     signature: list[Operand],
     gives: type,
-    function: Callable[..., Any] | None,
+    function: Callable[..., Any],
     **keywords: Operand,
 ) -> None:
     """Add an entry under each of ``names``, which are separated by spaces."""
     for name in names.split():
         _ENTRIES[name].append(Entry(signature, gives, function, keywords))
-
-
-python = partial(kernel, function=None)
 
 
 def rewrite(name: str) -> Callable[[Callable[..., Node]], Callable[..., Node]]:
@@ -165,7 +160,7 @@ def operation(
     chosen, is_sure = _chosen(entries, operands, tuple(named))
     kind = result or (ir.common_kind(entry.gives for entry in chosen) if is_sure else object)
     node = by_python(function, kind, *args, **named)
-    node.params = function, [entry for entry in chosen if entry.kernel], tuple(named)
+    node.params = function, chosen, tuple(named)
     return node
 
 
@@ -240,7 +235,7 @@ def is_small(*indices: Any) -> bool:
 
 
 # Operands that may vary by row. A column that has None among other values counts as `object`.
-ANY, VALUE = Operand(), Operand((*SCALARS, tuple, object))
+ANY = Operand()
 STR, LIST, TUPLE, RECORD, INDEX = (Operand((kind,)) for kind in (str, list, tuple, dict, int))
 INT, NUMBER, SEQUENCE = Operand((int, bool)), Operand(NUMBERS), Operand((str, list))
 # Operands that must be constants.
