@@ -49,15 +49,14 @@ def sorted_ints(numbers: Array, within: Array) -> Array:
     bits = (int(numbers.max(initial=0)) - low).bit_length()
     if (width := bits + len(within).bit_length()) > 63:
         return numbers[sort_order(numbers, within=within)]
-    keys = (np.arange(len(within), dtype=np.int32 if width < 32 else np.int64) << bits).repeat(
-        within
-    )
+    groups: Array = np.arange(len(within)).astype(np.int32 if width < 32 else np.int64)
+    keys = (groups << bits).repeat(within)
     keys |= numbers - low
     if (keys[1:] >= keys[:-1]).all():
         return numbers
     keys.sort(kind="stable" if width >= 32 and _has_short_runs(len(within), len(keys)) else None)
     keys &= (1 << bits) - 1
-    return np.add(keys, low, dtype=np.int64)
+    return keys.astype(np.int64, copy=False) + low
 
 
 def _has_short_runs(runs: int, rows: int) -> bool:
@@ -154,9 +153,11 @@ class Sorted:
             words = text.buffer.words(text.starts.take(rows) + offset)
             words &= LOW_BYTES.take(np.minimum(left, 7))
             words.byteswap(inplace=True)
+            longest = int(left.max())
+            words >>= np.uint64(8 * max(7 - longest, 0) + 4)
             words |= left.view(np.uint64)
             self._refine(places, words)
-            if left.max() < 8:
+            if longest < 8:
                 return None
             places = self._tied(places)
             places = places.compress(text.sizes.take(self.rows.take(places)) > offset + 7)

@@ -49,6 +49,8 @@ Counter(s).most_common(); Counter(a).most_common(i); Counter(a)[x]; Counter(a).g
 list(Counter(a).items()); sum(Counter(a).values()); sorted(Counter(a)); x in Counter(a); dict(a)
 {y: i for y in a}.get(x); dict(zip(a, b))["a"]; dict(Counter(a)); list({"p": x, "q": i}.items())
 {"p": x, "a": i}.get(s, j); x in WORDS; s in ("a", "ab"); i in [1, 2, 3]; SIZES[s]; SIZES.get(s)
+statistics.variance(a); statistics.pvariance(a); statistics.stdev(a); statistics.pstdev(a)
+[a.count(y) for y in b]; [y == x for y in a]
 PAIRS.get((i, j), a); COUNTS[s]; GRID[i]; {k: x for k in ("p q " + s[:0]).split()}["q"]
 """.strip().replace("\n", "; ").split("; ")  # fmt: skip
 

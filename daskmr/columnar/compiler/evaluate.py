@@ -308,11 +308,9 @@ class Evaluator:
             calls.insert(0, inner)
         args = calls[0].args
         columns = [None if arg.op == "constant" else self._value(arg, frame) for arg in args]
-        if node.params[1]:
-            if loop and not sequences.is_cheap(node):
-                sequences.require_bounded(columns, 4 * _MAX_TURNS)
-            if (column := calling.by_kernel(node, columns, frame.size, refuse)) is not None:
-                return column
+        column = calling.by_kernel(node, columns, frame.size, refuse) if node.params[1] else None
+        if column is not None:
+            return column
         operands = [_shared(*one, frame) for one in zip(args, columns) if one[1] is not None]
         sequences.require_bounded(operands, 4 * _MAX_TURNS)
         return calling.by_python(self._fused(tuple(calls)), operands, frame.size, refuse)

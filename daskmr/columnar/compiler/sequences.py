@@ -22,7 +22,6 @@ from daskmr.columnar.columns import (
     type_of,
     variants,
 )
-from daskmr.columnar.compiler import ir
 from daskmr.columnar.compiler.calling import Refuse, by_shape, column_of, spread, without
 from daskmr.columnar.containers.sequences import ranges
 from daskmr.columnar.text import Text, ramps
@@ -38,11 +37,6 @@ def is_sequence(column: Any) -> bool:
         return set(map(type, column.objects)) <= {list, tuple}
     is_listed = isinstance(column, Tuples) or hasattr(column, "flattened")
     return isinstance(column, Text) or (is_listed and type_of(column) in (list, tuple))
-
-
-def is_cheap(call: ir.Node) -> bool:
-    """Tell whether a kernel takes no longer for long lists than for short ones."""
-    return any(call.params[0] is function for function in (len, bool, operator.getitem))
 
 
 def require_bounded(columns: Sequence[Any], limit: int) -> None:

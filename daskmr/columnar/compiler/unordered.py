@@ -26,7 +26,7 @@ def _statement(one: ir.Statement) -> ir.Statement:
     turns = one.turns
     if turns.are_independent and _has_own_keys(one):
         (items,) = turns.sources
-        members = unnamed(ANY, object, later("sets.in_any_order"), items)
+        members = unnamed(ANY, object, later("sets.unordered"), items)
         turns = replace(turns, sources=(either(members, items),))
     return ir.Loop(turns, in_any_order(one.body))
 

@@ -137,7 +137,7 @@ def dict_of(column: Any) -> Column:
         return Maps(as_maps(column).entries)
     fields = fields_of(iterated(column))
     require(len(fields) == 2, "items that are not pairs")
-    return assigned(*fields)
+    return assigned(fields[0], fields[1])
 
 
 def _places(column: Any, key: Any) -> tuple[Column, Array]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require, require_rows
+from daskmr.columnar import BadRows, Unsupported, require, require_rows
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
@@ -20,10 +20,10 @@ from daskmr.columnar.columns import (
     merged,
     type_of,
 )
-from daskmr.columnar.containers.sequences import chained, iterated, ranges, totals
+from daskmr.columnar.containers.sequences import chained, iterated, ranges, require_room, totals
 from daskmr.columnar.keys import KeyNumbers
 from daskmr.columnar.ranking import Sorted
-from daskmr.columnar.text import Text
+from daskmr.columnar.text import Text, ramps
 
 #: Comparing with each of this few strings is quicker than hashing.
 _FEW_STRINGS = 3
@@ -31,6 +31,9 @@ _FEW_STRINGS = 3
 
 def compared(test: Callable[[Array, int], Array], left: Any, right: Any) -> Array:
     """Return ``test(left, right)`` for two tuples or two lists, by sorting each pair of them."""
+    for side in left, right:
+        if hasattr(side, "flattened"):
+            require_room(side.lengths(), len(getattr(side, "items", ())))
     order = Sorted(interleaved([left, right]), within=np.full(len(left), 2))
     signs = (order.rows[::2] % 2 * 2 - 1) * order.is_first[1::2]
     return test(signs, 0)
@@ -83,14 +86,43 @@ class Distinct(NamedTuple):
         return numbers
 
 
-def positions(lists: Lists, sought: Lists) -> Array:
-    """Return ``row.index(item)``, or -1, for each item in the same row of ``sought``."""
+def _runs(lists: Lists, sought: Lists, counting: bool) -> Array:
+    """Return ``row.index(item)`` or -1, or ``row.count(item)``, for each item of ``sought``."""
     both = Distinct.of(chained(lists, sought))
     starts, own = both.lists.starts, lists.lengths()
-    owners = np.arange(len(lists)).repeat(both.lengths)
-    found = both.firsts() - starts.take(owners)
-    found[found >= own.take(owners)] = -1
-    return Lists(both.spread(found), starts + own, both.lists.ends).flattened()  # type: ignore[return-value]
+    if counting:
+        is_own = both.places < (starts + own).repeat(both.lists.lengths())
+        found = totals(is_own, Lists(both.places, both.starts, both.starts + both.counts))
+    else:
+        found = both.firsts() - starts.repeat(both.lengths)
+        found[found >= own.repeat(both.lengths)] = -1
+    return both.spread(found).take(ramps(starts + own, sought.lengths()))
+
+
+def positions(lists: Lists, sought: Lists) -> Array:
+    """Return ``row.index(item)``, or -1, for each item in the same row of ``sought``."""
+    return _runs(lists, sought, counting=False)
+
+
+def _in_loop(lists: Lists, sought: Any, counting: bool) -> Array | None:
+    """If many rows in turn have one list, as in a loop, sort it once with all that they seek."""
+    changes = (lists.starts[1:] != lists.starts[:-1]) | (lists.ends[1:] != lists.ends[:-1])
+    firsts = np.flatnonzero(np.append(True, changes))
+    if isinstance(sought, str) or 2 * len(firsts) > len(lists):
+        return None
+    lengths = np.diff(firsts, append=len(lists))
+    try:
+        return _runs(lists.take(firsts), Lists.of_lengths(sought, lengths), counting)
+    except BadRows as error:
+        raise BadRows(str(error), error.rows.repeat(lengths)) from None
+
+
+def same_text(left: Text, right: Text) -> Array:
+    """Return ``left == right``."""
+    are_same: Array = left.sizes == right.sizes
+    rows = np.flatnonzero(are_same)
+    are_same[rows] = left.take(rows).compare(right.take(rows)) == 0
+    return are_same
 
 
 def _matches(lists: Lists, sought: Any) -> Array:
@@ -101,24 +133,18 @@ def _matches(lists: Lists, sought: Any) -> Array:
         return np.zeros(0, bool)
     items, others = lists.items, sought.take(lists.owners())
     if isinstance(items, Text) and isinstance(others, Text):
-        return items.compare(others) == 0  # type: ignore[no-any-return]
+        return same_text(items, others)
     if type_of(items) is int and type_of(others) is int:
         return items == others  # type: ignore[no-any-return]
+    require(not any(hasattr(one, "flattened") for one in (items, others)), "a list to seek")
     return compared(np.equal, items, others)
 
 
 def position(column: Any, sought: Any) -> Array:
     """Return ``row.index(sought)``, or -1."""
     lists = ranges(column)
-    # In a loop, many rows in turn have one list. That is sorted once, with all that they seek.
-    changes = (lists.starts[1:] != lists.starts[:-1]) | (lists.ends[1:] != lists.ends[:-1])
-    firsts = np.flatnonzero(np.append(True, changes))
-    if not isinstance(sought, str) and 2 * len(firsts) <= len(lists):
-        lengths = np.diff(firsts, append=len(lists))
-        try:
-            return positions(lists.take(firsts), Lists.of_lengths(sought, lengths))
-        except Unsupported as error:  # A mask of bad rows would not be one of the operands' rows.
-            raise Unsupported(str(error)) from None
+    if (found := _in_loop(lists, sought, counting=False)) is not None:
+        return found
     lists = iterated(lists)
     places = np.flatnonzero(_matches(lists, sought))
     found = np.append(places, len(lists.items)).take(places.searchsorted(lists.starts))
@@ -139,7 +165,10 @@ def index(column: Any, sought: Any) -> Array:
 
 def count(column: Any, sought: Any) -> Array:
     """Return ``row.count(sought)``."""
-    lists = iterated(column)
+    lists = ranges(column)
+    if (found := _in_loop(lists, sought, counting=True)) is not None:
+        return found
+    lists = iterated(lists)
     return totals(_matches(lists, sought), lists)
 
 

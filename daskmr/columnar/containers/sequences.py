@@ -243,7 +243,7 @@ def product(*columns: Any, repeat: int = 1) -> Lists:
 def joined(separator: str, column: Any) -> Text:
     """Return ``separator.join(row)``."""
     if isinstance(column, Tuples) and all(isinstance(field, Text) for field in column.fields):
-        parts = [part for field in column.fields for part in (separator, field)]
+        parts: list[Any] = [part for field in column.fields for part in (separator, field)]
         return formatting.joined(*parts[1:])
     lists = ranges(column)
     if not isinstance(lists.items, Text) or len(lists.items) > 2 * lists.lengths().sum():

@@ -96,7 +96,7 @@ def listed(sets: Any) -> Listed:
     return Listed(sets.members, cache(in_order))
 
 
-def in_any_order(column: Any) -> Any:
+def unordered(column: Any) -> Any:
     """Return the members of sets of strings, whose order is a matter of chance in Python too."""
     is_of_strings = isinstance(column, Listed) and type_of(column.members.items) is str
     return column.members if is_of_strings else column
@@ -125,7 +125,9 @@ def _shared(mine: Lists, theirs: Lists) -> Array:
         if bits + len(mine).bit_length() < 63:
             # With its row in the high bits, each member is greater than the one before.
             rows = np.arange(len(mine)) << bits
-            sought, known = (rows.repeat(one.lengths()) + one.items for one in (mine, theirs))
+            sought, known = (
+                rows.repeat(one.lengths()) + items for one, items in zip((mine, theirs), sides)
+            )
             return known.take(known.searchsorted(sought), mode="clip") == sought  # type: ignore[no-any-return]
     return positions(theirs, mine) >= 0
 

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import math
 import sys
-from collections.abc import Callable, Iterator
-from fractions import Fraction
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from daskmr.columnar import Unsupported, require, require_rows
-from daskmr.columnar.buffer import Array, Buffer
+from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, Lists, merged, truth, type_of
-from daskmr.columnar.containers.sequences import MAX_ITEMS, iterated, sliced, totals
+from daskmr.columnar.containers.sequences import MAX_ITEMS, iterated, ranges, sliced, totals
 from daskmr.columnar.keys import KeyNumbers
-from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, arithmetic, magnitude
+from daskmr.columnar.numbers import INT_LIMIT, magnitude
 from daskmr.columnar.ranking import extreme_rows, sort_order, sorted_ints
 from daskmr.columnar.text import Text
 
@@ -25,12 +23,13 @@ _IS_COMPENSATED = sys.version_info >= (3, 12)
 _SHORT_ROW = 12
 
 
-def _in_any_order(column: Any) -> Lists:
+def in_any_order(column: Any) -> Lists:
     """Like ``iterated``, for a caller to whom the order of a set's members is nothing."""
     return iterated(getattr(column, "members", column))
 
 
-def _numbers(lists: Lists) -> Array:
+def numbers_in(lists: Lists) -> Array:
+    """Return the items, which must be numbers of one type."""
     if not len(lists.items):
         return np.zeros(0, np.int64)
     if not isinstance(lists.items, np.ndarray):
@@ -38,7 +37,9 @@ def _numbers(lists: Lists) -> Array:
     return lists.items
 
 
-def _either(is_first: Array, first: Callable[[Array], Any], second: Callable[[Array], Any]) -> Any:
+def either(
+    is_first: Array, first: Callable[[Array], Any], second: Callable[[Array], Any]
+) -> Column:
     """Return a column of the answers that two functions give for the rows of each."""
     parts = (np.flatnonzero(is_first), first), (np.flatnonzero(~is_first), second)
     answers = [(rows, make(rows)) for rows, make in parts if len(rows)]
@@ -47,8 +48,8 @@ def _either(is_first: Array, first: Callable[[Array], Any], second: Callable[[Ar
 
 def summed(column: Any) -> Column:
     """Return ``sum(row)``."""
-    lists = _in_any_order(column)
-    items, lengths = _numbers(lists), lists.lengths()
+    lists = in_any_order(column)
+    items, lengths = numbers_in(lists), lists.lengths()
     if items.dtype != np.float64:
         if magnitude(items) * int(lengths.max()) >= INT_LIMIT:
             sizes = np.bincount(lists.owners(), np.abs(items.astype(np.float64)), len(lists))
@@ -59,13 +60,7 @@ def summed(column: Any) -> Column:
         sums = _compensated(items, lists)
     else:  # Unlike ``np.sum``, this adds in order.
         sums = np.bincount(lists.owners(), items, len(lists))
-    return _either(lengths > 0, sums.take, np.zeros_like)  # type: ignore[no-any-return]
-
-
-def _each_row(items: Array, lists: Lists) -> Iterator[Any]:
-    """Give each row's numbers as something that Python can loop over."""
-    view = np.ascontiguousarray(items).data
-    return map(view.__getitem__, map(slice, lists.starts.tolist(), lists.ends.tolist()))
+    return either(lengths > 0, sums.take, np.zeros_like)
 
 
 def _compensated(items: Array, lists: Lists) -> Array:
@@ -83,47 +78,14 @@ def _compensated(items: Array, lists: Lists) -> Array:
             )
         sums = np.where(np.isfinite(errors), sums + errors, sums)
     rows = np.flatnonzero(lengths > _SHORT_ROW)
-    sums[rows] = list(map(sum, _each_row(items, lists.take(rows))))
+    view, bounds = np.ascontiguousarray(items).data, (lists.starts[rows], lists.ends[rows])
+    sums[rows] = [sum(view[start:end]) for start, end in zip(*map(np.ndarray.tolist, bounds))]
     return sums
-
-
-def mean(column: Any) -> Column:
-    """Return ``statistics.mean(row)``, which divides the exact sum and rounds once."""
-    lists = _in_any_order(column)
-    items, lengths = _numbers(lists), lists.lengths()
-    require_rows(lengths > 0, "the mean of nothing")
-    require(items.dtype != np.bool_, "the mean of bools")
-    if items.dtype == np.float64:
-        require((np.abs(items) < 1e290).all(), "a float that is too large to add")
-        return np.array([float(_exact_sum(row) / len(row)) for row in _each_row(items, lists)])
-    require(magnitude(items) * int(lengths.max()) <= FLOAT_LIMIT, "an int too large for a float")
-    sums = totals(items, lists)
-    return _either(sums % lengths == 0, (sums // lengths).take, (sums / lengths).take)  # type: ignore[no-any-return]
-
-
-def _exact_sum(floats: Any) -> Fraction:
-    """Take the rounded sum away from the floats until nothing is left."""
-    rest, total = floats.tolist(), Fraction()
-    while part := math.fsum(rest):
-        total += Fraction(part)
-        rest.append(-part)
-    return total
-
-
-def median(column: Any) -> Column:
-    """Return ``statistics.median(row)``."""
-    lists = in_order(column)
-    items, lengths = _numbers(lists), lists.lengths()
-    require_rows(lengths > 0, "the median of nothing")
-    low, high = (items.take(lists.starts + (lengths - back) // 2) for back in (1, 0))
-    halves = arithmetic(np.add, low, high)
-    require(halves.dtype == np.float64 or magnitude(halves) <= FLOAT_LIMIT, "a large int")
-    return _either(lengths % 2 == 1, high.take, (halves / 2).take)  # type: ignore[no-any-return]
 
 
 def true_items(column: Any, every: bool) -> Array:
     """Return ``any(row)``, or ``all(row)``."""
-    lists = _in_any_order(column)
+    lists = in_any_order(column)
     found = totals(truth(lists.items), lists)
     return found == lists.lengths() if every else found > 0
 
@@ -134,7 +96,7 @@ def _with_ranks(column: Any, key: Any) -> tuple[Lists, Column]:
         lists, ranks = iterated(column), iterated(key)
         require_rows(ranks.lengths() == lists.lengths(), "an item that has no rank")
         return lists, ranks.items
-    lists = _in_any_order(column)
+    lists = in_any_order(column)
     return lists, lists.items
 
 
@@ -154,7 +116,7 @@ def extreme(largest: bool, column: Any, key: Any = None, default: Any = ...) -> 
                 return best
         return lists.items.take(extreme_rows(ranks, lengths.take(rows), largest))
 
-    return _either(is_filled, found, lambda rows: default.take(rows))  # type: ignore[no-any-return]
+    return either(is_filled, found, lambda rows: default.take(rows))
 
 
 def in_order(column: Any, key: Any = None, reverse: bool = False) -> Lists:
@@ -167,7 +129,7 @@ def in_order(column: Any, key: Any = None, reverse: bool = False) -> Lists:
     items: Any
     if key is None and type_of(ranks) is int:
         flip = -bool(reverse)  # Inverting the bits reverses the order.
-        items = sorted_ints(_numbers(lists) ^ flip, lists.lengths()) ^ flip
+        items = sorted_ints(numbers_in(lists) ^ flip, lists.lengths()) ^ flip
     else:
         items = lists.items.take(sort_order(ranks, bool(reverse), lists.lengths()))
     return Lists(items, lists.starts, lists.ends)
@@ -182,11 +144,8 @@ def _sorted_characters(text: Text) -> Lists:
     strings = text.take(rows)
     require((lengths := strings.lengths()).sum() <= MAX_ITEMS, "too many characters")
     points = np.frombuffer("".join(strings.tolist()).encode("utf-32-le"), "<i4")
-    buffer = Buffer(
-        sorted_ints(points, lengths).astype("<i4").tobytes().decode("utf-32-le").encode()
-    )
-    items = Text(buffer, buffer.char_starts[:-1], buffer.char_starts[1:])
-    return Lists.of_lengths(items, lengths).take(codes)
+    whole = sorted_ints(points, lengths).astype("<i4").tobytes().decode("utf-32-le")
+    return Lists.of_lengths(ranges(Text.of([whole])).items, lengths).take(codes)
 
 
 def first_few(largest: bool, n: Any, column: Any, key: Any = None) -> Lists:

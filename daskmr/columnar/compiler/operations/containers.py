@@ -76,8 +76,11 @@ for _count in range(1, 5):
 # Summaries
 
 kernel("sum", [ITERABLE], object, later("summaries.summed"))
-kernel("statistics.mean", [ITERABLE], object, later("summaries.mean"))
-kernel("statistics.median", [ITERABLE], object, later("summaries.median"))
+kernel("statistics.mean", [ITERABLE], object, later("statistics.mean"))
+kernel("statistics.median", [ITERABLE], object, later("statistics.median"))
+for _name in "variance", "pvariance", "stdev", "pstdev":
+    _spread = later("statistics.spread", is_sample=_name[0] != "p", as_root="stdev" in _name)
+    kernel(f"statistics.{_name}", [ITERABLE], object, _spread)
 kernel("any", [ITERABLE], bool, later("summaries.true_items", every=False))
 kernel("all", [ITERABLE], bool, later("summaries.true_items", every=True))
 kernel("min", [ITERABLE], object, later("summaries.extreme", False), key=ITEMS, default=ANY)

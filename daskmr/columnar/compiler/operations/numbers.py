@@ -18,6 +18,7 @@ from daskmr.columnar.compiler.operations.registry import (
     STRING,
     Operand,
     call,
+    deferred,
     fixed,
     kernel,
     rewrite,
@@ -39,6 +40,7 @@ kernel("isinstance", [ANY, fixed(type, tuple)], bool, lambda *a: columnar.number
 kernel("operator.is_ operator.eq", [ANY, NONE], bool, lambda a, _: columnar.columns.is_none(a))
 kernel("operator.eq", [ANY, STRING], bool, lambda a, string: columnar.columns.equals(a, string))
 kernel("operator.eq", [STRING, ANY], bool, lambda string, b: columnar.columns.equals(b, string))
+kernel("operator.eq", [STR, STR], bool, deferred("containers.searching.same_text"))
 
 for _test in operator.eq, operator.lt, operator.le, operator.gt, operator.ge:
     _name = f"operator.{_test.__name__}"
