@@ -20,6 +20,7 @@ import sys
 import time
 import types
 import weakref
+from collections import Counter
 from numbers import Number
 from sys import getsizeof
 from typing import Any
@@ -40,6 +41,8 @@ _CONSTANT = (
 _CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
 #: The weight of a number in a container, with its place there.
 _MEMBER_BYTES = 40
+#: The weight of an instance and its dict, without their members.
+_INSTANCE_BYTES = 160
 _HUGE_INT = 2**4096
 #: A container with more members than this is weighed more quickly without a Python loop.
 _FEW_MEMBERS = 6
@@ -66,6 +69,23 @@ def has_own_pickling(cls: type) -> bool:
     return hasattr(cls, "__setstate__") or any(
         getattr(cls, name) is not getattr(object, name) for name in ("__reduce__", "__reduce_ex__")
     )
+
+
+@functools.lru_cache(maxsize=256)
+def _storage(cls: type) -> type | None:
+    """Say where an instance keeps all that it is: in a ``tuple``, a ``dict``, or its attributes."""
+    if issubclass(cls, tuple):
+        return None if cls.__dictoffset__ else tuple
+    if cls is Counter:
+        return dict
+    special = {"__slots__", "__new__", "__getstate__", "__getnewargs__", "__getnewargs_ex__"}
+    is_plain = all(special.isdisjoint(vars(base)) for base in cls.__mro__[:-1])
+    is_plain &= cls.__basicsize__ == _Plain.__basicsize__ and cls.__dictoffset__ != 0
+    return object if is_plain and not has_own_pickling(cls) and not _reducer(cls) else None
+
+
+class _Plain:
+    """An instance of a class that is written in Python takes as many bytes as one of these."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -120,6 +140,8 @@ class Copier:
         elif kind in _PLAIN or is_constant(kind):
             self.weight += 0 if kind is type else getsizeof(obj)
             return obj
+        elif memo is None and (new := self._copy_if_flat(obj, _storage(kind))) is not None:
+            return new
         if memo is not None:
             return self._copy_parts(obj, memo)
         try:
@@ -131,6 +153,29 @@ class Copier:
             self.failed = self.changeable = True
             self.weight += getsizeof(obj) + sum(map(getsizeof, gc.get_referents(obj)))
             return obj
+
+    def _copy_if_flat(self, obj: Any, storage: type | None) -> Any:
+        """Copy the usual kinds of record, if they hold only text and numbers, or return None."""
+        if storage is None or (storage is object and is_captured(obj)):
+            return None
+        fields = vars(obj) if storage is object else obj
+        members = (
+            (*obj, *obj.values())
+            if storage is dict
+            else (*fields.values(),)
+            if storage is object
+            else (*obj,)
+        )
+        if not _PLAIN.issuperset(map(type, members)):
+            return None
+        self.copy(members)  # This only weighs them.
+        if storage is tuple:
+            return obj
+        new: Any = storage.__new__(type(obj))
+        dict.update(new if storage is dict else vars(new), fields)
+        self.weight += _INSTANCE_BYTES
+        self.changeable = True
+        return new
 
     def _copy_parts(self, obj: Any, memo: dict[int, Any]) -> Any:
         kind: type = type(obj)
