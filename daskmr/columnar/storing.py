@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Dicts, Lists, Maps, Mixed, Nullable, Tuples, sliced
+from daskmr.columnar.columns import (
+    Column,
+    Dicts,
+    Instances,
+    Lists,
+    Maps,
+    Mixed,
+    Nullable,
+    Tuples,
+    sliced,
+)
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.text import Text
 from daskmr.memory.blocks import HEAD_LENGTH, Block, Store, decode, encode, fetch
@@ -37,6 +47,8 @@ def _weights(column: Column) -> Any:
         for tag, shape in enumerate(column.columns):
             weights[column.tags == tag] = _weights(shape)
         return weights
+    if isinstance(column, Instances):
+        return _weights(column.parts) + _SEQUENCE_BYTES
     if isinstance(column, Maps):
         return _weights(column.entries) + _DICT_BYTES
     if isinstance(column, Lists):

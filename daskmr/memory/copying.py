@@ -72,7 +72,7 @@ def has_own_pickling(cls: type) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _storage(cls: type) -> type | None:
+def storage_of(cls: type) -> type | None:
     """Say where an instance keeps all that it is: in a ``tuple``, a ``dict``, or its attributes."""
     if issubclass(cls, tuple):
         return None if cls.__dictoffset__ else tuple
@@ -140,7 +140,7 @@ class Copier:
         elif kind in _PLAIN or is_constant(kind):
             self.weight += 0 if kind is type else getsizeof(obj)
             return obj
-        elif memo is None and (new := self._copy_if_flat(obj, _storage(kind))) is not None:
+        elif memo is None and (new := self._copy_if_flat(obj, storage_of(kind))) is not None:
             return new
         if memo is not None:
             return self._copy_parts(obj, memo)

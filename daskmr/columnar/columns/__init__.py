@@ -8,6 +8,7 @@ from daskmr.columnar.columns.converting import (
     from_values,
     repeated,
 )
+from daskmr.columnar.columns.instances import Instances
 from daskmr.columnar.columns.moments import Moments
 from daskmr.columnar.columns.shapes import (
     Coded,
@@ -35,8 +36,8 @@ from daskmr.columnar.columns.shapes import (
 from daskmr.columnar.columns.stacking import as_lists, as_maps, interleaved, merged, stacked
 
 __all__ = [
-    "Coded", "Column", "Composite", "Dicts", "Lists", "Maps", "Mixed", "Moments", "Nones",
-    "Nullable",
+    "Coded", "Column", "Composite", "Dicts", "Instances", "Lists", "Maps", "Mixed", "Moments",
+    "Nones", "Nullable",
     "Objects", "Tuples", "as_lists", "as_maps", "compacted", "equals", "for_stream", "from_values",
     "interleaved", "is_none", "is_uniform", "merged", "narrowed", "nbytes",
     "repeated", "sliced", "stacked", "truth", "type_of", "variants",

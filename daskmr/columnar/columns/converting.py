@@ -16,6 +16,7 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns.instances import Instances, parts_of
 from daskmr.columnar.columns.moments import Moments
 from daskmr.columnar.columns.shapes import (
     Coded,
@@ -42,13 +43,14 @@ _MAX_ITEMS, _MAX_CHARACTERS = 2**23, 2**26
 _STRIDE = 17
 
 
-def from_values(values: Sequence[Any], *, fresh: bool = False) -> Column:
+def from_values(values: Sequence[Any], *, fresh: bool = False, instances: bool = False) -> Column:
     """Return a column whose ``tolist()`` equals ``values``, in types too, or raise ``Unsupported``.
 
     A column does not keep the identity of objects. So it refuses NaN, which equals only itself, and
     a list or a dict that is twice in one value. ``fresh`` values, as from a parser, share nothing.
+    Named tuples, dataclasses and decimals are taken only if ``instances`` are allowed.
     """
-    return _Converter(fresh).column(values, 0, False)
+    return _Converter(fresh, instances).column(values, 0, False)
 
 
 def _lengths(values: Sequence[Any]) -> Array:
@@ -64,8 +66,8 @@ class _Converter:
     ``in_list`` says that several of the objects at a level may belong to one value.
     """
 
-    def __init__(self, fresh: bool) -> None:
-        self._fresh = fresh
+    def __init__(self, fresh: bool, instances: bool) -> None:
+        self._fresh, self._instances = fresh, instances
         self._unchecked: list[Sequence[Any]] = []
         self._seen: set[int] = set()
 
@@ -90,8 +92,10 @@ class _Converter:
             return Coded(self._numbers(list(map(codes.__getitem__, values)), int), list(codes))
         if kind in (datetime, timedelta):
             return Moments.of(values)
-        require(kind in (tuple, list, dict, Counter), f"a value of type {kind.__name__}")
         require(depth < _MAX_DEPTH, "a value that is nested too deeply")
+        if kind not in (tuple, list, dict, Counter):
+            require(self._instances, f"a value of type {kind.__name__}")
+            return Instances(self.column(parts_of(values, kind), depth + 1, in_list), kind)
         lengths = _lengths(values)
         require(lengths.sum() < _MAX_ITEMS, "too many items to copy")
         convert = self._sequences if kind in (tuple, list) else self._dicts

@@ -10,6 +10,7 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns.instances import Instances
 from daskmr.columnar.columns.moments import Moments
 from daskmr.columnar.columns.shapes import (
     Coded,
@@ -103,6 +104,8 @@ def _shape(column: Any) -> object:
         return Tuples, column.kind, len(column.fields)
     if isinstance(column, Dicts):
         return Dicts, column.names
+    if isinstance(column, Instances):
+        return Instances, column.cls
     if isinstance(column, Moments):
         return Moments, column.kind, column.offsets is None
     if isinstance(column, Nones | Coded | Objects | Mixed | Nullable):
@@ -140,6 +143,8 @@ def _stacked_alike(columns: Sequence[Any]) -> Column:
         return first.rebuilt(lambda _: next(fields))
     if isinstance(first, Maps):
         return first.rebuilt(lambda _: stacked([column.entries for column in columns]))
+    if isinstance(first, Instances):
+        return first.rebuilt(lambda _: stacked([column.parts for column in columns]))
     if isinstance(first, Moments):
         arrays = zip(*(column.children() for column in columns))
         return first.made_of(list(map(np.concatenate, arrays)))

@@ -110,10 +110,12 @@ class Collected:
         from daskmr.columnar.producing import Columns
 
         if self.pairs or not self.layout:
-            pairs = Columns(*map(from_values, zip(*self.pairs)))
+            all_keys, values = zip(*self.pairs)
+            pairs = Columns(from_values(all_keys), from_values(values, instances=not self.packing))
         else:
             lists = iter(self.lists)
-            pairs = Columns(_column(self.layout.keys, lists), _column(self.layout.values, lists))
+            keys = _column(self.layout.keys, lists, False)
+            pairs = Columns(keys, _column(self.layout.values, lists, not self.packing))
         return self.packing.columns(pairs) if self.packing else pairs
 
 
@@ -124,12 +126,12 @@ def _rebuilt(layout: Layout | None, lists: list[list[Any]]) -> Iterator[Pair]:
     return zip(shapes.rebuilt(layout.keys, rest), shapes.rebuilt(layout.values, rest))
 
 
-def _column(shape: Shape, lists: Iterator[list[Any]]) -> Any:
+def _column(shape: Shape, lists: Iterator[list[Any]], instances: bool) -> Any:
     from daskmr.columnar import columns
 
     if not isinstance(shape, Fields):
-        return columns.from_values(next(lists))
-    fields = tuple([_column(part, lists) for part in shape.parts])
+        return columns.from_values(next(lists), instances=instances)
+    fields = tuple([_column(part, lists, instances) for part in shape.parts])
     if shape.kind is dict:
         return columns.Dicts(shape.names, fields)
     return columns.Tuples(fields, shape.kind)

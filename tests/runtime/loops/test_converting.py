@@ -93,3 +93,42 @@ def test_few_keys_stay_in_the_combining_table():
         yield number % 3, number
 
     assert not same(Job().map(mapper).fold(agg.sum), range(300))[CONVERTED]
+
+
+RECORDS = """
+    from collections import namedtuple
+    from dataclasses import dataclass
+    from decimal import Decimal
+
+    Point = namedtuple("Point", "x y")
+
+    @dataclass(frozen=True, order=True)
+    class Sale:
+        item: str
+        parts: list
+
+    def point(n, _):
+        yield n % 150, Point(n % 7, str(n))
+
+    def mixed(n, _):
+        yield n % 150, (n, [Point(n, n), Decimal(n).scaleb(-1), None, Sale("", [n])][n % 4])
+
+    def same_and_more(key, values):
+        yield key, (values[0], len(values), [type(value) is Point for value in values])
+
+    def as_key(key, values):
+        for value in values:
+            if value:
+                yield value, key
+"""
+
+
+@pytest.mark.parametrize("name", ["point", "mixed"])
+def test_instances_travel_in_columns(name, load, monkeypatch):
+    monkeypatch.undo()  # Compiled reducers must take these columns too.
+    monkeypatch.setattr("daskmr.engine.planning.COMPILE_BYTES", 0)
+    monkeypatch.setattr("daskmr.runtime.loops.converting.SAMPLE_PAIRS", 30)
+    module = load(RECORDS)
+    job = Job().map(getattr(module, name))
+    assert same(job.reduce(module.same_and_more), range(300))[CONVERTED]
+    same(job.reduce(module.as_key).fold(agg.count), range(300))
