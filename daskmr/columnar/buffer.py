@@ -50,6 +50,11 @@ class Alphabet:
         """Tell whether any character of ``buffer`` that is beyond ASCII belongs."""
         return not (buffer.ascii or self.is_ascii) and bool(self.has(buffer.wide[1]).any())
 
+    def compared(self, other: Alphabet, buffer: Buffer) -> Array:
+        """Say of each member that ``buffer`` may have whether it belongs to ``other`` too."""
+        codes = np.zeros(0, np.intp) if buffer.ascii else buffer.wide[1]
+        return np.append(other.bytes[self.bytes], other.has(codes[self.has(codes)]))
+
     def mask(self, buffer: Buffer) -> Array:
         """Say of each byte whether it is part of a character that belongs."""
         is_inverted = False

@@ -103,7 +103,7 @@ class Matcher:
                 alive &= self._is_at(element, attempts)
             elif isinstance(element, Run):
                 lows, places = self._run(element, attempts, alive)
-                if not _is_forced(element, rest):
+                if not _is_forced(element, rest, self._buffer):
                     stops = self._stops(element, rest, attempts, lows, places, alive)
                     return self._try(((rest, some) for some in stops), depth)
             else:
@@ -209,16 +209,25 @@ class Matcher:
             alive, indices = self._have_failed(attempts), indices + (-1 if is_greedy else 1)
 
 
-def _is_forced(run: Run, rest: Elements) -> bool:
+def _is_forced(run: Run, rest: Elements, buffer: Buffer) -> bool:
     """Tell whether a run has only one length that is worth trying, which is its longest."""
     if run.least == run.most or run.manner == "possessive":
         return True
     following = next((one for one in rest if not isinstance(one, Mark)), None)
     if isinstance(following, Literal):
         return not run.test(following.text[0])
+    if isinstance(following, Run) and following.least:
+        return not alphabet(run.test).compared(alphabet(following.test), buffer).any()
+    if isinstance(following, Anchor) and following.word:
+        return run.least > 0 and is_in_words(run, following, buffer)
     if isinstance(following, Anchor):
         return following.name == "Z" or (following.name == "$" and not run.test("\n"))
     return following is None and run.manner == "greedy"
+
+
+def is_in_words(run: Run, edge: Anchor, buffer: Buffer) -> bool:
+    """Tell whether ``edge`` is that of a word, and so cannot lie inside ``run``."""
+    return bool(edge.word and alphabet(run.test).compared(alphabet(edge.word), buffer).all())
 
 
 def first_bytes(elements: Elements, buffer: Buffer) -> Array:

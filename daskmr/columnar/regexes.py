@@ -16,7 +16,7 @@ import numpy as np
 from daskmr.columnar import require
 from daskmr.columnar.buffer import Array, Buffer, alphabet, rank
 from daskmr.columnar.columns import Column, Dicts, Lists, Nones, Nullable, Tuples
-from daskmr.columnar.matching import MATCHED, UNDECIDED, Matcher, first_bytes
+from daskmr.columnar.matching import FAILED, MATCHED, UNDECIDED, Matcher, first_bytes, is_in_words
 from daskmr.columnar.patterns import (
     ENDLESS,
     Anchor,
@@ -101,7 +101,7 @@ class Matches:
 
 def _spans(buffer: Buffer, marks: Array, group: int) -> Text:
     """Return a group's text, which is empty where it took no part."""
-    return Text(buffer, marks[2 * group].clip(0), marks[2 * group + 1].clip(0))
+    return Text(buffer, np.maximum(marks[2 * group], 0), np.maximum(marks[2 * group + 1], 0))
 
 
 def _by_python(
@@ -120,28 +120,34 @@ def _by_python(
     owners = rows.repeat(np.array(counts, np.intp))
     flat = chain.from_iterable(chain.from_iterable(match.regs for match in matches))
     offsets = np.fromiter(flat, np.intp).reshape(-1, 2 * pattern.groups + 2).T
-    places = text.take(owners).characters(0, offsets.clip(0)).ends
+    strings = text.take(owners)
+    places = [strings.characters(0, mark).ends for mark in offsets.clip(0)]
     return owners, np.where(offsets < 0, -1, places)
 
 
 def matched(pattern: re.Pattern[str], text: Text, method: str) -> Any:
     """Return what ``match``, ``fullmatch`` or ``search`` gives."""
     elements, text = elements_of(pattern), _dense(text)
+    verdicts = np.full(len(text), UNDECIDED, np.uint8)
     marks = np.full((2 * pattern.groups + 2, len(text)), -1)
-    if elements is None or not text.buffer.size:
-        undecided = np.arange(len(text))
-    elif method != "search" or elements[:1] == (Anchor("^"),):
-        elements += (Anchor("Z"),) * (method == "fullmatch")
-        matcher = Matcher(elements, pattern.groups, text, text.starts)
-        marks, undecided = matcher.marks, np.flatnonzero(matcher.verdicts == UNDECIDED)
-    elif shortest(elements):
-        owners, matcher, _ = _everywhere(elements, pattern.groups, text)
-        ended = np.flatnonzero(matcher.verdicts)
-        firsts = ended[np.diff(owners.take(ended), prepend=-1) != 0]
-        marks[:, owners.take(firsts)] = matcher.marks.take(firsts, axis=1)
-        undecided = owners.take(firsts[matcher.verdicts.take(firsts) == UNDECIDED])
-    else:
-        undecided = np.arange(len(text))
+    if elements is not None and text.buffer.size:
+        is_search = method == "search" and elements[:1] != (Anchor("^"),)
+        # The pattern of a search often matches at the start, and then no other place is tried.
+        if not is_search or pattern.match(text.take(np.arange(1)).tolist()[0]):
+            whole = elements + (Anchor("Z"),) * (method == "fullmatch")
+            matcher = Matcher(whole, pattern.groups, text, text.starts)
+            verdicts, marks = matcher.verdicts, matcher.marks
+        if is_search:
+            rows = np.flatnonzero(verdicts != MATCHED)
+            verdicts[rows] = UNDECIDED
+            if shortest(elements) and 8 * len(rows) > len(text):
+                owners, matcher, _ = _everywhere(elements, pattern.groups, text.take(rows))
+                ended = np.flatnonzero(matcher.verdicts)
+                firsts = ended[np.diff(owners.take(ended), prepend=-1) != 0]
+                found = rows.take(owners.take(firsts))
+                verdicts[rows], verdicts[found] = FAILED, matcher.verdicts.take(firsts)
+                marks[:, found] = matcher.marks.take(firsts, axis=1)
+    undecided = np.flatnonzero(verdicts == UNDECIDED)
     if len(undecided):
         rows, found = _by_python(pattern, method, text, undecided)
         marks[:, rows] = found
@@ -186,6 +192,8 @@ def _all_matches(pattern: re.Pattern[str], text: Text) -> tuple[Array, Array]:
     elements = elements_of(pattern)
     require(elements and shortest(elements) and text.buffer.size, "an unusual pattern")
     assert elements is not None
+    if whole_runs := _whole_runs(elements, text):
+        return whole_runs
     owners, matcher, passed_over = _everywhere(elements, pattern.groups, text)
     undecided = np.zeros(len(text), bool)
     undecided[owners[matcher.verdicts == UNDECIDED]] = True
@@ -209,6 +217,31 @@ def _all_matches(pattern: re.Pattern[str], text: Text) -> tuple[Array, Array]:
     return np.insert(owners, places, rows), np.insert(marks, places, others, axis=1)
 
 
+def _whole_runs(elements: Elements, text: Text) -> tuple[Array, Array] | None:
+    r"""Do ``_all_matches`` for a pattern such as ``\b[a-z]{3,}\b``, which takes or leaves a run."""
+    edges = [one for one in (elements[0], elements[-1]) if isinstance(one, Anchor)]
+    run = elements[isinstance(elements[0], Anchor)]
+    if len(elements) != len(edges) + 1 or not isinstance(run, Run):
+        return None
+    is_endless = run.most == ENDLESS and run.manner != "lazy"
+    if not is_endless or not all(is_in_words(run, edge, text.buffer) for edge in edges):
+        return None
+    parts = runs(text, run.test)
+    tokens, owners = parts.flattened(), np.arange(len(text)).repeat(parts.lengths())
+    is_wide = alphabet(run.test).has_wide(text.buffer)
+    is_kept = (tokens.lengths() if is_wide and run.least > 1 else tokens.sizes) >= run.least
+    if edges and edges[0].word and edges[0].word is not run.test:
+        words = text.buffer.mask(alphabet(edges[0].word))
+        if elements[0] is not run:
+            is_first = tokens.starts == text.starts.take(owners)
+            is_kept &= is_first | ~words.take(tokens.starts - 1)
+        if elements[-1] is not run:
+            is_last = tokens.ends == text.ends.take(owners)
+            is_kept &= is_last | ~words.take(tokens.ends, mode="clip")
+    marks = np.array([tokens.starts, tokens.ends])
+    return (owners, marks) if is_kept.all() else (owners[is_kept], marks.compress(is_kept, axis=1))
+
+
 def _only_run(pattern: re.Pattern[str]) -> Run | None:
     """Return the pattern's run, if it is only one class of characters, with or without ``+``."""
     match elements_of(pattern):
@@ -219,7 +252,7 @@ def _only_run(pattern: re.Pattern[str]) -> Run | None:
 
 def findall(pattern: re.Pattern[str], text: Text) -> Any:
     """Return ``pattern.findall(row)``."""
-    if pattern.pattern == r"\b\w+\b":
+    if pattern.pattern == r"\b\w+\b":  # The commonest pattern of all is just the runs of `\w`.
         pattern = re.compile(r"\w+", pattern.flags)
     if (run := _only_run(pattern)) and run.most > 1:
         return runs(text, run.test)

@@ -379,6 +379,8 @@ def regex(rng, depth=0):
         elif kind < 0.35 and depth < 2:
             body = "|".join(regex(rng, depth + 1) for _ in range(rng.choice([1, 1, 2])))
             repeat = rng.choice(["", "", "", "?", "+", "*", "{2}", "{0,2}"])
+            if sum(map(body.count, "+*?,")) > 2:  # Python could take hours over repeats of these.
+                repeat = rng.choice(["", "?"])
             parts.append(f"({rng.choice(['', '?:'])}{body}){repeat}")
         else:
             parts.append(rng.choice(ATOMS) + rng.choice(REPEATS))
@@ -404,7 +406,11 @@ def test_regular_expressions_match_as_python_does(monkeypatch):
     )
     monkeypatch.setattr("daskmr.columnar.matching._FEW", 1)
     for rng in seeds(100):
-        pattern = re.compile(regex(rng), rng.choice([0, 0, 0, re.I, re.S, re.A]))
+        # Words have a kernel of their own.
+        word = r"\b" * rng.randrange(2) + rng.choice(ATOMS) + rng.choice(["+", "{2,}", r"+\b"])
+        pattern = re.compile(
+            word if rng.random() < 0.2 else regex(rng), rng.choice([0, 0, 0, re.I, re.S, re.A])
+        )
         rows = strings(rng, rng.choice(["aab 1", "aabbA 1\n", "aab é1"]), 60, 9)
         text, new = column_of(rows, rng), rng.choice(["", "-", "<é\n>"])
         for method in "match", "fullmatch", "search":
