@@ -76,6 +76,8 @@ class MRJob(RemovedFromJob):
     _counted_step: int | None = None
     #: Whether such a task logs its status. If not, ``set_status`` compiles to nothing.
     _shows_status = True
+    #: This lets the compiler defer statements that change the instance.
+    _is_made_for_each_task = True
     _stdin: Any = None
     _stdout: Any = None
     _stderr: Any = None

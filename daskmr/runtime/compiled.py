@@ -24,6 +24,7 @@ from daskmr.columnar.compiler.evaluate import Evaluator, Outcome
 from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.ranking import sort_order
+from daskmr.core.context import current
 from daskmr.core.records import Pair
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Callback, Map, PerTask
@@ -32,7 +33,7 @@ from daskmr.runtime.arguments import Arguments
 from daskmr.runtime.loops.collecting import Collector
 from daskmr.runtime.loops.converting import collected
 from daskmr.runtime.path_choice import PathChoice, Timings
-from daskmr.runtime.refused import call_singly, located, merged
+from daskmr.runtime.refused import call_singly, catching_up, located, merged
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Places, Stream, read_batches
 
@@ -155,7 +156,9 @@ class Calls:
             self._tally("records", f"fell back on {outcome.reason}", len(refused))
         self._memory.metrics.counters.update(outcome.counters)
         called = partial(call_singly, self._calling, self._memory)
-        batches = merged(outcome, refused, called, given.place, self.places, self._memory)
+        record_at = lambda row: _rows_of(keys, values, np.array([row]))[0]  # noqa: E731
+        catch_up = catching_up(outcome, self._calling[0].step, record_at, given.place)
+        batches = merged(outcome, refused, called, given.place, self.places, self._memory, catch_up)
         size = given.size_of(len(values)) - given.size_of(done)
         yield from self._timed(batches, choice.compiled, lambda: size, perf_counter() - started)
 
@@ -190,6 +193,8 @@ class Calls:
                 continue
             if pairs and ranks is not None:
                 pairs = Columns(ranks.take(outcome.origins()), Tuples(tuple(pairs)))
+            may_skip = outcome.deferred and current().skip_errors
+            require(not may_skip, "a change to the instance, which skip_errors might have to undo")
             refused = outcome.refused
             if reason:
                 is_kept[refused], is_kept[:start] = False, True
@@ -281,4 +286,6 @@ def _run_on_some(
         return evaluator.run(keys, values)
     rows = np.flatnonzero(is_kept)
     some = evaluator.run(lambda: keys().take(rows), values.take(rows))
+    if some.deferred:
+        some = some._replace(deferred=some.deferred._replace(rows=rows.take(some.deferred.rows)))
     return some._replace(origins=lambda: rows.take(some.origins()), refused=rows.take(some.refused))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, groupby
-from operator import itemgetter, length_hint
+from itertools import chain, groupby, islice
+from operator import call, itemgetter, length_hint
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,8 @@ from daskmr.memory.batches import batch_weight
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import Copier, copy_of, footprint
 from daskmr.plan import operators as ops
-from daskmr.plan.steps import Hooks, Map, PerTask
-from daskmr.runtime.calls import Locate, call_each, call_each_or_skip
+from daskmr.plan.steps import Hooks, Map, PerTask, Step
+from daskmr.runtime.calls import FAILURES, Locate, call_each, call_each_or_skip, fail
 from daskmr.runtime.reducing import reduced
 from daskmr.runtime.streams import PlaceOf, Places, Stream
 
@@ -59,21 +60,52 @@ def merged(
     place_of: PlaceOf,
     places: Places,
     memory: TaskMemory,
+    catch_up: Callable[[int | None], None],
 ) -> Iterator[Any]:
-    """Yield the pairs of ``outcome``, with those of the ``refused`` records in their places."""
+    """Yield the pairs of ``outcome``, with those of the ``refused`` records in their places.
+
+    ``catch_up(row)`` runs the deferred statements from before that row, or with None all of them.
+    """
     merger, rows, rest = _Merger(outcome, place_of, places), outcome.refused.tolist(), iter(refused)
 
     def row_in_hand() -> int:
         return int(rows[len(rows) - length_hint(rest) - 1])
 
+    def in_turn() -> Iterator[Pair]:
+        for record in rest:
+            catch_up(row_in_hand())
+            yield record
+
     made: list[tuple[int, Pair]] = []
     copier, weight, limit = Copier(), 0, batch_weight(memory.budget)
-    for pair in called(rest, lambda: place_of(row_in_hand())) if refused else ():
+    for pair in called(in_turn(), lambda: place_of(row_in_hand())) if refused else ():
         made.append((row_in_hand(), (copier.copy(pair[0]), copier.copy(pair[1]))))
         if (weight := weight + footprint(pair)) > limit:
             yield from merger.up_to(row_in_hand(), made)
             made, weight = [], 0
+    catch_up(None)
     yield from merger.up_to(None, made)
+
+
+def catching_up(
+    outcome: Outcome, step: Step, record_at: Callable[[int], Pair], place_of: PlaceOf
+) -> Callable[[int | None], None]:
+    """Return the ``catch_up`` of ``merged``. A failure is blamed on the record behind it."""
+    if not outcome.deferred:
+        return lambda row: None
+    functions, operands, rows = outcome.deferred
+    rest = iter(operands)
+    results = map(call, functions, rest)
+
+    def catch_up(row: int | None) -> None:
+        left = 0 if row is None else len(rows) - int(rows.searchsorted(row))
+        try:
+            deque(islice(results, length_hint(rest) - left), 0)
+        except FAILURES as error:
+            failed = int(rows[len(rows) - length_hint(rest) - 1])
+            fail(step, error, record_at(failed), place_of(failed))
+
+    return catch_up
 
 
 class _Merger:

@@ -111,6 +111,8 @@ def _tried(operator: Any, pairs: list[Pair], source: Source) -> tuple[list[Pair]
     task, code = TaskContext(TaskMetrics(0)), operator.compiled
     calls = getattr(operator, "mappers", None) or getattr(operator, "calls", [operator])
     calls = [replace(call, step=_harmless(call.step, code)) for call in calls]
+    # The sample has no ranks, and is never sorted.
+    calls = [replace(one, ranked=False) if type(one) is ops.CallReducer else one for one in calls]
     with own_task(task):
         memory = TaskMemory(task, _BUDGET, None, None)
         attempt = Attempt(TaskSpec("", 1, _BUDGET), memory, [], {}, Summary(task.metrics))

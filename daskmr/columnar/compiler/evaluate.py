@@ -33,6 +33,7 @@ from daskmr.columnar.columns import (
 )
 from daskmr.columnar.compiler import calling, ir, sequences
 from daskmr.columnar.compiler.calling import AllRefused, Refuse
+from daskmr.columnar.compiler.deferred import Deferred, in_turn
 from daskmr.columnar.compiler.frames import Emission, Frame, in_order
 from daskmr.columnar.compiler.scans import Scan
 from daskmr.columnar.producing import Columns
@@ -61,6 +62,8 @@ class Outcome(NamedTuple):
     #: Why the first of those to be noticed was refused, with the user's ``file:line``.
     reason: str
     counters: Counter[Any]
+    #: What Python must do to the task's instance, for the records that were not refused.
+    deferred: Deferred | None = None
 
 
 class Evaluator:
@@ -79,6 +82,7 @@ class Evaluator:
         self._counted: list[tuple[Any, int]] = []
         #: The frames that have others as their children.
         self._divided: list[Frame] = []
+        self._met: list[tuple[Any, Tuples]] = []
         try:
             if top.size:
                 with np.errstate(all="ignore"):
@@ -92,7 +96,10 @@ class Evaluator:
         column, origins = self._kept(output[ir.Emit], top)
         pairs = Columns(*map(calling.settled, column.fields)) if len(column) else None
         counters = self._counters(self._kept(output[ir.Count], top)[0])
-        return Outcome(pairs, origins, np.flatnonzero(self._are_refused), self._reason, counters)
+        order, rows = self._kept(output[ir.Defer], top)
+        deferred = in_turn(self._met, order, rows()) if len(order) else None
+        refused = np.flatnonzero(self._are_refused)
+        return Outcome(pairs, origins, refused, self._reason, counters, deferred)
 
     def _kept(self, emissions: list[Emission], top: Frame) -> tuple[Any, Callable[[], Array]]:
         """Return what the records that were not refused emitted, and a way to find its rows."""
@@ -149,6 +156,10 @@ class Evaluator:
                             output[kind] += [in_order(emissions, inner)] if emissions else []
                     case ir.Count():
                         output[ir.Count].append(Emission(frame, self._count(statement, frame)))
+                    case ir.Defer(site, operands):
+                        first = sum(len(earlier) for _, earlier in self._met)
+                        self._met.append((site, calling.settled(self._value(operands, frame))))
+                        output[ir.Defer].append(Emission(frame, first + np.arange(frame.size)))
                     case ir.Raise(place):
                         self._place = place
                         self._refuser(frame)(np.arange(frame.size), "a record that Python must do")

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from daskmr.columnar.compiler import standard, syntax, variables
+from daskmr.columnar.compiler import ir, standard, syntax, variables
 from daskmr.columnar.compiler.purity import Proof
 from daskmr.columnar.compiler.scope import Scope, is_namespace
 from daskmr.columnar.compiler.source import Library
@@ -55,6 +55,9 @@ class Handlers(Proof):
         self._read_names: set[str] = set()
         self._read_objects: list[Any] = []
         self._changes: dict[ast.expr, Scope] = {}
+        #: The captured names and attributes that the clauses read or change.
+        self.used_names: set[str] = set()
+        self.on_read = lambda node, value: self.used_names.add(syntax.name_of(node))
 
     def note_read(self, node: ast.expr, value: Any) -> None:
         """Note a captured name or attribute that compiled code reads."""
@@ -75,12 +78,14 @@ class Handlers(Proof):
     def refuse_changes(self) -> None:
         """Raise a ``Refusal`` if a clause changes something that compiled code has read."""
         for root, scope in self._changes.items():
-            found = scope.resolve(root)
-            is_read = syntax.name_of(root) in self._read_names
-            if found and not variables.is_immutable(found.kind):
-                is_read |= _holds(self._read_objects, found.params[0])
-            if is_read:
+            if self.is_read(root, scope):
                 raise scope.refuse(root, f"an except clause changes `{ast.unparse(root)}`")
+
+    def is_read(self, root: ast.expr, scope: Scope) -> bool:
+        """Tell whether compiled code reads a name or an attribute, or any part of its object."""
+        value, read = (scope.resolve(root) or ir.NONE).params[0], self._read_objects
+        is_shared = holds(read, value) or any(holds([value], one) for one in read)
+        return is_shared or syntax.name_of(root) in self._read_names
 
     def excuses(self, node: ast.AST, scope: Scope) -> bool:
         root = _changed_by(node)
@@ -95,6 +100,7 @@ class Handlers(Proof):
         if found and not standard.is_pure(found.kind):  # Its methods are the user's.
             return False
         self._changes[root] = scope
+        self.used_names.add(syntax.name_of(root))
         return True
 
     def parts(
@@ -119,8 +125,10 @@ class Handlers(Proof):
         return super().parts(node, scope, assigned, allowed)
 
 
-def _holds(objects: list[Any], sought: Any) -> bool:
-    """Tell whether ``sought`` is among ``objects``, or in one of them."""
+def holds(objects: list[Any], sought: Any) -> bool:
+    """Tell whether ``sought`` can change, and is among ``objects`` or in one of them."""
+    if variables.is_immutable(type(sought)):
+        return False
     seen: set[int] = set()
     while objects := [one for one in objects if isinstance(one, _HOLDERS) and id(one) not in seen]:
         seen.update(map(id, objects))

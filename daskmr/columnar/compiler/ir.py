@@ -233,6 +233,13 @@ class Count(NamedTuple):
     amount: Node
 
 
+class Defer(NamedTuple):
+    """Have Python run the statement of ``site``, after the batch, on a tuple of ``operands``."""
+
+    site: Any
+    operands: Node
+
+
 class Raise(NamedTuple):
     """Refuse the records that arrive. Python raises here, or does what only it can."""
 
@@ -274,7 +281,7 @@ class Carried:
         self.before = Node("before", object, params=(self,), reads=frozenset([self]))
 
 
-Statement: TypeAlias = Check | Emit | Branch | Loop | Count | Raise | Update
+Statement: TypeAlias = Check | Emit | Branch | Loop | Count | Defer | Raise | Update
 Block: TypeAlias = list[Statement]
 
 

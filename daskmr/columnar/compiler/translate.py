@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from daskmr.columnar.compiler import ir, regions, standard, syntax, variables
 from daskmr.columnar.compiler.assignments import SET
+from daskmr.columnar.compiler.deferring import Deferring
 from daskmr.columnar.compiler.expressions import (
     BROKEN,
     RAISED,
@@ -59,6 +60,7 @@ def translate(
     given = variables.iterator(value) if value_kind is Iterator else value
     translator.callbacks(list(zip_longest(callbacks, emits)), Node("key", object), given)
     translator.handlers.refuse_changes()
+    translator.deferring.finish(translator.handlers)
     kind = ir.common_kind(pair.args[1].kind for pair in ir.emitted(translator.output))
     return Program(value, translator.output, object if translator.handlers_give else kind)
 
@@ -77,9 +79,10 @@ class _Translator(Loops):
         super().__init__(library)
         self.handlers = Handlers(library)
         self.proof.on_read = self.handlers.note_read
+        self.deferring = Deferring(self)
         self.exits: dict[Scope, _Exits] = {}
-        #: How many calls, and how many arms of ``if`` statements, surround this point.
-        self.depth = self.conditions = 0
+        #: How many calls, arms of ``if`` statements and ``try`` statements surround this point.
+        self.depth = self.conditions = self.tries = 0
         #: Whether an ``except`` clause, which is never translated, can affect what is yielded.
         self.handlers_give = False
 
@@ -196,6 +199,9 @@ class _Translator(Loops):
             rest = body[index + 1 :]
             self.step(statement, scope)
             with at(statement, scope):
+                if self.deferring.takes(statement, scope):
+                    self.deferring.defer(statement, scope, self.tries > 0)
+                    continue
                 if isinstance(statement, ast.If) and any(
                     map(_leaves, (statement.body, statement.orelse))
                 ):
@@ -273,7 +279,11 @@ class _Translator(Loops):
                 # A record that would raise goes to the real function, handlers and all.
                 self.handlers.check(handlers, scope, exits.emit)
                 self.handlers_give |= not all(_only_leaves(one, exits) for one in handlers)
-                self.block([*body, *otherwise], scope)
+                self.tries += 1
+                try:
+                    self.block([*body, *otherwise], scope)
+                finally:
+                    self.tries -= 1
             case ast.FunctionDef(decorator_list=[]):
                 self.bind(statement.name, self.closure(statement, scope), scope)
             case ast.Import() | ast.ImportFrom(level=0):

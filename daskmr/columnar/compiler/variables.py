@@ -34,8 +34,9 @@ def listed(node: Node) -> Node:
 
 
 def has_counts(node: Node) -> bool:
-    """Tell whether ``node`` is a list whose statements add to counters."""
-    return node.op == "list" and any(isinstance(one, ir.Count) for one in ir.walk(node.params[0]))
+    """Tell whether ``node`` is a list whose statements add to counters, or are deferred."""
+    statements = ir.walk(node.params[0]) if node.op == "list" else ()
+    return any(isinstance(one, ir.Count | ir.Defer) for one in statements)
 
 
 def fixed_items(node: Node) -> list[Node] | None:

@@ -1,0 +1,76 @@
+"""The calls that a batch leaves for Python, from the statements that ``deferring`` found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskmr.columnar import require
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import Composite, Tuples, type_of
+from daskmr.columnar.compiler.deferring import Site
+from daskmr.columnar.compiler.variables import is_immutable
+from daskmr.columnar.grouping import grouped
+from daskmr.columnar.numbers import INT_LIMIT, magnitude
+from daskmr.columnar.producing import Columns
+
+
+class Deferred(NamedTuple):
+    """Each of ``functions`` is to be called on its item of ``operands``, in this order."""
+
+    functions: list[Callable[[Any], None]]
+    operands: list[Any]
+    #: The input row behind each call. They never descend.
+    rows: Array
+
+
+def in_turn(met: Sequence[tuple[Site, Tuples]], order: Array, origins: Array) -> Deferred:
+    """Return the calls for the statements that were ``met``, each with its operands.
+
+    The rows of those are numbered end to end. ``order`` has the numbers of the rows that count, as
+    Python would come to them, and ``origins`` the input row of each.
+    """
+    turn_of = np.full(sum(len(operands) for _, operands in met), -1)
+    turn_of[order] = np.arange(len(order))
+    functions, listed, turns, start = list[Any](), list[Any](), [np.arange(0)], 0
+    for site, operands in met:
+        own = turn_of[start : (start := start + len(operands))]
+        if not len(rows := np.flatnonzero(own >= 0)):
+            continue
+        fields = list(operands.take(rows).fields[:-1])
+        for field, is_borrowed in zip(fields, site.are_borrowed):
+            require(_cannot_change(field, is_borrowed), "an object that is kept, and could change")
+        if site.adds and type_of(fields[-1]) is int:
+            firsts, fields = _summed(fields)
+            rows = rows.take(firsts)
+        listed += Tuples(tuple(fields)).tolist() if fields else repeat((), len(rows))
+        functions += repeat(site.function, len(rows))
+        turns.append(own.take(rows))
+    all_turns = np.concatenate(turns)
+    if len(turns) > 2:
+        places = all_turns.argsort().tolist()
+        functions, listed = (list(map(items.__getitem__, places)) for items in (functions, listed))
+    return Deferred(functions, listed, origins.take(np.sort(all_turns)))
+
+
+def _cannot_change(column: Any, only_its_items: bool = False) -> bool:
+    """Tell whether no program could tell a row from its copy."""
+    parts = column.children() if isinstance(column, Composite) else ()
+    return (only_its_items or is_immutable(type_of(column))) and all(map(_cannot_change, parts))
+
+
+def _summed(fields: list[Any]) -> tuple[Array, list[Any]]:
+    """Return the first row of each key, and its operands with the sum of the key's amounts."""
+    *others, amounts = fields
+    require(magnitude(amounts) * len(amounts) < INT_LIMIT, "an int beyond 64 bits")
+    if not others:
+        return np.arange(1), [amounts.sum(keepdims=True)]
+    groups: Any = grouped(Columns(others[0], np.arange(len(amounts)))).values
+    firsts, sums = (
+        groups.items.take(groups.starts),
+        np.add.reduceat(amounts.take(groups.items), groups.starts),
+    )
+    return firsts, [*(field.take(firsts) for field in others), sums]

@@ -1,0 +1,124 @@
+"""A compiled method may change its instance, which ends up just as Python would leave it."""
+
+import math
+import random
+import textwrap
+from collections import Counter
+
+import pytest
+
+from daskmr.engine import planning
+from daskmr.runtime import arguments, path_choice
+from tests.mrjob.both_libraries import load
+
+JOB = """
+import heapq
+from collections import Counter, defaultdict
+from mrjob.job import MRJob
+
+class Totals(MRJob):
+    def mapper_init(self):
+        self.n, self.total, self.best = 0, 0.1, None
+        self.counts, self.plain, self.sums = Counter(), {{}}, defaultdict(float)
+        self.lists, self.heap, self.seen = defaultdict(list), [], []
+        self.same, self.table = self.plain, {{"a": self.seen}}
+
+    def mapper(self, _, line):
+        word, number, *others = line.split()
+        try:
+            n = int(number)
+        except ValueError:
+            {on_error}
+            return
+{body}
+        yield word, n
+
+    def mapper_final(self):
+        names = "n total best counts plain sums lists heap seen".split()
+        yield None, repr([getattr(self, name) for name in names])
+"""
+EXACT = [
+    "self.n += 1",
+    "self.n = self.n + n",
+    "self.total += n / 7",
+    "self.counts[word] += 1",
+    "self.counts[word.upper(), n % 3] += n",
+    "for other in others:\n    self.counts[other] += 2",
+    "self.counts.update(others)",
+    "self.plain[word] = self.plain.get(word, 5) + n",
+    "if n in self.plain:\n    self.plain[n] += 1\nelse:\n    self.plain[n] = 1",
+    "if word not in self.plain:\n    self.plain[word] = 0\nself.plain[word] += n",
+    "if n > 3:\n    self.sums[word] += n * 0.1",
+    "self.lists[n % 2].append((word, [n]))",
+    "self.lists.setdefault(word, []).extend(others[:1])",
+    "heapq.heappush(self.heap, (n, word))\nif len(self.heap) > 3:\n    heapq.heappop(self.heap)",
+    "if self.best is None or n > self.best[0]:\n    self.best = (n, word)",
+    "self.seen.append(self.n)\nself.n += 1",
+]
+IN_A_TRY = "try:\n    self.{} += 12 // n\nexcept (ZeroDivisionError, KeyError):\n    pass"
+
+
+@pytest.fixture
+def compare(tmp_path, monkeypatch):
+    """Return a function that checks a mapper on both paths, and tells whether it ran compiled."""
+    monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
+    monkeypatch.setattr(path_choice, "UNTIMED_SECONDS", math.inf)
+    monkeypatch.setattr(arguments, "JOINED_BYTES", 600)
+    monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 300)
+    rng, lines = random.Random(1), tmp_path / "lines.txt"
+    words, numbers = [*"abcdefghijklmnopqrstuvwxyzé"], [*map(str, range(12)), "x", str(2**70)]
+    rows = ([rng.choice(words), rng.choice(numbers), *rng.choices(words, k=2)] for _ in range(150))
+    lines.write_text("".join(" ".join(row) + "\n" for row in rows), encoding="utf-8")
+
+    def outcome(job, *flags):
+        with job([str(lines), "-r", "inline", *flags]).make_runner() as runner:
+            try:
+                runner.run()
+            except KeyError as error:
+                return (error.args, error.__notes__), Counter()
+            tallies = (task.tallies for task in runner.result.figures.tasks())
+            return b"".join(runner.cat_output()), sum(tallies, Counter())
+
+    def compare(body, on_error="pass", *flags):
+        path = tmp_path / f"job_{len(list(tmp_path.iterdir()))}.py"
+        path.write_text(JOB.format(body=textwrap.indent(body, " " * 8), on_error=on_error))
+        job = load(path, "daskmr.mrjob").Totals
+        answer, tallies = outcome(job, *flags)
+        assert answer == outcome(job, "--no-compile", *flags)[0], body
+        return bool(tallies["batches compiled"]) and not tallies["batches fell back"]
+
+    return compare
+
+
+@pytest.mark.parametrize("body", [*EXACT, IN_A_TRY.format("counts[word]"), IN_A_TRY.format("n")])
+def test_a_change_to_the_instance_is_compiled(body, compare):
+    assert compare(body)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_changes_keep_their_order_among_themselves_and_those_of_refused_records(seed, compare):
+    rng = random.Random(seed)
+    on_error = rng.choice(["self.counts[number] += 1", "self.seen.append(self.n)", "self.n = 0"])
+    assert compare("\n".join(rng.sample(EXACT, 5)), on_error)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "self.n += 1\nyield 'n', self.n",
+        "self.plain[word] = 1\nyield 'known', word in self.same",
+        "self.seen.append(n)\nyield 'seen', len(self.table['a'])",
+        "self.table['a'].append(n)\nyield 'seen', len(self.seen)",
+        "if word in self.plain:\n    return\nself.plain[word] = 1",
+        "self.lists[0] = others\nself.lists[1] = others\nself.lists[0].append(n)",
+        IN_A_TRY.format("plain[word]"),
+    ],
+)
+def test_a_change_that_could_be_seen_too_late_is_left_to_python(body, compare):
+    assert not compare(body)
+
+
+def test_a_failure_names_its_record_and_can_be_skipped(compare):
+    body = "self.plain[n] = 1\nif word == 'q':\n    self.plain[n + 50] += 1"
+    compare(body)
+    assert not compare(body, "pass", "--skip-errors", "99")
