@@ -150,7 +150,8 @@ def test_a_job_in_a_common_style_runs_compiled_and_gives_the_bytes_of_mrjob(
         ours = b"".join(runner.cat_output()), runner.counters()
         tallies = sum((task.tallies for task in runner.result.figures.tasks()), Counter())
     assert ours == run(theirs, *job.ARGS.split(), "--num-cores", "1")
-    assert tallies["batches compiled"] or name not in ("StopWords", "OwnInit", "Grep", "RawPairs")
+    assert tallies["batches compiled"]
+    assert not [name for name in tallies if name.startswith("batches") and "fell back" in name]
 
 
 @pytest.mark.parametrize(("name", "sorts"), [("Histogram", 0), ("Commonest", 2)])
