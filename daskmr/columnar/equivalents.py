@@ -12,6 +12,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from types import FunctionType
 from typing import Any
 
 from daskmr.columnar.compiler.source import standard_name
@@ -164,7 +165,7 @@ def _urlparse(real: Callable[..., Any]) -> Callable[..., Any]:
 
 def _name_in_urllib(function: Any) -> str:
     """Return the name of an original function of ``urllib.parse``, in a Python that is known."""
-    code = getattr(function, "__code__", None)
+    code = function.__code__ if type(function) is FunctionType else None
     file = getattr(sys.modules.get("urllib.parse"), "__file__", None)
     return code.co_name if code and code.co_filename == file and sys.version_info < (3, 15) else ""
 

@@ -75,7 +75,9 @@ def has_own_pickling(cls: type) -> bool:
 def storage_of(cls: type) -> type | None:
     """Say where an instance keeps all that it is: in a ``tuple``, a ``dict``, or its attributes."""
     if issubclass(cls, tuple):
-        return None if cls.__dictoffset__ else tuple
+        # A class that has travelled by value says that it has no attributes, but allows them.
+        is_bare = all(vars(base).get("__slots__") == () for base in cls.__mro__[:-2])
+        return tuple if is_bare or not cls.__dictoffset__ else None
     if cls is Counter:
         return dict
     special = {"__slots__", "__new__", "__getstate__", "__getnewargs__", "__getnewargs_ex__"}
@@ -159,16 +161,14 @@ class Copier:
         if storage is None or (storage is object and is_captured(obj)):
             return None
         fields = vars(obj) if storage is object else obj
-        members = (
-            (*obj, *obj.values())
-            if storage is dict
-            else (*fields.values(),)
-            if storage is object
-            else (*obj,)
-        )
-        if not _PLAIN.issuperset(map(type, members)):
-            return None
-        self.copy(members)  # This only weighs them.
+        members = obj if storage is tuple else fields.values()
+        weight = 64
+        for member in (*obj, *members) if storage is dict else members:
+            kind: Any = type(member)
+            if kind not in _PLAIN and not is_constant(kind):
+                return None
+            weight += _MEMBER_BYTES + kind.__sizeof__(member)
+        self.weight += weight
         if storage is tuple:
             return obj
         new: Any = storage.__new__(type(obj))
@@ -197,11 +197,7 @@ class Copier:
             # A function is shared, but what it has captured counts towards the weight.
             new = _remembered(obj, obj, memo)
             copy([obj.__defaults__, *(cell.cell_contents for cell in obj.__closure__ or ())], memo)
-        elif (
-            issubclass(kind, tuple)
-            and not kind.__dictoffset__
-            and copy(fields := tuple(obj), memo) is fields
-        ):
+        elif storage_of(kind) is tuple and copy(fields := tuple(obj), memo) is fields:
             return obj
         elif kind is getattr(sys.modules.get("numpy"), "ndarray", None) and not obj.dtype.hasobject:
             new = _remembered(obj, obj.copy("K"), memo)

@@ -80,10 +80,14 @@ def _locating(step: Map, cursor: Cursor) -> Iterator[None]:
 
 def call_on_partition(operator: ops.CallOnPartition, stream: Stream, attempt: Attempt) -> Stream:
     """Call a function once, on an iterator of all the pairs."""
-    step = operator.step
+    step, fn = operator.step, operator.step.fn
+    if attempt.spec.is_large and not step.on_columns:
+        from daskmr.runtime.loops.running import quicker_once
+
+        fn = quicker_once(fn, attempt)
 
     def on_rows(rows: Stream) -> Iterator[Pair]:
-        return calls.call_once(step, step.fn, iter(rows.pairs()), locate=rows.locate)
+        return calls.call_once(step, fn, iter(rows.pairs()), locate=rows.locate)
 
     def on_batch(batch: Any) -> Iterable[Pair]:
         if step.on_columns and isinstance(batch, tuple):

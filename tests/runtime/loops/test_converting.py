@@ -100,7 +100,8 @@ RECORDS = """
     from dataclasses import dataclass
     from decimal import Decimal
 
-    Point = namedtuple("Point", "x y")
+    class Point(namedtuple("Point", "x y")):
+        __slots__ = ()
 
     @dataclass(frozen=True, order=True)
     class Sale:
