@@ -5,7 +5,8 @@ another shape is a *miss*: it is copied and kept aside, and the shape is widened
 
 A later operator can fail on a key that is not made of atoms, or on a sum of what is no number, and
 its error must name the record. So such an *odd* pair ends its batch, and goes on by itself while
-the input is still on that record.
+the input is still on that record. Pairs that a wrapper has yet to pack are packed as columns. Those
+that might not pack are tried at once, for the same reason.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ from daskmr.columnar import require
 from daskmr.core.records import Pair
 from daskmr.memory.batches import BATCH_LENGTH, SHORT, Weighed, batch_weight, weigh, with_weight
 from daskmr.memory.copying import SCALARS, Copier
+from daskmr.plan.steps import Step
+from daskmr.runtime.calls import blaming
 from daskmr.runtime.loops import shapes
 from daskmr.runtime.loops.shapes import NUMBERS, PREFIX, Fields, Layout, Shape
 
@@ -43,6 +46,7 @@ Loop: TypeAlias = Iterator[None]
 class Packing(NamedTuple):
     """What a wrapper does to the pairs of the function inside it, as an ``MRJob``'s does."""
 
+    step: Step
     pack: Callable[[Iterable[Pair]], Iterable[Pair]]
     #: The same for ``Columns``. It may raise ``Unsupported``.
     after: Callable[[Any], Any] | None
@@ -95,11 +99,11 @@ class Collected:
 
     def rows(self) -> Iterator[Weighed[Pair]]:
         """Yield the pairs in short lists."""
-        rest, each = (
-            iter(self.packing.rows(self) if self.packing else self),
-            self.weight / len(self),
-        )
-        while rows := list(islice(rest, BATCH_LENGTH)):
+        pairs, each = iter(self), self.weight / len(self)
+        if self.packing:
+            with blaming(self.packing.step):
+                pairs = iter(list(self.packing.rows(self)))
+        while rows := list(islice(pairs, BATCH_LENGTH)):
             batch = with_weight(rows, max(weigh(rows), round(each * len(rows))))
             batch.doubtful = self.doubtful
             yield batch

@@ -140,11 +140,8 @@ def _sample(batches: Iterator[Any], memory: TaskMemory) -> tuple[list[Any], bool
 
 def _suits_a_table(sample: list[Collected], following: ops.Operator[Any]) -> bool:
     """Tell whether a dict would combine these pairs as quickly as columns, which need NumPy."""
-    is_total = isinstance(following, ops.PartialFold) and following.fold.primitive in (
-        "sum",
-        "count",
-    )
-    if not (is_total or isinstance(following, ops.CallCombiner)):
+    primitive = following.fold.primitive if isinstance(following, ops.PartialFold) else None
+    if primitive not in ("sum", "count") and not isinstance(following, ops.CallCombiner):
         return False
     last = sample[-1]
     if last.weight or not last.layout or isinstance(last.layout.values, Fields):

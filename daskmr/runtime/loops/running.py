@@ -142,8 +142,9 @@ class Caller:
             yield from self._called(rest)
             return
         if inner.pack and inner is not self._inner:
-            after = getattr(getattr(self.step, "fn").like, "after", None)  # noqa: B009
-            self._inner, self._packing = inner, Packing(inner.pack, after, self.ranks is not None)
+            form = self.step.fn.like  # type: ignore[attr-defined]
+            self._packing = Packing(self.step, inner.pack, form and form.after, bool(self.ranks))
+            self._inner = inner
         packing = self._packing if inner.pack else None
         while True:
             if self.skips and len(self.attempt.memory.metrics.counters) > _COPIED_COUNTERS:
