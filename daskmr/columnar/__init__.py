@@ -1,8 +1,9 @@
 """Batches as columns, with kernels that give Python's answer for a whole batch at once.
 
-Read ``columns`` first: it lists the types of column. ``text``, ``numbers`` and ``tables``
-have their kernels. ``producing`` turns a source's batches into columns of pairs, which
-``combining`` combines by key and ``ordering`` sorts. ``compiler`` turns mappers into kernel calls.
+Read ``columns`` first: it lists the types of column. ``text``, ``numbers`` and ``containers`` have
+their kernels. ``splitting``, ``json_records``, ``csv_lines``, ``regexes`` and ``time_parsing`` take
+text apart, and ``formatting`` makes it. ``grouping`` brings equal keys together, and ``ordering``
+sorts. ``compiler`` turns callbacks into kernel calls.
 
 Importing this package is free. Its modules import NumPy, so only a task that needs them loads them.
 """

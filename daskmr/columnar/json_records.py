@@ -15,6 +15,7 @@ import json
 import re
 import sys
 from collections import deque
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -29,7 +30,7 @@ from daskmr.columnar.numbers import to_float, to_int
 from daskmr.columnar.tables import Records
 from daskmr.columnar.text import LOW_BYTES, Text, encode, ramps
 
-_check = msgspec.json.Decoder(msgspec.Raw).decode
+_CHECKER = msgspec.json.Decoder(msgspec.Raw)
 #: How deep Python can go depends on its stack, so it is left to try.
 _MAX_DEPTH = 64
 _MAX_FIELDS = 32
@@ -50,12 +51,7 @@ def loads(text: Text) -> Any:
     digits = sys.get_int_max_str_digits()
     if digits and lines.sizes.max() > digits:
         require(not re.search(rb"(?<!\d)\d{%d}" % digits, data), "a very long number")
-    stream, stops = io.BytesIO(data), []
-    while stream.tell() < len(data):
-        try:
-            deque(map(_check, stream), maxlen=0)
-        except (msgspec.DecodeError, RecursionError):
-            stops.append(stream.tell())
+    stops = _after_bad_lines(lines)
     if not stops:
         return _Document(lines.buffer).values(lines, 1)
     are_bad = np.zeros(len(lines), bool)
@@ -64,6 +60,25 @@ def loads(text: Text) -> Any:
     rest = Text.of_lines(b"".join(data[start:end] for start, end in good), lines.sizes[~are_bad])
     answer = _Document(rest.buffer).values(rest, 1) if len(rest) else None
     raise BadRows("a line that is not plain JSON", are_bad, answer)
+
+
+def _after_bad_lines(lines: Text) -> list[int]:
+    """Return the place after each line that is not one JSON value."""
+    data, chars = lines.buffer.data, lines.buffer.bytes
+    # One call is quicker, but lets a value span lines. None can span a `}` and then a `{`.
+    if (chars.take(lines.starts) == ord("{")).all() and (
+        chars.take(lines.ends - 1) == ord("}")
+    ).all():
+        with suppress(msgspec.DecodeError, RecursionError):
+            if len(_CHECKER.decode_lines(data)) == len(lines):
+                return []
+    stream, stops = io.BytesIO(data), []
+    while stream.tell() < len(data):
+        try:
+            deque(map(_CHECKER.decode, stream), maxlen=0)
+        except (msgspec.DecodeError, RecursionError):
+            stops.append(stream.tell())
+    return stops
 
 
 def json_lines(data: bytes) -> Any:
@@ -117,7 +132,9 @@ class _Document:
         self.unescaped = buffer
         if self.has_escapes and b'\\"' in buffer.data:
             self.unescaped = Buffer(buffer.data.replace(b"\\\\", b"..").replace(b'\\"', b".."))
-        folded = buffer.bytes | np.uint8(32)  # This makes square brackets curly.
+        folded = buffer.bytes
+        if b"[" in buffer.data:
+            folded = folded | np.uint8(32)  # This makes square brackets curly.
         marks = folded == ord("{")
         marks |= folded == ord("}")
         marks |= buffer.bytes == ord(",")
@@ -170,7 +187,9 @@ class _Document:
             except Unsupported:  # An int is beyond 64 bits.
                 return Objects(_decoded(values))
         level = self.level(depth)
-        numbers = rank(level.containers.starts, values.starts)
+        numbers = np.arange(len(values))
+        if not np.array_equal(level.containers.starts, values.starts):
+            numbers = rank(level.containers.starts, values.starts)
         if kind == _OBJECT:
             return JsonObjects(self, depth, numbers)
         firsts, counts = level.firsts.take(numbers), level.counts.take(numbers)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -22,18 +22,19 @@ def split(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts:
     if maxsplit == 1:
         return _in_two(text, text.find(needle), len(needle))
     places = text.buffer.places(needle)
+    if len(needle) == 1 and (count := _in_each_row(text, places)):
+        return _Table(text, places.reshape(-1, count)).limited(maxsplit)
+    _, low, high = text.occurrences(needle)
+    tokens = _tokens(text, places, len(needle))
+    return Parts(text, tokens, lambda: (low, high - low + 1)).limited(maxsplit)
+
+
+def _tokens(text: Text, places: Array, gap: int) -> Text:
+    """Return the pieces of the whole buffer between the separators at ``places``."""
     starts = np.empty(len(places) + 1, np.intp)
     starts[0] = 0
-    np.add(places, len(needle), out=starts[1:])
-    tokens = Text(text.buffer, starts, np.append(places, text.buffer.size))
-    if len(needle) == 1 and (stride := _in_each_row(text, places)):
-
-        def ranges() -> tuple[Array, Array]:
-            return np.arange(0, len(places), stride), np.full(len(text), stride + 1)
-
-        return Parts(text, tokens, ranges, stride=stride).limited(maxsplit)
-    _, low, high = text.occurrences(needle)
-    return Parts(text, tokens, lambda: (low, high - low + 1)).limited(maxsplit)
+    np.add(places, gap, out=starts[1:])
+    return Text(text.buffer, starts, np.append(places, text.buffer.size))
 
 
 def rsplit(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts:
@@ -122,7 +123,6 @@ class Parts:
         ranges: Callable[[], tuple[Array, Array]],
         rests: Array | None = None,
         is_all: bool = False,
-        stride: int = 0,
     ) -> None:
         self.whole = whole
         self.tokens = tokens
@@ -130,15 +130,13 @@ class Parts:
         self._ranges = cache(ranges)
         #: Whether the rows own all tokens, whole and in order, so a loop needs no ranges.
         self._is_all = is_all
-        #: If each row has this many separators and no others come between, as in a table.
-        self._stride = stride
 
     def __len__(self) -> int:
         return len(self.whole)
 
     def lengths(self) -> Array:
         """Return ``len`` of each row."""
-        return np.full(len(self), self._stride + 1) if self._stride else self._ranges()[1]
+        return self._ranges()[1]
 
     def tolist(self) -> list[list[str]]:
         """Return the rows as Python lists."""
@@ -166,10 +164,6 @@ class Parts:
 
     def item(self, index: int | Array) -> Text:
         """Return ``row[index]``."""
-        if (stride := self._stride) and isinstance(index, int) and 0 <= index <= stride:
-            starts = self.tokens.starts[index::stride][: len(self)] if index else self.whole.starts
-            ends = self.tokens.ends[index:-1:stride] if index < stride else self.whole.ends
-            return Text(self.whole.buffer, np.ascontiguousarray(starts), np.ascontiguousarray(ends))
         firsts, counts = self._ranges()
         chosen = firsts + offsets_of(counts, index)
         starts = np.maximum(self.tokens.starts.take(chosen), self.whole.starts)
@@ -194,3 +188,32 @@ class Parts:
         starts[stops - counts] = filled.item(0).starts
         ends[stops - 1] = filled.item(-1).ends
         return Text(self.whole.buffer, starts, ends)
+
+
+class _Table(Parts):
+    """Rows with one number of separators, of one byte. ``cuts`` has a row of their places."""
+
+    def __init__(self, whole: Text, cuts: Array) -> None:
+        self.whole, self.rests, self._is_all = whole, None, False
+        self._cuts = cuts
+        self._ranges = cache(partial(_table_ranges, *cuts.shape))
+
+    @cached_property
+    def tokens(self) -> Text:  # type: ignore[override]
+        return _tokens(self.whole, self._cuts.ravel(), 1)
+
+    def lengths(self) -> Array:
+        return np.full(len(self), self._cuts.shape[1] + 1)
+
+    def item(self, index: int | Array) -> Text:
+        last = self._cuts.shape[1]
+        if not isinstance(index, int) or not -last - 1 <= index <= last:
+            return super().item(index)
+        index %= last + 1
+        starts = self._cuts[:, index - 1] + 1 if index else self.whole.starts
+        ends = self._cuts[:, index].copy() if index < last else self.whole.ends
+        return Text(self.whole.buffer, starts, ends)
+
+
+def _table_ranges(rows: int, separators: int) -> tuple[Array, Array]:
+    return np.arange(0, rows * separators, separators), np.full(rows, separators + 1)

@@ -85,6 +85,8 @@ STRING_KERNELS = [
     (lambda text: rsplit(text, "aa", 1), lambda row: row.rsplit("aa", 1)),
     (lambda text: split(glued([text, "|", text, "|"]), "|").item(1), lambda row: row),
     (lambda text: split(glued(["||", text]), "|").item(2), lambda row: row),
+    (lambda text: split(glued(["|é|", text]), "|").item(-2), lambda row: "é"),
+    (lambda text: split(glued([text, "|", text]), "|"), lambda row: [row, row]),
     (lambda text: text.contains(","), lambda row: "," in row),
     (lambda text: text.recased("lower"), str.lower),
     (lambda text: text.recased("upper"), str.upper),
@@ -191,6 +193,13 @@ def test_json_gives_pythons_values_at_every_depth():
         good = [row for row, is_bad in zip(rows, refusal.value.rows) if not is_bad]
         assert len(good) > 55
         compare_fields(refusal.value.rest, list(map(json.loads, good)), rng)
+
+
+def test_a_value_may_neither_span_lines_nor_share_one():
+    for rows in ['{"a": [{}', "{}]}", "{}{}"], ['{"a": {}', ', "b": {}}', "{} {}"], ["{}{}"]:
+        with pytest.raises(BadRows) as refusal:
+            loads(Text.of(rows))
+        assert refusal.value.rows.all()
 
 
 @pytest.mark.parametrize("default", [None, {}, [], 0, "none"])

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from daskmr import Job, agg, read_jsonl
-from daskmr.columnar.compiler import calling, evaluate
+from daskmr.columnar.compiler import calling
 from tests.columnar.both_paths import same, same_and_compiled
 
 HEADER = r"""
@@ -38,8 +38,8 @@ ORDERS = [
 @pytest.fixture
 def no_python(monkeypatch):
     """Fail if compiled code leaves a call to Python."""
-    for module in calling, evaluate:
-        monkeypatch.setattr(module, "by_python", lambda *_: pytest.fail("a call by Python"))
+
+    monkeypatch.setattr(calling, "by_python", lambda *_: pytest.fail("a call by Python"))
 
 
 def job_of(load, *body):
