@@ -25,7 +25,7 @@ import numpy as np
 from daskmr.columnar import BadRows, Unsupported, require
 from daskmr.columnar.buffer import Array, Buffer, alphabet, rank, unquoted
 from daskmr.columnar.columns import Column, Dicts, Lists, Mixed, Nones, Objects, from_values
-from daskmr.columnar.columns.stacking import with_nulls
+from daskmr.columnar.columns.shapes import with_nulls
 from daskmr.columnar.numbers import to_float, to_int
 from daskmr.columnar.tables import Records
 from daskmr.columnar.text import LOW_BYTES, Text, encode, ramps

@@ -28,7 +28,7 @@ from daskmr.columnar.columns import (
     repeated,
 )
 from daskmr.columnar.columns.moments import DAY, FIRST, LAST, Moments
-from daskmr.columnar.columns.stacking import with_nulls
+from daskmr.columnar.columns.shapes import with_nulls
 from daskmr.columnar.numbers import widened
 from daskmr.columnar.text import Text
 

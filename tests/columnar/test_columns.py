@@ -89,3 +89,13 @@ def test_what_only_compiled_code_has_is_converted_for_a_stream():
     assert type(columns.for_stream(Objects([1, "a"]))) is Mixed
     with pytest.raises(Unsupported):
         columns.for_stream(Objects([object()]))
+
+
+def test_a_long_list_is_not_copied_for_every_row_that_shares_it():
+    shared = Lists.of_lengths(np.arange(10**5), np.array([10**5])).take(np.zeros(10**5, np.intp))
+    assert columns.nbytes(columns.stacked([shared, shared])) < 10**7
+    with pytest.raises(Unsupported):
+        columns.for_stream(shared)
+    values = [list(range(10**4)), *[None] * 10**4]
+    assert len(pickle.dumps(from_values(values))) < 10**5
+    assert columns.compacted(from_values(values)).tolist() == values

@@ -1,6 +1,7 @@
 """Columns of any type. They never change, so they may share their arrays.
 
-``shapes`` has the types, ``stacking`` joins them, and ``converting`` makes them of Python's values.
+``shapes`` and ``moments`` have the types, ``queries`` asks things of any of them, ``stacking``
+joins them, and ``converting`` makes them of Python's values.
 """
 
 from daskmr.columnar.columns.converting import (
@@ -10,6 +11,15 @@ from daskmr.columnar.columns.converting import (
 )
 from daskmr.columnar.columns.instances import Instances
 from daskmr.columnar.columns.moments import Moments
+from daskmr.columnar.columns.queries import (
+    compacted,
+    equals,
+    is_none,
+    is_uniform,
+    nbytes,
+    truth,
+    variants,
+)
 from daskmr.columnar.columns.shapes import (
     Coded,
     Column,
@@ -22,16 +32,9 @@ from daskmr.columnar.columns.shapes import (
     Nullable,
     Objects,
     Tuples,
-    compacted,
-    equals,
-    is_none,
-    is_uniform,
     narrowed,
-    nbytes,
     sliced,
-    truth,
     type_of,
-    variants,
 )
 from daskmr.columnar.columns.stacking import as_lists, as_maps, interleaved, merged, stacked
 

@@ -194,8 +194,14 @@ def repeated(value: Any, rows: int) -> Column:
 
 def for_stream(column: Any) -> Column:
     """Return what compiled code made as a column that a stream may carry, or ``Unsupported``."""
-    if isinstance(column, np.ndarray | Text | Coded):
+    if isinstance(column, np.ndarray | Text):
         return column
+    if isinstance(column, Coded):
+        used: Any = column.rebuilt(lambda codes: codes)
+        return used if used.kind is date else for_stream(from_values(used.objects).take(used.codes))
+    if isinstance(column, Lists):  # Rows that share their items are about to get copies of them.
+        most = max(len(column.items), _MAX_ITEMS // 2)
+        require(column.lengths().sum() <= most, "too many items to copy")
     if isinstance(column, Composite) and not isinstance(column, Objects):
         return column.rebuilt(for_stream)
     if hasattr(column, "plain"):

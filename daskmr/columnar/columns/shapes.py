@@ -1,7 +1,7 @@
-"""The types of column, and what can be asked of any of them.
+"""The types of column.
 
 Arrays and ``Text`` hold the data. The other types are made of further columns, and share a base
-class, ``Composite``. Each function at the end takes all three kinds.
+class, ``Composite``.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from daskmr.columnar import require
-from daskmr.columnar.buffer import Array, Buffer
-from daskmr.columnar.text import Text, encode, ramps
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.text import Text, ramps
 
 _TYPES = {"i": int, "f": float, "b": bool}
 #: Narrowing an array of fewer rows than this saves less than it costs.
@@ -239,16 +239,28 @@ class Nullable(Composite):
         return Nullable(self.column.take(rows), valid) if valid.any() else Nones(len(rows))
 
     def tolist(self) -> list[Any]:
-        rows: list[Any] = self.column.tolist().copy()
-        for row in np.flatnonzero(~self.valid).tolist():
-            rows[row] = None
-        return rows
+        rests = repeat(None), iter(self._present().tolist())
+        return list(map(next, map(rests.__getitem__, self.valid.tobytes())))
+
+    def _present(self) -> Column:
+        """Return the valid rows. The others may repeat a large neighbour, so are never copied."""
+        return self.column.take(np.flatnonzero(self.valid))
 
     def children(self) -> tuple[Column, ...]:
         return self.column, self.valid
 
-    def rebuilt(self, change: Callable[[Any], Any]) -> Nullable:
-        return Nullable(change(self.column), change(self.valid))
+    def rebuilt(self, change: Callable[[Any], Any]) -> Column:
+        return with_nulls(change(self._present()), self.valid.copy())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return with_nulls, (narrowed(self._present()), self.valid)
+
+
+def with_nulls(column: Column, valid: Array) -> Column:
+    """Spread ``column`` over the ``valid`` rows, and put ``None`` in the rest."""
+    if not len(column):
+        return Nones(len(valid))
+    return Nullable(column.take((valid.cumsum() - 1).clip(0)), valid)
 
 
 @dataclass(frozen=True, eq=False)
@@ -358,78 +370,6 @@ def type_of(column: object) -> type:
     return getattr(column, "kind", list if hasattr(column, "flattened") else object)
 
 
-def is_uniform(column: Column) -> bool:
-    """Tell whether all rows are numbers of one type, strings, ``None``, or tuples of those."""
-    if isinstance(column, Tuples):
-        return column.kind is tuple and all(map(is_uniform, column.fields))
-    return isinstance(column, np.ndarray | Text | Nones)
-
-
-def variants(column: Column) -> list[tuple[Array, Column]]:
-    """Take a column apart into some that are not ``Mixed`` or ``Nullable``, each with its rows."""
-    if isinstance(column, Mixed):
-        parts = [(np.flatnonzero(column.tags == n), one) for n, one in enumerate(column.columns)]
-    elif isinstance(column, Nullable):
-        valid, nulls = np.flatnonzero(column.valid), np.flatnonzero(~column.valid)
-        parts = [(valid, column.column.take(valid)), (nulls, Nones(len(nulls)))]
-    else:
-        return [(np.arange(len(column)), column)]
-    return [
-        (rows.take(some), one) for rows, part in parts if len(rows) for some, one in variants(part)
-    ]
-
-
-def _tested(column: Any, test: Callable[[Any], Any], in_python: Callable[[Any], object]) -> Array:
-    """Return a bool for each row. ``test`` gets columns of one shape, and ``in_python`` objects."""
-    if isinstance(column, Nullable):
-        return np.where(
-            column.valid, _tested(column.column, test, in_python), bool(in_python(None))
-        )
-    if isinstance(column, Mixed):
-        found = np.empty(len(column), bool)
-        for rows, one in variants(column):
-            found[rows] = _tested(one, test, in_python)
-        return found
-    if isinstance(column, Coded | Objects):
-        found = np.fromiter(map(in_python, column.objects), bool, len(column.objects))
-        return found.take(column.codes) if isinstance(column, Coded) else found
-    return np.asarray(test(column))
-
-
-def truth(column: Any) -> Array:
-    """Return ``bool(row)``."""
-
-    def test(one: Any) -> Any:
-        if isinstance(one, np.ndarray):
-            return one.astype(bool, copy=False)
-        if isinstance(one, Nones):
-            return np.zeros(len(one), bool)
-        if hasattr(one, "truth"):
-            return one.truth()
-        require(hasattr(one, "lengths"), "an operand of another type")
-        return (one.sizes if isinstance(one, Text) else one.lengths()) != 0
-
-    return _tested(column, test, bool)
-
-
-def is_none(column: Any) -> Array:
-    """Return ``row is None``."""
-    return _tested(
-        column, lambda one: np.full(len(one), isinstance(one, Nones)), lambda row: row is None
-    )
-
-
-def equals(column: Any, string: str) -> Array:
-    """Return ``row == string``."""
-
-    def test(one: Any) -> Any:
-        if isinstance(one, Text):
-            return one.has_affix(string, at_end=False) & (one.sizes == len(encode(string)))
-        return np.zeros(len(one), bool)
-
-    return _tested(column, test, lambda row: row == string)
-
-
 def sliced(column: Column, start: int, stop: int) -> Column:
     """Return the rows from ``start`` up to ``stop``, which may be past the end, without copying."""
     stop = min(stop, len(column))
@@ -443,34 +383,6 @@ def sliced(column: Column, start: int, stop: int) -> Column:
     if isinstance(column, Composite):
         return column.cut(start, stop)
     return column.take(np.arange(start, stop))
-
-
-def compacted(column: Column) -> Column:
-    """Return ``column`` without the items, text and scans that its rows do not need."""
-    if isinstance(column, Composite):
-        return column.rebuilt(compacted)
-    if isinstance(column, np.ndarray):
-        is_part = isinstance(column.base, np.ndarray) and column.base.nbytes > 2 * column.nbytes
-        return column.copy() if is_part else column
-    if 4 * column.sizes.sum() < column.buffer.size:
-        return column.packed()
-    return Text(Buffer(column.buffer.data), compacted(column.starts), compacted(column.ends))  # type: ignore[arg-type]
-
-
-def nbytes(column: Column) -> int:
-    """Return the bytes that ``column`` holds. A buffer that strings share is counted once."""
-    total, buffers, pending = 0, set(), [column]
-    while pending:
-        one = pending.pop()
-        if isinstance(one, Composite):
-            total += 64 * len(one.objects) if isinstance(one, Coded | Objects) else 0
-            pending += one.children()
-        elif isinstance(one, Text):
-            total += 16 * len(one)
-            buffers.add(one.buffer)
-        else:
-            total += getattr(one, "nbytes", 0)
-    return total + sum(buffer.size for buffer in buffers)
 
 
 class Later:

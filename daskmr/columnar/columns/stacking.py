@@ -12,6 +12,7 @@ from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns.instances import Instances
 from daskmr.columnar.columns.moments import Moments
+from daskmr.columnar.columns.queries import variants
 from daskmr.columnar.columns.shapes import (
     Coded,
     Column,
@@ -25,7 +26,7 @@ from daskmr.columnar.columns.shapes import (
     Objects,
     Tuples,
     type_of,
-    variants,
+    with_nulls,
 )
 from daskmr.columnar.text import Text
 
@@ -81,11 +82,6 @@ def merged(parts: Sequence[tuple[Array, Any]]) -> Column:
     for rows, _ in nulls:
         valid[rows] = False
     return with_nulls(Mixed(tags[valid], tuple(columns)) if columns[1:] else columns[0], valid)
-
-
-def with_nulls(column: Column, valid: Array) -> Column:
-    """Spread ``column`` over the ``valid`` rows, of which there are some. The rest are ``None``."""
-    return Nullable(column.take((valid.cumsum() - 1).clip(0)), valid)
 
 
 def _ordinary(column: Any) -> Any:
@@ -154,9 +150,15 @@ def _stacked_alike(columns: Sequence[Any]) -> Column:
         return Coded(codes, [one for column in columns for one in column.objects])
     if isinstance(first, Objects):
         return Objects([row for column in columns for row in column.objects])
-    lengths = np.concatenate([column.lengths() for column in columns])
-    items = stacked([column.flattened() for column in columns])
-    return Lists.of_lengths(items, lengths, type_of(first))
+    # Unused items are dropped, but rows that share their items go on sharing them.
+    parts = [
+        one if one.lengths().sum() > len(one.items) else one.rebuilt(lambda items: items)
+        for one in columns
+    ]
+    shifts = np.cumsum([0, *(len(one.items) for one in parts)])
+    starts = np.concatenate([one.starts + shift for one, shift in zip(parts, shifts)])
+    ends = np.concatenate([one.ends + shift for one, shift in zip(parts, shifts)])
+    return Lists(stacked([one.items for one in parts]), starts, ends, first.kind)
 
 
 def interleaved(columns: Sequence[Any]) -> Column:

@@ -18,13 +18,11 @@ from daskmr.columnar import BadRows, Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Coded,
-    Composite,
     Mixed,
     Nones,
     Nullable,
     Objects,
     Tuples,
-    for_stream,
     from_values,
     merged,
     repeated,
@@ -91,16 +89,6 @@ def column_of(values: Sequence[Any]) -> Any:
     changing = (issubclass(kind, Iterator | defaultdict) for kind in types)
     require(not any(changing), "an object that changes when it is read")
     return Objects(list(values))
-
-
-def settled(column: Any) -> Any:
-    """Return a column that a stream may hold, with no objects of Python's that could change."""
-    if isinstance(column, Coded):
-        used: Any = column.rebuilt(lambda codes: codes)
-        return used if used.kind is datetime.date else from_values(used.objects).take(used.codes)
-    if isinstance(column, Composite) and not isinstance(column, Objects):
-        return column.rebuilt(settled)
-    return for_stream(column)
 
 
 def by_shape(column: Any, work: Callable[[Array, Any, Refuse], Any], refuse: Refuse) -> Any:

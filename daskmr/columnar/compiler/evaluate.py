@@ -27,6 +27,7 @@ from daskmr.columnar.columns import (
     Nones,
     Objects,
     Tuples,
+    for_stream,
     merged,
     stacked,
     type_of,
@@ -94,7 +95,7 @@ class Evaluator:
             while self._divided:
                 self._divided.pop().children.clear()
         column, origins = self._kept(output[ir.Emit], top)
-        pairs = Columns(*map(calling.settled, column.fields)) if len(column) else None
+        pairs = Columns(*map(for_stream, column.fields)) if len(column) else None
         counters = self._counters(self._kept(output[ir.Count], top)[0])
         order, rows = self._kept(output[ir.Defer], top)
         deferred = in_turn(self._met, order, rows()) if len(order) else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from daskmr.columnar import BadRows, Unsupported, require, require_rows
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
+    Coded,
     Column,
     Composite,
     Lists,
@@ -44,6 +46,7 @@ def require_hashable(column: Any) -> None:
     kind = type_of(column)
     is_mutable = issubclass(kind, list | dict | set) or isinstance(column, Objects)
     require(not is_mutable or not len(column), "a value that may not be hashable")
+    require(not isinstance(column, Coded) or kind is date, "an object that may equal a number")
     for child in column.children() if isinstance(column, Composite) else ():
         if not isinstance(child, np.ndarray):
             require_hashable(child)
