@@ -2,6 +2,7 @@
 
 import random
 import runpy
+from functools import cache
 from itertools import islice
 
 import numpy as np
@@ -88,11 +89,15 @@ def batches():
         yield records(rng, rng.choice([sortable(rng), rng.choice(SCALARS)]))
 
 
+@cache
+def evaluator_of(mapper):
+    return Evaluator(translate([mapper], Library(), object))
+
+
 def run(mapper, values, column=None):
     """Assert that compiled code gives Python's pairs for the records that it accepts."""
     column = from_values(values) if column is None else column
-    evaluator = Evaluator(translate([mapper], Library(), object))
-    outcome = evaluator.run(lambda: np.arange(len(values)), column)
+    outcome = evaluator_of(mapper).run(lambda: np.arange(len(values)), column)
     accepted = sorted(set(range(len(values))) - set(outcome.refused.tolist()))
     pairs = list(zip(*(side.tolist() for side in outcome.pairs))) if outcome.pairs else []
     assert repr(pairs) == repr([pair for row in accepted for pair in mapper(row, values[row])])
