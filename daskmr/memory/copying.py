@@ -72,7 +72,7 @@ def has_own_pickling(cls: type) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def storage_of(cls: type) -> type | None:
+def storage_of(cls: Any) -> type | None:
     """Say where an instance keeps all that it is: in a ``tuple``, a ``dict``, or its attributes."""
     if issubclass(cls, tuple):
         # A class that has travelled by value says that it has no attributes, but allows them.
@@ -156,7 +156,7 @@ class Copier:
             self.weight += getsizeof(obj) + sum(map(getsizeof, gc.get_referents(obj)))
             return obj
 
-    def _copy_if_flat(self, obj: Any, storage: type | None) -> Any:
+    def _copy_if_flat(self, obj: Any, storage: Any) -> Any:
         """Copy the usual kinds of record, if they hold only text and numbers, or return None."""
         if storage is None or (storage is object and is_captured(obj)):
             return None
