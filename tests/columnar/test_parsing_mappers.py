@@ -52,7 +52,7 @@ def job_of(load, *body):
     ("lines", "setup", "values"),
     [
         (LOG, "m = ENTRY.match(line)", "m['host'], m.group(3, 6), m.groups(), m.groupdict()"),
-        (LOG, r"m = re.search(r'(\d) (SLOW)$', line, re.I)", "m.group(1) if m else '', m is None"),
+        (LOG, r"m = re.search(r'(\d+) (SLOW)$', line, re.I)", "m.group(1) if m else '', m is None"),
         (LOG, "m = re.fullmatch('h[12].*', line, flags=re.S)", "not m, m and m.group()"),
         (LOG, "", r"re.findall(r'\b[a-z]{2,}', line), re.findall(r'(\d+)/(\w)', line)"),
         (
