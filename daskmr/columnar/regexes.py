@@ -34,11 +34,6 @@ from daskmr.columnar.text import MAX_COPIED_BYTES, Text, encode, ramps
 _FEW_ATTEMPTS, _MAX_ATTEMPTS = 2**12, 2**21
 
 
-def _dense(text: Text) -> Text:
-    """Copy out rows that are a small part of their buffer, which is about to be scanned."""
-    return text.apart() if 4 * text.sizes.sum() < text.buffer.size else text
-
-
 def _where_valid(column: Any, valid: Array) -> Any:
     if valid.all():
         return column
@@ -127,7 +122,7 @@ def _by_python(
 
 def matched(pattern: re.Pattern[str], text: Text, method: str) -> Any:
     """Return what ``match``, ``fullmatch`` or ``search`` gives."""
-    elements, text = elements_of(pattern), _dense(text)
+    elements, text = elements_of(pattern), text.dense()
     verdicts = np.full(len(text), UNDECIDED, np.uint8)
     marks = np.full((2 * pattern.groups + 2, len(text)), -1)
     if elements is not None and text.buffer.size:
@@ -256,7 +251,7 @@ def findall(pattern: re.Pattern[str], text: Text) -> Any:
         pattern = re.compile(r"\w+", pattern.flags)
     if (run := _only_run(pattern)) and run.most > 1:
         return runs(text, run.test)
-    owners, marks = _all_matches(pattern, text := _dense(text))
+    owners, marks = _all_matches(pattern, text := text.dense())
     groups = [_spans(text.buffer, marks, n) for n in range(1, pattern.groups + 1) or [0]]
     items = Tuples(tuple(groups)) if groups[1:] else groups[0]
     return Lists.of_lengths(items, np.bincount(owners, minlength=len(text)))
@@ -264,7 +259,7 @@ def findall(pattern: re.Pattern[str], text: Text) -> Any:
 
 def finditer(pattern: re.Pattern[str], text: Text) -> Lists:
     """Return ``list(pattern.finditer(row))``."""
-    owners, marks = _all_matches(pattern, text := _dense(text))
+    owners, marks = _all_matches(pattern, text := text.dense())
     counts = np.bincount(owners, minlength=len(text))
     ordinals = ramps(np.zeros_like(counts), counts)
     matches: Any = Matches(pattern, "finditer", text.take(owners), marks, ordinals)
@@ -274,7 +269,7 @@ def finditer(pattern: re.Pattern[str], text: Text) -> Lists:
 def split(pattern: re.Pattern[str], text: Text) -> Lists:
     """Return ``pattern.split(row)``."""
     require(not pattern.groups, "an unusual pattern")
-    owners, marks = _all_matches(pattern, text := _dense(text))
+    owners, marks = _all_matches(pattern, text := text.dense())
     counts = np.bincount(owners, minlength=len(text)) + 1
     stops, before = counts.cumsum(), np.arange(len(owners)) + owners
     starts, ends = np.empty((2, stops[-1]), np.intp)

@@ -177,6 +177,10 @@ class Text:
         self.require_copyable()
         return Text.of_lines(self.as_lines(), self.sizes)
 
+    def dense(self) -> Text:
+        """Copy out rows that are a small part of their buffer, which is about to be scanned."""
+        return self.apart() if 4 * self.sizes.sum() < self.buffer.size else self
+
     def without(self, unwanted: Array) -> Text:
         """Return the rows without the bytes of the buffer that are in the mask ``unwanted``."""
         places = np.flatnonzero(unwanted)

@@ -2,6 +2,7 @@
 
 import pkgutil
 import re
+from urllib.parse import ParseResult
 
 import pytest
 
@@ -29,7 +30,8 @@ def test_each_entry_has_the_name_of_a_standard_function():
     # The translator asks for these two by name, since Python has no function for either.
     for name in {*registry._ENTRIES, *registry._REWRITES} - {"operator.getslice", "zip.transposed"}:
         if name.startswith("attribute."):
-            assert any(hasattr(kind, name.partition(".")[2]) for kind in registry._CLASSES)
+            owners = *registry._CLASSES, ParseResult
+            assert any(hasattr(kind, name.partition(".")[2]) for kind in owners)
             continue
         owner, dot, _ = name.partition(".")
         home = homes.get(owner, "") if dot else "builtins:"

@@ -11,12 +11,13 @@ import re
 import time
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone
+from urllib import parse
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from daskmr.columnar import BadRows, Unsupported, csv_lines, regexes, time_parsing, times
+from daskmr.columnar import BadRows, Unsupported, csv_lines, regexes, time_parsing, times, urls
 from daskmr.columnar.columns import Moments, for_stream, from_values, stacked, truth, variants
 from daskmr.columnar.formatting import digits, glued
 from daskmr.columnar.json_records import JsonObjects, loads
@@ -244,6 +245,32 @@ def test_csv_lines_are_cut_as_the_csv_module_cuts_them():
             rows,
         )
         assert given > 90
+
+
+# URLs
+
+
+def test_urls_and_queries(monkeypatch):
+    asked, parsed = [], urls._parsed
+    monkeypatch.setattr(urls, "_parsed", lambda url: asked.append(url) or parsed(url))
+    pieces = [
+        ["", "", "http://A.b", "https://u@c:80", "http://"],
+        ["", "/", "/a/b.c", "/a:b", "//a"],
+        ["", "?", "?q=a+b&n=1&q=%C3%A9", "?a&b=&=c&d%3D=e=f"],
+        ["", "#x?y"],
+    ]
+    for rng in seeds(5):
+        rows = ["".join(map(rng.choice, pieces)) for _ in range(400)]
+        rows = [spoiled(rng, row, " \t;[]:/?#&%é\u2100") for row in rows]
+        text = column_of(rows, rng)
+        for kernel, function in (
+            (urls.urlparse, parse.urlparse),
+            (urls.parse_qs, parse.parse_qs),
+        ):
+            assert agrees(kernel, function, text, rows) > 250
+        column = urls.urlparse(Text.of(list(filter(parsed, rows))))
+        assert agrees(urls.Urls.hostname, lambda url: url.hostname, column, column.tolist()) > 250
+    assert len(asked) < 1000 * SCALE
 
 
 # Times

@@ -12,6 +12,7 @@ from tests.columnar.both_paths import same, same_and_compiled
 HEADER = r"""
 import csv, io, json, re, string
 from datetime import date, datetime, timedelta, timezone
+from urllib.parse import parse_qs, urlparse
 ENTRY = re.compile(r'(?P<host>\S+) \[(?P<time>[^]]+)\] "(\w+) (\S+)" (\d+|-)( slow)?')
 PUNCTUATION = str.maketrans("", "", string.punctuation)
 START = datetime(2024, 3, 1)
@@ -86,6 +87,7 @@ def job_of(load, *body):
         (TRIPS, "d = date.fromisoformat(line[:10])", "d.month, d - timedelta(1), str(d)"),
         (TRIPS, "n = int(line.split(',')[1])", "datetime.fromtimestamp(n / 7, tz=timezone.utc)"),
         (TRIPS, "", "next(csv.reader([line])), list(csv.reader([line], delimiter=','))[0][2]"),
+        (TRIPS, "u = urlparse('/a?q=1+' + line[:10])", "u.path, u.hostname, parse_qs(u.query)"),
         (TRIPS, "rows = csv.reader(io.StringIO(line))", "[row[2] for row in rows]"),
         (
             LOG,

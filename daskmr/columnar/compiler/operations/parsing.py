@@ -1,10 +1,12 @@
-"""JSON, lines of CSV and regular expressions."""
+"""JSON, lines of CSV, URLs and regular expressions."""
 
 from __future__ import annotations
 
 import re
 from functools import partial
+from operator import methodcaller
 from typing import Any
+from urllib.parse import ParseResult
 
 from daskmr.columnar.compiler.ir import Node, Outside, constant, literal
 from daskmr.columnar.compiler.operations.registry import (
@@ -26,6 +28,22 @@ kernel("json.dumps", [ANY], str, deferred("json_text.dumps"), ensure_ascii=fixed
 _QUOTE = fixed(str, where='"'.__eq__)
 kernel("csv.reader", [LIST], list, deferred("csv_lines.reader"), delimiter=STRING, quotechar=_QUOTE)
 kernel("io.StringIO", [STR], list, deferred("csv_lines.single_lines"))
+
+
+# URLs
+
+_URL = Operand((ParseResult,))
+
+for _name, _gives in (
+    ("urlparse", object),
+    ("unquote", str),
+    ("parse_qsl", list),
+    ("parse_qs", dict),
+):
+    kernel(f"urllib.parse.{_name}", [STR], _gives, deferred(f"urls.{_name}"))
+for _name in ParseResult._fields:
+    kernel(f"attribute.{_name}", [_URL], str, methodcaller("attribute", _name))
+kernel("attribute.hostname", [_URL], object, methodcaller("hostname"))
 
 
 # Regular expressions

@@ -1,0 +1,116 @@
+"""``urlparse`` and ``parse_qs`` of a column. Python reads the rows that are spelled unusually."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+from urllib import parse
+
+import numpy as np
+
+from daskmr.columnar import only_if
+from daskmr.columnar.columns import Lists, Maps, Nullable, Tuples
+from daskmr.columnar.containers.dicts import grouped
+from daskmr.columnar.splitting import partition, split
+from daskmr.columnar.text import Text
+
+
+@dataclass(frozen=True, eq=False)
+class Urls:
+    """A column of what ``urlparse`` gives."""
+
+    parts: Tuples
+    kind = parse.ParseResult
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def take(self, rows: Any) -> Urls:
+        """Return the given rows."""
+        return Urls(self.parts.take(rows))
+
+    def tolist(self) -> list[parse.ParseResult]:
+        """Return the rows as Python objects."""
+        return list(map(self.kind._make, self.parts.tolist()))
+
+    def attribute(self, name: str) -> Any:
+        """Return ``row.path``, or another field."""
+        return self.parts.fields[self.kind._fields.index(name)]
+
+    def hostname(self) -> Any:
+        """Return ``row.hostname``."""
+        netloc = self.attribute("netloc")
+        is_usual = netloc.consists_of(_is_in_host) | (netloc.sizes == 0)
+        host, _ = _cut(netloc, ":")
+        names = Nullable(host.recased("lower"), host.sizes > 0).take(np.arange(len(self)))
+        return only_if(is_usual, "an unusual host", names)
+
+
+def _cut(text: Text, separator: str) -> Any:
+    return partition(text, separator).fields[::2]
+
+
+def _is_plain(char: str) -> bool:
+    """Tell whether ``urlparse`` neither drops ``char``, nor checks it, nor cuts a path at it."""
+    return "!" <= char <= "~" and char not in ";[]"
+
+
+def _is_in_host(char: str) -> bool:
+    return char not in "@[%"
+
+
+def urlparse(text: Text) -> Any:
+    """Return ``urlparse(row)``."""
+    text = text.dense()
+    rest, fragment = _cut(text, "#")
+    address, query = _cut(rest, "?")
+    buffer, starts, ends = text.buffer, address.starts, address.ends
+    scheme = 4 * address.has_affix("http://", False) + 5 * address.has_affix("https://", False)
+    hosts = starts + scheme + len("://") * (scheme > 0)
+    paths = Text(buffer, hosts, ends).find(b"/")
+    spans = (starts, starts + scheme), (hosts, paths), (paths, ends), (ends, ends)
+    fields = [*(Text(buffer, *span) for span in spans), query, fragment]
+    is_usual = (scheme > 0) | (text.has_affix("/", False) & ~text.has_affix("//", False))
+    rows = np.flatnonzero(~(is_usual & text.consists_of(_is_plain)))
+    are_good = np.ones(len(text), bool)
+    if len(rows):
+        unusual = text.take(rows)
+        unusual.require_copyable()
+        strings = unusual.tolist()
+        parsed = {string: _parsed(string) for string in set(strings)}
+        found = list(map(parsed.__getitem__, strings))
+        are_good[rows] = list(map(bool, found))
+        rows = rows[are_good.take(rows)]
+        for number, column in enumerate(zip(*filter(None, found))):
+            fields[number] = fields[number].patched(rows, column)
+    return only_if(are_good, "text that is no URL", Urls(Tuples(tuple(fields))))
+
+
+def _parsed(url: str) -> parse.ParseResult | None:
+    try:
+        return parse.urlparse(url)
+    except ValueError:
+        return None
+
+
+def unquote(text: Text) -> Text:
+    """Return ``unquote(row)``."""
+    rows = np.flatnonzero(text.contains("%"))
+    escaped = text.take(rows)
+    escaped.require_copyable()
+    return text.patched(rows, list(map(parse.unquote, escaped.tolist())))
+
+
+def parse_qsl(text: Text) -> Lists:
+    """Return ``parse_qsl(row)``."""
+    items = split(text.apart().replace("+", " "), "&")
+    names, values = _cut(items.flattened(), "=")
+    kept = np.flatnonzero(values.sizes)
+    counts = np.diff(kept.searchsorted(items.lengths().cumsum()), prepend=0)
+    return Lists.of_lengths(Tuples((unquote(names.take(kept)), unquote(values.take(kept)))), counts)
+
+
+def parse_qs(text: Text) -> Maps:
+    """Return ``parse_qs(row)``."""
+    pairs: Any = parse_qsl(text)
+    return grouped(*(Lists(field, pairs.starts, pairs.ends) for field in pairs.items.fields))
