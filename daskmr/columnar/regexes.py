@@ -196,7 +196,7 @@ def _all_matches(pattern: re.Pattern[str], text: Text) -> tuple[Array, Array]:
     owners, marks = owners.take(found), matcher.marks.take(found, axis=1)
     # A match that starts inside an earlier one is dropped. If it also ends after it, then which
     # of the later ones count depends on that, and Python is asked.
-    starts, ends = (marks[n] + owners * (text.buffer.size + 1) for n in (0, 1))
+    starts, ends = (marks[n] + owners.astype(np.int64) * (text.buffer.size + 1) for n in (0, 1))
     reach = np.concatenate(([0], np.maximum.accumulate(ends)))[:-1]
     is_kept = starts >= reach
     undecided[owners[~is_kept & (ends > reach)]] = True

@@ -165,7 +165,7 @@ def _local_offsets(seconds: Array) -> Array:
     days, codes = distinct(seconds // 86400)
     around = np.add.outer(days, np.arange(-2, 4))
     nearby, places = distinct(around.ravel())
-    offsets = np.array([time.localtime(86400 * day).tm_gmtoff for day in nearby.tolist()])
+    offsets = np.array([time.localtime(86400 * day).tm_gmtoff for day in nearby.tolist()], np.int64)
     offsets = offsets.take(places).reshape(around.shape)
     is_steady = offsets.min(axis=1) == offsets.max(axis=1)
     require_rows(is_steady.take(codes), "a time near a change of the clocks")

@@ -113,4 +113,5 @@ def parse_qsl(text: Text) -> Lists:
 def parse_qs(text: Text) -> Maps:
     """Return ``parse_qs(row)``."""
     pairs: Any = parse_qsl(text)
-    return grouped(*(Lists(field, pairs.starts, pairs.ends) for field in pairs.items.fields))
+    names, values = (Lists(field, pairs.starts, pairs.ends) for field in pairs.items.fields)
+    return grouped(names, values)

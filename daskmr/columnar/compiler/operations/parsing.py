@@ -21,6 +21,7 @@ from daskmr.columnar.compiler.operations.registry import (
     kernel,
     rewrite,
 )
+from daskmr.columnar.compiler.source import standard_name
 
 kernel("json.loads", [STR], object, deferred("json_records.loads"))
 kernel("json.dumps", [ANY], str, deferred("json_text.dumps"), ensure_ascii=fixed(bool))
@@ -48,7 +49,10 @@ kernel("attribute.hostname", [_URL], object, methodcaller("hostname"))
 
 # Regular expressions
 
-_PATTERN = fixed(re.Pattern, where=lambda pattern: type(pattern.pattern) is str)
+# The kernels compile patterns of their own.
+_PATTERN = fixed(
+    re.Pattern, where=lambda one: type(one.pattern) is str and standard_name(re.compile)
+)
 _MATCH, _GROUP = Operand((re.Match,)), fixed(int, str)
 
 for _name in "match", "fullmatch", "search":

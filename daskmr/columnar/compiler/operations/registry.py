@@ -134,7 +134,10 @@ def entry_name(function: Any) -> str:
     """Return the name under which a function's entries are."""
     if type(function) is BuiltinFunctionType and function.__self__ is itertools.chain:
         return "itertools.chain.from_iterable"
-    return standard_name(function) or standard.full_name(function)
+    name, full_name = standard_name(function), standard.full_name(function)
+    if not name and type(function) is FunctionType and full_name.startswith(("json.", "re.")):
+        raise Outside  # The program has patched something that this function depends on.
+    return name or full_name
 
 
 def operation(
