@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 from daskmr.columnar import require
-from daskmr.columnar.buffer import PADDING, Array, Buffer, windows_of
+from daskmr.columnar.buffer import PADDING, Array, Buffer, alphabet, windows_of
 from daskmr.columnar.text import MAX_COPIED_BYTES, Text, encode
 
 #: A piece of each row's text. A string is the same in every row.
@@ -26,7 +26,7 @@ def glued(parts: Sequence[Part], rows: int | None = None) -> Text:
     for part in parts:
         if isinstance(part, str) and pieces and isinstance(pieces[-1], bytes):
             pieces[-1] += encode(part)
-        else:
+        elif isinstance(part, Text) or part:
             pieces.append(encode(part) if isinstance(part, str) else part)
     texts = [piece for piece in pieces if isinstance(piece, Text)]
     sizes = np.full(rows or len(texts[0]), sum(len(p) for p in pieces if isinstance(p, bytes)))
@@ -34,6 +34,9 @@ def glued(parts: Sequence[Part], rows: int | None = None) -> Text:
         sizes += text.sizes
     ends, total = sizes.cumsum(), int(sizes.sum())
     starts = ends - sizes
+    if len(pieces) == len(texts) == 1:
+        data = texts[0].buffer.gathered(texts[0].starts, sizes, starts, total)
+        return Text(Buffer(data.tobytes()), starts, ends)
     widths = [int(p.sizes.max(initial=0)) if isinstance(p, Text) else len(p) for p in pieces]
     # If the rows are much alike, each gets room for the longest. A piece can then be copied at the
     # width of the longest in its column, since the next one overwrites the excess.
@@ -113,3 +116,25 @@ def digits(numbers: Array, width: int = 1) -> Text:
     starts = ends - sizes
     data[starts[is_negative]] = ord("-")
     return Text(Buffer(data.tobytes()), starts, ends)
+
+
+def translated(text: Text, table: dict[int, Any]) -> Text:
+    """Return ``row.translate(table)``, if it only deletes or changes ASCII to ASCII."""
+    deleted, changes = _translation(tuple(table.items()))
+    text = text.without(text.buffer.mask(alphabet(deleted))) if deleted else text
+    if changes is None:
+        return text
+    is_lines = text.is_lines and changes.count(b"\n") == 1 and changes[10] == 10
+    return Text(Buffer(text.buffer.data.translate(changes)), text.starts, text.ends, is_lines)
+
+
+@lru_cache(maxsize=16)
+def _translation(table: tuple[tuple[Any, Any], ...]) -> tuple[str, bytes | None]:
+    """Return the characters that a table deletes, and the table for bytes of its other changes."""
+    require(all(type(old) is int and 0 <= old < 0x110000 for old, _ in table), "an unusual table")
+    deleted = "".join(chr(old) for old, new in table if new in (None, ""))
+    changes = {old: new for old, new in table if new not in (None, "")}
+    codes = [ord(new) if type(new) is str and len(new) == 1 else new for new in changes.values()]
+    is_ascii = all(type(code) is int and 0 <= code < 128 for code in (*changes, *codes))
+    require(is_ascii, "an unusual table")
+    return deleted, bytes.maketrans(bytes(changes), bytes(codes)) if changes else None

@@ -28,7 +28,7 @@ from daskmr.columnar.columns import Column, Dicts, Lists, Mixed, Nones, Objects,
 from daskmr.columnar.columns.shapes import with_nulls
 from daskmr.columnar.numbers import to_float, to_int
 from daskmr.columnar.tables import Records
-from daskmr.columnar.text import LOW_BYTES, Text, encode, ramps
+from daskmr.columnar.text import LOW_BYTES, Text, begin_with, encode, ramps
 
 _CHECKER = msgspec.json.Decoder(msgspec.Raw)
 #: How deep Python can go depends on its stack, so it is left to try.
@@ -239,7 +239,8 @@ class _Level:
 
     @cached_property
     def _heads(self) -> Array:
-        return self.members.buffer.words(self.members.starts)
+        """The first and the second word of each member."""
+        return self.members.buffer.words(self.members.starts, 2).reshape(-1, 2).T.copy()
 
     @cached_property
     def _owners(self) -> Array:
@@ -249,10 +250,11 @@ class _Level:
         """Return each container's last member of this name, or -1. One more -1 is at the end."""
         if name not in self._found:
             spelled = json.dumps(name, ensure_ascii=False)
-            head = encode(spelled)[:8]
-            wanted = np.uint64(int.from_bytes(head, "little"))
-            members = np.flatnonzero(self._heads & LOW_BYTES[len(head)] == wanted)
-            if len(encode(spelled)) > 8:
+            needle = encode(spelled)
+            members = np.flatnonzero(begin_with(self._heads[0], needle[:8]))
+            if len(needle) > 8:
+                members = members[begin_with(self._heads[1].take(members), needle[8:16])]
+            if len(needle) > 16:
                 members = members[self.members.take(members).has_affix(spelled, at_end=False)]
             if name in self._escaped_names:
                 members = np.union1d(members, self._escaped_names[name])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,12 @@ def ramps(firsts: Array, counts: Array) -> Array:
     steps: Array = (firsts - ends + counts).repeat(counts)
     steps += np.arange(len(steps))
     return steps
+
+
+def begin_with(words: Array, head: bytes) -> Array:
+    """Say which 64-bit words begin with ``head``, which has at most eight bytes."""
+    wanted = np.uint64(int.from_bytes(head, "little"))
+    return np.equal(words & LOW_BYTES[len(head)] if len(head) < 8 else words, wanted)
 
 
 def slice_bounds(sizes: Array, part: slice) -> tuple[Array, Array]:
@@ -216,6 +222,10 @@ class Text:
         """The characters before each row in the buffer, and in it, unless all rows are ASCII."""
         if self.buffer.ascii:
             return None
+        width = int(self.sizes.max(initial=1))
+        is_small = width <= PADDING and 4 * width * len(self) < self.buffer.size
+        if is_small and self.buffer.windows(self.starts, width).max(initial=0) < 128:
+            return None
         firsts = self.buffer.char_numbers(self.starts)
         lengths = self.buffer.char_numbers(self.ends) - firsts
         return None if (lengths == self.sizes).all() else (firsts, lengths)
@@ -260,7 +270,14 @@ class Text:
 
     def consists_of(self, test: Callable[[str], object]) -> Array:
         """Say which rows have characters, and only such as pass ``test``."""
-        return (self.buffer.run_ends(alphabet(test), self.starts) >= self.ends) & (self.sizes > 0)
+        chars, found = alphabet(test), self.sizes > 0
+        if self.buffer.size:
+            found &= self.buffer.mask(chars).take(self.starts, mode="clip")
+        rows = np.flatnonzero(found & (self.sizes > 1))
+        if 2 * len(rows) > len(self):
+            return found & (self.buffer.run_ends(chars, self.starts) >= self.ends)
+        found[rows] = self.buffer.run_ends(chars, self.starts.take(rows)) >= self.ends.take(rows)
+        return found
 
     def has_affix(self, affix: str | tuple[str, ...], at_end: bool) -> Array:
         """Return ``row.startswith(affix)``, or ``row.endswith(affix)``."""
@@ -273,9 +290,8 @@ class Text:
             found &= self.buffer.bytes.take(places, mode="clip") == needle[0]
             return found
         for offset in range(0, len(needle), 8):
-            piece = needle[offset : offset + 8]
             words = self.buffer.words((places + offset).clip(0, self.buffer.size))
-            found &= words & LOW_BYTES[len(piece)] == np.uint64(int.from_bytes(piece, "little"))
+            found &= begin_with(words, needle[offset : offset + 8])
         return found
 
     def without_affix(self, affix: str, at_end: bool) -> Text:
@@ -323,15 +339,6 @@ class Text:
         is_lines = self.is_lines and "\n" not in old + new
         return Text(buffer, self.starts + growth * low, self.ends + growth * high, is_lines)
 
-    def translated(self, table: dict[int, Any]) -> Text:
-        """Return ``row.translate(table)``, if it only deletes or changes ASCII to ASCII."""
-        deleted, changes = _translation(tuple(table.items()))
-        text = self.without(self.buffer.mask(alphabet(deleted))) if deleted else self
-        if changes is None:
-            return text
-        is_lines = text.is_lines and changes.count(b"\n") == 1 and changes[10] == 10
-        return Text(Buffer(text.buffer.data.translate(changes)), text.starts, text.ends, is_lines)
-
     def position(self, needle: str, from_end: bool = False) -> Array:
         """Return ``row.find(needle)``, or ``row.rfind(needle)``."""
         found = (self.find_last if from_end else self.find)(encode(needle))
@@ -369,18 +376,6 @@ class Text:
         pairs = zip(self.take(rows)._slices(), other.take(rows)._slices())
         signs[rows] = [(left > right) - (left < right) for left, right in pairs]
         return signs
-
-
-@lru_cache(maxsize=16)
-def _translation(table: tuple[tuple[Any, Any], ...]) -> tuple[str, bytes | None]:
-    """Return the characters that a table deletes, and the table for bytes of its other changes."""
-    require(all(type(old) is int and 0 <= old < 0x110000 for old, _ in table), "an unusual table")
-    deleted = "".join(chr(old) for old, new in table if new in (None, ""))
-    changes = {old: new for old, new in table if new not in (None, "")}
-    codes = [ord(new) if type(new) is str and len(new) == 1 else new for new in changes.values()]
-    is_ascii = all(type(code) is int and 0 <= code < 128 for code in (*changes, *codes))
-    require(is_ascii, "an unusual table")
-    return deleted, bytes.maketrans(bytes(changes), bytes(codes)) if changes else None
 
 
 def _skip(buffer: Buffer, chars: Alphabet, places: Array, limits: Array, step: int) -> Array:

@@ -19,7 +19,7 @@ import pytest
 
 from daskmr.columnar import BadRows, Unsupported, csv_lines, regexes, time_parsing, times, urls
 from daskmr.columnar.columns import Moments, for_stream, from_values, stacked, truth, variants
-from daskmr.columnar.formatting import digits, glued
+from daskmr.columnar.formatting import digits, glued, translated
 from daskmr.columnar.json_records import JsonObjects, loads
 from daskmr.columnar.patterns import ENDLESS, Anchor, Choice, Literal, Mark, elements_of
 from daskmr.columnar.splitting import rsplit, split
@@ -112,7 +112,7 @@ STRING_KERNELS = [
     ),
     *(
         (
-            lambda text, table=table: split(text.translated(table), None),
+            lambda text, table=table: split(translated(text, table), None),
             lambda row, table=table: row.translate(table).split(),
         )
         for table in TABLES
