@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import require, require_rows
+from daskmr.columnar import BadRows, Unsupported, only_if, require, require_rows
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import type_of
+from daskmr.columnar.columns import Nones, type_of
+from daskmr.columnar.columns.stacking import with_nulls
 from daskmr.columnar.text import Text
 
 INT_LIMIT = 2**63
@@ -79,12 +80,18 @@ def _finish(text: Text, value: Array, unusual: Array, convert: Callable[[str], A
         try:
             value[rows] = np.fromiter(map(convert, strings), value.dtype)
         except (ValueError, OverflowError):
-            are_good = ~unusual
-            for row, string in zip(rows.tolist(), strings):
-                with suppress(ValueError, OverflowError):
-                    value[row] = convert(string)
-                    are_good[row] = True
-            require_rows(are_good, f"text that is no 64-bit {convert.__name__}")
+            numbers = dict.fromkeys(strings)
+            for string in numbers:
+                with suppress(ValueError):
+                    numbers[string] = convert(string)
+            found = np.array(list(map(numbers.__getitem__, strings)), object)
+            are_good, are_numbers = ~unusual, found != None  # noqa: E711
+            are_good[rows] = are_numbers
+            try:
+                value[rows[are_numbers]] = found[are_numbers]
+            except OverflowError:
+                raise Unsupported("an int beyond 64 bits") from None
+            only_if(are_good, f"text that is no {convert.__name__}", value)
     return value
 
 
@@ -140,6 +147,14 @@ def to_float(column: Text | Array) -> Array:
     if negative.any():
         value = np.where(negative, -value, value)
     return _finish(column, value, unusual, float)
+
+
+def or_none(convert: type, text: Text) -> Any:
+    """Return ``int(row)`` or ``float(row)``, or ``None`` for a row that is no such number."""
+    try:
+        return to_int(text) if convert is int else to_float(text)
+    except BadRows as error:
+        return with_nulls(error.rest, ~error.rows) if len(error.rest) else Nones(len(text))
 
 
 def _require_floats(ints: Array) -> None:

@@ -138,6 +138,11 @@ CHANGES = [
     ),
     *("def scaled(v):\n return v * m\nn = scaled(<i>)", "late = {'a': <a>}\nlate['b'] = <i>"),
     *("lazy = (v + m for v in numbers)\n...\nn += sum(lazy)", "late = <l>\nlate += [1]"),
+    *("try:\n total += float(<s>)\nexcept ValueError:\n ...", "seen.update([<s>, w])"),
+    "try:\n ...\n m = int(<a>)\n n += int(<s>)\nexcept Exception:\n m = 0\nelse:\n ...",
+    *("sums['n'] += 1", "sums['y'] += <f>", "pair[0] = max(pair[0], <i>)", "pair[1] += <i>"),
+    *("if w in times:\n times[w] += 1\nelse:\n times[w] = 1", "late = Point(*<l>[:2]).x"),
+    "if (w, x) not in by:\n by[w, x] = []\nby[w, x].append(<i>)",
     *("if out:\n m = out.pop()", "part = numbers[1:]\npart.append(part.pop(0))\nlate = part"),
 ]
 BLOCKS = [
@@ -158,11 +163,14 @@ OPENING = """\
     total, text, flag, best, prev = <t>, '', False, None, None
     out, seen, d = [], set(), {}
     tally, lists = Counter(), defaultdict(list)
+    sums, pair = {'n': 0, 'y': 0}, [0, x]
+    times = {}
+    by = {}
     if x > -2:
         late = w
 """
 ENDINGS = ["(n, m, total)", "(text, flag, best, prev)", "out", "sorted(seen)", "d", "dict(tally)"]
-ENDINGS += ["dict(lists)", "late", "x", "<a>"]
+ENDINGS += ["dict(lists)", "late", "x", "(sums, pair, times, by)", "<a>"]
 
 
 def _filled(rng, text, depth):
@@ -205,7 +213,7 @@ def groups(rng, count, oddness):
         return rng.choice(odd if rng.random() < oddness else usual)
 
     def value():
-        word = pick(["a", "b", "ab", "é"], [None, ""])
+        word = pick(["a", "b", "a", "ab", "é", "7", "1.5"], [None, ""])
         number = pick(range(-2, 9), [None, 2.0, True, 2**62, 2**53 + 1])
         return word, number, pick([0.1, 0.7, 1.5, -2.25, 1e16, 3.0], [-0.0, 3, float("inf")])
 

@@ -87,8 +87,8 @@ def test_floats_round_alike_around_batches_that_fall_back(text, fold):
         name, amount = line.split(",")
         try:
             yield name, float(amount)
-        except ValueError:
-            yield name, 0.1
+        except ValueError as error:  # A clause that reads its error is never compiled.
+            yield name, 0.1 * bool(error)
 
     rng = random.Random(2)
     cells = [
@@ -159,8 +159,8 @@ def test_text_that_keeps_falling_back_is_not_tried_for_long(text, monkeypatch):
     def careful(path, line):
         try:
             yield line, int(line)
-        except ValueError:
-            yield line, 1
+        except ValueError as error:
+            yield line, len(error.args)
 
     for start, most in ([], 3), (["1234"] * 30, 12):
         tries.clear()

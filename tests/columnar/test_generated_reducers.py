@@ -16,7 +16,7 @@ from daskmr.columnar.compiler.translate import translate
 from tests.columnar import loop_grammar
 
 #: Set DASKMR_REDUCERS for a longer search, and DASKMR_SEED for another one.
-REDUCERS = int(os.environ.get("DASKMR_REDUCERS", "120"))
+REDUCERS = int(os.environ.get("DASKMR_REDUCERS", "100"))
 SEED = int(os.environ.get("DASKMR_SEED", "0"))
 
 

@@ -27,8 +27,9 @@ def test_each_entry_has_the_name_of_a_standard_function():
         "set": "builtins:",
         "Counter": "collections:",
     }
-    # The translator asks for these two by name, since Python has no function for either.
-    for name in {*registry._ENTRIES, *registry._REWRITES} - {"operator.getslice", "zip.transposed"}:
+    # The translator asks for these by name, since Python has no function for them.
+    own = {"operator.getslice", "zip.transposed", "number_or_none"}
+    for name in {*registry._ENTRIES, *registry._REWRITES} - own:
         if name.startswith("attribute."):
             owners = *registry._CLASSES, ParseResult
             assert any(hasattr(kind, name.partition(".")[2]) for kind in owners)

@@ -270,6 +270,17 @@ class Assignments(Calls):
                 scope.owned.get(name) is set and method == "add"
             ):
                 self._enter(owner, None, [self.value(item, scope)], scope)
+            case ast.Name(id=name) as owner, [items] if (
+                scope.owned.get(name) is set and method == "update"
+            ):
+                # A set or a dict would be added in another way, on which the order depends.
+                members = variables.listed(self.value(items, scope))
+                members = ir.guard(members, (list, tuple).__contains__, "members that are no list")
+                self.check(more := call(list, members))
+                old = self._built(owner, scope)
+                self.bind(
+                    name, variables.with_log(old, _joined(old.args[0], more)), scope, EXTEND, more
+                )
             case ast.Subscript(value=ast.Name() as owner, slice=key), [item] if method == "append":
                 if (
                     getattr(self._built(owner, scope).params[0], "default_factory", None)
@@ -334,12 +345,13 @@ class Assignments(Calls):
                 return self._enter(owner, "tallied", self.items([key, source.right], scope), scope)
         value, index = self.value(source, scope), self.value(key, scope)
         old = self._still_owned(owner.id, scope)
-        if index.op == "constant" and old.kind is dict and old.op in ("dict", "constant"):
+        if (
+            index.op == "constant"
+            and old.kind is dict
+            and (old.op == "dict" or variables.fixed_items(old) is not None)
+        ):
             self.check(value)
-            if old.op == "dict":
-                items = dict(zip(old.params, old.args))
-            else:
-                items = {name: constant(one) for name, one in old.params[0].items()}
+            items = variables.items_by_key(old)
             items[ir.literal(index, str)] = value
             node = variables.record(list(map(constant, items)), list(items.values()))
             return self.bind(owner.id, node, scope)
@@ -358,13 +370,13 @@ def _is_used_as_list(target: ast.expr, source: ast.expr, scope: Scope) -> bool:
     """Tell whether a new object of unknown type goes to a variable that has a list's methods."""
     if getattr(target, "id", "") not in scope.changed or "deque" in ast.dump(source):
         return False
-    calls = (one for one in syntax.mutations([scope.tree]) if isinstance(one.node, ast.Call))
+    calls = syntax.mutations([scope.tree])
     own = (
         one
         for one in calls
         if one.depth == 1 and syntax.name_of(one.root) == syntax.name_of(target)
     )
-    methods = {syntax.name_of(one.node.func) for one in own}  # type: ignore[attr-defined]
+    methods = {syntax.name_of(one.node.func) for one in own if isinstance(one.node, ast.Call)}
     is_list = not methods.isdisjoint({"append", "extend", "sort"})
     return is_list and syntax.is_fresh(source, scope.is_standard)
 

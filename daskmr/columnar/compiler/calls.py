@@ -51,8 +51,12 @@ class Calls(Expressions):
                 return self._next(source, self.items(default, scope), scope)
             case [ast.Starred(value=source)] if function is zip and not keywords:
                 rows = listed(self.value(source, scope))
+                if fixed := fixed_items(rows):
+                    return self._standard(zip, fixed, {})
                 return iterator(registry.operation(["zip.transposed"], _transposed, [rows], {}))
-            case [*first, ast.Starred(value=source)] if is_users(function) and not keywords:
+            case [*first, ast.Starred(value=source)] if not keywords and (
+                is_users(function) or standard.is_namedtuple(function)
+            ):
                 args, rest = self.items(first, scope), self.value(source, scope)
                 if (items := fixed_items(rest)) is None:
                     parameters = inspect.signature(function).parameters.values()
@@ -163,6 +167,17 @@ class Calls(Expressions):
                     return ir.pack(items, kind=function)
                 if function is list and args[0].op == "iterator" and args[0].args[0].kind is list:
                     return listed(args[0])
+        owner: Any = getattr(function, "__self__", None)
+        if standard.is_namedtuple(owner) and function == owner._make and len(args) == 1:
+            function = owner
+            args = variables.unpacked(args[0], len(function._fields))
+        if standard.is_namedtuple(function) and any(
+            one.op != "constant" for one in (*args, *named.values())
+        ):
+            fields = dict(zip(function._fields, args)) | named
+            if fields.keys() == set(function._fields) and len(fields) == len(args) + len(named):
+                args = [ir.typed(fields[name]) for name in function._fields]
+                return Node("named tuple", function, tuple(args), function._fields)
         if function is dict and not args:
             return variables.record(list(map(constant, named)), list(named.values()))
         if (

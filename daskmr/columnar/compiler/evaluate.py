@@ -234,7 +234,7 @@ class Evaluator:
         makes_lists = node.kind not in (list, set) and any(one.kind in (list, set) for one in calls)
         if len(inputs) != 1 or not makes_lists or frame.are_distinct:
             return None
-        words = self._value(*inputs, frame)
+        words = self._value(inputs.pop(), frame)
         is_short = isinstance(words, Text) and words.sizes.mean() <= _WORD_BYTES
         if not is_short or not (found := calling.repeats([words])):
             return None
@@ -258,10 +258,15 @@ class Evaluator:
                 return ramps(np.zeros(len(counts := np.bincount(frame.origins)), np.intp), counts)
             case "tuple":
                 return Tuples(tuple(map(value, node.args)), node.kind)
+            case "named tuple":
+                return Objects(list(map(node.kind, *(value(arg).tolist() for arg in node.args))))
             case "dict":
                 return Dicts(node.params, tuple(map(value, node.args)))
             case "after":
-                return [value(arg) for arg in node.args][1]
+                for arg in node.args[:-1]:
+                    if not frame.home_of(arg):
+                        value(arg)
+                return value(node.args[-1])
             case "either":
                 with suppress(Unsupported):
                     return value(node.args[0])

@@ -193,7 +193,10 @@ class Expressions(ABC):
         value = partial(self.value, scope=scope)
         match node:
             case ast.Attribute():
-                if not is_namespace(owner := value(node.value)):
+                owner = value(node.value)
+                if owner.op == "named tuple" and node.attr in owner.params:
+                    return ir.after(owner, owner.args[owner.params.index(node.attr)])
+                if not is_namespace(owner):
                     return call(Member(node.attr, is_called=False), owner)
                 found = scope.attribute(owner.params[0], node)
                 self.proof.on_read(node, found.params[0])
@@ -296,7 +299,7 @@ class Expressions(ABC):
             def spliced(statement: ir.Statement) -> Block:
                 if not isinstance(statement, ir.Emit):
                     return [statement]
-                return ir.checks(statement) + self.collected(partial(consume, statement.node))
+                return [*ir.checks(statement), *self.collected(partial(consume, statement.node))]
 
             self.output += ir.rewritten(inner.params[0], spliced)
         else:

@@ -52,10 +52,11 @@ class Node:
     - ``"constant"``: ``params[0]``, in every row.
     - ``"key"``, ``"value"``, ``"loop item"`` or ``"loop index"``: an input.
     - ``"tuple"``: the tuple or list of ``args``. ``"dict"``: their dict, with the keys ``params``.
+    - ``"named tuple"``: an instance of the class ``kind``, which is made only if it is used whole.
     - ``"call"``: an operation on ``args``. ``params`` has Python's function, its entries, and the
       names of the last arguments.
     - ``"either"``: the first of ``args``, or the second if columns cannot do that one.
-    - ``"after"``: the second of ``args``, once the first has been evaluated.
+    - ``"after"``: the last of ``args``, once the others have been evaluated.
     - ``"test"``: the bool ``args[0]``, by which one ``if`` divides the rows.
     - ``"select"``: ``args[1]`` where the test ``args[0]`` is true, and ``args[2]`` elsewhere.
     - ``"guard"``: ``args[0]``. A row is refused unless its type passes ``params[0]``.
@@ -168,7 +169,8 @@ def choice(test: Node, then: Node, otherwise: Node) -> Node:
 
 def after(first: Node, result: Node) -> Node:
     """Return ``result``, having evaluated ``first`` for any error that it raises."""
-    return Node("after", result.kind, (first, typed(result))) if checks([first]) else result
+    needed = dict.fromkeys(check.node for check in checks([first]))
+    return Node("after", result.kind, (*needed, typed(result))) if needed else result
 
 
 def guard(node: Node, passes: Callable[[type], bool], why: str) -> Node:
@@ -316,7 +318,7 @@ def rewritten(block: Block, change: Callable[[Statement], Block]) -> Block:
     for one in block:
         if isinstance(one, Branch):
             arms = rewritten(one.then, change), rewritten(one.otherwise, change)
-            result += [Branch(one.test, *arms)] if any(arms) else change(Check(one.test))
+            result += [Branch(one.test, *arms)] if any(arms) else change(Check(one.test.args[0]))
         elif isinstance(one, Loop):
             body = rewritten(one.body, change)
             unused = (kept for source in one.turns.sources for kept in change(Check(source)))
@@ -338,12 +340,12 @@ def reads_of(block: Block) -> frozenset[Carried]:
     return reads
 
 
-def checks(nodes: Iterable[Node]) -> Block:
+def checks(nodes: Iterable[Node]) -> list[Check]:
     """Return the statements that evaluate those of ``nodes`` which could raise."""
     safe = ("constant", "key", "value", "loop item", "loop index", "item", "before", *IS_NO_VALUE)
-    block: Block = []
+    block: list[Check] = []
     for node in nodes:
-        if node.op in ("tuple", "dict", "iterator", "item"):
+        if node.op in ("tuple", "named tuple", "dict", "iterator", "item"):
             block += checks(node.args)
         elif node.op not in safe:
             block.append(Check(node))

@@ -12,7 +12,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from daskmr.columnar.compiler import ir, syntax, variables
+from daskmr.columnar.compiler import idioms, ir, syntax, variables
 from daskmr.columnar.compiler.assignments import SET, Assignments, Carrying
 from daskmr.columnar.compiler.calls import counted
 from daskmr.columnar.compiler.expressions import BROKEN, RAISED, RESULT, RETURNED, STOP
@@ -38,19 +38,21 @@ class Loops(Assignments):
 
     def loop(self, statement: ast.For, scope: Scope) -> None:
         """Translate a ``for`` statement."""
+        for name in sorted(syntax.mutated([statement]) & scope.owned.keys()):
+            if self._with_items_apart(name, statement, scope):
+                return
         parts = [statement.target, *statement.body]
         in_place = syntax.mutated(parts) | (syntax.mutated(parts, True) & scope.owned.keys())
         changed = syntax.assigned(parts) | (in_place & scope.variables.keys())
         items = self.value(statement.iter, scope)
         # Python reads the variables of a generator, and a list that it loops over, as it goes.
-        read = {*(name.id for name in syntax.names([statement.iter]))}
-        read.update(items.params if items.op == "iterator" else ())
-        is_late = items.op == "iterator" and (
-            items.params or syntax.has([statement.iter], ast.GeneratorExp, ast.Lambda)
-        )
-        if read & (
-            changed - syntax.assigned([statement.target]) if is_late else in_place
-        ) or isinstance(statement.iter, ast.Set):
+        read = {name.id for name in syntax.names([statement.iter])}
+        unsafe = in_place
+        if items.op == "iterator":
+            read.update(items.params)
+            if items.params or syntax.has([statement.iter], ast.GeneratorExp, ast.Lambda):
+                unsafe = changed - syntax.assigned([statement.target])
+        if read & unsafe or isinstance(statement.iter, ast.Set):
             raise Outside
         leaves = syntax.jumps(statement.body, ast.Break, ast.Return)
         if (fixed := variables.fixed_items(items)) is not None:
@@ -66,6 +68,35 @@ class Loops(Assignments):
                 raise Outside
             self.unless_stopped(scope, partial(self.block, statement.orelse, scope))
         scope.variables.update({STOP: scope.variables[RETURNED], BROKEN: FALSE})
+
+    def _with_items_apart(self, name: str, statement: ast.For, scope: Scope) -> bool:
+        """If a loop only does the like of ``totals["n"] += 1``, make a variable of each item."""
+        node = scope.variables[name]
+        items = variables.items_by_key(node)
+        uses = [
+            part
+            for part in ast.walk(statement)
+            if isinstance(part, ast.Subscript)
+            and getattr(part.value, "id", None) == name
+            and isinstance(part.slice, ast.Constant)
+            and part.slice.value in items
+            and type(part.slice.value) in (int, str)
+            and not isinstance(part.ctx, ast.Del)
+        ]
+        is_captured = any(one.op == "closure" for one in scope.variables.values())
+        if is_captured or len(uses) < [one.id for one in syntax.names([statement])].count(name):
+            return False
+        names = {key: f"_{name}_{place}_" for place, key in enumerate(items)}
+        others = {use: ast.Name(names[ast.literal_eval(use.slice)], use.ctx) for use in uses}
+        scope.variables.update(zip(names.values(), items.values()))
+        self.loop(idioms.replaced(statement, others.get), scope)  # type: ignore[arg-type]
+        values = [scope.variables.pop(one) for one in names.values()]
+        keys = list(map(ir.constant, items))
+        is_list = node.kind is list
+        self.bind(
+            name, ir.pack(values, kind=list) if is_list else variables.record(keys, values), scope
+        )
+        return True
 
     def _turn(self, statement: ast.For, item: Node, scope: Scope) -> None:
         self.assign(statement.target, item, scope)
@@ -127,10 +158,8 @@ class Loops(Assignments):
         finally:
             self.carrying[scope], self.depths[scope] = outer, depth - 1
         ends, still_owned = scope.state
-        if (
-            in_place & owned.keys()
-        ) - still_owned.keys():  # The next turn would change a shared object.
-            raise Outside
+        if (in_place & owned.keys()) - still_owned.keys():
+            raise Outside  # The next turn would change an object that is shared.
         scope.variables = {**start, **dict.fromkeys(changed, UNKNOWN)}
         scope.owned = {name: kind for name, kind in owned.items() if still_owned.get(name) is kind}
         if leaves:
@@ -158,7 +187,8 @@ class Loops(Assignments):
                         raise Outside
                     first = ends[name]
                 scope.variables[name] = _like(first, final := _final(carried))
-                self.check(*[final] * (name in loop.unchecked))
+                if name in loop.unchecked:
+                    self.check(final)
         _find_cycles(loop.variables, ends, in_place)
 
 

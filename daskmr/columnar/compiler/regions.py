@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -122,6 +123,8 @@ def expression(code: ast.expr, scope: Scope, proof: Proof) -> Node:
     if region.changed or isinstance(code, ast.Lambda):
         raise Outside
     callee = scope.resolve(code.func) if isinstance(code, ast.Call) else None
+    if callee and callee.params[0] is itertools.groupby:  # Listing it would use up its groups.
+        raise Outside
     if isinstance(code, ast.GeneratorExp) or (callee and is_lazy(callee.params[0])):
         return variables.iterator(region.call([_returning("_list_()", code)], list))
     node = region.call([ast.copy_location(ast.Return(code), code)], object)

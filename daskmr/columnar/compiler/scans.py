@@ -36,6 +36,7 @@ from daskmr.columnar.ranking import ranks
 _EXTREMES = {">", ">=", "<", "<="}
 #: Python keeps each value of a variable, which is too much for text that grows in every turn.
 _MAX_KEPT = 2**25
+_FEW_RUNS = 16
 
 
 class Scan:
@@ -98,7 +99,8 @@ class Scan:
             if not names:
                 return self._stacked.take(self._order.take(places))
             if names == {"add"}:
-                return self._int_sums(places)
+                is_float = type_of(self._terms) not in (int, bool) and self._adds_floats()
+                return self._running_floats(places) if is_float else self._int_sums(places)
             if names <= {"append", "extend"}:
                 return self._lists(places)
             if names == {"default"} or (len(names) == 1 and names <= _EXTREMES):
@@ -117,6 +119,30 @@ class Scan:
             sums = np.bincount(self._owners, self._terms, len(rows))
         changed, same = rows[self._counts > 0], rows[self._counts == 0]
         return merged([(changed, sums.take(changed)), (same, initial.take(same))])
+
+    def _adds_floats(self) -> bool:
+        are_added = self._has_step("add")
+        return type_of(self._stacked.take(self._order[are_added])) is float
+
+    def _running_floats(self, places: Array) -> Any:
+        """Add in order: the first terms of all runs at once, and so on, until few are left."""
+        sums, firsts = (
+            _sizes(self._stacked).take(self._order),
+            np.flatnonzero(self._has_step("set")),
+        )
+        parts = variants(self._stacked)
+        require(all(isinstance(one, np.ndarray) for _, one in parts), "values that are no numbers")
+        heads, ends = firsts + 1, np.append(firsts[1:], len(sums))
+        while len(heads := heads[are_left := heads < ends]) > _FEW_RUNS:
+            sums[heads] += sums.take(heads - 1)
+            heads, ends = heads + 1, ends[are_left]
+        for head, end in zip(heads.tolist(), ends[are_left].tolist()):
+            sums[head - 1 : end] = sums[head - 1 : end].cumsum()
+        # A value that has just been set keeps its type.
+        are_set = self._starts.take(places) == places
+        same, changed = np.flatnonzero(are_set), np.flatnonzero(~are_set)
+        kept = self._stacked.take(self._order.take(places.take(same)))
+        return merged([(changed, sums.take(places.take(changed))), (same, kept)])
 
     def _int_sums(self, places: Array) -> Any:
         terms = self._terms

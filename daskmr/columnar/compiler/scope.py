@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from daskmr.columnar.compiler import ir, standard, syntax
+from daskmr.columnar.compiler import idioms, ir, standard, syntax
 from daskmr.columnar.compiler.ir import Node, Refusal, constant, refusing_on_error
 from daskmr.columnar.compiler.source import Definition, Library, replaced_builtin
 
@@ -66,6 +66,7 @@ class Scope:
                 raise Refusal("it is not a function written in Python")
             return cls.of_call(library, MethodType(method, callee), args, named)
         tree = library.definition(callee)
+        idioms.merge_first_entries(tree)
         scope = cls(callee, tree, {})
         if tree.args.kwarg:
             raise scope.refuse(tree, "a ** parameter is outside the subset")

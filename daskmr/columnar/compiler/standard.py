@@ -146,7 +146,7 @@ def is_pure(function: Any) -> bool:
         return is_pure_attribute(function.__name__) and is_data(owner)
     if type(function) is FunctionType and getattr(function, "reads_only_settings", False):
         return True
-    if isinstance(function, type) and (_is_namedtuple(function) or _is_error(function, module)):
+    if is_namedtuple(function) or (isinstance(function, type) and _is_error(function, module)):
         return True
     names = _PURE.get(module, "")
     is_listed = names == "*" or name in names.split()
@@ -157,8 +157,10 @@ def _is_error(kind: type, module: str) -> bool:
     return issubclass(kind, Exception) and module.partition(".")[0] in _PURE
 
 
-def _is_namedtuple(kind: type) -> bool:
-    """Tell whether ``kind`` is a named tuple to which no code has been added."""
+def is_namedtuple(kind: Any) -> bool:
+    """Tell whether ``kind`` is the class of a named tuple, to which no code has been added."""
+    if not isinstance(kind, type):
+        return False
     added = [
         name
         for name, value in vars(kind).items()

@@ -4,8 +4,8 @@ Variables disappear: each stands for the node that was last assigned to it, and 
 a choice between the two. A jump sets a variable too, on which the rest of the block then depends.
 Functions that a callback calls are translated in place, and so is each mapper that follows it.
 
-The translator is one class in five layers: ``expressions``, ``calls``, ``assignments``, ``loops``
-and this one. Pure code for which none has a translation is left to Python, by ``regions``.
+The translator is one class in layers: ``expressions``, ``calls``, ``assignments``, ``loops``,
+``tries`` and this one. Pure code for which none has a translation goes to Python, by ``regions``.
 """
 
 from __future__ import annotations
@@ -32,11 +32,11 @@ from daskmr.columnar.compiler.expressions import (
 )
 from daskmr.columnar.compiler.handlers import Handlers, only_reports
 from daskmr.columnar.compiler.ir import FALSE, TRUE, Node, Outside, Program, constant
-from daskmr.columnar.compiler.loops import Loops
 from daskmr.columnar.compiler.operations import call
 from daskmr.columnar.compiler.purity import is_users
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
+from daskmr.columnar.compiler.tries import Tries
 from daskmr.core import context
 
 _MAX_DEPTH = 8
@@ -74,16 +74,16 @@ class _Exits(NamedTuple):
     emit: object = None
 
 
-class _Translator(Loops):
+class _Translator(Tries):
     def __init__(self, library: Library) -> None:
         super().__init__(library)
         self.handlers = Handlers(library)
         self.proof.on_read = self.handlers.note_read
         self.deferring = Deferring(self)
         self.exits: dict[Scope, _Exits] = {}
-        #: How many calls, arms of ``if`` statements and ``try`` statements surround this point.
-        self.depth = self.conditions = self.tries = 0
-        #: Whether an ``except`` clause, which is never translated, can affect what is yielded.
+        #: How many calls surround this point.
+        self.depth = 0
+        #: Whether an ``except`` clause, which only Python may run, can affect what is yielded.
         self.handlers_give = False
 
     def callbacks(self, callbacks: Sequence[tuple[Any, object]], key: Node, value: Node) -> None:
@@ -202,9 +202,7 @@ class _Translator(Loops):
                 if self.deferring.takes(statement, scope):
                     self.deferring.defer(statement, scope, self.tries > 0)
                     continue
-                if isinstance(statement, ast.If) and any(
-                    map(_leaves, (statement.body, statement.orelse))
-                ):
+                if isinstance(statement, ast.If) and _has_arm_that_jumps(statement):
                     return self._if(statement, rest, scope)
                 self.first_of(
                     scope,
@@ -212,9 +210,9 @@ class _Translator(Loops):
                     partial(self._region, statement, scope),
                 )
             if scope.variables[STOP] is not FALSE:
-                return (
-                    self.unless_stopped(scope, partial(self.block, rest, scope)) if rest else None
-                )
+                if rest:
+                    self.unless_stopped(scope, partial(self.block, rest, scope))
+                break
         return None
 
     def _region(self, statement: ast.stmt, scope: Scope) -> None:
@@ -229,11 +227,7 @@ class _Translator(Loops):
         """Translate an ``if``. If one arm always jumps, the ``rest`` joins the other."""
 
         def arm(body: list[ast.stmt]) -> None:
-            self.conditions += test.op != "constant"
-            try:
-                self.block(body, scope)
-            finally:
-                self.conditions -= test.op != "constant"
+            (self.block if test.op == "constant" else self.conditional)(body, scope)
             if rest:
                 self.unless_stopped(scope, partial(self.block, rest, scope))
 
@@ -275,15 +269,10 @@ class _Translator(Loops):
                 scope.variables.update({STOP: TRUE, RAISED: TRUE})
             case ast.Return() | ast.Break() | ast.Continue():
                 self._jump(statement, scope)
-            case ast.Try(body=body, handlers=handlers, orelse=otherwise, finalbody=[]):
-                # A record that would raise goes to the real function, handlers and all.
+            case ast.Try(handlers=handlers, finalbody=[]):
                 self.handlers.check(handlers, scope, exits.emit)
                 self.handlers_give |= not all(_only_leaves(one, exits) for one in handlers)
-                self.tries += 1
-                try:
-                    self.block([*body, *otherwise], scope)
-                finally:
-                    self.tries -= 1
+                self.attempt(statement, scope)
             case ast.FunctionDef(decorator_list=[]):
                 self.bind(statement.name, self.closure(statement, scope), scope)
             case ast.Import() | ast.ImportFrom(level=0):
@@ -299,7 +288,8 @@ class _Translator(Loops):
         if isinstance(statement, ast.Return):
             written = statement.value or ast.copy_location(ast.Constant(None), statement)
             if result := self.exits[scope].on_return(written, scope):
-                self.check(*[result] * (result.op != "iterator"))
+                if result.op != "iterator":
+                    self.check(result)
                 self.bind(RESULT, result, scope)
             self.bind(RETURNED, TRUE, scope)
         elif isinstance(statement, ast.Break):
@@ -319,10 +309,9 @@ class _Translator(Loops):
             if function is context.count:
                 self._count(*args, *([named.pop("n")] if "n" in named else []), **named)
             elif exits.on_yield and len(args) == 2 - bool(named):
-                fields = [
-                    variables.record(list(map(constant, named)), list(named.values()))
-                ] * bool(named)
-                exits.on_yield(ir.pack(args + fields))
+                if named:
+                    args.append(variables.record(list(map(constant, named)), list(named.values())))
+                exits.on_yield(ir.pack(args))
             else:
                 raise Outside
         elif self.conditions and only_reports(node, scope):
@@ -351,8 +340,8 @@ class _Translator(Loops):
         self.output.append(ir.Count(name, amount))
 
 
-def _leaves(body: Sequence[ast.stmt]) -> bool:
-    return bool(body) and isinstance(body[-1], _JUMPS)
+def _has_arm_that_jumps(statement: ast.If) -> bool:
+    return any(arm and isinstance(arm[-1], _JUMPS) for arm in (statement.body, statement.orelse))
 
 
 def _only_leaves(handler: ast.ExceptHandler, exits: _Exits) -> bool:

@@ -42,11 +42,21 @@ def has_counts(node: Node) -> bool:
 def fixed_items(node: Node) -> list[Node] | None:
     """Return the items of a short sequence, if their number is known."""
     node = node.args[0] if node.op == "iterator" else node
-    if node.op == "tuple":
+    if node.op in ("tuple", "named tuple"):
         return list(node.args)
     if node.op == "constant" and node.kind in _ITERABLES and len(node.params[0]) <= MAX_UNROLLED:
         return list(map(constant, node.params[0]))
     return None
+
+
+def items_by_key(node: Node) -> dict[Any, Node]:
+    """Return the items of a short list or dict that is written out. Anything else has none."""
+    if node.op == "dict":
+        return dict(zip(node.params, node.args))
+    items = fixed_items(node) or []
+    if node.kind is dict and items:
+        return {key: constant(value) for key, value in node.params[0].items()}
+    return dict(enumerate(items)) if node.kind is list and node.op != "iterator" else {}
 
 
 _ITERABLES = (

@@ -1,13 +1,12 @@
-"""Every operator, built-in and method that compiles. A new operation is one entry here.
+"""The operators, built-ins and methods that have kernels. Python makes any other pure call.
 
 An entry is listed under the name of Python's own function, such as ``"len"``, ``"str.lower"`` or
-``"operator.add"``, and comes in three forms:
+``"operator.add"``, and comes in two forms:
 
-``python(names, signature, gives)``
-    Python makes the call, on each distinct value. This is exact for any pure function.
 ``kernel(names, signature, gives, function)``
     ``function`` works on whole columns, for speed. Its guard is a call of ``require`` for each case
-    in which its answer would not be Python's. A batch that fails a guard falls back.
+    in which its answer would not be Python's. Python then makes the call. ``require_rows`` refuses
+    single rows, whose records fall back.
 ``@rewrite(name)``
     The call is written in terms of other operations, or needs something to be prepared once.
 

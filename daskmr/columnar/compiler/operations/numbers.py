@@ -21,6 +21,7 @@ from daskmr.columnar.compiler.operations.registry import (
     deferred,
     fixed,
     kernel,
+    operation,
     rewrite,
 )
 
@@ -85,3 +86,18 @@ kernel(
 
 for _name in "and_", "or_", "xor":
     kernel(f"operator.{_name}", [INT, INT], object, vars(operator)[_name])
+
+
+def number_or_none(convert: type, text: Node) -> Node:
+    """Return ``int(text)`` or ``float(text)``, or ``None`` where that raises ``ValueError``."""
+    return operation(["number_or_none"], _or_none, [ir.constant(convert), text], {})
+
+
+def _or_none(convert: type, text: Any) -> Any:
+    try:
+        return convert(text)
+    except ValueError:
+        return None
+
+
+kernel("number_or_none", [fixed(type), STR], object, lambda *a: columnar.numbers.or_none(*a))

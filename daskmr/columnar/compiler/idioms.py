@@ -1,0 +1,115 @@
+"""Rewriting some common ways to write things as others, for which the translator has kernels."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from daskmr.columnar.compiler import syntax
+
+_Tree = TypeVar("_Tree", bound=ast.AST)
+
+
+def replaced(tree: _Tree, change: Callable[[ast.AST], ast.AST | None]) -> _Tree:
+    """Return ``tree`` with what ``change`` gives in place of some parts. It shares the others."""
+
+    def visit(part: Any) -> Any:
+        if isinstance(part, list):
+            items = list(map(visit, part))
+            return part if all(new is old for new, old in zip(items, part)) else items
+        if not isinstance(part, ast.AST):
+            return part
+        if new := change(part):
+            return ast.copy_location(new, part)
+        fields = {name: visit(value) for name, value in ast.iter_fields(part)}
+        if all(value is getattr(part, name) for name, value in fields.items()):
+            return part
+        vars(new := copy.copy(part)).update(fields)
+        return new
+
+    return visit(tree)  # type: ignore[no-any-return]
+
+
+def first_call(node: ast.AST) -> ast.Call | None:
+    """Return the call with which a simple statement or an expression starts, if it does."""
+    parts: Sequence[ast.AST | None]
+    match node:
+        case ast.Call(func=ast.Name(), args=[_], keywords=[]):
+            return node
+        case ast.Call(func=ast.Attribute(value=ast.Name()), keywords=[]):
+            parts = node.args
+        case ast.Assign() | ast.AugAssign(target=ast.Name()) | ast.Expr() | ast.Return():
+            parts = [node.value]
+        case ast.Yield():
+            parts = [node.value]
+        case ast.Tuple():
+            parts = node.elts
+        case ast.BinOp() | ast.Compare():
+            parts = [node.left]
+        case _:
+            return None
+    rest = (part for part in parts if part and not isinstance(part, ast.Name | ast.Constant))
+    return first_call(first) if (first := next(rest, None)) else None
+
+
+def merge_first_entries(tree: ast.AST) -> None:
+    """Write the like of ``if k not in d: d[k] = 0`` and ``d[k] += n`` as one statement, in place.
+
+    That is done for a dict which starts empty, and which nothing else changes.
+    """
+    found = [one for node in ast.walk(tree) for one in _first_entries(node)]
+    for name in {one[0] for one in found}:
+        own = [one for one in found if one[0] == name]
+        parts = {part for _, _, old, _ in own for statement in old for part in ast.walk(statement)}
+        changes = (one for one in syntax.mutations([tree]) if syntax.name_of(one.root) == name)
+        sources = syntax.sources([tree]).get(name, [None])
+        is_plain = all(isinstance(one, ast.Dict) and not one.keys for one in sources)
+        if is_plain and all(change.node in parts for change in changes):
+            for _, block, old, text in own:
+                new, place = ast.parse(text).body[0], block.index(old[0])
+                for part in ast.walk(new):
+                    ast.copy_location(part, old[-1])
+                block[place : place + len(old)] = [new]
+
+
+def _first_entries(node: ast.AST) -> Iterator[tuple[str, list[ast.stmt], list[ast.stmt], str]]:
+    """Give the dict, the block, the statements and the new text of each such place in ``node``."""
+    for block in (node.body, node.orelse) if isinstance(node, ast.For | ast.If) else ():
+        for place, statement in enumerate(block):
+            match statement:
+                case ast.If(
+                    test=ast.Compare(
+                        left=key,
+                        ops=[ast.In() | ast.NotIn() as op],
+                        comparators=[ast.Name(id=name)],
+                    )
+                ) if not syntax.has([key], ast.Call, ast.NamedExpr):
+                    arms = statement.body, statement.orelse
+                    present, absent = arms if isinstance(op, ast.In) else arms[::-1]
+                    old = block[place : place + (1 if present else 2)]
+                    if text := _entry(
+                        name, ast.unparse(key), absent, present or old[1:], bool(present)
+                    ):
+                        yield name, block, old, text
+
+
+def _entry(
+    name: str, key: str, absent: list[ast.stmt], present: list[ast.stmt], is_either: bool
+) -> str | None:
+    """Return one statement for a dict's first entry, and for what adds to it or is done instead."""
+    item = ast.unparse(ast.parse(f"{name}[{key}]"))
+    match present:
+        case [ast.AugAssign(value=value)] if not is_either or ast.unparse(value).isdigit():
+            term = ast.unparse(value)
+            expected = f"{item} = {term if is_either else 0}", f"{item} += {term}"
+            text = f"{item} = {name}.get({key}, 0) + ({term})"
+        case [ast.Expr(value=ast.Call(args=[value]))]:
+            term = ast.unparse(value)
+            expected = f"{item} = [{term * is_either}]", f"{item}.append({term})"
+            text = f"{name}.setdefault({key}, []).append({term})"
+        case _:
+            return None
+    is_alike = tuple(map(ast.unparse, absent + present)) == expected
+    return text if is_alike and name not in (one.id for one in syntax.names([value])) else None

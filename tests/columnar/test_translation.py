@@ -1,0 +1,192 @@
+"""What the translator does in columns, what it leaves to Python, and what it must refuse."""
+
+import random
+import textwrap
+from collections.abc import Iterator
+
+import numpy as np
+import pytest
+
+from daskmr.columnar import numbers
+from daskmr.columnar.columns import as_lists, from_values
+from daskmr.columnar.compiler import calling, scans
+from daskmr.columnar.compiler.evaluate import Evaluator
+from daskmr.columnar.compiler.ir import Refusal
+from daskmr.columnar.compiler.source import Library
+from daskmr.columnar.compiler.translate import translate
+
+HEADER = """\
+import functools, heapq, logging, random, sys, time
+from collections import Counter, defaultdict, namedtuple
+from datetime import datetime
+
+Pair = namedtuple("Pair", "a b")
+SEEN, TABLE, COUNTS, BAD, STREAM = [], {0: [1]}, defaultdict(int), [], iter(range(99))
+
+def grow(items):
+    items += [1]
+    return len(items)
+
+def factorial(n):
+    return 1 if n < 2 else n * factorial(n - 1)
+
+@functools.cache
+def double(n):
+    return 2 * n
+
+def reducer(key, values):
+"""
+FIRST_LINE = HEADER.count("\n") + 1
+_RNG = random.Random(0)
+GROUPS = [[_RNG.randrange(9) for _ in range(_RNG.randint(1, 7))] for _ in range(60)]
+
+
+@pytest.fixture
+def compiled(load):
+    """Run a reducer's body on some groups, compare with Python, and return the outcome."""
+
+    def compiled(body, groups=GROUPS, kind=list):
+        reducer = load(HEADER + textwrap.indent(body, "    ") + "\n").reducer
+        program = translate([reducer], Library(), kind)
+        outcome = Evaluator(program).run(
+            lambda: np.arange(len(groups)), as_lists(from_values(groups))
+        )
+        given = list if kind is list else iter
+        kept = (one for one in enumerate(groups) if one[0] not in outcome.refused)
+        expected = [pair for key, values in kept for pair in reducer(key, given(values))]
+        assert repr(list(zip(*(one.tolist() for one in outcome.pairs or ())))) == repr(expected)
+        return outcome
+
+    return compiled
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "n = t = 0\nfor v in values:\n n += 1\n t += v / 10\nyield key, t / n",
+        "t = 0\nfor v in values:\n t += v / 10\n yield v, t",
+        "best = None\nfor i, v in enumerate(values):\n if best is None or v > best:\n"
+        "  best, at = v, i\nyield at, best",
+        "last, n = None, 0\nfor v in sorted(values):\n if last is not None and v - last > 1:\n"
+        "  yield last, n\n  n = 0\n n += 1\n last = v\nyield last, n",
+        "run = best = 0\nfor v in values:\n run = run + 1 if v > 3 else 0\n best = max(best, run)\n"
+        "yield key, best",
+        "name, odd = None, []\nfor v in values:\n if v % 2: odd.append(v)\n else: name = v\n"
+        "for v in odd: yield name, v",
+        "for v in values:\n if v > 6: break\n yield key, v\nelse: yield key, -1",
+        "d = {}\nfor v in values:\n if v in d: d[v] += 1\n else: d[v] = 1\nyield from d.items()",
+        "d = defaultdict(list)\nfor v in values: d[v % 2].append(v)\nyield from d.items()",
+        "s = {'n': 0, 't': 0}\nfor v in values:\n s['n'] += 1\n s['t'] += v\nyield key, s",
+        "for v in values:\n p = Pair(v, b=key)\n yield p.b, p.a",
+        "x = 0\n" + "".join(f"if key % {n}: x += {n}\n" for n in range(2, 40)) + "yield key, x",
+        "yield key, (key / 2 if key % 3 else key) + 1",
+    ],
+)
+def test_python_makes_no_call(compiled, monkeypatch, body):
+    monkeypatch.delattr(calling, "by_python")
+    monkeypatch.delattr(scans.Scan, "_by_python")
+    assert not len(compiled(body).refused)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "yield factorial(values[0]), double(values[0])",
+        "n = sum(values)\nwhile n > 9: n //= 2\nyield key, n",
+        "top = []\nfor v in values: heapq.heappush(top, -v)\nyield key, top",
+        "rows = []\nfor v in values:\n if not rows or v > 5: rows.append([])\n"
+        " rows[-1].append(v)\nyield key, rows",
+        "yield key, functools.reduce(lambda a, b: a * 2 + b, values)",
+        "values.reverse()\nyield key, values",
+        "import string\nyield string.capwords('a b' * values[0]), 1",
+    ],
+)
+def test_python_runs_what_is_pure(compiled, body):
+    assert not len(compiled(body).refused)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "SEEN.append(key)",
+        "TABLE[0] += [key]",
+        "while key: TABLE.get(0).pop()",
+        "rows = [TABLE[0]]; rows[0].append(key)",
+        "yield key, COUNTS[key]",
+        "yield key, next(STREAM)",
+        "yield key, grow(values)",
+        "yield key, random.random()",
+        "yield key, datetime.now()",
+        "yield key, time.strftime('%S')",
+        "yield key, values is TABLE",
+        "other = values; values.sort(); yield key, other",
+        "for v in values: values.append(v)",
+        "lazy = (v + key for v in values); key = 0; yield key, sum(lazy)",
+    ],
+)
+def test_what_is_impure_or_shared_is_refused_at_its_line(compiled, body):
+    with pytest.raises(Refusal, match=r"mappers_0\.py:\d+: "):
+        compiled(f"{body}\nyield key, 1")
+
+
+def test_an_operator_does_not_change_a_captured_list(compiled):
+    outcome = compiled("items = TABLE.get(key, 0)\nitems += items\nyield key, items")
+    assert outcome.refused.tolist() == [0]
+
+
+def test_a_bad_row_costs_only_its_record(compiled):
+    outcome = compiled("yield key, 0\nfor v in values:\n yield key, 1 // v")
+    assert outcome.refused.tolist() == [row for row, values in enumerate(GROUPS) if 0 in values]
+    assert outcome.reason.endswith(f"mappers_0.py:{FIRST_LINE + 2}: a division by zero")
+    assert outcome.origins().tolist() == outcome.pairs.keys.tolist()
+
+
+def test_a_record_that_is_reported_goes_to_the_real_function(compiled):
+    outcome = compiled("if key == 3: print(key, file=sys.stderr)\nyield key, 1")
+    assert outcome.refused.tolist() == [3]
+
+
+def test_a_handler_may_change_only_what_is_not_read(compiled):
+    body = "try: yield key, 1 // key + len(SEEN)\nexcept ZeroDivisionError: {}.append(key)"
+    assert compiled(body.format("BAD")).refused.tolist() == [0]
+    with pytest.raises(Refusal, match="an except clause changes `SEEN`"):
+        compiled(body.format("SEEN"))
+
+
+def test_a_handler_for_bad_numbers_is_compiled(compiled):
+    body = "for v in values:\n try: yield key, float(v)\n except ValueError: yield v, None"
+    assert not len(compiled(body, [["1", "x", "1e3"], ["", "2.5"]]).refused)
+
+
+def test_an_iterator_is_read_only_once(compiled):
+    assert not len(compiled("yield next(values), sum(values)", kind=Iterator).refused)
+    for body in "n = max(values)\nyield n, list(values)", "for v in values: yield v, max(values)":
+        with pytest.raises(Refusal, match="used twice"):
+            compiled(body, kind=Iterator)
+    assert compiled("yield key, len(values)", kind=Iterator).pairs is None
+
+
+def test_a_long_loop_that_must_go_turn_by_turn_is_refused_by_record(compiled):
+    body = "x = 0\nfor v in values:\n x = (x * 3 + v) % 7\n yield key, x"
+    assert compiled(body, [*GROUPS * 2, [1] * 500]).refused.tolist()[-1] == 120
+    assert not len(compiled(body).refused)
+
+
+def test_what_is_the_same_in_every_turn_is_computed_once(load):
+    reducer = load(f"{HEADER}    for v in values: yield key, v / sum(values)\n").reducer
+    evaluator = Evaluator(translate([reducer], Library(), list))
+    outcome = evaluator.run(lambda: np.arange(1), as_lists(from_values([[1] * 50_000])))
+    assert outcome.pairs.values.tolist() == [1 / 50_000] * 50_000
+
+
+def test_powers_and_rounding_are_pythons():
+    rng = random.Random(1)
+    floats = [round(rng.uniform(-99, 99), rng.randint(0, 12)) for _ in range(5000)]
+    column = np.array(floats)
+    for exponent in 2, 3, 0.5:
+        powers = numbers.power(np.abs(column), np.full(len(floats), exponent))
+        assert powers.tolist() == [abs(one) ** exponent for one in floats]
+    floats += [2.675, 0.5, -0.001, 1e22]
+    for places in 0, 1, 2, 6, 15:
+        rounded = numbers.to_places(np.array(floats), places)
+        assert repr(rounded.tolist()) == repr([round(one, places) for one in floats])
