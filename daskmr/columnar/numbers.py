@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import BadRows, Unsupported, only_if, require, require_rows
+from daskmr.columnar import BadRows, only_if, require, require_rows
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Nones, type_of
 from daskmr.columnar.columns.stacking import with_nulls
@@ -85,12 +85,12 @@ def _finish(text: Text, value: Array, unusual: Array, convert: Callable[[str], A
                 with suppress(ValueError):
                     numbers[string] = convert(string)
             found = np.array(list(map(numbers.__getitem__, strings)), object)
-            are_good, are_numbers = ~unusual, found != None  # noqa: E711
-            are_good[rows] = are_numbers
-            try:
-                value[rows[are_numbers]] = found[are_numbers]
-            except OverflowError:
-                raise Unsupported("an int beyond 64 bits") from None
+            are_numbers, are_good = found != None, np.ones(len(text), bool)  # noqa: E711
+            rows, others, found = rows[are_numbers], rows[~are_numbers], found[are_numbers]
+            if convert is int:
+                are_good[rows] = (found >= -INT_LIMIT) & (found < INT_LIMIT)
+                require_rows(are_good, "an int beyond 64 bits")
+            value[rows], are_good[others] = found, False
             only_if(are_good, f"text that is no {convert.__name__}", value)
     return value
 
@@ -154,6 +154,8 @@ def or_none(convert: type, text: Text) -> Any:
     try:
         return to_int(text) if convert is int else to_float(text)
     except BadRows as error:
+        if error.rest is None:  # These are numbers, but too large.
+            raise
         return with_nulls(error.rest, ~error.rows) if len(error.rest) else Nones(len(text))
 
 
