@@ -191,8 +191,10 @@ _NEVER_PLAIN = frozenset({float, bool, dict, list, tuple})
 
 def _has_spelled_keys(keys: Column) -> bool:
     """Tell whether some keys may be travelling as their JSON."""
-    if isinstance(keys, Nullable | Mixed):
-        return any(map(_has_spelled_keys, keys.children()))
+    if isinstance(keys, Nullable):
+        return _has_spelled_keys(keys.column)
+    if isinstance(keys, Mixed):
+        return any(map(_has_spelled_keys, keys.columns))
     return type_of(keys) is tuple and any(tuple in _types(items) for items in _items(keys))
 
 
