@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from daskmr.engine import planning
+from daskmr.mrjob.job import MRJob
 from daskmr.runtime import arguments, path_choice
 from tests.mrjob.both_libraries import load
 
@@ -122,3 +123,22 @@ def test_a_failure_names_its_record_and_can_be_skipped(compare):
     body = "self.plain[n] = 1\nif word == 'q':\n    self.plain[n + 50] += 1"
     compare(body)
     assert not compare(body, "pass", "--skip-errors", "99")
+
+
+class WithHeader(MRJob):
+    names = None
+
+    def mapper(self, _, line):
+        if self.names is None:
+            self.names = line.split()
+            return
+        yield dict(zip(self.names, line.split()))["b"], 1
+
+
+def test_a_header_that_a_mapper_keeps_is_a_constant_for_the_rest_of_its_file(compare, tmp_path):
+    (tmp_path / "1.tsv").write_text("a b\n1 2\n3 4\n")
+    (tmp_path / "2.tsv").write_text("b a\n5 6\n7 8\n")
+    with WithHeader([str(tmp_path / "*.tsv"), "-r", "inline"]).make_runner() as runner:
+        runner.run()
+        assert b"".join(runner.cat_output()) == b'"2"\t1\n"4"\t1\n"5"\t1\n"7"\t1\n'
+        assert sum(task.tallies["batches compiled"] for task in runner.result.figures.tasks()) == 2

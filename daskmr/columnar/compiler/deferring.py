@@ -15,7 +15,7 @@ import copy
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from daskmr.columnar.compiler import ir, standard, syntax
@@ -89,13 +89,18 @@ class Deferring:
         named = (one for one in parts if isinstance(one, ast.Attribute) and one.attr in changed)
         return [one for one in named if _is_own(one, scope)]
 
-    def takes(self, statement: ast.stmt, scope: Scope) -> bool:
-        """Tell whether ``statement`` must be deferred as a whole, if it is to be compiled."""
-        head = statement.test if isinstance(statement, ast.If | ast.While) else statement
-        return not isinstance(statement, ast.For | ast.Try) and bool(self._state_in([head], scope))
+    def takes(self, statement: ast.stmt, scope: Scope, is_tried: bool) -> bool:
+        """Defer ``statement``, if it involves what the function changes and that is possible.
 
-    def defer(self, statement: ast.stmt, scope: Scope, is_tried: bool) -> None:
-        """Translate a statement that it ``takes``."""
+        If not, it may still compile: a flag for a header, say, is constant after the first record.
+        """
+        head = statement.test if isinstance(statement, ast.If | ast.While) else statement
+        if isinstance(statement, ast.For | ast.Try) or not self._state_in([head], scope):
+            return False
+        defer = partial(self._defer, statement, scope, is_tried)
+        return self._translator.first_of(scope, defer, lambda: False) is None
+
+    def _defer(self, statement: ast.stmt, scope: Scope, is_tried: bool) -> None:
         if syntax.has([statement], *_BARRED) or any(map(syntax.bound_by, ast.walk(statement))):
             raise Outside
         site, operands = Site(statement, scope, {}, self._state_in([statement], scope), []), []
@@ -131,9 +136,9 @@ class Deferring:
         shape = ast.dump(copy.deepcopy(statement, rewritten | as_s)).replace("Store", "Load")
         site.adds = shape in _ADDITIONS and len({one.attr for one in site.attributes}) == 1
         if is_tried:
-            self._tried.append(site)
             is_keyed = len(operands) > 1
             operands[is_keyed:] = map(_number, operands[is_keyed:])
+            self._tried.append(site)
         self._sites.append(site)
         self._translator.output.append(ir.Defer(site, ir.pack([*operands, ir.NONE], fold=False)))
 

@@ -199,8 +199,7 @@ class _Translator(Tries):
             rest = body[index + 1 :]
             self.step(statement, scope)
             with at(statement, scope):
-                if self.deferring.takes(statement, scope):
-                    self.deferring.defer(statement, scope, self.tries > 0)
+                if self.deferring.takes(statement, scope, self.tries > 0):
                     continue
                 if isinstance(statement, ast.If) and _has_arm_that_jumps(statement):
                     return self._if(statement, rest, scope)

@@ -182,6 +182,8 @@ class Planner:
         elif step["mapper_raw"] or not reads_text(self._job.pick_protocols(0, "mapper")[0]):
             return None
         else:
+            # One that sets attributes may do so only on a file's first line, as for a header.
+            per_file = per_file or introspection.assigns_attributes(step["mapper"])
             per_file = per_file or introspection.may_read_jobconf([step["mapper"]])
         hooks = self._hooks(task)
         return PlainForm(

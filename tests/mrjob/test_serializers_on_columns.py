@@ -1,0 +1,74 @@
+"""On columns, each serializer does exactly what it does to rows."""
+
+import random
+
+import numpy as np
+import pytest
+
+from daskmr.columnar import Unsupported
+from daskmr.columnar.columns import Lists, from_values
+from daskmr.columnar.producing import Columns
+from daskmr.mrjob import protocol
+from daskmr.mrjob._adapter.keyfields import KeyFields
+from daskmr.mrjob._adapter.serializers import JsonSerializer, output_for
+from tests.columnar.shapes import maker
+
+SEEDS = range(120)
+
+
+def random_pairs(seed):
+    """Return pairs of random shapes, as rows and as columns."""
+    rng = random.Random(seed)
+    key, value = maker(rng, 2), maker(rng, 2)
+    pairs = [(key(rng), value(rng)) for _ in range(rng.choice([1, 4, 40]))]
+    return pairs, Columns(*map(from_values, zip(*pairs)))
+
+
+def rows(columns):
+    return list(zip(columns.keys.tolist(), columns.values.tolist()))
+
+
+def test_pairs_travel_under_json_as_rows_do():
+    json = protocol.JSONProtocol()
+    serializer, done = JsonSerializer(json.read, json.write, KeyFields()), 0
+    for seed in SEEDS:
+        try:
+            pairs, columns = random_pairs(seed)
+            packed = serializer.pack_columns(columns)
+        except Unsupported:
+            continue
+        sent = [one for pair in pairs for one in serializer.pack(*pair)]
+        assert repr(rows(packed)) == repr(sent)
+        lines = [json.write(*pair) for pair in pairs]
+        # A task may also get columns that were made from rows.
+        for arrived in packed, Columns(*map(from_values, zip(*sent))):
+            read = [protocol.JSONProtocol().read(line) for line in lines]
+            assert repr(rows(serializer.unpack_columns(arrived))) == repr(read)
+            ranks = serializer.key_order.of_column(arrived.keys).tolist()
+            assert ranks == [line.partition(b"\t")[0].decode() for line in lines]
+        values, half = [value for _, value in sent], len(sent) // 2
+        groups = Columns(
+            from_values([1, 2]),
+            Lists.of_lengths(packed.values, np.array([half, len(values) - half])),
+        )
+        expected = [sorted(some, key=protocol.to_json) for some in (values[:half], values[half:])]
+        assert repr(serializer.unpack_sorted_columns(groups).values.tolist()) == repr(expected)
+        done += 1
+    assert done > len(SEEDS) // 2
+
+
+@pytest.mark.parametrize("name", ["JSON", "JSONValue", "Raw", "RawValue"])
+def test_columns_give_the_lines_of_the_output_protocol(name):
+    write = getattr(protocol, f"{name}Protocol")().write
+    output, done = output_for(write), 0
+    texts = [[(key, "é\tb"), (key, "")] for key in ("k", None)] + [[("k", None)], [(None, None)]]
+    for case in *SEEDS, *texts:
+        try:
+            pairs = case if case in texts else random_pairs(case)[0]
+            packed = output.pack_columns(Columns(*map(from_values, zip(*pairs))))
+        except Unsupported:
+            continue
+        expected = b"".join(write(*pair) + b"\n" for pair in pairs)
+        assert output.lines_of(packed) == output.render(rows(packed)) == expected
+        done += 1
+    assert done > (len(SEEDS) // 2 if "JSON" in name else 2)
