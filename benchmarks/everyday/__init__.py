@@ -30,4 +30,16 @@ SETS = {
         "mutual_friends": ("edges.txt", 0.6),
         "kmeans": ("points.txt", 0.14),
     },
+    "everyday-2": {
+        "funnel": ("events.jsonl", 1),
+        "route_delays": ("flights.csv", 2),
+        "genre_ratings": ("films", 4),
+        "failed_logins": ("auth.log", 3.6),
+        "components": ("edges.txt", 0.4),
+        "similar_films": ("films", 0.5),
+        "broken_links": ("web.log", 3.5),
+        "common_words": ("articles.tsv", 0.3),
+        "fare_model": ("trips.csv", 4),
+        "top_authors": ("posts.jsonl", 0.9),
+    },
 }

@@ -321,6 +321,81 @@ def points(rows: int) -> Chunks:
         yield lines(index, *table.round(4).T, between=",")
 
 
+def flights(rows: int) -> Chunks:
+    """A year of flights. A cancelled one has no delays."""
+    yield b"date,carrier,flight,origin,dest,sched_dep,dep_delay,arr_delay,distance,cancelled\n"
+    airports = pc.unique(pc.utf8_upper(pc.utf8_slice_codeunits(vocabulary(9_000, False), 0, 3)))
+    airports = airports[: int(rows**0.5) // 4 + 5]
+    for rng, index in chunks(rows):
+        n = len(index)
+        origin, dest = zipf(rng, len(airports), n), zipf(rng, len(airports), n)
+        cancelled = rng.random(n) < 0.02
+        late = (rng.lognormal(2.3, 1.2, n) - 12).astype(int)
+        yield lines(
+            stamp(index * 365 // rows * 86_400, "%Y-%m-%d"),
+            pick(rng, n, ["QA", "ZB", "XC", "QD", "ZE", "XF", "QG", "ZH", "X9"], 0.7),
+            *(rng.integers(1, 3_000, n), airports.take(origin), airports.take(dest)),
+            rng.integers(5, 24, n) * 100 + rng.integers(12, size=n) * 5,
+            pc.if_else(cancelled, "", text(late)),
+            pc.if_else(cancelled, "", text(late + rng.integers(-15, 15, n))),
+            *((origin + 1) * (dest + 1) * 7_919 % 2_400 + 100, cancelled.astype(int)),
+            between=",",
+        )
+
+
+def auth_log(rows: int) -> Chunks:
+    """The syslog of some SSH servers, where many of the logins fail."""
+    names = vocabulary(rows // 200 + 20, accents=False)
+    for rng, index in chunks(rows):
+        n = len(index)
+        number = ids(rng, n, rows // 60 + 2) * 2_654_435_761 % 2**24
+        address = text("10.", number >> 16, ".", number >> 8 & 255, ".", number & 255)
+        user = mix(rng, n, pick(rng, n, names), (0.2, "root"))
+        peer = text(address, " port ", rng.integers(1_024, 65_536, n))
+        message = mix(
+            rng,
+            n,
+            text("Connection closed by ", peer, " [preauth]"),
+            (0.25, text("Failed password for ", user, " from ", peer, " ssh2")),
+            (0.15, text("Failed password for invalid user ", user, " from ", peer, " ssh2")),
+            (0.1, text("Accepted publickey for ", user, " from ", peer, " ssh2")),
+            (0.2, text("pam_unix(sshd:session): session closed for user ", user)),
+        )
+        host = text(" node", zipf(rng, 12, n), " sshd[", rng.integers(300, 32_768, n), "]: ")
+        yield lines(text(stamp(index, "%b %d %H:%M:%S"), host, message))
+
+
+def film_titles(rows: int) -> Chunks:
+    """An id, a title with its year, and genres."""
+    genres = ["Drama", "Comedy", "Action", "Thriller", "Romance", "Horror", "Sci-Fi", "Western"]
+    words = pc.utf8_capitalize(vocabulary(rows + 20))
+    for rng, index in chunks(rows):
+        n = len(index)
+        title = text(pick(rng, n, words, 0.2), " ", pick(rng, n, words))
+        first = zipf(rng, len(genres), n)
+        one, two, three = (pa.array(genres).take((first + k) % len(genres)) for k in (0, 1, 3))
+        kinds = mix(rng, n, one, (0.4, text(one, "|", two)), (0.2, text(one, "|", two, "|", three)))
+        yield lines(
+            index, text(title, " (", 2024 - zipf(rng, 90, n, 0.5), ")"), kinds, between="::"
+        )
+
+
+def film_ratings(rows: int) -> Chunks:
+    """A user, a film, stars and a time. A user rates about a dozen films."""
+    for rng, index in chunks(rows):
+        n = len(index)
+        film = ids(rng, n, rows // 200 + 10, 1.0)
+        stars = np.clip(rng.normal(2.8 + film % 7 / 5, 1).round(), 1, 5).astype(int)
+        user = rng.integers(rows // 12 + 1, size=n)
+        yield lines(user, film, stars, START + index * 7, between="::")
+
+
+def films(path: Path, rows: int) -> None:
+    path.mkdir()
+    save(film_titles, path / "movies.dat", rows // 200 + 10)
+    save(film_ratings, path / "ratings.dat", rows)
+
+
 WRITERS: dict[str, Callable[[Path, int], None]] = {
     "web.log": partial(save, web_log),
     "app.log": partial(save, app_log),
@@ -332,5 +407,8 @@ WRITERS: dict[str, Callable[[Path, int], None]] = {
     "shop": shop,
     "edges.txt": partial(save, edges),
     "points.txt": partial(save, points),
+    "flights.csv": partial(save, flights),
+    "auth.log": partial(save, auth_log),
+    "films": films,
 }
 INPUTS = {name: (1_000_000, write) for name, write in WRITERS.items()}
