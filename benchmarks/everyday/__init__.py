@@ -42,4 +42,16 @@ SETS = {
         "fare_model": ("trips.csv", 4),
         "top_authors": ("posts.jsonl", 0.9),
     },
+    "everyday-3": {
+        "candles": ("ticks.csv", 2),
+        "kmers": ("reads.fasta", 0.12),
+        "cohorts": ("shop", 1.8),
+        "telling_words": ("reviews.jsonl", 0.25),
+        "error_spikes": ("app.log", 0.6),
+        "triangles": ("edges.txt", 0.6),
+        "matrix_product": ("matrices.txt", 0.5),
+        "business_stars": ("reviews.jsonl", 1),
+        "browsers": ("web.log", 1.6),
+        "warm_spells": ("weather.csv", 3),
+    },
 }

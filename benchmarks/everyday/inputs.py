@@ -396,6 +396,63 @@ def films(path: Path, rows: int) -> None:
     save(film_ratings, path / "ratings.dat", rows)
 
 
+def ticks(rows: int) -> Chunks:
+    """Trades on an exchange, with no header: milliseconds, symbol, price, shares and side."""
+    symbols = pc.utf8_upper(vocabulary(rows // 5_000 + 5, accents=False))
+    for rng, index in chunks(rows):
+        n = len(index)
+        symbol = zipf(rng, len(symbols), n)
+        drift = 1 + 0.05 * np.sin(index / 40_000 + symbol) + rng.normal(0, 0.002, n)
+        yield lines(
+            *(START * 1_000 + index * 20 + rng.integers(20, size=n), symbols.take(symbol)),
+            *(((symbol * 53 % 400 + 8) * drift).round(2), (zipf(rng, 50, n) + 1) * 10),
+            pick(rng, n, ["B", "S"], 0),
+            between=",",
+        )
+
+
+def reads(rows: int) -> Chunks:
+    """FASTA: sixty bases a read, from one genome, with a few that could not be called."""
+    genome = default_rng(5).choice(np.frombuffer(b"ACGT", np.uint8), rows * 2 + 100)
+    for rng, index in chunks(rows):
+        n = len(index)
+        bases = genome[rng.integers(len(genome) - 60, size=n)[:, None] + np.arange(60)]
+        bases[rng.random(bases.shape) < 0.002] = ord("N")
+        yield lines(text(">read", index), pa.array(bases.view("S60").ravel()), between="\n")
+
+
+def reviews(rows: int) -> Chunks:
+    """Reviews of businesses as JSON, of which some have a reply."""
+    words = vocabulary(rows // 10 + 50)
+    for rng, index in chunks(rows):
+        n = len(index)
+        business = ids(rng, n, rows // 40 + 2)
+        stars = np.clip(rng.normal(2.7 + business % 5 / 3, 1.2).round(), 1, 5).astype(int)
+        good = pick(rng, n, ["Great", "Lovely", "Friendly", "Fine"])
+        bad = pick(rng, n, ["Awful", "Slow", "Rude", "Fine"])
+        body = sentences(rng, words, rng.integers(5, 40, n))
+        yield lines(
+            *('{"review_id": "r', index, '", "user_id": "u', ids(rng, n, rows // 6 + 2, 0.6)),
+            *('", "business_id": "b', business, '", "stars": ', stars, ', "date": "'),
+            stamp(-rng.integers(1_800, size=n) * 86_400, "%Y-%m-%d"),
+            *('", "text": "', pc.if_else(stars > 3, good, bad), ". ", body),
+            *('", "votes": {"useful": ', zipf(rng, 30, n, 2), ', "funny": ', zipf(rng, 9, n, 3)),
+            *('}, "reply": ', mix(rng, n, "null", (0.15, '"Thank you for coming."')), "}"),
+            between="",
+        )
+
+
+def matrices(rows: int) -> Chunks:
+    """Two sparse square matrices, A and B: name, row, column and value, five cells to a row."""
+    size = rows // 10 + 5
+    for rng, index in chunks(rows):
+        n = len(index)
+        row, place = index // 10, index // 2 % 5
+        column = (row + place * (size // 5) + rng.integers(min(size // 5, 6), size=n)) % size
+        name = pa.array(["A", "B"]).take(index % 2)
+        yield lines(name, row, column, rng.integers(1, 100, n) / 4, between=" ")
+
+
 WRITERS: dict[str, Callable[[Path, int], None]] = {
     "web.log": partial(save, web_log),
     "app.log": partial(save, app_log),
@@ -410,5 +467,9 @@ WRITERS: dict[str, Callable[[Path, int], None]] = {
     "flights.csv": partial(save, flights),
     "auth.log": partial(save, auth_log),
     "films": films,
+    "ticks.csv": partial(save, ticks),
+    "reads.fasta": partial(save, reads),
+    "reviews.jsonl": partial(save, reviews),
+    "matrices.txt": partial(save, matrices),
 }
 INPUTS = {name: (1_000_000, write) for name, write in WRITERS.items()}
