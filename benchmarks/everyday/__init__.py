@@ -54,4 +54,16 @@ SETS = {
         "browsers": ("web.log", 1.6),
         "warm_spells": ("weather.csv", 3),
     },
+    "everyday-4": {
+        "trace_costs": ("spans.jsonl", 0.7),
+        "near_duplicates": ("articles.tsv", 0.06),
+        "column_profile": ("flights.csv", 1),
+        "lapsed_customers": ("shop", 1.2),
+        "dense_cells": ("points.txt", 2),
+        "phone_bills": ("calls.txt", 2.4),
+        "scrub_log": ("app.log", 0.6),
+        "influence": ("edges.txt", 0.5),
+        "hourly_mood": ("posts.jsonl", 0.9),
+        "return_rates": ("shop", 0.8),
+    },
 }

@@ -453,6 +453,46 @@ def matrices(rows: int) -> Chunks:
         yield lines(name, row, column, rng.integers(1, 100, n) / 4, between=" ")
 
 
+def spans(rows: int) -> Chunks:
+    """The spans of traced requests as JSON. The first of a trace has no parent."""
+    services = ["orders", "auth", "search", "billing", "postgres", "redis", "inventory"]
+    routes = vocabulary(rows // 5_000 + 5, accents=False)
+    for rng, index in chunks(rows):
+        n = len(index)
+        root = rng.random(n) < 0.18
+        root[0] = True
+        first = np.maximum.accumulate(np.where(root, index, 0))
+        parent = first + (rng.random(n) * (index - first)).astype(int)
+        took = (rng.lognormal(8, 1, n) * np.where(root, 8, 1)).astype(int)
+        route = text('"http.route": "/', pick(rng, n, routes), '"')
+        tags = pc.if_else(root, route, text('"retries": ', zipf(rng, 4, n, 3)))
+        yield lines(
+            *('{"traceId": "t', first * 2_654_435_761 % 2**40, '", "spanId": "s', index),
+            *('", "parentId": ', pc.if_else(root, "null", text('"s', parent, '"'))),
+            *(', "resource": {"service": "', pc.if_else(root, "gateway", pick(rng, n, services))),
+            *('"}, "startUs": ', START * 10**6 + index * 900, ', "durationUs": ', took),
+            *(', "tags": {', tags, mix(rng, n, "", (0.02, ', "error": true')), "}}"),
+            between="",
+        )
+
+
+def calls(rows: int) -> Chunks:
+    """A month of a telephone company's records: caller, callee, time, kind, seconds and mast."""
+    subscribers = rows // 40 + 2
+    for rng, index in chunks(rows):
+        n = len(index)
+        kind = pick(rng, n, ["VOICE", "SMS"])
+        seconds = pc.if_else(pc.equal(kind, "SMS"), 0, rng.lognormal(4.2, 1.2, n).astype(int))
+        prefix = mix(rng, n, "07", (0.08, pick(rng, n, ["0033", "0049", "001", "0091"])))
+        yield lines(
+            text("07", ids(rng, n, subscribers, 0.5) + 10**8),
+            text(prefix, ids(rng, n, subscribers, 0.5) + 10**8),
+            *(stamp(index * 31 * 86_400 // rows, "%Y%m%d %H:%M:%S"), kind, seconds),
+            text("M", ids(rng, n, rows // 2_000 + 2)),
+            between="|",
+        )
+
+
 WRITERS: dict[str, Callable[[Path, int], None]] = {
     "web.log": partial(save, web_log),
     "app.log": partial(save, app_log),
@@ -471,5 +511,7 @@ WRITERS: dict[str, Callable[[Path, int], None]] = {
     "reads.fasta": partial(save, reads),
     "reviews.jsonl": partial(save, reviews),
     "matrices.txt": partial(save, matrices),
+    "spans.jsonl": partial(save, spans),
+    "calls.txt": partial(save, calls),
 }
 INPUTS = {name: (1_000_000, write) for name, write in WRITERS.items()}
