@@ -24,6 +24,12 @@ os.environ["DASK_DASKMR__DASHBOARD_PORT"] = "0"
 os.environ["PYTHONWARNINGS"] = "error"
 
 
+@pytest.fixture(autouse=True)
+def untimed(monkeypatch):
+    """In this process, the speed of a busy machine does not decide which path a test takes."""
+    monkeypatch.setattr("daskmr.runtime.path_choice.UNTIMED_SECONDS", float("inf"))
+
+
 @pytest.fixture(scope="session")
 def cluster():
     """A Client, not the default one, of two workers with different hash seeds."""

@@ -16,7 +16,7 @@ import numpy as np
 from daskmr.columnar import BadRows, only_if, require, require_rows
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Nones, type_of
-from daskmr.columnar.columns.stacking import with_nulls
+from daskmr.columnar.columns.shapes import with_nulls
 from daskmr.columnar.text import Text
 
 INT_LIMIT = 2**63

@@ -167,7 +167,8 @@ class Execution:
             output = reusing.as_table(side, self._title(metrics))
         metrics.task_count, metrics.started = 1, time.time()
         self._observers.tell("stage_started", metrics)
-        task = TaskMetrics(0, "the driver", metrics.started, metrics.started, *[len(side)] * 3)
+        task = TaskMetrics(0, "the driver", metrics.started, metrics.started)
+        task.records_in = task.records_mapped = task.records_out = len(side)
         task.tallies["results joined where they were"] += 1
         metrics.tasks, metrics.finished = [task], time.time()
         self._observers.tell("task_finished", metrics, task)

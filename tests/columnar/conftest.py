@@ -11,7 +11,6 @@ from daskmr.runtime import arguments
 @pytest.fixture(autouse=True)
 def compile_small_inputs(monkeypatch):
     monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
-    monkeypatch.setattr("daskmr.runtime.path_choice.UNTIMED_SECONDS", float("inf"))
 
 
 @pytest.fixture

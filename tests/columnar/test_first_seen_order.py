@@ -1,13 +1,11 @@
 """Reducers that give their keys in first-seen order are compiled, and keep that order."""
 
-import math
 import random
 from collections import Counter
 
 import pytest
 
 from daskmr import MapReduceTask, emit, process
-from daskmr.runtime import path_choice
 
 
 def split(path, line):
@@ -41,7 +39,6 @@ def test_the_pairs_and_their_order_are_those_of_rows(run, odd_line, tmp_path, mo
     lines = [f"w{rng.randrange(300)} {rng.randint(1, 9)}\n" for _ in range(2000)]
     path.write_text("".join([*lines[:900], odd_line, *lines[900:]]))
     expected = list(run(str(path), workers=1, compile=False))
-    monkeypatch.setattr(path_choice, "UNTIMED_SECONDS", math.inf)
     result = run(str(path), workers=1, partitions=3)
     assert list(result) == expected
     tallies = sum((task.tallies for task in result.figures.tasks()), Counter())

@@ -19,6 +19,7 @@ from daskmr.io.files import listing
 from daskmr.io.formats.paths import read_paths
 from daskmr.mrjob._adapter.inputs import read_input
 from daskmr.mrjob.job import MRJob
+from daskmr.mrjob.protocol import TextValueProtocol
 
 LINES = b"".join(b"%05d\n" % number for number in range(5000))
 EDITED = LINES.replace(b"02500", b"77777")
@@ -103,7 +104,7 @@ def test_a_small_file_with_the_same_content_is_the_same_file(files):
         (read_pairs, "tsv"),
         (read_pairs, "tsv.gz"),
         (read_paths, "txt"),
-        (lambda path: read_input([path], decode=True), "txt"),
+        (lambda path: read_input([path], TextValueProtocol().read), "txt"),
     ],
 )
 def test_every_reader_notices_a_change(files, read, suffix):
@@ -140,7 +141,7 @@ def test_a_log_is_read_as_far_as_it_went_with_no_half_line(files, before, later,
         (read_csv, 'n,t\n1,é\n2,"é"\n', [{"n": "1", "t": "é"}]),
         (read_jsonl, '[1]\n["é"]\n', [[1]]),
         (read_pairs, "a\t1\nb\té1\n", [("a", "1")]),
-        (lambda path: read_input([path], decode=False), "a\né1\n", [b"a"]),
+        (lambda path: read_input([path]), "a\né1\n", [b"a"]),
     ],
 )
 def test_every_line_reader_leaves_out_a_half_line(files, read, whole, records):

@@ -13,6 +13,7 @@ import pytest
 from daskmr import InputError, Job, PlanError, read_csv, read_jsonl, read_parquet, read_text
 from daskmr.io.formats import write_to
 from daskmr.mrjob._adapter.inputs import read_input
+from daskmr.mrjob.protocol import TextValueProtocol
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links")
 
@@ -123,7 +124,8 @@ SAMPLE = b"".join(b"%d\n" % number for number in range(300))
 def test_what_is_not_text_is_named_whatever_the_options(files, data, what):
     files.make("f", data)
     sources = [read("f") for read in (read_text, read_csv, read_jsonl)]
-    for source in *sources, read_text("f", encoding="latin-1"), read_input(["f"], decode=True):
+    sources += [read_text("f", encoding="latin-1"), read_input(["f"], TextValueProtocol().read)]
+    for source in sources:
         for split in source.splits(2):
             with pytest.raises(InputError, match=f"f: this is not text but {what}"):
                 next(split.batches())

@@ -36,7 +36,6 @@ OPERATORS = {
 @pytest.fixture(autouse=True)
 def always_compiled(monkeypatch):
     monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
-    monkeypatch.setattr("daskmr.runtime.path_choice.UNTIMED_SECONDS", float("inf"))
 
 
 @pytest.fixture(scope="module")

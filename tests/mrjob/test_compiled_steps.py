@@ -1,6 +1,5 @@
 """Simple steps reach the columnar path, and give the bytes that the row path gives."""
 
-import math
 import os
 from collections import Counter
 from pathlib import Path
@@ -11,7 +10,6 @@ from daskmr.engine import one_process, planning
 from daskmr.mrjob.compat import jobconf_from_env
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.protocol import TextProtocol
-from daskmr.runtime import path_choice
 from tests.mrjob.both_libraries import load, run
 
 
@@ -144,7 +142,6 @@ def test_a_job_in_a_common_style_runs_compiled_and_gives_the_bytes_of_mrjob(
 ):
     theirs, job = (getattr(load(STYLES, library), name) for library in ("mrjob", "daskmr.mrjob"))
     monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
-    monkeypatch.setattr(path_choice, "UNTIMED_SECONDS", math.inf)
     # The plan is then that of a parallel run, in which a reducer's output is sorted afterwards.
     monkeypatch.setattr(one_process, "with_one_reducer", lambda steps: steps)
     with job([*job.ARGS.split(), "-r", "inline"]).make_runner() as runner:

@@ -1,6 +1,5 @@
 """A compiled method may change its instance, which ends up just as Python would leave it."""
 
-import math
 import random
 import textwrap
 from collections import Counter
@@ -9,7 +8,7 @@ import pytest
 
 from daskmr.engine import planning
 from daskmr.mrjob.job import MRJob
-from daskmr.runtime import arguments, path_choice
+from daskmr.runtime import arguments
 from tests.mrjob.both_libraries import load
 
 JOB = """
@@ -63,7 +62,6 @@ IN_A_TRY = "try:\n    self.{} += 12 // n\nexcept (ZeroDivisionError, KeyError):\
 def compare(tmp_path, monkeypatch):
     """Return a function that checks a mapper on both paths, and tells whether it ran compiled."""
     monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
-    monkeypatch.setattr(path_choice, "UNTIMED_SECONDS", math.inf)
     monkeypatch.setattr(arguments, "JOINED_BYTES", 600)
     monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 300)
     rng, lines = random.Random(1), tmp_path / "lines.txt"

@@ -17,7 +17,6 @@ from tests.columnar.both_paths import same, tallies
 @pytest.fixture(autouse=True)
 def small_and_untimed(monkeypatch):
     monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
-    monkeypatch.setattr(path_choice, "UNTIMED_SECONDS", float("inf"))
     monkeypatch.setattr(arguments, "JOINED_BYTES", 4000)
     monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 2000)
 
@@ -85,8 +84,8 @@ def test_the_pairs_of_refused_records_keep_their_places(sales, seed, made, value
         try:
             name, amount = line.split(",")
             yield name, int(amount)
-        except ValueError:
-            count("dirty")
+        except ValueError as error:  # Only Python has the error itself.
+            count(type(error).__name__)
             for n in range(made):
                 yield f"{line} {n}", value
 

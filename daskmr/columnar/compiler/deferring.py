@@ -103,7 +103,8 @@ class Deferring:
     def _defer(self, statement: ast.stmt, scope: Scope, is_tried: bool) -> None:
         if syntax.has([statement], *_BARRED) or any(map(syntax.bound_by, ast.walk(statement))):
             raise Outside
-        site, operands = Site(statement, scope, {}, self._state_in([statement], scope), []), []
+        site = Site(statement, scope, {}, self._state_in([statement], scope), [])
+        operands: list[Node] = []
         numbers: dict[str, int] = {}
         rewritten: dict[int, Any] = {}
 
@@ -144,7 +145,7 @@ class Deferring:
 
     def _is_operand(self, node: ast.expr, scope: Scope) -> bool:
         """Tell whether columns can evaluate ``node``. Python must make any new list or dict."""
-        is_new = isinstance(node, ast.Call) and not node.args and scope.resolve(node.func)
+        is_new = isinstance(node, ast.Call) and not node.args and bool(scope.resolve(node.func))
         is_new = is_new or isinstance(node, _DISPLAYS)
         is_new = is_new or (isinstance(node, ast.Tuple) and syntax.has([node], *_DISPLAYS))
         is_syntax = isinstance(node, ast.Slice | ast.Starred | ast.FormattedValue)
@@ -187,7 +188,8 @@ def _is_own(node: ast.expr, scope: Scope) -> bool:
     owner, found = scope.resolve(node.value), scope.resolve(node)
     if not owner or not found or not getattr(owner.kind, "_is_made_for_each_task", False):
         return False
-    is_stored = node.attr in vars(owner.params[0]) and owner.kind.__setattr__ is object.__setattr__
+    setter: object = owner.kind.__setattr__
+    is_stored = node.attr in vars(owner.params[0]) and setter is object.__setattr__
     return is_stored and standard.is_pure(found.kind)
 
 

@@ -159,7 +159,8 @@ class Evaluator:
                         output[ir.Count].append(Emission(frame, self._count(statement, frame)))
                     case ir.Defer(site, operands):
                         first = sum(len(earlier) for _, earlier in self._met)
-                        self._met.append((site, for_stream(self._value(operands, frame))))
+                        packed: Any = for_stream(self._value(operands, frame))
+                        self._met.append((site, packed))
                         output[ir.Defer].append(Emission(frame, first + np.arange(frame.size)))
                     case ir.Raise(place):
                         self._place = place

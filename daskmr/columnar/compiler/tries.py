@@ -81,12 +81,20 @@ class Tries(Loops):
             rest = partial(
                 self._converting, [with_name, *body[place + 1 :]], handlers, otherwise, scope
             )
-            handle = partial(self.conditional, handler.body, scope)
+            handle = partial(self._handle, handler, scope)
             self.fork(call(operator.is_, number, ir.NONE), scope, handle, rest)
             del scope.variables[name]
 
         self.block(body[:place], scope)
         return self.unless_stopped(scope, convert)
+
+    def _handle(self, handler: ast.ExceptHandler, scope: Scope) -> None:
+        """Translate a handler, whose own failures its ``try`` does not catch."""
+        self.tries -= 1
+        try:
+            self.conditional(handler.body, scope)
+        finally:
+            self.tries += 1
 
 
 def _catches_bad_text(handler: ast.ExceptHandler, scope: Scope) -> bool:
