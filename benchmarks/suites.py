@@ -83,6 +83,7 @@ SUITES = {
         Case("many-files", "words", "scattered", "loop bag daskmr"),
     ],
     "scale": [
+        Case("gap_tuple", "gap_tuple", CORE["gap"], "loop spark daskmr"),
         Case("pagerank", "pagerank", "links.tsv", "loop spark daskmr"),
         Case("join", "join", "halves", "loop spark duckdb daskmr"),
         *(Case(job, job, data, "duckdb daskmr") for job, data in CORE.items()),

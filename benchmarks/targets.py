@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchmarks.reading import CORES
 from benchmarks.runs import Row
-from benchmarks.suites import BEYOND_MEMORY, COMPILABLE, CORE, FORMATS, SIMPLE
+from benchmarks.suites import BEYOND_MEMORY, COMPILABLE, CORE, FORMATS, SIMPLE, WRITERS
 
 Rows = dict[tuple[str, str], Row]
 
@@ -83,9 +83,12 @@ def targets() -> Iterator[Target]:
 
     for peer, least in (("loop", 1.5), ("bag", 2)):
         yield from (ratio(f"read-{name}", peer, least=least) for name in FORMATS if name != "gzip")
+    yield from (ratio(f"write-{name}", "loop", least=1.5) for name in WRITERS)
     yield growth("many-files", "words", most=2)
 
     yield from (ratio(case, "spark", least=3) for case in ("pagerank", "join"))
+    yield from (ratio(case, "loop", least=1.5) for case in ("pagerank", "join"))
+    yield ratio("gap_tuple", "spark", least=10)
     yield from (growth(f"{case}-x10", case, most=12) for case in CORE)
     for job in BEYOND_MEMORY:
         yield ratio(f"{job}-x10", "daskmr-200MB", "daskmr-8GB", most=2)
