@@ -247,3 +247,8 @@ def partitioning_of(step: Step) -> Literal["hash", "range", "single"]:
         return "hash"
     is_ordered = isinstance(step, Reduce) and step.order not in ("hash", "seen")
     return "range" if is_ordered or isinstance(step, Sort) else "hash"
+
+
+def is_sum(operator: Operator[Any]) -> bool:
+    """Tell whether ``operator`` adds each value to a running total."""
+    return isinstance(operator, PartialFold) and operator.fold.primitive == "sum"

@@ -86,7 +86,7 @@ class Calls:
         self._on_rows = on_rows
         self._of_what = of_what
         self._choice = PathChoice()
-        self._collector = Collector(attempt.memory.budget)
+        self._collector = Collector(attempt.memory.budget, compiled.is_summed)
         self._plain: Callable[[], Callback] | None = None
         #: The function that was last translated, and what came of that.
         self._translated: tuple[Callback | None, Evaluator | Refusal] | None = None
@@ -250,7 +250,7 @@ class Calls:
             paused = perf_counter()
             yield batch
             # Rows that keep their places are made as they are taken, so the taker is timed too.
-            if not self._compiled.keeps_places:
+            if not (self._compiled.keeps_places or self._collector.is_over):
                 started += perf_counter() - paused
         timings.note(spent + perf_counter() - started, size())
 

@@ -50,6 +50,17 @@ def test_ints_of_every_length_have_their_digits():
         assert digits(np.array([number, 0])).tolist() == [str(number), "0"]
 
 
+@pytest.mark.parametrize("width", [2, 3, 4, 8, 16, 24])
+def test_numpy_copies_overlapping_rows_in_order(width):
+    # `glued` and `as_lines` count on each row overwriting the excess of the one before. NumPy does
+    # not promise that order. It has a loop for each of some widths, and works in blocks of 8,192.
+    rows = [chr(97 + number % 26) * (number % (width + 1)) for number in range(20_000)]
+    text = Text.of(rows)
+    assert text.as_lines().decode() == "".join(f"{row}\n" for row in rows)
+    assert glued([text]).buffer.data.decode() == "".join(rows)
+    assert glued([text, text]).buffer.data.decode() == "".join(2 * row for row in rows)
+
+
 def test_glued_rows_lie_end_to_end():
     rows = ["x" * size + "é"[: size % 2] for size in range(70)]
     text = glued([Text.of(rows), "\t", "", Text.of(rows[::-1]), "\n"])

@@ -45,6 +45,8 @@ class Compiled:
     ranks: Compiled | None = None
     #: Whether the pairs are grouped next, so that only the order of each key's values matters.
     is_grouped_next: bool = False
+    #: Whether the values are added up next, which may fail on any that is no number.
+    is_summed: bool = False
 
     @property
     def form(self) -> PlainForm:

@@ -130,7 +130,8 @@ def _longest_compiled(
         calls, later = tuple(operators[:count]), operators[count:]
         keeps_places = isinstance(first.step, Map) and isinstance(later[0], _NAMING_RECORDS)
         steps = [call.step for call in calls]
-        compiled = Compiled(steps, Library(), kind, keeps_places, ranks, _only_groups(later))
+        next_use = _only_groups(later), ops.is_sum(later[0])
+        compiled = Compiled(steps, Library(), kind, keeps_places, ranks, *next_use)
         try:
             compiled.program()
         except Refusal:

@@ -5,8 +5,9 @@ another shape is a *miss*: it is copied and kept aside, and the shape is widened
 
 A later operator can fail on a key that is not made of atoms, or on a sum of what is no number, and
 its error must name the record. So such an *odd* pair ends its batch, and goes on by itself while
-the input is still on that record. Pairs that a wrapper has yet to pack are packed as columns. Those
-that might not pack are tried at once, for the same reason.
+the input is still on that record. Once a total may be no number, any pair could fail, so collecting
+stops. Pairs that a wrapper has yet to pack are packed as columns. Those that might not pack are
+tried at once, for the same reason.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from daskmr.columnar import require
+from daskmr.core.equality import groupable
 from daskmr.core.records import Pair
 from daskmr.memory.batches import BATCH_LENGTH, SHORT, Weighed, batch_weight, weigh, with_weight
 from daskmr.memory.copying import SCALARS, Copier
@@ -27,6 +29,7 @@ from daskmr.plan.steps import Step
 from daskmr.runtime.calls import blaming
 from daskmr.runtime.loops import shapes
 from daskmr.runtime.loops.shapes import NUMBERS, PREFIX, Fields, Layout, Shape
+from daskmr.shuffle.hashing import stable_hash
 
 if TYPE_CHECKING:
     from daskmr.columnar.producing import Columns
@@ -34,7 +37,7 @@ if TYPE_CHECKING:
 _MOST_PAIRS = 2**15
 #: The first shape is that of so many pairs.
 _FIRST_PAIRS = 32
-#: Once so many odd pairs have passed the next operator, the others go in ordinary batches.
+#: After so many odd pairs, a key is tried here, and is odd only if it fails.
 _ODD_PAIRS = 100
 _ATOMS = SCALARS | {str}
 _JSON_ATOMS = NUMBERS | {str, type(None)}
@@ -150,6 +153,14 @@ def _is_plain(key: Any, depth: int = 4) -> bool:
     return type(key) in _ATOMS
 
 
+def _can_be_grouped(key: Any) -> bool:
+    try:
+        stable_hash(groupable(key))
+    except Exception:
+        return False
+    return True
+
+
 class Collector:
     """Takes each pair as it is yielded, and keeps a batch of them within the budget."""
 
@@ -166,6 +177,8 @@ class Collector:
         #: What must still be done to the pairs, and whether that is known to fail on the last.
         self.packing: Packing | None = None
         self.may_fail = False
+        #: Whether the pairs that are left must go on as they come.
+        self.is_over = False
         self._budget, self._is_summed = budget, is_summed
         #: Each miss, after the number of other pairs before it.
         self._misses: list[tuple[int, Pair]] = []
@@ -177,14 +190,22 @@ class Collector:
         pair = self.copier.copy(key), self.copier.copy(value)
         if self.packing:
             self._try_packing(self.packing.rows([pair]))
-        elif not _is_plain(key) or (self._is_summed and type(value) not in NUMBERS):
+        elif self._is_summed and type(value) not in NUMBERS:
+            self.stop()
+            self.odd = pair
+            return True
+        elif not _is_plain(key):
             self._odd_pairs += 1
-            if self._odd_pairs <= _ODD_PAIRS:
+            if self._odd_pairs <= _ODD_PAIRS or not _can_be_grouped(key):
                 self.odd = pair
                 return True
         self._misses.append((len(self.lists[0]), pair))
         is_heavy = self.copier.weight > self.limit
         return is_heavy or len(self._misses) >= (self.room if self.layout else _FIRST_PAIRS)
+
+    def stop(self) -> None:
+        """Collect no more. A loop that is under way will pause at each pair."""
+        self.is_over, self.room = True, 1
 
     def _copy_to_pack(self, value: Any) -> Any:
         assert self.packing
@@ -197,10 +218,8 @@ class Collector:
         try:
             deque(packed, 0)
         except Exception:
-            self._odd_pairs += 1
-            if self._odd_pairs <= _ODD_PAIRS:
-                self.may_fail = True
-                self.copier.weight += self.limit + 1
+            self.may_fail = True
+            self.copier.weight += self.limit + 1
 
     def take(self) -> Collected:
         """Return the pairs so far. A loop that has paused can go on with the same lists."""
@@ -228,7 +247,7 @@ class Collector:
 
     def adapt(self) -> Iterator[Collected]:
         """Change to the layout that the misses have called for. No loop may be under way."""
-        if self._next_layout in (None, self.layout):
+        if self.is_over or self._next_layout in (None, self.layout):
             return
         if collected := self.take():
             yield collected
@@ -243,13 +262,14 @@ class Collector:
         """Return what a loop gets for its ``parameters``."""
         names = shapes.NAMES | ({"scalars": _JSON_ATOMS - {str}} if self.packing else {})
         copy = self._copy_to_pack if self.packing else self.copier.copy
-        return [*names.values(), self.miss, self.copier, copy, self.limit, self.room, *self.lists]
+        own = self, self.miss, self.copier, copy, self.limit, self.room
+        return [*names.values(), *own, *self.lists]
 
 
 def parameters(layout: Layout | None) -> list[str]:
     """Return the variables that the code from ``shapes.collecting`` uses."""
     lists = (f"list{number}" for number in range(len(layout.leaves()) if layout else 1))
-    names = (*shapes.NAMES, "miss", "copier", "copy", "limit", "room", *lists)
+    names = (*shapes.NAMES, "collector", "miss", "copier", "copy", "limit", "room", *lists)
     return [PREFIX + name for name in names]
 
 

@@ -42,8 +42,6 @@ class _Collecting:
     def __init__(self, batches: Iterable[Any], collector: Collector) -> None:
         self._batches = iter(batches)
         self._collector = collector
-        #: Once this is set, the pairs that are left go on as they come.
-        self.is_over = False
 
     def __iter__(self) -> Iterator[Any]:
         """Yield what is ``Collected``, and each odd pair in a list of its own."""
@@ -54,9 +52,8 @@ class _Collecting:
             if packing is not collector.packing:
                 yield from self._taken(None)
                 collector.packing = packing
-            if not self.is_over:
-                yield from collector.adapt()
-            if self.is_over:
+            yield from collector.adapt()
+            if collector.is_over:
                 yield from self._taken(None)
                 yield batch
                 yield from self._batches
@@ -70,7 +67,7 @@ class _Collecting:
     def _one_by_one(self, batch: Iterable[Pair], run: Run | None) -> Iterator[Any]:
         collector = self._collector
         with taking(batch) as pairs:
-            while not self.is_over:
+            while not collector.is_over:
                 for _ in loop_over_pairs(collector.layout)(pairs, *collector.arguments()):
                     break
                 else:
@@ -89,7 +86,7 @@ class _Collecting:
             collector.may_fail = False
             yield list(run.packed(collected))
         elif collected:
-            yield collected
+            yield from collected.rows() if collector.is_over else [collected]
         if odd := collector.odd:
             collector.odd = None
             yield [odd]
@@ -109,9 +106,8 @@ def in_columns(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -
     if isinstance(following, ops.Write) and not (following.after or attempt.spec.sink):
         return stream  # These may be the items of a Dask collection, which are no pairs.
     memory = attempt.memory
-    is_summed = isinstance(following, ops.PartialFold) and following.fold.primitive == "sum"
-    collecting = _Collecting(stream.rows(), Collector(memory.budget, is_summed))
-    rest = iter(collecting)
+    collector = Collector(memory.budget, ops.is_sum(following))
+    rest = iter(_Collecting(stream.rows(), collector))
     sample, is_fair = _sample(rest, memory)
     if is_fair and not _suits_a_table(sample, following):
         try:
@@ -121,7 +117,7 @@ def in_columns(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -
         else:
             memory.metrics.tallies["tasks whose rows became columns"] += 1
             return Stream(chain(first, _converted(rest)), stream.locate, has_columns=True)
-    collecting.is_over = True
+    collector.is_over = True
     return Stream(_as_rows(chain(sample, rest)), stream.locate)
 
 

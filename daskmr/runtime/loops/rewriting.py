@@ -92,6 +92,7 @@ class Rewritten:
         self.body: list[ast.stmt] = list(map(calls.visit, body))
         #: What the new code needs, by name. There is nothing if no call has changed.
         self.constants = calls.constants
+        self.value_of = calls.value_of
 
     def compiled(self, parameters: ast.arguments, body: list[ast.stmt]) -> FunctionType:
         """Return a function with this body, that has the original's names and variables."""
@@ -178,14 +179,14 @@ class _QuickerCalls(ast.NodeTransformer):
         self.constants[name] = value
         return name
 
-    def _value(self, node: ast.expr) -> Any:
+    def value_of(self, node: ast.expr) -> Any:
         """Return what a constant or a dotted name means now."""
         if isinstance(node, ast.Constant):
             return node.value
         if isinstance(node, ast.Name):
             scopes = self._names, self._function.__globals__, vars(builtins)
             return next((scope[node.id] for scope in scopes if node.id in scope), UNKNOWN)
-        if isinstance(node, ast.Attribute) and (owner := self._value(node.value)) is not UNKNOWN:
+        if isinstance(node, ast.Attribute) and (owner := self.value_of(node.value)) is not UNKNOWN:
             return _attribute(owner, node.attr)
         return UNKNOWN
 
@@ -193,7 +194,7 @@ class _QuickerCalls(ast.NodeTransformer):
         """Return the test that ``node`` still means what it does now."""
         if isinstance(node, ast.Constant):
             return "True"
-        value = self._value(node)
+        value = self.value_of(node)
         # A method of a class is a new object each time.
         test = "==" if isinstance(getattr(value, "__self__", None), type) else "is"
         return f"{ast.unparse(node)} {test} {self._constant(value)}"
@@ -212,7 +213,7 @@ class _QuickerCalls(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        function = self._value(node.func)
+        function = self.value_of(node.func)
         name = standard_name(function) or ""
         if name in ("min", "max"):
             return self._extreme(node, "<" if name == "min" else ">")
@@ -260,7 +261,7 @@ class _QuickerCalls(ast.NodeTransformer):
         if len(node.args) + len(node.keywords) != count + len(flags):
             return node
         fixed = [node.args[0], *flags]
-        values = list(map(self._value, fixed))
+        values = list(map(self.value_of, fixed))
         if not {str, int, re.RegexFlag, re.Pattern}.issuperset(map(type, values)):
             return node
         try:

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 from daskmr.memory.batches import SHORT
@@ -22,6 +22,7 @@ NUMBERS = frozenset({int, float, bool})
 #: The constants that the code uses. It has them as local variables, which no callback can shadow.
 NAMES: dict[str, Any] = {
     **{each.__name__: each for each in (type, len, str, int, float, bool, tuple, list, dict)},
+    "BaseException": BaseException,
     "scalars": SCALARS,
     "numbers": NUMBERS,
 }
@@ -62,7 +63,7 @@ def shape_of(values: Sequence[Any], depth: int = 0) -> Shape:
     names: tuple[Any, ...] = tuple(range(len(values[0])))
     if kind is dict:
         names = tuple(values[0])
-        if set(map(type, names)) != {str} or len(set(map(tuple, values))) > 1:
+        if set(map(type, chain.from_iterable(values))) != {str} or len(set(map(tuple, values))) > 1:
             return object
         values = list(map(dict.values, values))
     parts = tuple(shape_of(part, depth + 1) for part in zip(*values))
@@ -158,7 +159,9 @@ class _Tests:
             return
         self.tests.append(f"{_}type({first}) is {_}{shape.kind.__name__}")
         if shape.kind is dict:
-            self.tests.append(f"{_}tuple({name}) == {shape.names!r}")
+            self.tests.append(f"({_}names := {_}tuple({name})) == {shape.names!r}")
+            # An enum may equal a string.
+            self.tests += [f"{_}type({_}names[{n}]) is {_}str" for n in range(len(shape.names))]
         else:
             self.tests.append(f"{_}len({name}) == {len(shape.parts)}")
         for index, part in zip(shape.names, shape.parts):
@@ -194,7 +197,7 @@ def collecting(layout: Layout | None, key: ast.expr, value: ast.expr) -> str:
     ``key`` and ``value`` are names, constants, or displays of those.
     """
     missed = f"{_}miss({ast.unparse(key)}, {ast.unparse(value)})"
-    pause = "yield"
+    pause = f"yield; {_}room = {_}collector.room"
     tests = _Tests()
     if layout:
         tests.add(layout.keys, key, "atoms")

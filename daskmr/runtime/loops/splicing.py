@@ -19,8 +19,12 @@ could tell the difference is refused.
 from __future__ import annotations
 
 import ast
+import heapq
 import inspect
+import math
 import pickle
+import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import zip_longest
@@ -39,7 +43,7 @@ from daskmr.runtime.loops.shapes import PREFIX, members
 Emit = Callable[[ast.expr, ast.expr], str]
 
 _ = PREFIX
-#: The first parameters of a loop. It also needs ``type``, ``len``, ``tuple`` and ``list``.
+#: The first parameters of a loop. It also needs those of ``shapes.NAMES``.
 PARAMETERS = (
     "records",
     "callback",
@@ -53,9 +57,10 @@ PARAMETERS = (
     "ended",
 )
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-#: These are finished with a generator expression or a function by the time that they return.
-_EAGER_FUNCTIONS = {"sum", "min", "max", "any", "all", "sorted", "list", "tuple", "set", "dict"}
-_EAGER_METHODS = {"join", "sort", "nlargest", "nsmallest", "Counter", "fsum", "sub"}
+#: These are finished with their ``key=`` by the time that they return.
+_RANKING = min, max, sorted, heapq.nlargest, heapq.nsmallest
+#: These are finished with a generator expression that gives their items.
+_EAGER = *_RANKING, sum, any, all, list, tuple, set, frozenset, dict, Counter, math.fsum
 
 
 def function_in(callback: Any) -> Any:
@@ -95,8 +100,9 @@ def _own_nodes(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
             yield from _own_nodes(list(ast.iter_child_nodes(node)))
 
 
-def _refuse_lasting_closures(function: FunctionType, body: list[ast.stmt]) -> None:
+def _refuse_lasting_closures(rewritten: Rewritten) -> None:
     """All records share the loop's variables, so no closure over one may outlast its record."""
+    function, body = rewritten.function, rewritten.body
     nodes = [node for statement in body for node in ast.walk(statement)]
     used_up: list[Any] = []
     for node in nodes:
@@ -105,9 +111,8 @@ def _refuse_lasting_closures(function: FunctionType, body: list[ast.stmt]) -> No
                 used_up.append(it)
             case ast.Return(value=ast.GeneratorExp() as returned) if node in _own_nodes(body):
                 used_up.append(returned)
-            case ast.Call(called, arguments, keywords) if _is_eager(called, function):
-                used_up += [each for each in arguments if isinstance(each, ast.GeneratorExp)]
-                used_up += [each.value for each in keywords if each.arg == "key"]
+            case ast.Call():
+                used_up += _used_up_by(node, rewritten.value_of)
     captured = set(function.__code__.co_cellvars)
     for node in nodes:
         if isinstance(node, (*_SCOPES, ast.GeneratorExp)) and node not in used_up:
@@ -116,13 +121,18 @@ def _refuse_lasting_closures(function: FunctionType, body: list[ast.stmt]) -> No
                 raise Refusal("a closure may outlast its record")
 
 
-def _is_eager(called: ast.expr, function: FunctionType) -> bool:
-    if isinstance(called, ast.Attribute):
-        return called.attr in _EAGER_METHODS
-    code = function.__code__
-    own = (*function.__globals__, *code.co_varnames, *code.co_cellvars, *code.co_freevars)
-    name = getattr(called, "id", None)
-    return name in _EAGER_METHODS or (name in _EAGER_FUNCTIONS and name not in own)
+def _used_up_by(call: ast.Call, value_of: Callable[[ast.expr], Any]) -> Iterator[ast.expr]:
+    """Yield the functions and generator expressions that ``call`` is sure not to keep."""
+    match call.func:
+        case ast.Attribute(separator, "join") if type(value_of(separator)) is str:
+            function: Any = list
+        case called:
+            function = value_of(called)
+    if any(function is each for each in _RANKING):
+        yield from (each.value for each in call.keywords if each.arg == "key")
+    place = int(function is heapq.nlargest or function is heapq.nsmallest)
+    if any(function is each for each in _EAGER) and len(call.args) == place + 1:
+        yield call.args[place]
 
 
 def _locals(function: FunctionType, body: list[ast.stmt]) -> set[str]:
@@ -176,6 +186,8 @@ class _Body(ast.NodeTransformer):
         self._loops = self._handlers = 0
         self.returns_from_loops = 0
         self.returns_pairs = False
+        #: Whether a handler is around some pair, and might swallow what is raised in giving it.
+        self.may_swallow = False
 
     def block(self, body: list[ast.stmt]) -> list[ast.stmt]:
         done = (self.visit(statement) for statement in body)
@@ -250,14 +262,22 @@ class _Body(ast.NodeTransformer):
             return node  # type: ignore[no-any-return]
 
         key, value = map(named, pair.elts)
-        return [*first, *statements(self._emit(key, value), place)]
+        return [*first, *self._emitted(self._emit(key, value), place)]
+
+    def _emitted(self, source: str, place: ast.AST) -> list[ast.stmt]:
+        """Parse the code that gives a pair. What it raises, as on ``close``, ends the loop."""
+        if self._handlers:
+            self.may_swallow = True
+            noting = f"except {_}BaseException as {_}raised: {_}escaped = {_}raised; raise"
+            source = f"try:\n{textwrap.indent(source, ' ')}\n{noting}"
+        return statements(source, place)
 
     def checked_item(self, returned: str, place: ast.AST) -> list[ast.stmt]:
         """Return the statements that give an ``item`` which may be no pair."""
         item, key, value = f"{_}item", f"{_}leaf0", f"{_}leaf1"
         is_pair = f"{_}type({item}) is {_}tuple and {_}len({item}) == 2"
         check = f"{key}, {value} = {item} if {is_pair} else {_}as_pair({item}, {returned})"
-        return statements(f"{check}\n{self._emit(ast.Name(key), ast.Name(value))}", place)
+        return self._emitted(f"{check}\n{self._emit(ast.Name(key), ast.Name(value))}", place)
 
 
 def _is_short_literal(node: ast.expr) -> bool:
@@ -286,7 +306,7 @@ class Splicer:
         self._rewritten = rewritten = Rewritten(function, library, owner)
         #: Each loop changes its own copy, and unpickling is the quickest way to make one.
         self._body = pickle.dumps(rewritten.body)
-        _refuse_lasting_closures(function, rewritten.body)
+        _refuse_lasting_closures(rewritten)
         key = "None" if inner.unpack else f"{_}key"
         given = (f"{_}leaf0", f"{_}leaf1") if unpacks else (key, f"{_}value")
         bound = _bindings(callback, function, *given)
@@ -315,6 +335,7 @@ class Splicer:
             raise Refusal("a return may be cancelled on its way out")
         start = self._start + [f"{_}is_over = False"] * bool(body.returns_from_loops)
         start += [f"{_}returned = None"] * body.returns_pairs
+        start += [f"{_}escaped = None"] * body.may_swallow
         names = ", ".join([*(_ + name for name in PARAMETERS), *parameters])
         function: Any = statements(_LOOP.format(names, "; ".join(start), _=_), place)[0]
         record = function.body[1].body[0].body
@@ -323,6 +344,9 @@ class Splicer:
             record[-1].body[0].body = body.checked_item(f"{_}returned", place)
         else:
             del record[-1]
+        record += statements(
+            f"if {_}escaped is not None: raise {_}escaped" * body.may_swallow, place
+        )
         return rewritten.compiled(function.args, function.body)
 
 

@@ -1,6 +1,7 @@
 """The pairs of Python callbacks become columns, and nothing else changes."""
 
 import datetime as dt
+import enum
 import os
 import random
 from decimal import Decimal
@@ -8,6 +9,7 @@ from decimal import Decimal
 import pytest
 
 from daskmr import Job, agg
+from daskmr.columnar.compiler.planning import compile_stages
 from tests.columnar.both_paths import outcome, same
 
 CONVERTED = "tasks whose rows became columns"
@@ -86,6 +88,43 @@ def test_the_error_of_a_later_step_names_its_record(bad, load, text):
     (kind, message, _), _ = outcome(Job().map(module.mapper).fold(agg.sum), text(range(400)))
     assert kind == "error"
     assert ".txt:251" in message
+
+
+@pytest.mark.parametrize("may_compile", [False, True])
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "n, 1 if n < 60 else Decimal(1) if n != 250 else None",
+        "0, Decimal(1) if n == 230 else 0.5 if n == 250 else 1",
+        "0, 2**70 + n if n != 250 else None",
+        "n if n < 60 else frozenset([n]) if n != 250 else frozenset([dir]), 1",
+    ],
+)
+def test_an_error_names_its_record_after_other_odd_pairs(
+    pair, may_compile, load, text, monkeypatch
+):
+    if may_compile:
+        monkeypatch.setattr("daskmr.columnar.compiler.planning.compile_stages", compile_stages)
+    module = load(f"""
+        from decimal import Decimal
+
+        dir = object()
+
+        def mapper(path, line):
+            n = int(line)
+            yield {pair}
+    """)
+    (_, message, _), _ = outcome(Job().map(module.mapper).fold(agg.sum), text(range(400)))
+    assert ".txt:251" in message
+
+
+def test_the_keys_of_a_dict_keep_their_types():
+    name = enum.StrEnum("Name", ["a"]).a
+
+    def mapper(_, number):
+        yield number, {"a" if number < 150 else name: 1}
+
+    assert same(Job().map(mapper), range(200))[CONVERTED]
 
 
 def test_few_keys_stay_in_the_combining_table():

@@ -1,5 +1,6 @@
 """A callback that is spliced into a loop does all that its calls would do."""
 
+import gc
 import os
 import random
 import sys
@@ -250,6 +251,58 @@ def test_a_record_with_endless_pairs_stays_within_the_budget(load):
 def test_a_closure_keeps_its_own_record(load):
     result = Job().map(load(CALLBACKS).keeps_a_closure).run(range(200), workers=1, progress=False)
     assert [read() for _, read in result] == list(range(200))
+
+
+@pytest.mark.parametrize(
+    ("call", "is_spliced"),
+    [
+        ("kept.join(str(n) for _ in 'a')", False),
+        ("kept.sort(key=lambda: n)", False),
+        ("sum(str(n) for _ in 'a')", False),
+        ("kept.sort(**dict(key=lambda: n))", False),
+        ("COMMA.join(str(n) for _ in 'a')", True),
+        ("heapq.nlargest(1, (n for _ in 'a'), key=lambda m: m + n)", True),
+    ],
+)
+def test_a_function_is_known_by_what_it_is_and_not_by_its_name(call, is_spliced, load):
+    module = load(f"""
+        import heapq
+
+        class Late:
+            def join(self, items):
+                before, self.items = getattr(self, "items", ()), items
+                return list(before)
+
+            def sort(self, key):
+                before, self.key = getattr(self, "key", int), key
+                return before()
+
+        COMMA, kept = ",", Late()
+        sum = kept.join
+
+        def mapper(n, _):
+            yield n, {call}
+    """)
+    assert bool(outcome(Job().map(module.mapper), range(9))[1][SPLICED]) == is_spliced
+
+
+def test_a_loop_that_is_closed_does_no_more_records(load):
+    module = load("""
+        seen = []
+
+        def mapper(n, _):
+            try:
+                seen.append(n)
+                yield n, 1
+            except:
+                pass
+
+        def head(pairs):
+            yield next(pairs)
+    """)
+    assert outcome(Job().map(module.mapper).map_partitions(module.head), range(9))[1][SPLICED]
+    gc.collect()
+    assert module.seen == [0]
 
 
 def test_a_chain_of_mappers_is_two_loops(load):
