@@ -15,7 +15,8 @@ FOLDBY_BYTES = 8 * MB
 #: The other source of a join goes whole to every task if it is no larger than this.
 LOOKUP_BYTES = 8 * MB
 #: Mappers are compiled for an input of this size, which repays importing numpy in each worker.
-COMPILE_BYTES = 8 * MB
+#: The lightest jobs lose a little at this size, but those with loops gain seconds.
+COMPILE_BYTES = 2 * MB
 #: What a partition of a Dask collection is taken to hold until it has been computed.
 UNKNOWN_PARTITION_BYTES = 32 * MB
 
