@@ -63,7 +63,15 @@ def _listed(column: Any, limit: int) -> Any:
         lengths = column.clip(0)
         require(lengths.max() <= limit and lengths.sum() <= limit, _TOO_MANY)
         return Lists.of_lengths(ramps(np.zeros_like(lengths), lengths), lengths)
+    if isinstance(column, Tuples) and _are_lists(column.fields):
+        # The columns of ``zip(*rows)`` stay apart, so their items are neither copied nor mixed.
+        tags = np.tile(np.arange(len(column.fields), dtype=np.uint8), len(column))
+        return Lists.of_lengths(Mixed(tags, column.fields), column.lengths(), column.kind)
     return ranges(column) if isinstance(column, Text | Tuples) else column
+
+
+def _are_lists(fields: Sequence[Any]) -> bool:
+    return 1 < len(fields) < 256 and all(isinstance(field, Lists) for field in fields)
 
 
 def zipped(
