@@ -3,20 +3,22 @@
 import random
 import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
-from daskmr.columnar import numbers
+from daskmr.columnar import Unsupported, numbers
 from daskmr.columnar.columns import as_lists, from_values
 from daskmr.columnar.compiler import calling, scans
 from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.columnar.compiler.ir import Refusal
+from daskmr.columnar.compiler.operations import registry
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
 
 HEADER = """\
-import functools, heapq, logging, random, sys, time
+import functools, heapq, itertools, logging, random, sys, time
 from collections import Counter, defaultdict, namedtuple
 from datetime import datetime
 
@@ -29,6 +31,16 @@ def grow(items):
 
 def factorial(n):
     return 1 if n < 2 else n * factorial(n - 1)
+
+def naturals(n=0):
+    while True:
+        yield (n := n + 1)
+
+def halvings(n):
+    count = 0
+    while n % 2 == 0:
+        n, count = n // 2, count + 1
+    return count
 
 @functools.cache
 def double(n):
@@ -65,6 +77,7 @@ def compiled(load):
     [
         "n = t = 0\nfor v in values:\n n += 1\n t += v / 10\nyield key, t / n",
         "t = 0\nfor v in values:\n t += v / 10\n yield v, t",
+        "s = ''\nfor v in values:\n if v == 3: s = 'é'\n s += str(v)\n yield v, s\nyield key, s",
         "best = None\nfor i, v in enumerate(values):\n if best is None or v > best:\n"
         "  best, at = v, i\nyield at, best",
         "last, n = None, 0\nfor v in sorted(values):\n if last is not None and v - last > 1:\n"
@@ -164,6 +177,47 @@ def test_an_iterator_is_read_only_once(compiled):
         with pytest.raises(Refusal, match="used twice"):
             compiled(body, kind=Iterator)
     assert compiled("yield key, len(values)", kind=Iterator).pairs is None
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = b = iter(values)\nyield key, list(zip(a, b))",
+        "k = 1\ng = (v * k for v in values)\nfor v in values: k += v\nyield key, list(g)",
+        "k = 1\nf = lambda v: v * k\ng = map(f, values)\nk = 5\nyield key, list(g)",
+        "k = 1\ng = (v * k for v in values)\nh = enumerate(g)\nk = 5\nyield key, list(h)",
+        "seen = set()\nnew = lambda v: v not in seen\nfor v in filter(new, values):\n"
+        " seen.add(v)\n yield key, v",
+        "t = 0\nfor t in (v + t for v in values): yield key, t",
+        "t = [0]\ng = (t[0] + v for v in values)\nfor v in g:\n t[0] += 1\n yield key, v",
+        "for n, v in zip(naturals(), values): yield n, v",
+        "yield key, next(itertools.product(values[:2], repeat=21))",
+        "yield key, list(zip(values, range(key, 10**12)))",
+        "a = [1]\nb = sum([[v] for v in values if v > 7], a)\na.append(2)\nyield key, b",
+        "xs = [float(v or 'nan') for v in values]\nyield key, [xs.count(x) for x in xs]",
+        "d = defaultdict(int)\nfor v in values: d[v] += 1\ny = None\nwhile y is None:\n"
+        " try: y = d[5]\n except KeyError: y = -1\nyield y, len(d)",
+    ],
+)
+def test_what_is_lazy_or_shared_is_exact_or_left_to_python(compiled, monkeypatch, body):
+    monkeypatch.setattr(registry, "_MAX_LISTED", 100)
+    with suppress(Refusal, Unsupported):
+        compiled(body)
+
+
+def test_python_reads_only_part_of_an_endless_generator(compiled):
+    assert not len(compiled("yield key, next(n for n in naturals() if n > values[0])").refused)
+
+
+def test_python_is_not_given_a_record_that_has_failed(compiled):
+    refused = compiled("assert values[0]\nyield key, halvings(values[0])").refused
+    assert refused.tolist() == [n for n, values in enumerate(GROUPS) if not values[0]]
+
+
+def test_results_that_would_fill_memory_are_not_kept(compiled, monkeypatch):
+    monkeypatch.setattr(calling, "_MAX_RESULT_BYTES", 10_000)
+    with pytest.raises(Unsupported, match="too large"):
+        compiled("yield key, len([key] * 100)")
 
 
 def test_a_long_loop_that_must_go_turn_by_turn_is_refused_by_record(compiled):

@@ -85,10 +85,7 @@ class Assignments(Calls):
             self.output.append(ir.Update((scope, name), step, term))
             loop.unchecked.update([name] if step is not SET else [])
         scope.variables[name] = node
-        for other, value in scope.variables.items():
-            # An iterator is computed where it is made, but Python reads its variables later.
-            if value.op == "iterator" and name in value.params and other != name:
-                scope.variables[other] = ir.UNKNOWN
+        scope.forget_readers([name])
 
     def assign(self, target: ast.expr, node: Node, scope: Scope) -> None:
         if isinstance(target, ast.Name):
@@ -115,10 +112,11 @@ class Assignments(Calls):
                 return self._store(owner, key, source, scope)
             case [ast.Name(id=name)] if self._accumulated(name, source, scope):
                 return None
-        node = self.value(source, scope)
+        read, node = scope.read_later(source), self.value(source, scope)
         if node.op == "iterator":
-            names = [name.id for name in syntax.names([source])]
-            node = variables.iterator(node.args[0], (*node.params, *names))
+            if targets[1:]:  # Each name would get an iterator of its own.
+                raise Outside
+            node = variables.iterator(node.args[0], read)
         if node.kind is defaultdict and not (len(targets) == 1 and isinstance(source, ast.Call)):
             raise Outside
         if node.kind is object and _is_used_as_list(targets[0], source, scope):
@@ -172,6 +170,8 @@ class Assignments(Calls):
     def augment(self, statement: ast.AugAssign, scope: Scope) -> None:
         """Translate ``target += value`` and its like."""
         function = OPERATORS.get(type(statement.op))
+        if syntax.has([statement], ast.NamedExpr):  # Python reads the target first.
+            raise Outside
         match statement.target:
             case ast.Name(id=name) if function is operator.add and scope.owned.get(name) is list:
                 self._extend(name, self.value(statement.value, scope), scope)
@@ -217,7 +217,11 @@ class Assignments(Calls):
         if not loop or not found:
             return translate()
         name, step, source = found
+        size = len(self.output)
         self.check(term := ir.typed(self.value(source, scope)))
+        if ir.has_effects(self.output[size:]):  # Python would not have evaluated it here.
+            del self.output[size:]
+            return translate()
         self.bind(name, old := scope.variables[name], scope, step, term)
         if (
             not statement.orelse

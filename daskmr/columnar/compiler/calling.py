@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import datetime
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import compress, starmap
+from itertools import compress, islice, starmap
 from operator import is_not
 from types import FunctionType, MethodType, NoneType
 from typing import Any
@@ -18,6 +19,7 @@ from daskmr.columnar import BadRows, Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Coded,
+    Composite,
     Mixed,
     Nones,
     Nullable,
@@ -45,6 +47,7 @@ _SAMPLE = 1024
 #: A slow function's results are kept for so many inputs, if none is longer than this.
 _REMEMBERED, _WORD_BYTES = 2**14, 200
 _MAX_FIELDS = 32
+_MAX_RESULT_BYTES = 2**27
 
 
 class AllRefused(Exception):
@@ -194,7 +197,11 @@ class PythonCall:
     def __init__(self, calls: Sequence[ir.Node]) -> None:
         #: It takes the operands of the first call that are not constants.
         self.function = self.remembering = _fused(calls)
-        if any(isinstance(one.params[0], FunctionType | MethodType | Region) for one in calls):
+        #: Whether it is written in Python, and so may be slow, or have a loop that never ends.
+        self.is_slow = any(
+            isinstance(one.params[0], FunctionType | MethodType | Region) for one in calls
+        )
+        if self.is_slow:
             # Words that repeat within a batch come again in the next.
             self.remembering = lru_cache(_REMEMBERED)(self.function)
 
@@ -242,6 +249,7 @@ def by_python(call: PythonCall, columns: list[Any], size: int, refuse: Refuse) -
     for column in operands:
         if isinstance(column, Text):
             column.require_copyable()
+        require(not holds_nan(column), "a NaN in a list")
     lists = [column.tolist() for column in operands]
     calls = map(function, *lists) if lists else starmap(function, [()])
     results, failures, why = _results(calls, count)
@@ -254,6 +262,15 @@ def by_python(call: PythonCall, columns: list[Any], size: int, refuse: Refuse) -
             return column_of(results).take(places)
         codes = places.take(codes)
     return column_of(results) if codes is None else decoded(column_of(results), codes)
+
+
+def holds_nan(column: Any, is_inside: bool = False) -> bool:
+    """Tell whether a container has a NaN. Python finds that by identity, which a column lacks."""
+    if isinstance(column, np.ndarray):
+        return is_inside and column.dtype == np.float64 and bool(np.isnan(column).any())
+    is_inside = is_inside or not isinstance(column, Mixed | Nullable)
+    parts = column.children() if isinstance(column, Composite) else ()
+    return any(holds_nan(part, is_inside) for part in parts)
 
 
 def decoded(column: Any, codes: Array) -> Any:
@@ -269,14 +286,20 @@ def decoded(column: Any, codes: Array) -> Any:
 def _results(calls: Iterator[Any], count: int) -> tuple[list[Any], list[int], str]:
     """Return the results of ``count`` calls, the places of those that failed, and one's error."""
     results: list[Any] = []
-    failures, why = list[int](), ""
-    while len(results) + len(failures) < count:
+    failures, why, size = list[int](), "", 0
+    while (done := len(results) + len(failures)) < count:
+        goal, known = min(count, 2 * done + 1, done + _SAMPLE), len(results)
         error_name = "StopIteration"  # That one ends the calls without a trace.
         try:
-            results.extend(calls)
+            results.extend(islice(calls, goal - done))
+        except Unsupported:
+            raise
         except Exception as error:
             error_name = type(error).__name__
-        if len(results) + len(failures) < count:
+        # Python would hold one result at a time. The last stands for the others, to save time.
+        size += (len(results) - known) * sys.getsizeof(results[-1]) if results else 0
+        require(size < _MAX_RESULT_BYTES, "results that are too large to keep")
+        if len(results) + len(failures) < goal:
             failures.append(len(results) + len(failures))
             why = why or f"a call that raises {error_name}"
     return results, failures, why

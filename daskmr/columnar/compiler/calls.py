@@ -131,6 +131,8 @@ class Calls(Expressions):
         def in_python() -> Node:
             self.proof.function(function)
             if inspect.isgeneratorfunction(function):
+                if site not in scope.drained:  # It may have no end.
+                    raise Outside
                 return iterator(by_python(registry.listing(function), list, *args, **named))
             return by_python(function, object, *args, **named)
 
@@ -159,7 +161,7 @@ class Calls(Expressions):
                 start = ir.literal(args[1], int) if args[1:] else 0
                 return iterator(self.gathered(partial(self._enumerated, args[0], start)))
             if function is iter and len(args) == 1:
-                return iterator(call(list, listed(args[0])))
+                return iterator(variables.list_of(listed(args[0])))
             if function is dict and len(args) == 1:
                 return dict_of(args[0])
             if (function is list or function is tuple) and len(args) == 1:
@@ -199,7 +201,7 @@ class Calls(Expressions):
 
     def _zipped(self, sources: list[Node], emit: Consumer) -> None:
         fixed = list(map(fixed_items, sources))
-        if lengths := [len(items) for items in fixed if items is not None]:
+        if (lengths := [len(items) for items in fixed if items is not None]) and all(lengths):
             # The others are taken to be as long, as the fields of a line are beside their names.
             count = min(lengths)
             self.check(*sources)

@@ -155,7 +155,7 @@ class Deferring:
         """Translate an operand. It is evaluated even where Python would not, so it must be pure."""
         output = self._translator.output
         size, value = len(output), self._translator.value(node, scope)
-        if any(isinstance(one, ir.Count | ir.Defer) for one in ir.walk(output[size:])):
+        if ir.has_effects(output[size:]):
             raise Outside
         return ir.typed(value)
 

@@ -331,7 +331,15 @@ class Evaluator:
             return column
         operands = [_shared(*one, frame) for one in zip(args, columns) if one[1] is not None]
         sequences.require_bounded(operands, 4 * _MAX_TURNS)
-        return calling.by_python(self._fused(tuple(calls)), operands, frame.size, refuse)
+        call = self._fused(tuple(calls))
+        if not (call.is_slow and self._reason):
+            return calling.by_python(call, operands, frame.size, refuse)
+        # Python would not come here for a record that has failed, so a loop might never end on it.
+        are_bad = self._are_refused.take(frame.rows_in(None))
+        rows = calling.without(are_bad, self._reason, refuse)
+        rest = self._refuser(Frame(len(rows), frame, lambda: rows))
+        column = calling.by_python(call, [one.take(rows) for one in operands], len(rows), rest)
+        return calling.spread(column, ~are_bad)
 
     # Carried variables
 
@@ -439,6 +447,8 @@ def _shared(node: ir.Node, column: Any, frame: Frame) -> Any:
     home = frame.home_of(node)
     if home is None or home.size >= frame.size or isinstance(column, np.ndarray | Text | Tuples):
         return column
-    if not hasattr(column, "lengths") and type_of(column) is not dict:
+    if (not hasattr(column, "lengths") and type_of(column) is not dict) or calling.holds_nan(
+        column
+    ):
         return column
     return Objects(home.known[node].tolist()).take(frame.rows_in(home))

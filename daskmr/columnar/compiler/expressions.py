@@ -210,8 +210,8 @@ class Expressions(ABC):
             case ast.Set():
                 return call(set, ir.pack(self.items(node.elts, scope), kind=list))
             case ast.Dict() if all(node.keys):
-                keys = [value(key) for key in node.keys if key]
-                return variables.record(keys, [value(one) for one in node.values])
+                parts = [value(one) for pair in zip(node.keys, node.values) for one in pair if one]
+                return variables.record(parts[::2], parts[1::2])
             case ast.Subscript(slice=ast.Slice(lower=start, upper=stop, step=step)):
                 items = value(node.value)
                 bounds = [value(bound) if bound else ir.NONE for bound in (start, stop, step)]
@@ -354,6 +354,7 @@ class Expressions(ABC):
         inner.variables.update(dict.fromkeys(leaked, ir.UNKNOWN))
         items = iterator(self.gathered(partial(clauses, 0)))
         scope.variables.update(dict.fromkeys(leaked, ir.UNKNOWN))
+        scope.forget_readers(leaked)
         if isinstance(node, ast.GeneratorExp):
             return items
         if isinstance(node, ast.DictComp):

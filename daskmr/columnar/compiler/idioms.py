@@ -57,9 +57,11 @@ def first_call(node: ast.AST) -> ast.Call | None:
 def merge_first_entries(tree: ast.AST) -> None:
     """Write the like of ``if k not in d: d[k] = 0`` and ``d[k] += n`` as one statement, in place.
 
-    That is done for a dict which starts empty, and which nothing else changes.
+    That is done for a dict which starts empty, and which nothing else changes. Within a ``try``
+    it is not, since a clause could see the first entry of a statement that has failed.
     """
-    found = [one for node in ast.walk(tree) for one in _first_entries(node)]
+    tried = {part for one in ast.walk(tree) if isinstance(one, ast.Try) for part in ast.walk(one)}
+    found = [one for node in ast.walk(tree) if node not in tried for one in _first_entries(node)]
     for name in {one[0] for one in found}:
         own = [one for one in found if one[0] == name]
         parts = {part for _, _, old, _ in own for statement in old for part in ast.walk(statement)}

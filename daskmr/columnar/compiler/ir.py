@@ -307,6 +307,11 @@ def walk(block: Block) -> Iterator[Statement]:
             yield from walk(statement.body)
 
 
+def has_effects(block: Block) -> bool:
+    """Tell whether ``block`` adds to a counter, or has a statement that is deferred."""
+    return any(isinstance(one, Count | Defer) for one in walk(block))
+
+
 def emitted(block: Block) -> list[Node]:
     """Return the node of each ``Emit`` in ``block``."""
     return [statement.node for statement in walk(block) if isinstance(statement, Emit)]

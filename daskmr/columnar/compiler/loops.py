@@ -38,20 +38,21 @@ class Loops(Assignments):
 
     def loop(self, statement: ast.For, scope: Scope) -> None:
         """Translate a ``for`` statement."""
-        for name in sorted(syntax.mutated([statement]) & scope.owned.keys()):
+        # Python reads the variables of a generator, and a list that it loops over, as it goes.
+        read = scope.read_later(statement.iter)
+        is_lazy = syntax.has([statement.iter], ast.GeneratorExp, ast.Lambda) or any(
+            (one := scope.variables.get(name)) and (one.op == "closure" or _reads_later(one))
+            for name in read
+        )
+        for name in sorted((syntax.mutated([statement]) & scope.owned.keys()) - read):
             if self._with_items_apart(name, statement, scope):
                 return
         parts = [statement.target, *statement.body]
         in_place = syntax.mutated(parts) | (syntax.mutated(parts, True) & scope.owned.keys())
         changed = syntax.assigned(parts) | (in_place & scope.variables.keys())
         items = self.value(statement.iter, scope)
-        # Python reads the variables of a generator, and a list that it loops over, as it goes.
-        read = {name.id for name in syntax.names([statement.iter])}
-        unsafe = in_place
-        if items.op == "iterator":
-            read.update(items.params)
-            if items.params or syntax.has([statement.iter], ast.GeneratorExp, ast.Lambda):
-                unsafe = changed - syntax.assigned([statement.target])
+        scope.forget_readers(changed)
+        unsafe = changed if items.op == "iterator" and is_lazy else in_place
         if read & unsafe or isinstance(statement.iter, ast.Set):
             raise Outside
         leaves = syntax.jumps(statement.body, ast.Break, ast.Return)
@@ -86,6 +87,7 @@ class Loops(Assignments):
         is_captured = any(one.op == "closure" for one in scope.variables.values())
         if is_captured or len(uses) < [one.id for one in syntax.names([statement])].count(name):
             return False
+        scope.forget_readers([name])
         names = {key: f"_{name}_{place}_" for place, key in enumerate(items)}
         others = {use: ast.Name(names[ast.literal_eval(use.slice)], use.ctx) for use in uses}
         scope.variables.update(zip(names.values(), items.values()))
@@ -190,6 +192,10 @@ class Loops(Assignments):
                 if name in loop.unchecked:
                     self.check(final)
         _find_cycles(loop.variables, ends, in_place)
+
+
+def _reads_later(node: Node) -> bool:
+    return node.op == "iterator" and bool(node.params)
 
 
 def _either(first: Node, second: Node) -> Node:

@@ -12,17 +12,18 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from inspect import isgeneratorfunction
 from typing import Any
 
 from daskmr.columnar.compiler import ir, syntax, variables
 from daskmr.columnar.compiler.ir import Node, Outside
-from daskmr.columnar.compiler.operations.registry import by_python, is_lazy
+from daskmr.columnar.compiler.operations.registry import by_python, is_lazy, listing
 from daskmr.columnar.compiler.purity import Proof
 from daskmr.columnar.compiler.scope import Scope
 
 _ANY_DEPTH = 100
 #: The names that the function of a region has besides the user's.
-_HELPERS = {"_copy_": copy.copy, "_iter_": iter, "_list_": list, "_locals_": locals}
+_HELPERS = {"_copy_": copy.copy, "_iter_": iter, "_list_": listing(iter), "_locals_": locals}
 
 
 class Region:
@@ -40,8 +41,11 @@ class Region:
         self.changed = syntax.assigned([code]) | syntax.mutated([code])
         in_place, owned = syntax.mutated([code], by_operators=True), dict[str, int]()
         uses = syntax.names([code])
-        if not all(is_borrowed_dict(use, scope) for use in uses if use.id in scope.defaulting):
-            raise Outside
+        # The plain dict that stands for a `defaultdict` raises `KeyError`, which must get out.
+        for use in (use for use in uses if use.id in scope.defaulting):
+            if not is_borrowed_dict(use, scope) or syntax.has([code], ast.Try):
+                raise Outside
+        scope.forget_readers(self.changed)
         for name, use in {use.id: use for use in uses}.items():
             self._take(use, scope, name in in_place, owned)
         proof.code([code], scope, owned)
@@ -125,7 +129,10 @@ def expression(code: ast.expr, scope: Scope, proof: Proof) -> Node:
     callee = scope.resolve(code.func) if isinstance(code, ast.Call) else None
     if callee and callee.params[0] is itertools.groupby:  # Listing it would use up its groups.
         raise Outside
-    if isinstance(code, ast.GeneratorExp) or (callee and is_lazy(callee.params[0])):
+    function = callee.params[0] if callee else None
+    if isinstance(code, ast.GeneratorExp) or is_lazy(function) or isgeneratorfunction(function):
+        if code not in scope.drained:  # It may have no end.
+            raise Outside
         return variables.iterator(region.call([_returning("_list_()", code)], list))
     node = region.call([ast.copy_location(ast.Return(code), code)], object)
     if (

@@ -8,6 +8,7 @@ then a running sum, maximum or concatenation that starts afresh at each "set".
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -30,12 +31,14 @@ from daskmr.columnar.columns import (
 )
 from daskmr.columnar.compiler.calling import Refuse, column_of
 from daskmr.columnar.compiler.ir import Step
+from daskmr.columnar.formatting import glued
 from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
 from daskmr.columnar.ranking import ranks
+from daskmr.columnar.text import Text
 
 _EXTREMES = {">", ">=", "<", "<="}
-#: Python keeps each value of a variable, which is too much for text that grows in every turn.
-_MAX_KEPT = 2**25
+#: The most bytes for all the values of a variable, which are counted if its loop is not short.
+_MAX_KEPT, _SHORT_RUN = 2**26, 100
 _FEW_RUNS = 16
 
 
@@ -98,6 +101,8 @@ class Scan:
         with suppress(Unsupported):
             if not names:
                 return self._stacked.take(self._order.take(places))
+            if names == {"add"} and type_of(self._terms) is str:
+                return self._texts(places)
             if names == {"add"}:
                 is_float = type_of(self._terms) not in (int, bool) and self._adds_floats()
                 return self._running_floats(places) if is_float else self._int_sums(places)
@@ -155,6 +160,13 @@ class Scan:
         sums, starts = terms.cumsum(), self._starts.take(places)
         return sums.take(places) - sums.take(starts) + terms.take(starts)
 
+    def _texts(self, places: Array) -> Text:
+        require(isinstance(self._stacked, Text), "values that are not strings")
+        self._stacked.require_copyable()
+        pieces = glued([self._stacked.take(self._order)])
+        starts = pieces.starts.take(self._starts.take(places))
+        return Text(pieces.buffer, starts, pieces.ends.take(places))
+
     def _lists(self, places: Array) -> Lists:
         parts = [(np.arange(len(self._initial)), _as_list(self._initial))]
         for code, step in enumerate(self._steps):
@@ -195,7 +207,7 @@ class Scan:
         changes = zip(self._codes.tolist(), self._terms.tolist())
         wanted = np.zeros(len(self._order), bool)
         wanted[places] = True
-        values, failed, is_wanted = [], [], iter(wanted.tolist())
+        values, failed, is_wanted, size = [], [], iter(wanted.tolist()), 0
         for row, (value, count) in enumerate(zip(self._initial.tolist(), self._counts.tolist())):
             if next(is_wanted):
                 values.append(value)
@@ -206,12 +218,8 @@ class Scan:
                     failed.append(row)
                 if is_kept:
                     values.append(value)
-            if (
-                count > 1000
-                and type(value) in (str, list, tuple)
-                and len(values) > len(self._lasts)
-            ):
-                require(count * len(value) < _MAX_KEPT, "a variable that grows in every turn")
+                    size += sys.getsizeof(value) if count > _SHORT_RUN else 0
+                    require(size < _MAX_KEPT, "a variable that grows in every turn")
         if failed:
             self._refuse(np.array(failed), "a change of a variable that raises")
         return column_of(values).take(wanted.cumsum().take(places) - 1)

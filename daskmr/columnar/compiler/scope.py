@@ -6,7 +6,7 @@ import ast
 import dis
 import functools
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -102,6 +102,27 @@ class Scope:
         if name.id in self.owned and name not in self.borrowed:
             del self.owned[name.id]
 
+    def read_later(self, node: ast.expr) -> set[str]:
+        """Return the variables that an iterator may read as it goes, if ``node`` makes one."""
+        found, pending = set[str](), syntax.free_names(node)
+        while pending:
+            found.add(name := pending.pop())
+            value = self.variables.get(name, ir.NONE)
+            if value.op == "closure":
+                pending |= syntax.free_names(value.params[0]) - found
+            elif value.op == "iterator":
+                pending |= set(value.params) - found
+        return found
+
+    def forget_readers(self, names: Collection[str]) -> None:
+        """Refuse any later use of an iterator that reads these variables, which are to change.
+
+        An iterator is computed where it is made, but Python reads its variables later.
+        """
+        for name, value in self.variables.items():
+            if value.op == "iterator" and any(one in names for one in value.params if one != name):
+                self.variables[name] = ir.UNKNOWN
+
     def forget_iterators(self) -> None:
         """Refuse any later use of an iterator, since what follows may run several times."""
         self.variables = {name: _repeatable(node) for name, node in self.variables.items()}
@@ -124,6 +145,11 @@ class Scope:
     def borrowed(self) -> set[ast.AST]:
         """The expressions whose values are only looked at."""
         return syntax.borrowed(self.tree, self.is_standard)
+
+    @cached_property
+    def drained(self) -> set[ast.AST]:
+        """The expressions whose iterators are read to their ends, as a callback's own is."""
+        return syntax.drained(self.tree, self.is_standard, not self.caller)
 
     @property
     def is_internal(self) -> bool:

@@ -81,7 +81,8 @@ _ITERATING = frozenset(
         "tuple",
     }
     | {"Counter", "OrderedDict", "deque", "reduce", "reader", "fsum", "prod", "contains"}
-    | {"heapq", "itertools", "statistics", "from_iterable", "fromkeys", "join"}
+    | {"heapq", "itertools", "from_iterable", "fromkeys", "join"}
+    | {"mean", "fmean", "median", "mode", "variance", "pvariance", "stdev", "pstdev"}
     | {"union", "intersection", "difference", "issubset", "issuperset", "isdisjoint"}
 )
 #: The methods of data that change it.

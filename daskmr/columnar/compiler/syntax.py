@@ -19,6 +19,14 @@ _SCALAR_MAKERS = frozenset({"abs", "bool", "float", "int", "len", "ord", "round"
 #: The calls whose result goes on reading their arguments.
 _VIEWS = frozenset({"enumerate", "filter", "items", "keys", "map", "reversed", "values", "zip"})
 
+#: The calls that read an iterator to its end.
+_DRAINS = frozenset(
+    {"list", "tuple", "set", "frozenset", "dict", "Counter", "sorted", "sum", "min", "max", "join"}
+    | {"extend", "update", "mean", "median", "fsum", "nlargest", "nsmallest"}
+)
+#: The calls that may keep or return their later arguments, with the number of the others.
+_STARTING_FROM = {"sum": 1, "fromkeys": 1, "reduce": 2}
+
 IsStandard = Callable[[ast.expr], bool]
 
 
@@ -52,6 +60,19 @@ def jumps(nodes: Iterable[ast.AST], *types: type) -> bool:
 def names(nodes: Iterable[ast.AST]) -> list[ast.Name]:
     """Return every name in ``nodes``."""
     return [part for node in nodes for part in ast.walk(node) if isinstance(part, ast.Name)]
+
+
+def free_names(node: ast.AST) -> set[str]:
+    """Return the names in ``node``, without its comprehensions' and its functions' own."""
+    if isinstance(node, ast.Name):
+        return {node.id}
+    found = set[str]().union(*map(free_names, ast.iter_child_nodes(node)))
+    if isinstance(node, COMPREHENSIONS):
+        own = {name.id for name in names(clause.target for clause in node.generators)}
+        return (found - own) | free_names(node.generators[0].iter)
+    if isinstance(node, ast.Lambda | ast.FunctionDef):
+        return found - {one.arg for one in node.args.args}
+    return found
 
 
 def assigned(nodes: Iterable[ast.AST]) -> set[str]:
@@ -245,7 +266,32 @@ def borrowed(tree: ast.AST, is_standard: IsStandard) -> set[ast.AST]:
                 if name in MUTATING_FUNCTIONS:
                     found.update(args[:1])
                 elif (reads or only_iterates(name)) and name != "iter" and not is_choice:
-                    found.update(args if is_standard(callee) else ())
+                    found.update(args[: _STARTING_FROM.get(name)] if is_standard(callee) else ())
                     keys = (one.value for one in node.keywords if name not in _VIEWS)
                     found.update(key.value for key in keys if isinstance(key, ast.Attribute))
+    return found
+
+
+def drained(tree: ast.AST, is_standard: IsStandard, is_read_to_end: bool) -> set[ast.AST]:
+    """Return the expressions in ``tree`` whose iterators are sure to be read to their ends.
+
+    A call's function stands for the call too. ``is_read_to_end`` says that of what ``tree`` gives.
+    """
+    found: set[ast.AST] = set()
+    for node in ast.walk(tree):  # This meets each node before its parts.
+        match node:
+            case ast.For(iter=one, body=body) if not jumps(body, ast.Break, ast.Return):
+                if is_read_to_end or not has(body, ast.Yield, ast.YieldFrom):
+                    found.add(one)
+            case ast.YieldFrom(value=one) | ast.Return(value=ast.expr() as one) if is_read_to_end:
+                found.add(one)
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                if node in found or not isinstance(node, ast.GeneratorExp):
+                    found.update(clause.iter for clause in node.generators)
+            case ast.Call(func=callee, args=args):
+                name = name_of(callee)
+                found.update([callee] if node in found else [])
+                passes_on = node in found and name in ("enumerate", "filter", "map")
+                if (name in _DRAINS or (passes_on and len(args) < 3)) and is_standard(callee):
+                    found.update(args)
     return found

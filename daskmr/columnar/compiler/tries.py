@@ -60,6 +60,8 @@ class Tries(Loops):
         handler = next((one for one in handlers if _catches_bad_text(one, scope)), None)
         if not handler or any(name.id == handler.name for name in syntax.names(handler.body)):
             raise Outside
+        if handler.name in scope.variables:  # The clause would delete that variable.
+            raise Outside
         sites = (
             (place, site, callee.params[0])
             for place, site in enumerate(map(idioms.first_call, body))

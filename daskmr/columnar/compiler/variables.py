@@ -13,7 +13,14 @@ from typing import Any
 
 from daskmr.columnar.compiler import ir
 from daskmr.columnar.compiler.ir import UNKNOWN, UNSET, UNUSED, Node, Outside, constant
-from daskmr.columnar.compiler.operations.registry import ANY, by_python, call, either, unnamed
+from daskmr.columnar.compiler.operations.registry import (
+    ANY,
+    by_python,
+    call,
+    either,
+    listing,
+    unnamed,
+)
 
 #: No more items than this are translated one by one.
 MAX_UNROLLED = 64
@@ -35,8 +42,7 @@ def listed(node: Node) -> Node:
 
 def has_counts(node: Node) -> bool:
     """Tell whether ``node`` is a list whose statements add to counters, or are deferred."""
-    statements = ir.walk(node.params[0]) if node.op == "list" else ()
-    return any(isinstance(one, ir.Count | ir.Defer) for one in statements)
+    return node.op == "list" and ir.has_effects(node.params[0])
 
 
 def fixed_items(node: Node) -> list[Node] | None:
@@ -65,13 +71,18 @@ _ITERABLES = (
 )
 
 
+def list_of(node: Node) -> Node:
+    """Return the items of ``node``, of which Python might read only the first few."""
+    return by_python(listing(iter), list, node) if node.kind is range else call(list, node)
+
+
 def sequence(node: Node) -> Node:
     """Return the items that a loop over ``node`` would meet, as a list, a tuple or a string."""
     node = listed(node)
     if node.op in ("list", "tuple", "sequence"):
         return node
     kind = node.kind if node.kind in (list, tuple, str) else object
-    return Node("sequence", kind, (ir.typed(node), call(list, node)))
+    return Node("sequence", kind, (ir.typed(node), list_of(node)))
 
 
 def unpacked(node: Node, count: int, star: int | None = None, more: bool = False) -> list[Node]:

@@ -14,6 +14,7 @@ from importlib import import_module
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, NoneType
 from typing import Any, NamedTuple
 
+from daskmr.columnar import require
 from daskmr.columnar.compiler import ir, standard
 from daskmr.columnar.compiler.ir import NUMBERS, Node, Outside, constant
 from daskmr.columnar.compiler.source import standard_name
@@ -68,6 +69,9 @@ class Member(NamedTuple):
         found = getattr(owner, self.name)
         return found(*args, **named) if self.is_called else found
 
+
+#: Python would hold one item of an iterator at a time, and might not read them all.
+_MAX_LISTED = 2**20
 
 _ENTRIES: dict[str | None, list[Entry]] = defaultdict(list)
 _REWRITES: dict[str | None, list[Callable[..., Node]]] = defaultdict(list)
@@ -220,7 +224,13 @@ def is_lazy(function: Any) -> bool:
 
 def listing(function: Any) -> Callable[..., list[Any]]:
     """Return a function that gives, as a list, the items of what ``function`` gives."""
-    return lambda *args, **named: list(function(*args, **named))
+
+    def listed(*args: Any, **named: Any) -> list[Any]:
+        items = list(itertools.islice(function(*args, **named), _MAX_LISTED))
+        require(len(items) < _MAX_LISTED, "an iterator with too many items")
+        return items
+
+    return listed
 
 
 def deferred(name: str) -> Callable[..., Any]:
