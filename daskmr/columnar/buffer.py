@@ -17,20 +17,30 @@ Array = NDArray[Any]
 #: Spare bytes after the text, so that a fixed-width read may start anywhere in it.
 PADDING = 256
 #: This many bits of a packed mask can be read as one word, wherever in a byte they start.
-_BITS = 56
+REACH = 56
+#: Most runs of one class of characters are shorter than this.
+_SHORT_RUN = 16
+#: ``LOW_BYTES[n]`` keeps the first ``n`` bytes of a little-endian word.
+LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
 
 
 class Alphabet:
     """The characters that pass a test. Python is asked once about each character that occurs."""
 
-    def __init__(self, test: Callable[[str], object], is_ascii: bool = False) -> None:
+    def __init__(self, test: Callable[[str], object], are_wide_inside: bool | None = None) -> None:
         self._test = test
+        #: The answer for every character beyond ASCII, if that is known to be one.
+        self._are_wide_inside = are_wide_inside
         #: Whether it is known that all members are ASCII.
-        self.is_ascii = is_ascii
+        self.is_ascii = are_wide_inside is False
         members = np.array([code < 128 and bool(test(chr(code))) for code in range(256)])
         #: Which bytes are members that are ASCII.
         self.bytes = members
         inside, outside = _ranges(members[:128]), _ranges(~members[:128])
+        #: Whether the ASCII members are just the digits.
+        self.are_digits = inside == [[ord("0"), ord("9") + 1]]
+        #: The ASCII character that does not belong, if there is only one.
+        self.only_outsider = bytes(outside[0][:1]) if members.sum() == 127 else b""
         #: Whether ``_ranges`` has the ASCII characters that do not belong, as those are simpler.
         self._is_inverted = 0 < len(outside) < len(inside)
         self._ranges = outside if self._is_inverted else inside
@@ -55,20 +65,32 @@ class Alphabet:
         codes = np.zeros(0, np.intp) if buffer.ascii else buffer.wide[1]
         return np.append(other.bytes[self.bytes], other.has(codes[self.has(codes)]))
 
+    def among(self, data: Array, are_wide_inside: bool) -> Array:
+        """Say which bytes of ``data`` belong, given one answer for all those beyond ASCII."""
+        if not 0 < len(self._ranges) <= 6:
+            table = self.bytes[:128].tobytes() + bytes([are_wide_inside]) * 128
+            return np.frombuffer(bytearray(data.data).translate(table), bool)
+        # A few vectorised comparisons beat a look-up for each byte.
+        mask: Array = reduce(operator.ior, (_within(data, *one) for one in self._ranges))
+        if are_wide_inside != self._is_inverted and data.max(initial=0) > 127:
+            mask |= data > 127
+        return np.logical_not(mask, out=mask) if self._is_inverted else mask
+
+    def wide_verdict(self, buffer: Buffer) -> bool | None:
+        """Tell whether the characters of ``buffer`` beyond ASCII belong, unless only some do."""
+        if self._are_wide_inside is not None:
+            return self._are_wide_inside
+        if buffer.ascii:
+            return self._is_inverted
+        inside = self.has(buffer.wide[1])
+        return True if inside.all() else None if inside.any() else False
+
     def mask(self, buffer: Buffer) -> Array:
         """Say of each byte whether it is part of a character that belongs."""
-        is_inverted = False
-        if not 0 < len(self._ranges) <= 6:
-            mask = np.frombuffer(bytearray(buffer.data).translate(self.bytes.tobytes()), bool)
-        else:  # A few vectorised comparisons beat a look-up for each byte.
-            mask = reduce(operator.ior, (_within(buffer.bytes, *one) for one in self._ranges))
-            if is_inverted := self._is_inverted:
-                np.logical_not(mask, out=mask)
-        if not buffer.ascii and (is_inverted or not self.is_ascii):
-            places, codes = buffer.wide
-            inside = self.has(codes)
-            if (inside != is_inverted).any():
-                mask[places] = inside.repeat(2 + (codes > 0x7FF) + (codes > 0xFFFF))
+        if (verdict := self.wide_verdict(buffer)) is not None:
+            return self.among(buffer.bytes, verdict)
+        mask, (places, codes) = self.among(buffer.bytes, self._is_inverted), buffer.wide
+        mask[places] = self.has(codes).repeat(2 + (codes > 0x7FF) + (codes > 0xFFFF))
         return mask
 
 
@@ -78,15 +100,26 @@ def _ranges(members: Array) -> Any:
 
 
 def _within(data: Array, low: int, high: int) -> Any:
-    return data == low if high == low + 1 else data - np.uint8(low) < high - low
+    if high == low + 1:
+        return data == low
+    if not low:
+        return data < high
+    shifted = data - np.uint8(low)
+    return np.less(shifted, high - low, out=shifted.view(bool))
 
 
 @lru_cache(maxsize=64)
 def alphabet(chars: Callable[[str], object] | str) -> Alphabet:
     """Return the shared ``Alphabet`` of a test, or of the characters in a string."""
     if isinstance(chars, str):
-        return Alphabet(chars.__contains__, chars.isascii())
+        return Alphabet(chars.__contains__, False if chars.isascii() else None)
     return Alphabet(chars)
+
+
+@lru_cache(maxsize=128)
+def all_but(char: str) -> Alphabet:
+    """Return the shared ``Alphabet`` of everything but one character, which is ASCII."""
+    return Alphabet(char.__ne__, are_wide_inside=True)
 
 
 @lru_cache
@@ -112,6 +145,9 @@ class Buffer:
         self.ascii = data.isascii()
         self._masks: dict[Alphabet, Array] = {}
         self._bits: dict[Alphabet, Array] = {}
+        #: How many bytes have been tested for each alphabet, where the whole text has not been.
+        self._tested: dict[Alphabet, int] = {}
+        self._edges: dict[tuple[Alphabet, bool], tuple[Array, Array]] = {}
         self._places: dict[bytes, Array] = {}
         self._cases: dict[str, tuple[Buffer, Array]] = {}
 
@@ -205,34 +241,83 @@ class Buffer:
             self._masks[chars] = chars.mask(self)
         return self._masks[chars]
 
-    def run_ends(self, chars: Alphabet, places: Array) -> Array:
-        """Return the first place, at or after each of ``places``, that has none of ``chars``."""
+    def bits(self, chars: Alphabet, places: Array, reach: int) -> tuple[Array, int]:
+        """Say which bytes from each place on are of ``chars``, as the low bits of a word.
+
+        Also return how many bits that is: ``reach`` or more, up to ``REACH``. Only those bytes are
+        tested, until it would have been as quick to test the whole text.
+        """
         if chars not in self._bits:
+            width = 16 if reach <= 16 else 32 if reach <= 32 else 64
+            self._tested[chars] = self._tested.get(chars, 0) + width * len(places)
+            is_sparse = self._tested[chars] < self.size and chars not in self._masks
+            if is_sparse and (verdict := chars.wide_verdict(self)) is not None:
+                mask = chars.among(self.windows(places, width), verdict)
+                words = np.packbits(mask, bitorder="little").view(f"<u{width // 8}")
+                words = words.astype(np.int64)
+                return (words, width) if width < REACH else (words & (1 << REACH) - 1, REACH)
             bits = np.packbits(self.mask(chars), bitorder="little").tobytes() + bytes(8)
             self._bits[chars] = np.ndarray(len(bits) - 7, "<i8", bits, strides=(1,))
+        words = self._bits[chars][places >> 3]
+        words >>= places & 7
+        words &= (1 << REACH) - 1
+        return words, REACH
+
+    def run_ends(
+        self, chars: Alphabet, places: Array, limits: Array | None = None, reach: int = _SHORT_RUN
+    ) -> Array:
+        """Return the first place, from each of ``places`` to its limit, that has none of ``chars``.
+
+        ``reach`` is a guess at the length of the runs.
+        """
+        limits = np.full(len(places), self.size) if limits is None else limits
         ends: Array = places
         rows: Any = None
-        for _ in range(4):
-            words = self._bits[chars][places >> 3]
-            words >>= places & 7
-            words &= (1 << _BITS) - 1
-            # The lowest zero bit is a power of two, so its exponent as a float is its number.
-            counts = ((words + 1 & ~words).astype(np.float64).view(np.int64) >> 52) - 1023
-            places, longer = places + counts, np.flatnonzero(counts == _BITS)
+        for _ in range(5):
+            words, reach = self.bits(chars, places, reach)
+            counts = lowest_bit(~words)
+            places = np.minimum(places + counts, limits)
+            longer = np.flatnonzero((counts == reach) & (places < limits))
             if rows is None:
                 ends, rows = places, longer
             else:
                 ends[rows], rows = places, rows.take(longer)
             if not len(rows):
                 return ends
-            places = places.take(longer)
-        mask = self.mask(chars)
-        stops = np.flatnonzero(mask & ~np.append(mask[1:], False)) + 1
-        is_inside = mask.take(places, mode="clip") & (places < self.size)
-        ends[rows] = np.where(
-            is_inside, stops.take(stops.searchsorted(places), mode="clip"), places
-        )
+            places, limits, reach = places.take(longer), limits.take(longer), REACH
+        # Each of these places follows a member, so it is within a run or at the end of one.
+        stops = self.edges(chars, inside=True)[1]
+        ends[rows] = np.minimum(stops.take(stops.searchsorted(places)), limits)
         return ends
+
+    def edges(self, chars: Alphabet, inside: bool) -> tuple[Array, Array]:
+        """Return the starts and the ends of the longest runs of ``chars``, or of the others."""
+        if (chars, inside) not in self._edges:
+            mask = self.mask(chars)
+            changes = np.zeros(len(mask) + 1, bool)
+            np.not_equal(mask[1:], mask[:-1], out=changes[1:-1])
+            changes[:: len(mask) or 1] = len(mask) and mask[[0, -1]] == inside
+            edges = np.flatnonzero(changes)
+            self._edges[chars, inside] = edges[::2].copy(), edges[1::2].copy()
+        return self._edges[chars, inside]
+
+    def has_at(self, places: Array, needle: bytes) -> Array:
+        """Say which of ``places`` are followed by ``needle``, in the text or in the padding."""
+        if len(needle) == 1:
+            return np.equal(self.padded.take(places), needle[0])
+        head, rest = needle[:64], needle[64:]
+        width = (len(head) + 7) // 8 or 1
+        words = self.words(places, width)
+        found = (begin_with(words[n::width], head[8 * n : 8 * n + 8]) for n in range(width))
+        are_there: Array = reduce(operator.iand, found)
+        for offset in range(0, len(rest), 64):
+            further = np.minimum(places + 64 + offset, self.size)
+            are_there &= self.has_at(further, rest[offset : offset + 64])
+        return are_there
+
+    def has_found(self, needle: bytes) -> bool:
+        """Tell whether the ``places`` of ``needle`` are known already."""
+        return needle in self._places
 
     def places(self, needle: bytes) -> Array:
         """Return every place where ``needle`` starts, overlapping or not."""
@@ -244,8 +329,8 @@ class Buffer:
             for offset in scanned:
                 found &= self.bytes[offset : offset + room] == needle[offset]
             places = np.flatnonzero(found)
-            for offset in set(range(1, len(needle))) - scanned:
-                places = places[self.bytes[offset:].take(places) == needle[offset]]
+            if len(needle) > 3:
+                places = places[self.has_at(places, needle)]
             self._places[needle] = places
         return self._places[needle]
 
@@ -270,6 +355,28 @@ class Buffer:
                 recased = Buffer(getattr(self.text, method)().encode())
             self._cases[method] = recased, odd
         return self._cases[method]
+
+
+def begin_with(words: Array, head: bytes) -> Array:
+    """Say which 64-bit words begin with ``head``, which has at most eight bytes."""
+    wanted = np.uint64(int.from_bytes(head, "little"))
+    return np.equal(words & LOW_BYTES[len(head)] if len(head) < 8 else words, wanted)
+
+
+def lowest_bit(words: Array) -> Array:
+    """Return the number of each word's lowest set bit, which is its exponent as a float."""
+    numbers: Array = (words & -words).astype(np.float64).view(np.int64)
+    numbers >>= 52
+    numbers -= 1023
+    return numbers
+
+
+def bit_counts(words: Array) -> Array:
+    """Count the set bits of each word, which is not negative."""
+    if hasattr(np, "bitwise_count"):  # NumPy 2
+        return np.bitwise_count(words).astype(np.int64)
+    counts: Array = np.unpackbits(words.view(np.uint8)).reshape(-1, 64).sum(axis=1, dtype=np.int64)
+    return counts
 
 
 def windows_of(data: Array, width: int) -> Array:

@@ -121,6 +121,7 @@ def digits(numbers: Array, width: int = 1) -> Text:
 def translated(text: Text, table: dict[int, Any]) -> Text:
     """Return ``row.translate(table)``, if it only deletes or changes ASCII to ASCII."""
     deleted, changes = _translation(tuple(table.items()))
+    text = text.dense()
     text = text.without(text.buffer.mask(alphabet(deleted))) if deleted else text
     if changes is None:
         return text

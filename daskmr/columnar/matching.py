@@ -22,6 +22,7 @@ from daskmr.columnar.patterns import (
     Choice,
     Elements,
     Literal,
+    Loop,
     Mark,
     Run,
     shortest,
@@ -38,6 +39,7 @@ _SPARE_STEPS = 24
 _MAX_DEPTH = 48
 #: So many bytes are quicker to look up than to read from a mask of the whole buffer.
 _SHORT_RUN = 4
+_STENCIL_BYTES = 64
 
 
 class _Attempts(NamedTuple):
@@ -62,13 +64,14 @@ class Matcher:
     """Makes one attempt for each row of ``text``, at its place in ``places``.
 
     ``verdicts`` then says how each ended. ``marks[2 * n]`` and ``marks[2 * n + 1]`` bound its
-    group ``n``, and are -1 if that took no part.
+    group ``n``, and are -1 if that took no part. Without a match, only ``marks[1]`` is sure to be.
     """
 
     def __init__(self, elements: Elements, groups: int, text: Text, places: Array) -> None:
         self._buffer = text.buffer
         self._starts = text.starts
         self._work = (len(places) + _STEP_COST) * (2 * len(elements) + _SPARE_STEPS)
+        self._optional = set(_inner_marks(elements))
         self.verdicts = np.zeros(len(places), np.uint8)
         self.marks = np.full((2 * groups + 2, len(places)), -1)
         self.marks[0] = places
@@ -81,12 +84,11 @@ class Matcher:
             return None
         # Attempts that have failed are carried along until they are many.
         alive = np.ones(len(attempts.numbers), bool)
-        for position, element in enumerate(elements):
-            rest = elements[position + 1 :]
+        position = 0
+        while position < len(elements):
+            element, rest = elements[position], elements[position + 1 :]
             if isinstance(element, Mark):
-                attempts = attempts._replace(
-                    marks={**attempts.marks, element.number: attempts.places}
-                )
+                attempts, position = self._marked(attempts, element.number, 0), position + 1
                 continue
             if 2 * np.count_nonzero(alive) <= len(alive):
                 return (
@@ -96,9 +98,21 @@ class Matcher:
                 )
             self._work -= len(alive) + _STEP_COST
             places, limits = attempts.places, attempts.limits
-            if isinstance(element, Literal):
-                alive &= Text(self._buffer, places, limits).has_affix(element.text, at_end=False)
-                places = np.minimum(places + len(element.text.encode()), limits)
+            if any((stencil := _stencil(elements[position:], self._buffer)).leeway):
+                alive &= stencil.fits(self._buffer, places) & (places + stencil.size <= limits)
+                for number, offset in stencil.marks:
+                    attempts = self._marked(attempts, number, offset)
+                places, position = (
+                    np.minimum(places + stencil.size, limits),
+                    position + stencil.count - 1,
+                )
+            elif isinstance(element, Literal):
+                alive &= self._has(word := element.text.encode(), attempts)
+                places = np.minimum(places + len(word), limits)
+            elif words := _words(element):
+                sizes = sum(self._has(word, attempts) * len(word) for word in words)
+                alive &= sizes > 0
+                places = places + sizes
             elif isinstance(element, Anchor):
                 alive &= self._is_at(element, attempts)
             elif isinstance(element, Run):
@@ -107,13 +121,14 @@ class Matcher:
                     stops = self._stops(element, rest, attempts, lows, places, alive)
                     return self._try(((rest, some) for some in stops), depth)
             else:
+                assert isinstance(element, Choice | Loop)
                 options = (
                     element.options
                     if isinstance(element, Choice)
                     else ((*element.body, element), ())
                 )
                 return self._try(self._options(options, rest, attempts.where(alive)), depth)
-            attempts = attempts._replace(places=places)
+            attempts, position = attempts._replace(places=places), position + 1
         if len(alive) == len(self.verdicts) and alive.all():
             chosen: Array | slice = slice(None)
         else:
@@ -128,6 +143,19 @@ class Matcher:
         for elements, attempts in ways:
             if len(attempts.numbers):
                 self._match(elements, attempts, depth + 1)
+
+    def _marked(self, attempts: _Attempts, number: int, offset: int) -> _Attempts:
+        """Set a mark. If every match sets it at this point, the attempts need not carry it."""
+        places = attempts.places + offset if offset else attempts.places
+        if number in self._optional:
+            return attempts._replace(marks={**attempts.marks, number: places})
+        is_all = len(places) == len(self.verdicts)
+        self.marks[number][slice(None) if is_all else attempts.numbers] = places
+        return attempts
+
+    def _has(self, word: bytes, attempts: _Attempts) -> Array:
+        has_room = attempts.places + len(word) <= attempts.limits
+        return np.logical_and(self._buffer.has_at(attempts.places, word), has_room)
 
     def _have_failed(self, attempts: _Attempts) -> Array:
         return np.equal(self.verdicts.take(attempts.numbers), FAILED)
@@ -160,7 +188,10 @@ class Matcher:
                 alive &= chars.bytes.take(buffer.padded[offset:].take(places))
             alive &= lows <= attempts.limits
             return lows, np.minimum(lows, attempts.limits)
-        highs = np.minimum(buffer.run_ends(chars, places), attempts.limits)
+        if chars.only_outsider and chars.wide_verdict(buffer):
+            highs = Text(buffer, places, attempts.limits).find(chars.only_outsider)
+        else:
+            highs = buffer.run_ends(chars, places, attempts.limits)
         if run.most < ENDLESS:
             highs = np.minimum(highs, places + run.most)
         if (run.least > 1 or run.most < ENDLESS) and chars.has_wide(buffer):
@@ -207,6 +238,74 @@ class Matcher:
             self._work -= 2 * (len(places) + _STEP_COST)
             yield attempts._replace(places=places)
             alive, indices = self._have_failed(attempts), indices + (-1 if is_greedy else 1)
+
+
+class _Stencil(NamedTuple):
+    r"""Some elements of a fixed size, such as ``(\d\d):\d\d``, to test a word at a time."""
+
+    count: int  # type: ignore[assignment]
+    #: The bytes that are wanted, with 0 for any digit, and by how much each may differ from that.
+    wanted: bytes
+    leeway: bytes
+    #: The number and the offset of each mark.
+    marks: tuple[tuple[int, int], ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.wanted)
+
+    def fits(self, buffer: Buffer, places: Array) -> Array:
+        """Say which of ``places`` are followed by such bytes."""
+        width = (self.size + 7) // 8
+        words, faults = buffer.words(places, width), np.zeros(len(places), np.uint64)
+        # A byte that differs by too much overflows into its highest bit, or has that already.
+        rows = self.wanted, bytes(0x7F - one for one in self.leeway), b"\x80" * self.size
+        columns = zip(*(np.frombuffer(row.ljust(8 * width, b"\0"), "<u8") for row in rows))
+        for number, (wanted, slack, highest) in enumerate(columns):
+            differences = words[number::width] ^ wanted
+            faults |= (differences + slack | differences) & highest
+        return np.equal(faults, 0)
+
+
+def _stencil(elements: Elements, buffer: Buffer) -> _Stencil:
+    """Return the stencil of as many of the first ``elements`` as can have one."""
+    stencil = _Stencil(0, b"", b"", ())
+    for element in elements:
+        count, wanted, leeway, marks = stencil
+        if isinstance(element, Mark):
+            marks += ((element.number, len(wanted)),)
+        elif isinstance(element, Literal):
+            wanted += element.text.encode()
+            leeway = leeway.ljust(len(wanted), b"\0")
+        elif isinstance(element, Run) and 0 < element.least == element.most <= _STENCIL_BYTES:
+            chars = alphabet(element.test)
+            if not chars.are_digits or chars.has_wide(buffer):
+                break
+            wanted, leeway = wanted + b"0" * element.least, leeway + b"\x09" * element.least
+        else:
+            break
+        if len(wanted) > _STENCIL_BYTES:
+            break
+        stencil = _Stencil(count + 1, wanted, leeway, marks)
+    return stencil
+
+
+def _inner_marks(elements: Elements) -> Iterator[int]:
+    """Yield the numbers of the marks that are within a choice or a loop."""
+    for element in elements:
+        if isinstance(element, Choice | Loop):
+            for inner in element.options if isinstance(element, Choice) else [element.body]:
+                yield from (one.number for one in inner if isinstance(one, Mark))
+                yield from _inner_marks(inner)
+
+
+def _words(element: object) -> list[bytes]:
+    """Return the options of a choice among literals, if no two can match at one place."""
+    options = element.options if isinstance(element, Choice) else ()
+    if not all(len(one) == 1 and isinstance(one[0], Literal) for one in options):
+        return []
+    words = sorted(one[0].text.encode() for one in options)  # type: ignore[union-attr]
+    return [] if any(map(bytes.startswith, words[1:], words)) else words
 
 
 def _is_forced(run: Run, rest: Elements, buffer: Buffer) -> bool:

@@ -80,6 +80,8 @@ class Matches:
         number = self.pattern.groupindex.get(groups[0], groups[0]) if groups else 0  # type: ignore[arg-type]
         require(number in range(self.pattern.groups + 1), "no such group")
         assert isinstance(number, int)
+        if self.marks[2 * number + 1].min(initial=0) >= 0:
+            return Text(self.text.buffer, self.marks[2 * number], self.marks[2 * number + 1])
         took_part = self.marks[2 * number + 1] >= 0
         return _where_valid(_spans(self.text.buffer, self.marks, number), took_part)  # type: ignore[no-any-return]
 
@@ -283,6 +285,7 @@ def sub(pattern: re.Pattern[str], new: str, text: Text) -> Text:
     require("\\" not in new, "a replacement with escapes")
     run, substitute = _only_run(pattern), encode(new)
     if run and not new:
+        text = text.dense()
         return text.without(text.buffer.mask(alphabet(run.test)))
     text = text.apart()
     buffer = text.buffer

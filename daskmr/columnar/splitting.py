@@ -8,20 +8,28 @@ from itertools import pairwise
 
 import numpy as np
 
-from daskmr.columnar import require
-from daskmr.columnar.buffer import Array, alphabet, rank
+from daskmr.columnar import only_if, require
+from daskmr.columnar.buffer import REACH, Array, all_but, alphabet, bit_counts, lowest_bit, rank
 from daskmr.columnar.columns import Lists, Tuples
 from daskmr.columnar.text import Text, encode, offsets_of, ramps, slice_bounds
 
 
-def split(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts:
+def split(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | Heads:
     """Return ``row.split(sep, maxsplit)``."""
+    require(sep != "", "an empty separator")
+    if sep and maxsplit == 1:
+        return _Halves(text, text.find(encode(sep)), len(encode(sep)))
+    # Short rows that fill their buffer are quicker to cut all at once.
+    are_short = 2 * text.sizes.sum() > text.buffer.size < REACH * len(text)
+    if len(text) and not are_short and len(encode(sep or " ")) == 1:
+        return Heads(text, sep, maxsplit)
+    return _split_all(text.dense(), sep, maxsplit)
+
+
+def _split_all(text: Text, sep: str | None, maxsplit: int) -> Parts:
     if sep is None:
-        return runs(text, str.isspace, inside=False).limited(maxsplit)
-    require(needle := encode(sep), "an empty separator")
-    if maxsplit == 1:
-        return _in_two(text, text.find(needle), len(needle))
-    places = text.buffer.places(needle)
+        return _runs(text, str.isspace, inside=False).limited(maxsplit)
+    places = text.buffer.places(needle := encode(sep))
     if len(needle) == 1 and (count := _in_each_row(text, places)):
         return _Table(text, places.reshape(-1, count)).limited(maxsplit)
     _, low, high = text.occurrences(needle)
@@ -37,12 +45,14 @@ def _tokens(text: Text, places: Array, gap: int) -> Text:
     return Text(text.buffer, starts, np.append(places, text.buffer.size))
 
 
-def rsplit(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts:
-    """Return ``row.rsplit(sep, maxsplit)``, if it cuts everywhere or only once."""
+def rsplit(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | Heads:
+    """Return ``row.rsplit(sep, maxsplit)``."""
+    require(sep != "", "an empty separator")
     if maxsplit < 0:
         return split(text, sep)
-    require(maxsplit == 1 and (needle := encode(sep or "")), "an unusual split")
-    return _in_two(text, text.find_last(needle), len(needle))
+    if sep and maxsplit == 1:
+        return _Halves(text, text.find_last(encode(sep)), len(encode(sep)))
+    return _split_all(text.dense(), sep, -1).limited(maxsplit, from_end=True)
 
 
 def partition(text: Text, separator: str) -> Tuples:
@@ -73,24 +83,14 @@ def _in_each_row(text: Text, places: Array) -> int:
     return stride if (firsts >= text.starts).all() and (lasts < text.ends).all() else 0
 
 
-def _in_two(text: Text, cuts: Array, gap: int) -> Parts:
-    """Return the text before each cut and after its ``gap``. A cut at a row's end is none."""
-    starts, ends = np.empty((2, 2 * len(text)), np.intp)
-    starts[::2], starts[1::2] = text.starts, np.minimum(cuts + gap, text.ends)
-    ends[::2], ends[1::2] = cuts, text.ends
-    ranges = np.arange(0, len(starts), 2), 1 + (cuts < text.ends)
-    return Parts(text, Text(text.buffer, starts, ends), lambda: ranges)
+def runs(text: Text, test: Callable[[str], object]) -> Parts:
+    """Return each row's longest runs of characters that pass ``test``."""
+    return _runs(text, test, inside=True)
 
 
-def runs(text: Text, test: Callable[[str], object], inside: bool = True) -> Parts:
-    """Return each row's longest runs of characters that pass ``test``, or that fail it."""
+def _runs(text: Text, test: Callable[[str], object], inside: bool) -> Parts:
     chars = alphabet(test)
-    mask = text.buffer.mask(chars)
-    changes = np.zeros(len(mask) + 1, bool)
-    np.not_equal(mask[1:], mask[:-1], out=changes[1:-1])
-    changes[:: len(mask) or 1] = len(mask) and mask[[0, -1]] == inside
-    edges = np.flatnonzero(changes)
-    tokens = Text(text.buffer, edges[::2].copy(), edges[1::2].copy())
+    tokens = Text(text.buffer, *text.buffer.edges(chars, inside))
     # If no run can cross the end of a line, then the lines have all the tokens between them.
     is_all = text.is_lines and chars.bytes[ord("\n")] != inside
 
@@ -111,10 +111,11 @@ class Parts:
     The whole buffer is cut into ``tokens`` once, and each row owns a range of them.
     ``ranges()`` gives each row's first token and its count. A row's outer tokens can reach beyond
     its string in ``whole``, so they are clipped to it. After a limited split, ``rests`` has the
-    token of each row that takes in the rest of the string.
+    token of each row that takes in the rest of the string, or with ``from_end`` its beginning.
     """
 
     kind = list
+    from_end = False
 
     def __init__(
         self,
@@ -122,8 +123,10 @@ class Parts:
         tokens: Text,
         ranges: Callable[[], tuple[Array, Array]],
         rests: Array | None = None,
+        from_end: bool = False,
         is_all: bool = False,
     ) -> None:
+        self.from_end = from_end
         self.whole = whole
         self.tokens = tokens
         self.rests = rests
@@ -142,25 +145,30 @@ class Parts:
         """Return the rows as Python lists."""
         return Lists.of_lengths(self.flattened(), self.lengths()).tolist()
 
-    def limited(self, splits: int) -> Parts:
-        """Return what ``split`` gives with ``maxsplit=splits``."""
+    def limited(self, splits: int, from_end: bool = False) -> Parts:
+        """Return what ``split`` gives with ``maxsplit=splits``, or else ``rsplit``."""
         if splits < 0:
             return self
         firsts, counts = self._ranges()
-        ranges = firsts, np.minimum(counts, splits + 1)
-        return Parts(self.whole, self.tokens, lambda: ranges, firsts + splits)
+        rests = firsts + counts - 1 - splits if from_end else firsts + splits
+        ranges = np.maximum(firsts, rests) if from_end else firsts, np.minimum(counts, splits + 1)
+        return Parts(self.whole, self.tokens, lambda: ranges, rests, from_end)
 
     def take(self, rows: Array) -> Parts:
         """Return the given rows."""
         rests = None if self.rests is None else self.rests.take(rows)
         firsts, counts = (array.take(rows) for array in self._ranges())
-        return Parts(self.whole.take(rows), self.tokens, lambda: (firsts, counts), rests)
+        return Parts(
+            self.whole.take(rows), self.tokens, lambda: (firsts, counts), rests, self.from_end
+        )
 
     def slice(self, part: slice) -> Parts:
         """Return ``row[part]``."""
         firsts, counts = self._ranges()
         low, high = slice_bounds(counts, part)
-        return Parts(self.whole, self.tokens, lambda: (firsts + low, high - low), self.rests)
+        return Parts(
+            self.whole, self.tokens, lambda: (firsts + low, high - low), self.rests, self.from_end
+        )
 
     def item(self, index: int | Array) -> Text:
         """Return ``row[index]``."""
@@ -168,7 +176,9 @@ class Parts:
         chosen = firsts + offsets_of(counts, index)
         starts = np.maximum(self.tokens.starts.take(chosen), self.whole.starts)
         ends = np.minimum(self.tokens.ends.take(chosen), self.whole.ends)
-        if self.rests is not None:
+        if self.rests is not None and self.from_end:
+            starts = np.where(chosen == self.rests, self.whole.starts, starts)
+        elif self.rests is not None:
             ends = np.where(chosen == self.rests, self.whole.ends, ends)
         return Text(self.whole.buffer, starts, ends)
 
@@ -217,3 +227,149 @@ class _Table(Parts):
 
 def _table_ranges(rows: int, separators: int) -> tuple[Array, Array]:
     return np.arange(0, rows * separators, separators), np.full(rows, separators + 1)
+
+
+class _Halves(Parts):
+    """The text before each cut and after its ``gap``. A cut at a row's end is none."""
+
+    def __init__(self, whole: Text, cuts: Array, gap: int) -> None:
+        self.whole, self.rests, self._is_all = whole, None, False
+        self._cuts, self._gap = cuts, gap
+        self._ranges = cache(lambda: (np.arange(0, 2 * len(cuts), 2), 1 + (cuts < whole.ends)))
+
+    @cached_property
+    def tokens(self) -> Text:  # type: ignore[override]
+        whole = self.whole
+        starts, ends = np.empty((2, 2 * len(whole)), np.intp)
+        starts[::2], starts[1::2] = whole.starts, np.minimum(self._cuts + self._gap, whole.ends)
+        ends[::2], ends[1::2] = self._cuts, whole.ends
+        return Text(whole.buffer, starts, ends)
+
+    def lengths(self) -> Array:
+        return np.add(self._cuts < self.whole.ends, 1)
+
+    def take(self, rows: Array) -> Parts:
+        return _Halves(self.whole.take(rows), self._cuts.take(rows), self._gap)
+
+    def item(self, index: int | Array) -> Text:
+        whole = self.whole
+        if isinstance(index, int) and index == 0:
+            return Text(whole.buffer, whole.starts, self._cuts)
+        if isinstance(index, int) and index in (1, -1) and (self._cuts < whole.ends).all():
+            return Text(whole.buffer, self._cuts + self._gap, whole.ends)
+        return super().item(index)
+
+    def flattened(self) -> Text:
+        return self.tokens if (self._cuts < self.whole.ends).all() else super().flattened()
+
+
+class Heads:
+    """What ``split`` gives, with the rows cut only as far as is asked.
+
+    The separators among a row's first bytes are the bits of one word. That shows its first items,
+    and all those of a short row. Anything else is asked of the ``Parts`` of the whole rows.
+    """
+
+    kind = list
+
+    def __init__(self, whole: Text, sep: str | None, maxsplit: int) -> None:
+        self.whole = whole
+        self._sep, self._maxsplit = sep, maxsplit
+        self._parts: Parts | None = None
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    def _all(self) -> Parts:
+        if self._parts is None:
+            self._parts = _split_all(self.whole.dense(), self._sep, self._maxsplit)
+        return self._parts
+
+    def _is_in_reach(self, index: int) -> bool:
+        """Guess whether the bits show an item of most rows, or with -1 all of them."""
+        if self._parts is not None or not len(self):
+            return False
+        sample = self.whole.sample()
+        items = len(sample.split(self._sep.encode() if self._sep else None))
+        return len(sample) < REACH or 0 <= index < items - 1 or 0 <= self._maxsplit < items
+
+    @cached_property
+    def _bits(self) -> tuple[Array, Array, Array]:
+        """Where each row's items start, and where they end. And which rows go on beyond that."""
+        whole, sep = self.whole, self._sep
+        chars = all_but(sep) if sep else alphabet(str.isspace)
+        words, reach = whole.buffer.bits(chars, whole.starts, whole.reach())
+        are_long, last = whole.sizes > reach, 1 << np.minimum(whole.sizes, reach)
+        marks = ~words & last - 1
+        starts, ends = (marks << 1 | 1, marks | last) if sep else _edges(marks)
+        return starts, ends & ~(last * are_long) if are_long.any() else ends, are_long
+
+    def lengths(self) -> Array:
+        """Return ``len`` of each row."""
+        return self._lengths
+
+    @cached_property
+    def _lengths(self) -> Array:
+        if not self._is_in_reach(-1):
+            return self._all().lengths()
+        starts, _, are_long = self._bits
+        counts = bit_counts(starts)
+        if self._maxsplit >= 0:
+            are_long = are_long & (counts <= self._maxsplit)
+            counts = np.minimum(counts, self._maxsplit + 1)
+        if len(rows := np.flatnonzero(are_long)):
+            counts[rows] = self._of_rows(rows).lengths()
+        return counts
+
+    def _of_rows(self, rows: Array) -> Parts:
+        return _split_all(self.whole.take(rows).dense(), self._sep, self._maxsplit)
+
+    def item(self, index: int | Array) -> Text:
+        """Return ``row[index]``."""
+        if not isinstance(index, int) or not self._is_in_reach(index):
+            return self._all().item(index)
+        whole, (starts, ends, are_long) = self.whole, self._bits
+        offsets = offsets_of(self.lengths(), index) if index < 0 else index
+        require(not 0 <= self._maxsplit < index, "an index out of range")
+        for passed in range(min(int(np.max(offsets)), REACH + 1)):
+            step = passed < offsets
+            starts, ends = starts & starts - step, ends & ends - step
+        found = Text(
+            whole.buffer, whole.starts + lowest_bit(starts), whole.starts + lowest_bit(ends)
+        )
+        are_found = ends != 0
+        if np.any(is_rest := offsets == self._maxsplit):
+            found.ends = np.where(is_rest, whole.ends, found.ends)
+            are_found = np.where(is_rest, starts != 0, are_found)
+        if len(rows := np.flatnonzero(are_long > are_found)):
+            parts = self._of_rows(rows)
+            kept = np.flatnonzero(parts.lengths() > max(index, ~index))
+            rows, parts = rows.take(kept), parts.take(kept)
+            items, shifts = parts.item(index), whole.starts.take(rows) - parts.whole.starts
+            found.starts[rows], found.ends[rows] = items.starts + shifts, items.ends + shifts
+            are_found[rows] = True
+        return only_if(are_found, "an index out of range", found)  # type: ignore[no-any-return]
+
+    def take(self, rows: Array) -> Parts | Heads:
+        """Return the given rows."""
+        if self._parts is not None or len(rows) > len(self):
+            return self._all().take(rows)
+        return Heads(self.whole.take(rows), self._sep, self._maxsplit)
+
+    def slice(self, part: slice) -> Parts:
+        """Return ``row[part]``."""
+        return self._all().slice(part)
+
+    def flattened(self) -> Text:
+        """Return the items of all rows, in order."""
+        return self._all().flattened()
+
+    def tolist(self) -> list[list[str]]:
+        """Return the rows as Python lists."""
+        return self._all().tolist()
+
+
+def _edges(words: Array) -> tuple[Array, Array]:
+    """Return the first bit of each run of set bits, and the bit after its last."""
+    before = words << 1
+    return words & ~before, before & ~words

@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from daskmr.columnar import Unsupported, require, require_rows
-from daskmr.columnar.buffer import PADDING, Alphabet, Array, Buffer, alphabet, rank
-
-#: ``LOW_BYTES[n]`` keeps the first ``n`` bytes of a little-endian word.
-LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
+from daskmr.columnar.buffer import LOW_BYTES as LOW_BYTES
+from daskmr.columnar.buffer import (
+    PADDING,
+    REACH,
+    Alphabet,
+    Array,
+    Buffer,
+    all_but,
+    alphabet,
+    rank,
+)
+from daskmr.columnar.buffer import begin_with as begin_with
 
 #: Loops that advance all rows by a byte or a word finish in another way after this many rounds.
 _MAX_ROUNDS = 32
@@ -41,12 +49,6 @@ def ramps(firsts: Array, counts: Array) -> Array:
     steps: Array = (firsts - ends + counts).repeat(counts)
     steps += np.arange(len(steps))
     return steps
-
-
-def begin_with(words: Array, head: bytes) -> Array:
-    """Say which 64-bit words begin with ``head``, which has at most eight bytes."""
-    wanted = np.uint64(int.from_bytes(head, "little"))
-    return np.equal(words & LOW_BYTES[len(head)] if len(head) < 8 else words, wanted)
 
 
 def slice_bounds(sizes: Array, part: slice) -> tuple[Array, Array]:
@@ -185,7 +187,21 @@ class Text:
 
     def dense(self) -> Text:
         """Copy out rows that are a small part of their buffer, which is about to be scanned."""
-        return self.apart() if 4 * self.sizes.sum() < self.buffer.size else self
+        return self.apart() if self.is_sparse else self
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether it is quicker to copy the rows and scan those, than to scan their buffer."""
+        return not self.is_lines and 3 * (self.sizes.sum() + 4 * len(self)) < self.buffer.size
+
+    def sample(self) -> bytes:
+        """Return the first ``REACH`` bytes of a row, from which to guess at the others."""
+        start, end = self.starts[len(self) // 2], self.ends[len(self) // 2]
+        return self.buffer.data[start : min(end, start + REACH)]
+
+    def reach(self) -> int:
+        """Return the size of the longest row, or ``REACH`` if that is less."""
+        return min(int(self.sizes.max(initial=0)), REACH)
 
     def without(self, unwanted: Array) -> Text:
         """Return the rows without the bytes of the buffer that are in the mask ``unwanted``."""
@@ -248,6 +264,8 @@ class Text:
 
     def recased(self, method: str) -> Text:
         """Return ``row.lower()`` or ``row.upper()``."""
+        if self.is_sparse:
+            return self.apart().recased(method)
         buffer, irregular = self.buffer.recased(method)
         recased = Text(buffer, self.starts, self.ends, self.is_lines)
         if not len(irregular):
@@ -270,29 +288,21 @@ class Text:
 
     def consists_of(self, test: Callable[[str], object]) -> Array:
         """Say which rows have characters, and only such as pass ``test``."""
-        chars, found = alphabet(test), self.sizes > 0
-        if self.buffer.size:
-            found &= self.buffer.mask(chars).take(self.starts, mode="clip")
-        rows = np.flatnonzero(found & (self.sizes > 1))
-        if 2 * len(rows) > len(self):
-            return found & (self.buffer.run_ends(chars, self.starts) >= self.ends)
-        found[rows] = self.buffer.run_ends(chars, self.starts.take(rows)) >= self.ends.take(rows)
-        return found
+        ends = self.buffer.run_ends(alphabet(test), self.starts, self.ends)
+        return np.greater(ends == self.ends, self.sizes == 0)
+
+    def is_in_case(self, method: str) -> Array:
+        """Return ``row.isupper()`` or ``row.islower()``."""
+        allowed, uncased = _case_tests(method)
+        return self.consists_of(allowed) > self.consists_of(uncased)
 
     def has_affix(self, affix: str | tuple[str, ...], at_end: bool) -> Array:
         """Return ``row.startswith(affix)``, or ``row.endswith(affix)``."""
         if isinstance(affix, tuple):
             return reduce(np.logical_or, (self.has_affix(one, at_end) for one in affix))
         needle = encode(affix)
-        found: Array = self.sizes >= len(needle)
-        places = self.ends - len(needle) if at_end else self.starts
-        if len(needle) == 1 and self.buffer.size:
-            found &= self.buffer.bytes.take(places, mode="clip") == needle[0]
-            return found
-        for offset in range(0, len(needle), 8):
-            words = self.buffer.words((places + offset).clip(0, self.buffer.size))
-            found &= begin_with(words, needle[offset : offset + 8])
-        return found
+        places = np.maximum(self.ends - len(needle), 0) if at_end else self.starts
+        return np.greater(self.buffer.has_at(places, needle), self.sizes < len(needle))
 
     def without_affix(self, affix: str, at_end: bool) -> Text:
         """Return ``row.removeprefix(affix)``, or ``row.removesuffix(affix)``."""
@@ -306,6 +316,12 @@ class Text:
 
     def find(self, needle: bytes) -> Array:
         """Return the place in the buffer of each row's first ``needle``, or else of its end."""
+        if len(needle) == 1 and len(self) and (needle in (one := self.sample()) or not one[32:]):
+            reach = self.reach() if needle not in one[:8] or self.reach() <= 32 else 32
+            return self.buffer.run_ends(all_but(needle.decode()), self.starts, self.ends, reach)
+        if self.is_sparse and not self.buffer.has_found(needle):
+            rows = self.apart()
+            return np.subtract(rows.find(needle), rows.starts - self.starts)
         places = self.buffer.places(needle)
         found = np.append(places, self.buffer.size).take(rank(places, self.starts))
         return np.where(found + len(needle) <= self.ends, found, self.ends)
@@ -313,7 +329,9 @@ class Text:
     def occurrences(self, needle: bytes) -> tuple[Array, Array, Array]:
         """Return the places of ``needle``, and how many precede each row's start and its end."""
         places = self.buffer.places(needle)
-        low, high = rank(places, self.starts), rank(places, self.ends)
+        high = rank(places, self.ends)
+        is_all = self.is_lines and len(self) and b"\n" not in needle
+        low = np.concatenate(([0], high[:-1])) if is_all else rank(places, self.starts)
         if len(needle) > 1 and len(places):
             # No occurrence may reach into the next one, or across either end of a row.
             reach = np.concatenate(([0], places + len(needle)))
@@ -324,11 +342,13 @@ class Text:
 
     def count(self, needle: str) -> Array:
         """Return ``row.count(needle)``."""
-        _, low, high = self.occurrences(encode(needle))
+        _, low, high = self.dense().occurrences(encode(needle))
         return high - low
 
     def replace(self, old: str, new: str) -> Text:
         """Return ``row.replace(old, new)``."""
+        if self.is_sparse:
+            return self.apart().replace(old, new)
         needle, substitute = encode(old), encode(new)
         if len(needle) > 1 and (np.diff(self.buffer.places(needle)) < len(needle)).any():
             self.require_copyable()
@@ -339,19 +359,26 @@ class Text:
         is_lines = self.is_lines and "\n" not in old + new
         return Text(buffer, self.starts + growth * low, self.ends + growth * high, is_lines)
 
-    def position(self, needle: str, from_end: bool = False) -> Array:
-        """Return ``row.find(needle)``, or ``row.rfind(needle)``."""
-        found = (self.find_last if from_end else self.find)(encode(needle))
+    def position(self, needle: str, start: Array | None = None, from_end: bool = False) -> Array:
+        """Return ``row.find(needle, start)``, or ``row.rfind(needle, start)``."""
+        rest = self
+        if start is not None:
+            lengths = self.lengths()
+            rest = self.characters((start + lengths * (start < 0)).clip(0, lengths), lengths)
+        found = (rest.find_last if from_end else rest.find)(encode(needle))
         return np.where(found < self.ends, Text(self.buffer, self.starts, found).lengths(), -1)
 
-    def index(self, needle: str) -> Array:
-        """Return ``row.index(needle)``."""
-        found = self.position(needle)
+    def index(self, needle: str, start: Array | None = None) -> Array:
+        """Return ``row.index(needle, start)``."""
+        found = self.position(needle, start)
         require_rows(found >= 0, "a substring that is not found")
         return found
 
     def find_last(self, needle: bytes) -> Array:
         """Return the place in the buffer of each row's last ``needle``, or else of its end."""
+        if self.is_sparse:
+            rows = self.apart()
+            return np.subtract(rows.find_last(needle), rows.starts - self.starts)
         places = self.buffer.places(needle)
         found = np.append(places, -1).take(rank(places, self.ends - len(needle) + 1) - 1)
         return np.where(found >= self.starts, found, self.ends)
@@ -378,12 +405,20 @@ class Text:
         return signs
 
 
+@cache
+def _case_tests(method: str) -> tuple[Callable[[str], bool], Callable[[str], bool]]:
+    """Return tests of whether a character is in no other case than this, and not in this one."""
+    test, letter = getattr(str, method), "A" if method == "isupper" else "a"
+    return lambda char: test(char + letter), lambda char: not test(char)
+
+
 def _skip(buffer: Buffer, chars: Alphabet, places: Array, limits: Array, step: int) -> Array:
     """Move each place by ``step`` until it leaves ``chars`` or meets its limit."""
 
     def is_inside(places: Array) -> Array:
-        if buffer.ascii or chars.is_ascii:  # This spares a scan of the whole buffer.
-            return chars.bytes.take(buffer.bytes.take(places, mode="clip"))
+        found = buffer.bytes.take(places, mode="clip")
+        if buffer.ascii or chars.is_ascii or found.max(initial=0) < 128:
+            return chars.bytes.take(found)  # This spares a scan of the whole buffer.
         return buffer.mask(chars).take(places, mode="clip")
 
     rows = np.flatnonzero(is_inside(places) & (places != limits))

@@ -149,7 +149,7 @@ class _FromFiles(Arguments):
 
     def _lengths(self) -> Array:
         return np.array(
-            [one.count(b"\n") if type(one) is bytes else len(one) for one in self._data]
+            [_line_count(one) if type(one) is bytes else len(one) for one in self._data]
         )
 
     def _keys(self) -> Column:
@@ -171,6 +171,10 @@ class _FromFiles(Arguments):
 
     def count_as_compiled(self, rows: int) -> None:
         current().metrics.records_in += rows
+
+
+def _line_count(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
 def _key_of(batch: RecordBatch) -> Any:

@@ -100,7 +100,7 @@ RULES = {
         *("(not {s})", "bool({l})", "({b} and {b})", "({b} or {b})", "(0 < {i} <= LIMIT)"),
         *("{s}.startswith('a')", "{s}.endswith(('b', 'rather-long-word'))", "{s}.isalpha()"),
         *("{s}.isdigit()", "(word is None)", "(not {f})", "({s} in 'aébc')"),
-        *("{s}.islower()", "(other != None)"),
+        *("{s}.islower()", "{s}.isupper()", "({s}.find('b', {i}) > 1)", "(other != None)"),
     ],
 }
 

@@ -11,6 +11,8 @@ import re
 import time
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone
+from functools import partial
+from operator import itemgetter
 from urllib import parse
 
 import numpy as np
@@ -22,7 +24,7 @@ from daskmr.columnar.columns import Moments, for_stream, from_values, stacked, t
 from daskmr.columnar.formatting import digits, glued, translated
 from daskmr.columnar.json_records import JsonObjects, loads
 from daskmr.columnar.patterns import ENDLESS, Anchor, Choice, Literal, Mark, elements_of
-from daskmr.columnar.splitting import rsplit, split
+from daskmr.columnar.splitting import Heads, rsplit, split
 from daskmr.columnar.tables import TableRecords
 from daskmr.columnar.text import Text
 from daskmr.io.arrow import python_values
@@ -81,6 +83,7 @@ def strings(rng, chars, count=150, longest=12):
 TABLES = [str.maketrans("", "", ",.é"), str.maketrans("ab,", "b\na", "."), {97: "", 98: "c"}]
 STRING_KERNELS = [
     (lambda text: text.slice(slice(2, -1)), lambda row: row[2:-1]),
+    (lambda text: text.consists_of(str.isprintable), lambda row: row > "" and row.isprintable()),
     (lambda text: text.contains("a,a a"), lambda row: "a,a a" in row),
     (lambda text: split(text, ",", 1), lambda row: row.split(",", 1)),
     (lambda text: rsplit(text, "aa", 1), lambda row: row.rsplit("aa", 1)),
@@ -88,6 +91,10 @@ STRING_KERNELS = [
     (lambda text: split(glued(["||", text]), "|").item(2), lambda row: row),
     (lambda text: split(glued(["|é|", text]), "|").item(-2), lambda row: "é"),
     (lambda text: split(glued([text, "|", text]), "|"), lambda row: [row, row]),
+    (lambda text: text.is_in_case("isupper"), str.isupper),
+    (lambda text: text.is_in_case("islower"), str.islower),
+    (lambda text: text.position(",", text.lengths() - 7), lambda row: row.find(",", len(row) - 7)),
+    (lambda text: text.has_affix("a" * 70, at_end=True), lambda row: row.endswith("a" * 70)),
     (lambda text: text.contains(","), lambda row: "," in row),
     (lambda text: text.recased("lower"), str.lower),
     (lambda text: text.recased("upper"), str.upper),
@@ -136,6 +143,27 @@ def test_string_kernels_give_pythons_answer_or_refuse_single_rows(kernel, functi
         rows = strings(rng, chars)
         given += agrees(kernel, function, column_of(rows, rng), rows)
     assert given > 100 * SCALE
+
+
+def test_rows_are_cut_only_as_far_as_is_asked():
+    spared = 0
+    for rng in seeds(150):
+        rows = strings(rng, rng.choice(["aa, ", "aaaaaaé,\u2003 "]), 30, rng.choice([9, 30, 70]))
+        text = column_of([*rows, "a, " * rng.choice([1, 900])], rng).take(np.arange(len(rows)))
+        args, index = (rng.choice([None, ",", " "]), rng.choice([-1, -1, 0, 2])), rng.randint(-2, 3)
+        for kernel, method in (split, str.split), (rsplit, str.rsplit):
+            wanted, parts = [method(row, *args) for row in rows], kernel(text, *args)
+            with suppress(Unsupported):
+                given = agrees(partial(item_of, index), itemgetter(index), parts, wanted)
+                assert given == sum(len(row) > max(index, ~index) for row in wanted)
+            assert parts.lengths().tolist() == list(map(len, wanted))
+            spared += isinstance(parts, Heads) and parts._parts is None
+            assert parts.tolist() == wanted
+    assert spared > 50 * SCALE
+
+
+def item_of(index, column):
+    return column.item(index)
 
 
 def test_ints_are_written_as_python_writes_them():
@@ -473,6 +501,23 @@ def test_a_log_format_needs_no_python(monkeypatch):
     rows = ['1.2.3.4 - é [1/Jan] "GET /a" 200 -', '10.2.3.44 [] "POST /" 404 12', "# note"] * 30
     wanted = [one and (one[0], *one.groups()) for one in map(pattern.match, rows)]
     assert groups_of(regexes.matched(pattern, Text.of(rows), "match")) == wanted
+
+
+@pytest.mark.parametrize(
+    "source", [r"(\d\d)-(\d{3}):é(\d\d) and so on", r"(?:(\d)-|\d)(ab|b|:)([^:]*)", r"(1|12)(\d):"]
+)
+def test_fixed_stretches_and_choices_of_words(source):
+    pattern = re.compile(source)
+    for rng in seeds(4):
+        wrong = rng.choice(["/:9a\0", "é٣"])
+        rows = [
+            rng.choice(["12-345:é67 and so on", "1-ab" + "c" * 300, "123:"]) for _ in range(200)
+        ]
+        rows = [spoiled(rng, row, wrong, 0.5)[: rng.choice([3, 19, 400, 400])] for row in rows]
+        for method in "match", "search":
+            found = map(getattr(pattern, method), rows)
+            wanted = [one and (one[0], *one.groups()) for one in found]
+            assert groups_of(regexes.matched(pattern, column_of(rows, rng), method)) == wanted
 
 
 def test_pythons_private_parser_gives_what_is_expected():

@@ -32,8 +32,9 @@ kernel("str.upper", [STR], str, lambda text: text.recased("upper"))
 kernel("str.replace", [STR, NEEDLE, STRING], str, lambda text, old, new: text.replace(old, new))
 kernel("str.translate", [STR, fixed(dict)], str, deferred("formatting.translated"))
 kernel("str.count", [STR, NEEDLE], int, lambda text, needle: text.count(needle))
-kernel("str.find", [STR, NEEDLE], int, lambda text, needle: text.position(needle))
-kernel("str.index", [STR, NEEDLE], int, lambda text, needle: text.index(needle))
+for _start in [], [INDEX]:
+    kernel("str.find", [STR, NEEDLE, *_start], int, lambda text, *args: text.position(*args))
+    kernel("str.index", [STR, NEEDLE, *_start], int, lambda text, *args: text.index(*args))
 kernel("str.rfind", [STR, NEEDLE], int, lambda text, needle: text.position(needle, from_end=True))
 kernel("str.removeprefix", [STR, STRING], str, lambda text, one: text.without_affix(one, False))
 kernel("str.removesuffix", [STR, STRING], str, lambda text, one: text.without_affix(one, True))
@@ -49,6 +50,8 @@ for _affix in STRING, AFFIXES:
 
 for _name in "isalpha", "isalnum", "isdigit", "isdecimal", "isnumeric", "isspace":
     kernel(f"str.{_name}", [STR], bool, operator.methodcaller("consists_of", vars(str)[_name]))
+for _name in "isupper", "islower":
+    kernel(f"str.{_name}", [STR], bool, operator.methodcaller("is_in_case", _name))
 
 
 # Splitting
