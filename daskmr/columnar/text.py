@@ -289,7 +289,8 @@ class Text:
     def consists_of(self, test: Callable[[str], object]) -> Array:
         """Say which rows have characters, and only such as pass ``test``."""
         ends = self.buffer.run_ends(alphabet(test), self.starts, self.ends)
-        return np.greater(ends == self.ends, self.sizes == 0)
+        found: Array = (ends == self.ends) & (self.sizes > 0)
+        return found
 
     def is_in_case(self, method: str) -> Array:
         """Return ``row.isupper()`` or ``row.islower()``."""
@@ -302,7 +303,8 @@ class Text:
             return reduce(np.logical_or, (self.has_affix(one, at_end) for one in affix))
         needle = encode(affix)
         places = np.maximum(self.ends - len(needle), 0) if at_end else self.starts
-        return np.greater(self.buffer.has_at(places, needle), self.sizes < len(needle))
+        found: Array = self.buffer.has_at(places, needle) & (self.sizes >= len(needle))
+        return found
 
     def without_affix(self, affix: str, at_end: bool) -> Text:
         """Return ``row.removeprefix(affix)``, or ``row.removesuffix(affix)``."""
@@ -320,11 +322,15 @@ class Text:
             reach = self.reach() if needle not in one[:8] or self.reach() <= 32 else 32
             return self.buffer.run_ends(all_but(needle.decode()), self.starts, self.ends, reach)
         if self.is_sparse and not self.buffer.has_found(needle):
-            rows = self.apart()
-            return np.subtract(rows.find(needle), rows.starts - self.starts)
+            return self._found_apart(Text.find, needle)
         places = self.buffer.places(needle)
         found = np.append(places, self.buffer.size).take(rank(places, self.starts))
         return np.where(found + len(needle) <= self.ends, found, self.ends)
+
+    def _found_apart(self, find: Callable[[Text, bytes], Array], needle: bytes) -> Array:
+        rows = self.apart()
+        places: Array = find(rows, needle) - rows.starts + self.starts
+        return places
 
     def occurrences(self, needle: bytes) -> tuple[Array, Array, Array]:
         """Return the places of ``needle``, and how many precede each row's start and its end."""
@@ -377,8 +383,7 @@ class Text:
     def find_last(self, needle: bytes) -> Array:
         """Return the place in the buffer of each row's last ``needle``, or else of its end."""
         if self.is_sparse:
-            rows = self.apart()
-            return np.subtract(rows.find_last(needle), rows.starts - self.starts)
+            return self._found_apart(Text.find_last, needle)
         places = self.buffer.places(needle)
         found = np.append(places, -1).take(rank(places, self.ends - len(needle) + 1) - 1)
         return np.where(found >= self.starts, found, self.ends)
