@@ -5,9 +5,10 @@ costs the same however many keys there are. Neighbours with equal hashes are the
 hashes that turn out to have several keys are sorted out by Python, which also knows that 1 and 1.0
 are one key.
 
-Moving rows is many times quicker while they fit the CPU's cache. So a sending task groups a chunk
-of that size at a time, and a key crosses the shuffle once for each chunk, with its hash. A
-receiving task sorts the partial groups of one bucket, which is about as large, and joins them.
+Moving rows is many times quicker while they fit the CPU's cache. So a sending task sorts a chunk
+of that size at a time, by half of each hash. If keys repeat, each then crosses the shuffle about
+once for each chunk, with its hash. A receiving task sorts the partial groups of one bucket, which
+is about as large, and joins them.
 """
 
 from __future__ import annotations
@@ -26,13 +27,15 @@ from daskmr.columnar.columns import (
     Composite,
     Lists,
     Nones,
+    as_text,
+    as_words,
     narrowed,
     sliced,
+    stacked,
 )
 from daskmr.columnar.hashing import column_hashes, repeats
 from daskmr.columnar.producing import Columns
-from daskmr.columnar.short_text import as_text, as_words, stacked_words
-from daskmr.columnar.storing import stretches, weights_of
+from daskmr.columnar.storing import stretches, weight_of, weights_of
 from daskmr.columnar.text import Text, ramps
 from daskmr.core.equality import groupables
 from daskmr.core.records import Pair
@@ -70,7 +73,7 @@ def _part_collisions(
     places = ramps(lows, hashes.searchsorted(colliding, "right") - lows)
     own_rows, starts_stretch = rows.take(places), is_first.take(places)
     seen: dict[Any, int] = {}
-    stretches = groupables(as_text(keys.take(own_rows[starts_stretch])).tolist())
+    stretches = groupables(keys.take(own_rows[starts_stretch]).tolist())
     numbers = np.array([seen.setdefault(key, len(seen)) for key in stretches])
     order, numbers = sort_stably(numbers.take(starts_stretch.cumsum() - 1))
     rows[places] = own_rows.take(order)
@@ -81,7 +84,7 @@ def _part_collisions(
 class PartialGroups:
     """Keys with their hashes, and some of the values of each. A frame of columns holds this.
 
-    Its short strings may be spelled as words.
+    Its strings may be ``Words``.
     """
 
     hashes: Array
@@ -94,31 +97,39 @@ class PartialGroups:
     def of_pairs(cls, pairs: Columns) -> PartialGroups:
         """Return a group for each pair."""
         keys, values = map(as_words, pairs)
-        return cls(column_hashes(pairs.keys), keys, np.ones(len(keys), np.int64), values)
+        return cls(column_hashes(keys), keys, np.ones(len(keys), np.int64), values)
 
     @classmethod
     def grouping(cls, pairs: Columns) -> PartialGroups:
-        """Return the groups of ``pairs`` in the order of their hashes."""
-        hashes, (keys, values) = column_hashes(pairs.keys), map(as_words, pairs)
-        rows, starts = sort_keys(keys, hashes)
-        firsts, lengths = rows.take(starts), np.diff(starts, append=len(rows))
-        return cls(
-            hashes.take(firsts), _copied(keys.take(firsts)), lengths, _copied(values.take(rows))
-        )
+        """Return groups of ``pairs`` in the order of the 16 leading bits of their hashes."""
+        hashes = column_hashes(pairs.keys)
+        rows = (hashes >> 16).astype(np.uint16).argsort(kind="stable")
+        hashes, keys, values = hashes.take(rows), pairs.keys.take(rows), pairs.values.take(rows)
+        shares_hash = hashes[1:] == hashes[:-1]
+        if 3 * np.count_nonzero(shares_hash) < len(rows):  # Both ends are quicker without groups.
+            return cls(hashes, _copied(keys), np.ones(len(rows), np.int64), _copied(values))
+        starts = np.flatnonzero(np.append(True, ~repeats(keys, shares_hash)))
+        lengths = np.diff(starts, append=len(rows))
+        return cls(hashes.take(starts), _copied(keys.take(starts)), lengths, _copied(values))
 
     @classmethod
     def stacked(cls, parts: Sequence[PartialGroups]) -> PartialGroups:
         """Return the groups of all ``parts``, one after another."""
         hashes, *columns = zip(*((one.hashes, one.keys, one.lengths, one.values) for one in parts))
-        return cls(np.concatenate(hashes), *map(stacked_words, columns))  # type: ignore[arg-type]
+        return cls(np.concatenate(hashes), *map(stacked, columns))  # type: ignore[arg-type]
+
+    @property
+    def is_single(self) -> bool:
+        """Whether each group has just one value."""
+        return len(self.values) == len(self.lengths)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PartialGroups, (self.hashes, *map(narrowed, (self.keys, self.lengths, self.values)))
 
     def __iter__(self) -> Iterator[Pair]:
         """Iterate over the pairs, with keys that are ``groupable``."""
-        keys = map(repeat, groupables(as_text(self.keys).tolist()), self.lengths.tolist())
-        return zip(chain.from_iterable(keys), as_text(self.values).tolist())
+        keys = map(repeat, groupables(self.keys.tolist()), self.lengths.tolist())
+        return zip(chain.from_iterable(keys), self.values.tolist())
 
 
 def _copied(column: Column) -> Column:
@@ -131,7 +142,8 @@ def _copied(column: Column) -> Column:
 def grouped(pairs: Columns) -> Columns:
     """Return the groups of ``pairs``, in order of first appearance."""
     keys, values = pairs
-    rows, starts = sort_keys(as_words(keys), column_hashes(keys))
+    words = as_words(keys)
+    rows, starts = sort_keys(words, column_hashes(words))
     order, firsts = sort_stably(rows.take(starts))
     lengths = np.diff(starts, append=len(rows)).take(order)
     items = values.take(rows.take(ramps(starts.take(order), lengths)))
@@ -139,20 +151,22 @@ def grouped(pairs: Columns) -> Columns:
 
 
 def hashed_run(chunks: list[PartialGroups]) -> HashedRun:
-    """Move ``chunks``, each in the order of its hashes, into a run that can be cut into frames."""
+    """Move ``chunks``, which come from ``grouping``, into a run that can be cut into frames."""
     whole = PartialGroups.stacked(chunks)
     sizes = [len(chunk.hashes) for chunk in chunks]
     chunks.clear()
 
     def frames(shift: int, heaviest: int) -> Iterator[tuple[int, Frame]]:
         # In each chunk, the groups of a bucket lie together, and so do their values.
-        edges, bounds = np.arange(0, 2**32 + 1, 1 << shift), np.append(0, whole.lengths.cumsum())
+        assert shift >= 16
+        edges, is_single = np.arange(0, 2**32 + 1, 1 << shift), whole.is_single
         spans = pairwise(np.cumsum([0, *sizes]))
         cuts = np.stack([whole.hashes[a:b].searchsorted(edges) + a for a, b in spans], axis=1)
-        counts, places = np.diff(cuts, axis=0), bounds.take(cuts)
+        places = cuts if is_single else np.append(0, whole.lengths.cumsum()).take(cuts)
+        counts, lengths = np.diff(cuts, axis=0), np.diff(places, axis=0)
         for bucket in np.flatnonzero(counts.any(axis=1)).tolist():
             own = ramps(cuts[bucket], counts[bucket])
-            values = whole.values.take(ramps(places[bucket], places[bucket + 1] - places[bucket]))
+            values = whole.values.take(own if is_single else ramps(places[bucket], lengths[bucket]))
             groups = whole.hashes.take(own), whole.keys.take(own), whole.lengths.take(own), values
             yield from zip(repeat(bucket), _frames(PartialGroups(*groups), heaviest))
 
@@ -161,6 +175,9 @@ def hashed_run(chunks: list[PartialGroups]) -> HashedRun:
 
 def _frames(groups: PartialGroups, heaviest: int) -> Iterator[Frame]:
     """Cut ``groups`` into frames of about that weight as rows. A large group spans several."""
+    if (weight := weight_of(groups.keys) + weight_of(groups.values)) <= heaviest:
+        yield (data := pickle.dumps(groups, 5)), len(groups.values), max(weight, len(data))
+        return
     ends = groups.lengths.cumsum()
     starts = ends - groups.lengths
     weights = weights_of(groups.values).astype(np.int64)
@@ -189,17 +206,19 @@ class Cogroups:
 def cogrouped(sides: Sequence[Sequence[PartialGroups]]) -> Cogroups:
     """Join partial groups, at least one, which come in input order. Or raise ``Unsupported``."""
     parts = list(chain.from_iterable(sides))
-    keys = stacked_words([part.keys for part in parts])
+    keys = stacked([part.keys for part in parts])
     rows, starts = sort_keys(keys, np.concatenate([part.hashes for part in parts]))
     lists, done = [], 0
     for side in sides:
-        # The partial groups of the other sides count as empty.
-        lengths = np.zeros(len(rows), np.int64)
-        for part in side:
-            lengths[done : done + len(part.lengths)] = part.lengths
-            done += len(part.lengths)
-        places, lengths = (lengths.cumsum() - lengths).take(rows), lengths.take(rows)
-        values = stacked_words([part.values for part in side]) if side else Nones(0)
-        items = as_text(values.take(ramps(places, lengths)))
-        lists.append(Lists.of_lengths(items, np.add.reduceat(lengths, starts)))
+        values = stacked([part.values for part in side]) if side else Nones(0)
+        first, done = done, done + sum(len(part.lengths) for part in side)
+        own, bounds = rows, np.append(starts, len(rows))
+        if len(sides) > 1:
+            is_own = (rows >= first) & (rows < done)
+            own, bounds = rows.compress(is_own) - first, np.append(0, is_own.cumsum()).take(bounds)
+        if not all(part.is_single for part in side):
+            lengths = np.concatenate([part.lengths for part in side])
+            places, lengths = (lengths.cumsum() - lengths).take(own), lengths.take(own)
+            own, bounds = ramps(places, lengths), np.append(0, lengths.cumsum()).take(bounds)
+        lists.append(Lists(as_text(values.take(own)), bounds[:-1], bounds[1:]))
     return Cogroups(as_text(keys.take(rows.take(starts))), tuple(lists))

@@ -25,9 +25,11 @@ from daskmr.columnar.columns import (
     Nullable,
     Objects,
     Tuples,
+    Words,
     compacted,
     sliced,
 )
+from daskmr.columnar.columns.words import width_for
 from daskmr.columnar.text import LOW_BYTES, Text
 from daskmr.core.equality import groupable, groupables
 from daskmr.shuffle.hashing import GOLDEN, PRIME, stable_hash, stable_hashes
@@ -35,7 +37,7 @@ from daskmr.shuffle.hashing import GOLDEN, PRIME, stable_hash, stable_hashes
 #: This many keys stay in the CPU's cache while they are worked on.
 _ROWS_AT_ONCE = 2**14
 #: Strings of more bytes than this are quicker to handle one by one.
-_LONGEST = 48
+_LONGEST = 47
 #: Python hashes a number by its remainder on division by this prime.
 _MODULUS = 2**61 - 1
 #: The constants of xxHash, with which CPython mixes the hashes of a tuple's items.
@@ -66,6 +68,8 @@ def _one_by_one(keys: Column) -> Array:
 def _hashes(keys: Column) -> Array:
     if isinstance(keys, Text):
         return _text_hashes(keys)
+    if isinstance(keys, Words):
+        return _word_hashes(keys)
     if isinstance(keys, np.ndarray):
         return _number_hashes(keys)
     if isinstance(keys, Tuples):
@@ -148,8 +152,8 @@ def _moment_hashes(moments: Moments) -> Array:
 
 
 # The hash of a string is the CRC of its bytes. That is the exclusive or of the CRC of as many zero
-# bytes, and of what each byte changes, which depends only on its distance from the end. So the
-# string is read backwards, a word at a time, and each two bytes of a word are looked up in a table.
+# bytes, and of what each byte changes, which depends only on its distance from the end. The
+# strings of ``Words`` all end at one place, so each two columns of bytes are looked up in a table.
 
 
 @cache
@@ -176,27 +180,28 @@ def _long_text_hashes(text: Text) -> Array:
 
 
 def _text_hashes(text: Text) -> Array:
-    sizes = text.sizes
-    is_long = sizes > _LONGEST
-    if is_long.any():
-        hashes, short = np.empty(len(text), np.uint32), np.flatnonzero(~is_long)
-        hashes[is_long] = _long_text_hashes(text.take(np.flatnonzero(is_long)))
-        hashes[short] = _text_hashes(text.take(short))
-        return hashes
-    hashes, ends = _crcs_of_zeros().take(sizes), text.ends
-    rows: Any = slice(None)
-    for distance in range(0, sizes.max(initial=0), 8):
-        if distance:
-            longer = np.flatnonzero(sizes > 8)
-            rows = longer if distance == 8 else rows.take(longer)
-            sizes, ends = sizes.take(longer) - 8, ends.take(longer) - 8
-        # The shift drops what follows a string's last bytes, and puts zeros in front of them.
-        wanted = np.minimum(sizes, 8)
-        words = text.buffer.words(ends - wanted) << (64 - 8 * wanted).view(np.uint64)
-        twos = words.astype("<u8", copy=False).view("<u2")
-        used = range((int(wanted.max()) + 1) // 2)
-        found = (_crc_changes(distance + 2 * n).take(twos[3 - n :: 4]) for n in used)
-        hashes[rows] ^= reduce(operator.ixor, found)
+    width = width_for(text)
+    # A few long strings must not make the rest as wide.
+    longest = _LONGEST if width > _LONGEST + 1 else max(15, 2 * text.sizes.sum() // len(text))
+    if not (is_long := text.sizes > longest).any():
+        return _word_hashes(Words.of(text, width))
+    hashes = np.empty(len(text), np.uint32)
+    of_long = _long_text_hashes if width > _LONGEST + 1 else _text_hashes
+    for chosen, kernel in (is_long, of_long), (~is_long, _text_hashes):
+        if len(rows := np.flatnonzero(chosen)):
+            hashes[rows] = kernel(text.take(rows))
+    return hashes
+
+
+def _word_hashes(words: Words) -> Array:
+    sizes, twos = words.sizes, words.data.view("<u2")
+    if (longest := int(sizes.max())) > _LONGEST:
+        return _text_hashes(words.text())
+    hashes = _crcs_of_zeros().take(sizes)
+    for distance in range(0, longest, 2):
+        place = twos.shape[1] - 1 - distance // 2
+        # The first byte of all is the size.
+        hashes ^= _crc_changes(distance).take(twos[:, place] if place else twos[:, 0] & 0xFF00)
     return hashes
 
 
@@ -211,8 +216,9 @@ def repeats(keys: Column, asked: Array) -> Array:
         return asked & (keys[1:] == keys[:-1])  # type: ignore[no-any-return]
     if isinstance(keys, Text):
         return _text_repeats(keys, asked & (keys.sizes[1:] == keys.sizes[:-1]))
-    if isinstance(keys, Tuples):
-        return reduce(lambda so_far, field: repeats(field, so_far), keys.fields, asked)
+    if isinstance(keys, Tuples | Words):
+        fields: Any = keys.fields if isinstance(keys, Tuples) else keys.data.view(np.uint64).T
+        return reduce(lambda so_far, field: repeats(field, so_far), fields, asked)
     if isinstance(keys, Nullable):
         asked = repeats(keys.valid, asked)
         return repeats(keys.column, asked & keys.valid[1:]) | (asked & ~keys.valid[1:])

@@ -12,10 +12,10 @@ import numpy as np
 
 from daskmr.columnar import Unsupported
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Tuples, from_values, sliced, stacked
+from daskmr.columnar.columns import Column, Tuples, as_text, from_values, sliced, stacked
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.ranking import Sorted, sort_order
-from daskmr.columnar.storing import between, load_columns, row_weights
+from daskmr.columnar.storing import between, load_columns, weight_of
 from daskmr.memory.blocks import Block
 from daskmr.shuffle.sorting import Merger, Order, SortedRun
 
@@ -45,7 +45,7 @@ def _run(pairs: Columns, rows: Array, weight: int, order: Order) -> SortedRun:
 def sorted_run(pairs: Columns, order: Order) -> SortedRun:
     """Sort ``pairs`` as the row path would, or raise ``Unsupported``."""
     rows = sort_order(pairs[order.position], order.reverse)
-    return _run(pairs, rows, int(row_weights(pairs).sum()), order)
+    return _run(pairs, rows, weight_of(Tuples(tuple(pairs))), order)
 
 
 @dataclass
@@ -92,7 +92,8 @@ class ColumnMerger(Merger):
         with suppress(Unsupported):
             pairs = Columns(*map(stacked, zip(*map(_as_columns, parts))))
             merged = Sorted(pairs[self.order.position], self.order.reverse)
-            return Window(Columns(*(c.take(merged.rows) for c in pairs)), merged.is_first, weight)
+            pairs = Columns(*(as_text(column.take(merged.rows)) for column in pairs))
+            return Window(pairs, merged.is_first, weight)
         return super().window(list(map(_as_rows, parts)), weight)
 
     def run(self, window: Any) -> SortedRun:

@@ -23,16 +23,20 @@ from daskmr.columnar.columns import (
     Mixed,
     Moments,
     Tuples,
+    Words,
     as_lists,
+    sliced,
     type_of,
     variants,
 )
-from daskmr.columnar.text import LOW_BYTES, Text
+from daskmr.columnar.hashing import repeats
+from daskmr.columnar.text import LOW_BYTES, Text, ramps
 
 #: Python sorts strings that are still tied if they are this few, or after this many bytes.
 _FEW_ROWS, _MAX_PREFIX = 100, 280
 _MAX_ITEMS = 200
 _SHORT_RUN = 16
+_SAMPLE_ROWS = 1000
 
 
 def sort_order(column: Column, reverse: bool = False, within: Array | None = None) -> Array:
@@ -84,7 +88,15 @@ def extreme_rows(column: Column, lengths: Array, largest: bool) -> Array:
 def _always_compares(column: Column) -> bool:
     if isinstance(column, Tuples):
         return all(map(_always_compares, column.fields))
-    return isinstance(column, np.ndarray | Text | Moments)
+    return isinstance(column, np.ndarray | Text | Words | Moments)
+
+
+def _has_long_stretches(column: Column) -> bool:
+    """Tell from the middle of a long column whether most rows equal the one before."""
+    if len(column) < 4 * _SAMPLE_ROWS or not _always_compares(column):
+        return False
+    sample = sliced(column, len(column) // 2, len(column) // 2 + _SAMPLE_ROWS)
+    return bool(repeats(sample, np.ones(_SAMPLE_ROWS - 1, bool)).mean() > 0.6)
 
 
 def as_numbers(column: Any) -> Array:
@@ -116,7 +128,18 @@ class Sorted:
         self.rows = np.arange(size)
         #: Whether the row at each place is its group's first, or differs from the one before.
         self.is_first = self._starts[:-1]
-        self._sort(column, self._tied(self.rows.copy()))
+        if within is None and _has_long_stretches(column):
+            self._sort_stretches(column)
+        else:
+            self._sort(column, self._tied(self.rows.copy()))
+
+    def _sort_stretches(self, column: Column) -> None:
+        """Sort only the first of equal neighbours, and put the rest behind it."""
+        firsts = np.flatnonzero(np.append(True, ~repeats(column, np.ones(len(column) - 1, bool))))
+        order = Sorted(column.take(firsts), self._reverse)
+        lengths = np.diff(firsts, append=len(column)).take(order.rows)
+        self.rows = ramps(firsts.take(order.rows), lengths)
+        self.is_first[lengths.cumsum() - lengths] = order.is_first
 
     def _tied(self, places: Array) -> Array:
         """Return those of ``places`` whose rows equal a neighbour so far."""
@@ -134,8 +157,8 @@ class Sorted:
             for field in column.fields:
                 self._sort(field, places)
                 places = self._tied(places)
-        elif isinstance(column, Text):
-            self._sort_text(column, places)
+        elif isinstance(column, Text | Words):
+            self._sort_text(column.text() if isinstance(column, Words) else column, places)
         elif type_of(column) in (list, tuple):
             self._sort_lists(as_lists(column), places)
         else:

@@ -19,6 +19,7 @@ from daskmr.columnar.columns import (
     Mixed,
     Nullable,
     Tuples,
+    Words,
     sliced,
 )
 from daskmr.columnar.producing import Columns
@@ -35,7 +36,7 @@ _HEAD_WEIGHT = 256 * 1024
 
 def _weights(column: Column) -> Any:
     """Estimate the bytes of each row as Python objects. One number stands for every row."""
-    if isinstance(column, Text):
+    if isinstance(column, Text | Words):
         return column.sizes + _STRING_BYTES
     if isinstance(column, Tuples | Dicts):
         own = _SEQUENCE_BYTES if isinstance(column, Tuples) else _DICT_BYTES
@@ -67,6 +68,17 @@ def weights_of(column: Column) -> Array:
     return np.broadcast_to(_weights(column), len(column))
 
 
+def weight_of(column: Column) -> int:
+    """Return the sum of ``weights_of``."""
+    if isinstance(column, Tuples | Dicts):
+        own = _SEQUENCE_BYTES if isinstance(column, Tuples) else _DICT_BYTES
+        return sum(map(weight_of, column.fields), own * len(column))
+    if isinstance(column, Mixed):
+        return sum(map(weight_of, column.columns))
+    weights = _weights(column)
+    return weights * len(column) if isinstance(weights, int) else int(weights.sum())
+
+
 def row_weights(pairs: Columns) -> Array:
     """Estimate the bytes that each pair would take as Python objects."""
     return weights_of(Tuples(tuple(pairs)))
@@ -89,6 +101,9 @@ def between(pairs: Columns, start: int, stop: int) -> Columns:
 
 def pieces(pairs: Columns, limit: int) -> Iterator[tuple[Columns, int]]:
     """Cut ``pairs`` into pieces of about ``limit`` bytes as rows. Yield each with its weight."""
+    if 0 < (weight := weight_of(Tuples(tuple(pairs)))) <= limit:
+        yield pairs, weight
+        return
     for start, stop, weight in stretches(row_weights(pairs), limit):
         yield between(pairs, start, stop), weight
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, compacted, from_values, nbytes, stacked
+from daskmr.columnar.columns import Column, as_words, compacted, from_values, nbytes, stacked
 from daskmr.columnar.grouping import Cogroups, PartialGroups, cogrouped, hashed_run
 from daskmr.columnar.producing import Columns, as_rows
 from daskmr.columnar.storing import pieces
@@ -49,7 +49,7 @@ def runs(stream: Stream, memory: TaskMemory) -> Iterator[HashedRun | list[Pair]]
     """Join consecutive batches into runs, and yield as rows those that cannot be columns."""
     chunks: list[PartialGroups] = []
     weight, kept = 0, Stream(stream.kept(memory.budget))
-    for batch in joined(kept, min(memory.share // 2, _CHUNK_BYTES)):
+    for batch in joined(kept, min(memory.share // 2, _CHUNK_BYTES), in_words=True):
         if is_columns := isinstance(batch, Columns):
             chunks.append(chunk := PartialGroups.grouping(batch))
             weight += nbytes(chunk.keys) + nbytes(chunk.values) + 12 * len(chunk.hashes)
@@ -62,10 +62,10 @@ def runs(stream: Stream, memory: TaskMemory) -> Iterator[HashedRun | list[Pair]]
         yield hashed_run(chunks)
 
 
-def joined(stream: Stream, limit: int) -> Iterator[Any]:
+def joined(stream: Stream, limit: int, in_words: bool = False) -> Iterator[Any]:
     """Stack consecutive batches until grouping them would take about ``limit`` bytes.
 
-    A batch that makes no columns is yielded as rows.
+    A batch that makes no columns is yielded as rows. With ``in_words``, strings may be ``Words``.
     """
     held: list[Columns] = []
     weight = 0
@@ -83,7 +83,7 @@ def joined(stream: Stream, limit: int) -> Iterator[Any]:
             continue
         # Rows may share their text or their items, so one batch can stand for far more than fits.
         for piece, as_objects in pieces(pairs, limit) if len(pairs.keys) else ():
-            held.append(Columns(*map(compacted, piece)))
+            held.append(Columns(*map(compacted, map(as_words, piece) if in_words else piece)))
             weight += max(_working_bytes(*held[-1]), as_objects)
             if weight > limit:
                 yield from _stacked(held)

@@ -89,7 +89,7 @@ def for_sorting(operator: ops.WriteShuffle, stream: Stream, memory: TaskMemory) 
     order = order_of(step)
     if not isinstance(step, Top):
         limit = min(memory.share, max(_LEAST_RUN_WEIGHT, 3 * memory.stage_bytes // _RUNS))
-        items = joined(Stream(items), limit)
+        items = joined(Stream(items), limit, in_words=True)
     for batch in items:
         with suppress(Unsupported):
             if isinstance(batch, Columns) and isinstance(step, Top):

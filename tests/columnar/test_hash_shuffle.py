@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from daskmr import Job
-from daskmr.columnar.columns import Coded, Lists, Mixed, Tuples, from_values
+from daskmr.columnar.columns import Coded, Lists, Mixed, Tuples, as_text, as_words, from_values
 from daskmr.columnar.grouping import PartialGroups, cogrouped, sort_keys
 from daskmr.columnar.hashing import column_hashes
 from daskmr.columnar.producing import Columns
@@ -76,6 +76,8 @@ def test_columns_are_hashed_and_grouped_as_their_keys_are(seed):
         keys = list(map(groupable, column.tolist()))
         hashes = column_hashes(column)
         assert hashes.tolist() == list(map(stable_hash, keys))
+        assert (column_hashes(as_words(column)) == hashes).all()
+        assert repr(as_text(as_words(column)).tolist()) == repr(column.tolist())
         groups = {}
         for row, key in enumerate(keys):
             groups.setdefault(key, []).append(row)
@@ -95,6 +97,7 @@ def test_chunks_of_any_shapes_are_joined_as_rows_would_be(examples=60):
         for keys, values in chunks:
             for key, value in zip(keys.tolist(), values.tolist()):
                 groups.setdefault(groupable(key), []).append(value)
+        chunks = [Columns(*map(as_words, chunk)) for chunk in chunks]
         parts = [pickle.loads(pickle.dumps(PartialGroups.grouping(chunk))) for chunk in chunks]
         keys, lists = cogrouped([parts]).as_groups()
         expected = sorted(groups.items(), key=lambda group: stable_hash(group[0]))

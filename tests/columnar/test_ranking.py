@@ -6,8 +6,8 @@ from datetime import date
 import numpy as np
 import pytest
 
-from daskmr.columnar import Unsupported
-from daskmr.columnar.columns import from_values
+from daskmr.columnar import Unsupported, ranking
+from daskmr.columnar.columns import as_words, from_values
 from daskmr.columnar.ranking import ranks, sort_order
 from tests.columnar.shapes import EXAMPLES, SCALARS
 
@@ -50,6 +50,17 @@ def test_rows_sort_and_rank_as_in_python():
         order = sorted(range(len(values)), key=values.__getitem__)
         steps = [values[a] != values[b] for a, b in zip(order[:1] + order, order)]
         assert [found[row] for row in order] == np.cumsum(steps).tolist()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_stretches_of_equal_rows_are_sorted_as_one(reverse):
+    rng = random.Random(0)
+    values = [v for _ in range(600) for v in [(str(rng.randrange(99)), 0.5)] * rng.randint(1, 15)]
+    column = as_words(from_values(values))
+    assert ranking._has_long_stretches(column)
+    expected = sorted(range(len(values)), key=values.__getitem__, reverse=reverse)
+    assert sort_order(column, reverse).tolist() == expected
+    assert ranks(column).tolist() == list(map(sorted(set(values)).index, values))
 
 
 @pytest.mark.parametrize(

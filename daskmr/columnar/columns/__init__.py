@@ -1,7 +1,7 @@
 """Columns of any type. They never change, so they may share their arrays.
 
-``shapes`` and ``moments`` have the types, ``queries`` asks things of any of them, ``stacking``
-joins them, and ``converting`` makes them of Python's values.
+``shapes``, ``moments`` and ``words`` have the types, ``queries`` asks things of any of them,
+``stacking`` joins them, and ``converting`` makes them of Python's values.
 """
 
 from daskmr.columnar.columns.converting import (
@@ -37,11 +37,12 @@ from daskmr.columnar.columns.shapes import (
     type_of,
 )
 from daskmr.columnar.columns.stacking import as_lists, as_maps, interleaved, merged, stacked
+from daskmr.columnar.columns.words import Words, as_text, as_words
 
 __all__ = [
     "Coded", "Column", "Composite", "Dicts", "Instances", "Lists", "Maps", "Mixed", "Moments",
-    "Nones", "Nullable",
-    "Objects", "Tuples", "as_lists", "as_maps", "compacted", "equals", "for_stream", "from_values",
+    "Nones", "Nullable", "Objects", "Tuples", "Words", "as_lists", "as_maps", "as_text", "as_words",
+    "compacted", "equals", "for_stream", "from_values",
     "interleaved", "is_none", "is_uniform", "merged", "narrowed", "nbytes",
     "repeated", "sliced", "stacked", "truth", "type_of", "variants",
 ]  # fmt: skip

@@ -28,6 +28,7 @@ from daskmr.columnar.columns.shapes import (
     type_of,
     with_nulls,
 )
+from daskmr.columnar.columns.words import Words
 from daskmr.columnar.text import Text
 
 #: A column has at most this many shapes of tuple, of list or of dict. More are made one.
@@ -106,7 +107,7 @@ def _shape(column: Any) -> object:
         return Moments, column.kind, column.offsets is None
     if isinstance(column, Nones | Coded | Objects | Mixed | Nullable):
         return type(column)
-    return type(column), type_of(column)
+    return Text if isinstance(column, Text | Words) else (type(column), type_of(column))
 
 
 def _generalized(columns: list[Any]) -> list[Any]:
@@ -130,8 +131,8 @@ def _stacked_alike(columns: Sequence[Any]) -> Column:
     first = columns[0]
     if isinstance(first, np.ndarray):
         return np.concatenate(columns)
-    if isinstance(first, Text):
-        return Text.stacked(columns)
+    if isinstance(first, Text | Words):
+        return Words.stacked(columns)
     if isinstance(first, Nones):
         return Nones(sum(map(len, columns)))
     if isinstance(first, Tuples | Dicts):
