@@ -173,6 +173,7 @@ class Task:
         finish: Hook | None = None
         writes: Any = None
         inner: Inner | None = None
+        plain_mapper: Callback | None = None
         state = Variables(())
         keys, values = self.writes.plain_keys, self.writes.plain_values
         any_text = not self.writes.is_text
@@ -194,6 +195,9 @@ class Task:
                 state = Variables([job, fn], only_local=True, only_named=True)
 
         def open_file(name: Any) -> None:
+            nonlocal plain_mapper
+            # The compiler translates each new function, and a file has its own environment.
+            plain_mapper = None
             is_new = isinstance(name, str) and name != opened
             if is_new and per_file:
                 held.extend(_call(finish))
@@ -245,9 +249,11 @@ class Task:
             yield from _call(finish)
 
         def plain() -> Callback:
+            nonlocal plain_mapper
             if fn is None:
                 begin()
-            return self._plain(job)
+            plain_mapper = plain_mapper or self._plain(job)
+            return plain_mapper
 
         def inner_for(name: Any) -> Inner | None:
             return inner if name is running and type(name) is FileName else None
