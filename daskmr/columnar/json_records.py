@@ -1,332 +1,323 @@
-"""``json.loads`` of a column. No object is built, and only the fields in use are read.
+"""``json.loads`` of a column. Only the fields in use become objects, and then columns.
 
-msgspec first checks that each line is JSON. In valid JSON, the brackets and commas outside strings
-tell the whole structure, and a running count of the brackets gives the depth of each. The marks of
-one depth make a *level*. The text between two of its marks is a *member*: an item of an array, or
-``"name": value``. A field is found by comparing the start of every member with its name.
+A *path* leads from a line's value to values inside it. The paths that compiled code has lately
+followed make a type for msgspec, which builds just those and only checks the rest of each line.
+If a batch is asked for any other path, it is decoded again, this time whole.
 
 msgspec is stricter than Python, which also reads NaN and lone surrogates. Such lines are refused.
 """
 
 from __future__ import annotations
 
+import copy
 import io
 import json
 import re
 import sys
+import threading
 from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
+from functools import cache, lru_cache, reduce
+from itertools import compress, pairwise
+from operator import iadd
+from types import EllipsisType, GenericAlias, NoneType
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from daskmr.columnar import BadRows, Unsupported, require
-from daskmr.columnar.buffer import Array, Buffer, alphabet, rank, unquoted
-from daskmr.columnar.columns import Column, Dicts, Lists, Mixed, Nones, Objects, from_values
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns import Column, Lists, Mixed, Nones, Objects, from_values
 from daskmr.columnar.columns.shapes import with_nulls
-from daskmr.columnar.numbers import to_float, to_int
 from daskmr.columnar.tables import Records
-from daskmr.columnar.text import LOW_BYTES, Text, begin_with, encode, ramps
+from daskmr.columnar.text import Text
 
-_CHECKER = msgspec.json.Decoder(msgspec.Raw)
-#: How deep Python can go depends on its stack, so it is left to try.
-_MAX_DEPTH = 64
-_MAX_FIELDS = 32
+#: Each step is the name of a field, or one of the two below.
+Path = tuple[str | int, ...]
+#: The step to the items of arrays, and a last step which says that objects are needed whole.
+_ITEMS, _WHOLE = range(2)
 
-_INT, _FLOAT, _STRING, _BOOL, _OBJECT, _ARRAY, _NULL = range(7)
-#: The type of a value by its first byte. A float is told from an int later.
-_TYPES = np.zeros(256, np.uint8)
-_TYPES[list(b'"tf{[n')] = _STRING, _BOOL, _BOOL, _OBJECT, _ARRAY, _NULL
-_DIGIT_BITS = LOW_BYTES & np.uint64(0x1010101010101010)
+#: A path is forgotten when this many batches in a row have not followed it.
+_REMEMBERED_BATCHES = 16
+#: The names that msgspec allows the field of a ``Struct`` to have.
+_PLAIN_NAME = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]+')
+#: The types of value, in the order of their columns. ``...`` stands for a field that is missing.
+_KINDS = (int, float, str, bool, dict, list, NoneType, EllipsisType)
+_NULL, _MISSING = _KINDS.index(NoneType), _KINDS.index(EllipsisType)
+#: A line that is too deep for Python's stack is one of the bad ones.
+_ERRORS = (msgspec.DecodeError, RecursionError)
+
+
+class _History(threading.local):
+    def __init__(self) -> None:
+        #: The paths that each of the last batches has followed. Only speed depends on them.
+        self.paths: deque[set[Path]] = deque(maxlen=_REMEMBERED_BATCHES)
+
+
+_history = _History()
 
 
 def loads(text: Text) -> Any:
     """Return ``json.loads(row)``."""
     lines = text.apart()
-    data = lines.buffer.data
     require(len(lines.buffer.places(b"\n")) == len(lines), "JSON over several lines")
-    # Python refuses an int of more digits, but a field that is passed over is never converted.
+    require(not _has_long_number(lines), "a very long number")
+    decoder = _decoder(frozenset[Path]().union(*_history.paths))
+    values, are_bad = _decoded_lines(decoder, lines)
+    if len(values) < len(lines):
+        lines = lines.take(np.flatnonzero(~are_bad))
+    origin = _Origin(set(), (), cache(lambda: _whole(lines)), lines)
+    _history.paths.append(origin.followed)
+    column = _column(values, origin)[1]
+    if are_bad.any():
+        raise BadRows("a line that is not plain JSON", are_bad, column if values else None)
+    return column
+
+
+def _has_long_number(lines: Text) -> bool:
+    """Python refuses an int of too many digits, but msgspec passes over one that is not in use."""
     digits = sys.get_int_max_str_digits()
-    if digits and lines.sizes.max() > digits:
-        require(not re.search(rb"(?<!\d)\d{%d}" % digits, data), "a very long number")
-    stops = _after_bad_lines(lines)
-    if not stops:
-        return _Document(lines.buffer).values(lines, 1)
-    are_bad = np.zeros(len(lines), bool)
-    are_bad[lines.ends.searchsorted(np.array(stops) - 1)] = True
-    good = zip([0, *stops], [*lines.starts[are_bad].tolist(), len(data)])
-    rest = Text.of_lines(b"".join(data[start:end] for start, end in good), lines.sizes[~are_bad])
-    answer = _Document(rest.buffer).values(rest, 1) if len(rest) else None
-    raise BadRows("a line that is not plain JSON", are_bad, answer)
+    if not digits or lines.sizes.max(initial=0) <= digits:
+        return False
+    are_digits = lines.buffer.bytes[:: digits // 32] - np.uint8(ord("0")) < 10
+    is_possible = b"\1" * 32 in are_digits.tobytes()
+    return is_possible and bool(re.search(rb"(?<!\d)\d{%d}" % digits, lines.buffer.data))
 
 
-def _after_bad_lines(lines: Text) -> list[int]:
-    """Return the place after each line that is not one JSON value."""
-    data, chars = lines.buffer.data, lines.buffer.bytes
-    # One call is quicker, but lets a value span lines. None can span a `}` and then a `{`.
-    if (chars.take(lines.starts) == ord("{")).all() and (
-        chars.take(lines.ends - 1) == ord("}")
-    ).all():
-        with suppress(msgspec.DecodeError, RecursionError):
-            if len(_CHECKER.decode_lines(data)) == len(lines):
-                return []
-    stream, stops = io.BytesIO(data), []
-    while stream.tell() < len(data):
-        try:
-            deque(map(_CHECKER.decode, stream), maxlen=0)
-        except (msgspec.DecodeError, RecursionError):
-            stops.append(stream.tell())
-    return stops
+@lru_cache(maxsize=64)
+def _decoder(paths: frozenset[Path]) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(_type_for(paths))
 
 
-def json_lines(data: bytes) -> Any:
-    """Return the record on each line of ``data``, or raise ``Unsupported`` if one has none."""
+def _type_for(paths: Iterable[Path]) -> Any:
+    """Return a type that takes any JSON, and keeps only what is on these paths."""
+    rests: dict[Any, list[Path]] = {}
+    for path in filter(None, paths):
+        rests.setdefault(path[0], []).append(path[1:])
+    if _WHOLE in rests:
+        return Any
+    inner = {step: _type_for(some) for step, some in rests.items()}
+    array = GenericAlias(list, inner.pop(_ITEMS, Any))
+    fields = [(_attribute(name), inner[name], ...) for name in sorted(inner)]
+    names = {_attribute(name): name for name in inner}
+    struct = msgspec.defstruct("Fields", fields, rename=names, gc=False)
+    return struct | array | str | int | float | bool | None
+
+
+def _attribute(name: str) -> str:
+    return f"field_{name.encode().hex()}"
+
+
+@lru_cache(maxsize=256)
+def _getter(attribute: str) -> Callable[[list[Any]], list[Any]]:
+    """Return a function that lists an attribute of some objects, thrice as fast as attrgetter."""
+    return eval(f"lambda objects: [one.{attribute} for one in objects]")  # type: ignore[no-any-return]
+
+
+def _decoded_lines(decoder: msgspec.json.Decoder[Any], lines: Text) -> tuple[list[Any], Array]:
+    """Return the values of the lines that each have one, and say which lines do not."""
+    buffer, values, are_bad = lines.buffer, list[Any](), np.zeros(len(lines), bool)
+    # One call for many lines is quicker, but lets a value span them. None can span `}` and `{`.
+    are_braced = buffer.bytes.take(lines.starts) == ord("{")
+    are_braced &= buffer.bytes.take(lines.ends - 1) == ord("}")
+    changes = np.flatnonzero(np.diff(are_braced, prepend=~are_braced[:1])).tolist()
+    for first, stop in pairwise([*changes, len(lines)]):
+        data = memoryview(buffer.data)[lines.starts[first] : lines.ends[stop - 1] + 1]
+        with suppress(*_ERRORS):
+            if are_braced[first] and len(some := decoder.decode_lines(data)) == stop - first:
+                values += some
+                continue
+        stream, row = io.BytesIO(data), first
+        while row < stop:
+            before = len(values)
+            with suppress(*_ERRORS):
+                values.extend(map(decoder.decode, stream))
+            row += len(values) - before
+            are_bad[row : min(row + 1, stop)] = True
+            row += 1
+    return values, are_bad
+
+
+def _whole(lines: Text) -> Any:
+    """Return the Python objects that some lines of valid JSON spell."""
+    lines.require_copyable()
+    data = lines.buffer.data if lines.is_lines else lines.as_lines()
     try:
-        return loads(Text.lines(data))
-    except BadRows as error:
-        raise Unsupported(str(error)) from None
-
-
-def _decoded(values: Text) -> Any:
-    """Return the Python objects that some valid JSON values spell."""
-    values.require_copyable()
-    array = b"[%b]" % values.as_lines()[:-1].replace(b"\n", b",")
-    try:
-        return msgspec.json.decode(array)
+        return msgspec.json.Decoder().decode_lines(data)
     except msgspec.DecodeError:  # Python reads a float that is out of range as infinity.
-        return json.loads(array)
+        return list(map(json.loads, lines.tolist()))
 
 
-def _trimmed(spans: Text) -> tuple[Text, Array]:
-    """Return values without the white space and the colon around them, and their first bytes."""
-    data = spans.buffer.bytes
-    starts = spans.starts + (data.take(spans.starts) == ord(" "))  # One space is usual.
-    values, firsts = Text(spans.buffer, starts, spans.ends), data.take(starts)
-    if min(firsts.min(), data.take(spans.ends - 1).min()) <= ord(" ") or ord(":") in firsts:
-        values = values.strip(" \t\r:")
-        firsts = data.take(values.starts)
-    return values, firsts
+class _Origin(NamedTuple):
+    """Where a list of decoded values came from."""
+
+    #: The paths that have been followed in their batch.
+    followed: set[Path]
+    path: Path
+    #: Returns the same values, with every object whole.
+    whole: Callable[[], list[Any]]
+    #: The text of each value, if they are whole lines.
+    lines: Text | None = None
+
+    def chosen(self, mask: Array) -> _Origin:
+        """Return the origin of some of the values."""
+        lines = self.lines and self.lines.take(np.flatnonzero(mask))
+        return self._replace(whole=lambda: _chosen(self.whole(), mask), lines=lines)
+
+    def inside(self, step: str | int, follow: Callable[[list[Any]], list[Any]]) -> _Origin:
+        """Return the origin of what ``follow`` takes out of the values."""
+        return _Origin(self.followed, (*self.path, step), lambda: follow(self.whole()))
 
 
-def _are_floats(numbers: Text) -> Array:
-    """Say which numbers have a point or an exponent. Unlike digits, those lack the bit 16."""
-    starts, sizes = numbers.starts + 1, numbers.sizes - 1
-    lacking = ~numbers.buffer.words(starts) & _DIGIT_BITS.take(sizes, mode="clip")
-    are_floats: Array = lacking != 0
-    longer = np.flatnonzero((sizes > 8) > are_floats)
-    if len(longer):
-        ends = numbers.buffer.run_ends(alphabet("0123456789"), starts.take(longer))
-        are_floats[longer] = ends < numbers.ends.take(longer)
-    return are_floats
+def _chosen(values: list[Any], mask: Array) -> list[Any]:
+    return list(compress(values, mask.tobytes()))
 
 
-class _Document:
-    """Lines of valid JSON, and the places and depths of their marks."""
-
-    def __init__(self, buffer: Buffer) -> None:
-        self.buffer = buffer
-        self.has_escapes = b"\\" in buffer.data
-        #: The same text, but with no quote inside a string.
-        self.unescaped = buffer
-        if self.has_escapes and b'\\"' in buffer.data:
-            self.unescaped = Buffer(buffer.data.replace(b"\\\\", b"..").replace(b'\\"', b".."))
-        folded = buffer.bytes
-        if b"[" in buffer.data:
-            folded = folded | np.uint8(32)  # This makes square brackets curly.
-        marks = folded == ord("{")
-        marks |= folded == ord("}")
-        marks |= buffer.bytes == ord(",")
-        self.marks = unquoted(marks, self.unescaped.bytes == ord('"'))
-        marked = folded.take(self.marks)
-        are_closing = (marked == ord("}")).view(np.int8)
-        self.steps = (marked == ord("{")).view(np.int8) - are_closing
-        self._depths = self.steps.cumsum(dtype=np.int8) + are_closing
-        self._is_flat = self._depths.max(initial=0) == 1
-        require(self._depths.max(initial=0) <= _MAX_DEPTH, "JSON that is nested too deeply")
-        self._levels: dict[int, _Level] = {}
-
-    def level(self, depth: int) -> _Level:
-        if depth not in self._levels:
-            marks, steps = self.marks, self.steps
-            if not self._is_flat:
-                chosen = np.flatnonzero(self._depths == depth)
-                marks, steps = marks.take(chosen), steps.take(chosen)
-            self._levels[depth] = _Level(self, marks, steps)
-        return self._levels[depth]
-
-    def values(self, spans: Text, depth: int) -> Any:
-        """Return the column of the values in ``spans``, whose own marks are at ``depth``."""
-        if not len(spans):
-            return Nones(0)
-        values, firsts = _trimmed(spans)
-        types = _TYPES.take(firsts)
-        if types.min() == _INT:
-            types += (types == _INT) & _are_floats(values)
-        if types.min() == types.max():
-            return self._of_type(types[0], values, depth)
-        found, valid = np.flatnonzero(np.bincount(types)[:_NULL]), types != _NULL
-        parts = [
-            self._of_type(one, values.take(np.flatnonzero(types == one)), depth) for one in found
-        ]
-        tags = found.searchsorted(np.arange(_NULL)).astype(np.uint8).take(types[valid])
-        column = Mixed(tags, tuple(parts)) if parts[1:] else parts[0]
-        return column if valid.all() else with_nulls(column, valid)
-
-    def _of_type(self, kind: Any, values: Text, depth: int) -> Any:
-        if kind == _STRING:
-            return self.strings(values)
-        if kind == _BOOL:
-            return values.sizes == len("true")
-        if kind == _NULL:
-            return Nones(len(values))
-        if kind in (_INT, _FLOAT):
-            try:
-                return to_int(values) if kind == _INT else to_float(values)
-            except Unsupported:  # An int is beyond 64 bits.
-                return Objects(_decoded(values))
-        level = self.level(depth)
-        numbers = np.arange(len(values))
-        if not np.array_equal(level.containers.starts, values.starts):
-            numbers = rank(level.containers.starts, values.starts)
-        if kind == _OBJECT:
-            return JsonObjects(self, depth, numbers)
-        firsts, counts = level.firsts.take(numbers), level.counts.take(numbers)
-        items = self.values(level.members.take(ramps(firsts, counts)), depth + 1)
-        return Lists.of_lengths(items, counts)
-
-    def strings(self, quoted: Text) -> Text:
-        """Return the strings that are spelled in ``quoted``."""
-        strings = Text(self.buffer, quoted.starts + 1, quoted.ends - 1)
-        if not self.has_escapes:
-            return strings
-        rows = np.flatnonzero(strings.holds(self.buffer.places(b"\\")))
-        return strings.patched(rows, _decoded(quoted.take(rows)))
+def _items(lists: list[Any]) -> list[Any]:
+    return reduce(iadd, lists, [])
 
 
-class _Level:
-    """The objects and arrays of one depth, which are its ``containers``, and their members."""
+def _column(values: list[Any], origin: _Origin) -> tuple[Array | slice, Any]:
+    """Return an index of the ``values`` that are not missing, and their column."""
+    if values and type(values[0]) is str:
+        with suppress(TypeError):
+            return slice(None), Text.of(values)
+    types = list(map(type, values))
+    if values and values[0] is not ... and types.count(types[0]) == len(types):
+        return slice(None), _of_one_type(values, origin)
+    codes = {one: _KINDS.index(one if one in _KINDS else dict) for one in set(types)}
+    tags = np.frombuffer(bytearray(map(codes.__getitem__, types)), np.uint8)
+    found = sorted(set(codes.values()) - {_NULL, _MISSING})
+    masks = (tags == tag for tag in found)
+    parts = [_of_one_type(_chosen(values, mask), origin.chosen(mask)) for mask in masks]
+    are_there, are_valid = tags != _MISSING, tags < _NULL
+    column = parts[0] if parts else Nones(0)
+    if parts[1:]:
+        column = Mixed(np.searchsorted(found, tags[are_valid]).astype(np.uint8), tuple(parts))
+    return are_there, with_nulls(column, are_valid[are_there]) if NoneType in codes else column
 
-    def __init__(self, document: _Document, marks: Array, steps: Array) -> None:
-        buffer = document.buffer
-        self.firsts, stops = np.flatnonzero(steps > 0), np.flatnonzero(steps < 0)
-        self.containers = Text(buffer, marks.take(self.firsts), marks.take(stops) + 1)
-        #: The text between two containers is among these too, but belongs to neither.
-        starts = marks[:-1] + 1
-        starts += buffer.bytes.take(starts) == ord(" ")
-        self.members = Text(buffer, starts, marks[1:])
-        firsts = buffer.bytes.take(starts)
-        if ((firsts <= ord(" ")) & (steps[:-1] >= 0)).any():
-            self.members = self.members.strip(" \t\r", right=False)
-        is_empty = self.members.starts.take(self.firsts) == self.containers.ends - 1
-        self.counts = stops - self.firsts - is_empty
-        self._found: dict[str, Array] = {}
-        self._escaped_names = self._find_escaped_names(document) if document.has_escapes else {}
 
-    def _find_escaped_names(self, document: _Document) -> dict[str, list[int]]:
-        """Return the members whose names have an escape, which can be spelled in several ways."""
-        buffer, starts = document.buffer, self.members.starts
-        is_quoted = buffer.bytes.take(starts) == ord('"')
-        stops = buffer.run_ends(alphabet(_is_unescaped), starts + 1)
-        odd = np.flatnonzero(is_quoted & (buffer.padded.take(stops) == ord("\\")))
-        some = self.members.take(odd)
-        ends = Text(document.unescaped, some.starts + 1, some.ends).find(b'"') + 1
-        members: dict[str, list[int]] = {}
-        for member, name in zip(odd.tolist(), _decoded(Text(buffer, some.starts, ends))):
-            members.setdefault(name, []).append(member)
-        return members
+def _of_one_type(values: list[Any], origin: _Origin) -> Any:
+    if isinstance(values[0], str):
+        return Text.of(values)
+    if isinstance(values[0], list):
+        items = _column(_items(values), origin.inside(_ITEMS, _items))[1]
+        return Lists.of_lengths(items, np.fromiter(map(len, values), np.int64, len(values)))
+    if isinstance(values[0], dict | msgspec.Struct):
+        return JsonObjects(_Decoded(values, origin), np.arange(len(values)))
+    try:
+        return from_values(values, fresh=True)
+    except Unsupported:  # An int is beyond 64 bits.
+        return Objects(values)
 
-    @cached_property
-    def _heads(self) -> Array:
-        """The first and the second word of each member."""
-        return self.members.buffer.words(self.members.starts, 2).reshape(-1, 2).T.copy()
 
-    @cached_property
-    def _owners(self) -> Array:
-        return np.arange(len(self.firsts)).repeat(np.diff(self.firsts, append=len(self.members)))
+class _Decoded:
+    """Some objects on one path, as dicts or as ``Struct``s that have only some of their fields."""
 
-    def find(self, name: str) -> Array:
-        """Return each container's last member of this name, or -1. One more -1 is at the end."""
-        if name not in self._found:
-            spelled = json.dumps(name, ensure_ascii=False)
-            needle = encode(spelled)
-            members = np.flatnonzero(begin_with(self._heads[0], needle[:8]))
-            if len(needle) > 8:
-                members = members[begin_with(self._heads[1].take(members), needle[8:16])]
-            if len(needle) > 16:
-                members = members[self.members.take(members).has_affix(spelled, at_end=False)]
-            if name in self._escaped_names:
-                members = np.union1d(members, self._escaped_names[name])
-            self._found[name] = found = np.full(len(self.firsts) + 1, -1)
-            is_one_each = len(members) == len(self.firsts) and (members >= self.firsts).all()
-            if is_one_each and (members[:-1] < self.firsts[1:]).all():
-                found[:-1] = members
-            else:
-                found[self._owners.take(members)] = members
-        return self._found[name]
+    def __init__(self, objects: list[Any], origin: _Origin) -> None:
+        self.objects = objects
+        self.origin = origin
+        #: For each name, each object's row in the column or else -1, one more -1, and the column.
+        self.fields: dict[str, tuple[Array, Any]] = {}
 
-    def after_name(self, members: Array, name: str, document: _Document) -> Text:
-        """Return the values of these members, which have this name."""
-        some = self.members.take(members)
-        if name in self._escaped_names:
-            ends = Text(document.unescaped, some.starts + 1, some.ends).find(b'"') + 1
+    def dicts(self, step: str | int = _WHOLE) -> list[Any]:
+        """Return them whole, and note that what is on ``step`` was needed."""
+        self.origin.followed.add((*self.origin.path, step))
+        if type(self.objects[0]) is not dict:
+            self.objects = self.origin.whole()
+        return self.objects
+
+    def convert(self, name: str) -> None:
+        """Add a column to ``fields``."""
+
+        def follow(dicts: list[Any]) -> list[Any]:
+            return [one.get(name, ...) for one in dicts]
+
+        origin, is_plain = self.origin.inside(name, follow), _PLAIN_NAME.fullmatch(name)
+        if is_plain and hasattr(self.objects[0], _attribute(name)):
+            origin.followed.add(origin.path)
+            values = _getter(_attribute(name))(self.objects)
         else:
-            ends = some.starts + len(encode(name)) + 2
-        return Text(some.buffer, ends + 1, some.ends)
-
-
-def _is_unescaped(char: str) -> bool:
-    return char not in '"\\'
+            values = follow(self.dicts(name if is_plain else _WHOLE))
+        are_there, column = _column(values, origin)
+        rows = np.full(len(values) + 1, -1)
+        rows[:-1][are_there] = np.arange(len(column))
+        self.fields[name] = rows, column
 
 
 class JsonObjects(Records):
-    """Some containers of one level, by their ``numbers``. The number -1 stands for ``{}``."""
+    """Some decoded objects, by their ``numbers``. The number -1 stands for ``{}``."""
 
-    def __init__(self, document: _Document, depth: int, numbers: Array) -> None:
-        self._document = document
-        self._depth = depth
-        self._level = document.level(depth)
+    def __init__(self, decoded: _Decoded, numbers: Array) -> None:
+        self._decoded = decoded
         self._numbers = numbers
 
     def __len__(self) -> int:
         return len(self._numbers)
 
     def take(self, rows: Array) -> JsonObjects:
-        return JsonObjects(self._document, self._depth, self._numbers.take(rows))
+        return JsonObjects(self._decoded, self._numbers.take(rows))
 
     def tolist(self) -> Any:
-        empty = np.flatnonzero(self._numbers < 0)
-        return _decoded(
-            self._level.containers.take(self._numbers).patched(empty, ["{}"] * len(empty))
-        )
+        if lines := self._decoded.origin.lines:
+            return _whole(lines.take(self._numbers))
+        dicts = self._dicts()
+        # A trip through MessagePack is the quickest copy.
+        with suppress(OverflowError, UnicodeError):
+            return msgspec.msgpack.decode(msgspec.msgpack.encode(dicts))
+        return list(map(copy.deepcopy, dicts))
 
     def plain(self) -> Column:
-        counts, firsts = self._counts(), self._level.firsts.take(self._numbers)
-        if len(self) and 0 < counts[0] <= _MAX_FIELDS and (counts == counts[0]).all():
-            names = tuple(self.take(np.arange(1)).tolist()[0])
-            in_order = ((self._members(name) == firsts + n).all() for n, name in enumerate(names))
-            if len(names) == counts[0] and all(in_order):
-                return Dicts(names, tuple(map(self.present, names)))
-        return from_values(self.tolist(), fresh=True)
+        lines = self._decoded.origin.lines
+        are_few = lines and 2 * len(self) < len(lines.buffer.places(b"\n"))
+        return from_values(self.tolist() if are_few else self._dicts(), fresh=True)
+
+    def lengths(self) -> Array:
+        return np.fromiter(map(len, self._dicts()), np.int64, len(self))
 
     def truth(self) -> Array:
-        return self._counts() > 0
+        objects = self._decoded.objects
+        if type(objects[0]) is dict:
+            return np.array([*map(bool, objects), False]).take(self._numbers)
+        # A Struct can show that an object has a field, but not that it has none.
+        are_unsure = self._numbers >= 0
+        for attribute in objects[0].__struct_fields__:
+            are_missing = bytes([one is ... for one in _getter(attribute)(objects)])
+            are_unsure &= np.frombuffer(are_missing, bool).take(self._numbers)
+            if not are_unsure.any():
+                return self._numbers >= 0
+        return self.lengths() > 0
 
     def has(self, name: str) -> Array:
-        return self._members(name) >= 0
+        return np.greater_equal(self._field(name)[0], 0)
 
     def present(self, name: str) -> Any:
-        spans = self._level.after_name(self._members(name), name, self._document)
-        return self._document.values(spans, self._depth + 1)
+        rows, column = self._field(name)
+        return column.take(rows)
 
     def among_empty(self, rows: Array, size: int) -> JsonObjects:
         numbers = np.full(size, -1)
         numbers[rows] = self._numbers
-        return JsonObjects(self._document, self._depth, numbers)
+        return JsonObjects(self._decoded, numbers)
 
-    def _members(self, name: str) -> Array:
-        return self._level.find(name).take(self._numbers)
+    def _field(self, name: str) -> tuple[Array, Any]:
+        """Return each row's place in a column of this field, or -1, and that column."""
+        if name not in self._decoded.fields:
+            self._narrow()
+            self._decoded.convert(name)
+        rows, column = self._decoded.fields[name]
+        return rows.take(self._numbers), column
 
-    def _counts(self) -> Array:
-        return np.where(self._numbers >= 0, self._level.counts.take(self._numbers), 0)
+    def _narrow(self) -> None:
+        """Leave out the objects that are in no row, so that their fields are not converted."""
+        decoded, are_used = self._decoded, np.zeros(len(self._decoded.objects) + 1, bool)
+        are_used[self._numbers] = True
+        if (mask := are_used[:-1]).any() and not mask.all():
+            self._decoded = _Decoded(_chosen(decoded.objects, mask), decoded.origin.chosen(mask))
+            self._numbers = np.append(mask.cumsum() - 1, -1).take(self._numbers)
+
+    def _dicts(self) -> list[Any]:
+        """Return the rows themselves, not copies."""
+        return list(map([*self._decoded.dicts(), {}].__getitem__, self._numbers.tolist()))

@@ -290,21 +290,23 @@ class LineBatch(FileBatch):
             return self.parse_all()
         records, offsets = [], []
         for offset, raw in self.raw_records():
-            record: str | bytes = raw
-            try:
-                record = raw.decode()
-                parsed = self.parse_one(record)
-            except ValueError as error:
-                problem = str(error) if record is not raw else undecodable(self.form)
-                place = self.place_of_line(offset)
-                failure = InputError(problem, place=place, arguments=(self.name, record))
+            if isinstance(parsed := self.parse_line(offset, raw), InputError):
+                current().reject(parsed)
             else:
                 records += parsed
                 offsets += [offset] * len(parsed)
-                continue
-            current().reject(failure)
         self.offsets = offsets
         return records
+
+    def parse_line(self, offset: int, raw: bytes) -> list[Any] | InputError:
+        """Do ``parse_one`` on one of ``raw_records``, or return what is wrong with it."""
+        record: str | bytes = raw
+        try:
+            record = raw.decode()
+            return self.parse_one(record)
+        except ValueError as error:
+            problem = str(error) if record is not raw else undecodable(self.form)
+        return InputError(problem, place=self.place_of_line(offset), arguments=(self.name, record))
 
 
 def undecodable(form: LineFormat) -> str:

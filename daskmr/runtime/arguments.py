@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
 
 from daskmr import columnar
-from daskmr.columnar import Unsupported
+from daskmr.columnar import BadRows, Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Coded, Column, Lists, from_values
+from daskmr.columnar.columns import Coded, Column, Lists, Mixed, Nones, Objects, from_values
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.tables import TableRecords
 from daskmr.columnar.text import Text
 from daskmr.core.context import current
 from daskmr.core.records import Pair, RecordBatch
-from daskmr.errors import DaskmrError
+from daskmr.errors import DaskmrError, InputError
 from daskmr.runtime.mapping import stream_of
 from daskmr.runtime.streams import Stream
 
@@ -34,6 +35,8 @@ class Arguments(ABC):
 
     #: Whether they are the first of a file, for which a callback may have to set itself up.
     opens_file = False
+    #: The rows of the columns that only the real function can take.
+    odd_rows: Sequence[int] = ()
 
     @abstractmethod
     def columns(self, room: int) -> tuple[Callable[[], Column], Any]:
@@ -116,6 +119,10 @@ class _FromFiles(Arguments):
         self._following = following
         self._is_text = is_text
         self._data: list[Any] = []
+        #: The line of each row, unless every line is a record.
+        self._lines: Array | None = None
+        #: The errors of the lines that are to be skipped.
+        self._failures: list[InputError] = []
         self._records_before = current().metrics.records_in
 
     def __len__(self) -> int:
@@ -130,10 +137,31 @@ class _FromFiles(Arguments):
             from daskmr.io.arrow import python_values
 
             return self._keys, TableRecords(self._data, python_values)
-        data = b"".join(self._data)
-        return self._keys, Text.lines(data) if self._is_text else columnar.json_records.json_lines(
-            data
-        )
+        lines = Text.lines(b"".join(self._data))
+        return self._keys, lines if self._is_text else self._json_records(lines)
+
+    def _json_records(self, lines: Text) -> Any:
+        """Return the record on each line. Where the kernel finds none, the reader is asked."""
+        numbers = np.flatnonzero(lines.sizes)
+        if len(numbers) < len(lines):
+            self._lines, lines = numbers, lines.take(numbers)
+        try:
+            return columnar.json_records.loads(lines)
+        except BadRows as error:
+            are_odd, usual = error.rows, Nones(0) if error.rest is None else error.rest
+        are_kept, records, rows = ~are_odd, [], np.flatnonzero(are_odd)
+        for row, text in zip(rows.tolist(), lines.take(rows).tolist()):
+            batch, offset = self._batch_of(int(numbers[row]))
+            if isinstance(parsed := batch.parse_line(offset, text.encode()), InputError):
+                self._failures.append(parsed)
+                room = current().skip_errors - len(current().metrics.rejected)
+                require(len(self._failures) <= room, "a line that is not JSON")
+            elif parsed:
+                are_kept[row] = True
+                records += parsed
+        self._lines, tags = numbers[are_kept], are_odd[are_kept].view(np.uint8)
+        self.odd_rows = np.flatnonzero(tags).tolist()
+        return Mixed(tags, (usual, Objects(records))) if records else usual
 
     def _load(self) -> int:
         """Load the last batch, and return its bytes."""
@@ -147,14 +175,21 @@ class _FromFiles(Arguments):
         self._data.append(data if data.endswith(b"\n") or not data else data + b"\n")
         return len(data)
 
-    def _lengths(self) -> Array:
-        return np.array(
-            [_line_count(one) if type(one) is bytes else len(one) for one in self._data]
-        )
+    @cached_property
+    def _bounds(self) -> Array:
+        """How many lines, or rows of tables, come before each batch and before the end."""
+        lengths = (_line_count(one) if type(one) is bytes else len(one) for one in self._data)
+        return np.cumsum([0, *lengths])
+
+    def _batch_of(self, line: int) -> tuple[Any, int]:
+        """Return the batch that has this line, and how far into it the line is."""
+        number = int(self._bounds.searchsorted(line, "right")) - 1
+        return self._batches[number], line - int(self._bounds[number])
 
     def _keys(self) -> Column:
         names = list(map(_key_of, self._batches))
-        rows = np.arange(len(names)).repeat(self._lengths())
+        rows = np.arange(len(names)).repeat(np.diff(self._bounds))
+        rows = rows if self._lines is None else rows.take(self._lines)
         # An MRJob's names are of a subclass, which must reach the real function as it is.
         return from_values(names).take(rows) if type(names[0]) is str else Coded(rows, names)
 
@@ -162,15 +197,16 @@ class _FromFiles(Arguments):
         return stream_of(self._batches)
 
     def place(self, row: int) -> str | None:
-        lengths = self._lengths()
-        number = int(lengths.cumsum().searchsorted(row, "right"))
-        return self._batches[number].place(row - int(lengths[:number].sum()))
+        batch, offset = self._batch_of(int(row if self._lines is None else self._lines[row]))
+        return batch.place(offset)  # type: ignore[no-any-return]
 
     def size(self) -> int:
         return current().metrics.records_in - self._records_before
 
     def count_as_compiled(self, rows: int) -> None:
         current().metrics.records_in += rows
+        for failure in self._failures:
+            current().reject(failure)
 
 
 def _line_count(data: bytes) -> int:

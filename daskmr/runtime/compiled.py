@@ -141,7 +141,7 @@ class Calls:
                 yield from self._timed(sample, choice.python, lambda: size)
                 done, started = head, started + perf_counter() - paused
             with _unsupported_on_error():
-                outcome = self._evaluated(keys, values, done)
+                outcome = self._evaluated(keys, values, done, given.odd_rows)
                 refused = _rows_of(keys, values, outcome.refused)
         except Unsupported as error:
             choice.failed(str(error))
@@ -168,7 +168,9 @@ class Calls:
             return min(rows, 1)
         return min(rows // _SAMPLE_SHARE, _SAMPLE_ROWS) if self._choice.wants_sample() else 0
 
-    def _evaluated(self, keys: Callable[[], Column], values: Any, start: int) -> Outcome:
+    def _evaluated(
+        self, keys: Callable[[], Column], values: Any, start: int, odd_rows: Sequence[int]
+    ) -> Outcome:
         """Run the program on the rows from ``start``, within what a wrapper does around it."""
         evaluator, form = self._evaluator(), self._compiled.form
         ranks = None
@@ -181,7 +183,8 @@ class Calls:
         elif getattr(self._calling[0].step, "sort_values", False):
             values = self._sorted(as_lists(values))
         is_kept = np.arange(len(values)) >= start
-        reason = ""
+        is_kept[list(odd_rows)] = False
+        reason = "a record that only Python can read" if odd_rows else ""
         for _ in range(2):
             outcome = _run_on_some(evaluator, keys, values, is_kept)
             try:
@@ -218,9 +221,9 @@ class Calls:
 
     def _evaluator(self) -> Evaluator:
         function = self._plain() if self._plain else None
-        is_stale = (
-            self._translated and self._compiled.form.per_file and self._translated[0] != function
-        )
+        last, made = self._translated or (None, None)
+        # An instance that is refused now may yet finish setting itself up.
+        is_stale = self._compiled.form.per_file and (last != function or isinstance(made, Refusal))
         if self._translated is None or is_stale:
             try:
                 self._translated = function, Evaluator(self._compiled.program(function))

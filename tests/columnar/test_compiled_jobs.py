@@ -227,6 +227,16 @@ def test_odd_json(text, line):
     same(Job().map(by_store).reduce(listed), read_jsonl(text(lines, ".jsonl")))
 
 
+@pytest.mark.parametrize("skip_errors", [0, 1, 9])
+def test_an_odd_line_of_json_costs_only_its_own_record(text, skip_errors):
+    usual = ['{"store": "a", "units": 1}', '{"store": "b", "units": 3}']
+    odd = ["", " ", '{"store": "c", "units": 2, "x": NaN}', "\ufeff" + usual[0], "{", '{"x": 1}']
+    source = read_jsonl(text([line for one in odd for line in (*usual, one)] + usual, ".jsonl"))
+    counts = same(Job().map(by_store).reduce(listed), source, skip_errors=skip_errors)
+    if skip_errors > 1:
+        assert counts["records fell back"] == 3 and not counts["batches fell back"]
+
+
 class Splitter:
     def __init__(self, mark):
         self.mark = mark

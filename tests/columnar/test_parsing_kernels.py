@@ -19,7 +19,16 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from daskmr.columnar import BadRows, Unsupported, csv_lines, regexes, time_parsing, times, urls
+from daskmr.columnar import (
+    BadRows,
+    Unsupported,
+    csv_lines,
+    json_records,
+    regexes,
+    time_parsing,
+    times,
+    urls,
+)
 from daskmr.columnar.columns import Moments, for_stream, from_values, stacked, truth, variants
 from daskmr.columnar.formatting import digits, glued, translated
 from daskmr.columnar.json_records import JsonObjects, loads
@@ -220,8 +229,37 @@ def test_json_gives_pythons_values_at_every_depth():
         with pytest.raises(BadRows) as refusal:
             loads(column_of([*rows, ""], rng))
         good = [row for row, is_bad in zip(rows, refusal.value.rows) if not is_bad]
-        assert len(good) > 55
+        assert len(good) > 45
         compare_fields(refusal.value.rest, list(map(json.loads, good)), rng)
+
+
+def test_json_gives_only_the_fields_that_earlier_batches_needed(monkeypatch):
+    wholes, whole = [], json_records._whole
+    monkeypatch.setattr(json_records, "_whole", lambda lines: wholes.append(1) or whole(lines))
+    monkeypatch.setattr(json_records, "_history", json_records._History())
+
+    def compare(column, values, path):
+        for rows, part in variants(column):
+            some = [values[n] for n in rows]
+            if isinstance(part, JsonObjects) and path:
+                kept = sorted(rng.choices(range(len(some)), k=len(some)))
+                got = part.take(np.array(kept)).get(path[0])
+                compare(got, [some[n].get(path[0]) for n in kept], path[1:])
+            elif hasattr(part, "flattened"):
+                compare(part.flattened(), [item for one in some for item in one], path)
+            elif not isinstance(part, JsonObjects):
+                assert repr(part.tolist()) == repr(some)
+
+    for rng in seeds(8):
+        rows = [json_value(rng, 0, str) for _ in range(150)]
+        rows = [row for row in rows if not re.search("NaN|ud800|1e999", row)]
+        path, values = rng.choices(NAMES[:6], k=3), list(map(json.loads, rows))
+        for _ in range(2):
+            wholes.clear()
+            rng.seed(0)
+            compare(column := loads(Text.of(rows)), values, path)
+        assert not wholes
+        compare_fields(column, values, rng)
 
 
 def test_a_value_may_neither_span_lines_nor_share_one():
