@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import starmap
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 _decode = msgspec.json.Decoder().decode
 _encoder = msgspec.json.Encoder(enc_hook=simplify)
+_packer = msgspec.msgpack.Encoder(enc_hook=simplify)
+_NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
 def read_jsonl(
@@ -92,7 +95,7 @@ class JsonWriter(LineWriter):
     """Writes ``{"key": …, "value": …}`` for each pair.
 
     msgspec encodes a whole batch at once. That is kept unless the batch has sets to sort, dict keys
-    to check or a null that may have been a NaN, in which case slower code takes over.
+    to check or a float that is not finite, in which case slower code takes over.
     """
 
     suffix = ".jsonl"
@@ -104,8 +107,7 @@ class JsonWriter(LineWriter):
             is_flat = b"[" not in data and data.count(b"{") == len(pairs)
             if not (is_flat or all(is_canonical(list(map(itemgetter(i), pairs))) for i in (0, 1))):
                 data = _encoder.encode_lines([_Row(canonical(k), canonical(v)) for k, v in pairs])
-            # msgspec writes NaN and infinity as null, which would not read back as they were.
-            if b"null" not in data:
+            if not _may_have_lost_floats(data, pairs):
                 return data
         return b"".join(starmap(_line, pairs))
 
@@ -117,10 +119,21 @@ class JsonWriter(LineWriter):
         return glued(['{"key":', *key, ',"value":', *value, "}\n"], len(pairs.keys)).buffer.data
 
 
+def _may_have_lost_floats(data: bytes, values: object) -> bool:
+    """Tell whether a null in ``data``, msgspec's JSON of ``values``, may be a NaN or infinite.
+
+    MessagePack keeps the bits of such floats, so they can be sought in it.
+    """
+    try:
+        return b"null" in data and bool(_NOT_FINITE.search(_packer.encode(values)))
+    except (OverflowError, TypeError, ValueError):
+        return True
+
+
 def _line(key: object, value: object) -> bytes:
     with suppress(TypeError, UnicodeEncodeError):
         line = _encoder.encode(_Row(canonical(key), canonical(value)))
-        if line.count(b"null") == (key is None) + (value is None):
+        if not _may_have_lost_floats(line, (key, value)):
             return line + b"\n"
     text = f'{{"key":{as_json(key)},"value":{as_json(value)}}}\n'
     return text.encode("utf-8", "backslashreplace")  # JSON's own escape for a lone surrogate.
