@@ -101,7 +101,7 @@ class Execution:
         for stage, code, metrics in zip(plan.stages, codes, self.metrics.stages):
             inputs = stage_input(stage, plan, outputs, self._runner, self._title(metrics))
             its_sink = sink if stage is plan.stages[-1] else None
-            if side := reusing.join_side(stage, sources):
+            if side := reusing.join_side(stage, sources, self._runner.sizing):
                 outputs[stage.number] = self._join_side(side, stage, code, metrics, inputs)
             else:
                 outputs[stage.number] = self._run_stage(stage, code, metrics, inputs, its_sink)

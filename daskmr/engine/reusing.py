@@ -16,6 +16,7 @@ from daskmr.engine import graphs
 from daskmr.engine.runner import StageOutput
 from daskmr.io.objects import Blocks
 from daskmr.plan import operators as ops
+from daskmr.plan.sizing import Sizing
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Join, Step
 from daskmr.shuffle.segments import Output, Segment
@@ -48,9 +49,13 @@ def kept_with(result: Blocks) -> Kept:
     return _kept.setdefault(result, Kept())
 
 
-def join_side(stage: Stage, sources: Mapping[int, Source]) -> Blocks | None:
+def join_side(stage: Stage, sources: Mapping[int, Source], sizing: Sizing) -> Blocks | None:
     """Return the ``Result`` that ``stage`` hands to a join unchanged, if that is all it does."""
     reader, writer = stage.reader, stage.writer
+    if (
+        not sizing.on_disk
+    ):  # The workers of a cluster, or of a Bag, may not see this machine's files.
+        return None
     if len(stage.operators) > 2 or type(reader) is not ops.Read or reader.limit is not None:
         return None
     source, step = sources[reader.source], getattr(writer, "after", writer.step)

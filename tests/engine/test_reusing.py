@@ -55,3 +55,11 @@ def test_a_large_result_becomes_columns_when_it_is_read_again(monkeypatch, worke
         result = Job().join(table).run(fixed, workers=workers)
         assert list(result) == [(key, (value, "five")) for key, value in pairs if key == 5]
         assert bool(tallies(result)["batches joined in columns"]) == (turn > 0)
+
+
+def test_workers_elsewhere_are_not_given_the_files_of_a_result(monkeypatch):
+    job = Job().join(Job().run(from_pairs(PAIRS), workers=1, progress=False))
+    pairs = sorted(job.run({1: "a"}, workers=1, progress=False))
+    monkeypatch.delattr("daskmr.engine.reusing.as_table")
+    monkeypatch.delattr("daskmr.engine.reusing.kept_with")
+    assert sorted(job.to_bag({1: "a"}).compute(scheduler="sync")) == pairs
