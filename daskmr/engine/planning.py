@@ -66,7 +66,7 @@ def plan_for(
     if explaining:
         from daskmr.runtime.trial import with_verdicts
 
-        stages = with_verdicts(stages, source)
+        stages = with_verdicts(stages, sources)
     return Plan(stages, sources, is_large)
 
 

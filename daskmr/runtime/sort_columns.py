@@ -64,9 +64,15 @@ class _Ranker:
         from daskmr.columnar.compiler.evaluate import Evaluator
 
         self._evaluator = self._evaluator or Evaluator(self._compiled.program())
-        outcome = self._evaluator.run(lambda: pairs.keys, pairs.values)
-        require(not len(outcome.refused) and not outcome.counters, "a call that Python must make")
-        return for_stream(outcome.pairs.values)
+        return compiled_ranks(self._evaluator, pairs)
+
+
+def compiled_ranks(evaluator: Any, pairs: Columns) -> Column:
+    """Return the rank that compiled code gives to every pair, or raise ``Unsupported``."""
+    outcome = evaluator.run(lambda: pairs.keys, pairs.values)
+    is_done = not len(outcome.refused) and not outcome.counters
+    require(is_done, outcome.reason or "a call that Python must make")
+    return for_stream(outcome.pairs.values)
 
 
 def _items(operator: ops.WriteShuffle, stream: Stream, memory: TaskMemory) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """Compiled reducers and later mappers, what falls back around them, and what ``explain`` says."""
 
 import itertools
+import os
 import random
 from collections import Counter
 
@@ -9,6 +10,7 @@ import pytest
 from daskmr import Job, agg, count
 from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.engine import planning
+from daskmr.mrjob.job import MRJob
 from daskmr.plan.steps import Hooks, Map, PerTask, PlainForm
 from daskmr.runtime import arguments, compiled, path_choice
 from tests.columnar.both_paths import same, tallies
@@ -176,3 +178,46 @@ def test_explain_tries_a_sample_and_calls_no_function(sales, capsys):
         file.write("a,?\n" * 50)
     assert "(map careful) is not compiled" in explained(job, source)
     assert "batches compiled" not in tallies(job.run(source, workers=1))
+
+
+def test_explain_tries_ranks_and_what_follows_a_join(sales, capsys):
+    def explained(job):
+        job.explain(sales(rows=99), workers=1)
+        return capsys.readouterr().out
+
+    def called(name, amount):
+        yield name, amount + len(os.listdir())
+
+    job = Job().map(units)
+    assert "a sample of 99 pairs" in explained(job.sort(by=lambda name, n: -n))
+    assert f"is not compiled: {__file__}:" in explained(job.top(3, by=lambda name, n: {n}))
+    joined = job.join({f"k{n}": n for n in range(300)}).map(lambda name, two: [(name, sum(two))])
+    assert explained(joined).count("which did all of a sample of 99 records") == 2
+    later = job.map(called).map(lambda name, n: [(name, -n)])
+    assert "is not compiled: it gets its pairs one by one from step 2" in explained(later)
+
+
+def test_explain_sets_a_task_up_only_if_that_leaves_no_trace(sales, capsys, tmp_path):
+    source, log, seen = sales(rows=99), str(tmp_path / "log"), []
+
+    class Reads(MRJob):
+        def mapper_init(self):
+            seen.append("started")
+            with open(os.path.normpath(source)) as file:
+                self.first = file.readline()
+
+        def mapper(self, _, line):
+            yield self.first, line
+
+    class Writes(Reads):
+        def mapper_init(self):
+            self.first = open(log, "w").close()
+
+    class Makes(Reads):
+        def mapper(self, _, line):
+            yield line, os.mkdir(log)
+
+    for job, verdict in (Reads, "all of a sample"), (Writes, "uses `open`"), (Makes, "uses `os`"):
+        job([source, "-r", "inline"]).make_runner().explain()
+        assert verdict in capsys.readouterr().out
+        assert not seen and not os.path.exists(log)
