@@ -80,6 +80,7 @@ def _quoted_tokens(lines: Text, are_cuts: Array, is_plain: Array) -> tuple[Text,
     is_plain[lines.ends.searchsorted(np.concatenate(stray))] = False
     tokens, lasts = _between(lines, unquoted(are_cuts, are_quotes))
     is_quoted = (buffer.bytes.take(tokens.starts) == _QUOTE) & (tokens.sizes > 1)
+    is_quoted &= buffer.bytes.take(tokens.ends - 1) == _QUOTE  # No span may end inside a character.
     tokens = Text(buffer, tokens.starts + is_quoted, tokens.ends - is_quoted)
     doubled = opening[1:][opening[1:] == closing[:-1] + 1]
     doubled = doubled[buffer.bytes.take(doubled - 1) == _QUOTE]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from daskmr.columnar.patterns import (
     shortest,
 )
 from daskmr.columnar.splitting import runs
-from daskmr.columnar.text import MAX_COPIED_BYTES, Text, encode, ramps
+from daskmr.columnar.text import MAX_COPIED_BYTES, Text, changes, encode, ramps
 
 #: Each attempt has a row in several arrays.
 _FEW_ATTEMPTS, _MAX_ATTEMPTS = 2**12, 2**21
@@ -63,11 +63,15 @@ class Matches:
 
     def tolist(self) -> list[Any]:
         """Return the rows as Python objects."""
-        self.text.require_copyable()
-        found = map(getattr(self.pattern, self.method), self.text.tolist())
+        is_new = changes(self.text.starts, self.text.ends)
+        strings = self.text if self.ordinals is None else self.text.take(np.flatnonzero(is_new))
+        strings.require_copyable()
+        found = map(getattr(self.pattern, self.method), strings.tolist())
         if self.ordinals is None:
             return list(found)
-        return [next(islice(matches, n, None)) for matches, n in zip(found, self.ordinals.tolist())]
+        lists = list(map(list, found))
+        places = zip((is_new.cumsum() - 1).tolist(), self.ordinals.tolist())
+        return [lists[string][ordinal] for string, ordinal in places]
 
     def truth(self) -> Array:
         """Return ``bool(row)``."""

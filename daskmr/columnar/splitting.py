@@ -11,7 +11,10 @@ import numpy as np
 from daskmr.columnar import only_if, require
 from daskmr.columnar.buffer import REACH, Array, all_but, alphabet, bit_counts, lowest_bit, rank
 from daskmr.columnar.columns import Lists, Tuples
-from daskmr.columnar.text import Text, encode, offsets_of, ramps, slice_bounds
+from daskmr.columnar.text import Text, changes, encode, offsets_of, ramps, slice_bounds
+
+#: Rows may share their tokens, as the turns of a loop do. No more copies than this are made.
+_MAX_COPIES = 2**23
 
 
 def split(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | Heads:
@@ -145,6 +148,12 @@ class Parts:
         """Return the rows as Python lists."""
         return Lists.of_lengths(self.flattened(), self.lengths()).tolist()
 
+    def changes(self) -> Array:
+        """Say which rows may differ from the one before."""
+        firsts, counts = self._ranges()
+        rests = () if self.rests is None else (self.rests,)
+        return changes(firsts, counts, self.whole.starts, self.whole.ends, *rests)
+
     def limited(self, splits: int, from_end: bool = False) -> Parts:
         """Return what ``split`` gives with ``maxsplit=splits``, or else ``rsplit``."""
         if splits < 0:
@@ -193,6 +202,7 @@ class Parts:
             chosen = slice(firsts[0], firsts[0] + stops[-1])
             starts, ends = self.tokens.starts[chosen].copy(), self.tokens.ends[chosen].copy()
         else:
+            require(counts.sum() <= max(len(self.tokens), _MAX_COPIES), "too many items to copy")
             items = self.tokens.take(ramps(firsts, counts))
             starts, ends = items.starts, items.ends
         starts[stops - counts] = filled.item(0).starts

@@ -51,6 +51,13 @@ def ramps(firsts: Array, counts: Array) -> Array:
     return steps
 
 
+def changes(*arrays: Array) -> Array:
+    """Say which rows differ from the one before in any of ``arrays``. The first one does."""
+    are_new = np.ones(len(arrays[0]), bool)
+    are_new[1:] = reduce(np.logical_or, (array[1:] != array[:-1] for array in arrays))
+    return are_new
+
+
 def slice_bounds(sizes: Array, part: slice) -> tuple[Array, Array]:
     """Return where a slice without a step begins and ends in sequences of these sizes."""
 

@@ -298,6 +298,12 @@ def test_nested_tables_and_their_times_become_columns():
 # CSV
 
 
+def test_a_line_of_csv_with_a_stray_quote_is_not_cut_inside_a_character():
+    with pytest.raises(BadRows) as caught:
+        csv_lines.fields(Text.of(['"a""b"é', "c"]))
+    assert caught.value.rest.tolist() == [["c"]]
+
+
 def test_csv_lines_are_cut_as_the_csv_module_cuts_them():
     cells = ["", "a", "é b", '"a,b"', '""', '"a""b"', '""""', '","', '""","""', " x", "1;2"]
     for rng in seeds(20):

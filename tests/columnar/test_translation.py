@@ -18,7 +18,7 @@ from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
 
 HEADER = """\
-import functools, heapq, itertools, logging, random, sys, time
+import functools, heapq, itertools, logging, random, re, sys, time
 from collections import Counter, defaultdict, namedtuple
 from datetime import datetime
 
@@ -218,6 +218,19 @@ def test_results_that_would_fill_memory_are_not_kept(compiled, monkeypatch):
     monkeypatch.setattr(calling, "_MAX_RESULT_BYTES", 10_000)
     with pytest.raises(Unsupported, match="too large"):
         compiled("yield key, len([key] * 100)")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "ws = line.split()\nfor i in range(len(ws)): yield ' '.join(ws[i : i + 2]), i",
+        "ws = line.split(' ')\nfor i, w in enumerate(ws): yield w, (ws[1:] if i else ws)[1]",
+        "for m in re.finditer('[0-9]+', line): yield m[0], m.start()",
+    ],
+)
+def test_the_turns_of_a_loop_get_no_copies_of_their_line(compiled, body):
+    outcome = compiled(f"line = ' '.join(map(str, values))\n{body}", [list(range(4000))])
+    assert not len(outcome.refused)
 
 
 def test_a_long_loop_that_must_go_turn_by_turn_is_refused_by_record(compiled):

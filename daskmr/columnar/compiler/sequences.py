@@ -13,6 +13,7 @@ from daskmr.columnar import require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Coded,
+    Composite,
     Lists,
     Mixed,
     Objects,
@@ -45,6 +46,8 @@ def require_bounded(columns: Sequence[Any], limit: int) -> None:
         if hasattr(column, "flattened"):
             held = len(column.items) if isinstance(column, Lists) else 0
             require(column.lengths().sum() <= max(limit, held), "too many items to copy")
+        if isinstance(column, Composite):
+            require_bounded(column.children(), limit)
 
 
 def _listed(column: Any, limit: int) -> Any:
