@@ -177,6 +177,8 @@ class PartialFold(Operator[Step]):
     """Does the half of a fold that comes before the shuffle, and gives ``(key, accumulator)``."""
 
     fold: Aggregator
+    #: What gives the accumulator of each group, as compiled code, for a ``Fold`` of the user's.
+    summary: Any = None
 
 
 class MergeFolds(Operator[steps.Aggregate]):

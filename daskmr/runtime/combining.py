@@ -354,8 +354,14 @@ def partial_fold(operator: ops.PartialFold, stream: Stream, attempt: Attempt) ->
     from daskmr.columnar import folds
     from daskmr.runtime.combine_columns import each_group, in_groups, totalled
 
+    kernel: Callable[[Any], Any] = partial(folds.summarised, fold)
+    if operator.summary:
+        from daskmr.runtime.compiled import as_kernel
+
+        kernel = as_kernel(operator.summary, memory)
+
     def on_columns(pairs: Stream) -> Iterable[Any]:
-        on_groups = partial(each_group, partial(folds.summarised, fold), summarise)
+        on_groups = partial(each_group, kernel, summarise)
         return in_groups(pairs, memory, on_groups, on_rows) if pairs.has_columns else on_rows(pairs)
 
     if not fold.primitive:

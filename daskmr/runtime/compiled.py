@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from time import perf_counter
 from typing import Any
 
@@ -26,6 +26,7 @@ from daskmr.columnar.producing import Columns
 from daskmr.columnar.ranking import sort_order
 from daskmr.core.context import current
 from daskmr.core.records import Pair
+from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Callback, Map, PerTask
 from daskmr.runtime import arguments, calls
@@ -66,6 +67,30 @@ def call(
     run = Calls(calling, compiled, attempt, on_rows, of_what)
     locate = calls.nowhere if stream.locate is calls.nowhere else run.places
     return Stream(run.batches(arguments.from_stream(stream)), locate, has_columns=True)
+
+
+def as_kernel(compiled: Compiled, memory: TaskMemory) -> Callable[[Lists], Column]:
+    """Return a function from groups to the one value that ``compiled`` gives for each.
+
+    It does all of a batch, or raises ``Unsupported``.
+    """
+    evaluator, choice = cache(lambda: Evaluator(compiled.program())), PathChoice()
+
+    def kernel(groups: Lists) -> Column:
+        require(not choice.backs_off(), choice.reason)
+        try:
+            with _unsupported_on_error():
+                outcome = evaluator().run(lambda: groups, groups)
+            if not outcome.pairs or len(outcome.refused) or outcome.counters or outcome.deferred:
+                raise Unsupported(outcome.reason)
+        except Unsupported as error:
+            choice.failed(str(error))
+            raise
+        choice.succeeded()
+        memory.metrics.tallies["batches of groups compiled"] += 1
+        return outcome.pairs.values
+
+    return kernel
 
 
 class Calls:

@@ -3,8 +3,8 @@
 import re
 
 HEADER = """
-import heapq, itertools, math, statistics
-from collections import Counter, defaultdict, namedtuple
+import functools, heapq, itertools, math, statistics
+from collections import Counter, defaultdict, deque, namedtuple
 from operator import itemgetter
 from daskmr import count
 
@@ -59,6 +59,8 @@ RULES = {
         *("y", "y", "total", "0.1", "y"),
         *("(<f> * <i>)", "(<f> + <f>)", "(<i> / 3)", "round(<f>, 1)", "sum(v * 0.1 for v in <l>)"),
         *("math.log(abs(<i>) + 1)", "statistics.fmean(<l> or [0])", "max(<f>, <i>)"),
+        "functools.reduce(lambda a, v: a + v * <f>, <l>, 0)",
+        "(sum(last) / 2)",
         "sum((a - b) ** 2 for a, b in zip((<i>, <f>), CENTRES[1]))",
     ],
     "s": [
@@ -144,6 +146,28 @@ CHANGES = [
     *("if w in times:\n times[w] += 1\nelse:\n times[w] = 1", "late = Point(*<l>[:2]).x"),
     "if (w, x) not in by:\n by[w, x] = []\nby[w, x].append(<i>)",
     *("if out:\n m = out.pop()", "part = numbers[1:]\npart.append(part.pop(0))\nlate = part"),
+    *("total -= y", "n = n + 1 if <b> else 0", "last.append(<i>)", "m = len(last)"),
+    *("both = (both[0] + <i>, max(both[1], <f>))", "if x > both[0]:\n both = x, <a>"),
+    *("tally.update(w)", "tally.update({<s>: <i>})", "tally += Counter(<s>)"),
+    "for k, run in itertools.groupby(<l>, key=lambda v: v % 2):\n n += k + sum(run)\n ...",
+    "if w in seen:\n ...\nelse:\n seen.add(w)\n ...",
+]
+#: Ways to keep something for each key, after what makes the dict.
+ENTRIES = [
+    ("{}", "if w not in own or <f> > own[w]:\n own[w] = y"),
+    ("{}", "if w not in own or x >= own[w][0]:\n own[w] = x, <s>"),
+    ("{}", "if w not in own:\n own[w] = [0, <f>]\nown[w][0] += <i>"),
+    ("{}", "if x in own:\n own[x] = min(own[x], <f>)\nelif <b>:\n own[x] = y"),
+    ("{}", "a, b = own.get(w, (0, 0))\nown[w] = a + 1, b + <f>"),
+    ("{}", "entry = own.setdefault(x, {'n': 0})\nentry['n'] += <i>"),
+    ("defaultdict(int)", "own[w] = max(own[w], <i>)"),
+    ("defaultdict(Counter)", "if <b>:\n own[x][<s>] += 1"),
+    ("defaultdict(lambda: [0, 0.0])", "own[w][0] += 1\nown[w][1] += <f>"),
+]
+CHANGES += [
+    f"own = {made}\nfor w, x, y in values:\n {lines}\nyield key, dict(own)"
+    for made, body in ENTRIES
+    for lines in [body.replace("\n", "\n ")]
 ]
 BLOCKS = [
     *("if <b>:\n ...", "if <b>:\n ...\nelse:\n ...", "if <b>:\n ...\nelif <b>:\n ...\nelse:\n ..."),
@@ -166,11 +190,12 @@ OPENING = """\
     sums, pair = {'n': 0, 'y': 0}, [0, x]
     times = {}
     by = {}
+    last, both = deque(maxlen=2), (0, 0.0)
     if x > -2:
         late = w
 """
 ENDINGS = ["(n, m, total)", "(text, flag, best, prev)", "out", "sorted(seen)", "d", "dict(tally)"]
-ENDINGS += ["dict(lists)", "late", "x", "(sums, pair, times, by)", "<a>"]
+ENDINGS += ["dict(lists)", "late", "x", "(sums, pair, times, by)", "(list(last), both)", "<a>"]
 
 
 def _filled(rng, text, depth):

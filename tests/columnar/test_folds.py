@@ -98,3 +98,19 @@ def test_sums_of_ints_and_floats_keep_their_types(text, small_batches):
 def test_a_combiner_gets_the_groups_that_it_gets_on_rows(text, small_batches):
     job = Job().map(by_pair).combine(ends).reduce(sorted_set)
     assert same(job, text(lines(900, numbers=range(9))))["batches compiled"]
+
+
+@pytest.mark.parametrize("last", ["a,1.5,2", "a,1.5"])
+def test_a_fold_of_numbers_is_compiled(text, last):
+    def point(path, line):
+        name, *numbers = line.split(",")
+        yield name, [float(number) for number in numbers]
+
+    centre = agg.Fold(
+        create=lambda: ([0.0] * 2, 0),
+        add=lambda acc, p: ([s + x for s, x in zip(acc[0], p)], acc[1] + 1),
+        merge=lambda a, b: ([s + t for s, t in zip(a[0], b[0])], a[1] + b[1]),
+    )
+    source = text([*(f"{'ab'[n % 2]},{n / 7},{n}" for n in range(300)), last])
+    counts = same(Job().map(point).fold(centre), source)
+    assert counts["batches of groups compiled"] == (last == "a,1.5,2")

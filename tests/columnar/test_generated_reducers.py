@@ -65,6 +65,8 @@ def test_both_paths_agree(load):
         code = loop_grammar.reducer_source(rng)
         try:
             compare(load(code), rng, seen)
+        except SyntaxError:  # A walrus may not stand in what a comprehension loops over.
+            continue
         except Exception as error:
             error.add_note(f"seed {seed}:{code.removeprefix(loop_grammar.HEADER)}")
             raise

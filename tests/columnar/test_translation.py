@@ -19,7 +19,7 @@ from daskmr.columnar.compiler.translate import translate
 
 HEADER = """\
 import functools, heapq, itertools, logging, random, re, sys, time
-from collections import Counter, defaultdict, namedtuple
+from collections import Counter, defaultdict, deque, namedtuple
 from datetime import datetime
 
 Pair = namedtuple("Pair", "a b")
@@ -93,6 +93,20 @@ def compiled(load):
         "for v in values:\n p = Pair(v, b=key)\n yield p.b, p.a",
         "x = 0\n" + "".join(f"if key % {n}: x += {n}\n" for n in range(2, 40)) + "yield key, x",
         "yield key, (key / 2 if key % 3 else key) + 1",
+        "t = 0\nfor v in values:\n if v % 2: t -= v / 10\n else: t += v / 3\n yield key, t",
+        "yield key, functools.reduce(lambda a, v: (a[0] + 1, max(a[1], v)), values, (0, 3))",
+        "seen = set()\nfor v in values:\n if v in seen: continue\n seen.add(v)\n yield key, v",
+        "last = deque(maxlen=3)\nfor v in values:\n last.append(v)\n yield len(last), sum(last)",
+        "for odd, run in itertools.groupby(values, key=lambda v: v % 2): yield odd, list(run)",
+        "c = Counter()\nfor v in values: c.update([v, 1])\nyield from c.items()",
+        "c = Counter()\nfor v in values: c += Counter([v, 1])\nyield from c.items()",
+        "d = defaultdict(set)\nfor v in values: d[v % 2].add(v)\n"
+        "for k, s in d.items(): yield k, sorted(s)",
+        "d = {}\nfor i, v in enumerate(values):\n if v % 3 not in d or v > d[v % 3][0]:\n"
+        "  d[v % 3] = v, i\nyield key, d",
+        "d = {}\nfor v in values:\n s = d.setdefault(v % 3, {'n': 0, 't': 0})\n s['n'] += 1\n"
+        " s['t'] += v\nyield key, d",
+        "for ones in zip(*[(v, v / 10) for v in values]): yield key, sum(ones)",
     ],
 )
 def test_python_makes_no_call(compiled, monkeypatch, body):
@@ -152,6 +166,16 @@ def test_a_bad_row_costs_only_its_record(compiled):
     assert outcome.refused.tolist() == [row for row, values in enumerate(GROUPS) if 0 in values]
     assert outcome.reason.endswith(f"mappers_0.py:{FIRST_LINE + 2}: a division by zero")
     assert outcome.origins().tolist() == outcome.pairs.keys.tolist()
+
+
+def test_a_change_that_is_undone_still_raises(compiled):
+    body = "n = 0\nfor v in values:\n n += v or 'x'\n n = n if v else 0\nyield key, n"
+    assert len(compiled(body).refused) == sum(0 in values for values in GROUPS)
+
+
+def test_a_key_whose_first_turn_makes_no_entry_falls_back(compiled):
+    body = "d = {}\nfor v in values:\n if v % 2 in d or v > 4: d[v % 2] = v\nyield key, d"
+    assert 0 < len(compiled(body).refused) < len(GROUPS)
 
 
 def test_a_record_that_is_reported_goes_to_the_real_function(compiled):

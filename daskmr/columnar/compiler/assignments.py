@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -18,7 +18,7 @@ from daskmr.columnar.compiler import ir, syntax, variables
 from daskmr.columnar.compiler.calls import Calls
 from daskmr.columnar.compiler.expressions import OPERATORS
 from daskmr.columnar.compiler.ir import Node, Outside, Step, constant
-from daskmr.columnar.compiler.operations import call
+from daskmr.columnar.compiler.operations.registry import call, operation
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
 
@@ -31,7 +31,9 @@ _MIRRORS: dict[type, type] = {ast.Gt: ast.Lt, ast.Lt: ast.Gt, ast.GtE: ast.LtE, 
 
 
 @cache
-def _by_operator(function: Any, in_place: bool) -> Step:
+def by_operator(function: Any, in_place: bool) -> Step:
+    """Return the step of ``x = x + term`` and its like."""
+
     def change(old: Any, term: Any) -> Any:
         if not variables.is_immutable(type(old)):
             raise TypeError("this would change an object in place")
@@ -41,7 +43,9 @@ def _by_operator(function: Any, in_place: bool) -> Step:
 
 
 @cache
-def _by_comparison(beats: Any, takes_none: bool) -> Step:
+def by_comparison(beats: Any, takes_none: bool) -> Step:
+    """Return the step in which a term takes the place of a value that it ``beats``."""
+
     def change(old: Any, term: Any) -> Any:
         return term if (takes_none and old is None) or beats(term, old) else old
 
@@ -50,8 +54,8 @@ def _by_comparison(beats: Any, takes_none: bool) -> Step:
 
 #: The steps of ``x = max(x, term)`` and ``x = max(term, x)``, and the same for ``min``.
 _EXTREMES = (
-    (max, _by_comparison(operator.gt, False), Step(">=", lambda old, term: max(term, old))),
-    (min, _by_comparison(operator.lt, False), Step("<=", lambda old, term: min(term, old))),
+    (max, by_comparison(operator.gt, False), Step(">=", lambda old, term: max(term, old))),
+    (min, by_comparison(operator.lt, False), Step("<=", lambda old, term: min(term, old))),
 )
 
 
@@ -82,13 +86,16 @@ class Assignments(Calls):
             if carried and not change and name in scope.changed:
                 node = variables.built(node)
             step, term = change or (SET, node)
-            self.output.append(ir.Update((scope, name), step, term))
+            self.output.append(
+                ir.Update((scope, name), step, term, ir.checks([node] if change else []))
+            )
             loop.unchecked.update([name] if step is not SET else [])
         scope.variables[name] = node
         scope.forget_readers([name])
 
     def assign(self, target: ast.expr, node: Node, scope: Scope) -> None:
         if isinstance(target, ast.Name):
+            node = variables.iterator(call(list, node)) if target in self.iterated else node
             if not variables.has_counts(node.args[0] if node.op == "iterator" else node):
                 self.check(node)
             scope.owned.pop(target.id, None)
@@ -175,6 +182,10 @@ class Assignments(Calls):
         match statement.target:
             case ast.Name(id=name) if function is operator.add and scope.owned.get(name) is list:
                 self._extend(name, self.value(statement.value, scope), scope)
+            case ast.Name(id=name) as owner if (
+                function is operator.add and scope.owned.get(name) is Counter
+            ):
+                self._tally(owner, self.value(statement.value, scope), True, scope)
             case ast.Name(id=name) as target if variables.is_immutable(scope.owned.get(name, int)):
                 scope.lookup(target)
                 self.operate(name, function, self.value(statement.value, scope), scope, True)
@@ -200,7 +211,7 @@ class Assignments(Calls):
         node = call(function, old, term)
         if self._is_carried(name, scope):
             self.check(term)
-            self.bind(name, node, scope, _by_operator(function, in_place), term)
+            self.bind(name, node, scope, by_operator(function, in_place), term)
         else:
             self.check(node)
             self.bind(name, node, scope)
@@ -270,8 +281,9 @@ class Assignments(Calls):
                 self._append(name, self.value(item, scope), scope)
             case ast.Name(id=name), [items] if scope.owned.get(name) is list and method == "extend":
                 self._extend(name, self.value(items, scope), scope)
-            case ast.Name(id=name) as owner, [item] if (
-                scope.owned.get(name) is set and method == "add"
+            case ast.Name(id=name) as owner, [item] if (scope.owned.get(name), method) in (
+                (set, "add"),
+                (deque, "append"),
             ):
                 self._enter(owner, None, [self.value(item, scope)], scope)
             case ast.Name(id=name) as owner, [items] if (
@@ -285,6 +297,10 @@ class Assignments(Calls):
                 self.bind(
                     name, variables.with_log(old, _joined(old.args[0], more)), scope, EXTEND, more
                 )
+            case ast.Name(id=name) as owner, [counts] if (
+                scope.owned.get(name) is Counter and method == "update"
+            ):
+                self._tally(owner, variables.listed(self.value(counts, scope)), False, scope)
             case ast.Subscript(value=ast.Name() as owner, slice=key), [item] if method == "append":
                 if (
                     getattr(self._built(owner, scope).params[0], "default_factory", None)
@@ -325,16 +341,27 @@ class Assignments(Calls):
         return node
 
     def _enter(self, owner: ast.Name, how: str | None, parts: list[Node], scope: Scope) -> None:
-        """Put a member in a set that is being built, or a key and its value in such a dict."""
+        """Put an item in a set or a deque that is being built, or an entry in such a dict."""
         node = self._built(owner, scope)
-        if (node.kind is set) != (how is None):
+        if (node.kind in (set, deque)) != (how is None):
             raise Outside
-        parts[0] = ir.guard(parts[0], variables.is_immutable, "a key that cannot be hashed")
+        if node.kind is not deque:
+            parts[0] = ir.guard(parts[0], variables.is_immutable, "a key that cannot be hashed")
         if how == "tallied":
             parts[1] = ir.guard(parts[1], ir.NUMBERS.__contains__, "an amount that is no number")
         self.check(entry := ir.typed(ir.pack(parts) if how else parts[0]))
         log = _joined(node.args[0], ir.pack([entry], kind=list))
         self.bind(owner.id, variables.with_log(node, log, how), scope, APPEND, entry)
+
+    def _tally(self, owner: ast.Name, counts: Node, is_added: bool, scope: Scope) -> None:
+        """Translate ``owner.update(counts)`` or ``owner += counts``, for a ``Counter``."""
+        old = self._built(owner, scope)
+        operands = [constant(is_added), counts]
+        self.check(more := operation(["Counter.counts"], _counts_in, operands, {}))
+        new = variables.with_log(old, _joined(old.args[0], more), "tallied")
+        if is_added and len(_changes_of(owner, scope)) > 1:
+            raise Outside  # Adding also drops any other counts that are not positive.
+        self.bind(owner.id, new, scope, EXTEND, more)
 
     def _store(self, owner: ast.Name, key: ast.expr, source: ast.expr, scope: Scope) -> None:
         """Translate ``owner[key] = source``."""
@@ -362,6 +389,22 @@ class Assignments(Calls):
         return self._enter(owner, "assigned", [index, value], scope)
 
 
+def _changes_of(owner: ast.expr, scope: Scope) -> list[syntax.Mutation]:
+    changes = syntax.mutations([scope.tree])
+    return [one for one in changes if syntax.name_of(one.root) == syntax.name_of(owner)]
+
+
+def _counts_in(is_added: bool, counts: Any) -> list[tuple[Any, int]]:
+    """Do what the kernel ``counts_in`` does. The real function gets any unusual counts."""
+    entries = list(counts.items()) if isinstance(counts, dict) else [(key, 1) for key in counts]
+    hash(tuple(entries))
+    if any(type(n) is not int or (is_added and n <= 0) for _, n in entries) or (
+        is_added and type(counts) is not Counter
+    ):
+        raise ValueError
+    return entries
+
+
 def _is_statement(node: ast.Call, scope: Scope) -> bool:
     """Tell whether ``node`` is the only use of its list in a simple statement."""
     name = syntax.names([node])[0].id
@@ -374,12 +417,7 @@ def _is_used_as_list(target: ast.expr, source: ast.expr, scope: Scope) -> bool:
     """Tell whether a new object of unknown type goes to a variable that has a list's methods."""
     if getattr(target, "id", "") not in scope.changed or "deque" in ast.dump(source):
         return False
-    calls = syntax.mutations([scope.tree])
-    own = (
-        one
-        for one in calls
-        if one.depth == 1 and syntax.name_of(one.root) == syntax.name_of(target)
-    )
+    own = (one for one in _changes_of(target, scope) if one.depth == 1)
     methods = {syntax.name_of(one.node.func) for one in own if isinstance(one.node, ast.Call)}
     is_list = not methods.isdisjoint({"append", "extend", "sort"})
     return is_list and syntax.is_fresh(source, scope.is_standard)
@@ -415,7 +453,7 @@ def _contests(statement: ast.If) -> list[tuple[str, Step, ast.expr]]:
     match test:
         case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _MIRRORS:
             for best, term, kind in (right, left, type(op)), (left, right, _MIRRORS[type(op)]):
-                step = _by_comparison(OPERATORS[kind], unset is not None)
+                step = by_comparison(OPERATORS[kind], unset is not None)
                 found += [(best.id, step, term)] if isinstance(best, ast.Name) else []
         case _ if not unset and (name := _tested_for_none(test)):
             if isinstance(source := given.get(name), ast.Name):

@@ -10,7 +10,7 @@ import operator
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -49,6 +49,10 @@ class Calls(Expressions):
                 return self._mapped(function, callee, self.items(sources, scope), scope)
             case [source, *default] if function is next and len(default) < 2 and not keywords:
                 return self._next(source, self.items(default, scope), scope)
+            case [source, *more] if function is itertools.groupby and keywords.keys() <= {"key"}:
+                return self._runs(node, source, [*more, *keywords.values()], scope)
+            case [_, _, _] if function is reduce and not keywords:
+                return self._reduce(node, scope)
             case [ast.Starred(value=source)] if function is zip and not keywords:
                 rows = listed(self.value(source, scope))
                 if fixed := fixed_items(rows):
@@ -241,6 +245,35 @@ class Calls(Expressions):
         items = self._standard(zip, sources, {}) if sources[1:] else sources[0]
         return iterator(self.gathered(lambda emit: self.each(items, partial(turn, emit), False)))
 
+    def _reduce(self, node: ast.Call, scope: Scope) -> Node:
+        """Translate a ``reduce`` as a loop, if it keeps numbers and all turns can go at once."""
+        args, slow_parts = self.items(node.args, scope), (self.regions, self.cycles)
+        if len(args) != 3 or not _has_only_numbers(args[2]):
+            raise Outside
+        result = self.inlined(self.entered(constant(_reduced), args, {}, scope, node))
+        if (self.regions, self.cycles) != slow_parts:
+            raise Outside
+        return result
+
+    def _runs(self, node: ast.Call, source: ast.expr, key: list[ast.expr], scope: Scope) -> Node:
+        """Translate a ``groupby`` whose loop names each group, which then lasts for one turn."""
+        loop = next((one for one in ast.walk(scope.tree) if getattr(one, "iter", 0) is node), None)
+        match getattr(loop, "target", None), key:
+            case ast.Tuple(elts=[_, ast.Name() as group]), [] | [_]:
+                self.iterated.add(group)
+            case _:
+                raise Outside
+        self.check(items := variables.sequence(self.value(source, scope)))
+        keys = self._ranks(items, self.callable(key[0], scope)) if key else items
+        return iterator(registry.operation(["itertools.groupby"], _runs, [items, keys], {}))
+
+    def _ranks(self, items: Node, apply: Callable[[list[Node], dict[str, Node]], Node]) -> Node:
+        """Return the list of what a ``key=`` function gives for ``items``."""
+        ranks = self.gathered(
+            lambda emit: self.each(items, lambda item: emit(apply([item], {})), False)
+        )
+        return listed(iterator(ranks))
+
     def _next(self, source: ast.expr, default: list[Node], scope: Scope) -> Node:
         found = self.value(source, scope)
         if found.op != "iterator":
@@ -277,10 +310,7 @@ class Calls(Expressions):
         fixed = fixed_items(source)
         items = variables.sequence(source) if fixed is None else ir.pack(fixed, kind=list)
         self.check(items)
-        ranks = self.gathered(
-            lambda emit: self.each(items, lambda item: emit(apply([item], {})), False)
-        )
-        ranks = listed(iterator(ranks))
+        ranks = self._ranks(items, apply)
         if fixed and not named and (function is min or function is max) and ranks.op == "tuple":
             self.check(ranks)
             beats = operator.lt if function is min else operator.gt
@@ -297,6 +327,22 @@ class Calls(Expressions):
 def _by_ranks(function: Any, /, *args: Any, key: list[Any], **named: Any) -> Any:
     """Call a function that asks once for each item's rank, in order, with those ranks."""
     return function(*args, key=partial(next, iter(key)), **named)
+
+
+def _runs(items: Any, keys: Any) -> list[tuple[Any, list[Any]]]:
+    return [(key, list(run)) for key, run in _by_ranks(itertools.groupby, items, key=keys)]
+
+
+def _reduced(function: Any, items: Any, result: Any) -> Any:
+    """Do what ``functools.reduce`` does, in a form that can be translated."""
+    for item in items:
+        result = function(result, item)
+    return result
+
+
+def _has_only_numbers(node: Node) -> bool:
+    items = fixed_items(node) if node.kind in (tuple, list) else None
+    return all(map(_has_only_numbers, items)) if items else node.kind in ir.NUMBERS
 
 
 def _transposed(rows: Any) -> list[tuple[Any, ...]]:

@@ -78,6 +78,10 @@ class Expressions(ABC):
         self.output: Block = []
         #: How much has been translated, and how many statements were left to Python.
         self.steps = self.regions = 0
+        #: How many loops must go turn by turn.
+        self.cycles = 0
+        #: The targets that are given a list, where Python gives them an iterator.
+        self.iterated: set[ast.Name] = set()
 
     @abstractmethod
     def call(self, node: ast.Call, scope: Scope) -> Node:
@@ -103,12 +107,14 @@ class Expressions(ABC):
     def first_of(self, scope: Scope, *ways: Callable[[], Any]) -> Any:
         """Translate in the first way that works. If none does, raise the first one's refusal."""
         state, size, refusals = scope.state, len(self.output), []
+        slow_parts = self.regions, self.cycles
         for way in ways:
             try:
                 return way()
             except (Refusal, Outside) as refusal:
                 refusals.append(refusal)
                 scope.state, self.output[size:] = state, []
+                self.regions, self.cycles = slow_parts
                 if self.steps > _MAX_STEPS:
                     break
         raise refusals[0]

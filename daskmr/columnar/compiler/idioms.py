@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -32,6 +33,14 @@ def replaced(tree: _Tree, change: Callable[[ast.AST], ast.AST | None]) -> _Tree:
     return visit(tree)  # type: ignore[no-any-return]
 
 
+def parsed(text: str, place: ast.AST) -> ast.stmt:
+    """Return the statement ``text``, whose errors are blamed on the line of ``place``."""
+    statement = ast.parse(text).body[0]
+    for part in ast.walk(statement):
+        ast.copy_location(part, place)
+    return statement
+
+
 def first_call(node: ast.AST) -> ast.Call | None:
     """Return the call with which a simple statement or an expression starts, if it does."""
     parts: Sequence[ast.AST | None]
@@ -54,6 +63,49 @@ def first_call(node: ast.AST) -> ast.Call | None:
     return first_call(first) if (first := next(rest, None)) else None
 
 
+def add_members_always(tree: ast.AST) -> None:
+    """Move the ``seen.add(x)`` from under ``if x not in seen`` to before it, in place.
+
+    Adding a member twice does nothing, and the set then no longer depends on itself.
+    """
+    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.For | ast.If)]
+    for block in (block for node in nodes for block in (node.body, node.orelse)):
+        for place, statement in reversed(list(enumerate(block))):
+            match statement:
+                case ast.If(
+                    test=ast.Compare(
+                        ops=[ast.In() | ast.NotIn() as op], comparators=[ast.Name()]
+                    ) as test
+                ) if not syntax.has([test], ast.Call, ast.NamedExpr):
+                    arm = statement.body if isinstance(op, ast.NotIn) else statement.orelse
+                    start = 0
+                    if not arm and isinstance(statement.body[-1], ast.Continue | ast.Break):
+                        arm, start = block, place + 1
+                    if added := _addition(test, arm[start:], tree):
+                        arm[arm.index(added)] = parsed("pass", test)
+                        name = f"_test_{test.lineno}_{test.col_offset}_"
+                        noted: Any = parsed(f"{name} = {name}", test)
+                        noted.value, statement.test = test, noted.value
+                        block[place:place] = noted, added
+
+
+def _addition(test: ast.Compare, block: list[ast.stmt], tree: ast.AST) -> ast.stmt | None:
+    """Return the statement that adds the member which ``test`` seeks, if it could come first."""
+    owner = syntax.name_of(test.comparators[0])
+    wanted = ast.unparse(ast.parse(f"{owner}.add(({ast.unparse(test.left)}))"))
+    place = next((n for n, one in enumerate(block) if ast.unparse(one) == wanted), None)
+    if place is None:
+        return None
+    sources = syntax.sources([tree]).get(owner, [None])
+    is_set = all(one and ast.unparse(one) == "set()" for one in sources)
+    # Only an append of what is at hand is sure not to look at the set.
+    read, passed = {name.id for name in syntax.names([test])}, map(ast.unparse, block[:place])
+    appends = [re.fullmatch(r"(\w+)\.append\((\w+)\)", text) for text in passed]
+    is_free = all(one and one[1] not in read and one[2] != owner for one in appends)
+    may_catch = place and any(isinstance(one, ast.Try) for one in ast.walk(tree))
+    return block[place] if is_set and is_free and not may_catch else None
+
+
 def merge_first_entries(tree: ast.AST) -> None:
     """Write the like of ``if k not in d: d[k] = 0`` and ``d[k] += n`` as one statement, in place.
 
@@ -70,10 +122,8 @@ def merge_first_entries(tree: ast.AST) -> None:
         is_plain = all(isinstance(one, ast.Dict) and not one.keys for one in sources)
         if is_plain and all(change.node in parts for change in changes):
             for _, block, old, text in own:
-                new, place = ast.parse(text).body[0], block.index(old[0])
-                for part in ast.walk(new):
-                    ast.copy_location(part, old[-1])
-                block[place : place + len(old)] = [new]
+                place = block.index(old[0])
+                block[place : place + len(old)] = [parsed(text, old[-1])]
 
 
 def _first_entries(node: ast.AST) -> Iterator[tuple[str, list[ast.stmt], list[ast.stmt], str]]:

@@ -264,6 +264,8 @@ class Update(NamedTuple):
     variable: Hashable
     step: Step
     term: Node
+    #: Evaluate the new value, which a scan of the steps makes needless.
+    checks: Sequence[Check] = ()
 
 
 @dataclass(eq=False)

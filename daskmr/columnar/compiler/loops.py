@@ -9,15 +9,21 @@ from __future__ import annotations
 
 import ast
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
-from daskmr.columnar.compiler import idioms, ir, syntax, variables
+from daskmr.columnar.compiler import entries, idioms, ir, recurrences, syntax, variables
 from daskmr.columnar.compiler.assignments import SET, Assignments, Carrying
 from daskmr.columnar.compiler.calls import counted
-from daskmr.columnar.compiler.expressions import BROKEN, RAISED, RESULT, RETURNED, STOP
+from daskmr.columnar.compiler.expressions import BROKEN, RAISED, RESULT, RETURNED, STOP, Consumer
 from daskmr.columnar.compiler.ir import FALSE, TRUE, UNKNOWN, UNSET, Block, Carried, Node, Outside
+from daskmr.columnar.compiler.operations.registry import Member, call
 from daskmr.columnar.compiler.scope import Scope
+
+#: Ends the name of a dict in which a loop only groups its rows, by the keys of another.
+_GROUPS = "_rows_"
 
 
 class Loops(Assignments):
@@ -38,13 +44,46 @@ class Loops(Assignments):
 
     def loop(self, statement: ast.For, scope: Scope) -> None:
         """Translate a ``for`` statement."""
+        read = scope.read_later(statement.iter)
+        own = sorted((syntax.mutated([statement]) & scope.owned.keys()) - read)
+        by_key = (partial(self._by_key, name, statement, scope) for name in own)
+        self.first_of(scope, partial(self._as_written, own, statement, scope), *by_key)
+
+    def _by_key(self, name: str, statement: ast.For, scope: Scope) -> None:
+        """Translate a loop in which each turn changes one entry of the dict ``name``."""
+        empty, groups = scope.variables[name], f"_{name}{_GROUPS}"
+        is_new = (
+            empty.op == "constant" and empty.kind in (dict, defaultdict) and not empty.params[0]
+        )
+        if not is_new or name.endswith(_GROUPS) or _has_closures(scope):
+            raise Outside
+        loop, tree = entries.by_key(statement, name, groups, scope)
+        scope.forget_readers([name])
+        scope.variables.update({name: UNKNOWN, groups: ir.constant({})})
+        scope.owned[groups] = dict
+        self.loop(loop, scope)
+        del scope.owned[groups]
+        items = call(Member("items"), variables.finished(scope.variables.pop(groups)))
+        function, regions = self.closure(tree, scope), self.regions
+
+        def entry(emit: Consumer, item: Node) -> None:
+            key, rows = variables.unpacked(item, 2)
+            emit(ir.pack([key, self.applied(function, [rows], {}, scope, statement.iter)]))
+
+        pairs = self.gathered(lambda emit: self.each(items, partial(entry, emit)))
+        if self.regions > regions or variables.has_counts(pairs):
+            raise Outside
+        self.check(filled := variables.of_distinct(pairs))
+        self.bind(name, filled, scope)
+
+    def _as_written(self, own: list[str], statement: ast.For, scope: Scope) -> None:
         # Python reads the variables of a generator, and a list that it loops over, as it goes.
         read = scope.read_later(statement.iter)
         is_lazy = syntax.has([statement.iter], ast.GeneratorExp, ast.Lambda) or any(
             (one := scope.variables.get(name)) and (one.op == "closure" or _reads_later(one))
             for name in read
         )
-        for name in sorted((syntax.mutated([statement]) & scope.owned.keys()) - read):
+        for name in own:
             if self._with_items_apart(name, statement, scope):
                 return
         parts = [statement.target, *statement.body]
@@ -60,7 +99,13 @@ class Loops(Assignments):
             self.check(*fixed)
             self._unrolled(statement, fixed, scope)
         elif leaves or _are_used(changed, statement, scope):
-            self._carrying(statement, items, changed, in_place, leaves, scope)
+            carrying = partial(self._carrying, statement, items, changed, in_place, leaves, scope)
+            rebound = changed - in_place - scope.owned.keys()
+            apart = {
+                one for one in rebound if recurrences.has_parts(scope.variables.get(one, UNSET))
+            }
+            ways = [apart, set()] if apart else [apart]
+            self.first_of(scope, *(partial(carrying, one) for one in ways))
         else:
             self._independent(statement, items, changed, scope)
         scope.variables[STOP] = _either(scope.variables[RETURNED], scope.variables[BROKEN])
@@ -84,8 +129,8 @@ class Loops(Assignments):
             and type(part.slice.value) in (int, str)
             and not isinstance(part.ctx, ast.Del)
         ]
-        is_captured = any(one.op == "closure" for one in scope.variables.values())
-        if is_captured or len(uses) < [one.id for one in syntax.names([statement])].count(name):
+        count = [one.id for one in syntax.names([statement])].count(name)
+        if _has_closures(scope) or len(uses) < count:
             return False
         scope.forget_readers([name])
         names = {key: f"_{name}_{place}_" for place, key in enumerate(items)}
@@ -137,12 +182,22 @@ class Loops(Assignments):
         in_place: set[str],
         leaves: bool,
         scope: Scope,
+        apart: set[str],
     ) -> None:
+        """Translate any loop. The tuples named in ``apart`` must keep their shapes."""
         turns, item = counted(items)
         start, owned = scope.state
         scope.forget_iterators()
         firsts, loop = {}, Carrying({})
-        for name in sorted(changed):
+        parts: dict[str, list[Carried]] = {name: [] for name in sorted(apart)}
+
+        def carry(name: str, initial: Node) -> Node:
+            parts[name].append(Carried(turns, ir.typed(initial)))
+            return parts[name][-1].before
+
+        for name in parts:
+            scope.variables[name] = recurrences.rebuilt(start[name], partial(carry, name))
+        for name in sorted(changed - apart):
             first = start.get(name, UNSET)
             firsts[name] = first = (
                 variables.built(first) if name in in_place & owned.keys() else first
@@ -181,6 +236,20 @@ class Loops(Assignments):
         if lost & ir.reads_of(body):
             raise Outside
         self.output.append(ir.Loop(turns, body))
+        at_end = {one: ends[name] for name, one in loop.variables.items()}
+        whole = {one for name, one in loop.variables.items() if name in in_place}
+        for name, one in loop.variables.items():
+            if one not in whole | lost and one in ir.reads_of(one.changes):
+                # Its value at the end of a turn may leave out a change that raises.
+                self.output.append(ir.Loop(turns, _changes(body, partial(_checks, (scope, name)))))
+                _find_steps(one, variables.unguarded(ends[name]))
+        for name, own in parts.items():
+            for one, end in zip(own, recurrences.parts(start[name], ends[name])):
+                at_end[one] = end
+                _fill(one, one, [ir.Update(one, SET, end)], one.initial)
+                _find_steps(one, end)
+            finals = map(_final, own)
+            scope.variables[name] = recurrences.rebuilt(start[name], lambda _: next(finals))  # noqa: B023
         for name, carried in loop.variables.items():
             if carried not in lost:
                 first = firsts[name]
@@ -191,7 +260,12 @@ class Loops(Assignments):
                 scope.variables[name] = _like(first, final := _final(carried))
                 if name in loop.unchecked:
                     self.check(final)
-        _find_cycles(loop.variables, ends, in_place)
+        _find_cycles(at_end, whole)
+        self.cycles += any(one.cycle for one in at_end)
+
+
+def _has_closures(scope: Scope) -> bool:
+    return any(one.op == "closure" for one in scope.variables.values())
 
 
 def _reads_later(node: Node) -> bool:
@@ -232,6 +306,10 @@ def _changes(body: Block, emit: Callable[[ir.Update], Block]) -> Block:
     return ir.rewritten(body, lambda one: emit(one) if isinstance(one, ir.Update) else [])
 
 
+def _checks(variable: object, update: ir.Update) -> Block:
+    return list(update.checks) if update.variable == variable else []
+
+
 def _fill(carried: Carried, variable: object, body: Block, first: Node) -> bool:
     """Give a variable its changes, and tell whether columns can hold all of them."""
     updates = [
@@ -257,6 +335,14 @@ def _fill(carried: Carried, variable: object, body: Block, first: Node) -> bool:
     return True
 
 
+def _find_steps(carried: Carried, end: Node) -> None:
+    """Give a variable changes that do not read it, if its value at the ``end`` of a turn allows."""
+    with suppress(Outside):
+        updates = recurrences.updates(carried, ir.typed(end))
+        carried.changes = []
+        _fill(carried, carried, updates, carried.initial)
+
+
 def _final(carried: Carried) -> Node:
     if not carried.changes:
         return carried.initial
@@ -271,7 +357,7 @@ def _are_flags(carried: Carried) -> bool:
     )
 
 
-def _find_cycles(carried: dict[str, Carried], ends: dict[str, Node], in_place: set[str]) -> None:
+def _find_cycles(ends: dict[Carried, Node], in_place: set[Carried]) -> None:
     """Find the variables whose changes depend on themselves, and so must go turn by turn."""
     reads: dict[Carried, frozenset[Carried]] = {}
 
@@ -286,16 +372,10 @@ def _find_cycles(carried: dict[str, Carried], ends: dict[str, Node], in_place: s
             found |= reads[one]
         return found
 
-    reached = {name: reach(one) for name, one in carried.items()}
-    for name, one in carried.items():
-        if one in reached[name]:
-            cycle = [
-                other
-                for other in carried
-                if carried[other] in reached[name] and one in reached[other]
-            ]
+    reached = {one: reach(one) for one in ends}
+    for one in ends:
+        if one in reached[one]:
+            cycle = [other for other in ends if other in reached[one] and one in reached[other]]
             if in_place.intersection(cycle):  # Each turn would copy all that has been put in it.
                 raise Outside
-            one.cycle = {
-                carried[other]: ir.typed(variables.unguarded(ends[other])) for other in cycle
-            }
+            one.cycle = {other: ir.typed(variables.unguarded(ends[other])) for other in cycle}

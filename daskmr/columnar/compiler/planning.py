@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import takewhile
 from typing import Any
 
+from daskmr.agg import Fold
 from daskmr.columnar.compiler.callbacks import Compiled, named, plain_form
 from daskmr.columnar.compiler.early_combining import with_early_combining
 from daskmr.columnar.compiler.ir import Refusal
@@ -60,7 +61,7 @@ def _compiled(stage: Stage, record: type | None) -> Stage:
     if record and isinstance(first, ops.CallCompiled):
         reader = ops.ReadColumns(mappers=first.calls, compiled=first.compiled, notes=first.notes)
         del operators[0]
-    *operators, writer = operators
+    *operators, writer = (_with_summary(one, stage) for one in operators)
     library = Library()
     for operator in rest:
         if isinstance(operator, _CALLING):
@@ -83,6 +84,32 @@ def _with_ranks(writer: Operator, stage: Stage) -> Operator:
     except Refusal as refusal:
         return replace(writer, notes=(f"{named([step])} not compiled: {refusal}",))
     return replace(writer, ranks=ranks, notes=(f"{named([step])} compiled to columnar code",))
+
+
+def _with_summary(operator: Operator, stage: Stage) -> Operator:
+    """Compile the ``add`` of a ``Fold``, if it keeps numbers and nothing can change it."""
+    if not isinstance(operator, ops.PartialFold) or type(fold := operator.fold) is not Fold:
+        return operator
+    step = operator.step
+    if any(in_common(other, step) for other in stage.steps() if other is not step):
+        return operator
+    summary = Compiled([Map(partial(_summarised, fold.create, fold.add))], Library(), list)
+    try:
+        summary.program()
+    except Refusal:
+        return operator
+    note = f"{named([step])} compiled to columnar code, as far as its `add`"
+    return replace(operator, summary=summary, notes=(*operator.notes, note))
+
+
+def _summarised(create: Any, add: Any, key: Any, values: Any) -> Iterator[tuple[None, Any]]:
+    def checked(accumulator: Any, value: Any) -> Any:
+        accumulator = add(accumulator, value)
+        if accumulator is None:  # The `Fold` itself knows whether that is a mistake.
+            raise TypeError
+        return accumulator
+
+    yield None, reduce(checked, values, create())
 
 
 def _pair_ranked(by: Callable[[Any, Any], Any], key: Any, value: Any) -> Iterator[tuple[None, Any]]:

@@ -8,6 +8,7 @@ then a running sum, maximum or concatenation that starts afresh at each "set".
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -40,6 +41,7 @@ _EXTREMES = {">", ">=", "<", "<="}
 #: The most bytes for all the values of a variable, which are counted if its loop is not short.
 _MAX_KEPT, _SHORT_RUN = 2**26, 100
 _FEW_RUNS = 16
+_ADD = Step("add", operator.add)
 
 
 class Scan:
@@ -51,7 +53,12 @@ class Scan:
         self._initial, self._owners, self._steps, self._refuse = initial, owners, steps, refuse
         self._codes: Array
         self._terms, self._codes = changes.fields if steps[1:] else (changes, np.zeros_like(owners))
-        self._names = {step.name for step in steps}
+        names = {step.name for step in steps}
+        if "sub" in names <= {"set", "add", "sub"} and _can_negate(initial, self._terms):
+            signs = np.array([-1 if step.name == "sub" else 1 for step in steps])
+            self._terms = self._terms * signs.take(self._codes)
+            self._steps = [_ADD if step.name == "sub" else step for step in steps]
+        self._names = {step.name for step in self._steps}
         self._counts = np.bincount(owners, minlength=len(initial))
         #: The place of each row's last change, or of its initial value if it has none.
         self._lasts = (self._counts + 1).cumsum() - 1
@@ -223,6 +230,14 @@ class Scan:
         if failed:
             self._refuse(np.array(failed), "a change of a variable that raises")
         return column_of(values).take(wanted.cumsum().take(places) - 1)
+
+
+def _can_negate(initial: Any, terms: Any) -> bool:
+    """Tell whether subtracting each of ``terms`` is the same as adding its negative."""
+    if not isinstance(initial, np.ndarray) or not isinstance(terms, np.ndarray):
+        return False
+    are_ints = type_of(initial) is type_of(terms) is int
+    return type_of(terms) is float or (are_ints and magnitude(terms) < INT_LIMIT)
 
 
 def _latest(are_marked: Array) -> Array:

@@ -67,6 +67,7 @@ class Scope:
             return cls.of_call(library, MethodType(method, callee), args, named)
         tree = library.definition(callee)
         idioms.merge_first_entries(tree)
+        idioms.add_members_always(tree)
         scope = cls(callee, tree, {})
         if tree.args.kwarg:
             raise scope.refuse(tree, "a ** parameter is outside the subset")

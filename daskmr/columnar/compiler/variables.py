@@ -7,12 +7,13 @@ it, and the real object is made from that list where it is read.
 from __future__ import annotations
 
 import operator
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from daskmr.columnar.compiler import ir
 from daskmr.columnar.compiler.ir import UNKNOWN, UNSET, UNUSED, Node, Outside, constant
+from daskmr.columnar.compiler.operations.containers import later
 from daskmr.columnar.compiler.operations.registry import (
     ANY,
     by_python,
@@ -136,12 +137,11 @@ def is_immutable(kind: type) -> bool:
 
 
 def built(node: Node) -> Node:
-    """Return an empty set or dict as one that is being built, or any other value as it is."""
-    if (
-        node.op == "constant"
-        and node.kind in (set, dict, Counter, defaultdict)
-        and not node.params[0]
-    ):
+    """Return an empty set, dict or bounded deque as one that is being built, or else ``node``."""
+    if node.op != "constant":
+        return node
+    is_window = node.kind is deque and node.params[0].maxlen
+    if (is_window or node.kind in (set, dict, Counter, defaultdict)) and not node.params[0]:
         return Node("built", node.kind, (constant([]),), (node.params[0], None))
     return node
 
@@ -163,7 +163,10 @@ def finished(node: Node) -> Node:
     (log,), how = node.args, node.params[1]
     kind = dict if node.kind is defaultdict else node.kind
     if log.op == "constant" and not log.params[0]:
-        return constant(kind())
+        return constant(node.params[0] if kind is deque else kind())
+    if kind is deque:
+        size = node.params[0].maxlen
+        return call(deque, _last_items(log, size), constant(size))
     if kind is set:
         return call(set, log)
     if how is None:
@@ -176,6 +179,20 @@ def finished(node: Node) -> Node:
 
     in_python = by_python(_filled, kind, log, constant(how), constant(kind))
     return either(unnamed(ANY, kind, by_kernel, log), in_python)
+
+
+def _last_items(items: Node, count: int) -> Node:
+    """Return ``items[-count:]``, without first joining the long lists that it may be made of."""
+    if items.op == "select" and UNUSED not in items.args:
+        return ir.select(items.args[0], *(_last_items(arm, count) for arm in items.args[1:]))
+    if items.op == "call" and items.params[0] is operator.add:
+        items = call(operator.add, _last_items(items.args[0], count), items.args[1])
+    return call(operator.getitem, items, constant(slice(-count, None)))
+
+
+def of_distinct(pairs: Node) -> Node:
+    """Return ``dict(pairs)``, for pairs whose keys are known to be distinct."""
+    return either(unnamed(ANY, dict, later("dicts.of_distinct"), pairs), call(dict, pairs))
 
 
 def _filled(entries: list[tuple[Any, Any]], how: str, kind: type) -> Any:
@@ -219,5 +236,6 @@ def merged(test: Node, then: Node, otherwise: Node) -> Node:
 
 def is_alike(one: Node, other: Node) -> bool:
     """Tell whether two built values start from the same empty object."""
-    factories = [getattr(node.params[0], "default_factory", None) for node in (one, other)]
-    return one.kind is other.kind and factories[0] is factories[1]
+    empties = one.params[0], other.params[0]
+    settings = ({getattr(e, name, None) for e in empties} for name in ("default_factory", "maxlen"))
+    return one.kind is other.kind and all(len(values) == 1 for values in settings)

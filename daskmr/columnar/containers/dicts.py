@@ -140,6 +140,24 @@ def dict_of(column: Any) -> Column:
     return assigned(fields[0], fields[1])
 
 
+def of_distinct(pairs: Any) -> Maps:
+    """Return ``dict(row)``, for pairs whose keys are distinct."""
+    require(isinstance(pairs, Lists) and isinstance(pairs.items, Tuples), "items that are no pairs")
+    return Maps(pairs)
+
+
+def counts_in(is_added: bool, column: Any) -> Lists:
+    """Return the keys and amounts that ``update(row)``, or ``+= row``, adds to a ``Counter``."""
+    require(type_of(column) is Counter or not is_added, "an operand that is no Counter")
+    if not issubclass(type_of(column), dict):
+        require_hashable((keys := iterated(column)).items)
+        return Lists(Tuples((keys.items, np.ones(len(keys.items), int))), keys.starts, keys.ends)
+    entries = iterated(as_maps(column).entries)
+    amounts: Any = fields_of(entries)[1].items
+    require(type_of(amounts) is int and (not is_added or (amounts > 0).all()), "unusual counts")
+    return entries
+
+
 def _places(column: Any, key: Any) -> tuple[Column, Array]:
     """Return the values of all rows, and the place among them of each row's ``key``, or -1."""
     require_hashable(key)

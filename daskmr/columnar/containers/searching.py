@@ -16,15 +16,17 @@ from daskmr.columnar.columns import (
     Composite,
     Lists,
     Objects,
+    Tuples,
     equals,
     from_values,
     interleaved,
+    is_uniform,
     merged,
     type_of,
 )
 from daskmr.columnar.containers.sequences import chained, iterated, ranges, require_room, totals
 from daskmr.columnar.keys import KeyNumbers
-from daskmr.columnar.ranking import Sorted
+from daskmr.columnar.ranking import Sorted, ranks
 from daskmr.columnar.text import Text, ramps
 
 #: Comparing with each of this few strings is quicker than hashing.
@@ -108,16 +110,21 @@ def positions(lists: Lists, sought: Lists) -> Array:
 
 
 def _in_loop(lists: Lists, sought: Any, counting: bool) -> Array | None:
-    """If many rows in turn have one list, as in a loop, sort it once with all that they seek."""
-    changes = (lists.starts[1:] != lists.starts[:-1]) | (lists.ends[1:] != lists.ends[:-1])
+    """If many rows in turn have one list, as in a loop, sort it once with all that they seek.
+
+    Unless items are counted, the list may grow from row to row.
+    """
+    is_another = np.not_equal if counting else np.less
+    changes = (lists.starts[1:] != lists.starts[:-1]) | is_another(lists.ends[1:], lists.ends[:-1])
     firsts = np.flatnonzero(np.append(True, changes))
     if isinstance(sought, str) or 2 * len(firsts) > len(lists):
         return None
     lengths = np.diff(firsts, append=len(lists))
     try:
-        return _runs(lists.take(firsts), Lists.of_lengths(sought, lengths), counting)
+        found = _runs(lists.take(firsts + lengths - 1), Lists.of_lengths(sought, lengths), counting)
     except BadRows as error:
         raise BadRows(str(error), error.rows.repeat(lengths)) from None
+    return found if counting else np.where(found < lists.lengths(), found, -1)
 
 
 def same_text(left: Text, right: Text) -> Array:
@@ -173,6 +180,17 @@ def count(column: Any, sought: Any) -> Array:
         return found
     lists = iterated(lists)
     return totals(_matches(lists, sought), lists)
+
+
+def runs_of_equals(column: Any, key: Any) -> Lists:
+    """Return the keys and lists that ``groupby`` gives. ``key`` has a list for each row."""
+    lists, keys = iterated(column), iterated(key)
+    require(len(keys.items) > 0 and is_uniform(keys.items), "keys that only Python can compare")
+    is_first = np.append(np.diff(ranks(keys.items), prepend=-1) != 0, True)
+    is_first[lists.starts] = True
+    bounds = np.flatnonzero(is_first)
+    runs = keys.items.take(bounds[:-1]), Lists(lists.items, bounds[:-1], bounds[1:])
+    return Lists.of_lengths(Tuples(runs), totals(is_first[:-1], lists))
 
 
 def looked_up(values: Column, places: Array, default: Any) -> Column:

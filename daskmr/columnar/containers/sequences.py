@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import deque
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -134,6 +136,39 @@ def sliced(column: Any, start: Any = None, stop: Any = None, step: int | None = 
     rows = starts.repeat(counts) + step * ramps(np.zeros_like(counts), counts)
     found = Lists.of_lengths(lists.items.take(rows), counts, lists.kind)
     return joined("", found) if isinstance(column, Text) else found
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """A column of deques that hold at most ``size`` items. Only compiled code has these."""
+
+    lists: Lists
+    size: int
+    kind = deque
+
+    def __len__(self) -> int:
+        return len(self.lists)
+
+    def take(self, rows: Array) -> Windows:
+        """Return the given rows."""
+        return Windows(self.lists.take(rows), self.size)
+
+    def tolist(self) -> list[Any]:
+        """Return the rows as Python objects."""
+        return [deque(row, self.size) for row in self.lists.tolist()]
+
+    def as_lists(self) -> Lists:
+        """Return ``list(row)``."""
+        return self.lists
+
+    def lengths(self) -> Array:
+        """Return ``len`` of each row."""
+        return self.lists.lengths()
+
+
+def windows(column: Any, size: int) -> Windows:
+    """Return ``deque(row, size)``."""
+    return Windows(sliced(ranges(column), -size), size)
 
 
 def backwards(column: Any) -> Lists:

@@ -20,7 +20,7 @@ from daskmr.columnar.containers.searching import (
     positions,
     require_hashable,
 )
-from daskmr.columnar.containers.sequences import chained, filtered, iterated
+from daskmr.columnar.containers.sequences import chained, filtered, iterated, ranges
 from daskmr.columnar.numbers import magnitude
 from daskmr.columnar.ranking import sorted_ints
 
@@ -141,6 +141,13 @@ def has(sets: Any, sought: Any) -> Array:
     """Return ``sought in row``."""
     require_hashable(sought)
     return position(_members(sets), sought) >= 0
+
+
+def was_added(added: Any, sought: Any) -> Array:
+    """Return ``sought in set(row)``."""
+    require_hashable((added := ranges(added)).items)
+    require_hashable(sought)
+    return position(added, sought) >= 0
 
 
 def _kinds(column: Any) -> object:

@@ -10,7 +10,7 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, require, require_rows
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Lists, merged, truth, type_of
+from daskmr.columnar.columns import Column, Lists, Tuples, merged, truth, type_of
 from daskmr.columnar.containers.sequences import MAX_ITEMS, iterated, ranges, sliced, totals
 from daskmr.columnar.keys import KeyNumbers
 from daskmr.columnar.numbers import INT_LIMIT, magnitude
@@ -48,6 +48,9 @@ def either(
 
 def summed(column: Any) -> Column:
     """Return ``sum(row)``."""
+    is_short = isinstance(column, Tuples) and not _IS_COMPENSATED
+    if is_short and all(getattr(field, "dtype", None) == np.float64 for field in column.fields):
+        return sum(column.fields, np.zeros(len(column)))
     lists = in_any_order(column)
     items, lengths = numbers_in(lists), lists.lengths()
     if items.dtype != np.float64:

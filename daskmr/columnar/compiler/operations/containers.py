@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 from types import NoneType
@@ -32,7 +32,7 @@ def later(name: str, *first: Any, **named: Any) -> Callable[..., Any]:
 
 
 _VIEWS = tuple(map(type, ({}.keys(), {}.values(), {}.items())))
-ITERABLE = Operand((str, list, tuple, dict, Counter, set, frozenset, *_VIEWS))
+ITERABLE = Operand((str, list, tuple, dict, Counter, set, frozenset, deque, *_VIEWS))
 ITEMS, SEQUENCE = Operand((list, tuple)), Operand((str, list, tuple))
 _SLICE = fixed(slice, where=lambda part: is_small(part.start, part.stop, part.step))
 _STEP = fixed(int, NoneType, where=is_small)
@@ -61,6 +61,13 @@ kernel("list", [ITERABLE], list, later("sequences.converted", list))
 kernel("tuple", [ITERABLE], tuple, later("sequences.converted", tuple))
 kernel("operator.add", [LIST, LIST], list, later("sequences.concatenated"))
 kernel("operator.add", [TUPLE, TUPLE], tuple, later("sequences.concatenated"))
+kernel(
+    "collections.deque",
+    [LIST, fixed(int, where=range(1, 2**31).__contains__)],
+    deque,
+    later("sequences.windows"),
+)
+kernel("itertools.groupby", [ITERABLE, ITERABLE], list, later("searching.runs_of_equals"))
 kernel("reversed", [SEQUENCE], list, later("sequences.backwards"))
 kernel("zip.transposed", [ITERABLE], list, later("sequences.transposed"))
 kernel("str.join", [STRING, ITERABLE], str, later("sequences.joined"))

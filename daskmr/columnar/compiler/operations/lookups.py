@@ -30,6 +30,16 @@ _LISTED = Operand((str, list, tuple))
 kernel("set", [ITERABLE], set, later("sets.set_of", set))
 kernel("frozenset", [ITERABLE], frozenset, later("sets.set_of", frozenset))
 kernel("operator.contains", [_SET, ANY], bool, later("sets.has"))
+
+
+@rewrite("operator.contains")
+def _member_so_far(container: Node, member: Node) -> Node:
+    """Seek among what a loop has added to a set, without making the set anew for each turn."""
+    if not (container.op == "call" and container.params[0] is set and container.reads):
+        raise Outside
+    return unnamed(ANY, bool, later("sets.was_added"), *container.args, member)
+
+
 for _function in operator.and_, operator.or_, operator.sub:
     kernel(
         f"operator.{_function.__name__}", [_SET, _SET], object, later("sets.combined", _function)
@@ -42,6 +52,7 @@ for _method in set.intersection, set.union, set.difference:
 
 kernel("dict", [ITERABLE], dict, later("dicts.dict_of"))
 kernel("collections.Counter", [_LISTED], Counter, later("dicts.tallied"))
+kernel("Counter.counts", [fixed(bool), ITERABLE], list, later("dicts.counts_in"))
 for _optional in [], [INDEX]:
     kernel(
         "Counter.most_common", [Operand((Counter,)), *_optional], list, later("dicts.most_common")

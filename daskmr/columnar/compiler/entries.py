@@ -1,0 +1,226 @@
+"""Rewriting a loop that keeps some state for each key in a dict, as ``d[k][0] += 1`` does.
+
+If a turn touches only the entry of one key, then no key depends on another. So the loop need only
+group by key what those statements read. A function then runs them on each key's group, with a plain
+variable for the entry, and for such a variable the translator has kernels.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from daskmr.columnar.compiler import idioms, syntax
+from daskmr.columnar.compiler.ir import Outside
+from daskmr.columnar.compiler.scope import Scope
+
+_ENTRY = "_entry_"
+_LEAVING = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom)
+_INNER = (ast.Lambda, ast.FunctionDef, ast.NamedExpr, ast.While, ast.Try, ast.Delete)
+_EMPTIES = ("set()", "Counter()", "float('inf')", "float('-inf')", "math.inf")
+
+
+class ByKey(NamedTuple):
+    """A loop that only groups rows into a dict of lists, and the function from rows to an entry."""
+
+    loop: ast.For
+    function: ast.FunctionDef
+
+
+def by_key(loop: ast.For, name: str, groups: str, scope: Scope) -> ByKey:
+    """Make a loop fill ``groups`` in place of the empty dict ``name``, or raise ``Outside``."""
+    if loop.orelse or syntax.has([loop], ast.Return) or name in syntax.assigned([loop]):
+        raise Outside
+    run = _run_of(name, loop.body)
+    own = syntax.assigned(run)
+    inside = set(syntax.names(run))
+    outside = {one.id for one in syntax.names([scope.tree, loop]) if one not in inside}
+    if (
+        syntax.has(run, *_LEAVING, *_INNER)
+        or own & (outside | scope.variables.keys())
+        or syntax.mutated(run) - own - {name}
+        or not all(_is_set_first(one, run) for one in own)
+    ):
+        raise Outside
+    entry = _Entry(name, run, _default(name, scope))
+    if _ids([entry.key]) & syntax.sources(run).keys() or syntax.has([entry.key], ast.Call):
+        raise Outside
+    first, later = entry.first_turn(), entry.later_turn()
+    varying = syntax.assigned([loop]) | syntax.mutated([loop], by_operators=True)
+    row = "".join(f"{one}, " for one in sorted(_ids(first + later) & varying - own)) or "_"
+    function: Any = idioms.parsed(
+        f"def _of_rows_(_rows_):\n {row} = _rows_[0]\n"
+        f" for {row} in _rows_{'' if entry.is_made_apart else '[1:]'}: pass\n return {_ENTRY}",
+        run[0],
+    )
+    function.body[1].body += later
+    function.body[1:1] = first
+    row = "0" if row == "_" else row
+    grouping = idioms.parsed(
+        f"{groups}.setdefault(({ast.unparse(entry.key)}), []).append(({row}))", run[0]
+    )
+    new = {one: grouping if one is run[0] else ast.Pass() for one in run}
+    return ByKey(idioms.replaced(loop, new.get), function)  # type: ignore[arg-type]
+
+
+def _ids(nodes: Sequence[ast.AST]) -> set[str]:
+    return {one.id for one in syntax.names(nodes)}
+
+
+def _run_of(name: str, block: list[ast.stmt]) -> list[ast.stmt]:
+    """Return the fewest statements in a row with all uses of ``name``, and of what they assign."""
+    places = [n for n, one in enumerate(block) if name in _ids([one])]
+    if not places:
+        raise Outside
+    if len(places) == 1 and isinstance(only := block[places[0]], ast.If | ast.For):
+        head = only.test if isinstance(only, ast.If) else only.iter
+        arms = [arm for arm in (only.body, only.orelse) if name in _ids(arm)]
+        if name not in _ids([head]) and len(arms) == 1:
+            return _run_of(name, arms[0])
+    start, stop = places[0], places[-1] + 1
+    while _ids(block[stop:]) & syntax.assigned(block[start:stop]):
+        stop += 1
+    return block[start:stop]
+
+
+def _is_set_first(name: str, run: list[ast.stmt]) -> bool:
+    """Tell whether a variable's value from an earlier turn cannot matter."""
+    first = next(one for one in run if name in _ids([one]))
+    return isinstance(first, ast.Assign) and name in syntax.assigned([first]) - _ids([first.value])
+
+
+def _default(name: str, scope: Scope) -> ast.expr | None:
+    """Return what makes an entry of a ``defaultdict``, or ``None`` for a plain dict."""
+    if scope.owned[name] is dict:
+        return None
+    match syntax.sources([scope.tree]).get(name):
+        case [ast.Call(args=[factory], keywords=[])] if not any(
+            map(scope.has_variable, _ids([factory]))
+        ):
+            if not isinstance(factory, ast.Lambda):
+                return ast.copy_location(ast.Call(factory, [], []), factory)
+            if not ast.unparse(factory.args):
+                return factory.body
+    raise Outside
+
+
+class _Entry:
+    """Writes the statements ``run`` with a variable in place of the entry of the dict ``name``."""
+
+    def __init__(self, name: str, run: list[ast.stmt], default: ast.expr | None) -> None:
+        self._name, self._run, self._default = name, run, default
+        self._alias = ""
+        uses = [one for part in run for one in ast.walk(part) if self._key_in(one)]
+        keys = {ast.dump(key): key for one in uses if (key := self._key_in(one))}
+        if len(keys) != 1 or len(uses) != [one.id for one in syntax.names(run)].count(name):
+            raise Outside
+        (self.key,) = keys.values()
+        self._tests = [one for one in uses if not isinstance(one, ast.Subscript)]
+        if default and (self._tests or not _surely_reads(run[0], name)):
+            raise Outside
+        match run[0]:
+            case ast.If(
+                test=ast.Compare(ops=[ast.NotIn()]) as test,
+                body=[ast.Assign(targets=[ast.Subscript() as target], value=value)],
+                orelse=[],
+            ) if test in uses and target in uses and name not in _ids([value]):
+                self._default, self._run = value, run[1:]
+            case _ if _surely_reads(run[0], name):
+                match [one for one in ast.walk(run[0]) if one in uses]:
+                    case [ast.Call(func=ast.Attribute(attr="setdefault"), args=[_, value])]:
+                        self._default = value
+        match self._run:
+            case [ast.Assign(targets=[ast.Name(id=alias)], value=value), *rest] if (
+                self._default
+                and value in uses
+                and not isinstance(value, ast.Compare)
+                and _ids(rest).isdisjoint([name])
+                and alias in syntax.mutated(rest) - syntax.assigned(rest)
+            ):
+                self._alias, self._run = alias, rest
+
+    @property
+    def is_made_apart(self) -> bool:
+        """Whether ``first_turn`` only makes the entry, so that the first row is still to do."""
+        return self._default is not None
+
+    def _key_in(self, node: ast.AST) -> ast.expr | None:
+        """Return the key, if ``node`` is one of the ways to reach an entry."""
+        match node:
+            case (
+                ast.Subscript(value=ast.Name(id=self._name), slice=key)
+                | ast.Compare(
+                    left=key, ops=[ast.In() | ast.NotIn()], comparators=[ast.Name(id=self._name)]
+                )
+            ) if not isinstance(key, ast.Slice):
+                return key
+            case ast.Call(
+                func=ast.Attribute(value=ast.Name(id=self._name), attr="get" | "setdefault"),
+                args=[key, *rest],
+                keywords=[],
+            ) if len(rest) < 2 and all(map(_cannot_fail, rest)):
+                return key
+        return None
+
+    def first_turn(self) -> list[ast.stmt]:
+        """Return the statements for a key's first row, before which it has no entry."""
+        if self._default:
+            made: Any = idioms.parsed(f"{_ENTRY} = 0", self._default)
+            made.value = self._default
+            return [made]
+        # Every test must come before the entry is stored, or else its answer is not known.
+        stores = [one.node for one in syntax.mutations(self._run) if one.depth == 1]
+        ends = [(one.end_lineno, one.end_col_offset) for one in stores]
+        for test in self._tests:
+            is_late = any(end <= (test.lineno, test.col_offset) for end in ends)  # type: ignore[attr-defined]
+            is_late |= syntax.has(self._run, ast.For)
+            if is_late or syntax.name_of(getattr(test, "func", self.key)) == "setdefault":
+                raise Outside
+        # The last statement refuses a record in which this turn has made no entry.
+        return [*self._written(is_there=False), idioms.parsed(f"{_ENTRY} is None", self.key)]
+
+    def later_turn(self) -> list[ast.stmt]:
+        """Return the statements for a row whose key has an entry."""
+        return self._written(is_there=True)
+
+    def _written(self, is_there: bool) -> list[ast.stmt]:
+        def change(node: ast.AST) -> ast.AST | None:
+            if isinstance(node, ast.BoolOp) and self._key_in(node.values[0]):
+                first, *rest = (idioms.replaced(one, change) for one in node.values)
+                if getattr(first, "value", None) is isinstance(node.op, ast.And):
+                    return ast.BoolOp(node.op, rest) if rest[1:] else rest[0]
+            if isinstance(node, ast.Name) and node.id == self._alias:
+                return ast.Name(_ENTRY, node.ctx)
+            if not self._key_in(node):
+                return None
+            if isinstance(node, ast.Compare):
+                return ast.Constant(is_there == isinstance(node.ops[0], ast.In))
+            if isinstance(node, ast.Call) and not is_there:
+                return node.args[1] if node.args[1:] else ast.Constant(None)
+            return ast.Name(_ENTRY, getattr(node, "ctx", ast.Load()))
+
+        return [idioms.replaced(one, change) for one in self._run]
+
+
+def _cannot_fail(node: ast.expr) -> bool:
+    """Tell whether ``node`` is a default that need not be evaluated where it is not used."""
+    match node:
+        case ast.Tuple(elts=items) | ast.List(elts=items):
+            return all(map(_cannot_fail, items))
+        case ast.Dict():
+            return all(isinstance(key, ast.Constant) for key in node.keys) and all(
+                map(_cannot_fail, node.values)
+            )
+    text = ast.unparse(node).removeprefix("-")
+    return isinstance(node, ast.Constant | ast.Name) or text in _EMPTIES or text.isdigit()
+
+
+def _surely_reads(statement: ast.stmt, name: str) -> bool:
+    """Tell whether every way through ``statement`` reaches the dict ``name``."""
+    head = statement.test if isinstance(statement, ast.If) else statement
+    is_chain = any(isinstance(one, ast.Compare) and one.ops[1:] for one in ast.walk(head))
+    may_skip = syntax.has(
+        [head], ast.BoolOp, ast.IfExp, ast.For, ast.Assert, *syntax.COMPREHENSIONS
+    )
+    return name in _ids([head]) and not is_chain and not may_skip
