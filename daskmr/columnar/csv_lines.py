@@ -1,4 +1,4 @@
-"""``csv.reader`` of one line at a time, for a column of lines."""
+"""``csv.reader`` of one line at a time, for a column of lines, and the records of such lines."""
 
 from __future__ import annotations
 
@@ -9,10 +9,16 @@ import numpy as np
 
 from daskmr.columnar import BadRows, only_if, require
 from daskmr.columnar.buffer import Array, rank, unquoted
-from daskmr.columnar.columns import Lists, Tuples
+from daskmr.columnar.columns import Column, Lists, Tuples
+from daskmr.columnar.columns.shapes import with_nulls
+from daskmr.columnar.numbers import to_float, to_int
+from daskmr.columnar.tables import NamedFields
 from daskmr.columnar.text import Text
+from daskmr.core.records import CsvForm
 
 _QUOTE = ord('"')
+#: Python reads many of the floats that are longer than this, so Arrow's reader is quicker.
+_SHORT_FLOAT = 15
 
 
 def single_lines(text: Text) -> Tuples:
@@ -30,6 +36,34 @@ def reader(lines: Any, delimiter: str = ",", quotechar: str = '"') -> Tuples:
     except BadRows as error:
         error.rest = Tuples((error.rest,), list)
         raise
+
+
+def records(data: bytes, form: CsvForm) -> NamedFields:
+    """Return a dict for each line, or raise ``Unsupported`` unless each is a whole, good row."""
+    lines = Text.lines(data.replace(b"\r\n", b"\n") if b"\r" in data else data)
+    require(len(lines), "no rows")
+    rows, width = fields(lines, form.delimiter), len(form.names)
+    require((rows.lengths() == width).all(), "a row of another width")
+    cells: Any = rows.items
+
+    def text(name: str) -> Text:
+        own = slice(form.names.index(name), None, width)
+        return Text(cells.buffer, cells.starts[own].copy(), cells.ends[own].copy())
+
+    require(any(text(name).sizes.all() for name in form.names), "a row that may be blank")
+    # A bad number is an error even in a column that nothing reads.
+    kinds = zip(form.names, form.kinds)
+    numbers = {name: _numbers(text(name), kind) for name, kind in kinds if kind is not str}
+    return NamedFields(form.names, len(lines), lambda n: numbers[n] if n in numbers else text(n))
+
+
+def _numbers(text: Text, kind: type) -> Column:
+    valid = text.sizes > 0
+    if not valid.all():
+        present = text.take(np.flatnonzero(valid))
+        return with_nulls(_numbers(present, kind) if len(present) else present, valid)
+    require(kind is int or (text.sizes > _SHORT_FLOAT).mean() < 0.1, "long floats")
+    return to_int(text) if kind is int else to_float(text)
 
 
 def fields(text: Text, delimiter: str = ",") -> Lists:

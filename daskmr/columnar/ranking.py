@@ -35,7 +35,7 @@ from daskmr.columnar.text import LOW_BYTES, Text, ramps
 #: Python sorts strings that are still tied if they are this few, or after this many bytes.
 _FEW_ROWS, _MAX_PREFIX = 100, 280
 _MAX_ITEMS = 200
-_SHORT_RUN = 16
+_SHORT_RUN = 100
 _SAMPLE_ROWS = 1000
 
 

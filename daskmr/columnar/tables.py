@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -125,29 +126,18 @@ def _among(column: Any, rows: Array, size: int, default: Any) -> Column:
     return merged([(rows, column), (others, repeated(default, len(others)))])
 
 
-class TableRecords(Records):
-    """The rows of some Arrow tables. ``python_values`` converts what no column can hold."""
+class NamedFields(Records):
+    """Records that all have the fields ``names``. ``field`` makes the whole column of one."""
 
-    def __init__(self, tables: list[pa.Table], python_values: Callable[[Any], list[Any]]) -> None:
-        import pyarrow as pa
-
-        def decoded(field: pa.Field) -> pa.Field:
-            is_coded = pa.types.is_dictionary(field.type)
-            return field.with_type(field.type.value_type) if is_coded else field
-
-        if any(table.schema != tables[0].schema for table in tables):
-            tables = [table.cast(pa.schema(map(decoded, table.schema))) for table in tables]
-        require(all(table.schema == tables[0].schema for table in tables), "files that differ")
-        self._table = pa.concat_tables(tables)
-        #: Which of the table's rows this column has, if not all.
+    def __init__(self, names: Sequence[str], size: int, field: Callable[[str], Column]) -> None:
+        self._names, self._size, self._field = list(names), size, cache(field)
+        #: Which of all the rows this column has, if not all.
         self._rows: Array | None = None
-        self._fields: dict[str, Column] = {}
-        self._python_values = python_values
 
     def __len__(self) -> int:
-        return len(self._table if self._rows is None else self._rows)
+        return self._size if self._rows is None else len(self._rows)
 
-    def take(self, rows: Array) -> TableRecords:
+    def take(self, rows: Array) -> NamedFields:
         some = copy.copy(self)
         some._rows = rows if self._rows is None else self._rows.take(rows)
         return some
@@ -156,27 +146,41 @@ class TableRecords(Records):
         return self.plain().tolist()
 
     def plain(self) -> Column:
-        return _dicts(self._table.schema.names, self.present)
+        return _dicts(self._names, self.present)
 
     def truth(self) -> Array:
-        return np.full(len(self), self._table.num_columns > 0)
+        return np.full(len(self), bool(self._names))
 
     def has(self, name: str) -> Array:
-        return np.full(len(self), name in self._table.schema.names)
+        return np.full(len(self), name in self._names)
 
     def present(self, name: str) -> Column:
-        if name not in self._fields:
-            self._fields[name] = self._converted(self._table.column(name))
-        column = self._fields[name]
+        column = self._field(name)
         return column if self._rows is None else column.take(self._rows)
 
-    def _converted(self, array: pa.ChunkedArray) -> Column:
+
+def table_records(tables: list[pa.Table], python_values: Callable[[Any], list[Any]]) -> NamedFields:
+    """Return the rows of some Arrow tables. ``python_values`` converts what no column can hold."""
+    import pyarrow as pa
+
+    def decoded(field: pa.Field) -> pa.Field:
+        is_coded = pa.types.is_dictionary(field.type)
+        return field.with_type(field.type.value_type) if is_coded else field
+
+    def converted(name: str) -> Column:
+        array = whole.column(name)
         with suppress(Unsupported):
             return from_arrow(array)
         try:
-            return Objects([value for one in array.chunks for value in self._python_values(one)])
+            return Objects([value for one in array.chunks for value in python_values(one)])
         except Exception:
             raise Unsupported("a value that Python cannot hold") from None
+
+    if any(table.schema != tables[0].schema for table in tables):
+        tables = [table.cast(pa.schema(map(decoded, table.schema))) for table in tables]
+    require(all(table.schema == tables[0].schema for table in tables), "files that differ")
+    whole = pa.concat_tables(tables)
+    return NamedFields(whole.schema.names, len(whole), converted)
 
 
 def _dicts(names: list[str], field: Callable[[str], Column]) -> Dicts:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,6 +17,15 @@ ATOMS = frozenset({str, int, float, bytes, bool, type(None)})
 
 #: About how many bytes of input make one batch. Small enough to stay in the CPU's cache.
 BATCH_BYTES = 256 * 1024
+
+
+class CsvForm(NamedTuple):
+    """How lines of CSV become dicts."""
+
+    delimiter: str
+    names: tuple[str, ...]
+    #: The type of each column: ``str``, ``int`` or ``float``. An empty number is ``None``.
+    kinds: tuple[Any, ...]
 
 
 class RecordBatch(ABC):
@@ -40,6 +49,10 @@ class RecordBatch(ABC):
 
     def json(self) -> bytes | None:
         """Return the undecoded lines, as ``utf8`` does, if each record is a line of JSON."""
+        return None
+
+    def csv(self) -> tuple[bytes, CsvForm] | None:
+        """Return the undecoded lines and their form, if the records are plain CSV."""
         return None
 
     def table(self) -> pa.Table | None:

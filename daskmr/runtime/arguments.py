@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby, islice
@@ -16,10 +17,10 @@ from daskmr.columnar import BadRows, Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Coded, Column, Lists, Mixed, Nones, Objects, from_values
 from daskmr.columnar.producing import Columns
-from daskmr.columnar.tables import TableRecords
+from daskmr.columnar.tables import table_records
 from daskmr.columnar.text import Text
 from daskmr.core.context import current
-from daskmr.core.records import Pair, RecordBatch
+from daskmr.core.records import CsvForm, Pair, RecordBatch
 from daskmr.errors import DaskmrError, InputError
 from daskmr.runtime.mapping import stream_of
 from daskmr.runtime.streams import Stream
@@ -28,6 +29,7 @@ from daskmr.runtime.streams import Stream
 JOINED_BYTES = 2**20
 #: Making this many values of a group as Python objects takes about as long as a call.
 _ITEMS_LIKE_A_CALL = 6
+_NEEDS_CARE = "a batch that needs the careful reader"
 
 
 class Arguments(ABC):
@@ -119,6 +121,8 @@ class _FromFiles(Arguments):
         self._following = following
         self._is_text = is_text
         self._data: list[Any] = []
+        #: The form of each batch that is lines of CSV.
+        self._forms: list[CsvForm] = []
         #: The line of each row, unless every line is a record.
         self._lines: Array | None = None
         #: The errors of the lines that are to be skipped.
@@ -133,10 +137,17 @@ class _FromFiles(Arguments):
         while room >= nbytes // 2 and (batch := next(self._following, None)) is not None:
             self._batches.append(batch)
             room -= (nbytes := self._load())
+        if self._forms:
+            with suppress(Unsupported):
+                is_alike = self._forms == self._forms[:1] * len(self._batches)
+                require(is_alike, "files that differ")
+                return self._keys, columnar.csv_lines.records(b"".join(self._data), self._forms[0])
+            self._data = [batch.table() for batch in self._batches]
+            require(all(table is not None for table in self._data), _NEEDS_CARE)
         if not isinstance(self._data[0], bytes):
             from daskmr.io.arrow import python_values
 
-            return self._keys, TableRecords(self._data, python_values)
+            return self._keys, table_records(self._data, python_values)
         lines = Text.lines(b"".join(self._data))
         return self._keys, lines if self._is_text else self._json_records(lines)
 
@@ -166,9 +177,12 @@ class _FromFiles(Arguments):
     def _load(self) -> int:
         """Load the last batch, and return its bytes."""
         batch = self._batches[-1]
-        data = batch.utf8() if self._is_text else batch.json() or batch.table()
-        if data is None:
-            raise Unsupported("a batch that needs the careful reader")
+        if as_csv := batch.csv():
+            data: Any = as_csv[0]
+            self._forms.append(as_csv[1])
+        else:
+            data = batch.utf8() if self._is_text else batch.json() or batch.table()
+        require(data is not None, _NEEDS_CARE)
         if not isinstance(data, bytes):
             self._data.append(data)
             return int(data.nbytes)

@@ -34,7 +34,7 @@ from daskmr.columnar.formatting import digits, glued, translated
 from daskmr.columnar.json_records import JsonObjects, loads
 from daskmr.columnar.patterns import ENDLESS, Anchor, Choice, Literal, Mark, elements_of
 from daskmr.columnar.splitting import Heads, rsplit, split
-from daskmr.columnar.tables import TableRecords
+from daskmr.columnar.tables import table_records
 from daskmr.columnar.text import Text
 from daskmr.io.arrow import python_values
 from tests.columnar.shapes import EXAMPLES
@@ -291,7 +291,7 @@ def test_nested_tables_and_their_times_become_columns():
         for n in range(1, 9)
     ]
     records.insert(3, dict.fromkeys(records[0]))
-    column = TableRecords([pa.Table.from_pylist(records)[1:]], python_values).take(np.arange(1, 8))
+    column = table_records([pa.Table.from_pylist(records)[1:]], python_values).take(np.arange(1, 8))
     assert for_stream(column).tolist() == column.tolist() == records[2:]
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from daskmr import InputError, read_csv, read_jsonl, read_parquet, read_text
+from daskmr.columnar import Unsupported, csv_lines
 from daskmr.io.files.lines import LineFormat, LineReader, split_lines
 from daskmr.io.formats.csv import dialect
 
@@ -133,6 +135,14 @@ def test_a_csv_table_has_exactly_the_records(files, rows, kind):
     for batch in batches:
         if (table := batch.table()) is not None:
             assert repr(table.to_pylist()) == repr(batch.records())
+        with suppress(Unsupported):
+            assert repr(csv_lines.records(*batch.csv()).tolist()) == repr(batch.records())
+
+
+def test_ordinary_csv_is_split_without_arrow(files):
+    files.make("f", 'id,t,n,x\r\n007,"a,""é""",1,\r\n8,,,\r\n')
+    (batch,) = files.batches(read_csv("f", types={"n": int, "x": float}))
+    assert csv_lines.records(*batch.csv()).tolist() == batch.records()
 
 
 def test_ordinary_csv_comes_as_a_table(files):

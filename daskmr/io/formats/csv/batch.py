@@ -14,6 +14,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise, repeat
 from typing import TYPE_CHECKING, Any
 
+from daskmr.core.records import CsvForm
 from daskmr.errors import shorten
 from daskmr.io.columns import Converters, as_dicts
 from daskmr.io.files.lines import Chunk, LineFormat, unix_lines
@@ -83,6 +84,14 @@ class CsvBatch(LineBatch):
             joint = _JointTable([batch._data for batch in batches], first.layout, first._converters)
             for number, batch in enumerate(batches):
                 batch._joint = joint, number
+
+    def csv(self) -> tuple[bytes, CsvForm] | None:
+        dialect, names = self.layout.dialect, self.layout.names
+        is_plain = not dialect.spaced and (dialect.quoting or b'"' not in self._data)
+        if not is_plain or any(kind not in (int, float) for kind in self._converters.values()):
+            return None
+        kinds = tuple(self._converters.get(name, str) for name in names)
+        return self._data, CsvForm(dialect.delimiter, names, kinds)
 
     def table(self) -> pa.Table | None:
         if self._joint and (tables := self._joint[0].tables):

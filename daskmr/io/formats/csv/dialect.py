@@ -41,7 +41,12 @@ class Dialect:
 
     def inside_after(self, lines: bytes, inside: bool = False) -> bool:
         """Tell whether quotes are open after ``lines``, given whether they were before."""
-        flipped, settled = self._look_back(self._odd_quotes(lines))
+        end = lines.rfind(b'"') + 1
+        # The last line that has a quote usually settles it.
+        for start in dict.fromkeys((lines.rfind(b"\n", 0, end) + 1, 0)):
+            flipped, settled = self._look_back(self._odd_quotes(lines[start:end]))
+            if settled:
+                break
         return flipped if settled else flipped != inside
 
     def _odd_quotes(self, lines: bytes) -> bytes:
