@@ -7,22 +7,25 @@ number, so no value is copied. They are made some at a time, since a hot key can
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskmr.columnar import require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Nones, Tuples, merged
+from daskmr.columnar.columns import Column, Dicts, Nones, Tuples, merged, sliced
 from daskmr.columnar.grouping import Cogroups, sort_stably
 from daskmr.columnar.keys import KeyNumbers
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.storing import weights_of
-from daskmr.columnar.text import ramps
+from daskmr.columnar.text import Text, ramps
+from daskmr.core.equality import groupables
 
 #: Rows let several pairs share a value that is heavier than this. Columns would copy it for each.
 LARGE_BYTES = 16 * 1024
 _MOST_PAIRS = 2**16
+_SAMPLE_ROWS = 2000
 
 
 class Matches(NamedTuple):
@@ -67,9 +70,40 @@ class Matches(NamedTuple):
 def _or_none(column: Column, rows: Array) -> Column:
     is_missing = rows < 0
     if not is_missing.any():
-        return column.take(rows)
+        return _taken(column, rows)
     present, missing = np.flatnonzero(~is_missing), np.flatnonzero(is_missing)
     return merged([(present, column.take(rows.take(present))), (missing, Nones(len(missing)))])
+
+
+def _taken(column: Column, rows: Array) -> Column:
+    """Return the given rows. Strings that are ``coded`` stay so, which makes them quick keys."""
+    if isinstance(column, Tuples | Dicts):
+        return column.rebuilt(lambda field: _taken(field, rows))
+    if isinstance(column, Text) and column.coded:
+        return _decoded(column.coded[0], column.coded[1].take(rows))
+    return column.take(rows)
+
+
+def _decoded(distinct: Text, codes: Array) -> Text:
+    text = distinct.take(codes)
+    text.coded = distinct, codes
+    return text
+
+
+def _coded(column: Column) -> Column:
+    """Return ``column`` with codes for its strings, or those of its fields, where they repeat."""
+    if isinstance(column, Tuples | Dicts):
+        return column.rebuilt(_coded)
+    if not isinstance(column, Text):
+        return column
+    numbers = KeyNumbers()
+    numbers.number(sliced(column, 0, _SAMPLE_ROWS))
+    if numbers.count > _SAMPLE_ROWS // 2:
+        return column
+    codes = numbers.number(column)
+    rows = np.empty(numbers.count, np.intp)
+    rows[codes] = np.arange(len(codes))
+    return _decoded(column.take(rows).packed(), codes)
 
 
 def _heaviest(column: Column, are_repeated: Array | None = None) -> int:
@@ -95,6 +129,7 @@ class Table:
         self._heaviest = _heaviest(pairs.values)
         self._numbers = KeyNumbers()
         numbers = self._numbers.number(pairs.keys)
+        self._keys = pairs.keys, numbers
         # The last entry is for the number -1, which an unknown key gets.
         self._counts = np.bincount(numbers, minlength=self._numbers.count + 1)
         self.values = pairs.values
@@ -104,6 +139,18 @@ class Table:
         else:
             self._starts = np.zeros_like(self._counts)
             self._starts[numbers] = np.arange(len(numbers))
+        self.values = _coded(self.values)
+
+    @cached_property
+    def _numbers_by_key(self) -> dict[Any, int]:
+        keys, numbers = self._keys
+        return dict(zip(groupables(keys.tolist()), numbers.tolist()))
+
+    def values_of(self, key: Any) -> list[Any]:
+        """Return the values of one ``groupable`` key, as new Python objects."""
+        number = self._numbers_by_key.get(key, -1)
+        start = int(self._starts[number])
+        return sliced(self.values, start, start + int(self._counts[number])).tolist()
 
     def matches(self, pairs: Columns, how: str) -> Matches:
         """Look up the keys of ``pairs``, or raise ``Unsupported``."""

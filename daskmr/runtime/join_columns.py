@@ -27,6 +27,8 @@ from daskmr.runtime.joining import Joiner
 from daskmr.runtime.streams import Places, Stream
 
 _TALLY = "batches joined in columns"
+#: Making this many rows of a table takes about as long as looking one key up in its columns.
+_ROWS_LIKE_A_LOOKUP = 25
 
 
 def _examples(keys: Column) -> list[Any]:
@@ -51,6 +53,8 @@ def looked_up(joiner: Joiner, stream: Stream, memory: TaskMemory) -> Stream:
     def batches() -> Iterator[Any]:
         with blaming(joiner.step):
             table = _table(joiner.blocks)
+        if table:
+            joiner.ask_first(table.values_of, len(table.values) // _ROWS_LIKE_A_LOOKUP)
         for batch in stream.batches:
             matches = None
             with suppress(Unsupported):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, compress, repeat, starmap
@@ -131,6 +131,7 @@ class Joiner:
         self.blocks = list(blocks)
         self.has_matched = False
         self._lender = _Lender(step)
+        self._single_lookups = 0
         self._join_keys = current().metrics.join_keys
         self._type_names: tuple[set[str], set[str]] = set(), set()
         self._join_keys[step.number] = self._type_names
@@ -175,9 +176,20 @@ class Joiner:
         with blaming(self.step):
             return _table([*chain.from_iterable(map(groupable_pairs, map(load, self.blocks)))])
 
+    def _find_singly(self, key: Any, unmatched: Sequence[Any]) -> Sequence[Any]:
+        if self._single_lookups <= 0:
+            return self._lookup.get(key, unmatched)
+        self._single_lookups -= 1
+        return self._values_of(key) or unmatched
+
+    def ask_first(self, values_of: Callable[[Any], Sequence[Any]], lookups: int) -> None:
+        """Let ``values_of`` do the first ``lookups``, so that a few need no table of rows."""
+        self._values_of, self._single_lookups = values_of, lookups
+
     def looked_up(self, pairs: Iterable[Pair], locate: Locate) -> Iterator[Pair]:
         """Yield ``(key, (left, right))`` for each of ``pairs``, in their order."""
-        find, unmatched = self._lookup.get, () if self.step.how == "inner" else _MISSING
+        find: Any = self._find_singly if self._single_lookups else self._lookup.get
+        unmatched = () if self.step.how == "inner" else _MISSING
         lend, seen, has_matched = self._lender.lend, set(), self.has_matched
         for key, value in pairs:
             try:

@@ -10,7 +10,7 @@ import pytest
 from daskmr import Job, JobError, plan
 from daskmr.engine import join_order
 from daskmr.plan.sizing import Sizing
-from daskmr.runtime import shuffle_read, sort_columns, writing
+from daskmr.runtime import joining, shuffle_read, sort_columns, writing
 from tests.columnar.both_paths import tallies
 from tests.columnar.values import as_rows, maker, stored
 
@@ -75,6 +75,21 @@ def test_a_step_after_a_broadcast_join_names_the_record_that_failed():
     for compiles in True, False:
         with pytest.raises(JobError, match="record 77"):
             run(job, source, compile=compiles)
+
+
+def test_a_few_rows_are_looked_up_in_a_table_of_columns(monkeypatch):
+    monkeypatch.setattr(joining.Joiner, "_lookup", None)
+    table = stored([(n // 2, {"kind": "ab"[n % 2], "n": n}) for n in range(200)])
+    # No column holds a set, so that batch is joined as rows.
+    source = stored([(7, "x")], [(3.0, {1}), (-1, {2})], in_columns=lambda number: number == 0)
+    found = run(Job().join(table, how="left"), source)
+    assert [(key, right and tuple(right.values())) for key, (_, right) in found] == [
+        (7, ("a", 14)),
+        (7, ("b", 15)),
+        (3.0, ("a", 6)),
+        (3.0, ("b", 7)),
+        (-1, None),
+    ]
 
 
 def test_a_large_value_is_not_copied_for_each_pair():
