@@ -158,7 +158,7 @@ def _moment_hashes(moments: Moments) -> Array:
 
 @cache
 def _crcs_of_zeros() -> Array:
-    return np.array([crc32(bytes(size)) for size in range(_LONGEST + 1)], np.uint32)
+    return np.array([crc32(bytes(size)) for size in range(_LONGEST + 2)], np.uint32)
 
 
 @cache

@@ -88,6 +88,14 @@ def test_columns_are_hashed_and_grouped_as_their_keys_are(seed):
             assert [part.tolist() for part in np.split(rows, starts[1:])] == expected
 
 
+def test_strings_of_every_size_keep_their_text_and_their_hashes():
+    for size in range(140):
+        for keys in [("abcdé" * 30)[:size], "z" * size], ["z" * size] * 2, ["z" * size, "", "a"]:
+            for column in from_values(keys), as_words(from_values(keys)):
+                assert column.tolist() == keys
+                assert column_hashes(column).tolist() == list(map(stable_hash, keys))
+
+
 def test_chunks_of_any_shapes_are_joined_as_rows_would_be(examples=60):
     for rng in map(random.Random, range(examples)):
         # Equal seeds give columns of one shape, whose strings may then stay spelled as words.
