@@ -31,10 +31,11 @@ from daskmr.plan import operators as ops
 from daskmr.plan.steps import Callback, Map, PerTask
 from daskmr.runtime import arguments, calls
 from daskmr.runtime.arguments import Arguments
+from daskmr.runtime.backlog import Backlog
 from daskmr.runtime.loops.collecting import Collector
 from daskmr.runtime.loops.converting import collected
 from daskmr.runtime.path_choice import PathChoice, Timings
-from daskmr.runtime.refused import call_singly, catching_up, located, merged
+from daskmr.runtime.refused import call_singly, located, merged
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Places, Stream, read_batches
 
@@ -112,6 +113,7 @@ class Calls:
         self._of_what = of_what
         self._choice = PathChoice()
         self._collector = Collector(attempt.memory.budget, compiled.is_summed)
+        self._backlog = Backlog(calling[0].step, attempt.memory.share // 4)
         self._plain: Callable[[], Callback] | None = None
         #: The function that was last translated, and what came of that.
         self._translated: tuple[Callback | None, Evaluator | Refusal] | None = None
@@ -137,6 +139,7 @@ class Calls:
                 yield from self._in_python(each)
             else:
                 yield from self._by_the_quicker_path(each)
+        self._backlog.settle()
         if finish:
             yield from self._handed_on(Stream([calls.call_once(step, finish)]))
 
@@ -182,7 +185,7 @@ class Calls:
         self._memory.metrics.counters.update(outcome.counters)
         called = partial(call_singly, self._calling, self._memory)
         record_at = lambda row: _rows_of(keys, values, np.array([row]))[0]  # noqa: E731
-        catch_up = catching_up(outcome, self._calling[0].step, record_at, given.place)
+        catch_up = self._backlog.catching_up(outcome.deferred, record_at, given.place)
         batches = merged(outcome, refused, called, given.place, self.places, self._memory, catch_up)
         size = given.size_of(len(values)) - given.size_of(done)
         yield from self._timed(batches, choice.compiled, lambda: size, perf_counter() - started)
@@ -259,6 +262,7 @@ class Calls:
         return evaluator
 
     def _in_python(self, stream: Stream) -> Iterator[Any]:
+        self._backlog.settle()
         return self._handed_on(self._on_rows(self._calling, stream))
 
     def _handed_on(self, stream: Stream) -> Iterator[Any]:
@@ -315,5 +319,5 @@ def _run_on_some(
     rows = np.flatnonzero(is_kept)
     some = evaluator.run(lambda: keys().take(rows), values.take(rows))
     if some.deferred:
-        some = some._replace(deferred=some.deferred._replace(rows=rows.take(some.deferred.rows)))
+        some = some._replace(deferred=some.deferred.within(rows))
     return some._replace(origins=lambda: rows.take(some.origins()), refused=rows.take(some.refused))

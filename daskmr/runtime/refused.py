@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, groupby, islice
-from operator import call, itemgetter, length_hint
+from itertools import chain, groupby
+from operator import itemgetter, length_hint
 from typing import Any
 
 import numpy as np
@@ -23,8 +22,8 @@ from daskmr.memory.batches import batch_weight
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import Copier, copy_of, footprint
 from daskmr.plan import operators as ops
-from daskmr.plan.steps import Hooks, Map, PerTask, Step
-from daskmr.runtime.calls import FAILURES, Locate, call_each, call_each_or_skip, fail
+from daskmr.plan.steps import Hooks, Map, PerTask
+from daskmr.runtime.calls import Locate, call_each, call_each_or_skip
 from daskmr.runtime.reducing import reduced
 from daskmr.runtime.streams import PlaceOf, Places, Stream
 
@@ -85,27 +84,6 @@ def merged(
             made, weight = [], 0
     catch_up(None)
     yield from merger.up_to(None, made)
-
-
-def catching_up(
-    outcome: Outcome, step: Step, record_at: Callable[[int], Pair], place_of: PlaceOf
-) -> Callable[[int | None], None]:
-    """Return the ``catch_up`` of ``merged``. A failure is blamed on the record behind it."""
-    if not outcome.deferred:
-        return lambda row: None
-    functions, operands, rows = outcome.deferred
-    rest = iter(operands)
-    results = map(call, functions, rest)
-
-    def catch_up(row: int | None) -> None:
-        left = 0 if row is None else len(rows) - int(rows.searchsorted(row))
-        try:
-            deque(islice(results, length_hint(rest) - left), 0)
-        except FAILURES as error:
-            failed = int(rows[len(rows) - length_hint(rest) - 1])
-            fail(step, error, record_at(failed), place_of(failed))
-
-    return catch_up
 
 
 class _Merger:

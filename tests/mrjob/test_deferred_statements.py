@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from daskmr.columnar.totals import Totals
 from daskmr.engine import planning
 from daskmr.mrjob.job import MRJob
 from daskmr.runtime import arguments
@@ -92,6 +93,27 @@ def compare(tmp_path, monkeypatch):
 @pytest.mark.parametrize("body", [*EXACT, IN_A_TRY.format("counts[word]"), IN_A_TRY.format("n")])
 def test_a_change_to_the_instance_is_compiled(body, compare):
     assert compare(body)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "self.total += n * 7",
+        "self.plain[word] = self.plain.get(word, 0.1) + n",
+        "self.counts[word] += n if word < 'w' else 0.1\nself.counts['a'] += n",
+        "self.counts[n % 2] += 0.1 if word == 'q' else n",
+    ],
+)
+def test_ints_are_not_summed_before_they_are_added_to_a_float(body, compare):
+    assert compare(body)
+
+
+def test_sums_wait_over_many_batches_until_the_real_function_needs_them(compare, monkeypatch):
+    drained, drain = [], Totals.drain
+    monkeypatch.setattr(Totals, "drain", lambda totals: drained.append(1) or drain(totals))
+    # Bad lines go to the real function, but do not come to the statement.
+    assert compare("if n > 99:\n    return\nself.counts[word] += 1")
+    assert len(drained) == 1
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from daskmr.columnar import require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Composite, Tuples, type_of
+from daskmr.columnar.columns import Composite, Mixed, Nullable, Tuples, type_of
 from daskmr.columnar.compiler.deferring import Site
 from daskmr.columnar.compiler.variables import is_immutable
 from daskmr.columnar.grouping import grouped
@@ -18,13 +18,35 @@ from daskmr.columnar.numbers import INT_LIMIT, magnitude
 from daskmr.columnar.producing import Columns
 
 
+class Additions(NamedTuple):
+    """The operands of a site that ``is_held``, and the input row behind each. None descends."""
+
+    site: Site
+    operands: Any
+    rows: Array
+
+    def cut_at(self, row: int | None) -> tuple[Any, Additions | None]:
+        """Return the operands from before ``row``, or with None all of them, and the rest."""
+        site, operands, rows = self
+        if row is None or (place := int(rows.searchsorted(row))) == len(rows):
+            return operands, None
+        return operands.cut(0, place), Additions(site, operands.cut(place, len(rows)), rows[place:])
+
+
 class Deferred(NamedTuple):
     """Each of ``functions`` is to be called on its item of ``operands``, in this order."""
 
-    functions: list[Callable[[Any], None]]
-    operands: list[Any]
+    functions: Sequence[Callable[[Any], None]] = ()
+    operands: Sequence[Any] = ()
     #: The input row behind each call. They never descend.
-    rows: Array
+    rows: Array = np.arange(0)
+    #: Further statements, which cannot fail, and change nothing that the others use.
+    additions: Sequence[Additions] = ()
+
+    def within(self, rows: Array) -> Deferred:
+        """Return the same, for an input that was these ``rows`` of a larger one."""
+        additions = [each._replace(rows=rows.take(each.rows)) for each in self.additions]
+        return self._replace(rows=rows.take(self.rows), additions=additions)
 
 
 def in_turn(met: Sequence[tuple[Site, Tuples]], order: Array, origins: Array) -> Deferred:
@@ -36,6 +58,9 @@ def in_turn(met: Sequence[tuple[Site, Tuples]], order: Array, origins: Array) ->
     turn_of = np.full(sum(len(operands) for _, operands in met), -1)
     turn_of[order] = np.arange(len(order))
     functions, listed, turns, start = list[Any](), list[Any](), [np.arange(0)], 0
+    additions = []
+    # Ints may be summed, but not if they would then meet a float in another order.
+    with_floats = {site.attribute for site, operands in met if not _adds_ints(site, operands)}
     for site, operands in met:
         own = turn_of[start : (start := start + len(operands))]
         if not len(rows := np.flatnonzero(own >= 0)):
@@ -43,7 +68,11 @@ def in_turn(met: Sequence[tuple[Site, Tuples]], order: Array, origins: Array) ->
         fields = list(operands.take(rows).fields[:-1])
         for field, is_borrowed in zip(fields, site.are_borrowed):
             require(_cannot_change(field, is_borrowed), "an object that is kept, and could change")
-        if site.adds and type_of(fields[-1]) is int:
+        may_sum = site.attribute not in with_floats
+        if may_sum and site.is_held and sum(other is site for other, _ in met) == 1:
+            additions.append(Additions(site, Tuples(tuple(fields)), origins.take(own.take(rows))))
+            continue
+        if may_sum and has_only_ints(site.total):
             firsts, fields = _summed(fields)
             rows = rows.take(firsts)
         listed += Tuples(tuple(fields)).tolist() if fields else repeat((), len(rows))
@@ -53,12 +82,28 @@ def in_turn(met: Sequence[tuple[Site, Tuples]], order: Array, origins: Array) ->
     if len(turns) > 2:
         places = all_turns.argsort().tolist()
         functions, listed = (list(map(items.__getitem__, places)) for items in (functions, listed))
-    return Deferred(functions, listed, origins.take(np.sort(all_turns)))
+    return Deferred(functions, listed, origins.take(np.sort(all_turns)), additions)
+
+
+def _adds_ints(site: Site, operands: Tuples) -> bool:
+    """Tell whether the amounts are ints, and so is what a new key starts from."""
+    *fields, _ = operands.fields
+    return site.adds and all(type_of(field) is int for field in fields[1:] or fields)
+
+
+def has_only_ints(total: Any) -> bool:
+    """Tell whether ``total`` is an int, or holds nothing else and makes nothing else."""
+    if getattr(total, "default_factory", None) not in (None, int):
+        return False
+    items = total.values() if isinstance(total, dict) else total
+    return {int}.issuperset(map(type, items if isinstance(items, Iterable) else [items]))
 
 
 def _cannot_change(column: Any, only_its_items: bool = False) -> bool:
     """Tell whether no program could tell a row from its copy."""
     parts = column.children() if isinstance(column, Composite) else ()
+    if isinstance(column, Mixed | Nullable):
+        return all(_cannot_change(part, only_its_items) for part in parts)
     return (only_its_items or is_immutable(type_of(column))) and all(map(_cannot_change, parts))
 
 

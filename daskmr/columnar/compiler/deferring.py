@@ -6,6 +6,7 @@ in the order of the records. That is exact if nothing that is compiled reads wha
 
 If all that is done to an attribute is to add ints to it, or to its items, each key's amounts are
 summed in columns. The statement then runs once for each key, where that key first came.
+``runtime.backlog`` carries such sums from batch to batch where it can.
 """
 
 from __future__ import annotations
@@ -52,6 +53,22 @@ class Site:
     are_borrowed: list[bool]
     #: Whether it is one of ``_ADDITIONS``. In the end, whether its amounts may be summed too.
     adds: bool = False
+    #: Whether it cannot fail and is the only use of its dict, so that it can wait for many batches.
+    is_held: bool = False
+
+    @property
+    def attribute(self) -> str:
+        """The name of the first attribute. An addition has no other."""
+        return self.attributes[0].attr
+
+    @property
+    def total(self) -> Any:
+        """What the instance now has as that attribute."""
+        return getattr(self.captured[syntax.name_of(self.attributes[0].value)], self.attribute)
+
+    @total.setter
+    def total(self, value: Any) -> None:
+        setattr(self.captured[syntax.name_of(self.attributes[0].value)], self.attribute, value)
 
     @cached_property
     def function(self) -> Callable[[tuple[Any, ...]], None]:
@@ -174,9 +191,13 @@ class Deferring:
             if handlers.is_read(root, scope) or holds(others, objects[name]):
                 raise scope.refuse(root, f"it both changes and reads `{ast.unparse(root)}`")
         for site in self._sites:
-            site.adds &= site.attributes[0].attr not in seen
+            site.adds &= site.attribute not in seen
+            uses = [one.attr for one in self._state_in([site.scope.tree], site.scope)]
+            is_alone = sum(other.attribute == site.attribute for other in self._sites) == 1
+            if site.adds and is_alone and uses.count(site.attribute) == len(site.attributes):
+                site.is_held = isinstance(site.total, dict) and _takes_any_number(site, site.total)
         for site in self._tried:
-            if not site.adds or not _takes_any_number(site, objects[site.attributes[0].attr]):
+            if not site.adds or not _takes_any_number(site, site.total):
                 root = site.attributes[0]
                 raise site.scope.refuse(root, f"it changes `{ast.unparse(root)}` within a try")
 
