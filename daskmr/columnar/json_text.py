@@ -13,10 +13,6 @@ from daskmr.columnar.columns import Column, Dicts, Lists, Mixed, Nones, Nullable
 from daskmr.columnar.formatting import Part, digits, glued
 from daskmr.columnar.text import Text
 
-#: The bytes that stand for themselves in a JSON string, with ``ensure_ascii`` and without.
-_PLAIN_ASCII = bytes(range(32, 127)).translate(None, b'"\\')
-_PLAIN_UTF8 = _PLAIN_ASCII + bytes(range(127, 256))
-
 
 def dumps(
     column: Column, ensure_ascii: bool = True, separators: tuple[str, str] = (", ", ": ")
@@ -48,17 +44,15 @@ def json_parts(
             return [Text.of([])]
         case Nones():
             return ["null"]
-        case Text() if _needs_no_escapes(column, _PLAIN_ASCII if ensure_ascii else _PLAIN_UTF8):
-            return ['"', column, '"']
+        case Text():
+            return ['"', _escaped(column, ensure_ascii), '"']
         case np.ndarray() if column.dtype == np.int64:
             return [digits(column)]
         case np.ndarray() if len(distinct := np.unique(_bits(column))) < len(column) // 2:
             spelled = dumps(distinct.view(column.dtype))
             return [spelled.take(distinct.searchsorted(_bits(column)))]
-        case Text() | np.ndarray():
-            # No JSON scalar holds a line feed, so one call can spell them all.
-            lines = json.dumps(column.tolist(), ensure_ascii=ensure_ascii, separators=("\n", ""))
-            return [Text.lines(lines[1:-1].encode())]
+        case np.ndarray():
+            return [_by_python(column, ensure_ascii)]
         case Tuples():
             return ["[", *joined(list(map(parts, column.fields))), "]"]
         case Dicts() if all(type(name) is str for name in column.names):
@@ -87,6 +81,25 @@ def _bits(numbers: Array) -> Array:
     return numbers.view(f"u{numbers.itemsize}")
 
 
-def _needs_no_escapes(text: Text, plain: bytes) -> bool:
-    # What is left must be just the line feed after each row.
-    return len(text.as_lines().translate(None, plain)) == len(text)
+def _by_python(scalars: Text | Array, ensure_ascii: bool) -> Text:
+    # No JSON scalar holds a line feed, so one call can spell them all.
+    lines = json.dumps(scalars.tolist(), ensure_ascii=ensure_ascii, separators=("\n", ""))
+    return Text.lines(lines[1:-1].encode())
+
+
+def _escaped(text: Text, ensure_ascii: bool) -> Text:
+    """Return what JSON has between the quotes of each string."""
+    lines = Text.of_lines(text.as_lines(), text.sizes)
+    chars = lines.buffer.bytes
+    are_odd = chars - np.uint8(32) >= 127 - 32 if ensure_ascii else chars < 32
+    are_odd |= chars == ord('"')
+    are_odd |= chars == ord("\\")
+    are_odd[lines.ends] = False
+    if not are_odd.any():
+        return lines
+    rows = np.flatnonzero(lines.holds(np.flatnonzero(are_odd)))
+    quoted, order = _by_python(lines.take(rows), ensure_ascii), np.arange(len(text))
+    order[rows] = len(text) + np.arange(len(rows))
+    return Text.stacked([lines, Text(quoted.buffer, quoted.starts + 1, quoted.ends - 1)]).take(
+        order
+    )
