@@ -101,9 +101,10 @@ def has_only_ints(total: Any) -> bool:
 
 def _cannot_change(column: Any, only_its_items: bool = False) -> bool:
     """Tell whether no program could tell a row from its copy."""
-    parts = column.children() if isinstance(column, Composite) else ()
     if isinstance(column, Mixed | Nullable):
-        return all(_cannot_change(part, only_its_items) for part in parts)
+        shapes = column.columns if isinstance(column, Mixed) else [column.column]
+        return all(_cannot_change(shape, only_its_items) for shape in shapes)
+    parts = column.children() if isinstance(column, Composite) else ()
     return (only_its_items or is_immutable(type_of(column))) and all(map(_cannot_change, parts))
 
 
