@@ -27,6 +27,8 @@ from daskmr.runtime.streams import Stream
 
 #: Enough input to hide the cost of a NumPy call, and little enough to stay near the cache.
 JOINED_BYTES = 2**20
+#: Long lines need more input for that: as much as makes so many rows, up to this many times more.
+_ENOUGH_ROWS, _MOST_GROWTH = 2**15, 4
 #: Making this many values of a group as Python objects takes about as long as a call.
 _ITEMS_LIKE_A_CALL = 6
 _NEEDS_CARE = "a batch that needs the careful reader"
@@ -62,6 +64,10 @@ class Arguments(ABC):
     def size_of(self, rows: int) -> int:
         """Return the units of work in the first ``rows`` of the columns."""
         return rows
+
+    def next_room(self, rows: int) -> int:
+        """Return the room for the next batch, if a program made at most so many rows of these."""
+        return JOINED_BYTES
 
     def count_as_compiled(self, rows: int) -> None:  # noqa: B027
         """Note that the columns, which have so many ``rows``, were used."""
@@ -173,6 +179,10 @@ class _FromFiles(Arguments):
         self._lines, tags = numbers[are_kept], are_odd[are_kept].view(np.uint8)
         self.odd_rows = np.flatnonzero(tags).tolist()
         return Mixed(tags, (usual, Objects(records))) if records else usual
+
+    def next_room(self, rows: int) -> int:
+        enough = sum(map(len, self._data)) * _ENOUGH_ROWS // (rows or 1) if self._is_text else 0
+        return max(JOINED_BYTES, min(enough, _MOST_GROWTH * JOINED_BYTES))
 
     def _load(self) -> int:
         """Load the last batch, and return its bytes."""

@@ -118,6 +118,7 @@ class Calls:
         #: The function that was last translated, and what came of that.
         self._translated: tuple[Callback | None, Evaluator | Refusal] | None = None
         self._ranker: Evaluator | None = None
+        self._room = arguments.JOINED_BYTES
         # Once glibc has freed a block this large, it keeps such memory for reuse. Otherwise every
         # batch's temporary arrays fault their pages in anew, for a tenth of the log benchmark.
         np.empty(min(_KEPT_BYTES, self._memory.share // 2), np.uint8)
@@ -156,7 +157,7 @@ class Calls:
 
     def _in_columns(self, given: Arguments) -> Iterator[Any]:
         choice, done, started = self._choice, 0, perf_counter()
-        room = min(arguments.JOINED_BYTES, self._memory.share // 16) if choice.is_going_well else 0
+        room = min(self._room, self._memory.share // 16) if choice.is_going_well else 0
         try:
             with _unsupported_on_error():
                 keys, values = given.columns(room)
@@ -177,6 +178,7 @@ class Calls:
             yield from self._in_python(given.rows_after(done))
             return
         choice.succeeded()
+        self._room = given.next_room(self._evaluator().most_rows)
         given.count_as_compiled(len(values))
         self._tally("batches", "compiled", len(given))
         if refused:

@@ -73,12 +73,14 @@ class Evaluator:
     def __init__(self, program: ir.Program) -> None:
         self._program = program
         self._fused = cache(calling.PythonCall)
+        #: The most rows that any frame of the last batch had.
+        self.most_rows = 0
 
     def run(self, keys: Callable[[], Column], values: Any) -> Outcome:
         """Return what the records give. May raise ``Unsupported``, for the whole batch."""
         top, output = Frame(len(values), known={self._program.value: values}), _Output(list)
         self._keys, self._place, self._reason, self._refusals = keys, "", "", 0
-        self._are_refused = np.zeros(top.size, bool)
+        self._are_refused, self.most_rows = np.zeros(top.size, bool), top.size
         #: The name and the amount that each code in the column of a ``Count`` stands for.
         self._counted: list[tuple[Any, int]] = []
         #: The frames that have others as their children.
@@ -205,6 +207,7 @@ class Evaluator:
             self._divided.append(frame)
             sources = [self._value(source, frame) for source in turns.sources]
             inner = _frame_of_turns(turns, sources, frame, None)
+            self.most_rows = max(self.most_rows, inner.size if inner else 0)
             if inner and turns.stops and len(stops := self._emitted(turns.stops, inner)[1]):
                 limits = np.bincount(inner.origins, minlength=frame.size)
                 taken = self._value(turns.index, inner).take(stops) + 1
