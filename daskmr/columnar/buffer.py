@@ -275,8 +275,9 @@ class Buffer:
         rows: Any = None
         for _ in range(5):
             words, reach = self.bits(chars, places, reach)
-            counts = lowest_bit(~words)
-            places = np.minimum(places + counts, limits)
+            counts = low_ones(words)
+            places = places + counts
+            np.minimum(places, limits, out=places)
             longer = np.flatnonzero((counts == reach) & (places < limits))
             if rows is None:
                 ends, rows = places, longer
@@ -363,20 +364,22 @@ def begin_with(words: Array, head: bytes) -> Array:
     return np.equal(words & LOW_BYTES[len(head)] if len(head) < 8 else words, wanted)
 
 
-def lowest_bit(words: Array) -> Array:
-    """Return the number of each word's lowest set bit, which is its exponent as a float."""
-    numbers: Array = (words & -words).astype(np.float64).view(np.int64)
-    numbers >>= 52
-    numbers -= 1023
-    return numbers
+def low_ones(words: Array) -> Array:
+    """Count the set bits below each word's lowest clear one."""
+    flipped = words + 1
+    flipped ^= words
+    return bit_counts(flipped) - np.uint8(1)
 
 
 def bit_counts(words: Array) -> Array:
-    """Count the set bits of each word, which is not negative."""
+    """Count the set bits of each word, which is not negative. Each count is one byte."""
     if hasattr(np, "bitwise_count"):  # NumPy 2
-        return np.bitwise_count(words).astype(np.int64)
-    counts: Array = np.unpackbits(words.view(np.uint8)).reshape(-1, 64).sum(axis=1, dtype=np.int64)
-    return counts
+        return np.bitwise_count(words)
+    # Neighbouring counts are added, and then the multiplication adds up the bytes.
+    words = words - (words >> 1 & 0x5555555555555555)
+    words = (words & 0x3333333333333333) + (words >> 2 & 0x3333333333333333)
+    words = (words + (words >> 4) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101
+    return (words >> 56).astype(np.uint8)
 
 
 def windows_of(data: Array, width: int) -> Array:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from daskmr.columnar import only_if, require
-from daskmr.columnar.buffer import REACH, Array, all_but, alphabet, bit_counts, lowest_bit, rank
+from daskmr.columnar.buffer import REACH, Array, all_but, alphabet, bit_counts, low_ones, rank
 from daskmr.columnar.columns import Lists, Tuples
 from daskmr.columnar.text import Text, changes, encode, offsets_of, ramps, slice_bounds
 
@@ -21,7 +21,7 @@ def split(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | Hea
     """Return ``row.split(sep, maxsplit)``."""
     require(sep != "", "an empty separator")
     if sep and maxsplit == 1:
-        return _Halves(text, text.find(encode(sep)), len(encode(sep)))
+        return _in_two(text, text.find(encode(sep)), len(encode(sep)))
     # Short rows that fill their buffer are quicker to cut all at once.
     are_short = 2 * text.sizes.sum() > text.buffer.size < REACH * len(text)
     if len(text) and not are_short and len(encode(sep or " ")) == 1:
@@ -31,13 +31,41 @@ def split(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | Hea
 
 def _split_all(text: Text, sep: str | None, maxsplit: int) -> Parts:
     if sep is None:
-        return _runs(text, str.isspace, inside=False).limited(maxsplit)
+        return (_single_spaced(text) or _runs(text, str.isspace, inside=False)).limited(maxsplit)
     places = text.buffer.places(needle := encode(sep))
     if len(needle) == 1 and (count := _in_each_row(text, places)):
         return _Table(text, places.reshape(-1, count)).limited(maxsplit)
     _, low, high = text.occurrences(needle)
     tokens = _tokens(text, places, len(needle))
     return Parts(text, tokens, lambda: (low, high - low + 1)).limited(maxsplit)
+
+
+def _single_spaced(lines: Text) -> Parts | None:
+    """Return ``row.split()`` of whole lines, if each word is followed by one byte of space."""
+    if not lines.is_lines or not len(lines) or lines.ends[-1] == lines.buffer.size:
+        return None
+    spaces = lines.buffer.mask(alphabet(str.isspace))
+    if spaces[0] or (spaces[1:] & spaces[:-1]).any():
+        return None
+    ends = np.flatnonzero(spaces)
+    count, spare = divmod(len(ends), len(lines))
+    if count > 1 and not spare and (ends[count - 1 :: count] == lines.ends).all():
+        return _Table(lines, ends.reshape(-1, count)[:, :-1])
+    starts = np.empty_like(ends)
+    starts[0] = 0
+    np.add(ends[:-1], 1, out=starts[1:])
+    return _owning_all(lines, Text(lines.buffer, starts, ends))
+
+
+def _owning_all(lines: Text, tokens: Text) -> Parts:
+    """Return the ``tokens`` of each line, given that the lines have all of them between them."""
+
+    def ranges() -> tuple[Array, Array]:
+        stops = rank(tokens.starts, lines.ends)
+        counts = np.diff(stops, prepend=0)
+        return stops - counts, counts
+
+    return Parts(lines, tokens, ranges, is_all=True)
 
 
 def _tokens(text: Text, places: Array, gap: int) -> Text:
@@ -54,7 +82,7 @@ def rsplit(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | He
     if maxsplit < 0:
         return split(text, sep)
     if sep and maxsplit == 1:
-        return _Halves(text, text.find_last(encode(sep)), len(encode(sep)))
+        return _in_two(text, text.find_last(encode(sep)), len(encode(sep)))
     return _split_all(text.dense(), sep, -1).limited(maxsplit, from_end=True)
 
 
@@ -94,18 +122,14 @@ def runs(text: Text, test: Callable[[str], object]) -> Parts:
 def _runs(text: Text, test: Callable[[str], object], inside: bool) -> Parts:
     chars = alphabet(test)
     tokens = Text(text.buffer, *text.buffer.edges(chars, inside))
-    # If no run can cross the end of a line, then the lines have all the tokens between them.
-    is_all = text.is_lines and chars.bytes[ord("\n")] != inside
+    if text.is_lines and chars.bytes[ord("\n")] != inside:  # No run crosses the end of a line.
+        return _owning_all(text, tokens)
 
     def ranges() -> tuple[Array, Array]:
-        stops = rank(tokens.starts, text.ends)
-        if is_all and len(text):
-            firsts = np.concatenate(([0], stops[:-1]))
-            return firsts, stops - firsts
-        firsts = rank(tokens.ends, text.starts + 1)
+        firsts, stops = rank(tokens.ends, text.starts + 1), rank(tokens.starts, text.ends)
         return firsts, (stops - firsts) * (text.sizes > 0)
 
-    return Parts(text, tokens, ranges, is_all=is_all)
+    return Parts(text, tokens, ranges)
 
 
 class Parts:
@@ -205,72 +229,56 @@ class Parts:
             require(counts.sum() <= max(len(self.tokens), _MAX_COPIES), "too many items to copy")
             items = self.tokens.take(ramps(firsts, counts))
             starts, ends = items.starts, items.ends
-        starts[stops - counts] = filled.item(0).starts
-        ends[stops - 1] = filled.item(-1).ends
+        # Only a row's outer tokens can differ from its items.
+        whole, heads, tails = filled.whole, stops - counts, stops - 1
+        if self.rests is None:
+            starts[heads] = np.maximum(starts.take(heads), whole.starts)
+            ends[tails] = np.minimum(ends.take(tails), whole.ends)
+        else:
+            starts[heads], ends[tails] = filled.item(0).starts, filled.item(-1).ends
         return Text(self.whole.buffer, starts, ends)
 
 
 class _Table(Parts):
-    """Rows with one number of separators, of one byte. ``cuts`` has a row of their places."""
+    """Rows with one number of separators, of ``gap`` bytes. ``cuts`` has a row of their places."""
 
-    def __init__(self, whole: Text, cuts: Array) -> None:
-        self.whole, self.rests, self._is_all = whole, None, False
-        self._cuts = cuts
-        self._ranges = cache(partial(_table_ranges, *cuts.shape))
+    def __init__(self, whole: Text, cuts: Array, gap: int = 1) -> None:
+        self.whole, self.rests, self._is_all = whole, None, True
+        self._cuts, self._gap = cuts, gap
+        rows, count = len(cuts), cuts.shape[1] + 1
+        self._ranges = cache(lambda: (np.arange(0, rows * count, count), np.full(rows, count)))
 
     @cached_property
     def tokens(self) -> Text:  # type: ignore[override]
-        return _tokens(self.whole, self._cuts.ravel(), 1)
+        starts, ends = np.empty((2, len(self), self._cuts.shape[1] + 1), np.intp)
+        starts[:, 0], ends[:, :-1], ends[:, -1] = self.whole.starts, self._cuts, self.whole.ends
+        np.add(self._cuts, self._gap, out=starts[:, 1:])
+        return Text(self.whole.buffer, starts.ravel(), ends.ravel())
 
     def lengths(self) -> Array:
         return np.full(len(self), self._cuts.shape[1] + 1)
+
+    def take(self, rows: Array) -> Parts:
+        if len(rows) > len(self):  # The turns of a loop share their row's tokens.
+            return super().take(rows)
+        return _Table(self.whole.take(rows), self._cuts[rows], self._gap)
 
     def item(self, index: int | Array) -> Text:
         last = self._cuts.shape[1]
         if not isinstance(index, int) or not -last - 1 <= index <= last:
             return super().item(index)
         index %= last + 1
-        starts = self._cuts[:, index - 1] + 1 if index else self.whole.starts
+        starts = self._cuts[:, index - 1] + self._gap if index else self.whole.starts
         ends = self._cuts[:, index].copy() if index < last else self.whole.ends
         return Text(self.whole.buffer, starts, ends)
 
 
-def _table_ranges(rows: int, separators: int) -> tuple[Array, Array]:
-    return np.arange(0, rows * separators, separators), np.full(rows, separators + 1)
-
-
-class _Halves(Parts):
-    """The text before each cut and after its ``gap``. A cut at a row's end is none."""
-
-    def __init__(self, whole: Text, cuts: Array, gap: int) -> None:
-        self.whole, self.rests, self._is_all = whole, None, False
-        self._cuts, self._gap = cuts, gap
-        self._ranges = cache(lambda: (np.arange(0, 2 * len(cuts), 2), 1 + (cuts < whole.ends)))
-
-    @cached_property
-    def tokens(self) -> Text:  # type: ignore[override]
-        whole = self.whole
-        starts, ends = np.empty((2, 2 * len(whole)), np.intp)
-        starts[::2], starts[1::2] = whole.starts, np.minimum(self._cuts + self._gap, whole.ends)
-        ends[::2], ends[1::2] = self._cuts, whole.ends
-        return Text(whole.buffer, starts, ends)
-
-    def lengths(self) -> Array:
-        return np.add(self._cuts < self.whole.ends, 1)
-
-    def take(self, rows: Array) -> Parts:
-        return _Halves(self.whole.take(rows), self._cuts.take(rows), self._gap)
-
-    def item(self, index: int | Array) -> Text:
-        whole = self.whole
-        if isinstance(index, int) and index == 0:
-            return Text(whole.buffer, whole.starts, self._cuts)
-        if isinstance(index, int) and index in (1, -1) and (self._cuts < whole.ends).all():
-            return Text(whole.buffer, self._cuts + self._gap, whole.ends)
-        return super().item(index)
-
-    def flattened(self) -> Text:
-        return self.tokens if (self._cuts < self.whole.ends).all() else super().flattened()
+def _in_two(text: Text, cuts: Array, gap: int) -> Parts:
+    """Return the text before each cut and after its ``gap``. A cut at a row's end is none."""
+    table, are_cut = _Table(text, cuts[:, None], gap), cuts < text.ends
+    if are_cut.all():
+        return table
+    return Parts(text, table.tokens, lambda: (np.arange(0, 2 * len(text), 2), 1 + are_cut))
 
 
 class Heads:
@@ -323,7 +331,7 @@ class Heads:
         if not self._is_in_reach(-1):
             return self._all().lengths()
         starts, _, are_long = self._bits
-        counts = bit_counts(starts)
+        counts = bit_counts(starts).astype(np.int64)
         if self._maxsplit >= 0:
             are_long = are_long & (counts <= self._maxsplit)
             counts = np.minimum(counts, self._maxsplit + 1)
@@ -345,7 +353,7 @@ class Heads:
             step = passed < offsets
             starts, ends = starts & starts - step, ends & ends - step
         found = Text(
-            whole.buffer, whole.starts + lowest_bit(starts), whole.starts + lowest_bit(ends)
+            whole.buffer, whole.starts + low_ones(starts - 1), whole.starts + low_ones(ends - 1)
         )
         are_found = ends != 0
         if np.any(is_rest := offsets == self._maxsplit):

@@ -29,6 +29,7 @@ from daskmr.columnar import (
     times,
     urls,
 )
+from daskmr.columnar.buffer import bit_counts
 from daskmr.columnar.columns import Moments, for_stream, from_values, stacked, truth, variants
 from daskmr.columnar.formatting import digits, glued, translated
 from daskmr.columnar.json_records import JsonObjects, loads
@@ -169,6 +170,21 @@ def test_rows_are_cut_only_as_far_as_is_asked():
             spared += isinstance(parts, Heads) and parts._parts is None
             assert parts.tolist() == wanted
     assert spared > 50 * SCALE
+
+
+@pytest.mark.parametrize("last", ["e\tf g", "e f", "e  f", " e f", "e f ", "", "e\u2003f"])
+def test_lines_with_single_spaces(last):
+    rows = ["a bb é", "c d e", last]
+    parts = split(Text.lines("".join(row + "\n" for row in rows).encode()))
+    for chosen in [0, 1, 2], [2, 0], [1, 1, 0, 2]:
+        assert parts.take(np.array(chosen)).tolist() == [rows[n].split() for n in chosen]
+    assert agrees(partial(item_of, 1), lambda row: row.split()[1], parts, rows) == 2 + bool(last)
+
+
+def test_bits_are_counted_without_numpy_2(monkeypatch):
+    monkeypatch.setattr("daskmr.columnar.buffer.hasattr", lambda *_: False, raising=False)
+    words = [0, 2**63 - 1, *(random.Random(n).getrandbits(n) for n in range(64))]
+    assert bit_counts(np.array(words)).tolist() == [word.bit_count() for word in words]
 
 
 def item_of(index, column):
