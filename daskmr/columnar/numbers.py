@@ -98,12 +98,13 @@ def _finish(text: Text, value: Array, unusual: Array, convert: Callable[[str], A
 def to_int(column: Text | Array) -> Array:
     """Return ``int(row)``."""
     if isinstance(column, Text):
-        negative, starts = _unsigned(column)
-        sizes = column.ends - starts
-        value, wrong = _digits(column, starts, sizes)
-        if negative.any():
-            value = np.where(negative, -value, value)
-        return _finish(column, value, wrong | (sizes == 0), int)
+        value, wrong = _digits(column, column.starts, column.sizes)
+        if wrong.any():
+            rows = np.flatnonzero(wrong & column.has_affix("-", False) & (column.sizes > 1))
+            starts, sizes = column.starts.take(rows) + 1, column.sizes.take(rows) - 1
+            magnitudes, wrong[rows] = _digits(column, starts, sizes)
+            value[rows] = -magnitudes
+        return _finish(column, value, wrong | (column.sizes == 0), int)
     if column.dtype == np.float64:
         require_rows(np.abs(column) < float(INT_LIMIT), "a float that is no 64-bit int")
     return column.astype(np.int64, copy=False)

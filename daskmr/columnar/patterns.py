@@ -69,12 +69,14 @@ Elements: TypeAlias = tuple[Literal | Run | Mark | Anchor | Choice | Loop, ...]
 
 
 @lru_cache(maxsize=64)
-def elements_of(pattern: re.Pattern[str]) -> Elements | None:
-    """Return the elements of ``pattern``, or ``None`` if it has something else."""
+def elements_of(pattern: re.Pattern[str], ignored: int = 0) -> Elements | None:
+    """Return the elements of ``pattern`` without some flags, or ``None`` if it has other things."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = import_module("re._parser").parse(pattern.pattern, pattern.flags)
-        return _sequence(tree, pattern.flags) if isinstance(pattern.pattern, str) else None
+        return (
+            _sequence(tree, pattern.flags & ~ignored) if isinstance(pattern.pattern, str) else None
+        )
     except Exception:
         return None
 

@@ -16,6 +16,7 @@ import numpy as np
 from daskmr.columnar import require
 from daskmr.columnar.buffer import Array, Buffer, alphabet, rank
 from daskmr.columnar.columns import Column, Dicts, Lists, Nones, Nullable, Tuples
+from daskmr.columnar.formatting import glued, joined
 from daskmr.columnar.matching import FAILED, MATCHED, UNDECIDED, Matcher, first_bytes, is_in_words
 from daskmr.columnar.patterns import (
     ENDLESS,
@@ -32,6 +33,7 @@ from daskmr.columnar.text import MAX_COPIED_BYTES, Text, changes, encode, ramps
 
 #: Each attempt has a row in several arrays.
 _FEW_ATTEMPTS, _MAX_ATTEMPTS = 2**12, 2**21
+_REFERENCE = re.compile(r"\\([1-9](?!\d)|g<\w{1,99}>)", re.ASCII)
 
 
 def _where_valid(column: Any, valid: Array) -> Any:
@@ -81,13 +83,17 @@ class Matches:
         """Return ``row.group(*groups)``."""
         if groups[1:]:
             return Tuples(tuple(map(self.group, groups)))
-        number = self.pattern.groupindex.get(groups[0], groups[0]) if groups else 0  # type: ignore[arg-type]
-        require(number in range(self.pattern.groups + 1), "no such group")
-        assert isinstance(number, int)
+        number = _number(self.pattern, groups[0] if groups else 0)
         if self.marks[2 * number + 1].min(initial=0) >= 0:
             return Text(self.text.buffer, self.marks[2 * number], self.marks[2 * number + 1])
         took_part = self.marks[2 * number + 1] >= 0
         return _where_valid(_spans(self.text.buffer, self.marks, number), took_part)  # type: ignore[no-any-return]
+
+    def offset(self, side: int, group: int | str = 0) -> Array:
+        """Return ``row.start(group)``, or with ``side=1`` ``row.end(group)``."""
+        places, text = self.marks[2 * _number(self.pattern, group) + side], self.text
+        before = Text(text.buffer, text.starts, np.maximum(places, text.starts))
+        return np.where(places < 0, -1, before.lengths())
 
     def groups(self) -> Column:
         """Return ``row.groups()``."""
@@ -100,9 +106,21 @@ class Matches:
         return Dicts(names, tuple(map(self.group, names)))
 
 
+def _number(pattern: re.Pattern[str], group: int | str) -> int:
+    number = pattern.groupindex.get(group, -1) if isinstance(group, str) else group
+    require(0 <= number <= pattern.groups, "no such group")
+    return number
+
+
 def _spans(buffer: Buffer, marks: Array, group: int) -> Text:
     """Return a group's text, which is empty where it took no part."""
     return Text(buffer, np.maximum(marks[2 * group], 0), np.maximum(marks[2 * group + 1], 0))
+
+
+def _elements(pattern: re.Pattern[str], text: Text) -> Elements | None:
+    """Return the elements of ``pattern``. ``re.MULTILINE`` means nothing if no row has an LF."""
+    is_idle = pattern.flags & re.MULTILINE and not text.holds(text.buffer.places(b"\n")).any()
+    return elements_of(pattern, int(re.MULTILINE) if is_idle else 0)
 
 
 def _by_python(
@@ -128,7 +146,7 @@ def _by_python(
 
 def matched(pattern: re.Pattern[str], text: Text, method: str) -> Any:
     """Return what ``match``, ``fullmatch`` or ``search`` gives."""
-    elements, text = elements_of(pattern), text.dense()
+    elements = _elements(pattern, text := text.dense())
     verdicts = np.full(len(text), UNDECIDED, np.uint8)
     marks = np.full((2 * pattern.groups + 2, len(text)), -1)
     if elements is not None and text.buffer.size:
@@ -190,7 +208,7 @@ def _everywhere(elements: Elements, groups: int, text: Text) -> tuple[Array, Mat
 
 def _all_matches(pattern: re.Pattern[str], text: Text) -> tuple[Array, Array]:
     """Return the row of each match that ``finditer`` would give, and their marks."""
-    elements = elements_of(pattern)
+    elements = _elements(pattern, text)
     require(elements and shortest(elements) and text.buffer.size, "an unusual pattern")
     assert elements is not None
     if whole_runs := _whole_runs(elements, text):
@@ -272,10 +290,19 @@ def finditer(pattern: re.Pattern[str], text: Text) -> Lists:
     return Lists.of_lengths(matches, counts)
 
 
-def split(pattern: re.Pattern[str], text: Text) -> Lists:
-    """Return ``pattern.split(row)``."""
-    require(not pattern.groups, "an unusual pattern")
+def split(pattern: re.Pattern[str], text: Text, maxsplit: int = 0) -> Lists:
+    """Return ``pattern.split(row, maxsplit)``."""
+    require(not pattern.groups and maxsplit >= 0, "an unusual pattern")
     owners, marks = _all_matches(pattern, text := text.dense())
+    if maxsplit:
+        is_kept = np.ones(len(owners), bool)
+        is_kept[maxsplit:] = owners[maxsplit:] != owners[:-maxsplit]
+        owners, marks = owners[is_kept], marks.compress(is_kept, axis=1)
+    return _gaps(text, owners, marks)
+
+
+def _gaps(text: Text, owners: Array, marks: Array) -> Lists:
+    """Return the text of each row before, between and after its matches."""
     counts = np.bincount(owners, minlength=len(text)) + 1
     stops, before = counts.cumsum(), np.arange(len(owners)) + owners
     starts, ends = np.empty((2, stops[-1]), np.intp)
@@ -284,9 +311,31 @@ def split(pattern: re.Pattern[str], text: Text) -> Lists:
     return Lists(Text(text.buffer, starts, ends), stops - counts, stops)
 
 
+def _sub_groups(pattern: re.Pattern[str], new: str, text: Text) -> Text:
+    r"""Do ``sub`` for a replacement whose only escapes are groups, as in ``\1`` or ``\g<name>``."""
+    pieces = _REFERENCE.split(new)
+    require(not any("\\" in piece for piece in pieces[::2]), "a replacement with escapes")
+    names = [piece.removeprefix("g<").removesuffix(">") for piece in pieces[1::2]]
+    numbers = [_number(pattern, int(name) if name.isdigit() else name) for name in names]
+    owners, marks = _all_matches(pattern, text)
+    if not len(owners):
+        return text
+    pieces[1::2] = (_spans(text.buffer, marks, number) for number in numbers)
+    gaps = _gaps(text, owners, marks)
+    # Each match's replacement goes after the gap that comes before it.
+    places = np.arange(len(owners)) + owners + 1
+    order = np.insert(np.arange(len(gaps.items)), places, len(gaps.items) + np.arange(len(owners)))
+    items = Text.stacked([gaps.items, joined(*pieces)]).take(order)  # type: ignore[list-item]
+    items.require_copyable()
+    items, rows = glued([items]), np.arange(len(text))
+    firsts, lasts = 2 * gaps.starts - rows, 2 * gaps.ends - rows - 2
+    return Text(items.buffer, items.starts.take(firsts), items.ends.take(lasts))
+
+
 def sub(pattern: re.Pattern[str], new: str, text: Text) -> Text:
     """Return ``pattern.sub(new, row)``."""
-    require("\\" not in new, "a replacement with escapes")
+    if "\\" in new:
+        return _sub_groups(pattern, new, text.dense())
     run, substitute = _only_run(pattern), encode(new)
     if run and not new:
         text = text.dense()

@@ -23,7 +23,8 @@ def split(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | Hea
     if sep and maxsplit == 1:
         return _in_two(text, text.find(encode(sep)), len(encode(sep)))
     # Short rows that fill their buffer are quicker to cut all at once.
-    are_short = 2 * text.sizes.sum() > text.buffer.size < REACH * len(text)
+    size = text.buffer.size
+    are_short = size < REACH * len(text) and (text.is_lines or 2 * text.sizes.sum() > size)
     if len(text) and not are_short and len(encode(sep or " ")) == 1:
         return Heads(text, sep, maxsplit)
     return _split_all(text.dense(), sep, maxsplit)
@@ -108,7 +109,7 @@ def _between(text: Text, *cuts: Array) -> Tuples:
 def _in_each_row(text: Text, places: Array) -> int:
     """Return how many of ``places`` each row has in turn, if that is one number, or else 0."""
     stride, spare = divmod(len(places), len(text) or 1)
-    if spare or not stride or not (text.starts[1:] >= text.ends[:-1]).all():
+    if spare or not stride or not (text.is_lines or (text.starts[1:] >= text.ends[:-1]).all()):
         return 0
     firsts, lasts = places[::stride], places[stride - 1 :: stride]
     return stride if (firsts >= text.starts).all() and (lasts < text.ends).all() else 0

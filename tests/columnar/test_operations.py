@@ -65,6 +65,23 @@ def test_unusual_operands_still_compile(load, text, key):
     same_and_compiled(Job().map(module.mapper).fold(agg.sum), text(["aba", "b", "éaa"]))
 
 
+@pytest.mark.parametrize(
+    "key",
+    [
+        r"re.sub(r'(?P<x>\w)=(\d)?', r'\2<\g<x>', line)",
+        r"re.split('[ =]', line, maxsplit=2)[-1]",
+        r"re.search(r'=(\d)?', line).start(1) + 10 * re.search('=', line).end()",
+        r"re.search(r'^\w+=', line, re.MULTILINE)[0]",
+        "line.rsplit('=', 2)[0]",
+        "line.find('=', line.find('=') + 1)",
+    ],
+)
+def test_parsing_calls_have_kernels(load, text, key, monkeypatch):
+    monkeypatch.delattr("daskmr.columnar.compiler.calling.by_python")
+    module = load(f"import re\ndef mapper(path, line):\n    yield {key}, 1\n")
+    same_and_compiled(Job().map(module.mapper).fold(agg.sum), text(["éa=1 b= c=23", "b=", "é= é"]))
+
+
 def test_python_is_called_once_for_each_distinct_word():
     def mapper(path, line):
         for word in line.split():

@@ -533,10 +533,11 @@ def test_regular_expressions_match_as_python_does(monkeypatch):
         # Words have a kernel of their own.
         word = r"\b" * rng.randrange(2) + rng.choice(ATOMS) + rng.choice(["+", "{2,}", r"+\b"])
         pattern = re.compile(
-            word if rng.random() < 0.2 else regex(rng), rng.choice([0, 0, 0, re.I, re.S, re.A])
+            word if rng.random() < 0.2 else regex(rng),
+            rng.choice([0, 0, 0, re.I, re.S, re.A, re.M]),
         )
         rows = strings(rng, rng.choice(["aab 1", "aabbA 1\n", "aab é1"]), 60, 9)
-        text, new = column_of(rows, rng), rng.choice(["", "-", "<é\n>"])
+        text, new = column_of(rows, rng), rng.choice(["", "-", "<é\n>", r"\g<0>é\1", r"<\g<0>"])
         for method in "match", "fullmatch", "search":
             found = map(getattr(pattern, method), rows)
             wanted = [one and (one[0], *one.groups()) for one in found]

@@ -12,6 +12,7 @@ from daskmr.columnar.compiler.ir import Node, Outside, constant, literal
 from daskmr.columnar.compiler.operations.registry import (
     ANY,
     LIST,
+    POSITION,
     STR,
     STRING,
     Operand,
@@ -60,29 +61,34 @@ for _name in "match", "fullmatch", "search":
     kernel(f"Pattern.{_name}", [_PATTERN, STR], object, _kernel)
 kernel("Pattern.findall", [_PATTERN, STR], list, deferred("regexes.findall"))
 kernel("Pattern.finditer", [_PATTERN, STR], list, deferred("regexes.finditer"))
-kernel("Pattern.split", [_PATTERN, STR], list, deferred("regexes.split"))
+kernel("Pattern.split", [_PATTERN, STR], list, deferred("regexes.split"), maxsplit=POSITION)
 kernel("Pattern.sub", [_PATTERN, STRING, STR], str, deferred("regexes.sub"))
 
 for _count in range(9):
     kernel("Match.group", [_MATCH, *[_GROUP] * _count], object, lambda m, *names: m.group(*names))
 kernel("operator.getitem", [_MATCH, _GROUP], object, lambda matches, name: matches.group(name))
+for _group in [], [_GROUP]:
+    kernel("Match.start", [_MATCH, *_group], int, lambda matches, *name: matches.offset(0, *name))
+    kernel("Match.end", [_MATCH, *_group], int, lambda matches, *name: matches.offset(1, *name))
 kernel("Match.groups", [_MATCH], tuple, lambda matches: matches.groups())
 kernel("Match.groupdict", [_MATCH], dict, lambda matches: matches.groupdict())
 
 
-def _with_pattern(method: Any, pattern: Node, /, *args: Node, flags: Node | None = None) -> Node:
+def _with_pattern(
+    method: Any, pattern: Node, /, *args: Node, flags: Node | None = None, **named: Node
+) -> Node:
     """A function of ``re`` is a method of its compiled pattern."""
     count = 2 if method is re.Pattern.sub else 1
     if len(args) == 2 and not flags and method not in (re.Pattern.sub, re.Pattern.split):
         args, flags = args[:1], args[-1]
-    if len(args) != count:
+    if len(args) != count or named.keys() - {"maxsplit"}:
         raise Outside
     chosen = literal(flags, int, re.RegexFlag) if flags else 0
     try:
         compiled = re.compile(literal(pattern, str, re.Pattern), chosen)
     except (re.error, ValueError, Warning):
         raise Outside from None
-    return call(method, constant(compiled), *args)
+    return call(method, constant(compiled), *args, **named)
 
 
 for _name in "match", "fullmatch", "search", "findall", "finditer", "split", "sub":
