@@ -379,7 +379,8 @@ def bit_counts(words: Array) -> Array:
     words = words - (words >> 1 & 0x5555555555555555)
     words = (words & 0x3333333333333333) + (words >> 2 & 0x3333333333333333)
     words = (words + (words >> 4) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101
-    return (words >> 56).astype(np.uint8)
+    counts: Array = (words >> 56).astype(np.uint8)
+    return counts
 
 
 def windows_of(data: Array, width: int) -> Array:
