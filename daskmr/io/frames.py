@@ -142,7 +142,10 @@ def column_of(values: list[Any]) -> pd.Series[Any]:
     kind = pd.api.types.infer_dtype(present, skipna=False)
     if kind in ("integer", "boolean") or (kind != "floating" and _has_large_ints(present)):
         return as_series(values)
-    return pd.Series(values)
+    try:
+        return pd.Series(values)
+    except UnicodeEncodeError:  # Arrow holds pandas' strings, and refuses a lone surrogate.
+        return pd.Series(values, dtype=object)
 
 
 def _has_large_ints(values: list[Any]) -> bool:

@@ -133,3 +133,8 @@ def test_errors_name_the_step_and_the_batch(tmp_path, fn, message):
     SALES.to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(JobError, match=rf"step 1 \(map_batches .*{message}"):
         Job().map_batches(fn).run(read_csv(tmp_path / "a.csv"), workers=1)
+
+
+def test_a_frame_holds_a_lone_surrogate():
+    result = Job().run({"a": "\udc80"}, workers=1, progress=False)
+    assert result.to_pandas()["value"].tolist() == ["\udc80"]
