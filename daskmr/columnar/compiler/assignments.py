@@ -181,7 +181,7 @@ class Assignments(Calls):
             raise Outside
         match statement.target:
             case ast.Name(id=name) if function is operator.add and scope.owned.get(name) is list:
-                self._extend(name, self.value(statement.value, scope), scope)
+                self._extend(name, self._more(name, statement.value, scope), scope)
             case ast.Name(id=name) as owner if (
                 function is operator.add and scope.owned.get(name) is Counter
             ):
@@ -269,7 +269,8 @@ class Assignments(Calls):
         method, keywords = node.func.attr, {str(one.arg): one.value for one in node.keywords}
         match node.func.value, node.args:
             case ast.Name(id=name), [] if method == "sort" and scope.owned.get(name) is list:
-                key = keywords.pop("key", None)
+                if (key := keywords.pop("key", None)) and name in scope.read_later(key):
+                    raise Outside  # A list is empty while it is sorted.
                 named = {word: self.value(value, scope) for word, value in keywords.items()}
                 self.check(
                     result := self.keyed(sorted, 0, [scope.variables[name]], named, key, scope)
@@ -280,7 +281,7 @@ class Assignments(Calls):
             case ast.Name(id=name), [item] if scope.owned.get(name) is list and method == "append":
                 self._append(name, self.value(item, scope), scope)
             case ast.Name(id=name), [items] if scope.owned.get(name) is list and method == "extend":
-                self._extend(name, self.value(items, scope), scope)
+                self._extend(name, self._more(name, items, scope), scope)
             case ast.Name(id=name) as owner, [item] if (scope.owned.get(name), method) in (
                 (set, "add"),
                 (deque, "append"),
@@ -290,7 +291,7 @@ class Assignments(Calls):
                 scope.owned.get(name) is set and method == "update"
             ):
                 # A set or a dict would be added in another way, on which the order depends.
-                members = variables.listed(self.value(items, scope))
+                members = variables.listed(self._more(name, items, scope))
                 members = ir.guard(members, (list, tuple).__contains__, "members that are no list")
                 self.check(more := call(list, members))
                 old = self._built(owner, scope)
@@ -300,7 +301,9 @@ class Assignments(Calls):
             case ast.Name(id=name) as owner, [counts] if (
                 scope.owned.get(name) is Counter and method == "update"
             ):
-                self._tally(owner, variables.listed(self.value(counts, scope)), False, scope)
+                self._tally(
+                    owner, variables.listed(self._more(owner.id, counts, scope)), False, scope
+                )
             case ast.Subscript(value=ast.Name() as owner, slice=key), [item] if method == "append":
                 if (
                     getattr(self._built(owner, scope).params[0], "default_factory", None)
@@ -320,6 +323,13 @@ class Assignments(Calls):
         if name not in scope.owned:
             raise Outside
         return scope.variables[name]
+
+    def _more(self, name: str, items: ast.expr, scope: Scope) -> Node:
+        """Translate what is added to a list or a set, unless it would see itself being added."""
+        read, node = scope.read_later(items), self.value(items, scope)
+        if node.op == "iterator" and name in read:
+            raise Outside
+        return node
 
     def _append(self, name: str, item: Node, scope: Scope) -> None:
         self.check(ir.typed(item))
@@ -373,7 +383,11 @@ class Assignments(Calls):
                 ),
                 op=ast.Add(),
             ) if ast.dump(same) == ast.dump(key) and zero is not False:
-                return self._enter(owner, "tallied", self.items([key, source.right], scope), scope)
+                size, index = len(self.output), self.value(key, scope)
+                if ir.has_effects(self.output[size:]):  # Python evaluates the key twice.
+                    raise Outside
+                amount = self.value(source.right, scope)
+                return self._enter(owner, "tallied", [index, amount], scope)
         value, index = self.value(source, scope), self.value(key, scope)
         old = self._still_owned(owner.id, scope)
         if (
