@@ -333,7 +333,7 @@ def _with_sorted_values(fn: Callback, serializer: Serializer) -> Callback:
 def _hook(fn: Hook | None, serializer: Serializer) -> Hook | None:
     if fn is None:
         return None
-    return lambda: (sent for pair in pairs_in(fn() or None) for sent in serializer.pack(*pair))
+    return lambda: _packed(serializer, pairs_in(fn() or None))
 
 
 def _call(hook: Hook | None) -> Iterable[Pair]:
