@@ -148,6 +148,8 @@ CHANGES = [
     *("if out:\n m = out.pop()", "part = numbers[1:]\npart.append(part.pop(0))\nlate = part"),
     *("total -= y", "n = n + 1 if <b> else 0", "last.append(<i>)", "m = len(last)"),
     *("both = (both[0] + <i>, max(both[1], <f>))", "if x > both[0]:\n both = x, <a>"),
+    *("pair[<i>] += <i>", "pair[x % 2] = min(pair[x % 2], <i>)", "sums['ny'[x % 2]] += <f>"),
+    "late = functools.reduce(lambda a, b: (a[0] + b[0], max(a[1], b[1])), zip(<l>, numbers))",
     *("tally.update(w)", "tally.update({<s>: <i>})", "tally += Counter(<s>)"),
     "for k, run in itertools.groupby(<l>, key=lambda v: v % 2):\n n += k + sum(run)\n ...",
     "if w in seen:\n ...\nelse:\n seen.add(w)\n ...",

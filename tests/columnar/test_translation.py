@@ -106,6 +106,10 @@ def compiled(load):
         "  d[v % 3] = v, i\nyield key, d",
         "d = {}\nfor v in values:\n s = d.setdefault(v % 3, {'n': 0, 't': 0})\n s['n'] += 1\n"
         " s['t'] += v\nyield key, d",
+        "yield key, functools.reduce(lambda a, b: (a[0] + b[0], 1), [(v, 0) for v in values])",
+        "bins = [0] * 3\nfor v in values: bins[v // 3] += 1\nyield key, bins",
+        "t = [0, 0]\nfor v in values:\n for i in range(len(t)): t[i] = max(t[i], v * i)\n"
+        "yield key, t",
         "for ones in zip(*[(v, v / 10) for v in values]): yield key, sum(ones)",
     ],
 )

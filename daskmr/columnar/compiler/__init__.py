@@ -8,4 +8,6 @@ To add an operation, read ``operations``. To follow a mapper through, read these
 3. ``planning`` decides, in the driver and without NumPy, whether to use that program.
 4. ``evaluate`` runs it on a worker, which translates again, with its own captured variables.
    ``calling`` makes each call, and ``scans`` finds the variables that loops change.
+
+``idioms``, ``entries`` and ``recurrences`` rewrite loops into forms that ``scans`` can do.
 """

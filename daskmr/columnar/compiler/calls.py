@@ -51,7 +51,7 @@ class Calls(Expressions):
                 return self._next(source, self.items(default, scope), scope)
             case [source, *more] if function is itertools.groupby and keywords.keys() <= {"key"}:
                 return self._runs(node, source, [*more, *keywords.values()], scope)
-            case [_, _, _] if function is reduce and not keywords:
+            case [_, _] | [_, _, _] if function is reduce and not keywords:
                 return self._reduce(node, scope)
             case [ast.Starred(value=source)] if function is zip and not keywords:
                 rows = listed(self.value(source, scope))
@@ -246,9 +246,20 @@ class Calls(Expressions):
         return iterator(self.gathered(lambda emit: self.each(items, partial(turn, emit), False)))
 
     def _reduce(self, node: ast.Call, scope: Scope) -> Node:
-        """Translate a ``reduce`` as a loop, if it keeps numbers and all turns can go at once."""
+        """Translate a ``reduce`` as a loop, if it keeps scalars and all turns can go at once."""
         args, slow_parts = self.items(node.args, scope), (self.regions, self.cycles)
-        if len(args) != 3 or not _has_only_numbers(args[2]):
+        if len(args) == 2:
+            self.check(items := call(list, listed(args[1])))
+            first, results = call(operator.getitem, items, constant(0)), list[Node]()
+            # A call that is thrown away shows what shape the first item should have.
+            self.collected(
+                lambda: results.append(self.applied(args[0], [first] * 2, {}, scope, node))
+            )
+            args[1:] = (
+                call(operator.getitem, items, constant(slice(1, None))),
+                _shaped(first, *results),
+            )
+        elif len(args) != 3 or not _has_only_numbers(args[2]):
             raise Outside
         result = self.inlined(self.entered(constant(_reduced), args, {}, scope, node))
         if (self.regions, self.cycles) != slow_parts:
@@ -338,6 +349,16 @@ def _reduced(function: Any, items: Any, result: Any) -> Any:
     for item in items:
         result = function(result, item)
     return result
+
+
+def _shaped(node: Node, like: Node) -> Node:
+    """Return ``node`` as scalars, in tuples and lists as ``like`` has them. Others are refused."""
+    if not (items := fixed_items(like) if like.kind in (tuple, list) else None):
+        if like.kind not in (*ir.SCALARS, object):
+            raise Outside
+        return ir.guard(node, ir.SCALARS.__contains__, "an item that is no scalar")
+    whole = ir.guard(node, (like.kind,).__contains__, "an item of another type")
+    return ir.pack(list(map(_shaped, variables.unpacked(whole, len(items)), items)), kind=like.kind)
 
 
 def _has_only_numbers(node: Node) -> bool:

@@ -1,8 +1,11 @@
-"""Rewriting a loop that keeps some state for each key in a dict, as ``d[k][0] += 1`` does.
+"""Rewriting a loop that changes the entries of a dict or a list, so that it changes variables.
 
-If a turn touches only the entry of one key, then no key depends on another. So the loop need only
-group by key what those statements read. A function then runs them on each key's group, with a plain
-variable for the entry, and for such a variable the translator has kernels.
+For variables the translator has kernels. A short list or dict that is written out becomes a
+variable for each item.
+
+A dict that starts empty may have any keys. But if a turn touches only the entry of one key, as
+``d[k][0] += 1`` does, then no key depends on another. So the loop need only group by key what those
+statements read. A function then runs them on each key's group, with a variable for the entry.
 """
 
 from __future__ import annotations
@@ -19,6 +22,62 @@ _ENTRY = "_entry_"
 _LEAVING = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom)
 _INNER = (ast.Lambda, ast.FunctionDef, ast.NamedExpr, ast.While, ast.Try, ast.Delete)
 _EMPTIES = ("set()", "Counter()", "float('inf')", "float('-inf')", "math.inf")
+
+
+def with_items_apart(
+    loop: ast.For, name: str, names: dict[Any, str], is_list: bool, scope: Scope
+) -> ast.For | None:
+    """Return ``loop`` with the variables ``names`` for the items of ``name``, if they suffice."""
+    keys, place = list(names), f"_{name}_place_"
+
+    def is_item(node: ast.AST) -> bool:
+        return isinstance(node, ast.Subscript) and getattr(node.value, "id", None) == name
+
+    def change(node: ast.AST) -> ast.AST | None:
+        match node:
+            case ast.Subscript(slice=ast.Constant(value=key), ctx=ast.Load() | ast.Store()):
+                if is_item(node) and type(key) in (int, str) and key in names:
+                    return ast.Name(names[key], node.ctx)
+            case ast.Call(func=ast.Name(id="len"), args=[ast.Name() as one], keywords=[]):
+                if (
+                    one.id == name
+                    and (found := scope.resolve(node.func))
+                    and found.params[0] is len
+                ):
+                    return ast.Constant(len(keys))
+            case ast.AugAssign(target=item) | ast.Assign(targets=[item]) if is_item(item):
+                assert isinstance(item, ast.Subscript)
+                # An assignment may make a new key, and evaluates its value before the index.
+                is_early = syntax.has([loop], ast.Try) or syntax.has([item], ast.Call)
+                may_differ = isinstance(node, ast.Assign) and (is_early or not is_list)
+                is_plain = not syntax.has([node], ast.NamedExpr, *syntax.COMPREHENSIONS, ast.Lambda)
+                is_plain &= not isinstance(item.slice, ast.Constant | ast.Slice)
+                if is_plain and not may_differ and all(type(key) in (int, str) for key in keys):
+                    # Looking the key up among the places fails just where the statement would.
+                    places = keys if is_list else dict(zip(keys, range(len(keys))))
+                    found_place: Any = idioms.parsed(f"{place} = {places!r}[0]", node)
+                    found_place.value.slice = idioms.replaced(item.slice, change)
+                    steps = [found_place, among(node, ast.unparse(item), 0, len(keys))]
+                    return ast.If(ast.copy_location(ast.Constant(True), node), steps, [])
+        return None
+
+    def among(statement: ast.stmt, item: str, low: int, high: int) -> ast.stmt:
+        """Return ``statement`` for whichever of these places it changes."""
+        if high - low > 1:
+            middle = (low + high) // 2
+            choice: Any = idioms.parsed(f"if {place} < {middle}: pass", statement)
+            choice.body = [among(statement, item, low, middle)]
+            choice.orelse = [among(statement, item, middle, high)]
+            return choice  # type: ignore[no-any-return]
+
+        def as_variable(node: Any) -> ast.AST | None:
+            is_same = is_item(node) and ast.unparse(node) == item
+            return ast.Name(names[keys[low]], node.ctx) if is_same else None
+
+        return idioms.replaced(idioms.replaced(statement, as_variable), change)
+
+    new = idioms.replaced(loop, change)
+    return None if name in _ids([new]) else new
 
 
 class ByKey(NamedTuple):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from daskmr.columnar.compiler import entries, idioms, ir, recurrences, syntax, variables
+from daskmr.columnar.compiler import entries, ir, recurrences, syntax, variables
 from daskmr.columnar.compiler.assignments import SET, Assignments, Carrying
 from daskmr.columnar.compiler.calls import counted
 from daskmr.columnar.compiler.expressions import BROKEN, RAISED, RESULT, RETURNED, STOP, Consumer
@@ -119,27 +119,17 @@ class Loops(Assignments):
         """If a loop only does the like of ``totals["n"] += 1``, make a variable of each item."""
         node = scope.variables[name]
         items = variables.items_by_key(node)
-        uses = [
-            part
-            for part in ast.walk(statement)
-            if isinstance(part, ast.Subscript)
-            and getattr(part.value, "id", None) == name
-            and isinstance(part.slice, ast.Constant)
-            and part.slice.value in items
-            and type(part.slice.value) in (int, str)
-            and not isinstance(part.ctx, ast.Del)
-        ]
-        count = [one.id for one in syntax.names([statement])].count(name)
-        if _has_closures(scope) or len(uses) < count:
+        names = {key: f"_{name}_{place}_" for place, key in enumerate(items)}
+        is_list = node.kind is list
+        if not items or _has_closures(scope):
+            return False
+        if not (loop := entries.with_items_apart(statement, name, names, is_list, scope)):
             return False
         scope.forget_readers([name])
-        names = {key: f"_{name}_{place}_" for place, key in enumerate(items)}
-        others = {use: ast.Name(names[ast.literal_eval(use.slice)], use.ctx) for use in uses}
         scope.variables.update(zip(names.values(), items.values()))
-        self.loop(idioms.replaced(statement, others.get), scope)  # type: ignore[arg-type]
+        self.loop(loop, scope)
         values = [scope.variables.pop(one) for one in names.values()]
         keys = list(map(ir.constant, items))
-        is_list = node.kind is list
         self.bind(
             name, ir.pack(values, kind=list) if is_list else variables.record(keys, values), scope
         )

@@ -32,6 +32,7 @@ from daskmr.columnar.columns import (
 )
 from daskmr.columnar.compiler.calling import Refuse, column_of
 from daskmr.columnar.compiler.ir import Step
+from daskmr.columnar.containers.summaries import extreme
 from daskmr.columnar.formatting import glued
 from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
 from daskmr.columnar.ranking import ranks
@@ -70,6 +71,10 @@ class Scan:
                 return self._float_sums()
         if self._names == {"append"} and self._is_empty_at_first():
             return Lists.of_lengths(self._terms, self._counts)
+        if self._names in ({">"}, {"<"}) and isinstance(self._stacked, np.ndarray | Text):
+            with suppress(Unsupported):
+                values = Lists.of_lengths(self._stacked.take(self._order), self._counts + 1)
+                return extreme(">" in self._names, values)
         return self._values(self._lasts)
 
     def before(self, turn_owners: Array, turns: Array) -> Any:

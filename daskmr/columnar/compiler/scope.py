@@ -66,8 +66,9 @@ class Scope:
                 raise Refusal("it is not a function written in Python")
             return cls.of_call(library, MethodType(method, callee), args, named)
         tree = library.definition(callee)
-        idioms.merge_first_entries(tree)
-        idioms.add_members_always(tree)
+        if any(isinstance(node, ast.In | ast.NotIn) for node in ast.walk(tree)):
+            idioms.merge_first_entries(tree)
+            idioms.add_members_always(tree)
         scope = cls(callee, tree, {})
         if tree.args.kwarg:
             raise scope.refuse(tree, "a ** parameter is outside the subset")

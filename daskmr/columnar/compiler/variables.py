@@ -10,6 +10,7 @@ import operator
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from daskmr.columnar.compiler import ir
 from daskmr.columnar.compiler.ir import UNKNOWN, UNSET, UNUSED, Node, Outside, constant
@@ -25,6 +26,7 @@ from daskmr.columnar.compiler.operations.registry import (
 
 #: No more items than this are translated one by one.
 MAX_UNROLLED = 64
+_FINISHED: WeakKeyDictionary[Node, Node] = WeakKeyDictionary()
 
 
 def iterator(items: Node, names: Iterable[str] = ()) -> Node:
@@ -160,6 +162,13 @@ def finished(node: Node) -> Node:
         return constant({})
     if node.op != "built":
         return node
+    # Each use gets the same node, so that the object is made only once.
+    if node not in _FINISHED:
+        _FINISHED[node] = _made(node)
+    return _FINISHED[node]
+
+
+def _made(node: Node) -> Node:
     (log,), how = node.args, node.params[1]
     kind = dict if node.kind is defaultdict else node.kind
     if log.op == "constant" and not log.params[0]:
