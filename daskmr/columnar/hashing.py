@@ -15,7 +15,7 @@ from zlib import crc32
 import numpy as np
 
 from daskmr.columnar import Unsupported
-from daskmr.columnar.buffer import Array
+from daskmr.columnar.buffer import LOW_BYTES, Array
 from daskmr.columnar.columns import (
     Coded,
     Column,
@@ -30,7 +30,7 @@ from daskmr.columnar.columns import (
     sliced,
 )
 from daskmr.columnar.columns.words import width_for
-from daskmr.columnar.text import LOW_BYTES, Text
+from daskmr.columnar.text import Text
 from daskmr.core.equality import groupable, groupables
 from daskmr.shuffle.hashing import GOLDEN, PRIME, stable_hash, stable_hashes
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
-from daskmr.columnar.buffer import Array
+from daskmr.columnar.buffer import LOW_BYTES, Array
 from daskmr.columnar.columns import (
     Coded,
     Column,
@@ -30,7 +30,7 @@ from daskmr.columnar.columns import (
     variants,
 )
 from daskmr.columnar.hashing import repeats
-from daskmr.columnar.text import LOW_BYTES, Text, ramps
+from daskmr.columnar.text import Text, ramps
 
 #: Python sorts strings that are still tied if they are this few, or after this many bytes.
 _FEW_ROWS, _MAX_PREFIX = 100, 280

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, require, require_rows
-from daskmr.columnar.buffer import LOW_BYTES as LOW_BYTES
 from daskmr.columnar.buffer import (
+    LOW_BYTES,
     PADDING,
     REACH,
     Alphabet,
@@ -20,7 +20,6 @@ from daskmr.columnar.buffer import (
     alphabet,
     rank,
 )
-from daskmr.columnar.buffer import begin_with as begin_with
 
 #: Loops that advance all rows by a byte or a word finish in another way after this many rounds.
 _MAX_ROUNDS = 32

@@ -133,6 +133,8 @@ class _FromFiles(Arguments):
         self._lines: Array | None = None
         #: The errors of the lines that are to be skipped.
         self._failures: list[InputError] = []
+        #: Where each line starts, once the batches have been joined.
+        self._line_starts: Array | None = None
         self._records_before = current().metrics.records_in
 
     def __len__(self) -> int:
@@ -155,6 +157,7 @@ class _FromFiles(Arguments):
 
             return self._keys, table_records(self._data, python_values)
         lines = Text.lines(b"".join(self._data))
+        self._line_starts = lines.starts
         return self._keys, lines if self._is_text else self._json_records(lines)
 
     def _json_records(self, lines: Text) -> Any:
@@ -202,6 +205,8 @@ class _FromFiles(Arguments):
     @cached_property
     def _bounds(self) -> Array:
         """How many lines, or rows of tables, come before each batch and before the end."""
+        if self._line_starts is not None:
+            return self._line_starts.searchsorted(np.cumsum([0, *map(len, self._data)]))
         lengths = (_line_count(one) if type(one) is bytes else len(one) for one in self._data)
         return np.cumsum([0, *lengths])
 

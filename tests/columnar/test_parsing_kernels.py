@@ -49,7 +49,9 @@ def seeds(count):
 
 def column_of(rows, rng):
     """Return the rows as a file's lines, as packed strings, or as scattered spans."""
-    way = rng.randrange(3)
+    way = rng.randrange(4)
+    if way == 3:  # The rows are a small part of their buffer.
+        return Text.of([*rows, "é a," * 4000]).take(np.arange(len(rows)))
     if way == 0 and not any("\n" in row for row in rows):
         return Text.lines("".join(row + "\n" for row in rows).encode())
     if way == 1:
