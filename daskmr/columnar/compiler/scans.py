@@ -32,6 +32,7 @@ from daskmr.columnar.columns import (
 )
 from daskmr.columnar.compiler.calling import Refuse, column_of
 from daskmr.columnar.compiler.ir import Step
+from daskmr.columnar.containers.sequences import totals
 from daskmr.columnar.containers.summaries import extreme
 from daskmr.columnar.formatting import glued
 from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
@@ -69,6 +70,11 @@ class Scan:
         if self._names == {"add"} and type_of(self._terms) is float:
             with suppress(Unsupported):
                 return self._float_sums()
+        if self._names == {"add"} and type_of(self._terms) is type_of(self._initial) is int:
+            largest = magnitude(self._terms) * len(self._terms) + magnitude(self._initial)
+            if largest < INT_LIMIT:
+                terms = Lists.of_lengths(self._terms, self._counts)
+                return self._initial + totals(self._terms, terms)
         if self._names == {"append"} and self._is_empty_at_first():
             return Lists.of_lengths(self._terms, self._counts)
         if self._names in ({">"}, {"<"}) and isinstance(self._stacked, np.ndarray | Text):
