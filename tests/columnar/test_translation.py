@@ -216,6 +216,10 @@ def test_an_iterator_is_read_only_once(compiled):
         "k = 1\ng = (v * k for v in values)\nh = enumerate(g)\nk = 5\nyield key, list(h)",
         "seen = set()\nnew = lambda v: v not in seen\nfor v in filter(new, values):\n"
         " seen.add(v)\n yield key, v",
+        "k = 1\nyield key, list(zip((v * k for v in values), [k := 3, 4]))",
+        "k = 1\ng = (v * k for v in values)\nyield key, sum(g, start=(k := 3))",
+        "k = 1\nyield key, [k := w for w in (v + k for v in values)]",
+        "yield k if (k := 1) else 0, sorted([k, 2], reverse=(k := 3) > 5)",
         "t = 0\nfor t in (v + t for v in values): yield key, t",
         "t = [0]\ng = (t[0] + v for v in values)\nfor v in g:\n t[0] += 1\n yield key, v",
         "xs = []\nxs.extend(v for v in values if v not in xs)\nyield key, xs",
@@ -243,6 +247,29 @@ def test_python_reads_only_part_of_an_endless_generator(compiled):
 def test_python_is_not_given_a_record_that_has_failed(compiled):
     refused = compiled("assert values[0]\nyield key, halvings(values[0])").refused
     assert refused.tolist() == [n for n, values in enumerate(GROUPS) if not values[0]]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "yield key, any(halvings(v) for v in values)",
+        "yield key, next(filter(halvings, values))",
+        "yield key, 1 in map(halvings, values)",
+        "for v in values:\n if halvings(v): break\nyield key, v",
+        "for v in values:\n while v % 2 == 0: v //= 2\n if v == 3: break\nyield key, v",
+        "try: t = sum(1 // (halvings(v) - 1) for v in values)\n"
+        "except ArithmeticError: t = 0\nyield key, t",
+    ],
+)
+def test_a_loop_of_pythons_gets_no_item_past_the_last_that_is_read(compiled, body):
+    assert not len(compiled(body, [[1, 6, 0], [6, 0]]).refused)
+
+
+@pytest.mark.parametrize("attempt", ["t = text.count(int(x))", "n += int(x)", "yield n, int(x)"])
+def test_a_handler_for_bad_numbers_hides_no_earlier_error(compiled, attempt):
+    body = "text, x = values[0] or None, values[1]\nif text: n = 0\n"
+    body += f"try: {attempt}\nexcept ValueError: yield key, x"
+    assert compiled(body, [["a", "x"], ["", "x"]]).refused.tolist() == [1]
 
 
 def test_results_that_would_fill_memory_are_not_kept(compiled, monkeypatch):

@@ -41,9 +41,9 @@ class Calls(Expressions):
         function: Any = found.params[0] if found else None
         keywords = {str(keyword.arg): keyword.value for keyword in node.keywords}
         if (place := next((n for f, n in _KEYED if f is function), None)) is not None:
-            key = keywords.pop("key", None)
+            key, args = keywords.pop("key", None), self.items(node.args, scope)
             named = {name: self.value(value, scope) for name, value in keywords.items()}
-            return self.keyed(function, place, self.items(node.args, scope), named, key, scope)
+            return self.keyed(function, place, args, named, key, scope)
         match node.args:
             case [callee, *sources] if (function is map or function is filter) and not keywords:
                 return self._mapped(function, callee, self.items(sources, scope), scope)

@@ -170,9 +170,9 @@ class Deferring:
 
     def _operand(self, node: ast.expr, scope: Scope) -> Node:
         """Translate an operand. It is evaluated even where Python would not, so it must be pure."""
-        output = self._translator.output
+        output, loops = self._translator.output, self._translator.proof.loops
         size, value = len(output), self._translator.value(node, scope)
-        if ir.has_effects(output[size:]):
+        if ir.has_effects(output[size:]) or self._translator.proof.loops > loops:
             raise Outside
         return ir.typed(value)
 

@@ -171,16 +171,23 @@ class Expressions(ABC):
         if isinstance(node, ast.Constant):
             return constant(node.value)
         self.step(node, scope)
+        awaited, loops = scope.awaited, self.proof.loops
         with at(node, scope):
             if isinstance(node, ast.Name):
-                return self._variable(node, scope)
-            found: Node = self.first_of(
-                scope,
-                lambda: self._expression(node, scope),
-                lambda: regions.expression(node, scope, self.proof),
-            )
-        if found.op != "constant":
-            found.place = found.place or scope.place(node)
+                found = self._variable(node, scope)
+            else:
+                found = self.first_of(
+                    scope,
+                    lambda: self._expression(node, scope),
+                    lambda: regions.expression(node, scope, self.proof),
+                )
+                if found.op != "constant":
+                    found.place = found.place or scope.place(node)
+            if found.op == "iterator":
+                awaited = scope.awaited.union(scope.read_later(node), found.params)
+                if self.proof.loops > loops and node not in scope.drained:
+                    raise Outside  # All of its items are computed, and one might take for ever.
+        scope.awaited = awaited
         return found
 
     def _variable(self, name: ast.Name, scope: Scope) -> Node:
@@ -240,7 +247,7 @@ class Expressions(ABC):
             case ast.IfExp():
                 arms = partial(value, node.body), partial(value, node.orelse)
                 return self.fork(self.test(node.test, scope), scope, *arms)  # type: ignore[no-any-return]
-            case ast.NamedExpr():
+            case ast.NamedExpr() if node.target.id not in scope.awaited:
                 self.assign(node.target, found := ir.typed(value(node.value)), scope)
                 return found
             case ast.JoinedStr():

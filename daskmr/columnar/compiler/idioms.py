@@ -41,17 +41,20 @@ def parsed(text: str, place: ast.AST) -> ast.stmt:
     return statement
 
 
-def first_call(node: ast.AST) -> ast.Call | None:
-    """Return the call with which a simple statement or an expression starts, if it does."""
-    parts: Sequence[ast.AST | None]
+def first_call(node: ast.AST, *passed: ast.expr) -> tuple[ast.Call, Sequence[ast.expr]] | None:
+    """Return the call with which a simple statement or an expression starts, if it does.
+
+    With it come the names, methods and literals that Python evaluates first.
+    """
+    parts: Sequence[ast.expr | None]
     match node:
         case ast.Call(func=ast.Name(), args=[_], keywords=[]):
-            return node
-        case ast.Call(func=ast.Attribute(value=ast.Name()), keywords=[]):
-            parts = node.args
-        case ast.Assign() | ast.AugAssign(target=ast.Name()) | ast.Expr() | ast.Return():
-            parts = [node.value]
-        case ast.Yield():
+            return node, passed
+        case ast.Call(func=ast.Attribute(value=ast.Name() as owner), keywords=[]):
+            parts, passed = node.args, (*passed, owner, node.func)
+        case ast.AugAssign(target=ast.Name()):
+            parts = [node.target, node.value]
+        case ast.Assign() | ast.Expr() | ast.Return() | ast.Yield():
             parts = [node.value]
         case ast.Tuple():
             parts = node.elts
@@ -59,8 +62,11 @@ def first_call(node: ast.AST) -> ast.Call | None:
             parts = [node.left]
         case _:
             return None
-    rest = (part for part in parts if part and not isinstance(part, ast.Name | ast.Constant))
-    return first_call(first) if (first := next(rest, None)) else None
+    for part in filter(None, parts):
+        if not isinstance(part, ast.Name | ast.Constant):
+            return first_call(part, *passed)
+        passed = (*passed, part)
+    return None
 
 
 def add_members_always(tree: ast.AST) -> None:

@@ -200,10 +200,13 @@ class Loops(Assignments):
                 scope.variables[name] = UNKNOWN
         outer, self.carrying[scope] = self.carrying.get(scope), loop
         depth = self.depths[scope] = self.depths.get(scope, 0) + 1
+        loops = self.proof.loops
         try:
             body = self.collected(partial(self._turn, statement, item, scope))
         finally:
             self.carrying[scope], self.depths[scope] = outer, depth - 1
+        if leaves and self.proof.loops > loops:
+            raise Outside  # The turns past the last are tried too, and one might take for ever.
         ends, still_owned = scope.state
         if (in_place & owned.keys()) - still_owned.keys():
             raise Outside  # The next turn would change an object that is shared.

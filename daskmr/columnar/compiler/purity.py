@@ -38,7 +38,11 @@ class Proof:
 
     def __init__(self, library: Library) -> None:
         self._library = library
-        self._proven: set[tuple[int, int]] = set()
+        #: How many loops and recursions have been met. Such code may never end, so it must be given
+        #: only what Python would give it.
+        self.loops = 0
+        #: The functions that are proven or in hand, and whether each has any of those.
+        self._proven: dict[tuple[int, int], bool] = {}
         #: Is told of each name and attribute that is read from outside a function.
         self.on_read: Callable[[ast.expr, Any], None] = lambda node, value: None
 
@@ -53,6 +57,7 @@ class Proof:
             owner, callee = callee.__self__, callee.__func__
         callee = standard.uncached(callee)
         if (mark := (id(callee), id(owner))) in self._proven:
+            self.loops += self._proven[mark]
             return None
         scope = Scope(callee, self._library.definition(callee), {})
         parameters = [one.arg for one in (*scope.tree.args.posonlyargs, *scope.tree.args.args)]
@@ -64,12 +69,14 @@ class Proof:
             scope.variables[parameters[0]] = ir.constant(owner)
         if not standard.is_data([callee.__defaults__, callee.__kwdefaults__]):
             raise scope.refuse(scope.tree, "a default argument is not plain data")
-        self._proven.add(mark)
+        self._proven[mark], loops = True, self.loops
         try:
-            return self.code(scope.body, scope, dict.fromkeys(shared, 0))
+            self.code(scope.body, scope, dict.fromkeys(shared, 0))
         except BaseException:
             self._proven.clear()  # Those that call this one back were taken on trust.
             raise
+        self._proven[mark] = self.loops > loops
+        return None
 
     def code(self, nodes: Sequence[ast.AST], scope: Scope, owned: dict[str, int]) -> None:
         """Prove ``nodes`` pure. ``owned`` has the depth to which they may change each input."""
@@ -121,6 +128,8 @@ class Proof:
                     is_singleton(b, scope) for op, b in pairs if type(op) in (ast.Is, ast.IsNot)
                 ):
                     raise scope.refuse(node)
+            case ast.While() | ast.For() | ast.FunctionDef():  # An inner one may call itself.
+                self.loops += 1
             case ast.AnnAssign():
                 return filter(None, [node.target, node.value])
             case ast.arg():

@@ -41,6 +41,8 @@ class Scope:
     owned: dict[str, type] = field(default_factory=dict)
     #: The variables that hold a ``defaultdict``, for which a plain dict stands.
     defaulting: set[str] = field(default_factory=set)
+    #: The variables that the unread iterators of the statement in hand have yet to read.
+    awaited: frozenset[str] = frozenset()
     #: The ``file:line`` of the call.
     caller: str = ""
 

@@ -198,6 +198,7 @@ class _Translator(Tries):
         for index, statement in enumerate(body):
             rest = body[index + 1 :]
             self.step(statement, scope)
+            scope.awaited = frozenset()
             with at(statement, scope):
                 if self.deferring.takes(statement, scope, self.tries > 0):
                     continue

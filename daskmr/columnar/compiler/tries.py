@@ -11,7 +11,7 @@ import operator
 from collections.abc import Sequence
 from functools import partial
 
-from daskmr.columnar.compiler import idioms, ir, syntax
+from daskmr.columnar.compiler import idioms, ir, syntax, variables
 from daskmr.columnar.compiler.ir import Outside, constant
 from daskmr.columnar.compiler.loops import Loops
 from daskmr.columnar.compiler.operations import call
@@ -35,7 +35,7 @@ class Tries(Loops):
 
     def attempt(self, statement: ast.Try, scope: Scope) -> None:
         """Translate a ``try`` that has no ``finally``."""
-        body, otherwise = statement.body, statement.orelse
+        body, otherwise, loops = statement.body, statement.orelse, self.proof.loops
         self.tries += 1
         try:
             self.first_of(
@@ -45,6 +45,8 @@ class Tries(Loops):
             )
         finally:
             self.tries -= 1
+        if self.proof.loops > loops and syntax.has(body, ast.For, ast.comprehension):
+            raise Outside  # The turns past one that fails are run too, and might take for ever.
 
     def _converting(
         self,
@@ -63,13 +65,13 @@ class Tries(Loops):
         if handler.name in scope.variables:  # The clause would delete that variable.
             raise Outside
         sites = (
-            (place, site, callee.params[0])
-            for place, site in enumerate(map(idioms.first_call, body))
-            if site and (callee := scope.resolve(site.func))
+            (place, first, callee.params[0])
+            for place, first in enumerate(map(idioms.first_call, body))
+            if first and (callee := scope.resolve(first[0].func))
         )
         if not (found := next((one for one in sites if one[2] is int or one[2] is float), None)):
             return self.block([*body, *otherwise], scope)
-        place, site, kind = found
+        place, (site, passed), kind = found
         name = f"_number_{self.steps}_"
         with_name = idioms.replaced(
             body[place], lambda part: ast.Name(name, ast.Load()) if part is site else None
@@ -83,20 +85,34 @@ class Tries(Loops):
             rest = partial(
                 self._converting, [with_name, *body[place + 1 :]], handlers, otherwise, scope
             )
-            handle = partial(self._handle, handler, scope)
+            handle = partial(self._handle, handler, passed, scope)
             self.fork(call(operator.is_, number, ir.NONE), scope, handle, rest)
             del scope.variables[name]
 
         self.block(body[:place], scope)
         return self.unless_stopped(scope, convert)
 
-    def _handle(self, handler: ast.ExceptHandler, scope: Scope) -> None:
-        """Translate a handler, whose own failures its ``try`` does not catch."""
+    def _handle(self, handler: ast.ExceptHandler, passed: Sequence[ast.expr], scope: Scope) -> None:
+        """Translate a handler, whose own failures its ``try`` does not catch.
+
+        Python comes to it only if it has found the names and methods that it ``passed`` on the way.
+        """
+        for part in passed:
+            if isinstance(part, ast.Name) and variables.may_be_unset(found := scope.lookup(part)):
+                self.check(found)
+            elif isinstance(part, ast.Attribute) and not scope.resolve(part):
+                self._require_method(part, scope)
         self.tries -= 1
         try:
             self.conditional(handler.body, scope)
         finally:
             self.tries += 1
+
+    def _require_method(self, method: ast.Attribute, scope: Scope) -> None:
+        """Refuse the rows in which a variable lacks this method."""
+        if not hasattr(scope.owned.get(syntax.name_of(method.value), object), method.attr):
+            has_it = lambda kind: hasattr(kind, method.attr)  # noqa: E731
+            self.check(ir.guard(self.value(method.value, scope), has_it, "a missing method"))
 
 
 def _catches_bad_text(handler: ast.ExceptHandler, scope: Scope) -> bool:
