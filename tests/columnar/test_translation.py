@@ -2,6 +2,7 @@
 
 import random
 import textwrap
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -197,6 +198,44 @@ def test_a_handler_may_change_only_what_is_not_read(compiled):
 def test_a_handler_for_bad_numbers_is_compiled(compiled):
     body = "for v in values:\n try: yield key, float(v)\n except ValueError: yield v, None"
     assert not len(compiled(body, [["1", "x", "1e3"], ["", "2.5"]]).refused)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "try: yield key, v['a']['b']\n except (KeyError, TypeError): continue",
+        "try: n = int(v['a']['b'])\n except KeyError: n = -1\n except TypeError: n = -2\n"
+        " except ValueError: n = -3\n else: n += 1\n yield key, n",
+        "try:\n  yield key, 0\n  if v['a']['b'].isdigit(): yield key, 1\n except: yield key, 2",
+        "try: yield key, TABLE[key]\n except LookupError: yield key, []",
+        "c = Counter('ab')\n try: yield key, c['z']\n except KeyError: yield key, -1",
+    ],
+)
+def test_a_handler_for_missing_entries_is_compiled(compiled, body):
+    groups = [[{"a": {"b": "1"}}, {"a": None}], [{"c": 1}, None], [{"a": {}}, {"a": {"b": "x"}}]]
+    assert not len(compiled(f"for v in values:\n {body}", groups).refused)
+
+
+def test_a_lookup_that_fails_in_another_way_is_left_to_python(compiled):
+    body = "try: yield key, values[0]['a']\nexcept KeyError: yield key, -1"
+    groups = [[{"a": 1}], [{}], [None], ["b"], [["b"]], [Counter("b")], [{"a": 2}]]
+    assert compiled(body, groups).refused.tolist() == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("fill", ["", "for v in values: d[str(v)] += 1\n"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        "try: yield key, d['z']\nexcept KeyError: yield key, -1",
+        "e = d\ntry: yield key, e['z']\nexcept KeyError: yield key, -1",
+        "for e in [d]:\n try: yield key, e['z']\n except KeyError: yield key, -1",
+        "def f(e):\n try: return e['z']\n except KeyError: return -1\nyield key, f(d)",
+        "def f():\n try: return d['z']\n except KeyError: return -1\nyield key, f()",
+    ],
+)
+def test_a_defaultdict_lacks_no_entry(compiled, fill, use):
+    with suppress(Refusal, Unsupported):
+        compiled(f"d = defaultdict(int)\n{fill}{use}")
 
 
 def test_an_iterator_is_read_only_once(compiled):

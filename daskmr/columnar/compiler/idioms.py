@@ -41,32 +41,37 @@ def parsed(text: str, place: ast.AST) -> ast.stmt:
     return statement
 
 
-def first_call(node: ast.AST, *passed: ast.expr) -> tuple[ast.Call, Sequence[ast.expr]] | None:
-    """Return the call with which a simple statement or an expression starts, if it does.
+def first_steps(node: ast.AST, *passed: ast.expr) -> list[tuple[ast.AST, Sequence[ast.expr]]]:
+    """Return the parts of ``node`` that Python starts with. Each is inside the next one.
 
-    With it come the names, methods and literals that Python evaluates first.
+    With each come the names, methods and literals that Python evaluates before it.
     """
     parts: Sequence[ast.expr | None]
+    own = node, passed
     match node:
-        case ast.Call(func=ast.Name(), args=[_], keywords=[]):
-            return node, passed
-        case ast.Call(func=ast.Attribute(value=ast.Name() as owner), keywords=[]):
+        case ast.Call(func=ast.Name()):
+            parts = [node.func, *node.args]
+        case ast.Call(func=ast.Attribute(value=ast.Name() as owner)):
             parts, passed = node.args, (*passed, owner, node.func)
+        case ast.Call(func=first) | ast.If(test=first) | ast.UnaryOp(operand=first):
+            parts = [first]
         case ast.AugAssign(target=ast.Name()):
             parts = [node.target, node.value]
         case ast.Assign() | ast.Expr() | ast.Return() | ast.Yield():
+            parts = [node.value]
+        case ast.Attribute() | ast.Subscript():
             parts = [node.value]
         case ast.Tuple():
             parts = node.elts
         case ast.BinOp() | ast.Compare():
             parts = [node.left]
         case _:
-            return None
+            return []
     for part in filter(None, parts):
         if not isinstance(part, ast.Name | ast.Constant):
-            return first_call(part, *passed)
+            return [*first_steps(part, *passed), own]
         passed = (*passed, part)
-    return None
+    return [own]
 
 
 def add_members_always(tree: ast.AST) -> None:

@@ -1,22 +1,27 @@
 """Translating ``try`` statements.
 
 A record that would raise goes to the real function, handlers and all, so only the body need be
-translated. The one handler that is translated too is that for text which is no number.
+translated. But most records may reach a handler for text that is no number, or for a missing entry
+of a dict. So those failures are tested for in advance, and their handlers are translated too.
 """
 
 from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from daskmr.columnar.compiler import idioms, ir, syntax, variables
-from daskmr.columnar.compiler.ir import Outside, constant
+from daskmr.columnar.compiler.ir import Node, Outside, constant
 from daskmr.columnar.compiler.loops import Loops
 from daskmr.columnar.compiler.operations import call
 from daskmr.columnar.compiler.operations.numbers import number_or_none
 from daskmr.columnar.compiler.scope import Scope
+
+#: The errors that an operation may raise, each with its test, and what makes its result otherwise.
+_Foreseen = tuple[list[tuple[type, Node]], Callable[[], Node]]
 
 
 class Tries(Loops):
@@ -40,7 +45,8 @@ class Tries(Loops):
         try:
             self.first_of(
                 scope,
-                partial(self._converting, body, statement.handlers, otherwise, scope),
+                partial(self._foreseeing, body, statement, True, scope),
+                partial(self._foreseeing, body, statement, False, scope),
                 partial(self.block, [*body, *otherwise], scope),
             )
         finally:
@@ -48,49 +54,79 @@ class Tries(Loops):
         if self.proof.loops > loops and syntax.has(body, ast.For, ast.comprehension):
             raise Outside  # The turns past one that fails are run too, and might take for ever.
 
-    def _converting(
-        self,
-        body: list[ast.stmt],
-        handlers: list[ast.ExceptHandler],
-        otherwise: list[ast.stmt],
-        scope: Scope,
+    def _foreseeing(
+        self, body: list[ast.stmt], whole: ast.Try, lookups: bool, scope: Scope
     ) -> None:
-        """Translate a ``try`` with the handler too, where that is for ``int(x)`` or ``float(x)``.
+        """Translate the rest of a ``try``'s body, with the handlers of the failures it can test.
 
-        Such a handler may be reached by most records, as when it tells numbers from words.
+        Those are of ``int(x)`` and ``float(x)``, and of ``x[key]`` too if ``lookups`` are wanted.
         """
-        handler = next((one for one in handlers if _catches_bad_text(one, scope)), None)
-        if not handler or any(name.id == handler.name for name in syntax.names(handler.body)):
-            raise Outside
-        if handler.name in scope.variables:  # The clause would delete that variable.
-            raise Outside
         sites = (
-            (place, first, callee.params[0])
-            for place, first in enumerate(map(idioms.first_call, body))
-            if first and (callee := scope.resolve(first[0].func))
+            (place, site, passed)
+            for place, statement in enumerate(body)
+            for site, passed in idioms.first_steps(statement)
+            if (_number_type(site, scope) and _handler_of(ValueError, whole, scope))
+            or (lookups and _is_lookup(site, scope) and _handler_of(KeyError, whole, scope))
         )
-        if not (found := next((one for one in sites if one[2] is int or one[2] is float), None)):
-            return self.block([*body, *otherwise], scope)
-        place, (site, passed), kind = found
-        name = f"_number_{self.steps}_"
+        if not (found := next(sites, None)):
+            return self.block([*body, *whole.orelse], scope)
+        place, site, passed = found
+        name = f"_tried_{self.steps}_"
         with_name = idioms.replaced(
             body[place], lambda part: ast.Name(name, ast.Load()) if part is site else None
         )
 
-        def convert() -> None:
-            number = number_or_none(kind, self.value(site.args[0], scope))
-            number.place = scope.place(site)
-            scope.variables[name] = ir.guard(number, ir.NUMBERS.__contains__, "no number")
-            scope.variables[name].kind = kind
-            rest = partial(
-                self._converting, [with_name, *body[place + 1 :]], handlers, otherwise, scope
-            )
-            handle = partial(self._handle, handler, passed, scope)
-            self.fork(call(operator.is_, number, ir.NONE), scope, handle, rest)
-            del scope.variables[name]
+        def unless(failures: Sequence[tuple[type, Node]], result: Callable[[], Node]) -> None:
+            if not failures:
+                scope.variables[name] = result()
+                self._foreseeing([with_name, *body[place + 1 :]], whole, lookups, scope)
+                del scope.variables[name]
+                return
+            (error, test), others = failures[0], partial(unless, failures[1:], result)
+            if handler := _handler_of(error, whole, scope):
+                self.fork(test, scope, partial(self._handle, handler, passed, scope), others)
+            else:
+                others()
+
+        def translate() -> None:
+            unless(*(self._number if isinstance(site, ast.Call) else self._entry)(site, scope))
 
         self.block(body[:place], scope)
-        return self.unless_stopped(scope, convert)
+        return self.unless_stopped(scope, translate)
+
+    def _number(self, site: Any, scope: Scope) -> _Foreseen:
+        """Foresee how ``int(x)`` or ``float(x)`` ends."""
+        if not (kind := _number_type(site, scope)):
+            raise Outside
+        number = number_or_none(kind, self.value(site.args[0], scope))
+        number.place = scope.place(site)
+        result = ir.guard(number, ir.NUMBERS.__contains__, "no number")
+        result.kind = kind
+        return [(ValueError, call(operator.is_, number, ir.NONE))], lambda: result
+
+    def _entry(self, site: Any, scope: Scope) -> _Foreseen:
+        """Foresee how ``x[key]`` ends, if ``x`` is a plain dict or ``None``."""
+        if not _is_lookup(site, scope):
+            raise Outside
+        owner, key = self.value(site.value, scope), self.value(site.slice, scope)
+        if owner.kind not in (dict, object):
+            raise Outside
+
+        def lacks() -> Node:
+            plain = ir.guard(owner, lambda kind: kind is dict, "a subclass of dict")
+            return call(operator.not_, call(operator.contains, plain, key))
+
+        def result() -> Node:
+            entry = call(operator.getitem, owner, key)
+            entry.place = scope.place(site)
+            self.check(entry)
+            return entry
+
+        self.check(owner, key)
+        is_dict = ir.TRUE if owner.kind is dict else call(isinstance, owner, constant(dict))
+        is_none = ir.FALSE if owner.kind is dict else call(operator.is_, owner, ir.NONE)
+        is_missing = self.fork(is_dict, scope, lacks, lambda: ir.FALSE)
+        return [(TypeError, is_none), (KeyError, is_missing)], result
 
     def _handle(self, handler: ast.ExceptHandler, passed: Sequence[ast.expr], scope: Scope) -> None:
         """Translate a handler, whose own failures its ``try`` does not catch.
@@ -115,10 +151,38 @@ class Tries(Loops):
             self.check(ir.guard(self.value(method.value, scope), has_it, "a missing method"))
 
 
-def _catches_bad_text(handler: ast.ExceptHandler, scope: Scope) -> bool:
-    """Tell whether an ``except`` clause catches a ``ValueError``, or raise ``Outside``."""
-    written = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
-    found = [scope.resolve(one) if one else constant(Exception) for one in written]
-    if not all(one and one.kind is type for one in found):
-        raise Outside
-    return any(one and issubclass(ValueError, one.params[0]) for one in found)
+def _number_type(site: ast.AST, scope: Scope) -> type | None:
+    """Return ``int`` or ``float``, if ``site`` calls it with one argument."""
+    match site:
+        case ast.Call(func=ast.Name(), args=[_], keywords=[]) if callee := scope.resolve(site.func):
+            return next((kind for kind in (int, float) if callee.params[0] is kind), None)
+    return None
+
+
+def _is_lookup(site: ast.AST, scope: Scope) -> bool:
+    """Tell whether ``site`` reads a named field, or an entry of a constant dict.
+
+    A dict that the function makes or changes is left out, since it may stand for a ``defaultdict``.
+    """
+    if not isinstance(site, ast.Subscript) or isinstance(site.slice, ast.Slice):
+        return False
+    own = {*scope.changed, *scope.owned, *scope.defaulting}
+    if any(name.id in own for name in syntax.names([site.value])):
+        return False
+    table, key = scope.resolve(site.value), site.slice
+    return table.kind is dict if table else isinstance(key, ast.Constant) and type(key.value) is str
+
+
+def _handler_of(error: type, whole: ast.Try, scope: Scope) -> ast.ExceptHandler | None:
+    """Return the clause that catches ``error``, or raise ``Outside`` if it needs the real one."""
+    for handler in whole.handlers:
+        written = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
+        found = [scope.resolve(one) if one else constant(Exception) for one in written]
+        if not all(one and one.kind is type for one in found):
+            raise Outside
+        if any(one and issubclass(error, one.params[0]) for one in found):
+            is_read = any(name.id == handler.name for name in syntax.names(handler.body))
+            if is_read or handler.name in scope.variables:  # The clause would delete a variable.
+                raise Outside
+            return handler
+    return None
