@@ -88,6 +88,8 @@ class PerTask:
 
     create: Callable[[], Hooks]
     like: PlainForm | None = None
+    #: Why it cannot be compiled, if it has no ``like``.
+    obstacle: str = "it is set up afresh in each task"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Simple steps reach the columnar path, and give the bytes that the row path gives."""
 
 import os
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 from daskmr.engine import one_process, planning
 from daskmr.mrjob.compat import jobconf_from_env
 from daskmr.mrjob.job import MRJob
-from daskmr.mrjob.protocol import TextProtocol
+from daskmr.mrjob.protocol import PickleProtocol, TextProtocol
 from tests.mrjob.both_libraries import load, run
 
 
@@ -157,3 +158,26 @@ def test_a_job_in_a_common_style_runs_compiled_and_gives_the_bytes_of_mrjob(
 def test_the_pairs_between_steps_are_sorted_only_if_their_order_can_be_seen(name, sorts):
     steps = getattr(load(STYLES, "daskmr.mrjob"), name)([]).to_job().steps
     assert sum(getattr(step, "calls_in_any_order", False) for step in steps) == sorts
+
+
+class ByKeyFields(Words):
+    def jobconf(self):
+        return {"stream.num.map.output.key.fields": 2}
+
+
+class Pickled(Words):
+    INTERNAL_PROTOCOL = PickleProtocol
+
+
+@pytest.mark.parametrize(
+    ("job", "verdict"),
+    [
+        (ByKeyFields, r"mapper. is not compiled: \S+steps.py:\d+: .* gives .* key fields"),
+        (Pickled, r"reducer. is not compiled: \S+steps.py:\d+: .* gets .* a protocol"),
+    ],
+)
+def test_explain_says_why_a_method_stays_in_python(job, verdict, inputs, monkeypatch, capsys):
+    monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
+    with job(["prose.txt", "-r", "inline"]).make_runner() as runner:
+        runner.explain()
+    assert re.search(verdict, capsys.readouterr().out)

@@ -21,7 +21,7 @@ def plain_form(step: Calling) -> PlainForm:
     if isinstance(holder, PerTask | Map) and holder.like:
         return holder.like
     if isinstance(function := step.fn, PerTask):
-        raise Refusal("it is set up afresh in each task")
+        raise Refusal(function.obstacle)
     return PlainForm(lambda: function)
 
 

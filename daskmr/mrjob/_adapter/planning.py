@@ -79,6 +79,14 @@ def _steps_of(job: MRJob) -> list[MRStep]:
     return steps
 
 
+def _on_lines(verb: str, fields: KeyFields) -> str:
+    """Say why the pairs that a method gets or gives are lines of bytes."""
+    cause = (
+        "a protocol other than JSON or raw text" if fields == KeyFields() else "Hadoop's key fields"
+    )
+    return f"the pairs that it {verb} go through {cause}, which columns cannot do"
+
+
 class Planner:
     """Plans one job, in forms that differ in what they end with.
 
@@ -170,17 +178,39 @@ class Planner:
         gives_more = step["reducer_final"] or (start and introspection.may_give_pairs(start))
         return not gives_more and not introspection.assigns_attributes(step["reducer"])
 
-    def _plain_form(self, task: Task, *, per_file: bool = False) -> PlainForm | None:
-        """Offer the compiler a task's method, if columns can do the protocols on both sides."""
+    def _per_task(
+        self, task: Task, create: Callable[[], Hooks], *, per_file: bool = False
+    ) -> PerTask:
+        """Return a task's callback, with its method for the compiler or why that is of no use."""
+        if not (obstacle := self._obstacle(task)):
+            return PerTask(create, self._plain_form(task, per_file))
+        if code := getattr(self._callback(task.step_num, task.role), "__code__", None):
+            obstacle = f"{code.co_filename}:{code.co_firstlineno}: {obstacle}"
+        return PerTask(create, obstacle=obstacle)
+
+    def _obstacle(self, task: Task) -> str | None:
+        """Say what, around a task's method, only rows can do."""
+        if task.role == "reducer" and self._job._overrides("reduce_pairs"):
+            return "the job has its own reduce_pairs"
+        if task.reads:
+            sender = self._tasks[self._tasks.index(task) - 1]
+            if not task.reads.pack_columns:
+                return _on_lines("gets", sender.fields)
+        elif self.steps[0]["mapper_raw"]:
+            return "a mapper_raw reads its own files"
+        elif not reads_text(self._job.pick_protocols(0, "mapper")[0]):
+            return _on_lines("gets", KeyFields())
+        elif self._combines_by_file():
+            return "its combiner may look up the name of the input file"
+        return None if task.writes.pack_columns else _on_lines("gives", task.fields)
+
+    def _plain_form(self, task: Task, per_file: bool) -> PlainForm:
+        """Offer the compiler a task's method."""
         step, reads = self.steps[task.step_num], task.reads
-        if not task.writes.pack_columns or (reads and not reads.pack_columns):
-            return None
         before, is_mapper = None, task.role == "mapper"
         sorts = self._sort_values and not is_mapper
         if reads:
             before = reads.unpack_sorted_columns if sorts else reads.unpack_columns
-        elif step["mapper_raw"] or not reads_text(self._job.pick_protocols(0, "mapper")[0]):
-            return None
         else:
             # One that sets attributes may do so only on a file's first line, as for a header.
             per_file = per_file or introspection.assigns_attributes(step["mapper"])
@@ -240,13 +270,13 @@ class Planner:
                 raise PlanError("a job with a mapper_raw cannot override map_pairs")
             yield self._streamed(task, Map)
         elif task.reads:
-            yield Map(PerTask(task.hooks, self._plain_form(task)))
+            yield Map(self._per_task(task, task.hooks))
         else:
             # Whatever sets an instance up may look at the name of the input file.
             sets_up = any(self._job._overrides(name) for name in ("__init__", "load_args"))
             per_file = sets_up or bool(self._hooks(task))
-            like = None if self._combines_by_file() else self._plain_form(task, per_file=per_file)
-            yield Map(PerTask(partial(task.first_mapper_hooks, per_file), like))
+            create = partial(task.first_mapper_hooks, per_file)
+            yield Map(self._per_task(task, create, per_file=per_file))
 
     def _combines_by_file(self) -> bool:
         """Tell whether the first combiner might look up the name of the file that it works on."""
@@ -259,7 +289,7 @@ class Planner:
             yield Map(with_file_name)
             yield Combine(PerTask(task.combiner_hooks_by_file), required=True)
         else:
-            yield Combine(PerTask(task.hooks, self._plain_form(task)), required=True)
+            yield Combine(self._per_task(task, task.hooks), required=True)
         if task is self._tasks[-1]:
             yield Sort()
 
@@ -279,19 +309,19 @@ class Planner:
         can_split = is_plain and serializers.key_is_first_field(read) and not is_custom
         partitions = asked or (None if can_split and self._may_be_stateless(task) else 1)
         reduce = Reduce(
-            PerTask(task.hooks, self._plain_form(task)),
+            self._per_task(task, task.hooks),
             sort_values=self._sort_values and is_plain and reads.value_order,
             order=fields.order if fields.compared else reads.key_order or "key",
             partitions=partitions,
             partitioner=partial(fields.reducer_of, asked) if asked and fields.partitioned else None,
         )
 
-        watched = PerTask(replace(task, is_watched=True).hooks, self._plain_form(task))
+        watched = self._per_task(task, replace(task, is_watched=True).hooks)
         in_parallel = replace(reduce, fn=watched, if_stateful=replace(reduce, partitions=1))
 
         if reads is Serializer or is_custom:
             # Only the protocol knows where one key ends, so the job itself reads the sorted lines.
-            lines = replace(reduce, fn=same_pairs)
+            lines = replace(reduce, fn=self._per_task(task, partial(Hooks, same_pairs)))
             yield lines if partitions else replace(lines, if_stateful=replace(lines, partitions=1))
             yield self._streamed(replace(task, is_watched=not partitions), Reduce)
         elif partitions:
