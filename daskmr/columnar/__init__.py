@@ -8,8 +8,10 @@ sorts. ``compiler`` turns callbacks into kernel calls.
 Importing this package is free. Its modules import NumPy, so only a task that needs them loads them.
 """
 
+from contextvars import ContextVar
 from importlib import import_module
 from importlib.util import find_spec
+from math import inf
 from typing import Any
 
 
@@ -28,6 +30,30 @@ def require(condition: object, otherwise: str) -> None:
     """Raise ``Unsupported`` unless ``condition`` holds."""
     if not condition:
         raise Unsupported(otherwise)
+
+
+class TooLarge(Unsupported):
+    """Columns would take too much memory for this batch, though they might do a part of it."""
+
+
+#: The task's budget while compiled code runs, which may make far more than it is given.
+budget: ContextVar[float] = ContextVar("daskmr_columnar_budget", default=inf)
+
+
+def most_items(ceiling: float = inf) -> float:
+    """Return how many items a kernel may make. Each leads to entries in many arrays."""
+    return min(ceiling, budget.get() / 256)
+
+
+def most_bytes(ceiling: float = inf) -> float:
+    """Return how many bytes a kernel may make. The next ones will copy them several times."""
+    return min(ceiling, budget.get() / 8)
+
+
+def require_at_most(amount: float, limit: float, otherwise: str) -> None:
+    """Raise ``TooLarge`` if ``amount`` is over ``limit``."""
+    if amount > limit:
+        raise TooLarge(otherwise)
 
 
 class BadRows(Unsupported):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import require
+from daskmr.columnar import most_bytes, require, require_at_most
 from daskmr.columnar.buffer import PADDING, Array, Buffer, alphabet, windows_of
-from daskmr.columnar.text import MAX_COPIED_BYTES, Text, encode
+from daskmr.columnar.text import Text, encode
 
 #: A piece of each row's text. A string is the same in every row.
 Part = Text | str
@@ -33,6 +33,7 @@ def glued(parts: Sequence[Part], rows: int | None = None) -> Text:
     for text in texts:
         sizes += text.sizes
     ends, total = sizes.cumsum(), int(sizes.sum())
+    require_at_most(total, most_bytes(), "too much text to copy")
     starts = ends - sizes
     if len(pieces) == len(texts) == 1:
         data = texts[0].buffer.gathered(texts[0].starts, sizes, starts, total)
@@ -63,7 +64,7 @@ def glued(parts: Sequence[Part], rows: int | None = None) -> Text:
 def joined(*parts: Part) -> Text:
     """Do ``glued``, unless rows that share their text would take too much memory when apart."""
     text = _Joined(parts)
-    require(text.sizes.sum() < MAX_COPIED_BYTES, "too much text to concatenate")
+    text.require_copyable()
     return text
 
 

@@ -29,7 +29,7 @@ from daskmr.columnar.patterns import (
     shortest,
 )
 from daskmr.columnar.splitting import runs
-from daskmr.columnar.text import MAX_COPIED_BYTES, Text, changes, encode, ramps
+from daskmr.columnar.text import Text, changes, encode, ramps, require_bytes
 
 #: Each attempt has a row in several arrays.
 _FEW_ATTEMPTS, _MAX_ATTEMPTS = 2**12, 2**21
@@ -355,7 +355,7 @@ def sub(pattern: re.Pattern[str], new: str, text: Text) -> Text:
         marks = _all_matches(pattern, text)[1]
         starts, sizes = marks[0], np.diff(marks[:2].T.ravel(), prepend=0, append=buffer.size)
         is_kept = (np.arange(len(sizes)) & 1 == 0).repeat(sizes)
-    require(len(starts) * len(substitute) < MAX_COPIED_BYTES, "too much text to copy")
+    require_bytes(len(starts) * len(substitute))
     # Each match shrinks to a byte that UTF-8 never holds, and so does the LF after each row.
     data = buffer.bytes.copy()
     data[starts], data[text.ends], is_kept[starts] = 0xFF, 0xFE, True

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from daskmr.columnar import only_if, require
+from daskmr.columnar import only_if, require, require_at_most
 from daskmr.columnar.buffer import REACH, Array, all_but, alphabet, bit_counts, low_ones, rank
 from daskmr.columnar.columns import Lists, Tuples
 from daskmr.columnar.text import Text, changes, encode, offsets_of, ramps, slice_bounds
@@ -227,7 +227,8 @@ class Parts:
             chosen = slice(firsts[0], firsts[0] + stops[-1])
             starts, ends = self.tokens.starts[chosen].copy(), self.tokens.ends[chosen].copy()
         else:
-            require(counts.sum() <= max(len(self.tokens), _MAX_COPIES), "too many items to copy")
+            most = max(len(self.tokens), _MAX_COPIES)
+            require_at_most(counts.sum(), most, "too many items to copy")
             items = self.tokens.take(ramps(firsts, counts))
             starts, ends = items.starts, items.ends
         # Only a row's outer tokens can differ from its items.

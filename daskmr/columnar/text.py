@@ -8,7 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require, require_rows
+from daskmr.columnar import (
+    Unsupported,
+    most_bytes,
+    most_items,
+    require,
+    require_at_most,
+    require_rows,
+)
 from daskmr.columnar.buffer import (
     LOW_BYTES,
     PADDING,
@@ -26,7 +33,7 @@ _MAX_ROUNDS = 32
 #: Fewer rows than this are quicker to handle one by one.
 _FEW_ROWS = 100
 #: Rows may share their text, as a line's words share the line, but Python's strings do not.
-MAX_COPIED_BYTES = 2**25
+_MAX_COPIED_BYTES = 2**25
 
 
 def encode(string: str) -> bytes:
@@ -37,6 +44,11 @@ def encode(string: str) -> bytes:
         raise Unsupported("a lone surrogate") from None
 
 
+def require_bytes(size: int) -> None:
+    """Raise ``TooLarge`` unless there is room to make ``size`` bytes of text."""
+    require_at_most(size, most_bytes(_MAX_COPIED_BYTES), "too much text to copy")
+
+
 def lines_of(data: bytes) -> list[str]:
     """Return the strings that each end with an LF in ``data``."""
     return data.decode().split("\n")[:-1]
@@ -45,6 +57,7 @@ def lines_of(data: bytes) -> list[str]:
 def ramps(firsts: Array, counts: Array) -> Array:
     """Return ``range(first, first + count)`` for each row, end to end."""
     ends = counts.cumsum()
+    require_at_most(ends[-1] if len(ends) else 0, most_items(), "too many items to copy")
     steps: Array = (firsts - ends + counts).repeat(counts)
     steps += np.arange(len(steps))
     return steps
@@ -167,6 +180,7 @@ class Text:
 
     def tolist(self) -> list[str]:
         """Return the rows as Python strings."""
+        require_at_most(self.sizes.sum(), most_bytes(), "too much text to copy")
         rows = lines_of(self.as_lines())
         return rows if len(rows) == len(self) else [row.decode() for row in self._slices()]
 
@@ -220,7 +234,7 @@ class Text:
 
     def require_copyable(self) -> None:
         """Raise ``Unsupported`` if a separate copy of each row would take too much memory."""
-        require(self.sizes.sum() < MAX_COPIED_BYTES, "too much text to copy")
+        require_bytes(self.sizes.sum())
 
     def _slices(self) -> list[bytes]:
         data = self.buffer.data
@@ -365,8 +379,9 @@ class Text:
         if len(needle) > 1 and (np.diff(self.buffer.places(needle)) < len(needle)).any():
             self.require_copyable()
             return Text.of([row.replace(old, new) for row in self.tolist()])
-        _, low, high = self.occurrences(needle)
+        places, low, high = self.occurrences(needle)
         growth = len(substitute) - len(needle)
+        require_at_most(growth * len(places), most_bytes(), "too much text to copy")
         buffer = Buffer(self.buffer.data.replace(needle, substitute))
         is_lines = self.is_lines and "\n" not in old + new
         return Text(buffer, self.starts + growth * low, self.ends + growth * high, is_lines)

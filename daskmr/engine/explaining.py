@@ -9,6 +9,7 @@ from dask.utils import format_bytes
 
 from daskmr.core.records import Source
 from daskmr.engine.planning import Plan
+from daskmr.io.objects import Items
 from daskmr.plan import operators as ops
 from daskmr.plan.sizing import COMPILE_BYTES, FOLDBY_BYTES, Sizing
 from daskmr.plan.stages import Stage
@@ -20,6 +21,8 @@ def explain(name: str, plan: Plan, where: str, sizing: Sizing) -> str:
     if not plan.is_real:
         least = format_bytes(COMPILE_BYTES)
         lines.append(f"an input under {least} is not compiled; with a larger one:")
+    elif isinstance(plan.sources[ops.MAIN_SOURCE], Items):
+        lines.append("objects in memory have no columnar form, so their mapper is not compiled")
     for stage in plan.stages:
         lines.append(f"stage {stage.number}: {', '.join(stage.labels())}")
         notes = (note for operator in stage.operators for note in operator.notes)

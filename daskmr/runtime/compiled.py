@@ -3,6 +3,7 @@
 There are three ways to fall back. A record that the program refuses goes to the real function by
 itself, and its pairs are put in their places among the others. A batch that cannot be done at all
 goes through the row operators. So do all batches while ``PathChoice`` finds Python quicker.
+A batch that would make too much for the budget is first tried in parts.
 """
 
 from __future__ import annotations
@@ -11,17 +12,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
+from operator import sub
+from sys import maxsize
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import BadRows, Unsupported, require
+from daskmr.columnar import BadRows, TooLarge, Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Lists, Tuples, as_lists, for_stream
+from daskmr.columnar.columns import Column, Lists, Mixed, Tuples, as_lists, for_stream
 from daskmr.columnar.compiler.callbacks import Compiled
 from daskmr.columnar.compiler.evaluate import Evaluator, Outcome
-from daskmr.columnar.compiler.ir import Refusal
+from daskmr.columnar.compiler.ir import NUMBERS, Refusal
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.ranking import sort_order
 from daskmr.core.context import current
@@ -37,11 +40,13 @@ from daskmr.runtime.loops.converting import collected
 from daskmr.runtime.path_choice import PathChoice, Timings
 from daskmr.runtime.refused import call_singly, located, merged
 from daskmr.runtime.spec import Attempt
-from daskmr.runtime.streams import Places, Stream, read_batches
+from daskmr.runtime.streams import PlaceOf, Places, Stream, read_batches
 
 _KEPT_BYTES = 24 * 2**20
 #: Python is timed on at most so many records, or this share of a batch.
 _SAMPLE_ROWS, _SAMPLE_SHARE = 1000, 4
+#: A batch that makes too much is halved until it is in this many parts, and then falls back.
+_MOST_PARTS = 64
 
 #: Does some operators on rows.
 OnRows = Callable[[Sequence[ops.Operator[Any]], Stream], Stream]
@@ -75,7 +80,7 @@ def as_kernel(compiled: Compiled, memory: TaskMemory) -> Callable[[Lists], Colum
 
     It does all of a batch, or raises ``Unsupported``.
     """
-    evaluator, choice = cache(lambda: Evaluator(compiled.program())), PathChoice()
+    evaluator, choice = cache(lambda: Evaluator(compiled.program(), memory.budget)), PathChoice()
 
     def kernel(groups: Lists) -> Column:
         require(not choice.backs_off(), choice.reason)
@@ -119,6 +124,8 @@ class Calls:
         self._translated: tuple[Callback | None, Evaluator | Refusal] | None = None
         self._ranker: Evaluator | None = None
         self._room = arguments.JOINED_BYTES
+        #: The most rows that the program is given at once.
+        self._part = maxsize
         # Once glibc has freed a block this large, it keeps such memory for reuse. Otherwise every
         # batch's temporary arrays fault their pages in anew, for a tenth of the log benchmark.
         np.empty(min(_KEPT_BYTES, self._memory.share // 2), np.uint8)
@@ -169,28 +176,56 @@ class Calls:
                 size = given.size_of(head) if head > 1 else 0
                 yield from self._timed(sample, choice.python, lambda: size)
                 done, started = head, started + perf_counter() - paused
-            with _unsupported_on_error():
-                outcome = self._evaluated(keys, values, done, given.odd_rows)
-                refused = _rows_of(keys, values, outcome.refused)
         except Unsupported as error:
-            choice.failed(str(error))
-            self._tally_fall_back(given)
-            yield from self._in_python(given.rows_after(done))
+            yield from self._falling_back(given, done, error)
             return
-        choice.succeeded()
-        self._room = given.next_room(self._evaluator().most_rows)
-        given.count_as_compiled(len(values))
-        self._tally("batches", "compiled", len(given))
+        while True:
+            try:
+                with _unsupported_on_error():
+                    outcome, stop = self._next_part(keys, values, done, given.odd_rows)
+                    refused = _rows_of(keys, values, outcome.refused)
+            except Unsupported as error:
+                yield from self._falling_back(given, done, error)
+                return
+            if stop == len(values):
+                choice.succeeded()
+                self._room = given.next_room(self._evaluator().most_rows)
+                given.count_as_compiled(len(values))
+                self._tally("batches", "compiled", len(given))
+            batches = self._merged(outcome, refused, keys, values, given.place)
+            work = partial(sub, given.size_of(stop), given.size_of(done))
+            yield from self._timed(batches, choice.compiled, work, perf_counter() - started)
+            if stop == len(values):
+                return
+            del outcome, refused
+            done, started = stop, perf_counter()
+
+    def _falling_back(self, given: Arguments, done: int, error: Unsupported) -> Iterator[Any]:
+        self._choice.failed(str(error))
+        self._tally_fall_back(given)
+        return self._in_python(given.rows_after(done))
+
+    def _merged(
+        self,
+        outcome: Outcome,
+        refused: list[Pair],
+        keys: Callable[[], Column],
+        values: Any,
+        place: PlaceOf,
+    ) -> Iterator[Any]:
+        """Yield the pairs of ``outcome``, and those that Python gives for the ``refused``."""
         if refused:
             self._tally("records", "fell back", len(refused))
             self._tally("records", f"fell back on {outcome.reason}", len(refused))
         self._memory.metrics.counters.update(outcome.counters)
         called = partial(call_singly, self._calling, self._memory)
         record_at = lambda row: _rows_of(keys, values, np.array([row]))[0]  # noqa: E731
-        catch_up = self._backlog.catching_up(outcome.deferred, record_at, given.place)
-        batches = merged(outcome, refused, called, given.place, self.places, self._memory, catch_up)
-        size = given.size_of(len(values)) - given.size_of(done)
-        yield from self._timed(batches, choice.compiled, lambda: size, perf_counter() - started)
+        catch_up = self._backlog.catching_up(outcome.deferred, record_at, place)
+        for batch in merged(outcome, refused, called, place, self.places, self._memory, catch_up):
+            if self._compiled.is_summed and not _has_only_numbers(batch):
+                # From now on any addition may fail, so each pair must keep its record.
+                self._collector.stop()
+            yield batch
 
     def _head(self, given: Arguments, rows: int) -> int:
         """Return how many of the first records go to the real function."""
@@ -198,10 +233,29 @@ class Calls:
             return min(rows, 1)
         return min(rows // _SAMPLE_SHARE, _SAMPLE_ROWS) if self._choice.wants_sample() else 0
 
-    def _evaluated(
+    def _next_part(
         self, keys: Callable[[], Column], values: Any, start: int, odd_rows: Sequence[int]
+    ) -> tuple[Outcome, int]:
+        """Run the program on as many rows from ``start`` as fit, and say where they stop."""
+        while True:
+            stop = min(len(values), start + self._part)
+            try:
+                return self._evaluated(keys, values, start, stop, odd_rows), stop
+            except TooLarge:
+                if stop - start <= max(1, len(values) // _MOST_PARTS):
+                    self._part = maxsize
+                    raise
+                self._part = (stop - start + 1) // 2
+
+    def _evaluated(
+        self,
+        keys: Callable[[], Column],
+        values: Any,
+        start: int,
+        stop: int,
+        odd_rows: Sequence[int],
     ) -> Outcome:
-        """Run the program on the rows from ``start``, within what a wrapper does around it."""
+        """Run the program on some of the rows, within what a wrapper does around it."""
         evaluator, form = self._evaluator(), self._compiled.form
         ranks = None
         if isinstance(first := self._calling[0], ops.CallReducer) and first.ranked:
@@ -212,8 +266,8 @@ class Calls:
             keys, values = lambda: changed.keys, changed.values
         elif getattr(self._calling[0].step, "sort_values", False):
             values = self._sorted(as_lists(values))
-        is_kept = np.arange(len(values)) >= start
-        is_kept[list(odd_rows)] = False
+        is_kept = np.zeros(len(values), bool)
+        is_kept[start:stop], is_kept[list(odd_rows)] = True, False
         reason = "a record that only Python can read" if odd_rows else ""
         for _ in range(2):
             outcome = _run_on_some(evaluator, keys, values, is_kept)
@@ -230,10 +284,10 @@ class Calls:
             require(not may_skip, "a change to the instance, which skip_errors might have to undo")
             refused = outcome.refused
             if reason:
-                is_kept[refused], is_kept[:start] = False, True
-                refused = np.flatnonzero(~is_kept)
+                is_kept[refused] = False
+                refused = start + np.flatnonzero(~is_kept[start:stop])
             reason = outcome.reason or reason
-            require(not 1 < len(refused) == len(values) - start, reason)
+            require(not 1 < len(refused) == stop - start, reason)
             return outcome._replace(pairs=pairs, refused=refused, reason=reason)
         raise Unsupported(reason)
 
@@ -241,7 +295,9 @@ class Calls:
         """Return ``groups`` with the values of each in order."""
         ranks = items = groups.flattened()
         if self._compiled.ranks:
-            self._ranker = self._ranker or Evaluator(self._compiled.ranks.program())
+            self._ranker = self._ranker or Evaluator(
+                self._compiled.ranks.program(), self._memory.budget
+            )
             outcome = self._ranker.run(lambda: items, items)
             if not outcome.pairs or len(outcome.refused):
                 raise Unsupported(outcome.reason)
@@ -256,7 +312,8 @@ class Calls:
         is_stale = self._compiled.form.per_file and (last != function or isinstance(made, Refusal))
         if self._translated is None or is_stale:
             try:
-                self._translated = function, Evaluator(self._compiled.program(function))
+                program = self._compiled.program(function)
+                self._translated = function, Evaluator(program, self._memory.budget)
             except Refusal as refusal:
                 self._translated = function, refusal
         if isinstance(evaluator := self._translated[1], Refusal):
@@ -305,6 +362,13 @@ def _unsupported_on_error() -> Iterator[None]:
         raise
     except Exception as error:
         raise Unsupported(f"an unexpected {type(error).__name__}") from error
+
+
+def _has_only_numbers(batch: Columns | list[Pair]) -> bool:
+    if not isinstance(batch, Columns):
+        return all(type(value) in NUMBERS for _, value in batch)
+    shapes = batch.values.columns if isinstance(batch.values, Mixed) else [batch.values]
+    return all(isinstance(shape, np.ndarray) for shape in shapes)
 
 
 def _rows_of(keys: Callable[[], Column], values: Any, rows: Array) -> list[Pair]:

@@ -45,7 +45,7 @@ class _Ranker:
         self._rank = function if isinstance(function, Rank) and not is_partitioned else None
         self._compiled = operator.ranks
         self._evaluator: Any = None
-        self._metrics = memory.metrics
+        self._metrics, self._budget = memory.metrics, memory.budget
         self._failures = 0
 
     def of(self, pairs: Columns) -> Column | None:
@@ -63,7 +63,7 @@ class _Ranker:
     def _evaluated(self, pairs: Columns) -> Column:
         from daskmr.columnar.compiler.evaluate import Evaluator
 
-        self._evaluator = self._evaluator or Evaluator(self._compiled.program())
+        self._evaluator = self._evaluator or Evaluator(self._compiled.program(), self._budget)
         return compiled_ranks(self._evaluator, pairs)
 
 

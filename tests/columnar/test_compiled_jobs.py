@@ -6,6 +6,8 @@ import random
 import subprocess
 import sys
 import textwrap
+import tracemalloc
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -461,6 +463,46 @@ def test_what_each_process_imports(tmp_path):
 def test_a_reducer_in_key_order_is_lifted_too(text):
     job = Job().map(words).then(Reduce(total, order="key"))
     same_and_compiled(job, text(["b a", "c a b"]))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for i in range(len(ws)): yield len(json.dumps(ws[i:])), 1",
+        "for w in ws: yield (line + line + line + line)[9:], 1",
+    ],
+)
+def test_a_batch_that_makes_too_much_for_the_budget_is_done_in_parts(load, text, body):
+    head = "import json\ndef f(path, line):\n ws = line.split()\n ws[0] + ws[1]\n"
+    job = Job().map(load(f"{head} {body}").f).fold(agg.sum)
+    source = text([f"{n} " + "word " * (40 if n % 50 else 0) for n in range(1, 250)])
+    options = {"memory": "8MB", "skip_errors": 4}
+    counts = same(job, source, **options)
+    assert counts["records fell back"] == 4 and not counts["batches fell back"]
+    tracemalloc.start()
+    try:
+        job.run(source, workers=1, progress=False, **options)
+        assert tracemalloc.get_traced_memory()[1] < 8_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_failing_sum_names_its_record_after_a_refused_one_gave_a_decimal(text, small_batches):
+    def amounts(path, line):
+        try:
+            yield "total", 1 // len(line) + (0.5 if line == "half" else 1)
+            if line == "half":
+                yield "other", {line}
+        except ZeroDivisionError:
+            yield "total", Decimal(1)
+
+    source = text(["a", "", *["b"] * 900, "half", *["c"] * 20])
+    job = Job().map(amounts).fold(agg.sum)
+    assert same(job, source)["errors"]
+
+
+def test_explain_says_why_a_list_is_not_compiled(explained):
+    assert "have no columnar form" in explained(Job().map(words), ["a b"])
 
 
 def test_explain_says_when_a_format_has_no_columnar_form(text, explained):

@@ -29,7 +29,7 @@ def test_counters_come_in_the_order_that_python_meets_them(text):
         same_and_compiled(Job().map(mapper).fold(agg.sum), text(lines))
 
 
-def test_a_loop_within_a_loop_does_not_hold_all_its_turns(text, monkeypatch):
+def test_a_loop_within_a_loop_does_not_hold_all_its_turns(text):
     def twins(path, line):
         for word in line.split():
             for other in line.split():
@@ -37,7 +37,6 @@ def test_a_loop_within_a_loop_does_not_hold_all_its_turns(text, monkeypatch):
                     yield word, 1
         yield "lines", 1
 
-    monkeypatch.setattr("daskmr.columnar.compiler.evaluate._MAX_TURNS", 10_000)
     job, source = Job().map(twins).fold(agg.sum), text(["a b " * 50] * 100)
     job.run(text(["a b"]), workers=1)
     tracemalloc.start()

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require
+from daskmr.columnar import Unsupported, most_bytes, most_items, require, require_at_most
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns.instances import Instances, parts_of
 from daskmr.columnar.columns.moments import Moments
@@ -81,7 +81,7 @@ class _Converter:
         if kind is str:
             # Only a string that occurs many times could be too much, and a sample shows that.
             sampled = sum(map(len, values[len(values) % _STRIDE :: _STRIDE]))
-            require(_STRIDE * sampled < _MAX_CHARACTERS, "too much text to copy")
+            require_at_most(_STRIDE * sampled, most_bytes(_MAX_CHARACTERS), "too much text to copy")
             return Text.of(values)
         if kind in _FORMATS:
             return self._numbers(values, kind)
@@ -97,7 +97,7 @@ class _Converter:
             require(self._instances, f"a value of type {kind.__name__}")
             return Instances(self.column(parts_of(values, kind), depth + 1, in_list), kind)
         lengths = _lengths(values)
-        require(lengths.sum() < _MAX_ITEMS, "too many items to copy")
+        require_at_most(lengths.sum(), most_items(_MAX_ITEMS), "too many items to copy")
         convert = self._sequences if kind in (tuple, list) else self._dicts
         return convert(values, lengths, depth, in_list)
 
@@ -200,8 +200,8 @@ def for_stream(column: Any) -> Column:
         used: Any = column.rebuilt(lambda codes: codes)
         return used if used.kind is date else for_stream(from_values(used.objects).take(used.codes))
     if isinstance(column, Lists):  # Rows that share their items are about to get copies of them.
-        most = max(len(column.items), _MAX_ITEMS // 2)
-        require(column.lengths().sum() <= most, "too many items to copy")
+        most = max(len(column.items), most_items(_MAX_ITEMS // 2))
+        require_at_most(column.lengths().sum(), most, "too many items to copy")
     if isinstance(column, Composite) and not isinstance(column, Objects):
         return column.rebuilt(for_stream)
     if hasattr(column, "plain"):

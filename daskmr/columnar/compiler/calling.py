@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import BadRows, Unsupported, require
+from daskmr.columnar import BadRows, TooLarge, Unsupported, most_bytes, require, require_at_most
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Coded,
@@ -168,8 +168,8 @@ def by_kernel(node: ir.Node, columns: list[Any], size: int, refuse: Refuse) -> A
             some = [_taken(one, rows) for one in columns]
             rest = _by_either(node, some, len(rows), partial(_refuse_among, refuse, rows))
         return spread(rest, ~error.rows)
-    except Unsupported:
-        if function is None:
+    except Unsupported as error:
+        if function is None or isinstance(error, TooLarge):
             raise
         return None
 
@@ -297,12 +297,18 @@ def _results(calls: Iterator[Any], count: int) -> tuple[list[Any], list[int], st
         except Exception as error:
             error_name = type(error).__name__
         # Python would hold one result at a time. The last stands for the others, to save time.
-        size += (len(results) - known) * sys.getsizeof(results[-1]) if results else 0
-        require(size < _MAX_RESULT_BYTES, "results that are too large to keep")
+        size += (len(results) - known) * _size_of(results[-1]) if results else 0
+        require_at_most(size, most_bytes(_MAX_RESULT_BYTES), "results that are too large to keep")
         if len(results) + len(failures) < goal:
             failures.append(len(results) + len(failures))
             why = why or f"a call that raises {error_name}"
     return results, failures, why
+
+
+def _size_of(result: Any) -> int:
+    """Estimate the bytes of a result, taking the last of a list or a tuple for each item."""
+    has_items = type(result) in (list, tuple) and result
+    return sys.getsizeof(result) + (len(result) * _size_of(result[-1]) if has_items else 0)
 
 
 def _distinct(columns: list[Any]) -> tuple[Array, list[Any]] | None:

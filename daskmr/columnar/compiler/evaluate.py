@@ -14,11 +14,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskmr.columnar import Unsupported
+from daskmr.columnar import TooLarge, Unsupported, budget, most_bytes, most_items, require_at_most
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
@@ -38,10 +39,13 @@ from daskmr.columnar.compiler.deferred import Deferred, in_turn
 from daskmr.columnar.compiler.frames import Emission, Frame, in_order
 from daskmr.columnar.compiler.scans import Scan
 from daskmr.columnar.producing import Columns
+from daskmr.columnar.storing import weight_of
 from daskmr.columnar.text import Text, ramps
 
 #: A loop has a row for each turn, and a loop within a loop squares their number.
 _MAX_TURNS = 2**21
+#: A smaller budget would leave no room for what a plain mapper makes of one record batch.
+_LEAST_BUDGET = 2**23
 #: A loop that goes turn by turn refuses its last rows, if they are this few and far from done.
 _FEW_ROWS = 64
 #: Strings this short tend to repeat.
@@ -68,16 +72,24 @@ class Outcome(NamedTuple):
 
 
 class Evaluator:
-    """Runs one program on batch after batch."""
+    """Runs one program on batch after batch, for a task whose budget is ``memory``."""
 
-    def __init__(self, program: ir.Program) -> None:
+    def __init__(self, program: ir.Program, memory: float = inf) -> None:
         self._program = program
+        self._memory = max(memory, _LEAST_BUDGET)
         self._fused = cache(calling.PythonCall)
         #: The most rows that any frame of the last batch had.
         self.most_rows = 0
 
     def run(self, keys: Callable[[], Column], values: Any) -> Outcome:
         """Return what the records give. May raise ``Unsupported``, for the whole batch."""
+        outer = budget.set(self._memory)
+        try:
+            return self._run(keys, values)
+        finally:
+            budget.reset(outer)
+
+    def _run(self, keys: Callable[[], Column], values: Any) -> Outcome:
         top, output = Frame(len(values), known={self._program.value: values}), _Output(list)
         self._keys, self._place, self._reason, self._refusals = keys, "", "", 0
         self._are_refused, self.most_rows = np.zeros(top.size, bool), top.size
@@ -86,18 +98,23 @@ class Evaluator:
         #: The frames that have others as their children.
         self._divided: list[Frame] = []
         self._met: list[tuple[Any, Tuples]] = []
+        #: The rows of all the columns that have been computed, and of those that were emitted.
+        self._computed = self._given = 0
         try:
             if top.size:
                 with np.errstate(all="ignore"):
                     self._block(self._program.body, top, output)
         except Unsupported as error:
-            raise Unsupported(self._located(str(error))) from None
+            kind = TooLarge if isinstance(error, TooLarge) else Unsupported
+            raise kind(self._located(str(error))) from None
         finally:
             # Children refer to their parents, and such a cycle would keep the whole batch alive.
             while self._divided:
                 self._divided.pop().children.clear()
         column, origins = self._kept(output[ir.Emit], top)
         pairs = Columns(*map(for_stream, column.fields)) if len(column) else None
+        if pairs:  # Keys may share their text, but a combining table copies them all at once.
+            require_at_most(weight_of(pairs.keys), self._memory / 4, "too many keys to keep")
         counters = self._counters(self._kept(output[ir.Count], top)[0])
         order, rows = self._kept(output[ir.Defer], top)
         deferred = in_turn(self._met, order, rows()) if len(order) else None
@@ -147,6 +164,8 @@ class Evaluator:
                     case ir.Check(node) if not frame.home_of(node):
                         self._value(node, frame)
                     case ir.Emit(node):
+                        self._given += frame.size
+                        require_at_most(self._given, 2 * most_items(), "too many items to keep")
                         output[ir.Emit].append(Emission(frame, self._value(node, frame)))
                     case ir.Branch(test, then, otherwise):
                         for body, arm in zip((then, otherwise), self._arms(test, frame)):
@@ -227,6 +246,8 @@ class Evaluator:
         home = _home(node, frame)
         column = self._once_for_each_word(node, home) if node.op in ("call", "either") else None
         home.known[node] = self._compute(node, home) if column is None else column
+        self._computed += home.size
+        require_at_most(self._computed, most_bytes(), "too many values to keep")
         self._place = outer
         return frame.recall(node)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import require
+from daskmr.columnar import most_items, require_at_most
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Coded,
@@ -45,7 +45,8 @@ def require_bounded(columns: Sequence[Any], limit: int) -> None:
     for column in columns:
         if hasattr(column, "flattened"):
             held = len(column.items) if isinstance(column, Lists) else 0
-            require(column.lengths().sum() <= max(limit, held), "too many items to copy")
+            most = max(most_items(limit), held)
+            require_at_most(column.lengths().sum(), most, "too many items to copy")
         if isinstance(column, Composite):
             require_bounded(column.children(), limit)
 
@@ -59,12 +60,12 @@ def _listed(column: Any, limit: int) -> Any:
         )
     if isinstance(column, Coded | Objects):
         lengths = np.fromiter(map(len, column.objects), np.int64, len(column.objects))
-        require(lengths.sum() <= limit, _TOO_MANY)
+        require_at_most(lengths.sum(), most_items(limit), _TOO_MANY)
         lists = Lists.of_lengths(column_of(reduce(operator.iadd, column.objects, [])), lengths)
         return lists.take(column.codes) if isinstance(column, Coded) else lists
     if isinstance(column, np.ndarray):
         lengths = column.clip(0)
-        require(lengths.max() <= limit and lengths.sum() <= limit, _TOO_MANY)
+        require_at_most(lengths.sum(dtype=np.float64), most_items(limit), _TOO_MANY)
         return Lists.of_lengths(ramps(np.zeros_like(lengths), lengths), lengths)
     if isinstance(column, Tuples) and _are_lists(column.fields):
         # The columns of ``zip(*rows)`` stay apart, so their items are neither copied nor mixed.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, formatting, require, require_rows
+from daskmr.columnar import TooLarge, Unsupported, formatting, most_items, require, require_rows
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
@@ -28,11 +28,11 @@ _MAX_WIDTH = 16
 
 
 def require_room(lengths: Array, at_hand: int = 0) -> None:
-    """Refuse the rows whose new items would be too many. Python does those one at a time."""
-    limit = max(MAX_ITEMS, at_hand)
+    """Refuse any row whose new items would be too many, or else the batch if all of them would."""
+    limit = max(most_items(MAX_ITEMS), at_hand)
     if lengths.sum(dtype=np.float64) > limit:
-        fits = lengths <= limit
-        require_rows(fits & ((lengths * fits).cumsum() <= limit), "too many items")
+        require_rows(lengths <= limit, "too many items")
+        raise TooLarge("too many items")
 
 
 def ranges(column: Any) -> Lists:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require, require_rows
+from daskmr.columnar import Unsupported, most_items, require, require_at_most, require_rows
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, Lists, Tuples, merged, truth, type_of
 from daskmr.columnar.containers.sequences import MAX_ITEMS, iterated, ranges, sliced, totals
@@ -145,7 +145,8 @@ def _sorted_characters(text: Text) -> Lists:
     rows = np.empty(numbers.count, np.intp)
     rows[codes] = np.arange(len(text))
     strings = text.take(rows)
-    require((lengths := strings.lengths()).sum() <= MAX_ITEMS, "too many characters")
+    lengths = strings.lengths()
+    require_at_most(lengths.sum(), most_items(MAX_ITEMS), "too many characters")
     points = np.frombuffer("".join(strings.tolist()).encode("utf-32-le"), "<i4")
     whole = sorted_ints(points, lengths).astype("<i4").tobytes().decode("utf-32-le")
     return Lists.of_lengths(ranges(Text.of([whole])).items, lengths).take(codes)

@@ -14,7 +14,7 @@ from importlib import import_module
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, NoneType
 from typing import Any, NamedTuple
 
-from daskmr.columnar import require
+from daskmr.columnar import most_items, require_at_most
 from daskmr.columnar.compiler import ir, standard
 from daskmr.columnar.compiler.ir import NUMBERS, Node, Outside, constant
 from daskmr.columnar.compiler.source import standard_name
@@ -226,8 +226,9 @@ def listing(function: Any) -> Callable[..., list[Any]]:
     """Return a function that gives, as a list, the items of what ``function`` gives."""
 
     def listed(*args: Any, **named: Any) -> list[Any]:
-        items = list(itertools.islice(function(*args, **named), _MAX_LISTED))
-        require(len(items) < _MAX_LISTED, "an iterator with too many items")
+        most = int(most_items(_MAX_LISTED))
+        items = list(itertools.islice(function(*args, **named), most + 1))
+        require_at_most(len(items), most, "an iterator with too many items")
         return items
 
     return listed
