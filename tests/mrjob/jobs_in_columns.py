@@ -271,3 +271,21 @@ class Histogram(MRJob):
 
     def add(self, key, counts):
         yield key, sum(counts)
+
+
+class SecondarySort(MRJob):
+    ARGS = "ratings.tsv"
+    SORT_VALUES = True
+
+    def jobconf(self):
+        return {
+            "stream.num.map.output.key.fields": 2,
+            "mapreduce.partition.keypartitioner.options": "-k1,1",
+        }
+
+    def mapper(self, _, line):
+        user, movie, stars, _ = line.split("\t")
+        yield user, (int(movie), stars)
+
+    def reducer(self, user, ratings):
+        yield user, list(ratings)[:3]

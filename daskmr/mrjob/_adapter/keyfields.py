@@ -86,6 +86,11 @@ class KeyFields(NamedTuple):
             parse_spans(comparing) if comparing and comparator else (),
             parse_spans(partitioning) if partitioning else (),
         )
+        # One reducer needs no partitioner, and ``sort_values`` needs no second key field.
+        is_one_reducer = (whole_number(jobconf, "mapreduce.job.reduces") or 1) == 1
+        is_usual_key = found.length <= (2 if sort_values else 1) and found.line_separator == b"\t"
+        if is_one_reducer and is_usual_key and not found.compared:
+            return cls()
         if not sort_values or found == cls():
             return found
         partitioned = found.partitioned or parse_spans("-k1,1")
