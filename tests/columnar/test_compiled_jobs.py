@@ -501,6 +501,21 @@ def test_a_failing_sum_names_its_record_after_a_refused_one_gave_a_decimal(text,
     assert same(job, source)["errors"]
 
 
+@pytest.mark.parametrize(
+    "value", ["(ws, ws)", "[ws for _ in ws]", "{w: ws for w in ws}", "(ws, 1)", "json.loads(line)"]
+)
+def test_a_reducer_that_changes_a_list_changes_it_wherever_its_value_has_it(load, text, value):
+    def grown(key, values):
+        for value in values:
+            parts = list(value.values() if isinstance(value, dict) else value)
+            parts[0].append("more")
+            yield key, repr(value)
+
+    mapper = load(f"import json\ndef f(path, line):\n ws = line.split()\n yield 1, {value}").f
+    counts = same(Job().map(mapper).reduce(grown), text(["[[1], [2]]"]))
+    assert counts["batches compiled"] == (value in ("(ws, 1)", "json.loads(line)"))
+
+
 def test_explain_says_why_a_list_is_not_compiled(explained):
     assert "have no columnar form" in explained(Job().map(words), ["a b"])
 

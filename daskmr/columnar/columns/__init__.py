@@ -12,6 +12,7 @@ from daskmr.columnar.columns.converting import (
 from daskmr.columnar.columns.instances import Instances
 from daskmr.columnar.columns.moments import Moments
 from daskmr.columnar.columns.queries import (
+    changeables,
     compacted,
     equals,
     is_none,
@@ -42,7 +43,7 @@ from daskmr.columnar.columns.words import Words, as_text, as_words
 __all__ = [
     "Coded", "Column", "Composite", "Dicts", "Instances", "Lists", "Maps", "Mixed", "Moments",
     "Nones", "Nullable", "Objects", "Tuples", "Words", "as_lists", "as_maps", "as_text", "as_words",
-    "compacted", "equals", "for_stream", "from_values",
+    "changeables", "compacted", "equals", "for_stream", "from_values",
     "interleaved", "is_none", "is_uniform", "merged", "narrowed", "nbytes",
     "repeated", "sliced", "stacked", "truth", "type_of", "variants",
 ]  # fmt: skip

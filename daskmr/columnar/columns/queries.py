@@ -13,6 +13,7 @@ from daskmr.columnar.columns.shapes import (
     Coded,
     Column,
     Composite,
+    Lists,
     Mixed,
     Nones,
     Nullable,
@@ -27,6 +28,17 @@ def is_uniform(column: Column) -> bool:
     if isinstance(column, Tuples):
         return column.kind is tuple and all(map(is_uniform, column.fields))
     return isinstance(column, np.ndarray | Text | Nones)
+
+
+def changeables(column: Column) -> int:
+    """Count the lists and dicts that a row may have side by side. Two stands for more."""
+    if not isinstance(column, Composite):
+        return 0
+    counts = [0, *map(changeables, column.children())]
+    if isinstance(column, Mixed | Nullable):
+        return max(counts)
+    inside = 2 * max(counts) if isinstance(column, Lists) else sum(counts)
+    return max(inside, issubclass(column.kind, list | dict))
 
 
 def variants(column: Column) -> list[tuple[Array, Column]]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from daskmr.columnar.compiler.ir import Program, Refusal, refusing_on_error
+from daskmr.columnar.compiler.sharing import may_share
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
 from daskmr.columnar.compiler.unordered import in_any_order
@@ -47,6 +48,8 @@ class Compiled:
     is_grouped_next: bool = False
     #: Whether the values are added up next, which may fail on any that is no number.
     is_summed: bool = False
+    #: Whether a later callback may be impure, and so able to tell a list from its copy.
+    is_inspected: bool = False
 
     @property
     def form(self) -> PlainForm:
@@ -59,6 +62,8 @@ class Compiled:
         forms = list(map(plain_form, self.steps))
         functions = [first or forms[0].create(), *(form.create() for form in forms[1:])]
         program = translate(functions, self.library, self.kind, [form.emit for form in forms])
+        if self.is_inspected and not forms[-1].after:
+            program = replace(program, may_share=may_share(program.body))
         return (
             replace(program, body=in_any_order(program.body)) if self.is_grouped_next else program
         )

@@ -19,7 +19,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskmr.columnar import TooLarge, Unsupported, budget, most_bytes, most_items, require_at_most
+from daskmr.columnar import (
+    TooLarge,
+    Unsupported,
+    budget,
+    most_bytes,
+    most_items,
+    require,
+    require_at_most,
+)
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
@@ -28,6 +36,7 @@ from daskmr.columnar.columns import (
     Nones,
     Objects,
     Tuples,
+    changeables,
     for_stream,
     merged,
     stacked,
@@ -115,6 +124,8 @@ class Evaluator:
         pairs = Columns(*map(for_stream, column.fields)) if len(column) else None
         if pairs:  # Keys may share their text, but a combining table copies them all at once.
             require_at_most(weight_of(pairs.keys), self._memory / 4, "too many keys to keep")
+        if pairs and self._program.may_share:
+            require(changeables(pairs.values) < 2, "a value that may hold one object twice")
         counters = self._counters(self._kept(output[ir.Count], top)[0])
         order, rows = self._kept(output[ir.Defer], top)
         deferred = in_turn(self._met, order, rows()) if len(order) else None

@@ -297,6 +297,8 @@ class Program:
     body: Block
     #: The type of every value that the real functions can yield, or ``object``.
     value_kind: type
+    #: Whether a value with several lists or dicts must be left to Python, since two may be one.
+    may_share: bool = False
 
 
 def walk(block: Block) -> Iterator[Statement]:

@@ -8,7 +8,7 @@ from functools import partial, reduce
 from itertools import takewhile
 from typing import Any
 
-from daskmr.agg import Fold
+from daskmr.agg import Fold, Several
 from daskmr.columnar.compiler.callbacks import Compiled, named, plain_form
 from daskmr.columnar.compiler.early_combining import with_early_combining
 from daskmr.columnar.compiler.ir import Refusal
@@ -41,7 +41,31 @@ def compile_stages(stages: Sequence[Stage], record: type | None) -> list[Stage]:
     ``record`` is the type of the source's records if it can give them as columns. That is
     ``object`` for pairs that were stored as columns.
     """
-    return with_early_combining([_compiled(stage, record) for stage in stages])
+    return with_early_combining(_inspected([_compiled(stage, record) for stage in stages]))
+
+
+def _inspected(stages: Sequence[Stage]) -> list[Stage]:
+    """Mark the compiled code whose pairs could reach a callback that is not known to be pure."""
+    operators: list[Any] = [one for stage in stages for one in stage.operators]
+    last = max((n for n, one in enumerate(operators) if _may_be_impure(one)), default=0)
+    marked = {
+        id(one): replace(one, compiled=replace(one.compiled, is_inspected=True))
+        for one in operators[:last]
+        if getattr(one, "compiled", None)
+    }
+    return [
+        replace(stage, operators=tuple(marked.get(id(one), one) for one in stage.operators))
+        for stage in stages
+    ]
+
+
+def _may_be_impure(operator: Operator) -> bool:
+    if isinstance(operator.step, Aggregate):
+        fold = operator.step.fold
+        parts = fold.parts.values() if isinstance(fold, Several) else [fold]
+        return any(isinstance(part, Fold | Several) for part in parts)
+    is_call = isinstance(operator, _CALLING | ops.CallOnPartition | ops.CallOnFrames)
+    return is_call and not getattr(operator, "compiled", None)
 
 
 def _compiled(stage: Stage, record: type | None) -> Stage:
