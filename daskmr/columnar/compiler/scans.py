@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require
+from daskmr.columnar import Unsupported, most_bytes, require, require_at_most
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Lists,
@@ -226,6 +226,7 @@ class Scan:
         wanted = np.zeros(len(self._order), bool)
         wanted[places] = True
         values, failed, is_wanted, size = [], [], iter(wanted.tolist()), 0
+        most = most_bytes(_MAX_KEPT)
         for row, (value, count) in enumerate(zip(self._initial.tolist(), self._counts.tolist())):
             if next(is_wanted):
                 values.append(value)
@@ -237,7 +238,7 @@ class Scan:
                 if is_kept:
                     values.append(value)
                     size += sys.getsizeof(value) if count > _SHORT_RUN else 0
-                    require(size < _MAX_KEPT, "a variable that grows in every turn")
+                    require_at_most(size, most, "a variable that grows in every turn")
         if failed:
             self._refuse(np.array(failed), "a change of a variable that raises")
         return column_of(values).take(wanted.cumsum().take(places) - 1)
