@@ -34,6 +34,8 @@ def row_line(row: Row, first: Row) -> str:
     note = "same answer" if row.checked else "baseline"
     if row.tasks is not None:
         note += f", {row.tasks:,} tasks"
+    if row.peaks:
+        note += ", a worker {} MB, scheduler and driver {} MB".format(*row.peaks)
     warm = "" if row.warm is None else f"{row.warm:.3g}"
     figures = f"{row.seconds:.2f}", warm, f"{first.seconds / row.seconds:.2f}x"
     return _line(row.case, row.contender, *figures, f"{row.megabytes:.0f}", note)

@@ -31,6 +31,8 @@ class Row:
     warm: float | None = None
     megabytes: float = 0
     tasks: int | None = None
+    #: On a cluster, the peak megabytes of the largest worker, and of the scheduler with the driver.
+    peaks: tuple[int, int] | None = None
     checked: bool = False  # its answer matched that of an earlier contender
     problem: str | None = None
     log: str = ""
@@ -67,6 +69,8 @@ def run_once(case: Case, name: str, path: Path, limit: float) -> tuple[Row, Dige
             if line.startswith("figures "):
                 figures = literal_eval(line.removeprefix("figures "))
                 row.warm, row.tasks = figures.get("warm"), figures.get("tasks")
+                if "worker MB" in figures:
+                    row.peaks = figures["worker MB"], figures["driver MB"]
         try:
             return row, digest(jobs.load(case.job), output)
         except (OSError, ValueError, LookupError, TypeError) as error:

@@ -37,12 +37,14 @@ FORMATS = {
 }
 WRITERS = ("tsv", "txt", "csv", "jsonl", "parquet", "tsv.gz")
 BEYOND_MEMORY = ("sort", "distinct", "one_key", "join")
+SHUFFLED = ("sort", "distinct", "join")
 SMALL = 0.001
 
 PEERS = "loop bag spark duckdb"
 NATIVE = "daskmr daskmr-uncompiled"
 FRONT_ENDS = "daskmr-cli daskmr-mrjob daskmr-gathered daskmr-task daskmr-process"
 BUDGETS = "daskmr-8GB daskmr-200MB daskmr-cluster-500MB"
+SMALL_CLUSTERS = "daskmr-125MB daskmr-cluster-500MB daskmr-cluster-private"
 MAP_TASKS = "daskmr-cluster-100 daskmr-cluster-1000 daskmr-cluster-10000"
 
 # Cases of one name are one case: a contender that two suites name runs once.
@@ -91,6 +93,17 @@ SUITES = {
         Case("sort-x10", "sort", "halves", "duckdb daskmr", 10),
         *(Case(f"{job}-x10", job, "halves", f"duckdb {BUDGETS}", 10) for job in BEYOND_MEMORY),
         Case("map-tasks", "gap", "ratings.tsv", f"loop {MAP_TASKS}", 0.1),
+    ],
+    "cluster": [
+        Case("sort-x10", "sort", "halves", f"duckdb spark-cluster {SMALL_CLUSTERS}", 10),
+        *(
+            Case(f"{job}-x10", job, "halves", f"duckdb {SMALL_CLUSTERS}", 10)
+            for job in SHUFFLED[1:]
+        ),
+        *(
+            Case(f"{job}-x50", job, "halves", "duckdb daskmr-cluster-500MB", 50)
+            for job in SHUFFLED[:2]
+        ),
     ],
     "startup": [
         Case("tiny", "tiny", None, "loop bag daskmr daskmr-repeated"),

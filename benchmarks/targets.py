@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchmarks.reading import CORES
 from benchmarks.runs import Row
-from benchmarks.suites import BEYOND_MEMORY, COMPILABLE, CORE, FORMATS, SIMPLE, WRITERS
+from benchmarks.suites import BEYOND_MEMORY, COMPILABLE, CORE, FORMATS, SHUFFLED, SIMPLE, WRITERS
 
 Rows = dict[tuple[str, str], Row]
 
@@ -26,9 +26,10 @@ class Target(NamedTuple):
 
 
 def seconds(rows: Rows, case: str, contender: str) -> float:
-    """The whole process, except that PySpark is forgiven its start-up."""
+    """The whole process, except that PySpark and clusters are forgiven their start-up."""
     row = rows[case, contender]
-    return row.warm if contender == "spark" and row.warm else row.seconds
+    is_forgiven = contender.startswith(("spark", "daskmr-cluster"))
+    return row.warm if is_forgiven and row.warm else row.seconds
 
 
 def over(case: str, top: str, bottom: str, rows: Rows) -> float:
@@ -39,11 +40,11 @@ def ratio(case: str, top: str, bottom: str = "daskmr", **bound: float) -> Target
     return Target(f"{case}: {top} / {bottom}", partial(over, case, top, bottom), **bound)
 
 
-def growth(case: str, base: str, most: float) -> Target:
+def growth(case: str, base: str, most: float, contender: str = "daskmr") -> Target:
     def figure(rows: Rows) -> float:
-        return seconds(rows, case, "daskmr") / seconds(rows, base, "daskmr")
+        return seconds(rows, case, contender) / seconds(rows, base, contender)
 
-    return Target(f"daskmr: {case} / {base}", figure, most=most)
+    return Target(f"{contender}: {case} / {base}", figure, most=most)
 
 
 def lead(case: str) -> Target:
@@ -64,7 +65,7 @@ def targets() -> Iterator[Target]:
     yield ratio("gap", "loop", least=2)
     yield ratio("sort", "loop", least=1.6)
     yield from (ratio(case, "loop", least=3) for case in COMPILABLE)
-    yield from (ratio(f"{case}-x5", "daskmr", "duckdb", most=2) for case in COMPILABLE)
+    yield from (ratio(f"{case}-x5", "daskmr", "duckdb", most=1) for case in COMPILABLE)
     yield from map(lead, [*CORE, *SIMPLE, "cyrillic", "turkish", "hours"])
     yield from (ratio(case, "spark", least=4) for case in ("gap", "sort"))
     yield ratio("hours", "loop", least=0.9 * CORES)
@@ -93,6 +94,12 @@ def targets() -> Iterator[Target]:
     for job in BEYOND_MEMORY:
         yield ratio(f"{job}-x10", "daskmr-200MB", "daskmr-8GB", most=2)
         yield peak(f"{job}-x10", "daskmr-200MB", most=800)
+
+    for job in SHUFFLED:
+        yield ratio(f"{job}-x10", "daskmr-cluster-500MB", "daskmr-125MB", most=1.3)
+        yield ratio(f"{job}-x10", "daskmr-cluster-private", "daskmr-125MB", most=1.6)
+        yield growth(f"{job}-x50", f"{job}-x10", 5 * 1.25, "daskmr-cluster-500MB")
+    yield ratio("sort-x10", "spark-cluster", "daskmr-cluster-500MB", least=3)
 
     yield ratio("tiny", "bag", least=1)
     yield Target(

@@ -48,7 +48,8 @@ class OutputError(DaskmrError):
         return cls(
             f"cannot write temporary data in {folder}: {error.strerror}. Free some space, or "
             "choose another folder with Dask's temporary-directory setting "
-            "(the environment variable DASK_TEMPORARY_DIRECTORY)"
+            "(the environment variable DASK_TEMPORARY_DIRECTORY) or, for the data between "
+            "stages, with scratch="
         )
 
 

@@ -190,6 +190,8 @@ class Job:
                 callbacks themselves in this process, where a debugger can reach them.
             partitions: how many tasks each stage has. By default this follows the data.
             memory: the budget of each worker, such as ``"500MB"``. The rest goes through disk.
+            scratch: a folder for the data between stages. On a cluster it may be a URL, and data
+                there outlives the worker that wrote it.
             skip_errors: how many bad records may be set aside in ``result.rejected``. The job
                 still fails if every record is bad.
             limit: use only the first so many records.

@@ -41,6 +41,7 @@ class RunOptions(TypedDict, total=False):
     workers: int | None
     partitions: int | None
     memory: int | str | None
+    scratch: str | os.PathLike[str] | None
     skip_errors: int
     limit: int | None
     trace: Any
@@ -60,6 +61,7 @@ class Options:
     workers: int | None = None
     partitions: int | None = None
     memory: int | str | None = None
+    scratch: str | os.PathLike[str] | None = None
     skip_errors: int = 0
     limit: int | None = None
     trace: Any = False
@@ -78,11 +80,22 @@ class Options:
             if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
                 raise PlanError(f"{name} must be a whole number from {least}, got {shorten(value)}")
             object.__setattr__(self, name, int(value))
+        if self.scratch is not None and not (
+            isinstance(self.scratch, str | os.PathLike) and self.scratch
+        ):
+            raise PlanError(f"scratch must be a folder or a URL, got {shorten(self.scratch)}")
         if self.client is not None and self.workers is not None:
             raise PlanError(
                 "workers= counts local processes, and a cluster has its own; "
                 "give either workers= or client="
             )
+
+    def scratch_place(self) -> str | None:
+        """Return ``scratch`` as a URL or an absolute path."""
+        if self.scratch is None:
+            return None
+        place = os.fspath(self.scratch).removeprefix("file://")
+        return place.rstrip("/") if "://" in place else os.path.abspath(os.path.expanduser(place))
 
     @classmethod
     def of(cls, given: RunOptions) -> Options:

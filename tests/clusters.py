@@ -5,13 +5,17 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def loopback_cluster(workers=2, **options):
+def loopback_cluster(workers=2, security=None, **options):
     import dask
     from distributed import Client, Nanny, Scheduler, SpecCluster
 
     scheduler = {"host": "127.0.0.1", "port": 0, "dashboard_address": "127.0.0.1:0"}
     worker = {"host": "127.0.0.1", "nthreads": 1, "dashboard_address": "127.0.0.1:0"}
     worker |= {"silence_logs": logging.CRITICAL, **options}
+    if security:
+        for server in scheduler, worker:
+            server |= {"security": security, "protocol": "tls://"}
+        worker |= dict.fromkeys(("preload", "preload_nanny"), ("daskmr.engine.cluster.tls",))
     seeded = {
         f"worker-{n}": {"cls": Nanny, "options": {**worker, "env": {"PYTHONHASHSEED": str(n + 1)}}}
         for n in range(workers)
@@ -23,7 +27,9 @@ def loopback_cluster(workers=2, **options):
         SpecCluster(
             seeded,
             {"cls": Scheduler, "options": {**scheduler, "dashboard": False}},
+            {"cls": Nanny, "options": worker},
             silence_logs=logging.CRITICAL,
+            security=security,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):

@@ -1,24 +1,34 @@
 """Seeded jobs whose workers are killed at random points, each compared with an undisturbed run.
 
 python -m tests.faults pool cluster --jobs 100
+
+The workers of `private` do not read each other's files, those of `retiring` are retired in place of
+being killed, and those of `tls` are like `private`, over TLS. `compose` starts docker-compose.yml,
+with a disk for each worker.
 """
 
 import argparse
 import os
 import random
+import signal
 import tempfile
 import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from unittest import mock
 
+import dask
 import psutil
+from distributed import Client
 
 from daskmr import Job, agg, count
+from daskmr.engine.cluster.tls import TidySecurity
 from tests.clusters import loopback_cluster
+from tests.compose import running_compose
 
 SHAPES = ("fold", "combine", "reduce", "one key", "sort", "top", "join", "two jobs")
 
@@ -27,6 +37,8 @@ class Fault(NamedTuple):
     """Once only, at a record: kill that worker, or after a ``delay`` any one."""
 
     marker: str
+    #: The marker's path on a worker.
+    marker_there: str
     phase: str
     record: int
     delay: float | None
@@ -36,7 +48,7 @@ def pass_by(faults, phase, record):
     for fault in faults:
         if (fault.phase, fault.record) == (phase, record):
             with suppress(FileExistsError):
-                Path(fault.marker).touch(exist_ok=False)
+                Path(fault.marker_there).touch(exist_ok=False)
                 if fault.delay is None:
                     psutil.Process().kill()
 
@@ -44,7 +56,7 @@ def pass_by(faults, phase, record):
 class Trial:
     """One job, its input and its faults, all chosen by ``seed``."""
 
-    def __init__(self, seed, folder):
+    def __init__(self, seed, folder, folder_there, kills):
         self.rng = rng = random.Random(seed)
         self.folder = folder
         self.shape = SHAPES[seed % len(SHAPES)]
@@ -58,9 +70,10 @@ class Trial:
         self.faults = [
             Fault(
                 str(folder / f"fault-{number}"),
+                str(folder_there / f"fault-{number}"),
                 rng.choice(["early", "late"]) if number else "early",
                 rng.randrange(self.records),
-                rng.uniform(0, 0.3) if number else None,
+                rng.uniform(0, 0.3) if number else (None if kills else 0),
             )
             for number in range(rng.randint(1, 3))
         ]
@@ -125,38 +138,51 @@ class Trial:
         }
 
 
-def strike(fault, workers, rng, over, struck):
+def strike(fault, remove, rng, over, struck):
     while not os.path.exists(fault.marker):
         if over.wait(0.005) and not os.path.exists(fault.marker):
             return
-    if fault.delay is None:
+    is_due = not fault.delay or not over.wait(fault.delay)
+    if fault.delay is None or (is_due and remove(rng)):
         struck.append(fault)
-    elif not over.wait(fault.delay) and (alive := workers()):
-        with suppress(psutil.NoSuchProcess):
-            psutil.Process(rng.choice(alive)).kill()
-            struck.append(fault)
 
 
-def try_one(seed, where, workers):
-    """Run a trial with and without its faults. Return how many workers were killed."""
+def try_one(seed, where, remove, kills=True, shared=None):
+    """Run a trial with and without its faults. Return how many workers were lost.
+
+    ``remove(rng)`` ends some worker. ``shared`` is a folder that the workers see as /data.
+    """
     from daskmr.engine.cluster import runner
 
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        trial = Trial(seed, Path(folder))
+    with tempfile.TemporaryDirectory(dir=shared) as name, ExitStack() as stack:
+        folder = there = Path(name)
+        if shared:
+            folder.chmod(0o777)
+            there = PurePosixPath("/data", folder.name)
+        trial = Trial(seed, folder, there, kills)
         expected = trial.run([], "calm", workers=1)
         if trial.rng.random() < 0.5:  # Treat results as large, so that they stay on a cluster.
             stack.enter_context(mock.patch.object(runner, "GATHERED_BYTES", 0))
         over, struck = threading.Event(), []
         for fault in trial.faults:
-            thread = threading.Thread(target=strike, args=(fault, workers, trial.rng, over, struck))
+            thread = threading.Thread(target=strike, args=(fault, remove, trial.rng, over, struck))
             thread.start()
             stack.callback(thread.join)
         stack.callback(over.set)
         found = trial.run(trial.faults, "stormy", **where)
     wrong = [name for name in expected if found[name] != expected[name]]
     assert not wrong, f"seed {seed}, {trial}: wrong {' and '.join(wrong)}"
-    assert struck, f"seed {seed}, {trial}: no worker was killed"
+    assert struck, f"seed {seed}, {trial}: no worker was lost"
     return len(struck)
+
+
+def killing(pids):
+    def kill(rng):
+        with suppress(psutil.NoSuchProcess, IndexError):
+            psutil.Process(rng.choice(pids())).kill()
+            return True
+
+    return kill
 
 
 def pool_workers():
@@ -168,7 +194,7 @@ def pool_workers():
 
 
 def on_pool(seed):
-    return try_one(seed, {"workers": 2}, pool_workers)
+    return try_one(seed, {"workers": 2}, killing(pool_workers))
 
 
 def on_cluster(seed, client):
@@ -179,24 +205,65 @@ def on_cluster(seed, client):
         return list(filter(None, pids))
 
     client.wait_for_workers(1, timeout=60)
-    return try_one(seed, {"client": client}, started)
+    return try_one(seed, {"client": client}, killing(started))
+
+
+def with_retirements(seed, client):
+    def retire(rng):
+        with lock:
+            workers = sorted(client.nthreads())
+            if retired := workers[1:] and client.retire_workers([rng.choice(workers)]):
+                client.cluster.scale(len(client.cluster.worker_spec) + 1)
+        return retired
+
+    lock = threading.Lock()
+    client.wait_for_workers(3, timeout=60)
+    return try_one(seed, {"client": client}, retire, kills=False)
+
+
+def on_compose(seed, client, shared):
+    def kill(rng):
+        with suppress(IndexError):
+            worker = rng.choice(sorted(client.nthreads()))
+            client.run(signal.raise_signal, signal.SIGKILL, workers=[worker], on_error="ignore")
+            return True
+
+    client.wait_for_workers(1, timeout=60)
+    return try_one(seed, {"client": client}, kill, shared=shared)
+
+
+def trials_in(place, stack):
+    """Start ``place``, and return what runs one trial there."""
+    if place == "pool":
+        return on_pool
+    if place == "compose":
+        shared = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        compose = stack.enter_context(running_compose(shared))
+        compose.scale_with_private_disks(3)
+        client = stack.enter_context(Client(compose.address, set_as_default=False))
+        return partial(on_compose, client=client, shared=shared)
+    stack.enter_context(dask.config.set({"daskmr.direct-reads": place == "cluster"}))
+    security = TidySecurity.temporary() if place == "tls" else None
+    client = stack.enter_context(loopback_cluster(3, security))
+    return partial(with_retirements if place == "retiring" else on_cluster, client=client)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("places", nargs="+", choices=["pool", "cluster"])
+    places = ["pool", "cluster", "private", "retiring", "tls", "compose"]
+    parser.add_argument("places", nargs="+", choices=places)
     parser.add_argument("--jobs", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0, help="that of the first job")
     arguments = parser.parse_args()
     for place in arguments.places:
-        kills, start = 0, time.monotonic()
+        lost, start = 0, time.monotonic()
         with ExitStack() as stack:
-            client = stack.enter_context(loopback_cluster(3)) if place == "cluster" else None
+            run = trials_in(place, stack)
             for seed in range(arguments.seed, arguments.seed + arguments.jobs):
                 print(f"{place}: seed {seed}", end="\r", flush=True)
-                kills += on_cluster(seed, client) if client else on_pool(seed)
+                lost += run(seed)
         seconds = time.monotonic() - start
-        print(f"{place}: {arguments.jobs} jobs exact, {kills} workers killed, {seconds:.0f} s")
+        print(f"{place}: {arguments.jobs} jobs exact, {lost} workers lost, {seconds:.0f} s")
 
 
 if __name__ == "__main__":

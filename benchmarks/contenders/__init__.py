@@ -28,6 +28,7 @@ CONTENDERS = {
     "bag": Contender(peers.bag, ("bag",), "dask"),
     "dataframe": Contender(peers.dataframe, ("frame",), "dask"),
     "spark": Contender(peers.spark, ("spark",), "pyspark"),
+    "spark-cluster": Contender(partial(peers.spark, worker_megabytes=500), ("spark",), "pyspark"),
     "mrjob": Contender(peers.mrjob, CALLBACKS, "mrjob"),
     "duckdb": Contender(peers.duckdb, ("SQL",), "duckdb"),
     "daskmr": Contender(ours.native, NATIVE),
@@ -35,9 +36,14 @@ CONTENDERS = {
     "daskmr-combine": Contender(ours.combine_and_reduce, ("combiner",)),
     "daskmr-repeated": Contender(ours.repeated, NATIVE),
     "daskmr-200MB": Contender(partial(ours.native, workers=2, memory="200MB"), NATIVE),
+    # A worker of 500 MB gives each task this budget.
+    "daskmr-125MB": Contender(partial(ours.native, workers=2, memory="125MB"), NATIVE),
     "daskmr-8GB": Contender(partial(ours.native, workers=2, memory="8GB"), NATIVE),
     "daskmr-cluster": Contender(ours.on_cluster, NATIVE),
     "daskmr-cluster-500MB": Contender(partial(ours.on_cluster, workers=2, limit="500MB"), NATIVE),
+    "daskmr-cluster-private": Contender(
+        partial(ours.on_cluster, workers=2, limit="500MB", shares_disk=False), NATIVE
+    ),
     **{
         f"daskmr-cluster-{tasks}": Contender(partial(ours.on_cluster, partitions=tasks), NATIVE)
         for tasks in (100, 1_000, 10_000)

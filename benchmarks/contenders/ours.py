@@ -1,6 +1,7 @@
 """daskmr, through each of its interfaces."""
 
 import os
+import sys
 from time import perf_counter
 from types import ModuleType
 from typing import Any
@@ -41,10 +42,13 @@ def on_cluster(
     output: str,
     workers: int = CORES,
     limit: str = "auto",
+    shares_disk: bool = True,
     **options: Any,
 ) -> Figures:
+    import dask
     from distributed import Client, LocalCluster
 
+    dask.config.set({"daskmr.direct-reads": shares_disk})
     cluster = LocalCluster(
         host="127.0.0.1",
         dashboard_address=None,
@@ -60,7 +64,25 @@ def on_cluster(
         if client.run(os.getpid) != before:
             raise RuntimeError("a worker was restarted")
         tasks = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
-    return {"warm": seconds, "tasks": tasks}
+        peaks = client.run(_peak_megabytes).values()
+    # The scheduler is in the driver's process.
+    return {
+        "warm": seconds,
+        "tasks": tasks,
+        "worker MB": max(peaks),
+        "driver MB": _peak_megabytes(),
+    }
+
+
+def _peak_megabytes() -> int:
+    if sys.platform == "win32":
+        import psutil
+
+        return int(psutil.Process().memory_info().peak_wset // 10**6)
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak // 10**6 if sys.platform == "darwin" else peak * 1024 // 10**6
 
 
 def _add_steps(job: ModuleType, target: Any) -> Any:

@@ -33,8 +33,11 @@ def dataframe(job: ModuleType, path: str, output: str) -> None:
 
 
 @contextmanager
-def timed_spark(figures: Figures) -> Iterator[Context]:
-    """Start PySpark, and note in the figures how long it is then used."""
+def timed_spark(figures: Figures, worker_megabytes: int = 0) -> Iterator[Context]:
+    """Start PySpark, and note in the figures how long it is then used.
+
+    Given the memory of a worker, it runs as a cluster of two. Only their JVMs are held to that.
+    """
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
     from pyspark import SparkConf, SparkContext
 
@@ -46,17 +49,23 @@ def timed_spark(figures: Figures) -> Iterator[Context]:
         "spark.local.dir": os.environ["TMPDIR"],
         "spark.ui.enabled": "false",
     }
+    master = f"local[{CORES}]"
+    if worker_megabytes:
+        master = f"local-cluster[2,1,{worker_megabytes}]"
+        os.environ.update(SPARK_SCALA_VERSION="2.13", SPARK_LOCAL_HOSTNAME="127.0.0.1")
+        settings["spark.executor.memory"] = f"{worker_megabytes}m"
+        settings["spark.python.worker.memory"] = f"{worker_megabytes // 2}m"
     conf = SparkConf().setAll(list(settings.items()))
-    with SparkContext(f"local[{CORES}]", "benchmark", conf=conf) as context:
+    with SparkContext(master, "benchmark", conf=conf) as context:
         context.parallelize(range(CORES), CORES).count()  # its Python workers are start-up too
         start = perf_counter()
         yield context
         figures["warm"] = perf_counter() - start
 
 
-def spark(job: ModuleType, path: str, output: str) -> Figures:
+def spark(job: ModuleType, path: str, output: str, worker_megabytes: int = 0) -> Figures:
     figures: Figures = {}
-    with timed_spark(figures) as context:
+    with timed_spark(figures, worker_megabytes) as context:
         job.spark(context, path).map(as_line).saveAsTextFile(output)
     return figures
 

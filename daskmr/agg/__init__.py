@@ -46,6 +46,14 @@ class Aggregator(ABC):
     def conclude(self, accumulators: Collection[Any]) -> Any:
         """Return the answer for one or more consecutive accumulators."""
 
+    def merge_all(self, accumulators: Collection[Any]) -> Any:
+        """Return one accumulator for several consecutive ones, if it ``can_merge``."""
+        raise NotImplementedError
+
+    def can_merge(self) -> bool:
+        """Tell whether it has a ``merge_all``."""
+        return type(self).merge_all is not Aggregator.merge_all
+
     def can_split(self) -> bool:
         """Tell whether the answer is the same however the values are cut into chunks."""
         return True
@@ -97,8 +105,11 @@ class Fold(Aggregator):
         return self._run("add", values, self.create())
 
     def conclude(self, accumulators: Collection[Any]) -> Any:
+        return self.finish(self.merge_all(accumulators))
+
+    def merge_all(self, accumulators: Collection[Any]) -> Any:
         rest = iter(accumulators)
-        return self.finish(self._run("merge", rest, next(rest)))
+        return self._run("merge", rest, next(rest))
 
     def _run(self, part: str, items: Iterable[Any], accumulator: Any) -> Any:
         fn = getattr(self, part)
@@ -132,6 +143,8 @@ class Sum(Aggregator):
     def conclude(self, accumulators: Collection[Any]) -> Any:
         return finish_sum(sum_of(accumulators))
 
+    merge_all = summarise  # type: ignore[assignment]
+
 
 class Count(Aggregator):
     """The number of values. Its accumulator is a count."""
@@ -143,6 +156,8 @@ class Count(Aggregator):
 
     def conclude(self, accumulators: Collection[int]) -> int:
         return builtins.sum(accumulators)
+
+    merge_all = conclude
 
 
 def _unordered(value: Any, bound: Any) -> ValueError:
@@ -169,7 +184,7 @@ class Extreme(Aggregator):
                 raise _unordered(next(value for value in values if not within(value, best)), best)
         return best
 
-    conclude = summarise  # type: ignore[assignment]
+    conclude = merge_all = summarise  # type: ignore[assignment]
 
 
 class Mean(Aggregator):
@@ -184,6 +199,10 @@ class Mean(Aggregator):
     def conclude(self, accumulators: Collection[tuple[Any, int]]) -> Any:
         total = add_up(part[0] for part in accumulators)
         return divided(total, builtins.sum(part[1] for part in accumulators))
+
+    def merge_all(self, accumulators: Collection[tuple[Any, int]]) -> tuple[Any, int]:
+        totals, counts = zip(*accumulators)
+        return sum_of(totals), builtins.sum(counts)
 
 
 def _centre(total: Any, n: int) -> Any:
@@ -209,16 +228,20 @@ class Variance(Aggregator):
         return len(values), centre, distances, squares
 
     def conclude(self, accumulators: Collection[tuple[int, Any, Any, Any]]) -> Any:
+        n, _, distances, squares = self.merge_all(accumulators)
+        return math.nan if n == 1 else divided(n * squares - distances * distances, n * (n - 1))
+
+    def merge_all(
+        self, accumulators: Collection[tuple[int, Any, Any, Any]]
+    ) -> tuple[int, Any, Any, Any]:
         n = builtins.sum(part[0] for part in accumulators)
-        if n == 1:
-            return math.nan
         common = _centre(builtins.sum(part[0] * part[1] for part in accumulators), n)
         distances = squares = 0
         for length, centre, own_distances, own_squares in accumulators:
             shift = centre - common
             distances = distances + own_distances + length * shift
             squares = squares + own_squares + (2 * own_distances + length * shift) * shift
-        return divided(n * squares - distances * distances, n * (n - 1))
+        return n, common, distances, squares
 
 
 class Distinct(Aggregator):
@@ -234,6 +257,8 @@ class Distinct(Aggregator):
         if all_plain(list(found)):
             return found
         return set(originals(dict.fromkeys(map(groupable, chain.from_iterable(accumulators)))))
+
+    merge_all = conclude
 
 
 class Largest(Aggregator):
@@ -260,6 +285,8 @@ class Largest(Aggregator):
     def conclude(self, accumulators: Collection[list[Any]]) -> list[Any]:
         return self.summarise(list(chain.from_iterable(accumulators)))
 
+    merge_all = conclude
+
 
 class Several(Aggregator):
     """A dict of the answers of several aggregates. Its accumulator is a tuple of theirs."""
@@ -276,6 +303,13 @@ class Several(Aggregator):
     def conclude(self, accumulators: Collection[tuple[Any, ...]]) -> dict[Any, Any]:
         columns = zip(self.parts.items(), zip(*accumulators))
         return {label: part.conclude(column) for (label, part), column in columns}
+
+    def merge_all(self, accumulators: Collection[tuple[Any, ...]]) -> tuple[Any, ...]:
+        columns = zip(self.parts.values(), zip(*accumulators))
+        return tuple([part.merge_all(column) for part, column in columns])
+
+    def can_merge(self) -> bool:
+        return all(part.can_merge() for part in self.parts.values())
 
     def can_split(self) -> bool:
         return all(part.can_split() for part in self.parts.values())

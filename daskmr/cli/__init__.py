@@ -101,6 +101,7 @@ _resources = _options(
     _count("--workers", "Local processes. Default: one for each core."),
     _count("--partitions", "Tasks in each stage. Default: by the size of the data."),
     click.option("--memory", metavar="SIZE", help="The budget of each worker, such as 500MB."),
+    click.option("--scratch", metavar="DIR", help="A folder or a URL for data between stages."),
     click.option(
         "--compile/--no-compile", default=None, help="Whether mappers may run as columnar code."
     ),

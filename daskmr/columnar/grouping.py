@@ -118,6 +118,19 @@ class PartialGroups:
         hashes, *columns = zip(*((one.hashes, one.keys, one.lengths, one.values) for one in parts))
         return cls(np.concatenate(hashes), *map(stacked, columns))  # type: ignore[arg-type]
 
+    def by_bucket(self, shift: int) -> PartialGroups:
+        """Return them in the order of ``hash >> shift``, of which only 16 bits may differ."""
+        rows = (self.hashes >> shift).astype(np.uint16).argsort(kind="stable")
+        lengths = self.lengths.take(rows)
+        items = (
+            rows
+            if self.is_single
+            else ramps((self.lengths.cumsum() - self.lengths).take(rows), lengths)
+        )
+        return PartialGroups(
+            self.hashes.take(rows), self.keys.take(rows), lengths, self.values.take(items)
+        )
+
     @property
     def is_single(self) -> bool:
         """Whether each group has just one value."""
@@ -151,15 +164,15 @@ def grouped(pairs: Columns) -> Columns:
 
 
 def hashed_run(chunks: list[PartialGroups]) -> HashedRun:
-    """Move ``chunks``, which come from ``grouping``, into a run that can be cut into frames."""
+    """Move ``chunks``, each in the order of its buckets, into a run that can be cut into frames."""
     whole = PartialGroups.stacked(chunks)
     sizes = [len(chunk.hashes) for chunk in chunks]
     chunks.clear()
 
     def frames(shift: int, heaviest: int) -> Iterator[tuple[int, Frame]]:
         # In each chunk, the groups of a bucket lie together, and so do their values.
-        assert shift >= 16
-        edges, is_single = np.arange(0, 2**32 + 1, 1 << shift), whole.is_single
+        first, last = (int(end) >> shift for end in (whole.hashes.min(), whole.hashes.max()))
+        edges, is_single = np.arange(first, last + 2) << shift, whole.is_single
         spans = pairwise(np.cumsum([0, *sizes]))
         cuts = np.stack([whole.hashes[a:b].searchsorted(edges) + a for a, b in spans], axis=1)
         places = cuts if is_single else np.append(0, whole.lengths.cumsum()).take(cuts)
@@ -168,7 +181,7 @@ def hashed_run(chunks: list[PartialGroups]) -> HashedRun:
             own = ramps(cuts[bucket], counts[bucket])
             values = whole.values.take(own if is_single else ramps(places[bucket], lengths[bucket]))
             groups = whole.hashes.take(own), whole.keys.take(own), whole.lengths.take(own), values
-            yield from zip(repeat(bucket), _frames(PartialGroups(*groups), heaviest))
+            yield from zip(repeat(first + bucket), _frames(PartialGroups(*groups), heaviest))
 
     return HashedRun(len(whole.values), frames)
 

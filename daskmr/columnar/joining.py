@@ -44,15 +44,24 @@ class Matches(NamedTuple):
     has_match: bool
 
     def pairs(
-        self, keys: Column, left: Column, right: Column, limit: int
+        self,
+        keys: Column,
+        left: Column,
+        right: Column,
+        limit: int,
+        part: tuple[int, int] | None = None,
     ) -> Iterator[tuple[Columns, Array]]:
-        """Yield the pairs with their left rows. Repeats add at most ``limit`` bytes to a batch."""
+        """Yield the pairs with their left rows. Repeats add at most ``limit`` bytes to a batch.
+
+        ``part`` is the start and the stop of those that are wanted, by default all.
+        """
         ends = self.counts.cumsum()
         total = int(ends[-1]) if len(ends) else 0
         step = max(1, min(_MOST_PAIRS, limit // (2 * self.repeated_weight + 64)))
         is_one_each = total == len(ends) and self.counts.all()
-        for start in range(0, total, step):
-            stop = min(start + step, total)
+        first, end = part or (0, total)
+        for start in range(first, end, step):
+            stop = min(start + step, end)
             if is_one_each:
                 rows, right_rows = np.arange(start, stop), self.starts[start:stop]
             else:

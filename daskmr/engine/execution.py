@@ -12,7 +12,6 @@ import uuid
 from collections.abc import Sequence
 
 from dask.bag.core import Bag
-from dask.task_spec import List
 
 from daskmr.core.context import NeedsOneProcess
 from daskmr.core.metrics import (
@@ -24,15 +23,16 @@ from daskmr.core.metrics import (
     TaskMetrics,
 )
 from daskmr.core.records import Sink, Source
-from daskmr.engine import graphs, reusing
+from daskmr.engine import reusing
 from daskmr.engine.inputs import StageInput, collection_input, splits_input, stage_input
 from daskmr.engine.observers import Observers
 from daskmr.engine.partitions import Partitions
 from daskmr.engine.planning import inputs_of, is_large, may_compile, plan_for
-from daskmr.engine.runner import Runner, StageOutput, StageTasks
+from daskmr.engine.runner import Outputs, Runner, StageOutput, StageTasks
 from daskmr.engine.spooling import Spool
 from daskmr.errors import JobError
 from daskmr.io.objects import Blocks, Collection, Input, Items
+from daskmr.memory.budget import INLINE_BYTES
 from daskmr.memory.folders import Folder
 from daskmr.options import Options
 from daskmr.plan import operators as ops
@@ -43,6 +43,9 @@ from daskmr.serialize import find_unpicklable
 from daskmr.serialize.state.ledger import Ledger
 from daskmr.serialize.state.rules import Rules
 from daskmr.shuffle.segments import Summary
+
+#: However many tasks a stage has, no more of its blocks than this pass through Dask.
+_INLINE_STAGE_BYTES = 2**20
 
 
 class Execution:
@@ -99,13 +102,15 @@ class Execution:
 
         outputs: dict[int, StageOutput] = {}
         for stage, code, metrics in zip(plan.stages, codes, self.metrics.stages):
-            inputs = stage_input(stage, plan, outputs, self._runner, self._title(metrics))
+            title = self._title(metrics)
+            inputs = stage_input(stage, plan, outputs, self._runner, title, self._serialize)
             its_sink = sink if stage is plan.stages[-1] else None
             if side := reusing.join_side(stage, sources, self._runner.sizing):
                 outputs[stage.number] = self._join_side(side, stage, code, metrics, inputs)
             else:
                 outputs[stage.number] = self._run_stage(stage, code, metrics, inputs, its_sink)
-            for used in map(outputs.pop, stage.reads):  # Each output has one reader.
+            later = {number for each in plan.stages[stage.number :] for number in each.reads}
+            for used in map(outputs.pop, set(stage.reads) - later):
                 if used.folder and used.folder in self._folders:
                     used.folder.remove()
 
@@ -130,7 +135,7 @@ class Execution:
             return self._runner.as_source(output, given.numbered)
         if isinstance(given, Partitions) and limit is not None:
             return given.download(limit)
-        if isinstance(given, Blocks) and self._runner.sizing.on_disk and limit is None:
+        if isinstance(given, Blocks) and self._runner.sizing.is_local and limit is None:
             return self._quickest_form(given)
         return given.pinned()
 
@@ -159,12 +164,14 @@ class Execution:
             kept, sizing = reusing.kept_with(side), self._runner.sizing
             settings = writer.left is None, inputs.bits_out, sizing.budget
             if kept.shuffled is None or kept.shuffled[0] != settings:
+                # The next job's other side may have other keys, so none is left out.
+                inputs.broadcasts = [None] * len(inputs.broadcasts)
                 output = self._run_stage(stage, code, metrics, inputs, None)
                 kept.shuffled = settings, self._lasting(output)
                 return output
             output = kept.shuffled[1]
         else:
-            output = reusing.as_table(side, self._title(metrics))
+            output = reusing.as_table(side)
         metrics.task_count, metrics.started = 1, time.time()
         self._observers.tell("stage_started", metrics)
         task = TaskMetrics(0, "the driver", metrics.started, metrics.started)
@@ -205,7 +212,7 @@ class Execution:
                 self._folders.append(folder)
             spec = TaskSpec(
                 title=self._title(metrics),
-                partitions=len(inputs.inputs),
+                partitions=inputs.count,
                 budget=self._runner.sizing.budget,
                 bits_in=inputs.bits_in,
                 bits_out=inputs.bits_out,
@@ -214,45 +221,44 @@ class Execution:
                 skip_errors=self._options.skip_errors,
                 sink=sink,
                 shared_folder=folder.path if folder else None,
+                inline_bytes=min(INLINE_BYTES, _INLINE_STAGE_BYTES // inputs.count),
                 stage=stage.number,
                 heartbeat=self._observers.heartbeat,
                 rules=self._ledger.begin_stage(stage.steps()),
             )
-            bag, summaries = self._run_tasks(spec, code, metrics, inputs)
+            upstream = [*inputs.upstream, *(each for each in inputs.broadcasts if each)]
+            reading = inputs.count, code, inputs.inputs, inputs.broadcasts, upstream
+            tasks = StageTasks(spec, *reading, isinstance(stage.writer, ops.Write))
+            metrics.arrival = inputs.arrival
+            outputs, summaries = self._run_tasks(tasks, metrics)
             if not self._ledger.must_repeat():
                 break
             metrics.tasks, metrics.updates, self._rejected = [], {}, rejected_before
         _refuse_if_all_were_bad(metrics)
         metrics.finished = time.time()
         self._observers.tell("stage_finished", metrics)
-        size = sum(sum(each.sizes.values()) for each in summaries) if summaries else inputs.size
-        return StageOutput(bag, summaries, size, folder, inputs.bits_out)
+        size = sum(each.nbytes for each in summaries) if summaries else inputs.size
+        return StageOutput(outputs, summaries, size, folder, inputs.bits_out)
 
-    def _run_tasks(
-        self, spec: TaskSpec, code: Bag, metrics: StageMetrics, inputs: StageInput
-    ) -> tuple[Bag, list[Summary]]:
+    def _run_tasks(self, tasks: StageTasks, metrics: StageMetrics) -> tuple[Outputs, list[Summary]]:
         summaries: list[Summary] = []
 
         def finished(summary: Summary) -> None:
             task = summary.metrics
             self._ledger.task_finished(task.partition, summary.findings, task.records_in > 0)
+            if summaries:
+                summaries[0].take_sizes(summary)
             summaries.append(summary)
             metrics.tasks.append(task)
             self._count_rejected(task.rejected)
             self._observers.tell("task_finished", metrics, task)
 
-        # The code and each table are one key in the graph, so Dask sends them to a worker once.
-        shared = [code, *inputs.broadcasts]
-        code_key, *tables = graphs.parts(*shared)
-        arguments = [(code_key, spec, *each, List(*tables)) for each in enumerate(inputs.inputs)]
-        tasks = StageTasks(spec, arguments, [*shared, *inputs.after])
-        metrics.arrival, metrics.task_count = inputs.arrival, len(arguments)
-        metrics.started = time.time()
+        metrics.task_count, metrics.started = tasks.count, time.time()
         self._observers.tell("stage_started", metrics)
-        bag = self._runner.run_stage(tasks, finished)
+        outputs = self._runner.run_stage(tasks, finished)
         summaries.sort(key=lambda summary: summary.metrics.partition)
         metrics.tasks = [summary.metrics for summary in summaries]
-        return bag, summaries
+        return outputs, summaries
 
     def _count_rejected(self, rejected: Sequence[Rejected]) -> None:
         allowed = self._options.skip_errors

@@ -11,7 +11,7 @@ from daskmr.core.records import Source
 from daskmr.engine.planning import Plan
 from daskmr.io.objects import Items
 from daskmr.plan import operators as ops
-from daskmr.plan.sizing import COMPILE_BYTES, FOLDBY_BYTES, Sizing
+from daskmr.plan.sizing import COMPILE_BYTES, FOLDBY_BRANCH, FOLDBY_BYTES, Sizing
 from daskmr.plan.stages import Stage
 
 
@@ -63,11 +63,13 @@ def _shuffle(reader: ops.ReadShuffle[Any], plan: Plan, sizing: Sizing) -> Iterat
     if isinstance(reader, ops.MergeTop):
         yield f"Bag.foldby gathers the best {step.n:,} of each task, so nothing is sorted in full"
         return
-    if plan.is_combined(reader):
+    if len(reader.reads) == 1 and (sender := plan.stages[reader.reads[0] - 1]).combines:
         yield (
             f"Bag.foldby gathers the combined pairs if they are under {format_bytes(FOLDBY_BYTES)};"
             " if not, Bag.groupby keeps them partitioned"
         )
+        if sender.merging():
+            yield f"from {FOLDBY_BRANCH} or more tasks with few keys, foldby's tree merges them too"
     else:
         yield "Bag.groupby moves every pair, since nothing combines them first"
     is_ranged = ops.partitioning_of(step) == "range"

@@ -1,7 +1,7 @@
-"""The Bag graphs: layers of tasks, and the ``foldby`` and ``groupby`` shuffles between them.
+"""The Bag graphs: layers of tasks, and the ``groupby`` shuffle between them.
 
-Only segments of serialized blocks pass through those two. On raw records they would split equal
-keys, share accumulators and hash every key slowly.
+Only segments pass through ``groupby``, and those usually just refer to blocks in files. On raw
+records it would split equal keys, and hash every key slowly.
 """
 
 from __future__ import annotations
@@ -9,11 +9,10 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import operator
 import pickle
 import re
 import uuid
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,8 +97,8 @@ def _labels(count: int) -> tuple[int, ...]:
 class _Shard:
     """The segments that go from one partition of a shuffle to another, by the task that gets them.
 
-    Those that hold their own bytes are pickled. Dask spills and moves a shard several times, and
-    thousands of small blocks would slow that, and leave the worker's heap too scattered to shrink.
+    Where they are many, they are pickled. Dask moves a shard several times, and thousands of small
+    objects would slow that.
     """
 
     label: int
@@ -109,40 +108,20 @@ class _Shard:
     def __sizeof__(self) -> int:
         return self.nbytes
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Dask writes such buffers as they are. Other bytes it copies, and searches through.
-        shares = {
-            target: pickle.PickleBuffer(share) if isinstance(share, bytes) else share
-            for target, share in self.segments.items()
-        }
-        return _loaded_shard, (self.label, shares, self.nbytes)
 
-
-def _loaded_shard(label: int, shares: dict[int, Any], nbytes: int) -> _Shard:
-    # A buffer may be a view that would keep all of its neighbours in memory.
-    segments = {to: each if isinstance(each, list) else bytes(each) for to, each in shares.items()}
-    return _Shard(label, segments, nbytes)
-
-
-def _pack(
-    senders: list[list[Output]], route: Route, labels: Sequence[int], leave_out: Collection[int]
-) -> list[_Shard]:
+def _pack(senders: list[list[Output]], route: Route, labels: Sequence[int]) -> list[_Shard]:
     shards: dict[int, _Shard] = {}
     for target, segments in route.deal(itertools.chain.from_iterable(senders)).items():
-        if target not in leave_out:
-            label = labels[target % len(labels)]
-            shard = shards.setdefault(label, _Shard(label, {}))
-            in_memory = all(isinstance(b.data, bytes) for each in segments for b in each.blocks)
-            shard.segments[target] = pickle.dumps(segments, 5) if in_memory else segments
-            shard.nbytes += sum(segment.__sizeof__() for segment in segments)
+        label = labels[target % len(labels)]
+        shard = shards.setdefault(label, _Shard(label, {}))
+        shard.segments[target] = pickle.dumps(segments, 5) if len(labels) > 2 else segments
+        shard.nbytes += sum(segment.__sizeof__() for segment in segments)
     return list(shards.values())
 
 
-def _unpack(
-    groups: Iterable[tuple[int, list[_Shard]]], target: int, label: int, by_foldby: bool
-) -> list[Segment]:
+def _unpack(groups: Iterable[tuple[int, list[_Shard]]], target: int, label: int) -> list[Segment]:
     found, segments = dict(groups), list[Segment]()
-    if not by_foldby and found.keys() - {label}:
+    if found.keys() - {label}:
         raise RuntimeError("this version of Dask places the keys of Bag.groupby in another way")
     for shard in found.get(label, ()):
         share = shard.segments.get(target, [])
@@ -154,48 +133,40 @@ def _label(shard: _Shard) -> int:
     return shard.label
 
 
-def _append(shards: list[_Shard], shard: _Shard) -> list[_Shard]:
-    shards.append(shard)
-    return shards
-
-
 def _urgency(key: Any) -> int:
     """Have a partition cut up while it is in memory. Dask would read it back for each piece."""
     return int(key_split(key) == "shuffle-split")
 
 
-def shuffle(
-    title: str,
-    senders: Sequence[Bag],
-    route: Bag,
-    count: int,
-    width: int,
-    by_foldby: bool,
-    leave_out: Collection[int],
-) -> tuple[Bag, list[Task]]:
+def by_groupby(
+    title: str, senders: Sequence[Any], route: Bag, count: int, lanes: int, after: Sequence[Any]
+) -> tuple[list[Any], list[Any]]:
     """Move the segments of ``senders`` to ``count`` tasks, along the ``Route`` in ``route``.
 
-    ``groupby`` adds dozens of tasks for each of its partitions, so the shuffle has only ``width``
-    of them. Sender ``i`` packs its segments in partition ``i % width``, as one shard for each
-    label. Dask groups the shards by label, and task ``i`` unpacks its own from the group of label
-    ``i % width``. The tasks in ``leave_out`` get nothing.
+    ``groupby`` adds dozens of tasks for each of its partitions, so the shuffle has only a few, its
+    ``lanes``. Lane ``i`` reads the index of every so-manyth sender, and packs their segments as one
+    shard for each label. Dask groups the shards by label, and task ``i`` unpacks its own from the
+    group of label ``i % lanes``. So only workers ever hold what each sender has for each receiver.
 
-    Return the shuffled Bag, and for each task what takes its segments from it.
+    Return for each task what takes its segments, and the Bags that those refer to.
     """
-    labels = tuple(range(width)) if by_foldby else _labels(width)
+    labels = _labels(lanes)
     # They are in a layer of their own, so that a large job does not repeat them in every task.
     shared = data_layer(f"{title} labels", [labels])
-    outputs, common = parts(*senders), parts(route, shared)
-    tasks = [(_pack, List(*outputs[i::width]), *common, leave_out) for i in range(width)]
-    packed = layer(f"{title} route", tasks, [*senders, route, shared])
-    if by_foldby:
-        shuffled = packed.foldby(_label, _append, list, operator.add)
-        groups = parts(shuffled) * width
-    else:
-        with annotate(priority=_urgency):
-            shuffled = packed.groupby(_label, shuffle="tasks", max_branch=_MAX_BRANCH)
-        groups = parts(shuffled)
-    return shuffled, [
-        Task(None, _unpack, groups[target % width], target, labels[target % width], by_foldby)
-        for target in range(count)
-    ]
+    tasks = [(_pack, List(*senders[i::lanes]), *parts(route, shared)) for i in range(lanes)]
+    packed = layer(f"{title} route", tasks, [*after, route, shared])
+    with annotate(priority=_urgency):
+        shuffled = packed.groupby(_label, shuffle="tasks", max_branch=_MAX_BRANCH)
+    groups = parts(shuffled)
+    unpacking = ((groups[n % lanes], n, labels[n % lanes]) for n in range(count))
+    return [Task(None, _unpack, *arguments) for arguments in unpacking], [shuffled]
+
+
+def _deal(outputs: list[Output], route: Route) -> list[tuple[int, list[_Shard]]]:
+    return [(0, _pack([outputs], route, [0]))]
+
+
+def dealt(title: str, outputs: Bag, route: Bag, count: int) -> tuple[list[Any], list[Any]]:
+    """Do what ``by_groupby`` does, for a few ``outputs`` that are in one partition."""
+    bag = layer(f"{title} route", [(_deal, *parts(outputs, route))], [outputs, route])
+    return [Task(None, _unpack, *parts(bag), n, 0) for n in range(count)], [bag]

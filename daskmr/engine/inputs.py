@@ -1,10 +1,14 @@
-"""The inputs of a stage's tasks: splits of a source, an earlier output, or a shuffle."""
+"""The inputs of a stage's tasks: splits of a source, an earlier output, or a shuffle.
+
+An input describes its part of the graph anew each time that it is asked. If an earlier task has had
+to run again meanwhile, the graph then refers to that task's new output.
+"""
 
 from __future__ import annotations
 
 import pickle
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,59 +16,67 @@ from dask.bag.core import Bag
 from dask.task_spec import List, Task, TaskRef
 
 from daskmr.core.records import Source
-from daskmr.engine import graphs
-from daskmr.engine.partitions import Partitions
+from daskmr.engine import graphs, merging
+from daskmr.engine.partitions import Partitions, split_of
 from daskmr.engine.planning import Plan
-from daskmr.engine.runner import Runner, StageOutput
+from daskmr.engine.runner import Arguments, Outputs, Runner, StageOutput, TaskInputs
 from daskmr.io.objects import Collection, PartitionSplit
 from daskmr.plan import operators as ops
 from daskmr.plan.sizing import UNKNOWN_PARTITION_BYTES, uses_foldby
 from daskmr.plan.stages import Stage
-from daskmr.plan.steps import Join, Step
+from daskmr.plan.steps import Join
 from daskmr.runtime.calls import blaming
+from daskmr.runtime.spec import TaskSpec
 from daskmr.shuffle.routing import Route, Router
-from daskmr.shuffle.segments import Output, Segment, pickled_summary
+from daskmr.shuffle.segments import pickled_summary
 
 
 @dataclass
 class StageInput:
-    """The ``inputs`` argument of each task, and the collections that those refer to."""
+    """What the tasks of a stage read."""
 
-    inputs: list[Any]
-    after: list[Any]
+    count: int
+    inputs: TaskInputs
     size: int
+    #: The outputs of earlier stages, or of an earlier job, that ``inputs`` reads.
+    upstream: list[Outputs] = field(default_factory=list)
     #: How the input arrives, in the words of the report.
     arrival: str = "source"
     #: How many bits of the hash chose the buckets that come in, and choose those that go out.
     bits_in: int = 0
     bits_out: int = 0
-    #: For each broadcast join, a Bag whose one partition has all the segments of the small side.
-    broadcasts: Sequence[Bag] = ()
+    #: For each of the stage's ``broadcasts``, the outputs that go whole to every task, if any do.
+    broadcasts: Sequence[Outputs | None] = ()
 
 
 def stage_input(
-    stage: Stage, plan: Plan, outputs: Mapping[int, StageOutput], runner: Runner, title: str
+    stage: Stage,
+    plan: Plan,
+    outputs: Mapping[int, StageOutput],
+    runner: Runner,
+    title: str,
+    code_of: Callable[[Stage], Bag],
 ) -> StageInput:
     """Return what ``stage`` reads, given the ``outputs`` of earlier stages."""
     reader, writer = stage.reader, stage.writer
     earlier = [outputs[number] for number in reader.reads]
     if isinstance(reader, ops.ReadShuffle):
-        found = _shuffled(reader.step, earlier, plan.is_combined(reader), runner, title)
-        found.bits_in = earlier[0].bits
+        sender = plan.stages[reader.reads[0] - 1]
+        found = _shuffled(reader, sender, earlier, runner, title, code_of)
     elif isinstance(reader, ops.Read):
         found = splits_input(plan.sources[reader.source], runner, stage, reader.limit is not None)
     else:
-        splits, after = Partitions(earlier[0], None).inputs()
-        found = StageInput([List(s) for s in splits], after, earlier[0].size, "previous stage")
+        found = _as_they_are(earlier[0])
+    tables: dict[int, StageOutput | None] = {n: outputs[n] for n in stage.broadcasts}
     if isinstance(writer, ops.WriteShuffle) and writer.left is not None:
-        found.bits_out = outputs[writer.left].bits  # Both sides of a join use the same buckets.
+        left = outputs[writer.left]
+        found.bits_out = left.bits  # Both sides of a join use the same buckets.
+        if writer.reads and not (left.summaries and runner.sizing.filters(left.size, found.size)):
+            tables[writer.left] = None
     elif isinstance(writer, ops.WriteShuffle):
         other = plan.sources[writer.step.number].size() if isinstance(writer.step, Join) else 0
         found.bits_out = runner.sizing.bucket_bits(stage, found.size + other)
-    found.broadcasts = [
-        graphs.gathered(f"{title} lookup", _all_segments, outputs[number].bag)
-        for number in stage.broadcasts
-    ]
+    found.broadcasts = [table.outputs if table else None for table in tables.values()]
     return found
 
 
@@ -72,53 +84,90 @@ def collection_input(given: Collection) -> StageInput:
     """Return the input of the stage that computes a Dask collection of the user's."""
     parts = given.collection.to_delayed()
     inputs = [List(Task(None, PartitionSplit, given.numbered, TaskRef(p.key))) for p in parts]
-    return StageInput(inputs, parts[:1], len(parts) * UNKNOWN_PARTITION_BYTES)
+    size = len(parts) * UNKNOWN_PARTITION_BYTES
+    return StageInput(len(parts), lambda run, spec: (inputs, parts[:1]), size)
 
 
 def splits_input(
     source: Source, runner: Runner, stage: Stage, in_one_task: bool = False
 ) -> StageInput:
     """Return the input of a stage that reads ``source``."""
-    size = source.size()
+    size, upstream = source.size(), []
+    count = 1 if in_one_task else runner.sizing.reading_tasks(size, stage)
+    describe: Callable[[], Arguments]
     if isinstance(source, Partitions) and source.client is runner.client:
-        splits, after = source.inputs()
+        describe, upstream = source.in_place(count, runner.is_lazy), [source.output.outputs]
     else:
-        count = 1 if in_one_task else runner.sizing.reading_tasks(size, stage)
-        splits, after = runner.splits(source, count), []
-    inputs = [List(*splits)] if in_one_task else [List(split) for split in splits]
-    return StageInput(inputs, after, size)
+        describe = partial(_as_given, runner.splits(source, count))
+
+    def inputs(run: merging.RunTask, spec: TaskSpec) -> Arguments:
+        splits, after = describe()
+        return [List(*splits)] if in_one_task else [List(split) for split in splits], after
+
+    return StageInput(1 if in_one_task else len(describe()[0]), inputs, size, upstream)
+
+
+def _as_given(splits: list[Any]) -> Arguments:
+    return splits, []
+
+
+def _as_they_are(earlier: StageOutput) -> StageInput:
+    """Return the input of a stage that reads each partition of the one before."""
+    outputs = earlier.outputs
+
+    def inputs(run: merging.RunTask, spec: TaskSpec) -> Arguments:
+        parts, after = outputs.parts()
+        return [List(Task(None, split_of, part)) for part in parts], after
+
+    return StageInput(len(outputs), inputs, earlier.size, [outputs], "previous stage")
 
 
 def _shuffled(
-    step: Step, senders: Sequence[StageOutput], combined: bool, runner: Runner, title: str
+    reader: ops.ReadShuffle[Any],
+    sender: Stage,
+    earlier: Sequence[StageOutput],
+    runner: Runner,
+    title: str,
+    code_of: Callable[[Stage], Bag],
 ) -> StageInput:
-    """Return the inputs that come through the shuffle of ``step``."""
-    size, bags = sum(sender.size for sender in senders), [sender.bag for sender in senders]
-    count, exactly = runner.sizing.receiving_tasks(step, size)
-    router = Router.of(step, count)
-    if summaries := [summary for sender in senders for summary in sender.summaries]:
+    """Return the inputs that come through the shuffle that ``reader`` reads."""
+    step, sizing, bits = reader.step, runner.sizing, earlier[0].bits
+    size, upstream = sum(each.size for each in earlier), [each.outputs for each in earlier]
+    summaries = [summary for each in earlier for summary in each.summaries]
+    count, exactly = sizing.receiving_tasks(step, size)
+    router, route, lanes = Router.of(step, count), None, count
+    if summaries:
         with blaming(step):
             route = router.route(summaries)
-        routes = graphs.data_layer(f"{title} plan", [route])
         count = count if exactly else len(route.sizes)
-        width = min(count, runner.sizing.shuffle_width(size))
-        large, after = runner.large_inputs(title, bags, route)
-    else:  # The senders have not run, so a task of the graph works out the route.
-        reports = graphs.mapped(f"{title} report", pickled_summary, *bags)
-        routes = graphs.gathered(f"{title} plan", partial(_route, router), reports)
-        width, large, after = count, {}, []
-    by_foldby = uses_foldby(step, combined, size)
-    bag, inputs = graphs.shuffle(title, bags, routes, count, width, by_foldby, frozenset(large))
-    if count > 16 * width:
-        # Dask takes time and memory by senders times receivers to order a graph that has both.
-        bag = runner.persist(bag)
-    inputs = [large.get(target, each) for target, each in enumerate(inputs)]
-    return StageInput(inputs, [bag, *after], size, "foldby" if by_foldby else "groupby")
+        lanes = min(count, sizing.lanes(sum(summary.blocks for summary in summaries)))
+    largest = max((summary.nbytes for summary in summaries), default=size)
+    merges = sizing.merges(len(upstream[0]), largest) and len(earlier) == 1
+    merging_code = code_of(stage) if merges and (stage := sender.merging()) else None
+    by_foldby = bool(merging_code) or uses_foldby(step, sender.combines and len(earlier) == 1, size)
+
+    def inputs(run: merging.RunTask, spec: TaskSpec) -> Arguments:
+        described = [outputs.parts() for outputs in upstream]
+        senders = [part for parts, _ in described for part in parts]
+        after = [bag for _, bags in described for bag in bags]
+        if route:
+            routes = graphs.data_layer(f"{title} plan", [route])
+        else:  # The senders have not run, so a task of the graph works out the route.
+            reports = graphs.layer(
+                f"{title} report", [(pickled_summary, s) for s in senders], after
+            )
+            routes = graphs.gathered(f"{title} plan", partial(_route, router), reports)
+        if not by_foldby:
+            return graphs.by_groupby(title, senders, routes, count, lanes, after)
+        merger = None
+        if merging_code:
+            spec = replace(spec, bits_out=bits, sink=None, heartbeat=None, rules=None)
+            merger = Task(None, merging.Merger, run, *graphs.parts(merging_code), spec)
+            after.append(merging_code)
+        return graphs.dealt(title, merging.folded(title, senders, merger, after), routes, count)
+
+    return StageInput(count, inputs, size, upstream, "foldby" if by_foldby else "groupby", bits)
 
 
 def _route(router: Router, summaries: list[bytes]) -> Route:
     return router.route(list(map(pickle.loads, summaries)))
-
-
-def _all_segments(partitions: list[list[Output]]) -> list[Segment]:
-    return [segment for [output] in partitions for segment in output.segments]

@@ -13,7 +13,7 @@ from daskmr.core.records import Pair, Source, Split
 from daskmr.engine import graphs
 from daskmr.engine.local import pool
 from daskmr.engine.partitions import Partitions
-from daskmr.engine.runner import Runner, StageOutput, StageTasks, budget_from
+from daskmr.engine.runner import Arguments, Outputs, Runner, StageOutput, StageTasks, budget_from
 from daskmr.io.objects import Blocks
 from daskmr.memory.blocks import stream
 from daskmr.memory.limits import machine_memory
@@ -42,8 +42,23 @@ def _run_as(script: Script, code: bytes, *arguments: Any) -> list[Output]:
         return run_task(stage, *arguments)
 
 
+class _Uncomputed(Outputs):
+    """The outputs of tasks that have not run, as the partitions of a Bag."""
+
+    def __init__(self, bag: Bag) -> None:
+        self._bag = bag
+
+    def __len__(self) -> int:
+        return int(self._bag.npartitions)
+
+    def parts(self) -> Arguments:
+        return graphs.parts(self._bag), [self._bag]
+
+
 class Lazy(Runner):
     """Leaves the graph for any Dask scheduler to run, so its blocks hold their own bytes."""
+
+    is_lazy = True
 
     def __init__(self, options: Options, client: Any = None) -> None:
         super().__init__()
@@ -62,8 +77,8 @@ class Lazy(Runner):
         # This is too much to copy into the graph, which instead keeps the files alive.
         return [Task(None, _first, split, source.owner) for split in source.splits(count)]
 
-    def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Bag:
-        return tasks.calling(functools.partial(_run_as, self.script))
+    def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Outputs:
+        return _Uncomputed(tasks.calling(functools.partial(_run_as, self.script)))
 
     def as_source(self, output: StageOutput, numbered: bool = False) -> Source:
         return Partitions(output, self.client, numbered)
@@ -71,4 +86,5 @@ class Lazy(Runner):
 
 def bag_of_pairs(name: str, output: StageOutput) -> Bag:
     """Return the pairs in ``output`` as an ordinary Bag."""
-    return graphs.mapped(name, _pairs, output.bag)
+    parts, after = output.outputs.parts()
+    return graphs.layer(name, [(_pairs, part) for part in parts], after)

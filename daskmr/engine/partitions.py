@@ -1,17 +1,16 @@
-"""Pairs that stay in the partitions of a Bag: on a cluster, or in a graph that has not run."""
+"""Pairs that stay where a stage left them: on a cluster, or in a graph that has not run."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
-from dask.bag.core import Bag
-from dask.task_spec import Task
+from dask.task_spec import List, Task
 
 from daskmr.core.records import Source, Split
 from daskmr.engine import graphs
-from daskmr.engine.runner import StageOutput
+from daskmr.engine.runner import Arguments, StageOutput
 from daskmr.engine.spooling import temporary_folder
 from daskmr.io.objects import Blocks, BlockSplit
 from daskmr.memory.blocks import Block, Store, stream
@@ -19,13 +18,17 @@ from daskmr.shuffle.segments import Output, blocks_of
 
 
 def _length(outputs: list[Output]) -> int:
-    return sum(block.length for block in blocks_of(outputs[0].segments))
+    return split_of(outputs).length
 
 
-def _split(outputs: list[Output], lengths: list[int] | None, partition: int) -> BlockSplit:
-    start = None if lengths is None else sum(lengths[:partition])
+def split_of(
+    outputs: list[Output], lengths: list[int] | None = None, number: int = 0
+) -> BlockSplit:
+    """Return one partition as a split. Given the ``lengths`` of all, its items get numbers."""
+    start = None if lengths is None else sum(lengths[:number])
     blocks = blocks_of(outputs[0].segments)
-    return BlockSplit(blocks, _length(outputs), start=start, numbered=lengths is not None)
+    length = sum(block.length for block in blocks)
+    return BlockSplit(blocks, length, start=start, numbered=lengths is not None)
 
 
 class Partitions(Source):
@@ -39,7 +42,7 @@ class Partitions(Source):
         self._copy: Blocks | None = None
 
     def __str__(self) -> str:
-        return f"{self.output.bag.npartitions:,} partitions of an earlier job"
+        return f"{len(self.output.outputs):,} partitions of an earlier job"
 
     def size(self) -> int:
         return self.output.size
@@ -47,15 +50,21 @@ class Partitions(Source):
     def has_columns(self) -> bool:
         return any(summary.has_columns for summary in self.output.summaries)
 
-    def inputs(self) -> tuple[list[Task], list[Bag]]:
-        """Return what makes a split of each partition, and the Bags that it refers to."""
-        bag, lengths = self.output.bag, None
-        after = [bag]
+    def in_place(self, count: int, is_lazy: bool) -> Callable[[], Arguments]:
+        """Return what describes its splits to a graph: ``count`` of them, if it can be cut anew.
+
+        A graph that ``is_lazy`` runs when no job is there to look after it.
+        """
+        (parts, after), lengths = self.output.outputs.parts(), None
         if self.numbered:
-            after.append(graphs.gathered("counts", list, graphs.mapped("count", _length, bag)))
+            counts = graphs.layer("count", [(_length, part) for part in parts], after)
+            after = [
+                *after,
+                graphs.layer("counts", [(list, List(*graphs.parts(counts)))], [counts]),
+            ]
             [lengths] = graphs.parts(after[-1])
-        tasks = [Task(None, _split, part, lengths, i) for i, part in enumerate(graphs.parts(bag))]
-        return tasks, after
+        splits = [Task(None, split_of, part, lengths, n) for n, part in enumerate(parts)]
+        return lambda: (splits, after)
 
     def blocks(self) -> Iterator[Block]:
         """Fetch the blocks from the cluster. Those of a graph are only ever read in place."""

@@ -25,10 +25,6 @@ class Plan:
     #: False if, for ``explain``, it is compiled as it would be for a larger input.
     is_real: bool = True
 
-    def is_combined(self, reader: ops.ReadShuffle[Any]) -> bool:
-        """Tell whether the pairs of a shuffle were combined before they were written."""
-        return self.stages[reader.reads[0] - 1].combines
-
 
 def inputs_of(steps: Sequence[Step], given: object) -> dict[int, Any]:
     """Return the job's input and the other input of each join, by their numbers in a plan."""

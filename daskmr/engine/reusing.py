@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from daskmr.core.records import Source
-from daskmr.engine import graphs
-from daskmr.engine.runner import StageOutput
+from daskmr.engine.runner import Outputs, StageOutput
 from daskmr.io.objects import Blocks
 from daskmr.plan import operators as ops
 from daskmr.plan.sizing import Sizing
@@ -52,9 +51,8 @@ def kept_with(result: Blocks) -> Kept:
 def join_side(stage: Stage, sources: Mapping[int, Source], sizing: Sizing) -> Blocks | None:
     """Return the ``Result`` that ``stage`` hands to a join unchanged, if that is all it does."""
     reader, writer = stage.reader, stage.writer
-    if (
-        not sizing.on_disk
-    ):  # The workers of a cluster, or of a Bag, may not see this machine's files.
+    # The workers of a cluster, or of a Bag, may not see this machine's files.
+    if not sizing.is_local:
         return None
     if len(stage.operators) > 2 or type(reader) is not ops.Read or reader.limit is not None:
         return None
@@ -64,7 +62,7 @@ def join_side(stage: Stage, sources: Mapping[int, Source], sizing: Sizing) -> Bl
     return None
 
 
-def as_table(result: Blocks, title: str) -> StageOutput:
+def as_table(result: Blocks) -> StageOutput:
     """Return the blocks of ``result`` as the output of a stage that would only copy them."""
-    output = Output([Segment(0, 0, list(result.blocks))], b"")
-    return StageOutput(graphs.data_layer(title, [[output]]), [], result.size(), None, 0)
+    output = Output([Segment(0, 0, list(result.blocks))])
+    return StageOutput(Outputs([output]), [], result.size(), None, 0)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dask.bag.core import Bag
+from dask.task_spec import DataNode, List
 from dask.utils import parse_bytes
 
 from daskmr.core.records import Sink, Source, Split
@@ -24,10 +25,29 @@ from daskmr.serialize import dump_code, dump_data, find_unpicklable, last_needs
 from daskmr.serialize.settings import modules
 from daskmr.serialize.settings.messages import Inbox
 from daskmr.serialize.settings.script import Script
-from daskmr.shuffle.routing import Route
-from daskmr.shuffle.segments import Summary
+from daskmr.shuffle.segments import Output, Segment, Summary
 
 LEAST_MEMORY = 16 * 1024
+
+
+#: Arguments for the tasks of a graph, one for each, and the collections that they refer to.
+Arguments = tuple[list[Any], list[Any]]
+#: Describes the ``inputs`` argument of each task. It is given what runs a task, and its spec.
+TaskInputs = Callable[[Callable[..., list[Output]], TaskSpec], Arguments]
+
+
+class Outputs:
+    """The outputs of a stage's tasks, in partition order."""
+
+    def __init__(self, outputs: list[Output]) -> None:
+        self.outputs = outputs
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    def parts(self) -> Arguments:
+        """Describe each output to a graph, as a partition of a Bag: a list of just that."""
+        return [DataNode(None, [output]) for output in self.outputs], []
 
 
 @dataclass
@@ -35,25 +55,59 @@ class StageTasks:
     """The tasks of a stage, before a runner has chosen the function that they call."""
 
     spec: TaskSpec
-    #: For each task, the positional arguments of ``run_task``. They refer to ``after``.
-    arguments: list[tuple[Any, ...]]
-    after: list[Any]
+    count: int
+    #: Its one partition is the ``code`` argument.
+    code: Bag
+    inputs: TaskInputs
+    #: For each of the stage's ``broadcasts``, the outputs that go whole to every task, if any do.
+    broadcasts: Sequence[Outputs | None]
+    #: All the outputs that the tasks read.
+    upstream: Sequence[Outputs]
+    #: Whether they write pairs as they are, and not for a shuffle.
+    is_plain: bool
 
-    def calling(self, fn: Callable[..., list[Any]]) -> Bag:
-        """Return the Bag whose partitions are the results of ``fn``."""
-        return graphs.layer(self.spec.title, [(fn, *each) for each in self.arguments], self.after)
+    def calling(
+        self,
+        fn: Callable[..., list[Any]],
+        merge: Callable[..., list[Output]] | None = None,
+        only: Iterable[int] | None = None,
+    ) -> Bag:
+        """Return a Bag with the result of ``fn`` for each task, or ``only`` for some.
+
+        ``fn`` takes the arguments of ``run_task``. It runs the tasks of ``foldby``'s tree too,
+        unless ``merge`` does.
+        """
+        title = self.spec.title
+        inputs, after = self.inputs(merge or fn, self.spec)
+        # The code and each table are one key in the graph, so Dask sends them to a worker once.
+        shared = [self.code, *(_table(f"{title} lookup", each) for each in self.broadcasts)]
+        code, *tables = graphs.parts(*shared)
+        numbers = range(self.count) if only is None else only
+        tasks = [(fn, code, self.spec, n, inputs[n], List(*tables)) for n in numbers]
+        return graphs.layer(title, tasks, [*shared, *after])
+
+
+def _table(title: str, outputs: Outputs | None) -> Bag:
+    if outputs is None:
+        return graphs.data_layer(title, [None])
+    parts, after = outputs.parts()
+    return graphs.layer(title, [(_all_segments, List(*parts))], after)
+
+
+def _all_segments(partitions: list[list[Output]]) -> list[Segment]:
+    return [segment for [output] in partitions for segment in output.segments]
 
 
 @dataclass
 class StageOutput:
-    """The outputs of a stage's tasks: a Bag with one ``Output`` in each partition."""
+    """What a stage has made."""
 
-    bag: Bag
-    #: In partition order. There are none if the Bag has not been computed.
+    outputs: Outputs
+    #: In partition order. There are none if the stage has not been computed.
     summaries: list[Summary]
     #: The bytes in the outputs; an estimate if there are no summaries.
     size: int
-    #: Holds the blocks, where they are files.
+    #: Holds the blocks, where they are files on this machine.
     folder: Folder | None
     #: How many bits of the hash chose their buckets, if they are for a shuffle.
     bits: int
@@ -65,6 +119,8 @@ class Runner(ABC):
     sizing: Sizing
     #: The Client of its cluster, whose ``Partitions`` it reads in place.
     client: Any = None
+    #: Whether it only builds a graph.
+    is_lazy = False
     #: What the workers are told of the script. Each stage that is serialized may add to it.
     script: Script
 
@@ -73,8 +129,8 @@ class Runner(ABC):
         self.cleanup = ExitStack()
 
     @abstractmethod
-    def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Bag:
-        """Run ``tasks``, call ``finished`` once for each, and return a Bag of their outputs."""
+    def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Outputs:
+        """Run ``tasks``, call ``finished`` once for each, and return their outputs."""
 
     @abstractmethod
     def as_source(self, output: StageOutput, numbered: bool = False) -> Source:
@@ -102,21 +158,9 @@ class Runner(ABC):
         """Return about ``count`` splits of ``source``, as arguments that any worker can read."""
         return [dump_data(self_contained(split)) for split in source.splits(count)]
 
-    def persist(self, bag: Bag) -> Bag:
-        """Return ``bag``, which a runner may begin to compute as a graph of its own."""
-        return bag
-
-    # The next two decide where blocks are kept, and how a task gets them.
-
     def stage_folder(self) -> Folder | None:
         """Return a folder for the blocks of a stage, if driver and workers share a disk."""
         return None
-
-    def large_inputs(
-        self, title: str, senders: Sequence[Bag], route: Route
-    ) -> tuple[dict[int, Any], list[Bag]]:
-        """Return inputs for the tasks that are too large for the shuffle, and the Bags they use."""
-        return {}, []
 
 
 def self_contained(split: Split) -> Split:

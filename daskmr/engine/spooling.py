@@ -9,11 +9,11 @@ from daskmr.memory.budget import INLINE_BYTES
 from daskmr.memory.folders import Folder
 
 
-def temporary_folder() -> Folder:
-    """Return a new private folder, where Dask's settings say that temporary data goes."""
+def temporary_folder(parent: str | None = None) -> Folder:
+    """Return a new private folder, by default where Dask's settings put temporary data."""
     import dask
 
-    return Folder(dask.config.get("temporary-directory", None))
+    return Folder(parent or dask.config.get("temporary-directory", None))
 
 
 class Spool:

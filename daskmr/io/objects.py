@@ -118,9 +118,10 @@ class Blocks(Source):
     def splits(self, count: int) -> Sequence[Split]:
         count = max(1, min(count, len(self)))
         edges = [len(self) * part // count for part in range(count + 1)]
-        return [self._split(start, stop) for start, stop in pairwise(edges)]
+        return [self.between(start, stop) for start, stop in pairwise(edges)]
 
-    def _split(self, start: int, stop: int) -> BlockSplit:
+    def between(self, start: int, stop: int) -> BlockSplit:
+        """Return the split of the records from ``start`` up to ``stop``."""
         first, last = bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop)
         skip = start - self._starts[first]
         return BlockSplit(self.blocks[first:last], stop - start, skip, start, self.numbered)

@@ -1,4 +1,8 @@
-"""Blocks: lists of records, serialized, and held either in place or in a private file."""
+"""Blocks: lists of records, serialized, and held either in place or in a private file.
+
+A task writes all its blocks to one file. Whoever can see that file reads a block's range of it.
+On a cluster, anyone else asks the file's *holder*.
+"""
 
 from __future__ import annotations
 
@@ -7,19 +11,63 @@ import os
 import pickle
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from daskmr.core.records import ATOMS
-from daskmr.errors import DaskmrError, JobError, OutputError, shorten
+from daskmr.errors import ClusterError, DaskmrError, JobError, OutputError, shorten
 from daskmr.memory.batches import Weighed, weigh
 from daskmr.serialize import dump_data, find_unpicklable, may_hold_marker
 
-#: Bytes themselves, or where they are on this machine: path, offset and length.
-Stored = bytes | tuple[str, int, int]
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
 HEAD_LENGTH = 200
+
+
+class Holder(Protocol):
+    """Serves files of blocks to the processes that cannot see them."""
+
+    def is_visible(self, path: str) -> bool:
+        """Tell whether this process can read a file of the holder's by itself."""
+
+    def request(self, ranges: Sequence[Range]) -> Future[bytes]:
+        """Ask for some ranges, end to end. If one of their files has gone, that is LostBlocks."""
+
+
+class BlockFile(NamedTuple):
+    """A file of blocks, as the process that wrote it names it."""
+
+    path: str
+    holder: Holder | None = None
+
+    @property
+    def id(self) -> str:
+        """Its random name, by which the holder knows it."""
+        return self.path.replace("\\", "/").rpartition("/")[2]
+
+    def is_remote(self) -> bool:
+        """Tell whether this process must ask the holder for it."""
+        return self.holder is not None and not self.holder.is_visible(self.path)
+
+
+#: A file, an offset and a length.
+Range = tuple[BlockFile, int, int]
+#: Bytes themselves, or where they are.
+Stored = bytes | Range
+
+
+class LostBlocks(ClusterError):
+    """Some files of blocks cannot be read any more, so the tasks that wrote them must run again."""
+
+    def __init__(self, ids: Iterable[str], reason: str) -> None:
+        self.ids, self.reason = frozenset(ids), reason
+        super().__init__(self.ids, reason)
+
+    def __str__(self) -> str:
+        return f"a task's output was lost: {self.reason}"
 
 
 class Block(NamedTuple):
@@ -120,10 +168,17 @@ def fetch(data: Stored) -> bytes:
     """Return the bytes that ``data`` holds or points to."""
     if isinstance(data, bytes):
         return data
-    path, offset, size = data
-    with open(path, "rb") as file:
-        file.seek(offset)
-        return file.read(size)
+    file, offset, size = data
+    if file.holder and file.is_remote():
+        return file.holder.request([data]).result()
+    try:
+        with open(file.path, "rb") as opened:
+            opened.seek(offset)
+            return opened.read(size)
+    except FileNotFoundError:
+        if file.holder:
+            raise LostBlocks([file.id], f"{file.path} was removed") from None
+        raise
 
 
 def inlined(block: Block) -> Block:
@@ -156,11 +211,15 @@ class Store:
     With no folder, every block holds its own bytes and can travel to another machine.
     """
 
-    def __init__(self, folder: Callable[[], str] | None, inline: int = 0) -> None:
+    def __init__(
+        self, folder: Callable[[], str] | None, inline: int = 0, holder: Holder | None = None
+    ) -> None:
+        #: None until a block has needed it.
+        self.file: BlockFile | None = None
         self._folder = folder
         self._inline = inline
-        self._file: IO[bytes] | None = None
-        self._path = ""
+        self._holder = holder
+        self._opened: IO[bytes] | None = None
         self._offset = 0
         self.nbytes = 0
 
@@ -180,15 +239,15 @@ class Store:
             return data
         folder = self._folder()
         try:
-            if self._file is None:
-                handle, self._path = tempfile.mkstemp(".blocks", dir=folder)
-                self._file = os.fdopen(handle, "wb")
-            self._file.write(data)
-            self._file.flush()
+            if self.file is None or self._opened is None:
+                handle, path = tempfile.mkstemp(".blocks", os.urandom(8).hex(), folder)
+                self.file, self._opened = BlockFile(path, self._holder), os.fdopen(handle, "wb")
+            self._opened.write(data)
+            self._opened.flush()
         except OSError as error:
             raise OutputError.no_temporary_space(folder, error) from error
         self._offset += len(data)
-        return self._path, self._offset - len(data), len(data)
+        return self.file, self._offset - len(data), len(data)
 
     def move(self, data: Stored) -> Stored:
         """Store a copy of what another store keeps."""
@@ -196,14 +255,14 @@ class Store:
 
     def close(self) -> None:
         """Stop writing. The blocks stay readable."""
-        if self._file is not None:
+        if self._opened is not None:
             # After a full disk, closing fails as the write did, which has been reported.
             with suppress(OSError):
-                self._file.close()
+                self._opened.close()
 
     def discard(self) -> None:
         """Remove the file, and with it the blocks."""
         self.close()
-        if self._path:
+        if self.file:
             with suppress(FileNotFoundError):
-                os.remove(self._path)
+                os.remove(self.file.path)

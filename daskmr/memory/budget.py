@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 from daskmr.core.context import TaskContext
 from daskmr.core.records import BATCH_BYTES
-from daskmr.memory.blocks import Store
+from daskmr.memory.blocks import Holder, Store
 
 # Less output than this travels with the task's result, which is quicker than a file.
 INLINE_BYTES = 64 * 1024
@@ -29,9 +29,10 @@ class TaskMemory:
         self,
         task: TaskContext,
         budget: int,
-        scratch: str | None,
+        spill: str | None,
         shared: str | None,
         inline: int = INLINE_BYTES,
+        holder: Holder | None = None,
     ):
         self.metrics = task.metrics
         self.budget = budget
@@ -40,14 +41,27 @@ class TaskMemory:
         self.stage_bytes = 0
         self.batch_bytes = min(BATCH_BYTES, self.share)
         self._cleanup = task.cleanup
-        self._scratch = scratch
+        self._spill_parent = spill
+        self._shared, self._inline, self._holder = shared, inline, holder
         #: For the blocks that outlive the task. They are files only if ``shared`` is a folder.
-        self.out = Store(None if shared is None else lambda: shared, inline)
-        self._cleanup.callback(self.out.close)
+        self.out = self._new_out()
+
+    def _new_out(self) -> Store:
+        shared = self._shared
+        store = Store(None if shared is None else lambda: shared, self._inline, self._holder)
+        self._cleanup.callback(store.close)
+        return store
+
+    @contextmanager
+    def rewriting(self) -> Iterator[None]:
+        """Let the block copy the task's output to a new ``out``, and then remove the first."""
+        first, self.out = self.out, self._new_out()
+        yield
+        self._retire(first)
 
     @functools.cached_property
     def _spill_folder(self) -> str:
-        folder = tempfile.mkdtemp(prefix="daskmr-spill-", dir=self._scratch)
+        folder = tempfile.mkdtemp(prefix="daskmr-spill-", dir=self._spill_parent)
         self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         return folder
 

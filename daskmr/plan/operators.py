@@ -9,6 +9,7 @@ These classes only describe the work. ``daskmr.runtime.task`` lists the function
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
@@ -181,6 +182,15 @@ class PartialFold(Operator[Step]):
     summary: Any = None
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class MergePartials(Operator[Step]):
+    """Makes one partial result for each key from several, in a task of ``foldby``'s tree."""
+
+    merge: Callable[[Any], Any]
+    #: What ``merge`` does, if columns can do that.
+    primitive: Primitive | None
+
+
 class MergeFolds(Operator[steps.Aggregate]):
     """Makes each key's answer from its accumulators."""
 
@@ -233,6 +243,7 @@ class WriteShuffle(Operator[Step]):
     """Writes the pairs as hash buckets or as sorted runs, for the tasks of a later stage."""
 
     #: On the right side of a join, the stage that writes the left. Both use the same buckets.
+    #: If that is in ``reads`` and proves small, pairs that cannot match it are left out.
     left: int | None = None
     #: If the step sorts by a function: a compiled mapper whose values are that function's results.
     ranks: Any = None

@@ -19,6 +19,12 @@ LOOKUP_BYTES = 8 * MB
 COMPILE_BYTES = 2 * MB
 #: What a partition of a Dask collection is taken to hold until it has been computed.
 UNKNOWN_PARTITION_BYTES = 32 * MB
+#: Each task of ``foldby``'s tree merges the partial results of this many others.
+FOLDBY_BRANCH = 16
+#: Tasks grow with the data, up to this size, while each slot has at least so many of them.
+_LARGEST_TASK_BYTES, _TASKS_FOR_A_SLOT = 512 * MB, 16
+#: About how many references to blocks one lane of a shuffle should carry.
+_LANE_BLOCKS = 100_000
 
 
 def uses_foldby(step: Step, combined: bool, size: int) -> bool:
@@ -42,6 +48,13 @@ class Sizing:
     partitions: int | None
     #: Whether blocks wait in files. If not, each task's input and output must fit in memory.
     on_disk: bool
+    #: Whether workers may come and go, as on a cluster.
+    is_elastic: bool = False
+
+    @property
+    def is_local(self) -> bool:
+        """Whether every task sees the driver's files."""
+        return self.on_disk and not self.is_elastic
 
     @property
     def task_bytes(self) -> int:
@@ -58,11 +71,13 @@ class Sizing:
         """Return how many tasks of ``stage`` should read ``size`` bytes."""
         if self.partitions:
             return self.partitions
-        if self.on_disk and self.slots == 1:
+        if self.is_local and self.slots == 1:
             return 1
         each = 32 * MB if self.on_disk else self.task_bytes
         if stage and self.wants_large_tasks(stage):
             each *= 4
+        if self.on_disk:
+            each = max(each, min(_LARGEST_TASK_BYTES, size // (_TASKS_FOR_A_SLOT * self.slots)))
         return _rounded_up(-(-size // each), self.slots)
 
     def receiving_tasks(self, step: Step, size: int) -> tuple[int, bool]:
@@ -76,9 +91,18 @@ class Sizing:
         # Tasks stream their input from files, so more of them would only make a larger graph.
         return min(count, 8 * self.slots) if self.on_disk else count, False
 
-    def shuffle_width(self, size: int) -> int:
-        """Return how many partitions a shuffle of ``size`` bytes needs on its way."""
-        return self.slots if self.on_disk else max(self.slots, -(-size // self.task_bytes))
+    def lanes(self, blocks: int) -> int:
+        """Return how many partitions ``groupby`` needs, to move references to so many blocks."""
+        return max(min(2, self.slots), min(-(-blocks // _LANE_BLOCKS), 4 * self.slots))
+
+    def merges(self, senders: int, largest: int) -> bool:
+        """Tell whether to merge the combined outputs of ``senders``, of up to ``largest`` bytes."""
+        is_one_process = self.is_local and self.slots == 1
+        return senders >= FOLDBY_BRANCH and largest <= FOLDBY_BYTES and not is_one_process
+
+    def filters(self, left: int, right: int) -> bool:
+        """Tell whether a join's ``left`` bytes go to the tasks that read its ``right`` bytes."""
+        return left <= LOOKUP_BYTES and 4 * left < right and self.fits_in_every_task(left)
 
     def bucket_bits(self, stage: Stage, size: int) -> int:
         """Return how many bits of the hash should choose a bucket, for ``size`` bytes of input."""
@@ -89,7 +113,10 @@ class Sizing:
         large = self.wants_large_tasks(stage)
         most = 9 if large and not stage.combines and isinstance(step, Reduce) else 8
         for_cache = min(most, (size // (4 * MB)).bit_length())
-        return min(16, max(for_cache, (4 * tasks - 1).bit_length(), 5))
+        if size >> for_cache > self.budget // 16 and not stage.combines:
+            for_cache = 6  # Receivers must cut their buckets again anyway, so few are quickest.
+        for_balance = min(4 * tasks, max(2 * tasks, 256))
+        return min(16, max(for_cache, (for_balance - 1).bit_length(), 5))
 
     def fits_in_every_task(self, size: int) -> bool:
         """Tell whether the other source of a join fits in the budget as a lookup table."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -57,6 +58,24 @@ class Stage:
     def combines(self) -> bool:
         """Whether what it writes has just been combined."""
         return _is_combiner(self.operators[-2])
+
+    def merging(self) -> Stage | None:
+        """Return the stage that merges the outputs of several of its tasks into one, if any can.
+
+        A combiner of the user's is not called on its own pairs, which it may not expect.
+        """
+        combiner, step = self.operators[-2], self.writer.step
+        if not step or ops.partitioning_of(step) != "hash":
+            return None
+        match combiner:
+            case ops.PartialFold(fold=fold) if fold.can_merge():
+                primitive = "sum" if fold.primitive == "count" else fold.primitive
+                merger = ops.MergePartials(combiner.step, fold.merge_all, primitive)
+            case ops.CallCombiner(builtin=str(name), is_reduced=True):
+                merger = ops.MergePartials(combiner.step, vars(builtins)[name], combiner.builtin)
+            case _:
+                return None
+        return Stage(self.number, (ops.GroupByHash(step), merger, ops.WriteShuffle(step)))
 
     def on_rows(self) -> Stage:
         """Return the same stage with no callback compiled, and with its source read as rows."""
@@ -227,7 +246,8 @@ class _Planner:
 
     def _shuffle_both_sides(self, step: Join) -> None:
         left = self.end_stage(ops.WriteShuffle(step))
-        right = self._add_stage(ops.Read(source=step.number), ops.WriteShuffle(step, left))
+        writer = ops.WriteShuffle(step, left, reads=() if step.how == "outer" else (left,))
+        right = self._add_stage(ops.Read(source=step.number), writer)
         self._open = [ops.JoinByHash(step, reads=(left, right))]
 
 

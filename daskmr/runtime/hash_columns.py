@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, groupby
 from typing import Any
@@ -16,11 +17,12 @@ from daskmr.columnar.grouping import Cogroups, PartialGroups, cogrouped, hashed_
 from daskmr.columnar.producing import Columns, as_rows
 from daskmr.columnar.storing import pieces
 from daskmr.core.records import Pair
-from daskmr.memory.blocks import Block
+from daskmr.memory.blocks import Block, Store
 from daskmr.memory.budget import TaskMemory
 from daskmr.runtime.streams import Stream
-from daskmr.shuffle.buckets import HashedRun, frames
+from daskmr.shuffle.buckets import HashedRun, frames, scatter
 from daskmr.shuffle.grouping import HEAVY_KEYS, Bucket, Table, buckets_of, note_groups, tables_of
+from daskmr.shuffle.hashing import HASH_BITS
 from daskmr.shuffle.segments import Segment
 
 #: A chunk is grouped at once, and this much of it as rows is what the CPU's cache holds as columns.
@@ -115,6 +117,16 @@ def _groups(
     buckets: list[Bucket], bits: int, memory: TaskMemory
 ) -> Iterator[Cogroups | list[Table]]:
     sides = [list(chain.from_iterable(side)) for side in zip(*buckets)]
+    size = sum(block.nbytes for blocks in sides for block in blocks)
+    if len(buckets) == 1 and size > memory.share // 4:
+        more = min(HASH_BITS - bits, 8, (8 * size // memory.share).bit_length())
+        store = memory.spill("a bucket with too many keys")
+        if cut := _cut(sides, bits, more, store, memory):
+            for piece in sorted(set().union(*cut)):
+                yield from _groups([[side.get(piece, []) for side in cut]], bits + more, memory)
+        store.discard()
+        if cut:
+            return
     found = _in_columns(sides, memory)
     if not found and len(buckets) > 1:
         for bucket in buckets:
@@ -122,6 +134,35 @@ def _groups(
         return
     memory.metrics.records_in += sum(block.length for blocks in sides for block in blocks)
     yield from [found] if found else tables_of(sides, bits, memory)
+
+
+def _cut(
+    sides: Bucket, used_bits: int, bits: int, store: Store, memory: TaskMemory
+) -> list[dict[int, list[Block]]] | None:
+    """Cut a bucket by the next ``bits`` of its hashes, unless it is rows or mostly a few keys."""
+    shift = HASH_BITS - used_bits - bits
+
+    def run_of(parts: list[PartialGroups]) -> HashedRun:
+        whole = PartialGroups.stacked(parts)
+        parts.clear()
+        pairs = np.bincount((whole.hashes >> shift) % 2**bits, whole.lengths)
+        require(pairs.max() < 0.75 * pairs.sum() or pairs.sum() < _LEAST_RUN_PAIRS, "a hot key")
+        return hashed_run([whole.by_bucket(shift)])
+
+    def runs_of(blocks: list[Block]) -> Iterator[HashedRun]:
+        parts, weight = list[PartialGroups](), 0
+        for part in _partial_groups(blocks, memory):
+            parts.append(part)
+            weight += _working_bytes(part.keys, part.values)
+            if weight > min(memory.share // 2, _CHUNK_BYTES):
+                yield run_of(parts)
+                weight = 0
+        yield from [run_of(parts)] if parts else []
+
+    with suppress(Unsupported):
+        require(bits > 1, "keys with one hash")
+        return [scatter(runs_of(blocks), bits, store, memory, used_bits) for blocks in sides]
+    return None
 
 
 def _gathered(buckets: Iterable[Bucket], limit: int) -> Iterator[list[Bucket]]:

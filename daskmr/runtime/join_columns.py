@@ -25,6 +25,7 @@ from daskmr.runtime.calls import blaming
 from daskmr.runtime.hash_columns import as_columns
 from daskmr.runtime.joining import Joiner
 from daskmr.runtime.streams import Places, Stream
+from daskmr.shuffle.sharing import Share
 
 _TALLY = "batches joined in columns"
 #: Making this many rows of a table takes about as long as looking one key up in its columns.
@@ -77,18 +78,21 @@ def looked_up(joiner: Joiner, stream: Stream, memory: TaskMemory) -> Stream:
     return Stream(batches(), places, has_columns=True)
 
 
-def joined(joiner: Joiner, found: Iterable[Any], memory: TaskMemory) -> Iterator[Any]:
+def joined(
+    joiner: Joiner, found: Iterable[tuple[Any, Share | None]], memory: TaskMemory
+) -> Iterator[Any]:
     """Yield the batches for what a hash shuffle has ``found``: ``Cogroups``, or pairs of tables."""
-    for groups in found:
+    for groups, share in found:
         if not isinstance(groups, Cogroups):
-            yield joiner.joined(*groups)
+            yield joiner.joined(groups[0], groups[1], share)
             continue
         try:
             matches = matches_of(groups, joiner.step.how)
         except Unsupported:
             keys = list(groupables(groups.keys.tolist()))
             sides = [lists.tolist() for lists in groups.sides]
-            yield joiner.joined(*(dict(compress(zip(keys, side), side)) for side in sides))
+            lefts, rights = (dict(compress(zip(keys, side), side)) for side in sides)
+            yield joiner.joined(lefts, rights, share)
             continue
         memory.metrics.tallies[_TALLY] += 1
         if matches.has_match:
@@ -96,9 +100,9 @@ def joined(joiner: Joiner, found: Iterable[Any], memory: TaskMemory) -> Iterator
         for side, lists in enumerate(() if joiner.has_matched else groups.sides):
             joiner.note(side, _examples(groups.keys.take(np.flatnonzero(lists.lengths()))))
         left, right = (lists.items for lists in groups.sides)
-        yield from (
-            pairs for pairs, _ in matches.pairs(groups.keys, left, right, memory.share // 4)
-        )
+        part = share.cut(*(lists.lengths().tolist() for lists in groups.sides)) if share else None
+        made = matches.pairs(groups.keys, left, right, memory.share // 4, part)
+        yield from (pairs for pairs, _ in made)
     joiner.finish()
 
 

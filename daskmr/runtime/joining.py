@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, compress, repeat, starmap
+from itertools import chain, compress, islice, repeat
 from numbers import Integral, Real
 from operator import itemgetter
 from typing import Any
@@ -23,8 +23,9 @@ from daskmr.plan.steps import Join, Step
 from daskmr.runtime.calls import Locate, blaming, failure
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
-from daskmr.shuffle.grouping import Table, hash_order
+from daskmr.shuffle.grouping import Table, hash_order, in_hash_order
 from daskmr.shuffle.segments import blocks_of
+from daskmr.shuffle.sharing import Share
 
 #: The values of the side of a join that has none for a key.
 _MISSING = (None,)
@@ -110,6 +111,35 @@ def _rows(left: dict[Any, Any], right: dict[Any, Any], how: str) -> Iterator[tup
     return map(list(rows).__getitem__, hash_order(keys))
 
 
+@dataclass
+class _Some:
+    """Some consecutive values of a group, which may be too many for a list."""
+
+    values: Sequence[Any]
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def __iter__(self) -> Iterator[Any]:
+        return islice(self.values, self.start, self.stop)
+
+
+def _own_rows(left: Table, right: Table, how: str, share: Share) -> Iterator[tuple[Any, Any, Any]]:
+    """Do what ``_rows`` does, but only for one task's ``share`` of the pairs."""
+    keys = in_hash_order(left | right)
+    start, stop = share.cut(*([len(side.get(key, ())) for key in keys] for side in (left, right)))
+    for key, values, others in _rows(left, right, how):
+        pairs, each = len(values) * len(others), len(others)
+        low, high = max(start, 0), min(stop, pairs)
+        if low < high and len(values) > 1:
+            yield key, _Some(values, low // each, high // each), others
+        elif low < high:
+            yield key, values, _Some(others, low, high)
+        start, stop = start - pairs, stop - pairs
+
+
 def _table(pairs: list[Pair]) -> Mapping[Any, Sequence[Any]]:
     # Keys are usually distinct, and then no Python loop is needed.
     single = dict(zip(map(itemgetter(0), pairs), zip(map(itemgetter(1), pairs))))
@@ -151,15 +181,16 @@ class Joiner:
         if not self.has_matched:
             self.note(1, self._lookup)
 
-    def joined(self, left: Table, right: Table) -> Iterator[Pair]:
+    def joined(self, left: Table, right: Table, share: Share | None = None) -> Iterator[Pair]:
         """Yield ``(key, (left, right))`` for two tables, with the left values in the outer loop."""
         if not self.has_matched and left.keys().isdisjoint(right):
             self.note(0, left)
             self.note(1, right)
         else:
             self.matched()
-        lend = self._lender.lend
-        for key, values, others in _rows(left, right, self.step.how):
+        lend, how = self._lender.lend, self.step.how
+        rows = _own_rows(left, right, how, share) if share else _rows(left, right, how)
+        for key, values, others in rows:
             if len(values) == 1 and len(others) == 1:
                 [value], [other] = values, others
                 yield key, (value, other)
@@ -212,19 +243,22 @@ def _finished(joiner: Joiner, batches: Iterable[Iterable[Pair]]) -> Iterator[Ite
     joiner.finish()
 
 
-def hash_join(step: Join, found: Iterable[Any], has_columns: bool, attempt: Attempt) -> Stream:
-    """Join the groups that have been ``found`` in the buckets of both sides."""
+def hash_join(
+    step: Join, found: Iterable[tuple[Any, Share | None]], has_columns: bool, attempt: Attempt
+) -> Stream:
+    """Join the groups ``found`` in the buckets of both sides, or a share of them."""
     joiner = Joiner(step)
     if has_columns:
         from daskmr.runtime.join_columns import joined
 
         return Stream(joined(joiner, found, attempt.memory), has_columns=True)
-    return Stream([chain.from_iterable(_finished(joiner, starmap(joiner.joined, found)))])
+    batches = (joiner.joined(left, right, share) for (left, right), share in found)
+    return Stream([chain.from_iterable(_finished(joiner, batches))])
 
 
 def broadcast_join(operator: ops.BroadcastJoin, stream: Stream, attempt: Attempt) -> Stream:
     """Join each pair with the table that another stage has made."""
-    joiner = Joiner(operator.step, blocks_of(attempt.broadcasts[operator.reads[0]]))
+    joiner = Joiner(operator.step, blocks_of(attempt.broadcasts[operator.reads[0]] or ()))
     if stream.has_columns:
         from daskmr.runtime.join_columns import looked_up
 

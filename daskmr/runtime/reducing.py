@@ -9,12 +9,13 @@ from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, cast
 
+from daskmr import agg
 from daskmr.core.records import Pair
 from daskmr.memory.batches import BATCH_LENGTH, batched, batched_pairs
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.spilled import SpilledValues
 from daskmr.plan import operators as ops
-from daskmr.plan.steps import Hooks, Reduce
+from daskmr.plan.steps import Aggregate, Hooks, Reduce
 from daskmr.runtime import calls
 from daskmr.runtime.group_calls import on_groups, under_ranks, unranked
 from daskmr.runtime.spec import Attempt
@@ -103,6 +104,24 @@ def whole_fold(operator: ops.WholeFold, groups: Stream, attempt: Attempt) -> Str
         yield key, fold.conclude([fold.summarise(values)])
 
     return Stream([calls.call_each(operator.step, answer, groups.pairs())])
+
+
+def merge_partials(operator: ops.MergePartials, groups: Stream, attempt: Attempt) -> Stream:
+    """Merge the partial results of each key into one, which is still partial."""
+    step = operator.step
+    step = calls.Merging(**vars(step)) if isinstance(step, Aggregate) else step
+
+    def merged(key: Any, partials: Sequence[Any]) -> Iterator[Pair]:
+        yield key, operator.merge(partials)
+
+    on_rows = partial(calls.call_each, step, merged)
+    if not groups.has_columns or not isinstance(operator.primitive, str):
+        return Stream([on_rows(groups.pairs())])
+    from daskmr.columnar.folds import summarised
+    from daskmr.runtime.combine_columns import each_group
+
+    kernel = partial(summarised, getattr(agg, operator.primitive))
+    return Stream(each_group(kernel, on_rows, groups), has_columns=True)
 
 
 def merge_folds(operator: ops.MergeFolds, groups: Stream, attempt: Attempt) -> Stream:

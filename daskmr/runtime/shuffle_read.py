@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, groupby
-from operator import itemgetter
+from itertools import chain, groupby, repeat
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from daskmr.core.context import current
@@ -18,14 +18,14 @@ from daskmr.runtime.calls import blaming
 from daskmr.runtime.joining import hash_join
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
-from daskmr.runtime.writing import has_own_rank, order_of
+from daskmr.runtime.writing import has_own_rank, merger_for, order_of
 from daskmr.shuffle.grouping import Group, Groups, hash_tables, in_hash_order
 from daskmr.shuffle.routing import received_runs
 from daskmr.shuffle.segments import Segment
+from daskmr.shuffle.sharing import Share
 from daskmr.shuffle.sorting import Merger, first, merge
 
 _second = itemgetter(1)
-_LEAST_BLOCK_PAIRS = 30
 
 
 def _segments(attempt: Attempt) -> list[Segment]:
@@ -38,22 +38,21 @@ def _has_columns(attempt: Attempt) -> bool:
     return any(segment.has_columns for segment in attempt.inputs)
 
 
-def _tables(step: Step, attempt: Attempt, in_columns: bool = False) -> Iterator[Any]:
+def _tables(
+    step: Step, segments: list[Segment], attempt: Attempt, in_columns: bool
+) -> Iterator[Any]:
     """Yield the groups of one range of hashes after another: dicts, or perhaps ``Cogroups``."""
     grouping: Callable[..., Iterator[Any]] = hash_tables
     if in_columns:
         from daskmr.runtime.hash_columns import groups as grouping
     sides = 2 if isinstance(step, Join) else 1
     with blaming(step):
-        yield from grouping(_segments(attempt), attempt.spec.bits_in, attempt.memory, sides)
+        yield from grouping(segments, attempt.spec.bits_in, attempt.memory, sides)
 
 
 def _merges_columns(attempt: Attempt) -> bool:
-    """Tell whether the sorted runs are mostly in columns, in blocks that are long enough to pay."""
     blocks = [block for segment in attempt.inputs for block in segment.blocks]
-    lengths = [block.length for block in blocks if block.in_columns]
-    is_most = 2 * sum(lengths) > sum(block.length for block in blocks)
-    return is_most and sum(lengths) >= _LEAST_BLOCK_PAIRS * len(lengths)
+    return merger_for(blocks) is not Merger
 
 
 def _merged(step: Step, attempt: Attempt, in_columns: bool = False) -> Iterator[Any]:
@@ -89,7 +88,7 @@ def group_by_hash(operator: ops.GroupByHash, attempt: Attempt) -> Stream:
 
     def batches() -> Iterator[Any]:
         counted = 0
-        for found in _tables(operator.step, attempt, has_columns):
+        for found in _tables(operator.step, _segments(attempt), attempt, has_columns):
             records, counted = metrics.records_in - counted, metrics.records_in
             if not isinstance(found, list):
                 progress.hold([found], records)  # They count as done once the next are read.
@@ -146,7 +145,16 @@ def _ordered_groups(step: Reduce, windows: Iterable[Any], memory: TaskMemory) ->
 def join_by_hash(operator: ops.JoinByHash, attempt: Attempt) -> Stream:
     """Give the joined pairs of both sides' buckets."""
     step, has_columns = operator.step, _has_columns(attempt)
-    return hash_join(step, _tables(step, attempt, has_columns), has_columns, attempt)
+    segments = sorted(_segments(attempt), key=attrgetter("slot"))
+
+    def found() -> Iterator[tuple[Any, Share | None]]:
+        for shared, alike in groupby(segments, lambda each: each.share and (each.slot,)):
+            own = list(alike)
+            share = Share(own, step.how) if shared else None
+            yield from zip(_tables(step, own, attempt, has_columns), repeat(share))
+            attempt.memory.metrics.records_in -= share.others if share else 0
+
+    return hash_join(step, found(), has_columns, attempt)
 
 
 def merge_top(operator: ops.MergeTop, attempt: Attempt) -> Stream:

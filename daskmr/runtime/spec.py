@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from daskmr.core.records import Sink, Split
+from daskmr.memory.blocks import Holder
 from daskmr.memory.budget import INLINE_BYTES, TaskMemory
 from daskmr.runtime.heartbeat import Heartbeat
 from daskmr.serialize.state.rules import Rules
@@ -35,13 +36,16 @@ class TaskSpec:
     is_large: bool = False
     skip_errors: int = 0
     sink: Sink | None = None
-    #: Where a task's output goes, past its first ``inline_bytes``. On one machine all share it.
+    #: Where a task's output goes, past its first ``inline_bytes``. Other tasks read it there.
     shared_folder: str | None = None
     inline_bytes: int = INLINE_BYTES
+    #: What serves that output to the tasks that cannot see the folder.
+    holder: Holder | None = None
     #: The number of the stage, and where its tasks report their progress.
     stage: int = 0
     heartbeat: Heartbeat | None = None
-    rules: Rules = field(default_factory=Rules)
+    #: None if the callbacks' variables need no watching.
+    rules: Rules | None = field(default_factory=Rules)
 
 
 @dataclass
@@ -52,8 +56,9 @@ class Attempt:
     memory: TaskMemory
     #: What the stage's first operator reads: splits, or the segments of a shuffle.
     inputs: list[Any]
-    #: The output of each stage that is broadcast to this one, by the stage's number.
-    broadcasts: Mapping[int, list[Segment]]
+    #: The output of each stage that is broadcast to this one, by the stage's number. That of
+    #: the left side of a join is None, unless it is small.
+    broadcasts: Mapping[int, list[Segment] | None]
     #: What the driver will be told.
     summary: Summary
     #: The generated functions that its operators share.

@@ -22,7 +22,7 @@ from daskmr.runtime import combining, joining, mapping, ranking, reducing, shuff
 from daskmr.runtime.heartbeat import reporting_progress
 from daskmr.runtime.spec import Attempt, TaskSpec
 from daskmr.runtime.streams import Stream, read_batches
-from daskmr.serialize import dump_data
+from daskmr.serialize import dump_data, load_code
 from daskmr.serialize.state.observing import observed
 from daskmr.serialize.state.rules import WrongGuess
 from daskmr.shuffle.segments import Output, Segment, Summary
@@ -72,6 +72,7 @@ _TRANSFORMS: dict[type, Callable[[Any, Stream, Attempt], Stream]] = {
     ops.NumberKeys: ranking.number_keys,
     ops.CallReducer: reducing.call_reducer,
     ops.SplitNumbered: reducing.split_numbered,
+    ops.MergePartials: reducing.merge_partials,
     ops.MergeFolds: reducing.merge_folds,
     ops.WholeFold: reducing.whole_fold,
     ops.BroadcastJoin: joining.broadcast_join,
@@ -89,37 +90,39 @@ def run_task(
     spec: TaskSpec,
     partition: int,
     inputs: list[Any],
-    broadcasts: Sequence[list[Segment]] = (),
+    broadcasts: Sequence[list[Segment] | None] = (),
     *,
     worker: str = "",
-    scratch: str | None = None,
+    spill: str | None = None,
 ) -> list[Output]:
     """Run a stage on its ``inputs``: splits, or the segments of a shuffle.
 
     ``code`` is the stage, usually pickled so that the task has its own copy of the callbacks.
-    ``broadcasts`` has the table of each ``BroadcastJoin``. Spill files go under ``scratch``.
+    ``broadcasts`` has the table of each ``BroadcastJoin``. Spill files go under ``spill``.
     The result is a partition of a Bag.
     """
     started, folder = time.time(), spec.shared_folder
+    placing = folder, spec.inline_bytes, spec.holder
     # An attempt may find that a fast path does not apply. The task then starts again without it.
     while True:
         metrics = TaskMetrics(partition, worker, started)
         task = TaskContext(metrics, spec.partitions, spec.skip_errors)
-        summary, segments = Summary(metrics), []
+        summary, output = Summary(metrics), Output([])
         try:
             with calm_collector(), own_task(task), _loaded(code, spec, summary) as stage:
-                memory = TaskMemory(task, spec.budget, scratch or folder, folder, spec.inline_bytes)
+                memory = TaskMemory(task, spec.budget, spill or folder, *placing)
                 memory.stage_bytes = spec.size
                 tables = dict(zip(stage.broadcasts, broadcasts))
                 attempt = Attempt(spec, memory, inputs, tables, summary)
                 with reporting_progress(spec.heartbeat, spec.stage, task, memory.out):
                     segments = _run(stage, attempt)
+                summary.note(segments)
+                output = Output.of(segments, memory.out, spec.partitions)
         except WrongGuess:
             continue
-        summary.sizes = {segment.slot: segment.nbytes for segment in segments}
         metrics.records_mapped = metrics.records_mapped or metrics.records_out
         metrics.finished = time.time()
-        return [Output(segments, dump_data(summary))]
+        return [replace(output, pickled_summary=dump_data(summary))]
 
 
 def _loaded(
@@ -128,6 +131,8 @@ def _loaded(
     """Give the stage itself, or a copy of it whose variables are watched for changes."""
     if isinstance(code, Stage):
         return nullcontext(code)
+    if spec.rules is None:
+        return nullcontext(load_code(fetch(code)))
     return observed(partial(fetch, code), spec.rules, spec.stage, current(), summary.findings)
 
 

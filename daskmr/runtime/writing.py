@@ -19,16 +19,17 @@ from daskmr.plan.steps import Reduce, Sort, Step, Top
 from daskmr.runtime.calls import Locate, blaming, call_each, failure
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
-from daskmr.shuffle.buckets import scatter
+from daskmr.shuffle.buckets import scatter, with_few_blocks
 from daskmr.shuffle.hashing import stable_hash
 from daskmr.shuffle.routing import NO_BOUNDS, send_runs
 from daskmr.shuffle.segments import Segment
-from daskmr.shuffle.sorting import Order, best_runs
+from daskmr.shuffle.sorting import Merger, Order, best_runs
 
 #: A task that writes the job's output also keeps its pairs for the ``Result``, up to this size.
 KEPT_BYTES = 2 * 2**20
 #: Fewer pairs are stored as rows, so that whoever reads a small result need not import NumPy.
 _LEAST_COLUMN_ROWS = 4000
+_LEAST_BLOCK_PAIRS = 30
 #: What a piece of columns would weigh as rows. A writer's copies of it stay in the CPU's cache.
 _STORED_WEIGHT = 16 * 2**20
 _WRITTEN_WEIGHT = 4 * 2**20
@@ -38,6 +39,17 @@ def order_of(step: Step) -> Order:
     """Return how the items of a step that sorts are ordered."""
     by_value = isinstance(step, Sort | Top) and step.by == "value"
     return Order(int(by_value), isinstance(step, Top) or (isinstance(step, Sort) and step.reverse))
+
+
+def merger_for(blocks: list[Block]) -> type[Merger]:
+    """Merge sorted runs as columns if they are mostly such, in blocks long enough to pay."""
+    lengths = [block.length for block in blocks if block.in_columns]
+    is_most = 2 * sum(lengths) > sum(block.length for block in blocks)
+    if not is_most or sum(lengths) < _LEAST_BLOCK_PAIRS * len(lengths):
+        return Merger
+    from daskmr.columnar.ordering import ColumnMerger
+
+    return ColumnMerger
 
 
 def has_own_rank(step: Step) -> bool:
@@ -80,6 +92,10 @@ def _counted(batches: Iterable[list[Pair]], memory: TaskMemory) -> Iterator[list
 def write_shuffle(operator: ops.WriteShuffle, stream: Stream, attempt: Attempt) -> list[Segment]:
     """Write the pairs for the tasks of a later stage."""
     step, memory = operator.step, attempt.memory
+    if operator.reads and (left := attempt.broadcasts[operator.reads[0]]) is not None:
+        from daskmr.runtime.join_filter import may_match
+
+        stream = may_match(stream, left, memory)
     if not stream.has_columns:
         batches: Any = ranked_rows(step, stream.lists(memory.budget))
     elif ops.partitioning_of(step) == "hash":
@@ -137,8 +153,9 @@ def _shuffled(
         metrics.records_mapped, metrics.records_out = metrics.records_out, sent
         return [Segment(origin, slot, run, marks=NO_BOUNDS) for slot, run in enumerate(written)]
     if ops.partitioning_of(step) == "range":
-        return send_runs(batches, order_of(step), memory, attempt.summary)
+        return send_runs(batches, order_of(step), memory, attempt.summary, merger_for)
     buckets = scatter(batches, attempt.spec.bits_out, memory.out, memory)
+    buckets = with_few_blocks(buckets, memory)
     side = int(operator.left is not None)
     return [Segment(origin, bucket, blocks, side) for bucket, blocks in buckets.items()]
 

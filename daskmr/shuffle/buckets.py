@@ -12,10 +12,12 @@ import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 from zlib import crc32
 
+from daskmr.core.context import current
 from daskmr.core.equality import groupable
 from daskmr.core.records import Pair
 from daskmr.memory.batches import weigh
@@ -29,6 +31,7 @@ Frame = tuple[bytes, int, int]
 _FRAME_WEIGHT = 48 * 1024
 _RUN_FRAME_WEIGHT = 16 * 2**20
 _BLOCK_BYTES = 256 * 1024
+_MOST_STAGE_BLOCKS = 2_000_000
 
 _key = itemgetter(0)
 
@@ -96,17 +99,17 @@ class _Buckets:
     def add_run(self, run: HashedRun) -> None:
         self.make_frames()
         for bucket, frame in run.frames(self._shift, self._heaviest_frame):
-            self._hold(bucket, frame)
+            self.hold(bucket, frame)
 
     def make_frames(self) -> None:
         while self._waiting:
             bucket, flat = self._waiting.popitem()
             data, length = encode(flat), len(flat) // 2
             weight = max(len(data), self._weight * length // self._length)
-            self._hold(bucket, (data, length, weight))
+            self.hold(bucket, (data, length, weight))
         self._weight = self._length = 0
 
-    def _hold(self, bucket: int, frame: Frame) -> None:
+    def hold(self, bucket: int, frame: Frame) -> None:
         self._frames[bucket].append(frame)
         self._nbytes += len(frame[0])
         if self._nbytes > self._nbytes_limit:
@@ -138,6 +141,21 @@ def scatter(
     buckets.make_frames()
     buckets.make_blocks()
     return buckets.blocks
+
+
+def with_few_blocks(buckets: dict[int, list[Block]], memory: TaskMemory) -> dict[int, list[Block]]:
+    """Write a task's buckets again, in larger blocks, if its stage would have millions of them."""
+    count = sum(map(len, buckets.values()))
+    is_scattered = count > 2 * (len(buckets) + memory.out.nbytes // _BLOCK_BYTES)
+    if not is_scattered or count * current().partitions < _MOST_STAGE_BLOCKS:
+        return buckets
+    with memory.rewriting():
+        joined = _Buckets(0, 0, memory.out, memory)
+        for bucket, blocks in sorted(buckets.items()):
+            for frame in chain.from_iterable(map(load, blocks)):
+                joined.hold(bucket, frame)
+            joined.make_blocks()
+    return joined.blocks
 
 
 def frames(blocks: Iterable[Block]) -> Iterator[tuple[Iterable[Pair], int]]:

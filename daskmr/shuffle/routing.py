@@ -1,24 +1,27 @@
 """Deciding, from what the sending tasks report, which receiving task gets which blocks.
 
-In a hash shuffle, each task gets a stretch of consecutive buckets. A sort is shared by ranges:
+In a hash shuffle, each task gets a stretch of consecutive buckets. In a join, several tasks may
+share a bucket that has a hot key, as ``sharing`` describes. A sort is shared by ranges:
 
-Each sending task writes sorted runs of small blocks. The ranks that start the blocks are a sample
-of all the data, from which ``_choose_bounds`` cuts even ranges, so no sampling pass is needed. Each
-receiving task gets the blocks that overlap its range, trims the first and the last, and merges.
+Each sending task writes sorted runs of small blocks, and in a large sort merges them into one. The
+ranks that start the blocks are a sample of all the data, from which ``_choose_bounds`` cuts even
+ranges, so no sampling pass is needed. Each receiving task gets the blocks that overlap its range,
+trims the first and the last, and merges.
 
 A bound is a rank together with the number of a sending task. Items of exactly that rank fall
 before the bound if they come from an earlier task. That keeps the sort stable, and lets a very
 common rank be shared between tasks. It also holds if a task that runs again cuts its runs anew.
 
 Ranks may be as large as the records. So those that start the blocks are stored with the run, and
-the driver gets only as many of them as its budget allows.
+the driver gets only as many of them as its budget allows, and a bounded number in all.
 """
 
 from __future__ import annotations
 
 import pickle
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from heapq import heappop, heappush
 from itertools import pairwise
@@ -31,10 +34,18 @@ from daskmr.memory.blocks import Block, decode, load
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import footprint
 from daskmr.plan.operators import partitioning_of
-from daskmr.plan.steps import Reduce, Sort, Step
+from daskmr.plan.steps import Join, Reduce, Sort, Step
 from daskmr.serialize import dump_data
 from daskmr.shuffle.segments import Output, Segment, Summary
-from daskmr.shuffle.sorting import SAMPLES_PER_RUN, Order, Run, write_runs
+from daskmr.shuffle.sorting import (
+    SAMPLES_PER_RUN,
+    Merger,
+    Order,
+    Run,
+    has_too_many_runs,
+    write_one_run,
+    write_runs,
+)
 
 #: A rank, and the number of a sending task.
 Bound = tuple[Any, int]
@@ -46,6 +57,12 @@ _BEFORE_ALL_TASKS = -1
 #: The ``marks`` of a run that is to be read whole.
 NO_BOUNDS = pickle.dumps((None, None))
 _LEAST_SAMPLES = 4
+#: The tasks of a stage send about this many samples at most, or so many each if they are very many.
+_STAGE_SAMPLES, _TASK_SAMPLES = 200_000, 32
+#: A bucket is hot if it has this many bytes, and this many times those of the median bucket.
+_HOT_BYTES, _HOT_RATIO = 2**18, 8
+#: Each task that shares a bucket reads all of it, so more than this many would gain little.
+_MOST_SHARERS = 16
 
 
 @dataclass
@@ -54,7 +71,10 @@ class Route:
 
     #: About how many bytes each receiving task gets.
     sizes: list[int]
-    targets: dict[int, int] = field(default_factory=dict)
+    #: Where each task but the first starts: a bucket, and how many of its bytes come earlier.
+    starts: list[tuple[int, int]] = field(default_factory=list)
+    #: The bytes of each bucket that several tasks share.
+    shared: dict[int, int] = field(default_factory=dict)
     bounds: bytes | None = None
     reverse: bool = False
 
@@ -64,7 +84,11 @@ class Route:
         segments = (segment for output in outputs for segment in output.segments)
         if self.bounds is None:
             for segment in segments:
-                dealt[self.targets[segment.slot]].append(segment)
+                if segment.slot not in self.shared:
+                    dealt[bisect_right(self.starts, (segment.slot, 0))].append(segment)
+                    continue
+                for target, share in self._sharers(segment.slot):
+                    dealt[target].append(replace(segment, share=share))
             return dealt
         bounds = pickle.loads(self.bounds)
         # The two bounds of each range are pickled once, for all its segments.
@@ -73,6 +97,13 @@ class Route:
             for target, blocks in _slice_run(segment, bounds, self.reverse).items():
                 dealt[target].append(replace(segment, blocks=blocks, marks=marks[target]))
         return dealt
+
+    def _sharers(self, bucket: int) -> Iterator[tuple[int, tuple[int, int, int]]]:
+        """Yield each task that has some of ``bucket``, with its share."""
+        first, size = bisect_right(self.starts, (bucket, 0)), self.shared[bucket]
+        inside = self.starts[first : bisect_left(self.starts, (bucket + 1, 0))]
+        edges = pairwise([0, *(offset for _, offset in inside), size])
+        return enumerate(((start, stop, size) for start, stop in edges), first)
 
 
 @dataclass(frozen=True)
@@ -84,6 +115,7 @@ class Router:
     reverse: bool
     groups: bool
     partitioned_by_user: bool
+    may_share_buckets: bool
 
     @classmethod
     def of(cls, step: Step, count: int) -> Router:
@@ -93,6 +125,7 @@ class Router:
             reverse=isinstance(step, Sort) and step.reverse,
             groups=isinstance(step, Reduce),
             partitioned_by_user=isinstance(step, Reduce) and step.partitioner is not None,
+            may_share_buckets=isinstance(step, Join),
         )
 
     def route(self, summaries: Sequence[Summary]) -> Route:
@@ -115,29 +148,46 @@ class Router:
     def _by_bucket(self, sizes: Counter[int]) -> Route:
         """Give each task a stretch of consecutive buckets, which keeps the order of the hashes."""
         route, left = Route([0]), sizes.total()
-        for bucket in sorted(sizes):
-            fair = (left + route.sizes[-1]) / (self.count - len(route.sizes) + 1)
-            if route.sizes[-1] and route.sizes[-1] + sizes[bucket] / 2 > fair:
-                route.sizes.append(0)
-            route.targets[bucket] = len(route.sizes) - 1
-            route.sizes[-1] += sizes[bucket]
-            left -= sizes[bucket]
+        # Where keys are so few that most buckets are empty, each of them may be hot.
+        median = sorted(sizes.values())[len(sizes) // 2] if len(sizes) > 16 else 0
+        for bucket, size in sorted(sizes.items()):
+            is_hot = self.may_share_buckets and size > max(_HOT_BYTES, _HOT_RATIO * median)
+            # A hot bucket is dealt out in many pieces, and any other as one.
+            pieces = _MOST_SHARERS if is_hot else 1
+            for start, stop in pairwise(size * n // pieces for n in range(pieces + 1)):
+                fair = (left + route.sizes[-1]) / (self.count - len(route.sizes) + 1)
+                if route.sizes[-1] and route.sizes[-1] + (stop - start) / 2 > fair:
+                    route.sizes.append(0)
+                    route.starts.append((bucket, start))
+                    route.shared |= {bucket: size} if start else {}
+                route.sizes[-1] += stop - start
+                left -= stop - start
         return route
 
 
 def send_runs(
-    batches: Iterable[list[Any]], order: Order, memory: TaskMemory, summary: Summary
+    batches: Iterable[list[Any]],
+    order: Order,
+    memory: TaskMemory,
+    summary: Summary,
+    kind_for: Callable[[list[Block]], type[Merger]],
 ) -> list[Segment]:
     """Make a segment of each sorted run, and put samples of it in ``summary``.
 
     A segment's last block has the ranks that start the others, until the segment is routed.
     """
     segments, origin = [], memory.metrics.partition
-    samples = _Samples(origin, memory.share // current().partitions)
-    runs = write_runs(batches, memory.stage_bytes, order, memory.out, memory)
-    for slot, (blocks, starts) in enumerate(runs):
+    tasks = current().partitions
+    samples = _Samples(origin, memory.share // tasks, max(_TASK_SAMPLES, _STAGE_SAMPLES // tasks))
+    runs: Iterable[tuple[list[Block], list[Any]]]
+    if has_too_many_runs(memory):
+        runs, wanted = [write_one_run(batches, order, memory, kind_for)], 8 * SAMPLES_PER_RUN
+    else:
+        runs = write_runs(batches, memory.stage_bytes, order, memory.out, memory)
+        wanted = SAMPLES_PER_RUN
+    for slot, (blocks, starts) in enumerate(run for run in runs if run[0]):
         segments.append(Segment(origin, slot, [*blocks, memory.out.put(starts)], marks=NO_BOUNDS))
-        step = -(-len(blocks) // SAMPLES_PER_RUN)
+        step = -(-len(blocks) // wanted)
         for first in range(0, len(blocks), step):
             samples.add(starts[first], sum(block.nbytes for block in blocks[first : first + step]))
     summary.samples = samples.taken()
@@ -145,10 +195,10 @@ def send_runs(
 
 
 class _Samples:
-    """A task's samples: all of them, or if their ranks pass ``limit`` bytes, a random choice."""
+    """A task's samples: all, or a random choice if they pass ``limit`` bytes or ``most``."""
 
-    def __init__(self, origin: int, limit: int) -> None:
-        self._origin, self._limit = origin, limit
+    def __init__(self, origin: int, limit: int, most: int) -> None:
+        self._origin, self._limit, self._most = origin, limit, most
         self._random = Random(origin)
         #: A heap of each sample's priority, its number, its rank's weight, and the sample.
         self._heap: list[tuple[float, int, int, Sample]] = []
@@ -164,7 +214,7 @@ class _Samples:
         self._count += 1
         self._weight += weight
         self._nbytes += nbytes
-        while self._weight > self._limit and len(self._heap) > _LEAST_SAMPLES:
+        while len(self._heap) > (_LEAST_SAMPLES if self._weight > self._limit else self._most):
             self._weight -= heappop(self._heap)[2]
 
     def taken(self) -> list[Sample]:

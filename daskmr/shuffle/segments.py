@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import pickle
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from daskmr.core.metrics import TaskMetrics
-from daskmr.memory.blocks import Block, Stored, decode
+from daskmr.memory.blocks import Block, BlockFile, Store, Stored, decode, fetch
 from daskmr.serialize.state.rules import Findings
+
+#: The outputs of a stage's tasks list about this many blocks in all. Past that, each task's index
+#: goes in its file, so the driver and the scheduler see nothing of it.
+_LISTED_BLOCKS = 20_000
 
 
 @dataclass(slots=True)
@@ -24,8 +30,9 @@ class Segment:
     side: int = 0
     #: For a sorted run, the two bounds between which its items are wanted, pickled.
     marks: bytes = b""
-    #: Its place among the parts of one segment that was too large to travel whole.
-    part: int = 0
+    #: For a bucket that several tasks of a join share: the start and the end of this task's part,
+    #: and the size of the whole, all in one unit.
+    share: tuple[int, int, int] | None = None
     #: Whether the task that made it had columns, which its blocks may then hold.
     has_columns: bool = False
 
@@ -38,14 +45,15 @@ class Segment:
         return sum(block.nbytes for block in self.blocks)
 
     def __sizeof__(self) -> int:
-        # Dask decides by this when to move task results to disk. By the true size it would fill
-        # most of a worker with them, and leave no room for a task's budget or for transfers.
-        return 4 * (self.nbytes + len(self.marks) + 200 * (1 + len(self.blocks)))
+        # Dask decides by this when to move results to disk. Blocks that hold their own bytes, as
+        # those of `to_bag` do, would by their true size leave a task no room for its budget.
+        held = sum(block.nbytes for block in self.blocks if isinstance(block.data, bytes))
+        return 4 * held + len(self.marks) + 200 * (1 + len(self.blocks))
 
 
 def blocks_of(segments: Iterable[Segment]) -> list[Block]:
     """Return the blocks of ``segments`` in input order."""
-    ordered = sorted(segments, key=lambda segment: (segment.origin, segment.slot, segment.part))
+    ordered = sorted(segments, key=lambda segment: (segment.origin, segment.slot))
     return [block for segment in ordered for block in segment.blocks]
 
 
@@ -55,7 +63,10 @@ class Summary:
 
     metrics: TaskMetrics
     #: The bytes in each of its segments, by slot.
-    sizes: dict[int, int] = field(default_factory=dict)
+    sizes: Counter[int] = field(default_factory=Counter)
+    #: The bytes and the number of all its blocks.
+    nbytes: int = 0
+    blocks: int = 0
     #: Evenly spaced ranks from its sorted runs, each with its task and the bytes it stands for.
     samples: list[tuple[Any, int, int]] = field(default_factory=list)
     receipt: Any = None
@@ -66,13 +77,40 @@ class Summary:
     #: What it saw of the variables that its callbacks change, and any error that must wait.
     findings: Findings = field(default_factory=Findings)
 
+    def note(self, segments: list[Segment]) -> None:
+        """Measure the task's output."""
+        self.sizes = Counter({segment.slot: segment.nbytes for segment in segments})
+        self.nbytes = self.sizes.total()
+        self.blocks = sum(len(segment.blocks) for segment in segments)
+
+    def take_sizes(self, other: Summary) -> None:
+        """Add the ``sizes`` of ``other`` to its own, since routing needs only a stage's totals."""
+        self.sizes.update(other.sizes)
+        other.sizes = Counter()
+
 
 @dataclass(slots=True)
 class Output:
     """The result of one task."""
 
-    segments: list[Segment]
-    pickled_summary: bytes
+    #: Its segments or, if they have many blocks, where that list is stored.
+    index: list[Segment] | Stored
+    pickled_summary: bytes = b""
+    #: The file that has its blocks, unless they all hold their own bytes.
+    file: BlockFile | None = None
+    #: What the task learned of its input files. If it runs again, it must find the same.
+    findings: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, segments: list[Segment], store: Store, tasks: int) -> Output:
+        """Return the output of one of so many ``tasks``, whose blocks are in ``store``."""
+        if store.file and sum(len(each.blocks) for each in segments) * tasks > _LISTED_BLOCKS:
+            return cls(store.keep(pickle.dumps(segments, 5)), file=store.file)
+        return cls(segments, file=store.file)
+
+    @property
+    def segments(self) -> list[Segment]:
+        return self.index if isinstance(self.index, list) else decode(fetch(self.index))
 
     @property
     def summary(self) -> Summary:
@@ -80,7 +118,8 @@ class Output:
         return summary
 
     def __sizeof__(self) -> int:
-        return len(self.pickled_summary) + sum(segment.__sizeof__() for segment in self.segments)
+        listed = self.index if isinstance(self.index, list) else ()
+        return len(self.pickled_summary) + sum(segment.__sizeof__() for segment in listed)
 
 
 def pickled_summary(partition: list[Output]) -> bytes:

@@ -33,6 +33,8 @@ _BLOCK_WEIGHT = 96 * 1024
 #: Each block of columns costs some NumPy calls. But a block goes to every range that it overlaps.
 _COLUMN_BLOCK_WEIGHT = 2 * 2**20
 _BLOCKS_PER_RANGE = 8
+#: About how much more pairs weigh in memory than in a file of text.
+_WEIGHT_PER_BYTE = 2
 _BLOCKS_PER_RUN = 512
 #: A run has at least this many blocks, if it has the items, so that it can be sampled.
 SAMPLES_PER_RUN = 32
@@ -160,10 +162,11 @@ def write_runs(
     order: Order,
     store: Store,
     memory: TaskMemory,
+    heaviest: int = 0,
 ) -> Iterator[tuple[list[Block], list[Any]]]:
     """Yield sorted runs, each as its blocks and the rank that starts each block.
 
-    ``size`` is about the bytes that all tasks together will sort.
+    ``size`` is about the bytes that all tasks together will sort. ``heaviest`` is for ``write``.
     """
     items: list[Any] = []
     limit = min(memory.share, max(_LEAST_RUN_WEIGHT, size // _RUNS))
@@ -176,14 +179,14 @@ def write_runs(
         if items and (weight * correction > limit or isinstance(batch, SortedRun)):
             before = store.nbytes
             order.sort(items)
-            run = SortedRun.of(items, weight, order).write(store, memory)
+            run = SortedRun.of(items, weight, order).write(store, memory, heaviest)
             items, weight, correction = [], 0, max(1.0, (store.nbytes - before) / weight)
             yield run
         if isinstance(batch, SortedRun):
-            yield batch.write(store, memory)
+            yield batch.write(store, memory, heaviest)
     if items:
         order.sort(items)
-        yield SortedRun.of(items, weight, order).write(store, memory)
+        yield SortedRun.of(items, weight, order).write(store, memory, heaviest)
 
 
 class Merger:
@@ -293,6 +296,43 @@ def merge(
             earlier.discard()
         runs, earlier = merged + runs, store
     return _windows(runs, merger, heaviest, memory)
+
+
+def has_too_many_runs(memory: TaskMemory) -> bool:
+    """Tell whether each sending task should merge its runs, as no receiver could merge all."""
+    weight = _WEIGHT_PER_BYTE * memory.stage_bytes
+    return weight > memory.share * max(_RUNS, 2 * current().partitions)
+
+
+def write_one_run(
+    batches: Iterable[list[Any] | SortedRun],
+    order: Order,
+    memory: TaskMemory,
+    kind_for: Callable[[list[Block]], type[Merger]],
+) -> tuple[list[Block], list[Any]]:
+    """Do what ``write_runs`` does, but merge the runs into one, in the task's output."""
+    tasks, store = current().partitions, memory.spill("runs that their own task merges")
+    own_runs = _WEIGHT_PER_BYTE * memory.stage_bytes // (tasks * memory.share)
+    heaviest = _block_weight(memory.share // (3 * own_runs), memory)
+    written = write_runs(batches, memory.stage_bytes, order, store, memory, heaviest)
+    runs = [Run(blocks) for blocks, _ in written]
+    every = [block for run in runs for block in run.blocks]
+    # A block goes to each range that it overlaps, and a receiver has one of each task in hand.
+    in_a_range, in_hand = sum(b.weight for b in every) // (2 * tasks), memory.share // (3 * tasks)
+    heaviest = _block_weight(
+        min(in_a_range, in_hand) if in_hand > _BLOCK_WEIGHT else in_a_range, memory
+    )
+    merger, blocks, starts = kind_for(every)(order), list[Block](), list[Any]()
+    for window in merge(runs, order, memory, type(merger)):
+        more, ranks = merger.run(window).write(memory.out, memory, heaviest)
+        blocks += more
+        starts += ranks
+    store.discard()
+    return blocks, starts
+
+
+def _block_weight(wanted: int, memory: TaskMemory) -> int:
+    return min(max(wanted, _BLOCK_WEIGHT), _COLUMN_BLOCK_WEIGHT, memory.share // 16)
 
 
 def best_runs(

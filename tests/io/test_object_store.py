@@ -1,7 +1,6 @@
 """Reading from and committing to S3, against a moto server on loopback."""
 
 import gzip
-import logging
 import pickle
 from pathlib import Path
 
@@ -9,8 +8,6 @@ import fsspec
 import pytest
 import s3fs
 from fsspec.implementations.arrow import ArrowFSWrapper
-from moto.s3.models import s3_backends
-from moto.server import ThreadedMotoServer
 from pyarrow.fs import LocalFileSystem
 
 from daskmr import (
@@ -28,42 +25,13 @@ from daskmr.core.context import TaskContext, running
 from daskmr.core.metrics import TaskMetrics
 from daskmr.io.files import commit, remote
 from daskmr.io.formats.paths import read_paths
-
-
-class Store:
-    def __init__(self, port):
-        self.options = {
-            "key": "dummy",
-            "secret": "not-a-real-secret",
-            "endpoint_url": f"http://127.0.0.1:{port}",
-            "client_kwargs": {"region_name": "eu-west-1"},
-        }
-        self.system = s3fs.S3FileSystem(use_listings_cache=False, **self.options)
-        self.system.mkdir("bucket")
-
-    def put(self, key, data):
-        """Store an object without a request, since one test needs over a thousand."""
-        s3_backends["123456789012"]["aws"].put_object("bucket", key, data)
-
-    def keys(self, prefix):
-        return [key.removeprefix("bucket/") for key in self.system.find(f"bucket/{prefix}")]
-
-    def read(self, reader, key):
-        return reader(f"s3://bucket/{key}", storage_options=self.options)
-
-    def output(self, key):
-        return write_to(f"s3://bucket/{key}", storage_options=self.options)
+from tests.io.mock_s3 import mock_s3
 
 
 @pytest.fixture(scope="module")
 def store():
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-        server.start()
-        yield Store(server.get_host_and_port()[1])
-        server.stop()
+    with mock_s3() as store:
+        yield store
 
 
 def test_a_listing_of_over_a_thousand_objects_is_whole(store, files):

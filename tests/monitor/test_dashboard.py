@@ -2,6 +2,7 @@ import json
 import multiprocessing
 import os
 import re
+import shutil
 import signal
 import socket
 import ssl
@@ -19,7 +20,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
-from distributed import Security
+from distributed import Security, get_worker
 
 import daskmr
 from daskmr import Job, JobError
@@ -210,7 +211,9 @@ def test_a_later_job_gets_the_same_workers_in_the_new_surroundings(
     assert links == [client.dashboard_link, urljoin(client.dashboard_link, "daskmr")]
 
 
-def test_figures_are_exact_when_finished_tasks_run_again(client, tmp_path):
+def test_figures_are_exact_when_finished_tasks_run_again(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("daskmr.engine.execution.INLINE_BYTES", 0)
+
     def mapper(index, item):
         (tmp_path / f"mapped {index} by {os.getpid()}").touch()
         daskmr.count("mapped")
@@ -219,6 +222,7 @@ def test_figures_are_exact_when_finished_tasks_run_again(client, tmp_path):
     def reducer(key, values):
         if key == 0 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
+            shutil.rmtree(get_worker().local_directory)
             if hasattr(os, "fork"):
                 # This child keeps the worker's sockets open, which must not hide its death.
                 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):

@@ -80,14 +80,15 @@ def test_a_small_other_source_is_broadcast():
 @pytest.mark.parametrize(("how", "ordered_joins"), [("inner", {}), ("outer", {1: True})])
 def test_both_sides_of_any_other_join_are_shuffled_alike(how, ordered_joins):
     left, right, joined = stages = planned(Join("other", how), ordered_joins=ordered_joins)
-    assert shape(stages) == "Read WriteShuffle | Read WriteShuffle | JoinByHash<1<2 Write"
+    filters = "<1" * (how != "outer")  # Only an outer join keeps right pairs that have no match.
+    assert shape(stages) == f"Read WriteShuffle | Read WriteShuffle{filters} | JoinByHash<1<2 Write"
     assert (left.writer.left, right.writer.left) == (None, left.number)
     assert joined.broadcasts == []
 
 
 def test_a_small_join_that_does_not_fit_restores_the_order_of_its_input():
     assert shape(planned(Join("other"), ordered_joins={1: False})) == (
-        "Read NumberPairs WriteShuffle | Read WriteShuffle"
+        "Read NumberPairs WriteShuffle | Read WriteShuffle<1"
         " | JoinByHash<1<2 KeyByPosition WriteShuffle | RestoreOrder<3 Write"
     )
 

@@ -1,5 +1,5 @@
-"""Running on a ``distributed`` cluster. Blocks travel as task results, which Dask moves.
+"""Running on a ``distributed`` cluster. Blocks stay in files, and Dask moves references to them.
 
-Read ``runner.py`` for the driver's side, and ``tasks.py`` for a worker's. Only ``overflow.py`` and
-``fetching.py`` deal with a task's output or input that is too large to be one result.
+Read ``runner.py`` and ``held.py`` for the driver's side, and ``tasks.py`` for a worker's.
+``serving.py`` keeps and serves a worker's files, and ``holders.py`` asks for those of others.
 """

@@ -187,6 +187,11 @@ def slots(client: Client, workers: Collection[Any]) -> int:
     return max(when_grown, _TASKS_TO_GROW)
 
 
+def adapts(client: Client) -> bool:
+    """Tell whether the cluster is known to start and retire workers by itself."""
+    return client in _maximum
+
+
 def own_versions() -> Versions:
     """Return the versions of this process."""
     return sys.hexversion, __version__

@@ -12,11 +12,12 @@ import pickle
 import queue
 import uuid
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from functools import partial
+from typing import Any
 
 from distributed import Client, get_worker
 
@@ -40,6 +41,8 @@ _POLL_SECONDS, _POLLS_PER_REQUEST = 0.1, 100
 _stores: weakref.WeakValueDictionary[str, DriverStore] = weakref.WeakValueDictionary()
 _answering: set[str] = set()
 _threads = ThreadPoolExecutor(8, "daskmr driver store")
+# The answer to a question may wait for tasks, which ask for data themselves.
+_slow_threads = ThreadPoolExecutor(8, "daskmr driver answers")
 # On a worker: where the answer to each request goes.
 _replies: dict[str, queue.SimpleQueue[bytes | None]] = {}
 
@@ -53,15 +56,17 @@ class Reference:
     number: int
 
 
-def download(item: bytes | Reference) -> bytes:
-    """On a worker: return the bytes that ``DriverStore.put`` was given."""
+def download(item: bytes | Reference, question: tuple[Any, ...] = ()) -> bytes:
+    """On a worker: return what ``DriverStore.put`` was given, or an answer to ``question``."""
     if isinstance(item, bytes):
         return item
     request = uuid.uuid4().hex
     reply = _replies[request] = queue.SimpleQueue()
     try:
         while True:
-            events.send_now(events.REQUESTS, *astuple(item), request, get_worker().address)
+            events.send_now(
+                events.REQUESTS, *astuple(item), question, request, get_worker().address
+            )
             for _ in range(_POLLS_PER_REQUEST):
                 with suppress(queue.Empty):
                     if (data := reply.get(timeout=_POLL_SECONDS)) is not None:
@@ -86,20 +91,23 @@ def _deliver(request: str, data: bytes | None) -> None:
         _replies[request].put(data)
 
 
-def _answer(client: Client, store_id: str, number: int, request: str, worker: str) -> None:
+def _answer(
+    client: Client, store_id: str, number: int, question: Any, request: str, worker: str
+) -> None:
     try:
         store = _stores.get(store_id)
+        data = store.read(number, *question) if store else None
         if client.nthreads([worker]):
-            data = store.read(number) if store else None
             client.run(_deliver, request, data, workers=[worker], on_error="ignore")
     finally:
         _answering.discard(request)
 
 
-def _on_request(owner: weakref.ref[Client], store: str, n: int, request: str, worker: str) -> None:
+def _on_request(owner: weakref.ref[Client], *fields: Any) -> None:
+    _, _, question, request, _ = fields
     if (client := owner()) and request not in _answering:
         _answering.add(request)
-        _threads.submit(_answer, client, store, n, request, worker)
+        (_slow_threads if question else _threads).submit(_answer, client, *fields)
 
 
 @dataclass(frozen=True)
@@ -123,7 +131,7 @@ class DriverStore:
     def __init__(self, client: Client) -> None:
         self._client = weakref.ref(client)
         self._id = uuid.uuid4().hex
-        self._stored: list[Stored] = []
+        self._stored: list[Stored | Callable[..., bytes]] = []
         self._embedded = 0
         self._store: Store | None = None
 
@@ -132,21 +140,31 @@ class DriverStore:
         if self._embedded + len(data) <= _EMBEDDED_BYTES:
             self._embedded += len(data)
             return data
-        client = self._client()
-        assert client is not None
         if self._store is None:
             folder = temporary_folder()
             self._store = Store(lambda: folder.path)
             weakref.finalize(self, self._store.close)
+        return self._offer(self._store.keep(data))
+
+    def put_answerer(self, answer: Callable[..., bytes]) -> Reference:
+        """Return what lets a task ask ``answer`` a question, which is made of plain values."""
+        return self._offer(answer)
+
+    def _offer(self, item: Stored | Callable[..., bytes]) -> Reference:
+        client = self._client()
+        assert client is not None
+        if not self._stored:
             _stores[self._id] = self
             events.subscribe(client, events.REQUESTS, partial(_on_request, self._client))
-        self._stored.append(self._store.keep(data))
+        self._stored.append(item)
         return Reference(client.id, self._id, len(self._stored) - 1)
 
-    def read(self, number: int) -> bytes | None:
+    def read(self, number: int, *question: Any) -> bytes | None:
         """Return the data of a reference, or None if its file has gone."""
+        if callable(item := self._stored[number]):
+            return item(*question)
         with suppress(OSError):
-            return fetch(self._stored[number])
+            return fetch(item)
         return None
 
     def splits(self, source: Source, count: int) -> list[PickledSplit]:

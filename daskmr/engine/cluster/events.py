@@ -78,6 +78,14 @@ def last_started(client: Client, death: KilledWorker) -> tuple[str, int, list[st
     return recent.get(str(death.task), events[-1][1]) if events else None
 
 
+def cut_short(client: Client) -> dict[str, tuple[str, int, list[str]]]:
+    """Return what was last announced by each worker that has gone."""
+    there = client.nthreads()
+    return {
+        worker: task for _, (worker, _, task) in client.get_events(STARTS) if worker not in there
+    }
+
+
 def log(client: Client, topic: str, message: Any) -> None:
     """In the driver: log an event, if the scheduler answers. If not, the job itself will fail."""
 

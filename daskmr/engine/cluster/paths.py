@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-from distributed import Client, get_client, get_worker
+from distributed import Client
 
 from daskmr.core import mounts
 from daskmr.core.records import Sink, Source
 from daskmr.errors import ClusterError
 from daskmr.io.files.listing import changed_file
-from daskmr.io.files.pinning import Fingerprint, collecting_findings
+from daskmr.io.files.pinning import Fingerprint
 
 # Each task checks its own files. A sample is enough to find the mounted folder, and to refuse a
 # cluster that is set up wrongly before any work is done.
 _CHECKED_FILES = 256
-_FINDINGS = "daskmr-findings"
 _REFUSALS = ("has no permission for", "may not write")
 
 
@@ -98,22 +97,8 @@ def check_paths(client: Client, sources: Sequence[Source], sink: Sink | None) ->
     return tuple(sorted(folders))
 
 
-@contextmanager
-def same_findings(key: Any) -> Iterator[None]:
-    """Around the task ``key``: fail if it finds its files to differ from when it last finished.
-
-    A task's metadata goes to the scheduler with its result, and stays there if the result is lost.
-    """
-
-    def earlier_findings(dask_scheduler: Any) -> Any:
-        task = dask_scheduler.tasks.get(key)
-        return task.metadata.get(_FINDINGS) if task and task.metadata else None
-
-    with collecting_findings() as findings:
-        yield
-    earlier = get_client().run_on_scheduler(earlier_findings) if findings else None
+def require_same_findings(findings: Mapping[str, int], earlier: Mapping[str, int] | None) -> None:
+    """Fail if a task has found its files to differ from when it last finished."""
     for name, number in findings.items():
         if earlier is not None and earlier.get(name) != number:
             raise changed_file(name, "it has changed since a worker, now lost, first read it")
-    if task := get_worker().state.tasks.get(key):
-        task.metadata[_FINDINGS] = findings

@@ -4,39 +4,45 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import random
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import psutil
-from distributed import Reschedule, get_worker
+from distributed import Reschedule, Status, get_worker, secede
 
 from daskmr.core import mounts
 from daskmr.core.records import Split
-from daskmr.engine.cluster import events, overflow
+from daskmr.engine.cluster import events
+from daskmr.engine.cluster.allocator import reusing_memory
 from daskmr.engine.cluster.connection import Versions, compare_versions, own_versions
 from daskmr.engine.cluster.driver_store import PickledSplit
-from daskmr.engine.cluster.fetching import Fetcher
-from daskmr.engine.cluster.paths import same_findings
+from daskmr.engine.cluster.holders import UrlHolder, WorkerHolder
+from daskmr.engine.cluster.paths import require_same_findings
+from daskmr.engine.cluster.serving import BlockServer, is_url
 from daskmr.engine.local import guardian
 from daskmr.errors import OutputError
-from daskmr.memory.blocks import Store
+from daskmr.io.files.pinning import collecting_findings
+from daskmr.io.objects import BlockSplit
+from daskmr.memory.blocks import BlockFile, Holder, LostBlocks, Store
+from daskmr.memory.downloading import download, ranges_by_file
+from daskmr.runtime.spec import TaskSpec
 from daskmr.runtime.task import run_task
 from daskmr.serialize import RemoteError
 from daskmr.serialize.settings import modules
 from daskmr.serialize.settings.applying import as_in
 from daskmr.serialize.settings.script import Script
+from daskmr.shuffle.segments import Output, Segment
 
 T = TypeVar("T")
-
-_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 class _Cancelled(BaseException):
@@ -50,14 +56,6 @@ def _subprocesses_since(moment: float) -> set[psutil.Process]:
             if process.create_time() > moment - 1:  # Linux gives it up to a second too early.
                 found.add(process)
     return found
-
-
-def _give_back_memory() -> None:
-    """Release what the C library has kept of freed blocks, since Dask judges by resident memory."""
-    worker = get_worker()
-    limit = worker.memory_manager.memory_limit
-    if _TRIM and limit and psutil.Process().memory_info().rss > limit / 2:
-        _TRIM(0)
 
 
 @functools.cache
@@ -80,7 +78,7 @@ def _keep_dask_off_the_shared_generator() -> None:
                     members[function] = getattr(own, function)
 
 
-def until_cancelled(work: Callable[..., T], *arguments: Any) -> T:
+def until_cancelled(work: Callable[..., T], *arguments: Any, ends_subprocesses: bool = True) -> T:
     """Do the work of a task, and interrupt it, as Ctrl-C would, if the task is cancelled.
 
     Dask lets a cancelled task run on, so a mapper that never ends would take a worker for good.
@@ -95,7 +93,8 @@ def until_cancelled(work: Callable[..., T], *arguments: Any) -> T:
                 if task.state == "cancelled" and not over.is_set():
                     ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Cancelled))
                     # Only a task that has the process to itself can tell which are its own.
-                    if worker.nanny and len(worker.active_keys) == 1:
+                    running = worker.active_keys - {each.key for each in worker.state.long_running}
+                    if ends_subprocesses and worker.nanny and len(running) == 1:
                         guardian.end(functools.partial(_subprocesses_since, began))
                     return
 
@@ -112,63 +111,104 @@ def until_cancelled(work: Callable[..., T], *arguments: Any) -> T:
         raise Reschedule from None
 
 
-@dataclass
-class OnWorker:
-    """Runs a task of one job. It takes the positional arguments of ``run_task``."""
+def stay() -> None:
+    """Keep this worker from counting as idle, without taking a thread, until that is cancelled."""
 
-    #: The most bytes that a piece of a large output should hold.
-    piece_bytes: int
+    def wait() -> None:
+        while worker.status in (Status.running, Status.paused):
+            time.sleep(0.1)
+
+    worker = get_worker()
+    secede()
+    until_cancelled(wait, ends_subprocesses=False)
+
+
+@dataclass(frozen=True)
+class OnWorker:
+    """Runs a task of one stage. It takes the positional arguments of ``run_task``."""
+
     script: Script
     #: The driver's names for the folder that is mounted on the workers.
     host_folders: tuple[str, ...]
+    #: The id of the driver's Client.
+    client: str
+    #: The ``scratch=`` option.
+    scratch: str | None
+    #: The name of the stage's lease, and of the folder for its blocks.
+    lease: str = ""
+    #: For each task that has run before, what it found then.
+    findings: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
     #: Those of the driver, which makes this object.
     versions: Versions = field(default_factory=own_versions)
 
-    def __call__(self, *arguments: Any) -> list[Any]:
-        _give_back_memory()
+    def __call__(self, code: bytes, spec: TaskSpec, partition: int, *inputs: Any) -> list[Output]:
         _keep_dask_off_the_shared_generator()
-        return self._guarded(arguments, get_worker().get_current_task())
-
-    def _guarded(self, arguments: tuple[Any, ...], key: Any) -> list[Any]:
-        with RemoteError.errors(), mounts.mounted_from(self.host_folders), same_findings(key):
+        with reusing_memory(), RemoteError.errors(), mounts.mounted_from(self.host_folders):
             # A worker that joined after the job began has not been checked.
             compare_versions(self.versions, own_versions(), f"the worker {get_worker().address}")
-            brought, stage = modules.split_off(arguments[0])
+            brought, stage = modules.split_off(code)
             # An error is packed while the user's modules are still there. An interrupt must not
             # land while the settings are being changed, or the worker would keep some of them.
-            with as_in(self.script, brought), RemoteError.errors():
-                return until_cancelled(self._run, stage, arguments, key)
+            with collecting_findings() as found, as_in(self.script, brought), RemoteError.errors():
+                output = until_cancelled(self._run, stage, spec, partition, *inputs)
+            require_same_findings(found, self.findings.get(partition))
+            return [replace(output, findings=found)]
 
-    def _run(self, stage: bytes, arguments: tuple[Any, ...], key: Any) -> list[Any]:
-        worker = get_worker()
-        _, spec, partition, inputs, tables = arguments
-        at_hand = [] if isinstance(inputs, Fetcher) else inputs
-        splits = [str(split) for split in at_hand if isinstance(split, Split)]
-        announce = functools.partial(events.announce, spec.title, partition, splits)
-        announce()
-        with ExitStack() as cleanup:
-            folder = _scratch(worker.local_directory)
-            cleanup.callback(folder.cleanup)
-            if isinstance(inputs, Fetcher):
-                store = Store(lambda: folder.name)
-                with closing(store):
-                    inputs = inputs.fetch(store)
-                announce()
-            else:
-                store, inputs = Store(None), list(map(_unwrapped, inputs))
-            # A task that writes the job's output keeps little, which goes straight to the driver.
-            inline_bytes = 2**62 if spec.sink else 3 * self.piece_bytes
-            spec = replace(spec, shared_folder=folder.name, inline_bytes=inline_bytes)
-            [output] = run_task(stage, spec, partition, inputs, tables, worker=str(worker.name))
-            store.discard()
-            blocks = (block for segment in output.segments for block in segment.blocks)
-            if all(isinstance(block.data, bytes) for block in blocks):
-                return [output]
-            redo = functools.partial(self._guarded, arguments)
-            kept = sum(block.nbytes for item in at_hand for block in getattr(item, "blocks", ()))
-            large = overflow.set_aside(key, output, folder, self.piece_bytes, redo, kept)
-            cleanup.pop_all()
-            return [large]
+    def _run(
+        self, stage: bytes, spec: TaskSpec, partition: int, inputs: list[Any], tables: list[Any]
+    ) -> Output:
+        worker, key = get_worker(), (self.lease, 0)
+        splits = [str(split) for split in inputs if isinstance(split, Split)]
+        events.announce(spec.title, partition, splits)
+        server, scratch = BlockServer.of(worker), self.scratch
+        holder: Holder = WorkerHolder(worker.address, self.client)
+        if scratch and is_url(scratch):
+            holder, scratch = UrlHolder(f"{scratch}/{self.lease}"), None
+        if spec.sink:  # Such a task keeps few pairs, which go straight to the driver.
+            spec = replace(spec, shared_folder=None)
+        else:
+            path = os.path.join(scratch or worker.local_directory, self.lease)
+            spec = replace(spec, shared_folder=server.folder(key, path), holder=holder)
+        with (
+            _private_folder(worker.local_directory) as folder,
+            _at_hand([inputs, *tables], folder, spec.budget) as (inputs, *tables),
+        ):
+            arguments = stage, spec, partition, inputs, tables
+            [output] = run_task(*arguments, worker=str(worker.name), spill=folder)
+        if output.file and isinstance(holder, UrlHolder):
+            holder.upload(output.file)
+            server.lease(key, holder.url)
+        elif output.file:
+            server.publish(key, output.file)
+        return output
+
+
+@contextmanager
+def _at_hand(lists: list[Any], folder: str, budget: int) -> Iterator[list[Any]]:
+    """Give lists of splits or segments, with each block in a file that this worker can read."""
+    items = (item for each in lists for item in each or ())
+    wanted = ranges_by_file(block for item in items for block in getattr(item, "blocks", ()))
+    seen = [file for file in wanted if not file.is_remote()]
+    with closing(Store(lambda: folder)) as store:
+        find = download({f: wanted[f] for f in wanted.keys() - seen}, store, budget)
+
+    def moved(item: Any) -> Any:
+        if store.file and isinstance(item, Segment | BlockSplit):
+            return replace(item, blocks=[b._replace(data=find(b.data)) for b in item.blocks])
+        return _unwrapped(item)
+
+    try:
+        yield [each and list(map(moved, each)) for each in lists]
+    except Exception:
+        _require_still_there(seen)
+        raise
+    # A callback may have caught the error of a file that went while it was being read.
+    _require_still_there(seen)
+
+
+def _require_still_there(files: list[BlockFile]) -> None:
+    if gone := [file for file in files if not os.path.exists(file.path)]:
+        raise LostBlocks((file.id for file in gone), f"{gone[0].path} was removed") from None
 
 
 def _unwrapped(item: Any) -> Any:
@@ -179,9 +219,11 @@ def _unwrapped(item: Any) -> Any:
     return item
 
 
-def _scratch(parent: str) -> tempfile.TemporaryDirectory[str]:
+def _private_folder(parent: str) -> tempfile.TemporaryDirectory[str]:
     # Dask removes the worker's folder, even that of a worker that was killed.
     try:
-        return tempfile.TemporaryDirectory(prefix="daskmr-", dir=parent, ignore_cleanup_errors=True)
+        return tempfile.TemporaryDirectory(
+            prefix="daskmr-task-", dir=parent, ignore_cleanup_errors=True
+        )
     except OSError as error:
         raise OutputError.no_temporary_space(parent, error) from error

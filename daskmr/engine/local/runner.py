@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -25,7 +26,14 @@ from daskmr.core.records import Source
 from daskmr.engine import graphs
 from daskmr.engine.local import pool, worker
 from daskmr.engine.local.processes import ProcessDied
-from daskmr.engine.runner import Runner, StageOutput, StageTasks, budget_from, killed_workers
+from daskmr.engine.runner import (
+    Outputs,
+    Runner,
+    StageOutput,
+    StageTasks,
+    budget_from,
+    killed_workers,
+)
 from daskmr.engine.spooling import temporary_folder
 from daskmr.errors import JobError
 from daskmr.io.objects import Blocks
@@ -52,6 +60,9 @@ class InProcess(Runner):
         super().__init__()
         budget = budget_from(options.memory, machine_memory() // 2 // slots)
         self.sizing = Sizing(slots, budget, options.partitions, on_disk=True)
+        # Blocks on this machine outlive a worker anyway, so a URL would only slow the job.
+        scratch = options.scratch_place()
+        self._scratch = None if scratch and "://" in scratch else scratch
 
     def __str__(self) -> str:
         return "this process"
@@ -60,23 +71,22 @@ class InProcess(Runner):
         return graphs.data_layer(title, [stage])
 
     def stage_folder(self) -> Folder:
-        return temporary_folder()
+        return temporary_folder(self._scratch)
 
     def splits(self, source: Source, count: int) -> list[Any]:
         return list(source.splits(count))
 
-    def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Bag:
+    def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Outputs:
         lock = threading.Lock()
 
         def report(output: Output) -> Output:
             with lock:
                 finished(output.summary)
-            return output
+            return replace(output, pickled_summary=b"")
 
         # Stage 0 computes a Dask collection of the user's, so its graph has the user's tasks too.
         compute = self._compute if tasks.spec.stage else self._compute_collection
-        outputs = [[output] for output in compute(tasks, report)]
-        return graphs.data_layer(f"{tasks.spec.title} output", outputs)
+        return Outputs(compute(tasks, report))
 
     def _compute(self, tasks: StageTasks, report: _Report) -> list[Output]:
         # Dask runs tasks in an order of its own. The callbacks may share variables, so Dask only
@@ -94,8 +104,7 @@ class InProcess(Runner):
             return worker.run_here(*arguments)[0]
 
     def as_source(self, output: StageOutput, numbered: bool = False) -> Source:
-        outputs = output.bag.compute(scheduler=dask.local.get_sync, optimize_graph=False)
-        segments = (segment for each in outputs for segment in each.segments)
+        segments = (segment for each in output.outputs.outputs for segment in each.segments)
         return Blocks(blocks_of(segments), output.folder, numbered)
 
 
@@ -126,7 +135,10 @@ class OnPool(InProcess):
         return [dump_data(split) for split in source.splits(count)]
 
     def _compute(self, tasks: StageTasks, report: _Report) -> list[Output]:
-        bag = tasks.calling(lambda *arguments: [report(self._run_task(*arguments))])
+        bag = tasks.calling(
+            lambda *arguments: [report(self._run_task(*arguments))],
+            merge=lambda *arguments: [self._run_task(*arguments)],
+        )
         get = partial(dask.threaded.get, pool=self._threads)
         return list(bag.compute(scheduler=get, optimize_graph=False))
 

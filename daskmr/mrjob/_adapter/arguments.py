@@ -92,6 +92,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add_own("scheduler", "run on this Dask cluster", metavar="ADDRESS")
     add_own("memory", "the budget of each worker, such as 500MB", metavar="SIZE")
+    add_own("scratch", "a folder or a URL for the data between stages", metavar="DIR")
     add_own("partitions", "the number of tasks in a stage", **_count(1))
     add_own("limit", "read only the first N lines", **_count(0))
     add_own("skip-errors", "set aside up to N lines on which the mapper fails", **_count(0))

@@ -31,6 +31,7 @@ def expendable(_expendable, eventually):
 def results_stay(monkeypatch):
     """Leave even small results on the workers, as large ones are."""
     monkeypatch.setattr(runner, "GATHERED_BYTES", 0)
+    monkeypatch.setattr("daskmr.engine.execution.INLINE_BYTES", 0)
 
 
 @pytest.fixture

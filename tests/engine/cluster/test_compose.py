@@ -1,27 +1,28 @@
 """The real docker-compose.yml, on a real engine. Run apart from the rest: pytest -m docker"""
 
-import json
 import os
 import random
-import shutil
 import socket
-import subprocess
 import sys
 import time
 import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urlsplit
-from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
 from distributed import Client
 
 from daskmr import ClusterError, Job, agg, count, read_pairs
+from tests.compose import (
+    compose_program,
+    output_of,
+    running_compose,
+    works,
+)
 
 pytestmark = [
     pytest.mark.docker,
@@ -30,77 +31,17 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::distributed.versions.VersionMismatchWarning"),
 ]
 
-ROOT = Path(__file__).parents[3]
 RATINGS = 300_000
 # Neither root nor the image's user, so that ownership cannot come out right by chance.
 OWNER = 4321
-# Compose 1 is a Python program, and its warnings are not ours to fail on.
-FOR_TOOLS = os.environ | {"PYTHONWARNINGS": "ignore"}
-
-
-def works(*command):
-    found = shutil.which(command[0])
-    return found and not subprocess.run(command, capture_output=True, env=FOR_TOOLS).returncode
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def output_of(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    return done.stdout
-
-
-class Compose:
-    def __init__(self, program, data):
-        self.data = data
-        port, self.dashboard_port = free_port(), free_port()
-        self.address = f"tcp://127.0.0.1:{port}"
-        self._command = [*program, "--project-name", f"daskmr-test-{uuid.uuid4().hex[:8]}"]
-        self._environment = FOR_TOOLS | {
-            "DASKMR_DATA": str(data),
-            "DASKMR_PORT": str(port),
-            "DASKMR_DASHBOARD_PORT": str(self.dashboard_port),
-            "DASKMR_WORKER_MEMORY": "1g",
-            "PYTHON_VERSION": "{}.{}".format(*sys.version_info),
-            "EXTRA_PACKAGES": f"distributed=={version('distributed')}",
-        }
-
-    def __call__(self, *arguments, **variables):
-        return output_of(*self._command, *arguments, cwd=ROOT, env=self._environment | variables)
-
-    def containers(self, *services):
-        return json.loads(output_of("docker", "inspect", *self("ps", "-q", *services).split()))
-
-    def wait_until_healthy(self):
-        deadline = time.monotonic() + 120
-        while any(each["State"]["Health"]["Status"] != "healthy" for each in self.containers()):
-            assert time.monotonic() < deadline, self("logs")
-            time.sleep(0.5)
-
-    def page(self, path):
-        url = f"http://127.0.0.1:{self.dashboard_port}{path}"
-        with build_opener(ProxyHandler({})).open(url) as response:
-            return response.read().decode()
 
 
 @pytest.fixture(scope="module")
 def compose(tmp_path_factory):
-    programs = [p for p in (["docker", "compose"], ["docker-compose"]) if works(*p, "version")]
-    if not programs or not works("docker", "info"):
+    if not compose_program():
         pytest.skip("needs a running Docker engine, and Compose")
-    data = tmp_path_factory.mktemp("shared")
-    data.chmod(0o755)
-    compose = Compose(programs[0], data)
-    try:
-        compose("up", "-d", "--build")
-        compose.wait_until_healthy()
+    with running_compose(tmp_path_factory.mktemp("shared")) as compose:
         yield compose
-    finally:
-        compose("--profile", "client", "down", "--volumes", "--rmi", "local", "--timeout", "2")
 
 
 @pytest.fixture(scope="module")
@@ -284,8 +225,7 @@ def total_when_told(movie, ones):
 
 
 def test_three_workers_lose_one_in_mid_shuffle(compose, expected):
-    compose("up", "-d", "--scale", "worker=3")
-    compose.wait_until_healthy()
+    compose.scale_with_private_disks(3)
     signals = compose.data / "signals"
     signals.mkdir()
     signals.chmod(0o777)

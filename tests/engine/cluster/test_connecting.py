@@ -150,7 +150,7 @@ def test_a_job_runs_over_tls_and_only_with_the_certificate(tmp_path):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
         settings[f"distributed.comm.tls.{name}"] = str(tmp_path / name)
-    # Large enough to be supplied by the driver, to overflow, and to be fetched by the reducer.
+    # Large enough to be supplied by the driver, and to pass through files that workers serve.
     pairs = [("a", f"{n:01000}") for n in range(8000)]
     job = Job().reduce(lambda key, values: [(key, sum(map(int, values)))])
     with LocalCluster(

@@ -7,10 +7,11 @@ from contextlib import suppress
 
 import dask
 import pytest
-from distributed import Future, SchedulerPlugin, futures_of
+from distributed import Future, SchedulerPlugin
 
 from daskmr import ClusterError, Job, JobError, agg, from_pairs
-from daskmr.engine.cluster import driver_store, overflow, runner
+from daskmr.engine.cluster import driver_store, results, runner
+from daskmr.plan.sizing import Sizing
 
 MB = 2**20
 
@@ -21,7 +22,6 @@ class Watch(SchedulerPlugin):
     def __init__(self, scheduler):
         self.scheduler = scheduler
         self.tasks = self.graph_bytes = self.largest = 0
-        self.sizes = []
 
     def update_graph(self, scheduler, *, tasks, **details):
         self.tasks += len(tasks)
@@ -30,10 +30,7 @@ class Watch(SchedulerPlugin):
 
     def transition(self, key, start, finish, *details, **named):
         if finish == "memory":
-            task = self.scheduler.tasks[key]
-            self.sizes.append((task.prefix.name, task.nbytes))
-            # Blocks claim four times their size.
-            self.largest = max(self.largest, task.nbytes // 4)
+            self.largest = max(self.largest, self.scheduler.tasks[key].nbytes)
 
 
 @pytest.fixture
@@ -43,13 +40,6 @@ def watch(cluster):
     scheduler.add_plugin(watch, name="watch")
     yield watch
     scheduler.remove_plugin("watch")
-
-
-def scratch_folders(client):
-    def listed(dask_worker):
-        return glob.glob(f"{dask_worker.local_directory}/daskmr-*")
-
-    return [folder for found in client.run(listed).values() for folder in found]
 
 
 def block_files(folder):
@@ -79,40 +69,14 @@ def ends(key, values):
     ],
     ids=["map", "one key", "sort", "join"],
 )
-def test_no_task_holds_much_more_than_its_budget(job, keys, cluster, watch, eventually):
+def test_dask_moves_only_references(job, keys, cluster, watch):
     result = job.run(keys, client=cluster, memory="2MB")
     assert list(result) == list(job.run(keys, workers=1))
-    assert watch.largest < 4 * MB  # Each mapper makes 6 MB.
-    eventually(lambda: not scratch_folders(cluster))
-
-
-def test_a_piece_is_found_on_another_worker_or_else_made_again(cluster, monkeypatch):
-    """Dask may move the task for a piece, and the worker that has the files may then be lost."""
-    take_piece, addresses = overflow.take_piece, set(cluster.nthreads())
-
-    def elsewhere(workers, **options):
-        return dask.annotate(workers=lambda key: list(addresses - set(workers(key))))
-
-    def holder_lost(results, shape, number):
-        if number >= 2:
-            results[0].worker = "tcp://127.0.0.1:0"
-        return pickle.loads(original)(results, shape, number)
-
-    original = pickle.dumps(take_piece)
-    monkeypatch.setattr(runner, "annotate", elsewhere)
-    monkeypatch.setattr(overflow, "take_piece", holder_lost)
-    job = Job().map(multiply)
-    assert list(job.run([0], client=cluster, memory="2MB")) == list(job.run([0], workers=1))
-
-    def uneven(index, n):
-        return (("a", f"{n:01000}") for n in range(4000 + os.getpid() % 1000))
-
-    with pytest.raises(JobError, match="run again gave different pairs"):
-        Job().map(uneven).run([0], client=cluster, memory="2MB")
+    assert watch.largest < MB and watch.graph_bytes < MB  # Each mapper makes 6 MB.
 
 
 def test_a_large_generator_streams_there_and_its_result_streams_back(cluster, watch, monkeypatch):
-    monkeypatch.setattr(runner, "_BYTES_AT_ONCE", 4 * MB)
+    monkeypatch.setattr(results, "_BYTES_AT_ONCE", 4 * MB)
     size = 40 * MB
     pairs = ((n, bytes([n % 256]) * 10_000) for n in range(size // 10_000))
     tracemalloc.start()
@@ -166,12 +130,6 @@ def test_input_that_has_gone_from_the_drivers_disk_is_an_error(cluster, monkeypa
         Job().run([bytes(2 * MB)], client=cluster)
 
 
-def test_dask_knows_of_the_input_that_a_large_output_keeps(cluster, watch):
-    job = Job().reduce(lambda key, values: multiply(0, key))
-    job.run({0: bytes(MB)}, client=cluster, memory="2MB")
-    assert MB < max(size for name, size in watch.sizes if name.startswith("2_reduce")) < 2 * MB
-
-
 def test_a_result_feeds_the_next_job_in_place(cluster, results_stay, monkeypatch):
     first = Job().run(range(100), client=cluster)
     monkeypatch.setattr(driver_store.DriverStore, "splits", None)
@@ -181,12 +139,10 @@ def test_a_result_feeds_the_next_job_in_place(cluster, results_stay, monkeypatch
 
 
 def test_a_limit_reads_only_the_start_of_a_large_result(cluster, watch):
-    first = Job().map(multiply).run([0] * 4, client=cluster, memory="2MB")
-    # A job does not wait for the tasks that cut its output into pieces, and those must not count.
-    cluster.gather(futures_of(first.to_bag()))
+    first = Job().map(multiply).run([0] * 12, client=cluster, partitions=12)
     watch.tasks = 0
     assert list(Job().run(first, limit=3, client=cluster)) == list(multiply(0, 0))[:3]
-    assert watch.tasks < 10  # The Result has over twenty partitions.
+    assert watch.tasks < 10  # The Result has twelve partitions.
 
 
 @pytest.mark.parametrize(
@@ -238,11 +194,13 @@ def test_fifty_rounds_grow_neither_graph_nor_memory_nor_disk(
     eventually(lambda: not block_files(tmp_path))
 
 
-def test_tasks_grow_in_proportion_to_partitions(cluster, watch):
+@pytest.mark.parametrize(("lanes", "most"), [(2, 120), (25, 650)])
+def test_tasks_grow_in_proportion_to_partitions_and_lanes(lanes, most, cluster, watch, monkeypatch):
+    monkeypatch.setattr(Sizing, "lanes", lambda sizing, blocks: lanes)
     job = Job().map(lambda _, n: [(n % 500, n)]).reduce(lambda key, ns: [(key, sum(ns))])
-    result = job.run(range(1000), client=cluster, partitions=100)
+    result = job.run(range(1000), client=cluster, partitions=40)
     assert result.to_dict() == {n: 2 * n + 500 for n in range(500)}
-    assert watch.tasks < 8 * 100
+    assert 80 + 3 * lanes < watch.tasks < most  # Senders times lanes would be 1,000.
 
 
 def test_a_result_on_a_closed_client_says_so(cluster, results_stay):

@@ -60,12 +60,12 @@ def test_every_kind_of_result_is_made_again(expendable, results_stay, eventually
 
     def results(**where):
         supplied = Job().run(from_pairs((n, str(n) * 20) for n in range(30_000)), **where)
-        overflowed = Job().map(multiply).run([1, 1], memory="1MB", **where)
-        fetched = Job().reduce(lengths).run(overflowed, memory="1MB", **where)
+        multiplied = Job().map(multiply).run([1, 1], memory="1MB", **where)
+        reduced = Job().reduce(lengths).run(multiplied, memory="1MB", **where)
         looped = from_pairs([(0, 0), (1, 0)])
         for _ in range(runner.LONGEST_LINEAGE + 3):
             looped = Job().map(lambda key, n: [(key, n + 1)]).run(looped, **where)
-        return [supplied.to_bag(), overflowed, fetched, looped]
+        return [supplied.to_bag(), multiplied, reduced, looped]
 
     bag, *found = results(client=expendable)
     expected_bag, *expected = results(workers=1)

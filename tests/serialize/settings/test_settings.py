@@ -268,12 +268,10 @@ def test_a_variable_that_the_script_set_reaches_the_callback_that_names_it(where
 def test_other_variables_never_leave_the_script(cluster, monkeypatch):
     from os import environ
 
-    from daskmr.engine.cluster.runner import OnCluster
-
-    secret, submit, graphs = "not for the cluster", OnCluster._submit, []
+    secret, persist, graphs = "not for the cluster", cluster.persist, []
     monkeypatch.setenv("DASKMR_TEST_SECRET", secret)
     monkeypatch.setattr(sys, "argv", ["script.py", secret])
-    monkeypatch.setattr(OnCluster, "_submit", lambda *both: graphs.append(both[1]) or submit(*both))
+    monkeypatch.setattr(cluster, "persist", lambda g, **k: graphs.append(g) or persist(g, **k))
     [seen] = answers(lambda: repr({**environ}), records=1, client=cluster)
     assert "PATH" in seen
     assert secret not in seen

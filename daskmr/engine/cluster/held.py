@@ -1,0 +1,223 @@
+"""Running a stage on a cluster, and making again whatever is lost of its output.
+
+The driver takes each task's ``Output``, which only refers to a file, and lets Dask forget the task.
+A later task that cannot read such a file fails with ``LostBlocks``. The driver then runs the task
+that wrote the file again, and after it those that failed. If that task's own input is lost too, the
+same happens one stage further back. Tasks that were running on a lost worker are Dask's to restart.
+"""
+
+from __future__ import annotations
+
+import threading
+import uuid
+import weakref
+from collections import Counter
+from collections.abc import Callable, Collection, Generator, Iterable
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import dask
+from dask.bag.core import Bag
+from distributed import Client, Future, as_completed, futures_of
+
+from daskmr.engine.cluster import connection, events, serving
+from daskmr.engine.cluster.holders import WorkerHolder
+from daskmr.engine.cluster.tasks import OnWorker, stay
+from daskmr.engine.local.pool import ATTEMPTS
+from daskmr.engine.runner import Outputs, StageTasks, killed_workers
+from daskmr.errors import ClusterError, JobError
+from daskmr.memory.blocks import LostBlocks
+from daskmr.serialize import RemoteError
+from daskmr.shuffle.segments import Output, Summary
+
+_OUTPUTS_AT_ONCE = 16
+#: How often in a row a stage may be tried without any of its tasks finishing.
+_MOST_FRUITLESS_TRIES = 12
+
+
+class Lease:
+    """The files of a stage last for as long as this does, or any Dask graph that refers to it."""
+
+    def __init__(self, client: Client, scratch: str | None) -> None:
+        self.name = f"daskmr-{uuid.uuid4().hex}"
+        self.future: Future[Any] = client.submit(int, key=(self.name, 0))
+        self.has_ended = False
+        self._client = client
+        self._is_needed_there = scratch is None and connection.adapts(client)
+        self._stays: dict[str, Future[None]] = {}
+        # The workers remove their files. But those that wrote to ``scratch`` may all have gone.
+        place = scratch and f"{scratch}/{self.name}"
+        self._remove = weakref.finalize(self, _remove_soon, place)
+
+    def keep(self, worker: str) -> None:
+        """Keep a cluster that adapts from retiring ``worker``, as it would if that were idle."""
+        if self._is_needed_there and worker not in self._stays:
+            placing = {"workers": [worker], "priority": 1, "pure": False}
+            self._stays[worker] = self._client.submit(stay, **placing)
+
+    def for_graph(self) -> Bag:
+        """Return a Bag on which a graph can depend, so that the files outlast this object."""
+        self._remove.detach()
+        return Bag({self.future.key: self.future}, self.name, 1)
+
+    def end(self) -> None:
+        """Have the files removed now."""
+        self.has_ended = True
+        for future in self.future, *self._stays.values():
+            future.release()
+        self._remove()
+
+
+def _remove_soon(place: str | None) -> None:
+    # The collector may call this in any thread, such as the one that does fsspec's requests.
+    if place and threading.current_thread() is threading.main_thread():
+        serving.remove(place)
+    elif place:
+        threading.Thread(target=serving.remove, args=(place,)).start()
+
+
+class Held(Outputs):
+    """The outputs of a stage, whose blocks are on a cluster, and all that can make them again."""
+
+    def __init__(self, client: Client, tasks: StageTasks, call: OnWorker, needs: object) -> None:
+        super().__init__([Output([])] * tasks.count)
+        self._client = client
+        self._tasks = tasks
+        self._call = call
+        #: What must live for the tasks to run again.
+        self._needs = needs
+        self._upstream = [each for each in tasks.upstream if isinstance(each, Held)]
+        #: How many stages lie behind it, with itself.
+        self.depth: int = 1 + max((each.depth for each in self._upstream), default=0)
+        self._lease: Callable[[], Lease | None] = lambda: None
+        #: How many pairs each task gave when it first ran.
+        self._lengths: dict[int, int] = {}
+        #: How many workers have died while each task was running.
+        self._deaths: Counter[int] = Counter()
+        self._dead: set[str] = set()
+        self._mending = threading.Lock()
+
+    def run(self, finished: Callable[[Summary], None], leases: list[Lease]) -> Lease:
+        """Run all the tasks. Each lease that this takes, for any stage, is put in ``leases``."""
+        lease = self._new_lease(leases)
+        self._compute(range(len(self)), lease, leases, finished)
+        return lease
+
+    def mend(self, loss: LostBlocks, leases: list[Lease]) -> None:
+        """Run again the tasks whose files are named in ``loss``, or are known to have gone."""
+        with self._mending:
+            files = {n: output.file for n, output in enumerate(self.outputs) if output.file}
+            if (lease := self._lease()) is None or lease.has_ended:
+                lease, lost = self._new_lease(leases), list(files)
+            else:
+                gone = set() if self._call.scratch else self._gone()
+                lost = [
+                    n for n, file in files.items() if file.id in loss.ids or file.holder in gone
+                ]
+            self._compute(lost, lease, leases, lambda summary: None)
+
+    def _new_lease(self, leases: list[Lease]) -> Lease:
+        leases.append(lease := Lease(self._client, self._call.scratch))
+        self._lease = weakref.ref(lease)
+        return lease
+
+    def _gone(self) -> set[WorkerHolder]:
+        holders = {output.file.holder for output in self.outputs if output.file}
+        there = self._client.nthreads()
+        return {h for h in holders if isinstance(h, WorkerHolder) and h.address not in there}
+
+    def _compute(
+        self,
+        partitions: Iterable[int],
+        lease: Lease,
+        leases: list[Lease],
+        finished: Callable[[Summary], None],
+    ) -> None:
+        pending, fruitless = set(partitions), 0
+        while pending:
+            losses, before = list[LostBlocks](), len(pending)
+            with closing(self._results(sorted(pending), lease)) as results:
+                for result in results:
+                    if isinstance(result, LostBlocks):
+                        losses.append(result)
+                        continue
+                    summary = result.summary
+                    self._take(result, summary, lease)
+                    pending.remove(summary.metrics.partition)
+                    finished(summary)
+            if not losses:
+                return
+            self._refuse_killers(pending)
+            fruitless = fruitless + 1 if len(pending) == before else 0
+            if fruitless == _MOST_FRUITLESS_TRIES:
+                raise ClusterError(
+                    f"{self._tasks.spec.title} lost its input {fruitless} times in a row, the last "
+                    f"because {losses[0].reason}. See that the workers can reach each other, or "
+                    "put the data between stages where all can see it, with scratch="
+                )
+            loss = LostBlocks(frozenset().union(*(each.ids for each in losses)), losses[0].reason)
+            for earlier in self._upstream:
+                earlier.mend(loss, leases)
+
+    def _take(self, output: Output, summary: Summary, lease: Lease) -> None:
+        partition, length = summary.metrics.partition, summary.metrics.records_out
+        # Plain output is read by the numbers of its pairs, so those must not change.
+        if self._lengths.setdefault(partition, length) != length and self._tasks.is_plain:
+            raise JobError(
+                "a worker was lost, and a task that was run again gave different pairs; callbacks "
+                "must give the same output for the same input, so seed whatever is random"
+            )
+        self.outputs[partition] = replace(output, pickled_summary=b"")
+        if output.file and isinstance(output.file.holder, WorkerHolder):
+            lease.keep(output.file.holder.address)
+
+    def _refuse_killers(self, pending: Collection[int]) -> None:
+        """Blame a task that keeps killing its worker. Dask's own count starts afresh each try."""
+        for worker, (title, partition, splits) in events.cut_short(self._client).items():
+            if (
+                title == self._tasks.spec.title
+                and partition in pending
+                and worker not in self._dead
+            ):
+                self._dead.add(worker)
+                self._deaths[partition] += 1
+                if self._deaths[partition] == ATTEMPTS:
+                    raise killed_workers(title, partition, splits)
+
+    def _results(
+        self, partitions: list[int], lease: Lease
+    ) -> Generator[Output | LostBlocks, None, None]:
+        """Run some tasks. Yield what comes of each as soon as it is known, and then let it go."""
+        client = self._client
+        earlier = {n: self.outputs[n].findings for n in partitions if n in self._lengths}
+        bag = self._tasks.calling(
+            replace(self._call, lease=lease.name, findings=earlier), None, partitions
+        )
+        # Bulk data never goes in these graphs. Their size is that of the job, and no mistake.
+        threshold = {"distributed.admin.large-graph-warning-threshold": "1GB"}
+        with dask.config.set(threshold), events.in_the_jobs_span():
+            futures = futures_of(client.persist(bag, optimize_graph=False))
+        try:
+            with connection.awaiting(client, futures):
+                for ready in as_completed(futures, loop=client.loop).batches():
+                    for start in range(0, len(ready), _OUTPUTS_AT_ONCE):
+                        yield from _gathered(client, ready[start : start + _OUTPUTS_AT_ONCE])
+                    for future in ready:
+                        future.release()
+        finally:
+            for future in futures:
+                future.release()
+
+
+def _gathered(client: Client, futures: list[Future[Any]]) -> list[Output | LostBlocks]:
+    try:
+        return [output for [output] in client.gather(futures)]
+    except (LostBlocks, RemoteError) as error:
+        if len(futures) > 1:
+            return [result for future in futures for result in _gathered(client, [future])]
+        if isinstance(
+            loss := error.open() if isinstance(error, RemoteError) else error, LostBlocks
+        ):
+            return [loss.with_traceback(None)]
+        raise

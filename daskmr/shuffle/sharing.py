@@ -1,0 +1,52 @@
+"""One bucket of a join, shared by several tasks because it has a hot key.
+
+Each of them groups the whole bucket, and makes only a consecutive part of its pairs. So the pairs
+come in the same order as from one task. The parts are measured in the bucket's input pairs, whose
+number is known before any is read. A cut within a key falls between two of its left values or, if
+it has at most one, between two of its right values.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+from daskmr.shuffle.segments import Segment
+
+
+class Share:
+    """One task's part of the bucket in ``segments``."""
+
+    def __init__(self, segments: Sequence[Segment], how: str) -> None:
+        start, stop, whole = segments[0].share or (0, 1, 1)
+        total = sum(block.length for segment in segments for block in segment.blocks)
+        #: They count from the first input pair that ``cut`` has not been told of.
+        self._start, self._stop = total * start // whole, total * stop // whole
+        #: How many of the bucket's input pairs are for other tasks.
+        self.others = total - (self._stop - self._start)
+        # A side that lacks a key gives one missing value, if the join keeps such keys.
+        self._least = int(how == "outer"), int(how != "inner")
+
+    def cut(self, lefts: Sequence[int], rights: Sequence[int]) -> tuple[int, int]:
+        """Take the bucket's next keys, as each side's number of values for them.
+
+        Return the start and the stop of this task's part of the pairs that those keys give.
+        """
+        least_left, least_right = self._least
+        sizes = [(max(a, least_left), max(b, least_right)) for a, b in zip(lefts, rights)]
+        inputs = [0, *accumulate(map(sum, zip(lefts, rights)))]
+        outputs = [0, *accumulate(left * right for left, right in sizes)]
+
+        def output_at(place: int) -> int:
+            key = bisect_right(inputs, max(0, place)) - 1
+            if key == len(sizes) or outputs[key] == outputs[key + 1]:
+                return outputs[key]
+            left, right = sizes[key]
+            steps, each = (left, right) if left > 1 else (right, 1)
+            done = (max(0, place) - inputs[key]) * steps // (inputs[key + 1] - inputs[key])
+            return outputs[key] + done * each
+
+        found = output_at(self._start), output_at(self._stop)
+        self._start, self._stop = self._start - inputs[-1], self._stop - inputs[-1]
+        return found
