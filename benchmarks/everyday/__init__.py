@@ -66,4 +66,16 @@ SETS = {
         "hourly_mood": ("posts.jsonl", 0.9),
         "return_rates": ("shop", 0.8),
     },
+    "everyday-5": {
+        "ab_test": ("events.jsonl", 1.2),
+        "readability": ("articles.tsv", 0.15),
+        "nearest_neighbours": ("points.txt", 1.5),
+        "harsh_critics": ("films", 1.8),
+        "tip_habits": ("trips.csv", 2),
+        "mast_moves": ("calls.txt", 2.4),
+        "block_trades": ("ticks.csv", 3.6),
+        "follow_backs": ("edges.txt", 1.5),
+        "cache_savings": ("web.log", 2),
+        "json_fields": ("events.jsonl", 0.4),
+    },
 }
