@@ -78,4 +78,16 @@ SETS = {
         "cache_savings": ("web.log", 2),
         "json_fields": ("events.jsonl", 0.4),
     },
+    "everyday-6": {
+        "hops": ("edges.txt", 1.5),
+        "flat_orders": ("events.jsonl", 0.6),
+        "misspellings": ("articles.tsv", 0.3),
+        "late_classifier": ("flights.csv", 0.6),
+        "climate_zones": ("weather.csv", 4.5),
+        "concordance": ("reviews.jsonl", 0.6),
+        "taxis_on_road": ("trips.csv", 2),
+        "hidden_gems": ("films", 6),
+        "access_review": ("auth.log", 3.6),
+        "stock_classes": ("shop", 2.2),
+    },
 }
