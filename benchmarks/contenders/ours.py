@@ -64,17 +64,17 @@ def on_cluster(
         if client.run(os.getpid) != before:
             raise RuntimeError("a worker was restarted")
         tasks = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
-        peaks = client.run(_peak_megabytes).values()
+        peaks = client.run(peak_megabytes).values()
     # The scheduler is in the driver's process.
     return {
         "warm": seconds,
         "tasks": tasks,
         "worker MB": max(peaks),
-        "driver MB": _peak_megabytes(),
+        "driver MB": peak_megabytes(),
     }
 
 
-def _peak_megabytes() -> int:
+def peak_megabytes() -> int:
     if sys.platform == "win32":
         import psutil
 

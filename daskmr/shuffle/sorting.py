@@ -34,7 +34,7 @@ _BLOCK_WEIGHT = 96 * 1024
 _COLUMN_BLOCK_WEIGHT = 2 * 2**20
 _BLOCKS_PER_RANGE = 8
 #: About how much more pairs weigh in memory than in a file of text.
-_WEIGHT_PER_BYTE = 2
+WEIGHT_PER_BYTE = 2
 _BLOCKS_PER_RUN = 512
 #: A run has at least this many blocks, if it has the items, so that it can be sampled.
 SAMPLES_PER_RUN = 32
@@ -300,7 +300,7 @@ def merge(
 
 def has_too_many_runs(memory: TaskMemory) -> bool:
     """Tell whether each sending task should merge its runs, as no receiver could merge all."""
-    weight = _WEIGHT_PER_BYTE * memory.stage_bytes
+    weight = WEIGHT_PER_BYTE * memory.stage_bytes
     return weight > memory.share * max(_RUNS, 2 * current().partitions)
 
 
@@ -312,16 +312,12 @@ def write_one_run(
 ) -> tuple[list[Block], list[Any]]:
     """Do what ``write_runs`` does, but merge the runs into one, in the task's output."""
     tasks, store = current().partitions, memory.spill("runs that their own task merges")
-    own_runs = _WEIGHT_PER_BYTE * memory.stage_bytes // (tasks * memory.share)
+    own_runs = WEIGHT_PER_BYTE * memory.stage_bytes // (tasks * memory.share)
     heaviest = _block_weight(memory.share // (3 * own_runs), memory)
     written = write_runs(batches, memory.stage_bytes, order, store, memory, heaviest)
     runs = [Run(blocks) for blocks, _ in written]
     every = [block for run in runs for block in run.blocks]
-    # A block goes to each range that it overlaps, and a receiver has one of each task in hand.
-    in_a_range, in_hand = sum(b.weight for b in every) // (2 * tasks), memory.share // (3 * tasks)
-    heaviest = _block_weight(
-        min(in_a_range, in_hand) if in_hand > _BLOCK_WEIGHT else in_a_range, memory
-    )
+    heaviest = merged_block_weight(sum(block.weight for block in every), memory)
     merger, blocks, starts = kind_for(every)(order), list[Block](), list[Any]()
     for window in merge(runs, order, memory, type(merger)):
         more, ranks = merger.run(window).write(memory.out, memory, heaviest)
@@ -329,6 +325,16 @@ def write_one_run(
         starts += ranks
     store.discard()
     return blocks, starts
+
+
+def merged_block_weight(weight: int, memory: TaskMemory) -> int:
+    """Return the weight of each block in a task's one run, given that of the run."""
+    # A block goes to each range that it overlaps, and a receiver has one of each task in hand.
+    tasks = current().partitions
+    in_a_range, in_hand = weight // (2 * tasks), memory.share // (3 * tasks)
+    return _block_weight(
+        min(in_a_range, in_hand) if in_hand > _BLOCK_WEIGHT else in_a_range, memory
+    )
 
 
 def _block_weight(wanted: int, memory: TaskMemory) -> int:
