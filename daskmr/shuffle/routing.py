@@ -189,7 +189,9 @@ def send_runs(
         segments.append(Segment(origin, slot, [*blocks, memory.out.put(starts)], marks=NO_BOUNDS))
         step = -(-len(blocks) // wanted)
         for first in range(0, len(blocks), step):
-            samples.add(starts[first], sum(block.nbytes for block in blocks[first : first + step]))
+            # Runs are much alike, so samples from the same places in each would lie in clumps.
+            some = slice(first, first + step)
+            samples.add(samples.random.choice(starts[some]), sum(b.nbytes for b in blocks[some]))
     summary.samples = samples.taken()
     return segments
 
@@ -199,7 +201,7 @@ class _Samples:
 
     def __init__(self, origin: int, limit: int, most: int) -> None:
         self._origin, self._limit, self._most = origin, limit, most
-        self._random = Random(origin)
+        self.random = Random(origin)
         #: A heap of each sample's priority, its number, its rank's weight, and the sample.
         self._heap: list[tuple[float, int, int, Sample]] = []
         self._count = self._weight = self._nbytes = 0
@@ -209,7 +211,7 @@ class _Samples:
             # Any text may be a bound, and the start of this one sorts close to the whole.
             rank = rank[: max(SHORT, self._limit // 64)]
         # The chance that a sample stays is in proportion to the bytes that it stands for.
-        priority, weight = -self._random.expovariate(nbytes), footprint(rank)
+        priority, weight = -self.random.expovariate(nbytes), footprint(rank)
         heappush(self._heap, (priority, self._count, weight, (rank, self._origin, nbytes)))
         self._count += 1
         self._weight += weight
