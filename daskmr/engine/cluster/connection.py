@@ -166,7 +166,7 @@ def ready_workers(client: Client) -> dict[str, Any]:
         raise ClusterError(
             f"the cluster at {address} has no workers. Start one with `dask worker {address} "
             f"--nthreads 1{host}`, or wait longer for one by setting "
-            "DASK_DASKMR__CONNECT_TIMEOUT=2min"
+            "DASK_DASKMR__CONNECT_TIMEOUT=120s"
         )
     if not workers.keys() <= _checked.get(client, set()):
         _check_versions(client)

@@ -79,11 +79,10 @@ def last_started(client: Client, death: KilledWorker) -> tuple[str, int, list[st
 
 
 def cut_short(client: Client) -> dict[str, tuple[str, int, list[str]]]:
-    """Return what was last announced by each worker that has gone."""
+    """Return the last task that each worker announced before it went, by the task's Dask key."""
     there = client.nthreads()
-    return {
-        worker: task for _, (worker, _, task) in client.get_events(STARTS) if worker not in there
-    }
+    last = {worker: rest for _, (worker, *rest) in client.get_events(STARTS) if worker not in there}
+    return dict(last.values())
 
 
 def log(client: Client, topic: str, message: Any) -> None:

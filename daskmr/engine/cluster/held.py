@@ -95,7 +95,7 @@ class Held(Outputs):
         self._lengths: dict[int, int] = {}
         #: How many workers have died while each task was running.
         self._deaths: Counter[int] = Counter()
-        self._dead: set[str] = set()
+        self._latest_keys: set[str] = set()
         self._mending = threading.Lock()
 
     def run(self, finished: Callable[[Summary], None], leases: list[Lease]) -> Lease:
@@ -174,13 +174,8 @@ class Held(Outputs):
 
     def _refuse_killers(self, pending: Collection[int]) -> None:
         """Blame a task that keeps killing its worker. Dask's own count starts afresh each try."""
-        for worker, (title, partition, splits) in events.cut_short(self._client).items():
-            if (
-                title == self._tasks.spec.title
-                and partition in pending
-                and worker not in self._dead
-            ):
-                self._dead.add(worker)
+        for key, (title, partition, splits) in events.cut_short(self._client).items():
+            if key in self._latest_keys and partition in pending:
                 self._deaths[partition] += 1
                 if self._deaths[partition] == ATTEMPTS:
                     raise killed_workers(title, partition, splits)
@@ -198,6 +193,7 @@ class Held(Outputs):
         threshold = {"distributed.admin.large-graph-warning-threshold": "1GB"}
         with dask.config.set(threshold), events.in_the_jobs_span():
             futures = futures_of(client.persist(bag, optimize_graph=False))
+        self._latest_keys = {str(future.key) for future in futures}
         try:
             with connection.awaiting(client, futures):
                 for ready in as_completed(futures, loop=client.loop).batches():
