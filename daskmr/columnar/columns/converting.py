@@ -198,7 +198,9 @@ def for_stream(column: Any) -> Column:
         return column
     if isinstance(column, Coded):
         used: Any = column.rebuilt(lambda codes: codes)
-        return used if used.kind is date else for_stream(from_values(used.objects).take(used.codes))
+        if used.kind is date:
+            return used  # type: ignore[no-any-return]
+        return for_stream(from_values(used.objects, instances=True).take(used.codes))
     if isinstance(column, Lists):  # Rows that share their items are about to get copies of them.
         most = max(len(column.items), most_items(_MAX_ITEMS // 2))
         require_at_most(column.lengths().sum(), most, "too many items to copy")
@@ -209,4 +211,4 @@ def for_stream(column: Any) -> Column:
     if hasattr(column, "flattened") and type_of(column) is list:
         return for_stream(as_lists(column))
     require(hasattr(column, "tolist"), "a pair that must be made in Python")
-    return from_values(column.tolist())
+    return from_values(column.tolist(), instances=True)

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import pickle
-from collections import deque
+from collections import deque, namedtuple
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
 from decimal import Decimal
+from inspect import getattr_static, isdatadescriptor
 from itertools import repeat
 from typing import Any
 
+import numpy as np
+
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns.shapes import Column, Composite, Later, sliced
+from daskmr.columnar.columns.shapes import Column, Composite, Dicts, Later, Objects, Tuples, sliced
 from daskmr.core.equality import has_own_equality
 from daskmr.memory.copying import has_own_pickling, storage_of
 from daskmr.serialize import dump_data, is_captured
+
+_TUPLE_FIELD = type(vars(namedtuple("Model", "field"))["field"])
 
 
 @dataclass(frozen=True, eq=False)
 class Instances(Composite):
     """Each row is the instance of ``cls`` that is made of that row of ``parts``.
 
-    No kernel reads these. Python makes them again wherever they are used.
+    Compiled code reads their fields. For any other use, Python makes them again.
     """
 
     parts: Column
@@ -58,19 +63,63 @@ class Instances(Composite):
     def rebuilt(self, change: Callable[[Any], Any]) -> Instances:
         return Instances(change(self.parts), self.cls)
 
+    def truth(self) -> Array:
+        """Return ``bool(row)``."""
+        has_fields = isinstance(self.parts, Tuples | Dicts)
+        is_usual = getattr(self.cls, "__len__", tuple.__len__) is tuple.__len__
+        require(has_fields and is_usual and not hasattr(self.cls, "__bool__"), "an unusual truth")
+        return np.ones(len(self), bool)
+
+    def field(self, name: str) -> Column | None:
+        """Return the attribute ``name`` of each row, if that is a field as it is stored."""
+        cls, parts = self.cls, self.parts
+        if type(cls.__getattribute__) is not type(object.__getattribute__):
+            return None
+        found = getattr_static(cls, name, None)
+        if isinstance(parts, Tuples) and type(found) is _TUPLE_FIELD:
+            return parts.item(found.__reduce__()[1][0])
+        if isinstance(parts, Dicts) and name in parts.names and not isdatadescriptor(found):
+            return parts.fields[parts.names.index(name)]
+        return None
+
+
+def instances_of(cls: Any, names: tuple[str, ...], fields: tuple[Column, ...]) -> Column:
+    """Return the named tuples or the dataclasses that have these fields."""
+    parts = Tuples(fields) if issubclass(cls, tuple) else Dicts(names, fields)
+    try:
+        _require_plain(cls)
+    except Unsupported:
+        return Objects([cls(**row) for row in Dicts(names, fields).tolist()])
+    return Instances(parts, cls)
+
+
+def classes_in(column: Column) -> set[type]:
+    """Return the classes of all the ``Instances`` that ``column`` is or holds."""
+    parts = column.children() if isinstance(column, Composite) else ()
+    own = {column.cls} if isinstance(column, Instances) else set()
+    return own.union(*map(classes_in, parts))
+
 
 def parts_of(values: Sequence[Any], cls: type) -> list[Any]:
     """Return the plain data in each of ``values``, or raise ``Unsupported``."""
     if cls is Decimal:
         require(all(map(Decimal.is_finite, values)), "a decimal that is no number")
         return list(map(str, values))
+    _require_plain(cls)
+    if issubclass(cls, tuple):
+        return list(map(tuple, values))
+    require(not any(map(is_captured, values)), f"a value of type {cls.__name__}")
+    return list(map(vars, values))
+
+
+def _require_plain(cls: type) -> None:
+    """Raise ``Unsupported`` unless an instance of ``cls`` can travel as its fields."""
     storage = storage_of(cls)
     is_named_tuple = storage is tuple and hasattr(cls, "_fields") and not has_own_pickling(cls)
-    is_record = storage is object and is_dataclass(cls) and not any(map(is_captured, values))
+    is_record = storage is object and is_dataclass(cls)
     is_known = (is_named_tuple or is_record) and not has_own_equality(cls)
     require(is_known, f"a value of type {cls.__name__}")
     try:
         dump_data(cls)
     except Exception:
         raise Unsupported("a class that cannot be pickled") from None
-    return list(map(tuple if is_named_tuple else vars, values))

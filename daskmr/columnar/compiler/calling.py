@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import compress, islice, starmap
-from operator import is_not
+from operator import getitem, is_, is_not
 from types import FunctionType, MethodType, NoneType
 from typing import Any
 
@@ -20,6 +20,7 @@ from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Coded,
     Composite,
+    Instances,
     Mixed,
     Nones,
     Nullable,
@@ -48,6 +49,8 @@ _SAMPLE = 1024
 _REMEMBERED, _WORD_BYTES = 2**14, 200
 _MAX_FIELDS = 32
 _MAX_RESULT_BYTES = 2**27
+#: The functions whose kernels take ``Instances``.
+_TESTS = bool, is_
 
 
 class AllRefused(Exception):
@@ -125,7 +128,7 @@ def guarded(column: Any, passes: Callable[[type], bool], why: str, refuse: Refus
         are_good = np.array([passes(type(one)) for one in column.tolist()])
         kept = column.take(without(~are_good, why, refuse))
         return spread(column_of(kept.tolist()), are_good)
-    if not passes(type_of(column)):
+    if not passes(column.cls if isinstance(column, Instances) else type_of(column)):
         without(np.ones(len(column), bool), why, refuse)
     return column
 
@@ -146,7 +149,12 @@ def by_kernel(node: ir.Node, columns: list[Any], size: int, refuse: Refuse) -> A
             return _by_either(node, some, len(rows), inner)
 
         return by_shape(split, work, refuse)
-    if entry is None or any(map(_is_pythons, columns)):
+    has_instances = any(isinstance(one, Instances) for one in columns)
+    if (
+        entry is None
+        or any(map(_is_pythons, columns))
+        or (has_instances and function not in _TESTS)
+    ):
         if function is None and any(isinstance(one, Nones) for one in columns):
             without(np.ones(size, bool), "an operand that is None", refuse)
         require(function is not None, "an operand of another type")
@@ -172,6 +180,28 @@ def by_kernel(node: ir.Node, columns: list[Any], size: int, refuse: Refuse) -> A
         if function is None or isinstance(error, TooLarge):
             raise
         return None
+
+
+def as_tuples(column: Any) -> Any:
+    """Return named tuples as plain tuples of their items, and any other column as it is."""
+    if not isinstance(column, Instances) or not isinstance(column.parts, Tuples):
+        return column
+    names = "__iter__", "__getitem__"
+    is_usual = all(getattr(column.cls, name) is getattr(tuple, name) for name in names)
+    return column.parts if is_usual else column
+
+
+def field_of(node: ir.Node, columns: list[Any]) -> Any:
+    """Return the result of a call that only reads a field of ``Instances``, or else ``None``."""
+    function, owner = node.params[0], columns[0] if columns else None
+    if not isinstance(owner, Instances):
+        return None
+    if isinstance(function, Member) and not function.is_called:
+        return owner.field(function.name)
+    if function is getitem and columns[1] is None and node.args[1].kind is int:
+        fields, index = getattr(as_tuples(owner), "fields", ()), node.args[1].params[0]
+        return fields[index] if -len(fields) <= index < len(fields) else None
+    return None
 
 
 def _is_pythons(column: Any) -> bool:

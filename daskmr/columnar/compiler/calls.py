@@ -11,10 +11,10 @@ from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, reduce
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
-from daskmr.columnar.compiler import ir, standard, syntax, variables
+from daskmr.columnar.compiler import ir, records, standard, syntax, variables
 from daskmr.columnar.compiler.expressions import Consumer, Expressions, dict_of, truth, turns_over
 from daskmr.columnar.compiler.ir import Node, Outside, constant
 from daskmr.columnar.compiler.operations import registry
@@ -59,7 +59,7 @@ class Calls(Expressions):
                     return self._standard(zip, fixed, {})
                 return iterator(registry.operation(["zip.transposed"], _transposed, [rows], {}))
             case [*first, ast.Starred(value=source)] if not keywords and (
-                is_users(function) or standard.is_namedtuple(function)
+                is_users(function) or records.is_record(function)
             ):
                 args, rest = self.items(first, scope), self.value(source, scope)
                 if (items := fixed_items(rest)) is None:
@@ -77,6 +77,8 @@ class Calls(Expressions):
         """Evaluate ``callee``, and return what translates a call of it."""
         if isinstance(callee, ast.Attribute) and not scope.resolve(callee):
             owner = self.value(callee.value, scope)
+            if type(own := records.member_of(owner, callee.attr)) is FunctionType:
+                return lambda args, named: self._users(own, [owner, *args], named, scope, callee)
             if not is_namespace(owner):
                 method = Member(callee.attr)
                 return lambda args, named: self._standard(method, [ir.typed(owner), *args], named)
@@ -177,13 +179,12 @@ class Calls(Expressions):
         if standard.is_namedtuple(owner) and function == owner._make and len(args) == 1:
             function = owner
             args = variables.unpacked(args[0], len(function._fields))
-        if standard.is_namedtuple(function) and any(
-            one.op != "constant" for one in (*args, *named.values())
-        ):
-            fields = dict(zip(function._fields, args)) | named
-            if fields.keys() == set(function._fields) and len(fields) == len(args) + len(named):
-                args = [ir.typed(fields[name]) for name in function._fields]
-                return Node("named tuple", function, tuple(args), function._fields)
+        are_fixed = all(one.op == "constant" for one in (*args, *named.values()))
+        if records.is_record(function) and not standard.is_pure(function):
+            self.proof.record(function)
+            return records.made(function, args, named)
+        if standard.is_namedtuple(function) and not are_fixed:
+            return records.made(function, args, named)
         if function is dict and not args:
             return variables.record(list(map(constant, named)), list(named.values()))
         if (

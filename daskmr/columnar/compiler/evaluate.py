@@ -42,10 +42,12 @@ from daskmr.columnar.columns import (
     stacked,
     type_of,
 )
+from daskmr.columnar.columns.instances import classes_in, instances_of
 from daskmr.columnar.compiler import calling, ir, sequences
 from daskmr.columnar.compiler.calling import AllRefused, Refuse
 from daskmr.columnar.compiler.deferred import Deferred, in_turn
 from daskmr.columnar.compiler.frames import Emission, Frame, in_order
+from daskmr.columnar.compiler.purity import makes_data
 from daskmr.columnar.compiler.scans import Scan
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.storing import weight_of
@@ -87,6 +89,7 @@ class Evaluator:
         self._program = program
         self._memory = max(memory, _LEAST_BUDGET)
         self._fused = cache(calling.PythonCall)
+        self._is_data = cache(makes_data)
         #: The most rows that any frame of the last batch had.
         self.most_rows = 0
 
@@ -99,6 +102,8 @@ class Evaluator:
             budget.reset(outer)
 
     def _run(self, keys: Callable[[], Column], values: Any) -> Outcome:
+        for kind in classes_in(values):
+            require(self._is_data(kind), f"a {kind.__name__}, whose methods may not be pure")
         top, output = Frame(len(values), known={self._program.value: values}), _Output(list)
         self._keys, self._place, self._reason, self._refusals = keys, "", "", 0
         self._are_refused, self.most_rows = np.zeros(top.size, bool), top.size
@@ -124,6 +129,7 @@ class Evaluator:
         pairs = Columns(*map(for_stream, column.fields)) if len(column) else None
         if pairs:  # Keys may share their text, but a combining table copies them all at once.
             require_at_most(weight_of(pairs.keys), self._memory / 4, "too many keys to keep")
+            require(not classes_in(pairs.keys), "a key that is an instance of a class")
         if pairs and self._program.may_share:
             require(changeables(pairs.values) < 2, "a value that may hold one object twice")
         counters = self._counters(self._kept(output[ir.Count], top)[0])
@@ -294,8 +300,8 @@ class Evaluator:
                 return ramps(np.zeros(len(counts := np.bincount(frame.origins)), np.intp), counts)
             case "tuple":
                 return Tuples(tuple(map(value, node.args)), node.kind)
-            case "named tuple":
-                return Objects(list(map(node.kind, *(value(arg).tolist() for arg in node.args))))
+            case "named tuple" | "dataclass":
+                return instances_of(node.kind, node.params, tuple(map(value, node.args)))
             case "dict":
                 return Dicts(node.params, tuple(map(value, node.args)))
             case "after":
@@ -311,7 +317,7 @@ class Evaluator:
                 passes, why = node.params
                 return calling.guarded(value(node.args[0]), passes, why, refuse)
             case "sequence":
-                column = value(node.args[0])
+                column = calling.as_tuples(value(node.args[0]))
                 return column if sequences.is_sequence(column) else value(node.args[1])
             case "fitted":
                 least, most = node.params
@@ -361,13 +367,16 @@ class Evaluator:
             calls.insert(0, inner)
         args = calls[0].args
         columns = [None if arg.op == "constant" else self._value(arg, frame) for arg in args]
+        if (field := calling.field_of(calls[0], columns)) is not None:
+            frame.known[calls[0]] = field
+            return field if calls[0] is node else self._call(node, frame)
         column = calling.by_kernel(node, columns, frame.size, refuse) if node.params[1] else None
         if column is not None:
             return column
         operands = [_shared(*one, frame) for one in zip(args, columns) if one[1] is not None]
         sequences.require_bounded(operands, 4 * _MAX_TURNS)
         call = self._fused(tuple(calls))
-        if not (call.is_slow and self._reason):
+        if not (self._reason and (call.is_slow or any(map(classes_in, operands)))):
             return calling.by_python(call, operands, frame.size, refuse)
         # Python would not come here for a record that has failed, so a loop might never end on it.
         are_bad = self._are_refused.take(frame.rows_in(None))

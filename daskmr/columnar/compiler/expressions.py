@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from daskmr.columnar.compiler import ir, regions, syntax, variables
+from daskmr.columnar.compiler import ir, records, regions, syntax, variables
 from daskmr.columnar.compiler.ir import FALSE, TRUE, Block, Node, Outside, Refusal, constant
 from daskmr.columnar.compiler.operations import call, concatenated
 from daskmr.columnar.compiler.operations.registry import Member, operation
@@ -86,6 +86,12 @@ class Expressions(ABC):
     @abstractmethod
     def call(self, node: ast.Call, scope: Scope) -> Node:
         """Translate a call for its value."""
+
+    @abstractmethod
+    def applied(
+        self, callee: Node, args: list[Node], named: dict[str, Node], scope: Scope, site: ast.expr
+    ) -> Node:
+        """Translate a call whose arguments have been translated."""
 
     @abstractmethod
     def assign(self, target: ast.expr, node: Node, scope: Scope) -> None:
@@ -207,8 +213,10 @@ class Expressions(ABC):
         match node:
             case ast.Attribute():
                 owner = value(node.value)
-                if owner.op == "named tuple" and node.attr in owner.params:
+                if owner.op in ("named tuple", "dataclass") and node.attr in owner.params:
                     return ir.after(owner, owner.args[owner.params.index(node.attr)])
+                if type(own := records.member_of(owner, node.attr)) is property:
+                    return self.applied(constant(own.fget), [owner], {}, scope, node)
                 if not is_namespace(owner):
                     return call(Member(node.attr, is_called=False), owner)
                 found = scope.attribute(owner.params[0], node)

@@ -52,7 +52,7 @@ class Node:
     - ``"constant"``: ``params[0]``, in every row.
     - ``"key"``, ``"value"``, ``"loop item"`` or ``"loop index"``: an input.
     - ``"tuple"``: the tuple or list of ``args``. ``"dict"``: their dict, with the keys ``params``.
-    - ``"named tuple"``: an instance of the class ``kind``, which is made only if it is used whole.
+    - ``"named tuple"`` or ``"dataclass"``: an instance of ``kind``, with the fields ``params``.
     - ``"call"``: an operation on ``args``. ``params`` has Python's function, its entries, and the
       names of the last arguments.
     - ``"either"``: the first of ``args``, or the second if columns cannot do that one.
@@ -354,7 +354,7 @@ def checks(nodes: Iterable[Node]) -> list[Check]:
     safe = ("constant", "key", "value", "loop item", "loop index", "item", "before", *IS_NO_VALUE)
     block: list[Check] = []
     for node in nodes:
-        if node.op in ("tuple", "named tuple", "dict", "iterator", "item"):
+        if node.op in ("tuple", "named tuple", "dataclass", "dict", "iterator", "item"):
             block += checks(node.args)
         elif node.op not in safe:
             block.append(Check(node))

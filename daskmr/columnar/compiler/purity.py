@@ -13,7 +13,7 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
-from daskmr.columnar.compiler import ir, standard, syntax
+from daskmr.columnar.compiler import ir, records, standard, syntax
 from daskmr.columnar.compiler.scope import Scope, is_namespace
 from daskmr.columnar.compiler.source import Library
 
@@ -77,6 +77,11 @@ class Proof:
             raise
         self._proven[mark] = self.loops > loops
         return None
+
+    def record(self, kind: type) -> None:
+        """Prove that the instances of a named tuple or a dataclass are data, with pure methods."""
+        for method in records.methods_of(kind):
+            self.function(method)
 
     def code(self, nodes: Sequence[ast.AST], scope: Scope, owned: dict[str, int]) -> None:
         """Prove ``nodes`` pure. ``owned`` has the depth to which they may change each input."""
@@ -145,9 +150,9 @@ class Proof:
         module, _, name = standard.full_name(value).rpartition(".")
         if may_mutate and module in ("heapq", "bisect") and name.startswith(("heap", "insort")):
             return
-        if is_users(value):
+        if is_users(value) or (records.is_record(value) and not standard.is_pure(value)):
             try:
-                self.function(value)
+                (self.function if is_users(value) else self.record)(value)
             except ir.Outside:
                 raise scope.refuse(node) from None
         elif not standard.is_data(value) and not standard.is_pure(value):
@@ -155,6 +160,17 @@ class Proof:
             is_error = isinstance(value, type) and issubclass(value, BaseException)
             if not is_own and not (is_error and "__init__" not in vars(value)):
                 raise scope.refuse(node, f"`{ast.unparse(node)}` is not plain data, or is not pure")
+
+
+def makes_data(kind: type) -> bool:
+    """Tell whether compiled code may be given instances of this class, which it has not made."""
+    try:
+        with ir.refusing_on_error():
+            if not standard.is_pure(kind):
+                Proof(Library()).record(kind)
+    except ir.Refusal:
+        return False
+    return True
 
 
 def is_singleton(node: ast.expr, scope: Scope) -> bool:

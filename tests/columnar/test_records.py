@@ -1,0 +1,179 @@
+"""Named tuples and dataclasses in compiled code."""
+
+import textwrap
+
+import pytest
+
+from daskmr import Job
+from daskmr.columnar import Unsupported
+from daskmr.columnar.columns import from_values
+from daskmr.columnar.compiler import calling
+from daskmr.columnar.compiler.evaluate import Evaluator
+from daskmr.columnar.compiler.source import Library
+from daskmr.columnar.compiler.translate import translate
+from tests.columnar.both_paths import same, same_and_compiled
+
+HEADER = """
+from dataclasses import InitVar, dataclass, field
+from decimal import Decimal
+from typing import NamedTuple
+
+SEEN = []
+
+class Sale(NamedTuple):
+    units: int
+    price: float = 0.5
+
+    def cost(self):
+        return self.units * self.price
+
+@dataclass
+class Entry:
+    name: str
+    size: int
+    tags: list = field(default_factory=list)
+
+    @classmethod
+    def parse(cls, line):
+        name, size = line.split()
+        return cls(name, size=int(size))
+
+    @property
+    def is_big(self):
+        return self.size > 3
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Slotted:
+    size: int
+
+@dataclass
+class Adjusted:
+    size: int
+
+    def __post_init__(self):
+        self.size += 1
+
+@dataclass
+class Noting:
+    size: int
+
+    def note(self):
+        SEEN.append(self.size)
+        return len(SEEN)
+
+@dataclass
+class Falsy:
+    size: int
+
+    def __bool__(self):
+        return self.size > 3
+
+@dataclass
+class Growing:
+    size: int
+
+    def grown(self):
+        self.size += 1
+        return self.size
+
+@dataclass(eq=False)
+class Unique:
+    size: int
+
+@dataclass
+class Extra:
+    size: int
+    unused: InitVar[int] = 0
+
+def slowly(n):
+    while n > 2:
+        n -= 2
+    return Entry("x", n)
+
+def mapper(path, line):
+    name, n = line.split()
+    n = int(n)
+"""
+LINES = [f"{'abc'[n % 3]} {n * 5 % 7}" for n in range(40)]
+
+
+@pytest.fixture
+def job_of(load):
+    def job_of(mapper, reducer="yield key, list(values)"):
+        bodies = [textwrap.indent(body, "    ") for body in (mapper, reducer)]
+        module = load(HEADER + "\ndef reducer(key, values):\n".join(bodies))
+        return Job().map(module.mapper).reduce(module.reducer)
+
+    return job_of
+
+
+@pytest.mark.parametrize(
+    ("mapper", "reducer"),
+    [
+        ("yield name, Sale(n)", "yield key, sum(s.units * s[-1] for s in values if s)"),
+        ("yield name, Sale(n, Sale(n).cost())", "for a, b in values: yield a, b"),
+        ("e = Entry.parse(line)\nif e.is_big: yield e.name, e", "for e in values: yield e.size, e"),
+        ("e = Entry(name, n) if n else None\nif e is not None: yield e.size, 1", "yield key, 1"),
+        ("yield name, Slotted(size=n).size", "yield key, sum(values)"),
+    ],
+)
+def test_fields_stay_in_columns(job_of, text, monkeypatch, mapper, reducer):
+    monkeypatch.delattr(calling, "by_python")
+    counts = same(job_of(mapper, reducer), text(LINES))
+    assert counts["batches compiled"] and counts["batches of groups compiled"], counts
+    assert not [reason for reason in counts if "fell back" in reason]
+
+
+@pytest.mark.parametrize(
+    "mapper",
+    [
+        "yield name, (Sale(n) == (n, 0.5), Entry(name, n) == Entry('a', 0), Sale(n) + (1,))",
+        "yield name, ((n, 0.5) in [Sale(n)], [Sale(n)] == [(n, 0.5)], max(Sale(n), Sale(3)))",
+        "yield name, (isinstance(Sale(n), tuple), len(Sale(n)), f'{Entry(name, n)}', *Sale(n))",
+        "yield name, sorted({Sale(i % 2) for i in range(n)})",
+        "yield name, (slowly(n), Decimal(n))",
+    ],
+)
+def test_python_does_the_rest(job_of, text, mapper):
+    same_and_compiled(job_of(mapper), text(LINES))
+
+
+@pytest.mark.parametrize(
+    "mapper",
+    [
+        "yield Sale(n), 1",
+        "yield Decimal(n), 1",
+        "yield name, Slotted(size=n)",
+        "yield name, Entry(name)",
+        "yield name, Entry(name, n).missing",
+        "yield name, Sale(n)[2]",
+        "a, b, c = Entry(name, n)\nyield a, b",
+        "e = Entry(name, n)\ne.tags.append(n)\ne.size += 1\nyield name, e",
+        "tags = []\ne = Entry(name, n, tags)\ntags.append(n)\nyield name, e",
+        "yield name, Adjusted(n).size",
+        "SEEN.clear() if n == 0 else 0\nyield name, Noting(n).note()",
+        "yield name, bool(Falsy(n))",
+        "u = Unique(n)\nyield name, u == u",
+        "yield name, vars(Extra(n, 2))",
+    ],
+)
+def test_what_is_unusual_gives_the_same(job_of, text, mapper):
+    same(job_of(mapper), text(LINES))
+
+
+def test_a_class_with_an_impure_method_is_refused(job_of, text, capsys):
+    job_of("yield name, [one.note() for one in [Noting(n)] * n]").explain(text(LINES))
+    assert "(map mapper) is not compiled" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("by", [lambda key, value: value, lambda key, value: (value[0], value)])
+def test_named_tuples_are_sorted(load, text, by):
+    same(Job().map(load(HEADER + "    yield name, Sale(n)").mapper).sort(by=by), text(LINES))
+
+
+def test_instances_with_an_impure_method_are_not_taken(load):
+    module = load(HEADER + "\ndef grow(key, one):\n    yield one.grown(), one\n")
+    evaluator = Evaluator(translate([module.grow], Library(), object))
+    values = from_values([module.Growing(1)], instances=True)
+    with pytest.raises(Unsupported, match="may not be pure"):
+        evaluator.run(lambda: values, values)
