@@ -14,7 +14,7 @@ from daskmr.columnar.compiler.translate import translate
 from tests.columnar.both_paths import same, same_and_compiled
 
 HEADER = """
-from dataclasses import InitVar, dataclass, field
+from dataclasses import InitVar, asdict, dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -131,7 +131,7 @@ def test_fields_stay_in_columns(job_of, text, monkeypatch, mapper, reducer):
         "yield name, ((n, 0.5) in [Sale(n)], [Sale(n)] == [(n, 0.5)], max(Sale(n), Sale(3)))",
         "yield name, (isinstance(Sale(n), tuple), len(Sale(n)), f'{Entry(name, n)}', *Sale(n))",
         "yield name, sorted({Sale(i % 2) for i in range(n)})",
-        "yield name, (slowly(n), Decimal(n))",
+        "yield name, (slowly(n), Decimal(n), asdict(slowly(n))['size'])",
     ],
 )
 def test_python_does_the_rest(job_of, text, mapper):
@@ -159,6 +159,12 @@ def test_python_does_the_rest(job_of, text, mapper):
 )
 def test_what_is_unusual_gives_the_same(job_of, text, mapper):
     same(job_of(mapper), text(LINES))
+
+
+def test_classes_that_have_travelled_by_value_are_compiled(job_of, text):
+    job = job_of("yield name, (Entry.parse(line), Sale(n), Slotted(size=n).size)")
+    counts = same(job, text(LINES), workers=2)
+    assert counts["batches compiled"] and counts["batches of groups compiled"], counts
 
 
 def test_a_class_with_an_impure_method_is_refused(job_of, text, capsys):

@@ -54,12 +54,12 @@ def methods_of(kind: Any) -> list[FunctionType]:
             elif type(value) not in _FIELD_TYPES and not standard.is_data(value):
                 raise Outside
     if not is_tuple:
-        factories = {one.default_factory for one in dataclasses.fields(kind)}
+        factories = {_factory(one) for one in dataclasses.fields(kind)}
         has_only_fields = set(inspect.signature(kind.__init__).parameters) == {
             "self",
             *_names(kind),
         }
-        if not has_only_fields or not factories <= {dataclasses.MISSING, list, dict, set}:
+        if not has_only_fields or not factories <= {None, list, dict, set}:
             raise Outside
     return methods
 
@@ -72,9 +72,14 @@ def _is_generated(function: Any) -> bool:
     return module in ("dataclasses", "reprlib", "collections") or "__create_fn__." in name
 
 
+def _factory(field: dataclasses.Field[Any]) -> Any:
+    # In a class that has travelled by value, `MISSING` is a copy.
+    return field.default_factory if callable(field.default_factory) else None
+
+
 def _names(kind: Any) -> tuple[str, ...]:
     if issubclass(kind, tuple):
-        return tuple(kind._fields)  # type: ignore[attr-defined]
+        return tuple(kind._fields)
     return tuple(one.name for one in dataclasses.fields(kind))
 
 
@@ -88,9 +93,8 @@ def made(kind: Any, args: Sequence[Node], named: Mapping[str, Node]) -> Node:
         raise Outside from None
 
     def default(name: str) -> Node:
-        field = None if is_tuple else kind.__dataclass_fields__[name]
-        if field and field.default_factory is not dataclasses.MISSING:
-            return call(field.default_factory)
+        if not is_tuple and (factory := _factory(kind.__dataclass_fields__[name])):
+            return call(factory)
         return constant(signature.parameters[name].default)
 
     if not names:

@@ -40,6 +40,7 @@ _PURE = {
     "collections": "Counter OrderedDict defaultdict deque",
     "copy": "copy deepcopy",
     "csv": "reader",
+    "dataclasses": "asdict astuple",
     "decimal": "Decimal",
     "fractions": "Fraction",
     "functools": "reduce",
