@@ -7,6 +7,8 @@ Where it cannot be sure of that, it raises ``Unsupported``, and Python calls the
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,19 @@ import numpy as np
 from daskmr import agg
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Composite, Dicts, Lists, Nones, Tuples, is_uniform
+from daskmr.columnar.columns import (
+    Coded,
+    Column,
+    Composite,
+    Dicts,
+    Lists,
+    Moments,
+    Nones,
+    Tuples,
+    is_uniform,
+)
 from daskmr.columnar.containers.sequences import fields_of, filtered, flattened, iterated
+from daskmr.columnar.containers.sets import set_of
 from daskmr.columnar.containers.summaries import extreme, first_few, summed
 from daskmr.columnar.grouping import sort_keys
 from daskmr.columnar.hashing import column_hashes
@@ -48,13 +61,20 @@ def summarised(fold: agg.Aggregator, groups: Lists) -> Column:
     return _picked(fold, groups)
 
 
-def concluded(fold: agg.Aggregator, groups: Lists) -> Column:
-    """Return ``fold.conclude(accumulators)``."""
+def concluded(fold: agg.Aggregator, groups: Lists, with_sets: bool = False) -> Any:
+    """Return ``fold.conclude(accumulators)``. Only compiled code can take it ``with_sets``."""
     groups = _groups_for(fold, groups)
     match fold:
         case agg.Several(parts=parts):
             require(all(type(label) is str for label in parts), "labels that are not strings")
-            return Dicts(tuple(parts), tuple(map(concluded, parts.values(), fields_of(groups))))
+            fields = zip(parts.values(), fields_of(groups))
+            return Dicts(tuple(parts), tuple(concluded(*field, with_sets) for field in fields))
+        case agg.Distinct() if with_sets:
+            values = flattened(groups)
+            require(
+                is_uniform(_as_keys(values.items)) and not _has_nan(values.items), "odd members"
+            )
+            return replace(set_of(set, values), function=fold.summarise)
         case agg.Sum() | agg.Count():
             return summed(groups)
         case agg.Mean():
@@ -82,10 +102,19 @@ def _has_nan(values: Column) -> bool:
     return isinstance(values, np.ndarray) and bool(np.isnan(values).any())
 
 
+def _as_keys(values: Column) -> Column:
+    """Put ints in the place of dates and times. Rows with the same ints are equal."""
+    if isinstance(values, Coded) and values.kind is date:
+        return values.codes
+    if isinstance(values, Moments):
+        return values.instants()
+    return values.rebuilt(_as_keys) if isinstance(values, Tuples) else values
+
+
 def _distinct(groups: Lists) -> Lists:
     """Return the first of each group's equal values. A list of those serves as a set of them."""
-    require(is_uniform(groups.items), "values that a set may not take")
-    owned = Tuples((groups.owners(), groups.items))
+    owned = Tuples((groups.owners(), _as_keys(groups.items)))
+    require(is_uniform(owned), "values that a set may not take")
     rows, starts = sort_keys(owned, column_hashes(owned))
     is_first = np.zeros(len(rows), bool)
     is_first[rows.take(starts)] = True

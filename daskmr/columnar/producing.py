@@ -28,8 +28,8 @@ def as_rows(batch: Columns | Iterable[Pair]) -> Iterator[Any]:
     if isinstance(batch, Columns):
         keys, values = batch
         cuts = {*range(0, len(keys), _BATCH_PAIRS), len(keys)}
-        if isinstance(values, Lists):
-            cuts.update(np.flatnonzero(np.diff(values.lengths().cumsum() // _BATCH_ITEMS)) + 1)
+        if isinstance(lists := getattr(values, "members", values), Lists):
+            cuts.update(np.flatnonzero(np.diff(lists.lengths().cumsum() // _BATCH_ITEMS)) + 1)
         for start, stop in pairwise(sorted(cuts)):
             some = np.arange(start, stop)
             yield list(zip(keys.take(some).tolist(), values.take(some).tolist()))

@@ -46,16 +46,18 @@ def moments(operand: Any) -> Moments:
 
 def by_day(times: Moments, function: Callable[[date], Any]) -> Any:
     """Return ``function(row.date())``."""
-    answers = from_values(list(map(function, times.days.objects)))
-    column = answers.take(times.days.codes)
+    days = moments(times).days
+    answers = from_values(list(map(function, days.objects)))
+    column = answers.take(days.codes)
     if isinstance(column, Text) and isinstance(answers, Text):
-        column.coded = answers, times.days.codes
+        column.coded = answers, days.codes
     return column
 
 
 def isocalendar(times: Moments) -> Coded:
     """Return ``row.isocalendar()``."""
-    return Coded(times.days.codes, list(map(date.isocalendar, times.days.objects)))
+    days = moments(times).days
+    return Coded(days.codes, list(map(date.isocalendar, days.objects)))
 
 
 def part(times: Moments, name: str) -> Any:
@@ -95,7 +97,7 @@ def astimezone(times: Moments, zone: timezone) -> Moments:
 
 def strftime(times: Moments, layout: str) -> Text:
     """Return ``row.strftime(layout)``."""
-    pieces: list[Part] = []
+    times, pieces = moments(times), list[Part]()
     for of_day, other in _FORMAT_PIECES.findall(layout):
         if "%" in of_day:
             pieces.append(by_day(times, methodcaller("strftime", of_day)))

@@ -83,7 +83,7 @@ def all_plain(keys: Sequence[Any]) -> bool:
     kinds = set(map(type, keys))
     if kinds == {tuple}:
         return all_plain(list(chain.from_iterable(keys)))
-    return kinds - PLAIN_KEYS <= {float} and not (
+    return kinds - PLAIN_KEYS <= {float, dt.date, dt.datetime, dt.timedelta} and not (
         float in kinds and any(map(operator.ne, keys, keys))
     )
 

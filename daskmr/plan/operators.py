@@ -191,8 +191,12 @@ class MergePartials(Operator[Step]):
     primitive: Primitive | None
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class MergeFolds(Operator[steps.Aggregate]):
     """Makes each key's answer from its accumulators."""
+
+    #: Whether compiled code takes the answers, so that even sets may stay in columns.
+    feeds_compiled: bool = False
 
 
 class WholeFold(Operator[steps.Aggregate]):

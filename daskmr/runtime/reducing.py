@@ -153,4 +153,5 @@ def merge_folds(operator: ops.MergeFolds, groups: Stream, attempt: Attempt) -> S
     from daskmr.columnar.folds import concluded
     from daskmr.runtime.combine_columns import each_group
 
-    return Stream(each_group(partial(concluded, step.fold), on_rows, groups), has_columns=True)
+    kernel = partial(concluded, step.fold, with_sets=operator.feeds_compiled)
+    return Stream(each_group(kernel, on_rows, groups), has_columns=True)

@@ -109,9 +109,9 @@ def group_by_range(operator: ops.GroupByRange, attempt: Attempt) -> Stream:
     step, memory, has_columns = operator.step, attempt.memory, _merges_columns(attempt)
     windows = _merged(step, attempt, has_columns)
     if has_columns:
-        from daskmr.runtime.sort_columns import with_inner_groups
+        from daskmr.runtime.sort_columns import with_whole_groups
 
-        windows = with_inner_groups(windows, has_own_rank(step), memory)
+        windows = with_whole_groups(windows, has_own_rank(step), memory)
     return Stream(_ordered_groups(step, windows, memory), has_columns=has_columns)
 
 

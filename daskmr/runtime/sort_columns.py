@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
-from daskmr.columnar.columns import Column, Lists, Tuples, for_stream, sliced
+from daskmr.columnar.columns import Column, Lists, Tuples, for_stream, sliced, stacked
 from daskmr.columnar.hashing import repeats
 from daskmr.columnar.ordering import Window, candidates, sorted_run
 from daskmr.columnar.producing import Columns, as_rows
@@ -31,6 +31,7 @@ _LEAST_RUN_WEIGHT = 64 * 2**20
 #: Each block of a shorter run would have so few pairs that rows are quicker.
 _LEAST_RUN_PAIRS = 1000
 _BATCH_WEIGHT = 8 * 2**20
+_MOST_GROUP_WEIGHT = 256 * 2**20
 _MOST_FAILURES = 3
 
 
@@ -122,30 +123,86 @@ def batches_of(window: Window, is_ranked: bool) -> Iterator[Columns]:
     return (piece for piece, _ in pieces(_pairs(window, is_ranked), _BATCH_WEIGHT))
 
 
-def _rows(window: Window, start: int, stop: int) -> list[Any]:
-    items = Tuples(tuple(between(window.pairs, start, stop))).tolist()
-    return with_weight(items, 1 + window.weight * len(items) // len(window))
+def _part(window: Window, start: int, stop: int) -> Window:
+    weight = 1 + window.weight * (stop - start) // len(window)
+    return Window(between(window.pairs, start, stop), window.is_first[start:stop], weight)
 
 
-def with_inner_groups(windows: Iterable[Any], is_ranked: bool, memory: TaskMemory) -> Iterator[Any]:
-    """Yield windows as lists of items, with ``Columns`` of whole groups between them.
+def _rows(window: Window) -> list[Any]:
+    return with_weight(Tuples(tuple(window.pairs)).tolist(), window.weight)
 
-    A window's first and last rank stay items, since other windows may have more of those.
+
+def _groups(parts: list[Window], is_ranked: bool, memory: TaskMemory) -> Iterator[Any]:
+    """Yield consecutive parts that have all the pairs of their ranks, as groups or as items."""
+    try:
+        pairs = [_pairs(part, is_ranked) for part in parts]
+        keys, values = map(stacked, zip(*pairs)) if parts[1:] else pairs[0]
+        is_first = np.concatenate([part.is_first for part in parts])
+        is_tied = ~is_first[1:]
+        require((repeats(keys, is_tied.copy()) == is_tied).all(), "keys that share a rank")
+    except Unsupported:
+        yield from map(_rows, parts)
+        return
+    starts = np.flatnonzero(is_first)
+    keys, lengths = keys.take(starts), np.diff(starts, append=len(is_first))
+    note_sizes(keys, lengths, memory)
+    yield Columns(keys, Lists.of_lengths(values, lengths))
+
+
+class _LastRank:
+    """Holds the pairs of the latest rank, since the next window may have more of them."""
+
+    def __init__(self, is_ranked: bool, memory: TaskMemory) -> None:
+        self._is_ranked, self._memory = is_ranked, memory
+        self._parts: list[Window] = []
+        #: Whether some of the rank's pairs may have gone on as items, so that the rest must too.
+        self._is_in_rows = False
+
+    def add(self, part: Window) -> Iterator[Any]:
+        """Take some pairs of one rank, and yield whatever need no longer be held."""
+        if self._parts and _first_rank(self._parts[0]) != _first_rank(part):
+            yield from self.finish()
+        elif self._parts:
+            part.is_first = np.zeros(len(part), bool)
+        self._parts.append(part)
+        weight = sum(each.weight for each in self._parts)
+        if self._is_in_rows or weight > min(self._memory.share // 8, _MOST_GROUP_WEIGHT):
+            yield from self.give_up()
+
+    def give_up(self) -> Iterator[Any]:
+        """Yield what is held as items, with which the next pairs may belong."""
+        parts, self._parts, self._is_in_rows = self._parts, [], True
+        return map(_rows, parts)
+
+    def finish(self) -> Iterator[Any]:
+        """Yield what is held, now that no more pairs have its rank."""
+        parts, self._parts, self._is_in_rows = self._parts, [], False
+        if sum(map(len, parts)) < _LEAST_RUN_PAIRS:
+            return map(_rows, parts)
+        return _groups(parts, self._is_ranked, self._memory)
+
+
+def _first_rank(window: Window) -> Any:
+    return sliced(window.pairs.keys, 0, 1).tolist()
+
+
+def with_whole_groups(windows: Iterable[Any], is_ranked: bool, memory: TaskMemory) -> Iterator[Any]:
+    """Yield the pairs of sorted windows as ``Columns`` of whole groups, or else as lists of items.
+
+    A group at the edge of a window stays items if it is small, or too large to hold.
     """
+    held = _LastRank(is_ranked, memory)
     for window in windows:
         if isinstance(window, list):
+            yield from held.give_up()
             yield window
             continue
-        keys, values = _pairs(window, is_ranked)
-        starts, is_tied = np.flatnonzero(window.is_first)[1:], ~window.is_first[1:]
-        if len(starts) < 2 or (repeats(keys, is_tied.copy()) != is_tied).any():
-            yield _rows(window, 0, len(window))
-            continue
-        first, last, lengths = int(starts[0]), int(starts[-1]), np.diff(starts)
-        groups = Columns(
-            keys.take(starts[:-1]), Lists.of_lengths(sliced(values, first, last), lengths)
-        )
-        yield _rows(window, 0, first)
-        note_sizes(groups.keys, lengths, memory)
-        yield groups
-        yield _rows(window, last, len(window))
+        starts = np.flatnonzero(window.is_first)[1:]
+        first, last = map(int, starts[[0, -1]]) if len(starts) else (len(window), 0)
+        yield from held.add(_part(window, 0, first))
+        if last:
+            yield from held.finish()
+            if first < last:
+                yield from _groups([_part(window, first, last)], is_ranked, memory)
+            yield from held.add(_part(window, last, len(window)))
+    yield from held.finish()

@@ -114,3 +114,72 @@ def test_a_fold_of_numbers_is_compiled(text, last):
     source = text([*(f"{'ab'[n % 2]},{n / 7},{n}" for n in range(300)), last])
     counts = same(Job().map(point).fold(centre), source)
     assert counts["batches of groups compiled"] == (last == "a,1.5,2")
+
+
+def by_day(path, line):
+    word, number, row = line.split(",")
+    day = dt.date(2024, 1, 1) + dt.timedelta(days=int(row) % 50)
+    yield word + number, day
+
+
+def by_moment(path, line):
+    word, number, row = line.split(",")
+    yield word, (dt.datetime.fromisoformat(f"2024-01-01T0{number}:00+0{int(row) % 3}:00"), "x")
+
+
+def by_int(path, line):
+    word, number, row = line.split(",")
+    yield word + number, int(row) % 40 * 8
+
+
+def ages(key, days):
+    first = min(days)
+    for day in days:
+        yield (first.isoformat(), first.isocalendar()[1], f"{day:%b %H}", (day - first).days), key
+
+
+def in_its_order(key, members):
+    yield key, (len(members), list(members))
+
+
+def of_several(key, answers):
+    yield key, (answers["n"], len(answers["all"]), 8 in answers["all"], sorted(answers["all"]))
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        Job().map(by_day).fold(agg.distinct).map(ages).fold(agg.count),
+        Job().map(by_moment).fold(agg.distinct).map(sorted_set),
+        Job().map(by_int).fold({"n": agg.count, "all": agg.distinct}).map(of_several),
+    ],
+)
+def test_distinct_values_reach_a_compiled_mapper_as_columns(text, job):
+    counts = same(job, text(lines(400, "abc", range(4))))
+    assert counts["batches of pairs compiled"]
+    assert not [reason for reason in counts if "fell back" in reason]
+
+
+def test_a_compiled_mapper_sees_the_set_that_the_fold_would_give(text):
+    job, source = Job().map(by_int).fold(agg.distinct), text(lines(400, "abc", range(4)))
+    sets = list(job.run(source, workers=1))
+    in_python = job.map(lambda key, members: id(key) and in_its_order(key, members))
+    expected = list(in_python.run(source, workers=1))
+    assert list(job.map(in_its_order).run(source, workers=1)) == expected
+    assert list(job.map(lambda key, members: [(key, members)]).run(source, workers=1)) == sets
+
+
+def line_by_size(path, line):
+    for part in set(line.split(",")):
+        yield len(part), line
+
+
+def part_by_size(path, line):
+    for part in set(line.split(",")):
+        yield len(part), part
+
+
+@pytest.mark.parametrize("mapper", [line_by_size, part_by_size])
+def test_a_loop_over_a_set_gives_each_key_its_values_in_order(text, mapper):
+    job = Job().map(mapper).reduce(lambda key, values: [(key, list(values))])
+    same_and_compiled(job, text(lines(100, "abc", range(20))))

@@ -10,7 +10,7 @@ import pytest
 from daskmr import Job, JobError, plan
 from daskmr.engine import join_order
 from daskmr.plan.sizing import Sizing
-from daskmr.runtime import joining, shuffle_read, sort_columns, writing
+from daskmr.runtime import joining, sort_columns, writing
 from tests.columnar.both_paths import tallies
 from tests.columnar.values import as_rows, maker, stored
 
@@ -30,7 +30,7 @@ def short_columns(monkeypatch):
     monkeypatch.setattr(writing, "_LEAST_COLUMN_ROWS", 1)
     monkeypatch.setattr(sort_columns, "_LEAST_RUN_PAIRS", 1)
     monkeypatch.setattr(sort_columns, "_LEAST_RUN_WEIGHT", 20_000)
-    monkeypatch.setattr(shuffle_read, "_LEAST_BLOCK_PAIRS", 1)
+    monkeypatch.setattr(writing, "_LEAST_BLOCK_PAIRS", 1)
 
 
 def batches(rng, key, count=3, length=40):

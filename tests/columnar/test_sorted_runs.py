@@ -1,13 +1,20 @@
 """Runs are ordered, and cross the shuffle, as columns."""
 
+import operator
 import pickle
 import random
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from daskmr import Job
 from daskmr.columnar.columns import from_values
+from daskmr.columnar.ordering import Window
+from daskmr.columnar.producing import Columns
 from daskmr.columnar.text import Text
+from daskmr.core.metrics import TaskMetrics
+from daskmr.runtime import sort_columns
 from tests.columnar.both_paths import same, same_and_compiled
 
 WORDS = ["", "a", "a\0", "é", "я" * 200, "same-prefix-1", "same-prefix-10", "same-prefix-2", "z"]
@@ -64,3 +71,33 @@ def test_pickled_text_loads_as_it_was(odd, size):
     rows = [str(n).zfill(size) for n in range(300)] + [odd]
     column = from_values(rows)
     assert pickle.loads(pickle.dumps(column)).tolist() == column.tolist() == rows
+
+
+def merged_windows(keys, size, in_rows=()):
+    """Cut sorted keys into windows, whose values count up. Some windows are lists."""
+    for number, start in enumerate(range(0, len(keys), size)):
+        some = keys[start : start + size]
+        values = np.arange(start, start + len(some))
+        is_first = np.array([True, *map(operator.ne, some, some[1:])])
+        window = Window(Columns(from_values(some), values), is_first, 100 * len(some))
+        yield list(zip(some, values.tolist())) if number in in_rows else window
+
+
+@pytest.mark.parametrize("size", [1, 3, 7, 10, 100])
+@pytest.mark.parametrize(
+    ("in_rows", "most", "least"), [((), 10**6, 1), ((1, 4), 10**6, 1), ((), 900, 1), ((), 10**6, 5)]
+)
+def test_a_group_that_spans_windows_is_whole(monkeypatch, size, in_rows, most, least):
+    monkeypatch.setattr(sort_columns, "_LEAST_RUN_PAIRS", least)
+    memory = SimpleNamespace(share=8 * most, metrics=TaskMetrics(0))
+    keys = list("a" * 10 + "bcc" + "d" * 17 + "e" + "f" * 9)
+    pairs, whole = [], []
+    for batch in sort_columns.with_whole_groups(merged_windows(keys, size, in_rows), False, memory):
+        if isinstance(batch, Columns):
+            whole += (groups := list(zip(batch.keys.tolist(), batch.values.tolist())))
+            batch = [(key, value) for key, values in groups for value in values]
+        pairs += batch
+    assert pairs == list(zip(keys, range(len(keys))))
+    assert all(len(values) == keys.count(key) for key, values in whole)
+    if not in_rows and most > 900:
+        assert {"a", "d", "f"} <= dict(whole).keys()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 from daskmr.agg import Fold, Several
@@ -85,6 +85,9 @@ def _compiled(stage: Stage, record: type | None) -> Stage:
     if record and isinstance(first, ops.CallCompiled):
         reader = ops.ReadColumns(mappers=first.calls, compiled=first.compiled, notes=first.notes)
         del operators[0]
+    for place, (one, following) in enumerate(pairwise(operators)):
+        if isinstance(one, ops.MergeFolds) and isinstance(following, ops.CallCompiled):
+            operators[place] = replace(one, feeds_compiled=True)
     *operators, writer = (_with_summary(one, stage) for one in operators)
     library = Library()
     for operator in rest:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import TooLarge, Unsupported, formatting, most_items, require, require_rows
-from daskmr.columnar.buffer import Array
+from daskmr.columnar.buffer import Array, Buffer
 from daskmr.columnar.columns import (
     Column,
     Lists,
@@ -128,6 +128,8 @@ def sliced(column: Any, start: Any = None, stop: Any = None, step: int | None = 
     counts = np.maximum(-((first - end) // step) if step != 1 else end - first, 0)
     if isinstance(column, Text) and step == 1:
         return column.characters(first, first + counts)
+    if isinstance(column, Text) and step == -1:
+        return _reversed(column.characters(first + 1 - counts, first + 1))
     lists = ranges(column)
     starts = lists.starts + first
     if step == 1:
@@ -136,6 +138,12 @@ def sliced(column: Any, start: Any = None, stop: Any = None, step: int | None = 
     rows = starts.repeat(counts) + step * ramps(np.zeros_like(counts), counts)
     found = Lists.of_lengths(lists.items.take(rows), counts, lists.kind)
     return joined("", found) if isinstance(column, Text) else found
+
+
+def _reversed(text: Text) -> Text:
+    """Return ``row[::-1]``. In the reversed buffer, each row is as far from the other end."""
+    buffer = Buffer(text.buffer.text[::-1].encode())
+    return Text(buffer, buffer.size - text.ends, buffer.size - text.starts)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -97,9 +98,9 @@ def listed(sets: Any) -> Listed:
 
 
 def unordered(column: Any) -> Any:
-    """Return the members of sets of strings, whose order is a matter of chance in Python too."""
-    is_of_strings = isinstance(column, Listed) and type_of(column.members.items) is str
-    return column.members if is_of_strings else column
+    """Return the members of sets of strings or dates, whose order is by chance in Python too."""
+    is_by_chance = isinstance(column, Listed) and type_of(column.members.items) in (str, date)
+    return column.members if is_by_chance else column
 
 
 def _members(column: Any) -> Lists:
