@@ -95,7 +95,10 @@ class Options:
         if self.scratch is None:
             return None
         place = os.fspath(self.scratch).removeprefix("file://")
-        return place.rstrip("/") if "://" in place else os.path.abspath(os.path.expanduser(place))
+        if "://" in place:
+            return place.rstrip("/")
+        # Windows would put a drive before a folder that is named as a cluster's workers name it.
+        return place if place.startswith("/") else os.path.abspath(os.path.expanduser(place))
 
     @classmethod
     def of(cls, given: RunOptions) -> Options:

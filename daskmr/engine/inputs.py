@@ -85,7 +85,14 @@ def collection_input(given: Collection) -> StageInput:
     parts = given.collection.to_delayed()
     inputs = [List(Task(None, PartitionSplit, given.numbered, TaskRef(p.key))) for p in parts]
     size = len(parts) * UNKNOWN_PARTITION_BYTES
-    return StageInput(len(parts), lambda run, spec: (inputs, parts[:1]), size)
+    # ``to_delayed`` drops a persisted collection's futures, which a task that runs again needs.
+    return StageInput(len(parts), partial(_holding, given, (inputs, parts[:1])), size)
+
+
+def _holding(
+    owner: object, arguments: Arguments, run: merging.RunTask, spec: TaskSpec
+) -> Arguments:
+    return arguments
 
 
 def splits_input(

@@ -19,6 +19,7 @@ the driver gets only as many of them as its budget allows, and a bounded number 
 from __future__ import annotations
 
 import pickle
+import sys
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -73,8 +74,8 @@ class Route:
     sizes: list[int]
     #: Where each task but the first starts: a bucket, and how many of its bytes come earlier.
     starts: list[tuple[int, int]] = field(default_factory=list)
-    #: The bytes of each bucket that several tasks share.
-    shared: dict[int, int] = field(default_factory=dict)
+    #: The bytes and the pairs of each bucket that several tasks share.
+    shared: dict[int, tuple[int, int]] = field(default_factory=dict)
     bounds: bytes | None = None
     reverse: bool = False
 
@@ -98,12 +99,12 @@ class Route:
                 dealt[target].append(replace(segment, blocks=blocks, marks=marks[target]))
         return dealt
 
-    def _sharers(self, bucket: int) -> Iterator[tuple[int, tuple[int, int, int]]]:
+    def _sharers(self, bucket: int) -> Iterator[tuple[int, tuple[int, int]]]:
         """Yield each task that has some of ``bucket``, with its share."""
-        first, size = bisect_right(self.starts, (bucket, 0)), self.shared[bucket]
+        first, (size, length) = bisect_right(self.starts, (bucket, 0)), self.shared[bucket]
         inside = self.starts[first : bisect_left(self.starts, (bucket + 1, 0))]
-        edges = pairwise([0, *(offset for _, offset in inside), size])
-        return enumerate(((start, stop, size) for start, stop in edges), first)
+        edges = [0, *(length * offset // size for _, offset in inside), sys.maxsize]
+        return enumerate(pairwise(edges), first)
 
 
 @dataclass(frozen=True)
@@ -130,11 +131,12 @@ class Router:
 
     def route(self, summaries: Sequence[Summary]) -> Route:
         """Share the data evenly among ``count`` tasks, or fewer if it has too few keys."""
-        sizes: Counter[int] = Counter()
-        for summary in summaries:
-            sizes.update(summary.sizes)
         if not self.by_range:
-            return self._by_bucket(sizes)
+            sizes, lengths = Counter[int](), Counter[int]()
+            for summary in summaries:
+                sizes.update(summary.sizes)
+                lengths.update(summary.lengths)
+            return self._by_bucket(sizes, lengths)
         if self.partitioned_by_user:
             bounds = [((task,), _BEFORE_ALL_TASKS) for task in range(1, self.count)]
             shares = [0] * self.count
@@ -145,7 +147,7 @@ class Router:
             bounds, shares = _choose_bounds(summaries, self.count, self.reverse, self.groups)
         return Route(shares, bounds=dump_data(bounds), reverse=self.reverse)
 
-    def _by_bucket(self, sizes: Counter[int]) -> Route:
+    def _by_bucket(self, sizes: Counter[int], lengths: Counter[int]) -> Route:
         """Give each task a stretch of consecutive buckets, which keeps the order of the hashes."""
         route, left = Route([0]), sizes.total()
         # Where keys are so few that most buckets are empty, each of them may be hot.
@@ -159,7 +161,7 @@ class Router:
                 if route.sizes[-1] and route.sizes[-1] + (stop - start) / 2 > fair:
                     route.sizes.append(0)
                     route.starts.append((bucket, start))
-                    route.shared |= {bucket: size} if start else {}
+                    route.shared |= {bucket: (size, lengths[bucket])} if start else {}
                 route.sizes[-1] += stop - start
                 left -= stop - start
         return route

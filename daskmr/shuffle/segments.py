@@ -30,9 +30,8 @@ class Segment:
     side: int = 0
     #: For a sorted run, the two bounds between which its items are wanted, pickled.
     marks: bytes = b""
-    #: For a bucket that several tasks of a join share: the start and the end of this task's part,
-    #: and the size of the whole, all in one unit.
-    share: tuple[int, int, int] | None = None
+    #: For a bucket that several tasks of a join share: the start and the end of this task's part.
+    share: tuple[int, int] | None = None
     #: Whether the task that made it had columns, which its blocks may then hold.
     has_columns: bool = False
 
@@ -62,8 +61,9 @@ class Summary:
     """What the driver learns of a finished task."""
 
     metrics: TaskMetrics
-    #: The bytes in each of its segments, by slot.
+    #: The bytes and the pairs in each of its segments, by slot.
     sizes: Counter[int] = field(default_factory=Counter)
+    lengths: Counter[int] = field(default_factory=Counter)
     #: The bytes and the number of all its blocks.
     nbytes: int = 0
     blocks: int = 0
@@ -80,13 +80,15 @@ class Summary:
     def note(self, segments: list[Segment]) -> None:
         """Measure the task's output."""
         self.sizes = Counter({segment.slot: segment.nbytes for segment in segments})
+        self.lengths = Counter({s.slot: sum(b.length for b in s.blocks) for s in segments})
         self.nbytes = self.sizes.total()
         self.blocks = sum(len(segment.blocks) for segment in segments)
 
     def take_sizes(self, other: Summary) -> None:
-        """Add the ``sizes`` of ``other`` to its own, since routing needs only a stage's totals."""
+        """Add the sizes of ``other`` to its own, since routing needs only a stage's totals."""
         self.sizes.update(other.sizes)
-        other.sizes = Counter()
+        self.lengths.update(other.lengths)
+        other.sizes, other.lengths = Counter(), Counter()
 
 
 @dataclass(slots=True)

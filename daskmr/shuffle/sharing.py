@@ -1,9 +1,11 @@
 """One bucket of a join, shared by several tasks because it has a hot key.
 
 Each of them groups the whole bucket, and makes only a consecutive part of its pairs. So the pairs
-come in the same order as from one task. The parts are measured in the bucket's input pairs, whose
-number is known before any is read. A cut within a key falls between two of its left values or, if
-it has at most one, between two of its right values.
+come in the same order as from one task. A cut within a key falls between two of its left values
+or, if it has at most one, between two of its right values.
+
+The parts are measured in input pairs. Those of a key that the join drops for want of a left value
+do not count. A sender may leave out any number of them, and so another number if it runs again.
 """
 
 from __future__ import annotations
@@ -19,12 +21,11 @@ class Share:
     """One task's part of the bucket in ``segments``."""
 
     def __init__(self, segments: Sequence[Segment], how: str) -> None:
-        start, stop, whole = segments[0].share or (0, 1, 1)
         total = sum(block.length for segment in segments for block in segment.blocks)
         #: They count from the first input pair that ``cut`` has not been told of.
-        self._start, self._stop = total * start // whole, total * stop // whole
+        self._start, self._stop = segments[0].share or (0, total)
         #: How many of the bucket's input pairs are for other tasks.
-        self.others = total - (self._stop - self._start)
+        self.others = total - len(range(total)[self._start : self._stop])
         # A side that lacks a key gives one missing value, if the join keeps such keys.
         self._least = int(how == "outer"), int(how != "inner")
 
@@ -35,7 +36,7 @@ class Share:
         """
         least_left, least_right = self._least
         sizes = [(max(a, least_left), max(b, least_right)) for a, b in zip(lefts, rights)]
-        inputs = [0, *accumulate(map(sum, zip(lefts, rights)))]
+        inputs = [0, *accumulate(a + b if a or least_left else 0 for a, b in zip(lefts, rights))]
         outputs = [0, *accumulate(left * right for left, right in sizes)]
 
         def output_at(place: int) -> int:

@@ -6,7 +6,10 @@ import pytest
 
 from daskmr import Job, from_pairs
 from daskmr.engine import join_order, planning
+from daskmr.memory.blocks import Block
 from daskmr.shuffle import routing
+from daskmr.shuffle.segments import Segment
+from daskmr.shuffle.sharing import Share
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +57,17 @@ def test_a_hot_key_is_spread_over_tasks(lefts, rights, how, path, monkeypatch):
     assert any(task.tallies["batches joined in columns"] for task in stage.tasks) == (
         path == "columns"
     )
+
+
+@pytest.mark.parametrize("how", ["inner", "left"])
+def test_shares_meet_even_if_a_sender_that_ran_again_left_out_other_pairs(how):
+    def cut(share, unmatched):
+        segment = Segment(0, 0, [Block(b"", unmatched + 1001, 0, 0)], share=share)
+        return Share([segment], how).cut([0, 1], [unmatched, 1000])
+
+    first, second = routing.Route([1, 1], [(0, 50)], {0: (100, 1031)})._sharers(0)
+    (start, middle), (also_middle, stop) = cut(first[1], 30), cut(second[1], 200)
+    assert (start, middle, stop) == (0, also_middle, 1000)
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import pickle
 import queue
+import threading
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -41,8 +42,6 @@ _POLL_SECONDS, _POLLS_PER_REQUEST = 0.1, 100
 _stores: weakref.WeakValueDictionary[str, DriverStore] = weakref.WeakValueDictionary()
 _answering: set[str] = set()
 _threads = ThreadPoolExecutor(8, "daskmr driver store")
-# The answer to a question may wait for tasks, which ask for data themselves.
-_slow_threads = ThreadPoolExecutor(8, "daskmr driver answers")
 # On a worker: where the answer to each request goes.
 _replies: dict[str, queue.SimpleQueue[bytes | None]] = {}
 
@@ -97,8 +96,9 @@ def _answer(
     try:
         store = _stores.get(store_id)
         data = store.read(number, *question) if store else None
-        if client.nthreads([worker]):
-            client.run(_deliver, request, data, workers=[worker], on_error="ignore")
+        with suppress(Exception):  # The Client may have closed. If not, the task asks again.
+            if client.nthreads([worker]):
+                client.run(_deliver, request, data, workers=[worker], on_error="ignore")
     finally:
         _answering.discard(request)
 
@@ -107,7 +107,11 @@ def _on_request(owner: weakref.ref[Client], *fields: Any) -> None:
     _, _, question, request, _ = fields
     if (client := owner()) and request not in _answering:
         _answering.add(request)
-        (_slow_threads if question else _threads).submit(_answer, client, *fields)
+        if question:
+            # Its answer may wait for tasks that ask in their turn, so no pool is large enough.
+            threading.Thread(target=_answer, args=(client, *fields), daemon=True).start()
+        else:
+            _threads.submit(_answer, client, *fields)
 
 
 @dataclass(frozen=True)
@@ -153,11 +157,16 @@ class DriverStore:
     def _offer(self, item: Stored | Callable[..., bytes]) -> Reference:
         client = self._client()
         assert client is not None
-        if not self._stored:
-            _stores[self._id] = self
-            events.subscribe(client, events.REQUESTS, partial(_on_request, self._client))
         self._stored.append(item)
+        if len(self._stored) == 1:
+            _stores[self._id] = self
+            self.listen()
         return Reference(client.id, self._id, len(self._stored) - 1)
+
+    def listen(self) -> None:
+        """Subscribe to the tasks' requests. A scheduler that was restarted must be told again."""
+        if self._stored and (client := self._client()):
+            events.subscribe(client, events.REQUESTS, partial(_on_request, self._client))
 
     def read(self, number: int, *question: Any) -> bytes | None:
         """Return the data of a reference, or None if its file has gone."""

@@ -8,32 +8,52 @@ same happens one stage further back. Tasks that were running on a lost worker ar
 
 from __future__ import annotations
 
+import operator
 import threading
+import time
 import uuid
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Generator, Iterable
-from contextlib import closing
-from dataclasses import replace
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
 from dask.bag.core import Bag
 from distributed import Client, Future, as_completed, futures_of
 
+from daskmr.engine import graphs
 from daskmr.engine.cluster import connection, events, serving
+from daskmr.engine.cluster.driver_store import DriverStore
 from daskmr.engine.cluster.holders import WorkerHolder
 from daskmr.engine.cluster.tasks import OnWorker, stay
 from daskmr.engine.local.pool import ATTEMPTS
 from daskmr.engine.runner import Outputs, StageTasks, killed_workers
 from daskmr.errors import ClusterError, JobError
-from daskmr.memory.blocks import LostBlocks
+from daskmr.memory.blocks import Holder, LostBlocks, Range
 from daskmr.serialize import RemoteError
 from daskmr.shuffle.segments import Output, Summary
 
 _OUTPUTS_AT_ONCE = 16
 #: How often in a row a stage may be tried without any of its tasks finishing.
 _MOST_FRUITLESS_TRIES = 12
+#: How often the driver looks whether a Bag still needs a lease.
+_BAG_POLL_SECONDS = 1
+
+
+class _Claim:
+    """The driver leaves a stage's files in ``scratch`` for as long as anything holds this."""
+
+
+@dataclass(eq=False)
+class _InDriver:
+    """Lets a task hold on to something while its graph is in the driver. A worker gets None."""
+
+    held: object
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
 
 
 class Lease:
@@ -47,8 +67,17 @@ class Lease:
         self._is_needed_there = scratch is None and connection.adapts(client)
         self._stays: dict[str, Future[None]] = {}
         # The workers remove their files. But those that wrote to ``scratch`` may all have gone.
+        self._claim = _Claim()
         place = scratch and f"{scratch}/{self.name}"
-        self._remove = weakref.finalize(self, _remove_soon, place)
+        self._remove = weakref.finalize(self._claim, _remove_soon, place)
+
+    def renew(self) -> None:
+        """Submit its task again, if the cluster was restarted or Dask blamed it for deaths."""
+        if self.future.status == "error":
+            self.future.retry()
+        elif self.future.cancelled() and not self.has_ended:
+            self.future.release()
+            self.future = self._client.submit(int, key=self.future.key)
 
     def keep(self, worker: str) -> None:
         """Keep a cluster that adapts from retiring ``worker``, as it would if that were idle."""
@@ -56,10 +85,16 @@ class Lease:
             placing = {"workers": [worker], "priority": 1, "pure": False}
             self._stays[worker] = self._client.submit(stay, **placing)
 
-    def for_graph(self) -> Bag:
-        """Return a Bag on which a graph can depend, so that the files outlast this object."""
-        self._remove.detach()
-        return Bag({self.future.key: self.future}, self.name, 1)
+    def for_graph(self, needs: object) -> Bag:
+        """Return a Bag on which a graph can depend. The files and ``needs`` last while it does."""
+        self.renew()
+        watched = self._client, weakref.ref(self.future), self.future.key, (self._claim, needs)
+        threading.Thread(target=_hold, args=watched, name="daskmr bag", daemon=True).start()
+        bag = Bag({self.future.key: self.future}, self.name, 1)
+        # Dask drops the futures of a graph that it optimizes, as `to_delayed` does.
+        return graphs.layer(
+            "lease", [(operator.is_, *graphs.parts(bag), _InDriver(self.future))], [bag]
+        )
 
     def end(self) -> None:
         """Have the files removed now."""
@@ -67,6 +102,20 @@ class Lease:
         for future in self.future, *self._stays.values():
             future.release()
         self._remove()
+
+
+def _hold(client: Client, future: Callable[[], object], key: Any, held: object) -> None:
+    """Keep ``held`` alive until the scheduler forgets ``key``.
+
+    That may be long after its ``future`` has gone, since a persisted Bag does not hold that.
+    """
+    with suppress(Exception):  # The Client may close at any time.
+        while client.status == "running":
+            time.sleep(_BAG_POLL_SECONDS)
+            if future() is None and client.scheduler:
+                states = client.sync(client.scheduler.get_task_status, keys=[key])
+                if not any(states.values()):
+                    return
 
 
 def _remove_soon(place: str | None) -> None:
@@ -80,13 +129,15 @@ def _remove_soon(place: str | None) -> None:
 class Held(Outputs):
     """The outputs of a stage, whose blocks are on a cluster, and all that can make them again."""
 
-    def __init__(self, client: Client, tasks: StageTasks, call: OnWorker, needs: object) -> None:
+    def __init__(
+        self, client: Client, tasks: StageTasks, call: OnWorker, store: DriverStore
+    ) -> None:
         super().__init__([Output([])] * tasks.count)
         self._client = client
         self._tasks = tasks
         self._call = call
-        #: What must live for the tasks to run again.
-        self._needs = needs
+        #: The tasks need it to run again.
+        self._store = store
         self._upstream = [each for each in tasks.upstream if isinstance(each, Held)]
         #: How many stages lie behind it, with itself.
         self.depth: int = 1 + max((each.depth for each in self._upstream), default=0)
@@ -105,34 +156,53 @@ class Held(Outputs):
         return lease
 
     def mend(self, loss: LostBlocks, leases: list[Lease]) -> None:
-        """Run again the tasks whose files are named in ``loss``, or are known to have gone."""
+        """Run again the tasks whose files are named in ``loss``, or have gone with those."""
+
         with self._mending:
+            with connection.awaiting(self._client, []):
+                self._store.listen()
+                lease = self._lease()
+                ids = self._missing(loss.ids) if lease and not lease.has_ended else None
             files = {n: output.file for n, output in enumerate(self.outputs) if output.file}
-            if (lease := self._lease()) is None or lease.has_ended:
+            if lease is None or ids is None:
                 lease, lost = self._new_lease(leases), list(files)
             else:
-                gone = set() if self._call.scratch else self._gone()
-                lost = [
-                    n for n, file in files.items() if file.id in loss.ids or file.holder in gone
-                ]
-            self._compute(lost, lease, leases, lambda summary: None)
+                lease.renew()
+                lost = [n for n, file in files.items() if file.id in ids]
+            self._compute(lost, lease, leases, None)
 
     def _new_lease(self, leases: list[Lease]) -> Lease:
         leases.append(lease := Lease(self._client, self._call.scratch))
         self._lease = weakref.ref(lease)
         return lease
 
-    def _gone(self) -> set[WorkerHolder]:
-        holders = {output.file.holder for output in self.outputs if output.file}
-        there = self._client.nthreads()
-        return {h for h in holders if isinstance(h, WorkerHolder) and h.address not in there}
+    def _missing(self, named: frozenset[str]) -> set[str]:
+        """Return the ids of the files that are ``named``, and of any others that prove lost.
+
+        A task names only the first few that it missed, and there may be thousands.
+        """
+        by_holder: dict[Holder, list[Range]] = defaultdict(list)
+        for file in (output.file for output in self.outputs):
+            if file and file.holder:
+                by_holder[file.holder].append((file, 0, 1))
+        missing, there = set(named), self._client.nthreads()
+        for holder, ranges in by_holder.items():
+            ids = {file.id for file, _, _ in ranges}
+            has_gone = isinstance(holder, WorkerHolder) and holder.address not in there
+            if has_gone and (ids & named or not self._call.scratch):
+                missing |= ids
+            elif ids & named:
+                # The driver may have no credentials for a URL, and then learns no more.
+                error = holder.request(ranges).exception()
+                missing.update(error.ids if isinstance(error, LostBlocks) else ())
+        return missing
 
     def _compute(
         self,
         partitions: Iterable[int],
         lease: Lease,
         leases: list[Lease],
-        finished: Callable[[Summary], None],
+        finished: Callable[[Summary], None] | None,
     ) -> None:
         pending, fruitless = set(partitions), 0
         while pending:
@@ -143,9 +213,14 @@ class Held(Outputs):
                         losses.append(result)
                         continue
                     summary = result.summary
+                    # Such a failure waits for the ledger, which hears only of a task's first run.
+                    if not finished and summary.findings.failure:
+                        error = summary.findings.failure.open()
+                        raise error from error.__cause__
                     self._take(result, summary, lease)
                     pending.remove(summary.metrics.partition)
-                    finished(summary)
+                    if finished:
+                        finished(summary)
             if not losses:
                 return
             self._refuse_killers(pending)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import pickle
-import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dask.task_spec import Task
-from distributed import Client, Future, rejoin, secede
+from distributed import Client, rejoin, secede
 
 from daskmr.engine import graphs
 from daskmr.engine.cluster import connection, driver_store
@@ -22,7 +21,7 @@ from daskmr.engine.cluster.tasks import until_cancelled
 from daskmr.engine.local.pool import ATTEMPTS
 from daskmr.engine.partitions import Partitions
 from daskmr.engine.runner import Arguments, StageOutput
-from daskmr.errors import DaskmrError
+from daskmr.errors import ClusterError, DaskmrError
 from daskmr.io.objects import Blocks, BlockSplit
 from daskmr.memory.blocks import Block, LostBlocks, Store, inlined, load
 from daskmr.memory.downloading import download, ranges_by_file
@@ -32,9 +31,6 @@ from daskmr.shuffle.segments import Output, blocks_of
 
 #: About the most bytes that the driver fetches at once.
 _BYTES_AT_ONCE = 16 * MB
-
-#: What must live for as long as a Bag that reads a Result does, by the lease that the Bag holds.
-_for_bags: weakref.WeakKeyDictionary[Future[Any], list[object]] = weakref.WeakKeyDictionary()
 
 
 class _Stretch(NamedTuple):
@@ -97,6 +93,9 @@ class _Numbered(NamedTuple):
             self.held.mend(LostBlocks(ids, "a task could not read it"), leases)
         except DaskmrError as error:
             return pickle.dumps(RemoteError.of(error))
+        except Exception as error:  # A Dask collection that was a job's source may raise anything.
+            problem = f"a lost part of a Result could not be made again: {error!r}"
+            return pickle.dumps(RemoteError.of(ClusterError(problem)))
         return pickle.dumps(self.stretch(start, stop))
 
 
@@ -120,9 +119,9 @@ class OnWorkers(Partitions):
         spans = list(pairwise(len(self) * part // count for part in range(count + 1)))
         if not is_lazy:
             return lambda: ([Task(None, _Stretch.split, pairs.stretch(*s)) for s in spans], [])
-        store, lease = DriverStore(self.client), self._lease.for_graph()
-        mender = store.put_answerer(partial(pairs.mend, []))
-        _for_bags.setdefault(self._lease.future, []).append(store)
+        connection.address_of(self.client)
+        store = DriverStore(self.client)
+        mender, lease = store.put_answerer(partial(pairs.mend, [])), self._lease.for_graph(store)
         arguments = mender, *graphs.parts(lease)
         splits = [Task(None, _read_or_mend, pairs.stretch(*span), *arguments) for span in spans]
         return lambda: (splits, [lease])

@@ -94,7 +94,7 @@ class OnCluster(Runner):
 
     def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Outputs:
         call = OnWorker(self.script, self._host_folders, self.client.id, self._scratch)
-        held = Held(self.client, tasks, call, needs=self._store)
+        held = Held(self.client, tasks, call, self._store)
         self._result = None
 
         def keeping_pairs(summary: Summary) -> None:

@@ -1,15 +1,18 @@
 """Where a cluster keeps blocks, how they reach other workers, and what happens if they are lost."""
 
 import errno
+import gc
 import glob
 import os
 import subprocess
 import sys
+import time
 from collections import Counter
 from itertools import islice
 from pathlib import Path
 
 import dask
+import dask.bag
 import fsspec.config
 import psutil
 import pytest
@@ -109,6 +112,84 @@ def test_a_lost_file_runs_its_sender_again_and_only_that(cluster, after_stage, t
     assert list(result) == list(JOBS["reduce"].run(NAMES, workers=1))
     assert Counter(name[0] for name in os.listdir(tmp_path)) == {"a": 1, "b": 1, "c": 2, "d": 1}
     assert result.counters == {"inputs": 4}
+
+
+def test_all_that_a_holder_has_lost_is_made_again_at_once(cluster, results_stay):
+    result = Job().map(spread).run(NAMES[:3], client=cluster, partitions=3)
+    stage = result.source.output.outputs
+    lose_files(result)
+    one_of_each = {output.file.holder: output.file.id for output in stage.outputs}
+    stage.mend(LostBlocks(one_of_each.values(), "a task missed these first"), [])
+    assert all(os.path.exists(output.file.path) for output in stage.outputs)
+
+
+def test_a_sender_that_fails_the_second_time_fails_the_job(cluster, after_stage, tmp_path):
+    seen = {}
+
+    def fickle(index, name):
+        if os.listdir(tmp_path):
+            raise ValueError("not again")
+        return spread(index, seen.setdefault(name, name))
+
+    def lose(files):
+        os.remove(files[1].path)
+        (tmp_path / "lost").touch()
+
+    after_stage(1, lose)
+    with pytest.raises(JobError, match="not again"):
+        Job().map(fickle).reduce(ends).run(["a", "b"], client=cluster, partitions=2)
+
+
+def lose_files(result):
+    for output in result.source.output.outputs.outputs:
+        os.remove(output.file.path)
+
+
+def test_a_bag_hears_why_its_result_cannot_be_made_again(cluster, results_stay, tmp_path):
+    (path := tmp_path / "text").write_text("a")
+    source = dask.bag.from_sequence([path]).map(Path.read_text)
+    before = files_on(cluster)
+    result = Job().map(spread).run(source, client=cluster, partitions=1)
+    for file in {path, *files_on(cluster)}.difference(before):
+        Path(file).unlink(missing_ok=True)
+    with pytest.raises(ClusterError, match="could not be made again: FileNotFoundError"):
+        cluster.compute(result.to_bag()).result(20)
+
+
+def test_a_persisted_bag_can_be_made_again_without_its_result(
+    cluster, results_stay, tmp_path, monkeypatch, eventually
+):
+    def wait():
+        while gate.exists():
+            time.sleep(0.01)
+
+    monkeypatch.setattr(held, "_BAG_POLL_SECONDS", 0.02)
+    result = Job().map(spread).run(["a"], client=cluster, scratch=tmp_path)
+    # These take every worker's thread, so the Bag's tasks start only when the Result has gone.
+    (gate := tmp_path / "gate").touch()
+    busy = [cluster.submit(wait, workers=[w], pure=False) for w in cluster.nthreads()]
+    eventually(lambda: all(cluster.run(lambda dask_worker: len(dask_worker.active_keys)).values()))
+    bag = cluster.persist(result.to_bag())
+    lose_files(result)
+    del result
+    gc.collect()
+    gate.unlink()
+    assert bag.count().compute(scheduler=cluster) == 1000
+    del bag, busy
+    eventually(lambda: not os.listdir(tmp_path))
+
+
+def test_a_graph_that_dask_has_optimized_keeps_its_result(cluster, results_stay):
+    parts = Job().run(range(10), client=cluster).to_bag().to_delayed()
+    gc.collect()
+    assert sum(map(len, dask.compute(*parts, scheduler=cluster))) == 10
+
+
+def test_a_result_outlives_a_scheduler_that_has_forgotten_it(cluster, results_stay):
+    result = Job().map(spread).run(["a"], client=cluster)
+    result.source._lease.future.cancel()
+    lose_files(result)
+    assert result.to_bag().count().compute(scheduler=cluster) == 1000
 
 
 def test_a_file_that_goes_in_mid_task_is_noticed_even_if_a_callback_hides_the_error(
