@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -117,6 +117,23 @@ def digits(numbers: Array, width: int = 1) -> Text:
     starts = ends - sizes
     data[starts[is_negative]] = ord("-")
     return Text(Buffer(data.tobytes()), starts, ends)
+
+
+def has_exponent(floats: Array) -> Array:
+    """Say which floats ``repr`` does not write as plain digits. msgspec spells those its way."""
+    sizes = np.abs(floats)
+    unusual: Array = ~((sizes >= 1e-4) & (sizes < 1e16)) & (floats != 0)
+    return unusual
+
+
+def floats_spelled(floats: Array, spell: Callable[[float], str]) -> Text:
+    """Return ``spell(row)``, which must be ``repr(row)`` for any that has no exponent."""
+    import msgspec
+
+    # msgspec finds the same shortest digits as ``repr``, several times as quickly.
+    text = Text.lines(msgspec.json.Encoder().encode_lines(floats.tolist()))
+    rows = np.flatnonzero(has_exponent(floats))
+    return text.patched(rows, list(map(spell, floats.take(rows).tolist())))
 
 
 def translated(text: Text, table: dict[int, Any]) -> Text:

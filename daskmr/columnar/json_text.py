@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,8 +11,11 @@ import numpy as np
 from daskmr.columnar import Unsupported
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, Dicts, Lists, Mixed, Nones, Nullable, Tuples
-from daskmr.columnar.formatting import Part, digits, glued
+from daskmr.columnar.formatting import Part, digits, floats_spelled, glued
 from daskmr.columnar.text import Text
+
+#: Fewer floats are not worth importing msgspec.
+_MANY_FLOATS = 2000
 
 
 def dumps(
@@ -48,9 +52,10 @@ def json_parts(
             return ['"', _escaped(column, ensure_ascii), '"']
         case np.ndarray() if column.dtype == np.int64:
             return [digits(column)]
-        case np.ndarray() if len(distinct := np.unique(_bits(column))) < len(column) // 2:
-            spelled = dumps(distinct.view(column.dtype))
-            return [spelled.take(distinct.searchsorted(_bits(column)))]
+        case np.ndarray() if column.dtype == bool:
+            return [Text.of(["false", "true"]).take(column.astype(np.intp))]
+        case np.ndarray() if len(column) >= _MANY_FLOATS:
+            return [floats_spelled(column, _float)]
         case np.ndarray():
             return [_by_python(column, ensure_ascii)]
         case Tuples():
@@ -76,9 +81,8 @@ def json_parts(
         raise Unsupported("a value that has no JSON form") from None
 
 
-def _bits(numbers: Array) -> Array:
-    """Return ints that tell apart even the floats that are equal, ``0.0`` and ``-0.0``."""
-    return numbers.view(f"u{numbers.itemsize}")
+def _float(number: float) -> str:
+    return repr(number) if math.isfinite(number) else json.dumps(number)
 
 
 def _by_python(scalars: Text | Array, ensure_ascii: bool) -> Text:

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array, Buffer
 from daskmr.columnar.columns import Column, Dicts, Lists, Mixed, Nones, Nullable, Tuples
-from daskmr.columnar.formatting import Part, digits, glued
+from daskmr.columnar.formatting import Part, digits, floats_spelled, glued, has_exponent
 from daskmr.columnar.json_text import json_parts
 from daskmr.columnar.text import Text
 from daskmr.io.writers import cell
@@ -42,18 +41,11 @@ def _leaves(column: Column) -> Iterator[Any]:
         yield from _leaves(part)
 
 
-def _has_exponent(floats: Array) -> Array:
-    """Say which floats ``repr`` does not write as plain digits. msgspec spells those its way."""
-    sizes = np.abs(floats)
-    unusual: Array = ~((sizes >= 1e-4) & (sizes < 1e16)) & (floats != 0)
-    return unusual
-
-
 def compact_json(column: Column, as_msgspec: bool = False) -> list[Part]:
     """Return the parts of each row's JSON, as the standard library spells it, or msgspec too."""
     for leaf in _leaves(column):
         if as_msgspec and isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f":
-            require(not _has_exponent(leaf).any(), "a float that msgspec spells its own way")
+            require(not has_exponent(leaf).any(), "a float that msgspec spells its own way")
     return json_parts(column, ensure_ascii=False, separators=(",", ":"))
 
 
@@ -72,10 +64,7 @@ def cells(column: Column) -> Text:
         case np.ndarray() if column.dtype.kind == "i":
             return digits(column)
         case np.ndarray() if column.dtype.kind == "f":
-            # msgspec finds the same shortest digits as ``repr``, several times as quickly.
-            text = Text.lines(msgspec.json.Encoder().encode_lines(column.tolist()))
-            rows = np.flatnonzero(_has_exponent(column))
-            return replaced(text, rows, _by_python(column.take(rows))) if len(rows) else text
+            return floats_spelled(column, cell)
         case np.ndarray():
             return Text.of(["False", "True"]).take(column.astype(np.intp))
         case Nullable():

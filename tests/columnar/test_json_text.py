@@ -65,3 +65,10 @@ def test_glued_rows_lie_end_to_end():
     rows = ["x" * size + "é"[: size % 2] for size in range(70)]
     text = glued([Text.of(rows), "\t", "", Text.of(rows[::-1]), "\n"])
     assert text.buffer.data.decode() == "".join(f"{a}\t{b}\n" for a, b in zip(rows, rows[::-1]))
+
+
+def test_many_floats_are_spelled_as_by_json():
+    rng = random.Random(0)
+    rows = [rng.uniform(-1, 1) * 10.0 ** rng.randrange(-8, 20) for _ in range(3000)]
+    rows += [0.0, -0.0, 5.0, 1e-4, 1e16, 1e16 - 2, 5e-324, *map(float, ["nan", "inf", "-inf"])]
+    assert dumps(np.array(rows)).tolist() == list(map(json.dumps, rows))

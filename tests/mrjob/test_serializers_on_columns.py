@@ -72,3 +72,22 @@ def test_columns_give_the_lines_of_the_output_protocol(name):
         assert output.lines_of(packed) == output.render(rows(packed)) == expected
         done += 1
     assert done > (len(SEEDS) // 2 if "JSON" in name else 2)
+
+
+@pytest.mark.parametrize(
+    "firsts",
+    [
+        ["a", "a ", "a!", "a#", "", 'a"', "é"],
+        ["ab", "a ", "b!", "\n", '"', "\\", "]a"],
+        [1, 10, -1, 2, 100],
+        [1, 1.5, 1e22, None, True, "1"],
+        [[1], [1, 2], [], [12]],
+        [None],
+    ],
+)
+def test_sorted_values_are_in_the_order_of_their_json(firsts):
+    rng = random.Random(0)
+    values = [[rng.choice(firsts), rng.choice([1, 10, 2]), rng.choice([1, 12])] for _ in range(150)]
+    groups = Columns(np.arange(3), Lists.of_lengths(from_values(values), np.array([1, 9, 140])))
+    expected = [sorted(some, key=protocol.to_json) for some in groups.values.tolist()]
+    assert repr(JsonSerializer.unpack_sorted_columns(groups).values.tolist()) == repr(expected)

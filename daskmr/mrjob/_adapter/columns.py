@@ -6,14 +6,15 @@ This imports NumPy, so the serializers name its functions through ``OnColumns``.
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import NoneType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from daskmr.columnar import Unsupported, require, require_rows
+from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
     Dicts,
@@ -31,7 +32,7 @@ from daskmr.columnar.columns import (
 from daskmr.columnar.formatting import glued
 from daskmr.columnar.json_text import dumps, json_parts
 from daskmr.columnar.producing import Columns
-from daskmr.columnar.ranking import sort_order
+from daskmr.columnar.ranking import Sorted, sort_order
 from daskmr.columnar.text import Text
 from daskmr.mrjob._adapter.serializers import JsonSerializer, TextSerializer, json_key, key_of
 
@@ -52,7 +53,7 @@ def unpack_json(pairs: Columns) -> Columns:
 def unpack_sorted_json(groups: Columns) -> Columns:
     """Do ``unpack_json`` and ``SORT_VALUES``."""
     assert isinstance(groups.values, Lists)
-    return unpack_json(Columns(groups.keys, _sorted_by(groups.values, dumps)))
+    return unpack_json(Columns(groups.keys, _sorted_by(groups.values, _json_order)))
 
 
 def rank_json(keys: Column) -> Text:
@@ -76,11 +77,12 @@ def pack_text(pairs: Columns) -> Columns:
 def unpack_sorted_text(groups: Columns) -> Columns:
     """Do ``SORT_VALUES`` under ``TextProtocol``."""
 
-    def ranks(values: Column) -> Text:
-        return Text.of(list(map(TextSerializer.value_order, values.tolist())))
+    def order(values: Column, lengths: Array) -> Array:
+        ranks = Text.of(list(map(TextSerializer.value_order, values.tolist())))
+        return sort_order(ranks, within=lengths)
 
     assert isinstance(groups.values, Lists)
-    return Columns(groups.keys, _sorted_by(groups.values, ranks))
+    return Columns(groups.keys, _sorted_by(groups.values, order))
 
 
 def pack_json_output(pairs: Columns) -> Columns:
@@ -198,8 +200,25 @@ def _has_spelled_keys(keys: Column) -> bool:
     return type_of(keys) is tuple and any(tuple in _types(items) for items in _items(keys))
 
 
-def _sorted_by(groups: Lists, rank: Any) -> Lists:
-    """Sort each row by ``rank`` of the column of all items."""
-    items = groups.flattened()
-    rows = sort_order(rank(items), within=groups.lengths())
-    return Lists.of_lengths(items.take(rows), groups.lengths())
+def _json_order(values: Column, lengths: Array) -> Array:
+    """Sort groups of values by their JSON. A list is spelled whole only if its first item ties."""
+    if not isinstance(values, Tuples) or len(values.fields) == 1:
+        return sort_order(dumps(values), within=lengths)
+    parts = json_parts(first := values.fields[0])
+    strings = parts[1] if isinstance(first, Text) and len(first) else None
+    # Quotes decide nothing among strings of one length. With its comma, no item begins another.
+    is_even = isinstance(strings, Text) and strings.sizes.min() == strings.sizes.max()
+    order = Sorted(
+        cast(Text, strings) if is_even else glued([*parts, ","], len(first)), within=lengths
+    )
+    runs = np.diff(np.flatnonzero(order.is_first), append=len(values))
+    if len(places := np.flatnonzero((runs > 1).repeat(runs))):
+        tied, rest = order.rows.take(places), Tuples(values.fields[1:])
+        order.rows[places] = tied.take(sort_order(dumps(rest.take(tied)), within=runs[runs > 1]))
+    return order.rows
+
+
+def _sorted_by(groups: Lists, order: Callable[[Column, Array], Array]) -> Lists:
+    """Sort each row. ``order`` gets the column of all items, and the rows' lengths."""
+    items, lengths = groups.flattened(), groups.lengths()
+    return Lists.of_lengths(items.take(order(items, lengths)), lengths)
