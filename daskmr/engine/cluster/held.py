@@ -157,7 +157,6 @@ class Held(Outputs):
 
     def mend(self, loss: LostBlocks, leases: list[Lease]) -> None:
         """Run again the tasks whose files are named in ``loss``, or have gone with those."""
-
         with self._mending:
             with connection.awaiting(self._client, []):
                 self._store.listen()

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask
@@ -93,11 +94,15 @@ class WorkerHolder:
             # A driver may be able to reach only the scheduler.
             address_of(client := clients[self.client])
             loop, scheduler = client.loop, client.scheduler
-            send = lambda fields: scheduler.proxy(  # noqa: E731
-                msg={"op": READ_BLOCKS, **fields}, worker=self.address
-            )
+            send = partial(self._through, scheduler)
         asking = self._ask(send, scheduler, [(file.id, *span) for file, *span in ranges])
         return asyncio.run_coroutine_threadsafe(asking, loop.asyncio_loop)
+
+    async def _through(self, scheduler: Any, fields: dict[str, Any]) -> Any:
+        # The scheduler would go on trying to reach a worker that has gone, and then log an error.
+        if not await scheduler.ncores(workers=[self.address]):
+            raise ConnectionError("it has left the cluster")
+        return await scheduler.proxy(msg={"op": READ_BLOCKS, **fields}, worker=self.address)
 
     async def _ask(
         self, send: Callable[[dict[str, Any]], Awaitable[Any]], scheduler: Any, ranges: list[Any]
