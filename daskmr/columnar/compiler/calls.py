@@ -25,6 +25,8 @@ from daskmr.columnar.compiler.variables import fixed_items, iterator, listed
 
 #: The functions that take ``key=``, each with the place of its items among its arguments.
 _KEYED = ((sorted, 0), (min, 0), (max, 0), (heapq.nlargest, 1), (heapq.nsmallest, 1))
+#: A function with a loop, or with so many parts, takes longer than finding its distinct arguments.
+_LOOPS, _MANY_STEPS = (ast.For, ast.comprehension), 30
 
 
 class Calls(Expressions):
@@ -143,11 +145,15 @@ class Calls(Expressions):
             return by_python(function, object, *args, **named)
 
         def inlined() -> Node:
-            regions, size = self.regions, len(self.output)
-            result = self.inlined(self.entered(constant(function), args, named, scope, site))
+            regions, size, steps = self.regions, len(self.output), self.steps
+            called = self.entered(constant(function), args, named, scope, site)
+            result = self.inlined(called)
             if self.regions > regions and not scope.is_internal:
                 with suppress(ir.Refusal, Outside):
                     result, self.output[size:], self.regions = in_python(), [], regions
+            elif self.steps - steps > _MANY_STEPS or syntax.has(called.body, *_LOOPS):
+                if whole := _as_helper([*args, *named.values()], self.output[size:], result):
+                    result, self.output[size:] = whole, [ir.Check(whole)]
             return result
 
         is_recursive = scope.function is plain
@@ -334,6 +340,18 @@ class Calls(Expressions):
             return best
         by_ranks, name = partial(_by_ranks, function), registry.entry_name(function)
         return registry.operation([name], by_ranks, [*args[:place], items], {**named, "key": ranks})
+
+
+def _as_helper(args: list[Node], body: ir.Block, result: Node) -> Node | None:
+    """Return a call as one expression, if it makes a scalar of what may be one string."""
+    varying = [arg for arg in args if arg.op != "constant"]
+    if len(varying) != 1 or varying[0].kind not in (str, object) or varying[0].reads:
+        return None
+    is_scalar = result.kind in ir.SCALARS or (result.kind is object and result.op == "select")
+    if not is_scalar or result.op == "constant" or ir.has_effects(body):
+        return None
+    is_plain = ir.is_value(varying[0]) and ir.is_value(result)
+    return Node("helper", result.kind, tuple(varying), (body, result)) if is_plain else None
 
 
 def _by_ranks(function: Any, /, *args: Any, key: list[Any], **named: Any) -> Any:

@@ -176,33 +176,36 @@ class Evaluator:
 
     def _block(self, block: ir.Block, frame: Frame, output: _Output) -> None:
         with suppress(AllRefused):
-            for statement in block:
-                match statement:
-                    case ir.Check(node) if not frame.home_of(node):
-                        self._value(node, frame)
-                    case ir.Emit(node):
-                        self._given += frame.size
-                        require_at_most(self._given, 2 * most_items(), "too many items to keep")
-                        output[ir.Emit].append(Emission(frame, self._value(node, frame)))
-                    case ir.Branch(test, then, otherwise):
-                        for body, arm in zip((then, otherwise), self._arms(test, frame)):
-                            if body and arm:
-                                self._block(body, arm, output)
-                    case ir.Loop(turns, body) if inner := self._turns(turns, frame):
-                        inside = _Output(list)
-                        self._block(body, inner, inside)
-                        for kind, emissions in inside.items():
-                            output[kind] += [in_order(emissions, inner)] if emissions else []
-                    case ir.Count():
-                        output[ir.Count].append(Emission(frame, self._count(statement, frame)))
-                    case ir.Defer(site, operands):
-                        first = sum(len(earlier) for _, earlier in self._met)
-                        packed: Any = for_stream(self._value(operands, frame))
-                        self._met.append((site, packed))
-                        output[ir.Defer].append(Emission(frame, first + np.arange(frame.size)))
-                    case ir.Raise(place):
-                        self._place = place
-                        self._refuser(frame)(np.arange(frame.size), "a record that Python must do")
+            self._statements(block, frame, output)
+
+    def _statements(self, block: ir.Block, frame: Frame, output: _Output) -> None:
+        for statement in block:
+            match statement:
+                case ir.Check(node) if not frame.home_of(node):
+                    self._value(node, frame)
+                case ir.Emit(node):
+                    self._given += frame.size
+                    require_at_most(self._given, 2 * most_items(), "too many items to keep")
+                    output[ir.Emit].append(Emission(frame, self._value(node, frame)))
+                case ir.Branch(test, then, otherwise):
+                    for body, arm in zip((then, otherwise), self._arms(test, frame)):
+                        if body and arm:
+                            self._block(body, arm, output)
+                case ir.Loop(turns, body) if inner := self._turns(turns, frame):
+                    inside = _Output(list)
+                    self._block(body, inner, inside)
+                    for kind, emissions in inside.items():
+                        output[kind] += [in_order(emissions, inner)] if emissions else []
+                case ir.Count():
+                    output[ir.Count].append(Emission(frame, self._count(statement, frame)))
+                case ir.Defer(site, operands):
+                    first = sum(len(earlier) for _, earlier in self._met)
+                    packed: Any = for_stream(self._value(operands, frame))
+                    self._met.append((site, packed))
+                    output[ir.Defer].append(Emission(frame, first + np.arange(frame.size)))
+                case ir.Raise(place):
+                    self._place = place
+                    self._refuser(frame)(np.arange(frame.size), "a record that Python must do")
 
     def _count(self, statement: ir.Count, frame: Frame) -> Array:
         first = len(self._counted)
@@ -278,12 +281,18 @@ class Evaluator:
             return None
         words = self._value(inputs.pop(), frame)
         is_short = isinstance(words, Text) and words.sizes.mean() <= _WORD_BYTES
-        if not is_short or not (found := calling.repeats([words])):
+        return self._once_for_each(words, node, frame) if is_short else None
+
+    def _once_for_each(self, strings: Any, node: ir.Node, frame: Frame) -> Any:
+        """Evaluate a node that depends only on ``strings`` on the distinct ones, if they repeat."""
+        if frame.are_distinct or not isinstance(strings, Text):
+            return None
+        if not (found := calling.repeats([strings])):
             return None
         (codes, rows), refusals = found, self._refusals
         with suppress(AllRefused):
             column = self._value(node, Frame(len(rows), frame, lambda: rows, are_distinct=True))
-            if self._refusals == refusals:  # Otherwise, every row of such a word must be found.
+            if self._refusals == refusals:  # Otherwise, every row of such a string must be found.
                 return calling.decoded(column, codes)
         return None
 
@@ -294,6 +303,11 @@ class Evaluator:
                 return self._call(node, frame)
             case "select":
                 return self._select(node, frame)
+            case "helper":
+                if (column := self._once_for_each(value(node.args[0]), node, frame)) is not None:
+                    return column
+                self._statements(node.params[0], frame, _Output(list))
+                return value(node.params[1])
             case "key":
                 return self._keys()
             case "loop index":

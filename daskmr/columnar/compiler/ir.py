@@ -63,6 +63,8 @@ class Node:
     - ``"sequence"``: the items that iterating ``args[0]`` gives. ``args[1]`` is its ``list``.
     - ``"fitted"``: a sequence of ``params[0]`` to ``params[1]`` items. ``"item"``: one of those.
     - ``"list"``: the list of what the statements in ``params[0]`` emit.
+    - ``"helper"``: ``params[1]``, after the statements in ``params[0]``. Both depend only on
+      ``args[0]``, so they can be done once for each distinct value of that.
     - ``"before"`` or ``"final"``: the ``Carried`` variable ``params[0]``, at the start of each turn
       of its loop, or after the loop.
 
