@@ -15,7 +15,7 @@ import numpy as np
 
 from daskmr.columnar import BadRows, only_if, require, require_rows
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Nones, type_of
+from daskmr.columnar.columns import Nones, Tuples, type_of
 from daskmr.columnar.columns.shapes import with_nulls
 from daskmr.columnar.text import Text
 
@@ -185,6 +185,11 @@ def arithmetic(operation: Callable[[Array, Array], Array], left: Array, right: A
                 sizes = bound(np.abs(to_float(left)), np.abs(to_float(right)))
                 require_rows(sizes < INT_LIMIT / 2, "an int beyond 64 bits")
     return operation(left, right)
+
+
+def divided(left: Array, right: Array) -> Tuples:
+    """Return ``divmod(left, right)`` of ints."""
+    return Tuples(tuple(arithmetic(one, left, right) for one in (operator.floordiv, operator.mod)))
 
 
 def compare(test: Callable[[Array, Array], Array], left: Array, right: Array) -> Array:

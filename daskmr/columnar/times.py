@@ -19,7 +19,16 @@ import numpy as np
 from daskmr.columnar import Unsupported, only_if, require, require_rows
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Coded, Moments, from_values
-from daskmr.columnar.columns.moments import DAY, FIRST, LAST, LONGEST, SECOND, distinct, offset_of
+from daskmr.columnar.columns.moments import (
+    DAY,
+    FIRST,
+    LAST,
+    LONGEST,
+    SECOND,
+    TICK,
+    distinct,
+    offset_of,
+)
 from daskmr.columnar.formatting import Part, digits, glued
 from daskmr.columnar.text import Text
 
@@ -76,15 +85,22 @@ def date_of(times: Moments) -> Moments:
 
 
 def replaced(times: Moments, **parts: Any) -> Moments:
-    """Return ``row.replace(**parts)``, for the time zone and for parts of the clock."""
+    """Return ``row.replace(**parts)``."""
+    times = moments(times)
     micros, offsets = times.micros, times.offsets
+    if of_day := {name: parts.pop(name) for name in ("year", "month", "day") if name in parts}:
+        try:
+            shifts = [(day.replace(**of_day) - day).days for day in times.days.objects]
+        except (ValueError, OverflowError):
+            raise Unsupported("a time that is out of range") from None
+        micros = micros + np.array(shifts).take(times.days.codes) * DAY
     for name, value in parts.items():
         if name == "tzinfo":
             offsets = None if value is None else np.full(len(times), offset_of(value))
         else:
             require(0 <= value < _PARTS[name][1], "a time that is out of range")
             micros = micros + (value - part(times, name)) * _PARTS[name][0]
-    return Moments(micros, datetime, offsets)
+    return Moments(micros, times.kind, offsets)
 
 
 def astimezone(times: Moments, zone: timezone) -> Moments:
@@ -111,14 +127,15 @@ def strftime(times: Moments, layout: str) -> Text:
     return glued(pieces, len(times))
 
 
-def isoformat(times: Moments, sep: str = "T") -> Text:
-    """Return ``row.isoformat(sep)``."""
+def isoformat(times: Moments, sep: str = "T", timespec: str = "auto") -> Text:
+    """Return ``row.isoformat(sep, timespec)``."""
     day: Text = by_day(times, date.isoformat)
     if times.kind is date:
         return day
     require(len(sep) == 1, "an unusual format")
-    pieces: list[Part] = [day, sep, strftime(times, "%H:%M:%S")]
-    if (has_fraction := part(times, "microsecond") != 0).any():
+    clock = {"hours": "%H", "minutes": "%H:%M"}.get(timespec, "%H:%M:%S")
+    pieces: list[Part] = [day, sep, strftime(times, clock)]
+    if timespec == "auto" and (has_fraction := part(times, "microsecond") != 0).any():
         pieces.append(strftime(times, ".%f").characters(0, 7 * has_fraction))
     if times.offsets is not None:
         epochs = times.epochs()
@@ -194,3 +211,16 @@ def utcfromtimestamp(stamps: Array) -> Moments:
     except DeprecationWarning:
         raise Unsupported("a warning that is an error") from None
     return Moments(fromtimestamp(stamps, UTC).micros)
+
+
+def deltas(days: Array | None = None, **amounts: Array) -> Moments:
+    """Return ``timedelta(days, **amounts)``, for ints."""
+    amounts |= {} if days is None else {"days": days}
+    require(amounts, "a timedelta of nothing")
+    micros: Any = 0
+    for name, amount in amounts.items():
+        unit = timedelta(**{name: 1}) // TICK
+        most = LONGEST // len(amounts) // unit
+        require(amount.min() > -most and amount.max() < most, "a time that is out of range")
+        micros = micros + amount * unit
+    return Moments(micros, timedelta)

@@ -35,7 +35,7 @@ def test_each_entry_has_the_name_of_a_standard_function():
             assert any(hasattr(kind, name.partition(".")[2]) for kind in owners)
             continue
         owner, dot, _ = name.partition(".")
-        home = homes.get(owner, "") if dot else "builtins:"
+        home = homes.get(owner, "") if dot or owner == "timedelta" else "builtins:"
         function = pkgutil.resolve_name(home + name)
         assert name in (registry.entry_name(function), function.__qualname__ * bool(home))
 

@@ -14,8 +14,9 @@ from daskmr.columnar.compiler.translate import translate
 from tests.columnar.both_paths import same, same_and_compiled
 
 HEADER = """
-from dataclasses import InitVar, asdict, dataclass, field
+from dataclasses import InitVar, asdict, dataclass, field, replace
 from decimal import Decimal
+from enum import Enum
 from typing import NamedTuple
 
 SEEN = []
@@ -85,6 +86,17 @@ class Extra:
     size: int
     unused: InitVar[int] = 0
 
+class Grade(Enum):
+    A, B, C = "abc"
+
+class Loud(Enum):
+    A, B, C = "abc"
+
+    def note(self):
+        SEEN.append(self)
+
+POINTS = {Grade.A: 1, Grade.B: 2}
+
 def slowly(n):
     while n > 2:
         n -= 2
@@ -114,6 +126,8 @@ def job_of(load):
         ("yield name, Sale(n, Sale(n).cost())", "for a, b in values: yield a, b"),
         ("e = Entry.parse(line)\nif e.is_big: yield e.name, e", "for e in values: yield e.size, e"),
         ("e = Entry(name, n) if n else None\nif e is not None: yield e.size, 1", "yield key, 1"),
+        ("yield name, Sale(n)._replace(price=n)._asdict()", "yield key, list(values)"),
+        ("yield name, asdict(replace(Slotted(size=n), size=-n))", "yield key, list(values)"),
         ("yield name, Slotted(size=n).size", "yield key, sum(values)"),
     ],
 )
@@ -130,6 +144,8 @@ def test_fields_stay_in_columns(job_of, text, monkeypatch, mapper, reducer):
         "yield name, (Sale(n) == (n, 0.5), Entry(name, n) == Entry('a', 0), Sale(n) + (1,))",
         "yield name, ((n, 0.5) in [Sale(n)], [Sale(n)] == [(n, 0.5)], max(Sale(n), Sale(3)))",
         "yield name, (isinstance(Sale(n), tuple), len(Sale(n)), f'{Entry(name, n)}', *Sale(n))",
+        "g = Grade(name)\nyield g.name, (g is Grade.A, g == 'a', g != Grade['B'], POINTS.get(g))",
+        "g = Grade.A if n else Grade.B\nyield g.value, [one.name for one in Grade if one != g]",
         "yield name, sorted({Sale(i % 2) for i in range(n)})",
         "yield name, (slowly(n), Decimal(n), asdict(slowly(n))['size'])",
     ],
@@ -142,6 +158,9 @@ def test_python_does_the_rest(job_of, text, mapper):
     "mapper",
     [
         "yield Sale(n), 1",
+        "yield Grade(name), Grade('abcd'[n // 2])",
+        "yield name, (Sale(n)._replace(other=1), Sale(1 // n)._replace(units=1))",
+        "yield name, Sale(1 // n)._replace(units=1)",
         "yield Decimal(n), 1",
         "yield name, Slotted(size=n)",
         "yield name, Entry(name)",
@@ -162,13 +181,14 @@ def test_what_is_unusual_gives_the_same(job_of, text, mapper):
 
 
 def test_classes_that_have_travelled_by_value_are_compiled(job_of, text):
-    job = job_of("yield name, (Entry.parse(line), Sale(n), Slotted(size=n).size)")
+    job = job_of("yield name, (Entry.parse(line), Sale(n), Slotted(size=n).size, Grade(name).name)")
     counts = same(job, text(LINES), workers=2)
     assert counts["batches compiled"] and counts["batches of groups compiled"], counts
 
 
-def test_a_class_with_an_impure_method_is_refused(job_of, text, capsys):
-    job_of("yield name, [one.note() for one in [Noting(n)] * n]").explain(text(LINES))
+@pytest.mark.parametrize("made", ["Noting(n)", "Loud(name)"])
+def test_a_class_with_an_impure_method_is_refused(job_of, text, capsys, made):
+    job_of(f"yield name, [one.note() for one in [{made}] * n]").explain(text(LINES))
     assert "(map mapper) is not compiled" in capsys.readouterr().out
 
 

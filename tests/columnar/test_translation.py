@@ -21,7 +21,7 @@ from daskmr.columnar.compiler.translate import translate
 HEADER = """\
 import functools, heapq, itertools, logging, random, re, sys, time
 from collections import Counter, defaultdict, deque, namedtuple
-from datetime import datetime
+from datetime import datetime, timedelta
 
 Pair = namedtuple("Pair", "a b")
 SEEN, TABLE, COUNTS, BAD, STREAM = [], {0: [1]}, defaultdict(int), [], iter(range(99))
@@ -108,6 +108,15 @@ def compiled(load):
         "d = {}\nfor v in values:\n s = d.setdefault(v % 3, {'n': 0, 't': 0})\n s['n'] += 1\n"
         " s['t'] += v\nyield key, d",
         "yield key, functools.reduce(lambda a, b: (a[0] + b[0], 1), [(v, 0) for v in values])",
+        "for v in values:\n match v % 5:\n  case 0 | 1: continue\n  case 2 if key > 9: break\n"
+        "  case n if n > 3: yield n, 1\n  case _: yield key, v",
+        "match key % 2, values[0] > 3:\n case 0, True: yield 0, 0\n case (1 | 2, False) | (0, _):\n"
+        "  yield 1, 1\n case both: yield both",
+        "n = 0\nfor v in values:\n match v:\n  case 1: n += 2\n  case 2: n -= 1\nyield key, n",
+        "yield divmod(key - 30, values[0] - 9)",
+        "yield key, datetime(2024, 1, 1) + timedelta(key, hours=-values[0], milliseconds=key)",
+        "t = datetime(2023, 12, 2) + timedelta(days=key, seconds=key * 999)\n"
+        "yield t.date().replace(day=1), t.replace(year=2000, hour=3).isoformat(timespec='hours')",
         "bins = [0] * 3\nfor v in values: bins[v // 3] += 1\nyield key, bins",
         "t = [0, 0]\nfor v in values:\n for i in range(len(t)): t[i] = max(t[i], v * i)\n"
         "yield key, t",

@@ -79,7 +79,8 @@ class Calls(Expressions):
         """Evaluate ``callee``, and return what translates a call of it."""
         if isinstance(callee, ast.Attribute) and not scope.resolve(callee):
             owner = self.value(callee.value, scope)
-            if type(own := records.member_of(owner, callee.attr)) is FunctionType:
+            own = records.member_of(owner, callee.attr)
+            if type(own) is FunctionType and is_users(own):
                 return lambda args, named: self._users(own, [owner, *args], named, scope, callee)
             if not is_namespace(owner):
                 method = Member(callee.attr)
@@ -152,7 +153,8 @@ class Calls(Expressions):
                 with suppress(ir.Refusal, Outside):
                     result, self.output[size:], self.regions = in_python(), [], regions
             elif self.steps - steps > _MANY_STEPS or syntax.has(called.body, *_LOOPS):
-                if whole := _as_helper([*args, *named.values()], self.output[size:], result):
+                whole = _as_helper([*args, *named.values()], self.output[size:], result)
+                if whole:
                     result, self.output[size:] = whole, [ir.Check(whole)]
             return result
 
@@ -198,6 +200,9 @@ class Calls(Expressions):
         ):  # Its groups are gone by the time that it has been listed.
             raise Outside
         name = function.name if isinstance(function, Member) else standard.full_name(function)
+        if len(args) == 1 and (record := records.rebuilt(name, args[0], named)):
+            self.check(args[0])
+            return record
         if standard.only_iterates(name or getattr(function, "__name__", "")):
             args = list(map(listed, args))
         node = call(function, *args, **named)

@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
@@ -107,3 +108,17 @@ def member_of(owner: Node, name: str) -> Any:
     """Return what a record's class has under ``name``, if ``owner`` is known to be a record."""
     is_known = owner.op != "constant" and is_record(owner.kind)
     return inspect.getattr_static(owner.kind, name, None) if is_known else None
+
+
+def rebuilt(name: str, owner: Node, named: Mapping[str, Node]) -> Node | None:
+    """Return a record with some fields replaced, or as a dict, if ``name`` is a call for that."""
+    if owner.op not in ("named tuple", "dataclass"):
+        return None
+    prefix = "_" if owner.op == "named tuple" else "dataclasses."
+    if name == prefix + "replace":
+        return made(owner.kind, [], dict(zip(owner.params, owner.args), **named))
+    # `asdict` would convert any dataclass inside too.
+    is_flat = prefix == "_" or all(one.kind in (*ir.SCALARS, datetime) for one in owner.args)
+    if name == prefix + "asdict" and is_flat and not named:
+        return Node("dict", dict, owner.args, owner.params)
+    return None

@@ -15,6 +15,7 @@ from typing import Any
 
 from daskmr.columnar.compiler import idioms, ir, standard, syntax
 from daskmr.columnar.compiler.ir import Node, Refusal, constant, refusing_on_error
+from daskmr.columnar.compiler.matches import AsIfs
 from daskmr.columnar.compiler.source import Definition, Library, replaced_builtin
 
 #: From Python 3.14, this marks an argument that a ``partial`` leaves open.
@@ -68,6 +69,8 @@ class Scope:
                 raise Refusal("it is not a function written in Python")
             return cls.of_call(library, MethodType(method, callee), args, named)
         tree = library.definition(callee)
+        if any(isinstance(node, ast.Match) for node in ast.walk(tree)):
+            AsIfs().visit(tree)
         if any(isinstance(node, ast.In | ast.NotIn) for node in ast.walk(tree)):
             idioms.merge_first_entries(tree)
             idioms.add_members_always(tree)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterable
+from enum import Enum, EnumType
 from itertools import chain
 from types import (
     BuiltinFunctionType,
@@ -148,6 +149,8 @@ def is_pure(function: Any) -> bool:
         return is_pure_attribute(function.__name__) and is_data(owner)
     if type(function) is FunctionType and getattr(function, "reads_only_settings", False):
         return True
+    if is_enum(function):
+        return True
     if is_namedtuple(function) or (isinstance(function, type) and _is_error(function, module)):
         return True
     names = _PURE.get(module, "")
@@ -173,6 +176,18 @@ def is_namedtuple(kind: Any) -> bool:
     return kind.__bases__ == (tuple,) and hasattr(kind, "_fields") and usual.issuperset(added)
 
 
+def is_enum(kind: Any) -> bool:
+    """Tell whether ``kind`` is an ``Enum`` with no code, whose members equal only themselves."""
+    if type(kind) is not EnumType or kind.__bases__ != (Enum,):
+        return False
+    own = (one for name, one in vars(kind).items() if name not in kind.__members__)
+    functions = (getattr(one, "__func__", one) for one in own if hasattr(one, "__get__"))
+    is_bare = all(full_name(one).startswith("enum.") for one in functions)
+    members: Any = kind.__members__.values()
+    attributes = [kept for one in members for name, kept in vars(one).items() if name[0] != "_"]
+    return is_bare and not attributes and is_data([one.value for one in members])
+
+
 def is_data(value: Any) -> bool:
     """Tell whether ``value``, and all that it holds, is of Python's own types, or is pure."""
     level: list[Any] = [value]
@@ -180,7 +195,7 @@ def is_data(value: Any) -> bool:
         held: list[Iterable[Any]] = []
         for kind in set(map(type, level)) - {str, int, float, bool, NoneType}:
             alike: list[Any] = [one for one in level if type(one) is kind]
-            if kind is type(os.environ):
+            if kind is type(os.environ) or is_enum(kind):
                 continue
             if issubclass(kind, type | FunctionType | BuiltinFunctionType | MethodDescriptorType):
                 if not all(is_pure(one) and full_name(one) not in NEEDS_ARGUMENTS for one in alike):

@@ -39,6 +39,7 @@ kernel("bool", [ANY], bool, lambda value: columnar.columns.truth(value))
 kernel("operator.not_", [Operand((bool,))], bool, operator.invert)
 kernel("isinstance", [ANY, fixed(type, tuple)], bool, lambda *a: columnar.numbers.is_instance(*a))
 kernel("operator.is_ operator.eq", [ANY, NONE], bool, lambda a, _: columnar.columns.is_none(a))
+kernel("operator.is_", [Operand((bool,)), fixed(bool)], bool, operator.eq)
 kernel("operator.eq", [ANY, STRING], bool, lambda a, string: columnar.columns.equals(a, string))
 kernel("operator.eq", [STRING, ANY], bool, lambda string, b: columnar.columns.equals(b, string))
 kernel("operator.eq", [STR, STR], bool, deferred("containers.searching.same_text"))
@@ -65,6 +66,8 @@ for _name in "add", "sub", "mul", "truediv", "floordiv", "mod":
     _kernel = partial(lambda f, a, b: columnar.numbers.arithmetic(f, a, b), vars(operator)[_name])
     kernel(f"operator.{_name}", [INT, INT], float if _name == "truediv" else int, _kernel)
     kernel(f"operator.{_name}", [NUMBER, NUMBER], float, _kernel)
+
+kernel("divmod", [INT, INT], tuple, lambda a, b: columnar.numbers.divided(a, b))
 
 for _name, _sign in ("operator.neg", operator.neg), ("operator.pos", operator.pos), ("abs", abs):
     kernel(_name, [INT], int, lambda x, f=_sign: f(columnar.numbers.to_negatable_int(x)))

@@ -10,6 +10,7 @@ from types import NoneType
 
 from daskmr import columnar
 from daskmr.columnar.compiler.operations.registry import (
+    INDEX,
     NEEDLE,
     STR,
     STRING,
@@ -35,9 +36,16 @@ kernel("datetime.date", [_DATETIME], date, deferred("times.date_of"))
 kernel("datetime.astimezone", [_DATETIME, fixed(timezone)], datetime, deferred("times.astimezone"))
 
 _CLOCK = dict.fromkeys(["hour", "minute", "second", "microsecond"], fixed(int))
+_CALENDAR = dict.fromkeys(["year", "month", "day"], fixed(int))
+_PARTS = _CALENDAR | _CLOCK
 kernel(
-    "datetime.replace", [_DATETIME], datetime, deferred("times.replaced"), tzinfo=_ZONE, **_CLOCK
+    "datetime.replace", [_DATETIME], datetime, deferred("times.replaced"), tzinfo=_ZONE, **_PARTS
 )
+kernel("date.replace", [Operand((date,))], date, deferred("times.replaced"), **_CALENDAR)
+
+_UNITS = dict.fromkeys(["weeks", "hours", "minutes", "seconds", "milliseconds"], INDEX)
+kernel("timedelta", [], timedelta, deferred("times.deltas"), days=INDEX, **_UNITS)
+kernel("timedelta", [INDEX], timedelta, deferred("times.deltas"), **_UNITS)
 
 # Their parts
 
@@ -57,6 +65,15 @@ kernel("datetime.timestamp", [_DATETIME], float, deferred("times.total_seconds")
 kernel("timedelta.total_seconds", [_DELTA], float, deferred("times.total_seconds"))
 kernel("date.strftime format", [_DAY, NEEDLE], str, deferred("times.strftime"))
 kernel("date.isoformat", [_DAY], str, deferred("times.isoformat"))
+_TIMESPEC = fixed(str, where=("hours", "minutes", "seconds").__contains__)
+kernel(
+    "datetime.isoformat",
+    [_DATETIME],
+    str,
+    deferred("times.isoformat"),
+    sep=STRING,
+    timespec=_TIMESPEC,
+)
 kernel("str", [_DAY], str, partial(deferred("times.isoformat"), sep=" "))
 
 # Arithmetic. Either operand may be a constant.
