@@ -192,6 +192,10 @@ def test_a_class_with_an_impure_method_is_refused(job_of, text, capsys, made):
     assert "(map mapper) is not compiled" in capsys.readouterr().out
 
 
+def test_a_record_with_a_nan_is_left_to_python(job_of, text):
+    assert same(job_of("yield name, Sale(n, float('nan'))"), text(LINES))["batches fell back"]
+
+
 @pytest.mark.parametrize("by", [lambda key, value: value, lambda key, value: (value[0], value)])
 def test_named_tuples_are_sorted(load, text, by):
     same(Job().map(load(HEADER + "    yield name, Sale(n)").mapper).sort(by=by), text(LINES))

@@ -130,6 +130,7 @@ class Evaluator:
         if pairs:  # Keys may share their text, but a combining table copies them all at once.
             require_at_most(weight_of(pairs.keys), self._memory / 4, "too many keys to keep")
             require(not classes_in(pairs.keys), "a key that is an instance of a class")
+            require(not (classes_in(pairs.values) and calling.holds_nan(pairs.values)), "a NaN")
         if pairs and self._program.may_share:
             require(changeables(pairs.values) < 2, "a value that may hold one object twice")
         counters = self._counters(self._kept(output[ir.Count], top)[0])
