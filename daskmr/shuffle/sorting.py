@@ -313,7 +313,8 @@ def write_one_run(
     """Do what ``write_runs`` does, but merge the runs into one, in the task's output."""
     tasks, store = current().partitions, memory.spill("runs that their own task merges")
     own_runs = WEIGHT_PER_BYTE * memory.stage_bytes // (tasks * memory.share)
-    heaviest = _block_weight(memory.share // (3 * own_runs), memory)
+    # The merge holds two blocks of each, and sorting in columns leaves them a third of that size.
+    heaviest = _block_weight(memory.share // (6 * own_runs), memory)
     written = write_runs(batches, memory.stage_bytes, order, store, memory, heaviest)
     runs = [Run(blocks) for blocks, _ in written]
     every = [block for run in runs for block in run.blocks]

@@ -143,7 +143,7 @@ class OnWorker:
 
     def __call__(self, code: bytes, spec: TaskSpec, partition: int, *inputs: Any) -> list[Output]:
         _keep_dask_off_the_shared_generator()
-        with reusing_memory(), RemoteError.errors(), mounts.mounted_from(self.host_folders):
+        with RemoteError.errors(), mounts.mounted_from(self.host_folders):
             # A worker that joined after the job began has not been checked.
             compare_versions(self.versions, own_versions(), f"the worker {get_worker().address}")
             brought, stage = modules.split_off(code)
@@ -172,6 +172,7 @@ class OnWorker:
         with (
             _private_folder(worker.local_directory) as folder,
             _at_hand([inputs, *tables], folder, spec.budget) as (inputs, *tables),
+            reusing_memory(),
         ):
             arguments = stage, spec, partition, inputs, tables
             [output] = run_task(*arguments, worker=str(worker.name), spill=folder)
