@@ -155,3 +155,9 @@ def module_data(names: Iterable[str]) -> Iterator[tuple[str, str, Any]]:
                 waiting.append(getattr(value, "__module__", None) or module)
             elif not name.startswith("__"):
                 yield module, name, value
+
+
+def has_placeholder(callee: object) -> bool:
+    """Tell whether ``callee`` is a ``partial`` that leaves gaps among its arguments."""
+    gap = getattr(functools, "Placeholder", object())  # It is new in Python 3.14.
+    return type(callee) is functools.partial and any(value is gap for value in callee.args)

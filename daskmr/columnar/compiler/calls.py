@@ -22,6 +22,7 @@ from daskmr.columnar.compiler.operations.registry import Member, by_python, call
 from daskmr.columnar.compiler.purity import is_users
 from daskmr.columnar.compiler.scope import Scope, is_namespace
 from daskmr.columnar.compiler.variables import fixed_items, iterator, listed
+from daskmr.serialize.inspection import has_placeholder
 
 #: The functions that take ``key=``, each with the place of its items among its arguments.
 _KEYED = ((sorted, 0), (min, 0), (max, 0), (heapq.nlargest, 1), (heapq.nsmallest, 1))
@@ -99,6 +100,8 @@ class Calls(Expressions):
         function = callee.params[0]
         if is_users(function):
             return self._users(function, args, named, scope, site)
+        if has_placeholder(function):
+            raise Outside
         if type(function) is partial:
             given = {name: constant(value) for name, value in function.keywords.items()}
             args = [*map(constant, function.args), *args]

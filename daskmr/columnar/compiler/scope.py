@@ -17,9 +17,9 @@ from daskmr.columnar.compiler import idioms, ir, standard, syntax
 from daskmr.columnar.compiler.ir import Node, Refusal, constant, refusing_on_error
 from daskmr.columnar.compiler.matches import AsIfs
 from daskmr.columnar.compiler.source import Definition, Library, replaced_builtin
+from daskmr.serialize.inspection import has_placeholder
 
 #: From Python 3.14, this marks an argument that a ``partial`` leaves open.
-_PLACEHOLDER = getattr(functools, "Placeholder", object())
 
 
 #: What a scope knows at one point: its ``variables``, and which of them are ``owned``.
@@ -56,7 +56,7 @@ class Scope:
         if name := replaced_builtin():
             raise Refusal(f"the built-in `{name}` has been replaced")
         if type(callee) is partial:
-            if any(value is _PLACEHOLDER for value in callee.args):
+            if has_placeholder(callee):
                 raise Refusal("a partial with a Placeholder is outside the subset")
             given = {name: constant(value) for name, value in callee.keywords.items()}
             args = [*map(constant, callee.args), *args]

@@ -38,6 +38,7 @@ from daskmr.memory.copying import SCALARS
 from daskmr.plan.steps import Inner, without_key
 from daskmr.runtime.loops.rewriting import UNKNOWN, Rewritten, statements
 from daskmr.runtime.loops.shapes import PREFIX, members
+from daskmr.serialize.inspection import has_placeholder
 
 #: Returns the statements for one pair, given its key and value as names, constants and displays.
 Emit = Callable[[ast.expr, ast.expr], str]
@@ -300,7 +301,7 @@ class Splicer:
     def __init__(self, inner: Inner, library: Library, skips: bool) -> None:
         callback, unpacks = inner.fn, inner.unpack not in (None, without_key)
         function = function_in(callback)
-        if type(function) is not FunctionType:
+        if type(function) is not FunctionType or has_placeholder(callback):
             raise Refusal("it is not a function")
         owner = callback.__self__ if type(callback) is MethodType else UNKNOWN
         self._rewritten = rewritten = Rewritten(function, library, owner)
