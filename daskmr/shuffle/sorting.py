@@ -249,11 +249,11 @@ class Run:
             return
 
 
-def _windows(runs: list[Run], merger: Merger, heaviest: int, memory: TaskMemory) -> Iterator[Any]:
+def _windows(runs: list[Run], merger: Merger, heaviest: int, room: int) -> Iterator[Any]:
     order = merger.order
     while runs:
         # With less than a block of each run in hand, a window would have only about one block.
-        each = min(memory.share // 2, max(merger.window_weight, heaviest * len(runs))) // len(runs)
+        each = min(room, max(merger.window_weight, heaviest * len(runs))) // len(runs)
         # Of the runs that have more blocks, find the one whose loaded items end first. Nothing that
         # is still on disk can come before its last item, so everything up to there can be sorted.
         limiting, limit = -1, None
@@ -276,26 +276,29 @@ def _windows(runs: list[Run], merger: Merger, heaviest: int, memory: TaskMemory)
 
 
 def merge(
-    runs: list[Run], order: Order, memory: TaskMemory, kind: type[Merger] = Merger
+    runs: list[Run], order: Order, memory: TaskMemory, kind: type[Merger] = Merger, room: int = 0
 ) -> Iterator[Any]:
-    """Yield the items of ``runs`` in order, a window at a time. Ties keep the order of the runs."""
-    merger = kind(order)
+    """Yield the items of ``runs`` in order, a window at a time. Ties keep the order of the runs.
+
+    ``room`` is the weight that it may have in hand, by default half of an operator's share.
+    """
+    merger, room = kind(order), room or memory.share // 2
     heaviest = max((block.weight for run in runs for block in run.blocks), default=1)
-    at_once = max(4, memory.share // (2 * heaviest))
+    at_once = max(4, room // heaviest)
     earlier: Store | None = None
     while len(runs) > at_once:
         store, merged = memory.spill("too many runs to merge at once"), list[Run]()
         # The last of these passes merges only as many runs as it must.
         while runs and (excess := len(merged) + len(runs) - at_once) > 0:
             count, blocks = min(at_once, excess + 1), []
-            for window in _windows(runs[:count], merger, heaviest, memory):
+            for window in _windows(runs[:count], merger, heaviest, room):
                 blocks += merger.run(window).write(store, memory, heaviest)[0]
             merged.append(Run(blocks))
             runs = runs[count:]
         if earlier and not runs:
             earlier.discard()
         runs, earlier = merged + runs, store
-    return _windows(runs, merger, heaviest, memory)
+    return _windows(runs, merger, heaviest, room)
 
 
 def has_too_many_runs(memory: TaskMemory) -> bool:
@@ -313,14 +316,15 @@ def write_one_run(
     """Do what ``write_runs`` does, but merge the runs into one, in the task's output."""
     tasks, store = current().partitions, memory.spill("runs that their own task merges")
     own_runs = WEIGHT_PER_BYTE * memory.stage_bytes // (tasks * memory.share)
-    # The merge holds two blocks of each, and sorting in columns leaves them a third of that size.
-    heaviest = _block_weight(memory.share // (6 * own_runs), memory)
+    # The merge holds a block of each, and sorting in columns may make three times as many runs.
+    heaviest = _block_weight(memory.share // (3 * own_runs), memory)
     written = write_runs(batches, memory.stage_bytes, order, store, memory, heaviest)
     runs = [Run(blocks) for blocks, _ in written]
     every = [block for run in runs for block in run.blocks]
     heaviest = merged_block_weight(sum(block.weight for block in every), memory)
     merger, blocks, starts = kind_for(every)(order), list[Block](), list[Any]()
-    for window in merge(runs, order, memory, type(merger)):
+    # The task's other operators have finished, which leaves more room.
+    for window in merge(runs, order, memory, type(merger), room=memory.share):
         more, ranks = merger.run(window).write(memory.out, memory, heaviest)
         blocks += more
         starts += ranks

@@ -19,9 +19,6 @@ from daskmr.columnar.compiler.matches import AsIfs
 from daskmr.columnar.compiler.source import Definition, Library, replaced_builtin
 from daskmr.serialize.inspection import has_placeholder
 
-#: From Python 3.14, this marks an argument that a ``partial`` leaves open.
-
-
 #: What a scope knows at one point: its ``variables``, and which of them are ``owned``.
 State = tuple[dict[str, Node], dict[str, type]]
 
