@@ -19,7 +19,7 @@ from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
 
 HEADER = """\
-import functools, heapq, itertools, logging, random, re, sys, time
+import functools, heapq, itertools, logging, math, random, re, sys, time
 from collections import Counter, defaultdict, deque, namedtuple
 from datetime import datetime, timedelta
 
@@ -311,6 +311,12 @@ def test_python_is_not_given_a_record_that_has_failed(compiled):
 )
 def test_a_loop_of_pythons_gets_no_item_past_the_last_that_is_read(compiled, body):
     assert not len(compiled(body, [[1, 6, 0], [6, 0]]).refused)
+
+
+@pytest.mark.parametrize("huge", ["3**v", "pow(3, v)", "math.factorial(v)", "math.comb(v, v // 2)"])
+def test_no_huge_number_is_made_past_a_break(compiled, huge):
+    body = f"for v in values:\n if {huge} % 7 > 0: break\nyield key, v"
+    assert compiled(body, [[1, 10**9], [2, 3]]).refused.tolist() == [0]
 
 
 @pytest.mark.parametrize("attempt", ["t = text.count(int(x))", "n += int(x)", "yield n, int(x)"])

@@ -33,7 +33,7 @@ from daskmr.columnar.columns import (
     type_of,
     variants,
 )
-from daskmr.columnar.compiler import ir
+from daskmr.columnar.compiler import ir, standard
 from daskmr.columnar.compiler.operations.registry import Member
 from daskmr.columnar.compiler.regions import Region
 from daskmr.columnar.equivalents import equivalent
@@ -49,6 +49,7 @@ _SAMPLE = 1024
 _REMEMBERED, _WORD_BYTES = 2**14, 200
 _MAX_FIELDS = 32
 _MAX_RESULT_BYTES = 2**27
+_MAX_GROWTH = 10_000
 #: The functions whose kernels take ``Instances``.
 _TESTS = bool, is_
 
@@ -263,7 +264,23 @@ def _fused(calls: Sequence[ir.Node]) -> Callable[..., Any]:
 
 
 def _quickest(function: Any) -> Any:
-    return function.function if isinstance(function, Region) else equivalent(function) or function
+    if isinstance(function, Region):
+        return function.function
+    if (place := standard.GROWING.get(standard.full_name(function))) is not None:
+        return partial(_if_small, function, place)
+    return equivalent(function) or function
+
+
+def _if_small(function: Callable[..., Any], place: int, /, *operands: Any, **named: Any) -> Any:
+    """Make a call whose time grows with one operand, or fail, which refuses the record.
+
+    Compiled code also makes calls that Python would never come to, such as those after a ``break``.
+    """
+    for size in (*operands[place : place + 1], *named.values()):
+        # A power with a modulus is quick.
+        if isinstance(size, int) and size > _MAX_GROWTH and len(operands) < 3:
+            raise OverflowError
+    return function(*operands, **named)
 
 
 def by_python(call: PythonCall, columns: list[Any], size: int, refuse: Refuse) -> Any:

@@ -38,8 +38,8 @@ class Proof:
 
     def __init__(self, library: Library) -> None:
         self._library = library
-        #: How many loops and recursions have been met. Such code may never end, so it must be given
-        #: only what Python would give it.
+        #: How many loops, recursions and powers have been met. Such code may never end, so it
+        #: must be given only what Python would give it.
         self.loops = 0
         #: The functions that are proven or in hand, and whether each has any of those.
         self._proven: dict[tuple[int, int], bool] = {}
@@ -135,6 +135,9 @@ class Proof:
                     raise scope.refuse(node)
             case ast.While() | ast.For() | ast.FunctionDef():  # An inner one may call itself.
                 self.loops += 1
+            case ast.BinOp(right=size) | ast.AugAssign(value=size):
+                is_power = isinstance(node.op, ast.Pow | ast.LShift)
+                self.loops += is_power and not isinstance(size, ast.Constant)
             case ast.AnnAssign():
                 return filter(None, [node.target, node.value])
             case ast.arg():
@@ -147,6 +150,7 @@ class Proof:
 
     def _captured(self, node: ast.expr, value: Any, scope: Scope, may_mutate: bool) -> None:
         self.on_read(node, value)
+        self.loops += standard.full_name(value) in standard.GROWING
         module, _, name = standard.full_name(value).rpartition(".")
         if may_mutate and module in ("heapq", "bisect") and name.startswith(("heap", "insort")):
             return

@@ -60,6 +60,10 @@ _PURE = {
 }
 #: These read the clock unless they are given so many arguments.
 NEEDS_ARGUMENTS = {"time.gmtime": 1, "time.localtime": 1, "time.strftime": 2}
+#: These take a time that grows with the value of the operand in that place.
+GROWING = {"builtins.pow": 1, "operator.pow": 1, "operator.lshift": 1} | {
+    f"math.{name}": 0 for name in ("factorial", "comb", "perm")
+}
 #: These give iterators, as all of ``itertools`` does.
 LAZY = frozenset(
     {f"builtins.{name}" for name in ("enumerate", "filter", "iter", "map", "reversed", "zip")}
