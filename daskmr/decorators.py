@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Integral
 from typing import Any, NamedTuple, Self, TypeVar, Unpack, overload
 
 from daskmr.core.context import current
@@ -263,7 +264,10 @@ class _Run:
         result = job.run(data, **options)
         self.done.append(result.figures)
         self.options["limit"] = None
-        self.options["skip_errors"] = options.get("skip_errors", 0) - len(result.rejected)
+        # A count is for all the jobs together, and a share is of each one's own records.
+        if isinstance(allowed := options.get("skip_errors", 0), Integral):
+            self.options["skip_errors"] = left = allowed - result.figures.skipped()
+            self.options["rejects"] = options.get("rejects") if left else None
         return result
 
 
@@ -326,7 +330,13 @@ class MapReduceTask(Block):
         self._prepare(itertools.count(1))
         if all(part.verbose for part in self._written()):
             options.setdefault("trace", True)
-        return _Run(_as_in_one_process(options)).whole(self, source)
+        options = _as_in_one_process(options)
+        if (rejects := options.get("rejects")) is None:
+            return _Run(options).whole(self, source)
+        from daskmr.io.rejects import shared_rejects
+
+        with shared_rejects(rejects, options.get("output")) as shared:
+            return _Run(options | {"rejects": shared}).whole(self, source)
 
     def to_job(self) -> Job:
         """Return the steps as a native ``Job``, with that API's rules for shared variables."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, TypedDict
 
 from daskmr.core.records import Sink
@@ -12,6 +12,28 @@ from daskmr.errors import PlanError, shorten
 
 #: How many records ``check`` takes from its sample, unless it is told otherwise.
 SAMPLE = 1000
+
+
+def _count_or_share(allowed: object) -> int | float:
+    if isinstance(allowed, Integral):
+        if not isinstance(allowed, bool) and int(allowed) >= 0:
+            return int(allowed)
+    elif isinstance(allowed, Real) and 0 <= float(allowed) <= 1:
+        return float(allowed)
+    raise PlanError(
+        "skip_errors must be a whole number from 0, or a share of the records from 0.0 to 1.0, "
+        f"got {shorten(allowed)}"
+    )
+
+
+def count_or_share(text: str) -> int | float:
+    """Return the ``skip_errors`` that a command line spells as ``10``, ``0.01`` or ``1%``."""
+    try:
+        if text.endswith("%"):
+            return _count_or_share(float(f"{text[:-1]}e-2"))
+        return _count_or_share(int(text) if text.isdigit() else float(text))
+    except ValueError:
+        raise PlanError(f"{text!r} is neither a count nor a share, such as 0.01 or 1%") from None
 
 
 @dataclass
@@ -42,7 +64,8 @@ class RunOptions(TypedDict, total=False):
     partitions: int | None
     memory: int | str | None
     scratch: str | os.PathLike[str] | None
-    skip_errors: int
+    skip_errors: int | float
+    rejects: str | os.PathLike[str] | Sink | None
     limit: int | None
     trace: Any
     progress: bool | None
@@ -62,7 +85,9 @@ class Options:
     partitions: int | None = None
     memory: int | str | None = None
     scratch: str | os.PathLike[str] | None = None
-    skip_errors: int = 0
+    #: A count, or if it is a float a share of the records.
+    skip_errors: int | float = 0
+    rejects: str | os.PathLike[str] | Sink | None = None
     limit: int | None = None
     trace: Any = False
     progress: bool | None = None
@@ -73,13 +98,17 @@ class Options:
     front_end: FrontEndOptions = field(default_factory=FrontEndOptions)
 
     def __post_init__(self) -> None:
-        for name, least in ("workers", 1), ("partitions", 1), ("skip_errors", 0), ("limit", 0):
-            value = getattr(self, name)
-            if value is None and name != "skip_errors":
+        for name, least in ("workers", 1), ("partitions", 1), ("limit", 0):
+            if (value := getattr(self, name)) is None:
                 continue
             if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
                 raise PlanError(f"{name} must be a whole number from {least}, got {shorten(value)}")
             object.__setattr__(self, name, int(value))
+        object.__setattr__(self, "skip_errors", _count_or_share(self.skip_errors))
+        if self.rejects is not None and not (
+            isinstance(self.rejects, str | os.PathLike | Sink) and self.rejects
+        ):
+            raise PlanError(f"rejects must be a path or a URL, got {shorten(self.rejects)}")
         if self.scratch is not None and not (
             isinstance(self.scratch, str | os.PathLike) and self.scratch
         ):

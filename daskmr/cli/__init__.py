@@ -19,7 +19,7 @@ from daskmr.core.version import __version__
 from daskmr.debug.exits import explaining, job_error_of, print_failure, users_mistakes
 from daskmr.errors import DaskmrError, JobError
 from daskmr.io.formats import FORMATS
-from daskmr.options import SAMPLE, Options
+from daskmr.options import SAMPLE, Options, count_or_share
 
 _HELP = ("-h", "--help")
 
@@ -122,7 +122,13 @@ def commands() -> None:
 @_reading
 @click.option("-o", "--output", metavar="OUT", help="A file or a folder. Default: stdout.")
 @_resources
-@_count("--skip-errors", "Set aside up to N bad records.", 0)
+@click.option(
+    "--skip-errors",
+    type=count_or_share,
+    metavar="N",
+    help="Set aside up to N bad records, or a share of them, such as 0.01 or 1%.",
+)
+@click.option("--rejects", metavar="FILE", help="Write those records here, as JSON Lines.")
 @_count("--limit", "Use only the first N records.", 0)
 @click.option("--trace", is_flag=True, default=None, help="Print every pair, in one process.")
 @click.option("--trace-key", metavar="KEY", multiple=True, help="Follow this key. Can be repeated.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -91,12 +91,14 @@ class TaskContext:
     metrics: TaskMetrics
     #: How many tasks the stage has; ``metrics.partition`` is this one's number.
     partitions: int = 1
-    skip_errors: int = 0
+    skip_errors: int | float = 0
     #: Unwound when the task ends, however it ends.
     cleanup: ExitStack = field(default_factory=ExitStack)
     progress: InputProgress = field(default_factory=InputProgress)
     #: Watches the variables of the task's own copy of the callbacks, if it has a copy.
     watch: Any = None
+    #: Takes each bad record, if they are not simply all kept in the metrics.
+    set_aside: Callable[[Rejected], None] | None = None
 
     def paced(self, records: Iterable[Pair]) -> Iterable[Pair]:
         """Give the task's input as it is, letting the watch look in between its records."""
@@ -107,16 +109,23 @@ class TaskContext:
         """Numbers that count up from this one are in input order across all of a stage's tasks."""
         return self.metrics.partition << 40
 
+    def may_skip(self, count: int = 1) -> bool:
+        """Tell whether so many more records may be set aside. Only the driver can check a share."""
+        is_share = isinstance(self.skip_errors, float) and self.skip_errors > 0
+        return is_share or self.metrics.skipped + count <= self.skip_errors
+
     def reject(self, error: JobError) -> None:
         """Set the record of ``error`` aside, or raise ``error`` if no more may be skipped."""
-        if len(self.metrics.rejected) >= self.skip_errors:
+        if not self.may_skip():
             if self.skip_errors:
                 error.problem += f" (one more bad record than skip_errors={self.skip_errors})"
             raise error
         if error.step is not None:
             self.metrics.tallies[FAILED_CALLS] += 1
         place = error.place or f"key {error.key!r}"
-        self.metrics.rejected.append(Rejected(place, error.record, error.problem))
+        self.metrics.skipped += 1
+        keep = self.set_aside or self.metrics.rejected.append
+        keep(Rejected(place, error.record, error.problem))
 
 
 running: ContextVar[TaskContext | None] = ContextVar("daskmr_task", default=None)

@@ -65,7 +65,11 @@ class TaskMetrics:
     counters: Counter[Any] = field(default_factory=Counter)
     #: daskmr's own counts, such as ``"groups"`` or ``"pairs past the combiner"``.
     tallies: Counter[str] = field(default_factory=Counter)
+    #: How many records ``skip_errors`` set aside, and those records, or the first if they are many.
+    skipped: int = 0
     rejected: list[Rejected] = field(default_factory=list)
+    #: The files that it has staged for ``rejects=``, which hold them all.
+    rejects: list[Any] = field(default_factory=list)
     #: Lines for the driver, each with the number of the step that wrote it.
     notes: list[tuple[int, str]] = field(default_factory=list)
     #: For each join, by step number: None once a pair has matched, and until then the names of
@@ -123,6 +127,10 @@ class JobMetrics:
     def tasks(self) -> list[TaskMetrics]:
         """Return the finished tasks of all stages."""
         return [task for stage in self.stages for task in stage.tasks]
+
+    def skipped(self) -> int:
+        """Count the records that ``skip_errors`` has set aside."""
+        return sum(task.skipped for task in self.tasks())
 
     def counters(self) -> Counter[Any]:
         """Return the user's counters, summed over the job."""

@@ -14,14 +14,7 @@ from collections.abc import Sequence
 from dask.bag.core import Bag
 
 from daskmr.core.context import NeedsOneProcess
-from daskmr.core.metrics import (
-    FAILED_CALLS,
-    JobMetrics,
-    Observer,
-    Rejected,
-    StageMetrics,
-    TaskMetrics,
-)
+from daskmr.core.metrics import JobMetrics, Observer, StageMetrics, TaskMetrics
 from daskmr.core.records import Sink, Source
 from daskmr.engine import reusing
 from daskmr.engine.inputs import StageInput, collection_input, splits_input, stage_input
@@ -29,6 +22,7 @@ from daskmr.engine.observers import Observers
 from daskmr.engine.partitions import Partitions
 from daskmr.engine.planning import inputs_of, is_large, may_compile, plan_for
 from daskmr.engine.runner import Outputs, Runner, StageOutput, StageTasks
+from daskmr.engine.skipping import BadRecords, refuse_if_all_were_bad
 from daskmr.engine.spooling import Spool
 from daskmr.errors import JobError
 from daskmr.io.objects import Blocks, Collection, Input, Items
@@ -68,8 +62,7 @@ class Execution:
         self._observers = Observers(self.metrics, observers)
         #: Those that hold the stages' blocks.
         self._folders: list[Folder] = []
-        #: How many bad records ``skip_errors`` has set aside.
-        self._rejected = 0
+        self._bad = BadRecords(options, self.metrics)
         self._is_large = False
 
     def run(self, steps: Sequence[Step], given: Input, sink: Sink | None = None) -> StageOutput:
@@ -82,8 +75,8 @@ class Execution:
             self._runner.cleanup.close()  # Workers must stop before their files are removed.
             for folder in self._folders:
                 folder.remove()
-            if sink is not None:
-                sink.abort()
+            for each in filter(None, (self._bad.sink, sink)):
+                each.abort()
             raise
         finally:
             self._folders.clear()
@@ -94,9 +87,10 @@ class Execution:
         self._is_large |= any(may_compile(each, self._options) for each in sources.values())
         # Whatever can refuse the job does so before its first task runs.
         codes = [self._serialize(stage) for stage in plan.stages]
-        if sink is not None:
-            sink.prepare([path for source in sources.values() for path in source.files()])
-        self._runner.check_files(list(sources.values()), sink)
+        sinks = list(filter(None, (sink, self._bad.sink)))
+        for output in sinks:
+            output.prepare([path for source in sources.values() for path in source.files()])
+        self._runner.check_files(list(sources.values()), sinks)
         self.metrics.stages += map(_metrics_of, plan.stages)
         self._observers.tell("job_started")
 
@@ -109,6 +103,7 @@ class Execution:
                 outputs[stage.number] = self._join_side(side, stage, code, metrics, inputs)
             else:
                 outputs[stage.number] = self._run_stage(stage, code, metrics, inputs, its_sink)
+            self._bad.check_share(plan.stages)
             later = {number for each in plan.stages[stage.number :] for number in each.reads}
             for used in map(outputs.pop, set(stage.reads) - later):
                 if used.folder and used.folder in self._folders:
@@ -119,6 +114,7 @@ class Execution:
         if sink is not None:
             tallies = sink.commit([summary.receipt for summary in result.summaries])
             self.metrics.stages[-1].tasks[0].tallies.update(tallies)
+        self._bad.commit()
         return result
 
     def _as_source(self, given: Input, number: int) -> Source:
@@ -205,7 +201,6 @@ class Execution:
         self, stage: Stage, code: Bag, metrics: StageMetrics, inputs: StageInput, sink: Sink | None
     ) -> StageOutput:
         """Run a stage, and again if some of its tasks lacked a guard on shared state."""
-        rejected_before = self._rejected
         self._is_large |= is_large(inputs.size, self._options)
         while True:
             if folder := self._runner.stage_folder():
@@ -219,6 +214,7 @@ class Execution:
                 size=inputs.size,
                 is_large=self._is_large,
                 skip_errors=self._options.skip_errors,
+                rejects=self._bad.sink,
                 sink=sink,
                 shared_folder=folder.path if folder else None,
                 inline_bytes=min(INLINE_BYTES, _INLINE_STAGE_BYTES // inputs.count),
@@ -233,8 +229,8 @@ class Execution:
             outputs, summaries = self._run_tasks(tasks, metrics)
             if not self._ledger.must_repeat():
                 break
-            metrics.tasks, metrics.updates, self._rejected = [], {}, rejected_before
-        _refuse_if_all_were_bad(metrics)
+            metrics.tasks, metrics.updates = [], {}
+        refuse_if_all_were_bad(metrics)
         metrics.finished = time.time()
         self._observers.tell("stage_finished", metrics)
         size = sum(each.nbytes for each in summaries) if summaries else inputs.size
@@ -250,7 +246,7 @@ class Execution:
                 summaries[0].take_sizes(summary)
             summaries.append(summary)
             metrics.tasks.append(task)
-            self._count_rejected(task.rejected)
+            self._bad.task_finished(task)
             self._observers.tell("task_finished", metrics, task)
 
         metrics.task_count, metrics.started = tasks.count, time.time()
@@ -259,25 +255,6 @@ class Execution:
         summaries.sort(key=lambda summary: summary.metrics.partition)
         metrics.tasks = [summary.metrics for summary in summaries]
         return outputs, summaries
-
-    def _count_rejected(self, rejected: Sequence[Rejected]) -> None:
-        allowed = self._options.skip_errors
-        self._rejected += len(rejected)
-        if self._rejected > allowed:
-            first_too_many = rejected[allowed - self._rejected]
-            raise _error_for(first_too_many, f"one more bad record than skip_errors={allowed}")
-
-
-def _error_for(bad: Rejected, remark: str) -> JobError:
-    return JobError(f"{bad.error} ({remark})", place=bad.place, arguments=(None, bad.record))
-
-
-def _refuse_if_all_were_bad(stage: StageMetrics) -> None:
-    """Fail if ``skip_errors`` has set aside all of a stage's input."""
-    rejected = [record for task in stage.tasks for record in task.rejected]
-    failed_calls = sum(task.tallies[FAILED_CALLS] for task in stage.tasks)
-    if rejected and not stage.total("records_out") and failed_calls >= stage.total("records_in"):
-        raise _error_for(rejected[0], "and no record is good, so skip_errors would leave nothing")
 
 
 def _metrics_of(stage: Stage) -> StageMetrics:

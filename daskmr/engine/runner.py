@@ -136,7 +136,7 @@ class Runner(ABC):
     def as_source(self, output: StageOutput, numbered: bool = False) -> Source:
         """Return the plain output of a stage as a source that outlives the job."""
 
-    def check_files(self, sources: Sequence[Source], sink: Sink | None) -> None:  # noqa: B027
+    def check_files(self, sources: Sequence[Source], sinks: Sequence[Sink]) -> None:  # noqa: B027
         """Make sure, before any task runs, that the workers can reach the job's files."""
 
     def code_layer(self, title: str, stage: Stage) -> Bag:

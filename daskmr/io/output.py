@@ -6,6 +6,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from copy import copy
 from typing import IO, Any, NamedTuple
 
 from daskmr.core.records import Sink
@@ -47,6 +48,18 @@ class StagedSink(Sink):
 
     def __str__(self) -> str:
         return self.name
+
+    def written_by(self, writer: Writer) -> StagedSink:
+        """Return the same output in another format."""
+        sink = copy(self)
+        sink.writer = writer
+        return sink
+
+    def address(self) -> object:
+        """Return what is equal for two names of one output."""
+        with self._reporting():
+            storage, path = locate(self._target, self._options)
+            return _identity(storage.address(path.rstrip("/")))
 
     @abstractmethod
     def _inspect(self) -> tuple[str, list[str]]:

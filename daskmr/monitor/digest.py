@@ -39,7 +39,7 @@ def digest(job: JobMetrics, with_tasks: bool = True) -> Digest:
         "started": job.started,
         "seconds": now - job.started,
         "failure": job.failure and redact(job.failure),
-        "rejected": sum(len(task.rejected) for task in job.tasks()),
+        "rejected": job.skipped(),
         "counters": _counts(job.counters()),
         "advice": [line for stage in job.stages if stage.finished for line in _advice(job, stage)],
         "stages": [_stage(job, stage, now, with_tasks) for stage in job.stages],

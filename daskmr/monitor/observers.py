@@ -125,8 +125,8 @@ class _Notices(Observer):
         tasks = job.tasks()
         skipped = [record for task in tasks for record in task.rejected]
         lines = [f"skipped {record.place}: {record.error}" for record in skipped[:_SKIPPED_SHOWN]]
-        if len(skipped) > _SKIPPED_SHOWN:
-            lines.append(f"skipped {len(skipped):,} records in all")
+        if job.skipped() > len(lines):
+            lines.append(f"skipped {job.skipped():,} records in all")
         for tally, notice in _NOTICES.items():
             if count := sum(task.tallies[tally] for task in tasks):
                 lines.append(notice.format(count=count, s="s" * (count > 1)))

@@ -174,8 +174,7 @@ class _FromFiles(Arguments):
             batch, offset = self._batch_of(int(numbers[row]))
             if isinstance(parsed := batch.parse_line(offset, text.encode()), InputError):
                 self._failures.append(parsed)
-                room = current().skip_errors - len(current().metrics.rejected)
-                require(len(self._failures) <= room, "a line that is not JSON")
+                require(current().may_skip(len(self._failures)), "a line that is not JSON")
             elif parsed:
                 are_kept[row] = True
                 records += parsed

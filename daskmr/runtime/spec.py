@@ -34,7 +34,8 @@ class TaskSpec:
     size: int = 0
     #: Whether the job's fast paths are on, and it has data enough to repay setting them up.
     is_large: bool = False
-    skip_errors: int = 0
+    skip_errors: int | float = 0
+    rejects: Sink | None = None
     sink: Sink | None = None
     #: Where a task's output goes, past its first ``inline_bytes``. Other tasks read it there.
     shared_folder: str | None = None

@@ -114,7 +114,10 @@ def run_task(
                 memory.stage_bytes = spec.size
                 tables = dict(zip(stage.broadcasts, broadcasts))
                 attempt = Attempt(spec, memory, inputs, tables, summary)
-                with reporting_progress(spec.heartbeat, spec.stage, task, memory.out):
+                with (
+                    reporting_progress(spec.heartbeat, spec.stage, task, memory.out),
+                    _setting_aside(task, spec),
+                ):
                     segments = _run(stage, attempt)
                 summary.note(segments)
                 output = Output.of(segments, memory.out, spec.partitions)
@@ -123,6 +126,15 @@ def run_task(
         metrics.records_mapped = metrics.records_mapped or metrics.records_out
         metrics.finished = time.time()
         return [replace(output, pickled_summary=dump_data(summary))]
+
+
+def _setting_aside(task: TaskContext, spec: TaskSpec) -> AbstractContextManager[None]:
+    """Look after the task's bad records, unless a count bounds them and no file wants them."""
+    if spec.rejects is None and isinstance(spec.skip_errors, int):
+        return nullcontext()
+    from daskmr.runtime.rejecting import setting_aside
+
+    return setting_aside(task, spec)
 
 
 def _loaded(

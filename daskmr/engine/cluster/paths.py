@@ -73,7 +73,9 @@ def _advice(trouble: str) -> str:
     )
 
 
-def check_paths(client: Client, sources: Sequence[Source], sink: Sink | None) -> tuple[str, ...]:
+def check_paths(
+    client: Client, sources: Sequence[Source], sinks: Sequence[Sink]
+) -> tuple[str, ...]:
     """Refuse a job whose files a worker cannot use. Return the names for ``mounts.seeing``."""
     needed = []
     for source in sources:
@@ -81,7 +83,8 @@ def check_paths(client: Client, sources: Sequence[Source], sink: Sink | None) ->
         for path in paths[:: len(paths) // _CHECKED_FILES + 1]:
             with suppress(OSError), open(path, "rb") as file:  # Its reader has the better message.
                 needed.append(_Needed(path, Fingerprint.of(file)))
-    needed += [_Needed(folder, None) for folder in (sink.folders() if sink else ())]
+    outputs = {folder: f"the output {sink}" for sink in sinks for folder in sink.folders()}
+    needed += [_Needed(folder, None) for folder in outputs]
     folders: set[str] = set()
     answers = client.run(_survey, needed, on_error="return") if needed else {}
     for worker, answer in answers.items():
@@ -91,7 +94,7 @@ def check_paths(client: Client, sources: Sequence[Source], sink: Sink | None) ->
             raise answer
         if answer[1] is not None:
             number, trouble = answer[1]
-            what = needed[number].path if needed[number].fingerprint else f"the output {sink}"
+            what = outputs.get(needed[number].path, needed[number].path)
             raise ClusterError(f"the worker {worker} {trouble} {what}. {_advice(trouble)}")
         folders.update(answer[0])
     return tuple(sorted(folders))

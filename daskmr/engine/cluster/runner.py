@@ -80,8 +80,8 @@ class OnCluster(Runner):
                 lease.end()
         self._leases, self._latest, self._result = [], None, None
 
-    def check_files(self, sources: Sequence[Source], sink: Sink | None) -> None:
-        self._host_folders = check_paths(self.client, sources, sink)
+    def check_files(self, sources: Sequence[Source], sinks: Sequence[Sink]) -> None:
+        self._host_folders = check_paths(self.client, sources, sinks)
 
     def code_layer(self, title: str, stage: Stage) -> Bag:
         code = self._store.put(self._serialized(stage))

@@ -6,6 +6,8 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from daskmr.options import count_or_share
+
 LOCAL_RUNNERS = ("inline", "local")
 FOREIGN_RUNNERS = ("dataproc", "emr", "hadoop", "spark")
 
@@ -95,7 +97,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_own("scratch", "a folder or a URL for the data between stages", metavar="DIR")
     add_own("partitions", "the number of tasks in a stage", **_count(1))
     add_own("limit", "read only the first N lines", **_count(0))
-    add_own("skip-errors", "set aside up to N lines on which the mapper fails", **_count(0))
+    skipping = "set aside up to N lines on which the mapper fails, or a share, such as 0.01"
+    add_own("skip-errors", skipping, type=count_or_share, metavar="N")
+    add_own("rejects", "write those lines here, as JSON Lines", metavar="FILE")
     add_own("report", "write a report of the run", metavar="FILE")
     add_own("trace", "print every pair, in one process", **flag)
     add_own("trace-key", "follow a key", action="extend", type=_keys, metavar="KEY")
