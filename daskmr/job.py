@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, overload
 
-from daskmr import plan
+from daskmr import agg, plan
 from daskmr.agg import Aggregator, as_aggregator
+from daskmr.core.generics import K2, V2, AnySource, By, K, OfPair, Pairs, V
 from daskmr.core.metrics import Observer
 from daskmr.debug.replay import attach_callback
 from daskmr.engine import launch
@@ -18,13 +19,14 @@ from daskmr.io.objects import Input, Items, as_input
 from daskmr.monitor.observers import observers_for
 from daskmr.options import SAMPLE, Options, RunOptions
 from daskmr.plan.stages import validate
-from daskmr.plan.steps import Callback, Step
+from daskmr.plan.steps import Step
 from daskmr.result import Result
 
 if TYPE_CHECKING:
     from dask.bag.core import Bag
 
-By = Literal["key", "value"] | Callable[[Any, Any], Any]
+
+How = Literal["inner", "left", "outer"]
 
 
 def name_of(fn: object) -> str:
@@ -71,7 +73,7 @@ def input_of(source: object, joined: bool = False) -> Input:
 
 
 @dataclass(frozen=True, repr=False)
-class Job:
+class Job(Generic[K, V]):
     """A chain of steps over ``(key, value)`` pairs. It holds no input, and never changes.
 
     A callback yields pairs, or returns a list or an iterator of them, or returns ``None``.
@@ -79,6 +81,8 @@ class Job:
 
     A callback runs on a copy of what it captures, and may get a record more than once. If its
     answer rests on changes to that copy, the job runs in one process, and a cluster refuses it.
+
+    ``Job[K, V]`` is a job that gives pairs of those types.
 
     >>> def by_length(index, word):
     ...     yield len(word), word
@@ -106,37 +110,56 @@ class Job:
 
         return render("notebook_job", job=self)
 
-    def then(self, step: Step) -> Job:
-        """Return this job with one more step from ``daskmr.plan``. Front ends build with it."""
+    def then(self, step: Job[K2, V2] | Step) -> Job[K2, V2] | Any:
+        """Return a job with this one's name and steps, and then the steps of the job ``step``.
+
+        A front end passes a single step from ``daskmr.plan``.
+        """
+        if isinstance(step, Step):
+            return self._with(step)
+        if not isinstance(step, Job):
+            hint = "; for a function, use map or reduce" if callable(step) else ""
+            raise PlanError(f"then takes a Job, got {shorten(step)}{hint}")
+        # The steps follow on in number. Those that shared a number still do.
+        taken = max((earlier.number for earlier in self.steps), default=0)
+        later = (replace(each, number=taken + each.number) for each in step.steps)
+        return functools.reduce(Job._with, later, self)
+
+    def _with(self, step: Step) -> Job:
         taken = max((earlier.number for earlier in self.steps), default=0)
         steps = (*self.steps, step if step.number else replace(step, number=taken + 1))
         validate(steps, complete=False)
         return replace(self, steps=steps)
 
-    def map(self, fn: Callback) -> Job:
+    def map(self, fn: OfPair[K, V, Pairs[K2, V2]]) -> Job[K2, V2] | Any:
         """Call ``fn(key, value)`` on each pair."""
-        return self.then(plan.Map(fn, name=checked_name("map", fn, "key", "value")))
+        return self._with(plan.Map(fn, name=checked_name("map", fn, "key", "value")))
 
-    def map_partitions(self, fn: Callable[[Any], Iterable[Any] | None]) -> Job:
+    def map_partitions(self, fn: Callable[[Any], Pairs[K2, V2]]) -> Job[K2, V2] | Any:
         """Call ``fn(pairs)`` once a task, with an iterator: the place to open a connection."""
-        return self.then(plan.MapPartitions(fn, name=checked_name("map_partitions", fn, "pairs")))
+        return self._with(plan.MapPartitions(fn, name=checked_name("map_partitions", fn, "pairs")))
 
     def map_batches(self, fn: Callable[[Any], Any]) -> Job:
         """Call ``fn(frame)`` on pandas DataFrames of records; it returns ``(keys, values)``.
 
         Each of the two is a column or a scalar.
         """
-        return self.then(plan.MapBatches(fn, name=checked_name("map_batches", fn, "frame")))
+        return self._with(plan.MapBatches(fn, name=checked_name("map_batches", fn, "frame")))
 
-    def combine(self, fn: Callback) -> Job:
+    def combine(self, fn: OfPair[K, list[V], Pairs[K2, V2]]) -> Job[K2, V2] | Any:
         """Call ``fn(key, values)`` before the shuffle of the ``reduce`` that follows.
 
         It gets some of a key's values, and may run any number of times or not at all, so the
         reducer must give the same answer either way. ``check`` tests that.
         """
-        return self.then(plan.Combine(fn, name=checked_name("combine", fn, "key", "values")))
+        return self._with(plan.Combine(fn, name=checked_name("combine", fn, "key", "values")))
 
-    def reduce(self, fn: Callback, *, sort_values: bool | Callable[[Any], Any] = False) -> Job:
+    def reduce(
+        self,
+        fn: OfPair[K, list[V], Pairs[K2, V2]],
+        *,
+        sort_values: bool | Callable[[Any], Any] = False,
+    ) -> Job[K2, V2] | Any:
         """Call ``fn(key, values)`` once for each key.
 
         ``values`` is a sequence in input order, or sorted if ``sort_values`` is ``True`` or a key
@@ -146,24 +169,40 @@ class Job:
         if not isinstance(sort_values, bool):
             checked_name("sort_values", sort_values, "value")
         name = checked_name("reduce", fn, "key", "values")
-        return self.then(plan.Reduce(fn, sort_values, name=name))
+        return self._with(plan.Reduce(fn, sort_values, name=name))
+
+    @overload
+    def fold(self, aggregate: agg.Count) -> Job[K, int] | Any: ...
+    @overload
+    def fold(self, aggregate: agg.Sum | agg.Extreme) -> Job[K, V] | Any: ...
+    @overload
+    def fold(self, aggregate: agg.Distinct) -> Job[K, set[V]] | Any: ...
+    @overload
+    def fold(self, aggregate: Aggregator | Mapping[Any, Any]) -> Job[K, Any] | Any: ...
 
     def fold(self, aggregate: Aggregator | Mapping[Any, Any]) -> Job:
         """Give one pair a key, by an aggregate from ``agg``, a dict of them, or a ``Fold``."""
         fold = as_aggregator(aggregate)
-        return self.then(plan.Aggregate(fold, name=fold.name))
+        return self._with(plan.Aggregate(fold, name=fold.name))
 
-    def sort(self, *, by: By = "key", reverse: bool = False) -> Job:
+    def sort(self, *, by: By[K, V] = "key", reverse: bool = False) -> Job[K, V]:
         """Sort all pairs by ``"key"``, ``"value"`` or ``by(key, value)``. Ties keep their order."""
-        return self.then(plan.Sort(by, bool(reverse), name=_by_name("sort", by)))
+        return self._with(plan.Sort(by, bool(reverse), name=_by_name("sort", by)))
 
-    def top(self, n: int, *, by: By = "value") -> Job:
+    def top(self, n: int, *, by: By[K, V] = "value") -> Job[K, V]:
         """Keep the ``n`` largest pairs, largest first, and of equals the earlier."""
         if not isinstance(n, int) or n < 0:
             raise PlanError(f"top takes a count of 0 or more, got {shorten(n)}")
-        return self.then(plan.Top(n, by, name=f"{n} {_by_name('top', by)}"))
+        return self._with(plan.Top(n, by, name=f"{n} {_by_name('top', by)}"))
 
-    def join(self, other: object, *, how: Literal["inner", "left", "outer"] = "inner") -> Job:
+    @overload
+    def join(
+        self, other: AnySource[V2], *, how: Literal["inner", "left"] = ...
+    ) -> Job[K, tuple[V, V2]] | Any: ...
+    @overload
+    def join(self, other: AnySource[V2], *, how: How) -> Job[K, Any] | Any: ...
+
+    def join(self, other: object, *, how: How = "inner") -> Job:
         """Give ``(key, (left, right))`` for each value and each one of that key in ``other``.
 
         ``other`` is any source. If it is small it goes whole to every task, and nothing is
@@ -174,12 +213,12 @@ class Job:
         """
         if how not in ("inner", "left", "outer"):
             raise PlanError(f'join takes how="inner", "left" or "outer", got {shorten(how)}')
-        return self.then(plan.Join(input_of(other, joined=True), how, name=how))
+        return self._with(plan.Join(input_of(other, joined=True), how, name=how))
 
     def _source(self, source: object) -> Input:
         return input_of(source, joined=bool(self.steps) and isinstance(self.steps[0], plan.Join))
 
-    def run(self, source: object, **options: Unpack[RunOptions]) -> Result:
+    def run(self, source: object, **options: Unpack[RunOptions]) -> Result[K, V]:
         """Run the job on ``source``.
 
         Args:

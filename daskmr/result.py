@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from daskmr.core.generics import K, OfPairs, V
 from daskmr.core.metrics import JobMetrics, Rejected
-from daskmr.core.records import Pair, Source
+from daskmr.core.records import Source
 from daskmr.engine import launch
 from daskmr.errors import DaskmrError, shorten
 from daskmr.io.objects import Blocks
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from daskmr.monitor.report import Report
 
 
-class Result:
+class Result(OfPairs[K, V]):
     """The pairs that a job gave. Iterate over it as often as you like, or feed it to a job.
 
     Large results wait on disk, or on the cluster, and are read as you go. They are removed
@@ -35,7 +36,7 @@ class Result:
         self.figures = metrics
 
     @property
-    def source(self) -> Source:
+    def source(self) -> Source[K, V]:
         """The pairs, as a source that the next job reads where they are."""
         if self._pairs is None:
             raise DaskmrError(
@@ -50,7 +51,7 @@ class Result:
         output = None if self._output is None else str(self._output)
         return Result, (download() if download else self._pairs, self.figures, output)
 
-    def __iter__(self) -> Iterator[Pair]:
+    def __iter__(self) -> Iterator[tuple[K, V]]:
         assert isinstance(self.source, Iterable)
         return iter(self.source)
 
@@ -88,7 +89,13 @@ class Result:
         """The records that ``skip_errors`` set aside, each with its place and its error."""
         return [record for task in self.figures.tasks() for record in task.rejected]
 
-    def to_dict(self) -> dict[Any, Any]:
+    def head(self, n: int = 10) -> list[tuple[K, V]]:
+        """Return the first ``n`` pairs, reading only the blocks that hold them."""
+        if not isinstance(n, int) or n < 0:
+            raise ValueError(f"head takes a count of 0 or more, got {shorten(n)}")
+        return list(islice(self, n))
+
+    def to_dict(self) -> dict[K, V]:
         """Return the pairs as a dict. A key that comes twice is an error, not a lost pair."""
         try:
             found = dict(iter(self))

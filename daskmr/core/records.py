@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from daskmr.core.generics import K, OfPairs, V
+
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
@@ -80,7 +82,7 @@ class Split(ABC):
         return False
 
 
-class Source(ABC):
+class Source(OfPairs[K, V], ABC):
     """An input that workers read for themselves. ``str()`` describes it in ``explain``."""
 
     @abstractmethod

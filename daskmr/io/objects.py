@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from daskmr.core.context import current
+from daskmr.core.generics import K2, V2, AnyPair, K, OfPairs, V
 from daskmr.core.records import BATCH_BYTES, Pair, RecordBatch, Source, Split
 from daskmr.errors import InputError, JobError, PlanError, shorten
 from daskmr.memory.batches import batched
@@ -128,7 +129,7 @@ class Blocks(Source):
 
 
 @dataclass
-class Items:
+class Items(OfPairs[K, V]):
     """An iterable that only the driver can read. Its items are pairs unless ``numbered``."""
 
     iterable: Iterable[Any]
@@ -191,7 +192,9 @@ def _checked(items: list[Any], start: int) -> list[Pair]:
     return [(key, value) for key, value in items]
 
 
-def from_pairs(pairs: Iterable[Any]) -> Items | Collection:
+def from_pairs(
+    pairs: Mapping[K2, V2] | Iterable[AnyPair[K2, V2]],
+) -> Items[K2, V2] | Collection[K2, V2] | Any:
     """Return a source whose items are ``(key, value)`` pairs already: an iterable, or a Bag.
 
     >>> from daskmr import Job, agg
@@ -213,7 +216,7 @@ def through_driver(source: Source) -> Items:
 
 
 @dataclass
-class Collection:
+class Collection(OfPairs[K, V]):
     """A Dask Bag or DataFrame. Its items are pairs, or rows with labels, unless ``numbered``."""
 
     collection: Any
