@@ -40,7 +40,7 @@ def data_stream() -> Iterator[IO[bytes]]:
 
 def write_pairs(pairs: Iterable[Pair], data: IO[bytes]) -> None:
     """Write ``pairs`` as the lines of a ``.txt`` output."""
-    from daskmr.io.formats.text import TextWriter
+    from daskmr.io.formats.text_writer import TextWriter
     from daskmr.memory.batches import batched_pairs
 
     writer = TextWriter(None)

@@ -1,10 +1,10 @@
 """The file formats, and how a name or a suffix chooses one.
 
 To add a format, write a module in this package and give it a row in ``FORMATS``. ``jsonl.py`` is an
-example. Its ``read_`` function returns a ``FileSource`` around a ``Reader``, and its
-``Writer`` turns pairs into bytes. A format with a record on each line needs only a ``LineBatch``,
-a ``TextReader`` whose ``batch`` names it, and a ``LineWriter``. Listing, splitting, compression
-and committing come with those classes.
+example. Its ``read_`` function returns a ``FileSource`` around a ``Reader``, and the ``Writer`` in
+``jsonl_writer.py`` turns pairs into bytes. A format with a record on each line needs only a
+``LineBatch``, a ``TextReader`` whose ``batch`` names it, and a ``LineWriter``. Listing, splitting,
+compression and committing come with those classes.
 
 A suffix chooses the reader only on the command line. In Python a bare path is text, so each
 ``read_`` function is public.
@@ -35,10 +35,10 @@ class Format(NamedTuple):
 
 FORMATS = {
     "text": Format((), "text:read_text", None),
-    "tsv": Format((".tsv",), None, "text:TsvWriter"),
-    "txt": Format((".txt",), None, "text:TextWriter"),
+    "tsv": Format((".tsv",), None, "text_writer:TsvWriter"),
+    "txt": Format((".txt",), None, "text_writer:TextWriter"),
     "csv": Format((".csv",), "csv.reader:read_csv", "csv.writer:CsvWriter"),
-    "jsonl": Format((".jsonl", ".ndjson"), "jsonl:read_jsonl", "jsonl:JsonWriter"),
+    "jsonl": Format((".jsonl", ".ndjson"), "jsonl:read_jsonl", "jsonl_writer:JsonWriter"),
     "parquet": Format((".parquet",), "parquet:read_parquet", "parquet.writer:ParquetWriter", True),
 }
 _BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}

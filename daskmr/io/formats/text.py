@@ -4,23 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import chain, repeat
-from typing import TYPE_CHECKING, Any
+from itertools import repeat
+from typing import Any
 
-from daskmr.columnar import require
 from daskmr.core.records import Pair, Source
 from daskmr.io.files.lines import MAX_RECORD, LineFormat
 from daskmr.io.files.listing import Paths
 from daskmr.io.files.storage import StorageOptions
 from daskmr.io.readers import FileSource, LineBatch, TextReader
-from daskmr.io.writers import PLAIN, LineWriter, as_utf8, cell
-
-if TYPE_CHECKING:
-    from daskmr.columnar.producing import Columns
 
 _ESCAPE = re.compile(r"\\([\\tnr])")
 _MEANINGS = {"\\": "\\", "t": "\t", "n": "\n", "r": "\r"}
-_ESCAPES = {meaning: f"\\{letter}" for letter, meaning in _MEANINGS.items()}
 
 
 def read_text(
@@ -54,10 +48,6 @@ def read_pairs(
     return FileSource(_TsvReader(LineFormat.of_text(None, max_record)), paths, storage_options)
 
 
-def _escape(text: str) -> str:
-    return text.replace("\\", "\\\\").replace("\t", "\\t").replace("\n", "\\n").replace("\r", "\\r")
-
-
 def _unescape(text: str) -> str:
     return _ESCAPE.sub(lambda match: _MEANINGS[match[1]], text)
 
@@ -83,63 +73,3 @@ class _TsvBatch(LineBatch):
 class _TsvReader(TextReader):
     noun = "pairs"
     batch = _TsvBatch
-
-
-def _row(key: object, value: object) -> str:
-    return f"{_escape(cell(key))}\t{_escape(cell(value))}\n"
-
-
-class TsvWriter(LineWriter):
-    """Key, tab, value. A tab, a line end or a backslash in either is escaped with a backslash."""
-
-    bare_lines = False
-
-    def encode(self, pairs: list[Pair]) -> bytes:
-        # It is quickest to join first, and then to search the whole batch for what needs escaping.
-        try:
-            text = "\n".join(map("\t".join, pairs)) + "\n"
-        except TypeError:
-            kinds = set(map(type, chain.from_iterable(pairs)))
-            if self.bare_lines and type(None) in kinds:
-                return as_utf8("".join([_line(key, value) for key, value in pairs]))
-            if kinds <= PLAIN:
-                text = "".join([f"{key}\t{value}\n" for key, value in pairs])
-            else:
-                text = "".join([f"{cell(key)}\t{cell(value)}\n" for key, value in pairs])
-        data = as_utf8(text)
-        if b"\r" in data or data.count(b"\t") + data.count(b"\n") != 2 * len(pairs):
-            return as_utf8("".join([_row(key, value) for key, value in pairs]))
-        return data.replace(b"\\", b"\\\\")
-
-    def encode_columns(self, pairs: Columns) -> bytes:
-        from daskmr.columnar.columns import Nones
-        from daskmr.columnar.formatting import glued
-        from daskmr.io.cells import cells, count_controls, escaped, has_none
-
-        if self.bare_lines and any(map(has_none, pairs)):
-            present = [column for column in pairs if not isinstance(column, Nones)]
-            require(len(present) == 1, "lines of several shapes")
-            lines = glued([cells(present[0]), "\n"]).buffer
-            is_clean = b"\r" not in lines.data and lines.data.count(b"\n") == len(pairs.keys)
-            require(is_clean, "a line end within a line")
-            return lines.data
-        keys, values = map(cells, pairs)
-        lines = glued([keys, "\t", values, "\n"]).buffer
-        if b"\\" in lines.data or count_controls(lines) != 2 * len(keys):
-            keys, values = (escaped(glued([text]), _ESCAPES) for text in (keys, values))
-            lines = glued([keys, "\t", values, "\n"]).buffer
-        return lines.data
-
-
-class TextWriter(TsvWriter):
-    """TSV, except that a key or a value whose partner is ``None`` is a line on its own."""
-
-    suffix = ".txt"
-    bare_lines = True
-
-
-def _line(key: object, value: object) -> str:
-    if key is not None and value is not None:
-        return _row(key, value)
-    text = cell(value if key is None else key)
-    return f"{_escape(text)}\n" if "\n" in text or "\r" in text else f"{text}\n"
