@@ -12,13 +12,22 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
+    from daskmr.errors import InputError
+
 Pair = tuple[Any, Any]
+#: The name of the field that is a record's key, or the names of those that make a tuple.
+Key = str | tuple[str, ...]
 
 #: The types whose values cannot change, and hold no other object.
 ATOMS = frozenset({str, int, float, bytes, bool, type(None)})
 
 #: About how many bytes of input make one batch. Small enough to stay in the CPU's cache.
 BATCH_BYTES = 256 * 1024
+
+
+def key_names(key: Key) -> tuple[str, ...]:
+    """Return the names of the fields in ``key``."""
+    return (key,) if isinstance(key, str) else key
 
 
 class CsvForm(NamedTuple):
@@ -32,6 +41,9 @@ class CsvForm(NamedTuple):
 
 class RecordBatch(ABC):
     """Consecutive records of one split."""
+
+    #: The fields that are each record's key, if the source has the option ``key=``.
+    key: Key | None = None
 
     @abstractmethod
     def records(self) -> list[Any]:
@@ -51,6 +63,14 @@ class RecordBatch(ABC):
 
     def json(self) -> bytes | None:
         """Return the undecoded lines, as ``utf8`` does, if each record is a line of JSON."""
+        return None
+
+    def parse_line(self, offset: int, raw: bytes) -> list[Any] | InputError:
+        """Return the record, if any, on line ``offset`` of ``json``, or what is wrong with it."""
+        raise NotImplementedError
+
+    def strings(self) -> list[str] | None:
+        """Return the records, if they are strings that are not lines and none of them is bad."""
         return None
 
     def csv(self) -> tuple[bytes, CsvForm] | None:
@@ -102,11 +122,15 @@ class Source(OfPairs[K, V], ABC):
         return ()
 
     def columnar(self) -> type | None:
-        """Return ``str`` if its batches have ``utf8``, or ``dict`` for ``table`` or ``json``.
+        """Return ``str`` if its batches have text, or ``dict`` for ``table`` or ``json``.
 
-        All records of such a batch have the same key.
+        All records of such a batch have the same key, unless the batch has a ``key``.
         """
         return None
+
+    def has_keys(self) -> bool:
+        """Tell whether its keys are known to be read from files, and so are not their paths."""
+        return False
 
     def has_columns(self) -> bool:
         """Tell whether any of its batches is known to have ``columns``."""

@@ -14,6 +14,12 @@ from daskmr.plan.sizing import COMPILE_BYTES, Sizing
 from daskmr.plan.stages import Choices, Stage, stages_for
 from daskmr.plan.steps import Join, Step
 
+#: The operators that can follow a ``Read`` and work on columns.
+_TAKING_COLUMNS = (
+    *(ops.BroadcastJoin, ops.NumberPairs, ops.PartialFold, ops.CallCombiner),
+    *(ops.NumberKeys, ops.WriteShuffle, ops.Write),
+)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -58,7 +64,7 @@ def plan_for(
     from daskmr.columnar.compiler.planning import compile_stages
 
     record = source.columnar() or (object if source.has_columns() else None)
-    stages = compile_stages(stages, record)
+    stages = [_with_keyed_columns(stage, sources) for stage in compile_stages(stages, record)]
     if explaining:
         from daskmr.runtime.trial import with_verdicts
 
@@ -77,6 +83,20 @@ def may_compile(given: object, options: Options) -> bool:
     if not isinstance(given, Source) or not options.compile or options.limit is not None:
         return False
     return given.has_columns() or given.size() >= COMPILE_BYTES
+
+
+def _with_keyed_columns(stage: Stage, sources: Mapping[int, Any]) -> Stage:
+    """Have a source with ``key=`` give columns, unless they would only be made rows again."""
+    reader, following, *_ = stage.operators
+    if type(reader) is not ops.Read or not isinstance(following, _TAKING_COLUMNS):
+        return stage
+    source = sources[reader.source]
+    if not isinstance(source, Source) or not source.has_keys() or source.columnar() is not dict:
+        return stage
+    is_count = isinstance(following, ops.PartialFold) and following.fold.primitive == "count"
+    why = "its keys and records are read as columns, where a batch allows it"
+    reader = ops.ReadColumns(source=reader.source, keys_only=is_count, notes=(why,))
+    return replace(stage, operators=(reader, *stage.operators[1:]))
 
 
 def _with_frames(stage: Stage) -> Stage:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import unquote
 
 from daskmr.core.context import current
-from daskmr.core.records import BATCH_BYTES, Pair, RecordBatch, Source, Split
+from daskmr.core.records import BATCH_BYTES, Key, Pair, RecordBatch, Source, Split
 from daskmr.errors import InputError, shorten
 from daskmr.io.files.lines import Chunk, LineFormat, LineReader, split_lines, unix_lines
 from daskmr.io.files.listing import (
@@ -43,6 +44,21 @@ class Reader(ABC):
 
     #: What ``explain`` calls the records.
     noun: ClassVar[str]
+    #: Whether the keys are data. If not, they are the paths of the files.
+    has_keys: ClassVar[bool] = False
+    #: Whether all the records of a file have the same fields.
+    has_header: ClassVar[bool] = False
+
+    def __str__(self) -> str:
+        return self.noun
+
+    def keyed(self, key: Key | None) -> Reader:
+        """Return this reader with the option ``key=``."""
+        if key is None:
+            return self
+        from daskmr.io.keyed import KeyedReader, checked_key
+
+        return KeyedReader(self, checked_key(key))
 
     @abstractmethod
     def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
@@ -59,6 +75,10 @@ class Reader(ABC):
     def can_cut(self, file: InputFile) -> bool:
         """Tell whether several tasks can each read a part of ``file``."""
         return file.compression is None and file.size is not None
+
+    def most_tasks(self, files: Sequence[InputFile]) -> int:
+        """Return how many tasks can usefully share ``files``."""
+        return sys.maxsize
 
     def columnar(self) -> type | None:
         """Return the type of the records, if compiled code can take them. See ``Source``."""
@@ -144,17 +164,22 @@ class FileSource(Source):
         return self.reader.data_size(self.listing())
 
     def splits(self, count: int) -> Sequence[Split]:
-        shares = share_out(self.listing(), max(1, count), self.reader.can_cut)
+        files = self.listing()
+        count = max(1, min(count, self.reader.most_tasks(files)))
+        shares = share_out(files, count, self.reader.can_cut)
         return [FileSplit(self.reader, pieces) for pieces in shares]
 
     def columnar(self) -> type | None:
         return self.reader.columnar()
 
+    def has_keys(self) -> bool:
+        return self.reader.has_keys
+
     def files(self) -> Sequence[str]:
         return [file.storage.address(file.path) for file in self.listing()]
 
     def __str__(self) -> str:
-        return f"{self.reader.noun} of {redact(_first_of(self.names))}"
+        return f"{self.reader} of {redact(_first_of(self.names))}"
 
     def __repr__(self) -> str:
         return f"<{self}>"

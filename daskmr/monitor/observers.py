@@ -138,11 +138,12 @@ def _lack_of_keys(source: Input | None, is_left: bool, can_be_equal: bool) -> st
     """Say what is wrong with one side of a join that matched nothing, if it has no real keys."""
     from daskmr.io.readers import FileSource
 
-    if isinstance(source, FileSource) and source.reader.noun != "pairs":
+    if isinstance(source, FileSource) and not source.has_keys():
         keyed = "Job().map(by_id).join(...)" if is_left else "join(Job().map(by_id).run(source))"
         return (
             f"no pair matched, because the keys of the {source} are the paths of the files. Give "
-            f"the records keys first: {keyed}, where by_id(path, record) yields (key, record)"
+            f"the records keys first: {keyed}, where by_id(path, record) yields (key, record). "
+            "The reader of a table also takes key="
         )
     if isinstance(source, Items | Collection) and source.numbered and not can_be_equal:
         keyed = f"{'run' if is_left else 'join'}(from_pairs(items))"

@@ -13,6 +13,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, Literal, Self, TypeVar, Unpack
 
+from daskmr.core.records import Source
 from daskmr.errors import DaskmrError, PlanError
 from daskmr.io.objects import Items, as_input
 from daskmr.job import Job, checked_name, input_of, name_of
@@ -211,6 +212,8 @@ def _holds_pairs(source: object) -> bool:
     given = as_input(source)
     if isinstance(given, Items):
         return not given.numbered
+    if isinstance(given, Source) and given.columnar() and given.has_keys():
+        return True  # It has the option key=.
     # A Dask DataFrame is not numbered either, but only from_pairs gives a ready-made input.
     return given is source and not getattr(given, "numbered", True)
 

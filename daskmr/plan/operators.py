@@ -67,11 +67,16 @@ class Read(Operator[None]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReadColumns(Read):
-    """Reads splits of a source and does ``mappers`` on whole columns, where a batch allows it."""
+    """Reads splits of a source and does ``mappers`` on whole columns, where a batch allows it.
+
+    With no mappers, it gives the pairs of a source that has ``key=``.
+    """
 
     mappers: tuple[Operator[Any], ...] = ()
     #: The mappers as compiled code. A ``map_batches`` function needs none.
     compiled: Any = None
+    #: Whether, with no mappers, the pairs are only counted, so that any values will do.
+    keys_only: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,12 @@ import numpy as np
 from daskmr import columnar
 from daskmr.columnar import BadRows, Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Coded, Column, Lists, Mixed, Nones, Objects, from_values
+from daskmr.columnar.columns import Coded, Column, Lists, Mixed, Nones, Objects, Tuples, from_values
 from daskmr.columnar.producing import Columns
-from daskmr.columnar.tables import table_records
+from daskmr.columnar.tables import Records, table_records
 from daskmr.columnar.text import Text
 from daskmr.core.context import current
-from daskmr.core.records import CsvForm, Pair, RecordBatch
+from daskmr.core.records import CsvForm, Pair, RecordBatch, key_names
 from daskmr.errors import DaskmrError, InputError
 from daskmr.runtime.mapping import stream_of
 from daskmr.runtime.streams import Stream
@@ -145,20 +145,35 @@ class _FromFiles(Arguments):
         while room >= nbytes // 2 and (batch := next(self._following, None)) is not None:
             self._batches.append(batch)
             room -= (nbytes := self._load())
+        records, key = self._records(), self._batches[0].key
+        # The batches of a union may come from different kinds of source.
+        require(all(batch.key == key for batch in self._batches), "sources that differ")
+        if key is None:
+            return self._file_names, records
+        require(isinstance(records, Records), "a record that is not a plain object")
+        fields = tuple(map(records.field, key_names(key)))
+        keys = fields[0] if isinstance(key, str) else Tuples(fields)
+        return lambda: keys, records
+
+    def _records(self) -> Any:
+        """Return the records of all the batches as one column."""
         if self._forms:
             with suppress(Unsupported):
                 is_alike = self._forms == self._forms[:1] * len(self._batches)
                 require(is_alike, "files that differ")
-                return self._keys, columnar.csv_lines.records(b"".join(self._data), self._forms[0])
+                return columnar.csv_lines.records(b"".join(self._data), self._forms[0])
             self._data = [batch.table() for batch in self._batches]
             require(all(table is not None for table in self._data), _NEEDS_CARE)
+        require(len(set(map(type, self._data))) == 1, "sources that differ")
+        if isinstance(self._data[0], list):
+            return Text.of([*chain.from_iterable(self._data)])
         if not isinstance(self._data[0], bytes):
             from daskmr.io.arrow import python_values
 
-            return self._keys, table_records(self._data, python_values)
+            return table_records(self._data, python_values)
         lines = Text.lines(b"".join(self._data))
         self._line_starts = lines.starts
-        return self._keys, lines if self._is_text else self._json_records(lines)
+        return lines if self._is_text else self._json_records(lines)
 
     def _json_records(self, lines: Text) -> Any:
         """Return the record on each line. Where the kernel finds none, the reader is asked."""
@@ -192,6 +207,9 @@ class _FromFiles(Arguments):
         if as_csv := batch.csv():
             data: Any = as_csv[0]
             self._forms.append(as_csv[1])
+        elif self._is_text and (strings := batch.strings()):
+            self._data.append(strings)
+            return sum(map(len, strings)) + len(strings)
         else:
             data = batch.utf8() if self._is_text else batch.json() or batch.table()
         require(data is not None, _NEEDS_CARE)
@@ -214,7 +232,7 @@ class _FromFiles(Arguments):
         number = int(self._bounds.searchsorted(line, "right")) - 1
         return self._batches[number], line - int(self._bounds[number])
 
-    def _keys(self) -> Column:
+    def _file_names(self) -> Column:
         names = list(map(_key_of, self._batches))
         rows = np.arange(len(names)).repeat(np.diff(self._bounds))
         rows = rows if self._lines is None else rows.take(self._lines)

@@ -85,7 +85,7 @@ def as_kernel(compiled: Compiled, memory: TaskMemory) -> Callable[[Lists], Colum
     def kernel(groups: Lists) -> Column:
         require(not choice.backs_off(), choice.reason)
         try:
-            with _unsupported_on_error():
+            with unsupported_on_error():
                 outcome = evaluator().run(lambda: groups, groups)
             if not outcome.pairs or len(outcome.refused) or outcome.counters or outcome.deferred:
                 raise Unsupported(outcome.reason)
@@ -166,7 +166,7 @@ class Calls:
         choice, done, started = self._choice, 0, perf_counter()
         room = min(self._room, self._memory.share // 16) if choice.is_going_well else 0
         try:
-            with _unsupported_on_error():
+            with unsupported_on_error():
                 keys, values = given.columns(room)
                 head = self._head(given, len(values))
                 first = _rows_of(keys, values, np.arange(head))
@@ -181,7 +181,7 @@ class Calls:
             return
         while True:
             try:
-                with _unsupported_on_error():
+                with unsupported_on_error():
                     outcome, stop = self._next_part(keys, values, done, given.odd_rows)
                     refused = _rows_of(keys, values, outcome.refused)
             except Unsupported as error:
@@ -354,7 +354,7 @@ class Calls:
 
 
 @contextmanager
-def _unsupported_on_error() -> Iterator[None]:
+def unsupported_on_error() -> Iterator[None]:
     """Turn any failure into ``Unsupported``, since the real functions can still give the answer."""
     try:
         yield

@@ -29,6 +29,10 @@ from daskmr.shuffle.segments import Output, Segment, Summary
 
 
 def _read_columns(operator: ops.ReadColumns, attempt: Attempt) -> Stream:
+    if not operator.mappers:
+        from daskmr.runtime import keyed
+
+        return keyed.read(attempt, operator.keys_only)
     on_rows = partial(_through, attempt=attempt)
     if operator.compiled:
         from daskmr.runtime import compiled

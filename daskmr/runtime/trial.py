@@ -112,7 +112,7 @@ def _verdicts(
         elif _is_compiled(operator):
             pairs, verdict = _tried_safely(operator, pairs, source)
             yield operator, verdict
-        elif type(operator) is ops.Read and source.has_columns():
+        elif isinstance(operator, ops.Read) and (source.has_columns() or source.has_keys()):
             pairs = _first_pairs(source)
         elif isinstance(operator, ops.BroadcastJoin | ops.JoinByHash):
             table = dict(groupable_pairs(_first_pairs(sources[operator.step.number])))
@@ -129,7 +129,9 @@ def _first_pairs(given: object) -> list[Pair]:
     if isinstance(given, Items) and isinstance(given.iterable, Sized):
         items = islice(given.iterable, _MOST_PAIRS)
         return list(enumerate(items) if given.numbered else map(tuple, items))
-    if not isinstance(given, Source) or not (isinstance(given, Blocks) or given.has_columns()):
+    if not isinstance(given, Source):
+        return []
+    if not (isinstance(given, Blocks) or given.has_columns() or given.has_keys()):
         return []
     with own_task():
         batches = islice(read_batches(given.splits(1)), 1)

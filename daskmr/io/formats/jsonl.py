@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from daskmr.core.records import RecordBatch, Source
+from daskmr.core.records import Key, RecordBatch, Source
 from daskmr.io.files.lines import MAX_RECORD, LineFormat, unix_lines
 from daskmr.io.files.listing import Paths, Piece
 from daskmr.io.files.storage import StorageOptions
@@ -22,6 +22,7 @@ _decode = msgspec.json.Decoder().decode
 def read_jsonl(
     paths: Paths,
     *,
+    key: Key | None = None,
     encoding: str | None = None,
     storage_options: StorageOptions = None,
     max_record: int = MAX_RECORD,
@@ -29,9 +30,11 @@ def read_jsonl(
     """Return a source of ``(path, record)`` pairs, one for each line that is not blank.
 
     A record is what ``json.loads`` makes of its line. A folder such as ``year=2024`` in the path
-    adds a field to each object. The options are those of ``read_text``.
+    adds a field to each object. ``key`` is as for ``read_csv``, and the other options are those of
+    ``read_text``.
     """
-    return FileSource(JsonReader(LineFormat.of_text(encoding, max_record)), paths, storage_options)
+    reader = JsonReader(LineFormat.of_text(encoding, max_record))
+    return FileSource(reader.keyed(key), paths, storage_options)
 
 
 class JsonBatch(LineBatch):

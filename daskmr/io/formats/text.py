@@ -72,4 +72,5 @@ class _TsvBatch(LineBatch):
 
 class _TsvReader(TextReader):
     noun = "pairs"
+    has_keys = True
     batch = _TsvBatch

@@ -11,7 +11,7 @@ from typing import Any
 
 from daskmr.core.context import current
 from daskmr.core.metrics import TOTALS_KEPT
-from daskmr.core.records import RecordBatch, Source
+from daskmr.core.records import Key, RecordBatch, Source
 from daskmr.errors import InputError, PlanError, shorten
 from daskmr.io.files.lines import MAX_RECORD, Chunk, LineFormat, LineReader, each_line, line_start
 from daskmr.io.files.listing import Paths, Piece
@@ -32,6 +32,7 @@ _OPEN_QUOTE = "; if quote marks are plain text in this file, pass quoting=False"
 def read_csv(
     paths: Paths,
     *,
+    key: Key | None = None,
     types: Mapping[str, Callable[[str], Any]] | None = None,
     names: Sequence[str] | None = None,
     delimiter: str | None = None,
@@ -50,6 +51,8 @@ def read_csv(
 
     Args:
         paths: as for ``read_text``, and so are ``encoding``, ``storage_options``, ``max_record``.
+        key: a column, or a tuple of them, whose value is the key in place of the path. The record
+            stays whole.
         types: a type or a function for some columns, such as ``{"rating": int}``. An empty cell
             in such a column is ``None``. Dates and times must be in ISO form.
         names: the column names of files that have no header.
@@ -74,9 +77,8 @@ def read_csv(
         raise PlanError(f"joined= must be True or False, not {joined!r}")
     options = LayoutOptions(tuple(names) if names else None, delimiter, skip_lines, quoting, joined)
     form = LineFormat.of_text(encoding, max_record)
-    return FileSource(
-        CsvReader(form, options, ColumnTypes(dict(types or {}), decimal)), paths, storage_options
-    )
+    reader = CsvReader(form, options, ColumnTypes(dict(types or {}), decimal))
+    return FileSource(reader.keyed(key), paths, storage_options)
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class CsvReader(TextReader):
     """Finds the whole records of a piece. ``CsvBatch`` parses them."""
 
     noun = "CSV rows"
+    has_header = True
     options: LayoutOptions
     types: ColumnTypes
 

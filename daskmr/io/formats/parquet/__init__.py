@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from daskmr.core.records import RecordBatch, Source
+from daskmr.core.records import Key, RecordBatch, Source, key_names
 from daskmr.errors import PlanError, shorten
 from daskmr.io.files.listing import InputFile, Paths, Piece
 from daskmr.io.files.storage import StorageOptions
@@ -16,16 +16,22 @@ _EXPANSION, _EXPANSION_OF_SOME_COLUMNS = 5, 2
 
 
 def read_parquet(
-    paths: Paths, *, columns: Sequence[str] | None = None, storage_options: StorageOptions = None
+    paths: Paths,
+    *,
+    key: Key | None = None,
+    columns: Sequence[str] | None = None,
+    storage_options: StorageOptions = None,
 ) -> Source:
     """Return a source of ``(path, record)`` pairs, each record a dict by column name.
 
     A folder such as ``year=2024`` in a file's path is a column too, of text. Only ``columns`` are
-    read, if they are given. The other options are those of ``read_text``.
+    read, if they are given. ``key`` is as for ``read_csv``, and the rest as for ``read_text``.
     """
     if columns is not None and (isinstance(columns, str) or len(set(columns)) < len(columns)):
         raise PlanError(f"columns= must be a list of different names, not {shorten(columns)}")
-    reader = ParquetReader(None if columns is None else tuple(columns))
+    reader = ParquetReader(None if columns is None else tuple(columns)).keyed(key)
+    if key is not None and columns is not None and not set(key_names(key)) <= set(columns):
+        raise PlanError(f"key={key!r} must be among columns={shorten(columns)}")
     return FileSource(reader, paths, storage_options)
 
 
@@ -34,6 +40,7 @@ class ParquetReader(Reader):
     """Reads all the columns of each file, or only ``columns``."""
 
     noun = "Parquet rows"
+    has_header = True
     columns: tuple[str, ...] | None
 
     def data_size(self, files: Sequence[InputFile]) -> int:
