@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import reprlib
 from collections.abc import Callable
 from itertools import islice
@@ -28,7 +29,19 @@ _SHORT.maxdict = _SHORT.maxlist = _SHORT.maxtuple = 10
 
 def shorten(value: object) -> str:
     """Return a ``repr`` that is short enough for a message."""
-    return _SHORT.repr(value)
+    return as_written(_SHORT.repr(value))
+
+
+def as_written(spelt: str) -> str:
+    """Undo a ``repr``'s escapes of the characters that are part of ordinary writing.
+
+    They are the joiners and the marks of direction of Persian and of emoji, the full-width space
+    of Japanese, and the tags of some flags.
+    """
+    if "\\" not in spelt:
+        return spelt
+    escape = r"\\\\|\\u(200[c-f]|3000)|\\U(000e00[2-7][0-9a-f])"
+    return re.sub(escape, lambda it: chr(int(it[0][2:], 16)) if it.lastindex else it[0], spelt)
 
 
 class DaskmrError(Exception):

@@ -47,6 +47,8 @@ class InputProgress:
         self.records = 0
         #: If not, the share of its bytes that it has read.
         self.share_read = 0.0
+        #: The ``Cursor`` that is handing out records, if one is.
+        self.cursor: Any = None
         self._file: IO[bytes] | None = None
         self._in_hand: tuple[Iterator[Any], float] = iter(()), 0
         self._done = 0.0
@@ -97,6 +99,9 @@ class TaskContext:
     progress: InputProgress = field(default_factory=InputProgress)
     #: Watches the variables of the task's own copy of the callbacks, if it has a copy.
     watch: Any = None
+    #: If callbacks run off the task's thread: gives the key, the value and the place of the
+    #: oldest call in flight, or None. Any thread may call it.
+    oldest_call: Callable[[], tuple[Any, Any, str | None] | None] | None = None
     #: Takes each bad record, if they are not simply all kept in the metrics.
     set_aside: Callable[[Rejected], None] | None = None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,6 +15,27 @@ MARKED = "cells marked as text"
 HEADERS_SKIPPED = "repeated headers left out"
 HEADERS_KEPT = "records that equal their header"
 TOTALS_KEPT = "records that look like totals"
+
+# What a profile has besides the user's lines.
+USERS = "your functions"
+COMPILED = "your functions, compiled"
+FILES = "reading and writing files"
+OURS = "daskmr's own work"
+
+#: A line of the user's code: its file, its number and its function.
+Line = tuple[str, int, str]
+
+
+class Stuck(NamedTuple):
+    """One call of a callback that has lasted long."""
+
+    seconds: float
+    #: Its arguments, in short. Of a group's values there is only their number.
+    key: str
+    record: str
+    place: str | None
+    #: Where it was last seen.
+    line: Line | None
 
 
 class Rejected(NamedTuple):
@@ -36,6 +57,15 @@ class ProgressUpdate(NamedTuple):
     records_mapped: int
     records_out: int
     bytes_shuffled: int
+    worker: str
+    #: How long the task has run, and whether it has ended.
+    seconds: float
+    is_over: bool
+    heavy_keys: Sequence[tuple[str, int]]
+    profile: Mapping[Line | str, float]
+    stuck: Stuck | None
+    #: For how many seconds the driver has waited for the next update.
+    silent: float = 0
 
 
 @dataclass
@@ -61,6 +91,12 @@ class TaskMetrics:
     sampled_keys: list[tuple[str, int, int]] = field(default_factory=list)
     #: How many pairs that sample was drawn from.
     sampled_pairs: int = 0
+    #: The seconds of each of the user's lines and of each kind of other work, by sampling.
+    profile: dict[Line | str, float] = field(default_factory=dict)
+    #: Its longest call, if any got stuck.
+    slowest: Stuck | None = None
+    #: Whether an earlier run did it.
+    resumed: bool = False
     #: The user's counters.
     counters: Counter[Any] = field(default_factory=Counter)
     #: daskmr's own counts, such as ``"groups"`` or ``"pairs past the combiner"``.
@@ -90,6 +126,8 @@ class StageMetrics:
     combines: bool = False
     feeds_reducer: bool = False
     shuffles: bool = False
+    #: For each of its steps that the compiler refused, a line that says why.
+    not_compiled: list[str] = field(default_factory=list)
     task_count: int = 0
     started: float = 0.0
     finished: float = 0.0
@@ -101,6 +139,11 @@ class StageMetrics:
     def all_tasks(self) -> list[TaskMetrics | ProgressUpdate]:
         """Return the finished tasks, and the latest updates of those that are still running."""
         return list((self.updates | {task.partition: task for task in self.tasks}).values())
+
+    def running(self) -> list[ProgressUpdate]:
+        """Return the latest updates of the tasks that have started and not ended."""
+        tasks = self.all_tasks() if not self.finished else []
+        return [task for task in tasks if isinstance(task, ProgressUpdate) and not task.is_over]
 
     def total(self, metric: str) -> int:
         """Return the sum of a metric so far. It is exact once the stage has finished."""
@@ -123,6 +166,12 @@ class JobMetrics:
     started: float
     finished: float = 0.0
     failure: str | None = None
+    #: The traceback of the user's own exception.
+    traceback: str | None = None
+    #: The latest lines that its workers have logged: (time, level, text).
+    log: Sequence[tuple[float, str, str]] = ()
+    #: Whether its input and its options let callbacks be compiled.
+    may_compile: bool = False
 
     def tasks(self) -> list[TaskMetrics]:
         """Return the finished tasks of all stages."""
@@ -140,18 +189,14 @@ class JobMetrics:
         return total
 
 
-#: Logs a message under a topic, on a cluster's scheduler.
-LogEvent = Callable[[str, Any], None]
-
-
 class Observer:
     """Hears of a run's progress, in the driver, one event at a time."""
 
     #: Whether it wants ``job_progressed``, which on a cluster it gets anyway.
     live = False
 
-    def cluster_joined(self, log: LogEvent) -> None:
-        """The job is about to run on a cluster."""
+    def cluster_joined(self, client: Any) -> None:
+        """The job is about to run on the cluster of ``client``."""
 
     def job_started(self, job: JobMetrics) -> None:
         """The input is known and no task has run."""

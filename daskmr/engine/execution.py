@@ -69,7 +69,7 @@ class Execution:
         """Run the job and commit its output. Return the output of its last stage."""
         self.metrics.source = str(given)
         try:
-            with self._observers.following(self._runner.client):
+            with self._observers.following(self._runner.client, self._runner.inbox):
                 return self._run_plan(steps, given, sink)
         except BaseException:
             self._runner.cleanup.close()  # Workers must stop before their files are removed.
@@ -84,7 +84,8 @@ class Execution:
     def _run_plan(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> StageOutput:
         sources = {n: self._as_source(each, n) for n, each in inputs_of(steps, given).items()}
         plan = plan_for(steps, sources, self._runner.sizing, self._options)
-        self._is_large |= any(may_compile(each, self._options) for each in sources.values())
+        self.metrics.may_compile = any(may_compile(s, self._options) for s in sources.values())
+        self._is_large |= self.metrics.may_compile
         # Whatever can refuse the job does so before its first task runs.
         codes = [self._serialize(stage) for stage in plan.stages]
         sinks = list(filter(None, (sink, self._bad.sink)))
@@ -258,10 +259,12 @@ class Execution:
 
 
 def _metrics_of(stage: Stage) -> StageMetrics:
+    notes = (note for operator in stage.operators for note in operator.notes)
     return StageMetrics(
         stage.number,
         stage.labels(),
         shuffles=isinstance(stage.writer, ops.WriteShuffle),
+        not_compiled=[note for note in notes if " not compiled: " in note],
         combines=stage.combines,
         feeds_reducer=isinstance(stage.writer.step, Reduce | Aggregate),
     )

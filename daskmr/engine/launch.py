@@ -74,14 +74,32 @@ class _Job:
     ) -> tuple[Source | None, JobMetrics]:
         """Attempt the job until it is arranged to suit the state that its callbacks share."""
         if isinstance(given, Source):
-            with calm_collector():
-                given = given.pinned()  # A missing file is reported before anything starts.
+            try:
+                with calm_collector():
+                    given = given.pinned()  # A missing file is reported before anything starts.
+            except InputError as error:
+                self._tell_cluster(error, given, options)
+                raise
         while True:
             steps, options = one_process.arranged(steps, options, cluster_for)
             try:
                 return self.attempt(steps, given, options)
             except NeedsOneProcess as need:
                 steps = one_process.for_retry(need, steps, options)
+
+    def _tell_cluster(self, error: InputError, given: Source, options: Options) -> None:
+        """Have a job that could not start show on the dashboard that it would have been on."""
+        if not self.observers:
+            return
+        client = cluster_for(options)
+        if client is None and options.dashboard and not one_process.is_chosen(options):
+            from daskmr.engine.cluster.dashboard import started_client
+
+            client = started_client(options.workers)
+        if client is not None:
+            from daskmr.engine.observers import tell_of_refusal
+
+            tell_of_refusal(self.name, str(given), error, client, self.observers)
 
     def attempt(
         self, steps: Sequence[Step], given: Input, options: Options

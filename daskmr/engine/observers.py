@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import threading
 import time
+import traceback
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from daskmr.core.metrics import JobMetrics, Observer, ProgressUpdate
 from daskmr.engine.spooling import temporary_folder
+from daskmr.errors import DaskmrError, JobError
 from daskmr.runtime.heartbeat import Board, Heartbeat
 
+if TYPE_CHECKING:
+    from daskmr.serialize.settings.messages import Inbox
+
+#: One call of a callback that lasts so many seconds is named as stuck.
+STUCK_SECONDS = 3.0
+#: The seconds between two progress updates of a task on a cluster.
+_CLUSTER_INTERVAL = 0.5
 # However many tasks there are to sum up, it takes no more than this share of the driver's time.
 _SHARE_OF_TIME = 0.01
 _LONGEST_PAUSE = 10
@@ -22,8 +32,8 @@ class Observers:
     """The observers of one run. It tells them of one event at a time."""
 
     def __init__(self, job: JobMetrics, observers: Sequence[Observer]) -> None:
-        #: How running tasks report their progress, if anyone is watching.
-        self.heartbeat: Heartbeat | None = None
+        #: How running tasks are watched, if the job has observers.
+        self.heartbeat = Heartbeat(STUCK_SECONDS) if observers else None
         self._job = job
         self._observers = observers
         self._lock = threading.Lock()
@@ -39,18 +49,21 @@ class Observers:
                     getattr(observer, event)(self._job, *details)
 
     @contextmanager
-    def following(self, client: Any) -> Iterator[None]:
+    def following(self, client: Any, inbox: Inbox | None = None) -> Iterator[None]:
         """Follow the job while the block runs it, and tell how it ended."""
+        self._job.log = inbox.lines if inbox else ()
         with ExitStack() as cleanup:
             try:
                 self._connect(client, cleanup)
                 yield
             except BaseException as error:
-                self._job.failure = str(error) or type(error).__name__
+                _note_failure(self._job, error)
                 raise
             finally:
                 self._over.set()
                 self._job.finished = time.time()
+                if inbox and client is not None:
+                    inbox.wait()
                 self.tell("job_finished")
 
     def _connect(self, client: Any, cleanup: ExitStack) -> None:
@@ -59,14 +72,15 @@ class Observers:
         if self._observers and client is not None:
             from daskmr.engine.cluster import events
 
-            self.heartbeat, updates = cleanup.enter_context(events.following(client, self._job))
+            opener, updates = cleanup.enter_context(events.following(client, self._job))
+            self.heartbeat = Heartbeat(STUCK_SECONDS, opener, _CLUSTER_INTERVAL)
             for observer in self._observers:
-                observer.cluster_joined(partial(events.log, client))
+                observer.cluster_joined(client)
         elif any(observer.live for observer in self._observers):
             folder = temporary_folder()
             cleanup.callback(folder.remove)
             board = Board(folder.path)
-            self.heartbeat, updates = Heartbeat(board.open), board.updates
+            self.heartbeat, updates = Heartbeat(STUCK_SECONDS, board.open), board.updates
         else:
             return
         tick = partial(self._tick, updates, self.heartbeat.interval)
@@ -77,10 +91,35 @@ class Observers:
         while not self._over.wait(pause):
             before = time.thread_time()
             with self._lock:
-                for reading in updates():
-                    if reading.stage:
-                        self._job.stages[reading.stage - 1].updates[reading.partition] = reading
+                # Silence is counted in ticks, so that a driver that was suspended sees none.
+                for stage in self._job.stages:
+                    for old in stage.running():
+                        stage.updates[old.partition] = old._replace(silent=old.silent + pause)
+                for new in updates():
+                    if new.stage:
+                        self._job.stages[new.stage - 1].updates[new.partition] = new
             self.tell("job_progressed")
             # The cheaper of two ticks sets the pace, since one may have paid for an import.
             earlier, cost = cost, time.thread_time() - before
             pause = min(_LONGEST_PAUSE, max(interval, min(earlier, cost) / _SHARE_OF_TIME))
+
+
+def _note_failure(job: JobMetrics, error: BaseException) -> None:
+    job.failure = str(error) or type(error).__name__
+    if isinstance(error, JobError) and error.step is not None and error.__cause__:
+        job.traceback = "".join(traceback.format_exception(error.__cause__)).rstrip()
+
+
+def tell_of_refusal(
+    name: str, source: str, error: DaskmrError, cluster: Any, observers: Sequence[Observer]
+) -> None:
+    """Tell ``observers`` of a job for ``cluster`` that has failed before it could start."""
+    from daskmr.engine.cluster import connection
+
+    with suppress(DaskmrError):  # The job's own error comes first.
+        client = connection.connect(cluster)
+        runner, now = f"the cluster at {connection.address_of(client)}", time.time()
+        job = JobMetrics(uuid.uuid4().hex, name, source, runner, [], now, now, str(error))
+        for observer in observers:
+            observer.cluster_joined(client)
+            observer.job_finished(job)

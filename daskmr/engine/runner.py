@@ -123,6 +123,8 @@ class Runner(ABC):
     is_lazy = False
     #: What the workers are told of the script. Each stage that is serialized may add to it.
     script: Script
+    #: Takes its workers' log records and warnings.
+    inbox: Inbox | None = None
 
     def __init__(self) -> None:
         #: Unwound when the job ends, however it ends.
@@ -152,7 +154,8 @@ class Runner(ABC):
 
     def _open_inbox(self) -> str:
         """Return the name of an inbox for the tasks' log records and warnings."""
-        return self.cleanup.enter_context(closing(Inbox())).name
+        self.inbox = self.cleanup.enter_context(closing(Inbox()))
+        return self.inbox.name
 
     def splits(self, source: Source, count: int) -> list[Any]:
         """Return about ``count`` splits of ``source``, as arguments that any worker can read."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from daskmr.core import metrics
 from daskmr.core.context import running
-from daskmr.core.metrics import JobMetrics, LogEvent, Observer, StageMetrics
+from daskmr.core.metrics import JobMetrics, Observer, StageMetrics
 from daskmr.errors import JobError
 from daskmr.io.objects import Collection, Input, Items
 from daskmr.monitor.wording import clipped, visible
@@ -54,10 +55,12 @@ def observers_for(steps: Sequence[Step], source: Input, options: Options) -> lis
 class _Publisher(Observer):
     """Logs digests of a job on its cluster's scheduler, for the dashboard's page."""
 
-    _log: LogEvent | None = None
+    _log: Any = None
 
-    def cluster_joined(self, log: LogEvent) -> None:
-        self._log = log
+    def cluster_joined(self, client: Any) -> None:
+        from daskmr.engine.cluster import events
+
+        self._log = lambda topic, message: events.log(client, topic, message)
 
     def job_started(self, job: JobMetrics) -> None:
         self._publish(RUNNING, job)

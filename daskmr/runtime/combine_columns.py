@@ -45,7 +45,7 @@ class _Intake:
     def took(self, pairs: Columns, bypassing: bool = False) -> None:
         length = len(pairs.keys)
         self._metrics.records_mapped += length
-        self.sample.add(length, lambda rows: pairs.keys.take(np.array(rows)).tolist())
+        self.sample.add_columns(pairs.keys)
         if bypassing:
             self.policy.to_bypass -= length
             self._metrics.tallies["pairs past the combiner"] += length

@@ -256,14 +256,10 @@ class _Combining:
             return
         for batch in batched_pairs(islice(pairs, policy.to_bypass), self._memory.budget):
             policy.to_bypass -= len(batch)
-            self._sample.add(len(batch), partial(_keys_at, batch))
+            self._sample.add_rows(batch)
             metrics.records_mapped += len(batch)
             metrics.tallies["pairs past the combiner"] += len(batch)
             yield self._bypass(batch)
-
-
-def _keys_at(batch: list[Pair], indexes: list[int]) -> list[Any]:
-    return [batch[index][0] for index in indexes]
 
 
 def _counted(pairs: Iterable[Pair]) -> tuple[Iterator[Pair], Callable[[], int]]:

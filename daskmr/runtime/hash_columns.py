@@ -23,6 +23,7 @@ from daskmr.runtime.streams import Stream
 from daskmr.shuffle.buckets import HashedRun, frames, scatter
 from daskmr.shuffle.grouping import HEAVY_KEYS, Bucket, Table, buckets_of, note_groups, tables_of
 from daskmr.shuffle.hashing import HASH_BITS
+from daskmr.shuffle.sampling import KeySample
 from daskmr.shuffle.segments import Segment
 
 #: A chunk is grouped at once, and this much of it as rows is what the CPU's cache holds as columns.
@@ -47,12 +48,13 @@ def as_columns(batch: Columns | Iterable[Pair]) -> Columns:
     )
 
 
-def runs(stream: Stream, memory: TaskMemory) -> Iterator[HashedRun | list[Pair]]:
+def runs(stream: Stream, memory: TaskMemory, sample: KeySample) -> Iterator[HashedRun | list[Pair]]:
     """Join consecutive batches into runs, and yield as rows those that cannot be columns."""
     chunks: list[PartialGroups] = []
     weight, kept = 0, Stream(stream.kept(memory.budget))
     for batch in joined(kept, min(memory.share // 2, _CHUNK_BYTES), in_words=True):
         if is_columns := isinstance(batch, Columns):
+            sample.add_columns(batch.keys)
             chunks.append(chunk := PartialGroups.grouping(batch))
             weight += nbytes(chunk.keys) + nbytes(chunk.values) + 12 * len(chunk.hashes)
         if chunks and (not is_columns or weight > min(memory.share // 6, _RUN_BYTES)):

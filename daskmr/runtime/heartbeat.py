@@ -1,72 +1,151 @@
-"""Reporting a running task's progress. A thread samples it, so the task's loops do no work."""
+"""Watching a running task. A thread samples it, so the task's loops do no work."""
 
 from __future__ import annotations
 
-import struct
+import marshal
+import os
+import signal
+import sys
 import threading
+import time
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import NamedTuple
+from contextlib import contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from daskmr.core.context import TaskContext
-from daskmr.core.metrics import ProgressUpdate
-from daskmr.memory.blocks import Store
+from daskmr.core.metrics import ProgressUpdate, Stuck
+from daskmr.runtime.profiling import Profiler
 
-_SLOT = struct.Struct("2qd4q")
+if TYPE_CHECKING:
+    from daskmr.memory.blocks import Store
+    from daskmr.plan.stages import Stage
+
+#: The seconds between two samples of a task. They grow with its age.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.025, 0.1
 
 
 class Heartbeat(NamedTuple):
-    """How progress updates get from a worker to the driver."""
+    """How a task is watched, and how its progress updates get to the driver."""
 
-    #: Called in the task. Returns what sends an update, from any thread.
-    open: Callable[[], Callable[[ProgressUpdate], None]]
+    #: A call that has lasted so many seconds is stuck.
+    patience: float
+    #: Called in the task. Returns what sends an update, from any thread. None if nobody looks.
+    open: Callable[[], Callable[[bytes], None]] | None = None
     #: The seconds between two updates.
     interval: float = 0.2
 
 
+def _packed(update: ProgressUpdate) -> bytes:
+    return marshal.dumps(tuple(update._replace(stuck=update.stuck and tuple(update.stuck))))  # type: ignore[arg-type]
+
+
+def unpacked(data: bytes) -> ProgressUpdate:
+    """Return the update that a task has sent as ``data``."""
+    update = ProgressUpdate(*marshal.loads(data))
+    return update._replace(stuck=update.stuck and Stuck(*update.stuck))
+
+
 @contextmanager
-def reporting_progress(
-    heartbeat: Heartbeat | None, stage: int, task: TaskContext, out: Store
+def watching(
+    heartbeat: Heartbeat | None, stage: Stage, task: TaskContext, out: Store
 ) -> Iterator[None]:
-    """Send progress updates of ``task`` while the block runs. A quick task sends none."""
+    """Profile ``task`` while the block runs, and send its progress updates."""
     if heartbeat is None:
         yield
         return
-    send, over, metrics = heartbeat.open(), threading.Event(), task.metrics
+    send = heartbeat.open and heartbeat.open()
+    profiler, metrics = Profiler(task, stage, heartbeat.patience), task.metrics
+    over, lock, began = threading.Event(), threading.Lock(), time.monotonic()
 
     def report() -> None:
-        while not over.wait(heartbeat.interval):
+        if send:
             done = task.progress.done(read := metrics.records_in)
             counts = task.progress.worked(read), metrics.records_mapped, metrics.records_out
-            send(ProgressUpdate(stage, metrics.partition, done, *counts, out.nbytes))
+            figures = stage.number, metrics.partition, done, *counts, out.nbytes
+            findings = list(metrics.heavy_keys), profiler.profile.copy(), profiler.stuck
+            age = time.monotonic() - began
+            send(_packed(ProgressUpdate(*figures, metrics.worker, age, over.is_set(), *findings)))
 
-    threading.Thread(target=report, name="daskmr heartbeat", daemon=True).start()
+    def watch(put_off: Callable[[], object]) -> None:
+        reported, pause = began, _SHORTEST_PAUSE
+        while not over.wait(pause):
+            with suppress(Exception):  # It reads what the task is changing.
+                profiler.look()
+            now = time.monotonic()
+            pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, (now - began) / 8))
+            with lock:
+                if not over.is_set():
+                    put_off()
+                    if now - reported >= heartbeat.interval:
+                        reported = now
+                        report()
+
+    report()
+    with _letting_threads_in() if send else nullcontext(lambda: None) as put_off:
+        threading.Thread(target=watch, args=[put_off], name="daskmr heartbeat", daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+            with lock:
+                metrics.profile, metrics.slowest = profiler.profile.copy(), profiler.slowest
+                report()
+
+
+@contextmanager
+def _letting_threads_in() -> Iterator[Callable[[], object]]:
+    """Interrupt this thread for a moment whenever the function that it gives goes uncalled.
+
+    A runaway regular expression never lets another thread run, but it does run the handlers of
+    signals. Only the main thread has those, so on a cluster such a task just falls silent.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    if sys.platform == "win32" or not is_main or signal.getsignal(signal.SIGVTALRM):
+        yield lambda: None
+        return
+
+    def put_off() -> None:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 1, 1)
+
+    signal.signal(signal.SIGVTALRM, lambda number, frame: time.sleep(0.01))
     try:
-        yield
+        put_off()
+        yield put_off
     finally:
-        over.set()
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
 
 
 class Board:
-    """A file on this machine, in which each partition has a slot for its latest progress update."""
+    """A folder on this machine, in which each worker keeps its latest progress update."""
 
     def __init__(self, folder: str) -> None:
-        self._path = Path(folder, "updates")
-        self._path.touch()
+        self._folder = folder
+        self._checksums: dict[str, int] = {}
 
-    def open(self) -> Callable[[ProgressUpdate], None]:
-        """Return what writes an update in its slot."""
-        return self._write
+    def open(self) -> Callable[[bytes], None]:
+        """Return what writes an update in this worker's file."""
+        path = os.path.join(self._folder, str(os.getpid()))
 
-    def _write(self, update: ProgressUpdate) -> None:
-        # The file goes when the job ends, which a task of a failed job may not know yet.
-        with suppress(OSError), open(self._path, "r+b", buffering=0) as file:
-            file.seek(update.partition * _SLOT.size)
-            file.write(_SLOT.pack(*update))
+        def write(data: bytes) -> None:
+            # The folder goes when the job ends, which a task of a failed job may not know yet.
+            with suppress(OSError), open(path, "r+b" if os.path.exists(path) else "wb", 0) as file:
+                file.write(marshal.dumps((zlib.crc32(data), data)))
+
+        return write
 
     def updates(self) -> list[ProgressUpdate]:
-        """Return what is in the slots. One that was never written has stage 0."""
-        with suppress(OSError, struct.error):
-            return [ProgressUpdate(*slot) for slot in _SLOT.iter_unpack(self._path.read_bytes())]
-        return []
+        """Return the updates that are new, except any that is just being written."""
+        found = []
+        with suppress(OSError):
+            for name in os.listdir(self._folder):
+                with (
+                    suppress(EOFError, ValueError),
+                    open(os.path.join(self._folder, name), "rb") as file,
+                ):
+                    checksum, data = marshal.loads(file.read())
+                    if self._checksums.get(name) != checksum == zlib.crc32(data):
+                        self._checksums[name] = checksum
+                        found.append(unpacked(data))
+        return found

@@ -180,7 +180,7 @@ class Cursor:
 
     def pairs_by_batch(self) -> Iterator[Iterable[Pair]]:
         """Yield the pairs of each batch."""
-        metrics = current().metrics
+        metrics, progress = current().metrics, current().progress
         for batch in self._batches:
             records = batch.records()
             if self._limit is not None:
@@ -188,23 +188,26 @@ class Cursor:
                 self._limit -= len(records)
             metrics.records_in += len(records)
             yield self._handed_out(batch, records)
+            progress.cursor = None
             if self._limit == 0:
                 return
 
     def _handed_out(self, batch: RecordBatch, records: list[Any]) -> Iterable[Pair]:
         task = current()
         self._batch, self._records, self._rest = batch, records, task.progress.hold(records)
+        task.progress.cursor = self
         return task.paced(batch.pairs(self._rest))
 
     def stored(self) -> Iterator[Any]:
         """Yield each batch of stored pairs whole: as ``Columns`` if it has them, or as a list."""
-        metrics = current().metrics
+        metrics, progress = current().metrics, current().progress
         for batch in self._batches:
             self._batch, self._records, self._rest = batch, [], iter(())
             columns = batch.columns()
             pairs = columns or batch.records()
             metrics.records_in += len(columns.keys if columns else pairs)
             yield pairs
+            progress.cursor = None
 
     def latest_pairs(self) -> Iterable[Pair]:
         """Give the pairs of the batch that ``stored`` yielded last, so that each can be located."""

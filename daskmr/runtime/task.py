@@ -19,7 +19,7 @@ from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Sort, Top
 from daskmr.runtime import combining, joining, mapping, ranking, reducing, shuffle_read, writing
-from daskmr.runtime.heartbeat import reporting_progress
+from daskmr.runtime.heartbeat import watching
 from daskmr.runtime.spec import Attempt, TaskSpec
 from daskmr.runtime.streams import Stream, read_batches
 from daskmr.serialize import dump_data, load_code
@@ -119,7 +119,7 @@ def run_task(
                 tables = dict(zip(stage.broadcasts, broadcasts))
                 attempt = Attempt(spec, memory, inputs, tables, summary)
                 with (
-                    reporting_progress(spec.heartbeat, spec.stage, task, memory.out),
+                    watching(spec.heartbeat, stage, task, memory.out),
                     _setting_aside(task, spec),
                 ):
                     segments = _run(stage, attempt)

@@ -22,6 +22,7 @@ from daskmr.runtime.streams import Stream
 from daskmr.shuffle.buckets import scatter, with_few_blocks
 from daskmr.shuffle.hashing import stable_hash
 from daskmr.shuffle.routing import NO_BOUNDS, send_runs
+from daskmr.shuffle.sampling import KeySample
 from daskmr.shuffle.segments import Segment
 from daskmr.shuffle.sorting import Merger, Order, best_runs
 
@@ -92,16 +93,17 @@ def _counted(batches: Iterable[list[Pair]], memory: TaskMemory) -> Iterator[list
 def write_shuffle(operator: ops.WriteShuffle, stream: Stream, attempt: Attempt) -> list[Segment]:
     """Write the pairs for the tasks of a later stage."""
     step, memory = operator.step, attempt.memory
+    sample, by_hash = KeySample(memory.metrics), ops.partitioning_of(step) == "hash"
     if operator.reads and (left := attempt.broadcasts[operator.reads[0]]) is not None:
         from daskmr.runtime.join_filter import may_match
 
         stream = may_match(stream, left, memory)
     if not stream.has_columns:
         batches: Any = ranked_rows(step, stream.lists(memory.budget))
-    elif ops.partitioning_of(step) == "hash":
+    elif by_hash:
         from daskmr.runtime.hash_columns import runs
 
-        batches = runs(stream, memory)
+        batches = runs(stream, memory, sample)
     else:
         from daskmr.runtime.sort_columns import for_sorting
 
@@ -111,6 +113,8 @@ def write_shuffle(operator: ops.WriteShuffle, stream: Stream, attempt: Attempt) 
     def watched() -> Iterator[list[Pair]]:
         nonlocal latest
         for latest in _counted(batches, memory):
+            if by_hash and isinstance(latest, list):
+                sample.add_rows(latest)
             yield fit_to_travel(latest)
 
     with blaming(step):
@@ -118,6 +122,8 @@ def write_shuffle(operator: ops.WriteShuffle, stream: Stream, attempt: Attempt) 
             segments = _shuffled(operator, watched(), attempt)
         except BadKey as error:
             raise _bad_key(step, error, latest, stream.locate) from None
+    if not memory.metrics.records_mapped:  # Otherwise a combiner has sampled them before.
+        sample.finish()
     memory.metrics.bytes_shuffled = memory.out.nbytes
     for segment in segments:
         segment.has_columns = stream.has_columns

@@ -1,4 +1,4 @@
-"""Estimating the heaviest keys that go into a combiner, which no reducer gets to see."""
+"""Estimating the heaviest keys ahead of a combiner or a shuffle, before any reducer sees them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 from daskmr.core.equality import groupable
 from daskmr.core.metrics import TaskMetrics
+from daskmr.core.records import Pair
 from daskmr.errors import shorten
 
 # At first one pair in `_FIRST_GAP` is sampled. The gap grows by one for each `_THINNING` pairs.
@@ -43,6 +44,16 @@ class KeySample:
             self._next += round(gaps[-1] * (0.5 + self._random()))
         for key, values in zip(keys_at(indexes) if indexes else (), gaps):
             self._note(key, values)
+
+    def add_columns(self, keys: Any) -> None:
+        """Take note of pairs whose ``keys`` are a column."""
+        import numpy as np
+
+        self.add(len(keys), lambda rows: keys.take(np.array(rows)).tolist())
+
+    def add_rows(self, pairs: list[Pair]) -> None:
+        """Take note of ``pairs``."""
+        self.add(len(pairs), lambda rows: [pairs[row][0] for row in rows])
 
     @property
     def room(self) -> int:

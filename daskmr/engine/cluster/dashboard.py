@@ -83,6 +83,11 @@ def local_client(workers: int | None) -> Client:
     return _clients[count]
 
 
+def started_client(workers: int | None) -> Client | None:
+    """Return the Client that ``local_client`` has made for that size, if it has."""
+    return _clients.get(workers or pool.core_count())
+
+
 def print_links(client: Client | None) -> None:
     """Say where a job that runs on ``client`` can be watched."""
     if client is None:

@@ -18,11 +18,11 @@ from distributed import Client, KilledWorker, get_worker, span
 from distributed.utils import sync
 
 from daskmr.core.metrics import JobMetrics, ProgressUpdate
-from daskmr.runtime.heartbeat import Heartbeat
+from daskmr.errors import as_written
+from daskmr.runtime.heartbeat import unpacked
 
 MESSAGES, PROGRESS = "daskmr-messages", "daskmr-progress"
 REQUESTS, STARTS = "daskmr-requests", "daskmr-starts"
-_HEARTBEAT_SECONDS = 0.5
 _LOG_TIMEOUT_SECONDS = 2
 
 #: For each job that is being followed, the latest update from each partition.
@@ -99,27 +99,22 @@ def log(client: Client, topic: str, message: Any) -> None:
 @contextmanager
 def following(
     client: Client, job: JobMetrics
-) -> Iterator[tuple[Heartbeat, Callable[[], list[ProgressUpdate]]]]:
-    """Give ``job`` a span. Yield its tasks' heartbeat, and what takes their new updates."""
+) -> Iterator[tuple[Callable[[], Callable[[bytes], None]], Callable[[], list[ProgressUpdate]]]]:
+    """Give ``job`` a span. Yield the ``open`` of its heartbeat, and what takes new updates."""
     subscribe(client, PROGRESS, _receive_progress)
-    with span(job.name if job.name.isprintable() else ascii(job.name)):
+    with span(job.name if job.name.isprintable() else as_written(repr(job.name))[1:-1]):
         token = _span.set(get_annotations()["span"])
     latest = _progress[job.id] = {}
-    heartbeat = Heartbeat(partial(_progress_sender, client.id, job.id), _HEARTBEAT_SECONDS)
+    opener = partial(sender, PROGRESS, client.id, job.id)
     try:
-        yield heartbeat, lambda: [latest.pop(partition) for partition in list(latest)]
+        yield opener, lambda: [latest.pop(partition) for partition in list(latest)]
     finally:
         del _progress[job.id]
         _span.reset(token)
 
 
-def _progress_sender(client_id: str, job: str) -> Callable[[ProgressUpdate], None]:
-    send = sender(PROGRESS, client_id, job)
-    return lambda update: send(tuple(update))  # An event must hold only plain types.
-
-
-def _receive_progress(job: str, fields: Any) -> None:
-    update = ProgressUpdate(*fields)
+def _receive_progress(job: str, data: bytes) -> None:
+    update = unpacked(data)
     _progress.get(job, {})[update.partition] = update
 
 

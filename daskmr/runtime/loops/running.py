@@ -177,7 +177,7 @@ class Run:
         self.packing = packing
         #: Whether its pairs have been asked for, and whether there turned out to be no records.
         self.has_started = self.has_ended = False
-        self._caller, self._loops, self._inner, self._records = caller, loops, inner, records
+        self.caller, self._loops, self._inner, self._records = caller, loops, inner, records
         self._loop: Generator[Any, Any, None] | None = None
 
     def __iter__(self) -> Iterator[Pair]:
@@ -208,14 +208,14 @@ class Run:
         inner, items_of = self._inner, calls.items_of
         if inner.pack:  # An MRJob's method may return anything that is false, in place of None.
             items_of = lambda returned: calls.items_of(returned or None)  # noqa: E731
-        own = inner.fn, inner.unpack, self._caller.ranks, items_of, _as_pair, _FAILURES
-        counters = self._caller.attempt.memory.metrics.counters
+        own = inner.fn, inner.unpack, self.caller.ranks, items_of, _as_pair, _FAILURES
+        counters = self.caller.attempt.memory.metrics.counters
         self._loop = loop(self._records, *own, self._fail, counters, self._end, *arguments)
         self.has_started = True
         return self._loop
 
     def _fail(self, error: BaseException, key: Any, value: Any, counted: Any = None) -> None:
-        caller = self._caller
+        caller = self.caller
         error = error.args[0] if isinstance(error, _Escaping) else error
         if not caller.skips:
             calls.fail(caller.step, error, (key, value), caller.locate())

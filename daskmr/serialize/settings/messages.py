@@ -21,6 +21,7 @@ import threading
 import time
 import traceback
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import IO, Any, NamedTuple
@@ -32,6 +33,8 @@ from daskmr.serialize.settings.threads import is_the_workers_own, replaced, this
 BURST, RATE = 1000, 100
 #: A longer message counts as several.
 _MESSAGE_BYTES = 2000
+#: So many of a run's latest messages are kept for the dashboard.
+_KEPT_LINES = 200
 #: Dask sets these up for each of its processes.
 _DASKS_LOGGERS = frozenset({"distributed", "tornado", "bokeh"})
 #: The attribute of a record that says which forwarder has taken it.
@@ -113,11 +116,17 @@ class Inbox:
         from concurrent.futures import ThreadPoolExecutor
 
         self.name = os.urandom(12).hex()
+        #: The latest messages that the script was shown: (time, level, text).
+        self.lines: deque[tuple[float, str, str]] = deque(maxlen=_KEPT_LINES)
         self._dropped = 0
         # A slow handler must not hold up the thread that talks to the workers.
         self._thread = ThreadPoolExecutor(1, "daskmr messages")
         self._context = contextvars.copy_context()
         _inboxes[self.name] = self
+
+    def wait(self) -> None:
+        """Return once all that has arrived is delivered."""
+        self._thread.submit(int).result()
 
     def close(self) -> None:
         """Deliver what has arrived, and say how much was dropped."""
@@ -141,8 +150,15 @@ class Inbox:
         message = json.loads(line)
         self._dropped += message.pop("dropped", 0)
         try:
-            if message:
-                (_handle_record if "record" in message else _show_warning)(**message)
+            if "record" in message:
+                record = _handle_record(**message)
+                # A record that no handler has formatted was filtered out.
+                if hasattr(record, "message"):
+                    text = "\n".join(filter(None, (record.message, record.exc_text)))
+                    self.lines.append((record.created, record.levelname, text))
+            elif message:
+                _show_warning(**message)
+                self.lines.append((time.time(), message["categories"][0][1], message["text"]))
         except Exception:  # One of the script's filters has failed, and nobody waits to hear it.
             traceback.print_exc()
 
@@ -247,12 +263,14 @@ def stdout_handlers_to(stream: IO[str]) -> Iterator[None]:
         yield
 
 
-def _handle_record(record: dict[str, Any], off_stdout: bool) -> None:
+def _handle_record(record: dict[str, Any], off_stdout: bool) -> logging.LogRecord:
     """In the driver: pass a worker's record to the script's handlers."""
     record["levelname"] = logging.getLevelName(record["levelno"])
+    made = logging.makeLogRecord(record)
     # A task that keeps its prints out of standard output, as an MRJob's does, keeps its logs out.
     with stdout_handlers_to(sys.stderr) if off_stdout else nullcontext():
-        logging.getLogger(record["name"]).handle(logging.makeLogRecord(record))
+        logging.getLogger(record["name"]).handle(made)
+    return made
 
 
 class _Name(NamedTuple):
