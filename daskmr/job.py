@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, get_args, overload
 
 from daskmr import agg, plan
 from daskmr.agg import Aggregator, as_aggregator
@@ -19,14 +19,11 @@ from daskmr.io.objects import Input, Items, as_input
 from daskmr.monitor.observers import observers_for
 from daskmr.options import SAMPLE, Options, RunOptions
 from daskmr.plan.stages import validate
-from daskmr.plan.steps import Step
+from daskmr.plan.steps import FILTERING_JOINS, How, Step
 from daskmr.result import Result
 
 if TYPE_CHECKING:
     from dask.bag.core import Bag
-
-
-How = Literal["inner", "left", "outer"]
 
 
 def name_of(fn: object) -> str:
@@ -135,6 +132,17 @@ class Job(Generic[K, V]):
         """Call ``fn(key, value)`` on each pair."""
         return self._with(plan.Map(fn, name=checked_name("map", fn, "key", "value")))
 
+    def filter(self, fn: OfPair[K, V, object]) -> Job[K, V]:
+        """Keep the pairs for which ``fn(key, value)`` is true, in their order."""
+        from daskmr.plan.composed import Filter
+
+        name = checked_name("filter", fn, "key", "value")
+        if inspect.isgeneratorfunction(fn):
+            raise PlanError(
+                f"filter takes a function that returns True or False; {name} yields, so use map"
+            )
+        return self._with(Filter.by(fn, name))
+
     def map_partitions(self, fn: Callable[[Any], Pairs[K2, V2]]) -> Job[K2, V2] | Any:
         """Call ``fn(pairs)`` once a task, with an iterator: the place to open a connection."""
         return self._with(plan.MapPartitions(fn, name=checked_name("map_partitions", fn, "pairs")))
@@ -185,6 +193,14 @@ class Job(Generic[K, V]):
         fold = as_aggregator(aggregate)
         return self._with(plan.Aggregate(fold, name=fold.name))
 
+    def distinct(self) -> Job[K, V]:
+        """Keep each pair once. Values are compared as keys are, and the first of equals stays.
+
+        The key counts too, and that of a file's record is its path unless the reader has ``key=``.
+        The pairs come in an order that looks arbitrary but depends only on them.
+        """
+        return self._with(plan.Distinct())
+
     def sort(self, *, by: By[K, V] = "key", reverse: bool = False) -> Job[K, V]:
         """Sort all pairs by ``"key"``, ``"value"`` or ``by(key, value)``. Ties keep their order."""
         return self._with(plan.Sort(by, bool(reverse), name=_by_name("sort", by)))
@@ -200,6 +216,8 @@ class Job(Generic[K, V]):
         self, other: AnySource[V2], *, how: Literal["inner", "left"] = ...
     ) -> Job[K, tuple[V, V2]] | Any: ...
     @overload
+    def join(self, other: AnySource[V2], *, how: Literal["semi", "anti"]) -> Job[K, V]: ...
+    @overload
     def join(self, other: AnySource[V2], *, how: How) -> Job[K, Any] | Any: ...
 
     def join(self, other: object, *, how: How = "inner") -> Job:
@@ -207,13 +225,23 @@ class Job(Generic[K, V]):
 
         ``other`` is any source. If it is small it goes whole to every task, and nothing is
         shuffled. ``"left"`` and ``"outer"`` keep unmatched values, with ``None`` beside them.
+        ``"semi"`` gives the job's own pairs, unchanged and once each, if their key is in
+        ``other``, and ``"anti"`` if it is not.
 
         A file's keys are its path, and a list's are its indexes. If a join by those matches
         nothing, it fails, and shows how to give the records keys.
         """
-        if how not in ("inner", "left", "outer"):
-            raise PlanError(f'join takes how="inner", "left" or "outer", got {shorten(how)}')
-        return self._with(plan.Join(input_of(other, joined=True), how, name=how))
+        if how not in get_args(How):
+            raise PlanError(
+                f'join takes how="inner", "left", "outer", "semi" or "anti", got {shorten(how)}'
+            )
+        given = input_of(other, joined=True)
+        if how in FILTERING_JOINS and getattr(given, "numbered", False):
+            raise PlanError(
+                f'join(how="{how}") would match the indexes of {given}. If its items are the keys, '
+                "pass dict.fromkeys(items); if they are pairs, from_pairs(items)"
+            )
+        return self._with(plan.Join(given, how, name=how))
 
     def _source(self, source: object) -> Input:
         return input_of(source, joined=bool(self.steps) and isinstance(self.steps[0], plan.Join))

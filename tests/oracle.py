@@ -87,6 +87,18 @@ def joining(other, how):
     return lambda job: job.join(from_pairs(other), how=how).map(added), naive
 
 
+def filtering_by(other, how):
+    def naive(pairs):
+        right = {identity(key) for key, _ in other}
+        return [pair for pair in pairs if (identity(pair[0]) in right) == (how == "semi")]
+
+    return lambda job: job.join(from_pairs(other), how=how), naive
+
+
+def once_each(pairs):
+    return [pair for pair, _ in groups((pair, None) for pair in pairs)]
+
+
 def summing_partition(pairs):
     for key, value in pairs:
         yield key, value * 3
@@ -118,6 +130,8 @@ steps = st.one_of(
             (lambda j: j.combine(total).reduce(total), each_group(total)),
             (lambda j: j.reduce(digest, sort_values=True), each_group(digest, sorted)),
             (lambda j: j.sort(by="value"), list),
+            (lambda j: j.filter(lambda key, value: value % 2), each_pair(odd_only)),
+            (lambda j: j.distinct(), once_each),
             folding(agg.sum, sum),
             folding(agg.count, len),
             folding(agg.min, min),
@@ -125,6 +139,7 @@ steps = st.one_of(
         ]
     ),
     st.builds(joining, pair_lists, st.sampled_from(["inner", "left", "outer"])),
+    st.builds(filtering_by, pair_lists, st.sampled_from(["semi", "anti"])),
 )
 
 

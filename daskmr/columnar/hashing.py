@@ -19,6 +19,7 @@ from daskmr.columnar.buffer import LOW_BYTES, Array
 from daskmr.columnar.columns import (
     Coded,
     Column,
+    Dicts,
     Mixed,
     Moments,
     Nones,
@@ -74,6 +75,8 @@ def _hashes(keys: Column) -> Array:
         return _number_hashes(keys)
     if isinstance(keys, Tuples):
         return _tuple_hashes(keys)
+    if isinstance(keys, Dicts):
+        return _dict_hashes(keys)
     if isinstance(keys, Nones):
         return np.full(len(keys), stable_hash(None), np.uint32)
     if isinstance(keys, Nullable):
@@ -125,6 +128,15 @@ def _tuple_hashes(keys: Tuples) -> Array:
     if keys.kind is list:  # The form of a list is a tuple that starts with a tag.
         parts.insert(0, np.uint32(stable_hash(groupable([]).form[0])))
     return _mixed(parts, len(keys)).astype(np.uint32)
+
+
+def _dict_hashes(keys: Dicts) -> Array:
+    """The form of a dict is a tag and the set of its items, whose hashes are added up."""
+    total = np.zeros(len(keys), np.int64)
+    for name, field in zip(keys.names, keys.fields):
+        total += _mixed([np.uint32(stable_hash(name)), _hashes(field)], len(keys)).astype(np.uint32)
+    tag = np.uint32(stable_hash(groupable({}).form[0]))
+    return _mixed([tag, _number_hashes(total)], len(keys)).astype(np.uint32)
 
 
 def _mixed(parts: list[Any], rows: int) -> Array:
@@ -216,8 +228,8 @@ def repeats(keys: Column, asked: Array) -> Array:
         return asked & (keys[1:] == keys[:-1])  # type: ignore[no-any-return]
     if isinstance(keys, Text):
         return _text_repeats(keys, asked & (keys.sizes[1:] == keys.sizes[:-1]))
-    if isinstance(keys, Tuples | Words):
-        fields: Any = keys.fields if isinstance(keys, Tuples) else keys.data.view(np.uint64).T
+    if isinstance(keys, Tuples | Dicts | Words):
+        fields: Any = keys.data.view(np.uint64).T if isinstance(keys, Words) else keys.fields
         return reduce(lambda so_far, field: repeats(field, so_far), fields, asked)
     if isinstance(keys, Nullable):
         asked = repeats(keys.valid, asked)

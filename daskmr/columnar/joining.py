@@ -21,6 +21,7 @@ from daskmr.columnar.producing import Columns
 from daskmr.columnar.storing import weights_of
 from daskmr.columnar.text import Text, ramps
 from daskmr.core.equality import groupables
+from daskmr.plan.steps import FILTERING_JOINS
 
 #: Rows let several pairs share a value that is heavier than this. Columns would copy it for each.
 LARGE_BYTES = 16 * 1024
@@ -42,6 +43,8 @@ class Matches(NamedTuple):
     repeated_weight: int
     #: Whether any key is on both sides.
     has_match: bool
+    #: Whether the pairs have their left values alone.
+    only_filters: bool
 
     def pairs(
         self,
@@ -72,7 +75,9 @@ class Matches(NamedTuple):
                 rows = np.arange(some.start, some.stop).repeat(counts)
                 right_rows = ramps(self.starts[some] + skipped, counts)
             left_rows = self.left_rows.take(rows)
-            values = Tuples((_or_none(left, left_rows), _or_none(right, right_rows)))
+            values = _or_none(left, left_rows)
+            if not self.only_filters:
+                values = Tuples((values, _or_none(right, right_rows)))
             yield Columns(keys.take(self.key_rows.take(rows)), values), left_rows
 
 
@@ -125,7 +130,9 @@ def _heaviest(column: Column, are_repeated: Array | None = None) -> int:
 
 
 def _with_unmatched(starts: Array, counts: Array, how: str) -> tuple[Array, Array]:
-    """Unless the join is inner, join a row that has no match with the missing value."""
+    """Return the right rows of each left row. A left or an outer join may give a missing one."""
+    if how in FILTERING_JOINS:
+        return starts, ((counts > 0) == (how == "semi")).astype(np.int64)
     if how == "inner":
         return starts, counts
     return np.where(counts, starts, -1), counts.clip(min=1)
@@ -165,21 +172,23 @@ class Table:
         """Look up the keys of ``pairs``, or raise ``Unsupported``."""
         numbers = self._numbers.number(pairs.keys, add=False)
         counts, rows = self._counts.take(numbers), np.arange(len(numbers))
-        weight = max(self._heaviest, _heaviest(Tuples(tuple(pairs)), counts > 1))
-        ranges = _with_unmatched(self._starts.take(numbers), counts, how)
-        return Matches(rows, rows, *ranges, weight, bool(counts.any()))
+        starts, made = _with_unmatched(self._starts.take(numbers), counts, how)
+        weight = max(self._heaviest, _heaviest(Tuples(tuple(pairs)), made > 1))
+        return Matches(rows, rows, starts, made, weight, bool(counts.any()), how in FILTERING_JOINS)
 
 
 def matches_of(groups: Cogroups, how: str) -> Matches:
     """Match the items of the two sides of ``groups``, or raise ``Unsupported``."""
     left, right = groups.sides
     lefts, rights = left.lengths(), right.lengths()
+    only_filters = how in FILTERING_JOINS
     weight = max(
         _heaviest(groups.keys, lefts + rights > 2),
-        _heaviest(left.items, (rights > 1).repeat(lefts)),
+        0 if only_filters else _heaviest(left.items, (rights > 1).repeat(lefts)),
         _heaviest(right.items, (lefts > 1).repeat(rights)),
     )
     firsts, lengths = _with_unmatched(left.starts, lefts, "outer" if how == "outer" else "inner")
     key_rows = np.arange(len(lefts)).repeat(lengths)
     ranges = _with_unmatched(right.starts.take(key_rows), rights.take(key_rows), how)
-    return Matches(key_rows, ramps(firsts, lengths), *ranges, weight, bool((lefts * rights).any()))
+    has_match = bool((lefts * rights).any())
+    return Matches(key_rows, ramps(firsts, lengths), *ranges, weight, has_match, only_filters)

@@ -88,14 +88,18 @@ def may_compile(given: object, options: Options) -> bool:
 def _with_keyed_columns(stage: Stage, sources: Mapping[int, Any]) -> Stage:
     """Have a source with ``key=`` give columns, unless they would only be made rows again."""
     reader, following, *_ = stage.operators
-    if type(reader) is not ops.Read or not isinstance(following, _TAKING_COLUMNS):
+    # The only mapper on the other source of a join is the one that drops its values.
+    drops_values = (
+        isinstance(following, ops.CallCompiled) and following.calls[0].step.role == "join"
+    )
+    if type(reader) is not ops.Read or not (drops_values or isinstance(following, _TAKING_COLUMNS)):
         return stage
     source = sources[reader.source]
     if not isinstance(source, Source) or not source.has_keys() or source.columnar() is not dict:
         return stage
     is_count = isinstance(following, ops.PartialFold) and following.fold.primitive == "count"
     why = "its keys and records are read as columns, where a batch allows it"
-    reader = ops.ReadColumns(source=reader.source, keys_only=is_count, notes=(why,))
+    reader = ops.ReadColumns(source=reader.source, keys_only=is_count or drops_values, notes=(why,))
     return replace(stage, operators=(reader, *stage.operators[1:]))
 
 

@@ -7,6 +7,7 @@ from daskmr.plan.steps import Aggregate as Aggregate
 from daskmr.plan.steps import Barrier as Barrier
 from daskmr.plan.steps import Callback as Callback
 from daskmr.plan.steps import Combine as Combine
+from daskmr.plan.steps import Distinct as Distinct
 from daskmr.plan.steps import Hooks as Hooks
 from daskmr.plan.steps import Join as Join
 from daskmr.plan.steps import Map as Map

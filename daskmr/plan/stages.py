@@ -12,9 +12,11 @@ from daskmr.errors import PlanError
 from daskmr.plan import operators as ops
 from daskmr.plan.operators import Operator
 from daskmr.plan.steps import (
+    FILTERING_JOINS,
     Aggregate,
     Barrier,
     Combine,
+    Distinct,
     Join,
     Map,
     MapBatches,
@@ -164,6 +166,8 @@ class _Planner:
                 self._reduce(step)
             case Aggregate():
                 self._fold(step)
+            case Distinct():
+                self._distinct(step)
             case Sort():
                 self._shuffle(step, ops.MergeSorted)
             case Top():
@@ -204,6 +208,15 @@ class _Planner:
             self._shuffle(step, ops.GroupByHash, notes=(why,))
             self._then(ops.WholeFold(step))
 
+    def _distinct(self, step: Distinct) -> None:
+        from daskmr.plan.composed import distinct_parts
+
+        mapper, combiner, reducer = distinct_parts(step.number)
+        self.add(mapper)
+        # Every value is 1, so a table of the greatest does the combiner's work.
+        self._then(ops.CallCombiner(combiner, builtin="max"))
+        self._reduce(reducer)
+
     def _reduce(self, step: Reduce) -> None:
         if isinstance(self._open[-1], ops.CallCombiner):
             self._open[-1] = replace(self._open[-1], is_reduced=True)
@@ -234,7 +247,7 @@ class _Planner:
         if fits is None:
             self._shuffle_both_sides(step)
         elif fits:
-            table = self._add_stage(ops.Read(source=step.number), ops.Write(after=step))
+            table = self._add_stage(*_reading_other(step), ops.Write(after=step))
             why = f"step {step.number} needs no shuffle: its other source goes whole to every task"
             self._then(ops.BroadcastJoin(step, reads=(table,), notes=(why,)))
         else:
@@ -247,8 +260,17 @@ class _Planner:
     def _shuffle_both_sides(self, step: Join) -> None:
         left = self.end_stage(ops.WriteShuffle(step))
         writer = ops.WriteShuffle(step, left, reads=() if step.how == "outer" else (left,))
-        right = self._add_stage(ops.Read(source=step.number), writer)
+        right = self._add_stage(*_reading_other(step), writer)
         self._open = [ops.JoinByHash(step, reads=(left, right))]
+
+
+def _reading_other(step: Join) -> list[Operator[Any]]:
+    """Return the operators that give what a join needs of its other source."""
+    if step.how not in FILTERING_JOINS:
+        return [ops.Read(source=step.number)]
+    from daskmr.plan.composed import KeysOnly
+
+    return [ops.Read(source=step.number), ops.CallMapper(KeysOnly.of(step))]
 
 
 # The steps that the planner adds. Each has the role of the user's step that it serves.

@@ -190,6 +190,12 @@ class Aggregate(Step):
     fold: Aggregator
 
 
+class Distinct(Step):
+    """Keep the first of the pairs that are equal, in the order of their hashes."""
+
+    role = "distinct"
+
+
 @dataclass(frozen=True)
 class Sort(Step):
     """Put all pairs in a total, stable order."""
@@ -208,13 +214,18 @@ class Top(Step):
     by: Literal["key", "value"] | Callable[[Any, Any], Any] = "value"
 
 
+How = Literal["inner", "left", "outer", "semi", "anti"]
+#: The joins that give some of the left pairs as they are, and use only the keys of the right.
+FILTERING_JOINS = ("semi", "anti")
+
+
 @dataclass(frozen=True)
 class Join(Step):
     """Pair each value with each value that has the same key in the source ``other``."""
 
     role = "join"
     other: Any
-    how: Literal["inner", "left", "outer"] = "inner"
+    how: How = "inner"
 
 
 @dataclass(frozen=True)

@@ -140,6 +140,8 @@ def only_yields_pairs(fn: object) -> bool:
 
     What such a function yields needs no check. When in doubt the answer is no.
     """
+    if type(fn) is functools.partial:
+        fn = fn.func
     if isinstance(fn, types.MethodType):
         fn = fn.__func__
     return isinstance(fn, types.FunctionType) and _only_yields_pairs(fn.__code__)

@@ -111,9 +111,11 @@ def numbered(pairs: Columns, first: int) -> Columns:
     return Columns(pairs.keys, Tuples((np.arange(first, first + len(pairs.keys)), *pairs)))
 
 
-def keyed_by_position(keys: Column, values: Column) -> Columns | None:
+def keyed_by_position(values: Column, only_filters: bool) -> Columns | None:
     """Undo ``numbered`` after a join, or return None if the values are not of one shape."""
     match values:
+        case Tuples(fields=(position, key, value)) if only_filters:
+            return Columns(position, Tuples((key, value)))
         case Tuples(fields=(Tuples(fields=(position, key, left)), right)):
             return Columns(position, Tuples((key, Tuples((left, right)))))
     return None

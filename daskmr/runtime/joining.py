@@ -19,7 +19,7 @@ from daskmr.errors import JobError, shorten
 from daskmr.memory.blocks import Block, encode, load
 from daskmr.memory.copying import Copier
 from daskmr.plan import operators as ops
-from daskmr.plan.steps import Join, Step
+from daskmr.plan.steps import FILTERING_JOINS, Join, Step
 from daskmr.runtime.calls import Locate, blaming, failure
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
@@ -105,7 +105,12 @@ def _rows(left: dict[Any, Any], right: dict[Any, Any], how: str) -> Iterator[tup
     """Give each key of a join with its left and right values, in the order of the keys' hashes."""
     if how == "outer":
         left = left | {key: _MISSING for key in right if key not in left}
-    others = list(map(right.get, left, repeat(None if how == "inner" else _MISSING)))
+    if how in FILTERING_JOINS:
+        others: list[Any] = [
+            _MISSING if (key in right) == (how == "semi") else None for key in left
+        ]
+    else:
+        others = list(map(right.get, left, repeat(None if how == "inner" else _MISSING)))
     keys = list(compress(left, others))
     rows = zip(originals(keys), compress(left.values(), others), filter(None, others))
     return map(list(rows).__getitem__, hash_order(keys))
@@ -182,7 +187,7 @@ class Joiner:
             self.note(1, self._lookup)
 
     def joined(self, left: Table, right: Table, share: Share | None = None) -> Iterator[Pair]:
-        """Yield ``(key, (left, right))`` for two tables, with the left values in the outer loop."""
+        """Yield the pairs of the join of two tables, with the left values in the outer loop."""
         if not self.has_matched and left.keys().isdisjoint(right):
             self.note(0, left)
             self.note(1, right)
@@ -190,6 +195,9 @@ class Joiner:
             self.matched()
         lend, how = self._lender.lend, self.step.how
         rows = _own_rows(left, right, how, share) if share else _rows(left, right, how)
+        if how in FILTERING_JOINS:
+            yield from ((key, value) for key, values, _ in rows for value in values)
+            return
         for key, values, others in rows:
             if len(values) == 1 and len(others) == 1:
                 [value], [other] = values, others
@@ -218,9 +226,10 @@ class Joiner:
         self._values_of, self._single_lookups = values_of, lookups
 
     def looked_up(self, pairs: Iterable[Pair], locate: Locate) -> Iterator[Pair]:
-        """Yield ``(key, (left, right))`` for each of ``pairs``, in their order."""
+        """Yield what the join gives for each of ``pairs``, in their order."""
         find: Any = self._find_singly if self._single_lookups else self._lookup.get
         unmatched = () if self.step.how == "inner" else _MISSING
+        only_filters, keeps_matches = self.step.how in FILTERING_JOINS, self.step.how == "semi"
         lend, seen, has_matched = self._lender.lend, set(), self.has_matched
         for key, value in pairs:
             try:
@@ -233,6 +242,10 @@ class Joiner:
                 elif type(key) not in seen:
                     seen.add(type(key))
                     self.note(0, [key])
+            if only_filters:
+                if (others is not unmatched) is keeps_matches:
+                    yield key, value
+                continue
             for other in others:
                 own = value if len(others) == 1 or type(value) in ATOMS else lend(key, value)
                 yield key, (own, other if type(other) in ATOMS else lend(key, other))
@@ -288,13 +301,17 @@ def number_pairs(operator: ops.NumberPairs, stream: Stream, attempt: Attempt) ->
 def key_by_position(operator: ops.KeyByPosition, stream: Stream, attempt: Attempt) -> Stream:
     """Give ``(position, pair)`` for the joined pairs whose left values ``number_pairs`` made."""
 
+    only_filters = operator.step.how in FILTERING_JOINS
+
     def rekeyed(batch: Any) -> Any:
         if isinstance(batch, tuple):
             from daskmr.runtime.join_columns import keyed_by_position
 
-            if pairs := keyed_by_position(*batch):
+            if pairs := keyed_by_position(batch[1], only_filters):
                 return pairs
         rows = replace(stream, batches=[batch]).pairs()
+        if only_filters:
+            return ((at, (key, value)) for _, (at, key, value) in rows)
         return ((at, (key, (left, right))) for _, ((at, key, left), right) in rows)
 
     return Stream(map(rekeyed, stream.batches), has_columns=stream.has_columns)

@@ -31,7 +31,7 @@ from daskmr.io.objects import Blocks, Items
 from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
-from daskmr.plan.steps import Hooks, Map, PerTask, Step
+from daskmr.plan.steps import FILTERING_JOINS, Hooks, Map, PerTask, Step
 from daskmr.runtime import arguments, compiled
 from daskmr.runtime.effects import on_copies, possible_effect
 from daskmr.runtime.hash_columns import as_columns
@@ -116,8 +116,9 @@ def _verdicts(
             pairs = _first_pairs(source)
         elif isinstance(operator, ops.BroadcastJoin | ops.JoinByHash):
             table = dict(groupable_pairs(_first_pairs(sources[operator.step.number])))
-            found = ((key, value) for key, value in pairs if groupable(key) in table)
-            pairs = [(key, (value, table[groupable(key)])) for key, value in found]
+            if operator.step.how not in FILTERING_JOINS:
+                found = ((key, value) for key, value in pairs if groupable(key) in table)
+                pairs = [(key, (value, table[groupable(key)])) for key, value in found]
         else:
             pairs = _after(operator, pairs)
         if not pairs:

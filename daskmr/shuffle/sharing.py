@@ -14,7 +14,15 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
+from daskmr.plan.steps import FILTERING_JOINS
 from daskmr.shuffle.segments import Segment
+
+
+def _pairs_made(how: str, rights: int) -> int:
+    """Return how many pairs a left value gives if its key has so many right values."""
+    if how in FILTERING_JOINS:
+        return int(bool(rights) == (how == "semi"))
+    return rights if how == "inner" else max(rights, 1)
 
 
 class Share:
@@ -26,16 +34,16 @@ class Share:
         self._start, self._stop = segments[0].share or (0, total)
         #: How many of the bucket's input pairs are for other tasks.
         self.others = total - len(range(total)[self._start : self._stop])
-        # A side that lacks a key gives one missing value, if the join keeps such keys.
-        self._least = int(how == "outer"), int(how != "inner")
+        self._how = how
 
     def cut(self, lefts: Sequence[int], rights: Sequence[int]) -> tuple[int, int]:
         """Take the bucket's next keys, as each side's number of values for them.
 
         Return the start and the stop of this task's part of the pairs that those keys give.
         """
-        least_left, least_right = self._least
-        sizes = [(max(a, least_left), max(b, least_right)) for a, b in zip(lefts, rights)]
+        # An outer join gives one missing value for a key that the left side lacks.
+        least_left = int(self._how == "outer")
+        sizes = [(max(a, least_left), _pairs_made(self._how, b)) for a, b in zip(lefts, rights)]
         inputs = [0, *accumulate(a + b if a or least_left else 0 for a, b in zip(lefts, rights))]
         outputs = [0, *accumulate(left * right for left, right in sizes)]
 

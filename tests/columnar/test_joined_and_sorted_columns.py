@@ -46,8 +46,9 @@ def run(job, source, **options):
     return job.run(source, workers=1, progress=False, **options)
 
 
+@pytest.mark.parametrize("hows", [["inner", "left", "outer"], ["semi", "anti"]], ids="/".join)
 @pytest.mark.parametrize("way", ["broadcast", "hash", "hash, in order"])
-def test_joins_give_the_pairs_of_rows(monkeypatch, way):
+def test_joins_give_the_pairs_of_rows(monkeypatch, way, hows):
     monkeypatch.setattr("daskmr.columnar.joining._MOST_PAIRS", 97)
     if way == "hash":
         monkeypatch.setattr(join_order, "LOOKUP_BYTES", 0)
@@ -56,7 +57,7 @@ def test_joins_give_the_pairs_of_rows(monkeypatch, way):
     counts = Counter()
     for seed in range(EXAMPLES):
         rng = random.Random(f"{way}{seed}")
-        key, how = KEYS[seed % len(KEYS)], rng.choice(["inner", "left", "outer"])
+        key, how = KEYS[seed % len(KEYS)], rng.choice(hows)
         left, right = batches(rng, key), batches(rng, rng.choice([key] * 3 + KEYS), 2, 20)
         expected = run(Job().join(as_rows(*right), how=how), as_rows(*left), compile=False)
         job = Job().join(partly_stored(rng, right), how=how)

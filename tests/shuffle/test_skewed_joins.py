@@ -36,7 +36,10 @@ def plain_join(left, right, how):
 @pytest.mark.parametrize("path", ["rows", "spilled", "columns"])
 @pytest.mark.parametrize(
     ("lefts", "rights", "how"),
-    [(4000, 1, "inner"), (1, 4000, "left"), (4000, 2, "outer"), (0, 4000, "outer")],
+    [
+        *[(4000, 1, "inner"), (1, 4000, "left"), (4000, 2, "outer"), (0, 4000, "outer")],
+        *[(4000, 3, "semi"), (4000, 0, "anti")],
+    ],
 )
 def test_a_hot_key_is_spread_over_tasks(lefts, rights, how, path, monkeypatch):
     rng = random.Random(lefts + rights)

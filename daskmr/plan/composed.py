@@ -1,0 +1,76 @@
+"""Steps that are a mapper, a combiner or a reducer of daskmr's own, under another role.
+
+Their functions are compiled or spliced as a user's would be, so they need no operator or kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from daskmr.plan.steps import Combine, Map, Reduce, Step
+
+
+class Filter(Map):
+    """Keeps the pairs that pass a test."""
+
+    role = "filter"
+
+    @classmethod
+    def by(cls, test: Callable[[Any, Any], object], name: str) -> Filter:
+        """Return the step that keeps a pair if ``test(key, value)`` is true."""
+        return cls(partial(_kept, test), name=name)
+
+
+def _kept(test: Callable[[Any, Any], object], key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    if test(key, value):
+        yield key, value
+
+
+class KeysOnly(Map):
+    """Drops the values of the other source of a semi or an anti join, so that none is moved."""
+
+    role = "join"
+
+    @classmethod
+    def of(cls, join: Step) -> KeysOnly:
+        """Return the step that serves ``join``."""
+        return cls(_key_only, name=join.name, number=join.number)
+
+
+def _key_only(key: Any, value: Any) -> Iterator[tuple[Any, None]]:
+    yield key, None
+
+
+class _PairsAsKeys(Map):
+    role = "distinct"
+
+
+class _Once(Combine):
+    role = "distinct"
+
+
+class _KeysAsPairs(Reduce):
+    role = "distinct"
+
+
+def distinct_parts(number: int) -> tuple[Map, Combine, Reduce]:
+    """Return the steps that keep each pair once, by making the whole pair a key."""
+    return (
+        _PairsAsKeys(_as_key, number=number),
+        _Once(_once, number=number),
+        _KeysAsPairs(_as_pair, number=number),
+    )
+
+
+def _as_key(key: Any, value: Any) -> Iterator[tuple[Any, int]]:
+    yield (key, value), 1
+
+
+def _once(pair: Any, ones: Any) -> Iterator[tuple[Any, int]]:
+    yield pair, 1
+
+
+def _as_pair(pair: Any, ones: Any) -> Iterator[tuple[Any, Any]]:
+    yield pair[0], pair[1]

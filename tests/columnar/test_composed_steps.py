@@ -1,0 +1,46 @@
+"""``filter``, ``distinct`` and the joins that filter run in columns, and give what rows give."""
+
+import json
+import random
+
+import pytest
+
+from daskmr import Job, read_csv, read_jsonl
+from tests.columnar.both_paths import outcome, same, same_and_compiled
+
+
+@pytest.fixture
+def orders(text):
+    rng = random.Random(0)
+    records = [
+        {"id": rng.randrange(40), "paid": rng.random() < 0.8, "note": rng.choice(["é", None])}
+        for _ in range(600)
+    ]
+    return read_jsonl(text(map(json.dumps, records), ".jsonl"), key="id")
+
+
+def test_a_filter_is_compiled(orders):
+    same_and_compiled(Job().filter(lambda id, order: order["paid"] and id % 3), orders)
+
+
+def test_records_are_made_distinct_in_columns(orders, monkeypatch):
+    expected, _ = outcome(Job().distinct(), orders, compile=False)
+    monkeypatch.setattr("daskmr.columnar.hashing._kernels_are_right", lambda: True)
+    monkeypatch.setattr("daskmr.columnar.hashing._one_by_one", None)
+    found, counts = outcome(Job().distinct(), orders)
+    assert found == expected
+    assert counts["batches compiled"] and counts["batches of groups compiled"]
+    assert not [reason for reason in counts if "fell back" in reason]
+
+
+def test_dicts_whose_fields_are_in_another_order_are_not_distinct(text, small_batches):
+    lines = ['{"id": 1, "n": 2}'] * 40 + ['{"n": 2.0, "id": 1}'] * 40
+    source = read_jsonl(text(lines, ".jsonl"), key="id")
+    assert list(Job().distinct().run(source, workers=1)) == [(1, {"id": 1, "n": 2})]
+
+
+@pytest.mark.parametrize("how", ["semi", "anti"])
+def test_both_tables_of_a_join_that_filters_are_read_as_columns(orders, text, how):
+    names = text(["id,name", *(f"{n % 20},n{n}" for n in range(50))], ".csv")
+    counts = same(Job().join(read_csv(names, key="id", types={"id": int}), how=how), orders)
+    assert counts["batches read as columns"] == 2 and counts["batches joined in columns"]
