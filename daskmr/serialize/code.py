@@ -350,6 +350,15 @@ def is_captured(obj: object) -> bool:
     return _token_of_marker(obj) is not None
 
 
+def tokens_of(obj: object) -> tuple[bytes, ...]:
+    """Return the random names by which pickled records refer to a marker or to a class."""
+    if isinstance(obj, type) and is_users_definition(obj):
+        # The second is cloudpickle's own id for the class. A test pins it.
+        return _token(obj), cloudpickle.cloudpickle._get_or_create_tracker_id(obj).encode()
+    token = _token_of_marker(obj)
+    return (token,) if token else ()
+
+
 def _marker_for(token: bytes, copy: object, attributes: dict[str, Any]) -> object:
     if token in markers.originals.by_token and token not in _met.markers.by_token:
         return markers.originals.by_token[token]

@@ -80,14 +80,14 @@ class _Pickler(pickle.Pickler):
         if isinstance(reduced, str):
             return str, (reduced,)
         if type(obj).__module__.startswith("pandas."):
-            return *reduced[:2], *map(_without_cache, reduced[2:])
+            return *reduced[:2], *map(without_cache, reduced[2:])
         return reduced
 
 
-def _without_cache(state: Any) -> Any:
+def without_cache(state: Any) -> Any:
     """Leave out what a pandas object remembers when it is merely read. A test pins the name."""
     if type(state) is tuple:
-        parts = map(_without_cache, state)
+        parts = map(without_cache, state)
         return tuple(part for part in parts if type(part) is not dict or part)
     return {key: state[key] for key in state if key != "_cache"} if type(state) is dict else state
 
