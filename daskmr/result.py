@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from dask.bag.core import Bag
 
+    from daskmr.io.naming import NamesOption, Naming
     from daskmr.monitor.report import Report
 
 
@@ -87,7 +88,18 @@ class Result(OfPairs[K, V]):
     @property
     def rejected(self) -> list[Rejected]:
         """The records that ``skip_errors`` set aside, each with its place and its error."""
-        return [record for task in self.figures.tasks() for record in task.rejected]
+        kept = [record for task in self.figures.tasks() for record in task.rejected]
+        if len(kept) < self.skipped:
+            raise DaskmrError(
+                f"the {self.skipped:,} records that were set aside were too many to keep in "
+                "memory; rejects= names a file that gets them all"
+            )
+        return kept
+
+    @property
+    def skipped(self) -> int:
+        """How many records ``skip_errors`` set aside."""
+        return self.figures.skipped()
 
     def head(self, n: int = 10) -> list[tuple[K, V]]:
         """Return the first ``n`` pairs, reading only the blocks that hold them."""
@@ -109,19 +121,29 @@ class Result(OfPairs[K, V]):
             )
         return found
 
-    def to_pandas(self) -> pd.DataFrame:
-        """Return a DataFrame with a ``key`` column, and ``value`` or the fields of dict values."""
+    def to_pandas(self, *, key: NamesOption = ..., value: NamesOption = ...) -> pd.DataFrame:
+        """Return a DataFrame with a ``key`` column, and ``value`` or the fields of dict values.
+
+        ``key`` and ``value`` name, spread or drop those columns, as they do for ``write_to``.
+        """
         from daskmr.io.frames import stored_frame, to_frame
 
-        frame = stored_frame(self.source.blocks) if isinstance(self.source, Blocks) else None
-        return to_frame(self) if frame is None else frame
+        naming, source = self._naming(key, value), self.source
+        frame = stored_frame(source.blocks, naming) if isinstance(source, Blocks) else None
+        return to_frame(self, naming) if frame is None else frame
+
+    def _naming(self, key: NamesOption, value: NamesOption) -> Naming:
+        from daskmr.io.naming import Naming
+
+        return Naming.of(key, value).expecting(self.figures.expected_fields)
 
     def to_bag(self) -> Bag:
         """Return the pairs as a Dask Bag."""
         return launch.to_bag(self.figures.name, (), self.source, Options())
 
-    def to_dask_dataframe(self) -> Any:
+    def to_dask_dataframe(self, *, key: NamesOption = ..., value: NamesOption = ...) -> Any:
         """Return a Dask DataFrame with the columns of ``to_pandas``."""
         from daskmr.engine.dataframes import to_dask_dataframe
 
-        return to_dask_dataframe(self.to_bag(), getattr(self.source, "client", None))
+        naming = self._naming(key, value)
+        return to_dask_dataframe(self.to_bag(), getattr(self.source, "client", None), naming)

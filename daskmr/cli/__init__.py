@@ -18,7 +18,7 @@ from daskmr.cli.streams import STDIN, data_stream, reads_stdin, source_of, write
 from daskmr.core.version import __version__
 from daskmr.debug.exits import explaining, job_error_of, print_failure, users_mistakes
 from daskmr.errors import DaskmrError, JobError
-from daskmr.io.formats import FORMATS
+from daskmr.io.formats import FORMATS, write_to
 from daskmr.options import SAMPLE, Options, count_or_share
 
 _HELP = ("-h", "--help")
@@ -96,6 +96,17 @@ _reading = _options(
     click.option("--format", metavar="FORMAT", help=f"{_READABLE}. Default: by the suffix."),
     click.option("--encoding", metavar="NAME", help="That of the inputs. Default: UTF-8."),
 )
+_WRITABLE = ", ".join(name for name, format in FORMATS.items() if format.writer)
+_writing = _options(
+    click.option("-o", "--output", metavar="OUT", help="A file or a folder. Default: stdout."),
+    click.option("--output-format", metavar="FORMAT", help=f"{_WRITABLE}. Default: by the suffix."),
+    click.option("--key-as", metavar="NAMES", help="The key's columns, such as region,day."),
+    click.option("--value-as", metavar="NAMES", help="The value's columns."),
+    click.option("--no-key", is_flag=True, default=None, help="Leave out the keys."),
+    click.option("--no-value", is_flag=True, default=None, help="Leave out the values."),
+    click.option("--partition-by", metavar="NAMES", help="Make name=value folders of these."),
+    click.option("--exact", is_flag=True, default=None, help="Mark no CSV cell for spreadsheets."),
+)
 _resources = _options(
     click.option("--scheduler", "client", metavar="ADDRESS", help="Run on this Dask cluster."),
     _count("--workers", "Local processes. Default: one for each core."),
@@ -120,7 +131,7 @@ def commands() -> None:
 
 @commands.command(cls=_JobCommand)
 @_reading
-@click.option("-o", "--output", metavar="OUT", help="A file or a folder. Default: stdout.")
+@_writing
 @_resources
 @click.option(
     "--skip-errors",
@@ -159,6 +170,10 @@ def run(job: Any, inputs: tuple[str, ...], report: str | None = None, **options:
         options["trace"] = [key for text in trace_key for key in keys_spelled(text)]
     if options.get("output") == STDIN:
         del options["output"]
+    if shape := _output_shape(options):
+        if "output" not in options:
+            raise click.UsageError("name the file or the folder to write in that shape, with -o")
+        options["output"] = write_to(options["output"], **shape)
     reading = {name: options.pop(name, None) for name in ("format", "encoding")}
     on_cluster = reads_stdin(inputs) and cluster_for(Options(**options)) is not None
     limit = options.get("limit")
@@ -193,6 +208,21 @@ def check(job: Any, inputs: tuple[str, ...], limit: int = SAMPLE, **reading: Any
     with data_stream(), source_of(inputs, limit, **reading) as source:
         passed = job.check(source, limit=limit)
     print(passed)
+
+
+def _output_shape(options: dict[str, Any]) -> dict[str, Any]:
+    """Take the flags that stand for arguments of ``write_to`` out of ``options``."""
+    plain = {"output_format": "format", "exact": "exact"}
+    shape = {name: options.pop(flag) for flag, name in plain.items() if flag in options}
+    for flag, name in ("key_as", "key"), ("value_as", "value"), ("partition_by", "partition_by"):
+        if flag in options:
+            names = tuple(each.strip() or None for each in options.pop(flag).split(","))
+            shape[name] = names if len(names) > 1 else names[0] or ""
+        if options.pop(f"no_{name}", False):
+            if name in shape:
+                raise click.UsageError(f"give either --{name}-as or --no-{name}")
+            shape[name] = None
+    return shape
 
 
 @contextmanager

@@ -172,6 +172,8 @@ class JobMetrics:
     log: Sequence[tuple[float, str, str]] = ()
     #: Whether its input and its options let callbacks be compiled.
     may_compile: bool = False
+    #: If the job gave no pairs, the fields that its values would have had, where that is known.
+    expected_fields: tuple[str, ...] = ()
 
     def tasks(self) -> list[TaskMetrics]:
         """Return the finished tasks of all stages."""

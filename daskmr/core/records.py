@@ -145,12 +145,15 @@ class Sink(ABC):
         """In the driver, before the job: refuse an output that cannot or must not be written."""
 
     @abstractmethod
-    def write(self, partition: int, batches: Iterable[Any]) -> Any:
+    def write(self, partition: int, batches: Iterable[Any], memory: Any = None) -> Any:
         """On a worker: stage one partition, and return a small receipt for ``commit``.
 
         Each batch is a list of pairs, or ``Columns``. A partition can be written more than once,
-        and only one receipt counts.
+        and only one receipt counts. A sink that holds pairs back keeps within the ``TaskMemory``.
         """
+
+    def expect(self, fields: Sequence[str]) -> None:  # noqa: B027
+        """In the driver, before ``commit``: there are no pairs, but values would have these."""
 
     @abstractmethod
     def commit(self, receipts: Sequence[Any]) -> dict[str, int]:

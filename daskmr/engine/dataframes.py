@@ -18,8 +18,8 @@ from dask.delayed import delayed
 
 from daskmr.core.records import Pair
 from daskmr.io.arrow import common_type, to_array
-from daskmr.io.columns import as_columns, in_order
 from daskmr.io.frames import as_series, column_of, with_none, without_gaps
+from daskmr.io.naming import Naming
 
 # pandas keeps these as objects, or may, and Dask cannot write a column of objects to Parquet.
 # Lists and dicts stay objects: pandas cannot read back a file that it wrote from nested dtypes.
@@ -37,8 +37,8 @@ class _Part(NamedTuple):
     arrow_type: pa.DataType | None = None
 
 
-def _describe(pairs: list[Pair]) -> list[dict[str, _Part]]:
-    return [{name: _part(values) for name, values in as_columns(pairs).items()}] if pairs else []
+def _describe(pairs: list[Pair], naming: Naming) -> list[dict[str, _Part]]:
+    return [{name: _part(values) for name, values in naming.table(pairs).items()}] if pairs else []
 
 
 def _part(values: list[Any]) -> _Part:
@@ -71,9 +71,9 @@ def _dtype(parts: list[_Part]) -> tuple[Any, bool]:
     return object, True
 
 
-def _changed(pairs: list[Pair], dtypes: dict[str, Any]) -> list[str]:
+def _changed(pairs: list[Pair], dtypes: dict[str, Any], naming: Naming) -> list[str]:
     """Return the columns that their dtype would change, as by rounding."""
-    columns = as_columns(pairs)
+    columns = naming.table(pairs)
 
     def is_kept(values: list[Any], dtype: Any) -> bool:
         with suppress(*_REFUSALS):
@@ -86,25 +86,25 @@ def _changed(pairs: list[Pair], dtypes: dict[str, Any]) -> list[str]:
     ]
 
 
-def _frame(pairs: list[Pair], dtypes: dict[str, Any]) -> pd.DataFrame:
-    columns, series = as_columns(pairs), {}
+def _frame(pairs: list[Pair], dtypes: dict[str, Any], naming: Naming) -> pd.DataFrame:
+    columns, series = naming.table(pairs), {}
     for name, dtype in dtypes.items():
         values = with_none(columns.get(name, [None] * len(pairs)))
         series[name] = pd.Series(values, dtype=dtype)
     return pd.DataFrame(series)
 
 
-def to_dask_dataframe(pairs: Bag, client: Any) -> Any:
+def to_dask_dataframe(pairs: Bag, client: Any, naming: Naming) -> Any:
     """Return ``pairs`` as a frame. Dask needs its dtypes first, so they are read for that."""
     scheduler = client or dask.threaded.get
-    found = pairs.map_partitions(_describe).compute(scheduler=scheduler)
-    names = in_order(dict.fromkeys(name for part in found for name in part)) or ("key", "value")
+    found = pairs.map_partitions(_describe, naming).compute(scheduler=scheduler)
+    names = naming.ordered(name for part in found for name in part) or naming.header()
     choices = {name: _dtype([part.get(name, _Part()) for part in found]) for name in names}
     dtypes = {name: dtype for name, (dtype, _) in choices.items()}
     if doubtful := {name: dtype for name, (dtype, is_sure) in choices.items() if not is_sure}:
-        changed = pairs.map_partitions(_changed, doubtful).compute(scheduler=scheduler)
+        changed = pairs.map_partitions(_changed, doubtful, naming).compute(scheduler=scheduler)
         dtypes |= dict.fromkeys(changed, object)
-    frames = [delayed(_frame)(part, dtypes) for part in pairs.to_delayed()]
+    frames = [delayed(_frame)(part, dtypes, naming) for part in pairs.to_delayed()]
     # Dask would otherwise turn every column of Python objects into strings.
     with dask.config.set({"dataframe.convert-string": False}):
-        return dd.from_delayed(frames, meta=_frame([], dtypes))
+        return dd.from_delayed(frames, meta=_frame([], dtypes, naming))

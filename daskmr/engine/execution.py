@@ -112,7 +112,12 @@ class Execution:
 
         [result] = outputs.values()
         self._ledger.finish()
+        if result.summaries and not self.metrics.stages[-1].total("records_out"):
+            from daskmr.engine.headers import expected_fields
+
+            self.metrics.expected_fields = expected_fields(steps, sources[ops.MAIN_SOURCE])
         if sink is not None:
+            sink.expect(self.metrics.expected_fields)
             tallies = sink.commit([summary.receipt for summary in result.summaries])
             self.metrics.stages[-1].tasks[0].tallies.update(tallies)
         self._bad.commit()

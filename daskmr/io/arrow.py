@@ -9,7 +9,8 @@ from __future__ import annotations
 from array import array
 from collections import Counter
 from collections.abc import Mapping
-from datetime import datetime, time, timedelta
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
 from functools import reduce
 from itertools import accumulate, chain, islice
 from typing import TYPE_CHECKING, Any
@@ -60,11 +61,25 @@ def plain_array(values: list[Any]) -> pa.Array | None:
     return pa.Array.from_buffers(kind, len(values), [None, *map(pa.py_buffer, buffers)])
 
 
+def repeated_array(value: object, rows: int) -> pa.Array | None:
+    """Return an array with ``value`` in every row, if it is of a usual type."""
+    with suppress(UnicodeError):
+        if value is None:
+            return pa.nulls(rows)
+        if type(value) is date:
+            days = array("i", [(value - date(1970, 1, 1)).days]) * rows
+            return pa.Array.from_buffers(pa.date32(), rows, [None, pa.py_buffer(days)])
+        if (single := plain_array([value])) is not None:
+            return pa.repeat(single[0], rows)
+    return None
+
+
 def column_array(column: Column) -> pa.Array | None:
     """Return what ``to_array`` would for the rows of ``column``, if that needs no row."""
     import numpy as np
 
-    from daskmr.columnar.columns import Dicts, Lists
+    from daskmr.columnar.columns import Coded, Dicts, Lists, Moments, Nones, Nullable
+    from daskmr.columnar.columns.moments import DAY
     from daskmr.columnar.formatting import glued
     from daskmr.columnar.text import Text
 
@@ -84,6 +99,22 @@ def column_array(column: Column) -> pa.Array | None:
             return built(pa.from_numpy_dtype(column.dtype), data)
         case Text() if column.sizes.sum() < 2**31:
             return built(pa.string(), offsets(column.sizes), glued([column]).buffer.data)
+        case Nones():
+            return pa.nulls(len(column))
+        case Nullable() if column.valid.any() and (present := column_array(column.column)):
+            if not (pa.types.is_nested(present.type) or present.null_count):
+                valid = pa.py_buffer(np.packbits(column.valid, bitorder="little"))
+                return pa.Array.from_buffers(
+                    present.type, len(column), [valid, *present.buffers()[1:]]
+                )
+        case Coded() if column.kind is date:
+            days = Moments.of(column.objects).micros // DAY
+            return built(pa.date32(), days.astype(np.int32).take(column.codes))
+        case Moments() if column.kind is not date and column.offsets is None:
+            is_moment = column.kind is datetime
+            return built((pa.timestamp if is_moment else pa.duration)("us"), column.micros.copy())
+        case Moments() if column.offsets is not None and not column.offsets.any():
+            return built(pa.timestamp("us", "UTC"), column.micros.copy())
         case Lists() if column.kind in (list, tuple) and (
             items := column_array(column.flattened())
         ):

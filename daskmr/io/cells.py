@@ -4,13 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array, Buffer
-from daskmr.columnar.columns import Column, Dicts, Lists, Mixed, Nones, Nullable, Tuples
+from daskmr.columnar.columns import (
+    Coded,
+    Column,
+    Dicts,
+    Lists,
+    Mixed,
+    Moments,
+    Nones,
+    Nullable,
+    Tuples,
+)
 from daskmr.columnar.formatting import Part, digits, floats_spelled, glued, has_exponent
 from daskmr.columnar.json_text import json_parts
 from daskmr.columnar.text import Text
@@ -41,8 +52,26 @@ def _leaves(column: Column) -> Iterator[Any]:
         yield from _leaves(part)
 
 
+def _with_iso_times(column: Column) -> Column:
+    """Return ``column`` with JSON's text for the dates and datetimes in its rows or fields."""
+    match column:
+        case Coded() | Moments() if column.kind in (date, datetime):
+            from msgspec import to_builtins
+
+            if isinstance(column, Moments):
+                return Text.of(to_builtins(column.tolist()))
+            used: Any = column.rebuilt(lambda codes: codes)
+            return Text.of(to_builtins(used.objects)).take(used.codes)
+        case Tuples() | Dicts():
+            return column.rebuilt(_with_iso_times)
+        case Nullable():
+            return Nullable(_with_iso_times(column.column), column.valid)
+    return column
+
+
 def compact_json(column: Column, as_msgspec: bool = False) -> list[Part]:
     """Return the parts of each row's JSON, as the standard library spells it, or msgspec too."""
+    column = _with_iso_times(column)
     for leaf in _leaves(column):
         if as_msgspec and isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f":
             require(not has_exponent(leaf).any(), "a float that msgspec spells its own way")
@@ -67,6 +96,9 @@ def cells(column: Column) -> Text:
             return floats_spelled(column, cell)
         case np.ndarray():
             return Text.of(["False", "True"]).take(column.astype(np.intp))
+        case Coded():
+            used: Any = column.rebuilt(lambda codes: codes)
+            return _by_python(Coded(np.arange(len(used.objects)), used.objects)).take(used.codes)
         case Nullable():
             text = cells(column.column)
             return Text(text.buffer, text.starts, np.where(column.valid, text.ends, text.starts))

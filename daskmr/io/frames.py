@@ -19,13 +19,15 @@ from numpy.typing import NDArray
 
 from daskmr.core.records import BATCH_BYTES, Pair, RecordBatch, Source, Split
 from daskmr.errors import InputError, shorten
-from daskmr.io.columns import as_columns, as_dicts, named_columns
+from daskmr.io.columns import as_dicts
+from daskmr.io.naming import Naming
 from daskmr.io.writers import converted
 from daskmr.memory.blocks import Block, load
 
 _GAPS = frozenset({type(None), type(pd.NA), type(pd.NaT)})
 _EXACT_IN_A_FLOAT = 2**53
 _BYTES_PER_CELL = 12
+_UNNAMED = Naming()
 
 
 def without_gaps(values: Iterable[Any]) -> list[Any]:
@@ -110,20 +112,21 @@ def _columns(records: Sequence[dict[Any, Any]]) -> dict[Any, list[Any]]:
     return {name: list(map(dict.get, records, repeat(name))) for name in dict.fromkeys(fields)}
 
 
-def to_frame(pairs: Iterable[Pair]) -> pd.DataFrame:
-    """Return a frame with the columns ``key`` and ``value``, or a column for each dict field."""
-    columns = as_columns(list(pairs))
+def to_frame(pairs: Iterable[Pair], naming: Naming = _UNNAMED) -> pd.DataFrame:
+    """Return a frame of the columns that ``naming`` makes of the pairs."""
+    rows = list(pairs)
+    columns = naming.table(rows) if rows else {name: [] for name in naming.header()}
     return pd.DataFrame({name: column_of(values) for name, values in columns.items()})
 
 
-def stored_frame(blocks: Sequence[Block]) -> pd.DataFrame | None:
+def stored_frame(blocks: Sequence[Block], naming: Naming) -> pd.DataFrame | None:
     """Do what ``to_frame`` does with no pair made, if the blocks have the same named columns."""
     if not any(block.in_columns for block in blocks):
         return None
     from daskmr.columnar.storing import load_columns
 
     batches = (load_columns(block) if block.in_columns else load(block) for block in blocks)
-    tables: list[Any] = [converted(batch, as_columns, named_columns) for batch in batches]
+    tables: list[Any] = [converted(b, naming.table, naming.table_of_columns) for b in batches]
     if len(set(map(tuple, tables))) > 1:
         return None
     return pd.DataFrame({name: _joined([table[name] for table in tables]) for name in tables[0]})

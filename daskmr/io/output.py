@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 from abc import abstractmethod
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from copy import copy
+from dataclasses import replace
+from itertools import chain
 from typing import IO, Any, NamedTuple
 
 from daskmr.core.records import Sink
 from daskmr.errors import DaskmrError, OutputError
-from daskmr.io.files.commit import LocalStaging, PartFolder, RemoteStaging, Staging
+from daskmr.io.files.commit import LocalStaging, RemoteStaging, Staging
 from daskmr.io.files.listing import locate
+from daskmr.io.files.part_folder import PartFolder
 from daskmr.io.files.storage import (
     LOCAL,
     PART,
@@ -22,6 +25,7 @@ from daskmr.io.files.storage import (
     safe_cause,
 )
 from daskmr.io.writers import Batch, Writer
+from daskmr.memory.budget import TaskMemory
 
 
 class StagedFile(NamedTuple):
@@ -29,6 +33,8 @@ class StagedFile(NamedTuple):
 
     path: str
     schema: Any
+    #: In a partitioned table, the text of each column that its folders will hold.
+    folder: tuple[str | None, ...] = ()
 
 
 class _JobFailure(BaseException):
@@ -66,8 +72,8 @@ class StagedSink(Sink):
         """Check the target. Return the folder to stage in, and the files to be replaced."""
 
     @abstractmethod
-    def _publish(self, partitions: Sequence[list[StagedFile]], schema: Any) -> int:
-        """Put the staged partitions in place. Return how many files they make."""
+    def _publish(self, receipts: Sequence[list[Any]]) -> tuple[int, Any]:
+        """Put the staged partitions in place. Return how many files they make, and their schema."""
 
     @property
     def staging(self) -> Staging:
@@ -90,13 +96,12 @@ class StagedSink(Sink):
                 self.abort()
                 raise
 
-    def write(self, partition: int, batches: Iterable[Batch]) -> list[StagedFile]:
-        files: list[StagedFile] = []
+    def expect(self, fields: Sequence[str]) -> None:
+        self.writer = replace(self.writer, naming=self.writer.naming.expecting(fields))
 
-        def new_file(schema: Any) -> AbstractContextManager[IO[bytes]]:
-            files.append(StagedFile(self.staging.new_path(), schema))
-            return self.staging.open_on_worker(files[-1].path)
-
+    def write(
+        self, partition: int, batches: Iterable[Batch], memory: TaskMemory | None = None
+    ) -> list[Any]:
         def guarded() -> Iterator[Batch]:
             try:
                 yield from filter(None, batches)
@@ -105,16 +110,29 @@ class StagedSink(Sink):
 
         try:
             with self._reporting():
-                self.writer.write(guarded(), new_file)
-            return files
+                return list(self._write(guarded(), memory))
         except _JobFailure as carrier:
             failure = carrier.args[0]
         raise failure
 
-    def commit(self, receipts: Sequence[list[StagedFile]]) -> dict[str, int]:
+    def _write(self, batches: Iterable[Batch], memory: TaskMemory | None) -> Iterable[Any]:
+        """Stage a task's pairs, and give the items of its receipt."""
+        return self._staged(batches)
+
+    def _staged(self, batches: Iterable[Batch]) -> list[StagedFile]:
+        """Write ``batches`` to one file, or to one after another if their schema widens."""
+        files: list[StagedFile] = []
+
+        def new_file(schema: Any) -> AbstractContextManager[IO[bytes]]:
+            files.append(StagedFile(self.staging.new_path(), schema))
+            return self.staging.open_on_worker(files[-1].path)
+
+        self.writer.write(batches, new_file)
+        return files
+
+    def commit(self, receipts: Sequence[list[Any]]) -> dict[str, int]:
         with self._reporting():
-            schema = self.writer.common_schema([file.schema for part in receipts for file in part])
-            files = self._publish(receipts, schema)
+            files, schema = self._publish(receipts)
         self.staging.sweep()
         self.abort()
         return {name: files * count for name, count in self.writer.header_tallies(schema).items()}
@@ -126,6 +144,9 @@ class StagedSink(Sink):
 
     def folders(self) -> Sequence[str]:
         return [self._staging.folder] if self._staging and self.storage is LOCAL else []
+
+    def _schema_of(self, files: Iterable[StagedFile]) -> Any:
+        return self.writer.common_schema(list(dict.fromkeys(file.schema for file in files)))
 
     def _as_one_file(self, files: Sequence[StagedFile], schema: Any) -> str:
         """Return the path of a staged file that has all the rows of ``files``, in ``schema``."""
@@ -184,27 +205,37 @@ class FileSink(StagedSink):
             raise OutputError(f"cannot write {self.name}: it is there, and is not a plain file")
         return os.path.dirname(self.path), [self.path] if entry else []
 
-    def _publish(self, partitions: Sequence[list[StagedFile]], schema: Any) -> int:
-        path = self._as_one_file([file for part in partitions for file in part], schema)
+    def _publish(self, receipts: Sequence[list[StagedFile]]) -> tuple[int, Any]:
+        files = list(chain.from_iterable(receipts))
+        path = self._as_one_file(files, schema := self._schema_of(files))
         self.storage.move(self.staging.adopt(path, self.path), self.path)
-        return 1
+        return 1, schema
 
 
 class FolderSink(StagedSink):
     """A folder with a file for each partition."""
 
+    is_partitioned = False
+
     def _inspect(self) -> tuple[str, list[str]]:
         entry = self.storage.entry(self.path)
         if entry and not entry.is_folder:
             raise OutputError(f"cannot write the folder {self.name}: a file has that name")
-        self._folder = PartFolder(self.name, self.storage, self.path)
+        self._folder = PartFolder(self.name, self.storage, self.path, self.is_partitioned)
         return self.path, [f"{self.path}/{name}" for name in self._folder.own_files()]
 
-    def _publish(self, partitions: Sequence[list[StagedFile]], schema: Any) -> int:
-        digits, suffix = max(5, len(str(len(partitions) - 1))), self.writer.part_suffix()
-        parts = {
-            f"{PART}{number:0{digits}}{suffix}": self._as_one_file(files, schema)
-            for number, files in enumerate(partitions)
-        }
-        self._folder.replace(parts, self.staging)
-        return len(parts)
+    def _publish(self, receipts: Sequence[list[StagedFile]]) -> tuple[int, Any]:
+        names = (self._part_name(number, len(receipts)) for number in range(len(receipts)))
+        return self._replace(dict(zip(names, receipts)))
+
+    def _part_name(self, number: int, count: int) -> str:
+        return f"{PART}{number:0{max(5, len(str(count - 1)))}}{self.writer.part_suffix()}"
+
+    def _replace(
+        self, parts: Mapping[str, list[StagedFile]], types: Mapping[str, str] | None = None
+    ) -> tuple[int, Any]:
+        """Make one file of each of ``parts``, and publish those in place of the earlier output."""
+        schema = self._schema_of(chain.from_iterable(parts.values()))
+        paths = {name: self._as_one_file(files, schema) for name, files in parts.items()}
+        self._folder.replace(paths, self.staging, types)
+        return len(paths), schema

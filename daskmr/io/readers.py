@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +10,6 @@ from copy import copy
 from dataclasses import dataclass
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, ClassVar
-from urllib.parse import unquote
 
 from daskmr.core.context import current
 from daskmr.core.records import BATCH_BYTES, Key, Pair, RecordBatch, Source, Split
@@ -29,14 +26,11 @@ from daskmr.io.files.listing import (
     suffix_of,
 )
 from daskmr.io.files.signatures import refuse_by_suffix
-from daskmr.io.files.storage import StorageOptions, redact, without_query
+from daskmr.io.files.storage import StorageOptions, redact
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
-
-_FOLDER_COLUMN = re.compile(r"([^=]+)=([^=]*)")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Reader(ABC):
@@ -200,18 +194,6 @@ def _first_of(items: Sequence[object]) -> str:
     return f"{items[0]} and {len(items) - 1:,} more" if len(items) > 1 else str(items[0])
 
 
-def folder_columns(name: str) -> dict[str, str | None]:
-    """Return the columns that a partitioned table keeps in the path ``name``, as ``year=2024``.
-
-    A value is text, or ``None`` for Hive's null.
-    """
-    if "=" not in name:
-        return {}
-    path = without_query(name).replace(os.sep, "/")
-    matches = filter(None, map(_FOLDER_COLUMN.fullmatch, path.split("/")[:-1]))
-    return {unquote(m[1]): None if m[2] == _HIVE_NULL else unquote(m[2]) for m in matches}
-
-
 def with_columns(batch: RecordBatch, columns: Mapping[str, Any]) -> RecordBatch:
     """Return ``batch`` with ``columns`` added to each record that lacks them."""
     return _WithColumns(batch, columns) if columns else batch
@@ -237,20 +219,12 @@ class _WithColumns(RecordBatch):
         return self._batch.place(index)
 
     def table(self) -> pa.Table | None:
-        import pyarrow as pa
-
-        from daskmr.io.arrow import plain_array
+        from daskmr.io.arrow import repeated_array
 
         if (table := self._batch.table()) is None or not len(table):
             return None
         for name, value in self._lacked_by(table.column_names):
-            try:
-                column = (
-                    pa.nulls(len(table)) if value is None else plain_array([value] * len(table))
-                )
-            except UnicodeError:
-                return None
-            if column is None:
+            if (column := repeated_array(value, len(table))) is None:
                 return None
             table = table.append_column(name, column)
         return table

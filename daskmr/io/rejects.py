@@ -50,6 +50,7 @@ def rejects_sink(rejects: PathLike | Sink, output: PathLike | Sink | None) -> Si
     given = rejects if isinstance(rejects, Sink) else write_to(rejects, format="jsonl")
     if (
         not isinstance(given, FileSink | FolderSink)
+        or not given.writer.naming.is_default
         or given.writer.suffix != ".jsonl"
         or suffix_of(given.name) in _OTHER_SUFFIXES
     ):
@@ -75,7 +76,7 @@ class _OfSeveralJobs(Sink):
             self._sink.prepare(inputs)
             self.files = []
 
-    def write(self, partition: int, batches: Iterable[Any]) -> Any:
+    def write(self, partition: int, batches: Iterable[Any], memory: Any = None) -> Any:
         return self._sink.write(partition, batches)
 
     def commit(self, receipts: Sequence[Any]) -> dict[str, int]:

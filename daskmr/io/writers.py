@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib import import_module
 from typing import IO, TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
@@ -14,6 +14,7 @@ from daskmr.columnar import Unsupported
 from daskmr.core.records import Pair
 from daskmr.io.columns import is_missing
 from daskmr.io.files.compression import CODECS, open_codec
+from daskmr.io.naming import Naming
 
 if TYPE_CHECKING:
     from daskmr.columnar.producing import Columns
@@ -41,6 +42,12 @@ class Writer(ABC):
     #: What follows the number in the name of a part.
     suffix: ClassVar[str] = ""
     compression: str | None
+    naming: Naming = field(default_factory=Naming, kw_only=True)
+
+    @classmethod
+    def of(cls, compression: str | None, naming: Naming, exact: bool) -> Writer:
+        """Return the format's writer for the options of ``write_to``."""
+        return cls(compression, naming=naming)
 
     def part_suffix(self) -> str:
         """Return ``suffix`` with that of the compression."""
@@ -84,8 +91,13 @@ class LineWriter(Writer):
 
     def merge(self, files: OpenFiles, schema: Any, target: IO[bytes]) -> None:
         for file, _ in files:
-            for block in iter(partial(file.read, _COPY_BYTES), b""):
-                target.write(block)
+            copy_rest(file, target)
+
+
+def copy_rest(file: IO[bytes], target: IO[bytes]) -> None:
+    """Copy what is left of ``file``."""
+    for block in iter(partial(file.read, _COPY_BYTES), b""):
+        target.write(block)
 
 
 def converted(
@@ -96,7 +108,12 @@ def converted(
         return of_rows(batch)
     with suppress(Unsupported):
         return of_columns(batch)
-    return of_rows(list(zip(batch.keys.tolist(), batch.values.tolist())))
+    return of_rows(rows_of(batch))
+
+
+def rows_of(batch: Batch) -> list[Pair]:
+    """Return the pairs of a batch in either form."""
+    return batch if isinstance(batch, list) else list(zip(*(column.tolist() for column in batch)))
 
 
 def cell(value: object) -> str:

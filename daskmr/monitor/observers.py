@@ -35,7 +35,7 @@ _NOTICES = {
     ),
     metrics.MARKED: (
         "marked {count:,} CSV cell{s} with a leading ', because a spreadsheet would evaluate the"
-        " text as a formula; the other output formats mark nothing"
+        " text as a formula; write_to(path, exact=True) marks none"
     ),
 }
 

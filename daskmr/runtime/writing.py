@@ -233,5 +233,5 @@ def _write_output(sink: Sink, batches: Iterable[tuple[Any, int]], attempt: Attem
                 blocks.append(_stored(batch, weight, attempt))
             yield batch
 
-    summary.receipt = sink.write(memory.metrics.partition, kept())
+    summary.receipt = sink.write(memory.metrics.partition, kept(), memory)
     return blocks if summary.kept else []

@@ -23,7 +23,7 @@ from daskmr import (
 )
 from daskmr.core.context import TaskContext, running
 from daskmr.core.metrics import TaskMetrics
-from daskmr.io.files import commit, remote
+from daskmr.io.files import part_folder, remote
 from daskmr.io.formats.paths import read_paths
 from tests.io.mock_s3 import mock_s3
 
@@ -202,7 +202,7 @@ def test_a_folder_is_written_where_files_cannot_be_created_exclusively(
         def __init__(self):
             super().__init__(LocalFileSystem())
 
-    monkeypatch.setattr(commit, "_SETTLING_SECONDS", 0)
+    monkeypatch.setattr(part_folder, "_SETTLING_SECONDS", 0)
     fsspec.register_implementation("likehdfs", Hadoop, clobber=True)
     url = f"likehdfs://{tmp_path.as_posix()}/out/"
     files.write(url, [("a", 1)], [("b", 2)])

@@ -1,31 +1,20 @@
-"""Staging output in a hidden folder, and committing it: all of it, or none.
-
-In an output folder, a hidden manifest lists the parts that daskmr wrote, with their sizes. Only
-those are replaced. The marker is empty, as Hadoop's is, so that ``cat out/*`` gives the data alone.
-
-A commit first creates a journal, which keeps other commits and daskmr's readers out. It then moves
-the old marker and parts aside, moves the new parts in, and moves the new marker in last. A failure
-moves everything back. If the process is killed instead, the journal stays, and tells the next run
-which parts are daskmr's.
-"""
+"""Staging output in a hidden folder, from which a rename can publish it."""
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import tempfile
-import time
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from daskmr.core.mounts import visible_path
-from daskmr.errors import OutputError
-from daskmr.io.files.storage import JOURNAL, PART, Storage
+from daskmr.io.files.storage import JOURNAL, Storage
 
 if TYPE_CHECKING:
     from daskmr.io.files.remote import RemoteStorage
@@ -33,14 +22,8 @@ if TYPE_CHECKING:
 _PREFIX = ".daskmr-"
 _LOCK = "lock"
 _IN_USE = "in-use"
-MARKER = "_SUCCESS"
-MANIFEST = ".daskmr.json"
-
-_PATIENCE_SECONDS = 60
-_SETTLING_SECONDS = 0.5
-
-#: The bytes in each file, by name. ``None`` stands for any number.
-Sizes = dict[str, int | None]
+#: A store takes two requests to move a file, so this many moves wait for it side by side.
+_MOVES_AT_ONCE = 16
 
 
 def unique_name() -> str:
@@ -98,6 +81,18 @@ class Staging(ABC):
     def adopt(self, path: str, replaced: str) -> str:
         """Return the staged file ``path`` as the driver's own, to replace ``replaced``."""
         return path
+
+    @abstractmethod
+    def make_folders(self, paths: Iterable[str]) -> None:
+        """Make these folders and their parents, if the file system needs them."""
+
+    def remove_folders(self, paths: Iterable[str]) -> None:  # noqa: B027
+        """Remove those of these folders that are empty, in the given order."""
+
+    def move_all(self, moves: Sequence[tuple[str, str]]) -> None:
+        """Make the moves in any order. None is still under way when this ends, however it ends."""
+        for move in moves:
+            self.storage.move(*move)
 
     @abstractmethod
     def _remove_abandoned(self) -> None:
@@ -177,16 +172,27 @@ class LocalStaging(Staging):
 
     def adopt(self, path: str, replaced: str) -> str:
         # It gets the permissions of the file that it replaces, or else those of any new file.
-        own = self.new_path()
-        open(own, "wb").close()
-        mode = os.stat(replaced if os.path.exists(replaced) else own).st_mode & 0o777
-        if os.stat(own).st_uid == os.stat(path).st_uid:
-            os.replace(path, own)
-        else:
-            shutil.copyfile(path, own)
+        mode = (os.stat(replaced) if os.path.exists(replaced) else self._new_file).st_mode & 0o777
+        if os.stat(path).st_uid != self._new_file.st_uid:
+            path = shutil.copyfile(path, self.new_path())
         with suppress(OSError):
-            os.chmod(own, mode)
-        return own
+            os.chmod(path, mode)
+        return path
+
+    @cached_property
+    def _new_file(self) -> os.stat_result:
+        """The owner and the permissions that the driver's files get here."""
+        with open(self.new_path(), "wb") as file:
+            return os.fstat(file.fileno())
+
+    def make_folders(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            os.makedirs(path, exist_ok=True)
+
+    def remove_folders(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            with suppress(OSError):
+                os.rmdir(path)
 
     def _remove(self) -> None:
         self.storage.remove(self._outer)
@@ -231,6 +237,22 @@ class RemoteStaging(Staging):
             self.storage.remove(path)
             raise FileNotFoundError("the job's staging folder has been removed")
 
+    def make_folders(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self.storage.make_folder(path)
+
+    def move_all(self, moves: Sequence[tuple[str, str]]) -> None:
+        if len(moves) <= _MOVES_AT_ONCE:
+            super().move_all(moves)
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        threads = ThreadPoolExecutor(_MOVES_AT_ONCE)
+        try:
+            list(threads.map(self.storage.move, *zip(*moves)))
+        finally:
+            threads.shutdown(cancel_futures=True)
+
     def _remove(self) -> None:
         self._delete(self._id)
 
@@ -241,111 +263,3 @@ class RemoteStaging(Staging):
             self.storage.abort_uploads(outer)
         self.storage.remove(outer)
         self._lock_path(name).unlink(missing_ok=True)
-
-
-class PartFolder:
-    """A folder of ``part-…`` files. ``name`` is what messages call it."""
-
-    def __init__(self, name: str, storage: Storage, path: str) -> None:
-        self.name = name
-        self.storage = storage
-        self.path = path
-        self._abandoned = self._read(JOURNAL)
-
-    def own_files(self) -> list[str]:
-        """Name the files that a commit would replace, marker first. All must be daskmr's own."""
-        present = self.storage.children(self.path)
-        listed = self._listed(MANIFEST) | self._listed(JOURNAL)
-        parts = sorted(name for name in present if name.startswith(PART))
-        names = [name for name in (MARKER, *parts, MANIFEST) if name in present]
-        for name in names:
-            if present[name].is_folder or listed.get(name, -1) not in (None, present[name].size):
-                raise OutputError(
-                    f"{self.name} holds {name}, which daskmr did not write, or which has changed"
-                    " since; move it away or choose another folder"
-                )
-        return names
-
-    def replace(self, parts: Mapping[str, str], staging: Staging) -> None:
-        """Publish staged files, given by their new names, in place of the earlier output."""
-        journal = f"{self.path}/{JOURNAL}"
-        manifest, marker, draft = (staging.new_path() for _ in range(3))
-        sizes = {entry.path: entry.size for entry in self.storage.children(staging.folder).values()}
-        self._write(manifest, {**{name: sizes[path] for name, path in parts.items()}, MARKER: 0})
-        self.storage.open(marker, "wb").close()
-        new = {MANIFEST: manifest, **parts, MARKER: marker}
-        arrivals = [
-            (staging.adopt(path, f"{self.path}/{name}"), f"{self.path}/{name}")
-            for name, path in new.items()
-        ]
-        self._lock()
-        begun: list[tuple[str, str]] = []
-        try:
-            old = self.own_files()
-            self._write(draft, dict.fromkeys([*old, *new]), run=unique_name())
-            self.storage.move(draft, journal)
-            departures = [(f"{self.path}/{name}", f"{staging.folder}/{name}") for name in old]
-            staging.holds_old_output = True
-            for move in departures + arrivals:
-                begun.append(move)
-                self.storage.move(*move)
-        except BaseException:
-            for source, target in reversed(begun):
-                if self.storage.entry(target):
-                    self.storage.move(target, source)
-            staging.holds_old_output = False
-            if self._abandoned is None:
-                self.storage.remove(journal)
-            raise
-        staging.holds_old_output = False
-        self.storage.remove(journal)
-
-    def _lock(self) -> None:
-        """Create the journal, or take over that of a dead job, or wait for a live one to end."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while time.monotonic() < deadline:
-            journal = self._read(JOURNAL)
-            if journal is None:
-                self._abandoned = None
-                if self._create_journal():
-                    return
-            elif journal == self._abandoned:  # Unchanged for the whole job: its writer is dead.
-                return
-            time.sleep(0.05)
-        raise OutputError(f"another job is replacing {self.name}, and has not finished")
-
-    def _create_journal(self) -> bool:
-        """Tell whether this job, and no other, has now created the journal."""
-        path, run = f"{self.path}/{JOURNAL}", unique_name()
-        try:
-            self._write(path, {}, "xb", run=run)
-        except FileExistsError:
-            return False
-        except Exception:  # Each file system has its own way to say that it lacks this mode.
-            if self._read(JOURNAL):
-                return False
-            # Of two jobs that write at once, the later one wins, and the other then sees that.
-            self._write(path, {}, run=run)
-            time.sleep(_SETTLING_SECONDS)
-            return run.encode() in (self._read(JOURNAL) or b"")
-        return True
-
-    def _write(self, path: str, parts: Sizes, mode: str = "wb", **extra: str) -> None:
-        content = {"written by": "daskmr", "parts": parts, **extra}
-        with self.storage.open(path, mode) as file:
-            file.write(json.dumps(content, indent=1).encode() + b"\n")
-
-    def _read(self, name: str) -> bytes | None:
-        try:
-            with self.storage.open(f"{self.path}/{name}") as file:
-                return file.read()
-        except FileNotFoundError:
-            return None
-
-    def _listed(self, name: str) -> Sizes:
-        """Return the files that the manifest or the journal lists, itself included."""
-        with suppress(ValueError, LookupError, TypeError):
-            content = json.loads(self._read(name) or b"")
-            if content["written by"] == "daskmr":
-                return {name: None, **content["parts"]}
-        return {}

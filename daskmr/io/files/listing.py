@@ -6,9 +6,11 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatch
+from itertools import groupby
+from operator import attrgetter
 from typing import IO, Any, NamedTuple, cast
 
 from daskmr.core.context import current
@@ -56,9 +58,19 @@ class InputFile(NamedTuple):
     size: int | None
     compression: str | None
     pin: Pin
+    #: If daskmr wrote it in a partitioned table, the type of each column that its folders hold.
+    folder_types: Mapping[str, str] | None = None
 
     def __repr__(self) -> str:
         return f"<file {self.name}>"  # The path of a URL may hold a secret.
+
+    def folder_columns(self) -> dict[str, Any]:
+        """Return the columns that a partitioned table keeps in its path, as ``year=2024``."""
+        if "=" not in self.name:
+            return {}
+        from daskmr.io.files.partitions import folder_columns
+
+        return folder_columns(self.name, self.folder_types or {})
 
     @contextmanager
     def open(self) -> Iterator[Any]:
@@ -163,7 +175,19 @@ def list_files(names: Sequence[str], options: StorageOptions = None) -> list[Inp
             raise _unreadable(name, error) from error
         compression = compression_of(without_query(entry.path))
         files.append(InputFile(name, storage, entry.path, size, compression, pin))
-    return files
+    return list(_with_folder_types(files)) if any("=" in f.name for f in files) else files
+
+
+def _with_folder_types(files: Iterable[InputFile]) -> Iterator[InputFile]:
+    from daskmr.io.files.partitions import Tables
+
+    for storage, some in groupby(files, attrgetter("storage")):
+        tables = Tables(storage)
+        for file in some:
+            try:
+                yield file._replace(folder_types=tables.types_of(file.name, file.path))
+            except OSError as error:
+                raise _unreadable(file.name, error) from safe_cause(error)
 
 
 def _unreadable(name: str, error: Exception) -> InputError:
@@ -283,8 +307,8 @@ class Piece(NamedTuple):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A job may have a great many files, and plain tuples are far quicker to pickle.
-        pin = self.file.pin
-        return _piece, (self.file[:-1], pin and type(pin), pin and tuple(pin), self.start, self.end)
+        fields, pin, types = self.file[:-2], self.file.pin, self.file.folder_types
+        return _piece, (fields, pin and type(pin), pin and tuple(pin), types, self.start, self.end)
 
     def __str__(self) -> str:
         if self.is_whole:
@@ -292,8 +316,8 @@ class Piece(NamedTuple):
         return f"{self.file.name} (bytes {self.start:,} to {self.end or self.file.size:,})"
 
 
-def _piece(fields: tuple[Any, ...], kind: Any, pin: Any, start: int, end: int | None) -> Piece:
-    return Piece(InputFile._make((*fields, kind and kind._make(pin))), start, end)
+def _piece(fields: Any, kind: Any, pin: Any, types: Any, start: int, end: int | None) -> Piece:
+    return Piece(InputFile._make((*fields, kind and kind._make(pin), types)), start, end)
 
 
 def data_size(file: InputFile) -> int:

@@ -29,6 +29,8 @@ Pin = Fingerprint | Version | None
 JOURNAL = "_COMMITTING"
 #: How the name of each file in an output folder starts.
 PART = "part-"
+#: The file in which an output folder lists its parts.
+MANIFEST = ".daskmr.json"
 
 # How Hadoop, Flink, gsutil, WinSCP and Chrome end the name of a file that they are still writing.
 _UNFINISHED = "._COPYING_", ".inprogress", ".gstmp", ".filepart", ".crdownload"

@@ -13,14 +13,18 @@ A suffix chooses the reader only on the command line. In Python a bare path is t
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from daskmr.core.records import Sink, Source
 from daskmr.errors import PlanError, shorten
 from daskmr.io.files.compression import CODECS, split_compression
 from daskmr.io.files.listing import Paths, as_names, find_files, suffix_of
 from daskmr.io.files.storage import PathLike, StorageOptions, redact
+
+if TYPE_CHECKING:
+    from daskmr.io.naming import NamesOption
 
 
 class Format(NamedTuple):
@@ -86,6 +90,10 @@ def write_to(
     path: PathLike,
     *,
     format: str | None = None,
+    key: NamesOption = ...,
+    value: NamesOption = ...,
+    partition_by: str | Sequence[str] | None = None,
+    exact: bool = False,
     compression: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Sink:
@@ -96,9 +104,17 @@ def write_to(
             or is a folder already. Otherwise it means one file.
         format: ``"tsv"``, ``"txt"``, ``"csv"``, ``"jsonl"`` or ``"parquet"``. The default is the
             suffix, or else TSV.
+        key: the name of the keys' column. A tuple of names spreads a tuple over several columns,
+            and ``None`` drops the key.
+        value: the same for the values, where a tuple of names also picks the fields of a dict.
+            By default a dict is spread into all its fields. With ``key`` or ``value``, a line of
+            JSON is one flat record, and TSV has a header.
+        partition_by: one or several columns, whose values become ``name=value`` folders.
+        exact: leave text as it is in CSV, even if a spreadsheet would run it as a formula.
         compression: ``"gzip"``, ``"bz2"``, ``"xz"`` or ``"zstd"``. The default is the suffix.
         storage_options: passed to the fsspec file system of a URL.
     """
+    from daskmr.io.naming import Naming
     from daskmr.io.output import FileSink, FolderSink
 
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
@@ -107,13 +123,17 @@ def write_to(
     stem, implied = split_compression(name.rstrip("/" + os.sep))
     suffix = os.path.splitext(stem)[1].lower()
     is_folder = name.endswith(("/", os.sep)) or os.path.isdir(name) or not (suffix or implied)
+    is_folder |= partition_by is not None
     if format is None and suffix and suffix not in _BY_SUFFIX and not is_folder:
         raise PlanError(
             f"cannot tell a format from the name {redact(name)!r}: end it in"
             f" {', '.join(_BY_SUFFIX)}, or in / for a folder, or use write_to(path, format=...)"
         )
     format = format or _BY_SUFFIX.get(suffix, "tsv")
-    writer = _load(format, "writer")(compression or implied)
+    naming = Naming.of(key, value)
+    if partition_by is not None:
+        naming = naming.partitioned_by(partition_by)
+    writer = _load(format, "writer").of(compression or implied, naming, bool(exact))
     if compression is not None and compression not in CODECS:
         raise PlanError(f"compression= must be one of {', '.join(CODECS)}, not {compression!r}")
     if FORMATS[format].is_binary:
@@ -124,6 +144,10 @@ def write_to(
             )
     elif not is_folder and compression not in (None, implied):
         raise PlanError(f"a {compression} file's name must end in {CODECS[compression].suffix}")
+    if naming.omitted:
+        from daskmr.io.partitioned import PartitionedSink
+
+        return PartitionedSink(name, writer, storage_options)
     return (FolderSink if is_folder else FileSink)(name, writer, storage_options)
 
 

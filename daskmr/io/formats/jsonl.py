@@ -14,7 +14,7 @@ from daskmr.core.records import Key, RecordBatch, Source
 from daskmr.io.files.lines import MAX_RECORD, LineFormat, unix_lines
 from daskmr.io.files.listing import Paths, Piece
 from daskmr.io.files.storage import StorageOptions
-from daskmr.io.readers import FileSource, LineBatch, TextReader, folder_columns, with_columns
+from daskmr.io.readers import FileSource, LineBatch, TextReader, with_columns
 
 _decode = msgspec.json.Decoder().decode
 
@@ -74,5 +74,5 @@ class JsonReader(TextReader):
     batch = JsonBatch
 
     def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
-        in_path = folder_columns(piece.file.name)
+        in_path = piece.file.folder_columns()
         return (with_columns(batch, in_path) for batch in super().batches(piece, size))

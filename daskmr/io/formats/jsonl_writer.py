@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import starmap
 from operator import itemgetter
@@ -28,7 +29,7 @@ class _Row(msgspec.Struct, gc=False):
 
 
 class JsonWriter(LineWriter):
-    """Writes ``{"key": …, "value": …}`` for each pair.
+    """Writes ``{"key": …, "value": …}`` for each pair, or a flat record if columns are named.
 
     msgspec encodes a whole batch at once. That is kept unless the batch has sets to sort, dict keys
     to check or a float that is not finite, in which case slower code takes over.
@@ -37,22 +38,39 @@ class JsonWriter(LineWriter):
     suffix = ".jsonl"
 
     def encode(self, pairs: list[Pair]) -> bytes:
+        rows: list[Any]
+        values: Iterable[list[Any]]
+        if self.naming.is_default:
+            rows = list(starmap(_Row, pairs))
+            values = (list(map(itemgetter(side), pairs)) for side in (0, 1))
+        else:
+            values = [rows := self.naming.records(pairs)]
         with suppress(TypeError, UnicodeEncodeError):
             # Encoding comes first, since it refuses a value that contains itself.
-            data = _encoder.encode_lines(list(starmap(_Row, pairs)))
-            is_flat = b"[" not in data and data.count(b"{") == len(pairs)
-            if not (is_flat or all(is_canonical(list(map(itemgetter(i), pairs))) for i in (0, 1))):
-                data = _encoder.encode_lines([_Row(canonical(k), canonical(v)) for k, v in pairs])
-            if not _may_have_lost_floats(data, pairs):
+            data = _encoder.encode_lines(rows)
+            is_flat = self.naming.is_default and b"[" not in data and data.count(b"{") == len(rows)
+            if not (is_flat or all(map(is_canonical, values))):
+                data = _encoder.encode_lines(list(map(_canonical_row, rows)))
+            if not _may_have_lost_floats(data, rows):
                 return data
-        return b"".join(starmap(_line, pairs))
+        return b"".join(map(_line, rows))
 
     def encode_columns(self, pairs: Columns) -> bytes:
+        from daskmr.columnar.columns import Dicts, type_of
         from daskmr.columnar.formatting import glued
         from daskmr.io.cells import compact_json
 
-        key, value = (compact_json(column, as_msgspec=True) for column in pairs)
-        return glued(['{"key":', *key, ',"value":', *value, "}\n"], len(pairs.keys)).buffer.data
+        naming, records = self.naming, pairs.values
+        if naming.is_default:
+            records = Dicts(("key", "value"), tuple(pairs))
+        elif (naming.key, naming.value, naming.omitted, type_of(records)) != (None, ..., (), dict):
+            table = naming.table_of_columns(pairs)
+            records = Dicts(tuple(table), tuple(table.values()))
+        return glued([*compact_json(records, as_msgspec=True), "\n"], len(records)).buffer.data
+
+
+def _canonical_row(row: _Row | dict[Any, Any]) -> Any:
+    return _Row(canonical(row.key), canonical(row.value)) if type(row) is _Row else canonical(row)
 
 
 def _may_have_lost_floats(data: bytes, values: object) -> bool:
@@ -66,10 +84,13 @@ def _may_have_lost_floats(data: bytes, values: object) -> bool:
         return True
 
 
-def _line(key: object, value: object) -> bytes:
+def _line(row: _Row | dict[Any, Any]) -> bytes:
     with suppress(TypeError, UnicodeEncodeError):
-        line = _encoder.encode(_Row(canonical(key), canonical(value)))
-        if not _may_have_lost_floats(line, (key, value)):
+        line = _encoder.encode(_canonical_row(row))
+        if not _may_have_lost_floats(line, row):
             return line + b"\n"
-    text = f'{{"key":{as_json(key)},"value":{as_json(value)}}}\n'
+    if type(row) is _Row:
+        text = f'{{"key":{as_json(row.key)},"value":{as_json(row.value)}}}\n'
+    else:
+        text = as_json(row) + "\n"
     return text.encode("utf-8", "backslashreplace")  # JSON's own escape for a lone surrogate.

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from itertools import chain
+from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
 from daskmr.columnar import require
 from daskmr.core.records import Pair
-from daskmr.io.writers import PLAIN, LineWriter, as_utf8, cell
+from daskmr.errors import PlanError
+from daskmr.io.naming import Naming
+from daskmr.io.writers import PLAIN, LineWriter, Writer, as_utf8, cell
 
 if TYPE_CHECKING:
     from daskmr.columnar.producing import Columns
@@ -27,6 +29,14 @@ class TsvWriter(LineWriter):
     """Key, tab, value. A tab, a line end or a backslash in either is escaped with a backslash."""
 
     bare_lines = False
+
+    @classmethod
+    def of(cls, compression: str | None, naming: Naming, exact: bool) -> Writer:
+        if naming.is_default:
+            return cls(compression)
+        from daskmr.io.formats.csv.writer import TabsWriter
+
+        return TabsWriter(compression, naming=naming)
 
     def encode(self, pairs: list[Pair]) -> bytes:
         # It is quickest to join first, and then to search the whole batch for what needs escaping.
@@ -70,6 +80,33 @@ class TextWriter(TsvWriter):
 
     suffix = ".txt"
     bare_lines = True
+
+    @classmethod
+    def of(cls, compression: str | None, naming: Naming, exact: bool) -> Writer:
+        if naming.is_default:
+            return cls(compression)
+        whole = Naming.of(naming.key, "value" if naming.value is ... else naming.value)
+        naming = whole.partitioned_by(naming.omitted) if naming.omitted else whole
+        if len(names := [name for name in naming.header() if name not in naming.omitted]) > 1:
+            raise PlanError(
+                f"a line of text holds one column, not {names}; drop one with key=None or "
+                "value=None, or write .tsv"
+            )
+        return ColumnWriter(compression, naming=naming)
+
+
+class ColumnWriter(TextWriter):
+    """Text whose lines are the one column that its naming leaves."""
+
+    def encode(self, pairs: list[Pair]) -> bytes:
+        [lines] = self.naming.table(pairs).values()
+        return super().encode(list(zip(repeat(None), lines)))
+
+    def encode_columns(self, pairs: Columns) -> bytes:
+        from daskmr.columnar.columns import Nones
+
+        [lines] = self.naming.table_of_columns(pairs).values()
+        return super().encode_columns(pairs._replace(keys=Nones(len(lines)), values=lines))
 
 
 def _line(key: object, value: object) -> str:

@@ -9,7 +9,7 @@ import posixpath
 import shutil
 from collections.abc import Iterator
 
-from daskmr.io.files.commit import MANIFEST
+from daskmr.io.files.storage import MANIFEST
 from daskmr.mrjob.cat import decompress
 from daskmr.mrjob.parse import is_uri, urlparse
 

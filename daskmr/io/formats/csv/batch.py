@@ -65,9 +65,12 @@ class CsvBatch(LineBatch):
         layout: Layout,
         types: ColumnTypes,
         following: Following,
+        in_path: dict[str, object],
     ) -> None:
         super().__init__(name, chunk, form)
         self.layout = layout
+        #: The columns that the folders of its file add to each record.
+        self.in_path = in_path
         self._types = types.kinds
         converters = types.converters(layout.dialect.delimiter)
         self._converters = {name: fn for name, fn in converters.items() if name in layout.names}

@@ -14,13 +14,13 @@ from daskmr.core.metrics import TOTALS_KEPT
 from daskmr.core.records import Key, RecordBatch, Source
 from daskmr.errors import InputError, PlanError, shorten
 from daskmr.io.files.lines import MAX_RECORD, Chunk, LineFormat, LineReader, each_line, line_start
-from daskmr.io.files.listing import Paths, Piece
+from daskmr.io.files.listing import InputFile, Paths, Piece
 from daskmr.io.files.storage import StorageOptions
 from daskmr.io.formats.csv.batch import CsvBatch
 from daskmr.io.formats.csv.dialect import Dialect, is_number, rows_of
 from daskmr.io.formats.csv.layout import MAYBE_TITLE, Layout, LayoutOptions
 from daskmr.io.formats.csv.types import ColumnTypes, convert_one
-from daskmr.io.readers import FileSource, TextReader, folder_columns, missing_column, with_columns
+from daskmr.io.readers import FileSource, TextReader, missing_column, with_columns
 
 _HEAD_LINES = 20
 _HEAD_BYTES = 2**14
@@ -94,20 +94,23 @@ class CsvReader(TextReader):
         return dict
 
     def read(self, pieces: Iterable[Piece], size: int) -> Iterator[RecordBatch]:
-        return (with_columns(batch, self._in_path(batch)) for batch in self._grouped(pieces, size))
+        return (with_columns(batch, batch.in_path) for batch in self._grouped(pieces, size))
 
-    def _in_path(self, batch: CsvBatch) -> dict[str, object]:
-        """Return the columns that only the folders of the batch's file have, as cells would be."""
-        found = folder_columns(batch.name).items()
-        cells = {column: text or "" for column, text in found if column not in batch.layout.names}
-        converted: dict[str, object] = dict(cells)
-        converters = self.types.converters(batch.layout.dialect.delimiter) if cells else {}
+    def _in_path(self, file: InputFile, layout: Layout) -> dict[str, object]:
+        """Return the columns that only the file's folders have: typed, or as cells would be."""
+        found = {c: value for c, value in file.folder_columns().items() if c not in layout.names}
+        cells = {column: "" if value is None else str(value) for column, value in found.items()}
+        typed = (file.folder_types or {}).keys() - self.types.kinds.keys()
+        converted = {
+            column: found[column] if column in typed else cells[column] for column in cells
+        }
+        converters = self.types.converters(layout.dialect.delimiter) if cells else {}
         for column in cells.keys() & converters:
             kind, convert = self.types.kinds[column], converters[column]
             try:
                 converted[column] = convert_one(column, cells[column], kind, convert)
             except ValueError as error:
-                raise InputError(str(error), place=batch.name) from None
+                raise InputError(str(error), place=file.name) from None
         return converted
 
     def _grouped(self, pieces: Iterable[Piece], size: int) -> Iterator[CsvBatch]:
@@ -148,7 +151,7 @@ class CsvReader(TextReader):
             chunks = self._from_first_record(piece, layout, head, first, chunks)
         else:
             chunks = _after_lines(chunks, layout.lines_before)
-        present = [*layout.names, *folder_columns(name)]
+        present = [*layout.names, *piece.file.folder_columns()]
         for column in self.types.kinds:
             if column not in present:
                 raise missing_column(name, column, present, MAYBE_TITLE)
@@ -162,10 +165,10 @@ class CsvReader(TextReader):
                 yield chunk.data
             yield from (chunk.data for chunk in self._beyond(piece))
 
-        last = b""
+        last, in_path = b"", self._in_path(piece.file, layout)
         while chunk := read_ahead.pop(0) if read_ahead else next(records, None):
             last = last if chunk.data.isspace() else chunk.data
-            yield CsvBatch(name, chunk, self.form, layout, self.types, following)
+            yield CsvBatch(name, chunk, self.form, layout, self.types, following, in_path)
         if _ends_in_totals(last, layout):
             later = (chunk.data.strip(layout.dialect.filler) for chunk in self._beyond(piece))
             current().metrics.tallies[TOTALS_KEPT] += not any(later)

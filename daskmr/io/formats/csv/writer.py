@@ -5,17 +5,17 @@ from __future__ import annotations
 import csv
 import io
 import re
-import shutil
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import chain, groupby
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, ClassVar
 
 from daskmr.core.context import current
 from daskmr.core.metrics import MARKED
-from daskmr.io.columns import as_columns, in_order, named_columns
 from daskmr.io.files.compression import open_codec
 from daskmr.io.formats.csv.dialect import Dialect
-from daskmr.io.writers import Batch, NewFile, OpenFiles, Writer, as_utf8, cell, converted
+from daskmr.io.naming import Naming
+from daskmr.io.writers import Batch, NewFile, OpenFiles, Writer, as_utf8, cell, converted, copy_rest
 from daskmr.memory.batches import batched
 
 if TYPE_CHECKING:
@@ -34,80 +34,152 @@ _FORMULA = re.compile(
 )
 #: How a formula can start in UTF-8. The last four begin the white space beyond ASCII.
 _FORMULA_STARTS = b"-+=@ \t\n\v\f\r\x1c\x1d\x1e\x1f\xc2\xe1\xe2\xe3"
-_NEED_QUOTES = ',"\r\n'
+_NEED_QUOTES = '"\r\n'
 _NUMBERS = frozenset({int, float, bool, type(None)})
 _REWRITE_BUDGET = 2**25
 
 Names = tuple[str, ...]
 
 
+@dataclass(frozen=True)
 class CsvWriter(Writer):
     """A header, then a row for each pair. Text that would run as a formula gets an apostrophe."""
 
     suffix = ".csv"
+    delimiter: ClassVar[str] = ","
+    #: Whether to leave such text as it is.
+    exact: bool = False
+
+    @classmethod
+    def of(cls, compression: str | None, naming: Naming, exact: bool) -> Writer:
+        return cls(compression, exact, naming=naming)
 
     def write(self, batches: Iterable[Batch], new_file: NewFile) -> None:
         seen: dict[str, None] = {}
 
         def names_so_far(columns: dict[str, Any]) -> Names:
             seen.update(dict.fromkeys(columns))
-            return in_order(seen)
+            return self.naming.ordered(seen)
 
-        tables = (converted(batch, as_columns, _with_cells) for batch in batches)
+        tables = (converted(batch, self.naming.table, self._with_cells) for batch in batches)
         for names, run in groupby(tables, names_so_far):
+            header = self._header(names)
             with new_file(names) as raw, open_codec(self.compression, raw, "wb") as file:
-                file.write(_header(names))
-                for columns in run:
-                    body = _of_rows if isinstance(columns["key"], list) else _of_columns
-                    file.write(_unlike_header(body(columns, names), names))
+                file.write(header)
+                for table in run:
+                    are_rows = isinstance(next(iter(table.values())), list)
+                    body = (self._of_rows if are_rows else self._of_columns)(table, names)
+                    file.write(self._unlike(header, body))
 
     def common_schema(self, schemas: Sequence[Names]) -> Names:
-        return in_order(dict.fromkeys(chain.from_iterable(schemas))) or ("key", "value")
+        return self.naming.ordered(chain.from_iterable(schemas)) or self.naming.header()
 
     def header_tallies(self, schema: Names) -> dict[str, int]:
-        marks = sum(1 for name in schema if _FORMULA.match(name))
+        marks = sum(map(self._is_marked, schema))
         return {MARKED: marks} if marks else {}
 
     def merge(self, files: OpenFiles, schema: Names, target: IO[bytes]) -> None:
         with open_codec(self.compression, target, "wb") as merged:
-            merged.write(_header(schema))
+            merged.write(self._header(schema))
             for file, names in files:
                 with open_codec(self.compression, file, "rb") as part:
-                    part.read(len(_header(names)))
+                    part.read(len(self._header(names)))
                     if names == schema:
-                        shutil.copyfileobj(part, merged)
+                        copy_rest(part, merged)
                     else:
-                        _widen(part, names, schema, merged)
+                        self._widen(part, names, schema, merged)
+
+    def _widen(self, part: IO[bytes], names: Names, schema: Names, target: IO[bytes]) -> None:
+        """Copy rows that have the columns ``names`` as rows that have those of ``schema``."""
+        csv.field_size_limit(2**31 - 1)
+        with io.TextIOWrapper(part, "utf-8", "surrogateescape", newline="") as text:
+            records = csv.DictReader(text, names, delimiter=self.delimiter)
+            rows = ([record.get(name) for name in schema] for record in records)
+            for some in batched(rows, _REWRITE_BUDGET):
+                target.write(self._unlike(self._header(schema), self._lines(some)))
+
+    def _is_marked(self, name: str) -> bool:
+        return not self.exact and _FORMULA.match(name) is not None
+
+    def _header(self, names: Names) -> bytes:
+        return self._lines([[f"'{name}" if self._is_marked(name) else name for name in names]])
+
+    def _unlike(self, header: bytes, body: bytes) -> bytes:
+        """Quote the first cell of each row that equals the header, or a reader would skip it."""
+        if header.startswith(b'"') or not (body.startswith(header) or b"\n" + header in body):
+            return body
+        first = header[:-1].partition(self.delimiter.encode())[0]
+        quoted = b'"' + first + b'"' + header[len(first) :]
+        rows = [row + b"\n" for _, row in Dialect(self.delimiter).records(body)]
+        return b"".join(quoted if row == header else row for row in rows)
+
+    def _with_cells(self, pairs: Columns) -> dict[str, Any]:
+        """Return each named column together with its text, or raise ``Unsupported``."""
+        from daskmr.io.cells import cells
+
+        table = self.naming.table_of_columns(pairs)
+        return {name: (column, cells(column)) for name, column in table.items()}
+
+    def _of_columns(self, table: dict[str, Any], names: Names) -> bytes:
+        from daskmr.columnar.formatting import glued
+
+        is_alone = len(names) == 1
+        fields = (self._quoted(is_alone, *table[name]) if name in table else [] for name in names)
+        parts = [part for field in fields for part in (self.delimiter, *field)]
+        return glued([*parts[1:], "\n"]).buffer.data
+
+    def _quoted(self, is_alone: bool, column: Column, text: Text) -> list[Part]:
+        """Mark and quote a column's cells. A lone empty one is quoted, to be no blank line."""
+        from daskmr.columnar.columns import type_of
+        from daskmr.columnar.formatting import glued
+        from daskmr.columnar.text import Text
+        from daskmr.io import cells
+
+        if type_of(column) in _NUMBERS and not is_alone:
+            return [text]
+        text = glued([text])  # The searches below then see only the cells, not the text around.
+        if not self.exact and len(rows := cells.starting_with(text, _FORMULA_STARTS)):
+            text = cells.replaced(text, rows, Text.of(_cells(column.take(rows).tolist(), False)))
+        are_quoted = cells.holding(text, self.delimiter + _NEED_QUOTES)
+        if is_alone:
+            are_quoted |= text.sizes == 0
+        return cells.between_quotes(cells.escaped(text, {'"': '""'}), are_quoted)
+
+    def _of_rows(self, table: dict[str, Any], names: Names) -> bytes:
+        blank = [None] * len(next(iter(table.values())))
+        columns = [_cells(table.get(name, blank), self.exact) for name in names]
+        # csv.writer goes a character at a time, so it is kept for batches that need quotes.
+        marks = self.delimiter + _NEED_QUOTES
+        if (len(columns) == 1 and "" in columns[0]) or any(
+            mark in text for text in map("".join, columns) for mark in marks
+        ):
+            return self._lines(zip(*columns))
+        return as_utf8("\n".join(map(self.delimiter.join, zip(*columns))) + "\n")
+
+    def _lines(self, rows: Iterable[Sequence[Any]]) -> bytes:
+        # Before Python 3.13 a cell with a CR is quoted only if the line end has one, so write CRLF.
+        lines = _Lines()
+        csv.writer(lines, delimiter=self.delimiter, lineterminator="\r\n").writerows(rows)
+        return as_utf8("\n".join([line[:-2] for line in lines]) + "\n")
 
 
-def _widen(part: IO[bytes], names: Names, schema: Names, target: IO[bytes]) -> None:
-    """Copy rows that have the columns ``names`` as rows that have those of ``schema``."""
-    csv.field_size_limit(2**31 - 1)
-    with io.TextIOWrapper(part, "utf-8", "surrogateescape", newline="") as text:
-        rows = ([record.get(name) for name in schema] for record in csv.DictReader(text, names))
-        for some in batched(rows, _REWRITE_BUDGET):
-            target.write(_unlike_header(_lines(some), schema))
+@dataclass(frozen=True)
+class TabsWriter(CsvWriter):
+    """TSV whose columns are named. It has a header and quotes, as table readers expect."""
+
+    suffix = ".tsv"
+    delimiter = "\t"
+    exact: bool = True
 
 
-def _header(names: Names) -> bytes:
-    return _lines([[f"'{name}" if _FORMULA.match(name) else name for name in names]])
-
-
-def _unlike_header(body: bytes, names: Names) -> bytes:
-    """Quote the key of each row that equals the header, or a reader would take it for one."""
-    header = _header(names)
-    if header not in body:
-        return body
-    rows = [row + b"\n" for _, row in Dialect().records(body)]
-    return b"".join(row.replace(b"key", b'"key"', 1) if row == header else row for row in rows)
-
-
-def _cells(values: list[Any]) -> list[str]:
+def _cells(values: list[Any], exact: bool) -> list[str]:
     """Return the text of a column, with an apostrophe before each cell that is a formula."""
     kinds = set(map(type, values))
     if kinds <= _NUMBERS:
         return list(map(cell if type(None) in kinds else str, values))
     texts = values if kinds == {str} else list(map(cell, values))
+    if exact:
+        return texts
     # The pattern is slow, so it is tried only if some cell's first character could begin a formula.
     if not any(start in "-+=@" or start.isspace() for start in {text[:1] for text in texts} - {""}):
         return texts
@@ -118,54 +190,6 @@ def _cells(values: list[Any]) -> list[str]:
     if marks := sum(risky):
         current().metrics.tallies[MARKED] += marks
     return [f"'{text}" if mark else text for mark, text in zip(risky, texts)]
-
-
-def _with_cells(pairs: Columns) -> dict[str, Any]:
-    """Return each named column together with its text, or raise ``Unsupported``."""
-    from daskmr.io.cells import cells
-
-    return {name: (column, cells(column)) for name, column in named_columns(pairs).items()}
-
-
-def _of_columns(table: dict[str, Any], names: Names) -> bytes:
-    from daskmr.columnar.formatting import glued
-
-    fields = (_marked_and_quoted(*table[name]) if name in table else [] for name in names)
-    parts = [part for field in fields for part in (",", *field)]
-    return glued([*parts[1:], "\n"]).buffer.data
-
-
-def _marked_and_quoted(column: Column, text: Text) -> list[Part]:
-    from daskmr.columnar.columns import type_of
-    from daskmr.columnar.formatting import glued
-    from daskmr.columnar.text import Text
-    from daskmr.io import cells
-
-    if type_of(column) in _NUMBERS:
-        return [text]
-    text = glued([text])  # The searches below then see only the cells, not the text around them.
-    if len(rows := cells.starting_with(text, _FORMULA_STARTS)):
-        text = cells.replaced(text, rows, Text.of(_cells(column.take(rows).tolist())))
-    are_quoted = cells.holding(text, _NEED_QUOTES)
-    return cells.between_quotes(cells.escaped(text, {'"': '""'}), are_quoted)
-
-
-def _of_rows(table: dict[str, Any], names: Names) -> bytes:
-    blank = [None] * len(table["key"])
-    columns = [_cells(table.get(name, blank)) for name in names]
-    # csv.writer goes a character at a time, so it is kept for batches that need quotes.
-    if len(columns) == 1 or any(
-        mark in text for text in map("".join, columns) for mark in _NEED_QUOTES
-    ):
-        return _lines(zip(*columns))
-    return as_utf8("\n".join(map(",".join, zip(*columns))) + "\n")
-
-
-def _lines(rows: Iterable[Sequence[Any]]) -> bytes:
-    # Before Python 3.13 a cell with a CR is quoted only if the line end has one, so write CRLF.
-    lines = _Lines()
-    csv.writer(lines, lineterminator="\r\n").writerows(rows)
-    return as_utf8("\n".join([line[:-2] for line in lines]) + "\n")
 
 
 class _Lines(list[str]):

@@ -18,9 +18,9 @@ from daskmr.core.records import RecordBatch
 from daskmr.errors import InputError
 from daskmr.io.arrow import pandas_frame, plain_array, python_values
 from daskmr.io.columns import as_dicts
-from daskmr.io.files.listing import Piece
+from daskmr.io.files.listing import InputFile, Piece
 from daskmr.io.files.storage import describe_error
-from daskmr.io.readers import FileBatch, folder_columns, missing_column, with_columns
+from daskmr.io.readers import FileBatch, missing_column, with_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,7 +54,7 @@ def _batches(
     if _register_pandas_types(parquet.schema_arrow):
         parquet = load()
     name, metadata, ranges = piece.file.name, parquet.metadata, _range_columns(parquet)
-    wanted, in_path = _choose_columns(name, columns, [*parquet.schema_arrow.names, *ranges])
+    wanted, in_path = _choose_columns(piece.file, columns, [*parquet.schema_arrow.names, *ranges])
     stored = [column for column in wanted if column not in ranges]
     texts = _text_columns(parquet, stored)
     int96 = [column for column in _int96_columns(parquet) if column in stored]
@@ -90,17 +90,17 @@ def _batches(
 
 
 def _choose_columns(
-    name: str, columns: Sequence[str] | None, present: list[str]
-) -> tuple[list[str], dict[str, str | None]]:
-    """Return the columns to take from the file ``name``, and those to take from its folders."""
-    in_path, wanted = folder_columns(name), present
+    file: InputFile, columns: Sequence[str] | None, present: list[str]
+) -> tuple[list[str], dict[str, Any]]:
+    """Return the columns to take from ``file``, and those to take from its folders."""
+    name, in_path, wanted = file.name, file.folder_columns(), present
     if columns is not None:
         in_path = {c: in_path[c] for c in columns if c in in_path and c not in present}
         wanted = [column for column in columns if column not in in_path]
     times = Counter(present)
     for column in wanted:
         if not times[column]:
-            raise missing_column(name, column, [*present, *folder_columns(name)])
+            raise missing_column(name, column, [*present, *file.folder_columns()])
         if times[column] > 1:
             raise InputError(f"it has two columns named {column!r}", place=name)
     return wanted, in_path

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from daskmr.errors import shorten
 from daskmr.io.arrow import column_array, common_type, to_array, widened
-from daskmr.io.columns import as_columns, in_order, named_columns
+from daskmr.io.naming import Naming
 from daskmr.io.writers import Batch, NewFile, OpenFiles, Writer, converted
 
 _ROW_GROUP_BYTES = 16 * 2**20
@@ -27,12 +27,14 @@ class ParquetWriter(Writer):
         return ".parquet"
 
     def write(self, batches: Iterable[Batch], new_file: NewFile) -> None:
-        for schema, tables in groupby(_widening(batches), attrgetter("schema")):
+        for schema, tables in groupby(_widening(batches, self.naming), attrgetter("schema")):
             with new_file(schema) as file:
                 self._write(tables, schema, file)
 
     def common_schema(self, schemas: Sequence[pa.Schema]) -> pa.Schema:
-        return _unify(schemas or [pa.schema({"key": pa.null(), "value": pa.null()})])
+        if schemas:
+            return _unify(schemas, self.naming)
+        return pa.schema(dict.fromkeys(self.naming.header(), pa.null()))
 
     def merge(self, files: OpenFiles, schema: pa.Schema, target: IO[bytes]) -> None:
         parts = (pq.ParquetFile(file) for file, _ in files)
@@ -52,14 +54,14 @@ class ParquetWriter(Writer):
                 writer.write_table(pa.concat_tables(held))
 
 
-def _widening(batches: Iterable[Batch]) -> Iterator[pa.Table]:
+def _widening(batches: Iterable[Batch], naming: Naming) -> Iterator[pa.Table]:
     """Yield tables whose schema changes only when the values need a wider one."""
     schema = pa.schema([])
     for batch in batches:
-        columns: Mapping[str, Any] = converted(batch, as_columns, named_columns)
+        columns: Mapping[str, Any] = converted(batch, naming.table, naming.table_of_columns)
         arrays = [_array(name, values) for name, values in columns.items()]
         table = pa.Table.from_arrays(arrays, list(columns))
-        schema = _unify([schema, table.schema])
+        schema = _unify([schema, table.schema], naming)
         yield _conform(table, schema)
 
 
@@ -78,14 +80,14 @@ def _array(name: str, values: Any) -> pa.Array:
         ) from None
 
 
-def _unify(schemas: Sequence[pa.Schema]) -> pa.Schema:
+def _unify(schemas: Sequence[pa.Schema], naming: Naming) -> pa.Schema:
     types: dict[str, pa.DataType] = {}
     for field in (field for schema in schemas for field in schema):
         try:
             types[field.name] = common_type(types.get(field.name, pa.null()), field.type)
         except TypeError as error:
             raise TypeError(f"column {field.name!r}: {error}: {_ONE_TYPE}") from None
-    return pa.schema({name: types[name] for name in in_order(types)})
+    return pa.schema({name: types[name] for name in naming.ordered(types)})
 
 
 def _conform(table: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -1,0 +1,36 @@
+"""The header of a result that has no pairs, which only its job and its source can tell."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from daskmr.agg import Several
+from daskmr.core.context import own_task
+from daskmr.core.records import Source
+from daskmr.errors import InputError
+from daskmr.plan.steps import Aggregate, Join, Step
+
+#: The steps, and the kinds of join, that give some of their pairs as they are.
+_KEEPING_VALUES = frozenset({"filter", "distinct", "sort", "top", "semi", "anti"})
+_FIRST_BYTES = 2**12
+
+
+def expected_fields(steps: Sequence[Step], source: Source) -> tuple[str, ...]:
+    """Return the fields that the job's values would have had, or none if a callback decides."""
+    for step in reversed(steps):
+        if isinstance(step, Aggregate) and isinstance(step.fold, Several):
+            return _names(step.fold.parts)
+        if (step.how if isinstance(step, Join) else step.role) not in _KEEPING_VALUES:
+            return ()
+    # As a task of no job, so that nothing is counted twice.
+    with own_task(), suppress(InputError):
+        for batch in source.splits(1)[0].batches(_FIRST_BYTES) if source.files() else ():
+            for _, value in batch.pairs(iter(batch.records())):
+                return _names(value) if type(value) is dict else ()
+    return ()
+
+
+def _names(fields: Iterable[Any]) -> tuple[str, ...]:
+    return tuple(fields) if all(isinstance(field, str) for field in fields) else ()

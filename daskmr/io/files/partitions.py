@@ -1,0 +1,135 @@
+"""The ``name=value`` folders of a partitioned table, as Hive, Spark, DuckDB and Arrow spell them.
+
+A folder's name is only text. So daskmr lists the types of its own tables' columns in the manifest,
+from which its readers give the values back as they were written.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+from unicodedata import normalize
+from urllib.parse import unquote
+
+from daskmr.errors import InputError, shorten
+from daskmr.io.files.storage import JOURNAL, MANIFEST, Storage, is_hidden, without_query
+
+#: The manifest's entry for the types of the columns.
+TYPES = "folder types"
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+#: What no reader takes for a hidden name. DuckDB undoes no escapes before the equals sign.
+COLUMN_NAME = re.compile(r"[^\W_][\w -]*")
+#: The types that a column may have, subclasses first, each with the function that reads its text.
+KINDS: dict[type, Callable[[str], Any]] = {
+    str: str,
+    bool: "true".__eq__,
+    int: int,
+    float: float,
+    Decimal: Decimal,
+    datetime: datetime.fromisoformat,
+    date: date.fromisoformat,
+}
+_PARSERS = {kind.__name__: parse for kind, parse in KINDS.items()}
+_FOLDER = re.compile(r"([^=]+)=([^=]*)")
+# Windows drops a dot or a space from the end of a name.
+_UNSAFE = re.compile(r"[^\w .,@()~-]|[ .]\Z")
+_NOT_CASELESS = re.compile(r"[^a-z0-9_-]")
+_OWN_PART = re.compile(r"part-\d{5,}\..*")
+_LONGEST_NAME = 255
+
+
+def _escaped(character: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in character.encode())
+
+
+def _escaped_if_needed(match: re.Match[str]) -> str:
+    """Spark reads each escape as one character, so those beyond ASCII stay if they can."""
+    character = match[0]
+    return _escaped(character) if character.isascii() or not character.isprintable() else character
+
+
+def folder_name(column: str, text: str | None, is_caseless: bool = False) -> str:
+    """Return a name that any file system takes, and that no listing leaves out."""
+    if text is None:
+        return f"{column}={HIVE_NULL}"
+    try:
+        if is_caseless:
+            spelled = _NOT_CASELESS.sub(lambda match: _escaped(match[0]), text)
+        else:
+            spelled = _UNSAFE.sub(_escaped_if_needed, text)
+    except UnicodeEncodeError:
+        raise ValueError(f"{column}={shorten(text)} is not valid text for a folder") from None
+    # Some versions of DuckDB read NULL as they do Hive's own word.
+    if spelled == HIVE_NULL or spelled.upper() == "NULL" or is_hidden(f"{column}={spelled}"):
+        spelled = spelled[:-1] + _escaped(spelled[-1])
+    if len((name := f"{column}={spelled}").encode()) > _LONGEST_NAME:
+        raise ValueError(
+            f"{column}={shorten(text)} is too long for a folder's name, which has at most "
+            f"{_LONGEST_NAME} bytes"
+        )
+    return name
+
+
+def folder_names(column: str, texts: Collection[str | None]) -> dict[str | None, str]:
+    """Return a name for each of a column's distinct values.
+
+    The disks of macOS and Windows do not tell ``US`` from ``us``, nor one way to spell an accent
+    from another. Values that would share a folder there have all but their small letters escaped.
+    """
+    names = {text: folder_name(column, text) for text in texts}
+    folded = {text: normalize("NFD", name).upper().casefold() for text, name in names.items()}
+    times = Counter(folded.values())
+    return names | {t: folder_name(column, t, True) for t in names if times[folded[t]] > 1}
+
+
+def folder_columns(name: str, types: Mapping[str, str]) -> dict[str, Any]:
+    """Return the columns that a partitioned table keeps in the path ``name``, as ``year=2024``.
+
+    A value is ``None`` for Hive's null, and otherwise text, unless ``types`` names its type.
+    """
+    path = without_query(name).replace(os.sep, "/")
+    matches = filter(None, map(_FOLDER.fullmatch, path.split("/")[:-1]))
+    texts = {unquote(m[1]): None if m[2] == HIVE_NULL else unquote(m[2]) for m in matches}
+    parsers = {column: _PARSERS.get(kind, str) for column, kind in types.items()}
+    return {c: None if text is None else parsers.get(c, str)(text) for c, text in texts.items()}
+
+
+class Tables:
+    """Finds which of daskmr's partitioned tables some files are in. It asks each folder once."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._manifests: dict[str, dict[str, Any]] = {}
+
+    def types_of(self, name: str, path: str) -> Mapping[str, str] | None:
+        """Return the types of the columns in the folders of a file, if a manifest lists it."""
+        *folders, base = path.replace(os.sep, "/").split("/")
+        depth = len(folders)
+        while depth and _OWN_PART.fullmatch(base) and _FOLDER.fullmatch(folders[depth - 1]):
+            depth -= 1
+        # The table's own folder may be named like a partition too.
+        for top in range(depth, len(folders)):
+            manifest = self._manifest_in("/".join(folders[:top]), name)
+            if "/".join([*folders[top:], base]) in manifest.get("parts", ()):
+                return manifest.get(TYPES)
+        return None
+
+    def _manifest_in(self, folder: str, name: str) -> dict[str, Any]:
+        if folder not in self._manifests:
+            self._manifests[folder] = {}
+            # Access may be limited to one partition, and another program may have such a file.
+            with suppress(FileNotFoundError, PermissionError, ValueError, LookupError, TypeError):
+                if self._storage.entry(f"{folder}/{JOURNAL}"):
+                    problem = "a job has not finished replacing this table"
+                    raise InputError(f"{problem}; wait, or run that job again", place=name)
+                with self._storage.open(f"{folder}/{MANIFEST}") as file:
+                    if (content := json.loads(file.read()))["written by"] == "daskmr":
+                        self._manifests[folder] = content
+        return self._manifests[folder]
