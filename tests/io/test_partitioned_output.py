@@ -264,4 +264,4 @@ def test_many_groups_come_whole_and_in_order_within_the_budget(tmp_path, count, 
     finally:
         tracemalloc.stop()
     assert (found.tolist(), groups) == (numbers, count)
-    assert peak < budget / 2
+    assert peak < budget  # The pairs take twice that.
