@@ -39,8 +39,21 @@ def _batches(file: Path) -> Iterator[bytes]:
             yield batch
 
 
+def _table_digest(output: Path) -> Digest:
+    """The number of rows in a file or a partitioned folder, and a checksum that ignores order."""
+    import pandas as pd
+    import pyarrow.dataset as ds
+
+    format = output.suffix[1:].replace("jsonl", "json")
+    frame = ds.dataset(output, format=format, partitioning="hive").to_table().to_pandas()
+    hashes = pd.util.hash_pandas_object(frame[sorted(frame)], index=False)
+    return len(frame), int(hashes.sum()) + hash(tuple(sorted(frame)))
+
+
 def digest(job: ModuleType, output: Path) -> Digest:
     """Comparable within this process only, since it may use Python's hash."""
+    if hasattr(job, "SHAPE"):
+        return _table_digest(output)
     parts = sorted(output.glob("part-*")) if output.is_dir() else [output]
     if job.__name__.startswith(everyday.__name__):
         lines = (line for part in parts for b in _batches(part) for line in b.splitlines())

@@ -36,6 +36,15 @@ FORMATS = {
     "gzip": ("ratings", "ratings.tsv.gz"),
 }
 WRITERS = ("tsv", "txt", "csv", "jsonl", "parquet", "tsv.gz")
+#: For each shape of output: its job, its input, the size of that, and the file's suffix.
+OUTPUTS = {
+    **{f"table-{kind}": ("table", "sales.tsv", 0.5, kind) for kind in ("csv", "jsonl", "parquet")},
+    "records": ("large_sales", "sales.jsonl", 0.5, "jsonl"),
+    "by-country": ("by_country", "sales.tsv", 0.5, "parquet"),
+    "by-shard-csv": ("by_shard", "sales.tsv", 0.5, "csv"),
+    "by-shard-parquet": ("by_shard", "sales.tsv", 0.5, "parquet"),
+    "rejects": ("rejects", "sales.tsv", 1, "jsonl"),
+}
 BEYOND_MEMORY = ("sort", "distinct", "one_key", "join")
 SHUFFLED = ("sort", "distinct", "join")
 SMALL = 0.001
@@ -83,6 +92,11 @@ SUITES = {
         ),
         Case("words", "words", "text.txt", "loop bag daskmr"),
         Case("many-files", "words", "scattered", "loop bag daskmr"),
+    ],
+    "outputs": [
+        Case(f"{name}{suffix}", job, data, "loop daskmr", size, f"a.{kind}")
+        for name, (job, data, large, kind) in OUTPUTS.items()
+        for suffix, size in (("-small", SMALL / 10), ("", large))
     ],
     "scale": [
         Case("gap_tuple", "gap_tuple", CORE["gap"], "loop spark daskmr"),

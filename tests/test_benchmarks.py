@@ -23,6 +23,11 @@ def test_the_loop_and_daskmr_agree(tmp_path, capsys):
     assert "| sort: loop / daskmr |" in capsys.readouterr().out
 
 
+def test_they_agree_on_a_partitioned_table(tmp_path):
+    status, rows = benchmark(tmp_path, "by-country")
+    assert (status, [row["checked"] for row in rows]) == (0, [False, True])
+
+
 def test_everyday_jobs_of_both_kinds_agree_in_the_loop_the_pool_and_daskmr(tmp_path):
     status, rows = benchmark(tmp_path, "city_spending", "degrees", "--only", "loop,pool,daskmr")
     assert status == 0

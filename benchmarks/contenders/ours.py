@@ -21,6 +21,10 @@ def native(job: ModuleType, path: str, output: str, **options: Any) -> None:
         output += "/"
     if hasattr(job, "run"):
         job.run(path, output=output, **options)
+    elif hasattr(job, "SHAPE"):
+        from daskmr import write_to
+
+        job.job().run(_source(job, path), output=write_to(output, **job.SHAPE), **options)
     else:
         job.job().run(_source(job, path), output=output, **options)
 

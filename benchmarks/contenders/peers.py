@@ -10,14 +10,17 @@ from typing import Any, TypeAlias
 
 from benchmarks.jobs import SparkContext as Context
 from benchmarks.reading import CORES
-from benchmarks.writing import as_line, write
+from benchmarks.writing import as_line, write, write_table
 
 # "warm" is the time after start-up; "tasks" is the number that the scheduler saw.
 Figures: TypeAlias = dict[str, float]
 
 
 def loop(job: ModuleType, path: str, output: str) -> None:
-    write(job.loop(path), output)
+    if hasattr(job, "SHAPE"):
+        write_table(job.loop(path), output, **job.SHAPE)
+    else:
+        write(job.loop(path), output)
 
 
 def bag(job: ModuleType, path: str, output: str) -> None:

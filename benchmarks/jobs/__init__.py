@@ -10,6 +10,7 @@ bag(path)               a dask.bag of its pairs
 spark(context, path)    an RDD of its pairs
 frame(path)             its pairs, from dask.dataframe
 SQL                     a query for DuckDB, in which $path is the input
+SHAPE                   the arguments of `write_to` for an answer that is a table
 ORDERED, FLOATS         True if the order of the answer counts, or if it may differ in rounding
 TEXT                    True if keys and values are all text, which spares an MRJob its JSON
 

@@ -1,4 +1,4 @@
-"""Parquet. Only ``reader`` and ``writer`` import Arrow, so a driver can plan without it."""
+"""Parquet. Only ``reader`` and ``encoding`` import Arrow, so a driver can plan without it."""
 
 from __future__ import annotations
 

@@ -1,23 +1,20 @@
-"""Writing Parquet, with one schema for all parts."""
+"""Writing Parquet, with one schema for all parts. A driver needs Arrow only if theirs differ."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
-from operator import attrgetter
-from typing import IO, Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import IO
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+from daskmr.io.writers import Batch, NewFile, OpenFiles, Writer
 
-from daskmr.errors import shorten
-from daskmr.io.arrow import column_array, common_type, to_array, widened
-from daskmr.io.naming import Naming
-from daskmr.io.writers import Batch, NewFile, OpenFiles, Writer, converted
 
-_ROW_GROUP_BYTES = 16 * 2**20
-_REFUSALS = (pa.ArrowException, OverflowError, TypeError)
-_ONE_TYPE = "a Parquet column holds one type; convert the values, or write .jsonl"
+@dataclass(frozen=True)
+class Schema:
+    """An Arrow schema in two forms: one that compares, and one that keeps pandas' own types."""
+
+    serialized: bytes
+    pickled: bytes = field(compare=False)
 
 
 class ParquetWriter(Writer):
@@ -27,78 +24,31 @@ class ParquetWriter(Writer):
         return ".parquet"
 
     def write(self, batches: Iterable[Batch], new_file: NewFile) -> None:
-        for schema, tables in groupby(_widening(batches, self.naming), attrgetter("schema")):
-            with new_file(schema) as file:
-                self._write(tables, schema, file)
+        from daskmr.io.formats.parquet import encoding
 
-    def common_schema(self, schemas: Sequence[pa.Schema]) -> pa.Schema:
-        if schemas:
-            return _unify(schemas, self.naming)
-        return pa.schema(dict.fromkeys(self.naming.header(), pa.null()))
+        encoding.write(batches, self.naming, self.compression, new_file)
 
-    def merge(self, files: OpenFiles, schema: pa.Schema, target: IO[bytes]) -> None:
-        parts = (pq.ParquetFile(file) for file, _ in files)
-        groups = (part.read_row_group(n) for part in parts for n in range(part.num_row_groups))
-        self._write((_conform(group, schema) for group in groups), schema, target)
+    def common_schema(self, schemas: Sequence[Schema]) -> Schema:
+        if len(schemas) == 1:
+            return schemas[0]
+        from daskmr.io.formats.parquet import encoding
 
-    def _write(self, tables: Iterable[pa.Table], schema: pa.Schema, file: IO[bytes]) -> None:
-        with pq.ParquetWriter(file, schema, compression=self.compression or "snappy") as writer:
-            held, size = [], 0
-            for table in tables:
-                held.append(table)
-                size += table.nbytes
-                if size >= _ROW_GROUP_BYTES:
-                    writer.write_table(pa.concat_tables(held))
-                    held, size = [], 0
-            if held:
-                writer.write_table(pa.concat_tables(held))
+        return encoding.common_schema(schemas, self.naming)
 
+    def merge(self, files: OpenFiles, schema: Schema, target: IO[bytes]) -> None:
+        from daskmr.io.formats.parquet.joining import join
 
-def _widening(batches: Iterable[Batch], naming: Naming) -> Iterator[pa.Table]:
-    """Yield tables whose schema changes only when the values need a wider one."""
-    schema = pa.schema([])
-    for batch in batches:
-        columns: Mapping[str, Any] = converted(batch, naming.table, naming.table_of_columns)
-        arrays = [_array(name, values) for name, values in columns.items()]
-        table = pa.Table.from_arrays(arrays, list(columns))
-        schema = _unify([schema, table.schema], naming)
-        yield _conform(table, schema)
+        join(self._in_schema(files, schema), target)
 
+    def _in_schema(self, files: OpenFiles, schema: Schema) -> Iterator[IO[bytes]]:
+        """Yield one or more files that have the same rows, all in ``schema``."""
+        file = None
+        for file, own in files:
+            yield from [file] if own == schema else self._rewritten(file, schema)
+        if file is None:
+            yield from self._rewritten(None, schema)
 
-def _array(name: str, values: Any) -> pa.Array:
-    """Return an array of a list, or of a column."""
-    if not isinstance(values, list):
-        if (array := column_array(values)) is not None:
-            return array
-        values = values.tolist()
-    try:
-        return to_array(values)
-    except _REFUSALS as error:
-        examples = shorten(list({type(value): value for value in values}.values()))
-        raise TypeError(
-            f"column {name!r} has values like {examples} ({error}): {_ONE_TYPE}"
-        ) from None
+    def _rewritten(self, file: IO[bytes] | None, schema: Schema) -> Iterator[IO[bytes]]:
+        from daskmr.io.formats.parquet import encoding
 
-
-def _unify(schemas: Sequence[pa.Schema], naming: Naming) -> pa.Schema:
-    types: dict[str, pa.DataType] = {}
-    for field in (field for schema in schemas for field in schema):
-        try:
-            types[field.name] = common_type(types.get(field.name, pa.null()), field.type)
-        except TypeError as error:
-            raise TypeError(f"column {field.name!r}: {error}: {_ONE_TYPE}") from None
-    return pa.schema({name: types[name] for name in naming.ordered(types)})
-
-
-def _conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """Return ``table`` in a wider schema, with nulls in the columns that it lacks."""
-    if table.schema == schema:
-        return table
-    columns, present = [], set(table.column_names)
-    for field in schema:
-        column = table[field.name] if field.name in present else pa.nulls(len(table))
-        try:
-            columns.append(widened(column, field.type))
-        except _REFUSALS as error:
-            raise TypeError(f"column {field.name!r}: {error}: {_ONE_TYPE}") from None
-    return pa.Table.from_arrays(columns, schema=schema)
+        return encoding.rewritten(file, schema, self.compression)
