@@ -28,12 +28,15 @@ if TYPE_CHECKING:
     from daskmr.errors import PlanError as PlanError
     from daskmr.io.formats import write_to as write_to
     from daskmr.io.formats.csv.reader import read_csv as read_csv
+    from daskmr.io.formats.json_documents import read_json as read_json
     from daskmr.io.formats.jsonl import read_jsonl as read_jsonl
     from daskmr.io.formats.parquet import read_parquet as read_parquet
     from daskmr.io.formats.text import read_pairs as read_pairs
     from daskmr.io.formats.text import read_text as read_text
+    from daskmr.io.formats.whole_files import read_files as read_files
     from daskmr.io.objects import from_pairs as from_pairs
     from daskmr.job import Job as Job
+    from daskmr.job import union as union
     from daskmr.pipeline import process as process
     from daskmr.pipeline.emitting import emit as emit
     from daskmr.result import Result as Result
@@ -57,11 +60,14 @@ _HOMES = {
     "from_pairs": "io.objects",
     "process": "pipeline",
     "read_csv": "io.formats.csv.reader",
+    "read_files": "io.formats.whole_files",
+    "read_json": "io.formats.json_documents",
     "read_jsonl": "io.formats.jsonl",
     "read_parquet": "io.formats.parquet",
     "read_text": "io.formats.text",
     "read_pairs": "io.formats.text",
     "side_file": "serialize.side_files",
+    "union": "job",
     "write_to": "io.formats",
 }
 

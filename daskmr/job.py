@@ -15,7 +15,7 @@ from daskmr.core.metrics import Observer
 from daskmr.debug.replay import attach_callback
 from daskmr.engine import launch
 from daskmr.errors import JobError, PlanError, shorten
-from daskmr.io.objects import Input, Items, as_input
+from daskmr.io.objects import Input, Inputs, Items, as_input, parts_of, union_of
 from daskmr.monitor.observers import observers_for
 from daskmr.options import SAMPLE, Options, RunOptions
 from daskmr.plan.stages import validate
@@ -65,8 +65,26 @@ def _by_name(role: str, by: object) -> str:
 def input_of(source: object, joined: bool = False) -> Input:
     """Return ``source`` as the engine takes it. ``joined`` says that its keys go to a join."""
     given = source.source if isinstance(source, Result) else as_input(source)
+    if joined and isinstance(given, Inputs):
+        return union_of(input_of(part, joined) for part in given.parts)
     is_numbered = isinstance(given, Items) and given.numbered
     return replace(given, joined=True) if joined and is_numbered else given  # type: ignore[type-var]
+
+
+def union(*sources: object) -> Input:
+    """Return a source of the pairs of all ``sources``, in that order. Repeated pairs stay.
+
+    Each may be of any kind that ``run`` takes, and has the keys that it would have alone.
+
+    >>> list(Job().run(union({"a": 1}, ["x", "y"])))
+    [('a', 1), (0, 'x'), (1, 'y')]
+    """
+    if not sources:
+        raise PlanError("union takes at least one source")
+    for each in sources:
+        if isinstance(each, list | tuple) and each and isinstance(each[0], Input | Result):
+            raise PlanError("union takes sources and not a list of them; try union(*sources)")
+    return union_of(map(input_of, sources))
 
 
 @dataclass(frozen=True, repr=False)
@@ -236,7 +254,7 @@ class Job(Generic[K, V]):
                 f'join takes how="inner", "left", "outer", "semi" or "anti", got {shorten(how)}'
             )
         given = input_of(other, joined=True)
-        if how in FILTERING_JOINS and getattr(given, "numbered", False):
+        if how in FILTERING_JOINS and any(getattr(p, "numbered", False) for p in parts_of(given)):
             raise PlanError(
                 f'join(how="{how}") would match the indexes of {given}. If its items are the keys, '
                 "pass dict.fromkeys(items); if they are pairs, from_pairs(items)"

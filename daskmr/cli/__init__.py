@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -89,12 +90,36 @@ def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda fn: functools.reduce(lambda inner, outer: outer(inner), decorators[::-1], fn)
 
 
+def _as_key(ctx: click.Context, option: click.Parameter, names: tuple[str, ...]) -> object:
+    return names[0] if len(names) == 1 else names or None
+
+
+def _unescaped(ctx: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    return text and re.sub(r"\\([nrt0\\])", lambda match: _ESCAPES[match[1]], text)
+
+
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": "\0", "\\": "\\"}
+_READER_OPTIONS = "format", "encoding", "errors", "delimiter", "key"
 _READABLE = ", ".join(name for name, format in FORMATS.items() if format.reader)
 _reading = _options(
     click.argument("job", metavar="JOB.py[:NAME]"),
     click.argument("inputs", metavar="[INPUT]...", nargs=-1),
     click.option("--format", metavar="FORMAT", help=f"{_READABLE}. Default: by the suffix."),
     click.option("--encoding", metavar="NAME", help="That of the inputs. Default: UTF-8."),
+    click.option("--errors", metavar="HOW", help="For bad bytes in text: replace, ignore..."),
+    click.option(
+        "--delimiter",
+        metavar="TEXT",
+        callback=_unescaped,
+        help=r"What ends a record of text, such as '\n\n', or a cell of CSV.",
+    ),
+    click.option(
+        "--key",
+        metavar="FIELD",
+        multiple=True,
+        callback=_as_key,
+        help="The key of each record, in place of its path. Repeat it for a tuple.",
+    ),
 )
 _WRITABLE = ", ".join(name for name, format in FORMATS.items() if format.writer)
 _writing = _options(
@@ -125,7 +150,7 @@ def commands() -> None:
     """MapReduce for Python on Dask.
 
     JOB.py defines a Job, a MapReduceTask, a process() pipeline or an MRJob; :NAME picks one of
-    several. INPUT is a file, a folder, a pattern, a URL, or - for standard input.
+    several. INPUT is a file, a folder, an archive, a pattern, a URL, or - for standard input.
     """
 
 
@@ -174,7 +199,7 @@ def run(job: Any, inputs: tuple[str, ...], report: str | None = None, **options:
         if "output" not in options:
             raise click.UsageError("name the file or the folder to write in that shape, with -o")
         options["output"] = write_to(options["output"], **shape)
-    reading = {name: options.pop(name, None) for name in ("format", "encoding")}
+    reading = {name: options.pop(name, None) for name in _READER_OPTIONS}
     on_cluster = reads_stdin(inputs) and cluster_for(Options(**options)) is not None
     limit = options.get("limit")
     with data_stream() as data, source_of(inputs, limit, on_cluster, **reading) as source:
@@ -195,7 +220,7 @@ def run(job: Any, inputs: tuple[str, ...], report: str | None = None, **options:
 @_resources
 def explain(job: Any, inputs: tuple[str, ...], **options: Any) -> None:
     """Print the stages that a run would have, and the reason for each choice."""
-    reading = {name: options.pop(name, None) for name in ("format", "encoding")}
+    reading = {name: options.pop(name, None) for name in _READER_OPTIONS}
     with source_of(inputs, **reading) if inputs else nullcontext() as source:
         job.explain(source, **options)
 

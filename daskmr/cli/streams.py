@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from itertools import islice
-from typing import IO
+from typing import IO, Any
 
 from daskmr.core.records import Pair
 from daskmr.errors import OutputError, PlanError
@@ -64,30 +64,30 @@ def source_of(
     limit: int | None = None,
     on_cluster: bool = False,
     format: str | None = None,
-    encoding: str | None = None,
+    **options: Any,
 ) -> Iterator[object]:
     """Yield the source that reads ``inputs``. Standard input is saved first, so it can be split."""
-    from daskmr.io.formats import input_format, read_in_format
+    from daskmr.io.formats.choosing import input_format, read_in_format
     from daskmr.io.objects import through_driver
     from daskmr.io.readers import FileSource
 
     if not reads_stdin(inputs):
-        yield read_in_format(inputs, format=format, encoding=encoding)
+        yield read_in_format(inputs, format=format, **options)
         return
     if not inputs and sys.stdin.isatty():
         raise PlanError(f"name an input file, or give {STDIN} to read what you type")
     named = [name for name in inputs if name != STDIN]
     # Standard input has no suffix, so it is taken to have the format of the other inputs.
-    format = format or input_format(tuple(named))
+    format = format or input_format(named, bool(options.get("key")))
     with tempfile.TemporaryDirectory(prefix="daskmr-") as folder:
         saved = os.path.join(folder, "stdin")
         with open(saved, "wb") as file:
-            if limit is not None and format == "text" and not encoding and not named:
+            if limit is not None and format == "text" and not any(options.values()) and not named:
                 file.writelines(islice(sys.stdin.buffer, limit))
             else:
                 shutil.copyfileobj(sys.stdin.buffer, file)
         paths = [saved if name == STDIN else name for name in inputs or [STDIN]]
-        source = read_in_format(paths, format=format, encoding=encoding)
+        source = read_in_format(paths, format=format, **options)
         assert isinstance(source, FileSource)
         source = source.renamed(saved, "<stdin>")
         yield through_driver(source) if on_cluster else source

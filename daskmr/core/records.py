@@ -117,6 +117,18 @@ class Source(OfPairs[K, V], ABC):
         """Return this source with its files listed, once, for one run. Raises if any is missing."""
         return self
 
+    def parts(self) -> Sequence[Source]:
+        """Return the sources that a union is made of, or else this one."""
+        return [self]
+
+    def shares(self, count: int) -> Sequence[int]:
+        """Return how many splits each of its ``parts`` should have, for ``count`` tasks in all."""
+        return [count]
+
+    def dealt(self, splits: Sequence[Sequence[Any]], count: int) -> list[list[Any]]:
+        """Deal the ``splits`` of each of its ``parts``, in order, to about ``count`` tasks."""
+        return [[split] for split in splits[0]]
+
     def files(self) -> Sequence[str]:
         """Return the absolute paths or the URLs of the files that will be read."""
         return ()

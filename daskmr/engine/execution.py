@@ -25,7 +25,7 @@ from daskmr.engine.runner import Outputs, Runner, StageOutput, StageTasks
 from daskmr.engine.skipping import BadRecords, refuse_if_all_were_bad
 from daskmr.engine.spooling import Spool
 from daskmr.errors import JobError
-from daskmr.io.objects import Blocks, Collection, Input, Items
+from daskmr.io.objects import Blocks, Collection, Input, Inputs, Items, parts_of
 from daskmr.memory.budget import INLINE_BYTES
 from daskmr.memory.folders import Folder
 from daskmr.options import Options
@@ -126,6 +126,10 @@ class Execution:
     def _as_source(self, given: Input, number: int) -> Source:
         """Return an input as a source. One that workers cannot read themselves goes into blocks."""
         limit = self._options.limit if number == ops.MAIN_SOURCE else None
+        if isinstance(given, Inputs) or len(parts_of(given)) > 1:
+            from daskmr.io.unions import Union
+
+            return Union([self._as_source(part, number) for part in parts_of(given)])
         if isinstance(given, Items):
             return self._spool.source(given, self._runner.sizing.budget, limit)
         if isinstance(given, Collection):

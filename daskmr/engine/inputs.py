@@ -10,6 +10,7 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from dask.bag.core import Bag
@@ -101,17 +102,20 @@ def splits_input(
     """Return the input of a stage that reads ``source``."""
     size, upstream = source.size(), []
     count = 1 if in_one_task else runner.sizing.reading_tasks(size, stage)
-    describe: Callable[[], Arguments]
-    if isinstance(source, Partitions) and source.client is runner.client:
-        describe, upstream = source.in_place(count, runner.is_lazy), [source.output.outputs]
-    else:
-        describe = partial(_as_given, runner.splits(source, count))
+    describers: list[Callable[[], Arguments]] = []
+    for part, share in zip(source.parts(), source.shares(count)):
+        if isinstance(part, Partitions) and part.client is runner.client:
+            describers.append(part.in_place(share, runner.is_lazy))
+            upstream.append(part.output.outputs)
+        else:
+            describers.append(partial(_as_given, runner.splits(part, share)))
 
-    def inputs(run: merging.RunTask, spec: TaskSpec) -> Arguments:
-        splits, after = describe()
-        return [List(*splits)] if in_one_task else [List(split) for split in splits], after
+    def describe() -> Arguments:
+        cut, afters = zip(*(describer() for describer in describers))
+        tasks = [[*chain(*cut)]] if in_one_task else source.dealt(cut, count)
+        return [List(*splits) for splits in tasks], [*chain(*afters)]
 
-    return StageInput(1 if in_one_task else len(describe()[0]), inputs, size, upstream)
+    return StageInput(len(describe()[0]), lambda run, spec: describe(), size, upstream)
 
 
 def _as_given(splits: list[Any]) -> Arguments:

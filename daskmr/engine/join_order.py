@@ -58,6 +58,10 @@ def _fits(records: Iterable[Any], count: int) -> bool:
 
 def is_small(other: Source) -> bool:
     """Tell whether a join with ``other`` keeps the order of its input."""
-    if isinstance(other, Sized) and isinstance(other, Iterable):  # It is a list or a Result.
-        return _fits(other, len(other))
-    return other.size() <= LOOKUP_BYTES
+    size = 0
+    for part in other.parts():
+        if not (isinstance(part, Sized) and isinstance(part, Iterable)):
+            size += part.size()
+        elif not _fits(part, len(part)):  # It is a list or a Result.
+            return False
+    return size <= LOOKUP_BYTES

@@ -248,11 +248,41 @@ class PartitionSplit(Split):
         return "a partition of the Dask collection"
 
 
-Input = Source | Items | Collection
+@dataclass
+class Inputs:
+    """The parts of a union, of which some are not sources until a job has read them."""
+
+    parts: Sequence[Source | Items | Collection]
+
+    def __str__(self) -> str:
+        from daskmr.io.unions import describe
+
+        return describe(self.parts)
+
+
+Input = Source | Items | Collection | Inputs
+
+
+def parts_of(given: Input) -> Sequence[Source | Items | Collection]:
+    """Return the inputs that a union is made of, or else ``given`` alone."""
+    if isinstance(given, Inputs):
+        return given.parts
+    return given.parts() if isinstance(given, Source) else [given]
+
+
+def union_of(inputs: Iterable[Input]) -> Input:
+    """Return the pairs of one or more ``inputs`` as one input."""
+    from daskmr.io.unions import Union
+
+    parts = [part for each in inputs for part in parts_of(each)]
+    if len(parts) == 1:
+        return parts[0]
+    sources = [part for part in parts if isinstance(part, Source)]
+    return Union(sources) if len(sources) == len(parts) else Inputs(parts)
 
 
 def as_input(source: object) -> Input:
-    """Return ``source`` as one of the three kinds of input that the engine takes."""
+    """Return ``source`` as one of the kinds of input that the engine takes."""
     if isinstance(source, Input):
         return source
     if isinstance(source, str | os.PathLike):

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from copy import copy
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import groupby, repeat
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from daskmr.core.context import current
 from daskmr.core.records import BATCH_BYTES, Key, Pair, RecordBatch, Source, Split
 from daskmr.errors import InputError, shorten
-from daskmr.io.files.lines import Chunk, LineFormat, LineReader, split_lines, unix_lines
+from daskmr.io.files.lines import (
+    Chunk,
+    LineFormat,
+    LineReader,
+    split_lines,
+    undecodable,
+    unix_lines,
+)
 from daskmr.io.files.listing import (
     InputFile,
     Paths,
@@ -109,17 +116,26 @@ class FileSplit(Split):
         progress, total = current().progress, sum(lengths) or 1
         before = start = length = 0
 
-        def pieces() -> Iterator[Piece]:
-            """Hand the pieces to the reader, and note which one it has reached."""
+        def listed() -> Iterator[Piece]:
+            """Hand the pieces on, and note which one the reader has reached."""
             nonlocal before, start, length
             for piece, nbytes in zip(self.pieces, lengths):
                 before, start, length = before + length, piece.start, nbytes
                 yield piece
 
-        for batch in self.reader.read(pieces(), size):
-            within_piece = min(length, max(0, progress.position() - start))
-            progress.share_read = (before + within_piece) / total
-            yield batch
+        def pieces() -> Generator[Piece, None, None]:
+            """Keep each archive open while its members are read."""
+            for storage, own in groupby(listed(), lambda piece: piece.file.storage):
+                for piece in storage.pieces(own):
+                    if storage.is_unlisted:  # The driver has not seen this file.
+                        self.reader.check(piece.file)
+                    yield piece
+
+        with closing(pieces()) as given:
+            for batch in self.reader.read(given, size):
+                within_piece = min(length, max(0, progress.position() - start))
+                progress.share_read = (before + within_piece) / total
+                yield batch
 
     def __str__(self) -> str:
         return _first_of(self.pieces) if self.pieces else "no files"
@@ -127,6 +143,9 @@ class FileSplit(Split):
 
 class FileSource(Source):
     """The files that some paths name. They are listed anew for each run."""
+
+    #: Whether an archive stands for its members.
+    opens_archives = True
 
     def __init__(self, reader: Reader, paths: Paths, storage_options: StorageOptions) -> None:
         self.reader = reader
@@ -138,9 +157,10 @@ class FileSource(Source):
         """Return the files, in order."""
         if self._pinned is not None:
             return self._pinned
-        files = list_files(self.names, self._options)
+        files = list_files(self.names, self._options, self.opens_archives)
         for file in files:
-            self.reader.check(file)
+            if not file.storage.is_unlisted:
+                self.reader.check(file)
         return files
 
     def pinned(self) -> Source:
@@ -170,7 +190,7 @@ class FileSource(Source):
         return self.reader.has_keys
 
     def files(self) -> Sequence[str]:
-        return [file.storage.address(file.path) for file in self.listing()]
+        return list(dict.fromkeys(file.storage.address(file.path) for file in self.listing()))
 
     def __str__(self) -> str:
         return f"{self.reader} of {redact(_first_of(self.names))}"
@@ -267,7 +287,7 @@ class LineBatch(FileBatch):
 
     def lines(self) -> list[str]:
         """Return the text of each line, without its end."""
-        lines = unix_lines(self.chunk.data).decode().split("\n")
+        lines = self.form.decode(unix_lines(self.chunk.data)).split("\n")
         if not lines[-1]:
             lines.pop()
         return lines
@@ -301,19 +321,11 @@ class LineBatch(FileBatch):
         """Do ``parse_one`` on one of ``raw_records``, or return what is wrong with it."""
         record: str | bytes = raw
         try:
-            record = raw.decode()
+            record = self.form.decode(raw)
             return self.parse_one(record)
         except ValueError as error:
             problem = str(error) if record is not raw else undecodable(self.form)
         return InputError(problem, place=self.place_of_line(offset), arguments=(self.name, record))
-
-
-def undecodable(form: LineFormat) -> str:
-    """Say that bytes are not in the expected encoding, and what to do."""
-    return (
-        f"these bytes are not {form.encoding} text; name the file's encoding, as in"
-        " encoding='cp1252' or encoding='utf-16'"
-    )
 
 
 class TextBatch(LineBatch):

@@ -10,7 +10,7 @@ from daskmr.core import metrics
 from daskmr.core.context import running
 from daskmr.core.metrics import JobMetrics, Observer, StageMetrics
 from daskmr.errors import JobError
-from daskmr.io.objects import Collection, Input, Items
+from daskmr.io.objects import Collection, Input, Items, parts_of
 from daskmr.monitor.wording import clipped, visible
 from daskmr.options import Options
 from daskmr.plan.steps import Join, Step
@@ -113,7 +113,12 @@ class _Notices(Observer):
         # After any other step, the keys on the left are no longer known to be the source's.
         first = self._source if step is self._steps[0] else None
         for source, is_left in (step.other, False), (first, True):
-            if problem := _lack_of_keys(source, is_left, can_be_equal):
+            problems = (
+                [_lack_of_keys(p, is_left, can_be_equal) for p in parts_of(source)]
+                if source
+                else []
+            )
+            if problem := next(filter(None, problems), None):
                 raise JobError(problem, step=step.number, role=step.role, function=step.name)
         if not can_be_equal:
             self._about_joins[step.number] = (

@@ -146,8 +146,6 @@ class _FromFiles(Arguments):
             self._batches.append(batch)
             room -= (nbytes := self._load())
         records, key = self._records(), self._batches[0].key
-        # The batches of a union may come from different kinds of source.
-        require(all(batch.key == key for batch in self._batches), "sources that differ")
         if key is None:
             return self._file_names, records
         require(isinstance(records, Records), "a record that is not a plain object")
@@ -164,7 +162,7 @@ class _FromFiles(Arguments):
                 return columnar.csv_lines.records(b"".join(self._data), self._forms[0])
             self._data = [batch.table() for batch in self._batches]
             require(all(table is not None for table in self._data), _NEEDS_CARE)
-        require(len(set(map(type, self._data))) == 1, "sources that differ")
+        require(len(set(map(type, self._data))) == 1, "parts of a union that differ")
         if isinstance(self._data[0], list):
             return Text.of([*chain.from_iterable(self._data)])
         if not isinstance(self._data[0], bytes):
@@ -287,7 +285,7 @@ def _patient(batches: Iterable[RecordBatch]) -> Iterator[RecordBatch]:
 
 def from_files(batches: Iterable[RecordBatch], kind: type, by_file: bool) -> Iterator[Arguments]:
     """Yield a source's records, of type ``kind``. With ``by_file``, files are never joined."""
-    for _, of_file in groupby(_patient(batches), _key_of if by_file else lambda batch: None):
+    for _, of_file in groupby(_patient(batches), _key_of if by_file else lambda batch: batch.key):
         for number, first in enumerate(of_file):
             arguments = _FromFiles(first, of_file, kind is str)  # noqa: B031
             arguments.opens_file = by_file and not number

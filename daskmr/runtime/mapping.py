@@ -13,6 +13,7 @@ from daskmr.columnar import Unsupported
 from daskmr.core.context import current
 from daskmr.core.records import Pair, RecordBatch
 from daskmr.errors import DaskmrError
+from daskmr.io.objects import BlockSplit
 from daskmr.memory.copying import copy_of
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Callback, Hooks, Map
@@ -31,7 +32,8 @@ def read(operator: ops.Read | ops.ReadStage, attempt: Attempt) -> Stream:
     """Read the task's splits: as rows, or as the columns in which they were stored."""
     limit, splits = operator.limit if isinstance(operator, ops.Read) else None, attempt.splits()
     batches = read_batches(splits, attempt.memory.batch_bytes)
-    if limit is None and any(split.has_columns() for split in splits):
+    are_stored = all(isinstance(split, BlockSplit) for split in splits)  # A union may have files.
+    if limit is None and are_stored and any(split.has_columns() for split in splits):
         cursor = Cursor(batches)
         return Stream(cursor.stored(), cursor.place, has_columns=True, cursor=cursor)
     return stream_of(batches, limit)

@@ -7,7 +7,6 @@ import lzma
 import os
 import subprocess
 import sys
-import tarfile
 import traceback
 import tracemalloc
 from http.server import SimpleHTTPRequestHandler
@@ -21,7 +20,7 @@ from daskmr import InputError, PlanError, read_csv, read_jsonl, read_pairs, read
 from daskmr.core import mounts
 from daskmr.core.context import own_task
 from daskmr.io.files.compression import CODECS
-from daskmr.io.formats import read_in_format
+from daskmr.io.formats.choosing import read_in_format
 from daskmr.io.formats.paths import read_paths
 from tests.io.servers import serving
 
@@ -277,10 +276,8 @@ def test_padding_between_xz_streams_is_passed_over(files):
 
 @pytest.mark.parametrize("read", [read_text, read_csv, read_jsonl])
 def test_a_format_that_is_not_text_is_named(files, read):
-    with tarfile.open("f.tar.gz", "w:gz") as archive:
-        archive.add(files.make("a.txt", "a\n"))
-    files.make("f.XLSX"), files.make("f.parquet")
-    for name, advice in ("f.tar.gz", "unpack"), ("f.XLSX", "as CSV"), ("f.parquet", "read_parquet"):
+    files.make("f.7z"), files.make("f.XLSX"), files.make("f.parquet")
+    for name, advice in ("f.7z", "unpack"), ("f.XLSX", "as CSV"), ("f.parquet", "read_parquet"):
         with pytest.raises(InputError, match=f"{name}: this is not text .*{advice}"):
             read(name).size()
 

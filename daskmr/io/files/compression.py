@@ -28,6 +28,9 @@ _BY_SUFFIX = {codec.suffix: name for name, codec in CODECS.items()}
 _BY_SUFFIX |= {".gzip": "gzip", ".zstd": "zstd"}
 # More are read than written: BGZF is gzip in many members, and Hadoop's default codec is zlib.
 _READABLE = _BY_SUFFIX | {".bgz": "gzip", ".bgzf": "gzip", ".deflate": "zlib"}
+_SHORT_TARS = {".tgz": "gzip", ".tbz2": "bz2", ".txz": "xz"}
+_READABLE |= _SHORT_TARS
+ARCHIVE_SUFFIXES = (".zip", ".tar", *_SHORT_TARS, *(f".tar{suffix}" for suffix in _BY_SUFFIX))
 _DECOMPRESSORS = {"bz2": "BZ2Decompressor", "xz": "LZMADecompressor"}
 _READ_BYTES = 2**16
 
@@ -42,6 +45,14 @@ def split_compression(name: str) -> tuple[str, str | None]:
 def compression_of(name: str) -> str | None:
     """Return the compression that the suffix of an input file stands for."""
     return _READABLE.get(name[name.rfind(".") :].lower())
+
+
+def archive_kind(path: str) -> str | None:
+    """Return ``"zip"`` or ``"tar"`` if the suffix of a path or a URL is that of an archive."""
+    name = (path.partition("?")[0] if "://" in path else path).lower()
+    if not name.endswith(ARCHIVE_SUFFIXES):
+        return None
+    return "zip" if name.endswith(".zip") else "tar"
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -40,9 +41,19 @@ class LineFormat:
 
     encoding: str | None
     max_record: int = MAX_RECORD
+    #: What becomes of bytes that are not in the encoding, as for ``bytes.decode``.
+    errors: str = "strict"
+    #: What ends a record in place of a line end, as UTF-8. ``DelimitedReader`` reads those.
+    delimiter: bytes = b""
 
     @classmethod
-    def of_text(cls, encoding: str | None, max_record: int) -> LineFormat:
+    def of_text(
+        cls,
+        encoding: str | None,
+        max_record: int,
+        errors: str | None = None,
+        delimiter: str | None = None,
+    ) -> LineFormat:
         """Check a reader's options."""
         try:
             "".encode(encoding or "utf-8")
@@ -50,12 +61,29 @@ class LineFormat:
             raise PlanError(f"encoding={encoding!r} is not a text encoding") from None
         if not isinstance(max_record, int) or max_record < 1:
             raise PlanError(f"max_record= must be a number of bytes, not {max_record!r}")
-        return cls(codecs.lookup(encoding or "utf-8").name.removesuffix("-sig"), max_record)
+        try:
+            with suppress(UnicodeError):
+                b"\xff".decode("utf-8", errors or "strict")
+        except (LookupError, TypeError):
+            known = "'strict', 'replace', 'ignore', 'backslashreplace' or 'surrogateescape'"
+            raise PlanError(f"errors= must be {known}, not {errors!r}") from None
+        if delimiter is not None and not (isinstance(delimiter, str) and delimiter):
+            raise PlanError(f"delimiter= must be a string, such as '\\n\\n', not {delimiter!r}")
+        name = codecs.lookup(encoding or "utf-8").name.removesuffix("-sig")
+        return cls(
+            name, max_record, errors or "strict", (delimiter or "").encode("utf-8", "surrogatepass")
+        )
 
     @property
     def can_cut(self) -> bool:
         """Whether a line can be found and decoded without reading what precedes it."""
+        if self.delimiter and self.errors != "strict":
+            return False  # Half of a character, at a cut, would be taken for bad bytes.
         return self.encoding is None or self.encoding.startswith(("utf-8", *_ONE_BYTE_ENCODINGS))
+
+    def decode(self, data: bytes) -> str:
+        """Return the text of some of a chunk. Only ``errors`` may have put surrogates in it."""
+        return data.decode("utf-8", "strict" if self.errors == "strict" else "surrogatepass")
 
     def count(self, data: bytes) -> int:
         """Count the line ends in ``data``."""
@@ -65,6 +93,14 @@ class LineFormat:
         """Return the error for a record over the limit."""
         problem = f"this record is longer than max_record={self.max_record:,} bytes{hint}"
         return InputError(problem, place=place)
+
+
+def undecodable(form: LineFormat) -> str:
+    """Say that bytes are not in the expected encoding, and what to do."""
+    return (
+        f"these bytes are not {form.encoding} text; name the file's encoding, as in"
+        " encoding='cp1252' or encoding='utf-16'"
+    )
 
 
 def unix_lines(data: bytes) -> bytes:
@@ -103,7 +139,7 @@ class LineReader:
         self.piece = piece
         self.form = form
         self._size = max(1, min(size, form.max_record))
-        self._counting = False
+        self._counting = piece.file.storage.is_streamed
 
     def __iter__(self) -> Iterator[Chunk]:
         offset, line = 0, None
@@ -120,7 +156,7 @@ class LineReader:
         file, start, _ = self.piece
         line = 1
         if start:
-            before = LineReader(Piece(file, 0, start), self.form, _SCAN_BYTES)
+            before = type(self)(Piece(file, 0, start), self.form, _SCAN_BYTES)
             line += sum(map(self.form.count, before._whole_lines()))
         if left := offset:
             for data in self._whole_lines():
@@ -138,7 +174,7 @@ class LineReader:
         held: list[bytes] = []
         held_bytes = offset = 0
         with self.piece.file.open() as stream:
-            for block in self._as_utf8(self._only_text(self._blocks(stream))):
+            for block in self.text(stream):
                 cut = block.rfind(b"\n") + 1
                 if is_text and not cut:
                     cut = block.rfind(b"\r", 0, -1) + 1  # A final CR may be half of a CRLF.
@@ -165,12 +201,16 @@ class LineReader:
         if data:
             yield data
 
+    def text(self, stream: IO[bytes]) -> Iterator[bytes]:
+        """Yield the piece's lines from ``stream``, its open file, as UTF-8 that is cut anywhere."""
+        return self._as_utf8(self._only_text(self._blocks(stream)))
+
     def _only_text(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         """Pass ``blocks`` on, unless the first bytes of the file show that it is not text."""
         file, first = self.piece.file, next(blocks, b"")
-        start = file.storage.first_bytes(file.path, SIGNATURE_BYTES) if self.piece.start else first
+        start = file.storage.first_bytes(file, SIGNATURE_BYTES) if self.piece.start else first
         refuse_by_content(file.name, start, self.form.encoding)
-        return chain([first], blocks)
+        return chain([first], blocks) if first else blocks
 
     def _blocks(self, stream: IO[bytes]) -> Iterator[bytes]:
         """Yield the bytes from the start of the piece's first line to the end of its last."""
@@ -187,9 +227,13 @@ class LineReader:
             yield from _rest_of_line(stream)
 
     def _as_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        if self.form.encoding in (None, "utf-8"):
+        encoding, errors = self.form.encoding, self.form.errors
+        if encoding is None or (encoding, errors) == ("utf-8", "strict"):
             return blocks
-        texts = codecs.iterdecode(blocks, self.form.encoding, "daskmr.spoil")
+        if errors != "strict":
+            texts = codecs.iterdecode(blocks, encoding, errors)
+            return (text.encode("utf-8", "surrogatepass") for text in texts)
+        texts = codecs.iterdecode(blocks, encoding, "daskmr.spoil")
         return (text.encode("utf-8", "surrogateescape") for text in texts)
 
 

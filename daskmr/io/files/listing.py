@@ -7,7 +7,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from fnmatch import fnmatch
 from itertools import groupby
 from operator import attrgetter
@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple, cast
 
 from daskmr.core.context import current
 from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
-from daskmr.io.files.compression import compression_of, open_codec
+from daskmr.io.files.compression import ARCHIVE_SUFFIXES, archive_kind, compression_of, open_codec
 from daskmr.io.files.pinning import TOUCHED, Decompressed, FileChanged, note_finding
 from daskmr.io.files.signatures import refuse_table
 from daskmr.io.files.storage import (
@@ -25,6 +25,7 @@ from daskmr.io.files.storage import (
     Entry,
     PathLike,
     Pin,
+    Readable,
     Storage,
     StorageOptions,
     base_name,
@@ -47,13 +48,15 @@ _CHECKSUM_BYTES = 4 * 2**20
 _COMPRESSION_RATIO = 4
 _UNKNOWN_SIZE = 16 * 2**20
 _COST_OF_OPENING = 512
+#: A zip or a Parquet file that cannot be read in place is loaded, if it is no larger than this.
+MOST_LOADED_BYTES = 2**30
 
 
 class InputFile(NamedTuple):
     """A file to read. ``name`` is its path as the user would type it: the key of its records."""
 
     name: str
-    storage: Storage
+    storage: Readable
     path: str
     size: int | None
     compression: str | None
@@ -82,7 +85,9 @@ class InputFile(NamedTuple):
             with self.storage.open_pinned(self.path, self.size, self.pin) as pinned:
                 pinned.check()
                 raw = cast("IO[bytes]", pinned)
-                with current().progress.following(raw if self.size else None):
+                following = current().progress.following(raw if self.size else None)
+                # The progress through a stream of members is that through their archive.
+                with nullcontext() if self.storage.is_streamed else following:
                     if self.compression is None or self.size == 0:
                         yield pinned
                     else:
@@ -98,12 +103,25 @@ class InputFile(NamedTuple):
             problem = "the file was there when the job began, but this worker cannot see it"
             raise MissingInputError(problem, place=self.name) from None
         except EOFError:
-            problem = f"the {self.compression} data stops short: the file is cut off or unfinished"
+            what = self.compression or "compressed"  # It may be that of an archive around it.
+            problem = f"the {what} data stops short: the file is cut off or unfinished"
             raise InputError(problem, place=self.name) from None
         except Exception as error:  # Each codec and each store has exceptions of its own.
             how = f" as {self.compression}" if self.compression else ""
             problem = f"cannot be read{how}: {describe_error(error)}"
             raise InputError(problem, place=self.name) from safe_cause(error)
+
+
+def load_whole(file: InputFile, stream: IO[bytes]) -> bytes:
+    """Return all of ``stream``, the open ``file``, whose format needs to seek though it cannot."""
+    is_too_large = not file.compression and (file.size or 0) > MOST_LOADED_BYTES
+    if is_too_large or len(data := stream.read(MOST_LOADED_BYTES + 1)) > MOST_LOADED_BYTES:
+        raise InputError(
+            f"this cannot be read in place, and is over the {MOST_LOADED_BYTES:,} bytes that are"
+            " loaded into memory; save it as a file of its own first",
+            place=file.name,
+        )
+    return data
 
 
 class TouchedInput(InputError):
@@ -146,12 +164,17 @@ def as_names(paths: Paths) -> tuple[str, ...]:
     return tuple(os.fspath(path) for path in given)
 
 
-def find_files(names: Sequence[str], options: StorageOptions = None) -> list[Found]:
-    """Return the files of each name in turn; those of a folder or a pattern are sorted."""
+def find_files(
+    names: Sequence[str], options: StorageOptions = None, archives: bool = False
+) -> list[Found]:
+    """Return the files of each name in turn; those of a folder or a pattern are sorted.
+
+    With ``archives``, a name may lead into one, as ``data.zip/*.csv`` does, and stands for it.
+    """
     files: list[Found] = []
     for name in names:
         try:
-            files += _expand(name, options)
+            files += _expand_or_enter(name, options) if archives else _expand(name, options)
         except DaskmrError:
             raise
         except Exception as error:
@@ -160,9 +183,19 @@ def find_files(names: Sequence[str], options: StorageOptions = None) -> list[Fou
     return files
 
 
-def list_files(names: Sequence[str], options: StorageOptions = None) -> list[InputFile]:
-    """Return the files that ``find_files`` finds, each pinned as it is now."""
-    found, files = find_files(names, options), []
+def list_files(
+    names: Sequence[str], options: StorageOptions = None, archives: bool = False
+) -> list[InputFile]:
+    """Return the files that ``find_files`` finds, each pinned as it is now.
+
+    With ``archives``, the members of each archive take its place.
+    """
+    return pin_files(find_files(names, options, archives), archives)
+
+
+def pin_files(found: Sequence[Found], archives: bool) -> list[InputFile]:
+    """Do the second half of ``list_files``."""
+    files = []
     for name, storage, entry in found:
         if storage is LOCAL and entry.size is None:
             problem = "workers cannot share a pipe or a device; save it to a file"
@@ -174,7 +207,13 @@ def list_files(names: Sequence[str], options: StorageOptions = None) -> list[Inp
         except OSError as error:
             raise _unreadable(name, error) from error
         compression = compression_of(without_query(entry.path))
-        files.append(InputFile(name, storage, entry.path, size, compression, pin))
+        file = InputFile(name, storage, entry.path, size, compression, pin)
+        if archives and archive_kind(entry.path):
+            from daskmr.io.files.archives import members_of
+
+            files += members_of(file, entry.inside)
+        else:
+            files.append(file)
     return list(_with_folder_types(files)) if any("=" in f.name for f in files) else files
 
 
@@ -182,6 +221,9 @@ def _with_folder_types(files: Iterable[InputFile]) -> Iterator[InputFile]:
     from daskmr.io.files.partitions import Tables
 
     for storage, some in groupby(files, attrgetter("storage")):
+        if not isinstance(storage, Storage):  # A manifest in an archive is not read.
+            yield from some
+            continue
         tables = Tables(storage)
         for file in some:
             try:
@@ -192,6 +234,20 @@ def _with_folder_types(files: Iterable[InputFile]) -> Iterator[InputFile]:
 
 def _unreadable(name: str, error: Exception) -> InputError:
     return InputError(f"cannot be read: {describe_error(error)}", place=redact(name))
+
+
+def _expand_or_enter(name: str, options: StorageOptions) -> list[Found]:
+    """Do ``_expand``. If that finds nothing, see whether ``name`` leads into an archive."""
+    try:
+        return list(_expand(name, options))
+    except MissingInputError:
+        suffixes = "|".join(map(re.escape, ARCHIVE_SUFFIXES))
+        if not (match := re.fullmatch(rf"(.*?(?:{suffixes}))[/\\](.+)", name, re.IGNORECASE)):
+            raise
+        found = list(_expand(match[1], options))
+        if not all(archive_kind(entry.path) for _, _, entry in found):
+            raise
+    return [(shown, storage, entry._replace(inside=match[2])) for shown, storage, entry in found]
 
 
 def _expand(name: str, options: StorageOptions) -> Iterator[Found]:
@@ -342,7 +398,7 @@ def share_out(
         size = data_size(file)
         position += opening
         first, last = position * count // total, (position + size - 1) * count // total
-        if first < last and can_cut(file):
+        if first < last and file.storage.can_cut and can_cut(file):
             cuts = [-(-share * total // count) - position for share in range(first + 1, last + 1)]
             for share, (start, end) in enumerate(zip([0, *cuts], [*cuts, None]), first):
                 if start != end:

@@ -226,7 +226,7 @@ class PinnedFile(io.BufferedIOBase):
         return True
 
     def seekable(self) -> bool:
-        return self._size is not None
+        return self._size is not None and self._file.seekable()
 
     def tell(self) -> int:
         return self._position

@@ -6,15 +6,19 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from email.utils import parsedate_to_datetime
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from daskmr.io.files.compression import compression_of
 from daskmr.io.files.pinning import FileChanged, PinnedFile, Version
 from daskmr.io.files.storage import PART, Entry, Pin, Storage, StorageOptions, base_name, is_hidden
 
-_READ_AHEAD_BYTES = 8 * 2**20
+if TYPE_CHECKING:
+    from daskmr.io.files.listing import InputFile
+
+_READ_AHEAD_BYTES, _SHORT_READ_AHEAD_BYTES = 8 * 2**20, 2**18
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 # To ask about more paths than this is slower than to list them.
 _MOST_LOOKUPS = 50
@@ -29,6 +33,12 @@ class RemoteStorage(Storage):
         self._url = url
         self._options = dict(options or {})
         self._extra = _EXTRAS.get(url.partition("://")[0])
+        self._read_ahead = _READ_AHEAD_BYTES
+
+    def for_short_reads(self) -> RemoteStorage:
+        storage = copy(self)
+        storage._read_ahead = _SHORT_READ_AHEAD_BYTES
+        return storage
 
     def _system_options(self) -> dict[str, Any]:
         return self._options
@@ -57,7 +67,7 @@ class RemoteStorage(Storage):
 
     def open(self, path: str, mode: str = "rb") -> IO[bytes]:
         # The default read-ahead of s3fs is many times a small split.
-        file: IO[bytes] = self._system.open(path, mode, _READ_AHEAD_BYTES if mode == "rb" else None)
+        file: IO[bytes] = self._system.open(path, mode, self._read_ahead if mode == "rb" else None)
         return file
 
     def pin(self, entry: Entry, whole_up_to: int) -> tuple[int | None, Pin]:
@@ -88,9 +98,9 @@ class RemoteStorage(Storage):
         info: Mapping[str, Any] = self._system.info(path)
         return info
 
-    def first_bytes(self, path: str, count: int) -> bytes:
-        with self._system.open(path, "rb", block_size=count) as file:
-            data: bytes = file.read(count)
+    def first_bytes(self, file: InputFile, count: int) -> bytes:
+        with self._system.open(file.path, "rb", block_size=count) as stream:
+            data: bytes = stream.read(count)
         return data
 
     def entry(self, path: str) -> Entry | None:

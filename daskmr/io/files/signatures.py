@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from daskmr.errors import InputError
 from daskmr.io.files.storage import Storage
@@ -16,10 +16,12 @@ from daskmr.io.files.storage import Storage
 #: How many of a file's first bytes ``refuse_by_content`` needs.
 SIGNATURE_BYTES = 512
 
-_ARCHIVE = "an archive of files; unpack it first"
+_ARCHIVE = "an archive of files; it is read as a folder if its name ends in .zip or .tar[.gz]"
+_SEVEN_ZIP = "a 7-Zip archive; unpack it first, or use zip or tar"
 _WORKBOOK = "a workbook; save the sheet as CSV"
 _PARQUET = "Parquet; use read_parquet"
 _LOG_FOLDERS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
+_IN_A_LOG = re.compile(r"((?:.*/)?)(_delta_log|\.hoodie|metadata(?=/[^/]*\.metadata\.json))/")
 
 
 def _readable(codec: str, suffix: str) -> str:
@@ -31,7 +33,7 @@ def _unreadable(codec: str) -> str:
 
 
 _BY_SUFFIX = {
-    **dict.fromkeys((".tar", ".tgz", ".zip", ".7z"), _ARCHIVE),
+    ".7z": _SEVEN_ZIP,
     **dict.fromkeys((".xlsx", ".ods"), _WORKBOOK),
     ".parquet": _PARQUET,
     # As Hadoop writes these, they have no signature.
@@ -49,7 +51,8 @@ _BY_CONTENT = {
     rb"\x04\x22\x4d\x18": _unreadable("LZ4"),
     rb"\x89LZO\0": _unreadable("LZO"),
     rb"\xff\x06\0\0sNaPpY": _unreadable("Snappy"),
-    rb"PK\x03\x04|7z\xbc\xaf|.{257}ustar(?:\0|  \0)": _ARCHIVE,
+    rb"PK\x03\x04|.{257}ustar(?:\0|  \0)": _ARCHIVE,
+    rb"7z\xbc\xaf": _SEVEN_ZIP,
     rb"\xd0\xcf\x11\xe0": _WORKBOOK,
     rb"PAR1\x15": _PARQUET,
     rb"Obj\x01": "an Avro file",
@@ -96,9 +99,22 @@ def refuse_table(name: str, storage: Storage, root: str, paths: Iterable[str]) -
     for path in storage.folders_among(logs, root):
         table, log = os.path.split(path)
         if log != "metadata" or any(".metadata.json" in file for file in storage.children(path)):
-            raise InputError(
-                f"the folder {os.path.basename(table)!r} is {_LOG_FOLDERS[log]} table, whose files"
-                " also hold rows that were deleted or replaced; export it with its own library,"
-                " or pass the list of its current files",
-                place=name,
-            )
+            raise _table_error(name, table, log)
+
+
+def refuse_table_in_archive(name: str, members: Iterable[str], chosen: Collection[str]) -> None:
+    """Do what ``refuse_table`` does, for the ``chosen`` among the ``members`` of an archive."""
+    if parquet := [path for path in chosen if path.endswith(".parquet")]:
+        logs = {match.group(1, 2) for match in map(_IN_A_LOG.match, members) if match}
+        for table, log in sorted(logs):
+            if any(path.startswith(table) for path in parquet):
+                raise _table_error(name, table.rstrip("/") or name, log)
+
+
+def _table_error(name: str, table: str, log: str) -> InputError:
+    return InputError(
+        f"the folder {os.path.basename(table)!r} is {_LOG_FOLDERS[log]} table, whose files also"
+        " hold rows that were deleted or replaced; export it with its own library, or pass the"
+        " list of its current files",
+        place=name,
+    )

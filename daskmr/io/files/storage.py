@@ -12,18 +12,22 @@ import shutil
 import stat
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from io import FileIO
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from daskmr.core.mounts import visible_path
 from daskmr.io.files.pinning import FileChanged, Fingerprint, PinnedFile, Version
 
+if TYPE_CHECKING:
+    from daskmr.io.files.listing import InputFile, Piece
+    from daskmr.io.files.members import Member
+
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
 #: What a file is compared with when it is read.
-Pin = Fingerprint | Version | None
+Pin: TypeAlias = "Fingerprint | Version | Member | None"
 
 #: Present in an output folder only while its parts are being replaced.
 JOURNAL = "_COMMITTING"
@@ -56,6 +60,8 @@ class Entry(NamedTuple):
     version: Version | None = None
     #: Whether ``walk`` found it under a name that listings leave out.
     is_hidden: bool = False
+    #: For an archive, the path or the pattern within it that was asked for.
+    inside: str = ""
 
 
 def is_hidden(name: str) -> bool:
@@ -76,7 +82,40 @@ def base_name(path: str) -> str:
     return without_query(path).rpartition("/")[2].rpartition(os.sep)[2]
 
 
-class Storage(ABC):
+class Readable(ABC):
+    """What holds input files: a file system, or an archive."""
+
+    #: Whether several tasks may each read a part of one of its files.
+    can_cut = True
+    #: Whether its files pass by in one stream, so that it is slow to open one again.
+    is_streamed = False
+    #: Whether its one file in a listing stands for others, which only ``pieces`` finds.
+    is_unlisted = False
+
+    @abstractmethod
+    def open_pinned(
+        self, path: str, size: int | None, pin: Pin
+    ) -> AbstractContextManager[PinnedFile]:
+        """Open a file as it was pinned. If it proves to differ, raise ``FileChanged``."""
+
+    @abstractmethod
+    def first_bytes(self, file: InputFile, count: int) -> bytes:
+        """Return the start of a file."""
+
+    @abstractmethod
+    def address(self, path: str) -> str:
+        """Return the absolute path or the URL: of the file, or of the archive that holds it."""
+
+    def pieces(self, listed: Iterator[Piece]) -> Generator[Piece, None, None]:
+        """On a worker: give some of its pieces in the form in which they are read, one by one."""
+        yield from listed
+
+    def for_short_reads(self) -> Readable:
+        """Return the same files, for a reader that jumps about in them."""
+        return self
+
+
+class Storage(Readable):
     """A file system. Its paths are absolute, and ``/`` joins their parts."""
 
     @abstractmethod
@@ -87,16 +126,9 @@ class Storage(ABC):
     def pin(self, entry: Entry, whole_up_to: int) -> tuple[int | None, Pin]:
         """In the driver: return a file's size and its pin, reading up to ``whole_up_to`` bytes."""
 
-    @abstractmethod
-    def open_pinned(
-        self, path: str, size: int | None, pin: Pin
-    ) -> AbstractContextManager[PinnedFile]:
-        """Open a file as it was pinned. If it proves to differ, raise ``FileChanged``."""
-
-    def first_bytes(self, path: str, count: int) -> bytes:
-        """Return the start of a file."""
-        with self.open(path) as file:
-            return file.read(count)
+    def first_bytes(self, file: InputFile, count: int) -> bytes:
+        with self.open(file.path) as stream:
+            return stream.read(count)
 
     @abstractmethod
     def entry(self, path: str) -> Entry | None:
@@ -125,10 +157,6 @@ class Storage(ABC):
     @abstractmethod
     def remove(self, path: str) -> None:
         """Delete a file, or a folder with all that is in it, if it exists."""
-
-    @abstractmethod
-    def address(self, path: str) -> str:
-        """Return the absolute path or the URL."""
 
 
 class LocalStorage(Storage):

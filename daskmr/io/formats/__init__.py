@@ -6,8 +6,8 @@ example. Its ``read_`` function returns a ``FileSource`` around a ``Reader``, an
 ``LineBatch``, a ``TextReader`` whose ``batch`` names it, and a ``LineWriter``. Listing, splitting,
 compression and committing come with those classes.
 
-A suffix chooses the reader only on the command line. In Python a bare path is text, so each
-``read_`` function is public.
+A suffix chooses the reader only on the command line, by ``choosing.py``. In Python a bare path is
+text, so each ``read_`` function is public.
 """
 
 from __future__ import annotations
@@ -17,10 +17,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from daskmr.core.records import Sink, Source
+from daskmr.core.records import Sink
 from daskmr.errors import PlanError, shorten
 from daskmr.io.files.compression import CODECS, split_compression
-from daskmr.io.files.listing import Paths, as_names, find_files, suffix_of
 from daskmr.io.files.storage import PathLike, StorageOptions, redact
 
 if TYPE_CHECKING:
@@ -43,12 +42,14 @@ FORMATS = {
     "txt": Format((".txt",), None, "text_writer:TextWriter"),
     "csv": Format((".csv",), "csv.reader:read_csv", "csv.writer:CsvWriter"),
     "jsonl": Format((".jsonl", ".ndjson"), "jsonl:read_jsonl", "jsonl_writer:JsonWriter"),
+    "json": Format((), "json_documents:read_json", None),
+    "files": Format((), "whole_files:read_files", None),
     "parquet": Format((".parquet",), "parquet:read_parquet", "parquet.writer:ParquetWriter", True),
 }
-_BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
+BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
 
 
-def _load(format: str, role: str) -> Any:
+def load(format: str, role: str) -> Any:
     """Import the ``"reader"`` or the ``"writer"`` of a format."""
     known = {name: code for name, row in FORMATS.items() if (code := getattr(row, role))}
     if format not in known:
@@ -56,34 +57,6 @@ def _load(format: str, role: str) -> Any:
         raise PlanError(f"{option} must be one of {', '.join(known)}, not {format!r}")
     module, name = known[format].split(":")
     return getattr(import_module(f"{__name__}.{module}"), name)
-
-
-def read_in_format(
-    paths: Paths, *, format: str | None = None, encoding: str | None = None
-) -> Source:
-    """Return a source in ``format``, or else in the one that the files' suffixes name.
-
-    A suffix that names no reader, such as ``.tsv``, means text.
-    """
-    names = as_names(paths)
-    format = format or input_format(names)
-    read = _load(format, "reader")
-    if encoding is not None and FORMATS[format].is_binary:
-        raise PlanError(f"a {format.title()} file has no encoding to choose")
-    source: Source = read(names) if encoding is None else read(names, encoding=encoding)
-    return source
-
-
-def input_format(names: tuple[str, ...]) -> str:
-    """Return the one format that the suffixes of some inputs name."""
-    examples: dict[str, str] = {}
-    for name, _, _ in find_files(names):
-        format = _BY_SUFFIX.get(suffix_of(name), "text")
-        examples.setdefault(format if FORMATS[format].reader else "text", name)
-    if len(examples) > 1:
-        found = " and ".join(f"{name} is {format}" for format, name in examples.items())
-        raise PlanError(f"the inputs are in several formats: {found}; choose one with --format")
-    return next(iter(examples), "text")
 
 
 def write_to(
@@ -124,16 +97,16 @@ def write_to(
     suffix = os.path.splitext(stem)[1].lower()
     is_folder = name.endswith(("/", os.sep)) or os.path.isdir(name) or not (suffix or implied)
     is_folder |= partition_by is not None
-    if format is None and suffix and suffix not in _BY_SUFFIX and not is_folder:
+    if format is None and suffix and suffix not in BY_SUFFIX and not is_folder:
         raise PlanError(
             f"cannot tell a format from the name {redact(name)!r}: end it in"
-            f" {', '.join(_BY_SUFFIX)}, or in / for a folder, or use write_to(path, format=...)"
+            f" {', '.join(BY_SUFFIX)}, or in / for a folder, or use write_to(path, format=...)"
         )
-    format = format or _BY_SUFFIX.get(suffix, "tsv")
+    format = format or BY_SUFFIX.get(suffix, "tsv")
     naming = Naming.of(key, value)
     if partition_by is not None:
         naming = naming.partitioned_by(partition_by)
-    writer = _load(format, "writer").of(compression or implied, naming, bool(exact))
+    writer = load(format, "writer").of(compression or implied, naming, bool(exact))
     if compression is not None and compression not in CODECS:
         raise PlanError(f"compression= must be one of {', '.join(CODECS)}, not {compression!r}")
     if FORMATS[format].is_binary:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -11,12 +12,24 @@ from typing import Any
 import msgspec
 
 from daskmr.core.records import Key, RecordBatch, Source
-from daskmr.io.files.lines import MAX_RECORD, LineFormat, unix_lines
+from daskmr.errors import InputError
+from daskmr.io.files.lines import MAX_RECORD, Chunk, LineFormat, LineReader, unix_lines
 from daskmr.io.files.listing import Paths, Piece
 from daskmr.io.files.storage import StorageOptions
 from daskmr.io.readers import FileSource, LineBatch, TextReader, with_columns
 
 _decode = msgspec.json.Decoder().decode
+_HEAD_BYTES = 2**14
+_USE_READ_JSON = "JSON Lines has one whole value on each line; for other JSON, use read_json"
+#: How a value over many lines starts. A lone brace with another below it is a cut-off record.
+_MANY_LINES = re.compile(
+    rb"""\s* (?:
+        \[ [\[{ \t]* [\r\n]                    # A line of brackets.
+      | \{ [ \t]* [\r\n]+ [ \t"]               # A brace, and the first name below it.
+      | \[ [ ]* \{ [^\r\n]* \}, [ \t]* [\r\n]  # An array with an item on each line.
+    )""",
+    re.VERBOSE,
+)
 
 
 def read_jsonl(
@@ -58,10 +71,8 @@ class JsonBatch(LineBatch):
             return [json.loads(line)]  # Unlike msgspec, it reads NaN, Infinity and lone surrogates.
         except json.JSONDecodeError as error:
             problem = f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
-            if line.strip() in ("[", "{") or line.rstrip().endswith("},"):
-                problem += (
-                    "; JSON Lines has one whole value on each line, and this has one over many"
-                )
+            if line.startswith((" ", "\t", "]", "}")) or line.rstrip().endswith((",", "[", "{")):
+                problem += f"; {_USE_READ_JSON}"
             raise ValueError(problem) from None
         except RecursionError:
             raise ValueError("this JSON is nested too deeply") from None
@@ -74,5 +85,16 @@ class JsonReader(TextReader):
     batch = JsonBatch
 
     def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
-        in_path = piece.file.folder_columns()
-        return (with_columns(batch, in_path) for batch in super().batches(piece, size))
+        name, in_path = piece.file.name, piece.file.folder_columns()
+        for number, chunk in enumerate(LineReader(piece, self.form, size)):
+            if not (number or piece.start):
+                self._refuse_many_lines(piece, chunk)
+            yield with_columns(JsonBatch(name, chunk, self.form), in_path)
+
+    def _refuse_many_lines(self, piece: Piece, first: Chunk) -> None:
+        """Refuse an indented file, of which ``skip_errors`` would keep the lines that are JSON."""
+        if piece.end and piece.end < _HEAD_BYTES:
+            first = next(iter(LineReader(Piece(piece.file), self.form, _HEAD_BYTES)))
+        if _MANY_LINES.match(first.data):
+            problem = f"this JSON has a value over many lines, but {_USE_READ_JSON}"
+            raise InputError(problem, place=f"{piece.file.name}:1")

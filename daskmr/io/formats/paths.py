@@ -31,6 +31,8 @@ def read_paths(paths: Paths, *, storage_options: StorageOptions = None) -> Sourc
 
 
 class _PathSource(FileSource):
+    opens_archives = False
+
     def splits(self, count: int) -> Sequence[Split]:
         shares = [[Piece(file)] for file in self.listing()] or [[]]
         return [FileSplit(self.reader, pieces) for pieces in shares]

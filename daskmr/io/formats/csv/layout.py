@@ -13,10 +13,9 @@ from itertools import chain, count, islice, takewhile
 from daskmr.core.context import current
 from daskmr.core.metrics import HEADERS_KEPT, HEADERS_SKIPPED
 from daskmr.errors import InputError, shorten
-from daskmr.io.files.lines import LineFormat
+from daskmr.io.files.lines import LineFormat, undecodable
 from daskmr.io.files.listing import suffix_of
 from daskmr.io.formats.csv.dialect import Dialect, Row, bad_quotes, is_number, parse, rows_of
-from daskmr.io.readers import undecodable
 
 #: Gives the lines of the file that come after the chunk in hand.
 Following = Callable[[], Iterable[bytes]]

@@ -18,8 +18,8 @@ from daskmr.core.records import RecordBatch
 from daskmr.errors import InputError
 from daskmr.io.arrow import pandas_frame, plain_array, python_values
 from daskmr.io.columns import as_dicts
-from daskmr.io.files.listing import InputFile, Piece
-from daskmr.io.files.storage import describe_error
+from daskmr.io.files.listing import InputFile, Piece, load_whole
+from daskmr.io.files.storage import Storage, describe_error
 from daskmr.io.readers import FileBatch, missing_column, with_columns
 
 if TYPE_CHECKING:
@@ -37,7 +37,10 @@ def read_piece(piece: Piece, columns: Sequence[str] | None, size: int) -> Iterat
         return
     with file.open() as stream:
         # Parquet is read from its end, so a file that cannot seek is loaded into memory.
-        data = stream if stream.seekable() else pa.BufferReader(stream.read())
+        data = stream
+        if not stream.seekable():
+            is_member = not isinstance(file.storage, Storage)
+            data = pa.BufferReader(load_whole(file, stream) if is_member else stream.read())
         options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
         load = partial(pq.ParquetFile, data, coerce_int96_timestamp_unit="us", **options)
         try:

@@ -1,0 +1,222 @@
+"""Listing the members of a zip or tar archive, as the files of a folder.
+
+The driver lists an archive in which it can seek, so its members are sorted and shared among tasks.
+Any other archive, such as a ``.tar.gz``, can only be read from its start. It stays in the listing
+as one file, and the task that gets it meets each member in turn. ``members.py`` reads them.
+"""
+
+from __future__ import annotations
+
+import posixpath
+import stat
+import tarfile
+import zipfile
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from typing import IO, NamedTuple
+
+from daskmr.errors import InputError, MissingInputError
+from daskmr.io.files.compression import archive_kind, compression_of
+from daskmr.io.files.listing import InputFile, Piece
+from daskmr.io.files.members import Archive, Member, OpenArchive
+from daskmr.io.files.signatures import refuse_table_in_archive
+from daskmr.io.files.storage import is_hidden, without_query
+
+#: Archives are opened within each other to this depth. A crafted one can hold itself.
+_DEEPEST = 4
+_BLOCK_BYTES = 2**16
+_ENCRYPTED, _HAS_UTF8_NAME = 0x1, 0x800
+_LONGEST_LINK = 4096
+
+
+class _Stored(NamedTuple):
+    """An entry of an archive: a member's bytes, or a link to another entry."""
+
+    path: str
+    member: Member | None
+    size: int = 0
+    link: str | None = None
+    #: Why it cannot be read, if it cannot.
+    fault: str | None = None
+
+
+class Unlisted(Archive):
+    """Stands in the listing for the members of an archive that can only be read from its start."""
+
+    can_cut, is_unlisted = False, True
+
+    def __init__(self, file: InputFile, pattern: str) -> None:
+        super().__init__(file)
+        self._pattern = pattern
+
+    def pieces(self, listed: Iterator[Piece]) -> Generator[Piece, None, None]:
+        for _ in listed:
+            with self.opened() as archive:
+                for file in _files(archive, self._pattern):
+                    if archive_kind(file.path):
+                        yield from Unlisted(file, "").pieces(iter([Piece(file)]))
+                    else:
+                        yield Piece(file)
+
+
+def members_of(file: InputFile, pattern: str) -> list[InputFile]:
+    """Return what takes the place of the archive ``file`` in a listing.
+
+    A ``pattern`` that is not empty chooses among its members.
+    """
+    if file.compression or file.size is None:
+        return [_unlisted(file, pattern)]
+    with Archive(file).opened() as opened:
+        files = list(_files(opened, pattern))
+    in_order = sorted(files, key=lambda member: member.path.split("/"))
+    # Reading far ahead pays only if the next member is the next in the archive.
+    if in_order != files:
+        file = file._replace(storage=file.storage.for_short_reads())
+    archive = Archive(file)
+    in_order = [member._replace(storage=archive) for member in in_order]
+    return [_unlisted(one, "") if archive_kind(one.path) else one for one in in_order]
+
+
+def _unlisted(file: InputFile, pattern: str) -> InputFile:
+    return file._replace(storage=Unlisted(file, pattern))
+
+
+def _files(archive: OpenArchive, pattern: str) -> Iterator[InputFile]:
+    """Yield the members that ``pattern`` chooses, in the order of the archive."""
+    name = without_query(archive.file.name).rstrip("/")
+    if archive.depth > _DEEPEST:
+        raise InputError(f"archives lie within each other more than {_DEEPEST} deep", place=name)
+    wanted, seen = _parts(pattern), dict[str, _Stored]()
+    chosen: set[str] = set()
+    for entry in _entries(archive, seen):
+        if not _is_chosen(wanted, entry.path.split("/")):
+            continue
+        place = f"{name}/{entry.path}"
+        if entry.link is not None:
+            # As in a folder, a link to what is read anyway is left out.
+            if (target := _target(entry, seen)) is None:
+                raise InputError(f"this links to {entry.link!r}, outside the archive", place=place)
+            if target.member is None or target.path in chosen:
+                continue
+            entry = target._replace(path=entry.path)
+        if entry.path in chosen:
+            raise InputError("the archive holds two members of this name; unpack it", place=place)
+        if entry.fault:
+            raise InputError(entry.fault, place=place)
+        chosen.add(entry.path)
+        compression = compression_of(entry.path)
+        yield InputFile(place, archive, entry.path, entry.size, compression, entry.member)
+    refuse_table_in_archive(name, seen, chosen)
+    if wanted and not chosen:
+        problem = "no member has this name or matches it as a pattern"
+        raise MissingInputError(problem, place=f"{name}/{pattern}")
+
+
+def _entries(archive: OpenArchive, seen: dict[str, _Stored]) -> Iterator[_Stored]:
+    """Yield the files, and then the links, whose targets may come later. Note all in ``seen``."""
+    links = []
+    for entry in _zip_entries(archive) if archive.is_zip else _tar_entries(archive, seen):
+        seen[entry.path] = entry
+        if entry.link is not None:
+            links.append(entry)
+        elif entry.member:
+            yield entry
+    yield from links
+
+
+def _parts(path: str) -> list[str]:
+    """Return the names in a path. Some Windows tools store a backslash between them."""
+    return [part for part in path.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+
+
+def _plain(path: str) -> str:
+    return "/".join(_parts(path))
+
+
+def _is_chosen(pattern: Sequence[str], parts: Sequence[str]) -> bool:
+    """Tell whether a member matches a pattern, or lies in a folder that does."""
+    if not pattern or not parts:
+        return not pattern and not any(map(is_hidden, parts))
+    first, name = pattern[0], parts[0]
+    if first == "**":
+        is_here = _is_chosen(pattern[1:], parts)
+        return is_here or (not is_hidden(name) and _is_chosen(pattern, parts[1:]))
+    is_match = fnmatchcase(name, first) and (is_hidden(first) or not is_hidden(name))
+    return (is_match or first == name) and _is_chosen(pattern[1:], parts[1:])
+
+
+def _target(entry: _Stored, seen: dict[str, _Stored]) -> _Stored | None:
+    """Return the file or the folder that a symbolic link leads to, if the archive has it."""
+    for _ in seen:  # Links may go round in a circle.
+        if entry.link is None:
+            return entry
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(entry.path), entry.link))
+        if path not in seen:
+            is_folder = path == "." or any(other.startswith(f"{path}/") for other in seen)
+            return _Stored(path, None) if is_folder else None
+        entry = seen[path]
+    return None
+
+
+def _zip_entries(archive: OpenArchive) -> Iterator[_Stored]:
+    with _naming_damage(archive):
+        directory = archive.directory
+    for info in directory.infolist():
+        name = info.filename
+        if not info.flag_bits & _HAS_UTF8_NAME:
+            with suppress(UnicodeError):  # macOS writes UTF-8 without saying so.
+                name = name.encode("cp437").decode()
+        path = _plain(name)
+        if name.endswith(("/", "\\")):
+            yield _Stored(path, None)
+        elif info.flag_bits & _ENCRYPTED:
+            fault = "this member has a password; unpack the archive first"
+            yield _Stored(path, Member(info.header_offset, archive.file.pin), fault=fault)
+        elif stat.S_ISLNK(info.external_attr >> 16) and info.file_size < _LONGEST_LINK:
+            yield _Stored(path, None, link=directory.read(info).decode(errors="replace"))
+        else:
+            packing = info.compress_size, info.compress_type, info.CRC
+            member = Member(info.header_offset, archive.file.pin, *packing)
+            yield _Stored(path, member, info.file_size)
+
+
+def _tar_entries(archive: OpenArchive, seen: dict[str, _Stored]) -> Iterator[_Stored]:
+    stream = archive.stream
+    with _naming_damage(archive), tarfile.open(None, "r:", stream, encoding="utf-8") as tar:
+        for info in tar:
+            path = _plain(info.name)
+            if info.issym():
+                yield _Stored(path, None, link=info.linkname)
+            elif info.islnk():  # It is a second name for an earlier member.
+                earlier = seen.get(_plain(info.linkname), _Stored(path, None, link=info.linkname))
+                yield earlier._replace(path=path)
+            elif info.isfile():
+                fault = "this member is a sparse file; unpack the archive first"
+                member = Member(info.offset_data, archive.file.pin)
+                yield _Stored(path, member, info.size, fault=fault if info.issparse() else None)
+            else:
+                yield _Stored(path, None)
+        # ``tarfile`` takes a header that is damaged or cut off for the end of the archive.
+        if not _is_end(stream, tar.offset):
+            raise tarfile.ReadError("it is cut off or damaged, or another archive follows it")
+
+
+def _is_end(stream: IO[bytes], offset: int) -> bool:
+    """Tell whether a tar has its closing block of zeros at ``offset``, and only zeros after it."""
+    stream.seek(offset)
+    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        return False
+    while block := stream.read(_BLOCK_BYTES):
+        if block.strip(b"\0"):
+            return False
+    return True
+
+
+@contextmanager
+def _naming_damage(archive: OpenArchive) -> Iterator[None]:
+    try:
+        yield
+    except (tarfile.TarError, zipfile.BadZipFile) as error:
+        problem = f"not a whole {'zip' if archive.is_zip else 'tar'} archive: {error}"
+        raise InputError(problem, place=archive.file.name) from None
