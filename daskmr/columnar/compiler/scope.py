@@ -102,8 +102,10 @@ class Scope:
                 self.note_use(node)
 
     def note_use(self, name: ast.Name) -> None:
-        """Give up a variable if this use of it could keep a reference."""
-        if name.id in self.owned and name not in self.borrowed:
+        """Give up a variable if this use of it could keep a reference to it, or to a list in it."""
+        value = self.variables.get(name.id, ir.NONE)
+        has_lists = value.op == "built" and value.params[1] == "grouped"
+        if name.id in self.owned and (has_lists or name not in self.borrowed):
             del self.owned[name.id]
 
     def read_later(self, node: ast.expr) -> set[str]:
