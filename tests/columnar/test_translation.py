@@ -90,6 +90,8 @@ def compiled(load):
         "for v in values:\n if v > 6: break\n yield key, v\nelse: yield key, -1",
         "d = {}\nfor v in values:\n if v in d: d[v] += 1\n else: d[v] = 1\nyield from d.items()",
         "d = defaultdict(list)\nfor v in values: d[v % 2].append(v)\nyield from d.items()",
+        "d = defaultdict(int)\nfor v in values: d[v % 3] += v\nfor v in values: yield v, d[v]",
+        "d = defaultdict(float)\nfor v in values: d[v % 3] += v / 2\nyield key, (d[1], d[7])",
         "s = {'n': 0, 't': 0}\nfor v in values:\n s['n'] += 1\n s['t'] += v\nyield key, s",
         "for v in values:\n p = Pair(v, b=key)\n yield p.b, p.a",
         "x = 0\n" + "".join(f"if key % {n}: x += {n}\n" for n in range(2, 40)) + "yield key, x",
@@ -245,6 +247,43 @@ def test_a_lookup_that_fails_in_another_way_is_left_to_python(compiled):
 def test_a_defaultdict_lacks_no_entry(compiled, fill, use):
     with suppress(Refusal, Unsupported):
         compiled(f"d = defaultdict(int)\n{fill}{use}")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "x = d[5]\nfor v in values: d[5].append(v)\nyield key, x",
+        "x = d[5]\nd[5].append(1)\nyield key, x",
+        "x = d.get(5, ())\nd[5].append(1)\nyield key, x",
+        "x = list(d.values())\nd[5].append(1)\nyield key, x",
+        "x = dict(d)\nd[5].append(1)\nyield key, x",
+        "x = sorted(d.items())\nd[5].append(1)\nyield key, x",
+        "for k, x in list(d.items()):\n d[k].append(1)\n yield k, len(x)",
+        "x = d[5]\nx += [1]\nyield key, d[5]",
+        "yield d[5], len(d)",
+    ],
+)
+def test_a_list_in_a_dict_is_one_object_however_it_is_reached(compiled, use):
+    with suppress(Refusal, Unsupported):
+        compiled(f"d = defaultdict(list)\nfor v in values: d[v].append(v)\n{use}")
+
+
+@pytest.mark.parametrize("change", ["t[k].append(v)", "t[k] += [v]", "t[k][:0] = [v]"])
+@pytest.mark.parametrize(
+    "start",
+    [
+        "t = [[], []]\nx = t[0]",
+        "x = []\nt = [x, x]",
+        "t = [[key]] * 2\nx = t",
+        "t = {0: [key], 1: []}\nx = list(t.values())",
+        "t = {}\nfor v in (0, 1): t[v] = [key]\nx = t[0]",
+        "t = {}\nfor v in [*values, 0, 1]: t.setdefault(v, []).append(v)\nx = [t[v] for v in t]",
+    ],
+)
+@pytest.mark.parametrize("k", ["0", "v % 2"])
+def test_a_change_to_an_inner_list_shows_under_its_other_name(compiled, start, change, k):
+    with suppress(Refusal, Unsupported):
+        compiled(f"{start}\nfor v in values: {change.replace('k', k)}\nyield key, str(x)")
 
 
 def test_an_iterator_is_read_only_once(compiled):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from functools import reduce
 from itertools import chain, compress, count
-from operator import iadd, itemgetter
+from operator import iadd
 from types import NoneType
 from typing import Any
 
@@ -153,12 +153,12 @@ class _Converter:
             if len(set(shapes)) <= min(MAX_SHAPES, len(values) // 2):
                 return self._by_shape(values, shapes, depth, in_list)
         self._require_unshared(values, in_list)
+        items = list(chain.from_iterable(map(dict.values, values)))
         if is_fixed:
-            fields = (list(map(itemgetter(name), values)) for name in names)
+            fields = (items[n :: len(names)] for n in range(len(names)))
             return Dicts(
                 tuple(names), tuple(self.column(one, depth + 1, in_list) for one in fields)
             )
-        items = list(chain.from_iterable(map(dict.values, values)))
         require(kind is dict or not any(map(vars, values)), "a Counter with attributes")
         entries = Tuples((self.column(keys, depth + 1, True), self.column(items, depth + 1, True)))
         return Maps(Lists.of_lengths(entries, lengths), kind)

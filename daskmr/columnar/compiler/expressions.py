@@ -239,6 +239,8 @@ class Expressions(ABC):
                 if all(bound.op == "constant" for bound in bounds):
                     return call(operator.getitem, items, call(slice, *bounds))
                 return operation(["operator.getslice"], _sliced, [items, *bounds], {})
+            case ast.Subscript(value=ast.Name() as owner) if default := _default(owner, scope):
+                return call(Member("get"), value(owner), value(node.slice), default)
             case ast.Subscript():
                 return _item(value(node.value), value(node.slice))
             case ast.UnaryOp(op=ast.Not()):
@@ -431,6 +433,28 @@ def _known(node: Node) -> Node:
 
 def _sliced(items: Any, start: Any, stop: Any, step: Any) -> Any:
     return items[start:stop:step]
+
+
+def _default(name: ast.Name, scope: Scope) -> Node | None:
+    """Return the number that a filled ``defaultdict`` gives for a missing key, or None.
+
+    It need not be stored if the function only indexes the dict, and so cannot tell its keys.
+    """
+    if name.id not in scope.defaulting:
+        return None
+    parts = list(ast.walk(scope.tree))
+    indexed = {one.value for one in parts if isinstance(one, ast.Subscript)}
+    uses = [one for one in syntax.names([scope.tree]) if one.id == name.id and one not in indexed]
+    loops = (one for one in parts if isinstance(one, ast.For))
+    line = getattr(name, "lineno", 0)
+    around = [one for one in loops if not line or one.lineno <= line <= (one.end_lineno or line)]
+    if len(uses) != 1 or name.id in syntax.mutated(around) or syntax.has(parts[:1], ast.Delete):
+        return None
+    match syntax.sources([scope.tree]).get(name.id):
+        case [ast.Call(args=[factory], keywords=[])] if found := scope.resolve(factory):
+            is_plain = any(found.params[0] is kind for kind in (int, float))
+            return constant(found.params[0]()) if is_plain else None
+    return None
 
 
 def _item(owner: Node, index: Node) -> Node:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
@@ -56,6 +56,12 @@ class Sets:
         """Return ``len`` of each row."""
         return self.members.lengths()
 
+    @cached_property
+    def in_order(self) -> Lists:
+        """Each row's members in Python's order, which is asked for once for all loops."""
+        members = list(chain.from_iterable(self.tolist()))
+        return Lists.of_lengths(from_values(members), self.lengths())
+
 
 @dataclass(frozen=True, eq=False)
 class Listed:
@@ -88,13 +94,7 @@ class Listed:
 def listed(sets: Any) -> Listed:
     """Return ``list(row)``."""
     require(isinstance(sets, Sets), "a set that Python has made")
-
-    def in_order() -> Lists:
-        return Lists.of_lengths(
-            from_values(list(chain.from_iterable(sets.tolist()))), sets.lengths()
-        )
-
-    return Listed(sets.members, cache(in_order))
+    return Listed(sets.members, lambda: sets.in_order)
 
 
 def unordered(column: Any) -> Any:
