@@ -286,6 +286,21 @@ def test_a_change_to_an_inner_list_shows_under_its_other_name(compiled, start, c
         compiled(f"{start}\nfor v in values: {change.replace('k', k)}\nyield key, str(x)")
 
 
+@pytest.mark.parametrize(
+    ("make", "entry"),
+    [
+        ("e", "d[v]"),
+        ("(e, 1)", "d[v][0]"),
+        ("defaultdict(lambda: e)", "d[v][v]"),
+        ("TABLE[0]", "d[v]"),
+    ],
+)
+def test_a_default_that_is_shared_is_not_compiled(compiled, make, entry):
+    with pytest.raises((Refusal, Unsupported)):
+        fill = f"d = defaultdict(lambda: {make})\nfor v in values: {entry}[0] += v"
+        compiled(f"e = [0]\n{fill}\nyield key, len(d)")
+
+
 def test_an_iterator_is_read_only_once(compiled):
     assert not len(compiled("yield next(values), sum(values)", kind=Iterator).refused)
     for body in "n = max(values)\nyield n, list(values)", "for v in values: yield v, max(values)":

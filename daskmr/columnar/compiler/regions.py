@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import copy
 import itertools
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from inspect import isgeneratorfunction
@@ -141,8 +141,27 @@ def expression(code: ast.expr, scope: Scope, proof: Proof) -> Node:
         and callee
         and callee.params[0] is defaultdict
     ):
-        return ir.constant(region.function())
+        empty = region.function()
+        if _shares_entries(empty, empty):
+            raise Outside
+        return ir.constant(empty)
     return node
+
+
+def _shares_entries(one: Any, other: Any, depth: int = 4) -> bool:
+    """Tell whether two like objects have, or would make, an item that can change and is in both."""
+    if make := getattr(one, "default_factory", None):
+        pairs = [(make(), make())]
+    elif isinstance(one, dict):
+        pairs = list(zip(one.values(), other.values()))
+    else:
+        pairs = list(zip(one, other)) if isinstance(one, list | tuple | deque) else []
+    # A tree of defaultdicts has no end, and its levels are all alike.
+    return any(
+        (a is b and not variables.is_immutable(type(a)))
+        or (depth and _shares_entries(a, b, depth - 1))
+        for a, b in pairs
+    )
 
 
 def statement(code: ast.stmt, scope: Scope, proof: Proof) -> tuple[Node, dict[str, Node]]:
