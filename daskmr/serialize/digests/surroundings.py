@@ -1,0 +1,102 @@
+"""What a callback's answer can rest on outside its own variables: libraries and settings."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator, Set
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+from daskmr.core.version import __version__
+from daskmr.serialize.inspection import is_users, is_users_spec
+from daskmr.serialize.settings import table
+
+#: Those of ``table.TABLE`` that say where messages go, or how soon a callback fails.
+_HARMLESS = frozenset(
+    {"umask", "recursion limit", "socket timeout", "warnings", "loggers", "logging.disable"}
+)
+#: A shell or a test runner sets these anew for each command.
+_PASSING = frozenset({"PYTHONHASHSEED", "PYTEST_CURRENT_TEST", "OLDPWD", "SHLVL", "_"})
+#: The starts of January and July in some years, at which time zones differ.
+_MOMENTS = range(0, 2**31, 15_778_800 * 3)
+_SEEDING = re.compile(rb"seed|set_?state", re.IGNORECASE)
+
+
+def interpreter() -> Iterator[tuple[str, object]]:
+    """Yield what any job rests on, each with its name."""
+    yield "the version of daskmr", __version__
+    yield "the version of Python", (sys.implementation.name, sys.version_info[:2])
+    yield "Python's -O option", sys.flags.optimize
+    yield "the time zone", [time.localtime(moment).tm_gmtoff for moment in _MOMENTS]
+    yield from settings(sys.stdlib_module_names)
+
+
+def settings(packages: Set[str]) -> Iterator[tuple[str, object]]:
+    """Yield the script's settings of ``packages``."""
+    for name, row in table.TABLE.items():
+        if row.module.partition(".")[0] in packages and not row.local and name not in _HARMLESS:
+            # Whether it had been imported must make no difference.
+            yield f"the setting of {name}", row.get(import_module(row.module))
+
+
+def whole_environment() -> list[tuple[str, str]]:
+    """Return the environment, for code that computes the names of the variables that it reads."""
+    return sorted(item for item in os.environ.items() if item[0] not in _PASSING)
+
+
+def library_of(module: str) -> str | None:
+    """Name the library that has ``module``, if any does. Python and daskmr are both ``""``."""
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names or package == "daskmr":
+        return ""
+    # A package of the user's may have a compiled module in it.
+    for name in package, *[module] * (module in sys.modules):
+        with suppress(ImportError, ValueError):
+            if name != "__main__" and (spec := find_spec(name)) and not is_users_spec(spec):
+                return name
+    return None
+
+
+@functools.cache
+def library_digest(name: str) -> bytes:
+    """Return a digest of the files of a library.
+
+    A version would not do: a package of one's own is often installed again under the same one.
+    """
+    digest, spec = hashlib.sha256(), find_spec(name)
+    assert spec is not None
+    for top in spec.submodule_search_locations or [spec.origin or ""]:
+        with suppress(OSError):
+            digest.update(Path(top).read_bytes())  # It is a single module, or an archive.
+        for folder, inner, files in os.walk(top):
+            inner[:] = sorted(set(inner) - {"__pycache__", "tests"})
+            for file in (Path(folder, each) for each in sorted(files)):
+                with suppress(OSError):
+                    is_source = file.suffix == ".py"
+                    digest.update(file.read_bytes() if is_source else b"%d" % file.stat().st_size)
+    return digest.digest()
+
+
+def is_shared_generator(obj: object) -> bool:
+    """Tell whether ``obj`` is the one that the functions of ``random`` or ``numpy.random`` use."""
+    loaded = filter(None, map(sys.modules.get, ("random", "numpy.random")))
+    return any(obj is module.random.__self__ for module in loaded)
+
+
+def may_be_seeded() -> bool:
+    """Tell whether the script may have seeded the generator of ``random`` or of ``numpy.random``.
+
+    If it has not, any numbers are as right as any others, and those of an earlier run will do.
+    """
+    modules = [sys.modules["__main__"], *filter(is_users, sys.modules.copy().values())]
+    try:
+        return any(_SEEDING.search(Path(vars(each)["__file__"]).read_bytes()) for each in modules)
+    except (KeyError, TypeError, OSError):  # A notebook's earlier cells cannot be read.
+        return True
