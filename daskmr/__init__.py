@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from daskmr.pipeline import process as process
     from daskmr.pipeline.emitting import emit as emit
     from daskmr.result import Result as Result
+    from daskmr.serialize.per_worker import per_worker as per_worker
     from daskmr.serialize.side_files import side_file as side_file
 
 # Names load on first use: every worker imports this package, and needs few of them.
@@ -58,6 +59,7 @@ _HOMES = {
     "count": "core.context",
     "emit": "pipeline.emitting",
     "from_pairs": "io.objects",
+    "per_worker": "serialize.per_worker",
     "process": "pipeline",
     "read_csv": "io.formats.csv.reader",
     "read_files": "io.formats.whole_files",

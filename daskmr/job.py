@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, cast, get_args, overload
 
 from daskmr import agg, plan
 from daskmr.agg import Aggregator, as_aggregator
-from daskmr.core.generics import K2, V2, AnySource, By, K, OfPair, Pairs, V
+from daskmr.core.generics import K2, V2, AnyPair, AnySource, By, K, OfPair, Pairs, V
 from daskmr.core.metrics import Observer
 from daskmr.debug.replay import attach_callback
 from daskmr.engine import launch
@@ -25,12 +25,30 @@ from daskmr.result import Result
 if TYPE_CHECKING:
     from dask.bag.core import Bag
 
+    from daskmr.plan.policies import CallOptions, CallPolicy
+
 
 def name_of(fn: object) -> str:
     """Return the name under which a step shows its function."""
     while isinstance(fn, functools.partial):
         fn = fn.func
     return str(getattr(fn, "__name__", type(fn).__name__)).strip("<>")
+
+
+def _is_async(fn: object) -> bool:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    tests = inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    return any(test(each) for test in tests for each in (fn, type(fn).__call__))
+
+
+def policy_of(fn: object, options: CallOptions) -> CallPolicy | None:
+    """Return how the mapper ``fn`` must be called, or None if plain calls will do."""
+    if not options and not _is_async(fn):
+        return None
+    from daskmr.plan.policies import policy_for
+
+    return policy_for(_is_async(fn), options)
 
 
 def checked_name(role: str, fn: object, *parameters: str) -> str:
@@ -40,8 +58,8 @@ def checked_name(role: str, fn: object, *parameters: str) -> str:
         raise PlanError(f"{usage}; for {fn!r}, use fold")
     if not callable(fn):
         raise PlanError(f"{usage}, got {shorten(fn)}")
-    if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
-        raise PlanError(f"{usage} that is not async, got {name_of(fn)}")
+    if role != "map" and _is_async(fn):
+        raise PlanError(f"{usage} that is not async, got {name_of(fn)}; only a mapper may be")
     try:
         signature = inspect.signature(fn, follow_wrapped=False)
     except ValueError:
@@ -146,9 +164,22 @@ class Job(Generic[K, V]):
         validate(steps, complete=False)
         return replace(self, steps=steps)
 
-    def map(self, fn: OfPair[K, V, Pairs[K2, V2]]) -> Job[K2, V2] | Any:
-        """Call ``fn(key, value)`` on each pair."""
-        return self._with(plan.Map(fn, name=checked_name("map", fn, "key", "value")))
+    def map(
+        self,
+        fn: OfPair[K, V, Pairs[K2, V2] | Awaitable[Pairs[K2, V2]] | AsyncIterable[AnyPair[K2, V2]]],
+        **options: Unpack[CallOptions],
+    ) -> Job[K2, V2] | Any:
+        """Call ``fn(key, value)`` on each pair. It may be ``async``.
+
+        Args:
+            retries: how many more tries a record gets if its call fails, each after a random wait
+                that grows. A try that fails leaves no pair and no count.
+            timeout: the seconds after which a call is stopped, and fails with ``TimeoutError``.
+            concurrency: how many calls each task has in flight, in threads unless ``fn`` is
+                ``async``. The default is 1, or 16 if it is. The pairs keep their order.
+        """
+        name, policy = checked_name("map", fn, "key", "value"), policy_of(fn, options)
+        return self._with(plan.Map(cast(Any, fn), policy=policy, name=name))
 
     def filter(self, fn: OfPair[K, V, object]) -> Job[K, V]:
         """Keep the pairs for which ``fn(key, value)`` is true, in their order."""

@@ -99,9 +99,9 @@ class TaskContext:
     progress: InputProgress = field(default_factory=InputProgress)
     #: Watches the variables of the task's own copy of the callbacks, if it has a copy.
     watch: Any = None
-    #: If callbacks run off the task's thread: gives the key, the value and the place of the
+    #: If callbacks run off the task's thread: gives the key, the value and the ``locate`` of the
     #: oldest call in flight, or None. Any thread may call it.
-    oldest_call: Callable[[], tuple[Any, Any, str | None] | None] | None = None
+    oldest_call: Callable[[], tuple[Any, Any, Callable[[], str | None]] | None] | None = None
     #: Takes each bad record, if they are not simply all kept in the metrics.
     set_aside: Callable[[Rejected], None] | None = None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,8 @@ from daskmr.serialize import Unsent, dump_data
 
 def attach_callback(error: JobError, steps: Sequence[Step]) -> None:
     """Give ``error`` the function of the step that it names, which no worker could send back."""
+    if getattr(error.__cause__, "ends_process", False):
+        error.callback = _refuse
     for step in steps:
         named = (step.number, step.role, step.name) == (error.step, error.role, error.function)
         if named and error.callback is None:
@@ -24,6 +27,13 @@ def attach_callback(error: JobError, steps: Sequence[Step]) -> None:
                 error.callback = partial(_replay, partial(_call, step, error.merging))
             elif isinstance(step, Sort | Top) and callable(step.by):
                 error.callback = partial(_replay, step.by)
+
+
+def _refuse(key: Any, value: Any) -> None:
+    raise DaskmrError(
+        "this call crashed its process, or could not be interrupted, and would do the same to "
+        "this one; call the function yourself, on the error's key and record"
+    )
 
 
 def _replay(fn: Callable[[Any, Any], object], *arguments: Any) -> object:
@@ -42,6 +52,15 @@ def _replay(fn: Callable[[Any, Any], object], *arguments: Any) -> object:
 def _call(step: Map | Combine | Reduce | Aggregate, merging: bool, key: Any, value: Any) -> Any:
     if isinstance(step, Aggregate):
         return [(key, step.fold.conclude(value if merging else [step.fold.summarise(value)]))]
+    if isinstance(step, Map) and step.policy:
+        from daskmr.runtime.tries import each_tried
+
+        once = replace(step, policy=step.policy._replace(retries=0, traced=None))
+        try:
+            return [pair for pairs in each_tried(once, [(key, value)]) for pair in pairs]
+        except JobError as error:
+            failure = error.__cause__ or error
+        raise failure
     fn = step.fn
     if isinstance(fn, PerTask):
         fn, start, *_ = fn.create()

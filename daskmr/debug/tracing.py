@@ -137,6 +137,8 @@ def _traced_step(step: Step, position: int, keys: list[Any] | None) -> list[Step
     if isinstance(step, Reduce) and step.if_stateful:
         [otherwise] = _traced_step(step.if_stateful, position, keys)
         step = replace(step, if_stateful=cast(Reduce, otherwise))
+    if isinstance(step, Map) and step.policy:
+        return [replace(step, policy=step.policy._replace(traced=tracer.call))]
     if isinstance(step.fn, PerTask):
         return [replace(step, fn=PerTask(partial(_traced_hooks, tracer, step.fn)))]
     return [replace(step, fn=partial(tracer.call, step.fn))]

@@ -231,6 +231,7 @@ class Execution:
                 stage=stage.number,
                 heartbeat=self._observers.heartbeat,
                 rules=self._ledger.begin_stage(stage.steps()),
+                is_timed=stage.is_timed,
             )
             upstream = [*inputs.upstream, *(each for each in inputs.broadcasts if each)]
             reading = inputs.count, code, inputs.inputs, inputs.broadcasts, upstream

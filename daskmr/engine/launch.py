@@ -169,10 +169,13 @@ def _warm_up(given: Input, options: Options) -> None:
 
 
 def _rules(steps: Sequence[Step], options: Options) -> Rules:
-    """Take note of the script's random generators, before anything else runs."""
+    """Take note of the script's random generators and ``per_worker`` values, before all else."""
+    from daskmr.serialize.settings.script import PER_WORKER
     from daskmr.serialize.state.generators import script_seeds
     from daskmr.serialize.state.rules import Rules
 
+    if per_worker := sys.modules.get(PER_WORKER):
+        per_worker.renew()
     return Rules(script_reads=options.front_end.script_reads, seeds=script_seeds(), has_driver=True)
 
 
@@ -183,11 +186,11 @@ def to_bag(name: str, steps: Sequence[Step], given: Input, options: Options) -> 
     from daskmr.serialize.state.reach import repeated_names
     from daskmr.serialize.state.variables import Variables, keeping_markers
 
-    runner = Lazy(options, getattr(given, "client", None))
     # A graph cannot be abandoned, so it must not count on a reducer keeping no state.
     steps = one_process.with_one_reducer(steps)
     names = repeated_names(Variables(steps, shallow=True))
     rules = replace(_rules(steps, options), has_driver=False, repeated_names=names)
+    runner = Lazy(options, getattr(given, "client", None))
     with keeping_markers(steps):
         output = Execution(name, runner, options, rules, Spool()).run(steps, given)
     return bag_of_pairs(name, output)

@@ -19,7 +19,9 @@ from daskmr.memory.blocks import stream
 from daskmr.memory.limits import machine_memory
 from daskmr.options import Options
 from daskmr.plan.sizing import MB, Sizing
+from daskmr.runtime.spec import TaskSpec
 from daskmr.runtime.task import run_task
+from daskmr.serialize import RemoteError
 from daskmr.serialize.settings import modules
 from daskmr.serialize.settings.applying import as_in
 from daskmr.serialize.settings.script import Script
@@ -36,10 +38,18 @@ def _pairs(outputs: list[Output]) -> list[Pair]:
     return list(stream(blocks_of(outputs[0].segments)))
 
 
-def _run_as(script: Script, code: bytes, *arguments: Any) -> list[Output]:
+def _run_as(script: Script, code: bytes, spec: TaskSpec, *arguments: Any) -> list[Output]:
+    if spec.is_timed:
+        from daskmr.engine.local.supervising import run_apart
+
+        try:
+            return run_apart(script, code, spec, *arguments)
+        except RemoteError as remote:
+            error = remote.open()
+        raise error from error.__cause__
     brought, stage = modules.split_off(code)
     with as_in(script, brought):
-        return run_task(stage, *arguments)
+        return run_task(stage, spec, *arguments)
 
 
 class _Uncomputed(Outputs):

@@ -196,8 +196,8 @@ def pickled(stage: Stage) -> bytes:
             if culprit is not step:
                 raise JobError(
                     f"it cannot be sent to the workers, because {path.removeprefix('fn.')} is "
-                    f"{shorten(culprit)}, which cannot be pickled. Create that inside the task, "
-                    "with map_partitions, or run with workers=1",
+                    f"{shorten(culprit)}, which cannot be pickled. Create that on each "
+                    "worker, with per_worker, or run with workers=1",
                     step=step.number,
                     role=step.role,
                     function=step.name,
@@ -205,10 +205,14 @@ def pickled(stage: Stage) -> bytes:
         raise
 
 
+class KilledWorkers(JobError):
+    """A task has ended each worker that tried it."""
+
+
 def killed_workers(title: str, partition: int, splits: Sequence[object]) -> JobError:
     """Return the error for a task that ended each worker that tried it."""
     what = ", ".join(map(str, splits)) or f"partition {partition}"
-    return JobError(
+    return KilledWorkers(
         f"every worker that ran {title} on it died. The code may exit or crash its process, "
         "or run out of memory; run with workers=1 and limit= to watch it",
         place=what,

@@ -61,6 +61,12 @@ class Stage:
         """Whether what it writes has just been combined."""
         return _is_combiner(self.operators[-2])
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether any of its mappers has a time-out."""
+        steps = (operator.step for operator in self.operators)
+        return any(isinstance(step, Map) and step.policy and step.policy.timeout for step in steps)
+
     def merging(self) -> Stage | None:
         """Return the stage that merges the outputs of several of its tasks into one, if any can.
 
@@ -155,7 +161,9 @@ class _Planner:
         match step:
             case Map():
                 follows_mapper = isinstance(self._open[-1], ops.CallMapper)
-                self._then(ops.CallMapper(step, self._choices.copies_values and follows_mapper))
+                copies = self._choices.copies_values and follows_mapper
+                notes = (f"step {step.number} ({step}) {step.policy}",) if step.policy else ()
+                self._then(ops.CallMapper(step, copies, notes=notes))
             case MapPartitions():
                 self._then(ops.CallOnPartition(step))
             case MapBatches():

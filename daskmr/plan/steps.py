@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from daskmr.agg import Aggregator
+    from daskmr.plan.policies import CallPolicy
 
 #: Yields pairs, returns an iterable of them, or returns ``None``.
 Callback = Callable[[Any, Any], Iterable[Any] | None]
@@ -112,6 +113,8 @@ class Map(Step):
     role = "map"
     fn: Callback | PerTask
     like: PlainForm | None = None
+    #: A step that has one has no ``PerTask``, and its function may be ``async``.
+    policy: CallPolicy | None = None
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,11 @@ def read(operator: ops.Read | ops.ReadStage, attempt: Attempt) -> Stream:
 def call_mapper(operator: ops.CallMapper, stream: Stream, attempt: Attempt) -> Stream:
     """Call a mapper on each pair."""
     step, skips = operator.step, bool(current().skip_errors)
+    if step.policy:
+        from daskmr.runtime.tries import Tried
+
+        tried = Tried(step, stream, attempt.memory, attempt.spec.trail, operator.copies)
+        return Stream([chain.from_iterable(tried)], tried)
 
     def batches(hooks: Hooks) -> Iterable[Iterable[Pair]]:
         if not attempt.spec.is_large:

@@ -76,7 +76,7 @@ class Profiler:
         self._looked = now
 
         if elsewhere:
-            self._follow(_Call(*elsewhere[:2], lambda: elsewhere[2]), None, now)
+            self._follow(_Call(*elsewhere), None, now)
             return
         read = self._task.metrics.records_in
         position = read, self._task.progress.worked(read)

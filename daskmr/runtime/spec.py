@@ -17,6 +17,7 @@ from daskmr.shuffle.segments import Segment, Summary
 
 if TYPE_CHECKING:
     from daskmr.columnar.compiler.source import Library
+    from daskmr.runtime.trail import Trail
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class TaskSpec:
     heartbeat: Heartbeat | None = None
     #: None if the callbacks' variables need no watching.
     rules: Rules | None = field(default_factory=Rules)
+    #: Whether a mapper has a time-out, so that a task needs a process which can be killed.
+    is_timed: bool = False
+    #: Set by the supervisor of a task, if it has one.
+    trail: Trail | None = None
 
 
 @dataclass

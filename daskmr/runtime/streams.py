@@ -233,6 +233,10 @@ class Cursor:
         """Say where the last pair came from."""
         return self._batch.place(self._index()) if self._index() >= 0 else None
 
+    def held_place(self) -> Locate:
+        """Return what says where the last pair came from, however many follow it meanwhile."""
+        return partial(self._batch.place, self._index()) if self._index() >= 0 else nowhere
+
     def last(self) -> Pair | None:
         """Return the last pair."""
         pairs = self._batch.pairs(iter(self._records))

@@ -309,6 +309,12 @@ def dump_code(obj: Any) -> bytes:
     return pickle_definitions((obj, _met.has_nan), data=True)
 
 
+def lent_job() -> Callable[[], None]:
+    """Return what makes another thread know the classes and the markers that this one knows."""
+    known = dict(vars(_met))
+    return lambda: vars(_met).update(known)
+
+
 def last_needs() -> Needs:
     """Return what the code that this thread last pickled may import."""
     return _met.needs

@@ -18,6 +18,8 @@ Calling = Map | Combine | Reduce
 
 def plain_form(step: Calling) -> PlainForm:
     """Return the plain function whose source says what ``step`` does, or raise ``Refusal``."""
+    if isinstance(step, Map) and step.policy:
+        raise Refusal(f"it {step.policy}")
     holder = step.fn if isinstance(step.fn, PerTask) else step
     if isinstance(holder, PerTask | Map) and holder.like:
         return holder.like

@@ -75,6 +75,12 @@ def _compiled(stage: Stage, record: type | None) -> Stage:
         record = None
     elif record is None and isinstance(rest[0], ops.CallMapper):
         refused[id(rest[0].step)] = "its records have no columnar form"
+    policies = [getattr(one.step, "policy", None) for one in rest]
+    overlapping = [at for at, policy in enumerate(policies) if policy and policy.in_flight > 1]
+    for one in rest[: max(overlapping, default=0)]:
+        # Compiled code can name the place of a record only until its next batch.
+        if isinstance(one, ops.CallMapper) and not one.step.policy:
+            refused[id(one.step)] = "the calls of a later mapper overlap"
     # Refusing one callback can rule out another, which shares a variable with it.
     while True:
         operators = list(_operators(rest, record, refused))
@@ -150,7 +156,7 @@ def _operators(
     done = 0
     while done < len(given):
         operator, rest = given[done], given[done:]
-        if isinstance(operator, _CALLING):
+        if isinstance(operator, _CALLING) and not getattr(operator.step, "policy", None):
             try:
                 operator = _longest_compiled(rest, None if done else record, refused)
             except Refusal as refusal:
@@ -169,7 +175,7 @@ def _longest_compiled(
         is_plain = isinstance(operator, ops.CallMapper) and not isinstance(
             operator.step.fn, PerTask
         )
-        return is_plain and id(operator.step) not in refused
+        return is_plain and not operator.step.policy and id(operator.step) not in refused
 
     first = operators[0]
     if id(first.step) in refused:

@@ -85,6 +85,10 @@ def folded(step: plan.Aggregate, groups: Iterable[Pair]) -> Iterator[Pair]:
 def calls(step: Step, arguments: Iterable[Pair]) -> Iterator[Iterable[Pair]]:
     """Lazily yield the pairs of each call. Those of a ``PerTask``'s hooks follow the others."""
     match step:
+        case plan.Map(policy=policy) if policy:
+            from daskmr.runtime.tries import each_tried
+
+            yield from each_tried(step, arguments)
         case plan.Map(fn) | plan.Combine(fn) | plan.Reduce(fn):
             with blaming(step):
                 hooks = fn.create() if isinstance(fn, plan.PerTask) else plan.Hooks(fn)

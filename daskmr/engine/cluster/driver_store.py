@@ -55,10 +55,10 @@ class Reference:
     number: int
 
 
-def download(item: bytes | Reference, question: tuple[Any, ...] = ()) -> bytes:
+def download(item: Stored | Reference, question: tuple[Any, ...] = ()) -> bytes:
     """On a worker: return what ``DriverStore.put`` was given, or an answer to ``question``."""
-    if isinstance(item, bytes):
-        return item
+    if not isinstance(item, Reference):
+        return fetch(item)
     request = uuid.uuid4().hex
     reply = _replies[request] = queue.SimpleQueue()
     try:
@@ -119,11 +119,15 @@ class PickledSplit(Split):
     """A split as the graph holds it: pickled, in one piece or several."""
 
     name: str
-    pieces: Sequence[bytes | Reference]
+    pieces: Sequence[Stored | Reference]
 
     def batches(self, size: int = BATCH_BYTES) -> Iterator[RecordBatch]:
         for piece in self.pieces:
             yield from pickle.loads(download(piece)).batches(size)
+
+    def kept_in(self, store: Store) -> PickledSplit:
+        """Return the same split for a process that cannot ask the driver for its pieces."""
+        return PickledSplit(self.name, [store.keep(download(piece)) for piece in self.pieces])
 
     def __str__(self) -> str:
         return self.name

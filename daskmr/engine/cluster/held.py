@@ -29,7 +29,7 @@ from daskmr.engine.cluster.driver_store import DriverStore
 from daskmr.engine.cluster.holders import WorkerHolder
 from daskmr.engine.cluster.tasks import OnWorker, stay
 from daskmr.engine.local.pool import ATTEMPTS
-from daskmr.engine.runner import Outputs, StageTasks, killed_workers
+from daskmr.engine.runner import KilledWorkers, Outputs, StageTasks, killed_workers
 from daskmr.errors import ClusterError, JobError
 from daskmr.memory.blocks import Holder, LostBlocks, Range
 from daskmr.serialize import RemoteError
@@ -203,7 +203,26 @@ class Held(Outputs):
         leases: list[Lease],
         finished: Callable[[Summary], None] | None,
     ) -> None:
-        pending, fruitless = set(partitions), 0
+        pending = set(partitions)
+        try:
+            return self._compute_all(pending, lease, leases, finished)
+        except KilledWorkers:
+            if self._call.is_suspected:
+                raise
+        # In processes of their own, the tasks can find the record that is the cause.
+        self._call = replace(self._call, is_suspected=True)
+        self._deaths.clear()
+        lease.renew()
+        return self._compute_all(pending, lease, leases, finished)
+
+    def _compute_all(
+        self,
+        pending: set[int],
+        lease: Lease,
+        leases: list[Lease],
+        finished: Callable[[Summary], None] | None,
+    ) -> None:
+        fruitless = 0
         while pending:
             losses, before = list[LostBlocks](), len(pending)
             with closing(self._results(sorted(pending), lease)) as results:

@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -39,7 +39,7 @@ from daskmr.runtime.task import run_task
 from daskmr.serialize import RemoteError
 from daskmr.serialize.settings import modules
 from daskmr.serialize.settings.applying import as_in
-from daskmr.serialize.settings.script import Script
+from daskmr.serialize.settings.script import PER_WORKER, THIS_PROCESS, Script
 from daskmr.shuffle.segments import Output, Segment
 
 T = TypeVar("T")
@@ -138,6 +138,8 @@ class OnWorker:
     lease: str = ""
     #: For each task that has run before, what it found then.
     findings: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
+    #: Whether the stage has killed workers, so that each task must have a process of its own.
+    is_suspected: bool = False
     #: Those of the driver, which makes this object.
     versions: Versions = field(default_factory=own_versions)
 
@@ -146,16 +148,41 @@ class OnWorker:
         with RemoteError.errors(), mounts.mounted_from(self.host_folders):
             # A worker that joined after the job began has not been checked.
             compare_versions(self.versions, own_versions(), f"the worker {get_worker().address}")
-            brought, stage = modules.split_off(code)
+            is_apart = spec.is_timed or self.is_suspected
+            brought, stage = ({}, code) if is_apart else modules.split_off(code)
             # An error is packed while the user's modules are still there. An interrupt must not
             # land while the settings are being changed, or the worker would keep some of them.
-            with collecting_findings() as found, as_in(self.script, brought), RemoteError.errors():
-                output = until_cancelled(self._run, stage, spec, partition, *inputs)
+            settings = nullcontext() if is_apart else as_in(self.script, brought)
+            run = self._run_apart if is_apart else run_task
+            try:
+                with collecting_findings() as found, settings, RemoteError.errors():
+                    output = until_cancelled(self._run, run, stage, spec, partition, *inputs)
+            finally:
+                if is_apart or (PER_WORKER in sys.modules and self.script.driver != THIS_PROCESS):
+                    from daskmr.engine.cluster.programs import Programs
+
+                    Programs.follow(get_worker(), self.client, self.script.driver)
+            found |= output.findings
             require_same_findings(found, self.findings.get(partition))
             return [replace(output, findings=found)]
 
+    def _run_apart(self, *arguments: Any, worker: str, spill: str) -> list[Output]:
+        from daskmr.engine.local.supervising import run_apart
+
+        code, spec, partition, inputs, tables = arguments
+        with closing(Store(lambda: spill)) as store:
+            inputs = [i.kept_in(store) if isinstance(i, PickledSplit) else i for i in inputs]
+        named = {"worker": worker, "spill": spill, "host_folders": self.host_folders}
+        return run_apart(self.script, code, spec, partition, inputs, tables, **named)
+
     def _run(
-        self, stage: bytes, spec: TaskSpec, partition: int, inputs: list[Any], tables: list[Any]
+        self,
+        run: Callable[..., list[Output]],
+        stage: bytes,
+        spec: TaskSpec,
+        partition: int,
+        inputs: list[Any],
+        tables: list[Any],
     ) -> Output:
         worker, key = get_worker(), (self.lease, 0)
         splits = [str(split) for split in inputs if isinstance(split, Split)]
@@ -175,7 +202,7 @@ class OnWorker:
             reusing_memory(),
         ):
             arguments = stage, spec, partition, inputs, tables
-            [output] = run_task(*arguments, worker=str(worker.name), spill=folder)
+            [output] = run(*arguments, worker=str(worker.name), spill=folder)
         if output.file and isinstance(holder, UrlHolder):
             holder.upload(output.file)
             server.lease(key, holder.url)

@@ -6,8 +6,8 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from daskmr.serialize.settings import ONE_THREAD
 
 #: How many workers one task may kill before it is blamed. Dask's default is the same.
 ATTEMPTS = 4
+#: So many are spent at full speed. In the others, the task looks for the call that is the cause.
+ACCIDENTS = 2
 # Workers that share a seed put the items of a set in the same order.
 _HASH_SEED = os.environ.get("PYTHONHASHSEED", "")
 if not _HASH_SEED.isdecimal():
@@ -82,6 +84,15 @@ def warm_up(count: int, modules: Sequence[str] = ()) -> None:
             raise
 
 
+def tell_idle(fn: Callable[..., object], *args: Any) -> None:
+    """Call ``fn`` in each worker that has no task."""
+    with _lock:
+        for process in _idle:
+            with suppress(ProcessDied):
+                process.call(fn, *args)
+        _drop_dead_workers()
+
+
 class JobWorkers:
     """The workers that one job has taken from the pool."""
 
@@ -93,25 +104,30 @@ class JobWorkers:
         with _lock:
             _drop_dead_workers()
 
-    def call(self, fn: Callable[..., Any], *args: Any) -> Any:
-        """Call ``fn`` on a worker, and on another if that dies. Raise ``ProcessDied`` if all do."""
-        for attempt in range(ATTEMPTS):
+    @contextmanager
+    def taken(self, is_new: bool) -> Iterator[Process]:
+        """Give the block a worker to itself. Raise ``ProcessDied`` if the job has ended."""
+        with _lock:
+            if self._is_closed:
+                raise ProcessDied
+            process = _idle.pop() if _idle and not is_new else new_worker()
+            self._busy.add(process)
+        try:
+            yield process
+        finally:
             with _lock:
-                if self._is_closed:
-                    break
-                # Whatever killed one worker may have killed the idle ones too.
-                process = _idle.pop() if _idle and not attempt else new_worker()
-                self._busy.add(process)
-            try:
-                with suppress(ProcessDied):
-                    return process.call(fn, *args)
-            finally:
-                with _lock:
-                    self._busy.remove(process)
-                    if self._is_closed or not process.is_ready():
-                        processes.close([process])
-                    else:
-                        _idle.append(process)
+                self._busy.remove(process)
+                if self._is_closed or not process.is_ready():
+                    processes.close([process])
+                else:
+                    _idle.append(process)
+
+    def call(self, fn: Callable[..., Any], *args: Any, attempts: int = ATTEMPTS) -> Any:
+        """Call ``fn`` on a worker, and on another if that dies. Raise ``ProcessDied`` if all do."""
+        for attempt in range(attempts):
+            # Whatever killed one worker may have killed the idle ones too.
+            with self.taken(is_new=attempt > 0) as process, suppress(ProcessDied):
+                return process.call(fn, *args)
         raise ProcessDied
 
     def close(self) -> None:

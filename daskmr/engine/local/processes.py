@@ -99,6 +99,11 @@ class Process:
         _tell_guardian(self._popen.pid)
         return tracker
 
+    @property
+    def exit_code(self) -> int:
+        """How it has ended. A signal's number is negative."""
+        return self._popen.returncode
+
     def is_ready(self) -> bool:
         """Tell whether a process that has no call to answer is still there to take one."""
         with suppress(OSError):
@@ -154,6 +159,17 @@ def close(processes: Collection[Process]) -> None:
         _tell_guardian(process._popen.pid)
 
 
+def retire(processes: Collection[Process]) -> None:
+    """Do as ``close``, but first give ``processes`` time for their exit handlers."""
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for process in processes:
+        process._pipe.close()
+    for process in processes:
+        with suppress(subprocess.TimeoutExpired):
+            process._popen.wait(deadline - time.monotonic())
+    close(processes)
+
+
 def _hang_up() -> list[subprocess.Popen[bytes]]:
     """Close the driver's end of each worker's pipe, which tells the worker to exit."""
     for process in list(_open):
@@ -171,11 +187,7 @@ def _forget_guardian() -> subprocess.Popen[bytes] | None:
 
 @atexit.register
 def _close_all() -> None:
-    deadline = time.monotonic() + _EXIT_SECONDS
-    for popen in _hang_up():
-        with suppress(subprocess.TimeoutExpired):
-            popen.wait(deadline - time.monotonic())
-    close(list(_open))
+    retire(list(_open))
     if last := _forget_guardian():
         last.kill()
         last.wait()

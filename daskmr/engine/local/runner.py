@@ -11,7 +11,7 @@ import pickle
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -44,6 +44,7 @@ from daskmr.memory.limits import machine_memory
 from daskmr.options import Options
 from daskmr.plan.sizing import Sizing
 from daskmr.plan.stages import Stage
+from daskmr.runtime.spec import TaskSpec
 from daskmr.serialize import dump_code, dump_data, load_code
 from daskmr.serialize.settings.applying import kept_from_the_script
 from daskmr.serialize.settings.script import Script
@@ -159,11 +160,21 @@ class OnPool(InProcess):
             raise JobError("every worker that computed the Dask collection died") from None
 
     def _run_task(self, *arguments: Any) -> Output:
-        try:
-            outputs = self._workers.call(worker.call, self.script, worker.run_here, *arguments)
-        except ProcessDied:
-            _, spec, partition, inputs, _ = arguments
-            splits = [pickle.loads(item) for item in inputs if isinstance(item, bytes)]
-            raise killed_workers(spec.title, partition, splits) from None
-        output: Output = outputs[0]
-        return output
+        code, spec, partition, inputs, tables = arguments
+
+        def run(through: Any, spec: TaskSpec, **options: Any) -> Output:
+            call = worker.call, self.script, worker.run_here
+            output: Output = through.call(*call, code, spec, partition, inputs, tables, **options)[
+                0
+            ]
+            return output
+
+        deaths = 0 if spec.is_timed else pool.ACCIDENTS
+        with suppress(ProcessDied):
+            return run(self._workers, spec, attempts=deaths)
+        from daskmr.engine.local.supervising import supervised
+
+        with suppress(ProcessDied):
+            return supervised(self._workers, run, spec, deaths)
+        splits = [pickle.loads(item) for item in inputs if isinstance(item, bytes)]
+        raise killed_workers(spec.title, partition, splits)

@@ -26,7 +26,7 @@ from daskmr.serialize.inspection import is_users, is_users_spec
 from daskmr.serialize.settings import environment, table
 from daskmr.serialize.settings.messages import Outbox
 from daskmr.serialize.settings.modules import Loader, Module
-from daskmr.serialize.settings.script import THIS_PROCESS, Script
+from daskmr.serialize.settings.script import PER_WORKER, THIS_PROCESS, Script
 from daskmr.serialize.settings.table import MODULES, PER_PROCESS, PER_THREAD, TABLE, Values
 from daskmr.serialize.settings.threads import Import, is_the_workers_own, replaced, this_thread
 
@@ -93,7 +93,7 @@ class _Run:
     """What a worker keeps between the tasks of one run."""
 
     def __init__(self, script: Script) -> None:
-        self.name = script.run
+        self.name, self.driver = script.run, script.driver
         self.values: Values
         self.values, self._imported = load_definitions(script.packed)
         self._script = script
@@ -254,6 +254,8 @@ class _Turns:
         run = self._runs.pop(script.driver, None)
         if run is None or run.name != script.run:
             run = _Run(script)
+            if per_worker := sys.modules.get(PER_WORKER):
+                per_worker.close(script.driver, keep=script.per_worker)
         self._runs = dict([*self._runs.items(), (script.driver, run)][-_DRIVERS:])
         with ExitStack() as stack:
             run.activate(script, stack)
@@ -271,6 +273,17 @@ class _Turns:
 
 
 _turns = _Turns()
+
+
+def program() -> str:
+    """Return the id of the program that this process is working for."""
+    active = _turns.active
+    return active.driver if active else THIS_PROCESS
+
+
+def no_task_starting() -> AbstractContextManager[object]:
+    """Keep the answer of ``program`` the same for the length of a block."""
+    return _turns._changed
 
 
 def within_any_run(script: Script) -> Script:

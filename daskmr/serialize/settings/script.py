@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from daskmr.serialize.settings.hashing import Key
 
 THIS_PROCESS = os.urandom(12).hex()
+#: A process that has not imported this module has no such values.
+PER_WORKER = "daskmr.serialize.per_worker"
 
 
 class Script(NamedTuple):
@@ -49,6 +51,8 @@ class Script(NamedTuple):
     hash_key: Key | None = None
     #: For each module and function, the pickled arguments that the script has bound to it.
     patches: Mapping[tuple[str, str], bytes] = {}
+    #: The tokens of the ``per_worker`` values that the script may still use.
+    per_worker: frozenset[str] = frozenset()
 
     @classmethod
     def here(cls, *, local: bool, connect: Callable[[], Send] | None = None) -> Script:
@@ -70,7 +74,9 @@ class Script(NamedTuple):
             ) from error
         environment = None if local else Environment.here()
         run = os.urandom(12).hex()
-        return cls(THIS_PROCESS, run, packed, sys.flags.optimize, environment, connect)
+        script = cls(THIS_PROCESS, run, packed, sys.flags.optimize, environment, connect)
+        values_module = sys.modules.get(PER_WORKER)
+        return script._replace(per_worker=values_module.tokens()) if values_module else script
 
     @property
     def local(self) -> bool:

@@ -18,6 +18,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
+from daskmr.core.context import running
 from daskmr.core.records import Pair
 from daskmr.serialize.state.fingerprints import fingerprint, fingerprint_of_contents, is_scalar
 from daskmr.serialize.state.variables import Variable, is_library_object, is_unset
@@ -152,7 +153,8 @@ class _WatchedDict(dict[Any, Any]):
 
     def __init__(self, initial: dict[Any, Any]) -> None:
         super().__init__(initial)
-        self.missed: set[Any] = set()
+        #: Each key with the context that missed it, since calls that overlap may all miss one.
+        self.missed: set[tuple[object, Any]] = set()
         #: The values that have been stored since the guard last looked.
         self.stored: list[Any] = []
 
@@ -160,7 +162,7 @@ class _WatchedDict(dict[Any, Any]):
         self.was_used = True
         if dict.__contains__(self, key):
             return True
-        self.missed.add(key)
+        self.missed.add((running.get(), key))
         return False
 
     def __getitem__(self, key: Any) -> Any:
@@ -168,12 +170,12 @@ class _WatchedDict(dict[Any, Any]):
         return dict.__getitem__(self, key)
 
     def __missing__(self, key: Any) -> Any:
-        self.missed.add(key)
+        self.missed.add((running.get(), key))
         raise KeyError(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.is_misused |= key not in self.missed
-        self.missed.discard(key)
+        self.is_misused |= (miss := (running.get(), key)) not in self.missed
+        self.missed.discard(miss)
         self.stored.append(value)
         dict.__setitem__(self, key, value)
 
@@ -239,7 +241,8 @@ class Memo(Cache):
         if not watched.was_used:
             return False
         watched.was_used = False
-        watched.is_misused |= bool(watched.missed)
+        if watched.missed:
+            watched.is_misused |= not all(dict.__contains__(watched, k) for _, k in watched.missed)
         if watched.stored:
             self._changeable += [(v, self.digest(v)) for v in watched.stored if not is_scalar(v)]
             watched.stored.clear()

@@ -122,8 +122,8 @@ class Copy:
             if rules.script_reads:
                 raise NeedsOneProcess(reason) from error
             raise JobError(
-                f"it cannot run on the workers, because {reason}. Create that inside the task, "
-                "with map_partitions, or run with workers=1"
+                f"it cannot run on the workers, because {reason}. Create that on each worker, "
+                "with per_worker, or run with workers=1"
             ) from error
         self.guessed_at_start = dict(memory.guesses)
         self.guards = Guards(self.stage.steps(), memory.guesses, rules.script_reads)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import Any
@@ -19,9 +19,9 @@ from daskmr.serialize.state.caches import Cache, LazyValue, probe
 from daskmr.serialize.state.copies import Copy
 from daskmr.serialize.state.fingerprints import fingerprint_of_contents, is_scalar
 from daskmr.serialize.state.generators import own_streams, set_state, state_of
-from daskmr.serialize.state.reach import may_affect_later_tasks
+from daskmr.serialize.state.reach import may_affect_later_tasks, overlapping
 from daskmr.serialize.state.rules import Finding, Findings, Guess, Rules, Use, WrongGuess
-from daskmr.serialize.state.variables import Variables
+from daskmr.serialize.state.variables import Variables, is_library_object
 
 #: Looking and probing may each take this share of a task's time, beyond the least that is needed.
 _SHARE_OF_TIME = 0.02
@@ -59,7 +59,7 @@ def observed(
             # Only a driver can tell a later stage what a lone task has changed.
             is_alone = task.partitions == 1 and not rules.script_reads
             is_alone &= rules.has_driver or stage.writer.step is None
-            task.watch = watch = Watch(copy, generators, is_alone)
+            task.watch = watch = Watch(copy, generators, is_alone, rules.seeds)
             try:
                 yield stage
             except JobError as error:
@@ -102,8 +102,14 @@ class Watch:
     run_record: Callable[[Pair], tuple[Any, Any]]
     #: Returns the task's first few records, if its input does not pass through ``paced``.
     first_records: Callable[[], list[Pair]] = list
+    #: Whether callbacks may be running in other threads between two records. No change can then be
+    #: put down to one record, and no cache be emptied, so the caches are probed only at the end.
+    calls_overlap = False
 
-    def __init__(self, copy: Copy, generators: list[Any], alone: bool) -> None:
+    def __init__(
+        self, copy: Copy, generators: list[Any], alone: bool, seeds: Mapping[str, int]
+    ) -> None:
+        self._seeds = seeds
         self._copy, self._guards = copy, copy.guards
         self._generators = generators
         self._is_alone = alone and not self._guards.guesses
@@ -153,7 +159,7 @@ class Watch:
 
     def _follows_each_record(self) -> bool:
         """Tell whether a guard needs to know which record uses its cache."""
-        caches = self._guards.caches
+        caches = () if self.calls_overlap else self._guards.caches
         return any(not isinstance(cache, LazyValue) or not cache.entries for cache in caches)
 
     def _loaded_by(self, record: Pair | None) -> list[Cache]:
@@ -162,7 +168,7 @@ class Watch:
         return [cache for cache in lazy if cache.entries[None].filler is record]
 
     def _note(self, filler: Pair | None) -> None:
-        for cache in self._guards.caches:
+        for cache in () if self.calls_overlap else self._guards.caches:
             if cache.note(filler):
                 self._sample = self._in_hand
 
@@ -173,6 +179,22 @@ class Watch:
             self.check()
             self._copy.memory.one_check = spent = time.perf_counter() - before
             self._checking += spent
+        if self.calls_overlap and self._guards.guesses.keys() - self._copy.guessed_at_start.keys():
+            raise WrongGuess  # It would be at the end anyway, after all the calls.
+
+    @contextmanager
+    def loading(self, load: Callable[[], object]) -> Iterator[None]:
+        """Let the block call ``load``, whose result outlasts this copy of the callbacks."""
+        variables = Variables([load], only_named=True)
+        # Every worker draws the same numbers for it, and the task's own are not shifted.
+        with own_streams((), self._seeds, "per_worker", set()):
+            yield
+        for variable in variables.changed():
+            # Later copies would lack the change, which only matters if a callback can see it.
+            is_seen = overlapping([variable], self._guards.variables.all)
+            if is_seen or not is_library_object(variable.value):
+                name = getattr(load, "__name__", "load")
+                raise NeedsOneProcess(f"{name}(), of per_worker, changes {variable.name!r}")
 
     def check(self) -> None:
         """Look at all variables now."""
@@ -225,7 +247,7 @@ class Watch:
 
     def finish(self) -> dict[str, Finding]:
         """Look for the last time, and return what the driver must know of each variable."""
-        guards = self._guards
+        guards, self.calls_overlap = self._guards, False
         self.check()
         if self._is_alone:
             self._copy.is_spoilt = True

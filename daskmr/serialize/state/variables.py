@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 import sys
 import types
 from collections import defaultdict
@@ -34,6 +33,16 @@ _DESCRIPTORS = (staticmethod, classmethod, property, functools.cached_property)
 _WRAPPED = ("__func__", "fget", "fset", "fdel", "func")
 #: An object is listed attribute by attribute down to this depth, and below it is one variable.
 _DEEPEST = 4
+
+#: The classes whose objects may change, by module. A logger only remembers its level. The others
+#: keep up a conversation with a server, whose side of it is not watched either.
+_UNWATCHED = {
+    "logging": ("Logger", "Handler"),
+    "requests.sessions": ("Session",),
+    "http.client": ("HTTPConnection",),
+    "http.cookiejar": ("CookieJar",),
+    "urllib.request": ("OpenerDirector",),
+}
 
 _Place = tuple[int, str]
 _Read = Callable[[], Any]
@@ -154,6 +163,12 @@ class Variables:
         self.names: set[str] = set()
         self._only_local, self._is_shallow = only_local, shallow
         self._looked_for_modules = (0, 0)
+        self._unwatched: tuple[type, ...] = tuple(
+            kind
+            for module, names in _UNWATCHED.items()
+            for name in names
+            if (kind := getattr(sys.modules.get(module), name, None))
+        )
         self._unnamed: defaultdict[str, list[Callable[[], object]]] = defaultdict(list)
         self._waiting: list[Callable[[], object]] = []
         self._following_names = True
@@ -205,8 +220,8 @@ class Variables:
     def _met(self, obj: Any) -> bool:
         if is_generator(obj) or issubclass(type(obj), DEFINITIONS):
             self._open(obj, "")
-        # An opened object has variables of its own. A logger only remembers its level.
-        return id(obj) in self._opened or isinstance(obj, logging.Logger | logging.Handler)
+        # An opened object has variables of its own.
+        return id(obj) in self._opened or isinstance(obj, self._unwatched)
 
     def _drain(self) -> None:
         """List all that has been opened, and the user's modules that its code imports."""

@@ -90,9 +90,9 @@ def test_a_record_that_kills_its_worker_is_named_and_no_bystander(expendable, tm
 
     for name in "abcd":
         (tmp_path / name).write_text("poison\n" if name == "c" else "sugar!\n")
-    with pytest.raises(JobError, match=r"every worker that ran .*map crash.* died") as caught:
+    with pytest.raises(JobError, match=r"map 'crash'.*WorkerCrash.*exit code 1") as caught:
         Job().map(crash).run(tmp_path, client=expendable, partitions=4)
-    assert caught.value.place == str(tmp_path / "c")
+    assert (caught.value.place, caught.value.record) == (f"{tmp_path / 'c'}:1", "poison")
 
 
 def test_ctrl_c_stops_the_tasks_that_are_running(expendable, tmp_path, eventually):

@@ -136,13 +136,13 @@ def test_a_killed_worker_is_replaced_and_only_its_work_is_redone(tmp_path):
     assert sorted((tmp_path / "calls").read_text()) == list("0123445")
 
 
-def test_a_record_that_always_kills_its_worker_is_named():
-    def fatal(key, value):
-        if value == 3:
+def test_a_task_that_always_kills_its_worker_outside_any_call_is_named():
+    def fatal(pairs):
+        if 3 in dict(pairs):
             os._exit(1)
 
-    with pytest.raises(JobError, match=r"records 2 to 3: every worker that ran .*map fatal.* died"):
-        Job().map(fatal).run(range(4), workers=2)
+    with pytest.raises(JobError, match=r"records 2 to 3: every worker that ran .* fatal.* died"):
+        Job().map_partitions(fatal).run(range(4), workers=2)
 
 
 SLOW_JOB = """

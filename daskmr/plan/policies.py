@@ -1,0 +1,75 @@
+"""The options of ``map`` that say how its function is called."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from numbers import Integral, Real
+from typing import Any, NamedTuple, TypedDict
+
+from daskmr.errors import PlanError, shorten
+
+#: How many calls of an ``async`` mapper are in flight in each task, unless the job says.
+ASYNC_CONCURRENCY = 16
+MOST_CONCURRENCY = 10_000
+
+
+class CallOptions(TypedDict, total=False):
+    """The keyword arguments of ``Job.map``."""
+
+    retries: int
+    timeout: float | None
+    concurrency: int | None
+
+
+class CallPolicy(NamedTuple):
+    """How a mapper is called, if that is not just once for each record, in turn."""
+
+    retries: int = 0
+    timeout: float | None = None
+    #: None leaves it to the kind of function.
+    concurrency: int | None = None
+    is_async: bool = False
+    #: A trace's wrapper, ``(fn, key, value)``. It sees only the try that counts, in input order.
+    traced: Callable[[Any, Any, Any], Iterable[Any]] | None = None
+
+    @property
+    def in_flight(self) -> int:
+        """How many calls one task may make at once."""
+        return self.concurrency or (ASYNC_CONCURRENCY if self.is_async else 1)
+
+    def __str__(self) -> str:
+        parts = [
+            self.is_async and "is async",
+            self.in_flight > 1 and f"has up to {self.in_flight:,} calls in flight in each task",
+            self.retries and f"tries each record up to {self.retries + 1:,} times",
+            self.timeout and f"stops a call after {self.timeout:g} s",
+        ]
+        return "; ".join(part for part in parts if isinstance(part, str))
+
+
+def policy_for(is_async: bool, options: CallOptions) -> CallPolicy | None:
+    """Check the options of a mapper. Return None if it needs only plain calls."""
+    for name in options.keys() - (known := CallOptions.__annotations__).keys():
+        raise PlanError(f"map has no option {name!r}; the options are {', '.join(known)}")
+    retries, timeout = options.get("retries", 0), options.get("timeout")
+    concurrency = options.get("concurrency")
+    if not _is_number(retries, Integral) or retries < 0:
+        raise PlanError(f"retries must be a whole number from 0, got {shorten(retries)}")
+    if timeout is not None and not (_is_number(timeout, Real) and 0 < timeout < math.inf):
+        raise PlanError(f"timeout must be a number of seconds above 0, got {shorten(timeout)}")
+    if concurrency is not None and not (
+        _is_number(concurrency, Integral) and 1 <= concurrency <= MOST_CONCURRENCY
+    ):
+        raise PlanError(
+            f"concurrency must be a whole number from 1 to {MOST_CONCURRENCY:,}, "
+            f"got {shorten(concurrency)}"
+        )
+    policy = CallPolicy(
+        int(retries), timeout and float(timeout), concurrency and int(concurrency), is_async
+    )
+    return policy if str(policy) else None
+
+
+def _is_number(value: object, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)

@@ -1,0 +1,221 @@
+"""``per_worker``: a value that each worker process makes for itself, once.
+
+What travels is the function that loads it, and a token. A process keeps its values by program and
+token, so they last from task to task and from job to job, and no other program can reach them.
+Before each job the driver renews the token of a function whose variables have changed, and tells
+the workers which tokens are still in use. They close the values of the others.
+"""
+
+from __future__ import annotations
+
+import atexit
+import inspect
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import nullcontext
+from typing import Any, Generic, TypeVar, overload
+
+from daskmr.core.clock import clock
+from daskmr.core.context import running
+from daskmr.core.records import ATOMS
+from daskmr.errors import PlanError, shorten
+from daskmr.serialize.settings import applying
+from daskmr.serialize.settings.script import THIS_PROCESS
+from daskmr.serialize.state.fingerprints import fingerprint_of_contents
+from daskmr.serialize.state.variables import Variables
+
+T = TypeVar("T")
+
+#: A worker closes the values of a program that has not used them for so long.
+_KEPT_SECONDS = 300
+_CLOSING_SECONDS = 5
+_UNLOADED: Any = object()
+
+
+class _Kept:
+    """The place of one value in this process."""
+
+    def __init__(self) -> None:
+        self.value = _UNLOADED
+        self.loading = threading.RLock()
+        self.was_used = True
+
+
+#: By program and token, in the order in which they were made.
+_kept: dict[tuple[str, str], _Kept] = {}
+#: Those that this process has made, as opposed to copies.
+_originals: weakref.WeakSet[PerWorker[Any]] = weakref.WeakSet()
+_sweeping = threading.Lock()
+
+
+@overload
+def per_worker(load: Callable[[], Awaitable[T]]) -> Callable[[], Awaitable[T]]: ...
+@overload
+def per_worker(load: Callable[[], T]) -> Callable[[], T]: ...
+def per_worker(load: Callable[[], Any]) -> Callable[[], Any]:
+    """Return a function that gives the result of ``load()``, made once in each worker process.
+
+    Use it for a model, a connection or an HTTP client. The value is made when a callback first asks
+    for it, and all of the process's threads share it. It serves this program's later jobs too,
+    unless a variable that ``load`` uses has changed. At the end, its ``close`` or ``aclose`` is
+    called, if it has one. If ``load`` is ``async``, await what the function gives.
+
+    The value is not watched for changes, so no answer may depend on the records that it has seen.
+
+    >>> import re
+    >>> word = per_worker(lambda: re.compile("[a-z]+"))
+    >>> word().findall("to be") if word() is word() else None
+    ['to', 'be']
+    """
+    if not callable(load):
+        raise PlanError(f"per_worker takes a function that makes the value, got {shorten(load)}")
+    getter = PerWorker(load, os.urandom(12).hex())
+    getter.version = _version(load)
+    if running.get():
+        # A callback may come here in every task, or for every record, and means the same value.
+        caller = sys._getframe(1)
+        getter.token = f"{caller.f_code.co_filename}:{caller.f_lasti}:{getter.version}"
+    _originals.add(getter)
+    return getter
+
+
+def _version(load: Callable[[], Any]) -> int:
+    """Return a number that changes with the code of ``load``, and with all that it can reach."""
+    variables = Variables([load], only_named=True)
+    held = [
+        (each.name, each.value.token if type(each.value) is PerWorker else each.fingerprint)
+        if type(each.value) not in ATOMS
+        else (each.name, each.value)
+        for each in variables.all
+    ]
+    return fingerprint_of_contents(held) ^ hash(tuple(variables.codes))
+
+
+class PerWorker(Generic[T]):
+    """What ``per_worker`` returns."""
+
+    # With no `__dict__`, it hides the variables of `load` from the watch on shared state.
+    __slots__ = ("__weakref__", "load", "token", "version")
+
+    def __init__(self, load: Callable[[], T], token: str) -> None:
+        self.load, self.token, self.version = load, token, 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # `load` may lead back to this object, by a variable of its module.
+        return PerWorker, (None, self.token), (None, {"load": self.load})
+
+    def __repr__(self) -> str:
+        return f"per_worker({getattr(self.load, '__name__', self.load)})"
+
+    def __call__(self) -> Any:
+        key = applying.program(), self.token
+        kept = _kept.get(key) or _kept.setdefault(key, _Kept())
+        if kept.value is _UNLOADED:
+            with clock.paused(), kept.loading:
+                if kept.value is _UNLOADED:
+                    kept.value = self._loaded(key)
+        kept.was_used = True
+        return kept.value
+
+    def _loaded(self, key: tuple[str, str]) -> Any:
+        task = running.get()
+        with task.watch.loading(self.load) if task and task.watch else nullcontext():
+            value: Any = self.load()
+        if self in _originals:  # What it has itself changed is no reason to load again.
+            self.version = _version(self.load)
+        # A value that this one is made from comes before it, and so is closed after it.
+        _kept[key] = _kept.pop(key, _Kept())
+        if key[0] != THIS_PROCESS and _sweeping.acquire(blocking=False):
+            threading.Thread(target=_sweep, name="daskmr per_worker", daemon=True).start()
+        return _Awaited(value, key) if inspect.iscoroutine(value) else value
+
+
+class _Awaited:
+    """The result of an ``async`` function that loads. Any number of calls can await it."""
+
+    def __init__(self, load: Any, key: tuple[str, str]) -> None:
+        from daskmr.core.event_loop import submit
+
+        self.future = submit(self._load(load, key))
+
+    async def _load(self, load: Any, key: tuple[str, str]) -> Any:
+        try:
+            with clock.paused():
+                return await load
+        except BaseException:
+            _kept.pop(key, None)  # The next call loads it again.
+            raise
+
+    def __await__(self) -> Any:
+        import asyncio
+
+        return asyncio.shield(asyncio.wrap_future(self.future)).__await__()
+
+
+def renew() -> None:
+    """In the driver, before a job: give up the values that are out of date, or out of use."""
+    if running.get():
+        return
+    # Each round renews those that are made from one which the round before has renewed.
+    left = set(_originals)
+    while stale := {each for each in left if each.version != _version(each.load)}:
+        left -= stale
+        for each in stale:
+            each.token = os.urandom(12).hex()
+    for each in set(_originals) - left:
+        each.version = _version(each.load)
+    close(THIS_PROCESS, tokens())
+
+
+def tokens() -> frozenset[str]:
+    """In the driver: return the tokens that are in use."""
+    return frozenset(each.token for each in list(_originals))
+
+
+def close(program: str | None = None, keep: Collection[str] = ()) -> None:
+    """Close the values of a program, or of all, except for those with the tokens to ``keep``."""
+    for key in reversed(list(_kept)):
+        if program in (None, key[0]) and key[1] not in keep and (kept := _kept.pop(key, None)):
+            try:
+                _close(kept.value)
+            except Exception as error:
+                print(f"daskmr: cannot close {shorten(kept.value)}: {error!r}", file=sys.stderr)
+
+
+def _close(value: Any) -> None:
+    if isinstance(value, _Awaited):
+        value = None if value.future.cancel() else value.future.result()
+    method = getattr(value, "aclose", None) or getattr(value, "close", None)
+    if callable(method) and inspect.isawaitable(closing := method()):
+        from daskmr.core.event_loop import submit
+
+        submit(closing).result(_CLOSING_SECONDS)
+
+
+def end(program: str) -> bool:
+    """On a worker: close the values of ``program``. Return False if a task of it is running."""
+    with applying.no_task_starting():
+        if is_idle := applying.program() != program:
+            close(program)
+        return is_idle
+
+
+def _sweep() -> None:
+    """End the programs that have gone quiet, since a worker may never hear that one has ended."""
+    while True:
+        time.sleep(_KEPT_SECONDS)
+        now = _kept.copy()
+        in_use = {program for (program, _), kept in now.items() if kept.was_used}
+        for kept in now.values():
+            kept.was_used = False
+        for program in {program for program, _ in now} - in_use - {THIS_PROCESS}:
+            end(program)
+
+
+atexit.register(close)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_kept.clear)
