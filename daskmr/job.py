@@ -25,6 +25,7 @@ from daskmr.result import Result
 if TYPE_CHECKING:
     from dask.bag.core import Bag
 
+    from daskmr.agg.hyperloglog import ApproxDistinct
     from daskmr.plan.policies import CallOptions, CallPolicy
 
 
@@ -229,7 +230,7 @@ class Job(Generic[K, V]):
         return self._with(plan.Reduce(fn, sort_values, name=name))
 
     @overload
-    def fold(self, aggregate: agg.Count) -> Job[K, int] | Any: ...
+    def fold(self, aggregate: agg.Count | ApproxDistinct) -> Job[K, int] | Any: ...
     @overload
     def fold(self, aggregate: agg.Sum | agg.Extreme) -> Job[K, V] | Any: ...
     @overload
@@ -240,7 +241,18 @@ class Job(Generic[K, V]):
     def fold(self, aggregate: Aggregator | Mapping[Any, Any]) -> Job:
         """Give one pair a key, by an aggregate from ``agg``, a dict of them, or a ``Fold``."""
         fold = as_aggregator(aggregate)
-        return self._with(plan.Aggregate(fold, name=fold.name))
+        if not fold.fields():
+            return self._with(plan.Aggregate(fold, name=fold.name))
+        from daskmr.agg.fields import label_of, split
+        from daskmr.plan.composed import Select
+
+        for field in fold.fields():
+            if callable(field):
+                checked_name("of", field, "value")
+        fields, of_selected = split(fold)
+        name = ", ".join(dict.fromkeys(map(label_of, fold.fields())))
+        job = self._with(Select.of(fields, name))
+        return job._with(plan.Aggregate(of_selected, name=fold.name, number=job.steps[-1].number))
 
     def distinct(self) -> Job[K, V]:
         """Keep each pair once. Values are compared as keys are, and the first of equals stays.

@@ -16,19 +16,41 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import chain, compress, pairwise, repeat
-from typing import Any, Literal, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 from daskmr.agg.sums import add_up, as_numbers, divided, finish_sum, sum_of, widened
 from daskmr.core.equality import all_plain, groupable, originals
 from daskmr.errors import PlanError, shorten
 
-__all__ = ["Fold", "count", "distinct", "max", "mean", "min", "sum", "top", "variance"]
+if TYPE_CHECKING:
+    from daskmr.agg.fields import Field, OfSelected
+    from daskmr.agg.histograms import quantiles as quantiles
+    from daskmr.agg.hyperloglog import approx_distinct as approx_distinct
+
+__all__ = [
+    "Fold", "approx_distinct", "count", "distinct", "max", "mean", "min", "quantiles", "stdev",
+    "sum", "top", "variance",
+]  # fmt: skip
+
+# The sketches load on first use, since every process imports this module.
+_HOMES = {"approx_distinct": "hyperloglog", "quantiles": "histograms"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'daskmr.agg' has no attribute {name!r}")
+        return getattr(import_module(f"daskmr.agg.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
 
 
 #: Says that an accumulator is the sum, the count, the least or the greatest of its values, or a
 #: tuple of those. The engine keeps these as running totals, and works them out on columns.
-Primitive: TypeAlias = "Literal['sum', 'count', 'min', 'max'] | tuple[Primitive, ...]"
+Primitive: TypeAlias = "Literal['sum', 'count', 'min', 'max'] | tuple[Primitive, ...] | OfSelected"
 
 
 class Aggregator(ABC):
@@ -57,6 +79,33 @@ class Aggregator(ABC):
     def can_split(self) -> bool:
         """Tell whether the answer is the same however the values are cut into chunks."""
         return True
+
+    def has_callbacks(self) -> bool:
+        """Tell whether it calls any function of the user's."""
+        return False
+
+    def of(self, field: Field) -> Aggregator:
+        """Return this aggregate of one part of each value: a field, an index or ``fn(value)``.
+
+        It passes over parts that are ``None``, as SQL does. A value that lacks the field is an
+        error; to pass over those too, use ``lambda record: record.get(name)``.
+
+        >>> from daskmr import Job, agg, from_pairs
+        >>> orders = from_pairs([("ann", {"cents": 250}), ("ann", {"cents": None})])
+        >>> Job().fold(agg.mean.of("cents")).run(orders).to_dict()
+        {'ann': 250.0}
+        """
+        from daskmr.agg.fields import Of
+
+        return Of(self, field)
+
+    def fields(self) -> list[Field]:
+        """Return what was given to ``of``, for it or for any of its parts."""
+        return []
+
+    def of_nothing(self) -> Any:
+        """Return the answer for a key all of whose values ``of`` has passed over."""
+        return None
 
     def __repr__(self) -> str:
         return f"agg.{self.name}"
@@ -128,6 +177,9 @@ class Fold(Aggregator):
             return dumps(merged) == dumps(empty) or (merged == empty) is True
         return False
 
+    def has_callbacks(self) -> bool:
+        return True
+
 
 class Sum(Aggregator):
     """The sum: of numbers, or of anything else with ``+`` except text and tuples.
@@ -158,6 +210,9 @@ class Count(Aggregator):
         return builtins.sum(accumulators)
 
     merge_all = conclude
+
+    def of_nothing(self) -> int:
+        return 0
 
 
 def _unordered(value: Any, bound: Any) -> ValueError:
@@ -244,21 +299,48 @@ class Variance(Aggregator):
         return n, common, distances, squares
 
 
+class Stdev(Variance):
+    """The sample standard deviation, or NaN for a single value."""
+
+    name = "stdev"
+
+    def conclude(self, accumulators: Collection[tuple[int, Any, Any, Any]]) -> Any:
+        # Rounding can leave the variance of equal floats just below zero.
+        variance = abs(super().conclude(accumulators))
+        if hasattr(variance, "sqrt"):  # It is a Decimal.
+            return variance.sqrt()
+        return math.sqrt(variance) if type(variance) is float else variance**0.5
+
+
 class Distinct(Aggregator):
-    """The set of the values, which are the same when keys would be. Its accumulator is a set."""
+    """The set of the values, which are the same when keys would be.
+
+    The order of a loop over a set depends on the order in which it was filled. So the accumulator
+    is a list of the values as they first appeared, which is the same however they were split.
+    """
 
     name = "distinct"
 
-    def summarise(self, values: Collection[Any]) -> set[Any]:
-        return self.conclude([values])
+    def summarise(self, values: Collection[Any]) -> list[Any]:
+        return _once_each(values)
 
-    def conclude(self, accumulators: Collection[Collection[Any]]) -> set[Any]:
-        found = set(chain.from_iterable(accumulators))
-        if all_plain(list(found)):
-            return found
-        return set(originals(dict.fromkeys(map(groupable, chain.from_iterable(accumulators)))))
+    def conclude(self, accumulators: Collection[list[Any]]) -> set[Any]:
+        return self.set_of(chain.from_iterable(accumulators))
 
-    merge_all = conclude
+    def merge_all(self, accumulators: Collection[list[Any]]) -> list[Any]:
+        return _once_each(chain.from_iterable(accumulators))
+
+    def set_of(self, values: Iterable[Any]) -> set[Any]:
+        """Return the answer for all the values of a key."""
+        return set(_once_each(values))
+
+    def of_nothing(self) -> set[Any]:
+        return set()
+
+
+def _once_each(values: Iterable[Any]) -> list[Any]:
+    found = list(dict.fromkeys(values))
+    return found if all_plain(found) else list(originals(dict.fromkeys(map(groupable, found))))
 
 
 class Largest(Aggregator):
@@ -287,6 +369,9 @@ class Largest(Aggregator):
 
     merge_all = conclude
 
+    def of_nothing(self) -> list[Any]:
+        return []
+
 
 class Several(Aggregator):
     """A dict of the answers of several aggregates. Its accumulator is a tuple of theirs."""
@@ -313,6 +398,12 @@ class Several(Aggregator):
 
     def can_split(self) -> bool:
         return all(part.can_split() for part in self.parts.values())
+
+    def has_callbacks(self) -> bool:
+        return any(part.has_callbacks() for part in self.parts.values())
+
+    def fields(self) -> list[Field]:
+        return [field for part in self.parts.values() for field in part.fields()]
 
     def __repr__(self) -> str:
         return repr(self.parts)
@@ -343,4 +434,5 @@ min = Extreme(builtins.min)
 max = Extreme(builtins.max)
 mean = Mean()
 variance = Variance()
+stdev = Stdev()
 distinct = Distinct()

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from daskmr.agg import Primitive
+from daskmr.agg.fields import OfSelected
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Mixed, Tuples, merged, type_of, variants
+from daskmr.columnar.columns import Column, Mixed, Nones, Tuples, is_none, merged, type_of, variants
 from daskmr.columnar.keys import grown
 from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
 from daskmr.columnar.ranking import as_numbers
@@ -143,6 +144,46 @@ class _Tuples(Accumulator):
         return Tuples(tuple(part.results(numbers) for part in self._parts))
 
 
+class _OfSelected(Accumulator):
+    """Hands one item of each value to another accumulator, unless that item is None."""
+
+    def __init__(self, primitive: OfSelected) -> None:
+        self._primitive = primitive
+        #: It is made when the first item shows its type.
+        self._inner: Any = None
+        self._have_items = np.zeros(0, bool)
+
+    def _items(self, values: Any) -> tuple[Any, Column]:
+        """Return which rows have an item, and those items."""
+        if (index := self._primitive.index) is not None:
+            require(isinstance(values, Tuples), "values of several shapes")
+            values = values.fields[index]
+        if isinstance(values, np.ndarray):
+            return ..., values
+        rows = np.flatnonzero(~is_none(values))
+        return rows, values.take(rows)
+
+    def check(self, values: Column) -> None:
+        if len(items := self._items(values)[1]):
+            self._inner = self._inner or _part(self._primitive.inner, type_of(items), True)
+            self._inner.check(items)
+
+    def add(self, numbers: Array, values: Any, keys: int) -> None:
+        self._have_items = grown(self._have_items, keys)
+        rows, items = self._items(values)
+        if len(items):
+            self._have_items[numbers := numbers[rows]] = True
+            self._inner.add(numbers, items, keys)
+
+    def results(self, numbers: Array) -> Column:
+        have_items = self._have_items.take(numbers)
+        some, others = np.flatnonzero(have_items), np.flatnonzero(~have_items)
+        if not len(some):
+            return Nones(len(numbers))
+        found = Tuples((self._inner.results(numbers.take(some)),))
+        return merged([(some, found), (others, Nones(len(others)))])
+
+
 def accumulator_for(primitive: Primitive, kind: type, is_fold: bool) -> Accumulator:
     """Return what works out ``primitive`` exactly for values of ``kind``, or raise ``Unsupported``.
 
@@ -157,6 +198,8 @@ def accumulator_for(primitive: Primitive, kind: type, is_fold: bool) -> Accumula
 def _part(primitive: Primitive, kind: type, allow_nan: bool) -> Accumulator:
     if isinstance(primitive, tuple):
         return _Tuples([_part(each, kind, allow_nan) for each in primitive])
+    if isinstance(primitive, OfSelected):
+        return _OfSelected(primitive)
     if primitive == "count":
         return _Counts(np.add, 0)
     if primitive == "sum":

@@ -7,6 +7,7 @@ Where it cannot be sure of that, it raises ``Unsupported``, and Python calls the
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import date
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from daskmr import agg
+from daskmr.agg.fields import Selected
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
@@ -25,11 +27,13 @@ from daskmr.columnar.columns import (
     Moments,
     Nones,
     Tuples,
+    from_values,
+    is_none,
     is_uniform,
 )
 from daskmr.columnar.containers.sequences import fields_of, filtered, flattened, iterated
 from daskmr.columnar.containers.sets import set_of
-from daskmr.columnar.containers.summaries import extreme, first_few, summed
+from daskmr.columnar.containers.summaries import either, extreme, first_few, summed
 from daskmr.columnar.grouping import sort_keys
 from daskmr.columnar.hashing import column_hashes
 from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
@@ -37,7 +41,7 @@ from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
 
 def _groups_for(fold: agg.Aggregator, groups: Lists) -> Lists:
     # A subclass of the user's may do anything.
-    is_built_in = type(fold).__module__ == agg.__name__ and not isinstance(fold, agg.Fold)
+    is_built_in = type(fold).__module__.startswith(agg.__name__) and not isinstance(fold, agg.Fold)
     require(is_built_in, "an aggregate that only Python can do")
     return iterated(groups)
 
@@ -58,7 +62,15 @@ def summarised(fold: agg.Aggregator, groups: Lists) -> Column:
             return _deviations(groups)
         case agg.Distinct():
             return _distinct(groups)
-    return _picked(fold, groups)
+        case agg.Extreme() | agg.Largest():
+            return _picked(fold, groups)
+        case Selected(inner=inner):
+            items = groups if fold.index is None else fields_of(groups)[fold.index]
+            items = _without_nones(items) if fold.skips_none else items
+            return _if_any(items, lambda some: Tuples((summarised(inner, some),)), None)
+    from daskmr.columnar import sketches
+
+    return sketches.summarised(fold, groups)
 
 
 def concluded(fold: agg.Aggregator, groups: Lists, with_sets: bool = False) -> Any:
@@ -69,31 +81,59 @@ def concluded(fold: agg.Aggregator, groups: Lists, with_sets: bool = False) -> A
             require(all(type(label) is str for label in parts), "labels that are not strings")
             fields = zip(parts.values(), fields_of(groups))
             return Dicts(tuple(parts), tuple(concluded(*field, with_sets) for field in fields))
-        case agg.Distinct() if with_sets:
+        case agg.Distinct():
+            require(with_sets, "an answer that no column holds")
             values = flattened(groups)
             require(
                 is_uniform(_as_keys(values.items)) and not _has_nan(values.items), "odd members"
             )
-            return replace(set_of(set, values), function=fold.summarise)
+            return replace(set_of(set, values), function=fold.set_of)
         case agg.Sum() | agg.Count():
             return summed(groups)
         case agg.Mean():
             sums, counts = (_added(_array(field), groups) for field in fields_of(groups))
             return _divided(sums, counts)
+        case agg.Stdev():
+            return np.sqrt(np.abs(_variances(groups)))
         case agg.Variance():
             return _variances(groups)
-    return _picked(fold, flattened(groups) if isinstance(fold, agg.Largest) else groups)
+        case agg.Extreme():
+            return _picked(fold, groups)
+        case agg.Largest():
+            return _picked(fold, flattened(groups))
+        case Selected(inner=inner):
+
+            def answers(some: Lists) -> Any:
+                return concluded(inner, fields_of(some)[0], with_sets)
+
+            return _if_any(_without_nones(groups), answers, inner.of_nothing())
+    from daskmr.columnar import sketches
+
+    return sketches.concluded(fold, groups)
 
 
-def _picked(fold: agg.Aggregator, groups: Lists) -> Column:
+def _without_nones(groups: Lists) -> Lists:
+    if isinstance(groups.items, np.ndarray):
+        return groups
+    return filtered(groups, ~is_none(groups.items))
+
+
+def _if_any(groups: Lists, kernel: Callable[[Lists], Any], otherwise: Any) -> Column:
+    """Return what ``kernel`` gives for each group, or ``otherwise`` for one that is empty."""
+    return either(
+        groups.lengths() > 0,
+        lambda rows: kernel(iterated(groups.take(rows))),
+        lambda rows: from_values([otherwise]).take(np.zeros_like(rows)),
+    )
+
+
+def _picked(fold: agg.Extreme | agg.Largest, groups: Lists) -> Column:
     """Do an aggregate that keeps some of the values themselves."""
     # The kernels refuse what they cannot compare, but the aggregates also look at a lone value.
     require(not _has_nan(groups.items), "a NaN")
     if isinstance(fold, agg.Largest):
         return first_few(True, fold.n, groups)
-    if isinstance(fold, agg.Extreme):
-        return extreme(fold.pick is max, groups)
-    raise Unsupported("an answer that no column holds")
+    return extreme(fold.pick is max, groups)
 
 
 def _has_nan(values: Column) -> bool:
@@ -112,7 +152,7 @@ def _as_keys(values: Column) -> Column:
 
 
 def _distinct(groups: Lists) -> Lists:
-    """Return the first of each group's equal values. A list of those serves as a set of them."""
+    """Return the first of each group's equal values."""
     owned = Tuples((groups.owners(), _as_keys(groups.items)))
     require(is_uniform(owned), "values that a set may not take")
     rows, starts = sort_keys(owned, column_hashes(owned))

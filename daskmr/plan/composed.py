@@ -5,11 +5,12 @@ Their functions are compiled or spliced as a user's would be, so they need no op
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
-from daskmr.plan.steps import Combine, Map, Reduce, Step
+from daskmr.plan.steps import Callback, Combine, Map, PlainForm, Reduce, Step
 
 
 class Filter(Map):
@@ -26,6 +27,46 @@ class Filter(Map):
 def _kept(test: Callable[[Any, Any], object], key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
     if test(key, value):
         yield key, value
+
+
+class Select(Map):
+    """Gives the fields of each value that a fold needs: one by itself, or a tuple of them."""
+
+    role = "select"
+
+    @classmethod
+    def of(cls, fields: Sequence[Any], name: str) -> Select:
+        """Return the step that selects ``fields``, which are names, indexes or functions."""
+
+        def mapper(by_name: Callable[[Any], Callable[[Any], Any]]) -> Callback:
+            getters = tuple(field if callable(field) else by_name(field) for field in fields)
+            return partial(_with_all, getters) if getters[1:] else partial(_with_one, *getters)
+
+        # The compiler knows only subscripts. It leaves a value that has none to the real mapper.
+        plain = PlainForm(partial(_itself, mapper(itemgetter)))
+        return cls(mapper(partial(partial, _field)), plain, name=name)
+
+
+def _itself(fn: Callback) -> Callback:
+    return fn
+
+
+def _field(field: str | int, value: Any) -> Any:
+    """Return an item of a dict or a sequence, or the attribute of a named tuple or a dataclass."""
+    try:
+        return value[field]
+    except TypeError:
+        if isinstance(field, str) and type(value).__module__ != "builtins":
+            return getattr(value, field)
+        raise TypeError(f"a {type(value).__name__} has no field {field!r}") from None
+
+
+def _with_one(get: Callable[[Any], Any], key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    yield key, get(value)
+
+
+def _with_all(getters: Sequence[Any], key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    yield key, tuple([get(value) for get in getters])
 
 
 class KeysOnly(Map):

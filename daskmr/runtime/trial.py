@@ -16,7 +16,6 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from daskmr.agg import Aggregator, Fold, Several
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import as_lists, from_values
 from daskmr.columnar.compiler.callbacks import named
@@ -143,15 +142,9 @@ def _after(operator: Operator, pairs: list[Pair]) -> list[Pair]:
     """Return pairs like those that ``operator`` would give, or none if only Python can tell."""
     if isinstance(operator, ops.MergeFolds):
         fold = operator.step.fold
-        if _is_built_in(fold):
+        if not fold.has_callbacks():
             return [(key, fold.conclude([fold.summarise(own)])) for key, own in _grouped(pairs)]
     return pairs if isinstance(operator, _PASSING) or getattr(operator, "builtin", None) else []
-
-
-def _is_built_in(fold: Aggregator) -> bool:
-    if isinstance(fold, Several):
-        return all(map(_is_built_in, fold.parts.values()))
-    return not isinstance(fold, Fold)
 
 
 def _grouped(pairs: list[Pair]) -> list[Pair]:

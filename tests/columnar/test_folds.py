@@ -14,7 +14,7 @@ from tests.columnar.both_paths import same, same_and_compiled
 from tests.columnar.test_sorted_runs import lines
 
 SEVERAL = {"n": agg.count, "mean": agg.mean, "spread": agg.variance, "best": agg.top(2)}
-FOLDS = [agg.sum, agg.count, agg.min, agg.max, agg.mean, agg.variance, agg.top(3)]
+FOLDS = [agg.sum, agg.count, agg.min, agg.max, agg.mean, agg.variance, agg.stdev, agg.top(3)]
 VALUES = [
     lambda rng: rng.randrange(-50, 50),
     lambda rng: rng.randrange(-(2 ** rng.choice([20, 31, 52, 63])), 2**20),

@@ -8,7 +8,7 @@ from functools import partial, reduce
 from itertools import pairwise, takewhile
 from typing import Any
 
-from daskmr.agg import Fold, Several
+from daskmr.agg import Fold
 from daskmr.columnar.compiler.callbacks import Compiled, named, plain_form
 from daskmr.columnar.compiler.early_combining import with_early_combining
 from daskmr.columnar.compiler.ir import Refusal
@@ -61,9 +61,7 @@ def _inspected(stages: Sequence[Stage]) -> list[Stage]:
 
 def _may_be_impure(operator: Operator) -> bool:
     if isinstance(operator.step, Aggregate):
-        fold = operator.step.fold
-        parts = fold.parts.values() if isinstance(fold, Several) else [fold]
-        return any(isinstance(part, Fold | Several) for part in parts)
+        return operator.step.fold.has_callbacks()
     is_call = isinstance(operator, _CALLING | ops.CallOnPartition | ops.CallOnFrames)
     return is_call and not getattr(operator, "compiled", None)
 

@@ -10,7 +10,6 @@ from functools import partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
-from daskmr.agg import Aggregator, Fold, Several
 from daskmr.core.context import own_task
 from daskmr.core.records import Pair
 from daskmr.debug.checking import executor
@@ -116,7 +115,7 @@ class PickledJob:
     def probes_of_calls(self, at: int) -> Iterator[tuple[str, Probe]]:
         """Yield the probes that look at a step alone, each with the fault that it finds."""
         step = self._fresh(at)
-        if not hasattr(step, "fn") and not _is_custom(getattr(step, "fold", None)):
+        if not hasattr(step, "fn") and not _is_custom(step):
             return
         alone, apart = partial(self._in_one_task, at), partial(self._in_many_tasks, at)
         yield CHANCE, partial(_repeat, alone)
@@ -133,7 +132,7 @@ class PickledJob:
         ways: Ways
         if isinstance(step, plan.Combine) and later and isinstance(later[0], plan.Reduce):
             yield COMBINER, partial(_in_any_order, step, _probe(self._ways_to_combine(at)))
-        elif isinstance(step, plan.Aggregate) and _is_custom(step.fold) and step.fold.can_split():
+        elif isinstance(step, plan.Aggregate) and _is_custom(step) and step.fold.can_split():
             cuts: dict[str, Cut] = {"in one part": _cut, **_VALUE_CUTS}
             ways = {f"folded {how}": partial(_fold, step, cut) for how, cut in cuts.items()}
             yield FOLD, partial(_in_any_order, step, _probe(ways))
@@ -229,9 +228,8 @@ def _as_probed(step: Step) -> Step:
     return step
 
 
-def _is_custom(fold: Aggregator | None) -> bool:
-    parts = fold.parts.values() if isinstance(fold, Several) else ()
-    return isinstance(fold, Fold) or any(map(_is_custom, parts))
+def _is_custom(step: Step) -> bool:
+    return isinstance(step, plan.Aggregate) and step.fold.has_callbacks()
 
 
 def has_hooks(step: Step) -> bool:
