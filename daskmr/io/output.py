@@ -117,10 +117,6 @@ class StagedSink(Sink):
 
     def _write(self, batches: Iterable[Batch], memory: TaskMemory | None) -> Iterable[Any]:
         """Stage a task's pairs, and give the items of its receipt."""
-        return self._staged(batches)
-
-    def _staged(self, batches: Iterable[Batch]) -> list[StagedFile]:
-        """Write ``batches`` to one file, or to one after another if their schema widens."""
         files: list[StagedFile] = []
 
         def new_file(schema: Any) -> AbstractContextManager[IO[bytes]]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib import import_module
-from typing import IO, TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
+from itertools import groupby
+from operator import itemgetter
+from typing import IO, TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 from daskmr.columnar import Unsupported
 from daskmr.core.records import Pair
@@ -28,6 +30,27 @@ OpenFiles = Iterable[tuple[IO[bytes], Any]]
 _COPY_BYTES = 2**20
 #: The types whose ``str`` is their cell.
 PLAIN = frozenset({str, int, float, bool})
+
+
+class EncodedRows(Protocol):
+    """Rows that a writer has encoded, and that can still be put in another order. They pickle."""
+
+    @property
+    def data(self) -> Any:
+        """The rows, as ``Writer.store`` takes them."""
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that they take."""
+
+    def followed_by(self, others: Sequence[Any]) -> EncodedRows:
+        """Return these rows and then those of ``others``."""
+
+    def take(self, order: Any) -> EncodedRows:
+        """Return all the rows, in the order of an array of their numbers."""
+
+    def cut(self, bounds: Sequence[int]) -> Iterator[EncodedRows]:
+        """Yield the rows between each of ``bounds`` and the next."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +77,37 @@ class Writer(ABC):
         return self.suffix + (CODECS[self.compression].suffix if self.compression else "")
 
     @abstractmethod
+    def encoded(self, batch: Batch, schema: Any) -> tuple[Any, Any]:
+        """Return ``schema``, as wide as ``batch`` needs it, and the batch's rows in that schema.
+
+        The schema before a task's first batch is None.
+        """
+
+    @abstractmethod
+    def store(self, encoded: Iterable[Any], schema: Any, file: IO[bytes]) -> None:
+        """Write a file of some encoded rows, which are all in ``schema``."""
+
     def write(self, batches: Iterable[Batch], new_file: NewFile) -> None:
         """On a worker: write one partition, none of whose batches is empty."""
+
+        def widening(schema: Any = None) -> Iterator[tuple[Any, Any]]:
+            for batch in batches:
+                schema, rows = self.encoded(batch, schema)
+                yield schema, rows
+
+        for schema, run in groupby(widening(), itemgetter(0)):
+            with new_file(schema) as file:
+                self.store(map(itemgetter(1), run), schema, file)
+
+    def movable(self, encoded: Any, count: int) -> EncodedRows:
+        """Return ``count`` encoded rows in a form that a partitioned output can rearrange."""
+        from daskmr.io.regrouping import Lines
+
+        return Lines.of(encoded)
+
+    def widened(self, encoded: Any, schema: Any, wider: Any) -> Any:
+        """Return some encoded rows in a wider schema."""
+        return encoded
 
     def common_schema(self, schemas: Sequence[Any]) -> Any:
         """Return the schema that can hold the rows of all ``schemas``."""
@@ -84,10 +136,17 @@ class LineWriter(Writer):
         """Return what ``encode`` would for the same pairs, or raise ``Unsupported``."""
         raise Unsupported("a format that is written from rows")
 
+    def encoded(self, batch: Batch, schema: None) -> tuple[None, bytes]:
+        return None, converted(batch, self.encode, self.encode_columns)
+
+    def store(self, encoded: Iterable[bytes], schema: None, file: IO[bytes]) -> None:
+        with open_codec(self.compression, file, "wb") as target:
+            for lines in encoded:
+                target.write(lines)
+
     def write(self, batches: Iterable[Batch], new_file: NewFile) -> None:
-        with new_file(None) as raw, open_codec(self.compression, raw, "wb") as file:
-            for batch in batches:
-                file.write(converted(batch, self.encode, self.encode_columns))
+        with new_file(None) as file:  # Even with no lines, a compressed file has some bytes.
+            self.store((self.encoded(batch, None)[1] for batch in batches), None, file)
 
     def merge(self, files: OpenFiles, schema: Any, target: IO[bytes]) -> None:
         for file, _ in files:
@@ -108,12 +167,7 @@ def converted(
         return of_rows(batch)
     with suppress(Unsupported):
         return of_columns(batch)
-    return of_rows(rows_of(batch))
-
-
-def rows_of(batch: Batch) -> list[Pair]:
-    """Return the pairs of a batch in either form."""
-    return batch if isinstance(batch, list) else list(zip(*(column.tolist() for column in batch)))
+    return of_rows(list(zip(batch.keys.tolist(), batch.values.tolist())))
 
 
 def cell(value: object) -> str:

@@ -1,6 +1,5 @@
 """``partition_by=``: its folders, its memory, its commit, and reading it back."""
 
-import random
 import shutil
 import tracemalloc
 from contextlib import contextmanager
@@ -27,14 +26,11 @@ from daskmr import (
     read_text,
     write_to,
 )
-from daskmr.columnar.columns import from_values
-from daskmr.columnar.producing import Columns
 from daskmr.core.context import TaskContext
 from daskmr.core.metrics import TaskMetrics
-from daskmr.io import partitioned
+from daskmr.io.files import partitions
 from daskmr.io.files.commit import LocalStaging
-from daskmr.io.regrouping import Numbered, grouped
-from daskmr.io.writers import rows_of
+from daskmr.io.regrouping import Lines, Numbered, grouped
 from daskmr.memory.budget import TaskMemory
 from tests.io.test_file_output import break_move
 
@@ -139,7 +135,7 @@ def test_a_field_of_records_becomes_a_folder_and_the_rest_stays_as_it_came(files
     assert Path("t.jsonl/lang=en/part-00000.jsonl").read_text() == '{"a":1}\n{}\n'
     assert files.records(read_jsonl("t.jsonl")) == [{"b": 2, "lang": None}, *records[::2]]
     files.write(write_to("t.csv", key=None, partition_by="lang"), list(enumerate(records)))
-    assert Path("t.csv/lang=en/part-00000.csv").read_text() == "b,a,value\n,1,\n,,\n"
+    assert Path("t.csv/lang=en/part-00000.csv").read_text() == "a,b,value\n1,,\n,,\n"
 
 
 def test_lines_of_text_are_parted_by_their_key(files):
@@ -162,16 +158,16 @@ def test_an_empty_table_has_its_columns(files):
         ({}, [(1, 2), 1], r"holds \(1, 2\), but a folder is named by"),
         ({}, ["x" * 300, "a"], "too long for a folder"),
         ({}, ["\ud800", "a"], "not valid text"),
-        ({}, [1, 2, 3, 4], "over 100,000 folders"),
+        ({}, [1, 2, 3, 4], "over 3 folders"),
         ({"value": ..., "partition_by": "dya"}, [1, 2], "'dya', but no value has such a field"),
     ],
 )
 def test_values_that_cannot_be_folders_are_refused(files, monkeypatch, options, values, message):
-    monkeypatch.setattr(partitioned, "MOST_FOLDERS", 3)
+    monkeypatch.setattr(partitions, "MOST_FOLDERS", 3)
     pairs = numbered(values)
-    for partitions in [pairs], [pairs[:1], pairs[1:]]:
+    for tasks in [pairs], [pairs[:1], pairs[1:]]:
         with pytest.raises(OutputError, match=message):
-            files.write(table(**options), *partitions)
+            files.write(table(**options), *tasks)
     assert files.tree() == {}
 
 
@@ -214,7 +210,8 @@ def test_a_commit_that_stops_at_any_step_shows_no_mixture(files, monkeypatch, st
     assert read_back(files, "csv", "killed") == [("z", 4)]
 
 
-def test_one_file_is_open_at_a_time_and_a_small_budget_spills(files, monkeypatch):
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_one_file_is_open_at_a_time_and_a_small_budget_spills(files, monkeypatch, format):
     open_files, opened = [], LocalStaging.open_on_worker
 
     @contextmanager
@@ -226,42 +223,44 @@ def test_one_file_is_open_at_a_time_and_a_small_budget_spills(files, monkeypatch
         open_files.pop()
 
     monkeypatch.setattr(LocalStaging, "open_on_worker", counted)
-    pairs = [(n * 7 % 300, n) for n in range(15_000)]
-    options = {"memory": "2MB", "partitions": 1, **HERE}
-    result = Job().run(from_pairs(pairs), output=table("jsonl"), **options)
+    pairs = [(n * 7 % 100, n) for n in range(15_000)]
+    options = {"memory": "1MB", "partitions": 1, **HERE}
+    result = Job().run(from_pairs(pairs), output=table(format), **options)
     assert result.figures.tasks()[0].tallies["spills of a partitioned output"]
-    assert len(list(Path("t").glob("k=*/*"))) == 300
-    assert read_back(files, "jsonl") == pairs
+    assert len(list(Path("t").glob("k=*/*"))) == 100
+    assert read_back(files, format) == pairs
 
 
-@pytest.mark.parametrize(("count", "in_columns"), [(10_000, False), (1000, True)])
-def test_many_groups_come_whole_and_in_order_within_the_budget(tmp_path, count, in_columns):
-    rng, budget = random.Random(0), 4 * 2**20
-    numbers = [*range(count), *(rng.randrange(count) for _ in range(count))]
-    padding = "x" * (8 * 2**20 // len(numbers))
+def test_ten_thousand_groups_come_whole_and_in_order_within_the_budget(tmp_path):
+    budget, count = 4 * 2**20, 10_000
+    numbers = np.random.default_rng(0).permutation(2 * count) % count
 
     def parts():
-        for start in range(0, len(numbers), 50):
-            some = numbers[start : start + 50]
-            pairs = [(n, f"{n}{padding}") for n in range(start, start + 50)]
-            if in_columns and start % 350:
-                yield Numbered.of(np.array(some), Columns(*map(from_values, zip(*pairs))))
-            else:
-                yield Numbered.of(some, pairs)
+        for start in range(0, len(numbers), 200):
+            lines = b"".join(b"%400d\n" % place for place in range(start, start + 200))
+            yield Numbered(numbers[start : start + 200], Lines.of(lines), None)
 
-    task, found = TaskContext(TaskMetrics(0)), np.full(len(numbers), -1)
-    groups = 0
-    Numbered.of([0], Columns(np.zeros(1), np.zeros(1)))  # What it imports is not its memory.
+    task, found, groups = TaskContext(TaskMetrics(0)), np.full(len(numbers), -1), 0
     tracemalloc.start()
     try:
         with task.cleanup:
             memory = TaskMemory(task, budget, str(tmp_path), None)
-            for number, batches in grouped(parts(), lambda: count, memory):
-                places = [place for batch in batches for place, _ in rows_of(batch)]
+            for number, pieces in grouped(parts(), lambda: count, memory):
+                places = [int(line) for piece in pieces for line in piece.rows.data.split()]
                 assert places == sorted(places)
                 found[places], groups = number, groups + 1
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (found.tolist(), groups) == (numbers, count)
-    assert peak < budget  # The pairs take twice that.
+    assert (found.tolist(), groups) == (numbers.tolist(), count)
+    assert peak < budget < task.metrics.bytes_spilled
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_rows_keep_their_line_breaks_and_get_the_columns_that_come_later(files, format):
+    values = [{"a": 'x\n"y"\n'}, {"a": "z"}, {"a": '"'}, {"a": "\n!", "b": "late"}, {"a": "end"}]
+    output = write_to("t", format=format, key="k", partition_by="k")
+    files.write(output, list(zip([1, 2, 2, 1, 1], values)), [(2, {"c": "other"})])
+    found = [{name: v for name, v in r.items() if v} for r in files.records(READERS[format]("t"))]
+    expected = [(1, values[0]), (1, values[3]), (1, values[4]), (2, values[1]), (2, values[2])]
+    assert found == [{**value, "k": k} for k, value in [*expected, (2, {"c": "other"})]]

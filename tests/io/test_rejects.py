@@ -9,6 +9,7 @@ import pyarrow.json
 import pytest
 
 from daskmr import (
+    DaskmrError,
     Job,
     JobError,
     MapReduceTask,
@@ -93,11 +94,14 @@ def test_a_record_with_no_json_form_is_still_written(files):
 
 def test_more_bad_records_than_fit_in_memory_are_all_written(files, capsys):
     files.make("in.txt", "1\n" + "".join(f"x{n:01000}\n" for n in range(2000)))
-    options = {"memory": "8MB", "rejects": "bad.jsonl", **HERE}
+    options = {"memory": "8MB", "rejects": "bad.jsonl", "workers": 2}
     result = Job().map(number).run("in.txt", skip_errors=1.0, **options)
     assert [bad["place"] for bad in records()] == [f"in.txt:{n + 2}" for n in range(2000)]
     assert "skipped 2,000 records in all" in capsys.readouterr().err
     assert sum(len(task.rejected) for task in result.figures.tasks()) < 500
+    assert result.skipped == 2000
+    with pytest.raises(DaskmrError, match="2,000 records that were set aside were too many"):
+        len(result.rejected)
     with pytest.raises(JobError, match="one more bad record than skip_errors=1500"):
         Job().map(number).run("in.txt", skip_errors=1500, partitions=2, **options)
 

@@ -43,6 +43,30 @@ _UNSAFE = re.compile(r"[^\w .,@()~-]|[ .]\Z")
 _NOT_CASELESS = re.compile(r"[^a-z0-9_-]")
 _OWN_PART = re.compile(r"part-\d{5,}\..*")
 _LONGEST_NAME = 255
+MOST_FOLDERS = 100_000
+
+#: What names one folder: the text of each of the columns, or None for a gap.
+Texts = tuple[str | None, ...]
+
+
+def check_count(folders: Collection[Texts]) -> None:
+    """Refuse a table of more folders than anyone could want."""
+    if len(folders) > MOST_FOLDERS:
+        raise ValueError(
+            f"partition_by= would make over {MOST_FOLDERS:,} folders; choose a column with fewer "
+            "values, such as a day in place of a moment"
+        )
+
+
+def note_type(kinds: dict[str, type | None], column: str, kind: type | None) -> None:
+    """Add a column's type to ``kinds``. A second type is refused, since 1 and "1" look alike."""
+    known = kinds[column] = kinds.get(column) or kind
+    if known and kind and known is not kind:
+        names = " and ".join(sorted([known.__name__, kind.__name__]))
+        raise TypeError(
+            f"column {column!r} has both {names}, but a column of folders holds one type; convert "
+            "the values"
+        )
 
 
 def _escaped(character: str) -> str:

@@ -128,6 +128,10 @@ class Watch:
         """Watch objects that the task has made. If they change, ``step`` must have one task."""
         self._own.append((Variables(objects, only_local=True), step))
 
+    def check_failure(self, problem: str) -> None:
+        """Start the task again if a record was bad only because a guard stood in for a variable."""
+        self._guards.check_failure(problem)
+
     def paced(self, records: Iterable[Pair]) -> Iterable[Pair]:
         """Give ``records`` as they are, and look at the variables in between."""
         if (self._is_alone or not self._guards.variables.codes) and not self._own:

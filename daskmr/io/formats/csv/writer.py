@@ -7,7 +7,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby
+from itertools import chain
 from typing import IO, TYPE_CHECKING, Any, ClassVar
 
 from daskmr.core.context import current
@@ -15,7 +15,16 @@ from daskmr.core.metrics import MARKED
 from daskmr.io.files.compression import open_codec
 from daskmr.io.formats.csv.dialect import Dialect
 from daskmr.io.naming import Naming
-from daskmr.io.writers import Batch, NewFile, OpenFiles, Writer, as_utf8, cell, converted, copy_rest
+from daskmr.io.writers import (
+    Batch,
+    EncodedRows,
+    OpenFiles,
+    Writer,
+    as_utf8,
+    cell,
+    converted,
+    copy_rest,
+)
 from daskmr.memory.batches import batched
 
 if TYPE_CHECKING:
@@ -54,22 +63,33 @@ class CsvWriter(Writer):
     def of(cls, compression: str | None, naming: Naming, exact: bool) -> Writer:
         return cls(compression, exact, naming=naming)
 
-    def write(self, batches: Iterable[Batch], new_file: NewFile) -> None:
-        seen: dict[str, None] = {}
+    def encoded(self, batch: Batch, schema: Names | None) -> tuple[Names, bytes]:
+        table: dict[str, Any] = converted(batch, self.naming.table, self._with_cells)
+        names = self.naming.ordered([*(schema or ()), *table])
+        are_rows = isinstance(next(iter(table.values())), list)
+        return names, (self._of_rows if are_rows else self._of_columns)(table, names)
 
-        def names_so_far(columns: dict[str, Any]) -> Names:
-            seen.update(dict.fromkeys(columns))
-            return self.naming.ordered(seen)
+    def store(self, encoded: Iterable[bytes], schema: Names, file: IO[bytes]) -> None:
+        with open_codec(self.compression, file, "wb") as target:
+            target.write(header := self._header(schema))
+            for body in encoded:
+                target.write(self._unlike(header, body))
 
-        tables = (converted(batch, self.naming.table, self._with_cells) for batch in batches)
-        for names, run in groupby(tables, names_so_far):
-            header = self._header(names)
-            with new_file(names) as raw, open_codec(self.compression, raw, "wb") as file:
-                file.write(header)
-                for table in run:
-                    are_rows = isinstance(next(iter(table.values())), list)
-                    body = (self._of_rows if are_rows else self._of_columns)(table, names)
-                    file.write(self._unlike(header, body))
+    def movable(self, encoded: bytes, count: int) -> EncodedRows:
+        import numpy as np
+
+        from daskmr.io.regrouping import Lines
+
+        if len((lines := Lines.of(encoded)).sizes) == count:
+            return lines
+        # A line end is within a cell if an odd number of quotes come before it.
+        ends, quotes = lines.sizes.cumsum(), np.frombuffer(encoded, np.uint8) == ord('"')
+        are_between_rows = np.flatnonzero(quotes).searchsorted(ends) % 2 == 0
+        return Lines(encoded, np.diff(ends[are_between_rows], prepend=0))
+
+    def widened(self, encoded: bytes, schema: Names, wider: Names) -> bytes:
+        self._widen(io.BytesIO(encoded), schema, wider, target := io.BytesIO())
+        return target.getvalue()
 
     def common_schema(self, schemas: Sequence[Names]) -> Names:
         return self.naming.ordered(chain.from_iterable(schemas)) or self.naming.header()

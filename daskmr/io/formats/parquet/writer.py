@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, Any
 
-from daskmr.io.writers import Batch, NewFile, OpenFiles, Writer
+from daskmr.io.writers import Batch, EncodedRows, OpenFiles, Writer
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,25 @@ class ParquetWriter(Writer):
     def part_suffix(self) -> str:
         return ".parquet"
 
-    def write(self, batches: Iterable[Batch], new_file: NewFile) -> None:
+    def encoded(self, batch: Batch, schema: Schema | None) -> tuple[Schema, Any]:
         from daskmr.io.formats.parquet import encoding
 
-        encoding.write(batches, self.naming, self.compression, new_file)
+        return encoding.encoded(batch, schema, self.naming)
+
+    def store(self, encoded: Iterable[Any], schema: Schema, file: IO[bytes]) -> None:
+        from daskmr.io.formats.parquet import encoding
+
+        encoding.store(encoded, schema, self.compression, file)
+
+    def movable(self, encoded: Any, count: int) -> EncodedRows:
+        from daskmr.io.formats.parquet import encoding
+
+        return encoding.TableRows(encoded)
+
+    def widened(self, encoded: Any, schema: Schema, wider: Schema) -> Any:
+        from daskmr.io.formats.parquet import encoding
+
+        return encoding.widened_table(encoded, wider)
 
     def common_schema(self, schemas: Sequence[Schema]) -> Schema:
         if len(schemas) == 1:
