@@ -16,6 +16,9 @@ from benchmarks.everyday.answers import entries
 
 Digest: TypeAlias = tuple[int, int] | list[tuple[bytes, float]]
 
+#: How far two floats of an answer may differ, as a share, unless the job has a `TOLERANCE`.
+ROUNDING = 1e-9
+
 # Tools spell a tuple key as ('a', 'b'), as ["a","b"] or as two columns, and some quote text.
 # No input holds these characters where they could reach an answer.
 COMMAS_TO_TABS = bytes.maketrans(b",", b"\t")
@@ -72,10 +75,10 @@ def digest(job: ModuleType, output: Path) -> Digest:
     return count, checksum
 
 
-def agree(one: Digest, other: Digest) -> bool:
+def agree(one: Digest, other: Digest, tolerance: float = ROUNDING) -> bool:
     if isinstance(one, tuple) or isinstance(other, tuple):
         return one == other
     return len(one) == len(other) and all(
-        a[0] == b[0] and math.isclose(a[1], b[1], rel_tol=1e-9, abs_tol=1e-12)
+        a[0] == b[0] and math.isclose(a[1], b[1], rel_tol=tolerance, abs_tol=1e-12)
         for a, b in zip(one, other)
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import everyday, jobs
-from benchmarks.answers import Digest, agree, digest
+from benchmarks.answers import ROUNDING, Digest, agree, digest
 from benchmarks.contenders import CONTENDERS
 from benchmarks.everyday.contenders import can_run
 from benchmarks.suites import Case
@@ -81,6 +81,7 @@ def run_once(case: Case, name: str, path: Path, limit: float) -> tuple[Row, Dige
 def run_case(case: Case, names: list[str], path: Path, repeat: int, limit: float) -> Iterator[Row]:
     """For each contender, its first run with a problem, or else its run of median time."""
     expected: Digest | None = None
+    tolerance = getattr(jobs.load(case.job), "TOLERANCE", ROUNDING)
     for name in names:
         library = CONTENDERS[name].library
         if library not in sys.modules and find_spec(library) is None:
@@ -93,7 +94,7 @@ def run_case(case: Case, names: list[str], path: Path, repeat: int, limit: float
             if answer is not None:
                 expected = answer if expected is None else expected
                 row.checked = has_reference
-                if not agree(answer, expected):
+                if not agree(answer, expected, tolerance):
                     row.checked, row.problem = False, "WRONG ANSWER"
             if row.problem:
                 rows = [row]

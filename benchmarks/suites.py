@@ -45,6 +45,14 @@ OUTPUTS = {
     "by-shard-parquet": ("by_shard", "sales.tsv", 0.5, "parquet"),
     "rejects": ("rejects", "sales.tsv", 1, "jsonl"),
 }
+#: For each job that times a step or an aggregate: its input.
+STEPS = {
+    "large_sales": "sales.jsonl",
+    "unique_sales": "sales.jsonl",
+    **dict.fromkeys(["store_countries", "other_stores", "by_store"], "sales.csv"),
+    **dict.fromkeys(["spread", "approx_ids", "percentile"], "sales.csv"),
+    "referred": "halves",
+}
 BEYOND_MEMORY = ("sort", "distinct", "one_key", "join")
 SHUFFLED = ("sort", "distinct", "join")
 SMALL = 0.001
@@ -97,6 +105,12 @@ SUITES = {
         Case(f"{name}{suffix}", job, data, "loop daskmr", size, f"a.{kind}")
         for name, (job, data, large, kind) in OUTPUTS.items()
         for suffix, size in (("-small", SMALL / 10), ("", large))
+    ],
+    "steps": [
+        Case(f"{job}{suffix}", job, data, "loop daskmr", size, output)
+        for job, data in STEPS.items()
+        for output in ["a.jsonl" if data == "sales.jsonl" else "answer"]
+        for suffix, size in (("-small", SMALL), ("", 0.25 if data == "sales.jsonl" else 0.5))
     ],
     "scale": [
         Case("gap_tuple", "gap_tuple", CORE["gap"], "loop spark daskmr"),

@@ -12,6 +12,7 @@ frame(path)             its pairs, from dask.dataframe
 SQL                     a query for DuckDB, in which $path is the input
 SHAPE                   the arguments of `write_to` for an answer that is a table
 ORDERED, FLOATS         True if the order of the answer counts, or if it may differ in rounding
+TOLERANCE               how far FLOATS may differ, as a share, if the answer is an estimate
 TEXT                    True if keys and values are all text, which spares an MRJob its JSON
 
 Every contender loads the module, so it imports each library inside the function that needs it.
