@@ -27,7 +27,7 @@ Batch: TypeAlias = "list[Pair] | Columns"
 NewFile = Callable[[Any], AbstractContextManager[IO[bytes]]]
 #: Staged files, each open until the next is asked for, with their schemas.
 OpenFiles = Iterable[tuple[IO[bytes], Any]]
-_COPY_BYTES = 2**20
+_COPY_BYTES = 2**18
 #: The types whose ``str`` is their cell.
 PLAIN = frozenset({str, int, float, bool})
 

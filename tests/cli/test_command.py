@@ -100,6 +100,15 @@ def test_version():
     assert command("--version")[0] == f"daskmr {daskmr.__version__}\n"
 
 
+def test_flags_shape_the_output_and_set_bad_records_aside(folder):
+    shape = "--output-format csv --key-as word --value-as n --partition-by n --exact"
+    skipping = "--skip-errors 0.5 --rejects bad.jsonl"
+    command(f"run native.py - --workers 1 -o table {shape} {skipping}", stdin="=a b b\nboom\n")
+    assert (folder / "table/n=1/part-00000.csv").read_text() == "word\n=a\n"
+    assert (folder / "table/n=2/part-00000.csv").read_text() == "word\nb\n"
+    assert '"place":"<stdin>:2","record":"boom"' in (folder / "bad.jsonl").read_text()
+
+
 def test_only_data_reaches_stdout(folder):
     line = "run native.py in.txt - --workers 2 --skip-errors 1 --trace-key c --report run.html"
     out, err = command(line, stdin="c a\nboom\n")

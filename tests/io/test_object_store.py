@@ -23,7 +23,7 @@ from daskmr import (
 )
 from daskmr.core.context import TaskContext, running
 from daskmr.core.metrics import TaskMetrics
-from daskmr.io.files import part_folder, remote
+from daskmr.io.files import commit, part_folder, remote
 from daskmr.io.formats.paths import read_paths
 from tests.io.mock_s3 import mock_s3
 
@@ -209,3 +209,28 @@ def test_a_folder_is_written_where_files_cannot_be_created_exclusively(
     files.write(url, [("c", 3)])
     assert list(files.tree("out")) == [".daskmr.json", "_SUCCESS", "part-00000"]
     assert files.records(read_text(url), 2) == ["c\t3"]
+
+
+def test_a_partitioned_table_is_replaced_whole_or_not_at_all(store, files, monkeypatch):
+    def rows():
+        records = files.records(store.read(read_csv, "table"))
+        return sorted((record["day"], record["n"]) for record in records)
+
+    shape = {"format": "csv", "key": "day", "value": "n", "partition_by": "day"}
+    output = write_to("s3://bucket/table", storage_options=store.options, **shape)
+    monkeypatch.setattr(commit, "_MOVES_AT_ONCE", 2)
+    files.write(output, [(1, "a"), (2, "b")], [(2, "c")])
+    before, move = store.keys("table"), remote.RemoteStorage.move
+
+    def failing(storage, source, target):
+        if "/table/day=4/" in target:
+            raise OSError("the store is down")
+        move(storage, source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(OutputError, match="the store is down"):
+        patch.setattr(remote.RemoteStorage, "move", failing)
+        files.write(output, [(2, "x"), (3, "y"), (4, "z")])
+    assert (store.keys("table"), rows()) == (before, [(1, "a"), (2, "b"), (2, "c")])
+    files.write(output, [("a/b", "x")])
+    assert rows() == [("a/b", "x")]
+    assert store.keys("table")[2:] == ["table/day=a%2Fb/part-00000.csv"]

@@ -142,6 +142,9 @@ def test_engine_options(command, numbers):
     _, out, err = command(numbers, "-r", "inline", "--skip-errors=1")
     assert out == "1\t1\n"
     assert f"skipped {numbers}:1: ValueError" in err
+    rejects = numbers.with_name("bad.jsonl")
+    assert command(numbers, "-r", "inline", "--skip-errors=50%", "--rejects", rejects)[1] == out
+    assert rejects.read_text().count('"record":"x","error":"ValueError') == 1
 
 
 def test_a_report_is_saved_and_a_bad_name_is_refused_first(command, numbers, tmp_path):

@@ -14,7 +14,7 @@ from itertools import count
 from typing import IO, Any
 
 _MAGIC = b"PAR1"
-_COPY_BYTES = 2**20
+_COPY_BYTES = 2**18
 
 # Thrift's types. A field that is a bool has its value in its type.
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _STRUCT = *range(1, 10), 12
