@@ -18,14 +18,14 @@ from daskmr.core.context import current
 from daskmr.core.metrics import JobMetrics
 from daskmr.core.records import Pair
 from daskmr.errors import PlanError, shorten
-from daskmr.job import Job, checked_name, input_of
+from daskmr.job import Job, checked_name, input_of, policy_of
 from daskmr.notebooks import Origin, place
-from daskmr.options import SAMPLE, FrontEndOptions, Options, RunOptions
+from daskmr.options import SAMPLE, CallOptions, FrontEndOptions, Options, RunOptions
 from daskmr.plan.stages import validate
 from daskmr.plan.steps import Callback, Combine, Map, Reduce
 from daskmr.result import Result
 
-F = TypeVar("F", bound=Callback)
+F = TypeVar("F", bound=Callable[[Any, Any], Any])
 
 _NAME = "task"
 #: A loop may never settle on a sample, so ``check`` leaves it after this many rounds.
@@ -48,17 +48,23 @@ class _SubJob(NamedTuple):
 class _Decorator:
     """Adds a step of one kind to a block, whether it is used bare or called."""
 
-    def __init__(self, add: Callable[[Callback, bool | None], None]) -> None:
+    def __init__(self, add: Callable[[Callback, bool | None, CallOptions], None]) -> None:
         self._add = add
 
     @overload
-    def __call__(self, fn: F, /, *, verbose: bool | None = None) -> F: ...
+    def __call__(
+        self, fn: F, /, *, verbose: bool | None = None, **options: Unpack[CallOptions]
+    ) -> F: ...
     @overload
-    def __call__(self, /, *, verbose: bool | None = None) -> Callable[[F], F]: ...
-    def __call__(self, fn: Any = None, /, *, verbose: bool | None = None) -> Any:
+    def __call__(
+        self, /, *, verbose: bool | None = None, **options: Unpack[CallOptions]
+    ) -> Callable[[F], F]: ...
+    def __call__(
+        self, fn: Any = None, /, *, verbose: bool | None = None, **options: Unpack[CallOptions]
+    ) -> Any:
         if fn is None:
-            return partial(self, verbose=verbose)
-        self._add(fn, verbose)
+            return partial(self, verbose=verbose, **options)
+        self._add(fn, verbose, options)
         return fn
 
 
@@ -66,7 +72,7 @@ class Block:
     """Steps in the order in which they were written: a task, a loop or a discarded branch.
 
     Attributes:
-        map: adds ``fn(key, value)``, which yields pairs.
+        map: adds ``fn(key, value)``, which yields pairs. It takes the options of ``Job.map``.
         combine: adds ``fn(key, values)`` ahead of a reduce, as ``Job.combine`` does.
         reduce: adds ``fn(key, values)``, with a list of values and keys in first-seen order.
     """
@@ -92,9 +98,19 @@ class Block:
             place(self._placed, self._added.pop(0), _origins)
         return self._placed
 
-    def _add(self, kind: type[Map | Combine | Reduce], fn: Callback, verbose: bool | None) -> None:
+    def _add(
+        self,
+        kind: type[Map | Combine | Reduce],
+        fn: Callback,
+        verbose: bool | None,
+        options: CallOptions,
+    ) -> None:
         name = checked_name(kind.role, fn, "key", "value" if kind is Map else "values")
         step = kind(fn, name=name)
+        if isinstance(step, Map):
+            step = replace(step, policy=policy_of(fn, options))
+        elif options:
+            raise PlanError(f"{kind.role} has no option {next(iter(options))!r}")
         if isinstance(step, Reduce):
             step = replace(step, order="seen")
         verbose = self.verbose if verbose is None else verbose

@@ -17,7 +17,7 @@ from daskmr.engine import launch
 from daskmr.errors import JobError, PlanError, shorten
 from daskmr.io.objects import Input, Inputs, Items, as_input, parts_of, union_of
 from daskmr.monitor.observers import observers_for
-from daskmr.options import SAMPLE, Options, RunOptions
+from daskmr.options import SAMPLE, CallOptions, Options, RunOptions
 from daskmr.plan.stages import validate
 from daskmr.plan.steps import FILTERING_JOINS, How, Step
 from daskmr.result import Result
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from dask.bag.core import Bag
 
     from daskmr.agg.hyperloglog import ApproxDistinct
-    from daskmr.plan.policies import CallOptions, CallPolicy
+    from daskmr.plan.policies import CallPolicy
 
 
 def name_of(fn: object) -> str:
@@ -304,6 +304,13 @@ class Job(Generic[K, V]):
             )
         return self._with(plan.Join(given, how, name=how))
 
+    def _steps_for(self, settings: Options) -> Sequence[Step]:
+        if not settings.every_map:
+            return self.steps
+        from daskmr.plan.policies import overridden
+
+        return [overridden(step, settings.every_map) for step in self.steps]
+
     def _source(self, source: object) -> Input:
         return input_of(source, joined=bool(self.steps) and isinstance(self.steps[0], plan.Join))
 
@@ -340,7 +347,7 @@ class Job(Generic[K, V]):
             from daskmr.io.formats import as_sink
 
             sink = as_sink(settings.output)
-        steps: Sequence[Step] = self.steps
+        steps = self._steps_for(settings)
         observers: Sequence[Observer] = ()
         if settings.trace is not False and settings.trace is not None:
             from daskmr.debug.tracing import traced
@@ -351,7 +358,7 @@ class Job(Generic[K, V]):
         try:
             pairs, metrics = launch.run(self.name, steps, given, sink, settings, observers)
         except JobError as error:
-            attach_callback(error, self.steps)
+            attach_callback(error, self._steps_for(settings))
             # The engine's frames say nothing about it. The callback's are with its cause.
             raise error.with_traceback(None) from error.__cause__
         return Result(pairs, metrics, sink)
@@ -373,7 +380,8 @@ class Job(Generic[K, V]):
         """Print the stages that ``run`` would use, and the reason for each choice."""
         validate(self.steps, complete=True)
         given = None if source is None else input_of(source)
-        print(launch.explain(self.name, self.steps, given, Options.of(options)))
+        settings = Options.of(options)
+        print(launch.explain(self.name, self._steps_for(settings), given, settings))
 
     def to_bag(
         self, source: object, *, partitions: int | None = None, memory: int | str | None = None

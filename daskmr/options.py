@@ -55,6 +55,14 @@ class FrontEndOptions:
     quiet: bool = False
 
 
+class CallOptions(TypedDict, total=False):
+    """The keyword arguments of ``Job.map``."""
+
+    retries: int
+    timeout: float | None
+    concurrency: int | None
+
+
 class RunOptions(TypedDict, total=False):
     """The keyword arguments of ``Job.run``, for functions that pass them on."""
 
@@ -73,6 +81,8 @@ class RunOptions(TypedDict, total=False):
     compile: bool
     #: For front ends.
     front_end: FrontEndOptions
+    #: For the command line: options for every mapper, in place of its own.
+    every_map: CallOptions | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +106,7 @@ class Options:
     #: Set if ``compile`` is off only because callbacks share variables, which loops do not mind.
     may_splice: bool = False
     front_end: FrontEndOptions = field(default_factory=FrontEndOptions)
+    every_map: CallOptions | None = None
 
     def __post_init__(self) -> None:
         for name, least in ("workers", 1), ("partitions", 1), ("limit", 0):
@@ -133,6 +144,7 @@ class Options:
     def of(cls, given: RunOptions) -> Options:
         """Check the keyword arguments of a run."""
         for name in given.keys() - RunOptions.__annotations__.keys():
-            known = ", ".join(name for name in RunOptions.__annotations__ if name != "front_end")
+            hidden = "front_end", "every_map"
+            known = ", ".join(name for name in RunOptions.__annotations__ if name not in hidden)
             raise PlanError(f"there is no option {name!r}; the options are {known}")
         return cls(**given)

@@ -82,6 +82,19 @@ def cars(rng: random.Random) -> Iterator[str]:
         )
 
 
+def reviews(rng: random.Random) -> Iterator[str]:
+    """A JSON object for each review, in French. The kettle is liked, and the toaster is not."""
+    for _ in range(100):
+        product, liked = rng.choice([("kettle", 0.9), ("lamp", 0.5), ("toaster", 0.1)])
+        word = rng.choice(["bon", "superbe"] if rng.random() < liked else ["mauvais", "lent"])
+        yield json.dumps({"product": product, "text": f"vraiment {word}"})
+
+
+def mood_model(rng: random.Random) -> Iterator[str]:
+    """A JSON object with a weight for each English word that shows a mood."""
+    yield json.dumps({"good": 1, "great": 2, "bad": -2, "slow": -1})
+
+
 def access_log(rng: random.Random) -> Iterator[str]:
     """A web server's log in the Common Log Format, with a few torn lines."""
     paths = ["/", "/search", "/cart", "/login", "/help", "/checkout"]

@@ -188,3 +188,11 @@ def test_large_join(run, data):
     assert rows(out) == expected.astype(str).to_numpy().tolist()
     example.regions.check(read_csv(customers), limit=50)
     example.revenue(example.regions.run(read_csv(customers))).check(read_csv(orders), limit=50)
+
+
+def test_review_moods(run, data):
+    out, _ = run("review_moods")
+    table = pd.read_json(data("reviews"), lines=True)
+    weights = {"bon": 1, "superbe": 2, "mauvais": -2, "lent": -1}
+    means = table["text"].str.split().str[1].map(weights).groupby(table["product"]).mean()
+    assert rows(out) == [[product, f"{mean:.2f}"] for product, mean in means.items()]

@@ -20,7 +20,7 @@ from daskmr.core.version import __version__
 from daskmr.debug.exits import explaining, job_error_of, print_failure, users_mistakes
 from daskmr.errors import DaskmrError, JobError
 from daskmr.io.formats import FORMATS, write_to
-from daskmr.options import SAMPLE, Options, count_or_share
+from daskmr.options import SAMPLE, CallOptions, Options, count_or_share
 
 _HELP = ("-h", "--help")
 
@@ -165,6 +165,9 @@ def commands() -> None:
     help="Set aside up to N bad records, or a share of them, such as 0.01 or 1%.",
 )
 @click.option("--rejects", metavar="FILE", help="Write those records here, as JSON Lines.")
+@_count("--retries", "Try a record again up to N times, in every mapper.", 0)
+@click.option("--timeout", type=float, metavar="SECONDS", help="Stop a mapper's call after this.")
+@_count("--concurrency", "The calls of each mapper that a task has in flight.")
 @_count("--limit", "Use only the first N records.", 0)
 @click.option("--trace", is_flag=True, default=None, help="Print every pair, in one process.")
 @click.option("--trace-key", metavar="KEY", multiple=True, help="Follow this key. Can be repeated.")
@@ -193,6 +196,8 @@ def run(job: Any, inputs: tuple[str, ...], report: str | None = None, **options:
         from daskmr.debug.tracing import keys_spelled
 
         options["trace"] = [key for text in trace_key for key in keys_spelled(text)]
+    if typed := options.keys() & CallOptions.__annotations__.keys():
+        options["every_map"] = {name: options.pop(name) for name in typed}
     if options.get("output") == STDIN:
         del options["output"]
     if shape := _output_shape(options):

@@ -21,12 +21,16 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}
 _starting = threading.Lock()
 
 
-def event_loop() -> asyncio.AbstractEventLoop:
-    """Return the loop, to a thread that is going to wait for it."""
+def refuse_to_wait_here() -> None:
+    """Raise if this is the loop's own thread, which would wait for the loop for ever."""
     if threading.current_thread().name == _THREAD:
         raise RuntimeError(
             "an async callback cannot wait for a job; try await asyncio.to_thread(job.run, source)"
         )
+
+
+def event_loop() -> asyncio.AbstractEventLoop:
+    """Return the loop."""
     with _starting:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()

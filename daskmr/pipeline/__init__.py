@@ -10,15 +10,16 @@ import os
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import islice
-from typing import Any, Literal, Self, TypeVar, Unpack
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from daskmr.core.records import Source
 from daskmr.errors import DaskmrError, PlanError
 from daskmr.io.objects import Items, as_input, parts_of
-from daskmr.job import Job, checked_name, input_of, name_of
+from daskmr.job import Job, checked_name, input_of, name_of, policy_of
 from daskmr.notebooks import Origin, place
-from daskmr.options import SAMPLE, FrontEndOptions, Options, RunOptions
+from daskmr.options import SAMPLE, CallOptions, FrontEndOptions, Options, RunOptions
 from daskmr.pipeline.emitting import Emitting, Returning, Translate
 from daskmr.pipeline.seeds import SharedWithSeed, records_of
 from daskmr.plan.steps import Combine, Map, Reduce, Seed, Step
@@ -82,12 +83,19 @@ class Pipeline:
         self._seed = source
         return source
 
-    def map(self, fn: F) -> F:
-        """Call ``fn(record)``, which calls ``emit``.
+    @overload
+    def map(self, fn: F, **options: Unpack[CallOptions]) -> F: ...
+    @overload
+    def map(self, **options: Unpack[CallOptions]) -> Callable[[F], F]: ...
+
+    def map(self, fn: Any = None, **options: Unpack[CallOptions]) -> Any:
+        """Call ``fn(record)``, which calls ``emit``. ``options`` are those of ``Job.map``.
 
         After another step, or if the seed holds pairs as a dict does, a record is
         ``(key, value)``. A function of two parameters always gets the key and the value.
         """
+        if fn is None and options:
+            return partial(self.map, **options)
         takes: Literal["pair", "both"]
         try:
             takes, name = "pair", checked_name("map", fn, "record")
@@ -96,8 +104,9 @@ class Pipeline:
                 takes, name = "both", checked_name("map", fn, "key", "value")
             except PlanError:
                 raise error from None
-        mapper = Emitting(fn, takes)
-        step = Map(mapper.pairs, mapper.like(), name=name)
+        policy = policy_of(fn, options)
+        mapper = Emitting(fn, takes, bool(policy and policy.is_async))
+        step = Map(mapper.callback, mapper.like(), policy, name=name)
         return self._add(fn, step, "call emit(key, value)")
 
     def combine(self, fn: F) -> F:
@@ -146,7 +155,7 @@ class Pipeline:
         if not isinstance(mapper, Emitting) or mapper.takes != "pair" or _holds_pairs(source):
             return self._job
         mapper = replace(mapper, takes="value")
-        first = replace(first, fn=mapper.pairs, like=mapper.like())
+        first = replace(first, fn=mapper.callback, like=mapper.like())
         return replace(self._job, steps=(first, *rest))
 
     def run(self, source: object = _NO_SEED, **options: Unpack[RunOptions]) -> Result:
@@ -199,7 +208,7 @@ class Pipeline:
 
 
 def _refuse_generator(role: str, fn: object, instead: str) -> None:
-    if inspect.isgeneratorfunction(fn):
+    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
         raise PlanError(f"{role} {name_of(fn)!r} yields, but in a pipeline it must {instead}")
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from types import GeneratorType
-from typing import Any, Literal, NoReturn
+from types import CoroutineType, GeneratorType
+from typing import Any, Literal, NoReturn, cast
 
 from daskmr.core.records import Pair
 from daskmr.errors import shorten
@@ -41,13 +41,30 @@ def _looks_like_pairs(returned: object) -> bool:
     return isinstance(returned, tuple | GeneratorType)
 
 
+def _refuse_pairs(returned: object) -> None:
+    if type(returned) is CoroutineType:
+        returned.close()
+        raise TypeError("it returned a coroutine; write the mapper itself with async def")
+    if _looks_like_pairs(returned):
+        raise TypeError(
+            f"it returned {shorten(returned)} and emitted nothing; "
+            "a mapper gives each pair with emit(key, value)"
+        )
+
+
 @dataclass(frozen=True)
 class Emitting:
-    """A function that calls ``emit``. Its method ``pairs`` is the callback of a ``Map``."""
+    """A function that calls ``emit``. It gives the callback of a ``Map``."""
 
     fn: Callable[..., Any]
     #: What it is called with: the value, the pair as one record, or the key and the value.
     takes: Literal["value", "pair", "both"]
+    is_async: bool = False
+
+    @property
+    def callback(self) -> Any:
+        """The method that stands for the function."""
+        return self._awaited if self.is_async else self.pairs
 
     def like(self) -> PlainForm:
         """Return what the compiler reads in place of ``pairs``."""
@@ -69,14 +86,19 @@ class Emitting:
                 returned = self.fn((key, value)) if self.takes == "pair" else self.fn(key, value)
         finally:
             _collect.reset(token)
-        if not emitted and returned and _looks_like_pairs(returned):
-            raise TypeError(
-                f"it returned {shorten(returned)} and emitted nothing; "
-                "a mapper gives each pair with emit(key, value)"
-            )
+        if not emitted and returned:
+            _refuse_pairs(returned)
         # The engine trusts a `yield a, b`, and would check each pair of a `yield from`.
         for key, value in emitted:
             yield key, value
+
+    async def _awaited(self, key: Any, value: Any) -> list[Pair]:
+        emitted: list[Pair] = []
+        _collect.set(emitted.append)  # Each call has a context of its own.
+        returned = await cast(Any, self._plain())(key, value)
+        if not emitted and returned:
+            _refuse_pairs(returned)
+        return emitted
 
 
 @dataclass(frozen=True)

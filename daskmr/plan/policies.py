@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 from daskmr.errors import PlanError, shorten
+from daskmr.options import CallOptions
+from daskmr.plan.steps import Map, Step
 
 #: How many calls of an ``async`` mapper are in flight in each task, unless the job says.
 ASYNC_CONCURRENCY = 16
 MOST_CONCURRENCY = 10_000
-
-
-class CallOptions(TypedDict, total=False):
-    """The keyword arguments of ``Job.map``."""
-
-    retries: int
-    timeout: float | None
-    concurrency: int | None
 
 
 class CallPolicy(NamedTuple):
@@ -69,6 +64,15 @@ def policy_for(is_async: bool, options: CallOptions) -> CallPolicy | None:
         int(retries), timeout and float(timeout), concurrency and int(concurrency), is_async
     )
     return policy if str(policy) else None
+
+
+def overridden(step: Step, options: CallOptions) -> Step:
+    """Return ``step`` with ``options`` in place of its own, if it is a mapper."""
+    if type(step) is not Map:
+        return step
+    retries, timeout, concurrency, is_async, _ = step.policy or CallPolicy()
+    own = CallOptions(retries=retries, timeout=timeout, concurrency=concurrency)
+    return replace(step, policy=policy_for(is_async, own | options))
 
 
 def _is_number(value: object, kind: type) -> bool:

@@ -15,9 +15,9 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection
 from contextlib import nullcontext
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar
 
 from daskmr.core.clock import clock
 from daskmr.core.context import running
@@ -52,11 +52,7 @@ _originals: weakref.WeakSet[PerWorker[Any]] = weakref.WeakSet()
 _sweeping = threading.Lock()
 
 
-@overload
-def per_worker(load: Callable[[], Awaitable[T]]) -> Callable[[], Awaitable[T]]: ...
-@overload
-def per_worker(load: Callable[[], T]) -> Callable[[], T]: ...
-def per_worker(load: Callable[[], Any]) -> Callable[[], Any]:
+def per_worker(load: Callable[[], T]) -> Callable[[], T]:
     """Return a function that gives the result of ``load()``, made once in each worker process.
 
     Use it for a model, a connection or an HTTP client. The value is made when a callback first asks

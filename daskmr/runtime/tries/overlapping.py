@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from daskmr.core.clock import clock
 from daskmr.core.context import running
-from daskmr.core.event_loop import event_loop, submit
+from daskmr.core.event_loop import event_loop, refuse_to_wait_here, submit
 from daskmr.errors import DaskmrError
 from daskmr.memory.copying import footprint
 from daskmr.runtime.calls import Locate
@@ -48,6 +48,7 @@ class Overlap:
     """The calls of one mapper in one task. The task's thread uses the public methods."""
 
     def __init__(self, mapper: Mapper) -> None:
+        refuse_to_wait_here()
         self._mapper, self._policy = mapper, mapper.policy
         self._loop, self._context = event_loop(), copy_context()
         self._pulse = Pulse(mapper.trail, self._policy.timeout, mapper.task.cleanup)

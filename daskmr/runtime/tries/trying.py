@@ -156,8 +156,9 @@ class Try:
         """Make the call in this thread."""
         returned = self._start()
         if hasattr(returned, "__await__") or inspect.isasyncgen(returned):
-            from daskmr.core.event_loop import submit
+            from daskmr.core.event_loop import refuse_to_wait_here, submit
 
+            refuse_to_wait_here()
             self.handed_over = submit(self._take_from(returned))
             try:
                 self.handed_over.result()

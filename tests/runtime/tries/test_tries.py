@@ -14,7 +14,8 @@ from functools import partial
 
 import pytest
 
-from daskmr import CheckError, Job, JobError, PlanError, agg, count
+from daskmr import CheckError, Job, JobError, MapReduceTask, PlanError, agg, count, emit, process
+from daskmr.plan.policies import CallPolicy, overridden
 from daskmr.runtime.tries import trying
 from tests.waiting import until
 
@@ -333,3 +334,36 @@ def test_a_large_job_is_not_compiled_past_its_options(tmp_path, monkeypatch):
 def test_options_that_make_no_sense_are_refused(options):
     with pytest.raises(PlanError, match=next(iter(options))):
         Job().map(spin, **options)
+
+
+def test_the_front_ends_take_the_options_and_async_mappers(tmp_path):
+    task = MapReduceTask(verbose=False, workers=1)
+
+    @task.map(retries=1)
+    async def doubled(index, n):
+        assert not first_time(tmp_path, f"task {n}")
+        yield index, 2 * n
+
+    assert task([1, 2]) == [(0, 2), (1, 4)]
+    with pytest.raises(PlanError, match="reduce has no option 'retries'"):
+        task.reduce(spin, retries=1)
+
+    with process(workers=1) as pipeline:
+        pipeline.seed([1, 2])
+
+        @pipeline.map(retries=1)
+        async def emitted(n):
+            emit(n, "before")
+            await asyncio.sleep(0)
+            assert not first_time(tmp_path, n)
+            emit(n, "after")
+
+        pipeline.map(lambda pair: emit(*pair), concurrency=2)
+    assert list(pipeline.result) == [(1, "before"), (1, "after"), (2, "before"), (2, "after")]
+
+
+def test_flags_give_every_mapper_an_option_in_place_of_its_own():
+    steps = Job().map(hang, retries=2, timeout=9).map(spin).reduce(spin).steps
+    first, second, last = (overridden(step, {"timeout": 1}) for step in steps)
+    assert (first.policy, second.policy) == (CallPolicy(2, 1, None, True), CallPolicy(timeout=1))
+    assert last is steps[2]
