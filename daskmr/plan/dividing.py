@@ -1,0 +1,42 @@
+"""Which stages give the same pairs if several tasks each do a part of one partition."""
+
+from __future__ import annotations
+
+from daskmr.plan import operators as ops
+from daskmr.plan.stages import Stage
+from daskmr.plan.steps import MapPartitions, PerTask
+
+_CALLS = ops.CallMapper | ops.CallReducer | ops.CallOnFrames
+
+
+def is_divisible(stage: Stage) -> bool:
+    """Tell whether no callback of ``stage`` has been promised all of a task's input."""
+    return all(map(_is_divisible, stage.on_rows().operators[:-1]))
+
+
+def _is_divisible(operator: ops.Operator[object]) -> bool:
+    callback = getattr(operator.step, "fn", None)
+    if isinstance(callback, PerTask) and not callback.is_divisible:
+        return False
+    match operator:
+        case ops.Read():
+            return operator.limit is None
+        case ops.CallOnPartition(step=MapPartitions(on_columns=by_batch)):
+            return by_batch is not None
+        case ops.CallCombiner():
+            return operator.is_reduced
+        case ops.CallReducer():
+            return operator.step.partitions is None
+    return True
+
+
+def may_be_slow(stage: Stage) -> bool:
+    """Tell whether ``stage`` calls a mapper or a reducer in Python. Compiled ones are all quick."""
+    reader = stage.reader
+    on_frames = isinstance(reader, ops.ReadColumns) and not reader.compiled
+    return on_frames or any(isinstance(operator, _CALLS) for operator in stage.operators)
+
+
+def numbers_its_pairs(stage: Stage) -> bool:
+    """Tell whether each pair that ``stage`` writes has a number for its place in the input."""
+    return any(isinstance(each, ops.NumberKeys | ops.NumberPairs) for each in stage.operators)
