@@ -28,6 +28,7 @@ os.environ["PYTHONWARNINGS"] = "error"
 def untimed(monkeypatch):
     """In this process, the speed of a busy machine does not decide which path a test takes."""
     monkeypatch.setattr("daskmr.runtime.path_choice.UNTIMED_SECONDS", float("inf"))
+    monkeypatch.setattr("daskmr.engine.balancing.SLOW_SECONDS", float("inf"))
 
 
 @pytest.fixture(scope="session")

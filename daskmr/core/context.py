@@ -36,6 +36,10 @@ class NeedsOneProcess(DaskmrError):
         return f"the job needs {need}, because {self.reason}"
 
 
+class NeedsWholeTasks(Exception):
+    """Tasks that stopped early would not give the answer, so the job starts again with none."""
+
+
 class InputProgress:
     """How far a task has come through its input: in bytes of files, or else in records.
 
@@ -91,7 +95,7 @@ class TaskContext:
     """What one running task knows and has counted."""
 
     metrics: TaskMetrics
-    #: How many tasks the stage has; ``metrics.partition`` is this one's number.
+    #: How many partitions the stage has.
     partitions: int = 1
     skip_errors: int | float = 0
     #: Unwound when the task ends, however it ends.
@@ -99,6 +103,10 @@ class TaskContext:
     progress: InputProgress = field(default_factory=InputProgress)
     #: Watches the variables of the task's own copy of the callbacks, if it has a copy.
     watch: Any = None
+    #: Lets through its part of its partition, if that may be less than all of it.
+    gate: Any = None
+    #: Tells whether its callbacks have drawn random numbers. Any thread may call it.
+    has_drawn: Callable[[], bool] = bool
     #: If callbacks run off the task's thread: gives the key, the value and the ``locate`` of the
     #: oldest call in flight, or None. Any thread may call it.
     oldest_call: Callable[[], tuple[Any, Any, Callable[[], str | None]] | None] | None = None
@@ -112,7 +120,7 @@ class TaskContext:
     @property
     def first_position(self) -> int:
         """Numbers that count up from this one are in input order across all of a stage's tasks."""
-        return self.metrics.partition << 40
+        return self.metrics.origin
 
     def may_skip(self, count: int = 1) -> bool:
         """Tell whether so many more records may be set aside. Only the driver can check a share."""

@@ -72,10 +72,13 @@ class ProgressUpdate(NamedTuple):
 class TaskMetrics:
     """The metrics of one task. They travel with its result, so a re-run never counts twice."""
 
+    #: The first tasks have the numbers of their partitions, and any further ones count on.
     partition: int
     worker: str = ""
     started: float = 0.0
     finished: float = 0.0
+    #: Puts the tasks of a stage in the order of its input.
+    origin: int = 0
     #: Records read from the source or from the shuffle before this stage.
     records_in: int = 0
     #: Pairs that left the stage's last function, before any combining.
@@ -131,10 +134,12 @@ class StageMetrics:
     task_count: int = 0
     started: float = 0.0
     finished: float = 0.0
-    #: The finished tasks, each once. In partition order when the stage has finished.
+    #: The finished tasks, each once. In input order when the stage has finished.
     tasks: list[TaskMetrics] = field(default_factory=list)
     #: The latest progress update of each partition's task, if an observer is ``live``.
     updates: dict[int, ProgressUpdate] = field(default_factory=dict)
+    #: About what share of a partition each task has, if that is not all of it.
+    shares: dict[int, float] = field(default_factory=dict)
 
     def all_tasks(self) -> list[TaskMetrics | ProgressUpdate]:
         """Return the finished tasks, and the latest updates of those that are still running."""
@@ -151,7 +156,9 @@ class StageMetrics:
 
     def done(self) -> float:
         """Return the share of the stage's work that is done."""
-        return sum(getattr(task, "done", 1) for task in self.all_tasks()) / (self.task_count or 1)
+        shares, tasks = self.shares, self.all_tasks()
+        done = sum(getattr(task, "done", 1) * shares.get(task.partition, 1) for task in tasks)
+        return min(1, done / (self.task_count - len(shares) + sum(shares.values()) or 1))
 
 
 @dataclass

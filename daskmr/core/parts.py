@@ -32,6 +32,8 @@ class Part(NamedTuple):
     streams: bytes = b""
     #: Whether its callbacks' variables need guards even though the stage has one partition.
     is_guarded: bool = False
+    #: Whether the records just before it were slow.
+    is_slow: bool = False
     #: Whether its task must do all of it, since a task has covered just this before.
     is_exact: bool = False
 

@@ -140,6 +140,10 @@ class Source(OfPairs[K, V], ABC):
         """
         return None
 
+    def is_repeatable(self) -> bool:
+        """Tell whether any two tasks that read a split are sure to find the same records."""
+        return True
+
     def has_keys(self) -> bool:
         """Tell whether its keys are known to be read from files, and so are not their paths."""
         return False
@@ -166,6 +170,10 @@ class Sink(ABC):
 
     def expect(self, fields: Sequence[str]) -> None:  # noqa: B027
         """In the driver, before ``commit``: there are no pairs, but values would have these."""
+
+    def joined(self, receipts: Sequence[Any]) -> Any:
+        """Return one receipt for a partition that several tasks have written, in this order."""
+        return [item for receipt in receipts for item in receipt]
 
     @abstractmethod
     def commit(self, receipts: Sequence[Any]) -> dict[str, int]:

@@ -105,7 +105,7 @@ class _NotePrinter(Observer):
     """Prints the notes of each stage when it ends: by step, and within a step in input order."""
 
     def stage_finished(self, job: JobMetrics, stage: StageMetrics) -> None:
-        tasks = sorted(stage.tasks, key=lambda task: task.partition)
+        tasks = sorted(stage.tasks, key=lambda task: task.origin)
         for _, line in sorted((note for task in tasks for note in task.notes), key=itemgetter(0)):
             print(line)
 

@@ -74,7 +74,7 @@ class Schedule:
     def __init__(self, partitions: int, slots: int, planned: Iterable[Part] = ()) -> None:
         self._partitions, self._slots = partitions, slots
         self._lanes = [_Lane() for _ in range(partitions)]
-        self._finished: Callable[[Summary], None] = lambda summary: None
+        self._finished: Callable[[Summary], None] = _nothing
         #: The part of every task. It is exact once the task has been taken.
         self.parts: Tasks = {}
         #: About what share of a partition each task has, if that is not all of it.
@@ -119,10 +119,11 @@ class Schedule:
             self._take_in_turn(*turn, lane)
         return self._handed_out()
 
-    def in_order(self) -> list[tuple[Part, Output]]:
+    def end(self) -> list[tuple[Part, Output]]:
         """Return the part and the output of each task, in the order of the input."""
+        self._finished = _nothing  # A Result may hold this schedule, but must not hold the job.
         tasks = sorted(self.parts, key=lambda task: self.parts[task].numbers.start)
-        return [(self.parts[task], self._outputs[task]) for task in tasks]
+        return [(self.parts[task], self._outputs.pop(task)) for task in tasks]
 
     def _add(self, part: Part, task: int | None = None) -> int:
         task = len(self.parts) if task is None else task
@@ -179,11 +180,16 @@ class Schedule:
         # Even if this task's own worker is the only idle one, another was when the task stopped.
         idle = max(2, self._slots - len(self._running) - len(self._new))
         end = max(guess.end, done.stop + 1)
+        rest = rest._replace(is_slow=guess.tasks > 1 and not streams)
         pieces = _cut(rest, end, 1 if streams else min(guess.tasks, idle))
         share = self.shares.get(task, 1)
         self.shares[task] = share * (done.stop - part.start) / (end - part.start)
         for piece in pieces:
             self.shares[self._add(piece)] = (share - self.shares[task]) / len(pieces)
+
+
+def _nothing(summary: Summary) -> None:
+    pass
 
 
 def _cut(part: Part, end: int, count: int) -> list[Part]:

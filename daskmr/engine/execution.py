@@ -7,16 +7,20 @@ that only builds a graph goes through the same loop, with estimates in place of 
 
 from __future__ import annotations
 
+import math
 import time
 import uuid
 from collections.abc import Sequence
+from typing import Any
 
 from dask.bag.core import Bag
 
-from daskmr.core.context import NeedsOneProcess
+from daskmr.core.context import NeedsOneProcess, NeedsWholeTasks
 from daskmr.core.metrics import JobMetrics, Observer, StageMetrics, TaskMetrics
+from daskmr.core.parts import Stopping
 from daskmr.core.records import Sink, Source
 from daskmr.engine import reusing
+from daskmr.engine.balancing import Schedule, stopping_for
 from daskmr.engine.inputs import StageInput, collection_input, splits_input, stage_input
 from daskmr.engine.observers import Observers
 from daskmr.engine.partitions import Partitions
@@ -53,7 +57,9 @@ class Execution:
         rules: Rules,
         spool: Spool,
         observers: Sequence[Observer] = (),
+        divides: bool = False,
     ) -> None:
+        """If it ``divides``, tasks may stop early, and leave the rest of their input to others."""
         self.metrics = JobMetrics(uuid.uuid4().hex, name, "", str(runner), [], time.time())
         self._runner = runner
         self._options = options
@@ -64,6 +70,11 @@ class Execution:
         self._folders: list[Folder] = []
         self._bad = BadRecords(options, self.metrics)
         self._is_large = False
+        self._divides = divides
+        #: The seconds after which a task stops, where it can.
+        self._task_seconds = math.inf
+        self._stages: Sequence[Stage] = ()
+        self._schedules: list[Schedule] = []
 
     def run(self, steps: Sequence[Step], given: Input, sink: Sink | None = None) -> StageOutput:
         """Run the job and commit its output. Return the output of its last stage."""
@@ -71,12 +82,17 @@ class Execution:
         try:
             with self._observers.following(self._runner.client, self._runner.inbox):
                 return self._run_plan(steps, given, sink)
-        except BaseException:
+        except BaseException as error:
             self._runner.cleanup.close()  # Workers must stop before their files are removed.
             for folder in self._folders:
                 folder.remove()
             for each in filter(None, (self._bad.sink, sink)):
                 each.abort()
+            # A stage's one task may change its variables as it likes, but several may not.
+            if isinstance(error, NeedsOneProcess) and any(
+                schedule.has_divided_lone_task for schedule in self._schedules
+            ):
+                raise NeedsWholeTasks from None
             raise
         finally:
             self._folders.clear()
@@ -92,6 +108,7 @@ class Execution:
         for output in sinks:
             output.prepare([path for source in sources.values() for path in source.files()])
         self._runner.check_files(list(sources.values()), sinks)
+        self._stages = plan.stages
         self.metrics.stages += map(_metrics_of, plan.stages)
         self._observers.tell("job_started")
 
@@ -118,7 +135,7 @@ class Execution:
             self.metrics.expected_fields = expected_fields(steps, sources[ops.MAIN_SOURCE])
         if sink is not None:
             sink.expect(self.metrics.expected_fields)
-            tallies = sink.commit([summary.receipt for summary in result.summaries])
+            tallies = sink.commit(_receipts(sink, result))
             self.metrics.stages[-1].tasks[0].tallies.update(tallies)
         self._bad.commit()
         return result
@@ -232,10 +249,12 @@ class Execution:
                 heartbeat=self._observers.heartbeat,
                 rules=self._ledger.begin_stage(stage.steps()),
                 is_timed=stage.is_timed,
+                stopping=self._stopping(stage, inputs),
             )
+            self._schedules.append(schedule := Schedule(inputs.count, self._runner.sizing.slots))
             upstream = [*inputs.upstream, *(each for each in inputs.broadcasts if each)]
             reading = inputs.count, code, inputs.inputs, inputs.broadcasts, upstream
-            tasks = StageTasks(spec, *reading, isinstance(stage.writer, ops.Write))
+            tasks = StageTasks(spec, *reading, isinstance(stage.writer, ops.Write), schedule)
             metrics.arrival = inputs.arrival
             outputs, summaries = self._run_tasks(tasks, metrics)
             if not self._ledger.must_repeat():
@@ -247,25 +266,41 @@ class Execution:
         size = sum(each.nbytes for each in summaries) if summaries else inputs.size
         return StageOutput(outputs, summaries, size, folder, inputs.bits_out)
 
+    def _stopping(self, stage: Stage, inputs: StageInput) -> Stopping | None:
+        if not (self._divides and stage.number and inputs.is_repeatable):
+            return None
+        later = self._stages[stage.number :]
+        return stopping_for(stage, later, self._runner.sizing, self._task_seconds)
+
     def _run_tasks(self, tasks: StageTasks, metrics: StageMetrics) -> tuple[Outputs, list[Summary]]:
-        summaries: list[Summary] = []
+        summaries, schedule = list[Summary](), tasks.schedule
 
         def finished(summary: Summary) -> None:
             task = summary.metrics
-            self._ledger.task_finished(task.partition, summary.findings, task.records_in > 0)
+            # A part of a shuffle's partition may find its records counted by an earlier one.
+            had_input = bool(task.records_in or task.records_out) or summary.part.stop is not None
+            self._ledger.task_finished(summary.part, summary.findings, had_input)
             if summaries:
                 summaries[0].take_sizes(summary)
             summaries.append(summary)
+            metrics.task_count, metrics.shares = len(schedule.parts), schedule.shares.copy()
             metrics.tasks.append(task)
             self._bad.task_finished(task)
             self._observers.tell("task_finished", metrics, task)
 
-        metrics.task_count, metrics.started = tasks.count, time.time()
+        metrics.task_count, metrics.shares = len(schedule.parts), schedule.shares.copy()
+        metrics.started = time.time()
         self._observers.tell("stage_started", metrics)
         outputs = self._runner.run_stage(tasks, finished)
-        summaries.sort(key=lambda summary: summary.metrics.partition)
+        summaries.sort(key=lambda summary: summary.metrics.origin)
         metrics.tasks = [summary.metrics for summary in summaries]
         return outputs, summaries
+
+
+def _receipts(sink: Sink, output: StageOutput) -> list[Any]:
+    """Return a receipt for each partition, so that the files do not show which had many tasks."""
+    receipts = [[output.summaries[n].receipt for n in own] for own in output.by_partition()]
+    return [own[0] if len(own) == 1 else sink.joined(own) for own in receipts]
 
 
 def _metrics_of(stage: Stage) -> StageMetrics:

@@ -48,6 +48,8 @@ class StageInput:
     bits_out: int = 0
     #: For each of the stage's ``broadcasts``, the outputs that go whole to every task, if any do.
     broadcasts: Sequence[Outputs | None] = ()
+    #: Whether several tasks can read one partition, and find the same.
+    is_repeatable: bool = True
 
 
 def stage_input(
@@ -115,7 +117,9 @@ def splits_input(
         tasks = [[*chain(*cut)]] if in_one_task else source.dealt(cut, count)
         return [List(*splits) for splits in tasks], [*chain(*afters)]
 
-    return StageInput(len(describe()[0]), lambda run, spec: describe(), size, upstream)
+    found = StageInput(len(describe()[0]), lambda run, spec: describe(), size, upstream)
+    found.is_repeatable = all(part.is_repeatable() for part in source.parts())
+    return found
 
 
 def _as_given(splits: list[Any]) -> Arguments:
@@ -124,13 +128,13 @@ def _as_given(splits: list[Any]) -> Arguments:
 
 def _as_they_are(earlier: StageOutput) -> StageInput:
     """Return the input of a stage that reads each partition of the one before."""
-    outputs = earlier.outputs
+    outputs, partitions = earlier.outputs, earlier.by_partition()
 
     def inputs(run: merging.RunTask, spec: TaskSpec) -> Arguments:
         parts, after = outputs.parts()
-        return [List(Task(None, split_of, part)) for part in parts], after
+        return [List(*(Task(None, split_of, parts[n]) for n in own)) for own in partitions], after
 
-    return StageInput(len(outputs), inputs, earlier.size, [outputs], "previous stage")
+    return StageInput(len(partitions), inputs, earlier.size, [outputs], "previous stage")
 
 
 def _shuffled(

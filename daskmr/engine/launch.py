@@ -13,7 +13,7 @@ from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from daskmr.core.context import NeedsOneProcess
+from daskmr.core.context import NeedsOneProcess, NeedsWholeTasks
 from daskmr.core.metrics import JobMetrics, Observer
 from daskmr.core.records import Sink, Source
 from daskmr.engine import one_process, planning
@@ -68,6 +68,8 @@ class _Job:
     sink: Sink | None = None
     observers: Sequence[Observer] = ()
     spool: Spool = field(default_factory=Spool)
+    #: Whether tasks may stop early.
+    divides: bool = True
 
     def run(
         self, steps: Sequence[Step], given: Input, options: Options
@@ -86,6 +88,8 @@ class _Job:
                 return self.attempt(steps, given, options)
             except NeedsOneProcess as need:
                 steps = one_process.for_retry(need, steps, options)
+            except NeedsWholeTasks:
+                self.divides = False
 
     def _tell_cluster(self, error: InputError, given: Source, options: Options) -> None:
         """Have a job that could not start show on the dashboard that it would have been on."""
@@ -116,7 +120,9 @@ class _Job:
                 from daskmr.engine.cluster.dashboard import print_links
 
                 print_links(runner.client)
-            execution = Execution(self.name, runner, options, rules, self.spool, self.observers)
+            execution = Execution(
+                self.name, runner, options, rules, self.spool, self.observers, self.divides
+            )
             output = execution.run(steps, given, self.sink)
             is_kept = all(summary.kept for summary in output.summaries)
             return runner.as_source(output) if is_kept else None, execution.metrics

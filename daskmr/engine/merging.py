@@ -14,6 +14,7 @@ from typing import Any
 from dask.bag.core import Bag
 from dask.task_spec import List
 
+from daskmr.core.parts import Part
 from daskmr.engine import graphs
 from daskmr.plan.sizing import FOLDBY_BRANCH
 from daskmr.runtime.spec import TaskSpec
@@ -60,8 +61,10 @@ def _merged(earlier: _Partial, later: _Partial) -> _Partial:
     if not merger or len(both.outputs) < FOLDBY_BRANCH:
         return both
     segments = [segment for output in both.outputs for segment in output.segments]
-    # Its segments get the number of the first sender, which keeps their place in the input's order.
-    [output] = merger.run(merger.code, merger.spec, both.first, segments, [])
+    # Its segments get the origin of the first sender, which keeps their place in the input's order.
+    origin = min((segment.origin for segment in segments), default=0)
+    spec = replace(merger.spec, part=Part(both.first, range(origin, origin + 1)), stopping=None)
+    [output] = merger.run(merger.code, spec, both.first, segments, [])
     has_paid = 2 * output.summary.nbytes < sum(segment.nbytes for segment in segments)
     outputs = [replace(output, pickled_summary=b"")]
     return replace(both, outputs=outputs, merger=merger if has_paid else None)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from dask.bag.core import Bag
 from dask.task_spec import DataNode, List
 from dask.utils import parse_bytes
 
+from daskmr.core.parts import Part
 from daskmr.core.records import Sink, Source, Split
 from daskmr.engine import graphs
+from daskmr.engine.balancing import Schedule, Tasks
 from daskmr.errors import JobError, PlanError, shorten
 from daskmr.io.objects import BlockSplit
 from daskmr.memory.blocks import inlined
@@ -37,7 +40,7 @@ TaskInputs = Callable[[Callable[..., list[Output]], TaskSpec], Arguments]
 
 
 class Outputs:
-    """The outputs of a stage's tasks, in partition order."""
+    """The outputs of a stage's tasks, in input order."""
 
     def __init__(self, outputs: list[Output]) -> None:
         self.outputs = outputs
@@ -65,14 +68,16 @@ class StageTasks:
     upstream: Sequence[Outputs]
     #: Whether they write pairs as they are, and not for a shuffle.
     is_plain: bool
+    #: Says which part each task does. There are ``count`` tasks only if none stops early.
+    schedule: Schedule
 
     def calling(
         self,
         fn: Callable[..., list[Any]],
         merge: Callable[..., list[Output]] | None = None,
-        only: Iterable[int] | None = None,
+        only: Tasks | None = None,
     ) -> Bag:
-        """Return a Bag with the result of ``fn`` for each task, or ``only`` for some.
+        """Return a Bag with the result of ``fn`` for each partition, or ``only`` for some tasks.
 
         ``fn`` takes the arguments of ``run_task``. It runs the tasks of ``foldby``'s tree too,
         unless ``merge`` does.
@@ -82,9 +87,16 @@ class StageTasks:
         # The code and each table are one key in the graph, so Dask sends them to a worker once.
         shared = [self.code, *(_table(f"{title} lookup", each) for each in self.broadcasts)]
         code, *tables = graphs.parts(*shared)
-        numbers = range(self.count) if only is None else only
-        tasks = [(fn, code, self.spec, n, inputs[n], List(*tables)) for n in numbers]
+        if only is None:
+            given = [(self.spec, n, inputs[n]) for n in range(self.count)]
+        else:
+            given = [(self.spec_of(part), n, inputs[part.partition]) for n, part in only.items()]
+        tasks = [(fn, code, *each, List(*tables)) for each in given]
         return graphs.layer(title, tasks, [*shared, *after])
+
+    def spec_of(self, part: Part) -> TaskSpec:
+        """Return the spec of the task that does ``part``."""
+        return replace(self.spec, part=part)
 
 
 def _table(title: str, outputs: Outputs | None) -> Bag:
@@ -103,7 +115,7 @@ class StageOutput:
     """What a stage has made."""
 
     outputs: Outputs
-    #: In partition order. There are none if the stage has not been computed.
+    #: In input order. There are none if the stage has not been computed.
     summaries: list[Summary]
     #: The bytes in the outputs; an estimate if there are no summaries.
     size: int
@@ -111,6 +123,14 @@ class StageOutput:
     folder: Folder | None
     #: How many bits of the hash chose their buckets, if they are for a shuffle.
     bits: int
+
+    def by_partition(self) -> list[list[int]]:
+        """Return for each partition the indexes of its outputs."""
+        indexes = range(len(self.outputs))
+        if not self.summaries:
+            return [[index] for index in indexes]
+        alike = groupby(indexes, lambda index: self.summaries[index].part.partition)
+        return [list(own) for _, own in alike]
 
 
 class Runner(ABC):

@@ -31,6 +31,9 @@ class PairBatch(RecordBatch):
     def records(self) -> list[Pair]:
         return self.items
 
+    def length(self) -> int:
+        return len(self.items)
+
     def pairs(self, records: Iterator[Pair]) -> Iterator[Pair]:
         return records
 
@@ -47,6 +50,9 @@ class _ColumnBatch(PairBatch):
 
     def records(self) -> list[Pair]:
         return list(zip(self._columns.keys.tolist(), self._columns.values.tolist()))
+
+    def length(self) -> int:
+        return len(self._columns.keys)
 
     def columns(self) -> Columns:
         return self._columns

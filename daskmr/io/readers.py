@@ -32,6 +32,7 @@ from daskmr.io.files.listing import (
     share_out,
     suffix_of,
 )
+from daskmr.io.files.pinning import Version
 from daskmr.io.files.signatures import refuse_by_suffix
 from daskmr.io.files.storage import StorageOptions, redact
 
@@ -189,6 +190,9 @@ class FileSource(Source):
     def has_keys(self) -> bool:
         return self.reader.has_keys
 
+    def is_repeatable(self) -> bool:
+        return not any(map(_may_change_unseen, self.listing()))
+
     def files(self) -> Sequence[str]:
         return list(dict.fromkeys(file.storage.address(file.path) for file in self.listing()))
 
@@ -197,6 +201,10 @@ class FileSource(Source):
 
     def __repr__(self) -> str:
         return f"<{self}>"
+
+
+def _may_change_unseen(file: InputFile) -> bool:
+    return file.size is None or (isinstance(file.pin, Version) and file.pin.field is None)
 
 
 def missing_column(name: str, column: str, present: Sequence[str], hint: str = "") -> InputError:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import MapPartitions, PerTask
@@ -14,7 +16,7 @@ def is_divisible(stage: Stage) -> bool:
     return all(map(_is_divisible, stage.on_rows().operators[:-1]))
 
 
-def _is_divisible(operator: ops.Operator[object]) -> bool:
+def _is_divisible(operator: ops.Operator[Any]) -> bool:
     callback = getattr(operator.step, "fn", None)
     if isinstance(callback, PerTask) and not callback.is_divisible:
         return False
@@ -33,8 +35,8 @@ def _is_divisible(operator: ops.Operator[object]) -> bool:
 def may_be_slow(stage: Stage) -> bool:
     """Tell whether ``stage`` calls a mapper or a reducer in Python. Compiled ones are all quick."""
     reader = stage.reader
-    on_frames = isinstance(reader, ops.ReadColumns) and not reader.compiled
-    return on_frames or any(isinstance(operator, _CALLS) for operator in stage.operators)
+    on_frames = isinstance(reader, ops.ReadColumns) and reader.mappers and not reader.compiled
+    return bool(on_frames) or any(isinstance(operator, _CALLS) for operator in stage.operators)
 
 
 def numbers_its_pairs(stage: Stage) -> bool:

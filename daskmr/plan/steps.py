@@ -91,6 +91,8 @@ class PerTask:
     like: PlainForm | None = None
     #: Why it cannot be compiled, if it has no ``like``.
     obstacle: str = "it is set up afresh in each task"
+    #: Whether nothing can tell if several tasks share the work of one.
+    is_divisible: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,9 +14,9 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain, islice
-from operator import length_hint
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -36,16 +36,15 @@ T = TypeVar("T")
 _WIDTH = 2**32
 #: An iterator's rows are handed out in runs of this many.
 _RUN = 1024
-_HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)
 
 
 class Gate(ABC):
     """Stands between a task's input and its operators."""
 
-    def __init__(self, part: Part, task: TaskContext, cuts_batches: bool) -> None:
+    def __init__(self, part: Part, task: TaskContext) -> None:
         self.part = part
         #: Whether it can close within a batch. If not, the batches that have passed are all done.
-        self.cuts_batches = cuts_batches and _HAS_GIL()
+        self.cuts_batches = False
         #: The size of the batches that its positions rest on, if they do.
         self.batch_bytes = part.batch_bytes
         #: The seconds spent on reading, which any further task would spend again.
@@ -68,11 +67,14 @@ class Gate(ABC):
         """End the input after the record in hand, if any of the part has been handed out."""
         with self._lock:
             position = self._position()
-            if self.rest or position <= self.part.start:
-                return
-            self.rest = Rest(self._end(position), tasks)
-            if self._hand and self.cuts_batches:
-                self._hand.drop()
+            if position > self.part.start and not self.part.is_exact:
+                self.rest = self.rest or Rest(self._end(position), tasks)
+                # A batch that was on its way still passes. Closing again then cuts it short.
+                if self.cuts_batches and self._hand and self._hand.taken():
+                    self._hand.drop()
+
+    def hold(self, hand: InHand) -> None:  # noqa: B027
+        """Take note of the records of a source's latest batch, as they start to be handed out."""
 
     def end(self) -> int:
         """Estimate where the part ends."""
@@ -129,10 +131,11 @@ class SourceGate(Gate):
     _low = 0
     _slice: _Slice | None = None
 
-    def batches(self, read: Callable[[int], Iterator[RecordBatch]], size: int) -> Iterator[Any]:
+    def batches(self, read: Callable[[int], Any], size: int) -> Iterator[Any]:
         """Yield the part's batches. ``read(size)`` gives those of the partition."""
         self.batch_bytes = self.batch_bytes or size
         batches, start, stop = read(self.batch_bytes), self.part.start, self.part.stop
+        self._task.cleanup.enter_context(closing(batches))
         while True:
             with self._lock:
                 if self._is_through():
@@ -165,7 +168,6 @@ class SourceGate(Gate):
             running.reset(token)
 
     def hold(self, hand: InHand) -> None:
-        """Take note of the records of the latest batch, as they start to be handed out."""
         if self.cuts_batches:
             with self._lock:
                 self._hand = hand
@@ -201,7 +203,7 @@ class _Slice(RecordBatch):
         self, batch: RecordBatch, start: int, stop: int, width: int, gate: SourceGate
     ) -> None:
         self._batch, self._start, self._stop, self._width = batch, start, stop, width
-        self._gate = gate
+        self._gate, self.key = gate, batch.key
         #: The index of its first record in the batch, and the batch's length, once that is parsed.
         self.first = self.length = 0
 
@@ -254,7 +256,9 @@ class ShuffleGate(Gate):
             metrics.counters.clear()
             metrics.tallies.clear()
         own = self._batches(chain(first, batches), stream)
-        return replace(stream, batches=own, has_columns=stream.has_columns and not self.cuts_batches)
+        return replace(
+            stream, batches=own, has_columns=stream.has_columns and not self.cuts_batches
+        )
 
     def _skip(self, batches: Iterator[Any]) -> list[Any]:
         """Pass over the batches before the part. Return what is left of the last, if anything."""

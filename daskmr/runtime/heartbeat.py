@@ -61,6 +61,8 @@ def watching(
     def report() -> None:
         if send:
             done = task.progress.done(read := metrics.records_in)
+            if task.gate and (task.gate.part.start or task.gate.part.stop):
+                done = task.gate.done()
             counts = task.progress.worked(read), metrics.records_mapped, metrics.records_out
             figures = stage.number, metrics.partition, done, *counts, out.nbytes
             findings = list(metrics.heavy_keys), profiler.profile.copy(), profiler.stuck

@@ -42,8 +42,8 @@ def looking_out(stopping: Stopping, gate: Gate, task: TaskContext, began: float)
     lookout, over = Lookout(stopping, gate, task, began), threading.Event()
 
     def watch() -> None:
-        while not over.wait(_TICK_SECONDS) and not gate.rest:
-            if tasks := lookout.look(perf_counter()):
+        while not over.wait(_TICK_SECONDS):
+            if tasks := gate.rest.tasks if gate.rest else lookout.look(perf_counter()):
                 gate.close(tasks)
 
     # `Thread.start` waits for its thread, which an interrupt on a cluster can turn into for ever.

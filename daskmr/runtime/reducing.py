@@ -19,7 +19,7 @@ from daskmr.plan.steps import Aggregate, Hooks, Reduce
 from daskmr.runtime import calls
 from daskmr.runtime.group_calls import on_groups, under_ranks, unranked
 from daskmr.runtime.spec import Attempt
-from daskmr.runtime.streams import Stream
+from daskmr.runtime.streams import InMemory, Stream
 from daskmr.shuffle.grouping import Group
 from daskmr.shuffle.sorting import Order, Run, merge, write_runs
 
@@ -68,7 +68,7 @@ def reduced(
         yield key, _sorted_values(step, values, memory)
 
     for rows in groups.rows():
-        may_be_spilled = not isinstance(rows, list)
+        may_be_spilled = not isinstance(rows, list | InMemory)
         rows = unranked(rows, ranks) if ranks else rows
         rows = calls.call_each(step, in_order, rows) if step.sort_values else rows
         for is_spilled, alike in groupby(rows, _is_spilled) if may_be_spilled else [(False, rows)]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from daskmr.core.parts import Part, Stopping
 from daskmr.core.records import Sink, Split
 from daskmr.memory.blocks import Holder
 from daskmr.memory.budget import INLINE_BYTES, TaskMemory
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TaskSpec:
-    """The settings that all tasks of a stage share."""
+    """The settings of a task. All but its ``part`` are those of its whole stage."""
 
     #: Names the stage in Dask's dashboard, and in the message about a task that kills its worker.
     title: str
@@ -52,6 +53,10 @@ class TaskSpec:
     is_timed: bool = False
     #: Set by the supervisor of a task, if it has one.
     trail: Trail | None = None
+    #: None if each task does all of its part.
+    stopping: Stopping | None = None
+    #: By default, the whole partition that has the task's number.
+    part: Part | None = None
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
@@ -134,6 +135,31 @@ class UncaughtPairs:
             yield from self.pairs
 
 
+class InMemory(chain):  # type: ignore[type-arg]
+    """A batch that hands out the rows of a list, so none of its groups is on disk."""
+
+    __slots__ = ()
+
+
+class InHand:
+    """Some ``records`` and the iterator that hands them out, which another thread may cut short."""
+
+    def __init__(self, records: list[Any], rest: Iterator[Any]) -> None:
+        self.records, self.rest = records, rest
+        self.dropped = 0
+        self._lock = threading.Lock()
+
+    def taken(self) -> int:
+        """Return how many have been handed out."""
+        with self._lock:
+            return len(self.records) - length_hint(self.rest) - self.dropped
+
+    def drop(self) -> None:
+        """Hand out no more."""
+        with self._lock:
+            self.dropped += len(list(self.rest))
+
+
 @contextmanager
 def taking(batch: Iterable[Pair]) -> Iterator[Iterator[Pair]]:
     """Give the fastest iterator over a batch of rows, for use within the block."""
@@ -146,7 +172,8 @@ def taking(batch: Iterable[Pair]) -> Iterator[Iterator[Pair]]:
 
 def read_batches(splits: Iterable[Split], size: int = BATCH_BYTES) -> Iterator[RecordBatch]:
     """Yield the batches of ``splits``. Whatever goes wrong in reading names the split."""
-    batches = _read_batches(splits, size)
+    gate, read = current().gate, partial(_read_batches, splits)
+    batches: Generator[RecordBatch, None, None] = gate.batches(read, size) if gate else read(size)
     # A failure keeps the task's frames alive, and they would keep the input open.
     current().cleanup.callback(batches.close)
     return batches
@@ -175,8 +202,7 @@ class Cursor:
         self._batches = batches
         self._limit = limit
         self._batch: RecordBatch = PairBatch([])
-        self._records: list[Any] = []
-        self._rest: Iterator[Any] = iter(())
+        self._hand = InHand([], iter(()))
 
     def pairs_by_batch(self) -> Iterator[Iterable[Pair]]:
         """Yield the pairs of each batch."""
@@ -194,15 +220,17 @@ class Cursor:
 
     def _handed_out(self, batch: RecordBatch, records: list[Any]) -> Iterable[Pair]:
         task = current()
-        self._batch, self._records, self._rest = batch, records, task.progress.hold(records)
+        self._batch, self._hand = batch, InHand(records, task.progress.hold(records))
+        if task.gate:
+            task.gate.hold(self._hand)
         task.progress.cursor = self
-        return task.paced(batch.pairs(self._rest))
+        return task.paced(batch.pairs(self._hand.rest))
 
     def stored(self) -> Iterator[Any]:
         """Yield each batch of stored pairs whole: as ``Columns`` if it has them, or as a list."""
         metrics, progress = current().metrics, current().progress
         for batch in self._batches:
-            self._batch, self._records, self._rest = batch, [], iter(())
+            self._batch, self._hand = batch, InHand([], iter(()))
             columns = batch.columns()
             pairs = columns or batch.records()
             metrics.records_in += len(columns.keys if columns else pairs)
@@ -227,7 +255,7 @@ class Cursor:
         return chain.from_iterable(calls)
 
     def _index(self) -> int:
-        return len(self._records) - length_hint(self._rest) - 1
+        return self._hand.taken() - 1
 
     def place(self) -> str | None:
         """Say where the last pair came from."""
@@ -239,5 +267,5 @@ class Cursor:
 
     def last(self) -> Pair | None:
         """Return the last pair."""
-        pairs = self._batch.pairs(iter(self._records))
+        pairs = self._batch.pairs(iter(self._hand.records))
         return next(islice(pairs, self._index(), None)) if self._index() >= 0 else None

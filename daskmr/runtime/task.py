@@ -1,4 +1,4 @@
-"""One task: the operators of a stage, run over one partition."""
+"""One task: the operators of a stage, run over one partition, or a part of one."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from typing import Any
 
 from daskmr.core.context import TaskContext, current, own_task
 from daskmr.core.metrics import TaskMetrics
+from daskmr.core.parts import Part
 from daskmr.core.records import Pair
+from daskmr.errors import JobError
 from daskmr.io.objects import PairBatch
 from daskmr.memory.blocks import Stored, fetch
 from daskmr.memory.budget import TaskMemory, calm_collector
@@ -21,8 +23,9 @@ from daskmr.plan.steps import Sort, Top
 from daskmr.runtime import combining, joining, mapping, ranking, reducing, shuffle_read, writing
 from daskmr.runtime.heartbeat import watching
 from daskmr.runtime.spec import Attempt, TaskSpec
+from daskmr.runtime.stopping import before_the_gate, gated, on_its_part
 from daskmr.runtime.streams import Stream, read_batches
-from daskmr.serialize import dump_data, load_code
+from daskmr.serialize import RemoteError, dump_data, load_code
 from daskmr.serialize.state.observing import observed
 from daskmr.serialize.state.rules import WrongGuess
 from daskmr.shuffle.segments import Output, Segment, Summary
@@ -107,11 +110,12 @@ def run_task(
     """
     started, folder = time.time(), spec.shared_folder
     placing = folder, spec.inline_bytes, spec.holder
+    part = spec.part or Part.whole(partition)
     # An attempt may find that a fast path does not apply. The task then starts again without it.
     while True:
-        metrics = TaskMetrics(partition, worker, started)
+        metrics = TaskMetrics(partition, worker, started, origin=part.numbers.start)
         task = TaskContext(metrics, spec.partitions, spec.skip_errors)
-        summary, output = Summary(metrics), Output([])
+        summary, output, began = Summary(metrics, part), Output([]), time.perf_counter()
         try:
             with calm_collector(), own_task(task), _loaded(code, spec, summary) as stage:
                 memory = TaskMemory(task, spec.budget, spill or folder, *placing)
@@ -119,6 +123,7 @@ def run_task(
                 tables = dict(zip(stage.broadcasts, broadcasts))
                 attempt = Attempt(spec, memory, inputs, tables, summary)
                 with (
+                    on_its_part(stage, spec.stopping, task, summary, began),
                     watching(spec.heartbeat, stage, task, memory.out),
                     _setting_aside(task, spec),
                 ):
@@ -127,6 +132,11 @@ def run_task(
                 output = Output.of(segments, memory.out, spec.partitions)
         except WrongGuess:
             continue
+        except JobError as error:
+            # The parts before this one may still be running, and may yet fail.
+            if not part.start or isinstance(code, Stage):
+                raise
+            summary.failure = RemoteError.of(error)
         metrics.records_mapped = metrics.records_mapped or metrics.records_out
         metrics.finished = time.time()
         return [replace(output, pickled_summary=dump_data(summary))]
@@ -149,10 +159,13 @@ def _loaded(
         return nullcontext(code)
     if spec.rules is None:
         return nullcontext(load_code(fetch(code)))
-    return observed(partial(fetch, code), spec.rules, spec.stage, current(), summary.findings)
+    task, findings = current(), summary.findings
+    return observed(partial(fetch, code), spec.rules, spec.stage, task, summary.part, findings)
 
 
 def _run(stage: Stage, attempt: Attempt) -> list[Segment]:
+    if attempt.summary.part.is_slow:
+        stage = stage.on_rows()  # Compiled code would gain little, and takes whole batches.
     if (trail := attempt.spec.trail) and trail.follows_all:
         stage, attempt.spec = trail.following(stage), replace(attempt.spec, is_large=False)
     reader, *transforms, writer = stage.operators
@@ -162,7 +175,9 @@ def _run(stage: Stage, attempt: Attempt) -> list[Segment]:
         watch.run_record = partial(_run_record, stage, attempt)
         if not isinstance(reader, ops.ReadShuffle):
             watch.first_records = partial(_first_records, attempt)
-    stream = _READERS[type(reader)](reader, attempt)
+    stream, first = _READERS[type(reader)](reader, attempt), before_the_gate(transforms)
+    stream, transforms = _through(transforms[:first], stream, attempt), transforms[first:]
+    stream = gated(stream, stage, [*transforms, writer][0])
     if watch and transforms and isinstance(reader, ops.ReadShuffle):
         # The watch looks at the callbacks' variables between groups, as a cursor lets it do
         # between the records of a source.

@@ -151,7 +151,7 @@ def _shuffled(
     operator: ops.WriteShuffle, batches: Iterable[list[Pair]], attempt: Attempt
 ) -> list[Segment]:
     step, memory = operator.step, attempt.memory
-    metrics, origin = memory.metrics, memory.metrics.partition
+    metrics, origin = memory.metrics, memory.metrics.origin
     if isinstance(step, Top):
         runs = best_runs(batches, step.n, order_of(step), memory)
         written = [run.write(memory.out, memory, memory.share // 16)[0] for run in runs]
@@ -179,7 +179,7 @@ def write(operator: ops.Write, stream: Stream, attempt: Attempt) -> list[Segment
     else:
         with blaming(step) if step else nullcontext():
             blocks = [_stored(fit_to_travel(batch), weight, attempt) for batch, weight in batches]
-    return [Segment(memory.metrics.partition, 0, blocks)]
+    return [Segment(memory.metrics.origin, 0, blocks)]
 
 
 def _weighed_rows(batches: Iterable[list[Pair]], memory: TaskMemory) -> Iterator[tuple[Any, int]]:
@@ -233,5 +233,5 @@ def _write_output(sink: Sink, batches: Iterable[tuple[Any, int]], attempt: Attem
                 blocks.append(_stored(batch, weight, attempt))
             yield batch
 
-    summary.receipt = sink.write(memory.metrics.partition, kept(), memory)
+    summary.receipt = sink.write(summary.part.partition, kept(), memory)
     return blocks if summary.kept else []

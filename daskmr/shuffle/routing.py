@@ -30,6 +30,7 @@ from random import Random
 from typing import Any
 
 from daskmr.core.context import current
+from daskmr.core.parts import NUMBER_BITS
 from daskmr.memory.batches import SHORT
 from daskmr.memory.blocks import Block, decode, load
 from daskmr.memory.budget import TaskMemory
@@ -178,7 +179,7 @@ def send_runs(
 
     A segment's last block has the ranks that start the others, until the segment is routed.
     """
-    segments, origin = [], memory.metrics.partition
+    segments, origin = [], memory.metrics.origin
     tasks = current().partitions
     samples = _Samples(origin, memory.share // tasks, max(_TASK_SAMPLES, _STAGE_SAMPLES // tasks))
     runs: Iterable[tuple[list[Block], list[Any]]]
@@ -203,7 +204,7 @@ class _Samples:
 
     def __init__(self, origin: int, limit: int, most: int) -> None:
         self._origin, self._limit, self._most = origin, limit, most
-        self.random = Random(origin)
+        self.random = Random(origin >> NUMBER_BITS)
         #: A heap of each sample's priority, its number, its rank's weight, and the sample.
         self._heap: list[tuple[float, int, int, Sample]] = []
         self._count = self._weight = self._nbytes = 0

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from daskmr.core.metrics import TaskMetrics
+from daskmr.core.parts import Part, Rest
 from daskmr.memory.blocks import Block, BlockFile, Store, Stored, decode, fetch
+from daskmr.serialize import RemoteError
 from daskmr.serialize.state.rules import Findings
 
 #: The outputs of a stage's tasks list about this many blocks in all. Past that, each task's index
@@ -21,7 +23,7 @@ _LISTED_BLOCKS = 20_000
 class Segment:
     """Blocks of one task that belong together: a hash bucket, a sorted run, or plain output."""
 
-    #: The number of the task that made it.
+    #: That of the task that made it, which puts it in input order.
     origin: int
     #: The number of the bucket, or of the run within its task.
     slot: int
@@ -61,6 +63,11 @@ class Summary:
     """What the driver learns of a finished task."""
 
     metrics: TaskMetrics
+    #: The input that it covered, and if it stopped early, what it knows of the rest.
+    part: Part = field(default_factory=lambda: Part.whole(0))
+    rest: Rest | None = None
+    #: Its error, if an earlier part of its partition may yet fail first.
+    failure: RemoteError | None = None
     #: The bytes and the pairs in each of its segments, by slot.
     sizes: Counter[int] = field(default_factory=Counter)
     lengths: Counter[int] = field(default_factory=Counter)

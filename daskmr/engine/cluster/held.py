@@ -8,14 +8,15 @@ same happens one stage further back. Tasks that were running on a lost worker ar
 
 from __future__ import annotations
 
+import math
 import operator
 import threading
 import time
 import uuid
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Generator, Iterable
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Generator, Mapping
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,10 +24,13 @@ import dask
 from dask.bag.core import Bag
 from distributed import Client, Future, as_completed, futures_of
 
+from daskmr.core.parts import Part
 from daskmr.engine import graphs
+from daskmr.engine.balancing import Tasks
 from daskmr.engine.cluster import connection, events, serving
 from daskmr.engine.cluster.driver_store import DriverStore
 from daskmr.engine.cluster.holders import WorkerHolder
+from daskmr.engine.cluster.idleness import announcing
 from daskmr.engine.cluster.tasks import OnWorker, stay
 from daskmr.engine.local.pool import ATTEMPTS
 from daskmr.engine.runner import KilledWorkers, Outputs, StageTasks, killed_workers
@@ -132,7 +136,7 @@ class Held(Outputs):
     def __init__(
         self, client: Client, tasks: StageTasks, call: OnWorker, store: DriverStore
     ) -> None:
-        super().__init__([Output([])] * tasks.count)
+        super().__init__([])
         self._client = client
         self._tasks = tasks
         self._call = call
@@ -142,17 +146,42 @@ class Held(Outputs):
         #: How many stages lie behind it, with itself.
         self.depth: int = 1 + max((each.depth for each in self._upstream), default=0)
         self._lease: Callable[[], Lease | None] = lambda: None
-        #: How many pairs each task gave when it first ran.
+        #: The part that each output covers.
+        self._parts: list[Part] = []
+        #: By its origin, how many pairs each task gave.
         self._lengths: dict[int, int] = {}
         #: How many workers have died while each task was running.
         self._deaths: Counter[int] = Counter()
         self._latest_keys: set[str] = set()
         self._mending = threading.Lock()
 
-    def run(self, finished: Callable[[Summary], None], leases: list[Lease]) -> Lease:
-        """Run all the tasks. Each lease that this takes, for any stage, is put in ``leases``."""
-        lease = self._new_lease(leases)
-        self._compute(range(len(self)), lease, leases, finished)
+    def run(
+        self,
+        finished: Callable[[Summary], None],
+        leases: list[Lease],
+        keep: Callable[[Output], None] | None = None,
+    ) -> Lease:
+        """Run all the tasks. Each lease that this takes, for any stage, is put in ``leases``.
+
+        ``keep`` gets each output as soon as it arrives.
+        """
+        lease, schedule = self._new_lease(leases), self._tasks.schedule
+
+        def taken(summary: Summary) -> None:
+            self._lengths[summary.metrics.origin] = summary.metrics.records_out
+            finished(summary)
+
+        def take(task: int, output: Output) -> Tasks:
+            if keep:
+                keep(output)
+            return schedule.take(task, output)
+
+        stopping = self._tasks.spec.stopping
+        shares = stopping and stopping.slow < math.inf
+        with announcing(self._client, lease.name, schedule.idle_share) if shares else nullcontext():
+            self._compute(schedule.begin(taken), lease, leases, take, {})
+        done = schedule.end()
+        self._parts, self.outputs = [part for part, _ in done], [output for _, output in done]
         return lease
 
     def mend(self, loss: LostBlocks, leases: list[Lease]) -> None:
@@ -168,7 +197,25 @@ class Held(Outputs):
             else:
                 lease.renew()
                 lost = [n for n, file in files.items() if file.id in ids]
-            self._compute(lost, lease, leases, None)
+            findings = {n: self.outputs[n].findings for n in lost}
+            self._compute({n: self._parts[n] for n in lost}, lease, leases, self._replace, findings)
+
+    def _replace(self, index: int, output: Output) -> Tasks:
+        """Take the output of a task that has run again."""
+        summary = output.summary
+        # The schedule and the ledger, for which such a failure waits, hear only of first runs.
+        if failure := summary.failure or summary.findings.failure:
+            error = failure.open()
+            raise error from error.__cause__
+        # Plain output is read by the numbers of its pairs, so those must not change.
+        length = self._lengths[summary.metrics.origin]
+        if self._tasks.is_plain and summary.metrics.records_out != length:
+            raise JobError(
+                "a worker was lost, and a task that was run again gave different pairs; callbacks "
+                "must give the same output for the same input, so seed whatever is random"
+            )
+        self.outputs[index] = replace(output, pickled_summary=b"")
+        return {}
 
     def _new_lease(self, leases: list[Lease]) -> Lease:
         leases.append(lease := Lease(self._client, self._call.scratch))
@@ -198,14 +245,16 @@ class Held(Outputs):
 
     def _compute(
         self,
-        partitions: Iterable[int],
+        tasks: Tasks,
         lease: Lease,
         leases: list[Lease],
-        finished: Callable[[Summary], None] | None,
+        take: Callable[[int, Output], Tasks],
+        findings: Mapping[int, Mapping[str, int]],
     ) -> None:
-        pending = set(partitions)
+        """Run ``tasks``, and any further ones that ``take`` returns for their outputs."""
+        pending = dict(tasks)
         try:
-            return self._compute_all(pending, lease, leases, finished)
+            return self._compute_all(pending, lease, leases, take, findings)
         except KilledWorkers:
             if self._call.is_suspected:
                 raise
@@ -213,36 +262,34 @@ class Held(Outputs):
         self._call = replace(self._call, is_suspected=True)
         self._deaths.clear()
         lease.renew()
-        return self._compute_all(pending, lease, leases, finished)
+        return self._compute_all(pending, lease, leases, take, findings)
 
     def _compute_all(
         self,
-        pending: set[int],
+        pending: Tasks,
         lease: Lease,
         leases: list[Lease],
-        finished: Callable[[Summary], None] | None,
+        take: Callable[[int, Output], Tasks],
+        findings: Mapping[int, Mapping[str, int]],
     ) -> None:
-        fruitless = 0
+        call, fruitless = replace(self._call, lease=lease.name, findings=findings), 0
         while pending:
-            losses, before = list[LostBlocks](), len(pending)
-            with closing(self._results(sorted(pending), lease)) as results:
-                for result in results:
+            losses, new, is_fruitful = list[LostBlocks](), dict(pending), False
+            with closing(self._results(new, call)) as results:
+                for task, result in results:
                     if isinstance(result, LostBlocks):
                         losses.append(result)
                         continue
-                    summary = result.summary
-                    # Such a failure waits for the ledger, which hears only of a task's first run.
-                    if not finished and summary.findings.failure:
-                        error = summary.findings.failure.open()
-                        raise error from error.__cause__
-                    self._take(result, summary, lease)
-                    pending.remove(summary.metrics.partition)
-                    if finished:
-                        finished(summary)
+                    if result.file and isinstance(result.file.holder, WorkerHolder):
+                        lease.keep(result.file.holder.address)
+                    del pending[task]
+                    further, is_fruitful = take(task, result), True
+                    pending |= further
+                    new |= further
             if not losses:
                 return
             self._refuse_killers(pending)
-            fruitless = fruitless + 1 if len(pending) == before else 0
+            fruitless = 0 if is_fruitful else fruitless + 1
             if fruitless == _MOST_FRUITLESS_TRIES:
                 raise ClusterError(
                     f"{self._tasks.spec.title} lost its input {fruitless} times in a row, the last "
@@ -253,18 +300,6 @@ class Held(Outputs):
             for earlier in self._upstream:
                 earlier.mend(loss, leases)
 
-    def _take(self, output: Output, summary: Summary, lease: Lease) -> None:
-        partition, length = summary.metrics.partition, summary.metrics.records_out
-        # Plain output is read by the numbers of its pairs, so those must not change.
-        if self._lengths.setdefault(partition, length) != length and self._tasks.is_plain:
-            raise JobError(
-                "a worker was lost, and a task that was run again gave different pairs; callbacks "
-                "must give the same output for the same input, so seed whatever is random"
-            )
-        self.outputs[partition] = replace(output, pickled_summary=b"")
-        if output.file and isinstance(output.file.holder, WorkerHolder):
-            lease.keep(output.file.holder.address)
-
     def _refuse_killers(self, pending: Collection[int]) -> None:
         """Blame a task that keeps killing its worker. Dask's own count starts afresh each try."""
         for key, (title, partition, splits) in events.cut_short(self._client).items():
@@ -274,29 +309,43 @@ class Held(Outputs):
                     raise killed_workers(title, partition, splits)
 
     def _results(
-        self, partitions: list[int], lease: Lease
-    ) -> Generator[Output | LostBlocks, None, None]:
-        """Run some tasks. Yield what comes of each as soon as it is known, and then let it go."""
-        client = self._client
-        earlier = {n: self.outputs[n].findings for n in partitions if n in self._lengths}
-        bag = self._tasks.calling(
-            replace(self._call, lease=lease.name, findings=earlier), None, partitions
-        )
-        # Bulk data never goes in these graphs. Their size is that of the job, and no mistake.
-        threshold = {"distributed.admin.large-graph-warning-threshold": "1GB"}
-        with dask.config.set(threshold), events.in_the_jobs_span():
-            futures = futures_of(client.persist(bag, optimize_graph=False))
-        self._latest_keys = {str(future.key) for future in futures}
+        self, new: Tasks, call: OnWorker
+    ) -> Generator[tuple[int, Output | LostBlocks], None, None]:
+        """Run the tasks that are in ``new``, or are put there meanwhile.
+
+        Yield what comes of each as soon as it is known, and then let it go.
+        """
+        client, numbers = self._client, dict[Any, int]()
+        futures, completed = list[Future[Any]](), as_completed(loop=client.loop)
+        self._latest_keys = set()
         try:
             with connection.awaiting(client, futures):
-                for ready in as_completed(futures, loop=client.loop).batches():
+                while new or not completed.is_empty():
+                    if new:
+                        futures += (added := self._submitted(new, call))
+                        numbers.update(zip((future.key for future in added), new))
+                        self._latest_keys.update(str(future.key) for future in added)
+                        completed.update(added)
+                        new.clear()
+                    ready = completed.next_batch()
                     for start in range(0, len(ready), _OUTPUTS_AT_ONCE):
-                        yield from _gathered(client, ready[start : start + _OUTPUTS_AT_ONCE])
+                        some = ready[start : start + _OUTPUTS_AT_ONCE]
+                        yield from zip(
+                            [numbers[each.key] for each in some], _gathered(client, some)
+                        )
                     for future in ready:
                         future.release()
         finally:
             for future in futures:
                 future.release()
+
+    def _submitted(self, tasks: Tasks, call: OnWorker) -> list[Future[Any]]:
+        bag = self._tasks.calling(call, None, tasks)
+        # Bulk data never goes in these graphs. Their size is that of the job, and no mistake.
+        threshold = {"distributed.admin.large-graph-warning-threshold": "1GB"}
+        with dask.config.set(threshold), events.in_the_jobs_span():
+            futures = futures_of(self._client.persist(bag, optimize_graph=False))
+        return sorted(futures, key=lambda future: future.key[1])
 
 
 def _gathered(client: Client, futures: list[Future[Any]]) -> list[Output | LostBlocks]:

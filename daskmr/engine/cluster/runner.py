@@ -31,7 +31,7 @@ from daskmr.plan.stages import Stage
 from daskmr.serialize.settings import messages
 from daskmr.serialize.settings.applying import within_any_run
 from daskmr.serialize.settings.script import Script
-from daskmr.shuffle.segments import Summary, blocks_of
+from daskmr.shuffle.segments import Output, Summary, blocks_of
 
 #: A result up to this size comes to the driver, so it outlives the Client.
 GATHERED_BYTES = 16 * MB
@@ -97,17 +97,15 @@ class OnCluster(Runner):
         held = Held(self.client, tasks, call, self._store)
         self._result = None
 
-        def keeping_pairs(summary: Summary) -> None:
+        def keep_pairs(output: Output) -> None:
             # The task must never run again, since it would write again, even after the commit.
-            output = held.outputs[summary.metrics.partition]
             output.index = [segment.moved(store.move) for segment in output.segments]
-            finished(summary)
 
         if tasks.spec.sink is not None:
             self._written = folder = temporary_folder()
             store = self.cleanup.enter_context(closing(Store(lambda: folder.path, GATHERED_BYTES)))
         try:
-            self._latest = held.run(keeping_pairs if tasks.spec.sink else finished, self._leases)
+            self._latest = held.run(finished, self._leases, keep_pairs if tasks.spec.sink else None)
         except JobError as error:
             _explain_missing_file(error)
             raise

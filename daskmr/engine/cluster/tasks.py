@@ -26,6 +26,7 @@ from daskmr.engine.cluster.allocator import reusing_memory
 from daskmr.engine.cluster.connection import Versions, compare_versions, own_versions
 from daskmr.engine.cluster.driver_store import PickledSplit
 from daskmr.engine.cluster.holders import UrlHolder, WorkerHolder
+from daskmr.engine.cluster.idleness import idle_file
 from daskmr.engine.cluster.paths import require_same_findings
 from daskmr.engine.cluster.serving import BlockServer, is_url
 from daskmr.engine.local import guardian
@@ -191,6 +192,9 @@ class OnWorker:
         holder: Holder = WorkerHolder(worker.address, self.client)
         if scratch and is_url(scratch):
             holder, scratch = UrlHolder(f"{scratch}/{self.lease}"), None
+        if spec.stopping:
+            stopping = spec.stopping._replace(idle_file=idle_file(worker, self.lease))
+            spec = replace(spec, stopping=stopping)
         if spec.sink:  # Such a task keeps few pairs, which go straight to the driver.
             spec = replace(spec, shared_folder=None)
         else:

@@ -7,10 +7,11 @@ of a stage hands its work to a worker process and waits.
 
 from __future__ import annotations
 
+import os
 import pickle
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -22,8 +23,10 @@ import dask.multiprocessing
 import dask.threaded
 from dask.bag.core import Bag
 
+from daskmr.core.parts import write_idle
 from daskmr.core.records import Source
 from daskmr.engine import graphs
+from daskmr.engine.balancing import Tasks
 from daskmr.engine.local import pool, worker
 from daskmr.engine.local.processes import ProcessDied
 from daskmr.engine.runner import (
@@ -50,9 +53,6 @@ from daskmr.serialize.settings.applying import kept_from_the_script
 from daskmr.serialize.settings.script import Script
 from daskmr.shuffle.segments import Output, Summary, blocks_of
 
-#: Passes on the summary of a finished task, and returns its output.
-_Report = Callable[[Output], Output]
-
 
 class InProcess(Runner):
     """Runs one task after another in the calling thread, with the callbacks themselves."""
@@ -78,27 +78,29 @@ class InProcess(Runner):
         return list(source.splits(count))
 
     def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Outputs:
-        lock = threading.Lock()
-
-        def report(output: Output) -> Output:
-            with lock:
-                finished(output.summary)
-            return replace(output, pickled_summary=b"")
-
         # Stage 0 computes a Dask collection of the user's, so its graph has the user's tasks too.
         compute = self._compute if tasks.spec.stage else self._compute_collection
-        return Outputs(compute(tasks, report))
+        compute(tasks, tasks.schedule.begin(finished))
+        return Outputs([output for _, output in tasks.schedule.end()])
 
-    def _compute(self, tasks: StageTasks, report: _Report) -> list[Output]:
+    def _compute(self, tasks: StageTasks, first: Tasks) -> None:
         # Dask runs tasks in an order of its own. The callbacks may share variables, so Dask only
-        # gathers each task's arguments, and the tasks then run in the order of their partitions.
+        # gathers each partition's arguments, and the tasks then run in the order of the input.
         gathered = tasks.calling(lambda *arguments: [arguments])
         calls = gathered.compute(scheduler=dask.local.get_sync, optimize_graph=False)
-        return [report(self._run_task(*arguments)) for arguments in calls]
+        waiting = [*reversed(first.items())]
+        while waiting:
+            number, part = waiting.pop()
+            code, _, _, *reading = calls[part.partition]
+            output = self._run_task(code, tasks.spec_of(part), number, *reading)
+            waiting += reversed(tasks.schedule.take(number, output).items())
 
-    def _compute_collection(self, tasks: StageTasks, report: _Report) -> list[Output]:
-        bag = tasks.calling(lambda *arguments: [report(self._run_task(*arguments))])
-        return list(bag.compute(scheduler=dask.local.get_sync))
+    def _compute_collection(self, tasks: StageTasks, first: Tasks) -> None:
+        def run(*arguments: Any) -> list[Any]:
+            tasks.schedule.take(arguments[2], self._run_task(*arguments))
+            return []
+
+        tasks.calling(run).compute(scheduler=dask.local.get_sync)
 
     def _run_task(self, *arguments: Any) -> Output:
         with kept_from_the_script():
@@ -135,15 +137,47 @@ class OnPool(InProcess):
     def splits(self, source: Source, count: int) -> list[Any]:
         return [dump_data(split) for split in source.splits(count)]
 
-    def _compute(self, tasks: StageTasks, report: _Report) -> list[Output]:
-        bag = tasks.calling(
-            lambda *arguments: [report(self._run_task(*arguments))],
-            merge=lambda *arguments: [self._run_task(*arguments)],
-        )
-        get = partial(dask.threaded.get, pool=self._threads)
-        return list(bag.compute(scheduler=get, optimize_graph=False))
+    def _compute(self, tasks: StageTasks, first: Tasks) -> None:
+        """Have Dask run the ``first`` tasks. Any further ones queue for the same threads."""
+        schedule, stopping, lock = tasks.schedule, tasks.spec.stopping, threading.Lock()
+        further, failures = list[Future[None]](), list[BaseException]()
+        idle_file = os.path.join(tasks.spec.shared_folder or "", "idle") if stopping else ""
+        if stopping:
+            tasks.spec = replace(tasks.spec, stopping=stopping._replace(idle_file=idle_file))
+            write_idle(idle_file, schedule.idle_share())
 
-    def _compute_collection(self, tasks: StageTasks, report: _Report) -> list[Output]:
+        def run(code: Any, spec: TaskSpec, number: int, *reading: Any) -> list[Any]:
+            output = self._run_task(code, spec, number, *reading)
+            with lock:
+                for task, part in schedule.take(number, output).items():
+                    # A further task is of the same partition, and so has the same inputs.
+                    arguments = code, tasks.spec_of(part), task, *reading
+                    further.append(self._threads.submit(run_further, *arguments))
+                if stopping:
+                    write_idle(idle_file, schedule.idle_share())
+            return []
+
+        def run_further(*arguments: Any) -> None:
+            try:
+                run(*arguments)
+            except BaseException as error:
+                failures.append(error)
+                self._workers.close()  # This ends the tasks that are being waited for.
+
+        bag = tasks.calling(run, lambda *arguments: [self._run_task(*arguments)], first)
+        try:
+            bag.compute(
+                scheduler=partial(dask.threaded.get, pool=self._threads), optimize_graph=False
+            )
+        except Exception:
+            if not failures:
+                raise
+        for future in further:  # The list grows meanwhile.
+            future.result()
+        if failures:
+            raise failures[0]
+
+    def _compute_collection(self, tasks: StageTasks, first: Tasks) -> None:
         # The user's own tasks belong in the workers too, so Dask's process scheduler sends them
         # the whole graph. These two attributes are all that it asks of an executor.
         submit = partial(self._threads.submit, self._workers.call, worker.call, self.script)
@@ -155,9 +189,11 @@ class OnPool(InProcess):
             func_loads=load_code,
         )
         try:
-            return list(map(report, tasks.calling(worker.run_here).compute(scheduler=get)))
+            outputs = tasks.calling(worker.run_here).compute(scheduler=get)
         except ProcessDied:
             raise JobError("every worker that computed the Dask collection died") from None
+        for number, output in enumerate(outputs):
+            tasks.schedule.take(number, output)
 
     def _run_task(self, *arguments: Any) -> Output:
         code, spec, partition, inputs, tables = arguments

@@ -2,19 +2,23 @@
 
 Copies of one generator would give every task the same numbers. So each task seeds its copy from
 the state that the script left it in, and from the task's own stage and partition. The same seed
-and the same settings then give the same answer, also when a lost task runs again.
+and the same settings then give the same answer, also when a lost task runs again. A task that does
+a later part of a partition goes on from where the one before it left the streams.
 """
 
 from __future__ import annotations
 
+import pickle
 import random
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+from daskmr.core.parts import Part
 from daskmr.serialize.state.fingerprints import fingerprint_of_contents
+from daskmr.serialize.state.rules import Findings
 
 #: The modules whose functions, such as ``random.random``, draw from one hidden generator.
 _MODULES = ("random", "numpy.random")
@@ -77,21 +81,31 @@ def _own(captured: Iterable[Any]) -> list[Any]:
 
 @contextmanager
 def own_streams(
-    captured: Iterable[Any], seeds: Mapping[str, int], task: str, drew: set[str]
-) -> Iterator[list[Any]]:
-    """Seed all generators for the ``task`` that runs in the block, and note which it ``drew``."""
+    captured: Iterable[Any], seeds: Mapping[str, int], stage: int, part: Part, findings: Findings
+) -> Iterator[tuple[list[Any], Callable[[], bool]]]:
+    """Seed all generators for the task that runs in the block, and note which it drew from.
+
+    Give the generators, and a function that tells whether any has been drawn from so far.
+    """
     streams = [("", generator, _position(generator)) for generator in _own(captured)]
     for name, seed in seeds.items():
         if name.partition(".")[0] in sys.modules:
             streams.append((name, _generator_of(name), seed))
-    before = [state_of(generator) for _, generator, _ in streams]
-    for name, generator, seed in streams:
-        _seed(generator, f"{name} {seed} {task}")
-    seeded = [_position(generator) for _, generator, _ in streams]
+    generators = [generator for _, generator, _ in streams]
+    before = list(map(state_of, generators))
+    states = pickle.loads(part.streams) if part.streams else {}
+    for index, (name, generator, seed) in enumerate(streams):
+        if (name or index) in states:
+            set_state(generator, states[name or index])
+        else:
+            _seed(generator, f"{name} {seed} {stage} {part.partition}")
+    seeded = list(map(_position, generators))
     try:
-        yield [generator for _, generator, _ in streams]
+        yield generators, lambda: list(map(_position, generators)) != seeded
     finally:
-        for (name, generator, _), position, state in zip(streams, seeded, before):
-            if _position(generator) != position:
-                drew.add(name)
-            set_state(generator, state)
+        for index, (name, generator, _) in enumerate(streams):
+            if _position(generator) != seeded[index]:
+                findings.drew.add(name)
+                states[name or index] = state_of(generator)
+            set_state(generator, before[index])
+        findings.streams = pickle.dumps(states) if findings.drew else b""

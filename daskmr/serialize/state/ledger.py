@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from daskmr.core.context import NeedsOneProcess
+from daskmr.core.parts import Part
 from daskmr.plan.steps import Step
 from daskmr.serialize import RemoteError
 from daskmr.serialize.settings import environment
@@ -29,7 +30,9 @@ class Ledger:
         self._rules = rules
         self._earlier_steps: list[Step] = []
         self._steps: Sequence[Step] = ()
-        self._tasks: dict[int, dict[str, Finding] | None] = {}
+        self._tasks: list[dict[str, Finding]] = []
+        #: The partitions that have been done to their ends.
+        self._ended: set[int] = set()
         self._failures: dict[int, RemoteError] = {}
         self._drew: set[str] = set()
         self._environment: set[environment.Access] = set()
@@ -37,7 +40,7 @@ class Ledger:
     def begin_stage(self, steps: Sequence[Step]) -> Rules:
         """Return the rules for the tasks of the stage that is about to run, or to run again."""
         self._earlier_steps += self._steps
-        self._steps, self._tasks, self._failures = steps, {}, {}
+        self._steps, self._tasks, self._ended, self._failures = steps, [], set(), {}
         if self._guesses:
             self._refuse_aliases()
         return replace(self._rules, guesses=dict(self._guesses))
@@ -55,9 +58,12 @@ class Ledger:
                     if any(alias.name not in self._guesses for alias in aliases):
                         raise NeedsOneProcess(guess.reason)
 
-    def task_finished(self, partition: int, findings: Findings, had_input: bool) -> None:
+    def task_finished(self, part: Part, findings: Findings, had_input: bool) -> None:
         """Take in a task's findings, and raise the first failure if it need wait no longer."""
-        self._tasks[partition] = findings.variables if had_input or findings.variables else None
+        if had_input or (findings.variables and not part.start):
+            self._tasks.append(findings.variables)
+        if part.stop is None:
+            self._ended.add(part.partition)
         self._drew |= findings.drew
         if not findings.environment <= self._environment:
             self._environment |= findings.environment
@@ -65,15 +71,15 @@ class Ledger:
         for name, finding in findings.variables.items():
             self._guesses[name] = max(finding.guess, self._guesses.get(name, finding.guess))
         if findings.failure:
-            self._failures[partition] = findings.failure
+            self._failures.setdefault(part.partition, findings.failure)
         first = min(self._failures, default=None)
-        if first is not None and self._tasks.keys() >= set(range(first)) and not self.must_repeat():
+        if first is not None and self._ended >= set(range(first)) and not self.must_repeat():
             error = self._failures[first].open()
             raise error from error.__cause__
 
     def must_repeat(self) -> bool:
         """Tell whether the stage must run again, with guards that some of its tasks lacked."""
-        tasks = [task for task in self._tasks.values() if task is not None]
+        tasks = self._tasks
         for name, (use, reason) in self._guesses.items():
             found = [task[name] for task in tasks if name in task]
             if use is not Use.COLLECTOR and not self._is_a_cache(name, found, len(tasks)):

@@ -10,6 +10,7 @@ from itertools import chain, islice
 from typing import Any
 
 from daskmr.core.context import NeedsOneProcess, TaskContext
+from daskmr.core.parts import Part
 from daskmr.core.records import Pair
 from daskmr.errors import JobError
 from daskmr.plan.stages import Stage
@@ -35,7 +36,12 @@ _LARGEST_SAMPLE = 100_000
 
 @contextmanager
 def observed(
-    fetch: Callable[[], bytes], rules: Rules, number: int, task: TaskContext, findings: Findings
+    fetch: Callable[[], bytes],
+    rules: Rules,
+    number: int,
+    task: TaskContext,
+    part: Part,
+    findings: Findings,
 ) -> Iterator[Stage]:
     """Give the block a copy of stage ``number`` to run as ``task``, and fill in ``findings``.
 
@@ -47,17 +53,16 @@ def observed(
         NeedsOneProcess: the whole job must.
     """
     copy, succeeded = Copy.take(fetch, rules, number), False
-    guards, stage, partition = copy.guards, copy.stage, task.metrics.partition
+    guards, stage, is_first = copy.guards, copy.stage, not (part.partition or part.start)
     if guards.guesses and any(getattr(each, "compiled", None) for each in stage.operators):
         # Compiled code reads a variable once, and behind the back of its guard.
         stage = stage.on_rows()
-    streams = own_streams(
-        guards.variables.generators, rules.seeds, f"{number} {partition}", findings.drew
-    )
+    streams = own_streams(guards.variables.generators, rules.seeds, number, part, findings)
     try:
-        with streams as generators:
+        with streams as (generators, task.has_drawn):
             # Only a driver can tell a later stage what a lone task has changed.
             is_alone = task.partitions == 1 and not rules.script_reads
+            is_alone &= is_first and not part.is_guarded
             is_alone &= rules.has_driver or stage.writer.step is None
             task.watch = watch = Watch(copy, generators, is_alone, rules.seeds)
             try:
@@ -68,7 +73,7 @@ def observed(
                 guards.check_failure(error.problem)
                 watch.check()
                 has_state = guards.guesses or findings.environment
-                may_wait = has_state or (partition and may_affect_later_tasks(guards.variables))
+                may_wait = has_state or (not is_first and may_affect_later_tasks(guards.variables))
                 if not (rules.has_driver and error.step and may_wait):
                     raise
                 findings.variables, findings.failure = watch.findings(), RemoteError.of(error)
