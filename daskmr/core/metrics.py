@@ -138,8 +138,8 @@ class StageMetrics:
     tasks: list[TaskMetrics] = field(default_factory=list)
     #: The latest progress update of each partition's task, if an observer is ``live``.
     updates: dict[int, ProgressUpdate] = field(default_factory=dict)
-    #: About what share of a partition each task has, if that is not all of it.
-    shares: dict[int, float] = field(default_factory=dict)
+    #: For each task that has only a part of a partition: that partition, and about its share.
+    shares: dict[int, tuple[int, float]] = field(default_factory=dict)
 
     def all_tasks(self) -> list[TaskMetrics | ProgressUpdate]:
         """Return the finished tasks, and the latest updates of those that are still running."""
@@ -156,9 +156,17 @@ class StageMetrics:
 
     def done(self) -> float:
         """Return the share of the stage's work that is done."""
-        shares, tasks = self.shares, self.all_tasks()
-        done = sum(getattr(task, "done", 1) * shares.get(task.partition, 1) for task in tasks)
-        return min(1, done / (self.task_count - len(shares) + sum(shares.values()) or 1))
+        done = (getattr(task, "done", 1) * self.share(task)[1] for task in self.all_tasks())
+        return min(1, sum(done) / (self.partition_count or 1))
+
+    def share(self, task: TaskMetrics | ProgressUpdate) -> tuple[int, float]:
+        """Return the partition of ``task``, and about what share of that it has."""
+        return self.shares.get(task.partition, (task.partition, 1))
+
+    @property
+    def partition_count(self) -> int:
+        shares = self.shares
+        return self.task_count - len(shares) + len({partition for partition, _ in shares.values()})
 
 
 @dataclass

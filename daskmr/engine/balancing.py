@@ -19,6 +19,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from daskmr.core.context import NeedsWholeTasks
+from daskmr.core.metrics import StageMetrics
 from daskmr.core.parts import Part, Stopping
 from daskmr.plan.dividing import is_divisible, may_be_slow
 from daskmr.plan.sizing import Sizing
@@ -71,14 +72,16 @@ class Schedule:
     ``planned`` are parts that tasks have covered before. Those that fit together get a task each.
     """
 
-    def __init__(self, partitions: int, slots: int, planned: Iterable[Part] = ()) -> None:
-        self._partitions, self._slots = partitions, slots
+    def __init__(
+        self, partitions: int, slots: int, metrics: StageMetrics, planned: Iterable[Part] = ()
+    ) -> None:
+        self._partitions, self._slots, self._metrics = partitions, slots, metrics
         self._lanes = [_Lane() for _ in range(partitions)]
         self._finished: Callable[[Summary], None] = _nothing
         #: The part of every task. It is exact once the task has been taken.
         self.parts: Tasks = {}
         #: About what share of a partition each task has, if that is not all of it.
-        self.shares: dict[int, float] = {}
+        self._shares: dict[int, float] = {}
         #: Whether the one partition of a stage has had several tasks.
         self.has_divided_lone_task = False
         self._running: set[int] = set()
@@ -94,7 +97,8 @@ class Schedule:
             self._add(first)
         for number, (_, *others) in enumerate(plans):
             for task in [number, *map(self._add, others)] if others else ():
-                self.shares[task] = 1 / (1 + len(others))
+                self._shares[task] = 1 / (1 + len(others))
+        self._show()
 
     def begin(self, finished: Callable[[Summary], None]) -> Tasks:
         """Return the first tasks. ``finished`` is called for each task as it is taken."""
@@ -134,7 +138,13 @@ class Schedule:
     def _handed_out(self) -> Tasks:
         new, self._new = self._new, {}
         self._running.update(new)
+        if new:
+            self._show()
         return dict(sorted(new.items(), key=lambda task: task[1].numbers.start))
+
+    def _show(self) -> None:
+        shares = {task: (self.parts[task].partition, share) for task, share in self._shares.items()}
+        self._metrics.shares, self._metrics.task_count = shares, len(self.parts)
 
     def _is_doubtful(self, summary: Summary) -> bool:
         """Tell whether a task may have to run again, which shows only in its turn."""
@@ -182,10 +192,10 @@ class Schedule:
         end = max(guess.end, done.stop + 1)
         rest = rest._replace(is_slow=guess.tasks > 1 and not streams)
         pieces = _cut(rest, end, 1 if streams else min(guess.tasks, idle))
-        share = self.shares.get(task, 1)
-        self.shares[task] = share * (done.stop - part.start) / (end - part.start)
+        share = self._shares.get(task, 1)
+        self._shares[task] = share * (done.stop - part.start) / (end - part.start)
         for piece in pieces:
-            self.shares[self._add(piece)] = (share - self.shares[task]) / len(pieces)
+            self._shares[self._add(piece)] = (share - self._shares[task]) / len(pieces)
 
 
 def _nothing(summary: Summary) -> None:

@@ -251,7 +251,8 @@ class Execution:
                 is_timed=stage.is_timed,
                 stopping=self._stopping(stage, inputs),
             )
-            self._schedules.append(schedule := Schedule(inputs.count, self._runner.sizing.slots))
+            schedule = Schedule(inputs.count, self._runner.sizing.slots, metrics)
+            self._schedules.append(schedule)
             upstream = [*inputs.upstream, *(each for each in inputs.broadcasts if each)]
             reading = inputs.count, code, inputs.inputs, inputs.broadcasts, upstream
             tasks = StageTasks(spec, *reading, isinstance(stage.writer, ops.Write), schedule)
@@ -273,7 +274,7 @@ class Execution:
         return stopping_for(stage, later, self._runner.sizing, self._task_seconds)
 
     def _run_tasks(self, tasks: StageTasks, metrics: StageMetrics) -> tuple[Outputs, list[Summary]]:
-        summaries, schedule = list[Summary](), tasks.schedule
+        summaries: list[Summary] = []
 
         def finished(summary: Summary) -> None:
             task = summary.metrics
@@ -283,12 +284,10 @@ class Execution:
             if summaries:
                 summaries[0].take_sizes(summary)
             summaries.append(summary)
-            metrics.task_count, metrics.shares = len(schedule.parts), schedule.shares.copy()
             metrics.tasks.append(task)
             self._bad.task_finished(task)
             self._observers.tell("task_finished", metrics, task)
 
-        metrics.task_count, metrics.shares = len(schedule.parts), schedule.shares.copy()
         metrics.started = time.time()
         self._observers.tell("stage_started", metrics)
         outputs = self._runner.run_stage(tasks, finished)

@@ -94,15 +94,18 @@ def _for_json(number: Any) -> float | str:
 
 
 def _skew(stage: StageMetrics) -> Digest | None:
-    """Compare the records that the stage's tasks have read, if there is anything to compare.
+    """Compare the records in the stage's partitions, if there is anything to compare.
 
     Each bar of the chart stands for ``per_bar`` neighbouring partitions, and shows the largest.
     """
-    records = {task.partition: task.records_in for task in stage.all_tasks()}
-    if stage.task_count < 2 or not any(records.values()):
+    records = Counter[int]()
+    for task in stage.all_tasks():
+        records[stage.share(task)[0]] += task.records_in
+    partitions = max(stage.partition_count, 1 + max(records, default=0))
+    if partitions < 2 or not any(records.values()):
         return None
-    per_bar = -(-stage.task_count // _MOST_BARS)
-    bars = [0] * -(-stage.task_count // per_bar)
+    per_bar = -(-partitions // _MOST_BARS)
+    bars = [0] * -(-partitions // per_bar)
     for partition, count in records.items():
         bars[partition // per_bar] = max(bars[partition // per_bar], count)
     mean = sum(records.values()) / len(records)

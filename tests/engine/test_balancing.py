@@ -88,7 +88,7 @@ def test_each_record_is_called_once_and_keeps_its_place(kind, packed, anywhere, 
     ],
 )
 def test_later_steps_get_the_pairs_in_input_order(job, packed):
-    result = job.run(packed, workers=2, memory="16kB")
+    result = job.run(packed, workers=2, memory="20kB")
     assert len(tasks_of(result)) > 8 or len(tasks_of(result, 1)) > 8
     assert list(result) == list(job.run(packed, workers=1))
 
@@ -125,7 +125,7 @@ def test_bad_lines_and_headers_count_once_across_many_batches(tmp_path):
         stop_at(number := int(row["n"]), every=301)
         yield number, 1 // (number % 777)
 
-    job, options = Job().map(mapper), {"skip_errors": 100, "memory": "16kB"}
+    job, options = Job().map(mapper), {"skip_errors": 100, "memory": "20kB"}
     result, whole = (job.run(read_csv(path), workers=n, **options) for n in (2, 1))
     assert len(tasks_of(result)) > 8
     assert list(result) == list(whole)
@@ -170,7 +170,9 @@ def test_the_same_bad_record_is_one_too_many(packed):
 
 
 def test_a_partition_is_one_file_of_the_output(packed, where, tmp_path):
-    Job().map(numbered).run(packed, output=daskmr.write_to(f"{tmp_path}/out/", "jsonl"), **where)
+    Job().map(numbered).run(
+        packed, output=daskmr.write_to(f"{tmp_path}/out/", format="jsonl"), **where
+    )
     assert len([name for name in os.listdir(tmp_path / "out") if name.startswith("part")]) == 1
     values = [record["value"] for _, record in Job().run(read_jsonl(tmp_path / "out"), workers=1)]
     assert values == list(range(400))
@@ -265,8 +267,8 @@ def test_a_task_that_runs_again_covers_the_same_records(packed, cluster, tmp_pat
 def test_planned_parts_run_as_they_are_with_tasks_for_the_gaps(packed, kept, monkeypatch):
     schedules, planned = [], []
 
-    def schedule(partitions, slots, *_):
-        schedules.append(Schedule(partitions, slots, planned if not schedules else ()))
+    def schedule(partitions, slots, metrics, *_):
+        schedules.append(Schedule(partitions, slots, metrics, planned if not schedules else ()))
         return schedules[-1]
 
     monkeypatch.setattr("daskmr.engine.execution.Schedule", schedule)
