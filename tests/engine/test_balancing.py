@@ -16,6 +16,7 @@ from daskmr import Job, JobError, agg, read_csv, read_jsonl
 from daskmr.core.context import current
 from daskmr.core.parts import Stopping
 from daskmr.engine.balancing import Schedule
+from daskmr.mrjob.job import MRJob
 
 LINES = [f"{n} {'word' * (n % 5)}" for n in range(400)]
 MODEL = None
@@ -297,3 +298,34 @@ def test_idle_workers_take_over_from_a_slow_task(where, tmp_path, monkeypatch):
     result = Job().map(mapper).run(path, **where)
     assert [key for key, _ in result] == list(range(9000))
     assert len(tasks_of(result)) > 2
+
+
+class Plain(MRJob):
+    def mapper(self, _, line):
+        stop_at(number := int(line.split()[0]))
+        yield number % 50, number
+
+    def reducer(self, key, values):
+        stop_at(key, every=9)
+        yield key, list(values)
+
+
+class WithFinal(Plain):
+    def mapper_final(self):
+        yield 0, -1
+
+
+class Remembering(Plain):
+    def mapper(self, _, line):
+        stop_at(number := int(line.split()[0]))
+        yield self.first(number), number
+
+    def first(self, number):
+        return vars(self).setdefault("number", number)
+
+
+@pytest.mark.parametrize("kind", [Plain, WithFinal, Remembering])
+def test_an_mrjob_is_shared_unless_its_instance_could_tell(kind, packed):
+    result, whole = (kind([]).to_job().run(packed, workers=n) for n in (2, 1))
+    assert list(result) == list(whole)
+    assert (len(tasks_of(result)) > 1) == (kind is Plain)

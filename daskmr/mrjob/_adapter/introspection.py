@@ -10,6 +10,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from itertools import pairwise
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -23,6 +24,8 @@ from daskmr.serialize.state.variables import Variables
 
 #: Code that has none of these names in it does not read a Hadoop setting.
 _READING_SETTINGS = ("jobconf_from_env", "environ", "environb", "getenv", "getattr")
+#: The ways to set an attribute, other than by assigning it.
+_SETTING = ("setattr", "__setattr__", "__dict__", "vars")
 _PICKLING_LIBRARIES = frozenset({"_pickle", "dill", "joblib", "pickle", "shelve"})
 
 
@@ -54,6 +57,20 @@ def assigns_attributes(fn: Callable[..., Any]) -> bool:
     """Tell whether a method visibly sets attributes. A task catches those that this misses."""
     code = _code_of(fn)
     return code is not None and any(s.opname == "STORE_ATTR" for s in dis.get_instructions(code))
+
+
+def may_keep_state(fn: Callable[..., Any]) -> bool:
+    """Tell whether a method, or anything that it calls, might leave something on its instance."""
+    if (code := _code_of(fn)) is None or set(code.co_freevars) - {"__class__"}:
+        return True
+    reached = Variables([fn], only_named=True, shallow=True)
+    steps = (step for code in reached.codes for step in dis.get_instructions(code))
+    owner = type(getattr(fn, "__self__", None))
+    return (
+        not reached.names.isdisjoint(_SETTING)
+        or any(step.opname == "STORE_ATTR" for step in steps)
+        or any(isinstance(getattr(owner, name, None), cached_property) for name in reached.names)
+    )
 
 
 def yields_one_value(fn: Callable[..., Any]) -> bool:

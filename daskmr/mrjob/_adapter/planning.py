@@ -182,11 +182,22 @@ class Planner:
         self, task: Task, create: Callable[[], Hooks], *, per_file: bool = False
     ) -> PerTask:
         """Return a task's callback, with its method for the compiler or why that is of no use."""
+        is_divisible = self._is_divisible(task)
         if not (obstacle := self._obstacle(task)):
-            return PerTask(create, self._plain_form(task, per_file))
+            return PerTask(create, self._plain_form(task, per_file), is_divisible=is_divisible)
         if code := getattr(self._callback(task.step_num, task.role), "__code__", None):
             obstacle = f"{code.co_filename}:{code.co_firstlineno}: {obstacle}"
-        return PerTask(create, obstacle=obstacle)
+        return PerTask(create, obstacle=obstacle, is_divisible=is_divisible)
+
+    def _is_divisible(self, task: Task) -> bool:
+        """Tell whether a new instance could take over after any record, and do just the same."""
+        job, method = self._job, self._callback(task.step_num, task.role)
+        if self._hooks(task) or any(map(job._overrides, ("__init__", "load_args"))):
+            return False
+        # A protocol of the user's may remember a header.
+        protocols = job.pick_protocols(task.step_num, task.role)
+        are_ours = all(getattr(each, "__module__", "").startswith("daskmr.") for each in protocols)
+        return are_ours and not introspection.may_keep_state(method)
 
     def _obstacle(self, task: Task) -> str | None:
         """Say what, around a task's method, only rows can do."""
