@@ -16,7 +16,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -220,7 +220,9 @@ class _Slice(RecordBatch):
         return records[self._within(len(records))]
 
     def pairs(self, records: Iterator[Any]) -> Iterator[Pair]:
-        return self._batch.pairs(records)
+        # A batch may know its keys by their places, so stand-ins take those before the slice.
+        pairs = self._batch.pairs(chain(repeat(None, self.first), records))
+        return islice(pairs, self.first, None)
 
     def place(self, index: int) -> str | None:
         return self._batch.place(self.first + index)
@@ -228,7 +230,7 @@ class _Slice(RecordBatch):
     def frame(self) -> pd.DataFrame | None:
         if (frame := self._parsed(self._batch.frame)) is None:
             return None
-        return frame.iloc[self._within(len(frame))].reset_index(drop=True)
+        return frame.iloc[self._within(len(frame))].copy()
 
     def columns(self) -> Any:
         if not (columns := self._batch.columns()):
@@ -244,6 +246,8 @@ class ShuffleGate(Gate):
 
     #: How many records the reader had counted when the part began.
     _counted = 0
+    #: Whether a batch has been read, and so counted. Some of it must then pass.
+    _is_owed = False
 
     def stream(self, stream: Stream) -> Stream:
         """Return the part's share of ``stream``: as rows, if the gate cuts batches."""
@@ -278,6 +282,7 @@ class ShuffleGate(Gate):
 
     def _batches(self, batches: Iterator[Any], stream: Stream) -> Iterator[Any]:
         while self._room(1):
+            self._is_owed = True
             if (batch := self._read(batches)) is None:
                 self._has_ended = True
             elif not isinstance(batch, tuple | list):
@@ -306,8 +311,9 @@ class ShuffleGate(Gate):
     def _held(self, records: list[Any]) -> InHand | None:
         """Start to hand out as many of ``records`` as are in the part, unless it is over."""
         with self._lock:
-            if self._is_through():
+            if self._is_through() and not self._is_owed:
                 return None
+            self._is_owed = False
             self._passed, stop = self._position(), self.part.stop
             if stop is not None and len(records) > stop - self._passed:
                 records = records[: stop - self._passed]
@@ -317,7 +323,7 @@ class ShuffleGate(Gate):
     def _room(self, length: int, passes: bool = False) -> int:
         """Return how many of so many rows are in the part. They may be about to pass whole."""
         with self._lock:
-            if self._is_through():
+            if self._is_through() and not passes:
                 return 0
             position, stop = self._position(), self.part.stop
             room = length if stop is None else min(length, stop - position)

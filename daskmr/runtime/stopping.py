@@ -35,7 +35,10 @@ def on_its_part(
         yield
     stop, batch_bytes = (gate.finish(), gate.batch_bytes) if gate else (None, 0)
     numbered = task.metrics.records_out if numbers_its_pairs(stage) else 0
-    summary.part, summary.rest = part.covered(stop, batch_bytes, numbered), gate.rest if gate else None
+    summary.part, summary.rest = (
+        part.covered(stop, batch_bytes, numbered),
+        gate.rest if gate else None,
+    )
 
 
 def before_the_gate(transforms: Sequence[ops.Operator[Any]]) -> int:

@@ -9,6 +9,7 @@ import random
 import time
 from collections import Counter
 
+import pandas as pd
 import pytest
 
 import daskmr
@@ -74,6 +75,34 @@ def test_each_record_is_called_once_and_keeps_its_place(kind, packed, anywhere, 
     assert result.counters["calls"] == result.figures.stages[0].total("records_in") == 400
     assert len(tasks_of(result)) > 8
     assert result.figures.stages[0].done() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", ["keyed", "files", "frame", "parquet", "columns"])
+def test_each_kind_of_batch_keeps_its_keys_when_it_is_cut(kind, tmp_path):
+    frame = pd.DataFrame({"n": range(100), "name": [f"n{n}" for n in range(100)]})
+    frame.to_csv(tmp_path / "a.csv"), frame.to_parquet(tmp_path / "a.parquet")
+    for number in range(30):
+        (tmp_path / f"{number:02}.txt").write_text(str(number))
+    source = {
+        "keyed": lambda: read_csv(tmp_path / "a.csv", key="name"),
+        "files": lambda: daskmr.read_files(tmp_path / "*.txt"),
+        "frame": lambda: frame.set_index("name"),
+        "parquet": lambda: daskmr.read_parquet(tmp_path / "a.parquet"),
+        "columns": lambda: (
+            Job()
+            .map_batches(lambda frame: (frame["n"], -frame["n"]))
+            .run(pd.DataFrame({"n": range(9000)}), workers=1)
+        ),
+    }[kind]()
+
+    def mapper(key, value):
+        stop_at(current().progress.worked(current().metrics.records_in), every=1 + len(whole) // 6)
+        yield key, value
+
+    whole = list(Job().run(source, workers=1))
+    result = Job().map(mapper).run(source, workers=2)
+    assert list(result) == whole
+    assert len(tasks_of(result)) > 2
 
 
 @pytest.mark.parametrize(
