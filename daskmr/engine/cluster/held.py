@@ -280,8 +280,7 @@ class Held(Outputs):
                     if isinstance(result, LostBlocks):
                         losses.append(result)
                         continue
-                    if result.file and isinstance(result.file.holder, WorkerHolder):
-                        lease.keep(result.file.holder.address)
+                    self._take(result, lease)
                     del pending[task]
                     further, is_fruitful = take(task, result), True
                     pending |= further
@@ -299,6 +298,11 @@ class Held(Outputs):
             loss = LostBlocks(frozenset().union(*(each.ids for each in losses)), losses[0].reason)
             for earlier in self._upstream:
                 earlier.mend(loss, leases)
+
+    def _take(self, output: Output, lease: Lease) -> None:
+        """Keep the worker that holds ``output``."""
+        if output.file and isinstance(output.file.holder, WorkerHolder):
+            lease.keep(output.file.holder.address)
 
     def _refuse_killers(self, pending: Collection[int]) -> None:
         """Blame a task that keeps killing its worker. Dask's own count starts afresh each try."""

@@ -16,7 +16,6 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from daskmr.core.parts import Part
 from daskmr.serialize.state.fingerprints import fingerprint_of_contents
 from daskmr.serialize.state.rules import Findings
 
@@ -81,10 +80,11 @@ def _own(captured: Iterable[Any]) -> list[Any]:
 
 @contextmanager
 def own_streams(
-    captured: Iterable[Any], seeds: Mapping[str, int], stage: int, part: Part, findings: Findings
+    captured: Iterable[Any], seeds: Mapping[str, int], task: str, saved: bytes, findings: Findings
 ) -> Iterator[tuple[list[Any], Callable[[], bool]]]:
-    """Seed all generators for the task that runs in the block, and note which it drew from.
+    """Seed all generators for the ``task`` that runs in the block, and note which it drew from.
 
+    Those whose states an earlier part has ``saved`` go on from there.
     Give the generators, and a function that tells whether any has been drawn from so far.
     """
     streams = [("", generator, _position(generator)) for generator in _own(captured)]
@@ -93,12 +93,12 @@ def own_streams(
             streams.append((name, _generator_of(name), seed))
     generators = [generator for _, generator, _ in streams]
     before = list(map(state_of, generators))
-    states = pickle.loads(part.streams) if part.streams else {}
+    states = pickle.loads(saved) if saved else {}
     for index, (name, generator, seed) in enumerate(streams):
         if (name or index) in states:
             set_state(generator, states[name or index])
         else:
-            _seed(generator, f"{name} {seed} {stage} {part.partition}")
+            _seed(generator, f"{name} {seed} {task}")
     seeded = list(map(_position, generators))
     try:
         yield generators, lambda: list(map(_position, generators)) != seeded

@@ -57,7 +57,13 @@ def observed(
     if guards.guesses and any(getattr(each, "compiled", None) for each in stage.operators):
         # Compiled code reads a variable once, and behind the back of its guard.
         stage = stage.on_rows()
-    streams = own_streams(guards.variables.generators, rules.seeds, number, part, findings)
+    streams = own_streams(
+        guards.variables.generators,
+        rules.seeds,
+        f"{number} {part.partition}",
+        part.streams,
+        findings,
+    )
     try:
         with streams as (generators, task.has_drawn):
             # Only a driver can tell a later stage what a lone task has changed.
@@ -196,7 +202,7 @@ class Watch:
         """Let the block call ``load``, whose result outlasts this copy of the callbacks."""
         variables = Variables([load], only_named=True)
         # Every worker draws the same numbers for it, and the task's own are not shifted.
-        with own_streams((), self._seeds, "per_worker", set()):
+        with own_streams((), self._seeds, "per_worker", b"", Findings()):
             yield
         for variable in variables.changed():
             # Later copies would lack the change, which only matters if a callback can see it.
