@@ -51,7 +51,7 @@ class Suspect(NamedTuple):
 
 @dataclass
 class Trail:
-    """The trail of one attempt at a task. Each of the two processes has its own of this object."""
+    """The trail of one attempt at a task. Each of the two processes has its own copy of this."""
 
     path: str
     #: Whether every call leaves a mark. If not, only those do for which that costs little more.
@@ -82,7 +82,8 @@ class Trail:
 
     def marks(self) -> list[int]:
         """Return the marks of the calls in flight. That of one which runs alone is negative."""
-        return list(filter(None, self.numbers[_MARKS:]))
+        # What goes wrong while a value is being loaded is no record's doing.
+        return [] if self.numbers[_PAUSES] else list(filter(None, self.numbers[_MARKS:]))
 
     @property
     def must_retire(self) -> bool:
@@ -95,10 +96,13 @@ class Trail:
         """Have the process ended after this task."""
         self.numbers[_RETIRES] = 1
 
+    def show_clock(self) -> None:
+        """Let the supervisor see when the clock of time-outs stands still."""
+        clock.pauses = self.numbers[_PAUSES : _PAUSES + 1]
+
     @cached_property
     def free_pulses(self) -> list[int]:
-        """The places that no ``Pulse`` has. Asking also lets the supervisor see the clock stop."""
-        clock.pauses = self.numbers[_PAUSES : _PAUSES + 1]
+        """The places that no ``Pulse`` has."""
         return list(range(_PULSES, _MARKS, 2))
 
     @cached_property
@@ -155,9 +159,11 @@ class Trail:
 
     def following(self, stage: Stage) -> Stage:
         """Return ``stage`` with its callbacks called as they are, and each call leaving a mark."""
-        if isinstance(stage.operators[0], ops.ReadColumns) and not stage.operators[0].compiled:
+        self.show_clock()
+        reader = stage.reader
+        if isinstance(reader, ops.ReadColumns) and reader.mappers and not reader.compiled:
             rest = replace(stage, operators=stage.operators[1:]).on_rows().operators
-            operators = stage.reader, *rest  # Its DataFrames would be others if made from rows.
+            operators = reader, *rest  # Its DataFrames would be others if made from rows.
         else:
             operators = stage.on_rows().operators
         return replace(stage, operators=tuple(map(self._followed, operators)))
@@ -223,6 +229,7 @@ class Pulse:
         self._limit = min(int(1000 * (timeout or 0)) + 1, 2**60)
         self._numbers = memoryview(bytearray(16)).cast("q")
         if trail and timeout:
+            trail.show_clock()
             at = trail.free_pulses.pop()
             cleanup.callback(trail.free_pulses.append, at)
             self._numbers = trail.numbers[at : at + 2]

@@ -17,6 +17,8 @@ import time
 import weakref
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
+from functools import partial
+from types import BuiltinFunctionType, MethodType
 from typing import Any, Generic, TypeVar
 
 from daskmr.core.clock import clock
@@ -25,7 +27,7 @@ from daskmr.core.records import ATOMS
 from daskmr.errors import PlanError, shorten
 from daskmr.serialize.settings import applying
 from daskmr.serialize.settings.script import THIS_PROCESS
-from daskmr.serialize.state.fingerprints import fingerprint_of_contents
+from daskmr.serialize.state.fingerprints import DEFINITIONS, fingerprint_of_contents
 from daskmr.serialize.state.variables import Variables
 
 T = TypeVar("T")
@@ -82,13 +84,18 @@ def per_worker(load: Callable[[], T]) -> Callable[[], T]:
 def _version(load: Callable[[], Any]) -> int:
     """Return a number that changes with the code of ``load``, and with all that it can reach."""
     variables = Variables([load], only_named=True)
-    held = [
-        (each.name, each.value.token if type(each.value) is PerWorker else each.fingerprint)
-        if type(each.value) not in ATOMS
-        else (each.name, each.value)
-        for each in variables.all
-    ]
-    return fingerprint_of_contents(held) ^ hash(tuple(variables.codes))
+    held = [(each.name, each.fingerprint, _label(each.value)) for each in variables.all]
+    return fingerprint_of_contents((_label(load), held)) ^ hash(tuple(variables.codes))
+
+
+def _label(value: Any) -> object:
+    """Tell a value from others, as far as its contents and its own variables do not."""
+    if type(value) is PerWorker:
+        return value.token
+    if isinstance(value, MethodType | partial):
+        return _label(value.func if isinstance(value, partial) else value.__func__)
+    named = value if isinstance(value, (*DEFINITIONS, BuiltinFunctionType)) else type(value)
+    return value if type(value) in ATOMS else (getattr(named, "__module__", ""), named.__name__)
 
 
 class PerWorker(Generic[T]):

@@ -225,3 +225,12 @@ def test_the_job_is_never_taken_for_its_own_input():
         "daskmr: in.txt is not Python; the job's file comes before its inputs\n",
     )
     assert "put the job's file first" in command("run --workers 1 in.txt native.py", status=2)[1]
+
+
+def test_flags_give_a_mapper_retries_a_time_out_and_concurrency(folder):
+    (folder / "late.py").write_text(
+        "import time, daskmr\njob = daskmr.Job().map(lambda path, line: time.sleep(100))"
+    )
+    line = "run late.py in.txt --workers 1 --retries 1 --timeout 0.05 --concurrency 2"
+    expected = "in.txt:1: TimeoutError: the call took more than 0.05 s (on the last of 2 tries)"
+    assert expected in command(line, status=1)[1]

@@ -4,6 +4,8 @@ import ctypes
 import itertools
 import os
 import signal
+import subprocess
+import sys
 import threading
 from collections import deque
 
@@ -88,6 +90,17 @@ def test_a_process_in_which_a_call_was_left_behind_is_ended(tmp_path):
     job = Job().map(wait_once, timeout=0.3, retries=5, concurrency=2)
     assert list(job.run([1], workers=2)) == [(1, 1)]
     assert have_ended([(tmp_path / "pid").read_text()])
+
+
+def test_a_plain_job_imports_none_of_this():
+    program = """if True:
+        import sys, daskmr
+        def imported(*_):
+            words = "tries", "trail", "supervising", "policies", "per_worker", "tenacity"
+            return [(name, 1) for name in sys.modules if name.rpartition(".")[2] in words]
+        print(list(daskmr.Job().map(imported).run([1], workers=2)) + imported())
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
 
 
 def test_a_call_is_blamed_only_if_it_was_alone_and_chance_is_ruled_out():

@@ -78,6 +78,8 @@ def test_an_async_value_stays_on_its_loop_and_is_closed_there_when_it_is_out_of_
 
 def test_one_that_is_made_in_a_callback_is_the_same_each_time():
     def mapper(key, n):
+        assert [per_worker(kind)() for kind in (list, dict)] == [[], {}]
+        assert [per_worker(lambda kind=kind: kind())() for kind in (list, dict)] == [[], {}]
         yield id(per_worker(list)()), id(per_worker(list)())
 
     [(one, other)] = set(Job().map(mapper).run(range(5), workers=1))

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any, TypeVar
 
 from daskmr.core.records import Split
@@ -33,6 +34,7 @@ T = TypeVar("T")
 #: How long after a time-out the task has to stop the call for itself.
 GRACE_SECONDS = 1.0
 _LOOK_SECONDS = 0.1
+_MOST_DEATHS = 200
 
 
 def supervised(
@@ -45,9 +47,13 @@ def supervised(
     """
     suspects: dict[int, Suspect] = {}
     follows_all, unexplained_kills = False, 0
+    # A task cannot tell when a share of bad records is used up, and every record may crash.
+    is_unbounded = isinstance(spec.skip_errors, float)
     with ExitStack() as stack:
         stack.callback((folder := temporary_folder()).remove)
-        while deaths < pool.ATTEMPTS:
+        for _ in range(_MOST_DEATHS) if is_unbounded else count():
+            if deaths >= pool.ATTEMPTS:
+                break
             follows_all |= deaths >= pool.ACCIDENTS
             trail = Trail(os.path.join(folder.path, os.urandom(8).hex()), follows_all, suspects)
             # Another step may be keeping the interpreter's lock for a long but finite time.

@@ -37,12 +37,16 @@ class _Alarm:
         return signal.getsignal(signal.SIGALRM) in (signal.SIG_DFL, cls.ring) and not cls.running
 
     @classmethod
+    def set(cls) -> None:
+        """Set the timer by the clock. A signal before its time would cut a system call short."""
+        if cls.running:
+            left = min(max(cls.deadline - clock.now(), 0) + 0.001, _LONGEST_SECONDS)
+            signal.setitimer(signal.ITIMER_REAL, 0 if clock.is_stopped else left, _AGAIN_SECONDS)
+
+    @classmethod
     def ring(cls, number: int, frame: FrameType | None) -> None:
-        if cls.running is None:
-            return
-        if (left := cls.deadline - clock.now()) > 0:  # The clock has stood still meanwhile.
-            signal.setitimer(signal.ITIMER_REAL, min(left + 0.01, _LONGEST_SECONDS), _AGAIN_SECONDS)
-            return
+        if cls.running is None or clock.is_stopped or clock.now() < cls.deadline:
+            return cls.set()
         if cls.running.error is None:
             cls.running.time_out(frame)
         raise Overdue
@@ -52,11 +56,14 @@ class _Alarm:
         """Make the call, and end it with a time-out if it takes longer."""
         cls.deadline, cls.running = clock.now() + seconds, one
         try:
-            signal.setitimer(signal.ITIMER_REAL, min(seconds, _LONGEST_SECONDS), _AGAIN_SECONDS)
+            cls.set()
             one.call()
         finally:
             cls.running = None
             signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+clock.on_change = _Alarm.set
 
 
 def will_do(policy: CallPolicy) -> bool:

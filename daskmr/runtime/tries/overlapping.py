@@ -56,6 +56,7 @@ class Overlap:
         self._window: deque[Record] = deque()
         self._unfinished = self._weight = 0
         self._is_doomed = False
+        self._latest_batch: object = None
         #: Brings each record that has had its last try from the loop.
         self._results: queue.SimpleQueue[tuple[Record, Try]] = queue.SimpleQueue()
         # These belong to the loop.
@@ -108,6 +109,10 @@ class Overlap:
             self._mapper.look_up(record)
         self._window.append(record)
         self._weigh(record, _RECORD_BYTES + footprint(record.key) + footprint(record.value))
+        # To find its place later, a record keeps its whole batch, of which it may be the only one.
+        if (batch := getattr(record.locate, "func", None)) != self._latest_batch:
+            self._latest_batch = batch
+            self._weigh(record, self._mapper.memory.batch_bytes)
         if record.last:
             return
         if is_suspect := trail and trail.is_suspect(record.mark):

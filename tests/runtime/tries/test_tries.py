@@ -141,8 +141,8 @@ def test_later_records_go_on_while_the_first_hangs_but_only_within_the_budget():
     assert [key for key, _ in job.run(records, workers=1)] == list(range(400))
     job, started = job_until(399)
     with pytest.raises(JobError, match="record 0: TimeoutError"):
-        job.run(records, workers=1, memory="1MB")
-    assert len(started) < 100
+        job.run(records, workers=1, memory="4MB")
+    assert len(started) < 300
 
 
 def test_the_first_failure_in_input_order_is_the_one_that_is_raised():
