@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime, timedelta, timezone
 from itertools import accumulate
 from pathlib import Path
 
@@ -107,6 +108,19 @@ def access_log(rng: random.Random) -> Iterator[str]:
             f'HTTP/1.1" {status} {rng.randrange(200, 9000)}'
         )
         yield line[:30] if second % 4000 == 17 else line
+
+
+def visits(rng: random.Random) -> Iterator[str]:
+    """Three days of such a log, from servers in two time zones, with a few torn lines."""
+    pages = ["/", "/search", "/cart", "/help"]
+    for number in range(3000):
+        zone = timezone(timedelta(hours=rng.choice([0, -5])))
+        moment = datetime.fromtimestamp(1_709_251_200 + rng.randrange(3 * 86_400), zone)
+        line = (
+            f"192.0.2.{rng.randrange(20)} - - [{moment:%d/%b/%Y:%H:%M:%S %z}] "
+            f'"GET {rng.choice(pages)} HTTP/1.1" 200 {rng.choice(["-", rng.randrange(9000)])}'
+        )
+        yield line[:30] if number % 1000 == 17 else line
 
 
 def links(rng: random.Random) -> Iterator[str]:

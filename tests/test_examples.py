@@ -2,12 +2,14 @@ import io
 import json
 import math
 import re
+import runpy
 import sqlite3
 import sys
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -196,3 +198,45 @@ def test_review_moods(run, data):
     weights = {"bon": 1, "superbe": 2, "mauvais": -2, "lent": -1}
     means = table["text"].str.split().str[1].map(weights).groupby(table["product"]).mean()
     assert rows(out) == [[product, f"{mean:.2f}"] for product, mean in means.items()]
+
+
+SESSIONS = r"""
+with parsed as (
+    select unnest(regexp_extract(line, '^(\S+) - - \[(.*)\] "GET (\S+) .*" 200 (\S+)$',
+                                 ['visitor', 'moment', 'page', 'size']))
+    from read_csv($log, columns={line: 'text'}, delim='\t', quote='', header=false)
+), requests as (
+    select visitor, page, coalesce(try_cast(size as int), 0) as size,
+           epoch(strptime(moment, '%d/%b/%Y:%H:%M:%S %z')) as second
+    from parsed where visitor != ''
+), marked as (
+    select *, coalesce(second - lag(second) over visit > 1800, true)::int as is_first
+    from requests window visit as (partition by visitor order by second, page)
+), numbered as (
+    select *, sum(is_first) over (partition by visitor order by second) as session from marked
+)
+select make_timestamp(min(second)::bigint * 1000000)::date, visitor, min(second), max(second),
+       first(page order by second, page), count(*), sum(size)
+from numbered group by visitor, session order by all
+"""
+
+
+def test_web_sessions(data, tmp_path, monkeypatch, capsys):
+    log = data("visits")
+    monkeypatch.setattr(sys, "argv", ["web_sessions.py", log])
+    example = runpy.run_path(str(EXAMPLES / "web_sessions.py"), run_name="__main__")
+    expected = duckdb.execute(SESSIONS, {"log": log}).fetchall()
+    out = capsys.readouterr().out
+    assert out.startswith(f"{len(expected):,} sessions, 3 bad lines\n")
+    daily = Counter(str(row[0]) for row in expected)
+    assert {row.split()[0]: int(row.split()[1]) for row in out.splitlines()[2:]} == daily
+
+    example["write_sessions"]([log], tmp_path)
+    columns = "day, visitor, epoch(began), epoch(ended), entry, pages, bytes"
+    query = f"select {columns} from read_parquet(?) order by all"
+    assert duckdb.execute(query, [str(tmp_path / "sessions/*/*.parquet")]).fetchall() == expected
+    bad = map(json.loads, (tmp_path / "bad_lines.jsonl").read_text().splitlines())
+    lines = Path(log).read_text().splitlines()
+    assert [(each["place"], each["record"]) for each in bad] == [
+        (f"{log}:{number + 1}", lines[number]) for number in (17, 1017, 2017)
+    ]

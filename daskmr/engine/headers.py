@@ -9,7 +9,9 @@ from typing import Any
 from daskmr.agg import Several
 from daskmr.core.context import own_task
 from daskmr.core.records import Source
-from daskmr.errors import InputError
+from daskmr.engine.partitions import Partitions
+from daskmr.errors import DaskmrError
+from daskmr.io.readers import FileSource
 from daskmr.plan.steps import Aggregate, Join, Step
 
 #: The steps, and the kinds of join, that give some of their pairs as they are.
@@ -25,10 +27,20 @@ def expected_fields(steps: Sequence[Step], source: Source) -> tuple[str, ...]:
         if (step.how if isinstance(step, Join) else step.role) not in _KEEPING_VALUES:
             return ()
     # As a task of no job, so that nothing is counted twice.
-    with own_task(), suppress(InputError):
-        for batch in source.splits(1)[0].batches(_FIRST_BYTES) if source.files() else ():
-            for _, value in batch.pairs(iter(batch.records())):
-                return _names(value) if type(value) is dict else ()
+    with own_task(), suppress(DaskmrError):
+        return _fields_in(source.parts()[0])
+    return ()
+
+
+def _fields_in(source: Source) -> tuple[str, ...]:
+    """Return the fields of the first record or, if there is none, the first file's header."""
+    if isinstance(source, Partitions):  # Its pairs are on a cluster.
+        return ()
+    for batch in source.splits(1)[0].batches(_FIRST_BYTES):
+        for _, value in batch.pairs(iter(batch.records())):
+            return _names(value) if type(value) is dict else ()
+    if isinstance(source, FileSource) and (files := source.listing()):
+        return tuple(source.reader.header(files[0]))
     return ()
 
 

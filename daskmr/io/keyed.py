@@ -39,6 +39,9 @@ class KeyedReader(Reader):
     def __str__(self) -> str:
         return f"{self.reader} by {', '.join(key_names(self.fields))}"
 
+    def header(self, file: InputFile) -> Sequence[str]:
+        return self.reader.header(file)
+
     def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
         return self.read([piece], size)
 

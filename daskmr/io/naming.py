@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from functools import cached_property
 from itertools import chain, repeat
 from operator import itemgetter, or_
@@ -26,6 +26,7 @@ Names: TypeAlias = "str | Sequence[Names] | None"
 NamesOption: TypeAlias = "Names | EllipsisType"
 #: Without names, a value that is no record counts as a record with this one field.
 _WHOLE_VALUE = object()
+_NONE_LEFT = "partition_by= takes every column, which leaves none for the files"
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Naming:
             if lacked := [column for column in columns if column not in names]:
                 raise PlanError(f"partition_by= names {lacked[0]!r}, but the columns are {names}")
             if len(columns) == len(names):
-                raise PlanError("partition_by= takes every column, which leaves none for the files")
+                raise PlanError(_NONE_LEFT)
         return naming
 
     @property
@@ -114,7 +115,9 @@ class Naming:
                 columns |= self._fields(values, only)
             else:
                 columns |= _spread("value", self.value, values)
-        return self._chosen(columns, only)
+        if not (chosen := self._chosen(columns, only)) and self.value is ... and not only:
+            raise ValueError(_NONE_LEFT)
+        return chosen
 
     def table_of_columns(self, pairs: Columns, only: Collection[str] = ()) -> dict[str, Column]:
         """Do what ``table`` does, for pairs that are in columns, or raise ``Unsupported``."""
@@ -245,6 +248,10 @@ def _items(option: str, names: Sequence[Names], value: Any) -> Sequence[Any]:
     """Return an item of ``value`` for each of ``names``."""
     if value is None:  # The missing side of a join.
         return [None] * len(names)
+    if is_dataclass(type(value)):
+        value = {name: getattr(value, name) for name in value.__dataclass_fields__}
+    elif getattr(value, "ndim", None) == 1:
+        value = value.tolist()
     if isinstance(value, tuple | list) and len(value) == len(names):
         return value
     problem = f"is not a tuple of {len(names)}"

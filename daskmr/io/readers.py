@@ -74,6 +74,10 @@ class Reader(ABC):
     def check(self, file: InputFile) -> None:  # noqa: B027
         """In the driver: refuse a file that its name shows to be in another format."""
 
+    def header(self, file: InputFile) -> Sequence[str]:
+        """Return the fields that ``file`` declares for its records, even if it has none."""
+        return ()
+
     def can_cut(self, file: InputFile) -> bool:
         """Tell whether several tasks can each read a part of ``file``."""
         return file.compression is None and file.size is not None

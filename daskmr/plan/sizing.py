@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from daskmr.plan.operators import ReadColumns, WriteShuffle
+from daskmr.plan.operators import ReadColumns, Write, WriteShuffle
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Reduce, Step, Top
 
@@ -50,6 +50,8 @@ class Sizing:
     on_disk: bool
     #: Whether workers may come and go, as on a cluster.
     is_elastic: bool = False
+    #: Whether the output is a partitioned table, in each of whose folders a task leaves a file.
+    writes_table: bool = False
 
     @property
     def is_local(self) -> bool:
@@ -74,7 +76,8 @@ class Sizing:
         if self.is_local and self.slots == 1:
             return 1
         each = 32 * MB if self.on_disk else self.task_bytes
-        if stage and self.wants_large_tasks(stage):
+        leaves_files = self.writes_table and (stage is None or isinstance(stage.writer, Write))
+        if leaves_files or (stage and self.wants_large_tasks(stage)):
             each *= 4
         if self.on_disk:
             each = max(each, min(_LARGEST_TASK_BYTES, size // (_TASKS_FOR_A_SLOT * self.slots)))

@@ -2,22 +2,40 @@
 
 import json
 from collections import Counter
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet as pq
 import pytest
 
-from daskmr import Job, OutputError, PlanError, agg, from_pairs, read_csv, read_jsonl, write_to
+from daskmr import (
+    Job,
+    OutputError,
+    PlanError,
+    agg,
+    from_pairs,
+    read_csv,
+    read_jsonl,
+    read_parquet,
+    write_to,
+)
 
 HERE = {"workers": 1}
 TEXTS = ["a,b", "a\tb", 'a "b"', "a\nb", "a\\b", " é ", "=1+1", "region"]
 PAIRS = [((text, n), {"cents": n * 10, "share": n + 0.5}) for n, text in enumerate(TEXTS)]
 ROWS = [{"region": region, "day": day, **value} for (region, day), value in PAIRS]
+
+
+@dataclass(frozen=True)
+class Point:
+    x: int
+    y: int
 
 
 def by_others(path):
@@ -54,6 +72,11 @@ def test_other_programs_read_named_columns_back_equal(files, path):
         ({"key": None}, (0, {"key": 1, "value": 2}), {"key": 1, "value": 2}),
         ({"key": None}, (0, Counter("aa")), {"a": 2}),
         ({"key": None}, (0, 5), {"value": 5}),
+        (
+            {"key": ("y",), "value": ("a", "b")},
+            (Point(1, 2), np.arange(2)),
+            {"y": 2, "a": 0, "b": 1},
+        ),
         ({"key": "value"}, (0, 5), {"value": 0, "value_": 5}),
         ({"key": "id"}, (0, {"id": 1, "id_": 2}), {"id": 0, "id_": 1, "id__": 2}),
         ({"key": ("a", "a_")}, ((0, 1), {"a": 2}), {"a": 0, "a_": 1, "a__": 2}),
@@ -133,6 +156,15 @@ def test_an_empty_result_has_the_right_header(files, job, names, header):
     assert pq.read_table("d.parquet").column_names == header.split(",")
     assert list(result.to_pandas(**names)) == header.split(",")
     assert list(result.to_dask_dataframe(**names).columns) == header.split(",")
+
+
+def test_a_source_with_no_record_to_keep_still_gives_its_header(files):
+    frame = pd.DataFrame({"a": [1], "b": ["x"]})
+    frame[:0].to_csv("in.csv", index=False)
+    frame[:0].to_parquet("in.parquet")
+    for source in read_csv("in.csv", key="a"), read_parquet("in.parquet"), frame:
+        Job().filter(nothing).run(source, output=write_to("f.csv", key=None), **HERE)
+        assert Path("f.csv").read_text() == "a,b\n"
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,14 @@ def test_a_field_of_records_becomes_a_folder_and_the_rest_stays_as_it_came(files
     assert Path("t.csv/lang=en/part-00000.csv").read_text() == "a,b,value\n1,,\n,,\n"
 
 
+def test_a_table_is_written_by_fewer_tasks_than_a_plain_folder(files, capsys):
+    with open("in.txt", "wb") as file:
+        file.truncate(100 * 2**20)
+    for output, tasks in ("t/", 4), (table(), 2):
+        Job().explain("in.txt", output=output, workers=2)
+        assert f"{tasks} tasks" in capsys.readouterr().out
+
+
 def test_lines_of_text_are_parted_by_their_key(files):
     files.write(table("txt"), [(1, "a\tb"), (2, "c"), (1, "d")])
     assert files.records(read_text("t")) == ["a\tb", "d", "c"]
@@ -159,6 +167,7 @@ def test_an_empty_table_has_its_columns(files):
         ({}, ["x" * 300, "a"], "too long for a folder"),
         ({}, ["\ud800", "a"], "not valid text"),
         ({}, [1, 2, 3, 4], "over 3 folders"),
+        ({"value": ..., "partition_by": ("k", "value")}, [1, 2], "leaves none for the files"),
         ({"value": ..., "partition_by": "dya"}, [1, 2], "'dya', but no value has such a field"),
     ],
 )

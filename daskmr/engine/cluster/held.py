@@ -182,6 +182,8 @@ class Held(Outputs):
             self._compute(schedule.begin(taken), lease, leases, take, {})
         done = schedule.end()
         self._parts, self.outputs = [part for part, _ in done], [output for _, output in done]
+        # The bad records are staged. A task that runs again may do so after they are published.
+        self._tasks = replace(self._tasks, spec=replace(self._tasks.spec, rejects=None))
         return lease
 
     def mend(self, loss: LostBlocks, leases: list[Lease]) -> None:

@@ -53,7 +53,15 @@ class OnCluster(Runner):
         share = min((w["memory_limit"] or 4096 * MB) // 4 // w["nthreads"] for w in workers)
         slots = connection.slots(self.client, workers)
         budget = budget_from(options.memory, share)
-        self.sizing = Sizing(slots, budget, options.partitions, on_disk=True, is_elastic=True)
+        writes_table = getattr(options.output, "is_partitioned", False)
+        self.sizing = Sizing(
+            slots,
+            budget,
+            options.partitions,
+            on_disk=True,
+            is_elastic=True,
+            writes_table=writes_table,
+        )
         script = Script.here(local=getattr(self.client, "is_local", False))
         connect = partial(events.sender, events.MESSAGES, self.client.id, self._open_inbox())
         self.script = within_any_run(script._replace(connect=connect))

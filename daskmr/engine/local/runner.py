@@ -60,7 +60,10 @@ class InProcess(Runner):
     def __init__(self, options: Options, slots: int = 1) -> None:
         super().__init__()
         budget = budget_from(options.memory, machine_memory() // 2 // slots)
-        self.sizing = Sizing(slots, budget, options.partitions, on_disk=True)
+        writes_table = getattr(options.output, "is_partitioned", False)
+        self.sizing = Sizing(
+            slots, budget, options.partitions, on_disk=True, writes_table=writes_table
+        )
         # Blocks on this machine outlive a worker anyway, so a URL would only slow the job.
         scratch = options.scratch_place()
         self._scratch = None if scratch and "://" in scratch else scratch

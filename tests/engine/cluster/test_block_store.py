@@ -114,6 +114,17 @@ def test_a_lost_file_runs_its_sender_again_and_only_that(cluster, after_stage, t
     assert result.counters == {"inputs": 4}
 
 
+def test_a_result_is_made_again_after_its_rejects_are_published(cluster, results_stay, tmp_path):
+    options = {"skip_errors": 1, "rejects": tmp_path / "bad.jsonl", "client": cluster}
+    job = Job().map(lambda index, name: [(index, name + "")]).map(spread)
+    result = job.run(["a", None, "b"], partitions=2, **options)
+    pairs, rejects = list(result), (tmp_path / "bad.jsonl").read_text()
+    lose_files(result)
+    assert list(result) == pairs
+    assert [path.read_text() for path in tmp_path.iterdir()] == [rejects]
+    assert rejects.count("\n") == 1
+
+
 def test_all_that_a_holder_has_lost_is_made_again_at_once(cluster, results_stay):
     result = Job().map(spread).run(NAMES[:3], client=cluster, partitions=3)
     stage = result.source.output.outputs

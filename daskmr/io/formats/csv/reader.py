@@ -93,6 +93,10 @@ class CsvReader(TextReader):
     def columnar(self) -> type | None:
         return dict
 
+    def header(self, file: InputFile) -> Sequence[str]:
+        layout, _ = self._layout(file.name, LineReader(Piece(file), self.form, _HEAD_BYTES))
+        return layout.names if layout else ()
+
     def read(self, pieces: Iterable[Piece], size: int) -> Iterator[RecordBatch]:
         return (with_columns(batch, batch.in_path) for batch in self._grouped(pieces, size))
 

@@ -1,4 +1,4 @@
-"""Parquet. Only ``reader`` and ``encoding`` import Arrow, so a driver can plan without it."""
+"""Parquet. Arrow is imported only to read or encode rows, so a driver can plan without it."""
 
 from __future__ import annotations
 
@@ -49,6 +49,14 @@ class ParquetReader(Reader):
 
     def columnar(self) -> type | None:
         return dict
+
+    def header(self, file: InputFile) -> Sequence[str]:
+        import pyarrow.parquet as pq
+
+        if self.columns is not None or not file.size:
+            return self.columns or ()
+        with file.open() as stream:
+            return list(pq.read_schema(stream).names)
 
     def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
         from daskmr.io.formats.parquet.reader import read_piece
