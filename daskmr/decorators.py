@@ -7,7 +7,6 @@ before, because a loop or a discarded block needs the data at the point where it
 from __future__ import annotations
 
 import itertools
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -134,6 +133,9 @@ class Block:
         for part in self._parts:
             yield from part._written() if isinstance(part, Block) else [part]
 
+    def _outline(self) -> list[Any]:
+        return [p._outline() if isinstance(p, Block) else p.step.number for p in self._parts]
+
     def _prepare(self, numbers: Iterator[int]) -> None:
         """Number the steps, and refuse a block that cannot run."""
         steps = []
@@ -183,7 +185,12 @@ class Loop(Block):
     def __init__(self, verbose: bool, times: int) -> None:
         super().__init__(verbose)
         self.times = self.remaining = times
-        self._signal = f"stops of loop {uuid.uuid4().hex}"
+        self._signal = "stops of a loop"
+
+    def _prepare(self, numbers: Iterator[int]) -> None:
+        super()._prepare(numbers)
+        # This is the same in every process, as a checkpoint needs, and is no other loop's.
+        self._signal = f"stops of the loop {self._outline()}"
 
     def stop(self) -> None:
         """In a callback: end the loop, with the data as it entered the present step.
@@ -277,6 +284,7 @@ class _Run:
             options |= {"workers": 1} if isinstance(data, list | Iterator) else {}
         if not is_last:
             options["output"] = None
+        options["front_end"].jobs_before = len(self.done)
         result = job.run(data, **options)
         self.done.append(result.figures)
         self.options["limit"] = None

@@ -327,6 +327,8 @@ class Job(Generic[K, V]):
             memory: the budget of each worker, such as ``"500MB"``. The rest goes through disk.
             scratch: a folder for the data between stages. On a cluster it may be a URL, and data
                 there outlives the worker that wrote it.
+            checkpoint: a folder or a URL where finished work is saved. After any crash, the same
+                call goes on from there. A stage whose input or code has changed runs again.
             skip_errors: how many bad records may be set aside in ``result.rejected``. The job
                 still fails if every record is bad.
             limit: use only the first so many records.

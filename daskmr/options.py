@@ -53,6 +53,8 @@ class FrontEndOptions:
     is_told: bool = False
     #: Whether the user asked to see only errors.
     quiet: bool = False
+    #: How many of the call's jobs have run. A checkpoint tells them apart by this.
+    jobs_before: int = 0
 
 
 class CallOptions(TypedDict, total=False):
@@ -72,6 +74,7 @@ class RunOptions(TypedDict, total=False):
     partitions: int | None
     memory: int | str | None
     scratch: str | os.PathLike[str] | None
+    checkpoint: str | os.PathLike[str] | None
     skip_errors: int | float
     rejects: str | os.PathLike[str] | Sink | None
     limit: int | None
@@ -95,6 +98,7 @@ class Options:
     partitions: int | None = None
     memory: int | str | None = None
     scratch: str | os.PathLike[str] | None = None
+    checkpoint: str | os.PathLike[str] | None = None
     #: A count, or if it is a float a share of the records.
     skip_errors: int | float = 0
     rejects: str | os.PathLike[str] | Sink | None = None
@@ -120,10 +124,15 @@ class Options:
             isinstance(self.rejects, str | os.PathLike | Sink) and self.rejects
         ):
             raise PlanError(f"rejects must be a path or a URL, got {shorten(self.rejects)}")
-        if self.scratch is not None and not (
-            isinstance(self.scratch, str | os.PathLike) and self.scratch
-        ):
-            raise PlanError(f"scratch must be a folder or a URL, got {shorten(self.scratch)}")
+        for name in "scratch", "checkpoint":
+            place = getattr(self, name)
+            if place is not None and not (isinstance(place, str | os.PathLike) and place):
+                raise PlanError(f"{name} must be a folder or a URL, got {shorten(place)}")
+        if self.checkpoint is not None and self.trace is not False and self.trace is not None:
+            raise PlanError(
+                "a trace shows every call, and checkpoint= skips those that are saved; give only "
+                "one of them. A MapReduceTask traces unless it has verbose=False"
+            )
         if self.client is not None and self.workers is not None:
             raise PlanError(
                 "workers= counts local processes, and a cluster has its own; "

@@ -139,6 +139,9 @@ _resources = _options(
     click.option("--memory", metavar="SIZE", help="The budget of each worker, such as 500MB."),
     click.option("--scratch", metavar="DIR", help="A folder or a URL for data between stages."),
     click.option(
+        "--checkpoint", metavar="DIR", help="Save work there, and go on from what is saved."
+    ),
+    click.option(
         "--compile/--no-compile", default=None, help="Whether mappers may run as columnar code."
     ),
 )

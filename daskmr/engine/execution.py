@@ -11,17 +11,18 @@ import math
 import time
 import uuid
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 from dask.bag.core import Bag
 
 from daskmr.core.context import NeedsOneProcess, NeedsWholeTasks
 from daskmr.core.metrics import JobMetrics, Observer, StageMetrics, TaskMetrics
-from daskmr.core.parts import Stopping
+from daskmr.core.parts import Part, Stopping
 from daskmr.core.records import Sink, Source
 from daskmr.engine import reusing
 from daskmr.engine.balancing import Schedule, stopping_for
-from daskmr.engine.inputs import StageInput, collection_input, splits_input, stage_input
+from daskmr.engine.inputs import ANY_LAYOUT, StageInput, collection_input, splits_input, stage_input
 from daskmr.engine.observers import Observers
 from daskmr.engine.partitions import Partitions
 from daskmr.engine.planning import inputs_of, is_large, may_compile, plan_for
@@ -41,6 +42,9 @@ from daskmr.serialize import find_unpicklable
 from daskmr.serialize.state.ledger import Ledger
 from daskmr.serialize.state.rules import Rules
 from daskmr.shuffle.segments import Summary
+
+if TYPE_CHECKING:
+    from daskmr.engine.checkpoints.resuming import Checkpoint
 
 #: However many tasks a stage has, no more of its blocks than this pass through Dask.
 _INLINE_STAGE_BYTES = 2**20
@@ -71,8 +75,9 @@ class Execution:
         self._bad = BadRecords(options, self.metrics)
         self._is_large = False
         self._divides = divides
-        #: The seconds after which a task stops, where it can.
-        self._task_seconds = math.inf
+        self.checkpoint: Checkpoint | None = None
+        #: What the plan and the blocks of its input rest on. A checkpoint keeps that the same.
+        self._sizing = runner.sizing
         self._stages: Sequence[Stage] = ()
         self._schedules: list[Schedule] = []
 
@@ -98,8 +103,14 @@ class Execution:
             self._folders.clear()
 
     def _run_plan(self, steps: Sequence[Step], given: Input, sink: Sink | None) -> StageOutput:
-        sources = {n: self._as_source(each, n) for n, each in inputs_of(steps, given).items()}
-        plan = plan_for(steps, sources, self._runner.sizing, self._options)
+        givens, saved = inputs_of(steps, given), None
+        if self._options.checkpoint is not None:
+            from daskmr.engine.checkpoints.resuming import Checkpoint
+
+            saved = Checkpoint(self.metrics.name, givens.values(), self._runner, self._options)
+            self.checkpoint, self._sizing = saved, saved.sizing
+        sources = {number: self._as_source(each, number) for number, each in givens.items()}
+        plan = plan_for(steps, sources, self._sizing, self._options)
         self.metrics.may_compile = any(may_compile(s, self._options) for s in sources.values())
         self._is_large |= self.metrics.may_compile
         # Whatever can refuse the job does so before its first task runs.
@@ -107,6 +118,9 @@ class Execution:
         sinks = list(filter(None, (sink, self._bad.sink)))
         for output in sinks:
             output.prepare([path for source in sources.values() for path in source.files()])
+        if saved:
+            saved.begin(plan, steps)
+            sinks.append(cast(Sink, saved.folder))  # Workers write there too.
         self._runner.check_files(list(sources.values()), sinks)
         self._stages = plan.stages
         self.metrics.stages += map(_metrics_of, plan.stages)
@@ -114,13 +128,15 @@ class Execution:
 
         outputs: dict[int, StageOutput] = {}
         for stage, code, metrics in zip(plan.stages, codes, self.metrics.stages):
-            title = self._title(metrics)
-            inputs = stage_input(stage, plan, outputs, self._runner, title, self._serialize)
+            title, layout = self._title(metrics), saved.layout(stage) if saved else ANY_LAYOUT
+            inputs = stage_input(stage, plan, outputs, self._runner, title, self._serialize, layout)
             its_sink = sink if stage is plan.stages[-1] else None
-            if side := reusing.join_side(stage, sources, self._runner.sizing):
+            if not saved and (side := reusing.join_side(stage, sources, self._runner.sizing)):
                 outputs[stage.number] = self._join_side(side, stage, code, metrics, inputs)
             else:
                 outputs[stage.number] = self._run_stage(stage, code, metrics, inputs, its_sink)
+            if saved:
+                saved.stage_finished(stage, outputs[stage.number].summaries)
             self._bad.check_share(plan.stages)
             later = {number for each in plan.stages[stage.number :] for number in each.reads}
             for used in map(outputs.pop, set(stage.reads) - later):
@@ -148,7 +164,7 @@ class Execution:
 
             return Union([self._as_source(part, number) for part in parts_of(given)])
         if isinstance(given, Items):
-            return self._spool.source(given, self._runner.sizing.budget, limit)
+            return self._spool.source(given, self._sizing.budget, limit)
         if isinstance(given, Collection):
             # A Dask collection is computed before the job, as stage 0.
             stage = Stage(0, (ops.Read(), ops.Write()))
@@ -159,7 +175,7 @@ class Execution:
         if isinstance(given, Partitions) and limit is not None:
             return given.download(limit)
         if isinstance(given, Blocks) and self._runner.sizing.is_local and limit is None:
-            return self._quickest_form(given)
+            return given if self.checkpoint else self._quickest_form(given)
         return given.pinned()
 
     def _quickest_form(self, result: Blocks) -> Blocks:
@@ -251,7 +267,11 @@ class Execution:
                 is_timed=stage.is_timed,
                 stopping=self._stopping(stage, inputs),
             )
-            schedule = Schedule(inputs.count, self._runner.sizing.slots, metrics)
+            done: list[Part] = []
+            if self.checkpoint and stage.number:
+                stopping = partial(self._stopping, stage, inputs)
+                spec, done = self.checkpoint.saving(stage, inputs, spec, stopping)
+            schedule = Schedule(inputs.count, self._runner.sizing.slots, metrics, done)
             self._schedules.append(schedule)
             upstream = [*inputs.upstream, *(each for each in inputs.broadcasts if each)]
             reading = inputs.count, code, inputs.inputs, inputs.broadcasts, upstream
@@ -267,11 +287,13 @@ class Execution:
         size = sum(each.nbytes for each in summaries) if summaries else inputs.size
         return StageOutput(outputs, summaries, size, folder, inputs.bits_out)
 
-    def _stopping(self, stage: Stage, inputs: StageInput) -> Stopping | None:
+    def _stopping(
+        self, stage: Stage, inputs: StageInput, seconds: float = math.inf
+    ) -> Stopping | None:
         if not (self._divides and stage.number and inputs.is_repeatable):
             return None
         later = self._stages[stage.number :]
-        return stopping_for(stage, later, self._runner.sizing, self._task_seconds)
+        return stopping_for(stage, later, self._runner.sizing, seconds)
 
     def _run_tasks(self, tasks: StageTasks, metrics: StageMetrics) -> tuple[Outputs, list[Summary]]:
         summaries: list[Summary] = []

@@ -7,11 +7,12 @@ to run again meanwhile, the graph then refers to that task's new output.
 from __future__ import annotations
 
 import pickle
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from dask.bag.core import Bag
 from dask.task_spec import List, Task, TaskRef
@@ -32,6 +33,24 @@ from daskmr.shuffle.routing import Route, Router
 from daskmr.shuffle.segments import pickled_summary
 
 
+class Layout(NamedTuple):
+    """What a checkpoint asks of the way in which a stage is cut."""
+
+    #: The ``wanted`` and the ``bits_out`` of the run that began the stage, if one has.
+    wanted: int | None = None
+    bits_out: int | None = None
+    #: If not, the fewest tasks, and the most bytes for each.
+    least: int = 1
+    most_bytes: int = sys.maxsize
+
+    def tasks(self, usual: int, size: int) -> int:
+        """Return how many tasks should take in ``size`` bytes, in place of the ``usual`` number."""
+        return self.wanted or max(usual, self.least, -(-size // self.most_bytes))
+
+
+ANY_LAYOUT = Layout()
+
+
 @dataclass
 class StageInput:
     """What the tasks of a stage read."""
@@ -50,6 +69,8 @@ class StageInput:
     broadcasts: Sequence[Outputs | None] = ()
     #: Whether several tasks can read one partition, and find the same.
     is_repeatable: bool = True
+    #: How many partitions it was to have. The data may have allowed fewer.
+    wanted: int = 0
 
 
 def stage_input(
@@ -59,15 +80,17 @@ def stage_input(
     runner: Runner,
     title: str,
     code_of: Callable[[Stage], Bag],
+    layout: Layout = ANY_LAYOUT,
 ) -> StageInput:
     """Return what ``stage`` reads, given the ``outputs`` of earlier stages."""
     reader, writer = stage.reader, stage.writer
     earlier = [outputs[number] for number in reader.reads]
     if isinstance(reader, ops.ReadShuffle):
         sender = plan.stages[reader.reads[0] - 1]
-        found = _shuffled(reader, sender, earlier, runner, title, code_of)
+        found = _shuffled(reader, sender, earlier, runner, title, code_of, layout)
     elif isinstance(reader, ops.Read):
-        found = splits_input(plan.sources[reader.source], runner, stage, reader.limit is not None)
+        source = plan.sources[reader.source]
+        found = splits_input(source, runner, stage, reader.limit is not None, layout)
     else:
         found = _as_they_are(earlier[0])
     tables: dict[int, StageOutput | None] = {n: outputs[n] for n in stage.broadcasts}
@@ -78,7 +101,7 @@ def stage_input(
             tables[writer.left] = None
     elif isinstance(writer, ops.WriteShuffle):
         other = plan.sources[writer.step.number].size() if isinstance(writer.step, Join) else 0
-        found.bits_out = runner.sizing.bucket_bits(stage, found.size + other)
+        found.bits_out = layout.bits_out or runner.sizing.bucket_bits(stage, found.size + other)
     found.broadcasts = [table.outputs if table else None for table in tables.values()]
     return found
 
@@ -99,11 +122,15 @@ def _holding(
 
 
 def splits_input(
-    source: Source, runner: Runner, stage: Stage, in_one_task: bool = False
+    source: Source,
+    runner: Runner,
+    stage: Stage,
+    in_one_task: bool = False,
+    layout: Layout = ANY_LAYOUT,
 ) -> StageInput:
     """Return the input of a stage that reads ``source``."""
     size, upstream = source.size(), []
-    count = 1 if in_one_task else runner.sizing.reading_tasks(size, stage)
+    count = 1 if in_one_task else layout.tasks(runner.sizing.reading_tasks(size, stage), size)
     describers: list[Callable[[], Arguments]] = []
     for part, share in zip(source.parts(), source.shares(count)):
         if isinstance(part, Partitions) and part.client is runner.client:
@@ -117,7 +144,9 @@ def splits_input(
         tasks = [[*chain(*cut)]] if in_one_task else source.dealt(cut, count)
         return [List(*splits) for splits in tasks], [*chain(*afters)]
 
-    found = StageInput(len(describe()[0]), lambda run, spec: describe(), size, upstream)
+    found = StageInput(
+        len(describe()[0]), lambda run, spec: describe(), size, upstream, wanted=count
+    )
     found.is_repeatable = all(part.is_repeatable() for part in source.parts())
     return found
 
@@ -144,12 +173,14 @@ def _shuffled(
     runner: Runner,
     title: str,
     code_of: Callable[[Stage], Bag],
+    layout: Layout,
 ) -> StageInput:
     """Return the inputs that come through the shuffle that ``reader`` reads."""
     step, sizing, bits = reader.step, runner.sizing, earlier[0].bits
     size, upstream = sum(each.size for each in earlier), [each.outputs for each in earlier]
     summaries = [summary for each in earlier for summary in each.summaries]
     count, exactly = sizing.receiving_tasks(step, size)
+    count = wanted = count if exactly else layout.tasks(count, size)
     router, route, lanes = Router.of(step, count), None, count
     if summaries:
         with blaming(step):
@@ -176,12 +207,13 @@ def _shuffled(
             return graphs.by_groupby(title, senders, routes, count, lanes, after)
         merger = None
         if merging_code:
-            spec = replace(spec, bits_out=bits, sink=None, heartbeat=None, rules=None)
+            spec = replace(spec, bits_out=bits, sink=None, heartbeat=None, rules=None, saving=None)
             merger = Task(None, merging.Merger, run, *graphs.parts(merging_code), spec)
             after.append(merging_code)
         return graphs.dealt(title, merging.folded(title, senders, merger, after), routes, count)
 
-    return StageInput(count, inputs, size, upstream, "foldby" if by_foldby else "groupby", bits)
+    arrival = "foldby" if by_foldby else "groupby"
+    return StageInput(count, inputs, size, upstream, arrival, bits, wanted=wanted)
 
 
 def _route(router: Router, summaries: list[bytes]) -> Route:

@@ -124,8 +124,12 @@ class _Job:
                 self.name, runner, options, rules, self.spool, self.observers, self.divides
             )
             output = execution.run(steps, given, self.sink)
-            is_kept = all(summary.kept for summary in output.summaries)
-            return runner.as_source(output) if is_kept else None, execution.metrics
+            if not all(summary.kept for summary in output.summaries):
+                return None, execution.metrics
+            pairs = runner.as_source(output)
+            if execution.checkpoint:
+                execution.checkpoint.vouch_for(pairs)
+            return pairs, execution.metrics
 
 
 def cluster_for(options: Options) -> Any:
@@ -215,7 +219,12 @@ def explain(name: str, steps: Sequence[Step], given: Input | None, options: Opti
     with runner.cleanup:
         sources = planning.inputs_of(steps, given)
         plan = planning.plan_for(steps, sources, runner.sizing, options, explaining=True)
-        return explaining.explain(name, plan, str(runner), runner.sizing)
+        text = explaining.explain(name, plan, str(runner), runner.sizing)
+        if options.checkpoint is None:
+            return text
+        from daskmr.engine.checkpoints.grounds import explained
+
+        return "\n".join([text, *explained(plan, steps, options)])
 
 
 def _try_a_few_records(steps: Sequence[Step], given: Input, options: Options) -> None:

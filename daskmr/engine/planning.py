@@ -64,7 +64,10 @@ def plan_for(
     from daskmr.columnar.compiler.planning import compile_stages
 
     record = source.columnar() or (object if source.has_columns() else None)
-    stages = [_with_keyed_columns(stage, sources) for stage in compile_stages(stages, record)]
+    stages = [
+        _with_keyed_columns(stage, sources)
+        for stage in compile_stages(stages, record, apart=options.checkpoint is not None)
+    ]
     if explaining:
         from daskmr.runtime.trial import with_verdicts
 

@@ -18,6 +18,7 @@ from daskmr.shuffle.segments import Segment, Summary
 
 if TYPE_CHECKING:
     from daskmr.columnar.compiler.source import Library
+    from daskmr.runtime.saving import Saving
     from daskmr.runtime.trail import Trail
 
 
@@ -57,6 +58,8 @@ class TaskSpec:
     stopping: Stopping | None = None
     #: By default, the whole partition that has the task's number.
     part: Part | None = None
+    #: Where it is saved, if the job has a checkpoint.
+    saving: Saving | None = None
 
 
 @dataclass

@@ -108,6 +108,14 @@ def run_task(
     ``broadcasts`` has the table of each ``BroadcastJoin``. Spill files go under ``spill``.
     The result is a partition of a Bag.
     """
+    if spec.saving:
+
+        def run(unsaved: TaskSpec) -> list[Output]:
+            return run_task(
+                code, unsaved, partition, inputs, broadcasts, worker=worker, spill=spill
+            )
+
+        return [spec.saving.run(run, code, replace(spec, saving=None), spill)]
     started, folder = time.time(), spec.shared_folder
     placing = folder, spec.inline_bytes, spec.holder
     part = spec.part or Part.whole(partition)

@@ -77,6 +77,8 @@ class Summary:
     #: Evenly spaced ranks from its sorted runs, each with its task and the bytes it stands for.
     samples: list[tuple[Any, int, int]] = field(default_factory=list)
     receipt: Any = None
+    #: A random name for this attempt's work, if that is in a checkpoint.
+    saved_as: str = ""
     #: False if the pairs went to the job's output and were too many to keep as well.
     kept: bool = True
     #: Whether any block of its plain output is in columns.

@@ -21,6 +21,7 @@ from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
 from daskmr.core.records import Pair
 from daskmr.plan import operators as ops
+from daskmr.plan.dividing import is_divisible, may_be_slow
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Combine, Map, Reduce, Step
 
@@ -32,13 +33,18 @@ class _AddedFold(Step):
     role = "fold"
 
 
-def with_early_combining(stages: Sequence[Stage]) -> list[Stage]:
-    """Return ``stages``, whose callbacks have been compiled, with such combining added."""
+def with_early_combining(stages: Sequence[Stage], apart: bool = False) -> list[Stage]:
+    """Return ``stages``, whose callbacks have been compiled, with such combining added.
+
+    If they are kept ``apart``, a fold goes only into a stage that is quick to run again.
+    """
     stages = [replace(s, operators=tuple(map(_with_builtin, s.operators))) for s in stages]
     for number in range(len(stages)):
         receiver = stages[number]
         if isinstance(receiver.reader, ops.GroupByHash | ops.GroupByRange):
             [sender] = receiver.reader.reads
+            if apart and (may_be_slow(stages[sender - 1]) or not is_divisible(stages[sender - 1])):
+                continue
             stages[sender - 1], stages[number] = _with_fold(stages[sender - 1], receiver)
     return stages
 

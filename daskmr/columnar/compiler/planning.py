@@ -35,19 +35,23 @@ _CALLING = ops.CallMapper | ops.CallReducer | ops.CallCombiner
 _NAMING_RECORDS = ops.CallMapper | ops.CallOnPartition | ops.BroadcastJoin
 
 
-def compile_stages(stages: Sequence[Stage], record: type | None) -> list[Stage]:
+def compile_stages(
+    stages: Sequence[Stage], record: type | None, apart: bool = False
+) -> list[Stage]:
     """Return ``stages`` with each callback compiled, or with a note of why it is not.
 
     ``record`` is the type of the source's records if it can give them as columns. That is
-    ``object`` for pairs that were stored as columns.
+    ``object`` for pairs that were stored as columns. Stages that are kept ``apart`` rest on later
+    callbacks as little as they can, since those may be mended once they are saved.
     """
-    return with_early_combining(_inspected([_compiled(stage, record) for stage in stages]))
+    compiled = [_compiled(stage, record) for stage in stages]
+    return with_early_combining(_inspected(compiled, apart), apart)
 
 
-def _inspected(stages: Sequence[Stage]) -> list[Stage]:
+def _inspected(stages: Sequence[Stage], apart: bool) -> list[Stage]:
     """Mark the compiled code whose pairs could reach a callback that is not known to be pure."""
     operators: list[Any] = [one for stage in stages for one in stage.operators]
-    last = max((n for n, one in enumerate(operators) if _may_be_impure(one)), default=0)
+    last = max((n for n, one in enumerate(operators) if apart or _may_be_impure(one)), default=0)
     marked = {
         id(one): replace(one, compiled=replace(one.compiled, is_inspected=True))
         for one in operators[:last]

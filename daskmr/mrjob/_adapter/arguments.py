@@ -95,6 +95,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_own("scheduler", "run on this Dask cluster", metavar="ADDRESS")
     add_own("memory", "the budget of each worker, such as 500MB", metavar="SIZE")
     add_own("scratch", "a folder or a URL for the data between stages", metavar="DIR")
+    add_own("checkpoint", "save work there, and go on from what is saved", metavar="DIR")
     add_own("partitions", "the number of tasks in a stage", **_count(1))
     add_own("limit", "read only the first N lines", **_count(0))
     skipping = "set aside up to N lines on which the mapper fails, or a share, such as 0.01"

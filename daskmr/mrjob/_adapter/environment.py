@@ -21,6 +21,7 @@ from daskmr.mrjob.compat import jobconf_from_env, translate_jobconf_dict
 from daskmr.mrjob.parse import COUNTER_LINE
 from daskmr.mrjob.util import save_current_environment, save_sys_path, unarchive
 from daskmr.serialize.settings.messages import stdout_handlers_to
+from daskmr.serialize.side_files import SideFile
 
 Kind = Literal["file", "folder", "archive"]
 
@@ -38,6 +39,10 @@ class Upload(NamedTuple):
     #: Where a task finds it: at ``path`` on this machine, and in a ``SideFile`` on any other.
     source: str | os.PathLike[str]
 
+    def __essence__(self) -> object:
+        """Return what a checkpoint compares."""
+        return self.kind, self.name, SideFile(self.path)
+
     def copy_into(self, folder: str) -> None:
         """Give a task its own copy, so that it harms no other task if it changes it."""
         copy: Any = {"file": shutil.copy, "folder": shutil.copytree, "archive": unarchive}
@@ -53,6 +58,10 @@ class Environment(NamedTuple):
     importable: tuple[str, ...]
     cmdenv: Mapping[str, str]
     first_input: str
+
+    def __essence__(self) -> object:
+        """Return what a checkpoint compares. Each run has its own ``job_key``."""
+        return self.uploads, self.importable, self.cmdenv
 
     def enter(self, step_num: int, is_map: bool, jobconf: Mapping[str, str]) -> None:
         """Set it up until the running task ends. A mapper and its combiner share one."""
