@@ -44,6 +44,8 @@ class RecordBatch(ABC):
 
     #: The fields that are each record's key, if the source has the option ``key=``.
     key: Key | None = None
+    #: The file of each record, if each is a whole file. Otherwise all come from one.
+    file_names: Sequence[str] | None = None
 
     @abstractmethod
     def records(self) -> list[Any]:
@@ -136,7 +138,7 @@ class Source(OfPairs[K, V], ABC):
     def columnar(self) -> type | None:
         """Return ``str`` if its batches have text, or ``dict`` for ``table`` or ``json``.
 
-        All records of such a batch have the same key, unless the batch has a ``key``.
+        All records of such a batch have the same key, unless it has a ``key`` or ``file_names``.
         """
         return None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice, repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -103,8 +104,10 @@ class _KeyedBatch(RecordBatch):
             problem = f"this record has no field {lacking[0]!r} for key="
         else:
             problem = f"this record is not an object, so it has no field {self.key!r} for key="
-        place = self._batch.place(index)
-        current().reject(InputError(problem, place=place, arguments=(self._file_name(), record)))
+            if isinstance(record, list):
+                problem += "; read_json takes each item of an array as a record"
+        place, name = self._batch.place(index), self._file_name(index)
+        current().reject(InputError(problem, place=place, arguments=(name, record)))
         return False
 
     def _require_columns(self, present: list[str]) -> None:
@@ -112,8 +115,8 @@ class _KeyedBatch(RecordBatch):
             if name not in present:
                 raise missing_column(self._file_name(), name, present)
 
-    def _file_name(self) -> Any:
-        return next(self._batch.pairs(iter([None])))[0]
+    def _file_name(self, index: int = 0) -> Any:
+        return next(islice(self._batch.pairs(repeat(None)), index, None))[0]
 
     def pairs(self, records: Iterator[Any]) -> Iterator[Pair]:
         return zip(self._keys, records)

@@ -337,7 +337,8 @@ class LineBatch(FileBatch):
             return self.parse_one(record)
         except ValueError as error:
             problem = str(error) if record is not raw else undecodable(self.form)
-        return InputError(problem, place=self.place_of_line(offset), arguments=(self.name, record))
+        name = self.file_names[offset] if self.file_names else self.name
+        return InputError(problem, place=self.place_of_line(offset), arguments=(name, record))
 
 
 class TextBatch(LineBatch):

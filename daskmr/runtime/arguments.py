@@ -231,8 +231,11 @@ class _FromFiles(Arguments):
         return self._batches[number], line - int(self._bounds[number])
 
     def _file_names(self) -> Column:
-        names = list(map(_key_of, self._batches))
-        rows = np.arange(len(names)).repeat(np.diff(self._bounds))
+        names, lengths = list[Any](), list[int]()
+        for batch, length in zip(self._batches, np.diff(self._bounds).tolist()):
+            names += batch.file_names or [_key_of(batch)]
+            lengths += [1] * length if batch.file_names else [length]
+        rows = np.arange(len(names)).repeat(lengths)
         rows = rows if self._lines is None else rows.take(self._lines)
         # An MRJob's names are of a subclass, which must reach the real function as it is.
         return from_values(names).take(rows) if type(names[0]) is str else Coded(rows, names)

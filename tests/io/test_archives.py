@@ -5,6 +5,7 @@ import io
 import os
 import tarfile
 import zipfile
+from http.server import SimpleHTTPRequestHandler
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,6 +23,7 @@ from daskmr import (
     read_text,
 )
 from daskmr.io.formats.paths import read_paths
+from tests.io.servers import serving
 
 ZIPS = {"stored.zip": 0, "a.ZIP": zipfile.ZIP_DEFLATED, "lzma.zip": zipfile.ZIP_LZMA}
 TARS = {"a.tar": "w", "a.tar.gz": "w:gz", "a.tgz": "w:gz", "a.tar.xz": "w:xz"}
@@ -215,3 +217,26 @@ def test_a_file_or_member_past_the_limit_is_refused_before_it_is_read(files, pac
     monkeypatch.setattr("daskmr.io.files.listing.MOST_LOADED_BYTES", 100)
     with pytest.raises(InputError, match=r"big: .* over the 100 bytes that are loaded"):
         files.records(read_parquet("a.ZIP"))
+
+
+def test_mappers_of_whole_files_compile(files, monkeypatch):
+    monkeypatch.setattr("daskmr.engine.planning.COMPILE_BYTES", 0)
+
+    def words(path, text):
+        for word in text.split():
+            yield word, path
+
+    names = [files.make(name, text) for name, text in [("a", "x\ny"), ("b", ""), ("c", "é")]]
+    result = Job().map(words).run(read_files(names, encoding="utf-8"), workers=1)
+    assert list(result) == [("x", "a"), ("y", "a"), ("é", "c")]
+    assert result.figures.tasks()[0].tallies["batches compiled"]
+
+
+@main_kinds
+def test_an_archive_is_read_from_a_web_server(files, pack, name):
+    pack(name, {"a.csv": b"n\n1\n", "b.txt": b"\xff"})
+    with serving(SimpleHTTPRequestHandler) as host:
+        url = f"http://{host}/{name}"
+        assert files.pairs(read_csv(f"{url}/*.csv"), 2) == [(f"{url}/a.csv", {"n": "1"})]
+        placed, [bad] = files.audit(read_text(f"{url}?token=secret"))
+        assert len(placed) == 2 and bad.place == f"{url}/b.txt:1"

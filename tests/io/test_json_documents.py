@@ -105,7 +105,10 @@ def test_mappers_compile_and_an_error_names_the_line_and_the_record(files, monke
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('[\n{"a": 1},\n]', "f:3: not valid JSON: .* column 1; JSON has no trailing commas"),
+        (
+            '[\n{"a": 1},\n]',
+            "f:3: not valid JSON: .* column 1, where it has ']'; JSON has no trailing commas",
+        ),
         ('[{"a": 1},\n{"a": ', "f:2: .* cut off"),
         ("[1,\n2", "f:2: .*never closes.* cut off"),
         ("[1 2]", "f:1: .*Expecting ',' or ']' at column 4"),
@@ -155,3 +158,29 @@ def test_read_jsonl_sends_an_indented_file_to_read_json(files, text):
     for count in 1, len(text):
         with pytest.raises(InputError, match=r"f:1: .* over many lines.* use read_json$"):
             files.audit(read_jsonl(files.make("f", text)), count)
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_small_documents_share_a_batch_and_keep_their_own_paths(files, monkeypatch, compile):
+    monkeypatch.setattr("daskmr.engine.planning.COMPILE_BYTES", 0)
+    texts = b'{\r\n "n": 1\r\n}\r\n', b'{"n": "\xff"}', b'{"n": 2}', b'[{"n": 3}]', b'{"n": 4}'
+    names = [files.make(name, text) for name, text in zip("abcde", texts)]
+    assert len(list(files.batches(read_json(names)))) == 3
+
+    def numbers(path, document):
+        yield path, document["n"]
+
+    options = {"workers": 1, "skip_errors": 1, "compile": compile}
+    result = Job().map(numbers).run(read_json(names), **options)
+    assert list(result) == [("a", 1), ("c", 2), ("d", 3), ("e", 4)]
+    assert [bad.place for bad in result.rejected] == ["b:1 (record 1)"]
+    result = Job().map(numbers).run(read_json(names[::2]), **options)
+    assert list(result) == [("a", 1), ("c", 2), ("e", 4)]
+    assert result.figures.tasks()[0].tallies["batches compiled"] == compile
+
+
+def test_a_small_document_is_pinned_too(files):
+    source = read_json(files.make("f", '{"n": 1}')).pinned()
+    files.make("f", '{"n": 2}')
+    with pytest.raises(InputError, match="not the file that the job started with"):
+        files.records(source)

@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+import shutil
 from pathlib import Path
 
 import fsspec
@@ -234,3 +235,13 @@ def test_a_partitioned_table_is_replaced_whole_or_not_at_all(store, files, monke
     files.write(output, [("a/b", "x")])
     assert rows() == [("a/b", "x")]
     assert store.keys("table")[2:] == ["table/day=a%2Fb/part-00000.csv"]
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+def test_the_members_of_an_archive_are_read_where_they_lie(store, files, kind):
+    for name in "ba":
+        files.make(f"top/{name}.csv", f"n\n{name}\n" + "1\n" * 50)
+    archive = Path(shutil.make_archive("a", kind, "top"))
+    store.put(archive.name, archive.read_bytes())
+    records = files.records(store.read(read_csv, f"{archive.name}/*.csv"), 3)
+    assert records == files.records(read_csv("top"))

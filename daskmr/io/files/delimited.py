@@ -50,7 +50,7 @@ def _crlf_as_lf(blocks: Iterator[bytes]) -> Iterator[bytes]:
     held = b""
     for block in blocks:
         data, held = held + block, b"\r" * block.endswith(b"\r")
-        yield data[: len(data) - len(held)].replace(b"\r\n", b"\n")
+        yield data.removesuffix(held).replace(b"\r\n", b"\n") if b"\r" in data else data
     yield held
 
 

@@ -7,16 +7,18 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from fnmatch import fnmatch
+from io import FileIO
 from itertools import groupby
 from operator import attrgetter
 from typing import IO, Any, NamedTuple, cast
 
 from daskmr.core.context import current
+from daskmr.core.mounts import visible_path
 from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
 from daskmr.io.files.compression import ARCHIVE_SUFFIXES, archive_kind, compression_of, open_codec
-from daskmr.io.files.pinning import TOUCHED, Decompressed, FileChanged, note_finding
+from daskmr.io.files.pinning import TOUCHED, Decompressed, FileChanged, Fingerprint, note_finding
 from daskmr.io.files.signatures import refuse_table
 from daskmr.io.files.storage import (
     JOURNAL,
@@ -74,6 +76,16 @@ class InputFile(NamedTuple):
         from daskmr.io.files.partitions import folder_columns
 
         return folder_columns(self.name, self.folder_types or {})
+
+    def read(self, most: int) -> bytes:
+        """Return up to ``most`` bytes of what ``open`` gives, in less time if the file is small."""
+        pin = self.pin
+        if isinstance(pin, Fingerprint) and pin.size <= most and not self.compression:
+            with suppress(OSError), FileIO(visible_path(self.path)) as file:
+                if pin.vouches_for(content := file.read(pin.size), file):
+                    return content
+        with self.open() as stream:
+            return cast("bytes", stream.read(most))
 
     @contextmanager
     def open(self) -> Iterator[Any]:

@@ -83,6 +83,14 @@ class Fingerprint(NamedTuple):
         """The fields of ``os.stat`` that a change to the file alters."""
         return self.size, self.modified, self.touched, self.inode
 
+    def vouches_for(self, content: bytes, file: IO[bytes]) -> bool:
+        """Tell whether ``content``, just read from ``file``, is surely all that it had."""
+        if len(content) != self.size:
+            return False
+        if self.is_whole:
+            return zlib.crc32(content) == self.checksum
+        return self.is_settled and _status(file) == self.status
+
     def difference(self, file: IO[bytes]) -> str | None:
         """Say how an open file differs from this one, other than by growing. It seeks in it."""
         status = os.fstat(file.fileno())
@@ -107,6 +115,11 @@ class Fingerprint(NamedTuple):
             return TOUCHED
         is_same = _checksum(file, self.size, True) == self.full_checksum
         return None if is_same else "its content is different"
+
+
+def _status(file: IO[bytes]) -> tuple[int, int, int, int]:
+    found = os.fstat(file.fileno())
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
 
 
 def _checksum(file: IO[bytes], size: int, is_whole: bool) -> int:
@@ -267,9 +280,7 @@ class PinnedFile(io.BufferedIOBase):
         """Raise ``FileChanged`` if the file no longer matches its fingerprint."""
         if self._fingerprint is None:
             return
-        found = os.fstat(self._file.fileno())
-        status = found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
-        if status != self._checked:
+        if (status := _status(self._file)) != self._checked:
             if difference := self._fingerprint.difference(self._file):
                 raise FileChanged(difference)
             self._file.seek(self._position)

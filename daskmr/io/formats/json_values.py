@@ -213,6 +213,8 @@ class Scanner:
     def _invalid(self, at: int, problem: str) -> InputError:
         line, column = self._position(at)
         problem = f"not valid JSON: {problem} at column {column + 1}"
+        if found := self._text[at : at + _MARGIN].decode(errors="replace").splitlines():
+            problem += f", where it has {found[0]!r}"
         if self._has_ended and not self._text[at:].strip():
             problem += "; the file is cut off or unfinished"
         elif self._text.startswith((b"]", b"}", b"//", b"/*", b"'"), at):
@@ -222,6 +224,14 @@ class Scanner:
     def _too_long(self, at: int) -> InputError:
         place = f"{self._piece.file.name}:{self._position(at)[0]}"
         return self._form.too_long(place, _TOO_LONG if self._next is _Next.DOCUMENT else "")
+
+
+def is_one_object(text: bytes) -> bool:
+    """Tell whether ``text`` is a whole JSON object, with nothing before it."""
+    try:
+        return text.startswith(b"{") and bool(_one.decode(text))
+    except _ERRORS:
+        return False
 
 
 def _is_cut_short(text: bytes) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,14 +53,16 @@ class _WholeFiles(Reader):
     def can_cut(self, file: InputFile) -> bool:
         return False
 
+    def columnar(self) -> type | None:
+        return str if self.is_text else None
+
     def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
         return self.read([piece], size)
 
     def read(self, pieces: Iterable[Piece], size: int) -> Iterator[RecordBatch]:
         files, room = [], size
         for file, _, _ in pieces:
-            with file.open() as stream:
-                content = stream.read(self.form.max_record + 1)
+            content = file.read(self.form.max_record + 1)
             if len(content) > self.form.max_record:
                 raise self.form.too_long(file.name)
             files.append((file.name, content))
@@ -71,30 +74,37 @@ class _WholeFiles(Reader):
 
 
 class _FilesBatch(RecordBatch):
+    file_names: list[str]
+
     def __init__(self, files: list[tuple[str, bytes]], form: LineFormat | None) -> None:
         self._files = files
         self._form = form
-        #: Those of the files that have not been set aside.
-        self._names = [name for name, _ in files]
+        self.file_names = [name for name, _ in files]
 
     def records(self) -> list[Any]:
         if self._form is None:
             return [content for _, content in self._files]
-        self._names, texts = [], []
+        self.file_names, texts = [], []
         for name, content in self._files:
             try:
                 texts.append(_text_of(name, content, self._form))
-                self._names.append(name)
+                self.file_names.append(name)
             except InputError as error:
                 error.arguments = name, content
                 current().reject(error)
         return texts
 
+    def strings(self) -> list[str] | None:
+        if self._form is not None:
+            with suppress(InputError):
+                return [_text_of(*file, self._form) for file in self._files]
+        return None
+
     def pairs(self, records: Iterator[Any]) -> Iterator[Pair]:
-        return zip(self._names, records)
+        return zip(self.file_names, records)
 
     def place(self, index: int) -> str:
-        return self._names[index]
+        return self.file_names[index]
 
 
 def _text_of(name: str, content: bytes, form: LineFormat) -> str:
