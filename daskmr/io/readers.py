@@ -208,7 +208,10 @@ class FileSource(Source):
 
 
 def _may_change_unseen(file: InputFile) -> bool:
-    return file.size is None or (isinstance(file.pin, Version) and file.pin.field is None)
+    pin = file.pin
+    while outer := getattr(pin, "archive", None):  # A member is pinned with its archive.
+        pin = outer
+    return file.size is None or (isinstance(pin, Version) and pin.field is None)
 
 
 def missing_column(name: str, column: str, present: Sequence[str], hint: str = "") -> InputError:

@@ -41,6 +41,9 @@ class Union(Source):
         first, *others = (part.columnar() for part in self._parts)
         return first if all(kind is first for kind in others) else None
 
+    def is_repeatable(self) -> bool:
+        return all(part.is_repeatable() for part in self._parts)
+
     def has_keys(self) -> bool:
         return all(part.has_keys() for part in self._parts)
 
