@@ -1,6 +1,7 @@
 """The ``daskmr`` command: its subcommands and their options.
 
 ``scripts.py`` finds the job in a file, and ``streams.py`` handles standard input and output.
+``streaming.py`` is the subcommand for Hadoop streaming.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from typing import Any
 import click
 
 from daskmr.cli.scripts import Script
+from daskmr.cli.streaming import stream
 from daskmr.cli.streams import STDIN, data_stream, reads_stdin, source_of, write_pairs
 from daskmr.core.version import __version__
 from daskmr.debug.exits import explaining, job_error_of, print_failure, users_mistakes
@@ -256,6 +258,9 @@ def _output_shape(options: dict[str, Any]) -> dict[str, Any]:
                 raise click.UsageError(f"give either --{name}-as or --no-{name}")
             shape[name] = None
     return shape
+
+
+commands.add_command(stream)
 
 
 @contextmanager

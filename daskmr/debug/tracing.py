@@ -21,7 +21,18 @@ from daskmr.engine.one_process import announce, in_one_process, one_at_a_time
 from daskmr.errors import PlanError, shorten
 from daskmr.memory.spilled import SpilledValues
 from daskmr.options import Options
-from daskmr.plan.steps import Barrier, Callback, Combine, Hooks, Map, PerTask, Reduce, Seed, Step
+from daskmr.plan.steps import (
+    Barrier,
+    Callback,
+    Combine,
+    Hooks,
+    Map,
+    PerTask,
+    Pipe,
+    Reduce,
+    Seed,
+    Step,
+)
 from daskmr.runtime.calls import pairs_in
 
 #: How many lines a task writes about one key in one step. A hot key would have millions.
@@ -163,6 +174,10 @@ def keys_spelled(text: str) -> list[Any]:
 
 def traced(steps: Sequence[Step], options: Options) -> tuple[list[Step], Options, list[Observer]]:
     """Return the steps, the options and the observers that run a job with its ``trace``."""
+    if any(isinstance(step, Pipe) for step in steps):
+        raise PlanError(
+            "a trace cannot follow lines through a program; to see some, run it with --limit"
+        )
     keys: list[Any] | None = None
     observers: list[Observer] = []
     if options.trace is True:

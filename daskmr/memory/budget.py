@@ -60,14 +60,15 @@ class TaskMemory:
         self._retire(first)
 
     @functools.cached_property
-    def _spill_folder(self) -> str:
+    def spill_folder(self) -> str:
+        """A private folder that lasts until the task ends."""
         folder = tempfile.mkdtemp(prefix="daskmr-spill-", dir=self._spill_parent)
         self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         return folder
 
     def spill(self, cause: str) -> Store:
         """Return a store on disk that lasts until the task ends, and tally why it was needed."""
-        folder = self._spill_folder
+        folder = self.spill_folder
         store = Store(lambda: folder)
         self.metrics.tallies[f"spills of {cause}"] += 1
         self._cleanup.callback(self._retire, store)

@@ -23,7 +23,7 @@ from daskmr.mrjob._adapter.removed import RemovedFromJob
 from daskmr.mrjob._adapter.serializers import Read, Write, equal_key_groups
 from daskmr.mrjob.protocol import JSONProtocol as JSONProtocol
 from daskmr.mrjob.protocol import RawValueProtocol as RawValueProtocol
-from daskmr.mrjob.step import FUNCTIONS, ROLES, SparkStep
+from daskmr.mrjob.step import COMMANDS, FUNCTIONS, ROLES, SparkStep
 from daskmr.mrjob.step import MRStep as MRStep
 from daskmr.mrjob.step import StepFailedException as StepFailedException
 from daskmr.mrjob.util import expand_path, log_to_null, log_to_stream, to_lines
@@ -163,6 +163,7 @@ class MRJob(RemovedFromJob):
             return [SparkStep(self.spark)]
         methods = {name: getattr(self, name, self._undefined) for name in FUNCTIONS}
         defined = {name: method for name, method in methods.items() if method != self._undefined}
+        defined |= {name: defined[name]() for name in defined.keys() & COMMANDS}
         return [MRStep(**defined)] if defined else []
 
     def input_protocol(self) -> Any:
@@ -183,12 +184,15 @@ class MRJob(RemovedFromJob):
             (number, role)
             for number, step in enumerate(self.steps())
             for role in ("mapper", "reducer")
-            if role in step.description(number)
+            if step.description(number).get(role, {}).get("type") == "script"
         ]
         # A combiner reads and writes what its mapper writes.
         task = (step_num, "mapper" if step_type == "combiner" else step_type)
+        if step_type == "combiner" and self.__step(step_num)["mapper_cmd"]:
+            raw = RawValueProtocol()
+            return raw.read, raw.write
         if task not in chain:
-            raise ValueError(f"step {step_num} has no {step_type}")
+            raise ValueError(f"step {step_num} has no {step_type} in Python")
         writer = self.output_protocol() if task == chain[-1] else self.internal_protocol()
         if step_type == "combiner":
             return writer.read, writer.write
@@ -427,7 +431,7 @@ class MRJob(RemovedFromJob):
 
     def to_source(self, *paths: str) -> Source:
         """Return a source that reads ``paths``, or else the job's inputs, as mrjob would."""
-        from daskmr.mrjob._adapter.planning import source_for
+        from daskmr.mrjob._adapter.steps import source_for
 
         return source_for(self, paths or self.options.args)
 

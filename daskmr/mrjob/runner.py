@@ -20,10 +20,11 @@ from daskmr.io.objects import through_driver
 from daskmr.io.output import FolderSink
 from daskmr.io.writers import LineWriter
 from daskmr.mrjob._adapter.arguments import RUN_PREFIX
-from daskmr.mrjob._adapter.planning import Planner, source_for
+from daskmr.mrjob._adapter.planning import Planner
 from daskmr.mrjob._adapter.removed import removed
 from daskmr.mrjob._adapter.serializers import Output
 from daskmr.mrjob._adapter.settings import Settings
+from daskmr.mrjob._adapter.steps import source_for
 from daskmr.mrjob.step import StepFailedException
 from daskmr.options import SAMPLE, FrontEndOptions, Options
 
@@ -103,7 +104,7 @@ class MRJobRunner:
         """Print the stages that ``run`` would use, as ``Job.explain`` does."""
         job, _, options = self._planned()
         paths = self._job.options.args
-        job.explain(source_for(self._job, paths) if paths and "-" not in paths else None, **options)
+        job.explain(self._source() if paths and "-" not in paths else None, **options)
 
     def check(self) -> str:
         """Test the steps on the first lines of the input, as ``MRJob.check`` does."""
@@ -147,14 +148,15 @@ class MRJobRunner:
     def _source(self, on_cluster: Callable[[], bool] = bool) -> Any:
         paths = self._job.options.args or ["-"]
         if "-" not in paths:
-            return source_for(self._job, paths)
+            return source_for(self._job, paths, self._settings)
         saved, stdin = os.path.join(self._temporary(), "STDIN"), self._job.stdin
         with open(saved, "wb") as file:
             if hasattr(stdin, "read"):
                 shutil.copyfileobj(stdin, file)
             else:
                 file.writelines(line.removesuffix(b"\n") + b"\n" for line in stdin)
-        source = source_for(self._job, [saved if path == "-" else path for path in paths])
+        paths = [saved if path == "-" else path for path in paths]
+        source = source_for(self._job, paths, self._settings)
         return through_driver(source) if on_cluster() else source
 
     def _as_mrjob_would(self, error: JobError) -> BaseException:

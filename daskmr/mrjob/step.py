@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 from daskmr.errors import DaskmrError
+from daskmr.mrjob.util import cmd_line
 
 ROLES = ("mapper", "combiner", "reducer")
 #: The keywords of ``MRStep`` that are also methods of ``MRJob``.
@@ -13,6 +14,8 @@ FUNCTIONS = (
     "mapper_raw",
     *(role + end for role in ROLES for end in ("", "_init", "_final", "_cmd", "_pre_filter")),
 )
+#: Those of them that are commands. The method of ``MRJob`` returns the command.
+COMMANDS = tuple(name for name in FUNCTIONS if name.endswith(("_cmd", "_pre_filter")))
 
 # Placeholders in the arguments of Jar and Spark steps.
 INPUT = "<input>"
@@ -56,6 +59,9 @@ class MRStep:
 
     Each has an ``_init`` and a ``_final`` too. ``mapper_raw(path, uri)`` takes the place of the
     first step's ``mapper``, and ``jobconf`` holds Hadoop settings for this step alone.
+
+    A ``_cmd``, which is a string or a list of words, is a program that takes the place of the
+    task. A ``_pre_filter`` is a shell command through which the task's input passes first.
     """
 
     def __init__(self, **kwargs: Any) -> None:
@@ -64,8 +70,11 @@ class MRStep:
         if kwargs.keys().isdisjoint(FUNCTIONS):
             raise ValueError("an MRStep needs a mapper, a combiner or a reducer")
         self._given = {name: value for name, value in kwargs.items() if value}
-        if {"mapper", "mapper_raw"} <= self._given.keys():
-            raise ValueError("an MRStep takes mapper or mapper_raw, not both")
+        conflicts = [("mapper", "mapper_raw"), ("mapper_pre_filter", "mapper_raw")]
+        conflicts += [(name, f"{name.partition('_')[0]}_cmd") for name in FUNCTIONS]
+        for one, other in conflicts:
+            if one != other and {one, other} <= self._given.keys():
+                raise ValueError(f"an MRStep takes {one} or {other}, not both")
         self.has_explicit_mapper = self._has("mapper")
         self.has_explicit_combiner = self._has("combiner")
         self.has_explicit_reducer = self._has("reducer")
@@ -95,12 +104,19 @@ class MRStep:
         if step_num == 0 or "combiner" in roles:
             roles.add("mapper")
         described: dict[str, Any] = {"type": "streaming"}
-        described |= {role: {"type": "script"} for role in ROLES if role in roles}
+        described |= {role: self._described(role) for role in ROLES if role in roles}
         if self["mapper_raw"]:
             described["input_manifest"] = True
         if self["jobconf"]:
             described["jobconf"] = self["jobconf"]
         return described
+
+    def _described(self, role: str) -> dict[str, str]:
+        if command := self[f"{role}_cmd"]:
+            text = command if isinstance(command, str) else cmd_line(command)
+            return {"type": "command", "command": text}
+        pre_filter = self[f"{role}_pre_filter"]
+        return {"type": "script"} | ({"pre_filter": pre_filter} if pre_filter else {})
 
 
 class ForeignStep:

@@ -145,6 +145,14 @@ class CallOnPartition(Operator[steps.MapPartitions]):
     """Calls a function once, on an iterator of all the task's pairs."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class CallOnBatches(Operator[steps.Pipe]):
+    """Calls a function once, on an iterator of all the task's batches."""
+
+    #: Whether it takes the source's batches unparsed, in place of the pairs of a ``Read``.
+    reads_source: bool = False
+
+
 class CallOnFrames(Operator[steps.MapBatches]):
     """Calls a function on DataFrames of records."""
 

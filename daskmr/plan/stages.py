@@ -21,8 +21,10 @@ from daskmr.plan.steps import (
     Map,
     MapBatches,
     MapPartitions,
+    Pipe,
     Reduce,
     Sort,
+    SortByKey,
     Step,
     Top,
 )
@@ -166,10 +168,14 @@ class _Planner:
                 self._then(ops.CallMapper(step, copies, notes=notes))
             case MapPartitions():
                 self._then(ops.CallOnPartition(step))
+            case Pipe():
+                self._then(ops.CallOnBatches(step, self._open == [ops.Read()]))
             case MapBatches():
                 self._then(ops.CallOnFrames(step))
             case Combine():
                 self._then(ops.CallCombiner(step))
+            case SortByKey():
+                self._shuffle(step, ops.MergeSorted)
             case Reduce():
                 self._reduce(step)
             case Aggregate():

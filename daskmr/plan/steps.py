@@ -138,6 +138,19 @@ class Seed(MapPartitions):
 
 
 @dataclass(frozen=True)
+class Pipe(Step):
+    """Call ``fn(batches, memory)`` once in each task, for work that never looks at single pairs.
+
+    A batch is a list of pairs, ``Columns`` or, straight from the source, a ``RecordBatch``, whose
+    records ``fn`` counts. It yields lists or, if it ``gives_columns``, perhaps ``Columns``.
+    """
+
+    role = "pipe"
+    fn: Callable[[Any, Any], Iterable[Any]]
+    gives_columns: bool = False
+
+
+@dataclass(frozen=True)
 class MapBatches(Step):
     """Call ``fn(frame)`` on pandas DataFrames of records."""
 
@@ -185,6 +198,17 @@ class Reduce(Step):
     partitioner: Callable[[Any], int] | None = None
     if_stateful: Reduce | None = None
     calls_in_any_order: bool = False
+
+
+@dataclass(frozen=True)
+class SortByKey(Reduce):
+    """Give each task the pairs that a reducer would get there, in order, but not in groups.
+
+    ``fn`` is not called. With ``names_task``, a key is a tuple that starts with its task's number.
+    """
+
+    order: Literal["key"] = "key"
+    names_task: bool = False
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,16 @@ def _call_compiled(operator: ops.CallCompiled, stream: Stream, attempt: Attempt)
     return compiled.call(operator.calls, operator.compiled, stream, attempt, on_rows)
 
 
+def _call_on_batches(operator: ops.CallOnBatches, stream: Stream, attempt: Attempt) -> Stream:
+    step, memory = operator.step, attempt.memory
+    batches: Iterable[Any]
+    if operator.reads_source:
+        batches = read_batches(attempt.splits(), memory.batch_bytes)
+    else:
+        batches = stream.kept(memory.budget)
+    return Stream(step.fn(batches, memory), has_columns=step.gives_columns)
+
+
 # The function that does each operator. A new operator needs a line in one of these three tables.
 _READERS: dict[type, Callable[[Any, Attempt], Stream]] = {
     ops.Read: mapping.read,
@@ -73,6 +83,7 @@ _TRANSFORMS: dict[type, Callable[[Any, Stream, Attempt], Stream]] = {
     ops.CallMapper: mapping.call_mapper,
     ops.CallCompiled: _call_compiled,
     ops.CallOnPartition: mapping.call_on_partition,
+    ops.CallOnBatches: _call_on_batches,
     ops.CallOnFrames: mapping.call_on_frames,
     ops.CallCombiner: combining.call_combiner,
     ops.PartialFold: combining.partial_fold,

@@ -36,7 +36,7 @@ from daskmr.memory.blocks import Block, decode, load
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import footprint
 from daskmr.plan.operators import partitioning_of
-from daskmr.plan.steps import Join, Reduce, Sort, Step
+from daskmr.plan.steps import Join, Reduce, Sort, SortByKey, Step
 from daskmr.serialize import dump_data
 from daskmr.shuffle.segments import Output, Segment, Summary
 from daskmr.shuffle.sorting import (
@@ -126,7 +126,8 @@ class Router:
             by_range=partitioning_of(step) == "range",
             reverse=isinstance(step, Sort) and step.reverse,
             groups=isinstance(step, Reduce),
-            partitioned_by_user=isinstance(step, Reduce) and step.partitioner is not None,
+            partitioned_by_user=(isinstance(step, SortByKey) and step.names_task)
+            or (isinstance(step, Reduce) and step.partitioner is not None),
             may_share_buckets=isinstance(step, Join),
         )
 

@@ -266,8 +266,6 @@ def test_removed_names_give_their_replacement():
     [
         (JarStep("a.jar"), "step 1 is a JarStep, which needs Hadoop"),
         (SparkScriptStep("a.py", args=["x"]), "which needs Spark"),
-        (MRStep(mapper_cmd="cat"), "has a mapper_cmd, but daskmr runs no shell commands"),
-        (MRStep(reducer_pre_filter="cat"), "do that work in a reducer in Python"),
     ],
 )
 def test_steps_for_other_systems_are_refused(step, message):

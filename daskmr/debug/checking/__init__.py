@@ -27,7 +27,7 @@ from daskmr.errors import CheckError, JobError, PlanError, shorten
 from daskmr.io.objects import Input, Items, from_pairs, parts_of
 from daskmr.plan.operators import Operator
 from daskmr.plan.stages import Stage, validate
-from daskmr.plan.steps import Barrier, Join, Step
+from daskmr.plan.steps import Barrier, Join, Pipe, Step
 from daskmr.serialize import dump_code, dump_data
 from daskmr.serialize.settings.script import Script
 
@@ -52,6 +52,10 @@ def check(steps: Sequence[Step], sample: Input, limit: int, *, copies: bool = Fa
     from daskmr.engine.runner import pickled
 
     validate(steps, complete=True)
+    if any(isinstance(step, Pipe) for step in steps):
+        raise PlanError(
+            "check cannot look into a program; compare the output of runs with --partitions 1 and 5"
+        )
     with _lock:
         if not _spares or not all(spare.is_ready() for spare in _spares):
             processes.close(_spares)

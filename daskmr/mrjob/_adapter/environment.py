@@ -46,7 +46,8 @@ class Upload(NamedTuple):
     def copy_into(self, folder: str) -> None:
         """Give a task its own copy, so that it harms no other task if it changes it."""
         copy: Any = {"file": shutil.copy, "folder": shutil.copytree, "archive": unarchive}
-        copy[self.kind](os.fspath(self.source), os.path.join(folder, self.name))
+        os.makedirs(os.path.dirname(target := os.path.join(folder, self.name)), exist_ok=True)
+        copy[self.kind](os.fspath(self.source), target)
 
 
 class Environment(NamedTuple):
@@ -63,7 +64,7 @@ class Environment(NamedTuple):
         """Return what a checkpoint compares. Each run has its own ``job_key``."""
         return self.uploads, self.importable, self.cmdenv
 
-    def enter(self, step_num: int, is_map: bool, jobconf: Mapping[str, str]) -> None:
+    def enter(self, step_num: int, role: str, jobconf: Mapping[str, str]) -> None:
         """Set it up until the running task ends. A mapper and its combiner share one."""
         task = current()
         stack = task.cleanup
@@ -83,8 +84,8 @@ class Environment(NamedTuple):
 
         stack.callback(_read_time_zone)
         stack.enter_context(save_current_environment())
-        _export({**jobconf, **self._task_jobconf(folder, step_num, is_map, task.metrics.partition)})
-        if is_map and step_num == 0:
+        os.environ.update(self.variables(folder, step_num, role, jobconf))
+        if role != "reducer" and step_num == 0:
             set_input_file(self.first_input)
         os.environ.update(self.cmdenv)
         _read_time_zone()
@@ -94,8 +95,11 @@ class Environment(NamedTuple):
         for redirect in stdout_handlers_to, redirect_stdout, redirect_stderr:
             stack.enter_context(redirect(stream))
 
-    def _task_jobconf(self, folder: str, step_num: int, is_map: bool, n: int) -> dict[str, str]:
-        """Return the settings by which Hadoop would describe task number ``n`` to itself."""
+    def variables(
+        self, folder: str, step_num: int, role: str, jobconf: Mapping[str, str]
+    ) -> dict[str, str]:
+        """Return ``jobconf``, and what Hadoop would tell the running task of itself."""
+        is_map, n = role != "reducer", current().metrics.partition
         name = f"{self.job_key}_{'mapper' if is_map else 'reducer'}_{step_num:04}{n}"
         settings = {
             "mapreduce.job.id": self.job_key,
@@ -111,12 +115,17 @@ class Environment(NamedTuple):
             placed = (os.path.join(folder, item.name) for item in some)
             settings[f"mapreduce.job.cache.{kind}"] = ",".join(given)
             settings[f"mapreduce.job.cache.local.{kind}"] = ",".join(placed)
-        return settings
+        return _as_variables({**jobconf, **settings})
 
 
 def set_input_file(name: str) -> None:
     """Tell the running mapper, through its environment, which file it reads."""
-    _export(
+    os.environ.update(input_variables(name))
+
+
+def input_variables(name: str) -> dict[str, str]:
+    """Return the environment variables that tell a mapper which file it reads."""
+    return _as_variables(
         {
             "mapreduce.map.input.file": name if "://" in name else f"file://{name}",
             "mapreduce.map.input.start": str(getattr(name, "start", 0)),
@@ -143,9 +152,9 @@ def as_if_reading(name: str) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _export(jobconf: Mapping[str, str]) -> None:
-    for name, value in translate_jobconf_dict(jobconf).items():
-        os.environ[name.replace(".", "_")] = value
+def _as_variables(jobconf: Mapping[str, str]) -> dict[str, str]:
+    settings = translate_jobconf_dict(jobconf)
+    return {name.replace(".", "_"): value for name, value in settings.items()}
 
 
 def _read_time_zone() -> None:

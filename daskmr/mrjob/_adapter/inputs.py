@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any, ClassVar
 
 from daskmr.core.records import RecordBatch, Source
-from daskmr.io.files.lines import LineFormat, LineReader, split_lines
-from daskmr.io.files.listing import Piece
+from daskmr.errors import InputError
+from daskmr.io.files.lines import Chunk, LineFormat, LineReader, split_lines, unix_lines
+from daskmr.io.files.listing import InputFile, Piece
 from daskmr.io.readers import FileSource, LineBatch, TextReader
 from daskmr.mrjob import protocol
 from daskmr.mrjob.py2 import to_unicode
@@ -62,6 +65,20 @@ class _JsonLines(_TextLines):
             return line
 
 
+class WholeLines(_RawLines):
+    """Lines for a program, which takes them all at once. There are none in an empty file."""
+
+    def joined(self) -> bytes:
+        """Return the lines, each with an LF at its end."""
+        data = self.chunk.data
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").removesuffix(b"\r")
+        return data if data.endswith(b"\n") or not self.chunk.data else data + b"\n"
+
+    def records(self) -> list[Any]:
+        return self.joined().split(b"\n")[:-1]
+
+
 class _RawReader(TextReader):
     batch: ClassVar[type[LineBatch]] = _RawLines
 
@@ -81,6 +98,31 @@ class _TextReader(_RawReader):
 
 class _JsonReader(_RawReader):
     batch = _JsonLines
+
+
+@dataclass(frozen=True)
+class _ProgramReader(_RawReader):
+    batch = WholeLines
+    #: A file of no more bytes than this goes whole to one run of the program.
+    whole_bytes: int
+
+    def can_cut(self, file: InputFile) -> bool:
+        return super().can_cut(file) and (file.size or 0) > self.whole_bytes
+
+    def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
+        batches: Iterator[Any] = super().batches(piece, size)
+        first = next(batches, None)
+        if first and not piece.start:
+            data = first.chunk.data
+            if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+                problem = "this is UTF-16 or UTF-32 text, whose lines cannot be found as bytes"
+                raise InputError(f"{problem}; convert it to UTF-8", place=piece.file.name)
+            if b"\n" not in data:  # This is the whole file, and each of its lines may end in a CR.
+                first.chunk.data = unix_lines(data)
+        elif not piece.start:
+            empty = Chunk(b"", LineReader(piece, self.form, size), 0, 1)
+            first = WholeLines(FileName(piece.file.name), empty, self.form)
+        yield from chain([first] if first else [], batches)
 
 
 # Each of these returns a plain function that reads a line as one protocol does, and calls the
@@ -153,3 +195,15 @@ def read_input(paths: Sequence[str], read: Any = None) -> Source:
     """Return ``(file name, line)`` pairs. A line is text if ``reads_text``, and otherwise bytes."""
     reader = _PROTOCOLS[type(read.__self__)][0] if reads_text(read) else _RawReader
     return FileSource(reader(LineFormat(None)), paths, None)
+
+
+def read_for_program(paths: Sequence[str], whole_bytes: int) -> Source:
+    """Return lines of bytes, as ``read_input`` does. No file of up to ``whole_bytes`` is cut."""
+    return FileSource(_ProgramReader(LineFormat(None), whole_bytes), paths, None)
+
+
+def decoder_for(read: Any) -> Callable[[bytes], Any] | None:
+    """Return what ``read_input`` does to the bytes of each line, if anything."""
+    if not reads_text(read):
+        return None
+    return _PROTOCOLS[type(read.__self__)][0].batch.decode  # type: ignore[attr-defined,no-any-return]

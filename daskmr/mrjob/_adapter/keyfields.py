@@ -52,7 +52,7 @@ def parse_spans(options: str) -> tuple[Span, ...]:
 class KeyFields(NamedTuple):
     """The settings of one step. With the defaults, the key ends at the first tab of a line."""
 
-    #: How many fields of a line are its key.
+    #: How many fields of a line are its key. With 0, all are.
     length: int = 1
     line_separator: bytes = b"\t"
     key_separator: bytes = b"\t"
@@ -60,8 +60,13 @@ class KeyFields(NamedTuple):
     partitioned: tuple[Span, ...] = ()
 
     @classmethod
-    def of(cls, jobconf: Mapping[str, str], *, sort_values: bool) -> KeyFields:
-        """Read ``jobconf``. On Hadoop, ``sort_values`` works by making the value a key field."""
+    def of(
+        cls, jobconf: Mapping[str, str], *, sort_values: bool, for_lines: bool = False
+    ) -> KeyFields:
+        """Read ``jobconf``. On Hadoop, ``sort_values`` works by making the value a key field.
+
+        It does so here too ``for_lines``, which have no values that a reducer's step could sort.
+        """
 
         def setting(name: str, default: str = "") -> str:
             return str(jobconf_from_dict(jobconf, name, default))
@@ -81,8 +86,8 @@ class KeyFields(NamedTuple):
         fields = whole_number(jobconf, "stream.num.map.output.key.fields")
         found = cls(
             fields or 1,
-            setting("stream.map.output.field.separator", "\t").encode(),
-            setting("mapreduce.map.output.key.field.separator", "\t").encode(),
+            (setting("stream.map.output.field.separator") or "\t").encode(),
+            (setting("mapreduce.map.output.key.field.separator") or "\t").encode(),
             parse_spans(comparing) if comparing and comparator else (),
             parse_spans(partitioning) if partitioning else (),
         )
@@ -90,11 +95,19 @@ class KeyFields(NamedTuple):
         is_one_reducer = (whole_number(jobconf, "mapreduce.job.reduces") or 1) == 1
         is_usual_key = found.length <= (2 if sort_values else 1) and found.line_separator == b"\t"
         if is_one_reducer and is_usual_key and not found.compared:
-            return cls()
-        if not sort_values or found == cls():
+            found, fields = cls(), None
+        if not sort_values or (found == cls() and not for_lines):
             return found
-        partitioned = found.partitioned or parse_spans("-k1,1")
-        return found._replace(length=fields or 2, partitioned=partitioned)
+        length = fields or (0 if found == cls() else 2)
+        return found._replace(length=length, partitioned=found.partitioned or parse_spans("-k1,1"))
+
+    def is_cut_in_two(self, given: bytes, reducers: int) -> bool:
+        """Tell whether lines can be sorted by their keys as they are, and need no other change.
+
+        ``given`` is the separator that a reducer gets after each key.
+        """
+        is_partitioned = self.partitioned and reducers > 1
+        return given == self.line_separator and not self.compared and not is_partitioned
 
     def split(self, line: bytes) -> tuple[bytes, bytes]:
         """Return the key of a mapper's line, and the line as the reducer gets it."""

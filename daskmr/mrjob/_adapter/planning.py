@@ -6,25 +6,26 @@ more native steps, chosen so that the output has the bytes and the order that mr
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
+from itertools import starmap
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from daskmr.core.records import Source
 from daskmr.errors import PlanError
-from daskmr.io.formats.paths import read_paths
 from daskmr.job import Job
 from daskmr.mrjob import alias
 from daskmr.mrjob._adapter import introspection, serializers
-from daskmr.mrjob._adapter.inputs import read_input, reads_text
+from daskmr.mrjob._adapter.inputs import decoder_for, reads_text
 from daskmr.mrjob._adapter.keyfields import KeyFields, whole_number
 from daskmr.mrjob._adapter.serializers import Output, Serializer
 from daskmr.mrjob._adapter.settings import Settings
+from daskmr.mrjob._adapter.steps import steps_of
 from daskmr.mrjob._adapter.tasks import Task, with_file_name
-from daskmr.mrjob.step import FUNCTIONS, ROLES, ForeignStep, MRStep, same_pairs
+from daskmr.mrjob.step import ROLES, same_pairs
 from daskmr.plan.steps import (
     Barrier,
     Combine,
@@ -42,41 +43,9 @@ if TYPE_CHECKING:
     from daskmr.mrjob.job import MRJob
 
 
-def source_for(job: MRJob, paths: Sequence[str]) -> Source:
-    """Return the source that the job's first mapper expects."""
-    paths = [path.removeprefix("file://") for path in paths]
-    if _steps_of(job)[0]["mapper_raw"]:
-        return read_paths(paths)
-    return read_input(paths, job.pick_protocols(0, "mapper")[0])
-
-
-def _steps_of(job: MRJob) -> list[MRStep]:
-    """Return the job's steps, having refused whatever daskmr cannot run."""
-    steps = list(job.steps() or ())
-    if not steps:
-        raise PlanError(f"{type(job).__name__} has no steps; define mapper, reducer or steps")
-    for number, step in enumerate(steps, 1):
-        if isinstance(step, ForeignStep):
-            raise PlanError(
-                f"step {number} is a {type(step).__name__}, which needs {step.needs};"
-                " write it as an MRStep, or run this job with mrjob itself"
-            )
-        if not isinstance(step, MRStep):
-            raise PlanError(f"steps() must return MRSteps, but step {number} is {step!r}")
-        for name in FUNCTIONS:
-            if step[name] and name.endswith(("_cmd", "_pre_filter")):
-                raise PlanError(
-                    f"step {number} has a {name}, but daskmr runs no shell commands;"
-                    f" do that work in a {name.partition('_')[0]} in Python"
-                )
-            if step[name] and not callable(step[name]):
-                raise PlanError(f"the {name} of step {number} must be a function: {step[name]!r}")
-        if step["mapper_raw"] and number > 1:
-            raise PlanError(f"step {number} has a mapper_raw, which only the first step can have")
-    for name in ("run_mapper", "run_combiner", "run_reducer", "combine_pairs"):
-        if job._overrides(name):
-            raise PlanError(f"daskmr does not call {name}; use the step's _init and _final")
-    return steps
+def _programs() -> Any:
+    """Return the module that plans programs, which a job without one need not import."""
+    return import_module("daskmr.mrjob._adapter.programs.planning")
 
 
 def _on_lines(verb: str, fields: KeyFields) -> str:
@@ -103,11 +72,15 @@ class Planner:
     ) -> None:
         self._job, self._optimize = job, optimize
         settings = settings or Settings(job)
-        self.steps = _steps_of(job)
+        self.steps = steps_of(job)
         self._jobconfs = [settings.jobconf(step) for step in self.steps]
         self._reducers = [whole_number(conf, "mapreduce.job.reduces") for conf in self._jobconfs]
         self._sort_values = bool(job.sort_values())
-        self._tasks = self._chain(*settings.for_tasks(send_files=send_files))
+        self._order = [(n, role) for n in range(len(self.steps)) for role in self._roles(n)]
+        named: list[str] = []
+        for command in filter(None, starmap(self._command, self._order)):
+            named += _programs().files_named_by(command)
+        self._tasks = self._chain(*settings.for_tasks(named, send_files=send_files))
         last = self._tasks[-1].writes
         # A combiner that ends the job has whole lines as its values.
         self.output = last if issubclass(last, Output) else Output
@@ -118,28 +91,50 @@ class Planner:
         roles = ROLES[:1] if self._reducers[step_num] == 0 else ROLES
         return [role for role in roles if role in described]
 
+    def _command(self, step_num: int, role: str) -> str | None:
+        """Return the program that a task is, or that its input passes through."""
+        described = self.steps[step_num].description(step_num)[role]
+        command: str | None = described.get("command") or described.get("pre_filter")
+        return command
+
+    def _is_program(self, step_num: int, role: str) -> bool:
+        return bool(self.steps[step_num][f"{role}_cmd"])
+
+    def _gets_chunks(self, index: int) -> bool:
+        """Tell whether a task's input is chunks of lines, because a program reads or wrote it."""
+        follows_program = index > 0 and self._is_program(*self._order[index - 1])
+        return follows_program or bool(self._command(*self._order[index]))
+
     def _chain(self, arguments: tuple[str, ...], environment: Any) -> list[Task]:
         """Describe each task, with the serializers that join it to its neighbours."""
-        job = self._job
-        order = [(n, role) for n in range(len(self.steps)) for role in self._roles(n)]
-        protocols = [job.pick_protocols(*task) for task in order]
+        job, order = self._job, self._order
+        protocols: list[Any] = [
+            (None, None) if self._is_program(*task) else job.pick_protocols(*task) for task in order
+        ]
         methods = [method for pair in protocols for method in pair]
         owners = (getattr(method, "__self__", None) for method in methods)
         classes = introspection.classes_to_pickle(type(job), owners)
         new_task = partial(Task, alias.installed(), type(job), classes, arguments, environment)
         tasks: list[Task] = []
         for index, (number, role) in enumerate(order):
-            reads = tasks[-1].writes if tasks else None
+            gets_chunks, is_last = self._gets_chunks(index), index == len(order) - 1
+            reads = (Serializer if gets_chunks else tasks[-1].writes) if tasks else None
             # A mapper's pairs and its combiner's go the same way, to whoever is not a combiner.
             later = (n for n in range(index + 1, len(order)) if order[n][1] != "combiner")
             receiver, fields = next(later, None), KeyFields()
-            if role == "combiner":
+            writes: type[Serializer]
+            if self._is_program(number, role):
+                writes = serializers.ChunkOutput
+            elif role == "combiner" and not gets_chunks:
                 writes, fields = tasks[-1].writes, tasks[-1].fields
-            elif index == len(order) - 1:
+            elif role != "combiner" if is_last else self._gets_chunks(index + 1):
                 writes = serializers.output_for(protocols[index][1])
             elif receiver is None:
                 # Only a combiner follows, and its lines are the output.
                 writes = Serializer
+            elif self._gets_chunks(receiver):
+                # Only the combiner gets these pairs, and then they become lines.
+                writes = serializers.serializer_for(*methods[2 * index + 1 : 2 * receiver])
             else:
                 if order[receiver][1] == "reducer":
                     jobconf = self._jobconfs[order[receiver][0]]
@@ -160,6 +155,8 @@ class Planner:
         return (role == "mapper" and step["mapper_raw"]) or step[role]
 
     def _name(self, task: Task) -> str:
+        if self._is_program(task.step_num, task.role):
+            return str(self._command(task.step_num, task.role))
         return str(getattr(self._callback(task.step_num, task.role), "__name__", task.role))
 
     def _functions(self, step_num: int, role: str) -> tuple[Any, ...]:
@@ -171,8 +168,12 @@ class Planner:
         methods = [fn.__func__ for fn in called if isinstance(fn, MethodType)]
         return *methods, *(f for f in called if isinstance(f, FunctionType) and not f.__closure__)
 
-    def _may_be_stateless(self, task: Task) -> bool:
+    def _can_split(self, task: Task, fields: KeyFields) -> bool:
         """Tell whether a reducer is worth trying in parallel."""
+        read = self._job.pick_protocols(task.step_num, "reducer")[0]
+        is_custom = self._job._overrides("reduce_pairs")
+        if fields != KeyFields() or is_custom or not serializers.key_is_first_field(read):
+            return False
         step = self.steps[task.step_num]
         start = step["reducer_init"]
         gives_more = step["reducer_final"] or (start and introspection.may_give_pairs(start))
@@ -203,6 +204,8 @@ class Planner:
         """Say what, around a task's method, only rows can do."""
         if task.role == "reducer" and self._job._overrides("reduce_pairs"):
             return "the job has its own reduce_pairs"
+        if self._gets_chunks(self._order.index((task.step_num, task.role))):
+            return "it gets its lines from a program"
         if task.reads:
             sender = self._tasks[self._tasks.index(task) - 1]
             if not task.reads.pack_columns:
@@ -245,9 +248,10 @@ class Planner:
     def job(self) -> Job:
         """Return the job whose pairs ``output`` can render."""
         job = Job(type(self._job).__name__)
-        for task in self._tasks:
-            for step in getattr(self, f"_{task.role}")(task):
-                named = partial(replace, name=self._name(task), number=task.step_num + 1)
+        for index, task in enumerate(self._tasks):
+            for step in self._steps_for(index, task):
+                name = step.name or self._name(task)
+                named = partial(replace, name=name, number=task.step_num + 1)
                 if isinstance(step, Reduce) and step.if_stateful:
                     step = replace(step, if_stateful=named(step.if_stateful))
                 job = job.then(named(step))
@@ -265,17 +269,58 @@ class Planner:
         def hooks() -> Hooks:
             # A protocol remembers its last key, so each task has its own.
             read = copy(protocol).read
-            return Hooks(lambda *pair: list(map(read, render([pair])[:-1].split(b"\n"))))
+            return Hooks(lambda *pair: list(map(read, render([pair]).split(b"\n")[:-1])))
 
         return self._followed_by(Map(PerTask(hooks), name="parse_output"))
 
     def _followed_by(self, step: Step) -> Job:
         return self.job().then(replace(step, number=len(self.steps)))
 
-    def _mapper(self, task: Task) -> Iterator[Step]:
-        if task.reads:
+    def _steps_for(self, index: int, task: Task) -> Iterator[Step]:
+        if index and task.role == "mapper":
             # Each step has its own environment and working folder, and so its own tasks.
             yield Barrier()
+        if self._gets_chunks(index):
+            yield from self._on_chunks(index, task)
+        else:
+            yield from getattr(self, f"_{task.role}")(task)
+        if self._is_program(task.step_num, task.role):
+            yield from _programs().finishing(task) if task is self._tasks[-1] else ()
+        elif task is self._tasks[-1]:
+            yield from [Sort()] if task.role == "combiner" else ()
+        elif self._gets_chunks(index + 1):
+            write = self._job.pick_protocols(task.step_num, task.role)[1]
+            is_in_lines = task.writes is Serializer
+            yield _programs().from_python(Output if is_in_lines else serializers.output_for(write))
+
+    def _on_chunks(self, index: int, task: Task) -> Iterator[Step]:
+        """Yield the steps of a task whose input is chunks of lines."""
+        programs, place = _programs(), (task.step_num, task.role)
+        command, reducers = self._command(*place), self._reducers[task.step_num]
+        if not index:
+            yield programs.from_source()
+        elif task.role == "combiner":
+            yield programs.sorted_in_task(task)
+        elif task.role == "reducer":
+            # Nothing shows what a program keeps from one key to the next, so it gets all of them.
+            fields = KeyFields.of(task.jobconf, sort_values=task.sort_values, for_lines=True)
+            reducers = reducers or (None if not command and self._can_split(task, fields) else 1)
+            yield from programs.shuffled(task, self._tasks[index - 1].role == "combiner", reducers)
+        if command:
+            yield from programs.piped(task, command, is_filter=not self._is_program(*place))
+        if self._is_program(*place):
+            return
+        yield programs.to_python(
+            None if index else decoder_for(self._job.pick_protocols(*place)[0])
+        )
+        if task.role == "mapper":
+            yield from self._mapper(task)
+        elif task.role == "combiner":
+            yield self._streamed(task, Combine)
+        else:
+            yield self._streamed(replace(task, is_watched=not reducers), Reduce)
+
+    def _mapper(self, task: Task) -> Iterator[Step]:
         if self._job._overrides("map_pairs"):
             if self.steps[task.step_num]["mapper_raw"]:
                 raise PlanError("a job with a mapper_raw cannot override map_pairs")
@@ -301,8 +346,6 @@ class Planner:
             yield Combine(PerTask(task.combiner_hooks_by_file), required=True)
         else:
             yield Combine(self._per_task(task, task.hooks), required=True)
-        if task is self._tasks[-1]:
-            yield Sort()
 
     def _reducer(self, task: Task) -> Iterator[Step]:
         """Yield the steps of a reducer, whose output must be in the order of its keys' bytes.
@@ -316,9 +359,7 @@ class Planner:
         reads = sender.writes
         fields, asked = sender.fields, self._reducers[task.step_num]
         is_plain, is_custom = fields == KeyFields(), self._job._overrides("reduce_pairs")
-        read = self._job.pick_protocols(task.step_num, "reducer")[0]
-        can_split = is_plain and serializers.key_is_first_field(read) and not is_custom
-        partitions = asked or (None if can_split and self._may_be_stateless(task) else 1)
+        partitions = asked or (None if self._can_split(task, fields) else 1)
         reduce = Reduce(
             self._per_task(task, task.hooks),
             sort_values=self._sort_values and is_plain and reads.value_order,
@@ -370,7 +411,7 @@ class Planner:
         writes = serializers.serializer_for(write) if task is self._tasks[-1] else task.writes
         return writes is task.reads and introspection.is_identity_reducer(step["reducer"])
 
-    def _streamed(self, task: Task, kind: type[Map | Reduce]) -> Step:
-        """Return a step that gives all pairs to ``map_pairs`` or ``reduce_pairs``."""
+    def _streamed(self, task: Task, kind: type[Map | Combine | Reduce]) -> Step:
+        """Return a step that gives all pairs to ``map_pairs`` or its like."""
         blamed = kind(same_pairs, name=self._name(task), number=task.step_num + 1)
         return MapPartitions(partial(task.stream, blamed))

@@ -209,6 +209,18 @@ class Output(Serializer):
             yield None, cls.render(batch)
 
 
+class ChunkOutput(Output):
+    """For a program, whose values are chunks of whole lines."""
+
+    @staticmethod
+    def render(pairs: list[Pair]) -> bytes:
+        return b"".join([chunk for _, chunk in pairs])
+
+    @classmethod
+    def in_chunks(cls, pairs: Iterable[Pair]) -> Iterator[Pair]:
+        return ((None, chunk) for _, chunk in pairs if chunk)
+
+
 class _JsonOutput(Output):
     plain_keys = plain_values = _JSON_SCALARS
     pack_columns = OnColumns("pack_json_output")

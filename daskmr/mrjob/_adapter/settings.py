@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from daskmr.errors import MissingInputError, PlanError
@@ -76,8 +76,13 @@ class Settings:
         for name in names + [name for name, value in for_hadoop.items() if value]:
             log.warning("ignoring %s, which has no meaning on daskmr", name)
 
-    def for_tasks(self, *, send_files: Callable[[], bool]) -> tuple[tuple[str, ...], Environment]:
-        """Return the tasks' command line and environment. For a cluster, ``send_files()``."""
+    def for_tasks(
+        self, named: Iterable[str], *, send_files: Callable[[], bool]
+    ) -> tuple[tuple[str, ...], Environment]:
+        """Return the tasks' command line and environment. For a cluster, ``send_files()``.
+
+        Tasks also get the files at the relative paths that commands have ``named``.
+        """
         job = self.job
         declared: dict[Kind, Any] = {
             "file": (self.value("upload_files"), job.files()),
@@ -95,6 +100,9 @@ class Settings:
                 words += given._replace(values=names).words()
             elif given.dest in job._passed_on:
                 words += given.words()
+        for name in named:
+            if name.split(os.sep)[0] not in self._uploads:
+                self._uploads[name] = Upload("file", path := os.path.abspath(name), name, path)
         uploads = tuple(self._uploads.values())
         if uploads and send_files():
             uploads = tuple(item._replace(source=SideFile(item.path)) for item in uploads)

@@ -58,7 +58,7 @@ class Task:
 
     def instance(self) -> MRJob:
         """Make a new instance of the job, as mrjob does for each task."""
-        self.environment.enter(self.step_num, self.role != "reducer", self.jobconf)
+        self.environment.enter(self.step_num, self.role, self.jobconf)
         make_picklable(self.classes, current().cleanup)
         job = self.cls([f"--step-num={self.step_num}", f"--{self.role}", *self.arguments])
         job._counted_step = self.step_num
@@ -167,7 +167,7 @@ class Task:
         could tell the difference gets a new instance ``per_file``. So does any other mapper, once
         it has changed its instance. Only a file's first record takes the slow path that sees to it.
         """
-        self.environment.enter(self.step_num, True, self.jobconf)
+        self.environment.enter(self.step_num, self.role, self.jobconf)
         job: Any = None
         fn: Any = None
         finish: Hook | None = None
@@ -276,7 +276,8 @@ class Task:
                 latest = key, value
                 yield reads.unpack(key, value) if self.reads else reads.read(_as_bytes(value))
 
-        process = job.map_pairs if self.role == "mapper" else job.reduce_pairs
+        methods = {"mapper": job.map_pairs, "combiner": job.combine_pairs}
+        process = methods.get(self.role, job.reduce_pairs)
         try:
             for key, value in process(unpacked(), self.step_num):
                 yield from writes.pack(key, value)

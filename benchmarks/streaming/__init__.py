@@ -1,0 +1,1 @@
+"""Hadoop streaming programs, run by ``daskmr stream`` and by mrjob's local runner."""

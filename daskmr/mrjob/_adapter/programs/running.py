@@ -1,0 +1,144 @@
+"""The step that passes chunks through a program, in a working folder and an environment."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from itertools import chain, groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from daskmr.core.context import count, current
+from daskmr.core.records import Pair
+from daskmr.errors import JobError
+from daskmr.io.files.lines import MAX_RECORD
+from daskmr.memory.budget import TaskMemory
+from daskmr.mrjob._adapter.environment import Environment, input_variables
+from daskmr.mrjob._adapter.programs import commands
+from daskmr.mrjob._adapter.programs.process import Process
+
+log = logging.getLogger("mrjob")
+
+#: These exit with status 1 if no line matches, which in one part of the input is no failure.
+_SEARCHERS = frozenset({"grep", "egrep", "fgrep", "rg"})
+
+
+@dataclass(frozen=True)
+class Program:
+    """A mapper, a combiner, a reducer or a filter. It starts anew for each key of its chunks."""
+
+    command: str
+    #: The words of the command, or None for a filter, which a shell runs.
+    words: list[str] | None
+    environment: Environment
+    step_num: int
+    role: str
+    jobconf: Mapping[str, str]
+
+    def __call__(self, batches: Iterable[list[Pair]], memory: TaskMemory) -> Iterator[list[Pair]]:
+        folder = tempfile.mkdtemp(prefix="program-", dir=memory.spill_folder)
+        for upload in self.environment.uploads:
+            upload.copy_into(folder)
+            if upload.kind == "file":
+                commands.make_runnable(os.path.join(folder, upload.name))
+        # A mapper in Python may have put the name of its own file there.
+        variables = {name: value for name, value in os.environ.items() if "map_input_" not in name}
+        # Many containers set this for their logs. It would make a script several times slower.
+        variables.pop("PYTHONUNBUFFERED", None)
+        variables |= self.environment.variables(folder, self.step_num, self.role, self.jobconf)
+        # A failure further on leaves this generator waiting, and the task must end its program.
+        running = current().cleanup.enter_context(ExitStack())
+        for key, chunks in _runs(chain.from_iterable(batches)):
+            name = key[0] if isinstance(key, tuple) else key
+            own = variables | (input_variables(name) if name else {}) | {**self.environment.cmdenv}
+            with running:
+                process = self._start(folder, own, memory.share // 8, name)
+                running.callback(process.stop)
+                for lines in self._whole_lines(process.exchange(chunks), name):
+                    yield [(name, lines)]
+            self._conclude(process, name)
+
+    def _start(self, folder: str, variables: dict[str, str], room: int, name: Any) -> Process:
+        try:
+            if self.words is None:
+                return Process(self.command, room, shell=True, cwd=folder, env=variables)
+            arguments = commands.arguments(self.words, folder, variables.get("PATH"))
+            return Process(arguments, room, cwd=folder, env=variables)
+        except (OSError, ValueError) as error:
+            raise self._failure(f"it cannot start: {error}", None) from None
+
+    def _whole_lines(self, blocks: Iterable[bytes], name: Any) -> Iterator[bytes]:
+        """Cut a program's output into chunks. As on Hadoop, a CRLF is a line end."""
+        held: list[bytes] = []
+        for block in blocks:
+            lines, end, rest = block.rpartition(b"\n")
+            if end:
+                chunk, held = b"".join([*held, lines, end]), []
+                yield chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
+            held.append(rest)
+            if sum(map(len, held)) > MAX_RECORD:
+                raise self._failure(f"it wrote a line of over {MAX_RECORD:,} bytes", name)
+        if any(held):
+            yield b"".join(held).removesuffix(b"\r") + b"\n"
+
+    def _conclude(self, process: Process, name: Any) -> None:
+        """Count what the program has counted, and show its stderr, or raise its failure."""
+        messages = process.messages
+        if not self._has_succeeded(process):
+            said = f"; its stderr ends:{messages.end()}" if messages.count else ", and no message"
+            if "No such file" in said or "No module named" in said:
+                said += "\neach task has a working folder of its own; send files there with --files"
+            raise self._failure(f"it {_ending(process.status)}{said}", name)
+        for counter, amount in messages.counters.items():
+            count((self.step_num, *counter), amount)
+        if messages.status is not None:
+            log.debug("status: %s", messages.status)
+        if messages.count:
+            where = f", on {name}," if name else ""
+            log.info("the %s %r%s wrote:%s", self.role, self.command, where, messages.end())
+
+    def _has_succeeded(self, process: Process) -> bool:
+        if process.status < 0:
+            return False
+        # A filter is usually `grep`, at the end of a pipeline that only the shell can read.
+        searches = self.words is None or Path(self.words[0]).stem in _SEARCHERS
+        if searches and process.status == 1 and not process.messages.count:
+            return True
+        is_lenient = self.jobconf.get("stream.non.zero.exit.is.failure", "").lower() == "false"
+        return is_lenient or not process.status
+
+    def _failure(self, problem: str, name: Any) -> JobError:
+        if current().skip_errors:
+            problem += "\nskip_errors cannot help, as a program does not say which line was bad"
+        start = getattr(name, "start", 0)
+        return JobError(
+            problem,
+            step=self.step_num + 1,
+            role=self.role if self.words else f"{self.role}_pre_filter",
+            function=self.command,
+            place=name and f"{name}" + (f", from byte {start:,}" if start else ""),
+        )
+
+
+def _runs(chunks: Iterable[Pair]) -> Iterator[tuple[Any, Iterator[bytes]]]:
+    """Yield each key with its lines. With no chunks, the program still runs once."""
+    has_run = False
+    for key, alike in groupby(chunks, itemgetter(0)):
+        yield key, map(itemgetter(1), alike)
+        has_run = True
+    if not has_run:
+        yield None, iter(())
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    with suppress(ValueError):
+        return f"was killed by {signal.Signals(-status).name}"
+    return f"was killed by signal {-status}"
