@@ -1,0 +1,16 @@
+#!/usr/bin/env python3
+"""The mapper of a Hadoop streaming word count: a line for each word, with a tab and a 1.
+
+daskmr stream --mapper examples/streaming_mapper.py \
+    --reducer examples/streaming_reducer.py README.md
+"""
+
+import re
+import sys
+
+blank = 0
+for line in sys.stdin:
+    blank += line.isspace()
+    for word in re.findall(r"\w+", line.lower()):
+        print(f"{word}\t1")
+print(f"reporter:counter:lines,blank,{blank}", file=sys.stderr)
