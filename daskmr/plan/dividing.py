@@ -25,6 +25,8 @@ def _is_divisible(operator: ops.Operator[Any]) -> bool:
             return operator.limit is None
         case ops.CallOnPartition(step=MapPartitions(on_columns=by_batch)):
             return by_batch is not None
+        case ops.CallOnBatches():
+            return False
         case ops.CallCombiner():
             return operator.is_reduced
         case ops.CallReducer():

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import zipfile
 from collections import Counter
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -276,3 +277,14 @@ time.sleep(100)""")
     assert driver.returncode == 130
     until(lambda: have_ended(started))
     assert not list(scratch.iterdir())
+
+
+def test_the_example_counts_words(stream, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    text = "One fish, two fish.\n\nRed FISH; blue-green fish\n" * 3
+    monkeypatch.setattr(sys, "stdin", TextIOWrapper(BytesIO(text.encode())))
+    mapper, reducer = "examples/streaming_mapper.py", "examples/streaming_reducer.py"
+    done = stream("--mapper", mapper, "--combiner", reducer, "--reducer", reducer)
+    counts = Counter("".join(c if c.isalpha() else " " for c in text.lower()).split())
+    assert done.out.decode() == "".join(f"{word}\t{counts[word]}\n" for word in sorted(counts))
+    assert "\tlines\n\t\tblank=3\n" in done.err
