@@ -81,6 +81,8 @@ class WorkerHolder:
         if dask.config.get("daskmr.direct-reads", True):
             return os.access(path, os.R_OK)
         worker = _this_worker()
+        if worker is None and self.client not in clients:
+            return True  # This is a worker's child, which is given only files that are at hand.
         return worker is not None and BlockServer.of(worker).has(path)
 
     def request(self, ranges: Sequence[Range]) -> Future[bytes]:

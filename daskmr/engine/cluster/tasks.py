@@ -157,7 +157,9 @@ class OnWorker:
             run = self._run_apart if is_apart else run_task
             try:
                 with collecting_findings() as found, settings, RemoteError.errors():
-                    output = until_cancelled(self._run, run, stage, spec, partition, *inputs)
+                    # A supervisor ends its own child, and the worker's others must stay.
+                    arguments = run, stage, spec, partition, *inputs
+                    output = until_cancelled(self._run, *arguments, ends_subprocesses=not is_apart)
             finally:
                 if is_apart or (PER_WORKER in sys.modules and self.script.driver != THIS_PROCESS):
                     from daskmr.engine.cluster.programs import Programs
