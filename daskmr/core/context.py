@@ -110,6 +110,8 @@ class TaskContext:
     #: If callbacks run off the task's thread: gives the key, the value and the ``locate`` of the
     #: oldest call in flight, or None. Any thread may call it.
     oldest_call: Callable[[], tuple[Any, Any, Callable[[], str | None]] | None] | None = None
+    #: If calls overlap: about how long those in flight would take to end, were no more begun.
+    seconds_to_drain: float = 0.0
     #: Takes each bad record, if they are not simply all kept in the metrics.
     set_aside: Callable[[Rejected], None] | None = None
 

@@ -92,7 +92,8 @@ class Lookout:
         ahead = (gate.end() - self._position) / (self._position - gate.part.start)
         seconds_left, settled = ahead * latest.records * pace, self._early[-1]
         setting_up = settled.time - settled.reading - self._began - settled.records * pace
-        least = max(_LEAST_SECONDS, _PAYBACK * (max(0, setting_up) + latest.reading))
+        cost = max(0, setting_up) + latest.reading + self._task.seconds_to_drain
+        least = max(_LEAST_SECONDS, _PAYBACK * cost)
         return int(seconds_left / least) if seconds_left * idle > least else 0
 
     def _pace(self, latest: _Mark) -> float:

@@ -85,6 +85,9 @@ class Overlap:
             while window and window[0].last:
                 record = window.popleft()
                 self._weight -= record.weight
+                # The slowest of the last few rounds of calls stands for the slowest in flight.
+                recent = task.seconds_to_drain * (1 - 0.05 / self._policy.in_flight)
+                task.seconds_to_drain = max(recent, clock.now() - record.since)
                 yield record
                 if (done := done + 1) == next_look and task.watch:
                     next_look *= 2
@@ -107,6 +110,7 @@ class Overlap:
         trail = self._mapper.trail
         if trail:
             self._mapper.look_up(record)
+        record.since = clock.now()
         self._window.append(record)
         self._weigh(record, _RECORD_BYTES + footprint(record.key) + footprint(record.value))
         # To find its place later, a record keeps its whole batch, of which it may be the only one.

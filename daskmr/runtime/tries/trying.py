@@ -51,6 +51,8 @@ class Record:
     timeouts: int = 0
     #: The bytes that it takes while it waits for its turn.
     weight: int = 0
+    #: When it was read, if calls overlap.
+    since: float = 0.0
     #: The try that counts, once there is to be no other.
     last: Try | None = None
 

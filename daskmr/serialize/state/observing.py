@@ -201,8 +201,11 @@ class Watch:
     def loading(self, load: Callable[[], object]) -> Iterator[None]:
         """Let the block call ``load``, whose result outlasts this copy of the callbacks."""
         variables = Variables([load], only_named=True)
-        # Every worker draws the same numbers for it, and the task's own are not shifted.
-        with own_streams((), self._seeds, "per_worker", b"", Findings()):
+        # Every worker draws the same numbers for it, and the task's own are not shifted. That
+        # cannot be arranged while other calls may be drawing.
+        with own_streams(
+            (), {} if self.calls_overlap else self._seeds, "per_worker", b"", Findings()
+        ):
             yield
         for variable in variables.changed():
             # Later copies would lack the change, which only matters if a callback can see it.

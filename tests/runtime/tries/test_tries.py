@@ -270,7 +270,9 @@ def test_a_runaway_regular_expression_is_stopped_without_a_new_process(tmp_path)
         signal.signal(signal.SIGALRM, before)
 
 
-@pytest.mark.parametrize("kind", ["threads", "async"])
+@pytest.mark.parametrize(
+    ("kind", "where"), [("threads", "pool"), ("async", "cluster")], indirect=["where"]
+)
 def test_log_records_of_overlapping_calls_reach_the_script(kind, where, caplog):
     def chatty(index, n):
         logging.getLogger("service").warning("call %d", n)
