@@ -35,14 +35,13 @@ services:
     # 127.0.0.1. The preload, here and in the workers, keeps replies from going beyond the host.
     command: >-
       dask scheduler --host scheduler --port 8786 --dashboard-address scheduler:8787
-      --preload daskmr.engine.cluster.unrouted
+      --preload daskmr.engine.cluster.unrouted --preload daskmr.monitor.preload
     environment:
       DASKMR_TTL: ${DASKMR_TTL:-}
-      # Dask's own pages, and daskmr's at /daskmr.
+      # Dask's own pages, without its proxy to the workers. The preload adds daskmr's.
       DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES: >-
         ["distributed.http.scheduler.prometheus", "distributed.http.scheduler.info",
-        "distributed.http.scheduler.json", "distributed.http.health", "distributed.http.statics",
-        "daskmr.monitor.routes"]
+        "distributed.http.scheduler.json", "distributed.http.health", "distributed.http.statics"]
     ports:
       # Whoever reaches the scheduler can run code, so only this machine may.
       - 127.0.0.1:${DASKMR_PORT:-8786}:8786

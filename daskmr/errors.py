@@ -16,6 +16,9 @@ class _Short(reprlib.Repr):
         items = [f"{self.repr1(k, level - 1)}: {self.repr1(v, level - 1)}" for k, v in shown]
         return "{" + ", ".join(items + ["..."] * (len(x) > len(items))) + "}"
 
+    def repr_bytes(self, x: Any, level: int) -> str:
+        return self.repr_str(x, level)  # This spells out only the ends.
+
     def repr_int(self, x: int, level: int) -> str:
         # Python refuses to spell an int of thousands of digits.
         bits = x.bit_length()

@@ -183,6 +183,8 @@ class JobMetrics:
     failure: str | None = None
     #: The traceback of the user's own exception.
     traceback: str | None = None
+    #: The last line of that traceback that is in the user's own code.
+    raised_at: Line | None = None
     #: The latest lines that its workers have logged: (time, level, text).
     log: Sequence[tuple[float, str, str]] = ()
     #: Whether its input and its options let callbacks be compiled.

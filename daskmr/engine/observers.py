@@ -15,6 +15,7 @@ from daskmr.core.metrics import JobMetrics, Observer, ProgressUpdate
 from daskmr.engine.spooling import temporary_folder
 from daskmr.errors import DaskmrError, JobError
 from daskmr.runtime.heartbeat import Board, Heartbeat
+from daskmr.serialize.inspection import is_installed
 
 if TYPE_CHECKING:
     from daskmr.serialize.settings.messages import Inbox
@@ -108,6 +109,9 @@ def _note_failure(job: JobMetrics, error: BaseException) -> None:
     job.failure = str(error) or type(error).__name__
     if isinstance(error, JobError) and error.step is not None and error.__cause__:
         job.traceback = "".join(traceback.format_exception(error.__cause__)).rstrip()
+        frames = traceback.extract_tb(error.__cause__.__traceback__)
+        for frame in [frame for frame in frames if not is_installed(frame.filename)] or frames[:1]:
+            job.raised_at = frame.filename, frame.lineno or 0, frame.name
 
 
 def tell_of_refusal(

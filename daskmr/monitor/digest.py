@@ -1,4 +1,4 @@
-"""A job's metrics as plain data, with its skew, its heaviest keys and advice on what to change.
+"""A job's metrics as plain data.
 
 Every view is drawn from this digest, and it is a report's JSON. docs/monitoring.md has its fields.
 """
@@ -8,61 +8,83 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
 from daskmr.core.metrics import JobMetrics, StageMetrics, TaskMetrics
 from daskmr.errors import shorten
 from daskmr.io.files.storage import redact
-from daskmr.monitor.wording import percent, size
+from daskmr.monitor import slowness
+from daskmr.monitor.slowness import Digest as Digest
 
-Digest = dict[str, Any]
-
-_TOTALS = ("records_in", "records_mapped", "records_out", "bytes_shuffled", "bytes_spilled")
-_MOST_BARS, _MOST_KEYS = 64, 5
-#: A key must have been sampled about this often before its share means anything.
-_SIGHTINGS = 16
-#: No advice is given about fewer pairs than this, since no change would be noticed.
-_ENOUGH_PAIRS = 10_000
+TOTALS = ("records_in", "records_mapped", "records_out", "bytes_shuffled", "bytes_spilled")
+_MOST_BARS, _MOST_REJECTED = 64, 20
 
 
 def digest(job: JobMetrics, with_tasks: bool = True) -> Digest:
     """Sum up a job, whether or not it is over."""
-    now = job.finished or time.time()
+    now, state = job.finished or time.time(), _state(job)
+    stages = [_stage(job, stage, state, now, with_tasks) for stage in job.stages]
+    spent = slowness.profile(job.stages)
+    rejected = (record for task in job.tasks() for record in task.rejected)
     return {
         "id": job.id,
         "name": job.name,
-        "source": job.source,
+        "source": redact(job.source),
         "runner": job.runner,
-        "state": "failed" if job.failure else "finished" if job.finished else "running",
+        "state": state,
         "started": job.started,
         "seconds": now - job.started,
         "failure": job.failure and redact(job.failure),
+        "traceback": job.traceback and redact(job.traceback),
+        "raised_at": slowness.line_of(job.raised_at),
         "rejected": job.skipped(),
-        "counters": _counts(job.counters()),
-        "advice": [line for stage in job.stages if stage.finished for line in _advice(job, stage)],
-        "stages": [_stage(job, stage, now, with_tasks) for stage in job.stages],
+        "first_rejected": [
+            {"place": redact(place), "record": redact(shorten(record)), "error": redact(error)}
+            for place, record, error in islice(rejected, _MOST_REJECTED)
+        ],
+        "counters": counts(job.counters()),
+        "advice": [
+            line
+            for stage, summed in zip(job.stages, stages)
+            for line in slowness.advice(job, stage, summed["heavy_keys"])
+        ],
+        "profile": spent,
+        "not_compiled": slowness.not_compiled(job, spent),
+        "stuck": slowness.stuck_tasks(job),
+        "slowest": slowness.slowest_calls(job),
+        "stages": stages,
     }
 
 
-def _stage(job: JobMetrics, stage: StageMetrics, now: float, with_tasks: bool) -> Digest:
-    unfinished = "waiting" if not stage.started else "failed" if job.failure else "running"
+def _state(job: JobMetrics) -> str:
+    if job.finished:
+        return "failed" if job.failure else "finished"
+    return "running" if any(stage.tasks or stage.updates for stage in job.stages) else "queued"
+
+
+def _stage(
+    job: JobMetrics, stage: StageMetrics, job_state: str, now: float, with_tasks: bool
+) -> Digest:
+    tasks = [task for task in stage.tasks if not task.resumed]
     return {
         "number": stage.number,
         "steps": stage.steps,
         "arrival": stage.arrival,
-        "state": "finished" if stage.finished else unfinished,
+        "state": "finished" if stage.finished else job_state if stage.started else "waiting",
         "done": stage.done(),
         "start": stage.started and stage.started - job.started,
         "seconds": stage.started and (stage.finished or now) - stage.started,
         "task_count": stage.task_count,
         "tasks_finished": len(stage.tasks),
-        **{name: stage.total(name) for name in _TOTALS},
+        "tasks_resumed": len(stage.tasks) - len(tasks),
+        **{name: stage.total(name) for name in TOTALS},
         "skew": _skew(stage),
-        "heavy_keys": _heavy_keys(job, stage),
-        "tallies": _counts(sum((task.tallies for task in stage.tasks), Counter())),
-        "tasks": [_task(job, stage, task) for task in stage.tasks] if with_tasks else [],
+        "heavy_keys": slowness.heavy_keys(job, stage),
+        "profile": slowness.profile([stage], with_lines=False),
+        "tallies": counts(sum((task.tallies for task in stage.tasks), Counter())),
+        "tasks": [_task(job, stage, task) for task in tasks] if with_tasks else [],
     }
 
 
@@ -75,22 +97,31 @@ def _task(job: JobMetrics, stage: StageMetrics, task: TaskMetrics) -> Digest:
         "worker": task.worker,
         "start": start - job.started,
         "seconds": seconds,
-        **{name: getattr(task, name) for name in _TOTALS if name != "records_mapped"},
+        **{name: getattr(task, name) for name in TOTALS if name != "records_mapped"},
     }
 
 
-def _counts(counter: Counter[Any]) -> list[Digest]:
-    counts: list[Digest] = [
+def counts(counter: Counter[Any]) -> list[Digest]:
+    """Return the names and the values of ``counter``, in the order of the names."""
+    found: list[Digest] = [
         {"name": name if isinstance(name, str) else shorten(name), "value": _for_json(value)}
         for name, value in counter.items()
     ]
-    return sorted(counts, key=lambda count: count["name"])
+    return sorted(found, key=lambda count: count["name"])
+
+
+def largest_first(found: list[Digest]) -> list[Digest]:
+    """Sort ``counts`` by size. A value that is text, such as infinity, comes first."""
+    return sorted(found, key=lambda c: -math.inf if type(c["value"]) is str else -abs(c["value"]))
 
 
 def _for_json(number: Any) -> float | str:
-    if isinstance(number, Integral):
-        return int(number)
-    return float(number) if math.isfinite(number) else str(number)
+    try:
+        if math.isfinite(number):
+            return int(number) if isinstance(number, Integral) else float(number)
+    except (OverflowError, TypeError):
+        return shorten(number)
+    return str(number)
 
 
 def _skew(stage: StageMetrics) -> Digest | None:
@@ -110,75 +141,3 @@ def _skew(stage: StageMetrics) -> Digest | None:
         bars[partition // per_bar] = max(bars[partition // per_bar], count)
     mean = sum(records.values()) / len(records)
     return {"ratio": max(bars) / mean, "mean": mean, "per_bar": per_bar, "bars": bars}
-
-
-def _sender_of(job: JobMetrics, stage: StageMetrics) -> StageMetrics | None:
-    """Return the stage whose shuffle ``stage`` receives."""
-    if stage.arrival not in ("foldby", "groupby"):
-        return None
-    return next(s for s in reversed(job.stages[: stage.number - 1]) if s.shuffles)
-
-
-def _heavy_keys(job: JobMetrics, stage: StageMetrics) -> list[Digest]:
-    """Return the keys that bring the most values to the reducer, fold or join of ``stage``."""
-    sender = _sender_of(job, stage)
-    if sender is None:
-        return []
-    sizes: Counter[str] = Counter()
-    total = sender.total("records_mapped")
-    # Otherwise a shuffled pair may stand for many values, and only the sender's sample can tell.
-    exact = not sender.combines and total == sender.total("records_out")
-    if exact:
-        total = max(total, stage.total("records_in"))
-        for key, values in (heavy for task in stage.tasks for heavy in task.heavy_keys):
-            # Two long keys can be shortened to the same text.
-            sizes[key] = max(sizes[key], values)
-    # A sample that missed some of the pairs would mislead.
-    elif sum(task.sampled_pairs for task in sender.tasks) >= total:
-        estimates, sightings = Counter[str](), Counter[str]()
-        for key, values, times in (seen for task in sender.tasks for seen in task.sampled_keys):
-            estimates[key] += values
-            sightings[key] += times
-        for key, values in estimates.items():
-            if sightings[key] >= _SIGHTINGS:
-                sizes[key] = round(values, 2 - len(str(values)))
-    return [
-        {"key": key, "values": values, "share": min(1.0, values / total), "exact": exact}
-        for key, values in sizes.most_common(_MOST_KEYS)
-        if values > 1
-    ]
-
-
-def _advice(job: JobMetrics, stage: StageMetrics) -> Iterator[str]:
-    """Say what to change in a stage, only where its metrics show that it would matter."""
-    first, last, sender = stage.steps[0], stage.steps[-1], _sender_of(job, stage)
-    mapped, given = stage.total("records_mapped"), stage.total("records_out")
-    if sender and not sender.combines:
-        for heavy in _heavy_keys(job, stage)[:1]:
-            if heavy["share"] > 0.5 and heavy["values"] >= _ENOUGH_PAIRS:
-                yield (
-                    f"The key {heavy['key']} has {'' if heavy['exact'] else 'about '}"
-                    f"{percent(heavy['share'])} of the values of '{first}' in stage "
-                    f"{stage.number}, and one task must take them all. Combine them before the "
-                    "shuffle, or split the key, or drop it if it only stands for missing data."
-                )
-        values, keys = sender.total("records_mapped"), sum(t.tallies["groups"] for t in stage.tasks)
-        at_most = keys * sender.task_count
-        # A reducer that passes its values on, and does not aggregate them, has nothing to combine.
-        aggregates = sender.feeds_reducer and first.startswith("reduce") and mapped <= 2 * keys
-        if aggregates and values >= max(_ENOUGH_PAIRS, 10 * at_most):
-            yield (
-                f"'{first}' in stage {stage.number} got {values:,} values for only {keys:,} "
-                f"key{'s' * (keys != 1)}. If it can work on part of a key's values, a combiner or "
-                f"a fold would shuffle {at_most:,} pairs or fewer."
-            )
-    if last.startswith("combine") and mapped >= _ENOUGH_PAIRS and given > 0.9 * mapped:
-        yield (
-            f"'{last}' in stage {stage.number} saves next to nothing: it took {mapped:,} "
-            f"pairs and gave {given:,}. The job would be faster without it."
-        )
-    if spilled := stage.total("bytes_spilled"):
-        yield (
-            f"Stage {stage.number} outgrew its memory budget and wrote {size(spilled)} to disk. "
-            "If there is memory to spare, raise memory=."
-        )

@@ -11,14 +11,9 @@ from daskmr.core.context import running
 from daskmr.core.metrics import JobMetrics, Observer, StageMetrics
 from daskmr.errors import JobError
 from daskmr.io.objects import Collection, Input, Items, parts_of
-from daskmr.monitor.wording import clipped, visible
+from daskmr.monitor.wording import visible
 from daskmr.options import Options
 from daskmr.plan.steps import Join, Step
-
-#: Two topics, since Dask keeps the last thousand events of each, and a long job logs more.
-RUNNING, ENDED = "daskmr-running", "daskmr-ended"
-# The scheduler holds every event in memory, so these limit the size of each.
-_COUNTERS, _FAILURE_CHARACTERS = 100, 4000
 
 _SKIPPED_SHOWN = 10
 _NUMBERS = {"int", "float", "bool", "Decimal"}
@@ -42,7 +37,7 @@ _NOTICES = {
 
 def observers_for(steps: Sequence[Step], source: Input, options: Options) -> list[Observer]:
     """Return the observers of a run."""
-    observers: list[Observer] = [_Publisher()]
+    observers: list[Observer] = [_Publisher(options.dashboard)]
     # A job inside a callback would draw over the bar of the job around it.
     by_default = options.progress is None and not options.trace and running.get() is None
     if sys.stderr is not None and (options.progress or (by_default and sys.stderr.isatty())):
@@ -53,37 +48,26 @@ def observers_for(steps: Sequence[Step], source: Input, options: Options) -> lis
 
 
 class _Publisher(Observer):
-    """Logs digests of a job on its cluster's scheduler, for the dashboard's page."""
+    """Tells a cluster's scheduler of a job, for the dashboard's page."""
 
-    _log: Any = None
+    def __init__(self, wants_page: bool) -> None:
+        self._wants_page = wants_page
+        self._client: Any = None
 
     def cluster_joined(self, client: Any) -> None:
-        from daskmr.engine.cluster import events
+        self._client = client
+        if self._wants_page:
+            from daskmr.monitor.publishing import ask_for_page
 
-        self._log = lambda topic, message: events.log(client, topic, message)
-
-    def job_started(self, job: JobMetrics) -> None:
-        self._publish(RUNNING, job)
+            ask_for_page(client)
 
     def job_progressed(self, job: JobMetrics) -> None:
-        self._publish(RUNNING, job)
+        if self._client is not None:
+            from daskmr.monitor.publishing import publish
 
-    def job_finished(self, job: JobMetrics) -> None:
-        self._publish(ENDED, job)
+            publish(self._client, job)
 
-    def _publish(self, topic: str, job: JobMetrics) -> None:
-        if self._log is None:
-            return
-        import json
-
-        from daskmr.monitor.digest import digest
-
-        brief = digest(job, with_tasks=False)
-        brief["failure"] = brief["failure"] and clipped(brief["failure"], _FAILURE_CHARACTERS)
-        if (more := len(brief["counters"]) - _COUNTERS) > 0:
-            brief["counters"][_COUNTERS:] = [{"name": f"and {more:,} more", "value": ""}]
-        # As JSON, since Dask's own encoding refuses huge numbers and some strings.
-        self._log(topic, {"id": job.id, "digest": json.dumps(brief)})
+    job_started = job_finished = job_progressed
 
 
 class _Notices(Observer):

@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from daskmr.monitor import wording
-from daskmr.monitor.digest import Digest
+from daskmr.monitor import slowness, wording
+from daskmr.monitor.digest import Digest, largest_first
 
 
 def _lanes(job: Digest) -> list[tuple[str, list[Digest]]]:
@@ -49,7 +49,12 @@ def _environment() -> jinja2.Environment:
         size=wording.size,
         duration=wording.duration,
         percent=wording.percent,
+        clipped=wording.clipped,
+        described=slowness.described,
+        short_place=slowness.short_place,
+        largest_first=largest_first,
         lanes=_lanes,
+        iso=lambda seconds: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds)),
         length_of=lambda part, whole: f"{100 * part / (whole or 1):.2f}%",
         moment=lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds)),
     )

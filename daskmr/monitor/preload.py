@@ -1,8 +1,16 @@
 """Adds the daskmr page to a scheduler: ``dask scheduler --preload daskmr.monitor.preload``.
 
-It acts on import, since the scheduler has read its routes by the time it calls ``dask_setup``.
+It adds its routes on import, since the scheduler has read them by the time it calls ``dask_setup``.
 """
 
-from daskmr.engine.cluster.dashboard import add_routes
+from typing import Any
 
-add_routes("daskmr.monitor.routes")
+from daskmr.engine.cluster.extending import add_routes
+from daskmr.monitor import routes
+
+add_routes(routes.__name__)
+
+
+def dask_setup(scheduler: Any) -> None:
+    """Start to keep the jobs of ``scheduler``."""
+    routes.history_of(scheduler)

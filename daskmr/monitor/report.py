@@ -11,9 +11,12 @@ from pathlib import Path
 from daskmr.core.metrics import JobMetrics
 from daskmr.errors import OutputError, PlanError
 from daskmr.monitor.digest import Digest, digest
+from daskmr.monitor.slowness import described, short_place
 from daskmr.monitor.wording import clipped, duration, number, percent, size, visible
 
 _HEADINGS = ("stage", "tasks", "time", "records in", "records out", "shuffled", "spilled", "skew")
+#: A profile of fewer seconds than this has too few samples to print.
+_PROFILED_SECONDS = 0.5
 
 
 def check_path(path: str | os.PathLike[str]) -> Path:
@@ -95,6 +98,14 @@ def _lists(job: Digest) -> Iterator[tuple[str, list[list[str]]]]:
         how = "" if all(key["exact"] for key in keys) else ", estimated from a sample"
         rows = [[clipped(k["key"], 60), number(k["values"]), percent(k["share"])] for k in keys]
         yield f"Heaviest keys of stage {stage['number']}{how}", rows
+    if (total := job["profile"]["seconds"]) >= _PROFILED_SECONDS:
+        kinds = [(kind["name"], kind["seconds"]) for kind in job["profile"]["kinds"]]
+        lines = [
+            (clipped(f"{short_place(line)}: {line['code']}", 76), line["seconds"])
+            for line in job["profile"]["lines"][:5]
+        ]
+        for title, spent in ("Time in tasks, sampled", kinds), ("Your hottest lines", lines):
+            yield title, [[name, duration(s), percent(s / total)] for name, s in spent if s]
     details = [
         [f"stage {stage['number']}: {count['name']}", number(count["value"])]
         for stage in job["stages"]
@@ -106,15 +117,24 @@ def _lists(job: Digest) -> Iterator[tuple[str, list[list[str]]]]:
 
 
 def _as_text(job: Digest) -> str:
-    """Return a table of the stages, followed by counters, keys and advice."""
+    """Return a table of the stages, followed by counters, keys, its profile and advice."""
     took = f"{job['state']} in {duration(job['seconds'])} on {job['runner']}"
-    lines = [visible(f"{job['name']}: {took}"), visible(f"Input: {job['source']}"), ""]
+    lines = [
+        visible(f"{clipped(job['name'], 200)}: {took}"),
+        visible(f"Input: {job['source']}"),
+        "",
+    ]
     lines += _aligned([_HEADINGS, *map(_row, job["stages"])])
     for title, rows in _lists(job):
         if rows:
             lines += ["", title, *_aligned(rows, "  ")]
-    if job["advice"]:
-        lines += ["", "Advice"]
-    for advice in map(visible, job["advice"]):
-        lines += textwrap.wrap(advice, 96, initial_indent="  - ", subsequent_indent="    ")
+    remarks = {
+        "Slowest records": [described(call, "spent") for call in job["slowest"]],
+        "Not compiled": job["not_compiled"],
+        "Advice": job["advice"],
+    }
+    for title, sentences in remarks.items():
+        lines += ["", title] if sentences else []
+        for sentence in map(visible, sentences):
+            lines += textwrap.wrap(sentence, 96, initial_indent="  - ", subsequent_indent="    ")
     return "\n".join(lines)

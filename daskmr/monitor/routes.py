@@ -1,69 +1,108 @@
 """The live page, as a module for Dask's ``distributed.scheduler.http.routes`` setting.
 
-It keeps no state: it shows the digests that drivers have logged as events on the scheduler.
+The page polls for the cards that have changed since it last asked. They are drawn and escaped here.
 """
 
 from __future__ import annotations
 
-import functools
-import json
 import secrets
-import time
+from itertools import islice, takewhile
 from typing import Any
 
-from tornado.web import RequestHandler
+from tornado.web import HTTPError, RequestHandler
 
-from daskmr.monitor.observers import ENDED, RUNNING
+from daskmr.engine.cluster.extending import add_to_menu, serve_routes
+from daskmr.monitor.history import Entry, History
 from daskmr.monitor.pages import render
 
-_RECENT_JOBS = 20
-# A driver logs its job twice a second, and one that was killed logs no end.
-_SILENT_SECONDS = 30
+#: How many ended jobs a page starts with.
+PAGE_JOBS = 20
 
 
-@functools.lru_cache(maxsize=4 * _RECENT_JOBS)
-def _card(digest: str, silent: bool) -> str:
-    job = json.loads(digest)
-    return render("card", job={**job, "state": "silent"} if silent else job)
+def history_of(scheduler: Any) -> History:
+    """Return the jobs of ``scheduler``, which from now on has the page in its menu."""
+    add_to_menu(scheduler, "daskmr")
+    return History.of(scheduler)
 
 
-def cards(scheduler: Any, now: float) -> list[dict[str, Any]]:
-    """Draw the running jobs and then the recent ones, each kind with its newest first."""
-    ended, running = (
-        {event["id"]: (logged, event["digest"]) for logged, event in scheduler.get_events(topic)}
-        for topic in (ENDED, RUNNING)
-    )
-    latest, unended = running | ended, running.keys() - ended.keys()
-    active = {job for job in unended if now - latest[job][0] < _SILENT_SECONDS}
-    shown = sorted(active, key=lambda job: -json.loads(latest[job][1])["started"])
-    shown += sorted(latest.keys() - active, key=lambda job: -latest[job][0])[:_RECENT_JOBS]
-    silent = unended - active
-    return [
-        {"id": job, "running": job in active, "html": _card(latest[job][1], job in silent)}
-        for job in shown
-    ]
+def add_page(scheduler: Any) -> None:
+    """Give the page to a scheduler that may have started without it."""
+    serve_routes(scheduler, __name__)
+    history_of(scheduler)
 
 
-class _Page(RequestHandler):
+class _Jobs(RequestHandler):
+    """Finds the cards for an address, which may have ``job=``, or ``q=`` and ``before=``."""
+
+    def initialize(self, dask_server: Any = None) -> None:
+        self._history = history_of(dask_server)
+
+    def set_default_headers(self) -> None:
+        self.set_header("Cache-Control", "no-store")
+        self.set_header("Referrer-Policy", "no-referrer")
+
+    def _moment(self, name: str) -> float:
+        try:
+            return float(self.get_query_argument(name, "") or 0)
+        except ValueError:
+            raise HTTPError(400, f"{name}= takes a number") from None
+
+    def _view(self) -> dict[str, Any]:
+        history, after, before = self._history, self._moment("after"), self._moment("before")
+        job, query = self.get_query_argument("job", ""), self.get_query_argument("q", "")
+        live, older = history.now_live(), None
+        # The page has these cards as live, so it must hear of their end however long ago that was.
+        watched = {each: history.get(each) for each in [*self.get_query_arguments("live"), job]}
+        entries = [entry for entry in watched.values() if entry]
+        if not job:
+            ended = takewhile(lambda e: e.changed > after, reversed(history.ended.values()))
+            matching = (e for e in ended if (not before or e.order < before) and e.matches(query))
+            entries += [entry for entry in live if not before and entry.matches(query)]
+            entries += (page := list(islice(matching, PAGE_JOBS)))
+            older = page[-1].order if next(matching, None) else None
+        changed = {entry.id: entry for entry in entries if entry.changed > after}
+        running = sum(entry.state == "running" for entry in live)
+        counts = {"running": running, "queued": len(live) - running, "ended": len(history.ended)}
+        return {
+            "after": history.changed,
+            "cards": [_card(entry, is_whole=bool(job)) for entry in changed.values()],
+            "unknown": [each for each, entry in watched.items() if each and not entry],
+            "older": older,
+            "status": ", ".join(f"{n:,} {s}" for s, n in counts.items() if n or s == "running"),
+        }
+
+
+def _card(entry: Entry, is_whole: bool) -> str:
+    return render("card", job=entry.digest(), entry=entry, is_whole=is_whole)
+
+
+class _Page(_Jobs):
     def get(self) -> None:
-        nonce = secrets.token_hex(16)
+        nonce, view = secrets.token_hex(16), self._view()
         self.set_header(
             "Content-Security-Policy",
             "default-src 'none'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; "
-            f"script-src 'nonce-{nonce}'",
+            f"form-action 'self'; base-uri 'none'; script-src 'nonce-{nonce}'",
         )
-        self.write(render("live", nonce=nonce))
+        if view["unknown"]:
+            self.set_status(404)
+        asked = {name: self.get_query_argument(name, "") for name in ("job", "q", "before")}
+        self.write(render("live", nonce=nonce, **asked, **view))
 
 
-class _Cards(RequestHandler):
-    def initialize(self, dask_server: Any = None) -> None:
-        self._scheduler = dask_server
-
+class _Cards(_Jobs):
     def get(self) -> None:
-        self.write({"cards": cards(self._scheduler, time.time())})
+        self.write(self._view())
+
+
+class _WithoutSlash(RequestHandler):
+    def get(self) -> None:
+        # Relative, so that it also works behind a proxy that adds a prefix.
+        self.redirect(f"../daskmr?{self.request.query}".removesuffix("?"))
 
 
 routes: list[tuple[str, type[RequestHandler], dict[str, Any]]] = [
     ("daskmr", _Page, {}),
+    ("daskmr/", _WithoutSlash, {}),
     (r"daskmr-cards\.json", _Cards, {}),
 ]

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import unicodedata
+
+from daskmr.errors import as_written
+
 
 def visible(text: str) -> str:
-    r"""Spell out each character that would steer a terminal, or that has no shape.
+    r"""Spell out each character that would steer a terminal, or that no writing needs.
 
     >>> print(visible("café \x1b[2J\n"))
     café \x1b[2J\n
     """
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    # Spaces of any width are harmless, and so is a character that is newer than this Python.
+    return "".join(
+        c
+        if c.isprintable() or unicodedata.category(c) in ("Zs", "Cn")
+        else as_written(repr(c)[1:-1])
+        for c in text
+    )
 
 
 def clipped(text: str, length: int) -> str:

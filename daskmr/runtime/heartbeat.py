@@ -11,6 +11,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from itertools import cycle
 from typing import TYPE_CHECKING, NamedTuple
 
 from daskmr.core.context import TaskContext
@@ -23,6 +24,13 @@ if TYPE_CHECKING:
 
 #: The seconds between two samples of a task. They grow with its age.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.025, 0.1
+#: Each is put off by one of these, so that it does not fall in step with the task's reading.
+_DELAYS = [0.01 * (n * 0.618 % 1) for n in range(1, 35)]
+_SHORT_SWITCH_SECONDS = 0.0001
+#: A task that has kept the heartbeat's thread waiting for so long is interrupted.
+_STARVED_SECONDS = 1.0
+
+_watched: set[TaskContext] = set()
 
 
 class Heartbeat(NamedTuple):
@@ -71,7 +79,13 @@ def watching(
 
     def watch(put_off: Callable[[], object]) -> None:
         reported, pause = began, _SHORTEST_PAUSE
-        while not over.wait(pause):
+        for delay in cycle(_DELAYS):
+            if over.wait(pause):
+                return
+            # Tasks that share a process would lose time by taking turns so quickly.
+            with lock, _cutting_in() if _watched == {task} else nullcontext():
+                if over.wait(delay):
+                    return
             with suppress(Exception):  # It reads what the task is changing.
                 profiler.look()
             now = time.monotonic()
@@ -85,14 +99,33 @@ def watching(
 
     report()
     with _letting_threads_in() if send else nullcontext(lambda: None) as put_off:
-        threading.Thread(target=watch, args=[put_off], name="daskmr heartbeat", daemon=True).start()
         try:
+            _watched.add(task)
+            threading.Thread(None, watch, "daskmr heartbeat", [put_off], daemon=True).start()
             yield
         finally:
             over.set()
             with lock:
+                _watched.discard(task)
                 metrics.profile, metrics.slowest = profiler.profile.copy(), profiler.slowest
                 report()
+
+
+@contextmanager
+def _cutting_in() -> Iterator[None]:
+    """Within the block, have a thread that wakes up get the interpreter at once.
+
+    It would usually wait for 5 ms, by when most tasks have let go of their own accord, to read a
+    file. A profile would then put nearly all of their time there.
+    """
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(_SHORT_SWITCH_SECONDS)
+    short = sys.getswitchinterval()
+    try:
+        yield
+    finally:
+        if sys.getswitchinterval() == short:  # A callback may have set it meanwhile.
+            sys.setswitchinterval(usual + 1e-7)  # Python rounds it down to microseconds.
 
 
 @contextmanager
@@ -108,7 +141,7 @@ def _letting_threads_in() -> Iterator[Callable[[], object]]:
         return
 
     def put_off() -> None:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 1, 1)
+        signal.setitimer(signal.ITIMER_VIRTUAL, _STARVED_SECONDS, _STARVED_SECONDS)
 
     signal.signal(signal.SIGVTALRM, lambda number, frame: time.sleep(0.01))
     try:

@@ -169,6 +169,6 @@ def _record_of(call: _Call) -> str:
 
 def _brief(value: Any) -> str:
     try:
-        return shorten(value[:200] if type(value) is bytes else value)[:500]
+        return shorten(value)[:500]
     except Exception:  # The callback may be changing it.
         return f"a {type(value).__name__}"

@@ -10,23 +10,23 @@ import subprocess
 import sys
 import time
 import warnings
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.parse import urljoin
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
-from distributed import Security, get_worker
+from distributed import Client, Security, get_worker
 
 import daskmr
 from daskmr import Job, JobError
 from daskmr.engine.cluster.dashboard import local_client
-from daskmr.monitor import routes
-from daskmr.monitor.observers import ENDED, RUNNING
+from daskmr.monitor.publishing import ENDED, RUNNING, brief_of
+from tests.monitor.stand_ins import metrics_of
 from tests.waiting import have_ended, until
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -77,7 +77,9 @@ def test_the_page_follows_a_job_to_its_end(client, page, tmp_path):
         assert card.locator(".state").inner_text() == "running"
         assert "reduce total" in card.locator("tr.waiting").inner_text()
         assert page.inner_text("#status").startswith("1 running")
-    card.locator(".state.finished").wait_for()
+        card.locator("a.name").click()
+        page.locator(".whole").wait_for()
+    card.locator(".state").get_by_text("finished").wait_for()
     mapped, reduced = (
         r.locator("td").all_text_contents() for r in card.locator("tr.finished").all()
     )
@@ -92,19 +94,20 @@ def test_the_page_follows_a_job_to_its_end(client, page, tmp_path):
 
     with pytest.raises(JobError):
         Job(MARKUP).map(fails).run([0], dashboard=True, workers=2)
-    failure = card.locator("pre.failed").inner_text()
+    page.click("text=All jobs")
+    failure = card.locator(".failure").inner_text()
     assert "(map 'fails') failed" in failure and MARKUP in failure and "secret" not in failure
     assert card.locator(".name").inner_text() == MARKUP
     assert page.locator("img, code b").count() == 0
 
     earlier = page.locator(".card").nth(1)
     assert not earlier.locator("table.stages").is_visible()
-    earlier.locator("summary").click()
+    earlier.locator("summary .took").click()
     assert earlier.locator("table.stages").is_visible()
     assert all(url.startswith(urljoin(client.dashboard_link, "/")) for url in page.asked_for)
 
 
-def test_dasks_status_page_names_the_job_and_its_functions(client, page, tmp_path):
+def test_dasks_status_page_names_the_job_and_links_back(client, page, tmp_path):
     with paused_job(tmp_path):
         page.goto(client.dashboard_link)
         bars = page.wait_for_function(
@@ -113,7 +116,8 @@ def test_dasks_status_page_names_the_job_and_its_functions(client, page, tmp_pat
                 .find((data) => data?.name.some((name) => name.includes("tokens")))"""
         ).json_value()
         assert page.locator("canvas").first.is_visible()
-        page.goto("about:blank")  # Its charts keep a core busy.
+        page.get_by_role("link", name="daskmr").click()  # Its charts keep a core busy.
+        page.locator(".card", has_text="word count").first.wait_for()
     shown = dict(zip(bars["name"], bars["show-name"]))
     assert shown["1_map_tokens_in_word_count"] == "1_map_tokens..."
     assert len(set(shown.values())) == len(shown)
@@ -234,7 +238,7 @@ def test_figures_are_exact_when_finished_tasks_run_again(client, tmp_path, monke
     client.wait_for_workers(2)
     assert len(list(tmp_path.glob("mapped *"))) > 8
     assert result.to_dict() == {0: 4, 1: 4} and result.counters == {"mapped": 8}
-    published = json.loads(client.get_events(ENDED)[-1][1]["digest"])
+    published = json.loads(zlib.decompress(client.get_events(ENDED)[-1][1][1]))
     for stages in result.report.to_dict()["stages"], published["stages"]:
         counts = [(s["tasks_finished"], s["records_in"], s["records_out"]) for s in stages]
         assert counts == [(8, 8, 8), (8, 8, 2)]
@@ -260,26 +264,40 @@ def test_a_script_needs_no_guard_and_leaves_no_process(tmp_path):
     until(lambda: have_ended(children.split()))
 
 
-def test_the_scheduler_command_gains_the_page_and_keeps_its_own(tmp_path):
+def test_the_scheduler_command_gains_the_page_which_says_when_it_is_frozen_or_dead(page, tmp_path):
+    def never_silent():
+        sys.modules["daskmr.monitor.history"].SILENT_SECONDS = float("inf")
+
     command = [sys.executable, "-m", "dask", "scheduler", "--preload", "daskmr.monitor.preload"]
     command += ["--host", "127.0.0.1", "--port", "0", "--dashboard-address", "127.0.0.1:0"]
     command += ["--no-dashboard", "--dashboard-prefix", "under"]
     file = tmp_path / "scheduler.json"
+    notice, badge = page.get_by_role("alert"), page.locator(".state")
     with subprocess.Popen([*command, "--scheduler-file", file]) as scheduler:
         try:
             until(lambda: file.exists() and file.read_text().endswith("}"))
-            port = json.loads(file.read_text())["services"]["dashboard"]
-            assert "daskmr jobs" in get(f"http://127.0.0.1:{port}/under/daskmr")
-            assert get(f"http://127.0.0.1:{port}/under/daskmr-cards.json") == '{"cards": []}'
-            assert get(f"http://127.0.0.1:{port}/under/health") == "ok"
+            info = json.loads(file.read_text())
+            site = f"http://127.0.0.1:{info['services']['dashboard']}/under"
+            assert get(f"{site}/health") == "ok"
+            page.set_viewport_size({"width": 800, "height": 200})
+            page.goto(f"{site}/daskmr/")
+            assert "No job has run" in page.inner_text("main")
+            with Client(info["address"], set_as_default=False) as client:
+                digest = json.dumps(brief_of(metrics_of("cut off", is_over=False)))
+                client.run_on_scheduler(never_silent)
+                client.log_event(RUNNING, ("a driver that stays", zlib.compress(digest.encode())))
+            badge.get_by_text("running").wait_for()
+            process = psutil.Process(scheduler.pid)
+            for stop, go_on in (process.suspend, process.resume), (process.kill, None):
+                page.evaluate("scrollTo(0, 1000)")
+                stop()
+                notice.wait_for()
+                assert notice.inner_text().startswith("The scheduler does not answer.")
+                assert page.evaluate("scrollY") > 0 and 0 < notice.bounding_box()["y"] < 150
+                assert badge.inner_text() == "unknown" and not page.inner_text("#status")
+                if go_on:
+                    go_on()
+                    notice.wait_for(state="hidden")
+                    assert badge.inner_text() == "running"
         finally:
             scheduler.kill()
-
-
-def test_a_job_whose_driver_fell_silent_is_no_longer_running():
-    digest = Job().run([0], workers=1).report.to_dict() | {"state": "running"}
-    events = {RUNNING: [(100, {"id": "a", "digest": json.dumps(digest)})], ENDED: []}
-    scheduler = SimpleNamespace(get_events=events.get)
-    [fresh], [stale] = routes.cards(scheduler, now=101), routes.cards(scheduler, now=200)
-    assert fresh["running"] and "no word" not in fresh["html"]
-    assert not stale["running"] and "no word from its driver" in stale["html"]

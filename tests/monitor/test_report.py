@@ -109,6 +109,13 @@ def test_advice_names_a_key_with_most_of_the_data():
     assert said.startswith("The key None has 75% of the values of 'reduce each' in stage 2")
 
 
+@pytest.mark.parametrize(("partitions", "is_hot"), [(1, False), (2, False), (30, True)])
+def test_advice_on_a_key_follows_its_skew(partitions, is_hot):
+    pairs = from_pairs([(n if n % 3 else "hot", 1) for n in range(30_000)])
+    said = Job().reduce(each).run(pairs, workers=1, partitions=partitions).report.advice
+    assert ["or 10.0 times a task's even share" in line for line in said] == [True] * is_hot
+
+
 def test_advice_names_a_combiner_that_saves_nothing():
     pairs = [(n, 1) for n in range(20_000)]
     [said] = advice(Job().combine(total).reduce(total), pairs)

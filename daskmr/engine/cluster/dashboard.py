@@ -37,16 +37,10 @@ from daskmr.memory.folders import Folder
 
 HOST = "127.0.0.1"
 PORT = 8787
-_ROUTES = "distributed.scheduler.http.routes"
+_PRELOAD = "daskmr.monitor.preload"
 
 _clients: dict[int, _LocalClient] = {}
 _starting = threading.Lock()
-
-
-def add_routes(module: str) -> None:
-    """Have this process's schedulers serve the routes of ``module``, as well as their others."""
-    if module not in (modules := dask.config.get(_ROUTES)):
-        dask.config.set({_ROUTES: [*modules, module]})
 
 
 class _LocalClient(Client):
@@ -143,13 +137,13 @@ def _start_cluster(workers: int, settings: dict[str, Any]) -> tuple[str, Securit
             "distributed.worker.http.routes": [],
         }
     )
-    add_routes("daskmr.monitor.routes")
     warnings.filterwarnings("ignore", r"Port \d+ is already in use")
     security = TidySecurity.temporary()  # type: ignore[no-untyped-call]
     secret = secrets.token_hex(16)
     common = {"host": HOST, "port": 0, "protocol": "tls", "security": security}
     port = dask.config.get("daskmr.dashboard-port", PORT)
     scheduler = common | {"secret": secret, "dashboard_address": f"{HOST}:{port}"}
+    scheduler["preload"] = [*dask.config.get("distributed.scheduler.preload"), _PRELOAD]
     nanny = common | {
         "nthreads": 1,
         "memory_limit": parse_memory_limit("auto", 1, workers, logger=logging.getLogger(__name__)),
