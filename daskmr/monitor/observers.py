@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from daskmr.core import metrics
@@ -53,6 +54,8 @@ class _Publisher(Observer):
     def __init__(self, wants_page: bool) -> None:
         self._wants_page = wants_page
         self._client: Any = None
+        #: A job that starts again keeps its address, which is the id of its first attempt.
+        self._id = ""
 
     def cluster_joined(self, client: Any) -> None:
         self._client = client
@@ -65,7 +68,8 @@ class _Publisher(Observer):
         if self._client is not None:
             from daskmr.monitor.publishing import publish
 
-            publish(self._client, job)
+            self._id = self._id or job.id
+            publish(self._client, replace(job, id=self._id))
 
     job_started = job_finished = job_progressed
 

@@ -177,10 +177,11 @@ def advice(job: JobMetrics, stage: StageMetrics, heaviest: list[Digest]) -> Iter
     first, last, sender = stage.steps[0], stage.steps[-1], _sender_of(job, stage)
     mapped, given = stage.total("records_mapped"), stage.total("records_out")
     if sender and not sender.combines and heaviest and _is_hot(heavy := heaviest[0], stage):
+        times = heavy["share"] * stage.partition_count
         yield (
             f"The key {heavy['key']} has {'' if heavy['exact'] else 'about '}"
             f"{percent(heavy['share'])} of the values of '{first}' in stage {stage.number}, or "
-            f"{heavy['share'] * stage.partition_count:,.1f} times a task's even share, and one task "
+            f"{times:,.1f} times a task's even share, and one task "
             "must take them all. Combine them before the shuffle, or split the key, or drop it "
             "if it only stands for missing data."
         )

@@ -23,6 +23,8 @@ from tests.compose import (
     running_compose,
     works,
 )
+from tests.monitor.conftest import browser as browser
+from tests.monitor.conftest import page as page
 
 pytestmark = [
     pytest.mark.docker,
@@ -246,3 +248,28 @@ def test_three_workers_lose_one_in_mid_shuffle(compose, expected):
         assert len(client.nthreads()) == 2
     assert result.counters == {"ratings": RATINGS, "movies": len(expected)}
     assert counts_in(compose.data / "survived", workers=1) == expected
+
+
+def test_the_page_follows_a_job_and_outlasts_its_scheduler(compose, expected, page):
+    def checked(path, line):
+        if line.endswith("\t7"):
+            raise ValueError
+        yield from movie(path, line)
+
+    site, source = f"http://127.0.0.1:{compose.dashboard_port}", compose.data / "ratings.tsv"
+    page.goto(f"{site}/status")
+    page.get_by_role("link", name="daskmr").click()
+    Job("on the page").map(checked).fold(agg.sum).run(source, client=compose.address, skip_errors=1)
+    page.click("text=on the page")
+    page.locator(".whole.finished").wait_for()
+    assert "ratings.tsv:8 ValueError" in page.inner_text(".rejected")
+    assert page.inner_text(".counters table").split() == ["ratings", f"{RATINGS - 1:,}"]
+    scraped = compose.page("/metrics")
+    assert f'daskmr_records_in_total{{name="on the page",stage="1"}} {RATINGS}.0' in scraped
+
+    compose("kill", "scheduler")
+    page.get_by_role("alert").wait_for()
+    compose("start", "scheduler")
+    page.get_by_role("alert").wait_for(state="hidden", timeout=120_000)
+    assert page.inner_text(".state") == "finished"
+    assert all(url.startswith(site) for url in page.asked_for if "daskmr" in url)
