@@ -20,6 +20,8 @@ from daskmr.columnar.columns import (
     Coded,
     Column,
     Dicts,
+    Lists,
+    Maps,
     Mixed,
     Moments,
     Nones,
@@ -75,7 +77,9 @@ def _hashes(keys: Column) -> Array:
         return _number_hashes(keys)
     if isinstance(keys, Tuples):
         return _tuple_hashes(keys)
-    if isinstance(keys, Dicts):
+    if isinstance(keys, Lists) and keys.lengths().max() <= _LONGEST:
+        return _list_hashes(keys)
+    if isinstance(keys, Dicts) or (isinstance(keys, Maps) and keys.kind is dict):
         return _dict_hashes(keys)
     if isinstance(keys, Nones):
         return np.full(len(keys), stable_hash(None), np.uint32)
@@ -130,11 +134,28 @@ def _tuple_hashes(keys: Tuples) -> Array:
     return _mixed(parts, len(keys)).astype(np.uint32)
 
 
-def _dict_hashes(keys: Dicts) -> Array:
+def _list_hashes(keys: Lists) -> Array:
+    """Hash the rows of each length together, as tuples."""
+    items, lengths = keys.flattened(), keys.lengths()
+    of_items = _hashes(items) if len(items) else np.zeros(0, np.uint32)
+    tag = [np.uint32(stable_hash(groupable([]).form[0]))] * (keys.kind is list)
+    hashes, starts = np.empty(len(keys), np.uint32), lengths.cumsum() - lengths
+    for length in np.flatnonzero(np.bincount(lengths)):
+        rows = np.flatnonzero(lengths == length)
+        parts = [of_items.take(starts.take(rows) + place) for place in range(length)]
+        hashes[rows] = _mixed([*tag, *parts], len(rows)).astype(np.uint32)
+    return hashes
+
+
+def _dict_hashes(keys: Dicts | Maps) -> Array:
     """The form of a dict is a tag and the set of its items, whose hashes are added up."""
     total = np.zeros(len(keys), np.int64)
-    for name, field in zip(keys.names, keys.fields):
-        total += _mixed([np.uint32(stable_hash(name)), _hashes(field)], len(keys)).astype(np.uint32)
+    if isinstance(keys, Dicts):
+        for name, field in zip(keys.names, keys.fields):
+            item = [np.uint32(stable_hash(name)), _hashes(field)]
+            total += _mixed(item, len(keys)).astype(np.uint32)
+    elif len(items := keys.entries.flattened()):
+        np.add.at(total, keys.entries.owners(), _hashes(items).astype(np.int64))
     tag = np.uint32(stable_hash(groupable({}).form[0]))
     return _mixed([tag, _number_hashes(total)], len(keys)).astype(np.uint32)
 

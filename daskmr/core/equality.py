@@ -105,6 +105,11 @@ def _form(key: Any) -> Any:
     return key if cls in PLAIN_KEYS else _former(cls)(key)
 
 
+def _forms(parts: Iterable[Any]) -> list[Any]:
+    # This is `_form`, written out to save a call for each part.
+    return [part if type(part) in PLAIN_KEYS else _former(type(part))(part) for part in parts]  # type: ignore[arg-type]
+
+
 def equality_owner(cls: type) -> Any:
     """Return the class, ``cls`` or one of its bases, whose ``__eq__`` compares its instances."""
     return next(base for base in cls.__mro__ if "__eq__" in vars(base))
@@ -152,8 +157,12 @@ def _itself(value: Any) -> Any:
 
 
 def _tuple_form(key: tuple[Any, ...]) -> Any:
-    parts = tuple(map(_form, key))
-    return key if all(map(operator.is_, parts, key)) else parts
+    parts = _forms(key)
+    return key if all(map(operator.is_, parts, key)) else tuple(parts)
+
+
+def _dict_form(key: Mapping[Any, Any]) -> Any:
+    return _Tag.DICT, frozenset(zip(_forms(key), _forms(key.values())))
 
 
 def _set_form(key: Set[Any]) -> Any:
@@ -193,11 +202,11 @@ def _former(cls: type) -> Callable[[Any], Any]:
     if issubclass(cls, tuple):
         return _tuple_form
     if issubclass(cls, list):
-        return lambda key: (_Tag.LIST, *map(_form, key))
+        return lambda key: (_Tag.LIST, *_forms(key))
     if issubclass(cls, Set):
         return _set_form
     if issubclass(cls, Mapping):
-        return lambda key: (_Tag.DICT, frozenset(map(_form, key.items())))
+        return _dict_form
     if issubclass(cls, bytearray):
         return bytes
     return _hashable

@@ -23,7 +23,7 @@ from daskmr.core.records import Pair
 from daskmr.memory.batches import weigh
 from daskmr.memory.blocks import Block, Store, decode, encode, load
 from daskmr.memory.budget import TaskMemory
-from daskmr.shuffle.hashing import HASH_BITS, plain_hashes, stable_hash
+from daskmr.shuffle.hashing import HASH_BITS, plain_hashes, stable_hashes
 
 #: Its bytes, its number of pairs, and their weight as rows.
 Frame = tuple[bytes, int, int]
@@ -71,7 +71,7 @@ class _Buckets:
         hashes = plain_hashes(list(map(_key, batch)))
         if hashes is None:
             batch = [(groupable(key), value) for key, value in batch]
-            hashes = list(map(stable_hash, map(_key, batch)))
+            hashes = stable_hashes(list(map(_key, batch)))
         waiting, shift = self._waiting, self._shift
         for key_hash, pair in zip(hashes, batch):
             waiting[key_hash >> shift].extend(pair)

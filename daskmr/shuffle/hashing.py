@@ -15,6 +15,7 @@ import pickle
 from collections import UserString
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain, compress, islice, repeat
 from numbers import Number
 from types import FunctionType
 from typing import Any
@@ -29,6 +30,7 @@ _MASK = 2**HASH_BITS - 1
 
 # The largest prime under 2**32, and its golden section: consecutive numbers spread evenly.
 PRIME, GOLDEN = 4294967291, 2654435761
+_FEW_KEYS = 8
 _NUMBERS = frozenset({int, bool, float})
 _PANDAS_PARTS = {"Period": operator.attrgetter("ordinal"), "Interval": operator.attrgetter("left")}
 _PLAIN_TYPES = (str, bytes, int, float, tuple)
@@ -138,7 +140,31 @@ def plain_hashes(keys: Sequence[Any]) -> list[int] | None:
 
 def stable_hashes(keys: Sequence[Any]) -> list[int]:
     """Return the hashes of keys that are ``groupable``."""
-    return plain_hashes(keys) or list(map(stable_hash, keys))
+    return plain_hashes(keys) or _hashes_by_type(keys)
+
+
+def _hashes_by_type(keys: Sequence[Any]) -> list[int]:
+    """Hash the keys of each type together, and all their parts too, with no call for each."""
+    if len(keys) < _FEW_KEYS:
+        return list(map(stable_hash, keys))
+    types = list(map(type, keys))
+    if len(kinds := set(types)) > 1:
+        of_kind = {
+            kind: iter(stable_hashes(list(compress(keys, map(operator.is_, types, repeat(kind))))))
+            for kind in kinds
+        }
+        return list(map(next, map(of_kind.__getitem__, types)))
+    if kinds == {ByValue}:
+        return stable_hashes([key.form for key in keys])
+    if kinds == {tuple} and len(set(map(len, keys))) == 1 and keys[0]:
+        return [mixed & _MASK for mixed in map(hash, zip(*map(stable_hashes, zip(*keys))))]
+    if kinds == {tuple} or kinds == {frozenset}:
+        parts = iter(stable_hashes(list(chain.from_iterable(keys))))
+        own = map(islice, repeat(parts), map(len, keys))
+        if kinds == {frozenset}:
+            return list(map(_number_hash, map(sum, own)))
+        return [mixed & _MASK for mixed in map(hash, map(tuple, own))]
+    return list(map(_hasher(*kinds), keys))
 
 
 class _Hash(int):

@@ -6,7 +6,12 @@ import random
 import pytest
 
 from daskmr import Job, read_csv, read_jsonl
+from daskmr.columnar.columns import from_values
+from daskmr.columnar.hashing import column_hashes
+from daskmr.core.equality import groupable
+from daskmr.shuffle.hashing import stable_hash, stable_hashes
 from tests.columnar.both_paths import outcome, same, same_and_compiled
+from tests.columnar.shapes import maker
 
 
 @pytest.fixture
@@ -31,6 +36,16 @@ def test_records_are_made_distinct_in_columns(orders, monkeypatch):
     assert found == expected
     assert counts["batches compiled"] and counts["batches of groups compiled"]
     assert not [reason for reason in counts if "fell back" in reason]
+
+
+def test_values_of_any_shape_have_one_hash_singly_together_and_in_columns():
+    for rng in map(random.Random, range(80)):
+        make = maker(rng)
+        values = [make(rng) for _ in range(20)]
+        keys = list(map(groupable, values))
+        expected = list(map(stable_hash, keys))
+        assert stable_hashes(keys) == expected
+        assert column_hashes(from_values(values, fresh=True)).tolist() == expected
 
 
 def test_dicts_whose_fields_are_in_another_order_are_not_distinct(text, small_batches):
