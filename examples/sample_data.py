@@ -149,3 +149,42 @@ def orders(rng: random.Random, count: int) -> Iterator[str]:
     yield "customer,cents"
     for customer in _skewed(rng, count + count // 10, 3 * count):
         yield f"{customer},{rng.randrange(100, 20_000)}"
+
+
+def write_shop(folder: Path, count: int = 20_000) -> Path:
+    """Write CSV files of ``count`` sales, and of their customers, products and refunds."""
+    people = count // 10
+
+    def sales(rng: random.Random) -> Iterator[str]:
+        yield "sale,customer,product,units"
+        for number, product in enumerate(_skewed(rng, 200, count)):
+            yield f"{number},{rng.randint(1, people + 5)},{product},{rng.randint(1, 9)}"
+
+    def products(rng: random.Random) -> Iterator[str]:
+        yield "product,category,cents"
+        for number in range(1, 201):
+            yield f"{number},{rng.choice(['books', 'food', 'toys'])},{rng.randrange(100, 5000)}"
+
+    def refunds(rng: random.Random) -> Iterator[str]:
+        yield "sale,reason"
+        for number in rng.choices(range(count), k=count // 10):
+            yield f"{number},{rng.choice(['broken', 'late'])}"
+
+    write(folder / "customers.csv", lambda rng: customers(rng, people))
+    for maker in sales, products, refunds:
+        write(folder / f"{maker.__name__}.csv", maker)
+    return folder
+
+
+def corpus(rng: random.Random) -> Iterator[str]:
+    """A JSON object for each page. Some repeat an earlier text, whole or with one word changed."""
+    words, texts = " ".join([*_TOPICS.values(), _COMMON]).split(), list[str]()
+    for number in rng.sample(range(1000), 200):
+        text = rng.choices(words, k=80)
+        if texts and rng.random() < 0.4:
+            text = rng.choice(texts).split()
+            if rng.random() < 0.5:
+                text[rng.randrange(len(text))] = "café"
+        texts.append(" ".join(text))
+        extra = {"tags": rng.sample(list(_TOPICS), 2)} if number % 3 else {}
+        yield json.dumps({"id": number, "text": texts[-1], "source": {"site": number % 7}, **extra})

@@ -240,3 +240,40 @@ def test_web_sessions(data, tmp_path, monkeypatch, capsys):
     assert [(each["place"], each["record"]) for each in bad] == [
         (f"{log}:{number + 1}", lines[number]) for number in (17, 1017, 2017)
     ]
+
+
+def test_deduplicate(run, data, tmp_path):
+    path = data("corpus")
+    out, example = run("deduplicate", path)
+    records = sorted(map(json.loads, Path(path).read_text().splitlines()), key=lambda r: r["id"])
+    texts = [record["text"].split() for record in records]
+    triples = [set(zip(words, words[1:], words[2:])) for words in texts]
+    expected = [
+        record
+        for at, (record, own) in enumerate(zip(records, triples))
+        if all(len(own & other) / len(own | other) < 0.8 for other in triples[:at])
+    ]
+    different = len({record["text"] for record in records})
+    assert len(expected) < different < len(records)
+    assert out == f"{different} different texts, of which {len(expected)} are kept\n"
+    example.deduplicate([path], tmp_path / "clean.jsonl")
+    written = (tmp_path / "clean.jsonl").read_text(encoding="utf-8").splitlines()
+    assert repr(list(map(json.loads, written))) == repr(expected)
+
+
+def test_revenue_report(run, tmp_path):
+    import sample_data
+
+    out, _ = run("revenue_report", str(sample_data.write_shop(tmp_path, 2000)))
+    query = """
+        select region, category, count(*) as sales, sum(units) as units,
+               sum(units * cents) as revenue
+        from sales anti join refunds using (sale)
+        join customers using (customer) join products using (product)
+        group by all order by all
+    """
+    with duckdb.connect() as database:
+        for table in tmp_path.glob("*.csv"):
+            database.read_csv(str(table)).create(table.stem)
+        database.sql(query).write_csv(str(tmp_path / "expected"))
+    assert out == (tmp_path / "expected").read_text()
