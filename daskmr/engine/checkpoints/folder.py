@@ -6,13 +6,11 @@ Only files whose names daskmr would have made are ever removed.
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import re
 import socket
 import stat
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -57,7 +55,7 @@ class CheckpointFolder:
                 os.makedirs(outer, 0o700, exist_ok=True)
             self._make(self._top.path)
             self._refuse_if_not_private()
-            self._lock(cleanup)
+            (self._lock if self._storage is LOCAL else self._lock_at_url)(cleanup)
             self._check_format()
 
     def __str__(self) -> str:
@@ -87,36 +85,33 @@ class CheckpointFolder:
         if status.st_mode & 0o077:
             os.chmod(path, 0o700)
 
-    def _in_use(self, where: str = "") -> OutputError:
+    def _in_use(self) -> OutputError:
         return OutputError(
-            f"another run{where} is using the checkpoint {self.name}; wait for it to end, or give "
-            "this job a folder of its own"
+            f"another run is using the checkpoint {self.name}; wait for it to end, or give this "
+            "job a folder of its own"
         )
 
     def _lock(self, cleanup: ExitStack) -> None:
-        """Lock a local file, which the system frees however the driver ends."""
-        path = f"{self._top.path}/{_LOCK}"
-        if self._storage is not LOCAL:
-            name = hashlib.sha256(f"{_this_user()} {self._storage.address(path)}".encode())
-            path = os.path.join(tempfile.gettempdir(), f"daskmr-lock-{name.hexdigest()[:24]}")
+        """Lock a file on a disk. The system frees it however the driver ends."""
         try:
-            cleanup.enter_context(locket.lock_file(path, timeout=0))
+            cleanup.enter_context(locket.lock_file(f"{self._top.path}/{_LOCK}", timeout=0))
         except locket.LockError:
             raise self._in_use() from None
-        if self._storage is not LOCAL:
-            self._lock_at_url(cleanup)
 
     def _lock_at_url(self, cleanup: ExitStack) -> None:
-        """Keep out other machines, with a file that this run renews for as long as it lives."""
-        user, run, over = _this_user(), os.urandom(12).hex(), threading.Event()
+        """Write a file that names this run, and renew it for as long as the run lives."""
+        import psutil
 
-        def holder() -> list[str]:
+        here, run, over = socket.gethostname(), os.urandom(12).hex(), threading.Event()
+
+        def holder() -> dict[str, Any]:
             with suppress(Damaged):
-                return self._top.read(_LOCK)[0].decode().split("\n")
-            return []
+                return json.loads(self._top.read(_LOCK)[0])  # type: ignore[no-any-return]
+            return {}
 
         def renew() -> None:
-            self._top.write(_LOCK, f"{user}\n{run}\n{time.time()}".encode())
+            fields = {"host": here, "process": os.getpid(), "run": run, "time": time.time()}
+            self._top.write(_LOCK, json.dumps(fields).encode())
 
         def keep_renewing() -> None:
             while not over.wait(RENEWAL_SECONDS):
@@ -129,15 +124,15 @@ class CheckpointFolder:
             with suppress(Exception):
                 self._storage.remove(f"{self._top.path}/{_LOCK}")
 
-        # The local lock has shown that any run of this user on this machine is dead.
-        if (found := holder()) and found[0] != user:
+        found = holder()
+        if found and (found["host"] != here or psutil.pid_exists(found["process"])):
             for _ in range(8):
                 sleep(RENEWAL_SECONDS / 2)
-                if holder() not in (found, []):
-                    raise self._in_use(" on another machine")
+                if holder() not in (found, {}):
+                    raise self._in_use()
         renew()
-        if holder()[1:2] != [run]:
-            raise self._in_use(" on another machine")
+        if holder().get("run") != run:
+            raise self._in_use()
         (thread := threading.Thread(target=keep_renewing, name="daskmr lock", daemon=True)).start()
         cleanup.callback(release)
 
@@ -195,7 +190,3 @@ class CheckpointFolder:
     def _names(self, folder: SealedFolder) -> list[str]:
         with folder.reporting("read"):
             return sorted(self._storage.children(folder.path))
-
-
-def _this_user() -> str:
-    return f"{socket.gethostname()} {os.path.expanduser('~')}"

@@ -162,4 +162,4 @@ def explained(plan: Plan, steps: Sequence[Step], options: Options) -> Iterator[s
             yield f"  - but not from stage {stage.number} on, because {grounds.doubt}"
             return
         if not is_divisible(stage):
-            yield f"  - stage {stage.number} is saved only as each of its tasks ends"
+            yield f"  - stage {stage.number} is saved only as a task ends, so it may get more tasks"

@@ -84,11 +84,14 @@ class Checkpoint:
         self._sources: Mapping[int, Source] = {}
         #: That of the stage before, or None once a stage could not be saved.
         self._version: str | None = ""
-        self._has_explained = self._has_resumed = False
+        # A job that starts again in one process has already said why.
+        self._has_explained, self._has_resumed = bool(options.front_end.reason), False
         #: The folder of the present stage, its description, and the files that this run relies on.
         self._name = ""
         self._description: dict[str, Any] | None = None
         self._planned: set[str] = set()
+        #: The folders that an earlier run began.
+        self._found: set[str] = set()
         self._watch: _OwnVariables | None = None
 
     def begin(self, plan: Plan, steps: Sequence[Step]) -> None:
@@ -106,10 +109,10 @@ class Checkpoint:
         if not self._options.front_end.quiet:
             print(f"daskmr: checkpoint {self.folder.name}: {news}", file=sys.stderr)
 
-    def _explain(self, stage: int, because: str) -> None:
+    def _explain(self, stage: int, because: str, some: str = "") -> None:
         """Say why saved work is not used. Only the first reason is of interest."""
         if not self._has_explained:
-            self._say(f"stage {stage} and any later ones run again, because {because}")
+            self._say(f"{some}stage {stage} and any later ones run again, because {because}")
         self._has_explained = True
 
     def _stop_saving(self, stage: int, because: str) -> None:
@@ -127,6 +130,7 @@ class Checkpoint:
         self._name = self._prefix(stage.number) + key[:24]
         if found := self.folder.description(self._name):
             self._description = found
+            self._found.add(self._name)
             return Layout(*found["layout"])
         if self.folder.own_files(self._name):
             self._explain(stage.number, "the file that describes it is damaged")
@@ -167,7 +171,7 @@ class Checkpoint:
         parts = [part for part in parts if spec.stopping or (part.start, part.stop) == (0, None)]
         self._planned = set(map(name_of, parts))
         self._keep_only(self._planned)
-        if parts and not self._has_resumed:
+        if parts and not self._has_resumed and self._name in self._found:
             self._say("going on from the work that is saved there")
             self._has_resumed = True
         return spec, parts
@@ -204,7 +208,7 @@ class Checkpoint:
         parts = []
         for heading in headings:
             if obstacle := self._obstacle(heading, saving, seed):
-                self._explain_tasks(stage.number, obstacle)
+                self._explain(stage.number, obstacle, "part of ")
             elif heading and _had_guards(heading, rules):
                 parts.append(heading.part)
         return parts
@@ -223,11 +227,6 @@ class Checkpoint:
             return "it changed variables on a worker, and this run is in the script's own process"
         return None
 
-    def _explain_tasks(self, stage: int, because: str) -> None:
-        if not self._has_explained:
-            self._say(f"some of stage {stage}, and any later ones, run again, because {because}")
-        self._has_explained = True
-
     def _keep_only(self, tasks: set[str]) -> None:
         def is_wanted(file: str) -> bool:
             return file == STAGE or (file.count(".") == 1 and file.partition(".")[0] in tasks)
@@ -244,7 +243,7 @@ class Checkpoint:
             return
         names = {name_of(summary.part): summary for summary in summaries}
         if any(not each.metrics.resumed for name, each in names.items() if name in self._planned):
-            self._explain_tasks(stage.number, "a file is damaged")
+            self._explain(stage.number, "a file is damaged", "part of ")
         self._keep_only(set(names))
         self._version = _digest(self._name, sorted(summary.saved_as for summary in summaries))
         stale = set(self.folder.stage_names(self._prefix(stage.number))) - {self._name}

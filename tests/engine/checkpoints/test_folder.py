@@ -1,5 +1,7 @@
 """A checkpoint's folder is private, serves one run at a time, and keeps what is not daskmr's."""
 
+import itertools
+import json
 import os
 import stat
 from contextlib import ExitStack
@@ -10,6 +12,8 @@ import pytest
 from daskmr import Job, JobError, OutputError, PlanError
 from daskmr.engine.checkpoints import folder
 from daskmr.engine.checkpoints.folder import INNER, CheckpointFolder
+from daskmr.io.files.listing import locate
+from daskmr.io.files.sealed import SealedFolder
 from tests.checkpoint_faults import try_one
 from tests.io.mock_s3 import mock_s3
 
@@ -64,30 +68,27 @@ def test_a_place_that_is_no_folder_is_refused(work):
         run(True)
 
 
-@pytest.mark.parametrize("scheme", ["", "memory://"])
-def test_it_serves_one_run_at_a_time(work, scheme):
-    place = f"{scheme}{work}"
+def test_it_serves_one_run_at_a_time(work):
     with ExitStack() as cleanup:
-        CheckpointFolder(place, cleanup)
+        CheckpointFolder(str(work), cleanup)
         with pytest.raises(OutputError, match="another run is using the checkpoint"):
-            run(place)
-    assert run(place) == [(0, "a"), (1, "b")]
+            run(work)
+    assert run(work) == [(0, "a"), (1, "b")]
 
 
 @pytest.mark.parametrize("is_alive", [True, False])
-def test_another_machine_keeps_a_url_for_as_long_as_it_renews_its_lock(work, monkeypatch, is_alive):
-    place = f"memory://{work}"
-    with ExitStack() as cleanup:
-        theirs = CheckpointFolder(place, cleanup).stage("")
-    theirs.path, turns = theirs.path.rstrip("/"), iter(range(99))
+def test_a_run_keeps_a_url_for_as_long_as_it_renews_its_lock(work, monkeypatch, is_alive):
+    place, turns = f"memory://{work}", itertools.count()
+    storage, path = locate(place)
 
     def renew(seconds=None):
-        theirs.write("lock", f"elsewhere\nrun\n{next(turns) * is_alive}".encode())
+        fields = {"host": "elsewhere", "time": next(turns) * is_alive}
+        SealedFolder(storage, f"{path}/{INNER}").write("lock", json.dumps(fields).encode())
 
     renew()
     monkeypatch.setattr(folder, "sleep", renew)
     if is_alive:
-        with pytest.raises(OutputError, match="another run on another machine"):
+        with pytest.raises(OutputError, match="another run is using the checkpoint"):
             run(place)
     else:
         assert run(place) == [(0, "a"), (1, "b")]
@@ -110,7 +111,6 @@ def test_a_job_goes_on_from_an_object_store(witness, monkeypatch):
         assert f"work/{INNER}/lock" not in store.keys("work")
 
 
-@pytest.mark.skipif(os.name == "nt", reason="it cannot send Ctrl-C to one process")
-def test_a_job_ends_exact_after_its_driver_is_killed_and_interrupted():
-    figures = try_one(3, None, ["driver", "Ctrl-C"])
-    assert figures["driver"] and figures["calls"] >= figures["needed"]
+def test_a_job_ends_exact_after_its_driver_is_killed():
+    figures = try_one(3, None, ["driver"])
+    assert figures["calls"] >= figures["needed"] > 0

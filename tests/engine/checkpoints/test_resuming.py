@@ -328,6 +328,7 @@ def test_a_pipeline_is_saved_unless_a_function_is_its_seed(witness, work, said):
     assert run(list("bab")) == ([("b", 2), ("a", 1)], {})
     rest = iter(["c", None])
     assert run(lambda: next(rest)) == ([("c", 1)], {"map": 1})
+    assert "makes its own input, which may not be the same again" in said()[-1]
 
 
 def test_an_mrjob_keeps_its_map_if_its_reducer_is_mended_but_not_its_file(
