@@ -133,7 +133,8 @@ def drive(seed, folder, options):
     found = Trial(int(seed), folder).run(
         "stormy", checkpoint=f"{folder}/work", **json.loads(options)
     )
-    Path(folder, "outcome").write_text(json.dumps(found))
+    (draft := Path(folder, "draft")).write_text(json.dumps(found))
+    draft.replace(Path(folder, "outcome"))
 
 
 class Cluster:

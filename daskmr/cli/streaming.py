@@ -28,7 +28,10 @@ _IGNORED = {
     **dict.fromkeys(("lazyOutput", "background"), False),
 }
 #: The flags that an ``MRJob`` has too, under the same names.
-_PASSED_ON = ("scheduler", "workers", "partitions", "memory", "scratch", "limit", "report")
+_PASSED_ON = (
+    *("scheduler", "workers", "partitions", "memory"),
+    *("scratch", "checkpoint", "limit", "report"),
+)
 _QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'""")
 _SHELL_OPERATOR = re.compile(r"(?<!\S)(\|\|?|&&|;|<|2?>>?|2>&1)(?!\S)")
 
@@ -155,6 +158,7 @@ def _count(*names: str, least: int = 1, help: str) -> Callable[[Any], Any]:
 @_count("--partitions", help="Tasks that map. Default: by the size of the data.")
 @click.option("--memory", metavar="SIZE", help="The budget of each worker, such as 500MB.")
 @click.option("--scratch", metavar="DIR", help="A folder or a URL for data between stages.")
+@click.option("--checkpoint", metavar="DIR", help="Save work there, and go on from what is saved.")
 @_count("--limit", least=0, help="Use only the first N lines.")
 @click.option("--explain", is_flag=True, help="Print the stages, and run nothing.")
 @click.option("--progress/--no-progress", default=None, help="Default: bars in a terminal.")

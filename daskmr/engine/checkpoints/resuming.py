@@ -75,8 +75,10 @@ class Checkpoint:
         self._runner, self._options = runner, options
         sources = (part for each in given for part in parts_of(each) if isinstance(part, Source))
         self._depth = max((origin.depth for origin in origins_of(sources)), default=0)
-        #: Jobs of other names, and later rounds of a loop, can share the folder.
-        self._job = _digest(job, options.front_end.jobs_before or self._depth)[:12]
+        front_end = options.front_end
+        #: Jobs of other names, later rounds of a loop, and a new start in one process, each keep
+        #: their own work in the folder.
+        self._job = _digest(job, front_end.jobs_before or self._depth, bool(front_end.reason))[:12]
         #: The budget of the run that began the checkpoint, on which the plan rests.
         first = self._latest(1)
         self.sizing = replace(runner.sizing, budget=first["budget"]) if first else runner.sizing
@@ -84,8 +86,7 @@ class Checkpoint:
         self._sources: Mapping[int, Source] = {}
         #: That of the stage before, or None once a stage could not be saved.
         self._version: str | None = ""
-        # A job that starts again in one process has already said why.
-        self._has_explained, self._has_resumed = bool(options.front_end.reason), False
+        self._has_explained = self._has_resumed = False
         #: The folder of the present stage, its description, and the files that this run relies on.
         self._name = ""
         self._description: dict[str, Any] | None = None

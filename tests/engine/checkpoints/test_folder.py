@@ -111,6 +111,7 @@ def test_a_job_goes_on_from_an_object_store(witness, monkeypatch):
         assert f"work/{INNER}/lock" not in store.keys("work")
 
 
-def test_a_job_ends_exact_after_its_driver_is_killed():
-    figures = try_one(3, None, ["driver"])
+@pytest.mark.parametrize(("seed", "victims"), [(3, ["driver"]), (8, ["worker", "driver"])])
+def test_a_job_ends_exact_after_it_is_killed(seed, victims):
+    figures = try_one(seed, None, victims)
     assert figures["calls"] >= figures["needed"] > 0

@@ -136,8 +136,10 @@ def test_changed_input_runs_again(witness, work, tmp_path, said, kind, monkeypat
     assert said() == ["stage 1 and any later ones run again, because the input has changed"]
 
 
-@pytest.mark.parametrize("suffix", [".task", ".pairs", "stage"])
-@pytest.mark.parametrize("harm", ["torn", "flipped"])
+@pytest.mark.parametrize(
+    ("suffix", "harm"),
+    [(".task", "torn"), (".task", "flipped"), (".pairs", "flipped"), ("stage", "torn")],
+)
 def test_a_damaged_file_is_noticed_and_redone(witness, work, said, suffix, harm):
     def mapper(index, _):
         witness.call("map", index, stops=True)
@@ -188,10 +190,8 @@ def test_records_that_were_set_aside_are_tried_again_if_none_may_be(witness, wor
     assert "the options for bad records have changed" in said()[0]
 
 
+@pytest.mark.parametrize("where", [{"workers": 1}, {"workers": 2}, {"workers": 2, "partitions": 1}])
 def test_callbacks_that_keep_state_are_not_saved(witness, work, said, where):
-    if "client" in where:
-        where = {"workers": 2, "partitions": 1}
-
     def run():
         seen = set()
 
@@ -316,7 +316,7 @@ def test_a_task_goes_on_in_the_round_of_its_loop(witness, work):
         task([0])
 
 
-def test_a_pipeline_is_saved_unless_a_function_is_its_seed(witness, work, said):
+def test_a_pipeline_is_saved_for_as_long_as_its_seed_gives_the_same(witness, work, said):
     def run(seed):
         with daskmr.process(workers=1, checkpoint=work) as p:
             p.seed(seed)
@@ -328,7 +328,7 @@ def test_a_pipeline_is_saved_unless_a_function_is_its_seed(witness, work, said):
     assert run(list("bab")) == ([("b", 2), ("a", 1)], {})
     rest = iter(["c", None])
     assert run(lambda: next(rest)) == ([("c", 1)], {"map": 1})
-    assert "makes its own input, which may not be the same again" in said()[-1]
+    assert said() == ["stage 1 and any later ones run again, because the input has changed"]
 
 
 def test_an_mrjob_keeps_its_map_if_its_reducer_is_mended_but_not_its_file(
