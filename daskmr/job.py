@@ -329,8 +329,9 @@ class Job(Generic[K, V]):
                 there outlives the worker that wrote it.
             checkpoint: a folder or a URL where finished work is saved. After any crash, the same
                 call goes on from there. A stage whose input or code has changed runs again.
-            skip_errors: how many bad records may be set aside in ``result.rejected``. The job
-                still fails if every record is bad.
+            skip_errors: how many bad records may be set aside in ``result.rejected``. A float is a
+                share of the records. The job still fails if every record is bad.
+            rejects: a file in which the workers write those records, as JSON Lines.
             limit: use only the first so many records.
             trace: ``True`` prints every pair, in this process; a list of keys follows those keys.
             progress: whether to show progress bars. The default is to do so in a terminal.

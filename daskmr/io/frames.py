@@ -119,7 +119,7 @@ def to_frame(pairs: Iterable[Pair], naming: Naming = _UNNAMED) -> pd.DataFrame:
     return pd.DataFrame({name: column_of(values) for name, values in columns.items()})
 
 
-def stored_frame(blocks: Sequence[Block], naming: Naming) -> pd.DataFrame | None:
+def stored_frame(blocks: Sequence[Block], naming: Naming = _UNNAMED) -> pd.DataFrame | None:
     """Do what ``to_frame`` does with no pair made, if the blocks have the same named columns."""
     if not any(block.in_columns for block in blocks):
         return None
@@ -134,8 +134,16 @@ def stored_frame(blocks: Sequence[Block], naming: Naming) -> pd.DataFrame | None
 
 def _joined(parts: list[Any]) -> pd.Series[Any]:
     """Return one Series of some lists and columns."""
+    import pyarrow as pa
+
+    from daskmr.columnar.text import Text
+    from daskmr.io.arrow import column_array
+
     if all(isinstance(part, np.ndarray) and part.dtype == parts[0].dtype for part in parts):
         return pd.Series(np.concatenate(parts), copy=False)
+    if all(isinstance(part, Text) for part in parts) and all(arrays := [*map(column_array, parts)]):
+        series: pd.Series[Any] = pa.chunked_array(arrays).to_pandas()
+        return series
     return column_of([*chain(*(p if isinstance(p, list) else p.tolist() for p in parts))])
 
 

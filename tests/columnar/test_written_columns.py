@@ -6,6 +6,7 @@ import random
 from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
@@ -114,6 +115,14 @@ def test_a_table_of_usual_columns_never_becomes_rows(tmp_path, monkeypatch, suff
         monkeypatch.setattr("daskmr.io.formats.parquet.encoding.to_array", None)
     assert tree(source, tmp_path / "t", suffix, shape) == expected
     assert len(expected) == 3
+
+
+def test_a_frame_of_named_columns_is_made_with_no_string_in_between(monkeypatch):
+    batches = [[((f"é{n}", n), {"tag": "x" * (n % 3)}) for n in range(30)]] * 2
+    expected = Job().run(as_rows(*batches), workers=1).to_pandas(key=("name", "n"))
+    result = Job().run(stored(*batches), workers=1)
+    monkeypatch.delattr(Text, "tolist")
+    pd.testing.assert_frame_equal(result.to_pandas(key=("name", "n")), expected)
 
 
 def test_floats_are_spelled_by_repr():
