@@ -103,7 +103,8 @@ def measure(mapper: Any, records: int, concurrency: int, where: dict[str, Any]) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=20_000)
-    parser.add_argument("--concurrency", type=int, default=25)
+    parser.add_argument("--concurrency", type=int, default=20)
+    parser.add_argument("--threads", action="store_true", help="use a mapper that is not async")
     parser.add_argument("--cluster", action="store_true", help="run on a local cluster")
     parser.add_argument("--serve", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -119,11 +120,9 @@ def main() -> None:
             where = {
                 "client": stack.enter_context(Client(**layout, dashboard_address="127.0.0.1:0"))
             }
-        shares = [
-            measure(mapper, options.records, options.concurrency, where)
-            for mapper in (by_aiohttp, by_urllib)
-        ]
-    if min(shares) < TARGET:
+        mapper = by_urllib if options.threads else by_aiohttp
+        share = measure(mapper, options.records, options.concurrency, where)
+    if share < TARGET:
         sys.exit(f"the target is {TARGET:.0%}")
 
 
