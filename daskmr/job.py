@@ -19,7 +19,7 @@ from daskmr.io.objects import Input, Inputs, Items, as_input, parts_of, union_of
 from daskmr.monitor.observers import observers_for
 from daskmr.options import SAMPLE, CallOptions, Options, RunOptions
 from daskmr.plan.stages import validate
-from daskmr.plan.steps import FILTERING_JOINS, How, Step
+from daskmr.plan.steps import FILTERING_JOINS, How, Step, first_join
 from daskmr.result import Result
 
 if TYPE_CHECKING:
@@ -312,7 +312,7 @@ class Job(Generic[K, V]):
         return [overridden(step, settings.every_map) for step in self.steps]
 
     def _source(self, source: object) -> Input:
-        return input_of(source, joined=bool(self.steps) and isinstance(self.steps[0], plan.Join))
+        return input_of(source, joined=first_join(self.steps) is not None)
 
     def run(self, source: object, **options: Unpack[RunOptions]) -> Result[K, V]:
         """Run the job on ``source``.

@@ -113,6 +113,13 @@ def test_an_anti_join_says_when_the_keys_could_never_match(capsys):
     assert "keys of type int, but the other source's are str" in capsys.readouterr().err
 
 
+def test_a_join_by_paths_is_refused_after_a_filter_too(tmp_path):
+    (tmp_path / "ids.txt").write_text("a\n")
+    job = Job().filter(lambda path, line: line).distinct().join({"a": 0}, how="anti")
+    with pytest.raises(JobError, match="are the paths of the files"):
+        job.run(tmp_path / "ids.txt", workers=1)
+
+
 def test_the_steps_can_be_explained_checked_and_traced(capsys):
     job = Job().filter(is_large).distinct().join({"b": 0}, how="anti")
     pairs = from_pairs([("a", 5), ("a", 5), ("a", 1), ("b", 5)])

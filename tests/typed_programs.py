@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, assert_type
 
-from daskmr import Job, Result, agg, from_pairs, read_csv
+from daskmr import Job, Result, agg, from_pairs, read_csv, read_text
 
 # This is how mypy shows a type that it has followed. See `daskmr.core.generics`.
 Str = str | Any
@@ -28,6 +28,9 @@ def types_follow_a_chain() -> None:
     counts.sort(by=lambda word, n: word.no_such_method())  # type: ignore[union-attr]
     other = Job().map(swapped).run("book.txt")
     assert_type(counts.join(other), Job[Str, tuple[Int, Str]] | Any)
+    assert_type(counts.join(read_text("a.txt")), Job[Str, tuple[Int, Str]] | Any)
+    assert_type(counts.filter(lambda word, n: n > 1).distinct(), Job[Str, Int] | Any)
+    assert_type(counts.join(other, how="anti"), Job[Str, Int] | Any)
     assert_type(counts.join({"a": "b"}), Job[Str, tuple[Int, Str]] | Any)
     assert_type(counts.join(from_pairs([("a", 1)])), Job[Str, tuple[Int, Int]] | Any)
 

@@ -140,7 +140,8 @@ def _traced_hooks(tracer: _EveryKey | _ChosenKeys, callback: PerTask) -> Hooks:
 def _traced_step(step: Step, position: int, keys: list[Any] | None) -> list[Step]:
     if isinstance(step, Barrier | Seed):
         return [step]
-    name = step.name if isinstance(step, Map | Combine | Reduce) else str(step)
+    has_function = isinstance(step, Map | Combine | Reduce) and step.role != "select"
+    name = step.name if has_function else str(step)
     tracer = _EveryKey(name) if keys is None else _ChosenKeys(name, position, keys)
     if not isinstance(step, Map | Combine | Reduce):
         # No one call makes such a step's pairs, so they are shown as they come out.

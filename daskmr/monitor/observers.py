@@ -14,7 +14,7 @@ from daskmr.errors import JobError
 from daskmr.io.objects import Collection, Input, Items, parts_of
 from daskmr.monitor.wording import visible
 from daskmr.options import Options
-from daskmr.plan.steps import Join, Step
+from daskmr.plan.steps import Join, Step, first_join
 
 _SKIPPED_SHOWN = 10
 _NUMBERS = {"int", "float", "bool", "Decimal"}
@@ -98,8 +98,7 @@ class _Notices(Observer):
     def _explain_no_match(self, step: Join, left: set[str], right: set[str]) -> None:
         """``left`` and ``right`` name the types of the keys on each side."""
         can_be_equal = bool(left & right or (left & _NUMBERS and right & _NUMBERS))
-        # After any other step, the keys on the left are no longer known to be the source's.
-        first = self._source if step is self._steps[0] else None
+        first = self._source if step is first_join(self._steps) else None
         for source, is_left in (step.other, False), (first, True):
             problems = (
                 [_lack_of_keys(p, is_left, can_be_equal) for p in parts_of(source)]

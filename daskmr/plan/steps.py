@@ -257,6 +257,12 @@ class Join(Step):
     how: How = "inner"
 
 
+def first_join(steps: Iterable[Step]) -> Join | None:
+    """Return the join that gets the keys of the job's source, if no step may change them first."""
+    first = next((step for step in steps if step.role not in ("filter", "distinct")), None)
+    return first if isinstance(first, Join) else None
+
+
 @dataclass(frozen=True)
 class Barrier(Step):
     """Finish the steps so far on all data before the next one starts. Nothing is shuffled.

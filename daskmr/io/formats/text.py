@@ -26,7 +26,7 @@ def read_text(
     errors: str | None = None,
     storage_options: StorageOptions = None,
     max_record: int = MAX_RECORD,
-) -> Source:
+) -> Source[str, str] | Any:
     """Return a source of ``(path, line)`` pairs, without line ends.
 
     A line ends at LF, CRLF or CR, as it does for Python's ``open``.

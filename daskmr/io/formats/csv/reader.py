@@ -43,7 +43,7 @@ def read_csv(
     encoding: str | None = None,
     storage_options: StorageOptions = None,
     max_record: int = MAX_RECORD,
-) -> Source:
+) -> Source[Any, dict[str, Any]] | Any:
     """Return a source of ``(path, record)`` pairs, each record a dict of strings by header name.
 
     Each file has its own header and delimiter. Blank rows are not records. A folder such as

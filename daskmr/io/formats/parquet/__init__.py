@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from daskmr.core.records import Key, RecordBatch, Source, key_names
 from daskmr.errors import PlanError, shorten
@@ -21,7 +22,7 @@ def read_parquet(
     key: Key | None = None,
     columns: Sequence[str] | None = None,
     storage_options: StorageOptions = None,
-) -> Source:
+) -> Source[Any, dict[str, Any]] | Any:
     """Return a source of ``(path, record)`` pairs, each record a dict by column name.
 
     A folder such as ``year=2024`` in a file's path is a column too, of text. Only ``columns`` are
