@@ -114,7 +114,9 @@ class MRJobRunner:
     def _planned(self) -> tuple[Job, Planner, dict[str, Any]]:
         options = self._run_options()
         traced, on_cluster = "trace" in options, self._is_on_cluster
-        planner = Planner(self._job, self._settings, send_files=on_cluster, optimize=not traced)
+        # The shortcuts rest on a reducer's code and on the workers, and a saved map must not.
+        optimize = not traced and "checkpoint" not in options
+        planner = Planner(self._job, self._settings, send_files=on_cluster, optimize=optimize)
         self._settings.warn_of_ignored()
         quiet = bool(self._job.options.quiet)
         options["front_end"] = FrontEndOptions(script_reads=True, is_told=quiet, quiet=quiet)

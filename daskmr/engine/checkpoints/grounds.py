@@ -27,7 +27,7 @@ from daskmr.options import Options
 from daskmr.plan import operators as ops
 from daskmr.plan.dividing import is_divisible
 from daskmr.plan.stages import Stage
-from daskmr.plan.steps import Aggregate, MapBatches, PerTask, Seed, Step
+from daskmr.plan.steps import Aggregate, MapBatches, PerTask, Reduce, Seed, Step
 from daskmr.runtime.saving import Tokens
 from daskmr.serialize.digests.walking import Entries, Records, StandIn, Unknowable, Walker
 from daskmr.serialize.per_worker import PerWorker
@@ -68,6 +68,8 @@ def _operator(operator: ops.Operator[Any]) -> object:
     is_before_shuffle = isinstance(operator, ops.PartialFold | ops.WriteShuffle)
     if is_before_shuffle and isinstance(step, Aggregate) and type(step.fold) is Fold:
         fields |= {"step": step.number, "fold": replace(step.fold, finish=id)}
+    if is_before_shuffle and isinstance(step, Reduce) and not step.partitioner:
+        fields["step"] = replace(step, partitions=None)
     return fields
 
 

@@ -59,6 +59,8 @@ class Environment(NamedTuple):
     importable: tuple[str, ...]
     cmdenv: Mapping[str, str]
     first_input: str
+    #: The names of the uploads that commands name.
+    named: tuple[str, ...] = ()
 
     def __essence__(self) -> object:
         """Return what a checkpoint compares. Each run has its own ``job_key``."""

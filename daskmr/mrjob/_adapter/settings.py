@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from daskmr.errors import MissingInputError, PlanError
@@ -77,7 +77,7 @@ class Settings:
             log.warning("ignoring %s, which has no meaning on daskmr", name)
 
     def for_tasks(
-        self, named: Iterable[str], *, send_files: Callable[[], bool]
+        self, named: Sequence[str], *, send_files: Callable[[], bool]
     ) -> tuple[tuple[str, ...], Environment]:
         """Return the tasks' command line and environment. For a cluster, ``send_files()``.
 
@@ -107,7 +107,8 @@ class Settings:
         if uploads and send_files():
             uploads = tuple(item._replace(source=SideFile(item.path)) for item in uploads)
         first_input = next(iter(job.options.args), "-")
-        return tuple(words), Environment(self.key, uploads, importable, self._cmdenv(), first_input)
+        around = self.key, uploads, importable, self._cmdenv(), first_input, tuple(named)
+        return tuple(words), Environment(*around)
 
     def _upload(self, kind: Kind, given: str, *, may_rename: bool = False) -> str:
         """Add ``path`` or ``path#name``, and return its name in the working folder."""

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import json
 import os
+import shlex
 import subprocess
 import sys
 import zipfile
@@ -15,6 +16,7 @@ from daskmr import Job, JobError, MapReduceTask, agg, count, union, write_to
 from daskmr.core.context import current
 from daskmr.engine.checkpoints import resuming
 from daskmr.mrjob.job import MRJob
+from daskmr.mrjob.step import MRStep
 from tests.waiting import until
 
 
@@ -334,10 +336,10 @@ def test_a_pipeline_is_saved_for_as_long_as_its_seed_gives_the_same(witness, wor
 def test_an_mrjob_keeps_its_map_if_its_reducer_is_mended_but_not_its_file(
     witness, work, numbers, tmp_path
 ):
-    def run(finish):
+    def run(finish, *flags):
         class Totals(MRJob):
             def steps(self):
-                return [daskmr.mrjob.step.MRStep(mapper=self.parse, reducer=self.total)]
+                return [MRStep(mapper=self.parse, reducer=self.total)]
 
             def parse(self, _, line):
                 witness.call("map", line)
@@ -347,16 +349,44 @@ def test_an_mrjob_keeps_its_map_if_its_reducer_is_mended_but_not_its_file(
             def total(self, key, values):
                 yield key, finish(values)
 
-        job = Totals([str(numbers), "--checkpoint", str(work), "--files", str(tmp_path / "extra")])
+        job = Totals(
+            [*flags, str(numbers), "--checkpoint", str(work), "--files", str(tmp_path / "extra")]
+        )
         with job.make_runner() as runner:
             runner.run()
             return dict(job.parse_output(runner.cat_output()))["all"], witness.calls()
 
     (tmp_path / "extra").write_text("0")
     assert run(sum) == (1770, {"map": 60})
-    assert run(max) == (59, {})
+    assert run(max, "-r", "inline") == (59, {})
     (tmp_path / "extra").write_text("1")
-    assert run(max) == (60, {"map": 60})
+    assert run(max, "-r", "inline") == (60, {"map": 60})
+
+
+@pytest.mark.parametrize(
+    ("first_line", "is_absolute", "stage"),
+    [("", False, 2), ("", True, 2), ("import last\n", False, 1)],
+)
+def test_a_program_runs_again_if_it_names_the_script_that_was_mended(
+    work, tmp_path, monkeypatch, said, first_line, is_absolute, stage
+):
+    class Programs(MRJob):
+        def steps(self):
+            python = shlex.quote(sys.executable)
+            return [MRStep(mapper_cmd=f"{python} first.py", reducer_cmd=f"{python} {last}")]
+
+    last = shlex.quote(str(tmp_path / "last.py")) if is_absolute else "last.py"
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "first.py").write_text(f"{first_line}print('a')")
+    for word in "bc":
+        (tmp_path / "last.py").write_text(f"if __name__ == '__main__': print({word!r})")
+        with Programs(
+            ["-r", "inline", "first.py", "--checkpoint", str(work)]
+        ).make_runner() as runner:
+            runner.run()
+            assert b"".join(runner.cat_output()).split() == [word.encode()]
+    assert [line.split()[1] for line in said()] == [str(stage)]
 
 
 SCRIPT = """

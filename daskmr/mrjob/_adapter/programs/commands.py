@@ -45,6 +45,14 @@ def files_named_by(command: str) -> Iterator[str]:
             yield os.path.normpath(word)
 
 
+def files_used_in_place(command: str) -> Iterator[str]:
+    """Yield the files that ``command`` names but does not take along, such as its interpreter."""
+    words = list(filter(None, [*words_of(command), *_BETWEEN_NAMES.split(command)]))
+    for word in [*filter(None, map(shutil.which, words[:1])), *words]:
+        if not _is_within(word) and os.path.isfile(word):
+            yield word
+
+
 def _is_within(path: str) -> bool:
     # A link to an interpreter, as in `.venv/bin/python`, would not work as a copy.
     is_linked_program = os.path.islink(path) and not _first_line(path).startswith(b"#!")

@@ -22,6 +22,7 @@ from daskmr.memory.budget import TaskMemory
 from daskmr.mrjob._adapter.environment import Environment, input_variables
 from daskmr.mrjob._adapter.programs import commands
 from daskmr.mrjob._adapter.programs.process import Process
+from daskmr.serialize.side_files import SideFile
 
 log = logging.getLogger("mrjob")
 
@@ -40,6 +41,23 @@ class Program:
     step_num: int
     role: str
     jobconf: Mapping[str, str]
+
+    def __essence__(self) -> object:
+        """Return what a checkpoint compares. Another program's file counts only if it is named."""
+        uploads, text = self.environment.uploads, os.fsencode(self.command)
+        can_search = b"*" not in text and all(each.kind == "file" for each in uploads)
+        unused = [each for each in uploads if can_search and each.name in self.environment.named]
+        found = [each for each in uploads if can_search and each not in unused]
+        while True:
+            text += b"".join(Path(each.path).read_bytes() for each in found)
+            if not (
+                found := [each for each in unused if os.fsencode(Path(each.name).stem) in text]
+            ):
+                break
+            unused = [each for each in unused if each not in found]
+        used = tuple(each for each in uploads if each not in unused)
+        others = list(map(SideFile, dict.fromkeys(commands.files_used_in_place(self.command))))
+        return vars(self) | {"environment": self.environment._replace(uploads=used)}, others
 
     def __call__(self, batches: Iterable[list[Pair]], memory: TaskMemory) -> Iterator[list[Pair]]:
         folder = tempfile.mkdtemp(prefix="program-", dir=memory.spill_folder)
