@@ -39,9 +39,7 @@ def _fields_in(source: Source) -> tuple[str, ...]:
     for batch in source.splits(1)[0].batches(_FIRST_BYTES):
         for _, value in batch.pairs(iter(batch.records())):
             return _names(value) if type(value) is dict else ()
-    if isinstance(source, FileSource) and (files := source.listing()):
-        return tuple(source.reader.header(files[0]))
-    return ()
+    return tuple(source.header()) if isinstance(source, FileSource) else ()
 
 
 def _names(fields: Iterable[Any]) -> tuple[str, ...]:

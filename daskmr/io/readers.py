@@ -32,7 +32,6 @@ from daskmr.io.files.listing import (
     share_out,
     suffix_of,
 )
-from daskmr.io.files.pinning import Version
 from daskmr.io.files.signatures import refuse_by_suffix
 from daskmr.io.files.storage import StorageOptions, redact
 
@@ -191,11 +190,19 @@ class FileSource(Source):
     def columnar(self) -> type | None:
         return self.reader.columnar()
 
+    def header(self) -> Sequence[str]:
+        """Return the fields that the records of the first file have, if its format can tell."""
+        for file in self.listing():
+            with closing(file.storage.pieces(iter([Piece(file)]))) as pieces:
+                for piece in pieces:
+                    return self.reader.header(piece.file)
+        return ()
+
     def has_keys(self) -> bool:
         return self.reader.has_keys
 
     def is_repeatable(self) -> bool:
-        return not any(map(_may_change_unseen, self.listing()))
+        return all(file.size is not None and file.has_version() for file in self.listing())
 
     def files(self) -> Sequence[str]:
         return list(dict.fromkeys(file.storage.address(file.path) for file in self.listing()))
@@ -205,13 +212,6 @@ class FileSource(Source):
 
     def __repr__(self) -> str:
         return f"<{self}>"
-
-
-def _may_change_unseen(file: InputFile) -> bool:
-    pin = file.pin
-    while outer := getattr(pin, "archive", None):  # A member is pinned with its archive.
-        pin = outer
-    return file.size is None or (isinstance(pin, Version) and pin.field is None)
 
 
 def missing_column(name: str, column: str, present: Sequence[str], hint: str = "") -> InputError:

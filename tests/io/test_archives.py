@@ -21,6 +21,7 @@ from daskmr import (
     read_jsonl,
     read_parquet,
     read_text,
+    write_to,
 )
 from daskmr.io.formats.paths import read_paths
 from tests.io.servers import serving
@@ -240,3 +241,19 @@ def test_an_archive_is_read_from_a_web_server(files, pack, name):
         assert files.pairs(read_csv(f"{url}/*.csv"), 2) == [(f"{url}/a.csv", {"n": "1"})]
         placed, [bad] = files.audit(read_text(f"{url}?token=secret"))
         assert len(placed) == 2 and bad.place == f"{url}/b.txt:1"
+
+
+@main_kinds
+def test_a_checkpoint_tells_the_members_of_an_archive_apart(files, pack, name):
+    pack(name, {"a": b"1", "b": b"2", "large": os.urandom(5000)})
+    for member, line in "a1", "b2", "b2":
+        result = Job().sort().run(f"{name}/{member}", workers=1, checkpoint="work")
+        assert list(result) == [(f"{name}/{member}", line)]
+    assert all(task.resumed for task in result.figures.tasks())
+
+
+@main_kinds
+def test_an_empty_result_has_the_header_of_a_member(files, pack, name):
+    source = read_csv(pack(name, {"a.csv": b"x,y\n"}))
+    Job().run(source, workers=1, output=write_to("out.csv", key=None))
+    assert files.tree()["out.csv"] == b"x,y\n"

@@ -131,7 +131,9 @@ def test_a_record_that_is_not_utf8_can_be_set_aside_or_decoded(files):
     assert files.records(read_json("f", encoding="utf-16"), 3) == ["é"]
 
 
-@pytest.mark.parametrize(("start", "hint"), [(b'{"rows": [', "top-level array"), (b"[1, [", "")])
+@pytest.mark.parametrize(
+    ("start", "hint"), [(b'{"rows": [NaN, ', "top-level array"), (b"[1, [", "")]
+)
 def test_a_huge_value_is_refused_without_being_read_whole(files, start, hint):
     files.make("f.gz", gzip.compress(start) + gzip.compress(b"1," * 2**19) * 500)
     tracemalloc.start()

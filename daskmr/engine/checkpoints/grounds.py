@@ -98,7 +98,7 @@ def _pinned_by_contents(file: InputFile) -> InputFile:
 
 
 def _file(file: InputFile) -> object:
-    if file.pin is None or (isinstance(file.pin, Version) and file.pin.field is None):
+    if not file.has_version():
         return Unknowable(f"has no version that would show a change to {file.name}")
     return tuple(file._replace(storage=None, path=""))  # type: ignore[arg-type]
 

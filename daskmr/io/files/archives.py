@@ -14,14 +14,14 @@ import zipfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, NoReturn
 
 from daskmr.errors import InputError, MissingInputError
 from daskmr.io.files.compression import archive_kind, compression_of
 from daskmr.io.files.listing import InputFile, Piece
 from daskmr.io.files.members import Archive, Member, OpenArchive
 from daskmr.io.files.signatures import refuse_table_in_archive
-from daskmr.io.files.storage import is_hidden, without_query
+from daskmr.io.files.storage import Pin, is_hidden, without_query
 
 #: Archives are opened within each other to this depth. A crafted one can hold itself.
 _DEEPEST = 4
@@ -49,6 +49,9 @@ class Unlisted(Archive):
     def __init__(self, file: InputFile, pattern: str) -> None:
         super().__init__(file)
         self._pattern = pattern
+
+    def open_pinned(self, path: str, size: int | None, pin: Pin) -> NoReturn:
+        raise TypeError("only the members that pieces() gives can be opened")
 
     def pieces(self, listed: Iterator[Piece]) -> Generator[Piece, None, None]:
         for _ in listed:
@@ -79,7 +82,9 @@ def members_of(file: InputFile, pattern: str) -> list[InputFile]:
 
 
 def _unlisted(file: InputFile, pattern: str) -> InputFile:
-    return file._replace(storage=Unlisted(file, pattern))
+    # Like a member's, its name and its pin say all that its records depend on.
+    name = f"{without_query(file.name).rstrip('/')}/{pattern}" if pattern else file.name
+    return file._replace(name=name, storage=Unlisted(file, pattern), pin=Member(0, file.pin))
 
 
 def _files(archive: OpenArchive, pattern: str) -> Iterator[InputFile]:
@@ -168,12 +173,13 @@ def _zip_entries(archive: OpenArchive) -> Iterator[_Stored]:
             with suppress(UnicodeError):  # macOS writes UTF-8 without saying so.
                 name = name.encode("cp437").decode()
         path = _plain(name)
-        if name.endswith(("/", "\\")):
+        mode = info.external_attr >> 16
+        if name.endswith(("/", "\\")) or stat.S_ISDIR(mode):
             yield _Stored(path, None)
         elif info.flag_bits & _ENCRYPTED:
             fault = "this member has a password; unpack the archive first"
             yield _Stored(path, Member(info.header_offset, archive.file.pin), fault=fault)
-        elif stat.S_ISLNK(info.external_attr >> 16) and info.file_size < _LONGEST_LINK:
+        elif stat.S_ISLNK(mode) and info.file_size < _LONGEST_LINK:
             yield _Stored(path, None, link=directory.read(info).decode(errors="replace"))
         else:
             packing = info.compress_size, info.compress_type, info.CRC

@@ -18,7 +18,14 @@ from daskmr.core.context import current
 from daskmr.core.mounts import visible_path
 from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
 from daskmr.io.files.compression import ARCHIVE_SUFFIXES, archive_kind, compression_of, open_codec
-from daskmr.io.files.pinning import TOUCHED, Decompressed, FileChanged, Fingerprint, note_finding
+from daskmr.io.files.pinning import (
+    TOUCHED,
+    Decompressed,
+    FileChanged,
+    Fingerprint,
+    Version,
+    note_finding,
+)
 from daskmr.io.files.signatures import refuse_table
 from daskmr.io.files.storage import (
     JOURNAL,
@@ -68,6 +75,13 @@ class InputFile(NamedTuple):
 
     def __repr__(self) -> str:
         return f"<file {self.name}>"  # The path of a URL may hold a secret.
+
+    def has_version(self) -> bool:
+        """Tell whether its pin would show a change. A member is pinned with its archive."""
+        pin = self.pin
+        while pin is not None and not isinstance(pin, Fingerprint | Version):
+            pin = pin.archive
+        return pin is not None and (isinstance(pin, Fingerprint) or pin.field is not None)
 
     def folder_columns(self) -> dict[str, Any]:
         """Return the columns that a partitioned table keeps in its path, as ``year=2024``."""

@@ -236,6 +236,9 @@ def is_one_object(text: bytes) -> bool:
 
 def _is_cut_short(text: bytes) -> bool:
     """Tell whether ``text`` is the start of one value. This is far quicker than ``json``."""
+    # msgspec would stop at these, which Python reads. Their stand-ins keep JSON valid.
+    for odd, plain in (b"NaN", b"0"), (b"Infinity", b"0"), (b"\\ud", b"\\u0"), (b"\\uD", b"\\u0"):
+        text = text.replace(odd, plain) if odd[:1] in text else text
     try:
         _one.decode(text)
     except _ERRORS as error:

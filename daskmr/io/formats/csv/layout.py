@@ -59,7 +59,7 @@ class LayoutOptions:
             skip, delimiter = 1, delimiter or hint[1].decode()
         sample = b"".join(head[skip:])
         if self.names is None and _JSON_START.match(sample):
-            raise InputError("this is JSON, not CSV; try read_jsonl", place=name)
+            raise InputError("this is JSON, not CSV; try read_jsonl or read_json", place=name)
         dialect = Dialect(delimiter or self._find_delimiter(name, sample), quoting=self.quoting)
         first = next(rows_of(sample, dialect, skip), None)
         if first is None:
