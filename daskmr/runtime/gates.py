@@ -248,6 +248,8 @@ class ShuffleGate(Gate):
     _counted = 0
     #: Whether a batch has been read, and so counted. Some of it must then pass.
     _is_owed = False
+    #: The position after the latest batch that was a list.
+    _list_end = 0
 
     def stream(self, stream: Stream) -> Stream:
         """Return the part's share of ``stream``: as rows, if the gate cuts batches."""
@@ -294,6 +296,7 @@ class ShuffleGate(Gate):
             else:
                 for rows in replace(stream, batches=[batch], paced=None).rows():
                     rows = rows if isinstance(rows, list) else list(rows)
+                    self._list_end = self.position() + len(rows)
                     if not (hand := self._held(rows)):
                         break
                     yield InMemory(hand.rest)
@@ -343,7 +346,9 @@ class ShuffleGate(Gate):
 
     def _length(self) -> float:
         done = self._task.progress.done(self._task.metrics.records_in)
-        return self._position() / done if done else 2 * self._position()
+        # The reader takes all of a list for done as soon as it hands that on.
+        reached = max(self._position(), self._list_end)
+        return reached / done if done else 2 * reached
 
 
 def _length_of(batch: Any) -> int:

@@ -30,7 +30,7 @@ from daskmr.engine.balancing import Tasks
 from daskmr.engine.cluster import connection, events, serving
 from daskmr.engine.cluster.driver_store import DriverStore
 from daskmr.engine.cluster.holders import WorkerHolder
-from daskmr.engine.cluster.idleness import announcing
+from daskmr.engine.cluster.idleness import announcing, send_to_idle_workers
 from daskmr.engine.cluster.tasks import OnWorker, stay
 from daskmr.engine.local.pool import ATTEMPTS
 from daskmr.engine.runner import KilledWorkers, Outputs, StageTasks, killed_workers
@@ -328,7 +328,7 @@ class Held(Outputs):
             with connection.awaiting(client, futures):
                 while new or not completed.is_empty():
                     if new:
-                        futures += (added := self._submitted(new, call))
+                        futures += (added := self._submitted(new, call, are_further=bool(futures)))
                         numbers.update(zip((future.key for future in added), new))
                         self._latest_keys.update(str(future.key) for future in added)
                         completed.update(added)
@@ -345,8 +345,10 @@ class Held(Outputs):
             for future in futures:
                 future.release()
 
-    def _submitted(self, tasks: Tasks, call: OnWorker) -> list[Future[Any]]:
+    def _submitted(self, tasks: Tasks, call: OnWorker, are_further: bool) -> list[Future[Any]]:
         bag = self._tasks.calling(call, None, tasks)
+        if are_further:
+            send_to_idle_workers(self._client, bag)
         # Bulk data never goes in these graphs. Their size is that of the job, and no mistake.
         threshold = {"distributed.admin.large-graph-warning-threshold": "1GB"}
         with dask.config.set(threshold), events.in_the_jobs_span():
