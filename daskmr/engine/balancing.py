@@ -152,9 +152,8 @@ class Schedule:
 
     def _lacked_guards(self, summary: Summary) -> bool:
         """Tell whether a task changed its variables as only a stage's one task may, and stopped."""
-        part = summary.part
-        was_alone = self._partitions == 1 and not part.start and not part.is_guarded
-        return was_alone and part.stop is not None and bool(summary.findings.variables)
+        findings = summary.findings
+        return findings.was_alone and bool(findings.variables) and summary.part.stop is not None
 
     def _take_in_turn(self, task: int, summary: Summary, lane: _Lane) -> None:
         part, findings = self.parts[task], summary.findings

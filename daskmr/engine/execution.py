@@ -79,7 +79,8 @@ class Execution:
         #: What the plan and the blocks of its input rest on. A checkpoint keeps that the same.
         self._sizing = runner.sizing
         self._stages: Sequence[Stage] = ()
-        self._schedules: list[Schedule] = []
+        #: That of the stage which is running.
+        self._schedule: Schedule | None = None
 
     def run(self, steps: Sequence[Step], given: Input, sink: Sink | None = None) -> StageOutput:
         """Run the job and commit its output. Return the output of its last stage."""
@@ -94,9 +95,10 @@ class Execution:
             for each in filter(None, (self._bad.sink, sink)):
                 each.abort()
             # A stage's one task may change its variables as it likes, but several may not.
-            if isinstance(error, NeedsOneProcess) and any(
-                schedule.has_divided_lone_task for schedule in self._schedules
-            ):
+            # A front end's may not in any case, since its script reads them.
+            is_divided = self._schedule and self._schedule.has_divided_lone_task
+            could_be_alone = is_divided and not self._options.front_end.script_reads
+            if could_be_alone and isinstance(error, NeedsOneProcess):
                 raise NeedsWholeTasks from None
             raise
         finally:
@@ -272,7 +274,7 @@ class Execution:
                 stopping = partial(self._stopping, stage, inputs)
                 spec, done = self.checkpoint.saving(stage, inputs, spec, stopping)
             schedule = Schedule(inputs.count, self._runner.sizing.slots, metrics, done)
-            self._schedules.append(schedule)
+            self._schedule = schedule
             upstream = [*inputs.upstream, *(each for each in inputs.broadcasts if each)]
             reading = inputs.count, code, inputs.inputs, inputs.broadcasts, upstream
             tasks = StageTasks(spec, *reading, isinstance(stage.writer, ops.Write), schedule)

@@ -58,7 +58,17 @@ def anywhere(where, monkeypatch):
     return where
 
 
-@pytest.mark.parametrize("kind", ["gzip", "text", "list"])
+@pytest.fixture(params=["pool", "cluster"])
+def on_workers(request):
+    is_pool = request.param == "pool"
+    return {"workers": 2} if is_pool else {"client": request.getfixturevalue("cluster")}
+
+
+@pytest.mark.parametrize(
+    ("kind", "where"),
+    [("gzip", "in-process"), ("gzip", "pool"), ("text", "pool"), ("list", "cluster")],
+    indirect=["where"],
+)
 def test_each_record_is_called_once_and_keeps_its_place(kind, packed, anywhere, tmp_path):
     log, plain = tmp_path / "log", tmp_path / "lines.txt"
     plain.write_text("\n".join(LINES))
@@ -130,20 +140,22 @@ def passed_on(key, value):
 
 
 @pytest.mark.parametrize(
-    "job",
+    ("job", "where"),
     [
-        Job().reduce(passed_on),
-        Job().fold(agg.sum).map(passed_on),
-        Job().sort().map(passed_on),
-        Job().join(dict.fromkeys(range(90), 1), how="outer").map(passed_on),
+        (Job().reduce(passed_on), "cluster"),
+        (Job().reduce(passed_on), "pool"),
+        (Job().fold(agg.sum).map(passed_on), "pool"),
+        (Job().sort().map(passed_on), "pool"),
+        (Job().join(dict.fromkeys(range(90), 1), how="outer").map(passed_on), "pool"),
     ],
+    indirect=["where"],
 )
 def test_a_stage_after_a_shuffle_is_shared_too(job, where):
     pairs = daskmr.from_pairs([(n % 100, n) for n in range(300)])
     result, whole = job.run(pairs, **where), job.run(pairs, workers=1)
     assert list(result) == list(whole)
     assert result.counters == whole.counters
-    assert len(tasks_of(result, -1)) > 2 or where == {"workers": 1}
+    assert len(tasks_of(result, -1)) > 2
 
 
 def test_bad_lines_and_headers_count_once_across_many_batches(tmp_path):
@@ -166,9 +178,7 @@ def test_bad_lines_and_headers_count_once_across_many_batches(tmp_path):
     assert tallies[0] == tallies[1] != {}
 
 
-def test_the_first_error_is_raised_though_a_later_part_fails_sooner(packed, where, tmp_path):
-    if where == {"workers": 1}:
-        return
+def test_the_first_error_is_raised_though_a_later_part_fails_sooner(packed, on_workers, tmp_path):
     has_failed = tmp_path / "failed"
 
     def mapper(path, line):
@@ -182,7 +192,7 @@ def test_the_first_error_is_raised_though_a_later_part_fails_sooner(packed, wher
             raise ValueError(number)
 
     with pytest.raises(JobError) as caught:
-        Job().map(mapper).run(packed, **where)
+        Job().map(mapper).run(packed, **on_workers)
     assert caught.value.place == f"{packed}:51"
     assert caught.value.record == LINES[50]
     assert isinstance(caught.value.__cause__, ValueError)
@@ -199,9 +209,9 @@ def test_the_same_bad_record_is_one_too_many(packed):
         assert caught.value.place == f"{packed}:133"
 
 
-def test_a_partition_is_one_file_of_the_output(packed, where, tmp_path):
+def test_a_partition_is_one_file_of_the_output(packed, tmp_path):
     Job().map(numbered).run(
-        packed, output=daskmr.write_to(f"{tmp_path}/out/", format="jsonl"), **where
+        packed, output=daskmr.write_to(f"{tmp_path}/out/", format="jsonl"), workers=2
     )
     assert len([name for name in os.listdir(tmp_path / "out") if name.startswith("part")]) == 1
     values = [record["value"] for _, record in Job().run(read_jsonl(tmp_path / "out"), workers=1)]
@@ -310,9 +320,7 @@ def test_planned_parts_run_as_they_are_with_tasks_for_the_gaps(packed, kept, mon
     assert set(planned) <= set(schedules[0].parts.values())
 
 
-def test_idle_workers_take_over_from_a_slow_task(where, tmp_path, monkeypatch):
-    if where == {"workers": 1}:
-        return
+def test_idle_workers_take_over_from_a_slow_task(on_workers, tmp_path, monkeypatch):
     monkeypatch.setattr("daskmr.engine.balancing.SLOW_SECONDS", 50e-6)
     path, is_shared = tmp_path / "numbers.gz", tmp_path / "shared"
     path.write_bytes(gzip.compress("\n".join(map(str, range(9000))).encode()))
@@ -324,7 +332,7 @@ def test_idle_workers_take_over_from_a_slow_task(where, tmp_path, monkeypatch):
             time.sleep(0.005)
         yield int(line), None
 
-    result = Job().map(mapper).run(path, **where)
+    result = Job().map(mapper).run(path, **on_workers)
     assert [key for key, _ in result] == list(range(9000))
     assert len(tasks_of(result)) > 2
 

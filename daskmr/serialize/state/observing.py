@@ -71,6 +71,7 @@ def observed(
             is_alone &= is_first and not part.is_guarded
             is_alone &= rules.has_driver or stage.writer.step is None
             task.watch = watch = Watch(copy, generators, is_alone, rules.seeds)
+            findings.was_alone = is_alone and not guards.guesses
             try:
                 yield stage
             except JobError as error:

@@ -66,6 +66,8 @@ class Findings:
     """What one task observed."""
 
     variables: dict[str, Finding] = field(default_factory=dict)
+    #: Whether it was its stage's only task, and so changed them with no guards.
+    was_alone: bool = False
     #: The module-level generators that it drew from, with ``""`` for any captured one.
     drew: set[str] = field(default_factory=set)
     #: The pickled states in which it left those, for the next part of its partition.
