@@ -137,13 +137,20 @@ def _joined(parts: list[Any]) -> pd.Series[Any]:
     import pyarrow as pa
 
     from daskmr.columnar.text import Text
-    from daskmr.io.arrow import column_array
+    from daskmr.io.arrow import column_array, plain_array
 
     if all(isinstance(part, np.ndarray) and part.dtype == parts[0].dtype for part in parts):
         return pd.Series(np.concatenate(parts), copy=False)
-    if all(isinstance(part, Text) for part in parts) and all(arrays := [*map(column_array, parts)]):
-        series: pd.Series[Any] = pa.chunked_array(arrays).to_pandas()
-        return series
+    # The last pairs of a task are often too few for columns, and must not turn all into rows.
+    if all(isinstance(part, list | Text | np.ndarray) for part in parts):
+        with suppress(UnicodeError):
+            arrays: list[Any] = [
+                plain_array(part) if isinstance(part, list) else column_array(part)
+                for part in parts
+            ]
+            if all(array and array.type == arrays[0].type for array in arrays):
+                series: pd.Series[Any] = pa.chunked_array(arrays).to_pandas().copy()
+                return series
     return column_of([*chain(*(p if isinstance(p, list) else p.tolist() for p in parts))])
 
 

@@ -118,9 +118,11 @@ def test_a_table_of_usual_columns_never_becomes_rows(tmp_path, monkeypatch, suff
 
 
 def test_a_frame_of_named_columns_is_made_with_no_string_in_between(monkeypatch):
-    batches = [[((f"é{n}", n), {"tag": "x" * (n % 3)}) for n in range(30)]] * 2
+    batches = [[((f"é{n}", n), {"tag": "x" * (n % 3)}) for n in range(size)] for size in (30, 1)]
     expected = Job().run(as_rows(*batches), workers=1).to_pandas(key=("name", "n"))
+    monkeypatch.setattr(writing, "_LEAST_COLUMN_ROWS", 20)
     result = Job().run(stored(*batches), workers=1)
+    assert [block.in_columns for block in result.source.blocks] == [True, False]
     monkeypatch.delattr(Text, "tolist")
     pd.testing.assert_frame_equal(result.to_pandas(key=("name", "n")), expected)
 

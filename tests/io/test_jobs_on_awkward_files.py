@@ -11,7 +11,7 @@ from fsspec.implementations.arrow import ArrowFSWrapper
 from pyarrow.fs import LocalFileSystem
 
 from daskmr import InputError, Job, read_parquet, read_text
-from daskmr.io.files import commit
+from daskmr.io.files import part_folder
 from tests.io.servers import serving
 
 
@@ -68,7 +68,7 @@ def test_a_folder_is_written_without_exclusive_files(files, where, tmp_path, mon
         def __reduce__(self):
             return register, ()
 
-    monkeypatch.setattr(commit, "_SETTLING_SECONDS", 0)
+    monkeypatch.setattr(part_folder, "_SETTLING_SECONDS", 0)
     register()
     job = Job().map(lambda index, text, _=Registering(): [(text, index)])  # noqa: B008
     job.run(["a"], output=f"noexclusive://{tmp_path.as_posix()}/out/", **where)
