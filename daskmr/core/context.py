@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from operator import length_hint
-from typing import IO, Any, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 from daskmr.core.metrics import FAILED_CALLS, Rejected, TaskMetrics
 from daskmr.core.records import Pair
@@ -90,6 +90,16 @@ class InputProgress:
         return min(self._done, _NEARLY)
 
 
+class OldestCall(NamedTuple):
+    """Of the calls that a task has in flight, the one that it waits for."""
+
+    key: Any
+    value: Any
+    locate: Callable[[], str | None]
+    #: The innermost frame of its thread, or its coroutine. None between two tries.
+    runs_in: Any
+
+
 @dataclass(eq=False)
 class TaskContext:
     """What one running task knows and has counted."""
@@ -107,9 +117,8 @@ class TaskContext:
     gate: Any = None
     #: Tells whether its callbacks have drawn random numbers. Any thread may call it.
     has_drawn: Callable[[], bool] = bool
-    #: If callbacks run off the task's thread: gives the key, the value and the ``locate`` of the
-    #: oldest call in flight, or None. Any thread may call it.
-    oldest_call: Callable[[], tuple[Any, Any, Callable[[], str | None]] | None] | None = None
+    #: Set if callbacks run off the task's thread. Any thread may call it.
+    oldest_call: Callable[[], OldestCall | None] | None = None
     #: If calls overlap: about how long those in flight would take to end, were no more begun.
     seconds_to_drain: float = 0.0
     #: Takes each bad record, if they are not simply all kept in the metrics.

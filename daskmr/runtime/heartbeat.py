@@ -141,7 +141,7 @@ def _letting_threads_in() -> Iterator[Callable[[], object]]:
         return
 
     def put_off() -> None:
-        signal.setitimer(signal.ITIMER_VIRTUAL, _STARVED_SECONDS, _STARVED_SECONDS)
+        signal.setitimer(signal.ITIMER_VIRTUAL, _STARVED_SECONDS, _STARVED_SECONDS / 20)
 
     signal.signal(signal.SIGVTALRM, lambda number, frame: time.sleep(0.01))
     try:

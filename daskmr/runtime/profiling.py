@@ -12,10 +12,12 @@ straight from C has no such frame, and its record comes from the task's cursor.
 from __future__ import annotations
 
 import contextvars
+import gc
+import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
 from operator import is_
 from time import perf_counter
@@ -68,15 +70,15 @@ class Profiler:
     def look(self) -> None:
         """Take one sample."""
         frame, now = sys._current_frames().get(self._thread), perf_counter()
-        users = self._users_frame(frame)
-        line = users and (users.f_code.co_filename, users.f_lineno or 0, users.f_code.co_name)
         elsewhere = self._task.oldest_call and self._task.oldest_call()
+        users = self._users_frame(_stack(elsewhere.runs_in if elsewhere else frame))
+        line = users and (users.f_code.co_filename, users.f_lineno or 0, users.f_code.co_name)
         spent_on = line or (USERS if elsewhere else _our_work(frame))
         self.profile[spent_on] = self.profile.get(spent_on, 0) + now - self._looked
         self._looked = now
 
         if elsewhere:
-            self._follow(_Call(*elsewhere), None, now)
+            self._follow(_Call(*elsewhere[:3]), line, now)
             return
         read = self._task.metrics.records_in
         position = read, self._task.progress.worked(read)
@@ -87,8 +89,8 @@ class Profiler:
         elif now - self._seen > _ABSENT_SECONDS:
             self._call = self.stuck = None
 
-    def _users_frame(self, frame: FrameType | None) -> FrameType | None:
-        while frame:
+    def _users_frame(self, stack: Iterable[FrameType]) -> FrameType | None:
+        for frame in stack:
             file = frame.f_code.co_filename
             if file.startswith(_PACKAGE):
                 if frame.f_globals.get("__name__") not in _ON_BEHALF:
@@ -96,7 +98,6 @@ class Profiler:
             # The methods of dataclasses and named tuples are made from strings.
             elif file in self._files or not (is_installed(file) or file == "<string>"):
                 return frame
-            frame = frame.f_back
         return None
 
     def _call_around(self, frame: FrameType | None) -> _Call | None:
@@ -111,6 +112,9 @@ class Profiler:
                 found = frame.f_locals
                 locate = found.get("locate", lambda: None)
                 return _Call(found.get("key"), found.get("value"), locate, found.get("step"))
+            if module == "daskmr.runtime.tries.in_turn" and "record" in frame.f_locals:
+                record = frame.f_locals["record"]
+                return _Call(record.key, record.value, record.locate)
             frame = frame.f_back
         cursor = self._task.progress.cursor
         # The cursor has not moved, but it would make its pair anew.
@@ -145,6 +149,22 @@ class Profiler:
         finder.start()
         finder.join(_PLACE_SECONDS)
         return found
+
+
+def _stack(runner: Any) -> Iterator[FrameType]:
+    """Yield the frames of a thread, given its innermost, or of a coroutine. The last come first."""
+    awaiting = []
+    while hasattr(runner, "cr_await") or hasattr(runner, "ag_await"):
+        kind = "cr" if hasattr(runner, "cr_await") else "ag"
+        awaiting.append(getattr(runner, f"{kind}_frame"))
+        runner = getattr(runner, f"{kind}_await")
+        # What waits for an asynchronous generator has no attribute that leads to it.
+        if not inspect.iscoroutine(runner):
+            runner = next(filter(inspect.isasyncgen, gc.get_referents(runner)), None)
+    yield from filter(None, reversed(awaiting))
+    while isinstance(runner, FrameType):
+        yield runner
+        runner = runner.f_back
 
 
 def _our_work(frame: FrameType | None) -> str:

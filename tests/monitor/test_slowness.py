@@ -1,5 +1,6 @@
 """Stuck records and profiles. Each slow call lasts until the terminal has named it."""
 
+import asyncio
 import re
 import sys
 import time
@@ -51,7 +52,7 @@ def test_the_terminal_and_the_report_name_a_stuck_record(held, where):
 
 
 @pytest.mark.parametrize("is_large", [False, True])
-@pytest.mark.parametrize("role", ["reducer", "second mapper", "concurrent mapper"])
+@pytest.mark.parametrize("role", ["reducer", "second mapper", "concurrent", "async", "retried"])
 def test_any_callback_is_named_by_its_own_arguments(held, monkeypatch, role, is_large):
     wait, run = held
     monkeypatch.setattr("daskmr.engine.execution.is_large", lambda *arguments: is_large)
@@ -64,10 +65,17 @@ def test_any_callback_is_named_by_its_own_arguments(held, monkeypatch, role, is_
             wait(named)
         yield key, 0
 
+    async def awaits(key, value):
+        if value == 2:
+            await asyncio.to_thread(wait, named)
+        yield key, 0
+
     job, named = {
         "reducer": (Job().reduce(waits), "on the key 'b': 2 values"),
         "second mapper": (Job().map(doubled).map(waits), "on record 1: 4"),
-        "concurrent mapper": (Job().map(waits, concurrency=2), "on record 1: 2"),
+        "concurrent": (Job().map(waits, concurrency=2), "on record 1: 2 (at test_slowness.py"),
+        "async": (Job().map(awaits), "on record 1: 2 (at test_slowness.py"),
+        "retried": (Job().map(waits, retries=1).map(doubled), "on record 1: 2"),
     }[role]
     shown, _ = run(job, from_pairs([("a", 1), ("b", 2), ("b", 3), ("c", 4)]), workers=1)
     assert named in shown

@@ -19,11 +19,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from daskmr.core.clock import clock
-from daskmr.core.context import running
+from daskmr.core.context import OldestCall, running
 from daskmr.core.event_loop import event_loop, refuse_to_wait_here, submit
 from daskmr.errors import DaskmrError
 from daskmr.memory.copying import footprint
-from daskmr.runtime.calls import Locate
 from daskmr.runtime.trail import Pulse
 from daskmr.runtime.tries.threads import CallThread
 from daskmr.runtime.tries.trying import Mapper, Record, Try
@@ -144,10 +143,13 @@ class Overlap:
         while self._unfinished:
             self._take_result()
 
-    def _oldest(self) -> tuple[Any, Any, Locate] | None:
+    def _oldest(self) -> OldestCall | None:
         with suppress(IndexError):
             record = self._window[0]
-            return record.key, record.value, record.locate
+            runs_in: object = None
+            for _, _, runner in list(self._in_flight.values())[:1]:
+                runs_in = runner.frame() if isinstance(runner, CallThread) else runner.get_coro()
+            return OldestCall(record.key, record.value, record.locate, runs_in)
         return None
 
     def _close(self) -> None:
