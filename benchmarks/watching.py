@@ -98,8 +98,8 @@ def costs(job: Job, path: Path, watched: Any, pairs: int, **options: Any) -> lis
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("where", choices=["default", "bars", "dashboard"])
-    parser.add_argument("--rows", type=int, default=2_000_000, help="lines of text")
-    parser.add_argument("--pairs", type=int, default=8, help="how many pairs of runs")
+    parser.add_argument("--rows", type=int, default=1_500_000, help="lines of text")
+    parser.add_argument("--pairs", type=int, default=6, help="how many pairs of runs")
     given = parser.parse_args()
     options: dict[str, Any] = {"progress": given.where != "default"}
     watched: Any = nullcontext

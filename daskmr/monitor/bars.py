@@ -89,7 +89,8 @@ class Bars(Observer):
         # What an earlier run has done says nothing about this one's pace.
         resumed = [task for task in stage.tasks if task.resumed]
         records = stage.total("records_in") - sum(task.records_in for task in resumed)
-        done, before = stage.done(), replace(stage, tasks=resumed, updates={}).done()
+        before = replace(stage, tasks=resumed, updates={}).done()
+        done = 1 if stage.finished else min(stage.done(), 0.99)
         rate = tqdm.format_sizeof(records / seconds) if seconds > 0 else "?"
         title = visible(f"{stage.number}/{len(job.stages)} {', '.join(stage.steps)}")
         room = max(8, min(40, width - 54))

@@ -71,7 +71,7 @@ class _Publisher(Observer):
             self._id = self._id or job.id
             publish(self._client, replace(job, id=self._id))
 
-    job_started = job_finished = job_progressed
+    job_finished = job_progressed
 
 
 class _Notices(Observer):
