@@ -209,6 +209,8 @@ def _step(given: dict[str, Any], sorts: bool) -> Any:
     jobconf = given["settings"] | translate_jobconf_dict(chosen)
     if jobconf_from_dict(jobconf, _REDUCERS, "-1") == "-1":
         jobconf |= translate_jobconf_dict({_REDUCERS: "1" if reducer or combiner or sorts else "0"})
+    if jobconf_from_dict(jobconf, "mapreduce.output.fileoutputformat.compress") == "true":
+        print("daskmr: ignoring the setting to compress the output", file=sys.stderr)
     return MRStep(
         mapper_cmd=mapper or IDENTITY_MAPPER,
         combiner_cmd=combiner,
@@ -221,7 +223,8 @@ def _flags(given: dict[str, Any], jobconf: dict[str, str]) -> Iterator[str]:
     """Yield the flags with which an ``MRJob`` does the same."""
     from daskmr.mrjob.compat import jobconf_from_dict
 
-    yield "--no-conf"
+    # There is no Python to compile, so the compiler need not be imported.
+    yield from ("--no-conf", "--no-compile")
     given = given | {"partitions": given["partitions"] or jobconf_from_dict(jobconf, _MAPPERS)}
     yield from (f"--{name}={given[name]}" for name in _PASSED_ON if given[name] is not None)
     yield from (f"--{name}" for name in ("dashboard", "quiet", "verbose") if given[name])

@@ -303,8 +303,8 @@ class Planner:
             yield programs.sorted_in_task(task)
         elif task.role == "reducer":
             # Nothing shows what a program keeps from one key to the next, so it gets all of them.
-            fields = KeyFields.of(task.jobconf, sort_values=task.sort_values, for_lines=True)
-            reducers = reducers or (None if not command and self._can_split(task, fields) else 1)
+            can_split = not command and self._can_split(task, programs.fields_of(task))
+            reducers = reducers or (None if can_split else 1)
             yield from programs.shuffled(task, self._tasks[index - 1].role == "combiner", reducers)
         if command:
             yield from programs.piped(task, command, is_filter=not self._is_program(*place))

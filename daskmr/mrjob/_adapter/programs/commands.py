@@ -98,6 +98,8 @@ def arguments(words: list[str], folder: str, search_path: str | None) -> list[st
     path = os.path.join(folder, name)
     if not os.path.isfile(path):
         return [_interpreter(name, search_path), *rest]
+    if not os.path.isabs(name):  # It may have come in a folder or an archive.
+        make_runnable(path)
     if not (interpreter := _interpreter_named_by(path)):
         return [path, *rest]
     return [_interpreter(interpreter[0], search_path), *interpreter[1:], path, *rest]

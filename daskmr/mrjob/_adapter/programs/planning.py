@@ -79,10 +79,14 @@ def _separator(task: Task, name: str) -> bytes:
     return str(jobconf_from_dict(task.jobconf, name) or "\t").encode()
 
 
+def fields_of(task: Task) -> KeyFields:
+    """Return the settings for the keys of the task's step."""
+    return KeyFields.of(task.jobconf, sort_values=task.sort_values, for_lines=True)
+
+
 def _sorted_by(task: Task, is_combined: bool) -> tuple[KeyFields, bytes]:
     """Return how the lines of a step are sorted, and what its reducer gets after each key."""
-    fields = KeyFields.of(task.jobconf, sort_values=task.sort_values, for_lines=True)
-    given = _separator(task, "stream.reduce.input.field.separator")
+    fields, given = fields_of(task), _separator(task, "stream.reduce.input.field.separator")
     if is_combined and given != fields.line_separator:
         # A combiner gets its lines as a reducer does, and writes them in the same way.
         fields = fields._replace(length=1, line_separator=given)

@@ -80,7 +80,7 @@ class Program:
                 running.callback(process.stop)
                 for lines in self._whole_lines(process.exchange(chunks), name):
                     yield [(name, lines)]
-            self._conclude(process, name)
+            self._conclude(process, name, folder)
 
     def _start(self, folder: str, variables: dict[str, str], room: int, name: Any) -> Process:
         try:
@@ -105,11 +105,13 @@ class Program:
         if any(held):
             yield b"".join(held).removesuffix(b"\r") + b"\n"
 
-    def _conclude(self, process: Process, name: Any) -> None:
+    def _conclude(self, process: Process, name: Any, folder: str) -> None:
         """Count what the program has counted, and show its stderr, or raise its failure."""
         messages = process.messages
+        # A traceback then names a script as the user does.
+        end = messages.end().replace(folder + os.sep, "")
         if not self._has_succeeded(process):
-            said = f"; its stderr ends:{messages.end()}" if messages.count else ", and no message"
+            said = f"; its stderr ends:{end}" if messages.count else ", and no message"
             if "No such file" in said or "No module named" in said:
                 said += "\neach task has a working folder of its own; send files there with --files"
             raise self._failure(f"it {_ending(process.status)}{said}", name)
@@ -119,7 +121,7 @@ class Program:
             log.debug("status: %s", messages.status)
         if messages.count:
             where = f", on {name}," if name else ""
-            log.info("the %s %r%s wrote:%s", self.role, self.command, where, messages.end())
+            log.info("the %s %r%s wrote:%s", self.role, self.command, where, end)
 
     def _has_succeeded(self, process: Process) -> bool:
         if process.status < 0:
