@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import resource
 import shlex
 import sys
 from pathlib import Path
@@ -61,7 +60,7 @@ def contenders(case: Case) -> dict[str, list[str]]:
 
 
 def cpu_seconds() -> float:
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    return os.times().children_user + os.times().children_system
 
 
 def main() -> None:
