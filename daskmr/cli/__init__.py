@@ -16,7 +16,6 @@ from typing import Any
 import click
 
 from daskmr.cli.scripts import Script
-from daskmr.cli.streaming import stream
 from daskmr.cli.streams import STDIN, data_stream, reads_stdin, source_of, write_pairs
 from daskmr.core.version import __version__
 from daskmr.debug.exits import explaining, job_error_of, print_failure, users_mistakes
@@ -149,7 +148,21 @@ _resources = _options(
 )
 
 
-@click.group(context_settings={"help_option_names": _HELP})
+class _Commands(click.Group):
+    """Imports ``stream`` only if it is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*super().list_commands(ctx), "stream"]
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name != "stream":
+            return super().get_command(ctx, name)
+        from daskmr.cli.streaming import stream
+
+        return stream
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": _HELP})
 @click.version_option(__version__, message="daskmr %(version)s")
 def commands() -> None:
     """MapReduce for Python on Dask.
@@ -258,9 +271,6 @@ def _output_shape(options: dict[str, Any]) -> dict[str, Any]:
                 raise click.UsageError(f"give either --{name}-as or --no-{name}")
             shape[name] = None
     return shape
-
-
-commands.add_command(stream)
 
 
 @contextmanager
