@@ -126,6 +126,9 @@ def _roots(stage: Stage, plan: Plan) -> Iterator[tuple[str, object]]:
         if (source := plan.sources[reader.source]) is not None:
             yield name, list(map(_input, source.parts()))
         yield "limit=", reader.limit
+    if isinstance(reader.step, Reduce) and reader.step.order == "seen":
+        # With one worker, the planner sorts the groups, and with several, what the reducer gives.
+        yield "whether there is more than one worker", type(reader)
     for operator in operators:
         step = operator.step
         yield f"step {step.number} ({step})" if step else "the list of steps", operator

@@ -288,7 +288,7 @@ class _OwnVariables:
                     import_module(name)
         self._variables = Variables(steps)
         drawn = self._variables.generators
-        self._generators = drawn if drawn and may_be_seeded() else []
+        self._generators = drawn if drawn and may_be_seeded(self._variables.functions) else []
         self._others = self._other_state()
         #: The name of the first thing that was seen to change.
         self.changed: str | None = None

@@ -8,11 +8,12 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import FunctionType
 
 from daskmr.core.version import __version__
 from daskmr.serialize.inspection import is_users, is_users_spec
@@ -90,13 +91,19 @@ def is_shared_generator(obj: object) -> bool:
     return any(obj is module.random.__self__ for module in loaded)
 
 
-def may_be_seeded() -> bool:
+def may_be_seeded(functions: Iterable[FunctionType] = ()) -> bool:
     """Tell whether the script may have seeded the generator of ``random`` or of ``numpy.random``.
 
     If it has not, any numbers are as right as any others, and those of an earlier run will do.
     """
     modules = [sys.modules["__main__"], *filter(is_users, sys.modules.copy().values())]
+    # The file of some of the user's ``functions`` may have been run without being imported.
+    homes = [
+        *map(vars, modules),
+        *(f.__globals__ for f in functions if "__file__" in f.__globals__),
+    ]
     try:
-        return any(_SEEDING.search(Path(vars(each)["__file__"]).read_bytes()) for each in modules)
+        paths = {home["__file__"] for home in homes}
+        return any(_SEEDING.search(Path(path).read_bytes()) for path in paths)
     except (KeyError, TypeError, OSError):  # A notebook's earlier cells cannot be read.
         return True

@@ -211,7 +211,7 @@ class Walker:
 
     @cached_property
     def _may_be_seeded(self) -> bool:
-        return surroundings.may_be_seeded()
+        return surroundings.may_be_seeded(self._names)
 
     def _ordered(self, items: set[Any] | frozenset[Any]) -> list[Any]:
         def rank(item: object) -> bytes:

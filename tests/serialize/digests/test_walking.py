@@ -8,6 +8,7 @@ import sys
 import textwrap
 import threading
 from importlib import import_module, invalidate_caches
+from types import FunctionType, SimpleNamespace
 
 import pytest
 
@@ -196,11 +197,21 @@ def test_the_environment_counts_as_far_as_it_may_be_read(monkeypatch, read, is_n
 def test_the_state_of_random_counts_if_the_script_may_have_seeded_it(monkeypatch, is_seeded):
     import random
 
-    monkeypatch.setattr(surroundings, "may_be_seeded", lambda: is_seeded)
+    monkeypatch.setattr(surroundings, "may_be_seeded", lambda _: is_seeded)
     before = entries_of(draw := lambda: random.random())
     random.random()
     name = "the state of the generator behind random.random()" if is_seeded else None
     assert first_change(before, entries_of(draw)) == name
+
+
+@pytest.mark.parametrize("first_line", ["", "random.seed(1)"])
+def test_a_script_may_have_seeded_if_any_of_its_files_says_so(tmp_path, monkeypatch, first_line):
+    (path := tmp_path / "job").write_text(f"import random\n{first_line}\ndraw = lambda: 0")
+    (main := tmp_path / "main.py").touch()
+    monkeypatch.setattr(surroundings, "is_users", lambda module: False)
+    monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(__file__=str(main)))
+    draw = FunctionType((lambda: 0).__code__, {"__file__": str(path)})
+    assert surroundings.may_be_seeded([draw]) is bool(first_line)
 
 
 def test_a_package_that_is_installed_again_under_its_version_counts(tmp_path, monkeypatch):
