@@ -111,9 +111,9 @@ def profile(stages: Iterable[StageMetrics], with_lines: bool = True) -> Digest:
 
 def not_compiled(job: JobMetrics, spent: Digest) -> list[str]:
     """Say what kept steps in Python: at the planning, or when compiled code met the data."""
-    if not job.may_compile and spent["kinds"][0]["seconds"] >= 1:
-        least = f"{COMPILE_BYTES // 2**20} MiB"
-        return [f"no step is compiled for an input under {least}, with limit= or compile=False"]
+    if not job.may_compile and sum(line["seconds"] for line in spent["lines"]) >= 1:
+        small = f"the input is under {COMPILE_BYTES // 2**20} MiB"
+        return [f"nothing is compiled if {small}, or with limit= or compile=False"]
     found = []
     for stage in job.stages:
         found += stage.not_compiled

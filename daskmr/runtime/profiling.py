@@ -34,6 +34,8 @@ from daskmr.serialize.inspection import is_installed
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 #: Our frames that can stand inside a callback, and only do what it asked for.
 _ON_BEHALF = "daskmr.columnar.equivalents", "daskmr.runtime.heartbeat"
+#: Time in this module is spent in waiting for a streaming program of the user's.
+_WAITS_FOR_PROGRAMS = "daskmr.mrjob._adapter.programs.process"
 #: The line of a record is found by reading its file again, which is waited for only so long.
 _PLACE_SECONDS = 0.5
 #: A generator leaves the stack at each pair. It has ended if it stays away for so long.
@@ -168,16 +170,17 @@ def _stack(runner: Any) -> Iterator[FrameType]:
 
 
 def _our_work(frame: FrameType | None) -> str:
-    """Say which kind of our own work a stack is doing."""
-    while frame:
-        module = str(frame.f_globals.get("__name__"))
+    """Say which kind of work a stack is doing, if it is in none of the user's lines."""
+    modules = (str(each.f_globals.get("__name__")) for each in _stack(frame))
+    for depth, module in enumerate(name for name in modules if name.startswith("daskmr.")):
+        if module == _WAITS_FOR_PROGRAMS and depth == 0:
+            return USERS
         if module == "daskmr.columnar.compiler.evaluate":
             return COMPILED
         if module.startswith(("daskmr.io.formats", "daskmr.io.files", "daskmr.io.readers")):
             return FILES
         if module.startswith("daskmr.runtime."):
             break
-        frame = frame.f_back
     return OURS
 
 

@@ -1,6 +1,7 @@
 """Stuck records and profiles. Each slow call lasts until the terminal has named it."""
 
 import asyncio
+import importlib.util
 import re
 import sys
 import time
@@ -10,7 +11,9 @@ import pytest
 from daskmr import Job, from_pairs
 from daskmr.core.metrics import ProgressUpdate, TaskMetrics
 from daskmr.monitor import slowness
+from daskmr.monitor.bars import Bars
 from daskmr.monitor.digest import digest
+from daskmr.runtime import profiling
 from tests.monitor.stand_ins import metrics_of
 
 
@@ -135,7 +138,20 @@ def test_a_profile_has_the_users_time_against_ours_and_their_hottest_lines():
     rows = [" ".join(line.split()) for line in str(result.report).splitlines()]
     assert "your functions 3.00 s 75%" in rows and "daskmr's own work 1.00 s 25%" in rows
     assert any(re.fullmatch(r"test_slowness.py:\d+ in hot: here = .* 75%", row) for row in rows)
-    assert "no step is compiled for an input under 2 MiB" in " ".join(rows)
+    assert "nothing is compiled if the input is under 2 MiB" in " ".join(rows)
+
+
+def test_a_profile_knows_the_modules_that_it_looks_for():
+    for module in *profiling._ON_BEHALF, profiling._WAITS_FOR_PROGRAMS:
+        assert importlib.util.find_spec(module)
+
+
+def test_a_bar_takes_no_pace_from_resumed_tasks():
+    job = metrics_of("resumed", is_over=False)
+    job.stages[0].started -= 10
+    job.stages[0].tasks[0].resumed = True
+    assert re.search(r" 50%.*<\?, +0.00 records/s", Bars()._line(job, job.stages[0], 0))
+    assert digest(job)["stages"][0]["tasks_resumed"] == 1
 
 
 def test_the_report_says_what_kept_a_step_from_compiling(tmp_path, monkeypatch):
