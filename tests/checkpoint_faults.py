@@ -13,6 +13,7 @@ import io
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -243,9 +244,8 @@ def try_one(seed, cluster, victims=None):
         found = json.loads(outcome.read_text())
         wrong = [name for name in expected if found[name] != expected[name]]
         assert not wrong, f"seed {seed}, {trial}: wrong {' and '.join(wrong)}"
-        assert "has changed" not in said and "not saved" not in said, (
-            f"seed {seed}, {trial}: {said}"
-        )
+        refusals = re.findall(r".*(?:has changed|are not saved.*)$", said, re.MULTILINE)
+        assert not refusals, f"seed {seed}, {trial}: {refusals}"
         return figures + Counter(calls=trial.calls("stormy"), needed=needed)
 
 

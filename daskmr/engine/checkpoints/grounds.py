@@ -126,12 +126,9 @@ def _roots(stage: Stage, plan: Plan) -> Iterator[tuple[str, object]]:
         if (source := plan.sources[reader.source]) is not None:
             yield name, list(map(_input, source.parts()))
         yield "limit=", reader.limit
-    if isinstance(reader.step, Reduce) and reader.step.order == "seen":
-        # With one worker, the planner sorts the groups, and with several, what the reducer gives.
-        yield "whether there is more than one worker", type(reader)
     for operator in operators:
         step = operator.step
-        yield f"step {step.number} ({step})" if step else "the list of steps", operator
+        yield f"step {step.number} ({step})" if step else "the plan", operator
 
 
 def grounds_of(plan: Plan, steps: Sequence[Step], options: Options) -> list[Entries]:
@@ -142,8 +139,10 @@ def grounds_of(plan: Plan, steps: Sequence[Step], options: Options) -> list[Entr
         origins_of(each for each in plan.sources.values() if each is not None)
     ):
         inherited |= {f"{number}/{name}": tokens for name, tokens in origin.tokens.items()}
+    # Such a front end sets it by itself for one worker, and its callbacks cannot tell.
+    partitions = None if options.front_end.stepwise else options.partitions
     for stage in plan.stages:
-        roots = [*_roots(stage, plan), ("partitions=", options.partitions)]
+        roots = [*_roots(stage, plan), ("partitions=", partitions)]
         if any(isinstance(step, MapBatches) for step in stage.steps()):
             walker.use_library("pandas")
         entries = walker.entries(roots)

@@ -127,6 +127,7 @@ class Checkpoint:
             self._stop_saving(stage.number, grounds.doubt)
         if self._version is None:
             return Layout()
+        sizing = self._runner.sizing
         key = _digest(self._version, [digest for _, digest in grounds.digests])
         self._name = self._prefix(stage.number) + key[:24]
         if found := self.folder.description(self._name):
@@ -136,8 +137,11 @@ class Checkpoint:
         if self.folder.own_files(self._name):
             self._explain(stage.number, "the file that describes it is damaged")
         elif earlier := self._latest(stage.number):
-            self._explain(stage.number, _difference(earlier["digests"], grounds.digests))
-        sizing = self._runner.sizing
+            because = _difference(earlier["digests"], grounds.digests)
+            is_of_plan = because.startswith(("step ", "the plan"))
+            if is_of_plan and (earlier["workers"] == 1) != (sizing.slots == 1):
+                because += ", as it may between one worker and several"
+            self._explain(stage.number, because)
         if sizing.partitions or (sizing.slots > 1) == is_divisible(stage):
             return Layout()
         if sizing.slots > 1:
@@ -190,6 +194,7 @@ class Checkpoint:
         self._description = {
             "time": time.time(),
             "budget": self.sizing.budget,
+            "workers": self._runner.sizing.slots,
             "layout": [inputs.wanted, inputs.bits_out],
             "cut": cut,
             "digests": self._grounds[stage.number - 1].digests,

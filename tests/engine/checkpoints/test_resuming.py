@@ -318,6 +318,18 @@ def test_a_task_goes_on_in_the_round_of_its_loop(witness, work):
         task([0])
 
 
+def test_a_task_keeps_its_map_between_one_worker_and_several(witness, work, said):
+    task, shared = MapReduceTask(verbose=False, checkpoint=work), [1]
+    task.map(lambda index, word: witness.call("map", word) or [(word, shared[0])])
+    task.reduce(lambda word, ones: [(word, sum(ones) * shared[0])])
+    for workers, calls in (2, {"map": 3}), (1, {}), (2, {}):
+        assert (task(list("bab"), workers=workers), witness.calls()) == (
+            [("b", 2), ("a", 1)],
+            calls,
+        )
+    assert {line.endswith("between one worker and several") for line in said()} == {True}
+
+
 def test_a_pipeline_is_saved_for_as_long_as_its_seed_gives_the_same(witness, work, said):
     def run(seed):
         with daskmr.process(workers=1, checkpoint=work) as p:
