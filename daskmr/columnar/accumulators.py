@@ -8,18 +8,20 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from daskmr.agg import Primitive
-from daskmr.agg.fields import OfSelected
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, Mixed, Nones, Tuples, is_none, merged, type_of, variants
 from daskmr.columnar.keys import grown
 from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
 from daskmr.columnar.ranking import as_numbers
+
+if TYPE_CHECKING:
+    from daskmr.agg.fields import OfSelected
 
 # From 3.12, the built-in ``sum`` makes up for rounding, which adding in place does not.
 _SUM_IS_PLAIN = sys.version_info < (3, 12)
@@ -198,7 +200,7 @@ def accumulator_for(primitive: Primitive, kind: type, is_fold: bool) -> Accumula
 def _part(primitive: Primitive, kind: type, allow_nan: bool) -> Accumulator:
     if isinstance(primitive, tuple):
         return _Tuples([_part(each, kind, allow_nan) for each in primitive])
-    if isinstance(primitive, OfSelected):
+    if not isinstance(primitive, str):
         return _OfSelected(primitive)
     if primitive == "count":
         return _Counts(np.add, 0)

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from daskmr import agg
-from daskmr.agg.fields import Selected
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
@@ -64,10 +63,12 @@ def summarised(fold: agg.Aggregator, groups: Lists) -> Column:
             return _distinct(groups)
         case agg.Extreme() | agg.Largest():
             return _picked(fold, groups)
-        case Selected(inner=inner):
-            items = groups if fold.index is None else fields_of(groups)[fold.index]
-            items = _without_nones(items) if fold.skips_none else items
-            return _if_any(items, lambda some: Tuples((summarised(inner, some),)), None)
+    from daskmr.agg.fields import Selected
+
+    if isinstance(fold, Selected):
+        items = groups if fold.index is None else fields_of(groups)[fold.index]
+        items = _without_nones(items) if fold.skips_none else items
+        return _if_any(items, lambda some: Tuples((summarised(fold.inner, some),)), None)
     from daskmr.columnar import sketches
 
     return sketches.summarised(fold, groups)
@@ -101,12 +102,14 @@ def concluded(fold: agg.Aggregator, groups: Lists, with_sets: bool = False) -> A
             return _picked(fold, groups)
         case agg.Largest():
             return _picked(fold, flattened(groups))
-        case Selected(inner=inner):
+    from daskmr.agg.fields import Selected
 
-            def answers(some: Lists) -> Any:
-                return concluded(inner, fields_of(some)[0], with_sets)
+    if isinstance(fold, Selected):
 
-            return _if_any(_without_nones(groups), answers, inner.of_nothing())
+        def answers(some: Lists) -> Any:
+            return concluded(fold.inner, fields_of(some)[0], with_sets)
+
+        return _if_any(_without_nones(groups), answers, fold.inner.of_nothing())
     from daskmr.columnar import sketches
 
     return sketches.concluded(fold, groups)
