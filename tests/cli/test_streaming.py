@@ -237,6 +237,12 @@ def test_a_signal_is_a_failure_but_grep_without_a_match_is_not(stream):
     assert stream("--mapper", "false", "in.txt").status == 1
 
 
+@posix
+def test_a_script_that_names_no_interpreter_is_explained(stream):
+    Path("plain").write_text("echo ran\n")
+    assert "has no first line like #!/bin/sh" in stream("--mapper", "./plain", data=b"").err
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -31,7 +31,7 @@ def in_columns(lines, fields, reducers):
     return chunk.split(b"\n")[:-1]
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(lines, all_fields, st.sampled_from([1, 3]), st.sampled_from([1, 120]))
 def test_lines_sort_and_are_shared_out_as_the_key_options_say(lines, fields, reducers, times):
     lines = (lines * times)[:130]

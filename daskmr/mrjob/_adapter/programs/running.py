@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 import os
 import signal
@@ -89,7 +90,10 @@ class Program:
             arguments = commands.arguments(self.words, folder, variables.get("PATH"))
             return Process(arguments, room, cwd=folder, env=variables)
         except (OSError, ValueError) as error:
-            raise self._failure(f"it cannot start: {error}", None) from None
+            why = str(error).replace(folder + os.sep, "")
+            if getattr(error, "errno", None) == errno.ENOEXEC:
+                why = "it is not built for this machine, and has no first line like #!/bin/sh"
+            raise self._failure(f"it cannot start: {why}", None) from None
 
     def _whole_lines(self, blocks: Iterable[bytes], name: Any) -> Iterator[bytes]:
         """Cut a program's output into chunks. As on Hadoop, a CRLF is a line end."""
