@@ -5,7 +5,7 @@ import json
 import tracemalloc
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from daskmr import InputError, Job, JobError, agg, read_json, read_jsonl
@@ -39,6 +39,14 @@ CUTS = st.lists(st.integers(0, 1000), max_size=4)
 
 
 @settings(max_examples=120)
+@example(
+    documents=[[[], None], [], [[], 2**70]],
+    indent=None,
+    end="\n",
+    encoding="utf-8",
+    cuts=[],
+    size=1,
+)
 @given(
     documents=st.lists(st.lists(VALUES, max_size=12) | VALUES, max_size=3),
     indent=st.sampled_from([None, 0, 2]),

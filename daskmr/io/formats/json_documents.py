@@ -76,16 +76,7 @@ class _ValueBatch(JsonBatch):
 
     @cached_property
     def _lines(self) -> list[int]:
-        """The line of the file on which each value starts."""
-        texts, _, block, line = self._values
-        lines: list[int] = []
-        start = end = 0
-        for text in texts:
-            found = block.find(text, end)
-            line += block.count(b"\n", start, found)
-            start, end = found, found + len(text)
-            lines.append(line)
-        return lines
+        return self._values.lines()
 
 
 class _DocumentReader(TextReader):

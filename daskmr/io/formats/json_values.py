@@ -60,6 +60,18 @@ class Values(NamedTuple):
     #: The text in which they lie, and the number of its first line.
     block: bytes
     line: int
+    #: Where each starts in the block. If that is not known, only commas and spaces part them.
+    starts: Sequence[int] | None
+
+    def lines(self) -> list[int]:
+        """Return the line of the file on which each value starts."""
+        lines, line, start, end = [], self.line, 0, 0
+        for number, text in enumerate(self.texts):
+            found = self.starts[number] if self.starts else self.block.find(text, end)
+            line += self.block.count(b"\n", start, found)
+            start, end = found, found + len(text)
+            lines.append(line)
+        return lines
 
 
 class Scanner:
@@ -85,16 +97,15 @@ class Scanner:
             has_edge = any(edge and offset < edge <= offset + len(text) for edge in (start, end))
             if not has_edge and (texts := self._quickly()) is not None:
                 own = texts if start <= offset and (end is None or offset < end) else []
-                first, count = 0, len(texts)
+                first, count, starts = 0, len(texts), None
             else:
                 spans = self._carefully()
                 first, count = sum(offset + low < start for low, _ in spans), len(spans)
                 spans = [span for span in spans[first:] if end is None or offset + span[0] < end]
                 own = [text[low:high] for low, high in spans]
-                if spans:
-                    line, text = line + text.count(b"\n", 0, spans[0][0]), text[spans[0][0] :]
+                starts = [low for low, _ in spans]
             if own:
-                yield Values(own, before + first, text, line)
+                yield Values(own, before + first, text, line, starts)
             before += count
             if not count and len(self._text) > self._form.max_record + _MARGIN:
                 raise self._too_long(0)
