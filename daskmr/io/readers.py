@@ -22,16 +22,8 @@ from daskmr.io.files.lines import (
     undecodable,
     unix_lines,
 )
-from daskmr.io.files.listing import (
-    InputFile,
-    Paths,
-    Piece,
-    as_names,
-    data_size,
-    list_files,
-    share_out,
-    suffix_of,
-)
+from daskmr.io.files.listing import InputFile, Paths, Piece, as_names, list_files, suffix_of
+from daskmr.io.files.shares import data_size, share_out
 from daskmr.io.files.signatures import refuse_by_suffix
 from daskmr.io.files.storage import StorageOptions, redact
 

@@ -1,4 +1,4 @@
-"""From paths, patterns, folders and URLs to files, and from those to each task's pieces."""
+"""From paths, patterns, folders and URLs to pinned files, and the pieces of those."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from fnmatch import fnmatch
 from io import FileIO
@@ -53,10 +53,6 @@ _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
 _MAGIC = re.compile(r"[*?[]")
 # The files share these bytes equally. Of a file over its share, only the ends are checksummed.
 _CHECKSUM_BYTES = 4 * 2**20
-# Guesses, which only steer how work is shared out.
-_COMPRESSION_RATIO = 4
-_UNKNOWN_SIZE = 16 * 2**20
-_COST_OF_OPENING = 512
 #: A zip or a Parquet file that cannot be read in place is loaded, if it is no larger than this.
 MOST_LOADED_BYTES = 2**30
 
@@ -400,37 +396,3 @@ class Piece(NamedTuple):
 
 def _piece(fields: Any, kind: Any, pin: Any, types: Any, start: int, end: int | None) -> Piece:
     return Piece(InputFile._make((*fields, kind and kind._make(pin), types)), start, end)
-
-
-def data_size(file: InputFile) -> int:
-    """Estimate the bytes in ``file`` once it is decompressed."""
-    size = _UNKNOWN_SIZE if file.size is None else file.size
-    return size * _COMPRESSION_RATIO if file.compression else size
-
-
-def share_out(
-    files: Sequence[InputFile], count: int, can_cut: Callable[[InputFile], bool]
-) -> list[list[Piece]]:
-    """Divide ``files``, in order, into between one and ``count`` shares of about equal work.
-
-    The files are laid end to end, and that length is divided evenly. A file that crosses a boundary
-    is cut there if it can be, and otherwise goes to the share that its middle is in.
-    """
-    opening = _COST_OF_OPENING if len(files) > 1 else 0
-    total = sum(map(data_size, files)) + opening * len(files) or 1
-    shares: list[list[Piece]] = [[] for _ in range(count)]
-    position = 0
-    for file in files:
-        size = data_size(file)
-        position += opening
-        first, last = position * count // total, (position + size - 1) * count // total
-        if first < last and file.storage.can_cut and can_cut(file):
-            cuts = [-(-share * total // count) - position for share in range(first + 1, last + 1)]
-            for share, (start, end) in enumerate(zip([0, *cuts], [*cuts, None]), first):
-                if start != end:
-                    shares[share].append(Piece(file, start, end))
-        else:
-            middle = (position + size // 2 - opening // 2) * count // total
-            shares[min(middle, count - 1)].append(Piece(file))
-        position += size
-    return [share for share in shares if share] or [[]]

@@ -10,7 +10,8 @@ from typing import Any
 
 from daskmr.core.records import Key, Pair, RecordBatch, Source
 from daskmr.io.files.lines import MAX_RECORD, Chunk, LineFormat, LineReader
-from daskmr.io.files.listing import InputFile, Paths, Piece, data_size
+from daskmr.io.files.listing import InputFile, Paths, Piece
+from daskmr.io.files.shares import data_size
 from daskmr.io.files.storage import StorageOptions
 from daskmr.io.formats.json_values import Scanner, Values, is_one_object
 from daskmr.io.formats.jsonl import JsonBatch

@@ -1,0 +1,46 @@
+"""Dividing files among tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from daskmr.io.files.listing import InputFile, Piece
+
+# Guesses, which only steer how work is shared out.
+_COMPRESSION_RATIO = 4
+_UNKNOWN_SIZE = 16 * 2**20
+_COST_OF_OPENING = 512
+
+
+def data_size(file: InputFile) -> int:
+    """Estimate the bytes in ``file`` once it is decompressed."""
+    size = _UNKNOWN_SIZE if file.size is None else file.size
+    return size * _COMPRESSION_RATIO if file.compression else size
+
+
+def share_out(
+    files: Sequence[InputFile], count: int, can_cut: Callable[[InputFile], bool]
+) -> list[list[Piece]]:
+    """Divide ``files``, in order, into between one and ``count`` shares of about equal work.
+
+    The files are laid end to end, and that length is divided evenly. A file that crosses a boundary
+    is cut there if it can be, and otherwise goes to the share that its middle is in.
+    """
+    opening = _COST_OF_OPENING if len(files) > 1 else 0
+    total = sum(map(data_size, files)) + opening * len(files) or 1
+    shares: list[list[Piece]] = [[] for _ in range(count)]
+    position = 0
+    for file in files:
+        size = data_size(file)
+        position += opening
+        first, last = position * count // total, (position + size - 1) * count // total
+        if first < last and file.storage.can_cut and can_cut(file):
+            cuts = [-(-share * total // count) - position for share in range(first + 1, last + 1)]
+            for share, (start, end) in enumerate(zip([0, *cuts], [*cuts, None]), first):
+                if start != end:
+                    shares[share].append(Piece(file, start, end))
+        else:
+            middle = (position + size // 2 - opening // 2) * count // total
+            shares[min(middle, count - 1)].append(Piece(file))
+        position += size
+    return [share for share in shares if share] or [[]]
