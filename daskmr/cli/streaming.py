@@ -152,7 +152,11 @@ def _count(*names: str, least: int = 1, help: str) -> Callable[[Any], Any]:
     callback=_setting,
     help="A variable for programs.",
 )
-@click.option("--whole-files", is_flag=True, help="Never cut a file between mappers.")
+@click.option(
+    "--whole-files/--cut-files",
+    default=None,
+    help="Default: cut a file between mappers if trials show that the output stays the same.",
+)
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @_count("--workers", help="Local processes. Default: one for each core.")
 @_count("--partitions", help="Tasks that map. Default: by the size of the data.")
@@ -205,6 +209,8 @@ def _step(given: dict[str, Any], sorts: bool) -> Any:
     own = {_REDUCERS: 0 if reducer == "NONE" else given["reducers"]}
     if given["whole_files"]:
         own["mapreduce.input.fileinputformat.split.minsize"] = sys.maxsize
+    elif given["whole_files"] is not None:
+        own["mapreduce.input.fileinputformat.split.maxsize"] = 0
     chosen = {name: str(value) for name, value in own.items() if value is not None}
     jobconf = given["settings"] | translate_jobconf_dict(chosen)
     if jobconf_from_dict(jobconf, _REDUCERS, "-1") == "-1":

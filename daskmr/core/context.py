@@ -36,6 +36,21 @@ class NeedsOneProcess(DaskmrError):
         return f"the job needs {need}, because {self.reason}"
 
 
+class NeedsWholeFiles(DaskmrError):
+    """A mapper's answer depends on where its input is cut, so the job starts again with no cuts.
+
+    ``reason`` is a clause to follow "because". The user is told of it if it ``is_news``.
+    """
+
+    def __init__(self, reason: str, is_news: bool = True) -> None:
+        super().__init__(reason, is_news)
+        self.reason = reason
+        self.is_news = is_news
+
+    def __str__(self) -> str:
+        return f"the input must not be cut, because {self.reason}; give the job partitions=1"
+
+
 class NeedsWholeTasks(Exception):
     """Tasks that stopped early would not give the answer, so the job starts again with none."""
 

@@ -119,6 +119,10 @@ class Source(OfPairs[K, V], ABC):
         """Return this source with its files listed, once, for one run. Raises if any is missing."""
         return self
 
+    def with_whole_files(self) -> Source | None:
+        """Return this source with each file in one split, if it has files that it might cut."""
+        return None
+
     def parts(self) -> Sequence[Source]:
         """Return the sources that a union is made of, or else this one."""
         return [self]

@@ -13,7 +13,7 @@ from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from daskmr.core.context import NeedsOneProcess, NeedsWholeTasks
+from daskmr.core.context import NeedsOneProcess, NeedsWholeFiles, NeedsWholeTasks
 from daskmr.core.metrics import JobMetrics, Observer
 from daskmr.core.records import Sink, Source
 from daskmr.engine import one_process, planning
@@ -90,6 +90,8 @@ class _Job:
                 steps = one_process.for_retry(need, steps, options)
             except NeedsWholeTasks:
                 self.divides = False
+            except NeedsWholeFiles as need:
+                given, options = _uncut(need, given, options)
 
     def _tell_cluster(self, error: InputError, given: Source, options: Options) -> None:
         """Have a job that could not start show on the dashboard that it would have been on."""
@@ -130,6 +132,17 @@ class _Job:
             if execution.checkpoint:
                 execution.checkpoint.vouch_for(pairs)
             return pairs, execution.metrics
+
+
+def _uncut(need: NeedsWholeFiles, given: Input, options: Options) -> tuple[Input, Options]:
+    """Return the input with whole files, or else the options for a single task."""
+    whole = given.with_whole_files() if isinstance(given, Source) else None
+    if whole is None and options.partitions == 1:
+        raise need
+    if need.is_news and not options.front_end.quiet:
+        what = "all of the input" if whole is None else "each whole file"
+        print(f"daskmr: giving {what} to one mapper, because {need.reason}", file=sys.stderr)
+    return (given, replace(options, partitions=1)) if whole is None else (whole, options)
 
 
 def cluster_for(options: Options) -> Any:

@@ -142,6 +142,8 @@ class FileSource(Source):
 
     #: Whether an archive stands for its members.
     opens_archives = True
+    #: Whether several tasks may each read a piece of one file.
+    cuts_files = True
 
     def __init__(self, reader: Reader, paths: Paths, storage_options: StorageOptions) -> None:
         self.reader = reader
@@ -164,6 +166,11 @@ class FileSource(Source):
         source._pinned = self.listing()
         return source
 
+    def with_whole_files(self) -> Source | None:
+        source = copy(self)
+        source.cuts_files = False
+        return source if self.cuts_files else None
+
     def renamed(self, name: str, shown: str) -> Source:
         """Return this source, pinned, with ``shown`` for the file ``name`` in keys and messages."""
         source = copy(self)
@@ -176,7 +183,7 @@ class FileSource(Source):
     def splits(self, count: int) -> Sequence[Split]:
         files = self.listing()
         count = max(1, min(count, self.reader.most_tasks(files)))
-        shares = share_out(files, count, self.reader.can_cut)
+        shares = share_out(files, count, lambda file: self.cuts_files and self.reader.can_cut(file))
         return [FileSplit(self.reader, pieces) for pieces in shares]
 
     def columnar(self) -> type | None:

@@ -142,9 +142,62 @@ def test_a_mapper_runs_for_each_file_with_its_name_and_the_settings_in_its_envir
 def test_a_small_file_is_cut_only_if_that_is_asked_for(stream):
     count = "--mapper", python("print(len(I.readlines()))")
     assert stream(*count, data=b"a\nb\n", where=["--workers", "2"]).out == b"2\n"
-    assert stream(*count, "in.txt", "-D", "mapred.map.tasks=2").out == b"1\n1\n"
+    assert stream(*count, "in.txt", "-D", "mapred.map.tasks=2", "--cut-files").out == b"1\n1\n"
     assert stream(*count, "in.txt", "--partitions", 2, "--whole-files").out == b"2\n"
     assert stream(*count, "in.txt", "--limit", 1).out == b"1\n"
+
+
+TABLE = b"n,kind\n" + b"".join(b"%d,k%d\n" % (n, n % 7) for n in range(3000))
+#: A mapper, and whether it can be given pieces of a file.
+MAPPERS = {
+    "skips a header": ("next(I)\nO.writelines(I)", True),
+    "takes names from it": (
+        "names = next(I).split(b',')\nfor x in I: O.write(dict(zip(names, x.split(b',')))[b'n'])"
+        "; O.write(b'\\n')",
+        True,
+    ),
+    "writes one, and counts": (
+        "print('head', flush=True); next(I)\nfor x in I: O.write(x); "
+        "E.write(b'reporter:counter:G,n,1\\n')",
+        True,
+    ),
+    "skips a long preamble": (
+        "for x in I:\n if x.startswith(b'700,'): break\nO.writelines(I)",
+        True,
+    ),
+    "seldom writes": ("next(I)\nO.writelines(x for x in I if x.startswith(b'2900,'))", True),
+    "numbers the few that it writes": (
+        "[print(n) for n, x in enumerate(I) if x.startswith(b'2900,')]",
+        False,
+    ),
+    "takes every fourth": ("O.writelines(I.readlines()[1::4])", False),
+    "skips more than a sample": ("O.writelines(I.readlines()[1800:])", False),
+    "drops repeats": ("O.writelines(dict.fromkeys(x[-7:] for x in I))", False),
+    "adds up": ("print(len(I.readlines()))", False),
+    "needs the end": ("assert I.read().endswith(b'2999,k3\\n'); print('whole')", False),
+}
+
+
+@pytest.mark.parametrize("name", MAPPERS)
+def test_a_mapper_gives_what_it_would_for_the_whole_file(stream, name):
+    code, is_cut = MAPPERS[name]
+    mapper = "--mapper", python(code)
+    whole = stream(*mapper, "-o", "whole", data=TABLE)
+    cut = stream(*mapper, "-o", "cut", "--partitions", 2, "in.txt")
+    assert b"".join(parts("cut")) == b"".join(parts("whole")) != b""
+    assert len(parts("cut")) == (2 if is_cut else 1)
+    assert cut.err.endswith(whole.err)
+    assert ("giving each whole file" in cut.err) == (not is_cut and name != "needs the end")
+
+
+def test_a_mapper_that_stops_reading_gets_the_whole_file(stream, where):
+    client = where.get("client")
+    flags = ["--scheduler", client.scheduler.address] if client else ["--workers", where["workers"]]
+    mapper = python("O.writelines(x for _, x in zip(range(5000), I))")
+    data = b"line\n" * 400_000
+    done = stream("--mapper", mapper, "--partitions", 2, data=data, where=list(map(str, flags)))
+    assert done.out == b"line\n" * 5000
+    assert "reads only the start of its input" in done.err
 
 
 @pytest.mark.parametrize("data", [b"\xef\xbb\xbfa\r\n\r\nb\r\n", b"a\r\rb\r", b"a\n\nb"])

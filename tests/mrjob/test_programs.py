@@ -10,7 +10,7 @@ from subprocess import check_output
 
 import pytest
 
-from daskmr import JobError, PlanError
+from daskmr import DaskmrError, JobError, PlanError, read_text
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.step import MRStep, StepFailedException
 from tests.mrjob.both_libraries import load, pairs, run
@@ -65,6 +65,19 @@ def test_to_job_takes_any_lines_and_is_a_bag_too():
     assert job.to_bag(["b a", "b"]).compute(scheduler="sync") == [("a", 1), ("b", 2)]
     with pytest.raises(JobError, match="a program reads lines of text, but a record is 7"):
         job.run([7], workers=1)
+
+
+def test_a_mapper_may_skip_the_header_of_any_source(tmp_path, capsys):
+    lines = ["header", *(f"{n}\t1" for n in range(999))]
+    (path := tmp_path / "in.txt").write_text("\n".join(lines), "utf-16")
+    job = job_of(mapper_cmd=ours.python("sys.stdout.writelines(sys.stdin.readlines()[1:])"))([])
+    (other := tmp_path / "other.txt").write_text("\r\n".join(lines), "utf-8-sig", newline="")
+    for source in lines, other, read_text(path, encoding="utf-16"):
+        found = job.to_job().run(source, workers=1, partitions=2)
+        assert list(found) == [(n, 1) for n in range(999)]
+    assert capsys.readouterr().err.count("giving all of the input to one mapper") == 1
+    with pytest.raises(DaskmrError, match="the input must not be cut"):
+        job.to_job().to_bag(lines, partitions=2).compute(scheduler="sync")
 
 
 def test_a_filter_may_match_nothing_but_may_not_fail():

@@ -83,7 +83,8 @@ def _input(source: Source) -> object:
 def _files(source: FileSource) -> object:
     files = source.listing()
     is_small = sum(file.size or 0 for file in files) <= _HASHED_BYTES
-    return source.reader, Records(map(_pinned_by_contents, files) if is_small else files)
+    pinned = Records(map(_pinned_by_contents, files) if is_small else files)
+    return source.reader, source.cuts_files, pinned
 
 
 def _pinned_by_contents(file: InputFile) -> InputFile:

@@ -120,6 +120,11 @@ class Chunk:
         self._line = line
 
     @property
+    def reader(self) -> LineReader:
+        """The reader of the piece that the lines are in."""
+        return self._reader
+
+    @property
     def line(self) -> int:
         """The number of the first line, from 1. Asking may read the file again up to here."""
         if self._line is None:

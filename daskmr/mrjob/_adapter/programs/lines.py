@@ -4,26 +4,49 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
-from typing import Any
+from typing import Any, Self
 
 from daskmr.core.context import current
 from daskmr.core.records import Pair, RecordBatch
 from daskmr.errors import InputError, shorten
-from daskmr.io.files.lines import split_lines
+from daskmr.io.files.lines import LineReader, split_lines
+from daskmr.io.files.listing import Piece
+from daskmr.io.readers import LineBatch
 from daskmr.io.writers import converted
 from daskmr.memory.budget import TaskMemory
-from daskmr.mrjob._adapter.inputs import WholeLines
+from daskmr.mrjob._adapter.inputs import FileName, WholeLines
 from daskmr.mrjob._adapter.serializers import Output
 
 Chunks = Iterator[list[Pair]]
 
 
+class PieceName(FileName):
+    """The key of lines that the task itself reads from a file, and so can read again."""
+
+    reader: LineReader
+
+    def __new__(cls, reader: LineReader) -> Self:
+        file, start, end = reader.piece
+        name = super().__new__(cls, file.name)
+        name.reader, name.start, name.length = reader, start, (end or file.size or 0) - start
+        return name
+
+    def whole_file(self) -> PieceName:
+        """Return the name as a mapper of all the file would have it."""
+        return PieceName(LineReader(Piece(self.reader.piece.file), self.reader.form, 1))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
 def of_source(batches: Iterable[Any], memory: TaskMemory) -> Chunks:
     """Make chunks of the job's input: of a file's bytes, or else of values that are lines."""
     for batch in batches:
+        reader = batch.chunk.reader if isinstance(batch, LineBatch) else None
+        piece = PieceName(reader) if reader and type(reader) is LineReader else None
         if isinstance(batch, WholeLines):
             current().metrics.records_in += (chunk := batch.joined()).count(b"\n")
-            yield [(batch.name, chunk)]
+            yield [(piece, chunk)]
             continue
         if isinstance(batch, RecordBatch):
             current().metrics.records_in += len(records := batch.records())
@@ -31,7 +54,8 @@ def of_source(batches: Iterable[Any], memory: TaskMemory) -> Chunks:
         elif not isinstance(batch, list):
             batch = zip(batch.keys.tolist(), batch.values.tolist())
         for name, pairs in groupby(batch, lambda pair: isinstance(pair[0], str) and pair[0]):
-            yield [(name or None, b"".join([_as_line(value) for _, value in pairs]))]
+            lines = b"".join([_as_line(value) for _, value in pairs])
+            yield [(piece if piece == name else name or None, lines)]
 
 
 def _as_line(value: object) -> bytes:

@@ -54,13 +54,14 @@ def to_python(decode: Callable[[bytes], object] | None) -> Step:
     return _Conversion(partial(lines.as_records, decode))
 
 
-def piped(task: Task, command: str, *, is_filter: bool = False) -> Iterator[Step]:
+def piped(task: Task, command: str, *, is_filter: bool) -> Iterator[Step]:
     """Yield the steps that pass chunks through ``command``."""
     if command not in (commands.IDENTITY_MAPPER, commands.IDENTITY_REDUCER):
         copies = {os.path.abspath(each.path): each.name for each in task.environment.uploads}
         words = None if is_filter else commands.as_tasks_see_it(command, copies)
         where = task.environment, task.step_num, task.role, task.jobconf
-        yield _SHOWN[task.role](Program(command, words, *where), name=command)
+        most = whole_number(task.jobconf, "mapreduce.input.fileinputformat.split.maxsize")
+        yield _SHOWN[task.role](Program(command, words, *where, most), name=command)
 
 
 def finishing(task: Task) -> Iterator[Step]:

@@ -82,6 +82,8 @@ class Process:
         self._events: SimpleQueue[bytes | int | BaseException | None] = SimpleQueue()
         self._output_slots = threading.Semaphore(1 + self._room // BATCH_BYTES)
         self._is_reading = self._is_wanted = True
+        #: Whether it closed its input while there was more to come.
+        self.has_left_input = False
         work = {self._write: popen.stdin, self._read: popen.stdout, self._listen: popen.stderr}
         for serve, pipe in work.items():
             threading.Thread(target=self._serve, args=(serve, pipe), daemon=True).start()
@@ -142,7 +144,7 @@ class Process:
                 if self._is_reading:
                     pipe.write(chunk)
             except OSError:  # Like `head`, it may stop reading. Its status says if that is a fault.
-                self._is_reading = False
+                self._is_reading, self.has_left_input = False, True
             self._events.put(len(chunk))
 
     def _read(self, pipe: IO[bytes]) -> None:

@@ -7,21 +7,24 @@ import logging
 import os
 import signal
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from daskmr.core.context import count, current
+from daskmr.core.context import NeedsWholeFiles, count, current
 from daskmr.core.records import Pair
 from daskmr.errors import JobError
 from daskmr.io.files.lines import MAX_RECORD
 from daskmr.memory.budget import TaskMemory
 from daskmr.mrjob._adapter.environment import Environment, input_variables
 from daskmr.mrjob._adapter.programs import commands
+from daskmr.mrjob._adapter.programs.cuts import Cut, Outcome, Stretch
+from daskmr.mrjob._adapter.programs.lines import PieceName
 from daskmr.mrjob._adapter.programs.process import Process
 from daskmr.serialize.side_files import SideFile
 
@@ -29,6 +32,8 @@ log = logging.getLogger("mrjob")
 
 #: These exit with status 1 if no line matches, which in one part of the input is no failure.
 _SEARCHERS = frozenset({"grep", "egrep", "fgrep", "rg"})
+
+_Start = Callable[[], Process]
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,8 @@ class Program:
     step_num: int
     role: str
     jobconf: Mapping[str, str]
+    #: The user has asked for files of more bytes than this to be cut, whatever the mapper does.
+    cut_bytes: int | None = None
 
     def __essence__(self) -> object:
         """Return what a checkpoint compares. Another program's file counts only if it is named."""
@@ -71,19 +78,73 @@ class Program:
         # Many containers set this for their logs. It would make a script several times slower.
         variables.pop("PYTHONUNBUFFERED", None)
         variables |= self.environment.variables(folder, self.step_num, self.role, self.jobconf)
+        # Trials are compared, so a script's sets must have the same order in each.
+        variables.setdefault("PYTHONHASHSEED", "0")
         # A failure further on leaves this generator waiting, and the task must end its program.
         running = current().cleanup.enter_context(ExitStack())
         for key, chunks in _runs(chain.from_iterable(batches)):
             name = key[0] if isinstance(key, tuple) else key
-            own = variables | (input_variables(name) if name else {}) | {**self.environment.cmdenv}
+            is_watched = self._watches_cuts(name)
+            seen = name.whole_file() if is_watched and isinstance(name, PieceName) else name
+            own = variables | (input_variables(seen) if name else {}) | {**self.environment.cmdenv}
+            start = partial(self._start, folder, own, memory.share // 8)
             with running:
-                process = self._start(folder, own, memory.share // 8, name)
-                running.callback(process.stop)
-                for lines in self._whole_lines(process.exchange(chunks), name):
-                    yield [(name, lines)]
-            self._conclude(process, name, folder)
+                run = self._on_a_piece if is_watched else self._on_all
+                yield from ([(name, lines)] for lines in run(start, running, chunks, name, folder))
 
-    def _start(self, folder: str, variables: dict[str, str], room: int, name: Any) -> Process:
+    def _watches_cuts(self, name: Any) -> bool:
+        """Tell whether these lines are a part of some input, of which the user may expect all."""
+        if self.step_num or self.role != "mapper":
+            return False
+        if not isinstance(name, PieceName):
+            return self.cut_bytes != 0 and current().metrics.origin > 0
+        file, start, end = name.reader.piece
+        is_asked_for = self.cut_bytes is not None and (file.size or 0) > self.cut_bytes
+        return bool(start or end) and not is_asked_for
+
+    def _on_all(
+        self, start: _Start, running: ExitStack, chunks: Iterator[bytes], name: Any, folder: str
+    ) -> Iterator[bytes]:
+        running.callback((process := start()).stop)
+        yield from self._whole_lines(process.exchange(chunks), name)
+        self._conclude(process, name, folder)
+
+    def _on_a_piece(
+        self, start: _Start, running: ExitStack, chunks: Iterator[bytes], name: Any, folder: str
+    ) -> Iterator[bytes]:
+        """Do what ``_on_all`` does, for a part of the input. ``cuts`` tells how."""
+        who, cut = f"the mapper {self.command!r}", None
+        cut_at = partial(Cut, run=partial(self._trial, start, name), who=who)
+        if not isinstance(name, PieceName):
+            first = next(chunks, b"")
+            cut, chunks = cut_at(Stretch.in_memory(first)), chain([first], chunks)
+        elif name.start:
+            cut = cut_at(Stretch.of(name.reader, name.start, name.reader.piece.end))
+        running.callback((process := start()).stop)
+        given = chain([cut.lead_in], chunks) if cut else chunks
+        output, has_output = self._whole_lines(process.exchange(given), name), False
+        for lines in cut.own_part(output) if cut else output:
+            yield lines
+            has_output = True
+        if not self._has_succeeded(process):
+            if not cut:  # The first piece may have failed for want of the rest.
+                cut_at(Stretch.of(name.reader, name.length, None))
+        elif process.has_left_input:
+            raise NeedsWholeFiles(f"{who} reads only the start of its input")
+        elif cut:
+            process.messages.counters.subtract(cut.expected.counters)
+            cut.conclude(has_output or any(process.messages.counters.values()))
+        self._conclude(process, name, folder)
+
+    def _trial(self, start: _Start, name: Any, lines: bytes) -> Outcome | None:
+        process = start()
+        try:
+            output = b"".join(self._whole_lines(process.exchange(iter([lines])), name))
+        finally:
+            process.stop()
+        return Outcome(output, process.messages.counters) if self._has_succeeded(process) else None
+
+    def _start(self, folder: str, variables: dict[str, str], room: int) -> Process:
         try:
             if self.words is None:
                 return Process(self.command, room, shell=True, cwd=folder, env=variables)
