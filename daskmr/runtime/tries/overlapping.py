@@ -9,7 +9,7 @@ allows, so others also work while the record at its front hangs.
 from __future__ import annotations
 
 import asyncio
-import queue
+import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -56,8 +56,12 @@ class Overlap:
         self._unfinished = self._weight = 0
         self._is_doomed = False
         self._latest_batch: object = None
-        #: Brings each record that has had its last try from the loop.
-        self._results: queue.SimpleQueue[tuple[Record, Try]] = queue.SimpleQueue()
+        # These take records to the loop, and bring them back after their last try. Each side wakes
+        # the other once for many, since every change of thread delays the calls.
+        self._new: deque[Record] = deque()
+        self._is_loop_told = False
+        self._results: deque[tuple[Record, Try]] = deque()
+        self._has_results = threading.Event()
         # These belong to the loop.
         self._slots = asyncio.Semaphore(self._policy.in_flight)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -66,6 +70,8 @@ class Overlap:
         self._idle: list[CallThread] = []
         self._left_behind: list[CallThread] = []
         self._time = 0.0
+        #: How many records it is seeing through.
+        self._begun = 0
 
     def finished(self, records: Iterable[Record]) -> Iterator[Record]:
         """Yield ``records`` in order, once each has had its last try."""
@@ -91,10 +97,10 @@ class Overlap:
                 if (done := done + 1) == next_look and task.watch:
                     next_look *= 2
                     task.watch.glance()
-            if self._results.empty() and self._has_room() and (new := next(rest, None)):
+            if not self._results and self._has_room() and (new := next(rest, None)):
                 self._admit(new)
             elif self._unfinished:
-                self._take_result()
+                self._take_results()
             elif not window:
                 return
 
@@ -121,7 +127,10 @@ class Overlap:
         if is_suspect := trail and trail.is_suspect(record.mark):
             trail.settle()
         self._unfinished += 1
-        self._loop.call_soon_threadsafe(self._spawn, self._see_through(record))
+        self._new.append(record)
+        if not self._is_loop_told:
+            self._is_loop_told = True
+            self._loop.call_soon_threadsafe(self._begin_new)
         if is_suspect:
             self.settle()
 
@@ -129,9 +138,12 @@ class Overlap:
         record.weight += weight
         self._weight += weight
 
-    def _take_result(self) -> None:
-        with suppress(queue.Empty):
-            record, last = self._results.get(timeout=_POLL_SECONDS)
+    def _take_results(self) -> None:
+        self._has_results.clear()
+        if not self._results:
+            self._has_results.wait(_POLL_SECONDS)
+        while self._results:
+            record, last = self._results.popleft()
             record.last = last
             self._unfinished -= 1
             self._weigh(record, last.weight)
@@ -141,7 +153,7 @@ class Overlap:
     def settle(self) -> None:
         """Wait until no call is in flight."""
         while self._unfinished:
-            self._take_result()
+            self._take_results()
 
     def _oldest(self) -> OldestCall | None:
         with suppress(IndexError):
@@ -167,6 +179,12 @@ class Overlap:
         task.add_done_callback(self._tasks.discard)
         return task
 
+    def _begin_new(self) -> None:
+        self._is_loop_told = False
+        while self._new:
+            self._begun += 1
+            self._spawn(self._see_through(self._new.popleft()))
+
     async def _cancel_all(self) -> None:
         for task in (tasks := list(self._tasks)):
             task.cancel()
@@ -190,35 +208,38 @@ class Overlap:
         except Exception as error:  # As when no more threads can be started.
             last = Try(self._mapper, record)
             last.fail(DaskmrError(f"cannot make {self._policy.in_flight:,} calls at once: {error}"))
-        self._results.put((record, last))
+        self._results.append((record, last))
+        self._begun -= 1
+        if last.error is not None or self._begun <= (_UNFINISHED - 1) * self._policy.in_flight:
+            self._has_results.set()
 
     async def _try_once(self, record: Record) -> Try:
-        async with self._slots:
-            one, over, trail = (
-                Try(self._mapper, record),
-                self._loop.create_future(),
-                self._mapper.trail,
-            )
-            runner: asyncio.Task[None] | CallThread
-            if self._policy.is_async:
-                runner = self._spawn(self._call_here(one, over), self._context_of(one))
-            else:
-                runner = self._idle.pop() if self._idle else CallThread()
-            slot = trail.note(record.mark) if trail else 0
-            self._in_flight[over] = _InFlight(self._time, one, runner)
-            self._pulse.beat(True)
-            if isinstance(runner, CallThread):
-                runner.run(partial(self._context_of(one).run, self._call_in_thread, one, over))
-            has_returned = False
+        await self._slots.acquire()  # It is released as the call ends, which is sooner than here.
+        one, over, trail = Try(self._mapper, record), self._loop.create_future(), self._mapper.trail
+        runner: asyncio.Task[None] | CallThread
+        if self._policy.is_async:
+            runner = self._spawn(self._call_here(one, over), self._context_of(one))
+        else:
             try:
-                has_returned = await over
-            finally:
-                del self._in_flight[over]
-                self._pulse.beat(bool(self._in_flight))
-                self._release(runner, one, has_returned)
-                if trail:
-                    trail.leave(slot)
-            return one
+                runner = self._idle.pop() if self._idle else CallThread()
+            except RuntimeError:
+                self._slots.release()
+                raise
+        slot = trail.note(record.mark) if trail else 0
+        self._in_flight[over] = _InFlight(self._time, one, runner)
+        self._pulse.beat(True)
+        if isinstance(runner, CallThread):
+            runner.run(partial(self._context_of(one).run, self._call_in_thread, one, over))
+        has_returned = False
+        try:
+            has_returned = await over
+        finally:
+            del self._in_flight[over]
+            self._pulse.beat(bool(self._in_flight))
+            self._release(runner, one, has_returned)
+            if trail:
+                trail.leave(slot)
+        return one
 
     def _context_of(self, one: Try) -> Context:
         """Return a context like the task's, in which counts go to the try."""
@@ -251,7 +272,7 @@ class Overlap:
             error.__cause__ = cancelled
         except BaseException as raised:  # A `SystemExit` would end the loop.
             error = raised
-        _end(one, over, error)
+        self._end(one, over, error)
 
     def _call_in_thread(self, one: Try, over: asyncio.Future[bool]) -> None:
         error = None
@@ -260,7 +281,15 @@ class Overlap:
             one.call()
         except BaseException as raised:
             error = raised
-        self._loop.call_soon_threadsafe(_end, one, over, error)
+        self._loop.call_soon_threadsafe(self._end, one, over, error)
+
+    def _end(self, one: Try, over: asyncio.Future[bool], error: BaseException | None) -> None:
+        """Note that a call has returned or raised, unless it has been given up."""
+        if not over.done():
+            if error is not None:
+                one.fail(error)
+            over.set_result(True)
+            self._slots.release()
 
     async def _keep_time(self, timeout: float) -> None:
         """Time out the calls that are overdue.
@@ -281,11 +310,4 @@ class Overlap:
                 if not over.done():
                     one.time_out(runner.frame() if isinstance(runner, CallThread) else None)
                     over.set_result(False)
-
-
-def _end(one: Try, over: asyncio.Future[bool], error: BaseException | None) -> None:
-    """Note that a call has returned or raised, unless it has been given up."""
-    if not over.done():
-        if error is not None:
-            one.fail(error)
-        over.set_result(True)
+                    self._slots.release()
