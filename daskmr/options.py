@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from numbers import Integral, Real
 from typing import Any, TypedDict
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Sink
 from daskmr.errors import PlanError, shorten
 
@@ -36,7 +37,7 @@ def count_or_share(text: str) -> int | float:
         raise PlanError(f"{text!r} is neither a count nor a share, such as 0.01 or 1%") from None
 
 
-@dataclass
+@lazy_dataclass
 class FrontEndOptions:
     """What a front end asks of a run, chiefly about callbacks that change shared variables.
 
@@ -88,7 +89,7 @@ class RunOptions(TypedDict, total=False):
     every_map: CallOptions | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@lazy_dataclass(frozen=True, kw_only=True)
 class Options:
     """The checked options, with their defaults. ``Job.run`` says what each means."""
 

@@ -8,12 +8,12 @@ lacks a field is named by its place. The second folds what the first has selecte
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from operator import is_not, itemgetter
 from typing import Any, NoReturn
 
 from daskmr.agg import Aggregator, Count, Primitive, Several
+from daskmr.core.classes import lazy_dataclass
 from daskmr.errors import PlanError, shorten
 
 #: A name, an index, or a function of the value.
@@ -60,7 +60,7 @@ class Of(Aggregator):
         return f"{self.inner!r}.of({shown})"
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class OfSelected:
     """The primitive of a ``Selected``: ``inner``, of the item at ``index`` where it is not None."""
 

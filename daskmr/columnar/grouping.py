@@ -15,7 +15,6 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, pairwise, repeat
 from typing import Any
 
@@ -37,6 +36,7 @@ from daskmr.columnar.hashing import column_hashes, repeats
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.storing import stretches, weight_of, weights_of
 from daskmr.columnar.text import Text, ramps
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.equality import groupables
 from daskmr.core.records import Pair
 from daskmr.shuffle.buckets import Frame, HashedRun
@@ -80,7 +80,7 @@ def _part_collisions(
     is_first[places[1:]] = numbers[1:] != numbers[:-1]
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class PartialGroups:
     """Keys with their hashes, and some of the values of each. A frame of columns holds this.
 
@@ -203,7 +203,7 @@ def _frames(groups: PartialGroups, heaviest: int) -> Iterator[Frame]:
         yield data, stop - start, max(weight, len(data))
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Cogroups:
     """Distinct keys in the order of their hashes, with the values that each side has for them."""
 

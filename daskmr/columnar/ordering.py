@@ -5,7 +5,6 @@ from __future__ import annotations
 import pickle
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from daskmr.columnar.columns import Column, Tuples, as_text, from_values, sliced
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.ranking import Sorted, sort_order
 from daskmr.columnar.storing import between, load_columns, weight_of
+from daskmr.core.classes import lazy_dataclass
 from daskmr.memory.blocks import Block
 from daskmr.shuffle.sorting import Merger, Order, SortedRun
 
@@ -48,7 +48,7 @@ def sorted_run(pairs: Columns, order: Order) -> SortedRun:
     return _run(pairs, rows, weight_of(Tuples(tuple(pairs))), order)
 
 
-@dataclass
+@lazy_dataclass
 class _SortedBlock:
     """Lets a merge search and slice columns as it does a list. An item has nothing but its rank."""
 
@@ -65,7 +65,7 @@ class _SortedBlock:
         return 2 * sliced(self.pairs[self.position], row, row + 1).tolist()
 
 
-@dataclass
+@lazy_dataclass
 class Window:
     """Merged pairs in columns."""
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -30,6 +29,7 @@ from daskmr.columnar.patterns import (
 )
 from daskmr.columnar.splitting import runs
 from daskmr.columnar.text import Text, changes, encode, ramps, require_bytes
+from daskmr.core.classes import lazy_dataclass
 
 #: Each attempt has a row in several arrays.
 _FEW_ATTEMPTS, _MAX_ATTEMPTS = 2**12, 2**21
@@ -42,7 +42,7 @@ def _where_valid(column: Any, valid: Array) -> Any:
     return Nullable(column, valid) if valid.any() else Nones(len(valid))
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Matches:
     """What ``pattern``'s ``method`` finds in ``text``. ``marks`` is as in a ``Matcher``."""
 

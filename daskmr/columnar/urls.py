@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 from urllib import parse
 
@@ -13,9 +12,10 @@ from daskmr.columnar.columns import Lists, Maps, Nullable, Tuples
 from daskmr.columnar.containers.dicts import grouped
 from daskmr.columnar.splitting import partition, split
 from daskmr.columnar.text import Text
+from daskmr.core.classes import lazy_dataclass
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Urls:
     """A column of what ``urlparse`` gives."""
 

@@ -6,10 +6,11 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from operator import length_hint
 from typing import IO, Any, NamedTuple, TypeVar
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.metrics import FAILED_CALLS, Rejected, TaskMetrics
 from daskmr.core.records import Pair
 from daskmr.errors import DaskmrError, JobError
@@ -115,7 +116,7 @@ class OldestCall(NamedTuple):
     runs_in: Any
 
 
-@dataclass(eq=False)
+@lazy_dataclass(eq=False)
 class TaskContext:
     """What one running task knows and has counted."""
 

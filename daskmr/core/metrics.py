@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
+
+from daskmr.core.classes import lazy_dataclass
 
 #: The tally of the records that were read, and then set aside because a callback failed.
 FAILED_CALLS = "failed calls set aside"
@@ -68,7 +70,7 @@ class ProgressUpdate(NamedTuple):
     silent: float = 0
 
 
-@dataclass
+@lazy_dataclass
 class TaskMetrics:
     """The metrics of one task. They travel with its result, so a re-run never counts twice."""
 
@@ -116,7 +118,7 @@ class TaskMetrics:
     join_keys: dict[int, tuple[set[str], set[str]] | None] = field(default_factory=dict)
 
 
-@dataclass
+@lazy_dataclass
 class StageMetrics:
     """One stage: the steps that run together between two shuffles."""
 
@@ -169,7 +171,7 @@ class StageMetrics:
         return self.task_count - len(shares) + len({partition for partition, _ in shares.values()})
 
 
-@dataclass
+@lazy_dataclass
 class JobMetrics:
     """One run of a job. Stages that have not started have no ``task_count`` yet."""
 

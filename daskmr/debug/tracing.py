@@ -8,11 +8,12 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import Any, cast
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import TaskContext, current
 from daskmr.core.equality import BadKey, groupable
 from daskmr.core.metrics import JobMetrics, Observer, StageMetrics
@@ -39,7 +40,7 @@ from daskmr.runtime.calls import pairs_in
 LINES_FOR_A_KEY = 20
 
 
-@dataclass
+@lazy_dataclass
 class _EveryKey:
     """Prints a step's lines as they happen, among whatever the callback prints itself."""
 

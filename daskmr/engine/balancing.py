@@ -15,9 +15,10 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import NeedsWholeTasks
 from daskmr.core.metrics import StageMetrics
 from daskmr.core.parts import Part, Stopping
@@ -56,7 +57,7 @@ def _may_draw(stages: Sequence[Stage]) -> bool:
     return bool(reached.generators) or "random" in reached.names
 
 
-@dataclass
+@lazy_dataclass
 class _Lane:
     """How far the parts of one partition have been taken."""
 

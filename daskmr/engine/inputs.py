@@ -9,7 +9,7 @@ from __future__ import annotations
 import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from dask.bag.core import Bag
 from dask.task_spec import List, Task, TaskRef
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Source
 from daskmr.engine import graphs, merging
 from daskmr.engine.partitions import Partitions, split_of
@@ -51,7 +52,7 @@ class Layout(NamedTuple):
 ANY_LAYOUT = Layout()
 
 
-@dataclass
+@lazy_dataclass
 class StageInput:
     """What the tasks of a stage read."""
 

@@ -10,9 +10,10 @@ import sys
 from collections.abc import Sequence, Sized
 from contextlib import closing, suppress
 from contextvars import copy_context
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import NeedsOneProcess, NeedsWholeFiles, NeedsWholeTasks
 from daskmr.core.metrics import JobMetrics, Observer
 from daskmr.core.records import Sink, Source
@@ -60,7 +61,7 @@ def run(
         return context.run(job.run, steps, given, options)
 
 
-@dataclass
+@lazy_dataclass
 class _Job:
     """What stays the same when a job has to start again."""
 

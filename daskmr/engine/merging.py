@@ -8,12 +8,13 @@ their values still in input order. Where merging proves to save little, the tree
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from dask.bag.core import Bag
 from dask.task_spec import List
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.parts import Part
 from daskmr.engine import graphs
 from daskmr.plan.sizing import FOLDBY_BRANCH
@@ -24,7 +25,7 @@ from daskmr.shuffle.segments import Output
 RunTask = Callable[..., list[Output]]
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Merger:
     """All that a task of the tree needs, to run the stage that merges."""
 
@@ -33,7 +34,7 @@ class Merger:
     spec: TaskSpec
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class _Partial:
     """The outputs that stand for the senders from ``first`` up to ``stop``."""
 

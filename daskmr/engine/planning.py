@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Source
 from daskmr.engine.join_order import is_small
 from daskmr.options import Options
@@ -21,7 +22,7 @@ _TAKING_COLUMNS = (
 )
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Plan:
     """A graph of operators, in stages that can run in their order. The last gives the result."""
 

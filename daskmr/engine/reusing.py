@@ -8,9 +8,9 @@ keeps its buckets. Neither changes the pairs or their order, and both go when th
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Source
 from daskmr.engine.runner import Outputs, StageOutput
 from daskmr.io.objects import Blocks
@@ -29,7 +29,7 @@ class _Storing(Step):
 TO_COLUMNS = Stage(0, (ops.Read(), ops.Write(after=_Storing())))
 
 
-@dataclass
+@lazy_dataclass
 class Kept:
     """The other forms of one ``Result``."""
 

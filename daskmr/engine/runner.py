@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -13,6 +13,7 @@ from dask.bag.core import Bag
 from dask.task_spec import DataNode, List
 from dask.utils import parse_bytes
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.parts import Part
 from daskmr.core.records import Sink, Source, Split
 from daskmr.engine import graphs
@@ -53,7 +54,7 @@ class Outputs:
         return [DataNode(None, [output]) for output in self.outputs], []
 
 
-@dataclass
+@lazy_dataclass
 class StageTasks:
     """The tasks of a stage, before a runner has chosen the function that they call."""
 
@@ -110,7 +111,7 @@ def _all_segments(partitions: list[list[Output]]) -> list[Segment]:
     return [segment for [output] in partitions for segment in output.segments]
 
 
-@dataclass
+@lazy_dataclass
 class StageOutput:
     """What a stage has made."""
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, pairwise, repeat
 from numbers import Integral
 from typing import Any
@@ -17,6 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import BATCH_BYTES, Pair, RecordBatch, Source, Split
 from daskmr.errors import InputError, shorten
 from daskmr.io.columns import as_dicts
@@ -195,7 +195,7 @@ def _row_bytes(frame: pd.DataFrame) -> int:
     return _BYTES_PER_CELL * (1 + len(frame.columns))
 
 
-@dataclass(eq=False)
+@lazy_dataclass(eq=False)
 class _FrameSource(Source):
     frame: pd.DataFrame
 
@@ -212,7 +212,7 @@ class _FrameSource(Source):
         return f"a DataFrame of {len(self.frame):,} rows"
 
 
-@dataclass(eq=False)
+@lazy_dataclass(eq=False)
 class _FrameSplit(Split, RecordBatch):
     """Consecutive rows, of which the first is row ``start`` of the whole."""
 

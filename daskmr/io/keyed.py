@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice, repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.records import CsvForm, Key, Pair, RecordBatch, key_names
 from daskmr.errors import InputError, PlanError, shorten
@@ -29,7 +29,7 @@ def checked_key(key: object) -> Key:
     raise PlanError(f"key= must be a field's name or a tuple of names, not {shorten(key)}{advice}")
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class KeyedReader(Reader):
     """Reads the records of ``reader``, and gives each the value of its ``fields`` as its key."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import is_dataclass, replace
 from functools import cached_property
 from itertools import chain, repeat
 from operator import itemgetter, or_
@@ -12,6 +12,7 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from daskmr.columnar import Unsupported, require
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Pair
 from daskmr.errors import PlanError, shorten
 from daskmr.io.columns import as_dicts
@@ -29,7 +30,7 @@ _WHOLE_VALUE = object()
 _NONE_LEFT = "partition_by= takes every column, which leaves none for the files"
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Naming:
     """The columns of some pairs.
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass
 from itertools import accumulate, chain, islice, pairwise
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.generics import K2, V2, AnyPair, K, OfPairs, V
 from daskmr.core.records import BATCH_BYTES, Pair, RecordBatch, Source, Split
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from daskmr.columnar.producing import Columns
 
 
-@dataclass
+@lazy_dataclass
 class PairBatch(RecordBatch):
     """Pairs that were in memory. The first is record number ``start``, if numbers mean anything."""
 
@@ -58,7 +58,7 @@ class _ColumnBatch(PairBatch):
         return self._columns
 
 
-@dataclass
+@lazy_dataclass
 class BlockSplit(Split):
     """The pairs in some blocks, without the first ``skip`` and up to ``length`` of them."""
 
@@ -134,7 +134,7 @@ class Blocks(Source):
         return BlockSplit(self.blocks[first:last], stop - start, skip, start, self.numbered)
 
 
-@dataclass
+@lazy_dataclass
 class Items(OfPairs[K, V]):
     """An iterable that only the driver can read. Its items are pairs unless ``numbered``."""
 
@@ -221,7 +221,7 @@ def through_driver(source: Source) -> Items:
     return Items(pairs, numbered=False)
 
 
-@dataclass
+@lazy_dataclass
 class Collection(OfPairs[K, V]):
     """A Dask Bag or DataFrame. Its items are pairs, or rows with labels, unless ``numbered``."""
 
@@ -233,7 +233,7 @@ class Collection(OfPairs[K, V]):
         return f"a Dask {kind} of {self.collection.npartitions:,} partitions"
 
 
-@dataclass
+@lazy_dataclass
 class PartitionSplit(Split):
     """A computed partition of a ``Collection``, on its way into blocks."""
 
@@ -254,7 +254,7 @@ class PartitionSplit(Split):
         return "a partition of the Dask collection"
 
 
-@dataclass
+@lazy_dataclass
 class Inputs:
     """The parts of a union, of which some are not sources until a job has read them."""
 

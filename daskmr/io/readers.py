@@ -7,10 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from copy import copy
-from dataclasses import dataclass
 from itertools import groupby, repeat
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.records import BATCH_BYTES, Key, Pair, RecordBatch, Source, Split
 from daskmr.errors import InputError, shorten
@@ -100,7 +100,7 @@ class FileBatch(RecordBatch):
         return frame_of(self.records())
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class FileSplit(Split):
     """Consecutive pieces of files."""
 
@@ -357,7 +357,7 @@ class TextBatch(LineBatch):
         return unix_lines(self.chunk.data)
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class TextReader(Reader):
     """Reads a format that has a record on each line."""
 

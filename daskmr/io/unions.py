@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import BATCH_BYTES, RecordBatch, Source, Split
 
 #: Each part is cut this many times finer than the tasks are, so that its splits fill them evenly.
@@ -72,7 +72,7 @@ class Union(Source):
         return list(filter(None, tasks))
 
 
-@dataclass
+@lazy_dataclass
 class _UnionSplit(Split):
     splits: Sequence[Split]
 

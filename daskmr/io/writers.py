@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, partial
 from importlib import import_module
 from itertools import groupby
@@ -13,6 +13,7 @@ from operator import itemgetter
 from typing import IO, TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 from daskmr.columnar import Unsupported
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Pair
 from daskmr.io.columns import is_missing
 from daskmr.io.files.compression import CODECS, open_codec
@@ -53,7 +54,7 @@ class EncodedRows(Protocol):
         """Yield the rows between each of ``bounds`` and the next."""
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Writer(ABC):
     """An output format. It turns pairs into bytes, and the sink decides where those go.
 

@@ -6,10 +6,11 @@ import json
 import time
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.engine.cluster.extending import Listener
 from daskmr.monitor.digest import Digest
 from daskmr.monitor.prometheus import Totals
@@ -21,7 +22,7 @@ MOST_JOBS, MOST_BYTES = 1000, 64 * 2**20
 SILENT_SECONDS = 30
 
 
-@dataclass
+@lazy_dataclass
 class Entry:
     """The latest digest of one job."""
 
@@ -75,7 +76,7 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(each)
 
 
-@dataclass(eq=False)
+@lazy_dataclass(eq=False)
 class History(Listener):
     """Keeps the latest digest of each job, and the totals of all."""
 

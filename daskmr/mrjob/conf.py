@@ -7,9 +7,9 @@ import json as json  # Jobs import it from here, as mrjob happens to allow.
 import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import IO, Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.errors import PlanError
 from daskmr.mrjob.util import expand_path
 
@@ -19,7 +19,7 @@ Section = tuple[str | None, dict[str, Any]]
 _CLEAR_TAG = "!clear"
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class ClearedValue:
     """A value tagged ``!clear``. It replaces what earlier places set, and does not add to it."""
 

@@ -9,9 +9,9 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, redirect_stdout
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Pair
 from daskmr.engine.launch import cluster_for
 from daskmr.errors import DaskmrError, JobError
@@ -244,7 +244,7 @@ class MRJobRunner:
         return self._folder
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class _Parts(LineWriter):
     """Writes ``part-00000`` and so on."""
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from types import CoroutineType, GeneratorType
 from typing import Any, Literal, NoReturn, cast
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Pair
 from daskmr.errors import shorten
 from daskmr.plan.steps import Callback, Map, PlainForm
@@ -52,7 +52,7 @@ def _refuse_pairs(returned: object) -> None:
         )
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Emitting:
     """A function that calls ``emit``. It gives the callback of a ``Map``."""
 
@@ -101,7 +101,7 @@ class Emitting:
         return emitted
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Returning:
     """A function that returns a key's new value. Its method ``pairs`` is the callback."""
 
@@ -111,7 +111,7 @@ class Returning:
         yield key, self.fn(key, value)
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Translate(Map):
     """A ``Map`` that keeps each key, under the name that messages should give it."""
 

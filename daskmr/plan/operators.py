@@ -10,10 +10,11 @@ These classes only describe the work. ``daskmr.runtime.task`` lists the function
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from daskmr.agg import Aggregator, Primitive
+from daskmr.core.classes import lazy_dataclass
 from daskmr.plan import steps
 from daskmr.plan.steps import Reduce, Sort, Step, Top
 
@@ -23,7 +24,7 @@ S = TypeVar("S", bound=Step | None, covariant=True)
 MAIN_SOURCE = 0
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class Operator(Generic[S]):
     """One node of a plan."""
 
@@ -38,13 +39,6 @@ class Operator(Generic[S]):
     #: What ``explain`` says about the choice of it.
     notes: tuple[str, ...] = ()
 
-    # Written once, since generating them for each class slows the start of every process.
-    def __eq__(self, other: object) -> bool:
-        return type(self) is type(other) and vars(self) == vars(other)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
-
     def label(self) -> str | None:
         """Return its part of the stage's description, if it has one."""
         return str(self.step) if self.is_shown and self.step else None
@@ -53,7 +47,7 @@ class Operator(Generic[S]):
 # The operators that start a stage.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class Read(Operator[None]):
     """Reads splits of a source."""
 
@@ -65,7 +59,7 @@ class Read(Operator[None]):
         return None if self.source == MAIN_SOURCE else "read the other source"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class ReadColumns(Read):
     """Reads splits of a source and does ``mappers`` on whole columns, where a batch allows it.
 
@@ -79,7 +73,7 @@ class ReadColumns(Read):
     keys_only: bool = False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class ReadStage(Operator[None]):
     """Reads one partition of an earlier stage's output, with no shuffle."""
 
@@ -134,7 +128,7 @@ class RestoreGroups(ReadShuffle[Sort]):
 # The operators within a stage.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class CallMapper(Operator[steps.Map]):
     """Calls a mapper on each pair, or if ``copies``, on a copy of each value."""
 
@@ -145,7 +139,7 @@ class CallOnPartition(Operator[steps.MapPartitions]):
     """Calls a function once, on an iterator of all the task's pairs."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class CallOnBatches(Operator[steps.Pipe]):
     """Calls a function once, on an iterator of all the task's batches."""
 
@@ -157,7 +151,7 @@ class CallOnFrames(Operator[steps.MapBatches]):
     """Calls a function on DataFrames of records."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class CallCombiner(Operator[steps.Combine]):
     """Collects values by key, and calls a combiner on them."""
 
@@ -169,7 +163,7 @@ class CallCombiner(Operator[steps.Combine]):
     compiled: Any = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class CallReducer(Operator[Reduce]):
     """Calls a reducer on each group."""
 
@@ -177,7 +171,7 @@ class CallReducer(Operator[Reduce]):
     ranked: bool = False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class CallCompiled(Operator[Step]):
     """Does ``calls``, which are mappers or a reducer, on whole columns where a batch allows it."""
 
@@ -186,7 +180,7 @@ class CallCompiled(Operator[Step]):
     compiled: Any
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class PartialFold(Operator[Step]):
     """Does the half of a fold that comes before the shuffle, and gives ``(key, accumulator)``."""
 
@@ -195,7 +189,7 @@ class PartialFold(Operator[Step]):
     summary: Any = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class MergePartials(Operator[Step]):
     """Makes one partial result for each key from several, in a task of ``foldby``'s tree."""
 
@@ -204,7 +198,7 @@ class MergePartials(Operator[Step]):
     primitive: Primitive | None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class MergeFolds(Operator[steps.Aggregate]):
     """Makes each key's answer from its accumulators."""
 
@@ -228,7 +222,7 @@ class KeyByPosition(Operator[steps.Join]):
     """Gives ``(position, pair)`` for each pair that such a join has made."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class NumberKeys(Operator[Reduce]):
     """Gives ``(key, (position, *values))``, where positions rise as keys first appear."""
 
@@ -246,7 +240,7 @@ class SplitNumbered(Operator[Reduce]):
 # The operators that end a stage.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class Write(Operator[None]):
     """Stores the pairs as they are, or in the last stage writes them to the job's output."""
 
@@ -255,7 +249,7 @@ class Write(Operator[None]):
     after: Step | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@lazy_dataclass(frozen=True)
 class WriteShuffle(Operator[Step]):
     """Writes the pairs as hash buckets or as sorted runs, for the tasks of a later stage."""
 

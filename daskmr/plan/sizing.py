@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from daskmr.core.classes import lazy_dataclass
 from daskmr.plan.operators import ReadColumns, Write, WriteShuffle
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Reduce, Step, Top
@@ -36,7 +35,7 @@ def _rounded_up(count: int, multiple: int) -> int:
     return max(1, -(-count // multiple)) * multiple
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Sizing:
     """The resources of a run, and the choices that follow from them."""
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import chain
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.errors import PlanError
 from daskmr.plan import operators as ops
 from daskmr.plan.operators import Operator
@@ -30,7 +31,7 @@ from daskmr.plan.steps import (
 )
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Stage:
     """The work of one task. Its first operator reads, and its last one writes."""
 
@@ -129,7 +130,7 @@ def validate(steps: Sequence[Step], complete: bool) -> None:
             )
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Choices:
     """What the planner must know, beyond the steps."""
 

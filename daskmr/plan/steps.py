@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+from daskmr.core.classes import lazy_dataclass
 
 if TYPE_CHECKING:
     from daskmr.agg import Aggregator
@@ -71,7 +72,7 @@ class PlainForm(NamedTuple):
     adds_pairs: bool = False
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Rank:
     """A function that gives what to sort a key by, with a form for a column of keys."""
 
@@ -83,7 +84,7 @@ class Rank:
         return self.of_row(key)
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class PerTask:
     """Stands in for a callback that is made afresh, by ``create()``, in every task."""
 
@@ -95,7 +96,7 @@ class PerTask:
     is_divisible: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@lazy_dataclass(frozen=True, kw_only=True)
 class Step:
     """One step. Messages, traces and the dashboard show its ``number``, ``role`` and ``name``."""
 
@@ -108,7 +109,7 @@ class Step:
         return f"{self.role} {self.name}".strip()
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Map(Step):
     """Call ``fn(key, value)`` on each pair."""
 
@@ -119,7 +120,7 @@ class Map(Step):
     policy: CallPolicy | None = None
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class MapPartitions(Step):
     """Call ``fn(pairs)`` once in each task."""
 
@@ -130,14 +131,14 @@ class MapPartitions(Step):
     on_columns: Callable[[Any], list[Any]] | None = None
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Seed(MapPartitions):
     """Makes the job's records, each when the next step asks for it."""
 
     role = "seed"
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Pipe(Step):
     """Call ``fn(batches, memory)`` once in each task, for work that never looks at single pairs.
 
@@ -150,7 +151,7 @@ class Pipe(Step):
     gives_columns: bool = False
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class MapBatches(Step):
     """Call ``fn(frame)`` on pandas DataFrames of records."""
 
@@ -158,7 +159,7 @@ class MapBatches(Step):
     fn: Callable[[Any], Any]
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Combine(Step):
     """Call ``fn(key, values)`` on some of a key's values, ahead of the ``Reduce`` that follows.
 
@@ -170,7 +171,7 @@ class Combine(Step):
     required: bool = False
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Reduce(Step):
     """Call ``fn(key, values)`` once for each key.
 
@@ -200,7 +201,7 @@ class Reduce(Step):
     calls_in_any_order: bool = False
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class SortByKey(Reduce):
     """Give each task the pairs that a reducer would get there, in order, but not in groups.
 
@@ -211,7 +212,7 @@ class SortByKey(Reduce):
     names_task: bool = False
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Aggregate(Step):
     """Fold each key's values into one."""
 
@@ -225,7 +226,7 @@ class Distinct(Step):
     role = "distinct"
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Sort(Step):
     """Put all pairs in a total, stable order."""
 
@@ -234,7 +235,7 @@ class Sort(Step):
     reverse: bool = False
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Top(Step):
     """Keep the ``n`` largest pairs, largest first."""
 
@@ -248,7 +249,7 @@ How = Literal["inner", "left", "outer", "semi", "anti"]
 FILTERING_JOINS = ("semi", "anti")
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Join(Step):
     """Pair each value with each value that has the same key in the source ``other``."""
 
@@ -263,7 +264,7 @@ def first_join(steps: Iterable[Step]) -> Join | None:
     return first if isinstance(first, Join) else None
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Barrier(Step):
     """Finish the steps so far on all data before the next one starts. Nothing is shuffled.
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, compress, islice, repeat
 from numbers import Integral, Real
 from operator import itemgetter
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.equality import PLAIN_KEYS, BadKey, groupable, groupable_pairs, original, originals
 from daskmr.core.records import ATOMS, Pair
@@ -42,7 +43,7 @@ def _type_name(key: Any) -> str:
     return next(known, type(key).__name__)
 
 
-@dataclass
+@lazy_dataclass
 class _Loan:
     key: Any
     value: Any
@@ -116,7 +117,7 @@ def _rows(left: dict[Any, Any], right: dict[Any, Any], how: str) -> Iterator[tup
     return map(list(rows).__getitem__, hash_order(keys))
 
 
-@dataclass
+@lazy_dataclass
 class _Some:
     """Some consecutive values of a group, which may be too many for a list."""
 

@@ -21,10 +21,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import TaskContext, own_task
 from daskmr.core.metrics import TaskMetrics
 from daskmr.core.parts import Part
@@ -82,7 +83,7 @@ def translation(then: Tokens, now: Tokens) -> dict[bytes, bytes] | None:
     return {old: new for old, new in pairs if old != new}
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Saving:
     """Where and how the tasks of one stage are saved."""
 
@@ -241,7 +242,7 @@ def _load(block: Block) -> Any:
     return load_columns(block)
 
 
-@dataclass
+@lazy_dataclass
 class _Copying:
     """Takes the place of a task's sink, and keeps in ``store`` all that is written to that."""
 

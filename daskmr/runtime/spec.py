@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.parts import Part, Stopping
 from daskmr.core.records import Sink, Split
 from daskmr.memory.blocks import Holder
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from daskmr.runtime.trail import Trail
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class TaskSpec:
     """The settings of a task. All but its ``part`` are those of its whole stage."""
 
@@ -62,7 +63,7 @@ class TaskSpec:
     saving: Saving | None = None
 
 
-@dataclass
+@lazy_dataclass
 class Attempt:
     """One attempt at one task."""
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, starmap
 from operator import length_hint
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.records import BATCH_BYTES, Pair, RecordBatch, Split
 from daskmr.errors import DaskmrError, InputError
@@ -56,7 +57,7 @@ class Places:
         self._locate = nowhere
 
 
-@dataclass
+@lazy_dataclass
 class Stream:
     """The output of an operator, which can be read once. Each of its batches is one of:
 
@@ -119,7 +120,7 @@ class Stream:
             yield from [batch] if is_columns else Stream([batch]).lists(budget)
 
 
-@dataclass
+@lazy_dataclass
 class UncaughtPairs:
     """A batch that comes straight from a callback, with no frame of ours to catch its errors.
 

@@ -17,11 +17,12 @@ import mmap
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 from itertools import count
 from typing import Any, NamedTuple
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.clock import clock
 from daskmr.core.records import Pair
 from daskmr.memory.spilled import SpilledValues
@@ -49,7 +50,7 @@ class Suspect(NamedTuple):
     cause: str | None
 
 
-@dataclass
+@lazy_dataclass
 class Trail:
     """The trail of one attempt at a task. Each of the two processes has its own copy of this."""
 

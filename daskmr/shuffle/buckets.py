@@ -11,12 +11,12 @@ from __future__ import annotations
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain
 from operator import itemgetter
 from typing import Any
 from zlib import crc32
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.equality import groupable
 from daskmr.core.records import Pair
@@ -36,7 +36,7 @@ _MOST_STAGE_BLOCKS = 2_000_000
 _key = itemgetter(0)
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class HashedRun:
     """Pairs in the order of their keys' hashes. Columns come as this, in place of a batch."""
 

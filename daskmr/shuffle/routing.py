@@ -23,12 +23,13 @@ import sys
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from heapq import heappop, heappush
 from itertools import pairwise
 from random import Random
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.parts import NUMBER_BITS
 from daskmr.memory.batches import SHORT
@@ -67,7 +68,7 @@ _HOT_BYTES, _HOT_RATIO = 2**18, 8
 _MOST_SHARERS = 16
 
 
-@dataclass
+@lazy_dataclass
 class Route:
     """Sends whole hash buckets to tasks or, if it has ``bounds``, slices of sorted runs."""
 
@@ -108,7 +109,7 @@ class Route:
         return enumerate(pairwise(edges), first)
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Router:
     """All that routing needs to know of a step, without the user's code."""
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.metrics import TaskMetrics
 from daskmr.core.parts import Part, Rest
 from daskmr.memory.blocks import Block, BlockFile, Store, Stored, decode, fetch
@@ -58,7 +59,7 @@ def blocks_of(segments: Iterable[Segment]) -> list[Block]:
     return [block for segment in ordered for block in segment.blocks]
 
 
-@dataclass
+@lazy_dataclass
 class Summary:
     """What the driver learns of a finished task."""
 

@@ -14,11 +14,11 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import reduce
 from itertools import compress, islice, pairwise
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.errors import JobError, shorten
 from daskmr.memory.batches import Weighed, part_of, weigh, with_weight
@@ -40,7 +40,7 @@ _BLOCKS_PER_RUN = 512
 SAMPLES_PER_RUN = 32
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Order:
     """An order of tuples by the rank at one ``position`` in them."""
 
@@ -94,7 +94,7 @@ def _unsortable(error: TypeError) -> JobError:
     )
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class SortedRun:
     """Items in order, in whatever form. Columns come as this, in place of a batch."""
 

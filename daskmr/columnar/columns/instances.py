@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from collections import deque, namedtuple
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import is_dataclass
 from decimal import Decimal
 from inspect import getattr_static, isdatadescriptor
 from itertools import repeat
@@ -16,6 +16,7 @@ import numpy as np
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns.shapes import Column, Composite, Dicts, Later, Objects, Tuples, sliced
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.equality import has_own_equality
 from daskmr.memory.copying import has_own_pickling, storage_of
 from daskmr.serialize import dump_data, is_captured
@@ -23,7 +24,7 @@ from daskmr.serialize import dump_data, is_captured
 _TUPLE_FIELD = type(vars(namedtuple("Model", "field"))["field"])
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Instances(Composite):
     """Each row is the instance of ``cls`` that is made of that row of ``parts``.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone
 from functools import cached_property
 from itertools import repeat
@@ -15,6 +14,7 @@ import numpy as np
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns.shapes import Coded, Column, Composite
+from daskmr.core.classes import lazy_dataclass
 
 SECOND = 10**6
 DAY = 86400 * SECOND
@@ -48,7 +48,7 @@ def _ticks(deltas: Any) -> Array:
         raise Unsupported("a time that is out of range") from None
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Moments(Composite):
     """Rows of one ``kind``. Timedeltas are their ``micros``.
 

@@ -7,7 +7,6 @@ class, ``Composite``.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, repeat
 from types import NoneType
@@ -18,6 +17,7 @@ import numpy as np
 from daskmr.columnar import require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.text import Text, ramps
+from daskmr.core.classes import lazy_dataclass
 
 _TYPES = {"i": int, "f": float, "b": bool}
 #: Narrowing an array of fewer rows than this saves less than it costs.
@@ -58,7 +58,7 @@ class Composite:
         return type(whole), tuple(getattr(whole, name) for name in whole.__match_args__)
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Nones(Composite):
     """A column in which every row is ``None``."""
 
@@ -97,7 +97,7 @@ class _Fields(Composite):
         return np.full(len(self), len(self.fields))
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Tuples(_Fields):
     """A column of tuples of one length, which is at least 1, or of such lists."""
 
@@ -117,7 +117,7 @@ class Tuples(_Fields):
         return self.fields[index]
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Dicts(_Fields):
     """A column of dicts that have the same keys, at least one, in the same order."""
 
@@ -137,7 +137,7 @@ class Dicts(_Fields):
         return Dicts(self.names, tuple(map(change, self.fields)))
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Lists(Composite):
     """A column of lists, or of tuples, of any length: row ``i`` is ``items[starts[i]:ends[i]]``.
 
@@ -193,7 +193,7 @@ class Lists(Composite):
         return np.arange(len(self)).repeat(self.lengths())
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Maps(Composite):
     """A column of dicts or ``Counter``s with any keys. ``entries`` lists each row's items."""
 
@@ -221,7 +221,7 @@ class Maps(Composite):
         return self.entries.lengths()
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Nullable(Composite):
     """A column with ``None`` in the rows that are not ``valid``."""
 
@@ -263,7 +263,7 @@ def with_nulls(column: Column, valid: Array) -> Column:
     return Nullable(column.take((valid.cumsum() - 1).clip(0)), valid)
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Mixed(Composite):
     """Rows of a few shapes. The rows whose ``tags`` are ``n`` are ``columns[n]``, in its order."""
 
@@ -307,7 +307,7 @@ class Mixed(Composite):
         return Mixed(self.tags.astype(np.uint8), tuple(map(change, self.columns)))
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Coded(Composite):
     """Row ``i`` is ``objects[codes[i]]``. These are dates and the like: no str and no number."""
 
@@ -335,7 +335,7 @@ class Coded(Composite):
         return Coded(change(codes), Coded(used, self.objects).tolist())
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Objects(Composite):
     """Any Python objects, as they are. Only compiled code has these: no stream does."""
 

@@ -7,7 +7,6 @@ back into ``Text`` as it hands one on.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -16,12 +15,13 @@ import numpy as np
 from daskmr.columnar.buffer import Array, Buffer
 from daskmr.columnar.columns.shapes import Column, Composite
 from daskmr.columnar.text import Text
+from daskmr.core.classes import lazy_dataclass
 
 #: A size must be an ASCII byte, so that the rows are valid UTF-8.
 _LONGEST = 127
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Words(Composite):
     """Each row of ``data`` is some words of 64 bits: a byte for the size, zeros, and a string."""
 

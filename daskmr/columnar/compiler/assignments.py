@@ -10,7 +10,7 @@ import ast
 import operator
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from typing import Any
 
@@ -21,6 +21,7 @@ from daskmr.columnar.compiler.ir import Node, Outside, Step, constant
 from daskmr.columnar.compiler.operations.registry import call, operation
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
+from daskmr.core.classes import lazy_dataclass
 
 SET = Step("set", lambda old, term: term)
 DEFAULT = Step("default", lambda old, term: term if old is None else old)
@@ -59,7 +60,7 @@ _EXTREMES = (
 )
 
 
-@dataclass
+@lazy_dataclass
 class Carrying:
     """What is known of the innermost loop of a function whose turns run all at once."""
 

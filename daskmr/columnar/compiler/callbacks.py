@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from daskmr.columnar.compiler.ir import Program, Refusal, refusing_on_error
 from daskmr.columnar.compiler.sharing import may_share
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
 from daskmr.columnar.compiler.unordered import in_any_order
+from daskmr.core.classes import lazy_dataclass
 from daskmr.plan.steps import Callback, Combine, Map, PerTask, PlainForm, Reduce, Step
 
 #: A step that has a callback for each pair or for each group.
@@ -34,7 +35,7 @@ def named(steps: Sequence[Step]) -> str:
     return f"{names} {'are' if steps[1:] else 'is'}"
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Compiled:
     """Steps in a row, and the syntax trees that a worker needs to translate them for itself."""
 

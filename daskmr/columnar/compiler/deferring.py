@@ -15,7 +15,6 @@ import ast
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -24,6 +23,7 @@ from daskmr.columnar.compiler.expressions import Expressions
 from daskmr.columnar.compiler.handlers import Handlers, holds
 from daskmr.columnar.compiler.ir import Node, Outside
 from daskmr.columnar.compiler.scope import Scope
+from daskmr.core.classes import lazy_dataclass
 
 #: The statements that only add their last operand to ``S``, or to its item under their first.
 _ADDITIONS = frozenset(
@@ -39,7 +39,7 @@ _DISPLAYS = (ast.List, ast.Set, ast.Dict)
 _BARRED = (ast.Yield, ast.YieldFrom, ast.Return, ast.Break, ast.Continue, ast.Raise, ast.Assert)
 
 
-@dataclass(eq=False)
+@lazy_dataclass(eq=False)
 class Site:
     """A deferred statement, in which the operands have become ``_0``, ``_1`` and so on."""
 

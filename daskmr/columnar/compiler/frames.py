@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,9 +12,10 @@ import numpy as np
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import interleaved, stacked
 from daskmr.columnar.compiler import ir
+from daskmr.core.classes import lazy_dataclass
 
 
-@dataclass(eq=False)
+@lazy_dataclass(eq=False)
 class Frame:
     """The rows that reach a statement: all, some of a parent's, or the turns of their loops."""
 

@@ -9,11 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import NoneType
 from typing import Any, NamedTuple, TypeAlias
 
 from daskmr.columnar.compiler.standard import is_data
+from daskmr.core.classes import lazy_dataclass
 
 NUMBERS = (int, float, bool)
 SCALARS = (*NUMBERS, str, NoneType)
@@ -43,7 +44,7 @@ def refusing_on_error() -> Iterator[None]:
         raise Refusal(f"the compiler met an unexpected {error!r}") from error
 
 
-@dataclass(eq=False, repr=False)
+@lazy_dataclass(eq=False)
 class Node:
     """An expression. ``kind`` is the type of its result, or ``object`` if only the data can tell.
 
@@ -207,7 +208,7 @@ class Branch(NamedTuple):
     otherwise: Block
 
 
-@dataclass(eq=False)
+@lazy_dataclass(eq=False)
 class Turns:
     """The turns of a loop, each of which has one of ``items`` from each of ``sources``.
 
@@ -270,7 +271,7 @@ class Update(NamedTuple):
     checks: Sequence[Check] = ()
 
 
-@dataclass(eq=False)
+@lazy_dataclass(eq=False)
 class Carried:
     """A variable that a loop changes, which is ``initial`` before the first turn."""
 
@@ -291,7 +292,7 @@ Statement: TypeAlias = Check | Emit | Branch | Loop | Count | Defer | Raise | Up
 Block: TypeAlias = list[Statement]
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Program:
     """Functions in a row, as one ``body`` over the input's key and ``value``."""
 

@@ -8,7 +8,7 @@ import functools
 import inspect
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -17,6 +17,7 @@ from daskmr.columnar.compiler import idioms, ir, standard, syntax
 from daskmr.columnar.compiler.ir import Node, Refusal, constant, refusing_on_error
 from daskmr.columnar.compiler.matches import AsIfs
 from daskmr.columnar.compiler.source import Definition, Library, replaced_builtin
+from daskmr.core.classes import lazy_dataclass
 from daskmr.serialize.inspection import has_placeholder
 
 #: What a scope knows at one point: its ``variables``, and which of them are ``owned``.
@@ -27,7 +28,7 @@ class InnerRefusal(Refusal):
     """A refusal within one of daskmr's own functions, for which the user's call is blamed."""
 
 
-@dataclass(eq=False)
+@lazy_dataclass(eq=False)
 class Scope:
     """One call of a function. It changes as the translator moves through the body."""
 
@@ -160,7 +161,7 @@ class Scope:
     @property
     def is_internal(self) -> bool:
         """Whether the function is one of daskmr's own."""
-        return str(self.function.__globals__.get("__name__")).startswith("daskmr.")
+        return standard.full_name(self.function).startswith("daskmr.")
 
     @property
     def body(self) -> list[ast.stmt]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,9 +26,10 @@ from daskmr.columnar.containers.summaries import in_order
 from daskmr.columnar.numbers import INT_LIMIT, magnitude
 from daskmr.columnar.tables import Records
 from daskmr.columnar.text import Text
+from daskmr.core.classes import lazy_dataclass
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Views:
     """What the method ``"keys"``, ``"values"`` or ``"items"`` gives for each of some dicts."""
 

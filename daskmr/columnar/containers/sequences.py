@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from daskmr.columnar.columns import (
     type_of,
 )
 from daskmr.columnar.text import Text, ramps
+from daskmr.core.classes import lazy_dataclass
 
 #: No kernel makes more items than this for a batch, unless its operand has as many already.
 MAX_ITEMS = 2**22
@@ -146,7 +146,7 @@ def _reversed(text: Text) -> Text:
     return Text(buffer, buffer.size - text.ends, buffer.size - text.starts)
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Windows:
     """A column of deques that hold at most ``size`` items. Only compiled code has these."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import date
 from functools import cache, cached_property
 from itertools import chain
@@ -24,9 +23,10 @@ from daskmr.columnar.containers.searching import (
 from daskmr.columnar.containers.sequences import chained, filtered, iterated, ranges
 from daskmr.columnar.numbers import magnitude
 from daskmr.columnar.ranking import sorted_ints
+from daskmr.core.classes import lazy_dataclass
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Sets:
     """A column of sets or frozensets. Only compiled code has these.
 
@@ -63,7 +63,7 @@ class Sets:
         return Lists.of_lengths(from_values(members), self.lengths())
 
 
-@dataclass(frozen=True, eq=False)
+@lazy_dataclass(frozen=True, eq=False)
 class Listed:
     """A column of the lists of sets. Python is asked for their order only if that matters."""
 

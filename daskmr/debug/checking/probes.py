@@ -5,11 +5,12 @@ from __future__ import annotations
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import own_task
 from daskmr.core.records import Pair
 from daskmr.debug.checking import executor
@@ -93,7 +94,7 @@ _CUTS: dict[str, Cut] = {
 _VALUE_CUTS: dict[str, Cut] = {**_CUTS, "one value at a time": lambda items: [[v] for v in items]}
 
 
-@dataclass
+@lazy_dataclass
 class PickledJob:
     """A job under test. A method that takes a position ``at`` is about the step there."""
 

@@ -22,6 +22,7 @@ from typing import Any
 
 from distributed import Client, get_worker
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import BATCH_BYTES, RecordBatch, Source, Split
 from daskmr.engine.cluster import events
 from daskmr.engine.runner import self_contained
@@ -114,7 +115,7 @@ def _on_request(owner: weakref.ref[Client], *fields: Any) -> None:
             _threads.submit(_answer, client, *fields)
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class PickledSplit(Split):
     """A split as the graph holds it: pickled, in one piece or several."""
 

@@ -17,13 +17,14 @@ import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import closing, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import dask
 from dask.bag.core import Bag
 from distributed import Client, Future, as_completed, futures_of
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.parts import Part
 from daskmr.engine import graphs
 from daskmr.engine.balancing import Tasks
@@ -50,7 +51,7 @@ class _Claim:
     """The driver leaves a stage's files in ``scratch`` for as long as anything holds this."""
 
 
-@dataclass(eq=False)
+@lazy_dataclass(eq=False)
 class _InDriver:
     """Lets a task hold on to something while its graph is in the driver. A worker gets None."""
 

@@ -9,13 +9,13 @@ import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import dask
 from distributed import Client, Worker, get_worker
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.engine.cluster.connection import address_of
 from daskmr.engine.cluster.serving import READ_BLOCKS, BlockServer, zstd
 from daskmr.errors import ClusterError, OutputError
@@ -69,7 +69,7 @@ def _this_worker() -> Worker | None:
     return None
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class WorkerHolder:
     """The worker that wrote a file. It is reached over Dask's connections, and so under its TLS."""
 
@@ -132,7 +132,7 @@ class WorkerHolder:
         return data
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class UrlHolder:
     """A folder in an object store, to which a task uploads its file when it has written it."""
 

@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from importlib import import_module
 from itertools import groupby
 from operator import itemgetter
@@ -24,6 +24,7 @@ from distributed import Status, Worker
 from distributed.protocol.serialize import to_serialize
 from distributed.utils import sync
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.errors import OutputError
 from daskmr.io.files.compression import CODECS
 from daskmr.io.files.remote import RemoteStorage
@@ -59,7 +60,7 @@ def remove(place: str) -> None:
         system.rm(path, recursive=True)
 
 
-@dataclass
+@lazy_dataclass
 class _Leased:
     """What a worker has for one stage."""
 

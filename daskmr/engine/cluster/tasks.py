@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ import psutil
 from distributed import Reschedule, Status, get_worker, secede
 
 from daskmr.core import mounts
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Split
 from daskmr.engine.cluster import events
 from daskmr.engine.cluster.allocator import reusing_memory
@@ -124,7 +125,7 @@ def stay() -> None:
     until_cancelled(wait, ends_subprocesses=False)
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class OnWorker:
     """Runs a task of one stage. It takes the positional arguments of ``run_task``."""
 

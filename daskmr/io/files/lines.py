@@ -11,12 +11,12 @@ import codecs
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from operator import itemgetter
 from typing import IO
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.errors import InputError, PlanError
 from daskmr.io.files.listing import Piece
 from daskmr.io.files.pinning import note_finding
@@ -35,7 +35,7 @@ _ONE_BYTE_ENCODINGS = ("ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "
 codecs.register_error("daskmr.spoil", lambda error: ("\udcff", error.end))
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class LineFormat:
     """How bytes make lines. With no ``encoding`` they stay as they are, and only LF ends one."""
 

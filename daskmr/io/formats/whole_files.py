@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.records import Pair, RecordBatch, Source
 from daskmr.errors import InputError
@@ -40,7 +40,7 @@ def read_files(
     return FileSource(reader, paths, storage_options)
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class _WholeFiles(Reader):
     noun = "whole files"
     form: LineFormat

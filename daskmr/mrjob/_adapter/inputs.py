@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any, ClassVar
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import RecordBatch, Source
 from daskmr.errors import InputError
 from daskmr.io.files.lines import Chunk, LineFormat, LineReader, split_lines, unix_lines
@@ -100,7 +100,7 @@ class _JsonReader(_RawReader):
     batch = _JsonLines
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class _ProgramReader(_RawReader):
     batch = WholeLines
     #: A file of no more bytes than this goes whole to one run of the program.

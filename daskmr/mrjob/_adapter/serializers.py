@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, ClassVar
 
 from daskmr.columnar import Unsupported
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Pair
 from daskmr.mrjob import protocol
 from daskmr.mrjob._adapter.keyfields import KeyFields
@@ -31,7 +31,7 @@ _ONLY_TEXT = frozenset([str])
 _LINES_IN_CHUNK = 1024
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class OnColumns:
     """Stands for the function ``name`` of ``columns``, which is imported only if it is called."""
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current, own_task
 from daskmr.core.records import Pair
 from daskmr.mrjob import protocol
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 Hook = Callable[[], Iterable[Any] | None]
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Task:
     """How to run one mapper, combiner or reducer. Its methods are what the plan's steps hold."""
 

@@ -16,11 +16,11 @@ import ast
 import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from daskmr.columnar import require
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.equality import groupable
 from daskmr.core.records import Pair
 from daskmr.memory.batches import BATCH_LENGTH, SHORT, Weighed, batch_weight, weigh, with_weight
@@ -81,7 +81,7 @@ class Packing(NamedTuple):
         return pairs._replace(values=Tuples(tuple(self.after(type(pairs)(*inner.fields)))))
 
 
-@dataclass
+@lazy_dataclass
 class Collected:
     """Some pairs, as a list for each leaf of a layout, or else as ``pairs``."""
 

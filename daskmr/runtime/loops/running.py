@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 from daskmr.columnar.compiler.ir import Refusal, refusing_on_error
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Pair
 from daskmr.plan.steps import Callback, Hooks, Inner, Step
 from daskmr.runtime import calls
@@ -87,7 +87,7 @@ def _yielding(key: ast.expr, value: ast.expr) -> str:
     return f"yield {ast.unparse(key)}, {ast.unparse(value)}"
 
 
-@dataclass
+@lazy_dataclass
 class Caller:
     """Calls one step's callback in one task, in a spliced loop if it can."""
 

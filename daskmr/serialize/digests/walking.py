@@ -23,13 +23,14 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from importlib import import_module
 from itertools import islice
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import ATOMS
 from daskmr.serialize.code import is_captured, may_hold_marker, tokens_of
 from daskmr.serialize.digests import bytecode, surroundings, values
@@ -65,7 +66,7 @@ class Unknowable(NamedTuple):
     why: str
 
 
-@dataclass
+@lazy_dataclass
 class Entries:
     """What one stage adds to all that the stages before it rest on."""
 

@@ -15,9 +15,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import NeedsOneProcess
 from daskmr.errors import JobError
 from daskmr.plan.stages import Stage
@@ -61,7 +62,7 @@ class _CachedFunction:
             self._results.accept(variable)
 
 
-@dataclass
+@lazy_dataclass
 class Memory:
     """What one thread has learnt about one stage of one run."""
 

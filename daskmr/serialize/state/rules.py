@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 from typing import NamedTuple
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.serialize import RemoteError
 
 
@@ -30,7 +31,7 @@ class Guess(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Rules:
     """How the tasks of one stage treat the variables of their callbacks."""
 
@@ -48,7 +49,7 @@ class Rules:
     repeated_names: frozenset[str] = frozenset()
 
 
-@dataclass
+@lazy_dataclass
 class Finding:
     """How one task used one variable."""
 
@@ -61,7 +62,7 @@ class Finding:
     entries: dict[int, int] = field(default_factory=dict)
 
 
-@dataclass
+@lazy_dataclass
 class Findings:
     """What one task observed."""
 

@@ -8,11 +8,11 @@ import types
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import ATOMS
 from daskmr.serialize.code import keeping_nans
 from daskmr.serialize.inspection import (
@@ -49,7 +49,7 @@ _Read = Callable[[], Any]
 _Write = Callable[[Any], None] | None
 
 
-@dataclass(eq=False)
+@lazy_dataclass(eq=False)
 class Variable:
     """One place that holds a value, and what it held when it was last accepted."""
 

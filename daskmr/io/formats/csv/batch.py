@@ -8,12 +8,12 @@ import io
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from itertools import accumulate, pairwise, repeat
 from typing import TYPE_CHECKING, Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import CsvForm
 from daskmr.errors import shorten
 from daskmr.io.columns import Converters, as_dicts
@@ -32,7 +32,7 @@ _NULLABLE: dict[object, Any] = {int: "Int64", float: "Float64", bool: "boolean",
 _ARROW_TYPES: dict[object, str] = {None: "string", int: "int64", float: "float64"}
 
 
-@dataclass
+@lazy_dataclass
 class _JointTable:
     """The batches of several small files, which Arrow parses in one call."""
 

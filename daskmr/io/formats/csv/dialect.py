@@ -16,8 +16,9 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import IO, NamedTuple
+
+from daskmr.core.classes import lazy_dataclass
 
 _SPACE = ord(" ")
 _LINE_END = re.compile(rb"\r\n?|\n|\Z")
@@ -26,7 +27,7 @@ _LONGEST_LOOK_BYTES = 2**22
 _NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*")
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Dialect:
     """How cells are written. ``spaced`` means that spaces after a delimiter do not count."""
 

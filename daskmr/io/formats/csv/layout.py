@@ -6,10 +6,11 @@ import csv
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from itertools import chain, count, islice, takewhile
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.metrics import HEADERS_KEPT, HEADERS_SKIPPED
 from daskmr.errors import InputError, shorten
@@ -29,7 +30,7 @@ _SHORT_BYTES = 2**12
 _NOT_LINE_END = re.compile(rb"[^\r\n]+")
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Layout:
     """One file's shape. Its data begins after ``lines_before`` lines."""
 
@@ -42,7 +43,7 @@ class Layout:
     header: Header | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class LayoutOptions:
     """What the user has said about the files. ``None`` leaves it to each file."""
 
@@ -229,7 +230,7 @@ def heads_numbers(cells: Sequence[str], rows: Iterable[Row]) -> bool:
     return False
 
 
-@dataclass
+@lazy_dataclass
 class Header:
     """Finds a file's header where it comes again, because files were joined end to end.
 

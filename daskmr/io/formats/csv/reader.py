@@ -5,10 +5,10 @@ from __future__ import annotations
 import csv
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice, repeat
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.metrics import TOTALS_KEPT
 from daskmr.core.records import Key, RecordBatch, Source
@@ -81,7 +81,7 @@ def read_csv(
     return FileSource(reader.keyed(key), paths, storage_options)
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class CsvReader(TextReader):
     """Finds the whole records of a piece. ``CsvBatch`` parses them."""
 

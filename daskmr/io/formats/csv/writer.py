@@ -6,10 +6,10 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import IO, TYPE_CHECKING, Any, ClassVar
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.metrics import MARKED
 from daskmr.io.files.compression import open_codec
@@ -50,7 +50,7 @@ _REWRITE_BUDGET = 2**25
 Names = tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class CsvWriter(Writer):
     """A header, then a row for each pair. Text that would run as a formula gets an apostrophe."""
 
@@ -183,7 +183,7 @@ class CsvWriter(Writer):
         return as_utf8("\n".join([line[:-2] for line in lines]) + "\n")
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class TabsWriter(CsvWriter):
     """TSV whose columns are named. It has a header and quotes, as table readers expect."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Key, RecordBatch, Source, key_names
 from daskmr.errors import PlanError, shorten
 from daskmr.io.files.listing import InputFile, Paths, Piece
@@ -36,7 +36,7 @@ def read_parquet(
     return FileSource(reader, paths, storage_options)
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class ParquetReader(Reader):
     """Reads all the columns of each file, or only ``columns``."""
 

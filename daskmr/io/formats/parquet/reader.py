@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from itertools import accumulate
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import RecordBatch
 from daskmr.errors import InputError
 from daskmr.io.arrow import pandas_frame, plain_array, python_values
@@ -123,7 +123,7 @@ def _has_small_dictionary(chunk: Any, rows: int) -> bool:
     return bool(start) and 0 < chunk.data_page_offset - start < rows
 
 
-@dataclass(eq=False)
+@lazy_dataclass(eq=False)
 class ParquetBatch(FileBatch):
     """Rows that are still columns. ``before`` rows of the file precede them.
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import IO, Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.io.writers import Batch, EncodedRows, OpenFiles, Writer
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Schema:
     """An Arrow schema in two forms: one that compares, and one that keeps pandas' own types."""
 

@@ -9,13 +9,13 @@ import signal
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import NeedsWholeFiles, count, current
 from daskmr.core.records import Pair
 from daskmr.errors import JobError
@@ -36,7 +36,7 @@ _SEARCHERS = frozenset({"grep", "egrep", "fgrep", "rg"})
 _Start = Callable[[], Process]
 
 
-@dataclass(frozen=True)
+@lazy_dataclass(frozen=True)
 class Program:
     """A mapper, a combiner, a reducer or a filter. It starts anew for each key of its chunks."""
 
