@@ -179,6 +179,8 @@ class OnPool(InProcess):
             future.result()
         if failures:
             raise failures[0]
+        # The two functions refer to each other, and that cycle would keep the stage's files.
+        run_further = None  # type: ignore[assignment]  # noqa: F811
 
     def _compute_collection(self, tasks: StageTasks, first: Tasks) -> None:
         # The user's own tasks belong in the workers too, so Dask's process scheduler sends them
