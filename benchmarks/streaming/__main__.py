@@ -3,11 +3,13 @@
 import argparse
 import os
 import shlex
+import subprocess
 import sys
+from compileall import compile_dir
 from pathlib import Path
 from statistics import geometric_mean
-from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any, NamedTuple
 
 from benchmarks.inputs import prepare
 from benchmarks.timing import time_command
@@ -63,14 +65,45 @@ def cpu_seconds() -> float:
     return os.times().children_user + os.times().children_system
 
 
+def floor(case: Case, path: Path, environment: dict[str, str]) -> tuple[float, float]:
+    """Return the least time that one reducer allows, and the CPU time of the programs themselves.
+
+    Mappers and combiners share the cores, and the reducer follows. All else is taken to be free.
+    """
+    seconds = dict.fromkeys(("mapper", "combiner", "reducer"), 0.0)
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    inputs = {str(file): file.read_bytes() for file in files}
+    for role, command in commands(case).items():
+        outputs = []
+        for name, data in inputs.items():
+            if role != "mapper":
+                lines = data.splitlines(keepends=True)
+                data = b"".join(sorted(lines, key=lambda line: line.partition(b"\t")[0]))
+            with TemporaryFile() as given, TemporaryFile() as written:
+                given.write(data)
+                given.seek(0)
+                streams: Any = {"stdin": given, "stdout": written, "stderr": subprocess.DEVNULL}
+                variables, before = environment | {"mapreduce_map_input_file": name}, cpu_seconds()
+                subprocess.run(shlex.split(command), env=variables, check=True, **streams)
+                seconds[role] += cpu_seconds() - before
+                written.seek(0)
+                outputs.append(written.read())
+        inputs = {"": b"".join(outputs)}
+    total, alone = sum(seconds.values()), seconds["reducer"]
+    return (total - alone) / (os.cpu_count() or 1) + alone, total
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.streaming", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--scale", type=float, default=1, help="multiplies each input")
     parser.add_argument("--data", type=Path, default=HERE.parent / "data", help="keeps the inputs")
+    parser.add_argument("--floor", action="store_true", help="time the programs by themselves too")
     options = parser.parse_args()
     # daskmr keeps this from its programs, and it would slow only those of mrjob.
     environment = {name: text for name, text in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    # Installed code, such as mrjob's, comes with its bytecode.
+    compile_dir(HERE.parents[1] / "daskmr", quiet=1)
     speedups: dict[str, list[float]] = {}
     print(f"{'Case':16}{'Contender':17}{'Seconds':>8}{'CPU':>8}{'Speed-up':>10}")
     for name in options.cases or CASES:
@@ -91,6 +124,9 @@ def main() -> None:
             speedups.setdefault(contender, []).append(speedup := first[0] / timing.seconds)
             figures = f"{timing.seconds:8.2f}{cpu_seconds() - before:8.2f}{speedup:10.2f}"
             print(f"{name:16}{contender:17}{figures}", flush=True)
+        if options.floor and first:
+            least, cpu = floor(case, path, environment)
+            print(f"{name:16}{'floor':17}{least:8.2f}{cpu:8.2f}{first[0] / max(least, 0.01):10.2f}")
     for contender, each in list(speedups.items())[1:]:
         mean = geometric_mean(each)
         print(f"{contender}: geometric mean {mean:.2f}, worst {min(each):.2f}, target {TARGET}")

@@ -179,6 +179,7 @@ def stream(ctx: click.Context, /, **given: Any) -> None:
     names go with it. With no reducer, the mapper's lines are the output; but with -input or
     -mapper they are sorted, as on Hadoop, unless there is -numReduceTasks 0.
     """
+    _warm_up(given)
     from daskmr.mrjob.job import MRJob
 
     step = _step(given, ctx.meta["sorts"])
@@ -196,6 +197,21 @@ def stream(ctx: click.Context, /, **given: Any) -> None:
             job.make_runner().explain()
         else:
             job.run_job()
+
+
+def _warm_up(given: dict[str, Any]) -> None:
+    """Start the pool's processes first of all, so that they and the driver import side by side."""
+    has_cluster = given["scheduler"] or "DASK_SCHEDULER_ADDRESS" in os.environ
+    if has_cluster or given["dashboard"] or given["explain"] or given["workers"] == 1:
+        return
+    from daskmr.engine.local import pool
+
+    modules = ["daskmr.mrjob._adapter.programs.running"]
+    if given["reducer"] or given["combiner"]:
+        modules += ["daskmr.mrjob._adapter.programs.sorting", "daskmr.runtime.sort_columns"]
+    count = given["workers"] or pool.core_count()
+    with explaining():
+        pool.warm_up(min(count, given["partitions"] or count), modules)
 
 
 def _step(given: dict[str, Any], sorts: bool) -> Any:

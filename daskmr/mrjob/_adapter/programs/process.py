@@ -7,7 +7,9 @@ input and hands on the output, so it never blocks on one pipe while the program 
 
 from __future__ import annotations
 
+import os
 import subprocess
+import sys
 import threading
 import time
 from collections import Counter, deque
@@ -28,7 +30,8 @@ _WAITING_BYTES = 16 * 2**20
 #: A cluster can interrupt a task only while its thread runs, so no wait lasts longer.
 _WAIT_SECONDS = 0.2
 #: After a read of fewer bytes than this, the next one waits so long.
-_FEW_BYTES, _PAUSE_SECONDS = 4096, 0.001
+_FEW_BYTES, _PAUSE_SECONDS = 16 * 1024, 0.001
+_PIPE_BYTES = 2**19
 
 
 class Messages:
@@ -73,8 +76,17 @@ class Process:
     """A running program. It takes the arguments of ``Popen``."""
 
     def __init__(self, arguments: str | list[str], room: int, **options: Any) -> None:
-        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        self._popen = popen = subprocess.Popen(arguments, **pipes, **options)
+        # The program's end of its input stays open here too, to see if it leaves any unread.
+        theirs, ours = os.pipe()
+        self._unread, stdin = open(theirs, "rb", buffering=0), open(ours, "wb")  # noqa: SIM115
+        pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        try:
+            self._popen = popen = subprocess.Popen(arguments, stdin=theirs, **pipes, **options)
+        except BaseException:
+            self._unread.close()
+            stdin.close()
+            raise
+        _widen(stdin, popen.stdout)
         self.messages = Messages()
         self._room = min(room, _WAITING_BYTES)
         self._input: SimpleQueue[bytes | None] = SimpleQueue()
@@ -82,9 +94,9 @@ class Process:
         self._events: SimpleQueue[bytes | int | BaseException | None] = SimpleQueue()
         self._output_slots = threading.Semaphore(1 + self._room // BATCH_BYTES)
         self._is_reading = self._is_wanted = True
-        #: Whether it closed its input while there was more to come.
+        #: Whether it ended before it had read all its input.
         self.has_left_input = False
-        work = {self._write: popen.stdin, self._read: popen.stdout, self._listen: popen.stderr}
+        work = {self._write: stdin, self._read: popen.stdout, self._listen: popen.stderr}
         for serve, pipe in work.items():
             threading.Thread(target=self._serve, args=(serve, pipe), daemon=True).start()
 
@@ -144,7 +156,7 @@ class Process:
                 if self._is_reading:
                     pipe.write(chunk)
             except OSError:  # Like `head`, it may stop reading. Its status says if that is a fault.
-                self._is_reading, self.has_left_input = False, True
+                self._is_reading = False
             self._events.put(len(chunk))
 
     def _read(self, pipe: IO[bytes]) -> None:
@@ -153,10 +165,22 @@ class Process:
             self._events.put(block)
 
     def _listen(self, pipe: IO[bytes]) -> None:
-        while block := _next_block(pipe):
-            self.messages.take(block)
-        self.messages.take(b"")
-        self._popen.wait()
+        with self._unread:
+            while block := _next_block(pipe):
+                self.messages.take(block)
+            self.messages.take(b"")
+            self._popen.wait()
+            self.has_left_input = bool(self._unread.read(1))
+
+
+def _widen(*pipes: Any) -> None:
+    """Let pipes hold more, so that a program seldom waits for a thread that waits for its turn."""
+    if sys.platform == "linux":
+        import fcntl
+
+        for pipe in pipes:
+            with suppress(OSError):  # A user's pipes may hold only so much in all.
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 def _next_block(pipe: Any) -> bytes:
@@ -165,7 +189,7 @@ def _next_block(pipe: Any) -> bytes:
     while size < BATCH_BYTES and (part := pipe.read1(BATCH_BYTES)):
         parts.append(part)
         size += len(part)
-        # A program that flushes each line would otherwise wake this thread for each.
+        # Otherwise each of the program's small writes would wake this thread.
         if len(part) < _FEW_BYTES:
             time.sleep(_PAUSE_SECONDS)
     return b"".join(parts)

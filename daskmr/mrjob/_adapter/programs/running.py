@@ -88,9 +88,12 @@ class Program:
             seen = name.whole_file() if is_watched and isinstance(name, PieceName) else name
             own = variables | (input_variables(seen) if name else {}) | {**self.environment.cmdenv}
             start = partial(self._start, folder, own, memory.share // 8)
+            # Only a method after a filter needs more than plain text, which is quick to weigh.
+            passed_on = str(name) if name and self.words else name
             with running:
                 run = self._on_a_piece if is_watched else self._on_all
-                yield from ([(name, lines)] for lines in run(start, running, chunks, name, folder))
+                for lines in run(start, running, chunks, name, folder):
+                    yield [(passed_on, lines)]
 
     def _watches_cuts(self, name: Any) -> bool:
         """Tell whether these lines are a part of some input, of which the user may expect all."""
