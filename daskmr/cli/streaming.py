@@ -179,7 +179,9 @@ def stream(ctx: click.Context, /, **given: Any) -> None:
     names go with it. With no reducer, the mapper's lines are the output; but with -input or
     -mapper they are sorted, as on Hadoop, unless there is -numReduceTasks 0.
     """
-    _warm_up(given)
+    is_local = not (given["scheduler"] or "DASK_SCHEDULER_ADDRESS" in os.environ)
+    if is_local and not (given["dashboard"] or given["explain"] or given["workers"] == 1):
+        _warm_up(given)
     from daskmr.mrjob.job import MRJob
 
     step = _step(given, ctx.meta["sorts"])
@@ -195,15 +197,26 @@ def stream(ctx: click.Context, /, **given: Any) -> None:
     with explaining():
         if given["explain"]:
             job.make_runner().explain()
-        else:
-            job.run_job()
+            return
+        if is_local and not (given["files"] or given["archives"]):
+            _look_for_reducer(given, step["jobconf"])
+        job.run_job()
+
+
+def _look_for_reducer(given: dict[str, Any], jobconf: dict[str, str]) -> None:
+    """Refuse a misspelt reducer now, and not when all the mappers have run."""
+    from daskmr.mrjob._adapter.programs import commands
+    from daskmr.mrjob.compat import jobconf_from_dict
+
+    command = given["reducer"] or commands.IDENTITY_REDUCER
+    if command != commands.IDENTITY_REDUCER and jobconf_from_dict(jobconf, _REDUCERS) != "0":
+        name = commands.words_of(command)[0]
+        if not commands.can_be_found(name, given["cmdenv"].get("PATH")):
+            raise click.BadParameter(f"there is no program {name!r}", param_hint="--reducer")
 
 
 def _warm_up(given: dict[str, Any]) -> None:
     """Start the pool's processes first of all, so that they and the driver import side by side."""
-    has_cluster = given["scheduler"] or "DASK_SCHEDULER_ADDRESS" in os.environ
-    if has_cluster or given["dashboard"] or given["explain"] or given["workers"] == 1:
-        return
     from daskmr.engine.local import pool
 
     modules = ["daskmr.mrjob._adapter.programs.running"]

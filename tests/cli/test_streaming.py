@@ -16,6 +16,7 @@ from types import SimpleNamespace
 import pytest
 
 from daskmr.cli import main
+from daskmr.mrjob._adapter.programs import cuts
 from tests.waiting import have_ended, until
 
 COMPARATOR = "org.apache.hadoop.mapred.lib.KeyFieldBasedComparator"
@@ -166,6 +167,7 @@ MAPPERS = {
         True,
     ),
     "seldom writes": ("next(I)\nO.writelines(x for x in I if x.startswith(b'2900,'))", True),
+    "writes early": ("O.writelines(x for x in I if x.startswith(b'1400,'))", True),
     "numbers the few that it writes": (
         "[print(n) for n, x in enumerate(I) if x.startswith(b'2900,')]",
         False,
@@ -173,6 +175,11 @@ MAPPERS = {
     "takes every fourth": ("O.writelines(I.readlines()[1::4])", False),
     "skips more than a sample": ("O.writelines(I.readlines()[1800:])", False),
     "drops repeats": ("O.writelines(dict.fromkeys(x[-7:] for x in I))", False),
+    "takes only the first": ("O.writelines(I.readlines()[:1000])", False),
+    "remembers a far line": (
+        "last = b''\nfor x in I: last = x[:4] if x[:4] == b'800,' else last; O.write(last + x)",
+        False,
+    ),
     "adds up": ("print(len(I.readlines()))", False),
     "needs the end": ("assert I.read().endswith(b'2999,k3\\n'); print('whole')", False),
 }
@@ -188,6 +195,19 @@ def test_a_mapper_gives_what_it_would_for_the_whole_file(stream, name):
     assert len(parts("cut")) == (2 if is_cut else 1)
     assert cut.err.endswith(whole.err)
     assert ("giving each whole file" in cut.err) == (not is_cut and name != "needs the end")
+
+
+def test_a_preamble_may_be_longer_than_any_lead_in(stream, monkeypatch):
+    monkeypatch.setattr(cuts, "_MOST_BYTES", 1024)
+    done = stream(
+        "--mapper", python(MAPPERS["skips a long preamble"][0]), "--partitions", 2, data=TABLE
+    )
+    assert done.out == TABLE[TABLE.index(b"701,") :]
+
+
+def test_a_file_that_is_named_twice_starts_twice(stream):
+    mapper = python(MAPPERS["skips a header"][0])
+    assert stream("--mapper", mapper, "in.txt", data=b"head\na\n").out == b"a\na\n"
 
 
 def test_a_mapper_that_stops_reading_gets_the_whole_file(stream, where):
@@ -302,6 +322,7 @@ def test_a_script_that_names_no_interpreter_is_explained(stream):
         ([], "give a program to run"),
         (["--mapper", "m.py | sort"], "no shell runs the command"),
         (["--reducer", "aggregate"], "aggregate is part of Hadoop"),
+        (["--reducer", "misspelt.py"], "there is no program 'misspelt.py'"),
         (["--mapper", "cat", "-inputformat", "SequenceFileInputFormat"], "needs Hadoop"),
         (["--mapper", "cat", "-outptu", "x"], "-output"),
         (["--mapper", "cat", "-D", "name"], "NAME=VALUE"),

@@ -83,8 +83,7 @@ def _input(source: Source) -> object:
 def _files(source: FileSource) -> object:
     files = source.listing()
     is_small = sum(file.size or 0 for file in files) <= _HASHED_BYTES
-    pinned = Records(map(_pinned_by_contents, files) if is_small else files)
-    return source.reader, source.cuts_files, pinned
+    return source.reader, Records(map(_pinned_by_contents, files) if is_small else files)
 
 
 def _pinned_by_contents(file: InputFile) -> InputFile:
@@ -126,6 +125,7 @@ def _roots(stage: Stage, plan: Plan) -> Iterator[tuple[str, object]]:
         name = "the input" if is_main else f"the other input of step {reader.source}"
         if (source := plan.sources[reader.source]) is not None:
             yield name, list(map(_input, source.parts()))
+            yield "the way in which files are cut", getattr(source, "cuts_files", True)
         yield "limit=", reader.limit
     for operator in operators:
         step = operator.step

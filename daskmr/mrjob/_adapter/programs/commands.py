@@ -105,6 +105,13 @@ def arguments(words: list[str], folder: str, search_path: str | None) -> list[st
     return [_interpreter(interpreter[0], search_path), *interpreter[1:], path, *rest]
 
 
+def can_be_found(name: str, search_path: str | None) -> bool:
+    """Tell whether a command that starts with ``name`` could start on this machine."""
+    with suppress(FileNotFoundError):
+        return os.path.isfile(name) or bool(_interpreter(name, search_path))
+    return False
+
+
 def _interpreter_named_by(script: str) -> list[str]:
     first = _first_line(script)
     if not first.startswith(b"#!"):

@@ -4,21 +4,23 @@ Hadoop gives a mapper 128 MB at a time, so people write mappers that count on ha
 they skip its header, take its names from there, or number its lines. daskmr cuts far smaller files.
 
 So the mapper of a later piece first gets a *lead-in*: the file's first lines, and those just before
-the cut. What it writes for the lead-in alone is then dropped from its output. That is right if what
-a line gives depends on nothing else, which *trial* runs on a sample of the piece must show:
+the cut. What it writes for the lead-in alone is then dropped from its output. That is right if the
+lines in between make no difference, which a sample of the lines after the cut must show:
 
-- the sample only adds to what the lead-in gave, so the mapper holds nothing back for its end;
-- the sample adds the same a second time, so the lines in between make no difference.
+- in a *trial* run after the lead-in, the sample only adds output, so nothing waits for the end;
+- given twice, it adds the same again, so the mapper neither counts lines nor remembers them;
+- the mapper of the piece before, which has seen the lines in between, gets it last, as a
+  *lead-out*. It must write the same for it, and that is dropped too.
 
 A sample that adds nothing shows nothing. If the piece then proves to have output, further samples
-are tried until one has some. Whenever a trial goes wrong, the job starts again with whole files.
+are tried until one has some. Whenever a check fails, the job starts again with whole files.
 """
 
 from __future__ import annotations
 
 import math
 from codecs import BOM_UTF8
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, NoReturn
 
@@ -52,7 +54,7 @@ class Stretch(NamedTuple):
     end: int
 
     @classmethod
-    def of(cls, reader: LineReader, start: int, end: int | None) -> Stretch:
+    def of(cls, reader: LineReader, start: int, end: int) -> Stretch:
         """Return a stretch of the file that ``reader`` reads."""
         file, form = reader.piece.file, reader.form
 
@@ -63,7 +65,7 @@ class Stretch(NamedTuple):
             data = unix_lines(data) if form.encoding else data.replace(b"\r\n", b"\n")
             return data if data.endswith(b"\n") or not data else data + b"\n"
 
-        return cls(read, start, end or file.size or 0)
+        return cls(read, start, min(end, file.size or 0))
 
     @classmethod
     def in_memory(cls, lines: bytes) -> Stretch:
@@ -79,14 +81,18 @@ class Cut:
     """Where a piece starts. ``run`` gives the outcome of a trial, or None if the program fails."""
 
     def __init__(self, piece: Stretch, run: Callable[[bytes], Outcome | None], who: str) -> None:
-        """Find the lead-in, and try the first sample."""
+        """Find the lead-in, and what the first sample adds to it."""
         self._piece, self._run, self._who = piece, run, who
         size = int(min(max(_SHARE * (piece.end - piece.start), _LEAST_BYTES), _USUAL_BYTES))
         self._samples = self._cut_into_samples(size)
-        self.lead_in, self.expected = self._find_lead_in(size)
-        if not piece.start and not self.expected.is_silent():
+        #: The lead-in has the lines that begin in the file's first ``head`` bytes.
+        self.head, self.lead_in, self.of_lead_in = self._find_lead_in(size)
+        if not piece.start and not self.of_lead_in.is_silent():
             self._refuse()  # Nothing tells whether these lines start a file, and so should keep it.
-        self._is_proven = self._proves(next(self._samples, b""))
+        self._sample = next(self._samples, b"")
+        self.of_lead_out = self._added_by(self._sample)
+        #: What the mapper of the piece before gets last. One that gives nothing could not be found.
+        self.lead_out = b"" if self.of_lead_out.is_silent() else self._sample
 
     def _outcome(self, lines: bytes) -> Outcome:
         # The fault may be the cut's or the program's own. The run on whole files will tell.
@@ -94,15 +100,15 @@ class Cut:
             raise NeedsWholeFiles(f"{self._who} fails on a part of its input", is_news=False)
         return outcome
 
-    def _find_lead_in(self, size: int) -> tuple[bytes, Outcome]:
-        """Return the lead-in and its outcome. A silent mapper may be in a long preamble."""
+    def _find_lead_in(self, size: int) -> tuple[int, bytes, Outcome]:
+        """Take more of the file's start while the mapper is silent, as it is in a preamble."""
         read, cut, _ = self._piece
         near, head = max(0, cut - size), min(size, cut)
         while True:
             lines = read(0, cut) if head >= near else read(0, head) + read(near, cut)
             outcome = self._outcome(lines)
             if not outcome.is_silent() or head >= min(near, _MOST_BYTES):
-                return lines, outcome
+                return head, lines, outcome
             head = min(head * _GROWTH, _MOST_BYTES)
 
     def _cut_into_samples(self, size: int) -> Iterator[bytes]:
@@ -117,22 +123,34 @@ class Cut:
                 del lines[:count]
             start, size = stop, min(size * _GROWTH, _MOST_BYTES)
 
-    def _proves(self, sample: bytes) -> bool:
-        """Try ``sample``. Tell whether it had any output, from which something could be seen."""
-        before, once = self.expected, self._outcome(self.lead_in + sample)
-        if once == before:
-            return False
-        added = b"".join(self.own_part([once.output]))
-        counters = once.counters.copy()
-        counters.update(once.counters)
-        counters.subtract(before.counters)
-        if self._outcome(self.lead_in + 2 * sample) != (once.output + added, counters):
-            self._refuse()
-        return True
+    def _added_by(self, lines: bytes) -> Outcome:
+        output, counters = self._outcome(self.lead_in + lines)
+        counters.subtract(self.of_lead_in.counters)
+        return Outcome(b"".join(self.without_lead_in([output])), counters)
 
-    def own_part(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    def _try_twice(self, sample: bytes, once: Outcome) -> None:
+        counters = Counter({name: 2 * amount for name, amount in once.counters.items()})
+        if self._added_by(2 * sample) != (2 * once.output, counters):
+            self._refuse()
+
+    def check_before(self) -> None:
+        """Before the piece runs, finish the trials of the first sample."""
+        if self.lead_out:
+            self._try_twice(self._sample, self.of_lead_out)
+
+    def check_after(self) -> None:
+        """If the piece has had output, and its first sample none, try one that has some."""
+        if self.lead_out:
+            return
+        for sample in self._samples:
+            if not (once := self._added_by(sample)).is_silent():
+                self._try_twice(sample, once)
+                return
+        self._refuse()
+
+    def without_lead_in(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """Drop what the lead-in gave from the start of the program's output."""
-        expected = memoryview(self.expected.output)
+        expected = memoryview(self.of_lead_in.output)
         for chunk in chunks:
             if (size := min(len(expected), len(chunk))) and chunk[:size] != expected[:size]:
                 self._refuse()
@@ -142,10 +160,17 @@ class Cut:
         if expected:
             self._refuse()
 
-    def conclude(self, has_output: bool) -> None:
-        """Once the piece has run, go on trying samples if it had output and none of them has."""
-        if has_output and not (self._is_proven or any(map(self._proves, self._samples))):
+    def without_lead_out(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Drop what the lead-out gave from the end of the output of the piece before."""
+        expected, held = self.of_lead_out.output, deque[bytes]()
+        for chunk in chunks:
+            held.append(chunk)
+            while held and sum(map(len, held)) - len(held[0]) >= len(expected):
+                yield held.popleft()
+        last = b"".join(held)
+        if not (b"\n" + last).endswith(b"\n" + expected):
             self._refuse()
+        yield from filter(None, [last.removesuffix(expected)])
 
     def _refuse(self) -> NoReturn:
         raise NeedsWholeFiles(f"what {self._who} writes for a line depends on more than that line")

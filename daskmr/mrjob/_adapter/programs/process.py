@@ -64,12 +64,13 @@ class Messages:
             self.status = text.removeprefix(STATUS_PREFIX).strip()
         return bool(match) or text.startswith(STATUS_PREFIX)
 
-    def end(self) -> str:
-        """Return the last lines, each on a new line and indented."""
+    def end(self, folder: str) -> str:
+        """Return the last lines, each on a new line and indented, with paths from ``folder``."""
         lines = [line.decode(errors="backslashreplace").rstrip() for line in self._last]
         if earlier := self.count - len(lines):
             lines.insert(0, f"[{earlier:,} earlier lines]")
-        return "".join(f"\n  {line}" for line in lines)
+        # A traceback then names a script as the user does.
+        return "".join(f"\n  {line}" for line in lines).replace(folder + os.sep, "")
 
 
 class Process:

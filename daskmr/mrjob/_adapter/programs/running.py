@@ -109,35 +109,46 @@ class Program:
         self, start: _Start, running: ExitStack, chunks: Iterator[bytes], name: Any, folder: str
     ) -> Iterator[bytes]:
         running.callback((process := start()).stop)
-        yield from self._whole_lines(process.exchange(chunks), name)
-        self._conclude(process, name, folder)
+        yield from self._checked(process, chunks, name, folder)
+        self._report(process, name, folder)
 
     def _on_a_piece(
         self, start: _Start, running: ExitStack, chunks: Iterator[bytes], name: Any, folder: str
     ) -> Iterator[bytes]:
         """Do what ``_on_all`` does, for a part of the input. ``cuts`` tells how."""
-        who, cut = f"the mapper {self.command!r}", None
+        who, before, after = f"the mapper {self.command!r}", None, None
         cut_at = partial(Cut, run=partial(self._trial, start, name), who=who)
-        if not isinstance(name, PieceName):
+        if isinstance(name, PieceName):
+            end = name.start + name.length
+            if name.start:
+                before = cut_at(Stretch.of(name.reader, name.start, end))
+            if name.reader.piece.end:
+                after = cut_at(Stretch.of(name.reader, end, end + name.length))
+        else:
             first = next(chunks, b"")
-            cut, chunks = cut_at(Stretch.in_memory(first)), chain([first], chunks)
-        elif name.start:
-            cut = cut_at(Stretch.of(name.reader, name.start, name.reader.piece.end))
+            before, chunks = cut_at(Stretch.in_memory(first)), chain([first], chunks)
+        if before:
+            before.check_before()
         running.callback((process := start()).stop)
-        given = chain([cut.lead_in], chunks) if cut else chunks
-        output, has_output = self._whole_lines(process.exchange(given), name), False
-        for lines in cut.own_part(output) if cut else output:
+        given = chain([before.lead_in] if before else [], chunks, [after.lead_out] if after else [])
+        output, has_output = self._checked(process, given, name, folder), False
+        output = before.without_lead_in(output) if before else output
+        for lines in after.without_lead_out(output) if after else output:
             yield lines
             has_output = True
-        if not self._has_succeeded(process):
-            if not cut:  # The first piece may have failed for want of the rest.
-                cut_at(Stretch.of(name.reader, name.length, None))
-        elif process.has_left_input:
+        if process.has_left_input:
             raise NeedsWholeFiles(f"{who} reads only the start of its input")
-        elif cut:
-            process.messages.counters.subtract(cut.expected.counters)
-            cut.conclude(has_output or any(process.messages.counters.values()))
-        self._conclude(process, name, folder)
+        counters = process.messages.counters
+        counters.subtract(before.of_lead_in.counters if before else {})
+        counters.subtract(after.of_lead_out.counters if after else {})
+        if has_output or any(counters.values()):
+            # The first piece has no lead-in, but may be where a very long preamble ends.
+            if after and not before and after.of_lead_in.is_silent():
+                before = cut_at(Stretch.of(name.reader, after.head, name.length))
+                before.check_before()
+            if before:
+                before.check_after()
+        self._report(process, name, folder)
 
     def _trial(self, start: _Start, name: Any, lines: bytes) -> Outcome | None:
         process = start()
@@ -173,23 +184,32 @@ class Program:
         if any(held):
             yield b"".join(held).removesuffix(b"\r") + b"\n"
 
-    def _conclude(self, process: Process, name: Any, folder: str) -> None:
-        """Count what the program has counted, and show its stderr, or raise its failure."""
-        messages = process.messages
-        # A traceback then names a script as the user does.
-        end = messages.end().replace(folder + os.sep, "")
+    def _checked(
+        self, process: Process, chunks: Iterator[bytes], name: Any, folder: str
+    ) -> Iterator[bytes]:
+        """Yield the program's output for ``chunks``, and then raise its failure, if it had one."""
+        yield from self._whole_lines(process.exchange(chunks), name)
         if not self._has_succeeded(process):
-            said = f"; its stderr ends:{end}" if messages.count else ", and no message"
+            messages = process.messages
+            said = (
+                f"; its stderr ends:{messages.end(folder)}"
+                if messages.count
+                else ", and no message"
+            )
             if "No such file" in said or "No module named" in said:
                 said += "\neach task has a working folder of its own; send files there with --files"
             raise self._failure(f"it {_ending(process.status)}{said}", name)
+
+    def _report(self, process: Process, name: Any, folder: str) -> None:
+        """Count what the program has counted, and show its stderr."""
+        messages = process.messages
         for counter, amount in messages.counters.items():
             count((self.step_num, *counter), amount)
         if messages.status is not None:
             log.debug("status: %s", messages.status)
         if messages.count:
             where = f", on {name}," if name else ""
-            log.info("the %s %r%s wrote:%s", self.role, self.command, where, end)
+            log.info("the %s %r%s wrote:%s", self.role, self.command, where, messages.end(folder))
 
     def _has_succeeded(self, process: Process) -> bool:
         if process.status < 0:
@@ -204,7 +224,8 @@ class Program:
     def _failure(self, problem: str, name: Any) -> JobError:
         if current().skip_errors:
             problem += "\nskip_errors cannot help, as a program does not say which line was bad"
-        start = getattr(name, "start", 0)
+        if start := getattr(name, "start", 0):
+            problem += "\nthe file was cut; if the mapper needs all of it, use --whole-files"
         return JobError(
             problem,
             step=self.step_num + 1,
@@ -217,7 +238,8 @@ class Program:
 def _runs(chunks: Iterable[Pair]) -> Iterator[tuple[Any, Iterator[bytes]]]:
     """Yield each key with its lines. With no chunks, the program still runs once."""
     has_run = False
-    for key, alike in groupby(chunks, itemgetter(0)):
+    # A file that is named twice has two readers.
+    for (key, _), alike in groupby(chunks, lambda pair: (pair[0], getattr(pair[0], "reader", 0))):
         yield key, map(itemgetter(1), alike)
         has_run = True
     if not has_run:
