@@ -170,6 +170,15 @@ def test_read_jsonl_sends_an_indented_file_to_read_json(files, text):
             files.audit(read_jsonl(files.make("f", text)), count)
 
 
+@pytest.mark.parametrize("start", ["[\n", '{\n  "note": 1\n}\n', '[{"a":1},\n', "{\n "])
+def test_json_lines_whose_first_lines_look_indented_only_have_bad_records(files, start):
+    text = start + '{"n": 1}\n' * 3
+    for count in 1, len(text):
+        placed, bad = files.audit(read_jsonl(files.make("f", text)), count)
+        assert [record for _, record in placed] == [{"n": 1}] * 3
+        assert len(bad) == start.count("\n")
+
+
 @pytest.mark.parametrize("compile", [True, False])
 def test_small_documents_share_a_batch_and_keep_their_own_paths(files, monkeypatch, compile):
     monkeypatch.setattr("daskmr.engine.planning.COMPILE_BYTES", 0)

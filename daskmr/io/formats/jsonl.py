@@ -93,8 +93,25 @@ class JsonReader(TextReader):
 
     def _refuse_many_lines(self, piece: Piece, first: Chunk) -> None:
         """Refuse an indented file, of which ``skip_errors`` would keep the lines that are JSON."""
-        if piece.end and piece.end < _HEAD_BYTES:
-            first = next(iter(LineReader(Piece(piece.file), self.form, _HEAD_BYTES)))
-        if _MANY_LINES.match(first.data):
+        is_enough = not piece.end or piece.end >= _HEAD_BYTES
+        if is_enough and not _MANY_LINES.match(first.data):
+            return
+        head = next(iter(LineReader(Piece(piece.file), self.form, _HEAD_BYTES))).data
+        if _MANY_LINES.match(head) and not _is_mostly_records(head):
             problem = f"this JSON has a value over many lines, but {_USE_READ_JSON}"
             raise InputError(problem, place=f"{piece.file.name}:1")
+
+
+def _is_mostly_records(head: bytes) -> bool:
+    """Tell whether most of ``head`` is JSON Lines, so that its first lines are merely bad.
+
+    A line within a larger value may be JSON too, but the next one then goes on with that value.
+    """
+    lines = [line for line in head.splitlines() if line.strip()]
+    good = 0
+    for line, after in zip(lines, [*lines[1:], b""]):
+        if not after.lstrip().startswith((b",", b":", b"]", b"}")):
+            with suppress(ValueError, RecursionError):
+                json.loads(line)
+                good += len(line)
+    return 2 * good > sum(map(len, lines))
