@@ -56,6 +56,8 @@ def _field(field: str | int, value: Any) -> Any:
     try:
         return value[field]
     except TypeError:
+        if value is None:  # As on the missing side of a join, all its fields are missing too.
+            return None
         if isinstance(field, str) and type(value).__module__ != "builtins":
             return getattr(value, field)
         raise TypeError(f"a {type(value).__name__} has no field {field!r}") from None

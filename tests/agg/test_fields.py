@@ -106,6 +106,14 @@ def test_a_record_that_lacks_the_field_is_named_and_can_be_skipped():
         folded(agg.max.of("count"), ["a line"])
 
 
+@pytest.mark.parametrize("compile", [True, False])
+def test_a_value_that_is_none_is_passed_over_as_its_fields_would_be(monkeypatch, compile):
+    monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
+    folds = {"sum": agg.sum.of("x"), "some": agg.count.of("x"), "all": agg.count}
+    found = folded(folds, [{"x": 2}, None] * 300, workers=1, compile=compile)
+    assert found == {"sum": 600, "some": 300, "all": 600}
+
+
 def test_check_probes_a_field_function_and_a_fold_within_of():
     sample = from_pairs([("k", (n,)) for n in range(9)])
     for fold in agg.sum.of(lambda _: random.random()), Fold(int, operator.add, operator.sub).of(0):
