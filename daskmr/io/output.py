@@ -21,6 +21,7 @@ from daskmr.io.files.storage import (
     PART,
     StorageOptions,
     describe_error,
+    is_hidden,
     redact,
     safe_cause,
 )
@@ -63,9 +64,14 @@ class StagedSink(Sink):
 
     def address(self) -> object:
         """Return what is equal for two names of one output."""
+        return _identity(self._full_name())
+
+    def _full_name(self) -> str:
         with self._reporting():
             storage, path = locate(self._target, self._options)
-            return _identity(storage.address(path.rstrip("/")))
+            if storage is LOCAL:
+                return os.path.realpath(path).replace(os.sep, "/")
+            return storage.address(path.rstrip("/"))
 
     @abstractmethod
     def _inspect(self) -> tuple[str, list[str]]:
@@ -212,6 +218,11 @@ class FolderSink(StagedSink):
     """A folder with a file for each partition."""
 
     is_partitioned = False
+
+    def would_list(self, other: StagedSink) -> bool:
+        """Tell whether a reader of this folder would read the output ``other`` too."""
+        before, _, below = other._full_name().partition(f"{self._full_name()}/")
+        return not before and not any(map(is_hidden, below.split("/")))
 
     def _inspect(self) -> tuple[str, list[str]]:
         entry = self.storage.entry(self.path)

@@ -27,20 +27,23 @@ class _RejectsWriter(LineWriter):
 
     def encode(self, pairs: list[Pair]) -> bytes:
         text = "".join(
-            f'{{"place":{as_json(place)},"record":{_json_of(record)},"error":{as_json(error)}}}\n'
+            as_json({"place": place, "record": _text_of(record), "error": error}) + "\n"
             for _, (place, record, error) in pairs
         )
         return text.encode("utf-8", "backslashreplace")  # JSON's own escape for a lone surrogate.
 
 
-def _json_of(record: object) -> str:
-    """Return some JSON for any record: that it is bad must not fail the job after all."""
+def _text_of(record: object) -> str:
+    """Return some text for any record: that it is bad must not fail the job after all.
+
+    Bad records have no shape in common, and a reader of tables wants one type in a column.
+    """
     if isinstance(record, bytes):
-        record = record.decode("utf-8", "backslashreplace")
+        return record.decode("utf-8", "backslashreplace")
     try:
-        return as_json(record)
+        return record if isinstance(record, str) else as_json(record)
     except (TypeError, ValueError, RecursionError):
-        return as_json(shorten(record))
+        return shorten(record)
 
 
 def rejects_sink(rejects: PathLike | Sink, output: PathLike | Sink | None) -> Sink:
@@ -58,6 +61,11 @@ def rejects_sink(rejects: PathLike | Sink, output: PathLike | Sink | None) -> Si
     other = None if output is None else as_sink(output)
     if isinstance(other, StagedSink) and other.address() == given.address():
         raise PlanError(f"rejects= and output= are both {given}")
+    if isinstance(other, FolderSink) and other.would_list(given):
+        raise PlanError(
+            f"rejects= is in the folder {other}, whose readers would take it for data; put it "
+            "elsewhere, or start its name with _"
+        )
     return given.written_by(_RejectsWriter(given.writer.compression))
 
 

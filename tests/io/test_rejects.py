@@ -87,9 +87,18 @@ def test_a_record_with_no_json_form_is_still_written(files):
         yield key, value[1]
 
     Job().map(second).run([{2: 3}, 1j, "ab"], skip_errors=2, rejects="bad.jsonl", **HERE)
-    assert [bad["record"] for bad in records()] == [{"2": 3}, "1j"]
+    assert [bad["record"] for bad in records()] == ['{"2":3}', "1j"]
     Job().run(files.make("in.txt", b"caf\xe9\nok\n"), skip_errors=1, rejects="bad.jsonl", **HERE)
     assert [bad["record"] for bad in records()] == ["caf\\xe9"]
+
+
+def test_records_of_any_shape_are_text_so_that_the_file_is_a_table(files):
+    lines = ['{"n":', '{"n":"x"}', '{"n":[1]}', "[1]"]
+    source = read_jsonl(files.make("in.jsonl", "\n".join([*lines, '{"n":1}'])))
+    job = Job().map(lambda path, record: [(path, record["n"] + 1)])
+    job.run(source, skip_errors=4, rejects="out/_bad.jsonl", output="out", **HERE)
+    assert pyarrow.json.read_json("out/_bad.jsonl")["record"].to_pylist() == lines
+    assert len(Job().run("out", **HERE)) == 1
 
 
 def test_more_bad_records_than_fit_in_memory_are_all_written(files, capsys):
@@ -115,7 +124,7 @@ def test_the_jobs_of_a_loop_share_one_file(files):
             yield key, value // 2 // (1 - value % 2)
 
     assert task([4, 2, 5], skip_errors=2, rejects="bad.jsonl", **HERE) == [(0, 1)]
-    assert [bad["record"] for bad in records()] == [5, 1]
+    assert [bad["record"] for bad in records()] == ["5", "1"]
     before = files.tree()
     with pytest.raises(JobError):
         task([4, 2, 7], skip_errors=1, rejects="bad.jsonl", **HERE)
@@ -131,6 +140,7 @@ def test_the_jobs_of_a_loop_share_one_file(files):
         ({"rejects": 5}, PlanError, "rejects must be a path"),
         ({"rejects": "bad.csv"}, PlanError, "JSON Lines"),
         ({"rejects": "a.jsonl", "output": "./a.jsonl"}, PlanError, "are both"),
+        ({"rejects": "out/a.jsonl", "output": "./out/"}, PlanError, "take it for data"),
         ({"rejects": "in.jsonl"}, OutputError, "an input of this job"),
     ],
 )
