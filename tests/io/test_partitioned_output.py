@@ -129,6 +129,28 @@ def test_types_reach_a_partition_that_is_read_alone_and_no_other_table(files):
     assert files.records(read_csv("run=1/k=other"))[0]["k"] == "other"
 
 
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+def test_a_table_in_an_archive_keeps_its_types(files, kind):
+    pairs = numbered([date(2024, 1, 1), None])
+    files.write(table("csv"), pairs)
+    for root, folder in ("t", "."), (".", "t"):
+        archive = shutil.make_archive("in/a", kind, root, folder)
+        assert read_back(files, "csv", archive) == pairs
+    assert read_back(files, "csv", f"{archive}/t/k=2024*") == pairs[:1]
+    assert read_back(files, "csv", shutil.make_archive("outer", "gztar", "in")) == pairs
+
+
+@pytest.mark.parametrize("value", ["n", ("n", "m")])
+def test_a_csv_row_is_kept_if_only_its_folder_has_a_value(files, value):
+    files.write(table("csv", value=value), [("a", None), ("a", None), ("b", None)])
+    placed, _ = files.audit(read_csv("t", types={"n": int}), 2)
+    assert [(place[-2:], row["k"], row["n"]) for place, row in placed] == [
+        (":2", "a", None),
+        (":3", "a", None),
+        (":2", "b", None),
+    ]
+
+
 def test_a_field_of_records_becomes_a_folder_and_the_rest_stays_as_it_came(files):
     records = [{"a": 1, "lang": "en"}, {"b": 2}, {"lang": "en"}]
     files.write(write_to("t.jsonl", key=None, partition_by="lang"), list(enumerate(records)))

@@ -14,14 +14,16 @@ import zipfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import IO, NamedTuple, NoReturn
 
 from daskmr.errors import InputError, MissingInputError
 from daskmr.io.files.compression import archive_kind, compression_of
-from daskmr.io.files.listing import InputFile, Piece
+from daskmr.io.files.listing import InputFile, Piece, load_whole
 from daskmr.io.files.members import Archive, Member, OpenArchive
+from daskmr.io.files.partitions import Manifest, parse_manifest, types_in_table
 from daskmr.io.files.signatures import refuse_table_in_archive
-from daskmr.io.files.storage import Pin, is_hidden, without_query
+from daskmr.io.files.storage import MANIFEST, Pin, is_hidden, without_query
 
 #: Archives are opened within each other to this depth. A crafted one can hold itself.
 _DEEPEST = 4
@@ -94,6 +96,7 @@ def _files(archive: OpenArchive, pattern: str) -> Iterator[InputFile]:
         raise InputError(f"archives lie within each other more than {_DEEPEST} deep", place=name)
     wanted, seen = _parts(pattern), dict[str, _Stored]()
     chosen: set[str] = set()
+    manifests = cache(lambda: _manifests(archive.file))
     for entry in _entries(archive, seen):
         if not _is_chosen(wanted, entry.path.split("/")):
             continue
@@ -111,11 +114,29 @@ def _files(archive: OpenArchive, pattern: str) -> Iterator[InputFile]:
             raise InputError(entry.fault, place=place)
         chosen.add(entry.path)
         compression = compression_of(entry.path)
-        yield InputFile(place, archive, entry.path, entry.size, compression, entry.member)
+        types = types_in_table(entry.path, lambda folder: manifests().get(folder, {}))
+        yield InputFile(place, archive, entry.path, entry.size, compression, entry.member, types)
     refuse_table_in_archive(name, seen, chosen)
     if wanted and not chosen:
         problem = "no member has this name or matches it as a pattern"
         raise MissingInputError(problem, place=f"{name}/{pattern}")
+
+
+def _manifests(file: InputFile) -> dict[str, Manifest]:
+    """Return those of the tables in the archive ``file``, by folder.
+
+    This takes a pass of its own, since a manifest may be stored after its parts.
+    """
+    found = {}
+    with Archive(file).opened() as archive:
+        for entry in _entries(archive, {}):
+            folder, base = posixpath.split(entry.path)
+            if base == MANIFEST and entry.member and not entry.fault:
+                name = f"{without_query(file.name)}/{entry.path}"
+                member = InputFile(name, archive, entry.path, entry.size, None, entry.member)
+                with member.open() as stream:
+                    found[folder] = parse_manifest(load_whole(member, stream))
+    return found
 
 
 def _entries(archive: OpenArchive, seen: dict[str, _Stored]) -> Iterator[_Stored]:

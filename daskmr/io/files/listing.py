@@ -243,7 +243,7 @@ def _with_folder_types(files: Iterable[InputFile]) -> Iterator[InputFile]:
     from daskmr.io.files.partitions import Tables
 
     for storage, some in groupby(files, attrgetter("storage")):
-        if not isinstance(storage, Storage):  # A manifest in an archive is not read.
+        if not isinstance(storage, Storage):  # A member got its types when it was listed.
             yield from some
             continue
         tables = Tables(storage)

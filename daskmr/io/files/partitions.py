@@ -47,6 +47,7 @@ MOST_FOLDERS = 100_000
 
 #: What names one folder: the text of each of the columns, or None for a gap.
 Texts = tuple[str | None, ...]
+Manifest = dict[str, Any]
 
 
 def check_count(folders: Collection[Texts]) -> None:
@@ -125,35 +126,47 @@ def folder_columns(name: str, types: Mapping[str, str]) -> dict[str, Any]:
     return {c: None if text is None else parsers.get(c, str)(text) for c, text in texts.items()}
 
 
+def types_in_table(path: str, manifest_in: Callable[[str], Manifest]) -> Mapping[str, str] | None:
+    """Return the types of the columns in the folders of a file, if a manifest lists it."""
+    *folders, base = path.replace(os.sep, "/").split("/")
+    depth = len(folders)
+    while depth and _OWN_PART.fullmatch(base) and _FOLDER.fullmatch(folders[depth - 1]):
+        depth -= 1
+    # The table's own folder may be named like a partition too.
+    for top in range(depth, len(folders)):
+        manifest = manifest_in("/".join(folders[:top]))
+        if "/".join([*folders[top:], base]) in manifest.get("parts", ()):
+            return manifest.get(TYPES)
+    return None
+
+
+def parse_manifest(data: bytes) -> Manifest:
+    """Return what a manifest says, or nothing if it is another program's file of that name."""
+    with suppress(ValueError, LookupError, TypeError):
+        if (content := json.loads(data))["written by"] == "daskmr":
+            return dict(content)
+    return {}
+
+
 class Tables:
     """Finds which of daskmr's partitioned tables some files are in. It asks each folder once."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._manifests: dict[str, dict[str, Any]] = {}
+        self._manifests: dict[str, Manifest] = {}
 
     def types_of(self, name: str, path: str) -> Mapping[str, str] | None:
-        """Return the types of the columns in the folders of a file, if a manifest lists it."""
-        *folders, base = path.replace(os.sep, "/").split("/")
-        depth = len(folders)
-        while depth and _OWN_PART.fullmatch(base) and _FOLDER.fullmatch(folders[depth - 1]):
-            depth -= 1
-        # The table's own folder may be named like a partition too.
-        for top in range(depth, len(folders)):
-            manifest = self._manifest_in("/".join(folders[:top]), name)
-            if "/".join([*folders[top:], base]) in manifest.get("parts", ()):
-                return manifest.get(TYPES)
-        return None
+        """Do ``types_in_table`` for the file at ``path``, which messages call ``name``."""
+        return types_in_table(path, lambda folder: self._manifest_in(folder, name))
 
-    def _manifest_in(self, folder: str, name: str) -> dict[str, Any]:
+    def _manifest_in(self, folder: str, name: str) -> Manifest:
         if folder not in self._manifests:
             self._manifests[folder] = {}
-            # Access may be limited to one partition, and another program may have such a file.
-            with suppress(FileNotFoundError, PermissionError, ValueError, LookupError, TypeError):
+            # Access may be limited to one partition.
+            with suppress(FileNotFoundError, PermissionError):
                 if self._storage.entry(f"{folder}/{JOURNAL}"):
                     problem = "a job has not finished replacing this table"
                     raise InputError(f"{problem}; wait, or run that job again", place=name)
                 with self._storage.open(f"{folder}/{MANIFEST}") as file:
-                    if (content := json.loads(file.read()))["written by"] == "daskmr":
-                        self._manifests[folder] = content
+                    self._manifests[folder] = parse_manifest(file.read())
         return self._manifests[folder]

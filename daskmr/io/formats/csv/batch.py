@@ -66,11 +66,13 @@ class CsvBatch(LineBatch):
         types: ColumnTypes,
         following: Following,
         in_path: dict[str, object],
+        keeps_empty_rows: bool,
     ) -> None:
         super().__init__(name, chunk, form)
         self.layout = layout
         #: The columns that the folders of its file add to each record.
         self.in_path = in_path
+        self._keeps_empty_rows = keeps_empty_rows
         self._types = types.kinds
         converters = types.converters(layout.dialect.delimiter)
         self._converters = {name: fn for name, fn in converters.items() if name in layout.names}
@@ -129,8 +131,8 @@ class CsvBatch(LineBatch):
             rows = parse(io.StringIO(self._data.decode(), newline=""), dialect)
         else:  # With no quotes, ``split`` gives the same cells in 60% of the time.
             lines = unix_lines(self._data).decode().split("\n")
-            rows = map(str.split, lines, repeat(dialect.delimiter))
-        rows = filter(any, rows)
+            rows = map(str.split, filter(None, lines), repeat(dialect.delimiter))
+        rows = filter(None if self._keeps_empty_rows else any, rows)
         rows = map(self._unpadded, rows) if self.layout.spare_names else rows
         return as_dicts(self.layout.names, rows, self._converters)
 
@@ -154,7 +156,8 @@ class CsvBatch(LineBatch):
             cells = next(parse([text], self.layout.dialect), [])
         except csv.Error as error:
             raise ValueError(bad_quotes(error)) from None
-        if not any(cells) or (len(cells) < len(self.layout.names) and not "".join(cells).strip()):
+        is_blank = not (cells if self._keeps_empty_rows else any(cells))
+        if is_blank or (len(cells) < len(self.layout.names) and not "".join(cells).strip()):
             return []
         return self._unpadded(cells)
 
