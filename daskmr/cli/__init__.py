@@ -220,7 +220,10 @@ def run(job: Any, inputs: tuple[str, ...], report: str | None = None, **options:
         del options["output"]
     if shape := _output_shape(options):
         if "output" not in options:
-            raise click.UsageError("name the file or the folder to write in that shape, with -o")
+            raise click.UsageError(
+                "stdout always gets key, tab, value; to choose a format or columns, name a file "
+                "or a folder with -o"
+            )
         options["output"] = write_to(options["output"], **shape)
     reading = {name: options.pop(name, None) for name in _READER_OPTIONS}
     on_cluster = reads_stdin(inputs) and cluster_for(Options(**options)) is not None

@@ -28,7 +28,7 @@ def expected_fields(steps: Sequence[Step], source: Source) -> tuple[str, ...]:
             return ()
     # As a task of no job, so that nothing is counted twice.
     with own_task(), suppress(DaskmrError):
-        return _fields_in(source.parts()[0])
+        return tuple(dict.fromkeys(name for part in source.parts() for name in _fields_in(part)))
     return ()
 
 

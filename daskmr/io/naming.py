@@ -251,6 +251,8 @@ def _items(option: str, names: Sequence[Names], value: Any) -> Sequence[Any]:
         return [None] * len(names)
     if is_dataclass(type(value)):
         value = {name: getattr(value, name) for name in value.__dataclass_fields__}
+    elif isinstance(value, tuple) and set(names) <= set(fields := getattr(value, "_fields", ())):
+        value = dict(zip(fields, value))
     elif getattr(value, "ndim", None) == 1:
         value = value.tolist()
     if isinstance(value, tuple | list) and len(value) == len(names):

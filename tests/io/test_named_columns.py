@@ -1,7 +1,7 @@
 """``key=``, ``value=`` and ``exact=``, as daskmr and other programs read them back."""
 
 import json
-from collections import Counter
+from collections import Counter, namedtuple
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -23,8 +23,11 @@ from daskmr import (
     read_csv,
     read_jsonl,
     read_parquet,
+    union,
     write_to,
 )
+from daskmr.columnar.producing import Columns
+from daskmr.columnar.text import Text
 
 HERE = {"workers": 1}
 TEXTS = ["a,b", "a\tb", 'a "b"', "a\nb", "a\\b", " é ", "=1+1", "region"]
@@ -117,6 +120,24 @@ def test_a_lone_column_keeps_its_empty_cells_and_those_like_its_header(files):
     assert Path("f.csv").read_text() == 'n\n"n"\n""\nfun\n'
 
 
+@pytest.mark.parametrize("path", ["f.csv", "f.tsv"])
+@pytest.mark.parametrize("text", ["a;", "a;b", "a|b;c", "a,b", "a\tb", 'a "b"'])
+def test_a_lone_column_has_no_cell_that_passes_for_several(files, path, text):
+    pairs = [(0, text)] * 3
+    files.write(write_to(path, key=None), pairs)
+    assert files.records(read_csv(path)) == [{"value": text}] * 3
+    writer = write_to(path, key=None).writer
+    columns = Columns(Text.of(["k"] * 3), Text.of([text] * 3))
+    assert writer.encoded(columns, None) == writer.encoded(pairs, None)
+
+
+def test_a_named_tuple_gives_the_fields_that_are_named_and_is_otherwise_renamed(files):
+    pairs = [(0, namedtuple("Place", "x y")(1, 2))]
+    for names, text in (("y", "x"), "y,x\n2,1\n"), (("y",), "y\n2\n"), (("a", "b"), "a,b\n1,2\n"):
+        files.write(write_to("f.csv", key=None, value=names), pairs)
+        assert Path("f.csv").read_text() == text
+
+
 def test_text_is_the_one_column_that_is_left(files):
     files.write(write_to("f.txt", key=None), [("a", "b\tc"), ("d", {"e": 1})])
     assert Path("f.txt").read_text() == 'b\tc\n{"e":1}\n'
@@ -162,7 +183,8 @@ def test_a_source_with_no_record_to_keep_still_gives_its_header(files):
     frame = pd.DataFrame({"a": [1], "b": ["x"]})
     frame[:0].to_csv("in.csv", index=False)
     frame[:0].to_parquet("in.parquet")
-    for source in read_csv("in.csv", key="a"), read_parquet("in.parquet"), frame:
+    both = union([], frame[["a"]], read_csv("in.csv"))
+    for source in read_csv("in.csv", key="a"), read_parquet("in.parquet"), frame, both:
         Job().filter(nothing).run(source, output=write_to("f.csv", key=None), **HERE)
         assert Path("f.csv").read_text() == "a,b\n"
 

@@ -44,6 +44,8 @@ _FORMULA = re.compile(
 #: How a formula can start in UTF-8. The last four begin the white space beyond ASCII.
 _FORMULA_STARTS = b"-+=@ \t\n\v\f\r\x1c\x1d\x1e\x1f\xc2\xe1\xe2\xe3"
 _NEED_QUOTES = '"\r\n'
+#: The header of a lone column shows no delimiter, so a reader could take any of these for it.
+_NEED_QUOTES_ALONE = ",;|\t" + _NEED_QUOTES
 _NUMBERS = frozenset({int, float, bool, type(None)})
 _REWRITE_BUDGET = 2**25
 
@@ -160,7 +162,8 @@ class CsvWriter(Writer):
         text = glued([text])  # The searches below then see only the cells, not the text around.
         if not self.exact and len(rows := cells.starting_with(text, _FORMULA_STARTS)):
             text = cells.replaced(text, rows, Text.of(_cells(column.take(rows).tolist(), False)))
-        are_quoted = cells.holding(text, self.delimiter + _NEED_QUOTES)
+        marks = _NEED_QUOTES_ALONE if is_alone else self.delimiter + _NEED_QUOTES
+        are_quoted = cells.holding(text, marks)
         if is_alone:
             are_quoted |= text.sizes == 0
         return cells.between_quotes(cells.escaped(text, {'"': '""'}), are_quoted)
@@ -168,11 +171,11 @@ class CsvWriter(Writer):
     def _of_rows(self, table: dict[str, Any], names: Names) -> bytes:
         blank = [None] * len(next(iter(table.values())))
         columns = [_cells(table.get(name, blank), self.exact) for name in names]
+        if len(columns) == 1:
+            return as_utf8("\n".join(_quoted_alone(columns[0])) + "\n")
         # csv.writer goes a character at a time, so it is kept for batches that need quotes.
         marks = self.delimiter + _NEED_QUOTES
-        if (len(columns) == 1 and "" in columns[0]) or any(
-            mark in text for text in map("".join, columns) for mark in marks
-        ):
+        if any(mark in text for text in map("".join, columns) for mark in marks):
             return self._lines(zip(*columns))
         return as_utf8("\n".join(map(self.delimiter.join, zip(*columns))) + "\n")
 
@@ -210,6 +213,14 @@ def _cells(values: list[Any], exact: bool) -> list[str]:
     if marks := sum(risky):
         current().metrics.tallies[MARKED] += marks
     return [f"'{text}" if mark else text for mark, text in zip(risky, texts)]
+
+
+def _quoted_alone(texts: list[str]) -> list[str]:
+    """Quote the cells of a lone column that need it, and the empty ones."""
+    if "" not in texts and not any(map("".join(texts).__contains__, _NEED_QUOTES_ALONE)):
+        return texts
+    is_plain = re.compile(f"[^{_NEED_QUOTES_ALONE}]+").fullmatch
+    return [text if is_plain(text) else '"' + text.replace('"', '""') + '"' for text in texts]
 
 
 class _Lines(list[str]):
