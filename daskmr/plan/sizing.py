@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from daskmr.core.classes import lazy_dataclass
-from daskmr.plan.operators import ReadColumns, Write, WriteShuffle
+from daskmr.plan.operators import CallOnBatches, ReadColumns, Write, WriteShuffle
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Reduce, Step, Top
 
@@ -76,7 +76,9 @@ class Sizing:
             return 1
         each = 32 * MB if self.on_disk else self.task_bytes
         leaves_files = self.writes_table and (stage is None or isinstance(stage.writer, Write))
-        if leaves_files or (stage and self.wants_large_tasks(stage)):
+        # A program starts several times for each cut of a file.
+        starts_programs = stage and isinstance(stage.operators[1], CallOnBatches) and self.on_disk
+        if leaves_files or starts_programs or (stage and self.wants_large_tasks(stage)):
             each *= 4
         if self.on_disk:
             each = max(each, min(_LARGEST_TASK_BYTES, size // (_TASKS_FOR_A_SLOT * self.slots)))
