@@ -49,7 +49,7 @@ def run(
         try:
             return job.run(steps, given, options)
         except InputError as error:
-            from daskmr.io.files.listing import TouchedInput
+            from daskmr.io.files.opening import TouchedInput
             from daskmr.io.files.pinning import full_checksums
 
             if not isinstance(error, TouchedInput):

@@ -45,6 +45,13 @@ def test_bad_bytes_become_what_open_makes_of_them(files, parts, errors, encoding
         assert files.records(source, count, size) == records + [last] * bool(last)
 
 
+def test_tasks_share_a_file_with_both_options(files):
+    files.make("f", "é€\r\n\n".encode() * 3 + b"\r\xff\n\n\xe2\x82\n\n")
+    source = read_text("f", delimiter="\n\n", errors="ignore")
+    assert len(source.splits(30)) == 30
+    assert files.records(source, 30) == ["é€"] * 3 + ["", ""]
+
+
 def test_a_record_is_placed_at_its_first_line(files):
     source = read_text(files.make("f", b"a\r\nb\r\n\r\n\xff\n\nc\nd\n\ne"), delimiter="\n\n")
     for count in 1, 3, 30:

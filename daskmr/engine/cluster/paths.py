@@ -12,7 +12,7 @@ from distributed import Client
 from daskmr.core import mounts
 from daskmr.core.records import Sink, Source
 from daskmr.errors import ClusterError
-from daskmr.io.files.listing import changed_file
+from daskmr.io.files.opening import changed_file
 from daskmr.io.files.pinning import Fingerprint
 
 # Each task checks its own files. A sample is enough to find the mounted folder, and to refuse a

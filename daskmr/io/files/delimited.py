@@ -9,6 +9,7 @@ neighbours find the same one.
 
 from __future__ import annotations
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from functools import partial
@@ -19,6 +20,8 @@ from daskmr.io.files.lines import LineReader
 from daskmr.io.files.pinning import note_finding
 
 _PEEK_BYTES = 2**13
+#: Any ASCII but CR. Even where bad bytes are dropped, what follows it can be decoded by itself.
+_BEFORE_CLEAN_CUT = re.compile(rb"[^\r\x80-\xff]")
 
 
 def _is_sure(data: bytes, delimiter: bytes, at: int) -> bool:
@@ -54,10 +57,14 @@ def _crlf_as_lf(blocks: Iterator[bytes]) -> Iterator[bytes]:
     yield held
 
 
-def _after_crlf(stream: IO[bytes], position: int) -> int:
-    """Return ``position``, or the next if it lies within a CRLF."""
-    stream.seek(position - 1)
-    return position + (stream.read(2) == b"\r\n")
+def _clean_cut(stream: IO[bytes], position: int) -> int:
+    """Return the first place from ``position`` on that is within no character and no CRLF."""
+    position = stream.seek(position - 1)
+    while block := stream.read(_PEEK_BYTES):
+        if found := _BEFORE_CLEAN_CUT.search(block):
+            return position + found.end()
+        position += len(block)
+    return position
 
 
 class DelimitedReader(LineReader):
@@ -67,7 +74,7 @@ class DelimitedReader(LineReader):
         delimiter, limit = self.form.delimiter, self.form.max_record
         mark = b"" if self.piece.start else BOM_UTF8
         held, offset = bytearray(), 0
-        with self.piece.file.open() as stream:
+        with self._open() as stream:
             for block in self._own_blocks(stream):
                 searched = max(0, len(held) - len(delimiter) + 1)
                 held += block
@@ -101,9 +108,9 @@ class DelimitedReader(LineReader):
         """Yield the text from the start of the piece's first record to the end of its last."""
         _, start, end = self.piece
         delimiter = self.form.delimiter
-        end = end and _after_crlf(stream, end)
+        end = end and _clean_cut(stream, end)
         if not self.piece.is_whole:
-            stream.seek(start and _after_crlf(stream, start))
+            stream.seek(start and _clean_cut(stream, start))
         within = self._text(self._only_text(self._blocks_up_to(stream, end)))
         beyond = self._text(iter(partial(stream.read, _PEEK_BYTES), b"")) if end else ()
         opening, closing, passed = _Search(delimiter) if start else None, _Search(delimiter), 0

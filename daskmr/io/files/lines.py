@@ -10,11 +10,11 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import chain
 from operator import itemgetter
-from typing import IO
+from typing import IO, Any
 
 from daskmr.core.classes import lazy_dataclass
 from daskmr.errors import InputError, PlanError
@@ -28,7 +28,8 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _SHORT_BYTES = 2**13
 _SCAN_BYTES = 2**20
 _PEEK_BYTES = 2**13
-_ONE_BYTE_ENCODINGS = ("ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "mac-roman")
+#: In these encodings, a byte below 128 is always that character of ASCII.
+_LIKE_ASCII = ("utf-8", "ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "mac-roman")
 
 # Other encodings are converted to UTF-8. This handler turns their invalid bytes into invalid UTF-8,
 # so that the error is found later, on its own line.
@@ -77,9 +78,7 @@ class LineFormat:
     @property
     def can_cut(self) -> bool:
         """Whether a line can be found and decoded without reading what precedes it."""
-        if self.delimiter and self.errors != "strict":
-            return False  # Half of a character, at a cut, would be taken for bad bytes.
-        return self.encoding is None or self.encoding.startswith(("utf-8", *_ONE_BYTE_ENCODINGS))
+        return self.encoding is None or self.encoding.startswith(_LIKE_ASCII)
 
     def decode(self, data: bytes) -> str:
         """Return the text of some of a chunk. Only ``errors`` may have put surrogates in it."""
@@ -178,7 +177,7 @@ class LineReader:
         mark = codecs.BOM_UTF8 if is_text and not self.piece.start else b""
         held: list[bytes] = []
         held_bytes = offset = 0
-        with self.piece.file.open() as stream:
+        with self._open() as stream:
             for block in self.text(stream):
                 cut = block.rfind(b"\n") + 1
                 if is_text and not cut:
@@ -205,6 +204,9 @@ class LineReader:
                 data = data[: data.rfind(b"\r") + 1] if is_text else b""
         if data:
             yield data
+
+    def _open(self) -> AbstractContextManager[Any]:
+        return self.piece.file.open(small=self._size)
 
     def text(self, stream: IO[bytes]) -> Iterator[bytes]:
         """Yield the piece's lines from ``stream``, its open file, as UTF-8 that is cut anywhere."""
@@ -235,11 +237,21 @@ class LineReader:
         encoding, errors = self.form.encoding, self.form.errors
         if encoding is None or (encoding, errors) == ("utf-8", "strict"):
             return blocks
-        if errors != "strict":
-            texts = codecs.iterdecode(blocks, encoding, errors)
-            return (text.encode("utf-8", "surrogatepass") for text in texts)
-        texts = codecs.iterdecode(blocks, encoding, "daskmr.spoil")
-        return (text.encode("utf-8", "surrogateescape") for text in texts)
+        return _converted(blocks, encoding, errors)
+
+
+def _converted(blocks: Iterator[bytes], encoding: str, errors: str) -> Iterator[bytes]:
+    """Yield text as UTF-8, in blocks that are not empty."""
+    is_strict, is_like_ascii = errors == "strict", encoding.startswith(_LIKE_ASCII)
+    decoder = codecs.getincrementaldecoder(encoding)("daskmr.spoil" if is_strict else errors)
+    surrogates = "surrogateescape" if is_strict else "surrogatepass"
+    for block in blocks:
+        if is_like_ascii and block.isascii() and not decoder.getstate()[0]:
+            yield block
+        elif text := decoder.decode(block):
+            yield text.encode("utf-8", surrogates)
+    if text := decoder.decode(b"", final=True):
+        yield text.encode("utf-8", surrogates)
 
 
 def split_lines(data: bytes, is_text: bool = True) -> list[bytes]:

@@ -7,24 +7,19 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager
 from fnmatch import fnmatch
-from io import FileIO
 from itertools import groupby
 from operator import attrgetter
 from typing import IO, Any, NamedTuple, cast
 
-from daskmr.core.context import current
-from daskmr.core.mounts import visible_path
 from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
-from daskmr.io.files.compression import ARCHIVE_SUFFIXES, archive_kind, compression_of, open_codec
+from daskmr.io.files.compression import ARCHIVE_SUFFIXES, archive_kind, compression_of
+from daskmr.io.files.opening import Loaded, at_once, changed_file, pinned_stream
 from daskmr.io.files.pinning import (
-    TOUCHED,
-    Decompressed,
     FileChanged,
     Fingerprint,
     Version,
-    note_finding,
 )
 from daskmr.io.files.signatures import refuse_table
 from daskmr.io.files.storage import (
@@ -89,49 +84,19 @@ class InputFile(NamedTuple):
 
     def read(self, most: int) -> bytes:
         """Return up to ``most`` bytes of what ``open`` gives, in less time if the file is small."""
-        pin = self.pin
-        if isinstance(pin, Fingerprint) and pin.size <= most and not self.compression:
-            with suppress(OSError), FileIO(visible_path(self.path)) as file:
-                if pin.vouches_for(content := file.read(pin.size), file):
-                    return content
-        with self.open() as stream:
+        if (content := at_once(self, most)) is not None:
+            return content
+        with pinned_stream(self) as stream:
             return cast("bytes", stream.read(most))
 
-    @contextmanager
-    def open(self) -> Iterator[Any]:
+    def open(self, small: int = -1) -> AbstractContextManager[Any]:
         """Open the file as it was when it was listed, and decompress it.
 
-        Any failure within becomes an error that names the file.
+        Any failure within becomes an error that names the file. A file of up to ``small`` bytes
+        may be read at once, which takes less time.
         """
-        try:
-            with self.storage.open_pinned(self.path, self.size, self.pin) as pinned:
-                pinned.check()
-                raw = cast("IO[bytes]", pinned)
-                following = current().progress.following(raw if self.size else None)
-                # The progress through a stream of members is that through their archive.
-                with nullcontext() if self.storage.is_streamed else following:
-                    if self.compression is None or self.size == 0:
-                        yield pinned
-                    else:
-                        with open_codec(self.compression, raw, "rb") as codec:
-                            yield Decompressed(codec, pinned)
-                if self.size is None:
-                    note_finding(self.name, pinned.checksum)
-        except (DaskmrError, MemoryError):
-            raise
-        except FileChanged as change:
-            raise changed_file(self.name, change) from None
-        except FileNotFoundError:
-            problem = "the file was there when the job began, but this worker cannot see it"
-            raise MissingInputError(problem, place=self.name) from None
-        except EOFError:
-            what = self.compression or "compressed"  # It may be that of an archive around it.
-            problem = f"the {what} data stops short: the file is cut off or unfinished"
-            raise InputError(problem, place=self.name) from None
-        except Exception as error:  # Each codec and each store has exceptions of its own.
-            how = f" as {self.compression}" if self.compression else ""
-            problem = f"cannot be read{how}: {describe_error(error)}"
-            raise InputError(problem, place=self.name) from safe_cause(error)
+        content = at_once(self, small)
+        return pinned_stream(self) if content is None else Loaded(self, content)
 
 
 def load_whole(file: InputFile, stream: IO[bytes]) -> bytes:
@@ -144,17 +109,6 @@ def load_whole(file: InputFile, stream: IO[bytes]) -> bytes:
             place=file.name,
         )
     return data
-
-
-class TouchedInput(InputError):
-    """A file may or may not have changed. Only a run with ``full_checksums`` can tell."""
-
-
-def changed_file(name: str, difference: object) -> InputError:
-    """Return the error for a file that is not as it was when the job started."""
-    problem = f"this is not the file that the job started with: {difference}. Run the job again"
-    kind = TouchedInput if str(difference) == TOUCHED else InputError
-    return kind(f"{problem} when it is at rest, and is the same on every worker", place=name)
 
 
 def locate(name: str, options: StorageOptions = None) -> tuple[Storage, str]:

@@ -26,6 +26,8 @@ _STORED, _DEFLATED, _DEFLATED64 = 0, 8, 9
 #: The fixed part of the header before a zip's member: a signature, and two lengths at its end.
 _HEADER = struct.Struct("<4s22xHH")
 _READ_BYTES = 2**20
+#: Each read of an archive checks its pin, so small members and their headers share one.
+_BUFFER_BYTES = 2**15
 #: How far back ``_Forward`` can always go, which is as far as ``tarfile`` reads past a tar's end.
 _KEPT_BYTES = 512
 
@@ -65,10 +67,12 @@ class Archive(Readable):
         """Keep the archive open, so that its members can be read one after another."""
         with self.file.open() as stream:
             is_streamed = not stream.seekable()
-            if is_streamed:  # A zip's directory is at its end.
-                stream = (
-                    io.BytesIO(load_whole(self.file, stream)) if self.is_zip else _Forward(stream)
-                )
+            if not is_streamed:
+                stream = io.BufferedReader(stream, _BUFFER_BYTES)
+            elif self.is_zip:  # Its directory is at its end.
+                stream = io.BytesIO(load_whole(self.file, stream))
+            else:
+                stream = _Forward(stream)
             archive = OpenArchive(self.file, stream, is_streamed)
             try:
                 yield archive
@@ -109,10 +113,17 @@ class OpenArchive(Archive):
     def open_pinned(  # type: ignore[override]
         self, path: str, size: int | None, pin: Pin
     ) -> AbstractContextManager[PinnedFile]:
+        return (
+            self.member(size, pin) if self._reaches(pin) else super().open_pinned(path, size, pin)
+        )
+
+    def at_once(self, file: InputFile) -> bytes | None:
+        return self.member(file.size, file.pin).read() if self._reaches(file.pin) else None
+
+    def _reaches(self, pin: Pin) -> bool:
+        """Tell whether the shared stream can still give a member."""
         assert isinstance(pin, Member)
-        if self.is_open and (self.stream.seekable() or self.stream.tell() <= pin.offset):
-            return self.member(size, pin)
-        return super().open_pinned(path, size, pin)
+        return self.is_open and (self.stream.seekable() or self.stream.tell() <= pin.offset)
 
     def member(self, size: int | None, pin: Pin) -> PinnedFile:
         """Open a member on the shared stream."""

@@ -106,6 +106,10 @@ class Readable(ABC):
     def address(self, path: str) -> str:
         """Return the absolute path or the URL: of the file, or of the archive that holds it."""
 
+    def at_once(self, file: InputFile) -> bytes | None:
+        """Return all of a small file, if there is a quick way and it is surely just as pinned."""
+        return None
+
     def pieces(self, listed: Iterator[Piece]) -> Generator[Piece, None, None]:
         """On a worker: give some of its pieces in the form in which they are read, one by one."""
         yield from listed
@@ -184,6 +188,15 @@ class LocalStorage(Storage):
         # With a buffer, a check could see bytes that are no longer in the file.
         file = FileIO(visible_path(path))
         return PinnedFile(file, size, pin if isinstance(pin, Fingerprint) else None)
+
+    def at_once(self, file: InputFile) -> bytes | None:
+        pin = file.pin
+        if isinstance(pin, Fingerprint) and (pin.is_whole or pin.is_settled):
+            with FileIO(visible_path(file.path)) as opened:
+                # One byte more shows whether it has grown.
+                if pin.vouches_for(content := opened.read(pin.size + 1), opened):
+                    return content
+        return None
 
     def _describe(self, path: str) -> Entry:
         status = os.stat(path)

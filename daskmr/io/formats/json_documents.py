@@ -117,6 +117,6 @@ class _DocumentReader(TextReader):
         """Read a piece of any JSON. ``text`` is all of its file, if that has been read."""
         reader = LineReader(Piece(piece.file), self.form, size)
         in_path = piece.file.folder_columns()
-        with piece.file.open() if text is None else BytesIO(text) as stream:
+        with piece.file.open(small=size) if text is None else BytesIO(text) as stream:
             for values in Scanner(piece, self.form, reader.text(stream)):
                 yield with_columns(_ValueBatch(reader, values), in_path)
