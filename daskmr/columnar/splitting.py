@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from daskmr.columnar.text import Text, changes, encode, offsets_of, ramps, slice
 
 #: Rows may share their tokens, as the turns of a loop do. No more copies than this are made.
 _MAX_COPIES = 2**23
+#: Where ``str.splitlines`` cuts, besides at LF. The last three are not ASCII.
+_OTHER_BREAKS = "\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 
 
 def split(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | Heads:
@@ -85,6 +87,20 @@ def rsplit(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | He
     if sep and maxsplit == 1:
         return _in_two(text, text.find_last(encode(sep)), len(encode(sep)))
     return _split_all(text.dense(), sep, -1).limited(maxsplit, from_end=True)
+
+
+def splitlines(text: Text) -> Parts | Lists:
+    """Return ``row.splitlines()``."""
+    text = text.dense()
+    breaks = _OTHER_BREAKS[:-3] if text.buffer.ascii else _OTHER_BREAKS
+    if any(encode(char) in text.buffer.data for char in breaks):
+        text.require_copyable()
+        rows = list(map(str.splitlines, text.tolist()))
+        lengths = np.fromiter(map(len, rows), np.intp, len(rows))
+        return Lists.of_lengths(Text.of([*chain.from_iterable(rows)]), lengths)
+    places, low, high = text.occurrences(b"\n")
+    counts = high - low + ((text.sizes > 0) & ~text.has_affix("\n", at_end=True))
+    return Parts(text, _tokens(text, places, 1), lambda: (low, counts))
 
 
 def partition(text: Text, separator: str) -> Tuples:

@@ -125,6 +125,18 @@ class Text:
         return cls(buffer, starts, np.append(breaks, buffer.size), is_lines=True)
 
     @classmethod
+    def delimited(cls, data: bytes, delimiter: bytes) -> Text:
+        """Return the strings of ``data.split(delimiter)``, without an empty last one."""
+        buffer, gap = Buffer(data), len(delimiter)
+        require(buffer.ascii or buffer.text, "text that is not UTF-8")
+        ends = np.append(buffer.places(delimiter), buffer.size)
+        if (np.diff(ends) < gap).any():  # Some overlap, so not all of them count.
+            ends = (np.fromiter(map(len, data.split(delimiter)), np.intp) + gap).cumsum() - gap
+        starts = np.concatenate(([0], ends[:-1] + gap))
+        count = len(ends) - (starts[-1] == buffer.size)
+        return cls(buffer, starts[:count], ends[:count])
+
+    @classmethod
     def stacked(cls, texts: Sequence[Text]) -> Text:
         """Return the rows of all ``texts``, one column after another."""
         buffers = list(dict.fromkeys(text.buffer for text in texts))

@@ -71,8 +71,12 @@ class RecordBatch(ABC):
         """Return the record, if any, on line ``offset`` of ``json``, or what is wrong with it."""
         raise NotImplementedError
 
+    def delimited(self) -> tuple[bytes, bytes] | None:
+        """Return the undecoded records and the delimiter that ends each, but perhaps the last."""
+        return None
+
     def strings(self) -> list[str] | None:
-        """Return the records, if they are strings that are not lines and none of them is bad."""
+        """Return the records, if they are the texts of whole files and none of them is bad."""
         return None
 
     def csv(self) -> tuple[bytes, CsvForm] | None:

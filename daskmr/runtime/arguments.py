@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
@@ -127,6 +127,7 @@ class _FromFiles(Arguments):
         self._following = following
         self._is_text = is_text
         self._data: list[Any] = []
+        self._nbytes = 0
         #: The form of each batch that is lines of CSV.
         self._forms: list[CsvForm] = []
         #: The line of each row, unless every line is a record.
@@ -141,10 +142,12 @@ class _FromFiles(Arguments):
         return len(self._batches)
 
     def columns(self, room: int) -> tuple[Callable[[], Column], Any]:
-        room -= (nbytes := self._load())
-        while room >= nbytes // 2 and (batch := next(self._following, None)) is not None:
+        self._nbytes = nbytes = self._load()
+        while room - self._nbytes >= nbytes // 2:
+            if (batch := next(self._following, None)) is None:
+                break
             self._batches.append(batch)
-            room -= (nbytes := self._load())
+            self._nbytes += (nbytes := self._load())
         records, key = self._records(), self._batches[0].key
         if key is None:
             return self._file_names, records
@@ -163,8 +166,8 @@ class _FromFiles(Arguments):
             self._data = [batch.table() for batch in self._batches]
             require(all(table is not None for table in self._data), _NEEDS_CARE)
         require(len(set(map(type, self._data))) == 1, "parts of a union that differ")
-        if isinstance(self._data[0], list):
-            return Text.of([*chain.from_iterable(self._data)])
+        if isinstance(self._data[0], Text):
+            return Text.stacked(self._data)
         if not isinstance(self._data[0], bytes):
             from daskmr.io.arrow import python_values
 
@@ -196,7 +199,7 @@ class _FromFiles(Arguments):
         return Mixed(tags, (usual, Objects(records))) if records else usual
 
     def next_room(self, rows: int) -> int:
-        enough = sum(map(len, self._data)) * _ENOUGH_ROWS // (rows or 1) if self._is_text else 0
+        enough = self._nbytes * _ENOUGH_ROWS // (rows or 1) if self._is_text else 0
         return max(JOINED_BYTES, min(enough, _MOST_GROWTH * JOINED_BYTES))
 
     def _load(self) -> int:
@@ -205,9 +208,9 @@ class _FromFiles(Arguments):
         if as_csv := batch.csv():
             data: Any = as_csv[0]
             self._forms.append(as_csv[1])
-        elif self._is_text and (strings := batch.strings()):
-            self._data.append(strings)
-            return sum(map(len, strings)) + len(strings)
+        elif self._is_text and (text := _text_of(batch)) is not None:
+            self._data.append(text)
+            return text.buffer.size
         else:
             data = batch.utf8() if self._is_text else batch.json() or batch.table()
         require(data is not None, _NEEDS_CARE)
@@ -254,6 +257,13 @@ class _FromFiles(Arguments):
         current().metrics.records_in += rows
         for failure in self._failures:
             current().reject(failure)
+
+
+def _text_of(batch: RecordBatch) -> Text | None:
+    """Return the records of ``batch``, if they are strings that are not lines."""
+    if delimited := batch.delimited():
+        return Text.delimited(*delimited)
+    return Text.of(strings) if (strings := batch.strings()) else None
 
 
 def _line_count(data: bytes) -> int:

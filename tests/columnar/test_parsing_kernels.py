@@ -34,7 +34,7 @@ from daskmr.columnar.columns import Moments, for_stream, from_values, stacked, t
 from daskmr.columnar.formatting import digits, glued, translated
 from daskmr.columnar.json_records import JsonObjects, loads
 from daskmr.columnar.patterns import ENDLESS, Anchor, Choice, Literal, Mark, elements_of
-from daskmr.columnar.splitting import Heads, rsplit, split
+from daskmr.columnar.splitting import Heads, rsplit, split, splitlines
 from daskmr.columnar.tables import table_records
 from daskmr.columnar.text import Text
 from daskmr.io.arrow import python_values
@@ -112,6 +112,13 @@ STRING_KERNELS = [
     (lambda text: text.recased("upper"), str.upper),
     (lambda text: split(text.recased("lower"), None), lambda row: row.lower().split()),
     (lambda text: text.strip(), str.strip),
+    *(
+        (
+            lambda text, end=end: splitlines(text.replace(",", end).strip("a")),
+            lambda row, end=end: row.replace(",", end).strip("a").splitlines(),
+        )
+        for end in ("\n", "\r\n", "\u2028")
+    ),
     (lambda text: split(text.strip("aé "), None), lambda row: row.strip("aé ").split()),
     (lambda text: text.consists_of(str.isalpha), str.isalpha),
     (lambda text: split(text, "aa"), lambda row: row.split("aa")),
@@ -137,6 +144,14 @@ STRING_KERNELS = [
         for table in TABLES
     ),
 ]
+
+
+def test_delimited_strings_are_those_of_split():
+    for row in strings(random.Random(0), "aabé", 100):
+        for delimiter in "a", "aa", "aba", "éaé":
+            *expected, last = row.split(delimiter)
+            found = Text.delimited(row.encode(), delimiter.encode()).tolist()
+            assert found == expected + [last] * bool(last)
 
 
 @pytest.mark.parametrize(("kernel", "function"), STRING_KERNELS)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
@@ -76,10 +75,8 @@ class _DelimitedBatch(LineBatch):
             self.offsets = [line for line, _ in self.raw_records()]
         return super().place(index)
 
-    def strings(self) -> list[str] | None:
-        with suppress(UnicodeError):
-            return self.parse_all()
-        return None
+    def delimited(self) -> tuple[bytes, bytes]:
+        return self.chunk.data, self.form.delimiter
 
 
 class _RecordReader(TextReader):

@@ -58,6 +58,7 @@ for _name in "isupper", "islower":
 
 kernel("str.partition", [STR, NEEDLE], tuple, deferred("splitting.partition"))
 kernel("str.rpartition", [STR, NEEDLE], tuple, deferred("splitting.rpartition"))
+kernel("str.splitlines", [STR], list, deferred("splitting.splitlines"))
 
 _SPLITTING = {"sep": fixed(str, NoneType), "maxsplit": POSITION}
 for _name in "split", "rsplit":
