@@ -93,6 +93,7 @@ INPUTS: dict[str, Callable[[Path, list[Order]], object]] = {
     "orders.json": save_text(json.dumps),
     "indented.json": save_text(lambda some: json.dumps(some, indent=2)),
     "records.txt": save_text(lambda some: as_lines(some, "\n", "\n%%\n")),
+    "orders.txt": save_text(as_lines),
     "dirty.txt": save_text(lambda some: as_lines(some).replace("99 lorem", "99 \xe9")),
     "folder": save_folder,
     "documents": save_documents,
@@ -146,8 +147,8 @@ def jsonl_orders(name: str = "orders.jsonl") -> Iterator[Order]:
         yield from map(json.loads, file)
 
 
-def dirty_lines() -> Iterator[str]:
-    with open("dirty.txt", encoding="utf-8", errors="replace") as file:
+def text_lines(name: str) -> Iterator[str]:
+    with open(name, encoding="utf-8", errors="replace") as file:
         yield from file
 
 
@@ -201,6 +202,12 @@ def summed_union() -> Any:
     return Job().map(of_order).fold(agg.sum).run(source)
 
 
+def summed_distinct() -> Any:
+    from daskmr import Job, agg, read_jsonl
+
+    return Job().distinct().map(of_order).fold(agg.sum).run(read_jsonl("orders.jsonl"))
+
+
 class Case(NamedTuple):
     inputs: list[str]
     loop: Callable[[], Any]
@@ -237,6 +244,11 @@ CASES = {
         lambda: sum_orders(json.loads(path.read_bytes()) for path in Path("documents").iterdir()),
         lambda: summed(of_order, "read_json", "documents"),
     ),
+    "lines": Case(
+        ["orders.txt"],
+        lambda: sum_lines(text_lines("orders.txt")),
+        lambda: summed(of_line, "read_text", "orders.txt"),
+    ),
     "delimiter": Case(
         ["records.txt"],
         lambda: sum_lines(Path("records.txt").read_text().split("\n%%\n")[:-1]),
@@ -244,7 +256,7 @@ CASES = {
     ),
     "errors": Case(
         ["dirty.txt"],
-        lambda: sum_lines(dirty_lines()),
+        lambda: sum_lines(text_lines("dirty.txt")),
         lambda: summed(of_line, "read_text", "dirty.txt", errors="replace"),
     ),
     "files": Case(
@@ -255,6 +267,11 @@ CASES = {
     "zip": archive_case("orders.zip", zip_members),
     "tar": archive_case("orders.tar", tar_members),
     "tar.gz": archive_case("orders.tar.gz", tar_members),
+    "distinct": Case(
+        ["orders.jsonl"],
+        lambda: sum_orders({frozenset(each.items()): each for each in jsonl_orders()}.values()),
+        summed_distinct,
+    ),
     "union": Case(
         ["orders.csv", "orders.jsonl"],
         lambda: sum_orders(csv_orders()) + sum_orders(jsonl_orders()),

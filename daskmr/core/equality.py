@@ -13,7 +13,7 @@ import enum
 import functools
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
-from itertools import chain
+from itertools import chain, repeat
 from numbers import Number
 from typing import Any
 
@@ -36,6 +36,9 @@ class _Tag(enum.Enum):
     LIST = enum.auto()
     DICT = enum.auto()
     RECORD = enum.auto()
+
+    # The one that enums inherit is written in Python, and would be called for every key.
+    __hash__ = object.__hash__
 
 
 class ByValue:
@@ -90,14 +93,32 @@ def all_plain(keys: Sequence[Any]) -> bool:
 
 def groupables(keys: list[Any]) -> list[Any]:
     """Return ``keys``, each made ``groupable``."""
-    return keys if all_plain(keys) else list(map(groupable, keys))
+    if all_plain(keys):
+        return keys
+    if (forms := _alike_forms(keys)) is None:
+        return list(map(groupable, keys))
+    return list(map(ByValue, keys, forms))
 
 
 def groupable_pairs(pairs: list[Pair]) -> list[Pair]:
     """Return ``pairs`` with every key made ``groupable``."""
-    if all_plain([pair[0] for pair in pairs]):
-        return pairs
-    return [(groupable(key), value) for key, value in pairs]
+    keys = [pair[0] for pair in pairs]
+    made = groupables(keys)
+    return pairs if made is keys else list(zip(made, map(operator.itemgetter(1), pairs)))
+
+
+def _alike_forms(keys: Sequence[Any]) -> Iterable[Any] | None:
+    """Return the forms of flat dicts, or of tuples that hold such, with no call for each."""
+    kinds = set(map(type, keys))
+    if kinds == {dict}:
+        parts = list(chain(*keys, *map(dict.values, keys)))
+        is_flat = all_plain(parts)
+        return zip(repeat(_Tag.DICT), map(frozenset, map(dict.items, keys))) if is_flat else None
+    if kinds != {tuple} or len(set(map(len, keys))) > 1:
+        return None
+    columns = list(zip(*keys))
+    forms = [column if all_plain(column) else _alike_forms(column) for column in columns]
+    return None if None in forms or all(map(operator.is_, forms, columns)) else zip(*forms)
 
 
 def _form(key: Any) -> Any:
@@ -162,6 +183,8 @@ def _tuple_form(key: tuple[Any, ...]) -> Any:
 
 
 def _dict_form(key: Mapping[Any, Any]) -> Any:
+    if type(key) is dict and PLAIN_KEYS.issuperset(map(type, (*key, *key.values()))):
+        return _Tag.DICT, frozenset(key.items())
     return _Tag.DICT, frozenset(zip(_forms(key), _forms(key.values())))
 
 

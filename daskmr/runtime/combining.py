@@ -19,6 +19,7 @@ from daskmr.core.context import current
 from daskmr.core.equality import PLAIN_KEYS, groupable, original, originals
 from daskmr.core.records import Pair
 from daskmr.memory.batches import (
+    BATCH_LENGTH,
     ENTRY_BYTES,
     POINTER_BYTES,
     SHORT,
@@ -215,6 +216,12 @@ class _Combining:
     def __iter__(self) -> Iterator[Pair]:
         return chain.from_iterable(self._parts())
 
+    def lists(self) -> Iterator[list[Pair]]:
+        """Yield the pairs in lists, which are not copied again. No callback may have made them."""
+        for part in map(iter, self._parts()):
+            while batch := list(islice(part, BATCH_LENGTH)):
+                yield batch
+
     def _parts(self) -> Iterator[Iterable[Pair]]:
         for batch in self._stream.rows():
             with taking(batch) as rest:
@@ -293,6 +300,8 @@ def call_combiner(operator: ops.CallCombiner, stream: Stream, attempt: Attempt) 
         return [with_hooks(step, step.fn, through_table)]
 
     if not stream.has_columns:
+        if step.role == "distinct":  # Only the keys matter, and the table has copies of those.
+            return Stream(_Combining(_Counts, step, stream, memory, iter, iter).lists())
         return Stream(on_rows(stream))
     from daskmr.runtime.combine_columns import in_groups, totalled
 

@@ -18,11 +18,12 @@ from zlib import crc32
 
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
-from daskmr.core.equality import groupable
+from daskmr.core.equality import ByValue, groupable_pairs, groupables, originals
 from daskmr.core.records import Pair
 from daskmr.memory.batches import weigh
 from daskmr.memory.blocks import Block, Store, decode, encode, load
 from daskmr.memory.budget import TaskMemory
+from daskmr.serialize.code import Call
 from daskmr.shuffle.hashing import HASH_BITS, plain_hashes, stable_hashes
 
 #: Its bytes, its number of pairs, and their weight as rows.
@@ -57,6 +58,8 @@ class _Buckets:
         self._shift = HASH_BITS - used_bits - bits
         self._waiting: dict[int, list[Any]] = defaultdict(list)
         self._weight = self._length = 0
+        #: Whether any key has been a ``ByValue``.
+        self._has_forms = False
         self._weight_limit = min(memory.share // 2, _FRAME_WEIGHT << bits)
         self._heaviest_frame = max(1, min(memory.share // 16, _RUN_FRAME_WEIGHT))
         self._frames: dict[int, list[Frame]] = defaultdict(list)
@@ -70,8 +73,9 @@ class _Buckets:
             batch = self._deal_while_text(batch)
         hashes = plain_hashes(list(map(_key, batch)))
         if hashes is None:
-            batch = [(groupable(key), value) for key, value in batch]
-            hashes = stable_hashes(list(map(_key, batch)))
+            batch = groupable_pairs(batch)
+            hashes = stable_hashes(keys := list(map(_key, batch)))
+            self._has_forms = self._has_forms or ByValue in map(type, keys)
         waiting, shift = self._waiting, self._shift
         for key_hash, pair in zip(hashes, batch):
             waiting[key_hash >> shift].extend(pair)
@@ -104,7 +108,7 @@ class _Buckets:
     def make_frames(self) -> None:
         while self._waiting:
             bucket, flat = self._waiting.popitem()
-            data, length = encode(flat), len(flat) // 2
+            data, length = (_without_forms if self._has_forms else encode)(flat), len(flat) // 2
             weight = max(len(data), self._weight * length // self._length)
             self.hold(bucket, (data, length, weight))
         self._weight = self._length = 0
@@ -122,6 +126,18 @@ class _Buckets:
             length, weight = (sum(map(itemgetter(part), held)) for part in (1, 2))
             self.blocks[bucket].append(self._store.block(data, length, weight))
         self._nbytes = 0
+
+
+def _without_forms(flat: list[Any]) -> bytes:
+    """Serialize a frame whose keys get their forms together as it loads, and not one by one."""
+    flat[::2] = originals(flat[::2])
+    return pickle.dumps(Call(_with_forms, encode(flat)))
+
+
+def _with_forms(data: bytes) -> list[Any]:
+    flat: list[Any] = decode(data)
+    flat[::2] = groupables(flat[::2])
+    return flat
 
 
 def scatter(

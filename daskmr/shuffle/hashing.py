@@ -13,7 +13,7 @@ import functools
 import operator
 import pickle
 from collections import UserString
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain, compress, islice, repeat
 from numbers import Number
@@ -21,7 +21,15 @@ from types import FunctionType
 from typing import Any
 from zlib import crc32
 
-from daskmr.core.equality import BadKey, ByValue, equality_owner, groupable, has_own_equality
+from daskmr.core.equality import (
+    BadKey,
+    ByValue,
+    equality_owner,
+    groupable,
+    groupables,
+    has_own_equality,
+    original,
+)
 from daskmr.errors import shorten
 from daskmr.serialize import dump_data
 
@@ -130,12 +138,40 @@ def plain_hashes(keys: Sequence[Any]) -> list[int] | None:
         return list(map(crc32, keys))
     if kinds == {tuple} and len(set(map(len, keys))) == 1 and keys[0]:
         columns = [plain_hashes(column) for column in zip(*keys)]
-        if None in columns:
-            return None
-        return [mixed & _MASK for mixed in map(hash, zip(*columns))]
+        return None if None in columns else _tuple_hashes(columns)
     if not kinds <= _NUMBERS or (float in kinds and any(map(operator.ne, keys, keys))):
         return None
     return [number * GOLDEN % PRIME for number in map(hash, keys)]
+
+
+def _tuple_hashes(columns: Iterable[Any]) -> list[int]:
+    """Return the hashes of tuples, given a column of hashes for each of their items."""
+    return [mixed & _MASK for mixed in map(hash, zip(*columns))]
+
+
+def _alike_hashes(keys: Sequence[Any]) -> list[int] | None:
+    """Hash tuples of one length, or dicts with the same names, a field at a time.
+
+    That gives the hashes of their forms, without taking apart each form's set of items.
+    """
+
+    def hashes(field: Iterable[Any]) -> list[int]:
+        own = list(field)
+        return plain_hashes(own) or _alike_hashes(own) or stable_hashes(groupables(own))
+
+    kinds, first = set(map(type, keys)), keys[0]
+    if kinds not in ({tuple}, {dict}) or len(set(map(len, keys))) > 1 or not first:
+        return None
+    if kinds == {tuple}:
+        return _tuple_hashes(map(hashes, zip(*keys)))
+    if set(map(type, names := list(chain(*keys)))) != {str} or len(set(names)) > len(first):
+        return None
+    items = [
+        _tuple_hashes([repeat(_text_hash(name)), hashes(map(operator.itemgetter(name), keys))])
+        for name in first
+    ]
+    tag = stable_hash(groupable({}).form[0])
+    return _tuple_hashes([repeat(tag), map(_number_hash, map(sum, zip(*items)))])
 
 
 def stable_hashes(keys: Sequence[Any]) -> list[int]:
@@ -155,9 +191,9 @@ def _hashes_by_type(keys: Sequence[Any]) -> list[int]:
         }
         return list(map(next, map(of_kind.__getitem__, types)))
     if kinds == {ByValue}:
-        return stable_hashes([key.form for key in keys])
+        return _alike_hashes(list(map(original, keys))) or stable_hashes([key.form for key in keys])
     if kinds == {tuple} and len(set(map(len, keys))) == 1 and keys[0]:
-        return [mixed & _MASK for mixed in map(hash, zip(*map(stable_hashes, zip(*keys))))]
+        return _tuple_hashes(map(stable_hashes, zip(*keys)))
     if kinds == {tuple} or kinds == {frozenset}:
         parts = iter(stable_hashes(list(chain.from_iterable(keys))))
         own = map(islice, repeat(parts), map(len, keys))

@@ -8,7 +8,7 @@ import pytest
 from daskmr import Job, read_csv, read_jsonl
 from daskmr.columnar.columns import from_values
 from daskmr.columnar.hashing import column_hashes
-from daskmr.core.equality import groupable
+from daskmr.core.equality import groupable, groupables
 from daskmr.shuffle.hashing import stable_hash, stable_hashes
 from tests.columnar.both_paths import outcome, same, same_and_compiled
 from tests.columnar.shapes import maker
@@ -45,7 +45,20 @@ def test_values_of_any_shape_have_one_hash_singly_together_and_in_columns():
         keys = list(map(groupable, values))
         expected = list(map(stable_hash, keys))
         assert stable_hashes(keys) == expected
+        assert groupables(values) == keys
         assert column_hashes(from_values(values, fresh=True)).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [{"n": 1.0, "id": True}, {"id": 1, "n": float("nan")}, {"id": [1], "n": {}}, {"id": 1, 2: 1}],
+)
+def test_a_record_has_the_same_form_and_hash_among_records_that_are_alike(odd):
+    records = [*({"id": n, "n": n / 2} for n in range(9)), odd]
+    for values in records, [("path", record) for record in records]:
+        keys = list(map(groupable, values))
+        assert groupables(values) == keys
+        assert stable_hashes(keys) == list(map(stable_hash, keys))
 
 
 def test_dicts_whose_fields_are_in_another_order_are_not_distinct(text, small_batches):
