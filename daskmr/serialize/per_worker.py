@@ -16,7 +16,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Collection
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from types import BuiltinFunctionType, MethodType
 from typing import Any, Generic, TypeVar
@@ -25,6 +25,8 @@ from daskmr.core.clock import clock
 from daskmr.core.context import running
 from daskmr.core.records import ATOMS
 from daskmr.errors import PlanError, shorten
+from daskmr.serialize import side_files
+from daskmr.serialize.digests.surroundings import whole_environment
 from daskmr.serialize.settings import applying
 from daskmr.serialize.settings.script import THIS_PROCESS
 from daskmr.serialize.state.fingerprints import DEFINITIONS, fingerprint_of_contents
@@ -45,6 +47,8 @@ class _Kept:
         self.value = _UNLOADED
         self.loading = threading.RLock()
         self.was_used = True
+        #: Removes the copies of the side files that it was loaded from, which it may still read.
+        self.files = ExitStack()
 
 
 #: By program and token, in the order in which they were made.
@@ -59,8 +63,9 @@ def per_worker(load: Callable[[], T]) -> Callable[[], T]:
 
     Use it for a model, a connection or an HTTP client. The value is made when a callback first asks
     for it, and all of the process's threads share it. It serves this program's later jobs too,
-    unless a variable that ``load`` uses has changed. At the end, its ``close`` or ``aclose`` is
-    called, if it has one. If ``load`` is ``async``, await what the function gives.
+    unless the environment has changed, or a variable or a side file that ``load`` uses. At the end,
+    its ``close`` or ``aclose`` is called, if it has one. If ``load`` is ``async``, await what the
+    function gives.
 
     The value is not watched for changes, so no answer may depend on the records that it has seen.
 
@@ -76,22 +81,28 @@ def per_worker(load: Callable[[], T]) -> Callable[[], T]:
     if running.get():
         # A callback may come here in every task, or for every record, and means the same value.
         caller = sys._getframe(1)
-        getter.token = f"{caller.f_code.co_filename}:{caller.f_lasti}:{getter.version}"
+        getter.token = f"{caller.f_code.co_filename}:{caller.f_lasti}:{getter.version[0]}"
     _originals.add(getter)
     return getter
 
 
-def _version(load: Callable[[], Any]) -> int:
-    """Return a number that changes with the code of ``load``, and with all that it can reach."""
+def _version(load: Callable[[], Any]) -> tuple[int, int]:
+    """Return a number for ``load`` with all that it can reach, and one for the environment.
+
+    All of the environment counts, since a library's client reads its key and its address there.
+    """
     variables = Variables([load], only_named=True)
     held = [(each.name, each.fingerprint, _label(each.value)) for each in variables.all]
-    return fingerprint_of_contents((_label(load), held)) ^ hash(tuple(variables.codes))
+    own = fingerprint_of_contents((_label(load), held)) ^ hash(tuple(variables.codes))
+    return own, hash(tuple(whole_environment()))
 
 
 def _label(value: Any) -> object:
     """Tell a value from others, as far as its contents and its own variables do not."""
     if type(value) is PerWorker:
         return value.token
+    if type(value) is side_files.SideFile:
+        return fingerprint_of_contents(value)
     if isinstance(value, MethodType | partial):
         return _label(value.func if isinstance(value, partial) else value.__func__)
     named = value if isinstance(value, (*DEFINITIONS, BuiltinFunctionType)) else type(value)
@@ -105,7 +116,7 @@ class PerWorker(Generic[T]):
     __slots__ = ("__weakref__", "load", "token", "version")
 
     def __init__(self, load: Callable[[], T], token: str) -> None:
-        self.load, self.token, self.version = load, token, 0
+        self.load, self.token, self.version = load, token, (0, 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # `load` may lead back to this object, by a variable of its module.
@@ -120,7 +131,11 @@ class PerWorker(Generic[T]):
         if kept.value is _UNLOADED:
             with clock.paused(), kept.loading:
                 if kept.value is _UNLOADED:
-                    kept.value = self._loaded(key)
+                    token = side_files.lasting.set(kept.files)
+                    try:
+                        kept.value = self._loaded(key)
+                    finally:
+                        side_files.lasting.reset(token)
         kept.was_used = True
         return kept.value
 
@@ -150,7 +165,7 @@ class _Awaited:
             with clock.paused():
                 return await load
         except BaseException:
-            _kept.pop(key, None)  # The next call loads it again.
+            _kept.pop(key, _Kept()).files.close()  # The next call loads it again.
             raise
 
     def __await__(self) -> Any:
@@ -184,7 +199,8 @@ def close(program: str | None = None, keep: Collection[str] = ()) -> None:
     for key in reversed(list(_kept)):
         if program in (None, key[0]) and key[1] not in keep and (kept := _kept.pop(key, None)):
             try:
-                _close(kept.value)
+                with kept.files:
+                    _close(kept.value)
             except Exception as error:
                 print(f"daskmr: cannot close {shorten(kept.value)}: {error!r}", file=sys.stderr)
 

@@ -8,14 +8,17 @@ import pickle
 import shutil
 import stat
 import tempfile
+import threading
 import traceback
 import weakref
 from collections.abc import Iterator
+from contextlib import ExitStack, nullcontext
+from contextvars import ContextVar
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from daskmr.core.context import TaskContext, running
+from daskmr.core.context import running
 from daskmr.errors import MissingInputError, PlanError
 
 _MAX_BYTES = 256 * 2**20
@@ -28,6 +31,10 @@ _Contents = dict[str, tuple[bytes, int]]
 _noted: dict[str, dict[str, SideFile]] = {}
 _received: dict[str, dict[str, SideFile]] = {}
 
+#: If it is set, a worker's copies last until this is unwound, and not only until the task ends.
+lasting: ContextVar[ExitStack | None] = ContextVar("daskmr_side_files", default=None)
+_copying = threading.Lock()
+
 
 class SideFile(os.PathLike[str]):
     """A path that any worker can open. ``side_file`` makes one, and so does an ``MRJob``.
@@ -39,23 +46,27 @@ class SideFile(os.PathLike[str]):
     def __init__(self, path: str, contents: _Contents | None = None) -> None:
         self._path = path
         self._contents = contents
-        # In a module that a worker has imported, one object serves many tasks.
-        self._folders: dict[TaskContext | None, str] = {}
+        # In a module that a worker has imported, one object serves many tasks. Each copy is known
+        # by what will remove it, which the overlapping calls of a task share.
+        self._folders: dict[ExitStack | None, str] = {}
 
     def __fspath__(self) -> str:
         if self._contents is None:
             return self._path
         task = running.get()
-        if task not in self._folders:
-            folder = tempfile.mkdtemp(prefix="daskmr-side-")
-            if task is None:
-                weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-            else:
-                task.cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-                task.cleanup.callback(self._folders.pop, task, None)
-            _write(self._contents, folder)
-            self._folders[task] = folder
-        return os.path.join(self._folders[task], self._path)
+        cleanup = lasting.get() or (task.cleanup if task else None)
+        # A process that a callback forks must not wait for a lock to get a copy that is there.
+        with nullcontext() if cleanup in self._folders else _copying:
+            if cleanup not in self._folders:
+                folder = tempfile.mkdtemp(prefix="daskmr-side-")
+                if cleanup is None:
+                    weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+                else:
+                    cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+                    cleanup.callback(self._folders.pop, cleanup, None)
+                _write(self._contents, folder)
+                self._folders[cleanup] = folder
+            return os.path.join(self._folders[cleanup], self._path)
 
     __str__ = __fspath__
 

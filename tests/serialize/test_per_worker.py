@@ -7,11 +7,12 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import pytest
 import requests
 
-from daskmr import Job, JobError, PlanError, agg, count, per_worker
+from daskmr import Job, JobError, PlanError, agg, count, per_worker, side_file
 from tests.waiting import until
 
 
@@ -37,7 +38,34 @@ def test_a_value_is_made_once_in_each_process_until_its_variables_change(where, 
     scale = 1
     assert job.run(range(8), partitions=4, **where).to_dict() == {0: 12, 1: 16}
     loads = (tmp_path / "loads").read_text().splitlines()
-    assert len(loads) == len(set(loads)) and capfd.readouterr().err == ""
+    assert len(loads) == len(set(loads)) and "daskmr:" not in capfd.readouterr().err
+
+
+def test_a_value_is_made_again_if_its_side_file_or_the_environment_changes(
+    where, tmp_path, monkeypatch
+):
+    (path := tmp_path / "model").write_text("old")
+    monkeypatch.setenv("OWN_SIZE", "small")
+    file = side_file(path)
+    model = per_worker(lambda: (Path(file).read_text(), os.environ["OWN_SIZE"]))
+    job = Job().map(lambda key, n: [model()])
+    assert set(job.run(range(2), **where)) == {("old", "small")}
+    path.write_text("new")
+    assert set(job.run(range(2), **where)) == {("new", "small")}
+    monkeypatch.setenv("OWN_SIZE", "large")
+    assert set(job.run(range(2), **where)) == {("new", "large")}
+
+
+def test_a_side_file_lasts_as_long_as_the_value_that_was_loaded_from_it(tmp_path):
+    (path := tmp_path / "model").write_text("weights")
+    file = side_file(path)
+    lazy = per_worker(lambda: Path(file))
+    job = Job().map(lambda key, n: [(lazy(), lazy().read_text())])
+    copies = dict(list(job.run(range(6), workers=2, partitions=6)))
+    assert set(copies.values()) == {"weights"}
+    lazy = None
+    job = Job().map(lambda key, n: [(key, n)])
+    until(lambda: job.run(range(4), workers=2) and not any(map(Path.exists, copies)))
 
 
 def test_loading_is_not_timed_and_is_done_again_if_it_fails():

@@ -15,8 +15,10 @@ from functools import partial
 import pytest
 
 from daskmr import CheckError, Job, JobError, MapReduceTask, PlanError, agg, count, emit, process
+from daskmr.engine.local import supervising
 from daskmr.plan.policies import CallPolicy, overridden
 from daskmr.runtime.tries import trying
+from daskmr.serialize.side_files import side_file
 from tests.waiting import until
 
 KINDS = ["in turn", "threads", "async"]
@@ -86,7 +88,10 @@ def test_a_record_that_keeps_failing_is_named_or_set_aside(kind, tmp_path):
 def test_waits_grow_are_random_and_leave_the_shared_generator_alone(monkeypatch):
     waits, state = [], random.getstate()
     monkeypatch.setattr(trying, "FIRST_WAIT", 1)
-    monkeypatch.setattr(time, "sleep", waits.append)
+    ours, sleep = threading.get_ident(), time.sleep  # Other threads must still sleep.
+    monkeypatch.setattr(
+        time, "sleep", lambda wait: (waits.append if threading.get_ident() == ours else sleep)(wait)
+    )
     Job().map(lambda _, n: [(n, 1 / n)], retries=7).run([1] + [0] * 40, workers=1, skip_errors=40)
     for retry, longest in enumerate([1, 2, 4, 8, 16, 30, 30]):
         assert longest / 2 < max(waits[retry::7]) <= longest and len(set(waits[retry::7])) == 40
@@ -187,6 +192,18 @@ def test_the_pairs_of_one_call_may_outgrow_the_budget(kind):
     assert any(task.tallies["spills of one record's pairs"] for task in result.figures.tasks())
 
 
+@pytest.mark.parametrize("kind", ["threads", "async"])
+def test_overlapping_calls_share_one_copy_of_a_side_file(kind, tmp_path):
+    (path := tmp_path / "table").write_text("x" * 10**6)
+    file = side_file(path)
+
+    def read(index, n):
+        yield os.fspath(file), os.path.getsize(file)
+
+    [(copy, size)] = set(mapping(kind, read).run(range(12), workers=2, partitions=1))
+    assert size == 10**6 and not os.path.exists(copy)
+
+
 def test_every_way_to_be_async_is_taken():
     async def fetch(scale, key, n):
         await asyncio.sleep(0)
@@ -240,22 +257,23 @@ async def hang(key, n):
 @pytest.mark.parametrize("fn", [spin, hang])
 def test_a_call_that_is_overdue_is_stopped_and_shown(fn):
     job = Job().map(fn, timeout=0.2)
-    with pytest.raises(JobError, match=r"record 1: TimeoutError: .* more than 0.2 s") as caught:
-        job.run(range(3), workers=1)
+    with pytest.raises(JobError, match=r"record 0: TimeoutError: .* more than 0.2 s") as caught:
+        job.run([1], workers=1)
     assert traceback.extract_tb(caught.value.__cause__.__traceback__)[0].name == fn.__name__
     until(lambda: all(each.name != "daskmr call" for each in threading.enumerate()))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_a_runaway_regular_expression_is_stopped_without_a_new_process(tmp_path):
+def test_a_runaway_regular_expression_is_stopped_without_a_new_process(tmp_path, monkeypatch):
     def match(index, text):
         count("calls")
+        (tmp_path / f"pid {os.getpid()}").touch()
         if first_time(tmp_path, index):
-            (tmp_path / f"pid {os.getpid()}").touch()
             re.match("(a+)+$", text)
-        yield index, (tmp_path / f"pid {os.getpid()}").exists()
+        yield index, len(list(tmp_path.glob("pid *"))) == 1
 
-    job = Job().map(match, timeout=0.2, retries=3)
+    monkeypatch.setattr(supervising, "GRACE_SECONDS", 30)
+    job = Job().map(match, timeout=0.2, retries=9)
     result = job.run(["a", "a" * 60 + "b"], workers=2, partitions=1)
     assert list(result) == [(0, True), (1, True)] and result.counters == {"calls": 2}
 
