@@ -27,6 +27,8 @@ _HARMLESS = frozenset(
 _PASSING = frozenset({"PYTHONHASHSEED", "PYTEST_CURRENT_TEST", "OLDPWD", "SHLVL", "_"})
 #: The starts of January and July in some years, at which time zones differ.
 _MOMENTS = range(0, 2**31, 15_778_800 * 3)
+#: A library's larger files, such as compiled code and weights, are known by their size and time.
+_HASHED_BYTES = 2**20
 _SEEDING = re.compile(rb"seed|set_?state", re.IGNORECASE)
 
 
@@ -80,8 +82,10 @@ def library_digest(name: str) -> bytes:
             inner[:] = sorted(set(inner) - {"__pycache__", "tests"})
             for file in (Path(folder, each) for each in sorted(files)):
                 with suppress(OSError):
-                    is_source = file.suffix == ".py"
-                    digest.update(file.read_bytes() if is_source else b"%d" % file.stat().st_size)
+                    status = file.stat()
+                    digest.update(repr((file.name, status.st_size)).encode())
+                    is_read = file.suffix == ".py" or status.st_size <= _HASHED_BYTES
+                    digest.update(file.read_bytes() if is_read else b"%d" % status.st_mtime_ns)
     return digest.digest()
 
 

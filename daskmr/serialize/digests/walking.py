@@ -306,6 +306,8 @@ class Walker:
                     value = getattr(value, attributes.pop(0))
                 except Exception:  # The callback would fail too, if it came that far.
                     value = None
+            if value is os.path.expandvars:
+                self._add("the environment", os.environ, "$")
             is_environment = value is os.environ or value is os.getenv
             if not is_environment or name.rpartition(".")[2] not in bytecode.ENVIRONMENT_READERS:
                 self._add(_label(name, value), os.environ if is_environment else value, place)

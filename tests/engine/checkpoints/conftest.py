@@ -7,6 +7,12 @@ import pytest
 from daskmr.core.context import current
 
 
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    """However slow the machine is, a task stops only where a test says."""
+    monkeypatch.setattr("daskmr.engine.checkpoints.resuming.SAVE_SECONDS", 10.0**6)
+
+
 class Witness:
     """Notes calls, and makes one fail. It does so through files, so its own value never changes."""
 

@@ -73,6 +73,7 @@ def test_a_task_is_saved_when_its_time_is_up(witness, work, monkeypatch):
     def mapper(index, _):
         witness.call("map", index)
         until(lambda: index != 2 or current().gate.rest or current().gate.part.is_exact)
+        current().gate.position()  # This waits until the gate has quite closed.
         yield index, 1
 
     monkeypatch.setattr(resuming, "SAVE_SECONDS", 0.05)

@@ -182,6 +182,7 @@ NAME = "OWN_MODEL"
         (lambda kind="MODEL": os.environ["OWN_" + kind], False),
         (lambda: os.getenv("OWN_OTHER" if NAME else NAME), False),
         (lambda: dict(os.environ), False),
+        (lambda: os.path.expandvars("$OWN_MODEL"), False),
     ],
 )
 def test_the_environment_counts_as_far_as_it_may_be_read(monkeypatch, read, is_named):
@@ -214,7 +215,12 @@ def test_a_script_may_have_seeded_if_any_of_its_files_says_so(tmp_path, monkeypa
     assert surroundings.may_be_seeded([draw]) is bool(first_line)
 
 
-def test_a_package_that_is_installed_again_under_its_version_counts(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "padding"), [("inner.py", 0), ("settings.ini", 0), ("weights", 2**21)]
+)
+def test_a_package_that_is_installed_again_under_its_version_counts(
+    tmp_path, monkeypatch, name, padding
+):
     (package := tmp_path / "site-packages" / "own_library").mkdir(parents=True)
     (package / "__init__.py").write_text("__version__ = '1'")
     monkeypatch.syspath_prepend(package.parent)
@@ -224,7 +230,8 @@ def test_a_package_that_is_installed_again_under_its_version_counts(tmp_path, mo
 
     found = []
     for text in "A = 1", "A = 2":
-        (package / "inner.py").write_text(text)
+        (package / name).write_text(" " * padding + text)
+        os.utime(package / name, (len(found) * padding,) * 2)
         invalidate_caches()
         surroundings.library_digest.cache_clear()
         found.append(entries_of(mapper))
