@@ -22,7 +22,7 @@ from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import NeedsWholeTasks
 from daskmr.core.metrics import StageMetrics
 from daskmr.core.parts import Part, Stopping
-from daskmr.plan.dividing import is_divisible, may_be_slow
+from daskmr.plan.dividing import is_divisible, may_be_slow, shows_its_partitions
 from daskmr.plan.sizing import Sizing
 from daskmr.plan.stages import Stage
 from daskmr.serialize.state.variables import Variables
@@ -45,13 +45,20 @@ def stopping_for(
     """Return when the tasks of ``stage`` stop early, if they may. None runs over ``seconds``."""
     if not is_divisible(stage):
         return None
-    if sizing.slots > 1 and not sizing.partitions and may_be_slow(stage) and not _may_draw(later):
+    may_share = sizing.slots > 1 and not sizing.partitions and may_be_slow(stage)
+    if may_share and not _could_tell(later):
         return Stopping(seconds, SLOW_SECONDS)
     return Stopping(seconds) if seconds < math.inf else None
 
 
-def _may_draw(stages: Sequence[Stage]) -> bool:
-    """Tell whether later stages use random numbers, which follow the sizes of the ones before."""
+def _could_tell(stages: Sequence[Stage]) -> bool:
+    """Tell whether later stages could give other pairs if an earlier one were shared out.
+
+    Their partitions follow the sizes of its blocks, which would vary from run to run. Random
+    numbers follow the partitions, and so may a callback that gets all of a task's input.
+    """
+    if any(map(shows_its_partitions, stages)):
+        return True
     steps = [step for stage in stages for step in stage.steps()]
     reached = Variables(steps, only_named=True, shallow=True)
     return bool(reached.generators) or "random" in reached.names

@@ -6,7 +6,7 @@ from typing import Any
 
 from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
-from daskmr.plan.steps import MapPartitions, PerTask
+from daskmr.plan.steps import MapPartitions, PerTask, Reduce, Top
 
 _CALLS = ops.CallMapper | ops.CallReducer | ops.CallOnFrames
 
@@ -32,6 +32,17 @@ def _is_divisible(operator: ops.Operator[Any]) -> bool:
         case ops.CallReducer():
             return operator.step.partitions is None
     return True
+
+
+def shows_its_partitions(stage: Stage) -> bool:
+    """Tell whether the pairs of ``stage`` may depend on which keys a shuffle gave to which task."""
+    step = stage.reader.step
+    has_one_task = isinstance(step, Top) or (isinstance(step, Reduce) and step.partitions == 1)
+    if has_one_task or not isinstance(stage.reader, ops.ReadShuffle):
+        return False
+    # A reducer that has another form for when it keeps state gives the answer of one task.
+    whole = (each for each in stage.on_rows().operators[:-1] if not _is_divisible(each))
+    return not all(isinstance(each, ops.CallReducer) and each.step.if_stateful for each in whole)
 
 
 def may_be_slow(stage: Stage) -> bool:

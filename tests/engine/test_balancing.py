@@ -245,6 +245,7 @@ def drawn(key, values):
         (Job().map(numbered), {"limit": 300}),
         (Job().map(numbered).map_partitions(lambda pairs: [(0, len(list(pairs)))]), {}),
         (Job().map(numbered).reduce(drawn), {}),
+        (Job().map(numbered).fold(agg.sum).map_partitions(lambda pairs: [next(iter(pairs))]), {}),
     ],
 )
 def test_what_could_tell_keeps_whole_tasks(job, options, packed):
@@ -352,6 +353,16 @@ class WithFinal(Plain):
         yield 0, -1
 
 
+class WithOneReducer(Plain):
+    def reducer_final(self):
+        yield 0, -1
+
+
+class WithReducerSetUp(Plain):
+    def reducer_init(self):
+        self.scale = 2
+
+
 class Remembering(Plain):
     def mapper(self, _, line):
         stop_at(number := int(line.split()[0]))
@@ -361,8 +372,8 @@ class Remembering(Plain):
         return vars(self).setdefault("number", number)
 
 
-@pytest.mark.parametrize("kind", [Plain, WithFinal, Remembering])
+@pytest.mark.parametrize("kind", [Plain, WithFinal, WithOneReducer, WithReducerSetUp, Remembering])
 def test_an_mrjob_is_shared_unless_its_instance_could_tell(kind, packed):
     result, whole = (kind([]).to_job().run(packed, workers=n) for n in (2, 1))
     assert list(result) == list(whole)
-    assert (len(tasks_of(result)) > 1) == (kind is Plain)
+    assert (len(tasks_of(result)) > 1) == (kind not in (WithFinal, Remembering))

@@ -271,7 +271,7 @@ class Planner:
             read = copy(protocol).read
             return Hooks(lambda *pair: list(map(read, render([pair]).split(b"\n")[:-1])))
 
-        return self._followed_by(Map(PerTask(hooks), name="parse_output"))
+        return self._followed_by(Map(PerTask(hooks, is_divisible=True), name="parse_output"))
 
     def _followed_by(self, step: Step) -> Job:
         return self.job().then(replace(step, number=len(self.steps)))
