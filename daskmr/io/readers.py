@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
+#: About how far the stream of an unlisted archive is read beyond the member in hand.
+_READ_AHEAD = 2**17
+
 
 class Reader(ABC):
     """A file format with its options."""
@@ -110,13 +113,14 @@ class FileSplit(Split):
     def batches(self, size: int = BATCH_BYTES) -> Iterator[RecordBatch]:
         lengths = [(piece.end or piece.file.size or 0) - piece.start for piece in self.pieces]
         progress, total = current().progress, sum(lengths) or 1
-        before = start = length = 0
+        before = start = length = ahead = 0
 
         def listed() -> Iterator[Piece]:
             """Hand the pieces on, and note which one the reader has reached."""
-            nonlocal before, start, length
+            nonlocal before, start, length, ahead
             for piece, nbytes in zip(self.pieces, lengths):
                 before, start, length = before + length, piece.start, nbytes
+                ahead = _READ_AHEAD if piece.file.storage.is_unlisted else 0
                 yield piece
 
         def pieces() -> Generator[Piece, None, None]:
@@ -130,6 +134,8 @@ class FileSplit(Split):
         with closing(pieces()) as given:
             for batch in self.reader.read(given, size):
                 within_piece = min(length, max(0, progress.position() - start))
+                # Otherwise a small archive would seem done at once, and no slow work be shared.
+                within_piece -= min(ahead, within_piece // 2)
                 progress.share_read = (before + within_piece) / total
                 yield batch
 

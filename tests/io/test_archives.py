@@ -23,6 +23,7 @@ from daskmr import (
     read_text,
     write_to,
 )
+from daskmr.core.context import current, own_task
 from daskmr.io.formats.paths import read_paths
 from tests.io.servers import serving
 
@@ -257,3 +258,11 @@ def test_an_empty_result_has_the_header_of_a_member(files, pack, name):
     source = read_csv(pack(name, {"a.csv": b"x,y\n"}))
     Job().run(source, workers=1, output=write_to("out.csv", key=None))
     assert files.tree()["out.csv"] == b"x,y\n"
+
+
+def test_a_small_compressed_tar_does_not_seem_done_at_its_first_member(pack):
+    """A task that had nothing left to read would not share its slow work."""
+    [split] = read_text(pack("a.tgz", {f"{n}.txt": b"x\n" for n in range(9)})).splits(2)
+    with own_task():
+        shares = [current().progress.share_read for _ in split.batches()]
+    assert len(shares) == 9 and 0 < shares[0] < 0.6
