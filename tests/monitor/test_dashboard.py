@@ -221,7 +221,10 @@ def test_figures_are_exact_when_finished_tasks_run_again(client, tmp_path, monke
     def mapper(index, item):
         (tmp_path / f"mapped {index} by {os.getpid()}").touch()
         daskmr.count("mapped")
-        yield item % 2, 1
+        # Whichever worker dies must hold something that the task of its key needs.
+        while len({path.name.split()[-1] for path in tmp_path.glob("mapped *")}) < 2:
+            time.sleep(0.01)
+        yield from [(0, 1), (1, 1)]
 
     def reducer(key, values):
         if key == 0 and not (tmp_path / "died").exists():
@@ -237,11 +240,11 @@ def test_figures_are_exact_when_finished_tasks_run_again(client, tmp_path, monke
     result = Job("again").map(mapper).reduce(reducer).run(range(8), client=client, partitions=8)
     client.wait_for_workers(2)
     assert len(list(tmp_path.glob("mapped *"))) > 8
-    assert result.to_dict() == {0: 4, 1: 4} and result.counters == {"mapped": 8}
+    assert result.to_dict() == {0: 8, 1: 8} and result.counters == {"mapped": 8}
     published = json.loads(zlib.decompress(client.get_events(ENDED)[-1][1][1]))
     for stages in result.report.to_dict()["stages"], published["stages"]:
         counts = [(s["tasks_finished"], s["records_in"], s["records_out"]) for s in stages]
-        assert counts == [(8, 8, 8), (8, 8, 2)]
+        assert counts == [(8, 8, 16), (8, 16, 2)]
 
 
 def test_a_job_that_stays_in_this_process_says_so(capsys):
