@@ -1,6 +1,7 @@
 """Values that each worker makes once, and how shared state is watched while calls overlap."""
 
 import asyncio
+import copy
 import os
 import random
 import subprocess
@@ -58,14 +59,14 @@ def test_a_value_is_made_again_if_its_side_file_or_the_environment_changes(
 
 def test_a_side_file_lasts_as_long_as_the_value_that_was_loaded_from_it(tmp_path):
     (path := tmp_path / "model").write_text("weights")
-    file = side_file(path)
+    file = copy.copy(side_file(path))  # This is as a worker gets it.
     lazy = per_worker(lambda: Path(file))
     job = Job().map(lambda key, n: [(lazy(), lazy().read_text())])
-    copies = dict(list(job.run(range(6), workers=2, partitions=6)))
-    assert set(copies.values()) == {"weights"}
+    [(own, text)] = set(job.run(range(3), workers=1, partitions=3))
+    assert text == "weights" and own != path
     lazy = None
-    job = Job().map(lambda key, n: [(key, n)])
-    until(lambda: job.run(range(4), workers=2) and not any(map(Path.exists, copies)))
+    Job().run([], workers=1)
+    assert not own.exists()
 
 
 def test_loading_is_not_timed_and_is_done_again_if_it_fails():
