@@ -89,6 +89,8 @@ class Execution:
             with self._observers.following(self._runner.client, self._runner.inbox):
                 return self._run_plan(steps, given, sink)
         except BaseException as error:
+            if self.checkpoint and isinstance(error, JobError):
+                self.checkpoint.note_failure(self._bad.room(self._stages))
             self._runner.cleanup.close()  # Workers must stop before their files are removed.
             for folder in self._folders:
                 folder.remove()

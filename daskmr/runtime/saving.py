@@ -61,6 +61,9 @@ class Heading(NamedTuple):
     numpy_seed: int | None
     #: The ``Saving.leniency`` of its run, if it set any record aside.
     leniency: str | None
+    #: How many records it set aside, and how many it took in.
+    skipped: int
+    records: int
 
 
 class _Saved(NamedTuple):
@@ -135,6 +138,8 @@ class Saving:
             any(how == "write" for _, how, *_ in findings.environment),
             spec.rules.seeds["numpy.random"] if spec.rules and drew else None,
             self.leniency if summary.metrics.skipped else None,
+            summary.metrics.skipped,
+            summary.metrics.records_in,
         )
         summary.saved_as = os.urandom(12).hex()
         lasting = replace(summary, receipt=None, metrics=replace(summary.metrics, rejects=[]))

@@ -170,6 +170,10 @@ class CheckpointFolder:
         self.clear(name)
         with self._top.reporting("write"):
             self._make(self.stage(name).path)
+        self.describe_again(name, description)
+
+    def describe_again(self, name: str, description: dict[str, Any]) -> None:
+        """Change the description of a stage, and keep its saved tasks."""
         self.stage(name).write(STAGE, json.dumps(description).encode())
 
     def own_files(self, name: str) -> list[str]:

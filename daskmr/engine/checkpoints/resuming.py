@@ -32,6 +32,7 @@ from daskmr.engine.checkpoints.grounds import Origin, grounds_of, origins, origi
 from daskmr.engine.inputs import Layout, StageInput
 from daskmr.engine.planning import Plan
 from daskmr.engine.runner import Runner
+from daskmr.errors import OutputError
 from daskmr.io.files.sealed import Damaged
 from daskmr.io.objects import Input, parts_of
 from daskmr.options import Options
@@ -91,6 +92,8 @@ class Checkpoint:
         self._name = ""
         self._description: dict[str, Any] | None = None
         self._planned: set[str] = set()
+        #: The folder of each stage that this run has come to.
+        self._names: dict[int, str] = {}
         #: The folders that an earlier run began.
         self._found: set[str] = set()
         self._watch: _OwnVariables | None = None
@@ -129,7 +132,7 @@ class Checkpoint:
             return Layout()
         sizing = self._runner.sizing
         key = _digest(self._version, [digest for _, digest in grounds.digests])
-        self._name = self._prefix(stage.number) + key[:24]
+        self._name = self._names[stage.number] = self._prefix(stage.number) + key[:24]
         if found := self.folder.description(self._name):
             self._description = found
             self._found.add(self._name)
@@ -211,13 +214,38 @@ class Checkpoint:
         with ThreadPoolExecutor(16, "daskmr checkpoint") as threads:
             headings = list(threads.map(heading_of, names))
         seed = rules.seeds.get("numpy.random") if names and may_be_seeded() else None
-        parts = []
+        usable = []
         for heading in headings:
             if obstacle := self._obstacle(heading, saving, seed):
                 self._explain(stage.number, obstacle, "part of ")
             elif heading and _had_guards(heading, rules):
-                parts.append(heading.part)
-        return parts
+                usable.append(heading)
+        return [heading.part for heading in self._without_the_worst(stage, usable)]
+
+    def note_failure(self, room: tuple[int, float] | None) -> None:
+        """Tell the next run of a stage that has bad records, and how many of them it may have."""
+        with suppress(OutputError):  # The job's own error matters more.
+            name = self._names.get(room[0]) if room else None
+            if room and name and (description := self.folder.description(name)):
+                description["room"] = {repr(self._options.skip_errors): room[1]}
+                self.folder.describe_again(name, description)
+
+    def _without_the_worst(self, stage: Stage, tasks: list[Heading]) -> list[Heading]:
+        """Leave out the tasks whose bad records would fail this run just as they did the last.
+
+        A service may have been down. Those with the largest shares of bad records run again, until
+        the rest take only half of the room. If ``skip_errors`` has been changed, all are kept.
+        """
+        if not self._description or not (rooms := self._description.pop("room", None)):
+            return tasks
+        self.folder.describe_again(self._name, self._description)
+        skipped = sum(task.skipped for task in tasks)
+        if skipped > (room := rooms.get(repr(self._options.skip_errors), skipped)):
+            self._explain(stage.number, "it set aside more than skip_errors allows", "part of ")
+            tasks.sort(key=lambda task: task.skipped / max(1, task.records))
+            while skipped > room / 2:
+                skipped -= tasks.pop().skipped
+        return tasks
 
     def _obstacle(self, heading: Heading | None, saving: Saving, seed: int | None) -> str | None:
         """Say why a saved task will not do for this run."""

@@ -193,6 +193,37 @@ def test_records_that_were_set_aside_are_tried_again_if_none_may_be(witness, wor
     assert "the options for bad records have changed" in said()[0]
 
 
+@pytest.mark.parametrize(
+    ("allowed", "down", "calls"), [(5, range(20, 25), 36), (0.1, range(20, 29), 9)]
+)
+def test_the_same_call_gets_past_bad_records_that_have_mended(
+    witness, work, said, allowed, down, calls
+):
+    def mapper(index, _):
+        witness.call("map", index) if index % 10 < 9 else current().gate.close(1)
+        yield index, 1 / (index - 3)
+
+    def run():
+        return Job().map(mapper).run(range(60), workers=1, skip_errors=allowed, checkpoint=work)
+
+    for index in down:
+        witness.fail_at("map", index)
+    with pytest.raises(JobError, match="skip_errors="):
+        run()
+    witness.calls()
+    assert (len(run()), witness.calls()) == (59, {"map": calls})
+    assert said()[0].endswith("because it set aside more than skip_errors allows")
+    assert (len(run()), witness.calls()) == (59, {})
+
+
+def test_the_same_call_gets_past_a_run_in_which_no_record_was_good(witness, work):
+    witness.fail_at("map", 0)
+    with pytest.raises(JobError, match="no record is good"):
+        steps(witness).run([0], workers=1, skip_errors=9, checkpoint=work)
+    witness.calls()
+    assert len(steps(witness).run([0], workers=1, skip_errors=9, checkpoint=work)) == 1
+
+
 @pytest.mark.parametrize("where", [{"workers": 1}, {"workers": 2}, {"workers": 2, "partitions": 1}])
 def test_callbacks_that_keep_state_are_not_saved(witness, work, said, where):
     def run():
