@@ -20,7 +20,9 @@ _LAYOUT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}"
 
 
 def _is_in_debugger(thread: int) -> bool:
-    frames = traceback.walk_stack(sys._current_frames()[thread])
+    from daskmr.runtime.profiling import frame_of
+
+    frames = traceback.walk_stack(frame_of(thread))
     return any(frame.f_globals.get("__name__") == "bdb" for frame, _ in frames)
 
 
@@ -62,7 +64,8 @@ class Bars(Observer):
 
         stuck = stuck_tasks(job)
         for call in stuck:
-            identity = tuple(call[name] for name in ("stage", "partition", "place", "key"))
+            # A call that was named before it reached a line of the user's is named again.
+            identity = *map(call.get, ("stage", "partition", "place", "key")), not call["line"]
             if identity not in self._named and call["seconds"] >= self._patience:
                 # A job whose records are all slow would otherwise name each of them.
                 self._patience = 2 * max(self._patience, min(call["seconds"], 5))

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.025, 0.1
 #: Each is put off by one of these, so that it does not fall in step with the task's reading.
 _DELAYS = [0.01 * (n * 0.618 % 1) for n in range(1, 35)]
-_SHORT_SWITCH_SECONDS = 0.0001
+#: It is odd, so that it is not mistaken for an interval that a callback has chosen.
+_SHORT_SWITCH_SECONDS = 0.000101
 #: A task that has kept the heartbeat's thread waiting for so long is interrupted.
 _STARVED_SECONDS = 1.0
 
@@ -65,6 +66,7 @@ def watching(
     send = heartbeat.open and heartbeat.open()
     profiler, metrics = Profiler(task, stage, heartbeat.patience), task.metrics
     over, lock, began = threading.Event(), threading.Lock(), time.monotonic()
+    pid, switch = os.getpid(), _SwitchInterval()
 
     def report() -> None:
         if send:
@@ -83,14 +85,14 @@ def watching(
             if over.wait(pause):
                 return
             # Tasks that share a process would lose time by taking turns so quickly.
-            with lock, _cutting_in() if _watched == {task} else nullcontext():
+            with lock, switch.shortened() if _watched == {task} else nullcontext():
                 if over.wait(delay):
                     return
             with suppress(Exception):  # It reads what the task is changing.
                 profiler.look()
             now = time.monotonic()
             pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, (now - began) / 8))
-            with lock:
+            with lock, suppress(Exception):
                 if not over.is_set():
                     put_off()
                     if now - reported >= heartbeat.interval:
@@ -101,31 +103,49 @@ def watching(
     with _letting_threads_in() if send else nullcontext(lambda: None) as put_off:
         try:
             _watched.add(task)
-            threading.Thread(None, watch, "daskmr heartbeat", [put_off], daemon=True).start()
+            with suppress(RuntimeError):  # If no thread can be had, the task runs unwatched.
+                threading.Thread(None, watch, "daskmr heartbeat", [put_off], daemon=True).start()
             yield
         finally:
-            over.set()
-            with lock:
-                _watched.discard(task)
-                metrics.profile, metrics.slowest = profiler.profile.copy(), profiler.slowest
-                report()
+            # In a process that a callback has forked, nobody would ever release the lock.
+            if os.getpid() == pid:
+                over.set()
+                with lock:
+                    _watched.discard(task)
+                    if not _watched:
+                        switch.restore()
+                    metrics.profile, metrics.slowest = profiler.profile.copy(), profiler.slowest
+                    report()
 
 
-@contextmanager
-def _cutting_in() -> Iterator[None]:
-    """Within the block, have a thread that wakes up get the interpreter at once.
+class _SwitchInterval:
+    """Python's switch interval, which is how long a thread that wakes up waits for its turn.
 
-    It would usually wait for 5 ms, by when most tasks have let go of their own accord, to read a
-    file. A profile would then put nearly all of their time there.
+    By the usual 5 ms, most tasks have let go of their own accord, to read a file. A profile would
+    then put nearly all of their time there.
     """
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(_SHORT_SWITCH_SECONDS)
-    short = sys.getswitchinterval()
-    try:
-        yield
-    finally:
-        if sys.getswitchinterval() == short:  # A callback may have set it meanwhile.
-            sys.setswitchinterval(usual + 1e-7)  # Python rounds it down to microseconds.
+
+    def __init__(self) -> None:
+        self._usual = sys.getswitchinterval()
+
+    @contextmanager
+    def shortened(self) -> Iterator[None]:
+        """Within the block, have a thread that wakes up get the interpreter at once."""
+        self._replace(self._usual, _SHORT_SWITCH_SECONDS)
+        try:
+            yield
+        finally:
+            self.restore()
+
+    def restore(self) -> None:
+        """Undo the short interval, which a callback may also have saved and put back."""
+        self._replace(_SHORT_SWITCH_SECONDS, self._usual)
+
+    @staticmethod
+    def _replace(old: float, new: float) -> None:
+        """Leave any interval but ``old`` as it is, since a callback has chosen it."""
+        if abs(sys.getswitchinterval() - old) < 1e-7:
+            sys.setswitchinterval(new + 1e-7)  # Python rounds it down to microseconds.
 
 
 @contextmanager
@@ -140,16 +160,24 @@ def _letting_threads_in() -> Iterator[Callable[[], object]]:
         yield lambda: None
         return
 
-    def put_off() -> None:
-        signal.setitimer(signal.ITIMER_VIRTUAL, _STARVED_SECONDS, _STARVED_SECONDS / 20)
+    def give_way(number: int, frame: object) -> None:
+        time.sleep(0.01)
 
-    signal.signal(signal.SIGVTALRM, lambda number, frame: time.sleep(0.01))
+    def is_ours() -> bool:  # A callback may take the signal for itself.
+        return signal.getsignal(signal.SIGVTALRM) is give_way
+
+    def put_off() -> None:
+        if is_ours():
+            signal.setitimer(signal.ITIMER_VIRTUAL, _STARVED_SECONDS, _STARVED_SECONDS / 20)
+
+    signal.signal(signal.SIGVTALRM, give_way)
     try:
         put_off()
         yield put_off
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
+        if is_ours():
+            signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
 
 
 class Board:

@@ -14,12 +14,12 @@ from __future__ import annotations
 import contextvars
 import gc
 import inspect
+import operator
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
-from operator import is_
 from time import perf_counter
 from types import FrameType
 from typing import Any, NamedTuple
@@ -71,7 +71,7 @@ class Profiler:
 
     def look(self) -> None:
         """Take one sample."""
-        frame, now = sys._current_frames().get(self._thread), perf_counter()
+        frame, now = frame_of(self._thread), perf_counter()
         elsewhere = self._task.oldest_call and self._task.oldest_call()
         users = self._users_frame(_stack(elsewhere.runs_in if elsewhere else frame))
         line = users and (users.f_code.co_filename, users.f_lineno or 0, users.f_code.co_name)
@@ -126,7 +126,7 @@ class Profiler:
         return _Call(pair[0], pair[1], cursor.place) if pair else None
 
     def _follow(self, call: _Call, line: Line | None, now: float) -> None:
-        if not self._call or not all(map(is_, call[:2], self._call[:2])):
+        if not self._call or not all(map(operator.is_, call[:2], self._call[:2])):
             self._since, self.stuck = now, None
         self._call, self._seen = call, now
         if now - self._since < self._patience:
@@ -151,6 +151,18 @@ class Profiler:
         finder.start()
         finder.join(_PLACE_SECONDS)
         return found
+
+
+def frame_of(thread: int) -> FrameType | None:
+    """Return the innermost frame of a thread, unless it has ended."""
+    if sys.version_info >= (3, 12) or not gc.isenabled():
+        return sys._current_frames().get(thread)
+    # Python 3.11 can deadlock if it collects garbage during this call (CPython's gh-106883).
+    # No bytecode runs between the three calls, so no other thread finds the collector off.
+    calls: Any = gc.disable, sys._current_frames, gc.enable
+    # A variable for all the frames would make a cycle with this one, and keep them alive.
+    found: FrameType | None = list(map(operator.call, calls))[1].get(thread)
+    return found
 
 
 def _stack(runner: Any) -> Iterator[FrameType]:

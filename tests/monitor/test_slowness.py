@@ -1,9 +1,11 @@
 """Stuck records and profiles. Each slow call lasts until the terminal has named it."""
 
 import asyncio
+import gc
 import importlib.util
 import re
 import sys
+import threading
 import time
 
 import pytest
@@ -93,7 +95,7 @@ def test_a_runaway_regular_expression_is_named(monkeypatch):
 
     class Terminal:
         def write(self, text):
-            if "has spent" in text and not shown:
+            if "has spent" in text and entered and not shown:
                 shown.append(text)
                 signal.raise_signal(signal.SIGUSR1)
 
@@ -105,9 +107,10 @@ def test_a_runaway_regular_expression_is_named(monkeypatch):
 
     def mapper(index, text):
         with pytest.raises(Named):
+            entered.append(text)
             re.match("(a+)+$", text)
 
-    shown, before = [], signal.signal(signal.SIGUSR1, interrupt)
+    shown, entered, before = [], [], signal.signal(signal.SIGUSR1, interrupt)
     monkeypatch.setattr("daskmr.engine.observers.STUCK_SECONDS", 0)
     monkeypatch.setattr("daskmr.runtime.heartbeat._STARVED_SECONDS", 0.02)
     monkeypatch.setattr(sys, "stderr", Terminal())
@@ -118,6 +121,35 @@ def test_a_runaway_regular_expression_is_named(monkeypatch):
     assert "on record 0: 'aaaa" in shown[0]
     assert signal.getsignal(signal.SIGVTALRM) == signal.SIG_DFL
     assert sys.getswitchinterval() == pytest.approx(0.005)
+
+
+def test_a_callback_that_saves_and_restores_the_switch_interval_keeps_it(monkeypatch):
+    def mapper(index, item):
+        while (saved := sys.getswitchinterval()) == usual:
+            time.sleep(0.001)
+        sys.setswitchinterval(1)
+        time.sleep(0.02)
+        sys.setswitchinterval(saved + 1e-7)
+
+    monkeypatch.setattr("daskmr.runtime.heartbeat._watched", set())
+    usual = sys.getswitchinterval()
+    Job().map(mapper).run([0], workers=1)
+    assert sys.getswitchinterval() == usual
+
+
+def test_a_task_runs_even_if_no_thread_can_watch_it(monkeypatch):
+    def start(thread, start=threading.Thread.start):
+        if thread.name == "daskmr heartbeat":
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start)
+    assert list(Job().run([7], workers=1)) == [(0, 7)]
+
+
+def test_a_look_at_a_thread_never_collects_garbage_nor_leaves_the_collector_off(monkeypatch):
+    monkeypatch.setattr(sys, "_current_frames", lambda: {1: gc.isenabled()})
+    assert profiling.frame_of(1) == (sys.version_info >= (3, 12)) and gc.isenabled()
 
 
 def test_a_silent_task_is_named_until_it_ends():

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import queue
-import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
 
+from daskmr.runtime.profiling import frame_of
 from daskmr.runtime.tries.trying import Overdue
 
 
@@ -38,7 +38,7 @@ class CallThread:
 
     def frame(self) -> FrameType | None:
         """Return the frame that it is in."""
-        return sys._current_frames().get(self._thread.ident or 0)
+        return frame_of(self._thread.ident or 0)
 
     def is_alive(self) -> bool:
         """Tell whether it has yet to end."""
