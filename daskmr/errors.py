@@ -8,6 +8,15 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
+_SECRET = (
+    r"(?i)(://[^/:@\s]*:)[^/\s]+(?=@)"
+    r"|(https?://)[^/:@\s]+(?=@)"  # A token in the place of a user's name.
+    r"|([?&][\w-]{,80}(?:sig|token|key|secret|credential|passw|pwd|jwt|auth(?!ors?=))"
+    r"[\w-]{,80}=)[^&\s]+"
+)
+#: Of a longer text, only so much of each end is searched for the URL that a message would cut.
+_URL_CHARACTERS = 4000
+
 
 class _Short(reprlib.Repr):
     def repr_dict(self, x: dict[Any, Any], level: int) -> str:
@@ -15,6 +24,13 @@ class _Short(reprlib.Repr):
         shown = islice(x.items(), self.maxdict if level > 0 else 0)
         items = [f"{self.repr1(k, level - 1)}: {self.repr1(v, level - 1)}" for k, v in shown]
         return "{" + ", ".join(items + ["..."] * (len(x) > len(items))) + "}"
+
+    def repr_str(self, x: Any, level: int) -> str:
+        # Once it is cut in the middle, a URL's secret may no longer be known for one.
+        if type(x) is str and len(x) > self.maxstring - 2:
+            is_long = len(x) > 2 * _URL_CHARACTERS
+            x = redact(x[:_URL_CHARACTERS] + x[-_URL_CHARACTERS:] if is_long else x)
+        return super().repr_str(x, level)
 
     def repr_bytes(self, x: Any, level: int) -> str:
         return self.repr_str(x, level)  # This spells out only the ends.
@@ -33,6 +49,11 @@ _SHORT.maxdict = _SHORT.maxlist = _SHORT.maxtuple = 10
 def shorten(value: object) -> str:
     """Return a ``repr`` that is short enough for a message."""
     return as_written(_SHORT.repr(value))
+
+
+def redact(text: str) -> str:
+    """Hide the password or the signature of a URL, which would reach keys, logs and reports."""
+    return re.sub(_SECRET, r"\1\2\3***", text) if "://" in text else text
 
 
 def as_written(spelt: str) -> str:

@@ -13,8 +13,7 @@ from numbers import Integral
 from typing import Any
 
 from daskmr.core.metrics import JobMetrics, StageMetrics, TaskMetrics
-from daskmr.errors import shorten
-from daskmr.io.files.storage import redact
+from daskmr.errors import redact, shorten
 from daskmr.monitor import slowness
 from daskmr.monitor.slowness import Digest as Digest
 
@@ -28,20 +27,20 @@ def digest(job: JobMetrics, with_tasks: bool = True) -> Digest:
     stages = [_stage(job, stage, state, now, with_tasks) for stage in job.stages]
     spent = slowness.profile(job.stages)
     rejected = (record for task in job.tasks() for record in task.rejected)
-    return {
+    summed_up = {
         "id": job.id,
         "name": job.name,
-        "source": redact(job.source),
+        "source": job.source,
         "runner": job.runner,
         "state": state,
         "started": job.started,
         "seconds": now - job.started,
-        "failure": job.failure and redact(job.failure),
-        "traceback": job.traceback and redact(job.traceback),
+        "failure": job.failure,
+        "traceback": job.traceback,
         "raised_at": slowness.line_of(job.raised_at),
         "rejected": job.skipped(),
         "first_rejected": [
-            {"place": redact(place), "record": redact(shorten(record)), "error": redact(error)}
+            {"place": place, "record": shorten(record), "error": error}
             for place, record, error in islice(rejected, _MOST_REJECTED)
         ],
         "counters": counts(job.counters()),
@@ -56,6 +55,16 @@ def digest(job: JobMetrics, with_tasks: bool = True) -> Digest:
         "slowest": slowness.slowest_calls(job),
         "stages": stages,
     }
+    return {name: _without_secrets(value) for name, value in summed_up.items()}
+
+
+def _without_secrets(value: Any) -> Any:
+    """Redact every text, since a key, a counter's name or any other may hold a URL."""
+    if isinstance(value, dict):
+        return {name: _without_secrets(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_secrets, value))
+    return redact(value) if isinstance(value, str) else value
 
 
 def _state(job: JobMetrics) -> str:

@@ -12,8 +12,11 @@ from prometheus_client.registry import Collector
 from daskmr.monitor.wording import clipped, visible
 
 #: Names come from users, and could grow without end. Past so many series, new ones share a label.
+#: Counters have an allowance of their own, so that they cannot crowd out the metrics of jobs.
 MOST_SERIES = 5000
 _OTHER = "(other)"
+#: The largest counters of a long job may be different ones each time that it reports.
+_MOST_OF_ONE_JOB = 1000
 
 #: For each total: its metric, the label that it has besides the job's name, and its meaning.
 _METRICS = {
@@ -32,6 +35,7 @@ class Totals:
 
     def __init__(self) -> None:
         self._series: dict[tuple[str, str, str], float] = {}
+        self._counters: dict[tuple[str, str, str], float] = {}
         #: What has been added so far for each job that may yet report more.
         self._added: dict[str, dict[tuple[str, str], float]] = {}
         self._live: Callable[[], Sequence[Any]] = list
@@ -47,6 +51,8 @@ class Totals:
         """Count what a job has done since its last digest."""
         added = self._added.setdefault(job, {})
         for metric, label, value in work:
+            if (metric, label) not in added and len(added) >= _MOST_OF_ONE_JOB:
+                continue
             more = value - added.get((metric, label), 0)
             # A task that runs again takes its progress back, which Prometheus would misread.
             if metric in _METRICS and (more >= 0 or metric == "counter"):
@@ -63,9 +69,10 @@ class Totals:
 
     def _count(self, metric: str, name: str, label: str, more: float) -> None:
         key = metric, clipped(visible(name), 100), clipped(visible(label), 100)
-        if key not in self._series and len(self._series) >= MOST_SERIES:
+        series = self._counters if metric == "counter" else self._series
+        if key not in series and len(series) >= MOST_SERIES:
             key = metric, _OTHER, _OTHER if metric == "counter" else label
-        self._series[key] = self._series.get(key, 0.0) + more
+        series[key] = series.get(key, 0.0) + more
 
     def collect(self) -> Iterator[Metric]:
         """Yield the metrics."""
@@ -77,9 +84,12 @@ class Totals:
         stuck = sum(entry.stuck > 0 for entry in live)
         yield GaugeMetricFamily("daskmr_jobs_stuck", "Jobs with a stuck or silent task", stuck)
         for total, (metric, label, meaning) in _METRICS.items():
-            kind = GaugeMetricFamily if total == "counter" else CounterMetricFamily
+            is_counter = total == "counter"
+            kind = GaugeMetricFamily if is_counter else CounterMetricFamily
             family = kind(f"daskmr_{metric}", meaning, labels=["name", label])
-            for (its_total, *labels), value in self._series.items():
+            for (its_total, *labels), value in (
+                self._counters if is_counter else self._series
+            ).items():
                 if its_total == total:
                     family.add_metric(labels, value)
             yield family

@@ -16,7 +16,7 @@ import psutil
 
 from daskmr.core.metrics import JobMetrics
 from daskmr.engine.cluster import events
-from daskmr.io.files.storage import redact
+from daskmr.errors import redact
 from daskmr.monitor.digest import TOTALS, Digest, counts, digest, largest_first
 from daskmr.monitor.wording import clipped, visible
 
@@ -79,7 +79,7 @@ def _submitter(pid: int) -> str:
 
 
 def _with_short_name(count: Digest) -> Digest:
-    return count | {"name": clipped(count["name"], _NAME_CHARACTERS)}
+    return count | {"name": clipped(redact(count["name"]), _NAME_CHARACTERS)}
 
 
 def _latest_lines(job: JobMetrics) -> Iterator[Digest]:

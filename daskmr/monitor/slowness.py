@@ -11,7 +11,7 @@ from typing import Any
 
 from daskmr.core import metrics
 from daskmr.core.metrics import JobMetrics, Line, StageMetrics, Stuck
-from daskmr.io.files.storage import redact
+from daskmr.errors import redact
 from daskmr.monitor.wording import clipped, duration, percent, size
 from daskmr.plan.sizing import COMPILE_BYTES
 

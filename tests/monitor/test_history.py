@@ -5,6 +5,7 @@ import zlib
 
 import pytest
 
+import daskmr
 from daskmr.core.metrics import Rejected
 from daskmr.monitor import history, prometheus
 from daskmr.monitor.publishing import brief_of
@@ -62,6 +63,30 @@ def test_totals_never_go_back_and_leave_out_resumed_work(jobs):
     (resumed := metrics_of("again")).stages[0].tasks[0].resumed = True
     tell(jobs, resumed)
     assert values(jobs, "daskmr_records_in_total") == {("again", "1"): 9}
+
+
+def test_no_text_of_a_digest_has_the_secret_of_a_url(jobs):
+    url = "https://me:hunter2@127.0.0.1/a?token=hunter3"
+    signed = f"https://127.0.0.1/{'a' * 99}?signature={'hunter4' * 20}"
+
+    def mapper(index, item):
+        daskmr.count(url)
+        yield url if int(item) % 9 else signed, 1
+
+    job = daskmr.Job(url).map(mapper).reduce(lambda key, values: [(key, len(values))])
+    result = job.run([signed, *range(12_000)], workers=1, partitions=4, skip_errors=1)
+    assert "has 89% of the values" in result.report.advice[0]
+    tell(jobs, result.figures)
+    shown = result.report.to_dict(), brief_of(result.figures), values(jobs, "daskmr_counter")
+    assert "hunter" not in str(shown) and all("me:***@" in str(each) for each in shown)
+
+
+def test_endless_counters_leave_room_for_the_metrics_of_jobs(jobs, monkeypatch):
+    monkeypatch.setattr(prometheus, "MOST_SERIES", 12)
+    (job := metrics_of("counts")).stages[0].tasks[0].counters.update(range(100))
+    tell(jobs, job), tell(jobs, metrics_of("next"))
+    assert values(jobs, "daskmr_counter")["(other)", "(other)"] == 88
+    assert ("next", "finished") in values(jobs, "daskmr_jobs_ended_total")
 
 
 def test_endless_names_share_one_series(jobs, monkeypatch):

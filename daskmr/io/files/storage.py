@@ -18,6 +18,7 @@ from io import FileIO
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from daskmr.core.mounts import visible_path
+from daskmr.errors import redact as redact
 from daskmr.io.files.pinning import FileChanged, Fingerprint, PinnedFile, Version
 
 if TYPE_CHECKING:
@@ -41,12 +42,6 @@ _UNFINISHED = "._COPYING_", ".inprogress", ".gstmp", ".filepart", ".crdownload"
 # Folder markers of EMR, and what Windows keeps beside a user's files.
 _NOT_DATA = "_$folder$", "Thumbs.db", "desktop.ini"
 _HIDDEN_ENDS = _UNFINISHED + _NOT_DATA
-_SECRET = re.compile(
-    r"(://[^/:@\s]*:)[^/\s]+(?=@)"
-    r"|(https?://)[^/:@\s]+(?=@)"  # A token in the place of a user's name.
-    r"|([?&][\w-]*(?:sig|token|key|secret|credential|passw|pwd|jwt|auth(?!ors?=))[\w-]*=)[^&\s]+",
-    re.IGNORECASE,
-)
 
 
 class Entry(NamedTuple):
@@ -286,8 +281,3 @@ def safe_cause(error: BaseException) -> BaseException | None:
 
     text = "".join(format_exception(error))
     return error if redact(text) == text else None
-
-
-def redact(text: str) -> str:
-    """Hide the password or the signature of a URL, which would reach keys, logs and reports."""
-    return _SECRET.sub(r"\1\2\3***", text) if "://" in text else text
