@@ -183,6 +183,8 @@ class JobMetrics:
     started: float
     finished: float = 0.0
     failure: str | None = None
+    #: Whether that failure only ends this attempt, and another follows.
+    starts_again: bool = False
     #: The traceback of the user's own exception.
     traceback: str | None = None
     #: The last line of that traceback that is in the user's own code.

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence, Sized
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence, Sized
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from contextvars import copy_context
 from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from daskmr.core.metrics import JobMetrics, Observer
 from daskmr.core.records import Sink, Source
 from daskmr.engine import one_process, planning
 from daskmr.engine.spooling import Spool
-from daskmr.errors import InputError, JobError
+from daskmr.errors import DaskmrError, InputError, JobError
 from daskmr.io.objects import Input, Items
 from daskmr.memory.budget import calm_collector
 from daskmr.options import Options
@@ -77,14 +77,10 @@ class _Job:
     ) -> tuple[Source | None, JobMetrics]:
         """Attempt the job until it is arranged to suit the state that its callbacks share."""
         if isinstance(given, Source):
-            try:
-                with calm_collector():
-                    given = given.pinned()  # A missing file is reported before anything starts.
-            except InputError as error:
-                self._tell_cluster(error, given, options)
-                raise
+            with self._telling_of_refusal(given, options), calm_collector():
+                given = given.pinned()  # A missing file is reported before anything starts.
+        steps, options = one_process.arranged(steps, options, cluster_for)
         while True:
-            steps, options = one_process.arranged(steps, options, cluster_for)
             try:
                 return self.attempt(steps, given, options)
             except NeedsOneProcess as need:
@@ -92,10 +88,21 @@ class _Job:
             except NeedsWholeTasks:
                 self.divides = False
             except NeedsWholeFiles as need:
-                given, options = _uncut(need, given, options)
+                with self._telling_of_refusal(given, options):
+                    given, options = _uncut(need, given, options)
+            with self._telling_of_refusal(given, options):
+                steps, options = one_process.arranged(steps, options, cluster_for)
 
-    def _tell_cluster(self, error: InputError, given: Source, options: Options) -> None:
-        """Have a job that could not start show on the dashboard that it would have been on."""
+    @contextmanager
+    def _telling_of_refusal(self, given: Input, options: Options) -> Iterator[None]:
+        try:
+            yield
+        except DaskmrError as error:
+            self._tell_cluster(error, given, options)
+            raise
+
+    def _tell_cluster(self, error: DaskmrError, given: Input, options: Options) -> None:
+        """Have a job that cannot start show on the dashboard that it would have been on."""
         if not self.observers:
             return
         client = cluster_for(options)
@@ -104,9 +111,11 @@ class _Job:
 
             client = started_client(options.workers)
         if client is not None:
-            from daskmr.engine.observers import tell_of_refusal
+            from daskmr.engine.observers import queued
 
-            tell_of_refusal(self.name, str(given), error, client, self.observers)
+            # If the cluster cannot be reached either, the job's own error comes first.
+            with suppress(DaskmrError), queued(self.name, str(given), client, self.observers):
+                raise DaskmrError(str(error))
 
     def attempt(
         self, steps: Sequence[Step], given: Input, options: Options
@@ -117,7 +126,13 @@ class _Job:
             from daskmr.engine.execution import Execution
             from daskmr.serialize.state.variables import keeping_markers
 
-            runner = _runner(options)
+            waiting: AbstractContextManager[None] = nullcontext()
+            if self.observers and (cluster := cluster_for(options)) is not None:
+                from daskmr.engine.observers import queued
+
+                waiting = queued(self.name, str(given), cluster, self.observers)
+            with waiting:
+                runner = _runner(options)
         with keeping_markers(steps), runner.cleanup:
             if options.dashboard:
                 from daskmr.engine.cluster.dashboard import print_links

@@ -11,9 +11,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from daskmr.core.context import NeedsOneProcess, NeedsWholeFiles, NeedsWholeTasks
 from daskmr.core.metrics import JobMetrics, Observer, ProgressUpdate
 from daskmr.engine.spooling import temporary_folder
-from daskmr.errors import DaskmrError, JobError
+from daskmr.errors import JobError
+from daskmr.io.files.opening import TouchedInput
 from daskmr.runtime.heartbeat import Board, Heartbeat
 from daskmr.serialize.inspection import is_installed
 
@@ -27,6 +29,7 @@ _CLUSTER_INTERVAL = 0.5
 # However many tasks there are to sum up, it takes no more than this share of the driver's time.
 _SHARE_OF_TIME = 0.01
 _LONGEST_PAUSE = 10
+_RESTARTS = NeedsOneProcess, NeedsWholeFiles, NeedsWholeTasks, TouchedInput
 
 
 class Observers:
@@ -91,7 +94,7 @@ class Observers:
         cost, pause = 0.0, interval
         while not self._over.wait(pause):
             before = time.thread_time()
-            with self._lock:
+            with self._lock, suppress(RuntimeError):
                 # Silence is counted in ticks, so that a driver that was suspended sees none.
                 for stage in self._job.stages:
                     for old in stage.running():
@@ -99,7 +102,9 @@ class Observers:
                 for new in updates():
                     if new.stage:
                         self._job.stages[new.stage - 1].updates[new.partition] = new
-            self.tell("job_progressed")
+            # The driver may add to what is being summed up. The next tick then tries again.
+            with suppress(RuntimeError):
+                self.tell("job_progressed")
             # The cheaper of two ticks sets the pace, since one may have paid for an import.
             earlier, cost = cost, time.thread_time() - before
             pause = min(_LONGEST_PAUSE, max(interval, min(earlier, cost) / _SHARE_OF_TIME))
@@ -107,6 +112,7 @@ class Observers:
 
 def _note_failure(job: JobMetrics, error: BaseException) -> None:
     job.failure = str(error) or type(error).__name__
+    job.starts_again = isinstance(error, _RESTARTS)
     if isinstance(error, JobError) and error.step is not None and error.__cause__:
         job.traceback = "".join(traceback.format_exception(error.__cause__)).rstrip()
         frames = traceback.extract_tb(error.__cause__.__traceback__)
@@ -114,16 +120,33 @@ def _note_failure(job: JobMetrics, error: BaseException) -> None:
             job.raised_at = frame.filename, frame.lineno or 0, frame.name
 
 
-def tell_of_refusal(
-    name: str, source: str, error: DaskmrError, cluster: Any, observers: Sequence[Observer]
-) -> None:
-    """Tell ``observers`` of a job for ``cluster`` that has failed before it could start."""
+@contextmanager
+def queued(name: str, source: str, cluster: Any, observers: Sequence[Observer]) -> Iterator[None]:
+    """Tell ``observers`` of a job while the block waits for the workers of ``cluster``."""
     from daskmr.engine.cluster import connection
 
-    with suppress(DaskmrError):  # The job's own error comes first.
-        client = connection.connect(cluster)
-        runner, now = f"the cluster at {connection.address_of(client)}", time.time()
-        job = JobMetrics(uuid.uuid4().hex, name, source, runner, [], now, now, str(error))
+    client, over = connection.connect(cluster), threading.Event()
+    runner = f"the cluster at {connection.address_of(client)}"
+    job = JobMetrics(uuid.uuid4().hex, name, source, runner, [], time.time())
+
+    def tell(event: str) -> None:
         for observer in observers:
             observer.cluster_joined(client)
-            observer.job_finished(job)
+            getattr(observer, event)(job)
+
+    def tick() -> None:
+        while not over.wait(_CLUSTER_INTERVAL):
+            tell("job_progressed")
+
+    (thread := threading.Thread(target=tick, name="daskmr watch", daemon=True)).start()
+    try:
+        yield
+    except BaseException as error:
+        _note_failure(job, error)
+        raise
+    finally:
+        over.set()
+        thread.join()
+        if job.failure:
+            job.finished = time.time()
+            tell("job_finished")

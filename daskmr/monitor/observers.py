@@ -58,8 +58,9 @@ class _Publisher(Observer):
         self._id = ""
 
     def cluster_joined(self, client: Any) -> None:
-        self._client = client
-        if self._wants_page:
+        # It stays live if the job starts again in this process, which would else seem lost.
+        is_new, self._client, self.live = client is not self._client, client, True
+        if self._wants_page and is_new:
             from daskmr.monitor.publishing import ask_for_page
 
             ask_for_page(client)
@@ -69,6 +70,8 @@ class _Publisher(Observer):
             from daskmr.monitor.publishing import publish
 
             self._id = self._id or job.id
+            if job.starts_again:
+                job = JobMetrics(job.id, job.name, job.source, job.runner, [], job.started)
             publish(self._client, replace(job, id=self._id))
 
     job_finished = job_progressed

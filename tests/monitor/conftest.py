@@ -2,6 +2,21 @@ import shutil
 
 import pytest
 
+#: A late answer must not pass for a frozen scheduler, unless a test sets `isImpatient`.
+PATIENT = """
+    AbortSignal.timeout = (milliseconds) => {
+        const request = new AbortController();
+        setInterval(() => window.isImpatient && request.abort(), milliseconds);
+        return request.signal;
+    };
+"""
+
+
+@pytest.fixture(autouse=True)
+def patient_driver(monkeypatch):
+    """However busy the machine is, a job's digest gets to its scheduler."""
+    monkeypatch.setattr("daskmr.engine.cluster.events._LOG_TIMEOUT_SECONDS", 90)
+
 
 # Not for the session: while Playwright is open, this thread has a running event loop.
 @pytest.fixture(scope="module")
@@ -21,7 +36,8 @@ def browser():
 def page(browser):
     """A browser tab that keeps a list of what it ``asked_for``, and fails on a script error."""
     page = browser.new_page(viewport={"width": 1280, "height": 800})
-    page.set_default_timeout(30_000)
+    page.set_default_timeout(90_000)
+    page.add_init_script(PATIENT)
     page.asked_for, errors = [], []
     page.on("request", lambda request: page.asked_for.append(request.url))
     page.on("pageerror", lambda error: errors.append(error) if "/daskmr" in page.url else None)

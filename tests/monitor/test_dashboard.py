@@ -33,7 +33,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 
 def get(url):
-    with build_opener(ProxyHandler({})).open(url, timeout=10) as response:
+    with build_opener(ProxyHandler({})).open(url, timeout=90) as response:
         return response.read().decode()
 
 
@@ -294,7 +294,9 @@ def test_the_scheduler_command_gains_the_page_which_says_when_it_is_frozen_or_de
             for stop, go_on in (process.suspend, process.resume), (process.kill, None):
                 page.evaluate("scrollTo(0, 1000)")
                 stop()
+                page.evaluate("window.isImpatient = true")
                 notice.wait_for()
+                page.evaluate("window.isImpatient = false")
                 assert notice.inner_text().startswith("The scheduler does not answer.")
                 assert page.evaluate("scrollY") > 0 and 0 < notice.bounding_box()["y"] < 150
                 assert badge.inner_text() == "unknown" and not page.inner_text("#status")

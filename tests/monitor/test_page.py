@@ -13,7 +13,9 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 import daskmr
-from daskmr import Job, JobError, from_pairs
+from daskmr import ClusterError, Job, JobError, from_pairs
+from daskmr.core.context import NeedsWholeTasks
+from daskmr.engine.execution import Execution
 from daskmr.monitor.publishing import publish
 from tests.monitor.stand_ins import metrics_of
 
@@ -24,7 +26,10 @@ WRITING = "می\u200cخواهم 東京\u3000都 👩\u200d💻"
 @pytest.fixture(scope="module")
 def site(cluster):
     Job("the first").run([0], client=cluster, dashboard=True)
-    return urljoin(cluster.dashboard_link, "daskmr")
+    with pytest.MonkeyPatch.context() as patch:
+        # The scheduler is in this process, and the stand-ins have no driver to keep them live.
+        patch.setattr("daskmr.monitor.history.SILENT_SECONDS", float("inf"))
+        yield urljoin(cluster.dashboard_link, "daskmr")
 
 
 def card(page, text):
@@ -35,7 +40,7 @@ def visit(page, site, name):
     """Find the latest job of that name, and go to its own address."""
     page.goto(site)
     card(page, name).locator("a.name").click()
-    page.locator(".whole").wait_for()
+    page.wait_for_url("**/daskmr?job=*")
     return page.locator(".whole")
 
 
@@ -196,8 +201,10 @@ def test_a_hot_key_is_shown_with_advice_while_its_task_runs(cluster, site, page,
 
     pairs = [("hot" if n % 3 == 0 else n % 1000, 1) for n in range(36_000)]
     with gate.running() as start:
-        start(Job("skewed").reduce(reducer), from_pairs(pairs), client=cluster, partitions=8)
-        whole = visit(page, site, "skewed")
+        start(
+            Job("a third is hot").reduce(reducer), from_pairs(pairs), client=cluster, partitions=8
+        )
+        whole = visit(page, site, "a third is hot")
         whole.get_by_text("The key 'hot' has 33% of the values").wait_for()
         assert whole.locator(".keys table").inner_text().split() == ["'hot'", "12,000", "33%"]
         assert whole.locator(".state").inner_text() == "running"
@@ -299,3 +306,38 @@ def test_prometheus_has_jobs_records_bytes_and_counters(cluster, site, page):
     assert found["daskmr_shuffled_bytes_total", "scraped", "1"] == shuffled > 0
     assert found["daskmr_counter", 'say "hi"', "scraped"] == 8
     assert ("daskmr_jobs", "running") in found and ("dask_scheduler_clients",) in found
+
+
+def test_a_job_is_queued_until_it_has_a_worker(cluster, site, page, gate, monkeypatch):
+    def no_workers(client):
+        gate.wait()
+        raise ClusterError("it has no workers")
+
+    monkeypatch.setattr("daskmr.engine.cluster.connection.ready_workers", no_workers)
+    page.goto(site)
+    with pytest.raises(ClusterError), gate.running() as start:
+        start(Job("too early"), [0], client=cluster)
+        card(page, "too early").get_by_text("queued").wait_for()
+    card(page, "too early").get_by_text("it has no workers").wait_for()
+    assert page.locator(".card", has_text="too early").count() == 1
+
+
+def test_a_job_that_starts_again_ends_once(cluster, site, page, monkeypatch):
+    seen, restarts = [], [NeedsWholeTasks]
+
+    def run_plan(*arguments, run_plan=Execution._run_plan):
+        if restarts:
+            raise restarts.pop()
+        return run_plan(*arguments)
+
+    def remembers(index, item):
+        seen.append(item)
+        yield item, len(seen)
+
+    monkeypatch.setattr(Execution, "_run_plan", run_plan)
+    Job("restarts").run([0], client=cluster)
+    with pytest.raises(ClusterError, match="cannot run on a cluster"):
+        Job("is refused").map(remembers).run(range(20), client=cluster, partitions=2)
+    ended = {k[1:]: n for k, n in exported(page, site).items() if k[0] == "daskmr_jobs_ended_total"}
+    assert ended["restarts", "finished"] == 1 and ("restarts", "failed") not in ended
+    assert ended["is refused", "failed"] == 1
