@@ -150,6 +150,10 @@ class Source(OfPairs[K, V], ABC):
         """
         return None
 
+    def modules(self) -> Sequence[str]:
+        """Name the modules that reading it takes, for new workers to import while they wait."""
+        return [type(self).__module__]
+
     def is_repeatable(self) -> bool:
         """Tell whether any two tasks that read a split are sure to find the same records."""
         return True

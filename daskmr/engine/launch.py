@@ -120,7 +120,7 @@ class _Job:
     def attempt(
         self, steps: Sequence[Step], given: Input, options: Options
     ) -> tuple[Source | None, JobMetrics]:
-        _warm_up(given, options)
+        _warm_up(given, self.sink, options)
         rules = _rules(steps, options)
         with calm_collector():  # Importing Dask makes many objects and no garbage.
             from daskmr.engine.execution import Execution
@@ -188,7 +188,7 @@ def _runner(options: Options) -> Runner:
     return InProcess(options) if is_here else OnPool(options)
 
 
-def _warm_up(given: Input, options: Options) -> None:
+def _warm_up(given: Input, sink: Sink | None, options: Options) -> None:
     """Start the pool's processes, if the job will surely use them, before Dask is imported."""
     has_default = "distributed" in sys.modules or "DASK_SCHEDULER_ADDRESS" in os.environ
     may_use_cluster = has_default or options.client is not None or options.dashboard
@@ -199,11 +199,7 @@ def _warm_up(given: Input, options: Options) -> None:
     count = options.workers or pool.core_count()
     if isinstance(given, Items) and isinstance(given.iterable, Sized):
         count = min(count, len(given.iterable))
-    modules = (
-        ["daskmr.runtime.compiled", "daskmr.runtime.hash_columns"]
-        if planning.may_compile(given, options)
-        else []
-    )
+    modules = planning.worker_modules(given, sink, options)
     pool.warm_up(min(count, options.partitions or count), modules)
 
 

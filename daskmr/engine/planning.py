@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from daskmr.core.classes import lazy_dataclass
-from daskmr.core.records import Source
+from daskmr.core.records import Sink, Source
 from daskmr.engine.join_order import is_small
 from daskmr.options import Options
 from daskmr.plan import operators as ops
@@ -80,6 +80,16 @@ def is_large(size: int, options: Options) -> bool:
     """Tell whether a job that has met ``size`` bytes may use generated loops and columns."""
     is_allowed = options.compile or options.may_splice
     return is_allowed and options.limit is None and size >= COMPILE_BYTES
+
+
+def worker_modules(given: object, sink: Sink | None, options: Options) -> list[str]:
+    """Name the modules that a job's tasks are likely to need, beyond those that all tasks do."""
+    modules = list(given.modules()) if isinstance(given, Source) else []
+    modules += [type(sink).__module__] if sink else []
+    if may_compile(given, options):
+        modules += ["daskmr.runtime.compiled", "daskmr.runtime.hash_columns"]
+    # Those of the user's are imported later, with the script's settings.
+    return [name for name in modules if name.startswith("daskmr.")]
 
 
 def may_compile(given: object, options: Options) -> bool:

@@ -40,6 +40,9 @@ class KeyedReader(Reader):
     def __str__(self) -> str:
         return f"{self.reader} by {', '.join(key_names(self.fields))}"
 
+    def modules(self) -> Sequence[str]:
+        return self.reader.modules()
+
     def header(self, file: InputFile) -> Sequence[str]:
         return self.reader.header(file)
 

@@ -84,6 +84,10 @@ class Reader(ABC):
         """Return the type of the records, if compiled code can take them. See ``Source``."""
         return None
 
+    def modules(self) -> Sequence[str]:
+        """Name the modules that reading takes. See ``Source``."""
+        return [type(self).__module__]
+
     def data_size(self, files: Sequence[InputFile]) -> int:
         """Estimate the bytes of data in ``files``."""
         return sum(map(data_size, files))
@@ -194,6 +198,9 @@ class FileSource(Source):
 
     def columnar(self) -> type | None:
         return self.reader.columnar()
+
+    def modules(self) -> Sequence[str]:
+        return self.reader.modules()
 
     def header(self) -> Sequence[str]:
         """Return the fields that the records of the first file have, if its format can tell."""

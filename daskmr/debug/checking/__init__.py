@@ -57,7 +57,7 @@ def check(steps: Sequence[Step], sample: Input, limit: int, *, copies: bool = Fa
             "check cannot look into a program; compare the output of runs with --partitions 1 and 5"
         )
     with _lock:
-        if not _spares or not all(spare.is_ready() for spare in _spares):
+        if not _spares or not all(map(pool.is_usable, _spares)):
             processes.close(_spares)
             _spares[:] = [pool.new_worker(PYTHONHASHSEED=seed) for seed in "12"]
     pairs = by_engine((), sample, limit=limit)

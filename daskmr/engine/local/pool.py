@@ -62,11 +62,21 @@ def start_environment() -> dict[str, str]:
 def new_worker(modules: Sequence[str] = (), **environment: str) -> Process:
     """Start a worker. It imports ``modules`` while it waits for its first task."""
     environment = start_environment() | environment
-    return Process(environment, [_WORKER_MODULE, *modules], _IDLE_SECONDS)
+    return Process(environment, [_WORKER_MODULE, *modules], _IDLE_SECONDS, _needs_tracker())
+
+
+def _needs_tracker() -> bool:
+    """Tell whether the script may have shared memory. If not, one process fewer is started."""
+    return "multiprocessing.shared_memory" in sys.modules
+
+
+def is_usable(process: Process) -> bool:
+    """Tell whether a worker that has no call to answer can take a task of the script."""
+    return process.is_ready() and (process.shares_tracker or not _needs_tracker())
 
 
 def _drop_dead_workers() -> None:
-    dead = [process for process in _idle if not process.is_ready()]
+    dead = [process for process in _idle if not is_usable(process)]
     _idle[:] = [process for process in _idle if process not in dead]
     processes.close(dead)
 

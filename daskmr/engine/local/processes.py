@@ -66,8 +66,14 @@ class Process:
     """A new process with ``environment``. ``Start`` describes the other arguments."""
 
     def __init__(
-        self, environment: Mapping[str, str], modules: Sequence[str], idle_seconds: float | None
+        self,
+        environment: Mapping[str, str],
+        modules: Sequence[str],
+        idle_seconds: float | None,
+        shares_tracker: bool = True,
     ) -> None:
+        #: Whether it uses this process's resource tracker, which is started if need be.
+        self.shares_tracker = shares_tracker
         try:
             with _starting:
                 tracker = self._start(environment)
@@ -92,8 +98,8 @@ class Process:
                 os.set_handle_inheritable(handle, True)
                 options["startupinfo"] = subprocess.STARTUPINFO(lpAttributeList=handles)
             else:
-                tracker = resource_tracker.getfd()
-                options["pass_fds"] = handle, tracker
+                tracker = resource_tracker.getfd() if self.shares_tracker else None
+                options["pass_fds"] = (handle,) if tracker is None else (handle, tracker)
             self._popen = _python("daskmr.engine.local.child", handle, **options)
         _open.add(self)
         _tell_guardian(self._popen.pid)

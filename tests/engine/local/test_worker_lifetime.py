@@ -181,6 +181,23 @@ def test_a_callback_can_use_the_scripts_shared_memory_and_manager():
         memory.unlink()  # This fails if the worker has deleted it.
 
 
+def test_shared_memory_outlives_workers_that_started_before_the_script_had_any(tmp_path):
+    script = """
+        from daskmr import Job
+        from daskmr.engine.local import pool, processes
+
+        Job().run([0], workers=2)
+        from multiprocessing.shared_memory import SharedMemory
+
+        memory = SharedMemory(create=True, size=1)
+        print(list(Job().map(lambda key, value: [(key, memory.buf[0])]).run([0], workers=2)))
+        processes.close(pool._idle)
+        memory.close()
+        memory.unlink()  # This fails if a worker has deleted it.
+    """
+    assert run(tmp_path, script).strip() == "[(0, 0)]"
+
+
 @posix_only
 def test_a_worker_takes_one_file_descriptor_and_too_few_is_a_clear_error(tmp_path):
     script = """

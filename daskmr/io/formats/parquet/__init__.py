@@ -51,6 +51,9 @@ class ParquetReader(Reader):
     def columnar(self) -> type | None:
         return dict
 
+    def modules(self) -> Sequence[str]:
+        return [f"{__name__}.reader"]
+
     def header(self, file: InputFile) -> Sequence[str]:
         import pyarrow.parquet as pq
 
