@@ -94,14 +94,8 @@ def _taken(column: Column, rows: Array) -> Column:
     if isinstance(column, Tuples | Dicts):
         return column.rebuilt(lambda field: _taken(field, rows))
     if isinstance(column, Text) and column.coded:
-        return _decoded(column.coded[0], column.coded[1].take(rows))
+        return column.coded[0].decoded(column.coded[1].take(rows))
     return column.take(rows)
-
-
-def _decoded(distinct: Text, codes: Array) -> Text:
-    text = distinct.take(codes)
-    text.coded = distinct, codes
-    return text
 
 
 def _coded(column: Column) -> Column:
@@ -117,7 +111,7 @@ def _coded(column: Column) -> Column:
     codes = numbers.number(column)
     rows = np.empty(numbers.count, np.intp)
     rows[codes] = np.arange(len(codes))
-    return _decoded(column.take(rows).packed(), codes)
+    return column.take(rows).packed().decoded(codes)
 
 
 def _heaviest(column: Column, are_repeated: Array | None = None) -> int:

@@ -150,7 +150,7 @@ class KeyNumbers:
         if isinstance(column, Text):
             if column.coded:
                 distinct, codes = column.coded
-                used = np.flatnonzero(np.bincount(codes))  # Only a key that occurs gets a number.
+                used = np.flatnonzero(column.code_counts)  # Only a key that occurs gets a number.
                 numbers = np.empty(len(distinct), np.intp)
                 numbers[used] = self._strings(distinct.take(used), add)
                 return numbers.take(codes)

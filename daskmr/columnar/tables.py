@@ -234,10 +234,9 @@ def _values(array: pa.Array, valid: Array | None) -> Any:
         codes = _values(array.indices, valid)
         assert isinstance(codes, np.ndarray)
         distinct = from_arrow(array.dictionary)
-        column = distinct.take(codes)
-        if isinstance(column, Text) and isinstance(distinct, Text) and len(distinct) < len(codes):
-            column.coded = distinct, codes
-        return column
+        if isinstance(distinct, Text) and len(distinct) < len(codes):
+            return distinct.decoded(codes)
+        return distinct.take(codes)
     if kind.startswith("struct<"):
         return _dicts(
             [field.name for field in array.type], lambda name: from_arrow(array.field(name))

@@ -186,9 +186,24 @@ class Text:
         """The number of bytes in each row."""
         return self.ends - self.starts
 
+    @cached_property
+    def total_size(self) -> int:
+        """The number of bytes in all the rows."""
+        return int(self.ends.sum() - self.starts.sum())
+
+    @cached_property
+    def code_counts(self) -> Array:
+        """How many rows have each code, if they are ``coded``."""
+        assert self.coded
+        return np.bincount(self.coded[1], minlength=len(self.coded[0]))
+
     def take(self, rows: Array) -> Text:
         """Return the given rows."""
         return Text(self.buffer, self.starts.take(rows), self.ends.take(rows))
+
+    def decoded(self, codes: Array) -> Text:
+        """Return ``take(codes)``, in a form that remembers which rows are alike."""
+        return _Coded(self, codes)
 
     def tolist(self) -> list[str]:
         """Return the rows as Python strings."""
@@ -471,3 +486,27 @@ def _skip(buffer: Buffer, chars: Alphabet, places: Array, limits: Array, step: i
     found = others.take(others.searchsorted(places.take(rows) + (step < 0)) - (step < 0))
     places[rows] = (np.minimum if step > 0 else np.maximum)(found, limits.take(rows))
     return places
+
+
+class _Coded(Text):
+    """Strings that repeat. Their spans are found on demand, since a key needs just its code."""
+
+    def __init__(self, distinct: Text, codes: Array) -> None:
+        self.buffer, self.is_lines = distinct.buffer, False
+        self.coded = self._distinct, self._codes = distinct, codes
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("starts", "ends"):
+            raise AttributeError(name)
+        setattr(self, name, places := getattr(self._distinct, name).take(self._codes))
+        return places
+
+    @cached_property
+    def total_size(self) -> int:
+        return int(self.code_counts @ self._distinct.sizes)
+
+    def take(self, rows: Array) -> Text:
+        return self._distinct.take(self._codes.take(rows))

@@ -57,10 +57,7 @@ def by_day(times: Moments, function: Callable[[date], Any]) -> Any:
     """Return ``function(row.date())``."""
     days = moments(times).days
     answers = from_values(list(map(function, days.objects)))
-    column = answers.take(days.codes)
-    if isinstance(column, Text) and isinstance(answers, Text):
-        column.coded = answers, days.codes
-    return column
+    return answers.decoded(days.codes) if isinstance(answers, Text) else answers.take(days.codes)
 
 
 def isocalendar(times: Moments) -> Coded:

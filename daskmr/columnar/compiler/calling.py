@@ -324,10 +324,7 @@ def decoded(column: Any, codes: Array) -> Any:
     """Return ``column.take(codes)``, in a form that remembers which rows are alike."""
     if isinstance(column, Objects):
         return Coded(codes, column.objects)
-    result = column.take(codes)
-    if isinstance(column, Text):
-        result.coded = column, codes
-    return result
+    return column.decoded(codes) if isinstance(column, Text) else column.take(codes)
 
 
 def _results(calls: Iterator[Any], count: int) -> tuple[list[Any], list[int], str]:
