@@ -34,6 +34,7 @@ from daskmr.io.files.sealed import Damaged, SealedFolder
 from daskmr.memory.blocks import Block, BlockFile, Store, Stored, decode, fetch, inlined, load
 from daskmr.memory.budget import INLINE_BYTES, TaskMemory
 from daskmr.plan.stages import Stage
+from daskmr.runtime.look_ups import LookUps, Scope
 from daskmr.runtime.spec import TaskSpec
 from daskmr.runtime.writing import KEPT_BYTES
 from daskmr.serialize import dump_data
@@ -64,6 +65,12 @@ class Heading(NamedTuple):
     #: How many records it set aside, and how many it took in.
     skipped: int
     records: int
+    #: The paths that the job names, and that it was seen to write to.
+    outputs: frozenset[str]
+
+
+class _Outdated(Exception):
+    """A look-up of a saved task has changed. The message names it."""
 
 
 class _Saved(NamedTuple):
@@ -94,6 +101,7 @@ class Saving:
     tokens: Tokens
     #: Stands for the options that decide which records are set aside, and where they go.
     leniency: str
+    scope: Scope
     #: In the script's own process, tells whether its variables are as they were at the start.
     is_unchanged: Callable[[], bool] | None = None
 
@@ -108,20 +116,27 @@ class Saving:
             def new_store(inline: int = 0) -> Store:
                 return cleanup.enter_context(closing(Store(lambda: private, inline)))
 
+            changed = ""
             if spec.part and spec.part.is_exact:
-                with suppress(Damaged):
-                    return self._restore(code, spec, new_store, private)
+                try:
+                    with suppress(Damaged):
+                        return self._restore(code, spec, new_store, private)
+                except _Outdated as outdated:
+                    changed = str(outdated)
             sink, rejects = (
                 _Copying(to, new_store(INLINE_BYTES)) for to in (spec.sink, spec.rejects)
             )
             copying = {"sink": spec.sink and sink, "rejects": spec.rejects and rejects}
-            [output] = run(replace(spec, **cast(Any, copying)))
-            return self._save(output, spec, sink, rejects)
+            with LookUps.of(self.scope).watching():
+                [output] = run(replace(spec, **cast(Any, copying)))
+            return self._save(output, spec, sink, rejects, changed)
 
     def _may_go_on(self) -> bool:
         return self.is_unchanged is None or self.is_unchanged()
 
-    def _save(self, output: Output, spec: TaskSpec, sink: _Copying, rejects: _Copying) -> Output:
+    def _save(
+        self, output: Output, spec: TaskSpec, sink: _Copying, rejects: _Copying, changed: str
+    ) -> Output:
         summary, segments, file = output.summary, output.segments, output.file
         findings, name = summary.findings, name_of(summary.part)
         if summary.failure or findings.failure or not self._may_go_on():
@@ -131,6 +146,7 @@ class Saving:
         pairs = self._kept(name + PAIRS, segments, file)
         bad = self._kept(name + REJECTS, [Segment(0, 0, rejects.blocks)], rejects.store.file)
         drew = spec.rules and "numpy.random" in findings.drew
+        stamps, outputs = LookUps.of(self.scope).so_far()
         heading = Heading(
             summary.part,
             self.tokens,
@@ -140,11 +156,13 @@ class Saving:
             self.leniency if summary.metrics.skipped else None,
             summary.metrics.skipped,
             summary.metrics.records_in,
+            outputs,
         )
         summary.saved_as = os.urandom(12).hex()
         lasting = replace(summary, receipt=None, metrics=replace(summary.metrics, rejects=[]))
         body = pickle.dumps((pairs, bad, dump_data(lasting)), 5)
-        self.folder.write(name + TASK, pickle.dumps(heading, 5), body)
+        self.folder.write(name + TASK, pickle.dumps(heading, 5), pickle.dumps(stamps, 5), body)
+        summary.changed_look_up = changed
         return replace(output, pickled_summary=dump_data(summary))
 
     def _kept(self, name: str, segments: list[Segment], file: BlockFile | None) -> _Saved:
@@ -160,7 +178,9 @@ class Saving:
     ) -> Output:
         assert spec.part
         name, started = name_of(spec.part), time.time()
-        first, body = self.folder.read(name + TASK, 2)
+        first, stamps, body = self.folder.read(name + TASK, 3)
+        if changed := LookUps.of(self.scope).first_change(pickle.loads(stamps)):
+            raise _Outdated(changed)
         changes = translation(pickle.loads(first).tokens, self.tokens)
         if changes is None:
             raise Damaged

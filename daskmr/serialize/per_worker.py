@@ -63,9 +63,9 @@ def per_worker(load: Callable[[], T]) -> Callable[[], T]:
 
     Use it for a model, a connection or an HTTP client. The value is made when a callback first asks
     for it, and all of the process's threads share it. It serves this program's later jobs too,
-    unless the environment has changed, or a variable or a side file that ``load`` uses. At the end,
-    its ``close`` or ``aclose`` is called, if it has one. If ``load`` is ``async``, await what the
-    function gives.
+    unless the environment has changed, or a variable or a side file that ``load`` uses. A job with
+    a checkpoint always loads it anew. At the end, its ``close`` or ``aclose`` is called, if it has
+    one. If ``load`` is ``async``, await what the function gives.
 
     The value is not watched for changes, so no answer may depend on the records that it has seen.
 
@@ -203,6 +203,11 @@ def close(program: str | None = None, keep: Collection[str] = ()) -> None:
                     _close(kept.value)
             except Exception as error:
                 print(f"daskmr: cannot close {shorten(kept.value)}: {error!r}", file=sys.stderr)
+
+
+def unload(tokens: Collection[str]) -> None:
+    """Close the running program's values that have these tokens, so that they are loaded again."""
+    close(applying.program(), {token for _, token in list(_kept) if token not in tokens})
 
 
 def _close(value: Any) -> None:

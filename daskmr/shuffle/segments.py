@@ -80,6 +80,8 @@ class Summary:
     receipt: Any = None
     #: A random name for this attempt's work, if that is in a checkpoint.
     saved_as: str = ""
+    #: The file or folder whose change kept its saved work from being used.
+    changed_look_up: str = ""
     #: False if the pairs went to the job's output and were too many to keep as well.
     kept: bool = True
     #: Whether any block of its plain output is in columns.

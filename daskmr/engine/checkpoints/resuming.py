@@ -28,24 +28,27 @@ from daskmr.core.parts import Part, Stopping
 from daskmr.core.records import Source
 from daskmr.engine import one_process
 from daskmr.engine.checkpoints.folder import STAGE, CheckpointFolder
-from daskmr.engine.checkpoints.grounds import Origin, grounds_of, origins, origins_of
+from daskmr.engine.checkpoints.grounds import Origin, grounds_of, origins, origins_of, paths_among
 from daskmr.engine.inputs import Layout, StageInput
 from daskmr.engine.planning import Plan
 from daskmr.engine.runner import Runner
 from daskmr.errors import OutputError
 from daskmr.io.files.sealed import Damaged
 from daskmr.io.objects import Input, parts_of
+from daskmr.io.output import StagedSink
 from daskmr.options import Options
 from daskmr.plan import operators as ops
 from daskmr.plan.dividing import is_divisible
 from daskmr.plan.sizing import MB
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Step
+from daskmr.runtime.look_ups import Scope
 from daskmr.runtime.saving import TASK, Heading, Saving, name_of, translation
 from daskmr.runtime.spec import TaskSpec
 from daskmr.serialize.digests.surroundings import may_be_seeded
 from daskmr.serialize.digests.walking import Entries
 from daskmr.serialize.inspection import Needs, imported_names
+from daskmr.serialize.per_worker import PerWorker
 from daskmr.serialize.settings import modules
 from daskmr.serialize.state.fingerprints import fingerprint_of_contents
 from daskmr.serialize.state.generators import state_of
@@ -97,10 +100,22 @@ class Checkpoint:
         #: The folders that an earlier run began.
         self._found: set[str] = set()
         self._watch: _OwnVariables | None = None
+        places = options.checkpoint, options.output, options.rejects
+        paths = (each.name if isinstance(each, StagedSink) else each for each in places)
+        outputs = (os.path.abspath(each) for each in paths if isinstance(each, str | os.PathLike))
+        self._outputs = frozenset(outputs)
+        self._scope = Scope(os.urandom(12).hex(), os.getcwd(), (), self._outputs)
 
     def begin(self, plan: Plan, steps: Sequence[Step]) -> None:
         """Take the digests of the job, before any task can change anything."""
         self._grounds, self._sources = grounds_of(plan, steps, self._options), plan.sources
+        # Tasks must see which files these are loaded from.
+        caches = [cache for grounds in self._grounds[-1:] for cache in grounds.caches]
+        for cache in caches:
+            if not isinstance(cache, PerWorker):
+                cache.cache_clear()
+        tokens = frozenset(cache.token for cache in caches if isinstance(cache, PerWorker))
+        self._scope = self._scope._replace(per_worker=tokens)
 
     def _prefix(self, stage: int | str) -> str:
         return f"{self._job}-stage-{stage}-"
@@ -173,8 +188,10 @@ class Checkpoint:
         leniency = repr((bool(self._options.skip_errors), bool(self._options.rejects), patience))
         tokens = self._grounds[stage.number - 1].tokens
         is_unchanged = self._watch.is_unchanged if self._watch else None
-        saving = Saving(self.folder.stage(self._name), tokens, leniency, is_unchanged)
+        saving = Saving(self.folder.stage(self._name), tokens, leniency, self._scope, is_unchanged)
         parts = self._usable_parts(stage, saving, spec.rules)
+        named = paths_among(self._grounds[stage.number - 1].strings, self._outputs)
+        saving = replace(saving, scope=self._scope._replace(named=named))
         spec = replace(spec, saving=saving, stopping=stopping(SAVE_SECONDS))
         parts = [part for part in parts if spec.stopping or (part.start, part.stop) == (0, None)]
         self._planned = set(map(name_of, parts))
@@ -214,6 +231,8 @@ class Checkpoint:
         with ThreadPoolExecutor(16, "daskmr checkpoint") as threads:
             headings = list(threads.map(heading_of, names))
         seed = rules.seeds.get("numpy.random") if names and may_be_seeded() else None
+        written = (heading.outputs for heading in headings if heading)
+        self._scope = self._scope._replace(outputs=self._scope.outputs.union(*written))
         usable = []
         for heading in headings:
             if obstacle := self._obstacle(heading, saving, seed):
@@ -276,6 +295,9 @@ class Checkpoint:
             self._stop_saving(stage.number, f"its callbacks change {watch.changed}")
             return
         names = {name_of(summary.part): summary for summary in summaries}
+        if changed := next(filter(None, (each.changed_look_up for each in summaries)), None):
+            some = "part of " * any(each.metrics.resumed for each in summaries)
+            self._explain(stage.number, f"{changed} has changed", some)
         if any(not each.metrics.resumed for name, each in names.items() if name in self._planned):
             self._explain(stage.number, "a file is damaged", "part of ")
         self._keep_only(set(names))

@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import builtins
 import hashlib
+import io
 import os
 import pickle
 import sys
@@ -27,7 +28,8 @@ from dataclasses import field
 from functools import cached_property
 from importlib import import_module
 from itertools import islice
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from pathlib import PurePath
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from daskmr.core.classes import lazy_dataclass
@@ -36,6 +38,7 @@ from daskmr.serialize.code import is_captured, may_hold_marker, tokens_of
 from daskmr.serialize.digests import bytecode, surroundings, values
 from daskmr.serialize.inspection import (
     DISPATCHER,
+    CachedFunction,
     Needs,
     codes_in,
     imported_names,
@@ -50,6 +53,9 @@ StandIn = Callable[[Any], object]
 _CHUNK = 1000
 #: The items of a set are ordered by no more than this many of their parts.
 _PARTS_TO_ORDER = 200
+#: No more strings than this are taken for possible paths, nor those of a long collection.
+_MOST_STRINGS = 20_000
+_NOT_OF_PATHS = ("the setting of ", "sys.argv")
 _USING_ALL_GLOBALS = frozenset({"eval", "exec", "globals"})
 
 
@@ -75,6 +81,10 @@ class Entries:
     doubt: str | None = None
     #: The tokens of each class and marker that has been met so far, by its number.
     tokens: dict[str, tuple[bytes, ...]] = field(default_factory=dict)
+    #: The strings and paths that have been met so far, which may name files.
+    strings: frozenset[str] = frozenset()
+    #: The user's functions with ``functools.cache`` or ``per_worker`` that have been met so far.
+    caches: tuple[Any, ...] = ()
 
 
 class _Doubt(Exception):
@@ -98,6 +108,8 @@ class Walker:
         #: The names in each of the user's functions, and the callbacks that classes have left out.
         self._names: dict[FunctionType, set[str]] = {}
         self._left_out: list[tuple[str, FunctionType]] = []
+        self._strings: set[str] = set()
+        self._caches: list[Any] = []
 
     def entries(self, roots: Iterable[tuple[str, object]]) -> Entries:
         """Return the entries of some named values, and of what they reach that is new."""
@@ -107,12 +119,14 @@ class Walker:
             name, value = self._queue.popleft()
             digest = hashlib.sha256()
             try:
-                for data in self._spelling(value):
+                is_own = value is not os.environ and not name.startswith(_NOT_OF_PATHS)
+                for data in self._spelling(value, has_paths=is_own):
                     digest.update(data)
             except _Doubt as doubt:
                 found.doubt = found.doubt or f"{name} {doubt}"
             found.digests.append((name, digest.hexdigest()))
-        found.tokens = dict(self._tokens)
+        found.tokens, found.strings = dict(self._tokens), frozenset(self._strings)
+        found.caches = tuple(self._caches)
         return found
 
     def use_library(self, module: object) -> None:
@@ -129,12 +143,16 @@ class Walker:
             self._queued.add(place)
             self._queue.append((name, value))
 
-    def _spelling(self, value: object, *, to_order: bool = False) -> Iterator[Any]:
+    def _spelling(
+        self, value: object, *, to_order: bool = False, has_paths: bool = False
+    ) -> Iterator[Any]:
         """Yield the bytes of ``value``. If they are only ``to_order`` it, nothing is remembered."""
         stack = [value]
         while stack:
             item = stack.pop()
             kind = type(item)
+            if has_paths:
+                self._note_strings(item)
             if kind in ATOMS and (item == item or not is_captured(item)):
                 yield pickle.dumps(item, 5)
             elif kind is pickle.PickleBuffer or kind is bytearray:
@@ -153,7 +171,23 @@ class Walker:
             else:
                 parts = self._parts(item, to_order)
                 yield b"%s(%d:" % (kind.__name__.encode(), len(parts))
-                stack += reversed(parts)
+                if has_paths and (item is os.environ or issubclass(kind, CodeType | io.IOBase)):
+                    for part in parts:  # The names in these are not those of files to read.
+                        yield from self._spelling(part)
+                else:
+                    stack += reversed(parts)
+
+    def _note_strings(self, item: Any, depth: int = 4) -> None:
+        kind = type(item)
+        if kind is str or issubclass(kind, PurePath):
+            if len(text := str(item)) < _CHUNK and len(self._strings) < _MOST_STRINGS:
+                self._strings.add(text)
+        elif kind is CodeType:
+            for constant in item.co_consts:
+                self._note_strings(constant)
+        elif depth and kind in (tuple, list, set, frozenset, dict) and len(item) <= _CHUNK:
+            for each in item.values() if kind is dict else item:
+                self._note_strings(each, depth - 1)
 
     def _met_before(self, item: object) -> bytes | None:
         """Return the spelling of an object that has been met. Give any other its number."""
@@ -200,6 +234,8 @@ class Walker:
             return [surroundings.whole_environment()]
         if surroundings.is_shared_generator(item) and not self._may_be_seeded:
             return []
+        if kind.__name__ == "PerWorker" or (kind is CachedFunction and is_users_definition(item)):
+            self._caches.append(item)
         if not to_order and kind is BuiltinFunctionType:
             self.use_library(item.__module__)
         stand_ins = filter(None, map(self._stand_ins.get, kind.__mro__))
