@@ -1,7 +1,7 @@
 """``MapReduceTask``: a job written with decorators, which can print each step and can loop.
 
-A task is a tree of blocks. It runs as a series of jobs, each fed with the ``Result`` of the one
-before, because a loop or a discarded block needs the data at the point where it stands.
+A task is a tree of sections. It runs as a series of jobs, each fed with the ``Result`` of the one
+before, because a loop or a discarded section needs the data at the point where it stands.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from daskmr.core.metrics import JobMetrics
 from daskmr.core.records import Pair
 from daskmr.errors import PlanError, shorten
 from daskmr.job import Job, checked_name, input_of, policy_of
-from daskmr.notebooks import Origin, place
+from daskmr.notebooks import Definition, place
 from daskmr.options import SAMPLE, CallOptions, FrontEndOptions, Options, RunOptions
 from daskmr.plan.stages import validate
 from daskmr.plan.steps import Callback, Combine, Map, Reduce
@@ -34,7 +34,7 @@ _CHECKED_ROUNDS = 2
 class _Written(NamedTuple):
     step: Map | Combine | Reduce
     verbose: bool
-    origin: Origin
+    definition: Definition
 
 
 class _SubJob(NamedTuple):
@@ -45,7 +45,7 @@ class _SubJob(NamedTuple):
 
 
 class _Decorator:
-    """Adds a step of one kind to a block, whether it is used bare or called."""
+    """Adds a step of one kind to a section, whether it is used bare or called."""
 
     def __init__(self, add: Callable[[Callback, bool | None, CallOptions], None]) -> None:
         self._add = add
@@ -67,7 +67,7 @@ class _Decorator:
         return fn
 
 
-class Block:
+class Section:
     """Steps in the order in which they were written: a task, a loop or a discarded branch.
 
     Attributes:
@@ -78,8 +78,8 @@ class Block:
 
     def __init__(self, verbose: bool) -> None:
         self.verbose = verbose
-        self._placed: list[_Written | Block] = []
-        self._added: list[_Written | Block] = []
+        self._placed: list[_Written | Section] = []
+        self._added: list[_Written | Section] = []
         self.map = _Decorator(partial(self._add, Map))
         self.combine = _Decorator(partial(self._add, Combine))
         self.reduce = _Decorator(partial(self._add, Reduce))
@@ -91,10 +91,10 @@ class Block:
         pass
 
     @property
-    def _parts(self) -> list[_Written | Block]:
-        # A block is added before its steps are, so only now is it known what it replaces.
+    def _parts(self) -> list[_Written | Section]:
+        # A section is added before its steps are, so only now is it known what it replaces.
         while self._added:
-            place(self._placed, self._added.pop(0), _origins)
+            place(self._placed, self._added.pop(0), _definitions)
         return self._placed
 
     def _add(
@@ -113,7 +113,7 @@ class Block:
         if isinstance(step, Reduce):
             step = replace(step, order="seen")
         verbose = self.verbose if verbose is None else verbose
-        self._added.append(_Written(step, verbose, Origin.of(step, fn)))
+        self._added.append(_Written(step, verbose, Definition.of(step, fn)))
 
     def repeated(self, times: int = -1) -> Loop:
         """Add a loop of ``times`` rounds. If that is negative, it runs until it is stopped."""
@@ -123,21 +123,21 @@ class Block:
         self._added.append(loop)
         return loop
 
-    def discarded(self, verbose: bool | None = None) -> Block:
+    def discarded(self, verbose: bool | None = None) -> Section:
         """Add steps that see the data at this point, and whose output is thrown away."""
-        block = Block(self.verbose if verbose is None else verbose)
-        self._added.append(block)
-        return block
+        section = Section(self.verbose if verbose is None else verbose)
+        self._added.append(section)
+        return section
 
     def _written(self) -> Iterator[_Written]:
         for part in self._parts:
-            yield from part._written() if isinstance(part, Block) else [part]
+            yield from part._written() if isinstance(part, Section) else [part]
 
     def _outline(self) -> list[Any]:
-        return [p._outline() if isinstance(p, Block) else p.step.number for p in self._parts]
+        return [p._outline() if isinstance(p, Section) else p.step.number for p in self._parts]
 
     def _prepare(self, numbers: Iterator[int]) -> None:
-        """Number the steps, and refuse a block that cannot run."""
+        """Number the steps, and refuse a section that cannot run."""
         steps = []
         for index, part in enumerate(self._parts):
             if isinstance(part, _Written):
@@ -151,13 +151,13 @@ class Block:
             part._prepare(numbers)
         validate(steps, complete=True)
 
-    def _jobs(self) -> list[_SubJob | Block]:
+    def _jobs(self) -> list[_SubJob | Section]:
         """Join consecutive steps into jobs. A combiner always joins its reduce."""
         # Any step of a loop may call stop(), so each one's input has to be kept.
         singly = isinstance(self, Loop)
-        found: list[_SubJob | Block] = []
+        found: list[_SubJob | Section] = []
         for part in self._parts:
-            if isinstance(part, Block):
+            if isinstance(part, Section):
                 found.append(part)
                 continue
             job, last = Job(_NAME), found[-1] if found else None
@@ -171,11 +171,11 @@ class Block:
         return found
 
 
-def _origins(part: _Written | Block) -> list[Origin]:
-    return [each.origin for each in (part._written() if isinstance(part, Block) else [part])]
+def _definitions(part: _Written | Section) -> list[Definition]:
+    return [each.definition for each in (part._written() if isinstance(part, Section) else [part])]
 
 
-class Loop(Block):
+class Loop(Section):
     """Steps that run again on their own output.
 
     Attributes:
@@ -222,7 +222,7 @@ class _Run:
     passed: list[str] = field(default_factory=list)
     done: list[JobMetrics] = field(default_factory=list)
 
-    def whole(self, task: Block, source: object) -> Result:
+    def whole(self, task: Section, source: object) -> Result:
         parts, last = task._jobs(), _SubJob(Job(_NAME))
         if parts and isinstance(parts[-1], _SubJob):
             last, parts = parts[-1], parts[:-1]
@@ -234,7 +234,7 @@ class _Run:
         result.figures.source = self.done[0].source
         return result
 
-    def _through(self, parts: list[_SubJob | Block], data: object, loops: list[Loop]) -> object:
+    def _through(self, parts: list[_SubJob | Section], data: object, loops: list[Loop]) -> object:
         """Return what ``parts`` make of ``data``, inside the given ``loops``."""
         for part in parts:
             if isinstance(part, _SubJob):
@@ -300,7 +300,7 @@ def _as_in_one_process(options: RunOptions) -> RunOptions:
     return options | {"front_end": FrontEndOptions(script_reads=True, stepwise=True)}
 
 
-class MapReduceTask(Block):
+class MapReduceTask(Section):
     """A job whose steps are added by decorators, and which is run by calling it.
 
     >>> t = MapReduceTask()
@@ -364,7 +364,7 @@ class MapReduceTask(Block):
 
     def to_job(self) -> Job:
         """Return the steps as a native ``Job``, with that API's rules for shared variables."""
-        if any(isinstance(part, Block) for part in self._parts):
+        if any(isinstance(part, Section) for part in self._parts):
             raise PlanError("a task with repeated() or discarded() is several jobs, not one")
         steps = (replace(part.step, number=n) for n, part in enumerate(self._written(), 1))
         return Job(_NAME, tuple(steps))
@@ -384,8 +384,8 @@ class MapReduceTask(Block):
         return Summary("\n".join(run.passed))
 
 
-def _explain(block: Block, source: object, options: RunOptions) -> None:
-    for part in block._jobs():
+def _explain(section: Section, source: object, options: RunOptions) -> None:
+    for part in section._jobs():
         if isinstance(part, _SubJob):
             part.job.explain(source, **options)
         else:

@@ -12,11 +12,11 @@ from typing import Any
 
 from daskmr.core.classes import lazy_dataclass
 from daskmr.engine.cluster.extending import Listener
-from daskmr.monitor.digest import Digest
+from daskmr.monitor.figures import Figures
 from daskmr.monitor.prometheus import Totals
 from daskmr.monitor.publishing import ENDED, RUNNING
 
-#: So many ended jobs are kept, or fewer if their digests take more than so many bytes.
+#: So many ended jobs are kept, or fewer if their figures take more than so many bytes.
 MOST_JOBS, MOST_BYTES = 1000, 64 * 2**20
 #: A driver logs its job at least every ten seconds, and one that was killed logs no end.
 SILENT_SECONDS = 30
@@ -24,13 +24,13 @@ SILENT_SECONDS = 30
 
 @lazy_dataclass
 class Entry:
-    """The latest digest of one job."""
+    """The latest figures of one job."""
 
     id: str
-    #: That of the digest, or "lost" if its driver has gone or fallen silent.
+    #: That of the figures, or "lost" if its driver has gone or fallen silent.
     state: str
     client: str
-    #: The digest, as compressed JSON.
+    #: The figures, as compressed JSON.
     data: bytes
     #: When it last changed. No two entries have the same.
     changed: float
@@ -43,15 +43,15 @@ class Entry:
         """Whether the job is queued or running."""
         return self.state in ("queued", "running")
 
-    def digest(self) -> Digest:
-        """Return the digest."""
-        job: Digest = json.loads(zlib.decompress(self.data))
+    def figures(self) -> Figures:
+        """Return the figures."""
+        job: Figures = json.loads(zlib.decompress(self.data))
         return job | {"state": self.state}
 
     @cached_property
     def text(self) -> bytes:
         """All that a search looks in, compressed."""
-        job = self.digest()
+        job = self.figures()
         del job["work"], job["runner"], job["profile"]
         job["stages"] = [(stage["steps"], stage["heavy_keys"]) for stage in job["stages"]]
         return zlib.compress(_folded("\n".join(_texts(job))), 1)
@@ -78,7 +78,7 @@ def _texts(value: Any) -> Iterator[str]:
 
 @lazy_dataclass(eq=False)
 class History(Listener):
-    """Keeps the latest digest of each job, and the totals of all."""
+    """Keeps the latest figures of each job, and the totals of all."""
 
     name = "daskmr-history"
 
@@ -114,7 +114,7 @@ class History(Listener):
             self._lose(entry)
 
     def take(self, client: str, data: bytes, now: float) -> None:
-        """Take note of a digest that came from ``client``."""
+        """Take note of figures that came from ``client``."""
         job = json.loads(zlib.decompress(data))
         earlier = self.live.pop(job["id"], None) or self._forget(job["id"])
         self.totals.add(job["id"], job["name"], job["work"])
@@ -147,7 +147,7 @@ class History(Listener):
         del self.live[entry.id]
         now = self._tick(time.time())
         self._end(Entry(entry.id, "lost", entry.client, entry.data, now, now))
-        self.totals.ended(entry.digest()["name"], "lost")
+        self.totals.ended(entry.figures()["name"], "lost")
 
     def _end(self, entry: Entry) -> None:
         self.ended[entry.id] = entry

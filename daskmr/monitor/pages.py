@@ -11,12 +11,12 @@ import jinja2
 from markupsafe import Markup
 
 from daskmr.monitor import slowness, wording
-from daskmr.monitor.digest import Digest, largest_first
+from daskmr.monitor.figures import Figures, largest_first
 
 
-def _lanes(job: Digest) -> list[tuple[str, list[Digest]]]:
+def _lanes(job: Figures) -> list[tuple[str, list[Figures]]]:
     """Give each worker as many rows of the timeline as it had tasks running at once."""
-    workers: dict[str, list[list[Digest]]] = defaultdict(list)
+    workers: dict[str, list[list[Figures]]] = defaultdict(list)
     tasks = [task | {"stage": s["number"]} for s in job["stages"] for task in s["tasks"]]
     for task in sorted(tasks, key=lambda task: task["start"]):
         lanes = workers[task["worker"]]

@@ -48,7 +48,7 @@ class Totals:
         _EXPORTER.totals = self
 
     def add(self, job: str, name: str, work: Iterable[tuple[str, str, float]]) -> None:
-        """Count what a job has done since its last digest."""
+        """Count what a job has done since its last figures."""
         added = self._added.setdefault(job, {})
         for metric, label, value in work:
             if (metric, label) not in added and len(added) >= _MOST_OF_ONE_JOB:
@@ -64,7 +64,7 @@ class Totals:
         self._count("ended", name, state, 1)
 
     def forget(self, job: str) -> None:
-        """Expect no more digests of ``job``."""
+        """Expect no more figures of ``job``."""
         self._added.pop(job, None)
 
     def _count(self, metric: str, name: str, label: str, more: float) -> None:

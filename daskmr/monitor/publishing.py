@@ -1,4 +1,4 @@
-"""In the driver: logging a job's digests on its scheduler, each of a bounded size."""
+"""In the driver: logging a job's figures on its scheduler, in a bounded size."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ import psutil
 from daskmr.core.metrics import JobMetrics
 from daskmr.engine.cluster import events
 from daskmr.errors import redact
-from daskmr.monitor.digest import TOTALS, Digest, counts, digest, largest_first
+from daskmr.monitor.figures import TOTALS, Figures, counts, figures_of, largest_first
 from daskmr.monitor.wording import clipped, visible
 
 #: Two topics, since Dask keeps the last thousand events of each, and a long job logs more.
@@ -54,9 +54,9 @@ def publish(client: Any, job: JobMetrics) -> None:
     events.log(client, ENDED if job.finished else RUNNING, (client.id, data))
 
 
-def brief_of(job: JobMetrics) -> Digest:
+def brief_of(job: JobMetrics) -> Figures:
     """Return what the page shows of a job, and what the scheduler adds to its metrics."""
-    brief = digest(job, with_tasks=bool(job.finished) and len(job.tasks()) <= _TIMELINE_TASKS)
+    brief = figures_of(job, with_tasks=bool(job.finished) and len(job.tasks()) <= _TIMELINE_TASKS)
     counters = largest_first(brief["counters"])
     brief |= {
         "submitter": _submitter(os.getpid()),
@@ -67,7 +67,7 @@ def brief_of(job: JobMetrics) -> Digest:
     }
     if brief["failure"]:
         brief["failure"] = "\n".join(_ends(brief["failure"].split("\n"), _FAILURE_LINES // 2))
-    bounded: Digest = _bounded(brief)
+    bounded: Figures = _bounded(brief)
     return bounded
 
 
@@ -78,11 +78,11 @@ def _submitter(pid: int) -> str:
     return f"{psutil.Process().username()}@{socket.gethostname()} ({name}, pid {pid})"
 
 
-def _with_short_name(count: Digest) -> Digest:
+def _with_short_name(count: Figures) -> Figures:
     return count | {"name": clipped(redact(count["name"]), _NAME_CHARACTERS)}
 
 
-def _latest_lines(job: JobMetrics) -> Iterator[Digest]:
+def _latest_lines(job: JobMetrics) -> Iterator[Figures]:
     room = _LOG_CHARACTERS
     # Another thread adds to the log, so it is copied in one step.
     for time, level, text in reversed(tuple(job.log)):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from daskmr.core.metrics import JobMetrics
 from daskmr.errors import OutputError, PlanError
-from daskmr.monitor.digest import Digest, digest
+from daskmr.monitor.figures import Figures, figures_of
 from daskmr.monitor.slowness import described, short_place
 from daskmr.monitor.wording import clipped, duration, number, percent, size, visible
 
@@ -37,9 +37,9 @@ class Report:
     def __init__(self, metrics: JobMetrics) -> None:
         self._metrics = metrics
 
-    def to_dict(self) -> Digest:
+    def to_dict(self) -> Figures:
         """Return the metrics as plain data, as ``save`` writes them to JSON."""
-        return digest(self._metrics)
+        return figures_of(self._metrics)
 
     @property
     def advice(self) -> list[str]:
@@ -78,7 +78,7 @@ def _aligned(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:
         yield indent + "  ".join([name.ljust(first), *map(str.rjust, values, widths)])
 
 
-def _row(stage: Digest) -> list[str]:
+def _row(stage: Figures) -> list[str]:
     return [
         f"{stage['number']} {', '.join(stage['steps'])}",
         number(stage["task_count"]),
@@ -91,7 +91,7 @@ def _row(stage: Digest) -> list[str]:
     ]
 
 
-def _lists(job: Digest) -> Iterator[tuple[str, list[list[str]]]]:
+def _lists(job: Figures) -> Iterator[tuple[str, list[list[str]]]]:
     yield "Counters", [[count["name"], number(count["value"])] for count in job["counters"]]
     for stage in job["stages"]:
         keys = stage["heavy_keys"]
@@ -116,7 +116,7 @@ def _lists(job: Digest) -> Iterator[tuple[str, list[list[str]]]]:
     yield "Details", details
 
 
-def _as_text(job: Digest) -> str:
+def _as_text(job: Figures) -> str:
     """Return a table of the stages, followed by counters, keys, its profile and advice."""
     took = f"{job['state']} in {duration(job['seconds'])} on {job['runner']}"
     lines = [

@@ -73,7 +73,7 @@ class _Jobs(RequestHandler):
 
 
 def _card(entry: Entry, is_whole: bool) -> str:
-    return render("card", job=entry.digest(), entry=entry, is_whole=is_whole)
+    return render("card", job=entry.figures(), entry=entry, is_whole=is_whole)
 
 
 class _Page(_Jobs):

@@ -1,4 +1,4 @@
-"""The parts of a digest that say why a job is slow: stuck tasks, its profile, and heavy keys."""
+"""The figures that say why a job is slow: stuck tasks, its profile, and heavy keys."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from daskmr.errors import redact
 from daskmr.monitor.wording import clipped, duration, percent, size
 from daskmr.plan.sizing import COMPILE_BYTES
 
-Digest = dict[str, Any]
+Figures = dict[str, Any]
 
 #: A task that has sent no progress update for so many seconds is named.
 SILENT_SECONDS = 10.0
@@ -28,7 +28,7 @@ _SIGHTINGS = 16
 _ENOUGH_PAIRS = 10_000
 
 
-def line_of(line: Line | None) -> Digest | None:
+def line_of(line: Line | None) -> Figures | None:
     """Describe a line of the user's code. Only the driver is sure to have its text."""
     if line is None:
         return None
@@ -37,12 +37,12 @@ def line_of(line: Line | None) -> Digest | None:
     return {"file": file, "line": number, "function": function, "code": code}
 
 
-def short_place(line: Digest) -> str:
+def short_place(line: Figures) -> str:
     """Name the result of ``line_of`` without its folder."""
     return f"{os.path.basename(line['file'])}:{line['line']} in {line['function']}"
 
 
-def _call(stage: StageMetrics, partition: int, worker: str, call: Stuck) -> Digest:
+def _call(stage: StageMetrics, partition: int, worker: str, call: Stuck) -> Figures:
     return {
         "stage": stage.number,
         "partition": partition,
@@ -55,7 +55,7 @@ def _call(stage: StageMetrics, partition: int, worker: str, call: Stuck) -> Dige
     }
 
 
-def stuck_tasks(job: JobMetrics) -> list[Digest]:
+def stuck_tasks(job: JobMetrics) -> list[Figures]:
     """Return the running tasks that are long in one call, or silent. The latter have no record."""
     found = []
     for stage in job.stages:
@@ -69,14 +69,14 @@ def stuck_tasks(job: JobMetrics) -> list[Digest]:
     return [_call(s, task.partition, task.worker, call) for _, s, task, call in found[:_MOST_STUCK]]
 
 
-def slowest_calls(job: JobMetrics) -> list[Digest]:
+def slowest_calls(job: JobMetrics) -> list[Figures]:
     """Return the longest calls of the finished tasks, if any was long enough to be named."""
     found = [(s, task, task.slowest) for s in job.stages for task in s.tasks if task.slowest]
     found.sort(key=lambda each: -each[2].seconds)
     return [_call(s, task.partition, task.worker, call) for s, task, call in found[:_MOST_STUCK]]
 
 
-def described(call: Digest, verb: str) -> str:
+def described(call: Figures, verb: str) -> str:
     """Put one of ``stuck_tasks`` or ``slowest_calls`` in a sentence."""
     task, time = f"task {call['partition']} of stage {call['stage']}", duration(call["seconds"])
     if not call["key"]:
@@ -88,7 +88,7 @@ def described(call: Digest, verb: str) -> str:
     return f"{task} {verb} {time} on {what}: {call['record']}"
 
 
-def profile(stages: Iterable[StageMetrics], with_lines: bool = True) -> Digest:
+def profile(stages: Iterable[StageMetrics], with_lines: bool = True) -> Figures:
     """Add up the samples of the tasks that this run has done, or is doing."""
     spent: Counter[Any] = Counter()
     for stage in stages:
@@ -109,7 +109,7 @@ def profile(stages: Iterable[StageMetrics], with_lines: bool = True) -> Digest:
     }
 
 
-def not_compiled(job: JobMetrics, spent: Digest) -> list[str]:
+def not_compiled(job: JobMetrics, spent: Figures) -> list[str]:
     """Say what kept steps in Python: at the planning, or when compiled code met the data."""
     if not job.may_compile and sum(line["seconds"] for line in spent["lines"]) >= 1:
         small = f"the input is under {COMPILE_BYTES // 2**20} MiB"
@@ -131,7 +131,7 @@ def _sender_of(job: JobMetrics, stage: StageMetrics) -> StageMetrics | None:
     return next(s for s in reversed(job.stages[: stage.number - 1]) if s.shuffles)
 
 
-def heavy_keys(job: JobMetrics, stage: StageMetrics) -> list[Digest]:
+def heavy_keys(job: JobMetrics, stage: StageMetrics) -> list[Figures]:
     """Return the keys that bring the most values to the reducer, fold or join of ``stage``."""
     sender = _sender_of(job, stage)
     if sender is None:
@@ -164,7 +164,7 @@ def heavy_keys(job: JobMetrics, stage: StageMetrics) -> list[Digest]:
     ]
 
 
-def _is_hot(heavy: Digest, stage: StageMetrics) -> bool:
+def _is_hot(heavy: Figures, stage: StageMetrics) -> bool:
     """Tell whether a key's task has twice the work of the others, and holds up the workers."""
     share, workers = heavy["share"], len({task.worker for task in stage.all_tasks()})
     others = stage.partition_count - 1
@@ -172,7 +172,7 @@ def _is_hot(heavy: Digest, stage: StageMetrics) -> bool:
     return is_skewed and share >= min(0.1, 2 / (workers or 1)) and heavy["values"] >= _ENOUGH_PAIRS
 
 
-def advice(job: JobMetrics, stage: StageMetrics, heaviest: list[Digest]) -> Iterator[str]:
+def advice(job: JobMetrics, stage: StageMetrics, heaviest: list[Figures]) -> Iterator[str]:
     """Say what to change in a stage, only where its metrics show that it would matter."""
     first, last, sender = stage.steps[0], stage.steps[-1], _sender_of(job, stage)
     mapped, given = stage.total("records_mapped"), stage.total("records_out")

@@ -18,7 +18,7 @@ from daskmr.core.records import Source
 from daskmr.errors import DaskmrError, PlanError
 from daskmr.io.objects import Items, as_input, parts_of
 from daskmr.job import Job, checked_name, input_of, name_of, policy_of
-from daskmr.notebooks import Origin, place
+from daskmr.notebooks import Definition, place
 from daskmr.options import SAMPLE, CallOptions, FrontEndOptions, Options, RunOptions
 from daskmr.pipeline.emitting import Emitting, Returning, Translate
 from daskmr.pipeline.seeds import SharedWithSeed, records_of
@@ -52,7 +52,7 @@ class Pipeline:
         Options.of(options)
         self._options = options
         self._job = Job("process")
-        self._added: list[tuple[Step, Origin]] = []
+        self._added: list[tuple[Step, Definition]] = []
         self._seed = _NO_SEED
         self._dump: Callable[[Any, Any], object] | None = None
         self._result: Result | None = None
@@ -136,7 +136,7 @@ class Pipeline:
     def _add(self, fn: F, step: Map | Combine | Reduce, instead: str = "return the value") -> F:
         _refuse_generator(step.role, fn, instead)
         added, job = self._added.copy(), Job(self._job.name)
-        place(added, (step, Origin.of(step, fn)), lambda part: [part[1]])
+        place(added, (step, Definition.of(step, fn)), lambda part: [part[1]])
         for each, _ in added:
             job = job.then(each)
         self._added, self._job = added, job

@@ -14,7 +14,7 @@ PATIENT = """
 
 @pytest.fixture(autouse=True)
 def patient_driver(monkeypatch):
-    """However busy the machine is, a job's digest gets to its scheduler."""
+    """However busy the machine is, a job's figures get to its scheduler."""
     monkeypatch.setattr("daskmr.engine.cluster.events._LOG_TIMEOUT_SECONDS", 90)
 
 

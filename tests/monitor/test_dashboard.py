@@ -286,9 +286,9 @@ def test_the_scheduler_command_gains_the_page_which_says_when_it_is_frozen_or_de
             page.goto(f"{site}/daskmr/")
             assert "No job has run" in page.inner_text("main")
             with Client(info["address"], set_as_default=False) as client:
-                digest = json.dumps(brief_of(metrics_of("cut off", is_over=False)))
+                figures = json.dumps(brief_of(metrics_of("cut off", is_over=False)))
                 client.run_on_scheduler(never_silent)
-                client.log_event(RUNNING, ("a driver that stays", zlib.compress(digest.encode())))
+                client.log_event(RUNNING, ("a driver that stays", zlib.compress(figures.encode())))
             badge.get_by_text("running").wait_for()
             process = psutil.Process(scheduler.pid)
             for stop, go_on in (process.suspend, process.resume), (process.kill, None):

@@ -50,7 +50,7 @@ def test_large_jobs_are_cut_and_fewer_are_kept(jobs, monkeypatch):
 
 def test_a_silent_driver_is_lost_until_it_is_heard_again(jobs):
     tell(jobs, job := metrics_of("asleep", is_over=False), age=history.SILENT_SECONDS + 1)
-    assert jobs.now_live() == [] and jobs.get(job.id).digest()["state"] == "lost"
+    assert jobs.now_live() == [] and jobs.get(job.id).figures()["state"] == "lost"
     assert [tell(jobs, job)] == jobs.now_live() and not jobs.ended
     assert values(jobs, "daskmr_records_in_total") == {("asleep", "1"): 7}
 
@@ -65,7 +65,7 @@ def test_totals_never_go_back_and_leave_out_resumed_work(jobs):
     assert values(jobs, "daskmr_records_in_total") == {("again", "1"): 9}
 
 
-def test_no_text_of_a_digest_has_the_secret_of_a_url(jobs):
+def test_no_text_of_the_figures_has_the_secret_of_a_url(jobs):
     url = "https://me:hunter2@127.0.0.1/a?token=hunter3"
     signed = f"https://127.0.0.1/{'a' * 99}?signature={'hunter4' * 20}"
 

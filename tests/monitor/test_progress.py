@@ -125,7 +125,7 @@ def test_a_terminal_gets_a_bar_only_after_a_second_and_nothing_is_loaded_before(
     printed, shown = on_a_terminal(
         "import sys, time, daskmr\n"
         "daskmr.Job().run([0], workers=1)\n"
-        "print({'tqdm', 'daskmr.monitor.digest', 'daskmr.monitor.pages'} & set(sys.modules))\n"
+        "print({'tqdm', 'daskmr.monitor.figures', 'daskmr.monitor.pages'} & set(sys.modules))\n"
         "def naps(key, value): time.sleep(0.1)\n"
         "daskmr.Job().map(naps).run(range(13), workers=1)\n"
     )

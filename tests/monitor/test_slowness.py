@@ -14,7 +14,7 @@ from daskmr import Job, from_pairs
 from daskmr.core.metrics import ProgressUpdate, TaskMetrics
 from daskmr.monitor import slowness
 from daskmr.monitor.bars import Bars
-from daskmr.monitor.digest import digest
+from daskmr.monitor.figures import figures_of
 from daskmr.runtime import profiling
 from tests.monitor.stand_ins import metrics_of
 
@@ -156,10 +156,10 @@ def test_a_silent_task_is_named_until_it_ends():
     job = metrics_of("held", is_over=False)
     update = ProgressUpdate(1, 1, 0.5, 3, 3, 3, 0, "w", 1, False, [], {}, None, silent=12)
     job.stages[0].updates[1] = update
-    [task] = digest(job)["stuck"]
+    [task] = figures_of(job)["stuck"]
     assert "task 1 of stage 1 has been silent for 12.0 s" in slowness.described(task, "")
     job.stages[0].tasks.append(TaskMetrics(1))
-    assert digest(job)["stuck"] == []
+    assert figures_of(job)["stuck"] == []
 
 
 def test_a_profile_has_the_users_time_against_ours_and_their_hottest_lines():
@@ -183,7 +183,7 @@ def test_a_bar_takes_no_pace_from_resumed_tasks():
     job.stages[0].started -= 10
     job.stages[0].tasks[0].resumed = True
     assert re.search(r" 50%.*<\?, +0.00 records/s", Bars()._line(job, job.stages[0], 0))
-    assert digest(job)["stages"][0]["tasks_resumed"] == 1
+    assert figures_of(job)["stages"][0]["tasks_resumed"] == 1
 
 
 def test_the_report_says_what_kept_a_step_from_compiling(tmp_path, monkeypatch):

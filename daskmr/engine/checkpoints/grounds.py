@@ -46,7 +46,7 @@ _NOT_OF_AN_OPERATOR = frozenset(
 )
 
 
-class Origin(NamedTuple):
+class Lineage(NamedTuple):
     """Stands for the pairs of a job whose last stage was saved, so that they need not be read."""
 
     version: str
@@ -55,7 +55,7 @@ class Origin(NamedTuple):
     depth: int
 
 
-origins: WeakKeyDictionary[Source, Origin] = WeakKeyDictionary()
+lineages: WeakKeyDictionary[Source, Lineage] = WeakKeyDictionary()
 
 
 def _fields(obj: object, left_out: frozenset[str]) -> dict[str, Any]:
@@ -80,8 +80,8 @@ def _operator(operator: ops.Operator[Any]) -> object:
 
 def _input(source: Source) -> object:
     """Return what counts of a source that is no union. Where its pairs are stored does not."""
-    if source in origins:
-        return origins[source].version
+    if source in lineages:
+        return lineages[source].version
     return (source.numbered, Records(source)) if isinstance(source, Blocks | Partitions) else source
 
 
@@ -141,10 +141,10 @@ def grounds_of(plan: Plan, steps: Sequence[Step], options: Options) -> list[Entr
     """Return the entries of each stage."""
     walker = Walker(_STAND_INS, Variables(steps, only_local=True, shallow=True).functions)
     found, inherited = [], dict[str, tuple[bytes, ...]]()
-    for number, origin in enumerate(
-        origins_of(each for each in plan.sources.values() if each is not None)
+    for number, lineage in enumerate(
+        lineages_of(each for each in plan.sources.values() if each is not None)
     ):
-        inherited |= {f"{number}/{name}": tokens for name, tokens in origin.tokens.items()}
+        inherited |= {f"{number}/{name}": tokens for name, tokens in lineage.tokens.items()}
     # Such a front end sets it by itself for one worker, and its callbacks cannot tell.
     partitions = None if options.front_end.stepwise else options.partitions
     for stage in plan.stages:
@@ -176,9 +176,9 @@ def paths_among(strings: Collection[str], outputs: Collection[str]) -> tuple[str
     return tuple(islice(filter(is_look_up, dict.fromkeys(found)), MANY // 2))
 
 
-def origins_of(sources: Iterable[Source]) -> list[Origin]:
-    """Return the origins of those of ``sources``, or of their parts, that have one."""
-    return [origins[part] for source in sources for part in source.parts() if part in origins]
+def lineages_of(sources: Iterable[Source]) -> list[Lineage]:
+    """Return the lineages of those of ``sources``, or of their parts, that have one."""
+    return [lineages[part] for source in sources for part in source.parts() if part in lineages]
 
 
 def explained(plan: Plan, steps: Sequence[Step], options: Options) -> Iterator[str]:

@@ -28,7 +28,13 @@ from daskmr.core.parts import Part, Stopping
 from daskmr.core.records import Source
 from daskmr.engine import one_process
 from daskmr.engine.checkpoints.folder import STAGE, CheckpointFolder
-from daskmr.engine.checkpoints.grounds import Origin, grounds_of, origins, origins_of, paths_among
+from daskmr.engine.checkpoints.grounds import (
+    Lineage,
+    grounds_of,
+    lineages,
+    lineages_of,
+    paths_among,
+)
 from daskmr.engine.inputs import Layout, StageInput
 from daskmr.engine.planning import Plan
 from daskmr.engine.runner import Runner
@@ -78,7 +84,7 @@ class Checkpoint:
         self.folder = CheckpointFolder(os.fspath(options.checkpoint), runner.cleanup)
         self._runner, self._options = runner, options
         sources = (part for each in given for part in parts_of(each) if isinstance(part, Source))
-        self._depth = max((origin.depth for origin in origins_of(sources)), default=0)
+        self._depth = max((lineage.depth for lineage in lineages_of(sources)), default=0)
         front_end = options.front_end
         #: Jobs of other names, later rounds of a loop, and a new start in one process, each keep
         #: their own work in the folder.
@@ -312,7 +318,7 @@ class Checkpoint:
     def vouch_for(self, result: Source) -> None:
         """Let a job that reads ``result`` know it by its version, in place of its contents."""
         if self._version is not None:
-            origins[result] = Origin(self._version, self._grounds[-1].tokens, self._depth + 1)
+            lineages[result] = Lineage(self._version, self._grounds[-1].tokens, self._depth + 1)
 
 
 def _difference(earlier: Sequence[Sequence[str]], now: Sequence[Sequence[str]]) -> str:

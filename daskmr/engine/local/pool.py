@@ -75,16 +75,16 @@ def is_usable(process: Process) -> bool:
     return process.is_ready() and (process.shares_tracker or not _needs_tracker())
 
 
-def _drop_dead_workers() -> None:
-    dead = [process for process in _idle if not is_usable(process)]
-    _idle[:] = [process for process in _idle if process not in dead]
-    processes.close(dead)
+def _drop_unusable_workers() -> None:
+    unusable = [process for process in _idle if not is_usable(process)]
+    _idle[:] = [process for process in _idle if process not in unusable]
+    processes.close(unusable)
 
 
 def warm_up(count: int, modules: Sequence[str] = ()) -> None:
     """Have ``count`` workers starting or ready. New ones import ``modules`` meanwhile."""
     with _lock:
-        _drop_dead_workers()
+        _drop_unusable_workers()
         try:
             _idle.extend(new_worker(modules) for _ in range(count - len(_idle)))
         except JobError:
@@ -100,7 +100,7 @@ def tell_idle(fn: Callable[..., object], *args: Any) -> None:
         for process in _idle:
             with suppress(ProcessDied):
                 process.call(fn, *args)
-        _drop_dead_workers()
+        _drop_unusable_workers()
 
 
 class JobWorkers:
@@ -112,7 +112,7 @@ class JobWorkers:
         # What the script has printed so far comes before what its callbacks print.
         flush_output()
         with _lock:
-            _drop_dead_workers()
+            _drop_unusable_workers()
 
     @contextmanager
     def taken(self, is_new: bool) -> Iterator[Process]:

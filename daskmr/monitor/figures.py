@@ -1,6 +1,6 @@
 """A job's metrics as plain data.
 
-Every view is drawn from this digest, and it is a report's JSON. docs/monitoring.md has its fields.
+Every view is drawn from these figures, which are a report's JSON. docs/monitoring.md lists them.
 """
 
 from __future__ import annotations
@@ -15,13 +15,13 @@ from typing import Any
 from daskmr.core.metrics import JobMetrics, StageMetrics, TaskMetrics
 from daskmr.errors import redact, shorten
 from daskmr.monitor import slowness
-from daskmr.monitor.slowness import Digest as Digest
+from daskmr.monitor.slowness import Figures as Figures
 
 TOTALS = ("records_in", "records_mapped", "records_out", "bytes_shuffled", "bytes_spilled")
 _MOST_BARS, _MOST_REJECTED = 64, 20
 
 
-def digest(job: JobMetrics, with_tasks: bool = True) -> Digest:
+def figures_of(job: JobMetrics, with_tasks: bool = True) -> Figures:
     """Sum up a job, whether or not it is over."""
     now, state = job.finished or time.time(), _state(job)
     stages = [_stage(job, stage, state, now, with_tasks) for stage in job.stages]
@@ -75,7 +75,7 @@ def _state(job: JobMetrics) -> str:
 
 def _stage(
     job: JobMetrics, stage: StageMetrics, job_state: str, now: float, with_tasks: bool
-) -> Digest:
+) -> Figures:
     tasks = [task for task in stage.tasks if not task.resumed]
     return {
         "number": stage.number,
@@ -97,7 +97,7 @@ def _stage(
     }
 
 
-def _task(job: JobMetrics, stage: StageMetrics, task: TaskMetrics) -> Digest:
+def _task(job: JobMetrics, stage: StageMetrics, task: TaskMetrics) -> Figures:
     seconds = task.finished - task.started
     # A worker's clock may differ from the driver's, but its task did run within the stage.
     start = max(stage.started, min(task.started, (stage.finished or math.inf) - seconds))
@@ -110,16 +110,16 @@ def _task(job: JobMetrics, stage: StageMetrics, task: TaskMetrics) -> Digest:
     }
 
 
-def counts(counter: Counter[Any]) -> list[Digest]:
+def counts(counter: Counter[Any]) -> list[Figures]:
     """Return the names and the values of ``counter``, in the order of the names."""
-    found: list[Digest] = [
+    found: list[Figures] = [
         {"name": name if isinstance(name, str) else shorten(name), "value": _for_json(value)}
         for name, value in counter.items()
     ]
     return sorted(found, key=lambda count: count["name"])
 
 
-def largest_first(found: list[Digest]) -> list[Digest]:
+def largest_first(found: list[Figures]) -> list[Figures]:
     """Sort ``counts`` by size. A value that is text, such as infinity, comes first."""
     return sorted(found, key=lambda c: -math.inf if type(c["value"]) is str else -abs(c["value"]))
 
@@ -133,7 +133,7 @@ def _for_json(number: Any) -> float | str:
     return str(number)
 
 
-def _skew(stage: StageMetrics) -> Digest | None:
+def _skew(stage: StageMetrics) -> Figures | None:
     """Compare the records in the stage's partitions, if there is anything to compare.
 
     Each bar of the chart stands for ``per_bar`` neighbouring partitions, and shows the largest.
