@@ -1,9 +1,15 @@
 """Batches as columns, with kernels that give Python's answer for a whole batch at once.
 
-Read ``columns`` first: it lists the types of column. ``text``, ``numbers`` and ``containers`` have
-their kernels. ``splitting``, ``json_records``, ``csv_lines``, ``regexes`` and ``time_parsing`` take
-text apart, and ``formatting`` makes it. ``grouping`` brings equal keys together, and ``ordering``
-sorts. ``compiler`` turns callbacks into kernel calls.
+- Types of column: read ``columns`` first. Strings are in ``text``, over a ``buffer``. ``producing``
+  has ``Columns``, a batch of pairs, and ``tables`` has the records of Arrow's tables.
+- Kernels: the methods of ``Text``, and ``numbers``, ``times``, ``formatting``, ``splitting`` and
+  ``containers``.
+- Kernels for notations: ``csv_lines``, ``json_records``, ``json_text``, ``urls``, ``time_parsing``
+  with ``time_formats``, and ``regexes`` with ``patterns`` and ``matching``.
+- Comparing rows: ``hashing``, ``keys`` and ``ranking``.
+- Shuffling pairs: ``grouping``, ``ordering``, ``joining`` and ``storing``.
+- Aggregates: ``folds`` and ``sketches`` for groups, ``totals`` and ``accumulators`` for a table.
+- ``compiler`` turns callbacks into kernel calls. ``equivalents`` speeds up Python's own calls.
 
 Importing this package is free. Its modules import NumPy, so only a task that needs them loads them.
 """
@@ -23,7 +29,7 @@ def __getattr__(name: str) -> Any:
 
 
 class Unsupported(Exception):
-    """A guard failed: columns cannot give exactly what Python would, so the rows must decide."""
+    """Columns cannot give exactly what Python would, so the rows must decide."""
 
 
 def require(condition: object, otherwise: str) -> None:
@@ -57,7 +63,7 @@ def require_at_most(amount: float, limit: float, otherwise: str) -> None:
 
 
 class BadRows(Unsupported):
-    """A guard failed for some rows only, so the kernel can be asked again without them."""
+    """Only some rows are unsupported, so the kernel can be asked again without them."""
 
     def __init__(self, reason: str, rows: Any, rest: Any = None) -> None:
         super().__init__(reason)

@@ -1,10 +1,8 @@
 """The file formats, and how a name or a suffix chooses one.
 
-To add a format, write a module in this package and give it a row in ``FORMATS``. ``jsonl.py`` is an
-example. Its ``read_`` function returns a ``FileSource`` around a ``Reader``, and the ``Writer`` in
-``jsonl_writer.py`` turns pairs into bytes. A format with a record on each line needs only a
-``LineBatch``, a ``TextReader`` whose ``batch`` names it, and a ``LineWriter``. Listing, splitting,
-compression and committing come with those classes.
+Each has a row in ``FORMATS``. Its ``read_`` function returns a ``FileSource`` around a ``Reader``,
+and its ``Writer`` turns pairs into bytes. Listing, splitting, compression and committing come with
+those classes. ``docs/contributing.md`` says how to add a format.
 
 A suffix chooses the reader only on the command line, by ``choosing.py``. In Python a bare path is
 text, so each ``read_`` function is public.

@@ -4,9 +4,9 @@ An entry is listed under the name of Python's own function, such as ``"len"``, `
 ``"operator.add"``, and comes in two forms:
 
 ``kernel(names, signature, gives, function)``
-    ``function`` works on whole columns, for speed. Its guard is a call of ``require`` for each case
-    in which its answer would not be Python's. Python then makes the call. ``require_rows`` refuses
-    single rows, whose records fall back.
+    ``function`` works on whole columns, for speed: a ``Text`` for strings, and a NumPy array for
+    numbers. It calls ``require`` for each case in which its answer would not be Python's. Python
+    then makes the call. ``require_rows`` refuses single rows, whose records fall back.
 ``@rewrite(name)``
     The call is written in terms of other operations, or needs something to be prepared once.
 
