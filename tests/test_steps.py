@@ -115,7 +115,7 @@ def test_an_anti_join_says_when_the_keys_could_never_match(capsys):
 
 def test_a_join_by_paths_is_refused_after_a_filter_too(tmp_path):
     (tmp_path / "ids.txt").write_text("a\n")
-    job = Job().filter(lambda path, line: line).distinct().join({"a": 0}, how="anti")
+    job = Job().filter(lambda path, line: line).distinct().sort().top(9).join({"a": 0}, how="anti")
     with pytest.raises(JobError, match="are the paths of the files"):
         job.run(tmp_path / "ids.txt", workers=1)
 

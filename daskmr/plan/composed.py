@@ -17,6 +17,7 @@ class Filter(Map):
     """Keeps the pairs that pass a test."""
 
     role = "filter"
+    keeps_keys = keeps_values = True
 
     @classmethod
     def by(cls, test: Callable[[Any, Any], object], name: str) -> Filter:

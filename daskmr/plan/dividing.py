@@ -9,6 +9,12 @@ from daskmr.plan.stages import Stage
 from daskmr.plan.steps import MapPartitions, PerTask, Reduce, Top
 
 _CALLS = ops.CallMapper | ops.CallReducer | ops.CallOnFrames
+#: The operators that never need all of a task's input. One that is not known here keeps it whole.
+_DIVISIBLE = (
+    *(ops.ReadStage, ops.ReadShuffle, ops.CallMapper, ops.CallOnFrames, ops.CallCompiled),
+    *(ops.PartialFold, ops.MergePartials, ops.MergeFolds, ops.WholeFold, ops.BroadcastJoin),
+    *(ops.NumberPairs, ops.KeyByPosition, ops.NumberKeys, ops.SplitNumbered),
+)
 
 
 def is_divisible(stage: Stage) -> bool:
@@ -25,13 +31,11 @@ def _is_divisible(operator: ops.Operator[Any]) -> bool:
             return operator.limit is None
         case ops.CallOnPartition(step=MapPartitions(on_columns=by_batch)):
             return by_batch is not None
-        case ops.CallOnBatches():
-            return False
         case ops.CallCombiner():
             return operator.is_reduced
         case ops.CallReducer():
             return operator.step.partitions is None
-    return True
+    return isinstance(operator, _DIVISIBLE)
 
 
 def shows_its_partitions(stage: Stage) -> bool:

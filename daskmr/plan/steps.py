@@ -101,6 +101,9 @@ class Step:
     """One step. Messages, traces and the dashboard show its ``number``, ``role`` and ``name``."""
 
     role: ClassVar[str]
+    #: Whether each key that it gives is one that it was given, unchanged; and each value.
+    keeps_keys: ClassVar[bool] = False
+    keeps_values: ClassVar[bool] = False
     name: str = ""
     #: From 1. ``Job.then`` numbers a step that has no number.
     number: int = 0
@@ -224,6 +227,7 @@ class Distinct(Step):
     """Keep the first of the pairs that are equal, in the order of their hashes."""
 
     role = "distinct"
+    keeps_keys = keeps_values = True
 
 
 @lazy_dataclass(frozen=True)
@@ -231,6 +235,7 @@ class Sort(Step):
     """Put all pairs in a total, stable order."""
 
     role = "sort"
+    keeps_keys = keeps_values = True
     by: Literal["key", "value"] | Callable[[Any, Any], Any] = "key"
     reverse: bool = False
 
@@ -240,6 +245,7 @@ class Top(Step):
     """Keep the ``n`` largest pairs, largest first."""
 
     role = "top"
+    keeps_keys = keeps_values = True
     n: int
     by: Literal["key", "value"] | Callable[[Any, Any], Any] = "value"
 
@@ -260,7 +266,7 @@ class Join(Step):
 
 def first_join(steps: Iterable[Step]) -> Join | None:
     """Return the join that gets the keys of the job's source, if no step may change them first."""
-    first = next((step for step in steps if step.role not in ("filter", "distinct")), None)
+    first = next((step for step in steps if not step.keeps_keys), None)
     return first if isinstance(first, Join) else None
 
 
