@@ -8,9 +8,8 @@ daskmr stream --mapper examples/streaming_mapper.py \
 import re
 import sys
 
-blank = 0
 for line in sys.stdin:
-    blank += line.isspace()
+    if line.isspace():
+        print("reporter:counter:lines,blank,1", file=sys.stderr)
     for word in re.findall(r"\w+", line.lower()):
         print(f"{word}\t1")
-print(f"reporter:counter:lines,blank,{blank}", file=sys.stderr)

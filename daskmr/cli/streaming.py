@@ -155,7 +155,7 @@ def _count(*names: str, least: int = 1, help: str) -> Callable[[Any], Any]:
 @click.option(
     "--whole-files/--cut-files",
     default=None,
-    help="Default: cut a file between mappers if trials show that the output stays the same.",
+    help="Default: cut a file only for a mapper that is seen to treat each line by itself.",
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @_count("--workers", help="Local processes. Default: one for each core.")

@@ -16,11 +16,12 @@ from types import SimpleNamespace
 import pytest
 
 from daskmr.cli import main
-from daskmr.mrjob._adapter.programs import cuts
 from tests.waiting import have_ended, until
 
 COMPARATOR = "org.apache.hadoop.mapred.lib.KeyFieldBasedComparator"
-WORDS = "for line in I:\n for word in line.split(): O.write(word + b'\\t1\\n')"
+WORDS = """import sys
+for line in sys.stdin.buffer:
+    for word in line.split(): sys.stdout.buffer.write(word + b'\\t1\\n')"""
 TOTALS = """from itertools import groupby
 for key, rows in groupby((line.split(b'\\t') for line in I), lambda row: row[0]):
     O.write(b'%b\\t%d\\n' % (key, sum(int(row[1]) for row in rows)))"""
@@ -64,7 +65,7 @@ def test_each_key_is_whole_and_in_order_in_one_reducer_whatever_its_bytes(stream
     rng = random.Random(1)
     known = [rng.randbytes(rng.randint(1, 12)).translate(None, b" \t\n\r\v\f") for _ in range(300)]
     words = rng.choices(list(filter(None, known)), k=9000)
-    Path("map.py").write_text(shlex.split(python(WORDS))[-1])
+    Path("map.py").write_text(WORDS)
     client = where.get("client")
     flags = ["--scheduler", client.scheduler.address] if client else ["--workers", where["workers"]]
     done = stream(
@@ -151,58 +152,40 @@ def test_a_small_file_is_cut_only_if_that_is_asked_for(stream):
 TABLE = b"n,kind\n" + b"".join(b"%d,k%d\n" % (n, n % 7) for n in range(3000))
 #: A mapper, and whether it can be given pieces of a file.
 MAPPERS = {
-    "skips a header": ("next(I)\nO.writelines(I)", True),
-    "takes names from it": (
-        "names = next(I).split(b',')\nfor x in I: O.write(dict(zip(names, x.split(b',')))[b'n'])"
-        "; O.write(b'\\n')",
+    "skips a header": ("next(sys.stdin)\nfor x in sys.stdin: sys.stdout.write(x)", True),
+    "takes names from it, and counts": (
+        "for row in csv.DictReader(sys.stdin): print(row['n']); "
+        "sys.stderr.write('reporter:counter:G,n,1\\n')",
         True,
     ),
-    "writes one, and counts": (
-        "print('head', flush=True); next(I)\nfor x in I: O.write(x); "
-        "E.write(b'reporter:counter:G,n,1\\n')",
-        True,
-    ),
-    "skips a long preamble": (
-        "for x in I:\n if x.startswith(b'700,'): break\nO.writelines(I)",
-        True,
-    ),
-    "seldom writes": ("next(I)\nO.writelines(x for x in I if x.startswith(b'2900,'))", True),
-    "writes early": ("O.writelines(x for x in I if x.startswith(b'1400,'))", True),
-    "numbers the few that it writes": (
-        "[print(n) for n, x in enumerate(I) if x.startswith(b'2900,')]",
+    "ends no line": ("for x in sys.stdin: print(x[0], end='')", False),
+    "has a limit of more than a piece": ("sys.stdout.writelines([*sys.stdin][:2500])", False),
+    "remembers a far line for a rare one": (
+        "last = ''\nfor x in sys.stdin:\n if x[:4] == '800,': last = x\n"
+        " if x[:5] == '2900,': print(last + x)",
         False,
     ),
-    "takes every fourth": ("O.writelines(I.readlines()[1::4])", False),
-    "skips more than a sample": ("O.writelines(I.readlines()[1800:])", False),
-    "drops repeats": ("O.writelines(dict.fromkeys(x[-7:] for x in I))", False),
-    "takes only the first": ("O.writelines(I.readlines()[:1000])", False),
-    "remembers a far line": (
-        "last = b''\nfor x in I: last = x[:4] if x[:4] == b'800,' else last; O.write(last + x)",
-        False,
-    ),
-    "adds up": ("print(len(I.readlines()))", False),
-    "needs the end": ("assert I.read().endswith(b'2999,k3\\n'); print('whole')", False),
+    "adds up": ("print(len(sys.stdin.readlines()))", False),
 }
 
 
 @pytest.mark.parametrize("name", MAPPERS)
 def test_a_mapper_gives_what_it_would_for_the_whole_file(stream, name):
     code, is_cut = MAPPERS[name]
-    mapper = "--mapper", python(code)
-    whole = stream(*mapper, "-o", "whole", data=TABLE)
+    mapper = "--mapper", shlex.join([sys.executable, "-Sc", f"import csv, sys\n{code}"])
+    whole = stream(*mapper, "-o", "whole", data=b"\xef\xbb\xbf" + TABLE.replace(b"\n", b"\r\n"))
     cut = stream(*mapper, "-o", "cut", "--partitions", 2, "in.txt")
     assert b"".join(parts("cut")) == b"".join(parts("whole")) != b""
     assert len(parts("cut")) == (2 if is_cut else 1)
     assert cut.err.endswith(whole.err)
-    assert ("giving each whole file" in cut.err) == (not is_cut and name != "needs the end")
+    assert ("giving each whole file" in cut.err) == (not is_cut)
 
 
-def test_a_preamble_may_be_longer_than_any_lead_in(stream, monkeypatch):
-    monkeypatch.setattr(cuts, "_MOST_BYTES", 1024)
-    done = stream(
-        "--mapper", python(MAPPERS["skips a long preamble"][0]), "--partitions", 2, data=TABLE
-    )
-    assert done.out == TABLE[TABLE.index(b"701,") :]
+@pytest.mark.parametrize("data", [b'n\n"' + b"x\n" * 99 + b'"\n', b'"\n",n\n' + b"1,2\n" * 99])
+def test_a_row_of_csv_is_not_cut_between_mappers(stream, data):
+    Path("m.py").write_text("import csv, sys\nfor r in csv.DictReader(sys.stdin): print([r['n']])")
+    whole = stream("--mapper", "m.py", data=data)
+    assert stream("--mapper", "m.py", "in.txt", "--partitions", 2).out == whole.out != b""
 
 
 def test_a_file_that_is_named_twice_starts_twice(stream):
@@ -217,7 +200,7 @@ def test_a_mapper_that_stops_reading_gets_the_whole_file(stream, where):
     data = b"line\n" * 400_000
     done = stream("--mapper", mapper, "--partitions", 2, data=data, where=list(map(str, flags)))
     assert done.out == b"line\n" * 5000
-    assert "reads only the start of its input" in done.err
+    assert "may remember earlier lines" in done.err
 
 
 @pytest.mark.parametrize("data", [b"\xef\xbb\xbfa\r\n\r\nb\r\n", b"a\r\rb\r", b"a\n\nb"])

@@ -70,7 +70,8 @@ def test_to_job_takes_any_lines_and_is_a_bag_too():
 def test_a_mapper_may_skip_the_header_of_any_source(tmp_path, capsys):
     lines = ["header", *(f"{n}\t1" for n in range(999))]
     (path := tmp_path / "in.txt").write_text("\n".join(lines), "utf-16")
-    job = job_of(mapper_cmd=ours.python("sys.stdout.writelines(sys.stdin.readlines()[1:])"))([])
+    code = "import sys\nnext(sys.stdin)\nfor line in sys.stdin: sys.stdout.write(line)"
+    job = job_of(mapper_cmd=[sys.executable, "-c", code])([])
     (other := tmp_path / "other.txt").write_text("\r\n".join(lines), "utf-8-sig", newline="")
     for source in lines, other, read_text(path, encoding="utf-16"):
         found = job.to_job().run(source, workers=1, partitions=2)

@@ -77,17 +77,9 @@ class Process:
     """A running program. It takes the arguments of ``Popen``."""
 
     def __init__(self, arguments: str | list[str], room: int, **options: Any) -> None:
-        # The program's end of its input stays open here too, to see if it leaves any unread.
-        theirs, ours = os.pipe()
-        self._unread, stdin = open(theirs, "rb", buffering=0), open(ours, "wb")  # noqa: SIM115
-        pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        try:
-            self._popen = popen = subprocess.Popen(arguments, stdin=theirs, **pipes, **options)
-        except BaseException:
-            self._unread.close()
-            stdin.close()
-            raise
-        _widen(stdin, popen.stdout)
+        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        self._popen = popen = subprocess.Popen(arguments, **pipes, **options)
+        _widen(popen.stdin, popen.stdout)
         self.messages = Messages()
         self._room = min(room, _WAITING_BYTES)
         self._input: SimpleQueue[bytes | None] = SimpleQueue()
@@ -95,9 +87,7 @@ class Process:
         self._events: SimpleQueue[bytes | int | BaseException | None] = SimpleQueue()
         self._output_slots = threading.Semaphore(1 + self._room // BATCH_BYTES)
         self._is_reading = self._is_wanted = True
-        #: Whether it ended before it had read all its input.
-        self.has_left_input = False
-        work = {self._write: stdin, self._read: popen.stdout, self._listen: popen.stderr}
+        work = {self._write: popen.stdin, self._read: popen.stdout, self._listen: popen.stderr}
         for serve, pipe in work.items():
             threading.Thread(target=self._serve, args=(serve, pipe), daemon=True).start()
 
@@ -166,12 +156,10 @@ class Process:
             self._events.put(block)
 
     def _listen(self, pipe: IO[bytes]) -> None:
-        with self._unread:
-            while block := _next_block(pipe):
-                self.messages.take(block)
-            self.messages.take(b"")
-            self._popen.wait()
-            self.has_left_input = bool(self._unread.read(1))
+        while block := _next_block(pipe):
+            self.messages.take(block)
+        self.messages.take(b"")
+        self._popen.wait()
 
 
 def _widen(*pipes: Any) -> None:

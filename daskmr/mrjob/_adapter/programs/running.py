@@ -7,23 +7,21 @@ import logging
 import os
 import signal
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from functools import partial
 from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from daskmr.core.classes import lazy_dataclass
-from daskmr.core.context import NeedsWholeFiles, count, current
+from daskmr.core.context import count, current
 from daskmr.core.records import Pair
 from daskmr.errors import JobError
 from daskmr.io.files.lines import MAX_RECORD
 from daskmr.memory.budget import TaskMemory
 from daskmr.mrjob._adapter.environment import Environment, input_variables
-from daskmr.mrjob._adapter.programs import commands
-from daskmr.mrjob._adapter.programs.cuts import Cut, Outcome, Stretch
+from daskmr.mrjob._adapter.programs import commands, cuts
 from daskmr.mrjob._adapter.programs.lines import PieceName
 from daskmr.mrjob._adapter.programs.process import Process
 from daskmr.serialize.side_files import SideFile
@@ -32,8 +30,6 @@ log = logging.getLogger("mrjob")
 
 #: These exit with status 1 if no line matches, which in one part of the input is no failure.
 _SEARCHERS = frozenset({"grep", "egrep", "fgrep", "rg"})
-
-_Start = Callable[[], Process]
 
 
 @lazy_dataclass(frozen=True)
@@ -87,13 +83,15 @@ class Program:
             is_watched = self._watches_cuts(name)
             seen = name.whole_file() if is_watched and isinstance(name, PieceName) else name
             own = variables | (input_variables(seen) if name else {}) | {**self.environment.cmdenv}
-            start = partial(self._start, folder, own, memory.share // 8)
             # Only a method after a filter needs more than plain text, which is quick to weigh.
             passed_on = str(name) if name and self.words else name
+            if is_watched:
+                chunks = self._as_of_whole_file(chunks, name, folder, own.get("PATH"))
             with running:
-                run = self._on_a_piece if is_watched else self._on_all
-                for lines in run(start, running, chunks, name, folder):
+                running.callback((process := self._start(folder, own, memory.share // 8)).stop)
+                for lines in self._checked(process, chunks, name, folder, is_watched):
                     yield [(passed_on, lines)]
+                self._report(process, name, folder)
 
     def _watches_cuts(self, name: Any) -> bool:
         """Tell whether these lines are a part of some input, of which the user may expect all."""
@@ -105,58 +103,16 @@ class Program:
         is_asked_for = self.cut_bytes is not None and (file.size or 0) > self.cut_bytes
         return bool(start or end) and not is_asked_for
 
-    def _on_all(
-        self, start: _Start, running: ExitStack, chunks: Iterator[bytes], name: Any, folder: str
+    def _as_of_whole_file(
+        self, chunks: Iterator[bytes], name: Any, folder: str, search_path: str | None
     ) -> Iterator[bytes]:
-        running.callback((process := start()).stop)
-        yield from self._checked(process, chunks, name, folder)
-        self._report(process, name, folder)
-
-    def _on_a_piece(
-        self, start: _Start, running: ExitStack, chunks: Iterator[bytes], name: Any, folder: str
-    ) -> Iterator[bytes]:
-        """Do what ``_on_all`` does, for a part of the input. ``cuts`` tells how."""
-        who, before, after = f"the mapper {self.command!r}", None, None
-        cut_at = partial(Cut, run=partial(self._trial, start, name), who=who)
-        if isinstance(name, PieceName):
-            end = name.start + name.length
-            if name.start:
-                before = cut_at(Stretch.of(name.reader, name.start, end))
-            if name.reader.piece.end:
-                after = cut_at(Stretch.of(name.reader, end, end + name.length))
-        else:
-            first = next(chunks, b"")
-            before, chunks = cut_at(Stretch.in_memory(first)), chain([first], chunks)
-        if before:
-            before.check_before()
-        running.callback((process := start()).stop)
-        given = chain([before.lead_in] if before else [], chunks, [after.lead_out] if after else [])
-        output, has_output = self._checked(process, given, name, folder), False
-        output = before.without_lead_in(output) if before else output
-        for lines in after.without_lead_out(output) if after else output:
-            yield lines
-            has_output = True
-        if process.has_left_input:
-            raise NeedsWholeFiles(f"{who} reads only the start of its input")
-        counters = process.messages.counters
-        counters.subtract(before.of_lead_in.counters if before else {})
-        counters.subtract(after.of_lead_out.counters if after else {})
-        if has_output or any(counters.values()):
-            # The first piece has no lead-in, but may be where a very long preamble ends.
-            if after and not before and after.of_lead_in.is_silent():
-                before = cut_at(Stretch.of(name.reader, after.head, name.length))
-                before.check_before()
-            if before:
-                before.check_after()
-        self._report(process, name, folder)
-
-    def _trial(self, start: _Start, name: Any, lines: bytes) -> Outcome | None:
-        process = start()
-        try:
-            output = b"".join(self._whole_lines(process.exchange(iter([lines])), name))
-        finally:
-            process.stop()
-        return Outcome(output, process.messages.counters) if self._has_succeeded(process) else None
+        """Return the input of a mapper that gets only a part, or raise ``NeedsWholeFiles``."""
+        reading, words = None, self.words or ["sh", "-c", self.command]
+        # A mapper that may fail unnoticed stops at a line, and that is a kind of memory.
+        if not self._is_lenient():
+            with suppress(OSError):
+                reading = cuts.reading_of(commands.arguments(words, folder, search_path), folder)
+        return cuts.with_header(chunks, name, reading, self.command)
 
     def _start(self, folder: str, variables: dict[str, str], room: int) -> Process:
         try:
@@ -170,7 +126,7 @@ class Program:
                 why = "it is not built for this machine, and has no first line like #!/bin/sh"
             raise self._failure(f"it cannot start: {why}", None) from None
 
-    def _whole_lines(self, blocks: Iterable[bytes], name: Any) -> Iterator[bytes]:
+    def _whole_lines(self, blocks: Iterable[bytes], name: Any, is_cut: bool) -> Iterator[bytes]:
         """Cut a program's output into chunks. As on Hadoop, a CRLF is a line end."""
         held: list[bytes] = []
         for block in blocks:
@@ -182,13 +138,15 @@ class Program:
             if sum(map(len, held)) > MAX_RECORD:
                 raise self._failure(f"it wrote a line of over {MAX_RECORD:,} bytes", name)
         if any(held):
+            if is_cut:
+                raise cuts.uncut(self.command, "leaves its last line open")
             yield b"".join(held).removesuffix(b"\r") + b"\n"
 
     def _checked(
-        self, process: Process, chunks: Iterator[bytes], name: Any, folder: str
+        self, process: Process, chunks: Iterator[bytes], name: Any, folder: str, is_cut: bool
     ) -> Iterator[bytes]:
         """Yield the program's output for ``chunks``, and then raise its failure, if it had one."""
-        yield from self._whole_lines(process.exchange(chunks), name)
+        yield from self._whole_lines(process.exchange(chunks), name, is_cut)
         if not self._has_succeeded(process):
             messages = process.messages
             said = (
@@ -218,13 +176,15 @@ class Program:
         searches = self.words is None or Path(self.words[0]).stem in _SEARCHERS
         if searches and process.status == 1 and not process.messages.count:
             return True
-        is_lenient = self.jobconf.get("stream.non.zero.exit.is.failure", "").lower() == "false"
-        return is_lenient or not process.status
+        return self._is_lenient() or not process.status
+
+    def _is_lenient(self) -> bool:
+        return self.jobconf.get("stream.non.zero.exit.is.failure", "").lower() == "false"
 
     def _failure(self, problem: str, name: Any) -> JobError:
         if current().skip_errors:
             problem += "\nskip_errors cannot help, as a program does not say which line was bad"
-        if start := getattr(name, "start", 0):
+        if (start := getattr(name, "start", 0)) and self.cut_bytes is not None:
             problem += "\nthe file was cut; if the mapper needs all of it, use --whole-files"
         return JobError(
             problem,
