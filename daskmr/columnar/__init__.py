@@ -2,8 +2,8 @@
 
 - Types of column: read ``columns`` first. Strings are in ``text``, over a ``buffer``. ``producing``
   has ``Columns``, a batch of pairs, and ``tables`` has the records of Arrow's tables.
-- Kernels: the methods of ``Text``, and ``numbers``, ``times``, ``formatting``, ``splitting`` and
-  ``containers``.
+- Kernels: the methods of ``Text``, and ``strings``, ``numbers``, ``times``, ``formatting``,
+  ``splitting`` and ``containers``.
 - Kernels for notations: ``csv_lines``, ``json_records``, ``json_text``, ``urls``, ``time_parsing``
   with ``time_formats``, and ``regexes`` with ``patterns`` and ``matching``.
 - Comparing rows: ``hashing``, ``keys`` and ``ranking``.

@@ -19,7 +19,7 @@ from daskmr.columnar.grouping import Cogroups, sort_stably
 from daskmr.columnar.keys import KeyNumbers
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.storing import weights_of
-from daskmr.columnar.text import Text, ramps
+from daskmr.columnar.text import CodedText, Text, ramps
 from daskmr.core.equality import groupables
 from daskmr.plan.steps import FILTERING_JOINS
 
@@ -90,11 +90,11 @@ def _or_none(column: Column, rows: Array) -> Column:
 
 
 def _taken(column: Column, rows: Array) -> Column:
-    """Return the given rows. Strings that are ``coded`` stay so, which makes them quick keys."""
+    """Return the given rows. Strings that are coded stay so, which makes them quick keys."""
     if isinstance(column, Tuples | Dicts):
         return column.rebuilt(lambda field: _taken(field, rows))
-    if isinstance(column, Text) and column.coded:
-        return column.coded[0].decoded(column.coded[1].take(rows))
+    if isinstance(column, CodedText):
+        return column.distinct.decoded(column.codes.take(rows))
     return column.take(rows)
 
 

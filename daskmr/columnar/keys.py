@@ -26,7 +26,7 @@ from daskmr.columnar.columns import (
     type_of,
     variants,
 )
-from daskmr.columnar.text import Text
+from daskmr.columnar.text import CodedText, Text
 
 _WIDTHS = (1, 2, 4, 8)
 _MIXERS = np.array([pow(0x9E3779B97F4A7C15, n + 1, 2**64) for n in range(8)], np.uint64)
@@ -147,13 +147,12 @@ class KeyNumbers:
 
     def number(self, column: Column, *, add: bool = True) -> Array:
         """Return each row's number. Without ``add``, that of an unknown key is -1."""
+        if isinstance(column, CodedText):
+            used = np.flatnonzero(column.code_counts)  # Only a key that occurs gets a number.
+            numbers = np.empty(len(column.distinct), np.intp)
+            numbers[used] = self._strings(column.distinct.take(used), add)
+            return numbers.take(column.codes)
         if isinstance(column, Text):
-            if column.coded:
-                distinct, codes = column.coded
-                used = np.flatnonzero(column.code_counts)  # Only a key that occurs gets a number.
-                numbers = np.empty(len(distinct), np.intp)
-                numbers[used] = self._strings(distinct.take(used), add)
-                return numbers.take(codes)
             return self._strings(column, add)
         if isinstance(column, Nones):
             return self._by_dict([None], add).repeat(len(column))

@@ -30,7 +30,7 @@ from daskmr.columnar.columns import (
     variants,
 )
 from daskmr.columnar.hashing import repeats
-from daskmr.columnar.text import Text, ramps
+from daskmr.columnar.text import CodedText, Text, ramps
 
 #: Python sorts strings that are still tied if they are this few, or after this many bytes.
 _FEW_ROWS, _MAX_PREFIX = 100, 280
@@ -166,8 +166,8 @@ class Sorted:
 
     def _sort_text(self, text: Text, places: Array) -> None:
         """Take seven bytes at a time, with how many are left. UTF-8 sorts as its code points do."""
-        if text.coded and len(text.coded[0]) < len(places):
-            return self._sort(ranks(text.coded[0]).take(text.coded[1]), places)
+        if isinstance(text, CodedText) and len(text.distinct) < len(places):
+            return self._sort(ranks(text.distinct).take(text.codes), places)
         for offset in range(0, _MAX_PREFIX, 7):
             if len(places) <= _FEW_ROWS:
                 break

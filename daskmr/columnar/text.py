@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -20,15 +20,13 @@ from daskmr.columnar.buffer import (
     LOW_BYTES,
     PADDING,
     REACH,
-    Alphabet,
     Array,
     Buffer,
     all_but,
-    alphabet,
     rank,
 )
 
-#: Loops that advance all rows by a byte or a word finish in another way after this many rounds.
+#: Rows are compared a word at a time, and one by one after this many words.
 _MAX_ROUNDS = 32
 #: Fewer rows than this are quicker to handle one by one.
 _FEW_ROWS = 100
@@ -93,8 +91,6 @@ class Text:
     """Row ``i`` is ``buffer[starts[i]:ends[i]]``. Spans may overlap and come in any order."""
 
     kind = str
-    #: If the rows are known to be ``distinct.take(codes)``, those two.
-    coded: tuple[Text, Array] | None = None
 
     def __init__(self, buffer: Buffer, starts: Array, ends: Array, is_lines: bool = False) -> None:
         self.buffer = buffer
@@ -191,19 +187,13 @@ class Text:
         """The number of bytes in all the rows."""
         return int(self.ends.sum() - self.starts.sum())
 
-    @cached_property
-    def code_counts(self) -> Array:
-        """How many rows have each code, if they are ``coded``."""
-        assert self.coded
-        return np.bincount(self.coded[1], minlength=len(self.coded[0]))
-
     def take(self, rows: Array) -> Text:
         """Return the given rows."""
         return Text(self.buffer, self.starts.take(rows), self.ends.take(rows))
 
     def decoded(self, codes: Array) -> Text:
         """Return ``take(codes)``, in a form that remembers which rows are alike."""
-        return _Coded(self, codes)
+        return CodedText(self, codes)
 
     def tolist(self) -> list[str]:
         """Return the rows as Python strings."""
@@ -309,41 +299,6 @@ class Text:
         firsts, places = self._characters[0], self.buffer.char_places
         return Text(self.buffer, places(firsts + low), places(firsts + high))
 
-    def recased(self, method: str) -> Text:
-        """Return ``row.lower()`` or ``row.upper()``."""
-        if self.is_sparse:
-            return self.apart().recased(method)
-        buffer, irregular = self.buffer.recased(method)
-        recased = Text(buffer, self.starts, self.ends, self.is_lines)
-        if not len(irregular):
-            return recased
-        rows = np.flatnonzero(self.holds(irregular))
-        return recased.patched(rows, list(map(getattr(str, method), self.take(rows).tolist())))
-
-    def strip(self, chars: str | None = None, left: bool = True, right: bool = True) -> Text:
-        """Drop ``chars``, or else white space, from either end, or from both."""
-        if not self.buffer.size:
-            return self
-        unwanted = alphabet(str.isspace if chars is None else chars)
-        starts = _skip(self.buffer, unwanted, self.starts, self.ends, 1) if left else self.starts
-        ends = (
-            _skip(self.buffer, unwanted, self.ends - 1, starts - 1, -1) + 1 if right else self.ends
-        )
-        if starts is self.starts and (ends == self.ends).all():
-            return self
-        return Text(self.buffer, starts, ends)
-
-    def consists_of(self, test: Callable[[str], object]) -> Array:
-        """Say which rows have characters, and only such as pass ``test``."""
-        ends = self.buffer.run_ends(alphabet(test), self.starts, self.ends)
-        found: Array = (ends == self.ends) & (self.sizes > 0)
-        return found
-
-    def is_in_case(self, method: str) -> Array:
-        """Return ``row.isupper()`` or ``row.islower()``."""
-        allowed, uncased = _case_tests(method)
-        return self.consists_of(allowed) > self.consists_of(uncased)
-
     def has_affix(self, affix: str | tuple[str, ...], at_end: bool) -> Array:
         """Return ``row.startswith(affix)``, or ``row.endswith(affix)``."""
         if isinstance(affix, tuple):
@@ -352,12 +307,6 @@ class Text:
         places = np.maximum(self.ends - len(needle), 0) if at_end else self.starts
         found: Array = self.buffer.has_at(places, needle) & (self.sizes >= len(needle))
         return found
-
-    def without_affix(self, affix: str, at_end: bool) -> Text:
-        """Return ``row.removeprefix(affix)``, or ``row.removesuffix(affix)``."""
-        cut = self.has_affix(affix, at_end) * len(encode(affix))
-        starts, ends = (self.starts, self.ends - cut) if at_end else (self.starts + cut, self.ends)
-        return Text(self.buffer, starts, ends)
 
     def contains(self, needle: str) -> Array:
         """Return ``needle in row``."""
@@ -393,11 +342,6 @@ class Text:
             require_rows(are_apart, "separators that overlap")
         return places, low, high
 
-    def count(self, needle: str) -> Array:
-        """Return ``row.count(needle)``."""
-        _, low, high = self.dense().occurrences(encode(needle))
-        return high - low
-
     def replace(self, old: str, new: str) -> Text:
         """Return ``row.replace(old, new)``."""
         if self.is_sparse:
@@ -412,21 +356,6 @@ class Text:
         buffer = Buffer(self.buffer.data.replace(needle, substitute))
         is_lines = self.is_lines and "\n" not in old + new
         return Text(buffer, self.starts + growth * low, self.ends + growth * high, is_lines)
-
-    def position(self, needle: str, start: Array | None = None, from_end: bool = False) -> Array:
-        """Return ``row.find(needle, start)``, or ``row.rfind(needle, start)``."""
-        rest = self
-        if start is not None:
-            lengths = self.lengths()
-            rest = self.characters((start + lengths * (start < 0)).clip(0, lengths), lengths)
-        found = (rest.find_last if from_end else rest.find)(encode(needle))
-        return np.where(found < self.ends, Text(self.buffer, self.starts, found).lengths(), -1)
-
-    def index(self, needle: str, start: Array | None = None) -> Array:
-        """Return ``row.index(needle, start)``."""
-        found = self.position(needle, start)
-        require_rows(found >= 0, "a substring that is not found")
-        return found
 
     def find_last(self, needle: bytes) -> Array:
         """Return the place in the buffer of each row's last ``needle``, or else of its end."""
@@ -458,55 +387,30 @@ class Text:
         return signs
 
 
-@cache
-def _case_tests(method: str) -> tuple[Callable[[str], bool], Callable[[str], bool]]:
-    """Return tests of whether a character is in no other case than this, and not in this one."""
-    test, letter = getattr(str, method), "A" if method == "isupper" else "a"
-    return lambda char: test(char + letter), lambda char: not test(char)
-
-
-def _skip(buffer: Buffer, chars: Alphabet, places: Array, limits: Array, step: int) -> Array:
-    """Move each place by ``step`` until it leaves ``chars`` or meets its limit."""
-
-    def is_inside(places: Array) -> Array:
-        found = buffer.bytes.take(places, mode="clip")
-        if buffer.ascii or chars.is_ascii or found.max(initial=0) < 128:
-            return chars.bytes.take(found)  # This spares a scan of the whole buffer.
-        return buffer.mask(chars).take(places, mode="clip")
-
-    rows = np.flatnonzero(is_inside(places) & (places != limits))
-    places = places.copy() if len(rows) else places
-    for _ in range(_MAX_ROUNDS):
-        if not len(rows):
-            return places
-        moved = places.take(rows) + step
-        places[rows] = moved
-        rows = rows[is_inside(moved) & (moved != limits.take(rows))]
-    others = np.concatenate(([-1], np.flatnonzero(~buffer.mask(chars)), [buffer.size]))
-    found = others.take(others.searchsorted(places.take(rows) + (step < 0)) - (step < 0))
-    places[rows] = (np.minimum if step > 0 else np.maximum)(found, limits.take(rows))
-    return places
-
-
-class _Coded(Text):
-    """Strings that repeat. Their spans are found on demand, since a key needs just its code."""
+class CodedText(Text):
+    """The rows ``distinct.take(codes)``. Spans are found on demand: a key needs just its code."""
 
     def __init__(self, distinct: Text, codes: Array) -> None:
         self.buffer, self.is_lines = distinct.buffer, False
-        self.coded = self._distinct, self._codes = distinct, codes
+        self.distinct, self.codes = distinct, codes
 
     def __len__(self) -> int:
-        return len(self._codes)
+        return len(self.codes)
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("starts", "ends"):
             raise AttributeError(name)
-        setattr(self, name, places := getattr(self._distinct, name).take(self._codes))
+        setattr(self, name, places := getattr(self.distinct, name).take(self.codes))
         return places
 
     @cached_property
+    def code_counts(self) -> Array:
+        """How many rows have each code."""
+        return np.bincount(self.codes, minlength=len(self.distinct))
+
+    @cached_property
     def total_size(self) -> int:
-        return int(self.code_counts @ self._distinct.sizes)
+        return int(self.code_counts @ self.distinct.sizes)
 
     def take(self, rows: Array) -> Text:
-        return self._distinct.take(self._codes.take(rows))
+        return self.distinct.take(self.codes.take(rows))

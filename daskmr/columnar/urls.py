@@ -11,6 +11,7 @@ from daskmr.columnar import only_if
 from daskmr.columnar.columns import Lists, Maps, Nullable, Tuples
 from daskmr.columnar.containers.dicts import grouped
 from daskmr.columnar.splitting import partition, split
+from daskmr.columnar.strings import consists_of, recased
 from daskmr.columnar.text import Text
 from daskmr.core.classes import lazy_dataclass
 
@@ -40,9 +41,9 @@ class Urls:
     def hostname(self) -> Any:
         """Return ``row.hostname``."""
         netloc = self.attribute("netloc")
-        is_usual = netloc.consists_of(_is_in_host) | (netloc.sizes == 0)
+        is_usual = consists_of(netloc, _is_in_host) | (netloc.sizes == 0)
         host, _ = _cut(netloc, ":")
-        names = Nullable(host.recased("lower"), host.sizes > 0).take(np.arange(len(self)))
+        names = Nullable(recased(host, "lower"), host.sizes > 0).take(np.arange(len(self)))
         return only_if(is_usual, "an unusual host", names)
 
 
@@ -71,7 +72,7 @@ def urlparse(text: Text) -> Any:
     spans = (starts, starts + scheme), (hosts, paths), (paths, ends), (ends, ends)
     fields = [*(Text(buffer, *span) for span in spans), query, fragment]
     is_usual = (scheme > 0) | (text.has_affix("/", False) & ~text.has_affix("//", False))
-    rows = np.flatnonzero(~(is_usual & text.consists_of(_is_plain)))
+    rows = np.flatnonzero(~(is_usual & consists_of(text, _is_plain)))
     are_good = np.ones(len(text), bool)
     if len(rows):
         unusual = text.take(rows)

@@ -35,6 +35,7 @@ from daskmr.columnar.formatting import digits, glued, translated
 from daskmr.columnar.json_records import JsonObjects, loads
 from daskmr.columnar.patterns import ENDLESS, Anchor, Choice, Literal, Mark, elements_of
 from daskmr.columnar.splitting import Heads, rsplit, split, splitlines
+from daskmr.columnar.strings import consists_of, is_in_case, position, recased, strip
 from daskmr.columnar.tables import table_records
 from daskmr.columnar.text import Text
 from daskmr.io.arrow import python_values
@@ -95,7 +96,7 @@ def strings(rng, chars, count=150, longest=12):
 TABLES = [str.maketrans("", "", ",.é"), str.maketrans("ab,", "b\na", "."), {97: "", 98: "c"}]
 STRING_KERNELS = [
     (lambda text: text.slice(slice(2, -1)), lambda row: row[2:-1]),
-    (lambda text: text.consists_of(str.isprintable), lambda row: row > "" and row.isprintable()),
+    (lambda text: consists_of(text, str.isprintable), lambda row: row > "" and row.isprintable()),
     (lambda text: text.contains("a,a a"), lambda row: "a,a a" in row),
     (lambda text: split(text, ",", 1), lambda row: row.split(",", 1)),
     (lambda text: rsplit(text, "aa", 1), lambda row: row.rsplit("aa", 1)),
@@ -103,37 +104,37 @@ STRING_KERNELS = [
     (lambda text: split(glued(["||", text]), "|").item(2), lambda row: row),
     (lambda text: split(glued(["|é|", text]), "|").item(-2), lambda row: "é"),
     (lambda text: split(glued([text, "|", text]), "|"), lambda row: [row, row]),
-    (lambda text: text.is_in_case("isupper"), str.isupper),
-    (lambda text: text.is_in_case("islower"), str.islower),
-    (lambda text: text.position(",", text.lengths() - 7), lambda row: row.find(",", len(row) - 7)),
+    (lambda text: is_in_case(text, "isupper"), str.isupper),
+    (lambda text: is_in_case(text, "islower"), str.islower),
+    (lambda text: position(text, ",", text.lengths() - 7), lambda row: row.find(",", len(row) - 7)),
     (lambda text: text.has_affix("a" * 70, at_end=True), lambda row: row.endswith("a" * 70)),
     (lambda text: text.contains(","), lambda row: "," in row),
-    (lambda text: text.recased("lower"), str.lower),
-    (lambda text: text.recased("upper"), str.upper),
-    (lambda text: split(text.recased("lower"), None), lambda row: row.lower().split()),
-    (lambda text: text.strip(), str.strip),
+    (lambda text: recased(text, "lower"), str.lower),
+    (lambda text: recased(text, "upper"), str.upper),
+    (lambda text: split(recased(text, "lower"), None), lambda row: row.lower().split()),
+    (lambda text: strip(text), str.strip),
     *(
         (
-            lambda text, end=end: splitlines(text.replace(",", end).strip("a")),
+            lambda text, end=end: splitlines(strip(text.replace(",", end), "a")),
             lambda row, end=end: row.replace(",", end).strip("a").splitlines(),
         )
         for end in ("\n", "\r\n", "\u2028")
     ),
-    (lambda text: split(text.strip("aé "), None), lambda row: row.strip("aé ").split()),
-    (lambda text: text.consists_of(str.isalpha), str.isalpha),
+    (lambda text: split(strip(text, "aé "), None), lambda row: row.strip("aé ").split()),
+    (lambda text: consists_of(text, str.isalpha), str.isalpha),
     (lambda text: split(text, "aa"), lambda row: row.split("aa")),
     (lambda text: split(text, ",").item(2), lambda row: row.split(",")[2]),
     (lambda text: split(text, None).item(-2), lambda row: row.split()[-2]),
     (lambda text: text.replace("aa", "é"), lambda row: row.replace("aa", "é")),
     (lambda text: split(text.replace("a,", " "), None), lambda row: row.replace("a,", " ").split()),
-    (lambda text: text.position("a,"), lambda row: row.find("a,")),
-    (lambda text: text.position("aa", from_end=True), lambda row: row.rfind("aa")),
+    (lambda text: position(text, "a,"), lambda row: row.find("a,")),
+    (lambda text: position(text, "aa", from_end=True), lambda row: row.rfind("aa")),
     (
-        lambda text: glued([text, "é", text.strip(), text]),
+        lambda text: glued([text, "é", strip(text), text]),
         lambda row: row + "é" + row.strip() + row,
     ),
     (
-        lambda text: text.compare(text.strip(",", left=False)),
+        lambda text: text.compare(strip(text, ",", left=False)),
         lambda row: int(row > row.rstrip(",")),
     ),
     *(

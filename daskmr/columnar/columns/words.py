@@ -14,7 +14,7 @@ import numpy as np
 
 from daskmr.columnar.buffer import Array, Buffer
 from daskmr.columnar.columns.shapes import Column, Composite
-from daskmr.columnar.text import Text
+from daskmr.columnar.text import CodedText, Text
 from daskmr.core.classes import lazy_dataclass
 
 #: A size must be an ASCII byte, so that the rows are valid UTF-8.
@@ -103,10 +103,10 @@ def _is_worth(width: int, rows: int, size: int) -> bool:
 
 
 def _spelled(text: Text) -> Column:
-    if text.coded and len(text.coded[0]) < len(text):
-        distinct, codes = text.coded
-        if isinstance(words := _spelled(distinct), Words):
-            return words.take(codes)
+    if isinstance(text, CodedText) and len(text.distinct) < len(text):
+        words = _spelled(text.distinct)
+        if isinstance(words, Words):
+            return words.take(text.codes)
     width = width_for(text)
     return Words.of(text, width) if _is_worth(width, len(text), text.sizes.sum()) else text
 

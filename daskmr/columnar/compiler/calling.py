@@ -38,7 +38,7 @@ from daskmr.columnar.compiler.operations.registry import Member
 from daskmr.columnar.compiler.regions import Region
 from daskmr.columnar.equivalents import equivalent
 from daskmr.columnar.keys import KeyNumbers
-from daskmr.columnar.text import Text
+from daskmr.columnar.text import CodedText, Text
 
 #: Is told which rows to refuse, and why.
 Refuse = Callable[[Array, str], None]
@@ -360,8 +360,8 @@ def _distinct(columns: list[Any]) -> tuple[Array, list[Any]] | None:
     size, first = len(columns[0]), columns[0]
     if len(columns) == 1 and isinstance(first, Coded) and len(first.objects) <= size:
         return first.codes, [Objects(first.objects)]
-    if len(columns) == 1 and isinstance(first, Text) and first.coded and len(first.coded[0]) < size:
-        return first.coded[1], [first.coded[0]]
+    if len(columns) == 1 and isinstance(first, CodedText) and len(first.distinct) < size:
+        return first.codes, [first.distinct]
     found = repeats(columns)
     return found and (found[0], [column.take(found[1]) for column in columns])
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from string import Formatter
 from types import NoneType
 from typing import Any
@@ -26,32 +27,37 @@ from daskmr.columnar.compiler.operations.registry import (
     unnamed,
 )
 
+
+def _method(name: str, **named: Any) -> Callable[..., Any]:
+    return partial(deferred(f"strings.{name}"), **named)
+
+
 kernel("str", [STR], str, lambda text: text)
-kernel("str.lower", [STR], str, lambda text: text.recased("lower"))
-kernel("str.upper", [STR], str, lambda text: text.recased("upper"))
+for _name in "lower", "upper":
+    kernel(f"str.{_name}", [STR], str, _method("recased", method=_name))
 kernel("str.replace", [STR, NEEDLE, STRING], str, lambda text, old, new: text.replace(old, new))
 kernel("str.translate", [STR, fixed(dict)], str, deferred("formatting.translated"))
-kernel("str.count", [STR, NEEDLE], int, lambda text, needle: text.count(needle))
+kernel("str.count", [STR, NEEDLE], int, _method("count"))
 for _start in [], [INDEX]:
-    kernel("str.find", [STR, NEEDLE, *_start], int, lambda text, *args: text.position(*args))
-    kernel("str.index", [STR, NEEDLE, *_start], int, lambda text, *args: text.index(*args))
-kernel("str.rfind", [STR, NEEDLE], int, lambda text, needle: text.position(needle, from_end=True))
-kernel("str.removeprefix", [STR, STRING], str, lambda text, one: text.without_affix(one, False))
-kernel("str.removesuffix", [STR, STRING], str, lambda text, one: text.without_affix(one, True))
+    kernel("str.find", [STR, NEEDLE, *_start], int, _method("position"))
+    kernel("str.index", [STR, NEEDLE, *_start], int, _method("index"))
+kernel("str.rfind", [STR, NEEDLE], int, _method("position", from_end=True))
+kernel("str.removeprefix", [STR, STRING], str, _method("without_affix", at_end=False))
+kernel("str.removesuffix", [STR, STRING], str, _method("without_affix", at_end=True))
 
 for _optional in [], [fixed(str, NoneType)]:
-    kernel("str.strip", [STR, *_optional], str, lambda text, *chars: text.strip(*chars))
-    kernel("str.lstrip", [STR, *_optional], str, lambda text, *c: text.strip(*c, right=False))
-    kernel("str.rstrip", [STR, *_optional], str, lambda text, *c: text.strip(*c, left=False))
+    kernel("str.strip", [STR, *_optional], str, _method("strip"))
+    kernel("str.lstrip", [STR, *_optional], str, _method("strip", right=False))
+    kernel("str.rstrip", [STR, *_optional], str, _method("strip", left=False))
 
 for _affix in STRING, AFFIXES:
     kernel("str.startswith", [STR, _affix], bool, lambda text, one: text.has_affix(one, False))
     kernel("str.endswith", [STR, _affix], bool, lambda text, one: text.has_affix(one, True))
 
 for _name in "isalpha", "isalnum", "isdigit", "isdecimal", "isnumeric", "isspace":
-    kernel(f"str.{_name}", [STR], bool, operator.methodcaller("consists_of", vars(str)[_name]))
+    kernel(f"str.{_name}", [STR], bool, _method("consists_of", test=vars(str)[_name]))
 for _name in "isupper", "islower":
-    kernel(f"str.{_name}", [STR], bool, operator.methodcaller("is_in_case", _name))
+    kernel(f"str.{_name}", [STR], bool, _method("is_in_case", method=_name))
 
 
 # Splitting

@@ -22,6 +22,7 @@ from daskmr.columnar.formatting import glued
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.ranking import sort_order
 from daskmr.columnar.storing import pieces
+from daskmr.columnar.strings import strip
 from daskmr.columnar.text import Text
 from daskmr.core.records import Pair
 from daskmr.memory.budget import TaskMemory
@@ -159,7 +160,7 @@ def _of_numbers(raw: Text, is_reversed: bool) -> list[Column]:
     first = buffer.run_ends(alphabet("0"), text.starts + is_negative, text.ends)
     point = buffer.run_ends(digits, first, text.ends)
     last = buffer.run_ends(digits, point + buffer.has_at(point, b"."), text.ends)
-    spelled = Text(buffer, first, last).strip("0.", left=False)
+    spelled = strip(Text(buffer, first, last), "0.", left=False)
     signs = np.where(is_negative != is_reversed, -1, 1) * (spelled.sizes > 0)
 
     def having(sign: int) -> Text:

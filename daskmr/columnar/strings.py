@@ -1,0 +1,112 @@
+"""The methods of ``str`` on a column, apart from the few that ``Text`` itself has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from daskmr.columnar import require_rows
+from daskmr.columnar.buffer import Alphabet, Array, Buffer, alphabet
+from daskmr.columnar.text import Text, encode
+
+#: Stripping goes a byte at a time for all rows, and finishes in another way after this many.
+_MAX_ROUNDS = 32
+
+
+def recased(text: Text, method: str) -> Text:
+    """Return ``row.lower()`` or ``row.upper()``."""
+    if text.is_sparse:
+        return recased(text.apart(), method)
+    buffer, irregular = text.buffer.recased(method)
+    changed = Text(buffer, text.starts, text.ends, text.is_lines)
+    if not len(irregular):
+        return changed
+    rows = np.flatnonzero(text.holds(irregular))
+    return changed.patched(rows, list(map(getattr(str, method), text.take(rows).tolist())))
+
+
+def strip(text: Text, chars: str | None = None, left: bool = True, right: bool = True) -> Text:
+    """Drop ``chars``, or else white space, from either end, or from both."""
+    if not text.buffer.size:
+        return text
+    unwanted = alphabet(str.isspace if chars is None else chars)
+    starts = _skip(text.buffer, unwanted, text.starts, text.ends, 1) if left else text.starts
+    ends = _skip(text.buffer, unwanted, text.ends - 1, starts - 1, -1) + 1 if right else text.ends
+    if starts is text.starts and (ends == text.ends).all():
+        return text
+    return Text(text.buffer, starts, ends)
+
+
+def consists_of(text: Text, test: Callable[[str], object]) -> Array:
+    """Say which rows have characters, and only such as pass ``test``."""
+    ends = text.buffer.run_ends(alphabet(test), text.starts, text.ends)
+    found: Array = (ends == text.ends) & (text.sizes > 0)
+    return found
+
+
+def is_in_case(text: Text, method: str) -> Array:
+    """Return ``row.isupper()`` or ``row.islower()``."""
+    allowed, uncased = _case_tests(method)
+    return consists_of(text, allowed) > consists_of(text, uncased)
+
+
+def without_affix(text: Text, affix: str, at_end: bool) -> Text:
+    """Return ``row.removeprefix(affix)``, or ``row.removesuffix(affix)``."""
+    cut = text.has_affix(affix, at_end) * len(encode(affix))
+    starts, ends = (text.starts, text.ends - cut) if at_end else (text.starts + cut, text.ends)
+    return Text(text.buffer, starts, ends)
+
+
+def count(text: Text, needle: str) -> Array:
+    """Return ``row.count(needle)``."""
+    _, low, high = text.dense().occurrences(encode(needle))
+    return high - low
+
+
+def position(text: Text, needle: str, start: Array | None = None, from_end: bool = False) -> Array:
+    """Return ``row.find(needle, start)``, or ``row.rfind(needle, start)``."""
+    rest = text
+    if start is not None:
+        lengths = text.lengths()
+        rest = text.characters((start + lengths * (start < 0)).clip(0, lengths), lengths)
+    found = (rest.find_last if from_end else rest.find)(encode(needle))
+    return np.where(found < text.ends, Text(text.buffer, text.starts, found).lengths(), -1)
+
+
+def index(text: Text, needle: str, start: Array | None = None) -> Array:
+    """Return ``row.index(needle, start)``."""
+    found = position(text, needle, start)
+    require_rows(found >= 0, "a substring that is not found")
+    return found
+
+
+@cache
+def _case_tests(method: str) -> tuple[Callable[[str], bool], Callable[[str], bool]]:
+    """Return tests of whether a character is in no other case than this, and not in this one."""
+    test, letter = getattr(str, method), "A" if method == "isupper" else "a"
+    return lambda char: test(char + letter), lambda char: not test(char)
+
+
+def _skip(buffer: Buffer, chars: Alphabet, places: Array, limits: Array, step: int) -> Array:
+    """Move each place by ``step`` until it leaves ``chars`` or meets its limit."""
+
+    def is_inside(places: Array) -> Array:
+        found = buffer.bytes.take(places, mode="clip")
+        if buffer.ascii or chars.is_ascii or found.max(initial=0) < 128:
+            return chars.bytes.take(found)  # This spares a scan of the whole buffer.
+        return buffer.mask(chars).take(places, mode="clip")
+
+    rows = np.flatnonzero(is_inside(places) & (places != limits))
+    places = places.copy() if len(rows) else places
+    for _ in range(_MAX_ROUNDS):
+        if not len(rows):
+            return places
+        moved = places.take(rows) + step
+        places[rows] = moved
+        rows = rows[is_inside(moved) & (moved != limits.take(rows))]
+    others = np.concatenate(([-1], np.flatnonzero(~buffer.mask(chars)), [buffer.size]))
+    found = others.take(others.searchsorted(places.take(rows) + (step < 0)) - (step < 0))
+    places[rows] = (np.minimum if step > 0 else np.maximum)(found, limits.take(rows))
+    return places
