@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from daskmr import InputError, Job, agg, from_pairs, read_csv
+from daskmr import InputError, Job, agg, from_pairs, read_csv, write_to
 from daskmr.engine import planning
 
 
@@ -120,10 +120,31 @@ def test_data_that_resembles_the_header_is_kept(files, text, options, count):
     assert len(read_every_way(files, text, **options)) == count
 
 
-def test_a_written_row_that_equals_the_header_reads_back(files):
-    pairs = [("key", "value"), ("a", "x\nkey,value\n")]
+@pytest.mark.parametrize("before", [[], [("a", "1"), ("b", "2")]])
+def test_a_written_row_that_equals_the_header_reads_back(files, before):
+    pairs = [*before, ("key", "value"), ("a", "x\nkey,value\n")]
     files.write("f.csv", pairs)
     assert [tuple(row.values()) for row in files.records(read_csv("f.csv"))] == pairs
+
+
+@pytest.mark.parametrize("path", ["f.csv", "f.tsv", "parts.csv/"])
+@pytest.mark.parametrize("last", [{"a": 'x\n,\n"",\n'}, {"a": 1, "b": "x\n,\n"}])
+def test_written_rows_of_empty_cells_read_back(files, path, last):
+    rows = [{"a": None}, {"a": ""}, {"a": "y"}, {"a": None}, last]
+    files.write(write_to(path, key=None), list(enumerate(rows[:2])), list(enumerate(rows[2:])))
+    expected = [{name: str(row.get(name) or "") for name in last} for row in rows]
+    for count, size in (1, 1000), (4, 3):
+        assert files.records(read_csv(path), count, size) == expected
+    assert [row for _, row in files.audit(read_csv(path))[0]] == expected
+
+
+def test_only_a_row_that_is_marked_as_an_empty_record_is_one(files, monkeypatch):
+    text = 'name,n\r\nx,1\r\n,\r\n"",\r\n""\r\n"",""\r\n,\r\n'
+    rows = [{"name": "x", "n": 1}, {"name": "", "n": None}]
+    assert read_every_way(files, text, types={"n": int}) == rows
+    monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
+    result = Job().map(by_name).run(read_csv("f.csv", types={"n": int}), workers=1)
+    assert list(result) == [("x", 1), ("", None)]
 
 
 def test_rows_after_a_repeated_header_keep_their_places(files):

@@ -112,7 +112,7 @@ def test_records_are_written_exactly_as_they_came(files):
 def test_a_table_has_every_field_and_every_row(files, partitions):
     source = from_pairs(enumerate([{}, {"a": 1}, {"b": 2, "a": 3}]))
     Job().run(source, output=write_to("f.csv", key=None), partitions=partitions, **HERE)
-    assert Path("f.csv").read_text() == "value,a,b\n,,\n,1,\n,3,2\n"
+    assert Path("f.csv").read_text() == 'value,a,b\n"",,\n,1,\n,3,2\n'
 
 
 def test_a_lone_column_keeps_its_empty_cells_and_those_like_its_header(files):

@@ -157,7 +157,7 @@ def test_a_field_of_records_becomes_a_folder_and_the_rest_stays_as_it_came(files
     assert Path("t.jsonl/lang=en/part-00000.jsonl").read_text() == '{"a":1}\n{}\n'
     assert files.records(read_jsonl("t.jsonl")) == [{"b": 2, "lang": None}, *records[::2]]
     files.write(write_to("t.csv", key=None, partition_by="lang"), list(enumerate(records)))
-    assert Path("t.csv/lang=en/part-00000.csv").read_text() == "a,b,value\n1,,\n,,\n"
+    assert Path("t.csv/lang=en/part-00000.csv").read_text() == 'a,b,value\n1,,\n"",,\n'
 
 
 def test_a_table_is_written_by_fewer_tasks_than_a_plain_folder(files, capsys):

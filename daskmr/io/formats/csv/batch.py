@@ -66,13 +66,11 @@ class CsvBatch(LineBatch):
         types: ColumnTypes,
         following: Following,
         in_path: dict[str, object],
-        keeps_empty_rows: bool,
     ) -> None:
         super().__init__(name, chunk, form)
         self.layout = layout
         #: The columns that the folders of its file add to each record.
         self.in_path = in_path
-        self._keeps_empty_rows = keeps_empty_rows
         self._types = types.kinds
         converters = types.converters(layout.dialect.delimiter)
         self._converters = {name: fn for name, fn in converters.items() if name in layout.names}
@@ -128,11 +126,15 @@ class CsvBatch(LineBatch):
         dialect = self.layout.dialect
         rows: Iterator[list[str]]
         if dialect.spaced or b'"' in self._data:
-            rows = parse(io.StringIO(self._data.decode(), newline=""), dialect)
+            lines = io.StringIO(self._data.decode(), newline="").readlines()
+            rows = reader = parse(lines, dialect)
+            if dialect.empty_record(len(self.layout.names)) in self._data:
+                rows = (r for r in reader if any(r) or self._cells(lines[reader.line_num - 1]))
+            else:
+                rows = filter(any, rows)
         else:  # With no quotes, ``split`` gives the same cells in 60% of the time.
             lines = unix_lines(self._data).decode().split("\n")
-            rows = map(str.split, filter(None, lines), repeat(dialect.delimiter))
-        rows = filter(None if self._keeps_empty_rows else any, rows)
+            rows = filter(any, map(str.split, filter(None, lines), repeat(dialect.delimiter)))
         rows = map(self._unpadded, rows) if self.layout.spare_names else rows
         return as_dicts(self.layout.names, rows, self._converters)
 
@@ -156,8 +158,10 @@ class CsvBatch(LineBatch):
             cells = next(parse([text], self.layout.dialect), [])
         except csv.Error as error:
             raise ValueError(bad_quotes(error)) from None
-        is_blank = not (cells if self._keeps_empty_rows else any(cells))
-        if is_blank or (len(cells) < len(self.layout.names) and not "".join(cells).strip()):
+        width = len(self.layout.names)
+        empty_record = self.layout.dialect.empty_record(width).decode()
+        is_blank = not any(cells) and text.rstrip("\r\n") != empty_record
+        if is_blank or (len(cells) < width and not "".join(cells).strip()):
             return []
         return self._unpadded(cells)
 

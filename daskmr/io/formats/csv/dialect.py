@@ -16,9 +16,12 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from daskmr.core.classes import lazy_dataclass
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 _SPACE = ord(" ")
 _LINE_END = re.compile(rb"\r\n?|\n|\Z")
@@ -39,6 +42,15 @@ class Dialect:
     def filler(self) -> bytes:
         """The bytes that blank rows are made of."""
         return b"\r\n " + self.delimiter.encode()
+
+    def marked(self, row: bytes) -> bytes:
+        """Quote the first cell of a row that is a record, though it is blank or like the header."""
+        first, mark, rest = row.partition(self.delimiter.encode())
+        return b'"' + first + b'"' + mark + rest
+
+    def empty_record(self, width: int) -> bytes:
+        """Return a record of empty cells, which differs from a spreadsheet's blank row."""
+        return self.marked(self.delimiter.encode() * (width - 1))
 
     def inside_after(self, lines: bytes, inside: bool = False) -> bool:
         """Tell whether quotes are open after ``lines``, given whether they were before."""
@@ -134,7 +146,7 @@ class Row(NamedTuple):
         return not any(map(str.strip, self.cells[1:]))
 
 
-def parse(lines: Iterable[str], dialect: Dialect, strict: bool = True) -> Iterator[list[str]]:
+def parse(lines: Iterable[str], dialect: Dialect, strict: bool = True) -> Reader:
     """Return the rows of ``lines``."""
     return csv.reader(
         lines,

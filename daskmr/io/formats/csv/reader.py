@@ -170,11 +170,9 @@ class CsvReader(TextReader):
             yield from (chunk.data for chunk in self._beyond(piece))
 
         last, in_path = b"", self._in_path(piece.file, layout)
-        # In daskmr's own partitioned table, a row of empty cells still has the folders' columns.
-        is_own = bool(in_path and piece.file.folder_types)
         while chunk := read_ahead.pop(0) if read_ahead else next(records, None):
             last = last if chunk.data.isspace() else chunk.data
-            yield CsvBatch(name, chunk, self.form, layout, self.types, following, in_path, is_own)
+            yield CsvBatch(name, chunk, self.form, layout, self.types, following, in_path)
         if _ends_in_totals(last, layout):
             later = (chunk.data.strip(layout.dialect.filler) for chunk in self._beyond(piece))
             current().metrics.tallies[TOTALS_KEPT] += not any(later)

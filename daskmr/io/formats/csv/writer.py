@@ -73,9 +73,9 @@ class CsvWriter(Writer):
 
     def store(self, encoded: Iterable[bytes], schema: Names, file: IO[bytes]) -> None:
         with open_codec(self.compression, file, "wb") as target:
-            target.write(header := self._header(schema))
+            target.write(self._header(schema))
             for body in encoded:
-                target.write(self._unlike(header, body))
+                target.write(self._as_records(body, schema))
 
     def movable(self, encoded: bytes, count: int) -> EncodedRows:
         import numpy as np
@@ -118,7 +118,7 @@ class CsvWriter(Writer):
             records = csv.DictReader(text, names, delimiter=self.delimiter)
             rows = ([record.get(name) for name in schema] for record in records)
             for some in batched(rows, _REWRITE_BUDGET):
-                target.write(self._unlike(self._header(schema), self._lines(some)))
+                target.write(self._as_records(self._lines(some), schema))
 
     def _is_marked(self, name: str) -> bool:
         return not self.exact and _FORMULA.match(name) is not None
@@ -126,14 +126,19 @@ class CsvWriter(Writer):
     def _header(self, names: Names) -> bytes:
         return self._lines([[f"'{name}" if self._is_marked(name) else name for name in names]])
 
-    def _unlike(self, header: bytes, body: bytes) -> bytes:
-        """Quote the first cell of each row that equals the header, or a reader would skip it."""
-        if header.startswith(b'"') or not (body.startswith(header) or b"\n" + header in body):
+    def _as_records(self, body: bytes, names: Names) -> bytes:
+        """Quote the first cell of each row that a reader would skip, as blank or as a header."""
+        dialect = Dialect(self.delimiter)
+        doubtful = self._header(names), self.delimiter.encode() * (len(names) - 1) + b"\n"
+        marked = {
+            row: dialect.marked(row[:-1]) + b"\n"
+            for row in doubtful
+            if not row.startswith((b'"', b"\n")) and (body.startswith(row) or b"\n" + row in body)
+        }
+        if not marked:
             return body
-        first = header[:-1].partition(self.delimiter.encode())[0]
-        quoted = b'"' + first + b'"' + header[len(first) :]
-        rows = [row + b"\n" for _, row in Dialect(self.delimiter).records(body)]
-        return b"".join(quoted if row == header else row for row in rows)
+        rows = [row + b"\n" for _, row in dialect.records(body)]
+        return b"".join(map(marked.get, rows, rows))
 
     def _with_cells(self, pairs: Columns) -> dict[str, Any]:
         """Return each named column together with its text, or raise ``Unsupported``."""
