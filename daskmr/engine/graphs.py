@@ -23,6 +23,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.tokenize import tokenize
 from dask.utils import key_split
 
+from daskmr.errors import redact
 from daskmr.shuffle.routing import Route
 from daskmr.shuffle.segments import Output, Segment
 
@@ -76,7 +77,7 @@ def _unique(title: str) -> str:
         job, number, steps, purpose = match.groups()
         title = f"{number} {purpose or steps} in {job}"
     # Dask would answer a repeated key from memory.
-    return re.sub(r"\W+", "_", title).strip("_") + f"-{uuid.uuid4().hex}"
+    return re.sub(r"\W+", "_", redact(title)).strip("_") + f"-{uuid.uuid4().hex}"
 
 
 @functools.lru_cache(maxsize=32)

@@ -14,7 +14,7 @@ from daskmr.core.classes import lazy_dataclass
 from daskmr.engine.cluster.extending import Listener
 from daskmr.monitor.figures import Figures
 from daskmr.monitor.prometheus import Totals
-from daskmr.monitor.publishing import ENDED, RUNNING
+from daskmr.monitor.publishing import ENDED, RUNNING, without_data
 
 #: So many ended jobs are kept, or fewer if their figures take more than so many bytes.
 MOST_JOBS, MOST_BYTES = 1000, 64 * 2**20
@@ -82,6 +82,8 @@ class History(Listener):
 
     name = "daskmr-history"
 
+    #: Whether a job has added the page. If so, nobody has chosen to show the data of every job.
+    is_added: bool = False
     live: dict[str, Entry] = field(default_factory=dict)
     #: The oldest comes first.
     ended: dict[str, Entry] = field(default_factory=dict)
@@ -91,10 +93,10 @@ class History(Listener):
     _bytes: int = 0
 
     @classmethod
-    def of(cls, scheduler: Any) -> History:
+    def of(cls, scheduler: Any, is_added: bool = False) -> History:
         """Return the history of ``scheduler``. A new one starts from the events that it has."""
         if cls.name not in scheduler.plugins:
-            scheduler.add_plugin(history := cls(), name=cls.name)
+            scheduler.add_plugin(history := cls(is_added), name=cls.name)
             events = (event for topic in (RUNNING, ENDED) for event in scheduler.get_events(topic))
             for logged, (client, data) in sorted(events, key=lambda event: event[0]):
                 history.take(client, data, logged)
@@ -116,10 +118,14 @@ class History(Listener):
     def take(self, client: str, data: bytes, now: float) -> None:
         """Take note of figures that came from ``client``."""
         job = json.loads(zlib.decompress(data))
+        stuck = len(job["stuck"])
+        if self.is_added and job.get("is_private"):
+            job = without_data(job)
+            data = zlib.compress(json.dumps(job).encode(), 1)
         earlier = self.live.pop(job["id"], None) or self._forget(job["id"])
         self.totals.add(job["id"], job["name"], job["work"])
         now = self._tick(now)
-        entry = Entry(job["id"], job["state"], client, data, now, now, len(job["stuck"]))
+        entry = Entry(job["id"], job["state"], client, data, now, now, stuck)
         if entry.is_live:
             entry.order = earlier.order if earlier else now
             self.live[entry.id] = entry

@@ -72,7 +72,7 @@ class _Publisher(Observer):
             self._id = self._id or job.id
             if job.starts_again:
                 job = JobMetrics(job.id, job.name, job.source, job.runner, [], job.started)
-            publish(self._client, replace(job, id=self._id))
+            publish(self._client, replace(job, id=self._id), is_private=not self._wants_page)
 
     job_finished = job_progressed
 

@@ -18,6 +18,7 @@ from daskmr.core.metrics import JobMetrics
 from daskmr.engine.cluster import events
 from daskmr.errors import redact
 from daskmr.monitor.figures import TOTALS, Figures, counts, figures_of, largest_first
+from daskmr.monitor.slowness import profile
 from daskmr.monitor.wording import clipped, visible
 
 #: Two topics, since Dask keeps the last thousand events of each, and a long job logs more.
@@ -27,6 +28,11 @@ RUNNING, ENDED = "daskmr-running", "daskmr-ended"
 _CHARACTERS, _NAME_CHARACTERS, _LOG_CHARACTERS = 600, 100, 20_000
 _LINES, _FAILURE_LINES = 60, 12
 _COUNTERS, _TIMELINE_TASKS = 200, 400
+
+# What a page may show of a job that did not ask for it.
+_PUBLIC = {"id", "name", "source", "runner", "submitter", "state", "started", "seconds", "rejected"}
+_PUBLIC_OF_STAGE = {"number", "steps", "arrival", "state", "done", "start", "seconds", *TOTALS}
+_PUBLIC_OF_STAGE |= {"task_count", "tasks_finished", "tasks_resumed", "skew", "tasks"}
 
 
 def ask_for_page(client: Any) -> None:
@@ -47,10 +53,10 @@ def _add_page(dask_scheduler: Any) -> None:
     add_page(dask_scheduler)
 
 
-def publish(client: Any, job: JobMetrics) -> None:
-    """Log the job as it is now."""
+def publish(client: Any, job: JobMetrics, is_private: bool = False) -> None:
+    """Log the job as it is now. It ``is_private`` if its user has not asked for the page."""
     # As JSON, since Dask's own encoding refuses huge numbers and some strings.
-    data = zlib.compress(json.dumps(brief_of(job)).encode(), 1)
+    data = zlib.compress(json.dumps(brief_of(job) | {"is_private": is_private}).encode(), 1)
     events.log(client, ENDED if job.finished else RUNNING, (client.id, data))
 
 
@@ -69,6 +75,22 @@ def brief_of(job: JobMetrics) -> Figures:
         brief["failure"] = "\n".join(_ends(brief["failure"].split("\n"), _FAILURE_LINES // 2))
     bounded: Figures = _bounded(brief)
     return bounded
+
+
+def without_data(brief: Figures) -> Figures:
+    """Return a job's names, times and totals, without any key, record, message or line of code."""
+
+    def only(found: Figures, names: set[str]) -> Figures:
+        # The other fields stay, as empty values of their types.
+        return {name: each if name in names else type(each)() for name, each in found.items()}
+
+    no_profile = {"profile": profile([])}
+    return only(brief, _PUBLIC) | {
+        **no_profile,
+        "stages": [only(stage, _PUBLIC_OF_STAGE) | no_profile for stage in brief["stages"]],
+        "work": [each for each in brief["work"] if each[0] != "counter"],
+        "is_withheld": True,
+    }
 
 
 @functools.cache

@@ -27,8 +27,8 @@ def history_of(scheduler: Any) -> History:
 
 def add_page(scheduler: Any) -> None:
     """Give the page to a scheduler that may have started without it."""
-    serve_routes(scheduler, __name__)
-    history_of(scheduler)
+    History.of(scheduler, is_added=serve_routes(scheduler, __name__))
+    add_to_menu(scheduler, "daskmr")
 
 
 class _Jobs(RequestHandler):

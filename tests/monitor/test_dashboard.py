@@ -133,6 +133,22 @@ def test_each_job_has_a_span(client):
     assert {"1_read_in_spanned", "2_reduce_total_in_spanned"} <= client.run_on_scheduler(groups)
 
 
+def test_a_urls_secret_reaches_no_name_on_dasks_pages(client):
+    def mapper(index, item):
+        yield item, 1
+
+    mapper.__name__ = mapper.__qualname__ = "curl https://127.0.0.1/?token=hunter2"
+    job = Job("from https://me:hunter3@127.0.0.1/").map(mapper).reduce(total)
+    job.run(range(4), dashboard=True, workers=2)
+
+    def names(dask_scheduler):
+        spans = dask_scheduler.extensions["spans"].spans_search_by_name
+        return str([*spans, *dask_scheduler.task_prefixes])
+
+    shown = client.run_on_scheduler(names)
+    assert "hunter" not in shown and "me:***@" in shown and "1_map_curl" in shown
+
+
 def listening(client):
     """Return the addresses at which the processes of the cluster take connections."""
     host = psutil.Process(client.run_on_scheduler(os.getpid))

@@ -84,6 +84,25 @@ def test_dashboard_true_adds_the_page_to_any_scheduler(site, page):
     assert page.request.post(site).status == 405
 
 
+def test_an_added_page_shows_no_data_of_a_job_that_did_not_ask_for_it(cluster, site, page):
+    def mapper(index, item):
+        daskmr.count(item)
+        logging.getLogger("shop").warning(item)
+        yield item, 1 // index
+
+    job = Job("unwatched").map(mapper).reduce(lambda key, values: [(key, len(values))])
+    job.run(["salary"] * 3, client=cluster, skip_errors=1)
+    with pytest.raises(JobError, match="salary"):
+        job.run(["salary"], client=cluster)
+    page.goto(f"{site}?q=unwatched")
+    assert page.locator(".state").all_inner_texts() == ["failed", "finished"]
+    links = [urljoin(site, link.get_attribute("href")) for link in page.locator("a.name").all()]
+    texts = [page.request.get(url).text() for url in [*links, urljoin(site, "metrics")]]
+    assert ["salary" in text or "1 // index" in text for text in texts] == [False] * 3
+    assert all("was run without" in text for text in texts[:2])
+    assert page.request.get(urljoin(site, "daskmr-cards.json?q=salary")).json()["cards"] == []
+
+
 def test_a_job_stays_while_others_come_and_can_be_found_later(cluster, site, page):
     page.goto(site)
     with Client(cluster.scheduler.address, set_as_default=False) as killed:
@@ -149,9 +168,9 @@ def checked(index, number):
 def test_a_failure_stays_in_view_with_its_record_and_the_users_line(cluster, site, page, tmp_path):
     page.goto(site)
     with pytest.raises(JobError):
-        Job("asserts").map(checked).run([3], client=cluster)
+        Job("asserts").map(checked).run([3], client=cluster, dashboard=True)
     with pytest.raises(FileNotFoundError):
-        Job("misses").run(tmp_path / "gone.txt", client=cluster)
+        Job("misses").run(tmp_path / "gone.txt", client=cluster, dashboard=True)
     publish(cluster, metrics_of("the next"))
     card(page, "the next").wait_for()
     assert "gone.txt: no such file" in card(page, "misses").locator(".failure").inner_text()
@@ -176,12 +195,14 @@ def test_jobs_of_one_name_are_told_apart_and_a_stuck_record_is_named(
         (tmp_path / name).write_text("fine\nhangs\n" * 2)
     page.goto(site)
     with gate.running() as start:
-        start(Job().map(waits), tmp_path / "first.txt", client=cluster, partitions=2)
+        start(
+            Job().map(waits), tmp_path / "first.txt", client=cluster, dashboard=True, partitions=2
+        )
         for line in 2, 4:
             stuck = card(page, "first.txt").locator(".stuck", has_text=f"first.txt:{line}")
             stuck.get_by_text("in wait").wait_for()
             assert "has spent" in stuck.inner_text() and "'hangs'" in stuck.inner_text()
-        start(Job().map(waits), tmp_path / "second.txt", client=cluster)
+        start(Job().map(waits), tmp_path / "second.txt", client=cluster, dashboard=True)
         card(page, "second.txt").get_by_text("queued").wait_for()
         assert card(page, "first.txt").locator(".state").inner_text() == "running"
         assert "@" in card(page, "second.txt").locator(".submitter").inner_text()
@@ -202,7 +223,11 @@ def test_a_hot_key_is_shown_with_advice_while_its_task_runs(cluster, site, page,
     pairs = [("hot" if n % 3 == 0 else n % 1000, 1) for n in range(36_000)]
     with gate.running() as start:
         start(
-            Job("a third is hot").reduce(reducer), from_pairs(pairs), client=cluster, partitions=8
+            Job("a third is hot").reduce(reducer),
+            from_pairs(pairs),
+            client=cluster,
+            dashboard=True,
+            partitions=8,
         )
         whole = visit(page, site, "a third is hot")
         whole.get_by_text("The key 'hot' has 33% of the values").wait_for()
@@ -239,7 +264,9 @@ def eventful(cluster, site):
     logging.getLogger("shop").addFilter(is_harmless)
     try:
         with pytest.warns(FutureWarning):
-            return job.run([1, 2, 3, MARKUP], client=cluster, skip_errors=1, partitions=2)
+            return job.run(
+                [1, 2, 3, MARKUP], client=cluster, dashboard=True, skip_errors=1, partitions=2
+            )
     finally:
         logging.getLogger("shop").removeFilter(is_harmless)
 
@@ -296,7 +323,7 @@ def test_prometheus_has_jobs_records_bytes_and_counters(cluster, site, page):
         yield 1 // item, 1
 
     job = Job("scraped").map(mapper).reduce(lambda key, values: [(key, len(values))])
-    runs = [job.run([0, 1, 2], client=cluster, skip_errors=1) for _ in range(2)]
+    runs = [job.run([0, 1, 2], client=cluster, dashboard=True, skip_errors=1) for _ in range(2)]
     shuffled = sum(run.report.to_dict()["stages"][0]["bytes_shuffled"] for run in runs)
     found = exported(page, site)
     assert found["daskmr_jobs_ended_total", "scraped", "finished"] == 2
@@ -316,7 +343,7 @@ def test_a_job_is_queued_until_it_has_a_worker(cluster, site, page, gate, monkey
     monkeypatch.setattr("daskmr.engine.cluster.connection.ready_workers", no_workers)
     page.goto(site)
     with pytest.raises(ClusterError), gate.running() as start:
-        start(Job("too early"), [0], client=cluster)
+        start(Job("too early"), [0], client=cluster, dashboard=True)
         card(page, "too early").get_by_text("queued").wait_for()
     card(page, "too early").get_by_text("it has no workers").wait_for()
     assert page.locator(".card", has_text="too early").count() == 1

@@ -18,7 +18,7 @@ from distributed import Client, KilledWorker, get_worker, span
 from distributed.utils import sync
 
 from daskmr.core.metrics import JobMetrics, ProgressUpdate
-from daskmr.errors import as_written
+from daskmr.errors import as_written, redact
 from daskmr.runtime.heartbeat import unpacked
 
 MESSAGES, PROGRESS = "daskmr-messages", "daskmr-progress"
@@ -102,7 +102,8 @@ def following(
 ) -> Iterator[tuple[Callable[[], Callable[[bytes], None]], Callable[[], list[ProgressUpdate]]]]:
     """Give ``job`` a span. Yield the ``open`` of its heartbeat, and what takes new updates."""
     subscribe(client, PROGRESS, _receive_progress)
-    with span(job.name if job.name.isprintable() else as_written(repr(job.name))[1:-1]):
+    name = redact(job.name)
+    with span(name if name.isprintable() else as_written(repr(name))[1:-1]):
         token = _span.set(get_annotations()["span"])
     latest = _progress[job.id] = {}
     opener = partial(sender, PROGRESS, client.id, job.id)

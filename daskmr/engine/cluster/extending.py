@@ -26,15 +26,16 @@ def add_routes(module: str) -> None:
         dask.config.set({_ROUTES: [*modules, module]})
 
 
-def serve_routes(scheduler: Any, module: str) -> None:
-    """Have a scheduler that has started serve the routes of ``module``, unless it does."""
+def serve_routes(scheduler: Any, module: str) -> bool:
+    """Have a scheduler that has started serve the routes of ``module``. Tell if they are new."""
     application = scheduler.http_application
     rules = application.wildcard_router.rules
-    if not any(rule.target.__module__ == module for rule in rules):
+    if is_new := not any(rule.target.__module__ == module for rule in rules):
         # The scheduler does not keep its prefix, but Dask's own routes start with it.
         paths = (rule.matcher.regex.pattern for rule in rules)
         prefix = next((p.removesuffix("health$") for p in paths if p.endswith("/health$")), "/")
         application.wildcard_router.add_rules(get_handlers(scheduler, [module], prefix))
+    return is_new
 
 
 def add_to_menu(scheduler: Any, page: str) -> None:
