@@ -129,6 +129,8 @@ class TaskContext:
     progress: InputProgress = field(default_factory=InputProgress)
     #: Watches the variables of the task's own copy of the callbacks, if it has a copy.
     watch: Any = None
+    #: Takes note of the files that its records name, if the task is to be saved.
+    look_ups: Any = None
     #: Lets through its part of its partition, if that may be less than all of it.
     gate: Any = None
     #: Tells whether its callbacks have drawn random numbers. Any thread may call it.

@@ -34,10 +34,10 @@ from daskmr.io.files.sealed import Damaged, SealedFolder
 from daskmr.memory.blocks import Block, BlockFile, Store, Stored, decode, fetch, inlined, load
 from daskmr.memory.budget import INLINE_BYTES, TaskMemory
 from daskmr.plan.stages import Stage
-from daskmr.runtime.look_ups import LookUps, Scope
 from daskmr.runtime.spec import TaskSpec
 from daskmr.runtime.writing import KEPT_BYTES
 from daskmr.serialize import dump_data
+from daskmr.serialize.look_ups import LookUps, Scope
 from daskmr.serialize.state.copies import Copy
 from daskmr.serialize.state.rules import Use
 from daskmr.shuffle.segments import Output, Segment, Summary, blocks_of
@@ -127,8 +127,8 @@ class Saving:
                 _Copying(to, new_store(INLINE_BYTES)) for to in (spec.sink, spec.rejects)
             )
             copying = {"sink": spec.sink and sink, "rejects": spec.rejects and rejects}
-            with LookUps.of(self.scope).watching():
-                [output] = run(replace(spec, **cast(Any, copying)))
+            with (look_ups := LookUps.of(self.scope)).watching():
+                [output] = run(replace(spec, look_ups=look_ups, **cast(Any, copying)))
             return self._save(output, spec, sink, rejects, changed)
 
     def _may_go_on(self) -> bool:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from daskmr.columnar.compiler.source import Library
     from daskmr.runtime.saving import Saving
     from daskmr.runtime.trail import Trail
+    from daskmr.serialize.look_ups import LookUps
 
 
 @lazy_dataclass(frozen=True)
@@ -61,6 +62,8 @@ class TaskSpec:
     part: Part | None = None
     #: Where it is saved, if the job has a checkpoint.
     saving: Saving | None = None
+    #: Set on the worker, in place of ``saving``, while a task that will be saved runs.
+    look_ups: LookUps | None = None
 
 
 @lazy_dataclass

@@ -225,7 +225,8 @@ class Cursor:
         if task.gate:
             task.gate.hold(self._hand)
         task.progress.cursor = self
-        return task.paced(batch.pairs(self._hand.rest))
+        pairs: Iterable[Pair] = batch.pairs(self._hand.rest)
+        return task.paced(task.look_ups.following(records, pairs) if task.look_ups else pairs)
 
     def stored(self) -> Iterator[Any]:
         """Yield each batch of stored pairs whole: as ``Columns`` if it has them, or as a list."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -26,6 +27,7 @@ from daskmr.runtime.spec import Attempt, TaskSpec
 from daskmr.runtime.stopping import before_the_gate, gated, on_its_part
 from daskmr.runtime.streams import Stream, read_batches
 from daskmr.serialize import RemoteError, dump_data, load_code
+from daskmr.serialize.settings.script import PER_WORKER
 from daskmr.serialize.state.observing import observed
 from daskmr.serialize.state.rules import WrongGuess
 from daskmr.shuffle.segments import Output, Segment, Summary
@@ -133,7 +135,7 @@ def run_task(
     # An attempt may find that a fast path does not apply. The task then starts again without it.
     while True:
         metrics = TaskMetrics(partition, worker, started, origin=part.numbers.start)
-        task = TaskContext(metrics, spec.partitions, spec.skip_errors)
+        task = TaskContext(metrics, spec.partitions, spec.skip_errors, look_ups=spec.look_ups)
         summary, output, began = Summary(metrics, part), Output([]), time.perf_counter()
         try:
             with calm_collector(), own_task(task), _loaded(code, spec, summary) as stage:
@@ -147,6 +149,8 @@ def run_task(
                     _setting_aside(task, spec),
                 ):
                     segments = _run(stage, attempt)
+                    if per_worker := sys.modules.get(PER_WORKER):
+                        per_worker.flush()
                 summary.note(segments)
                 output = Output.of(segments, memory.out, spec.partitions)
         except WrongGuess:

@@ -3,20 +3,22 @@
 What travels is the function that loads it, and a token. A process keeps its values by program and
 token, so they last from task to task and from job to job, and no other program can reach them.
 Before each job the driver renews the token of a function whose variables have changed, and tells
-the workers which tokens are still in use. They close the values of the others.
+the workers which tokens are still in use. They close the values of the others, and all of them if a
+file that one was loaded from has changed.
 """
 
 from __future__ import annotations
 
 import atexit
 import inspect
+import io
 import os
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from types import BuiltinFunctionType, MethodType
 from typing import Any, Generic, TypeVar
@@ -27,6 +29,7 @@ from daskmr.core.records import ATOMS
 from daskmr.errors import PlanError, shorten
 from daskmr.serialize import side_files
 from daskmr.serialize.digests.surroundings import whole_environment
+from daskmr.serialize.look_ups import LookUps, Scope, paths_among, strings_in
 from daskmr.serialize.settings import applying
 from daskmr.serialize.settings.script import THIS_PROCESS
 from daskmr.serialize.state.fingerprints import DEFINITIONS, fingerprint_of_contents
@@ -49,6 +52,21 @@ class _Kept:
         self.was_used = True
         #: Removes the copies of the side files that it was loaded from, which it may still read.
         self.files = ExitStack()
+        #: Tells whether a file that it was loaded from has changed.
+        self.is_stale: Callable[[], bool] = bool
+
+    @contextmanager
+    def noting_files(self, load: Callable[[], Any]) -> Iterator[None]:
+        """Take note of the files that the block reads, and of those that ``load`` names."""
+        reached = Variables([load], only_named=True, shallow=True)
+        values = [*reached.codes, *(each.value for each in reached.all)]
+        named = paths_among({text for value in values for text in strings_in(value)}, ())
+        scope = Scope("", os.getcwd(), named, frozenset())
+        with (look_ups := LookUps(scope)).watching():
+            yield
+        # The driver compares the environment, which a worker has only during a task.
+        stamps = {key: each for key, each in look_ups.so_far()[0].items() if key[1] != "variable"}
+        self.is_stale = lambda: bool(LookUps(scope).first_change(stamps))
 
 
 #: By program and token, in the order in which they were made.
@@ -63,9 +81,10 @@ def per_worker(load: Callable[[], T]) -> Callable[[], T]:
 
     Use it for a model, a connection or an HTTP client. The value is made when a callback first asks
     for it, and all of the process's threads share it. It serves this program's later jobs too,
-    unless the environment has changed, or a variable or a side file that ``load`` uses. A job with
-    a checkpoint always loads it anew. At the end, its ``close`` or ``aclose`` is called, if it has
-    one. If ``load`` is ``async``, await what the function gives.
+    unless the environment has changed, or a variable or a file that ``load`` uses. A job with a
+    checkpoint always loads it anew. At the end, its ``close`` or ``aclose`` is called, if it has
+    one. An open file is also flushed after each task. If ``load`` is ``async``, await what the
+    function gives.
 
     The value is not watched for changes, so no answer may depend on the records that it has seen.
 
@@ -94,7 +113,7 @@ def _version(load: Callable[[], Any]) -> tuple[int, int]:
     variables = Variables([load], only_named=True)
     held = [(each.name, each.fingerprint, _label(each.value)) for each in variables.all]
     own = fingerprint_of_contents((_label(load), held)) ^ hash(tuple(variables.codes))
-    return own, hash(tuple(whole_environment()))
+    return own, hash((os.getcwd(), *whole_environment()))
 
 
 def _label(value: Any) -> object:
@@ -133,15 +152,15 @@ class PerWorker(Generic[T]):
                 if kept.value is _UNLOADED:
                     token = side_files.lasting.set(kept.files)
                     try:
-                        kept.value = self._loaded(key)
+                        kept.value = self._call_loader(key, kept)
                     finally:
                         side_files.lasting.reset(token)
         kept.was_used = True
         return kept.value
 
-    def _loaded(self, key: tuple[str, str]) -> Any:
-        task = running.get()
-        with task.watch.loading(self.load) if task and task.watch else nullcontext():
+    def _call_loader(self, key: tuple[str, str], kept: _Kept) -> Any:
+        task, noting = running.get(), partial(kept.noting_files, self.load)
+        with task.watch.loading(self.load) if task and task.watch else nullcontext(), noting():
             value: Any = self.load()
         if self in _originals:  # What it has itself changed is no reason to load again.
             self.version = _version(self.load)
@@ -149,20 +168,20 @@ class PerWorker(Generic[T]):
         _kept[key] = _kept.pop(key, _Kept())
         if key[0] != THIS_PROCESS and _sweeping.acquire(blocking=False):
             threading.Thread(target=_sweep, name="daskmr per_worker", daemon=True).start()
-        return _Awaited(value, key) if inspect.iscoroutine(value) else value
+        return _Awaited(value, key, noting) if inspect.iscoroutine(value) else value
 
 
 class _Awaited:
     """The result of an ``async`` function that loads. Any number of calls can await it."""
 
-    def __init__(self, load: Any, key: tuple[str, str]) -> None:
+    def __init__(self, load: Any, key: tuple[str, str], noting: Callable[[], Any]) -> None:
         from daskmr.core.event_loop import submit
 
-        self.future = submit(self._load(load, key))
+        self.future = submit(self._await_loader(load, key, noting))
 
-    async def _load(self, load: Any, key: tuple[str, str]) -> Any:
+    async def _await_loader(self, load: Any, key: tuple[str, str], noting: Any) -> Any:
         try:
-            with clock.paused():
+            with clock.paused(), noting():
                 return await load
         except BaseException:
             _kept.pop(key, _Kept()).files.close()  # The next call loads it again.
@@ -186,7 +205,22 @@ def renew() -> None:
             each.token = os.urandom(12).hex()
     for each in set(_originals) - left:
         each.version = _version(each.load)
-    close(THIS_PROCESS, tokens())
+    keep_only(THIS_PROCESS, tokens())
+
+
+def keep_only(program: str, in_use: Collection[str]) -> None:
+    """Before a run of ``program``: close its values that are out of use, or out of date."""
+    close(program, in_use)
+    if any(kept.is_stale() for key, kept in list(_kept.items()) if key[0] == program):
+        close(program)  # Any of the others may have been made from that one.
+
+
+def flush() -> None:
+    """At the end of a task: write out what it has left in the buffers of open files."""
+    for (program, _), kept in list(_kept.items()):
+        if program == applying.program() and isinstance(kept.value, io.IOBase):
+            with suppress(ValueError):  # A callback has closed it.
+                kept.value.flush()
 
 
 def tokens() -> frozenset[str]:

@@ -10,6 +10,7 @@ import threading
 import time
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import requests
 
@@ -55,6 +56,41 @@ def test_a_value_is_made_again_if_its_side_file_or_the_environment_changes(
     assert set(job.run(range(2), **where)) == {("new", "small")}
     monkeypatch.setenv("OWN_SIZE", "large")
     assert set(job.run(range(2), **where)) == {("new", "large")}
+
+
+@pytest.mark.parametrize("way", ["in Python", "in C", "async"])
+def test_a_value_is_made_again_if_a_file_that_it_was_loaded_from_changes(way, where, tmp_path):
+    (path := tmp_path / "model").write_text("old")
+    hidden, name = os.fsencode(path), str(path)
+
+    def in_c():
+        with pa.OSFile(name) as file:
+            return file.read().decode()
+
+    async def later():
+        return Path(os.fsdecode(hidden)).read_text()
+
+    loads = {"in Python": lambda: Path(os.fsdecode(hidden)).read_text(), "in C": in_c}
+    text = per_worker(loads.get(way, later))
+    model = per_worker(lambda: [text(), os.urandom(8)])
+
+    async def mapper(key, n):
+        value, load = model()
+        yield value if way in loads else await value, (os.getpid(), load)
+
+    def run():
+        return set(Job().map(mapper).run(range(2), **where))
+
+    pairs = run() | run()
+    assert len(pairs) == len({pid for _, (pid, _) in pairs}) and dict(pairs).keys() == {"old"}
+    path.write_text("new")
+    assert dict(run()).keys() == {"new"}
+
+
+def test_an_open_file_has_all_that_was_written_when_the_job_returns(where, tmp_path):
+    log = per_worker(lambda: (tmp_path / "log").open("a"))
+    Job().map(lambda key, n: print(n, file=log())).run(range(9), **where)
+    assert sorted((tmp_path / "log").read_text().split()) == list("012345678")
 
 
 def test_a_side_file_lasts_as_long_as_the_value_that_was_loaded_from_it(tmp_path):

@@ -8,12 +8,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -32,7 +28,6 @@ from daskmr.plan import operators as ops
 from daskmr.plan.dividing import is_divisible
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Aggregate, MapBatches, PerTask, Reduce, Seed, Step
-from daskmr.runtime.look_ups import MANY
 from daskmr.runtime.saving import Tokens
 from daskmr.serialize.digests.walking import Entries, Records, StandIn, Unknowable, Walker
 from daskmr.serialize.per_worker import PerWorker
@@ -154,26 +149,6 @@ def grounds_of(plan: Plan, steps: Sequence[Step], options: Options) -> list[Entr
         entries = walker.entries(roots)
         found.append(replace(entries, tokens=inherited | entries.tokens))
     return found
-
-
-def paths_among(strings: Collection[str], outputs: Collection[str]) -> tuple[str, ...]:
-    """Return those of a job's strings that may name its look-ups, alone or two together."""
-    names = sorted(each for each in strings if re.search(r"\w", each) and each.isprintable())
-    names = [os.path.expanduser(name) for name in names]
-    # A full path with an extension may be that of a file which only the workers have.
-    found = [n for n in names if os.path.exists(n) or (os.path.isabs(n) and os.path.splitext(n)[1])]
-    for folder in {os.path.dirname(each) if each.endswith(".py") else each for each in found}:
-        with suppress(OSError):
-            inside = set(os.listdir(folder))
-            joined = (os.path.join(folder, n) for n in names if n.partition("/")[0] in inside)
-            found += filter(os.path.exists, joined)
-
-    def is_look_up(path: str) -> bool:
-        full = Path(os.path.abspath(path))
-        is_shared = any(Path(each).is_relative_to(full) for each in outputs)
-        return not (is_shared or path.endswith(".py") or full.parts[1:2] in (("proc",), ("sys",)))
-
-    return tuple(islice(filter(is_look_up, dict.fromkeys(found)), MANY // 2))
 
 
 def lineages_of(sources: Iterable[Source]) -> list[Lineage]:

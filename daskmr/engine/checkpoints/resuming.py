@@ -33,7 +33,6 @@ from daskmr.engine.checkpoints.grounds import (
     grounds_of,
     lineages,
     lineages_of,
-    paths_among,
 )
 from daskmr.engine.inputs import Layout, StageInput
 from daskmr.engine.planning import Plan
@@ -48,12 +47,12 @@ from daskmr.plan.dividing import is_divisible
 from daskmr.plan.sizing import MB
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Step
-from daskmr.runtime.look_ups import Scope
 from daskmr.runtime.saving import TASK, Heading, Saving, name_of, translation
 from daskmr.runtime.spec import TaskSpec
 from daskmr.serialize.digests.surroundings import may_be_seeded
 from daskmr.serialize.digests.walking import Entries
 from daskmr.serialize.inspection import Needs, imported_names
+from daskmr.serialize.look_ups import Scope, paths_among
 from daskmr.serialize.per_worker import PerWorker
 from daskmr.serialize.settings import modules
 from daskmr.serialize.state.fingerprints import fingerprint_of_contents

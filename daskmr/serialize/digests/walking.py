@@ -28,7 +28,6 @@ from dataclasses import field
 from functools import cached_property
 from importlib import import_module
 from itertools import islice
-from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -45,6 +44,7 @@ from daskmr.serialize.inspection import (
     is_users,
     is_users_definition,
 )
+from daskmr.serialize.look_ups import strings_in
 from daskmr.serialize.settings import modules
 
 #: Returns what counts of one of daskmr's own objects. A class can also have it as `__essence__`.
@@ -53,7 +53,7 @@ StandIn = Callable[[Any], object]
 _CHUNK = 1000
 #: The items of a set are ordered by no more than this many of their parts.
 _PARTS_TO_ORDER = 200
-#: No more strings than this are taken for possible paths, nor those of a long collection.
+#: No more strings than this are taken for possible paths.
 _MOST_STRINGS = 20_000
 _NOT_OF_PATHS = ("the setting of ", "sys.argv")
 _USING_ALL_GLOBALS = frozenset({"eval", "exec", "globals"})
@@ -151,8 +151,8 @@ class Walker:
         while stack:
             item = stack.pop()
             kind = type(item)
-            if has_paths:
-                self._note_strings(item)
+            if has_paths and len(self._strings) < _MOST_STRINGS:
+                self._strings.update(strings_in(item))
             if kind in ATOMS and (item == item or not is_captured(item)):
                 yield pickle.dumps(item, 5)
             elif kind is pickle.PickleBuffer or kind is bytearray:
@@ -176,18 +176,6 @@ class Walker:
                         yield from self._spelling(part)
                 else:
                     stack += reversed(parts)
-
-    def _note_strings(self, item: Any, depth: int = 4) -> None:
-        kind = type(item)
-        if kind is str or issubclass(kind, PurePath):
-            if len(text := str(item)) < _CHUNK and len(self._strings) < _MOST_STRINGS:
-                self._strings.add(text)
-        elif kind is CodeType:
-            for constant in item.co_consts:
-                self._note_strings(constant)
-        elif depth and kind in (tuple, list, set, frozenset, dict) and len(item) <= _CHUNK:
-            for each in item.values() if kind is dict else item:
-                self._note_strings(each, depth - 1)
 
     def _met_before(self, item: object) -> bytes | None:
         """Return the spelling of an object that has been met. Give any other its number."""

@@ -255,7 +255,7 @@ class _Turns:
         if run is None or run.name != script.run:
             run = _Run(script)
             if per_worker := sys.modules.get(PER_WORKER):
-                per_worker.close(script.driver, keep=script.per_worker)
+                per_worker.keep_only(script.driver, script.per_worker)
         self._runs = dict([*self._runs.items(), (script.driver, run)][-_DRIVERS:])
         with ExitStack() as stack:
             run.activate(script, stack)

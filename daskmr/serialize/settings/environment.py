@@ -24,7 +24,7 @@ from daskmr.serialize.settings.threads import replaced, this_thread
 
 _READERS = frozenset({"environ", "getenv"})
 #: The modules through which a read of ``os.environ`` passes.
-_PLUMBING = frozenset({"os", "collections.abc", "_collections_abc"})
+PLUMBING = frozenset({"os", "collections.abc", "_collections_abc"})
 #: Midday on 15 January and 15 July 2025, to compare both winter and summer time.
 _MOMENTS = 1_736_942_400, 1_752_580_800
 
@@ -93,7 +93,7 @@ def _as_pickled(name: str) -> bytes:
 def _user_is_asking() -> bool:
     frame = sys._getframe(2)
     while frame.f_back and (
-        frame.f_globals.get("__name__") in _PLUMBING or "expandvars" in frame.f_code.co_qualname
+        frame.f_globals.get("__name__") in PLUMBING or "expandvars" in frame.f_code.co_qualname
     ):
         frame = frame.f_back
     return not is_installed(frame.f_code.co_filename)

@@ -1,5 +1,6 @@
 import os
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,9 @@ class Witness:
 
     def call(self, role, item, *, stops=False):
         """In a callback. If it ``stops``, its task ends after this record, as if time were up."""
-        if os.path.exists(f"{self.folder}/fail {role} {item}"):
+        with suppress(FileNotFoundError):
+            # A checkpoint does not hear this call, just as it cannot see a service.
+            os.utime(f"{self.folder}/fail {role} {item}")
             raise ConnectionError("the service is down")
         with open(f"{self.folder}/calls", "a") as file:
             file.write(f"{role} {item}\n")

@@ -2,7 +2,10 @@
 
 import functools
 import os
+import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -92,6 +95,85 @@ def test_a_listing_and_a_file_that_was_missing(data, run):
         (data / "more").unlink()
 
 
+@pytest.mark.parametrize("most", [1, 2, 1000])
+@pytest.mark.parametrize(
+    ("ask", "name", "old", "new"),
+    [
+        (os.path.exists, "more", False, True),
+        (lambda path: Path(path).is_file(), "more", False, True),
+        (lambda path: os.access(path, os.R_OK), "more", False, True),
+        (os.path.getsize, "table", 3, 5),
+    ],
+)
+def test_a_file_that_was_only_asked_about(ask, name, old, new, most, data, run, monkeypatch):
+    monkeypatch.setattr("daskmr.serialize.look_ups.MANY", most)
+    hidden, stat = os.fsencode(data), os.stat
+
+    def look_up():
+        folder = os.fsdecode(hidden)
+        os.path.exists(f"{folder}/a"), os.path.exists(f"{folder}/b")
+        return ask(f"{folder}/{name}")
+
+    assert [run(look_up), run(look_up)] == [({old}, 2), ({old}, 0)]
+    (data / name).write_text("newer")
+    assert run(look_up) == ({new}, 2) and os.stat is stat
+
+
+def test_what_is_made_because_it_was_missing_does_not_count(data, run):
+    hidden = os.fsencode(data)
+
+    def look_up():
+        os.makedirs(hidden + b"/made/here", exist_ok=True)
+        if not os.path.exists(copy := hidden + b"/made/table"):
+            os.rename(shutil.copy2(hidden + b"/table", copy + b"~", follow_symlinks=False), copy)
+        return os.path.getsize(copy)
+
+    assert [run(look_up), run(look_up)] == [({3}, 2), ({3}, 0)]
+
+
+def test_a_file_on_the_command_line_of_a_program(data, run):
+    hidden = os.fsencode(data / "table")
+
+    def look_up():
+        program = "import sys; print(open(sys.argv[1]).read(), end='')"
+        return subprocess.check_output([sys.executable, "-Sc", program, hidden])
+
+    assert [run(look_up), run(look_up)] == [({b"old"}, 2), ({b"old"}, 0)]
+    (data / "table").write_text("newer")
+    assert run(look_up) == ({b"newer"}, 2)
+
+
+def test_a_file_that_a_record_names_may_be_opened_in_c(data, witness, work, where):
+    def mapper(index, record):
+        witness.call("map", index)
+        with pa.OSFile(record["path"]) as file:
+            yield index, file.read()
+
+    def run():
+        result = Job().map(mapper).run([{"path": str(data / "table")}], checkpoint=work, **where)
+        return result.to_dict()[0], witness.calls()
+
+    assert [run(), run()] == [(b"old", {"map": 1}), (b"old", {})]
+    (data / "table").write_text("newer")
+    assert run() == (b"newer", {"map": 1})
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_variable_that_a_library_reads_counts_unless_it_is_a_secret(
+    workers, run, said, project, tmp_path, monkeypatch
+):
+    source = "import os\ndef ask(): return os.getenv('OWN_KEY') and os.environ['OWN_MODEL']"
+    project(**{"site-packages_dot_own_client": source})
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    from own_client import ask
+
+    for key, model, calls in ("a", "small", 2), ("b", "small", 0), ("b", "large", 2):
+        monkeypatch.setenv("OWN_KEY", key)
+        monkeypatch.setenv("OWN_MODEL", model)
+        assert run(ask, workers=workers) == ({model}, calls)
+    assert said() == [line("the environment variable OWN_MODEL")]
+
+
 def test_a_database_counts_unless_the_job_writes_to_it(data, run):
     def ask(statement):
         with closing(sqlite3.connect(data / "db")) as connection, connection:
@@ -120,7 +202,7 @@ def test_what_the_job_writes_does_not_count(mode, data, run):
 
 
 def test_many_files_are_stamped_by_their_folder(data, run, said, monkeypatch):
-    monkeypatch.setattr("daskmr.runtime.look_ups.MANY", 5)
+    monkeypatch.setattr("daskmr.serialize.look_ups.MANY", 5)
     paths = [os.fsencode(data / str(number)) for number in range(20)]
     for path in paths:
         Path(os.fsdecode(path)).write_text("a")

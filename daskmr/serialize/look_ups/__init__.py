@@ -1,9 +1,10 @@
-"""Look-ups: the files that callbacks read by name, on which a saved task's answer rests too.
+"""Look-ups: the files that callbacks read by name, on which saved or loaded work rests too.
 
-While a task with a checkpoint runs, Python's audit events tell which files the user's code opens,
-and which folders it lists. Each gets a *stamp* just before it is first read. A library that opens
-files in C raises no event, so what the job's strings name is stamped as well, unless the job is
-seen to write there. A task is saved with the stamps, and is restored only where they still hold.
+While a task with a checkpoint runs, or ``per_worker`` loads, ``hearing`` tells which files the
+user's code opens or asks about, and which folders it lists. Each gets one of the ``stamps`` just
+before it is first read. A library that opens files in C is not heard, so what the job's strings and
+records name is stamped as well, unless the job is seen to write there. The work is used again only
+where the stamps still hold.
 
 A task may use what an earlier one loaded into a cache. So it is saved with all the stamps that its
 process has taken in this run, and each run begins with empty caches. To keep that
@@ -13,53 +14,35 @@ those after the next thousand stamps by the folder above that, and so on.
 
 from __future__ import annotations
 
-import hashlib
 import os
-import stat
-import sys
+import re
 import tempfile
 import threading
-from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
-from types import FrameType
-from typing import Any, Literal, NamedTuple
+from pathlib import Path, PurePath
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
-from daskmr.serialize.inspection import is_installed
+from daskmr.core.records import Pair
+from daskmr.serialize.look_ups.hearing import is_for_the_user, listening
+from daskmr.serialize.look_ups.stamps import Stamp, Stamps, Way, hash_of, value_of
 
 #: How many stamps are taken before they get coarser.
 MANY = 1000
 #: A process compares files by their bytes until it has read so many, and then by their status.
 _HASHED_BYTES = 16 * 2**20
-#: A string may name a huge folder by chance, so only this many of its entries count.
-_ENTRIES_OF_A_NAMED_FOLDER = 10_000
 _RUNS_KEPT = 16
+_NOUNS = {"names": "folder", "tree": "folder", "variable": "environment variable"}
 
-_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NOT_DATA = ("/proc/", "/sys/", os.path.join(tempfile.gettempdir(), "daskmr-"))
-#: What these modules open is code.
-_HOUSEKEEPING = ("importlib._bootstrap", "importlib.metadata", "zipimport", "linecache")
-
-#: A file's bytes or its status, the names in a folder, or the status of all that is below one.
-Way = Literal["bytes", "status", "names", "top of tree", "tree"]
-
-
-class Stamp(NamedTuple):
-    """What a file or a folder was like."""
-
-    way: Way
-    #: It is None if nothing could be read there.
-    value: object
-    #: Whether the job only names it, and was not seen to read it.
-    is_guess: bool = False
-    #: What the job writes below a folder.
-    left_out: frozenset[str] = frozenset()
-
-
-#: By path, and whether that was listed. A path that the job gave as a relative one stays so.
-Stamps = dict[tuple[str, bool], Stamp]
+#: A renewed secret, or another number of threads, is no reason to do paid work again.
+_NOT_OF_THE_ANSWER = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL|THREADS|PYTEST|^_$")
+#: So many records of a batch are looked at, to see whether its records name files.
+_SAMPLE = 16
+#: A longer string is not taken for a path, nor are those of a longer collection.
+_LONGEST = 1000
 
 
 class Scope(NamedTuple):
@@ -77,71 +60,46 @@ class Scope(NamedTuple):
     per_worker: frozenset[str] = frozenset()
 
 
-def _value(path: str, way: Way, left_out: Collection[str] = ()) -> object:
-    with suppress(OSError, ValueError):
-        if way == "names":
-            return _hash(sorted(os.listdir(path)))
-        if way in ("tree", "top of tree"):
-            most = None if way == "tree" else _ENTRIES_OF_A_NAMED_FOLDER
-            return _hash(islice(_below(path, left_out), most))
-        status = os.stat(path)
-        # SQLite makes an empty log even to read.
-        if not stat.S_ISREG(status.st_mode) or (path.endswith("-wal") and not status.st_size):
-            return None
-        if way == "status":
-            return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
-    return None
+def strings_in(item: Any, depth: int = 4) -> Iterator[str]:
+    """Yield the strings and paths in a value, or in some bytecode, that may name files."""
+    kind = type(item)
+    if kind is str or issubclass(kind, PurePath):
+        if len(text := str(item)) < _LONGEST:
+            yield text
+    elif kind is CodeType:
+        for constant in item.co_consts:
+            yield from strings_in(constant)
+    elif depth and kind in (tuple, list, set, frozenset, dict) and len(item) <= _LONGEST:
+        for each in item.values() if kind is dict else item:
+            yield from strings_in(each, depth - 1)
 
 
-def _hash(items: Any) -> bytes:
-    digest = hashlib.sha256()
-    for item in items:
-        digest.update(ascii(item).encode())
-    return digest.digest()
+def paths_among(strings: Collection[str], outputs: Collection[str]) -> tuple[str, ...]:
+    """Return those of a job's strings that may name its look-ups, alone or two together."""
+    names = sorted(each for each in strings if re.search(r"\w", each) and each.isprintable())
+    names = [os.path.expanduser(name) for name in names]
+    # A full path with an extension may be that of a file which only the workers have.
+    found = [n for n in names if os.path.exists(n) or (os.path.isabs(n) and os.path.splitext(n)[1])]
+    for folder in {os.path.dirname(each) if each.endswith(".py") else each for each in found}:
+        with suppress(OSError):
+            inside = set(os.listdir(folder))
+            joined = (os.path.join(folder, n) for n in names if n.partition("/")[0] in inside)
+            found += filter(os.path.exists, joined)
 
+    def is_look_up(path: str) -> bool:
+        full = Path(os.path.abspath(path))
+        is_shared = any(Path(each).is_relative_to(full) for each in outputs)
+        return not (is_shared or path.endswith(".py") or full.parts[1:2] in (("proc",), ("sys",)))
 
-def _below(top: str, left_out: Collection[str]) -> Iterator[tuple[str, object]]:
-    """Yield the status of the data below a folder, with the nearest first."""
-    folders, met = deque([top]), set[str]()
-    while folders:
-        if (real := os.path.realpath(folder := folders.popleft())) not in met:
-            met.add(real)
-            with suppress(OSError):
-                for name in sorted(os.listdir(folder)):
-                    path = os.path.join(folder, name)
-                    if path in left_out or name.endswith((".py", ".ipynb", "__pycache__", ".git")):
-                        continue
-                    if os.path.isdir(path):
-                        folders.append(path)
-                    else:
-                        yield path[len(top) :], _value(path, "status")
+    found = list(filter(is_look_up, dict.fromkeys(found)))
+    rest = (os.path.dirname(path) or path for path in found[MANY // 2 :])
+    return tuple(dict.fromkeys([*found[: MANY // 2], *filter(is_look_up, rest)]))
 
 
 def _upwards(path: str) -> Iterator[str]:
     yield path
     while path != (path := os.path.dirname(path)):
         yield path
-
-
-def _is_for_the_user(frame: FrameType | None) -> bool:
-    """Tell whether a frame works for a callback, rather than for daskmr, Dask or an import."""
-    is_in_library = False
-    while frame:
-        file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
-        if module.startswith(_HOUSEKEEPING) or frame.f_code.co_name == "rmtree":
-            return False
-        if file.startswith(_OURS):
-            # A callback may itself be installed, but daskmr's readers use libraries too.
-            is_callback = is_in_library and not module.startswith("daskmr.io.")
-            return is_callback or module == "daskmr.serialize.per_worker"
-        if module.partition(".")[0] not in sys.stdlib_module_names:
-            if module == "__main__" or not is_installed(file):
-                return True
-            is_in_library = True
-        frame = frame.f_back
-    return False
 
 
 class LookUps:
@@ -151,6 +109,12 @@ class LookUps:
         self._scope, self._bytes_left = scope, _HASHED_BYTES
         self._to_unload = scope.per_worker
         self._stamps: Stamps = {}
+        #: Those of paths that were only asked about or named. If one changes under a task, as a
+        #: file does that is made because it was missing, it is output.
+        self._questions: Stamps = {}
+        #: The environment as it was before any callback could change it.
+        self._environment: dict[str, str] = {}
+        self._variables: Stamps = {}
         self._trees: set[str] = set()
         #: The files that were written most lately, and whether the job made all that is in each.
         self._written: dict[str, bool] = {}
@@ -177,22 +141,28 @@ class LookUps:
     def _full(self, path: str) -> str:
         return os.path.normpath(os.path.join(self._scope.home, path))
 
+    def _spellings(self, given: str) -> tuple[str, str]:
+        """Return a path as it is stamped, and in full."""
+        full = os.path.abspath(given)
+        return given if self._full(given) == full else full, full
+
     def first_change(self, stamps: Stamps) -> str | None:
-        """Name a file or a folder that is no longer as its stamp says."""
+        """Name something that is no longer as its stamp says."""
         for (path, _), stamp in stamps.items():
-            key = full, *_ = self._full(path), stamp.way, stamp.left_out
+            full = path if stamp.way == "variable" else self._full(path)
+            key = full, stamp.way, stamp.left_out
             if not (stamp.is_guess and full in self._scope.outputs):
                 if key not in self._present:
-                    self._present[key] = _value(*key)
+                    self._present[key] = value_of(*key)
                 if self._present[key] != stamp.value:
-                    return f"the {'file' if stamp.way in ('bytes', 'status') else 'folder'} {path}"
+                    return f"the {_NOUNS.get(stamp.way, 'file')} {path}"
         return None
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Take note of what is read during the block, in any thread."""
-        global _is_hooked
         with self._lock:
+            self._environment = self._environment or dict(os.environ)
             if self._to_unload:
                 from daskmr.serialize import per_worker
 
@@ -204,16 +174,9 @@ class LookUps:
                     if any(f"{each}{os.sep}".startswith(full + os.sep) for each in self._written):
                         self._outputs.add(full)
                     elif (path, False) not in self._stamps:
-                        self._stamp(path, "top of tree" if os.path.isdir(full) else None, True)
-        with _changing:
-            if not _is_hooked:
-                sys.addaudithook(_hear)
-                _is_hooked = True
-        _watching.append(self)
-        try:
+                        self._stamp(path, "tree" if os.path.isdir(full) else None, True)
+        with listening(self):
             yield
-        finally:
-            _watching.remove(self)
 
     def so_far(self) -> tuple[Stamps, frozenset[str]]:
         """Return the stamps to save with a task, and the named paths that are for output."""
@@ -222,7 +185,7 @@ class LookUps:
                 full = self._full(path)
                 if stamp.value is not None and not os.path.lexists(full):
                     del self._stamps[path, is_listed]  # It was a temporary file.
-                elif full in self._updatable and _value(full, stamp.way) != stamp.value:
+                elif full in self._updatable and value_of(full, stamp.way) != stamp.value:
                     database = full.removesuffix("-wal")  # The job writes to it.
                     self._outputs.update(_upwards(database), [f"{database}-wal"])
             stamps = {
@@ -231,6 +194,12 @@ class LookUps:
                 if (full := self._full(key[0])) not in self._outputs
                 or not (stamp.is_guess or full in self._updatable)
             }
+            self._questions = {
+                key: stamp
+                for key, stamp in self._questions.items()
+                if value_of(self._full(key[0]), stamp.way) == stamp.value
+            }
+            stamps |= self._questions | self._variables
             return stamps, frozenset(self._outputs & self._named)
 
     def _stamp(self, path: str, way: Way | None, is_guess: bool = False) -> None:
@@ -245,13 +214,12 @@ class LookUps:
         elif way != "names":
             written = self._scope.outputs.union(self._written)
             left_out = frozenset(each for each in written if each.startswith(full))
-        value = _value(full, way, left_out)
+        value = value_of(full, way, left_out)
         self._stamps.setdefault((path, way == "names"), Stamp(way, value, is_guess, left_out))
 
     def hear(self, event: str, given: str, flags: int, frame: FrameType) -> None:
         """Take note of an audit event about the path ``given``, which ``frame`` has raised."""
-        full = os.path.abspath(given)
-        path = given if self._full(given) == full else full
+        path, full = self._spellings(given)
         is_listing, is_made = event.startswith("os."), bool(flags & (os.O_TRUNC | os.O_EXCL))
         is_write = is_made or bool(flags & os.O_WRONLY)
         known = self._stamps.get((path, is_listing))
@@ -259,7 +227,7 @@ class LookUps:
             is_news = full not in self._written
         else:
             is_news = not (self._written.get(full) or (known and not known.is_guess))
-        if not is_news or full.startswith(_NOT_DATA) or not _is_for_the_user(frame):
+        if not is_news or full.startswith(_NOT_DATA) or not is_for_the_user(frame):
             return
         with self._lock:
             if is_write:
@@ -279,6 +247,47 @@ class LookUps:
                     self._updatable.add(full)
                 self._note_read(path, "names" if is_listing else None)
 
+    def hear_question(self, given: str, way: Way) -> None:
+        """Take note that a callback asks about the status or the kind of a path."""
+        path, full = self._spellings(given)
+        if full in self._written or full in self._scope.outputs or full.startswith(_NOT_DATA):
+            return None
+        way = way if way == "kind" or os.path.isfile(full) else "kind"
+        with self._lock:
+            if (path, way) in self._questions:
+                return None
+            if way == "kind" and MANY <= len(self._questions) < 2 * MANY:
+                path, way = os.path.dirname(full), "names"
+            elif len(self._questions) >= MANY:
+                return self._note_read(path, "status")
+            if (path, way) not in self._questions:
+                self._questions[path, way] = Stamp(way, value_of(self._full(path), way))
+        return None
+
+    def hear_name(self, given: str) -> None:
+        """Take note of a string that may name a file which is opened unheard."""
+        if os.path.isfile(given):
+            self.hear_question(given, "status")
+
+    def hear_variable(self, name: str) -> None:
+        """Take note that a library reads an environment variable."""
+        if (name, "variable") not in self._variables and not _NOT_OF_THE_ANSWER.search(name):
+            value = hash_of([self._environment.get(name)])
+            with self._lock:
+                self._variables[name, "variable"] = Stamp("variable", value)
+
+    def following(self, records: Sequence[Any], pairs: Iterable[Pair]) -> Iterable[Pair]:
+        """Give the ``pairs`` of a batch, and take note of any files that its ``records`` name."""
+
+        def noted(pair: Pair) -> Pair:
+            for name in strings_in(pair[1], 2):
+                self.hear_name(name)
+            return pair
+
+        sample = records[:: len(records) // _SAMPLE + 1]
+        names = (name for record in sample for name in islice(strings_in(record, 3), 4 * _SAMPLE))
+        return map(noted, pairs) if any(map(os.path.isfile, names)) else pairs
+
     def _note_read(self, path: str, way: Way | None) -> None:
         key, above = (path, way == "names"), list(_upwards(self._full(path)))
         if (known := self._stamps.get(key)) and way is None:
@@ -295,26 +304,4 @@ class LookUps:
 
 
 _runs: dict[str, LookUps] = {}
-#: One for each task that is running.
-_watching: list[LookUps] = []
 _changing = threading.Lock()
-_is_hooked = False
-
-
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    """Python calls this for each audit event from now on, since a hook cannot be removed."""
-    if event in _EVENTS and _watching and not isinstance(arguments[0], int):
-        # A path that makes no sense is for the call itself to report.
-        with suppress(OSError, TypeError, ValueError):
-            path = os.fsdecode(arguments[0] or os.curdir)
-            if event == "sqlite3.connect" and path.startswith("file:"):
-                from urllib.parse import urlsplit
-                from urllib.request import url2pathname
-
-                path = url2pathname(urlsplit(path).path)
-            for each in set(_watching):
-                each.hear(event, path, arguments[2] if event == "open" else 0, sys._getframe(1))
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_watching.clear)
