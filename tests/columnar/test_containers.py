@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from daskmr import Job
+from daskmr import Job, read_csv, read_jsonl
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import from_values
 from daskmr.columnar.compiler import calling
@@ -163,3 +163,27 @@ def test_python_orders_a_set_only_if_that_could_show(text, monkeypatch, job, ask
     lines = [" ".join(rng.choices(["a", "b", "cd", "ef", "é", "g"], k=9)) for _ in range(50)]
     same_and_compiled(job, text(lines))
     assert bool(asked) == asks_python
+
+
+def tidied(path, row):
+    row["n"] = int(row["n"])
+    for name in "a", "b":
+        row[name] = row[name].upper()
+    if row["n"] % 3:
+        row["odd"] = row.get("n") + len(row)
+    yield row["a"], {**row, "n": -row["n"]}
+    del row["a"]
+    yield row["b"], row
+
+
+@pytest.mark.parametrize(
+    ("read", "suffix", "head", "line"),
+    [
+        (read_csv, ".csv", ["a,n,b,c"], "x{0},{0},y,z"),
+        (read_jsonl, ".jsonl", ['{"n": 1, "b": "", "a": ""}'], '{{"a": "x", "n": {0}, "b": "y"}}'),
+    ],
+)
+def test_a_record_may_be_changed(text, monkeypatch, read, suffix, head, line):
+    monkeypatch.delattr(calling, "by_python")
+    source = read(text([*head, *map(line.format, range(20))], suffix))
+    same_and_compiled(Job().map(tidied), source)

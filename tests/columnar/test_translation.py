@@ -123,6 +123,10 @@ def compiled(load):
         "t = [0, 0]\nfor v in values:\n for i in range(len(t)): t[i] = max(t[i], v * i)\n"
         "yield key, t",
         "for ones in zip(*[(v, v / 10) for v in values]): yield key, sum(ones)",
+        "d = {'a': key} if key % 2 else {'b': 1, 'a': 2}\nd['c'] = values\nd['a'] += 1\n"
+        "d.update({'b': 0}, e=1)\ndel d['b']\nfirst = d.pop('a')\nyield first, d",
+        "d = {str(v): key for v in values}\nyield key, {'a': 1, **d, **{'3': 4}, 'b': key, 'a': 2}",
+        "d = {'a': key}\ne = d.copy()\ne['a'] = 1\nyield dict(d, b=2)['a'], (d | e, Counter(d))",
     ],
 )
 def test_python_makes_no_call(compiled, monkeypatch, body):
@@ -326,6 +330,11 @@ def test_an_iterator_is_read_only_once(compiled):
         "t = [0]\ng = (t[0] + v for v in values)\nfor v in g:\n t[0] += 1\n yield key, v",
         "xs = []\nxs.extend(v for v in values if v not in xs)\nyield key, xs",
         "s = set()\ns.update(len(s) for v in values)\nyield key, sorted(s)",
+        "d = {'a': key}\nd.update((str(v), len(d)) for v in values)\nyield key, d",
+        "d = {'a': key}\ne = d if key % 2 else {'b': 1}\ne['c'] = 1\nyield key, d",
+        "d = {'a': [key]}\ne = d.copy()\ne['a'] += [1]\nyield key, d",
+        "d = Counter(values).copy()\nd['a'] = 1\nd.update({'a': 2})\nyield key, d",
+        "d = {'a': key}\nif key % 2: del d['b']\nyield key, {**([(1, 2)] if key % 3 else d)}",
         "values.sort(key=values.count)\nyield key, values",
         "for n, v in zip(naturals(), values): yield n, v",
         "yield key, next(itertools.product(values[:2], repeat=21))",

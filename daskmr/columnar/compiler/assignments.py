@@ -1,4 +1,4 @@
-"""Translating assignments, and changes in place to the lists, sets and dicts of a function's own.
+"""Translating assignments to variables.
 
 Inside a loop, each of these is also noted as an ``Update``: a step and a term, such as "add" and
 ``x`` for ``total += x``. From those the evaluator finds a variable in all turns at once.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections import Counter, defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import field
 from functools import cache
@@ -17,16 +17,14 @@ from typing import Any
 from daskmr.columnar.compiler import ir, syntax, variables
 from daskmr.columnar.compiler.calls import Calls
 from daskmr.columnar.compiler.expressions import OPERATORS
-from daskmr.columnar.compiler.ir import Node, Outside, Step, constant
-from daskmr.columnar.compiler.operations.registry import call, operation
+from daskmr.columnar.compiler.ir import Node, Outside, Step
+from daskmr.columnar.compiler.operations.registry import call
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
 from daskmr.core.classes import lazy_dataclass
 
 SET = Step("set", lambda old, term: term)
 DEFAULT = Step("default", lambda old, term: term if old is None else old)
-APPEND = Step("append", lambda old, term: [*old, term])
-EXTEND = Step("extend", lambda old, term: [*old, *term])
 _SIGNS = {operator.gt: ">", operator.ge: ">=", operator.lt: "<", operator.le: "<="}
 _MIRRORS: dict[type, type] = {ast.Gt: ast.Lt, ast.Lt: ast.Gt, ast.GtE: ast.LtE, ast.LtE: ast.GtE}
 
@@ -116,10 +114,8 @@ class Assignments(Calls):
     def assignment(self, targets: list[ast.expr], source: ast.expr, scope: Scope) -> None:
         """Translate ``a = b = source``."""
         match targets:
-            case [ast.Subscript(value=ast.Name() as owner, slice=key)]:
-                return self._store(owner, key, source, scope)
             case [ast.Name(id=name)] if self._accumulated(name, source, scope):
-                return None
+                return
         read, node = scope.read_later(source), self.value(source, scope)
         if node.op == "iterator":
             if targets[1:]:  # Each name would get an iterator of its own.
@@ -141,7 +137,6 @@ class Assignments(Calls):
                 is_changeable = value.kind is object or not variables.is_immutable(value.kind)
                 if is_changeable and syntax.is_fresh(written, scope.is_standard):
                     scope.owned[target.id] = value.kind
-        return None
 
     def _is_carried(self, name: str, scope: Scope) -> bool:
         """Tell whether a variable may still have its value from the turn before."""
@@ -181,26 +176,9 @@ class Assignments(Calls):
         if syntax.has([statement], ast.NamedExpr):  # Python reads the target first.
             raise Outside
         match statement.target:
-            case ast.Name(id=name) if function is operator.add and scope.owned.get(name) is list:
-                self._extend(name, self._more(name, statement.value, scope), scope)
-            case ast.Name(id=name) as owner if (
-                function is operator.add and scope.owned.get(name) is Counter
-            ):
-                self._tally(owner, self.value(statement.value, scope), True, scope)
             case ast.Name(id=name) as target if variables.is_immutable(scope.owned.get(name, int)):
                 scope.lookup(target)
                 self.operate(name, function, self.value(statement.value, scope), scope, True)
-            case ast.Subscript(value=ast.Name() as owner, slice=key) if function is operator.add:
-                empty = self._built(owner, scope).params[0]
-                if type(empty) is not Counter and getattr(empty, "default_factory", 0) not in (
-                    int,
-                    float,
-                ):
-                    raise Outside
-                amount = self.value(statement.value, scope)
-                if getattr(empty, "default_factory", int) is float:
-                    amount = call(operator.add, constant(0.0), amount)
-                self._enter(owner, "tallied", [self.value(key, scope), amount], scope)
             case _:
                 raise Outside
 
@@ -248,202 +226,21 @@ class Assignments(Calls):
         finally:
             loop.noted.remove(name)
 
-    # Changes in place
 
-    def call(self, node: ast.Call, scope: Scope) -> Node:
-        match node:
-            case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="pop"), keywords=[]) if (
-                scope.owned.get(name) is list
-                and (place := ast.unparse(node).partition(".pop")[2]) in ("()", "(0)", "(-1)")
-                and _is_statement(node, scope)
-            ):
-                is_first, items = place == "(0)", scope.variables[name]
-                self.check(item := call(operator.getitem, items, constant(0 if is_first else -1)))
-                rest = constant(slice(1, None) if is_first else slice(-1))
-                self.bind(name, call(operator.getitem, items, rest), scope)
-                return item
-        return super().call(node, scope)
-
-    def mutation(self, node: ast.Call, scope: Scope) -> None:
-        """Translate a call of a method that changes one of the function's own objects."""
-        assert isinstance(node.func, ast.Attribute)
-        method, keywords = node.func.attr, {str(one.arg): one.value for one in node.keywords}
-        match node.func.value, node.args:
-            case ast.Name(id=name), [] if method == "sort" and scope.owned.get(name) is list:
-                if (key := keywords.pop("key", None)) and name in scope.read_later(key):
-                    raise Outside  # A list is empty while it is sorted.
-                named = {word: self.value(value, scope) for word, value in keywords.items()}
-                self.check(
-                    result := self.keyed(sorted, 0, [scope.variables[name]], named, key, scope)
-                )
-                self.bind(name, result, scope)
-            case _ if keywords:
-                raise Outside
-            case ast.Name(id=name), [item] if scope.owned.get(name) is list and method == "append":
-                self._append(name, self.value(item, scope), scope)
-            case ast.Name(id=name), [items] if scope.owned.get(name) is list and method == "extend":
-                self._extend(name, self._more(name, items, scope), scope)
-            case ast.Name(id=name) as owner, [item] if (scope.owned.get(name), method) in (
-                (set, "add"),
-                (deque, "append"),
-            ):
-                self._enter(owner, None, [self.value(item, scope)], scope)
-            case ast.Name(id=name) as owner, [items] if (
-                scope.owned.get(name) is set and method == "update"
-            ):
-                # A set or a dict would be added in another way, on which the order depends.
-                members = variables.listed(self._more(name, items, scope))
-                members = ir.guard(members, (list, tuple).__contains__, "members that are no list")
-                self.check(more := call(list, members))
-                old = self._built(owner, scope)
-                self.bind(
-                    name, variables.with_log(old, _joined(old.args[0], more)), scope, EXTEND, more
-                )
-            case ast.Name(id=name) as owner, [counts] if (
-                scope.owned.get(name) is Counter and method == "update"
-            ):
-                self._tally(
-                    owner, variables.listed(self._more(owner.id, counts, scope)), False, scope
-                )
-            case ast.Subscript(value=ast.Name() as owner, slice=key), [item] if method == "append":
-                if (
-                    getattr(self._built(owner, scope).params[0], "default_factory", None)
-                    is not list
-                ):
-                    raise Outside
-                self._enter(owner, "grouped", self.items([key, item], scope), scope)
-            case ast.Call(
-                func=ast.Attribute(value=ast.Name() as owner, attr="setdefault"),
-                args=[key, ast.List(elts=[])],
-            ), [item] if method == "append":
-                self._enter(owner, "grouped", self.items([key, item], scope), scope)
-            case _:
-                raise Outside
-
-    def _still_owned(self, name: str, scope: Scope) -> Node:
-        if name not in scope.owned:
-            raise Outside
-        return scope.variables[name]
-
-    def _more(self, name: str, items: ast.expr, scope: Scope) -> Node:
-        """Translate what is added to a list or a set, unless it would see itself being added."""
-        read, node = scope.read_later(items), self.value(items, scope)
-        if node.op == "iterator" and name in read:
-            raise Outside
-        return node
-
-    def _append(self, name: str, item: Node, scope: Scope) -> None:
-        self.check(ir.typed(item))
-        node = _joined(self._still_owned(name, scope), ir.pack([item], kind=list))
-        self.bind(name, node, scope, APPEND, item)
-
-    def _extend(self, name: str, items: Node, scope: Scope) -> None:
-        self.check(
-            more := call(list, variables.listed(items))
-            if items.op != "tuple"
-            else ir.pack(items.args, kind=list)
-        )
-        self.bind(name, _joined(self._still_owned(name, scope), more), scope, EXTEND, more)
-
-    def _built(self, owner: ast.Name, scope: Scope) -> Node:
-        node = variables.built(self._still_owned(owner.id, scope))
-        if node.op != "built":
-            raise Outside
-        return node
-
-    def _enter(self, owner: ast.Name, how: str | None, parts: list[Node], scope: Scope) -> None:
-        """Put an item in a set or a deque that is being built, or an entry in such a dict."""
-        node = self._built(owner, scope)
-        if (node.kind in (set, deque)) != (how is None):
-            raise Outside
-        if node.kind is not deque:
-            parts[0] = ir.guard(parts[0], variables.is_immutable, "a key that cannot be hashed")
-        if how == "tallied":
-            parts[1] = ir.guard(parts[1], ir.NUMBERS.__contains__, "an amount that is no number")
-        self.check(entry := ir.typed(ir.pack(parts) if how else parts[0]))
-        log = _joined(node.args[0], ir.pack([entry], kind=list))
-        self.bind(owner.id, variables.with_log(node, log, how), scope, APPEND, entry)
-
-    def _tally(self, owner: ast.Name, counts: Node, is_added: bool, scope: Scope) -> None:
-        """Translate ``owner.update(counts)`` or ``owner += counts``, for a ``Counter``."""
-        old = self._built(owner, scope)
-        operands = [constant(is_added), counts]
-        self.check(more := operation(["Counter.counts"], _counts_in, operands, {}))
-        new = variables.with_log(old, _joined(old.args[0], more), "tallied")
-        if is_added and len(_changes_of(owner, scope)) > 1:
-            raise Outside  # Adding also drops any other counts that are not positive.
-        self.bind(owner.id, new, scope, EXTEND, more)
-
-    def _store(self, owner: ast.Name, key: ast.expr, source: ast.expr, scope: Scope) -> None:
-        """Translate ``owner[key] = source``."""
-        match source:
-            case ast.BinOp(
-                left=ast.Call(
-                    func=ast.Attribute(value=ast.Name(id=owner.id), attr="get"),
-                    args=[same, ast.Constant(value=int(0) as zero)],
-                ),
-                op=ast.Add(),
-            ) if ast.dump(same) == ast.dump(key) and zero is not False:
-                size, index = len(self.output), self.value(key, scope)
-                if ir.has_effects(self.output[size:]):  # Python evaluates the key twice.
-                    raise Outside
-                amount = self.value(source.right, scope)
-                return self._enter(owner, "tallied", [index, amount], scope)
-        value, index = self.value(source, scope), self.value(key, scope)
-        old = self._still_owned(owner.id, scope)
-        if (
-            index.op == "constant"
-            and old.kind is dict
-            and (old.op == "dict" or variables.fixed_items(old) is not None)
-        ):
-            self.check(value)
-            items = variables.items_by_key(old)
-            items[ir.literal(index, str)] = value
-            node = variables.record(list(map(constant, items)), list(items.values()))
-            return self.bind(owner.id, node, scope)
-        return self._enter(owner, "assigned", [index, value], scope)
-
-
-def _changes_of(owner: ast.expr, scope: Scope) -> list[syntax.Mutation]:
+def changes_of(owner: ast.expr, scope: Scope) -> list[syntax.Mutation]:
+    """Return the changes in place that a function makes through the name ``owner``."""
     changes = syntax.mutations([scope.tree])
     return [one for one in changes if syntax.name_of(one.root) == syntax.name_of(owner)]
-
-
-def _counts_in(is_added: bool, counts: Any) -> list[tuple[Any, int]]:
-    """Do what the kernel ``counts_in`` does. The real function gets any unusual counts."""
-    entries = list(counts.items()) if isinstance(counts, dict) else [(key, 1) for key in counts]
-    hash(tuple(entries))
-    if any(type(n) is not int or (is_added and n <= 0) for _, n in entries) or (
-        is_added and type(counts) is not Counter
-    ):
-        raise ValueError
-    return entries
-
-
-def _is_statement(node: ast.Call, scope: Scope) -> bool:
-    """Tell whether ``node`` is the only use of its list in a simple statement."""
-    name = syntax.names([node])[0].id
-    simple = (one for one in ast.walk(scope.tree) if isinstance(one, ast.Assign | ast.Expr))
-    around = next((one for one in simple if node in ast.walk(one)), None)
-    return around is not None and [one.id for one in syntax.names([around])].count(name) == 1
 
 
 def _is_used_as_list(target: ast.expr, source: ast.expr, scope: Scope) -> bool:
     """Tell whether a new object of unknown type goes to a variable that has a list's methods."""
     if getattr(target, "id", "") not in scope.changed or "deque" in ast.dump(source):
         return False
-    own = (one for one in _changes_of(target, scope) if one.depth == 1)
+    own = (one for one in changes_of(target, scope) if one.depth == 1)
     methods = {syntax.name_of(one.node.func) for one in own if isinstance(one.node, ast.Call)}
     is_list = not methods.isdisjoint({"append", "extend", "sort"})
     return is_list and syntax.is_fresh(source, scope.is_standard)
-
-
-def _joined(first: Node, second: Node) -> Node:
-    """Return the concatenation of two lists."""
-    items, more = variables.fixed_items(first), variables.fixed_items(second)
-    if items is None or more is None:
-        return second if items == [] else call(operator.add, first, second)
-    return ir.pack(items + more, kind=list)
 
 
 def _contests(statement: ast.If) -> list[tuple[str, Step, ast.expr]]:

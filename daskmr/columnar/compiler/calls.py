@@ -196,8 +196,9 @@ class Calls(Expressions):
             return records.made(function, args, named)
         if standard.is_namedtuple(function) and not are_fixed:
             return records.made(function, args, named)
-        if function is dict and not args:
-            return variables.record(list(map(constant, named)), list(named.values()))
+        if function is dict and len(args) < 2:
+            fields = variables.record(list(map(constant, named)), list(named.values()))
+            return variables.united(dict_of(args[0]), fields) if args else fields
         if (
             function is itertools.groupby
         ):  # Its groups are gone by the time that it has been listed.

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from daskmr.columnar.compiler import idioms, syntax
-from daskmr.columnar.compiler.ir import Outside
+from daskmr.columnar.compiler.ir import Node, Outside, constant
 from daskmr.columnar.compiler.scope import Scope
 
 _ENTRY = "_entry_"
@@ -162,6 +162,28 @@ def _default(name: str, scope: Scope) -> ast.expr | None:
             if not ast.unparse(factory.args):
                 return factory.body
     raise Outside
+
+
+def missing(name: ast.Name, scope: Scope) -> Node | None:
+    """Return the number that a filled ``defaultdict`` gives for a missing key, or None.
+
+    It need not be stored if the function only indexes the dict, and so cannot tell its keys.
+    """
+    if name.id not in scope.defaulting:
+        return None
+    parts = list(ast.walk(scope.tree))
+    indexed = {one.value for one in parts if isinstance(one, ast.Subscript)}
+    uses = [one for one in syntax.names([scope.tree]) if one.id == name.id and one not in indexed]
+    loops = (one for one in parts if isinstance(one, ast.For))
+    line = getattr(name, "lineno", 0)
+    around = [one for one in loops if not line or one.lineno <= line <= (one.end_lineno or line)]
+    if len(uses) != 1 or name.id in syntax.mutated(around) or syntax.has(parts[:1], ast.Delete):
+        return None
+    match syntax.sources([scope.tree]).get(name.id):
+        case [ast.Call(args=[factory], keywords=[])] if found := scope.resolve(factory):
+            is_plain = any(found.params[0] is kind for kind in (int, float))
+            return constant(found.params[0]()) if is_plain else None
+    return None
 
 
 class _Entry:

@@ -7,10 +7,11 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
+from itertools import groupby
 from typing import Any
 
-from daskmr.columnar.compiler import ir, records, regions, syntax, variables
+from daskmr.columnar.compiler import entries, ir, records, regions, syntax, variables
 from daskmr.columnar.compiler.ir import FALSE, TRUE, Block, Node, Outside, Refusal, constant
 from daskmr.columnar.compiler.operations import call, concatenated
 from daskmr.columnar.compiler.operations.registry import Member, operation
@@ -230,16 +231,17 @@ class Expressions(ABC):
                 return constant(eval(compile(ast.Expression(node), "", "eval")))
             case ast.Set():
                 return call(set, ir.pack(self.items(node.elts, scope), kind=list))
-            case ast.Dict() if all(node.keys):
-                parts = [value(one) for pair in zip(node.keys, node.values) for one in pair if one]
-                return variables.record(parts[::2], parts[1::2])
+            case ast.Dict():
+                return self._dict(node, scope)
             case ast.Subscript(slice=ast.Slice(lower=start, upper=stop, step=step)):
                 items = value(node.value)
                 bounds = [value(bound) if bound else ir.NONE for bound in (start, stop, step)]
                 if all(bound.op == "constant" for bound in bounds):
                     return call(operator.getitem, items, call(slice, *bounds))
                 return operation(["operator.getslice"], _sliced, [items, *bounds], {})
-            case ast.Subscript(value=ast.Name() as owner) if default := _default(owner, scope):
+            case ast.Subscript(value=ast.Name() as owner) if default := entries.missing(
+                owner, scope
+            ):
                 return call(Member("get"), value(owner), value(node.slice), default)
             case ast.Subscript():
                 return _item(value(node.value), value(node.slice))
@@ -273,6 +275,17 @@ class Expressions(ABC):
             case ast.Call():
                 return self.call(node, scope)
         raise Outside
+
+    def _dict(self, node: ast.Dict, scope: Scope) -> Node:
+        """Translate a display, which may have ``**`` parts."""
+        parts: list[Node] = []
+        for is_spread, run in groupby(zip(node.keys, node.values), lambda pair: not pair[0]):
+            items = [self.value(one, scope) for pair in run for one in pair if one]
+            if is_spread:
+                parts += (call(dict, ir.guard(one, _is_dict, "no dict")) for one in items)
+            else:
+                parts.append(variables.record(items[::2], items[1::2]))
+        return reduce(variables.united, parts) if parts else constant({})
 
     def closure(self, tree: ast.Lambda | ast.FunctionDef, scope: Scope) -> Node:
         """Return an inner function. Its body is translated at each call, as ``scope`` is then."""
@@ -425,6 +438,10 @@ def _merged(test: Node, start: State, then: State, otherwise: State) -> State:
     return merged, {name: kind for name, kind in owned.items() if also_owned.get(name) is kind}
 
 
+def _is_dict(kind: type) -> bool:
+    return issubclass(kind, dict)
+
+
 def _known(node: Node) -> Node:
     if node is ir.UNKNOWN:
         raise Outside
@@ -433,28 +450,6 @@ def _known(node: Node) -> Node:
 
 def _sliced(items: Any, start: Any, stop: Any, step: Any) -> Any:
     return items[start:stop:step]
-
-
-def _default(name: ast.Name, scope: Scope) -> Node | None:
-    """Return the number that a filled ``defaultdict`` gives for a missing key, or None.
-
-    It need not be stored if the function only indexes the dict, and so cannot tell its keys.
-    """
-    if name.id not in scope.defaulting:
-        return None
-    parts = list(ast.walk(scope.tree))
-    indexed = {one.value for one in parts if isinstance(one, ast.Subscript)}
-    uses = [one for one in syntax.names([scope.tree]) if one.id == name.id and one not in indexed]
-    loops = (one for one in parts if isinstance(one, ast.For))
-    line = getattr(name, "lineno", 0)
-    around = [one for one in loops if not line or one.lineno <= line <= (one.end_lineno or line)]
-    if len(uses) != 1 or name.id in syntax.mutated(around) or syntax.has(parts[:1], ast.Delete):
-        return None
-    match syntax.sources([scope.tree]).get(name.id):
-        case [ast.Call(args=[factory], keywords=[])] if found := scope.resolve(factory):
-            is_plain = any(found.params[0] is kind for kind in (int, float))
-            return constant(found.params[0]()) if is_plain else None
-    return None
 
 
 def _item(owner: Node, index: Node) -> Node:

@@ -15,8 +15,9 @@ from contextlib import suppress
 from functools import partial
 
 from daskmr.columnar.compiler import entries, ir, recurrences, syntax, variables
-from daskmr.columnar.compiler.assignments import SET, Assignments, Carrying
+from daskmr.columnar.compiler.assignments import SET, Carrying
 from daskmr.columnar.compiler.calls import counted
+from daskmr.columnar.compiler.changes import Changes
 from daskmr.columnar.compiler.expressions import BROKEN, RAISED, RESULT, RETURNED, STOP, Consumer
 from daskmr.columnar.compiler.ir import FALSE, TRUE, UNKNOWN, UNSET, Block, Carried, Node, Outside
 from daskmr.columnar.compiler.operations.registry import Member, call
@@ -26,7 +27,7 @@ from daskmr.columnar.compiler.scope import Scope
 _GROUPS = "_rows_"
 
 
-class Loops(Assignments):
+class Loops(Changes):
     """The part of the translator that deals with loops."""
 
     @abstractmethod

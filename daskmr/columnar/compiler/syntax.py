@@ -250,6 +250,8 @@ def borrowed(tree: ast.AST, is_standard: IsStandard) -> set[ast.AST]:
                 found.add(one)
             case ast.Compare():
                 found.update([node.left, *node.comparators])
+            case ast.Dict():
+                found.update(value for key, value in zip(node.keys, node.values) if not key)
             case ast.BoolOp() if node in found:
                 found.update(node.values)
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():

@@ -4,8 +4,8 @@ Variables disappear: each stands for the node that was last assigned to it, and 
 a choice between the two. A jump sets a variable too, on which the rest of the block then depends.
 Functions that a callback calls are translated in place, and so is each mapper that follows it.
 
-The translator is one class in layers: ``expressions``, ``calls``, ``assignments``, ``loops``,
-``tries`` and this one. Pure code for which none has a translation goes to Python, by ``regions``.
+The translator is one class in layers: ``expressions``, ``calls``, ``assignments``, ``changes``,
+``loops``, ``tries`` and this one. Pure code that none can translate goes to Python, by ``regions``.
 """
 
 from __future__ import annotations
@@ -253,6 +253,8 @@ class _Translator(Tries):
                 self.assignment([target], source, scope)
             case ast.AugAssign():
                 self.augment(statement, scope)
+            case ast.Delete(targets=[ast.Subscript(value=ast.Name(id=name), slice=key)]):
+                self.drop_field(name, key, scope)
             case ast.If():
                 self.running_best(statement, scope, partial(self._if, statement, (), scope))
             case ast.For():

@@ -114,6 +114,13 @@ def record(keys: list[Node], values: list[Node]) -> Node:
     return call(dict, pairs)
 
 
+def united(first: Node, second: Node) -> Node:
+    """Return ``first | second``, for two plain dicts."""
+    node = call(operator.or_, first, second)
+    node.kind = dict
+    return node
+
+
 def _is_set(kind: type) -> bool:
     return kind is not ir.Unset
 

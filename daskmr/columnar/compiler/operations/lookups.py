@@ -14,6 +14,7 @@ from daskmr.columnar.compiler.operations.containers import ITERABLE, later
 from daskmr.columnar.compiler.operations.registry import (
     ANY,
     INDEX,
+    RECORD,
     STRING,
     Operand,
     fixed,
@@ -51,7 +52,12 @@ for _method in set.intersection, set.union, set.difference:
 # Dicts
 
 kernel("dict", [ITERABLE], dict, later("dicts.dict_of"))
+kernel("dict.copy", [RECORD], dict, later("dicts.dict_of"))
+kernel("operator.or_", [RECORD, RECORD], dict, later("dicts.united"))
+kernel("operator.setitem", [RECORD, STRING, ANY], dict, later("dicts.with_item"))
+kernel("operator.delitem", [RECORD, STRING], dict, later("dicts.without_item"))
 kernel("collections.Counter", [_LISTED], Counter, later("dicts.tallied"))
+kernel("collections.Counter", [_DICT], Counter, later("dicts.as_counters"))
 kernel("Counter.counts", [fixed(bool), ITERABLE], list, later("dicts.counts_in"))
 for _optional in [], [INDEX]:
     kernel(

@@ -1,0 +1,285 @@
+"""Translating changes in place to the lists, sets and dicts of a function's own.
+
+No column is ever changed. Each statement gives its variable a new value, which is exact because
+nothing else refers to the object.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import operator
+from collections import Counter, deque
+from typing import Any
+
+from daskmr.columnar.compiler import ir, syntax, variables
+from daskmr.columnar.compiler.assignments import Assignments, changes_of
+from daskmr.columnar.compiler.expressions import OPERATORS
+from daskmr.columnar.compiler.ir import Node, Outside, Step, constant
+from daskmr.columnar.compiler.operations.registry import call, operation
+from daskmr.columnar.compiler.scope import Scope
+
+APPEND = Step("append", lambda old, term: [*old, term])
+EXTEND = Step("extend", lambda old, term: [*old, *term])
+
+
+class Changes(Assignments):
+    """The part of the translator that deals with changes in place."""
+
+    def assignment(self, targets: list[ast.expr], source: ast.expr, scope: Scope) -> None:
+        match targets:
+            case [ast.Subscript(value=ast.Name() as owner, slice=key)]:
+                self._store(owner, key, source, scope)
+            case _:
+                super().assignment(targets, source, scope)
+
+    def augment(self, statement: ast.AugAssign, scope: Scope) -> None:
+        if syntax.has([statement], ast.NamedExpr):  # Python reads the target first.
+            raise Outside
+        function = OPERATORS.get(type(statement.op))
+        is_added = function is operator.add
+        match statement.target:
+            case ast.Name(id=name) if is_added and scope.owned.get(name) is list:
+                self._extend(name, self._more(name, statement.value, scope), scope)
+            case ast.Name(id=name) as owner if is_added and scope.owned.get(name) is Counter:
+                self._tally(owner, self.value(statement.value, scope), True, scope)
+            case ast.Subscript(value=ast.Name(id=name), slice=key) if _is_record(name, scope):
+                index = self.value(key, scope)
+                old = call(operator.getitem, scope.variables[name], index)
+                old = ir.guard(old, variables.is_immutable, "an operator that changes its operand")
+                new = call(function, old, self.value(statement.value, scope))
+                self._set_field(name, index, new, scope)
+            case ast.Subscript(value=ast.Name() as owner, slice=key) if is_added:
+                empty = self._built(owner, scope).params[0]
+                factory = int if type(empty) is Counter else getattr(empty, "default_factory", 0)
+                if factory not in (int, float):
+                    raise Outside
+                amount = self.value(statement.value, scope)
+                if factory is float:
+                    amount = call(operator.add, constant(0.0), amount)
+                self._enter(owner, "tallied", [self.value(key, scope), amount], scope)
+            case _:
+                super().augment(statement, scope)
+
+    def call(self, node: ast.Call, scope: Scope) -> Node:
+        match node:
+            case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="pop"), keywords=[]) if (
+                scope.owned.get(name) is list
+                and (place := ast.unparse(node).partition(".pop")[2]) in ("()", "(0)", "(-1)")
+                and _is_statement(node, scope)
+            ):
+                is_first, items = place == "(0)", scope.variables[name]
+                self.check(item := call(operator.getitem, items, constant(0 if is_first else -1)))
+                rest = constant(slice(1, None) if is_first else slice(-1))
+                self.bind(name, call(operator.getitem, items, rest), scope)
+                return item
+            case ast.Call(
+                func=ast.Attribute(value=ast.Name(id=name), attr="pop"), args=[key], keywords=[]
+            ) if _is_record(name, scope) and _is_statement(node, scope):
+                return self.drop_field(name, key, scope)
+        return super().call(node, scope)
+
+    def mutation(self, node: ast.Call, scope: Scope) -> None:
+        """Translate a call of a method that changes one of the function's own objects."""
+        assert isinstance(node.func, ast.Attribute)
+        method, keywords = node.func.attr, {str(one.arg): one.value for one in node.keywords}
+        match node.func.value, node.args:
+            case ast.Name(id=name), [] if method == "sort" and scope.owned.get(name) is list:
+                if (key := keywords.pop("key", None)) and name in scope.read_later(key):
+                    raise Outside  # A list is empty while it is sorted.
+                named = {word: self.value(value, scope) for word, value in keywords.items()}
+                self.check(
+                    result := self.keyed(sorted, 0, [scope.variables[name]], named, key, scope)
+                )
+                self.bind(name, result, scope)
+            case ast.Name(id=name), [] | [_] if method == "update" and _is_record(name, scope):
+                if any(one.arg is None for one in node.keywords):
+                    raise Outside
+                given = [self._more(name, one, scope) for one in node.args]
+                named = {word: self.value(value, scope) for word, value in keywords.items()}
+                fields = self.applied(constant(dict), given, named, scope, node)
+                old = ir.guard(self._still_owned(name, scope), (dict,).__contains__, "no dict")
+                self.check(new := variables.united(old, fields))
+                self.bind(name, new, scope)
+            case _ if keywords:
+                raise Outside
+            case ast.Name(id=name), [item] if scope.owned.get(name) is list and method == "append":
+                self._append(name, self.value(item, scope), scope)
+            case ast.Name(id=name), [items] if scope.owned.get(name) is list and method == "extend":
+                self._extend(name, self._more(name, items, scope), scope)
+            case ast.Name(id=name) as owner, [item] if (scope.owned.get(name), method) in (
+                (set, "add"),
+                (deque, "append"),
+            ):
+                self._enter(owner, None, [self.value(item, scope)], scope)
+            case ast.Name(id=name) as owner, [items] if (
+                scope.owned.get(name) is set and method == "update"
+            ):
+                # A set or a dict would be added in another way, on which the order depends.
+                members = variables.listed(self._more(name, items, scope))
+                members = ir.guard(members, (list, tuple).__contains__, "members that are no list")
+                self.check(more := call(list, members))
+                old = self._built(owner, scope)
+                self.bind(
+                    name, variables.with_log(old, _joined(old.args[0], more)), scope, EXTEND, more
+                )
+            case ast.Name(id=name) as owner, [counts] if (
+                scope.owned.get(name) is Counter and method == "update"
+            ):
+                self._tally(
+                    owner, variables.listed(self._more(owner.id, counts, scope)), False, scope
+                )
+            case ast.Subscript(value=ast.Name() as owner, slice=key), [item] if method == "append":
+                if (
+                    getattr(self._built(owner, scope).params[0], "default_factory", None)
+                    is not list
+                ):
+                    raise Outside
+                self._enter(owner, "grouped", self.items([key, item], scope), scope)
+            case ast.Call(
+                func=ast.Attribute(value=ast.Name() as owner, attr="setdefault"),
+                args=[key, ast.List(elts=[])],
+            ), [item] if method == "append":
+                self._enter(owner, "grouped", self.items([key, item], scope), scope)
+            case _:
+                raise Outside
+
+    def _still_owned(self, name: str, scope: Scope) -> Node:
+        if name not in scope.owned:
+            raise Outside
+        return scope.variables[name]
+
+    def _more(self, name: str, items: ast.expr, scope: Scope) -> Node:
+        """Translate what is added to a list or a set, unless it would see itself being added."""
+        read, node = scope.read_later(items), self.value(items, scope)
+        if node.op == "iterator" and name in read:
+            raise Outside
+        return node
+
+    def _append(self, name: str, item: Node, scope: Scope) -> None:
+        self.check(ir.typed(item))
+        node = _joined(self._still_owned(name, scope), ir.pack([item], kind=list))
+        self.bind(name, node, scope, APPEND, item)
+
+    def _extend(self, name: str, items: Node, scope: Scope) -> None:
+        self.check(
+            more := call(list, variables.listed(items))
+            if items.op != "tuple"
+            else ir.pack(items.args, kind=list)
+        )
+        self.bind(name, _joined(self._still_owned(name, scope), more), scope, EXTEND, more)
+
+    def _built(self, owner: ast.Name, scope: Scope) -> Node:
+        node = variables.built(self._still_owned(owner.id, scope))
+        if node.op != "built":
+            raise Outside
+        return node
+
+    def _enter(self, owner: ast.Name, how: str | None, parts: list[Node], scope: Scope) -> None:
+        """Put an item in a set or a deque that is being built, or an entry in such a dict."""
+        node = self._built(owner, scope)
+        if (node.kind in (set, deque)) != (how is None):
+            raise Outside
+        if node.kind is not deque:
+            parts[0] = ir.guard(parts[0], variables.is_immutable, "a key that cannot be hashed")
+        if how == "tallied":
+            parts[1] = ir.guard(parts[1], ir.NUMBERS.__contains__, "an amount that is no number")
+        self.check(entry := ir.typed(ir.pack(parts) if how else parts[0]))
+        log = _joined(node.args[0], ir.pack([entry], kind=list))
+        self.bind(owner.id, variables.with_log(node, log, how), scope, APPEND, entry)
+
+    def _tally(self, owner: ast.Name, counts: Node, is_added: bool, scope: Scope) -> None:
+        """Translate ``owner.update(counts)`` or ``owner += counts``, for a ``Counter``."""
+        old = self._built(owner, scope)
+        operands = [constant(is_added), counts]
+        self.check(more := operation(["Counter.counts"], _counts_in, operands, {}))
+        new = variables.with_log(old, _joined(old.args[0], more), "tallied")
+        if is_added and len(changes_of(owner, scope)) > 1:
+            raise Outside  # Adding also drops any other counts that are not positive.
+        self.bind(owner.id, new, scope, EXTEND, more)
+
+    def _store(self, owner: ast.Name, key: ast.expr, source: ast.expr, scope: Scope) -> None:
+        """Translate ``owner[key] = source``."""
+        match source:
+            case ast.BinOp(
+                left=ast.Call(
+                    func=ast.Attribute(value=ast.Name(id=owner.id), attr="get"),
+                    args=[same, ast.Constant(value=int(0) as zero)],
+                ),
+                op=ast.Add(),
+            ) if ast.dump(same) == ast.dump(key) and zero is not False:
+                size, index = len(self.output), self.value(key, scope)
+                if ir.has_effects(self.output[size:]):  # Python evaluates the key twice.
+                    raise Outside
+                amount = self.value(source.right, scope)
+                return self._enter(owner, "tallied", [index, amount], scope)
+        value, index = self.value(source, scope), self.value(key, scope)
+        old = self._still_owned(owner.id, scope)
+        is_empty = old.op == "constant" and old.kind is dict
+        if index.op == "constant" and (is_empty or _is_record(owner.id, scope)):
+            return self._set_field(owner.id, index, value, scope)
+        return self._enter(owner, "assigned", [index, value], scope)
+
+    def _set_field(self, name: str, key: Node, value: Node, scope: Scope) -> None:
+        """Translate ``record[key] = value``, for a constant string as the key."""
+        field, old = ir.literal(key, str), self._still_owned(name, scope)
+        if old.kind is dict and (old.op == "dict" or variables.fixed_items(old) is not None):
+            items = {**variables.items_by_key(old), field: value}
+            new = variables.record(list(map(constant, items)), list(items.values()))
+            self.check(value)
+        else:
+            self.check(new := operation(["operator.setitem"], _with_item, [old, key, value], {}))
+        self.bind(name, new, scope)
+
+    def drop_field(self, name: str, key: ast.expr, scope: Scope) -> Node:
+        """Translate ``del record[key]``, for a constant string, and return the item."""
+        ir.literal(index := self.value(key, scope), str)
+        if not _is_record(name, scope):
+            raise Outside
+        old = scope.variables[name]
+        self.check(new := operation(["operator.delitem"], _without_item, [old, index], {}))
+        self.bind(name, new, scope)
+        return call(operator.getitem, old, index)
+
+
+def _is_record(name: str, scope: Scope) -> bool:
+    """Tell whether a variable may have a dict of its own that no loop is filling from empty."""
+    is_own = scope.owned.get(name) in (dict, object) and name not in scope.defaulting
+    return is_own and variables.built(scope.variables[name]).op != "built"
+
+
+def _with_item(record: Any, key: str, value: Any) -> Any:
+    (record := copy.copy(record))[key] = value
+    return record
+
+
+def _without_item(record: Any, key: str) -> Any:
+    (record := copy.copy(record)).pop(key)
+    return record
+
+
+def _counts_in(is_added: bool, counts: Any) -> list[tuple[Any, int]]:
+    """Do what the kernel ``counts_in`` does. The real function gets any unusual counts."""
+    entries = list(counts.items()) if isinstance(counts, dict) else [(key, 1) for key in counts]
+    hash(tuple(entries))
+    if any(type(n) is not int or (is_added and n <= 0) for _, n in entries) or (
+        is_added and type(counts) is not Counter
+    ):
+        raise ValueError
+    return entries
+
+
+def _is_statement(node: ast.Call, scope: Scope) -> bool:
+    """Tell whether ``node`` is the only use of its list in a simple statement."""
+    name = syntax.names([node])[0].id
+    simple = (one for one in ast.walk(scope.tree) if isinstance(one, ast.Assign | ast.Expr))
+    around = next((one for one in simple if node in ast.walk(one)), None)
+    return around is not None and [one.id for one in syntax.names([around])].count(name) == 1
+
+
+def _joined(first: Node, second: Node) -> Node:
+    """Return the concatenation of two lists."""
+    items, more = variables.fixed_items(first), variables.fixed_items(second)
+    if items is None or more is None:
+        return second if items == [] else call(operator.add, first, second)
+    return ir.pack(items + more, kind=list)
