@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from daskmr.core.generics import K, OfPairs, V
@@ -23,6 +24,9 @@ ATOMS = frozenset({str, int, float, bytes, bool, type(None)})
 
 #: About how many bytes of input make one batch. Small enough to stay in the CPU's cache.
 BATCH_BYTES = 256 * 1024
+
+#: What a source calls if ``pinned`` is going to take long, so that workers start meanwhile.
+before_long_listing = ContextVar[Callable[[], None]]("daskmr_long_listing", default=lambda: None)
 
 
 def key_names(key: Key) -> tuple[str, ...]:

@@ -11,12 +11,13 @@ from collections.abc import Iterator, Sequence, Sized
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from contextvars import copy_context
 from dataclasses import field, replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import NeedsOneProcess, NeedsWholeFiles, NeedsWholeTasks
 from daskmr.core.metrics import JobMetrics, Observer
-from daskmr.core.records import Sink, Source
+from daskmr.core.records import Sink, Source, before_long_listing
 from daskmr.engine import one_process, planning
 from daskmr.engine.spooling import Spool
 from daskmr.errors import DaskmrError, InputError, JobError
@@ -77,8 +78,12 @@ class _Job:
     ) -> tuple[Source | None, JobMetrics]:
         """Attempt the job until it is arranged to suit the state that its callbacks share."""
         if isinstance(given, Source):
+            context = copy_context()
+            context.run(
+                before_long_listing.set, cache(partial(_warm_up, given, self.sink, options))
+            )
             with self._telling_of_refusal(given, options), calm_collector():
-                given = given.pinned()  # A missing file is reported before anything starts.
+                given = context.run(given.pinned)  # A missing file is reported before any task.
         steps, options = one_process.arranged(steps, options, cluster_for)
         while True:
             try:
@@ -120,7 +125,7 @@ class _Job:
     def attempt(
         self, steps: Sequence[Step], given: Input, options: Options
     ) -> tuple[Source | None, JobMetrics]:
-        _warm_up(given, self.sink, options)
+        _warm_up(given, self.sink, options, planning.may_compile(given, options))
         rules = _rules(steps, options)
         with calm_collector():  # Importing Dask makes many objects and no garbage.
             from daskmr.engine.execution import Execution
@@ -188,7 +193,7 @@ def _runner(options: Options) -> Runner:
     return InProcess(options) if is_here else OnPool(options)
 
 
-def _warm_up(given: Input, sink: Sink | None, options: Options) -> None:
+def _warm_up(given: Input, sink: Sink | None, options: Options, is_large: bool = True) -> None:
     """Start the pool's processes, if the job will surely use them, before Dask is imported."""
     has_default = "distributed" in sys.modules or "DASK_SCHEDULER_ADDRESS" in os.environ
     may_use_cluster = has_default or options.client is not None or options.dashboard
@@ -199,7 +204,7 @@ def _warm_up(given: Input, sink: Sink | None, options: Options) -> None:
     count = options.workers or pool.core_count()
     if isinstance(given, Items) and isinstance(given.iterable, Sized):
         count = min(count, len(given.iterable))
-    modules = planning.worker_modules(given, sink, options)
+    modules = planning.worker_modules(given, sink, is_large and options.compile)
     pool.warm_up(min(count, options.partitions or count), modules)
 
 

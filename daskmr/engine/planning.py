@@ -82,11 +82,11 @@ def is_large(size: int, options: Options) -> bool:
     return is_allowed and options.limit is None and size >= COMPILE_BYTES
 
 
-def worker_modules(given: object, sink: Sink | None, options: Options) -> list[str]:
+def worker_modules(given: object, sink: Sink | None, compiles: bool) -> list[str]:
     """Name the modules that a job's tasks are likely to need, beyond those that all tasks do."""
     modules = list(given.modules()) if isinstance(given, Source) else []
     modules += [type(sink).__module__] if sink else []
-    if may_compile(given, options):
+    if compiles:
         modules += ["daskmr.runtime.compiled", "daskmr.runtime.hash_columns"]
     # Those of the user's are imported later, with the script's settings.
     return [name for name in modules if name.startswith("daskmr.")]

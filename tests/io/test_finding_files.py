@@ -11,6 +11,9 @@ import pyarrow as pa
 import pytest
 
 from daskmr import InputError, Job, PlanError, read_csv, read_jsonl, read_parquet, read_text
+from daskmr.engine.local import pool
+from daskmr.io.files import listing
+from daskmr.io.files.storage import LocalStorage
 from daskmr.io.formats import write_to
 from daskmr.mrjob._adapter.inputs import read_input
 from daskmr.mrjob.protocol import TextValueProtocol
@@ -147,3 +150,15 @@ def test_text_that_only_resembles_a_signature_is_read(files):
         assert files.records(read_text(files.make("f", line))) == [line]
     with pytest.raises(InputError, match=r"f\.lz4: this is not text but LZ4"):
         read_text(files.make("f.lz4", b"\0\0\0\x01")).size()
+
+
+def test_many_tiny_files_are_read_in_order_by_workers_that_start_early(files, monkeypatch):
+    monkeypatch.setattr(listing, "_MANY_FILES", 30)
+    events, pin = [], LocalStorage.pin
+    monkeypatch.setattr(pool, "warm_up", lambda *_: events.append("workers"))
+    monkeypatch.setattr(LocalStorage, "pin", lambda *given: events.append("pin") or pin(*given))
+    expected = [(os.path.join("in", f"{n:02}.txt"), "x" * 100 * n) for n in range(1, 31)]
+    for name, line in expected:
+        files.make(name, line + "\n")
+    assert list(Job().run("in", workers=2)) == expected
+    assert events[:31] == ["workers"] + ["pin"] * 30

@@ -79,7 +79,7 @@ def members_of(file: InputFile, pattern: str) -> list[InputFile]:
     if in_order != files:
         file = file._replace(storage=file.storage.for_short_reads())
     archive = Archive(file)
-    in_order = [member._replace(storage=archive) for member in in_order]
+    in_order = [InputFile(member.name, archive, *member[2:]) for member in in_order]
     return [_unlisted(one, "") if archive_kind(one.path) else one for one in in_order]
 
 
@@ -97,6 +97,10 @@ def _files(archive: OpenArchive, pattern: str) -> Iterator[InputFile]:
     wanted, seen = _parts(pattern), dict[str, _Stored]()
     chosen: set[str] = set()
     manifests = cache(lambda: _manifests(archive.file))
+
+    def manifest_in(folder: str) -> Manifest:
+        return manifests().get(folder, {})
+
     for entry in _entries(archive, seen):
         if not _is_chosen(wanted, entry.path.split("/")):
             continue
@@ -114,7 +118,7 @@ def _files(archive: OpenArchive, pattern: str) -> Iterator[InputFile]:
             raise InputError(entry.fault, place=place)
         chosen.add(entry.path)
         compression = compression_of(entry.path)
-        types = types_in_table(entry.path, lambda folder: manifests().get(folder, {}))
+        types = types_in_table(entry.path, manifest_in) if "=" in entry.path else None
         yield InputFile(place, archive, entry.path, entry.size, compression, entry.member, types)
     refuse_table_in_archive(name, seen, chosen)
     if wanted and not chosen:
@@ -190,7 +194,7 @@ def _zip_entries(archive: OpenArchive) -> Iterator[_Stored]:
         directory = archive.directory
     for info in directory.infolist():
         name = info.filename
-        if not info.flag_bits & _HAS_UTF8_NAME:
+        if not name.isascii() and not info.flag_bits & _HAS_UTF8_NAME:
             with suppress(UnicodeError):  # macOS writes UTF-8 without saying so.
                 name = name.encode("cp437").decode()
         path = _plain(name)

@@ -19,6 +19,7 @@ from typing import IO, Any
 from daskmr.core.classes import lazy_dataclass
 from daskmr.errors import InputError, PlanError
 from daskmr.io.files.listing import Piece
+from daskmr.io.files.opening import Loaded
 from daskmr.io.files.pinning import note_finding
 from daskmr.io.files.signatures import SIGNATURE_BYTES, refuse_by_content
 
@@ -178,6 +179,9 @@ class LineReader:
         held: list[bytes] = []
         held_bytes = offset = 0
         with self._open() as stream:
+            if data := self._ready_lines(stream):
+                yield from filter(None, [data.removeprefix(mark)])
+                return
             for block in self.text(stream):
                 cut = block.rfind(b"\n") + 1
                 if is_text and not cut:
@@ -204,6 +208,18 @@ class LineReader:
                 data = data[: data.rfind(b"\r") + 1] if is_text else b""
         if data:
             yield data
+
+    def _ready_lines(self, stream: IO[bytes]) -> bytes:
+        """Return all of a small file, if it is whole lines that need no converting."""
+        if not (type(stream) is Loaded and self.piece.is_whole and self._is_utf8()):
+            return b""
+        data = stream.getvalue()
+        refuse_by_content(self.piece.file.name, data, self.form.encoding)
+        return data if data.endswith(b"\n") else b""
+
+    def _is_utf8(self) -> bool:
+        form = self.form
+        return form.encoding is None or (form.encoding == "utf-8" and form.errors == "strict")
 
     def _open(self) -> AbstractContextManager[Any]:
         return self.piece.file.open(small=self._size)
@@ -234,10 +250,8 @@ class LineReader:
             yield from _rest_of_line(stream)
 
     def _as_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        encoding, errors = self.form.encoding, self.form.errors
-        if encoding is None or (encoding, errors) == ("utf-8", "strict"):
-            return blocks
-        return _converted(blocks, encoding, errors)
+        encoding, errors = self.form.encoding or "", self.form.errors
+        return blocks if self._is_utf8() else _converted(blocks, encoding, errors)
 
 
 def _converted(blocks: Iterator[bytes], encoding: str, errors: str) -> Iterator[bytes]:

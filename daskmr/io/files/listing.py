@@ -9,10 +9,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from fnmatch import fnmatch
-from itertools import groupby
+from itertools import groupby, repeat
 from operator import attrgetter
 from typing import IO, Any, NamedTuple, cast
 
+from daskmr.core.records import before_long_listing
 from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
 from daskmr.io.files.compression import ARCHIVE_SUFFIXES, archive_kind, compression_of
 from daskmr.io.files.opening import Loaded, at_once, changed_file, pinned_stream
@@ -48,6 +49,8 @@ _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
 _MAGIC = re.compile(r"[*?[]")
 # The files share these bytes equally. Of a file over its share, only the ends are checksummed.
 _CHECKSUM_BYTES = 4 * 2**20
+# Listing so many files, or what such an archive may hold, takes a while.
+_MANY_FILES, _LARGE_ARCHIVE_BYTES = 5000, 2 * 2**20
 #: A zip or a Parquet file that cannot be read in place is loaded, if it is no larger than this.
 MOST_LOADED_BYTES = 2**30
 
@@ -171,13 +174,15 @@ def list_files(
 
 def pin_files(found: Sequence[Found], archives: bool) -> list[InputFile]:
     """Do the second half of ``list_files``."""
-    files = []
+    files, share = [], _CHECKSUM_BYTES // (len(found) or 1)
+    if len(found) >= _MANY_FILES:
+        before_long_listing.get()()
     for name, storage, entry in found:
         if storage is LOCAL and entry.size is None:
             problem = "workers cannot share a pipe or a device; save it to a file"
             raise InputError(problem, place=name)
         try:
-            size, pin = storage.pin(entry, _CHECKSUM_BYTES // len(found))
+            size, pin = storage.pin(entry, share)
         except FileChanged as change:
             raise changed_file(name, change) from None
         except OSError as error:
@@ -187,6 +192,8 @@ def pin_files(found: Sequence[Found], archives: bool) -> list[InputFile]:
         if archives and archive_kind(entry.path):
             from daskmr.io.files.archives import members_of
 
+            if not compression and (size or 0) >= _LARGE_ARCHIVE_BYTES:
+                before_long_listing.get()()
             files += members_of(file, entry.inside)
         else:
             files.append(file)
@@ -289,8 +296,9 @@ def _is_half_replaced(storage: Storage, entries: list[Entry], is_pattern: bool) 
 
 def suffix_of(path: str) -> str:
     """Return the suffix that names a file's format, in lower case: ``.csv`` for ``a.CSV.gz``."""
-    name = base_name(path)
-    stem, dot, suffix = (name.rpartition(".")[0] if compression_of(name) else name).rpartition(".")
+    stem, dot, suffix = base_name(path).rpartition(".")
+    if compression_of(dot + suffix):
+        stem, dot, suffix = stem.rpartition(".")
     return dot + suffix.lower() if stem else ""
 
 
@@ -337,16 +345,30 @@ class Piece(NamedTuple):
         """Whether this is all of the file."""
         return not self.start and self.end is None
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A job may have a great many files, and plain tuples are far quicker to pickle.
-        fields, pin, types = self.file[:-2], self.file.pin, self.file.folder_types
-        return _piece, (fields, pin and type(pin), pin and tuple(pin), types, self.start, self.end)
-
     def __str__(self) -> str:
         if self.is_whole:
             return self.file.name
         return f"{self.file.name} (bytes {self.start:,} to {self.end or self.file.size:,})"
 
 
-def _piece(fields: Any, kind: Any, pin: Any, types: Any, start: int, end: int | None) -> Piece:
-    return Piece(InputFile._make((*fields, kind and kind._make(pin), types)), start, end)
+class Pieces(list[Piece]):
+    """Pieces that are quick to pickle, since a job may have a great many files."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pieces, (_ByField(self),)
+
+
+class _ByField(NamedTuple):
+    """Unpickles as an iterator of ``items``. Named tuples of one kind travel as a list a field."""
+
+    items: Sequence[Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kind = type(self.items[0]) if self.items else object
+        if not hasattr(kind, "_fields") or len(set(map(type, self.items))) > 1:
+            return iter, (tuple(self.items),)
+        return _from_fields, (kind, *map(_ByField, zip(*self.items)))
+
+
+def _from_fields(kind: type[tuple[Any, ...]], *fields: Iterator[Any]) -> Iterator[Any]:
+    return map(tuple.__new__, repeat(kind), zip(*fields))

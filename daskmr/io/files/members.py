@@ -12,11 +12,11 @@ import zlib
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, cast
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from daskmr.io.files.compression import archive_kind
 from daskmr.io.files.listing import InputFile, Piece, load_whole
-from daskmr.io.files.pinning import PinnedFile
+from daskmr.io.files.pinning import PinnedFile, read_fully
 from daskmr.io.files.storage import Pin, Readable
 
 if TYPE_CHECKING:
@@ -118,7 +118,9 @@ class OpenArchive(Archive):
         )
 
     def at_once(self, file: InputFile) -> bytes | None:
-        return self.member(file.size, file.pin).read() if self._reaches(file.pin) else None
+        if not self._reaches(file.pin):
+            return None
+        return read_fully(self._unpinned(file.size, file.pin).read, file.size)
 
     def _reaches(self, pin: Pin) -> bool:
         """Tell whether the shared stream can still give a member."""
@@ -127,9 +129,11 @@ class OpenArchive(Archive):
 
     def member(self, size: int | None, pin: Pin) -> PinnedFile:
         """Open a member on the shared stream."""
+        return PinnedFile(self._unpinned(size, pin), size, None)
+
+    def _unpinned(self, size: int | None, pin: Pin) -> Any:
         assert isinstance(pin, Member) and size is not None
-        member = self._zipped(size, pin) if self.is_zip else _Range(self.stream, pin.offset, size)
-        return PinnedFile(cast("IO[bytes]", member), size, None)
+        return self._zipped(size, pin) if self.is_zip else _Range(self.stream, pin.offset, size)
 
     def _zipped(self, size: int, pin: Member) -> Any:
         if pin.method == _DEFLATED64:

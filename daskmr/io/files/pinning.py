@@ -21,7 +21,10 @@ from typing import IO, Any, NamedTuple
 
 # The checksum of a large file covers this many bytes at each end.
 _END_BYTES = 1024
+#: So the checksum of a file up to this size always covers all of it.
+TINY_BYTES = 2 * _END_BYTES
 _BLOCK_BYTES = 2**20
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 #: What is said when only the ctime differs. A backup or ``chmod`` does that, but so does a rewrite
 #: whose modification time was set back.
@@ -63,7 +66,7 @@ class Fingerprint(NamedTuple):
         """Describe an open file, with a checksum of all of it if it has ``whole_up_to`` bytes."""
         status = os.fstat(file.fileno())
         size, touched = status.st_size, status.st_ctime_ns
-        is_whole = size <= whole_up_to or size <= 2 * _END_BYTES
+        is_whole = size <= whole_up_to or size <= TINY_BYTES
         # A disk's clock moves in ticks, and on Windows the ctime is the time of creation.
         is_settled = not is_whole and os.name != "nt" and time.time_ns() - touched > _TIME_STEPS[-1]
         return cls(
@@ -78,18 +81,39 @@ class Fingerprint(NamedTuple):
             is_settled,
         )
 
+    @classmethod
+    def of_tiny(cls, path: str) -> Fingerprint | None:
+        """Do what ``of`` does more quickly, or return None if the file proves not to be tiny."""
+        descriptor = os.open(path, _READ_ONLY)
+        try:
+            status, content = os.fstat(descriptor), os.read(descriptor, TINY_BYTES + 1)
+        finally:
+            os.close(descriptor)
+        if (size := status.st_size) != len(content) or size > TINY_BYTES:
+            return None
+        origin, checksum = (_host(), status.st_dev, path), zlib.crc32(content)
+        modified, touched = status.st_mtime_ns, status.st_ctime_ns
+        return cls(size, modified, origin, status.st_ino, touched, True, checksum, None, False)
+
     @property
     def status(self) -> tuple[int, int, int, int]:
         """The fields of ``os.stat`` that a change to the file alters."""
         return self.size, self.modified, self.touched, self.inode
 
-    def vouches_for(self, content: bytes, file: IO[bytes]) -> bool:
-        """Tell whether ``content``, just read from ``file``, is surely all that it had."""
-        if len(content) != self.size:
-            return False
-        if self.is_whole:
-            return zlib.crc32(content) == self.checksum
-        return self.is_settled and _status(file) == self.status
+    def content(self, path: str) -> bytes | None:
+        """Return all of the file at ``path``, if one read shows that it is surely this one."""
+        if not (self.is_whole or self.is_settled):
+            return None
+        descriptor = os.open(path, _READ_ONLY)
+        try:
+            # One byte more shows whether it has grown.
+            if len(content := os.read(descriptor, self.size + 1)) != self.size:
+                return None
+            if self.is_whole:
+                return content if zlib.crc32(content) == self.checksum else None
+            return content if _status(descriptor) == self.status else None
+        finally:
+            os.close(descriptor)
 
     def difference(self, file: IO[bytes]) -> str | None:
         """Say how an open file differs from this one, other than by growing. It seeks in it."""
@@ -117,8 +141,8 @@ class Fingerprint(NamedTuple):
         return None if is_same else "its content is different"
 
 
-def _status(file: IO[bytes]) -> tuple[int, int, int, int]:
-    found = os.fstat(file.fileno())
+def _status(descriptor: int) -> tuple[int, int, int, int]:
+    found = os.fstat(descriptor)
     return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
 
 
@@ -206,7 +230,7 @@ def note_finding(name: str, number: int) -> None:
         findings[name] = number
 
 
-def _read_fully(read: Callable[[int], bytes], size: int | None) -> bytes:
+def read_fully(read: Callable[[int], bytes], size: int | None) -> bytes:
     """Call ``read`` until it has given ``size`` bytes, or all that there are."""
     parts, left = [], sys.maxsize if size is None or size < 0 else size
     while left and (part := read(min(left, _READ_BYTES))):
@@ -252,14 +276,14 @@ class PinnedFile(io.BufferedIOBase):
 
     def read(self, size: int | None = -1) -> bytes:
         if self._size is None:
-            data = _read_fully(self._file.read, size)
+            data = read_fully(self._file.read, size)
             self.checksum = zlib.crc32(data, self.checksum)
         else:
             left = self._size - self._position
             if (size := left if size is None or not 0 <= size < left else size) <= 0:
                 return b""
             if len(data := self._file.read(size)) < size:
-                data += _read_fully(self._file.read, size - len(data))
+                data += read_fully(self._file.read, size - len(data))
             if len(data) < size:
                 raise FileChanged(f"it shrank from {self._size:,} bytes")
         self._position += len(data)
@@ -280,7 +304,7 @@ class PinnedFile(io.BufferedIOBase):
         """Raise ``FileChanged`` if the file no longer matches its fingerprint."""
         if self._fingerprint is None:
             return
-        if (status := _status(self._file)) != self._checked:
+        if (status := _status(self._file.fileno())) != self._checked:
             if difference := self._fingerprint.difference(self._file):
                 raise FileChanged(difference)
             self._file.seek(self._position)
@@ -299,7 +323,7 @@ class Decompressed(io.BufferedIOBase):
         return True
 
     def read(self, size: int | None = -1) -> bytes:
-        return _read_fully(self._read_some, size)
+        return read_fully(self._read_some, size)
 
     def _read_some(self, size: int) -> bytes:
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from daskmr.io.files.listing import InputFile, Piece
+from daskmr.io.files.listing import InputFile, Piece, Pieces
 
 # Guesses, which only steer how work is shared out.
 _COMPRESSION_RATIO = 4
@@ -20,18 +20,18 @@ def data_size(file: InputFile) -> int:
 
 def share_out(
     files: Sequence[InputFile], count: int, can_cut: Callable[[InputFile], bool]
-) -> list[list[Piece]]:
+) -> list[Pieces]:
     """Divide ``files``, in order, into between one and ``count`` shares of about equal work.
 
     The files are laid end to end, and that length is divided evenly. A file that crosses a boundary
     is cut there if it can be, and otherwise goes to the share that its middle is in.
     """
     opening = _COST_OF_OPENING if len(files) > 1 else 0
-    total = sum(map(data_size, files)) + opening * len(files) or 1
-    shares: list[list[Piece]] = [[] for _ in range(count)]
+    sizes = list(map(data_size, files))
+    total = sum(sizes) + opening * len(files) or 1
+    shares = [Pieces() for _ in range(count)]
     position = 0
-    for file in files:
-        size = data_size(file)
+    for file, size in zip(files, sizes):
         position += opening
         first, last = position * count // total, (position + size - 1) * count // total
         if first < last and file.storage.can_cut and can_cut(file):
@@ -43,4 +43,4 @@ def share_out(
             middle = (position + size // 2 - opening // 2) * count // total
             shares[min(middle, count - 1)].append(Piece(file))
         position += size
-    return [share for share in shares if share] or [[]]
+    return [share for share in shares if share] or [Pieces()]

@@ -19,7 +19,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from daskmr.core.mounts import visible_path
 from daskmr.errors import redact as redact
-from daskmr.io.files.pinning import FileChanged, Fingerprint, PinnedFile, Version
+from daskmr.io.files.pinning import TINY_BYTES, FileChanged, Fingerprint, PinnedFile, Version
 
 if TYPE_CHECKING:
     from daskmr.io.files.listing import InputFile, Piece
@@ -168,6 +168,9 @@ class LocalStorage(Storage):
         return open(visible_path(path), mode)
 
     def pin(self, entry: Entry, whole_up_to: int) -> tuple[int | None, Pin]:
+        tiny = Fingerprint.of_tiny(entry.path) if (entry.size or 0) <= TINY_BYTES else None
+        if tiny and tiny.inode == entry.inode:
+            return tiny.size, tiny
         with FileIO(entry.path) as file:
             fingerprint = Fingerprint.of(file, whole_up_to)
             # Some file systems give an open file another number than they give its path.
@@ -186,12 +189,7 @@ class LocalStorage(Storage):
 
     def at_once(self, file: InputFile) -> bytes | None:
         pin = file.pin
-        if isinstance(pin, Fingerprint) and (pin.is_whole or pin.is_settled):
-            with FileIO(visible_path(file.path)) as opened:
-                # One byte more shows whether it has grown.
-                if pin.vouches_for(content := opened.read(pin.size + 1), opened):
-                    return content
-        return None
+        return pin.content(visible_path(file.path)) if isinstance(pin, Fingerprint) else None
 
     def _describe(self, path: str) -> Entry:
         status = os.stat(path)
