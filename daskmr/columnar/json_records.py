@@ -4,6 +4,9 @@ A *path* leads from a line's value to values inside it. The paths that compiled 
 followed make a type for msgspec, which builds just those and only checks the rest of each line.
 If a batch is asked for any other path, it is decoded again, this time whole.
 
+Lines are decoded a few at a time, so that their objects go into columns, and are freed, while they
+are still in the processor's cache.
+
 msgspec is stricter than Python, which also reads NaN and lone surrogates. Such lines are refused.
 """
 
@@ -15,10 +18,10 @@ import json
 import re
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, lru_cache, reduce
+from functools import cache, cached_property, lru_cache, reduce
 from itertools import compress, pairwise
 from operator import iadd
 from types import EllipsisType, GenericAlias, NoneType
@@ -29,10 +32,11 @@ import numpy as np
 
 from daskmr.columnar import BadRows, Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Lists, Mixed, Nones, Objects, from_values
+from daskmr.columnar.columns import Column, Lists, Mixed, Nones, Objects, from_values, stacked
+from daskmr.columnar.columns.converting import lengths_of, numbers_of
 from daskmr.columnar.columns.shapes import with_nulls
 from daskmr.columnar.tables import Records
-from daskmr.columnar.text import Text
+from daskmr.columnar.text import Text, changes
 
 #: Each step is the name of a field, or one of the two below.
 Path = tuple[str | int, ...]
@@ -40,12 +44,18 @@ Path = tuple[str | int, ...]
 _ITEMS, _WHOLE = range(2)
 
 #: A path is forgotten when this many batches in a row have not followed it.
-_REMEMBERED_BATCHES = 16
+_REMEMBERED_BATCHES = 8
+#: About so many lines are decoded at a time.
+_LINES_AT_ONCE = 2048
 #: The names that msgspec allows the field of a ``Struct`` to have.
 _PLAIN_NAME = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]+')
 #: The types of value, in the order of their columns. ``...`` stands for a field that is missing.
 _KINDS = (int, float, str, bool, dict, list, NoneType, EllipsisType)
-_NULL, _MISSING = _KINDS.index(NoneType), _KINDS.index(EllipsisType)
+_TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
+_STRING, _OBJECT, _ARRAY = _TAGS[str], _TAGS[dict], _TAGS[list]
+_NULL, _MISSING = _TAGS[NoneType], _TAGS[EllipsisType]
+#: For each tag, a table that translates it to 1 and the other tags to 0.
+_SELECTORS = [bytes(tag) + b"\1" + bytes(255 - tag) for tag in range(len(_KINDS))]
 #: A line that is too deep for Python's stack is one of the bad ones.
 _ERRORS = (msgspec.DecodeError, RecursionError)
 
@@ -65,14 +75,16 @@ def loads(text: Text) -> Any:
     require(len(lines.buffer.places(b"\n")) == len(lines), "JSON over several lines")
     require(not _has_long_number(lines), "a very long number")
     decoder = _decoder(frozenset[Path]().union(*_history.paths))
-    values, are_bad = _decoded_lines(decoder, lines)
-    if len(values) < len(lines):
+    values, are_bad = _Values(), np.zeros(len(lines), bool)
+    for some in _decoded_lines(decoder, lines, are_bad):
+        values.add(some)
+    if are_bad.any():
         lines = lines.take(np.flatnonzero(~are_bad))
     origin = _Origin(set(), (), cache(lambda: _whole(lines)), lines)
     _history.paths.append(origin.followed)
-    column = _column(values, origin)[1]
+    column = values.column(origin)[1]
     if are_bad.any():
-        raise BadRows("a line that is not plain JSON", are_bad, column if values else None)
+        raise BadRows("a line that is not plain JSON", are_bad, column if len(lines) else None)
     return column
 
 
@@ -116,28 +128,35 @@ def _getter(attribute: str) -> Callable[[list[Any]], list[Any]]:
     return eval(f"lambda objects: [one.{attribute} for one in objects]")  # type: ignore[no-any-return]
 
 
-def _decoded_lines(decoder: msgspec.json.Decoder[Any], lines: Text) -> tuple[list[Any], Array]:
-    """Return the values of the lines that each have one, and say which lines do not."""
-    buffer, values, are_bad = lines.buffer, list[Any](), np.zeros(len(lines), bool)
+def _decoded_lines(
+    decoder: msgspec.json.Decoder[Any], lines: Text, are_bad: Array
+) -> Iterator[list[Any]]:
+    """Yield the values of a few lines at a time, and mark the lines that have none as bad."""
+    buffer, values = lines.buffer, list[Any]()
     # One call for many lines is quicker, but lets a value span them. None can span `}` and `{`.
     are_braced = buffer.bytes.take(lines.starts) == ord("{")
     are_braced &= buffer.bytes.take(lines.ends - 1) == ord("}")
-    changes = np.flatnonzero(np.diff(are_braced, prepend=~are_braced[:1])).tolist()
-    for first, stop in pairwise([*changes, len(lines)]):
+    are_first = changes(are_braced)
+    are_first[::_LINES_AT_ONCE] = True
+    for first, stop in pairwise([*np.flatnonzero(are_first).tolist(), len(lines)]):
         data = memoryview(buffer.data)[lines.starts[first] : lines.ends[stop - 1] + 1]
-        with suppress(*_ERRORS):
-            if are_braced[first] and len(some := decoder.decode_lines(data)) == stop - first:
-                values += some
-                continue
-        stream, row = io.BytesIO(data), first
-        while row < stop:
-            before = len(values)
+        row, before = first, len(values)
+        if are_braced[first]:
             with suppress(*_ERRORS):
-                values.extend(map(decoder.decode, stream))
-            row += len(values) - before
-            are_bad[row : min(row + 1, stop)] = True
-            row += 1
-    return values, are_bad
+                values += decoder.decode_lines(data)
+        if len(values) - before != stop - first:
+            del values[before:]
+            stream = io.BytesIO(data)
+            while row < stop:
+                before = len(values)
+                with suppress(*_ERRORS):
+                    values.extend(map(decoder.decode, stream))
+                row += len(values) - before
+                are_bad[row : min(row + 1, stop)] = True
+                row += 1
+        if stop % _LINES_AT_ONCE == 0 or stop == len(lines):
+            yield values
+            values.clear()
 
 
 def _whole(lines: Text) -> Any:
@@ -179,55 +198,104 @@ def _items(lists: list[Any]) -> list[Any]:
     return reduce(iadd, lists, [])
 
 
-def _column(values: list[Any], origin: _Origin) -> tuple[Array | slice, Any]:
-    """Return an index of the ``values`` that are not missing, and their column."""
-    if values and type(values[0]) is str:
-        with suppress(TypeError):
-            return slice(None), Text.of(values)
-    types = list(map(type, values))
-    if values and values[0] is not ... and types.count(types[0]) == len(types):
-        return slice(None), _of_one_type(values, origin)
-    codes = {one: _KINDS.index(one if one in _KINDS else dict) for one in set(types)}
-    tags = np.frombuffer(bytearray(map(codes.__getitem__, types)), np.uint8)
-    found = sorted(set(codes.values()) - {_NULL, _MISSING})
-    masks = (tags == tag for tag in found)
-    parts = [_of_one_type(_chosen(values, mask), origin.chosen(mask)) for mask in masks]
-    are_there, are_valid = tags != _MISSING, tags < _NULL
-    column = parts[0] if parts else Nones(0)
-    if parts[1:]:
-        column = Mixed(np.searchsorted(found, tags[are_valid]).astype(np.uint8), tuple(parts))
-    return are_there, with_nulls(column, are_valid[are_there]) if NoneType in codes else column
+class _Values:
+    """The values on one path, which are added a few at a time and then become one column."""
 
+    def __init__(self) -> None:
+        #: The place in ``_KINDS`` of each value's type.
+        self._tags = bytearray()
+        #: Whether several types have come at once, so that they probably will again.
+        self._are_mixed = False
+        #: For each tag: columns of its strings or numbers, of the arrays' lengths, or whole dicts.
+        self._parts: defaultdict[int, list[Any]] = defaultdict(list)
+        #: What is in each attribute of the ``Struct``s.
+        self._fields: defaultdict[str, _Values] = defaultdict(_Values)
 
-def _of_one_type(values: list[Any], origin: _Origin) -> Any:
-    if isinstance(values[0], str):
-        return Text.of(values)
-    if isinstance(values[0], list):
-        items = _column(_items(values), origin.inside(_ITEMS, _items))[1]
-        return Lists.of_lengths(items, np.fromiter(map(len, values), np.int64, len(values)))
-    if isinstance(values[0], dict | msgspec.Struct):
-        return JsonObjects(_Decoded(values, origin), np.arange(len(values)))
-    try:
-        return from_values(values, fresh=True)
-    except Unsupported:  # An int is beyond 64 bits.
-        return Objects(values)
+    @cached_property
+    def _items(self) -> _Values:
+        """What is in the arrays."""
+        return _Values()
+
+    def add(self, values: list[Any]) -> None:
+        if not values:
+            return
+        if type(values[0]) is str:
+            with suppress(TypeError):
+                self._parts[_STRING].append(Text.of(values))
+                self._tags += bytes([_STRING]) * len(values)
+                return
+        types = list(map(type, values))
+        if not self._are_mixed and types.count(types[0]) == len(types):
+            self._add_alike(tag := _TAGS.get(types[0], _OBJECT), values)
+            self._tags += bytes([tag]) * len(values)
+            return
+        self._are_mixed = True
+        tags = bytearray(map(defaultdict(lambda: _OBJECT, _TAGS).__getitem__, types))
+        for tag in filter(tags.__contains__, range(_NULL)):
+            self._add_alike(tag, list(compress(values, tags.translate(_SELECTORS[tag]))))
+        self._tags += tags
+
+    def _add_alike(self, tag: int, values: list[Any]) -> None:
+        if tag == _STRING:
+            self._parts[tag].append(Text.of(values))
+        elif tag == _ARRAY:
+            self._parts[tag].append(lengths_of(values))
+            self._items.add(_items(values))
+        elif type(values[0]) is dict:
+            self._parts[tag] += values
+        elif tag == _OBJECT:
+            for attribute in values[0].__struct_fields__:
+                self._fields[attribute].add(_getter(attribute)(values))
+        elif tag < _NULL:
+            try:
+                self._parts[tag].append(numbers_of(values, _KINDS[tag]))
+            except Unsupported:  # An int is beyond 64 bits.
+                self._parts[tag].append(Objects(values[:]))
+
+    def are_missing(self) -> Array:
+        return np.equal(np.frombuffer(self._tags, np.uint8), _MISSING)
+
+    def column(self, origin: _Origin) -> tuple[Array, Any]:
+        """Say which of the values are not missing, and return the column of those."""
+        tags = np.frombuffer(self._tags, np.uint8)
+        are_there, are_valid = tags != _MISSING, tags < _NULL
+        found = list(filter(self._tags.__contains__, range(_NULL)))
+        parts = [self._column_of(tag, tags == tag, origin) for tag in found]
+        column = parts[0] if parts else Nones(0)
+        if parts[1:]:
+            column = Mixed(np.searchsorted(found, tags[are_valid]).astype(np.uint8), tuple(parts))
+        has_nulls = _NULL in self._tags
+        return are_there, with_nulls(column, are_valid[are_there]) if has_nulls else column
+
+    def _column_of(self, tag: int, mask: Array, origin: _Origin) -> Any:
+        """Return the values that have one tag, and are where ``mask`` says."""
+        parts = self._parts[tag]
+        if tag not in (_ARRAY, _OBJECT):
+            return stacked(parts)
+        origin = origin if mask.all() else origin.chosen(mask)
+        if tag == _ARRAY:
+            items = self._items.column(origin.inside(_ITEMS, _items))[1]
+            return Lists.of_lengths(items, np.concatenate(parts))
+        decoded = _Decoded(origin, parts, self._fields)
+        return JsonObjects(decoded, np.arange(np.count_nonzero(mask)))
 
 
 class _Decoded:
-    """Some objects on one path, as dicts or as ``Struct``s that have only some of their fields."""
+    """Some objects on one path, of which there are the ``dicts`` or else only some fields."""
 
-    def __init__(self, objects: list[Any], origin: _Origin) -> None:
-        self.objects = objects
+    def __init__(self, origin: _Origin, dicts: list[Any], ready: dict[str, _Values]) -> None:
         self.origin = origin
+        self.whole = dicts
+        #: The values of the fields that were decoded, by their attributes.
+        self.ready = ready
         #: For each name, each object's row in the column or else -1, one more -1, and the column.
         self.fields: dict[str, tuple[Array, Any]] = {}
 
     def dicts(self, step: str | int = _WHOLE) -> list[Any]:
         """Return them whole, and note that what is on ``step`` was needed."""
         self.origin.followed.add((*self.origin.path, step))
-        if type(self.objects[0]) is not dict:
-            self.objects = self.origin.whole()
-        return self.objects
+        self.whole = self.whole or self.origin.whole()
+        return self.whole
 
     def convert(self, name: str) -> None:
         """Add a column to ``fields``."""
@@ -236,13 +304,13 @@ class _Decoded:
             return [one.get(name, ...) for one in dicts]
 
         origin, is_plain = self.origin.inside(name, follow), _PLAIN_NAME.fullmatch(name)
-        if is_plain and hasattr(self.objects[0], _attribute(name)):
+        if is_plain and (values := self.ready.get(_attribute(name))):
             origin.followed.add(origin.path)
-            values = _getter(_attribute(name))(self.objects)
         else:
-            values = follow(self.dicts(name if is_plain else _WHOLE))
-        are_there, column = _column(values, origin)
-        rows = np.full(len(values) + 1, -1)
+            values = _Values()
+            values.add(follow(self.dicts(name if is_plain else _WHOLE)))
+        are_there, column = values.column(origin)
+        rows = np.full(len(are_there) + 1, -1)
         rows[:-1][are_there] = np.arange(len(column))
         self.fields[name] = rows, column
 
@@ -278,14 +346,12 @@ class JsonObjects(Records):
         return np.fromiter(map(len, self._dicts()), np.int64, len(self))
 
     def truth(self) -> Array:
-        objects = self._decoded.objects
-        if type(objects[0]) is dict:
-            return np.array([*map(bool, objects), False]).take(self._numbers)
-        # A Struct can show that an object has a field, but not that it has none.
+        if dicts := self._decoded.whole:
+            return np.array([*map(bool, dicts), False]).take(self._numbers)
+        # A field can show that an object is not empty, but not that it is.
         are_unsure = self._numbers >= 0
-        for attribute in objects[0].__struct_fields__:
-            are_missing = bytes([one is ... for one in _getter(attribute)(objects)])
-            are_unsure &= np.frombuffer(are_missing, bool).take(self._numbers)
+        for values in self._decoded.ready.values():
+            are_unsure &= values.are_missing().take(self._numbers)
             if not are_unsure.any():
                 return self._numbers >= 0
         return self.lengths() > 0
@@ -311,11 +377,14 @@ class JsonObjects(Records):
         return rows.take(self._numbers), column
 
     def _narrow(self) -> None:
-        """Leave out the objects that are in no row, so that their fields are not converted."""
-        decoded, are_used = self._decoded, np.zeros(len(self._decoded.objects) + 1, bool)
+        """Leave out the dicts that are in no row, so that their fields are not converted."""
+        decoded = self._decoded
+        if decoded.ready or not decoded.whole:
+            return
+        are_used = np.zeros(len(decoded.whole) + 1, bool)
         are_used[self._numbers] = True
         if (mask := are_used[:-1]).any() and not mask.all():
-            self._decoded = _Decoded(_chosen(decoded.objects, mask), decoded.origin.chosen(mask))
+            self._decoded = _Decoded(decoded.origin.chosen(mask), _chosen(decoded.whole, mask), {})
             self._numbers = np.append(mask.cumsum() - 1, -1).take(self._numbers)
 
     def _dicts(self) -> list[Any]:

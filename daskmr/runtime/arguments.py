@@ -199,7 +199,8 @@ class _FromFiles(Arguments):
         return Mixed(tags, (usual, Objects(records))) if records else usual
 
     def next_room(self, rows: int) -> int:
-        enough = self._nbytes * _ENOUGH_ROWS // (rows or 1) if self._is_text else 0
+        are_lines = self._is_text or self._line_starts is not None
+        enough = self._nbytes * _ENOUGH_ROWS // (rows or 1) if are_lines else 0
         return max(JOINED_BYTES, min(enough, _MOST_GROWTH * JOINED_BYTES))
 
     def _load(self) -> int:

@@ -53,7 +53,17 @@ def from_values(values: Sequence[Any], *, fresh: bool = False, instances: bool =
     return _Converter(fresh, instances).column(values, 0, False)
 
 
-def _lengths(values: Sequence[Any]) -> Array:
+def numbers_of(values: Sequence[Any], kind: type) -> Array:
+    """Return an array of ``values``, which are all of ``kind``: int, float or bool."""
+    try:  # This is twice as quick as NumPy's own conversions.
+        data = struct.Struct(f"{len(values)}{_FORMATS[kind]}").pack(*values)
+    except struct.error:
+        raise Unsupported("an int beyond 64 bits") from None
+    return np.frombuffer(data, _DTYPES[kind])
+
+
+def lengths_of(values: Sequence[Any]) -> Array:
+    """Return ``len`` of each value."""
     try:
         return np.frombuffer(bytearray(map(len, values)), np.uint8).astype(np.int64)
     except ValueError:
@@ -96,7 +106,7 @@ class _Converter:
         if kind not in (tuple, list, dict, Counter):
             require(self._instances, f"a value of type {kind.__name__}")
             return Instances(self.column(parts_of(values, kind), depth + 1, in_list), kind)
-        lengths = _lengths(values)
+        lengths = lengths_of(values)
         require_at_most(lengths.sum(), most_items(_MAX_ITEMS), "too many items to copy")
         convert = self._sequences if kind in (tuple, list) else self._dicts
         return convert(values, lengths, depth, in_list)
@@ -115,11 +125,7 @@ class _Converter:
         return merged(parts)
 
     def _numbers(self, values: Sequence[Any], kind: type) -> Array:
-        try:  # This is twice as quick as NumPy's own conversions.
-            data = struct.Struct(f"{len(values)}{_FORMATS[kind]}").pack(*values)
-        except struct.error:
-            raise Unsupported("an int beyond 64 bits") from None
-        array: Array = np.frombuffer(data, _DTYPES[kind])
+        array = numbers_of(values, kind)
         require(kind is not float or self._fresh or not np.isnan(array).any(), "a NaN")
         return array
 

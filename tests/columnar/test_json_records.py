@@ -1,0 +1,46 @@
+"""JSON that is decoded a few lines at a time gives the columns that whole lines would."""
+
+import json
+import random
+import re
+
+import pytest
+
+from daskmr.columnar import BadRows, json_records
+from daskmr.columnar.json_records import loads
+from daskmr.columnar.text import Text
+from tests.columnar.test_parsing_kernels import compare_fields, json_value
+
+
+@pytest.fixture(autouse=True)
+def few_lines_at_once(monkeypatch):
+    monkeypatch.setattr(json_records, "_LINES_AT_ONCE", 7)
+    monkeypatch.setattr(json_records, "_history", json_records._History())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_known_fields_of_any_types_are_those_of_python(seed):
+    rng = random.Random(seed)
+    rows = [json_value(rng, 0, str) for _ in range(60)]
+    rows = [row for row in rows if not re.search("NaN|ud800|1e999", row)]
+    spoiled = sorted(rng.sample(range(len(rows)), 5))
+    lines = [row[1:] if n in spoiled else row for n, row in enumerate(rows)]
+    values = [json.loads(row) for n, row in enumerate(rows) if n not in spoiled]
+    for _ in range(2):
+        with pytest.raises(BadRows) as refusal:
+            loads(Text.of(lines))
+        assert refusal.value.rows.nonzero()[0].tolist() == spoiled
+        compare_fields(refusal.value.rest, values, random.Random(seed))
+        # Objects that were needed whole would not be decoded as fields.
+        for paths in json_records._history.paths:
+            paths -= {path for path in paths if {json_records._WHOLE, 'q"', ""} & {*path}}
+
+
+def test_a_field_may_change_its_type_between_lines(monkeypatch):
+    kinds = [1, 2**70, "x", None, 1.5, True, [1, "y"], "a\nb"]
+    records = [{"a": {"b": kind}} for kind in kinds for _ in range(7)] + [{"a": {}}] * 7
+    lines = Text.of(list(map(json.dumps, records)))
+    loads(lines).field("a").get("b")
+    monkeypatch.setattr(json_records, "_whole", None)
+    wanted = [record["a"].get("b") for record in records]
+    assert repr(loads(lines).field("a").get("b").tolist()) == repr(wanted)
