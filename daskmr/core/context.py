@@ -38,15 +38,14 @@ class NeedsOneProcess(DaskmrError):
 
 
 class NeedsWholeFiles(DaskmrError):
-    """A mapper's answer depends on where its input is cut, so the job starts again with no cuts.
+    """A mapper's answer may depend on where its input is cut, so the job starts again with none.
 
-    ``reason`` is a clause to follow "because". The user is told of it if it ``is_news``.
+    ``reason`` is a clause to follow "because".
     """
 
-    def __init__(self, reason: str, is_news: bool = True) -> None:
-        super().__init__(reason, is_news)
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
         self.reason = reason
-        self.is_news = is_news
 
     def __str__(self) -> str:
         return f"the input must not be cut, because {self.reason}; give the job partitions=1"

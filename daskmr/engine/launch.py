@@ -160,7 +160,7 @@ def _uncut(need: NeedsWholeFiles, given: Input, options: Options) -> tuple[Input
     whole = given.with_whole_files() if isinstance(given, Source) else None
     if whole is None and options.partitions == 1:
         raise need
-    if need.is_news and not options.front_end.quiet:
+    if not options.front_end.quiet:
         what = "all of the input" if whole is None else "each whole file"
         print(f"daskmr: giving {what} to one mapper, because {need.reason}", file=sys.stderr)
     return (given, replace(options, partitions=1)) if whole is None else (whole, options)
