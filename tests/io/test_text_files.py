@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import os
+import shutil
 import subprocess
 import sys
 import traceback
@@ -134,6 +135,26 @@ def test_a_folder_is_read_in_order_without_its_hidden_files(files):
         pairs = files.pairs(read_text(spelling), 3)
         assert [(os.path.normpath(key), line) for key, line in pairs] == expected
     assert files.records(read_text(["in/_SUCCESS", "in/_t*/*/y"])) == ["_SUCCESS", "_temporary/0/y"]
+
+
+@pytest.mark.parametrize("name", ["_a.txt", "day/_temporary/0/part-00000"])
+def test_a_folder_does_not_seem_empty_because_all_its_data_is_left_out(files, name):
+    def spellings():
+        fsspec.filesystem("memory").put("_in/", "/left-out/", recursive=True)
+        archives = [shutil.make_archive("in", kind, "_in") for kind in ("zip", "gztar")]
+        return "_in", "memory://left-out/", *archives
+
+    files.make("_in/.gitkeep")
+    assert [files.records(read_text(path)) for path in spellings()] == [[]] * 4
+    files.make(f"_in/{name}", "a line")
+    for path in spellings():
+        with pytest.raises(
+            InputError, match=r"no files but under names that start with _.* '_[at]"
+        ):
+            files.records(read_text(path))
+    files.make("_in/_SUCCESS")
+    assert [files.records(read_text(path)) for path in spellings()] == [[]] * 4
+    fsspec.filesystem("memory").rm("/left-out", recursive=True)
 
 
 def test_spaces_and_brackets_are_part_of_a_name(files, monkeypatch):

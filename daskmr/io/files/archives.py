@@ -22,7 +22,7 @@ from daskmr.io.files.compression import archive_kind, compression_of
 from daskmr.io.files.listing import InputFile, Piece, load_whole
 from daskmr.io.files.members import Archive, Member, OpenArchive
 from daskmr.io.files.partitions import Manifest, parse_manifest, types_in_table
-from daskmr.io.files.signatures import refuse_table_in_archive
+from daskmr.io.files.signatures import refuse_all_hidden, refuse_table_in_archive
 from daskmr.io.files.storage import MANIFEST, Pin, is_hidden, without_query
 
 #: Archives are opened within each other to this depth. A crafted one can hold itself.
@@ -124,6 +124,8 @@ def _files(archive: OpenArchive, pattern: str) -> Iterator[InputFile]:
     if wanted and not chosen:
         problem = "no member has this name or matches it as a pattern"
         raise MissingInputError(problem, place=f"{name}/{pattern}")
+    if not chosen:
+        refuse_all_hidden(name, seen)
 
 
 def _manifests(file: InputFile) -> dict[str, Manifest]:

@@ -22,7 +22,7 @@ from daskmr.io.files.pinning import (
     Fingerprint,
     Version,
 )
-from daskmr.io.files.signatures import refuse_table
+from daskmr.io.files.signatures import refuse_all_hidden, refuse_table
 from daskmr.io.files.storage import (
     JOURNAL,
     LOCAL,
@@ -252,6 +252,9 @@ def _expand(name: str, options: StorageOptions) -> Iterator[Found]:
     refuse_table(name, storage, root, (found.path for found in entries))
     # A pattern may spell out a hidden name, and may match both a folder and a file in it.
     entries = list({e.path: e for e in entries if entry is None or not e.is_hidden}.values())
+    if not entries:
+        hidden = storage.glob(f"{glob.escape(root).rstrip('/')}/**/_*")
+        refuse_all_hidden(name, (found.path[len(root) :] for found in hidden))
     if storage is LOCAL:
         entries = _without_aliases(entries, root)
     prefix = os.path.join(typed_root, "")

@@ -11,7 +11,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from daskmr.errors import InputError
-from daskmr.io.files.storage import Storage
+from daskmr.io.files.storage import Storage, is_hidden
 
 #: How many of a file's first bytes ``refuse_by_content`` needs.
 SIGNATURE_BYTES = 512
@@ -109,6 +109,19 @@ def refuse_table_in_archive(name: str, members: Iterable[str], chosen: Collectio
         for table, log in sorted(logs):
             if any(path.startswith(table) for path in parquet):
                 raise _table_error(name, table.rstrip("/") or name, log)
+
+
+def refuse_all_hidden(name: str, paths: Iterable[str]) -> None:
+    """Raise an error if a folder that seems empty has ``paths`` within it that may be its data."""
+    hidden = {part for path in paths for part in re.split(r"[/\\]", path) if part.startswith("_")}
+    hidden = set(filter(is_hidden, hidden))
+    # A job that had nothing to write may leave only its marker.
+    if hidden and "_SUCCESS" not in hidden:
+        raise InputError(
+            f"it has no files but under names that start with _, such as {min(hidden)!r}, and those"
+            " are left out; to read them, spell the _ in a path or a pattern",
+            place=name,
+        )
 
 
 def _table_error(name: str, table: str, log: str) -> InputError:
