@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import os
+import sys
 import zlib
 
 import fsspec
@@ -153,6 +154,8 @@ def test_text_that_only_resembles_a_signature_is_read(files):
 
 
 def test_many_tiny_files_are_read_in_order_by_workers_that_start_early(files, monkeypatch):
+    # With this module loaded, the job may be for a cluster, and so starts no workers early.
+    monkeypatch.delitem(sys.modules, "distributed", raising=False)
     monkeypatch.setattr(listing, "_MANY_FILES", 30)
     events, pin = [], LocalStorage.pin
     monkeypatch.setattr(pool, "warm_up", lambda *_: events.append("workers"))
