@@ -3,6 +3,15 @@
 import logging
 from contextlib import contextmanager
 
+#: Dask's settings for a cluster that stays up between tests. By default it watches itself so
+#: closely that it takes a tenth of a core while it has nothing to do.
+RESTFUL = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.memory.monitor-interval": "1s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+}
+
 
 @contextmanager
 def loopback_cluster(workers=2, security=None, **options):
@@ -24,6 +33,7 @@ def loopback_cluster(workers=2, security=None, **options):
     with (
         # Or the cluster would retire a worker that a test has killed twice, 15 s apart.
         dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        dask.config.set(RESTFUL),
         SpecCluster(
             seeded,
             {"cls": Scheduler, "options": {**scheduler, "dashboard": False}},

@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import signal
@@ -22,6 +23,13 @@ os.environ.pop("DASK_SCHEDULER_ADDRESS", None)
 os.environ["DASK_DASKMR__DASHBOARD_PORT"] = "0"
 # Warnings are errors in the workers and scripts that tests start too.
 os.environ["PYTHONWARNINGS"] = "error"
+# The cycle collector's default pace suits a far smaller process.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    """The tests and their libraries stay to the end, so the cycle collector can pass them over."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -27,20 +27,31 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+        flags = ["--disable-quic", "--disable-gpu"]
+        browser = playwright.chromium.launch(executable_path=path, args=flags)
+        # A new tab takes most of a second, so the tests of a module take turns with one.
+        tab = browser.new_page()
+        tab.set_default_timeout(90_000)
+        tab.add_init_script(PATIENT)
         yield browser
         browser.close()
 
 
 @pytest.fixture
 def page(browser):
-    """A browser tab that keeps a list of what it ``asked_for``, and fails on a script error."""
-    page = browser.new_page(viewport={"width": 1280, "height": 800})
-    page.set_default_timeout(90_000)
-    page.add_init_script(PATIENT)
+    """A blank tab that keeps a list of what it ``asked_for``, and fails on a script error."""
+    [page] = browser.contexts[0].pages
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.emulate_media(media="screen", color_scheme="light")
     page.asked_for, errors = [], []
-    page.on("request", lambda request: page.asked_for.append(request.url))
-    page.on("pageerror", lambda error: errors.append(error) if "/daskmr" in page.url else None)
+    listeners = {
+        "request": lambda request: page.asked_for.append(request.url),
+        "pageerror": lambda error: errors.append(error) if "/daskmr" in page.url else None,
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
     yield page
-    page.close()
+    page.goto("about:blank")
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
     assert not errors

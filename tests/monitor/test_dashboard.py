@@ -18,6 +18,7 @@ from urllib.error import HTTPError
 from urllib.parse import urljoin
 from urllib.request import ProxyHandler, build_opener
 
+import dask
 import psutil
 import pytest
 from distributed import Client, Security, get_worker
@@ -25,7 +26,9 @@ from distributed import Client, Security, get_worker
 import daskmr
 from daskmr import Job, JobError
 from daskmr.engine.cluster.dashboard import local_client
+from daskmr.engine.local import processes
 from daskmr.monitor.publishing import ENDED, RUNNING, brief_of
+from tests.clusters import RESTFUL
 from tests.monitor.stand_ins import metrics_of
 from tests.waiting import have_ended, until
 
@@ -39,7 +42,11 @@ def get(url):
 
 @pytest.fixture(scope="module")
 def client():
-    return local_client(2)
+    with dask.config.set(RESTFUL):
+        client = local_client(2)
+    yield client
+    client.close()
+    processes.close([client.host])
 
 
 def total(word, counts):
