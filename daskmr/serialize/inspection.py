@@ -56,6 +56,23 @@ def is_users(module: object) -> bool:
     return isinstance(module, types.ModuleType) and _is_users_file(vars(module).get("__file__"))
 
 
+def modules_named(words: Iterable[str]) -> list[str]:
+    """Return the imported modules whose names, or the last parts of those, are among ``words``."""
+    names = tuple(sys.modules)
+    positions = _positions_by_word(names)
+    return [names[n] for n in sorted({n for word in words for n in positions.get(word, ())})]
+
+
+@functools.lru_cache(maxsize=1)
+def _positions_by_word(names: tuple[str, ...]) -> dict[str, list[int]]:
+    # A script may have thousands of modules, and each task asks about them several times.
+    positions: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        for word in name, name.rpartition(".")[2]:
+            positions.setdefault(word, []).append(position)
+    return positions
+
+
 def is_users_spec(spec: ModuleSpec) -> bool:
     """Tell the same of a module that has not been imported."""
     if spec.origin is None:  # It is a folder without `__init__.py`.

@@ -22,6 +22,7 @@ from daskmr.serialize.inspection import (
     is_users,
     is_users_definition,
     is_written_in_c,
+    modules_named,
 )
 from daskmr.serialize.markers import keep_identities
 from daskmr.serialize.state.fingerprints import DEFINITIONS, fingerprint, is_generator
@@ -231,9 +232,8 @@ class Variables:
                 add()
             if not self._waiting:
                 self._looked_for_modules = len(sys.modules), len(self.names)
-                for name, module in list(sys.modules.items()) if self.names else ():
-                    is_named = name in self.names or name.rpartition(".")[2] in self.names
-                    if is_named and name != "__main__" and is_users(module):
+                for name in modules_named(self.names) if self.names else ():
+                    if name != "__main__" and is_users(module := sys.modules.get(name)):
                         self._open(module, "")
 
     def _enter_root(self, root: Any) -> None:
