@@ -20,6 +20,10 @@ PADDING = 256
 REACH = 56
 #: Most runs of one class of characters are shorter than this.
 _SHORT_RUN = 16
+#: Comparing a needle at this share of a text's places takes as long as a scan for one more byte.
+_FEW_PLACES = 1 / 64
+#: A byte is rare if it makes up no more than this share of a sample.
+_RARE, _SAMPLE_BYTES = 1 / 24, 4096
 #: ``LOW_BYTES[n]`` keeps the first ``n`` bytes of a little-endian word.
 LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
 
@@ -324,16 +328,37 @@ class Buffer:
         """Return every place where ``needle`` starts, overlapping or not."""
         if needle not in self._places:
             room = max(self.size - len(needle) + 1, 0)
-            found = self.bytes[:room] == needle[0]
-            # Three of its bytes leave few places, and only those are compared with the rest.
-            scanned = {len(needle) // 2, len(needle) - 1} - {0}
-            for offset in scanned:
+            # Its rarest bytes leave few places, and only those are compared with the rest.
+            offset, *others = self._by_rarity(needle)
+            found = self.bytes[offset : offset + room] == needle[offset]
+            share = self._shares[needle[offset]] if others else 0
+            while others and share > _FEW_PLACES:
+                offset = others.pop(0)
                 found &= self.bytes[offset : offset + room] == needle[offset]
+                share *= self._shares[needle[offset]] ** 0.5  # The bytes of a word go together.
             places = np.flatnonzero(found)
-            if len(needle) > 3:
-                places = places[self.has_at(places, needle)]
-            self._places[needle] = places
+            self._places[needle] = places[self.has_at(places, needle)] if others else places
         return self._places[needle]
+
+    def likely_places(self, needle: bytes) -> Array:
+        """Return the ``places`` of ``needle``, and perhaps others, if a shared scan gives those."""
+        offset = self._by_rarity(needle)[0]
+        if self._shares[needle[offset]] > _RARE or not needle.isascii():
+            return self.places(needle)
+        places = self.places(needle[offset : offset + 1])
+        return places[places.searchsorted(offset) :] - offset
+
+    def _by_rarity(self, needle: bytes) -> list[int]:
+        """Return the offsets of the bytes of ``needle``, from the rarest here to the commonest."""
+        if len(needle) == 1:
+            return [0]
+        return sorted(range(len(needle)), key=lambda offset: self._shares[needle[offset]])
+
+    @cached_property
+    def _shares(self) -> list[float]:
+        """About what share of the text each byte makes up."""
+        sample = self.bytes[self.size // 2 :][:_SAMPLE_BYTES]
+        return (np.bincount(sample, minlength=256) / max(len(sample), 1)).tolist()  # type: ignore[no-any-return]
 
     def recased(self, method: str) -> tuple[Buffer, Array]:
         """Return the text in ``"lower"`` or ``"upper"`` case, with every character in its place.

@@ -11,6 +11,8 @@ that are left are *undecided*, and Python must match their rows.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +24,12 @@ from daskmr.columnar.patterns import (
     Choice,
     Elements,
     Literal,
+    Look,
     Loop,
     Mark,
     Run,
+    inner_marks,
+    openers,
     shortest,
 )
 from daskmr.columnar.text import Text
@@ -71,7 +76,7 @@ class Matcher:
         self._buffer = text.buffer
         self._starts = text.starts
         self._work = (len(places) + _STEP_COST) * (2 * len(elements) + _SPARE_STEPS)
-        self._optional = set(_inner_marks(elements))
+        self._optional = set(inner_marks(elements))
         self.verdicts = np.zeros(len(places), np.uint8)
         self.marks = np.full((2 * groups + 2, len(places)), -1)
         self.marks[0] = places
@@ -115,6 +120,8 @@ class Matcher:
                 places = places + sizes
             elif isinstance(element, Anchor):
                 alive &= self._is_at(element, attempts)
+            elif isinstance(element, Look):
+                self._look(element, attempts, alive)
             elif isinstance(element, Run):
                 lows, places = self._run(element, attempts, alive)
                 if not _is_forced(element, rest, self._buffer):
@@ -179,6 +186,19 @@ class Matcher:
         after = words.take(places, mode="clip") & (places < limits)
         return np.not_equal(after, words.take(places - 1, mode="clip") > is_first)
 
+    def _look(self, look: Look, attempts: _Attempts, alive: Array) -> None:
+        """Match the body of ``look`` by itself, and update ``alive``."""
+        rows, buffer = np.flatnonzero(alive), self._buffer
+        numbers, places, limits = (array.take(rows) for array in attempts[:3])  # type: ignore[attr-defined]
+        text, has_room = Text(buffer, self._starts.take(numbers), limits), np.ones(len(rows), bool)
+        if look.is_behind:  # Python allows only a body of one length.
+            before = Text(buffer, text.starts, places)
+            has_room = before.lengths() >= (length := shortest(look.body))
+            places = before.slice(slice(-length, None)).starts if length else places
+        verdicts = Matcher(look.body, 0, text, places).verdicts * has_room
+        self.verdicts[numbers[verdicts == UNDECIDED]] = UNDECIDED
+        alive[rows] = verdicts == (MATCHED if look.is_wanted else FAILED)
+
     def _run(self, run: Run, attempts: _Attempts, alive: Array) -> tuple[Array, Array]:
         """Return the first and the last place where a run may end, and update ``alive``."""
         places, buffer = attempts.places, self._buffer
@@ -216,7 +236,9 @@ class Matcher:
         if not alive.any():
             return
         if isinstance(following, Literal):
-            stops = self._buffer.places(following.text.encode())
+            # A lazy run mostly ends at the first such place, so a few false ones cost little.
+            find = self._buffer.places if is_greedy else self._buffer.likely_places
+            stops = find(following.text.encode())
         else:
             firsts = first_bytes(rest, self._buffer)
             stops = np.flatnonzero(np.append(firsts, True))
@@ -290,15 +312,6 @@ def _stencil(elements: Elements, buffer: Buffer) -> _Stencil:
     return stencil
 
 
-def _inner_marks(elements: Elements) -> Iterator[int]:
-    """Yield the numbers of the marks that are within a choice or a loop."""
-    for element in elements:
-        if isinstance(element, Choice | Loop):
-            for inner in element.options if isinstance(element, Choice) else [element.body]:
-                yield from (one.number for one in inner if isinstance(one, Mark))
-                yield from _inner_marks(inner)
-
-
 def _words(element: object) -> list[bytes]:
     """Return the options of a choice among literals, if no two can match at one place."""
     options = element.options if isinstance(element, Choice) else ()
@@ -312,16 +325,23 @@ def _is_forced(run: Run, rest: Elements, buffer: Buffer) -> bool:
     """Tell whether a run has only one length that is worth trying, which is its longest."""
     if run.least == run.most or run.manner == "possessive":
         return True
-    following = next((one for one in rest if not isinstance(one, Mark)), None)
-    if isinstance(following, Literal):
-        return not run.test(following.text[0])
-    if isinstance(following, Run) and following.least:
-        return not alphabet(run.test).compared(alphabet(following.test), buffer).any()
-    if isinstance(following, Anchor) and following.word:
-        return run.least > 0 and is_in_words(run, following, buffer)
-    if isinstance(following, Anchor):
-        return following.name == "Z" or (following.name == "$" and not run.test("\n"))
-    return following is None and run.manner == "greedy"
+    following, may_end = openers(rest)
+    if may_end and run.manner == "lazy":
+        return False
+    return all(_is_never_inside(one, run, buffer) for one in following)
+
+
+def _is_never_inside(element: object, run: Run, buffer: Buffer) -> bool:
+    """Tell whether ``element`` is sure to fail at any place where ``run`` could go on."""
+    if isinstance(element, Literal):
+        return not run.test(element.text[0])
+    if isinstance(element, Run):
+        return not alphabet(run.test).compared(alphabet(element.test), buffer).any()
+    if not isinstance(element, Anchor):
+        return False
+    if element.word:
+        return run.least > 0 and is_in_words(run, element, buffer)
+    return element.name == "Z" or (element.name == "$" and not run.test("\n"))
 
 
 def is_in_words(run: Run, edge: Anchor, buffer: Buffer) -> bool:
@@ -331,13 +351,12 @@ def is_in_words(run: Run, edge: Anchor, buffer: Buffer) -> bool:
 
 def first_bytes(elements: Elements, buffer: Buffer) -> Array:
     """Return a mask that has at least the places of ``buffer`` where ``elements`` can match."""
-    element = next((one for one in elements if not isinstance(one, Mark | Anchor)), None)
-    if not isinstance(element, Literal | Run | Choice) or not shortest((element,)):
+    firsts, may_be_empty = openers(elements, Mark | Anchor | Look)
+    if may_be_empty:
         mask = np.ones(buffer.size, bool)
-    elif isinstance(element, Literal):
-        mask = buffer.bytes == element.text.encode()[0]
-    elif isinstance(element, Run):
-        mask = buffer.mask(alphabet(element.test))
     else:
-        mask = np.logical_or.reduce([first_bytes(option, buffer) for option in element.options])
+        leads = {one.text.encode()[0] for one in firsts if isinstance(one, Literal)}
+        tests = {one.test for one in firsts if isinstance(one, Run)}
+        masks = (buffer.mask(alphabet(test)) for test in tests)
+        mask = reduce(np.logical_or, chain(masks, (buffer.bytes == lead for lead in leads)))
     return mask if buffer.ascii else mask & (buffer.bytes & 0xC0 != 0x80)

@@ -65,7 +65,15 @@ class Loop(NamedTuple):
     body: Elements
 
 
-Elements: TypeAlias = tuple[Literal | Run | Mark | Anchor | Choice | Loop, ...]
+class Look(NamedTuple):
+    """A test of whether a ``body`` with no groups comes next, or has just ended."""
+
+    body: Elements
+    is_behind: bool
+    is_wanted: bool
+
+
+Elements: TypeAlias = tuple[Literal | Run | Mark | Anchor | Choice | Loop | Look, ...]
 
 
 @lru_cache(maxsize=64)
@@ -90,6 +98,37 @@ def shortest(elements: Elements) -> int:
         elif isinstance(element, Literal | Run):
             total += len(element.text) if isinstance(element, Literal) else element.least
     return total
+
+
+def openers(elements: Elements, passed: Any = Mark) -> tuple[Elements, bool]:
+    """Return the simple elements that may come first, and whether all of them can be left out.
+
+    Those of the types ``passed`` are passed over.
+    """
+    found: Elements = ()
+    for element in (one for one in elements if not isinstance(one, passed)):
+        if isinstance(element, Choice | Loop):
+            inner = [openers(option, passed) for option in _options(element)]
+            found += tuple(one for firsts, _ in inner for one in firsts)
+            is_optional = any(may_be_empty for _, may_be_empty in inner)
+        else:
+            found += (element,)
+            is_optional = isinstance(element, Run) and not element.least
+        if not is_optional:
+            return found, False
+    return found, True
+
+
+def inner_marks(elements: Elements) -> Iterator[int]:
+    """Yield the numbers of the marks that are within a choice or a loop."""
+    for element in elements:
+        for option in _options(element) if isinstance(element, Choice | Loop) else ():
+            yield from (one.number for one in option if isinstance(one, Mark))
+            yield from inner_marks(option)
+
+
+def _options(element: Choice | Loop) -> tuple[Elements, ...]:
+    return element.options if isinstance(element, Choice) else (element.body, ())
 
 
 def _sequence(tree: Any, flags: int) -> Elements:
@@ -122,6 +161,11 @@ def _element(name: str, argument: Any, flags: int) -> Iterator[Any]:
         yield from (Mark(2 * group), *inner, Mark(2 * group + 1)) if group else inner
     elif name == "BRANCH":
         yield Choice(tuple(_sequence(option, flags) for option in argument[1]))
+    elif name in ("ASSERT", "ASSERT_NOT"):
+        inner = _sequence(argument[1], flags)
+        if any(inner_marks((Loop(inner),))):
+            raise NotImplementedError
+        yield Look(inner, argument[0] < 0, name == "ASSERT")
     elif name == "AT" and argument.name == "AT_BOUNDARY":
         yield Anchor("b", _test(r"\w", flags & re.ASCII))
     elif name == "AT" and not flags & re.MULTILINE:

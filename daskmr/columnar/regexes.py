@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import reduce
 from itertools import chain
 from typing import Any
 
@@ -15,16 +16,18 @@ import numpy as np
 from daskmr.columnar import require
 from daskmr.columnar.buffer import Array, Buffer, alphabet, rank
 from daskmr.columnar.columns import Column, Dicts, Lists, Nones, Nullable, Tuples
-from daskmr.columnar.formatting import glued, joined
+from daskmr.columnar.containers.sequences import iterated
+from daskmr.columnar.formatting import joined
 from daskmr.columnar.matching import FAILED, MATCHED, UNDECIDED, Matcher, first_bytes, is_in_words
 from daskmr.columnar.patterns import (
     ENDLESS,
     Anchor,
     Elements,
     Literal,
-    Mark,
+    Look,
     Run,
     elements_of,
+    openers,
     shortest,
 )
 from daskmr.columnar.splitting import runs
@@ -33,6 +36,7 @@ from daskmr.core.classes import lazy_dataclass
 
 #: Each attempt has a row in several arrays.
 _FEW_ATTEMPTS, _MAX_ATTEMPTS = 2**12, 2**21
+_FEW_UNDECIDED = 100
 _REFERENCE = re.compile(r"\\([1-9](?!\d)|g<\w{1,99}>)", re.ASCII)
 
 
@@ -173,30 +177,53 @@ def matched(pattern: re.Pattern[str], text: Text, method: str) -> Any:
     return _where_valid(Matches(pattern, method, text, marks), marks[1] >= 0)
 
 
-def _everywhere(elements: Elements, groups: int, text: Text) -> tuple[Array, Matcher, Array | None]:
-    """Try a pattern that is never empty wherever it may begin. Return the row of each attempt.
+def _beginnings(elements: Elements, text: Text) -> tuple[Array, Array | None]:
+    """Return the places at which to try a pattern that is never empty.
 
     If it begins with an endless run, and fails at the start of that, then it fails further on in it
     too. So those places are passed over, and returned as a mask.
     """
-    buffer, passed_over = text.buffer, None
-    first = next(one for one in elements if not isinstance(one, Mark))
-    if isinstance(first, Literal):
-        places = buffer.places(encode(first.text))
-    else:
-        mask = first_bytes(elements, buffer)
-        unlikely = np.zeros(buffer.size + 1, bool)
-        if isinstance(first, Run) and first.least and first.most == ENDLESS:
-            inside = buffer.mask(alphabet(first.test))
-            np.logical_and(inside[1:], inside[:-1], out=unlikely[1:-1])
-            passed_over = unlikely
-        elif isinstance(first, Anchor) and first.word:
-            words = buffer.mask(alphabet(first.word))
-            np.equal(words[1:], words[:-1], out=unlikely[1:-1])
-        unlikely[text.starts] = False
-        places = np.flatnonzero(mask > unlikely[:-1])
+    buffer, firsts = text.buffer, openers(elements)[0]
+    match firsts:
+        case (Literal(word),):
+            return buffer.places(encode(word)), None
+        case (Look((Literal(word),), is_behind=True, is_wanted=True),):
+            return buffer.places(encode(word)) + len(encode(word)), None
+        case (Look((Run(test, 1, 1),), is_behind=True, is_wanted=True),):
+            follows = buffer.mask(alphabet(test))[:-1]
+            return 1 + np.flatnonzero(first_bytes(elements, buffer)[1:] & follows), None
+        case (Anchor(word=test),) if test:
+            within = _after_alike(buffer.mask(alphabet(test)), text, np.equal)
+            return np.flatnonzero(first_bytes(elements, buffer) > within[:-1]), None
+    if any(isinstance(first, Anchor | Look) for first in firsts):
+        return np.flatnonzero(first_bytes(elements, buffer)), None
+    masks, insides = [], []
+    for first in firsts:
+        is_run = isinstance(first, Run)
+        masks.append(first_bytes((first._replace(least=1) if is_run else first,), buffer))  # type: ignore[call-arg]
+        if isinstance(first, Run) and first.most == ENDLESS:
+            insides.append(_after_alike(buffer.mask(alphabet(first.test)), text, np.logical_and))
+            masks[-1] = masks[-1] > insides[-1][:-1]
+    passed_over = reduce(np.logical_or, insides) if insides else None
+    return np.flatnonzero(reduce(np.logical_or, masks)), passed_over
+
+
+def _after_alike(mask: Array, text: Text, are_alike: np.ufunc) -> Array:
+    """Say which places, up to the end of the buffer, start no row and are like the one before."""
+    found = np.zeros(len(mask) + 1, bool)
+    are_alike(mask[1:], mask[:-1], out=found[1:-1])
+    found[text.starts] = False
+    return found
+
+
+def _everywhere(elements: Elements, groups: int, text: Text) -> tuple[Array, Matcher, Array | None]:
+    """Try a pattern at its ``_beginnings``. Return the row of each attempt too."""
+    places, passed_over = _beginnings(elements, text)
     lows = rank(places, text.starts)
     counts = rank(places, text.ends) - lows
+    words = [one.text for one in elements if isinstance(one, Literal)]
+    if words and len(places) > 2 * len(text):  # A row without one of these needs no attempts.
+        counts *= text.contains(max(words, key=len))
     # Python is quicker if a match may begin almost anywhere.
     most = min(max(text.sizes.sum() // 3, _FEW_ATTEMPTS), _MAX_ATTEMPTS)
     require(counts.sum() <= most, "too many places to match")
@@ -218,14 +245,14 @@ def _all_matches(pattern: re.Pattern[str], text: Text) -> tuple[Array, Array]:
     undecided[owners[matcher.verdicts == UNDECIDED]] = True
     found = np.flatnonzero(matcher.verdicts == MATCHED)
     owners, marks = owners.take(found), matcher.marks.take(found, axis=1)
-    # A match that starts inside an earlier one is dropped. If it also ends after it, then which
-    # of the later ones count depends on that, and Python is asked.
-    starts, ends = (marks[n] + owners.astype(np.int64) * (text.buffer.size + 1) for n in (0, 1))
-    reach = np.concatenate(([0], np.maximum.accumulate(ends)))[:-1]
-    is_kept = starts >= reach
-    undecided[owners[~is_kept & (ends > reach)]] = True
+    shifts = owners.astype(np.int64) * (text.buffer.size + 1)
+    is_kept = _in_turn(marks[0] + shifts, marks[1] + shifts)
     if passed_over is not None:
-        undecided[owners[passed_over.take(marks[1]) & (marks[1] < text.ends.take(owners))]] = True
+        is_inside = passed_over.take(marks[1]) & (marks[1] < text.ends.take(owners))
+        undecided[owners[is_kept & is_inside]] = True
+    # Python takes longer to give the spans of its matches than to make the whole call.
+    count = np.count_nonzero(undecided)
+    require(count <= max(len(text) // 4, _FEW_UNDECIDED), "a pattern with much backtracking")
     is_kept &= ~undecided.take(owners)
     if not is_kept.all():
         owners, marks = owners[is_kept], marks.compress(is_kept, axis=1)
@@ -234,6 +261,19 @@ def _all_matches(pattern: re.Pattern[str], text: Text) -> tuple[Array, Array]:
     rows, others = _by_python(pattern, "finditer", text, np.flatnonzero(undecided))
     places = owners.searchsorted(rows)
     return np.insert(owners, places, rows), np.insert(marks, places, others, axis=1)
+
+
+def _in_turn(starts: Array, ends: Array) -> Array:
+    """Say which matches are found by a search that goes on from the end of each one it finds."""
+    is_kept = np.ones(len(starts) + 1, bool)
+    reach = np.maximum.accumulate(ends)[:-1]
+    is_kept[1:-1] = starts[1:] >= reach
+    if (~is_kept[1:-1] & (ends[1:] > reach)).any():
+        # Each match that is kept leads to another, and each round doubles the length of the jumps.
+        jumps = np.append(starts.searchsorted(ends), len(starts))
+        while not is_kept.take(reached := jumps[is_kept]).all():
+            is_kept[reached], jumps = True, jumps.take(jumps)
+    return is_kept[:-1]
 
 
 def _whole_runs(elements: Elements, text: Text) -> tuple[Array, Array] | None:
@@ -292,23 +332,56 @@ def finditer(pattern: re.Pattern[str], text: Text) -> Lists:
 
 def split(pattern: re.Pattern[str], text: Text, maxsplit: int = 0) -> Lists:
     """Return ``pattern.split(row, maxsplit)``."""
-    require(not pattern.groups and maxsplit >= 0, "an unusual pattern")
+    require(maxsplit >= 0, "an unusual pattern")
     owners, marks = _all_matches(pattern, text := text.dense())
     if maxsplit:
         is_kept = np.ones(len(owners), bool)
         is_kept[maxsplit:] = owners[maxsplit:] != owners[:-maxsplit]
         owners, marks = owners[is_kept], marks.compress(is_kept, axis=1)
+    require(marks.min(initial=0) >= 0, "a group that takes no part")
     return _gaps(text, owners, marks)
 
 
 def _gaps(text: Text, owners: Array, marks: Array) -> Lists:
-    """Return the text of each row before, between and after its matches."""
-    counts = np.bincount(owners, minlength=len(text)) + 1
-    stops, before = counts.cumsum(), np.arange(len(owners)) + owners
+    """Return the text of each row before, between and after its matches, and their groups."""
+    step = len(marks) // 2
+    counts = step * np.bincount(owners, minlength=len(text)) + 1
+    stops, before = counts.cumsum(), np.arange(0, step * len(owners), step) + owners
     starts, ends = np.empty((2, stops[-1]), np.intp)
     starts[stops - counts], ends[stops - 1] = text.starts, text.ends
-    starts[before + 1], ends[before] = marks[1], marks[0]
+    starts[before + step], ends[before] = marks[1], marks[0]
+    for group in range(1, step):
+        starts[before + group], ends[before + group] = marks[2 * group : 2 * group + 2]
     return Lists(Text(text.buffer, starts, ends), stops - counts, stops)
+
+
+def _replaced(text: Text, owners: Array, bounds: Array, news: Text) -> Text:
+    """Return the rows with ``news`` in place of the matches that have these ``bounds``."""
+    gaps = _gaps(text, owners, bounds)
+    pieces: Any = gaps.items
+    # Each replacement goes after the gap that comes before its match.
+    sizes, before = pieces.sizes.copy(), np.arange(len(owners)) + owners
+    sizes[before] += news.sizes
+    sizes[gaps.ends - 1] += 1
+    ends = sizes.cumsum()
+    require_bytes(total := int(ends[-1]))
+    starts = ends - sizes
+    data = text.buffer.gathered(pieces.starts, pieces.sizes, starts, total)
+    news.buffer.copy(news.starts, news.sizes, data, (starts + pieces.sizes).take(before))
+    ends = ends.take(gaps.ends - 1) - 1
+    data[ends] = ord("\n")
+    return Text(Buffer(data.tobytes()), starts.take(gaps.starts), ends)
+
+
+def sub_each(text: Text, found: Any, news: Any) -> Text:
+    """Do ``sub`` with a function. ``found`` has each row's matches, and ``news`` what it gave."""
+    found, news = iterated(found), iterated(news).items
+    if not len(news):
+        return text
+    require(isinstance(found.items, Matches) and isinstance(news, Text), "an unusual replacement")
+    owners = found.owners()
+    bounds = found.items.marks[:2] + (text.starts.take(owners) - found.items.text.starts)
+    return _replaced(text, owners, bounds, news)
 
 
 def _sub_groups(pattern: re.Pattern[str], new: str, text: Text) -> Text:
@@ -321,15 +394,7 @@ def _sub_groups(pattern: re.Pattern[str], new: str, text: Text) -> Text:
     if not len(owners):
         return text
     pieces[1::2] = (_spans(text.buffer, marks, number) for number in numbers)
-    gaps = _gaps(text, owners, marks)
-    # Each match's replacement goes after the gap that comes before it.
-    places = np.arange(len(owners)) + owners + 1
-    order = np.insert(np.arange(len(gaps.items)), places, len(gaps.items) + np.arange(len(owners)))
-    items = Text.stacked([gaps.items, joined(*pieces)]).take(order)  # type: ignore[list-item]
-    items.require_copyable()
-    items, rows = glued([items]), np.arange(len(text))
-    firsts, lasts = 2 * gaps.starts - rows, 2 * gaps.ends - rows - 2
-    return Text(items.buffer, items.starts.take(firsts), items.ends.take(lasts))
+    return _replaced(text, owners, marks[:2], joined(*pieces))
 
 
 def sub(pattern: re.Pattern[str], new: str, text: Text) -> Text:

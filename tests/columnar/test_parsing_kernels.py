@@ -518,7 +518,11 @@ def regex(rng, depth=0):
         kind = rng.random()
         if kind < 0.1:
             parts.append(rng.choice(["^", "$", r"\b", r"\b", r"\Z"]))
-        elif kind < 0.35 and depth < 2:
+        elif kind < 0.17 and depth < 2:
+            behind = "".join(rng.choices(ATOMS, k=rng.randint(1, 2)))
+            look = rng.choice([f"<={behind}", f"<!{behind}", "=", "!"])
+            parts.append(f"(?{look}{'' if '<' in look else regex(rng, depth + 1)})")
+        elif kind < 0.4 and depth < 2:
             body = "|".join(regex(rng, depth + 1) for _ in range(rng.choice([1, 1, 2])))
             repeat = rng.choice(["", "", "", "?", "+", "*", "{2}", "{0,2}"])
             if sum(map(body.count, "+*?,")) > 2:  # Python could take hours over repeats of these.
@@ -606,4 +610,4 @@ def test_pythons_private_parser_gives_what_is_expected():
     assert run[1:] == (1, ENDLESS, "greedy")
     assert [char for char in " ,bd" if run.test(char)] == ["d"]
     assert elements_of(re.compile("()")) == (Mark(2), Mark(3))
-    assert elements_of(re.compile(r"(a)\1")) is elements_of(re.compile("(?=a)")) is None
+    assert elements_of(re.compile(r"(a)\1")) is elements_of(re.compile("(?=(a))")) is None
