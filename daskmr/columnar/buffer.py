@@ -126,19 +126,6 @@ def all_but(char: str) -> Alphabet:
     return Alphabet(char.__ne__, are_wide_inside=True)
 
 
-@lru_cache
-def _cased(method: str) -> tuple[Alphabet, Alphabet]:
-    """Return the characters that ``lower`` or ``upper`` changes, and those that are irregular."""
-    change = getattr(str, method)
-
-    def is_irregular(char: str) -> bool:
-        changed = change(char)
-        # A capital sigma's lower case depends on its neighbours.
-        return char == "Σ" or len(changed) != 1 or len(changed.encode()) != len(char.encode())
-
-    return Alphabet(lambda char: change(char) != char), Alphabet(is_irregular)
-
-
 class Buffer:
     """Valid UTF-8. Each scan is made when it is first needed, and once."""
 
@@ -153,7 +140,8 @@ class Buffer:
         self._tested: dict[Alphabet, int] = {}
         self._edges: dict[tuple[Alphabet, bool], tuple[Array, Array]] = {}
         self._places: dict[bytes, Array] = {}
-        self._cases: dict[str, tuple[Buffer, Array]] = {}
+        #: The text as ``lower`` and the like have changed it.
+        self.cases: dict[str, Buffer] = {}
 
     @cached_property
     def text(self) -> str:
@@ -179,6 +167,17 @@ class Buffer:
     def _continuations(self) -> Array:
         """The places of the bytes that are not the first of their character."""
         return np.flatnonzero(self.bytes.view(np.int8) < -64)
+
+    @cached_property
+    def _continuation_bits(self) -> Array:
+        return _packed(self.bytes.view(np.int8) < -64)
+
+    def continuations_in(self, starts: Array, sizes: Array) -> Array:
+        """Count the bytes that begin no character, in spans of at most ``REACH`` bytes."""
+        words = self._continuation_bits[starts >> 3]
+        words >>= starts & 7
+        words &= (1 << sizes) - 1
+        return bit_counts(words)
 
     @cached_property
     def _numbering(self) -> tuple[Array, Array]:
@@ -260,8 +259,7 @@ class Buffer:
                 words = np.packbits(mask, bitorder="little").view(f"<u{width // 8}")
                 words = words.astype(np.int64)
                 return (words, width) if width < REACH else (words & (1 << REACH) - 1, REACH)
-            bits = np.packbits(self.mask(chars), bitorder="little").tobytes() + bytes(8)
-            self._bits[chars] = np.ndarray(len(bits) - 7, "<i8", bits, strides=(1,))
+            self._bits[chars] = _packed(self.mask(chars))
         words = self._bits[chars][places >> 3]
         words >>= places & 7
         words &= (1 << REACH) - 1
@@ -360,27 +358,11 @@ class Buffer:
         sample = self.bytes[self.size // 2 :][:_SAMPLE_BYTES]
         return (np.bincount(sample, minlength=256) / max(len(sample), 1)).tolist()  # type: ignore[no-any-return]
 
-    def recased(self, method: str) -> tuple[Buffer, Array]:
-        """Return the text in ``"lower"`` or ``"upper"`` case, with every character in its place.
 
-        A letter such as ``İ`` would not fit there. The places of those are returned too.
-        """
-        if method not in self._cases:
-            changing, irregular = _cased(method)
-            odd = np.zeros(0, np.intp)
-            if irregular.has_wide(self):
-                odd = np.flatnonzero(self.mask(irregular))
-                regular = self.bytes.copy()
-                regular[odd] = 0
-                recased = Buffer(regular.tobytes()).recased(method)[0]
-            elif not changing.has_wide(self):
-                first = np.uint8(ord("A" if method == "lower" else "a"))
-                flips = (self.bytes - first < 26).view(np.uint8) * np.uint8(32)
-                recased = Buffer((self.bytes ^ flips).tobytes())
-            else:
-                recased = Buffer(getattr(self.text, method)().encode())
-            self._cases[method] = recased, odd
-        return self._cases[method]
+def _packed(mask: Array) -> Array:
+    """Return a view whose word ``n`` has the bits of ``mask`` from ``8 * n`` on."""
+    bits = np.packbits(mask, bitorder="little").tobytes() + bytes(8)
+    return np.ndarray(len(bits) - 7, "<i8", bits, strides=(1,))
 
 
 def begin_with(words: Array, head: bytes) -> Array:

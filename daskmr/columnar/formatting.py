@@ -119,6 +119,43 @@ def digits(numbers: Array, width: int = 1) -> Text:
     return Text(Buffer(data.tobytes()), starts, ends)
 
 
+def fixed_point(floats: Array, places: int) -> Text:
+    """Return ``format(row, f".{places}f")``. Python does those that are huge, or nearly ties."""
+    scaled = np.abs(floats) * 10.0**places
+    whole = np.rint(scaled)
+    # Below this size, the rounding of the product moves it by far less than the margin.
+    are_sure = (scaled < 2**40) & (np.abs(scaled - whole) < 0.499)
+    text = digits(np.where(are_sure, whole, 0).astype(np.int64), places + 1)
+    point = text.ends - places
+    parts: list[Part] = [_repeated("-", np.signbit(floats)), Text(text.buffer, text.starts, point)]
+    text = glued([*parts, ".", Text(text.buffer, point, text.ends)] if places else parts)
+    rows = np.flatnonzero(~are_sure)
+    return text.patched(rows, [f"{one:.{places}f}" for one in floats.take(rows).tolist()])
+
+
+def padded(text: Text, width: int, fill: str = " ", side: str = "<") -> Text:
+    """Return ``row.ljust(width, fill)``, or ``rjust`` for the side ``">"``."""
+    if not width or not (missing := np.maximum(width - text.lengths(), 0)).any():
+        return text
+    padding = _repeated(fill, missing)
+    return joined(text, padding) if side == "<" else joined(padding, text)
+
+
+def zero_filled(text: Text, width: int) -> Text:
+    """Return ``row.zfill(width)``."""
+    if not (missing := np.maximum(width - text.lengths(), 0)).any():
+        return text
+    after = text.starts + text.has_affix(("+", "-"), at_end=False)
+    sign, rest = Text(text.buffer, text.starts, after), Text(text.buffer, after, text.ends)
+    return joined(sign, _repeated("0", missing), rest)
+
+
+def _repeated(string: str, counts: Array) -> Text:
+    """Return ``string * row``."""
+    unit, starts = encode(string), np.zeros(len(counts), np.intp)
+    return Text(Buffer(unit * int(counts.max(initial=0))), starts, counts * len(unit))
+
+
 def has_exponent(floats: Array) -> Array:
     """Say which floats ``repr`` does not write as plain digits. msgspec spells those its way."""
     sizes = np.abs(floats)

@@ -7,24 +7,78 @@ from functools import cache
 
 import numpy as np
 
-from daskmr.columnar import require_rows
+from daskmr.columnar import require, require_rows
 from daskmr.columnar.buffer import Alphabet, Array, Buffer, alphabet
 from daskmr.columnar.text import Text, encode
 
 #: Stripping goes a byte at a time for all rows, and finishes in another way after this many.
 _MAX_ROUNDS = 32
+#: So many letters such as ``İ`` are replaced one by one. With more, Python changes their rows.
+_FEW_LETTERS = 4
 
 
 def recased(text: Text, method: str) -> Text:
-    """Return ``row.lower()`` or ``row.upper()``."""
-    if text.is_sparse:
-        return recased(text.apart(), method)
-    buffer, irregular = text.buffer.recased(method)
-    changed = Text(buffer, text.starts, text.ends, text.is_lines)
-    if not len(irregular):
-        return changed
-    rows = np.flatnonzero(text.holds(irregular))
-    return changed.patched(rows, list(map(getattr(str, method), text.take(rows).tolist())))
+    """Return ``row.lower()``, ``row.upper()`` or ``row.casefold()``."""
+    text, change = text.dense(), getattr(str, method)
+    buffer, irregular = text.buffer, _cased(method)[1]
+    if not irregular.has_wide(buffer):
+        return Text(_recased(buffer, method), text.starts, text.ends, text.is_lines)
+    codes = buffer.wide[1]
+    odd = set(map(chr, np.flatnonzero(np.bincount(codes[irregular.has(codes)])).tolist()))
+    if len(odd) <= _FEW_LETTERS and "Σ" not in odd:
+        for letter in odd:  # What a letter changes to is in that case already, and stays as it is.
+            text = text.replace(letter, change(letter))
+        return Text(_recased(text.buffer, method), text.starts, text.ends, text.is_lines)
+    are_odd = buffer.mask(irregular)
+    regular = _recased(Buffer((buffer.bytes * ~are_odd).tobytes()), method)
+    rows = np.flatnonzero(text.holds(np.flatnonzero(are_odd)))
+    return _with_python(Text(regular, text.starts, text.ends), text, rows, change)
+
+
+def _recased(buffer: Buffer, method: str) -> Buffer:
+    """Change the case of a text in which every character then keeps its place."""
+    if method not in buffer.cases:
+        first = np.uint8(ord("a" if method == "upper" else "A"))
+        data = buffer.bytes ^ (buffer.bytes - first < 26).view(np.uint8) * np.uint8(32)
+        if _cased(method)[0].has_wide(buffer):
+            places = buffer.wide[0]
+            changed = getattr(buffer.bytes.take(places).tobytes().decode(), method)()
+            data[places] = np.frombuffer(changed.encode(), np.uint8)
+        buffer.cases[method] = Buffer(data.tobytes())
+    return buffer.cases[method]
+
+
+@cache
+def _cased(method: str) -> tuple[Alphabet, Alphabet]:
+    """Return the characters that a method changes, and those of them that change their size."""
+    change = getattr(str, method)
+
+    def is_irregular(char: str) -> bool:
+        changed = change(char)
+        # A capital sigma's lower case depends on its neighbours.
+        return char == "Σ" or len(changed) != 1 or len(changed.encode()) != len(char.encode())
+
+    return Alphabet(lambda char: change(char) != char), Alphabet(is_irregular)
+
+
+def _with_python(answer: Text, text: Text, rows: Array, function: Callable[[str], str]) -> Text:
+    """Return ``answer``, with what ``function`` gives for some ``rows`` of ``text``."""
+    return answer.patched(rows, list(map(function, text.take(rows).tolist())))
+
+
+def titled(text: Text, method: str) -> Text:
+    """Return ``row.title()`` or ``row.capitalize()``. Python does the rows beyond ASCII."""
+    require(len(text.wide_rows) <= len(text) // 4, "text that is seldom ASCII")
+    lines = text.apart()
+    data = lines.buffer.bytes
+    are_letters = (data | 32) - np.uint8(ord("a")) < 26
+    are_first = np.zeros(len(data), bool)
+    if method == "title":
+        np.logical_not(are_letters[:-1], out=are_first[1:])
+    are_first[lines.starts] = True
+    lower, upper = (mask.view(np.uint8) << 5 for mask in (are_letters, are_letters & are_first))
+    answer = Text(Buffer(((data | lower) ^ upper).tobytes()), lines.starts, lines.ends)
+    return _with_python(answer, text, text.wide_rows, getattr(str, method))
 
 
 def strip(text: Text, chars: str | None = None, left: bool = True, right: bool = True) -> Text:
@@ -44,6 +98,11 @@ def consists_of(text: Text, test: Callable[[str], object]) -> Array:
     ends = text.buffer.run_ends(alphabet(test), text.starts, text.ends)
     found: Array = (ends == text.ends) & (text.sizes > 0)
     return found
+
+
+def is_ascii(text: Text) -> Array:
+    """Return ``row.isascii()``."""
+    return np.equal(text.lengths(), text.sizes)
 
 
 def is_in_case(text: Text, method: str) -> Array:

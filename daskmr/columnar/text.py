@@ -30,6 +30,8 @@ from daskmr.columnar.buffer import (
 _MAX_ROUNDS = 32
 #: Fewer rows than this are quicker to handle one by one.
 _FEW_ROWS = 100
+#: Strings that come this often on average are best handled by their codes.
+REPEATS = 16
 #: Rows may share their text, as a line's words share the line, but Python's strings do not.
 _MAX_COPIED_BYTES = 2**25
 
@@ -231,10 +233,10 @@ class Text:
         """Whether it is quicker to copy the rows and scan those, than to scan their buffer."""
         return not self.is_lines and 3 * (self.sizes.sum() + 4 * len(self)) < self.buffer.size
 
-    def sample(self) -> bytes:
-        """Return the first ``REACH`` bytes of a row, from which to guess at the others."""
+    def sample(self, size: int = REACH) -> bytes:
+        """Return the first bytes of a row, from which to guess at the others."""
         start, end = self.starts[len(self) // 2], self.ends[len(self) // 2]
-        return self.buffer.data[start : min(end, start + REACH)]
+        return self.buffer.data[start : min(end, start + size)]
 
     def reach(self) -> int:
         """Return the size of the longest row, or ``REACH`` if that is less."""
@@ -268,20 +270,22 @@ class Text:
 
     def lengths(self) -> Array:
         """Return ``len`` of each row."""
-        return self.sizes if self._characters is None else self._characters[1]
+        return self.sizes if self.buffer.ascii else self._lengths
 
     @cached_property
-    def _characters(self) -> tuple[Array, Array] | None:
-        """The characters before each row in the buffer, and in it, unless all rows are ASCII."""
-        if self.buffer.ascii:
-            return None
-        width = int(self.sizes.max(initial=1))
-        is_small = width <= PADDING and 4 * width * len(self) < self.buffer.size
-        if is_small and self.buffer.windows(self.starts, width).max(initial=0) < 128:
-            return None
-        firsts = self.buffer.char_numbers(self.starts)
-        lengths = self.buffer.char_numbers(self.ends) - firsts
-        return None if (lengths == self.sizes).all() else (firsts, lengths)
+    def _lengths(self) -> Array:
+        buffer, width = self.buffer, int(self.sizes.max(initial=1))
+        is_small = width <= PADDING and 4 * width * len(self) < buffer.size
+        if is_small and buffer.windows(self.starts, width).max(initial=0) < 128:
+            return self.sizes
+        if width <= REACH:
+            return self.sizes - buffer.continuations_in(self.starts, self.sizes)
+        return buffer.char_numbers(self.ends) - buffer.char_numbers(self.starts)
+
+    @cached_property
+    def wide_rows(self) -> Array:
+        """The rows that are not ASCII."""
+        return np.arange(0) if self.buffer.ascii else np.flatnonzero(self._lengths != self.sizes)
 
     def slice(self, part: slice) -> Text:
         """Return ``row[part]``."""
@@ -294,10 +298,12 @@ class Text:
 
     def characters(self, low: Any, high: Any) -> Text:
         """Return ``row[low:high]``, for bounds that are within each row."""
-        if self._characters is None:
-            return Text(self.buffer, self.starts + low, self.starts + high)
-        firsts, places = self._characters[0], self.buffer.char_places
-        return Text(self.buffer, places(firsts + low), places(firsts + high))
+        starts, ends, rows = self.starts + low, self.starts + high, self.wide_rows
+        if len(rows):
+            firsts = self.buffer.char_numbers(origins := self.starts.take(rows))
+            for bounds in starts, ends:
+                bounds[rows] = self.buffer.char_places(firsts + (bounds.take(rows) - origins))
+        return Text(self.buffer, starts, ends)
 
     def has_affix(self, affix: str | tuple[str, ...], at_end: bool) -> Array:
         """Return ``row.startswith(affix)``, or ``row.endswith(affix)``."""
@@ -314,7 +320,8 @@ class Text:
 
     def find(self, needle: bytes) -> Array:
         """Return the place in the buffer of each row's first ``needle``, or else of its end."""
-        if len(needle) == 1 and len(self) and (needle in (one := self.sample()) or not one[32:]):
+        one = self.sample(2 * REACH) if len(self) else b""
+        if len(needle) == 1 and len(self) and (needle in one or not one[32:]):
             reach = self.reach() if needle not in one[:8] or self.reach() <= 32 else 32
             return self.buffer.run_ends(all_but(needle.decode()), self.starts, self.ends, reach)
         if self.is_sparse and not self.buffer.has_found(needle):
@@ -413,4 +420,6 @@ class CodedText(Text):
         return int(self.code_counts @ self.distinct.sizes)
 
     def take(self, rows: Array) -> Text:
-        return self.distinct.take(self.codes.take(rows))
+        codes = self.codes.take(rows)
+        is_repetitive = len(rows) > REPEATS * len(self.distinct)
+        return CodedText(self.distinct, codes) if is_repetitive else self.distinct.take(codes)

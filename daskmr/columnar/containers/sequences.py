@@ -54,14 +54,21 @@ def iterated(column: Any) -> Lists:
 
 
 def _characters(text: Text) -> Lists:
+    """Return each row's characters as codes, so that a loop's calls are made once for each code."""
     require_room(lengths := text.lengths())
-    buffer = text.buffer
-    if buffer.ascii:
-        starts = ramps(text.starts, lengths)
-        return Lists.of_lengths(Text(buffer, starts, starts + 1), lengths)
-    numbers = ramps(buffer.char_numbers(text.starts), lengths)
-    starts, ends = buffer.char_places(numbers), buffer.char_places(numbers + 1)
-    return Lists.of_lengths(Text(buffer, starts, ends), lengths)
+    if not len(text):
+        return Lists.of_lengths(text, lengths)
+    data, distinct = formatting.glued([text]).buffer, list(map(chr, range(128)))
+    if data.ascii:
+        codes = data.bytes.astype(np.intp)
+    else:
+        codes = np.frombuffer(data.text.encode("utf-32-le"), "<u4").astype(np.intp)
+        wide = np.flatnonzero(codes > 127)
+        points = codes.take(wide)
+        are_used = np.bincount(points) > 0
+        distinct += map(chr, np.flatnonzero(are_used).tolist())
+        codes[wide] = (are_used.cumsum() + 127).take(points)
+    return Lists.of_lengths(Text.of(distinct).decoded(codes), lengths)
 
 
 def fields_of(lists: Lists, kind: type = list) -> list[Lists]:

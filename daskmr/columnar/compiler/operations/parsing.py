@@ -6,7 +6,7 @@ import re
 from functools import partial
 from operator import methodcaller
 from typing import Any
-from urllib.parse import ParseResult
+from urllib.parse import ParseResult, SplitResult
 
 from daskmr.columnar.compiler.ir import Node, Outside, constant, literal
 from daskmr.columnar.compiler.operations.registry import (
@@ -32,9 +32,9 @@ kernel("csv.reader", [LIST], list, deferred("csv_lines.reader"), delimiter=STRIN
 kernel("io.StringIO", [STR], list, deferred("csv_lines.single_lines"))
 
 
-# URLs
+# URLs and paths
 
-_URL = Operand((ParseResult,))
+_URL = Operand((ParseResult, SplitResult))
 
 for _name, _gives in (
     ("urlparse", object),
@@ -43,9 +43,13 @@ for _name, _gives in (
     ("parse_qs", dict),
 ):
     kernel(f"urllib.parse.{_name}", [STR], _gives, deferred(f"urls.{_name}"))
-for _name in ParseResult._fields:
+kernel("urllib.parse.urlsplit", [STR], object, partial(deferred("urls.urlparse"), kind=SplitResult))
+for _name in SplitResult._fields:
     kernel(f"attribute.{_name}", [_URL], str, methodcaller("attribute", _name))
+kernel("attribute.params", [Operand((ParseResult,))], str, methodcaller("attribute", "params"))
 kernel("attribute.hostname", [_URL], object, methodcaller("hostname"))
+for _name, _gives in ("basename", str), ("dirname", str), ("splitext", tuple):
+    kernel(f"posixpath.{_name}", [STR], _gives, deferred(f"urls.{_name}"))
 
 
 # Regular expressions

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,6 +18,7 @@ from daskmr.columnar.compiler.operations.registry import (
     POSITION,
     STR,
     STRING,
+    Operand,
     call,
     deferred,
     fixed,
@@ -33,7 +33,9 @@ def _method(name: str, **named: Any) -> Callable[..., Any]:
 
 
 kernel("str", [STR], str, lambda text: text)
-for _name in "lower", "upper":
+for _name in "title", "capitalize":
+    kernel(f"str.{_name}", [STR], str, _method("titled", method=_name))
+for _name in "lower", "upper", "casefold":
     kernel(f"str.{_name}", [STR], str, _method("recased", method=_name))
 kernel("str.replace", [STR, NEEDLE, STRING], str, lambda text, old, new: text.replace(old, new))
 kernel("str.translate", [STR, fixed(dict)], str, deferred("formatting.translated"))
@@ -56,6 +58,7 @@ for _affix in STRING, AFFIXES:
 
 for _name in "isalpha", "isalnum", "isdigit", "isdecimal", "isnumeric", "isspace":
     kernel(f"str.{_name}", [STR], bool, _method("consists_of", test=vars(str)[_name]))
+kernel("str.isascii", [STR], bool, _method("is_ascii"))
 for _name in "isupper", "islower":
     kernel(f"str.{_name}", [STR], bool, _method("is_in_case", method=_name))
 
@@ -75,19 +78,37 @@ for _name in "split", "rsplit":
 
 # Formatting
 
-#: A format of an int that at most pads it with zeros.
-_PADDED = fixed(str, where=re.compile(r"(0[1-9]\d?)?d?", re.ASCII).fullmatch)
 #: A field of ``%`` that has an equal in ``format``, or else a piece of text.
 _PERCENT_PIECES = re.compile(r"%(s|(?:0[1-9])?d)|([^%]+)|%(%)|(%)")
 
+
+def _formatted(grammar: Any, column: Any, spec: str) -> Any:
+    opening, fill, side, digits, code = grammar.fullmatch(spec).groups()
+    formatting, width = columnar.formatting, int(digits or 0)
+    if isinstance(column, columnar.text.Text):
+        return formatting.padded(column, width, fill or " ", side or "<")
+    if code.endswith("f"):
+        text = formatting.fixed_point(column, int(code[1]))
+    else:
+        text = formatting.digits(column, width if opening == "0" else 1)
+    if opening == "0":
+        return formatting.zero_filled(text, width)
+    return formatting.padded(text, width, fill or " ", side or ">")
+
+
 kernel("str", [INDEX], str, deferred("formatting.digits"))
-kernel(
-    "format",
-    [INDEX, _PADDED],
-    str,
-    lambda numbers, spec: columnar.formatting.digits(numbers, int(spec.rstrip("d") or 1)),
-)
-kernel("format", [STR, fixed(str, where=operator.not_)], str, lambda text, _: text)
+for _kind, _code in (str, "s?"), (int, "d?"), (float, r"\.\df"):
+    # A fill with its side, or for a number a zero. Then a width.
+    _opening = "([ -~])?([<>])" if _kind is str else "([ -~])?([<>])|0"
+    _grammar = re.compile(rf"({_opening})?([1-9]\d?)?({_code})", re.ASCII)
+    _spec = fixed(str, where=_grammar.fullmatch)
+    kernel("format", [Operand((_kind,)), _spec], str, partial(_formatted, _grammar))
+_WIDTH, _FILL = fixed(int, where=range(256).__contains__), fixed(str, where=lambda s: len(s) == 1)
+for _name, _side in ("ljust", "<"), ("rjust", ">"):
+    _padded = partial(deferred("formatting.padded"), side=_side)
+    for _fill in [], [_FILL]:
+        kernel(f"str.{_name}", [STR, _WIDTH, *_fill], str, _padded)
+kernel("str.zfill", [STR, _WIDTH], str, deferred("formatting.zero_filled"))
 for _signature in [STR, STRING], [STRING, STR], [STR, STR]:
     kernel("operator.add", _signature, str, deferred("formatting.joined"))
 
