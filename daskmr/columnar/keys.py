@@ -1,6 +1,6 @@
 """Numbering the distinct keys of a task, a column at a time.
 
-Every key is spelled as one, two, four or eight 64-bit words, and each spelling has an open hash
+Every key is spelled as up to 32 words of 64 bits, and each spelling has an open hash
 table that is probed for all rows at once. The words themselves are compared, so a collision of
 hashes costs time and nothing else. A table lasts for many batches, which Arrow's do not: its
 kernels would hash every batch's distinct keys again to merge them.
@@ -9,11 +9,12 @@ kernels would hash every batch's distinct keys again to merge them.
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require
+from daskmr.columnar import Unsupported, most_bytes, require, require_at_most
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Coded,
@@ -28,17 +29,18 @@ from daskmr.columnar.columns import (
 )
 from daskmr.columnar.text import CodedText, Text
 
-_WIDTHS = (1, 2, 4, 8)
-_MIXERS = np.array([pow(0x9E3779B97F4A7C15, n + 1, 2**64) for n in range(8)], np.uint64)
-#: ``_FILLERS[width][size]`` sets the bytes after a string to 0xFF, which UTF-8 never holds.
-_FILLERS = {
-    width: (np.triu(np.full((8 * width + 1, 8 * width), 0xFF, np.uint8))).view("<u8")
-    for width in _WIDTHS
-}
+_WIDTHS = (1, 2, 4, 8, 16, 32)
+_MIXERS = np.array([pow(0x9E3779B97F4A7C15, n + 1, 2**64) for n in range(64)], np.uint64)
 _SLOTS_PER_KEY = 4
 _MAX_PROBES = 200
 #: Ints from 0 index an array, if it needs at most this many places, and few for each key.
 _MOST_PLACES, _PLACES_PER_KEY = 2**21, 16
+
+
+@cache
+def _fillers(width: int) -> Array:
+    """Return words, of which row ``n`` sets the bytes after ``n`` to 0xFF, which is no UTF-8."""
+    return np.triu(np.full((8 * width + 1, 8 * width), 0xFF, np.uint8)).view("<u8")
 
 
 def grown(array: Array, rows: int, fill: Any = 0) -> Array:
@@ -48,6 +50,12 @@ def grown(array: Array, rows: int, fill: Any = 0) -> Array:
     larger = np.full((2 * rows, *array.shape[1:]), fill, array.dtype)
     larger[: len(array)] = array
     return larger
+
+
+def mixed(rows: Array) -> Array:
+    """Hash each row of a matrix of up to 256 bytes to a word, whose highest bits are the best."""
+    halves = rows.view(np.uint32)
+    return np.einsum("ij,j->i", halves, _MIXERS[: halves.shape[1]])  # type: ignore[no-any-return]
 
 
 class _Table:
@@ -116,21 +124,25 @@ class _Table:
 
     def _homes(self, words: Array, slots: int = 0) -> Array:
         """Hash each row of words to the slot where its search starts."""
-        mixed: Array = words[:, 0] * _MIXERS[0]
-        for column in range(1, self.width):
-            mixed ^= mixed >> np.uint64(32)
-            mixed += words[:, column]
-            mixed *= _MIXERS[column]
-        mixed ^= mixed >> np.uint64(32)
-        mixed *= _MIXERS[0]
-        mixed >>= np.uint64(65 - (slots or len(self.slots)).bit_length())
-        return mixed.view(np.int64)
+        if self.width > 2:
+            homes = mixed(words)
+        else:
+            homes = words[:, 0] * _MIXERS[0]
+            if self.width == 2:
+                homes ^= homes >> np.uint64(32)
+                homes += words[:, 1]
+                homes *= _MIXERS[1]
+        homes ^= homes >> np.uint64(32)
+        homes *= _MIXERS[0]
+        homes >>= np.uint64(65 - (slots or len(self.slots)).bit_length())
+        return homes.view(np.int64)
 
     def _differ(self, entries: Array, words: Array) -> Array:
         return self._unequal(self.words.take(entries, axis=0), words)
 
     def _unequal(self, left: Array, right: Array) -> Array:
-        return (left != right).view(f"u{self.width}").ravel() != 0  # type: ignore[no-any-return]
+        differ = (left != right).view(f"u{min(self.width, 8)}")
+        return reduce(np.bitwise_or, differ.T) != 0  # type: ignore[no-any-return]
 
 
 class KeyNumbers:
@@ -242,8 +254,10 @@ class KeyNumbers:
     def _of_width(self, text: Text, width: int, add: bool) -> Array:
         if not width:
             return self._by_dict(text.tolist(), add)
+        if width > 8:  # Rows may share their text.
+            require_at_most(text.sizes.sum(), most_bytes(), "too much text to copy")
         words = text.buffer.words(text.starts, width).reshape(-1, width)
-        words |= _FILLERS[width].take(text.sizes, axis=0)
+        words |= _fillers(width).take(text.sizes, axis=0)
         return self._by_table(str, words, add)
 
     def _by_table(self, kind: object, words: Array, add: bool) -> Array:

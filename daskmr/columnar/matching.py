@@ -45,6 +45,8 @@ _MAX_DEPTH = 48
 #: So many bytes are quicker to look up than to read from a mask of the whole buffer.
 _SHORT_RUN = 4
 _STENCIL_BYTES = 64
+#: The size of a character, by the highest four bits of its first byte.
+_CHAR_SIZES = np.array([1] * 12 + [2, 2, 3, 4])
 
 
 class _Attempts(NamedTuple):
@@ -189,7 +191,7 @@ class Matcher:
     def _look(self, look: Look, attempts: _Attempts, alive: Array) -> None:
         """Match the body of ``look`` by itself, and update ``alive``."""
         rows, buffer = np.flatnonzero(alive), self._buffer
-        numbers, places, limits = (array.take(rows) for array in attempts[:3])  # type: ignore[attr-defined]
+        numbers, places, limits = (array.take(rows) for array in attempts[:3])
         text, has_room = Text(buffer, self._starts.take(numbers), limits), np.ones(len(rows), bool)
         if look.is_behind:  # Python allows only a body of one length.
             before = Text(buffer, text.starts, places)
@@ -208,6 +210,11 @@ class Matcher:
                 alive &= chars.bytes.take(buffer.padded[offset:].take(places))
             alive &= lows <= attempts.limits
             return lows, np.minimum(lows, attempts.limits)
+        if run.most == 1 and chars.has_wide(buffer):
+            is_inside = buffer.mask(chars).take(places, mode="clip") & (places < attempts.limits)
+            highs = places + _CHAR_SIZES.take(buffer.padded.take(places) >> 4) * is_inside
+            alive &= highs >= lows
+            return lows, highs
         if chars.only_outsider and chars.wide_verdict(buffer):
             highs = Text(buffer, places, attempts.limits).find(chars.only_outsider)
         else:

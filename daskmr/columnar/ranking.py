@@ -30,6 +30,7 @@ from daskmr.columnar.columns import (
     variants,
 )
 from daskmr.columnar.hashing import repeats
+from daskmr.columnar.keys import mixed
 from daskmr.columnar.text import CodedText, Text, ramps
 
 #: Python sorts strings that are still tied if they are this few, or after this many bytes.
@@ -99,6 +100,22 @@ def _has_long_stretches(column: Column) -> bool:
     return bool(repeats(sample, np.ones(_SAMPLE_ROWS - 1, bool)).mean() > 0.6)
 
 
+def _has_repeats(words: Words) -> bool:
+    """Tell from the middle of a column whether long strings come again and again."""
+    if len(words) < 16 * _SAMPLE_ROWS or words.data.shape[1] < 24:
+        return False
+    hashes = np.sort(mixed(words.data[len(words) // 2 :][: 4 * _SAMPLE_ROWS]))
+    return bool((hashes[1:] == hashes[:-1]).mean() > 0.35)
+
+
+def _alike_together(words: Words) -> Array:
+    """Return the rows in an order that has equal ones side by side, and in their own order."""
+    bits = np.uint64(len(words).bit_length())
+    keys = mixed(words.data) >> bits << bits | np.arange(len(words), dtype=np.uint64)
+    keys.sort()
+    return keys.view(np.int64) & (1 << int(bits)) - 1
+
+
 def as_numbers(column: Any) -> Array:
     """Return an array whose rows compare as those of a column of numbers of any types do."""
     if isinstance(column, np.ndarray):
@@ -130,13 +147,17 @@ class Sorted:
         self.is_first = self._starts[:-1]
         if within is None and _has_long_stretches(column):
             self._sort_stretches(column)
+        elif within is None and isinstance(column, Words) and _has_repeats(column):
+            by_hash = _alike_together(column)
+            self._sort_stretches(column.take(by_hash))
+            self.rows = by_hash.take(self.rows)
         else:
             self._sort(column, self._tied(self.rows.copy()))
 
     def _sort_stretches(self, column: Column) -> None:
         """Sort only the first of equal neighbours, and put the rest behind it."""
         firsts = np.flatnonzero(np.append(True, ~repeats(column, np.ones(len(column) - 1, bool))))
-        order = Sorted(column.take(firsts), self._reverse)
+        order = Sorted(column.take(firsts), self._reverse, np.array([len(firsts)]))
         lengths = np.diff(firsts, append=len(column)).take(order.rows)
         self.rows = ramps(firsts.take(order.rows), lengths)
         self.is_first[lengths.cumsum() - lengths] = order.is_first

@@ -6,13 +6,14 @@
 import csv
 import json
 import pickle
+import posixpath
 import random
 import re
 import time
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone
 from functools import partial
-from operator import itemgetter
+from operator import itemgetter, methodcaller
 from urllib import parse
 
 import numpy as np
@@ -31,11 +32,20 @@ from daskmr.columnar import (
 )
 from daskmr.columnar.buffer import bit_counts
 from daskmr.columnar.columns import Moments, for_stream, from_values, stacked, truth, variants
-from daskmr.columnar.formatting import digits, glued, translated
+from daskmr.columnar.containers.sequences import iterated
+from daskmr.columnar.formatting import digits, fixed_point, glued, padded, translated, zero_filled
 from daskmr.columnar.json_records import JsonObjects, loads
 from daskmr.columnar.patterns import ENDLESS, Anchor, Choice, Literal, Mark, elements_of
 from daskmr.columnar.splitting import Heads, rsplit, split, splitlines
-from daskmr.columnar.strings import consists_of, is_in_case, position, recased, strip
+from daskmr.columnar.strings import (
+    consists_of,
+    is_ascii,
+    is_in_case,
+    position,
+    recased,
+    strip,
+    titled,
+)
 from daskmr.columnar.tables import table_records
 from daskmr.columnar.text import Text
 from daskmr.io.arrow import python_values
@@ -58,8 +68,8 @@ def column_of(rows, rng):
     if way == 1:
         return Text.of(rows)
     # Each row lies between pieces of other rows, which it must not notice.
-    padded = Text.of([rows[0][:2] + row + rows[-1][:2] for row in reversed(rows)])
-    return padded.take(np.arange(len(rows))[::-1]).slice(
+    framed = Text.of([rows[0][:2] + row + rows[-1][:2] for row in reversed(rows)])
+    return framed.take(np.arange(len(rows))[::-1]).slice(
         slice(len(rows[0][:2]), -len(rows[-1][:2]) or None)
     )
 
@@ -112,6 +122,11 @@ STRING_KERNELS = [
     (lambda text: recased(text, "lower"), str.lower),
     (lambda text: recased(text, "upper"), str.upper),
     (lambda text: split(recased(text, "lower"), None), lambda row: row.lower().split()),
+    (lambda text: recased(text, "casefold"), str.casefold),
+    (is_ascii, str.isascii),
+    (lambda text: text.lengths(), len),
+    (iterated, list),
+    (lambda text: padded(text, 9, "é", ">"), lambda row: row.rjust(9, "é")),
     (lambda text: strip(text), str.strip),
     *(
         (
@@ -207,6 +222,40 @@ def test_bits_are_counted_without_numpy_2(monkeypatch):
 
 def item_of(index, column):
     return column.item(index)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "function", "chars"),
+    [
+        *(
+            (partial(titled, method=name), getattr(str, name), "azAZ@[`{ '1" * 20 + "éǆß")
+            for name in ("title", "capitalize")
+        ),
+        *(
+            (partial(recased, method=name), getattr(str, name), chars)
+            for name in ("lower", "upper", "casefold")
+            for chars in ("aZ éÉİß\u212aǰ", "aZ éİßẞǰﬁŉſȺ\u212a\u2126\u212b")
+        ),
+        (partial(zero_filled, width=7), methodcaller("zfill", 7), "+-1é"),
+        (urls.basename, posixpath.basename, "/.é"),
+        (urls.dirname, posixpath.dirname, "//.é"),
+        (urls.splitext, posixpath.splitext, "/..aé"),
+    ],
+)
+def test_kernels_with_characters_of_their_own(kernel, function, chars):
+    for rng in seeds(6):
+        rows = strings(rng, chars)
+        assert agrees(kernel, function, column_of(rows, rng), rows) == len(rows)
+
+
+def test_floats_are_rounded_as_python_rounds_them():
+    for rng in seeds(10):
+        floats = [rng.randint(-9999, 9999) / rng.choice([7, 8, 200, 1e7]) for _ in range(300)]
+        floats += [0.0, -0.0, 1e300, 2**40 - 0.5, float("nan"), float("-inf")]
+        places = rng.randrange(10)
+        with np.errstate(all="ignore"):
+            ours = fixed_point(np.array(floats), places).tolist()
+        assert ours == [f"{one:.{places}f}" for one in floats]
 
 
 def test_ints_are_written_as_python_writes_them():
@@ -358,9 +407,9 @@ def test_csv_lines_are_cut_as_the_csv_module_cuts_them():
 
 def test_urls_and_queries(monkeypatch):
     asked, parsed = [], urls._parsed
-    monkeypatch.setattr(urls, "_parsed", lambda url: asked.append(url) or parsed(url))
+    monkeypatch.setattr(urls, "_parsed", lambda *args: asked.append(args) or parsed(*args))
     pieces = [
-        ["", "", "http://A.b", "https://u@c:80", "http://"],
+        ["", "", "a", "http://A.b", "https://u@c:80", "http://"],
         ["", "/", "/a/b.c", "/a:b", "//a"],
         ["", "?", "?q=a+b&n=1&q=%C3%A9", "?a&b=&=c&d%3D=e=f"],
         ["", "#x?y"],
@@ -371,6 +420,7 @@ def test_urls_and_queries(monkeypatch):
         text = column_of(rows, rng)
         for kernel, function in (
             (urls.urlparse, parse.urlparse),
+            (partial(urls.urlparse, kind=parse.SplitResult), parse.urlsplit),
             (urls.parse_qs, parse.parse_qs),
         ):
             assert agrees(kernel, function, text, rows) > 250
@@ -558,7 +608,7 @@ def test_regular_expressions_match_as_python_does(monkeypatch):
             word if rng.random() < 0.2 else regex(rng),
             rng.choice([0, 0, 0, re.I, re.S, re.A, re.M]),
         )
-        rows = strings(rng, rng.choice(["aab 1", "aabbA 1\n", "aab é1"]), 60, 9)
+        rows = strings(rng, rng.choice(["aab 1", "aabbA 1\n", "aab é1€"]), 60, 9)
         text, new = column_of(rows, rng), rng.choice(["", "-", "<é\n>", r"\g<0>é\1", r"<\g<0>"])
         for method in "match", "fullmatch", "search":
             found = map(getattr(pattern, method), rows)
@@ -576,6 +626,28 @@ def test_regular_expressions_match_as_python_does(monkeypatch):
             assert ours == [getattr(pattern, method)(*args, row) for row in rows], (pattern, method)
             tried += len(rows)
     assert len(asked) < tried / 3
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        r'"([^"]*)"',
+        r"(?<=[.é])\s+",
+        r'(?<=a")\w+(?!\.)',
+        r"\w+|[^\w\s]",
+        r"-?\d+ ?a",
+        r"\s*(-)\s*",
+    ],
+)
+def test_common_searches_need_no_python(source, monkeypatch):
+    monkeypatch.delattr(regexes, "_by_python")
+    monkeypatch.setattr("daskmr.columnar.matching._FEW", 1)
+    pattern = re.compile(source)
+    for rng in seeds(3):
+        rows = strings(rng, ['"', '"', "a", " ", ".", "é", "1", "x - y"], 100, 20)
+        for method in "findall", "split":
+            kernel = partial(getattr(regexes, method), pattern)
+            assert agrees(kernel, getattr(pattern, method), column_of(rows, rng), rows) == len(rows)
 
 
 def test_a_log_format_needs_no_python(monkeypatch):

@@ -10,9 +10,9 @@ from daskmr.columnar.compiler import calling
 from tests.columnar.both_paths import same, same_and_compiled
 
 HEADER = r"""
-import csv, io, json, re, string
+import csv, io, json, posixpath, re, string
 from datetime import date, datetime, timedelta, timezone
-from urllib.parse import parse_qs, urlparse
+from urllib.parse import parse_qs, urlparse, urlsplit
 ENTRY = re.compile(r'(?P<host>\S+) \[(?P<time>[^]]+)\] "(\w+) (\S+)" (\d+|-)( slow)?')
 PUNCTUATION = str.maketrans("", "", string.punctuation)
 START = datetime(2024, 3, 1)
@@ -88,6 +88,13 @@ def job_of(load, *body):
         (TRIPS, "n = int(line.split(',')[1])", "datetime.fromtimestamp(n / 7, tz=timezone.utc)"),
         (TRIPS, "", "next(csv.reader([line])), list(csv.reader([line], delimiter=','))[0][2]"),
         (TRIPS, "u = urlparse('/a?q=1+' + line[:10])", "u.path, u.hostname, parse_qs(u.query)"),
+        (LOG, "u = urlsplit(line.split()[4])", "u.path, u.query, posixpath.splitext(u.path)[0]"),
+        (
+            LOG,
+            "n = len(line) - 50; x = n / 7",
+            "f'{n:4d}{n:*<3}{x:.1f}{x:07.2f}{x:>>6.0f}{line:60}{line:0>55s}', line.ljust(52, '.')",
+        ),
+        (LOG, "", "line[:9].title(), line.casefold(), [c.upper() for c in line if c.isalpha()]"),
         (TRIPS, "rows = csv.reader(io.StringIO(line))", "[row[2] for row in rows]"),
         (
             LOG,

@@ -8,6 +8,7 @@ import pytest
 
 from daskmr.columnar import Unsupported, ranking
 from daskmr.columnar.columns import as_words, from_values
+from daskmr.columnar.keys import KeyNumbers
 from daskmr.columnar.ranking import ranks, sort_order
 from tests.columnar.shapes import EXAMPLES, SCALARS
 
@@ -70,3 +71,29 @@ def test_stretches_of_equal_rows_are_sorted_as_one(reverse):
 def test_rows_without_a_sure_order_are_refused(values):
     with pytest.raises(Unsupported):
         sort_order(from_values(values, fresh=True))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("kept_bits", [64, 3])
+def test_long_strings_that_repeat_are_sorted_once(reverse, kept_bits, monkeypatch):
+    """They are brought together by their hashes, which may collide."""
+    together, mixed, calls = ranking._alike_together, ranking.mixed, []
+    kept = np.uint64(2**64 - 2 ** (64 - kept_bits))
+    monkeypatch.setattr(ranking, "mixed", lambda rows: mixed(rows) & kept)
+    monkeypatch.setattr(ranking, "_alike_together", lambda one: calls.append(1) or together(one))
+    rng = random.Random(0)
+    rows = [f"GET /a/long/path/é{rng.randrange(900)}" for _ in range(17_000)]
+    order = ranking.Sorted(as_words(from_values(rows)), reverse)
+    assert order.rows.tolist() == sorted(range(len(rows)), key=rows.__getitem__, reverse=reverse)
+    assert order.is_first.sum() == len(set(rows))
+    assert len(calls) == 1
+
+
+def test_strings_of_any_size_are_numbered():
+    rng, numbers, known = random.Random(0), KeyNumbers(), {}
+    for _ in range(3):
+        sizes = rng.choices([0, 7, 20, 63, 64, 100, 127, 128, 255, 256, 300], k=500)
+        rows = [("x" * rng.randint(0, size) + "a").ljust(size, "x") for size in sizes]
+        for row, number in zip(rows, numbers.number(from_values(rows)).tolist()):
+            assert known.setdefault(row, number) == number
+    assert sorted(known.values()) == list(range(numbers.count))
