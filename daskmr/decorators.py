@@ -276,7 +276,7 @@ class _Run:
         if self.check_limit is not None and job.steps:
             from daskmr.debug.checking import check
 
-            self.passed.append(check(job.steps, input_of(data), self.check_limit, copies=True))
+            self.passed.append(check(job.steps, input_of(data), self.check_limit))
         elif part.verbose:
             options.setdefault("trace", True)
         if not job.steps and options.get("workers") is options.get("client") is None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from dask.bag.core import Bag
 from dask.task_spec import Task
 
+from daskmr.core.parts import Part
 from daskmr.core.records import Pair, Source, Split
 from daskmr.engine import graphs
 from daskmr.engine.local import pool
@@ -19,12 +20,17 @@ from daskmr.memory.blocks import stream
 from daskmr.memory.limits import machine_memory
 from daskmr.options import Options
 from daskmr.plan.sizing import MB, Sizing
+from daskmr.plan.stages import Stage
 from daskmr.runtime.spec import TaskSpec
 from daskmr.runtime.task import run_task
 from daskmr.serialize import RemoteError
 from daskmr.serialize.settings import modules
 from daskmr.serialize.settings.applying import as_in
 from daskmr.serialize.settings.script import Script
+from daskmr.serialize.state.ledger import Ledger
+from daskmr.serialize.state.reach import may_affect_later_tasks
+from daskmr.serialize.state.rules import Findings, Rules
+from daskmr.serialize.state.variables import Variables
 from daskmr.shuffle.segments import Output, Summary, blocks_of
 
 _EMBEDDED_BYTES = 256 * MB
@@ -34,7 +40,21 @@ def _first(split: Split, owner: object) -> Split:
     return split
 
 
-def _pairs(outputs: list[Output]) -> list[Pair]:
+def _findings(outputs: list[Output]) -> tuple[Part, Findings, bool]:
+    summary = outputs[0].summary
+    return summary.part, summary.findings, bool(summary.metrics.records_in)
+
+
+def _compare(tasks: list[tuple[Part, Findings, bool]]) -> list[None]:
+    """Do for the tasks of one stage what a driver's ledger would."""
+    ledger = Ledger(Rules())
+    for task in tasks:
+        ledger.task_finished(*task)
+    ledger.refuse_false_caches()
+    return []
+
+
+def _pairs(outputs: list[Output], *comparisons: object) -> list[Pair]:
     return list(stream(blocks_of(outputs[0].segments)))
 
 
@@ -55,8 +75,10 @@ def _run_as(script: Script, code: bytes, spec: TaskSpec, *arguments: Any) -> lis
 class _Uncomputed(Outputs):
     """The outputs of tasks that have not run, as the partitions of a Bag."""
 
-    def __init__(self, bag: Bag) -> None:
+    def __init__(self, bag: Bag, comparisons: list[Bag]) -> None:
         self._bag = bag
+        #: The tasks that compare the caches of this stage, and of each stage before it.
+        self.comparisons = comparisons
 
     def __len__(self) -> int:
         return int(self._bag.npartitions)
@@ -77,6 +99,14 @@ class Lazy(Runner):
         self.sizing = Sizing(slots, budget, options.partitions, on_disk=False)
         self.client = client
         self.script = Script.here(local=False)
+        self._comparisons: list[Bag] = []
+        #: The numbers of the stages whose tasks may keep caches.
+        self._with_state: set[int] = set()
+
+    def code_layer(self, title: str, stage: Stage) -> Bag:
+        if may_affect_later_tasks(Variables(stage.steps(), only_named=True)):
+            self._with_state.add(stage.number)
+        return super().code_layer(title, stage)
 
     def __str__(self) -> str:
         return "the scheduler that computes the Bag"
@@ -88,7 +118,11 @@ class Lazy(Runner):
         return [Task(None, _first, split, source.owner) for split in source.splits(count)]
 
     def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Outputs:
-        return _Uncomputed(tasks.calling(functools.partial(_run_as, self.script)))
+        bag = tasks.calling(functools.partial(_run_as, self.script))
+        if tasks.count > 1 and tasks.spec.stage in self._with_state:
+            found = graphs.mapped(f"{tasks.spec.title} findings", _findings, bag)
+            self._comparisons.append(graphs.gathered(f"{tasks.spec.title} caches", _compare, found))
+        return _Uncomputed(bag, list(self._comparisons))
 
     def as_source(self, output: StageOutput, numbered: bool = False) -> Source:
         return Partitions(output, self.client, numbered)
@@ -97,4 +131,6 @@ class Lazy(Runner):
 def bag_of_pairs(name: str, output: StageOutput) -> Bag:
     """Return the pairs in ``output`` as an ordinary Bag."""
     parts, after = output.outputs.parts()
-    return graphs.layer(name, [(_pairs, part) for part in parts], after)
+    comparisons = cast(_Uncomputed, output.outputs).comparisons
+    tasks = [(_pairs, part, *graphs.parts(*comparisons)) for part in parts]
+    return graphs.layer(name, tasks, [*after, *comparisons])

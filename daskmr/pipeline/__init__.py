@@ -204,7 +204,7 @@ class Pipeline:
         """Test the steps on ``sample``, as ``Job.check`` does. Neither seed nor dump is called."""
         from daskmr.debug.checking import check
 
-        return check(self.to_job(sample).steps, input_of(_as_source(sample)), limit, copies=True)
+        return check(self.to_job(sample).steps, input_of(_as_source(sample)), limit)
 
 
 def _refuse_generator(role: str, fn: object, instead: str) -> None:

@@ -130,13 +130,16 @@ class RestoreGroups(ReadShuffle[Sort]):
 
 @lazy_dataclass(frozen=True)
 class CallMapper(Operator[steps.Map]):
-    """Calls a mapper on each pair, or if ``copies``, on a copy of each value."""
+    """Calls a mapper on each pair. If it ``copies``, no other call sees a change to the pair."""
 
     copies: bool = False
 
 
+@lazy_dataclass(frozen=True)
 class CallOnPartition(Operator[steps.MapPartitions]):
-    """Calls a function once, on an iterator of all the task's pairs."""
+    """Calls a function once, on an iterator of all the task's pairs, or of ``copies`` of them."""
+
+    copies: bool = False
 
 
 @lazy_dataclass(frozen=True)

@@ -22,8 +22,10 @@ from daskmr.plan.steps import (
     Map,
     MapBatches,
     MapPartitions,
+    PerTask,
     Pipe,
     Reduce,
+    Seed,
     Sort,
     SortByKey,
     Step,
@@ -163,12 +165,11 @@ class _Planner:
     def add(self, step: Step) -> None:
         match step:
             case Map():
-                follows_mapper = isinstance(self._open[-1], ops.CallMapper)
-                copies = self._choices.copies_values and follows_mapper
                 notes = (f"step {step.number} ({step}) {step.policy}",) if step.policy else ()
-                self._then(ops.CallMapper(step, copies, notes=notes))
+                self._then(ops.CallMapper(step, self._is_handed_objects(step), notes=notes))
             case MapPartitions():
-                self._then(ops.CallOnPartition(step))
+                copies = self._is_handed_objects(step) and not step.on_columns
+                self._then(ops.CallOnPartition(step, copies))
             case Pipe():
                 self._then(ops.CallOnBatches(step, self._open == [ops.Read()]))
             case MapBatches():
@@ -195,6 +196,19 @@ class _Planner:
                 self._open = [ops.ReadStage(reads=(self.end_stage(),))]
             case _:
                 raise PlanError(f"{step!r} is not a step that daskmr can run")
+
+    def _is_handed_objects(self, step: Map | MapPartitions) -> bool:
+        """Tell whether ``step``, if it came next, would get the very objects of a callback."""
+        before = next(
+            each
+            for each in reversed(self._open)
+            if not (isinstance(each, ops.BroadcastJoin) and each.step.how in FILTERING_JOINS)
+        )
+        if not isinstance(before, ops.CallMapper | ops.CallReducer | ops.CallOnPartition):
+            return False
+        # An MRJob's pairs pass through its protocol, and a seed's mapper may answer it in place.
+        has_hooks = isinstance(step.fn, PerTask) or isinstance(before.step.fn, PerTask)
+        return not has_hooks and not isinstance(before.step, Seed)
 
     def _then(self, operator: Operator[Any]) -> None:
         self._open.append(operator)

@@ -1,41 +1,74 @@
-"""Running some of the user's code in the driver for ``explain``, without leaving a trace.
+"""What some of the user's code could change, as far as its bytecode shows. In doubt, it could.
 
-Code may run only if it can do no more than compute, read files and change variables. The variables
-are put back afterwards.
+``explain`` may run code in the driver only if it can do no more than compute, read files and change
+variables, which are put back afterwards. A mapper needs no copy of a pair that it only reads.
 """
 
 from __future__ import annotations
 
 import builtins
+import datetime
 import dis
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
+from itertools import chain
+from types import FunctionType, ModuleType
 from typing import Any
 
 from daskmr.columnar.compiler import standard
 from daskmr.memory.copying import copy_of
 from daskmr.plan.steps import Step
+from daskmr.serialize.digests.bytecode import paths_in
 from daskmr.serialize.inspection import is_users, is_users_definition
+from daskmr.serialize.state.reach import looks_like_a_change
 from daskmr.serialize.state.variables import ABSENT, Variables
 
 #: Only some members of these modules are harmless. All those of the other pure modules are.
 _MIXED = ("builtins", "io", "os", "sys", "urllib")
 _HARMLESS_BUILTINS = ("getattr", "hasattr", "open", "super")
 _WRITING_MODE = re.compile("[rbt]*[wax+][bt+]*")
+#: The methods and attributes of plain data that leave it as it is.
+_READING = frozenset(
+    name
+    for kind in (str, bytes, float, list, dict, set, datetime.datetime, re.Pattern, re.Match)
+    for name in filter(standard.is_pure_attribute, dir(kind))
+)
+
+
+def only_reads(step: Step) -> bool:
+    """Tell whether the code of ``step`` can neither change its arguments nor keep them."""
+    reached = Variables([step], only_named=True, shallow=True)
+    steps = [each for code in reached.codes for each in dis.get_instructions(code)]
+    if any(each.opname.startswith(("IMPORT_", "STORE_GLOBAL")) for each in steps):
+        return False
+    values, names = [each.value for each in reached.all], set(_READING)
+    for module in (value for value in values if isinstance(value, ModuleType)):
+        names |= {name for name in reached.names if standard.is_pure(vars(module).get(name))}
+    values += [vars(builtins).get(each.argval) for each in steps if each.opname == "LOAD_GLOBAL"]
+    attributes = {each.argval for each in steps if each.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+    is_changing = bool(reached.codes) and looks_like_a_change(reached)
+    return not is_changing and attributes <= names and all(map(_cannot_change_others, values))
+
+
+def _cannot_change_others(value: Any) -> bool:
+    if type(value) is FunctionType and not standard.is_pure(value):
+        # The code of the user's functions has been read. Ours, such as `emit`, change no pair.
+        return is_users_definition(value) or value.__module__.startswith("daskmr.")
+    return isinstance(value, ModuleType) or standard.is_data(value)
 
 
 def possible_effect(step: Step) -> str | None:
     """Name something by which the code of ``step`` might change more than its variables."""
     reached = Variables([step], only_named=True, shallow=True)
     used = [(variable.name, variable.value) for variable in reached.all]
-    attributes = set()
+    attributes, imported = set(), set()
     for instruction in (each for code in reached.codes for each in dis.get_instructions(code)):
         name = instruction.argval
         if instruction.opname == "IMPORT_NAME":
             package = name.partition(".")[0]
+            imported.add(name)
             used.append((name, sys.modules.get(package, ModuleType(package))))
         elif instruction.opname != "LOAD_GLOBAL":
             attributes |= {name} if instruction.opcode in dis.hasname else set()
@@ -45,7 +78,15 @@ def possible_effect(step: Step) -> str | None:
     texts = (each for each in (*constants, *(value for _, value in used)) if type(each) is str)
     if "open" in reached.names and any(map(_WRITING_MODE.fullmatch, texts)):
         return "open"
-    return next((name for name, value in used if not _is_harmless(value, attributes)), None)
+    paths = [path for code in reached.codes for _, path in paths_in(code)]
+
+    def is_harmless(name: str, value: Any) -> bool:
+        # Any attribute may be a module's if that is imported here, or is passed around.
+        taken = [path[1:] for path in paths if path[0] == name]
+        is_direct = taken and all(taken) and name not in imported
+        return _is_harmless(value, set(chain(*taken)) if is_direct else attributes)
+
+    return next((name for name, value in used if not is_harmless(name, value)), None)
 
 
 def _is_harmless(value: Any, names: set[str]) -> bool:

@@ -14,7 +14,6 @@ from daskmr.core.context import current
 from daskmr.core.records import Pair, RecordBatch
 from daskmr.errors import DaskmrError
 from daskmr.io.objects import BlockSplit
-from daskmr.memory.copying import copy_of
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Callback, Hooks, Map
 from daskmr.runtime import calls
@@ -42,10 +41,14 @@ def read(operator: ops.Read | ops.ReadStage, attempt: Attempt) -> Stream:
 def call_mapper(operator: ops.CallMapper, stream: Stream, attempt: Attempt) -> Stream:
     """Call a mapper on each pair."""
     step, skips = operator.step, bool(current().skip_errors)
+    if operator.copies:
+        from daskmr.runtime.handing_over import unshared
+
+        stream = unshared(stream, step, attempt)
     if step.policy:
         from daskmr.runtime.tries import Tried
 
-        tried = Tried(step, stream, attempt.memory, attempt.spec.trail, operator.copies)
+        tried = Tried(step, stream, attempt.memory, attempt.spec.trail)
         return Stream([chain.from_iterable(tried)], tried)
 
     def batches(hooks: Hooks) -> Iterable[Iterable[Pair]]:
@@ -54,7 +57,7 @@ def call_mapper(operator: ops.CallMapper, stream: Stream, attempt: Attempt) -> S
         from daskmr.runtime.loops.running import Caller, quicker_once
 
         caller = Caller(step, hooks, attempt, called, stream.locate, skips=skips)
-        if operator.copies or not caller.may_splice():
+        if not caller.may_splice():
             return [mapped(quicker_once(hooks.fn, attempt))]
         rows = stream.cursor.pairs_by_batch() if stream.cursor else stream.rows()
         return chain.from_iterable(map(caller.batches, rows))
@@ -66,8 +69,6 @@ def call_mapper(operator: ops.CallMapper, stream: Stream, attempt: Attempt) -> S
 
     def mapped(fn: Callback) -> Iterable[Pair]:
         pairs = stream.pairs()
-        if operator.copies:
-            pairs = ((key, copy_of(value)) for key, value in pairs)
         if stream.cursor and not skips and calls.only_yields_pairs(fn):
             return UncaughtPairs(stream.cursor.mapped(fn), partial(_locating, step, stream.cursor))
         return called(pairs, fn)[0]
@@ -88,6 +89,10 @@ def _locating(step: Map, cursor: Cursor) -> Iterator[None]:
 def call_on_partition(operator: ops.CallOnPartition, stream: Stream, attempt: Attempt) -> Stream:
     """Call a function once, on an iterator of all the pairs."""
     step, fn = operator.step, operator.step.fn
+    if operator.copies:
+        from daskmr.runtime.handing_over import unshared
+
+        stream = unshared(stream, step, attempt)
     if attempt.spec.is_large and not step.on_columns:
         from daskmr.runtime.loops.running import quicker_once
 

@@ -20,7 +20,7 @@ from daskmr.core.context import current
 from daskmr.core.records import Pair
 from daskmr.memory.batches import batch_weight
 from daskmr.memory.budget import TaskMemory
-from daskmr.memory.copying import Copier, copy_of, footprint
+from daskmr.memory.copying import Copier, footprint
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Hooks, Map, PerTask
 from daskmr.runtime.calls import Locate, call_each, call_each_or_skip
@@ -41,8 +41,6 @@ def call_singly(
     for operator in calling:
         step = operator.step
         fn = step.fn.create().fn if isinstance(step.fn, PerTask) else step.fn
-        if isinstance(operator, ops.CallMapper) and operator.copies:
-            pairs = ((key, copy_of(value)) for key, value in pairs)
         if isinstance(operator, ops.CallReducer):
             pairs = chain.from_iterable(reduced(operator, Stream([pairs]), memory, Hooks(fn)))
         elif isinstance(step, Map) and current().skip_errors:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from daskmr.shuffle.segments import Segment, Summary
 
 if TYPE_CHECKING:
     from daskmr.columnar.compiler.source import Library
+    from daskmr.plan.steps import Step
     from daskmr.runtime.saving import Saving
     from daskmr.runtime.trail import Trail
     from daskmr.serialize.look_ups import LookUps
@@ -81,6 +82,8 @@ class Attempt:
     summary: Summary
     #: The generated functions that its operators share.
     made: dict[Any, Any] = field(default_factory=dict)
+    #: Those of its stage.
+    steps: Sequence[Step] = ()
 
     @cached_property
     def library(self) -> Library:

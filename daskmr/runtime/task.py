@@ -192,6 +192,7 @@ def _run(stage: Stage, attempt: Attempt) -> list[Segment]:
     if (trail := attempt.spec.trail) and trail.follows_all:
         stage, attempt.spec = trail.following(stage), replace(attempt.spec, is_large=False)
     reader, *transforms, writer = stage.operators
+    attempt.steps = stage.steps()
     if stage.library:
         attempt.library = stage.library
     if watch := current().watch:

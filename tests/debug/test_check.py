@@ -153,14 +153,6 @@ WRONG = {
         Job().fold(Fold(lambda: SHARED, appended, list.__add__)),
         r"\(fold 'appended'\) " + STATE,
     ),
-    "mapper that changes a value that it gets twice": (
-        TWICE.map(lambda key, row: [(key, row)]).map(counted_in_place),
-        "step 1 .* shares an object with a mapper",
-    ),
-    "one dict for every pair, kept by the next step": (
-        Job().map(one_dict_for_all).map_partitions(list),
-        "step 1 .* shares an object with a mapper",
-    ),
     "duplicates dropped by a set": (Job().map(first_sight), STATE),
     "keys numbered by a counter": (Job().reduce(numbered), STATE),
     "class attribute": (Job().map(Tally()), STATE),
@@ -234,6 +226,12 @@ RIGHT = {
     "reducer that sorts in place": Job().reduce(lambda k, vs: [(k, vs.sort() or vs)]),
     "pairs from a set": Job().map(lambda k, v: [(c, v) for c in set(k)]).fold(agg.distinct),
     "one dict for every pair": Job().map(one_dict_for_all),
+    "mapper that changes a value that it gets twice": (
+        TWICE.map(lambda key, row: [(key, row)]).map(counted_in_place)
+    ),
+    "one dict for every pair, kept by the next step": (
+        Job().map(one_dict_for_all).map_partitions(list)
+    ),
     "list that grows": Job().reduce(growing_list),
     "reducer that changes a value that was yielded twice": (
         Job().map(lambda key, _: [(key, ONE)]).reduce(reducing(add_to_first))

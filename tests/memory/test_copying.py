@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import enum
+import math
 import pickle
 import threading
 import tracemalloc
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 
 from daskmr import Fold, Job, JobError, agg, from_pairs
 from daskmr.memory.copying import copy_of
+from daskmr.runtime.effects import only_reads
 
 TINY = {"memory": "100KB", "partitions": 2}
 
@@ -97,6 +99,68 @@ def test_every_operator_holds_keys_and_values_as_they_were_yielded(then, skip_er
     expected = then(Job()).run(from_pairs(zip(WINDOWS, WINDOWS)), workers=1)
     found = then(Job().map(windows)).run(["abab"], workers=1, skip_errors=skip_errors)
     assert list(found) == list(expected)
+
+
+def thrice(key, n):
+    row = {"n": 0, "items": np.zeros(1)}
+    for _ in range(3):
+        yield key, row
+
+
+def bumped(row):
+    row["n"] += 1
+    return row["n"]
+
+
+def filled(key, row):
+    np.add(row["items"], 1, out=row["items"])
+    yield key, row["items"].sum()
+
+
+@pytest.mark.parametrize(
+    "mapper",
+    [
+        lambda key, row: [(key, bumped(row))],
+        lambda key, row: [(key, row.pop("n") + 1)],
+        lambda key, row: [(key, row["items"].put(0, row["items"] + 1) or row["items"][0])],
+        filled,
+    ],
+)
+@pytest.mark.parametrize(
+    "before",
+    [
+        Job().map(thrice),
+        Job().map(thrice).filter(lambda key, row: True),
+        Job().map(thrice).join({0: None}, how="semi"),
+        Job().map(thrice).join({0: None}).map(lambda key, sides: [(key, sides[0])]),
+        Job().reduce(thrice),
+        Job().map_partitions(lambda pairs: (p for pair in pairs for p in thrice(*pair))),
+    ],
+)
+def test_a_mapper_may_change_a_value_that_the_step_before_yields_again(before, mapper):
+    assert list(before.map(mapper).run([0], workers=1)) == [(0, 1)] * 3
+
+
+def test_a_function_of_a_partition_may_keep_what_it_is_given(where):
+    job = Job().map(windows).map_partitions(list)
+    assert list(job.run(["abab"], **where)) == list(zip(WINDOWS, WINDOWS))
+
+
+def test_a_mapper_that_only_reads_needs_no_copy_and_a_captured_object_stays_itself(where):
+    class Node:
+        def __init__(self):
+            self.name = "node"
+
+    nodes, words = {"a": Node()}, {"a"}
+
+    def reads(key, row):
+        if row.get("word").lower() in words and math.isfinite(len(row)):
+            yield key, row
+
+    job = Job().map(reads).filter(lambda key, row: row["word"])
+    passed = Job().map(lambda k, n: [(k, nodes["a"])]).map(lambda k, v: [(v.name, v is nodes["a"])])
+    assert list(passed.run([0], **where)) == [("node", True)]
+    assert all(map(only_reads, job.steps)) and not only_reads(Job().map(filled).steps[0])
 
 
 def test_a_reducer_and_a_source_may_reuse_one_object(where):

@@ -101,7 +101,7 @@ def test_a_stage_carries_neither_a_reducer_that_it_does_not_call_nor_a_joined_so
 
 
 def test_only_a_mapper_that_follows_another_copies_its_values():
-    [stage] = planned(MAP, MAP, copies_values=True)
+    [stage] = planned(MAP, MAP)
     assert [mapper.copies for mapper in stage.operators[1:-1]] == [False, True]
 
 

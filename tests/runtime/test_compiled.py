@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from daskmr import Job, agg, count
+from daskmr import Job, JobError, agg, count
 from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.engine import planning
 from daskmr.mrjob.job import MRJob
@@ -197,6 +197,23 @@ def test_explain_tries_ranks_and_what_follows_a_join(sales, capsys):
     assert "is not compiled: it gets its pairs one by one from step 2" in explained(later)
 
 
+def steps_to_one(path, line):
+    n, steps = int(line), 0
+    while n != 1:
+        n, steps = 3 * n + 1 if n % 2 else n // 2, steps + 1
+    yield line, 100 // steps
+
+
+@pytest.mark.parametrize("bad", ["x", "1"])
+def test_an_endless_loop_on_a_record_after_one_that_raises(bad, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("daskmr.columnar.compiler.patience.PATIENCE_SECONDS", 0.1)
+    (path := tmp_path / "n.txt").write_text("6\n" * 300 + f"{bad}\n0\n")
+    Job().map(steps_to_one).explain(str(path))
+    assert "a call that takes very long" in capsys.readouterr().out
+    with pytest.raises(JobError, match=r"n\.txt:301"):
+        Job().map(steps_to_one).run(str(path), workers=1)
+
+
 def test_explain_sets_a_task_up_only_if_that_leaves_no_trace(sales, capsys, tmp_path):
     source, log, seen = sales(rows=99), str(tmp_path / "log"), []
 
@@ -207,7 +224,7 @@ def test_explain_sets_a_task_up_only_if_that_leaves_no_trace(sales, capsys, tmp_
                 self.first = file.readline()
 
         def mapper(self, _, line):
-            yield self.first, line
+            yield self.first, line.replace("k", "")
 
     class Writes(Reads):
         def mapper_init(self):
@@ -217,7 +234,13 @@ def test_explain_sets_a_task_up_only_if_that_leaves_no_trace(sales, capsys, tmp_
         def mapper(self, _, line):
             yield line, os.mkdir(log)
 
-    for job, verdict in (Reads, "all of a sample"), (Writes, "uses `open`"), (Makes, "uses `os`"):
+    class Aliases(Reads):
+        def mapper(self, _, line):
+            system = os
+            yield line, system.mkdir(log)
+
+    harmful = (Writes, "uses `open`"), (Makes, "uses `os`"), (Aliases, "uses `os`")
+    for job, verdict in (Reads, "all of a sample"), *harmful:
         job([source, "-r", "inline"]).make_runner().explain()
         assert verdict in capsys.readouterr().out
         assert not seen and not os.path.exists(log)

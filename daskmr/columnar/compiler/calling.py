@@ -35,6 +35,7 @@ from daskmr.columnar.columns import (
 )
 from daskmr.columnar.compiler import ir, standard
 from daskmr.columnar.compiler.operations.registry import Member
+from daskmr.columnar.compiler.patience import patiently
 from daskmr.columnar.compiler.regions import Region
 from daskmr.columnar.equivalents import equivalent
 from daskmr.columnar.keys import KeyNumbers
@@ -335,7 +336,7 @@ def _results(calls: Iterator[Any], count: int) -> tuple[list[Any], list[int], st
         goal, known = min(count, 2 * done + 1, done + _SAMPLE), len(results)
         error_name = "StopIteration"  # That one ends the calls without a trace.
         try:
-            results.extend(islice(calls, goal - done))
+            patiently(partial(results.extend, islice(calls, goal - done)))
         except Unsupported:
             raise
         except Exception as error:

@@ -46,8 +46,8 @@ class Summary(str):
         return str(self)
 
 
-def check(steps: Sequence[Step], sample: Input, limit: int, *, copies: bool = False) -> str:
-    """Do ``Job.check``. With ``copies``, a mapper that follows another gets copies of values."""
+def check(steps: Sequence[Step], sample: Input, limit: int) -> str:
+    """Do ``Job.check``."""
     # This loads Dask, which the spare processes do without.
     from daskmr.engine.runner import pickled
 
@@ -66,7 +66,7 @@ def check(steps: Sequence[Step], sample: Input, limit: int, *, copies: bool = Fa
     steps = list(map(_with_its_data, steps))
     # As a run would, this names whatever cannot be sent to a worker.
     pickled(Stage(0, tuple(map(Operator, steps))))
-    job = PickledJob(list(map(dump_code, steps)), dump_code(steps), copies)
+    job = PickledJob(list(map(dump_code, steps)), dump_code(steps))
     try:
         summary, outputs = _in_spare(0, _probe_all, job, dump_data(pairs))
         _in_spare(1, _repeat_all, job, outputs)

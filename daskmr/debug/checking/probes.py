@@ -11,7 +11,6 @@ from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from daskmr.core.classes import lazy_dataclass
-from daskmr.core.context import own_task
 from daskmr.core.records import Pair
 from daskmr.debug.checking import executor
 from daskmr.debug.checking.comparing import Answer, magnitude, nudged, shape_of
@@ -30,11 +29,6 @@ HASH_SEED = (
     "is nondeterministic: it gives another answer in another process\n"
     "hash() of text, and with it the order of a set, differs from one process to the next. Use "
     "sorted(), or zlib.crc32 for a hash."
-)
-SHARED_OBJECT = (
-    "shares an object with a mapper that follows it, and one of them changes it\n"
-    "Such a mapper gets the object itself in some runs, and a copy in others. Make a new object "
-    "for each pair."
 )
 BETWEEN_RECORDS = (
     "keeps state that leaks from one call to the next\n"
@@ -101,8 +95,6 @@ class PickledJob:
     #: Each step pickled on its own, and all of them together, so that they share their variables.
     codes: Sequence[bytes]
     joint_code: bytes
-    #: Whether a mapper that follows another gets copies of its values, as in some front ends.
-    copies_values: bool
     #: The pairs that have reached each step so far.
     inputs: list[list[Pair]] = field(default_factory=list)
 
@@ -140,25 +132,6 @@ class PickledJob:
         elif _sees_its_task(step) and not _ends_in_one_task(self.steps(0, at + 1)):
             ways = {f"split {how}": partial(self._split, at, cut) for how, cut in _CUTS.items()}
             yield SPLITS, _probe({"in one task": partial(self._split, at, _cut), **ways})
-        stop = at + 1
-        for before, after in pairwise([step, *later]):
-            if not self._hands_over(before, after):
-                break
-            stop += 1
-        if stop > at + 1:
-            ways = {
-                "with a copy for each pair": lambda pairs: run_steps(self.steps(at, stop), pairs),
-                "with the objects as yielded": lambda pairs: _chained(self.steps(at, stop), pairs),
-            }
-            yield SHARED_OBJECT, _probe(ways)
-
-    def _hands_over(self, before: Step, after: Step) -> bool:
-        """Tell whether ``after`` gets the very objects that ``before`` yields."""
-        if has_hooks(before) or not isinstance(after, plan.Map | plan.MapPartitions):
-            return False
-        if isinstance(before, plan.Map):
-            return not self.copies_values
-        return isinstance(before, plan.MapPartitions | plan.Reduce)
 
     def _in_one_task(self, at: int, pairs: list[Pair]) -> list[Pair]:
         return run_steps([self._fresh(at)], pairs)
@@ -252,15 +225,6 @@ def _ends_in_one_task(steps: list[Step]) -> bool:
 def _fold(step: plan.Aggregate, cut: Cut, pairs: list[Pair]) -> list[Pair]:
     groups = [(key, cut(values)) for key, values in arguments_of(step, pairs)]
     return copies(executor.folded(step, groups))
-
-
-def _chained(steps: list[Step], pairs: list[Pair]) -> list[Pair]:
-    """Run ``steps`` in one task, where each gets the objects that the one before yields."""
-    stream: Any = arguments_of(steps[0], pairs)
-    with own_task():
-        for step in steps:
-            stream = chain.from_iterable(executor.calls(step, stream))
-        return copies(stream)
 
 
 def _repeat(run: Callable[[list[Pair]], list[Pair]], pairs: list[Pair]) -> Mismatch | None:

@@ -39,10 +39,9 @@ class Tried:
         stream: Stream,
         memory: TaskMemory,
         trail: Trail | None = None,
-        copies: bool = False,
     ) -> None:
         self._mapper = Mapper(step, memory, trail)
-        self._stream, self._copies = stream, copies
+        self._stream = stream
         self._locate: calls.Locate = calls.nowhere
         self._overlaps = not in_turn.will_do(self._mapper.policy)
 
@@ -52,8 +51,6 @@ class Tried:
     def __iter__(self) -> Iterator[Iterable[Pair]]:
         mapper, pairs, locate = self._mapper, self._stream.pairs(), self._stream.locate
         if not self._overlaps:
-            if self._copies:
-                pairs = ((key, copy_of(value)) for key, value in pairs)
             records = in_turn.finished(mapper, pairs, locate)
         else:
             from daskmr.runtime.tries.overlapping import Overlap

@@ -92,6 +92,13 @@ class Ledger:
             for task in tasks
         )
 
+    def refuse_false_caches(self) -> None:
+        """End a job that cannot run a stage again, if its tasks disagree on a cache."""
+        for name, (use, reason) in self._guesses.items():
+            found = [task[name] for task in self._tasks if name in task]
+            if use is not Use.COLLECTOR and not self._is_a_cache(name, found, len(self._tasks)):
+                raise NeedsOneProcess(reason)
+
     def _is_a_cache(self, name: str, found: list[Finding], tasks: int) -> bool:
         agreed: dict[int, int] = {}
         entries = (entry for finding in found for entry in finding.entries.items())

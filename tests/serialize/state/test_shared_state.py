@@ -548,6 +548,14 @@ def test_a_lazy_bag_refuses_additions_that_may_be_read_elsewhere(source):
         program(source).to_bag(RECORDS, partitions=2).compute(scheduler="sync")
 
 
+def test_the_tasks_of_a_lazy_bag_compare_their_caches(cluster):
+    first = {}
+    job = Job().map(lambda index, name: [(index, first.setdefault(name, index))])
+    for each, scheduler in (job, "sync"), (job.fold(agg.max), cluster):
+        with pytest.raises(daskmr.DaskmrError, match="changes 'first'"):
+            each.to_bag([*range(399), 150], partitions=2).compute(scheduler=scheduler)
+
+
 @pytest.mark.parametrize("name", ["a memo", "a model that is loaded on first use", "collectors"])
 def test_a_lazy_bag_allows_caches_and_collectors(name):
     pairs = program(HARMLESS[name]).to_bag(RECORDS, partitions=2).compute(scheduler="sync")
