@@ -310,9 +310,9 @@ class Unequal(msgspec.Struct, eq=False):
         (Attributed("a", Plain()), "equal only to itself"),
     ],
 )
-def test_a_key_that_could_not_meet_its_equals_is_refused(key, problem):
+def test_a_key_that_could_not_meet_its_equals_is_refused(key, problem, where):
     with pytest.raises(JobError, match=problem):
-        Job().map(lambda index, _: [(key, 1)]).fold(agg.count).run(range(2), workers=1)
+        Job().map(lambda index, _: [(key, 1)]).fold(agg.count).run(range(2), **where)
 
 
 @pytest.mark.parametrize(

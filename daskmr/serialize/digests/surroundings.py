@@ -17,7 +17,7 @@ from types import FunctionType
 
 from daskmr.core.version import __version__
 from daskmr.serialize.inspection import is_users, is_users_spec
-from daskmr.serialize.settings import table
+from daskmr.serialize.settings import assignments, table
 
 #: Those of ``table.TABLE`` that say where messages go, or how soon a callback fails.
 _HARMLESS = frozenset(
@@ -47,6 +47,8 @@ def settings(packages: Set[str]) -> Iterator[tuple[str, object]]:
         if row.module.partition(".")[0] in packages and not row.local and name not in _HARMLESS:
             # Whether it had been imported must make no difference.
             yield f"the setting of {name}", row.get(import_module(row.module))
+    for option, value in assignments.assigned(packages.__contains__).items():
+        yield f"the setting of {'.'.join(option)}", value
 
 
 def whole_environment() -> list[tuple[str, str]]:

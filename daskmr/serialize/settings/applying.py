@@ -23,7 +23,7 @@ from typing import Any
 
 from daskmr.serialize.code import load_definitions
 from daskmr.serialize.inspection import is_users, is_users_spec
-from daskmr.serialize.settings import environment, table
+from daskmr.serialize.settings import assignments, environment, table
 from daskmr.serialize.settings.messages import Outbox
 from daskmr.serialize.settings.modules import Loader, Module
 from daskmr.serialize.settings.script import PER_WORKER, THIS_PROCESS, Script
@@ -129,6 +129,8 @@ class _Run:
         self._hide(self._own)
         sys.modules.update({name: module for name, module in self._own.items() if module})
         stack.enter_context(replaced(_finder, "run", self))
+        for option, pickled in script.options.items():
+            assignments.assign(option, load_definitions(pickled), stack)
         for (library, name), pickled in script.patches.items():
             module = importlib.import_module(library)
             original, (arguments, keywords) = getattr(module, name), load_definitions(pickled)

@@ -20,7 +20,7 @@ from daskmr.errors import PlanError, shorten
 from daskmr.serialize.code import pickle_definitions
 from daskmr.serialize.culprits import find_unpicklable
 from daskmr.serialize.inspection import Needs, codes_in, is_importable, is_users
-from daskmr.serialize.settings import ONE_THREAD, messages, table
+from daskmr.serialize.settings import ONE_THREAD, assignments, messages, table
 from daskmr.serialize.settings.environment import Environment
 from daskmr.serialize.settings.messages import Send
 from daskmr.serialize.settings.modules import Module
@@ -51,6 +51,8 @@ class Script(NamedTuple):
     hash_key: Key | None = None
     #: For each module and function, the pickled arguments that the script has bound to it.
     patches: Mapping[tuple[str, str], bytes] = {}
+    #: The pickled value of each option of a library that the script has assigned.
+    options: Mapping[assignments.Option, bytes] = {}
     #: The tokens of the ``per_worker`` values that the script may still use.
     per_worker: frozenset[str] = frozenset()
 
@@ -87,6 +89,9 @@ class Script(NamedTuple):
         bytecode = [*(code for code, _ in needs.functions), *(each.code() for each in modules)]
         words = {word for each in codes_in(*bytecode) for word in _words(each)}
         script = self._replace(patches={**self.patches, **_patches(code, words)})
+        assigned = assignments.assigned(lambda name: name in words or name.encode() in code)
+        options = {option: pickle_definitions(value) for option, value in assigned.items()}
+        script = script._replace(options={**self.options, **options})
         if self.environment is not None:
             script = script._replace(environment=self.environment.including(code, words))
             script = script._replace(argv=list(sys.argv)) if "argv" in words else script

@@ -21,9 +21,10 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import yaml
 from PIL import Image, ImageFile
 
-from daskmr import ClusterError, DaskmrError, Job, JobError, PlanError
+from daskmr import ClusterError, DaskmrError, Job, JobError, PlanError, per_worker
 from daskmr.serialize.settings import table
 from tests.engine.local.test_processes import run
 
@@ -204,6 +205,34 @@ def test_arguments_bound_to_a_librarys_function_are_bound_on_workers(where, monk
         patch.setattr(json, "loads", functools.partial(json.loads, parse_float=Decimal))
         assert answers(parse, **where) == {Decimal}
     assert answers(parse, **where) == {float}
+
+
+def test_an_option_of_a_library_that_the_script_assigns_is_the_workers_too(where, monkeypatch):
+    def mapper(index, _):
+        text = yaml.safe_dump({"a": None, "b": "c"})
+        yield text, getattr(yaml, "added", None)
+
+    def run():
+        return set(Job().map(mapper).run(range(2), **where))
+
+    plain = run()
+    with monkeypatch.context() as undoing:
+        undoing.setattr(yaml.SafeDumper, "DEFAULT_SCALAR_TAG", yaml.SafeDumper.DEFAULT_SCALAR_TAG)
+        undoing.setattr(yaml, "added", None, raising=False)
+        yaml.SafeDumper.DEFAULT_SCALAR_TAG = "other"
+        yaml.added = 7
+        assert run() == set(mapper(0, 0)) and dict(run()).keys() != dict(plain).keys()
+    assert run() == plain == {("a: null\nb: c\n", None)}
+
+
+def test_an_option_that_only_a_loader_assigns_lasts_on_its_worker(on_workers):
+    @per_worker
+    def dumper():
+        yaml.BaseDumper.DEFAULT_SCALAR_TAG = "loaded"
+        return yaml.BaseDumper
+
+    job = Job().map(lambda index, _: [(dumper().DEFAULT_SCALAR_TAG, yaml.__name__)])
+    assert set(job.run(range(6), partitions=6, **on_workers)) == {("loaded", "yaml")}
 
 
 def test_a_function_that_the_script_replaced_is_refused_on_a_cluster(cluster, monkeypatch):
