@@ -52,7 +52,7 @@ def plan_for(
         if number != ops.MAIN_SOURCE and isinstance(other, Source) and is_small(other)
     }
     is_serial = (sizing.partitions or sizing.slots) == 1
-    choices = Choices(is_serial, ordered_joins, options.limit, options.front_end.stepwise)
+    choices = Choices(is_serial, ordered_joins, options.limit)
     stages, source = stages_for(steps, choices), sources[ops.MAIN_SOURCE]
     if not isinstance(source, Source) or options.limit is not None:
         return Plan(stages, sources)

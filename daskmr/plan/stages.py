@@ -141,8 +141,6 @@ class Choices:
     #: For each join that keeps the order of its input, whether its other source fits in a task.
     ordered_joins: Mapping[int, bool]
     limit: int | None = None
-    #: Whether a mapper that follows another gets a copy of each value.
-    copies_values: bool = False
 
 
 def stages_for(steps: Sequence[Step], choices: Choices) -> list[Stage]:

@@ -33,7 +33,8 @@ class _PairCopier(Copier):
         return objects_in([each.value for each in Variables(self._steps, shallow=True).all])
 
     def _stays(self, obj: Any) -> bool:
-        by_identity = type(obj).__eq__ is object.__eq__
+        kind: Any = type(obj)
+        by_identity = kind.__eq__ is object.__eq__
         return isinstance(obj, SpilledValues) or (by_identity and id(obj) in self._captured)
 
     def _copy_if_flat(self, obj: Any, storage: Any) -> Any:

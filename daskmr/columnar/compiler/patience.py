@@ -33,7 +33,7 @@ def _look() -> None:
         time.sleep(PATIENCE_SECONDS / 8)
         for thread, deadline in _deadlines.copy().items():
             with _interrupting:
-                if time.monotonic() > deadline and _deadlines.pop(thread, None):
+                if time.monotonic() > deadline and _deadlines.pop(thread, 0):
                     interrupt = ctypes.pythonapi.PyThreadState_SetAsyncExc
                     interrupt(ctypes.c_ulong(thread), ctypes.py_object(_Overdue))
         _looking.release()
