@@ -15,6 +15,8 @@ from daskmr.columnar.text import Text, encode
 #: A piece of each row's text. A string is the same in every row.
 Part = Text | str
 _MAX_PENDING = 16
+#: ``translate`` goes through the text once for each letter beyond ASCII, up to this many.
+_MAX_REPLACED = 24
 
 
 def glued(parts: Sequence[Part], rows: int | None = None) -> Text:
@@ -174,23 +176,35 @@ def floats_spelled(floats: Array, spell: Callable[[float], str]) -> Text:
 
 
 def translated(text: Text, table: dict[int, Any]) -> Text:
-    """Return ``row.translate(table)``, if it only deletes or changes ASCII to ASCII."""
-    deleted, changes = _translation(tuple(table.items()))
+    """Return ``row.translate(table)``."""
+    deleted, changes, others = _translation(tuple(table.items()))
     text = text.dense()
+    if others:
+        counts = np.bincount(text.buffer.wide[1], minlength=128)
+        others = {
+            old: new for old, new in others.items() if old < 128 or counts[old : old + 1].any()
+        }
+        require(len(others) <= _MAX_REPLACED, "a table that changes many letters")
     text = text.without(text.buffer.mask(alphabet(deleted))) if deleted else text
-    if changes is None:
-        return text
-    is_lines = text.is_lines and changes.count(b"\n") == 1 and changes[10] == 10
-    return Text(Buffer(text.buffer.data.translate(changes)), text.starts, text.ends, is_lines)
+    if changes:
+        is_lines = text.is_lines and changes.count(b"\n") == 1 and changes[10] == 10
+        text = Text(Buffer(text.buffer.data.translate(changes)), text.starts, text.ends, is_lines)
+    for old, new in others.items():
+        text = text.replace(chr(old), new)
+    return text
 
 
 @lru_cache(maxsize=16)
-def _translation(table: tuple[tuple[Any, Any], ...]) -> tuple[str, bytes | None]:
-    """Return the characters that a table deletes, and the table for bytes of its other changes."""
-    require(all(type(old) is int and 0 <= old < 0x110000 for old, _ in table), "an unusual table")
-    deleted = "".join(chr(old) for old, new in table if new in (None, ""))
-    changes = {old: new for old, new in table if new not in (None, "")}
-    codes = [ord(new) if type(new) is str and len(new) == 1 else new for new in changes.values()]
-    is_ascii = all(type(code) is int and 0 <= code < 128 for code in (*changes, *codes))
-    require(is_ascii, "an unusual table")
-    return deleted, bytes.maketrans(bytes(changes), bytes(codes)) if changes else None
+def _translation(table: tuple[tuple[Any, Any], ...]) -> tuple[str, bytes, dict[int, str]]:
+    """Return what a table deletes, its changes within ASCII as a table for bytes, and the rest."""
+    codes = [one for pair in table for one in pair if one is not None and type(one) is not str]
+    are_usual = all(type(code) is int and 0 <= code < 0x110000 for code in codes)
+    require(are_usual and all(type(old) is int for old, _ in table), "an unusual table")
+    news = {old: chr(new) if type(new) is int else new for old, new in table}
+    deleted = "".join(chr(old) for old, new in news.items() if not new)
+    simple = {old: new for old, new in news.items() if old < 128 and new and len(encode(new)) == 1}
+    others = {old: new for old, new in news.items() if new and old not in simple}
+    made = "".join([*simple.values(), *others.values()])
+    require(others.keys().isdisjoint(map(ord, made)), "a table that makes what it changes")
+    changes = bytes.maketrans(bytes(simple), encode("".join(simple.values()))) if simple else b""
+    return deleted, changes, others

@@ -17,7 +17,7 @@ from daskmr.columnar import require
 from daskmr.columnar.buffer import Array, Buffer, alphabet, rank
 from daskmr.columnar.columns import Column, Dicts, Lists, Nones, Nullable, Tuples
 from daskmr.columnar.containers.sequences import iterated
-from daskmr.columnar.formatting import joined
+from daskmr.columnar.formatting import glued
 from daskmr.columnar.matching import FAILED, MATCHED, UNDECIDED, Matcher, first_bytes, is_in_words
 from daskmr.columnar.patterns import (
     ENDLESS,
@@ -98,6 +98,10 @@ class Matches:
         places, text = self.marks[2 * _number(self.pattern, group) + side], self.text
         before = Text(text.buffer, text.starts, np.maximum(places, text.starts))
         return np.where(places < 0, -1, before.lengths())
+
+    def span(self, group: int | str = 0) -> Tuples:
+        """Return ``row.span(group)``."""
+        return Tuples((self.offset(0, group), self.offset(1, group)))
 
     def groups(self) -> Column:
         """Return ``row.groups()``."""
@@ -332,14 +336,20 @@ def finditer(pattern: re.Pattern[str], text: Text) -> Lists:
 
 def split(pattern: re.Pattern[str], text: Text, maxsplit: int = 0) -> Lists:
     """Return ``pattern.split(row, maxsplit)``."""
-    require(maxsplit >= 0, "an unusual pattern")
-    owners, marks = _all_matches(pattern, text := text.dense())
-    if maxsplit:
-        is_kept = np.ones(len(owners), bool)
-        is_kept[maxsplit:] = owners[maxsplit:] != owners[:-maxsplit]
-        owners, marks = owners[is_kept], marks.compress(is_kept, axis=1)
+    owners, marks = _first_matches(pattern, text := text.dense(), maxsplit)
     require(marks.min(initial=0) >= 0, "a group that takes no part")
     return _gaps(text, owners, marks)
+
+
+def _first_matches(pattern: re.Pattern[str], text: Text, most: int) -> tuple[Array, Array]:
+    """Do ``_all_matches``, but keep only so many in each row, unless that is 0."""
+    require(most >= 0, "a negative count")
+    owners, marks = _all_matches(pattern, text)
+    if not most:
+        return owners, marks
+    is_kept = np.ones(len(owners), bool)
+    is_kept[most:] = owners[most:] != owners[:-most]
+    return owners[is_kept], marks.compress(is_kept, axis=1)
 
 
 def _gaps(text: Text, owners: Array, marks: Array) -> Lists:
@@ -384,23 +394,23 @@ def sub_each(text: Text, found: Any, news: Any) -> Text:
     return _replaced(text, owners, bounds, news)
 
 
-def _sub_groups(pattern: re.Pattern[str], new: str, text: Text) -> Text:
+def _sub_groups(pattern: re.Pattern[str], new: str, text: Text, count: int) -> Text:
     r"""Do ``sub`` for a replacement whose only escapes are groups, as in ``\1`` or ``\g<name>``."""
     pieces = _REFERENCE.split(new)
     require(not any("\\" in piece for piece in pieces[::2]), "a replacement with escapes")
     names = [piece.removeprefix("g<").removesuffix(">") for piece in pieces[1::2]]
     numbers = [_number(pattern, int(name) if name.isdigit() else name) for name in names]
-    owners, marks = _all_matches(pattern, text)
+    owners, marks = _first_matches(pattern, text, count)
     if not len(owners):
         return text
     pieces[1::2] = (_spans(text.buffer, marks, number) for number in numbers)
-    return _replaced(text, owners, marks[:2], joined(*pieces))
+    return _replaced(text, owners, marks[:2], glued(pieces, len(owners)))
 
 
-def sub(pattern: re.Pattern[str], new: str, text: Text) -> Text:
-    """Return ``pattern.sub(new, row)``."""
-    if "\\" in new:
-        return _sub_groups(pattern, new, text.dense())
+def sub(pattern: re.Pattern[str], new: str, text: Text, count: int = 0) -> Text:
+    """Return ``pattern.sub(new, row, count)``."""
+    if count or "\\" in new:
+        return _sub_groups(pattern, new, text.dense(), count)
     run, substitute = _only_run(pattern), encode(new)
     if run and not new:
         text = text.dense()

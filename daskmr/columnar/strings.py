@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import html
+import unicodedata
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from string import ascii_lowercase
+from typing import Any
 
 import numpy as np
 
 from daskmr.columnar import require, require_rows
 from daskmr.columnar.buffer import Alphabet, Array, Buffer, alphabet
+from daskmr.columnar.formatting import joined
 from daskmr.columnar.text import Text, encode
 
 #: Stripping goes a byte at a time for all rows, and finishes in another way after this many.
@@ -32,7 +37,7 @@ def recased(text: Text, method: str) -> Text:
     are_odd = buffer.mask(irregular)
     regular = _recased(Buffer((buffer.bytes * ~are_odd).tobytes()), method)
     rows = np.flatnonzero(text.holds(np.flatnonzero(are_odd)))
-    return _with_python(Text(regular, text.starts, text.ends), text, rows, change)
+    return text.changed(rows, change, Text(regular, text.starts, text.ends))
 
 
 def _recased(buffer: Buffer, method: str) -> Buffer:
@@ -61,11 +66,6 @@ def _cased(method: str) -> tuple[Alphabet, Alphabet]:
     return Alphabet(lambda char: change(char) != char), Alphabet(is_irregular)
 
 
-def _with_python(answer: Text, text: Text, rows: Array, function: Callable[[str], str]) -> Text:
-    """Return ``answer``, with what ``function`` gives for some ``rows`` of ``text``."""
-    return answer.patched(rows, list(map(function, text.take(rows).tolist())))
-
-
 def titled(text: Text, method: str) -> Text:
     """Return ``row.title()`` or ``row.capitalize()``. Python does the rows beyond ASCII."""
     require(len(text.wide_rows) <= len(text) // 4, "text that is seldom ASCII")
@@ -78,7 +78,7 @@ def titled(text: Text, method: str) -> Text:
     are_first[lines.starts] = True
     lower, upper = (mask.view(np.uint8) << 5 for mask in (are_letters, are_letters & are_first))
     answer = Text(Buffer(((data | lower) ^ upper).tobytes()), lines.starts, lines.ends)
-    return _with_python(answer, text, text.wide_rows, getattr(str, method))
+    return text.changed(text.wide_rows, getattr(str, method), answer)
 
 
 def strip(text: Text, chars: str | None = None, left: bool = True, right: bool = True) -> Text:
@@ -105,6 +105,16 @@ def is_ascii(text: Text) -> Array:
     return np.equal(text.lengths(), text.sizes)
 
 
+def is_title(text: Text) -> Array:
+    """Return ``row.istitle()``. Python is spared those like ``Word``, and those like ``w...``."""
+    firsts = text.buffer.padded.take(text.starts)
+    found: Array = (firsts - np.uint8(ord("A")) < 26) & (text.sizes > 0)
+    stops = text.buffer.run_ends(alphabet(ascii_lowercase), text.starts + found, text.ends)
+    rows = np.flatnonzero(~(found & (stops == text.ends)) & (firsts - np.uint8(ord("a")) >= 26))
+    found[rows] = list(map(str.istitle, text.take(rows).tolist()))
+    return found
+
+
 def is_in_case(text: Text, method: str) -> Array:
     """Return ``row.isupper()`` or ``row.islower()``."""
     allowed, uncased = _case_tests(method)
@@ -116,6 +126,25 @@ def without_affix(text: Text, affix: str, at_end: bool) -> Text:
     cut = text.has_affix(affix, at_end) * len(encode(affix))
     starts, ends = (text.starts, text.ends - cut) if at_end else (text.starts + cut, text.ends)
     return Text(text.buffer, starts, ends)
+
+
+def replace_first(text: Text, old: str, new: str, _: int) -> Text:
+    """Return ``row.replace(old, new, 1)``."""
+    cuts = text.find(needle := encode(old))
+    are_found, substitute = cuts < text.ends, Buffer(encode(new))
+    middle = Text(substitute, np.zeros_like(cuts), are_found * substitute.size)
+    rest = Text(text.buffer, cuts + are_found * len(needle), text.ends)
+    return joined(Text(text.buffer, text.starts, cuts), middle, rest)
+
+
+def unescaped(text: Text) -> Text:
+    """Return ``html.unescape(row)``."""
+    return text.changed(np.flatnonzero(text.contains("&")), html.unescape)
+
+
+def normalized(form: Any, text: Text) -> Text:
+    """Return ``unicodedata.normalize(form, row)``."""
+    return text.changed(text.wide_rows, partial(unicodedata.normalize, form))
 
 
 def count(text: Text, needle: str) -> Array:
@@ -134,9 +163,9 @@ def position(text: Text, needle: str, start: Array | None = None, from_end: bool
     return np.where(found < text.ends, Text(text.buffer, text.starts, found).lengths(), -1)
 
 
-def index(text: Text, needle: str, start: Array | None = None) -> Array:
-    """Return ``row.index(needle, start)``."""
-    found = position(text, needle, start)
+def index(text: Text, needle: str, start: Array | None = None, from_end: bool = False) -> Array:
+    """Return ``row.index(needle, start)``, or ``row.rindex(needle, start)``."""
+    found = position(text, needle, start, from_end)
     require_rows(found >= 0, "a substring that is not found")
     return found
 

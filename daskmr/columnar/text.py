@@ -211,6 +211,11 @@ class Text:
         order[rows] = np.arange(len(self), len(self) + len(rows))
         return Text.stacked([self, Text.of(strings)]).take(order)
 
+    def changed(self, rows: Array, change: Callable[[str], str], rest: Text | None = None) -> Text:
+        """Have Python ``change`` some rows. The others stay as they are, or come from ``rest``."""
+        strings = list(map(change, self.take(rows).tolist()))
+        return (self if rest is None else rest).patched(rows, strings)
+
     def holds(self, places: Array) -> Array:
         """Say which rows cover any of ``places``, which ascend."""
         if not len(places):
@@ -354,6 +359,12 @@ class Text:
         if self.is_sparse:
             return self.apart().replace(old, new)
         needle, substitute = encode(old), encode(new)
+        if len(needle) == len(substitute) == 1 and "\n" not in old + new:
+            data = self.buffer.data
+            buffer = Buffer(data.replace(needle, substitute)) if needle in data else self.buffer
+            return Text(buffer, self.starts, self.ends, self.is_lines)
+        if not len(self.buffer.places(needle)):
+            return self
         if len(needle) > 1 and (np.diff(self.buffer.places(needle)) < len(needle)).any():
             self.require_copyable()
             return Text.of([row.replace(old, new) for row in self.tolist()])

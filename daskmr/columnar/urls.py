@@ -101,10 +101,12 @@ def _parsed(url: str, kind: Any = parse.ParseResult) -> Any:
 
 def unquote(text: Text) -> Text:
     """Return ``unquote(row)``."""
-    rows = np.flatnonzero(text.contains("%"))
-    escaped = text.take(rows)
-    escaped.require_copyable()
-    return text.patched(rows, list(map(parse.unquote, escaped.tolist())))
+    return text.changed(np.flatnonzero(text.contains("%")), parse.unquote)
+
+
+def unquote_plus(text: Text) -> Text:
+    """Return ``unquote_plus(row)``."""
+    return unquote(text.replace("+", " "))
 
 
 def parse_qsl(text: Text) -> Lists:

@@ -4,12 +4,14 @@
 """
 
 import csv
+import html
 import json
 import pickle
 import posixpath
 import random
 import re
 import time
+import unicodedata
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone
 from functools import partial
@@ -41,10 +43,14 @@ from daskmr.columnar.strings import (
     consists_of,
     is_ascii,
     is_in_case,
+    is_title,
+    normalized,
     position,
     recased,
+    replace_first,
     strip,
     titled,
+    unescaped,
 )
 from daskmr.columnar.tables import table_records
 from daskmr.columnar.text import Text
@@ -104,6 +110,7 @@ def strings(rng, chars, count=150, longest=12):
 # Strings
 
 TABLES = [str.maketrans("", "", ",.é"), str.maketrans("ab,", "b\na", "."), {97: "", 98: "c"}]
+TABLES += [str.maketrans({"é": "a", "a": "b", ",": "<É>", "€": None, "ß": ord("\n")})]
 STRING_KERNELS = [
     (lambda text: text.slice(slice(2, -1)), lambda row: row[2:-1]),
     (lambda text: consists_of(text, str.isprintable), lambda row: row > "" and row.isprintable()),
@@ -237,6 +244,16 @@ def item_of(index, column):
             for chars in ("aZ éÉİß\u212aǰ", "aZ éİßẞǰﬁŉſȺ\u212a\u2126\u212b")
         ),
         (partial(zero_filled, width=7), methodcaller("zfill", 7), "+-1é"),
+        (is_title, str.istitle, "AAZaaz@[`{ éÉǅ"),
+        (unescaped, html.unescape, ["&", "amp;", "lt", "#233;", "é", " "]),
+        (partial(normalized, "NFD"), partial(unicodedata.normalize, "NFD"), "aaaaaaaaé\u0323"),
+        (urls.unquote_plus, parse.unquote_plus, ["+", "%2B", "%", "%C3%A9", "a"]),
+        (
+            lambda text: replace_first(text, "aa", "é", 1),
+            lambda row: row.replace("aa", "é", 1),
+            "ab",
+        ),
+        (lambda text: text.replace("a", "b"), lambda row: row.replace("a", "b"), "abé"),
         (urls.basename, posixpath.basename, "/.é"),
         (urls.dirname, posixpath.dirname, "//.é"),
         (urls.splitext, posixpath.splitext, "/..aé"),
@@ -618,12 +635,18 @@ def test_regular_expressions_match_as_python_does(monkeypatch):
         with suppress(Unsupported):
             ours = regexes.finditer(pattern, text).tolist()
             assert repr(ours) == repr([list(pattern.finditer(row)) for row in rows])
-        for method, args in ("findall", ()), ("split", ()), ("sub", (new,)):
+        most = rng.choice([0, 0, 1, 2])
+        for method, args, limit in (
+            ("findall", (), ()),
+            ("split", (), [most]),
+            ("sub", [new], [most]),
+        ):
             try:
-                ours = getattr(regexes, method)(pattern, *args, text).tolist()
+                ours = getattr(regexes, method)(pattern, *args, text, *limit).tolist()
             except Unsupported:
                 continue
-            assert ours == [getattr(pattern, method)(*args, row) for row in rows], (pattern, method)
+            wanted = [getattr(pattern, method)(*args, row, *limit) for row in rows]
+            assert ours == wanted, (pattern, method)
             tried += len(rows)
     assert len(asked) < tried / 3
 

@@ -95,6 +95,12 @@ def job_of(load, *body):
             "f'{n:4d}{n:*<3}{x:.1f}{x:07.2f}{x:>>6.0f}{line:60}{line:0>55s}', line.ljust(52, '.')",
         ),
         (LOG, "", "line[:9].title(), line.casefold(), [c.upper() for c in line if c.isalpha()]"),
+        (
+            LOG,
+            "n = len(line) - 50",
+            "'%5s|%-3d|%06.1f|%04s' % (n, n, n / 7, n), '{1}{0:3}{1}{x}'.format(n, line, x=n)",
+        ),
+        (LOG, "", r"re.sub('0.', '', line, count=2), ENTRY.match(line).span(3), line.rindex('/')"),
         (TRIPS, "rows = csv.reader(io.StringIO(line))", "[row[2] for row in rows]"),
         (
             LOG,
@@ -111,6 +117,20 @@ def test_kernels_do_it_all(load, text, lines, setup, values):
     counts = same(job_of(load, setup, f"yield len(line), ({values})"), text(lines))
     assert counts["batches compiled"]
     assert not [reason for reason in counts if "fell back" in reason and "groups" not in reason]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "'%d %.1f' % (n / 7, n)",
+        "'%d' % (n > 0,)",
+        "'%d' % line",
+        "'{}{0}'.format(n)",
+        "'{x}'.format(n)",
+    ],
+)
+def test_formats_with_other_operands(load, text, value):
+    same(job_of(load, "n = len(line) - 50", f"yield n, {value}"), text(LOG))
 
 
 @pytest.mark.parametrize(

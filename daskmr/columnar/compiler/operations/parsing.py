@@ -39,6 +39,7 @@ _URL = Operand((ParseResult, SplitResult))
 for _name, _gives in (
     ("urlparse", object),
     ("unquote", str),
+    ("unquote_plus", str),
     ("parse_qsl", list),
     ("parse_qs", dict),
 ):
@@ -66,7 +67,7 @@ for _name in "match", "fullmatch", "search":
 kernel("Pattern.findall", [_PATTERN, STR], list, deferred("regexes.findall"))
 kernel("Pattern.finditer", [_PATTERN, STR], list, deferred("regexes.finditer"))
 kernel("Pattern.split", [_PATTERN, STR], list, deferred("regexes.split"), maxsplit=POSITION)
-kernel("Pattern.sub", [_PATTERN, STRING, STR], str, deferred("regexes.sub"))
+kernel("Pattern.sub", [_PATTERN, STRING, STR], str, deferred("regexes.sub"), count=POSITION)
 
 for _count in range(9):
     kernel("Match.group", [_MATCH, *[_GROUP] * _count], object, lambda m, *names: m.group(*names))
@@ -74,6 +75,7 @@ kernel("operator.getitem", [_MATCH, _GROUP], object, lambda matches, name: match
 for _group in [], [_GROUP]:
     kernel("Match.start", [_MATCH, *_group], int, lambda matches, *name: matches.offset(0, *name))
     kernel("Match.end", [_MATCH, *_group], int, lambda matches, *name: matches.offset(1, *name))
+    kernel("Match.span", [_MATCH, *_group], tuple, lambda matches, *name: matches.span(*name))
 kernel("Match.groups", [_MATCH], tuple, lambda matches: matches.groups())
 kernel("Match.groupdict", [_MATCH], dict, lambda matches: matches.groupdict())
 
@@ -85,7 +87,7 @@ def _with_pattern(
     count = 2 if method is re.Pattern.sub else 1
     if len(args) == 2 and not flags and method not in (re.Pattern.sub, re.Pattern.split):
         args, flags = args[:1], args[-1]
-    if len(args) != count or named.keys() - {"maxsplit"}:
+    if len(args) != count or named.keys() - {"maxsplit", "count"}:
         raise Outside
     chosen = literal(flags, int, re.RegexFlag) if flags else 0
     try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 from string import Formatter
 from types import NoneType
 from typing import Any
@@ -38,12 +39,19 @@ for _name in "title", "capitalize":
 for _name in "lower", "upper", "casefold":
     kernel(f"str.{_name}", [STR], str, _method("recased", method=_name))
 kernel("str.replace", [STR, NEEDLE, STRING], str, lambda text, old, new: text.replace(old, new))
+kernel(
+    "str.replace",
+    [STR, NEEDLE, STRING, fixed(int, where=(1).__eq__)],
+    str,
+    _method("replace_first"),
+)
 kernel("str.translate", [STR, fixed(dict)], str, deferred("formatting.translated"))
 kernel("str.count", [STR, NEEDLE], int, _method("count"))
 for _start in [], [INDEX]:
     kernel("str.find", [STR, NEEDLE, *_start], int, _method("position"))
     kernel("str.index", [STR, NEEDLE, *_start], int, _method("index"))
 kernel("str.rfind", [STR, NEEDLE], int, _method("position", from_end=True))
+kernel("str.rindex", [STR, NEEDLE], int, _method("index", from_end=True))
 kernel("str.removeprefix", [STR, STRING], str, _method("without_affix", at_end=False))
 kernel("str.removesuffix", [STR, STRING], str, _method("without_affix", at_end=True))
 
@@ -58,9 +66,19 @@ for _affix in STRING, AFFIXES:
 
 for _name in "isalpha", "isalnum", "isdigit", "isdecimal", "isnumeric", "isspace":
     kernel(f"str.{_name}", [STR], bool, _method("consists_of", test=vars(str)[_name]))
+kernel("str.istitle", [STR], bool, _method("is_title"))
 kernel("str.isascii", [STR], bool, _method("is_ascii"))
 for _name in "isupper", "islower":
     kernel(f"str.{_name}", [STR], bool, _method("is_in_case", method=_name))
+
+# These change only a few rows of most text.
+kernel("html.unescape", [STR], str, _method("unescaped"))
+kernel(
+    "unicodedata.normalize",
+    [fixed(str, where=("NFC", "NFD", "NFKC", "NFKD").__contains__), STR],
+    str,
+    _method("normalized"),
+)
 
 
 # Splitting
@@ -79,15 +97,21 @@ for _name in "split", "rsplit":
 # Formatting
 
 #: A field of ``%`` that has an equal in ``format``, or else a piece of text.
-_PERCENT_PIECES = re.compile(r"%(s|(?:0[1-9])?d)|([^%]+)|%(%)|(%)")
+_PERCENT_PIECES = re.compile(r"%([-0]?)([1-9]\d?)?(s|d|\.\df)|([^%]+)|%(%)|(%)", re.ASCII)
+#: The formats of each type that have kernels: a fill and its side, or a zero; a width; and a code.
+_SPECS = {
+    str: r"(([ -~])?([<>]))?([1-9][0-9]?)?(s?)",
+    int: r"(([ -~])?([<>])|0)?([1-9][0-9]?)?(d?)",
+    float: r"(([ -~])?([<>])|0)?([1-9][0-9]?)?(\.[0-9]f)",
+}
 
 
-def _formatted(grammar: Any, column: Any, spec: str) -> Any:
-    opening, fill, side, digits, code = grammar.fullmatch(spec).groups()
+def _formatted(kind: type, column: Any, spec: str) -> Any:
+    opening, fill, side, digits, code = re.findall(_SPECS[kind], spec)[0]
     formatting, width = columnar.formatting, int(digits or 0)
-    if isinstance(column, columnar.text.Text):
+    if kind is str:
         return formatting.padded(column, width, fill or " ", side or "<")
-    if code.endswith("f"):
+    if kind is float:
         text = formatting.fixed_point(column, int(code[1]))
     else:
         text = formatting.digits(column, width if opening == "0" else 1)
@@ -97,12 +121,9 @@ def _formatted(grammar: Any, column: Any, spec: str) -> Any:
 
 
 kernel("str", [INDEX], str, deferred("formatting.digits"))
-for _kind, _code in (str, "s?"), (int, "d?"), (float, r"\.\df"):
-    # A fill with its side, or for a number a zero. Then a width.
-    _opening = "([ -~])?([<>])" if _kind is str else "([ -~])?([<>])|0"
-    _grammar = re.compile(rf"({_opening})?([1-9]\d?)?({_code})", re.ASCII)
-    _spec = fixed(str, where=_grammar.fullmatch)
-    kernel("format", [Operand((_kind,)), _spec], str, partial(_formatted, _grammar))
+for _kind, _grammar in _SPECS.items():
+    _spec = fixed(str, where=partial(re.fullmatch, _grammar))
+    kernel("format", [Operand((_kind,)), _spec], str, partial(_formatted, _kind))
 _WIDTH, _FILL = fixed(int, where=range(256).__contains__), fixed(str, where=lambda s: len(s) == 1)
 for _name, _side in ("ljust", "<"), ("rjust", ">"):
     _padded = partial(deferred("formatting.padded"), side=_side)
@@ -130,20 +151,24 @@ def concatenated(parts: Sequence[Node]) -> Node:
 
 
 @rewrite("str.format")
-def _format(template: Node, /, *args: Node) -> Node:
-    """``"{} {:02d}".format(a, b)`` is an f-string, if it uses each argument in turn."""
-    parts, rest = [], list(args)
+def _format(template: Node, /, *args: Node, **named: Node) -> Node:
+    """``"{} {n:02d}".format(a, n=b)`` is an f-string, if it uses each argument."""
     try:
         pieces = list(Formatter().parse(literal(template, str)))
     except ValueError:
         raise Outside from None
+    given = {str(place): arg for place, arg in enumerate(args)} | named
+    is_numbered = any(name and name.isdigit() for _, name, _, _ in pieces)
+    parts, unused, places = [], set(given), map(str, count())
     for text, name, spec, conversion in pieces:
         parts.append(constant(text))
         if name is not None:
-            if name or conversion or "{" in (spec or "") or not rest:
+            name = name if name or is_numbered else next(places)
+            if name not in given or conversion or "{" in (spec or ""):
                 raise Outside
-            parts.append(call(format, rest.pop(0), constant(spec)))
-    if rest:
+            parts.append(call(format, given[name], constant(spec)))
+            unused.discard(name)
+    if unused:
         raise Outside
     return concatenated(parts)
 
@@ -156,13 +181,19 @@ def _percent(template: Node, values: Node, /) -> Node:
     if not is_written_out and values.kind not in (str, int, float):
         raise Outside
     parts, rest = [], list(values.args) if is_written_out else [values]
-    for spec, text, percent, other in pieces:
-        if other or (spec and not rest) or (spec.endswith("d") and rest[0].kind is not int):
+    for flag, width, code, text, percent, other in pieces:
+        if other or (code and not rest):
             raise Outside
-        if spec.endswith("d"):
-            parts.append(call(format, rest.pop(0), constant(spec)))
+        if not code:
+            parts.append(constant(text or percent))
+        elif code == "s":
+            spec = constant(("<" if flag == "-" else ">") + width)
+            parts.append(call(format, call(str, rest.pop(0)), spec) if width else rest.pop(0))
         else:
-            parts.append(rest.pop(0) if spec else constant(text or percent))
+            # ``%`` converts a number of any other type first.
+            kind = int if code == "d" else float
+            formatted = partial(_formatted, kind, spec=flag.replace("-", "<") + width + code)
+            parts.append(unnamed(Operand((kind,)), str, formatted, rest.pop(0)))
     if rest:
         raise Outside
     return concatenated(parts)
