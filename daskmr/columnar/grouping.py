@@ -15,11 +15,13 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, pairwise, repeat
 from typing import Any
 
 import numpy as np
 
+from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
@@ -33,6 +35,7 @@ from daskmr.columnar.columns import (
     stacked,
 )
 from daskmr.columnar.hashing import column_hashes, repeats
+from daskmr.columnar.keys import KeyNumbers
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.storing import stretches, weight_of, weights_of
 from daskmr.columnar.text import Text, ramps
@@ -40,6 +43,9 @@ from daskmr.core.classes import lazy_dataclass
 from daskmr.core.equality import groupables
 from daskmr.core.records import Pair
 from daskmr.shuffle.buckets import Frame, HashedRun
+
+#: So many rows show whether the keys are few, and so many stay in the CPU's cache.
+_SAMPLE_ROWS, _ROWS_AT_ONCE = 2**12, 2**15
 
 
 def sort_stably(ranks: Array) -> tuple[Array, Array]:
@@ -155,12 +161,30 @@ def _copied(column: Column) -> Column:
 def grouped(pairs: Columns) -> Columns:
     """Return the groups of ``pairs``, in order of first appearance."""
     keys, values = pairs
+    with suppress(Unsupported):
+        rows, lengths = _by_numbers(keys)
+        firsts = rows.take(lengths.cumsum() - lengths)
+        return Columns(keys.take(firsts), Lists.of_lengths(values.take(rows), lengths))
     words = as_words(keys)
     rows, starts = sort_keys(words, column_hashes(words))
     order, firsts = sort_stably(rows.take(starts))
     lengths = np.diff(starts, append=len(rows)).take(order)
     items = values.take(rows.take(ramps(starts.take(order), lengths)))
     return Columns(keys.take(firsts), Lists.of_lengths(items, lengths))
+
+
+def _by_numbers(keys: Column) -> tuple[Array, Array]:
+    """Return the rows group by group, and each group's length, if the keys are few."""
+    require(len(keys) > _SAMPLE_ROWS, "too few rows to gain")
+    table, numbers = KeyNumbers(), np.empty(len(keys), np.uint16)
+    edges = [0, *range(_SAMPLE_ROWS, len(keys), _ROWS_AT_ONCE), len(keys)]
+    for start, stop in pairwise(edges):
+        numbers[start:stop] = table.number(sliced(keys, start, stop))
+        require(table.count < min(0.9 * stop, 2**16), "many keys")
+    rows, lengths = numbers.argsort(kind="stable"), np.bincount(numbers)
+    starts = lengths.cumsum() - lengths
+    order = rows.take(starts).argsort()
+    return rows.take(ramps(starts.take(order), lengths.take(order))), lengths.take(order)
 
 
 def hashed_run(chunks: list[PartialGroups]) -> HashedRun:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,17 @@ import numpy as np
 
 from daskmr.columnar import Unsupported
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Tuples, as_text, from_values, sliced, stacked
+from daskmr.columnar.columns import (
+    Column,
+    Lists,
+    Tuples,
+    Words,
+    as_lists,
+    as_text,
+    from_values,
+    sliced,
+    stacked,
+)
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.ranking import Sorted, sort_order
 from daskmr.columnar.storing import between, load_columns, weight_of
@@ -29,6 +39,14 @@ def candidates(ranks: Column, n: int) -> Array:
     if isinstance(leading, np.ndarray) and not np.isnan(leading).any():
         rows = np.flatnonzero(leading >= np.partition(leading, -n)[-n])
     return np.sort(rows.take(sort_order(ranks.take(rows), reverse=True)[:n]))
+
+
+def sorted_by(groups: Column, order: Callable[[Column, Array], Array] | None = None) -> Lists:
+    """Sort the values of each group. ``order`` gets all values, and the groups' lengths."""
+    lists = as_lists(groups)
+    items, lengths = lists.flattened(), lists.lengths()
+    rows = order(items, lengths) if order else sort_order(items, within=lengths)
+    return Lists.of_lengths(items.take(rows), lengths)
 
 
 def _run(pairs: Columns, rows: Array, weight: int, order: Order) -> SortedRun:
@@ -62,7 +80,17 @@ class _SortedBlock:
         if isinstance(index, slice):
             return _SortedBlock(between(self.pairs, *index.indices(len(self))[:2]), self.position)
         row = index % len(self)
-        return 2 * sliced(self.pairs[self.position], row, row + 1).tolist()
+        return 2 * [_row_of(self.pairs[self.position], row)]
+
+
+def _row_of(column: Column, row: int) -> Any:
+    """Return one row. A merge asks for thousands, so the usual ranks take a short way."""
+    if isinstance(column, Words):
+        spelled = column.data[row].tobytes()
+        return spelled[len(spelled) - spelled[0] :].decode()
+    if isinstance(column, Tuples):
+        return column.kind(_row_of(field, row) for field in column.fields)
+    return sliced(column, row, row + 1).tolist()[0]
 
 
 @lazy_dataclass

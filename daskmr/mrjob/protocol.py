@@ -9,10 +9,14 @@ import json
 import pickle
 from importlib import import_module
 from json.encoder import encode_basestring_ascii
+from math import isfinite
 from typing import Any, ClassVar
 
 from daskmr.mrjob.py2 import to_unicode
 from daskmr.mrjob.util import safeeval
+
+#: Spelling a few items of these types takes less time than setting up Python's encoder.
+_SPELLED, _FEW_ITEMS = frozenset({str, int, float}), 5
 
 
 def to_json(value: Any) -> str:
@@ -20,7 +24,12 @@ def to_json(value: Any) -> str:
     kind = type(value)
     if kind is str:
         return encode_basestring_ascii(value)
-    return repr(value) if kind is int else json.dumps(value)
+    if kind is int or (kind is float and isfinite(value)):
+        return repr(value)
+    is_short = (kind is tuple or kind is list) and len(value) <= _FEW_ITEMS
+    if is_short and _SPELLED.issuperset(map(type, value)):
+        return f"[{', '.join(map(to_json, value))}]"
+    return json.dumps(value)
 
 
 class _Format:

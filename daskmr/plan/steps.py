@@ -197,6 +197,8 @@ class Reduce(Step):
     role = "reduce"
     fn: Callback | PerTask
     sort_values: bool | Callable[[Any], Any] = False
+    #: Sorts a column of groups as the function ``sort_values`` would, or raises ``Unsupported``.
+    sort_columns: Callable[[Any], Any] | None = None
     order: Literal["hash", "seen", "key"] | Callable[[Any], Any] = "hash"
     partitions: int | None = None
     partitioner: Callable[[Any], int] | None = None

@@ -22,6 +22,7 @@ from daskmr.columnar.text import Text
 from daskmr.core.context import current
 from daskmr.core.records import CsvForm, Pair, RecordBatch, key_names
 from daskmr.errors import DaskmrError, InputError
+from daskmr.runtime.calls import nowhere
 from daskmr.runtime.mapping import stream_of
 from daskmr.runtime.streams import Stream
 
@@ -51,7 +52,7 @@ class Arguments(ABC):
 
     @abstractmethod
     def rows(self) -> Stream:
-        """Return all of them as rows."""
+        """Return all of them, for operators that take rows."""
 
     @abstractmethod
     def place(self, row: int) -> str | None:
@@ -92,6 +93,8 @@ class _FromStream(Arguments):
         return lambda: keys, values
 
     def rows(self) -> Stream:
+        if self._stream.locate is nowhere:  # A reducer may yet have its values sorted in columns.
+            return replace(self._stream, batches=[self._batch])
         return _as_rows(self._stream, [self._batch])
 
     def place(self, row: int) -> str | None:

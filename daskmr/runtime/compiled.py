@@ -25,6 +25,7 @@ from daskmr.columnar.columns import Column, Lists, Mixed, Tuples, as_lists, for_
 from daskmr.columnar.compiler.callbacks import Compiled
 from daskmr.columnar.compiler.evaluate import Evaluator, Outcome
 from daskmr.columnar.compiler.ir import NUMBERS, Refusal
+from daskmr.columnar.ordering import sorted_by
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.ranking import sort_order
 from daskmr.core.context import current
@@ -293,17 +294,17 @@ class Calls:
 
     def _sorted(self, groups: Lists) -> Lists:
         """Return ``groups`` with the values of each in order."""
-        ranks = items = groups.flattened()
-        if self._compiled.ranks:
-            self._ranker = self._ranker or Evaluator(
-                self._compiled.ranks.program(), self._memory.budget
-            )
-            outcome = self._ranker.run(lambda: items, items)
+        if not (ranks := self._compiled.ranks):
+            return sorted_by(groups)
+        ranker = self._ranker = self._ranker or Evaluator(ranks.program(), self._memory.budget)
+
+        def order(items: Column, lengths: Array) -> Array:
+            outcome = ranker.run(lambda: items, items)
             if not outcome.pairs or len(outcome.refused):
                 raise Unsupported(outcome.reason)
-            ranks = for_stream(outcome.pairs.values)
-        lengths = groups.lengths()
-        return Lists.of_lengths(items.take(sort_order(ranks, within=lengths)), lengths)
+            return sort_order(for_stream(outcome.pairs.values), within=lengths)
+
+        return sorted_by(groups, order)
 
     def _evaluator(self) -> Evaluator:
         function = self._plain() if self._plain else None

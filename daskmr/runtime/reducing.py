@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, repeat
 from operator import itemgetter
 from typing import Any, cast
 
@@ -67,10 +68,10 @@ def reduced(
     def in_order(key: Any, values: Sequence[Any]) -> Iterator[Group]:
         yield key, _sorted_values(step, values, memory)
 
-    for rows in groups.rows():
+    for rows, is_in_order in _presorted(step, groups, memory):
         may_be_spilled = not isinstance(rows, list | InMemory)
         rows = unranked(rows, ranks) if ranks else rows
-        rows = calls.call_each(step, in_order, rows) if step.sort_values else rows
+        rows = rows if is_in_order else calls.call_each(step, in_order, rows)
         for is_spilled, alike in groupby(rows, _is_spilled) if may_be_spilled else [(False, rows)]:
             if is_spilled:
                 spilled = ((key, cast(SpilledValues, v).keep_changes()) for key, v in alike)
@@ -78,6 +79,28 @@ def reduced(
                 yield from batched_pairs(calls.call_each(step, fn, spilled), memory.budget)
             else:
                 yield from batches_of(alike)
+
+
+def _presorted(
+    step: Reduce, groups: Stream, memory: TaskMemory
+) -> Iterator[tuple[Iterable[Group], bool]]:
+    """Yield batches of rows, and whether their values need no sorting, as columns have done it."""
+    is_possible = step.sort_values is True or (step.sort_values and step.sort_columns)
+    if not (is_possible and groups.has_columns):
+        yield from zip(groups.rows(), repeat(not step.sort_values))
+        return
+    from daskmr.columnar import Unsupported
+    from daskmr.columnar.ordering import sorted_by
+    from daskmr.columnar.producing import Columns
+
+    for batch in groups.batches:
+        is_in_order = False
+        if isinstance(batch, Columns):
+            with suppress(Unsupported):
+                values = (step.sort_columns or sorted_by)(batch.values)
+                batch, is_in_order = Columns(batch.keys, values), True
+                memory.metrics.tallies["batches of groups sorted in columns"] += 1
+        yield from zip(replace(groups, batches=[batch]).rows(), repeat(is_in_order))
 
 
 def _is_spilled(group: Group) -> bool:

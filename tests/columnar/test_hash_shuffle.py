@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from daskmr import Job
+from daskmr.columnar import grouping
 from daskmr.columnar.columns import Coded, Lists, Mixed, Tuples, as_text, as_words, from_values
 from daskmr.columnar.grouping import PartialGroups, cogrouped, sort_keys
 from daskmr.columnar.hashing import column_hashes
@@ -110,6 +111,31 @@ def test_chunks_of_any_shapes_are_joined_as_rows_would_be(examples=60):
         keys, lists = cogrouped([parts]).as_groups()
         expected = sorted(groups.items(), key=lambda group: stable_hash(group[0]))
         assert repr(list(zip(keys.tolist(), lists.tolist()))) == repr(expected)
+
+
+def test_few_keys_are_grouped_by_their_numbers(monkeypatch, examples=60):
+    monkeypatch.setattr(grouping, "_SAMPLE_ROWS", 30)
+    sorts = []
+    monkeypatch.setattr(grouping, "sort_keys", lambda *a: sorts.append(a) or sort_keys(*a))
+    for rng in map(random.Random, range(examples)):
+        keys, groups = some_keys(rng, 60), {}
+        for row, key in enumerate(keys.tolist()):
+            groups.setdefault(groupable(key), (key, []))[1].append(row)
+        found = grouping.grouped(Columns(keys, np.arange(60)))
+        assert repr(list(zip(*(side.tolist() for side in found)))) == repr(list(groups.values()))
+    assert 0 < len(sorts) < 0.7 * examples
+
+
+def stacking(key, values):
+    seen = []
+    for value in values:
+        yield key, seen.pop() if len(seen) > 2 else value
+        seen.append(value)
+
+
+def test_columns_sort_the_values_of_a_reducer_that_is_not_compiled(text):
+    job = Job().map(by_word).reduce(stacking, sort_values=True)
+    assert same(job, text(lines(300)))["batches of groups sorted in columns"]
 
 
 @pytest.fixture

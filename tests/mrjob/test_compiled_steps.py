@@ -11,6 +11,8 @@ from daskmr.engine import one_process, planning
 from daskmr.mrjob.compat import jobconf_from_env
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.protocol import PickleProtocol, TextProtocol
+from daskmr.runtime import sort_columns, writing
+from tests.columnar.both_paths import tallies
 from tests.mrjob.both_libraries import load, run
 
 
@@ -130,6 +132,33 @@ def test_the_bytes_do_not_depend_on_compiling(job, args, is_compiled, inputs, mo
         assert runner.counters() == counters
         batches = sum(task.tallies["batches compiled"] for task in runner.result.figures.tasks())
     assert is_compiled in (None, batches > 0)
+
+
+class Stack(MRJob):
+    SORT_VALUES = True
+
+    def mapper(self, _, line):
+        user, movie, stars, _ = line.split("\t")
+        yield user, (int(movie), stars)
+
+    def reducer(self, user, ratings):
+        seen = []
+        for movie, stars in ratings:
+            if seen and seen[-1] > stars:
+                yield user, (movie, seen.pop())
+            seen.append(stars)
+
+
+def test_columns_sort_the_values_of_a_reducer_that_is_not_compiled(inputs, monkeypatch):
+    args = ["ratings.tsv", "-r", "inline"]
+    expected, _ = run(Stack, *args)
+    monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
+    monkeypatch.setattr(sort_columns, "_LEAST_RUN_PAIRS", 1)
+    monkeypatch.setattr(writing, "_LEAST_BLOCK_PAIRS", 1)
+    with Stack(args).make_runner() as runner:
+        runner.run()
+        assert b"".join(runner.cat_output()) == expected != b""
+        assert (counts := tallies(runner.result))["batches of groups sorted in columns"], counts
 
 
 STYLES = Path(__file__).with_name("jobs_in_columns.py")

@@ -1,6 +1,7 @@
 """On columns, each serializer does exactly what it does to rows."""
 
 import random
+from json import dumps
 
 import numpy as np
 import pytest
@@ -91,3 +92,9 @@ def test_sorted_values_are_in_the_order_of_their_json(firsts):
     groups = Columns(np.arange(3), Lists.of_lengths(from_values(values), np.array([1, 9, 140])))
     expected = [sorted(some, key=protocol.to_json) for some in groups.values.tolist()]
     assert repr(JsonSerializer.unpack_sorted_columns(groups).values.tolist()) == repr(expected)
+
+
+def test_the_short_ways_to_json_give_the_usual_text():
+    odd = [float("nan"), -float("inf"), 1e22, -0.0, "é\n", 2**70, True, None, [], {"a": (1,)}]
+    for value in *odd, *(kind((one, 1, "a")) for one in odd for kind in (tuple, list)):
+        assert protocol.to_json(value) == dumps(value)

@@ -6,7 +6,7 @@ This imports NumPy, so the serializers name its functions through ``OnColumns``.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from types import NoneType
 from typing import Any, cast
@@ -31,6 +31,7 @@ from daskmr.columnar.columns import (
 )
 from daskmr.columnar.formatting import glued
 from daskmr.columnar.json_text import dumps, json_parts
+from daskmr.columnar.ordering import sorted_by
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.ranking import Sorted, sort_order
 from daskmr.columnar.text import Text
@@ -52,8 +53,12 @@ def unpack_json(pairs: Columns) -> Columns:
 
 def unpack_sorted_json(groups: Columns) -> Columns:
     """Do ``unpack_json`` and ``SORT_VALUES``."""
-    assert isinstance(groups.values, Lists)
-    return unpack_json(Columns(groups.keys, _sorted_by(groups.values, _json_order)))
+    return unpack_json(Columns(groups.keys, sorted_json(groups.values)))
+
+
+def sorted_json(groups: Column) -> Lists:
+    """Do ``SORT_VALUES`` under ``JSONProtocol``."""
+    return sorted_by(groups, _json_order)
 
 
 def rank_json(keys: Column) -> Text:
@@ -75,14 +80,18 @@ def pack_text(pairs: Columns) -> Columns:
 
 
 def unpack_sorted_text(groups: Columns) -> Columns:
+    """Return the groups that a task gets under ``TextProtocol`` and ``SORT_VALUES``."""
+    return Columns(groups.keys, sorted_text(groups.values))
+
+
+def sorted_text(groups: Column) -> Lists:
     """Do ``SORT_VALUES`` under ``TextProtocol``."""
 
     def order(values: Column, lengths: Array) -> Array:
         ranks = Text.of(list(map(TextSerializer.value_order, values.tolist())))
         return sort_order(ranks, within=lengths)
 
-    assert isinstance(groups.values, Lists)
-    return Columns(groups.keys, _sorted_by(groups.values, order))
+    return sorted_by(groups, order)
 
 
 def pack_json_output(pairs: Columns) -> Columns:
@@ -216,9 +225,3 @@ def _json_order(values: Column, lengths: Array) -> Array:
         tied, rest = order.rows.take(places), Tuples(values.fields[1:])
         order.rows[places] = tied.take(sort_order(dumps(rest.take(tied)), within=runs[runs > 1]))
     return order.rows
-
-
-def _sorted_by(groups: Lists, order: Callable[[Column, Array], Array]) -> Lists:
-    """Sort each row. ``order`` gets the column of all items, and the rows' lengths."""
-    items, lengths = groups.flattened(), groups.lengths()
-    return Lists.of_lengths(items.take(order(items, lengths)), lengths)

@@ -363,6 +363,7 @@ class Planner:
         reduce = Reduce(
             self._per_task(task, task.hooks),
             sort_values=self._sort_values and is_plain and reads.value_order,
+            sort_columns=reads.sort_columns,
             order=fields.order if fields.compared else reads.key_order or "key",
             partitions=partitions,
             partitioner=partial(fields.reducer_of, asked) if asked and fields.partitioned else None,

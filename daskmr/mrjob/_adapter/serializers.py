@@ -59,6 +59,8 @@ class Serializer:
     #: What ``unpack`` does to columns, if anything, and the same with ``SORT_VALUES``.
     unpack_columns: ClassVar[OnColumns | None] = None
     unpack_sorted_columns: ClassVar[OnColumns | None] = None
+    #: Sorts a column of groups by ``value_order``.
+    sort_columns: ClassVar[OnColumns | None] = None
     #: Returns a reducer's arguments for a group, if each group is one call.
     unpack_group: ClassVar[Any] = None
 
@@ -137,6 +139,7 @@ class JsonSerializer(Serializer):
     pack_columns = OnColumns("pack_json")
     unpack_columns = OnColumns("unpack_json")
     unpack_sorted_columns = OnColumns("unpack_sorted_json")
+    sort_columns = OnColumns("sorted_json")
 
     def pack(self, key: Any, value: Any) -> Sequence[Pair]:
         if type(key) not in _JSON_KEYS:
@@ -157,6 +160,7 @@ class TextSerializer(Serializer):
     is_text = True
     pack_columns = OnColumns("pack_text")
     unpack_sorted_columns = OnColumns("unpack_sorted_text")
+    sort_columns = OnColumns("sorted_text")
 
     @staticmethod
     def value_order(line: Any) -> Any:
@@ -225,6 +229,9 @@ class _JsonOutput(Output):
     plain_keys = plain_values = _JSON_SCALARS
     pack_columns = OnColumns("pack_json_output")
     render_columns = OnColumns("render_json")
+
+    def pack(self, key: Any, value: Any) -> Sequence[Pair]:
+        return ((None, f"{to_json(key)}\t{to_json(value)}".encode()),)
 
     @staticmethod
     def render(pairs: list[Pair]) -> bytes:
