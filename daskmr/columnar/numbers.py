@@ -7,13 +7,14 @@ their lines. Arrow's cast would need them gathered first, and each worker would 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import BadRows, only_if, require, require_rows
+from daskmr.columnar import BadRows, Unsupported, only_if, require, require_rows
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Nones, Tuples, type_of
 from daskmr.columnar.columns.shapes import with_nulls
@@ -239,6 +240,33 @@ def square_root(column: Array) -> Array:
     """Return ``math.sqrt(row)``, which every machine rounds alike."""
     require_rows(~(column < 0), "the square root of a negative number")
     return np.sqrt(to_float(column))
+
+
+def by_math(function: Callable[..., float], *operands: Any) -> Array:
+    """Call a function of ``math`` on numbers or points. NumPy's own may round in another way."""
+    try:
+        return np.fromiter(map(function, *map(_one_by_one, operands)), np.float64)
+    except (ValueError, TypeError, ArithmeticError):
+        raise Unsupported("an operand that is out of range") from None
+
+
+def _one_by_one(operand: Any) -> Iterable[Any]:
+    """Give the rows of a column, or a constant point for ever, with no list of them all."""
+    if isinstance(operand, np.ndarray):
+        return np.require(operand, requirements="A").data
+    if isinstance(operand, tuple | list):
+        return repeat(operand)
+    from daskmr.columnar.containers.sequences import fixed
+
+    points = fixed(operand)
+    is_flat = isinstance(points, Tuples) and all(type(one) is np.ndarray for one in points.fields)
+    require(is_flat, "points of several shapes")
+    return zip(*map(_one_by_one, points.fields))
+
+
+def classified(test: str, column: Array) -> Array:
+    """Return ``math.isnan(row)``, or another such ``test``."""
+    return getattr(np, test)(column)  # type: ignore[no-any-return]
 
 
 def is_instance(column: Any, classes: Any) -> Array:

@@ -30,6 +30,7 @@ from daskmr.columnar.columns.moments import (
     offset_of,
 )
 from daskmr.columnar.formatting import Part, digits, glued
+from daskmr.columnar.numbers import arithmetic
 from daskmr.columnar.text import Text
 
 #: The parts of a clock and of a timedelta: the microseconds in each, and how many make the next.
@@ -95,7 +96,7 @@ def replaced(times: Moments, **parts: Any) -> Moments:
         if name == "tzinfo":
             offsets = None if value is None else np.full(len(times), offset_of(value))
         else:
-            require(0 <= value < _PARTS[name][1], "a time that is out of range")
+            require(np.all((value >= 0) & (value < _PARTS[name][1])), "a time that is out of range")
             micros = micros + (value - part(times, name)) * _PARTS[name][0]
     return Moments(micros, times.kind, offsets)
 
@@ -163,6 +164,11 @@ def difference(left: Any, right: Any) -> Any:
     micros = np.subtract(*comparable(left, right))
     require(np.abs(micros).max() < LONGEST, "a time that is out of range")
     return Moments(micros, timedelta)
+
+
+def quotient(divide: Callable[[Array, Array], Array], left: Any, right: Any) -> Array:
+    """Return ``left / right`` or ``left // right``, for timedeltas."""
+    return arithmetic(divide, *np.broadcast_arrays(*comparable(left, right)))
 
 
 def shifted(times: Any, delta: Any, sign: int) -> Any:

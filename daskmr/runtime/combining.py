@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, compress, count, islice, repeat
 from operator import attrgetter, length_hint
-from sys import maxsize
+from sys import maxsize, modules
 from typing import Any
 
 from daskmr.agg import Primitive
@@ -106,9 +106,10 @@ class _Totals(_Table):
         # Local names make this hot loop quicker.
         totals, one, kind, real, whole = self.entries, 1, type, float, int
         copier, key, value = self._copier, None, None
+        plain = bool, getattr(modules.get("decimal"), "Decimal", None)
         for key, value in pairs:
             # Other numbers, such as NumPy's, need more care than `+` takes.
-            if value is one or kind(value) is real or kind(value) is whole or kind(value) is bool:
+            if value is one or kind(value) is real or kind(value) is whole or kind(value) in plain:
                 try:
                     totals[key] = totals[key] + value
                 except Exception:

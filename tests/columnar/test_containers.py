@@ -15,14 +15,14 @@ from daskmr.columnar.compiler import calling
 from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
-from daskmr.columnar.containers import sequences, sets
+from daskmr.columnar.containers import sequences, sets, summaries
 from tests.columnar.both_paths import same_and_compiled
 from tests.columnar.reducers import listed
 from tests.columnar.shapes import EXAMPLES, SCALARS
 from tests.columnar.test_ranking import sortable
 
 HEADER = """
-import heapq, statistics
+import heapq, math, statistics
 from collections import Counter
 from itertools import *
 WORDS = {"a", "ab", "é", "", "abcdefghi"}
@@ -51,6 +51,8 @@ list(Counter(a).items()); sum(Counter(a).values()); sorted(Counter(a)); x in Cou
 {y: i for y in a}.get(x); dict(zip(a, b))["a"]; dict(Counter(a)); list({"p": x, "q": i}.items())
 {"p": x, "a": i}.get(s, j); x in WORDS; s in ("a", "ab"); i in [1, 2, 3]; SIZES[s]; SIZES.get(s)
 statistics.variance(a); statistics.pvariance(a); statistics.stdev(a); statistics.pstdev(a)
+math.log(x); math.log(i + 3, 2); math.exp(x); math.atan2(x, i); math.asin(x); math.isfinite(x)
+math.radians(x); math.degrees(i); math.dist((x, i), (1, 2.5)); math.dist(a, b); math.hypot(x, j)
 [a.count(y) for y in b]; [y == x for y in a]
 PAIRS.get((i, j), a); COUNTS[s]; GRID[i]; {k: x for k in ("p q " + s[:0]).split()}["q"]
 """.strip().replace("\n", "; ").split("; ")  # fmt: skip
@@ -137,6 +139,16 @@ def test_floats_are_added_as_this_python_adds_them(mappers):
     floats = (rng.uniform(-1, 1) * 10 ** rng.randint(-9, 9) for _ in range(10**6))
     values = [(list(islice(floats, size)), [], 0, 0, 0, "") for size in [*range(40), 3000]]
     assert len(run(mappers["sum(a)"], values)) == len(values)
+
+
+@pytest.mark.parametrize("call", ["heapq.nlargest(i, a)", "heapq.nsmallest(2, a, key=bool)"])
+def test_the_best_of_long_rows_are_found_among_few(mappers, monkeypatch, call):
+    monkeypatch.setattr(summaries, "_LONG_ROW", 0)
+    monkeypatch.delattr(calling, "by_python")
+    rng = random.Random(0)
+    for make in rng.random, lambda: rng.randrange(3), lambda: (rng.randrange(4), rng.random()):
+        values = [([make() for _ in range(n)], [], 0, n % 5 - 1, 0, "") for n in range(14)]
+        assert len(run(mappers[call], values)) == len(values)
 
 
 def by_word(path, line):

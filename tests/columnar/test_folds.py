@@ -1,7 +1,9 @@
 """Folds and combiners work on columns, and give what they give on rows."""
 
 import datetime as dt
+import operator
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from daskmr import Job, agg
 from daskmr.columnar import Unsupported, folds
 from daskmr.columnar.columns import Lists, from_values
 from daskmr.columnar.text import Text
-from tests.columnar.both_paths import same, same_and_compiled
+from tests.columnar.both_paths import outcome, same, same_and_compiled
 from tests.columnar.test_sorted_runs import lines
 
 SEVERAL = {"n": agg.count, "mean": agg.mean, "spread": agg.variance, "best": agg.top(2)}
@@ -114,6 +116,53 @@ def test_a_fold_of_numbers_is_compiled(text, last):
     source = text([*(f"{'ab'[n % 2]},{n / 7},{n}" for n in range(300)), last])
     counts = same(Job().map(point).fold(centre), source)
     assert counts["batches of groups compiled"] == (last == "a,1.5,2")
+
+
+def tally(seen, value):
+    band = value // 2
+    seen[band] += 1
+    return seen
+
+
+def keep_latest(latest, value):
+    if value > 1:
+        latest[value % 1] = value
+    return latest
+
+
+def keep_large(kept, value):
+    if value > 1:
+        kept.append(value)
+    return kept
+
+
+def keep_stale(kept, value):
+    if value < 2:
+        last = value
+    kept.append(last)
+    return kept
+
+
+@pytest.mark.parametrize(
+    ("fold", "is_compiled"),
+    [
+        (agg.Fold(Counter, tally, operator.add), True),
+        (agg.Fold(lambda: Counter(), tally, operator.add), True),
+        (agg.Fold(dict, keep_latest, operator.or_), True),
+        (agg.Fold(list, keep_large, operator.add), True),
+        (agg.Fold(list, keep_stale, operator.add), False),
+    ],
+)
+def test_a_fold_that_fills_a_container_is_compiled(text, fold, is_compiled):
+    counts = same(Job().map(by_pair).fold(fold), text(lines(400, "ab", range(12))))
+    assert bool(counts["batches of groups compiled"]) == is_compiled
+
+
+def test_a_fold_whose_start_is_shared_is_not_compiled(text):
+    shared = []
+    job = Job().map(by_pair).fold(agg.Fold(lambda: shared, keep_large, operator.add))
+    _, counts = outcome(job, text(lines(40, "ab", range(12))))
+    assert counts["batches compiled"] and not counts["batches of groups compiled"]
 
 
 def by_day(path, line):

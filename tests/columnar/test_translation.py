@@ -19,7 +19,7 @@ from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
 
 HEADER = """\
-import functools, heapq, itertools, logging, math, random, re, sys, time
+import calendar, functools, heapq, itertools, logging, math, random, re, sys, time
 from collections import Counter, defaultdict, deque, namedtuple
 from datetime import datetime, timedelta
 
@@ -119,6 +119,10 @@ def compiled(load):
         "yield key, datetime(2024, 1, 1) + timedelta(key, hours=-values[0], milliseconds=key)",
         "t = datetime(2023, 12, 2) + timedelta(days=key, seconds=key * 999)\n"
         "yield t.date().replace(day=1), t.replace(year=2000, hour=3).isoformat(timespec='hours')",
+        "t = datetime(2024, 1, 1) + timedelta(seconds=key * 99999)\n"
+        "span = t - datetime(2024, 2, 1)\n"
+        "yield t.replace(minute=t.minute // 15 * 15), calendar.day_name[t.weekday()]\n"
+        "yield span / timedelta(minutes=7), span // timedelta(hours=values[0] + 1)",
         "bins = [0] * 3\nfor v in values: bins[v // 3] += 1\nyield key, bins",
         "t = [0, 0]\nfor v in values:\n for i in range(len(t)): t[i] = max(t[i], v * i)\n"
         "yield key, t",

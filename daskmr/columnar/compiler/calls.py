@@ -8,13 +8,14 @@ import inspect
 import itertools
 import operator
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, reduce
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
-from daskmr.columnar.compiler import ir, records, standard, syntax, variables
+from daskmr.columnar.compiler import entries, ir, records, standard, syntax, variables
 from daskmr.columnar.compiler.expressions import Consumer, Expressions, dict_of, truth, turns_over
 from daskmr.columnar.compiler.ir import Node, Outside, constant
 from daskmr.columnar.compiler.operations import registry
@@ -264,6 +265,8 @@ class Calls(Expressions):
     def _reduce(self, node: ast.Call, scope: Scope) -> Node:
         """Translate a ``reduce`` as a loop, if it keeps scalars and all turns can go at once."""
         args, slow_parts = self.items(node.args, scope), (self.regions, self.cycles)
+        if len(args) == 3 and (filling := self._filling(args, node, scope)):
+            return self._in_columns(filling, slow_parts)
         if len(args) == 2:
             self.check(items := call(list, listed(args[1])))
             first, results = call(operator.getitem, items, constant(0)), list[Node]()
@@ -277,10 +280,42 @@ class Calls(Expressions):
             )
         elif len(args) != 3 or not _has_only_numbers(args[2]):
             raise Outside
-        result = self.inlined(self.entered(constant(_reduced), args, {}, scope, node))
+        return self._in_columns(self.entered(constant(_reduced), args, {}, scope, node), slow_parts)
+
+    def _in_columns(self, called: Scope, slow_parts: tuple[int, int]) -> Node:
+        result = self.inlined(called)
         if (self.regions, self.cycles) != slow_parts:
             raise Outside
         return result
+
+    def _filling(self, args: list[Node], node: ast.Call, scope: Scope) -> Scope | None:
+        """Return the scope of a loop for a ``reduce`` that fills a new list, dict or Counter."""
+        function, items, start = args
+        is_empty = start.op == "constant" and start.kind in (list, dict, Counter)
+        if not is_empty or start.params[0] or function.op != "constant":
+            return None
+        is_plain = function.kind is FunctionType and is_users(function.params[0])
+        if not is_plain or not self._is_new(node.args[2], scope):
+            return None
+        called = self.entered(function, [start, ir.UNSET], {}, scope, node)
+        if not (loop := entries.as_loop(called.tree)):
+            return None
+        total, rest = (one.arg for one in loop.args.args)
+        called.tree, called.variables = loop, {total: start, rest: items}
+        called.owned[total] = start.kind
+        return called
+
+    def _is_new(self, node: ast.expr, scope: Scope) -> bool:
+        """Tell whether nothing else refers to the list or the dict that ``node`` gives."""
+        match node:
+            case ast.Call(args=[], keywords=[]) if callee := scope.resolve(node.func):
+                if not is_users(callee.params[0]):
+                    return callee.params[0] in (list, dict, Counter)
+                called = self.entered(callee, [], {}, scope, node)
+                match called.body:
+                    case [ast.Return(value=ast.expr() as result)]:
+                        return syntax.is_fresh(result, called.is_standard)
+        return syntax.is_fresh(node, scope.is_standard)
 
     def _runs(self, node: ast.Call, source: ast.expr, key: list[ast.expr], scope: Scope) -> Node:
         """Translate a ``groupby`` whose loop names each group, which then lasts for one turn."""

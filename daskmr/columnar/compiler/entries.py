@@ -123,6 +123,25 @@ def by_key(loop: ast.For, name: str, groups: str, scope: Scope) -> ByKey:
     return ByKey(idioms.replaced(loop, new.get), function)  # type: ignore[arg-type]
 
 
+def as_loop(tree: ast.AST) -> ast.FunctionDef | None:
+    """Turn an ``add(total, item)`` that changes and returns ``total`` into a loop over items."""
+    match tree:
+        case ast.FunctionDef(
+            args=ast.arguments(posonlyargs=[], args=[ast.arg(arg=total), ast.arg(arg=item)]),
+            body=[*body, ast.Return(value=ast.Name(id=returned)) as last],
+        ) if returned == total in syntax.mutated(body) - syntax.assigned(body):
+            own = syntax.assigned(body) - {item}
+            if syntax.has(body, ast.Return, ast.Yield, ast.YieldFrom, ast.Global, ast.Nonlocal):
+                return None
+            if all(name in _ids(body) and _is_set_first(name, body) for name in own):
+                text = f"def {tree.name}({total}, _items_):\n for {item} in _items_: pass"
+                function: Any = idioms.parsed(text, tree)
+                function.body[0].body = body
+                function.body.append(last)
+                return function  # type: ignore[no-any-return]
+    return None
+
+
 def _ids(nodes: Sequence[ast.AST]) -> set[str]:
     return {one.id for one in syntax.names(nodes)}
 

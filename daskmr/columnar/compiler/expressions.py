@@ -11,7 +11,7 @@ from functools import partial, reduce
 from itertools import groupby
 from typing import Any
 
-from daskmr.columnar.compiler import entries, ir, records, regions, syntax, variables
+from daskmr.columnar.compiler import entries, ir, records, regions, standard, syntax, variables
 from daskmr.columnar.compiler.ir import FALSE, TRUE, Block, Node, Outside, Refusal, constant
 from daskmr.columnar.compiler.operations import call, concatenated
 from daskmr.columnar.compiler.operations.registry import Member, operation
@@ -454,6 +454,9 @@ def _sliced(items: Any, start: Any, stop: Any, step: Any) -> Any:
 
 def _item(owner: Node, index: Node) -> Node:
     """Return ``owner[index]``. An item of what is written out keeps its type."""
+    if owner.op == "constant" and standard.full_name(owner.kind).startswith("calendar._localized"):
+        # These are the likes of ``calendar.day_name``, which act as lists of strings.
+        owner = constant(list(owner.params[0]))
     if index.op == "constant" and index.kind in (int, str) and owner.op in ("tuple", "dict"):
         items: Any = dict(zip(owner.params, owner.args)) if owner.op == "dict" else owner.args
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import pairwise, takewhile
@@ -11,7 +12,8 @@ from typing import Any
 from daskmr.agg import Fold
 from daskmr.columnar.compiler.callbacks import Compiled, named, plain_form
 from daskmr.columnar.compiler.early_combining import with_early_combining
-from daskmr.columnar.compiler.ir import Refusal
+from daskmr.columnar.compiler.entries import as_loop
+from daskmr.columnar.compiler.ir import Refusal, refusing_on_error
 from daskmr.columnar.compiler.source import Library
 from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
@@ -122,19 +124,24 @@ def _with_ranks(writer: Operator, stage: Stage) -> Operator:
 
 
 def _with_summary(operator: Operator, stage: Stage) -> Operator:
-    """Compile the ``add`` of a ``Fold``, if it keeps numbers and nothing can change it."""
+    """Compile the ``add`` of a ``Fold``, if columns can do that and nothing can change it."""
     if not isinstance(operator, ops.PartialFold) or type(fold := operator.fold) is not Fold:
         return operator
     step = operator.step
     if any(in_common(other, step) for other in stage.steps() if other is not step):
         return operator
-    summary = Compiled([Map(partial(_summarised, fold.create, fold.add))], Library(), list)
-    try:
-        summary.program()
-    except Refusal:
-        return operator
-    note = f"{named([step])} compiled to columnar code, as far as its `add`"
-    return replace(operator, summary=summary, notes=(*operator.notes, note))
+    for form in _summarised, _filled:
+        summary = Compiled([Map(partial(form, fold.create, fold.add))], Library(), list)
+        with suppress(Refusal), refusing_on_error():
+            if form is _summarised or as_loop(summary.library.definition(fold.add)):  # type: ignore[arg-type]
+                summary.program()
+                note = f"{named([step])} compiled to columnar code, as far as its `add`"
+                return replace(operator, summary=summary, notes=(*operator.notes, note))
+    return operator
+
+
+def _filled(create: Any, add: Any, key: Any, values: Any) -> Iterator[tuple[None, Any]]:
+    yield None, reduce(add, values, create())
 
 
 def _summarised(create: Any, add: Any, key: Any, values: Any) -> Iterator[tuple[None, Any]]:

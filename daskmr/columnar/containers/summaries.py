@@ -11,7 +11,14 @@ import numpy as np
 from daskmr.columnar import Unsupported, most_items, require, require_at_most, require_rows
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Column, Lists, Tuples, merged, truth, type_of
-from daskmr.columnar.containers.sequences import MAX_ITEMS, iterated, ranges, sliced, totals
+from daskmr.columnar.containers.sequences import (
+    MAX_ITEMS,
+    filtered,
+    iterated,
+    ranges,
+    sliced,
+    totals,
+)
 from daskmr.columnar.keys import KeyNumbers
 from daskmr.columnar.numbers import INT_LIMIT, magnitude
 from daskmr.columnar.ranking import extreme_rows, sort_order, sorted_ints
@@ -21,6 +28,8 @@ from daskmr.columnar.text import Text
 _IS_COMPENSATED = sys.version_info >= (3, 12)
 #: Python itself adds the floats of a longer row more quickly.
 _SHORT_ROW = 12
+#: Rows of this length are worth a few NumPy calls each.
+_LONG_ROW = 300
 
 
 def in_any_order(column: Any) -> Lists:
@@ -154,4 +163,28 @@ def _sorted_characters(text: Text) -> Lists:
 
 def first_few(largest: bool, n: Any, column: Any, key: Any = None) -> Lists:
     """Return ``heapq.nsmallest(n, row)`` or ``heapq.nlargest(n, row)``."""
-    return sliced(in_order(column, key, largest), None, np.maximum(n, np.zeros(len(column), int)))  # type: ignore[no-any-return]
+    n = np.maximum(n, np.zeros(len(column), int))
+    if not hasattr(column, "members"):
+        column, key = _contenders(largest, n, column, key)
+    return sliced(in_order(column, key, largest), None, n)  # type: ignore[no-any-return]
+
+
+def _contenders(largest: bool, n: Array, column: Any, key: Any) -> tuple[Any, Any]:
+    """Drop the items of long rows whose ranks start with a number that ``n`` others beat."""
+    if column.lengths().mean() < _LONG_ROW:
+        return column, key
+    lists, ranks = _with_ranks(column, key)
+    fields = ranks.fields if isinstance(ranks, Tuples) else (ranks,)
+    leading = fields[0]
+    # Python would raise even if only two losers did not compare.
+    are_plain = all(isinstance(field, np.ndarray | Text) for field in fields)
+    if not are_plain or not isinstance(leading, np.ndarray) or np.isnan(leading).any():
+        return lists, key
+    are_kept = np.ones(len(leading), bool)
+    for start, end, count in zip(lists.starts.tolist(), lists.ends.tolist(), n.tolist()):
+        if 0 < count < end - start:
+            own, place = leading[start:end], -count if largest else count - 1
+            last = np.partition(own, place)[place]
+            are_kept[start:end] = own >= last if largest else own <= last
+    ranked = None if key is None else filtered(Lists(ranks, lists.starts, lists.ends), are_kept)
+    return filtered(lists, are_kept), ranked

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from functools import partial
 from typing import Any
@@ -86,6 +87,34 @@ kernel(
     float,
     lambda x, places: columnar.numbers.to_places(x, places),
 )
+
+_by_math = deferred("numbers.by_math")
+for _name in [
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "exp",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "tanh",
+    "erf",
+    "fabs",
+]:
+    kernel(f"math.{_name}", [NUMBER], float, partial(_by_math, vars(math)[_name]))
+for _name in "log", "pow", "atan2", "hypot":
+    kernel(f"math.{_name}", [NUMBER, NUMBER], float, partial(_by_math, vars(math)[_name]))
+for _name in "isnan", "isinf", "isfinite":
+    kernel(f"math.{_name}", [NUMBER], bool, partial(deferred("numbers.classified"), _name))
+kernel("math.radians", [NUMBER], float, lambda x: x * (math.pi / 180))
+kernel("math.degrees", [NUMBER], float, lambda x: x * (180 / math.pi))
+_POINT, _FIXED_POINT = Operand((tuple, list)), fixed(tuple, list)
+for _points in [_POINT, _FIXED_POINT], [_FIXED_POINT, _POINT], [_POINT, _POINT]:
+    kernel("math.dist", _points, float, partial(_by_math, math.dist))
 
 for _name in "and_", "or_", "xor":
     kernel(f"operator.{_name}", [INT, INT], object, vars(operator)[_name])

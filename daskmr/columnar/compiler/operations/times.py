@@ -35,7 +35,7 @@ kernel("datetime.utcfromtimestamp", [_STAMP], datetime, deferred("times.utcfromt
 kernel("datetime.date", [_DATETIME], date, deferred("times.date_of"))
 kernel("datetime.astimezone", [_DATETIME, fixed(timezone)], datetime, deferred("times.astimezone"))
 
-_CLOCK = dict.fromkeys(["hour", "minute", "second", "microsecond"], fixed(int))
+_CLOCK = dict.fromkeys(["hour", "minute", "second", "microsecond"], INDEX)
 _CALENDAR = dict.fromkeys(["year", "month", "day"], fixed(int))
 _PARTS = _CALENDAR | _CLOCK
 kernel(
@@ -91,6 +91,11 @@ for _test, _operand in product(
         kernel(f"operator.{_test.__name__}", _signature, bool, _kernel)
 for _signature in *_signatures(_DAY, _DAY), *_signatures(_DELTA, _DELTA):
     kernel("operator.sub", _signature, timedelta, deferred("times.difference"))
+for _divide, _signature in product(
+    (operator.truediv, operator.floordiv), _signatures(_DELTA, _DELTA)
+):
+    _kernel = partial(deferred("times.quotient"), _divide)
+    kernel(f"operator.{_divide.__name__}", _signature, object, _kernel)
 for _signature in _signatures(_DAY, _DELTA):
     kernel("operator.add", _signature, object, partial(deferred("times.shifted"), sign=1))
     kernel("operator.sub", _signature, object, partial(deferred("times.shifted"), sign=-1))
