@@ -19,24 +19,36 @@ import re
 import sys
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache, reduce
 from itertools import compress, pairwise
 from operator import iadd
 from types import EllipsisType, GenericAlias, NoneType
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import msgspec
 import numpy as np
 
 from daskmr.columnar import BadRows, Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Lists, Mixed, Nones, Objects, from_values, stacked
+from daskmr.columnar.columns import (
+    Column,
+    JsonLines,
+    Lists,
+    Maps,
+    Mixed,
+    Nones,
+    Objects,
+    from_values,
+    stacked,
+)
 from daskmr.columnar.columns.converting import lengths_of, numbers_of
 from daskmr.columnar.columns.shapes import with_nulls
 from daskmr.columnar.tables import Records
 from daskmr.columnar.text import Text, changes
+from daskmr.core.context import TaskContext, running
 
 #: Each step is the name of a field, or one of the two below.
 Path = tuple[str | int, ...]
@@ -64,6 +76,15 @@ class _History(threading.local):
     def __init__(self) -> None:
         #: The paths that each of the last batches has followed. Only speed depends on them.
         self.paths: deque[set[Path]] = deque(maxlen=_REMEMBERED_BATCHES)
+        self._tasks: WeakSet[TaskContext] = WeakSet()
+
+    def expected(self) -> frozenset[Path]:
+        """Return the paths to decode. Those of another task are a guess for one batch only."""
+        paths, task = frozenset[Path]().union(*self.paths), running.get()
+        if task and task not in self._tasks:
+            self.paths.clear()
+            self._tasks.add(task)
+        return paths
 
 
 _history = _History()
@@ -74,7 +95,7 @@ def loads(text: Text) -> Any:
     lines = text.apart()
     require(len(lines.buffer.places(b"\n")) == len(lines), "JSON over several lines")
     require(not _has_long_number(lines), "a very long number")
-    decoder = _decoder(frozenset[Path]().union(*_history.paths))
+    decoder = _decoder(_history.expected())
     values, are_bad = _Values(), np.zeros(len(lines), bool)
     for some in _decoded_lines(decoder, lines, are_bad):
         values.add(some)
@@ -160,8 +181,12 @@ def _decoded_lines(
 
 
 def _whole(lines: Text) -> Any:
-    """Return the Python objects that some lines of valid JSON spell."""
     lines.require_copyable()
+    return objects_of(lines)
+
+
+def objects_of(lines: Text) -> Any:
+    """Return the Python objects that some lines of valid JSON spell."""
     data = lines.buffer.data if lines.is_lines else lines.as_lines()
     try:
         return msgspec.json.Decoder().decode_lines(data)
@@ -329,13 +354,21 @@ class JsonObjects(Records):
         return JsonObjects(self._decoded, self._numbers.take(rows))
 
     def tolist(self) -> Any:
-        if lines := self._decoded.origin.lines:
-            return _whole(lines.take(self._numbers))
+        if lines := self._lines():
+            return _whole(lines)
         dicts = self._dicts()
         # A trip through MessagePack is the quickest copy.
         with suppress(OverflowError, UnicodeError):
             return msgspec.msgpack.decode(msgspec.msgpack.encode(dicts))
         return list(map(copy.deepcopy, dicts))
+
+    def in_transit(self) -> Any:
+        if not (lines := self._lines()):
+            return self
+        whole = JsonLines(lines)
+        # A flat record is as quick to convert as to decode again.
+        sample = whole.sample()
+        return whole if sample.count(b"{") + sample.count(b"[") > sample.count(b"\n") else self
 
     def plain(self) -> Column:
         lines = self._decoded.origin.lines
@@ -363,6 +396,17 @@ class JsonObjects(Records):
         rows, column = self._field(name)
         return column.take(rows)
 
+    def stacked_lazily(self, columns: Sequence[Any]) -> JsonObjects | None:
+        numbers = []
+        for one in columns:
+            if isinstance(one, JsonObjects) and one._decoded is self._decoded:
+                numbers.append(one._numbers)
+            elif isinstance(one, Maps) and one.kind is dict and not one.lengths().any():
+                numbers.append(np.full(len(one), -1))
+            else:
+                return None
+        return JsonObjects(self._decoded, np.concatenate(numbers))
+
     def among_empty(self, rows: Array, size: int) -> JsonObjects:
         numbers = np.full(size, -1)
         numbers[rows] = self._numbers
@@ -371,21 +415,14 @@ class JsonObjects(Records):
     def _field(self, name: str) -> tuple[Array, Any]:
         """Return each row's place in a column of this field, or -1, and that column."""
         if name not in self._decoded.fields:
-            self._narrow()
             self._decoded.convert(name)
         rows, column = self._decoded.fields[name]
         return rows.take(self._numbers), column
 
-    def _narrow(self) -> None:
-        """Leave out the dicts that are in no row, so that their fields are not converted."""
-        decoded = self._decoded
-        if decoded.ready or not decoded.whole:
-            return
-        are_used = np.zeros(len(decoded.whole) + 1, bool)
-        are_used[self._numbers] = True
-        if (mask := are_used[:-1]).any() and not mask.all():
-            self._decoded = _Decoded(decoded.origin.chosen(mask), _chosen(decoded.whole, mask), {})
-            self._numbers = np.append(mask.cumsum() - 1, -1).take(self._numbers)
+    def _lines(self) -> Text | None:
+        """Return the text of each row, if each is a whole line."""
+        lines = self._decoded.origin.lines
+        return lines.take(self._numbers) if lines and (self._numbers >= 0).all() else None
 
     def _dicts(self) -> list[Any]:
         """Return the rows themselves, not copies."""

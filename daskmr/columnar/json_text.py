@@ -10,7 +10,7 @@ import numpy as np
 
 from daskmr.columnar import Unsupported
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Dicts, Lists, Mixed, Nones, Nullable, Tuples
+from daskmr.columnar.columns import Column, Dicts, JsonLines, Lists, Mixed, Nones, Nullable, Tuples
 from daskmr.columnar.formatting import Part, digits, floats_spelled, glued
 from daskmr.columnar.text import Text
 
@@ -69,6 +69,8 @@ def json_parts(
             bounds = np.concatenate(([0], text.ends))
             starts, ends = bounds.take(stops - lengths), bounds.take(stops)
             return ["[", Text(text.buffer, starts, ends - len(comma) * (lengths > 0)), "]"]
+        case JsonLines():
+            return parts(column.plain())
         case Nullable():
             present = column.column.take(np.flatnonzero(column.valid))
             return by_tag(column.valid, [Nones(len(column) - len(present)), present])

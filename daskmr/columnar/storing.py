@@ -14,6 +14,7 @@ from daskmr.columnar.columns import (
     Column,
     Dicts,
     Instances,
+    JsonLines,
     Lists,
     Maps,
     Mixed,
@@ -50,6 +51,11 @@ def _weights(column: Column) -> Any:
         return weights
     if isinstance(column, Instances):
         return _weights(column.parts) + _SEQUENCE_BYTES
+    if isinstance(column, JsonLines):
+        text = column.sample()
+        objects = _STRING_BYTES * text.count(b",") + _DICT_BYTES * text.count(b"{")
+        objects += _SEQUENCE_BYTES * text.count(b"[")
+        return column.lines.sizes * (len(text) + objects) // (len(text) or 1) + _STRING_BYTES
     if isinstance(column, Maps):
         return _weights(column.entries) + _DICT_BYTES
     if isinstance(column, Lists):

@@ -83,6 +83,14 @@ class Records(ABC):
     def present(self, name: str) -> Column:
         """Return ``row[name]``, which every row has."""
 
+    def in_transit(self) -> Any:
+        """Return the rows in the form that is cheapest to move, if they have one."""
+        return self
+
+    def stacked_lazily(self, columns: Sequence[Any]) -> Any:
+        """Return the rows of ``columns``, which include this one, if no field need be converted."""
+        return None
+
     def among_empty(self, rows: Array, size: int) -> Any:
         """Return a column of this ``size`` with these records in ``rows``, and ``{}`` elsewhere."""
         return _among(self, rows, size, {})

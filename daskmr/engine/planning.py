@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from daskmr.core.classes import lazy_dataclass
@@ -66,7 +67,7 @@ def plan_for(
 
     record = source.columnar() or (object if source.has_columns() else None)
     stages = [
-        _with_keyed_columns(stage, sources)
+        _with_moves(_with_keyed_columns(stage, sources))
         for stage in compile_stages(stages, record, apart=options.checkpoint is not None)
     ]
     if explaining:
@@ -115,6 +116,25 @@ def _with_keyed_columns(stage: Stage, sources: Mapping[int, Any]) -> Stage:
     why = "its keys and records are read as columns, where a batch allows it"
     reader = ops.ReadColumns(source=reader.source, keys_only=is_count or drops_values, notes=(why,))
     return replace(stage, operators=(reader, *stage.operators[1:]))
+
+
+def _with_moves(stage: Stage) -> Stage:
+    """Tell each operator that makes columns whether the next takes its values without a look."""
+    operators: list[Any] = list(stage.operators)
+    for place, (one, following) in enumerate(pairwise(stage.operators)):
+        if not isinstance(one, ops.ReadColumns | ops.CallCompiled):
+            continue
+        if isinstance(following, ops.WriteShuffle):
+            moves = following.left is None  # A join may repeat the values of its right side.
+        elif isinstance(following, ops.Write):
+            moves = not (one.compiled and one.compiled.form.after)
+        else:
+            moves = isinstance(following, ops.BroadcastJoin | ops.NumberPairs)
+        if moves and one.compiled and not one.compiled.form.after:
+            operators[place] = replace(one, compiled=replace(one.compiled, is_moved_next=True))
+        elif moves and isinstance(one, ops.ReadColumns) and not one.mappers:
+            operators[place] = replace(one, is_moved_next=True)
+    return replace(stage, operators=tuple(operators))
 
 
 def _with_frames(stage: Stage) -> Stage:

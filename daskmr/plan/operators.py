@@ -71,6 +71,8 @@ class ReadColumns(Read):
     compiled: Any = None
     #: Whether, with no mappers, the pairs are only counted, so that any values will do.
     keys_only: bool = False
+    #: Whether, with no mappers, the pairs are shuffled, joined or written next.
+    is_moved_next: bool = False
 
 
 @lazy_dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.columns import for_stream
 from daskmr.columnar.producing import Columns
+from daskmr.plan import operators as ops
 from daskmr.runtime import arguments
 from daskmr.runtime.compiled import unsupported_on_error
 from daskmr.runtime.path_choice import PathChoice
@@ -15,10 +16,10 @@ from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Places, Stream, read_batches
 
 
-def read(attempt: Attempt, keys_only: bool) -> Stream:
+def read(operator: ops.ReadColumns, attempt: Attempt) -> Stream:
     """Give the pairs of the task's splits as columns, and as rows where a batch makes none.
 
-    With ``keys_only``, what follows never looks at a value, so the records are not converted.
+    If what follows takes the ``keys_only``, the records are not converted.
     """
     memory, places, choice = attempt.memory, Places(), PathChoice()
     room = min(arguments.JOINED_BYTES, memory.share // 16)
@@ -31,7 +32,8 @@ def read(attempt: Attempt, keys_only: bool) -> Stream:
                 own_keys, records = given.columns(room if choice.is_going_well else 0)
                 require(len(records) and not given.odd_rows, "records that only Python can read")
                 keys = for_stream(own_keys())
-                pairs = Columns(keys, keys if keys_only else for_stream(records))
+                records = records.in_transit() if operator.is_moved_next else records
+                pairs = Columns(keys, keys if operator.keys_only else for_stream(records))
         except Unsupported as error:
             choice.failed(str(error))
             return None

@@ -37,7 +37,7 @@ def _read_columns(operator: ops.ReadColumns, attempt: Attempt) -> Stream:
     if not operator.mappers:
         from daskmr.runtime import keyed
 
-        return keyed.read(attempt, operator.keys_only)
+        return keyed.read(operator, attempt)
     on_rows = partial(_through, attempt=attempt)
     if operator.compiled:
         from daskmr.runtime import compiled

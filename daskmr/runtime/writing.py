@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from itertools import groupby
 from typing import Any
 
+from daskmr.columnar import Unsupported, require
 from daskmr.core.equality import BadKey, groupable
 from daskmr.core.records import Pair, Sink
 from daskmr.errors import JobError
@@ -173,7 +174,7 @@ def write(operator: ops.Write, stream: Stream, attempt: Attempt) -> list[Segment
         # A stage that only reads may be storing the items of a Dask collection, which are no pairs.
         batches = _weighed_rows(batched(stream.pairs(), memory.budget), memory)
     else:
-        batches = _weighed(stream, memory, _WRITTEN_WEIGHT if sink else _STORED_WEIGHT)
+        batches = _weighed(stream, memory, is_stored=sink is None)
     if sink is not None:
         blocks = _write_output(sink, batches, attempt)
     else:
@@ -186,11 +187,12 @@ def _weighed_rows(batches: Iterable[list[Pair]], memory: TaskMemory) -> Iterator
     return ((batch, weigh(batch)) for batch in _counted(batches, memory))
 
 
-def _weighed(stream: Stream, memory: TaskMemory, heaviest: int) -> Iterator[tuple[Any, int]]:
+def _weighed(stream: Stream, memory: TaskMemory, is_stored: bool) -> Iterator[tuple[Any, int]]:
     """Yield lists of pairs, or columns where they are long enough to pay, each with its weight."""
     if not stream.has_columns:
         yield from _weighed_rows(stream.lists(memory.budget), memory)
         return
+    from daskmr.columnar.columns import JsonLines, holds, replaced
     from daskmr.columnar.producing import Columns, as_rows
     from daskmr.columnar.storing import pieces, row_weights
     from daskmr.runtime.hash_columns import joined
@@ -201,12 +203,23 @@ def _weighed(stream: Stream, memory: TaskMemory, heaviest: int) -> Iterator[tupl
     def is_heavy(batch: Columns) -> bool:
         return len(batch.keys) > _LEAST_COLUMN_ROWS // 16 and row_weights(batch).sum() > limit // 2
 
-    limit = min(memory.share // 4, heaviest)
+    def without_lines(pairs: Columns, weight: int) -> Iterable[tuple[Any, int]]:
+        """Nested JSON is quickest to write from rows, and to read again from columns."""
+        if holds(pairs.values, JsonLines):
+            try:
+                require(is_stored, "nested JSON")
+                pairs = Columns(pairs.keys, replaced(pairs.values, JsonLines, JsonLines.plain))
+            except Unsupported:
+                return ((rows, weigh(rows)) for rows in as_rows(pairs))
+        return [(pairs, weight)]
+
+    limit = min(memory.share // 4, _STORED_WEIGHT if is_stored else _WRITTEN_WEIGHT)
     for are_short, batches in groupby(stream.kept(memory.budget), is_short):
         for batch in joined(Stream(batches), 4 * limit) if are_short else batches:
             if isinstance(batch, Columns) and (is_heavy(batch) or not is_short(batch)):
                 memory.metrics.records_out += len(batch.keys)
-                yield from pieces(batch, limit)
+                for piece in pieces(batch, limit):
+                    yield from without_lines(*piece)
             else:
                 yield from _weighed_rows(as_rows(batch), memory)
 

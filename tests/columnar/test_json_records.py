@@ -3,12 +3,16 @@
 import json
 import random
 import re
+from collections import defaultdict
 
 import pytest
 
+from daskmr import Job, read_jsonl
 from daskmr.columnar import BadRows, json_records
+from daskmr.columnar.compiler import calling
 from daskmr.columnar.json_records import loads
 from daskmr.columnar.text import Text
+from tests.columnar.both_paths import same_and_compiled
 from tests.columnar.test_parsing_kernels import compare_fields, json_value
 
 
@@ -44,3 +48,38 @@ def test_a_field_may_change_its_type_between_lines(monkeypatch):
     monkeypatch.setattr(json_records, "_whole", None)
     wanted = [record["a"].get("b") for record in records]
     assert repr(loads(lines).field("a").get("b").tolist()) == repr(wanted)
+
+
+def or_empty(_, post):
+    yield (post["place"] or {}).get("city"), post["n"]
+
+
+def first_match(_, post):
+    if link := next((one for one in post.get("links") or [] if one["kind"]), None):
+        yield link["kind"], post["n"]
+
+
+def by_parent(_, post):
+    totals = defaultdict(int)
+    for link in post["links"] or []:
+        totals[link["kind"], link["parent"]] += 1
+    yield list(totals.items()), totals.get(("a", None))
+
+
+def seeks_none(_, post):
+    parents = [link["parent"] for link in post["links"] or []]
+    yield post["place"] and post["place"]["city"] in parents, post["n"]
+
+
+@pytest.mark.parametrize("mapper", [or_empty, first_match, by_parent, seeks_none])
+def test_nulls_beside_objects_keep_a_mapper_in_columns(mapper, text, monkeypatch):
+    rng, names = random.Random(0), ["a", "b", None]
+
+    def post(n):
+        links = [{"kind": rng.choice(names), "parent": rng.choice(names)} for _ in range(n % 5)]
+        place = rng.choice([None, {"city": rng.choice(names)}])
+        return json.dumps({"n": n, "place": place, "links": links or None})
+
+    monkeypatch.setattr(json_records.JsonObjects, "plain", None)
+    monkeypatch.setattr(calling, "by_python", None)
+    same_and_compiled(Job().map(mapper), read_jsonl(text(map(post, range(90)), ".jsonl")))

@@ -1,7 +1,7 @@
 """Columns of any type. They never change, so they may share their arrays.
 
-``shapes``, ``moments`` and ``words`` have the types, ``queries`` asks things of any of them,
-``stacking`` joins them, and ``converting`` makes them of Python's values.
+``shapes``, ``moments``, ``words`` and ``json_lines`` have the types, ``queries`` asks things of any
+of them, ``stacking`` joins them, and ``converting`` makes them of Python's values.
 """
 
 from daskmr.columnar.columns.converting import (
@@ -10,6 +10,7 @@ from daskmr.columnar.columns.converting import (
     repeated,
 )
 from daskmr.columnar.columns.instances import Instances
+from daskmr.columnar.columns.json_lines import JsonLines
 from daskmr.columnar.columns.moments import Moments
 from daskmr.columnar.columns.queries import (
     changeables,
@@ -38,12 +39,12 @@ from daskmr.columnar.columns.shapes import (
     type_of,
 )
 from daskmr.columnar.columns.stacking import as_lists, as_maps, interleaved, merged, stacked
-from daskmr.columnar.columns.words import Words, as_text, as_words
+from daskmr.columnar.columns.words import Words, as_text, as_words, holds, replaced
 
 __all__ = [
-    "Coded", "Column", "Composite", "Dicts", "Instances", "Lists", "Maps", "Mixed", "Moments",
-    "Nones", "Nullable", "Objects", "Tuples", "Words", "as_lists", "as_maps", "as_text", "as_words",
-    "changeables", "compacted", "equals", "for_stream", "from_values",
+    "Coded", "Column", "Composite", "Dicts", "Instances", "JsonLines", "Lists", "Maps", "Mixed",
+    "Moments", "Nones", "Nullable", "Objects", "Tuples", "Words", "as_lists", "as_maps", "as_text",
+    "as_words", "changeables", "compacted", "equals", "for_stream", "from_values", "holds",
     "interleaved", "is_none", "is_uniform", "merged", "narrowed", "nbytes",
-    "repeated", "sliced", "stacked", "truth", "type_of", "variants",
+    "repeated", "replaced", "sliced", "stacked", "truth", "type_of", "variants",
 ]  # fmt: skip

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns.instances import Instances
+from daskmr.columnar.columns.json_lines import JsonLines
 from daskmr.columnar.columns.moments import Moments
 from daskmr.columnar.columns.queries import variants
 from daskmr.columnar.columns.shapes import (
@@ -43,7 +45,9 @@ def stacked(columns: Sequence[Any]) -> Column:
     columns = [column for column in columns if len(column)] or columns[:1]
     if len(columns) == 1:
         return columns[0]  # type: ignore[no-any-return]
-    columns = list(map(_ordinary, columns))
+    if (records := _as_records(columns)) is not None:
+        return records  # type: ignore[no-any-return]
+    columns = _all_ordinary(columns)
     shapes = set(map(_shape, columns))
     if len(shapes) == 1 and not isinstance(columns[0], Mixed | Nullable):
         return _stacked_alike(columns)
@@ -63,7 +67,7 @@ def merged(parts: Sequence[tuple[Array, Any]]) -> Column:
     if len(parts) < 2:
         return parts[0][1] if parts else Nones(0)
     by_shape: dict[object, list[tuple[Array, Any]]] = {}
-    for (rows, _), one in zip(parts, _generalized([_ordinary(one) for _, one in parts])):
+    for (rows, _), one in zip(parts, _generalized(_all_ordinary([one for _, one in parts]))):
         by_shape.setdefault(_shape(one), []).append((rows, one))
     nulls = by_shape.pop(Nones, [])
     size = sum(len(rows) for rows, _ in parts)
@@ -83,6 +87,24 @@ def merged(parts: Sequence[tuple[Array, Any]]) -> Column:
     for rows, _ in nulls:
         valid[rows] = False
     return with_nulls(Mixed(tags[valid], tuple(columns)) if columns[1:] else columns[0], valid)
+
+
+def _as_records(columns: Sequence[Any]) -> Any:
+    """Stack ``Records`` without converting their fields, or return None."""
+    records = next((one for one in columns if hasattr(one, "stacked_lazily")), None)
+    return None if records is None else records.stacked_lazily(columns)
+
+
+def _all_ordinary(columns: Sequence[Any]) -> list[Any]:
+    """Do ``_ordinary`` to each column, except to dicts that all stack as records."""
+    dicts = [one for one in columns if type_of(one) is dict]
+    if (records := _as_records(dicts)) is None:
+        return list(map(_ordinary, columns))
+    bounds = pairwise(np.cumsum([0, *map(len, dicts)]))
+    return [
+        records.take(np.arange(*next(bounds))) if type_of(one) is dict else _ordinary(one)
+        for one in columns
+    ]
 
 
 def _ordinary(column: Any) -> Any:
@@ -112,6 +134,8 @@ def _shape(column: Any) -> object:
 
 def _generalized(columns: list[Any]) -> list[Any]:
     """Give up fixed shapes where they are many, or where others of their type have none."""
+    if any(isinstance(one, JsonLines) for one in columns):
+        columns = list(map(JsonLines.if_possible, columns))
     for kind, fixed, general in (
         (list, Tuples, as_lists),
         (tuple, Tuples, as_lists),
@@ -140,6 +164,8 @@ def _stacked_alike(columns: Sequence[Any]) -> Column:
         return first.rebuilt(lambda _: next(fields))
     if isinstance(first, Maps):
         return first.rebuilt(lambda _: stacked([column.entries for column in columns]))
+    if isinstance(first, JsonLines):
+        return first.rebuilt(lambda _: stacked([column.lines for column in columns]))
     if isinstance(first, Instances):
         return first.rebuilt(lambda _: stacked([column.parts for column in columns]))
     if isinstance(first, Moments):

@@ -113,20 +113,22 @@ def _spelled(text: Text) -> Column:
 
 def as_words(column: Column) -> Column:
     """Return ``column`` with ``Words`` for each column of strings in it that is even enough."""
-    return _replaced(column, Text, _spelled)
+    return replaced(column, Text, _spelled)
 
 
 def as_text(column: Column) -> Column:
     """Undo ``as_words``."""
-    return _replaced(column, Words, Words.text)
+    return replaced(column, Words, Words.text)
 
 
-def _holds(column: Column, kind: type) -> bool:
+def holds(column: Column, kind: type) -> bool:
+    """Tell whether ``column``, or any column in it, is of ``kind``."""
     children = column.children() if isinstance(column, Composite) else ()
-    return isinstance(column, kind) or any(_holds(child, kind) for child in children)
+    return isinstance(column, kind) or any(holds(child, kind) for child in children)
 
 
-def _replaced(column: Any, kind: type, change: Callable[[Any], Column]) -> Column:
+def replaced(column: Any, kind: type, change: Callable[[Any], Column]) -> Column:
+    """Return ``column`` with ``change`` applied to each column in it that is of ``kind``."""
     if isinstance(column, kind):
         return change(column)
-    return column.rebuilt(lambda c: _replaced(c, kind, change)) if _holds(column, kind) else column  # type: ignore[no-any-return]
+    return column.rebuilt(lambda c: replaced(c, kind, change)) if holds(column, kind) else column  # type: ignore[no-any-return]

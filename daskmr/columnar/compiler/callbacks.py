@@ -53,6 +53,8 @@ class Compiled:
     is_summed: bool = False
     #: Whether a later callback may be impure, and so able to tell a list from its copy.
     is_inspected: bool = False
+    #: Whether the pairs are shuffled, joined or written next, with no look at their values.
+    is_moved_next: bool = False
 
     @property
     def form(self) -> PlainForm:
@@ -65,6 +67,7 @@ class Compiled:
         forms = list(map(plain_form, self.steps))
         functions = [first or forms[0].create(), *(form.create() for form in forms[1:])]
         program = translate(functions, self.library, self.kind, [form.emit for form in forms])
+        program = replace(program, is_moved_next=self.is_moved_next)
         if self.is_inspected and not forms[-1].after:
             program = replace(program, may_share=may_share(program.body))
         return (

@@ -32,6 +32,7 @@ from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
     Dicts,
+    JsonLines,
     Lists,
     Nones,
     Objects,
@@ -39,6 +40,7 @@ from daskmr.columnar.columns import (
     changeables,
     for_stream,
     merged,
+    replaced,
     stacked,
     type_of,
 )
@@ -51,6 +53,7 @@ from daskmr.columnar.compiler.purity import makes_data
 from daskmr.columnar.compiler.scans import Scan
 from daskmr.columnar.producing import Columns
 from daskmr.columnar.storing import weight_of
+from daskmr.columnar.tables import Records
 from daskmr.columnar.text import Text, ramps
 
 #: A loop has a row for each turn, and a loop within a loop squares their number.
@@ -104,6 +107,7 @@ class Evaluator:
     def _run(self, keys: Callable[[], Column], values: Any) -> Outcome:
         for kind in classes_in(values):
             require(self._is_data(kind), f"a {kind.__name__}, whose methods may not be pure")
+        values = replaced(values, JsonLines, JsonLines.decoded)
         top, output = Frame(len(values), known={self._program.value: values}), _Output(list)
         self._keys, self._place, self._reason, self._refusals = keys, "", "", 0
         self._are_refused, self.most_rows = np.zeros(top.size, bool), top.size
@@ -126,6 +130,9 @@ class Evaluator:
             while self._divided:
                 self._divided.pop().children.clear()
         column, origins = self._kept(output[ir.Emit], top)
+        if len(column) and self._program.is_moved_next:
+            moved = replaced(column.fields[1], Records, lambda records: records.in_transit())
+            column = Tuples((column.fields[0], moved))
         pairs = Columns(*map(for_stream, column.fields)) if len(column) else None
         if pairs:  # Keys may share their text, but a combining table copies them all at once.
             require_at_most(weight_of(pairs.keys), self._memory / 4, "too many keys to keep")

@@ -302,6 +302,8 @@ class Program:
     value_kind: type
     #: Whether a value with several lists or dicts must be left to Python, since two may be one.
     may_share: bool = False
+    #: Whether the pairs are only moved next, so that whole records need not be converted yet.
+    is_moved_next: bool = False
 
 
 def walk(block: Block) -> Iterator[Statement]:

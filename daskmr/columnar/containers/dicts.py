@@ -84,7 +84,7 @@ def view(method: str, column: Any) -> Views:
 
 def _keys(column: Any) -> tuple[Distinct, Array]:
     """Return the distinct items of each row, and their runs in the order that a dict has them."""
-    keys = Distinct.of(column)
+    keys = Distinct.of(column, in_any_order=True)
     require_hashable(keys.lists.items)
     return keys, keys.appearance()
 

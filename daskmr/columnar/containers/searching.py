@@ -15,6 +15,8 @@ from daskmr.columnar.columns import (
     Column,
     Composite,
     Lists,
+    Nones,
+    Nullable,
     Objects,
     Tuples,
     equals,
@@ -38,9 +40,20 @@ def compared(test: Callable[[Array, int], Array], left: Any, right: Any) -> Arra
     for side in left, right:
         if hasattr(side, "flattened"):
             require_room(side.lengths(), len(getattr(side, "items", ())))
-    order = Sorted(interleaved([left, right]), within=np.full(len(left), 2))
+    both = interleaved([left, right])
+    order = Sorted(_with_order(both) if test is np.equal else both, within=np.full(len(left), 2))
     signs = (order.rows[::2] % 2 * 2 - 1) * order.is_first[1::2]
     return test(signs, 0)
+
+
+def _with_order(column: Any) -> Any:
+    """Return a column whose rows are equal where these are, and can be sorted despite ``None``."""
+    if isinstance(column, Nones):
+        return np.zeros(len(column), bool)
+    if isinstance(column, Nullable):
+        rows = np.where(column.valid, np.arange(len(column)), column.valid.argmax())
+        return Tuples((column.valid, _with_order(column.column.take(rows))))
+    return column.rebuilt(_with_order) if isinstance(column, Tuples) else column
 
 
 def require_hashable(column: Any) -> None:
@@ -67,9 +80,11 @@ class Distinct(NamedTuple):
     lengths: Array
 
     @classmethod
-    def of(cls, column: Any) -> Distinct:
+    def of(cls, column: Any, in_any_order: bool = False) -> Distinct:
+        """Find the runs. If they may be ``in_any_order``, an item may be ``None`` or hold it."""
         lists = iterated(column)
-        order = Sorted(lists.items, within=lists.lengths())
+        items = _with_order(lists.items) if in_any_order else lists.items
+        order = Sorted(items, within=lists.lengths())
         starts = np.flatnonzero(order.is_first)
         counts = np.diff(starts, append=len(order.rows))
         return cls(lists, order.rows, starts, counts, totals(order.is_first, lists))
@@ -93,7 +108,7 @@ class Distinct(NamedTuple):
 
 def _runs(lists: Lists, sought: Lists, counting: bool) -> Array:
     """Return ``row.index(item)`` or -1, or ``row.count(item)``, for each item of ``sought``."""
-    both = Distinct.of(chained(lists, sought))
+    both = Distinct.of(chained(lists, sought), in_any_order=True)
     starts, own = both.lists.starts, lists.lengths()
     if counting:
         is_own = both.places < (starts + own).repeat(both.lists.lengths())

@@ -1,0 +1,104 @@
+"""Whole JSON records that are still the lines that they were read from.
+
+Converting all the fields of a record costs several times as much as decoding a few of them twice.
+So a record goes through a shuffle or a join as text, and whatever takes it decodes what it needs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from daskmr import columnar
+from daskmr.columnar import BadRows, Unsupported
+from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns.shapes import (
+    Column,
+    Composite,
+    Dicts,
+    Lists,
+    Maps,
+    Mixed,
+    Nones,
+    Nullable,
+    Tuples,
+    sliced,
+)
+from daskmr.columnar.columns.words import Words, as_text
+from daskmr.columnar.text import Text
+from daskmr.core.classes import lazy_dataclass
+
+
+@lazy_dataclass(frozen=True, eq=False)
+class JsonLines(Composite):
+    """A column of dicts. Each of the ``lines`` is known to be a valid JSON object."""
+
+    lines: Text | Words
+    kind = dict
+
+    @classmethod
+    def if_possible(cls, column: Any) -> Column:
+        """Return a column of dicts as lines, if those spell it exactly, or else as it is."""
+        if isinstance(column, Dicts | Maps) and _is_json(column):
+            with suppress(Unsupported):
+                return cls(columnar.json_text.dumps(as_text(column), ensure_ascii=False))
+        return column  # type: ignore[no-any-return]
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def take(self, rows: Array) -> JsonLines:
+        return JsonLines(self.lines.take(rows))
+
+    def cut(self, start: int, stop: int) -> JsonLines:
+        return self.rebuilt(lambda lines: sliced(lines, start, stop))
+
+    def children(self) -> tuple[Column, ...]:
+        return (self.lines,)
+
+    def rebuilt(self, change: Callable[[Any], Any]) -> JsonLines:
+        return JsonLines(change(self.lines))
+
+    def text(self) -> Text:
+        """Return the lines."""
+        return self.lines.text() if isinstance(self.lines, Words) else self.lines
+
+    def tolist(self) -> list[Any]:
+        return columnar.json_records.objects_of(self.text())  # type: ignore[no-any-return]
+
+    def plain(self) -> Column:
+        """Return the rows with a column for each field."""
+        return columnar.columns.from_values(self.tolist(), fresh=True)
+
+    def decoded(self) -> Any:
+        """Return the rows as compiled code reads them."""
+        try:
+            return columnar.json_records.loads(self.text())
+        except BadRows as error:  # A field that was passed over before may be beyond a float.
+            raise Unsupported(str(error)) from None
+
+    def sample(self) -> bytes:
+        """Return the start of a few lines, from which to guess at the others."""
+        few = self.take(np.arange(0, len(self), len(self) // 8 + 1)).text()
+        return Text(few.buffer, few.starts, np.minimum(few.ends, few.starts + 2**12)).as_lines()
+
+
+def _is_json(column: Column) -> bool:
+    """Tell whether each row would come back from its JSON as it is."""
+    match column:
+        case np.ndarray():
+            return bool(np.isfinite(column).all())
+        case Maps(entries=Lists(items=Tuples(fields=(Text() | Words(), values)))):
+            return column.kind is dict and _is_json(values)
+        case Maps():
+            return column.kind is dict and not column.lengths().any()
+        case Dicts() if not all(type(name) is str for name in column.names):
+            return False
+        case Lists() | Tuples() if column.kind is not list:
+            return False
+        case Lists() | Tuples() | Dicts() | Mixed() | Nullable():
+            return all(map(_is_json, column.children()))
+    return isinstance(column, Text | Words | Nones)
