@@ -28,7 +28,13 @@ def test_each_entry_has_the_name_of_a_standard_function():
         "Counter": "collections:",
     }
     # The translator asks for these by name, since Python has no function for them.
-    own = {"operator.getslice", "zip.transposed", "Counter.counts", "number_or_none"}
+    own = {
+        "operator.getslice",
+        "zip.transposed",
+        "Counter.counts",
+        "Pattern.sub_each",
+        "number_or_none",
+    }
     for name in {*registry._ENTRIES, *registry._REWRITES} - own:
         if name.startswith("attribute."):
             owners = *registry._CLASSES, ParseResult

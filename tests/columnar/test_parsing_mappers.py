@@ -13,6 +13,7 @@ HEADER = r"""
 import csv, io, json, posixpath, re, string
 from datetime import date, datetime, timedelta, timezone
 from urllib.parse import parse_qs, urlparse, urlsplit
+from daskmr import count
 ENTRY = re.compile(r'(?P<host>\S+) \[(?P<time>[^]]+)\] "(\w+) (\S+)" (\d+|-)( slow)?')
 PUNCTUATION = str.maketrans("", "", string.punctuation)
 START = datetime(2024, 3, 1)
@@ -101,6 +102,16 @@ def job_of(load, *body):
             "'%5s|%-3d|%06.1f|%04s' % (n, n, n / 7, n), '{1}{0:3}{1}{x}'.format(n, line, x=n)",
         ),
         (LOG, "", r"re.sub('0.', '', line, count=2), ENTRY.match(line).span(3), line.rindex('/')"),
+        (LOG, "d = ENTRY.match(line).groupdict(); d['time'] = len(d['time'])", "d"),
+        (LOG, "f = line.split(); f[0] = 'x'; f[-1] = f[0] + f[-1]", "' '.join(f)"),
+        (TRIPS, "f = next(csv.reader([line])); f[1] = int(f[1])", "f"),
+        (
+            LOG,
+            "",
+            "''.join(c for c in line if not c.isdigit()), ''.join(filter(str.isascii, line))",
+        ),
+        (LOG, "", r"re.sub(r'(\d+):', lambda m: f'<{int(m[1]) + len(line)}é>', line[3:])"),
+        (LOG, "def shout(m): return m['host'].upper()", "ENTRY.sub(shout, line)"),
         (TRIPS, "rows = csv.reader(io.StringIO(line))", "[row[2] for row in rows]"),
         (
             LOG,
@@ -131,6 +142,41 @@ def test_kernels_do_it_all(load, text, lines, setup, values):
 )
 def test_formats_with_other_operands(load, text, value):
     same(job_of(load, "n = len(line) - 50", f"yield n, {value}"), text(LOG))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        ["f[6] = 1"],
+        ["g = f", "f[0] = 'x'", "f = g"],
+        ["f[0] = f[1:]", "f[0][0] = 1"],
+        ["if len(f) > 6: f[-7] = None", "f[1] = [f[0]]"],
+        ["for n in range(len(f) - 4): f[0] = f[0] + f[n]"],
+        ["for word in f:", "    f[1] = word + '!'", "    yield word, 1"],
+    ],
+    ids=" ".join,
+)
+def test_an_item_of_a_list_is_changed(load, text, body):
+    same(job_of(load, "f = line.split()", *body, "yield len(line), f"), text(LOG), skip_errors=200)
+
+
+@pytest.mark.parametrize(
+    "new", ["m[1]", "len(m[0])", "str(1 / int(m[0][0]))", "m.expand('-')", "m[0] * 2", "'x'"]
+)
+def test_what_a_replacement_function_may_give(load, text, new):
+    job = job_of(load, rf"yield len(line), re.sub(r'\d+(:)?', lambda m: {new}, line)")
+    counts = same(job, text([*LOG, "no match", ""]), skip_errors=200)
+    assert counts["batches compiled"] or counts["batches fell back"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["seen.append(m[0])", "seen[:] = [m[0]]", "count('matches')", "nonlocal line; line = ''"],
+)
+def test_a_replacement_function_with_effects(load, text, body):
+    function = f"def new(m): {body}; return str(len(seen))"
+    result = r"yield re.sub(r'\d+', new, line), (line, seen)"
+    same(job_of(load, "seen = []", function, result), text(LOG))
 
 
 @pytest.mark.parametrize(

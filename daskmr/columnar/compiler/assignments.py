@@ -15,12 +15,12 @@ from functools import cache
 from typing import Any
 
 from daskmr.columnar.compiler import ir, syntax, variables
-from daskmr.columnar.compiler.calls import Calls
 from daskmr.columnar.compiler.expressions import OPERATORS
 from daskmr.columnar.compiler.ir import Node, Outside, Step
 from daskmr.columnar.compiler.operations.registry import call
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
+from daskmr.columnar.compiler.substitutions import Substitutions
 from daskmr.core.classes import lazy_dataclass
 
 SET = Step("set", lambda old, term: term)
@@ -69,7 +69,7 @@ class Carrying:
     noted: set[str] = field(default_factory=set)
 
 
-class Assignments(Calls):
+class Assignments(Substitutions):
     """The part of the translator that deals with variables."""
 
     def __init__(self, library: Library) -> None:

@@ -39,7 +39,7 @@ from daskmr.columnar.compiler.patience import patiently
 from daskmr.columnar.compiler.regions import Region
 from daskmr.columnar.equivalents import equivalent
 from daskmr.columnar.keys import KeyNumbers
-from daskmr.columnar.text import CodedText, Text
+from daskmr.columnar.text import REPEATS, CodedText, Text
 
 #: Is told which rows to refuse, and why.
 Refuse = Callable[[Array, str], None]
@@ -161,6 +161,8 @@ def by_kernel(node: ir.Node, columns: list[Any], size: int, refuse: Refuse) -> A
             without(np.ones(size, bool), "an operand that is None", refuse)
         require(function is not None, "an operand of another type")
         return None
+    if entry.gives in ir.SCALARS and (answer := _by_codes(node, columns)) is not None:
+        return answer
     given = [
         arg.params[0]
         if operand.fixed
@@ -182,6 +184,20 @@ def by_kernel(node: ir.Node, columns: list[Any], size: int, refuse: Refuse) -> A
         if function is None or isinstance(error, TooLarge):
             raise
         return None
+
+
+def _by_codes(node: ir.Node, columns: list[Any]) -> Any:
+    """Call a kernel on the distinct strings of its only column, if they are few and all suit it."""
+    varying = [column for column in columns if column is not None]
+    if len(varying) != 1 or not isinstance(text := varying[0], CodedText):
+        return None
+    if len(text) > REPEATS * len(text.distinct):
+        operands = [None if column is None else text.distinct for column in columns]
+        refuse: Refuse = lambda rows, why: require(not len(rows), why)  # noqa: E731
+        with suppress(Unsupported):
+            answer = by_kernel(node, operands, len(text.distinct), refuse)
+            return None if answer is None else decoded(answer, text.codes)
+    return None
 
 
 def as_tuples(column: Any) -> Any:

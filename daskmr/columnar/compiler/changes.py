@@ -215,6 +215,10 @@ class Changes(Assignments):
                 return self._enter(owner, "tallied", [index, amount], scope)
         value, index = self.value(source, scope), self.value(key, scope)
         old = self._still_owned(owner.id, scope)
+        is_parsed = old.op in ("call", "select") and old.kind in (list, object) and not old.reads
+        if is_parsed and index.op == "constant" and index.kind is int:
+            self.check(new := operation(["operator.setitem"], _with_item, [old, index, value], {}))
+            return self.bind(owner.id, new, scope)
         is_empty = old.op == "constant" and old.kind is dict
         if index.op == "constant" and (is_empty or _is_record(owner.id, scope)):
             return self._set_field(owner.id, index, value, scope)
@@ -248,7 +252,7 @@ def _is_record(name: str, scope: Scope) -> bool:
     return is_own and variables.built(scope.variables[name]).op != "built"
 
 
-def _with_item(record: Any, key: str, value: Any) -> Any:
+def _with_item(record: Any, key: str | int, value: Any) -> Any:
     (record := copy.copy(record))[key] = value
     return record
 

@@ -13,6 +13,7 @@ COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _MAKERS = frozenset(
     {"list", "dict", "set", "sorted", "Counter", "OrderedDict", "defaultdict", "deque", "copy"}
     | {"nlargest", "nsmallest", "most_common", "findall", "loads", "fromkeys"}
+    | {"groupdict", "parse_qs", "parse_qsl"}
     | {name for name in dir(str) if not name.startswith("_")}
 )
 _SCALAR_MAKERS = frozenset({"abs", "bool", "float", "int", "len", "ord", "round", "str"})
@@ -201,6 +202,11 @@ def is_fresh(node: ast.expr, is_standard: IsStandard, depth: int = 1) -> bool:
             return True
         case ast.BinOp() | ast.Subscript(slice=ast.Slice()):
             return depth == 1
+        case ast.Call(func=callee, args=[ast.Call(func=inner)]) if (
+            name_of(callee),
+            name_of(inner),
+        ) == ("next", "reader") and is_standard(callee):
+            return is_standard(inner)
         case ast.Call(func=callee, args=args) if is_standard(callee):
             if name_of(callee) == "defaultdict" and len(args) == 1 and not node.keywords:
                 made = (

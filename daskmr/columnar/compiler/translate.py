@@ -4,8 +4,9 @@ Variables disappear: each stands for the node that was last assigned to it, and 
 a choice between the two. A jump sets a variable too, on which the rest of the block then depends.
 Functions that a callback calls are translated in place, and so is each mapper that follows it.
 
-The translator is one class in layers: ``expressions``, ``calls``, ``assignments``, ``changes``,
-``loops``, ``tries`` and this one. Pure code that none can translate goes to Python, by ``regions``.
+The translator is one class in layers: ``expressions``, ``calls``, ``substitutions``,
+``assignments``, ``changes``, ``loops``, ``tries`` and this one. Pure code that none can translate
+goes to Python, by ``regions``.
 """
 
 from __future__ import annotations

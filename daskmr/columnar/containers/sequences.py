@@ -18,7 +18,7 @@ from daskmr.columnar.columns import (
     stacked,
     type_of,
 )
-from daskmr.columnar.text import Text, ramps
+from daskmr.columnar.text import CodedText, Text, ramps
 from daskmr.core.classes import lazy_dataclass
 
 #: No kernel makes more items than this for a batch, unless its operand has as many already.
@@ -112,6 +112,19 @@ def item(column: Any, index: int | Array) -> Column:
     if isinstance(index, int):
         return lists.items.take((lists.ends if index < 0 else lists.starts) + index)
     return lists.items.take(np.where(index < 0, lists.ends, lists.starts) + index)
+
+
+def with_item(column: Any, index: int, values: Column) -> Column:
+    """Return the lists as ``row[index] = value`` leaves them."""
+    require_rows(column.lengths() > max(index, ~index), "an index out of range")
+    if isinstance(column := fixed(column), Tuples):
+        fields = list(column.fields)
+        fields[index] = values
+        return Tuples(tuple(fields), list)
+    lists = iterated(column)
+    rows = np.arange(size := len(lists.items))
+    rows[(lists.ends if index < 0 else lists.starts) + index] = size + np.arange(len(lists))
+    return Lists(stacked([lists.items, values]).take(rows), lists.starts, lists.ends)
 
 
 def sliced(column: Any, start: Any = None, stop: Any = None, step: int | None = None) -> Any:
@@ -301,6 +314,12 @@ def joined(separator: str, column: Any) -> Text:
     items = lists.items if len(lists.items) else Text.of([])
     if not isinstance(items, Text):
         raise Unsupported("an item that is no str")
+    if isinstance(items, CodedText) and not separator and (items.distinct.lengths() == 1).all():
+        points = np.array(list(map(ord, items.distinct.tolist())), "<u4").take(items.codes)
+        buffer = Buffer(points.tobytes().decode("utf-32-le").encode())
+        if buffer.ascii:
+            return Text(buffer, lists.starts, lists.ends)
+        return Text(buffer, buffer.char_places(lists.starts), buffer.char_places(lists.ends))
     # Every item gets a separator after it, and each row's span leaves out its last.
     are_joined = not separator and (items.starts[1:] == items.ends[:-1]).all()
     whole = items if are_joined or not len(items) else formatting.joined(items, separator)

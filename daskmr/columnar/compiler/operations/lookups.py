@@ -14,6 +14,8 @@ from daskmr.columnar.compiler.operations.containers import ITERABLE, later
 from daskmr.columnar.compiler.operations.registry import (
     ANY,
     INDEX,
+    LIST,
+    POSITION,
     RECORD,
     STRING,
     Operand,
@@ -55,6 +57,7 @@ kernel("dict", [ITERABLE], dict, later("dicts.dict_of"))
 kernel("dict.copy", [RECORD], dict, later("dicts.dict_of"))
 kernel("operator.or_", [RECORD, RECORD], dict, later("dicts.united"))
 kernel("operator.setitem", [RECORD, STRING, ANY], dict, later("dicts.with_item"))
+kernel("operator.setitem", [LIST, POSITION, ANY], list, later("sequences.with_item"))
 kernel("operator.delitem", [RECORD, STRING], dict, later("dicts.without_item"))
 kernel("collections.Counter", [_LISTED], Counter, later("dicts.tallied"))
 kernel("collections.Counter", [_DICT], Counter, later("dicts.as_counters"))

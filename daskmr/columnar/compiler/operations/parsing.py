@@ -68,6 +68,7 @@ kernel("Pattern.findall", [_PATTERN, STR], list, deferred("regexes.findall"))
 kernel("Pattern.finditer", [_PATTERN, STR], list, deferred("regexes.finditer"))
 kernel("Pattern.split", [_PATTERN, STR], list, deferred("regexes.split"), maxsplit=POSITION)
 kernel("Pattern.sub", [_PATTERN, STRING, STR], str, deferred("regexes.sub"), count=POSITION)
+kernel("Pattern.sub_each", [STR, LIST, LIST], str, deferred("regexes.sub_each"))
 
 for _count in range(9):
     kernel("Match.group", [_MATCH, *[_GROUP] * _count], object, lambda m, *names: m.group(*names))
