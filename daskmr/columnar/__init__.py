@@ -5,7 +5,7 @@
 - Kernels: the methods of ``Text``, and ``strings``, ``numbers``, ``times``, ``formatting``,
   ``splitting`` and ``containers``.
 - Kernels for notations: ``csv_lines``, ``json_records``, ``json_text``, ``urls``, ``time_parsing``
-  with ``time_formats``, and ``regexes`` with ``patterns`` and ``matching``.
+  with ``time_formats``, and ``regexes`` with ``patterns``, ``matching`` and ``match_objects``.
 - Comparing rows: ``hashing``, ``keys`` and ``ranking``.
 - Shuffling pairs: ``grouping``, ``ordering``, ``joining`` and ``storing``.
 - Aggregates: ``folds`` and ``sketches`` for groups, ``totals`` and ``accumulators`` for a table.

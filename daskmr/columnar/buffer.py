@@ -62,11 +62,11 @@ class Alphabet:
 
     def has_wide(self, buffer: Buffer) -> bool:
         """Tell whether any character of ``buffer`` that is beyond ASCII belongs."""
-        return not (buffer.ascii or self.is_ascii) and bool(self.has(buffer.wide[1]).any())
+        return not (buffer.ascii or self.is_ascii) and bool(self.has(buffer.wide_codes).any())
 
     def compared(self, other: Alphabet, buffer: Buffer) -> Array:
         """Say of each member that ``buffer`` may have whether it belongs to ``other`` too."""
-        codes = np.zeros(0, np.intp) if buffer.ascii else buffer.wide[1]
+        codes = buffer.wide_codes
         return np.append(other.bytes[self.bytes], other.has(codes[self.has(codes)]))
 
     def among(self, data: Array, are_wide_inside: bool) -> Array:
@@ -86,7 +86,7 @@ class Alphabet:
             return self._are_wide_inside
         if buffer.ascii:
             return self._is_inverted
-        inside = self.has(buffer.wide[1])
+        inside = self.has(buffer.wide_codes)
         return True if inside.all() else None if inside.any() else False
 
     def mask(self, buffer: Buffer) -> Array:
@@ -162,6 +162,11 @@ class Buffer:
         places = np.flatnonzero(self.bytes > 127)
         spelled = self.bytes.take(places).tobytes().decode().encode("utf-32-le")
         return places, np.frombuffer(spelled, "<u4").astype(np.intp)
+
+    @cached_property
+    def wide_codes(self) -> Array:
+        """The distinct code points beyond ASCII."""
+        return np.arange(0) if self.ascii else np.flatnonzero(np.bincount(self.wide[1]) > 0)
 
     @cached_property
     def _continuations(self) -> Array:

@@ -180,10 +180,8 @@ def translated(text: Text, table: dict[int, Any]) -> Text:
     deleted, changes, others = _translation(tuple(table.items()))
     text = text.dense()
     if others:
-        counts = np.bincount(text.buffer.wide[1], minlength=128)
-        others = {
-            old: new for old, new in others.items() if old < 128 or counts[old : old + 1].any()
-        }
+        present = set(text.buffer.wide_codes.tolist())
+        others = {old: new for old, new in others.items() if old < 128 or old in present}
         require(len(others) <= _MAX_REPLACED, "a table that changes many letters")
     text = text.without(text.buffer.mask(alphabet(deleted))) if deleted else text
     if changes:

@@ -247,8 +247,7 @@ class Matcher:
             find = self._buffer.places if is_greedy else self._buffer.likely_places
             stops = find(following.text.encode())
         else:
-            firsts = first_bytes(rest, self._buffer)
-            stops = np.flatnonzero(np.append(firsts, True))
+            stops = _places_before(rest, self._buffer, attempts.limits)
             self._work -= self._buffer.size // 8
         if not len(stops):
             return
@@ -354,6 +353,23 @@ def _is_never_inside(element: object, run: Run, buffer: Buffer) -> bool:
 def is_in_words(run: Run, edge: Anchor, buffer: Buffer) -> bool:
     """Tell whether ``edge`` is that of a word, and so cannot lie inside ``run``."""
     return bool(edge.word and alphabet(run.test).compared(alphabet(edge.word), buffer).all())
+
+
+def _places_before(elements: Elements, buffer: Buffer, limits: Array) -> Array:
+    """Return at least the places where ``elements`` can match, in rows that end at ``limits``."""
+    firsts, may_be_empty = openers(elements)
+    inside = [one for one in firsts if one not in (Anchor("$"), Anchor("Z"))]
+    if may_be_empty or any(isinstance(one, Anchor | Look) for one in inside):
+        return np.flatnonzero(np.append(first_bytes(elements, buffer), True))
+    mask = np.zeros(buffer.size + 1, bool)
+    for first in inside:
+        if isinstance(first, Literal):
+            mask[buffer.places(first.text.encode())] = True
+        elif isinstance(first, Run):
+            mask[:-1] |= first_bytes((first._replace(least=1),), buffer)
+    if len(inside) < len(firsts):
+        mask[limits - (buffer.padded.take(limits - 1) == ord("\n"))] = mask[limits] = True
+    return np.flatnonzero(mask)
 
 
 def first_bytes(elements: Elements, buffer: Buffer) -> Array:

@@ -15,9 +15,10 @@ import numpy as np
 
 from daskmr.columnar import require
 from daskmr.columnar.buffer import Array, Buffer, alphabet, rank
-from daskmr.columnar.columns import Column, Dicts, Lists, Nones, Nullable, Tuples
+from daskmr.columnar.columns import Lists, Tuples
 from daskmr.columnar.containers.sequences import iterated
 from daskmr.columnar.formatting import glued
+from daskmr.columnar.match_objects import Matches, group_number, group_spans, where_valid
 from daskmr.columnar.matching import FAILED, MATCHED, UNDECIDED, Matcher, first_bytes, is_in_words
 from daskmr.columnar.patterns import (
     ENDLESS,
@@ -31,98 +32,12 @@ from daskmr.columnar.patterns import (
     shortest,
 )
 from daskmr.columnar.splitting import runs
-from daskmr.columnar.text import Text, changes, encode, ramps, require_bytes
-from daskmr.core.classes import lazy_dataclass
+from daskmr.columnar.text import Text, encode, ramps, require_bytes
 
 #: Each attempt has a row in several arrays.
 _FEW_ATTEMPTS, _MAX_ATTEMPTS = 2**12, 2**21
 _FEW_UNDECIDED = 100
 _REFERENCE = re.compile(r"\\([1-9](?!\d)|g<\w{1,99}>)", re.ASCII)
-
-
-def _where_valid(column: Any, valid: Array) -> Any:
-    if valid.all():
-        return column
-    return Nullable(column, valid) if valid.any() else Nones(len(valid))
-
-
-@lazy_dataclass(frozen=True, eq=False)
-class Matches:
-    """What ``pattern``'s ``method`` finds in ``text``. ``marks`` is as in a ``Matcher``."""
-
-    pattern: re.Pattern[str]
-    method: str
-    text: Text
-    marks: Array
-    #: For ``finditer``, how many matches come before each in its string.
-    ordinals: Array | None = None
-    kind = re.Match
-
-    def __len__(self) -> int:
-        return len(self.text)
-
-    def take(self, rows: Array) -> Matches:
-        """Return the given rows."""
-        ordinals = None if self.ordinals is None else self.ordinals.take(rows)
-        marks = self.marks.take(rows, axis=1)
-        return Matches(self.pattern, self.method, self.text.take(rows), marks, ordinals)
-
-    def tolist(self) -> list[Any]:
-        """Return the rows as Python objects."""
-        is_new = changes(self.text.starts, self.text.ends)
-        strings = self.text if self.ordinals is None else self.text.take(np.flatnonzero(is_new))
-        strings.require_copyable()
-        found = map(getattr(self.pattern, self.method), strings.tolist())
-        if self.ordinals is None:
-            return list(found)
-        lists = list(map(list, found))
-        places = zip((is_new.cumsum() - 1).tolist(), self.ordinals.tolist())
-        return [lists[string][ordinal] for string, ordinal in places]
-
-    def truth(self) -> Array:
-        """Return ``bool(row)``."""
-        return np.ones(len(self), bool)
-
-    def group(self, *groups: int | str) -> Column:
-        """Return ``row.group(*groups)``."""
-        if groups[1:]:
-            return Tuples(tuple(map(self.group, groups)))
-        number = _number(self.pattern, groups[0] if groups else 0)
-        if self.marks[2 * number + 1].min(initial=0) >= 0:
-            return Text(self.text.buffer, self.marks[2 * number], self.marks[2 * number + 1])
-        took_part = self.marks[2 * number + 1] >= 0
-        return _where_valid(_spans(self.text.buffer, self.marks, number), took_part)  # type: ignore[no-any-return]
-
-    def offset(self, side: int, group: int | str = 0) -> Array:
-        """Return ``row.start(group)``, or with ``side=1`` ``row.end(group)``."""
-        places, text = self.marks[2 * _number(self.pattern, group) + side], self.text
-        before = Text(text.buffer, text.starts, np.maximum(places, text.starts))
-        return np.where(places < 0, -1, before.lengths())
-
-    def span(self, group: int | str = 0) -> Tuples:
-        """Return ``row.span(group)``."""
-        return Tuples((self.offset(0, group), self.offset(1, group)))
-
-    def groups(self) -> Column:
-        """Return ``row.groups()``."""
-        require(self.pattern.groups, "no such group")
-        return Tuples(tuple(map(self.group, range(1, self.pattern.groups + 1))))
-
-    def groupdict(self) -> Column:
-        """Return ``row.groupdict()``."""
-        require(names := tuple(self.pattern.groupindex), "no such group")
-        return Dicts(names, tuple(map(self.group, names)))
-
-
-def _number(pattern: re.Pattern[str], group: int | str) -> int:
-    number = pattern.groupindex.get(group, -1) if isinstance(group, str) else group
-    require(0 <= number <= pattern.groups, "no such group")
-    return number
-
-
-def _spans(buffer: Buffer, marks: Array, group: int) -> Text:
-    """Return a group's text, which is empty where it took no part."""
-    return Text(buffer, np.maximum(marks[2 * group], 0), np.maximum(marks[2 * group + 1], 0))
 
 
 def _elements(pattern: re.Pattern[str], text: Text) -> Elements | None:
@@ -178,7 +93,7 @@ def matched(pattern: re.Pattern[str], text: Text, method: str) -> Any:
     if len(undecided):
         rows, found = _by_python(pattern, method, text, undecided)
         marks[:, rows] = found
-    return _where_valid(Matches(pattern, method, text, marks), marks[1] >= 0)
+    return where_valid(Matches(pattern, method, text, marks), marks[1] >= 0)
 
 
 def _beginnings(elements: Elements, text: Text) -> tuple[Array, Array | None]:
@@ -196,6 +111,8 @@ def _beginnings(elements: Elements, text: Text) -> tuple[Array, Array | None]:
         case (Look((Run(test, 1, 1),), is_behind=True, is_wanted=True),):
             follows = buffer.mask(alphabet(test))[:-1]
             return 1 + np.flatnonzero(first_bytes(elements, buffer)[1:] & follows), None
+        case (Anchor("^"),):
+            return np.unique(text.starts), None
         case (Anchor(word=test),) if test:
             within = _after_alike(buffer.mask(alphabet(test)), text, np.equal)
             return np.flatnonzero(first_bytes(elements, buffer) > within[:-1]), None
@@ -320,7 +237,7 @@ def findall(pattern: re.Pattern[str], text: Text) -> Any:
     if (run := _only_run(pattern)) and run.most > 1:
         return runs(text, run.test)
     owners, marks = _all_matches(pattern, text := text.dense())
-    groups = [_spans(text.buffer, marks, n) for n in range(1, pattern.groups + 1) or [0]]
+    groups = [group_spans(text.buffer, marks, n) for n in range(1, pattern.groups + 1) or [0]]
     items = Tuples(tuple(groups)) if groups[1:] else groups[0]
     return Lists.of_lengths(items, np.bincount(owners, minlength=len(text)))
 
@@ -394,23 +311,23 @@ def sub_each(text: Text, found: Any, news: Any) -> Text:
     return _replaced(text, owners, bounds, news)
 
 
-def _sub_groups(pattern: re.Pattern[str], new: str, text: Text, count: int) -> Text:
-    r"""Do ``sub`` for a replacement whose only escapes are groups, as in ``\1`` or ``\g<name>``."""
-    pieces = _REFERENCE.split(new)
+def subn(pattern: re.Pattern[str], new: str, text: Text, count: int = 0) -> Any:
+    r"""Return ``pattern.subn(new, row, count)``, if the only escapes are such as ``\1``."""
+    pieces: list[Any] = _REFERENCE.split(new)
     require(not any("\\" in piece for piece in pieces[::2]), "a replacement with escapes")
     names = [piece.removeprefix("g<").removesuffix(">") for piece in pieces[1::2]]
-    numbers = [_number(pattern, int(name) if name.isdigit() else name) for name in names]
-    owners, marks = _first_matches(pattern, text, count)
-    if not len(owners):
-        return text
-    pieces[1::2] = (_spans(text.buffer, marks, number) for number in numbers)
-    return _replaced(text, owners, marks[:2], glued(pieces, len(owners)))
+    numbers = [group_number(pattern, int(name) if name.isdigit() else name) for name in names]
+    owners, marks = _first_matches(pattern, text := text.dense(), count)
+    if len(owners):
+        pieces[1::2] = (group_spans(text.buffer, marks, number) for number in numbers)
+        text = _replaced(text, owners, marks[:2], glued(pieces, len(owners)))
+    return Tuples((text, np.bincount(owners, minlength=len(text))))
 
 
 def sub(pattern: re.Pattern[str], new: str, text: Text, count: int = 0) -> Text:
     """Return ``pattern.sub(new, row, count)``."""
     if count or "\\" in new:
-        return _sub_groups(pattern, new, text.dense(), count)
+        return subn(pattern, new, text, count).fields[0]  # type: ignore[no-any-return]
     run, substitute = _only_run(pattern), encode(new)
     if run and not new:
         text = text.dense()

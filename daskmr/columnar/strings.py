@@ -28,8 +28,7 @@ def recased(text: Text, method: str) -> Text:
     buffer, irregular = text.buffer, _cased(method)[1]
     if not irregular.has_wide(buffer):
         return Text(_recased(buffer, method), text.starts, text.ends, text.is_lines)
-    codes = buffer.wide[1]
-    odd = set(map(chr, np.flatnonzero(np.bincount(codes[irregular.has(codes)])).tolist()))
+    odd = list(map(chr, buffer.wide_codes[irregular.has(buffer.wide_codes)].tolist()))
     if len(odd) <= _FEW_LETTERS and "Σ" not in odd:
         for letter in odd:  # What a letter changes to is in that case already, and stays as it is.
             text = text.replace(letter, change(letter))
@@ -45,11 +44,17 @@ def _recased(buffer: Buffer, method: str) -> Buffer:
     if method not in buffer.cases:
         first = np.uint8(ord("a" if method == "upper" else "A"))
         data = buffer.bytes ^ (buffer.bytes - first < 26).view(np.uint8) * np.uint8(32)
-        if _cased(method)[0].has_wide(buffer):
-            places = buffer.wide[0]
-            changed = getattr(buffer.bytes.take(places).tobytes().decode(), method)()
-            data[places] = np.frombuffer(changed.encode(), np.uint8)
-        buffer.cases[method] = Buffer(data.tobytes())
+        if buffer.ascii:
+            changed = Buffer(data.tobytes())
+        else:
+            places, codes = buffer.wide
+            if _cased(method)[0].has_wide(buffer):
+                letters = getattr(buffer.bytes.take(places).tobytes().decode(), method)()
+                data[places] = np.frombuffer(letters.encode(), np.uint8)
+                codes = np.frombuffer(letters.encode("utf-32-le"), "<u4").astype(np.intp)
+            changed = Buffer(data.tobytes())
+            changed.wide = places, codes  # This spares a scan.
+        buffer.cases[method] = changed
     return buffer.cases[method]
 
 

@@ -639,7 +639,7 @@ def test_regular_expressions_match_as_python_does(monkeypatch):
         for method, args, limit in (
             ("findall", (), ()),
             ("split", (), [most]),
-            ("sub", [new], [most]),
+            (rng.choice(["sub", "subn"]), [new], [most]),
         ):
             try:
                 ours = getattr(regexes, method)(pattern, *args, text, *limit).tolist()
@@ -658,6 +658,7 @@ def test_regular_expressions_match_as_python_does(monkeypatch):
         r"(?<=[.é])\s+",
         r'(?<=a")\w+(?!\.)',
         r"\w+|[^\w\s]",
+        r"^(.+?)(?: - .*)?$",
         r"-?\d+ ?a",
         r"\s*(-)\s*",
     ],

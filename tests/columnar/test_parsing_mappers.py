@@ -112,6 +112,7 @@ def job_of(load, *body):
         ),
         (LOG, "", r"re.sub(r'(\d+):', lambda m: f'<{int(m[1]) + len(line)}é>', line[3:])"),
         (LOG, "def shout(m): return m['host'].upper()", "ENTRY.sub(shout, line)"),
+        (LOG, "line, n = re.subn('^h[12]', '', line)", "n, line"),
         (TRIPS, "rows = csv.reader(io.StringIO(line))", "[row[2] for row in rows]"),
         (
             LOG,

@@ -68,6 +68,7 @@ kernel("Pattern.findall", [_PATTERN, STR], list, deferred("regexes.findall"))
 kernel("Pattern.finditer", [_PATTERN, STR], list, deferred("regexes.finditer"))
 kernel("Pattern.split", [_PATTERN, STR], list, deferred("regexes.split"), maxsplit=POSITION)
 kernel("Pattern.sub", [_PATTERN, STRING, STR], str, deferred("regexes.sub"), count=POSITION)
+kernel("Pattern.subn", [_PATTERN, STRING, STR], tuple, deferred("regexes.subn"), count=POSITION)
 kernel("Pattern.sub_each", [STR, LIST, LIST], str, deferred("regexes.sub_each"))
 
 for _count in range(9):
@@ -85,8 +86,8 @@ def _with_pattern(
     method: Any, pattern: Node, /, *args: Node, flags: Node | None = None, **named: Node
 ) -> Node:
     """A function of ``re`` is a method of its compiled pattern."""
-    count = 2 if method is re.Pattern.sub else 1
-    if len(args) == 2 and not flags and method not in (re.Pattern.sub, re.Pattern.split):
+    count = 2 if method in (re.Pattern.sub, re.Pattern.subn) else 1
+    if len(args) == 2 and count == 1 and not flags and method is not re.Pattern.split:
         args, flags = args[:1], args[-1]
     if len(args) != count or named.keys() - {"maxsplit", "count"}:
         raise Outside
@@ -98,5 +99,5 @@ def _with_pattern(
     return call(method, constant(compiled), *args, **named)
 
 
-for _name in "match", "fullmatch", "search", "findall", "finditer", "split", "sub":
+for _name in "match", "fullmatch", "search", "findall", "finditer", "split", "sub", "subn":
     rewrite(f"re.{_name}")(partial(_with_pattern, vars(re.Pattern)[_name]))
