@@ -181,6 +181,33 @@ def test_a_replacement_function_with_effects(load, text, body):
 
 
 @pytest.mark.parametrize(
+    ("body", "is_new"),
+    [
+        ("return ENTRY.match(line).groupdict()", True),
+        ("if not line: return None\n d = {'host': line}\n d['n'] = 2\n return d", True),
+        ("return KEPT", False),
+        ("d = KEPT\n return d", False),
+        ("return other", False),
+        ("d = e = {'host': line}\n d['same'] = e\n return d", False),
+        ("d = {'host': line}\n d['same'] = [d]\n return d", False),
+    ],
+)
+def test_a_record_from_a_function_is_changed(load, text, body, is_new):
+    source = f"""{HEADER}
+KEPT = {{'host': ''}}
+def parse(line, other):
+ {body}
+def mapper(path, line):
+    other = {{'host': line}}
+    record = parse(line, other)
+    record['host'] = line[:3]
+    yield record['host'], (KEPT['host'], other['host'], str(record))
+"""
+    counts = same(Job().map(load(source).mapper), text(LOG))
+    assert bool(counts["batches compiled"]) == is_new
+
+
+@pytest.mark.parametrize(
     ("lines", "odd", "value"),
     [
         (

@@ -18,6 +18,7 @@ from daskmr.columnar.compiler import ir, syntax, variables
 from daskmr.columnar.compiler.expressions import OPERATORS
 from daskmr.columnar.compiler.ir import Node, Outside, Step
 from daskmr.columnar.compiler.operations.registry import call
+from daskmr.columnar.compiler.purity import is_new
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.substitutions import Substitutions
@@ -135,7 +136,7 @@ class Assignments(Substitutions):
         for target, written, value in pairs:
             if isinstance(target, ast.Name) and target.id in scope.changed:
                 is_changeable = value.kind is object or not variables.is_immutable(value.kind)
-                if is_changeable and syntax.is_fresh(written, scope.is_standard):
+                if is_changeable and is_new(written, scope, self.library):
                     scope.owned[target.id] = value.kind
 
     def _is_carried(self, name: str, scope: Scope) -> bool:

@@ -20,7 +20,7 @@ from daskmr.columnar.compiler.expressions import Consumer, Expressions, dict_of,
 from daskmr.columnar.compiler.ir import Node, Outside, constant
 from daskmr.columnar.compiler.operations import registry
 from daskmr.columnar.compiler.operations.registry import Member, by_python, call, is_lazy
-from daskmr.columnar.compiler.purity import is_users
+from daskmr.columnar.compiler.purity import is_new, is_users
 from daskmr.columnar.compiler.scope import Scope, is_namespace
 from daskmr.columnar.compiler.variables import fixed_items, iterator, listed
 from daskmr.serialize.inspection import has_placeholder
@@ -311,11 +311,7 @@ class Calls(Expressions):
             case ast.Call(args=[], keywords=[]) if callee := scope.resolve(node.func):
                 if not is_users(callee.params[0]):
                     return callee.params[0] in (list, dict, Counter)
-                called = self.entered(callee, [], {}, scope, node)
-                match called.body:
-                    case [ast.Return(value=ast.expr() as result)]:
-                        return syntax.is_fresh(result, called.is_standard)
-        return syntax.is_fresh(node, scope.is_standard)
+        return is_new(node, scope, self.library)
 
     def _runs(self, node: ast.Call, source: ast.expr, key: list[ast.expr], scope: Scope) -> Node:
         """Translate a ``groupby`` whose loop names each group, which then lasts for one turn."""

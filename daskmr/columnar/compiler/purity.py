@@ -10,6 +10,7 @@ import ast
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
+from inspect import isgeneratorfunction
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -59,19 +60,12 @@ class Proof:
         if (mark := (id(callee), id(owner))) in self._proven:
             self.loops += self._proven[mark]
             return None
-        scope = Scope(callee, self._library.definition(callee), {})
-        parameters = [one.arg for one in (*scope.tree.args.posonlyargs, *scope.tree.args.args)]
-        shared = [one.arg for one in ast.walk(scope.tree.args) if isinstance(one, ast.arg)]
-        scope.variables = dict.fromkeys(shared, ir.Node("value", object))
-        if owner is not None:
-            if not parameters or parameters[0] in syntax.assigned(scope.body):
-                raise scope.refuse(scope.tree)
-            scope.variables[parameters[0]] = ir.constant(owner)
+        scope = _scope_of(callee, owner, self._library)
         if not standard.is_data([callee.__defaults__, callee.__kwdefaults__]):
             raise scope.refuse(scope.tree, "a default argument is not plain data")
         self._proven[mark], loops = True, self.loops
         try:
-            self.code(scope.body, scope, dict.fromkeys(shared, 0))
+            self.code(scope.body, scope, dict.fromkeys(scope.variables, 0))
         except BaseException:
             self._proven.clear()  # Those that call this one back were taken on trust.
             raise
@@ -164,6 +158,56 @@ class Proof:
             is_error = isinstance(value, type) and issubclass(value, BaseException)
             if not is_own and not (is_error and "__init__" not in vars(value)):
                 raise scope.refuse(node, f"`{ast.unparse(node)}` is not plain data, or is not pure")
+
+
+def _scope_of(function: FunctionType, owner: Any, library: Library) -> Scope:
+    """Return the scope of a function whose arguments are unknown, but for a method's ``owner``."""
+    scope = Scope(function, library.definition(function), {})
+    parameters = [one.arg for one in (*scope.tree.args.posonlyargs, *scope.tree.args.args)]
+    shared = [one.arg for one in ast.walk(scope.tree.args) if isinstance(one, ast.arg)]
+    scope.variables = dict.fromkeys(shared, ir.Node("value", object))
+    if owner is not None:
+        if not parameters or parameters[0] in syntax.assigned(scope.body):
+            raise scope.refuse(scope.tree)
+        scope.variables[parameters[0]] = ir.constant(owner)
+    return scope
+
+
+def is_new(node: ast.expr, scope: Scope, library: Library) -> bool:
+    """Do ``syntax.is_fresh``, and also for a call of a pure function of the user's."""
+    found = scope.resolve(node.func) if isinstance(node, ast.Call) else None
+    if not found or not is_users(callee := found.params[0]):
+        return syntax.is_fresh(node, scope.is_standard)
+    is_method = type(callee) is MethodType
+    function, owner = (callee.__func__, callee.__self__) if is_method else (callee, None)
+    if type(function) is not FunctionType or isgeneratorfunction(function):
+        return False
+    called = _scope_of(function, owner, library)
+    returns = (one for one in syntax.own_nodes(called.body) if isinstance(one, ast.Return))
+    results = [one.value for one in returns if one.value]
+    return all(
+        _is_only_returned(one.id, results, called)
+        if isinstance(one, ast.Name)
+        else syntax.is_fresh(one, called.is_standard)
+        for one in results
+    )
+
+
+def _is_only_returned(name: str, results: list[ast.expr], scope: Scope) -> bool:
+    """Tell whether a variable has new objects, to which only the ``results`` keep a reference."""
+    parts = [part for statement in scope.body for part in ast.walk(statement)]
+    lasting = [one for one in parts if type(one) in (ast.Lambda, ast.FunctionDef, ast.GeneratorExp)]
+    alone = {one.targets[0] for one in parts if isinstance(one, ast.Assign) and not one.targets[1:]}
+    alone |= {one.target for one in parts if isinstance(one, ast.AnnAssign)}
+    uses = {one for one in syntax.names(scope.body) if one.id == name}
+    return (
+        name not in scope.variables
+        and uses <= {*alone, *results, *scope.borrowed} - set(syntax.names(lasting))
+        and all(
+            one and syntax.is_fresh(one, scope.is_standard)
+            for one in syntax.sources(scope.body).get(name, [None])
+        )
+    )
 
 
 def makes_data(kind: type) -> bool:
