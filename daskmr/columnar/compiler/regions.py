@@ -24,6 +24,11 @@ from daskmr.columnar.compiler.scope import Scope
 _ANY_DEPTH = 100
 #: The names that the function of a region has besides the user's.
 _HELPERS = {"_copy_": copy.copy, "_iter_": iter, "_list_": listing(iter), "_locals_": locals}
+#: The calls that are done with a function that they are given, once their results have been read.
+_CALLERS = frozenset(
+    {"sorted", "sort", "min", "max", "nlargest", "nsmallest", "map", "filter", "reduce", "sub"}
+    | {"groupby", "accumulate", "takewhile", "dropwhile", "bisect_left", "bisect_right", "bisect"}
+)
 
 
 class Region:
@@ -33,6 +38,8 @@ class Region:
         if syntax.has([code], ast.Yield, ast.YieldFrom):
             raise Outside
         if syntax.jumps([code], ast.Return, ast.Break, ast.Continue):
+            raise Outside
+        if _leaves_a_stale_function(code, scope):
             raise Outside
         self.inputs: dict[str, Node] = {}
         self._captured: dict[str, Any] = {**_HELPERS, "_unset_": ir.UNSET.params[0]}
@@ -104,6 +111,22 @@ class Region:
         definition.body += self._body
         exec(compile(module, "<compiled code>", "exec", dont_inherit=True), self._captured)
         return self._captured["_region_"]  # type: ignore[no-any-return]
+
+
+def _leaves_a_stale_function(code: ast.AST, scope: Scope) -> bool:
+    """Tell whether an inner function may outlast ``code``, and miss a change to what it reads."""
+    parts = set(ast.walk(code))
+    inner = {one for one in parts if isinstance(one, ast.Lambda | ast.FunctionDef)}
+    for one in parts if inner else ():
+        if isinstance(one, ast.Call) and syntax.name_of(one.func) in _CALLERS:
+            inner -= {*one.args[:2], *(word.value for word in one.keywords if word.arg == "key")}
+    if not (read := set[str]().union(*map(syntax.free_names, inner))):
+        return False
+    others = [one for one in syntax.own_nodes(scope.body) if one not in parts]
+    loops = [one for one in others if isinstance(one, ast.For | ast.While)]
+    line = getattr(code, "lineno", 0)
+    later = {syntax.bound_by(one) for one in others if getattr(one, "lineno", line) >= line}
+    return not read.isdisjoint(later | scope.changed | syntax.assigned(loops))
 
 
 def is_borrowed_dict(name: ast.Name, scope: Scope) -> bool:
