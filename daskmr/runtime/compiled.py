@@ -232,7 +232,11 @@ class Calls:
         """Return how many of the first records go to the real function."""
         if given.opens_file:
             return min(rows, 1)
-        return min(rows // _SAMPLE_SHARE, _SAMPLE_ROWS) if self._choice.wants_sample() else 0
+        if not self._choice.wants_sample():
+            return 0
+        head = min(rows // _SAMPLE_SHARE, _SAMPLE_ROWS)
+        # A few large groups are as much work as many records. One alone would not be timed.
+        return min(head, max(2, head * _SAMPLE_ROWS // (given.size_of(head) or 1)))
 
     def _next_part(
         self, keys: Callable[[], Column], values: Any, start: int, odd_rows: Sequence[int]
