@@ -11,14 +11,14 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta, timezone
-from operator import methodcaller
+from operator import methodcaller, mul, sub
 from typing import Any
 
 import numpy as np
 
 from daskmr.columnar import Unsupported, only_if, require, require_rows
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Coded, Moments, from_values
+from daskmr.columnar.columns import Coded, Moments, from_values, type_of
 from daskmr.columnar.columns.moments import (
     DAY,
     FIRST,
@@ -169,6 +169,26 @@ def difference(left: Any, right: Any) -> Any:
 def quotient(divide: Callable[[Array, Array], Array], left: Any, right: Any) -> Array:
     """Return ``left / right`` or ``left // right``, for timedeltas."""
     return arithmetic(divide, *np.broadcast_arrays(*comparable(left, right)))
+
+
+def scaled(left: Any, right: Any) -> Moments:
+    """Return ``left * right``, for timedeltas and ints in either order."""
+    delta, factors = (right, left) if isinstance(left, np.ndarray) else (left, right)
+    micros = arithmetic(mul, *np.broadcast_arrays(moments(delta).micros, factors))
+    require(np.abs(micros).max() < LONGEST, "a time that is out of range")
+    return Moments(micros, timedelta)
+
+
+def turns(is_closed: bool, start: Any, end: Any, step: Any) -> Array:
+    """Return how many steps a time or an int takes to pass ``end``, or to reach an open one."""
+    kinds = tuple(map(type_of, (start, end, step)))
+    if kinds in ((date, date, timedelta), (datetime, datetime, timedelta)):
+        (start, end), step = comparable(start, end), moments(step).micros
+        require(kinds[0] is datetime or not (step % DAY).any(), "a step that is not whole days")
+    else:
+        require(kinds == (int, int, int), "a loop that counts neither ints nor times")
+    require_rows(step > 0, "a loop that does not count up")
+    return np.maximum((arithmetic(sub, end, start) - (not is_closed)) // step + 1, 0)  # type: ignore[no-any-return]
 
 
 def shifted(times: Any, delta: Any, sign: int) -> Any:

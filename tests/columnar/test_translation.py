@@ -123,6 +123,14 @@ def compiled(load):
         "span = t - datetime(2024, 2, 1)\n"
         "yield t.replace(minute=t.minute // 15 * 15), calendar.day_name[t.weekday()]\n"
         "yield span / timedelta(minutes=7), span // timedelta(hours=values[0] + 1)",
+        "i = key % 5\nwhile i < len(values):\n yield i, values[i]\n i += key % 3 + 1\nyield key, i",
+        "n = 0\nfor v in values:\n while n <= v:\n  if n == 7: return\n  yield key, n\n  n += 2",
+        "t = datetime(2024, 1, 1)\nend = t + timedelta(hours=9) * values[0]\n"
+        "while t <= end:\n yield key, t\n t += timedelta(hours=key % 3 + 9)\n"
+        "day = t.date() - timedelta(days=3)\n"
+        "while day < end.date():\n yield key, day\n day += timedelta(days=1)",
+        "a, b, c, d = [], [], {}, {}\nfor v in values:\n (a if v % 2 else b).append(v)\n"
+        " (c if v > 3 else d)[v] = key\nyield key, (a, b, c, d)",
         "bins = [0] * 3\nfor v in values: bins[v // 3] += 1\nyield key, bins",
         "t = [0, 0]\nfor v in values:\n for i in range(len(t)): t[i] = max(t[i], v * i)\n"
         "yield key, t",
@@ -339,6 +347,20 @@ def test_an_iterator_is_read_only_once(compiled):
         "d = {'a': [key]}\ne = d.copy()\ne['a'] += [1]\nyield key, d",
         "d = Counter(values).copy()\nd['a'] = 1\nd.update({'a': 2})\nyield key, d",
         "d = {'a': key}\nif key % 2: del d['b']\nyield key, {**([(1, 2)] if key % 3 else d)}",
+        "x = 0\nwhile x < 1:\n yield key, x\n x += 0.1",
+        "i = 0\nwhile i < len(values):\n yield key, values.pop()\n i += 1",
+        "i, end = 0, lambda: 9 - i\nwhile i < end():\n yield key, i\n i += 1",
+        "i, rest = 0, iter(values)\nwhile i < next(rest, 0):\n yield key, i\n i += 1",
+        "i = 1\nwhile i < 99:\n yield key, i\n i += i",
+        "i = 0\nwhile i < 9:\n yield key, i\n if i in values: i += 2\n i += 1",
+        "i = 0\nwhile i < 9:\n yield key, i\n if i in values: break\n i += 1\nyield key, i",
+        "i = 0\nwhile i < 3:\n yield key, i\n if i < -2: return\n i += -1",
+        "i = key > 9\nwhile i < 3:\n yield key, i\n i += 1",
+        "k = 1\nfs = [lambda: k]\nk = 2\nyield key, fs[0]()",
+        "k = 1\nfs = []\nfs.append(lambda: k)\nk = 2\nyield key, fs[0]()",
+        "k = key\nd = dict(f=lambda: k)\nk += 2\nyield key, d['f']()",
+        "k = key\ndef f(n=1): return k + n\nk += 1\nyield key, f()",
+        "xs = [key]\ndef f(n=1): return len(xs)\nxs.append(1)\nyield key, f()",
         "values.sort(key=values.count)\nyield key, values",
         "for n, v in zip(naturals(), values): yield n, v",
         "yield key, next(itertools.product(values[:2], repeat=21))",

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from daskmr.columnar.compiler import syntax
+from daskmr.columnar.compiler.ir import Outside
 
 _Tree = TypeVar("_Tree", bound=ast.AST)
 
@@ -72,6 +73,42 @@ def first_steps(node: ast.AST, *passed: ast.expr) -> list[tuple[ast.AST, Sequenc
             return [*first_steps(part, *passed), own]
         passed = (*passed, part)
     return [own]
+
+
+def counter_of(loop: ast.While) -> tuple[str, ast.expr, ast.expr, bool]:
+    """Return a counting loop's variable, its end, its step, and whether it does the end too."""
+    match loop.test, loop.body[-1]:
+        case (
+            ast.Compare(
+                left=ast.Name(id=name), ops=[ast.Lt() | ast.LtE() as op], comparators=[end]
+            ),
+            ast.AugAssign(target=ast.Name(id=same), op=ast.Add(), value=step),
+        ) if name == same and not (loop.orelse or syntax.jumps(loop.body, ast.Break, ast.Continue)):
+            return name, end, step, isinstance(op, ast.LtE)
+    raise Outside
+
+
+def choose_owners_first(tree: ast.AST) -> None:
+    """Write the like of ``(left if test else right).append(x)`` as an ``if``, in place."""
+
+    def with_owner(statement: ast.stmt, choice: ast.IfExp, owner: ast.expr) -> list[ast.stmt]:
+        return [copy.deepcopy(statement, {id(choice): owner})]
+
+    loops = [node for node in ast.walk(tree) if isinstance(node, ast.For | ast.If)]
+    for block in (block for node in loops for block in (node.body, node.orelse)):
+        for place, statement in enumerate(block):
+            match statement:
+                case (
+                    ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.IfExp() as choice)))
+                    | ast.Assign(
+                        targets=[ast.Subscript(value=ast.IfExp() as choice)],
+                        value=ast.Name() | ast.Constant(),
+                    )
+                ) if not syntax.has([choice], ast.NamedExpr):
+                    arms = (
+                        with_owner(statement, choice, one) for one in (choice.body, choice.orelse)
+                    )
+                    block[place] = ast.copy_location(ast.If(choice.test, *arms), statement)
 
 
 def add_members_always(tree: ast.AST) -> None:

@@ -1,4 +1,4 @@
-"""Translating ``for`` loops.
+"""Translating loops.
 
 A loop over a few items that are written out is unrolled. Any other runs all its turns at once, so
 each variable that it changes becomes a ``Carried``: the body is translated with a placeholder for
@@ -13,14 +13,15 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
-from daskmr.columnar.compiler import entries, ir, recurrences, syntax, variables
+from daskmr.columnar.compiler import entries, idioms, ir, recurrences, syntax, variables
 from daskmr.columnar.compiler.assignments import SET, Carrying
 from daskmr.columnar.compiler.calls import counted
 from daskmr.columnar.compiler.changes import Changes
 from daskmr.columnar.compiler.expressions import BROKEN, RAISED, RESULT, RETURNED, STOP, Consumer
 from daskmr.columnar.compiler.ir import FALSE, TRUE, UNKNOWN, UNSET, Block, Carried, Node, Outside
-from daskmr.columnar.compiler.operations.registry import Member, call
+from daskmr.columnar.compiler.operations.registry import ANY, Member, call, deferred, unnamed
 from daskmr.columnar.compiler.scope import Scope
 
 #: Ends the name of a dict in which a loop only groups its rows, by the keys of another.
@@ -49,6 +50,30 @@ class Loops(Changes):
         own = sorted((syntax.mutated([statement]) & scope.owned.keys()) - read)
         by_key = (partial(self._by_key, name, statement, scope) for name in own)
         self.first_of(scope, partial(self._as_written, own, statement, scope), *by_key)
+
+    def counting(self, statement: ast.While, scope: Scope) -> None:
+        """Translate ``while t < end: ...; t += step`` as a ``for``, which suits ints and times."""
+        name, end, step, is_closed = idioms.counter_of(statement)
+        body = statement.body[:-1]
+        read = scope.read_later(end) | scope.read_later(step)
+        changed = syntax.assigned([statement]) | syntax.mutated([statement], by_operators=True)
+        has_iterators = any(scope.variables.get(one, UNSET).op == "iterator" for one in read)
+        if read & changed or name in syntax.assigned(body) or has_iterators:
+            raise Outside
+        size = len(self.output)
+        first = ir.typed(variables.finished(scope.lookup(ast.copy_location(ast.Name(name), end))))
+        bounds = first, self.value(end, scope), self.value(step, scope)
+        if ir.has_effects(self.output[size:]):  # Python evaluates those in every turn.
+            raise Outside
+        self.check(count := unnamed(ANY, int, partial(deferred("times.turns"), is_closed), *bounds))
+        own = {part: f"_{part}_{self.steps}_" for part in ("first", "step", "count", "range")}
+        scope.variables.update(zip(own.values(), (first, bounds[2], count, ir.constant(range))))
+        turn, reached = f"_turn_{self.steps}_", "{0} = {first} + {step} * {1}".format
+        loop: Any = idioms.parsed(
+            f"for {turn} in {own['range']}({own['count']}): {reached(name, turn, **own)}", statement
+        )
+        loop.body += body
+        self.block([loop, idioms.parsed(reached(name, own["count"], **own), statement)], scope)
 
     def _by_key(self, name: str, statement: ast.For, scope: Scope) -> None:
         """Translate a loop in which each turn changes one entry of the dict ``name``."""

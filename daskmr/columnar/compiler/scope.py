@@ -72,6 +72,8 @@ class Scope:
         if any(isinstance(node, ast.In | ast.NotIn) for node in ast.walk(tree)):
             idioms.merge_first_entries(tree)
             idioms.add_members_always(tree)
+        if any(isinstance(node, ast.IfExp) for node in ast.walk(tree)):
+            idioms.choose_owners_first(tree)
         scope = cls(callee, tree, {})
         if tree.args.kwarg:
             raise scope.refuse(tree, "a ** parameter is outside the subset")

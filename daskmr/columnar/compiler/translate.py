@@ -260,6 +260,8 @@ class _Translator(Tries):
                 self.running_best(statement, scope, partial(self._if, statement, (), scope))
             case ast.For():
                 self.loop(statement, scope)
+            case ast.While() if syntax.has([statement], ast.Yield, ast.YieldFrom):
+                self.counting(statement, scope)
             case ast.Assert(test=test):
                 self.fork(
                     self.test(test, scope),

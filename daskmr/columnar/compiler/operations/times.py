@@ -96,6 +96,9 @@ for _divide, _signature in product(
 ):
     _kernel = partial(deferred("times.quotient"), _divide)
     kernel(f"operator.{_divide.__name__}", _signature, object, _kernel)
+for _delta in fixed(timedelta), _DELTA:
+    for _signature in [_delta, INDEX], [INDEX, _delta]:
+        kernel("operator.mul", _signature, timedelta, deferred("times.scaled"))
 for _signature in _signatures(_DAY, _DELTA):
     kernel("operator.add", _signature, object, partial(deferred("times.shifted"), sign=1))
     kernel("operator.sub", _signature, object, partial(deferred("times.shifted"), sign=-1))
