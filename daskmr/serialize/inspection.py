@@ -5,13 +5,14 @@ from __future__ import annotations
 import dis
 import functools
 import importlib.util
+import operator
 import os
 import sys
 import types
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
-from itertools import starmap
+from itertools import compress, starmap
 from typing import Any, Generic, NamedTuple
 
 # The standard library and daskmr, spelled as in the names of their files. `sysconfig` may give
@@ -54,6 +55,22 @@ def _is_users_file(path: object) -> bool:
 def is_users(module: object) -> bool:
     """Tell whether ``module`` is Python source of the user's own, rather than installed."""
     return isinstance(module, types.ModuleType) and _is_users_file(vars(module).get("__file__"))
+
+
+class _LastLook:
+    """The modules that ``users_modules`` last saw, and whether each is the user's."""
+
+    found: tuple[list[types.ModuleType], list[bool]] = [], []
+
+
+def users_modules() -> dict[str, types.ModuleType]:
+    """In the driver: return the user's own modules, by the names that they are imported under."""
+    modules, (seen, are_users) = sys.modules.copy(), _LastLook.found
+    # Each stage asks, and to look into thousands of modules takes longer than a small stage does.
+    if len(modules) != len(seen) or not all(map(operator.is_, modules.values(), seen)):
+        are_users = list(map(is_users, modules.values()))
+        _LastLook.found = list(modules.values()), are_users
+    return dict(compress(modules.items(), are_users))
 
 
 def modules_named(words: Iterable[str]) -> list[str]:

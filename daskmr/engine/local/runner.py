@@ -90,11 +90,13 @@ class InProcess(Runner):
         # Dask runs tasks in an order of its own. The callbacks may share variables, so Dask only
         # gathers each partition's arguments, and the tasks then run in the order of the input.
         gathered = tasks.calling(lambda *arguments: [arguments])
-        calls = gathered.compute(scheduler=dask.local.get_sync, optimize_graph=False)
+        # `compute` would first tokenize and simplify the graph, which a small job would notice.
+        keys = [(gathered.name, partition) for partition in range(tasks.count)]
+        calls = dask.local.get_sync(dict(gathered.dask), keys)
         waiting = [*reversed(first.items())]
         while waiting:
             number, part = waiting.pop()
-            code, _, _, *reading = calls[part.partition]
+            [(code, _, _, *reading)] = calls[part.partition]
             output = self._run_task(code, tasks.spec_of(part), number, *reading)
             waiting += reversed(tasks.schedule.take(number, output).items())
 

@@ -322,5 +322,5 @@ def kept_from_the_script() -> Iterator[None]:
         yield
     finally:
         # What a module sets as it is imported must last, as it does on a worker.
-        if not any(map(is_users, list(sys.modules.values())[known:])):
+        if len(sys.modules) <= known or not any(map(is_users, [*sys.modules.values()][known:])):
             table.write(before)

@@ -19,7 +19,7 @@ from types import ModuleType
 from typing import Any
 
 from daskmr.errors import ClusterError
-from daskmr.serialize.inspection import is_users
+from daskmr.serialize.inspection import is_users, users_modules
 from daskmr.serialize.state.fingerprints import is_scalar
 
 #: A module's name, and the attributes that lead from it to an option.
@@ -75,7 +75,7 @@ def _is_plain(value: object) -> bool:
 def assigned(is_wanted: Callable[[str], bool]) -> dict[Option, Any]:
     """In the driver: return the plain values of such options, of the packages that are wanted."""
     found = {}
-    for module in [sys.modules["__main__"], *filter(is_users, sys.modules.copy().values())]:
+    for module in [sys.modules["__main__"], *users_modules().values()]:
         members = vars(module)
         for name, *attributes in (target.split(".") for target in _targets(members)):
             if name in members and (address := _address(members[name], is_wanted)):

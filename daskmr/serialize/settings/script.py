@@ -19,7 +19,7 @@ from daskmr.core.context import NeedsOneProcess
 from daskmr.errors import PlanError, shorten
 from daskmr.serialize.code import pickle_definitions
 from daskmr.serialize.culprits import find_unpicklable
-from daskmr.serialize.inspection import Needs, codes_in, is_importable, is_users
+from daskmr.serialize.inspection import Needs, codes_in, is_importable, is_users, users_modules
 from daskmr.serialize.settings import ONE_THREAD, assignments, messages, table
 from daskmr.serialize.settings.environment import Environment
 from daskmr.serialize.settings.messages import Send
@@ -64,8 +64,7 @@ class Script(NamedTuple):
         values["warnings"] = messages.filters_for_workers(values["warnings"])
         if local:
             values["environment"] = ONE_THREAD | values["environment"]
-        modules = sys.modules.copy().items()
-        imported = {name for name, module in modules if "." not in name or is_users(module)}
+        imported = {name for name in list(sys.modules) if "." not in name}.union(users_modules())
         try:
             packed = pickle_definitions((values, imported), data=True)
         except Exception as error:
@@ -133,10 +132,10 @@ def _library_members(code: bytes, words: Set[str]) -> Iterator[tuple[str, str, A
     """Yield the members of libraries that the user's code may use, with their modules and names."""
     for library, module in sys.modules.copy().items():
         names = vars(module).keys() & words if type(module) is ModuleType else ()
-        is_exempt = library.startswith(("daskmr", "__", "unittest.mock"))
-        if names and not is_exempt and not _is_the_users(library):
+        if names and not library.startswith(("daskmr", "__", "unittest.mock")):
             last = library.rpartition(".")[2]
-            if last in words or library == "builtins" or library.encode() in code:
+            is_named = last in words or library == "builtins" or library.encode() in code
+            if is_named and not _is_the_users(library):
                 yield from ((library, name, vars(module)[name]) for name in names)
 
 

@@ -1,0 +1,30 @@
+"""What is remembered of the imported modules follows every change to them."""
+
+import sys
+from types import ModuleType, SimpleNamespace
+
+from daskmr.serialize.inspection import modules_named, users_modules
+
+
+def module_at(path):
+    module = ModuleType("own")
+    module.__file__ = path
+    return module
+
+
+def test_a_module_may_take_the_place_of_another(monkeypatch):
+    own = module_at("/project/own.py")
+    for module in module_at("/site-packages/own.py"), own, SimpleNamespace(), own, None:
+        monkeypatch.setitem(sys.modules, "own", module)
+        assert users_modules().get("own") is (own if module is own else None)
+
+
+def test_modules_are_found_by_either_name_in_the_order_of_their_import(monkeypatch):
+    words = {"own_part", "own.other"}
+    assert modules_named(words) == []
+    for name in "own.other", "own.own_part", "own.own_part.more", "own_part":
+        monkeypatch.setitem(sys.modules, name, None)
+    assert modules_named(words) == ["own.other", "own.own_part", "own_part"]
+    monkeypatch.delitem(sys.modules, "own.other")
+    monkeypatch.setitem(sys.modules, "a.own_part", None)
+    assert modules_named(words) == ["own.own_part", "own_part", "a.own_part"]
