@@ -1,6 +1,7 @@
 """Imports point one way."""
 
 import ast
+import functools
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent / "daskmr"
@@ -20,14 +21,22 @@ def imports(node, for_types):
         yield from (f"{node.module}.{alias.name}" for alias in node.names)
     elif for_types or not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
         for child in ast.iter_child_nodes(node):
-            yield from imports(child, for_types)
+            if not isinstance(child, ast.expr):
+                yield from imports(child, for_types)
+
+
+@functools.cache
+def imports_in(path):
+    """Return what a file imports, by whether the imports for types count."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    return {for_types: list(imports(tree, for_types)) for for_types in (False, True)}
 
 
 def imports_by_layer(for_types):
     return [
         (path.relative_to(PACKAGE).parts[0].removesuffix(".py"), name.split("."))
         for path in PACKAGE.rglob("*.py")
-        for name in imports(ast.parse(path.read_text(encoding="utf-8")), for_types)
+        for name in imports_in(path)[for_types]
     ]
 
 

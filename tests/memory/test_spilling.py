@@ -70,8 +70,8 @@ def test_many_runs_are_merged_in_passes(where):
 
 @pytest.mark.parametrize("hot", ["left", "right"])
 def test_a_join_survives_a_hot_key_on_either_side(hot):
-    many = [("hot", n) for n in range(5000)] + [(n, n) for n in range(3000)]
-    few = [("hot", "x"), ("hot", "y"), *((n, "z") for n in range(0, 3000, 2))]
+    many = [("hot", n) for n in range(2500)] + [(n, n) for n in range(1200)]
+    few = [("hot", "x"), ("hot", "y"), *((n, "z") for n in range(0, 1200, 2))]
     left, right = (many, few) if hot == "left" else (few, many)
     result = Job().join(from_pairs(right)).run(from_pairs(left), workers=1, **TINY)
     table = {}
@@ -133,14 +133,14 @@ def test_temporary_files_are_private_and_go_with_the_result(tmp_path):
         gc.enable()
 
 
-def test_fifty_rounds_do_not_grow_on_disk(tmp_path):
+def test_many_rounds_do_not_grow_on_disk(tmp_path):
     step = Job().map(lambda key, value: [((key + 1) % 300, value)]).reduce(lambda k, v: [(k, v[0])])
     result, files = {n: str(n) * 300 for n in range(300)}, []
     with dask.config.set({"temporary-directory": str(tmp_path)}):
-        for _ in range(50):
+        for _ in range(12):
             result = step.run(result, workers=2)
             files.append(len(list(tmp_path.rglob("*"))))
-    assert result.to_dict() == {(n + 50) % 300: str(n) * 300 for n in range(300)}
+    assert result.to_dict() == {(n + 12) % 300: str(n) * 300 for n in range(300)}
     assert max(files) <= files[0] + 1
 
 

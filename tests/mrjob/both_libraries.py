@@ -1,6 +1,7 @@
 """Loading one file of jobs under mrjob and under daskmr, and running them."""
 
 import bz2
+import functools
 import gzip
 import json
 import random
@@ -10,6 +11,8 @@ import sys
 import types
 from io import BytesIO
 from pathlib import Path
+
+_compile = functools.cache(compile)
 
 
 def load(path, library):
@@ -22,7 +25,7 @@ def load(path, library):
     module = types.ModuleType(f"{Path(path).stem}_on_{library.replace('.', '_')}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    exec(compile(text, str(path), "exec"), vars(module))
+    exec(_compile(text, str(path), "exec"), vars(module))
     return module
 
 

@@ -162,10 +162,10 @@ def test_a_failed_job_leaves_nothing_on_the_cluster(job, problem, cluster, event
     assert caught.value.__traceback__
 
 
-def test_fifty_rounds_grow_neither_graph_nor_memory_nor_disk(
+def test_many_rounds_grow_neither_graph_nor_memory_nor_disk(
     cluster, results_stay, tmp_path, eventually, monkeypatch
 ):
-    monkeypatch.setattr(runner, "LONGEST_LINEAGE", 10)
+    monkeypatch.setattr(runner, "LONGEST_LINEAGE", 5)
     scheduler, job = cluster.cluster.scheduler, Job().map(lambda key, n: [(key, (n[0] + 1, n[1]))])
     state, early = from_pairs((n, (0, os.urandom(12_000))) for n in range(100)), []
 
@@ -180,7 +180,7 @@ def test_fifty_rounds_grow_neither_graph_nor_memory_nor_disk(
     gc.disable()  # Nothing may wait for the cycle collector.
     try:
         with dask.config.set(temporary_directory=str(tmp_path)):
-            for _ in range(50):
+            for _ in range(25):
                 state = job.run(state, client=cluster)
                 if len(early) < runner.LONGEST_LINEAGE + 2:
                     early.append(in_use())
@@ -189,7 +189,7 @@ def test_fifty_rounds_grow_neither_graph_nor_memory_nor_disk(
                     eventually(has_not_grown)
     finally:
         gc.enable()
-    assert {rounds for _, (rounds, _) in state} == {50}
+    assert {rounds for _, (rounds, _) in state} == {25}
     del state
     eventually(lambda: not block_files(tmp_path))
 

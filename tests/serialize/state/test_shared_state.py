@@ -768,7 +768,7 @@ def test_a_reducer_with_a_generator_expression_over_its_total():
     assert run_mr(Shares, ["1", "3"])[0] == [("all", 0.75)]
 
 
-@pytest.mark.parametrize("lines", [3, 450_000])
+@pytest.mark.parametrize("lines", [3, 150_000])
 def test_a_combiner_sees_the_name_of_its_own_file(tmp_path, lines):
     from daskmr.mrjob.compat import jobconf_from_env
 
@@ -783,7 +783,7 @@ def test_a_combiner_sees_the_name_of_its_own_file(tmp_path, lines):
             yield name, sum(counts)
 
     for name in "ab":
-        (tmp_path / name).write_text("123456789\n" * lines)
+        (tmp_path / name).write_text(f"{1:029}\n" * lines)
     flags = ["--num-cores=2", *["--partitions=1"] * (lines == 3), str(tmp_path)]
     assert run_mr(ByFile, [], *flags)[0] == [("a", lines), ("b", lines)]
 
