@@ -171,3 +171,22 @@ def test_a_method_of_the_users_is_not_taken_for_a_loggers(text):
 
     source = text(["1"] * 300 + ["?"] + ["1"] * 900)
     assert Job().map(Mapper()).fold(agg.sum).run(source, workers=1).to_dict() == {"sum": 300}
+
+
+def test_each_mapper_may_change_the_value_that_it_is_given(text):
+    def twice(path, line):
+        node = {"name": line, "seen": 0}
+        yield 1, node
+        yield 2, node
+
+    def visit(key, node):
+        node["seen"] += key
+        yield key, node
+
+    def first(key, nodes):
+        yield from [(key, nodes[0])] * 2
+
+    job = Job().map(twice).map(visit).reduce(first).map(visit)
+    counts = same(job, text("abc"))
+    assert counts["batches compiled"] and counts["batches of pairs compiled"]
+    assert not [outcome for outcome in counts if "fell back" in outcome or "spliced" in outcome]

@@ -103,9 +103,11 @@ class _Translator(Tries):
 
         function, emit = callbacks[0]
         scope = Scope.of_call(self.library, function, [key, value], {})
-        if value.op == "value" and value.kind in (list, dict):
+        if value.kind in (list, dict, object) and ir.is_value(value) and value is not key:
+            # Each step gets a copy of a pair, which it may change.
+            changed = syntax.mutated([scope.tree]) if value.kind is object else scope.changed
             scope.owned = {
-                name: value.kind for name in scope.changed if scope.variables.get(name) is value
+                name: value.kind for name in changed if scope.variables.get(name) is value
             }
         self.produced(scope, consume, emit)
 
