@@ -291,6 +291,9 @@ def test_a_signal_is_a_failure_but_grep_without_a_match_is_not(stream):
     assert "failed at in.txt: it was killed by SIGKILL" in done.err
     assert stream("--mapper", "grep b", "in.txt").status == 0
     assert stream("--mapper", "false", "in.txt").status == 1
+    pipeline = "--mapper", "sh -c 'cut -f1 | grep b'"
+    done = stream(*pipeline, "--partitions", 2, data=b"a\n" * 99 + b"b\n")
+    assert (done.status, done.out) == (0, b"b\n")
 
 
 @posix

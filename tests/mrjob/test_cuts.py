@@ -10,6 +10,7 @@ from daskmr.mrjob._adapter.programs.scripts import Reading, reading_of_script
 
 ROOT = Path(__file__).parents[2]
 LOOP = "for line in sys.stdin:"
+GENERATOR = "def rows(file):\n for line in file:"
 
 
 def reading(code):
@@ -22,8 +23,14 @@ def test_standard_filters_are_cut_unless_an_option_gives_them_a_memory():
         *("sed -E 's/a\\/+/b/g; s|c||'", "sh -c \"grep 'a|b' | cut -f1\""),
         "awk -F, '/x,y/ && $2 > 5 { print $1, \"a=b\" }'",
         "awk '{ for (i = 1; i <= NF; i++) print tolower($i) \"\\t1\" }'",
+        'awk \'BEGIN { FS = "," } /a/ { gsub(/b/, ""); print } substr($1, 1, 2) > 5\'',
+        *("awk -v OFS=, '{ print $1, $2 }'", "sed -n -e '/^$/d' -e s/a/b/p", "tr ' ' '\\n'"),
     ]
     others = [
+        *("awk '/x/ { for (i = 1; i < NF; i++) print } { print i }'", "awk -v RS= '{ print }'"),
+        *("awk '{ print tolower($1) > $2 }'", "awk '{ print } /\"/ { exit } /\"/'"),
+        *("awk 'BEGIN { print 1 } { print }'", "sed -e s/a/b/ -e 1d", "sed -n /a/,/b/p"),
+        *("sh -c \"awk '{ printf length }' | grep 1\"", "tr -d '\\t-z'", "sh -c ./cat"),
         *("head -n 150000", "cat -n", "cat side", "grep -m 9 x", "grep -c x", "grep -e x side"),
         *("tr -s ' ' x", "tr '\\n' ' '", "sed 150000d", "sed 's/a/b/;5q'", "sed '2s/a/b/'"),
         *("awk 'NR < 1e6'", "awk '!seen[$0]++'", "awk '/a/,/b/'", "awk '{ print | \"sort\" }'"),
@@ -64,8 +71,18 @@ if __name__ == "__main__":
             "rows = csv.reader(sys.stdin, delimiter='\\t')\nnext(rows)\nfor r in rows: print(r)",
             Reading(1, "\t"),
         ),
+        (
+            f"""{GENERATOR} yield line.split()
+def main(separator=","):
+    data = rows(sys.stdin)
+    for id, type in data: print(id, separator, type)
+main(sys.argv[1])""",
+            Reading(),
+        ),
+        ("for line in sys.stdin.readlines():\n while line: line = line[1:]; print(1)", Reading()),
+        ("import fileinput\nfor line in fileinput.input(): print(line)", Reading()),
     ],
-    ids=range(4),
+    ids=range(7),
 )
 def test_an_ordinary_script_is_cut(code, expected):
     assert reading(code) == expected
@@ -109,5 +126,26 @@ def test_a_script_with_any_kind_of_memory_is_not():
         f"import random\n{LOOP} print(random.random())",
         f"import mine\n{LOOP} print(mine.f(line))",
         f"{LOOP} print line",
+        f"seen = set()\nis_new = lambda x: not (x in seen or seen.add(x))\n{LOOP} is_new(line)",
+        f"last = ''\nf = lambda: last\n{LOOP} print(f()); last = line",
+        f"ids = {{}}\ndef f(x): return ids.setdefault(x, len(ids))\nF = [f]\n{LOOP} F[0](line)",
+        f"def load(): return map(str.strip, open('side'))\nS = load()\n{LOOP} print(line in S)",
+        f"a, b = open('a'), open('b')\n{LOOP} print(line in a)",
+        f"file = open('side')\nS = file\n{LOOP} print(line in S)",
+        f"S = []\ndef index(): return S\n{LOOP} s = index(); s.append(1); print(s)",
+        f"def f(): return [w for w in 'ab'], w\n{LOOP} print(f()); w = line",
+        f"from datetime import datetime\nstart = datetime.now()\n{LOOP} print(start)",
+        f"unused = csv.DictReader(sys.stdin)\n{LOOP} print(line)",
+        "sys.stdin.readline()\nfor line in sys.stdin.buffer: print(line)",
+        f"{LOOP}\n while line[0] == ' ': line = depth = line[1:]\n print(depth)",
+        f"{LOOP} print(id(line))",
+        f"def main(n):\n {LOOP} n += 1; print(n)\nmain(0)",
+        "import fileinput\nfor line in fileinput.input(): print(fileinput.lineno())",
+        f"{GENERATOR}\n  if line[0] == '#': part = line\n  yield part\nfor r in rows(sys.stdin): r",
+        f"{GENERATOR} yield list(file)\nfor r in rows(sys.stdin): print(r)",
+        f"{GENERATOR} yield from line\nR = rows(sys.stdin)\nnext(R)\nfor r in R: print(r)",
+        f"S = []\n{GENERATOR} yield S\nfor r in rows(sys.stdin): r.append(1); print(r)",
     ]
     assert [code for code in scripts if reading(code)] == []
+    files = "import fileinput\nfor line in fileinput.input(): print(line)"
+    assert reading_of(["python", "-c", files, "side"], "/job") is None

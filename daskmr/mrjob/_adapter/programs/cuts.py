@@ -9,6 +9,7 @@ line by itself: a standard filter, or a Python script that ``scripts`` can read.
 from __future__ import annotations
 
 import getopt
+import os
 import re
 import shlex
 from codecs import BOM_UTF8
@@ -28,22 +29,34 @@ _HEAD_BYTES = 2**14
 #: A pipeline in which a shell would expand nothing and redirect nothing.
 _PIPELINE = r"""(?:[\w \t./,:=+@%|-]|'[^']*'|"[^"$`]*")*"""
 #: Characters for ``tr``, none of which can be a line end.
-_CHARACTERS = r"(?:\[:(?:upper|lower|alpha|digit|punct):\]|\\t|[ -Z^-~])*"
-_SUBSTITUTIONS = r"(?:\s*s([/|#,:@])(?:(?:(?!\1)[^\\]|\\.)*\1){2}[gi]*\s*(?:;|\Z))*"
-_AWK_WORDS = "print|printf|if|else|next|NF|tolower|toupper|length|substr|index|int"
+_CHARACTERS = r"(?:\[:(?:upper|lower|alpha|digit|punct):\]|\\[tr](?!-)|[ -Z^-~])*"
+#: Commands of ``sed`` that substitute, or that drop or print the lines that match.
+_SUBSTITUTION = r"s([/|#,:@])(?:(?:(?!\1)[^\\]|\\.)*\1){2}[gip]*"
+_EDITS = rf"(?:\s*(?:{_SUBSTITUTION}|/(?:[^/\\]|\\.)+/!?[dp])\s*(?:;|\Z))*"
+_AWK_WORDS = "print|printf|sprintf|if|else|next|NF|tolower|toupper|length|substr|index|int|g?sub"
+_AWK_TEXT = r'"(?:[^"\\\n]|\\.)*"|(?:^|(?<=[~(!&|{};,]))\s*/(?:[^/\\\n]|\\.)*/'
+_AWK_SEPARATORS = r"^\s*BEGIN\s*\{(?:\s*O?FS *= *0\s*;?)*\s*\}"
+#: A loop that counts, with its variable, its condition and its body.
+_AWK_LOOP = (
+    r"for *\( *([a-z]) *= *\d+ *;([^;]*); *\1\+\+ *\)"
+    r"(\s*[^;{}\n]*(?:\{(?:[^{}]|\{[^{}]*\})*\})?)"
+)
 
 
 def _is_plain_awk(program: str) -> bool:
-    """Tell whether an awk program sets no variable, and has no range of lines and no pipe."""
-    text = re.sub(r'"(?:[^"\\]|\\.)*"|(?:^|(?<=[~(!&|]))\s*/(?:[^/\\]|\\.)*/', "0", program)
-    if loop := re.search(r"for *\( *([a-z]) *= *\d+ *;([^;]*); *\1\+\+ *\)", text):
-        text = text[: loop.start()] + re.sub(rf"\b{loop[1]}\b", "0", loop[2] + text[loop.end() :])
-    text = re.sub(rf"\b(?:{_AWK_WORDS})\b|[=!<>]=|\|\|", "0", text)
-    return not re.search(r"[^\W\d]|[=|]|\+\+|--|(?:^|\})[^{]*,|^[^{]*\{[^)]*>", text)
+    """Tell whether an awk program sets no variable, and has no range of lines, pipe or file."""
+    text = re.sub(_AWK_SEPARATORS, "", re.sub(_AWK_TEXT, " 0 ", program))
+    text = re.sub(_AWK_LOOP, lambda m: re.sub(rf"\b{m[1]}\b", "0", f"({m[2]}){m[3]}"), text)
+    if re.search(r"[^\W\d]|[=|]|\+\+|--", re.sub(rf"\b(?:{_AWK_WORDS})\b|[=!<>]=|\|\|", " ", text)):
+        return False
+    # Within brackets, a comma makes no range and a ">" names no file.
+    while (shorter := re.sub(r"\([^()]*\)", " ", text)) != text:
+        text = shorter
+    return not re.search(r"(?:^|\})[^{]*,|print[^;}]*>", text)
 
 
-def _all_match(pattern: str) -> Callable[[list[str]], bool]:
-    return lambda operands: all(re.fullmatch(pattern, each) for each in operands)
+def _are_edits(operands: list[str]) -> bool:
+    return len(operands) == 1 and bool(re.fullmatch(_EDITS, operands[0]))
 
 
 #: The options with which each filter remembers nothing, as for ``getopt``, and a test of its
@@ -52,30 +65,53 @@ _FILTERS: dict[str, tuple[str, Callable[[list[str]], bool]]] = {
     "cat": ("u", lambda operands: not operands),
     "cut": ("b:c:d:f:s", lambda operands: not operands),
     "grep": ("EFGPaiovwxe:f:", lambda operands: len(operands) <= 1),
-    "tr": ("d", _all_match(_CHARACTERS)),
-    "sed": ("Er", lambda operands: len(operands) == 1 and _all_match(_SUBSTITUTIONS)(operands)),
-    "awk": ("F:", lambda operands: len(operands) == 1 and _is_plain_awk(operands[0])),
+    "tr": ("d", lambda operands: bool(re.fullmatch(_CHARACTERS, operands[0]))),
+    "sed": ("Enre:", _are_edits),
+    "awk": ("F:v:", lambda operands: len(operands) == 1 and _is_plain_awk(operands[0])),
 }
+
+
+def pipeline_of(arguments: list[str]) -> list[list[str]]:
+    """Return the words of each command of a shell's plain pipeline, or else just ``arguments``."""
+    match arguments:
+        case [shell, "-c", text, *_] if Path(shell).name in ("sh", "bash") and "||" not in text:
+            parts = re.findall(r"""(?:[^|'"]|'[^']*'|"[^"]*")+""", text)
+            with suppress(ValueError):
+                commands = list(map(shlex.split, parts))
+                if re.fullmatch(_PIPELINE, text) and commands and all(commands):
+                    return commands
+    return [arguments]
 
 
 def reading_of(arguments: list[str], folder: str) -> Reading | None:
     """Return how a program reads its lines, or None unless it surely treats each by itself."""
-    program, *rest = arguments
-    name = "" if program.startswith(folder) else Path(program).name
+    *earlier, last = pipeline_of(arguments)
+    # A line that is left open shows at the end of the output, unless a later command ends it.
+    for words in earlier:
+        is_filter = Path(words[0]).name in _FILTERS and "printf" not in " ".join(words)
+        if not (is_filter and _reading_of_one(words, folder)):
+            return None
+    reading = _reading_of_one(last, folder)
+    return None if earlier and reading != Reading() else reading
+
+
+def _reading_of_one(words: list[str], folder: str) -> Reading | None:
+    program, *rest = words
+    name = "" if program.startswith((folder, os.curdir)) else Path(program).name
     with suppress(getopt.GetoptError, OSError, ValueError, IndexError):
-        if name in ("sh", "bash") and rest[0] == "-c" and re.fullmatch(_PIPELINE, rest[1]):
-            stages = re.findall(r"""(?:[^|'"]|'[^']*'|"[^"]*")+""", rest[1])
-            found = {reading_of(shlex.split(stage), folder) for stage in stages}
-            return Reading() if found == {Reading()} and "||" not in rest[1] else None
         if re.fullmatch(r"(?:python|pypy)[\d.]*(?:\.exe)?", name, re.IGNORECASE):
             options, operands = getopt.getopt(rest, "BEIOSsuW:X:c:")
-            code = dict(options).get("-c")
-            return reading_of_script(code or Path(folder, operands[0]).read_bytes())
+            code = dict(options).get("-c") or Path(folder, operands.pop(0)).read_bytes()
+            return reading_of_script(code, has_arguments=bool(operands))
         if name in _FILTERS:
             letters, are_harmless = _FILTERS[name]
             options, operands = getopt.gnu_getopt(rest, letters)
-            patterns = [text for option, text in options if name == "grep" and option in "-e-f"]
-            return Reading() if are_harmless(patterns[:1] + operands) else None
+            # These options stand for the first operand.
+            if given := [text for option, text in options if option in "-e-f" and name != "cut"]:
+                operands.insert(0, ";".join(given))
+            variables = [text for option, text in options if option == "-v" and name == "awk"]
+            if are_harmless(operands) and all(re.match("O?FS=", each) for each in variables):
+                return Reading()
     return None
 
 

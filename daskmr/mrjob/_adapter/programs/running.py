@@ -74,7 +74,7 @@ class Program:
         # Many containers set this for their logs. It would make a script several times slower.
         variables.pop("PYTHONUNBUFFERED", None)
         variables |= self.environment.variables(folder, self.step_num, self.role, self.jobconf)
-        # Trials are compared, so a script's sets must have the same order in each.
+        # A script's sets must have the same order in each piece of a file.
         variables.setdefault("PYTHONHASHSEED", "0")
         # A failure further on leaves this generator waiting, and the task must end its program.
         running = current().cleanup.enter_context(ExitStack())
@@ -173,7 +173,7 @@ class Program:
         if process.status < 0:
             return False
         # A filter is usually `grep`, at the end of a pipeline that only the shell can read.
-        searches = self.words is None or Path(self.words[0]).stem in _SEARCHERS
+        searches = not self.words or Path(cuts.pipeline_of(self.words)[-1][0]).stem in _SEARCHERS
         if searches and process.status == 1 and not process.messages.count:
             return True
         return self._is_lenient() or not process.status

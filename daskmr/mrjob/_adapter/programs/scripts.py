@@ -14,13 +14,15 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-#: The modules whose functions keep no state, and the harmless names of two others.
+#: The modules whose functions keep no state, and the harmless names of others.
 _MODULES = {"__future__", "base64", "collections", "csv", "datetime", "decimal", "hashlib", "html"}
 _MODULES |= {"ipaddress", "json", "math", "re", "string", "typing", "unicodedata", "urllib.parse"}
 _PARTS = {
     "sys": {"argv", "stdin", "stdout", "stderr"},
     "os": {"environ", "getenv", "path"},
     "itertools": {"combinations", "pairwise", "permutations"},
+    "fileinput": {"input"},
+    "operator": {"itemgetter"},
 }
 _NEVER = {"eval", "exec", "exit", "quit", "SystemExit", "input", "globals", "locals", "vars", "id"}
 _NEVER |= {"getattr", "setattr", "delattr", "type", "iter", "next", "breakpoint", "stdin"}
@@ -37,10 +39,14 @@ _MAKERS = {"list", "set", "dict", "sorted", "Counter", "defaultdict", "int", "fl
 _MAKERS |= {"loads", "findall", *dir(str)}
 _LAZY = {"map", "filter", "zip", "enumerate", "reversed", "open", "finditer", "reader"}
 _LAZY |= {"DictReader", *_PARTS["itertools"]}
+#: The calls that keep no hold of such an object, unless they make another.
+_USERS = {*_MAKERS, *_LAZY, "tuple", "frozenset", "load", "update", "extend"}
 _NEW_NODES = ast.Constant, ast.JoinedStr, ast.BinOp, ast.List, ast.Set, ast.Dict, ast.ListComp
 
 _CSV = r"csv\.(reader|DictReader)\((.+?)(?:, delimiter='(\\t|[,;|])')?\)"
-_OUTPUT = r"(\w+) = (?:csv\.writer\()?sys\.std(?:out|err)(?:\.buffer|\.write|, \w+='[^']*')*\)?"
+_ALL_LINES = r"(.+)\.(?:readlines|read\(\)\.splitlines)\(\)"
+_OPTION = r", \w+=(?:'[^']*'|csv\.QUOTE_\w+)"
+_OUTPUT = rf"(\w+) = (?:csv\.writer\()?sys\.std(?:out|err)(?:\.buffer|\.write|{_OPTION})*\)?"
 
 
 class Reading(NamedTuple):
@@ -61,11 +67,11 @@ def _require(condition: object) -> None:
         raise _MayRemember
 
 
-def reading_of_script(code: str | bytes) -> Reading | None:
+def reading_of_script(code: str | bytes, has_arguments: bool = False) -> Reading | None:
     """Return how a script reads its lines, or None unless it surely treats each by itself."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _Script(ast.parse(code).body).check()
+            return _Script(ast.parse(code).body, has_arguments).check()
     except (_MayRemember, SyntaxError, RecursionError):
         return None
 
@@ -73,10 +79,16 @@ def reading_of_script(code: str | bytes) -> Reading | None:
 class _Script:
     """A script's statements, sorted into its set-up, its functions and its loop."""
 
-    def __init__(self, statements: list[ast.stmt]) -> None:
+    def __init__(self, statements: list[ast.stmt], has_arguments: bool) -> None:
         self._functions: dict[str, ast.FunctionDef] = {}
-        self._set_up: list[ast.stmt] = []
+        self._set_up: list[ast.AST] = []
         self._inputs = {"sys.stdin", "sys.stdin.buffer", "stdin"}
+        if not (has_arguments or "argv" in _words(statements)):
+            self._inputs.add("fileinput.input()")
+        #: Once the script has taken one way to its input, any other would be out of step.
+        self._readable = set(self._inputs)
+        #: The function that the lines pass through on their way to the loop, if there is one.
+        self._generator: list[ast.Name] = []
         self._outputs = {"print", "stdout", "stderr"}
         self._reading = Reading()
         self._loop = self._sort(statements)
@@ -94,20 +106,32 @@ class _Script:
         match last:
             case ast.If(test, body, []) if ast.unparse(test) == "__name__ == '__main__'":
                 return self._sort(body)
-            case ast.Expr(ast.Call(ast.Name(name), [], [])) if name in self._functions:
+            case ast.Expr(ast.Call(ast.Name(name))) if name in self._functions:
                 main = self._functions.pop(name)
-                _require(not ast.unparse(main.args))
+                self._set_up += [last, main.args]
                 return self._sort(main.body)
             case ast.For(iter=lines, orelse=[]) if self._is_input(ast.unparse(lines)):
                 return last
         raise _MayRemember
 
     def _is_input(self, text: str) -> bool:
-        if not (match := re.fullmatch(_CSV, text)):
-            return text in self._inputs
-        _require(match[2] in self._inputs and not self._reading.delimiter)
-        lines = self._reading.header_lines + (match[1] == "DictReader")
-        self._reading = Reading(lines, (match[3] or ",").replace("\\t", "\t"))
+        """Take note of an expression that gives the input, or what is made of each line of it."""
+        if text in self._inputs:
+            _require(text in self._readable)
+            self._readable = {text}
+            return True
+        if match := re.fullmatch(_CSV, text):
+            _require(self._is_input(match[2]) and not (self._reading.delimiter or self._generator))
+            lines = self._reading.header_lines + (match[1] == "DictReader")
+            self._reading = Reading(lines, (match[3] or ",").replace("\\t", "\t"))
+            return True
+        if match := re.fullmatch(_ALL_LINES, text):
+            return self._is_input(match[1])
+        match = re.fullmatch(r"(\w+)\((.+)\)", text)
+        if not (match and match[1] in self._functions and self._is_input(match[2])):
+            return False
+        _check_is_one_loop(self._functions[match[1]])
+        self._generator.append(ast.Name(match[1], ast.Load()))
         return True
 
     def _is_about_streams(self, text: str) -> bool:
@@ -117,11 +141,14 @@ class _Script:
             return True
         if (match := re.fullmatch(r"(\w+) = (.+)", text)) and self._is_input(match[2]):
             self._inputs.add(match[1])
+            self._readable = {match[1]}
             return True
         source = "|".join(map(re.escape, self._inputs))
-        line = rf"\bnext\((?:{source})(?:, None)?\)|\b(?:{source})\.readline\(\)"
-        if not re.fullmatch(rf"(?:[\w, ()]+ = )?(?:{line})(?:\.\w+\((?:b?'[^']*')?\))*", text):
+        line = rf"\bnext\(({source})(?:, None)?\)|\b({source})\.readline\(\)"
+        match = re.fullmatch(rf"(?:[\w, ()]+ = )?(?:{line})(?:\.\w+\((?:b?'[^']*')?\))*", text)
+        if not match:
             return False
+        _require(self._is_input(match[1] or match[2]) and not self._generator)
         self._reading = self._reading._replace(header_lines=self._reading.header_lines + 1)
         return True
 
@@ -130,25 +157,34 @@ class _Script:
         loop = self._loop
         set_up = [*self._set_up, *(function.args for function in self._functions.values())]
         set_up += (s for function in self._reached_from(set_up) for s in function.body)
-        helpers = self._reached_from(loop.body)
-        each_round = [*loop.body, *(s for function in helpers for s in function.body)]
+        # The loop may call whatever the set-up has kept for later, under any name.
+        kept = _uncalled(set_up)
+        lambdas = [node for node in _walk(set_up) if isinstance(node, ast.Lambda)]
+        names = [node for node in kept if isinstance(node, ast.Name)]
+        functions = self._reached_from([*loop.body, *self._generator, *lambdas, *names])
+        helpers: list[tuple[ast.arguments, Sequence[ast.AST]]]
+        helpers = [(f.args, f.body) for f in functions] + [(f.args, [f.body]) for f in lambdas]
+        each_round = [*loop.body, *(s for _, body in helpers for s in body)]
         for node in _walk([*set_up, *each_round]):
             _check_is_known(node)
-        _require(not _words([*set_up, *each_round]) & (_NEVER | self._inputs))
-        # Reading a defaultdict changes it.
-        _require(not _words(set_up) & {"defaultdict", "write", "dump", *self._outputs})
-        _require(not any(isinstance(n, ast.Yield | ast.YieldFrom) for n in _walk(set_up)))
-        _require(not _uncalled(set_up) & _CHANGERS)
-
         changing = _stored([loop.target, *loop.body])
-        lazy = {name for name, value in _bindings(set_up) if _is_lazy(value)} - changing
+        never = _NEVER | self._inputs
+        _require(not _words(set_up) & never and not self._functions.keys() & _MAKERS)
+        _require(not _words(each_round) & never - (changing & {"id", "type"}))
+        # Reading a defaultdict changes it, and each piece would start at a time of its own.
+        _require(not _words(set_up) & {"defaultdict", "now", "utcnow", "today"})
+        _require(not _words(set_up) & {"write", "dump", *self._outputs})
+        _require(not any(isinstance(n, ast.Yield | ast.YieldFrom) for n in _walk(set_up)))
+        _require(not {node.attr for node in kept if isinstance(node, ast.Attribute)} & _CHANGERS)
+        lazy = _lazy_variables(set_up, _USERS - self._functions.keys()) - changing
         _require(not _words(each_round) & {"open", *lazy})
+
         _assigned_after(loop.body, _stored([loop.target]), changing, is_outermost=True)
-        _check_changes(loop.body, _stored([loop.target]), set())
-        for function in helpers:
-            given = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
-            _require(not _loaded(function.body) & changing - given - _stored(function.body))
-            _check_changes(function.body, set(), given)
+        _check_changes(loop.body, set() if self._generator else _stored([loop.target]), set())
+        for arguments, body in helpers:
+            given = {node.arg for node in ast.walk(arguments) if isinstance(node, ast.arg)}
+            _require(not _loaded(body) & changing - given - _local(body))
+            _check_changes(body, set(), given)
         return self._reading
 
     def _reached_from(self, nodes: Sequence[ast.AST]) -> list[ast.FunctionDef]:
@@ -166,7 +202,7 @@ def _word(node: ast.AST) -> str:
     return getattr(node, "id", None) or getattr(node, "attr", "")
 
 
-def _called(value: ast.expr) -> str:
+def _called(value: ast.AST) -> str:
     return _word(value.func) if isinstance(value, ast.Call) else ""
 
 
@@ -175,15 +211,20 @@ def _words(nodes: Iterable[ast.AST]) -> set[str]:
     return set(map(_word, _walk(nodes)))
 
 
-def _uncalled(nodes: Sequence[ast.AST]) -> set[str]:
-    """Return the methods that are taken for later, as in ``add = seen.add``."""
-    called = {node.func for node in _walk(nodes) if isinstance(node, ast.Call)}
-    return {n.attr for n in _walk(nodes) if isinstance(n, ast.Attribute) and n not in called}
+def _uncalled(nodes: Sequence[ast.AST]) -> set[ast.AST]:
+    """Return all that is not called on the spot, such as the method in ``add = seen.add``."""
+    return set(_walk(nodes)) - {node.func for node in _walk(nodes) if isinstance(node, ast.Call)}
 
 
 def _stored(nodes: Iterable[ast.AST]) -> set[str]:
     names = (node for node in _walk(nodes) if isinstance(node, ast.Name))
     return {name.id for name in names if not isinstance(name.ctx, ast.Load)}
+
+
+def _local(body: Sequence[ast.AST]) -> set[str]:
+    """Return the variables of a function, other than a comprehension's own."""
+    inner = set(_walk(node.target for node in _walk(body) if isinstance(node, ast.comprehension)))
+    return _stored(node for node in set(_walk(body)) - inner if isinstance(node, ast.Name))
 
 
 def _loaded(nodes: Iterable[ast.AST]) -> set[str]:
@@ -223,11 +264,38 @@ def _bindings(nodes: Iterable[ast.AST]) -> Iterator[tuple[str, ast.expr]]:
                 yield name, value
 
 
-def _is_lazy(value: ast.expr) -> bool:
+def _is_lazy(value: ast.AST) -> bool:
     return isinstance(value, ast.GeneratorExp) or _called(value) in _LAZY
 
 
-def _check_changes(statements: list[ast.stmt], new: set[str], given: set[str]) -> None:
+def _lazy_variables(set_up: Sequence[ast.AST], users: set[str]) -> set[str]:
+    """Return the variables whose object is used up as it is read. Refuse one kept otherwise."""
+    lazy = {name for name, value in _bindings(set_up) if _is_lazy(value)}
+    harmless: set[ast.AST] = {value for _, value in _bindings(set_up) if _is_lazy(value)}
+    for node in _walk(set_up):
+        if isinstance(node, ast.For | ast.comprehension | ast.Attribute) or _called(node) in users:
+            harmless.update(ast.iter_child_nodes(node))
+        # The walk reaches each node after its parent.
+        is_read = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id in lazy
+        _require(node in harmless or not (is_read or _is_lazy(node)))
+    return lazy
+
+
+def _check_is_one_loop(function: ast.FunctionDef) -> None:
+    """Refuse a generator unless it only loops over its argument, and treats each item by itself."""
+    *before, loop = function.body
+    lines = ast.unparse(function.args)
+    _require(len(before) == bool(ast.get_docstring(function)))
+    match loop:
+        case ast.For(target, ast.Name(name), body, []) if name == lines and lines not in _words(
+            body
+        ):
+            _assigned_after(body, _stored([target]), _stored([loop]), is_outermost=True)
+        case _:
+            raise _MayRemember
+
+
+def _check_changes(statements: Sequence[ast.AST], new: set[str], given: set[str]) -> None:
     """Refuse a change to any object but one that ``statements`` have made themselves."""
     nodes = list(_walk(statements))
     added_to = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
@@ -274,6 +342,9 @@ def _assigned_after(
                 read(items)
                 _assigned_after(body, assigned | _stored([target]), changing, is_outermost=False)
                 after(otherwise, assigned)
+            case ast.While(test, body, []):
+                read(test)
+                _assigned_after(body, assigned, changing, is_outermost=False)
             case ast.Try(body, handlers, otherwise, []):
                 ends = [after(handler.body, assigned) for handler in handlers]
                 assigned = after(otherwise, after(body, assigned)).intersection(*ends)
