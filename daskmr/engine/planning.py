@@ -130,7 +130,7 @@ def _with_moves(stage: Stage) -> Stage:
             moves = not (one.compiled and one.compiled.form.after)
         else:
             moves = isinstance(following, ops.BroadcastJoin | ops.NumberPairs)
-        if moves and one.compiled and not one.compiled.form.after:
+        if moves and one.compiled:
             operators[place] = replace(one, compiled=replace(one.compiled, is_moved_next=True))
         elif moves and isinstance(one, ops.ReadColumns) and not one.mappers:
             operators[place] = replace(one, is_moved_next=True)

@@ -18,6 +18,7 @@ from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
     Dicts,
+    JsonLines,
     Lists,
     Maps,
     Mixed,
@@ -148,7 +149,7 @@ def _require_text(column: Column) -> None:
 def _through_json(column: Any) -> Column:
     """Return ``json.loads(json.dumps(row))``."""
     match column:
-        case Text() | Nones() | np.ndarray():
+        case Text() | Nones() | np.ndarray() | JsonLines():
             return column
         case Tuples() | Lists() if column.kind in (list, tuple):
             return replace(column.rebuilt(_through_json), kind=list)
