@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ from daskmr.columnar.text import Text
 
 #: Fewer floats are not worth importing msgspec.
 _MANY_FLOATS = 2000
+_EXPONENT = re.compile(rb"e[-+]?\d+[,\]}]")
 
 
 def dumps(
@@ -26,19 +28,26 @@ def dumps(
 
 
 def json_parts(
-    column: Column, ensure_ascii: bool = True, separators: tuple[str, str] = (", ", ": ")
+    column: Column,
+    ensure_ascii: bool = True,
+    separators: tuple[str, str] = (", ", ": "),
+    as_msgspec: bool = False,
 ) -> list[Part]:
-    """Return the parts that ``dumps`` glues together, for a caller that has more to add."""
+    """Return the parts that ``dumps`` glues together, for a caller that has more to add.
+
+    ``as_msgspec`` says that the floats within ``JsonLines`` are to be spelled in its way.
+    """
     comma, colon = separators
+    column = column.in_transit() if hasattr(column, "in_transit") else column
 
     def parts(inner: Column) -> list[Part]:
-        return json_parts(inner, ensure_ascii, separators)
+        return json_parts(inner, ensure_ascii, separators, as_msgspec)
 
     def joined(items: Sequence[list[Part]]) -> list[Part]:
         return [part for item in items for part in (comma, *item)][1:]
 
     def by_tag(tags: Array, columns: Sequence[Column]) -> list[Part]:
-        texts = [dumps(each, ensure_ascii, separators) for each in columns if len(each)]
+        texts = [glued(parts(each), len(each)) for each in columns if len(each)]
         rows = np.empty(len(tags), np.intp)
         rows[tags.argsort(kind="stable")] = np.arange(len(tags))
         return [Text.stacked(texts).take(rows)]
@@ -69,8 +78,10 @@ def json_parts(
             bounds = np.concatenate(([0], text.ends))
             starts, ends = bounds.take(stops - lengths), bounds.take(stops)
             return ["[", Text(text.buffer, starts, ends - len(comma) * (lengths > 0)), "]"]
-        case JsonLines():
-            return parts(column.plain())
+        case JsonLines() if as_msgspec:
+            return [column.spelled()]
+        case JsonLines() if separators in ((", ", ": "), (",", ":")):
+            return [_respelled(column, ensure_ascii, separators)]
         case Nullable():
             present = column.column.take(np.flatnonzero(column.valid))
             return by_tag(column.valid, [Nones(len(column) - len(present)), present])
@@ -81,6 +92,23 @@ def json_parts(
         return [Text.of(list(map(encoder.encode, column.tolist())))]
     except (TypeError, ValueError, RecursionError):
         raise Unsupported("a value that has no JSON form") from None
+
+
+def _respelled(column: JsonLines, ensure_ascii: bool, separators: tuple[str, str]) -> Text:
+    """Let msgspec write the rows, and Python those that it would write in another way."""
+    import msgspec
+
+    lines = column.spelled()
+    places = [found.start() for found in _EXPONENT.finditer(lines.buffer.data)]
+    are_odd = lines.holds(np.array(places, np.intp)) | lines.holds(lines.buffer.places(b"0.0000"))
+    if ensure_ascii:
+        are_odd |= lines.holds(np.flatnonzero(lines.buffer.bytes > 126))
+    if separators != (",", ":"):
+        spaced = [msgspec.json.format(line, indent=0) for line in lines.buffer.data.splitlines()]
+        lines = Text.lines(b"\n".join(spaced))
+    encoder = json.JSONEncoder(ensure_ascii=ensure_ascii, separators=separators)
+    rows = np.flatnonzero(are_odd)
+    return lines.patched(rows, list(map(encoder.encode, column.take(rows).tolist())))
 
 
 def _float(number: float) -> str:

@@ -15,6 +15,7 @@ from daskmr.columnar.columns import (
     Coded,
     Column,
     Dicts,
+    JsonLines,
     Lists,
     Mixed,
     Moments,
@@ -34,7 +35,7 @@ def _leaves(column: Column) -> Iterator[Any]:
         case Text() | np.ndarray():
             yield column
             return
-        case Nones():
+        case Nones() | JsonLines():
             return
         case Tuples():
             parts = column.fields
@@ -75,7 +76,7 @@ def compact_json(column: Column, as_msgspec: bool = False) -> list[Part]:
     for leaf in _leaves(column):
         if as_msgspec and isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f":
             require(not has_exponent(leaf).any(), "a float that msgspec spells its own way")
-    return json_parts(column, ensure_ascii=False, separators=(",", ":"))
+    return json_parts(column, ensure_ascii=False, separators=(",", ":"), as_msgspec=as_msgspec)
 
 
 def replaced(text: Text, rows: Array, others: Text) -> Text:

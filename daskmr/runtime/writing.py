@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from itertools import groupby
 from typing import Any
 
-from daskmr.columnar import Unsupported, require
+from daskmr.columnar import Unsupported
 from daskmr.core.equality import BadKey, groupable
 from daskmr.core.records import Pair, Sink
 from daskmr.errors import JobError
@@ -204,10 +204,9 @@ def _weighed(stream: Stream, memory: TaskMemory, is_stored: bool) -> Iterator[tu
         return len(batch.keys) > _LEAST_COLUMN_ROWS // 16 and row_weights(batch).sum() > limit // 2
 
     def without_lines(pairs: Columns, weight: int) -> Iterable[tuple[Any, int]]:
-        """Nested JSON is quickest to write from rows, and to read again from columns."""
-        if holds(pairs.values, JsonLines):
+        """Convert whole JSON records that are stored, since they may be read many times."""
+        if is_stored and holds(pairs.values, JsonLines):
             try:
-                require(is_stored, "nested JSON")
                 pairs = Columns(pairs.keys, replaced(pairs.values, JsonLines, JsonLines.plain))
             except Unsupported:
                 return ((rows, weigh(rows)) for rows in as_rows(pairs))

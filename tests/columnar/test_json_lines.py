@@ -12,18 +12,25 @@ import pytest
 
 from daskmr import Job, agg, from_pairs, read_jsonl
 from daskmr.columnar.columns import JsonLines, from_values, stacked
+from daskmr.columnar.json_records import JsonObjects
 from daskmr.columnar.storing import weight_of
 from daskmr.columnar.text import Text
 from daskmr.memory.copying import footprint
 from tests.columnar.both_paths import same, same_and_compiled
 
+NUMBERS = [1, 1.0, -0.0, 0.0001, 1e-5, 1.5e-9, 1e15, 1e16]
 NAMES = from_pairs([(user, {"name": f"n{user}"}) for user in range(7)])
 
 
 def event(rng, number):
-    fields = {"n": number, "user": rng.randrange(9), "tags": ["é", 2**70, None][: rng.randrange(4)]}
-    fields["page"] = {"path": "/" * rng.choice([1, 1, 1, 200]), "ms": rng.choice([1, 1.0, -0.0])}
-    return json.dumps(dict(rng.sample(list(fields.items()), 4)), ensure_ascii=number % 2 == 0)
+    fields = {
+        "n": number,
+        "user": rng.randrange(9),
+        "tags": ["é\x7f", 2**70, None][: rng.randrange(4)],
+    }
+    fields["page"] = {"path": "/" * rng.choice([1, 1, 1, 200]), "ms": rng.choice(NUMBERS)}
+    line = json.dumps(dict(rng.sample(list(fields.items()), 4)), ensure_ascii=number % 2 == 0)
+    return f" {line[:-1]} }}\t" if number % 7 == 0 else line
 
 
 @pytest.fixture
@@ -36,6 +43,7 @@ def lines():
 def lines_are_moved(monkeypatch):
     moved, take = [], JsonLines.take
     monkeypatch.setattr(JsonLines, "take", lambda *given: moved.append(1) or take(*given))
+    monkeypatch.setattr(JsonObjects, "plain", None)
     monkeypatch.setattr("daskmr.runtime.writing._LEAST_COLUMN_ROWS", 10)
     yield
     assert moved
@@ -70,7 +78,25 @@ def named(user, pair):
     yield person["name"], event["page"]["ms"]
 
 
+def enriched(_, event):
+    event["ms"] = event["page"]["ms"] * 2
+    event["n"] = ["\n", event["n"]]
+    yield event["user"], event
+
+
+def trimmed(_, event):
+    del event["tags"]
+    yield event["user"] if "tags" in event or event else None, event
+
+
+def dumped(_, event):
+    event["ok"] = True
+    yield json.dumps(event), json.dumps(event, ensure_ascii=False)
+
+
 JOBS = {
+    "enriched": Job().map(enriched).reduce(slowest),
+    "trimmed": Job().map(trimmed).reduce(slowest),
     "stored": Job().map(by_user),
     "reduced": Job().map(by_user).reduce(slowest),
     "sorted values": Job().map(numbered).reduce(paths, sort_values=True),
@@ -88,6 +114,10 @@ def test_a_job_gives_what_rows_give(name, lines, text):
     same_and_compiled(JOBS[name], read_jsonl(text(lines, ".jsonl")))
 
 
+def test_json_dumps_spells_a_record_as_python_does(lines, text):
+    same_and_compiled(Job().map(dumped), read_jsonl(text(lines, ".jsonl")))
+
+
 @pytest.mark.parametrize("odd", ["NaN", "1e999", '"text"'])
 @pytest.mark.usefixtures("small_batches")
 def test_a_record_that_only_python_reads_goes_with_the_others(odd, lines, text):
@@ -96,11 +126,13 @@ def test_a_record_that_only_python_reads_goes_with_the_others(odd, lines, text):
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv"])
-def test_the_output_has_the_bytes_that_rows_give(suffix, lines, text, tmp_path):
+@pytest.mark.parametrize("odd", ["1", "1e999"])
+def test_the_output_has_the_bytes_that_rows_give(suffix, odd, lines, text, tmp_path):
+    lines[50] = f'{{"n": 1, "user": 1, "tags": [{odd}], "page": {{"path": "", "ms": 1}}}}'
     source, outputs = read_jsonl(text(lines, ".jsonl")), []
     for flag in True, False:
         outputs.append(Path(tmp_path, f"{flag}{suffix}"))
-        JOBS["stored"].run(source, output=str(outputs[-1]), workers=1, compile=flag)
+        Job().map(enriched).run(source, output=str(outputs[-1]), workers=1, compile=flag)
     assert outputs[0].read_bytes() == outputs[1].read_bytes()
 
 

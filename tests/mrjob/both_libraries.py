@@ -80,6 +80,7 @@ def write_inputs(folder):
         "prose.txt.bz2": bz2.compress(prose.encode()),
         "ratings.tsv": "".join(ratings).encode(),
         "records.jsonl": "".join(json.dumps(record) + "\n" for record in records).encode(),
+        "nested.jsonl": "".join(json.dumps({"of": [one]}) + "\n" for one in records).encode(),
         "pairs.tsv": "".join(f"{json.dumps(keys[n % 6])}\t{n}\n" for n in range(30)).encode(),
         "odd.txt": b"a\tb\tc\r\n\ncaf\xe9\ncaf\xc3\xa9\nx\ry\r\r\n \x0b\xe2\x80\xa8 z\n\tq\nno end",
         "empty.txt": b"",

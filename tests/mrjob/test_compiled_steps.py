@@ -10,7 +10,7 @@ import pytest
 from daskmr.engine import one_process, planning
 from daskmr.mrjob.compat import jobconf_from_env
 from daskmr.mrjob.job import MRJob
-from daskmr.mrjob.protocol import PickleProtocol, TextProtocol
+from daskmr.mrjob.protocol import JSONValueProtocol, PickleProtocol, TextProtocol
 from daskmr.runtime import sort_columns, writing
 from tests.columnar.both_paths import tallies
 from tests.mrjob.both_libraries import load, run
@@ -103,9 +103,22 @@ class TextTotals(AsText):
         yield key, str(len(list(rests)))
 
 
+class WholeRecords(MRJob):
+    INPUT_PROTOCOL = JSONValueProtocol
+    SORT_VALUES = True
+
+    def mapper(self, _, record):
+        yield record["of"][0]["author"], (len(record["of"]), record)
+
+    def reducer(self, author, pairs):
+        for _, record in pairs:
+            yield record["of"][0]["score"] > 0.5, record
+
+
 @pytest.mark.parametrize(
     ("job", "args", "is_compiled"),
     [
+        (WholeRecords, "nested.jsonl", True),
         (Words, "prose.txt", True),
         (Combined, "prose.txt prose.txt.gz", True),
         (Counting, "prose.txt", True),

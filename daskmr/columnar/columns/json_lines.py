@@ -31,6 +31,9 @@ from daskmr.columnar.columns.words import Words, as_text
 from daskmr.columnar.text import Text
 from daskmr.core.classes import lazy_dataclass
 
+#: The objects of so many rows stay in the processor's cache.
+_ROWS_AT_ONCE = 512
+
 
 @lazy_dataclass(frozen=True, eq=False)
 class JsonLines(Composite):
@@ -42,7 +45,7 @@ class JsonLines(Composite):
     @classmethod
     def if_possible(cls, column: Any) -> Column:
         """Return a column of dicts as lines, if those spell it exactly, or else as it is."""
-        if isinstance(column, Dicts | Maps) and _is_json(column):
+        if isinstance(column, Dicts | Maps) and is_json(column):
             with suppress(Unsupported):
                 return cls(columnar.json_text.dumps(as_text(column), ensure_ascii=False))
         return column  # type: ignore[no-any-return]
@@ -69,6 +72,32 @@ class JsonLines(Composite):
     def tolist(self) -> list[Any]:
         return columnar.json_records.objects_of(self.text())  # type: ignore[no-any-return]
 
+    def spelled(self, without: str | None = None) -> Text:
+        """Return the rows as msgspec writes them, perhaps ``without`` a field that all have."""
+        import msgspec
+
+        (text := self.text()).require_copyable()
+        decoder, encoder, parts = msgspec.json.Decoder(), msgspec.json.Encoder(), []
+        for start in range(0, len(text), _ROWS_AT_ONCE):
+            some: Any = sliced(text, start, start + _ROWS_AT_ONCE)
+            try:
+                rows = decoder.decode_lines(some.as_lines())
+            except msgspec.DecodeError as error:  # It is a float that Python reads as infinity.
+                raise Unsupported(str(error)) from None
+            for row in () if without is None else rows:
+                del row[without]
+            parts.append(encoder.encode_lines(rows))
+        return Text.lines(b"".join(parts))
+
+    def updated(self, changes: Dicts) -> JsonLines:
+        """Return ``row | changes``. A field that comes twice has its first place and last value."""
+        strip = columnar.strings.strip
+        lines, fields = strip(self.text()), columnar.json_text.dumps(changes, ensure_ascii=False)
+        lines = strip(Text(lines.buffer, lines.starts, lines.ends - 1), left=False)
+        commas = Text.of(["", ","]).take((lines.sizes > 1).astype(np.intp))
+        fields = Text(fields.buffer, fields.starts + 1, fields.ends)
+        return JsonLines(columnar.formatting.glued([lines, commas, fields]))
+
     def plain(self) -> Column:
         """Return the rows with a column for each field."""
         return columnar.columns.from_values(self.tolist(), fresh=True)
@@ -86,13 +115,13 @@ class JsonLines(Composite):
         return Text(few.buffer, few.starts, np.minimum(few.ends, few.starts + 2**12)).as_lines()
 
 
-def _is_json(column: Column) -> bool:
+def is_json(column: Column) -> bool:
     """Tell whether each row would come back from its JSON as it is."""
     match column:
         case np.ndarray():
             return bool(np.isfinite(column).all())
         case Maps(entries=Lists(items=Tuples(fields=(Text() | Words(), values)))):
-            return column.kind is dict and _is_json(values)
+            return column.kind is dict and is_json(values)
         case Maps():
             return column.kind is dict and not column.lengths().any()
         case Dicts() if not all(type(name) is str for name in column.names):
@@ -100,5 +129,5 @@ def _is_json(column: Column) -> bool:
         case Lists() | Tuples() if column.kind is not list:
             return False
         case Lists() | Tuples() | Dicts() | Mixed() | Nullable():
-            return all(map(_is_json, column.children()))
+            return all(map(is_json, column.children()))
     return isinstance(column, Text | Words | Nones)

@@ -3,32 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
-from operator import or_
 from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require, require_rows
+from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
     Dicts,
     Lists,
     Maps,
-    Mixed,
     Tuples,
     as_maps,
     equals,
-    merged,
     repeated,
     type_of,
-    variants,
 )
 from daskmr.columnar.containers.searching import Distinct, looked_up, position, require_hashable
 from daskmr.columnar.containers.sequences import (
-    chained,
     fields_of,
-    filtered,
     fixed,
     iterated,
     sliced,
@@ -78,7 +72,7 @@ class Views:
 
 def view(method: str, column: Any) -> Views:
     """Return ``row.keys()``, ``row.values()`` or ``row.items()``."""
-    dicts = _plain(column)
+    dicts = converted(column)
     return Views(dicts if isinstance(dicts, Dicts) else as_maps(dicts), method)
 
 
@@ -153,81 +147,12 @@ def dict_of(column: Any) -> Column:
 
 def as_counters(column: Any) -> Maps:
     """Return ``Counter(row)``, for dicts."""
-    return Maps(as_maps(_plain(column)).entries, Counter)
+    return Maps(as_maps(converted(column)).entries, Counter)
 
 
-def _plain(column: Any) -> Any:
+def converted(column: Any) -> Any:
+    """Return dicts with all their fields as columns."""
     return column.plain() if isinstance(column, Records) else column
-
-
-def united(left: Any, right: Any) -> Any:
-    """Return ``left | right``."""
-    right = _plain(right)
-    if isinstance(left, Records) and isinstance(right, Dicts) and not _has_nan(right):
-        return _Updated(left, right)
-    left = _plain(left)
-    if isinstance(left, Mixed):
-        return merged([(rows, united(one, right.take(rows))) for rows, one in variants(left)])
-    if isinstance(right, Mixed):
-        return merged([(rows, united(left.take(rows), one)) for rows, one in variants(right)])
-    if isinstance(left, Dicts) and isinstance(right, Dicts):
-        fields = dict(zip(left.names + right.names, left.fields + right.fields))
-        return Dicts(tuple(fields), tuple(fields.values()))
-    return dict_of(chained(as_maps(left).entries, as_maps(right).entries))
-
-
-def _has_nan(dicts: Dicts) -> bool:
-    return any(isinstance(one, np.ndarray) and np.isnan(one).any() for one in dicts.fields)
-
-
-class _Updated(Records):
-    """Records with some fields set. The others are still converted only if they are asked for."""
-
-    def __init__(self, records: Records, changes: Dicts) -> None:
-        self._records, self._changes = records, changes
-
-    def __len__(self) -> int:
-        return len(self._changes)
-
-    def take(self, rows: Array) -> _Updated:
-        return _Updated(self._records.take(rows), self._changes.take(rows))
-
-    def tolist(self) -> list[Any]:
-        return list(map(or_, self._records.tolist(), self._changes.tolist()))
-
-    def plain(self) -> Any:
-        return united(self._records.plain(), self._changes)
-
-    def truth(self) -> Array:
-        return np.ones(len(self), bool)
-
-    def has(self, name: str) -> Array:
-        return self.truth() if name in self._changes.names else self._records.has(name)
-
-    def present(self, name: str) -> Column:
-        is_changed = name in self._changes.names
-        return get(self._changes, name) if is_changed else self._records.present(name)
-
-
-def with_item(column: Any, name: str, values: Column) -> Any:
-    """Return the dicts as ``row[name] = value`` leaves them."""
-    return united(column, Dicts((name,), (values,)))
-
-
-def without_item(column: Any, name: str) -> Column:
-    """Return the dicts as ``del row[name]`` leaves them."""
-    require_rows(has(column, name), "a key that the dict lacks")
-    parts = []
-    for rows, one in variants(_plain(column)):
-        if isinstance(one, Dicts) and len(one.names) > 1:
-            fields = {key: field for key, field in zip(one.names, one.fields) if key != name}
-            parts.append((rows, Dicts(tuple(fields), tuple(fields.values()))))
-        else:
-            entries = iterated(as_maps(one).entries)
-            parts.append(
-                (rows, Maps(filtered(entries, ~equals(fields_of(entries)[0].items, name))))
-            )
-    return merged(parts)
 
 
 def of_distinct(pairs: Any) -> Maps:

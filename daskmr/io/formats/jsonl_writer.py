@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -85,6 +86,7 @@ def _may_have_lost_floats(data: bytes, values: object) -> bool:
 
 
 def _line(row: _Row | dict[Any, Any]) -> bytes:
+    line = None
     with suppress(TypeError, UnicodeEncodeError):
         line = _encoder.encode(_canonical_row(row))
         if not _may_have_lost_floats(line, row):
@@ -93,4 +95,6 @@ def _line(row: _Row | dict[Any, Any]) -> bytes:
         text = f'{{"key":{as_json(row.key)},"value":{as_json(row.value)}}}\n'
     else:
         text = as_json(row) + "\n"
+    if line and json.loads(line) == json.loads(text):  # No float was lost after all.
+        return line + b"\n"
     return text.encode("utf-8", "backslashreplace")  # JSON's own escape for a lone surrogate.

@@ -55,10 +55,10 @@ for _method in set.intersection, set.union, set.difference:
 
 kernel("dict", [ITERABLE], dict, later("dicts.dict_of"))
 kernel("dict.copy", [RECORD], dict, later("dicts.dict_of"))
-kernel("operator.or_", [RECORD, RECORD], dict, later("dicts.united"))
-kernel("operator.setitem", [RECORD, STRING, ANY], dict, later("dicts.with_item"))
+kernel("operator.or_", [RECORD, RECORD], dict, later("changed_records.united"))
+kernel("operator.setitem", [RECORD, STRING, ANY], dict, later("changed_records.with_item"))
 kernel("operator.setitem", [LIST, POSITION, ANY], list, later("sequences.with_item"))
-kernel("operator.delitem", [RECORD, STRING], dict, later("dicts.without_item"))
+kernel("operator.delitem", [RECORD, STRING], dict, later("changed_records.without_item"))
 kernel("collections.Counter", [_LISTED], Counter, later("dicts.tallied"))
 kernel("collections.Counter", [_DICT], Counter, later("dicts.as_counters"))
 kernel("Counter.counts", [fixed(bool), ITERABLE], list, later("dicts.counts_in"))
