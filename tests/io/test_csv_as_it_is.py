@@ -127,6 +127,12 @@ def test_a_written_row_that_equals_the_header_reads_back(files, before):
     assert [tuple(row.values()) for row in files.records(read_csv("f.csv"))] == pairs
 
 
+def test_a_written_row_that_equals_a_header_with_quotes_reads_back(files):
+    rows = [{'a,"x"': "1", "b": "2"}, {'a,"x"': 'a,"x"', "b": "b"}]
+    files.write(write_to("f.csv", key=None), list(enumerate(rows)))
+    assert files.records(read_csv("f.csv")) == rows
+
+
 @pytest.mark.parametrize("path", ["f.csv", "f.tsv", "parts.csv/"])
 @pytest.mark.parametrize("last", [{"a": 'x\n,\n"",\n'}, {"a": 1, "b": "x\n,\n"}])
 def test_written_rows_of_empty_cells_read_back(files, path, last):

@@ -44,9 +44,10 @@ class Dialect:
         return b"\r\n " + self.delimiter.encode()
 
     def marked(self, row: bytes) -> bytes:
-        """Quote the first cell of a row that is a record, though it is blank or like the header."""
-        first, mark, rest = row.partition(self.delimiter.encode())
-        return b'"' + first + b'"' + mark + rest
+        """Quote the first bare cell of a record that is blank or like the header, if it has one."""
+        mark = re.escape(self.delimiter.encode())
+        first_bare = b'^((?:(?:"[^"]*")+%b)*)([^"%b]*)(?![^%b])' % (mark, mark, mark)
+        return re.sub(first_bare, rb'\1"\2"', row)
 
     def empty_record(self, width: int) -> bytes:
         """Return a record of empty cells, which differs from a spreadsheet's blank row."""

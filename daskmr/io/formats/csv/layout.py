@@ -311,7 +311,8 @@ class Header:
 
     def _is_repeat(self, line: bytes, starts_a_file: bool) -> bool:
         """Tell whether a line with the header's names is a header again, and count it if so."""
-        if line == self.dialect.marked(self.row.raw) and not (self.joined or starts_a_file):
+        is_marked = line != self.row.raw and line == self.dialect.marked(self.row.raw)
+        if is_marked and not (self.joined or starts_a_file):
             return False
         names = next(map(_stripped, rows_of(line, self.dialect)), [])
         tallies = current().metrics.tallies

@@ -127,13 +127,13 @@ class CsvWriter(Writer):
         return self._lines([[f"'{name}" if self._is_marked(name) else name for name in names]])
 
     def _as_records(self, body: bytes, names: Names) -> bytes:
-        """Quote the first cell of each row that a reader would skip, as blank or as a header."""
+        """Quote a cell of each row that a reader would skip, as blank or as a header."""
         dialect = Dialect(self.delimiter)
         doubtful = self._header(names), self.delimiter.encode() * (len(names) - 1) + b"\n"
         marked = {
             row: dialect.marked(row[:-1]) + b"\n"
             for row in doubtful
-            if not row.startswith((b'"', b"\n")) and (body.startswith(row) or b"\n" + row in body)
+            if row != b"\n" and (body.startswith(row) or b"\n" + row in body)
         }
         if not marked:
             return body
