@@ -6,42 +6,94 @@ give the next callback a copy, so rows do too, unless that callback could not te
 
 from __future__ import annotations
 
+import gc
+import sys
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from daskmr.core.records import ATOMS, Pair
-from daskmr.memory.copying import Copier
+from daskmr.memory.copying import Copier, is_constant
 from daskmr.memory.spilled import SpilledValues
 from daskmr.plan.steps import Map, Step
 from daskmr.runtime.effects import only_reads
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
-from daskmr.serialize.state.fingerprints import objects_in
+from daskmr.serialize.inspection import CachedFunction
+from daskmr.serialize.settings.script import PER_WORKER
+from daskmr.serialize.state.fingerprints import DEFINITIONS, objects_in
 from daskmr.serialize.state.variables import Variables
+
+#: An object that weighs more than this would take too long to copy for every pair.
+_LARGE_BYTES = 16 * 1024
+#: A container with fewer members than this cannot be large, since its strings are not copied.
+_FEW = 100
+#: So many of the parts of loaded values are known at each depth.
+_MOST_PARTS = 10_000
+
+
+@lru_cache(maxsize=256)
+def _is_handle(kind: Any) -> bool:
+    """Tell whether a class is that of a file, an iterator, a lock or the like."""
+    is_used_up = any(hasattr(kind, name) for name in ("__next__", "__exit__", "__aexit__"))
+    is_owner = hasattr(kind, "__del__") or issubclass(kind, SpilledValues)
+    return is_owner or (is_used_up and kind.__eq__ is object.__eq__)
 
 
 class _PairCopier(Copier):
-    """Leaves as it is a group on disk, and a captured object that is equal only to itself."""
+    """Copies data, and leaves as they are the objects for which a copy would not do.
+
+    Those are handles, and what callbacks have captured or loaded if it is large or is equal only to
+    itself. A change to one of the latter is shared state, like any other change to a variable.
+    """
 
     def __init__(self, steps: Sequence[Step]) -> None:
         super().__init__()
-        self._steps = steps
+        self._steps, self._handles, self._questions = steps, 0, 0
+        #: By their ids: those that are known to stay, and the loaded values with their parts.
+        self._staying: dict[int, object] = {}
+        self._loaded: dict[int, object] = {}
+
+    @cached_property
+    def _variables(self) -> list[object]:
+        return [each.value for each in Variables(self._steps, shallow=True).all]
 
     @cached_property
     def _captured(self) -> dict[int, object]:
-        return objects_in([each.value for each in Variables(self._steps, shallow=True).all])
+        return objects_in(self._variables)
 
-    def _stays(self, obj: Any) -> bool:
+    def _is_held(self, obj: object) -> bool:
+        """Tell whether the callbacks have captured ``obj``, or have loaded it to use again."""
+        self._questions += 1
+        if self._questions.bit_count() == 1:  # More may have been loaded, but to look takes time.
+            level = [each for each in self._variables if type(each) is CachedFunction]
+            level += sys.modules[PER_WORKER].values() if PER_WORKER in sys.modules else ()
+            for _ in range(4):
+                self._loaded |= {id(each): each for each in level}
+                parts = gc.get_referents(*level)[:_MOST_PARTS]
+                level = [each for each in parts if not issubclass(type(each), DEFINITIONS)]
+        return id(obj) in self._loaded or id(obj) in self._captured
+
+    def copy(self, obj: Any, memo: dict[int, Any] | None = None) -> Any:
         kind: Any = type(obj)
-        by_identity = kind.__eq__ is object.__eq__
-        return isinstance(obj, SpilledValues) or (by_identity and id(obj) in self._captured)
-
-    def _copy_if_flat(self, obj: Any, storage: Any) -> Any:
-        return obj if self._stays(obj) else super()._copy_if_flat(obj, storage)
-
-    def _rebuilt(self, obj: Any, memo: dict[int, Any]) -> Any:
-        return obj if self._stays(obj) else super()._rebuilt(obj, memo)
+        is_plain = kind in (dict, list, tuple)
+        is_small_record = is_plain and memo is None and len(obj) < _FEW
+        if is_small_record and ATOMS.issuperset(map(type, obj.values() if kind is dict else obj)):
+            return obj if kind is tuple else obj.copy()
+        if id(obj) in self._staying or (not is_plain and is_constant(kind)):
+            return obj
+        if not is_plain and _is_handle(kind):
+            self._handles += 1
+            return obj
+        by_identity = not is_plain and kind.__eq__ is object.__eq__
+        if not (by_identity and self._is_held(obj)):
+            weight, handles = self.weight, self._handles
+            new = Copier.copy(self, obj, memo)
+            if by_identity and self._handles > handles:  # It is a wrapper of a handle.
+                new = (memo or {})[id(obj)] = obj
+            if self.weight - weight < _LARGE_BYTES or not self._is_held(obj):
+                return new
+        return self._staying.setdefault(id(obj), obj)
 
     def _hidden_weight(self, obj: Any) -> int:
         return 0  # Nothing holds these copies, so no trial need weigh them.

@@ -3,8 +3,8 @@
 What travels is the function that loads it, and a token. A process keeps its values by program and
 token, so they last from task to task and from job to job, and no other program can reach them.
 Before each job the driver renews the token of a function whose variables have changed, and tells
-the workers which tokens are still in use. They close the values of the others, and all of them if a
-file that one was loaded from has changed.
+the workers which tokens are still in use. They close the values of the others, and any that was
+made from a file which has changed.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ import time
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from functools import partial
 from types import BuiltinFunctionType, MethodType
 from typing import Any, Generic, TypeVar
@@ -54,6 +55,8 @@ class _Kept:
         self.files = ExitStack()
         #: Tells whether a file that it was loaded from has changed.
         self.is_stale: Callable[[], bool] = bool
+        #: Those that its loader asked for.
+        self.made_from: set[_Kept] = set()
 
     @contextmanager
     def noting_files(self, load: Callable[[], Any]) -> Iterator[None]:
@@ -62,8 +65,12 @@ class _Kept:
         values = [*reached.codes, *(each.value for each in reached.all)]
         named = paths_among({text for value in values for text in strings_in(value)}, ())
         scope = Scope("", os.getcwd(), named, frozenset())
-        with (look_ups := LookUps(scope)).watching():
-            yield
+        token = _being_loaded.set(self)
+        try:
+            with (look_ups := LookUps(scope)).watching():
+                yield
+        finally:
+            _being_loaded.reset(token)
         # The driver compares the environment, which a worker has only during a task.
         stamps = {key: each for key, each in look_ups.so_far()[0].items() if key[1] != "variable"}
         self.is_stale = lambda: bool(LookUps(scope).first_change(stamps))
@@ -74,6 +81,7 @@ _kept: dict[tuple[str, str], _Kept] = {}
 #: Those that this process has made, as opposed to copies.
 _originals: weakref.WeakSet[PerWorker[Any]] = weakref.WeakSet()
 _sweeping = threading.Lock()
+_being_loaded: ContextVar[_Kept | None] = ContextVar("being_loaded", default=None)
 
 
 def per_worker(load: Callable[[], T]) -> Callable[[], T]:
@@ -155,6 +163,8 @@ class PerWorker(Generic[T]):
                         kept.value = self._call_loader(key, kept)
                     finally:
                         side_files.lasting.reset(token)
+        if asking := _being_loaded.get():
+            asking.made_from.add(kept)
         kept.was_used = True
         return kept.value
 
@@ -211,8 +221,16 @@ def renew() -> None:
 def keep_only(program: str, in_use: Collection[str]) -> None:
     """Before a run of ``program``: close its values that are out of use, or out of date."""
     close(program, in_use)
-    if any(kept.is_stale() for key, kept in list(_kept.items()) if key[0] == program):
-        close(program)  # Any of the others may have been made from that one.
+    own = {kept: key[1] for key, kept in list(_kept.items()) if key[0] == program}
+    stale = {kept for kept in own if kept.is_stale()}
+    while more := {kept for kept in own.keys() - stale if kept.made_from & stale}:
+        stale |= more
+    close(program, {token for kept, token in own.items() if kept not in stale})
+
+
+def values() -> list[Any]:
+    """Return all that this process has loaded."""
+    return [kept.value for kept in list(_kept.values())]
 
 
 def flush() -> None:

@@ -3,8 +3,12 @@
 import collections
 import dataclasses
 import enum
+import functools
+import itertools
 import math
+import os
 import pickle
+import tempfile
 import threading
 import tracemalloc
 
@@ -14,7 +18,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daskmr import Fold, Job, JobError, agg, from_pairs
+from daskmr import Fold, Job, JobError, agg, from_pairs, per_worker
 from daskmr.memory.copying import copy_of
 from daskmr.runtime.effects import only_reads
 
@@ -161,6 +165,41 @@ def test_a_mapper_that_only_reads_needs_no_copy_and_a_captured_object_stays_itse
     passed = Job().map(lambda k, n: [(k, nodes["a"])]).map(lambda k, v: [(v.name, v is nodes["a"])])
     assert list(passed.run([0], **where)) == [("node", True)]
     assert all(map(only_reads, job.steps)) and not only_reads(Job().map(filled).steps[0])
+
+
+def test_a_handle_passes_to_the_next_mapper_as_itself(where, tmp_path):
+    class Owner:
+        def __init__(self):
+            self.descriptor = os.open(__file__, os.O_RDONLY)
+
+        def __del__(self):
+            os.close(self.descriptor)
+
+    class Reader:
+        def __init__(self):
+            self.count, self.lock = 0, threading.Lock()
+
+    def opens(key, _):
+        with open(__file__) as text, tempfile.NamedTemporaryFile(dir=tmp_path) as scratch:
+            for handle in text, scratch, iter([1]), itertools.count(), Owner(), Reader():
+                yield id(handle), {"handle": handle}
+
+    def takes(address, row):
+        yield id(row.pop("handle")) == address, len(os.listdir(tmp_path))
+
+    assert list(Job().map(opens).map(takes).run([0], **where)) == [(True, 1)] * 6
+
+
+def test_a_large_table_that_is_captured_or_loaded_is_not_copied_for_each_pair(where):
+    captured = {n: [n] for n in range(1000)}
+    loaded, cached = per_worker(lambda: (Box([0] * 1000), 1)), functools.cache(lambda: [0] * 1000)
+
+    def gives(key, _):
+        for table in captured, loaded()[0], cached():
+            yield id(table), {"table": table}
+
+    job = Job().map(gives).map(lambda address, row: [(id(row.pop("table")) == address, 0)])
+    assert all(is_same for is_same, _ in list(job.run(range(9), partitions=1, **where))[-3:])
 
 
 def test_a_reducer_and_a_source_may_reuse_one_object(where):

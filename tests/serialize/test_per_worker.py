@@ -87,6 +87,17 @@ def test_a_value_is_made_again_if_a_file_that_it_was_loaded_from_changes(way, wh
     assert dict(run()).keys() == {"new"}
 
 
+def test_a_value_stays_if_only_the_file_of_another_changes(tmp_path):
+    (path := tmp_path / "model").write_text("old")
+    name = tmp_path / "log"
+    model, log = per_worker(lambda: path.read_text()), per_worker(lambda: name.open("w"))
+    job = Job().map(lambda key, n: print(model(), file=log()))
+    job.run([0], workers=1)
+    path.write_text("new")
+    job.run([0], workers=1)
+    assert name.read_text().split() == ["old", "new"]
+
+
 def test_an_open_file_has_all_that_was_written_when_the_job_returns(where, tmp_path):
     log = per_worker(lambda: (tmp_path / "log").open("a"))
     Job().map(lambda key, n: print(n, file=log())).run(range(9), **where)
