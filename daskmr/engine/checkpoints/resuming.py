@@ -55,6 +55,7 @@ from daskmr.serialize.inspection import Needs, imported_names
 from daskmr.serialize.look_ups import Scope, paths_among
 from daskmr.serialize.per_worker import PerWorker
 from daskmr.serialize.settings import modules
+from daskmr.serialize.settings.messages import log_files
 from daskmr.serialize.state.fingerprints import fingerprint_of_contents
 from daskmr.serialize.state.generators import state_of
 from daskmr.serialize.state.rules import Rules, Use
@@ -109,7 +110,7 @@ class Checkpoint:
         paths = (each.name if isinstance(each, StagedSink) else each for each in places)
         outputs = (os.path.abspath(each) for each in paths if isinstance(each, str | os.PathLike))
         self._outputs = frozenset(outputs)
-        self._scope = Scope(os.urandom(12).hex(), os.getcwd(), (), self._outputs)
+        self._scope = Scope(os.urandom(12).hex(), os.getcwd(), (), self._outputs | log_files())
 
     def begin(self, plan: Plan, steps: Sequence[Step]) -> None:
         """Take the digests of the job, before any task can change anything."""

@@ -17,11 +17,13 @@ from types import FunctionType
 
 from daskmr.core.version import __version__
 from daskmr.serialize.inspection import is_users, is_users_spec
+from daskmr.serialize.look_ups import NOT_OF_THE_ANSWER
 from daskmr.serialize.settings import assignments, table
 
 #: Those of ``table.TABLE`` that say where messages go, or how soon a callback fails.
 _HARMLESS = frozenset(
     {"umask", "recursion limit", "socket timeout", "warnings", "loggers", "logging.disable"}
+    | {"CSV field limit"}
 )
 #: A shell or a test runner sets these anew for each command.
 _PASSING = frozenset({"PYTHONHASHSEED", "PYTEST_CURRENT_TEST", "OLDPWD", "SHLVL", "_"})
@@ -48,7 +50,8 @@ def settings(packages: Set[str]) -> Iterator[tuple[str, object]]:
             # Whether it had been imported must make no difference.
             yield f"the setting of {name}", row.get(import_module(row.module))
     for option, value in assignments.assigned(packages.__contains__).items():
-        yield f"the setting of {'.'.join(option)}", value
+        if not NOT_OF_THE_ANSWER.search(option[-1]):
+            yield f"the setting of {'.'.join(option)}", value
 
 
 def whole_environment() -> list[tuple[str, str]]:

@@ -37,8 +37,14 @@ _RUNS_KEPT = 16
 _NOUNS = {"names": "folder", "tree": "folder", "variable": "environment variable"}
 
 _NOT_DATA = ("/proc/", "/sys/", os.path.join(tempfile.gettempdir(), "daskmr-"))
-#: A renewed secret, or another number of threads, is no reason to do paid work again.
-_NOT_OF_THE_ANSWER = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL|THREADS|PYTEST|^_$")
+#: A string such as "/home" is more often part of a URL than a look-up, and these always change.
+_OF_THE_SYSTEM = re.compile("/(bin|dev|etc|home|lib|run|tmp|usr|var|Users)|/(proc|sys)(/.*)?")
+#: A renewed secret, or another terminal or machine, is no reason to do paid work again.
+NOT_OF_THE_ANSWER = re.compile(
+    "(KEY|TOKEN|SECRET|PASS|PASSWD|PASSWORD|PWD|CREDENTIALS?|THREADS)(_|$)|^(PYTEST|SLURM|SSH)_"
+    "|^(_|COLUMNS|DISPLAY|HOSTNAME|LINES|TERM|TMPDIR)$",
+    re.IGNORECASE,
+)
 #: So many records of a batch are looked at, to see whether its records name files.
 _SAMPLE = 16
 #: A longer string is not taken for a path, nor are those of a longer collection.
@@ -86,10 +92,12 @@ def paths_among(strings: Collection[str], outputs: Collection[str]) -> tuple[str
             joined = (os.path.join(folder, n) for n in names if n.partition("/")[0] in inside)
             found += filter(os.path.exists, joined)
 
+    busy = [*outputs, tempfile.gettempdir(), os.path.expanduser("~")]
+
     def is_look_up(path: str) -> bool:
         full = Path(os.path.abspath(path))
-        is_shared = any(Path(each).is_relative_to(full) for each in outputs)
-        return not (is_shared or path.endswith(".py") or full.parts[1:2] in (("proc",), ("sys",)))
+        is_shared = any(Path(each).is_relative_to(full) for each in busy)
+        return not (is_shared or path.endswith(".py") or _OF_THE_SYSTEM.fullmatch(str(full)))
 
     found = list(filter(is_look_up, dict.fromkeys(found)))
     rest = (os.path.dirname(path) or path for path in found[MANY // 2 :])
@@ -271,7 +279,7 @@ class LookUps:
 
     def hear_variable(self, name: str) -> None:
         """Take note that a library reads an environment variable."""
-        if (name, "variable") not in self._variables and not _NOT_OF_THE_ANSWER.search(name):
+        if (name, "variable") not in self._variables and not NOT_OF_THE_ANSWER.search(name):
             value = hash_of([self._environment.get(name)])
             with self._lock:
                 self._variables[name, "variable"] = Stamp("variable", value)

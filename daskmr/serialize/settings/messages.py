@@ -211,6 +211,12 @@ def _loggers() -> list[logging.Logger]:
     return [logger for logger in known if isinstance(logger, logging.Logger)]
 
 
+def log_files() -> set[str]:
+    """Return the full paths of the files to which the script logs."""
+    handlers = (handler for logger in _loggers() for handler in logger.handlers)
+    return {each.baseFilename for each in handlers if isinstance(each, logging.FileHandler)}
+
+
 def get_loggers(_: object) -> dict[str, Any]:
     """Return the state of each logger."""
     return {

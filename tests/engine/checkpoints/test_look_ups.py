@@ -1,6 +1,7 @@
 """Saved work is not used once a file that a callback read has changed."""
 
 import functools
+import logging
 import os
 import shutil
 import sqlite3
@@ -11,9 +12,11 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+import yaml
 
-from daskmr import Job, per_worker
+from daskmr import Job, per_worker, read_csv
 from daskmr.mrjob.job import MRJob
+from daskmr.serialize.look_ups import paths_among
 
 
 def plain(folder):
@@ -143,14 +146,18 @@ def test_a_file_on_the_command_line_of_a_program(data, run):
     assert run(look_up) == ({b"newer"}, 2)
 
 
-def test_a_file_that_a_record_names_may_be_opened_in_c(data, witness, work, where):
+@pytest.mark.parametrize("is_csv", [False, True])
+def test_a_file_that_a_record_names_may_be_opened_in_c(is_csv, data, witness, work, where):
+    (data / "list.csv").write_text(f"n,path\n1,{data}/table\n")
+
     def mapper(index, record):
         witness.call("map", index)
         with pa.OSFile(record["path"]) as file:
-            yield index, file.read()
+            yield 0, file.read()
 
     def run():
-        result = Job().map(mapper).run([{"path": str(data / "table")}], checkpoint=work, **where)
+        records = read_csv(data / "list.csv") if is_csv else [{"path": str(data / "table")}]
+        result = Job().map(mapper).run(records, checkpoint=work, **where)
         return result.to_dict()[0], witness.calls()
 
     assert [run(), run()] == [(b"old", {"map": 1}), (b"old", {})]
@@ -162,16 +169,31 @@ def test_a_file_that_a_record_names_may_be_opened_in_c(data, witness, work, wher
 def test_a_variable_that_a_library_reads_counts_unless_it_is_a_secret(
     workers, run, said, project, tmp_path, monkeypatch
 ):
-    source = "import os\ndef ask(): return os.getenv('OWN_KEY') and os.environ['OWN_MODEL']"
+    source = "import os\ndef ask(): return os.getenv('OWN_KEY') and os.environ['OWN_MAX_TOKENS']"
     project(**{"site-packages_dot_own_client": source})
     monkeypatch.syspath_prepend(tmp_path / "site-packages")
     from own_client import ask
 
     for key, model, calls in ("a", "small", 2), ("b", "small", 0), ("b", "large", 2):
         monkeypatch.setenv("OWN_KEY", key)
-        monkeypatch.setenv("OWN_MODEL", model)
+        monkeypatch.setenv("OWN_MAX_TOKENS", model)
         assert run(ask, workers=workers) == ({model}, calls)
-    assert said() == [line("the environment variable OWN_MODEL")]
+    assert said() == [line("the environment variable OWN_MAX_TOKENS")]
+
+
+def test_the_scripts_log_and_a_renewed_secret_do_not_count(data, run, monkeypatch):
+    monkeypatch.chdir(data.parent)
+    monkeypatch.setattr(yaml, "api_key", None, raising=False)
+    with closing(handler := logging.FileHandler(data / "log")):
+        monkeypatch.setattr(logging.getLogger(__name__), "handlers", [handler])
+        for key, calls in ("a", 2), ("b", 0):
+            yaml.api_key = key
+            logging.getLogger(__name__).error("starting")
+            assert run(lambda: yaml.safe_load("data")) == ({"data"}, calls)
+
+
+def test_the_folders_of_the_system_are_not_taken_for_look_ups(data):
+    assert paths_among(["/usr", "/dev/", "~", "~/.", str(data)], ()) == (str(data),)
 
 
 def test_a_database_counts_unless_the_job_writes_to_it(data, run):
