@@ -21,7 +21,7 @@ from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
 from daskmr.serialize.inspection import CachedFunction
 from daskmr.serialize.settings.script import PER_WORKER
-from daskmr.serialize.state.fingerprints import DEFINITIONS, objects_in
+from daskmr.serialize.state.fingerprints import DEFINITIONS, fingerprint, objects_in
 from daskmr.serialize.state.variables import Variables
 
 #: An object that weighs more than this would take too long to copy for every pair.
@@ -43,8 +43,8 @@ def _is_handle(kind: Any) -> bool:
 class _PairCopier(Copier):
     """Copies data, and leaves as they are the objects for which a copy would not do.
 
-    Those are handles, and what callbacks have captured or loaded if it is large or is equal only to
-    itself. A change to one of the latter is shared state, like any other change to a variable.
+    Those are handles, and what callbacks have captured or loaded if it is a large table or is equal
+    only to itself. A change to one of those is shared state, as is any change to a variable.
     """
 
     def __init__(self, steps: Sequence[Step]) -> None:
@@ -53,6 +53,7 @@ class _PairCopier(Copier):
         #: By their ids: those that are known to stay, and the loaded values with their parts.
         self._staying: dict[int, object] = {}
         self._loaded: dict[int, object] = {}
+        self._first_copies: dict[int, tuple[object, int] | None] = {}
 
     @cached_property
     def _variables(self) -> list[object]:
@@ -74,6 +75,16 @@ class _PairCopier(Copier):
                 level = [each for each in parts if not issubclass(type(each), DEFINITIONS)]
         return id(obj) in self._loaded or id(obj) in self._captured
 
+    def _is_a_table(self, obj: object, copy: object) -> bool:
+        """Tell whether a large object is held, and neither it nor its first copy has changed."""
+        if id(obj) in self._first_copies:
+            first = self._first_copies[id(obj)]
+            self._first_copies[id(obj)] = None  # One that has changed is copied every time.
+            return first is not None and first[1] == fingerprint((obj, first[0]))
+        if self._is_held(obj):
+            self._first_copies[id(obj)] = copy, fingerprint((obj, copy))
+        return False
+
     def copy(self, obj: Any, memo: dict[int, Any] | None = None) -> Any:
         kind: Any = type(obj)
         is_plain = kind in (dict, list, tuple)
@@ -91,7 +102,7 @@ class _PairCopier(Copier):
             new = Copier.copy(self, obj, memo)
             if by_identity and self._handles > handles:  # It is a wrapper of a handle.
                 new = (memo or {})[id(obj)] = obj
-            if self.weight - weight < _LARGE_BYTES or not self._is_held(obj):
+            if self.weight - weight < _LARGE_BYTES or not self._is_a_table(obj, new):
                 return new
         return self._staying.setdefault(id(obj), obj)
 

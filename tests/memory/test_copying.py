@@ -202,6 +202,19 @@ def test_a_large_table_that_is_captured_or_loaded_is_not_copied_for_each_pair(wh
     assert all(is_same for is_same, _ in list(job.run(range(9), partitions=1, **where))[-3:])
 
 
+def test_a_large_captured_buffer_is_still_copied():
+    buffer = np.zeros(5000)
+
+    def fills(key, n):
+        buffer.fill(n)
+        yield key, buffer
+
+    kept = Job().map(fills).map_partitions(list).run(range(4), workers=1)
+    assert [each[0] for _, each in kept] == [0, 1, 2, 3]
+    changed = Job().map(lambda key, n: [(key, {"items": buffer})]).map(filled)
+    assert [total for _, total in changed.run(range(4), workers=1)] == [20000] * 4
+
+
 def test_a_reducer_and_a_source_may_reuse_one_object(where):
     def rows():
         row = {}
