@@ -25,7 +25,8 @@ from daskmr.serialize.state.fingerprints import is_scalar
 #: A module's name, and the attributes that lead from it to an option.
 Option = tuple[str, ...]
 
-_TARGET = re.compile(r"(?<![\w.])(\w+(?:\.\w+)+)[ \t]*[-+*/|]?=(?!=)")
+#: It passes over a line of comment, and over ``f"{mp.eps=}"``, which only reads.
+_TARGET = re.compile(r"(?m)^[ \t]*#.*|(?<![\w.{])(\w+(?:\.\w+)+)[ \t]*[-+*/|]?=(?!=)")
 #: The table of settings has the options of these, and some describe the script's machine.
 _LEFT_OUT = sys.stdlib_module_names | {"__main__", "daskmr", "pandas"}
 _ABSENT: Any = object()

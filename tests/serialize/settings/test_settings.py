@@ -25,7 +25,7 @@ import yaml
 from PIL import Image, ImageFile
 
 from daskmr import ClusterError, DaskmrError, Job, JobError, PlanError, per_worker
-from daskmr.serialize.settings import table
+from daskmr.serialize.settings import assignments, table
 from tests.engine.local.test_processes import run
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows has no such setting")
@@ -223,6 +223,14 @@ def test_an_option_of_a_library_that_the_script_assigns_is_the_workers_too(where
         yaml.added = 7
         assert run() == set(mapper(0, 0)) and dict(run()).keys() != dict(plain).keys()
     assert run() == plain == {("a: null\nb: c\n", None)}
+
+
+def test_what_only_looks_like_an_assignment_is_not_sent():
+    # yaml.__name__ = "a comment"
+    assert f"{yaml.__version__=}".endswith(repr(yaml.__version__))
+    options = assignments.assigned("yaml".__eq__)
+    names = {option[-1] for option in options}
+    assert "DEFAULT_SCALAR_TAG" in names and names.isdisjoint({"__name__", "__version__"})
 
 
 def test_an_option_that_only_a_loader_assigns_lasts_on_its_worker(on_workers):
