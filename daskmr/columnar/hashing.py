@@ -226,6 +226,11 @@ def _text_hashes(text: Text) -> Array:
     return hashes
 
 
+def crcs(text: Text) -> Array:
+    """Return ``zlib.crc32(row.encode())``."""
+    return _text_hashes(text).astype(np.int64)
+
+
 def _word_hashes(words: Words) -> Array:
     sizes, twos = words.sizes, words.data.view("<u2")
     if (longest := int(sizes.max())) > _LONGEST:

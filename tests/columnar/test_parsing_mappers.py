@@ -10,7 +10,8 @@ from daskmr.columnar.compiler import calling
 from tests.columnar.both_paths import same, same_and_compiled
 
 HEADER = r"""
-import csv, io, json, posixpath, re, string
+import csv, io, json, posixpath, re, string, zlib
+from pathlib import Path
 from datetime import date, datetime, timedelta, timezone
 from urllib.parse import parse_qs, urlparse, urlsplit
 from daskmr import count
@@ -113,6 +114,11 @@ def job_of(load, *body):
         (LOG, "", r"re.sub(r'(\d+):', lambda m: f'<{int(m[1]) + len(line)}é>', line[3:])"),
         (LOG, "def shout(m): return m['host'].upper()", "ENTRY.sub(shout, line)"),
         (LOG, "line, n = re.subn('^h[12]', '', line)", "n, line"),
+        (
+            LOG,
+            "",
+            "zlib.crc32(line.encode()), zlib.crc32(line[40:].encode()), len(line.encode('UTF8'))",
+        ),
         (TRIPS, "rows = csv.reader(io.StringIO(line))", "[row[2] for row in rows]"),
         (
             LOG,
@@ -205,6 +211,20 @@ def mapper(path, line):
 """
     counts = same(Job().map(load(source).mapper), text(LOG))
     assert bool(counts["batches compiled"]) == is_new
+
+
+@pytest.mark.parametrize(
+    ("value", "is_compiled"),
+    [
+        ("Path(path).stem, Path(line).parent.name, Path('a', line).parts", True),
+        ("len(line.encode('utf-16')), zlib.crc32(line.encode(), 1)", True),
+        ("Path(line).exists()", False),
+        ("str(Path(line).parent.resolve())", False),
+    ],
+)
+def test_paths_and_bytes_that_python_makes(load, text, value, is_compiled):
+    counts = same(job_of(load, f"yield len(line), ({value})"), text(LOG))
+    assert bool(counts["batches compiled"]) == is_compiled
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import heapq
 import inspect
 import itertools
 import operator
+import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable
@@ -48,6 +49,8 @@ class Calls(Expressions):
             key, args = keywords.pop("key", None), self.items(node.args, scope)
             named = {name: self.value(value, scope) for name, value in keywords.items()}
             return self.keyed(function, place, args, named, key, scope)
+        if _only_spells_path(function, node, scope) and not keywords:
+            return by_python(function, object, *self.items(node.args, scope))
         match node.args:
             case [callee, *sources] if (function is map or function is filter) and not keywords:
                 return self._mapped(function, callee, self.items(sources, scope), scope)
@@ -380,6 +383,16 @@ class Calls(Expressions):
             return best
         by_ranks, name = partial(_by_ranks, function), registry.entry_name(function)
         return registry.operation([name], by_ranks, [*args[:place], items], {**named, "key": ranks})
+
+
+def _only_spells_path(function: Any, node: ast.expr, scope: Scope) -> bool:
+    """Tell whether a call makes a ``Path`` only for a part of its text, and so reads no file."""
+    if not re.fullmatch(r"pathlib\.(\w+\.)?(Pure|PurePosix)?Path", standard.full_name(function)):
+        return False
+    uses = {one.value: one for one in ast.walk(scope.tree) if isinstance(one, ast.Attribute)}
+    while node in uses and uses[node].attr == "parent":
+        node = uses[node]
+    return node in uses and uses[node].attr in ("name", "stem", "suffix", "suffixes", "parts")
 
 
 def _as_helper(args: list[Node], body: ir.Block, result: Node) -> Node | None:

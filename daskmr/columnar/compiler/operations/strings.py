@@ -19,6 +19,7 @@ from daskmr.columnar.compiler.operations.registry import (
     POSITION,
     STR,
     STRING,
+    Member,
     Operand,
     call,
     deferred,
@@ -79,6 +80,19 @@ kernel(
     str,
     _method("normalized"),
 )
+
+
+def _of_encoded(function: Callable[[Any], Any], data: Node, /) -> Node:
+    """Translate a call on ``text.encode()``. A column of strings has those bytes already."""
+    if data.op != "call" or data.params[0] != Member("encode") or data.params[2] or data.args[2:]:
+        raise Outside
+    if data.args[1:] and literal(data.args[1], str).lower() not in ("utf-8", "utf8"):
+        raise Outside
+    return unnamed(STR, int, function, data.args[0])
+
+
+rewrite("len")(partial(_of_encoded, lambda text: text.sizes))
+rewrite("zlib.crc32")(partial(_of_encoded, deferred("hashing.crcs")))
 
 
 # Splitting
