@@ -29,7 +29,7 @@ _HELP = ("-h", "--help")
 def main(args: Sequence[str] | None = None) -> None:
     """Run the command line ``args``, by default the process's own. Only a failure exits."""
     try:
-        commands.main(args, prog_name="daskmr")
+        commands.main(args, prog_name="daskmr", obj={"owns_process": args is None})
     except SystemExit as end:
         if end.code:
             raise

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -11,6 +13,7 @@ from typing import Any
 import click
 
 from daskmr.debug.exits import explaining
+from daskmr.memory.budget import calm_collector
 
 _MAPPERS, _REDUCERS = "mapreduce.job.maps", "mapreduce.job.reduces"
 #: Hadoop's flags that name a Java class or the like, with the values that mean what daskmr does.
@@ -182,6 +185,10 @@ def stream(ctx: click.Context, /, **given: Any) -> None:
     is_local = not (given["scheduler"] or "DASK_SCHEDULER_ADDRESS" in os.environ)
     if is_local and not (given["dashboard"] or given["explain"] or given["workers"] == 1):
         _warm_up(given)
+    if ctx.obj and ctx.obj["owns_process"]:
+        # No Python of the user's runs here, so the exit need not spend 0.07 s on finding cycles.
+        atexit.register(gc.freeze)
+    ctx.with_resource(calm_collector())
     from daskmr.mrjob.job import MRJob
 
     step = _step(given, ctx.meta["sorts"])

@@ -34,7 +34,7 @@ from daskmr.runtime.streams import Stream
 #: Reverses the order of bytes. The line end goes last, so that a prefix follows a longer text.
 _REVERSED = bytes(255 if byte == 10 else 254 - byte + (byte > 10) for byte in range(256))
 #: The most that a combiner gets at a time, and what is turned into one chunk, by weight as rows.
-_RUN_WEIGHT, _CHUNK_WEIGHT = 128 * 2**20, 8 * 2**20
+_RUN_WEIGHT, _CHUNK_WEIGHT = 512 * 2**20, 8 * 2**20
 
 
 def keyed(
