@@ -7,14 +7,15 @@ number, so no value is copied. They are made some at a time, since a hot key can
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskmr.columnar import require
+from daskmr.columnar import Unsupported, require
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Column, Dicts, Nones, Tuples, merged, sliced
+from daskmr.columnar.columns import Column, Dicts, Nones, Tuples, from_values, merged, sliced
 from daskmr.columnar.grouping import Cogroups, sort_stably
 from daskmr.columnar.keys import KeyNumbers
 from daskmr.columnar.producing import Columns
@@ -27,6 +28,8 @@ from daskmr.plan.steps import FILTERING_JOINS
 LARGE_BYTES = 16 * 1024
 _MOST_PAIRS = 2**16
 _SAMPLE_ROWS = 2000
+#: Putting this many keys in a dict takes about as long as looking one up in columns.
+_KEYS_LIKE_A_LOOKUP = 100
 
 
 class Matches(NamedTuple):
@@ -140,6 +143,7 @@ class Table:
         self._numbers = KeyNumbers()
         numbers = self._numbers.number(pairs.keys)
         self._keys = pairs.keys, numbers
+        self._lookups_left = len(numbers) // _KEYS_LIKE_A_LOOKUP
         # The last entry is for the number -1, which an unknown key gets.
         self._counts = np.bincount(numbers, minlength=self._numbers.count + 1)
         self.values = pairs.values
@@ -158,9 +162,18 @@ class Table:
 
     def values_of(self, key: Any) -> list[Any]:
         """Return the values of one ``groupable`` key, as new Python objects."""
-        number = self._numbers_by_key.get(key, -1)
-        start = int(self._starts[number])
-        return sliced(self.values, start, start + int(self._counts[number])).tolist()
+        number = self._number_of(key)
+        start, count = int(self._starts[number]), int(self._counts[number])
+        return sliced(self.values, start, start + count).tolist() if count else []
+
+    def _number_of(self, key: Any) -> int:
+        """Look in the columns, until that has taken as long as making a dict of all keys would."""
+        if self._lookups_left and type(key) in (str, int):
+            self._lookups_left -= 1
+            with suppress(Unsupported):
+                return int(self._numbers.number(from_values([key]), add=False)[0])
+        self._lookups_left = 0
+        return self._numbers_by_key.get(key, -1)
 
     def matches(self, pairs: Columns, how: str) -> Matches:
         """Look up the keys of ``pairs``, or raise ``Unsupported``."""

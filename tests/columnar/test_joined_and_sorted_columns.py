@@ -93,6 +93,17 @@ def test_a_few_rows_are_looked_up_in_a_table_of_columns(monkeypatch):
     ]
 
 
+@pytest.mark.parametrize("key", [int, str, float])
+def test_rows_are_looked_up_in_a_large_table_with_no_dict_of_its_keys(monkeypatch, key):
+    if key is not float:
+        monkeypatch.setattr("daskmr.columnar.joining.Table._numbers_by_key", None)
+    table = stored([(key(n // 2), n) for n in range(1000)])
+    rows = [(3, {1}), ("3", {2}), (-1, {3}), ("", {4})]
+    source = stored([(key(7), "x")], rows, in_columns=lambda number: number == 0)
+    found = [(key, right) for key, (_, right) in run(Job().join(table), source)]
+    assert found == [(key(7), 14), (key(7), 15), (key(3), 6), (key(3), 7)]
+
+
 def test_a_large_value_is_not_copied_for_each_pair():
     job = Job().join(stored([(1, list(range(5000)))])).map(lambda _, both: [(0, len(both[1]))])
     result = run(job, stored([(1, n) for n in range(50)]))
