@@ -19,7 +19,7 @@ from daskmr.io.readers import FileSource, TextReader, with_columns
 
 #: A task must scan all of a file that precedes its piece, so more pieces would save no time.
 _MOST_PIECES = 4
-_NUL_TO_LF = bytes.maketrans(b"\0", b"\n")
+_ONE_ON_A_LINE = bytes.maketrans(b"\0\r\n", b"\n  ")
 
 
 def read_json(
@@ -43,8 +43,8 @@ def _as_lines(texts: Sequence[Any], reader: LineReader, may_have_lines: bool) ->
     """Put values of valid JSON one on each line, so that they are parsed as JSON Lines are."""
     if not may_have_lines:
         return Chunk(b"\n".join(texts), reader, 0, 1)
-    # Valid JSON has no NUL, and has line ends only where it could have nothing.
-    return Chunk(b"\0".join(texts).translate(_NUL_TO_LF, b"\r\n"), reader, 0, 1)
+    # Valid JSON has no NUL, and has line ends only where it could have spaces.
+    return Chunk(b"\0".join(texts).translate(_ONE_ON_A_LINE), reader, 0, 1)
 
 
 class _DocumentBatch(JsonBatch):
