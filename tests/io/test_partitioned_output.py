@@ -67,7 +67,9 @@ def test_other_programs_read_a_table_back_equal(files, format):
     assert Path(f"t/region=n/year=2020/part-00000.{format}").is_file()
     found = duckdb.sql(f"select n, region, year from 't/**/*.{format}' order by n").fetchall()
     assert found == [tuple(row.values()) for row in rows]
-    arrow = ds.dataset("t", format=format.removesuffix("l"), partitioning="hive").to_table()
+    dataset = ds.dataset("t", format=format.removesuffix("l"), partitioning="hive")
+    # Starting a cluster sets OMP_NUM_THREADS=1, with which Arrow's threaded scan of JSON hangs.
+    arrow = dataset.to_table(use_threads=False)
     assert arrow.sort_by("n").to_pylist() == rows
     if format == "parquet":
         assert pd.read_parquet("t").sort_values("n").to_dict("records") == rows
