@@ -1,6 +1,8 @@
 """Constructs and inputs at the edge of the subset, which the generated mappers do not reach."""
 
 import ast
+import csv
+import io
 import json
 import linecache
 import logging
@@ -190,3 +192,13 @@ def test_each_mapper_may_change_the_value_that_it_is_given(text):
     counts = same(job, text("abc"))
     assert counts["batches compiled"] and counts["batches of pairs compiled"]
     assert not [outcome for outcome in counts if "fell back" in outcome or "spliced" in outcome]
+
+
+def test_a_line_may_be_read_by_a_dict_reader(text):
+    def named(path, line):
+        for row in csv.DictReader([line], ["a", "b"], delimiter=";"):
+            yield row["a"], row
+        yield "first", next(csv.DictReader(io.StringIO(line), fieldnames=("c",)), None)
+
+    counts = same(Job().map(named), text(["1;2", "x;é", "1", "1;2;3", "", "4;"]))
+    assert counts["batches compiled"] and counts["records fell back"] == 3

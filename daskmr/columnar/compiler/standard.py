@@ -40,7 +40,7 @@ _PURE = {
     "calendar": "isleap monthrange timegm weekday",
     "collections": "Counter OrderedDict defaultdict deque",
     "copy": "copy deepcopy",
-    "csv": "reader",
+    "csv": "reader DictReader",
     "dataclasses": "asdict astuple",
     "decimal": "Decimal",
     "fractions": "Fraction",
@@ -67,7 +67,7 @@ GROWING = {"builtins.pow": 1, "operator.pow": 1, "operator.lshift": 1} | {
 #: These give iterators, as all of ``itertools`` does.
 LAZY = frozenset(
     {f"builtins.{name}" for name in ("enumerate", "filter", "iter", "map", "reversed", "zip")}
-    | {"csv.reader", "heapq.merge", "io.StringIO", "re.finditer"}
+    | {"csv.reader", "csv.DictReader", "heapq.merge", "io.StringIO", "re.finditer"}
 )
 LAZY_METHODS = frozenset({"elements", "finditer", "from_iterable"})
 #: These functions, modules and methods do the same with an iterator as with a list of its items.
@@ -87,7 +87,7 @@ _ITERATING = frozenset(
         "tuple",
     }
     | {"Counter", "OrderedDict", "deque", "reduce", "reader", "fsum", "prod", "contains"}
-    | {"heapq", "itertools", "from_iterable", "fromkeys", "join"}
+    | {"heapq", "itertools", "from_iterable", "fromkeys", "join", "DictReader"}
     | {"mean", "fmean", "median", "mode", "variance", "pvariance", "stdev", "pstdev"}
     | {"union", "intersection", "difference", "issubset", "issuperset", "isdisjoint"}
 )

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from functools import partial
 from operator import methodcaller
 from typing import Any
 from urllib.parse import ParseResult, SplitResult
 
-from daskmr.columnar.compiler.ir import Node, Outside, constant, literal
+from daskmr.columnar.compiler.ir import Node, Outside, constant, literal, pack
 from daskmr.columnar.compiler.operations.registry import (
     ANY,
     LIST,
@@ -30,6 +31,19 @@ kernel("json.dumps", [ANY], str, deferred("json_text.dumps"), ensure_ascii=fixed
 _QUOTE = fixed(str, where='"'.__eq__)
 kernel("csv.reader", [LIST], list, deferred("csv_lines.reader"), delimiter=STRING, quotechar=_QUOTE)
 kernel("io.StringIO", [STR], list, deferred("csv_lines.single_lines"))
+
+
+@rewrite("csv.DictReader")
+def _named_cells(lines: Node, /, fieldnames: Node, **dialect: Node) -> Node:
+    """Read one line. A record whose line has more or fewer cells than names is refused."""
+    from daskmr.columnar.compiler import variables
+
+    names = literal(fieldnames, list, tuple)
+    if not names or not dialect.keys() <= {"delimiter", "quotechar"}:
+        raise Outside
+    (row,) = variables.unpacked(call(csv.reader, lines, **dialect), 1)
+    record = variables.record(list(map(constant, names)), variables.unpacked(row, len(names)))
+    return pack([record], kind=list)
 
 
 # URLs and paths
