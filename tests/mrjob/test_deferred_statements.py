@@ -23,6 +23,8 @@ class Totals(MRJob):
         self.counts, self.plain, self.sums = Counter(), {{}}, defaultdict(float)
         self.lists, self.heap, self.seen = defaultdict(list), [], []
         self.same, self.table = self.plain, {{"a": self.seen}}
+        self.nested, self.grid = defaultdict(Counter), defaultdict(lambda: defaultdict(int))
+        self.tenths = defaultdict(lambda: [0.1, 0.7])
 
     def mapper(self, _, line):
         word, number, *others = line.split()
@@ -35,8 +37,9 @@ class Totals(MRJob):
         yield word, n
 
     def mapper_final(self):
-        names = "n total best counts plain sums lists heap seen".split()
+        names = "n total best counts plain sums lists heap seen nested".split()
         yield None, repr([getattr(self, name) for name in names])
+        yield None, repr([dict(self.grid), dict(self.tenths)])
 """
 EXACT = [
     "self.n += 1",
@@ -46,6 +49,8 @@ EXACT = [
     "self.counts[word.upper(), n % 3] += n",
     "for other in others:\n    self.counts[other] += 2",
     "self.counts.update(others)",
+    "self.nested[n % 2][word] += n\nself.grid[word < 'm'][n % 3] += 1",
+    "self.tenths[n % 2][n % 3 // 2] += n",
     "self.plain[word] = self.plain.get(word, 5) + n",
     "if n in self.plain:\n    self.plain[n] += 1\nelse:\n    self.plain[n] = 1",
     "if word not in self.plain:\n    self.plain[word] = 0\nself.plain[word] += n",

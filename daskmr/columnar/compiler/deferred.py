@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import ast
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from itertools import repeat
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,15 +91,28 @@ def in_turn(met: Sequence[tuple[Site, Tuples]], order: Array, origins: Array) ->
 def _adds_ints(site: Site, operands: Tuples) -> bool:
     """Tell whether the amounts are ints, and so is what a new key starts from."""
     *fields, _ = operands.fields
-    return site.adds and all(type_of(field) is int for field in fields[1:] or fields)
+    amounts = fields[-1:] if isinstance(site.statement, ast.AugAssign) else fields[1:] or fields
+    return site.adds and all(type_of(field) is int for field in amounts)
 
 
-def has_only_ints(total: Any) -> bool:
-    """Tell whether ``total`` is an int, or holds nothing else and makes nothing else."""
-    if getattr(total, "default_factory", None) not in (None, int):
+def has_only_ints(total: Any, depth: int = 2) -> bool:
+    """Tell whether ``total`` is an int, or its items and theirs are, and it makes no others."""
+    if not depth or not isinstance(total, dict | list):
+        return type(total) is int
+    if not _makes_ints(getattr(total, "default_factory", None)):
         return False
     items = total.values() if isinstance(total, dict) else total
-    return {int}.issuperset(map(type, items if isinstance(items, Iterable) else [items]))
+    return {int}.issuperset(map(type, items)) or all(has_only_ints(x, depth - 1) for x in items)
+
+
+def _makes_ints(factory: Any) -> bool:
+    """Tell whether a factory is ``int``, ``Counter`` or ``lambda: defaultdict(int)``."""
+    if type(factory) is FunctionType:
+        model, parts = (lambda: defaultdict(int)).__code__, ("co_code", "co_names")
+        is_alike = all(getattr(factory.__code__, part) == getattr(model, part) for part in parts)
+        names = factory.__globals__
+        return is_alike and names.get("defaultdict") is defaultdict and "int" not in names
+    return any(factory is one for one in (None, int, Counter))
 
 
 def _cannot_change(column: Any, only_its_items: bool = False) -> bool:
@@ -114,7 +130,8 @@ def _summed(fields: list[Any]) -> tuple[Array, list[Any]]:
     require(magnitude(amounts) * len(amounts) < INT_LIMIT, "an int beyond 64 bits")
     if not others:
         return np.arange(1), [amounts.sum(keepdims=True)]
-    groups: Any = grouped(Columns(others[0], np.arange(len(amounts)))).values
+    keys = Tuples(tuple(others)) if others[1:] else others[0]
+    groups: Any = grouped(Columns(keys, np.arange(len(amounts)))).values
     firsts, sums = (
         groups.items.take(groups.starts),
         np.add.reduceat(amounts.take(groups.items), groups.starts),

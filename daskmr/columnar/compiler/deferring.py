@@ -25,11 +25,11 @@ from daskmr.columnar.compiler.ir import Node, Outside
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.core.classes import lazy_dataclass
 
-#: The statements that only add their last operand to ``S``, or to its item under their first.
+#: The statements that only add their last operand to ``S``, or to the item under their others.
 _ADDITIONS = frozenset(
     ast.dump(ast.parse(text).body[0]).replace("Store", "Load")
     for text in (
-        *("S += _0", "S = S + _0", "S[_0] += _1", "S[_0] = S.get(_0, _1) + _2"),
+        *("S += _0", "S = S + _0", "S[_0] += _1", "S[_0][_1] += _2", "S[_0] = S.get(_0, _1) + _2"),
         "if _0 in S: S[_0] += _1\nelse: S[_0] = _1",
         "if _0 not in S: S[_0] = _1\nelse: S[_0] += _1",
     )
@@ -233,6 +233,8 @@ def _number(node: Node) -> Node:
 
 def _takes_any_number(site: Site, total: Any) -> bool:
     """Tell whether an addition is sure to succeed on ``total``."""
+    if isinstance(site.statement, ast.AugAssign) and len(site.are_borrowed) > 2:
+        return False
     if len(site.are_borrowed) == 1 or not isinstance(total, dict):
         return len(site.are_borrowed) == 1 and type(total) in ir.NUMBERS
     has_default = type(total) is Counter or getattr(total, "default_factory", 0) in ir.NUMBERS
