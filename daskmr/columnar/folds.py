@@ -7,6 +7,7 @@ Where it cannot be sure of that, it raises ``Unsupported``, and Python calls the
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import date
@@ -23,13 +24,16 @@ from daskmr.columnar.columns import (
     Composite,
     Dicts,
     Lists,
+    Maps,
     Moments,
     Nones,
     Tuples,
     from_values,
     is_none,
     is_uniform,
+    type_of,
 )
+from daskmr.columnar.containers.dicts import tallied
 from daskmr.columnar.containers.sequences import fields_of, filtered, flattened, iterated
 from daskmr.columnar.containers.sets import set_of
 from daskmr.columnar.containers.summaries import either, extreme, first_few, summed
@@ -113,6 +117,16 @@ def concluded(fold: agg.Aggregator, groups: Lists, with_sets: bool = False) -> A
     from daskmr.columnar import sketches
 
     return sketches.concluded(fold, groups)
+
+
+def counters_added(groups: Lists) -> Maps:
+    """Return the unfinished sum of each group of ``Counter``s of ints."""
+    counters = groups.flattened()
+    if not isinstance(counters, Maps) or counters.kind is not Counter:
+        raise Unsupported("values that are no Counters")
+    keys, amounts = fields_of(flattened(Lists.of_lengths(counters.entries, groups.lengths())))
+    require(type_of(amounts.items) is int, "counts that are not ints")
+    return tallied(keys, amounts)
 
 
 def _without_nones(groups: Lists) -> Lists:

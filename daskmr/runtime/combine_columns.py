@@ -7,6 +7,7 @@ each key's partial results stay in input order.
 
 from __future__ import annotations
 
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, groupby
@@ -18,7 +19,7 @@ import numpy as np
 from daskmr.agg import Primitive
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.accumulators import Accumulator, accumulator_for
-from daskmr.columnar.columns import Column, Lists, type_of
+from daskmr.columnar.columns import Column, Lists, as_lists, type_of
 from daskmr.columnar.grouping import grouped
 from daskmr.columnar.producing import Columns, as_rows
 from daskmr.columnar.storing import pieces
@@ -66,7 +67,7 @@ def totalled(
     """Yield ``(key, total)`` pairs. From the first batch that has none, do ``otherwise``."""
     intake, rest = _Intake(memory, may_bypass), iter(stream.batches)
     policy, table, keys = intake.policy, None, 0
-    refused = []
+    refused, is_first = [], True
     for batch in rest:
         try:
             pairs = as_columns(batch)
@@ -81,6 +82,7 @@ def totalled(
             refused = [batch]
             break
         intake.took(pairs, bypassing=not table)
+        is_first = False
         if not table:
             yield alone
         elif policy.must_flush(len(pairs.keys), keys, table.weight > policy.limit, fresh):
@@ -93,6 +95,8 @@ def totalled(
     drained, table = table.drain() if table else [], None
     rest_of_stream = replace(stream, batches=chain(refused, rest))
     if refused and is_fold and primitive == "sum":
+        if is_first:
+            rest_of_stream.batches = _counters_added(rest_of_stream.batches, memory)
         # The totals go on growing as rows, so a sum rounds and fails just as it would have there.
         memory.metrics.records_mapped -= keys
         rows = chain(*map(as_rows, drained), rest_of_stream.rows())
@@ -101,6 +105,40 @@ def totalled(
     yield from _cut(drained)
     if refused:
         yield from otherwise(rest_of_stream)
+
+
+def _counters_added(batches: Iterable[Any], memory: TaskMemory) -> Iterator[Any]:
+    """Add up each key's ``Counter``s within a batch, until any other value comes and may fail."""
+    from daskmr.columnar.folds import counters_added
+
+    is_safe, rest = True, iter(batches)
+
+    def watched(pairs: Iterable[Pair]) -> Iterator[Pair]:
+        nonlocal is_safe
+        for pair in pairs:
+            is_safe &= type(pair[1]) is Counter and {int}.issuperset(map(type, pair[1].values()))
+            yield pair
+
+    for batch in rest:
+        if isinstance(batch, Columns):
+            try:
+                require(type_of(batch.values) is Counter, "values that are no Counters")
+                keys, groups = grouped(batch)
+                added = Columns(keys, counters_added(as_lists(groups)))
+            except Unsupported:
+                is_safe = False
+            else:
+                memory.metrics.records_mapped += len(batch.keys) - len(keys)
+                memory.metrics.tallies["batches of Counters added in columns"] += 1
+                batch = added
+        elif isinstance(batch, list):
+            deque(watched(batch), 0)
+        else:
+            batch = watched(batch)
+        yield batch
+        if not is_safe:
+            break
+    yield from rest
 
 
 def _singly(accumulator: Accumulator, pairs: Columns) -> Columns:

@@ -165,6 +165,18 @@ def test_a_fold_whose_start_is_shared_is_not_compiled(text):
     assert counts["batches compiled"] and not counts["batches of groups compiled"]
 
 
+@pytest.mark.parametrize("last", ["a,1", "a,0.1", "a,"])
+def test_counters_are_summed_in_columns(text, small_batches, last):
+    def counted(path, line):
+        word, number = line.split(",")
+        amount = float(number) if "." in number else len(number) - 2
+        yield word, Counter({number[:1]: amount, "all": 1}) if number else 1
+
+    source = text([*(f"{'ab'[n % 2]},{n * n}" for n in range(200)), last, "a,5"])
+    counts = same(Job().map(counted).fold(agg.sum), source)
+    assert counts["errors" if last == "a," else "batches of Counters added in columns"]
+
+
 def by_day(path, line):
     word, number, row = line.split(",")
     day = dt.date(2024, 1, 1) + dt.timedelta(days=int(row) % 50)

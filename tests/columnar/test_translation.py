@@ -131,6 +131,7 @@ def compiled(load):
         "while day < end.date():\n yield key, day\n day += timedelta(days=1)",
         "a, b, c, d = [], [], {}, {}\nfor v in values:\n (a if v % 2 else b).append(v)\n"
         " (c if v > 3 else d)[v] = key\nyield key, (a, b, c, d)",
+        "hot = [0] * 5\nhot[values[0] - 4] = key\nhot[-1] = 'a'\nyield key, hot",
         "bins = [0] * 3\nfor v in values: bins[v // 3] += 1\nyield key, bins",
         "t = [0, 0]\nfor v in values:\n for i in range(len(t)): t[i] = max(t[i], v * i)\n"
         "yield key, t",

@@ -216,7 +216,8 @@ class Changes(Assignments):
         value, index = self.value(source, scope), self.value(key, scope)
         old = self._still_owned(owner.id, scope)
         is_parsed = old.op in ("call", "select") and old.kind in (list, object) and not old.reads
-        if is_parsed and index.op == "constant" and index.kind is int:
+        is_short = old.kind is list and variables.fixed_items(old) and not self.carrying.get(scope)
+        if is_short or (is_parsed and index.op == "constant" and index.kind is int):
             self.check(new := operation(["operator.setitem"], _with_item, [old, index, value], {}))
             return self.bind(owner.id, new, scope)
         is_empty = old.op == "constant" and old.kind is dict

@@ -127,6 +127,17 @@ def with_item(column: Any, index: int, values: Column) -> Column:
     return Lists(stacked([lists.items, values]).take(rows), lists.starts, lists.ends)
 
 
+def with_any_item(column: Any, indices: Array, values: Any) -> Tuples:
+    """Do ``with_item`` for an index that varies, in short lists of numbers like ``values``."""
+    is_flat = isinstance(column, Tuples) and isinstance(values, np.ndarray)
+    require(is_flat and set(map(type_of, column.fields)) == {type_of(values)}, "unlike items")
+    require_rows(np.maximum(indices, ~indices) < len(column.fields), "an index out of range")
+    places = indices % len(column.fields)
+    return Tuples(
+        tuple(np.where(places == n, values, x) for n, x in enumerate(column.fields)), list
+    )
+
+
 def sliced(column: Any, start: Any = None, stop: Any = None, step: int | None = None) -> Any:
     """Return ``row[start:stop:step]``. Each bound is ``None``, an int or an array."""
     if not isinstance(start, np.ndarray) and not isinstance(stop, np.ndarray):
