@@ -38,14 +38,15 @@ _CONSTANT = (
     *(Number, enum.Enum, dt.date, dt.time, dt.timedelta, dt.tzinfo, range),
     *(type, types.BuiltinFunctionType, types.ModuleType),
 )
-_CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
+_CONTAINERS = frozenset({tuple, list, set, frozenset})
 #: The weight of a number in a container, with its place there.
 _MEMBER_BYTES = 40
 #: The weight of an instance and its dict, without their members.
 _INSTANCE_BYTES = 160
 _HUGE_INT = 2**4096
-#: A container with more members than this is weighed more quickly without a Python loop.
-_FEW_MEMBERS = 6
+#: A container with more members than this, or a dict with more fields, is weighed more quickly
+#: without a Python loop.
+_FEW_MEMBERS, _FEW_FIELDS = 6, 12
 
 _SECONDS_BETWEEN_LOOKS = 0.002
 _SUSPECT_GROWTH = 4 * 2**20
@@ -124,8 +125,8 @@ class Copier:
         if kind in _CONTAINERS:
             # Most containers hold only text and numbers, and this loop is all that they cost.
             weight, is_flat = 64 + _MEMBER_BYTES * len(obj), True
-            members = (*obj, *obj.values()) if kind is dict else obj
-            if len(members) > _FEW_MEMBERS and (extra := _weight_if_alike(members)) is not None:
+            members = obj
+            if len(obj) > _FEW_MEMBERS and (extra := _weight_if_alike(obj)) is not None:
                 weight, members = weight + extra, ()
             for member in members:
                 member_kind = type(member)
@@ -139,15 +140,18 @@ class Copier:
             if is_flat:
                 self.changeable = True
                 return obj.copy() if memo is None else _remembered(obj, obj.copy(), memo)
+        elif kind is dict:
+            pass
         elif kind in _PLAIN or is_constant(kind):
             self.weight += 0 if kind is type else getsizeof(obj)
             return obj
         elif memo is None and (new := self._copy_if_flat(obj, storage_of(kind))) is not None:
             return new
+        copy_parts = self._copy_dict if kind is dict else self._copy_parts
         if memo is not None:
-            return self._copy_parts(obj, memo)
+            return copy_parts(obj, memo)
         try:
-            return self._copy_parts(obj, {})
+            return copy_parts(obj, {})
         except DaskmrError:
             raise
         except Exception:
@@ -177,6 +181,38 @@ class Copier:
         self.changeable = True
         return new
 
+    def _copy_dict(self, obj: dict[Any, Any], memo: dict[int, Any]) -> dict[Any, Any]:
+        """Copy and weigh a dict in one pass, since a record of JSON has several."""
+        memo[id(obj)] = new = obj.copy()
+        memo[-id(obj)] = obj
+        weight, keys = 64 + _MEMBER_BYTES * len(obj), {}
+        entries: Any = obj.items()
+        if (
+            len(obj) > _FEW_FIELDS
+            and (of_values := _weight_if_alike(obj.values())) is not None
+            and (of_keys := _weight_if_alike(obj)) is not None
+        ):
+            weight, entries = weight + of_keys + of_values, ()
+        for key, part in entries:
+            if type(key) is str:
+                weight += key.__sizeof__()
+            elif type(key) not in SCALARS or (type(key) is int and key > _HUGE_INT):
+                keys[id(key)] = self.copy(key, memo)
+            kind = type(part)
+            if kind is str or (kind is int and part > _HUGE_INT):
+                weight += part.__sizeof__()
+            elif kind is dict and id(part) not in memo:
+                new[key] = self._copy_dict(part, memo)
+            elif kind not in SCALARS:
+                new[key] = self.copy(part, memo)
+        if keys:
+            entries = [(keys.get(id(key), key), part) for key, part in new.items()]
+            new.clear()
+            new.update(entries)
+        self.weight += weight
+        self.changeable = True
+        return new
+
     def _copy_parts(self, obj: Any, memo: dict[int, Any]) -> Any:
         kind: type = type(obj)
         copy = self.copy
@@ -188,11 +224,6 @@ class Copier:
         if kind is list:
             new = _remembered(obj, [], memo)
             new += [part if type(part) in _PLAIN else copy(part, memo) for part in obj]
-        elif kind is dict:
-            new = _remembered(obj, {}, memo)
-            for key, part in obj.items():
-                new_key = key if type(key) in _PLAIN else copy(key, memo)
-                new[new_key] = part if type(part) in _PLAIN else copy(part, memo)
         elif kind is types.FunctionType:
             # A function is shared, but what it has captured counts towards the weight.
             new = _remembered(obj, obj, memo)

@@ -303,6 +303,18 @@ def test_a_copy_is_what_another_task_would_get(value):
     assert repr(copy) == repr(pickle.loads(pickle.dumps(value)))
 
 
+def test_a_dict_has_copies_of_its_keys_in_their_order_and_may_hold_itself():
+    key, inner = Exception("equal only to itself"), {"n": 1}
+    value = {"a": inner, key: inner, (1, 2): [key]}
+    value["all"] = value
+    new = copy_of(value)
+    first, new_key, *rest = new
+    assert (first, rest) == ("a", [(1, 2), "all"])
+    assert new_key is new[1, 2][0] is not key
+    assert new["a"] is new[new_key] is not inner
+    assert new["all"] is new is not value
+
+
 def test_a_copy_keeps_what_its_parts_share():
     inner = []
     outer = copy_of({"a": inner, "b": (inner,)})

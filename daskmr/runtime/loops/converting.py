@@ -1,7 +1,7 @@
 """Turning a stream of rows into one of columns, where that pays.
 
 The first pairs are a sample. The stream stays as it was if they are all that there is, if they make
-no columns, or if a combining table would be quicker. Only after the sample is NumPy imported.
+no columns, or if rows would be quicker. Only after the sample is NumPy imported.
 """
 
 from __future__ import annotations
@@ -28,6 +28,8 @@ SAMPLE_PAIRS = 16_000
 _LEAST_PAIRS = 1000
 #: Pairs whose copies weigh more than this on average gain nothing from columns.
 _HEAVY_PAIR = 4096
+#: The same for pairs that hold dicts within dicts.
+_NESTED_PAIR = 1024
 #: The most batches that stay rows untried, after others have made no columns.
 _LONGEST_WAIT = 64
 #: Keys are few if the sample has this many pairs for each.
@@ -109,7 +111,7 @@ def in_columns(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -
     collector = Collector(memory.budget, ops.is_sum(following))
     rest = iter(_Collecting(stream.rows(), collector))
     sample, is_fair = _sample(rest, memory)
-    if is_fair and not _suits_a_table(sample, following):
+    if is_fair and not _suits_a_table(sample, following) and not _nests(sample[-1]):
         try:
             first = [each.columns() for each in sample]
         except Unsupported:
@@ -148,6 +150,14 @@ def _suits_a_table(sample: list[Collected], following: ops.Operator[Any]) -> boo
         return len(set(map(itemgetter(0), last))) < len(last) / _PAIRS_FOR_A_KEY
     except TypeError:
         return False
+
+
+def _nests(batch: Collected) -> bool:
+    """Tell whether values hold large, nested dicts, which cost more to convert than to pickle."""
+    _, value = next(iter(batch))
+    parts = value if type(value) in (tuple, list) else [value]
+    is_nested = any(type(part) is dict and dict in map(type, part.values()) for part in parts)
+    return is_nested and batch.weight > _NESTED_PAIR * len(batch)
 
 
 def _as_rows(batches: Iterable[Any]) -> Iterator[Any]:

@@ -61,6 +61,14 @@ def test_random_pairs_are_the_same_in_columns():
     assert converted > examples / 3
 
 
+@pytest.mark.parametrize("width", [1, 9])
+def test_large_nested_dicts_stay_rows(width):
+    def mapper(_, n):
+        yield n, {"user": {"id": n}, **{name: {"n": n} for name in "abcdefghi"[:width]}}
+
+    assert bool(same(Job().map(mapper).reduce(listed), range(300))[CONVERTED]) == (width == 1)
+
+
 def test_a_pair_is_taken_as_it_was_when_it_was_yielded():
     def mapper(_, count):
         row, inner = {"n": 0, "both": [0, "a"]}, []
