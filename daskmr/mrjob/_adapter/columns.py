@@ -9,7 +9,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from types import NoneType
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -211,18 +211,26 @@ def _has_spelled_keys(keys: Column) -> bool:
 
 
 def _json_order(values: Column, lengths: Array) -> Array:
-    """Sort groups of values by their JSON. A list is spelled whole only if its first item ties."""
-    if not isinstance(values, Tuples) or len(values.fields) == 1:
+    """Sort groups of values by their JSON. An item is spelled only if those before it tie."""
+    if not isinstance(values, Tuples):
         return sort_order(dumps(values), within=lengths)
-    parts = json_parts(first := values.fields[0])
-    strings = parts[1] if isinstance(first, Text) and len(first) else None
-    # Quotes decide nothing among strings of one length. With its comma, no item begins another.
-    is_even = isinstance(strings, Text) and strings.sizes.min() == strings.sizes.max()
-    order = Sorted(
-        cast(Text, strings) if is_even else glued([*parts, ","], len(first)), within=lengths
-    )
-    runs = np.diff(np.flatnonzero(order.is_first), append=len(values))
-    if len(places := np.flatnonzero((runs > 1).repeat(runs))):
-        tied, rest = order.rows.take(places), Tuples(values.fields[1:])
-        order.rows[places] = tied.take(sort_order(dumps(rest.take(tied)), within=runs[runs > 1]))
-    return order.rows
+    rows, places, runs = np.arange(len(values)), np.arange(len(values)), lengths
+    for number, field in enumerate(values.fields):
+        if not len(places):
+            break
+        tied = rows.take(places)
+        ending = "]" if number == len(values.fields) - 1 else ","
+        order = Sorted(_spelled(field.take(tied) if number else field, ending), within=runs)
+        rows[places] = tied.take(order.rows)
+        runs = np.diff(np.flatnonzero(order.is_first), append=len(places))
+        places, runs = places.compress((runs > 1).repeat(runs)), runs.compress(runs > 1)
+    return rows
+
+
+def _spelled(items: Column, ending: str) -> Text:
+    """Return strings that sort as the JSON of items does. With its ending, none begins another."""
+    parts = json_parts(items)
+    strings = parts[1] if isinstance(items, Text) else None
+    if isinstance(strings, Text) and strings.sizes.min() == strings.sizes.max():
+        return strings  # Quotes decide nothing among strings of one length.
+    return glued([*parts, ending], len(items))
