@@ -138,7 +138,9 @@ class _Job:
                 waiting = queued(self.name, str(given), cluster, self.observers)
             with waiting:
                 runner = _runner(options)
-        with keeping_markers(steps), runner.cleanup:
+        # A long listing is many objects too, which the collector would go through again and again.
+        calm = calm_collector() if runner.sizing.is_local else nullcontext()
+        with keeping_markers(steps), runner.cleanup, calm:
             if options.dashboard:
                 from daskmr.engine.cluster.dashboard import print_links
 
