@@ -335,7 +335,8 @@ class Buffer:
             offset, *others = self._by_rarity(needle)
             found = self.bytes[offset : offset + room] == needle[offset]
             share = self._shares[needle[offset]] if others else 0
-            while others and share > _FEW_PLACES:
+            # A scan for the last byte spares the comparison altogether.
+            while others and share > _FEW_PLACES / (1 if others[1:] else 4):
                 offset = others.pop(0)
                 found &= self.bytes[offset : offset + room] == needle[offset]
                 share *= self._shares[needle[offset]] ** 0.5  # The bytes of a word go together.

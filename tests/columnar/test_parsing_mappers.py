@@ -11,6 +11,7 @@ from tests.columnar.both_paths import same, same_and_compiled
 
 HEADER = r"""
 import csv, io, json, posixpath, re, string, zlib
+from collections import Counter
 from pathlib import Path
 from datetime import date, datetime, timedelta, timezone
 from urllib.parse import parse_qs, urlparse, urlsplit
@@ -119,6 +120,7 @@ def job_of(load, *body):
             "",
             "zlib.crc32(line.encode()), zlib.crc32(line[40:].encode()), len(line.encode('UTF8'))",
         ),
+        (LOG, "c = Counter(line[-3:]); del c['1']; del c['-']", "list(c.items()), c['-']"),
         (TRIPS, "rows = csv.reader(io.StringIO(line))", "[row[2] for row in rows]"),
         (
             LOG,

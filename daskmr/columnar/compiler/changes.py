@@ -239,10 +239,14 @@ class Changes(Assignments):
     def drop_field(self, name: str, key: ast.expr, scope: Scope) -> Node:
         """Translate ``del record[key]``, for a constant string, and return the item."""
         ir.literal(index := self.value(key, scope), str)
-        if not _is_record(name, scope):
+        if scope.owned.get(name) is Counter and scope.variables[name].op == "call":
+            entry, function = "Counter.__delitem__", _without_count
+        elif _is_record(name, scope):
+            entry, function = "operator.delitem", _without_item
+        else:
             raise Outside
         old = scope.variables[name]
-        self.check(new := operation(["operator.delitem"], _without_item, [old, index], {}))
+        self.check(new := operation([entry], function, [old, index], {}))
         self.bind(name, new, scope)
         return call(operator.getitem, old, index)
 
@@ -260,6 +264,11 @@ def _with_item(record: Any, key: str | int, value: Any) -> Any:
 
 def _without_item(record: Any, key: str) -> Any:
     (record := copy.copy(record)).pop(key)
+    return record
+
+
+def _without_count(record: Any, key: str) -> Any:
+    del (record := copy.copy(record))[key]
     return record
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from operator import or_
@@ -60,6 +61,16 @@ def without_item(column: Any, name: str) -> Any:
     return Without(column, name) if isinstance(column, Records) else _removed(column, name)
 
 
+def without_count(column: Any, name: str) -> Maps:
+    """Return the ``Counter``s as ``del row[name]`` leaves them. They need not have that key."""
+    return Maps(_other_entries(column, name), Counter)
+
+
+def _other_entries(column: Any, name: str) -> Any:
+    entries = iterated(as_maps(column).entries)
+    return filtered(entries, ~equals(fields_of(entries)[0].items, name))
+
+
 def _removed(column: Any, name: str) -> Column:
     """Return dicts that are not ``Records`` without a key that they all have."""
     parts: list[tuple[Array, Column]] = []
@@ -68,10 +79,7 @@ def _removed(column: Any, name: str) -> Column:
             fields = {key: field for key, field in zip(one.names, one.fields) if key != name}
             parts.append((rows, Dicts(tuple(fields), tuple(fields.values()))))
         else:
-            entries = iterated(as_maps(one).entries)
-            parts.append(
-                (rows, Maps(filtered(entries, ~equals(fields_of(entries)[0].items, name))))
-            )
+            parts.append((rows, Maps(_other_entries(one, name))))
     return merged(parts)
 
 

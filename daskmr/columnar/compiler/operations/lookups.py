@@ -60,6 +60,12 @@ kernel("operator.setitem", [RECORD, STRING, ANY], dict, later("changed_records.w
 kernel("operator.setitem", [LIST, POSITION, ANY], list, later("sequences.with_item"))
 kernel("operator.setitem", [LIST, INDEX, ANY], list, later("sequences.with_any_item"))
 kernel("operator.delitem", [RECORD, STRING], dict, later("changed_records.without_item"))
+kernel(
+    "Counter.__delitem__",
+    [Operand((Counter,)), STRING],
+    Counter,
+    later("changed_records.without_count"),
+)
 kernel("collections.Counter", [_LISTED], Counter, later("dicts.tallied"))
 kernel("collections.Counter", [_DICT], Counter, later("dicts.as_counters"))
 kernel("Counter.counts", [fixed(bool), ITERABLE], list, later("dicts.counts_in"))
