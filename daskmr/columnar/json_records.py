@@ -31,7 +31,7 @@ from weakref import WeakSet
 import msgspec
 import numpy as np
 
-from daskmr.columnar import BadRows, Unsupported, require
+from daskmr.columnar import BadRows, Unsupported, most_items, require, require_at_most
 from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
@@ -374,6 +374,13 @@ class JsonObjects(Records):
         lines = self._decoded.origin.lines
         are_few = lines and 2 * len(self) < len(lines.buffer.places(b"\n"))
         return from_values(self.tolist() if are_few else self._dicts(), fresh=True)
+
+    def names(self) -> Lists:
+        dicts = self._dicts()
+        require_at_most(
+            (lengths := lengths_of(dicts)).sum(), most_items(), "too many items to copy"
+        )
+        return Lists.of_lengths(from_values(_items(dicts)), lengths)
 
     def lengths(self) -> Array:
         return np.fromiter(map(len, self._dicts()), np.int64, len(self))

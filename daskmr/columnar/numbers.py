@@ -16,7 +16,7 @@ import numpy as np
 
 from daskmr.columnar import BadRows, Unsupported, only_if, require, require_rows
 from daskmr.columnar.buffer import Array
-from daskmr.columnar.columns import Nones, Tuples, type_of
+from daskmr.columnar.columns import Nones, Tuples, type_of, variants
 from daskmr.columnar.columns.shapes import with_nulls
 from daskmr.columnar.text import Text
 
@@ -271,8 +271,11 @@ def classified(test: str, column: Array) -> Array:
 
 def is_instance(column: Any, classes: Any) -> Array:
     """Return ``isinstance(row, classes)``."""
-    require(type_of(column) is not object, "values of several types")
-    return np.full(len(column), issubclass(type_of(column), classes))
+    found = np.empty(len(column), bool)
+    for rows, one in variants(column):
+        require(type_of(one) is not object, "values of several types")
+        found[rows] = issubclass(type_of(one), classes)
+    return found
 
 
 def widened(array: Array) -> Array:

@@ -25,6 +25,7 @@ from daskmr.columnar.columns import (
     Nones,
     Nullable,
     Objects,
+    as_maps,
     merged,
     repeated,
 )
@@ -94,6 +95,11 @@ class Records(ABC):
     def among_empty(self, rows: Array, size: int) -> Any:
         """Return a column of this ``size`` with these records in ``rows``, and ``{}`` elsewhere."""
         return _among(self, rows, size, {})
+
+    def names(self) -> Lists:
+        """Return ``list(row)``."""
+        entries: Any = as_maps(self.plain()).entries
+        return Lists(entries.items.fields[0], entries.starts, entries.ends)
 
     def lengths(self) -> Array:
         """Return ``len`` of each row."""

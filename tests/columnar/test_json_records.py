@@ -71,7 +71,22 @@ def seeks_none(_, post):
     yield post["place"] and post["place"]["city"] in parents, post["n"]
 
 
-@pytest.mark.parametrize("mapper", [or_empty, first_match, by_parent, seeks_none])
+def checks_types(_, post):
+    yield isinstance(post["place"], dict), isinstance(post["links"], (list, str))
+
+
+def names_fields(_, post):
+    for name in post:
+        yield name, list((post["place"] or {}).keys())
+
+
+def spells(_, post):
+    yield 0, json.dumps({"n": [post["n"], len(post["links"] or [])]}, separators=(",", ":"))
+
+
+@pytest.mark.parametrize(
+    "mapper", [or_empty, first_match, by_parent, seeks_none, checks_types, names_fields, spells]
+)
 def test_nulls_beside_objects_keep_a_mapper_in_columns(mapper, text, monkeypatch):
     rng, names = random.Random(0), ["a", "b", None]
 

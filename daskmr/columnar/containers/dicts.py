@@ -58,6 +58,8 @@ class Views:
 
     def as_lists(self) -> Lists:
         """Return ``list(row)``."""
+        if isinstance(self.dicts, Records):
+            return self.dicts.names()
         entries = as_maps(self.dicts).entries
         return entries if self.method == "items" else fields_of(entries)[self.method == "values"]
 
@@ -72,6 +74,8 @@ class Views:
 
 def view(method: str, column: Any) -> Views:
     """Return ``row.keys()``, ``row.values()`` or ``row.items()``."""
+    if method == "keys" and isinstance(column, Records):
+        return Views(column, method)
     dicts = converted(column)
     return Views(dicts if isinstance(dicts, Dicts) else as_maps(dicts), method)
 

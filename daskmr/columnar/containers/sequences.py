@@ -18,6 +18,7 @@ from daskmr.columnar.columns import (
     stacked,
     type_of,
 )
+from daskmr.columnar.tables import Records
 from daskmr.columnar.text import CodedText, Text, ramps
 from daskmr.core.classes import lazy_dataclass
 
@@ -41,6 +42,8 @@ def ranges(column: Any) -> Lists:
         return _characters(column)
     if hasattr(column, "as_lists"):
         return column.as_lists()  # type: ignore[no-any-return]
+    if isinstance(column, Records):
+        return column.names()
     if issubclass(type_of(column), dict):
         return fields_of(as_maps(column).entries)[0]
     return as_lists(column)

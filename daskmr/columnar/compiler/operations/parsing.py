@@ -26,7 +26,9 @@ from daskmr.columnar.compiler.operations.registry import (
 from daskmr.columnar.compiler.source import standard_name
 
 kernel("json.loads", [STR], object, deferred("json_records.loads"))
-kernel("json.dumps", [ANY], str, deferred("json_text.dumps"), ensure_ascii=fixed(bool))
+_SEPARATORS = fixed(tuple, where=[(",", ":"), (", ", ": ")].__contains__)
+_dumps = deferred("json_text.dumps")
+kernel("json.dumps", [ANY], str, _dumps, ensure_ascii=fixed(bool), separators=_SEPARATORS)
 
 _QUOTE = fixed(str, where='"'.__eq__)
 kernel("csv.reader", [LIST], list, deferred("csv_lines.reader"), delimiter=STRING, quotechar=_QUOTE)
