@@ -53,6 +53,11 @@ def from_values(values: Sequence[Any], *, fresh: bool = False, instances: bool =
     return _Converter(fresh, instances).column(values, 0, False)
 
 
+def from_alike(values: Sequence[Any]) -> Column:
+    """Do ``from_values`` for one or more values that are known to be of one type."""
+    return _Converter(False, False).of_one_type(values, 0, False)
+
+
 def numbers_of(values: Sequence[Any], kind: type) -> Array:
     """Return an array of ``values``, which are all of ``kind``: int, float or bool."""
     try:  # This is twice as quick as NumPy's own conversions.
@@ -85,9 +90,12 @@ class _Converter:
         if not values:
             return Nones(0)
         types = list(map(type, values))
-        kind = types[0]
-        if types.count(kind) < len(types):
+        if types.count(types[0]) < len(types):
             return self._by_shape(values, types, depth, in_list)
+        return self.of_one_type(values, depth, in_list)
+
+    def of_one_type(self, values: Sequence[Any], depth: int, in_list: bool) -> Column:
+        kind = type(values[0])
         if kind is str:
             # Only a string that occurs many times could be too much, and a sample shows that.
             sampled = sum(map(len, values[len(values) % _STRIDE :: _STRIDE]))

@@ -136,6 +136,8 @@ def _rebuilt(layout: Layout | None, lists: list[list[Any]]) -> Iterator[Pair]:
 def _column(shape: Shape, lists: Iterator[list[Any]], instances: bool) -> Any:
     from daskmr.columnar import columns
 
+    if shape is str or shape in NUMBERS:  # The loop has tested the type of each.
+        return columns.converting.from_alike(next(lists))
     if not isinstance(shape, Fields):
         return columns.from_values(next(lists), instances=instances)
     fields = tuple([_column(part, lists, instances) for part in shape.parts])
