@@ -155,6 +155,7 @@ def by_kernel(node: ir.Node, columns: list[Any], size: int, refuse: Refuse) -> A
     if (
         entry is None
         or any(map(_is_pythons, columns))
+        or any(map(_is_huge_int, node.args))
         or (has_instances and function not in _TESTS)
     ):
         if function is None and any(isinstance(one, Nones) for one in columns):
@@ -224,6 +225,11 @@ def field_of(node: ir.Node, columns: list[Any]) -> Any:
 
 def _is_pythons(column: Any) -> bool:
     return isinstance(column, Coded | Objects) and column.kind is not datetime.date
+
+
+def _is_huge_int(node: ir.Node) -> bool:
+    """Tell whether ``node`` is a constant int that no array of 64 bits holds."""
+    return node.op == "constant" and node.kind is int and not ir.is_plain(node.params[0])
 
 
 def _taken(column: Any, rows: Array) -> Any:
