@@ -156,6 +156,7 @@ def test_formats_with_other_operands(load, text, value):
 def test_python_makes_the_calls_that_have_a_constant_beyond_64_bits(load, text):
     values = "abs(n) & 0xFFFFFFFFFFFFFFFF, n < 2**64, (n + 2**64) % 7, '%d %s' % (10**30, line)"
     same_and_compiled(job_of(load, "n = len(line) - 50", f"yield n, ({values})"), text(LOG))
+    same(job_of(load, "n = 0", "for word in line.split(): n += 2**64", "yield line, n"), text(LOG))
 
 
 @pytest.mark.parametrize(

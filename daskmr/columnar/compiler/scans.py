@@ -70,7 +70,7 @@ class Scan:
         if self._names == {"add"} and type_of(self._terms) is float:
             with suppress(Unsupported):
                 return self._float_sums()
-        if self._names == {"add"} and type_of(self._terms) is type_of(self._initial) is int:
+        if self._names == {"add"} and _are_int_arrays(self._terms, self._initial):
             largest = magnitude(self._terms) * len(self._terms) + magnitude(self._initial)
             if largest < INT_LIMIT:
                 terms = Lists.of_lengths(self._terms, self._counts)
@@ -171,7 +171,7 @@ class Scan:
         terms = self._terms
         if type_of(terms) is bool and "set" not in self._names:
             terms = terms.astype(np.int64)
-        require(type_of(self._initial) is type_of(terms) is int, "values that are not ints")
+        require(_are_int_arrays(self._initial, terms), "values that are not ints")
         terms = np.append(self._initial, terms).take(self._order)
         require(magnitude(terms) * (int(self._counts.max()) + 1) < INT_LIMIT, "large ints")
         # The running total of all rows may wrap around, but its differences are still exact.
@@ -242,6 +242,11 @@ class Scan:
         if failed:
             self._refuse(np.array(failed), "a change of a variable that raises")
         return column_of(values).take(wanted.cumsum().take(places) - 1)
+
+
+def _are_int_arrays(*columns: Any) -> bool:
+    """Tell whether all ``columns`` hold ints of 64 bits. Larger ones are Python's objects."""
+    return all(isinstance(one, np.ndarray) and type_of(one) is int for one in columns)
 
 
 def _can_negate(initial: Any, terms: Any) -> bool:
