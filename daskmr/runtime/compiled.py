@@ -388,7 +388,8 @@ def _run_on_some(
     if is_kept.all():
         return evaluator.run(keys, values)
     rows = np.flatnonzero(is_kept)
-    some = evaluator.run(lambda: keys().take(rows), values.take(rows))
+    has_gaps = bool((np.diff(rows) > 1).any())
+    some = evaluator.run(lambda: keys().take(rows), values.take(rows), has_gaps)
     if some.deferred:
         some = some._replace(deferred=some.deferred.within(rows))
     return some._replace(origins=lambda: rows.take(some.origins()), refused=rows.take(some.refused))

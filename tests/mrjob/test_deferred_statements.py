@@ -17,6 +17,10 @@ import heapq
 from collections import Counter, defaultdict
 from mrjob.job import MRJob
 
+class Capped(Counter):
+    def __setitem__(self, key, count):
+        super().__setitem__(key, min(count, 5))
+
 class Totals(MRJob):
     def mapper_init(self):
         self.n, self.total, self.best = 0, 0.1, None
@@ -24,7 +28,7 @@ class Totals(MRJob):
         self.lists, self.heap, self.seen = defaultdict(list), [], []
         self.same, self.table = self.plain, {{"a": self.seen}}
         self.nested, self.grid = defaultdict(Counter), defaultdict(lambda: defaultdict(int))
-        self.tenths = defaultdict(lambda: [0.1, 0.7])
+        self.tenths, self.capped = defaultdict(lambda: [0.1, 0.7]), [Capped()]
 
     def mapper(self, _, line):
         word, number, *others = line.split()
@@ -37,7 +41,7 @@ class Totals(MRJob):
         yield word, n
 
     def mapper_final(self):
-        names = "n total best counts plain sums lists heap seen nested".split()
+        names = "n total best counts plain sums lists heap seen nested capped".split()
         yield None, repr([getattr(self, name) for name in names])
         yield None, repr([dict(self.grid), dict(self.tenths)])
 """
@@ -111,6 +115,22 @@ def test_a_change_to_the_instance_is_compiled(body, compare):
 )
 def test_ints_are_not_summed_before_they_are_added_to_a_float(body, compare):
     assert compare(body)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "self.n += 1 if n * n < 999 else n / 2**17",
+        "self.nested[0][0] += 1 if n * n < 999 else n / 2**17",
+        "if n * n > 999:\n    self.n += n / 2**17\nself.n += 1",
+    ],
+)
+def test_ints_are_not_summed_across_a_refused_record_that_adds_a_float(body, compare):
+    assert compare(body)
+
+
+def test_nested_counts_are_not_summed_into_a_class_of_the_users(compare):
+    assert compare("self.capped[0][n % 2] += n % 9 - 4")
 
 
 def test_sums_wait_over_many_batches_until_the_real_function_needs_them(compare, monkeypatch):

@@ -211,8 +211,9 @@ class Calls(Expressions):
         if len(args) == 1 and (record := records.rebuilt(name, args[0], named)):
             self.check(args[0])
             return record
-        if standard.only_iterates(name or getattr(function, "__name__", "")):
-            args = list(map(listed, args))
+        if standard.only_iterates(name := name or getattr(function, "__name__", "")):
+            count = standard.iterated_count(name, len(args))
+            args = [*map(listed, args[:count]), *args[count:]]
         node = call(function, *args, **named)
         return iterator(node) if is_lazy(function) else node
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import ast
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import repeat
 from types import FunctionType
@@ -52,11 +51,14 @@ class Deferred(NamedTuple):
         return self._replace(rows=rows.take(self.rows), additions=additions)
 
 
-def in_turn(met: Sequence[tuple[Site, Tuples]], order: Array, origins: Array) -> Deferred:
+def in_turn(
+    met: Sequence[tuple[Site, Tuples]], order: Array, origins: Array, has_gaps: bool
+) -> Deferred:
     """Return the calls for the statements that were ``met``, each with its operands.
 
     The rows of those are numbered end to end. ``order`` has the numbers of the rows that count, as
-    Python would come to them, and ``origins`` the input row of each.
+    Python would come to them, and ``origins`` the input row of each. ``has_gaps`` says that the
+    real function will have records in between.
     """
     turn_of = np.full(sum(len(operands) for _, operands in met), -1)
     turn_of[order] = np.arange(len(order))
@@ -75,6 +77,9 @@ def in_turn(met: Sequence[tuple[Site, Tuples]], order: Array, origins: Array) ->
         if may_sum and site.is_held and sum(other is site for other, _ in met) == 1:
             additions.append(Additions(site, Tuples(tuple(fields)), origins.take(own.take(rows))))
             continue
+        may_sum &= site.is_integral or not has_gaps
+        # The keys 1 and 1.0 are one group, but only the first is an index of a list.
+        may_sum &= not any(isinstance(field, Mixed) for field in fields)
         if may_sum and has_only_ints(site.total):
             firsts, fields = _summed(fields)
             rows = rows.take(firsts)
@@ -91,13 +96,12 @@ def in_turn(met: Sequence[tuple[Site, Tuples]], order: Array, origins: Array) ->
 def _adds_ints(site: Site, operands: Tuples) -> bool:
     """Tell whether the amounts are ints, and so is what a new key starts from."""
     *fields, _ = operands.fields
-    amounts = fields[-1:] if isinstance(site.statement, ast.AugAssign) else fields[1:] or fields
-    return site.adds and all(type_of(field) is int for field in amounts)
+    return site.adds and all(type_of(field) is int for field in site.amounts(fields))
 
 
 def has_only_ints(total: Any, depth: int = 2) -> bool:
     """Tell whether ``total`` is an int, or its items and theirs are, and it makes no others."""
-    if not depth or not isinstance(total, dict | list):
+    if not depth or type(total) not in (dict, defaultdict, Counter, OrderedDict, list):
         return type(total) is int
     if not _makes_ints(getattr(total, "default_factory", None)):
         return False

@@ -55,11 +55,18 @@ class Site:
     adds: bool = False
     #: Whether it cannot fail and is the only use of its dict, so that it can wait for many batches.
     is_held: bool = False
+    #: Whether all that is added to its attribute is sure to be ints, in the real function too.
+    is_integral: bool = False
 
     @property
     def attribute(self) -> str:
         """The name of the first attribute. An addition has no other."""
         return self.attributes[0].attr
+
+    def amounts(self, operands: list[Any]) -> list[Any]:
+        """Return those of an addition's operands that it adds, or that a new key starts from."""
+        is_augmented = isinstance(self.statement, ast.AugAssign)
+        return operands[-1:] if is_augmented else operands[1:] or operands
 
     @property
     def total(self) -> Any:
@@ -121,7 +128,7 @@ class Deferring:
         if syntax.has([statement], *_BARRED) or any(map(syntax.bound_by, ast.walk(statement))):
             raise Outside
         site = Site(statement, scope, {}, self._state_in([statement], scope), [])
-        operands: list[Node] = []
+        operands, written = list[Node](), list[ast.expr]()
         numbers: dict[str, int] = {}
         rewritten: dict[int, Any] = {}
 
@@ -131,6 +138,7 @@ class Deferring:
             elif isinstance(node, ast.expr) and self._is_operand(node, scope):
                 if (number := numbers.setdefault(ast.dump(node), len(numbers))) == len(operands):
                     operands.append(self._operand(node, scope))
+                    written.append(node)
                     site.are_borrowed.append(True)
                 site.are_borrowed[number] &= is_borrowed
                 rewritten[id(node)] = ast.copy_location(ast.Name(f"_{number}", ast.Load()), node)
@@ -153,6 +161,7 @@ class Deferring:
         as_s = {id(one): ast.Name("S", ast.Load()) for one in site.attributes}
         shape = ast.dump(copy.deepcopy(statement, rewritten | as_s)).replace("Store", "Load")
         site.adds = shape in _ADDITIONS and len({one.attr for one in site.attributes}) == 1
+        site.is_integral = all(_is_int(amount, scope) for amount in site.amounts(written))
         if is_tried:
             is_keyed = len(operands) > 1
             operands[is_keyed:] = map(_number, operands[is_keyed:])
@@ -190,8 +199,10 @@ class Deferring:
             others = [value for other, value in objects.items() if other != name]
             if handlers.is_read(root, scope) or holds(others, objects[name]):
                 raise scope.refuse(root, f"it both changes and reads `{ast.unparse(root)}`")
+        with_floats = {site.attribute for site in self._sites if not site.is_integral}
         for site in self._sites:
             site.adds &= site.attribute not in seen
+            site.is_integral = site.attribute not in with_floats
             uses = [one.attr for one in self._state_in([site.scope.tree], site.scope)]
             is_alone = sum(other.attribute == site.attribute for other in self._sites) == 1
             if site.adds and is_alone and uses.count(site.attribute) == len(site.attributes):
@@ -225,6 +236,19 @@ def _harmless(function: Any) -> Any:
     if not is_mutator and not standard.is_pure(function):
         raise Outside
     return function
+
+
+def _is_int(node: ast.expr | None, scope: Scope) -> bool:
+    """Tell whether the syntax shows that ``node`` gives an int, even after an ``except`` clause."""
+    if isinstance(node, ast.Name):
+        updates = (one.target for one in ast.walk(scope.tree) if isinstance(one, ast.AugAssign))
+        sources = syntax.sources([scope.tree]).get(node.id, [None])
+        return node.id not in map(syntax.name_of, updates) and all(
+            not isinstance(one, ast.Name) and _is_int(one, scope) for one in sources
+        )
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+        return node.func.id in ("int", "len") and scope.is_standard(node.func)
+    return isinstance(node, ast.Constant) and type(node.value) is int
 
 
 def _number(node: Node) -> Node:

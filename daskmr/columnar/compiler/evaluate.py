@@ -96,15 +96,18 @@ class Evaluator:
         #: The most rows that any frame of the last batch had.
         self.most_rows = 0
 
-    def run(self, keys: Callable[[], Column], values: Any) -> Outcome:
-        """Return what the records give. May raise ``Unsupported``, for the whole batch."""
+    def run(self, keys: Callable[[], Column], values: Any, has_gaps: bool = False) -> Outcome:
+        """Return what the records give. May raise ``Unsupported``, for the whole batch.
+
+        ``has_gaps`` says that records between these have been left to the real function.
+        """
         outer = budget.set(self._memory)
         try:
-            return self._run(keys, values)
+            return self._run(keys, values, has_gaps)
         finally:
             budget.reset(outer)
 
-    def _run(self, keys: Callable[[], Column], values: Any) -> Outcome:
+    def _run(self, keys: Callable[[], Column], values: Any, has_gaps: bool) -> Outcome:
         for kind in classes_in(values):
             require(self._is_data(kind), f"a {kind.__name__}, whose methods may not be pure")
         values = replaced(values, JsonLines, JsonLines.decoded)
@@ -142,8 +145,9 @@ class Evaluator:
             require(changeables(pairs.values) < 2, "a value that may hold one object twice")
         counters = self._counters(self._kept(output[ir.Count], top)[0])
         order, rows = self._kept(output[ir.Defer], top)
-        deferred = in_turn(self._met, order, rows()) if len(order) else None
         refused = np.flatnonzero(self._are_refused)
+        has_gaps |= bool(len(refused))
+        deferred = in_turn(self._met, order, rows(), has_gaps) if len(order) else None
         return Outcome(pairs, origins, refused, self._reason, counters, deferred)
 
     def _kept(self, emissions: list[Emission], top: Frame) -> tuple[Any, Callable[[], Array]]:

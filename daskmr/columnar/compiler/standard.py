@@ -91,6 +91,14 @@ _ITERATING = frozenset(
     | {"mean", "fmean", "median", "mode", "variance", "pvariance", "stdev", "pstdev"}
     | {"union", "intersection", "difference", "issubset", "issuperset", "isdisjoint"}
 )
+_ITERATED_COUNTS = {
+    "repeat": 0,
+    "sum": 1,
+    "fromkeys": 1,
+    "contains": 1,
+    "DictReader": 1,
+    "reduce": 2,
+}
 #: The methods of data that change it.
 MUTATORS = frozenset(
     {"append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "add", "discard"}
@@ -125,6 +133,12 @@ def full_name(function: Any) -> str:
 def only_iterates(name: str) -> bool:
     """Tell whether the function or method of this name takes an iterator as it takes a list."""
     return not _ITERATING.isdisjoint(name.split("."))
+
+
+def iterated_count(name: str, given: int) -> int:
+    """Return how many of its ``given`` arguments such a function iterates. It may keep the rest."""
+    name = name.rpartition(".")[2]
+    return 0 if name in ("min", "max") and given > 1 else _ITERATED_COUNTS.get(name, given)
 
 
 def is_pure_module(name: str) -> bool:

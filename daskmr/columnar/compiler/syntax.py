@@ -6,7 +6,12 @@ import ast
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from daskmr.columnar.compiler.standard import MUTATING_FUNCTIONS, MUTATORS, only_iterates
+from daskmr.columnar.compiler.standard import (
+    MUTATING_FUNCTIONS,
+    MUTATORS,
+    iterated_count,
+    only_iterates,
+)
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 #: The functions and methods whose result is a new object, or one that cannot change.
@@ -25,8 +30,6 @@ _DRAINS = frozenset(
     {"list", "tuple", "set", "frozenset", "dict", "Counter", "sorted", "sum", "min", "max", "join"}
     | {"extend", "update", "mean", "median", "fsum", "nlargest", "nsmallest"}
 )
-#: The calls that may keep or return their later arguments, with the number of the others.
-_STARTING_FROM = {"sum": 1, "fromkeys": 1, "reduce": 2}
 
 IsStandard = Callable[[ast.expr], bool]
 
@@ -269,12 +272,13 @@ def borrowed(tree: ast.AST, is_standard: IsStandard) -> set[ast.AST]:
                     continue
                 if isinstance(callee, ast.Attribute):
                     found.add(callee.value)
-                is_choice = name in ("min", "max") and len(args) > 1
                 reads = name in (*_VIEWS, "len", "bool", "mean", "median", "nlargest", "nsmallest")
                 if name in MUTATING_FUNCTIONS:
                     found.update(args[:1])
-                elif (reads or only_iterates(name)) and name != "iter" and not is_choice:
-                    found.update(args[: _STARTING_FROM.get(name)] if is_standard(callee) else ())
+                elif (reads or only_iterates(name)) and name != "iter":
+                    found.update(
+                        args[: iterated_count(name, len(args))] if is_standard(callee) else ()
+                    )
                     keys = (one.value for one in node.keywords if name not in _VIEWS)
                     found.update(key.value for key in keys if isinstance(key, ast.Attribute))
     return found
