@@ -90,4 +90,16 @@ SETS = {
         "access_review": ("auth.log", 3.6),
         "stock_classes": ("shop", 2.2),
     },
+    "everyday-7": {
+        "rate_limits": ("web.log", 0.6),
+        "principal_axes": ("points.txt", 0.6),
+        "word_pieces": ("articles.tsv", 0.15),
+        "service_map": ("spans.jsonl", 0.5),
+        "market_shares": ("flights.csv", 1.4),
+        "peptides": ("reads.fasta", 0.2),
+        "market_betas": ("ticks.csv", 2.6),
+        "attribution": ("events.jsonl", 0.7),
+        "communities": ("edges.txt", 0.25),
+        "api_inventory": ("app.log", 0.9),
+    },
 }
