@@ -35,7 +35,7 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def untimed(monkeypatch):
     """In this process, the speed of a busy machine does not decide which path a test takes."""
-    monkeypatch.setattr("daskmr.runtime.path_choice.UNTIMED_SECONDS", float("inf"))
+    monkeypatch.setattr("daskmr.runtime.compiled.path_choice.UNTIMED_SECONDS", float("inf"))
     monkeypatch.setattr("daskmr.engine.balancing.SLOW_SECONDS", float("inf"))
 
 

@@ -228,7 +228,7 @@ def _warm_up(given: dict[str, Any]) -> None:
 
     modules = ["daskmr.mrjob._adapter.programs.running"]
     if given["reducer"] or given["combiner"]:
-        modules += ["daskmr.mrjob._adapter.programs.sorting", "daskmr.runtime.sort_columns"]
+        modules += ["daskmr.mrjob._adapter.programs.sorting", "daskmr.runtime.columns.sort_columns"]
     count = given["workers"] or pool.core_count()
     with explaining():
         pool.warm_up(min(count, given["partitions"] or count), modules)

@@ -1,31 +1,15 @@
 """Batches as columns, with kernels that give Python's answer for a whole batch at once.
 
-- Types of column: read ``columns`` first. Strings are in ``text``, over a ``buffer``. ``producing``
-  has ``Columns``, a batch of pairs, and ``tables`` has the records of Arrow's tables.
-- Kernels: the methods of ``Text``, and ``strings``, ``numbers``, ``times``, ``formatting``,
-  ``splitting`` and ``containers``.
-- Kernels for notations: ``csv_lines``, ``json_records``, ``json_text``, ``urls``, ``time_parsing``
-  with ``time_formats``, and ``regexes`` with ``patterns``, ``matching`` and ``match_objects``.
-- Comparing rows: ``hashing``, ``keys`` and ``ranking``.
-- Shuffling pairs: ``grouping``, ``ordering``, ``joining`` and ``storing``.
-- Aggregates: ``folds`` and ``sketches`` for groups, ``totals`` and ``accumulators`` for a table.
-- ``compiler`` turns callbacks into kernel calls. ``equivalents`` speeds up Python's own calls.
+Read ``columns`` first, which has the types of column. ``comparing`` tells which rows are equal, and
+their order. ``kernels`` does Python's operations, and ``compiler`` turns callbacks into calls of
+those. ``shuffling`` groups, sorts and joins pairs, and ``aggregates`` folds them.
 
 Importing this package is free. Its modules import NumPy, so only a task that needs them loads them.
 """
 
 from contextvars import ContextVar
-from importlib import import_module
-from importlib.util import find_spec
 from math import inf
 from typing import Any
-
-
-def __getattr__(name: str) -> Any:
-    """Import a module of kernels when one of the compiler's operations first uses it."""
-    if name.startswith("_") or not find_spec(f"{__name__}.{name}"):
-        raise AttributeError(name)
-    return import_module(f"{__name__}.{name}")
 
 
 class Unsupported(Exception):

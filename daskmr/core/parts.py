@@ -1,7 +1,7 @@
 """Parts of a partition. A task can stop between two records, and leave the rest to further tasks.
 
 A partition's input is measured by *positions*, which rise from 0 and are the same whenever it is
-read (see ``runtime/gates.py``). A part is the input between two of them.
+read (see ``runtime/parts/gates.py``). A part is the input between two of them.
 """
 
 from __future__ import annotations

@@ -16,7 +16,7 @@ from daskmr.core.metrics import JobMetrics, Observer, ProgressUpdate
 from daskmr.engine.spooling import temporary_folder
 from daskmr.errors import JobError
 from daskmr.io.files.opening import TouchedInput
-from daskmr.runtime.heartbeat import Board, Heartbeat
+from daskmr.runtime.watching.heartbeat import Board, Heartbeat
 from daskmr.serialize.inspection import is_installed
 
 if TYPE_CHECKING:

@@ -71,7 +71,7 @@ def plan_for(
         for stage in compile_stages(stages, record, apart=options.checkpoint is not None)
     ]
     if explaining:
-        from daskmr.runtime.trial import with_verdicts
+        from daskmr.runtime.compiled.trial import with_verdicts
 
         stages = with_verdicts(stages, sources)
     return Plan(stages, sources, is_large)
@@ -88,7 +88,7 @@ def worker_modules(given: object, sink: Sink | None, compiles: bool) -> list[str
     modules = list(given.modules()) if isinstance(given, Source) else []
     modules += [type(sink).__module__] if sink else []
     if compiles:
-        modules += ["daskmr.runtime.compiled", "daskmr.runtime.hash_columns"]
+        modules += ["daskmr.runtime.compiled.running", "daskmr.runtime.columns.hash_columns"]
     # Those of the user's are imported later, with the script's settings.
     return [name for name in modules if name.startswith("daskmr.")]
 

@@ -80,8 +80,8 @@ def column_array(column: Column) -> pa.Array | None:
 
     from daskmr.columnar.columns import Coded, Dicts, Lists, Moments, Nones, Nullable
     from daskmr.columnar.columns.moments import DAY
-    from daskmr.columnar.formatting import glued
-    from daskmr.columnar.text import Text
+    from daskmr.columnar.columns.text import Text
+    from daskmr.columnar.kernels.formatting import glued
 
     def built(kind: pa.DataType, *parts: Any, children: Any = None) -> pa.Array:
         buffers = [None, *map(pa.py_buffer, parts)]

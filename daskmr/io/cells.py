@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
-from daskmr.columnar.buffer import Array, Buffer
 from daskmr.columnar.columns import (
     Coded,
     Column,
@@ -23,9 +22,10 @@ from daskmr.columnar.columns import (
     Nullable,
     Tuples,
 )
-from daskmr.columnar.formatting import Part, digits, floats_spelled, glued, has_exponent
-from daskmr.columnar.json_text import json_parts
-from daskmr.columnar.text import Text
+from daskmr.columnar.columns.buffer import Array, Buffer
+from daskmr.columnar.columns.text import Text
+from daskmr.columnar.kernels.formatting import Part, digits, floats_spelled, glued, has_exponent
+from daskmr.columnar.kernels.json_text import json_parts
 from daskmr.io.writers import cell
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns.buffer import Array
 from daskmr.core.records import Pair
 from daskmr.errors import shorten
 from daskmr.io.columns import is_missing
@@ -17,7 +17,7 @@ from daskmr.io.naming import Naming
 from daskmr.io.writers import Batch, converted
 
 if TYPE_CHECKING:
-    from daskmr.columnar.producing import Columns
+    from daskmr.columnar.columns.producing import Columns
 
 #: Equal values of these types are spelled alike, which is not so for 0.0 and -0.0.
 _SPELLED_ALIKE = frozenset({str, bool, int, date})
@@ -71,7 +71,7 @@ class Folders:
     def _number_columns(self, pairs: Columns) -> Array:
         """Number the rows with the kernels for keys. Python sees one row of each new folder."""
         from daskmr.columnar.columns import Tuples, type_of, variants
-        from daskmr.columnar.keys import KeyNumbers, grown
+        from daskmr.columnar.comparing.keys import KeyNumbers, grown
 
         table = self._naming.table_of_columns(pairs, self._columns)
         kinds = {type_of(shape) for column in table.values() for _, shape in variants(column)}

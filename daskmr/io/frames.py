@@ -123,7 +123,7 @@ def stored_frame(blocks: Sequence[Block], naming: Naming = _UNNAMED) -> pd.DataF
     """Do what ``to_frame`` does with no pair made, if the blocks have the same named columns."""
     if not any(block.in_columns for block in blocks):
         return None
-    from daskmr.columnar.storing import load_columns
+    from daskmr.columnar.shuffling.storing import load_columns
 
     batches = (load_columns(block) if block.in_columns else load(block) for block in blocks)
     tables: list[Any] = [converted(b, naming.table, naming.table_of_columns) for b in batches]
@@ -136,7 +136,7 @@ def _joined(parts: list[Any]) -> pd.Series[Any]:
     """Return one Series of some lists and columns."""
     import pyarrow as pa
 
-    from daskmr.columnar.text import Text
+    from daskmr.columnar.columns.text import Text
     from daskmr.io.arrow import column_array, plain_array
 
     if all(isinstance(part, np.ndarray) and part.dtype == parts[0].dtype for part in parts):

@@ -19,7 +19,7 @@ from daskmr.io.columns import as_dicts
 
 if TYPE_CHECKING:
     from daskmr.columnar.columns import Column
-    from daskmr.columnar.producing import Columns
+    from daskmr.columnar.columns.producing import Columns
 
 #: One column's name, ``None`` for no column, or one of these for each item of a tuple.
 Names: TypeAlias = "str | Sequence[Names] | None"

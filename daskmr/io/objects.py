@@ -18,7 +18,7 @@ from daskmr.memory.batches import batched
 from daskmr.memory.blocks import Block, Store, fit_to_travel, inlined, load, stream
 
 if TYPE_CHECKING:
-    from daskmr.columnar.producing import Columns
+    from daskmr.columnar.columns.producing import Columns
 
 
 @lazy_dataclass
@@ -77,7 +77,7 @@ class BlockSplit(Split):
             stop = min(block.length, skip + self.length - done)
             start = None if self.start is None else self.start + done
             if block.in_columns:
-                from daskmr.columnar.storing import between, load_columns
+                from daskmr.columnar.shuffling.storing import between, load_columns
 
                 yield _ColumnBatch(between(load_columns(block), skip, stop), start)
             else:

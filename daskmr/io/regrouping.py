@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskmr.columnar.buffer import Array, Buffer
+from daskmr.columnar.columns.buffer import Array, Buffer
 from daskmr.io.writers import EncodedRows
 from daskmr.memory.blocks import Store, Stored, fetch
 from daskmr.memory.budget import TaskMemory

@@ -20,7 +20,7 @@ from daskmr.io.files.compression import CODECS, open_codec
 from daskmr.io.naming import Naming
 
 if TYPE_CHECKING:
-    from daskmr.columnar.producing import Columns
+    from daskmr.columnar.columns.producing import Columns
 
 T = TypeVar("T")
 Batch: TypeAlias = "list[Pair] | Columns"

@@ -20,7 +20,7 @@ _LAYOUT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}"
 
 
 def _is_in_debugger(thread: int) -> bool:
-    from daskmr.runtime.profiling import frame_of
+    from daskmr.runtime.watching.profiling import frame_of
 
     frames = traceback.walk_stack(frame_of(thread))
     return any(frame.f_globals.get("__name__") == "bdb" for frame, _ in frames)

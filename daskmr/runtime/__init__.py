@@ -3,13 +3,11 @@
 Read ``task`` first. It lists the function that does each operator, and chains those functions by
 the streams of ``streams``. ``spec`` has what they are given, and ``calls`` calls the user's code.
 
-- Operators: ``mapping``, ``frames``, ``combining`` with ``combine_policy``, ``reducing`` with
-  ``group_calls``, ``joining`` with ``join_filter``, ``ranking``, ``shuffle_read`` and ``writing``.
-  The ``*_columns`` modules have their code for columns.
-- Compiled callbacks: ``compiled``, with ``arguments``, ``refused``, ``backlog``, ``path_choice``
-  and ``keyed``. ``trial`` and ``effects`` try them in the driver, for ``explain``.
-- Other callbacks: ``loops`` splices them, and ``tries`` follows a mapper's policy.
-- Stopping early: ``stopping``, ``gates`` and ``lookout``.
-- Watching: ``heartbeat``, ``profiling`` and ``trail``.
-- Checkpoints: ``saving`` and ``look_ups``. Bad records: ``rejecting``.
+- Operators: ``mapping`` with ``handing_over``, ``frames``, ``combining`` with ``combine_policy``,
+  ``reducing`` with ``group_calls``, ``joining`` with ``join_filter``, ``ranking``, ``shuffle_read``
+  and ``writing``. ``columns`` has their code for columns.
+- Callbacks: ``compiled`` runs those that are compiled, ``loops`` splices the others, and ``tries``
+  follows a mapper's policy.
+- Around a task: ``parts`` stops it early, ``watching`` tells of its progress, ``saving`` keeps it
+  in a checkpoint, and ``rejecting`` takes its bad records.
 """

@@ -97,7 +97,7 @@ def _without_our_frames(error: BaseException) -> BaseException:
     frame = frames
     while frame and (called := frame.tb_next):
         # A quicker equivalent stands between the user's code and the standard function.
-        if called.tb_frame.f_globals.get("__name__") == "daskmr.columnar.equivalents":
+        if called.tb_frame.f_globals.get("__name__") == "daskmr.columnar.compiler.equivalents":
             frame.tb_next = called.tb_next
         else:
             frame = called

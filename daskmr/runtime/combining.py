@@ -284,7 +284,7 @@ def _groups(step: Step, stream: Stream, memory: TaskMemory) -> Stream:
 
     if not stream.has_columns:
         return Stream(on_rows(stream))
-    from daskmr.runtime.combine_columns import in_groups
+    from daskmr.runtime.columns.combine_columns import in_groups
 
     return Stream(in_groups(stream, memory, attrgetter("batches"), on_rows), has_columns=True)
 
@@ -304,7 +304,7 @@ def call_combiner(operator: ops.CallCombiner, stream: Stream, attempt: Attempt) 
         if step.role == "distinct":  # Only the keys matter, and the table has copies of those.
             return Stream(_Combining(_Counts, step, stream, memory, iter, iter).lists())
         return Stream(on_rows(stream))
-    from daskmr.runtime.combine_columns import in_groups, totalled
+    from daskmr.runtime.columns.combine_columns import in_groups, totalled
 
     def on_groups(groups: Stream) -> Iterable[Any]:
         return _called(operator, groups, attempt).batches
@@ -334,7 +334,7 @@ def _called(operator: ops.CallCombiner, groups: Stream, attempt: Attempt) -> Str
 
     if not operator.compiled:
         return on_rows([operator], groups)
-    from daskmr.runtime import compiled
+    from daskmr.runtime.compiled import running as compiled
 
     return compiled.call([operator], operator.compiled, groups, attempt, on_rows)
 
@@ -357,12 +357,12 @@ def partial_fold(operator: ops.PartialFold, stream: Stream, attempt: Attempt) ->
 
     if not stream.has_columns:
         return Stream(on_rows(stream))
-    from daskmr.columnar import folds
-    from daskmr.runtime.combine_columns import each_group, in_groups, totalled
+    from daskmr.columnar.aggregates import folds
+    from daskmr.runtime.columns.combine_columns import each_group, in_groups, totalled
 
     kernel: Callable[[Any], Any] = partial(folds.summarised, fold)
     if operator.summary:
-        from daskmr.runtime.compiled import as_kernel
+        from daskmr.runtime.compiled.running import as_kernel
 
         kernel = as_kernel(operator.summary, memory)
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.columns import Coded, Column, Tuples, from_values, repeated
-from daskmr.columnar.numbers import widened
-from daskmr.columnar.producing import Columns
-from daskmr.columnar.tables import from_arrow
+from daskmr.columnar.columns.producing import Columns
+from daskmr.columnar.kernels.numbers import widened
+from daskmr.columnar.kernels.tables import from_arrow
 from daskmr.core.context import current
 from daskmr.core.records import Pair, RecordBatch
 from daskmr.errors import shorten

@@ -16,7 +16,7 @@ from daskmr.core.records import ATOMS, Pair
 from daskmr.memory.copying import Copier, is_constant
 from daskmr.memory.spilled import SpilledValues
 from daskmr.plan.steps import Map, Step
-from daskmr.runtime.effects import only_reads
+from daskmr.runtime.compiled.effects import only_reads
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
 from daskmr.serialize.inspection import CachedFunction

@@ -49,7 +49,7 @@ class _Filter:
                 kept = list(compress(batch, map(self._hashes.__contains__, hashes)))
                 return with_weight(kept, weigh(batch) * len(kept) // len(batch))
             return batch
-        from daskmr.columnar.hashing import column_hashes
+        from daskmr.columnar.comparing.hashing import column_hashes
 
         [rows] = self._table.take(column_hashes(batch.keys) % len(self._table)).nonzero()
         return batch._make(column.take(rows) for column in batch)

@@ -263,7 +263,7 @@ def hash_join(
     """Join the groups ``found`` in the buckets of both sides, or a share of them."""
     joiner = Joiner(step)
     if has_columns:
-        from daskmr.runtime.join_columns import joined
+        from daskmr.runtime.columns.join_columns import joined
 
         return Stream(joined(joiner, found, attempt.memory), has_columns=True)
     batches = (joiner.joined(left, right, share) for (left, right), share in found)
@@ -274,7 +274,7 @@ def broadcast_join(operator: ops.BroadcastJoin, stream: Stream, attempt: Attempt
     """Join each pair with the table that another stage has made."""
     joiner = Joiner(operator.step, blocks_of(attempt.broadcasts[operator.reads[0]] or ()))
     if stream.has_columns:
-        from daskmr.runtime.join_columns import looked_up
+        from daskmr.runtime.columns.join_columns import looked_up
 
         return looked_up(joiner, stream, attempt.memory)
     pairs = joiner.looked_up(stream.pairs(), stream.locate)
@@ -291,7 +291,7 @@ def number_pairs(operator: ops.NumberPairs, stream: Stream, attempt: Attempt) ->
                 yield ((key, (at, key, value)) for at, (key, value) in enumerate(batch, first))
                 first += len(batch)
             else:
-                from daskmr.runtime.join_columns import numbered
+                from daskmr.runtime.columns.join_columns import numbered
 
                 yield numbered(batch, first)
                 first += len(batch.keys)
@@ -306,7 +306,7 @@ def key_by_position(operator: ops.KeyByPosition, stream: Stream, attempt: Attemp
 
     def rekeyed(batch: Any) -> Any:
         if isinstance(batch, tuple):
-            from daskmr.runtime.join_columns import keyed_by_position
+            from daskmr.runtime.columns.join_columns import keyed_by_position
 
             if pairs := keyed_by_position(batch[1], only_filters):
                 return pairs

@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import chain, count
 from typing import Any
 
-from daskmr import columnar
+from daskmr.columnar import Unsupported, require
 from daskmr.core.context import current
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.spilled import SpilledValues
@@ -30,13 +30,16 @@ def number_keys(operator: ops.NumberKeys, stream: Stream, attempt: Attempt) -> S
         return combining.number_keys(operator, stream, attempt)
     import numpy as np
 
+    from daskmr.columnar.columns import Tuples
+    from daskmr.columnar.columns.producing import Columns
+
     def batches() -> Iterator[Any]:
-        position, columns = current().first_position, columnar.producing.Columns
+        position = current().first_position
         for batch in stream.batches:
-            if isinstance(batch, columns):
+            if isinstance(batch, Columns):
                 start, position = position, position + len(batch.keys)
-                values = columnar.columns.Tuples((np.arange(start, position), batch.values))
-                yield columns(batch.keys, values)
+                values = Tuples((np.arange(start, position), batch.values))
+                yield Columns(batch.keys, values)
                 continue
             for pairs in Stream([batch]).lists(attempt.memory.budget):
                 numbered = zip(count(position), pairs)
@@ -59,7 +62,7 @@ def group_and_rank(operator: ops.GroupAndRank, attempt: Attempt) -> Stream:
     def ranked(batch: Any) -> Any:
         if not isinstance(batch, tuple):
             return of_rows(batch)
-        with suppress(columnar.Unsupported):
+        with suppress(Unsupported):
             return _ranked_columns(batch, order)
         return of_rows(Stream([batch], has_columns=True).pairs())
 
@@ -78,12 +81,14 @@ def _unnumbered(key: Any, pieces: Any, memory: TaskMemory) -> Group:
 
 
 def _ranked_columns(groups: Any, order: Any) -> Any:
-    tuples, (keys, values) = columnar.columns.Tuples, groups
+    from daskmr.columnar.columns import Tuples
+
+    keys, values = groups
     if isinstance(order, Rank):
-        return groups._replace(keys=tuples((order.of_column(keys), keys)))
+        return groups._replace(keys=Tuples((order.of_column(keys), keys)))
     pieces = values.items
-    is_numbered = order == "seen" and isinstance(pieces, tuples) and len(pieces.fields) == 2
-    columnar.require(is_numbered, "ranks that Python must find")
+    is_numbered = order == "seen" and isinstance(pieces, Tuples) and len(pieces.fields) == 2
+    require(is_numbered, "ranks that Python must find")
     positions, items = pieces.fields
-    keys = tuples((positions.take(values.starts), keys))
+    keys = Tuples((positions.take(values.starts), keys))
     return groups._replace(keys=keys, values=replace(values, items=items))

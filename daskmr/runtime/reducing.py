@@ -90,8 +90,8 @@ def _presorted(
         yield from zip(groups.rows(), repeat(not step.sort_values))
         return
     from daskmr.columnar import Unsupported
-    from daskmr.columnar.ordering import sorted_by
-    from daskmr.columnar.producing import Columns
+    from daskmr.columnar.columns.producing import Columns
+    from daskmr.columnar.shuffling.ordering import sorted_by
 
     for batch in groups.batches:
         is_in_order = False
@@ -140,8 +140,8 @@ def merge_partials(operator: ops.MergePartials, groups: Stream, attempt: Attempt
     on_rows = partial(calls.call_each, step, merged)
     if not groups.has_columns or not isinstance(operator.primitive, str):
         return Stream([on_rows(groups.pairs())])
-    from daskmr.columnar.folds import summarised
-    from daskmr.runtime.combine_columns import each_group
+    from daskmr.columnar.aggregates.folds import summarised
+    from daskmr.runtime.columns.combine_columns import each_group
 
     kernel = partial(summarised, getattr(agg, operator.primitive))
     return Stream(each_group(kernel, on_rows, groups), has_columns=True)
@@ -173,8 +173,8 @@ def merge_folds(operator: ops.MergeFolds, groups: Stream, attempt: Attempt) -> S
 
     if not groups.has_columns:
         return Stream([chain.from_iterable(map(on_rows, groups.rows()))])
-    from daskmr.columnar.folds import concluded
-    from daskmr.runtime.combine_columns import each_group
+    from daskmr.columnar.aggregates.folds import concluded
+    from daskmr.runtime.columns.combine_columns import each_group
 
     kernel = partial(concluded, step.fold, with_sets=operator.feeds_compiled)
     return Stream(each_group(kernel, on_rows, groups), has_columns=True)

@@ -262,7 +262,7 @@ def _with_the_jobs_classes(code: Stage | Stored, spec: TaskSpec) -> Iterator[Non
 def _load(block: Block) -> Any:
     if not block.in_columns:
         return load(block)
-    from daskmr.columnar.storing import load_columns
+    from daskmr.columnar.shuffling.storing import load_columns
 
     return load_columns(block)
 
@@ -283,7 +283,7 @@ class _Copying:
         if isinstance(batch, list):
             self.blocks.append(self.store.put(batch))
         else:
-            from daskmr.columnar.storing import put_columns, row_weights
+            from daskmr.columnar.shuffling.storing import put_columns, row_weights
 
             columns: Any = batch
             self.blocks.append(put_columns(self.store, columns, int(row_weights(columns).sum())))

@@ -44,7 +44,7 @@ def _tables(
     """Yield the groups of one range of hashes after another: dicts, or perhaps ``Cogroups``."""
     grouping: Callable[..., Iterator[Any]] = hash_tables
     if in_columns:
-        from daskmr.runtime.hash_columns import groups as grouping
+        from daskmr.runtime.columns.hash_columns import groups as grouping
     sides = 2 if isinstance(step, Join) else 1
     with blaming(step):
         yield from grouping(segments, attempt.spec.bits_in, attempt.memory, sides)
@@ -59,7 +59,7 @@ def _merged(step: Step, attempt: Attempt, in_columns: bool = False) -> Iterator[
     """Yield the windows of the task's sorted runs: lists, or perhaps columns."""
     kind = Merger
     if in_columns:
-        from daskmr.columnar.ordering import ColumnMerger as kind
+        from daskmr.columnar.shuffling.ordering import ColumnMerger as kind
     memory = attempt.memory
     with blaming(step):
         for window in merge(received_runs(_segments(attempt)), order_of(step), memory, kind):
@@ -71,7 +71,7 @@ def _in_batches(windows: Iterable[Any], ranked: bool) -> Iterator[Any]:
     """Cut sorted windows into batches of pairs, which need neither copying nor weighing."""
     for window in windows:
         if not isinstance(window, list):
-            from daskmr.runtime.sort_columns import batches_of
+            from daskmr.runtime.columns.sort_columns import batches_of
 
             yield from batches_of(window, ranked)
             continue
@@ -109,7 +109,7 @@ def group_by_range(operator: ops.GroupByRange, attempt: Attempt) -> Stream:
     step, memory, has_columns = operator.step, attempt.memory, _merges_columns(attempt)
     windows = _merged(step, attempt, has_columns)
     if has_columns:
-        from daskmr.runtime.sort_columns import with_whole_groups
+        from daskmr.runtime.columns.sort_columns import with_whole_groups
 
         windows = with_whole_groups(windows, has_own_rank(step), memory)
     return Stream(_ordered_groups(step, windows, memory), has_columns=has_columns)

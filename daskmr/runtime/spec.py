@@ -13,7 +13,7 @@ from daskmr.core.parts import Part, Stopping
 from daskmr.core.records import Sink, Split
 from daskmr.memory.blocks import Holder
 from daskmr.memory.budget import INLINE_BYTES, TaskMemory
-from daskmr.runtime.heartbeat import Heartbeat
+from daskmr.runtime.watching.heartbeat import Heartbeat
 from daskmr.serialize.state.rules import Rules
 from daskmr.shuffle.segments import Segment, Summary
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from daskmr.columnar.compiler.source import Library
     from daskmr.plan.steps import Step
     from daskmr.runtime.saving import Saving
-    from daskmr.runtime.trail import Trail
+    from daskmr.runtime.watching.trail import Trail
     from daskmr.serialize.look_ups import LookUps
 
 

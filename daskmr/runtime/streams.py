@@ -85,7 +85,7 @@ class Stream:
             # It hands the rows out one by one, so that it can locate them.
             rows = (cursor.latest_pairs() for _ in rows)
         elif self.has_columns:
-            from daskmr.columnar.producing import as_rows
+            from daskmr.columnar.columns.producing import as_rows
 
             places = self.locate
             listed = partial(places.following, as_rows) if isinstance(places, Places) else as_rows

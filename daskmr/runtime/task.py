@@ -22,10 +22,10 @@ from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Sort, Top
 from daskmr.runtime import combining, joining, mapping, ranking, reducing, shuffle_read, writing
-from daskmr.runtime.heartbeat import watching
+from daskmr.runtime.parts.stopping import before_the_gate, gated, on_its_part
 from daskmr.runtime.spec import Attempt, TaskSpec
-from daskmr.runtime.stopping import before_the_gate, gated, on_its_part
 from daskmr.runtime.streams import Stream, read_batches
+from daskmr.runtime.watching.heartbeat import watching
 from daskmr.serialize import RemoteError, dump_data, load_code
 from daskmr.serialize.settings.script import PER_WORKER
 from daskmr.serialize.state.observing import observed
@@ -35,12 +35,12 @@ from daskmr.shuffle.segments import Output, Segment, Summary
 
 def _read_columns(operator: ops.ReadColumns, attempt: Attempt) -> Stream:
     if not operator.mappers:
-        from daskmr.runtime import keyed
+        from daskmr.runtime.compiled import keyed
 
         return keyed.read(operator, attempt)
     on_rows = partial(_through, attempt=attempt)
     if operator.compiled:
-        from daskmr.runtime import compiled
+        from daskmr.runtime.compiled import running as compiled
 
         return compiled.read(operator, attempt, on_rows)
     from daskmr.runtime.frames import read_frames
@@ -51,7 +51,7 @@ def _read_columns(operator: ops.ReadColumns, attempt: Attempt) -> Stream:
 def _call_compiled(operator: ops.CallCompiled, stream: Stream, attempt: Attempt) -> Stream:
     if not stream.has_columns:
         return _through(operator.calls, stream, attempt)
-    from daskmr.runtime import compiled
+    from daskmr.runtime.compiled import running as compiled
 
     on_rows = partial(_through, attempt=attempt)
     return compiled.call(operator.calls, operator.compiled, stream, attempt, on_rows)

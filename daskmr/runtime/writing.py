@@ -49,7 +49,7 @@ def merger_for(blocks: list[Block]) -> type[Merger]:
     is_most = 2 * sum(lengths) > sum(block.length for block in blocks)
     if not is_most or sum(lengths) < _LEAST_BLOCK_PAIRS * len(lengths):
         return Merger
-    from daskmr.columnar.ordering import ColumnMerger
+    from daskmr.columnar.shuffling.ordering import ColumnMerger
 
     return ColumnMerger
 
@@ -102,11 +102,11 @@ def write_shuffle(operator: ops.WriteShuffle, stream: Stream, attempt: Attempt) 
     if not stream.has_columns:
         batches: Any = ranked_rows(step, stream.lists(memory.budget))
     elif by_hash:
-        from daskmr.runtime.hash_columns import runs
+        from daskmr.runtime.columns.hash_columns import runs
 
         batches = runs(stream, memory, sample)
     else:
-        from daskmr.runtime.sort_columns import for_sorting
+        from daskmr.runtime.columns.sort_columns import for_sorting
 
         batches = for_sorting(operator, stream, memory)
     latest: list[Pair] = []
@@ -193,9 +193,9 @@ def _weighed(stream: Stream, memory: TaskMemory, is_stored: bool) -> Iterator[tu
         yield from _weighed_rows(stream.lists(memory.budget), memory)
         return
     from daskmr.columnar.columns import JsonLines, holds, replaced
-    from daskmr.columnar.producing import Columns, as_rows
-    from daskmr.columnar.storing import pieces, row_weights
-    from daskmr.runtime.hash_columns import joined
+    from daskmr.columnar.columns.producing import Columns, as_rows
+    from daskmr.columnar.shuffling.storing import pieces, row_weights
+    from daskmr.runtime.columns.hash_columns import joined
 
     def is_short(batch: Any) -> bool:
         return isinstance(batch, Columns) and len(batch.keys) < _LEAST_COLUMN_ROWS
@@ -227,7 +227,7 @@ def _stored(batch: Any, weight: int, attempt: Attempt) -> Block:
     memory, summary = attempt.memory, attempt.summary
     if isinstance(batch, list):
         return memory.out.put(batch)
-    from daskmr.columnar.storing import put_columns
+    from daskmr.columnar.shuffling.storing import put_columns
 
     is_first, summary.has_columns = not summary.has_columns, True
     return put_columns(memory.out, batch, weight, with_head=is_first)

@@ -17,7 +17,7 @@ import pandas as pd
 import pytest
 
 from daskmr import Job, JobError, PlanError, agg, from_pairs
-from daskmr.columnar import folds
+from daskmr.columnar.aggregates import folds
 from daskmr.core.equality import groupable
 from tests.agg.test_fields import folded
 from tests.columnar.test_folds import as_lists

@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from daskmr.engine import planning
-from daskmr.runtime import arguments
+from daskmr.runtime.compiled import arguments
 
 
 @pytest.fixture(autouse=True)

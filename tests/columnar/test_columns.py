@@ -9,8 +9,8 @@ import pytest
 
 from daskmr.columnar import Unsupported, columns
 from daskmr.columnar.columns import Lists, Mixed, Objects, from_values
-from daskmr.columnar.splitting import split
-from daskmr.columnar.text import Text
+from daskmr.columnar.columns.text import Text
+from daskmr.columnar.kernels.splitting import split
 from tests.columnar.shapes import EXAMPLES, maker
 
 

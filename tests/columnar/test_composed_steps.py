@@ -7,7 +7,7 @@ import pytest
 
 from daskmr import Job, read_csv, read_jsonl
 from daskmr.columnar.columns import from_values
-from daskmr.columnar.hashing import column_hashes
+from daskmr.columnar.comparing.hashing import column_hashes
 from daskmr.core.equality import groupable, groupables
 from daskmr.shuffle.hashing import stable_hash, stable_hashes
 from tests.columnar.both_paths import outcome, same, same_and_compiled
@@ -30,8 +30,8 @@ def test_a_filter_is_compiled(orders):
 
 def test_records_are_made_distinct_in_columns(orders, monkeypatch):
     expected, _ = outcome(Job().distinct(), orders, compile=False)
-    monkeypatch.setattr("daskmr.columnar.hashing._kernels_are_right", lambda: True)
-    monkeypatch.setattr("daskmr.columnar.hashing._one_by_one", None)
+    monkeypatch.setattr("daskmr.columnar.comparing.hashing._kernels_are_right", lambda: True)
+    monkeypatch.setattr("daskmr.columnar.comparing.hashing._one_by_one", None)
     found, counts = outcome(Job().distinct(), orders)
     assert found == expected
     assert counts["batches compiled"] and counts["batches of groups compiled"]

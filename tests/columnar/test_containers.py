@@ -15,7 +15,7 @@ from daskmr.columnar.compiler import calling
 from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
-from daskmr.columnar.containers import sequences, sets, summaries
+from daskmr.columnar.kernels.containers import sequences, sets, summaries
 from tests.columnar.both_paths import same_and_compiled
 from tests.columnar.reducers import listed
 from tests.columnar.shapes import EXAMPLES, SCALARS

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from daskmr import Job, agg
-from daskmr.columnar import Unsupported, folds
+from daskmr.columnar import Unsupported
+from daskmr.columnar.aggregates import folds
 from daskmr.columnar.columns import Lists, from_values
-from daskmr.columnar.text import Text
+from daskmr.columnar.columns.text import Text
 from tests.columnar.both_paths import outcome, same, same_and_compiled
 from tests.columnar.test_sorted_runs import lines
 

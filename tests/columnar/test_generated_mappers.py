@@ -13,10 +13,10 @@ import pytest
 from daskmr import Job, agg, read_csv, read_jsonl, read_parquet
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import repeated
+from daskmr.columnar.columns.text import Text
 from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
-from daskmr.columnar.text import Text
 from tests.columnar import grammar
 from tests.columnar.both_paths import same
 from tests.columnar.reducers import least, listed, size, total

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from daskmr import Job
-from daskmr.columnar import grouping
 from daskmr.columnar.columns import Coded, Lists, Mixed, Tuples, as_text, as_words, from_values
-from daskmr.columnar.grouping import PartialGroups, cogrouped, sort_keys
-from daskmr.columnar.hashing import column_hashes
-from daskmr.columnar.producing import Columns
+from daskmr.columnar.columns.producing import Columns
+from daskmr.columnar.comparing.hashing import column_hashes
+from daskmr.columnar.shuffling import grouping
+from daskmr.columnar.shuffling.grouping import PartialGroups, cogrouped, sort_keys
 from daskmr.core.equality import groupable
-from daskmr.runtime import hash_columns
+from daskmr.runtime.columns import hash_columns
 from daskmr.shuffle.hashing import stable_hash
 from tests.columnar.both_paths import same, same_and_compiled
 from tests.columnar.test_sorted_runs import by_both, by_number, by_word, lines

@@ -10,7 +10,8 @@ import pytest
 from daskmr import Job, JobError, plan
 from daskmr.engine import join_order
 from daskmr.plan.sizing import Sizing
-from daskmr.runtime import joining, sort_columns, writing
+from daskmr.runtime import joining, writing
+from daskmr.runtime.columns import sort_columns
 from tests.columnar.both_paths import tallies
 from tests.columnar.values import as_rows, maker, stored
 
@@ -49,7 +50,7 @@ def run(job, source, **options):
 @pytest.mark.parametrize("hows", [["inner", "left", "outer"], ["semi", "anti"]], ids="/".join)
 @pytest.mark.parametrize("way", ["broadcast", "hash", "hash, in order"])
 def test_joins_give_the_pairs_of_rows(monkeypatch, way, hows):
-    monkeypatch.setattr("daskmr.columnar.joining._MOST_PAIRS", 97)
+    monkeypatch.setattr("daskmr.columnar.shuffling.joining._MOST_PAIRS", 97)
     if way == "hash":
         monkeypatch.setattr(join_order, "LOOKUP_BYTES", 0)
     if way == "hash, in order":
@@ -96,7 +97,7 @@ def test_a_few_rows_are_looked_up_in_a_table_of_columns(monkeypatch):
 @pytest.mark.parametrize("key", [int, str, float])
 def test_rows_are_looked_up_in_a_large_table_with_no_dict_of_its_keys(monkeypatch, key):
     if key is not float:
-        monkeypatch.setattr("daskmr.columnar.joining.Table._numbers_by_key", None)
+        monkeypatch.setattr("daskmr.columnar.shuffling.joining.Table._numbers_by_key", None)
     table = stored([(key(n // 2), n) for n in range(1000)])
     rows = [(3, {1}), ("3", {2}), (-1, {3}), ("", {4})]
     source = stored([(key(7), "x")], rows, in_columns=lambda number: number == 0)

@@ -12,9 +12,9 @@ import pytest
 
 from daskmr import Job, agg, from_pairs, read_jsonl
 from daskmr.columnar.columns import JsonLines, from_values, stacked
-from daskmr.columnar.json_records import JsonObjects
-from daskmr.columnar.storing import weight_of
-from daskmr.columnar.text import Text
+from daskmr.columnar.columns.text import Text
+from daskmr.columnar.kernels.json_records import JsonObjects
+from daskmr.columnar.shuffling.storing import weight_of
 from daskmr.memory.copying import footprint
 from tests.columnar.both_paths import same, same_and_compiled
 

@@ -8,10 +8,11 @@ from collections import defaultdict
 import pytest
 
 from daskmr import Job, read_jsonl
-from daskmr.columnar import BadRows, json_records
+from daskmr.columnar import BadRows
+from daskmr.columnar.columns.text import Text
 from daskmr.columnar.compiler import calling
-from daskmr.columnar.json_records import loads
-from daskmr.columnar.text import Text
+from daskmr.columnar.kernels import json_records
+from daskmr.columnar.kernels.json_records import loads
 from tests.columnar.both_paths import same_and_compiled
 from tests.columnar.test_parsing_kernels import compare_fields, json_value
 

@@ -8,9 +8,9 @@ import pytest
 
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import from_values
-from daskmr.columnar.formatting import digits, glued
-from daskmr.columnar.json_text import dumps
-from daskmr.columnar.text import Text
+from daskmr.columnar.columns.text import Text
+from daskmr.columnar.kernels.formatting import digits, glued
+from daskmr.columnar.kernels.json_text import dumps
 from tests.columnar.shapes import maker
 
 

@@ -7,12 +7,12 @@ from urllib.parse import ParseResult
 import pytest
 
 from daskmr import Job, agg, read_jsonl
+from daskmr.columnar.columns.text import Text
 from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.columnar.compiler.ir import emitted
 from daskmr.columnar.compiler.operations import registry
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
-from daskmr.columnar.text import Text
 from tests.columnar.both_paths import same, same_and_compiled
 from tests.columnar.reducers import listed
 

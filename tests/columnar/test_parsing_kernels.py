@@ -22,24 +22,24 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from daskmr.columnar import (
-    BadRows,
-    Unsupported,
-    csv_lines,
-    json_records,
-    regexes,
-    time_parsing,
-    times,
-    urls,
-)
-from daskmr.columnar.buffer import bit_counts
+from daskmr.columnar import BadRows, Unsupported
 from daskmr.columnar.columns import Moments, for_stream, from_values, stacked, truth, variants
-from daskmr.columnar.containers.sequences import iterated
-from daskmr.columnar.formatting import digits, fixed_point, glued, padded, translated, zero_filled
-from daskmr.columnar.json_records import JsonObjects, loads
-from daskmr.columnar.patterns import ENDLESS, Anchor, Choice, Literal, Mark, elements_of
-from daskmr.columnar.splitting import Heads, rsplit, split, splitlines
-from daskmr.columnar.strings import (
+from daskmr.columnar.columns.buffer import bit_counts
+from daskmr.columnar.columns.text import Text
+from daskmr.columnar.kernels import csv_lines, json_records, regexes, time_parsing, times, urls
+from daskmr.columnar.kernels.containers.sequences import iterated
+from daskmr.columnar.kernels.formatting import (
+    digits,
+    fixed_point,
+    glued,
+    padded,
+    translated,
+    zero_filled,
+)
+from daskmr.columnar.kernels.json_records import JsonObjects, loads
+from daskmr.columnar.kernels.patterns import ENDLESS, Anchor, Choice, Literal, Mark, elements_of
+from daskmr.columnar.kernels.splitting import Heads, rsplit, split, splitlines
+from daskmr.columnar.kernels.strings import (
     consists_of,
     is_ascii,
     is_in_case,
@@ -52,8 +52,7 @@ from daskmr.columnar.strings import (
     titled,
     unescaped,
 )
-from daskmr.columnar.tables import table_records
-from daskmr.columnar.text import Text
+from daskmr.columnar.kernels.tables import table_records
 from daskmr.io.arrow import python_values
 from tests.columnar.shapes import EXAMPLES
 
@@ -222,7 +221,7 @@ def test_lines_with_single_spaces(last):
 
 
 def test_bits_are_counted_without_numpy_2(monkeypatch):
-    monkeypatch.setattr("daskmr.columnar.buffer.hasattr", lambda *_: False, raising=False)
+    monkeypatch.setattr("daskmr.columnar.columns.buffer.hasattr", lambda *_: False, raising=False)
     words = [0, 2**63 - 1, *(random.Random(n).getrandbits(n) for n in range(64))]
     assert bit_counts(np.array(words)).tolist() == [word.bit_count() for word in words]
 
@@ -617,7 +616,7 @@ def test_regular_expressions_match_as_python_does(monkeypatch):
     monkeypatch.setattr(
         regexes, "_by_python", lambda *args: asked.extend(args[3]) or by_python(*args)
     )
-    monkeypatch.setattr("daskmr.columnar.matching._FEW", 1)
+    monkeypatch.setattr("daskmr.columnar.kernels.matching._FEW", 1)
     for rng in seeds(100):
         # Words have a kernel of their own.
         word = r"\b" * rng.randrange(2) + rng.choice(ATOMS) + rng.choice(["+", "{2,}", r"+\b"])
@@ -665,7 +664,7 @@ def test_regular_expressions_match_as_python_does(monkeypatch):
 )
 def test_common_searches_need_no_python(source, monkeypatch):
     monkeypatch.delattr(regexes, "_by_python")
-    monkeypatch.setattr("daskmr.columnar.matching._FEW", 1)
+    monkeypatch.setattr("daskmr.columnar.kernels.matching._FEW", 1)
     pattern = re.compile(source)
     for rng in seeds(3):
         rows = strings(rng, ['"', '"', "a", " ", ".", "é", "1", "x - y"], 100, 20)

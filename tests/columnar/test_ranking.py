@@ -6,10 +6,11 @@ from datetime import date
 import numpy as np
 import pytest
 
-from daskmr.columnar import Unsupported, ranking
+from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import as_words, from_values
-from daskmr.columnar.keys import KeyNumbers
-from daskmr.columnar.ranking import ranks, sort_order
+from daskmr.columnar.comparing import ranking
+from daskmr.columnar.comparing.keys import KeyNumbers
+from daskmr.columnar.comparing.ranking import ranks, sort_order
 from tests.columnar.shapes import EXAMPLES, SCALARS
 
 SORTABLE = [

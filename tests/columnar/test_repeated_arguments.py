@@ -3,7 +3,7 @@
 import pytest
 
 from daskmr import Job
-from daskmr.columnar.text import Text
+from daskmr.columnar.columns.text import Text
 from tests.columnar.both_paths import same
 
 SOURCE = """

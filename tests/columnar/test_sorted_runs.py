@@ -10,11 +10,11 @@ import pytest
 
 from daskmr import Job
 from daskmr.columnar.columns import from_values
-from daskmr.columnar.ordering import Window
-from daskmr.columnar.producing import Columns
-from daskmr.columnar.text import Text
+from daskmr.columnar.columns.producing import Columns
+from daskmr.columnar.columns.text import Text
+from daskmr.columnar.shuffling.ordering import Window
 from daskmr.core.metrics import TaskMetrics
-from daskmr.runtime import sort_columns
+from daskmr.runtime.columns import sort_columns
 from tests.columnar.both_paths import same, same_and_compiled
 
 WORDS = ["", "a", "a\0", "é", "я" * 200, "same-prefix-1", "same-prefix-10", "same-prefix-2", "z"]
@@ -59,7 +59,7 @@ def test_no_row_is_made_on_either_side_of_the_shuffle(text, monkeypatch):
     made, tolist = [], Text.tolist
     monkeypatch.setattr(Text, "tolist", lambda self: made.append(len(self)) or tolist(self))
     source = text(f"{n * 7919 % 5000},1,{n}" for n in range(5000))
-    monkeypatch.setattr("daskmr.columnar.storing._HEAD_WEIGHT", 0)
+    monkeypatch.setattr("daskmr.columnar.shuffling.storing._HEAD_WEIGHT", 0)
     result = Job().map(by_word).sort().run(source, workers=1)
     assert 0 < sum(made) < 100
     assert [key for key, _ in result] == sorted(map(str, range(5000)))

@@ -8,7 +8,7 @@ import pytest
 
 from daskmr import Job, JobError, agg
 from daskmr.columnar.columns import from_values
-from daskmr.columnar.keys import KeyNumbers
+from daskmr.columnar.comparing.keys import KeyNumbers
 from daskmr.io.frames import stored_frame, to_frame
 from tests.columnar.values import maker, stored
 

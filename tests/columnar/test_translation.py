@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from daskmr.columnar import Unsupported, numbers
+from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import as_lists, from_values
 from daskmr.columnar.compiler import calling, scans
 from daskmr.columnar.compiler.evaluate import Evaluator
@@ -17,6 +17,7 @@ from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.compiler.operations import registry
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
+from daskmr.columnar.kernels import numbers
 
 HEADER = """\
 import calendar, functools, heapq, itertools, logging, math, random, re, sys, time

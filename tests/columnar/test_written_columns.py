@@ -12,7 +12,7 @@ import pytest
 
 from daskmr import Job, OutputError, write_to
 from daskmr.columnar.columns import Tuples
-from daskmr.columnar.text import Text
+from daskmr.columnar.columns.text import Text
 from daskmr.io.cells import cells
 from daskmr.runtime import writing
 from tests.columnar.both_paths import tallies

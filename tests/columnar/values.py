@@ -4,8 +4,8 @@ import datetime
 import math
 
 from daskmr.columnar.columns import from_values
-from daskmr.columnar.producing import Columns
-from daskmr.columnar.storing import put_columns, row_weights
+from daskmr.columnar.columns.producing import Columns
+from daskmr.columnar.shuffling.storing import put_columns, row_weights
 from daskmr.io.objects import Blocks
 from daskmr.memory.blocks import Store
 

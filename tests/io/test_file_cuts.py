@@ -12,7 +12,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from daskmr import InputError, read_csv, read_jsonl, read_parquet, read_text
-from daskmr.columnar import Unsupported, csv_lines
+from daskmr.columnar import Unsupported
+from daskmr.columnar.kernels import csv_lines
 from daskmr.io.files.lines import LineFormat, LineReader, split_lines
 from daskmr.io.formats.csv import dialect
 

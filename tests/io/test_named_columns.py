@@ -26,8 +26,8 @@ from daskmr import (
     union,
     write_to,
 )
-from daskmr.columnar.producing import Columns
-from daskmr.columnar.text import Text
+from daskmr.columnar.columns.producing import Columns
+from daskmr.columnar.columns.text import Text
 
 HERE = {"workers": 1}
 TEXTS = ["a,b", "a\tb", 'a "b"', "a\nb", "a\\b", " é ", "=1+1", "region"]

@@ -14,8 +14,8 @@ from PIL import Image
 
 from daskmr import Job, MapReduceTask, agg, from_pairs
 from daskmr.columnar.columns import from_values
-from daskmr.columnar.ordering import sorted_run
-from daskmr.columnar.producing import Columns
+from daskmr.columnar.columns.producing import Columns
+from daskmr.columnar.shuffling.ordering import sorted_run
 from daskmr.io.objects import PartitionSplit
 from daskmr.memory.blocks import stream
 from daskmr.memory.copying import footprint

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 
 from daskmr import Fold, Job, JobError, agg, from_pairs, per_worker
 from daskmr.memory.copying import copy_of
-from daskmr.runtime.effects import only_reads
+from daskmr.runtime.compiled.effects import only_reads
 
 TINY = {"memory": "100KB", "partitions": 2}
 

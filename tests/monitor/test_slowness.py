@@ -15,7 +15,7 @@ from daskmr.core.metrics import ProgressUpdate, TaskMetrics
 from daskmr.monitor import slowness
 from daskmr.monitor.bars import Bars
 from daskmr.monitor.figures import figures_of
-from daskmr.runtime import profiling
+from daskmr.runtime.watching import profiling
 from tests.monitor.stand_ins import metrics_of
 
 
@@ -112,7 +112,7 @@ def test_a_runaway_regular_expression_is_named(monkeypatch):
 
     shown, entered, before = [], [], signal.signal(signal.SIGUSR1, interrupt)
     monkeypatch.setattr("daskmr.engine.observers.STUCK_SECONDS", 0)
-    monkeypatch.setattr("daskmr.runtime.heartbeat._STARVED_SECONDS", 0.02)
+    monkeypatch.setattr("daskmr.runtime.watching.heartbeat._STARVED_SECONDS", 0.02)
     monkeypatch.setattr(sys, "stderr", Terminal())
     try:
         Job().map(mapper).run(["a" * 60 + "!"], workers=1, progress=True)
@@ -131,7 +131,7 @@ def test_a_callback_that_saves_and_restores_the_switch_interval_keeps_it(monkeyp
         time.sleep(0.02)
         sys.setswitchinterval(saved + 1e-7)
 
-    monkeypatch.setattr("daskmr.runtime.heartbeat._watched", set())
+    monkeypatch.setattr("daskmr.runtime.watching.heartbeat._watched", set())
     usual = sys.getswitchinterval()
     Job().map(mapper).run([0], workers=1)
     assert sys.getswitchinterval() == usual

@@ -11,7 +11,8 @@ from daskmr.engine import one_process, planning
 from daskmr.mrjob.compat import jobconf_from_env
 from daskmr.mrjob.job import MRJob
 from daskmr.mrjob.protocol import JSONValueProtocol, PickleProtocol, TextProtocol
-from daskmr.runtime import sort_columns, writing
+from daskmr.runtime import writing
+from daskmr.runtime.columns import sort_columns
 from tests.columnar.both_paths import tallies
 from tests.mrjob.both_libraries import load, run
 

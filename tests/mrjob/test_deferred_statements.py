@@ -6,10 +6,10 @@ from collections import Counter
 
 import pytest
 
-from daskmr.columnar.totals import Totals
+from daskmr.columnar.aggregates.totals import Totals
 from daskmr.engine import planning
 from daskmr.mrjob.job import MRJob
-from daskmr.runtime import arguments
+from daskmr.runtime.compiled import arguments
 from tests.mrjob.both_libraries import load
 
 JOB = """

@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daskmr.columnar.ranking import sort_order
+from daskmr.columnar.comparing.ranking import sort_order
 from daskmr.mrjob._adapter.keyfields import KeyFields, Span
 from daskmr.mrjob._adapter.programs import sorting
 

@@ -8,7 +8,7 @@ import pytest
 
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import Lists, from_values
-from daskmr.columnar.producing import Columns
+from daskmr.columnar.columns.producing import Columns
 from daskmr.mrjob import protocol
 from daskmr.mrjob._adapter.keyfields import KeyFields
 from daskmr.mrjob._adapter.serializers import JsonSerializer, output_for

@@ -133,7 +133,7 @@ def test_rows_bypass_the_table_and_then_use_it_again(run, job, summary):
 def test_columns_bypass_the_table_and_then_use_it_again(run, monkeypatch, job, summary):
     monkeypatch.setattr("daskmr.engine.planning.COMPILE_BYTES", 0)
     monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 200)
-    monkeypatch.setattr("daskmr.runtime.arguments.JOINED_BYTES", 200)
+    monkeypatch.setattr("daskmr.runtime.compiled.arguments.JOINED_BYTES", 200)
     monkeypatch.setattr(combine_policy, "_CHEAP_KEYS", TRIAL)
     monkeypatch.setattr(combine_policy, "_LARGEST_TABLE_BYTES", 15_000)
     answer, task = run(job)

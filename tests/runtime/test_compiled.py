@@ -12,7 +12,8 @@ from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.engine import planning
 from daskmr.mrjob.job import MRJob
 from daskmr.plan.steps import Hooks, Map, PerTask, PlainForm
-from daskmr.runtime import arguments, compiled, path_choice
+from daskmr.runtime.compiled import arguments, path_choice
+from daskmr.runtime.compiled import running as compiled
 from tests.columnar.both_paths import same, tallies
 
 

@@ -7,7 +7,7 @@ import pytest
 from daskmr.core.context import TaskContext
 from daskmr.core.metrics import TaskMetrics
 from daskmr.core.parts import Part, Stopping, write_idle
-from daskmr.runtime.lookout import Lookout
+from daskmr.runtime.parts.lookout import Lookout
 
 TICK = 0.03
 QUICK, SLOW = [(TICK, 30_000)], [(TICK, 6)]

@@ -14,7 +14,7 @@ import pytest
 from daskmr import DaskmrError, Job, JobError, count
 from daskmr.engine.local import supervising
 from daskmr.plan.stages import Choices, stages_for
-from daskmr.runtime.trail import Suspect, Trail
+from daskmr.runtime.watching.trail import Suspect, Trail
 from tests.waiting import have_ended
 
 

@@ -1,7 +1,8 @@
 """Columns of any type. They never change, so they may share their arrays.
 
-``shapes``, ``moments``, ``words`` and ``json_lines`` have the types, ``queries`` asks things of any
-of them, ``stacking`` joins them, and ``converting`` makes them of Python's values.
+``shapes``, ``text`` (over a ``buffer``), ``moments``, ``words`` and ``json_lines`` have the types.
+``queries`` asks things of any of them, ``stacking`` joins them, and ``converting`` makes them of
+Python's values. ``producing`` has ``Columns``, which is a batch of pairs.
 """
 
 from daskmr.columnar.columns.converting import (

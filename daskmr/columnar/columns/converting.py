@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, most_bytes, most_items, require, require_at_most
-from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.instances import Instances, parts_of
 from daskmr.columnar.columns.moments import Moments
 from daskmr.columnar.columns.shapes import (
@@ -31,7 +31,7 @@ from daskmr.columnar.columns.shapes import (
     type_of,
 )
 from daskmr.columnar.columns.stacking import MAX_SHAPES, as_lists, merged
-from daskmr.columnar.text import Text
+from daskmr.columnar.columns.text import Text
 
 _FORMATS = {int: "q", float: "d", bool: "?"}
 _DTYPES = {int: np.int64, float: np.float64, bool: np.bool_}

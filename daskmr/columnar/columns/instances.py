@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
-from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.shapes import Column, Composite, Dicts, Later, Objects, Tuples, sliced
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.equality import has_own_equality

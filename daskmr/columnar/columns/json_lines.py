@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from daskmr import columnar
-from daskmr.columnar import BadRows, Unsupported
-from daskmr.columnar.buffer import Array
+from daskmr.columnar import BadRows, Unsupported, columns, kernels
+from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.shapes import (
     Column,
     Composite,
@@ -27,8 +26,8 @@ from daskmr.columnar.columns.shapes import (
     Tuples,
     sliced,
 )
+from daskmr.columnar.columns.text import Text
 from daskmr.columnar.columns.words import Words, as_text
-from daskmr.columnar.text import Text
 from daskmr.core.classes import lazy_dataclass
 
 #: The objects of so many rows stay in the processor's cache.
@@ -47,7 +46,7 @@ class JsonLines(Composite):
         """Return a column of dicts as lines, if those spell it exactly, or else as it is."""
         if isinstance(column, Dicts | Maps) and is_json(column):
             with suppress(Unsupported):
-                return cls(columnar.json_text.dumps(as_text(column), ensure_ascii=False))
+                return cls(kernels.json_text.dumps(as_text(column), ensure_ascii=False))
         return column  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
@@ -70,7 +69,7 @@ class JsonLines(Composite):
         return self.lines.text() if isinstance(self.lines, Words) else self.lines
 
     def tolist(self) -> list[Any]:
-        return columnar.json_records.objects_of(self.text())  # type: ignore[no-any-return]
+        return kernels.json_records.objects_of(self.text())  # type: ignore[no-any-return]
 
     def spelled(self, without: str | None = None) -> Text:
         """Return the rows as msgspec writes them, perhaps ``without`` a field that all have."""
@@ -91,21 +90,21 @@ class JsonLines(Composite):
 
     def updated(self, changes: Dicts) -> JsonLines:
         """Return ``row | changes``. A field that comes twice has its first place and last value."""
-        strip = columnar.strings.strip
-        lines, fields = strip(self.text()), columnar.json_text.dumps(changes, ensure_ascii=False)
+        strip = kernels.strings.strip
+        lines, fields = strip(self.text()), kernels.json_text.dumps(changes, ensure_ascii=False)
         lines = strip(Text(lines.buffer, lines.starts, lines.ends - 1), left=False)
         commas = Text.of(["", ","]).take((lines.sizes > 1).astype(np.intp))
         fields = Text(fields.buffer, fields.starts + 1, fields.ends)
-        return JsonLines(columnar.formatting.glued([lines, commas, fields]))
+        return JsonLines(kernels.formatting.glued([lines, commas, fields]))
 
     def plain(self) -> Column:
         """Return the rows with a column for each field."""
-        return columnar.columns.from_values(self.tolist(), fresh=True)
+        return columns.from_values(self.tolist(), fresh=True)
 
     def decoded(self) -> Any:
         """Return the rows as compiled code reads them."""
         try:
-            return columnar.json_records.loads(self.text())
+            return kernels.json_records.loads(self.text())
         except BadRows as error:  # A field that was passed over before may be beyond a float.
             raise Unsupported(str(error)) from None
 

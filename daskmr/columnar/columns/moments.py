@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
-from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.shapes import Coded, Column, Composite
 from daskmr.core.classes import lazy_dataclass
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import require
-from daskmr.columnar.buffer import Array, Buffer
+from daskmr.columnar.columns.buffer import Array, Buffer
 from daskmr.columnar.columns.shapes import (
     Coded,
     Column,
@@ -20,7 +20,7 @@ from daskmr.columnar.columns.shapes import (
     Objects,
     Tuples,
 )
-from daskmr.columnar.text import Text, encode
+from daskmr.columnar.columns.text import Text, encode
 
 
 def is_uniform(column: Column) -> bool:

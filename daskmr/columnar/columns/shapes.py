@@ -15,8 +15,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from daskmr.columnar import require
-from daskmr.columnar.buffer import Array
-from daskmr.columnar.text import Text, ramps
+from daskmr.columnar.columns.buffer import Array
+from daskmr.columnar.columns.text import Text, ramps
 from daskmr.core.classes import lazy_dataclass
 
 _TYPES = {"i": int, "f": float, "b": bool}

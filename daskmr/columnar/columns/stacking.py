@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
-from daskmr.columnar.buffer import Array
+from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.instances import Instances
 from daskmr.columnar.columns.json_lines import JsonLines
 from daskmr.columnar.columns.moments import Moments
@@ -30,8 +30,8 @@ from daskmr.columnar.columns.shapes import (
     type_of,
     with_nulls,
 )
+from daskmr.columnar.columns.text import Text
 from daskmr.columnar.columns.words import Words
-from daskmr.columnar.text import Text
 
 #: A column has at most this many shapes of tuple, of list or of dict. More are made one.
 MAX_SHAPES = 8

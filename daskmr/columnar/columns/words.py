@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar.buffer import Array, Buffer
+from daskmr.columnar.columns.buffer import Array, Buffer
 from daskmr.columnar.columns.shapes import Column, Composite
-from daskmr.columnar.text import CodedText, Text
+from daskmr.columnar.columns.text import CodedText, Text
 from daskmr.core.classes import lazy_dataclass
 
 #: A size must be an ASCII byte, so that the rows are valid UTF-8.

@@ -10,4 +10,5 @@ To add an operation, read ``operations``. To follow a mapper through, read these
    ``calling`` makes each call, and ``scans`` finds the variables that loops change.
 
 ``idioms``, ``entries`` and ``recurrences`` rewrite loops into forms that ``scans`` can do.
+``equivalents`` speeds up the calls that Python itself makes.
 """

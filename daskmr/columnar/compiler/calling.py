@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import BadRows, TooLarge, Unsupported, most_bytes, require, require_at_most
-from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Coded,
     Composite,
@@ -33,13 +32,14 @@ from daskmr.columnar.columns import (
     type_of,
     variants,
 )
+from daskmr.columnar.columns.buffer import Array
+from daskmr.columnar.columns.text import REPEATS, CodedText, Text
+from daskmr.columnar.comparing.keys import KeyNumbers
 from daskmr.columnar.compiler import ir, standard
+from daskmr.columnar.compiler.equivalents import equivalent
 from daskmr.columnar.compiler.operations.registry import Member
 from daskmr.columnar.compiler.patience import patiently
 from daskmr.columnar.compiler.regions import Region
-from daskmr.columnar.equivalents import equivalent
-from daskmr.columnar.keys import KeyNumbers
-from daskmr.columnar.text import REPEATS, CodedText, Text
 
 #: Is told which rows to refuse, and why.
 Refuse = Callable[[Array, str], None]

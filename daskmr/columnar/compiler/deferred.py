@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskmr.columnar import require
-from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import Composite, Mixed, Nullable, Tuples, type_of
+from daskmr.columnar.columns.buffer import Array
+from daskmr.columnar.columns.producing import Columns
 from daskmr.columnar.compiler.deferring import Site
 from daskmr.columnar.compiler.variables import is_immutable
-from daskmr.columnar.grouping import grouped
-from daskmr.columnar.numbers import INT_LIMIT, magnitude
-from daskmr.columnar.producing import Columns
+from daskmr.columnar.kernels.numbers import INT_LIMIT, magnitude
+from daskmr.columnar.shuffling.grouping import grouped
 
 
 class Additions(NamedTuple):

@@ -6,7 +6,7 @@ in the order of the records. That is exact if nothing that is compiled reads wha
 
 If all that is done to an attribute is to add ints to it, or to its items, each key's amounts are
 summed in columns. The statement then runs once for each key, where that key first came.
-``runtime.backlog`` carries such sums from batch to batch where it can.
+``runtime.compiled.backlog`` carries such sums from batch to batch where it can.
 """
 
 from __future__ import annotations

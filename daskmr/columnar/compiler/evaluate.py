@@ -28,7 +28,6 @@ from daskmr.columnar import (
     require,
     require_at_most,
 )
-from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
     Dicts,
@@ -44,17 +43,18 @@ from daskmr.columnar.columns import (
     stacked,
     type_of,
 )
+from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.instances import classes_in, instances_of
+from daskmr.columnar.columns.producing import Columns
+from daskmr.columnar.columns.text import Text, ramps
 from daskmr.columnar.compiler import calling, ir, sequences
 from daskmr.columnar.compiler.calling import AllRefused, Refuse
 from daskmr.columnar.compiler.deferred import Deferred, in_turn
 from daskmr.columnar.compiler.frames import Emission, Frame, in_order
 from daskmr.columnar.compiler.purity import makes_data
 from daskmr.columnar.compiler.scans import Scan
-from daskmr.columnar.producing import Columns
-from daskmr.columnar.storing import weight_of
-from daskmr.columnar.tables import Records
-from daskmr.columnar.text import Text, ramps
+from daskmr.columnar.kernels.tables import Records
+from daskmr.columnar.shuffling.storing import weight_of
 
 #: A loop has a row for each turn, and a loop within a loop squares their number.
 _MAX_TURNS = 2**21

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import interleaved, stacked
+from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.compiler import ir
 from daskmr.core.classes import lazy_dataclass
 

@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, most_bytes, require, require_at_most
-from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Lists,
     Nones,
@@ -30,14 +29,15 @@ from daskmr.columnar.columns import (
     type_of,
     variants,
 )
+from daskmr.columnar.columns.buffer import Array
+from daskmr.columnar.columns.text import Text
+from daskmr.columnar.comparing.ranking import ranks
 from daskmr.columnar.compiler.calling import Refuse, column_of
 from daskmr.columnar.compiler.ir import Step
-from daskmr.columnar.containers.sequences import totals
-from daskmr.columnar.containers.summaries import extreme
-from daskmr.columnar.formatting import glued
-from daskmr.columnar.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
-from daskmr.columnar.ranking import ranks
-from daskmr.columnar.text import Text
+from daskmr.columnar.kernels.containers.sequences import totals
+from daskmr.columnar.kernels.containers.summaries import extreme
+from daskmr.columnar.kernels.formatting import glued
+from daskmr.columnar.kernels.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
 
 _EXTREMES = {">", ">=", "<", "<="}
 #: The most bytes for all the values of a variable, which are counted if its loop is not short.

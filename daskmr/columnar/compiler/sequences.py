@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import most_items, require_at_most
-from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Coded,
     Composite,
@@ -23,9 +22,10 @@ from daskmr.columnar.columns import (
     type_of,
     variants,
 )
+from daskmr.columnar.columns.buffer import Array
+from daskmr.columnar.columns.text import Text, ramps
 from daskmr.columnar.compiler.calling import Refuse, by_shape, column_of, spread, without
-from daskmr.columnar.containers.sequences import ranges
-from daskmr.columnar.text import Text, ramps
+from daskmr.columnar.kernels.containers.sequences import ranges
 
 _TOO_MANY = "a loop with too many turns"
 

@@ -15,7 +15,7 @@ from daskmr.columnar.compiler.purity import is_users
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import standard_name
 from daskmr.columnar.compiler.variables import listed
-from daskmr.columnar.patterns import elements_of, shortest
+from daskmr.columnar.kernels.patterns import elements_of, shortest
 
 
 class Substitutions(Calls):

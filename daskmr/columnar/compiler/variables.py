@@ -189,9 +189,8 @@ def _made(node: Node) -> Node:
         raise Outside
 
     def by_kernel(column: Any) -> Any:
-        from daskmr.columnar.containers import dicts, sequences
-
-        return getattr(dicts, how)(*sequences.fields_of(sequences.iterated(column)), kind)
+        fields = later("sequences.fields_of")(later("sequences.iterated")(column))
+        return later(f"dicts.{how}")(*fields, kind)
 
     in_python = by_python(_filled, kind, log, constant(how), constant(kind))
     return either(unnamed(ANY, kind, by_kernel, log), in_python)

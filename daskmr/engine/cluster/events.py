@@ -19,7 +19,7 @@ from distributed.utils import sync
 
 from daskmr.core.metrics import JobMetrics, ProgressUpdate
 from daskmr.errors import as_written, redact
-from daskmr.runtime.heartbeat import unpacked
+from daskmr.runtime.watching.heartbeat import unpacked
 
 MESSAGES, PROGRESS = "daskmr-messages", "daskmr-progress"
 REQUESTS, STARTS = "daskmr-requests", "daskmr-starts"

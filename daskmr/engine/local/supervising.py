@@ -1,8 +1,8 @@
 """Running a task under supervision: killing it when a call is stuck, and learning from each death.
 
-``daskmr.runtime.trail`` tells the other half. A task with a time-out is always supervised, and any
-other once it has ended two workers. On the pool the driver supervises. A Dask worker cannot be
-killed without losing the blocks that it holds, so there it supervises a process of its own.
+``daskmr.runtime.watching.trail`` tells the other half. A task with a time-out is always
+supervised, and any other once it has ended two workers. On the pool the driver supervises. A Dask
+worker cannot be killed without losing its blocks, so there it supervises a process of its own.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from daskmr.engine.local.processes import Process, ProcessDied
 from daskmr.engine.runner import killed_workers
 from daskmr.engine.spooling import temporary_folder
 from daskmr.runtime.spec import TaskSpec
-from daskmr.runtime.trail import Suspect, Trail
+from daskmr.runtime.watching.trail import Suspect, Trail
 from daskmr.serialize import RemoteError
 from daskmr.serialize.settings.script import Script
 from daskmr.shuffle.segments import Output

@@ -17,7 +17,7 @@ from daskmr.io.json_form import as_json, canonical, is_canonical, simplify
 from daskmr.io.writers import LineWriter
 
 if TYPE_CHECKING:
-    from daskmr.columnar.producing import Columns
+    from daskmr.columnar.columns.producing import Columns
 
 _encoder = msgspec.json.Encoder(enc_hook=simplify)
 _packer = msgspec.msgpack.Encoder(enc_hook=simplify)
@@ -58,7 +58,7 @@ class JsonWriter(LineWriter):
 
     def encode_columns(self, pairs: Columns) -> bytes:
         from daskmr.columnar.columns import Dicts, type_of
-        from daskmr.columnar.formatting import glued
+        from daskmr.columnar.kernels.formatting import glued
         from daskmr.io.cells import compact_json
 
         naming, records = self.naming, pairs.values

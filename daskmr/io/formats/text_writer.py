@@ -12,7 +12,7 @@ from daskmr.io.naming import Naming
 from daskmr.io.writers import PLAIN, LineWriter, Writer, as_utf8, cell
 
 if TYPE_CHECKING:
-    from daskmr.columnar.producing import Columns
+    from daskmr.columnar.columns.producing import Columns
 
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 
@@ -57,7 +57,7 @@ class TsvWriter(LineWriter):
 
     def encode_columns(self, pairs: Columns) -> bytes:
         from daskmr.columnar.columns import Nones
-        from daskmr.columnar.formatting import glued
+        from daskmr.columnar.kernels.formatting import glued
         from daskmr.io.cells import cells, count_controls, escaped, has_none
 
         if self.bare_lines and any(map(has_none, pairs)):

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, require, require_rows
-from daskmr.columnar.buffer import Array
 from daskmr.columnar.columns import (
     Column,
     Dicts,
@@ -30,12 +29,13 @@ from daskmr.columnar.columns import (
     type_of,
     variants,
 )
-from daskmr.columnar.formatting import glued
-from daskmr.columnar.json_text import dumps, json_parts
-from daskmr.columnar.ordering import sorted_by
-from daskmr.columnar.producing import Columns
-from daskmr.columnar.ranking import Sorted, sort_order
-from daskmr.columnar.text import Text
+from daskmr.columnar.columns.buffer import Array
+from daskmr.columnar.columns.producing import Columns
+from daskmr.columnar.columns.text import Text
+from daskmr.columnar.comparing.ranking import Sorted, sort_order
+from daskmr.columnar.kernels.formatting import glued
+from daskmr.columnar.kernels.json_text import dumps, json_parts
+from daskmr.columnar.shuffling.ordering import sorted_by
 from daskmr.mrjob._adapter.serializers import JsonSerializer, TextSerializer, json_key, key_of
 
 

@@ -184,7 +184,7 @@ def text_arguments(read: Any) -> Callable[[Any, Any], Any]:
     if type(read.__self__) is protocol.TextValueProtocol:
         return without_key
     if type(read.__self__) is protocol.JSONValueProtocol:
-        from daskmr.columnar.equivalents import equivalent
+        from daskmr.columnar.compiler.equivalents import equivalent
 
         loads = equivalent(json.loads) or json.loads
         return lambda name, line: (None, loads(line if type(line) is str else line.decode()))

@@ -32,7 +32,7 @@ from daskmr.runtime.loops.shapes import NUMBERS, PREFIX, Fields, Layout, Shape
 from daskmr.shuffle.hashing import stable_hash
 
 if TYPE_CHECKING:
-    from daskmr.columnar.producing import Columns
+    from daskmr.columnar.columns.producing import Columns
 
 _MOST_PAIRS = 2**15
 #: The first shape is that of so many pairs.
@@ -114,7 +114,7 @@ class Collected:
     def columns(self) -> Columns:
         """Return the pairs as columns, or raise ``Unsupported``."""
         from daskmr.columnar.columns import from_values
-        from daskmr.columnar.producing import Columns
+        from daskmr.columnar.columns.producing import Columns
 
         if self.pairs or not self.layout:
             all_keys, values = zip(*self.pairs)

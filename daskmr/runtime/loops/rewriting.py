@@ -20,7 +20,7 @@ from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from daskmr.columnar import equivalents
+from daskmr.columnar.compiler import equivalents
 from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.compiler.source import Library, standard_name
 from daskmr.core.records import ATOMS

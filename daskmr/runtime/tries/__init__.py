@@ -8,7 +8,7 @@ A call that is overdue is stopped in the cheapest way that works. A coroutine is
 thread gets a signal, which ends a wait or a regular expression too. Any other thread is left
 behind, and runs no more Python. None of that is possible while compiled code keeps the
 interpreter's lock, or after it has crashed. So a task also leaves a trail
-(``daskmr.runtime.trail``) for another process, which kills it and starts it again.
+(``daskmr.runtime.watching.trail``) for another process, which kills it and starts it again.
 """
 
 from __future__ import annotations
@@ -22,9 +22,9 @@ from daskmr.memory.copying import copy_of
 from daskmr.plan.steps import Map
 from daskmr.runtime import calls
 from daskmr.runtime.streams import Cursor, Stream
-from daskmr.runtime.trail import Trail
 from daskmr.runtime.tries import in_turn
 from daskmr.runtime.tries.trying import Mapper, Record
+from daskmr.runtime.watching.trail import Trail
 
 
 class Tried:

@@ -15,8 +15,8 @@ from daskmr.core.clock import clock
 from daskmr.core.records import Pair
 from daskmr.plan.policies import CallPolicy
 from daskmr.runtime import calls
-from daskmr.runtime.trail import Pulse
 from daskmr.runtime.tries.trying import Mapper, Overdue, Record, Try
+from daskmr.runtime.watching.trail import Pulse
 
 #: A call that catches ``Overdue`` gets it again this many seconds later.
 _AGAIN_SECONDS = 0.5

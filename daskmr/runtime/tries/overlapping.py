@@ -23,9 +23,9 @@ from daskmr.core.context import OldestCall, running
 from daskmr.core.event_loop import event_loop, refuse_to_wait_here, submit
 from daskmr.errors import DaskmrError
 from daskmr.memory.copying import footprint
-from daskmr.runtime.trail import Pulse
 from daskmr.runtime.tries.threads import CallThread
 from daskmr.runtime.tries.trying import Mapper, Record, Try
+from daskmr.runtime.watching.trail import Pulse
 
 #: For each slot, so many records may be unfinished. If a service is down, no more are begun.
 _UNFINISHED = 3

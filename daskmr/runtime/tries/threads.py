@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable
 from types import FrameType
 
-from daskmr.runtime.profiling import frame_of
 from daskmr.runtime.tries.trying import Overdue
+from daskmr.runtime.watching.profiling import frame_of
 
 
 class CallThread:

@@ -20,7 +20,7 @@ from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import Copier, copy_of
 from daskmr.plan.steps import Map
 from daskmr.runtime import calls
-from daskmr.runtime.trail import Trail
+from daskmr.runtime.watching.trail import Trail
 from daskmr.serialize.code import lent_job
 
 if TYPE_CHECKING:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import operator
 from functools import partial
+from importlib import import_module
 from typing import Any
 
-from daskmr import columnar
+from daskmr.columnar import kernels
 from daskmr.columnar.compiler import ir
 from daskmr.columnar.compiler.ir import NUMBERS, Node, Outside
 from daskmr.columnar.compiler.operations.registry import (
@@ -26,6 +27,12 @@ from daskmr.columnar.compiler.operations.registry import (
     rewrite,
 )
 
+
+def _columns() -> Any:
+    """Return the package of columns, which the driver does not import, since it needs NumPy."""
+    return import_module("daskmr.columnar.columns")
+
+
 # Truth and comparisons
 
 
@@ -36,18 +43,18 @@ def _already_bool(value: Node) -> Node:
     return value
 
 
-kernel("bool", [ANY], bool, lambda value: columnar.columns.truth(value))
+kernel("bool", [ANY], bool, lambda value: _columns().truth(value))
 kernel("operator.not_", [Operand((bool,))], bool, operator.invert)
-kernel("isinstance", [ANY, fixed(type, tuple)], bool, lambda *a: columnar.numbers.is_instance(*a))
-kernel("operator.is_ operator.eq", [ANY, NONE], bool, lambda a, _: columnar.columns.is_none(a))
+kernel("isinstance", [ANY, fixed(type, tuple)], bool, lambda *a: kernels.numbers.is_instance(*a))
+kernel("operator.is_ operator.eq", [ANY, NONE], bool, lambda a, _: _columns().is_none(a))
 kernel("operator.is_", [Operand((bool,)), fixed(bool)], bool, operator.eq)
-kernel("operator.eq", [ANY, STRING], bool, lambda a, string: columnar.columns.equals(a, string))
-kernel("operator.eq", [STRING, ANY], bool, lambda string, b: columnar.columns.equals(b, string))
+kernel("operator.eq", [ANY, STRING], bool, lambda a, string: _columns().equals(a, string))
+kernel("operator.eq", [STRING, ANY], bool, lambda string, b: _columns().equals(b, string))
 kernel("operator.eq", [STR, STR], bool, deferred("containers.searching.same_text"))
 
 for _test in operator.eq, operator.lt, operator.le, operator.gt, operator.ge:
     _name = f"operator.{_test.__name__}"
-    kernel(_name, [NUMBER, NUMBER], bool, lambda a, b, f=_test: columnar.numbers.compare(f, a, b))
+    kernel(_name, [NUMBER, NUMBER], bool, lambda a, b, f=_test: kernels.numbers.compare(f, a, b))
     kernel(_name, [STR, STR], bool, lambda a, b, f=_test: f(a.compare(b), 0))
 
 
@@ -64,28 +71,28 @@ rewrite("max")(partial(_extreme, operator.gt))
 # Numbers
 
 for _name in "add", "sub", "mul", "truediv", "floordiv", "mod":
-    _kernel = partial(lambda f, a, b: columnar.numbers.arithmetic(f, a, b), vars(operator)[_name])
+    _kernel = partial(lambda f, a, b: kernels.numbers.arithmetic(f, a, b), vars(operator)[_name])
     kernel(f"operator.{_name}", [INT, INT], float if _name == "truediv" else int, _kernel)
     kernel(f"operator.{_name}", [NUMBER, NUMBER], float, _kernel)
 
-kernel("divmod", [INT, INT], tuple, lambda a, b: columnar.numbers.divided(a, b))
+kernel("divmod", [INT, INT], tuple, lambda a, b: kernels.numbers.divided(a, b))
 
 for _name, _sign in ("operator.neg", operator.neg), ("operator.pos", operator.pos), ("abs", abs):
-    kernel(_name, [INT], int, lambda x, f=_sign: f(columnar.numbers.to_negatable_int(x)))
+    kernel(_name, [INT], int, lambda x, f=_sign: f(kernels.numbers.to_negatable_int(x)))
     kernel(_name, [NUMBER], float, _sign)
 
-kernel("int", [Operand((str, *NUMBERS))], int, lambda x: columnar.numbers.to_int(x))
-kernel("float", [Operand((str, *NUMBERS))], float, lambda x: columnar.numbers.to_float(x))
-kernel("round", [NUMBER], int, lambda x: columnar.numbers.rounded("rint", x))
-kernel("math.floor", [NUMBER], int, lambda x: columnar.numbers.rounded("floor", x))
-kernel("math.ceil", [NUMBER], int, lambda x: columnar.numbers.rounded("ceil", x))
-kernel("math.sqrt", [NUMBER], float, lambda x: columnar.numbers.square_root(x))
-kernel("operator.pow pow", [NUMBER, NUMBER], object, lambda a, b: columnar.numbers.power(a, b))
+kernel("int", [Operand((str, *NUMBERS))], int, lambda x: kernels.numbers.to_int(x))
+kernel("float", [Operand((str, *NUMBERS))], float, lambda x: kernels.numbers.to_float(x))
+kernel("round", [NUMBER], int, lambda x: kernels.numbers.rounded("rint", x))
+kernel("math.floor", [NUMBER], int, lambda x: kernels.numbers.rounded("floor", x))
+kernel("math.ceil", [NUMBER], int, lambda x: kernels.numbers.rounded("ceil", x))
+kernel("math.sqrt", [NUMBER], float, lambda x: kernels.numbers.square_root(x))
+kernel("operator.pow pow", [NUMBER, NUMBER], object, lambda a, b: kernels.numbers.power(a, b))
 kernel(
     "round",
     [Operand((float,)), fixed(int, where=range(16).__contains__)],
     float,
-    lambda x, places: columnar.numbers.to_places(x, places),
+    lambda x, places: kernels.numbers.to_places(x, places),
 )
 
 _by_math = deferred("numbers.by_math")
@@ -132,4 +139,4 @@ def _or_none(convert: type, text: Any) -> Any:
         return None
 
 
-kernel("number_or_none", [fixed(type), STR], object, lambda *a: columnar.numbers.or_none(*a))
+kernel("number_or_none", [fixed(type), STR], object, lambda *a: kernels.numbers.or_none(*a))

@@ -236,7 +236,7 @@ def listing(function: Any) -> Callable[..., list[Any]]:
 
 def deferred(name: str) -> Callable[..., Any]:
     """Return a kernel such as ``"times.part"``, whose module is imported on first use."""
-    module, function = f"daskmr.columnar.{name}".rsplit(".", 1)
+    module, function = f"daskmr.columnar.kernels.{name}".rsplit(".", 1)
     return lambda *args, **named: getattr(import_module(module), function)(*args, **named)
 
 

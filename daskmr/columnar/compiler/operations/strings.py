@@ -10,7 +10,7 @@ from string import Formatter
 from types import NoneType
 from typing import Any
 
-from daskmr import columnar
+from daskmr.columnar import kernels
 from daskmr.columnar.compiler.ir import Node, Outside, constant, literal
 from daskmr.columnar.compiler.operations.registry import (
     AFFIXES,
@@ -92,7 +92,7 @@ def _of_encoded(function: Callable[[Any], Any], data: Node, /) -> Node:
 
 
 rewrite("len")(partial(_of_encoded, lambda text: text.sizes))
-rewrite("zlib.crc32")(partial(_of_encoded, deferred("hashing.crcs")))
+rewrite("zlib.crc32")(partial(_of_encoded, deferred("strings.crcs")))
 
 
 # Splitting
@@ -122,7 +122,7 @@ _SPECS = {
 
 def _formatted(kind: type, column: Any, spec: str) -> Any:
     opening, fill, side, digits, code = re.findall(_SPECS[kind], spec)[0]
-    formatting, width = columnar.formatting, int(digits or 0)
+    formatting, width = kernels.formatting, int(digits or 0)
     if kind is str:
         return formatting.padded(column, width, fill or " ", side or "<")
     if kind is float:
@@ -159,7 +159,7 @@ def concatenated(parts: Sequence[Node]) -> Node:
 
     def join(*texts: Any) -> Any:
         rest = iter(texts)
-        return columnar.formatting.joined(*(next(rest) if p is None else p for p in fixed_parts))
+        return kernels.formatting.joined(*(next(rest) if p is None else p for p in fixed_parts))
 
     return unnamed(STR, str, join, *(one for one in strings if one.op != "constant"))
 

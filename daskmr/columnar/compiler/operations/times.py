@@ -8,7 +8,7 @@ from functools import partial
 from itertools import product
 from types import NoneType
 
-from daskmr import columnar
+from daskmr.columnar import kernels
 from daskmr.columnar.compiler.operations.registry import (
     INDEX,
     NEEDLE,
@@ -87,7 +87,7 @@ for _test, _operand in product(
     (operator.eq, operator.lt, operator.le, operator.gt, operator.ge), (_DAY, _DELTA)
 ):
     for _signature in _signatures(_operand, _operand):
-        _kernel = partial(lambda test, a, b: test(*columnar.times.comparable(a, b)), _test)
+        _kernel = partial(lambda test, a, b: test(*kernels.times.comparable(a, b)), _test)
         kernel(f"operator.{_test.__name__}", _signature, bool, _kernel)
 for _signature in *_signatures(_DAY, _DAY), *_signatures(_DELTA, _DELTA):
     kernel("operator.sub", _signature, timedelta, deferred("times.difference"))

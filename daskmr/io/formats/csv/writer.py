@@ -29,9 +29,9 @@ from daskmr.memory.batches import batched
 
 if TYPE_CHECKING:
     from daskmr.columnar.columns import Column
-    from daskmr.columnar.formatting import Part
-    from daskmr.columnar.producing import Columns
-    from daskmr.columnar.text import Text
+    from daskmr.columnar.columns.producing import Columns
+    from daskmr.columnar.columns.text import Text
+    from daskmr.columnar.kernels.formatting import Part
 
 _FORMULA = re.compile(
     r"""\s*+
@@ -148,7 +148,7 @@ class CsvWriter(Writer):
         return {name: (column, cells(column)) for name, column in table.items()}
 
     def _of_columns(self, table: dict[str, Any], names: Names) -> bytes:
-        from daskmr.columnar.formatting import glued
+        from daskmr.columnar.kernels.formatting import glued
 
         is_alone = len(names) == 1
         fields = (self._quoted(is_alone, *table[name]) if name in table else [] for name in names)
@@ -158,8 +158,8 @@ class CsvWriter(Writer):
     def _quoted(self, is_alone: bool, column: Column, text: Text) -> list[Part]:
         """Mark and quote a column's cells. A lone empty one is quoted, to be no blank line."""
         from daskmr.columnar.columns import type_of
-        from daskmr.columnar.formatting import glued
-        from daskmr.columnar.text import Text
+        from daskmr.columnar.columns.text import Text
+        from daskmr.columnar.kernels.formatting import glued
         from daskmr.io import cells
 
         if type_of(column) in _NUMBERS and not is_alone:

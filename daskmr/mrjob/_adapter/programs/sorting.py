@@ -16,19 +16,19 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar.buffer import Array, Buffer, alphabet, rank
 from daskmr.columnar.columns import Column, Tuples, as_text
-from daskmr.columnar.formatting import glued
-from daskmr.columnar.producing import Columns
-from daskmr.columnar.ranking import sort_order
-from daskmr.columnar.storing import pieces
-from daskmr.columnar.strings import strip
-from daskmr.columnar.text import Text
+from daskmr.columnar.columns.buffer import Array, Buffer, alphabet, rank
+from daskmr.columnar.columns.producing import Columns
+from daskmr.columnar.columns.text import Text
+from daskmr.columnar.comparing.ranking import sort_order
+from daskmr.columnar.kernels.formatting import glued
+from daskmr.columnar.kernels.strings import strip
+from daskmr.columnar.shuffling.storing import pieces
 from daskmr.core.records import Pair
 from daskmr.memory.budget import TaskMemory
 from daskmr.mrjob._adapter.keyfields import KeyFields, Span
 from daskmr.mrjob._adapter.programs.lines import Chunks, with_separator
-from daskmr.runtime.hash_columns import joined
+from daskmr.runtime.columns.hash_columns import joined
 from daskmr.runtime.streams import Stream
 
 #: Reverses the order of bytes. The line end goes last, so that a prefix follows a longer text.

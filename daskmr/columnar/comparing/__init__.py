@@ -1,0 +1,1 @@
+"""Which rows are equal (``keys``), their order (``ranking``) and their hashes (``hashing``)."""

@@ -1,0 +1,162 @@
+"""Setting and deleting the fields of dicts. Those of ``Records`` are still converted on demand."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from operator import or_
+from typing import Any
+
+import numpy as np
+
+from daskmr.columnar import Unsupported, require_rows
+from daskmr.columnar.columns import (
+    Column,
+    Dicts,
+    JsonLines,
+    Maps,
+    Mixed,
+    as_maps,
+    equals,
+    merged,
+    stacked,
+    variants,
+)
+from daskmr.columnar.columns.buffer import Array
+from daskmr.columnar.columns.json_lines import is_json
+from daskmr.columnar.kernels.containers.dicts import converted, dict_of, get, has
+from daskmr.columnar.kernels.containers.sequences import chained, fields_of, filtered, iterated
+from daskmr.columnar.kernels.tables import Records
+
+
+def united(left: Any, right: Any) -> Any:
+    """Return ``left | right``."""
+    right = converted(right)
+    if isinstance(left, Records) and isinstance(right, Dicts) and not _has_nan(right):
+        return Updated(left, right)
+    left = converted(left)
+    if isinstance(left, Mixed):
+        return merged([(rows, united(one, right.take(rows))) for rows, one in variants(left)])
+    if isinstance(right, Mixed):
+        return merged([(rows, united(left.take(rows), one)) for rows, one in variants(right)])
+    if isinstance(left, Dicts) and isinstance(right, Dicts):
+        fields = dict(zip(left.names + right.names, left.fields + right.fields))
+        return Dicts(tuple(fields), tuple(fields.values()))
+    return dict_of(chained(as_maps(left).entries, as_maps(right).entries))
+
+
+def _has_nan(dicts: Dicts) -> bool:
+    return any(isinstance(one, np.ndarray) and np.isnan(one).any() for one in dicts.fields)
+
+
+def with_item(column: Any, name: str, values: Column) -> Any:
+    """Return the dicts as ``row[name] = value`` leaves them."""
+    return united(column, Dicts((name,), (values,)))
+
+
+def without_item(column: Any, name: str) -> Any:
+    """Return the dicts as ``del row[name]`` leaves them."""
+    require_rows(has(column, name), "a key that the dict lacks")
+    return Without(column, name) if isinstance(column, Records) else _removed(column, name)
+
+
+def without_count(column: Any, name: str) -> Maps:
+    """Return the ``Counter``s as ``del row[name]`` leaves them. They need not have that key."""
+    return Maps(_other_entries(column, name), Counter)
+
+
+def _other_entries(column: Any, name: str) -> Any:
+    entries = iterated(as_maps(column).entries)
+    return filtered(entries, ~equals(fields_of(entries)[0].items, name))
+
+
+def _removed(column: Any, name: str) -> Column:
+    """Return dicts that are not ``Records`` without a key that they all have."""
+    parts: list[tuple[Array, Column]] = []
+    for rows, one in variants(column):
+        if isinstance(one, Dicts) and len(one.names) > 1:
+            fields = {key: field for key, field in zip(one.names, one.fields) if key != name}
+            parts.append((rows, Dicts(tuple(fields), tuple(fields.values()))))
+        else:
+            parts.append((rows, Maps(_other_entries(one, name))))
+    return merged(parts)
+
+
+class Updated(Records):
+    """Records with some fields set."""
+
+    def __init__(self, records: Records, changes: Dicts) -> None:
+        self._records, self._changes = records, changes
+
+    def __len__(self) -> int:
+        return len(self._changes)
+
+    def take(self, rows: Array) -> Updated:
+        return Updated(self._records.take(rows), self._changes.take(rows))
+
+    def tolist(self) -> list[Any]:
+        return list(map(or_, self._records.tolist(), self._changes.tolist()))
+
+    def plain(self) -> Any:
+        return united(self._records.plain(), self._changes)
+
+    def in_transit(self) -> Any:
+        lines = self._records.in_transit()
+        can_spell = isinstance(lines, JsonLines) and is_json(self._changes)
+        return lines.updated(self._changes) if can_spell else self
+
+    def stacked_lazily(self, columns: Sequence[Any]) -> Updated | None:
+        names = self._changes.names
+        if not all(isinstance(one, Updated) and one._changes.names == names for one in columns):
+            return None
+        records = self._records.stacked_lazily([one._records for one in columns])
+        changes: Any = stacked([one._changes for one in columns])
+        return None if records is None else Updated(records, changes)
+
+    def truth(self) -> Array:
+        return np.ones(len(self), bool)
+
+    def has(self, name: str) -> Array:
+        return self.truth() if name in self._changes.names else self._records.has(name)
+
+    def present(self, name: str) -> Column:
+        is_changed = name in self._changes.names
+        return get(self._changes, name) if is_changed else self._records.present(name)
+
+
+class Without(Records):
+    """Records without a field that they all had."""
+
+    def __init__(self, records: Records, name: str) -> None:
+        self._records, self._name = records, name
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def take(self, rows: Array) -> Without:
+        return Without(self._records.take(rows), self._name)
+
+    def tolist(self) -> list[Any]:
+        rows = self._records.tolist()
+        for row in rows:
+            del row[self._name]
+        return rows
+
+    def plain(self) -> Column:
+        return _removed(self._records.plain(), self._name)
+
+    def in_transit(self) -> Any:
+        if isinstance(lines := self._records.in_transit(), JsonLines):
+            with suppress(Unsupported):
+                return JsonLines(lines.spelled(without=self._name))
+        return self
+
+    def truth(self) -> Array:
+        return self._records.lengths() > 1
+
+    def has(self, name: str) -> Array:
+        return self._records.has(name) & (name != self._name)
+
+    def present(self, name: str) -> Column:
+        return self._records.present(name)

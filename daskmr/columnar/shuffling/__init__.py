@@ -1,0 +1,1 @@
+"""Grouping, ordering and joining pairs in columns, and storing them as blocks."""

@@ -1,0 +1,1 @@
+"""Watching a task: its progress (``heartbeat``), its time (``profiling``) and its ``trail``."""
