@@ -202,7 +202,7 @@ class Copier:
             if kind is str or (kind is int and part > _HUGE_INT):
                 weight += part.__sizeof__()
             elif kind is dict and id(part) not in memo:
-                new[key] = self._copy_dict(part, memo)
+                new[key] = self._copy_inner_dict(part, memo)
             elif kind not in SCALARS:
                 new[key] = self.copy(part, memo)
         if keys:
@@ -212,6 +212,9 @@ class Copier:
         self.weight += weight
         self.changeable = True
         return new
+
+    #: A dict within a dict skips the tests of ``copy``, unless a subclass needs them.
+    _copy_inner_dict = _copy_dict
 
     def _copy_parts(self, obj: Any, memo: dict[int, Any]) -> Any:
         kind: type = type(obj)

@@ -106,6 +106,8 @@ class _PairCopier(Copier):
                 return new
         return self._staying.setdefault(id(obj), obj)
 
+    _copy_inner_dict = copy
+
     def _hidden_weight(self, obj: Any) -> int:
         return 0  # Nothing holds these copies, so no trial need weigh them.
 
