@@ -43,6 +43,7 @@ _CONTAINERS = frozenset({tuple, list, set, frozenset})
 _MEMBER_BYTES = 40
 #: The weight of an instance and its dict, without their members.
 _INSTANCE_BYTES = 160
+_FLOAT_BYTES = getsizeof(0.0)
 _HUGE_INT = 2**4096
 #: A container with more members than this, or a dict with more fields, is weighed more quickly
 #: without a Python loop.
@@ -116,12 +117,19 @@ class Copier:
         self.changeable = False
         #: Whether some value could not be copied.
         self.failed = False
+        #: NumPy's array type, once an array has been met. NumPy is not imported for this.
+        self._array: type | None = None
 
     def copy(self, obj: Any, memo: dict[int, Any] | None = None) -> Any:
         """Return a copy of ``obj``; or ``obj`` itself if it cannot change, or cannot be copied."""
         kind: type = type(obj)
         if memo and id(obj) in memo:
             return memo[id(obj)]
+        if kind is self._array and not obj.dtype.hasobject:
+            new = obj.copy("K")
+            self.weight += new.__sizeof__()
+            self.changeable = True
+            return new if memo is None else _remembered(obj, new, memo)
         if kind in _CONTAINERS:
             # Most containers hold only text and numbers, and this loop is all that they cost.
             weight, is_flat = 64 + _MEMBER_BYTES * len(obj), True
@@ -169,9 +177,14 @@ class Copier:
         weight = 64
         for member in (*obj, *members) if storage is dict else members:
             kind: Any = type(member)
-            if kind not in _PLAIN and not is_constant(kind):
+            if kind is float:
+                weight += _MEMBER_BYTES + _FLOAT_BYTES
+            elif kind is str or kind is int:
+                weight += _MEMBER_BYTES + member.__sizeof__()
+            elif kind in SCALARS or is_constant(kind):
+                weight += _MEMBER_BYTES + kind.__sizeof__(member)
+            else:
                 return None
-            weight += _MEMBER_BYTES + kind.__sizeof__(member)
         self.weight += weight
         if storage is tuple:
             return obj
@@ -234,8 +247,8 @@ class Copier:
         elif storage_of(kind) is tuple and copy(fields := tuple(obj), memo) is fields:
             return obj
         elif kind is getattr(sys.modules.get("numpy"), "ndarray", None) and not obj.dtype.hasobject:
-            new = _remembered(obj, obj.copy("K"), memo)
-            self.weight += getsizeof(new)
+            self._array = kind
+            return Copier.copy(self, obj, memo)
         else:
             new = self._rebuilt(obj, memo)
             self.weight += 64 + (self._hidden_weight(obj) if has_own_pickling(kind) else 0)

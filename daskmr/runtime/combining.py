@@ -107,6 +107,8 @@ class _Totals(_Table):
         totals, one, kind, real, whole = self.entries, 1, type, float, int
         copier, key, value = self._copier, None, None
         plain = bool, getattr(modules.get("decimal"), "Decimal", None)
+        numpy = modules.get("numpy")
+        array, double = getattr(numpy, "ndarray", None), getattr(numpy, "float64", None)
         for key, value in pairs:
             # Other numbers, such as NumPy's, need more care than `+` takes.
             if value is one or kind(value) is real or kind(value) is whole or kind(value) in plain:
@@ -121,7 +123,23 @@ class _Totals(_Table):
                         self._add_slowly(key, value)
                     if copier.weight > self._limit:
                         break
-            elif self._add_slowly(key, value):
+                continue
+            # NumPy's 64-bit floats need no care either. A total of one shape keeps its weight.
+            try:
+                if kind(value) is double:
+                    totals[key] = totals[key] + real(value)
+                    continue
+                if (
+                    kind(value) is array
+                    and kind(total := totals[key]) is array
+                    and total.dtype.type is value.dtype.type is double
+                    and total.shape == value.shape != ()
+                ):
+                    totals[key] = total + value
+                    continue
+            except Exception:
+                pass  # The key is new, or else the slow way reports the error.
+            if self._add_slowly(key, value):
                 break
         return key, value
 

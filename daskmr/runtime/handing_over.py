@@ -87,6 +87,9 @@ class _PairCopier(Copier):
 
     def copy(self, obj: Any, memo: dict[int, Any] | None = None) -> Any:
         kind: Any = type(obj)
+        if kind is self._array and memo is None:  # noqa: SIM102
+            if obj.nbytes < _LARGE_BYTES // 2 and not obj.dtype.hasobject:
+                return obj.copy("K")
         is_plain = kind in (dict, list, tuple)
         is_small_record = is_plain and memo is None and len(obj) < _FEW
         if is_small_record and ATOMS.issuperset(map(type, obj.values() if kind is dict else obj)):

@@ -43,6 +43,8 @@ from daskmr.serialize.inspection import (
 
 _LOCAL = frozenset({"__builtins__", "__loader__", "__spec__"})
 _THIS_PROCESS = os.urandom(12)
+#: An array of more bytes than this is left to NumPy, which pickles it without a copy.
+_SMALL_ARRAY = 4096
 _RANDOM_MODULES = {"Random": "random", "RandomState": "numpy.random"}
 
 _by_value_lock = threading.RLock()
@@ -353,7 +355,9 @@ def _token_of_marker(obj: object) -> bytes | None:
 
 def is_captured(obj: object) -> bool:
     """Tell whether ``obj`` is a marker, which must be passed on and not copied."""
-    return _token_of_marker(obj) is not None
+    # This is asked of every record, so the usual answer takes no further call.
+    may_be = id(obj) in _met.markers.by_id or id(obj) in markers.originals.by_id
+    return may_be and _token_of_marker(obj) is not None
 
 
 def tokens_of(obj: object) -> tuple[bytes, ...]:
@@ -381,7 +385,21 @@ def _class_for(token: bytes, definition: bytes) -> type:
 
 
 class _DataPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, protocol=5)
+        #: The classes so far whose instances reduce themselves. To find that out is slow.
+        self._ordinary: set[type] = set()
+        self._array = getattr(sys.modules.get("numpy"), "ndarray", None)
+
     def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind in self._ordinary:
+            is_small_array = kind is self._array and 0 < obj.nbytes <= _SMALL_ARRAY
+            if is_small_array and obj.flags.carray and obj.dtype.kind in "biufc":
+                # NumPy's own way takes several times as long, both to write and to read.
+                return kind, (obj.shape, obj.dtype, bytearray(obj.tobytes()))
+            if not is_captured(obj):
+                return obj.__reduce_ex__(5)
         if isinstance(obj, type) and (obj in _tokens or is_users_definition(obj)):
             if obj not in _met.definitions:
                 _met.definitions[obj] = pickle_definitions(obj)
@@ -395,16 +413,19 @@ class _DataPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 Call(operator.call, make, *arguments),
                 markers.attributes(obj),
             )
+        is_special = isinstance(obj, type | types.FunctionType) or kind is type(os.environ)
+        if not is_special and kind not in self.dispatch_table:
+            self._ordinary.add(kind)
         return super().reducer_override(obj)
 
 
 def dump_data(obj: Any) -> bytes:
     """Pickle records. ``pickle.loads`` reads them."""
     file = io.BytesIO()
-    _DataPickler(file, protocol=5).dump(obj)
+    _DataPickler(file).dump(obj)
     if not may_hold_marker(data := file.getvalue()):
         return data
-    pickler = _DataPickler(file := io.BytesIO(), protocol=5)
+    pickler = _DataPickler(file := io.BytesIO())
     pickler.persistent_id = markers.nan_id
     pickler.dump(obj)
     return pickle.dumps(Call(_load_with_nans, file.getvalue()))

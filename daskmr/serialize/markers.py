@@ -55,18 +55,18 @@ class Markers:
     def __init__(self) -> None:
         self.by_token: dict[bytes, object] = {}
         #: By its id: the token of each marker, and the attributes that it had when it got that.
-        self._by_id: dict[int, tuple[bytes, dict[str, Any]]] = {}
+        self.by_id: dict[int, tuple[bytes, dict[str, Any]]] = {}
 
     def add(self, marker: object, token: bytes | None = None) -> object:
         """Give ``marker`` that token, or else a new one. Return the first object to have had it."""
         token = token or self.token_of(marker) or os.urandom(12)
         if self.by_token.setdefault(token, marker) is marker:
-            self._by_id[id(marker)] = token, attributes(marker)
+            self.by_id[id(marker)] = token, attributes(marker)
         return self.by_token[token]
 
     def token_of(self, obj: object) -> bytes | None:
         """Return the token of ``obj``, unless it has none or has been changed like a record."""
-        known = self._by_id.get(id(obj))
+        known = self.by_id.get(id(obj))
         return known[0] if known and known[1] == attributes(obj) else None
 
 

@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from daskmr import Fold, Job, JobError, agg, from_pairs, per_worker
 from daskmr.memory.copying import copy_of
 from daskmr.runtime.compiled.effects import only_reads
+from daskmr.serialize import dump_data
 
 TINY = {"memory": "100KB", "partitions": 2}
 
@@ -473,3 +474,54 @@ def test_the_rows_of_a_frame_may_share_an_object():
 def test_an_item_of_the_input_that_does_not_unpickle_is_refused():
     with pytest.raises(JobError, match=r"the input, after record 0: .* cannot be unpickled"):
         Job().run([Awkward(1, "why")], workers=1)
+
+
+def arrays():
+    frozen = np.arange(3.0)
+    frozen.flags.writeable = False
+    grid = np.arange(6).reshape(2, 3)
+    yield from (np.zeros(1), grid, grid.T, grid[:, ::2], frozen, np.array(2.5), np.zeros((0, 2)))
+    for dtype in "?", "u1", ">i4", "f2", "c16", "M8[D]", "U3", "O", "i2,f4":
+        yield np.ones(2, dtype)
+    yield from (np.arange(9000), np.ma.masked_equal([1, 2], 2))
+
+
+def test_arrays_are_copied_and_pickled_as_numpy_would():
+    def traits(array):
+        flags = array.flags
+        return type(array), array.dtype, array.shape, repr(array), flags.writeable, flags.fnc
+
+    values = list(arrays())
+    *loaded, again = pickle.loads(dump_data([*values, values[1]]))
+    assert list(map(traits, loaded)) == list(map(traits, pickle.loads(pickle.dumps(values, 5))))
+    assert again is loaded[1]
+    *copies, again = copy_of([*values, values[1]])
+    assert list(map(traits, copies)) == [traits(value.copy("K")) for value in values]
+    assert again is copies[1] and not any(map(np.shares_memory, copies, values))
+
+
+def test_a_marker_stays_itself_among_records_of_its_class(where):
+    class Tag:
+        def __init__(self, name):
+            self.name = name
+
+    missing = Tag("missing")
+    job = Job().map(lambda _, n: [(0, Tag("missing")), (0, missing)])
+    job = job.reduce(lambda key, tags: [(key, [tag is missing for tag in tags])])
+    assert list(job.run(range(3), **where)) == [(0, [False, True] * 3)]
+
+
+def test_a_sum_of_floats_from_one_buffer_has_each_as_it_was():
+    def mapper(_, count):
+        buffer = np.zeros(2)
+        for n in range(count):
+            buffer.fill(n)
+            yield "array", buffer
+            yield "scalar", buffer[0]
+            yield "mixed", buffer if n % 2 else buffer.astype("f4")[:1]
+
+    totals = Job().map(mapper).fold(agg.sum).run([5], workers=1).to_dict()
+    assert totals["array"].tolist() == totals["mixed"].tolist() == [10, 10]
+    assert totals["scalar"] == 10 and type(totals["scalar"]) is float
+    with pytest.raises(JobError, match="broadcast"):
+        Job().map(lambda _, n: [(0, np.zeros(n))]).fold(agg.sum).run([2, 2, 3], workers=1)
