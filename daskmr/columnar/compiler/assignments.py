@@ -89,7 +89,9 @@ class Assignments(Substitutions):
             self.output.append(
                 ir.Update((scope, name), step, term, ir.checks([node] if change else []))
             )
-            loop.unchecked.update([name] if step is not SET else [])
+            # Adding to a list cannot raise. To check it, an inner loop would copy all of the list
+            # in each turn of the outer one.
+            loop.unchecked.update([] if step.name in ("set", "append", "extend") else [name])
         scope.variables[name] = node
         scope.forget_readers([name])
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import compress, islice, starmap
-from operator import getitem, is_, is_not
+from operator import getitem, is_, is_not, itemgetter
 from types import FunctionType, MethodType, NoneType
 from typing import Any
 
@@ -93,7 +93,8 @@ def column_of(values: Sequence[Any]) -> Any:
         valid = np.fromiter(map(partial(is_not, None), values), bool, len(values))
         return Nullable(spread(column_of(list(compress(values, valid.tobytes()))), valid), valid)
     elif types == {tuple} and 0 < len(values[0]) <= _MAX_FIELDS and len(set(map(len, values))) == 1:
-        return Tuples(tuple(map(column_of, zip(*values))))
+        fields = (list(map(itemgetter(place), values)) for place in range(len(values[0])))
+        return Tuples(tuple(map(column_of, fields)))
     changing = (issubclass(kind, Iterator | defaultdict) for kind in types)
     require(not any(changing), "an object that changes when it is read")
     return Objects(list(values))

@@ -23,7 +23,7 @@ from daskmr.columnar.compiler.scope import Scope
 
 _ANY_DEPTH = 100
 #: The names that the function of a region has besides the user's.
-_HELPERS = {"_copy_": copy.copy, "_iter_": iter, "_list_": listing(iter), "_locals_": locals}
+_HELPERS = {"_copy_": copy.copy, "_iter_": iter, "_list_": listing(iter), "_unbound_": NameError}
 #: The calls that are done with a function that they are given, once their results have been read.
 _CALLERS = frozenset(
     {"sorted", "sort", "min", "max", "nlargest", "nsmallest", "map", "filter", "reduce", "sub"}
@@ -77,7 +77,8 @@ class Region:
         if node.op == "constant":
             self._captured[f"_{name}_" if name in self.changed else name] = value = node.params[0]
             if name in self.changed:
-                self._opening.append(f"{name} = {'_copy_' * (name in scope.owned)}(_{name}_)")
+                first = _copy_of(f"_{name}_", type(value)) if name in scope.owned else f"_{name}_"
+                self._opening.append(f"{name} = {first}")
             if name in scope.owned or ir.is_plain(value):
                 items = value.values() if isinstance(value, dict) else value
                 is_flat = ir.is_plain(value) or all(map(ir.is_plain, items))
@@ -111,6 +112,11 @@ class Region:
         definition.body += self._body
         exec(compile(module, "<compiled code>", "exec", dont_inherit=True), self._captured)
         return self._captured["_region_"]  # type: ignore[no-any-return]
+
+
+def _copy_of(name: str, kind: type) -> str:
+    """Return the quickest expression that copies a variable."""
+    return f"{name}.copy()" if kind in (list, dict, set) else f"_copy_({name})"
 
 
 def _leaves_a_stale_function(code: ast.AST, scope: Scope) -> bool:
@@ -207,12 +213,9 @@ def statement(code: ast.stmt, scope: Scope, proof: Proof) -> tuple[Node, dict[st
             scope.owned[name] = object
         else:
             scope.owned.pop(name, None)
-    results = [f"_found_.get({name!r}, _unset_)" for name in outputs]
-    results = [
-        f"{{**{text}}}" if name in scope.defaulting else text
-        for name, text in zip(outputs, results)
-    ]
-    closing = ast.parse(f"_found_ = _locals_()\nreturn {', '.join([*results, 'None'])},").body
+    lines = [f"try: {name}\nexcept _unbound_: {name} = _unset_" for name in outputs]
+    results = [f"{{**{name}}}" if name in scope.defaulting else name for name in outputs]
+    closing = ast.parse("\n".join([*lines, f"return {', '.join([*results, 'None'])},"])).body
     node = region.call([code, *closing], tuple)
     items = variables.unpacked(node, len(outputs) + 1)
     values = dict.fromkeys(region.changed, ir.UNKNOWN)

@@ -26,7 +26,7 @@ from daskmr.columnar.columns import (
     type_of,
 )
 from daskmr.columnar.columns.buffer import Array
-from daskmr.columnar.columns.text import Text, ramps
+from daskmr.columnar.columns.text import REPEATS, Text, ramps
 from daskmr.columnar.comparing.keys import KeyNumbers
 from daskmr.columnar.comparing.ranking import Sorted, ranks
 from daskmr.columnar.kernels.containers.sequences import (
@@ -219,9 +219,16 @@ def looked_up(values: Column, places: Array, default: Any) -> Column:
     is_found = places >= 0
     if default is ...:
         require_rows(is_found, "a key that the dict lacks")
+    are_few = isinstance(values, Text) and REPEATS * len(values) < len(places)
     if is_found.all():
-        return values.take(places)
-    found, missing = np.flatnonzero(is_found), np.flatnonzero(~is_found)
+        return values.decoded(places) if are_few else values.take(places)  # type: ignore[union-attr]
+    missing = np.flatnonzero(~is_found)
+    if are_few and isinstance(default, Text):
+        rest = default.take(missing)
+        if np.ptp(rest.starts) == np.ptp(rest.ends) == 0:  # It is one string, so it gets one code.
+            distinct = Text.of([*values.tolist(), *default.take(missing[:1]).tolist()])
+            return distinct.decoded(np.where(is_found, places, len(values)))
+    found = np.flatnonzero(is_found)
     return merged([(found, values.take(places.take(found))), (missing, default.take(missing))])
 
 

@@ -156,6 +156,8 @@ def sliced(column: Any, start: Any = None, stop: Any = None, step: int | None = 
     def clamped(bound: Any, default: Any) -> Any:
         if bound is None:
             return default
+        if np.min(bound, initial=0) >= 0:
+            return np.minimum(bound, most)
         return np.minimum(np.maximum(bound + lengths * (bound < 0), least), most)
 
     first = clamped(start, least if step > 0 else most)
