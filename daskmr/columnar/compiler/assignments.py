@@ -242,7 +242,7 @@ def _is_used_as_list(target: ast.expr, source: ast.expr, scope: Scope) -> bool:
         return False
     own = (one for one in changes_of(target, scope) if one.depth == 1)
     methods = {syntax.name_of(one.node.func) for one in own if isinstance(one.node, ast.Call)}
-    is_list = not methods.isdisjoint({"append", "extend", "sort"})
+    is_list = not methods.isdisjoint({"append", "extend", "insert", "reverse", "sort"})
     return is_list and syntax.is_fresh(source, scope.is_standard)
 
 

@@ -30,6 +30,7 @@ from daskmr.serialize.inspection import has_placeholder
 _KEYED = ((sorted, 0), (min, 0), (max, 0), (heapq.nlargest, 1), (heapq.nsmallest, 1))
 #: A function with a loop, or with so many parts, takes longer than finding its distinct arguments.
 _LOOPS, _MANY_STEPS = (ast.For, ast.comprehension), 30
+_NAMEABLE = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
 
 
 class Calls(Expressions):
@@ -41,7 +42,7 @@ class Calls(Expressions):
 
     def call(self, node: ast.Call, scope: Scope) -> Node:
         if any(keyword.arg is None for keyword in node.keywords):
-            raise Outside
+            return self._with_double_star(node, scope)
         found = scope.resolve(node.func)
         function: Any = found.params[0] if found else None
         keywords = {str(keyword.arg): keyword.value for keyword in node.keywords}
@@ -77,6 +78,31 @@ class Calls(Expressions):
         apply = self.callable(node.func, scope)
         args = self.items(node.args, scope)
         return apply(args, {name: self.value(value, scope) for name, value in keywords.items()})
+
+    def _with_double_star(self, node: ast.Call, scope: Scope) -> Node:
+        """Translate the like of ``Visit(**fields)``, if the signature says which keys it takes."""
+        *keywords, last = node.keywords
+        callee = scope.resolve(node.func)
+        if not callee or any(one.arg is None for one in keywords):
+            raise Outside
+        function = callee.params[0]
+        is_function = type(function) is FunctionType and is_users(function)
+        if not (is_function or records.is_record(function)):
+            raise Outside
+        args = self.items(node.args, scope)
+        named = {str(one.arg): self.value(one.value, scope) for one in keywords}
+        fields = ir.typed(self.value(last.value, scope))
+        parameters = list(inspect.signature(function).parameters.values())[len(args) :]
+        rest = [one for one in parameters if one.name not in named]
+        are_needed = (one.default is one.empty and one.kind in _NAMEABLE for one in rest)
+        if not all(are_needed) or hasattr(function, "__wrapped__"):
+            raise Outside
+        fields = ir.guard(fields, (dict,).__contains__, "no dict")
+        # The look-up fails if there are other keys, as the call would.
+        self.check(call(operator.getitem, constant({len(rest): 0}), call(len, fields)))
+        named |= {one.name: call(operator.getitem, fields, constant(one.name)) for one in rest}
+        self.check(*args, *named.values())
+        return self.applied(callee, args, named, scope, node)
 
     def callable(
         self, callee: ast.expr, scope: Scope

@@ -70,8 +70,7 @@ class Changes(Assignments):
             ):
                 is_first, items = place == "(0)", scope.variables[name]
                 self.check(item := call(operator.getitem, items, constant(0 if is_first else -1)))
-                rest = constant(slice(1, None) if is_first else slice(-1))
-                self.bind(name, call(operator.getitem, items, rest), scope)
+                self.bind(name, _part(items, 1) if is_first else _part(items, None, -1), scope)
                 return item
             case ast.Call(
                 func=ast.Attribute(value=ast.Name(id=name), attr="pop"), args=[key], keywords=[]
@@ -107,6 +106,17 @@ class Changes(Assignments):
                 self._append(name, self.value(item, scope), scope)
             case ast.Name(id=name), [items] if scope.owned.get(name) is list and method == "extend":
                 self._extend(name, self._more(name, items, scope), scope)
+            case ast.Name(id=name), [] if scope.owned.get(name) is list and method == "reverse":
+                self.bind(name, _part(scope.variables[name], None, None, -1), scope)
+            case ast.Name(id=name), [index, item] if (
+                scope.owned.get(name) is list and method == "insert"
+            ):
+                place = ir.literal(self.value(index, scope), int)
+                self.check(added := ir.pack([ir.typed(self.value(item, scope))], kind=list))
+                rest = self._still_owned(name, scope)
+                if place:
+                    added, rest = _joined(_part(rest, None, place), added), _part(rest, place)
+                self.bind(name, _joined(added, rest), scope)
             case ast.Name(id=name) as owner, [item] if (scope.owned.get(name), method) in (
                 (set, "add"),
                 (deque, "append"),
@@ -289,6 +299,10 @@ def _is_statement(node: ast.Call, scope: Scope) -> bool:
     simple = (one for one in ast.walk(scope.tree) if isinstance(one, ast.Assign | ast.Expr))
     around = next((one for one in simple if node in ast.walk(one)), None)
     return around is not None and [one.id for one in syntax.names([around])].count(name) == 1
+
+
+def _part(items: Node, start: int | None, stop: int | None = None, step: int | None = None) -> Node:
+    return call(operator.getitem, items, constant(slice(start, stop, step)))
 
 
 def _joined(first: Node, second: Node) -> Node:

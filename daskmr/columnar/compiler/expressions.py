@@ -224,8 +224,7 @@ class Expressions(ABC):
                 self.proof.on_read(node, found.params[0])
                 return found
             case ast.Tuple() | ast.List():
-                kind = tuple if isinstance(node, ast.Tuple) else list
-                return ir.pack(self.items(node.elts, scope), kind=kind)
+                return self._display(node.elts, tuple if type(node) is ast.Tuple else list, scope)
             case ast.Set() if all(isinstance(item, ast.Constant) for item in node.elts):
                 # Python makes such a set in a way of its own, on which its order depends.
                 return constant(eval(compile(ast.Expression(node), "", "eval")))
@@ -275,6 +274,21 @@ class Expressions(ABC):
             case ast.Call():
                 return self.call(node, scope)
         raise Outside
+
+    def _display(self, nodes: Sequence[ast.expr], kind: type, scope: Scope) -> Node:
+        """Translate a tuple or a list, whose starred parts may have any lengths."""
+        parts: list[Node] = []
+        items: list[Node] = []
+        for node in nodes:
+            if not isinstance(node, ast.Starred):
+                items.append(self.value(node, scope))
+            elif (some := fixed_items(found := self.value(node.value, scope))) is not None:
+                items += some
+            else:
+                parts += [ir.pack(items, kind=kind)] if items else []
+                parts, items = [*parts, call(kind, variables.listed(found))], []
+        parts += [ir.pack(items, kind=kind)] if items or not parts else []
+        return reduce(partial(call, operator.add), parts)
 
     def _dict(self, node: ast.Dict, scope: Scope) -> Node:
         """Translate a display, which may have ``**`` parts."""

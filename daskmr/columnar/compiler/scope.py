@@ -15,7 +15,7 @@ from typing import Any
 
 from daskmr.columnar.compiler import idioms, ir, standard, syntax
 from daskmr.columnar.compiler.ir import Node, Refusal, constant, refusing_on_error
-from daskmr.columnar.compiler.matches import AsIfs
+from daskmr.columnar.compiler.matches import HELPERS, SELF_MATCHING, AsIfs
 from daskmr.columnar.compiler.source import Definition, Library, replaced_builtin
 from daskmr.core.classes import lazy_dataclass
 from daskmr.serialize.inspection import has_placeholder
@@ -67,8 +67,12 @@ class Scope:
                 raise Refusal("it is not a function written in Python")
             return cls.of_call(library, MethodType(method, callee), args, named)
         tree = library.definition(callee)
+        helpers = {}
         if any(isinstance(node, ast.Match) for node in ast.walk(tree)):
-            AsIfs().visit(tree)
+            taken = {*callee.__globals__, *callee.__code__.co_freevars}
+            taken.update(syntax.sources([tree]))
+            AsIfs(set(SELF_MATCHING) - taken).visit(tree)
+            helpers = {name: constant(value) for name, value in HELPERS.items()}
         if any(isinstance(node, ast.In | ast.NotIn) for node in ast.walk(tree)):
             idioms.merge_first_entries(tree)
             idioms.add_members_always(tree)
@@ -88,7 +92,7 @@ class Scope:
         defaults = {name: constant(one.default) for name, one in signature.parameters.items()}
         if rest := tree.args.vararg:
             bound[rest.arg] = ir.pack(bound.get(rest.arg, ()))
-        return scope.binding({**defaults, **bound})
+        return scope.binding({**helpers, **defaults, **bound})
 
     def within(self, part: ast.AST, names: Iterable[str]) -> Scope:
         """Return the scope of a comprehension or an inner function, whose own are ``names``."""

@@ -39,6 +39,7 @@ _PURE = {
     "bisect": "bisect_left bisect_right",
     "calendar": "isleap monthrange timegm weekday",
     "collections": "Counter OrderedDict defaultdict deque",
+    "collections.abc": "Mapping Sequence",
     "copy": "copy deepcopy",
     "csv": "reader DictReader",
     "dataclasses": "asdict astuple",
@@ -110,7 +111,9 @@ MUTATORS = frozenset(
 MUTATING_FUNCTIONS = frozenset(
     {"heappush", "heappop", "heapify", "heappushpop", "heapreplace", "insort"}
 )
-_IMPURE_METHODS = MUTATORS | {"now", "utcnow", "today", "samples", "clear_cache", "send", "close"}
+_IMPURE_METHODS = MUTATORS.union(
+    {"now", "utcnow", "today", "samples", "clear_cache", "send", "close", "register"}
+)
 _NAMEDTUPLE_METHODS = frozenset({"_make", "_replace", "_asdict", "_fields"})
 _MAX_DEPTH = 8
 _CACHED = type(functools.cache(len))

@@ -1,0 +1,137 @@
+"""Common ways to write a callback, each of which must compile and give what Python gives."""
+
+import json
+import re
+import tracemalloc
+from collections import deque
+from typing import NamedTuple
+
+import pytest
+
+from daskmr import Job, read_jsonl
+from tests.columnar.both_paths import same, same_and_compiled
+
+LINES = ["GET /a 200", "PUT /b", "", "x", "GET /c 404 é more", "DEL /a 200"] * 3
+PAIR = re.compile(r"(?P<verb>[A-Z]+) (?P<page>\S+)")
+LETTERS = {"a": "A", "b": "", "/": "é"}
+
+
+class Visit(NamedTuple):
+    verb: str
+    page: str
+
+
+def label(page, *, verb):
+    return f"{verb}:{page}"
+
+
+def list_patterns(_, line):
+    match line.split():
+        case ["GET" | "DEL" as verb, page, status] if page != "/a" or verb == "DEL":
+            yield verb, status
+        case [verb, _, "200"]:
+            yield "left by the guard", page
+        case [verb, *middle, last] if len(middle) > 1:
+            yield verb, (middle, last)
+        case []:
+            yield "empty", None
+        case [*words]:
+            yield "other", words
+    match line:
+        case [_]:
+            yield "a string is no sequence", 1
+
+
+def inserting(_, line):
+    words = line.split()
+    words.insert(0, "first")
+    words.insert(2, line)
+    if len(words) > 3:
+        words.reverse()
+    words.insert(-9, "before all")
+    words.insert(-1, "late")
+    yield line, words
+
+
+def double_stars(_, line):
+    if found := PAIR.match(line):
+        yield Visit(**found.groupdict()).page, label(**found.groupdict())
+        yield "named", label("/", **{"verb": line})  # noqa: PIE804
+
+
+def stars(_, line):
+    words = line.split()
+    pair = line[:1], len(line)
+    yield (*pair, "end"), [0, *words, *line[:2], None, *(len(word) for word in words)]
+    yield "alone", (*words,)
+
+
+def looking_up(_, line):
+    yield "".join(LETTERS.get(one, "?") for one in line), [LETTERS.get(one, one) for one in line]
+    yield "joined", "".join(LETTERS[one] for one in line if one in LETTERS)
+
+
+@pytest.mark.parametrize("mapper", [list_patterns, inserting, stars, double_stars, looking_up])
+def test_mappers_of_lines(text, mapper):
+    same_and_compiled(Job().map(mapper), text(LINES * 10))
+
+
+def test_dict_patterns(text):
+    def mapper(_, event):
+        match event:
+            case {"type": "move", "to": [x, y]}:
+                yield "move", (x, y)
+            case {"type": str(kind), "by": {"id": int(number)}} if number > 1:
+                yield kind, number
+            case {"by": None | float()}:
+                yield "nobody", 0
+            case {}:
+                yield "other", 0
+
+    events = [{"type": "move", "to": to} for to in ([1, 2], [1], "ab", None, {"0": 1, "1": 2})]
+    events += [{"type": "see", "by": by} for by in ({"id": 2}, {"id": True}, {"id": "2"}, {}, None)]
+    events += [{"type": 1, "by": 0.5}, {}]
+    same_and_compiled(Job().map(mapper), read_jsonl(text(map(json.dumps, events), ".jsonl")))
+
+
+def test_patterns_in_a_part_that_python_runs(text):
+    def mapper(_, line):
+        words, seen = deque(line.split()), 0
+        while words:
+            match words:
+                case ["GET", *rest]:
+                    seen += len(rest)
+                case [_, _]:
+                    seen += 10
+            words.popleft()
+        yield line, seen
+
+    same_and_compiled(Job().map(mapper), text(LINES))
+
+
+@pytest.mark.parametrize("odd", [{"verb": "a"}, {"verb": "a", "page": "b", "more": 1}, ["a", "b"]])
+def test_a_double_star_with_the_wrong_keys_raises(text, odd):
+    def mapper(_, line):
+        yield Visit(**json.loads(line)).verb, 1
+
+    source = text(map(json.dumps, [{"page": "b", "verb": "a"}] * 3 + [odd]))
+    assert same(Job().map(mapper), source)["errors"]
+
+
+def test_an_inner_loop_does_not_copy_the_list_that_it_fills(text):
+    def reducer(key, lines):
+        words = []
+        for line in lines:
+            for word in line.split():
+                words.append(word)
+        yield key, words[-3:]
+
+    job = Job().map(lambda _, line: [(1, line)]).reduce(reducer)
+    assert same(job, text(LINES))["batches of groups compiled"]
+    source = text(LINES * 60)
+    tracemalloc.start()
+    try:
+        job.run(source, workers=1, memory="16MB")
+        assert tracemalloc.get_traced_memory()[1] < 4 * 2**20
+    finally:
+        tracemalloc.stop()
