@@ -16,7 +16,7 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, most_bytes, most_items, require, require_at_most
 from daskmr.columnar.columns.buffer import Array
-from daskmr.columnar.columns.instances import Instances, parts_of
+from daskmr.columnar.columns.instances import SETS, Instances, parts_of
 from daskmr.columnar.columns.moments import Moments
 from daskmr.columnar.columns.shapes import (
     Coded,
@@ -43,14 +43,17 @@ _MAX_ITEMS, _MAX_CHARACTERS = 2**23, 2**26
 _STRIDE = 17
 
 
-def from_values(values: Sequence[Any], *, fresh: bool = False, instances: bool = False) -> Column:
+def from_values(
+    values: Sequence[Any], *, fresh: bool = False, instances: bool = False, any_class: bool = False
+) -> Column:
     """Return a column whose ``tolist()`` equals ``values``, in types too, or raise ``Unsupported``.
 
     A column does not keep the identity of objects. So it refuses NaN, which equals only itself, and
     a list or a dict that is twice in one value. ``fresh`` values, as from a parser, share nothing.
-    Named tuples, dataclasses and decimals are taken only if ``instances`` are allowed.
+    Named tuples, dataclasses and decimals are taken only if ``instances`` are allowed. With
+    ``any_class``, so are sets, and all other objects that are no more than their attributes.
     """
-    return _Converter(fresh, instances).column(values, 0, False)
+    return _Converter(fresh, instances, any_class).column(values, 0, False)
 
 
 def from_alike(values: Sequence[Any]) -> Column:
@@ -81,8 +84,8 @@ class _Converter:
     ``in_list`` says that several of the objects at a level may belong to one value.
     """
 
-    def __init__(self, fresh: bool, instances: bool) -> None:
-        self._fresh, self._instances = fresh, instances
+    def __init__(self, fresh: bool, instances: bool, any_class: bool = False) -> None:
+        self._fresh, self._instances, self._any_class = fresh, instances, any_class
         self._unchecked: list[Sequence[Any]] = []
         self._seen: set[int] = set()
 
@@ -113,7 +116,13 @@ class _Converter:
         require(depth < _MAX_DEPTH, "a value that is nested too deeply")
         if kind not in (tuple, list, dict, Counter):
             require(self._instances, f"a value of type {kind.__name__}")
-            return Instances(self.column(parts_of(values, kind), depth + 1, in_list), kind)
+            if kind in SETS:
+                items = lengths_of(values).sum()
+                require_at_most(items, most_items(_MAX_ITEMS), "too many items to copy")
+            if kind is set:
+                self._require_unshared(values, in_list)
+            parts = parts_of(values, kind, self._any_class)
+            return Instances(self.column(parts, depth + 1, in_list), kind)
         lengths = lengths_of(values)
         require_at_most(lengths.sum(), most_items(_MAX_ITEMS), "too many items to copy")
         convert = self._sequences if kind in (tuple, list) else self._dicts

@@ -1,4 +1,4 @@
-"""A column of named tuples, dataclasses or decimals, which lets them travel as plain data."""
+"""A column of instances of one class, such as a dataclass, which lets them travel as plain data."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from daskmr.memory.copying import has_own_pickling, storage_of
 from daskmr.serialize import dump_data, is_captured
 
 _TUPLE_FIELD = type(vars(namedtuple("Model", "field"))["field"])
+SETS = set, frozenset
 
 
 @lazy_dataclass(frozen=True, eq=False)
@@ -50,8 +51,8 @@ class Instances(Composite):
 
     def tolist(self) -> list[Any]:
         parts = self.parts.tolist()
-        if self.cls is Decimal:
-            return list(map(Decimal, parts))
+        if self.cls is Decimal or self.cls in SETS:
+            return list(map(self.cls, parts))
         if issubclass(self.cls, tuple):
             return list(map(tuple.__new__, repeat(self.cls), parts))
         rows = list(map(object.__new__, repeat(self.cls, len(parts))))
@@ -88,7 +89,7 @@ def instances_of(cls: Any, names: tuple[str, ...], fields: tuple[Column, ...]) -
     """Return the named tuples or the dataclasses that have these fields."""
     parts = Tuples(fields) if issubclass(cls, tuple) else Dicts(names, fields)
     try:
-        _require_plain(cls)
+        require_plain(cls)
     except Unsupported:
         return Objects([cls(**row) for row in Dicts(names, fields).tolist()])
     return Instances(parts, cls)
@@ -101,23 +102,28 @@ def classes_in(column: Column) -> set[type]:
     return own.union(*map(classes_in, parts))
 
 
-def parts_of(values: Sequence[Any], cls: type) -> list[Any]:
+def parts_of(values: Sequence[Any], cls: type, any_class: bool) -> list[Any]:
     """Return the plain data in each of ``values``, or raise ``Unsupported``."""
     if cls is Decimal:
         require(all(map(Decimal.is_finite, values)), "a decimal that is no number")
         return list(map(str, values))
-    _require_plain(cls)
+    if any_class and cls in SETS:
+        return list(map(tuple, values))
+    require_plain(cls, any_class)
     if issubclass(cls, tuple):
         return list(map(tuple, values))
     require(not any(map(is_captured, values)), f"a value of type {cls.__name__}")
     return list(map(vars, values))
 
 
-def _require_plain(cls: type) -> None:
-    """Raise ``Unsupported`` unless an instance of ``cls`` can travel as its fields."""
+def require_plain(cls: type, any_class: bool = False) -> None:
+    """Raise ``Unsupported`` unless an instance of ``cls`` can travel as its fields.
+
+    It must be a named tuple or a dataclass, unless ``any_class`` will do.
+    """
     storage = storage_of(cls)
     is_named_tuple = storage is tuple and hasattr(cls, "_fields") and not has_own_pickling(cls)
-    is_record = storage is object and is_dataclass(cls)
+    is_record = storage is object and (any_class or is_dataclass(cls))
     is_known = (is_named_tuple or is_record) and not has_own_equality(cls)
     require(is_known, f"a value of type {cls.__name__}")
     try:

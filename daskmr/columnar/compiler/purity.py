@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
+from decimal import Decimal
 from functools import partial
 from inspect import isgeneratorfunction
 from types import FunctionType, MethodType
@@ -212,6 +213,8 @@ def _is_only_returned(name: str, results: list[ast.expr], scope: Scope) -> bool:
 
 def makes_data(kind: type) -> bool:
     """Tell whether compiled code may be given instances of this class, which it has not made."""
+    if kind is not Decimal and not records.is_record(kind):
+        return False  # A set or any other object has a column only in order to travel.
     try:
         with ir.refusing_on_error():
             if not standard.is_pure(kind):

@@ -15,7 +15,7 @@ from __future__ import annotations
 import ast
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -118,7 +118,8 @@ class Collected:
 
         if self.pairs or not self.layout:
             all_keys, values = zip(*self.pairs)
-            pairs = Columns(from_values(all_keys), from_values(values, instances=not self.packing))
+            keys = from_values(all_keys)
+            pairs = Columns(keys, _column(object, iter([values]), not self.packing))
         else:
             lists = iter(self.lists)
             keys = _column(self.layout.keys, lists, False)
@@ -133,14 +134,19 @@ def _rebuilt(layout: Layout | None, lists: list[list[Any]]) -> Iterator[Pair]:
     return zip(shapes.rebuilt(layout.keys, rest), shapes.rebuilt(layout.values, rest))
 
 
-def _column(shape: Shape, lists: Iterator[list[Any]], instances: bool) -> Any:
+def _column(shape: Shape, lists: Iterator[Sequence[Any]], instances: bool) -> Any:
     from daskmr.columnar import columns
+    from daskmr.columnar.columns.instances import require_plain
 
     if shape is str or shape in NUMBERS:  # The loop has tested the type of each.
         return columns.converting.from_alike(next(lists))
     if not isinstance(shape, Fields):
-        return columns.from_values(next(lists), instances=instances)
+        return columns.from_values(next(lists), instances=instances, any_class=instances)
     fields = tuple([_column(part, lists, instances) for part in shape.parts])
+    if shape.is_instance():
+        require(instances, f"a value of type {shape.kind.__name__}")
+        require_plain(shape.kind, any_class=True)
+        return columns.Instances(columns.Dicts(shape.names, fields), shape.kind)
     if shape.kind is dict:
         return columns.Dicts(shape.names, fields)
     return columns.Tuples(fields, shape.kind)
@@ -235,7 +241,8 @@ class Collector:
                     done = before
                 rows.append(pair)
             rows += others
-            keys, values = map(shapes.shape_of, zip(*rows))
+            all_keys, all_values = zip(*rows)
+            keys, values = shapes.shape_of(all_keys), shapes.shape_of(all_values, not self.packing)
             self._next_layout = Layout(keys, values, self._is_summed)
             if self._is_summed and values not in NUMBERS:
                 self._next_layout = Layout(keys, shapes.Atom, True)
@@ -265,14 +272,15 @@ class Collector:
         names = shapes.NAMES | ({"scalars": _JSON_ATOMS - {str}} if self.packing else {})
         copy = self._copy_to_pack if self.packing else self.copier.copy
         own = self, self.miss, self.copier, copy, self.limit, self.room
-        return [*names.values(), *own, *self.lists]
+        classes = shapes.classes(self.layout.values) if self.layout else []
+        return [*names.values(), *own, classes, *self.lists]
 
 
 def parameters(layout: Layout | None) -> list[str]:
     """Return the variables that the code from ``shapes.collecting`` uses."""
     lists = (f"list{number}" for number in range(len(layout.leaves()) if layout else 1))
-    names = (*shapes.NAMES, "collector", "miss", "copier", "copy", "limit", "room", *lists)
-    return [PREFIX + name for name in names]
+    names = (*shapes.NAMES, "collector", "miss", "copier", "copy", "limit", "room", "classes")
+    return [PREFIX + name for name in (*names, *lists)]
 
 
 @functools.lru_cache(maxsize=64)

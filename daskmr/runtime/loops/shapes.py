@@ -10,19 +10,20 @@ The code runs among the user's variables, so each name in it starts with ``PREFI
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 from daskmr.memory.batches import SHORT
-from daskmr.memory.copying import SCALARS
+from daskmr.memory.copying import SCALARS, is_constant, storage_of
+from daskmr.serialize import is_captured
 
 PREFIX = _ = "_daskmr_"
 NUMBERS = frozenset({int, float, bool})
 #: The constants that the code uses. It has them as local variables, which no callback can shadow.
 NAMES: dict[str, Any] = {
     **{each.__name__: each for each in (type, len, str, int, float, bool, tuple, list, dict)},
-    "BaseException": BaseException,
+    **{each.__name__: each for each in (BaseException, vars, is_captured)},
     "scalars": SCALARS,
     "numbers": NUMBERS,
 }
@@ -32,12 +33,19 @@ _DEEPEST = 4
 
 
 class Fields(NamedTuple):
-    """The shape of tuples or lists of one length, or of dicts with the same keys in one order."""
+    """The shape of tuples or lists of one length, or of dicts with the same keys in one order.
+
+    Instances of one class that are no more than their attributes are like such dicts.
+    """
 
     kind: type
-    #: The indexes, or the keys.
+    #: The indexes, the keys or the attributes.
     names: tuple[Any, ...]
     parts: tuple[Shape, ...]
+
+    def is_instance(self) -> bool:
+        """Tell whether the fields are attributes."""
+        return self.kind not in (tuple, list, dict)
 
 
 class Atom:
@@ -48,25 +56,32 @@ class Atom:
 Shape: TypeAlias = type | Fields
 
 
-def shape_of(values: Sequence[Any], depth: int = 0) -> Shape:
-    """Return the narrowest shape that all ``values`` have."""
+def shape_of(values: Sequence[Any], instances: bool = False, depth: int = 0) -> Shape:
+    """Return the narrowest shape that all ``values`` have, taking ``instances`` apart if asked."""
     kinds = set(map(type, values))
-    kind: type = next(iter(kinds)) if len(kinds) == 1 else object
+    kind: Any = next(iter(kinds)) if len(kinds) == 1 else object
     if str in kinds and any(type(value) is str and len(value) >= SHORT for value in values):
         return object
     if kinds - {str} <= SCALARS:
         return kind if kind is str or kind in NUMBERS else Atom
-    if kind not in (tuple, list, dict) or depth == _DEEPEST:
+    is_instance = instances and storage_of(kind) is object and not is_constant(kind)
+    if not (is_instance or kind in (tuple, list, dict)) or depth == _DEEPEST:
         return object
+    if is_instance:
+        if any(map(is_captured, values)):
+            return object
+        values = list(map(vars, values))
     if len(set(map(len, values))) > 1 or not 0 < len(values[0]) <= _MOST_FIELDS:
         return object
     names: tuple[Any, ...] = tuple(range(len(values[0])))
-    if kind is dict:
+    if kind is dict or is_instance:
         names = tuple(values[0])
         if set(map(type, chain.from_iterable(values))) != {str} or len(set(map(tuple, values))) > 1:
             return object
         values = list(map(dict.values, values))
-    parts = tuple(shape_of(part, depth + 1) for part in zip(*values))
+    parts = tuple(shape_of(part, instances, depth + 1) for part in zip(*values))
+    if is_instance and any(object in leaves(part) for part in parts):
+        return object  # Such a part may refer back to the instance, as a child does to its parent.
     # Two parts that can change may share an object, and only a copy of the whole keeps that.
     return Fields(kind, names, parts) if sum(map(_can_change, parts)) < 2 else object
 
@@ -84,11 +99,26 @@ def leaves(shape: Shape) -> list[type]:
     return [shape]
 
 
+def classes(shape: Shape) -> list[type]:
+    """Return the classes whose instances ``shape`` takes apart."""
+    if not isinstance(shape, Fields):
+        return []
+    return [shape.kind] * shape.is_instance() + [*chain.from_iterable(map(classes, shape.parts))]
+
+
+def _instance(kind: type, attributes: Iterable[tuple[str, Any]]) -> Any:
+    new: Any = object.__new__(kind)
+    vars(new).update(attributes)
+    return new
+
+
 def rebuilt(shape: Shape, lists: Iterator[list[Any]]) -> Iterator[Any]:
     """Put the values of ``shape`` together again, taking a list for each of its leaves."""
     if not isinstance(shape, Fields):
         return iter(next(lists))
     rows = zip(*[rebuilt(part, lists) for part in shape.parts])
+    if shape.is_instance():
+        return map(_instance, repeat(shape.kind), map(zip, repeat(shape.names), rows))
     if shape.kind is dict:
         return map(dict, map(zip, repeat(shape.names), rows))
     return rows if shape.kind is tuple else map(list, rows)
@@ -123,7 +153,8 @@ def members(node: ast.expr) -> tuple[type, tuple[Any, ...], list[ast.expr]] | No
 class _Tests:
     """Writes the tests that one pair must pass, and an expression for each of its leaves."""
 
-    def __init__(self) -> None:
+    def __init__(self, classes: list[type]) -> None:
+        self._classes = classes
         self.tests: list[str] = []
         self.leaves: list[str] = []
         self.copies = False
@@ -157,8 +188,13 @@ class _Tests:
                 self.tests.append(f"{_}type({first}) is {_}{shape.__name__}")
                 self.tests += [f"{_}len({name}) < {SHORT}"] * (shape is str)
             return
-        self.tests.append(f"{_}type({first}) is {_}{shape.kind.__name__}")
-        if shape.kind is dict:
+        if shape.is_instance():
+            self.tests.append(f"{_}type({first}) is {_}classes[{self._classes.index(shape.kind)}]")
+            self.tests.append(f"not {_}is_captured({name})")
+            first, name = self._bound(ast.Call(ast.Name(f"{_}vars"), [ast.Name(name)], []))
+        is_named = shape.kind is dict or shape.is_instance()
+        self.tests.append(f"{_}type({first}) is {_}{'dict' if is_named else shape.kind.__name__}")
+        if is_named:
             self.tests.append(f"({_}names := {_}tuple({name})) == {shape.names!r}")
             # An enum may equal a string.
             self.tests += [f"{_}type({_}names[{n}]) is {_}str" for n in range(len(shape.names))]
@@ -198,7 +234,7 @@ def collecting(layout: Layout | None, key: ast.expr, value: ast.expr) -> str:
     """
     missed = f"{_}miss({ast.unparse(key)}, {ast.unparse(value)})"
     pause = f"yield; {_}room = {_}collector.room"
-    tests = _Tests()
+    tests = _Tests(classes(layout.values) if layout else [])
     if layout:
         tests.add(layout.keys, key, "atoms")
         tests.add(layout.values, value, "numbers" if layout.is_summed else None)

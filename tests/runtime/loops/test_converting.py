@@ -155,6 +155,57 @@ RECORDS = """
         item: str
         parts: list
 
+    class Plain:
+        def __init__(self, **attributes):
+            vars(self).update(attributes)
+
+        def __repr__(self):
+            return f"{type(self).__name__}({vars(self)})"
+
+    class Other(Plain):
+        pass
+
+    MARKER = Plain(n=0, name="0")
+
+    def plain(n, _):
+        value = Plain(n=n, name=str(n))
+        yield n % 150, value
+        value.n = -n
+        if n > 200:
+            ring, members = Plain(n=n), {n}
+            ring.name = ring
+            shared = Plain(n=members, name=members), Plain(n=value, name=value)
+            yield n % 150, [Other(**vars(value)), Plain(name="", n=n), MARKER, ring, *shared][n % 6]
+
+    def nested(n, _):
+        yield n % 150, (n, Plain(inner=Other(items=[n] * (n % 3)), point=Point(n, n)))
+
+    def parents(n, _):
+        parent = Plain(n=n, children=[])
+        parent.children += [Other(parent=parent) for _ in range(1 + n % 2)]
+        yield n % 150, parent
+
+    def own_children(key, values):
+        yield key, all(child.parent is value for value in values for child in value.children)
+
+    def sets(n, _):
+        members = set(range(n % 4))
+        yield n % 150, members
+        members.add((n, 0.5))
+        yield n % 150, [members, frozenset(members), (members, members)][n % 2 + (n == 299)]
+
+    def described(key, values):
+        for value in values:
+            parts = [*vars(value).values()] if isinstance(value, Plain) else [*value]
+            is_shared = len(parts) == 2 and not isinstance(parts[0], int) and parts[0] is parts[1]
+            yield key, (value is MARKER, is_shared, "ring" if value in parts else repr(value))
+
+    def united(key, values):
+        total = values[0]
+        for value in values:
+            total |= value
+        yield key, (len(total), len(values[0]))
+
     def point(n, _):
         yield n % 150, Point(n % 7, str(n))
 
@@ -180,3 +231,22 @@ def test_instances_travel_in_columns(name, load, monkeypatch):
     job = Job().map(getattr(module, name))
     assert same(job.reduce(module.same_and_more), range(300))[CONVERTED]
     same(job.reduce(module.as_key).fold(agg.count), range(300))
+
+
+@pytest.mark.parametrize("name", ["plain", "nested", "sets"])
+def test_sets_and_plain_objects_travel_in_columns(name, load, monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr("daskmr.engine.planning.COMPILE_BYTES", 0)
+    monkeypatch.setattr("daskmr.runtime.loops.converting.SAMPLE_PAIRS", 30)
+    module = load(RECORDS)
+    job = Job().map(getattr(module, name))
+    assert same(job.reduce(module.described), range(300))[CONVERTED]
+    assert same(job.reduce(module.described), range(200))[CONVERTED]
+    if name == "sets":
+        assert same(job.reduce(module.united), range(200))[CONVERTED]
+
+
+def test_an_object_whose_parts_refer_to_it_stays_whole(load):
+    module = load(RECORDS)
+    result = Job().map(module.parents).reduce(module.own_children).run(range(300), workers=1)
+    assert result.to_dict() == dict.fromkeys(range(150), True)
