@@ -9,10 +9,11 @@ that has columns makes its frames of those. Such a frame loads as an iterable of
 from __future__ import annotations
 
 import pickle
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 from zlib import crc32
 
@@ -33,8 +34,11 @@ _FRAME_WEIGHT = 48 * 1024
 _RUN_FRAME_WEIGHT = 16 * 2**20
 _BLOCK_BYTES = 256 * 1024
 _MOST_STAGE_BLOCKS = 2_000_000
+#: Larger arrays than this gain nothing by being pickled together.
+_SMALL_ARRAY = 1024
 
 _key = itemgetter(0)
+_form = attrgetter("dtype", "shape", "flags.carray")
 
 
 @lazy_dataclass(frozen=True)
@@ -108,7 +112,7 @@ class _Buckets:
     def make_frames(self) -> None:
         while self._waiting:
             bucket, flat = self._waiting.popitem()
-            data, length = (_without_forms if self._has_forms else encode)(flat), len(flat) // 2
+            data, length = (_without_forms if self._has_forms else _encoded)(flat), len(flat) // 2
             weight = max(len(data), self._weight * length // self._length)
             self.hold(bucket, (data, length, weight))
         self._weight = self._length = 0
@@ -128,10 +132,33 @@ class _Buckets:
         self._nbytes = 0
 
 
+def _encoded(flat: list[Any]) -> bytes:
+    """Serialize a frame. Values that are small arrays of one shape and dtype become one array."""
+    first, numpy = flat[1], sys.modules.get("numpy")
+    if not numpy or type(first) is not numpy.ndarray or not first.ndim:
+        return encode(flat)
+    values = flat[1::2]
+    if (
+        first.nbytes > _SMALL_ARRAY
+        or first.dtype.kind not in "biufc"
+        or set(map(type, values)) != {numpy.ndarray}
+        or set(map(_form, values)) != {(first.dtype, first.shape, True)}
+    ):
+        return encode(flat)
+    return pickle.dumps(Call(_with_arrays, encode(flat[::2]), numpy.array(values, first.dtype)), 5)
+
+
+def _with_arrays(keys: bytes, block: Any) -> list[Any]:
+    flat: list[Any] = [None] * (2 * len(block))
+    # Each value is a copy, since a view would keep the whole block in memory.
+    flat[::2], flat[1::2] = decode(keys), map(type(block).copy, block)
+    return flat
+
+
 def _without_forms(flat: list[Any]) -> bytes:
     """Serialize a frame whose keys get their forms together as it loads, and not one by one."""
     flat[::2] = originals(flat[::2])
-    return pickle.dumps(Call(_with_forms, encode(flat)))
+    return pickle.dumps(Call(_with_forms, _encoded(flat)))
 
 
 def _with_forms(data: bytes) -> list[Any]:

@@ -525,3 +525,29 @@ def test_a_sum_of_floats_from_one_buffer_has_each_as_it_was():
     assert totals["scalar"] == 10 and type(totals["scalar"]) is float
     with pytest.raises(JobError, match="broadcast"):
         Job().map(lambda _, n: [(0, np.zeros(n))]).fold(agg.sum).run([2, 2, 3], workers=1)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: np.array([n, 0.5]),
+        lambda n: np.full((2, 3), n, ">i2"),
+        lambda n: np.arange(6).reshape(2, 3).T + n,
+        lambda n: np.array(n),
+        lambda n: np.zeros(0),
+        lambda n: np.ones(2, "f4" if n == 7 else "f8"),
+        lambda n: np.ones(1 + (n == 7)),
+        lambda n: [1.0] if n == 7 else np.ones(1),
+    ],
+)
+@pytest.mark.parametrize("key", ["text", ["a list"]], ids=["text", "list"])
+def test_arrays_cross_a_shuffle_as_they_are(make, key):
+    def traits(key, values):
+        for value in values:
+            is_array = type(value) is np.ndarray
+            kept = getattr(value, "base", None)
+            assert kept is None or memoryview(kept).nbytes <= value.nbytes
+            yield key, (repr(value), is_array and (value.flags.fnc, value.flags.writeable))
+
+    found = Job().map(lambda _, n: [(key, make(n))]).reduce(traits).run(range(9), workers=1)
+    assert list(found) == list(traits(key, [copy_of(make(n)) for n in range(9)]))
