@@ -56,6 +56,8 @@ class FrontEndOptions:
     quiet: bool = False
     #: How many of the call's jobs have run. A checkpoint tells them apart by this.
     jobs_before: int = 0
+    #: Its modules that tasks need, which new workers import while they wait for the first.
+    modules: tuple[str, ...] = ()
 
 
 class CallOptions(TypedDict, total=False):

@@ -207,7 +207,7 @@ def _warm_up(given: Input, sink: Sink | None, options: Options, is_large: bool =
     if isinstance(given, Items) and isinstance(given.iterable, Sized):
         count = min(count, len(given.iterable))
     modules = planning.worker_modules(given, sink, is_large and options.compile)
-    pool.warm_up(min(count, options.partitions or count), modules)
+    pool.warm_up(min(count, options.partitions or count), [*modules, *options.front_end.modules])
 
 
 def _rules(steps: Sequence[Step], options: Options) -> Rules:

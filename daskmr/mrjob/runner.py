@@ -11,18 +11,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, Any, Self
 
-from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Pair
 from daskmr.engine.launch import cluster_for
 from daskmr.errors import DaskmrError, JobError
 from daskmr.io.files.listing import list_files
 from daskmr.io.objects import through_driver
 from daskmr.io.output import FolderSink
-from daskmr.io.writers import LineWriter
 from daskmr.mrjob._adapter.arguments import RUN_PREFIX
 from daskmr.mrjob._adapter.planning import Planner
 from daskmr.mrjob._adapter.removed import removed
-from daskmr.mrjob._adapter.serializers import Output
+from daskmr.mrjob._adapter.serializers import PartWriter
 from daskmr.mrjob._adapter.settings import Settings
 from daskmr.mrjob._adapter.steps import source_for
 from daskmr.mrjob.step import StepFailedException
@@ -37,6 +35,8 @@ if TYPE_CHECKING:
 Counters = dict[str, dict[str, int]]
 
 log = logging.getLogger("mrjob")
+
+_TASKS_MODULES = "daskmr.mrjob.job", "daskmr.mrjob._adapter.tasks"
 
 
 class MRJobRunner:
@@ -119,10 +119,12 @@ class MRJobRunner:
         planner = Planner(self._job, self._settings, send_files=on_cluster, optimize=optimize)
         self._settings.warn_of_ignored()
         quiet = bool(self._job.options.quiet)
-        options["front_end"] = FrontEndOptions(script_reads=True, is_told=quiet, quiet=quiet)
+        options["front_end"] = FrontEndOptions(
+            script_reads=True, is_told=quiet, quiet=quiet, modules=_TASKS_MODULES
+        )
         if self._output_dir:
             job = planner.job()
-            options["output"] = FolderSink(self._output_dir, _Parts(None, planner.output), None)
+            options["output"] = FolderSink(self._output_dir, PartWriter(None, planner.output), None)
         elif traced:
             # The step that makes chunks of the output is none of the user's, so it is done here.
             job, self._chunks = planner.job(), planner.output.in_chunks
@@ -242,19 +244,6 @@ class MRJobRunner:
                 os.makedirs(parent, exist_ok=True)
             self._folder = tempfile.mkdtemp(prefix="daskmr-", dir=parent or None)
         return self._folder
-
-
-@lazy_dataclass(frozen=True)
-class _Parts(LineWriter):
-    """Writes ``part-00000`` and so on."""
-
-    output: type[Output]
-
-    def encode(self, pairs: list[Pair]) -> bytes:
-        return self.output.render(pairs)
-
-    def encode_columns(self, pairs: Any) -> bytes:
-        return self.output.lines_of(pairs)
 
 
 def _was_not_uploaded(error: object) -> bool:

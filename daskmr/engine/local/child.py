@@ -99,10 +99,11 @@ def _prepare(start: Start) -> None:
         # A tracker of its own would delete the script's shared memory when this process ends.
         # Python has no public way to share one, so a test pins this.
         resource_tracker._resource_tracker._fd = start.resource_tracker  # type: ignore[attr-defined]
-    # Importing makes many objects and no garbage.
+    # Importing makes many objects and no garbage, so the collector need never look at them.
     gc.disable()
     for name in start.modules:
         importlib.import_module(name)
+    gc.freeze()
     gc.enable()
 
 

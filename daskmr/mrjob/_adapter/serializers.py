@@ -17,6 +17,7 @@ from typing import Any, ClassVar
 from daskmr.columnar import Unsupported
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Pair
+from daskmr.io.writers import LineWriter
 from daskmr.mrjob import protocol
 from daskmr.mrjob._adapter.keyfields import KeyFields
 from daskmr.mrjob.protocol import to_json
@@ -328,3 +329,16 @@ def _through_json(value: Any) -> Any:
     if is_flat_dict and _ONLY_TEXT.issuperset(map(type, value)):
         return value.copy()
     return json.loads(json.dumps(value))
+
+
+@lazy_dataclass(frozen=True)
+class PartWriter(LineWriter):
+    """Writes ``part-00000`` and so on."""
+
+    output: type[Output]
+
+    def encode(self, pairs: list[Pair]) -> bytes:
+        return self.output.render(pairs)
+
+    def encode_columns(self, pairs: Any) -> bytes:
+        return self.output.lines_of(pairs)
