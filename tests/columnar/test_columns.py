@@ -3,6 +3,7 @@
 import pickle
 import random
 from collections import OrderedDict, namedtuple
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -99,3 +100,15 @@ def test_a_long_list_is_not_copied_for_every_row_that_shares_it():
     values = [list(range(10**4)), *[None] * 10**4]
     assert len(pickle.dumps(from_values(values))) < 10**5
     assert columns.compacted(from_values(values)).tolist() == values
+
+
+def test_mixed_columns_are_cut_and_stacked_by_their_tags(monkeypatch):
+    rows = [1, "a", (2, "b"), 3, 4, "c", (5, "d"), 6.5]
+    parts = [rows, rows[::-1], rows[2:] + rows[:2]]
+    mixed = list(map(from_values, parts))
+    monkeypatch.setattr(Mixed, "_places", None)
+    monkeypatch.setattr("daskmr.columnar.columns.stacking.merged", None)
+    for start, stop in combinations(range(len(rows) + 1), 2):
+        assert_holds(columns.sliced(mixed[0], start, stop), rows[start:stop])
+    assert isinstance(columns.sliced(mixed[0], 3, 5), np.ndarray)
+    assert_holds(columns.stacked(mixed), [row for part in parts for row in part])

@@ -291,10 +291,18 @@ class Mixed(Composite):
             columns.append(column.take(places.compress(tags == tag)))
             if len(columns[-1]) == len(rows):
                 return columns[-1]
-        is_used = np.array([len(column) > 0 for column in columns])
-        if not is_used.all():
-            tags = (is_used.cumsum() - 1).astype(np.uint8).take(tags)
-        return Mixed(tags, tuple(filter(len, columns)))
+        return _of_used(tags, columns)
+
+    def cut(self, start: int, stop: int) -> Column:
+        if start == stop or 32 * (stop - start) < len(self):  # Counting would take longer.
+            return super().cut(start, stop)
+        tags, columns = self.tags[start:stop], []
+        for tag, column in enumerate(self.columns):
+            before = int(np.count_nonzero(self.tags[:start] == tag))
+            columns.append(sliced(column, before, before + int(np.count_nonzero(tags == tag))))
+            if len(columns[-1]) == len(tags):
+                return columns[-1]
+        return _of_used(tags, columns)
 
     def tolist(self) -> list[Any]:
         rests = [iter(column.tolist()) for column in self.columns]
@@ -305,6 +313,14 @@ class Mixed(Composite):
 
     def rebuilt(self, change: Callable[[Any], Any]) -> Mixed:
         return Mixed(self.tags.astype(np.uint8), tuple(map(change, self.columns)))
+
+
+def _of_used(tags: Array, columns: list[Column]) -> Mixed:
+    """Return a ``Mixed`` without those of ``columns`` that are empty."""
+    is_used = np.array([len(column) > 0 for column in columns])
+    if not is_used.all():
+        tags = (is_used.cumsum() - 1).astype(np.uint8).take(tags)
+    return Mixed(tags, tuple(filter(len, columns)))
 
 
 @lazy_dataclass(frozen=True, eq=False)

@@ -53,11 +53,34 @@ def stacked(columns: Sequence[Any]) -> Column:
         return _stacked_alike(columns)
     if any(isinstance(column, Objects) for column in columns):
         return Objects([row for column in columns for row in column.tolist()])
+    if (mixed := _stacked_by_tags(columns)) is not None:
+        return mixed
     parts, start = [], 0
     for column in columns:
         parts += [(rows + start, one) for rows, one in variants(column)]
         start += len(column)
     return merged(parts)
+
+
+def _stacked_by_tags(columns: Sequence[Any]) -> Mixed | None:
+    """Stack ``Mixed`` columns that have the same simple shapes, with no need to number rows."""
+    if not all(isinstance(one, Mixed) for one in columns):
+        return None
+    shapes = [list(map(_shape, one.columns)) for one in columns]
+    first, distinct = shapes[0], set(shapes[0])
+    parts = [part for one in columns for part in one.columns]
+    are_simple = all(
+        type(part) in (np.ndarray, Text, Words, Tuples, Dicts) and len(part) for part in parts
+    )
+    are_alike = all(len(some) == len(distinct) and set(some) == distinct for some in shapes)
+    if not (are_simple and are_alike and 1 < len(first) <= MAX_SHAPES):
+        return None
+    tags = [
+        one.tags if some == first else np.array(list(map(first.index, some))).take(one.tags)
+        for one, some in zip(columns, shapes)
+    ]
+    alike = (stacked([part for part in parts if _shape(part) == shape]) for shape in first)
+    return Mixed(np.concatenate(tags).astype(np.uint8, copy=False), tuple(alike))
 
 
 def merged(parts: Sequence[tuple[Array, Any]]) -> Column:
