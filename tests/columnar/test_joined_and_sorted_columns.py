@@ -105,6 +105,16 @@ def test_rows_are_looked_up_in_a_large_table_with_no_dict_of_its_keys(monkeypatc
     assert found == [(key(7), 14), (key(7), 15), (key(3), 6), (key(3), 7)]
 
 
+def test_rows_with_tuples_as_keys_are_looked_up_with_no_dict_either(monkeypatch):
+    monkeypatch.setattr("daskmr.columnar.shuffling.joining.Table._numbers_by_key", None)
+    table = stored([((n // 2, "ab"[n % 2]), n) for n in range(1000)])
+    keys = [(3, "b"), (3, "c"), (-1, "a"), (3,), (3, "a", 0), ("a", 3), (4, "a")]
+    rows = [(key, {1}) for key in keys]
+    source = stored([((7, "a"), "x")], rows, in_columns=lambda number: number == 0)
+    found = [(key, right) for key, (_, right) in run(Job().join(table), source)]
+    assert found == [((7, "a"), 14), ((3, "b"), 7), ((4, "a"), 8)]
+
+
 def test_a_large_value_is_not_copied_for_each_pair():
     job = Job().join(stored([(1, list(range(5000)))])).map(lambda _, both: [(0, len(both[1]))])
     result = run(job, stored([(1, n) for n in range(50)]))

@@ -33,6 +33,7 @@ _WIDTHS = (1, 2, 4, 8, 16, 32)
 _MIXERS = np.array([pow(0x9E3779B97F4A7C15, n + 1, 2**64) for n in range(64)], np.uint64)
 _SLOTS_PER_KEY = 4
 _MAX_PROBES = 200
+_MANY_KEYS = 100_000
 #: Ints from 0 index an array, if it needs at most this many places, and few for each key.
 _MOST_PLACES, _PLACES_PER_KEY = 2**21, 16
 
@@ -86,14 +87,16 @@ class _Table:
         # All rows write their numbers into a scratch table, and one write to each cell survives.
         # That row stands for those that equal it. The others try again in the next round.
         rows = np.arange(len(words))
-        winners = np.empty_like(rows)
-        cells = np.empty(4 << len(words).bit_length(), np.intp)
+        winners = rows.copy()
+        cells = np.empty(2 << len(words).bit_length(), np.int32)
         places = self._homes(words, len(cells))
         for _ in range(_MAX_PROBES):
-            here = places.take(rows)
-            cells[here] = rows
-            winners[rows] = won = cells.take(here)
-            rows = rows[self._unequal(words.take(won, axis=0), words.take(rows, axis=0))]
+            cells[places] = rows
+            winners[rows] = won = cells.take(places)
+            lost = np.flatnonzero(won != rows)
+            theirs, own = words.take(won.take(lost), axis=0), words.take(rows.take(lost), axis=0)
+            lost = lost.compress(self._unequal(theirs, own))
+            rows, places = rows.take(lost), places.take(lost)
             if not len(rows):
                 break
         require(not len(rows), "keys whose hashes collide")
@@ -105,22 +108,27 @@ class _Table:
         self.entries = stop
         cells[fresh] = np.arange(start, stop)
         if stop * _SLOTS_PER_KEY > len(self.slots):
-            self.slots = np.zeros(2 << (stop * _SLOTS_PER_KEY).bit_length(), np.int32)
+            # Only a table that has been filled before is likely to grow again.
+            room = 1 if start == 1 and stop > _MANY_KEYS else 2
+            self.slots = np.zeros(room << (stop * _SLOTS_PER_KEY - 1).bit_length(), np.int32)
             start = 1
-        self._settle(np.arange(start, stop))
+        self._settle(start, stop)
         return cells.take(winners), fresh
 
-    def _settle(self, entries: Array) -> None:
-        """Give each entry a slot. Early entries, which tend to be the frequent keys, win ties."""
-        entries = entries[::-1]
-        places = self._homes(self.words.take(entries, axis=0))
+    def _settle(self, start: int, stop: int) -> None:
+        """Give some entries a slot. Early entries, which tend to be the frequent keys, win ties."""
+        entries = np.arange(stop - 1, start - 1, -1, dtype=np.int32)
+        places = self._homes(self.words[start:stop])[::-1].copy()
         step = 0
         while len(entries):
-            free = self.slots.take(places) == 0
-            self.slots[places[free]] = entries[free]
-            lost = self.slots.take(places) != entries
+            if start == 1 and not step:  # Every slot is free.
+                self.slots[places] = entries
+            else:
+                held = self.slots.take(places)
+                self.slots[places] = np.where(held, held, entries)
+            lost = np.flatnonzero(self.slots.take(places) != entries)
             step += 1
-            entries, places = entries[lost], (places[lost] + step) & (len(self.slots) - 1)
+            entries, places = entries.take(lost), (places.take(lost) + step) & (len(self.slots) - 1)
 
     def _homes(self, words: Array, slots: int = 0) -> Array:
         """Hash each row of words to the slot where its search starts."""

@@ -168,7 +168,7 @@ class Table:
 
     def _number_of(self, key: Any) -> int:
         """Look in the columns, until that has taken as long as making a dict of all keys would."""
-        if self._lookups_left and type(key) in (str, int):
+        if self._lookups_left and type(key) in (str, int, tuple):
             self._lookups_left -= 1
             with suppress(Unsupported):
                 return int(self._numbers.number(from_values([key]), add=False)[0])

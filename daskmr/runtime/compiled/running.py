@@ -235,7 +235,9 @@ class Calls:
             return min(rows, 1)
         if not self._choice.wants_sample():
             return 0
-        head = min(rows // _SAMPLE_SHARE, _SAMPLE_ROWS)
+        # Rows that keep their places stay rows in the next step, where each may cost much more.
+        most = _SAMPLE_ROWS // 8 if self._compiled.keeps_places else _SAMPLE_ROWS
+        head = min(rows // _SAMPLE_SHARE, most)
         # A few large groups are as much work as many records. One alone would not be timed.
         return min(head, max(2, head * _SAMPLE_ROWS // (given.size_of(head) or 1)))
 
