@@ -142,6 +142,8 @@ class CallOnPartition(Operator[steps.MapPartitions]):
     """Calls a function once, on an iterator of all the task's pairs, or of ``copies`` of them."""
 
     copies: bool = False
+    #: The function as a compiled mapper, whose value is the list of all the pairs.
+    summary: Any = None
 
 
 @lazy_dataclass(frozen=True)

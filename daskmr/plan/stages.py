@@ -112,6 +112,8 @@ def _on_rows(operator: Operator[Any]) -> Sequence[Operator[Any]]:
             return operator.calls
         case ops.CallCombiner():
             return [replace(operator, compiled=None)]
+        case ops.CallOnPartition():
+            return [replace(operator, summary=None)]
         case ops.WriteShuffle():
             return [replace(operator, ranks=None)]
     return [operator]

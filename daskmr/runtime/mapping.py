@@ -89,6 +89,11 @@ def _locating(step: Map, cursor: Cursor) -> Iterator[None]:
 def call_on_partition(operator: ops.CallOnPartition, stream: Stream, attempt: Attempt) -> Stream:
     """Call a function once, on an iterator of all the pairs."""
     step, fn = operator.step, operator.step.fn
+    if operator.summary and stream.has_columns and stream.cursor:
+        from daskmr.runtime.compiled import partitions
+
+        if done := partitions.call(operator.summary, attempt):
+            return done
     if operator.copies:
         from daskmr.runtime.handing_over import unshared
 

@@ -3,12 +3,12 @@
 import json
 import re
 import tracemalloc
-from collections import deque
+from collections import Counter, deque
 from typing import NamedTuple
 
 import pytest
 
-from daskmr import Job, read_jsonl
+from daskmr import Job, count, read_jsonl
 from tests.columnar.both_paths import same, same_and_compiled
 
 LINES = ["GET /a 200", "PUT /b", "", "x", "GET /c 404 é more", "DEL /a 200"] * 3
@@ -135,3 +135,62 @@ def test_an_inner_loop_does_not_copy_the_list_that_it_fills(text):
         assert tracemalloc.get_traced_memory()[1] < 4 * 2**20
     finally:
         tracemalloc.stop()
+
+
+def totals_of(pairs):
+    totals, n = [0.0, 0.0], 0
+    for word, sizes in pairs:
+        for i, size in enumerate(sizes):
+            totals[i] += size / 7
+        n += 1
+        if not word:
+            count("blank")
+    yield n, totals
+
+
+def tally_of(pairs):
+    return list(Counter(word for word, _ in pairs).items())
+
+
+def ratios_of(pairs):
+    for word, sizes in pairs:
+        yield word, 1 / sizes[0]
+
+
+def first_of(pairs):
+    for pair in pairs:
+        yield pair
+        break
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (totals_of, {"partitions compiled"}),
+        (tally_of, {"partitions compiled"}),
+        (ratios_of, {"errors"}),
+        (first_of, set()),
+    ],
+)
+def test_a_function_of_a_stored_partition(text, function, expected):
+    sizes = Job().map(lambda _, line: [(line[:3], [len(line), len(line.split())])])
+    counts = same(Job().map_partitions(function), sizes.run(text(LINES * 250), workers=1))
+    assert counts.keys() & {"partitions compiled", "partitions fell back", "errors"} == expected
+
+
+@pytest.mark.parametrize(
+    "ending", ["", "total = 0", "total = total * total % 7", "total = iter('')"]
+)
+def test_an_inner_loop_raises_though_its_total_is_never_read(text, load, ending):
+    module = load(f"""
+        import json
+
+        def mapper(_, line):
+            total = 0
+            for row in json.loads(line):
+                for item in row:
+                    total += item
+                {ending}
+            yield line, 1
+    """)
+    assert same(Job().map(module.mapper), text(["[[1, 2]]", "[[3]]", '[[4, "a"]]']))["errors"]

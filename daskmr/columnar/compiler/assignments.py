@@ -66,6 +66,8 @@ class Carrying:
     variables: dict[str, ir.Carried]
     #: The variables with changes that have not been evaluated, and might raise.
     unchecked: set[str] = field(default_factory=set)
+    #: Those of them whose changes an inner loop has left for this one to check.
+    relied_on: set[ir.Carried] = field(default_factory=set)
     #: The variables whose next assignment has been noted already.
     noted: set[str] = field(default_factory=set)
 

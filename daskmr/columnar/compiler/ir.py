@@ -300,6 +300,8 @@ class Program:
     body: Block
     #: The type of every value that the real functions can yield, or ``object``.
     value_kind: type
+    #: Whether Python runs a statement of it, or a loop goes turn by turn.
+    has_slow_parts: bool = False
     #: Whether a value with several lists or dicts must be left to Python, since two may be one.
     may_share: bool = False
     #: Whether the pairs are only moved next, so that whole records need not be converted yet.

@@ -252,7 +252,7 @@ class Loops(Changes):
             for name, one in loop.variables.items()
             if not _fill(one, (scope, name), body, firsts[name]) or ends[name] is UNKNOWN
         }
-        if lost & ir.reads_of(body):
+        if lost & (ir.reads_of(body) | loop.relied_on):
             raise Outside
         self.output.append(ir.Loop(turns, body))
         at_end = {one: ends[name] for name, one in loop.variables.items()}
@@ -277,7 +277,12 @@ class Loops(Changes):
                         raise Outside
                     first = ends[name]
                 scope.variables[name] = _like(first, final := _final(carried))
-                if name in loop.unchecked:
+                around = outer and outer.variables.get(name)
+                if outer and name in loop.unchecked and around in carried.initial.reads:
+                    # The outer loop makes the same changes, and needs no value for each turn.
+                    outer.unchecked.add(name)
+                    outer.relied_on.add(outer.variables[name])
+                elif name in loop.unchecked:
                     self.check(final)
         _find_cycles(at_end, whole)
         self.cycles += any(one.cycle for one in at_end)

@@ -10,6 +10,7 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 from daskmr.agg import Fold
+from daskmr.columnar.compiler import syntax
 from daskmr.columnar.compiler.callbacks import Compiled, named, plain_form
 from daskmr.columnar.compiler.early_combining import with_early_combining
 from daskmr.columnar.compiler.entries import as_loop
@@ -75,6 +76,7 @@ def _may_be_impure(operator: Operator) -> bool:
 def _compiled(stage: Stage, record: type | None) -> Stage:
     reader, *rest = stage.operators
     refused: dict[int, str] = {}
+    reads_stored = reader == ops.Read() and record is object
     if reader != ops.Read() or record is object:
         record = None
     elif record is None and isinstance(rest[0], ops.CallMapper):
@@ -95,6 +97,8 @@ def _compiled(stage: Stage, record: type | None) -> Stage:
     if record and isinstance(first, ops.CallCompiled):
         reader = ops.ReadColumns(mappers=first.calls, compiled=first.compiled, notes=first.notes)
         del operators[0]
+    if isinstance(first, ops.CallOnPartition) and reads_stored:
+        operators[0] = _on_stored_pairs(first, stage)
     for place, (one, following) in enumerate(pairwise(operators)):
         if isinstance(one, ops.MergeFolds) and isinstance(following, ops.CallCompiled):
             operators[place] = replace(one, feeds_compiled=True)
@@ -138,6 +142,26 @@ def _with_summary(operator: Operator, stage: Stage) -> Operator:
                 note = f"{named([step])} compiled to columnar code, as far as its `add`"
                 return replace(operator, summary=summary, notes=(*operator.notes, note))
     return operator
+
+
+def _on_stored_pairs(operator: ops.CallOnPartition, stage: Stage) -> Operator:
+    """Compile a function that reads all of a partition, if columns can do every statement."""
+    step = operator.step
+    if step.on_columns or any(in_common(one, step) for one in stage.steps() if one is not step):
+        return operator
+    summary = Compiled([Map(partial(_of_all, step.fn))], Library(), Iterator, is_inspected=True)
+    with suppress(Refusal), refusing_on_error():
+        tree = summary.library.definition(step.fn)  # type: ignore[arg-type]
+        drained = syntax.drained(tree, lambda _: True, True)
+        reads_all = any(getattr(one, "id", "") == tree.args.args[0].arg for one in drained)
+        if reads_all and not summary.program().has_slow_parts:
+            note = f"{named([step])} compiled to columnar code, if a partition fits in memory"
+            return replace(operator, summary=summary, notes=(note,))
+    return operator
+
+
+def _of_all(function: Any, key: None, pairs: Any) -> Any:
+    return function(pairs)
 
 
 def _filled(create: Any, add: Any, key: Any, values: Any) -> Iterator[tuple[None, Any]]:

@@ -63,7 +63,8 @@ def translate(
     translator.handlers.refuse_changes()
     translator.deferring.finish(translator.handlers)
     kind = ir.common_kind(pair.args[1].kind for pair in ir.emitted(translator.output))
-    return Program(value, translator.output, object if translator.handlers_give else kind)
+    kind = object if translator.handlers_give else kind
+    return Program(value, translator.output, kind, bool(translator.regions or translator.cycles))
 
 
 class _Exits(NamedTuple):
