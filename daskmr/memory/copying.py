@@ -117,6 +117,8 @@ class Copier:
         self.changeable = False
         #: Whether some value could not be copied.
         self.failed = False
+        #: If its user sets this, it becomes the memo of the latest value that needed one.
+        self.met: dict[int, Any] | None = None
         #: NumPy's array type, once an array has been met. NumPy is not imported for this.
         self._array: type | None = None
 
@@ -158,8 +160,11 @@ class Copier:
         copy_parts = self._copy_dict if kind is dict else self._copy_parts
         if memo is not None:
             return copy_parts(obj, memo)
+        memo = {}
+        if self.met is not None:
+            self.met = memo
         try:
-            return copy_parts(obj, {})
+            return copy_parts(obj, memo)
         except DaskmrError:
             raise
         except Exception:

@@ -176,6 +176,7 @@ class Collector:
         self.layout: Layout | None = None
         self.lists: list[list[Any]] = [[]]
         self.copier = Copier()
+        self.copier.met = {}
         #: The most bytes that the copies in a batch may take.
         self.limit = batch_weight(budget)
         #: The most pairs in a batch. However long its short strings are, they fit in the budget.
@@ -196,6 +197,7 @@ class Collector:
     def miss(self, key: Any, value: Any) -> bool:
         """Take a pair that does not have the layout, and tell whether the batch must end."""
         pair = self.copier.copy(key), self.copier.copy(value)
+        self.copier.met = {}
         if self.packing:
             self._try_packing(self.packing.rows([pair]))
         elif self._is_summed and type(value) not in NUMBERS:

@@ -23,7 +23,7 @@ NUMBERS = frozenset({int, float, bool})
 #: The constants that the code uses. It has them as local variables, which no callback can shadow.
 NAMES: dict[str, Any] = {
     **{each.__name__: each for each in (type, len, str, int, float, bool, tuple, list, dict)},
-    **{each.__name__: each for each in (BaseException, vars, is_captured)},
+    **{each.__name__: each for each in (BaseException, id, vars, is_captured)},
     "scalars": SCALARS,
     "numbers": NUMBERS,
 }
@@ -80,8 +80,6 @@ def shape_of(values: Sequence[Any], instances: bool = False, depth: int = 0) -> 
             return object
         values = list(map(dict.values, values))
     parts = tuple(shape_of(part, instances, depth + 1) for part in zip(*values))
-    if is_instance and any(object in leaves(part) for part in parts):
-        return object  # Such a part may refer back to the instance, as a child does to its parent.
     # Two parts that can change may share an object, and only a copy of the whole keeps that.
     return Fields(kind, names, parts) if sum(map(_can_change, parts)) < 2 else object
 
@@ -157,6 +155,10 @@ class _Tests:
         self._classes = classes
         self.tests: list[str] = []
         self.leaves: list[str] = []
+        #: The tests that make copies, which come after all the others.
+        self.last_tests: list[str] = []
+        #: The names of the changeable objects that hold the part in hand.
+        self._holders: list[str] = []
         self.copies = False
         self._named = 0
 
@@ -167,7 +169,7 @@ class _Tests:
             for part, member in zip(shape.parts, display[2]):
                 self.add(part, member, among)
         elif shape is object and among is None:
-            self.leaves.append(self._kept(node))
+            self._add_copy(node)
         elif isinstance(node, ast.Constant) and shape in (object, Atom, type(node.value)):
             self.leaves.append(ast.unparse(node))
             if among == "numbers" and type(node.value) not in NUMBERS:
@@ -188,6 +190,8 @@ class _Tests:
                 self.tests.append(f"{_}type({first}) is {_}{shape.__name__}")
                 self.tests += [f"{_}len({name}) < {SHORT}"] * (shape is str)
             return
+        outer = self._holders
+        self._holders = outer if shape.kind is tuple else [*outer, name]
         if shape.is_instance():
             self.tests.append(f"{_}type({first}) is {_}classes[{self._classes.index(shape.kind)}]")
             self.tests.append(f"not {_}is_captured({name})")
@@ -202,6 +206,17 @@ class _Tests:
             self.tests.append(f"{_}len({name}) == {len(shape.parts)}")
         for index, part in zip(shape.names, shape.parts):
             self.add(part, ast.Subscript(ast.Name(name), ast.Constant(index)), among)
+        self._holders = outer
+
+    def _add_copy(self, node: ast.expr) -> None:
+        """Copy a part. If it refers back to what holds it, the pair must be copied whole."""
+        leaf = self._kept(node)
+        if self._holders:
+            name = f"{_}kept{len(self.leaves)}"
+            self.last_tests.append(f"({name} := {leaf}) is {name}")
+            self.last_tests += [f"{_}id({each}) not in {_}copier.met" for each in self._holders]
+            leaf = name
+        self.leaves.append(leaf)
 
     def _bound(self, node: ast.expr) -> tuple[str, str]:
         """Return how to write ``node`` the first time, and how to write it after that."""
@@ -245,4 +260,5 @@ def collecting(layout: Layout | None, key: ast.expr, value: ast.expr) -> str:
         is_full += f" or {_}copier.weight > {_}limit"
     lines = [f"{_}list{number}.append({leaf})" for number, leaf in enumerate(tests.leaves)]
     body = "".join(f"    {line}\n" for line in [*lines, f"if {is_full}: {pause}"])
-    return f"if {' and '.join(tests.tests) or True}:\n{body}elif {missed}: {pause}"
+    passes = " and ".join(tests.tests + tests.last_tests)
+    return f"if {passes or True}:\n{body}elif {missed}: {pause}"

@@ -185,6 +185,15 @@ RECORDS = """
         parent.children += [Other(parent=parent) for _ in range(1 + n % 2)]
         yield n % 150, parent
 
+    def rows(n, _):
+        row = {"n": n, "inner": [[]]}
+        row["inner"][0] += [{"parent": row if n > 200 else None} for _ in range(1 + n % 2)]
+        yield n % 150, (n, row)
+
+    def own_rows(key, values):
+        parents = [(row["inner"][0][0]["parent"], row if n > 200 else None) for n, row in values]
+        yield key, all(found is expected for found, expected in parents)
+
     def own_children(key, values):
         yield key, all(child.parent is value for value in values for child in value.children)
 
@@ -246,7 +255,9 @@ def test_sets_and_plain_objects_travel_in_columns(name, load, monkeypatch):
         assert same(job.reduce(module.united), range(200))[CONVERTED]
 
 
-def test_an_object_whose_parts_refer_to_it_stays_whole(load):
+@pytest.mark.parametrize("names", [("parents", "own_children"), ("rows", "own_rows")])
+def test_an_object_whose_parts_refer_to_it_stays_whole(names, load):
     module = load(RECORDS)
-    result = Job().map(module.parents).reduce(module.own_children).run(range(300), workers=1)
+    mapper, reducer = (getattr(module, name) for name in names)
+    result = Job().map(mapper).reduce(reducer).run(range(300), workers=1)
     assert result.to_dict() == dict.fromkeys(range(150), True)
