@@ -4,6 +4,7 @@ import json
 import re
 import tracemalloc
 from collections import Counter, deque
+from itertools import islice
 from typing import NamedTuple
 
 import pytest
@@ -59,6 +60,18 @@ def double_stars(_, line):
         yield "named", label("/", **{"verb": line})  # noqa: PIE804
 
 
+def removing(_, line):
+    words = [*line.split(), "a", "b", "a", "c", "d", "e"]
+    yield "distinct", list(dict.fromkeys(words))
+    yield "letters", dict.fromkeys(one.lower() for one in line)
+    yield "some", (list(islice(words, 2)), [*islice(map(len, line.split()), 1, 3)])
+    more = line.split() + list("abcde")
+    del more[1]
+    del more[-1]
+    taken = more.pop(-2)
+    yield taken, more
+
+
 def stars(_, line):
     words = line.split()
     pair = line[:1], len(line)
@@ -71,7 +84,9 @@ def looking_up(_, line):
     yield "joined", "".join(LETTERS[one] for one in line if one in LETTERS)
 
 
-@pytest.mark.parametrize("mapper", [list_patterns, inserting, stars, double_stars, looking_up])
+@pytest.mark.parametrize(
+    "mapper", [list_patterns, inserting, removing, stars, double_stars, looking_up]
+)
 def test_mappers_of_lines(text, mapper):
     same_and_compiled(Job().map(mapper), text(LINES * 10))
 

@@ -59,6 +59,12 @@ class Calls(Expressions):
                 return self._next(source, self.items(default, scope), scope)
             case [source, *more] if function is itertools.groupby and keywords.keys() <= {"key"}:
                 return self._runs(node, source, [*more, *keywords.values()], scope)
+            case [source] if _is_fromkeys(node.func, scope) and not keywords:
+                keys = self.value(source, scope)
+                pairs = self.gathered(
+                    lambda emit: self.each(keys, lambda key: emit(ir.pack([key, ir.NONE])), False)
+                )
+                return dict_of(iterator(pairs))
             case [_, _] | [_, _, _] if function is reduce and not keywords:
                 return self._reduce(node, scope)
             case [ast.Starred(value=source)] if function is zip and not keywords:
@@ -209,6 +215,11 @@ class Calls(Expressions):
                 return iterator(self.gathered(partial(self._enumerated, args[0], start)))
             if function is iter and len(args) == 1:
                 return iterator(variables.list_of(listed(args[0])))
+            if function is itertools.islice and 1 < len(args) < 4:
+                bounds = [one.params[0] if one.op == "constant" else None for one in args[1:]]
+                are_usual = all(type(one) is int and 0 <= one < 2**31 for one in bounds)
+                if are_usual and (whole := listed(args[0])).kind is list:
+                    return iterator(call(operator.getitem, whole, constant(slice(*bounds))))
             if function is dict and len(args) == 1:
                 return dict_of(args[0])
             if (function is list or function is tuple) and len(args) == 1:
@@ -410,6 +421,12 @@ class Calls(Expressions):
             return best
         by_ranks, name = partial(_by_ranks, function), registry.entry_name(function)
         return registry.operation([name], by_ranks, [*args[:place], items], {**named, "key": ranks})
+
+
+def _is_fromkeys(callee: ast.expr, scope: Scope) -> bool:
+    is_named = isinstance(callee, ast.Attribute) and callee.attr == "fromkeys"
+    owner = scope.resolve(callee.value) if is_named else None  # type: ignore[attr-defined]
+    return owner is not None and owner.params[0] is dict
 
 
 def _only_spells_path(function: Any, node: ast.expr, scope: Scope) -> bool:

@@ -64,14 +64,9 @@ class Changes(Assignments):
     def call(self, node: ast.Call, scope: Scope) -> Node:
         match node:
             case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="pop"), keywords=[]) if (
-                scope.owned.get(name) is list
-                and (place := ast.unparse(node).partition(".pop")[2]) in ("()", "(0)", "(-1)")
-                and _is_statement(node, scope)
+                scope.owned.get(name) is list and len(node.args) < 2 and _is_statement(node, scope)
             ):
-                is_first, items = place == "(0)", scope.variables[name]
-                self.check(item := call(operator.getitem, items, constant(0 if is_first else -1)))
-                self.bind(name, _part(items, 1) if is_first else _part(items, None, -1), scope)
-                return item
+                return self.drop_item(name, node.args[0] if node.args else ast.Constant(-1), scope)
             case ast.Call(
                 func=ast.Attribute(value=ast.Name(id=name), attr="pop"), args=[key], keywords=[]
             ) if _is_record(name, scope) and _is_statement(node, scope):
@@ -245,6 +240,15 @@ class Changes(Assignments):
         else:
             self.check(new := operation(["operator.setitem"], _with_item, [old, key, value], {}))
         self.bind(name, new, scope)
+
+    def drop_item(self, name: str, index: ast.expr, scope: Scope) -> Node:
+        """Translate ``del items[index]``, for a constant int, and return the item."""
+        place = ir.literal(self.value(index, scope), int)
+        items = self._still_owned(name, scope)
+        self.check(item := call(operator.getitem, items, constant(place)))
+        before, after = _part(items, None, place), _part(items, place + 1)
+        self.bind(name, {0: after, -1: before}.get(place) or _joined(before, after), scope)
+        return item
 
     def drop_field(self, name: str, key: ast.expr, scope: Scope) -> Node:
         """Translate ``del record[key]``, for a constant string, and return the item."""

@@ -258,7 +258,8 @@ class _Translator(Tries):
             case ast.AugAssign():
                 self.augment(statement, scope)
             case ast.Delete(targets=[ast.Subscript(value=ast.Name(id=name), slice=key)]):
-                self.drop_field(name, key, scope)
+                is_list = scope.owned.get(name) is list
+                (self.drop_item if is_list else self.drop_field)(name, key, scope)
             case ast.If():
                 self.running_best(statement, scope, partial(self._if, statement, (), scope))
             case ast.For():
