@@ -101,6 +101,11 @@ class Deferring:
         self._tried: list[Site] = []
         self._changed: dict[Scope, set[str]] = {}
 
+    @property
+    def has_any(self) -> bool:
+        """Whether a statement has been deferred so far."""
+        return bool(self._sites)
+
     def _state_in(self, nodes: Iterable[ast.AST], scope: Scope) -> list[ast.Attribute]:
         """Return each mention of an attribute of the instance that the function changes."""
         if scope not in self._changed:

@@ -15,7 +15,7 @@ from typing import Any
 
 from daskmr.columnar.compiler import idioms, ir, syntax, variables
 from daskmr.columnar.compiler.ir import Node, Outside, constant
-from daskmr.columnar.compiler.loops import Loops
+from daskmr.columnar.compiler.items import Items
 from daskmr.columnar.compiler.operations import call
 from daskmr.columnar.compiler.operations.numbers import number_or_none
 from daskmr.columnar.compiler.scope import Scope
@@ -24,7 +24,7 @@ from daskmr.columnar.compiler.scope import Scope
 _Foreseen = tuple[list[tuple[type, Node]], Callable[[], Node]]
 
 
-class Tries(Loops):
+class Tries(Items):
     """The part of the translator that deals with ``try``."""
 
     #: How many conditional blocks, and how many ``try`` statements, surround this point.
