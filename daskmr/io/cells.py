@@ -26,7 +26,7 @@ from daskmr.columnar.columns.buffer import Array, Buffer
 from daskmr.columnar.columns.text import Text
 from daskmr.columnar.kernels.formatting import Part, digits, floats_spelled, glued, has_exponent
 from daskmr.columnar.kernels.json_text import json_parts
-from daskmr.io.writers import cell
+from daskmr.io.writers import cell, json_cells
 
 
 def _leaves(column: Column) -> Iterator[Any]:
@@ -103,7 +103,7 @@ def cells(column: Column) -> Text:
         case Nullable():
             text = cells(column.column)
             return Text(text.buffer, text.starts, np.where(column.valid, text.ends, text.starts))
-        case Tuples() | Lists() | Dicts():
+        case Tuples() | Lists() | Dicts() | JsonLines():
             with suppress(Unsupported):
                 return glued(compact_json(column), len(column))
     return _by_python(column)
@@ -111,7 +111,8 @@ def cells(column: Column) -> Text:
 
 def _by_python(column: Column) -> Text:
     try:
-        return Text.of(list(map(cell, column.tolist())))
+        rows = column.tolist()
+        return Text.of(json_cells(rows) or list(map(cell, rows)))
     except TypeError:
         # The rows raise it again, for the first pair rather than for the first column.
         raise Unsupported("a value that cannot be written") from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import json
 from collections import deque
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import fields, is_dataclass
 from itertools import chain
 from numbers import Real
@@ -13,6 +13,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from msgspec import Struct, to_builtins
+from msgspec.json import Encoder
 
 from daskmr.errors import shorten
 from daskmr.io.columns import is_missing
@@ -20,6 +21,8 @@ from daskmr.io.columns import is_missing
 _LEAVES = frozenset({str, int, float, bool, type(None)})
 _TEXT = frozenset({str})
 _SEQUENCES = (list, tuple)
+_JSON_TYPES = _LEAVES | {dict, *_SEQUENCES}
+_CHECKED = frozenset({float, dict, *_SEQUENCES})
 _HOLDERS = (*_SEQUENCES, dict, set, frozenset, deque, SimpleNamespace)
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
@@ -30,6 +33,29 @@ def as_json(value: object) -> str:
         return _encode(to_builtins(canonical(value), enc_hook=simplify))
     except TypeError as error:
         raise TypeError(f"{shorten(value)} has no JSON form: {error}") from None
+
+
+def all_as_json(values: Sequence[Any]) -> list[str] | None:
+    """Do ``as_json`` to many values at once, or return None unless they hold only JSON's types."""
+    try:  # Encoding comes first, since it refuses a value that contains itself.
+        data = Encoder().encode_lines(values)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return None
+    level, are_alike = values, True
+    while level:
+        if not (kinds := set(map(type, level))) <= _JSON_TYPES:
+            return None
+        by_kind: dict[type, Any] = {
+            kind: [one for one in level if type(one) is kind] for kind in kinds & _CHECKED
+        }
+        dicts = by_kind.get(dict, ())
+        if not _TEXT.issuperset(map(type, chain.from_iterable(dicts))):
+            return None
+        # msgspec has its own spelling of exponents, and none for what is not finite.
+        are_alike &= all(1e-4 <= abs(x) < 1e16 or not x for x in by_kind.get(float, ()))
+        holders = chain(map(dict.values, dicts), by_kind.get(list, ()), by_kind.get(tuple, ()))
+        level = list(chain.from_iterable(holders))
+    return data.decode().split("\n")[:-1] if are_alike else list(map(_encode, values))
 
 
 def simplify(value: Any) -> object:

@@ -189,6 +189,12 @@ def cell(value: object) -> str:
     return text
 
 
+def json_cells(values: Sequence[Any]) -> list[str] | None:
+    """Return the ``cell`` of each value if all are plain dicts, lists or tuples, or else None."""
+    are_holders = {dict, list, tuple}.issuperset(map(type, values))
+    return _json_form().all_as_json(values) if values and are_holders else None
+
+
 def as_utf8(text: str) -> bytes:
     """Encode cells, giving back the original bytes of any that were not UTF-8."""
     return text.encode("utf-8", "surrogateescape")

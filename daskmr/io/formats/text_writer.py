@@ -9,7 +9,7 @@ from daskmr.columnar import require
 from daskmr.core.records import Pair
 from daskmr.errors import PlanError
 from daskmr.io.naming import Naming
-from daskmr.io.writers import PLAIN, LineWriter, Writer, as_utf8, cell
+from daskmr.io.writers import PLAIN, LineWriter, Writer, as_utf8, cell, json_cells
 
 if TYPE_CHECKING:
     from daskmr.columnar.columns.producing import Columns
@@ -23,6 +23,13 @@ def _escape(text: str) -> str:
 
 def _row(key: object, value: object) -> str:
     return f"{_escape(cell(key))}\t{_escape(cell(value))}\n"
+
+
+def _with_json_spelled(pairs: list[Pair]) -> list[Pair]:
+    """Put their cells in the place of keys, or of values, that are all dicts, lists or tuples."""
+    if not pairs or not any(isinstance(one, dict | list | tuple) for one in pairs[0]):
+        return pairs
+    return list(zip(*(json_cells(side) or side for side in zip(*pairs))))
 
 
 class TsvWriter(LineWriter):
@@ -39,6 +46,7 @@ class TsvWriter(LineWriter):
         return TabsWriter(compression, naming=naming)
 
     def encode(self, pairs: list[Pair]) -> bytes:
+        pairs = _with_json_spelled(pairs)
         # It is quickest to join first, and then to search the whole batch for what needs escaping.
         try:
             text = "\n".join(map("\t".join, pairs)) + "\n"
