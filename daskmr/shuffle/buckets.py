@@ -143,6 +143,7 @@ def _encoded(flat: list[Any]) -> bytes:
         or first.dtype.kind not in "biufc"
         or set(map(type, values)) != {numpy.ndarray}
         or set(map(_form, values)) != {(first.dtype, first.shape, True)}
+        or any(map(attrgetter("dtype.metadata"), values))  # Equal dtypes may differ in this.
     ):
         return encode(flat)
     return pickle.dumps(Call(_with_arrays, encode(flat[::2]), numpy.array(values, first.dtype)), 5)

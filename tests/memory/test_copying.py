@@ -537,6 +537,7 @@ def test_a_sum_of_floats_from_one_buffer_has_each_as_it_was():
         lambda n: np.zeros(0),
         lambda n: np.ones(2, "f4" if n == 7 else "f8"),
         lambda n: np.ones(1 + (n == 7)),
+        lambda n: np.ones(2, np.dtype("f8", metadata={"unit": n})),
         lambda n: [1.0] if n == 7 else np.ones(1),
     ],
 )
@@ -548,6 +549,7 @@ def test_arrays_cross_a_shuffle_as_they_are(make, key):
             kept = getattr(value, "base", None)
             assert kept is None or memoryview(kept).nbytes <= value.nbytes
             yield key, (repr(value), is_array and (value.flags.fnc, value.flags.writeable))
+            yield key, is_array and dict(value.dtype.metadata or {})
 
     found = Job().map(lambda _, n: [(key, make(n))]).reduce(traits).run(range(9), workers=1)
     assert list(found) == list(traits(key, [copy_of(make(n)) for n in range(9)]))
