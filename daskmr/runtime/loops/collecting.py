@@ -93,6 +93,7 @@ class Collected:
     doubtful: bool
     #: What must still be done to them.
     packing: Packing | None
+    takes_sets: bool
 
     def __len__(self) -> int:
         return len(self.pairs or self.lists[0])
@@ -114,6 +115,7 @@ class Collected:
     def columns(self) -> Columns:
         """Return the pairs as columns, or raise ``Unsupported``."""
         from daskmr.columnar.columns import from_values
+        from daskmr.columnar.columns.instances import SETS, classes_in
         from daskmr.columnar.columns.producing import Columns
 
         if self.pairs or not self.layout:
@@ -124,6 +126,7 @@ class Collected:
             lists = iter(self.lists)
             keys = _column(self.layout.keys, lists, False)
             pairs = Columns(keys, _column(self.layout.values, lists, not self.packing))
+        require(self.takes_sets or classes_in(pairs.values).isdisjoint(SETS), "a set")
         return self.packing.columns(pairs) if self.packing else pairs
 
 
@@ -172,7 +175,7 @@ def _can_be_grouped(key: Any) -> bool:
 class Collector:
     """Takes each pair as it is yielded, and keeps a batch of them within the budget."""
 
-    def __init__(self, budget: int, is_summed: bool = False) -> None:
+    def __init__(self, budget: int, is_summed: bool = False, takes_sets: bool = False) -> None:
         self.layout: Layout | None = None
         self.lists: list[list[Any]] = [[]]
         self.copier = Copier()
@@ -188,7 +191,7 @@ class Collector:
         self.may_fail = False
         #: Whether the pairs that are left must go on as they come.
         self.is_over = False
-        self._budget, self._is_summed = budget, is_summed
+        self._budget, self._is_summed, self._takes_sets = budget, is_summed, takes_sets
         #: Each miss, after the number of other pairs before it.
         self._misses: list[tuple[int, Pair]] = []
         self._odd_pairs = 0
@@ -248,8 +251,9 @@ class Collector:
             self._next_layout = Layout(keys, values, self._is_summed)
             if self._is_summed and values not in NUMBERS:
                 self._next_layout = Layout(keys, shapes.Atom, True)
+        weight, doubtful = self.copier.weight, self.copier.failed
         collected = Collected(
-            self.layout, lists, rows, self.copier.weight, self.copier.failed, self.packing
+            self.layout, lists, rows, weight, doubtful, self.packing, self._takes_sets
         )
         for each in self.lists:
             each.clear()

@@ -108,7 +108,10 @@ def in_columns(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -
     if isinstance(following, ops.Write) and not (following.after or attempt.spec.sink):
         return stream  # These may be the items of a Dask collection, which are no pairs.
     memory = attempt.memory
-    collector = Collector(memory.budget, ops.is_sum(following))
+    # A set may change its order whenever it is made again. In a shuffle that happens to rows too,
+    # and a combiner may run any number of times. Anywhere else, only columns would do it.
+    takes_sets = isinstance(following, ops.WriteShuffle | ops.CallCombiner)
+    collector = Collector(memory.budget, ops.is_sum(following), takes_sets)
     rest = iter(_Collecting(stream.rows(), collector))
     sample, is_fair = _sample(rest, memory)
     if is_fair and not _suits_a_table(sample, following) and not _nests(sample[-1]):

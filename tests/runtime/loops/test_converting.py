@@ -261,3 +261,19 @@ def test_an_object_whose_parts_refer_to_it_stays_whole(names, load):
     mapper, reducer = (getattr(module, name) for name in names)
     result = Job().map(mapper).reduce(reducer).run(range(300), workers=1)
     assert result.to_dict() == dict.fromkeys(range(150), True)
+
+
+@pytest.mark.parametrize("kind", [set, frozenset])
+def test_a_set_has_one_order_on_both_paths(kind):
+    def mapper(_, number):
+        # These members collide, so their order changes each time that the set is made again.
+        yield number % 150, kind([7, 15, 23, number])
+
+    def first(key, values):
+        yield key, values[0]
+
+    job = Job().map(mapper)
+    same(job, range(300))
+    same(job.fold(agg.max), range(300))
+    assert same(job.reduce(first).reduce(listed), range(300))[CONVERTED]
+    same(job.reduce(first), range(300))
