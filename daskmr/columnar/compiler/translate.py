@@ -5,8 +5,8 @@ a choice between the two. A jump sets a variable too, on which the rest of the b
 Functions that a callback calls are translated in place, and so is each mapper that follows it.
 
 The translator is one class in layers: ``expressions``, ``calls``, ``substitutions``,
-``assignments``, ``changes``, ``loops``, ``tries`` and this one. Pure code that none can translate
-goes to Python, by ``regions``.
+``assignments``, ``changes``, ``loops``, ``items``, ``tries`` and this one. Pure code that none can
+translate goes to Python, by ``regions``.
 """
 
 from __future__ import annotations
