@@ -135,6 +135,8 @@ class Copier:
         if kind in _CONTAINERS:
             # Most containers hold only text and numbers, and this loop is all that they cost.
             weight, is_flat = 64 + _MEMBER_BYTES * len(obj), True
+            if kind is set or kind is frozenset:  # Its hash table is mostly empty.
+                weight += obj.__sizeof__()
             members = obj
             if len(obj) > _FEW_MEMBERS and (extra := _weight_if_alike(obj)) is not None:
                 weight, members = weight + extra, ()

@@ -166,6 +166,13 @@ def test_a_value_is_weighed_wherever_its_bulk_is(make):
     assert MB < footprint(make()) < 1.2 * MB
 
 
+@pytest.mark.parametrize("size", [1, 8, 100])
+def test_a_set_is_weighed_with_its_hash_table(size):
+    members = set(range(1000, 1000 + size))
+    real = members.__sizeof__() + sum(member.__sizeof__() for member in members)
+    assert real <= footprint(members) < 1.5 * real
+
+
 class Canvas:
     """Pickles as one number, and takes a megabyte that Python knows nothing of."""
 

@@ -32,6 +32,7 @@ _NUMBER_BYTES = 36
 _STRING_BYTES = 60
 _SEQUENCE_BYTES = 64
 _DICT_BYTES = 200
+_SET_ENTRY_BYTES = 60
 _HEAD_WEIGHT = 256 * 1024
 
 
@@ -50,6 +51,8 @@ def _weights(column: Column) -> Any:
             weights[column.tags == tag] = _weights(shape)
         return weights
     if isinstance(column, Instances):
+        if column.cls in (set, frozenset) and isinstance(column.parts, Lists):
+            return _weights(column.parts) + _DICT_BYTES + _SET_ENTRY_BYTES * column.parts.lengths()
         return _weights(column.parts) + _SEQUENCE_BYTES
     if isinstance(column, JsonLines):
         text = column.sample()
