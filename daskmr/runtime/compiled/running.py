@@ -8,7 +8,7 @@ A batch that would make too much for the budget is first tried in parts.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -162,9 +162,11 @@ class Calls:
             self._tally("batches", "left to Python, which was quicker", 1)
             yield from self._timed(self._in_python(given.rows()), choice.python, given.size)
         else:
-            yield from self._in_columns(given)
+            # Python takes over outside any handler, so that a callback's error has no context.
+            yield from (yield from self._in_columns(given))
 
-    def _in_columns(self, given: Arguments) -> Iterator[Any]:
+    def _in_columns(self, given: Arguments) -> Generator[Any, None, Iterable[Any]]:
+        """Yield the batches that compiled code makes, and return the rest, which Python makes."""
         choice, done, started = self._choice, 0, perf_counter()
         room = min(self._room, self._memory.share // 16) if choice.is_going_well else 0
         try:
@@ -179,16 +181,14 @@ class Calls:
                 yield from self._timed(sample, choice.python, lambda: size)
                 done, started = head, started + perf_counter() - paused
         except Unsupported as error:
-            yield from self._falling_back(given, done, error)
-            return
+            return self._falling_back(given, done, error)
         while True:
             try:
                 with unsupported_on_error():
                     outcome, stop = self._next_part(keys, values, done, given.odd_rows)
                     refused = _rows_of(keys, values, outcome.refused)
             except Unsupported as error:
-                yield from self._falling_back(given, done, error)
-                return
+                return self._falling_back(given, done, error)
             if stop == len(values):
                 choice.succeeded()
                 self._room = given.next_room(self._evaluator().most_rows)
@@ -198,7 +198,7 @@ class Calls:
             work = partial(sub, given.size_of(stop), given.size_of(done))
             yield from self._timed(batches, choice.compiled, work, perf_counter() - started)
             if stop == len(values):
-                return
+                return ()
             del outcome, refused
             done, started = stop, perf_counter()
 
