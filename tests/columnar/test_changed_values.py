@@ -103,3 +103,18 @@ def test_a_reducer_that_changes_its_values_is_compiled(tallies_of, body):
 @pytest.mark.parametrize("body", SHARED)
 def test_a_change_that_can_be_seen_elsewhere_is_seen(tallies_of, body):
     assert bool(tallies_of(body)["errors"]) == ("['m'] +=" in body)
+
+
+@pytest.mark.parametrize("change", ["row['a'] += [1]", "part = row['a']; part += [1]"])
+def test_an_operator_changes_a_list_that_a_value_has_twice(load, text, change):
+    module = load(f"""
+        def mapper(_, line):
+            words = line.split()
+            yield line, {{"a": words, "b": words}}
+
+        def reducer(key, values):
+            for row in values:
+                {change}
+                yield key, row["b"]
+    """)
+    same(Job().map(module.mapper).reduce(module.reducer), text(["a b", "c"] * 20))

@@ -209,3 +209,25 @@ def test_an_inner_loop_raises_though_its_total_is_never_read(text, load, ending)
             yield line, 1
     """)
     assert same(Job().map(module.mapper), text(["[[1, 2]]", "[[3]]", '[[4, "a"]]']))["errors"]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "for word in words: seen.update([[word]])",
+        "words.insert(10**30, line)",
+        "pair(a=1, **{'a': line})",
+    ],
+)
+def test_a_statement_raises_though_nothing_reads_its_result(text, load, statement):
+    module = load(f"""
+        def pair(a, b):
+            return a, b
+
+        def mapper(_, line):
+            words = line.split()
+            seen = set()
+            {statement}
+            yield line, 1
+    """)
+    assert same(Job().map(module.mapper), text(LINES))["errors"]

@@ -191,7 +191,7 @@ class Assignments(Substitutions):
         """Translate an operator that gives a variable a new value, and changes no object."""
         old = variables.finished(scope.variables[name])
         if in_place:
-            old = ir.guard(old, variables.is_immutable, "an operator that changes its operand")
+            old = ir.guard(old, variables.is_immutable, ir.IN_PLACE)
         node = call(function, old, term)
         if self._is_carried(name, scope):
             self.check(term)

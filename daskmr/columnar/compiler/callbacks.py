@@ -55,6 +55,8 @@ class Compiled:
     is_inspected: bool = False
     #: Whether the pairs are shuffled, joined or written next, with no look at their values.
     is_moved_next: bool = False
+    #: Whether a row that is left to Python may have a list or a dict in it changed, as by ``+=``.
+    may_change: bool = False
 
     @property
     def form(self) -> PlainForm:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import copy
 import operator
+import sys
 from collections import Counter, deque
 from typing import Any
 
@@ -46,7 +47,7 @@ class Changes(Assignments):
             case ast.Subscript(value=ast.Name(id=name), slice=key) if _is_record(name, scope):
                 index = self.value(key, scope)
                 old = call(operator.getitem, scope.variables[name], index)
-                old = ir.guard(old, variables.is_immutable, "an operator that changes its operand")
+                old = ir.guard(old, variables.is_immutable, ir.IN_PLACE)
                 new = call(function, old, self.value(statement.value, scope))
                 self._set_field(name, index, new, scope)
             case ast.Subscript(value=ast.Name() as owner, slice=key) if is_added:
@@ -106,7 +107,8 @@ class Changes(Assignments):
             case ast.Name(id=name), [index, item] if (
                 scope.owned.get(name) is list and method == "insert"
             ):
-                place = ir.literal(self.value(index, scope), int)
+                if abs(place := ir.literal(self.value(index, scope), int)) > sys.maxsize:
+                    raise Outside  # A slice takes such a number, but ``insert`` raises.
                 self.check(added := ir.pack([ir.typed(self.value(item, scope))], kind=list))
                 rest = self._still_owned(name, scope)
                 if place:
@@ -124,6 +126,7 @@ class Changes(Assignments):
                 members = variables.listed(self._more(name, items, scope))
                 members = ir.guard(members, (list, tuple).__contains__, "members that are no list")
                 self.check(more := call(list, members))
+                self.each(more, lambda member: self.check(_hashable(member)), False)
                 old = self._built(owner, scope)
                 self.bind(
                     name, variables.with_log(old, _joined(old.args[0], more)), scope, EXTEND, more
@@ -186,7 +189,7 @@ class Changes(Assignments):
         if (node.kind in (set, deque)) != (how is None):
             raise Outside
         if node.kind is not deque:
-            parts[0] = ir.guard(parts[0], variables.is_immutable, "a key that cannot be hashed")
+            parts[0] = _hashable(parts[0])
         if how == "tallied":
             parts[1] = ir.guard(parts[1], ir.NUMBERS.__contains__, "an amount that is no number")
         self.check(entry := ir.typed(ir.pack(parts) if how else parts[0]))
@@ -303,6 +306,10 @@ def _is_statement(node: ast.Call, scope: Scope) -> bool:
     simple = (one for one in ast.walk(scope.tree) if isinstance(one, ast.Assign | ast.Expr))
     around = next((one for one in simple if node in ast.walk(one)), None)
     return around is not None and [one.id for one in syntax.names([around])].count(name) == 1
+
+
+def _hashable(key: Node) -> Node:
+    return ir.guard(key, variables.is_immutable, "a key that cannot be hashed")
 
 
 def _part(items: Node, start: int | None, stop: int | None = None, step: int | None = None) -> Node:

@@ -109,6 +109,8 @@ NONE, TRUE, FALSE, UNSET = map(constant, (None, True, False, Unset()))
 #: The arm of a ``"select"`` whose rows will never be read.
 UNUSED = constant(None)
 UNKNOWN = Node("unknown", object)
+#: The reason of a guard that leaves the like of ``items += more`` to Python.
+IN_PLACE = "an operator that changes its operand"
 
 
 def is_plain(value: Any) -> bool:

@@ -15,6 +15,7 @@ from daskmr.columnar.compiler.callbacks import Compiled, named, plain_form
 from daskmr.columnar.compiler.early_combining import with_early_combining
 from daskmr.columnar.compiler.entries import as_loop
 from daskmr.columnar.compiler.ir import Refusal, refusing_on_error
+from daskmr.columnar.compiler.sharing import may_change
 from daskmr.columnar.compiler.source import Library
 from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
@@ -70,7 +71,8 @@ def _may_be_impure(operator: Operator) -> bool:
     if isinstance(operator.step, Aggregate):
         return operator.step.fold.has_callbacks()
     is_call = isinstance(operator, _CALLING | ops.CallOnPartition | ops.CallOnFrames)
-    return is_call and not getattr(operator, "compiled", None)
+    compiled: Compiled | None = getattr(operator, "compiled", None)
+    return compiled.may_change if compiled else is_call
 
 
 def _compiled(stage: Stage, record: type | None) -> Stage:
@@ -226,7 +228,7 @@ def _longest_compiled(
         next_use = _only_groups(later), ops.is_sum(later[0])
         compiled = Compiled(steps, Library(), kind, keeps_places, ranks, *next_use)
         try:
-            compiled.program()
+            compiled = replace(compiled, may_change=may_change(compiled.program().body))
         except Refusal:
             if count > 1:
                 continue

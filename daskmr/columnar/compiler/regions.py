@@ -95,7 +95,7 @@ class Region:
         elif is_changed and name in syntax.mutated([scope.tree]):
             owned[name] = 0
         elif is_changed:
-            node = ir.guard(node, variables.is_immutable, "an operator that changes its operand")
+            node = ir.guard(node, variables.is_immutable, ir.IN_PLACE)
         self.inputs[name] = ir.typed(node)
 
     def call(self, body: Sequence[ast.stmt], kind: type) -> Node:

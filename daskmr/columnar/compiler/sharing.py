@@ -8,17 +8,49 @@ from __future__ import annotations
 
 import json
 import operator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from daskmr.columnar.compiler import ir
 from daskmr.columnar.compiler.operations.registry import Member
 
 #: What takes a part out of its first operand, or passes that on.
 _SELECTORS = ("guard", "item", "fitted", "sequence", operator.getitem, Member("get"))
+_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
 
 
 def may_share(body: ir.Block) -> bool:
     """Tell whether a yielded value could, if it proves to have several lists or dicts."""
     return any(_sources(pair.args[1]) > 1 for pair in ir.emitted(body))
+
+
+def may_change(body: ir.Block) -> bool:
+    """Tell whether a row that is left to Python could have a part of its value changed in place."""
+    nodes = _reached(body, lambda node: (*node.args, *node.params))
+    guards = [one for one in nodes if one.op == "guard" and one.params[1] is ir.IN_PLACE]
+    return any(one.op in ("value", "loop item") for one in _reached(guards, _origins))
+
+
+def _origins(node: ir.Node) -> tuple[Any, ...]:
+    """Return what the object of ``node`` may be, or be a part of."""
+    if node.kind in ir.SCALARS:
+        return ()
+    if node.op in ("before", "final"):
+        return (node.params[0].initial,)
+    is_new = node.op == "call" and node.params[0] in _ARITHMETIC
+    return () if is_new else node.args[node.op == "select" :]
+
+
+def _reached(start: Any, parts_of: Callable[[ir.Node], tuple[Any, ...]]) -> Iterator[ir.Node]:
+    """Yield each node in ``start`` once, and those that ``parts_of`` leads to."""
+    waiting, seen = [start], set()
+    while waiting:
+        if isinstance(one := waiting.pop(), tuple | list):
+            waiting += one
+        elif isinstance(one, ir.Node) and one not in seen:
+            seen.add(one)
+            waiting += () if one.op == "constant" else parts_of(one)
+            yield one
 
 
 def _sources(node: ir.Node) -> int:
