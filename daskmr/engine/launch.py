@@ -80,7 +80,7 @@ class _Job:
         if isinstance(given, Source):
             context = copy_context()
             context.run(
-                before_long_listing.set, cache(partial(_warm_up, given, self.sink, options))
+                before_long_listing.set, cache(partial(_warm_up, steps, given, self.sink, options))
             )
             with self._telling_of_refusal(given, options), calm_collector():
                 given = context.run(given.pinned)  # A missing file is reported before any task.
@@ -125,7 +125,7 @@ class _Job:
     def attempt(
         self, steps: Sequence[Step], given: Input, options: Options
     ) -> tuple[Source | None, JobMetrics]:
-        _warm_up(given, self.sink, options, planning.may_compile(given, options))
+        _warm_up(steps, given, self.sink, options, planning.may_compile(given, options))
         rules = _rules(steps, options)
         with calm_collector():  # Importing Dask makes many objects and no garbage.
             from daskmr.engine.execution import Execution
@@ -195,7 +195,9 @@ def _runner(options: Options) -> Runner:
     return InProcess(options) if is_here else OnPool(options)
 
 
-def _warm_up(given: Input, sink: Sink | None, options: Options, is_large: bool = True) -> None:
+def _warm_up(
+    steps: Sequence[Step], given: Input, sink: Sink | None, options: Options, is_large: bool = True
+) -> None:
     """Start the pool's processes, if the job will surely use them, before Dask is imported."""
     has_default = "distributed" in sys.modules or "DASK_SCHEDULER_ADDRESS" in os.environ
     may_use_cluster = has_default or options.client is not None or options.dashboard
@@ -206,7 +208,7 @@ def _warm_up(given: Input, sink: Sink | None, options: Options, is_large: bool =
     count = options.workers or pool.core_count()
     if isinstance(given, Items) and isinstance(given.iterable, Sized):
         count = min(count, len(given.iterable))
-    modules = planning.worker_modules(given, sink, is_large and options.compile)
+    modules = planning.worker_modules(steps, given, sink, is_large and options.compile)
     pool.warm_up(min(count, options.partitions or count), [*modules, *options.front_end.modules])
 
 

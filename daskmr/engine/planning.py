@@ -14,7 +14,7 @@ from daskmr.options import Options
 from daskmr.plan import operators as ops
 from daskmr.plan.sizing import COMPILE_BYTES, Sizing
 from daskmr.plan.stages import Choices, Stage, stages_for
-from daskmr.plan.steps import Join, Step
+from daskmr.plan.steps import Join, MapBatches, Step
 
 #: The operators that can follow a ``Read`` and work on columns.
 _TAKING_COLUMNS = (
@@ -83,11 +83,15 @@ def is_large(size: int, options: Options) -> bool:
     return is_allowed and options.limit is None and size >= COMPILE_BYTES
 
 
-def worker_modules(given: object, sink: Sink | None, compiles: bool) -> list[str]:
+def worker_modules(
+    steps: Sequence[Step], given: object, sink: Sink | None, compiles: bool
+) -> list[str]:
     """Name the modules that a job's tasks are likely to need, beyond those that all tasks do."""
     modules = list(given.modules()) if isinstance(given, Source) else []
     modules += [type(sink).__module__] if sink else []
-    if compiles:
+    if steps and isinstance(steps[0], MapBatches):
+        modules += ["daskmr.runtime.frames", "daskmr.runtime.columns.hash_columns"]
+    elif compiles:
         modules += ["daskmr.runtime.compiled.running", "daskmr.runtime.columns.hash_columns"]
     # Those of the user's are imported later, with the script's settings.
     return [name for name in modules if name.startswith("daskmr.")]

@@ -90,7 +90,8 @@ class _Sums(_Slots):
         for rows, shape in variants(values) if isinstance(values, Mixed) else [(..., values)]:
             if type_of(shape) is float:
                 self._slots = self._slots.astype(np.float64, copy=False)
-                self._are_floats[numbers[rows]] = True
+                if keys > len(numbers) or not self._are_floats[:keys].all():
+                    self._are_floats[numbers[rows]] = True
         super().add(numbers, as_numbers(values), keys)
 
     def results(self, numbers: Array) -> Column:

@@ -428,7 +428,9 @@ class CodedText(Text):
 
     @cached_property
     def total_size(self) -> int:
-        return int(self.code_counts @ self.distinct.sizes)
+        """The sum of the sizes or, if all are small, a bound on it that needs no counting."""
+        longest = int(self.distinct.sizes.max(initial=0))
+        return longest * len(self) if longest < 32 else int(self.code_counts @ self.distinct.sizes)
 
     def take(self, rows: Array) -> Text:
         codes = self.codes.take(rows)

@@ -23,6 +23,7 @@ from daskmr.columnar.columns import (
     Nones,
     Nullable,
     Tuples,
+    sliced,
     type_of,
     variants,
 )
@@ -34,6 +35,8 @@ _MIXERS = np.array([pow(0x9E3779B97F4A7C15, n + 1, 2**64) for n in range(64)], n
 _SLOTS_PER_KEY = 4
 _MAX_PROBES = 200
 _MANY_KEYS = 100_000
+#: The arrays of so many rows stay in the processor's cache, beside a small table.
+_CACHED_ROWS = 2**15
 #: Ints from 0 index an array, if it needs at most this many places, and few for each key.
 _MOST_PLACES, _PLACES_PER_KEY = 2**21, 16
 
@@ -168,9 +171,10 @@ class KeyNumbers:
     def number(self, column: Column, *, add: bool = True) -> Array:
         """Return each row's number. Without ``add``, that of an unknown key is -1."""
         if isinstance(column, CodedText):
-            used = np.flatnonzero(column.code_counts)  # Only a key that occurs gets a number.
-            numbers = np.empty(len(column.distinct), np.intp)
-            numbers[used] = self._strings(column.distinct.take(used), add)
+            numbers = self._strings(column.distinct, add=False)
+            if add and numbers.min(initial=0) < 0:  # Only a key that occurs gets a number.
+                fresh = np.flatnonzero((numbers < 0) & (column.code_counts > 0))
+                numbers[fresh] = self._strings(column.distinct.take(fresh), add)
             return numbers.take(column.codes)
         if isinstance(column, Text):
             return self._strings(column, add)
@@ -264,6 +268,10 @@ class KeyNumbers:
             return self._by_dict(text.tolist(), add)
         if width > 8:  # Rows may share their text.
             require_at_most(text.sizes.sum(), most_bytes(), "too much text to copy")
+        if len(text) > 2 * _CACHED_ROWS and self.count < _CACHED_ROWS:
+            starts = range(0, len(text), _CACHED_ROWS)
+            some: Any = (sliced(text, start, start + _CACHED_ROWS) for start in starts)
+            return np.concatenate([self._of_width(each, width, add) for each in some])
         words = text.buffer.words(text.starts, width).reshape(-1, width)
         words |= _fillers(width).take(text.sizes, axis=0)
         return self._by_table(str, words, add)
