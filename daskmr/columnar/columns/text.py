@@ -187,7 +187,7 @@ class Text:
     @cached_property
     def total_size(self) -> int:
         """The number of bytes in all the rows."""
-        return int(self.ends.sum() - self.starts.sum())
+        return int(self.sizes.sum())
 
     def take(self, rows: Array) -> Text:
         """Return the given rows."""
