@@ -14,7 +14,7 @@ from benchmarks.answers import ROUNDING, Digest, agree, digest
 from benchmarks.contenders import CONTENDERS
 from benchmarks.everyday.contenders import can_run
 from benchmarks.suites import Case
-from benchmarks.timing import time_command
+from benchmarks.timing import cache_input, time_command
 
 ROOT = Path(__file__).resolve().parent.parent
 #: A run that takes longer is not repeated.
@@ -80,6 +80,8 @@ def run_once(case: Case, name: str, path: Path, limit: float) -> tuple[Row, Dige
 
 def run_case(case: Case, names: list[str], path: Path, repeat: int, limit: float) -> Iterator[Row]:
     """For each contender, its first run with a problem, or else its run of median time."""
+    if case.input:
+        cache_input(path)
     expected: Digest | None = None
     tolerance = getattr(jobs.load(case.job), "TOLERANCE", ROUNDING)
     for name in names:

@@ -292,6 +292,8 @@ def timed(case: str, contender: str, folder: Path) -> tuple[float, float, object
 
 def run(names: list[str], megabytes: float, folder: Path) -> bool:
     """Print a row for each case, and tell whether all the answers agree."""
+    from benchmarks.timing import cache_input  # The timed processes import this module too.
+
     some, agree = orders(int(megabytes * 10**6 / ORDER_BYTES)), True
     folder.mkdir(parents=True, exist_ok=True)
     rates = [{"id": f"c{n}", "rate": n % 7} for n in range(0, 5000, 2)]
@@ -300,6 +302,7 @@ def run(names: list[str], megabytes: float, folder: Path) -> bool:
         for file in CASES[name].inputs:
             if not (folder / file).exists():
                 INPUTS[file](folder / file, some)
+            cache_input(folder / file)
         loop, loop_cpu, expected = timed(name, "loop", folder)
         ours, our_cpu, answer = timed(name, "daskmr", folder)
         agree &= answer == expected

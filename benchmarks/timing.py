@@ -75,3 +75,11 @@ def time_command(command: list[str], env: Mapping[str, str], log: Path, limit: f
     if watcher.late:
         return Timing(seconds, watcher.peak, f"not done after {limit:g} s")
     return Timing(seconds, watcher.peak, f"exit status {status}" if status else None)
+
+
+def cache_input(path: Path) -> None:
+    """Read a file or a folder, so that the first contender does not pay for a cold page cache."""
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("rb") as stream:
+            while stream.read(2**20):
+                pass
