@@ -2,6 +2,7 @@ import gc
 import importlib
 import os
 import signal
+import sqlite3  # noqa: F401  (In conda's Python, it must load its C++ library before a wheel does.)
 import sys
 
 import pytest
