@@ -93,10 +93,10 @@ def test_python_is_called_once_for_each_distinct_word():
         for word in line.split():
             yield word.title(), 1
 
-    program, calls = translate([mapper], Library(), str), []
-    call = emitted(program.body)[0].args[0]
+    routine, calls = translate([mapper], Library(), str), []
+    call = emitted(routine.body)[0].args[0]
     call.params = (lambda word: calls.append(word) or word.title(), [], ())
-    pairs = Evaluator(program).run(None, Text.lines(b"a b a\nb a\n")).pairs
+    pairs = Evaluator(routine).run(None, Text.lines(b"a b a\nb a\n")).pairs
     assert pairs.keys.tolist() == list("ABABA")
     assert sorted(calls) == ["a", "b"]
 

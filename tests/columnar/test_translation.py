@@ -61,8 +61,8 @@ def compiled(load):
 
     def compiled(body, groups=GROUPS, kind=list):
         reducer = load(HEADER + textwrap.indent(body, "    ") + "\n").reducer
-        program = translate([reducer], Library(), kind)
-        outcome = Evaluator(program).run(
+        routine = translate([reducer], Library(), kind)
+        outcome = Evaluator(routine).run(
             lambda: np.arange(len(groups)), as_lists(from_values(groups))
         )
         given = list if kind is list else iter

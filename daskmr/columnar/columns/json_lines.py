@@ -6,13 +6,13 @@ So a record goes through a shuffle or a join as text, and whatever takes it deco
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import BadRows, Unsupported, columns, kernels
+from daskmr.columnar import Unsupported, columns
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.shapes import (
     Column,
@@ -27,7 +27,7 @@ from daskmr.columnar.columns.shapes import (
     sliced,
 )
 from daskmr.columnar.columns.text import Text
-from daskmr.columnar.columns.words import Words, as_text
+from daskmr.columnar.columns.words import Words
 from daskmr.core.classes import lazy_dataclass
 
 #: The objects of so many rows stay in the processor's cache.
@@ -45,8 +45,9 @@ class JsonLines(Composite):
     def if_possible(cls, column: Any) -> Column:
         """Return a column of dicts as lines, if those spell it exactly, or else as it is."""
         if isinstance(column, Dicts | Maps) and is_json(column):
-            with suppress(Unsupported):
-                return cls(kernels.json_text.dumps(as_text(column), ensure_ascii=False))
+            import msgspec
+
+            return cls(Text.lines(msgspec.json.Encoder().encode_lines(column.tolist())))
         return column  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
@@ -69,7 +70,14 @@ class JsonLines(Composite):
         return self.lines.text() if isinstance(self.lines, Words) else self.lines
 
     def tolist(self) -> list[Any]:
-        return kernels.json_records.objects_of(self.text())  # type: ignore[no-any-return]
+        import msgspec
+
+        lines = self.text()
+        data = lines.buffer.data if lines.is_lines else lines.as_lines()
+        try:
+            return msgspec.json.Decoder().decode_lines(data)
+        except msgspec.DecodeError:  # Python reads a float that is out of range as infinity.
+            return list(map(json.loads, lines.tolist()))
 
     def spelled(self, without: str | None = None) -> Text:
         """Return the rows as msgspec writes them, perhaps ``without`` a field that all have."""
@@ -88,25 +96,9 @@ class JsonLines(Composite):
             parts.append(encoder.encode_lines(rows))
         return Text.lines(b"".join(parts))
 
-    def updated(self, changes: Dicts) -> JsonLines:
-        """Return ``row | changes``. A field that comes twice has its first place and last value."""
-        strip = kernels.strings.strip
-        lines, fields = strip(self.text()), kernels.json_text.dumps(changes, ensure_ascii=False)
-        lines = strip(Text(lines.buffer, lines.starts, lines.ends - 1), left=False)
-        commas = Text.of(["", ","]).take((lines.sizes > 1).astype(np.intp))
-        fields = Text(fields.buffer, fields.starts + 1, fields.ends)
-        return JsonLines(kernels.formatting.glued([lines, commas, fields]))
-
     def plain(self) -> Column:
         """Return the rows with a column for each field."""
         return columns.from_values(self.tolist(), fresh=True)
-
-    def decoded(self) -> Any:
-        """Return the rows as compiled code reads them."""
-        try:
-            return kernels.json_records.loads(self.text())
-        except BadRows as error:  # A field that was passed over before may be beyond a float.
-            raise Unsupported(str(error)) from None
 
     def sample(self) -> bytes:
         """Return the start of a few lines, from which to guess at the others."""

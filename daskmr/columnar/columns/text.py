@@ -185,8 +185,8 @@ class Text:
         return self.ends - self.starts
 
     @cached_property
-    def total_size(self) -> int:
-        """The number of bytes in all the rows."""
+    def size_bound(self) -> int:
+        """At least the number of bytes in all the rows, and near it."""
         return int(self.sizes.sum())
 
     def take(self, rows: Array) -> Text:
@@ -427,7 +427,7 @@ class CodedText(Text):
         return np.bincount(self.codes, minlength=len(self.distinct))
 
     @cached_property
-    def total_size(self) -> int:
+    def size_bound(self) -> int:
         """The sum of the sizes or, if all are small, a bound on it that needs no counting."""
         longest = int(self.distinct.sizes.max(initial=0))
         return longest * len(self) if longest < 32 else int(self.code_counts @ self.distinct.sizes)

@@ -1,7 +1,7 @@
 """Translating assignments to variables.
 
-Inside a loop, each of these is also noted as an ``Update``: a step and a term, such as "add" and
-``x`` for ``total += x``. From those the evaluator finds a variable in all turns at once.
+Inside a loop, each of these is also noted as an ``Update``: a reduction and a term, such as "add"
+and ``x`` for ``total += x``. From those the evaluator finds a variable in all turns at once.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any
 
 from daskmr.columnar.compiler import ir, syntax, variables
 from daskmr.columnar.compiler.expressions import OPERATORS
-from daskmr.columnar.compiler.ir import Node, Outside, Step
+from daskmr.columnar.compiler.ir import Node, Outside, Reduction
 from daskmr.columnar.compiler.operations.registry import call
 from daskmr.columnar.compiler.purity import is_new
 from daskmr.columnar.compiler.scope import Scope
@@ -24,38 +24,38 @@ from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.substitutions import Substitutions
 from daskmr.core.classes import lazy_dataclass
 
-SET = Step("set", lambda old, term: term)
-DEFAULT = Step("default", lambda old, term: term if old is None else old)
+SET = Reduction("set", lambda old, term: term)
+DEFAULT = Reduction("default", lambda old, term: term if old is None else old)
 _SIGNS = {operator.gt: ">", operator.ge: ">=", operator.lt: "<", operator.le: "<="}
 _MIRRORS: dict[type, type] = {ast.Gt: ast.Lt, ast.Lt: ast.Gt, ast.GtE: ast.LtE, ast.LtE: ast.GtE}
 
 
 @cache
-def by_operator(function: Any, in_place: bool) -> Step:
-    """Return the step of ``x = x + term`` and its like."""
+def by_operator(function: Any, in_place: bool) -> Reduction:
+    """Return the reduction of ``x = x + term`` and its like."""
 
     def change(old: Any, term: Any) -> Any:
         if not variables.is_immutable(type(old)):
             raise TypeError("this would change an object in place")
         return function(old, term)
 
-    return Step(function.__name__, change if in_place else function)
+    return Reduction(function.__name__, change if in_place else function)
 
 
 @cache
-def by_comparison(beats: Any, takes_none: bool) -> Step:
-    """Return the step in which a term takes the place of a value that it ``beats``."""
+def by_comparison(beats: Any, takes_none: bool) -> Reduction:
+    """Return the reduction in which a term takes the place of a value that it ``beats``."""
 
     def change(old: Any, term: Any) -> Any:
         return term if (takes_none and old is None) or beats(term, old) else old
 
-    return Step(_SIGNS[beats], change, takes_none)
+    return Reduction(_SIGNS[beats], change, takes_none)
 
 
-#: The steps of ``x = max(x, term)`` and ``x = max(term, x)``, and the same for ``min``.
+#: The reductions of ``x = max(x, term)`` and ``x = max(term, x)``, and the same for ``min``.
 _EXTREMES = (
-    (max, by_comparison(operator.gt, False), Step(">=", lambda old, term: max(term, old))),
-    (min, by_comparison(operator.lt, False), Step("<=", lambda old, term: min(term, old))),
+    (max, by_comparison(operator.gt, False), Reduction(">=", lambda old, term: max(term, old))),
+    (min, by_comparison(operator.lt, False), Reduction("<=", lambda old, term: min(term, old))),
 )
 
 
@@ -82,18 +82,18 @@ class Assignments(Substitutions):
         self.depths: dict[Scope, int] = {}
 
     def bind(self, name: str, node: Node, scope: Scope, *change: Any) -> None:
-        """Give a variable its next value. ``change`` may be the step and term that lead to it."""
+        """Give a variable its next value. ``change`` may be the reduction and term behind it."""
         if (loop := self.carrying.get(scope)) and name not in loop.noted:
             carried = loop.variables.get(name)
             if carried and not change and name in scope.changed:
                 node = variables.built(node)
-            step, term = change or (SET, node)
+            reduction, term = change or (SET, node)
             self.output.append(
-                ir.Update((scope, name), step, term, ir.checks([node] if change else []))
+                ir.Update((scope, name), reduction, term, ir.checks([node] if change else []))
             )
             # Adding to a list cannot raise. To check it, an inner loop would copy all of the list
             # in each turn of the outer one.
-            loop.unchecked.update([] if step.name in ("set", "append", "extend") else [name])
+            loop.unchecked.update([] if reduction.name in ("set", "append", "extend") else [name])
         scope.variables[name] = node
         scope.forget_readers([name])
 
@@ -167,11 +167,11 @@ class Assignments(Substitutions):
                 places = [
                     n for n, arg in enumerate((first, second)) if getattr(arg, "id", 0) == name
                 ]
-                for function, *steps in _EXTREMES:
+                for function, *reductions in _EXTREMES:
                     if callee.params[0] is function and len(places) == 1:
                         args = [ir.typed(self.value(arg, scope)) for arg in (first, second)]
                         self.check(term := args[1 - places[0]])
-                        self.bind(name, call(function, *args), scope, steps[places[0]], term)
+                        self.bind(name, call(function, *args), scope, reductions[places[0]], term)
                         return True
         return False
 
@@ -211,13 +211,13 @@ class Assignments(Substitutions):
         )
         if not loop or not found:
             return translate()
-        name, step, source = found
+        name, reduction, source = found
         size = len(self.output)
         self.check(term := ir.typed(self.value(source, scope)))
         if ir.has_effects(self.output[size:]):  # Python would not have evaluated it here.
             del self.output[size:]
             return translate()
-        self.bind(name, old := scope.variables[name], scope, step, term)
+        self.bind(name, old := scope.variables[name], scope, reduction, term)
         if (
             not statement.orelse
             and syntax.assigned(statement.body) == {name}
@@ -248,8 +248,8 @@ def _is_used_as_list(target: ast.expr, source: ast.expr, scope: Scope) -> bool:
     return is_list and syntax.is_fresh(source, scope.is_standard)
 
 
-def _contests(statement: ast.If) -> list[tuple[str, Step, ast.expr]]:
-    """Return each variable that an ``if`` only replaces by a better term, its step and the term."""
+def _contests(statement: ast.If) -> list[tuple[str, Reduction, ast.expr]]:
+    """Return each variable that an ``if`` only sets to a better term, with reduction and term."""
     test, unset = statement.test, None
     if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.Or) and len(test.values) == 2:
         if not (unset := _tested_for_none(test.values[0])):
@@ -270,14 +270,14 @@ def _contests(statement: ast.If) -> list[tuple[str, Step, ast.expr]]:
     match test:
         case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _MIRRORS:
             for best, term, kind in (right, left, type(op)), (left, right, _MIRRORS[type(op)]):
-                step = by_comparison(OPERATORS[kind], unset is not None)
-                found += [(best.id, step, term)] if isinstance(best, ast.Name) else []
+                reduction = by_comparison(OPERATORS[kind], unset is not None)
+                found += [(best.id, reduction, term)] if isinstance(best, ast.Name) else []
         case _ if not unset and (name := _tested_for_none(test)):
             if isinstance(source := given.get(name), ast.Name):
                 found.append((name, DEFAULT, source))
     return [
-        (name, step, term)
-        for name, step, term in found
+        (name, reduction, term)
+        for name, reduction, term in found
         if unset in (None, name)
         and (source := given.get(name))
         and ast.dump(source) == ast.dump(term)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from daskmr.columnar.compiler.ir import Program, Refusal, refusing_on_error
+from daskmr.columnar.compiler.ir import Refusal, Routine, refusing_on_error
 from daskmr.columnar.compiler.sharing import may_share
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
@@ -64,14 +64,14 @@ class Compiled:
         return plain_form(self.steps[0])
 
     @refusing_on_error()
-    def program(self, first: Callback | None = None) -> Program:
+    def routine(self, first: Callback | None = None) -> Routine:
         """Translate the callbacks as they are now, or with ``first`` as the first one."""
         forms = list(map(plain_form, self.steps))
         functions = [first or forms[0].create(), *(form.create() for form in forms[1:])]
-        program = translate(functions, self.library, self.kind, [form.emit for form in forms])
-        program = replace(program, is_moved_next=self.is_moved_next)
+        routine = translate(functions, self.library, self.kind, [form.emit for form in forms])
+        routine = replace(routine, is_moved_next=self.is_moved_next)
         if self.is_inspected and not forms[-1].after:
-            program = replace(program, may_share=may_share(program.body))
+            routine = replace(routine, may_share=may_share(routine.body))
         return (
-            replace(program, body=in_any_order(program.body)) if self.is_grouped_next else program
+            replace(routine, body=in_any_order(routine.body)) if self.is_grouped_next else routine
         )

@@ -37,7 +37,7 @@ from daskmr.columnar.columns.text import REPEATS, CodedText, Text
 from daskmr.columnar.comparing.keys import KeyNumbers
 from daskmr.columnar.compiler import ir, standard
 from daskmr.columnar.compiler.equivalents import equivalent
-from daskmr.columnar.compiler.operations.registry import Member
+from daskmr.columnar.compiler.operations.registry import Attribute
 from daskmr.columnar.compiler.patience import patiently
 from daskmr.columnar.compiler.regions import Region
 
@@ -216,7 +216,7 @@ def field_of(node: ir.Node, columns: list[Any]) -> Any:
     function, owner = node.params[0], columns[0] if columns else None
     if not isinstance(owner, Instances):
         return None
-    if isinstance(function, Member) and not function.is_called:
+    if isinstance(function, Attribute) and not function.is_called:
         return owner.field(function.name)
     if function is getitem and columns[1] is None and node.args[1].kind is int:
         fields, index = getattr(as_tuples(owner), "fields", ()), node.args[1].params[0]
@@ -264,7 +264,7 @@ class PythonCall:
 def _fused(calls: Sequence[ir.Node]) -> Callable[..., Any]:
     function, _, names = calls[0].params
     varying = [f"x{n}" for n, arg in enumerate(calls[0].args) if arg.op != "constant"]
-    if not (calls[1:] or names or isinstance(function, Member)) and len(varying) == len(
+    if not (calls[1:] or names or isinstance(function, Attribute)) and len(varying) == len(
         calls[0].args
     ):
         return _quickest(function)  # type: ignore[no-any-return]
@@ -280,7 +280,7 @@ def _fused(calls: Sequence[ir.Node]) -> Callable[..., Any]:
         args = [name_of(arg.params[0]) if arg.op == "constant" else next(rest) for arg in node.args]
         count = len(args) - len(names)
         args[count:] = [f"{name}={arg}" for name, arg in zip(names, args[count:])]
-        if not isinstance(function, Member):
+        if not isinstance(function, Attribute):
             inner = [f"{name_of(_quickest(function))}({', '.join(args)})"]
         else:
             inner = [f"{args[0]}.{function.name}" + f"({', '.join(args[1:])})" * function.is_called]

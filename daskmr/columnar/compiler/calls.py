@@ -20,7 +20,7 @@ from daskmr.columnar.compiler import entries, ir, records, standard, syntax, var
 from daskmr.columnar.compiler.expressions import Consumer, Expressions, dict_of, truth, turns_over
 from daskmr.columnar.compiler.ir import Node, Outside, constant
 from daskmr.columnar.compiler.operations import registry
-from daskmr.columnar.compiler.operations.registry import Member, by_python, call, is_lazy
+from daskmr.columnar.compiler.operations.registry import Attribute, by_python, call, is_lazy
 from daskmr.columnar.compiler.purity import is_new, is_users
 from daskmr.columnar.compiler.scope import Scope, is_namespace
 from daskmr.columnar.compiler.variables import fixed_items, iterator, listed
@@ -120,7 +120,7 @@ class Calls(Expressions):
             if type(own) is FunctionType and is_users(own):
                 return lambda args, named: self._users(own, [owner, *args], named, scope, callee)
             if not is_namespace(owner):
-                method = Member(callee.attr)
+                method = Attribute(callee.attr)
                 return lambda args, named: self._standard(method, [ir.typed(owner), *args], named)
         function = self.value(callee, scope)
         return lambda args, named: self.applied(function, args, named, scope, callee)
@@ -148,7 +148,7 @@ class Calls(Expressions):
             return ir.pack(items) if items[1:] else items[0]
         owner = function.__self__ if type(function) is BuiltinFunctionType else None
         if owner is not None and not is_namespace(constant(owner)):
-            return self._standard(Member(function.__name__), [constant(owner), *args], named)
+            return self._standard(Attribute(function.__name__), [constant(owner), *args], named)
         return self._standard(function, args, named)
 
     def entered(
@@ -244,7 +244,7 @@ class Calls(Expressions):
             function is itertools.groupby
         ):  # Its groups are gone by the time that it has been listed.
             raise Outside
-        name = function.name if isinstance(function, Member) else standard.full_name(function)
+        name = function.name if isinstance(function, Attribute) else standard.full_name(function)
         if len(args) == 1 and (record := records.rebuilt(name, args[0], named)):
             self.check(args[0])
             return record

@@ -16,12 +16,12 @@ from typing import Any
 from daskmr.columnar.compiler import ir, syntax, variables
 from daskmr.columnar.compiler.assignments import Assignments, changes_of
 from daskmr.columnar.compiler.expressions import OPERATORS
-from daskmr.columnar.compiler.ir import Node, Outside, Step, constant
+from daskmr.columnar.compiler.ir import Node, Outside, Reduction, constant
 from daskmr.columnar.compiler.operations.registry import call, operation
 from daskmr.columnar.compiler.scope import Scope
 
-APPEND = Step("append", lambda old, term: [*old, term])
-EXTEND = Step("extend", lambda old, term: [*old, *term])
+APPEND = Reduction("append", lambda old, term: [*old, term])
+EXTEND = Reduction("extend", lambda old, term: [*old, *term])
 
 
 class Changes(Assignments):

@@ -92,7 +92,7 @@ class Site:
 
 
 class Deferring:
-    """Finds and translates the deferred statements of one program."""
+    """Finds and translates the deferred statements of one routine."""
 
     def __init__(self, translator: Expressions) -> None:
         self._translator = translator

@@ -76,7 +76,7 @@ def _with_fold(sender: Stage, receiver: Stage) -> tuple[Stage, Stage]:
         summing = replace(reducer, fn=_summed)
         call = ops.CallReducer(summing)
         with suppress(Refusal):
-            (compiled := Compiled([summing], Library(), list)).program()
+            (compiled := Compiled([summing], Library(), list)).routine()
             call = ops.CallCompiled(summing, (call,), compiled)
     else:
         return sender, receiver
@@ -93,7 +93,7 @@ def _gives_ints(operator: Operator) -> bool:
     with suppress(Refusal):
         if isinstance(step, Map | Reduce) and not plain_form(step).adds_pairs:
             if compiled and compiled.form.is_bare:
-                return compiled.program().value_kind is int
+                return compiled.routine().value_kind is int
             return _yields_int_literals(step)
     return False
 

@@ -1,4 +1,4 @@
-"""Running a program on a batch of columns.
+"""Running a routine on a batch of columns.
 
 Each statement runs once for a whole batch, on the *frame* of rows that reach it. An ``if`` makes a
 frame of some of its parent's rows, and a loop makes one with a row for each turn. Python would run
@@ -51,6 +51,7 @@ from daskmr.columnar.compiler import calling, ir, sequences
 from daskmr.columnar.compiler.calling import AllRefused, Refuse
 from daskmr.columnar.compiler.deferred import Deferred, in_turn
 from daskmr.columnar.compiler.frames import Emission, Frame, in_order
+from daskmr.columnar.compiler.operations.registry import imported
 from daskmr.columnar.compiler.purity import makes_data
 from daskmr.columnar.compiler.scans import Scan
 from daskmr.columnar.kernels.tables import Records
@@ -70,7 +71,7 @@ _Output = defaultdict[type, list[Emission]]
 
 
 class Outcome(NamedTuple):
-    """What a program gave for one batch."""
+    """What a routine gave for one batch."""
 
     #: In Python's order, with nothing from the refused records.
     pairs: Columns | None
@@ -86,10 +87,10 @@ class Outcome(NamedTuple):
 
 
 class Evaluator:
-    """Runs one program on batch after batch, for a task whose budget is ``memory``."""
+    """Runs one routine on batch after batch, for a task whose budget is ``memory``."""
 
-    def __init__(self, program: ir.Program, memory: float = inf) -> None:
-        self._program = program
+    def __init__(self, routine: ir.Routine, memory: float = inf) -> None:
+        self._routine = routine
         self._memory = max(memory, _LEAST_BUDGET)
         self._fused = cache(calling.PythonCall)
         self._is_data = cache(makes_data)
@@ -110,8 +111,8 @@ class Evaluator:
     def _run(self, keys: Callable[[], Column], values: Any, has_gaps: bool) -> Outcome:
         for kind in classes_in(values):
             require(self._is_data(kind), f"a {kind.__name__}, whose methods may not be pure")
-        values = replaced(values, JsonLines, JsonLines.decoded)
-        top, output = Frame(len(values), known={self._program.value: values}), _Output(list)
+        values = replaced(values, JsonLines, imported("json_records.decoded"))
+        top, output = Frame(len(values), known={self._routine.value: values}), _Output(list)
         self._keys, self._place, self._reason, self._refusals = keys, "", "", 0
         self._are_refused, self.most_rows = np.zeros(top.size, bool), top.size
         #: The name and the amount that each code in the column of a ``Count`` stands for.
@@ -124,7 +125,7 @@ class Evaluator:
         try:
             if top.size:
                 with np.errstate(all="ignore"):
-                    self._block(self._program.body, top, output)
+                    self._block(self._routine.body, top, output)
         except Unsupported as error:
             kind = TooLarge if isinstance(error, TooLarge) else Unsupported
             raise kind(self._located(str(error))) from None
@@ -133,7 +134,7 @@ class Evaluator:
             while self._divided:
                 self._divided.pop().children.clear()
         column, origins = self._kept(output[ir.Emit], top)
-        if len(column) and self._program.is_moved_next:
+        if len(column) and self._routine.is_moved_next:
             moved = replaced(column.fields[1], Records, lambda records: records.in_transit())
             column = Tuples((column.fields[0], moved))
         pairs = Columns(*map(for_stream, column.fields)) if len(column) else None
@@ -141,7 +142,7 @@ class Evaluator:
             require_at_most(weight_of(pairs.keys), self._memory / 4, "too many keys to keep")
             require(not classes_in(pairs.keys), "a key that is an instance of a class")
             require(not (classes_in(pairs.values) and calling.holds_nan(pairs.values)), "a NaN")
-        if pairs and self._program.may_share:
+        if pairs and self._routine.may_share:
             require(changeables(pairs.values) < 2, "a value that may hold one object twice")
         counters = self._counters(self._kept(output[ir.Count], top)[0])
         order, rows = self._kept(output[ir.Defer], top)
@@ -429,7 +430,9 @@ class Evaluator:
         if variable not in inner.children:
             changes, turns = self._emitted(variable.changes, inner)
             owners, refuse = inner.origins.take(turns), self._refuser(outer)
-            scan = Scan(initial, changes, owners, variable.steps, refuse) if len(turns) else None
+            scan = (
+                Scan(initial, changes, owners, variable.reductions, refuse) if len(turns) else None
+            )
             inner.children[variable] = scan, turns
         scan, turns = inner.children[variable]
         if scan is None:

@@ -14,7 +14,7 @@ from typing import Any
 from daskmr.columnar.compiler import entries, ir, records, regions, standard, syntax, variables
 from daskmr.columnar.compiler.ir import FALSE, TRUE, Block, Node, Outside, Refusal, constant
 from daskmr.columnar.compiler.operations import call, concatenated
-from daskmr.columnar.compiler.operations.registry import Member, operation
+from daskmr.columnar.compiler.operations.registry import Attribute, operation
 from daskmr.columnar.compiler.purity import Proof, is_singleton
 from daskmr.columnar.compiler.scope import InnerRefusal, Scope, State, is_namespace
 from daskmr.columnar.compiler.source import Library
@@ -219,7 +219,7 @@ class Expressions(ABC):
                 if type(own := records.member_of(owner, node.attr)) is property:
                     return self.applied(constant(own.fget), [owner], {}, scope, node)
                 if not is_namespace(owner):
-                    return call(Member(node.attr, is_called=False), owner)
+                    return call(Attribute(node.attr, is_called=False), owner)
                 found = scope.attribute(owner.params[0], node)
                 self.proof.on_read(node, found.params[0])
                 return found
@@ -241,7 +241,7 @@ class Expressions(ABC):
             case ast.Subscript(value=ast.Name() as owner) if default := entries.missing(
                 owner, scope
             ):
-                return call(Member("get"), value(owner), value(node.slice), default)
+                return call(Attribute("get"), value(owner), value(node.slice), default)
             case ast.Subscript():
                 return _item(value(node.value), value(node.slice))
             case ast.UnaryOp(op=ast.Not()):

@@ -253,7 +253,7 @@ class Raise(NamedTuple):
     place: str
 
 
-class Step(NamedTuple):
+class Reduction(NamedTuple):
     """One way in which a loop changes a variable. ``name`` tells the ways that have kernels."""
 
     name: str
@@ -267,9 +267,9 @@ class Update(NamedTuple):
     """Note that a loop changes ``variable`` here. Only the translator reads this."""
 
     variable: Hashable
-    step: Step
+    reduction: Reduction
     term: Node
-    #: Evaluate the new value, which a scan of the steps makes needless.
+    #: Evaluate the new value, which a scan of the reductions makes needless.
     checks: Sequence[Check] = ()
 
 
@@ -279,9 +279,9 @@ class Carried:
 
     turns: Turns
     initial: Node
-    #: Emits each change in a turn: its term, with its place in ``steps`` if there are several.
+    #: Emits each change in a turn: its term, with its place in ``reductions`` if there are several.
     changes: Block = field(default_factory=list)
-    steps: Sequence[Step] = ()
+    reductions: Sequence[Reduction] = ()
     #: If the changes depend on the variable itself, each variable on that cycle, with its value at
     #: the end of a turn.
     cycle: dict[Carried, Node] = field(default_factory=dict)
@@ -295,7 +295,7 @@ Block: TypeAlias = list[Statement]
 
 
 @lazy_dataclass(frozen=True)
-class Program:
+class Routine:
     """Functions in a row, as one ``body`` over the input's key and ``value``."""
 
     value: Node

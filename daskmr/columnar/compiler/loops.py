@@ -21,7 +21,7 @@ from daskmr.columnar.compiler.calls import counted
 from daskmr.columnar.compiler.changes import Changes
 from daskmr.columnar.compiler.expressions import BROKEN, RAISED, RESULT, RETURNED, STOP, Consumer
 from daskmr.columnar.compiler.ir import FALSE, TRUE, UNKNOWN, UNSET, Block, Carried, Node, Outside
-from daskmr.columnar.compiler.operations.registry import ANY, Member, call, deferred, unnamed
+from daskmr.columnar.compiler.operations.registry import ANY, Attribute, call, imported, unnamed
 from daskmr.columnar.compiler.scope import Scope
 
 #: Ends the name of a dict in which a loop only groups its rows, by the keys of another.
@@ -65,7 +65,7 @@ class Loops(Changes):
         bounds = first, self.value(end, scope), self.value(step, scope)
         if ir.has_effects(self.output[size:]):  # Python evaluates those in every turn.
             raise Outside
-        self.check(count := unnamed(ANY, int, partial(deferred("times.turns"), is_closed), *bounds))
+        self.check(count := unnamed(ANY, int, partial(imported("times.turns"), is_closed), *bounds))
         own = {part: f"_{part}_{self.steps}_" for part in ("first", "step", "count", "range")}
         scope.variables.update(zip(own.values(), (first, bounds[2], count, ir.constant(range))))
         turn, reached = f"_turn_{self.steps}_", "{0} = {first} + {step} * {1}".format
@@ -89,7 +89,7 @@ class Loops(Changes):
         scope.owned[groups] = dict
         self.loop(loop, scope)
         del scope.owned[groups]
-        items = call(Member("items"), variables.finished(scope.variables.pop(groups)))
+        items = call(Attribute("items"), variables.finished(scope.variables.pop(groups)))
         function, regions = self.closure(tree, scope), self.regions
 
         def entry(emit: Consumer, item: Node) -> None:
@@ -339,19 +339,19 @@ def _fill(carried: Carried, variable: object, body: Block, first: Node) -> bool:
     updates = [
         one for one in ir.walk(body) if isinstance(one, ir.Update) and one.variable == variable
     ]
-    carried.steps = steps = list(dict.fromkeys(update.step for update in updates))
+    carried.reductions = reductions = list(dict.fromkeys(update.reduction for update in updates))
     terms = {}
     for update in updates:
         term = update.term
-        if update.step is SET and (first.op == "built" or term.op == "built"):
+        if update.reduction is SET and (first.op == "built" or term.op == "built"):
             if first.op != term.op or not variables.is_alike(first, term):
                 return False
             term = term.args[0]
         term = variables.unguarded(term)
         if not ir.is_value(term):
             return False
-        code = ir.constant(steps.index(update.step))
-        terms[id(update)] = ir.pack([term, code], fold=False) if steps[1:] else term
+        code = ir.constant(reductions.index(update.reduction))
+        terms[id(update)] = ir.pack([term, code], fold=False) if reductions[1:] else term
     if terms:
         carried.changes = _changes(
             body, lambda one: [ir.Emit(terms[id(one)])] if id(one) in terms else []
@@ -376,7 +376,7 @@ def _final(carried: Carried) -> Node:
 
 
 def _are_flags(carried: Carried) -> bool:
-    return list(carried.steps) == [SET] and all(
+    return list(carried.reductions) == [SET] and all(
         node is TRUE for node in ir.emitted(carried.changes)
     )
 

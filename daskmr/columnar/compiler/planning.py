@@ -123,7 +123,7 @@ def _with_ranks(writer: Operator, stage: Stage) -> Operator:
         return writer
     ranks = Compiled([Map(partial(_pair_ranked, step.by))], Library(), object)
     try:
-        ranks.program()
+        ranks.routine()
     except Refusal as refusal:
         return replace(writer, notes=(f"{named([step])} not compiled: {refusal}",))
     return replace(writer, ranks=ranks, notes=(f"{named([step])} compiled to columnar code",))
@@ -140,7 +140,7 @@ def _with_summary(operator: Operator, stage: Stage) -> Operator:
         summary = Compiled([Map(partial(form, fold.create, fold.add))], Library(), list)
         with suppress(Refusal), refusing_on_error():
             if form is _summarised or as_loop(summary.library.definition(fold.add)):  # type: ignore[arg-type]
-                summary.program()
+                summary.routine()
                 note = f"{named([step])} compiled to columnar code, as far as its `add`"
                 return replace(operator, summary=summary, notes=(*operator.notes, note))
     return operator
@@ -156,7 +156,7 @@ def _on_stored_pairs(operator: ops.CallOnPartition, stage: Stage) -> Operator:
         tree = summary.library.definition(step.fn)  # type: ignore[arg-type]
         drained = syntax.drained(tree, lambda _: True, True)
         reads_all = any(getattr(one, "id", "") == tree.args.args[0].arg for one in drained)
-        if reads_all and not summary.program().has_slow_parts:
+        if reads_all and not summary.routine().has_slow_parts:
             note = f"{named([step])} compiled to columnar code, if a partition fits in memory"
             return replace(operator, summary=summary, notes=(note,))
     return operator
@@ -218,7 +218,7 @@ def _longest_compiled(
     form = plain_form(first.step)
     by = first.step.sort_values if isinstance(first.step, Reduce) and not form.before else None
     if ranks := Compiled([Map(partial(_ranked, by))], Library(), object) if callable(by) else None:
-        ranks.program()
+        ranks.routine()
     kind = (record or object) if isinstance(first.step, Map) else list
     kind = Iterator if form.one_shot else kind
     for count in range(len(list(takewhile(can_join, operators))) or 1, 0, -1):
@@ -228,7 +228,7 @@ def _longest_compiled(
         next_use = _only_groups(later), ops.is_sum(later[0])
         compiled = Compiled(steps, Library(), kind, keeps_places, ranks, *next_use)
         try:
-            compiled = replace(compiled, may_change=may_change(compiled.program().body))
+            compiled = replace(compiled, may_change=may_change(compiled.routine().body))
         except Refusal:
             if count > 1:
                 continue

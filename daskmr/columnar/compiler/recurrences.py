@@ -1,4 +1,4 @@
-"""Finding steps for a variable whose next value is written in terms of its last.
+"""Finding reductions for a variable whose next value is written in terms of its last.
 
 ``run = run + 1 if x else 0`` and ``acc = add(acc, x)`` look as though each turn needed the one
 before. But the expression for the end of a turn may show that the variable is only set, added to or
@@ -29,10 +29,10 @@ def updates(carried: Carried, end: Node) -> Block:
     """Return updates that lead from the start of a turn to ``end``, or raise ``Outside``."""
     ways = count()
 
-    def changed(old: Node, step: ir.Step, term: Node) -> Block:
+    def changed(old: Node, reduction: ir.Reduction, term: Node) -> Block:
         if carried in term.reads:
             raise Outside
-        return [*leading_to(old), Update(carried, step, term)]
+        return [*leading_to(old), Update(carried, reduction, term)]
 
     def leading_to(node: Node) -> Block:
         node = _bare(node)

@@ -1,9 +1,9 @@
 """The values that a variable takes as loops change it, for all rows' loops at once.
 
-Each row has an initial value, and then some changes, each of which is a step with a term:
-``total += x`` is the step "add" with the term ``x``. The initial values and the terms are laid end
-to end, row by row, and the initial values count as the step "set". The value after each place is
-then a running sum, maximum or concatenation that starts afresh at each "set".
+Each row has an initial value, and then some changes, each of which is a reduction with a term:
+``total += x`` is the reduction "add" with the term ``x``. The initial values and the terms are laid
+end to end, row by row, and the initial values count as the reduction "set". The value after each
+place is then a running sum, maximum or concatenation that starts afresh at each "set".
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.text import Text
 from daskmr.columnar.comparing.ranking import ranks
 from daskmr.columnar.compiler.calling import Refuse, column_of
-from daskmr.columnar.compiler.ir import Step
+from daskmr.columnar.compiler.ir import Reduction
 from daskmr.columnar.kernels.containers.sequences import totals
 from daskmr.columnar.kernels.containers.summaries import extreme
 from daskmr.columnar.kernels.formatting import glued
@@ -43,24 +43,38 @@ _EXTREMES = {">", ">=", "<", "<="}
 #: The most bytes for all the values of a variable, which are counted if its loop is not short.
 _MAX_KEPT, _SHORT_RUN = 2**26, 100
 _FEW_RUNS = 16
-_ADD = Step("add", operator.add)
+_ADD = Reduction("add", operator.add)
 
 
 class Scan:
     """The changes to one variable. ``owners`` has the row of each, and never descends."""
 
     def __init__(
-        self, initial: Any, changes: Any, owners: Array, steps: Sequence[Step], refuse: Refuse
+        self,
+        initial: Any,
+        changes: Any,
+        owners: Array,
+        reductions: Sequence[Reduction],
+        refuse: Refuse,
     ) -> None:
-        self._initial, self._owners, self._steps, self._refuse = initial, owners, steps, refuse
+        self._initial, self._owners, self._reductions, self._refuse = (
+            initial,
+            owners,
+            reductions,
+            refuse,
+        )
         self._codes: Array
-        self._terms, self._codes = changes.fields if steps[1:] else (changes, np.zeros_like(owners))
-        names = {step.name for step in steps}
+        self._terms, self._codes = (
+            changes.fields if reductions[1:] else (changes, np.zeros_like(owners))
+        )
+        names = {reduction.name for reduction in reductions}
         if "sub" in names <= {"set", "add", "sub"} and _can_negate(initial, self._terms):
-            signs = np.array([-1 if step.name == "sub" else 1 for step in steps])
+            signs = np.array([-1 if reduction.name == "sub" else 1 for reduction in reductions])
             self._terms = self._terms * signs.take(self._codes)
-            self._steps = [_ADD if step.name == "sub" else step for step in steps]
-        self._names = {step.name for step in self._steps}
+            self._reductions = [
+                _ADD if reduction.name == "sub" else reduction for reduction in reductions
+            ]
+        self._names = {reduction.name for reduction in self._reductions}
         self._counts = np.bincount(owners, minlength=len(initial))
         #: The place of each row's last change, or of its initial value if it has none.
         self._lasts = (self._counts + 1).cumsum() - 1
@@ -101,7 +115,9 @@ class Scan:
         return order
 
     def _has_step(self, name: str) -> Array:
-        are_such = np.array([step.name == name for step in self._steps]).take(self._codes)
+        are_such = np.array([reduction.name == name for reduction in self._reductions]).take(
+            self._codes
+        )
         return np.append(np.full(len(self._initial), name == "set"), are_such).take(self._order)
 
     @cached_property
@@ -187,10 +203,10 @@ class Scan:
 
     def _lists(self, places: Array) -> Lists:
         parts = [(np.arange(len(self._initial)), _as_list(self._initial))]
-        for code, step in enumerate(self._steps):
+        for code, reduction in enumerate(self._reductions):
             if len(rows := np.flatnonzero(self._codes == code)):
                 terms = self._terms.take(rows)
-                terms = Tuples((terms,), list) if step.name == "append" else terms
+                terms = Tuples((terms,), list) if reduction.name == "append" else terms
                 parts.append((rows + len(self._initial), _as_list(terms)))
         pieces = as_lists(merged(parts)).take(self._order)
         lengths = pieces.lengths()
@@ -208,8 +224,10 @@ class Scan:
         """Return where each value came from, if a term takes the place of one that it beats."""
         sizes = _sizes(self._stacked)
         are_none = np.isnan(sizes).take(self._order)
-        if are_none.any():  # Only a value that was set may be None, and only if the steps ask.
-            are_asked = all(step.name == "set" or step.takes_none for step in self._steps)
+        if are_none.any():  # Only a value that was set may be None, and only if the reductions ask.
+            are_asked = all(
+                reduction.name == "set" or reduction.takes_none for reduction in self._reductions
+            )
             require(are_asked and self._has_step("set")[are_none].all(), "None")
         sizes = (sizes if ">" in comparison else -sizes).take(self._order)
         # NumPy orders complex numbers by their real parts first, so each run is by itself.
@@ -221,7 +239,7 @@ class Scan:
         return _latest(np.append(True, (best[1:] != best[:-1]) | are_none[:-1]))
 
     def _by_python(self, places: Array) -> Any:
-        functions = [step.function for step in self._steps]
+        functions = [reduction.function for reduction in self._reductions]
         changes = zip(self._codes.tolist(), self._terms.tolist())
         wanted = np.zeros(len(self._order), bool)
         wanted[places] = True

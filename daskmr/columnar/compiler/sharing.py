@@ -1,4 +1,4 @@
-"""Telling from a program whether a value that it yields could hold one object in two places.
+"""Telling from a routine whether a value that it yields could hold one object in two places.
 
 On rows, ``yield key, (items, items)`` reaches the reducer as one list twice. Columns would give it
 two lists. Only a callback that changes one of them, or uses ``is``, can tell.
@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from daskmr.columnar.compiler import ir
-from daskmr.columnar.compiler.operations.registry import Member
+from daskmr.columnar.compiler.operations.registry import Attribute
 
 #: What takes a part out of its first operand, or passes that on.
-_SELECTORS = ("guard", "item", "fitted", "sequence", operator.getitem, Member("get"))
+_SELECTORS = ("guard", "item", "fitted", "sequence", operator.getitem, Attribute("get"))
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
 
 

@@ -1,4 +1,4 @@
-"""Turning the syntax of callbacks into a ``Program``, or refusing the first line that has no match.
+"""Turning the syntax of callbacks into a ``Routine``, or refusing the first line that has no match.
 
 Variables disappear: each stands for the node that was last assigned to it, and after an ``if`` for
 a choice between the two. A jump sets a variable too, on which the rest of the block then depends.
@@ -32,7 +32,7 @@ from daskmr.columnar.compiler.expressions import (
     at,
 )
 from daskmr.columnar.compiler.handlers import Handlers, only_reports
-from daskmr.columnar.compiler.ir import FALSE, TRUE, Node, Outside, Program, constant
+from daskmr.columnar.compiler.ir import FALSE, TRUE, Node, Outside, Routine, constant
 from daskmr.columnar.compiler.operations import call
 from daskmr.columnar.compiler.purity import is_users
 from daskmr.columnar.compiler.scope import Scope
@@ -50,8 +50,8 @@ def translate(
     library: Library,
     value_kind: type,
     emits: Sequence[object] = (),
-) -> Program:
-    """Return the program of ``callbacks``, each fed by the one before, or raise ``Refusal``.
+) -> Routine:
+    """Return the routine of ``callbacks``, each fed by the one before, or raise ``Refusal``.
 
     ``value_kind`` is the type of the first one's second argument. For ``Iterator``, the evaluator
     is given lists. ``emits`` has, for each that gives pairs by calling a function, that function.
@@ -64,7 +64,7 @@ def translate(
     translator.deferring.finish(translator.handlers)
     kind = ir.common_kind(pair.args[1].kind for pair in ir.emitted(translator.output))
     kind = object if translator.handlers_give else kind
-    return Program(value, translator.output, kind, bool(translator.regions or translator.cycles))
+    return Routine(value, translator.output, kind, bool(translator.regions or translator.cycles))
 
 
 class _Exits(NamedTuple):

@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import copy
 import io
-import json
 import re
 import sys
 import threading
@@ -182,16 +181,15 @@ def _decoded_lines(
 
 def _whole(lines: Text) -> Any:
     lines.require_copyable()
-    return objects_of(lines)
+    return JsonLines(lines).tolist()
 
 
-def objects_of(lines: Text) -> Any:
-    """Return the Python objects that some lines of valid JSON spell."""
-    data = lines.buffer.data if lines.is_lines else lines.as_lines()
+def decoded(column: JsonLines) -> Any:
+    """Return the rows of ``column`` as compiled code reads them."""
     try:
-        return msgspec.json.Decoder().decode_lines(data)
-    except msgspec.DecodeError:  # Python reads a float that is out of range as infinity.
-        return list(map(json.loads, lines.tolist()))
+        return loads(column.text())
+    except BadRows as error:  # A field that was passed over before may be beyond a float.
+        raise Unsupported(str(error)) from None
 
 
 class _Origin(NamedTuple):

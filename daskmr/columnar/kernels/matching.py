@@ -28,7 +28,7 @@ from daskmr.columnar.kernels.patterns import (
     Look,
     Loop,
     Mark,
-    Run,
+    Repeat,
     inner_marks,
     openers,
     shortest,
@@ -124,7 +124,7 @@ class Matcher:
                 alive &= self._is_at(element, attempts)
             elif isinstance(element, Look):
                 self._look(element, attempts, alive)
-            elif isinstance(element, Run):
+            elif isinstance(element, Repeat):
                 lows, places = self._run(element, attempts, alive)
                 if not _is_forced(element, rest, self._buffer):
                     stops = self._stops(element, rest, attempts, lows, places, alive)
@@ -201,7 +201,7 @@ class Matcher:
         self.verdicts[numbers[verdicts == UNDECIDED]] = UNDECIDED
         alive[rows] = verdicts == (MATCHED if look.is_wanted else FAILED)
 
-    def _run(self, run: Run, attempts: _Attempts, alive: Array) -> tuple[Array, Array]:
+    def _run(self, run: Repeat, attempts: _Attempts, alive: Array) -> tuple[Array, Array]:
         """Return the first and the last place where a run may end, and update ``alive``."""
         places, buffer = attempts.places, self._buffer
         lows, chars = places + run.least, alphabet(run.test)
@@ -231,7 +231,13 @@ class Matcher:
         return lows, highs
 
     def _stops(
-        self, run: Run, rest: Elements, attempts: _Attempts, lows: Array, highs: Array, alive: Array
+        self,
+        run: Repeat,
+        rest: Elements,
+        attempts: _Attempts,
+        lows: Array,
+        highs: Array,
+        alive: Array,
     ) -> Iterator[_Attempts]:
         """Yield the attempts with the run ended at each place in turn, while they keep failing."""
         is_greedy = run.manner == "greedy"
@@ -305,7 +311,7 @@ def _stencil(elements: Elements, buffer: Buffer) -> _Stencil:
         elif isinstance(element, Literal):
             wanted += element.text.encode()
             leeway = leeway.ljust(len(wanted), b"\0")
-        elif isinstance(element, Run) and 0 < element.least == element.most <= _STENCIL_BYTES:
+        elif isinstance(element, Repeat) and 0 < element.least == element.most <= _STENCIL_BYTES:
             chars = alphabet(element.test)
             if not chars.are_digits or chars.has_wide(buffer):
                 break
@@ -327,7 +333,7 @@ def _words(element: object) -> list[bytes]:
     return [] if any(map(bytes.startswith, words[1:], words)) else words
 
 
-def _is_forced(run: Run, rest: Elements, buffer: Buffer) -> bool:
+def _is_forced(run: Repeat, rest: Elements, buffer: Buffer) -> bool:
     """Tell whether a run has only one length that is worth trying, which is its longest."""
     if run.least == run.most or run.manner == "possessive":
         return True
@@ -337,11 +343,11 @@ def _is_forced(run: Run, rest: Elements, buffer: Buffer) -> bool:
     return all(_is_never_inside(one, run, buffer) for one in following)
 
 
-def _is_never_inside(element: object, run: Run, buffer: Buffer) -> bool:
+def _is_never_inside(element: object, run: Repeat, buffer: Buffer) -> bool:
     """Tell whether ``element`` is sure to fail at any place where ``run`` could go on."""
     if isinstance(element, Literal):
         return not run.test(element.text[0])
-    if isinstance(element, Run):
+    if isinstance(element, Repeat):
         return not alphabet(run.test).compared(alphabet(element.test), buffer).any()
     if not isinstance(element, Anchor):
         return False
@@ -350,7 +356,7 @@ def _is_never_inside(element: object, run: Run, buffer: Buffer) -> bool:
     return element.name == "Z" or (element.name == "$" and not run.test("\n"))
 
 
-def is_in_words(run: Run, edge: Anchor, buffer: Buffer) -> bool:
+def is_in_words(run: Repeat, edge: Anchor, buffer: Buffer) -> bool:
     """Tell whether ``edge`` is that of a word, and so cannot lie inside ``run``."""
     return bool(edge.word and alphabet(run.test).compared(alphabet(edge.word), buffer).all())
 
@@ -365,7 +371,7 @@ def _places_before(elements: Elements, buffer: Buffer, limits: Array) -> Array:
     for first in inside:
         if isinstance(first, Literal):
             mask[buffer.places(first.text.encode())] = True
-        elif isinstance(first, Run):
+        elif isinstance(first, Repeat):
             mask[:-1] |= first_bytes((first._replace(least=1),), buffer)
     if len(inside) < len(firsts):
         mask[limits - (buffer.padded.take(limits - 1) == ord("\n"))] = mask[limits] = True
@@ -379,7 +385,7 @@ def first_bytes(elements: Elements, buffer: Buffer) -> Array:
         mask = np.ones(buffer.size, bool)
     else:
         leads = {one.text.encode()[0] for one in firsts if isinstance(one, Literal)}
-        tests = {one.test for one in firsts if isinstance(one, Run)}
+        tests = {one.test for one in firsts if isinstance(one, Repeat)}
         masks = (buffer.mask(alphabet(test)) for test in tests)
         mask = reduce(np.logical_or, chain(masks, (buffer.bytes == lead for lead in leads)))
     return mask if buffer.ascii else mask & (buffer.bytes & 0xC0 != 0x80)

@@ -30,7 +30,7 @@ class Literal(NamedTuple):
     text: str
 
 
-class Run(NamedTuple):
+class Repeat(NamedTuple):
     """From ``least`` to ``most`` characters that pass a ``test``."""
 
     test: Test
@@ -73,7 +73,7 @@ class Look(NamedTuple):
     is_wanted: bool
 
 
-Elements: TypeAlias = tuple[Literal | Run | Mark | Anchor | Choice | Loop | Look, ...]
+Elements: TypeAlias = tuple[Literal | Repeat | Mark | Anchor | Choice | Loop | Look, ...]
 
 
 @lru_cache(maxsize=64)
@@ -95,7 +95,7 @@ def shortest(elements: Elements) -> int:
     for element in elements:
         if isinstance(element, Choice):
             total += min(map(shortest, element.options))
-        elif isinstance(element, Literal | Run):
+        elif isinstance(element, Literal | Repeat):
             total += len(element.text) if isinstance(element, Literal) else element.least
     return total
 
@@ -113,7 +113,7 @@ def openers(elements: Elements, passed: Any = Mark) -> tuple[Elements, bool]:
             is_optional = any(may_be_empty for _, may_be_empty in inner)
         else:
             found += (element,)
-            is_optional = isinstance(element, Run) and not element.least
+            is_optional = isinstance(element, Repeat) and not element.least
         if not is_optional:
             return found, False
     return found, True
@@ -139,14 +139,14 @@ def _sequence(tree: Any, flags: int) -> Elements:
                 element = Literal(elements.pop().text + element.text)
             elif elements and _are_one_run(elements[-1], element):
                 count = elements.pop().least + element.least
-                element = Run(element.test, count, count)
+                element = Repeat(element.test, count, count)
             elements.append(element)
     return tuple(elements)
 
 
 def _are_one_run(*elements: Any) -> bool:
     r"""Tell whether two elements are fixed numbers of one class, as in ``\d\d``."""
-    are_fixed = all(type(one) is Run and one.least == one.most for one in elements)
+    are_fixed = all(type(one) is Repeat and one.least == one.most for one in elements)
     return are_fixed and elements[0].test is elements[1].test
 
 
@@ -174,12 +174,12 @@ def _element(name: str, argument: Any, flags: int) -> Iterator[Any]:
         manner = {"MAX": "greedy", "MIN": "lazy", "POSSESSIVE": "possessive"}[name[:-7]]
         yield from _repeated(argument[0], min(argument[1], ENDLESS), argument[2], manner, flags)
     else:
-        yield Run(_class(name, argument, flags), 1, 1)
+        yield Repeat(_class(name, argument, flags), 1, 1)
 
 
 def _repeated(least: int, most: int, tree: Any, manner: str, flags: int) -> Iterator[Any]:
     if len(tree) == 1 and tree[0][0].name in ("LITERAL", "NOT_LITERAL", "ANY", "IN", "CATEGORY"):
-        yield Run(_class(tree[0][0].name, tree[0][1], flags), least, most, manner)
+        yield Repeat(_class(tree[0][0].name, tree[0][1], flags), least, most, manner)
         return
     body = _sequence(tree, flags)
     if (

@@ -34,7 +34,7 @@ from daskmr.columnar.kernels.patterns import (
     Elements,
     Literal,
     Look,
-    Run,
+    Repeat,
     elements_of,
     openers,
     shortest,
@@ -115,7 +115,7 @@ def _beginnings(elements: Elements, text: Text) -> tuple[Array, Array | None]:
             return buffer.places(encode(word)), None
         case (Look((Literal(word),), is_behind=True, is_wanted=True),):
             return buffer.places(encode(word)) + len(encode(word)), None
-        case (Look((Run(test, 1, 1),), is_behind=True, is_wanted=True),):
+        case (Look((Repeat(test, 1, 1),), is_behind=True, is_wanted=True),):
             follows = buffer.mask(alphabet(test))[:-1]
             return 1 + np.flatnonzero(first_bytes(elements, buffer)[1:] & follows), None
         case (Anchor("^"),):
@@ -127,9 +127,9 @@ def _beginnings(elements: Elements, text: Text) -> tuple[Array, Array | None]:
         return np.flatnonzero(first_bytes(elements, buffer)), None
     masks, insides = [], []
     for first in firsts:
-        is_run = isinstance(first, Run)
+        is_run = isinstance(first, Repeat)
         masks.append(first_bytes((first._replace(least=1) if is_run else first,), buffer))  # type: ignore[call-arg]
-        if isinstance(first, Run) and first.most == ENDLESS:
+        if isinstance(first, Repeat) and first.most == ENDLESS:
             insides.append(_after_alike(buffer.mask(alphabet(first.test)), text, np.logical_and))
             masks[-1] = masks[-1] > insides[-1][:-1]
     passed_over = reduce(np.logical_or, insides) if insides else None
@@ -208,7 +208,7 @@ def _whole_runs(elements: Elements, text: Text) -> tuple[Array, Array] | None:
     r"""Do ``_all_matches`` for a pattern such as ``\b[a-z]{3,}\b``, which takes or leaves a run."""
     edges = [one for one in (elements[0], elements[-1]) if isinstance(one, Anchor)]
     run = elements[isinstance(elements[0], Anchor)]
-    if len(elements) != len(edges) + 1 or not isinstance(run, Run):
+    if len(elements) != len(edges) + 1 or not isinstance(run, Repeat):
         return None
     is_endless = run.most == ENDLESS and run.manner != "lazy"
     if not is_endless or not all(is_in_words(run, edge, text.buffer) for edge in edges):
@@ -229,10 +229,10 @@ def _whole_runs(elements: Elements, text: Text) -> tuple[Array, Array] | None:
     return (owners, marks) if is_kept.all() else (owners[is_kept], marks.compress(is_kept, axis=1))
 
 
-def _only_run(pattern: re.Pattern[str]) -> Run | None:
+def _only_run(pattern: re.Pattern[str]) -> Repeat | None:
     """Return the pattern's run, if it is only one class of characters, with or without ``+``."""
     match elements_of(pattern):
-        case (Run(_, 1, most, "greedy") as run,) if most in (1, ENDLESS):
+        case (Repeat(_, 1, most, "greedy") as run,) if most in (1, ENDLESS):
             return run
     return None
 

@@ -85,7 +85,7 @@ def weight_of(column: Column) -> int:
     if isinstance(column, Mixed):
         return sum(map(weight_of, column.columns))
     if isinstance(column, Text):
-        return column.total_size + _STRING_BYTES * len(column)
+        return column.size_bound + _STRING_BYTES * len(column)
     weights = _weights(column)
     return weights * len(column) if isinstance(weights, int) else int(weights.sum())
 

@@ -64,7 +64,7 @@ class _Ranker:
     def _evaluated(self, pairs: Columns) -> Column:
         from daskmr.columnar.compiler.evaluate import Evaluator
 
-        self._evaluator = self._evaluator or Evaluator(self._compiled.program(), self._budget)
+        self._evaluator = self._evaluator or Evaluator(self._compiled.routine(), self._budget)
         return compiled_ranks(self._evaluator, pairs)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import BadRows, Unsupported, kernels, require
+from daskmr.columnar import BadRows, Unsupported, require
 from daskmr.columnar.columns import Coded, Column, Lists, Mixed, Nones, Objects, Tuples, from_values
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns
@@ -66,7 +66,7 @@ class Arguments(ABC):
         return rows
 
     def next_room(self, rows: int) -> int:
-        """Return the room for the next batch, if a program made at most so many rows of these."""
+        """Return the room for the next batch, if a routine made at most so many rows of these."""
         return JOINED_BYTES
 
     def count_as_compiled(self, rows: int) -> None:  # noqa: B027
@@ -164,7 +164,9 @@ class _FromFiles(Arguments):
             with suppress(Unsupported):
                 is_alike = self._forms == self._forms[:1] * len(self._batches)
                 require(is_alike, "files that differ")
-                return kernels.csv_lines.records(b"".join(self._data), self._forms[0])
+                from daskmr.columnar.kernels import csv_lines
+
+                return csv_lines.records(b"".join(self._data), self._forms[0])
             self._data = [batch.table() for batch in self._batches]
             require(all(table is not None for table in self._data), _NEEDS_CARE)
         require(len(set(map(type, self._data))) == 1, "parts of a union that differ")
@@ -184,7 +186,9 @@ class _FromFiles(Arguments):
         if len(numbers) < len(lines):
             self._lines, lines = numbers, lines.take(numbers)
         try:
-            return kernels.json_records.loads(lines)
+            from daskmr.columnar.kernels import json_records
+
+            return json_records.loads(lines)
         except BadRows as error:
             are_odd, usual = error.rows, Nones(0) if error.rest is None else error.rest
         are_kept, records, rows = ~are_odd, [], np.flatnonzero(are_odd)

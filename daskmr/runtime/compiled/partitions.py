@@ -33,7 +33,7 @@ def call(compiled: Compiled, attempt: Attempt) -> Stream | None:
         with unsupported_on_error():
             pairs = stacked(list(_stored(attempt)))
             group = Lists.of_lengths(pairs, np.array([len(pairs)]))
-            outcome = Evaluator(compiled.program(), memory.budget).run(lambda: Nones(1), group)
+            outcome = Evaluator(compiled.routine(), memory.budget).run(lambda: Nones(1), group)
         require(not len(outcome.refused) and not outcome.deferred, outcome.reason)
     except Unsupported as error:
         memory.metrics.tallies.update(["partitions fell back", f"partitions fell back on {error}"])

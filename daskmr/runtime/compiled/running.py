@@ -1,6 +1,6 @@
 """Running compiled callbacks on columns, and the real functions on whatever those cannot do.
 
-There are three ways to fall back. A record that the program refuses goes to the real function by
+There are three ways to fall back. A record that the routine refuses goes to the real function by
 itself, and its pairs are put in their places among the others. A batch that cannot be done at all
 goes through the row operators. So do all batches while ``PathChoice`` finds Python quicker.
 A batch that would make too much for the budget is first tried in parts.
@@ -82,7 +82,7 @@ def as_kernel(compiled: Compiled, memory: TaskMemory) -> Callable[[Lists], Colum
 
     It does all of a batch, or raises ``Unsupported``.
     """
-    evaluator, choice = cache(lambda: Evaluator(compiled.program(), memory.budget)), PathChoice()
+    evaluator, choice = cache(lambda: Evaluator(compiled.routine(), memory.budget)), PathChoice()
 
     def kernel(groups: Lists) -> Column:
         require(not choice.backs_off(), choice.reason)
@@ -126,7 +126,7 @@ class Calls:
         self._translated: tuple[Callback | None, Evaluator | Refusal] | None = None
         self._ranker: Evaluator | None = None
         self._room = arguments.JOINED_BYTES
-        #: The most rows that the program is given at once.
+        #: The most rows that the routine is given at once.
         self._part = maxsize
         # Once glibc has freed a block this large, it keeps such memory for reuse. Otherwise every
         # batch's temporary arrays fault their pages in anew, for a tenth of the log benchmark.
@@ -175,7 +175,7 @@ class Calls:
                 head = self._head(given, len(values))
                 first = _rows_of(keys, values, np.arange(head))
             if first:
-                # The real function may set itself up here, so its program is made only afterwards.
+                # The real function may set itself up here, so its routine is made only afterwards.
                 paused, sample = perf_counter(), self._in_python(located(first, given.place))
                 size = given.size_of(head) if head > 1 else 0
                 yield from self._timed(sample, choice.python, lambda: size)
@@ -244,7 +244,7 @@ class Calls:
     def _next_part(
         self, keys: Callable[[], Column], values: Any, start: int, odd_rows: Sequence[int]
     ) -> tuple[Outcome, int]:
-        """Run the program on as many rows from ``start`` as fit, and say where they stop."""
+        """Run the routine on as many rows from ``start`` as fit, and say where they stop."""
         while True:
             stop = min(len(values), start + self._part)
             try:
@@ -263,7 +263,7 @@ class Calls:
         stop: int,
         odd_rows: Sequence[int],
     ) -> Outcome:
-        """Run the program on some of the rows, within what a wrapper does around it."""
+        """Run the routine on some of the rows, within what a wrapper does around it."""
         evaluator, form = self._evaluator(), self._compiled.form
         ranks = None
         if isinstance(first := self._calling[0], ops.CallReducer) and first.ranked:
@@ -303,7 +303,7 @@ class Calls:
         """Return ``groups`` with the values of each in order."""
         if not (ranks := self._compiled.ranks):
             return sorted_by(groups)
-        ranker = self._ranker = self._ranker or Evaluator(ranks.program(), self._memory.budget)
+        ranker = self._ranker = self._ranker or Evaluator(ranks.routine(), self._memory.budget)
 
         def order(items: Column, lengths: Array) -> Array:
             outcome = ranker.run(lambda: items, items)
@@ -320,8 +320,8 @@ class Calls:
         is_stale = self._compiled.form.per_file and (last != function or isinstance(made, Refusal))
         if self._translated is None or is_stale:
             try:
-                program = self._compiled.program(function)
-                self._translated = function, Evaluator(program, self._memory.budget)
+                routine = self._compiled.routine(function)
+                self._translated = function, Evaluator(routine, self._memory.budget)
             except Refusal as refusal:
                 self._translated = function, refusal
         if isinstance(evaluator := self._translated[1], Refusal):

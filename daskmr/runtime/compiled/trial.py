@@ -159,7 +159,7 @@ def _tried_ranks(operator: Any, pairs: list[Pair]) -> str:
     """Say whether compiled code gives the ranks by which ``operator`` sorts."""
     with own_task():
         try:
-            compiled_ranks(Evaluator(operator.ranks.program()), as_columns(pairs))
+            compiled_ranks(Evaluator(operator.ranks.routine()), as_columns(pairs))
         except Unsupported as error:
             return f"not compiled: {_located(str(error), operator.step)}"
     return _verdict(Counter(), f"{len(pairs):,} pairs", operator.step)

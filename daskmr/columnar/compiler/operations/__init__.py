@@ -15,7 +15,7 @@ fits is used. The type of a record's field is not known until the data is read, 
 all the entries that could fit, and each batch chooses among them.
 
 The driver reads these modules too, and must not load NumPy. So a kernel uses the methods of its
-columns, or reaches a module as an attribute of ``columnar``, which imports it on first use.
+columns, or is named by ``imported``, which imports its module on first use.
 """
 
 from daskmr.columnar.compiler.operations import (  # noqa: F401

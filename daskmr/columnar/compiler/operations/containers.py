@@ -19,8 +19,8 @@ from daskmr.columnar.compiler.operations.registry import (
     STRING,
     TUPLE,
     Operand,
-    deferred,
     fixed,
+    imported,
     is_small,
     kernel,
 )
@@ -28,7 +28,7 @@ from daskmr.columnar.compiler.operations.registry import (
 
 def later(name: str, *first: Any, **named: Any) -> Callable[..., Any]:
     """Return a kernel such as ``"sets.has"``, like ``partial``, without importing NumPy yet."""
-    return partial(deferred(f"containers.{name}"), *first, **named)
+    return partial(imported(f"containers.{name}"), *first, **named)
 
 
 _VIEWS = tuple(map(type, ({}.keys(), {}.values(), {}.items())))

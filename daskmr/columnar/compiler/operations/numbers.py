@@ -5,10 +5,8 @@ from __future__ import annotations
 import math
 import operator
 from functools import partial
-from importlib import import_module
 from typing import Any
 
-from daskmr.columnar import kernels
 from daskmr.columnar.compiler import ir
 from daskmr.columnar.compiler.ir import NUMBERS, Node, Outside
 from daskmr.columnar.compiler.operations.registry import (
@@ -20,18 +18,12 @@ from daskmr.columnar.compiler.operations.registry import (
     STRING,
     Operand,
     call,
-    deferred,
     fixed,
+    imported,
     kernel,
     operation,
     rewrite,
 )
-
-
-def _columns() -> Any:
-    """Return the package of columns, which the driver does not import, since it needs NumPy."""
-    return import_module("daskmr.columnar.columns")
-
 
 # Truth and comparisons
 
@@ -43,18 +35,19 @@ def _already_bool(value: Node) -> Node:
     return value
 
 
-kernel("bool", [ANY], bool, lambda value: _columns().truth(value))
+_truth, _is_none, _equals = (imported(name, "columns") for name in ("truth", "is_none", "equals"))
+kernel("bool", [ANY], bool, _truth)
 kernel("operator.not_", [Operand((bool,))], bool, operator.invert)
-kernel("isinstance", [ANY, fixed(type, tuple)], bool, lambda *a: kernels.numbers.is_instance(*a))
-kernel("operator.is_ operator.eq", [ANY, NONE], bool, lambda a, _: _columns().is_none(a))
+kernel("isinstance", [ANY, fixed(type, tuple)], bool, imported("numbers.is_instance"))
+kernel("operator.is_ operator.eq", [ANY, NONE], bool, lambda a, _: _is_none(a))
 kernel("operator.is_", [Operand((bool,)), fixed(bool)], bool, operator.eq)
-kernel("operator.eq", [ANY, STRING], bool, lambda a, string: _columns().equals(a, string))
-kernel("operator.eq", [STRING, ANY], bool, lambda string, b: _columns().equals(b, string))
-kernel("operator.eq", [STR, STR], bool, deferred("containers.searching.same_text"))
+kernel("operator.eq", [ANY, STRING], bool, _equals)
+kernel("operator.eq", [STRING, ANY], bool, lambda string, b: _equals(b, string))
+kernel("operator.eq", [STR, STR], bool, imported("containers.searching.same_text"))
 
 for _test in operator.eq, operator.lt, operator.le, operator.gt, operator.ge:
     _name = f"operator.{_test.__name__}"
-    kernel(_name, [NUMBER, NUMBER], bool, lambda a, b, f=_test: kernels.numbers.compare(f, a, b))
+    kernel(_name, [NUMBER, NUMBER], bool, partial(imported("numbers.compare"), _test))
     kernel(_name, [STR, STR], bool, lambda a, b, f=_test: f(a.compare(b), 0))
 
 
@@ -71,31 +64,32 @@ rewrite("max")(partial(_extreme, operator.gt))
 # Numbers
 
 for _name in "add", "sub", "mul", "truediv", "floordiv", "mod":
-    _kernel = partial(lambda f, a, b: kernels.numbers.arithmetic(f, a, b), vars(operator)[_name])
+    _kernel = partial(imported("numbers.arithmetic"), vars(operator)[_name])
     kernel(f"operator.{_name}", [INT, INT], float if _name == "truediv" else int, _kernel)
     kernel(f"operator.{_name}", [NUMBER, NUMBER], float, _kernel)
 
-kernel("divmod", [INT, INT], tuple, lambda a, b: kernels.numbers.divided(a, b))
+kernel("divmod", [INT, INT], tuple, imported("numbers.divided"))
 
+_negatable = imported("numbers.to_negatable_int")
 for _name, _sign in ("operator.neg", operator.neg), ("operator.pos", operator.pos), ("abs", abs):
-    kernel(_name, [INT], int, lambda x, f=_sign: f(kernels.numbers.to_negatable_int(x)))
+    kernel(_name, [INT], int, lambda x, f=_sign: f(_negatable(x)))
     kernel(_name, [NUMBER], float, _sign)
 
-kernel("int", [Operand((str, *NUMBERS))], int, lambda x: kernels.numbers.to_int(x))
-kernel("float", [Operand((str, *NUMBERS))], float, lambda x: kernels.numbers.to_float(x))
-kernel("round", [NUMBER], int, lambda x: kernels.numbers.rounded("rint", x))
-kernel("math.floor", [NUMBER], int, lambda x: kernels.numbers.rounded("floor", x))
-kernel("math.ceil", [NUMBER], int, lambda x: kernels.numbers.rounded("ceil", x))
-kernel("math.sqrt", [NUMBER], float, lambda x: kernels.numbers.square_root(x))
-kernel("operator.pow pow", [NUMBER, NUMBER], object, lambda a, b: kernels.numbers.power(a, b))
+kernel("int", [Operand((str, *NUMBERS))], int, imported("numbers.to_int"))
+kernel("float", [Operand((str, *NUMBERS))], float, imported("numbers.to_float"))
+kernel("round", [NUMBER], int, partial(imported("numbers.rounded"), "rint"))
+kernel("math.floor", [NUMBER], int, partial(imported("numbers.rounded"), "floor"))
+kernel("math.ceil", [NUMBER], int, partial(imported("numbers.rounded"), "ceil"))
+kernel("math.sqrt", [NUMBER], float, imported("numbers.square_root"))
+kernel("operator.pow pow", [NUMBER, NUMBER], object, imported("numbers.power"))
 kernel(
     "round",
     [Operand((float,)), fixed(int, where=range(16).__contains__)],
     float,
-    lambda x, places: kernels.numbers.to_places(x, places),
+    imported("numbers.to_places"),
 )
 
-_by_math = deferred("numbers.by_math")
+_by_math = imported("numbers.by_math")
 for _name in [
     "log",
     "log2",
@@ -116,7 +110,7 @@ for _name in [
 for _name in "log", "pow", "atan2", "hypot":
     kernel(f"math.{_name}", [NUMBER, NUMBER], float, partial(_by_math, vars(math)[_name]))
 for _name in "isnan", "isinf", "isfinite":
-    kernel(f"math.{_name}", [NUMBER], bool, partial(deferred("numbers.classified"), _name))
+    kernel(f"math.{_name}", [NUMBER], bool, partial(imported("numbers.classified"), _name))
 kernel("math.radians", [NUMBER], float, lambda x: x * (math.pi / 180))
 kernel("math.degrees", [NUMBER], float, lambda x: x * (180 / math.pi))
 _POINT, _FIXED_POINT = Operand((tuple, list)), fixed(tuple, list)
@@ -139,4 +133,4 @@ def _or_none(convert: type, text: Any) -> Any:
         return None
 
 
-kernel("number_or_none", [fixed(type), STR], object, lambda *a: kernels.numbers.or_none(*a))
+kernel("number_or_none", [fixed(type), STR], object, imported("numbers.or_none"))

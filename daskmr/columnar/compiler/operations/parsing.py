@@ -18,21 +18,21 @@ from daskmr.columnar.compiler.operations.registry import (
     STRING,
     Operand,
     call,
-    deferred,
     fixed,
+    imported,
     kernel,
     rewrite,
 )
 from daskmr.columnar.compiler.source import standard_name
 
-kernel("json.loads", [STR], object, deferred("json_records.loads"))
+kernel("json.loads", [STR], object, imported("json_records.loads"))
 _SEPARATORS = fixed(tuple, where=[(",", ":"), (", ", ": ")].__contains__)
-_dumps = deferred("json_text.dumps")
+_dumps = imported("json_text.dumps")
 kernel("json.dumps", [ANY], str, _dumps, ensure_ascii=fixed(bool), separators=_SEPARATORS)
 
 _QUOTE = fixed(str, where='"'.__eq__)
-kernel("csv.reader", [LIST], list, deferred("csv_lines.reader"), delimiter=STRING, quotechar=_QUOTE)
-kernel("io.StringIO", [STR], list, deferred("csv_lines.single_lines"))
+kernel("csv.reader", [LIST], list, imported("csv_lines.reader"), delimiter=STRING, quotechar=_QUOTE)
+kernel("io.StringIO", [STR], list, imported("csv_lines.single_lines"))
 
 
 @rewrite("csv.DictReader")
@@ -59,14 +59,14 @@ for _name, _gives in (
     ("parse_qsl", list),
     ("parse_qs", dict),
 ):
-    kernel(f"urllib.parse.{_name}", [STR], _gives, deferred(f"urls.{_name}"))
-kernel("urllib.parse.urlsplit", [STR], object, partial(deferred("urls.urlparse"), kind=SplitResult))
+    kernel(f"urllib.parse.{_name}", [STR], _gives, imported(f"urls.{_name}"))
+kernel("urllib.parse.urlsplit", [STR], object, partial(imported("urls.urlparse"), kind=SplitResult))
 for _name in SplitResult._fields:
     kernel(f"attribute.{_name}", [_URL], str, methodcaller("attribute", _name))
 kernel("attribute.params", [Operand((ParseResult,))], str, methodcaller("attribute", "params"))
 kernel("attribute.hostname", [_URL], object, methodcaller("hostname"))
 for _name, _gives in ("basename", str), ("dirname", str), ("splitext", tuple):
-    kernel(f"posixpath.{_name}", [STR], _gives, deferred(f"urls.{_name}"))
+    kernel(f"posixpath.{_name}", [STR], _gives, imported(f"urls.{_name}"))
 
 
 # Regular expressions
@@ -78,14 +78,14 @@ _PATTERN = fixed(
 _MATCH, _GROUP = Operand((re.Match,)), fixed(int, str)
 
 for _name in "match", "fullmatch", "search":
-    _kernel = partial(deferred("regexes.matched"), method=_name)
+    _kernel = partial(imported("regexes.matched"), method=_name)
     kernel(f"Pattern.{_name}", [_PATTERN, STR], object, _kernel)
-kernel("Pattern.findall", [_PATTERN, STR], list, deferred("regexes.findall"))
-kernel("Pattern.finditer", [_PATTERN, STR], list, deferred("regexes.finditer"))
-kernel("Pattern.split", [_PATTERN, STR], list, deferred("regexes.split"), maxsplit=POSITION)
-kernel("Pattern.sub", [_PATTERN, STRING, STR], str, deferred("regexes.sub"), count=POSITION)
-kernel("Pattern.subn", [_PATTERN, STRING, STR], tuple, deferred("regexes.subn"), count=POSITION)
-kernel("Pattern.sub_each", [STR, LIST, LIST], str, deferred("regexes.sub_each"))
+kernel("Pattern.findall", [_PATTERN, STR], list, imported("regexes.findall"))
+kernel("Pattern.finditer", [_PATTERN, STR], list, imported("regexes.finditer"))
+kernel("Pattern.split", [_PATTERN, STR], list, imported("regexes.split"), maxsplit=POSITION)
+kernel("Pattern.sub", [_PATTERN, STRING, STR], str, imported("regexes.sub"), count=POSITION)
+kernel("Pattern.subn", [_PATTERN, STRING, STR], tuple, imported("regexes.subn"), count=POSITION)
+kernel("Pattern.sub_each", [STR, LIST, LIST], str, imported("regexes.sub_each"))
 
 for _count in range(9):
     kernel("Match.group", [_MATCH, *[_GROUP] * _count], object, lambda m, *names: m.group(*names))

@@ -59,7 +59,7 @@ class Entry(NamedTuple):
         return fits and all(map(Operand.may_take, self.operands(names), args))
 
 
-class Member(NamedTuple):
+class Attribute(NamedTuple):
     """A method or an attribute of its first argument, whatever the type of that is."""
 
     name: str
@@ -122,7 +122,7 @@ def call(function: Any, /, *args: Node, **named: Node) -> Node:
     If the function gives an iterator, the node is the list of its items.
     """
     names: Sequence[str | None]
-    if isinstance(function, Member):
+    if isinstance(function, Attribute):
         is_pure, names = (
             standard.is_pure_attribute(function.name),
             _names_of(function, args[0].kind),
@@ -201,7 +201,7 @@ def _chosen(
 
 
 @cache
-def _names_of(member: Member, kind: type) -> tuple[str, ...]:
+def _names_of(member: Attribute, kind: type) -> tuple[str, ...]:
     """Return the names under which a member of a value of this ``kind`` may have entries."""
     names = []
     for owner in _CLASSES:
@@ -215,7 +215,7 @@ def _names_of(member: Member, kind: type) -> tuple[str, ...]:
 
 def is_lazy(function: Any) -> bool:
     """Tell whether ``function`` gives an iterator."""
-    if isinstance(function, Member):
+    if isinstance(function, Attribute):
         return function.name in standard.LAZY_METHODS
     name = standard.full_name(function)
     is_listed = name in standard.LAZY or name.startswith("itertools.")
@@ -234,9 +234,9 @@ def listing(function: Any) -> Callable[..., list[Any]]:
     return listed
 
 
-def deferred(name: str) -> Callable[..., Any]:
+def imported(name: str, package: str = "kernels") -> Callable[..., Any]:
     """Return a kernel such as ``"times.part"``, whose module is imported on first use."""
-    module, function = f"daskmr.columnar.kernels.{name}".rsplit(".", 1)
+    module, function = f"daskmr.columnar.{package}.{name}".rsplit(".", 1)
     return lambda *args, **named: getattr(import_module(module), function)(*args, **named)
 
 

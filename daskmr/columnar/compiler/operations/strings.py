@@ -10,7 +10,6 @@ from string import Formatter
 from types import NoneType
 from typing import Any
 
-from daskmr.columnar import kernels
 from daskmr.columnar.compiler.ir import Node, Outside, constant, literal
 from daskmr.columnar.compiler.operations.registry import (
     AFFIXES,
@@ -19,11 +18,11 @@ from daskmr.columnar.compiler.operations.registry import (
     POSITION,
     STR,
     STRING,
-    Member,
+    Attribute,
     Operand,
     call,
-    deferred,
     fixed,
+    imported,
     kernel,
     rewrite,
     unnamed,
@@ -31,7 +30,7 @@ from daskmr.columnar.compiler.operations.registry import (
 
 
 def _method(name: str, **named: Any) -> Callable[..., Any]:
-    return partial(deferred(f"strings.{name}"), **named)
+    return partial(imported(f"strings.{name}"), **named)
 
 
 kernel("str", [STR], str, lambda text: text)
@@ -46,7 +45,7 @@ kernel(
     str,
     _method("replace_first"),
 )
-kernel("str.translate", [STR, fixed(dict)], str, deferred("formatting.translated"))
+kernel("str.translate", [STR, fixed(dict)], str, imported("formatting.translated"))
 kernel("str.count", [STR, NEEDLE], int, _method("count"))
 for _start in [], [INDEX]:
     kernel("str.find", [STR, NEEDLE, *_start], int, _method("position"))
@@ -84,7 +83,12 @@ kernel(
 
 def _of_encoded(function: Callable[[Any], Any], data: Node, /) -> Node:
     """Translate a call on ``text.encode()``. A column of strings has those bytes already."""
-    if data.op != "call" or data.params[0] != Member("encode") or data.params[2] or data.args[2:]:
+    if (
+        data.op != "call"
+        or data.params[0] != Attribute("encode")
+        or data.params[2]
+        or data.args[2:]
+    ):
         raise Outside
     if data.args[1:] and literal(data.args[1], str).lower() not in ("utf-8", "utf8"):
         raise Outside
@@ -92,20 +96,20 @@ def _of_encoded(function: Callable[[Any], Any], data: Node, /) -> Node:
 
 
 rewrite("len")(partial(_of_encoded, lambda text: text.sizes))
-rewrite("zlib.crc32")(partial(_of_encoded, deferred("strings.crcs")))
+rewrite("zlib.crc32")(partial(_of_encoded, imported("strings.crcs")))
 
 
 # Splitting
 
-kernel("str.partition", [STR, NEEDLE], tuple, deferred("splitting.partition"))
-kernel("str.rpartition", [STR, NEEDLE], tuple, deferred("splitting.rpartition"))
-kernel("str.splitlines", [STR], list, deferred("splitting.splitlines"))
+kernel("str.partition", [STR, NEEDLE], tuple, imported("splitting.partition"))
+kernel("str.rpartition", [STR, NEEDLE], tuple, imported("splitting.rpartition"))
+kernel("str.splitlines", [STR], list, imported("splitting.splitlines"))
 
 _SPLITTING = {"sep": fixed(str, NoneType), "maxsplit": POSITION}
 for _name in "split", "rsplit":
     for _count in range(3):
         _given, _named = list(_SPLITTING.values())[:_count], list(_SPLITTING.items())[_count:]
-        kernel(f"str.{_name}", [STR, *_given], list, deferred(f"splitting.{_name}"), **dict(_named))
+        kernel(f"str.{_name}", [STR, *_given], list, imported(f"splitting.{_name}"), **dict(_named))
 
 
 # Formatting
@@ -121,8 +125,10 @@ _SPECS = {
 
 
 def _formatted(kind: type, column: Any, spec: str) -> Any:
+    from daskmr.columnar.kernels import formatting
+
     opening, fill, side, digits, code = re.findall(_SPECS[kind], spec)[0]
-    formatting, width = kernels.formatting, int(digits or 0)
+    width = int(digits or 0)
     if kind is str:
         return formatting.padded(column, width, fill or " ", side or "<")
     if kind is float:
@@ -134,18 +140,18 @@ def _formatted(kind: type, column: Any, spec: str) -> Any:
     return formatting.padded(text, width, fill or " ", side or ">")
 
 
-kernel("str", [INDEX], str, deferred("formatting.digits"))
+kernel("str", [INDEX], str, imported("formatting.digits"))
 for _kind, _grammar in _SPECS.items():
     _spec = fixed(str, where=partial(re.fullmatch, _grammar))
     kernel("format", [Operand((_kind,)), _spec], str, partial(_formatted, _kind))
 _WIDTH, _FILL = fixed(int, where=range(256).__contains__), fixed(str, where=lambda s: len(s) == 1)
 for _name, _side in ("ljust", "<"), ("rjust", ">"):
-    _padded = partial(deferred("formatting.padded"), side=_side)
+    _padded = partial(imported("formatting.padded"), side=_side)
     for _fill in [], [_FILL]:
         kernel(f"str.{_name}", [STR, _WIDTH, *_fill], str, _padded)
-kernel("str.zfill", [STR, _WIDTH], str, deferred("formatting.zero_filled"))
+kernel("str.zfill", [STR, _WIDTH], str, imported("formatting.zero_filled"))
 for _signature in [STR, STRING], [STRING, STR], [STR, STR]:
-    kernel("operator.add", _signature, str, deferred("formatting.joined"))
+    kernel("operator.add", _signature, str, imported("formatting.joined"))
 
 
 def concatenated(parts: Sequence[Node]) -> Node:
@@ -159,7 +165,7 @@ def concatenated(parts: Sequence[Node]) -> Node:
 
     def join(*texts: Any) -> Any:
         rest = iter(texts)
-        return kernels.formatting.joined(*(next(rest) if p is None else p for p in fixed_parts))
+        return imported("formatting.joined")(*(next(rest) if p is None else p for p in fixed_parts))
 
     return unnamed(STR, str, join, *(one for one in strings if one.op != "constant"))
 

@@ -8,15 +8,14 @@ from functools import partial
 from itertools import product
 from types import NoneType
 
-from daskmr.columnar import kernels
 from daskmr.columnar.compiler.operations.registry import (
     INDEX,
     NEEDLE,
     STR,
     STRING,
     Operand,
-    deferred,
     fixed,
+    imported,
     kernel,
 )
 
@@ -25,56 +24,56 @@ _STAMP, _ZONE = Operand((int, float)), fixed(timezone, NoneType)
 
 # Making times
 
-kernel("datetime.strptime", [STR, STRING], datetime, deferred("time_parsing.strptime"))
+kernel("datetime.strptime", [STR, STRING], datetime, imported("time_parsing.strptime"))
 for _kind in date, datetime:
-    _kernel = partial(deferred("time_parsing.fromisoformat"), kind=_kind)
+    _kernel = partial(imported("time_parsing.fromisoformat"), kind=_kind)
     kernel(f"{_kind.__name__}.fromisoformat", [STR], _kind, _kernel)
-kernel("datetime.fromtimestamp", [_STAMP], datetime, deferred("times.fromtimestamp"), tz=_ZONE)
-kernel("datetime.fromtimestamp", [_STAMP, _ZONE], datetime, deferred("times.fromtimestamp"))
-kernel("datetime.utcfromtimestamp", [_STAMP], datetime, deferred("times.utcfromtimestamp"))
-kernel("datetime.date", [_DATETIME], date, deferred("times.date_of"))
-kernel("datetime.astimezone", [_DATETIME, fixed(timezone)], datetime, deferred("times.astimezone"))
+kernel("datetime.fromtimestamp", [_STAMP], datetime, imported("times.fromtimestamp"), tz=_ZONE)
+kernel("datetime.fromtimestamp", [_STAMP, _ZONE], datetime, imported("times.fromtimestamp"))
+kernel("datetime.utcfromtimestamp", [_STAMP], datetime, imported("times.utcfromtimestamp"))
+kernel("datetime.date", [_DATETIME], date, imported("times.date_of"))
+kernel("datetime.astimezone", [_DATETIME, fixed(timezone)], datetime, imported("times.astimezone"))
 
 _CLOCK = dict.fromkeys(["hour", "minute", "second", "microsecond"], INDEX)
 _CALENDAR = dict.fromkeys(["year", "month", "day"], fixed(int))
 _PARTS = _CALENDAR | _CLOCK
 kernel(
-    "datetime.replace", [_DATETIME], datetime, deferred("times.replaced"), tzinfo=_ZONE, **_PARTS
+    "datetime.replace", [_DATETIME], datetime, imported("times.replaced"), tzinfo=_ZONE, **_PARTS
 )
-kernel("date.replace", [Operand((date,))], date, deferred("times.replaced"), **_CALENDAR)
+kernel("date.replace", [Operand((date,))], date, imported("times.replaced"), **_CALENDAR)
 
 _UNITS = dict.fromkeys(["weeks", "hours", "minutes", "seconds", "milliseconds"], INDEX)
-kernel("timedelta", [], timedelta, deferred("times.deltas"), days=INDEX, **_UNITS)
-kernel("timedelta", [INDEX], timedelta, deferred("times.deltas"), **_UNITS)
+kernel("timedelta", [], timedelta, imported("times.deltas"), days=INDEX, **_UNITS)
+kernel("timedelta", [INDEX], timedelta, imported("times.deltas"), **_UNITS)
 
 # Their parts
 
 for _name in "year", "month", "day":
-    _kernel = partial(deferred("times.by_day"), function=operator.attrgetter(_name))
+    _kernel = partial(imported("times.by_day"), function=operator.attrgetter(_name))
     kernel(f"attribute.{_name}", [_DAY], int, _kernel)
 for _name in "weekday", "isoweekday", "toordinal":
     kernel(
-        f"date.{_name}", [_DAY], int, partial(deferred("times.by_day"), function=vars(date)[_name])
+        f"date.{_name}", [_DAY], int, partial(imported("times.by_day"), function=vars(date)[_name])
     )
-kernel("date.isocalendar", [_DAY], object, deferred("times.isocalendar"))
+kernel("date.isocalendar", [_DAY], object, imported("times.isocalendar"))
 for _name in *_CLOCK, "days", "seconds", "microseconds":
-    _kernel = partial(deferred("times.part"), name=_name)
+    _kernel = partial(imported("times.part"), name=_name)
     kernel(f"attribute.{_name}", [_DATETIME if _name in _CLOCK else _DELTA], int, _kernel)
 
-kernel("datetime.timestamp", [_DATETIME], float, deferred("times.total_seconds"))
-kernel("timedelta.total_seconds", [_DELTA], float, deferred("times.total_seconds"))
-kernel("date.strftime format", [_DAY, NEEDLE], str, deferred("times.strftime"))
-kernel("date.isoformat", [_DAY], str, deferred("times.isoformat"))
+kernel("datetime.timestamp", [_DATETIME], float, imported("times.total_seconds"))
+kernel("timedelta.total_seconds", [_DELTA], float, imported("times.total_seconds"))
+kernel("date.strftime format", [_DAY, NEEDLE], str, imported("times.strftime"))
+kernel("date.isoformat", [_DAY], str, imported("times.isoformat"))
 _TIMESPEC = fixed(str, where=("hours", "minutes", "seconds").__contains__)
 kernel(
     "datetime.isoformat",
     [_DATETIME],
     str,
-    deferred("times.isoformat"),
+    imported("times.isoformat"),
     sep=STRING,
     timespec=_TIMESPEC,
 )
-kernel("str", [_DAY], str, partial(deferred("times.isoformat"), sep=" "))
+kernel("str", [_DAY], str, partial(imported("times.isoformat"), sep=" "))
 
 # Arithmetic. Either operand may be a constant.
 
@@ -87,18 +86,18 @@ for _test, _operand in product(
     (operator.eq, operator.lt, operator.le, operator.gt, operator.ge), (_DAY, _DELTA)
 ):
     for _signature in _signatures(_operand, _operand):
-        _kernel = partial(lambda test, a, b: test(*kernels.times.comparable(a, b)), _test)
+        _kernel = partial(lambda test, a, b: test(*imported("times.comparable")(a, b)), _test)
         kernel(f"operator.{_test.__name__}", _signature, bool, _kernel)
 for _signature in *_signatures(_DAY, _DAY), *_signatures(_DELTA, _DELTA):
-    kernel("operator.sub", _signature, timedelta, deferred("times.difference"))
+    kernel("operator.sub", _signature, timedelta, imported("times.difference"))
 for _divide, _signature in product(
     (operator.truediv, operator.floordiv), _signatures(_DELTA, _DELTA)
 ):
-    _kernel = partial(deferred("times.quotient"), _divide)
+    _kernel = partial(imported("times.quotient"), _divide)
     kernel(f"operator.{_divide.__name__}", _signature, object, _kernel)
 for _delta in fixed(timedelta), _DELTA:
     for _signature in [_delta, INDEX], [INDEX, _delta]:
-        kernel("operator.mul", _signature, timedelta, deferred("times.scaled"))
+        kernel("operator.mul", _signature, timedelta, imported("times.scaled"))
 for _signature in _signatures(_DAY, _DELTA):
-    kernel("operator.add", _signature, object, partial(deferred("times.shifted"), sign=1))
-    kernel("operator.sub", _signature, object, partial(deferred("times.shifted"), sign=-1))
+    kernel("operator.add", _signature, object, partial(imported("times.shifted"), sign=1))
+    kernel("operator.sub", _signature, object, partial(imported("times.shifted"), sign=-1))

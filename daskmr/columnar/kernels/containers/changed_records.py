@@ -25,6 +25,7 @@ from daskmr.columnar.columns import (
 )
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.json_lines import is_json
+from daskmr.columnar.columns.text import Text
 from daskmr.columnar.kernels.containers.dicts import converted, dict_of, get, has
 from daskmr.columnar.kernels.containers.sequences import chained, fields_of, filtered, iterated
 from daskmr.columnar.kernels.tables import Records
@@ -104,7 +105,7 @@ class Updated(Records):
     def in_transit(self) -> Any:
         lines = self._records.in_transit()
         can_spell = isinstance(lines, JsonLines) and is_json(self._changes)
-        return lines.updated(self._changes) if can_spell else self
+        return _updated_lines(lines, self._changes) if can_spell else self
 
     def stacked_lazily(self, columns: Sequence[Any]) -> Updated | None:
         names = self._changes.names
@@ -160,3 +161,14 @@ class Without(Records):
 
     def present(self, name: str) -> Column:
         return self._records.present(name)
+
+
+def _updated_lines(records: JsonLines, changes: Dicts) -> JsonLines:
+    """Return ``row | changes``. A field that comes twice has its first place and last value."""
+    from daskmr.columnar.kernels import formatting, json_text, strings
+
+    lines, fields = strings.strip(records.text()), json_text.dumps(changes, ensure_ascii=False)
+    lines = strings.strip(Text(lines.buffer, lines.starts, lines.ends - 1), left=False)
+    commas = Text.of(["", ","]).take((lines.sizes > 1).astype(np.intp))
+    fields = Text(fields.buffer, fields.starts + 1, fields.ends)
+    return JsonLines(formatting.glued([lines, commas, fields]))
