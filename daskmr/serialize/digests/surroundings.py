@@ -18,7 +18,7 @@ from types import FunctionType
 from daskmr.core.version import __version__
 from daskmr.serialize.inspection import is_users, is_users_spec
 from daskmr.serialize.look_ups import NOT_OF_THE_ANSWER
-from daskmr.serialize.settings import assignments, table
+from daskmr.serialize.settings import assignments, table, text_encoding
 
 #: Those of ``table.TABLE`` that say where messages go, or how soon a callback fails.
 _HARMLESS = frozenset(
@@ -39,6 +39,7 @@ def interpreter() -> Iterator[tuple[str, object]]:
     yield "the version of daskmr", __version__
     yield "the version of Python", (sys.implementation.name, sys.version_info[:2])
     yield "Python's -O option", sys.flags.optimize
+    yield "the default text encoding", text_encoding.here()
     yield "the time zone", [time.localtime(moment).tm_gmtoff for moment in _MOMENTS]
     yield from settings(sys.stdlib_module_names)
 

@@ -16,7 +16,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from daskmr.serialize.inspection import is_installed
-from daskmr.serialize.settings import environment
+from daskmr.serialize.settings import environment, text_encoding
 from daskmr.serialize.settings.threads import is_the_workers_own, replaced
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ _EVENTS = _OF_PATHS | {"subprocess.Popen", "os.system"}
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 #: What these modules open is code.
 _HOUSEKEEPING = ("importlib._bootstrap", "importlib.metadata", "zipimport", "linecache")
+#: A frame of these packages, or of a stand-in for ``open``, works for whoever called it.
+_NEUTRAL = sys.stdlib_module_names | {"daskmr"}
 #: The standard functions that call ``os.stat`` only to learn what kind of thing a path is.
 _ASKING_THE_KIND = re.compile("l?exists|is_?(file|dir|link|symlink)|.*realpath|resolve")
 #: The functions of ``per_worker`` that call a loader, which may be a standard one.
@@ -71,11 +73,11 @@ def is_for_the_user(frame: FrameType | None) -> bool:
         file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
         if module.startswith(_HOUSEKEEPING) or frame.f_code.co_name == "rmtree":
             return False
-        if file.startswith(_OURS):
+        if file.startswith(_OURS) and module != text_encoding.__name__:
             # A callback may itself be installed, but daskmr's readers use libraries too.
             is_callback = is_in_library and not module.startswith("daskmr.io.")
             return is_callback or frame.f_code.co_name in _LOADING
-        if module.partition(".")[0] not in sys.stdlib_module_names:
+        if module.partition(".")[0] not in _NEUTRAL:
             if module == "__main__" or not is_installed(file):
                 return True
             is_in_library = True

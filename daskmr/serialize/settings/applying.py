@@ -23,7 +23,7 @@ from typing import Any
 
 from daskmr.serialize.code import load_definitions
 from daskmr.serialize.inspection import is_users, is_users_spec
-from daskmr.serialize.settings import assignments, environment, table
+from daskmr.serialize.settings import assignments, environment, table, text_encoding
 from daskmr.serialize.settings.messages import Outbox
 from daskmr.serialize.settings.modules import Loader, Module
 from daskmr.serialize.settings.script import PER_WORKER, THIS_PROCESS, Script
@@ -116,6 +116,7 @@ class _Run:
         if script.argv is not None:
             self.values["sys.argv"] = {"argv": script.argv}
         stack.enter_context(_applied(PER_PROCESS, self.values, exactly=script.local))
+        stack.enter_context(text_encoding.defaulting_to(script.encodings))
         stack.enter_context(environment.watched(script.environment))
         if script.hash_key is not None:
             from daskmr.serialize.settings.hashing import hashing_with

@@ -20,7 +20,7 @@ from daskmr.errors import PlanError, shorten
 from daskmr.serialize.code import pickle_definitions
 from daskmr.serialize.culprits import find_unpicklable
 from daskmr.serialize.inspection import Needs, codes_in, is_importable, is_users, users_modules
-from daskmr.serialize.settings import ONE_THREAD, assignments, messages, table
+from daskmr.serialize.settings import ONE_THREAD, assignments, messages, table, text_encoding
 from daskmr.serialize.settings.environment import Environment
 from daskmr.serialize.settings.messages import Send
 from daskmr.serialize.settings.modules import Module
@@ -42,6 +42,7 @@ class Script(NamedTuple):
     packed: bytes
     #: The level of Python's ``-O`` option.
     optimize: int
+    encodings: text_encoding.Encodings
     #: None if the workers are this machine's own, which get its whole environment.
     environment: Environment | None
     #: Called in a task. Returns what sends its log records and warnings to the driver.
@@ -74,8 +75,8 @@ class Script(NamedTuple):
                 f"{shorten(culprit)}, which cannot be pickled. Undo that setting, or use workers=1"
             ) from error
         environment = None if local else Environment.here()
-        run = os.urandom(12).hex()
-        script = cls(THIS_PROCESS, run, packed, sys.flags.optimize, environment, connect)
+        run, encodings = os.urandom(12).hex(), text_encoding.here()
+        script = cls(THIS_PROCESS, run, packed, sys.flags.optimize, encodings, environment, connect)
         values_module = sys.modules.get(PER_WORKER)
         return script._replace(per_worker=values_module.tokens()) if values_module else script
 

@@ -115,6 +115,7 @@ def _set_locale(locale: Any, changes: Items) -> None:
             locale.setlocale(getattr(locale, name), value)
         except locale.Error:
             # Python sets this one by itself, to a name that only the script's machine may know.
+            # `text_encoding` makes up for it.
             if name != "LC_CTYPE":
                 raise
 

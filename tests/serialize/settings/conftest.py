@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 
 from tests.clusters import loopback_cluster
@@ -13,6 +15,9 @@ def on_workers(request):
 
 @pytest.fixture(scope="package")
 def two_threads():
-    """A Client of one worker that runs two tasks at once."""
-    with loopback_cluster(workers=1, nthreads=2) as client:
+    """A Client of one worker that runs two tasks at once, in UTF-8 mode."""
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PYTHONUTF8", "1")
+            client = stack.enter_context(loopback_cluster(workers=1, nthreads=2))
         yield client
