@@ -51,6 +51,14 @@ def shorten(value: object) -> str:
     return as_written(_SHORT.repr(value))
 
 
+def described(error: BaseException) -> str:
+    """Return the type and the message of ``error``, or the type alone if it can give no message."""
+    try:
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    except Exception:
+        return type(error).__name__
+
+
 def redact(text: str) -> str:
     """Hide the password or the signature of a URL, which would reach keys, logs and reports."""
     return re.sub(_SECRET, r"\1\2\3***", text) if "://" in text else text

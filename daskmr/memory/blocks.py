@@ -9,7 +9,6 @@ from __future__ import annotations
 import io
 import os
 import pickle
-import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,7 +16,7 @@ from itertools import chain
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from daskmr.core.records import ATOMS
-from daskmr.errors import ClusterError, DaskmrError, JobError, OutputError, shorten
+from daskmr.errors import ClusterError, DaskmrError, JobError, OutputError, described, shorten
 from daskmr.memory.batches import Weighed, weigh
 from daskmr.serialize import dump_data, find_unpicklable, may_hold_marker
 
@@ -112,13 +111,13 @@ def _is_flat(obj: Any) -> bool:
     return type(obj) in ATOMS and not (type(obj) in (str, bytes) and len(obj) > 1024)
 
 
-def encode(items: list[Any], unshared: bool = False) -> bytes:
-    """Serialize a list of records. ``unshared`` says that no object is in it twice."""
+def encode(items: list[Any]) -> bytes:
+    """Serialize a list of records."""
     if type(items) is not list:
         items = list(items)
-    if unshared or _is_flat((*items[:1], *items[-1:])):
+    if _is_flat((*items[:1], *items[-1:])):
         buffer = _CappedBuffer()
-        buffer.limit = sys.maxsize if unshared else 2048 * len(items)
+        buffer.limit = 2048 * len(items)
         pickler = _FlatPickler(buffer, protocol=5)
         pickler.fast = True
         # A cycle raises one of the last two. It needs the memo.
@@ -144,8 +143,8 @@ def decode(data: bytes) -> Any:
         raise
     except Exception as error:
         raise JobError(
-            f"a record was pickled, to pass between tasks, but cannot be unpickled "
-            f"({type(error).__name__}: {error}); use plain data, or give its class a __reduce__"
+            "a record was pickled, to pass between tasks, but cannot be unpickled "
+            f"({described(error)}); use plain data, or give its class a __reduce__"
         ) from error
 
 
@@ -239,9 +238,12 @@ class Store:
             return data
         folder = self._folder()
         try:
-            if self.file is None or self._opened is None:
+            if self.file is None:
                 handle, path = tempfile.mkstemp(".blocks", os.urandom(8).hex(), folder)
                 self.file, self._opened = BlockFile(path, self._holder), os.fdopen(handle, "wb")
+            elif self._opened is None:
+                self._opened = open(self.file.path, "ab")  # noqa: SIM115
+            assert self._opened
             self._opened.write(data)
             self._opened.flush()
         except OSError as error:
@@ -254,11 +256,12 @@ class Store:
         return self.keep(fetch(data))
 
     def close(self) -> None:
-        """Stop writing. The blocks stay readable."""
+        """Close the file until another block is stored. Those so far stay readable."""
         if self._opened is not None:
             # After a full disk, closing fails as the write did, which has been reported.
             with suppress(OSError):
                 self._opened.close()
+            self._opened = None
 
     def discard(self) -> None:
         """Remove the file, and with it the blocks."""

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from daskmr.core.context import current
 from daskmr.core.equality import BadKey
 from daskmr.core.records import Pair
-from daskmr.errors import DaskmrError, JobError, shorten
+from daskmr.errors import DaskmrError, JobError, described, shorten
 from daskmr.memory.batches import BATCH_LENGTH, batch_weight, batched_pairs, copied_pairs, weigh
 from daskmr.memory.blocks import Block, load
 from daskmr.memory.budget import TaskMemory
@@ -59,7 +59,7 @@ def failure(
     if arguments and isinstance(arguments[1], SpilledValues):
         arguments = arguments[0], arguments[1].description()
     ours = isinstance(error, NotAPair | BadKey)
-    problem = str(error) if ours else f"{type(error).__name__}: {error}".removesuffix(": ")
+    problem = str(error) if ours else described(error)
     if isinstance(error, StopIteration):
         problem += " (next() on an empty iterator?)"
     located = JobError(

@@ -14,7 +14,7 @@ from typing import Any
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.records import BATCH_BYTES, Pair, RecordBatch, Split
-from daskmr.errors import DaskmrError, InputError
+from daskmr.errors import DaskmrError, InputError, described
 from daskmr.io.objects import PairBatch
 from daskmr.memory.batches import batched_pairs
 from daskmr.plan.steps import Callback
@@ -190,7 +190,7 @@ def _read_batches(splits: Iterable[Split], size: int) -> Generator[RecordBatch, 
         except DaskmrError:
             raise
         except Exception as error:
-            raise InputError(f"{type(error).__name__}: {error}", place=str(split)) from error
+            raise InputError(described(error), place=str(split)) from error
 
 
 class Cursor:

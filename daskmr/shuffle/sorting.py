@@ -295,6 +295,7 @@ def merge(
                 blocks += merger.run(window).write(store, memory, heaviest)[0]
             merged.append(Run(blocks))
             runs = runs[count:]
+        store.close()  # A task may sort the values of any number of keys.
         if earlier and not runs:
             earlier.discard()
         runs, earlier = merged + runs, store

@@ -271,3 +271,19 @@ def test_a_record_is_shown_in_its_own_order_whatever_it_holds():
 def test_calling_an_aggregate_says_how_to_use_it():
     with pytest.raises(PlanError, match=r"as it is: fold\(agg\.sum\)"):
         Job().fold(agg.sum())
+
+
+def test_an_exception_that_cannot_give_its_message_still_names_its_record():
+    class Mute(Exception):
+        def __str__(self):
+            return self.missing
+
+    def mapper(key, value):
+        if value == 1:
+            raise Mute
+        yield key, value
+
+    with pytest.raises(JobError, match="at record 1: Mute") as caught:
+        Job().map(mapper).run(range(3), workers=1)
+    assert type(caught.value.__cause__) is Mute
+    assert len(Job().map(mapper).run(range(3), workers=1, skip_errors=1)) == 2

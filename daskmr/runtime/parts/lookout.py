@@ -12,7 +12,7 @@ import _thread
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from time import perf_counter
 from typing import NamedTuple
@@ -47,7 +47,8 @@ def looking_out(stopping: Stopping, gate: Gate, task: TaskContext, began: float)
                 gate.close(tasks)
 
     # `Thread.start` waits for its thread, which an interrupt on a cluster can turn into for ever.
-    _thread.start_new_thread(watch, ())
+    with suppress(RuntimeError):  # If no thread can be had, the task does all of its part.
+        _thread.start_new_thread(watch, ())
     try:
         yield
     finally:

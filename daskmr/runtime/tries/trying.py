@@ -197,6 +197,7 @@ class Try:
             if copier.weight > room and not copier.failed:
                 self._store = self._store or self._mapper.memory.spill("one record's pairs")
                 self._stored.append(self._store.put(self._latest))
+                self._store.close()  # Thousands of records may be waiting for their turn.
                 self._latest, copier.weight = [], 0
 
     def pairs(self) -> Iterable[Pair]:
