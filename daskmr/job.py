@@ -6,6 +6,7 @@ import functools
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, cast, get_args, overload
 
 from daskmr import agg, plan
@@ -36,11 +37,15 @@ def name_of(fn: object) -> str:
     return str(getattr(fn, "__name__", type(fn).__name__)).strip("<>")
 
 
-def _is_async(fn: object) -> bool:
+def _runs(fn: object, *kinds: Callable[[object], bool]) -> bool:
+    """Tell whether calling ``fn`` runs a function of one of these ``kinds``."""
     while isinstance(fn, functools.partial):
         fn = fn.func
-    tests = inspect.iscoroutinefunction, inspect.isasyncgenfunction
-    return any(test(each) for test in tests for each in (fn, type(fn).__call__))
+    return any(is_kind(each) for is_kind in kinds for each in (fn, type(fn).__call__))
+
+
+def _is_async(fn: object) -> bool:
+    return _runs(fn, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
 
 def policy_of(fn: object, options: CallOptions) -> CallPolicy | None:
@@ -187,7 +192,7 @@ class Job(Generic[K, V]):
         from daskmr.plan.composed import Filter
 
         name = checked_name("filter", fn, "key", "value")
-        if inspect.isgeneratorfunction(fn):
+        if _runs(fn, inspect.isgeneratorfunction):
             raise PlanError(
                 f"filter takes a function that returns True or False; {name} yields, so use map"
             )
@@ -268,9 +273,9 @@ class Job(Generic[K, V]):
 
     def top(self, n: int, *, by: By[K, V] = "value") -> Job[K, V]:
         """Keep the ``n`` largest pairs, largest first, and of equals the earlier."""
-        if not isinstance(n, int) or n < 0:
+        if not isinstance(n, int | Integral) or n < 0:
             raise PlanError(f"top takes a count of 0 or more, got {shorten(n)}")
-        return self._with(plan.Top(n, by, name=f"{n} {_by_name('top', by)}"))
+        return self._with(plan.Top(int(n), by, name=f"{n} {_by_name('top', by)}"))
 
     @overload
     def join(
@@ -352,7 +357,7 @@ class Job(Generic[K, V]):
             sink = as_sink(settings.output)
         steps = self._steps_for(settings)
         observers: Sequence[Observer] = ()
-        if settings.trace is not False and settings.trace is not None:
+        if settings.traces:
             from daskmr.debug.tracing import traced
 
             steps, settings, observers = traced(steps, settings)

@@ -15,6 +15,15 @@ from daskmr.errors import PlanError, shorten
 SAMPLE = 1000
 
 
+def whole_number(name: str, value: Any, least: int = 0, most: int | None = None) -> int:
+    """Return ``value`` as an int, or refuse it as the argument ``name``."""
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if is_whole and least <= value and (most is None or value <= most):
+        return int(value)
+    limits = f"from {least}" if most is None else f"from {least} to {most:,}"
+    raise PlanError(f"{name} must be a whole number {limits}, got {shorten(value)}")
+
+
 def _count_or_share(allowed: object) -> int | float:
     if isinstance(allowed, Integral):
         if not isinstance(allowed, bool) and int(allowed) >= 0:
@@ -117,11 +126,8 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, least in ("workers", 1), ("partitions", 1), ("limit", 0):
-            if (value := getattr(self, name)) is None:
-                continue
-            if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-                raise PlanError(f"{name} must be a whole number from {least}, got {shorten(value)}")
-            object.__setattr__(self, name, int(value))
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, whole_number(name, value, least))
         object.__setattr__(self, "skip_errors", _count_or_share(self.skip_errors))
         if self.rejects is not None and not (
             isinstance(self.rejects, str | os.PathLike | Sink) and self.rejects
@@ -131,7 +137,7 @@ class Options:
             place = getattr(self, name)
             if place is not None and not (isinstance(place, str | os.PathLike) and place):
                 raise PlanError(f"{name} must be a folder or a URL, got {shorten(place)}")
-        if self.checkpoint is not None and self.trace is not False and self.trace is not None:
+        if self.checkpoint is not None and self.traces:
             raise PlanError(
                 "a trace shows every call, and checkpoint= skips those that are saved; give only "
                 "one of them. A MapReduceTask traces unless it has verbose=False"
@@ -141,6 +147,10 @@ class Options:
                 "workers= counts local processes, and a cluster has its own; "
                 "give either workers= or client="
             )
+
+    @property
+    def traces(self) -> bool:
+        return self.trace is not False and self.trace is not None
 
     def scratch_place(self) -> str | None:
         """Return ``scratch`` as a URL or an absolute path."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from daskmr.core.generics import K, OfPairs, V
@@ -103,7 +104,7 @@ class Result(OfPairs[K, V]):
 
     def head(self, n: int = 10) -> list[tuple[K, V]]:
         """Return the first ``n`` pairs, reading only the blocks that hold them."""
-        if not isinstance(n, int) or n < 0:
+        if not isinstance(n, int | Integral) or n < 0:
             raise ValueError(f"head takes a count of 0 or more, got {shorten(n)}")
         return list(islice(self, n))
 

@@ -267,3 +267,16 @@ def test_counts_from_a_callbacks_own_threads_are_kept(where):
 def test_a_pickled_result_outlives_the_original():
     saved = pickle.dumps(Job().run(range(50_000), workers=1))
     assert list(pickle.loads(saved)) == list(enumerate(range(50_000)))
+
+
+def test_a_limit_leaves_the_other_source_of_a_join_whole_even_if_it_is_the_input():
+    pairs = from_pairs([(1, "a"), (1, "b")])
+    assert list(Job().join(pairs).run(pairs, limit=1, workers=1)) == [
+        (1, ("a", "a")),
+        (1, ("a", "b")),
+    ]
+
+
+def test_counts_and_sizes_may_be_numpy_numbers():
+    result = Job().top(np.int64(2)).run([5, 7, 6], workers=1, memory=np.int64(2**28))
+    assert result.head(np.int64(1)) == [(1, 7)]

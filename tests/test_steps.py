@@ -75,6 +75,13 @@ def test_filter_refuses_a_mapper_which_would_pass_every_pair():
     with pytest.raises(PlanError, match="words yields, so use map"):
         Job().filter(words)
 
+    class Words:
+        def __call__(self, key, value):
+            yield key, value
+
+    with pytest.raises(PlanError, match="Words yields"):
+        Job().filter(Words())
+
 
 def test_the_state_of_a_filter_is_watched_and_checked():
     seen = set()

@@ -98,7 +98,7 @@ class Execution:
                 each.abort()
             # A stage's one task may change its variables as it likes, but several may not.
             # A front end's may not in any case, since its script reads them.
-            is_divided = self._schedule and self._schedule.has_divided_lone_task
+            is_divided = self._divides and self._schedule and self._schedule.has_divided_lone_task
             could_be_alone = is_divided and not self._options.front_end.script_reads
             if could_be_alone and isinstance(error, NeedsOneProcess):
                 raise NeedsWholeTasks from None

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from dask.bag.core import Bag
-from dask.task_spec import Task
+from dask.task_spec import List, Task
 
 from daskmr.core.parts import Part
 from daskmr.core.records import Pair, Source, Split
@@ -34,24 +35,45 @@ from daskmr.serialize.state.variables import Variables
 from daskmr.shuffle.segments import Output, Summary, blocks_of
 
 _EMBEDDED_BYTES = 256 * MB
+#: Caches are compared after each wave of tasks, which has at least so many.
+_WAVE_TASKS = 16
+
+#: The arguments of ``Ledger.task_finished``.
+_Found = tuple[Part, Findings, bool]
 
 
 def _first(split: Split, owner: object) -> Split:
     return split
 
 
-def _findings(outputs: list[Output]) -> tuple[Part, Findings, bool]:
+def _findings(outputs: list[Output]) -> _Found:
     summary = outputs[0].summary
     return summary.part, summary.findings, bool(summary.metrics.records_in)
 
 
-def _compare(tasks: list[tuple[Part, Findings, bool]]) -> list[None]:
-    """Do for the tasks of one stage what a driver's ledger would."""
-    ledger = Ledger(Rules())
+def _compare(wave: list[_Found], earlier: Sequence[_Found] = ()) -> list[_Found]:
+    """Do for a stage's tasks so far what a driver's ledger would, and return their findings."""
+    ledger, tasks = Ledger(Rules()), [*earlier, *wave]
     for task in tasks:
         ledger.task_finished(*task)
     ledger.refuse_false_caches()
-    return []
+    return tasks
+
+
+def _comparisons(title: str, outputs: Bag) -> list[tuple[int, Bag]]:
+    """Return, for each wave of a stage's tasks, its first task and what compares its caches.
+
+    A task's pairs are right if it agrees with the tasks before it. So they need not wait in memory
+    for the later waves. The comparisons form a chain, which has Dask run the waves in their order.
+    """
+    found = graphs.mapped(f"{title} findings", _findings, outputs)
+    findings, chain = graphs.parts(found), list[tuple[int, Bag]]()
+    size = max(_WAVE_TASKS, math.isqrt(len(findings)))
+    for first in range(0, len(findings), size):
+        earlier = [bag for _, bag in chain[-1:]]
+        task = _compare, List(*findings[first : first + size]), *graphs.parts(*earlier)
+        chain.append((first, graphs.layer(f"{title} caches", [task], [found, *earlier])))
+    return chain
 
 
 def _pairs(outputs: list[Output], *comparisons: object) -> list[Pair]:
@@ -75,9 +97,9 @@ def _run_as(script: Script, code: bytes, spec: TaskSpec, *arguments: Any) -> lis
 class _Uncomputed(Outputs):
     """The outputs of tasks that have not run, as the partitions of a Bag."""
 
-    def __init__(self, bag: Bag, comparisons: list[Bag]) -> None:
+    def __init__(self, bag: Bag, comparisons: list[tuple[int, Bag]]) -> None:
         self._bag = bag
-        #: The tasks that compare the caches of this stage, and of each stage before it.
+        #: Each is a task that compares caches, after the first partition that must wait for it.
         self.comparisons = comparisons
 
     def __len__(self) -> int:
@@ -99,6 +121,7 @@ class Lazy(Runner):
         self.sizing = Sizing(slots, budget, options.partitions, on_disk=False)
         self.client = client
         self.script = Script.here(local=False)
+        #: The tasks that compare all the caches of each stage so far.
         self._comparisons: list[Bag] = []
         #: The numbers of the stages whose tasks may keep caches.
         self._with_state: set[int] = set()
@@ -119,10 +142,12 @@ class Lazy(Runner):
 
     def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Outputs:
         bag = tasks.calling(functools.partial(_run_as, self.script))
-        if tasks.count > 1 and tasks.spec.stage in self._with_state:
-            found = graphs.mapped(f"{tasks.spec.title} findings", _findings, bag)
-            self._comparisons.append(graphs.gathered(f"{tasks.spec.title} caches", _compare, found))
-        return _Uncomputed(bag, list(self._comparisons))
+        earlier = [(0, each) for each in self._comparisons]
+        if tasks.count == 1 or tasks.spec.stage not in self._with_state:
+            return _Uncomputed(bag, earlier)
+        own = _comparisons(tasks.spec.title, bag)
+        self._comparisons.append(own[-1][1])
+        return _Uncomputed(bag, earlier + own)
 
     def as_source(self, output: StageOutput, numbered: bool = False) -> Source:
         return Partitions(output, self.client, numbered)
@@ -132,5 +157,8 @@ def bag_of_pairs(name: str, output: StageOutput) -> Bag:
     """Return the pairs in ``output`` as an ordinary Bag."""
     parts, after = output.outputs.parts()
     comparisons = cast(_Uncomputed, output.outputs).comparisons
-    tasks = [(_pairs, part, *graphs.parts(*comparisons)) for part in parts]
-    return graphs.layer(name, tasks, [*after, *comparisons])
+    tasks = [
+        (_pairs, part, *graphs.parts(*(bag for first, bag in comparisons if first <= number)))
+        for number, part in enumerate(parts)
+    ]
+    return graphs.layer(name, tasks, [*after, *(bag for _, bag in comparisons)])

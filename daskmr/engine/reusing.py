@@ -7,6 +7,7 @@ keeps its buckets. Neither changes the pairs or their order, and both go when th
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable, Mapping
 from weakref import WeakKeyDictionary
 
@@ -14,6 +15,7 @@ from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Source
 from daskmr.engine.runner import Outputs, StageOutput
 from daskmr.io.objects import Blocks
+from daskmr.memory.folders import Folder
 from daskmr.plan import operators as ops
 from daskmr.plan.sizing import Sizing
 from daskmr.plan.stages import Stage
@@ -45,7 +47,17 @@ _kept: WeakKeyDictionary[Blocks, Kept] = WeakKeyDictionary()
 
 def kept_with(result: Blocks) -> Kept:
     """Return what is kept for as long as ``result`` lives."""
-    return _kept.setdefault(result, Kept())
+    kept = _kept.setdefault(result, Kept())
+    if kept.in_columns and _is_gone(kept.in_columns.owner):
+        kept.in_columns = None
+    if kept.shuffled and _is_gone(kept.shuffled[1].folder):
+        kept.shuffled = None
+    return kept
+
+
+def _is_gone(folder: object) -> bool:
+    """Tell whether a folder was removed, as it is with the ``scratch=`` of the job that made it."""
+    return isinstance(folder, Folder) and not os.path.isdir(folder.path)
 
 
 def join_side(stage: Stage, sources: Mapping[int, Source], sizing: Sizing) -> Blocks | None:

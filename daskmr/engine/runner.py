@@ -199,8 +199,8 @@ def budget_from(memory: int | str | None, default: int) -> int:
     if memory is None:
         return default
     try:
-        budget = parse_bytes(memory)
-    except (ValueError, AttributeError, OverflowError):
+        budget = parse_bytes(memory if isinstance(memory, str) else int(memory))
+    except (ValueError, TypeError, OverflowError):
         raise PlanError(f'memory must be a size such as "500MB", got {shorten(memory)}') from None
     if budget < LEAST_MEMORY:
         raise PlanError(f'memory={memory!r} is {budget} bytes; give a unit, as in "500MB"')

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 from daskmr.errors import PlanError, shorten
-from daskmr.options import CallOptions
+from daskmr.options import CallOptions, whole_number
 from daskmr.plan.steps import Map, Step
 
 #: How many calls of an ``async`` mapper are in flight in each task, unless the job says.
@@ -47,22 +47,14 @@ def policy_for(is_async: bool, options: CallOptions) -> CallPolicy | None:
     """Check the options of a mapper. Return None if it needs only plain calls."""
     for name in options.keys() - (known := CallOptions.__annotations__).keys():
         raise PlanError(f"map has no option {name!r}; the options are {', '.join(known)}")
-    retries, timeout = options.get("retries", 0), options.get("timeout")
-    concurrency = options.get("concurrency")
-    if not _is_number(retries, Integral) or retries < 0:
-        raise PlanError(f"retries must be a whole number from 0, got {shorten(retries)}")
-    if timeout is not None and not (_is_number(timeout, Real) and 0 < timeout < math.inf):
-        raise PlanError(f"timeout must be a number of seconds above 0, got {shorten(timeout)}")
-    if concurrency is not None and not (
-        _is_number(concurrency, Integral) and 1 <= concurrency <= MOST_CONCURRENCY
-    ):
-        raise PlanError(
-            f"concurrency must be a whole number from 1 to {MOST_CONCURRENCY:,}, "
-            f"got {shorten(concurrency)}"
-        )
-    policy = CallPolicy(
-        int(retries), timeout and float(timeout), concurrency and int(concurrency), is_async
-    )
+    retries = whole_number("retries", options.get("retries", 0))
+    if (timeout := options.get("timeout")) is not None:
+        if not isinstance(timeout, Real) or isinstance(timeout, bool) or not 0 < timeout < math.inf:
+            raise PlanError(f"timeout must be a number of seconds above 0, got {shorten(timeout)}")
+        timeout = float(timeout)
+    if (concurrency := options.get("concurrency")) is not None:
+        concurrency = whole_number("concurrency", concurrency, 1, MOST_CONCURRENCY)
+    policy = CallPolicy(retries, timeout, concurrency, is_async)
     return policy if str(policy) else None
 
 
@@ -73,7 +65,3 @@ def overridden(step: Step, options: CallOptions) -> Step:
     retries, timeout, concurrency, is_async, _ = step.policy or CallPolicy()
     own = CallOptions(retries=retries, timeout=timeout, concurrency=concurrency)
     return replace(step, policy=policy_for(is_async, own | options))
-
-
-def _is_number(value: object, kind: type) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)

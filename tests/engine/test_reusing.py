@@ -1,6 +1,7 @@
 """A Result that jobs read again and again is shuffled once, and made columns once."""
 
 import gc
+import shutil
 
 import dask
 import pytest
@@ -63,3 +64,13 @@ def test_workers_elsewhere_are_not_given_the_files_of_a_result(monkeypatch):
     monkeypatch.delattr("daskmr.engine.reusing.as_table")
     monkeypatch.delattr("daskmr.engine.reusing.kept_with")
     assert sorted(job.to_bag({1: "a"}).compute(scheduler="sync")) == pairs
+
+
+def test_a_result_outlives_the_scratch_folders_of_the_jobs_that_read_it(monkeypatch, tmp_path):
+    fixed = Job().run(from_pairs((n, "x" * 100 + str(n)) for n in range(2000)), workers=1)
+    monkeypatch.setattr(join_order, "LOOKUP_BYTES", 0)
+    monkeypatch.setattr(planning, "COMPILE_BYTES", 2**16)
+    for _ in range(3):
+        result = Job().join(fixed).run({7: 2}, workers=1, scratch=tmp_path / "scratch")
+        assert list(result) == [(7, (2, "x" * 100 + "7"))]
+        shutil.rmtree(tmp_path / "scratch")
