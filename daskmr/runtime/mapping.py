@@ -92,7 +92,7 @@ def call_on_partition(operator: ops.CallOnPartition, stream: Stream, attempt: At
     if operator.summary and stream.has_columns and stream.cursor:
         from daskmr.runtime.compiled import partitions
 
-        if done := partitions.call(operator.summary, attempt):
+        if done := partitions.call(operator, attempt):
             return done
     if operator.copies:
         from daskmr.runtime.handing_over import unshared

@@ -12,7 +12,7 @@ from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.engine import planning
 from daskmr.mrjob.job import MRJob
 from daskmr.plan.steps import Hooks, Map, PerTask, PlainForm
-from daskmr.runtime.compiled import arguments, path_choice
+from daskmr.runtime.compiled import arguments, partitions, path_choice
 from daskmr.runtime.compiled import running as compiled
 from tests.columnar.both_paths import same, tallies
 
@@ -149,6 +149,43 @@ def test_compiled_code_steps_aside_only_where_it_loses(sales, monkeypatch, secon
     counts = same(Job().map(units).fold(agg.sum), sales(rows=20_000))
     left = counts["batches left to Python, which was quicker"]
     assert left > counts["batches compiled"] if is_beaten else not left
+
+
+@pytest.mark.parametrize(("seconds", "is_beaten"), [(1.0, True), (1e-5, False)])
+def test_a_function_of_a_partition_steps_aside_too(sales, monkeypatch, capsys, seconds, is_beaten):
+    ticks, spent, run = itertools.count(), Counter(), Evaluator.run
+
+    def slowly(*given):
+        spent["compiled"] += seconds
+        return run(*given)
+
+    def added(pairs):
+        amount = 0
+        for _, number in pairs:
+            amount += number
+            count("pairs")
+        yield "sum", amount
+
+    def whole(pairs):
+        amount = 0
+        for _, number in pairs:
+            amount += number
+        if amount < 10_000:
+            print("a sample")
+        yield "sum", amount
+
+    stored = Job().map(lambda _, line: [(line, 2)]).run(sales(rows=5000), workers=1)
+    monkeypatch.setattr(partitions, "perf_counter", lambda: next(ticks) / 100 + spent["compiled"])
+    monkeypatch.setattr(Evaluator, "run", slowly)
+    monkeypatch.setattr(path_choice, "UNTIMED_SECONDS", 0)
+    partitions._choice_for.cache_clear()
+    for function, counters in (whole, {}), (added, {"pairs": 5000}):
+        for _ in range(3):
+            result = Job().map_partitions(function).run(stored, workers=1)
+            assert list(result) == [("sum", 10_000)] and result.counters == counters
+    assert tallies(result)["partitions left to Python, which was quicker"] == is_beaten
+    assert tallies(result)["partitions compiled"] == (not is_beaten)
+    assert not capsys.readouterr().out
 
 
 def test_explain_tries_a_sample_and_calls_no_function(sales, capsys):

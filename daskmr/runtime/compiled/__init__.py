@@ -2,5 +2,6 @@
 
 Read ``running`` first. ``arguments`` makes the columns that it takes, ``refused`` and ``backlog``
 give Python what it cannot do, and ``path_choice`` times both. ``keyed`` reads a source that has
-``key=``. ``trial`` and ``effects`` try the callbacks in the driver, for ``explain``.
+``key=``, and ``partitions`` runs ``map_partitions``. ``trial`` and ``effects`` try the callbacks in
+the driver, for ``explain``.
 """

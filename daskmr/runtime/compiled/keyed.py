@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from daskmr.columnar import Unsupported, require
@@ -11,7 +12,6 @@ from daskmr.columnar.columns.producing import Columns
 from daskmr.plan import operators as ops
 from daskmr.runtime.compiled import arguments
 from daskmr.runtime.compiled.path_choice import PathChoice
-from daskmr.runtime.compiled.running import unsupported_on_error
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Places, Stream, read_batches
 
@@ -25,20 +25,13 @@ def read(operator: ops.ReadColumns, attempt: Attempt) -> Stream:
     room = min(arguments.JOINED_BYTES, memory.share // 16)
 
     def columns_of(given: arguments.Arguments) -> Columns | None:
-        if choice.backs_off():
-            return None
-        try:
-            with unsupported_on_error():
-                own_keys, records = given.columns(room if choice.is_going_well else 0)
-                require(len(records) and not given.odd_rows, "records that only Python can read")
-                keys = for_stream(own_keys())
-                records = records.in_transit() if operator.is_moved_next else records
-                pairs = Columns(keys, keys if operator.keys_only else for_stream(records))
-        except Unsupported as error:
-            choice.failed(str(error))
-            return None
-        choice.succeeded()
-        return pairs
+        with suppress(Unsupported), choice.trying():
+            own_keys, records = given.columns(room if choice.is_going_well else 0)
+            require(len(records) and not given.odd_rows, "records that only Python can read")
+            keys = for_stream(own_keys())
+            records = records.in_transit() if operator.is_moved_next else records
+            return Columns(keys, keys if operator.keys_only else for_stream(records))
+        return None
 
     def batches() -> Iterator[Any]:
         source = read_batches(attempt.splits(), memory.batch_bytes)

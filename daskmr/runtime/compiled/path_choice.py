@@ -11,6 +11,10 @@ then does the work, and the other gets a small share of the time, since the inpu
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from daskmr.columnar import Unsupported, require
 
 _FIRST_TRIES = 3
 _MOST_UNTRIED = 256
@@ -20,10 +24,23 @@ UNTIMED_SECONDS = 0.05
 _TRIAL_SHARE = 0.01
 #: Python must be this many times as fast, so that noise decides nothing.
 _MARGIN = 1.15
+#: Python is timed on at most so many records, or this share of a batch.
+SAMPLE_ROWS, SAMPLE_SHARE = 1000, 4
 #: No call in Python takes less than this for each unit of work, so it is not worth timing.
 _LEAST_PYTHON_SECONDS = 150e-9
 #: Each timing counts this much less than the one after it.
 _DECAY = 0.7
+
+
+@contextmanager
+def unsupported_on_error() -> Iterator[None]:
+    """Turn any failure into ``Unsupported``, since the real functions can still give the answer."""
+    try:
+        yield
+    except Unsupported:
+        raise
+    except Exception as error:
+        raise Unsupported(f"an unexpected {type(error).__name__}") from error
 
 
 class Timings:
@@ -46,7 +63,7 @@ class Timings:
 
 
 class PathChoice:
-    """Decides for one operator of one task."""
+    """Decides for one operator, usually in one task."""
 
     def __init__(self) -> None:
         self.compiled, self.python = Timings(), Timings()
@@ -73,10 +90,25 @@ class PathChoice:
         self._untried -= 1
         return self._untried >= 0
 
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        """Do the block's batch in columns, and note how that went. Or raise ``Unsupported``."""
+        require(not self.backs_off(), self.reason)
+        try:
+            with unsupported_on_error():
+                yield
+        except Unsupported as error:
+            self.failed(str(error))
+            raise
+        self.succeeded()
+
+    def is_beaten(self) -> bool:
+        """Tell whether Python has been measured to be quicker."""
+        return _MARGIN * self.python.cost < self.compiled.cost
+
     def steps_aside(self) -> bool:
         """Tell whether Python should do the next batch because it is quicker."""
-        is_beaten = _MARGIN * self.python.cost < self.compiled.cost
-        return is_beaten and not self._is_due(self.compiled, self.python)
+        return self.is_beaten() and not self._is_due(self.compiled, self.python)
 
     def wants_sample(self) -> bool:
         """Tell whether Python should be timed on the start of the next batch."""

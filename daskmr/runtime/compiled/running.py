@@ -9,7 +9,6 @@ A batch that would make too much for the budget is first tried in parts.
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from operator import sub
@@ -37,7 +36,13 @@ from daskmr.runtime import calls
 from daskmr.runtime.compiled import arguments
 from daskmr.runtime.compiled.arguments import Arguments
 from daskmr.runtime.compiled.backlog import Backlog
-from daskmr.runtime.compiled.path_choice import PathChoice, Timings
+from daskmr.runtime.compiled.path_choice import (
+    SAMPLE_ROWS,
+    SAMPLE_SHARE,
+    PathChoice,
+    Timings,
+    unsupported_on_error,
+)
 from daskmr.runtime.compiled.refused import call_singly, located, merged
 from daskmr.runtime.loops.collecting import Collector
 from daskmr.runtime.loops.converting import collected
@@ -45,8 +50,6 @@ from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import PlaceOf, Places, Stream, read_batches
 
 _KEPT_BYTES = 24 * 2**20
-#: Python is timed on at most so many records, or this share of a batch.
-_SAMPLE_ROWS, _SAMPLE_SHARE = 1000, 4
 #: A batch that makes too much is halved until it is in this many parts, and then falls back.
 _MOST_PARTS = 64
 
@@ -85,16 +88,10 @@ def as_kernel(compiled: Compiled, memory: TaskMemory) -> Callable[[Lists], Colum
     evaluator, choice = cache(lambda: Evaluator(compiled.routine(), memory.budget)), PathChoice()
 
     def kernel(groups: Lists) -> Column:
-        require(not choice.backs_off(), choice.reason)
-        try:
-            with unsupported_on_error():
-                outcome = evaluator().run(lambda: groups, groups)
+        with choice.trying():
+            outcome = evaluator().run(lambda: groups, groups)
             if not outcome.pairs or len(outcome.refused) or outcome.counters or outcome.deferred:
                 raise Unsupported(outcome.reason)
-        except Unsupported as error:
-            choice.failed(str(error))
-            raise
-        choice.succeeded()
         memory.metrics.tallies["batches of groups compiled"] += 1
         return outcome.pairs.values
 
@@ -236,10 +233,10 @@ class Calls:
         if not self._choice.wants_sample():
             return 0
         # Rows that keep their places stay rows in the next step, where each may cost much more.
-        most = _SAMPLE_ROWS // 8 if self._compiled.keeps_places else _SAMPLE_ROWS
-        head = min(rows // _SAMPLE_SHARE, most)
+        most = SAMPLE_ROWS // 8 if self._compiled.keeps_places else SAMPLE_ROWS
+        head = min(rows // SAMPLE_SHARE, most)
         # A few large groups are as much work as many records. One alone would not be timed.
-        return min(head, max(2, head * _SAMPLE_ROWS // (given.size_of(head) or 1)))
+        return min(head, max(2, head * SAMPLE_ROWS // (given.size_of(head) or 1)))
 
     def _next_part(
         self, keys: Callable[[], Column], values: Any, start: int, odd_rows: Sequence[int]
@@ -359,17 +356,6 @@ class Calls:
 
     def _tally(self, things: str, outcome: str, count: int) -> None:
         self._memory.metrics.tallies[f"{things}{self._of_what} {outcome}"] += count
-
-
-@contextmanager
-def unsupported_on_error() -> Iterator[None]:
-    """Turn any failure into ``Unsupported``, since the real functions can still give the answer."""
-    try:
-        yield
-    except Unsupported:
-        raise
-    except Exception as error:
-        raise Unsupported(f"an unexpected {type(error).__name__}") from error
 
 
 def _has_only_numbers(batch: Columns | list[Pair]) -> bool:
