@@ -84,7 +84,9 @@ class TaskMemory:
         self.metrics.bytes_spilled += store.nbytes
 
 
-class _Collector:
+class _Calmed:
+    """How many tasks have calmed the cycle collector, and its thresholds before the first."""
+
     lock = threading.Lock()
     tasks = 0
     thresholds = gc.get_threshold()
@@ -93,15 +95,15 @@ class _Collector:
 @contextmanager
 def calm_collector() -> Iterator[None]:
     """Run the cycle collector rarely: it costs a third of grouping, but user code makes cycles."""
-    with _Collector.lock:
-        if not _Collector.tasks:
-            _Collector.thresholds = gc.get_threshold()
+    with _Calmed.lock:
+        if not _Calmed.tasks:
+            _Calmed.thresholds = gc.get_threshold()
             gc.set_threshold(200_000, 50, 10)
-        _Collector.tasks += 1
+        _Calmed.tasks += 1
     try:
         yield
     finally:
-        with _Collector.lock:
-            _Collector.tasks -= 1
-            if not _Collector.tasks:
-                gc.set_threshold(*_Collector.thresholds)
+        with _Calmed.lock:
+            _Calmed.tasks -= 1
+            if not _Calmed.tasks:
+                gc.set_threshold(*_Calmed.thresholds)

@@ -1,211 +1,33 @@
 """The operators that combine pairs inside a task, before they are shuffled.
 
-Each collects pairs in a table. ``combine_policy`` says when that is flushed, and when bypassed.
+Each fills one of the ``combine_tables``. ``combine_policy`` says when that is flushed or bypassed.
 """
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, compress, count, islice, repeat
+from itertools import chain, compress, islice, repeat
 from operator import attrgetter, length_hint
-from sys import maxsize, modules
+from sys import maxsize
 from typing import Any
 
 from daskmr.agg import Primitive
-from daskmr.agg.sums import add_to, start_sum
-from daskmr.core.context import current
-from daskmr.core.equality import PLAIN_KEYS, groupable, original, originals
 from daskmr.core.records import Pair
 from daskmr.memory.batches import (
     BATCH_LENGTH,
-    ENTRY_BYTES,
-    POINTER_BYTES,
-    SHORT,
     batched_pairs,
-    plain_weight,
 )
 from daskmr.memory.budget import TaskMemory
-from daskmr.memory.copying import SCALARS, Copier, footprint
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Callback, Hooks, Step
 from daskmr.runtime import group_calls
-from daskmr.runtime.calls import FAILURES, Locate, between_hooks, call_each, fail, with_hooks
+from daskmr.runtime.calls import between_hooks, call_each, with_hooks
 from daskmr.runtime.combine_policy import CombinePolicy
+from daskmr.runtime.combine_tables import CombineTable, CountTable, ListTable, SumTable
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream, taking
 from daskmr.shuffle.sampling import KeySample
-
-_LONGEST_STRIDE = 4000
-
-
-class _Table(ABC):
-    """Takes each pair as it is yielded, and copies and weighs only what it keeps of it.
-
-    Each kind has its own loop in ``add``, which is fast for a plain value whose key is already in
-    the table. Any other pair goes to ``_add_new`` or ``_add_slowly``.
-    """
-
-    _ENTRY_BYTES = ENTRY_BYTES
-    #: How many pairs to add before the table is looked at again.
-    stride = _LONGEST_STRIDE
-
-    def __init__(self, step: Step, limit: int, locate: Locate) -> None:
-        self.entries: dict[Any, Any] = {}
-        self._step = step
-        self._locate = locate
-        self._limit = limit
-        #: The copier's running weight serves as the weight of the whole table.
-        self._copier = Copier()
-
-    @abstractmethod
-    def add(self, pairs: Iterable[Pair]) -> Pair:
-        """Add ``pairs``, or fewer if the table fills up. Return the last one."""
-
-    @abstractmethod
-    def _put(self, key: Any, value: Any) -> None:
-        """Add any pair, whose key is ``groupable`` and a copy."""
-
-    def _add_new(self, key: Any, value: Any, entry: Any) -> bool:
-        """Do what ``_add_slowly`` does, but sooner if ``key`` is plain and starts an ``entry``."""
-        if type(key) not in PLAIN_KEYS or key in self.entries:
-            return self._add_slowly(key, value)
-        self.entries[key] = entry
-        size: int = key.__sizeof__()
-        self._copier.weight += self._ENTRY_BYTES + size
-        return self._copier.weight > self._limit
-
-    def _add_slowly(self, key: Any, value: Any) -> bool:
-        """Add a pair that the fast loop could not, and tell whether the table may be full."""
-        copier = self._copier
-        try:
-            before = copier.weight
-            slot = groupable(copier.copy(key))
-            copier.weight = before if slot in self.entries else copier.weight + self._ENTRY_BYTES
-            self._put(slot, value)
-        except FAILURES as error:
-            fail(self._step, error, (key, [value]), self._locate())
-        return copier.weight > self._limit
-
-    def note(self, length: int, value: Any) -> None:  # noqa: B027
-        """Allow for the plain values of the last ``length`` pairs, taking ``value`` as typical."""
-
-    def is_full(self) -> bool:
-        return self._copier.weight > self._limit
-
-    def take(self) -> Iterator[Pair]:
-        entries, self.entries, self._copier.weight = self.entries, {}, 0
-        return zip(originals(entries), entries.values())
-
-
-class _Totals(_Table):
-    """Keeps a running sum for each key, which is a third faster than collecting lists."""
-
-    def add(self, pairs: Iterable[Pair]) -> Pair:
-        # Local names make this hot loop quicker.
-        totals, one, kind, real, whole = self.entries, 1, type, float, int
-        copier, key, value = self._copier, None, None
-        plain = bool, getattr(modules.get("decimal"), "Decimal", None)
-        numpy = modules.get("numpy")
-        array, double = getattr(numpy, "ndarray", None), getattr(numpy, "float64", None)
-        for key, value in pairs:
-            # Other numbers, such as NumPy's, need more care than `+` takes.
-            if value is one or kind(value) is real or kind(value) is whole or kind(value) in plain:
-                try:
-                    totals[key] = totals[key] + value
-                except Exception:
-                    # This is `_add_new`, written out for jobs in which many keys are new.
-                    if kind(key) in PLAIN_KEYS and key not in totals:
-                        totals[key] = 0 + value
-                        copier.weight += ENTRY_BYTES + key.__sizeof__()
-                    else:
-                        self._add_slowly(key, value)
-                    if copier.weight > self._limit:
-                        break
-                continue
-            # NumPy's 64-bit floats need no care either. A total of one shape keeps its weight.
-            try:
-                if kind(value) is double:
-                    totals[key] = totals[key] + real(value)
-                    continue
-                if (
-                    kind(value) is array
-                    and kind(total := totals[key]) is array
-                    and total.dtype.type is value.dtype.type is double
-                    and total.shape == value.shape != ()
-                ):
-                    totals[key] = total + value
-                    continue
-            except Exception:
-                pass  # The key is new, or else the slow way reports the error.
-            if self._add_slowly(key, value):
-                break
-        return key, value
-
-    def _put(self, key: Any, value: Any) -> None:
-        totals, value = self.entries, self._copier.copy(value)
-        totals[key] = add_to(totals[key], value) if key in totals else start_sum(value)
-
-    def is_full(self) -> bool:
-        # The running weight counts every value that was added. That is right for a sum of lists,
-        # but too much for one of arrays, so the totals are weighed afresh before a flush.
-        if super().is_full() and not SCALARS.issuperset(map(type, self.entries.values())):
-            pairs = zip(map(original, self.entries), self.entries.values())
-            self._copier.weight = sum(map(footprint, pairs))
-            return self._copier.weight > self._limit // 2
-        return super().is_full()
-
-
-class _Counts(_Table):
-    """Keeps the number of values of each key."""
-
-    def add(self, pairs: Iterable[Pair]) -> Pair:
-        counts = self.entries
-        key = None
-        for key, _ in pairs:
-            try:
-                counts[key] += 1
-            except Exception:
-                if self._add_new(key, 1, 1):
-                    break
-        return key, 1
-
-    def _put(self, key: Any, value: Any) -> None:
-        self.entries[key] = self.entries.get(key, 0) + 1
-
-
-class _Lists(_Table):
-    """Keeps a list of the values of each key."""
-
-    _ENTRY_BYTES = 2 * ENTRY_BYTES
-    stride = 1
-
-    def add(self, pairs: Iterable[Pair]) -> Pair:
-        lists, copier = self.entries, self._copier
-        key = value = None
-        for key, value in pairs:
-            if type(value) in SCALARS or (type(value) is str and len(value) < SHORT):
-                kept = value
-            else:
-                kept = copier.copy(value)
-                if copier.weight > self._limit:
-                    self._add_slowly(key, kept)
-                    break
-            try:
-                lists[key].append(kept)
-            except Exception:
-                if self._add_new(key, kept, [kept]):
-                    break
-        return key, value
-
-    def _put(self, key: Any, value: Any) -> None:
-        self.entries.setdefault(key, []).append(value)
-
-    def note(self, length: int, value: Any) -> None:
-        each = POINTER_BYTES + plain_weight(value)
-        self._copier.weight += length * each
-        self.stride = max(1, min(self._limit // 8 // max(each, SHORT), _LONGEST_STRIDE))
 
 
 class _Combining:
@@ -217,7 +39,7 @@ class _Combining:
 
     def __init__(
         self,
-        kind: type[_Table],
+        kind: type[CombineTable],
         step: Step,
         stream: Stream,
         memory: TaskMemory,
@@ -294,11 +116,11 @@ def _counted(pairs: Iterable[Pair]) -> tuple[Iterator[Pair], Callable[[], int]]:
     return compress(pairs, ticks), lambda: maxsize - length_hint(ticks)
 
 
-def _groups(step: Step, stream: Stream, memory: TaskMemory) -> Stream:
+def partial_groups(step: Step, stream: Stream, memory: TaskMemory) -> Stream:
     """Group as many pairs at a time as fit, with keys in order of first appearance."""
 
     def on_rows(rows: Stream) -> list[Iterable[Pair]]:
-        return [_Combining(_Lists, step, rows, memory, iter, None)]
+        return [_Combining(ListTable, step, rows, memory, iter, None)]
 
     if not stream.has_columns:
         return Stream(on_rows(stream))
@@ -314,13 +136,13 @@ def call_combiner(operator: ops.CallCombiner, stream: Stream, attempt: Attempt) 
     def on_rows(rows: Stream) -> list[Iterable[Pair]]:
         def through_table(fn: Callback) -> Iterable[Pair]:
             summarise, bypass = partial(call_each, step, fn), None if step.required else iter
-            return _Combining(_Lists, step, rows, memory, summarise, bypass)
+            return _Combining(ListTable, step, rows, memory, summarise, bypass)
 
         return [with_hooks(step, step.fn, through_table)]
 
     if not stream.has_columns:
         if step.role == "distinct":  # Only the keys matter, and the table has copies of those.
-            return Stream(_Combining(_Counts, step, stream, memory, iter, iter).lists())
+            return Stream(_Combining(CountTable, step, stream, memory, iter, iter).lists())
         return Stream(on_rows(stream))
     from daskmr.runtime.columns.combine_columns import in_groups, totalled
 
@@ -330,7 +152,7 @@ def call_combiner(operator: ops.CallCombiner, stream: Stream, attempt: Attempt) 
     def on_columns(pairs: Stream) -> Iterable[Any]:
         if step.required or not callable(step.fn):
             # Its hooks run once, so all groups go to it as one stream.
-            return on_groups(_groups(step, pairs, memory))
+            return on_groups(partial_groups(step, pairs, memory))
         return in_groups(pairs, memory, on_groups, on_rows, may_bypass=True)
 
     if not operator.builtin:
@@ -370,7 +192,7 @@ def partial_fold(operator: ops.PartialFold, stream: Stream, attempt: Attempt) ->
         return summarise([(key, [value]) for key, value in batch])
 
     def on_rows(rows: Stream) -> list[Iterable[Pair]]:
-        table, finish, bypass = _RUNNING_TOTALS.get(fold.primitive, (_Lists, summarise, singly))
+        table, finish, bypass = _RUNNING_TOTALS.get(fold.primitive, (ListTable, summarise, singly))
         return [_Combining(table, step, rows, memory, finish, bypass)]
 
     if not stream.has_columns:
@@ -396,23 +218,7 @@ def partial_fold(operator: ops.PartialFold, stream: Stream, attempt: Attempt) ->
 
 
 #: The primitives that need no list of values: their table, ``summarise`` and ``bypass``.
-_RUNNING_TOTALS: dict[Primitive | None, tuple[type[_Table], Any, Any]] = {
-    "sum": (_Totals, iter, iter),
-    "count": (_Counts, iter, lambda batch: [(key, 1) for key, _ in batch]),
+_RUNNING_TOTALS: dict[Primitive | None, tuple[type[CombineTable], Any, Any]] = {
+    "sum": (SumTable, iter, iter),
+    "count": (CountTable, iter, lambda batch: [(key, 1) for key, _ in batch]),
 }
-
-
-def number_keys(operator: ops.NumberKeys, stream: Stream, attempt: Attempt) -> Stream:
-    """Turn pairs into ``(key, (position, *values))``; positions rise as keys first appear."""
-    positions = count(current().first_position)
-    if operator.is_combined:
-
-        def numbered(batch: Iterable[Pair]) -> Iterable[Pair]:
-            return ((key, (position, value)) for (key, value), position in zip(batch, positions))
-
-        return Stream(map(numbered, stream.rows()))
-
-    def pack(groups: Iterable[Pair]) -> Iterator[Pair]:
-        return ((key, (next(positions), *values)) for key, values in groups)
-
-    return Stream([pack(_groups(operator.step, stream, attempt.memory).pairs())])

@@ -23,8 +23,8 @@ from daskmr.memory.batches import copied_pairs, weigh, with_weight
 from daskmr.memory.copying import Copier
 from daskmr.plan.steps import MapBatches
 from daskmr.runtime.calls import FAILURES, NotAPair, fail
-from daskmr.runtime.loops.collecting import Collector
-from daskmr.runtime.loops.converting import collected
+from daskmr.runtime.loops.buffering import PairBuffer
+from daskmr.runtime.loops.converting import buffered
 from daskmr.runtime.mapping import stream_of
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream, read_batches
@@ -117,7 +117,7 @@ def read_frames(step: MapBatches, attempt: Attempt, on_rows: Callable[[Stream], 
         for are_rows, alike in groupby(framed, lambda each: each[1] is None):
             if are_rows:  # Such records are Python's already.
                 rows = on_rows(stream_of(batch for batch, _ in alike))
-                yield from collected(rows, Collector(memory.budget))
+                yield from buffered(rows, PairBuffer(memory.budget))
             else:
                 yield from filter(None, (_called_on(step, *each) for each in alike))
 

@@ -50,7 +50,7 @@ class _PairCopier(Copier):
     def __init__(self, steps: Sequence[Step]) -> None:
         super().__init__()
         self._steps, self._handles, self._questions = steps, 0, 0
-        #: By their ids: those that are known to stay, and the loaded values with their parts.
+        #: By their ids: the objects that are never copied, and the loaded values with their parts.
         self._staying: dict[int, object] = {}
         self._loaded: dict[int, object] = {}
         self._first_copies: dict[int, tuple[object, int] | None] = {}

@@ -16,7 +16,7 @@ from daskmr.core.equality import BadKey, groupables
 from daskmr.memory.batches import weigh, with_weight
 from daskmr.memory.blocks import fit_to_travel
 from daskmr.memory.budget import TaskMemory
-from daskmr.runtime.streams import Stream
+from daskmr.runtime.streams import Stream, length_of
 from daskmr.shuffle.buckets import frames
 from daskmr.shuffle.hashing import stable_hashes
 from daskmr.shuffle.segments import Segment, blocks_of
@@ -55,21 +55,17 @@ class _Filter:
         return batch._make(column.take(rows) for column in batch)
 
 
-def _length(batch: Any) -> int:
-    return len(batch if isinstance(batch, list) else batch.keys)
-
-
 def may_match(stream: Stream, left: Sequence[Segment], memory: TaskMemory) -> Stream:
     """Leave out pairs of ``stream`` whose keys the buckets of the ``left`` side cannot have."""
 
     def batches() -> Iterator[Any]:
         # The first batch passes whole, so that a join with no match can say what its keys were.
         wanted, untried = _Filter(left), 1
-        for batch in filter(_length, stream.kept(memory.budget)):
+        for batch in filter(length_of, stream.kept(memory.budget)):
             if (untried := untried - 1) < 0:
-                before, batch = _length(batch), wanted.kept(batch)
-                memory.metrics.tallies["pairs that could not match"] += before - _length(batch)
-                untried = _UNTRIED_BATCHES if 4 * _length(batch) > 3 * before else 0
-            yield from filter(_length, [batch])
+                before, batch = length_of(batch), wanted.kept(batch)
+                memory.metrics.tallies["pairs that could not match"] += before - length_of(batch)
+                untried = _UNTRIED_BATCHES if 4 * length_of(batch) > 3 * before else 0
+            yield from filter(length_of, [batch])
 
     return Stream(batches(), stream.locate, has_columns=stream.has_columns)

@@ -23,7 +23,7 @@ from daskmr.plan import operators as ops
 from daskmr.plan.steps import FILTERING_JOINS, Join, Step
 from daskmr.runtime.calls import Locate, blaming, failure
 from daskmr.runtime.spec import Attempt
-from daskmr.runtime.streams import Stream
+from daskmr.runtime.streams import Stream, length_of
 from daskmr.shuffle.grouping import Table, hash_order, in_hash_order
 from daskmr.shuffle.segments import blocks_of
 from daskmr.shuffle.sharing import Share
@@ -163,7 +163,7 @@ class Joiner:
 
     def __init__(self, step: Join, blocks: Sequence[Block] = ()) -> None:
         self.step = step
-        #: Those of the table, if it is broadcast.
+        #: The blocks of the other side, if that is broadcast.
         self.blocks = list(blocks)
         self.has_matched = False
         self._lender = _Lender(step)
@@ -289,12 +289,11 @@ def number_pairs(operator: ops.NumberPairs, stream: Stream, attempt: Attempt) ->
         for batch in stream.kept(attempt.memory.budget):
             if isinstance(batch, list):
                 yield ((key, (at, key, value)) for at, (key, value) in enumerate(batch, first))
-                first += len(batch)
             else:
                 from daskmr.runtime.columns.join_columns import numbered
 
                 yield numbered(batch, first)
-                first += len(batch.keys)
+            first += length_of(batch)
 
     return Stream(batches(), has_columns=stream.has_columns)
 

@@ -13,11 +13,12 @@ from typing import Any
 
 from daskmr.columnar import Unsupported, require
 from daskmr.core.context import current
+from daskmr.core.records import Pair
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.spilled import SpilledValues
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Rank
-from daskmr.runtime import combining
+from daskmr.runtime.combining import partial_groups
 from daskmr.runtime.shuffle_read import group_by_hash
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
@@ -26,8 +27,20 @@ from daskmr.shuffle.grouping import Group
 
 def number_keys(operator: ops.NumberKeys, stream: Stream, attempt: Attempt) -> Stream:
     """Turn pairs into ``(key, (position, *values))``; positions rise as keys first appear."""
-    if not (stream.has_columns and operator.keeps_columns):
-        return combining.number_keys(operator, stream, attempt)
+    if stream.has_columns and operator.keeps_columns:
+        return _numbered_in_columns(stream, attempt)
+    positions = count(current().first_position)
+
+    def numbered(batch: Iterable[Pair]) -> Iterable[Pair]:
+        return ((key, (position, value)) for (key, value), position in zip(batch, positions))
+
+    if operator.is_combined:
+        return Stream(map(numbered, stream.rows()))
+    groups = partial_groups(operator.step, stream, attempt.memory).pairs()
+    return Stream([((key, (next(positions), *values)) for key, values in groups)])
+
+
+def _numbered_in_columns(stream: Stream, attempt: Attempt) -> Stream:
     import numpy as np
 
     from daskmr.columnar.columns import Tuples

@@ -47,7 +47,7 @@ TASK, PAIRS, REJECTS = ".task", ".pairs", ".rejects"
 #: The tokens of each class and marker, by a name that is the same in every process.
 Tokens = Mapping[str, tuple[bytes, ...]]
 #: Runs the task with the given spec.
-Run = Callable[[TaskSpec], list[Output]]
+RunTask = Callable[[TaskSpec], list[Output]]
 
 
 class Heading(NamedTuple):
@@ -105,7 +105,7 @@ class Saving:
     #: In the script's own process, tells whether its variables are as they were at the start.
     is_unchanged: Callable[[], bool] | None = None
 
-    def run(self, run: Run, code: Stage | Stored, spec: TaskSpec, spill: str | None) -> Output:
+    def run(self, run: RunTask, code: Stage | Stored, spec: TaskSpec, spill: str | None) -> Output:
         """Return the output of a task: the saved one, or else a new one, which is then saved."""
         if not self._may_go_on():
             return run(spec)[0]
@@ -237,13 +237,11 @@ class Saving:
 
 def _patch(data: bytearray | mmap.mmap, changes: dict[bytes, bytes]) -> None:
     # All are found before any is replaced, since one class may now have the token of another.
-    found = [(at.span(), new) for old, new in changes.items() for at in _places(old, data)]
+    found = [
+        (at.span(), changes[old]) for old in changes for at in re.finditer(re.escape(old), data)
+    ]
     for (start, stop), new in found:
         data[start:stop] = new
-
-
-def _places(token: bytes, data: bytearray | mmap.mmap) -> Iterator[re.Match[bytes]]:
-    return re.finditer(re.escape(token), data)
 
 
 @contextmanager

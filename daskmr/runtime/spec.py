@@ -82,7 +82,7 @@ class Attempt:
     summary: Summary
     #: The generated functions that its operators share.
     made: dict[Any, Any] = field(default_factory=dict)
-    #: Those of its stage.
+    #: The steps of its stage.
     steps: Sequence[Step] = ()
 
     @cached_property

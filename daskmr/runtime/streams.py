@@ -161,6 +161,11 @@ class InHand:
             self.dropped += len(list(self.rest))
 
 
+def length_of(batch: Any) -> int:
+    """Return the number of pairs in a list, or in ``Columns``."""
+    return len(batch if isinstance(batch, list) else batch.keys)
+
+
 @contextmanager
 def taking(batch: Iterable[Pair]) -> Iterator[Iterator[Pair]]:
     """Give the fastest iterator over a batch of rows, for use within the block."""

@@ -100,7 +100,7 @@ def write_shuffle(operator: ops.WriteShuffle, stream: Stream, attempt: Attempt) 
 
         stream = may_match(stream, left, memory)
     if not stream.has_columns:
-        batches: Any = ranked_rows(step, stream.lists(memory.budget))
+        batches: Any = ranked_rows(step, filter(None, stream.lists(memory.budget)))
     elif by_hash:
         from daskmr.runtime.columns.hash_columns import runs
 

@@ -24,7 +24,7 @@ _LISTED_BLOCKS = 20_000
 class Segment:
     """Blocks of one task that belong together: a hash bucket, a sorted run, or plain output."""
 
-    #: That of the task that made it, which puts it in input order.
+    #: The origin of the task that made it, which puts it in input order.
     origin: int
     #: The number of the bucket, or of the run within its task.
     slot: int

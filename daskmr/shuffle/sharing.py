@@ -30,7 +30,7 @@ class Share:
 
     def __init__(self, segments: Sequence[Segment], how: str) -> None:
         total = sum(block.length for segment in segments for block in segment.blocks)
-        #: They count from the first input pair that ``cut`` has not been told of.
+        #: The part's bounds, counted from the first input pair that ``cut`` has not been told of.
         self._start, self._stop = segments[0].share or (0, total)
         #: How many of the bucket's input pairs are for other tasks.
         self.others = total - len(range(total)[self._start : self._stop])

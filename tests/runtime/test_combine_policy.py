@@ -8,7 +8,7 @@ import pytest
 from daskmr import Job, agg
 from daskmr.core.context import current
 from daskmr.memory.budget import TaskMemory
-from daskmr.runtime import combine_policy, combining
+from daskmr.runtime import combine_policy, combine_tables
 from daskmr.runtime.combine_policy import CombinePolicy
 
 TRIAL = 50
@@ -19,8 +19,8 @@ KEYS = [f"k{n}" if n % 100 else "a" for n in range(400)] + ["a", "b", "c"] * 120
 @pytest.fixture(autouse=True)
 def short_trials(monkeypatch):
     monkeypatch.setattr(combine_policy, "_TRIAL_PAIRS", TRIAL)
-    monkeypatch.setattr(combining, "_LONGEST_STRIDE", 10)
-    monkeypatch.setattr(combining._Table, "stride", 10)
+    monkeypatch.setattr(combine_tables, "_LONGEST_STRIDE", 10)
+    monkeypatch.setattr(combine_tables.CombineTable, "stride", 10)
 
 
 def new_policy(may_bypass=True):

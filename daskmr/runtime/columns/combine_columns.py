@@ -1,7 +1,7 @@
 """Combining in a task that has columns. Only such a task imports this.
 
-Sums, counts and extremes of numbers are kept as running totals. For anything else, a run of pairs
-is grouped at once. Rows that make no columns go to the tables of ``combining``, in their turn, so
+Sums, counts and extremes of numbers are kept as running totals. For anything else, as many pairs
+as fit are grouped at once. Rows that make no columns go to ``combine_tables``, in their turn, so
 each key's partial results stay in input order.
 """
 
@@ -156,12 +156,12 @@ def in_groups(
     on_rows: Callable[[Stream], Iterable[Any]],
     may_bypass: bool = False,
 ) -> Iterator[Any]:
-    """Yield what ``on_groups`` gives for the groups of each run, and ``on_rows`` for the rest.
+    """Yield what ``on_groups`` gives for the groups of columns, and ``on_rows`` for the rest.
 
-    The groups of a run are in order of first appearance. If it ``may_bypass``, runs whose keys
-    hardly repeat go on as they are.
+    As many pairs as fit are grouped at once, with keys in order of first appearance. If it
+    ``may_bypass``, pairs whose keys hardly repeat go on as they are.
     """
-    for form, alike in groupby(_grouped_runs(stream, memory, may_bypass), itemgetter(0)):
+    for form, alike in groupby(_grouped_batches(stream, memory, may_bypass), itemgetter(0)):
         batches = map(itemgetter(1), alike)
         if form == "groups":
             yield from on_groups(Stream(batches, has_columns=True))
@@ -169,26 +169,26 @@ def in_groups(
             yield from on_rows(Stream(batches, stream.locate)) if form == "rows" else batches
 
 
-def _grouped_runs(
+def _grouped_batches(
     stream: Stream, memory: TaskMemory, may_bypass: bool
 ) -> Iterator[tuple[Literal["groups", "pairs", "rows"], Any]]:
     """Yield batches of groups, of pairs that bypass the grouping, and of rows."""
     intake, has_grouped = _Intake(memory, may_bypass), False
     policy = intake.policy
-    for run in joined(stream, policy.limit):
-        if not isinstance(run, Columns):
-            yield "rows", run
+    for batch in joined(stream, policy.limit):
+        if not isinstance(batch, Columns):
+            yield "rows", batch
         elif policy.to_bypass > 0:
-            intake.took(run, bypassing=True)
-            yield "pairs", run
+            intake.took(batch, bypassing=True)
+            yield "pairs", batch
         else:
             if has_grouped:
                 memory.metrics.tallies["combine tables emptied early"] += 1
-            intake.took(run)
-            groups, has_grouped = grouped(run), True
-            policy.must_flush(len(run.keys), len(groups.keys), is_full=True)
+            intake.took(batch)
+            groups, has_grouped = grouped(batch), True
+            policy.must_flush(len(batch.keys), len(groups.keys), is_full=True)
             policy.flushed(len(groups.keys))
-            del run
+            del batch
             yield from (("groups", piece) for piece in _cut([groups]))
     intake.sample.finish()
 

@@ -22,7 +22,7 @@ from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Rank, Reduce, Sort, Top
 from daskmr.runtime.columns.hash_columns import joined, note_sizes
-from daskmr.runtime.streams import Stream
+from daskmr.runtime.streams import Stream, length_of
 from daskmr.runtime.writing import has_own_rank, order_of, ranked_rows
 
 #: Merging slows down sharply with more runs than the CPU can prefetch from.
@@ -79,9 +79,7 @@ def compiled_ranks(evaluator: Any, pairs: Columns) -> Column:
 def _items(operator: ops.WriteShuffle, stream: Stream, memory: TaskMemory) -> Iterator[Any]:
     """Yield the items to be sorted, as columns or as lists."""
     ranker = _Ranker(operator, memory) if has_own_rank(operator.step) else None
-    for batch in stream.kept(memory.budget):
-        if not len(batch.keys if isinstance(batch, Columns) else batch):
-            continue
+    for batch in filter(length_of, stream.kept(memory.budget)):
         if ranker is None:
             yield batch
         elif isinstance(batch, Columns) and (ranks := ranker.of(batch)) is not None:

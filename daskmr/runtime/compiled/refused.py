@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, groupby
 from operator import itemgetter, length_hint
 from typing import Any
@@ -93,13 +93,10 @@ class _Merger:
         self._places = places
         #: How many of the compiled pairs have been handed on.
         self._done = 0
-        self._origins: Array | None = None
 
-    @property
+    @cached_property
     def origins(self) -> Array:
-        if self._origins is None:
-            self._origins = self._outcome.origins() if self._outcome.pairs else np.arange(0)
-        return self._origins
+        return self._outcome.origins() if self._outcome.pairs else np.arange(0)
 
     def up_to(self, row: int | None, made: list[tuple[int, Pair]]) -> Iterator[Any]:
         """Yield ``made``, and the compiled pairs from before ``row``, or with None all of them."""

@@ -44,8 +44,8 @@ from daskmr.runtime.compiled.path_choice import (
     unsupported_on_error,
 )
 from daskmr.runtime.compiled.refused import call_singly, located, merged
-from daskmr.runtime.loops.collecting import Collector
-from daskmr.runtime.loops.converting import collected
+from daskmr.runtime.loops.buffering import PairBuffer
+from daskmr.runtime.loops.converting import buffered
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import PlaceOf, Places, Stream, read_batches
 
@@ -116,7 +116,7 @@ class Calls:
         self._on_rows = on_rows
         self._of_what = of_what
         self._choice = PathChoice()
-        self._collector = Collector(attempt.memory.budget, compiled.is_summed)
+        self._buffer = PairBuffer(attempt.memory.budget, compiled.is_summed)
         self._backlog = Backlog(calling[0].step, attempt.memory.share // 4)
         self._plain: Callable[[], Callback] | None = None
         #: The function that was last translated, and what came of that.
@@ -223,7 +223,7 @@ class Calls:
         for batch in merged(outcome, refused, called, place, self.places, self._memory, catch_up):
             if self._compiled.is_summed and not _has_only_numbers(batch):
                 # From now on any addition may fail, so each pair must keep its record.
-                self._collector.stop()
+                self._buffer.stop()
             yield batch
 
     def _head(self, given: Arguments, rows: int) -> int:
@@ -335,7 +335,7 @@ class Calls:
         if self._compiled.keeps_places:
             yield from stream.rows()
         else:
-            yield from collected(stream, self._collector)
+            yield from buffered(stream, self._buffer)
 
     def _timed(
         self, batches: Iterable[Any], timings: Timings, size: Callable[[], int], spent: float = 0
@@ -346,7 +346,7 @@ class Calls:
             paused = perf_counter()
             yield batch
             # Rows that keep their places are made as they are taken, so the taker is timed too.
-            if not (self._compiled.keeps_places or self._collector.is_over):
+            if not (self._compiled.keeps_places or self._buffer.is_over):
                 started += perf_counter() - paused
         timings.note(spent + perf_counter() - started, size())
 

@@ -1,7 +1,7 @@
 """Loops that are generated for the callbacks that stay in Python, when the input is large.
 
 ``shapes`` describes the pairs that a callback gives, and writes the code that takes them apart.
-``collecting`` holds what that code collects, and ``converting`` turns it into columns.
+``buffering`` holds what that code gives, and ``converting`` turns it into columns.
 ``rewriting`` gives a function quicker calls, ``splicing`` puts its body into a loop over records,
 and ``running`` makes the batches of a stream with that loop.
 """

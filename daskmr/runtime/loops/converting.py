@@ -17,8 +17,8 @@ from daskmr.memory.batches import SHORT
 from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
 from daskmr.runtime.calls import nowhere
-from daskmr.runtime.loops.collecting import Collected, Collector, loop_over_pairs
-from daskmr.runtime.loops.running import Run
+from daskmr.runtime.loops.buffering import Buffered, PairBuffer, loop_over_pairs
+from daskmr.runtime.loops.running import SplicedBatch
 from daskmr.runtime.loops.shapes import Fields
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream, UncaughtPairs, taking
@@ -38,65 +38,67 @@ _PAIRS_FOR_A_KEY = 8
 _TAKING_COLUMNS = ops.PartialFold | ops.CallCombiner | ops.NumberKeys | ops.WriteShuffle | ops.Write
 
 
-class _Collecting:
-    """Passes the pairs of some batches through a collector."""
+class _Buffering:
+    """Passes the pairs of some batches through a buffer."""
 
-    def __init__(self, batches: Iterable[Any], collector: Collector) -> None:
+    def __init__(self, batches: Iterable[Any], buffer: PairBuffer) -> None:
         self._batches = iter(batches)
-        self._collector = collector
+        self._buffer = buffer
 
     def __iter__(self) -> Iterator[Any]:
-        """Yield what is ``Collected``, and each odd pair in a list of its own."""
-        collector = self._collector
+        """Yield what is ``Buffered``, and each odd pair in a list of its own."""
+        buffer = self._buffer
         for batch in self._batches:
-            run = batch if isinstance(batch, Run) else None
-            packing = run.packing if run and run.packing and run.packing.after else None
-            if packing is not collector.packing:
+            spliced = batch if isinstance(batch, SplicedBatch) else None
+            packing = spliced.packing if spliced else None
+            packing = packing if packing and packing.after else None
+            if packing is not buffer.packing:
                 yield from self._taken(None)
-                collector.packing = packing
-            yield from collector.adapt()
-            if collector.is_over:
+                buffer.packing = packing
+            yield from buffer.adapt()
+            if buffer.is_over:
                 yield from self._taken(None)
                 yield batch
                 yield from self._batches
-            elif run and run.packing is packing and (loop := run.collected_by(collector)):
+            elif spliced and spliced.packing is packing and (loop := spliced.buffered_in(buffer)):
                 for _ in loop:
-                    yield from self._taken(run)
+                    yield from self._taken(spliced)
             else:
-                yield from self._one_by_one(run.unpacked() if run and packing else batch, run)
+                pairs = spliced.unpacked() if spliced and packing else batch
+                yield from self._one_by_one(pairs, spliced)
         yield from self._taken(None)
 
-    def _one_by_one(self, batch: Iterable[Pair], run: Run | None) -> Iterator[Any]:
-        collector = self._collector
+    def _one_by_one(self, batch: Iterable[Pair], spliced: SplicedBatch | None) -> Iterator[Any]:
+        buffer = self._buffer
         with taking(batch) as pairs:
-            while not collector.is_over:
-                for _ in loop_over_pairs(collector.layout)(pairs, *collector.arguments()):
+            while not buffer.is_over:
+                for _ in loop_over_pairs(buffer.layout)(pairs, *buffer.arguments()):
                     break
                 else:
                     return
-                yield from self._taken(run)
-                yield from collector.adapt()
-        if run and collector.packing:
-            yield run.packed(pairs)
+                yield from self._taken(spliced)
+                yield from buffer.adapt()
+        if spliced and buffer.packing:
+            yield spliced.packed(pairs)
         else:
             yield batch if isinstance(batch, UncaughtPairs) else pairs
 
-    def _taken(self, run: Run | None) -> Iterator[Any]:
-        collector = self._collector
-        collected = collector.take()
-        if collector.may_fail and run:
-            collector.may_fail = False
-            yield list(run.packed(collected))
-        elif collected:
-            yield from collected.rows() if collector.is_over else [collected]
-        if odd := collector.odd:
-            collector.odd = None
+    def _taken(self, spliced: SplicedBatch | None) -> Iterator[Any]:
+        buffer = self._buffer
+        buffered = buffer.take()
+        if buffer.may_fail and spliced:
+            buffer.may_fail = False
+            yield list(spliced.packed(buffered))
+        elif buffered:
+            yield from buffered.rows() if buffer.is_over else [buffered]
+        if odd := buffer.odd:
+            buffer.odd = None
             yield [odd]
 
 
-def collected(stream: Stream, collector: Collector) -> Iterator[Any]:
+def buffered(stream: Stream, buffer: PairBuffer) -> Iterator[Any]:
     """Yield the pairs of ``stream`` as columns, or in lists where they make none."""
-    return _converted(_Collecting(stream.rows(), collector))
+    return _converted(_Buffering(stream.rows(), buffer))
 
 
 def in_columns(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -> Stream:
@@ -111,8 +113,8 @@ def in_columns(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -
     # A set may change its order whenever it is made again. In a shuffle that happens to rows too,
     # and a combiner may run any number of times. Anywhere else, only columns would do it.
     takes_sets = isinstance(following, ops.WriteShuffle | ops.CallCombiner)
-    collector = Collector(memory.budget, ops.is_sum(following), takes_sets)
-    rest = iter(_Collecting(stream.rows(), collector))
+    buffer = PairBuffer(memory.budget, ops.is_sum(following), takes_sets)
+    rest = iter(_Buffering(stream.rows(), buffer))
     sample, is_fair = _sample(rest, memory)
     if is_fair and not _suits_a_table(sample, following) and not _nests(sample[-1]):
         try:
@@ -122,7 +124,7 @@ def in_columns(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -
         else:
             memory.metrics.tallies["tasks whose rows became columns"] += 1
             return Stream(chain(first, _converted(rest)), stream.locate, has_columns=True)
-    collector.is_over = True
+    buffer.is_over = True
     return Stream(_as_rows(chain(sample, rest)), stream.locate)
 
 
@@ -131,7 +133,7 @@ def _sample(batches: Iterator[Any], memory: TaskMemory) -> tuple[list[Any], bool
     sample, pairs, weight = [], 0, 0
     for batch in batches:
         sample.append(batch)
-        if not isinstance(batch, Collected):
+        if not isinstance(batch, Buffered):
             break
         pairs, weight = pairs + len(batch), weight + batch.weight + SHORT * len(batch)
         if pairs >= SAMPLE_PAIRS or weight > memory.budget // 16:
@@ -139,7 +141,7 @@ def _sample(batches: Iterator[Any], memory: TaskMemory) -> tuple[list[Any], bool
     return sample, False
 
 
-def _suits_a_table(sample: list[Collected], following: ops.Operator[Any]) -> bool:
+def _suits_a_table(sample: list[Buffered], following: ops.Operator[Any]) -> bool:
     """Tell whether a dict would combine these pairs as quickly as columns, which need NumPy."""
     primitive = following.fold.primitive if isinstance(following, ops.PartialFold) else None
     if primitive not in ("sum", "count") and not isinstance(following, ops.CallCombiner):
@@ -155,7 +157,7 @@ def _suits_a_table(sample: list[Collected], following: ops.Operator[Any]) -> boo
         return False
 
 
-def _nests(batch: Collected) -> bool:
+def _nests(batch: Buffered) -> bool:
     """Tell whether values hold large, nested dicts, which cost more to convert than to pickle."""
     _, value = next(iter(batch))
     parts = value if type(value) in (tuple, list) else [value]
@@ -165,14 +167,14 @@ def _nests(batch: Collected) -> bool:
 
 def _as_rows(batches: Iterable[Any]) -> Iterator[Any]:
     for batch in batches:
-        yield from batch.rows() if isinstance(batch, Collected) else [batch]
+        yield from batch.rows() if isinstance(batch, Buffered) else [batch]
 
 
 def _converted(batches: Iterable[Any]) -> Iterator[Any]:
     """Yield columns where they can be made. When that fails, try again with back-off."""
     failures = wait = 0
     for batch in batches:
-        if isinstance(batch, Collected) and (wait := wait - 1) < 0:
+        if isinstance(batch, Buffered) and (wait := wait - 1) < 0:
             try:
                 columns = batch.columns()
             except Unsupported:

@@ -15,7 +15,7 @@ import inspect
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -25,6 +25,7 @@ from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.compiler.source import Library, standard_name
 from daskmr.core.records import ATOMS
 from daskmr.runtime.loops.shapes import PREFIX
+from daskmr.serialize.inspection import codes_in, is_installed
 
 #: A function with one of these names in it may look at its own frame, or change the locale.
 _DOUBTFUL = re.compile(
@@ -54,13 +55,6 @@ def statements(source: str, place: ast.AST) -> list[ast.stmt]:
     return module.body
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
-
-
 def _renamed(code: CodeType, old: str, new: str) -> CodeType:
     constants = (_renamed(c, old, new) if isinstance(c, CodeType) else c for c in code.co_consts)
     return code.replace(co_qualname=code.co_qualname.replace(old, new), co_consts=tuple(constants))
@@ -73,7 +67,7 @@ class Rewritten:
         self, function: FunctionType, library: Library, owner: object = UNKNOWN, depth: int = 0
     ) -> None:
         code = function.__code__
-        for each in _codes(code):
+        for each in codes_in(code):
             for name in (*each.co_names, *each.co_varnames, *each.co_freevars):
                 if _DOUBTFUL.fullmatch(name) and (name != "stack" or "inspect" in each.co_names):
                     raise Refusal(f"it uses {name}")
@@ -105,7 +99,7 @@ class Rewritten:
         with warnings.catch_warnings(action="ignore"):
             module = ast.fix_missing_locations(ast.Module([outer], []))
             top = compile(module, code.co_filename, "exec", flags, dont_inherit=True, optimize=0)
-        new = next(each for each in _codes(top) if each.co_name == PREFIX)
+        new = next(each for each in codes_in(top) if each.co_name == PREFIX)
         new = _renamed(new, new.co_qualname, code.co_qualname).replace(co_name=code.co_name)
         closure = tuple(cells[name] for name in new.co_freevars)
         return FunctionType(new, function.__globals__, function.__name__, None, closure)
@@ -140,11 +134,7 @@ def quicker(function: Any, library: Library, depth: int = 0) -> Any:
 def _is_users(function: Any) -> bool:
     """Tell whether ``function`` is worth reading: it is no part of Python or of a library."""
     function = function.__func__ if type(function) is MethodType else function
-    if type(function) is not FunctionType:
-        return False
-    package = str(function.__globals__.get("__name__")).partition(".")[0]
-    is_installed = "-packages" in function.__code__.co_filename
-    return not is_installed and package not in (*sys.stdlib_module_names, "daskmr")
+    return type(function) is FunctionType and not is_installed(function.__code__.co_filename)
 
 
 def _attribute(owner: Any, name: str) -> Any:

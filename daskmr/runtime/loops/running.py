@@ -1,8 +1,8 @@
-"""Running a callback in a spliced loop, a run of records at a time.
+"""Running a callback in a spliced loop, some records at a time.
 
-Each ``Run`` is a batch of a stream. An operator that iterates over it gets the loop that yields
-pairs. A ``Collector`` asks for the one that appends to its lists. Either way, each record is done
-once and in order, as the pairs are asked for.
+An operator that iterates over a ``SplicedBatch`` gets the loop that yields pairs. A ``PairBuffer``
+asks for the one that appends to its lists. Either way, each record is done once and in order, as
+the pairs are asked for.
 """
 
 from __future__ import annotations
@@ -18,15 +18,15 @@ from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Pair
 from daskmr.plan.steps import Callback, Hooks, Inner, Step
 from daskmr.runtime import calls
-from daskmr.runtime.loops import collecting, shapes
-from daskmr.runtime.loops.collecting import Collector, Loop, Packing
+from daskmr.runtime.loops import buffering, shapes
+from daskmr.runtime.loops.buffering import Loop, Packing, PairBuffer
 from daskmr.runtime.loops.rewriting import is_observed, quicker
 from daskmr.runtime.loops.shapes import PREFIX, Layout
 from daskmr.runtime.loops.splicing import Emit, Splicer, function_in
 from daskmr.runtime.spec import Attempt
 
-#: Runs start short, so that the layout is soon known, and grow to so many records.
-_LONGEST_RUN = 4096
+#: Batches start short, so that the layout is soon known, and grow to so many records.
+_MOST_RECORDS = 4096
 #: A loop that skips errors copies the counters for each record, so they must be few.
 _COPIED_COUNTERS = 32
 
@@ -49,17 +49,17 @@ class _Loops:
         with refusing_on_error():
             self._splicer = Splicer(inner, attempt.library, skips)
             self.yielding = self._made(_yielding, [PREFIX + name for name in shapes.NAMES])
-        self._collecting: dict[Layout, Callable[..., Loop] | None] = {}
+        self._buffering: dict[Layout, Callable[..., Loop] | None] = {}
 
-    def collecting(self, layout: Layout) -> Callable[..., Loop] | None:
-        if layout not in self._collecting:
-            emit = partial(shapes.collecting, layout)
+    def buffering(self, layout: Layout) -> Callable[..., Loop] | None:
+        if layout not in self._buffering:
+            emit = partial(shapes.buffering, layout)
             try:
                 with refusing_on_error():
-                    self._collecting[layout] = self._made(emit, collecting.parameters(layout))
+                    self._buffering[layout] = self._made(emit, buffering.parameters(layout))
             except Refusal:
-                self._collecting[layout] = None
-        return self._collecting[layout]
+                self._buffering[layout] = None
+        return self._buffering[layout]
 
     def _made(self, emit: Emit, parameters: list[str]) -> Callable[..., Any]:
         def ranked(key: ast.expr, value: ast.expr) -> str:
@@ -150,19 +150,19 @@ class Caller:
             if self.skips and len(self.attempt.memory.metrics.counters) > _COPIED_COUNTERS:
                 yield from self._called(rest)
                 return
-            run = Run(self, loops, inner, islice(rest, self._length), packing)
-            yield run
-            assert run.has_started, "a batch must be used up before the next is asked for"
-            if run.has_ended:
+            batch = SplicedBatch(self, loops, inner, islice(rest, self._length), packing)
+            yield batch
+            assert batch.has_started, "a batch must be used up before the next is asked for"
+            if batch.has_ended:
                 return
-            self._length = min(4 * self._length, _LONGEST_RUN)
+            self._length = min(4 * self._length, _MOST_RECORDS)
 
     def _called(self, arguments: Iterable[Pair]) -> Iterable[Iterable[Pair]]:
         fn = self.hooks.fn
         return self.call(arguments, fn if self.hooks.inner else quicker_once(fn, self.attempt))
 
 
-class Run:
+class SplicedBatch:
     """The pairs of some records, which are computed as they are taken."""
 
     def __init__(
@@ -199,10 +199,10 @@ class Run:
                 raise
             self._fail(error, names[f"{PREFIX}key"], names[f"{PREFIX}value"])
 
-    def collected_by(self, collector: Collector) -> Loop | None:
-        """Return a loop that gives the pairs to ``collector``, if there is one for its layout."""
-        loop = collector.layout and self._loops.collecting(collector.layout)
-        return self._started(loop, collector.arguments()) if loop else None
+    def buffered_in(self, buffer: PairBuffer) -> Loop | None:
+        """Return a loop that gives the pairs to ``buffer``, if there is one for its layout."""
+        loop = buffer.layout and self._loops.buffering(buffer.layout)
+        return self._started(loop, buffer.arguments()) if loop else None
 
     def _started(self, loop: Callable[..., Any], arguments: Iterable[Any]) -> Any:
         inner, items_of = self._inner, calls.items_of

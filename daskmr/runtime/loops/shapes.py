@@ -242,13 +242,13 @@ def _is_atom(first: str, name: str) -> str:
     return f"({is_short} if {_}type({first}) is {_}str else {is_scalar})"
 
 
-def collecting(layout: Layout | None, key: ast.expr, value: ast.expr) -> str:
-    """Return the statements that give one pair to a ``Collector``, and yield when that is full.
+def buffering(layout: Layout | None, key: ast.expr, value: ast.expr) -> str:
+    """Return the statements that give one pair to a ``PairBuffer``, and yield when that is full.
 
     ``key`` and ``value`` are names, constants, or displays of those.
     """
     missed = f"{_}miss({ast.unparse(key)}, {ast.unparse(value)})"
-    pause = f"yield; {_}room = {_}collector.room"
+    pause = f"yield; {_}room = {_}buffer.room"
     tests = _Tests(classes(layout.values) if layout else [])
     if layout:
         tests.add(layout.keys, key, "atoms")

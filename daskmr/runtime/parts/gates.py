@@ -25,7 +25,7 @@ from daskmr.core.metrics import TaskMetrics
 from daskmr.core.parts import Part, Rest
 from daskmr.core.records import Pair, RecordBatch
 from daskmr.io.objects import PairBatch
-from daskmr.runtime.streams import InHand, InMemory, Stream
+from daskmr.runtime.streams import InHand, InMemory, Stream, length_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,8 +34,8 @@ T = TypeVar("T")
 
 #: The positions that a batch of a file spans, and that a stored pair does.
 _WIDTH = 2**32
-#: An iterator's rows are handed out in runs of this many.
-_RUN = 1024
+#: An iterator's rows are handed out against tickets, which are issued this many at a time.
+_TICKETS = 1024
 
 
 class Gate(ABC):
@@ -49,7 +49,7 @@ class Gate(ABC):
         self.batch_bytes = part.batch_bytes
         #: The seconds spent on reading, which any further task would spend again.
         self.reading = 0.0
-        #: What was said when it was closed.
+        #: Once it is closed: about where the input ends, and how many tasks the rest would repay.
         self.rest: Rest | None = None
         self._task = task
         self._lock = threading.Lock()
@@ -273,7 +273,7 @@ class ShuffleGate(Gate):
             batch := next(batches, None)
         ) is not None:
             if isinstance(batch, tuple | list):
-                skipped = min(wanted, length := _length_of(batch))
+                skipped = min(wanted, length := length_of(batch))
                 left = [_between(batch, skipped, length)] if skipped < length else []
             else:
                 left = [iter(batch)]
@@ -288,9 +288,9 @@ class ShuffleGate(Gate):
             if (batch := self._read(batches)) is None:
                 self._has_ended = True
             elif not isinstance(batch, tuple | list):
-                yield chain.from_iterable(self._runs(batch))
+                yield chain.from_iterable(self._ticketed(batch))
             elif not self.cuts_batches:
-                length = _length_of(batch)
+                length = length_of(batch)
                 if room := self._room(length, passes=True):
                     yield batch if room == length else _between(batch, 0, room)
             else:
@@ -301,11 +301,11 @@ class ShuffleGate(Gate):
                         break
                     yield InMemory(hand.rest)
 
-    def _runs(self, rows: Iterable[Any]) -> Iterator[Iterator[Any]]:
-        """Yield runs of ``rows``. Each takes a row only after a ticket, so none is made in vain."""
+    def _ticketed(self, rows: Iterable[Any]) -> Iterator[Iterator[Any]]:
+        """Yield iterators over ``rows``. Closing drops their tickets, so no row is made in vain."""
         ended: list[None] = []
         rest = chain(rows, iter(lambda: ended.append(None), None))
-        while not ended and (hand := self._held([rest] * _RUN)):
+        while not ended and (hand := self._held([rest] * _TICKETS)):
             yield map(next, hand.rest)
         if ended and hand:
             with self._lock:  # The last ticket found no row.
@@ -349,10 +349,6 @@ class ShuffleGate(Gate):
         # The reader takes all of a list for done as soon as it hands that on.
         reached = max(self._position(), self._list_end)
         return reached / done if done else 2 * reached
-
-
-def _length_of(batch: Any) -> int:
-    return len(batch) if isinstance(batch, list) else len(batch.keys)
 
 
 def _between(batch: Any, start: int, stop: int) -> Any:

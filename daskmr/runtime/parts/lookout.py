@@ -22,7 +22,7 @@ from daskmr.core.parts import Stopping, read_idle
 from daskmr.runtime.parts.gates import Gate
 
 _TICK_SECONDS = 0.03
-#: No task is worth starting for less work than this, or than so many times what it costs.
+#: A further task must have this many seconds of work, and this many times its cost to set up.
 _LEAST_SECONDS, _PAYBACK = 0.1, 2
 #: A task whose time is up still works this many times as long as it took to reach its part.
 _WORK_FOR_A_SKIP = 10
@@ -46,7 +46,7 @@ def looking_out(stopping: Stopping, gate: Gate, task: TaskContext, began: float)
             if tasks := gate.rest.tasks if gate.rest else lookout.look(perf_counter()):
                 gate.close(tasks)
 
-    # `Thread.start` waits for its thread, which an interrupt on a cluster can turn into for ever.
+    # `Thread.start` waits for its thread to begin. After an interrupt on a cluster, it can hang.
     with suppress(RuntimeError):  # If no thread can be had, the task does all of its part.
         _thread.start_new_thread(watch, ())
     try:

@@ -70,7 +70,7 @@ class Overlap:
         self._idle: list[CallThread] = []
         self._left_behind: list[CallThread] = []
         self._time = 0.0
-        #: How many records it is seeing through.
+        #: How many records have begun, and have yet to finish their last try.
         self._begun = 0
 
     def finished(self, records: Iterable[Record]) -> Iterator[Record]:

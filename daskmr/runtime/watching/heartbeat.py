@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 
 #: The seconds between two samples of a task. They grow with its age.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.025, 0.1
-#: Each is put off by one of these, so that it does not fall in step with the task's reading.
+#: Each sample is put off by one of these, so as not to fall in step with the task's reading.
 _DELAYS = [0.01 * (n * 0.618 % 1) for n in range(1, 35)]
-#: It is odd, so that it is not mistaken for an interval that a callback has chosen.
+#: The figure is unusual, so that it is not mistaken for an interval that a callback has chosen.
 _SHORT_SWITCH_SECONDS = 0.000101
 #: A task that has kept the heartbeat's thread waiting for so long is interrupted.
 _STARVED_SECONDS = 1.0

@@ -57,7 +57,7 @@ class Trail:
     path: str
     #: Whether every call leaves a mark. If not, only those do for which that costs little more.
     follows_all: bool = False
-    #: By their marks.
+    #: The calls that were in flight when earlier attempts died, by their marks.
     suspects: Mapping[int, Suspect] = field(default_factory=dict)
     #: For each mapper whose calls overlap, what waits until none is in flight.
     overlaps: list[Callable[[], None]] = field(default_factory=list)

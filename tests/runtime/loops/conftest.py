@@ -1,7 +1,7 @@
 import pytest
 
 from daskmr.engine import planning
-from daskmr.runtime.loops import collecting, converting
+from daskmr.runtime.loops import buffering, converting
 from tests.columnar.conftest import load, text  # noqa: F401
 
 
@@ -10,7 +10,7 @@ def small_jobs_are_large(monkeypatch):
     """In this process, a few pairs make a sample and a batch."""
     monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
     monkeypatch.setattr(converting, "SAMPLE_PAIRS", 40)
-    monkeypatch.setattr(collecting, "_MOST_PAIRS", 50)
+    monkeypatch.setattr(buffering, "_MOST_PAIRS", 50)
     monkeypatch.setattr("daskmr.memory.budget.BATCH_BYTES", 300)
 
 

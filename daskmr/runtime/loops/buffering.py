@@ -1,11 +1,11 @@
-"""Collecting pairs as they are yielded, in a form that becomes columns cheaply.
+"""Buffering pairs as they are yielded, in a form that becomes columns cheaply.
 
-A ``Collector`` holds the pairs of one batch, as a list for each leaf of their shape. A pair of
+A ``PairBuffer`` holds the pairs of one batch, as a list for each leaf of their shape. A pair of
 another shape is a *miss*: it is copied and kept aside, and the shape is widened after that batch.
 
 A later operator can fail on a key that is not made of atoms, or on a sum of what is no number, and
 its error must name the record. So such an *odd* pair ends its batch, and goes on by itself while
-the input is still on that record. Once a total may be no number, any pair could fail, so collecting
+the input is still on that record. Once a total may be no number, any pair could fail, so buffering
 stops. Pairs that a wrapper has yet to pack are packed as columns. Those that might not pack are
 tried at once, for the same reason.
 """
@@ -42,7 +42,7 @@ _ODD_PAIRS = 100
 _ATOMS = SCALARS | {str}
 _JSON_ATOMS = NUMBERS | {str, type(None)}
 
-#: Gives pairs to a collector, and yields when that is full.
+#: Gives pairs to a buffer, and yields when that is full.
 Loop: TypeAlias = Iterator[None]
 
 
@@ -82,7 +82,7 @@ class Packing(NamedTuple):
 
 
 @lazy_dataclass
-class Collected:
+class Buffered:
     """Some pairs, as a list for each leaf of a layout, or else as ``pairs``."""
 
     layout: Layout | None
@@ -172,7 +172,7 @@ def _can_be_grouped(key: Any) -> bool:
     return True
 
 
-class Collector:
+class PairBuffer:
     """Takes each pair as it is yielded, and keeps a batch of them within the budget."""
 
     def __init__(self, budget: int, is_summed: bool = False, takes_sets: bool = False) -> None:
@@ -217,7 +217,7 @@ class Collector:
         return is_heavy or len(self._misses) >= (self.room if self.layout else _FIRST_PAIRS)
 
     def stop(self) -> None:
-        """Collect no more. A loop that is under way will pause at each pair."""
+        """Buffer no more pairs. A loop that is under way will pause at each pair."""
         self.is_over, self.room = True, 1
 
     def _copy_to_pack(self, value: Any) -> Any:
@@ -234,7 +234,7 @@ class Collector:
             self.may_fail = True
             self.copier.weight += self.limit + 1
 
-    def take(self) -> Collected:
+    def take(self) -> Buffered:
         """Return the pairs so far. A loop that has paused can go on with the same lists."""
         lists = [each.copy() for each in self.lists]
         rows: list[Pair] = []
@@ -252,20 +252,20 @@ class Collector:
             if self._is_summed and values not in NUMBERS:
                 self._next_layout = Layout(keys, shapes.Atom, True)
         weight, doubtful = self.copier.weight, self.copier.failed
-        collected = Collected(
+        buffered = Buffered(
             self.layout, lists, rows, weight, doubtful, self.packing, self._takes_sets
         )
         for each in self.lists:
             each.clear()
         self._misses, self.copier.weight, self.copier.failed = [], 0, False
-        return collected
+        return buffered
 
-    def adapt(self) -> Iterator[Collected]:
+    def adapt(self) -> Iterator[Buffered]:
         """Change to the layout that the misses have called for. No loop may be under way."""
         if self.is_over or self._next_layout in (None, self.layout):
             return
-        if collected := self.take():
-            yield collected
+        if buffered := self.take():
+            yield buffered
         self.layout = self._next_layout
         assert self.layout
         leaves = self.layout.leaves()
@@ -283,16 +283,16 @@ class Collector:
 
 
 def parameters(layout: Layout | None) -> list[str]:
-    """Return the variables that the code from ``shapes.collecting`` uses."""
+    """Return the variables that the code from ``shapes.buffering`` uses."""
     lists = (f"list{number}" for number in range(len(layout.leaves()) if layout else 1))
-    names = (*shapes.NAMES, "collector", "miss", "copier", "copy", "limit", "room", "classes")
+    names = (*shapes.NAMES, "buffer", "miss", "copier", "copy", "limit", "room", "classes")
     return [PREFIX + name for name in (*names, *lists)]
 
 
 @functools.lru_cache(maxsize=64)
 def loop_over_pairs(layout: Layout | None) -> Callable[..., Loop]:
-    """Return a loop that takes an iterator of pairs, and then the ``arguments`` of a collector."""
-    body = shapes.collecting(layout, ast.Name("key"), ast.Name("value")).replace("\n", "\n  ")
+    """Return a loop that takes an iterator of pairs, and then the ``arguments`` of a buffer."""
+    body = shapes.buffering(layout, ast.Name("key"), ast.Name("value")).replace("\n", "\n  ")
     names = ", ".join(parameters(layout))
     source = f"def loop(pairs, {names}):\n for key, value in pairs:\n  {body}"
     namespace: dict[str, Any] = {"__name__": __name__}
