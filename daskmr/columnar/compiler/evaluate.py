@@ -383,11 +383,12 @@ class Evaluator:
 
     def _call(self, node: ir.Node, frame: Frame) -> Any:
         loop = next((one for one in frame.lineage() if one.turns), None)
-        if loop and loop.parent and loop.parent.size < frame.size and _is_known(node, loop.parent):
+        outer = loop and loop.parent
+        if outer and outer.size < frame.size and _is_invariant(node, frame, outer):
             # It is the same in all the turns of a row, so it is made once for each row.
-            rows, are_used = frame.rows_in(loop.parent), np.zeros(loop.parent.size, bool)
+            rows, are_used = frame.rows_in(outer), np.zeros(outer.size, bool)
             are_used[rows] = True
-            column = self._value(node, loop.parent.where(are_used) or frame)
+            column = self._value(node, outer.where(are_used) or frame)
             return column.take((are_used.cumsum() - 1).take(rows))
         calls, refuse = [node], self._refuser(frame)
         while not calls[0].params[1] and (inner := _python_operand(calls[0], frame)):
@@ -501,11 +502,12 @@ def _parts_to_compute(node: ir.Node, frame: Frame) -> set[ir.Node]:
     return {node}.union(*(_parts_to_compute(arg, frame) for arg in calls))
 
 
-def _is_known(node: ir.Node, frame: Frame) -> bool:
-    """Tell whether ``node`` is made by calls from what has been evaluated in ``frame``."""
-    if node.op in ("constant", "key") or frame.home_of(node):
+def _is_invariant(node: ir.Node, frame: Frame, outer: Frame) -> bool:
+    """Tell whether ``node``, as ``frame`` would evaluate it, is made from what ``outer`` has."""
+    if node.op == "constant" or outer.home_of(node) or _home(node, frame) in outer.lineage():
         return True
-    return node.op in ("call", "either") and all(_is_known(arg, frame) for arg in node.args)
+    is_of_args = node.op in ("call", "either", "guard", "sequence", "fitted", "item", "tuple")
+    return is_of_args and all(_is_invariant(arg, frame, outer) for arg in node.args)
 
 
 def _python_operand(node: ir.Node, frame: Frame) -> ir.Node | None:
