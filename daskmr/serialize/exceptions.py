@@ -14,6 +14,8 @@ from daskmr.errors import DaskmrError, JobError, shorten
 from daskmr.serialize.code import Call, dump_data
 
 _MAX_RECORD_BYTES = 32 * 2**20
+#: No more exceptions of one chain are sent.
+_LONGEST_CHAIN = 30
 
 
 class Unsent(str):
@@ -60,8 +62,10 @@ def _frame(file: str, function: str, first_line: int, span: dict[str, int]) -> A
         return error.__traceback__ and error.__traceback__.tb_next
 
 
-def _saved_exception(error: BaseException | None) -> Call | None:
-    if error is None:
+def _saved_exception(error: BaseException | None, later: tuple[int, ...] = ()) -> Call | None:
+    """Save ``error`` with those that led to it. ``later`` has the ids of those that it led to."""
+    # After `raise error from error`, the chain is a cycle.
+    if error is None or id(error) in later or len(later) >= _LONGEST_CHAIN:
         return None
     # The later forms serve exceptions whose constructor does not take back their own `args`.
     body = (
@@ -70,8 +74,9 @@ def _saved_exception(error: BaseException | None) -> Call | None:
         or _sendable(Call(_new_exception, type(error), (str(error),), {}))
         or Call(RuntimeError, f"{type(error).__name__}: {error}")
     )
-    frames = _saved_traceback(error.__traceback__)
-    return Call(_chained, body, _saved_exception(error.__cause__), frames)
+    link = "__cause__" if error.__suppress_context__ else "__context__"
+    earlier = _saved_exception(getattr(error, link), (*later, id(error)))
+    return Call(_chained, body, link, earlier, _saved_traceback(error.__traceback__))
 
 
 def _new_exception(cls: Any, args: tuple[Any, ...], state: dict[str, Any]) -> Any:
@@ -81,9 +86,9 @@ def _new_exception(cls: Any, args: tuple[Any, ...], state: dict[str, Any]) -> An
     return error
 
 
-def _chained(error: BaseException, cause: BaseException | None, frames: list[Any]) -> BaseException:
-    if cause is not None:
-        error.__cause__ = cause
+def _chained(error: BaseException, link: str, earlier: object, frames: list[Any]) -> BaseException:
+    if earlier is not None:
+        setattr(error, link, earlier)
     error.__traceback__ = None
     for frame in reversed(frames):
         outer = _frame(*frame)
@@ -105,7 +110,8 @@ class RemoteError(Exception):
         )
         state = vars(error) | {"callback": None, "arguments": arguments}
         bare = Call(_new_exception, type(error), (error.problem,), state)
-        return cls(pickle.dumps(Call(_chained, bare, _saved_exception(error.__cause__), [])))
+        cause = _saved_exception(error.__cause__)
+        return cls(pickle.dumps(Call(_chained, bare, "__cause__", cause, [])))
 
     def open(self) -> DaskmrError:
         """Return the error that was wrapped."""
