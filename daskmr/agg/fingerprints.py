@@ -63,13 +63,16 @@ def _fingerprint(form: Any) -> int:
         raise _unknown(form)
     if isinstance(form, str):
         return _digest(str.encode(form, "utf-8", "surrogatepass"), TEXT)
-    if cls.__module__ == "numpy":
-        is_time = form.dtype.kind in "mM"
-        return _of_plain((form.astype(f"{form.dtype.kind}8[us]") if is_time else form).item())
-    return _of_plain(form)
+    if cls.__module__ != "numpy":
+        return _of_plain(form)
+    if form.dtype.kind not in "mM":
+        return _of_plain(form.item())
+    nanoseconds = form.item() % 1000 if form.dtype.name.endswith("[ns]") else 0
+    return _of_plain(form.astype(f"{form.dtype.kind}8[us]").item(), nanoseconds)
 
 
-def _of_plain(form: Any) -> int:
+def _of_plain(form: Any, nanoseconds: int = 0) -> int:
+    """``nanoseconds`` are those of a NumPy time, for which Python's types have no room."""
     match form:
         case Number():
             return _of_number(form)
@@ -85,13 +88,15 @@ def _of_plain(form: Any) -> int:
             offset = form.utcoffset()
             since = dt.datetime.combine(form.date(), form.time()) - _EPOCH
             since -= offset or dt.timedelta()
-            return _spelled("moment", since, offset is None, getattr(form, "nanosecond", 0))
+            return _spelled(
+                "moment", since, offset is None, getattr(form, "nanosecond", nanoseconds)
+            )
         case dt.date():
             return _spelled("date", form.toordinal())
         case dt.time():
             return _spelled("time", _of_plain(dt.datetime.combine(_EPOCH, form)))
         case dt.timedelta():
-            nanoseconds = getattr(form, "nanoseconds", 0)
+            nanoseconds = getattr(form, "nanoseconds", nanoseconds)
             return _spelled("span", form.days, form.seconds, form.microseconds, nanoseconds)
         case enum.Enum():
             return _spelled("member", type(form).__name__, form.name)

@@ -74,6 +74,12 @@ def test_approx_distinct_counts_values_as_keys_are_grouped():
     )
 
 
+@pytest.mark.parametrize("kind", [np.datetime64, np.timedelta64])
+def test_approx_distinct_tells_nanoseconds_apart(kind):
+    values = [kind(n, "ns") for n in range(-1500, 1500)] + [kind(1, "us"), kind(-1, "us")]
+    assert at_once(agg.approx_distinct, values) == 3000
+
+
 def test_approx_distinct_refuses_an_equality_that_it_cannot_know():
     with pytest.raises(JobError, match="cannot tell which values equal the CaseBlind"):
         folded(agg.approx_distinct, [CaseBlind("a")])
