@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from daskmr import (
@@ -272,6 +273,10 @@ def test_a_failure_names_its_line_and_nothing_here_is_changed(tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_callback_may_print_what_the_locale_cannot_encode():
+    assert "passed" in Job().map(lambda key, value: [(key, print("\udc80"))]).check([1])
+
+
 def test_what_no_worker_could_get_is_named():
     lock = threading.Lock()
     with pytest.raises(JobError, match=r"lock is .* cannot be pickled"):
@@ -386,6 +391,12 @@ CYCLE.append(CYCLE)
         (Row(0.3), Row(0.1 + 0.2), True),
         (Box(1), Box(2), False),
         (np.eye(2), np.eye(2)[::-1], False),
+        (np.timedelta64(1, "s"), np.timedelta64(1, "s"), True),
+        (np.timedelta64(1, "s"), np.timedelta64(1, "D"), False),
+        (pd.Index([0.3]), pd.Index([0.1 + 0.2]), True),
+        (pd.Categorical(["a"]), pd.Categorical(["b"]), False),
+        (complex("nanj"), complex("nanj"), True),
+        (1 + 2j, 1 + 3j, False),
         (CYCLE, CYCLE, True),
     ],
 )

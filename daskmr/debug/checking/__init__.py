@@ -102,7 +102,11 @@ def _in_spare(number: int, *call: Any) -> Any:
 
 def _quietly(fn: Callable[..., Any], *arguments: Any) -> Any:
     """Call ``fn`` in a spare process, and drop what the callbacks print in their many runs."""
-    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+    with (
+        open(os.devnull, "w", errors="replace") as nowhere,
+        redirect_stdout(nowhere),
+        redirect_stderr(nowhere),
+    ):
         os.dup2(nowhere.fileno(), 1)
         return fn(*arguments)
 

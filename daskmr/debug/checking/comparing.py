@@ -52,7 +52,8 @@ def _outline(value: Any, numbers: list[Any], within: tuple[int, ...]) -> str:
         return "#"
     if isinstance(value, str | bytes):
         return _text(value, numbers)
-    if isinstance(value, Number):
+    # NumPy counts its durations among the integers.
+    if isinstance(value, Number) and type(value).__name__ != "timedelta64":
         return _number(value, numbers)
     if value is None or isinstance(value, type):
         return repr(value)
@@ -85,8 +86,7 @@ def _number(number: Any, numbers: list[Any]) -> str:
     if isinstance(number, Rational):
         numbers.append(int(number.numerator) if number.denominator == 1 else number)
     elif isinstance(number, Complex) and number.imag:
-        numbers += [Rounded(float(number.real)), Rounded(float(number.imag))]
-        return "#+#j"
+        return f"{_number(number.real, numbers)}+{_number(number.imag, numbers)}j"
     elif not math.isfinite(number.real):
         return repr(float(number.real))
     else:
@@ -100,7 +100,9 @@ def _parts(value: Any) -> Any:
     if hasattr(value, "iloc"):
         return value.index.tolist(), list(getattr(value, "columns", ())), value.to_numpy()
     if hasattr(value, "dtype") and hasattr(value, "tolist"):
-        return [value.shape, *value.flat] if value.ndim else [str(value)]
+        # An array's own scalars say how precise they are. An index or a tensor has no `flat`.
+        items = value.flat if hasattr(value, "flat") else [value.tolist()]
+        return [value.shape, *items] if value.ndim else [str(value)]
     try:
         reduced = value.__reduce_ex__(2)
     except TypeError:
