@@ -17,6 +17,7 @@ import sys
 import threading
 import time
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
@@ -77,7 +78,7 @@ class _Kept:
 
 
 #: By program and token, in the order in which they were made.
-_kept: dict[tuple[str, str], _Kept] = {}
+_kept: OrderedDict[tuple[str, str], _Kept] = OrderedDict()
 #: Those that this process has made, as opposed to copies.
 _originals: weakref.WeakSet[PerWorker[Any]] = weakref.WeakSet()
 _sweeping = threading.Lock()
@@ -174,8 +175,10 @@ class PerWorker(Generic[T]):
             value: Any = self.load()
         if self in _originals:  # What it has itself changed is no reason to load again.
             self.version = _version(self.load)
-        # A value that this one is made from comes before it, and so is closed after it.
-        _kept[key] = _kept.pop(key, _Kept())
+        # A value that this one is made from comes before it, and so is closed after it. To take
+        # it out and put it back would let another thread miss it, and load a second one.
+        with suppress(KeyError):
+            _kept.move_to_end(key)
         if key[0] != THIS_PROCESS and _sweeping.acquire(blocking=False):
             threading.Thread(target=_sweep, name="daskmr per_worker", daemon=True).start()
         return _Awaited(value, key, noting) if inspect.iscoroutine(value) else value

@@ -97,13 +97,13 @@ def _write(contents: _Contents, folder: str) -> None:
             entry.chmod(mode)
 
 
-def _entries(top: Path) -> Iterator[Path]:
+def _entries(top: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Yield ``top`` and the folders and files in it, each after the folder that holds it."""
     yield top
     for entry in sorted(top.iterdir()) if top.is_dir() else ():
-        # A broken link or a socket has nothing to read.
-        if entry.is_file() or entry.is_dir():
-            yield from _entries(entry)
+        # A broken link or a socket has nothing to read, and a link to a folder above has no end.
+        if entry.is_file() or (entry.is_dir() and not any(map(entry.samefile, (*above, top)))):
+            yield from _entries(entry, (*above, top))
 
 
 def pack(module: str) -> bytes:

@@ -6,6 +6,7 @@ none for ``os.stat`` and ``os.environ``, so those are wrapped for as long as any
 
 from __future__ import annotations
 
+import genericpath
 import os
 import re
 import sys
@@ -55,6 +56,9 @@ def listening(look_ups: LookUps) -> Iterator[None]:
         if not _listeners:
             for name in "stat", "lstat", "access":
                 _wrappers.enter_context(replaced(os, name, _Asking(getattr(os, name))))
+            # From Python 3.12, those of Windows do not call `os.stat`, as the generic ones do.
+            for name in ("exists", "isdir", "isfile") if sys.platform == "win32" else ():
+                _wrappers.enter_context(replaced(os.path, name, getattr(genericpath, name)))
             _wrappers.enter_context(replaced(os._Environ, "__getitem__", _get_variable))
         _listeners.append(listener)
     try:

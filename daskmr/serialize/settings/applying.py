@@ -161,7 +161,8 @@ class _Run:
             spec = Loader(self._brought[name], self._script.optimize).spec(name, path)
         else:
             others = (finder for finder in sys.meta_path if finder is not _finder)
-            specs = (finder.find_spec(name, path, target) for finder in others)
+            # A finder from before Python 3.4 has no such method. Python asks it if these fail.
+            specs = (f.find_spec(name, path, target) for f in others if hasattr(f, "find_spec"))
             spec = next(filter(None, specs), None)
             if spec is not None and self._script.local:
                 self._note(spec)

@@ -98,6 +98,8 @@ def _set_environment(os: Any, changes: Items) -> None:
 
 
 def _get_umask(os: Any) -> Items:
+    if os.name == "nt":
+        return {}  # Windows reports 0, with which a Linux worker would let anyone write its files.
     # It can be read only by setting it. A file made meanwhile is private rather than open.
     with _umask_lock:
         os.umask(mask := os.umask(0o077))

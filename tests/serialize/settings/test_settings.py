@@ -4,6 +4,7 @@ import calendar
 import csv
 import decimal
 import functools
+import importlib.util
 import json
 import locale
 import logging
@@ -15,6 +16,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from decimal import Decimal
+from types import SimpleNamespace
 
 import cloudpickle
 import numpy as np
@@ -189,6 +191,22 @@ def test_a_setting_that_a_worker_cannot_take_on_is_refused(cluster, monkeypatch)
         with pytest.raises(ClusterError, match=r"time zone \(EAST-9\)"):
             answers(int, client=cluster)
     assert answers(int, client=cluster) == {0}
+
+
+def test_the_umask_of_windows_does_not_open_up_a_workers_files():
+    assert table.TABLE["umask"].get(SimpleNamespace(name="nt", umask=lambda _: 0)) == {}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Python itself would ask that finder")
+def test_an_optional_import_passes_over_an_old_finder():
+    def look():
+        sys.meta_path.append(SimpleNamespace())
+        try:
+            return importlib.util.find_spec("no_such_module")
+        finally:
+            sys.meta_path.pop()
+
+    assert answers(look, workers=2) == {None}
 
 
 def test_a_setting_that_cannot_be_pickled_is_named():
