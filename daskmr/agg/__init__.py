@@ -261,9 +261,6 @@ class Several(Aggregator):
         columns = zip(self.parts.values(), zip(*accumulators))
         return tuple([part.merge_all(column) for part, column in columns])
 
-    def can_merge(self) -> bool:
-        return all(part.can_merge() for part in self.parts.values())
-
     def can_split(self) -> bool:
         return all(part.can_split() for part in self.parts.values())
 

@@ -33,13 +33,9 @@ class Aggregator(ABC):
     def conclude(self, accumulators: Collection[Any]) -> Any:
         """Return the answer for one or more consecutive accumulators."""
 
+    @abstractmethod
     def merge_all(self, accumulators: Collection[Any]) -> Any:
-        """Return one accumulator for several consecutive ones, if it ``can_merge``."""
-        raise NotImplementedError
-
-    def can_merge(self) -> bool:
-        """Tell whether it has a ``merge_all``."""
-        return type(self).merge_all is not Aggregator.merge_all
+        """Return one accumulator for one or more consecutive ones."""
 
     def can_split(self) -> bool:
         """Tell whether the answer is the same however the values are cut into chunks."""

@@ -50,7 +50,7 @@ class Of(Aggregator):
     def summarise(self, values: Collection[Any]) -> NoReturn:
         raise PlanError(f"{self!r} must be given to Job.fold")
 
-    conclude = summarise  # type: ignore[assignment]
+    conclude = merge_all = summarise  # type: ignore[assignment]
 
     def fields(self) -> list[Field]:
         return [self.field]
@@ -110,9 +110,6 @@ class Selected(Aggregator):
     def merge_all(self, accumulators: Collection[tuple[Any] | None]) -> tuple[Any] | None:
         own = [one[0] for one in accumulators if one]
         return (self.inner.merge_all(own),) if own else None
-
-    def can_merge(self) -> bool:
-        return self.inner.can_merge()
 
     def can_split(self) -> bool:
         return self.inner.can_split()

@@ -81,7 +81,7 @@ class Stage:
         if not step or ops.partitioning_of(step) != "hash":
             return None
         match combiner:
-            case ops.PartialFold(fold=fold) if fold.can_merge():
+            case ops.PartialFold(fold=fold):
                 primitive = "sum" if fold.primitive == "count" else fold.primitive
                 merger = ops.MergePartials(combiner.step, fold.merge_all, primitive)
             case ops.CallCombiner(builtin=str(name), is_reduced=True):

@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from daskmr.errors import shorten
 from daskmr.serialize.code import pickle_definitions
-from daskmr.serialize.inspection import codes_in
+from daskmr.serialize.inspection import closure_of, names_in
 
 
 def _members(obj: Any) -> Iterator[tuple[str, Any]]:
@@ -22,10 +21,8 @@ def _members(obj: Any) -> Iterator[tuple[str, Any]]:
         yield " self", obj.__self__
         yield "", obj.__func__
     elif isinstance(obj, types.FunctionType):
-        for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or ()):
-            with suppress(ValueError):
-                yield f" {name}", cell.cell_contents
-        names = (name for code in codes_in(obj.__code__) for name in code.co_names)
+        yield from ((f" {name}", value) for name, value in closure_of(obj).items())
+        names = names_in(obj.__code__)
         yield from ((f" {n}", obj.__globals__[n]) for n in names if n in obj.__globals__)
         yield from ((" a default argument", value) for value in obj.__defaults__ or ())
     elif isinstance(obj, functools.partial):

@@ -64,7 +64,7 @@ class _LastLook:
 
 
 def users_modules() -> dict[str, types.ModuleType]:
-    """In the driver: return the user's own modules, by the names that they are imported under."""
+    """Return the user's own modules, by the names that they are imported under."""
     modules, (seen, are_users) = sys.modules.copy(), _LastLook.found
     # Each stage asks, and to look into thousands of modules takes longer than a small stage does.
     if len(modules) != len(seen) or not all(map(operator.is_, modules.values(), seen)):
@@ -91,7 +91,7 @@ def _positions_by_word(names: tuple[str, ...]) -> dict[str, list[int]]:
 
 
 def is_users_spec(spec: ModuleSpec) -> bool:
-    """Tell the same of a module that has not been imported."""
+    """Tell whether a module that has not been imported is the user's own."""
     if spec.origin is None:  # It is a folder without `__init__.py`.
         return not all(map(is_installed, spec.submodule_search_locations or ()))
     return _is_users_file(spec.origin)
@@ -125,12 +125,26 @@ def codes_in(*codes: types.CodeType) -> Iterator[types.CodeType]:
         yield from codes_in(*(each for each in code.co_consts if type(each) is types.CodeType))
 
 
+def names_in(code: types.CodeType) -> dict[str, None]:
+    """Return the names of the globals and attributes in ``code`` and inside it, in their order."""
+    return dict.fromkeys(name for each in codes_in(code) for name in each.co_names)
+
+
+def closure_of(fn: types.FunctionType) -> dict[str, Any]:
+    """Return the variables of a function's closure that have values."""
+    cells = {}
+    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or ()):
+        with suppress(ValueError):
+            cells[name] = cell.cell_contents
+    return cells
+
+
 def imported_names(code: types.CodeType, package: str) -> frozenset[str]:
     """Return the names that ``code`` may import. Some are not modules."""
     names, is_computed = _read_imports(code, package)
     if is_computed:
         # Any of the user's modules may be meant, and its variables must be the script's.
-        return names | {name for name, module in sys.modules.copy().items() if is_users(module)}
+        return names.union(users_modules())
     return names
 
 

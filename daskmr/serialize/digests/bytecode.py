@@ -9,11 +9,11 @@ from types import CodeType
 from typing import Any
 
 from daskmr.serialize.inspection import codes_in
+from daskmr.serialize.settings.environment import READERS
 
 #: A variable, and the attributes that are at once taken from it, as in ``np.random.rand``.
 Path = tuple[str, ...]
 
-ENVIRONMENT_READERS = frozenset({"environ", "getenv"})
 _VARIABLE_LOADS = frozenset(
     {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF"}
     | {"LOAD_FROM_DICT_OR_GLOBALS", "LOAD_FROM_DICT_OR_DEREF"}
@@ -54,7 +54,7 @@ def environment_reads(outer: CodeType) -> Iterator[dis.Instruction | None]:
     for steps in map(_instructions, codes_in(outer)):
         for position, step in enumerate(steps):
             is_load = step.opname in _VARIABLE_LOADS | _ATTRIBUTE_LOADS | {"IMPORT_FROM"}
-            if is_load and step.argval in ENVIRONMENT_READERS:
+            if is_load and step.argval in READERS:
                 yield _name_read(steps[:position], steps[position + 1 : position + 5])
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import FunctionType
 
 from daskmr.core.version import __version__
-from daskmr.serialize.inspection import is_users, is_users_spec
+from daskmr.serialize.inspection import is_users_spec, users_modules
 from daskmr.serialize.look_ups import NOT_OF_THE_ANSWER
 from daskmr.serialize.settings import assignments, table, text_encoding
 
@@ -95,18 +95,12 @@ def library_digest(name: str) -> bytes:
     return digest.digest()
 
 
-def is_shared_generator(obj: object) -> bool:
-    """Tell whether ``obj`` is the one that the functions of ``random`` or ``numpy.random`` use."""
-    loaded = filter(None, map(sys.modules.get, ("random", "numpy.random")))
-    return any(obj is module.random.__self__ for module in loaded)
-
-
 def may_be_seeded(functions: Iterable[FunctionType] = ()) -> bool:
     """Tell whether the script may have seeded the generator of ``random`` or of ``numpy.random``.
 
     If it has not, any numbers are as right as any others, and those of an earlier run will do.
     """
-    modules = [sys.modules["__main__"], *filter(is_users, sys.modules.copy().values())]
+    modules = [sys.modules["__main__"], *users_modules().values()]
     # The file of some of the user's ``functions`` may have been run without being imported.
     homes = [
         *map(vars, modules),

@@ -23,7 +23,6 @@ import pickle
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import field
 from functools import cached_property
 from importlib import import_module
@@ -39,13 +38,15 @@ from daskmr.serialize.inspection import (
     DISPATCHER,
     CachedFunction,
     Needs,
-    codes_in,
+    closure_of,
     imported_names,
     is_users,
     is_users_definition,
+    names_in,
 )
 from daskmr.serialize.look_ups import strings_in
-from daskmr.serialize.settings import modules
+from daskmr.serialize.settings import environment, modules
+from daskmr.serialize.state import generators
 
 #: Returns what counts of one of daskmr's own objects. A class can also have it as `__essence__`.
 StandIn = Callable[[Any], object]
@@ -220,7 +221,7 @@ class Walker:
             return self._module(item)
         if item is os.environ:
             return [surroundings.whole_environment()]
-        if surroundings.is_shared_generator(item) and not self._may_be_seeded:
+        if generators.is_shared(item) and not self._may_be_seeded:
             return []
         if kind.__name__ == "PerWorker" or (kind is CachedFunction and is_users_definition(item)):
             self._caches.append(item)
@@ -249,7 +250,7 @@ class Walker:
         name, members = module.__name__, vars(module)
         if surroundings.library_of(name) is not None:
             self.use_library(name)
-            return [name, module.random] if name in ("random", "numpy.random") else [name]
+            return [name, module.random] if name in generators.MODULES else [name]
         names = [key for key in members if not (key.startswith("__") and key.endswith("__"))]
         for key in names:
             self._add(f"{name}.{key}", members[key], (id(members), key))
@@ -291,10 +292,7 @@ class Walker:
             return [dict(fn.registry)]  # type: ignore[attr-defined]
         if code.co_filename.startswith("<attrs generated"):
             return [code.co_name]  # It follows from its class, and may hold a seeded hash.
-        cells = {}
-        for name, cell in zip(code.co_freevars, fn.__closure__ or ()):
-            with suppress(ValueError):  # The variable has no value yet.
-                cells[name] = cell.cell_contents
+        cells = closure_of(fn)
         defaults = fn.__defaults__, fn.__kwdefaults__, vars(fn)
         module = sys.modules.get(str(home))
         is_a_librarys = module and vars(module) is fn.__globals__ and not is_users(module)
@@ -311,7 +309,7 @@ class Walker:
 
     def _follow_variables(self, fn: FunctionType, cells: dict[str, Any]) -> None:
         code, members = fn.__code__, fn.__globals__
-        self._names[fn] = names = {name for each in codes_in(code) for name in each.co_names}
+        self._names[fn] = names = set(names_in(code))
         paths = list(bytecode.paths_in(code))
         if any(path[0] in _USING_ALL_GLOBALS for _, path in paths):
             paths += [(False, (name,)) for name in members if not name.startswith("__")]
@@ -333,7 +331,7 @@ class Walker:
             if value is os.path.expandvars:
                 self._add("the environment", os.environ, "$")
             is_environment = value is os.environ or value is os.getenv
-            if not is_environment or name.rpartition(".")[2] not in bytecode.ENVIRONMENT_READERS:
+            if not is_environment or name.rpartition(".")[2] not in environment.READERS:
                 self._add(_label(name, value), os.environ if is_environment else value, place)
         self._follow_environment(fn, cells)
         self._follow_imports(fn, names)
@@ -359,14 +357,14 @@ class Walker:
             if name in sys.modules:
                 self._add(f"the module {name}", sys.modules[name], ("module", name))
             imported |= imported_names(module.code(), "")
-            names = names.union(*(each.co_names for each in codes_in(module.code())))
-            if not names.isdisjoint(bytecode.ENVIRONMENT_READERS):
+            names = names.union(names_in(module.code()))
+            if not names.isdisjoint(environment.READERS):
                 self._add("the environment", os.environ, "$")
         for name in sorted(imported):
             self.use_library(name)
         if "sys" in imported and "argv" in names:
             self._add("sys.argv", sys.argv, "sys.argv")
-        for name in ("random", "numpy.random") if "random" in names else ():
+        for name in generators.MODULES if "random" in names else ():
             if name.partition(".")[0] in imported:
                 self._add(f"the state of {name}", import_module(name), ("state", name))
 
@@ -391,7 +389,5 @@ def _is_in_its_module(cls: type) -> bool:
 
 
 def _label(name: str, value: object) -> str:
-    is_random = surroundings.is_shared_generator(
-        getattr(value, "__self__", None) if callable(value) else None
-    )
+    is_random = callable(value) and generators.is_shared(getattr(value, "__self__", None))
     return f"the state of the generator behind {name}()" if is_random else f"the variable {name}"

@@ -22,7 +22,8 @@ from daskmr.errors import ClusterError
 from daskmr.serialize.inspection import is_installed
 from daskmr.serialize.settings.threads import replaced, this_thread
 
-_READERS = frozenset({"environ", "getenv"})
+#: The names by which code reads the environment.
+READERS = frozenset({"environ", "getenv"})
 #: The modules through which a read of ``os.environ`` passes.
 PLUMBING = frozenset({"os", "collections.abc", "_collections_abc"})
 #: Midday on 15 January and 15 July 2025, to compare both winter and summer time.
@@ -66,7 +67,7 @@ class Environment(NamedTuple):
 
     def including(self, code: bytes, words: Set[str]) -> Environment:
         """Add the variables that are named by ``words``, or by a string that ``code`` captures."""
-        if _READERS.isdisjoint(words):
+        if READERS.isdisjoint(words):
             return self
         named = [name for name in self.changed if name in words or _as_pickled(name) in code]
         return self._replace(sent={name: os.environ.get(name) for name in named} | self.sent)

@@ -63,7 +63,7 @@ class _CachedFunction:
 
 
 @lazy_dataclass
-class Memory:
+class Kept:
     """What one thread has learnt about one stage of one run."""
 
     run: str = ""
@@ -94,13 +94,13 @@ class Memory:
                 del self.functions[token]
 
 
-#: The memory of each thread that is between tasks, and when its last task ended.
-_idle: dict[int, tuple[Memory, float]] = {}
+#: What each thread that is between tasks has kept, and when its last task ended.
+_idle: dict[int, tuple[Kept, float]] = {}
 _sweeping = threading.Lock()
 
 
 def _sweep() -> None:
-    """Drop the memories that have long been idle, until there are none."""
+    """Drop what threads that have long been idle have kept, until there are none."""
     try:
         while _idle:
             time.sleep(_KEPT_SECONDS / 4)
@@ -114,10 +114,10 @@ def _sweep() -> None:
 class Copy:
     """A stage, with callbacks of its own and the guards on their variables."""
 
-    def __init__(self, code: bytes, rules: Rules, memory: Memory) -> None:
-        self.memory = memory
+    def __init__(self, code: bytes, rules: Rules, kept: Kept) -> None:
+        self.kept = kept
         try:
-            self.stage: Stage = load_code(code, memory.cached_function)
+            self.stage: Stage = load_code(code, kept.cached_function)
         except (TypeError, AttributeError, pickle.UnpicklingError) as error:
             reason = f"an object that its callbacks use cannot be unpickled ({error})"
             if rules.script_reads:
@@ -126,33 +126,33 @@ class Copy:
                 f"it cannot run on the workers, because {reason}. Create that on each worker, "
                 "with per_worker, or run with workers=1"
             ) from error
-        self.guessed_at_start = dict(memory.guesses)
-        self.guards = Guards(self.stage.steps(), memory.guesses, rules.script_reads)
+        self.guessed_at_start = dict(kept.guesses)
+        self.guards = Guards(self.stage.steps(), kept.guesses, rules.script_reads)
         #: Whether another task could tell it from a fresh copy.
         self.is_spoilt = self.guards.has_stand_ins
 
     @classmethod
     def take(cls, fetch: Callable[[], bytes], rules: Rules, stage: int) -> Copy:
         """Return the copy that this thread's last task left, if it will do, or else a new one."""
-        memory, _ = _idle.pop(threading.get_ident(), (Memory(), 0))
-        if (memory.run, memory.stage) != (rules.run, stage):
-            functions = memory.functions if memory.run == rules.run else {}
-            memory = Memory(rules.run, stage, functions=functions)
-        idle, memory.idle = memory.idle, None
+        kept, _ = _idle.pop(threading.get_ident(), (Kept(), 0))
+        if (kept.run, kept.stage) != (rules.run, stage):
+            functions = kept.functions if kept.run == rules.run else {}
+            kept = Kept(rules.run, stage, functions=functions)
+        idle, kept.idle = kept.idle, None
         for name, guess in rules.guesses.items():
-            if name not in memory.guesses or memory.guesses[name].use < guess.use:
-                memory.guesses[name], idle = guess, None
+            if name not in kept.guesses or kept.guesses[name].use < guess.use:
+                kept.guesses[name], idle = guess, None
         while True:
             # A guard that cannot be set up moves its guess on, and a fresh copy tries the next.
             with suppress(WrongGuess):
-                return idle or cls(fetch(), rules, memory)
+                return idle or cls(fetch(), rules, kept)
 
     def leave(self, *, succeeded: bool) -> None:
         """End a task's use of the copy."""
         self.guards.remove()
-        memory = self.memory
-        memory.idle = self if succeeded and not self.is_spoilt else None
-        _idle[threading.get_ident()] = memory, time.monotonic()
+        kept = self.kept
+        kept.idle = self if succeeded and not self.is_spoilt else None
+        _idle[threading.get_ident()] = kept, time.monotonic()
         if _sweeping.acquire(blocking=False):
             # `Thread.start` waits for its thread, and on Python 3.11 does so for ever if the
             # interrupt that cancels a task on a cluster arrives meanwhile.

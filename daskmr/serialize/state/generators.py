@@ -14,17 +14,18 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import filterfalse
 from typing import Any
 
 from daskmr.serialize.state.fingerprints import fingerprint_of_contents
 from daskmr.serialize.state.rules import Findings
 
 #: The modules whose functions, such as ``random.random``, draw from one hidden generator.
-_MODULES = ("random", "numpy.random")
+MODULES = ("random", "numpy.random")
 
 
 def _generator_of(module: str) -> Any:
-    return import_module(module).random.__self__
+    return (sys.modules.get(module) or import_module(module)).random.__self__
 
 
 def state_of(generator: Any) -> Any:
@@ -63,19 +64,19 @@ def _seed(generator: Any, text: str) -> None:
 
 def script_seeds() -> dict[str, int]:
     """In the driver: return the positions of the module-level generators that are in use."""
-    return {name: _position(_generator_of(name)) for name in _MODULES if name in sys.modules}
+    return {name: _position(_generator_of(name)) for name in MODULES if name in sys.modules}
 
 
 def advance(captured: Iterable[Any], drew: Iterable[str]) -> None:
     """In the driver: move on the generators that tasks drew from, so the next job draws anew."""
     for name in drew:
-        for generator in [_generator_of(name)] if name else _own(captured):
+        for generator in [_generator_of(name)] if name else filterfalse(is_shared, captured):
             (getattr(generator, "random", None) or generator.random_raw)()
 
 
-def _own(captured: Iterable[Any]) -> list[Any]:
-    shared = [_generator_of(name) for name in _MODULES if name in sys.modules]
-    return [each for each in captured if not any(each is other for other in shared)]
+def is_shared(obj: object) -> bool:
+    """Tell whether ``obj`` is the hidden generator of one of the ``MODULES``."""
+    return any(obj is _generator_of(name) for name in MODULES if name in sys.modules)
 
 
 @contextmanager
@@ -87,7 +88,7 @@ def own_streams(
     Those whose states an earlier part has ``saved`` go on from there.
     Give the generators, and a function that tells whether any has been drawn from so far.
     """
-    streams = [("", generator, _position(generator)) for generator in _own(captured)]
+    streams = [("", each, _position(each)) for each in filterfalse(is_shared, captured)]
     for name, seed in seeds.items():
         if name.partition(".")[0] in sys.modules:
             streams.append((name, _generator_of(name), seed))

@@ -79,38 +79,39 @@ class Ledger:
 
     def must_repeat(self) -> bool:
         """Tell whether the stage must run again, with guards that some of its tasks lacked."""
-        tasks = self._tasks
-        for name, (use, reason) in self._guesses.items():
-            found = [task[name] for task in tasks if name in task]
-            if use is not Use.COLLECTOR and not self._is_a_cache(name, found, len(tasks)):
+        for name, (_, reason) in self._guesses.items():
+            if not self._fits_its_guess(name):
                 if self._rules.script_reads:
                     raise NeedsOneProcess(reason)
                 self._guesses[name] = Guess(Use.COLLECTOR, reason)
         return any(
             task[name].guess.use is not use if name in task else use is not Use.CACHE
             for name, (use, _) in self._guesses.items()
-            for task in tasks
+            for task in self._tasks
         )
 
     def refuse_false_caches(self) -> None:
         """End a job that cannot run a stage again, if its tasks disagree on a cache."""
-        for name, (use, reason) in self._guesses.items():
-            found = [task[name] for task in self._tasks if name in task]
-            if use is not Use.COLLECTOR and not self._is_a_cache(name, found, len(self._tasks)):
+        for name, (_, reason) in self._guesses.items():
+            if not self._fits_its_guess(name):
                 raise NeedsOneProcess(reason)
 
-    def _is_a_cache(self, name: str, found: list[Finding], tasks: int) -> bool:
+    def _fits_its_guess(self, name: str) -> bool:
+        """Tell whether the tasks agree on a cache. A collector's guard needs no help from here."""
+        if (use := self._guesses[name].use) is Use.COLLECTOR:
+            return True
+        found = [task[name] for task in self._tasks if name in task]
         agreed: dict[int, int] = {}
         entries = (entry for finding in found for entry in finding.entries.items())
         if any(agreed.setdefault(key, value) != value for key, value in entries):
             return False
-        if self._guesses[name].use is Use.MEMO or not tasks:
+        if use is Use.MEMO or not self._tasks:
             return True
         # A task that did not fill it either had no use for it, or read it while it was empty.
         filled = [finding for finding in found if finding.is_filled]
         if not filled:
             return all(variable.name != name for variable in self._named())
-        return len(filled) == tasks or any(finding.is_proven for finding in filled)
+        return len(filled) == len(self._tasks) or any(finding.is_proven for finding in filled)
 
     def finish(self) -> None:
         """Move the script's random generators on, if the job drew from its copies of them."""

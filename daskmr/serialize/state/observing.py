@@ -91,7 +91,7 @@ def observed(
                 guards.refuse_additions_to(rules.repeated_names)
                 findings.variables, succeeded = watch.finish(), True
     except WrongGuess:
-        copy.memory.forget_spoilt_results()
+        copy.kept.forget_spoilt_results()
         raise
     finally:
         task.watch = None
@@ -128,7 +128,7 @@ class Watch:
         self._own: list[tuple[Variables, int]] = []
         self._started = time.perf_counter()
         # Where one look is known to be slow, a short task has only the one at its end.
-        self._checking = copy.memory.one_check
+        self._checking = copy.kept.one_check
         self._done, self._next_check, self._next_probe = 0, 1, 2
         self._in_hand: Pair | None = None
         #: The first record, pickled before a callback could change it.
@@ -193,7 +193,7 @@ class Watch:
         if _has_time(self._checking - _FREE_CHECKING, self._started):
             before = time.perf_counter()
             self.check()
-            self._copy.memory.one_check = spent = time.perf_counter() - before
+            self._copy.kept.one_check = spent = time.perf_counter() - before
             self._checking += spent
         if self.calls_overlap and self._guards.guesses.keys() - self._copy.guessed_at_start.keys():
             raise WrongGuess  # It would be at the end anyway, after all the calls.
@@ -222,12 +222,12 @@ class Watch:
                 raise NeedsOneProcess(self._guards.reason(variable), step)
         if not self._is_alone:
             self._guards.check()
-            for function in self._copy.memory.functions.values():
+            for function in self._copy.kept.functions.values():
                 function.check()
 
     def _unprobed(self) -> list[Cache]:
         """Return the caches that are in use, and that no probe on this worker has tested."""
-        caches, known = self._guards.caches, self._copy.memory.probed
+        caches, known = self._guards.caches, self._copy.kept.probed
         return [c for c in caches if c.entries and not c.probed and c.variable.name not in known]
 
     def _samples(self) -> Iterator[Pair]:
@@ -240,10 +240,10 @@ class Watch:
             yield from [pickle.loads(self._first)] if self._first else self.first_records()
 
     def _probe(self) -> None:
-        memory = self._copy.memory
+        kept = self._copy.kept
         for record in self._samples():
             # A probe loads a model again, so all of a thread's tasks have one allowance.
-            if not (self._unprobed() or _has_time(memory.probing - _FREE_PROBING, memory.started)):
+            if not (self._unprobed() or _has_time(kept.probing - _FREE_PROBING, kept.started)):
                 break
             before = time.perf_counter()
             self.check()
@@ -251,7 +251,7 @@ class Watch:
             self._guards.reject([failed.variable] if failed else [])
             self._note(None)
             self.check()
-            memory.probing += time.perf_counter() - before
+            kept.probing += time.perf_counter() - before
 
     def _answer(self, record: Pair) -> tuple[int, int]:
         """Run a copy of ``record``. Random generators are left as they were."""
@@ -284,13 +284,13 @@ class Watch:
 
     def findings(self) -> dict[str, Finding]:
         """Return what the guards have seen so far."""
-        memory = self._copy.memory
+        kept = self._copy.kept
         findings = {name: Finding(guess) for name, guess in self._guards.guesses.items()}
         for cache in self._guards.caches:
             name = cache.variable.name
             if cache.probed:
-                memory.probed[name] = cache.proven or memory.probed.get(name, False)
-            cache.proven = memory.probed.get(name, False)
+                kept.probed[name] = cache.proven or kept.probed.get(name, False)
+            cache.proven = kept.probed.get(name, False)
             finding, values = findings[name], [entry.value for entry in cache.entries.values()]
             finding.is_filled |= bool(values)
             finding.is_proven |= cache.proven and not any(map(is_scalar, values))

@@ -23,6 +23,7 @@ from daskmr.serialize.inspection import (
     is_users_definition,
     is_written_in_c,
     modules_named,
+    names_in,
 )
 from daskmr.serialize.markers import keep_identities
 from daskmr.serialize.state.fingerprints import DEFINITIONS, fingerprint, is_generator
@@ -301,9 +302,8 @@ class Variables:
                 self._enter_root(_cell_contents(cell))
         elif is_users_definition(fn) or "<locals>" in fn.__qualname__:
             self.functions.append(fn)
-            self.codes += (codes := list(codes_in(code)))
-            names = dict.fromkeys(name for inner in codes for name in inner.co_names)
-            self.names.update(names)
+            self.codes += codes_in(code)
+            self.names.update(names := names_in(code))
             for name in self._unnamed.copy() if "getattr" in names else names:
                 self._waiting += self._unnamed.pop(name, ())
             if not self._only_local:
