@@ -1,8 +1,8 @@
 """Making the user's code, data and exceptions mean the same in every process.
 
-Read ``code`` first, which pickles callbacks and records. ``settings`` makes a worker behave as the
-script would, and ``state`` notices callbacks that change what they have captured. ``look_ups``
-notices the files that they read.
+Read ``code`` first, which pickles callbacks and records, and has ``classes`` send their classes.
+``settings`` makes a worker behave as the script would, and ``state`` notices callbacks that change
+what they have captured. ``look_ups`` notices the files that they read.
 """
 
 from daskmr.serialize.code import (

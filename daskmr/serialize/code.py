@@ -4,9 +4,6 @@ Code from the script and from the user's own modules travels by value. A worker 
 none of those files, and sees their variables as they were when the job started. That will not do
 if a module holds something that cannot be pickled, or if a callback imports one while it runs,
 which would make a second copy. Then the modules travel by name, and only their data by value.
-
-A class is the same class in every process because data names it by a token, and carries its
-definition only for a process that has not met it.
 """
 
 from __future__ import annotations
@@ -23,14 +20,13 @@ import random
 import sys
 import threading
 import types
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import cloudpickle
 
-from daskmr.serialize import markers
+from daskmr.serialize import classes, markers
 from daskmr.serialize.inspection import (
     DISPATCHER,
     CachedFunction,
@@ -39,6 +35,7 @@ from daskmr.serialize.inspection import (
     is_users,
     is_users_definition,
     module_data,
+    names_in,
 )
 
 _LOCAL = frozenset({"__builtins__", "__loader__", "__spec__"})
@@ -48,10 +45,6 @@ _SMALL_ARRAY = 4096
 _RANDOM_MODULES = {"Random": "random", "RandomState": "numpy.random"}
 
 _by_value_lock = threading.RLock()
-#: The token of each class that has travelled, and which of those are originals and which copies.
-_tokens: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
-_originals: weakref.WeakValueDictionary[bytes, type] = weakref.WeakValueDictionary()
-_copies: weakref.WeakSet[type] = weakref.WeakSet()
 
 #: Makes the copy of a function that has ``functools.cache``, from the plain function, the cache's
 #: parameters and a number that stands for the original.
@@ -76,28 +69,6 @@ class _Met(threading.local):
 
 
 _met = _Met()
-
-
-def _spelling(obj: Any) -> bytes:
-    return f"{obj.__module__}:{obj.__qualname__}".encode()
-
-
-def _named(token: bytes) -> type | None:
-    """Return the class that ``token`` spells as ``module:name``, if it is imported here."""
-    module, _, name = token.decode().partition(":")
-    with suppress(KeyError, AttributeError):
-        if module != "__main__":
-            return operator.attrgetter(name)(sys.modules[module])  # type: ignore[no-any-return]
-    return None
-
-
-def _token(cls: type) -> bytes:
-    if cls not in _tokens:
-        # Workers that import a class for themselves must agree on it, or equal keys would not meet.
-        name = _spelling(cls)
-        _tokens[cls] = name if _named(name) is cls else os.urandom(12).hex().encode()
-        _originals[_tokens[cls]] = cls
-    return _tokens[cls]
 
 
 class Call:
@@ -137,18 +108,6 @@ def _cached(fn: Callable[..., Any], parameters: dict[str, Any], original: int) -
     return functools.lru_cache(**parameters)(fn)
 
 
-def _empty_class(token: bytes, make: Callable[..., type], *arguments: Any) -> type:
-    """Have cloudpickle make a class, or find it by its id, which is the last argument but one.
-
-    Each thread of a worker gets its own class, since methods lead to one task's variables.
-    """
-    *before, tracked, last = arguments
-    tracked = tracked.partition("@")[0]
-    if token not in _originals:
-        tracked += f"@{threading.get_ident()}"
-    return make(*before, tracked, last)
-
-
 def _dispatcher(registry: dict[type, Callable[..., Any]]) -> Any:
     dispatcher: Any = functools.singledispatch(registry[object])
     for cls, fn in registry.items():
@@ -156,17 +115,10 @@ def _dispatcher(registry: dict[type, Callable[..., Any]]) -> Any:
     return dispatcher
 
 
-def _fill_class(fill: Callable[[type, Any], object], cls: type, state: Any) -> None:
-    # cloudpickle would overwrite the user's live class, and bind its methods to stale globals.
-    if cls in _copies or cls not in _tokens:
-        _copies.add(cls)
-        fill(cls, state)
-
-
 class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, by_value: bool) -> None:
+    def __init__(self, file: io.BytesIO, by_value: bool, with_subclasses: bool) -> None:
         super().__init__(file, protocol=5)
-        self.by_value = by_value
+        self.by_value, self._with_subclasses = by_value, with_subclasses
         self.classes: dict[bytes, type] = {}
         self.markers: dict[bytes, object] = {}
         self._cells: dict[int, types.CellType] = {}
@@ -195,6 +147,8 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.needs.functions.add((compile("hash", "", "eval"), ""))
         elif type(obj) is functools.cached_property:
             return type(obj), (obj.func,), {"attrname": obj.attrname}
+        elif type(obj) is functools.partialmethod:
+            return functools.partial(type(obj), obj.func, *obj.args, **obj.keywords), ()
         elif module := sys.modules.get(_RANDOM_MODULES.get(type(obj).__name__, "")):  # noqa: SIM102
             # After `from random import random`, copies would give every task the same numbers.
             if obj is module.random.__self__:
@@ -203,7 +157,7 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _reduce_definition(self, obj: Any) -> Any:
         self._carry(sys.modules.get(obj.__module__))
-        if obj.__module__ in self.needs.modules and _named(_spelling(obj)) is obj:
+        if obj.__module__ in self.needs.modules and classes.named(classes.spelling(obj)) is obj:
             reduced: Any = NotImplemented
         elif isinstance(obj, CachedFunction):
             return _cached, (obj.__wrapped__, obj.cache_parameters(), id(obj))
@@ -218,14 +172,9 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
                 cells = (self._cells.setdefault(id(c), types.CellType()) for c in obj.__closure__)
                 return reduced[0], (*reduced[1][:-1], tuple(cells)), *reduced[2:]
         elif isinstance(obj, type):
-            self.classes[_token(obj)] = obj
+            self.classes[classes.token_of(obj)] = obj
             if isinstance(reduced, tuple) and len(reduced) == 6:
-                if type(obj).__module__.startswith("msgspec."):
-                    from daskmr.serialize.structs import with_fields
-
-                    reduced = with_fields(obj, reduced)
-                make = functools.partial(_empty_class, _token(obj), reduced[0])
-                return make, *reduced[1:5], functools.partial(_fill_class, reduced[5])
+                return classes.amended(obj, reduced, self._with_subclasses)
         return reduced
 
     def _carry(self, module: types.ModuleType | None) -> _Namespace | None:
@@ -256,10 +205,10 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return data
 
 
-def _pickle_code(obj: Any, by_value: bool, data: bool = False) -> bytes:
+def _pickle_code(obj: Any, by_value: bool, data: bool = False, subclasses: bool = False) -> bytes:
     """Pickle ``obj``, its classes and, if asked, the ``data`` of the modules that it names."""
     file = io.BytesIO()
-    pickler = _CodePickler(file, by_value)
+    pickler = _CodePickler(file, by_value, subclasses)
     with _by_value_lock:
         try:
             pickler.dump(obj)
@@ -268,6 +217,10 @@ def _pickle_code(obj: Any, by_value: bool, data: bool = False) -> bytes:
         finally:
             for carried in pickler.registered:
                 cloudpickle.unregister_pickle_by_value(carried)
+    names = (names_in(code) for code, _ in pickler.needs.functions)
+    if pickler.classes and not subclasses and any("__subclasses__" in each for each in names):
+        # A class does not hold its subclasses, so they travel only if the code asks for them.
+        return _pickle_code(obj, by_value, data, subclasses=True)
     _met.needs = pickler.needs
     return file.getvalue()
 
@@ -296,12 +249,12 @@ def load_definitions(data: bytes) -> Any:
     origin, variables = unpickler.load()
     for module, name, value in variables if origin != _THIS_PROCESS else ():
         setattr(importlib.import_module(module), name, value)
-    captured, classes = unpickler.load()
+    captured, carried = unpickler.load()
     for token, marker in captured.items():
         _met.markers.add(marker, token)
-    for token, cls in classes.items():
+    for token, cls in carried.items():
         _met.classes[token] = cls
-        _tokens[cls] = token
+        classes.tokens[cls] = token
     return obj
 
 
@@ -364,7 +317,8 @@ def tokens_of(obj: object) -> tuple[bytes, ...]:
     """Return the random names by which pickled records refer to a marker or to a class."""
     if isinstance(obj, type) and is_users_definition(obj):
         # The second is cloudpickle's own id for the class. A test pins it.
-        return _token(obj), cloudpickle.cloudpickle._get_or_create_tracker_id(obj).encode()
+        tracked = cloudpickle.cloudpickle._get_or_create_tracker_id(obj)
+        return classes.token_of(obj), tracked.encode()
     token = _token_of_marker(obj)
     return (token,) if token else ()
 
@@ -378,7 +332,7 @@ def _marker_for(token: bytes, copy: object, attributes: dict[str, Any]) -> objec
 
 
 def _class_for(token: bytes, definition: bytes) -> type:
-    known = _met.classes.get(token) or _named(token) or _originals.get(token)
+    known = _met.classes.get(token) or classes.named(token) or classes.originals.get(token)
     cls: type = known or load_definitions(definition)
     _met.definitions.setdefault(cls, definition)
     return cls
@@ -400,10 +354,10 @@ class _DataPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return kind, (obj.shape, obj.dtype, bytearray(obj.tobytes()))
             if not is_captured(obj):
                 return obj.__reduce_ex__(5)
-        if isinstance(obj, type) and (obj in _tokens or is_users_definition(obj)):
+        if isinstance(obj, type) and (obj in classes.tokens or is_users_definition(obj)):
             if obj not in _met.definitions:
                 _met.definitions[obj] = pickle_definitions(obj)
-            return _class_for, (_token(obj), _met.definitions[obj])
+            return _class_for, (classes.token_of(obj), _met.definitions[obj])
         if obj is os.environ:
             return getattr, (os, "environ")
         if token := _token_of_marker(obj):

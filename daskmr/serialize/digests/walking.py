@@ -116,7 +116,7 @@ class Walker:
         """Return the entries of some named values, and of what they reach that is new."""
         found = Entries()
         self._queue += roots
-        while self._queue or self._queue_named_callbacks():
+        while self._queue or self._queue_named_callbacks() or self._queue_subclasses():
             name, value = self._queue.popleft()
             digest = hashlib.sha256()
             try:
@@ -284,6 +284,15 @@ class Walker:
         for key, method in self._left_out:
             if key in named or not named.isdisjoint({"getattr", "methodcaller", "attrgetter"}):
                 self._add(f"the method {key}", (key, method), (key, method))
+        return bool(self._queue)
+
+    def _queue_subclasses(self) -> bool:
+        """Queue the subclasses of the user's classes, if code may list them. Tell whether any."""
+        if any("__subclasses__" in names for names in self._names.values()):
+            for _, cls in self._definitions.values():
+                if isinstance(cls, type) and is_users_definition(cls):
+                    name = f"the subclasses of {cls.__name__}"
+                    self._add(name, type.__subclasses__(cls), (name, id(cls)))
         return bool(self._queue)
 
     def _function(self, fn: FunctionType) -> Sequence[Any]:

@@ -8,6 +8,7 @@ import types
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
+from enum import Enum, EnumType
 from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ ABSENT: Any = object()
 
 _DESCRIPTORS = (staticmethod, classmethod, property, functools.cached_property)
 _WRAPPED = ("__func__", "fget", "fset", "fdel", "func")
+_SUBCLASSES = "__subclasses__"
 #: An object is listed attribute by attribute down to this depth, and below it is one variable.
 _DEEPEST = 4
 
@@ -104,13 +106,13 @@ def _contents(slot: Any, owner: object) -> Any:
 _cell_contents = partial(_contents, types.CellType.cell_contents)
 
 
-def _is_bookkeeping(key: object) -> bool:
+def _is_bookkeeping(owner: object, key: object) -> bool:
     """Tell whether Python itself keeps this name, as it does ``__warningregistry__``."""
-    return (
-        not isinstance(key, str)
-        or (key.startswith("_") and key.endswith("_"))
-        or key == "_abc_impl"
-    )
+    if not isinstance(key, str) or key == "_abc_impl":
+        return True
+    is_of_enum = issubclass(type(owner), Enum | EnumType) and key != "_value_"
+    mark = "_" if is_of_enum else "__"
+    return key.startswith(mark) and key.endswith(mark)
 
 
 def is_unset(value: object) -> bool:
@@ -196,7 +198,7 @@ class Variables:
         for space in list(self._namespaces.values()):
             for key in space.members.keys() - space.known:
                 space.known.add(key)
-                if not _is_bookkeeping(key):
+                if not _is_bookkeeping(space.owner, key):
                     self._add_new(space, key)
         changed = [variable for variable in list(self.all) if self._has_changed(variable)]
         self._drain()
@@ -285,12 +287,19 @@ class Variables:
                 self._list_namespace(f"{obj.__name__}.", obj, vars(obj))
                 for base in obj.__bases__:
                     self._open(base, "")
+                later = self._waiting if _SUBCLASSES in self.names else self._unnamed[_SUBCLASSES]
+                later.append(partial(self._list_subclasses, obj))
         elif isinstance(obj, types.ModuleType):
             if is_users(obj) and not self._only_local:
                 self._list_namespace("", vars(obj), vars(obj))
         else:
             for member in getattr(obj, "__dict__", {}).values():
                 self._enter_root(member)
+
+    def _list_subclasses(self, cls: type) -> None:
+        subclasses: list[type] = type.__subclasses__(cls) if _SUBCLASSES in self.names else []
+        for subclass in subclasses:
+            self._open(subclass, "")
 
     def _list_function(self, fn: types.FunctionType) -> None:
         code = fn.__code__
@@ -350,7 +359,7 @@ class Variables:
             self._list_namespace(f"{name}.", obj, members, depth=depth)
         for cls in type(obj).__mro__:
             for key, slot in vars(cls).items():
-                if type(slot) is types.MemberDescriptorType and not _is_bookkeeping(key):
+                if type(slot) is types.MemberDescriptorType and not _is_bookkeeping(obj, key):
                     read, write = partial(_contents, slot, obj), partial(_assign, obj, key)
                     self._add(f"{name}.{key}", (id(obj), key), read, write, depth)
 
@@ -362,7 +371,7 @@ class Variables:
         self._namespaces.setdefault(id(owner), space)
         for key in list(members) if only is None else filter(members.__contains__, only):
             add = partial(self._add, *_member(space, key), depth)
-            if _is_bookkeeping(key):
+            if _is_bookkeeping(owner, key):
                 # Special methods are called without being named.
                 is_method = isinstance(members[key], (types.FunctionType, *_DESCRIPTORS))
                 if is_method and isinstance(owner, type):

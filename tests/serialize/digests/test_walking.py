@@ -209,7 +209,7 @@ def test_the_state_of_random_counts_if_the_script_may_have_seeded_it(monkeypatch
 def test_a_script_may_have_seeded_if_any_of_its_files_says_so(tmp_path, monkeypatch, first_line):
     (path := tmp_path / "job").write_text(f"import random\n{first_line}\ndraw = lambda: 0")
     (main := tmp_path / "main.py").touch()
-    monkeypatch.setattr(surroundings, "is_users", lambda module: False)
+    monkeypatch.setattr(surroundings, "users_modules", dict)
     monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(__file__=str(main)))
     draw = FunctionType((lambda: 0).__code__, {"__file__": str(path)})
     assert surroundings.may_be_seeded([draw]) is bool(first_line)

@@ -1,0 +1,150 @@
+"""Sending one of the user's classes by value, and knowing it again in every process.
+
+cloudpickle makes an empty class and then fills it. This module amends both steps, so that the copy
+is what the script's class is, and so that making it runs none of the user's code a second time.
+
+A class is the same class in every process because data names it by a token, and carries its
+definition only for a process that has not met it.
+"""
+
+from __future__ import annotations
+
+import operator
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from enum import EnumType
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import cloudpickle
+
+from daskmr.serialize.inspection import is_users_definition, is_written_in_c
+
+#: The token of each class that has travelled, and which of those are originals and which copies.
+tokens: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
+originals: weakref.WeakValueDictionary[bytes, type] = weakref.WeakValueDictionary()
+_copies: weakref.WeakSet[type] = weakref.WeakSet()
+
+#: A class, and the name of its method that Python calls whenever a class is made from it.
+_Hook = tuple[type, str]
+
+
+def spelling(obj: Any) -> bytes:
+    """Return the ``module:name`` of a class or a function."""
+    return f"{obj.__module__}:{obj.__qualname__}".encode()
+
+
+def named(token: bytes) -> type | None:
+    """Return the class that ``token`` spells as ``module:name``, if it is imported here."""
+    module, _, name = token.decode().partition(":")
+    with suppress(KeyError, AttributeError):
+        if module != "__main__":
+            return operator.attrgetter(name)(sys.modules[module])  # type: ignore[no-any-return]
+    return None
+
+
+def token_of(cls: type) -> bytes:
+    """Return the token of a class, which gets one if it has none."""
+    if cls not in tokens:
+        # Workers that import a class for themselves must agree on it, or equal keys would not meet.
+        name = spelling(cls)
+        tokens[cls] = name if named(name) is cls else os.urandom(12).hex().encode()
+        originals[tokens[cls]] = cls
+    return tokens[cls]
+
+
+def amended(cls: type, reduced: tuple[Any, ...], with_subclasses: bool) -> tuple[Any, ...]:
+    """Amend what cloudpickle gives for ``cls``."""
+    attributes = {}
+    if type(cls).__module__.startswith("msgspec."):
+        from daskmr.serialize.structs import with_fields
+
+        reduced = with_fields(cls, reduced)
+    elif isinstance(cls, EnumType):
+        reduced, attributes = _with_members(cls, reduced), _attributes_of_members(cls)
+    make, arguments, state, _, _, fill = reduced
+    state[0]["__qualname__"] = cls.__qualname__  # A dataclass has it in its `repr`.
+    subclasses: list[type] = type.__subclasses__(cls) if with_subclasses else []
+    make = partial(_empty_class, token_of(cls), list(_hooks(cls)), make)
+    # The subclasses come first, so that they are made in their own order.
+    return make, arguments, (subclasses, state, attributes), None, None, partial(_fill_class, fill)
+
+
+def _hooks(cls: type) -> Iterator[_Hook]:
+    inherited = [(base, "__init_subclass__") for base in cls.__mro__[1:]]
+    of_metaclass = [(m, name) for m in type.mro(type(cls)) for name in ("__new__", "__init__")]
+    for owner, name in inherited + of_metaclass:
+        if name in vars(owner) and is_users_definition(owner):
+            yield owner, name
+
+
+def _empty_class(token: bytes, hooks: list[_Hook], make: Any, *arguments: Any) -> Any:
+    """Have cloudpickle make a class, or find it by its id, which is the last argument but one.
+
+    Each thread of a worker gets its own class, since methods lead to one task's variables.
+    """
+    *before, tracked, last = arguments
+    tracked = tracked.partition("@")[0]
+    if token not in originals:
+        tracked += f"@{threading.get_ident()}"
+    # cloudpickle would make a spare class first, which its bases would list. A test pins the name.
+    if (known := cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.get(tracked)) is not None:
+        return known
+    with ExitStack() as stack:
+        # What the hooks did in the script has travelled. Here they would register an empty class.
+        for owner, name in hooks:
+            if owner in _copies and name in vars(owner):
+                stack.callback(type.__setattr__, owner, name, vars(owner)[name])
+                type.__delattr__(owner, name)
+        return make(*before, tracked, last)
+
+
+def _fill_class(fill: Callable[[type, Any], object], cls: Any, contents: tuple[Any, ...]) -> None:
+    # cloudpickle would overwrite the user's live class, and bind its methods to stale globals.
+    if cls in _copies or cls not in tokens:
+        _copies.add(cls)
+        _, state, attributes = contents
+        fill(cls, state)
+        for name, own in attributes.items():
+            vars(cls[name]).update(own)
+
+
+def _attributes_of_members(cls: Any) -> dict[str, dict[str, Any]]:
+    """Return what an enum's members hold besides their names and values. cloudpickle drops it."""
+    return {
+        name: {key: value for key, value in vars(member).items() if not key[0] == key[-1] == "_"}
+        for name, member in cls.__members__.items()
+    }
+
+
+def _with_members(cls: Any, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Give an enum its aliases too, and have it make its members without the user's constructor."""
+    make, (bases, name, qualname, _, *ids), (state, slots), *rest = reduced
+    members, kind = cls.__members__, cls._member_type_
+    body = {key: member._value_ for key, member in members.items()}
+    constructors = (fn for fn in (cls._new_member_, cls.__init__) if type(fn) is FunctionType)
+    is_scalar = kind in (int, float, str, bytes)
+    can_make = is_scalar or not is_written_in_c(kind)
+    if body and can_make and any(map(is_users_definition, constructors)):
+        for key, member in members.items():
+            body[key] = [member._value_, *(kind.__getnewargs__(member) if is_scalar else ())]
+        body |= {"__new__": _new_member, "__init__": _leave_member}
+    state = {key: value for key, value in state.items() if key not in members}
+    return make, (bases, name, qualname, body, *ids), (state, slots), *rest
+
+
+def _new_member(cls: Any, parts: list[Any]) -> Any:
+    """Make a member from its value and, if it is also a number or a text, from that."""
+    value, *contents = parts
+    member = (cls._member_type_ if contents else object).__new__(cls, *contents)
+    member._value_ = value
+    return member
+
+
+def _leave_member(member: object, parts: object) -> None:
+    """Stand in for an enum's ``__init__``, whose results come when the class is filled."""
