@@ -75,15 +75,15 @@ def test_rows_without_a_sure_order_are_refused(values):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("kept_bits", [64, 3])
-def test_long_strings_that_repeat_are_sorted_once(reverse, kept_bits, monkeypatch):
+@pytest.mark.parametrize(("kept_bits", "start"), [(64, "GET /a/long/path/"), (3, "/page/")])
+def test_long_strings_that_repeat_are_sorted_once(reverse, kept_bits, start, monkeypatch):
     """They are brought together by their hashes, which may collide."""
     together, mixed, calls = ranking._alike_together, ranking.mixed, []
     kept = np.uint64(2**64 - 2 ** (64 - kept_bits))
     monkeypatch.setattr(ranking, "mixed", lambda rows: mixed(rows) & kept)
     monkeypatch.setattr(ranking, "_alike_together", lambda one: calls.append(1) or together(one))
     rng = random.Random(0)
-    rows = [f"GET /a/long/path/é{rng.randrange(900)}" for _ in range(17_000)]
+    rows = [f"{start}é{rng.randrange(900)}" for _ in range(17_000)]
     order = ranking.Sorted(as_words(from_values(rows)), reverse)
     assert order.rows.tolist() == sorted(range(len(rows)), key=rows.__getitem__, reverse=reverse)
     assert order.is_first.sum() == len(set(rows))

@@ -101,10 +101,11 @@ def _has_long_stretches(column: Column) -> bool:
 
 
 def _has_repeats(words: Words) -> bool:
-    """Tell from the middle of a column whether long strings come again and again."""
-    if len(words) < 16 * _SAMPLE_ROWS or words.data.shape[1] < 24:
+    """Tell from a part of a column whether strings of several words come again and again."""
+    if len(words) < 16 * _SAMPLE_ROWS or words.data.shape[1] == 8:
         return False
-    hashes = np.sort(mixed(words.data[len(words) // 2 :][: 4 * _SAMPLE_ROWS]))
+    sample = words.data[len(words) // 2 :][: max(4 * _SAMPLE_ROWS, len(words) // 32)]
+    hashes = np.sort(mixed(sample))
     return bool((hashes[1:] == hashes[:-1]).mean() > 0.35)
 
 
