@@ -103,6 +103,7 @@ _WRITERS: dict[type, Callable[[Any, Stream, Attempt], list[Segment]]] = {
     ops.Write: writing.write,
     ops.WriteShuffle: writing.write_shuffle,
 }
+_REUSED_BYTES = 24 * 2**20
 
 
 def run_task(
@@ -219,11 +220,17 @@ def _through(operators: Iterable[ops.Operator[Any]], stream: Stream, attempt: At
 
 def _prepared(stream: Stream, following: ops.Operator[Any], attempt: Attempt) -> Stream:
     """Return ``stream``, with its rows as columns if the operator ``following`` gains by that."""
-    if not attempt.spec.is_large:
-        return stream
-    from daskmr.runtime.loops.converting import in_columns
+    if attempt.spec.is_large:
+        from daskmr.runtime.loops.converting import in_columns
 
-    return in_columns(stream, following, attempt)
+        stream = in_columns(stream, following, attempt)
+    if stream.has_columns:
+        import numpy as np
+
+        # Once glibc has freed a block this large, it keeps such memory for reuse. Otherwise every
+        # batch's temporary arrays fault their pages in anew, which can take a tenth of the time.
+        np.empty(min(_REUSED_BYTES, attempt.memory.share // 2), np.uint8)
+    return stream
 
 
 def _first_records(attempt: Attempt) -> list[Pair]:

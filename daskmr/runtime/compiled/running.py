@@ -49,7 +49,6 @@ from daskmr.runtime.loops.converting import buffered
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import PlaceOf, Places, Stream, read_batches
 
-_KEPT_BYTES = 24 * 2**20
 #: A batch that makes too much is halved until it is in this many parts, and then falls back.
 _MOST_PARTS = 64
 
@@ -125,9 +124,6 @@ class Calls:
         self._room = arguments.JOINED_BYTES
         #: The most rows that the routine is given at once.
         self._part = maxsize
-        # Once glibc has freed a block this large, it keeps such memory for reuse. Otherwise every
-        # batch's temporary arrays fault their pages in anew, for a tenth of the log benchmark.
-        np.empty(min(_KEPT_BYTES, self._memory.share // 2), np.uint8)
 
     def batches(self, given: Iterable[Arguments | Stream]) -> Iterator[Any]:
         """Yield the pairs for all that is ``given``, between those of the first step's hooks."""
