@@ -14,7 +14,7 @@ from daskmr.options import Options
 from daskmr.plan import operators as ops
 from daskmr.plan.sizing import COMPILE_BYTES, Sizing
 from daskmr.plan.stages import Choices, Stage, stages_for
-from daskmr.plan.steps import Join, MapBatches, Step
+from daskmr.plan.steps import FILTERING_JOINS, Join, MapBatches, Step
 
 #: The operators that can follow a ``Read`` and work on columns.
 _TAKING_COLUMNS = (
@@ -116,10 +116,15 @@ def _with_keyed_columns(stage: Stage, sources: Mapping[int, Any]) -> Stage:
     source = sources[reader.source]
     if not isinstance(source, Source) or not source.has_keys() or source.columnar() is not dict:
         return stage
-    is_count = isinstance(following, ops.PartialFold) and following.fold.primitive == "count"
+    taker = next(each for each in stage.operators[1:] if not _only_filters(each))
+    is_count = isinstance(taker, ops.PartialFold) and taker.fold.primitive == "count"
     why = "its keys and records are read as columns, where a batch allows it"
     reader = ops.ReadColumns(source=reader.source, keys_only=is_count or drops_values, notes=(why,))
     return replace(stage, operators=(reader, *stage.operators[1:]))
+
+
+def _only_filters(operator: ops.Operator[Any]) -> bool:
+    return isinstance(operator, ops.BroadcastJoin) and operator.step.how in FILTERING_JOINS
 
 
 def _with_moves(stage: Stage) -> Stage:

@@ -59,6 +59,7 @@ def test_columns_give_what_rows_give(table, in_columns, key):
         (Job().fold(agg.count), "batches read as columns", 1),
         (Job().join(others), "batches read as columns", 2),
         (Job().join(others, how="outer"), "batches read as columns", 2),
+        (Job().join(others, how="semi").fold(agg.count), "batches read as columns", 2),
         (Job().map(spent).fold(agg.sum), "batches compiled", 1),
     ]:
         result = job.run(orders, workers=1)
