@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import gc
 import os
 import re
@@ -185,10 +184,10 @@ def stream(ctx: click.Context, /, **given: Any) -> None:
     is_local = not (given["scheduler"] or "DASK_SCHEDULER_ADDRESS" in os.environ)
     if is_local and not (given["dashboard"] or given["explain"] or given["workers"] == 1):
         _warm_up(given)
-    if ctx.obj and ctx.obj["owns_process"]:
-        # No Python of the user's runs here, so the exit need not spend 0.07 s on finding cycles.
-        atexit.register(gc.freeze)
     ctx.with_resource(calm_collector())
+    if ctx.obj and ctx.obj["owns_process"]:
+        # No Python of the user's runs here, so the exit need not spend 0.08 s on finding cycles.
+        ctx.call_on_close(gc.freeze)
     from daskmr.mrjob.job import MRJob
 
     step = _step(given, ctx.meta["sorts"])

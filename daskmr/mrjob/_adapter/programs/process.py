@@ -32,6 +32,8 @@ _WAIT_SECONDS = 0.2
 #: After a read of fewer bytes than this, the next one waits so long.
 _FEW_BYTES, _PAUSE_SECONDS = 16 * 1024, 0.001
 _PIPE_BYTES = 2**19
+#: Output is handed on this much at a time, if the budget allows, as each chunk has a fixed cost.
+_OUTPUT_BYTES = 2**20
 
 
 class Messages:
@@ -82,10 +84,11 @@ class Process:
         _widen(popen.stdin, popen.stdout)
         self.messages = Messages()
         self._room = min(room, _WAITING_BYTES)
+        self._output_bytes = max(BATCH_BYTES, min(_OUTPUT_BYTES, self._room // 16))
         self._input: SimpleQueue[bytes | None] = SimpleQueue()
         #: Has some output, the size of some input that has gone, or None as each thread ends.
         self._events: SimpleQueue[bytes | int | BaseException | None] = SimpleQueue()
-        self._output_slots = threading.Semaphore(1 + self._room // BATCH_BYTES)
+        self._output_slots = threading.Semaphore(1 + self._room // self._output_bytes)
         self._is_reading = self._is_wanted = True
         work = {self._write: popen.stdin, self._read: popen.stdout, self._listen: popen.stderr}
         for serve, pipe in work.items():
@@ -151,12 +154,12 @@ class Process:
             self._events.put(len(chunk))
 
     def _read(self, pipe: IO[bytes]) -> None:
-        while self._is_wanted and (block := _next_block(pipe)):
+        while self._is_wanted and (block := _next_block(pipe, self._output_bytes)):
             self._output_slots.acquire()
             self._events.put(block)
 
     def _listen(self, pipe: IO[bytes]) -> None:
-        while block := _next_block(pipe):
+        while block := _next_block(pipe, BATCH_BYTES):
             self.messages.take(block)
         self.messages.take(b"")
         self._popen.wait()
@@ -172,10 +175,10 @@ def _widen(*pipes: Any) -> None:
                 fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
-def _next_block(pipe: Any) -> bytes:
-    """Read about a batch of bytes, or what is left."""
+def _next_block(pipe: Any, wanted: int) -> bytes:
+    """Read about as many bytes as are ``wanted``, or what is left."""
     parts, size = [], 0
-    while size < BATCH_BYTES and (part := pipe.read1(BATCH_BYTES)):
+    while size < wanted and (part := pipe.read1(wanted)):
         parts.append(part)
         size += len(part)
         # Otherwise each of the program's small writes would wake this thread.
