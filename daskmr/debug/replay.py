@@ -11,7 +11,7 @@ from typing import Any
 
 from daskmr.core.context import own_task
 from daskmr.errors import DaskmrError, JobError
-from daskmr.plan.steps import Aggregate, Combine, Map, PerTask, Reduce, Sort, Step, Top
+from daskmr.plan.steps import Aggregate, Map, OnEach, PerTask, Reduce, Sort, Step, Top
 from daskmr.runtime.calls import pairs_in
 from daskmr.serialize import Unsent, dump_data
 
@@ -23,7 +23,7 @@ def attach_callback(error: JobError, steps: Sequence[Step]) -> None:
     for step in steps:
         named = (step.number, step.role, step.name) == (error.step, error.role, error.function)
         if named and error.callback is None:
-            if isinstance(step, Map | Combine | Reduce | Aggregate):
+            if isinstance(step, OnEach | Aggregate):
                 error.callback = partial(_replay, partial(_call, step, error.merging))
             elif isinstance(step, Sort | Top) and callable(step.by):
                 error.callback = partial(_replay, step.by)
@@ -49,7 +49,7 @@ def _replay(fn: Callable[[Any, Any], object], *arguments: Any) -> object:
         return fn(*arguments)
 
 
-def _call(step: Map | Combine | Reduce | Aggregate, merging: bool, key: Any, value: Any) -> Any:
+def _call(step: OnEach | Aggregate, merging: bool, key: Any, value: Any) -> Any:
     if isinstance(step, Aggregate):
         return [(key, step.fold.conclude(value if merging else [step.fold.summarise(value)]))]
     if isinstance(step, Map) and step.policy:

@@ -5,8 +5,8 @@ covered, and the rest is cut into further parts for the workers that are idle. P
 side, but a partition's are *taken* in order, and only then reported. So errors, bad records and
 shared state are met in the order in which one task would have met them.
 
-A partition has one stream of random numbers. A part that drew from it is right only if it started
-from where the parts before it left the stream. If not, it runs again, and from then on that
+A partition has one sequence of random numbers. A part that drew from it is right only if it started
+from where the parts before it left off. If not, it runs again, and from then on that
 partition's parts run one after another.
 """
 
@@ -32,7 +32,7 @@ from daskmr.shuffle.segments import Output, Summary
 SLOW_SECONDS = 50e-6
 #: A part is not cut so small that it has fewer numbers than this.
 _LEAST_NUMBERS = 2**22
-#: Of the numbers of a rest whose end is not known, the last piece keeps all but this share.
+#: Of the numbers of a rest whose end is not known, the last part keeps all but this share.
 _OPEN_SHARE = 8
 
 #: Tasks by their numbers. The first tasks have those of their partitions.
@@ -65,11 +65,12 @@ def _could_tell(stages: Sequence[Stage]) -> bool:
 
 
 @lazy_dataclass
-class _Lane:
+class _Progress:
     """How far the parts of one partition have been taken."""
 
     #: None once all have.
     position: int | None = 0
+    #: The states in which they have left the random generators.
     streams: bytes = b""
     has_failed: bool = False
 
@@ -84,7 +85,7 @@ class Schedule:
         self, partitions: int, slots: int, metrics: StageMetrics, planned: Iterable[Part] = ()
     ) -> None:
         self._partitions, self._slots, self._metrics = partitions, slots, metrics
-        self._lanes = [_Lane() for _ in range(partitions)]
+        self._progress = [_Progress() for _ in range(partitions)]
         self._finished: Callable[[Summary], None] = _nothing
         #: The part of every task. It is exact once the task has been taken.
         self.parts: Tasks = {}
@@ -126,9 +127,9 @@ class Schedule:
         self._waiting[part.partition, part.start] = task, summary
         if not self._is_doubtful(summary):
             self._leave_rest(task, summary)
-        lane = self._lanes[part.partition]
-        while turn := self._waiting.pop((part.partition, lane.position), None):
-            self._take_in_turn(*turn, lane)
+        progress = self._progress[part.partition]
+        while turn := self._waiting.pop((part.partition, progress.position), None):
+            self._take_in_turn(*turn, progress)
         return self._handed_out()
 
     def end(self) -> list[tuple[Part, Output]]:
@@ -163,24 +164,24 @@ class Schedule:
         findings = summary.findings
         return findings.was_alone and bool(findings.variables) and summary.part.stop is not None
 
-    def _take_in_turn(self, task: int, summary: Summary, lane: _Lane) -> None:
+    def _take_in_turn(self, task: int, summary: Summary, progress: _Progress) -> None:
         part, findings = self.parts[task], summary.findings
         if self._lacked_guards(summary):
             self._add(part._replace(is_guarded=True), task)
             return
-        if findings.drew and part.streams != lane.streams:
-            self._add(part._replace(streams=lane.streams), task)
+        if findings.drew and part.streams != progress.streams:
+            self._add(part._replace(streams=progress.streams), task)
             return
         if findings.drew:
-            lane.streams = findings.streams
+            progress.streams = findings.streams
             self._leave_rest(task, summary)
-        self.parts[task], lane.position = summary.part, summary.part.stop
+        self.parts[task], progress.position = summary.part, summary.part.stop
         self._finished(summary)
         # A failure that the ledger holds back came first.
-        if summary.failure and not lane.has_failed:
+        if summary.failure and not progress.has_failed:
             error = summary.failure.open()
             raise error from error.__cause__
-        lane.has_failed |= findings.failure is not None
+        progress.has_failed |= findings.failure is not None
 
     def _leave_rest(self, task: int, summary: Summary) -> None:
         """Make tasks for what ``task`` has not covered of its part."""
@@ -198,11 +199,11 @@ class Schedule:
         idle = max(2, self._slots - len(self._running) - len(self._new))
         end = max(guess.end, done.stop + 1)
         rest = rest._replace(is_slow=guess.tasks > 1 and not streams)
-        pieces = _cut(rest, end, 1 if streams else min(guess.tasks, idle))
+        parts = _cut(rest, end, 1 if streams else min(guess.tasks, idle))
         share = self._shares.get(task, 1)
         self._shares[task] = share * (done.stop - part.start) / (end - part.start)
-        for piece in pieces:
-            self._shares[self._add(piece)] = (share - self._shares[task]) / len(pieces)
+        for each in parts:
+            self._shares[self._add(each)] = (share - self._shares[task]) / len(parts)
 
 
 def _nothing(summary: Summary) -> None:
@@ -210,7 +211,7 @@ def _nothing(summary: Summary) -> None:
 
 
 def _cut(part: Part, end: int, count: int) -> list[Part]:
-    """Cut ``part``, which ends at about ``end``, into ``count`` even pieces, or fewer."""
+    """Cut ``part``, which ends at about ``end``, into ``count`` even parts, or fewer."""
     numbers = part.numbers
     shared = len(numbers) // (_OPEN_SHARE if part.stop is None else 1)
     count = max(1, min(count, end - part.start, shared // _LEAST_NUMBERS))

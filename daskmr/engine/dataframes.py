@@ -27,7 +27,7 @@ _ARROW_CLASSES = frozenset({date, time, Decimal, bytes, str, int})
 _REFUSALS = (TypeError, ValueError, OverflowError, pa.ArrowException)
 
 
-class _Part(NamedTuple):
+class _Kind(NamedTuple):
     """What decides the dtype of a column, from its values in one partition."""
 
     #: The dtype of the values without their gaps, or None if there are only gaps.
@@ -37,22 +37,24 @@ class _Part(NamedTuple):
     arrow_type: pa.DataType | None = None
 
 
-def _describe(pairs: list[Pair], naming: Naming) -> list[dict[str, _Part]]:
-    return [{name: _part(values) for name, values in naming.table(pairs).items()}] if pairs else []
+def _describe(pairs: list[Pair], naming: Naming) -> list[dict[str, _Kind]]:
+    return (
+        [{name: _kind_of(values) for name, values in naming.table(pairs).items()}] if pairs else []
+    )
 
 
-def _part(values: list[Any]) -> _Part:
+def _kind_of(values: list[Any]) -> _Kind:
     present = without_gaps(values)
     if not present:
-        return _Part()
+        return _Kind()
     classes, arrow_type = set(map(type, present)), None
     if len(classes) == 1 and classes <= _ARROW_CLASSES:
         with suppress(*_REFUSALS):
             arrow_type = to_array(present).type
-    return _Part(column_of(present).dtype, len(present) < len(values), arrow_type)
+    return _Kind(column_of(present).dtype, len(present) < len(values), arrow_type)
 
 
-def _dtype(parts: list[_Part]) -> tuple[Any, bool]:
+def _dtype(parts: list[_Kind]) -> tuple[Any, bool]:
     """Return a dtype for the column of every partition, and whether it surely changes no value."""
     has_gaps = any(part.has_gaps for part in parts)
     parts = [part for part in parts if part.dtype is not None]
@@ -99,7 +101,7 @@ def to_dask_dataframe(pairs: Bag, client: Any, naming: Naming) -> Any:
     scheduler = client or dask.threaded.get
     found = pairs.map_partitions(_describe, naming).compute(scheduler=scheduler)
     names = naming.ordered(name for part in found for name in part) or naming.header()
-    choices = {name: _dtype([part.get(name, _Part()) for part in found]) for name in names}
+    choices = {name: _dtype([part.get(name, _Kind()) for part in found]) for name in names}
     dtypes = {name: dtype for name, (dtype, _) in choices.items()}
     if doubtful := {name: dtype for name, (dtype, is_sure) in choices.items() if not is_sure}:
         changed = pairs.map_partitions(_changed, doubtful, naming).compute(scheduler=scheduler)

@@ -22,11 +22,11 @@ from daskmr.core.parts import Part, Stopping
 from daskmr.core.records import Sink, Source
 from daskmr.engine import reusing
 from daskmr.engine.balancing import Schedule, stopping_for
-from daskmr.engine.inputs import ANY_LAYOUT, StageInput, collection_input, splits_input, stage_input
+from daskmr.engine.inputs import ANY_LAYOUT, collection_input, splits_input, stage_input
 from daskmr.engine.observers import Observers
 from daskmr.engine.partitions import Partitions
 from daskmr.engine.planning import inputs_of, is_large, may_compile, plan_for
-from daskmr.engine.runner import Outputs, Runner, StageOutput, StageTasks
+from daskmr.engine.runner import Outputs, Runner, StageInput, StageOutput, StageTasks
 from daskmr.engine.skipping import BadRecords, refuse_if_all_were_bad
 from daskmr.engine.spooling import Spool
 from daskmr.errors import JobError
@@ -277,9 +277,7 @@ class Execution:
                 spec, done = self.checkpoint.saving(stage, inputs, spec, stopping)
             schedule = Schedule(inputs.count, self._runner.sizing.slots, metrics, done)
             self._schedule = schedule
-            upstream = [*inputs.upstream, *(each for each in inputs.broadcasts if each)]
-            reading = inputs.count, code, inputs.inputs, inputs.broadcasts, upstream
-            tasks = StageTasks(spec, *reading, isinstance(stage.writer, ops.Write), schedule)
+            tasks = StageTasks(spec, code, inputs, isinstance(stage.writer, ops.Write), schedule)
             metrics.arrival = inputs.arrival
             outputs, summaries = self._run_tasks(tasks, metrics)
             if not self._ledger.must_repeat():

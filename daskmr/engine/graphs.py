@@ -50,9 +50,9 @@ def data_layer(title: str, values: Iterable[Any]) -> Bag:
     return Bag(HighLevelGraph.from_collections(name, graph), name, len(graph))
 
 
-def mapped(title: str, fn: Callable[[Any], Any], *bags: Bag) -> Bag:
-    """Return a Bag with the result of ``fn`` for each partition of ``bags``."""
-    return layer(title, [(fn, part) for part in parts(*bags)], bags)
+def mapped(title: str, fn: Callable[[Any], Any], bag: Bag) -> Bag:
+    """Return a Bag with the result of ``fn`` for each partition of ``bag``."""
+    return layer(title, [(fn, part) for part in parts(bag)], [bag])
 
 
 def gathered(title: str, fn: Callable[[Any], Any], bag: Bag) -> Bag:
@@ -145,9 +145,9 @@ def by_groupby(
     """Move the segments of ``senders`` to ``count`` tasks, along the ``Route`` in ``route``.
 
     ``groupby`` adds dozens of tasks for each of its partitions, so the shuffle has only a few, its
-    ``lanes``. Lane ``i`` reads the index of every so-manyth sender, and packs their segments as one
-    shard for each label. Dask groups the shards by label, and task ``i`` unpacks its own from the
-    group of label ``i % lanes``. So only workers ever hold what each sender has for each receiver.
+    ``lanes``. The senders are dealt among those. Each lane packs its senders' segments as one shard
+    for each label. Dask groups the shards by label, and task ``i`` unpacks its own from the group
+    of label ``i % lanes``. So only workers ever hold what each sender has for each receiver.
 
     Return for each task what takes its segments, and the Bags that those refer to.
     """

@@ -12,7 +12,7 @@ from daskmr.core.records import Source
 from daskmr.engine.partitions import Partitions
 from daskmr.errors import DaskmrError
 from daskmr.io.readers import FileSource
-from daskmr.plan.steps import FILTERING_JOINS, Aggregate, Join, Step
+from daskmr.plan.steps import Aggregate, Step
 
 _FIRST_BYTES = 2**12
 
@@ -22,7 +22,7 @@ def expected_fields(steps: Sequence[Step], source: Source) -> tuple[str, ...]:
     for step in reversed(steps):
         if isinstance(step, Aggregate) and isinstance(step.fold, Several):
             return _names(step.fold.parts)
-        if not (step.how in FILTERING_JOINS if isinstance(step, Join) else step.keeps_values):
+        if not step.keeps_values:
             return ()
     # As a task of no job, so that nothing is counted twice.
     with own_task(), suppress(DaskmrError):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -17,12 +17,11 @@ from typing import Any, NamedTuple
 from dask.bag.core import Bag
 from dask.task_spec import List, Task, TaskRef
 
-from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Source
 from daskmr.engine import graphs, merging
 from daskmr.engine.partitions import Partitions, split_of
 from daskmr.engine.planning import Plan
-from daskmr.engine.runner import Arguments, Outputs, Runner, StageOutput, TaskInputs
+from daskmr.engine.runner import Arguments, Runner, StageInput, StageOutput
 from daskmr.io.objects import Collection, PartitionSplit
 from daskmr.plan import operators as ops
 from daskmr.plan.sizing import UNKNOWN_PARTITION_BYTES, uses_foldby
@@ -50,28 +49,6 @@ class Layout(NamedTuple):
 
 
 ANY_LAYOUT = Layout()
-
-
-@lazy_dataclass
-class StageInput:
-    """What the tasks of a stage read."""
-
-    count: int
-    inputs: TaskInputs
-    size: int
-    #: The outputs of earlier stages, or of an earlier job, that ``inputs`` reads.
-    upstream: list[Outputs] = field(default_factory=list)
-    #: How the input arrives, in the words of the report.
-    arrival: str = "source"
-    #: How many bits of the hash chose the buckets that come in, and choose those that go out.
-    bits_in: int = 0
-    bits_out: int = 0
-    #: For each of the stage's ``broadcasts``, the outputs that go whole to every task, if any do.
-    broadcasts: Sequence[Outputs | None] = ()
-    #: Whether several tasks can read one partition, and find the same.
-    is_repeatable: bool = True
-    #: How many partitions it was to have. The data may have allowed fewer.
-    wanted: int = 0
 
 
 def stage_input(
@@ -145,11 +122,9 @@ def splits_input(
         tasks = [[*chain(*cut)]] if in_one_task else source.dealt(cut, count)
         return [List(*splits) for splits in tasks], [*chain(*afters)]
 
-    found = StageInput(
-        len(describe()[0]), lambda run, spec: describe(), size, upstream, wanted=count
-    )
-    found.is_repeatable = all(part.is_repeatable() for part in source.parts())
-    return found
+    is_repeatable = all(part.is_repeatable() for part in source.parts())
+    known = len(describe()[0]), lambda run, spec: describe(), size, upstream
+    return StageInput(*known, is_repeatable=is_repeatable, wanted=count)
 
 
 def _as_given(splits: list[Any]) -> Arguments:
@@ -190,7 +165,8 @@ def _shuffled(
         lanes = min(count, sizing.lanes(sum(summary.blocks for summary in summaries)))
     largest = max((summary.nbytes for summary in summaries), default=size)
     merges = sizing.merges(len(upstream[0]), largest) and len(earlier) == 1
-    merging_code = code_of(stage) if merges and (stage := sender.merging()) else None
+    merging_stage = sender.merging() if merges else None
+    merging_code = code_of(merging_stage) if merging_stage else None
     by_foldby = bool(merging_code) or uses_foldby(step, sender.combines and len(earlier) == 1, size)
 
     def inputs(run: merging.RunTask, spec: TaskSpec) -> Arguments:

@@ -15,12 +15,12 @@ from daskmr.core.records import Pair, Source, Split
 from daskmr.engine import graphs
 from daskmr.engine.local import pool
 from daskmr.engine.partitions import Partitions
-from daskmr.engine.runner import Arguments, Outputs, Runner, StageOutput, StageTasks, budget_from
+from daskmr.engine.runner import Arguments, Outputs, Runner, StageOutput, StageTasks
 from daskmr.io.objects import Blocks
 from daskmr.memory.blocks import stream
 from daskmr.memory.limits import machine_memory
 from daskmr.options import Options
-from daskmr.plan.sizing import MB, Sizing
+from daskmr.plan.sizing import MB
 from daskmr.plan.stages import Stage
 from daskmr.runtime.spec import TaskSpec
 from daskmr.runtime.task import run_task
@@ -99,7 +99,7 @@ class _Uncomputed(Outputs):
 
     def __init__(self, bag: Bag, comparisons: list[tuple[int, Bag]]) -> None:
         self._bag = bag
-        #: Each is a task that compares caches, after the first partition that must wait for it.
+        #: Each is a task that compares caches, with the first partition that must wait for it.
         self.comparisons = comparisons
 
     def __len__(self) -> int:
@@ -115,10 +115,8 @@ class Lazy(Runner):
     is_lazy = True
 
     def __init__(self, options: Options, client: Any = None) -> None:
-        super().__init__()
         slots = pool.core_count()
-        budget = budget_from(options.memory, machine_memory() // 4 // slots)
-        self.sizing = Sizing(slots, budget, options.partitions, on_disk=False)
+        super().__init__(options, slots, machine_memory() // 4 // slots)
         self.client = client
         self.script = Script.here(local=False)
         #: The tasks that compare all the caches of each stage so far.
@@ -143,7 +141,7 @@ class Lazy(Runner):
     def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Outputs:
         bag = tasks.calling(functools.partial(_run_as, self.script))
         earlier = [(0, each) for each in self._comparisons]
-        if tasks.count == 1 or tasks.spec.stage not in self._with_state:
+        if tasks.inputs.count == 1 or tasks.spec.stage not in self._with_state:
             return _Uncomputed(bag, earlier)
         own = _comparisons(tasks.spec.title, bag)
         self._comparisons.append(own[-1][1])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
-from dask.task_spec import List, Task
+from dask.task_spec import Task
 
 from daskmr.core.records import Source, Split
 from daskmr.engine import graphs
@@ -58,10 +58,7 @@ class Partitions(Source):
         (parts, after), lengths = self.output.outputs.parts(), None
         if self.numbered:
             counts = graphs.layer("count", [(_length, part) for part in parts], after)
-            after = [
-                *after,
-                graphs.layer("counts", [(list, List(*graphs.parts(counts)))], [counts]),
-            ]
+            after = [*after, graphs.gathered("counts", list, counts)]
             [lengths] = graphs.parts(after[-1])
         splits = [Task(None, split_of, part, lengths, n) for n, part in enumerate(parts)]
         return lambda: (splits, after)

@@ -38,7 +38,7 @@ class Kept:
     #: How many jobs have been given it.
     uses: int = 0
     in_columns: Blocks | None = None
-    #: Its latest shuffle as a side of a join, after the settings that this was made for.
+    #: Its latest shuffle as a side of a join, with the settings that it was made for.
     shuffled: tuple[Hashable, StageOutput] | None = None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import field, replace
 from itertools import groupby
 from typing import Any
 
@@ -22,6 +22,7 @@ from daskmr.errors import JobError, PlanError, shorten
 from daskmr.io.objects import BlockSplit
 from daskmr.memory.blocks import inlined
 from daskmr.memory.folders import Folder
+from daskmr.options import Options
 from daskmr.plan.sizing import Sizing
 from daskmr.plan.stages import Stage
 from daskmr.runtime.spec import TaskSpec
@@ -55,21 +56,38 @@ class Outputs:
 
 
 @lazy_dataclass
+class StageInput:
+    """What the tasks of a stage read."""
+
+    count: int
+    describe: TaskInputs
+    size: int
+    #: The outputs of earlier stages, or of an earlier job, that ``describe`` refers to.
+    upstream: list[Outputs] = field(default_factory=list)
+    #: How the input arrives, in the words of the report.
+    arrival: str = "source"
+    #: How many bits of the hash chose the buckets that come in, and choose those that go out.
+    bits_in: int = 0
+    bits_out: int = 0
+    #: For each of the stage's ``broadcasts``, the outputs that go whole to every task, if any do.
+    broadcasts: Sequence[Outputs | None] = ()
+    #: Whether several tasks can read one partition, and find the same.
+    is_repeatable: bool = True
+    #: How many partitions it was to have. The data may have allowed fewer.
+    wanted: int = 0
+
+
+@lazy_dataclass
 class StageTasks:
     """The tasks of a stage, before a runner has chosen the function that they call."""
 
     spec: TaskSpec
-    count: int
     #: Its one partition is the ``code`` argument.
     code: Bag
-    inputs: TaskInputs
-    #: For each of the stage's ``broadcasts``, the outputs that go whole to every task, if any do.
-    broadcasts: Sequence[Outputs | None]
-    #: All the outputs that the tasks read.
-    upstream: Sequence[Outputs]
+    inputs: StageInput
     #: Whether they write pairs as they are, and not for a shuffle.
     is_plain: bool
-    #: Says which part each task does. There are ``count`` tasks only if none stops early.
+    #: Says which part each task does. There is one for each partition only if none stops early.
     schedule: Schedule
 
     def calling(
@@ -84,12 +102,12 @@ class StageTasks:
         unless ``merge`` does.
         """
         title = self.spec.title
-        inputs, after = self.inputs(merge or fn, self.spec)
+        inputs, after = self.inputs.describe(merge or fn, self.spec)
         # The code and each table are one key in the graph, so Dask sends them to a worker once.
-        shared = [self.code, *(_table(f"{title} lookup", each) for each in self.broadcasts)]
+        shared = [self.code, *(_table(f"{title} lookup", each) for each in self.inputs.broadcasts)]
         code, *tables = graphs.parts(*shared)
         if only is None:
-            given = [(self.spec, n, inputs[n]) for n in range(self.count)]
+            given = [(self.spec, n, inputs[n]) for n in range(self.inputs.count)]
         else:
             given = [(self.spec_of(part), n, inputs[part.partition]) for n, part in only.items()]
         tasks = [(fn, code, *each, List(*tables)) for each in given]
@@ -137,7 +155,6 @@ class StageOutput:
 class Runner(ABC):
     """Runs the stages of one job. ``str()`` says where."""
 
-    sizing: Sizing
     #: The Client of its cluster, whose ``Partitions`` it reads in place.
     client: Any = None
     #: Whether it only builds a graph.
@@ -147,7 +164,11 @@ class Runner(ABC):
     #: Takes its workers' log records and warnings.
     inbox: Inbox | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, options: Options, slots: int, budget: int, is_elastic: bool = False) -> None:
+        """``budget`` is that of each task, unless the options have ``memory=``."""
+        budget = budget if options.memory is None else _bytes_in(options.memory)
+        on_disk, writes_table = not self.is_lazy, getattr(options.output, "is_partitioned", False)
+        self.sizing = Sizing(slots, budget, options.partitions, on_disk, is_elastic, writes_table)
         #: Unwound when the job ends, however it ends.
         self.cleanup = ExitStack()
 
@@ -194,10 +215,8 @@ def self_contained(split: Split) -> Split:
     return split
 
 
-def budget_from(memory: int | str | None, default: int) -> int:
+def _bytes_in(memory: int | str) -> int:
     """Return the bytes that the ``memory=`` option stands for."""
-    if memory is None:
-        return default
     try:
         budget = parse_bytes(memory if isinstance(memory, str) else int(memory))
     except (ValueError, TypeError, OverflowError):

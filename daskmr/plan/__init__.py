@@ -13,6 +13,7 @@ from daskmr.plan.steps import Join as Join
 from daskmr.plan.steps import Map as Map
 from daskmr.plan.steps import MapBatches as MapBatches
 from daskmr.plan.steps import MapPartitions as MapPartitions
+from daskmr.plan.steps import OnMany as OnMany
 from daskmr.plan.steps import PerTask as PerTask
 from daskmr.plan.steps import PlainForm as PlainForm
 from daskmr.plan.steps import Reduce as Reduce

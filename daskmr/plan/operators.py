@@ -130,15 +130,23 @@ class RestoreGroups(ReadShuffle[Sort]):
 # The operators within a stage.
 
 
+class Call(Operator[S]):
+    """The base of the operators that call their step's ``fn``, which is the user's, in Python."""
+
+
+class CallOnEach(Call[S]):
+    """The base of those whose step is an ``OnEach``."""
+
+
 @lazy_dataclass(frozen=True)
-class CallMapper(Operator[steps.Map]):
+class CallMapper(CallOnEach[steps.Map]):
     """Calls a mapper on each pair. If it ``copies``, no other call sees a change to the pair."""
 
     copies: bool = False
 
 
 @lazy_dataclass(frozen=True)
-class CallOnPartition(Operator[steps.MapPartitions]):
+class CallOnPartition(Call[steps.MapPartitions]):
     """Calls a function once, on an iterator of all the task's pairs, or of ``copies`` of them."""
 
     copies: bool = False
@@ -154,12 +162,12 @@ class CallOnBatches(Operator[steps.Pipe]):
     reads_source: bool = False
 
 
-class CallOnFrames(Operator[steps.MapBatches]):
+class CallOnFrames(Call[steps.MapBatches]):
     """Calls a function on DataFrames of records."""
 
 
 @lazy_dataclass(frozen=True)
-class CallCombiner(Operator[steps.Combine]):
+class CallCombiner(CallOnEach[steps.Combine]):
     """Collects values by key, and calls a combiner on them."""
 
     #: What the combiner does, if it only calls ``sum``, ``min`` or ``max``.
@@ -171,7 +179,7 @@ class CallCombiner(Operator[steps.Combine]):
 
 
 @lazy_dataclass(frozen=True)
-class CallReducer(Operator[Reduce]):
+class CallReducer(CallOnEach[Reduce]):
     """Calls a reducer on each group."""
 
     #: Whether the groups come from ``GroupAndRank``. It then gives ``(rank, pair)``.

@@ -13,7 +13,6 @@ from daskmr.errors import PlanError
 from daskmr.plan import operators as ops
 from daskmr.plan.operators import Operator
 from daskmr.plan.steps import (
-    FILTERING_JOINS,
     Aggregate,
     Barrier,
     Combine,
@@ -166,17 +165,17 @@ class _Planner:
         match step:
             case Map():
                 notes = (f"step {step.number} ({step}) {step.policy}",) if step.policy else ()
-                self._then(ops.CallMapper(step, self._is_handed_objects(step), notes=notes))
+                self._open.append(ops.CallMapper(step, self._is_handed_objects(step), notes=notes))
             case MapPartitions():
                 copies = self._is_handed_objects(step) and not step.on_columns
-                self._then(ops.CallOnPartition(step, copies))
+                self._open.append(ops.CallOnPartition(step, copies))
             case Pipe():
-                self._then(ops.CallOnBatches(step, self._open == [ops.Read()]))
+                self._open.append(ops.CallOnBatches(step, self._open == [ops.Read()]))
             case MapBatches():
-                self._then(ops.CallOnFrames(step))
+                self._open.append(ops.CallOnFrames(step))
             case Combine():
-                self._then(ops.CallCombiner(step))
-            case SortByKey():
+                self._open.append(ops.CallCombiner(step))
+            case Sort() | SortByKey():
                 self._shuffle(step, ops.MergeSorted)
             case Reduce():
                 self._reduce(step)
@@ -184,8 +183,6 @@ class _Planner:
                 self._fold(step)
             case Distinct():
                 self._distinct(step)
-            case Sort():
-                self._shuffle(step, ops.MergeSorted)
             case Top():
                 self._shuffle(step, ops.MergeTop)
             case Join():
@@ -202,16 +199,13 @@ class _Planner:
         before = next(
             each
             for each in reversed(self._open)
-            if not (isinstance(each, ops.BroadcastJoin) and each.step.how in FILTERING_JOINS)
+            if not (isinstance(each, ops.BroadcastJoin) and each.step.keeps_values)
         )
         if not isinstance(before, ops.CallMapper | ops.CallReducer | ops.CallOnPartition):
             return False
         # An MRJob's pairs pass through its protocol, and a seed's mapper may answer it in place.
         has_hooks = isinstance(step.fn, PerTask) or isinstance(before.step.fn, PerTask)
         return not has_hooks and not isinstance(before.step, Seed)
-
-    def _then(self, operator: Operator[Any]) -> None:
-        self._open.append(operator)
 
     def _add_stage(self, *operators: Operator[Any]) -> int:
         self.stages.append(Stage(len(self.stages) + 1, operators))
@@ -229,13 +223,13 @@ class _Planner:
 
     def _fold(self, step: Aggregate) -> None:
         if step.fold.can_split():
-            self._then(ops.PartialFold(step, step.fold))
+            self._open.append(ops.PartialFold(step, step.fold))
             self._shuffle(step, ops.GroupByHash)
-            self._then(ops.MergeFolds(step))
+            self._open.append(ops.MergeFolds(step))
         else:
             why = "nothing is combined first, because the Fold's create() is not neutral for merge"
             self._shuffle(step, ops.GroupByHash, notes=(why,))
-            self._then(ops.WholeFold(step))
+            self._open.append(ops.WholeFold(step))
 
     def _distinct(self, step: Distinct) -> None:
         from daskmr.plan.composed import distinct_parts
@@ -243,7 +237,7 @@ class _Planner:
         mapper, combiner, reducer = distinct_parts(step.number)
         self.add(mapper)
         # Every value is 1, so a table of the greatest does the combiner's work.
-        self._then(ops.CallCombiner(combiner, builtin="max"))
+        self._open.append(ops.CallCombiner(combiner, builtin="max"))
         self._reduce(reducer)
 
     def _reduce(self, step: Reduce) -> None:
@@ -253,22 +247,22 @@ class _Planner:
         keys = replace(step, fn=_no_reducer, sort_values=False, if_stateful=None)
         if step.order != "seen" and not step.calls_in_any_order:
             self._shuffle(keys, ops.GroupByHash if step.order == "hash" else ops.GroupByRange)
-            self._then(ops.CallReducer(step))
+            self._open.append(ops.CallReducer(step))
             return
         # Keys are grouped by hash, and then sorted by rank: for "seen", a number that each got as
         # it first appeared. That sorts the groups if the calls must be in order, else the output.
         sorts_groups = self._choices.is_serial and not step.calls_in_any_order
         if step.order == "seen":
-            self._then(ops.NumberKeys(keys, _is_combiner(self._open[-1]), not sorts_groups))
+            self._open.append(ops.NumberKeys(keys, _is_combiner(self._open[-1]), not sorts_groups))
         by_position = _ByPosition(name=step.name, number=step.number)
         if sorts_groups:
             self._shuffle(keys, ops.GroupByHash)
-            self._then(ops.SplitNumbered(keys))
+            self._open.append(ops.SplitNumbered(keys))
             self._shuffle(by_position, ops.RestoreGroups)
-            self._then(ops.CallReducer(step))
+            self._open.append(ops.CallReducer(step))
         else:
             self._shuffle(keys, ops.GroupAndRank)
-            self._then(ops.CallReducer(step, ranked=True))
+            self._open.append(ops.CallReducer(step, ranked=True))
             self._shuffle(by_position, ops.RestoreOrder)
 
     def _join(self, step: Join) -> None:
@@ -278,12 +272,12 @@ class _Planner:
         elif fits:
             table = self._add_stage(*_reading_other(step), ops.Write(after=step))
             why = f"step {step.number} needs no shuffle: its other source goes whole to every task"
-            self._then(ops.BroadcastJoin(step, reads=(table,), notes=(why,)))
+            self._open.append(ops.BroadcastJoin(step, reads=(table,), notes=(why,)))
         else:
             # Later steps may depend on the order, so it must be that of a broadcast on any budget.
-            self._then(ops.NumberPairs(step))
+            self._open.append(ops.NumberPairs(step))
             self._shuffle_both_sides(step)
-            self._then(ops.KeyByPosition(step))
+            self._open.append(ops.KeyByPosition(step))
             self._shuffle(_ByPosition(name=step.name, number=step.number), ops.RestoreOrder)
 
     def _shuffle_both_sides(self, step: Join) -> None:
@@ -295,7 +289,7 @@ class _Planner:
 
 def _reading_other(step: Join) -> list[Operator[Any]]:
     """Return the operators that give what a join needs of its other source."""
-    if step.how not in FILTERING_JOINS:
+    if not step.keeps_values:
         return [ops.Read(source=step.number)]
     from daskmr.plan.composed import KeysOnly
 

@@ -113,28 +113,39 @@ class Step:
 
 
 @lazy_dataclass(frozen=True)
-class Map(Step):
+class OnEach(Step):
+    """The base of the steps whose callback gets one pair or one group in each call."""
+
+    fn: Callback | PerTask
+
+
+@lazy_dataclass(frozen=True)
+class OnMany(Step):
+    """The base of the steps whose callback gets many pairs at once, as a task has cut them."""
+
+    fn: Callable[[Any], Any]
+
+
+@lazy_dataclass(frozen=True)
+class Map(OnEach):
     """Call ``fn(key, value)`` on each pair."""
 
     role = "map"
-    fn: Callback | PerTask
     like: PlainForm | None = None
     #: A step that has one has no ``PerTask``, and its function may be ``async``.
     policy: CallPolicy | None = None
 
 
 @lazy_dataclass(frozen=True)
-class MapPartitions(Step):
+class MapPartitions(OnMany):
     """Call ``fn(pairs)`` once in each task."""
 
     role = "map_partitions"
-    fn: Callable[[Any], Iterable[Any] | None]
     #: If ``fn`` may be called for each batch, what to call on ``Columns`` in its place. It returns
     #: a list of pairs, or raises ``Unsupported``.
     on_columns: Callable[[Any], list[Any]] | None = None
 
 
-@lazy_dataclass(frozen=True)
 class Seed(MapPartitions):
     """Makes the job's records, each when the next step asks for it."""
 
@@ -154,28 +165,25 @@ class Pipe(Step):
     gives_columns: bool = False
 
 
-@lazy_dataclass(frozen=True)
-class MapBatches(Step):
+class MapBatches(OnMany):
     """Call ``fn(frame)`` on pandas DataFrames of records."""
 
     role = "map_batches"
-    fn: Callable[[Any], Any]
 
 
 @lazy_dataclass(frozen=True)
-class Combine(Step):
+class Combine(OnEach):
     """Call ``fn(key, values)`` on some of a key's values, ahead of the ``Reduce`` that follows.
 
     A ``required`` combiner sees every pair exactly once, is never bypassed, and needs no reducer.
     """
 
     role = "combine"
-    fn: Callback | PerTask
     required: bool = False
 
 
 @lazy_dataclass(frozen=True)
-class Reduce(Step):
+class Reduce(OnEach):
     """Call ``fn(key, values)`` once for each key.
 
     ``order`` is the order of the keys, within each task and from one task to the next:
@@ -195,7 +203,6 @@ class Reduce(Step):
     """
 
     role = "reduce"
-    fn: Callback | PerTask
     sort_values: bool | Callable[[Any], Any] = False
     #: Sorts a column of groups as the function ``sort_values`` would, or raises ``Unsupported``.
     sort_columns: Callable[[Any], Any] | None = None
@@ -265,6 +272,10 @@ class Join(Step):
     other: Any
     how: How = "inner"
 
+    @property
+    def keeps_values(self) -> bool:  # type: ignore[override]
+        return self.how in FILTERING_JOINS
+
 
 def first_join(steps: Iterable[Step]) -> Join | None:
     """Return the join that gets the keys of the job's source, if no step may change them first."""
@@ -272,7 +283,6 @@ def first_join(steps: Iterable[Step]) -> Join | None:
     return first if isinstance(first, Join) else None
 
 
-@lazy_dataclass(frozen=True)
 class Barrier(Step):
     """Finish the steps so far on all data before the next one starts. Nothing is shuffled.
 

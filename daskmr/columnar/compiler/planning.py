@@ -21,9 +21,10 @@ from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import (
     Aggregate,
+    Combine,
     Map,
-    MapBatches,
-    MapPartitions,
+    OnEach,
+    OnMany,
     PerTask,
     Rank,
     Reduce,
@@ -33,8 +34,6 @@ from daskmr.plan.steps import (
 from daskmr.serialize.state.reach import in_common
 
 Operator = ops.Operator[Any]
-#: The operators that call a function of the user's on each pair or group.
-_CALLING = ops.CallMapper | ops.CallReducer | ops.CallCombiner
 #: Those whose errors name the record that a pair came from.
 _NAMING_RECORDS = ops.CallMapper | ops.CallOnPartition | ops.BroadcastJoin
 
@@ -70,9 +69,8 @@ def _inspected(stages: Sequence[Stage], apart: bool) -> list[Stage]:
 def _may_be_impure(operator: Operator) -> bool:
     if isinstance(operator.step, Aggregate):
         return operator.step.fold.has_callbacks()
-    is_call = isinstance(operator, _CALLING | ops.CallOnPartition | ops.CallOnFrames)
     compiled: Compiled | None = getattr(operator, "compiled", None)
-    return compiled.may_change if compiled else is_call
+    return compiled.may_change if compiled else isinstance(operator, ops.Call)
 
 
 def _compiled(stage: Stage, record: type | None) -> Stage:
@@ -107,7 +105,7 @@ def _compiled(stage: Stage, record: type | None) -> Stage:
     *operators, writer = (_with_summary(one, stage) for one in operators)
     library = Library()
     for operator in rest:
-        if isinstance(operator, _CALLING):
+        if isinstance(operator, ops.CallOnEach):
             library.include(operator.step)
     all_operators = reader, *operators, _with_ranks(writer, stage)
     return replace(stage, operators=all_operators, library=library)
@@ -191,7 +189,7 @@ def _operators(
     done = 0
     while done < len(given):
         operator, rest = given[done], given[done:]
-        if isinstance(operator, _CALLING) and not getattr(operator.step, "policy", None):
+        if isinstance(operator, ops.CallOnEach) and not getattr(operator.step, "policy", None):
             try:
                 operator = _longest_compiled(rest, None if done else record, refused)
             except Refusal as refusal:
@@ -262,7 +260,8 @@ def _sharing_state(operators: Sequence[Operator]) -> dict[int, str]:
     A callback that Python runs in the same task might change it between two records.
     """
     steps = (each.step for each in operators if not isinstance(each, ops.CallCompiled))
-    others = [s for s in steps if isinstance(s, Map | MapPartitions | MapBatches | Reduce)]
+    # Nothing is promised of when a combiner runs.
+    others = [s for s in steps if isinstance(s, OnEach | OnMany) and not isinstance(s, Combine)]
     calls = (
         call for each in operators if isinstance(each, ops.CallCompiled) for call in each.calls
     )

@@ -35,7 +35,7 @@ from daskmr.serialize.settings.script import Script
 _JOINED = 200_000
 _SHRINKING_SECONDS = 5
 
-_spares: list[processes.Process] = []
+_spares: list[processes.ChildProcess] = []
 _lock = threading.Lock()
 
 

@@ -213,7 +213,7 @@ def has_hooks(step: Step) -> bool:
 
 def _sees_its_task(step: Step) -> bool:
     """Tell whether the step may rightly carry state from one record of a task to the next."""
-    return has_hooks(step) or isinstance(step, plan.MapPartitions | plan.MapBatches)
+    return has_hooks(step) or isinstance(step, plan.OnMany)
 
 
 def _ends_in_one_task(steps: list[Step]) -> bool:

@@ -1,6 +1,6 @@
 """The files of a checkpoint: a private folder, its format version, and its lock.
 
-All lies in one folder inside the one that the user named. That has a folder for each saved stage.
+Everything is in one folder inside the one that the user named, with a subfolder for each stage.
 Only files whose names daskmr would have made are ever removed.
 """
 

@@ -28,15 +28,10 @@ from daskmr.core.parts import Part, Stopping
 from daskmr.core.records import Source
 from daskmr.engine import one_process
 from daskmr.engine.checkpoints.folder import STAGE, CheckpointFolder
-from daskmr.engine.checkpoints.grounds import (
-    Lineage,
-    grounds_of,
-    lineages,
-    lineages_of,
-)
-from daskmr.engine.inputs import Layout, StageInput
+from daskmr.engine.checkpoints.grounds import Lineage, grounds_of, lineages, lineages_of
+from daskmr.engine.inputs import Layout
 from daskmr.engine.planning import Plan
-from daskmr.engine.runner import Runner
+from daskmr.engine.runner import Runner, StageInput
 from daskmr.errors import OutputError
 from daskmr.io.files.sealed import Damaged
 from daskmr.io.objects import Input, parts_of

@@ -52,7 +52,7 @@ class _LocalClient(Client):
     def __init__(self, workers: int) -> None:
         settings = {name: dask.config.get(name, {}) for name in ("distributed", "daskmr")}
         settings["temporary-directory"] = dask.config.get("temporary-directory", None)
-        self.host = processes.Process(pool.start_environment(), [], None)
+        self.host = processes.ChildProcess(pool.start_environment(), [], None)
         try:
             address, security, self._secret = self.host.call(_start_cluster, workers, settings)
         except Exception as error:

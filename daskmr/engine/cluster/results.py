@@ -16,7 +16,8 @@ from distributed import Client, rejoin, secede
 from daskmr.engine import graphs
 from daskmr.engine.cluster import connection, driver_store
 from daskmr.engine.cluster.driver_store import DriverStore, Reference
-from daskmr.engine.cluster.held import Held, Lease
+from daskmr.engine.cluster.leases import Lease
+from daskmr.engine.cluster.outputs import ClusterOutputs
 from daskmr.engine.cluster.tasks import until_cancelled
 from daskmr.engine.local.pool import ATTEMPTS
 from daskmr.engine.partitions import Partitions
@@ -78,19 +79,19 @@ def _read_or_mend(stretch: _Stretch, mender: Reference, lease: object) -> BlockS
 class _Numbered(NamedTuple):
     """The outputs of a stage, with the number of the first pair of each and of all their pairs."""
 
-    held: Held
+    stage: ClusterOutputs
     starts: list[int]
     numbered: bool
 
     def stretch(self, start: int, stop: int) -> _Stretch:
         first, last = bisect_right(self.starts, start) - 1, bisect_left(self.starts, stop)
         skip = start - self.starts[first]
-        return _Stretch(self.held.outputs[first:last], skip, stop - start, start, self.numbered)
+        return _Stretch(self.stage.outputs[first:last], skip, stop - start, start, self.numbered)
 
     def mend(self, leases: list[Lease], start: int, stop: int, ids: Iterable[str]) -> bytes:
         """Answer ``_read_or_mend``."""
         try:
-            self.held.mend(LostBlocks(ids, "a task could not read it"), leases)
+            self.stage.mend(LostBlocks(ids, "a task could not read it"), leases)
         except DaskmrError as error:
             return pickle.dumps(RemoteError.of(error))
         except Exception as error:  # A Dask collection that was a job's source may raise anything.
@@ -99,14 +100,14 @@ class _Numbered(NamedTuple):
         return pickle.dumps(self.stretch(start, stop))
 
 
-class OnWorkers(Partitions):
+class ClusterPartitions(Partitions):
     """Partitions in files on a cluster. They are removed with ``lease``."""
 
     client: Client
 
     def __init__(self, output: StageOutput, client: Client, numbered: bool, lease: Lease) -> None:
         super().__init__(output, client, numbered)
-        assert isinstance(output.outputs, Held)
+        assert isinstance(output.outputs, ClusterOutputs)
         self._lease = lease
         lengths = (summary.metrics.records_out for summary in output.summaries)
         self._pairs = _Numbered(output.outputs, [0, *accumulate(lengths)], numbered)
@@ -128,12 +129,12 @@ class OnWorkers(Partitions):
 
     def blocks(self) -> Iterator[Block]:
         connection.address_of(self.client)
-        held = self._pairs.held
-        for partition in range(len(held)):
+        stage = self._pairs.stage
+        for partition in range(len(stage)):
             done = 0
             for attempt in range(ATTEMPTS, 0, -1):
                 try:
-                    for block in _blocks_after(done, held.outputs[partition]):
+                    for block in _blocks_after(done, stage.outputs[partition]):
                         done += block.length
                         yield block
                     break
@@ -141,7 +142,7 @@ class OnWorkers(Partitions):
                     connection.address_of(self.client)
                     if attempt == 1:
                         raise
-                    held.mend(loss, [])
+                    stage.mend(loss, [])
 
 
 def _blocks_after(skip: int, output: Output) -> Iterator[Block]:

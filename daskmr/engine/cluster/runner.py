@@ -15,18 +15,19 @@ from daskmr.core.records import Sink, Source
 from daskmr.engine import graphs
 from daskmr.engine.cluster import connection, events, holders
 from daskmr.engine.cluster.driver_store import DriverStore, download_as_task
-from daskmr.engine.cluster.held import Held, Lease
+from daskmr.engine.cluster.leases import Lease
+from daskmr.engine.cluster.outputs import ClusterOutputs
 from daskmr.engine.cluster.paths import check_paths
-from daskmr.engine.cluster.results import OnWorkers
+from daskmr.engine.cluster.results import ClusterPartitions
 from daskmr.engine.cluster.tasks import OnWorker, until_cancelled
-from daskmr.engine.runner import Outputs, Runner, StageOutput, StageTasks, budget_from
+from daskmr.engine.runner import Outputs, Runner, StageOutput, StageTasks
 from daskmr.engine.spooling import temporary_folder
 from daskmr.errors import JobError
 from daskmr.io.objects import Blocks
 from daskmr.memory.blocks import Store
 from daskmr.memory.folders import Folder
 from daskmr.options import Options
-from daskmr.plan.sizing import MB, Sizing
+from daskmr.plan.sizing import MB
 from daskmr.plan.stages import Stage
 from daskmr.serialize.settings import messages
 from daskmr.serialize.settings.applying import within_any_run
@@ -44,24 +45,13 @@ class OnCluster(Runner):
     """Runs tasks on the workers of a Client, or of the scheduler at an address."""
 
     def __init__(self, options: Options, client: Any) -> None:
-        super().__init__()
         self.client = connection.connect(client)
         self._address = connection.address_of(self.client)
         workers = connection.ready_workers(self.client).values()
         holders.clients[self.client.id] = self.client
         # The rest of a worker's memory is for Dask, the libraries and the user's own objects.
         share = min((w["memory_limit"] or 4096 * MB) // 4 // w["nthreads"] for w in workers)
-        slots = connection.slots(self.client, workers)
-        budget = budget_from(options.memory, share)
-        writes_table = getattr(options.output, "is_partitioned", False)
-        self.sizing = Sizing(
-            slots,
-            budget,
-            options.partitions,
-            on_disk=True,
-            is_elastic=True,
-            writes_table=writes_table,
-        )
+        super().__init__(options, connection.slots(self.client, workers), share, is_elastic=True)
         script = Script.here(local=getattr(self.client, "is_local", False))
         connect = partial(events.sender, events.MESSAGES, self.client.id, self._open_inbox())
         self.script = within_any_run(script._replace(connect=connect))
@@ -102,7 +92,7 @@ class OnCluster(Runner):
 
     def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Outputs:
         call = OnWorker(self.script, self._host_folders, self.client.id, self._scratch)
-        held = Held(self.client, tasks, call, self._store)
+        stage = ClusterOutputs(self.client, tasks, call, self._store)
         self._result = None
 
         def keep_pairs(output: Output) -> None:
@@ -113,22 +103,24 @@ class OnCluster(Runner):
             self._written = folder = temporary_folder()
             store = self.cleanup.enter_context(closing(Store(lambda: folder.path, GATHERED_BYTES)))
         try:
-            self._latest = held.run(finished, self._leases, keep_pairs if tasks.spec.sink else None)
+            self._latest = stage.run(
+                finished, self._leases, keep_pairs if tasks.spec.sink else None
+            )
         except JobError as error:
             _explain_missing_file(error)
             raise
-        return held
+        return stage
 
     def as_source(self, output: StageOutput, numbered: bool = False) -> Source:
-        held = output.outputs
-        assert isinstance(held, Held) and self._latest
+        stage = output.outputs
+        assert isinstance(stage, ClusterOutputs) and self._latest
         if self._written is not None:
-            segments = (segment for each in held.outputs for segment in each.segments)
+            segments = (segment for each in stage.outputs for segment in each.segments)
             return Blocks(blocks_of(segments), self._written)
-        pairs = OnWorkers(output, self.client, numbered, self._latest)
+        pairs = ClusterPartitions(output, self.client, numbered, self._latest)
         if output.size <= GATHERED_BYTES:
             return Blocks(list(pairs.blocks()), None, numbered)
-        if held.depth > LONGEST_LINEAGE:
+        if stage.depth > LONGEST_LINEAGE:
             folder = temporary_folder()
             # This leaves room for the next job to make a copy of its own.
             if 4 * output.size < shutil.disk_usage(folder.path).free:

@@ -163,9 +163,9 @@ class OnWorker:
                     output = until_cancelled(self._run, *arguments, ends_subprocesses=not is_apart)
             finally:
                 if is_apart or (PER_WORKER in sys.modules and self.script.driver != THIS_PROCESS):
-                    from daskmr.engine.cluster.programs import Programs
+                    from daskmr.engine.cluster.drivers import Drivers
 
-                    Programs.follow(get_worker(), self.client, self.script.driver)
+                    Drivers.follow(get_worker(), self.client, self.script.driver)
             found |= output.findings
             require_same_findings(found, self.findings.get(partition))
             return [replace(output, findings=found)]

@@ -13,13 +13,13 @@ from typing import Any
 
 from daskmr.engine.local import processes
 from daskmr.engine.local.child import flush_output
-from daskmr.engine.local.processes import Process, ProcessDied
+from daskmr.engine.local.processes import ChildProcess, ProcessDied
 from daskmr.errors import JobError
 from daskmr.serialize.settings import ONE_THREAD
 
 #: How many workers one task may kill before it is blamed. Dask's default is the same.
 ATTEMPTS = 4
-#: So many are spent at full speed. In the others, the task looks for the call that is the cause.
+#: So many of those run at full speed. In later ones, the task looks for the call that is the cause.
 ACCIDENTS = 2
 # Workers that share a seed put the items of a set in the same order.
 _HASH_SEED = os.environ.get("PYTHONHASHSEED", "")
@@ -31,7 +31,7 @@ _IDLE_SECONDS = 300
 # The files that hold a container's CPU time and its period, in each version of cgroups.
 _QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
-_idle: list[Process] = []
+_idle: list[ChildProcess] = []
 _lock = threading.Lock()
 
 
@@ -59,10 +59,10 @@ def start_environment() -> dict[str, str]:
     return ONE_THREAD | dict(os.environ) | fixed
 
 
-def new_worker(modules: Sequence[str] = (), **environment: str) -> Process:
+def new_worker(modules: Sequence[str] = (), **environment: str) -> ChildProcess:
     """Start a worker. It imports ``modules`` while it waits for its first task."""
     environment = start_environment() | environment
-    return Process(environment, [_WORKER_MODULE, *modules], _IDLE_SECONDS, _needs_tracker())
+    return ChildProcess(environment, [_WORKER_MODULE, *modules], _IDLE_SECONDS, _needs_tracker())
 
 
 def _needs_tracker() -> bool:
@@ -70,7 +70,7 @@ def _needs_tracker() -> bool:
     return "multiprocessing.shared_memory" in sys.modules
 
 
-def is_usable(process: Process) -> bool:
+def is_usable(process: ChildProcess) -> bool:
     """Tell whether a worker that has no call to answer can take a task of the script."""
     return process.is_ready() and (process.shares_tracker or not _needs_tracker())
 
@@ -107,7 +107,7 @@ class JobWorkers:
     """The workers that one job has taken from the pool."""
 
     def __init__(self) -> None:
-        self._busy: set[Process] = set()
+        self._busy: set[ChildProcess] = set()
         self._is_closed = False
         # What the script has printed so far comes before what its callbacks print.
         flush_output()
@@ -115,7 +115,7 @@ class JobWorkers:
             _drop_unusable_workers()
 
     @contextmanager
-    def taken(self, is_new: bool) -> Iterator[Process]:
+    def taken(self, is_new: bool) -> Iterator[ChildProcess]:
         """Give the block a worker to itself. Raise ``ProcessDied`` if the job has ended."""
         with _lock:
             if self._is_closed:

@@ -31,7 +31,7 @@ _EXIT_SECONDS = 10
 _GUARDIAN_MODULE = "daskmr.engine.local.guardian"
 _PACKAGE_FOLDER = str(Path(__file__).parents[3])
 
-_open: set[Process] = set()
+_open: set[ChildProcess] = set()
 _starting = threading.Lock()
 
 
@@ -62,7 +62,14 @@ def _tell_guardian(pid: int) -> None:
         pipe.write(b"%d\n" % pid)
 
 
-class Process:
+def _fill_standard_descriptors() -> None:
+    """Open any of the first three descriptors that is closed, so that no pipe gets its number."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
+class ChildProcess:
     """A new process with ``environment``. ``Start`` describes the other arguments."""
 
     def __init__(
@@ -88,11 +95,15 @@ class Process:
 
     def _start(self, environment: Mapping[str, str]) -> int | None:
         """Start the process. Return the descriptor of the resource tracker that it inherits."""
+        _fill_standard_descriptors()
         _guardian()
         self._pipe, theirs = multiprocessing.Pipe()
         with theirs:
             handle = theirs.fileno()
             options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "env": environment}
+            # A service, or pythonw, may have been started without these.
+            streams = {"stdout": sys.__stdout__, "stderr": sys.__stderr__}
+            options |= {name: subprocess.DEVNULL for name in streams if streams[name] is None}
             if sys.platform == "win32":
                 tracker, handles = None, {"handle_list": [handle]}
                 os.set_handle_inheritable(handle, True)
@@ -146,7 +157,7 @@ class Process:
         raise ProcessDied
 
 
-def kill(processes: Collection[Process]) -> None:
+def kill(processes: Collection[ChildProcess]) -> None:
     """End ``processes``, with all that they have started. Other threads may be calling them."""
     if pids := {process._popen.pid for process in processes if process in _open}:
         # Imported late, since it needs psutil, and the first workers should not wait for that.
@@ -155,7 +166,7 @@ def kill(processes: Collection[Process]) -> None:
         guardian.end(lambda: guardian.with_descendants(pids))
 
 
-def close(processes: Collection[Process]) -> None:
+def close(processes: Collection[ChildProcess]) -> None:
     """End ``processes``, which no other thread is calling, and free what they hold."""
     kill(processes)
     for process in _open.intersection(processes):
@@ -165,7 +176,7 @@ def close(processes: Collection[Process]) -> None:
         _tell_guardian(process._popen.pid)
 
 
-def retire(processes: Collection[Process]) -> None:
+def retire(processes: Collection[ChildProcess]) -> None:
     """Do as ``close``, but first give ``processes`` time for their exit handlers."""
     deadline = time.monotonic() + _EXIT_SECONDS
     for process in processes:

@@ -16,7 +16,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import dask.local
 import dask.multiprocessing
@@ -29,14 +29,7 @@ from daskmr.engine import graphs
 from daskmr.engine.balancing import Tasks
 from daskmr.engine.local import pool, worker
 from daskmr.engine.local.processes import ProcessDied
-from daskmr.engine.runner import (
-    Outputs,
-    Runner,
-    StageOutput,
-    StageTasks,
-    budget_from,
-    killed_workers,
-)
+from daskmr.engine.runner import Outputs, Runner, StageOutput, StageTasks, killed_workers
 from daskmr.engine.spooling import temporary_folder
 from daskmr.errors import JobError
 from daskmr.io.objects import Blocks
@@ -45,7 +38,6 @@ from daskmr.memory.budget import INLINE_BYTES
 from daskmr.memory.folders import Folder
 from daskmr.memory.limits import machine_memory
 from daskmr.options import Options
-from daskmr.plan.sizing import Sizing
 from daskmr.plan.stages import Stage
 from daskmr.runtime.spec import TaskSpec
 from daskmr.serialize import dump_code, dump_data, load_code
@@ -58,12 +50,7 @@ class InProcess(Runner):
     """Runs one task after another in the calling thread, with the callbacks themselves."""
 
     def __init__(self, options: Options, slots: int = 1) -> None:
-        super().__init__()
-        budget = budget_from(options.memory, machine_memory() // 2 // slots)
-        writes_table = getattr(options.output, "is_partitioned", False)
-        self.sizing = Sizing(
-            slots, budget, options.partitions, on_disk=True, writes_table=writes_table
-        )
+        super().__init__(options, slots, machine_memory() // 2 // slots)
         # Blocks on this machine outlive a worker anyway, so a URL would only slow the job.
         scratch = options.scratch_place()
         self._scratch = None if scratch and "://" in scratch else scratch
@@ -91,7 +78,7 @@ class InProcess(Runner):
         # gathers each partition's arguments, and the tasks then run in the order of the input.
         gathered = tasks.calling(lambda *arguments: [arguments])
         # `compute` would first tokenize and simplify the graph, which a small job would notice.
-        keys = [(gathered.name, partition) for partition in range(tasks.count)]
+        keys = [(gathered.name, partition) for partition in range(tasks.inputs.count)]
         calls = dask.local.get_sync(dict(gathered.dask), keys)
         waiting = [*reversed(first.items())]
         while waiting:
@@ -206,11 +193,8 @@ class OnPool(InProcess):
         code, spec, partition, inputs, tables = arguments
 
         def run(through: Any, spec: TaskSpec, **options: Any) -> Output:
-            call = worker.call, self.script, worker.run_here
-            output: Output = through.call(*call, code, spec, partition, inputs, tables, **options)[
-                0
-            ]
-            return output
+            task = worker.run_here, code, spec, partition, inputs, tables
+            return cast(Output, through.call(worker.call, self.script, *task, **options)[0])
 
         deaths = 0 if spec.is_timed else pool.ACCIDENTS
         with suppress(ProcessDied):

@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 from daskmr.core.records import Split
 from daskmr.engine.local import pool, processes, worker
-from daskmr.engine.local.processes import Process, ProcessDied
+from daskmr.engine.local.processes import ChildProcess, ProcessDied
 from daskmr.engine.runner import killed_workers
 from daskmr.engine.spooling import temporary_folder
 from daskmr.runtime.spec import TaskSpec
@@ -38,7 +38,10 @@ _MOST_DEATHS = 200
 
 
 def supervised(
-    workers: pool.JobWorkers, run: Callable[[Process, TaskSpec], T], spec: TaskSpec, deaths: int = 0
+    workers: pool.JobWorkers,
+    run: Callable[[ChildProcess, TaskSpec], T],
+    spec: TaskSpec,
+    deaths: int = 0,
 ) -> T:
     """Have ``run`` do a task in one process after another, until one lives to finish it.
 
@@ -83,7 +86,7 @@ def _cause(exit_code: int) -> str:
 
 
 @contextmanager
-def _watching(trail: Trail, process: Process, grace: float) -> Iterator[threading.Event]:
+def _watching(trail: Trail, process: ChildProcess, grace: float) -> Iterator[threading.Event]:
     """Kill ``process`` if a pulse stops during the block. Give the event that says so."""
     over, killed = threading.Event(), threading.Event()
 
@@ -127,7 +130,7 @@ def run_apart(
     if (beat := spec.heartbeat) and beat.open:
         spec = replace(spec, heartbeat=beat._replace(open=partial(worker.relay, beat.open)))
 
-    def run(process: Process, spec: TaskSpec) -> Any:
+    def run(process: ChildProcess, spec: TaskSpec) -> Any:
         return process.call(worker.run_for, script, code, spec, partition, inputs, tables, **named)
 
     with closing(pool.JobWorkers()) as workers:

@@ -173,7 +173,7 @@ class Trail:
         step, fn = operator.step, getattr(operator.step, "fn", None)
         if isinstance(operator, ops.CallOnPartition) and not step.on_columns:
             fn = partial(self._call_on_all, step)
-        elif not isinstance(operator, ops.CallMapper | ops.CallCombiner | ops.CallReducer):
+        elif not isinstance(operator, ops.CallOnEach):
             return operator
         elif isinstance(fn, PerTask):
             fn = PerTask(partial(self._hooks, step, fn))

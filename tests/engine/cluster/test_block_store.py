@@ -19,7 +19,7 @@ import pytest
 from distributed import get_worker
 
 from daskmr import ClusterError, Job, JobError, OutputError, PlanError, count
-from daskmr.engine.cluster import held, holders, serving
+from daskmr.engine.cluster import holders, leases, outputs, serving
 from daskmr.memory.blocks import BlockFile, LostBlocks, fetch
 from tests.io.mock_s3 import mock_s3
 
@@ -62,7 +62,7 @@ def private_disks(cluster):
 @pytest.fixture
 def after_stage(monkeypatch):
     """Have a function called with the files of a stage, once it has run for the first time."""
-    run, calls = held.Held.run, {}
+    run, calls = outputs.ClusterOutputs.run, {}
 
     def running(self, *arguments):
         lease = run(self, *arguments)
@@ -70,7 +70,7 @@ def after_stage(monkeypatch):
             call([output.file for output in self.outputs])
         return lease
 
-    monkeypatch.setattr(held.Held, "run", running)
+    monkeypatch.setattr(outputs.ClusterOutputs, "run", running)
     return calls.__setitem__
 
 
@@ -90,8 +90,10 @@ def test_an_index_of_many_blocks_stays_in_its_file(cluster, private_disks, monke
     def limit(blocks):
         sys.modules["daskmr.shuffle.segments"]._LISTED_BLOCKS = blocks
 
-    indexes, take = [], held.Held._take
-    monkeypatch.setattr(held.Held, "_take", lambda *a: indexes.append(a[1].index) or take(*a))
+    indexes, take = [], outputs.ClusterOutputs._take
+    monkeypatch.setattr(
+        outputs.ClusterOutputs, "_take", lambda *a: indexes.append(a[1].index) or take(*a)
+    )
     cluster.run(exec, "import daskmr.shuffle.segments")
     cluster.run(limit, 0)
     try:
@@ -174,7 +176,7 @@ def test_a_persisted_bag_can_be_made_again_without_its_result(
         while gate.exists():
             time.sleep(0.01)
 
-    monkeypatch.setattr(held, "_BAG_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(leases, "_BAG_POLL_SECONDS", 0.02)
     result = Job().map(spread).run(["a"], client=cluster, scratch=tmp_path)
     # These take every worker's thread, so the Bag's tasks start only when the Result has gone.
     (gate := tmp_path / "gate").touch()
@@ -246,15 +248,15 @@ def test_a_task_that_gives_other_pairs_the_second_time_is_an_error(cluster, resu
 
 
 def test_input_that_is_always_lost_ends_the_job(cluster, monkeypatch):
-    take = held.Held._take
+    take = outputs.ClusterOutputs._take
 
     def losing(self, output, *rest):
         if output.file:
             os.remove(output.file.path)
         take(self, output, *rest)
 
-    monkeypatch.setattr(held.Held, "_take", losing)
-    monkeypatch.setattr(held, "_MOST_FRUITLESS_TRIES", 2)
+    monkeypatch.setattr(outputs.ClusterOutputs, "_take", losing)
+    monkeypatch.setattr(outputs, "_MOST_FRUITLESS_TRIES", 2)
     with pytest.raises(ClusterError, match=r"lost its input 2 times in a row.*scratch="):
         JOBS["reduce"].run(["a"], client=cluster)
 

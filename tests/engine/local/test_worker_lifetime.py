@@ -147,7 +147,7 @@ def test_what_a_worker_tells_arrives_before_its_call_fails(capsys):
                 threads.submit(child.tell, print, digit * 300_000)
         raise KeyError("done")
 
-    worker = processes.Process(os.environ, [], None)
+    worker = processes.ChildProcess(os.environ, [], None)
     try:
         with pytest.raises(KeyError, match="done"):
             worker.call(talks)
@@ -157,7 +157,7 @@ def test_what_a_worker_tells_arrives_before_its_call_fails(capsys):
 
 
 def test_an_idle_worker_exits_and_is_seen_to_have():
-    worker = processes.Process(os.environ, [], idle_seconds=0)
+    worker = processes.ChildProcess(os.environ, [], idle_seconds=0)
     until(lambda: not worker.is_ready())
     with pytest.raises(processes.ProcessDied):
         worker.call(int)
@@ -227,3 +227,14 @@ def test_a_worker_takes_one_file_descriptor_and_too_few_is_a_clear_error(tmp_pat
     error, length = run(tmp_path, script).splitlines()
     assert "cannot start another worker" in error and "Too many open files" in error
     assert "workers=" in error and length == "2"
+
+
+@posix_only
+def test_a_script_that_has_no_standard_streams_can_use_the_pool():
+    job = "Job().map(lambda key, value: [(key, os.write(2, b'noise'))])"
+    script = (
+        f"import os; from daskmr import Job; assert list({job}.run([1], workers=2)) == [(0, 5)]"
+    )
+    closing = "import os, sys; os.closerange(0, 3); os.execv(sys.executable, sys.argv[1:])"
+    command = [sys.executable, "-c", closing, sys.executable, "-c", script]
+    assert subprocess.run(command, timeout=60, check=False).returncode == 0
