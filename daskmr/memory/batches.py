@@ -57,6 +57,11 @@ def weigh(items: Sequence[Any]) -> int:
     return len(items) * (POINTER_BYTES + sum(map(footprint, sample)) // (len(sample) or 1))
 
 
+def is_flat(items: Sequence[Any]) -> bool:
+    """Tell whether a batch is known to hold only small records in which nothing can change."""
+    return type(items) is Weighed and not items.changeable and items.weight < SHORT * len(items)
+
+
 def part_of(items: list[T], start: int, length: int) -> Weighed[T]:
     """Return a slice of ``items``, with its share of their weight."""
     part = items[start : start + length]

@@ -15,9 +15,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from daskmr.core.records import ATOMS
 from daskmr.errors import ClusterError, DaskmrError, JobError, OutputError, described, shorten
-from daskmr.memory.batches import Weighed, weigh
+from daskmr.memory.batches import Weighed, is_flat, weigh
 from daskmr.serialize import dump_data, find_unpicklable, may_hold_marker
 
 if TYPE_CHECKING:
@@ -88,40 +87,20 @@ class _NotFlat(Exception):
 
 
 class _FlatPickler(pickle.Pickler):
-    """Pickles built-in values with no memo, which is several times faster."""
+    """Pickles built-in values with no memo, which is quicker, but would part shared objects."""
 
     def reducer_override(self, obj: Any) -> Any:
         raise _NotFlat
 
 
-class _CappedBuffer(io.BytesIO):
-    """Notices that one large object is being written many times over."""
-
-    limit = 0
-
-    def write(self, data: Any) -> int:
-        if self.tell() > self.limit:
-            raise _NotFlat
-        return super().write(data)
-
-
-def _is_flat(obj: Any) -> bool:
-    if type(obj) is tuple:
-        return all(map(_is_flat, obj))
-    return type(obj) in ATOMS and not (type(obj) in (str, bytes) and len(obj) > 1024)
-
-
-def encode(items: list[Any]) -> bytes:
-    """Serialize a list of records."""
+def encode(items: list[Any], flat: bool = False) -> bytes:
+    """Serialize a list of records, which are ``flat`` if they all come from flat batches."""
     if type(items) is not list:
         items = list(items)
-    if _is_flat((*items[:1], *items[-1:])):
-        buffer = _CappedBuffer()
-        buffer.limit = 2048 * len(items)
-        pickler = _FlatPickler(buffer, protocol=5)
+    if flat:
+        pickler = _FlatPickler(buffer := io.BytesIO(), protocol=5)
         pickler.fast = True
-        # A cycle raises one of the last two. It needs the memo.
-        with suppress(_NotFlat, ValueError, RecursionError):
+        with suppress(_NotFlat, RecursionError):
             pickler.dump(items)
             if not may_hold_marker(data := buffer.getvalue()):
                 return data
@@ -224,7 +203,7 @@ class Store:
 
     def put(self, items: list[Any]) -> Block:
         """Serialize ``items``."""
-        return self.block(encode(items), len(items), weigh(items))
+        return self.block(encode(items, is_flat(items)), len(items), weigh(items))
 
     def block(self, data: bytes, length: int, weight: int) -> Block:
         """Store ``length`` items that are serialized already."""

@@ -1,7 +1,7 @@
 """Hash buckets: how pairs are dealt into them, and how they are stored.
 
 Pairs are serialized a few thousand at a time, while they are still in the CPU's cache, and as one
-flat list of keys and values. In the longest-gap benchmark that halves the time of the map stage.
+plain list of keys and values. In the longest-gap benchmark that halves the time of the map stage.
 Such a *frame* is too small to keep track of, so a bucket's block is a list of frames. A task
 that has columns makes its frames of those. Such a frame loads as an iterable of its pairs.
 """
@@ -21,7 +21,7 @@ from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.equality import ByValue, groupable_pairs, groupables, originals
 from daskmr.core.records import Pair
-from daskmr.memory.batches import weigh
+from daskmr.memory.batches import is_flat, weigh
 from daskmr.memory.blocks import Block, Store, decode, encode, load
 from daskmr.memory.budget import TaskMemory
 from daskmr.serialize.code import Call
@@ -64,6 +64,8 @@ class _Buckets:
         self._weight = self._length = 0
         #: Whether any key has been a ``ByValue``.
         self._has_forms = False
+        #: Whether all the batches so far have been flat.
+        self._is_flat = True
         self._weight_limit = min(memory.share // 2, _FRAME_WEIGHT << bits)
         self._heaviest_frame = max(1, min(memory.share // 16, _RUN_FRAME_WEIGHT))
         self._frames: dict[int, list[Frame]] = defaultdict(list)
@@ -73,6 +75,7 @@ class _Buckets:
     def add(self, batch: list[Pair]) -> None:
         self._weight += weigh(batch)
         self._length += len(batch)
+        self._is_flat &= is_flat(batch)
         if batch and type(batch[0][0]) is str:
             batch = self._deal_while_text(batch)
         hashes = plain_hashes(list(map(_key, batch)))
@@ -111,8 +114,9 @@ class _Buckets:
 
     def make_frames(self) -> None:
         while self._waiting:
-            bucket, flat = self._waiting.popitem()
-            data, length = (_without_forms if self._has_forms else _encoded)(flat), len(flat) // 2
+            bucket, items = self._waiting.popitem()
+            data = _without_forms(items) if self._has_forms else _encoded(items, self._is_flat)
+            length = len(items) // 2
             weight = max(len(data), self._weight * length // self._length)
             self.hold(bucket, (data, length, weight))
         self._weight = self._length = 0
@@ -132,12 +136,12 @@ class _Buckets:
         self._nbytes = 0
 
 
-def _encoded(flat: list[Any]) -> bytes:
+def _encoded(items: list[Any], flat: bool = False) -> bytes:
     """Serialize a frame. Values that are small arrays of one shape and dtype become one array."""
-    first, numpy = flat[1], sys.modules.get("numpy")
+    first, numpy = items[1], sys.modules.get("numpy")
     if not numpy or type(first) is not numpy.ndarray or not first.ndim:
-        return encode(flat)
-    values = flat[1::2]
+        return encode(items, flat)
+    values = items[1::2]
     if (
         first.nbytes > _SMALL_ARRAY
         or first.dtype.kind not in "biufc"
@@ -145,27 +149,27 @@ def _encoded(flat: list[Any]) -> bytes:
         or set(map(_form, values)) != {(first.dtype, first.shape, True)}
         or any(map(attrgetter("dtype.metadata"), values))  # Equal dtypes may differ in this.
     ):
-        return encode(flat)
-    return pickle.dumps(Call(_with_arrays, encode(flat[::2]), numpy.array(values, first.dtype)), 5)
+        return encode(items)
+    return pickle.dumps(Call(_with_arrays, encode(items[::2]), numpy.array(values, first.dtype)), 5)
 
 
 def _with_arrays(keys: bytes, block: Any) -> list[Any]:
-    flat: list[Any] = [None] * (2 * len(block))
+    items: list[Any] = [None] * (2 * len(block))
     # Each value is a copy, since a view would keep the whole block in memory.
-    flat[::2], flat[1::2] = decode(keys), map(type(block).copy, block)
-    return flat
+    items[::2], items[1::2] = decode(keys), map(type(block).copy, block)
+    return items
 
 
-def _without_forms(flat: list[Any]) -> bytes:
+def _without_forms(items: list[Any]) -> bytes:
     """Serialize a frame whose keys get their forms together as it loads, and not one by one."""
-    flat[::2] = originals(flat[::2])
-    return pickle.dumps(Call(_with_forms, _encoded(flat)))
+    items[::2] = originals(items[::2])
+    return pickle.dumps(Call(_with_forms, _encoded(items)))
 
 
 def _with_forms(data: bytes) -> list[Any]:
-    flat: list[Any] = decode(data)
-    flat[::2] = groupables(flat[::2])
-    return flat
+    items: list[Any] = decode(data)
+    items[::2] = groupables(items[::2])
+    return items
 
 
 def scatter(
@@ -207,4 +211,4 @@ def frames(blocks: Iterable[Block]) -> Iterator[tuple[Iterable[Pair], int]]:
     for block in blocks:
         for data, _, weight in load(block):
             frame = decode(data)
-            yield zip(flat := iter(frame), flat) if type(frame) is list else frame, weight
+            yield zip(items := iter(frame), items) if type(frame) is list else frame, weight

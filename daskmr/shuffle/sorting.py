@@ -21,7 +21,7 @@ from typing import Any
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.errors import JobError, shorten
-from daskmr.memory.batches import Weighed, part_of, weigh, with_weight
+from daskmr.memory.batches import Weighed, is_flat, part_of, weigh, with_weight
 from daskmr.memory.blocks import Block, Store, encode, load
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import footprint
@@ -110,13 +110,13 @@ class SortedRun:
         return self.length
 
     @classmethod
-    def of(cls, items: list[Any], weight: int, order: Order) -> SortedRun:
-        """Wrap ``items`` that are sorted."""
+    def of(cls, items: list[Any], weight: int, order: Order, flat: bool = False) -> SortedRun:
+        """Wrap ``items`` that are sorted. ``flat`` is for ``encode``."""
         return cls(
             len(items),
             weight,
             lambda some: list(map(order.rank, items[some])),
-            lambda some: encode(items[some]),
+            lambda some: encode(items[some], flat),
         )
 
     def write(
@@ -171,22 +171,23 @@ def write_runs(
     items: list[Any] = []
     limit = min(memory.share, max(_LEAST_RUN_WEIGHT, size // _RUNS))
     # If a run turns out larger on disk than its weight said, the next is cut shorter to match.
-    weight, correction = 0, 1.0
+    weight, correction, flat = 0, 1.0, True
     for batch in batches:
         if not isinstance(batch, SortedRun):
             items += batch
             weight += weigh(batch)
+            flat &= is_flat(batch)
         if items and (weight * correction > limit or isinstance(batch, SortedRun)):
             before = store.nbytes
             order.sort(items)
-            run = SortedRun.of(items, weight, order).write(store, memory, heaviest)
+            run = SortedRun.of(items, weight, order, flat).write(store, memory, heaviest)
             items, weight, correction = [], 0, max(1.0, (store.nbytes - before) / weight)
             yield run
         if isinstance(batch, SortedRun):
             yield batch.write(store, memory, heaviest)
     if items:
         order.sort(items)
-        yield SortedRun.of(items, weight, order).write(store, memory, heaviest)
+        yield SortedRun.of(items, weight, order, flat).write(store, memory, heaviest)
 
 
 class Merger:

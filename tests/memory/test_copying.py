@@ -553,3 +553,15 @@ def test_arrays_cross_a_shuffle_as_they_are(make, key):
 
     found = Job().map(lambda _, n: [(key, make(n))]).reduce(traits).run(range(9), workers=1)
     assert list(found) == list(traits(key, [copy_of(make(n)) for n in range(9)]))
+
+
+@pytest.mark.parametrize(
+    "job",
+    [Job(), Job().reduce(lambda key, values: [(key, value) for value in values]), Job().sort()],
+    ids=["stored", "grouped", "sorted"],
+)
+def test_a_value_among_plain_ones_keeps_the_parts_that_it_shares(job):
+    shared = []
+    pairs = [(0, None), (0, (shared, shared)), (0, None)]
+    [_, (_, (first, second)), _] = job.run(from_pairs(pairs), workers=1)
+    assert first is second and first is not shared
