@@ -156,6 +156,12 @@ class SpilledValues(Sequence[Any]):
             self._in_use[number] = {offset: items[offset] for offset in used}
         return True
 
+    def __eq__(self, other: object) -> bool:
+        """Compare as the list that the values would be with a larger budget."""
+        if not isinstance(other, list | SpilledValues):
+            return NotImplemented
+        return len(self) == len(other) and all(a is b or a == b for a, b in zip(self, other))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (), None, iter(self)
 

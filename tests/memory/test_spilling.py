@@ -192,3 +192,14 @@ def test_a_join_has_one_order_on_any_budget():
     ample, tight = (job.run(range(2100), workers=1, memory=m, partitions=2) for m in (None, "64kB"))
     assert list(tight) == list(ample)
     assert len(tight.figures.stages) > len(ample.figures.stages)
+
+
+def test_spilled_values_compare_as_a_list_does():
+    def compare(key, values):
+        others = sorted(values), values[::-1], values[:-1], tuple(values)
+        yield key, [values == other for other in others]
+
+    job = Job().map(lambda _, number: [(0, number)]).reduce(compare)
+    result = job.run(range(3000), workers=1, memory="100KB")
+    assert tallies(result)["spills of a key's values"]
+    assert list(result) == [(0, [True, False, False, False])]
