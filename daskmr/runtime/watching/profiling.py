@@ -24,7 +24,6 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, NamedTuple
 
-import daskmr
 from daskmr.core.context import TaskContext, running
 from daskmr.core.metrics import COMPILED, FILES, OURS, USERS, Line, Stuck
 from daskmr.errors import shorten
@@ -32,7 +31,7 @@ from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Aggregate, Combine, Reduce
 from daskmr.serialize.inspection import is_installed
 
-_PACKAGE = os.path.dirname(daskmr.__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 #: Our frames that can stand inside a callback, and only do what it asked for.
 _ON_BEHALF = "daskmr.columnar.compiler.equivalents", "daskmr.runtime.watching.heartbeat"
 #: Time in this module is spent in waiting for a streaming program of the user's.
