@@ -45,6 +45,8 @@ _MEMBER_BYTES = 40
 _INSTANCE_BYTES = 160
 _FLOAT_BYTES = getsizeof(0.0)
 _HUGE_INT = 2**4096
+#: A larger array may be a table, which a subclass of ``Copier`` leaves as it is.
+_SMALL_ARRAY_BYTES = 4096
 #: A container with more members than this, or a dict with more fields, is weighed more quickly
 #: without a Python loop.
 _FEW_MEMBERS, _FEW_FIELDS = 6, 12
@@ -121,6 +123,8 @@ class Copier:
         self.met: dict[int, Any] | None = None
         #: NumPy's array type, once an array has been met. NumPy is not imported for this.
         self._array: type | None = None
+        #: Python's small types, and from then on NumPy's types of number too.
+        self._scalars: frozenset[type] = SCALARS - {int}
 
     def copy(self, obj: Any, memo: dict[int, Any] | None = None) -> Any:
         """Return a copy of ``obj``; or ``obj`` itself if it cannot change, or cannot be copied."""
@@ -132,6 +136,8 @@ class Copier:
             self.weight += new.__sizeof__()
             self.changeable = True
             return new if memo is None else _remembered(obj, new, memo)
+        if self._array and kind is tuple and memo is None and (new := self._copy_numeric(obj)):
+            return new
         if kind in _CONTAINERS:
             # Most containers hold only text and numbers, and this loop is all that they cost.
             weight, is_flat = 64 + _MEMBER_BYTES * len(obj), True
@@ -144,8 +150,10 @@ class Copier:
                 member_kind = type(member)
                 if member_kind is str or (member_kind is int and member > _HUGE_INT):
                     weight += member.__sizeof__()
-                elif member_kind not in SCALARS:
-                    is_flat = False
+                elif member_kind in SCALARS or not is_flat:
+                    pass
+                elif is_flat := is_constant(member_kind):
+                    weight += 0 if member_kind is type else member_kind.__sizeof__(member)
             self.weight += weight
             if is_flat and (kind is tuple or kind is frozenset):
                 return obj
@@ -174,6 +182,33 @@ class Copier:
             self.failed = self.changeable = True
             self.weight += getsizeof(obj) + sum(map(getsizeof, gc.get_referents(obj)))
             return obj
+
+    def _copy_numeric(self, obj: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        """Copy a tuple of numbers and small arrays that are all different, or return None."""
+        parts, arrays, weight = [*obj], [], 64 + 2 * _MEMBER_BYTES * len(obj)
+        for place, part in enumerate(obj):
+            kind = type(part)
+            if kind in self._scalars:
+                continue
+            if kind is int or kind is str:
+                weight += part.__sizeof__()
+            elif (
+                kind is self._array
+                and part.nbytes < _SMALL_ARRAY_BYTES
+                and not part.dtype.hasobject
+                and id(part) not in arrays
+                and place < _FEW_FIELDS
+            ):
+                arrays.append(id(part))
+                parts[place] = part = part.copy("K")
+                weight += part.__sizeof__()
+            else:
+                return None
+        if not arrays:
+            return None
+        self.weight += weight
+        self.changeable = True
+        return tuple(parts)
 
     def _copy_if_flat(self, obj: Any, storage: Any) -> Any:
         """Copy the usual kinds of record, if they hold only text and numbers, or return None."""
@@ -255,6 +290,7 @@ class Copier:
             return obj
         elif kind is getattr(sys.modules.get("numpy"), "ndarray", None) and not obj.dtype.hasobject:
             self._array = kind
+            self._scalars |= set(filter(is_constant, sys.modules["numpy"].sctypeDict.values()))
             return Copier.copy(self, obj, memo)
         else:
             new = self._rebuilt(obj, memo)

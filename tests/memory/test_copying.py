@@ -19,7 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskmr import Fold, Job, JobError, agg, from_pairs, per_worker
-from daskmr.memory.copying import copy_of
+from daskmr.memory.copying import Copier, copy_of
 from daskmr.runtime.compiled.effects import only_reads
 from daskmr.serialize import dump_data
 
@@ -498,6 +498,18 @@ def test_arrays_are_copied_and_pickled_as_numpy_would():
     *copies, again = copy_of([*values, values[1]])
     assert list(map(traits, copies)) == [traits(value.copy("K")) for value in values]
     assert again is copies[1] and not any(map(np.shares_memory, copies, values))
+
+
+def test_a_tuple_of_arrays_is_copied_with_what_its_parts_share():
+    copier, array, items = Copier(), np.arange(3.0), [1]
+    copier.copy(array)
+    boxed = np.array([None, items], object)
+    for value in (np.float64(1), array, "a", 2), (array, array), (array, items), (array, boxed):
+        weight, copy = copier.weight, copier.copy(value)
+        assert repr(copy) == repr(value) and copier.weight > weight + array.nbytes
+        assert not {id(array), id(items), id(boxed)} & set(map(id, copy))
+        assert (copy[0] is copy[1]) == (value[0] is value[1])
+    assert copy[1][1] is not items
 
 
 def test_a_marker_stays_itself_among_records_of_its_class(where):
