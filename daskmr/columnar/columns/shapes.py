@@ -347,7 +347,12 @@ class Coded(Composite):
         return (self.codes,)
 
     def rebuilt(self, change: Callable[[Any], Any]) -> Coded:
-        used, codes = np.unique(self.codes, return_inverse=True)
+        if len(self.objects) > 8 * len(self):
+            used, codes = np.unique(self.codes, return_inverse=True)
+        else:  # Marking the objects takes less time than sorting the rows.
+            is_used = np.zeros(len(self.objects), bool)
+            is_used[self.codes] = True
+            used, codes = np.flatnonzero(is_used), (is_used.cumsum() - 1).take(self.codes)
         return Coded(change(codes), Coded(used, self.objects).tolist())
 
 
