@@ -66,7 +66,11 @@ def join_side(stage: Stage, sources: Mapping[int, Source], sizing: Sizing) -> Bl
     # The workers of a cluster, or of a Bag, may not see this machine's files.
     if not sizing.is_local:
         return None
-    if len(stage.operators) > 2 or type(reader) is not ops.Read or reader.limit is not None:
+    if type(reader) is not ops.Read or reader.limit is not None:
+        return None
+    # A semi or an anti join would drop the values first, but it never looks at those of a table.
+    is_table = reader.source != ops.MAIN_SOURCE and isinstance(writer, ops.Write)
+    if len(stage.operators) > 2 and not is_table:
         return None
     source, step = sources[reader.source], getattr(writer, "after", writer.step)
     if isinstance(source, Blocks) and source in _kept and isinstance(step, Join):

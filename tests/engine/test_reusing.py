@@ -58,6 +58,22 @@ def test_a_large_result_becomes_columns_when_it_is_read_again(monkeypatch, worke
         assert bool(tallies(result)["batches joined in columns"]) == (turn > 0)
 
 
+@pytest.mark.parametrize("how", ["semi", "anti"])
+@pytest.mark.parametrize("value", [None, range(3), "x" * 20_000], ids=["none", "odd", "large"])
+def test_a_result_is_the_table_of_a_filtering_join(monkeypatch, tmp_path, how, value):
+    def numbers(path, line):
+        yield int(line) % 10, line
+
+    table = Job().run(from_pairs([(5, value), (7, value), (5, value)]), workers=1)
+    (path := tmp_path / "numbers.txt").write_text("".join(f"{n}\n" for n in range(500)))
+    wanted = [(n % 10, str(n)) for n in range(500) if (n % 10 in (5, 7)) == (how == "semi")]
+    monkeypatch.setattr(planning, "COMPILE_BYTES", 0)
+    for compiles in True, False:
+        result = Job().map(numbers).join(table, how=how).run(path, workers=1, compile=compiles)
+        assert list(result) == wanted and tallies(result)[REUSED] == 1
+        assert bool(tallies(result)["batches joined in columns"]) == compiles
+
+
 def test_workers_elsewhere_are_not_given_the_files_of_a_result(monkeypatch):
     job = Job().join(Job().run(from_pairs(PAIRS), workers=1, progress=False))
     pairs = sorted(job.run({1: "a"}, workers=1, progress=False))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported
-from daskmr.columnar.columns import Column, Tuples, stacked, variants
+from daskmr.columnar.columns import Column, Nones, Tuples, from_values, stacked, variants
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns
 from daskmr.columnar.shuffling.grouping import Cogroups
@@ -21,6 +21,7 @@ from daskmr.columnar.shuffling.storing import load_columns
 from daskmr.core.equality import groupables
 from daskmr.memory.blocks import Block, load
 from daskmr.memory.budget import TaskMemory
+from daskmr.plan.steps import FILTERING_JOINS
 from daskmr.runtime.calls import blaming
 from daskmr.runtime.columns.hash_columns import as_columns
 from daskmr.runtime.joining import Joiner
@@ -37,9 +38,22 @@ def _examples(keys: Column) -> list[Any]:
     return [one.take(np.arange(1)).tolist()[0] for rows, one in variants(keys) if len(rows)]
 
 
-def _table(blocks: list[Block]) -> Table | None:
+def _keys_only(block: Block) -> Columns:
+    """Return the keys of a block, so that its values cannot keep it from being a table."""
+    if block.in_columns:
+        keys = load_columns(block).keys
+    else:
+        keys = from_values([key for key, _ in load(block)])
+    return Columns(keys, Nones(len(keys)))
+
+
+def _pairs(block: Block) -> Columns:
+    return load_columns(block) if block.in_columns else as_columns(load(block))
+
+
+def _table(blocks: list[Block], how: str) -> Table | None:
     with suppress(Unsupported):
-        parts = [load_columns(b) if b.in_columns else as_columns(load(b)) for b in blocks]
+        parts = list(map(_keys_only if how in FILTERING_JOINS else _pairs, blocks))
         return Table(Columns(*map(stacked, zip(*parts)))) if parts else None
     return None
 
@@ -53,7 +67,7 @@ def looked_up(joiner: Joiner, stream: Stream, memory: TaskMemory) -> Stream:
 
     def batches() -> Iterator[Any]:
         with blaming(joiner.step):
-            table = _table(joiner.blocks)
+            table = _table(joiner.blocks, joiner.step.how)
         if table:
             joiner.ask_first(table.values_of, len(table.values) // _ROWS_LIKE_A_LOOKUP)
         for batch in stream.batches:
