@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from datetime import date, datetime
+from datetime import date, datetime, timezone
 from functools import cache
 from typing import Any
 
@@ -18,7 +18,7 @@ import numpy as np
 
 from daskmr.columnar import only_if, require
 from daskmr.columnar.columns.buffer import PADDING, Array
-from daskmr.columnar.columns.moments import DAY, SECOND, Moments
+from daskmr.columnar.columns.moments import DAY, SECOND, Moments, offset_of
 from daskmr.columnar.columns.text import Text
 from daskmr.columnar.kernels.time_formats import ISO_DATE, ISO_TIME, NAMES, pattern_of
 
@@ -37,6 +37,13 @@ def strptime(text: Text, layout: str) -> Any:
 def fromisoformat(text: Text, kind: type[date]) -> Any:
     """Return ``kind.fromisoformat(row)``."""
     return _parsed(text, ISO_DATE if kind is date else ISO_TIME, kind, kind.fromisoformat)
+
+
+def of_numbers(kind: type[date], *numbers: Array, tzinfo: timezone | None = None) -> Any:
+    """Return ``kind(year, month, day, ...)``."""
+    in_range, micros, _ = _assembled(dict(zip("YmdHMS", numbers)), len(numbers[0]))
+    offsets = None if tzinfo is None else np.full(len(micros), offset_of(tzinfo))
+    return only_if(in_range, "a time that is out of range", Moments(micros, kind, offsets))
 
 
 def _parsed(text: Text, pattern: re.Pattern[str], kind: type, parse: Callable[[str], Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Dates, datetimes and timedeltas."""
+"""Dates, datetimes, timedeltas, and the tuples of the module ``time``."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import operator
 from datetime import date, datetime, timedelta, timezone
 from functools import partial
 from itertools import product
+from time import struct_time
 from types import NoneType
 
 from daskmr.columnar.compiler.operations.registry import (
@@ -28,6 +29,10 @@ kernel("datetime.strptime", [STR, STRING], datetime, imported("time_parsing.strp
 for _kind in date, datetime:
     _kernel = partial(imported("time_parsing.fromisoformat"), kind=_kind)
     kernel(f"{_kind.__name__}.fromisoformat", [STR], _kind, _kernel)
+_of_numbers = imported("time_parsing.of_numbers")
+kernel("date", [INDEX] * 3, date, partial(_of_numbers, date))
+for _count in range(3, 7):
+    kernel("datetime", [INDEX] * _count, datetime, partial(_of_numbers, datetime), tzinfo=_ZONE)
 kernel("datetime.fromtimestamp", [_STAMP], datetime, imported("times.fromtimestamp"), tz=_ZONE)
 kernel("datetime.fromtimestamp", [_STAMP, _ZONE], datetime, imported("times.fromtimestamp"))
 kernel("datetime.utcfromtimestamp", [_STAMP], datetime, imported("times.utcfromtimestamp"))
@@ -74,6 +79,20 @@ kernel(
     timespec=_TIMESPEC,
 )
 kernel("str", [_DAY], str, partial(imported("times.isoformat"), sep=" "))
+
+# The tuples of ``time``
+
+_TUPLE = Operand((struct_time,))
+kernel("time.strptime", [STR, STRING], object, imported("time_tuples.strptime"))
+kernel("date.timetuple", [_DAY], object, imported("time_tuples.timetuple"))
+for _name in "gmtime", "localtime":
+    _kernel = partial(imported("time_tuples.of_stamps"), is_local=_name == "localtime")
+    kernel(f"time.{_name}", [_STAMP], object, _kernel)
+kernel("calendar.timegm", [_TUPLE], int, imported("time_tuples.timegm"))
+kernel("time.mktime", [_TUPLE], float, imported("time_tuples.mktime"))
+kernel("time.strftime", [NEEDLE, _TUPLE], str, imported("time_tuples.strftime"))
+for _name in "tm_year", "tm_mon", "tm_mday", "tm_hour", "tm_min", "tm_sec", "tm_wday", "tm_yday":
+    kernel(f"attribute.{_name}", [_TUPLE], int, partial(imported("time_tuples.field"), name=_name))
 
 # Arithmetic. Either operand may be a constant.
 
