@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from daskmr.columnar.aggregates.totals import Totals
+from daskmr.columnar.compiler import deferred
 from daskmr.engine import planning
 from daskmr.mrjob.job import MRJob
 from daskmr.runtime.compiled import arguments
@@ -29,6 +30,7 @@ class Totals(MRJob):
         self.same, self.table = self.plain, {{"a": self.seen}}
         self.nested, self.grid = defaultdict(Counter), defaultdict(lambda: defaultdict(int))
         self.tenths, self.capped = defaultdict(lambda: [0.1, 0.7]), [Capped()]
+        self.bins = defaultdict(lambda: [0] * 3)
 
     def mapper(self, _, line):
         word, number, *others = line.split()
@@ -43,7 +45,7 @@ class Totals(MRJob):
     def mapper_final(self):
         names = "n total best counts plain sums lists heap seen nested capped".split()
         yield None, repr([getattr(self, name) for name in names])
-        yield None, repr([dict(self.grid), dict(self.tenths)])
+        yield None, repr([dict(self.grid), dict(self.tenths), dict(self.bins)])
 """
 EXACT = [
     "self.n += 1",
@@ -55,6 +57,7 @@ EXACT = [
     "self.counts.update(others)",
     "self.nested[n % 2][word] += n\nself.grid[word < 'm'][n % 3] += 1",
     "self.tenths[n % 2][n % 3 // 2] += n",
+    "self.bins[word][1] += 1\nself.bins[n % 4][n % 3] += n",
     "self.plain[word] = self.plain.get(word, 5) + n",
     "if n in self.plain:\n    self.plain[n] += 1\nelse:\n    self.plain[n] = 1",
     "if word not in self.plain:\n    self.plain[word] = 0\nself.plain[word] += n",
@@ -127,6 +130,12 @@ def test_ints_are_not_summed_before_they_are_added_to_a_float(body, compare):
 )
 def test_ints_are_not_summed_across_a_refused_record_that_adds_a_float(body, compare):
     assert compare(body)
+
+
+def test_additions_to_the_lists_of_a_defaultdict_are_summed(compare, monkeypatch):
+    sums, summed = [], deferred._summed
+    monkeypatch.setattr(deferred, "_summed", lambda fields: sums.append(1) or summed(fields))
+    assert compare("self.bins[word][1] += 1") and sums
 
 
 def test_nested_counts_are_not_summed_into_a_class_of_the_users(compare):

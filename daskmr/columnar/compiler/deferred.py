@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict, defaultdict
+from collections import ChainMap, Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
-from itertools import repeat
-from types import FunctionType
+from itertools import chain, repeat
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,9 +80,10 @@ def in_turn(
         may_sum &= site.is_integral or not has_gaps
         # The keys 1 and 1.0 are one group, but only the first is an index of a list.
         may_sum &= not any(isinstance(field, Mixed) for field in fields)
-        if may_sum and has_only_ints(site.total):
-            firsts, fields = _summed(fields)
-            rows = rows.take(firsts)
+        if may_sum and _makes_ints(getattr(site.total, "default_factory", None)):
+            firsts, sums = _summed(fields)
+            if has_only_ints(_touched(site.total, sums)):
+                rows, fields = rows.take(firsts), sums
         listed += Tuples(tuple(fields)).tolist() if fields else repeat((), len(rows))
         functions += repeat(site.function, len(rows))
         turns.append(own.take(rows))
@@ -106,17 +107,39 @@ def has_only_ints(total: Any, depth: int = 2) -> bool:
     if not _makes_ints(getattr(total, "default_factory", None)):
         return False
     items = total.values() if isinstance(total, dict) else total
-    return {int}.issuperset(map(type, items)) or all(has_only_ints(x, depth - 1) for x in items)
+    if (kinds := set(map(type, items))) <= {int}:
+        return True
+    if depth > 1 and kinds <= {list, int}:  # This is the quick way for many short lists.
+        lists = (one for one in items if type(one) is list)
+        return {int}.issuperset(map(type, chain.from_iterable(lists)))
+    return all(has_only_ints(one, depth - 1) for one in items)
+
+
+def _touched(total: Any, operands: list[Any]) -> Any:
+    """Return as much of ``total`` as additions with these operands can change."""
+    if type(total) not in (dict, defaultdict, Counter, OrderedDict) or not operands[1:]:
+        return total
+    if len(total) <= len(operands[0]):
+        return total
+    return list(map(total.get, operands[0].tolist(), repeat(0)))
 
 
 def _makes_ints(factory: Any) -> bool:
-    """Tell whether a factory is ``int``, ``Counter`` or ``lambda: defaultdict(int)``."""
-    if type(factory) is FunctionType:
-        model, parts = (lambda: defaultdict(int)).__code__, ("co_code", "co_names")
-        is_alike = all(getattr(factory.__code__, part) == getattr(model, part) for part in parts)
-        names = factory.__globals__
-        return is_alike and names.get("defaultdict") is defaultdict and "int" not in names
-    return any(factory is one for one in (None, int, Counter))
+    """Tell whether a factory is ``int``, ``Counter``, or the like of ``lambda: [0, 0]``."""
+    if type(factory) is not FunctionType:
+        return any(factory is one for one in (None, int, Counter))
+    # It is called to find out, if it has nothing but constants with which to do any harm.
+    code, known = factory.__code__, {"int": int, "Counter": Counter, "defaultdict": defaultdict}
+    names = ChainMap(factory.__globals__, factory.__builtins__)
+    if (
+        code.co_name != "<lambda>"
+        or code.co_freevars
+        or code.co_varnames
+        or any(type(one) is CodeType for one in code.co_consts)
+        or any(name not in known or names.get(name) is not known[name] for name in code.co_names)
+    ):
+        return False
+    return has_only_ints(factory(), 1)
 
 
 def _cannot_change(column: Any, only_its_items: bool = False) -> bool:

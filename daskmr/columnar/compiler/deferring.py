@@ -134,14 +134,16 @@ class Deferring:
             raise Outside
         site = Site(statement, scope, {}, self._state_in([statement], scope), [])
         operands, written = list[Node](), list[ast.expr]()
-        numbers: dict[str, int] = {}
+        numbers: dict[object, int] = {}
         rewritten: dict[int, Any] = {}
 
         def take_out(node: ast.AST, is_borrowed: bool = False) -> None:
             if isinstance(node, ast.Attribute) and node in site.attributes:
                 site.captured[syntax.name_of(node.value)] = _constant(node.value, scope)
             elif isinstance(node, ast.expr) and self._is_operand(node, scope):
-                if (number := numbers.setdefault(ast.dump(node), len(numbers))) == len(operands):
+                # In ``S[key][1] += 1`` the index and the amount are alike only by chance.
+                name = node if isinstance(statement, ast.AugAssign) else ast.dump(node)
+                if (number := numbers.setdefault(name, len(numbers))) == len(operands):
                     operands.append(self._operand(node, scope))
                     written.append(node)
                     site.are_borrowed.append(True)
