@@ -152,6 +152,26 @@ def test_an_inner_loop_does_not_copy_the_list_that_it_fills(text):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize("odd", ["", " x"])
+def test_a_loop_over_the_keys_of_the_dict_that_it_changes(text, odd, monkeypatch):
+    def mapper(_, line):
+        key, size, *more = line.split()
+        yield key, {"n": 1, "size": int(size)} if more != ["x"] else {"n": len(more) / 2}
+
+    def reducer(key, values):
+        totals = dict.fromkeys(("n", "size"), 0)
+        for value in values:
+            for name in totals:
+                totals[name] += value[name]
+        yield key, (totals, name)
+
+    if not odd:
+        monkeypatch.delattr("daskmr.columnar.compiler.calling.by_python")
+    lines = [f"{n % 7} {n * n % 11}" for n in range(50)]
+    counts = same(Job().map(mapper).reduce(reducer), text([*lines, f"3 4{odd}"]))
+    assert counts["errors" if odd == " x" else "batches of groups compiled"]
+
+
 def totals_of(pairs):
     totals, n = [0.0, 0.0], 0
     for word, sizes in pairs:

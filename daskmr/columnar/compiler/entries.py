@@ -45,6 +45,13 @@ def with_items_apart(
                     and found.params[0] is len
                 ):
                     return ast.Constant(len(keys))
+            case ast.For() if not is_list and ast.unparse(node.iter) in (name, f"{name}.keys()"):
+                # No key comes or goes, or else ``name`` would be left in the loop.
+                if all(type(key) in (int, str) for key in keys):
+                    over_keys: Any = idioms.parsed(f"for _ in {tuple(keys)!r}: pass", node)
+                    over_keys.target, over_keys.body = node.target, node.body
+                    over_keys.orelse = node.orelse
+                    return idioms.replaced(over_keys, change)  # type: ignore[no-any-return]
             case ast.AugAssign(target=item) | ast.Assign(targets=[item]) if is_item(item):
                 assert isinstance(item, ast.Subscript)
                 # An assignment may make a new key, and evaluates its value before the index.
