@@ -3,6 +3,7 @@
 ``DASKMR_EXAMPLES`` sets the number of examples.
 """
 
+import calendar
 import csv
 import html
 import json
@@ -15,7 +16,7 @@ import unicodedata
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone
 from functools import partial
-from operator import itemgetter, methodcaller
+from operator import attrgetter, itemgetter, methodcaller
 from urllib import parse
 
 import numpy as np
@@ -26,7 +27,15 @@ from daskmr.columnar import BadRows, Unsupported
 from daskmr.columnar.columns import Moments, for_stream, from_values, stacked, truth, variants
 from daskmr.columnar.columns.buffer import bit_counts
 from daskmr.columnar.columns.text import Text
-from daskmr.columnar.kernels import csv_lines, json_records, regexes, time_parsing, times, urls
+from daskmr.columnar.kernels import (
+    csv_lines,
+    json_records,
+    regexes,
+    time_parsing,
+    time_tuples,
+    times,
+    urls,
+)
 from daskmr.columnar.kernels.containers.sequences import iterated
 from daskmr.columnar.kernels.formatting import (
     digits,
@@ -202,12 +211,18 @@ def test_rows_are_cut_only_as_far_as_is_asked():
         args, index = (rng.choice([None, ",", " "]), rng.choice([-1, -1, 0, 2])), rng.randint(-2, 3)
         for kernel, method in (split, str.split), (rsplit, str.rsplit):
             wanted, parts = [method(row, *args) for row in rows], kernel(text, *args)
+            for _ in range(rng.choice([0, 0, 0, 1, 1, 2])):
+                part = slice(rng.choice([None, None, None, 1]), rng.choice([-1, 1, 2, 3, 70]))
+                wanted, parts = [row[part] for row in wanted], parts.slice(part)
             with suppress(Unsupported):
                 given = agrees(partial(item_of, index), itemgetter(index), parts, wanted)
                 assert given == sum(len(row) > max(index, ~index) for row in wanted)
             assert parts.lengths().tolist() == list(map(len, wanted))
             spared += isinstance(parts, Heads) and parts._parts is None
             assert parts.tolist() == wanted
+            word = rng.choice(["", "a", "aa", "a,"])
+            places = [row.index(word) if word in row else -1 for row in wanted]
+            assert parts.position(word).tolist() == places
     assert spared > 50 * SCALE
 
 
@@ -570,6 +585,66 @@ def test_fromtimestamp(zone):
                 rows,
             )
             assert given > 60
+
+
+TUPLE_KERNELS = [
+    (lambda column: column, lambda row: row),
+    (time_tuples.timegm, calendar.timegm),
+    (time_tuples.mktime, time.mktime),
+    *(
+        (partial(time_tuples.strftime, layout), partial(time.strftime, layout))
+        for layout in ("%Y-%m-%d %H", "%a %b %j, %M:%S")
+    ),
+    *(
+        (partial(time_tuples.field, name=name), attrgetter(name))
+        for name in time.struct_time.__match_args__[:8]
+    ),
+]
+
+
+@pytest.mark.usefixtures("summer_time")
+@pytest.mark.parametrize("layout", ["%d/%b/%Y:%H:%M:%S %z", "%Y-%m-%dT%H:%M:%S.%f", "%y%m%d"])
+def test_the_tuples_of_the_time_module(layout):
+    for rng in seeds(1):
+        aware = moments(rng, ZONES, 60)
+        strings = [spoiled(rng, one.strftime(layout), "0169 ") for one in aware]
+        stamps = [one.timestamp() + rng.choice([0, 0.9999996]) for one in aware]
+        for make, real, rows in (
+            (partial(time_tuples.strptime, layout=layout), None, strings),
+            (time_tuples.timetuple, datetime.timetuple, aware),
+            (time_tuples.timetuple, date.timetuple, list(map(datetime.date, aware))),
+            (partial(time_tuples.of_stamps, is_local=True), time.localtime, stamps),
+            (partial(time_tuples.of_stamps, is_local=False), time.gmtime, [*map(int, stamps)]),
+        ):
+            are_good = np.ones(len(rows), bool)
+            try:
+                column = make(from_values(rows))
+            except BadRows as error:
+                are_good = ~error.rows
+                column = error.rest or make(from_values(rows).take(np.flatnonzero(are_good)))
+            real = real or (lambda row: time.strptime(row, layout))
+            wanted = [real(row) for row, is_good in zip(rows, are_good) if is_good]
+            zone = attrgetter("tm_zone", "tm_gmtoff")
+            assert list(map(zone, column.tolist())) == list(map(zone, wanted))
+            for kernel, function in TUPLE_KERNELS:
+                if (real, function) != (time.gmtime, time.mktime):
+                    assert agrees(kernel, function, column, wanted) > 20
+
+
+@pytest.mark.parametrize(("kind", "count"), [(date, 3), (datetime, 3), (datetime, 6)])
+def test_times_are_made_of_numbers(kind, count):
+    for rng in seeds(3):
+        odd = [-1, 0, 13, 24, 29, 31, 60, 9999, 10000, 2**62]
+        rows = [one.timetuple()[:count] for one in moments(rng)]
+        rows = [tuple(n if rng.random() < 0.9 else rng.choice(odd) for n in row) for row in rows]
+        named = {"tzinfo": rng.choice([None, *ZONES])} if kind is datetime else {}
+        given = agrees(
+            lambda column, named=named: time_parsing.of_numbers(kind, *column.fields, **named),
+            lambda row, named=named: kind(*row, **named),
+            from_values(rows),
+            rows,
+        )
+        assert given > 60
 
 
 # Regular expressions

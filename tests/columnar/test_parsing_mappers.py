@@ -10,7 +10,7 @@ from daskmr.columnar.compiler import calling
 from tests.columnar.both_paths import same, same_and_compiled
 
 HEADER = r"""
-import csv, io, json, posixpath, re, string, zlib
+import calendar, csv, io, json, posixpath, re, string, time, zlib
 from collections import Counter
 from pathlib import Path
 from datetime import date, datetime, timedelta, timezone
@@ -87,6 +87,12 @@ def job_of(load, *body):
             "d = datetime.fromisoformat(line[:19]) - START",
             "d, d.days, d.seconds, d.total_seconds(), d > timedelta(days=9), START + d >= START",
         ),
+        (
+            TRIPS,
+            "t = time.strptime(line[:19], '%Y-%m-%d %H:%M:%S'); s = calendar.timegm(t)",
+            "t.tm_yday, time.strftime('%b %H', time.gmtime(s)), date(t.tm_year, 2, t.tm_mday)",
+        ),
+        (LOG, "a, b = line.split()[:2]; f = line.split('/')", "a, b, f.index('Mar'), '7' in f"),
         (TRIPS, "d = date.fromisoformat(line[:10])", "d.month, d - timedelta(1), str(d)"),
         (TRIPS, "n = int(line.split(',')[1])", "datetime.fromtimestamp(n / 7, tz=timezone.utc)"),
         (TRIPS, "", "next(csv.reader([line])), list(csv.reader([line], delimiter=','))[0][2]"),
@@ -145,6 +151,8 @@ def test_kernels_do_it_all(load, text, lines, setup, values):
         "'%d %.1f' % (n / 7, n)",
         "'%d' % (n > 0,)",
         "'%d' % line",
+        "time.gmtime(n) if n % 2 else time.localtime(n)[:3]",
+        "max(time.gmtime(n), time.gmtime(2 * n)), time.gmtime(n) == time.gmtime(abs(n))",
         "'{}{0}'.format(n)",
         "'{x}'.format(n)",
     ],

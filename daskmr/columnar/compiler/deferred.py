@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections import ChainMap, Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import chain, repeat
@@ -130,7 +131,7 @@ def _makes_ints(factory: Any) -> bool:
         return any(factory is one for one in (None, int, Counter))
     # It is called to find out, if it has nothing but constants with which to do any harm.
     code, known = factory.__code__, {"int": int, "Counter": Counter, "defaultdict": defaultdict}
-    names = ChainMap(factory.__globals__, factory.__builtins__)
+    names = ChainMap(factory.__globals__, vars(builtins))
     if (
         code.co_name != "<lambda>"
         or code.co_freevars

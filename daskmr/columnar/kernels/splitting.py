@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from daskmr.columnar import only_if, require, require_at_most
-from daskmr.columnar.columns import Lists, Tuples
+from daskmr.columnar.columns import Lists, Tuples, equals
 from daskmr.columnar.columns.buffer import (
     REACH,
     Array,
@@ -240,6 +240,22 @@ class Parts:
             ends = np.where(chosen == self.rests, self.whole.ends, ends)
         return Text(self.whole.buffer, starts, ends)
 
+    def position(self, word: str) -> Array:
+        """Return ``row.index(word)``, or -1, with no copy of the items."""
+        (firsts, counts), tokens = self._ranges(), self.tokens
+        places = np.flatnonzero(tokens.sizes == len(needle := encode(word)))
+        places = places.compress(tokens.buffer.has_at(tokens.starts.take(places), needle))
+        if self._is_all:
+            found = np.append(places, len(tokens)).take(rank(places, firsts)) - firsts
+            return np.where(found < counts, found, -1)
+        # A row's outer tokens can differ from its items, so those are compared by themselves.
+        found = np.append(places, len(tokens)).take(rank(places, firsts + 1)) - firsts
+        found[found >= counts - 1] = -1
+        filled = self if counts.all() else self.take(np.flatnonzero(counts))
+        is_first, is_last = np.zeros((2, len(self)), bool)
+        is_first[counts > 0], is_last[counts > 0] = (equals(filled.item(n), word) for n in (0, -1))
+        return np.where(is_first, 0, np.where(is_last & (found < 0), counts - 1, found))
+
     def flattened(self) -> Text:
         """Return the items of all rows, in order."""
         if self._is_all:
@@ -316,9 +332,11 @@ class Heads:
 
     kind = list
 
-    def __init__(self, whole: Text, sep: str | None, maxsplit: int) -> None:
+    def __init__(self, whole: Text, sep: str | None, maxsplit: int, most: int = 0) -> None:
         self.whole = whole
         self._sep, self._maxsplit = sep, maxsplit
+        #: Unless this is 0, the rows are ``row[:most]``.
+        self._most = most
         self._parts: Parts | None = None
 
     def __len__(self) -> int:
@@ -326,7 +344,7 @@ class Heads:
 
     def _all(self) -> Parts:
         if self._parts is None:
-            self._parts = _split_all(self.whole.dense(), self._sep, self._maxsplit)
+            self._parts = self._split(self.whole)
         return self._parts
 
     def _is_in_reach(self, index: int) -> bool:
@@ -360,13 +378,14 @@ class Heads:
         counts = bit_counts(starts).astype(np.int64)
         if self._maxsplit >= 0:
             are_long = are_long & (counts <= self._maxsplit)
-            counts = np.minimum(counts, self._maxsplit + 1)
+            counts = np.minimum(counts, min(self._maxsplit + 1, self._most or REACH + 1))
         if len(rows := np.flatnonzero(are_long)):
-            counts[rows] = self._of_rows(rows).lengths()
+            counts[rows] = self._split(self.whole.take(rows)).lengths()
         return counts
 
-    def _of_rows(self, rows: Array) -> Parts:
-        return _split_all(self.whole.take(rows).dense(), self._sep, self._maxsplit)
+    def _split(self, text: Text) -> Parts:
+        parts = _split_all(text.dense(), self._sep, self._maxsplit)
+        return parts.slice(slice(self._most)) if self._most else parts
 
     def item(self, index: int | Array) -> Text:
         """Return ``row[index]``."""
@@ -374,7 +393,9 @@ class Heads:
             return self._all().item(index)
         whole, (starts, ends, are_long) = self.whole, self._bits
         offsets = offsets_of(self.lengths(), index) if index < 0 else index
-        require(not 0 <= self._maxsplit < index, "an index out of range")
+        require(
+            not (0 <= self._maxsplit < index or 0 < self._most <= index), "an index out of range"
+        )
         for passed in range(min(int(np.max(offsets)), REACH + 1)):
             step = passed < offsets
             starts, ends = starts & starts - step, ends & ends - step
@@ -386,7 +407,7 @@ class Heads:
             found.ends = np.where(is_rest, whole.ends, found.ends)
             are_found = np.where(is_rest, starts != 0, are_found)
         if len(rows := np.flatnonzero(are_long > are_found)):
-            parts = self._of_rows(rows)
+            parts = self._split(whole.take(rows))
             kept = np.flatnonzero(parts.lengths() > max(index, ~index))
             rows, parts = rows.take(kept), parts.take(kept)
             items, shifts = parts.item(index), whole.starts.take(rows) - parts.whole.starts
@@ -398,11 +419,18 @@ class Heads:
         """Return the given rows."""
         if self._parts is not None or len(rows) > len(self):
             return self._all().take(rows)
-        return Heads(self.whole.take(rows), self._sep, self._maxsplit)
+        return Heads(self.whole.take(rows), self._sep, self._maxsplit, self._most)
 
-    def slice(self, part: slice) -> Parts:
+    def slice(self, part: slice) -> Parts | Heads:
         """Return ``row[part]``."""
-        return self._all().slice(part)
+        if part.start or self._most or self._parts is not None or (part.stop or 0) < 1:
+            return self._all().slice(part)
+        splits = part.stop if self._maxsplit < 0 else min(part.stop, self._maxsplit)
+        return Heads(self.whole, self._sep, splits, part.stop)
+
+    def position(self, word: str) -> Array:
+        """Return ``row.index(word)``, or -1."""
+        return self._all().position(word)
 
     def flattened(self) -> Text:
         """Return the items of all rows, in order."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskmr.columnar import BadRows, Unsupported, require, require_rows
+from daskmr.columnar import BadRows, Unsupported, only_if, require, require_rows
 from daskmr.columnar.columns import (
     Coded,
     Column,
@@ -173,6 +173,8 @@ def _matches(lists: Lists, sought: Any) -> Array:
 
 def position(column: Any, sought: Any) -> Array:
     """Return ``row.index(sought)``, or -1."""
+    if isinstance(sought, str) and hasattr(column, "position"):
+        return column.position(sought)  # type: ignore[no-any-return]
     lists = ranges(column)
     if (found := _in_loop(lists, sought, counting=False)) is not None:
         return found
@@ -256,7 +258,9 @@ class LookupTable:
                 self._failure = error
                 raise
             self._places = np.full(len(numbers) + 1, -1)
-            self._places[numbers] = np.arange(len(numbers))
+            # Of equal items, the first is the one that is found.
+            distinct, firsts = np.unique(numbers, return_index=True)
+            self._places[distinct] = firsts
             self._is_numbered = True
         return self._places.take(self._numbers.number(column, add=False))
 
@@ -277,6 +281,11 @@ class LookupTable:
         if isinstance(column, Text) and len(keys) <= _FEW_STRINGS and set(map(type, keys)) == {str}:
             return np.any([equals(column, key) for key in keys], axis=0)  # type: ignore[no-any-return]
         return self._find(column) >= 0
+
+    def index(self, column: Column) -> Array:
+        """Return ``constant.index(row)``, for a list or a tuple."""
+        found = self._find(column)
+        return only_if(found >= 0, "an item that the list lacks", found)  # type: ignore[no-any-return]
 
     def get(self, column: Column, default: Any = ...) -> Column:
         """Return ``constant[row]``, or ``constant.get(row, default)``, for a dict."""
