@@ -5,6 +5,7 @@ The pool's workers are started as early as can be, so that they and the driver i
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from collections.abc import Iterator, Sequence, Sized
@@ -21,6 +22,7 @@ from daskmr.core.records import Sink, Source, before_long_listing
 from daskmr.engine import one_process, planning
 from daskmr.engine.spooling import Spool
 from daskmr.errors import DaskmrError, InputError, JobError
+from daskmr.io.files.fingerprints import GREW, Care, taking
 from daskmr.io.objects import Input, Items
 from daskmr.memory.budget import calm_collector
 from daskmr.options import Options
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
 
 #: How many records ``explain`` runs, on a worker, to see whether callbacks change their variables.
 _TRIAL_RECORDS = 8
+#: Once a file has grown, its folder may have more logs in use, and years of them that are not.
+_CARE_FOR_LOGS, _UTMOST_CARE = Care(24 * 3600, math.inf), Care(math.inf, math.inf)
 
 
 def run(
@@ -46,20 +50,23 @@ def run(
 ) -> tuple[Source | None, JobMetrics]:
     """Run a job. Return its pairs, unless they went to ``sink`` alone, and its metrics."""
     job = _Job(name, sink, observers)
+    chosen = Care(trusts_status=not (_may_use_cluster(options) or options.checkpoint))
     with closing(job.spool):
-        try:
-            return job.run(steps, given, options)
-        except InputError as error:
-            from daskmr.io.files.opening import TouchedInput
-            from daskmr.io.files.pinning import full_checksums
+        while True:
+            try:
+                with taking(chosen):
+                    return job.run(steps, given, options)
+            except InputError as error:
+                from daskmr.io.files.opening import TouchedInput
 
-            if not isinstance(error, TouchedInput):
-                raise
-            news = "was touched, as by a backup, so the job starts again with checksums"
-            print(f"daskmr: {error.place} {news}", file=sys.stderr)
-        context = copy_context()
-        context.run(full_checksums.set, True)
-        return context.run(job.run, steps, given, options)
+                if not isinstance(error, TouchedInput) or chosen is _UTMOST_CARE:
+                    raise
+                has_grown = GREW in str(error)
+                is_log = has_grown and chosen is not _CARE_FOR_LOGS
+                chosen = _CARE_FOR_LOGS if is_log else _UTMOST_CARE
+                news = "has grown" if has_grown else "was touched, as by a backup"
+                advice = "so the job starts again with checksums"
+                print(f"daskmr: {error.place} {news}, {advice}", file=sys.stderr)
 
 
 @lazy_dataclass
@@ -195,13 +202,17 @@ def _runner(options: Options) -> Runner:
     return InProcess(options) if is_here else OnPool(options)
 
 
+def _may_use_cluster(options: Options) -> bool:
+    """Tell, without importing Dask, whether ``cluster_for`` is likely to find a cluster."""
+    has_default = "distributed" in sys.modules or "DASK_SCHEDULER_ADDRESS" in os.environ
+    return has_default or options.client is not None or bool(options.dashboard)
+
+
 def _warm_up(
     steps: Sequence[Step], given: Input, sink: Sink | None, options: Options, is_large: bool = True
 ) -> None:
     """Start the pool's processes, if the job will surely use them, before Dask is imported."""
-    has_default = "distributed" in sys.modules or "DASK_SCHEDULER_ADDRESS" in os.environ
-    may_use_cluster = has_default or options.client is not None or options.dashboard
-    if may_use_cluster or one_process.is_chosen(options):
+    if _may_use_cluster(options) or one_process.is_chosen(options):
         return
     from daskmr.engine.local import pool
 
@@ -235,7 +246,8 @@ def to_bag(name: str, steps: Sequence[Step], given: Input, options: Options) -> 
     names = repeated_names(Variables(steps, shallow=True))
     rules = replace(_rules(steps, options), has_driver=False, repeated_names=names)
     runner = Lazy(options, getattr(given, "client", None))
-    with keeping_markers(steps):
+    # Nor can it start again, so each file that may be a log in use gets its checksums now.
+    with keeping_markers(steps), taking(Care(most_bytes=math.inf)):
         output = Execution(name, runner, options, rules, Spool()).run(steps, given)
     return bag_of_pairs(name, output)
 

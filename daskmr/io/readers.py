@@ -24,7 +24,7 @@ from daskmr.io.files.lines import (
 )
 from daskmr.io.files.listing import InputFile, Paths, Piece, as_names, list_files, suffix_of
 from daskmr.io.files.shares import data_size, share_out
-from daskmr.io.files.signatures import refuse_by_suffix
+from daskmr.io.files.signatures import BINARY_SUFFIXES, refuse_by_suffix
 from daskmr.io.files.storage import StorageOptions, redact
 
 if TYPE_CHECKING:
@@ -384,7 +384,9 @@ class TextReader(Reader):
         return dict if self.batch.json is not RecordBatch.json else None
 
     def check(self, file: InputFile) -> None:
-        refuse_by_suffix(file.name, suffix_of(file.name))
+        # Finding the suffix takes a tenth of the time that is spent on a tiny file.
+        if file.compression or "?" in file.name or file.name.lower().endswith(BINARY_SUFFIXES):
+            refuse_by_suffix(file.name, suffix_of(file.name))
 
     def can_cut(self, file: InputFile) -> bool:
         return self.form.can_cut and super().can_cut(file)

@@ -1,6 +1,7 @@
 """A job reads its files as they were when it started, or it refuses."""
 
 import gzip
+import math
 import os
 import shutil
 import time
@@ -16,6 +17,7 @@ from daskmr.core import mounts
 from daskmr.core.context import own_task
 from daskmr.engine import planning
 from daskmr.io.files import listing
+from daskmr.io.files.fingerprints import Care, taking
 from daskmr.io.formats.paths import read_paths
 from daskmr.mrjob._adapter.inputs import read_input
 from daskmr.mrjob.job import MRJob
@@ -28,8 +30,9 @@ CHANGED = "log: this is not the file that the job started with"
 
 @pytest.fixture
 def large(monkeypatch):
-    """Treat small files as large ones are treated: only their ends have a checksum."""
+    """Treat small files as very large ones are treated: at first only their ends are read."""
     monkeypatch.setattr(listing, "_CHECKSUM_BYTES", 0)
+    monkeypatch.setattr(listing, "_OPENING_BYTES", Care().most_bytes)
 
 
 def append(path, data):
@@ -63,6 +66,7 @@ CHANGES = {
     "replaced at the same size and time": lambda path: replace(path, EDITED),
     "replaced by a longer one": lambda path: replace(path, EDITED + b"more\n"),
     "rotated": rotate,
+    "edited in the middle, and appended to": lambda path: rewrite(path, EDITED + b"more\n"),
 }
 
 
@@ -169,7 +173,8 @@ def test_a_compressed_log_may_grow_by_members_or_within_one(files):
 def test_a_copy_on_a_worker_is_compared_whichever_file_it_is(files, large, monkeypatch, tmp_path):
     for number in range(300):
         files.make(f"host/{number:03}.log", LINES[:9000] if number == 299 else "a\n")
-    source = text("host").pinned()
+    with taking(Care(most_bytes=math.inf)):
+        source = text("host").pinned()
     shutil.copytree("host", "mount")
     append("mount/299.log", b"later\n")
     monkeypatch.setenv("DASKMR_MOUNT", str(tmp_path / "mount"))
@@ -292,7 +297,7 @@ def test_a_backup_that_restores_the_times_does_not_fail_a_job(files, large, wher
 def test_a_rewrite_is_not_taken_for_a_backup(files, large):
     def edit(path):
         with open(path, "r+b") as file:
-            file.seek(15_000)
+            file.seek(498_000)  # The job has yet to read this.
             file.write(os.urandom(2).hex().encode())
 
     job = touching(files.make("log", LINES + b"other\n" * 90_000), edit)
@@ -309,3 +314,82 @@ def test_a_change_to_a_file_that_was_long_at_rest_is_refused(files, large, chang
     CHANGES[change]("log")
     with pytest.raises(InputError, match=CHANGED):
         files.records(source, 2)
+
+
+LONG_LOG = LINES + b"older\n" * 90_000
+
+
+def edit_and_append(file):
+    """Edit a line that has been read and one that has not, but neither end of the file."""
+    for place in 1200, len(LONG_LOG) - 6000:
+        file.seek(place)
+        file.write(b"a\nabc\n")
+    file.seek(len(LONG_LOG))
+    file.write(b"appended\n")
+
+
+@pytest.fixture
+def recent(monkeypatch):
+    """Give a small file its checksums only as a larger one gets them: for being recent."""
+    monkeypatch.setattr(listing, "_CHECKSUM_BYTES", 0)
+
+
+def test_a_log_in_use_that_is_edited_as_it_grows_fails_the_job(files, recent, where):
+    job = changing(files.make("log", LONG_LOG), edit_and_append)
+    with pytest.raises(InputError, match=f"{CHANGED}: its content is different"):
+        job.run("log", partitions=1, **where)
+
+
+def test_a_log_at_rest_that_is_edited_as_it_grows_is_read_anew(files, recent, where, capsys):
+    job = changing(files.make("log", LONG_LOG), edit_and_append)
+    os.utime("log", (10**9, 10**9))
+    assert job.run("log", partitions=1, **where).to_dict() == {5: 94_998, 1: 2, 3: 2, 8: 1}
+    assert capsys.readouterr().err.count("log has grown, so the job starts again") == 1
+
+
+def test_a_bag_reads_a_grown_log_as_it_was_whenever_it_is_computed(files, large):
+    job = Job().map(lambda _, line: [(len(line), 1)]).fold(agg.sum)
+    bag = job.to_bag(files.make("log", LONG_LOG))
+    append("log", b"appended\n")
+    assert bag.compute(scheduler="sync") == [(5, 95_000)]
+    with open("log", "r+b") as file:
+        edit_and_append(file)
+    with pytest.raises(InputError, match=f"{CHANGED}: its content is different"):
+        bag.compute(scheduler="sync")
+
+
+def test_each_split_of_an_edited_log_is_as_it_was_or_is_refused(files, recent):
+    lines = [f"{number:06}" for number in range(60_000)]
+    source = text(files.make("log", "\n".join(lines) + "\n")).pinned()
+    append("log", b"appended\n")
+    assert files.records(source, 7, size=5000) == files.records(source, size=2**20) == lines
+    with open("log", "r+b") as file:
+        file.seek(210_000)
+        file.write(b"edited")
+    first, middle, last = source.splits(3)
+    for split, own in (first, lines[:20_000]), (last, lines[40_000:]):
+        assert [line for batch in split.batches() for line in batch.records()] == own
+    with pytest.raises(InputError, match=CHANGED):
+        list(middle.batches())
+
+
+def test_a_callback_that_opens_a_file_gets_no_edited_one(files, recent):
+    source = read_paths(files.make("log", LINES)).pinned()
+    rewrite("log")
+    with own_task(), pytest.raises(InputError, match=CHANGED):
+        files.records(source)
+
+
+@on_posix
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_long_listing_is_pinned_without_opening_its_files(files, large, change, monkeypatch):
+    monkeypatch.setattr(listing, "_MANY_FILES", 1)
+    files.make("log", LINES)
+    with monkeypatch.context() as later, taking(Care(trusts_status=True)):
+        later.setattr(time, "time_ns", lambda: 2**63)
+        later.delattr(os, "open")
+        source = text("log").pinned()
+    assert files.records(source) == LINES.decode().split()
+    CHANGES[change]("log")
+    with pytest.raises(InputError, match=CHANGED):
+        files.records(source)

@@ -17,8 +17,9 @@ from daskmr.agg import Fold
 from daskmr.core.records import Source
 from daskmr.engine.partitions import Partitions
 from daskmr.engine.planning import Plan
+from daskmr.io.files.fingerprints import Fingerprint
 from daskmr.io.files.listing import InputFile
-from daskmr.io.files.pinning import Fingerprint, Version
+from daskmr.io.files.pinning import Version
 from daskmr.io.files.sealed import chunks_of
 from daskmr.io.files.storage import redact
 from daskmr.io.objects import Blocks
@@ -88,7 +89,7 @@ def _files(source: FileSource) -> object:
 
 def _pinned_by_contents(file: InputFile) -> InputFile:
     """Have a file that was made or fetched again, with the same bytes, count as the same."""
-    if not isinstance(file.pin, Fingerprint) or file.pin.is_whole:
+    if not isinstance(file.pin, Fingerprint) or file.pin.is_small:
         return file
     digest = hashlib.sha256()
     with file._replace(compression=None).open() as stream:
@@ -104,7 +105,7 @@ def _file(file: InputFile) -> object:
 
 
 def _local_pin(pin: Fingerprint) -> object:
-    return pin.checksum, pin.size if pin.is_whole else pin.status
+    return (pin.blocks, pin.size) if pin.is_small else (pin.ends, pin.status)
 
 
 _STAND_INS: Mapping[type, StandIn] = {

@@ -12,8 +12,8 @@ from distributed import Client
 from daskmr.core import mounts
 from daskmr.core.records import Sink, Source
 from daskmr.errors import ClusterError
+from daskmr.io.files.fingerprints import DOUBTS, Fingerprint
 from daskmr.io.files.opening import changed_file
-from daskmr.io.files.pinning import Fingerprint
 
 # Each task checks its own files. A sample is enough to find the mounted folder, and to refuse a
 # cluster that is set up wrongly before any work is done.
@@ -34,7 +34,8 @@ class _Needed(NamedTuple):
                 os.stat(path)
                 return None if os.access(path, os.W_OK) else "may not write"
             with open(path, "rb") as file:
-                return "has a different file at" if self.fingerprint.difference(file) else None
+                difference = self.fingerprint.difference(file)
+            return None if difference in (None, *DOUBTS) else "has a different file at"
         except PermissionError:
             return "has no permission for"
         except OSError:
@@ -81,8 +82,9 @@ def check_paths(
     for source in sources:
         paths = [path for path in source.files() if os.path.isabs(path)]
         for path in paths[:: len(paths) // _CHECKED_FILES + 1]:
-            with suppress(OSError), open(path, "rb") as file:  # Its reader has the better message.
-                needed.append(_Needed(path, Fingerprint.of(file)))
+            with suppress(OSError):  # Its reader has the better message.
+                if fingerprint := Fingerprint.of(path):
+                    needed.append(_Needed(path, fingerprint))
     outputs = {folder: f"the output {sink}" for sink in sinks for folder in sink.folders()}
     needed += [_Needed(folder, None) for folder in outputs]
     folders: set[str] = set()

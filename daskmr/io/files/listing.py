@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -16,12 +17,9 @@ from typing import IO, Any, NamedTuple, cast
 from daskmr.core.records import before_long_listing
 from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
 from daskmr.io.files.compression import ARCHIVE_SUFFIXES, archive_kind, compression_of
+from daskmr.io.files.fingerprints import Fingerprint, care
 from daskmr.io.files.opening import Loaded, at_once, changed_file, pinned_stream
-from daskmr.io.files.pinning import (
-    FileChanged,
-    Fingerprint,
-    Version,
-)
+from daskmr.io.files.pinning import FileChanged, Version
 from daskmr.io.files.signatures import refuse_all_hidden, refuse_table
 from daskmr.io.files.storage import (
     JOURNAL,
@@ -47,8 +45,10 @@ Found = tuple[str, Storage, Entry]
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
 _MAGIC = re.compile(r"[*?[]")
-# The files share these bytes equally. Of a file over its share, only the ends are checksummed.
+# The files share these bytes equally. One within its share is known by its content alone.
 _CHECKSUM_BYTES = 4 * 2**20
+# Opening a file takes as long as the checksum of so many bytes.
+_OPENING_BYTES = 2**16
 # Listing so many files, or what such an archive may hold, takes a while.
 _MANY_FILES, _LARGE_ARCHIVE_BYTES = 5000, 2 * 2**20
 #: A zip or a Parquet file that cannot be read in place is loaded, if it is no larger than this.
@@ -175,26 +175,35 @@ def list_files(
 def pin_files(found: Sequence[Found], archives: bool) -> list[InputFile]:
     """Do the second half of ``list_files``."""
     files, share = [], _CHECKSUM_BYTES // (len(found) or 1)
-    if len(found) >= _MANY_FILES:
+    recent_seconds, room, trusts_status = care.get()
+    since, is_long = time.time_ns() - recent_seconds * 10**9, len(found) >= _MANY_FILES
+    if is_long:
         before_long_listing.get()()
     for name, storage, entry in found:
-        if storage is LOCAL and entry.size is None:
-            problem = "workers cannot share a pipe or a device; save it to a file"
-            raise InputError(problem, place=name)
-        try:
-            size, pin = storage.pin(entry, share)
-        except FileChanged as change:
-            raise changed_file(name, change) from None
-        except OSError as error:
-            raise _unreadable(name, error) from error
-        compression = compression_of(without_query(entry.path))
-        file = InputFile(name, storage, entry.path, size, compression, pin)
-        if archives and archive_kind(entry.path):
+        path, size, _, pin, _, inside = entry
+        is_live = is_pinned = False
+        if type(pin) is Fingerprint:
+            if size is None:
+                problem = "workers cannot share a pipe or a device; save it to a file"
+                raise InputError(problem, place=name)
+            if is_live := pin.modified > since and size + _OPENING_BYTES <= room:
+                room -= size + _OPENING_BYTES
+            is_pinned = is_long and trusts_status and pin.is_settled and not is_live
+        if not is_pinned:
+            try:
+                size, pin = storage.pin(entry, share, is_live)  # type: ignore[assignment]
+            except FileChanged as change:
+                raise changed_file(name, change) from None
+            except OSError as error:
+                raise _unreadable(name, error) from error
+        compression = compression_of(without_query(path) if "?" in path else path)
+        file = tuple.__new__(InputFile, (name, storage, path, size, compression, pin, None))
+        if archives and archive_kind(path):
             from daskmr.io.files.archives import members_of
 
             if not compression and (size or 0) >= _LARGE_ARCHIVE_BYTES:
                 before_long_listing.get()()
-            files += members_of(file, entry.inside)
+            files += members_of(file, inside)
         else:
             files.append(file)
     return list(_with_folder_types(files)) if any("=" in f.name for f in files) else files
@@ -222,19 +231,19 @@ def _unreadable(name: str, error: Exception) -> InputError:
 def _expand_or_enter(name: str, options: StorageOptions) -> list[Found]:
     """Do ``_expand``. If that finds nothing, see whether ``name`` leads into an archive."""
     try:
-        return list(_expand(name, options))
+        return _expand(name, options)
     except MissingInputError:
         suffixes = "|".join(map(re.escape, ARCHIVE_SUFFIXES))
         if not (match := re.fullmatch(rf"(.*?(?:{suffixes}))[/\\](.+)", name, re.IGNORECASE)):
             raise
-        found = list(_expand(match[1], options))
+        found = _expand(match[1], options)
         if not all(archive_kind(entry.path) for _, _, entry in found):
             raise
     return [(shown, storage, entry._replace(inside=match[2])) for shown, storage, entry in found]
 
 
-def _expand(name: str, options: StorageOptions) -> Iterator[Found]:
-    """Yield the files that one path, folder, pattern or URL stands for."""
+def _expand(name: str, options: StorageOptions) -> list[Found]:
+    """Return the files that one path, folder, pattern or URL stands for."""
     storage, path = locate(name, options)
     entry, name = storage.entry(path), redact(name)
     if entry is None:
@@ -243,34 +252,36 @@ def _expand(name: str, options: StorageOptions) -> Iterator[Found]:
     elif entry.is_folder or (name.endswith("/") and any(storage.folders_among([path], path))):
         typed_root, root, entries = name, path, list(storage.walk(path))
     else:
-        yield name, storage, entry
-        return
+        return [(name, storage, entry)]
 
     if _is_half_replaced(storage, entries, is_pattern=entry is None):
         problem = "a job has not finished replacing this output; wait, or run that job again"
         raise InputError(problem, place=name)
     refuse_table(name, storage, root, (found.path for found in entries))
     # A pattern may spell out a hidden name, and may match both a folder and a file in it.
-    entries = list({e.path: e for e in entries if entry is None or not e.is_hidden}.values())
+    if entry is None:
+        entries = list({found.path: found for found in entries}.values())
+    else:
+        entries = [found for found in entries if not found.is_hidden]
     if not entries:
         hidden = storage.glob(f"{glob.escape(root).rstrip('/')}/**/_*")
         refuse_all_hidden(name, (found.path[len(root) :] for found in hidden))
     if storage is LOCAL:
         entries = _without_aliases(entries, root)
-    prefix = os.path.join(typed_root, "")
     # NUL is the lowest character, so this compares the paths folder by folder.
-    for found in sorted(entries, key=lambda e: e.path.replace(os.sep, "\0").replace("/", "\0")):
-        below = found.path[len(root) :].lstrip("/" + os.sep)
-        shown = prefix + below if storage is LOCAL else _url_of(found, name, storage, path)
-        yield shown, storage, found
+    entries.sort(key=lambda e: e.path.replace(os.sep, "\0").replace("/", "\0"))
+    if storage is not LOCAL:
+        return [(_url_of(found, name, storage, path), storage, found) for found in entries]
+    prefix, start, marks = os.path.join(typed_root, ""), len(root), "/" + os.sep
+    return [(prefix + found.path[start:].lstrip(marks), storage, found) for found in entries]
 
 
 def _without_aliases(entries: list[Entry], root: str) -> list[Entry]:
     """Leave out a name that leads, through a link, to a file that is listed under its own name."""
-    counts = Counter(entry.inode for entry in entries)
-    if len(counts) == len(entries):
+    inodes = list(map(attrgetter("version.inode"), entries))
+    if len(counts := Counter(inodes)) == len(entries):
         return entries
-    repeated = [entry.path for entry in entries if counts[entry.inode] > 1]
+    repeated = [entry.path for entry, inode in zip(entries, inodes) if counts[inode] > 1]
     real_root = os.path.realpath(root)
     direct = {path: os.path.join(real_root, os.path.relpath(path, root)) for path in repeated}
     targets = {path: os.path.realpath(path) for path in repeated}

@@ -12,7 +12,8 @@ from daskmr.core.context import current
 from daskmr.core.mounts import visible_path
 from daskmr.errors import DaskmrError, InputError, MissingInputError
 from daskmr.io.files.compression import open_codec
-from daskmr.io.files.pinning import TOUCHED, Decompressed, FileChanged, Fingerprint, note_finding
+from daskmr.io.files.fingerprints import DOUBTS, Fingerprint
+from daskmr.io.files.pinning import Decompressed, FileChanged, note_finding
 from daskmr.io.files.storage import describe_error, safe_cause
 
 if TYPE_CHECKING:
@@ -92,11 +93,11 @@ def _fail(file: InputFile, error: Exception) -> NoReturn:
 
 
 class TouchedInput(InputError):
-    """A file may or may not have changed. Only a run with ``full_checksums`` can tell."""
+    """A file may or may not have changed. Only a run with more ``Care`` can tell."""
 
 
 def changed_file(name: str, difference: object) -> InputError:
     """Return the error for a file that is not as it was when the job started."""
     problem = f"this is not the file that the job started with: {difference}. Run the job again"
-    kind = TouchedInput if str(difference) == TOUCHED else InputError
+    kind = TouchedInput if str(difference) in DOUBTS else InputError
     return kind(f"{problem} when it is at rest, and is the same on every worker", place=name)

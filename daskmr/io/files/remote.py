@@ -70,7 +70,7 @@ class RemoteStorage(Storage):
         file: IO[bytes] = self._system.open(path, mode, self._read_ahead if mode == "rb" else None)
         return file
 
-    def pin(self, entry: Entry, whole_up_to: int) -> tuple[int | None, Pin]:
+    def pin(self, entry: Entry, small_bytes: int, is_live: bool) -> tuple[int | None, Pin]:
         return entry.size, entry.version
 
     @contextmanager

@@ -31,8 +31,14 @@ def share_out(
     total = sum(sizes) + opening * len(files) or 1
     shares = [Pieces() for _ in range(count)]
     position = 0
+    # The share that the last file ended in, and where that share ends.
+    latest, boundary = shares[0], 0
     for file, size in zip(files, sizes):
         position += opening
+        if position + size < boundary:
+            latest.append(tuple.__new__(Piece, (file, 0, None)))
+            position += size
+            continue
         first, last = position * count // total, (position + size - 1) * count // total
         if first < last and file.storage.can_cut and can_cut(file):
             cuts = [-(-share * total // count) - position for share in range(first + 1, last + 1)]
@@ -43,4 +49,6 @@ def share_out(
             middle = (position + size // 2 - opening // 2) * count // total
             shares[min(middle, count - 1)].append(Piece(file))
         position += size
+        number = min(position * count // total, count - 1)
+        latest, boundary = shares[number], (number + 1) * total // count
     return [share for share in shares if share] or [Pieces()]

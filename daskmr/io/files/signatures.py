@@ -41,6 +41,7 @@ _BY_SUFFIX = {
     ".lzo": _unreadable("LZO"),
     ".snappy": _unreadable("Snappy"),
 }
+BINARY_SUFFIXES = tuple(_BY_SUFFIX)
 # None of these patterns is a likely way for text to begin.
 _BY_CONTENT = {
     rb"\x1f\x8b\x08": _readable("gzip", ".gz"),

@@ -19,7 +19,8 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from daskmr.core.mounts import visible_path
 from daskmr.errors import redact as redact
-from daskmr.io.files.pinning import TINY_BYTES, FileChanged, Fingerprint, PinnedFile, Version
+from daskmr.io.files.fingerprints import Fingerprint
+from daskmr.io.files.pinning import FileChanged, PinnedFile, Version
 
 if TYPE_CHECKING:
     from daskmr.io.files.listing import InputFile, Piece
@@ -50,9 +51,8 @@ class Entry(NamedTuple):
     path: str
     size: int | None
     is_folder: bool = False
-    #: A local file has an inode, and a remote one has a version.
-    inode: int = 0
-    version: Version | None = None
+    #: What the listing alone tells of the file.
+    version: Fingerprint | Version | None = None
     #: Whether ``walk`` found it under a name that listings leave out.
     is_hidden: bool = False
     #: For an archive, the path or the pattern within it that was asked for.
@@ -122,8 +122,8 @@ class Storage(Readable):
         """Open a file, on the driver or on a worker. No folder is made for it."""
 
     @abstractmethod
-    def pin(self, entry: Entry, whole_up_to: int) -> tuple[int | None, Pin]:
-        """In the driver: return a file's size and its pin, reading up to ``whole_up_to`` bytes."""
+    def pin(self, entry: Entry, small_bytes: int, is_live: bool) -> tuple[int | None, Pin]:
+        """In the driver: return a file's size and its pin. See ``Fingerprint.of``."""
 
     def first_bytes(self, file: InputFile, count: int) -> bytes:
         with self.open(file.path) as stream:
@@ -167,20 +167,14 @@ class LocalStorage(Storage):
     def open(self, path: str, mode: str = "rb") -> IO[bytes]:
         return open(visible_path(path), mode)
 
-    def pin(self, entry: Entry, whole_up_to: int) -> tuple[int | None, Pin]:
-        tiny = Fingerprint.of_tiny(entry.path) if (entry.size or 0) <= TINY_BYTES else None
-        if tiny and tiny.inode == entry.inode:
-            return tiny.size, tiny
-        with FileIO(entry.path) as file:
-            fingerprint = Fingerprint.of(file, whole_up_to)
-            # Some file systems give an open file another number than they give its path.
-            if fingerprint.inode != entry.inode != os.stat(entry.path).st_ino:
-                raise FileChanged("another file has taken its place")
-            # The size of a file such as /proc/meminfo says nothing of its content.
-            ends_elsewhere = file.tell() != fingerprint.size or file.read(1)
-            if ends_elsewhere and os.fstat(file.fileno()).st_size == fingerprint.size:
-                return None, None
-        return fingerprint.size, fingerprint
+    def pin(self, entry: Entry, small_bytes: int, is_live: bool) -> tuple[int | None, Pin]:
+        assert isinstance(entry.version, Fingerprint)
+        if (pin := Fingerprint.of(entry.path, small_bytes, is_live)) is None:
+            return None, None
+        # Some file systems give an open file another number than they give its path.
+        if pin.inode != entry.version.inode != os.stat(entry.path).st_ino:
+            raise FileChanged("another file has taken its place")
+        return pin.size, pin
 
     def open_pinned(self, path: str, size: int | None, pin: Pin) -> PinnedFile:
         # With a buffer, a check could see bytes that are no longer in the file.
@@ -194,7 +188,7 @@ class LocalStorage(Storage):
     def _describe(self, path: str) -> Entry:
         status = os.stat(path)
         size = status.st_size if stat.S_ISREG(status.st_mode) else None
-        return Entry(path, size, stat.S_ISDIR(status.st_mode), status.st_ino)
+        return Entry(path, size, stat.S_ISDIR(status.st_mode), Fingerprint.of_status(status))
 
     def entry(self, path: str) -> Entry | None:
         try:
@@ -231,7 +225,8 @@ class LocalStorage(Storage):
                 if not (hidden := is_hidden(child.name)) or os.path.isfile(child):
                     status = os.stat(child.path)
                     if stat.S_ISREG(status.st_mode):
-                        yield Entry(child.path, status.st_size, False, status.st_ino, None, hidden)
+                        pin = Fingerprint.of_status(status)
+                        yield tuple.__new__(Entry, (child.path, pin.size, False, pin, hidden, ""))
 
     def glob(self, pattern: str) -> Iterator[Entry]:
         # The ``**`` of the standard library follows links in circles.

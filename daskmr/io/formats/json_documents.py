@@ -85,7 +85,7 @@ class _DocumentReader(TextReader):
     batch = _ValueBatch
 
     def most_tasks(self, files: Sequence[InputFile]) -> int:
-        largest = max((data_size(file) for file in files if self.can_cut(file)), default=0)
+        largest = max(map(data_size, filter(self.can_cut, files)), default=0)
         return _MOST_PIECES * self.data_size(files) // largest if largest else sys.maxsize
 
     def read(self, pieces: Iterable[Piece], size: int) -> Iterator[RecordBatch]:

@@ -60,6 +60,7 @@ class _PathBatch(FileBatch):
         with file.open() as stream:
             has_grown = bool(stream.appended())
             if file.storage is LOCAL and not has_grown:
+                stream.check_all()
                 cleanup.enter_context(_unchanged(file))
                 return [visible_path(file.path)]
             folder = cleanup.enter_context(TemporaryDirectory(prefix="daskmr-"))
@@ -83,3 +84,4 @@ def _unchanged(file: InputFile) -> Iterator[None]:
     with file.open() as stream:
         if stream.appended():
             raise changed_file(file.name, "it grew while a callback was reading it")
+        stream.check_all()

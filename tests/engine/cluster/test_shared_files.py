@@ -11,7 +11,7 @@ import pytest
 from daskmr import ClusterError, InputError, Job, JobError, PlanError, side_file
 from daskmr.core import mounts
 from daskmr.engine.cluster import paths
-from daskmr.io.files.pinning import Fingerprint
+from daskmr.io.files.fingerprints import Fingerprint
 from daskmr.serialize import side_files
 
 
@@ -158,7 +158,7 @@ def test_a_file_that_a_callback_misses_gets_advice(cluster, tmp_path, monkeypatc
 
 def test_a_file_that_differs_on_the_workers_is_refused(cluster, tmp_path, monkeypatch):
     (tmp_path / "input").write_text("what the workers have")
-    drivers_view = SimpleNamespace(of=lambda file: Fingerprint.of(file)._replace(checksum=0))
+    drivers_view = SimpleNamespace(of=lambda path: Fingerprint.of(path)._replace(ends=b"other"))
     monkeypatch.setattr(paths, "Fingerprint", drivers_view)
     with pytest.raises(ClusterError, match=r"has a different file at .*input\. Files must be in"):
         Job().run(tmp_path / "input", output=f"{tmp_path}/out/", client=cluster)
@@ -170,9 +170,8 @@ def test_a_worker_finds_which_folder_of_the_host_it_has_mounted(tmp_path, monkey
     (mount / "logs").mkdir(parents=True)
     (mount / "logs/a").write_text("a")
     monkeypatch.setenv("DASKMR_MOUNT", mount.as_posix())
-    with open(mount / "logs/a", "rb") as file:
-        same = Fingerprint.of(file)
-    other = same._replace(checksum=0)
+    same = Fingerprint.of(str(mount / "logs/a"))
+    other = same._replace(ends=b"other")
 
     def survey(path, fingerprint):
         return paths._survey([paths._Needed(path, fingerprint)])
@@ -186,15 +185,13 @@ def test_a_worker_finds_which_folder_of_the_host_it_has_mounted(tmp_path, monkey
         assert mounts.visible_path(r"C:\Users\me\data2\a") == r"C:\Users\me\data2\a"
 
 
-def test_a_fingerprint_accepts_growth_and_no_other_change(tmp_path):
+def test_a_survey_accepts_growth_and_no_other_change(tmp_path):
     file, copy = tmp_path / "log", tmp_path / "copy"
     file.write_bytes(bytes(20_000))
-    with open(file, "rb") as opened:
-        fingerprint = Fingerprint.of(opened)
+    fingerprint = Fingerprint.of(str(file))
 
     def matches():
-        with open(copy, "rb") as opened:
-            return fingerprint.difference(opened) is None
+        return paths._Needed(str(file), fingerprint).trouble_at(str(copy)) is None
 
     shutil.copy2(file, copy)
     assert matches()
