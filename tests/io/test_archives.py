@@ -181,6 +181,21 @@ def test_other_faults_of_an_archive_are_named(files):
             files.audit(read_files(files.make(name, data)))
 
 
+@pytest.mark.parametrize("name", ["a.tar", "a.tar.gz"])
+@pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_plain_members_of_a_tar_may_lie_between_any_others(files, name, form):
+    paths = ["a", "b", "c" * 100, "d" * 90 + "/" + "e" * 90, "f é", "g", "h", "i"]
+    sizes = [1, 0, 511, 512, 513, 70_000, 1024, 3]
+    members = {path: LINES.ljust(size)[:size] for path, size in zip(paths, sizes)}
+    with tarfile.open(name, TARS[name], format=form) as archive:
+        for path, data in members.items():
+            info = tarfile.TarInfo(path)
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    found = files.audit(read_files(name))[0]
+    assert found == [(f"{name}/{path}", data) for path, data in members.items()]
+
+
 @main_kinds
 def test_an_archive_is_pinned_and_is_never_replaced_by_the_job_that_reads_it(files, pack, name):
     source = read_text(pack(name, {"a": b"old"})).pinned()

@@ -8,9 +8,11 @@ as one file, and the task that gets it meets each member in turn. ``members.py``
 from __future__ import annotations
 
 import posixpath
+import re
 import stat
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
@@ -30,6 +32,10 @@ _DEEPEST = 4
 _BLOCK_BYTES = 2**16
 _ENCRYPTED, _HAS_UTF8_NAME = 0x1, 0x800
 _LONGEST_LINK = 4096
+#: A tar's header for a regular file whose name has no prefix: the name, the size and the checksum.
+_PLAIN_HEADER = re.compile(
+    rb"(.{100}).{24}([0-7]{11})\0.{12}(([0-7]{6})\0 )0.{188}\0.{166}", re.DOTALL
+)
 
 
 class _Stored(NamedTuple):
@@ -230,9 +236,28 @@ def _tar_entries(archive: OpenArchive, seen: dict[str, _Stored]) -> Iterator[_St
                 yield _Stored(path, member, info.size, fault=fault if info.issparse() else None)
             else:
                 yield _Stored(path, None)
+            # These may say something of all the members that follow.
+            if not tar.pax_headers:
+                yield from _plain_entries(archive, tar)
         # ``tarfile`` takes a header that is damaged or cut off for the end of the archive.
         if not _is_end(stream, tar.offset):
             raise tarfile.ReadError("it is cut off or damaged, or another archive follows it")
+
+
+def _plain_entries(archive: OpenArchive, tar: tarfile.TarFile) -> Iterator[_Stored]:
+    """Move ``tar`` past the plain files that come next, several times faster than it would go."""
+    while True:
+        archive.stream.seek(tar.offset)
+        if not (match := _PLAIN_HEADER.match(header := archive.stream.read(tarfile.BLOCKSIZE))):
+            return
+        name, digits, field, checksum = match.groups()
+        # The checksum adds up the bytes, with spaces for its own. Half of an Adler-32 is 1 + that.
+        if (zlib.adler32(header) & 0xFFFF) - 1 - sum(field) + 8 * ord(" ") != int(checksum, 8):
+            return
+        path = _plain(name.partition(b"\0")[0].decode("utf-8", tar.errors))
+        start, size = tar.offset + tarfile.BLOCKSIZE, int(digits, 8)
+        tar.offset = start + size + -size % tarfile.BLOCKSIZE
+        yield _Stored(path, Member(start, archive.file.pin), size)
 
 
 def _is_end(stream: IO[bytes], offset: int) -> bool:
