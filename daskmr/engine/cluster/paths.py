@@ -77,7 +77,7 @@ def _advice(trouble: str) -> str:
 def check_paths(
     client: Client, sources: Sequence[Source], sinks: Sequence[Sink]
 ) -> tuple[str, ...]:
-    """Refuse a job whose files a worker cannot use. Return the names for ``mounts.seeing``."""
+    """Refuse a job whose files a worker cannot use. Return the names for ``mounted_from``."""
     needed = []
     for source in sources:
         paths = [path for path in source.files() if os.path.isabs(path)]
