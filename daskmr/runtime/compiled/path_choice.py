@@ -26,6 +26,8 @@ _TRIAL_SHARE = 0.01
 _MARGIN = 1.15
 #: Python is timed on at most so many records, or this share of a batch.
 SAMPLE_ROWS, SAMPLE_SHARE = 1000, 4
+#: Where records cost much, a sample is only what compiled code does in about this time.
+_SAMPLE_SECONDS = 0.002
 #: No call in Python takes less than this for each unit of work, so it is not worth timing.
 _LEAST_PYTHON_SECONDS = 150e-9
 #: Each timing counts this much less than the one after it.
@@ -116,6 +118,10 @@ class PathChoice:
         if not may_lose or self.compiled.spent < UNTIMED_SECONDS:
             return False
         return math.isnan(self.python.cost) or self._is_due(self.python, self.compiled)
+
+    def sample_size(self) -> int:
+        """Return the units of work on which to time Python, once a sample is wanted."""
+        return max(SAMPLE_ROWS // 32, min(SAMPLE_ROWS, int(_SAMPLE_SECONDS / self.compiled.cost)))
 
     def _is_due(self, slower: Timings, quicker: Timings) -> bool:
         return slower.spent < _TRIAL_SHARE * quicker.spent

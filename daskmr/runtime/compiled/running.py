@@ -232,7 +232,7 @@ class Calls:
         most = SAMPLE_ROWS // 8 if self._compiled.keeps_places else SAMPLE_ROWS
         head = min(rows // SAMPLE_SHARE, most)
         # A few large groups are as much work as many records. One alone would not be timed.
-        return min(head, max(2, head * SAMPLE_ROWS // (given.size_of(head) or 1)))
+        return min(head, max(2, head * self._choice.sample_size() // (given.size_of(head) or 1)))
 
     def _next_part(
         self, keys: Callable[[], Column], values: Any, start: int, odd_rows: Sequence[int]
