@@ -100,7 +100,7 @@ def equals(column: Any, string: str) -> Array:
 
     def test(one: Any) -> Any:
         if isinstance(one, Text):
-            return one.has_affix(string, at_end=False) & (one.sizes == len(encode(string)))
+            return one.equals(encode(string))
         return np.zeros(len(one), bool)
 
     return _tested(column, test, lambda row: row == string)

@@ -319,6 +319,15 @@ class Text:
         found: Array = self.buffer.has_at(places, needle) & (self.sizes >= len(needle))
         return found
 
+    def equals(self, wanted: bytes) -> Array:
+        """Say which rows are ``wanted``. If few have its size, only those are read."""
+        found: Array = self.sizes == len(wanted)
+        if 3 * np.count_nonzero(found) > len(self):
+            return found & self.buffer.has_at(self.starts, wanted)
+        rows = np.flatnonzero(found)
+        found[rows] = self.buffer.has_at(self.starts.take(rows), wanted)
+        return found
+
     def contains(self, needle: str) -> Array:
         """Return ``needle in row``."""
         return self.find(encode(needle)) < self.ends
@@ -431,6 +440,9 @@ class CodedText(Text):
         """The sum of the sizes or, if all are small, a bound on it that needs no counting."""
         longest = int(self.distinct.sizes.max(initial=0))
         return longest * len(self) if longest < 32 else int(self.code_counts @ self.distinct.sizes)
+
+    def equals(self, wanted: bytes) -> Array:
+        return self.distinct.equals(wanted).take(self.codes)
 
     def take(self, rows: Array) -> Text:
         codes = self.codes.take(rows)
