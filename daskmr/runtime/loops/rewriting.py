@@ -20,7 +20,7 @@ from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from daskmr.columnar.compiler import equivalents
+from daskmr.columnar.compiler import equivalents, syntax
 from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.compiler.source import Library, standard_name
 from daskmr.core.records import ATOMS
@@ -38,6 +38,15 @@ _DEEPEST = 3
 _RE_ARGUMENTS = {"compile": 0, "sub": 2}
 _RE_ARGUMENTS |= dict.fromkeys(("match", "search", "fullmatch", "findall", "split"), 1)
 UNKNOWN = object()
+#: Starts the name of each function that stands for a generator expression in ``any`` or ``all``.
+SEARCH = f"{PREFIX}search"
+_SEARCHING = """
+def {name}({_}items):
+    try: pass
+    except {stop} as {_}error: raise {error}("generator raised StopIteration") from {_}error
+    return not {found}
+"""
+_INNER_SCOPES = (*syntax.COMPREHENSIONS, ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def is_observed() -> bool:
@@ -57,7 +66,9 @@ def statements(source: str, place: ast.AST) -> list[ast.stmt]:
 
 def _renamed(code: CodeType, old: str, new: str) -> CodeType:
     constants = (_renamed(c, old, new) if isinstance(c, CodeType) else c for c in code.co_consts)
-    return code.replace(co_qualname=code.co_qualname.replace(old, new), co_consts=tuple(constants))
+    name = "<genexpr>" if code.co_name.startswith(SEARCH) else code.co_name
+    qualified = code.co_qualname.replace(old, new)
+    return code.replace(co_name=name, co_qualname=qualified, co_consts=tuple(constants))
 
 
 class Rewritten:
@@ -83,7 +94,7 @@ class Rewritten:
         calls = _QuickerCalls(
             function, owner, tree, partial(quicker, library=library, depth=depth + 1)
         )
-        self.body: list[ast.stmt] = list(map(calls.visit, body))
+        self.body: list[ast.stmt] = calls.visit(ast.Module(body, [])).body
         #: What the new code needs, by name. There is nothing if no call has changed.
         self.constants = calls.constants
         self.value_of = calls.value_of
@@ -157,6 +168,8 @@ class _QuickerCalls(ast.NodeTransformer):
         #: What ``quicker`` gave for each function that is called, by its id.
         self._copies: dict[int, Any] = {}
         self._function, self._tree, self._quicker = function, tree, quicker
+        #: How many inner scopes surround the node in hand, and what must precede its statement.
+        self._depth, self._definitions = 0, list[ast.stmt]()
         code = function.__code__
         self._names: dict[str, Any] = dict.fromkeys(code.co_varnames + code.co_cellvars, UNKNOWN)
         if code.co_argcount:
@@ -189,6 +202,15 @@ class _QuickerCalls(ast.NodeTransformer):
         test = "==" if isinstance(getattr(value, "__self__", None), type) else "is"
         return f"{ast.unparse(node)} {test} {self._constant(value)}"
 
+    def visit(self, node: ast.AST) -> Any:
+        outer, is_inner = self._definitions, isinstance(node, _INNER_SCOPES)
+        self._definitions = own = [] if isinstance(node, ast.stmt) else outer
+        self._depth += is_inner
+        changed = super().visit(node)
+        self._depth -= is_inner
+        self._definitions = outer
+        return changed if own is outer else [*own, changed]
+
     def visit_Import(self, node: ast.Import) -> ast.AST:
         for alias in node.names:
             name = alias.name if alias.asname else alias.name.partition(".")[0]
@@ -207,6 +229,8 @@ class _QuickerCalls(ast.NodeTransformer):
         name = standard_name(function) or ""
         if name in ("min", "max"):
             return self._extreme(node, "<" if name == "min" else ">")
+        if name in ("any", "all"):
+            return self._search(node, name == "any")
         if name.startswith("re."):
             return self._regex(node, name.removeprefix("re."))
         if function is UNKNOWN or name.endswith(".strftime"):
@@ -230,13 +254,52 @@ class _QuickerCalls(ast.NodeTransformer):
         return node
 
     def _extreme(self, node: ast.Call, sign: str) -> ast.expr:
-        are_simple = all(isinstance(each, ast.Name | ast.Constant) for each in node.args)
-        if len(node.args) != 2 or node.keywords or not are_simple:
+        if len(node.args) != 2 or node.keywords:
             return node
-        one, other = map(ast.unparse, node.args)
-        chosen = f"({other} if {other} {sign} {one} else {one})"
-        test = self._is_unchanged(node.func)
-        return _expression(f"{chosen} if {test} else {ast.unparse(node)}", node)
+        if all(isinstance(each, ast.Name | ast.Constant) for each in node.args):
+            one, other = map(ast.unparse, node.args)
+            quick: Any = _expression(f"{other} if {other} {sign} {one} else {one}", node)
+            return self._unless_changed(node, quick)
+        if self._depth or syntax.has(node.args, ast.Starred, *_INNER_SCOPES):
+            return node
+        one, other = (f"{PREFIX}{part}{len(self.constants)}" for part in ("one", "other"))
+        named = f"(({one} := 0) is ({other} := 0) or True)"
+        quick = _expression(f"{other} if {named} and {other} {sign} {one} else {one}", node)
+        both = quick.test.values[0].values[0]
+        both.left.value, both.comparators[0].value = node.args
+        return self._unless_changed(node, quick)
+
+    def _search(self, node: ast.Call, found: bool) -> ast.expr:
+        """Give ``any`` or ``all`` a loop that returns, which is quicker than a generator."""
+        match node:
+            case ast.Call(args=[ast.GeneratorExp(test, clauses)], keywords=[]) if not (
+                self._depth
+                or syntax.has([test, *clauses], ast.NamedExpr, ast.Await)
+                or any(clause.is_async for clause in clauses)
+            ):
+                name = f"{SEARCH}{len(self.constants)}"
+            case _:
+                return node
+        test = test if found else ast.UnaryOp(ast.Not(), test)
+        body: ast.stmt = ast.If(test, [ast.Return(ast.Constant(found))], [])
+        for clause in reversed(clauses):
+            for condition in reversed(clause.ifs):
+                body = ast.If(condition, [body], [])
+            items = ast.Name(f"{PREFIX}items", ast.Load()) if clause is clauses[0] else clause.iter
+            body = ast.For(clause.target, items, [body], [])
+        errors = {"stop": self._constant(StopIteration), "error": self._constant(RuntimeError)}
+        source = _SEARCHING.format(name=name, found=found, _=PREFIX, **errors)
+        definition: Any = statements(source, node.args[0])[0]
+        definition.body[0].body = [body]
+        self._definitions.append(definition)
+        quick: Any = _expression(f"{name}()", node)
+        quick.args = [clauses[0].iter]
+        return self._unless_changed(node, quick)
+
+    def _unless_changed(self, node: ast.Call, quick: ast.expr) -> ast.expr:
+        """Return ``quick`` for as long as the name that ``node`` calls means what it does now."""
+        test = _expression(self._is_unchanged(node.func), node)
+        return ast.copy_location(ast.IfExp(test, quick, node), node)
 
     def _regex(self, node: ast.Call, name: str) -> ast.expr:
         """Compile the pattern of a call such as ``re.sub`` once, and call its method."""

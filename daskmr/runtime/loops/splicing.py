@@ -36,7 +36,7 @@ from daskmr.columnar.compiler.source import Library
 from daskmr.memory.batches import SHORT
 from daskmr.memory.copying import SCALARS
 from daskmr.plan.steps import Inner, without_key
-from daskmr.runtime.loops.rewriting import UNKNOWN, Rewritten, statements
+from daskmr.runtime.loops.rewriting import SEARCH, UNKNOWN, Rewritten, statements
 from daskmr.runtime.loops.shapes import PREFIX, members
 from daskmr.serialize.inspection import has_placeholder
 
@@ -112,6 +112,8 @@ def _refuse_lasting_closures(rewritten: Rewritten) -> None:
                 used_up.append(it)
             case ast.Return(value=ast.GeneratorExp() as returned) if node in _own_nodes(body):
                 used_up.append(returned)
+            case ast.FunctionDef() if node.name.startswith(SEARCH):
+                used_up.append(node)
             case ast.Call():
                 used_up += _used_up_by(node, rewritten.value_of)
     captured = set(function.__code__.co_cellvars)

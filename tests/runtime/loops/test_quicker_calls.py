@@ -45,6 +45,10 @@ def line(r):
     return "".join(r.choices(["a", "B c", "12", ",", ",", ";", "\t"], k=r.randrange(7)))
 
 
+def numbers(r):
+    return r.choices([0, 0, 1, 1, 1.0, 2, 3, [], float("nan"), None], k=r.randint(2, 4))
+
+
 def url(r):
     parts = ["www.Shop.example:80", "/a/b.html", "/", "?q=a+b&c=%20", "#top"]
     return r.choice(["http://", "https://"]) + "".join(p for p in parts if r.random() < 0.7)
@@ -62,6 +66,10 @@ CALLS = {
     "re.findall('b', x, re.I), re.split(',', x), re.compile('a').match(x) is None": line,
     "urlparse(x)": url,
     "min(x, 1), max(1.0, x)": lambda r: r.choice([0, 1, 1.0, 2, float("nan"), None]),
+    "min(x[0], max(x[1] * 1.0, x[2])), [max(n + 0, 1) for n in x]": numbers,
+    "all(a <= b for a, b in zip(x, x[1:])), any(x for x in x if x != 1 if x != 2)": numbers,
+    "any(all(1 / m for m in x[:n]) for n in x for _ in range(max(n - 1, 0)))": numbers,
+    "any(next(iter(x[n:])) for n in x[0] and range(4)), all(n for n in x[1])": numbers,
 }
 
 
@@ -109,6 +117,21 @@ def test_a_name_that_changes_is_followed(load):
     assert repr(quick("1")) == "1.0"
     job.parse = str
     assert quick("1") == "1"
+
+
+def test_a_search_stops_where_a_generator_would_and_follows_its_name(load):
+    module = load("""
+        def first(items, limit):
+            if not limit:
+                return None
+            elif any(n > limit for n in items):
+                return list(items)
+    """)
+    quick = quicker(module.first, Library())
+    assert quick is not module.first
+    assert quick(iter(range(5)), 2) == [4]
+    module.any = lambda items: True
+    assert quick(iter(range(5)), 2) == [0, 1, 2, 3, 4]
 
 
 def test_a_patched_function_and_a_kept_reader_are_left_alone(load, monkeypatch):

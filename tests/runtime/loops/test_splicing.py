@@ -35,6 +35,8 @@ SIMPLE = [
     "count('seen', x)",
     "n += 1",
     "x = sum(i + x for i in range(2))",
+    "x = max(x - 1, any(i > x for i in row) + 0)",
+    "x = min(x + 1, n)",
     "x = len([i for i in row if i != x])",
     "return",
     "yield from [(n, 1), [n, 2]]",
