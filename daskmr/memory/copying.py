@@ -124,7 +124,7 @@ class Copier:
         #: NumPy's array type, once an array has been met. NumPy is not imported for this.
         self._array: type | None = None
         #: Python's small types, and from then on NumPy's types of number too.
-        self._scalars: frozenset[type] = SCALARS - {int}
+        self._scalars: frozenset[Any] = SCALARS - {int}
 
     def copy(self, obj: Any, memo: dict[int, Any] | None = None) -> Any:
         """Return a copy of ``obj``; or ``obj`` itself if it cannot change, or cannot be copied."""
@@ -147,7 +147,7 @@ class Copier:
             if len(obj) > _FEW_MEMBERS and (extra := _weight_if_alike(obj)) is not None:
                 weight, members = weight + extra, ()
             for member in members:
-                member_kind = type(member)
+                member_kind: Any = type(member)
                 if member_kind is str or (member_kind is int and member > _HUGE_INT):
                     weight += member.__sizeof__()
                 elif member_kind in SCALARS or not is_flat:
