@@ -13,13 +13,14 @@ import operator
 import os
 import sys
 import threading
+import typing
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from enum import EnumType
 from functools import partial
-from types import FunctionType
-from typing import Any
+from types import FunctionType, MemberDescriptorType
+from typing import Any, NewType
 
 import cloudpickle
 
@@ -67,12 +68,50 @@ def amended(cls: type, reduced: tuple[Any, ...], with_subclasses: bool) -> tuple
         reduced = with_fields(cls, reduced)
     elif isinstance(cls, EnumType):
         reduced, attributes = _with_members(cls, reduced), _attributes_of_members(cls)
-    make, arguments, state, _, _, fill = reduced
-    state[0]["__qualname__"] = cls.__qualname__  # A dataclass has it in its `repr`.
+    elif "__slots__" in vars(cls) and not issubclass(cls, tuple):  # `NamedTuple` sets its own.
+        # Slots must be there when the class is made. An object of a copy that had none would have
+        # a dict, and so could not be unpickled as one of the original.
+        reduced[1][3]["__slots__"] = vars(cls)["__slots__"]
+    make, arguments, (members, extra), _, _, fill = reduced
+    state = _as_written(cls, members), extra
     subclasses: list[type] = type.__subclasses__(cls) if with_subclasses else []
     make = partial(_empty_class, token_of(cls), list(_hooks(cls)), make)
     # The subclasses come first, so that they are made in their own order.
     return make, arguments, (subclasses, state, attributes), None, None, partial(_fill_class, fill)
+
+
+def reduce_alias(obj: Any) -> tuple[Any, ...] | None:
+    """Reduce a ``NewType`` or a ``type`` statement of the user's, which pickle would only name."""
+    kind: Any = type(obj)
+    if kind is NewType and is_users_definition(obj):
+        return NewType, (obj.__qualname__, obj.__supertype__), {"__module__": obj.__module__}
+    is_statement = kind is getattr(typing, "TypeAliasType", None)  # It is new in Python 3.12.
+    # One in a module keeps its name, since one that refers to itself can travel no other way.
+    if is_statement and named(f"{obj.__module__}:{obj.__name__}".encode()) is not obj:
+        return partial(kind, type_params=obj.__type_params__), (obj.__name__, obj.__value__)
+    return None
+
+
+def _as_written(cls: type, members: dict[str, Any]) -> dict[str, Any]:
+    """Return the members with which to fill a copy, in the order in which the class has them.
+
+    cloudpickle sorts them, and leaves out any that a base has too, though another may override it.
+    """
+    written = {"__qualname__": cls.__qualname__}  # A dataclass has it in its `repr`.
+    for name, value in vars(cls).items():
+        if type(value) is MemberDescriptorType and value.__objclass__ is cls:
+            members.pop(name, None)  # It is a slot, whose name may have been mangled.
+        elif name in members or (not _is_special(name) and _is_inherited(cls, name, value)):
+            written[name] = value
+    return written | members
+
+
+def _is_special(name: str) -> bool:
+    return name.startswith("_") and name.endswith("_")
+
+
+def _is_inherited(cls: type, name: str, value: object) -> bool:
+    return any(name in vars(base) and vars(base)[name] is value for base in cls.__bases__)
 
 
 def _hooks(cls: type) -> Iterator[_Hook]:
@@ -117,7 +156,7 @@ def _fill_class(fill: Callable[[type, Any], object], cls: Any, contents: tuple[A
 def _attributes_of_members(cls: Any) -> dict[str, dict[str, Any]]:
     """Return what an enum's members hold besides their names and values. cloudpickle drops it."""
     return {
-        name: {key: value for key, value in vars(member).items() if not key[0] == key[-1] == "_"}
+        name: {key: value for key, value in vars(member).items() if not _is_special(key)}
         for name, member in cls.__members__.items()
     }
 

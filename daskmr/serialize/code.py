@@ -147,6 +147,8 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.needs.functions.add((compile("hash", "", "eval"), ""))
         elif type(obj) is functools.cached_property:
             return type(obj), (obj.func,), {"attrname": obj.attrname}
+        elif alias := classes.reduce_alias(obj):
+            return alias
         elif type(obj) is functools.partialmethod:
             return functools.partial(type(obj), obj.func, *obj.args, **obj.keywords), ()
         elif module := sys.modules.get(_RANDOM_MODULES.get(type(obj).__name__, "")):  # noqa: SIM102

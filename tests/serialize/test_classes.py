@@ -4,6 +4,8 @@ import dataclasses
 import enum
 import functools
 import os
+import sys
+import typing
 
 import pytest
 
@@ -102,6 +104,22 @@ class Unsent:
         return int, ()
 
 
+def members_as_written():
+    class Base:
+        rate = 0
+
+    class Raised(Base):
+        rate = 5
+
+    class Reset(Base):
+        zeta, rate, alpha = 1, 0, 2
+
+    class Both(Reset, Raised):
+        pass
+
+    return lambda: (Both.rate, [name for name in vars(Reset) if name[0] != "_"])
+
+
 def partial_method():
     class Scale:
         double = functools.partialmethod(lambda self, factor, n: factor * n, 2)
@@ -119,6 +137,7 @@ def partial_method():
         registry_of_subclasses,
         registry_of_a_metaclass,
         listed_subclasses,
+        members_as_written,
         partial_method,
     ],
 )
@@ -128,6 +147,32 @@ def test_a_class_does_on_a_worker_what_it_does_here(make):
     for _ in range(2):  # The second job finds the classes that the first has left on the workers.
         found = dict(list(job.run(range(4), workers=2, partitions=4)))
         assert found.keys() == {repr(look())} and os.getpid() not in found.values()
+
+
+def test_records_with_slots_and_aliased_types_come_back():
+    user_id = typing.NewType("user_id", int)
+    alias = typing.TypeAliasType("alias", list[int]) if sys.version_info >= (3, 12) else list
+
+    @dataclasses.dataclass(slots=True)
+    class Visit:
+        user: user_id
+        pages: alias
+
+    class Empty:
+        __slots__ = ()
+
+    class Private(Empty):
+        __slots__ = ("__n", "__weakref__")
+
+        def __init__(self, n):
+            self.__n = n
+
+        def __int__(self):
+            return self.__n
+
+    job = Job().map(lambda key, n: [(key, (Visit(user_id(n), [n]), Private(n)))])
+    [(_, (visit, private))] = job.run([7], workers=2)
+    assert visit == Visit(7, [7]) and type(private) is Private and int(private) == 7
 
 
 def test_a_checkpoint_follows_the_subclasses_that_a_callback_lists(tmp_path):
