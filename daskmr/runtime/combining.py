@@ -12,7 +12,7 @@ from operator import attrgetter, length_hint
 from sys import maxsize
 from typing import Any
 
-from daskmr.agg import Primitive
+from daskmr.agg import Fold, Primitive
 from daskmr.core.records import Pair
 from daskmr.memory.batches import (
     BATCH_LENGTH,
@@ -211,7 +211,9 @@ def partial_fold(operator: ops.PartialFold, stream: Stream, attempt: Attempt) ->
         return in_groups(pairs, memory, on_groups, on_rows) if pairs.has_columns else on_rows(pairs)
 
     if not fold.primitive:
-        return Stream(on_columns(stream), has_columns=True)
+        # The accumulators that Python makes are rows, which may become columns as a mapper's do.
+        are_rows = isinstance(fold, Fold) and not operator.summary
+        return Stream(on_columns(stream), has_columns=not are_rows)
     return Stream(
         totalled(stream, memory, fold.primitive, True, True, on_columns), has_columns=True
     )

@@ -1,6 +1,7 @@
 """Folds and combiners work on columns, and give what they give on rows."""
 
 import datetime as dt
+import functools
 import operator
 import random
 from collections import Counter
@@ -245,3 +246,26 @@ def part_by_size(path, line):
 def test_a_loop_over_a_set_gives_each_key_its_values_in_order(text, mapper):
     job = Job().map(mapper).reduce(lambda key, values: [(key, list(values))])
     same_and_compiled(job, text(lines(100, "abc", range(20))))
+
+
+class Tally:
+    def __init__(self):
+        self.count, self.sizes = 0, []
+
+    def add(self, size):
+        self.count += 1
+        self.sizes.append(size)
+        return self
+
+    def merge(self, other):
+        return functools.reduce(Tally.add, other.sizes, self)
+
+
+def test_the_accumulators_that_python_makes_become_columns(text, monkeypatch):
+    monkeypatch.setattr("daskmr.runtime.loops.converting.SAMPLE_PAIRS", 20)
+    fold = agg.Fold(Tally, Tally.add, Tally.merge, vars)
+    job = Job().map(lambda _, line: [(line[:2], len(line))]).fold(fold)
+    source = text(f"{n * n}" for n in range(400))
+    assert same(job, source)["batches compiled"]
+    first = job.run(source, workers=1).figures.stages[0].tasks[0]
+    assert first.tallies["tasks whose rows became columns"]
