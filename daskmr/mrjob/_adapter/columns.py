@@ -48,7 +48,10 @@ def pack_json(pairs: Columns) -> Columns:
 def unpack_json(pairs: Columns) -> Columns:
     """Return the pairs or the groups that a task gets under ``JSONProtocol``."""
     keys = pairs.keys
-    keys = from_values(list(map(key_of, keys.tolist()))) if _has_spelled_keys(keys) else keys
+    if spelled := _spellings(keys):
+        keys = from_values(json.loads(f"[{','.join(spelled.tolist())}]"))
+    elif _has_spelled_keys(keys):
+        keys = from_values(list(map(key_of, keys.tolist())))
     return Columns(_through_json(keys), pairs.values)
 
 
@@ -65,7 +68,7 @@ def sorted_json(groups: Column) -> Lists:
 def rank_json(keys: Column) -> Text:
     """Return the JSON of keys as they travel."""
     if _has_spelled_keys(keys):
-        return Text.of(list(map(JsonSerializer.key_order, keys.tolist())))
+        return _spellings(keys) or Text.of(list(map(JsonSerializer.key_order, keys.tolist())))
     return dumps(keys)
 
 
@@ -199,6 +202,14 @@ def _json_keys(keys: Any) -> Column:
 
 
 _NEVER_PLAIN = frozenset({float, bool, dict, list, tuple})
+
+
+def _spellings(keys: Column) -> Text | None:
+    """Return the JSON of the keys, if they all travel as that."""
+    match keys:
+        case Tuples(fields=(Tuples(fields=(Text() as spelled,)),)):
+            return spelled
+    return None
 
 
 def _has_spelled_keys(keys: Column) -> bool:
