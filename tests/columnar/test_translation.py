@@ -44,6 +44,12 @@ def halvings(n):
         n, count = n // 2, count + 1
     return count
 
+def prefixes(items):
+    run = []
+    while len(run) < len(items):
+        run.append(items[len(run)])
+        yield run if items[0] % 2 else run[:]
+
 @functools.cache
 def double(n):
     return 2 * n
@@ -317,6 +323,22 @@ def test_a_default_that_is_shared_is_not_compiled(compiled, make, entry):
     with pytest.raises((Refusal, Unsupported)):
         fill = f"d = defaultdict(lambda: {make})\nfor v in values: {entry}[0] += v"
         compiled(f"e = [0]\n{fill}\nyield key, len(d)")
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["s.add(k)", "s.update([k])", "d[k] = 1", "d[k] = d.get(k, 0) + 1", "lists[k].append(1)"],
+)
+def test_a_key_must_be_hashable_even_if_nothing_reads_it(compiled, change):
+    start = "s, d, lists = set(), {}, defaultdict(list)\n"
+    body = f"{start}for v in values:\n k = v, ([v] if v == 3 else None)\n {change}\nyield key, 1"
+    assert compiled(body).refused.tolist() == [n for n, one in enumerate(GROUPS) if 3 in one]
+
+
+@pytest.mark.parametrize("runs", ["prefixes(values)", "prefixes(**{'items': values})"])
+def test_a_generator_that_changes_what_it_has_yielded_falls_back(compiled, runs):
+    refused = compiled(f"for run in {runs}: yield key, len(run)").refused
+    assert refused.tolist() == [n for n, one in enumerate(GROUPS) if one[0] % 2 and one[1:]]
 
 
 def test_an_iterator_is_read_only_once(compiled):

@@ -181,7 +181,8 @@ class Calls(Expressions):
             if inspect.isgeneratorfunction(function):
                 if site not in scope.drained:  # It may have no end.
                     raise Outside
-                return iterator(by_python(registry.listing(function), list, *args, **named))
+                as_list = registry.listing(function, self.proof.has_changes)
+                return iterator(by_python(as_list, list, *args, **named))
             return by_python(function, object, *args, **named)
 
         def inlined() -> Node:

@@ -126,7 +126,7 @@ class Changes(Assignments):
                 members = variables.listed(self._more(name, items, scope))
                 members = ir.guard(members, (list, tuple).__contains__, "members that are no list")
                 self.check(more := call(list, members))
-                self.each(more, lambda member: self.check(_hashable(member)), False)
+                self.each(more, self._require_hashable, False)
                 old = self._built(owner, scope)
                 self.bind(
                     name, variables.with_log(old, _joined(old.args[0], more)), scope, EXTEND, more
@@ -189,12 +189,17 @@ class Changes(Assignments):
         if (node.kind in (set, deque)) != (how is None):
             raise Outside
         if node.kind is not deque:
-            parts[0] = _hashable(parts[0])
+            self._require_hashable(parts[0])
         if how == "tallied":
             parts[1] = ir.guard(parts[1], ir.NUMBERS.__contains__, "an amount that is no number")
         self.check(entry := ir.typed(ir.pack(parts) if how else parts[0]))
         log = _joined(node.args[0], ir.pack([entry], kind=list))
         self.bind(owner.id, variables.with_log(node, log, how), scope, APPEND, entry)
+
+    def _require_hashable(self, key: Node) -> None:
+        """Refuse the rows that Python could not hash, even if the set or the dict is never read."""
+        if key.kind not in ir.SCALARS:
+            self.check(operation(["hashable"], _hashable, [key], {}))
 
     def _tally(self, owner: ast.Name, counts: Node, is_added: bool, scope: Scope) -> None:
         """Translate ``owner.update(counts)`` or ``owner += counts``, for a ``Counter``."""
@@ -308,8 +313,9 @@ def _is_statement(node: ast.Call, scope: Scope) -> bool:
     return around is not None and [one.id for one in syntax.names([around])].count(name) == 1
 
 
-def _hashable(key: Node) -> Node:
-    return ir.guard(key, variables.is_immutable, "a key that cannot be hashed")
+def _hashable(key: Any) -> bool:
+    hash(key)
+    return True
 
 
 def _part(items: Node, start: int | None, stop: int | None = None, step: int | None = None) -> Node:

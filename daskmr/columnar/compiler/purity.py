@@ -43,6 +43,8 @@ class Proof:
         #: How many loops, recursions and powers have been met. Such code may never end, so it
         #: must be given only what Python would give it.
         self.loops = 0
+        #: Whether any code that has been met changes an object of its own.
+        self.has_changes = False
         #: The functions that are proven or in hand, and whether each has any of those.
         self._proven: dict[tuple[int, int], bool] = {}
         #: Is told of each name and attribute that is read from outside a function.
@@ -83,6 +85,7 @@ class Proof:
         sources = syntax.sources(nodes)
         allowed: set[ast.AST] = set()
         changes = [one for one in syntax.mutations(nodes) if not self.excuses(one.node, scope)]
+        self.has_changes |= bool(changes)
         for change in changes:
             alike = [
                 one for one in changes if syntax.name_of(one.root) == syntax.name_of(change.root)

@@ -11,7 +11,7 @@ import copy
 import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import isgeneratorfunction
 from typing import Any
 
@@ -23,7 +23,7 @@ from daskmr.columnar.compiler.scope import Scope
 
 _ANY_DEPTH = 100
 #: The names that the function of a region has besides the user's.
-_HELPERS = {"_copy_": copy.copy, "_iter_": iter, "_list_": listing(iter), "_unbound_": NameError}
+_HELPERS = {"_copy_": copy.copy, "_iter_": iter, "_unbound_": NameError}
 #: The calls that are done with a function that they are given, once their results have been read.
 _CALLERS = frozenset(
     {"sorted", "sort", "min", "max", "nlargest", "nsmallest", "map", "filter", "reduce", "sub"}
@@ -45,6 +45,7 @@ class Region:
         self._captured: dict[str, Any] = {**_HELPERS, "_unset_": ir.UNSET.params[0]}
         self._opening: list[str] = []
         self._body: list[ast.stmt] = []
+        self._wrap: Callable[[Any], Any] = lambda function: function
         self.changed = syntax.assigned([code]) | syntax.mutated([code])
         in_place, owned = syntax.mutated([code], by_operators=True), dict[str, int]()
         uses = syntax.names([code])
@@ -98,9 +99,9 @@ class Region:
             node = ir.guard(node, variables.is_immutable, ir.IN_PLACE)
         self.inputs[name] = ir.typed(node)
 
-    def call(self, body: Sequence[ast.stmt], kind: type) -> Node:
-        """Return the call of the function with this ``body``."""
-        self._body = list(body)
+    def call(self, body: Sequence[ast.stmt], kind: type, wrap: Any = None) -> Node:
+        """Return the call of the function with this ``body``, or of what ``wrap`` makes of that."""
+        self._body, self._wrap = list(body), wrap or self._wrap
         return by_python(self, kind, *self.inputs.values())
 
     @cached_property
@@ -111,7 +112,7 @@ class Region:
         definition: Any = module.body[0]
         definition.body += self._body
         exec(compile(module, "<compiled code>", "exec", dont_inherit=True), self._captured)
-        return self._captured["_region_"]  # type: ignore[no-any-return]
+        return self._wrap(self._captured["_region_"])  # type: ignore[no-any-return]
 
 
 def _copy_of(name: str, kind: type) -> str:
@@ -142,14 +143,6 @@ def is_borrowed_dict(name: ast.Name, scope: Scope) -> bool:
     return not isinstance(name.ctx, ast.Load) or (name in scope.borrowed and not is_copied)
 
 
-def _returning(text: str, value: ast.expr | None = None) -> ast.stmt:
-    statement = ast.parse(f"return {text}").body[0]
-    if value:
-        assert isinstance(statement, ast.Return) and isinstance(statement.value, ast.Call)
-        statement.value.args = [value]
-    return statement
-
-
 def expression(code: ast.expr, scope: Scope, proof: Proof) -> Node:
     """Return a call that evaluates ``code``."""
     region = Region(code, scope, proof)
@@ -159,11 +152,13 @@ def expression(code: ast.expr, scope: Scope, proof: Proof) -> Node:
     if callee and callee.params[0] is itertools.groupby:  # Listing it would use up its groups.
         raise Outside
     function = callee.params[0] if callee else None
+    body = [ast.copy_location(ast.Return(code), code)]
     if isinstance(code, ast.GeneratorExp) or is_lazy(function) or isgeneratorfunction(function):
         if code not in scope.drained:  # It may have no end.
             raise Outside
-        return variables.iterator(region.call([_returning("_list_()", code)], list))
-    node = region.call([ast.copy_location(ast.Return(code), code)], object)
+        as_list = partial(listing, may_change=proof.has_changes)
+        return variables.iterator(region.call(body, list, as_list))
+    node = region.call(body, object)
     if (
         not region.inputs
         and isinstance(code, ast.Call)

@@ -32,6 +32,7 @@ _LISTED = Operand((str, list, tuple))
 
 kernel("set", [ITERABLE], set, later("sets.set_of", set))
 kernel("frozenset", [ITERABLE], frozenset, later("sets.set_of", frozenset))
+kernel("hashable", [ANY], bool, later("sets.hashable"))
 kernel("operator.contains", [_SET, ANY], bool, later("sets.has"))
 
 

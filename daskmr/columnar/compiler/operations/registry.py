@@ -222,13 +222,22 @@ def is_lazy(function: Any) -> bool:
     return is_listed or (not name and getattr(function, "__name__", "") in standard.LAZY_METHODS)
 
 
-def listing(function: Any) -> Callable[..., list[Any]]:
-    """Return a function that gives, as a list, the items of what ``function`` gives."""
+def listing(function: Any, may_change: bool = False) -> Callable[..., list[Any]]:
+    """Return a function that gives, as a list, the items of what ``function`` gives.
+
+    If that ``may_change`` an item after giving it, the call fails wherever it has done so.
+    """
 
     def listed(*args: Any, **named: Any) -> list[Any]:
         most = int(most_items(_MAX_LISTED))
         items = list(itertools.islice(function(*args, **named), most + 1))
         require_at_most(len(items), most, "an iterator with too many items")
+        if may_change:
+            try:
+                hash(tuple(items))
+            except TypeError:  # It is pure, so a second call shows what each item was at first.
+                if any(repr(a) != repr(b) for a, b in zip(function(*args, **named), items)):
+                    raise ValueError from None
         return items
 
     return listed

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import date
+from datetime import date, datetime, timedelta
 from functools import cache, cached_property
 from itertools import chain
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from daskmr.columnar import require
-from daskmr.columnar.columns import Column, Lists, Tuples, from_values, type_of
+from daskmr.columnar.columns import Column, Lists, Mixed, Nullable, Tuples, from_values, type_of
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.comparing.ranking import sorted_ints
 from daskmr.columnar.kernels.containers.searching import (
@@ -182,3 +183,15 @@ def with_constant(
     require(type_of(mine.items) is str, "members that may be equal and yet differ")
     members = filtered(mine, table.has(mine.items) == is_kept)
     return Sets(members, type(remake(type_of(sets)())), remake, (sets,))
+
+
+def hashable(column: Any) -> Array:
+    """Return true for each row, if its type shows that it can be hashed."""
+    is_tuple = isinstance(column, Tuples | Lists) and column.kind is tuple
+    if is_tuple or isinstance(column, Mixed | Nullable):
+        for part in column.children():
+            hashable(part)
+    else:
+        kinds = str, int, float, bool, NoneType, date, datetime, timedelta, frozenset
+        require(type_of(column) in kinds, "a key that may not be hashable")
+    return np.ones(len(column), bool)
