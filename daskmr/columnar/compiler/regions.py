@@ -35,11 +35,7 @@ class Region:
     """Some pure code, with its inputs, and the function that runs it for one row."""
 
     def __init__(self, code: ast.stmt | ast.expr, scope: Scope, proof: Proof) -> None:
-        if syntax.has([code], ast.Yield, ast.YieldFrom):
-            raise Outside
-        if syntax.jumps([code], ast.Return, ast.Break, ast.Continue):
-            raise Outside
-        if _leaves_a_stale_function(code, scope):
+        if syntax.jumps([code], ast.Break, ast.Continue) or _leaves_a_stale_function(code, scope):
             raise Outside
         self.inputs: dict[str, Node] = {}
         self._captured: dict[str, Any] = {**_HELPERS, "_unset_": ir.UNSET.params[0]}
@@ -99,6 +95,15 @@ class Region:
             node = ir.guard(node, variables.is_immutable, ir.IN_PLACE)
         self.inputs[name] = ir.typed(node)
 
+    def capture(self, helpers: dict[str, Any]) -> None:
+        """Give the function some more names."""
+        self._captured |= helpers
+
+    def values(self, outputs: Sequence[str], results: Sequence[Node]) -> dict[str, Node]:
+        """Return the new value of each variable that the code may change."""
+        known = zip(outputs, map(variables.maybe_unset, results))
+        return dict.fromkeys(self.changed, ir.UNKNOWN) | dict(known)
+
     def call(self, body: Sequence[ast.stmt], kind: type, wrap: Any = None) -> Node:
         """Return the call of the function with this ``body``, or of what ``wrap`` makes of that."""
         self._body, self._wrap = list(body), wrap or self._wrap
@@ -145,6 +150,8 @@ def is_borrowed_dict(name: ast.Name, scope: Scope) -> bool:
 
 def expression(code: ast.expr, scope: Scope, proof: Proof) -> Node:
     """Return a call that evaluates ``code``."""
+    if syntax.has([code], ast.Yield, ast.YieldFrom):
+        raise Outside
     region = Region(code, scope, proof)
     if region.changed or isinstance(code, ast.Lambda):
         raise Outside
@@ -190,14 +197,27 @@ def _shares_entries(one: Any, other: Any, depth: int = 4) -> bool:
 
 def statement(code: ast.stmt, scope: Scope, proof: Proof) -> tuple[Node, dict[str, Node]]:
     """Return a call that runs ``code``, and the new value of each variable that it may change."""
+    if syntax.has([code], ast.Yield, ast.YieldFrom, ast.Return):
+        raise Outside
+    region, outputs, closing = opened(code, scope, proof)
+    node = region.call([code, *ast.parse(f"{closing}None,").body], tuple)
+    return node, region.values(outputs, variables.unpacked(node, len(outputs) + 1))
+
+
+def opened(
+    code: ast.stmt, scope: Scope, proof: Proof, needed: set[str] | None = None
+) -> tuple[Region, list[str], str]:
+    """Return a statement's region, the variables that it must give back, and code for that.
+
+    The code ends with a ``return`` of those variables, to which more must be added.
+    """
     before = scope.variables
     region, sources = Region(code, scope, proof), syntax.sources([code])
     inside = set(syntax.names([code]))
     read = {name.id for name in syntax.names([scope.tree]) if name not in inside}
     # In a loop, the code may read what it left in the turn before.
-    outputs = sorted(
-        region.changed & (read | {name for name in before if before[name] is not ir.UNSET})
-    )
+    read |= {name for name in before if before[name] is not ir.UNSET}
+    outputs = sorted(region.changed & (read if needed is None else needed))
     for name in region.changed & sources.keys():
         made = [syntax.name_of(one.func) for one in sources[name] if isinstance(one, ast.Call)]
         scope.defaulting.update([name] if "defaultdict" in made else [])
@@ -210,8 +230,4 @@ def statement(code: ast.stmt, scope: Scope, proof: Proof) -> tuple[Node, dict[st
             scope.owned.pop(name, None)
     lines = [f"try: {name}\nexcept _unbound_: {name} = _unset_" for name in outputs]
     results = [f"{{**{name}}}" if name in scope.defaulting else name for name in outputs]
-    closing = ast.parse("\n".join([*lines, f"return {', '.join([*results, 'None'])},"])).body
-    node = region.call([code, *closing], tuple)
-    items = variables.unpacked(node, len(outputs) + 1)
-    values = dict.fromkeys(region.changed, ir.UNKNOWN)
-    return node, values | dict(zip(outputs, map(variables.maybe_unset, items)))
+    return region, outputs, "\n".join([*lines, f"return {', '.join([*results, ''])}"])

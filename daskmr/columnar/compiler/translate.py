@@ -6,7 +6,7 @@ Functions that a callback calls are translated in place, and so is each mapper t
 
 The translator is one class in layers: ``expressions``, ``calls``, ``substitutions``,
 ``assignments``, ``changes``, ``loops``, ``items``, ``tries`` and this one. Pure code that none can
-translate goes to Python, by ``regions``.
+translate goes to Python, by ``regions`` and ``yielding``.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from daskmr.columnar.compiler import ir, regions, standard, syntax, variables
+from daskmr.columnar.compiler import ir, regions, standard, syntax, variables, yielding
 from daskmr.columnar.compiler.assignments import SET
 from daskmr.columnar.compiler.deferring import Deferring
 from daskmr.columnar.compiler.expressions import (
@@ -30,6 +30,7 @@ from daskmr.columnar.compiler.expressions import (
     STOP,
     Consumer,
     at,
+    truth,
 )
 from daskmr.columnar.compiler.handlers import Handlers, only_reports
 from daskmr.columnar.compiler.ir import FALSE, TRUE, Node, Outside, Routine, constant
@@ -56,7 +57,7 @@ def translate(
     ``value_kind`` is the type of the first one's second argument. For ``Iterator``, the evaluator
     is given lists. ``emits`` has, for each that gives pairs by calling a function, that function.
     """
-    translator = _Translator(library)
+    translator = _Translator(library, value_kind in (list, Iterator))
     value = Node("value", list if value_kind is Iterator else value_kind)
     given = variables.iterator(value) if value_kind is Iterator else value
     translator.callbacks(list(zip_longest(callbacks, emits)), Node("key", object), given)
@@ -77,8 +78,10 @@ class _Exits(NamedTuple):
 
 
 class _Translator(Tries):
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: Library, has_groups: bool) -> None:
         super().__init__(library)
+        #: Whether the input is groups. Those need no parsing, so ``yielding`` gains nothing.
+        self.has_groups = has_groups
         self.handlers = Handlers(library)
         self.proof.on_read = self.handlers.note_read
         self.deferring = Deferring(self)
@@ -220,7 +223,19 @@ class _Translator(Tries):
         return None
 
     def _region(self, statement: ast.stmt, scope: Scope) -> None:
-        node, values = regions.statement(statement, scope, self.proof)
+        if not isinstance(statement, ast.For | ast.While) or not syntax.has(
+            [statement], ast.Yield, ast.YieldFrom
+        ):
+            return self._ran(*regions.statement(statement, scope, self.proof), statement, scope)
+        if self.has_groups or not (consume := self.exits[scope].on_yield):
+            raise Outside
+        loop = yielding.loop(statement, scope, self.proof)
+        self._ran(loop.call, loop.values, statement, scope)
+        self.each(loop.items, lambda item: consume(loop.rebuilt(item)))
+        leave = partial(self._jump, ast.copy_location(ast.Return(None), statement), scope)
+        return self.fork(truth(loop.has_returned), scope, leave, lambda: None)  # type: ignore[no-any-return]
+
+    def _ran(self, node: Node, values: dict[str, Node], statement: ast.stmt, scope: Scope) -> None:
         node.place = scope.place(statement)
         self.check(node)
         self.regions += 1
