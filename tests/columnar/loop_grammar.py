@@ -93,6 +93,12 @@ RULES = {
         *("sorted({v % 3 for v in <l>})", "heapq.nlargest(2, <l>)", "WEIGHTS.get(<s>, [])"),
         *("list(filter(None, <l>))", "list(reversed(<l>))", "list(itertools.accumulate(<l>))"),
         *("[u * v for u in <l>[:2] for v in (1, <i>)]", "list(range(<i> % 5, -1, -2))"),
+        "list(itertools.takewhile(lambda v: v != <i>, <l>))",
+        "list(itertools.dropwhile(lambda v: 6 // v > <i>, <l>))",
+        "list(itertools.filterfalse(lambda v: v > <i>, <l>))",
+        "list(itertools.compress(<l>, <l>))",
+        "list(itertools.accumulate(<l>, max))",
+        "[a - b for a, b in itertools.zip_longest(<l>, <l>, fillvalue=<i>)]",
     ],
     "a": [
         *("best", "prev", "late", "None", "n"),
@@ -171,6 +177,26 @@ CHANGES += [
     for made, body in ENTRIES
     for lines in [body.replace("\n", "\n ")]
 ]
+#: Ways to keep the largest items in a heap, and to read it.
+HEAPS = [
+    "if len(top) < 2:\n heapq.heappush(top, X)\nelse:\n heapq.heappushpop(top, X)",
+    "if len(top) < 3:\n heapq.heappush(top, X)\nelif X > top[0]:\n heapq.heapreplace(top, X)",
+    "heapq.heappush(top, X)\nif len(top) > 2:\n heapq.heappop(top)",
+]
+CHANGES += [
+    f"top = []\nfor w, x, y in values:\n {lines}\nyield key, {use}"
+    for heap in HEAPS
+    for item, use in [("y", "sorted(top)"), ("(x, w)", "sorted(top, reverse=True)"), ("x", "top")]
+    for lines in [heap.replace("X", item).replace("\n", "\n ")]
+]
+#: Loops that yield and that only Python can run, which it does for a mapper. ``~`` is any change.
+YIELDING = [
+    "while m < x:\n m = 2 * abs(m) + 1\n ~\n yield (key, m), <a>",
+    "rest = <l>\nwhile rest:\n yield w, 1\n if <b>:\n  return\n rest = rest[2:]",
+    "for j in numbers:\n if j not in out:\n  out.append(j)\n  yield key, out\n ~",
+    "j = 9\nwhile j:\n j //= 2\n yield from zip(<l>, [j, j])\n if <b>:\n  break\n yield w, <a>",
+    "j = x\nwhile j > 0:\n j -= 3\n try:\n  yield j, 6 // j\n except Exception:\n  yield w, <a>",
+]
 BLOCKS = [
     *("if <b>:\n ...", "if <b>:\n ...\nelse:\n ...", "if <b>:\n ...\nelif <b>:\n ...\nelse:\n ..."),
     *("for x in <l>:\n @", "for x in (1, <i>):\n @", "for x in numbers:\n @\nelse:\n ..."),
@@ -223,9 +249,13 @@ def _block(rng, depth, in_loop):
     return lines
 
 
-def reducer_source(rng):
+def reducer_source(rng, yielding=False):
     """Return a module that defines ``reducer``, whose values are a string, an int and a float."""
     body = [rng.choice(LOOPS), *(f"    {line}" for line in _block(rng, 2, True))]
+    if yielding:
+        change = rng.choice([one for one in CHANGES if "\n" not in one and "count" not in one])
+        loop = _filled(rng, rng.choice(YIELDING).replace("~", change), 1).split("\n")
+        body = loop if rng.random() < 0.7 else [body[0], *(f"    {line}" for line in loop)]
     body += _block(rng, 1, False) if rng.random() < 0.4 else []
     body += [f"yield key, {_filled(rng, one, 2)}" for one in ENDINGS if rng.random() < 0.6]
     opening = OPENING.replace("<t>", rng.choice(["0", "0.0", "-1.5", "float('inf')"]))

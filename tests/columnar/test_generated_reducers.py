@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
 
+import pytest
+
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import as_lists, from_values
 from daskmr.columnar.compiler.evaluate import Evaluator
@@ -30,8 +32,8 @@ def by_python(module, groups, kind):
     return pairs, list(counters.items())
 
 
-def compare(module, rng, seen):
-    kind = rng.choice([list, Iterator])
+def compare(module, rng, seen, kinds):
+    kind = rng.choice(kinds)
     try:
         evaluator = Evaluator(translate([module.reducer], Library(), kind))
     except Refusal as refusal:
@@ -58,18 +60,20 @@ def compare(module, rng, seen):
         seen["refused"] += len(outcome.refused)
 
 
-def test_both_paths_agree(load):
-    seen = Counter()
-    for seed in range(SEED, SEED + REDUCERS):
+@pytest.mark.parametrize("yielding", [False, True])
+def test_both_paths_agree(load, yielding):
+    """Python runs a loop that yields only for a mapper, so there each group is a pair's value."""
+    seen, count = Counter(), REDUCERS // 5 if yielding else REDUCERS
+    for seed in range(SEED, SEED + count):
         rng = random.Random(seed)
-        code = loop_grammar.reducer_source(rng)
+        code = loop_grammar.reducer_source(rng, yielding)
         try:
-            compare(load(code), rng, seen)
+            compare(load(code), rng, seen, [object] if yielding else [list, Iterator])
         except SyntaxError:  # A walrus may not stand in what a comprehension loops over.
             continue
         except Exception as error:
             error.add_note(f"seed {seed}:{code.removeprefix(loop_grammar.HEADER)}")
             raise
-    assert seen["translated"] > REDUCERS * 0.6
+    assert seen["translated"] > count * 0.6
     assert seen["groups"] > seen["translated"] * 25 * 0.6
     assert seen["refused"]

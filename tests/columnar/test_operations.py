@@ -34,6 +34,9 @@ def test_each_entry_has_the_name_of_a_standard_function():
         "Counter.counts",
         "Pattern.sub_each",
         "number_or_none",
+        "hashable",
+        "dict.discard",
+        "heapq.kept",
     }
     for name in {*registry._ENTRIES, *registry._REWRITES} - own:
         if name.startswith("attribute."):

@@ -5,19 +5,21 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import deepcopy
 
 import numpy as np
 import pytest
 
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import as_lists, from_values
-from daskmr.columnar.compiler import calling, scans
+from daskmr.columnar.compiler import calling, scans, yielding
 from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.compiler.operations import registry
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
 from daskmr.columnar.kernels import numbers
+from tests.columnar.loop_grammar import HEAPS
 
 HEADER = """\
 import calendar, functools, heapq, itertools, logging, math, random, re, sys, time
@@ -71,9 +73,9 @@ def compiled(load):
         outcome = Evaluator(routine).run(
             lambda: np.arange(len(groups)), as_lists(from_values(groups))
         )
-        given = list if kind is list else iter
+        given = iter if kind is Iterator else list
         kept = (one for one in enumerate(groups) if one[0] not in outcome.refused)
-        expected = [pair for key, values in kept for pair in reducer(key, given(values))]
+        expected = [deepcopy(pair) for key, values in kept for pair in reducer(key, given(values))]
         assert repr(list(zip(*(one.tolist() for one in outcome.pairs or ())))) == repr(expected)
         return outcome
 
@@ -147,6 +149,17 @@ def compiled(load):
         "d.update({'b': 0}, e=1)\ndel d['b']\nfirst = d.pop('a')\nyield first, d",
         "d = {str(v): key for v in values}\nyield key, {'a': 1, **d, **{'3': 4}, 'b': key, 'a': 2}",
         "d = {'a': key}\ne = d.copy()\ne['a'] = 1\nyield dict(d, b=2)['a'], (d | e, Counter(d))",
+        "d = {'a': key} if key % 2 else {'b': 1}\nfirst = d.pop('a', None)\nyield first, d",
+        "yield key, list(itertools.takewhile(lambda v: v < 7, values))\n"
+        "yield key, list(itertools.dropwhile(lambda v: v < 7, values))\n"
+        "yield key, list(itertools.filterfalse(lambda v: v % 2, values))",
+        "yield key, list(itertools.accumulate(itertools.compress(values, values[1:])))\n"
+        "yield from itertools.zip_longest(values[:3], values[2:], fillvalue=-1)",
+        *(
+            f"top = []\nfor v in values:\n x, y = v, v / 2\n {lines}\n{use}\nyield key, top"
+            for heap, use in zip(HEAPS, ["top.sort()", "top = sorted(top)", "top = len(top)"])
+            for lines in [heap.replace("X", "(x, y)").replace("\n", "\n ")]
+        ),
     ],
 )
 def test_python_makes_no_call(compiled, monkeypatch, body):
@@ -339,6 +352,34 @@ def test_a_key_must_be_hashable_even_if_nothing_reads_it(compiled, change):
 def test_a_generator_that_changes_what_it_has_yielded_falls_back(compiled, runs):
     refused = compiled(f"for run in {runs}: yield key, len(run)").refused
     assert refused.tolist() == [n for n, one in enumerate(GROUPS) if one[0] % 2 and one[1:]]
+
+
+@pytest.mark.parametrize("heap", HEAPS)
+def test_a_real_heap_decides_among_items_that_tie(compiled, heap):
+    lines = heap.replace("X", "v").replace("\n", "\n ")
+    body = f"top = []\nfor v in values:\n {lines}\nyield key, sorted(top)"
+    for items in [1, 1.0, True, 0], [0.0, -0.0, -1.0]:
+        groups = [random.Random(n).choices(items, k=6) for n in range(20)]
+        assert not len(compiled(body, groups).refused)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "n = sum(values)\nwhile n:\n yield (key, n), 1\n if n == 3: return\n n //= 2\nyield key, n",
+        "run = []\nfor v in values:\n if v not in run: run.append(v)\n yield key, run",
+        "for run in prefixes([0, *values]): yield key, run",
+    ],
+)
+def test_python_runs_a_mappers_loop_that_yields(compiled, body):
+    assert not len(compiled(body, kind=object).refused)
+
+
+def test_a_record_that_yields_much_falls_back_even_if_it_catches_errors(compiled, monkeypatch):
+    monkeypatch.setattr(yielding, "MOST_ITEMS", 5)
+    body = "n = values[0]\nwhile n:\n n -= 1\n try: yield key, n\n except Exception: return"
+    refused = compiled(body, kind=object).refused
+    assert refused.tolist() == [n for n, values in enumerate(GROUPS) if values[0] >= 5]
 
 
 def test_an_iterator_is_read_only_once(compiled):

@@ -80,7 +80,7 @@ class JsonLines(Composite):
             return list(map(json.loads, lines.tolist()))
 
     def spelled(self, without: str | None = None) -> Text:
-        """Return the rows as msgspec writes them, perhaps ``without`` a field that all have."""
+        """Return the rows as msgspec writes them, perhaps ``without`` a field."""
         import msgspec
 
         (text := self.text()).require_copyable()
@@ -92,7 +92,7 @@ class JsonLines(Composite):
             except msgspec.DecodeError as error:  # It is a float that Python reads as infinity.
                 raise Unsupported(str(error)) from None
             for row in () if without is None else rows:
-                del row[without]
+                row.pop(without, None)
             parts.append(encoder.encode_lines(rows))
         return Text.lines(b"".join(parts))
 

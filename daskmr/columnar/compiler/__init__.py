@@ -9,6 +9,6 @@ To add an operation, read ``operations``. To follow a mapper through, read these
 4. ``evaluate`` runs it on a worker, which translates again, with its own captured variables.
    ``calling`` makes each call, and ``scans`` finds the variables that loops change.
 
-``idioms``, ``entries`` and ``recurrences`` rewrite loops into forms that ``scans`` can do.
+``idioms``, ``entries``, ``heaps`` and ``recurrences`` rewrite loops so that ``scans`` can do them.
 ``equivalents`` speeds up the calls that Python itself makes.
 """

@@ -17,11 +17,13 @@ from daskmr.columnar.compiler import ir, syntax, variables
 from daskmr.columnar.compiler.assignments import Assignments, changes_of
 from daskmr.columnar.compiler.expressions import OPERATORS
 from daskmr.columnar.compiler.ir import Node, Outside, Reduction, constant
-from daskmr.columnar.compiler.operations.registry import call, operation
+from daskmr.columnar.compiler.operations.registry import Attribute, call, operation
 from daskmr.columnar.compiler.scope import Scope
 
 APPEND = Reduction("append", lambda old, term: [*old, term])
 EXTEND = Reduction("extend", lambda old, term: [*old, *term])
+#: The variable by which ``nested`` changes an inner part of a record, in one simple statement.
+INNER = "_inner_"
 
 
 class Changes(Assignments):
@@ -72,6 +74,17 @@ class Changes(Assignments):
                 func=ast.Attribute(value=ast.Name(id=name), attr="pop"), args=[key], keywords=[]
             ) if _is_record(name, scope) and _is_statement(node, scope):
                 return self.drop_field(name, key, scope)
+            case ast.Call(
+                func=ast.Attribute(value=ast.Name(id=name), attr="pop"),
+                args=[key, default],
+                keywords=[],
+            ) if _is_record(name, scope) and _is_statement(node, scope):
+                ir.literal(index := self.value(key, scope), str)
+                self.check(other := self.value(default, scope))
+                old = ir.guard(self._still_owned(name, scope), (dict,).__contains__, "no dict")
+                self.check(new := operation(["dict.discard"], _discarded, [old, index], {}))
+                self.bind(name, new, scope)
+                return call(Attribute("get"), old, index, other)
         return super().call(node, scope)
 
     def mutation(self, node: ast.Call, scope: Scope) -> None:
@@ -231,7 +244,7 @@ class Changes(Assignments):
         is_parsed = old.op in ("call", "select") and old.kind in (list, object) and not old.reads
         is_short = old.kind is list and variables.fixed_items(old) and not self.carrying.get(scope)
         if is_short or (is_parsed and index.op == "constant" and index.kind is int):
-            self.check(new := operation(["operator.setitem"], _with_item, [old, index, value], {}))
+            self.check(new := with_item(old, index, value))
             return self.bind(owner.id, new, scope)
         is_empty = old.op == "constant" and old.kind is dict
         if index.op == "constant" and (is_empty or _is_record(owner.id, scope)):
@@ -246,7 +259,7 @@ class Changes(Assignments):
             new = variables.record(list(map(constant, items)), list(items.values()))
             self.check(value)
         else:
-            self.check(new := operation(["operator.setitem"], _with_item, [old, key, value], {}))
+            self.check(new := with_item(old, key, value))
         self.bind(name, new, scope)
 
     def drop_item(self, name: str, index: ast.expr, scope: Scope) -> Node:
@@ -279,6 +292,11 @@ def _is_record(name: str, scope: Scope) -> bool:
     return is_own and variables.built(scope.variables[name]).op != "built"
 
 
+def with_item(old: Node, key: Node, value: Node) -> Node:
+    """Return a dict or a list as ``old[key] = value`` leaves it."""
+    return operation(["operator.setitem"], _with_item, [old, key, value], {})
+
+
 def _with_item(record: Any, key: str | int, value: Any) -> Any:
     (record := copy.copy(record))[key] = value
     return record
@@ -286,6 +304,11 @@ def _with_item(record: Any, key: str | int, value: Any) -> Any:
 
 def _without_item(record: Any, key: str) -> Any:
     (record := copy.copy(record)).pop(key)
+    return record
+
+
+def _discarded(record: dict[Any, Any], key: str) -> Any:
+    (record := record.copy()).pop(key, None)
     return record
 
 
@@ -307,7 +330,8 @@ def _counts_in(is_added: bool, counts: Any) -> list[tuple[Any, int]]:
 
 def _is_statement(node: ast.Call, scope: Scope) -> bool:
     """Tell whether ``node`` is the only use of its list in a simple statement."""
-    name = syntax.names([node])[0].id
+    if (name := syntax.names([node])[0].id) == INNER:
+        return True
     simple = (one for one in ast.walk(scope.tree) if isinstance(one, ast.Assign | ast.Expr))
     around = next((one for one in simple if node in ast.walk(one)), None)
     return around is not None and [one.id for one in syntax.names([around])].count(name) == 1

@@ -13,7 +13,7 @@ from datetime import date, datetime, timedelta
 from daskmr.columnar.compiler import ir, standard, syntax, variables
 from daskmr.columnar.compiler.deferring import Deferring
 from daskmr.columnar.compiler.ir import Node
-from daskmr.columnar.compiler.loops import Loops
+from daskmr.columnar.compiler.nested import Nested
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
 
@@ -21,7 +21,7 @@ from daskmr.columnar.compiler.source import Library
 _ATOMS = (*ir.SCALARS, date, datetime, timedelta)
 
 
-class Items(Loops):
+class Items(Nested):
     """The part of the translator that finds the variables which own one of a reducer's values."""
 
     deferring: Deferring

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from daskmr.columnar.compiler import idioms, ir, standard, syntax
+from daskmr.columnar.compiler import idioms, ir, paths, standard, syntax
 from daskmr.columnar.compiler.ir import Node, Refusal, constant, refusing_on_error
 from daskmr.columnar.compiler.matches import HELPERS, SELF_MATCHING, AsIfs
 from daskmr.columnar.compiler.source import Definition, Library, replaced_builtin
@@ -78,6 +78,7 @@ class Scope:
             idioms.add_members_always(tree)
         if any(isinstance(node, ast.IfExp) for node in ast.walk(tree)):
             idioms.choose_owners_first(tree)
+        paths.write_out_aliases(tree)
         scope = cls(callee, tree, {})
         if tree.args.kwarg:
             raise scope.refuse(tree, "a ** parameter is outside the subset")

@@ -8,17 +8,17 @@ from functools import partial
 from typing import Any
 
 from daskmr.columnar.compiler import ir
-from daskmr.columnar.compiler.calls import Calls
 from daskmr.columnar.compiler.ir import Node, Outside, constant
 from daskmr.columnar.compiler.operations.registry import call, operation
 from daskmr.columnar.compiler.purity import is_users
+from daskmr.columnar.compiler.recipes import Recipes
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import standard_name
 from daskmr.columnar.compiler.variables import listed
 from daskmr.columnar.kernels.patterns import elements_of, shortest
 
 
-class Substitutions(Calls):
+class Substitutions(Recipes):
     """The part of the translator that puts a replacement function in the place of its calls."""
 
     def call(self, node: ast.Call, scope: Scope) -> Node:

@@ -4,15 +4,16 @@ Variables disappear: each stands for the node that was last assigned to it, and 
 a choice between the two. A jump sets a variable too, on which the rest of the block then depends.
 Functions that a callback calls are translated in place, and so is each mapper that follows it.
 
-The translator is one class in layers: ``expressions``, ``calls``, ``substitutions``,
-``assignments``, ``changes``, ``loops``, ``items``, ``tries`` and this one. Pure code that none can
-translate goes to Python, by ``regions`` and ``yielding``.
+The translator is one class in layers: ``expressions``, ``calls``, ``recipes``, ``substitutions``,
+``assignments``, ``changes``, ``loops``, ``heaps``, ``nested``, ``items``, ``tries`` and this one.
+Pure code that none can translate goes to Python, by ``regions`` and ``yielding``.
 """
 
 from __future__ import annotations
 
 import ast
 import importlib
+import json
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -113,6 +114,8 @@ class _Translator(Tries):
             scope.owned = {
                 name: value.kind for name in changed if scope.variables.get(name) is value
             }
+            if value.op != "value" and value.params[:1] != (json.loads,):
+                self.given_made_values.add(scope)
         self.produced(scope, consume, emit)
 
     def produced(self, scope: Scope, consume: Consumer, emit: object) -> None:
@@ -214,6 +217,7 @@ class _Translator(Tries):
                 self.first_of(
                     scope,
                     partial(self.statement, statement, scope),
+                    partial(self.nested, statement, scope),
                     partial(self._region, statement, scope),
                 )
             if scope.variables[STOP] is not FALSE:

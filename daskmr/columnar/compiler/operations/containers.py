@@ -94,6 +94,7 @@ kernel("min", [ITERABLE], object, later("summaries.extreme", False), key=ITEMS, 
 kernel("max", [ITERABLE], object, later("summaries.extreme", True), key=ITEMS, default=ANY)
 kernel("sorted", [ITERABLE], list, later("summaries.in_order"), key=ITEMS, reverse=fixed(bool))
 kernel("heapq.nsmallest", [INDEX, ITERABLE], list, later("summaries.first_few", False), key=ITEMS)
+kernel("heapq.kept", [INDEX, LIST], list, later("summaries.kept_in_heap"))
 kernel("heapq.nlargest", [INDEX, ITERABLE], list, later("summaries.first_few", True), key=ITEMS)
 
 # Searching and comparing

@@ -61,6 +61,7 @@ kernel("operator.setitem", [RECORD, STRING, ANY], dict, later("changed_records.w
 kernel("operator.setitem", [LIST, POSITION, ANY], list, later("sequences.with_item"))
 kernel("operator.setitem", [LIST, INDEX, ANY], list, later("sequences.with_any_item"))
 kernel("operator.delitem", [RECORD, STRING], dict, later("changed_records.without_item"))
+kernel("dict.discard", [RECORD, STRING], dict, later("changed_records.discarded"))
 kernel(
     "Counter.__delitem__",
     [Operand((Counter,)), STRING],

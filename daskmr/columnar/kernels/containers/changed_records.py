@@ -19,6 +19,7 @@ from daskmr.columnar.columns import (
     Mixed,
     as_maps,
     equals,
+    for_stream,
     merged,
     stacked,
     variants,
@@ -59,6 +60,11 @@ def with_item(column: Any, name: str, values: Column) -> Any:
 def without_item(column: Any, name: str) -> Any:
     """Return the dicts as ``del row[name]`` leaves them."""
     require_rows(has(column, name), "a key that the dict lacks")
+    return discarded(column, name)
+
+
+def discarded(column: Any, name: str) -> Any:
+    """Return the dicts as ``row.pop(name, None)`` leaves them."""
     return Without(column, name) if isinstance(column, Records) else _removed(column, name)
 
 
@@ -73,10 +79,10 @@ def _other_entries(column: Any, name: str) -> Any:
 
 
 def _removed(column: Any, name: str) -> Column:
-    """Return dicts that are not ``Records`` without a key that they all have."""
+    """Return dicts that are not ``Records`` without a key."""
     parts: list[tuple[Array, Column]] = []
     for rows, one in variants(column):
-        if isinstance(one, Dicts) and len(one.names) > 1:
+        if isinstance(one, Dicts) and one.names != (name,):
             fields = {key: field for key, field in zip(one.names, one.fields) if key != name}
             parts.append((rows, Dicts(tuple(fields), tuple(fields.values()))))
         else:
@@ -104,8 +110,10 @@ class Updated(Records):
 
     def in_transit(self) -> Any:
         lines = self._records.in_transit()
-        can_spell = isinstance(lines, JsonLines) and is_json(self._changes)
-        return _updated_lines(lines, self._changes) if can_spell else self
+        if not isinstance(lines, JsonLines):
+            return self
+        changes: Any = for_stream(self._changes)
+        return _updated_lines(lines, changes) if is_json(changes) else self
 
     def stacked_lazily(self, columns: Sequence[Any]) -> Updated | None:
         names = self._changes.names
@@ -127,7 +135,7 @@ class Updated(Records):
 
 
 class Without(Records):
-    """Records without a field that they all had."""
+    """Records without a field."""
 
     def __init__(self, records: Records, name: str) -> None:
         self._records, self._name = records, name
@@ -141,7 +149,7 @@ class Without(Records):
     def tolist(self) -> list[Any]:
         rows = self._records.tolist()
         for row in rows:
-            del row[self._name]
+            row.pop(self._name, None)
         return rows
 
     def plain(self) -> Column:
@@ -154,7 +162,7 @@ class Without(Records):
         return self
 
     def truth(self) -> Array:
-        return self._records.lengths() > 1
+        return np.greater(self._records.lengths(), self._records.has(self._name))
 
     def has(self, name: str) -> Array:
         return self._records.has(name) & (name != self._name)

@@ -191,7 +191,7 @@ def hashable(column: Any) -> Array:
     if is_tuple or isinstance(column, Mixed | Nullable):
         for part in column.children():
             hashable(part)
-    else:
-        kinds = str, int, float, bool, NoneType, date, datetime, timedelta, frozenset
+    elif not isinstance(column, np.ndarray):
+        kinds = str, NoneType, date, datetime, timedelta, frozenset
         require(type_of(column) in kinds, "a key that may not be hashable")
     return np.ones(len(column), bool)

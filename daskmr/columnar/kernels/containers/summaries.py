@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, most_items, require, require_at_most, require_rows
-from daskmr.columnar.columns import Column, Lists, Tuples, merged, truth, type_of
+from daskmr.columnar.columns import Column, Lists, Moments, Tuples, merged, truth, type_of
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.text import Text
 from daskmr.columnar.comparing.keys import KeyNumbers
@@ -167,6 +167,25 @@ def first_few(largest: bool, n: Any, column: Any, key: Any = None) -> Lists:
     if not hasattr(column, "members"):
         column, key = _contenders(largest, n, column, key)
     return sliced(in_order(column, key, largest), None, n)  # type: ignore[no-any-return]
+
+
+def kept_in_heap(n: Array, column: Any) -> Lists:
+    """Return the ``n`` largest items of each row, if any two that are equal are alike."""
+    lists = iterated(column)
+    require(
+        not len(lists.items) or _has_strict_order(lists.items), "items that may tie or not compare"
+    )
+    return first_few(True, n, lists)
+
+
+def _has_strict_order(column: Column) -> bool:
+    if isinstance(column, Tuples):
+        return all(map(_has_strict_order, column.fields))
+    if isinstance(column, np.ndarray) and column.dtype == np.float64:
+        return not (np.isnan(column) | (np.signbit(column) & (column == 0))).any()
+    if isinstance(column, Moments):
+        return column.offsets is None
+    return isinstance(column, np.ndarray) or type_of(column) is str
 
 
 def _contenders(largest: bool, n: Array, column: Any, key: Any) -> tuple[Any, Any]:
