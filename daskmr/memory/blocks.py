@@ -100,7 +100,8 @@ def encode(items: list[Any], flat: bool = False) -> bytes:
     if flat:
         pickler = _FlatPickler(buffer := io.BytesIO(), protocol=5)
         pickler.fast = True
-        with suppress(_NotFlat, RecursionError):
+        # Such a pickler miscounts its depth at each frozenset, and may fail after fifty of them.
+        with suppress(_NotFlat, RecursionError, KeyError, ValueError):
             pickler.dump(items)
             if not may_hold_marker(data := buffer.getvalue()):
                 return data
