@@ -2,6 +2,7 @@
 
 import pkgutil
 import re
+from time import struct_time
 from urllib.parse import ParseResult
 
 import pytest
@@ -40,11 +41,11 @@ def test_each_entry_has_the_name_of_a_standard_function():
     }
     for name in {*registry._ENTRIES, *registry._REWRITES} - own:
         if name.startswith("attribute."):
-            owners = *registry._CLASSES, ParseResult
+            owners = *registry._CLASSES, ParseResult, struct_time
             assert any(hasattr(kind, name.partition(".")[2]) for kind in owners)
             continue
         owner, dot, _ = name.partition(".")
-        home = homes.get(owner, "") if dot or owner == "timedelta" else "builtins:"
+        home = homes.get(owner, "") if dot or homes.get(owner) == "datetime:" else "builtins:"
         function = pkgutil.resolve_name(home + name)
         assert name in (registry.entry_name(function), function.__qualname__ * bool(home))
 
