@@ -5,8 +5,8 @@ a choice between the two. A jump sets a variable too, on which the rest of the b
 Functions that a callback calls are translated in place, and so is each mapper that follows it.
 
 The translator is one class in layers: ``expressions``, ``calls``, ``recipes``, ``substitutions``,
-``assignments``, ``changes``, ``loops``, ``heaps``, ``nested``, ``items``, ``tries`` and this one.
-Pure code that none can translate goes to Python, by ``regions`` and ``yielding``.
+``assignments``, ``changes``, ``loops``, ``heaps``, ``nested``, ``items``, ``bins``, ``tries`` and
+this one. Pure code that none can translate goes to Python, by ``regions`` and ``yielding``.
 """
 
 from __future__ import annotations

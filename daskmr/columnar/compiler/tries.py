@@ -14,8 +14,8 @@ from functools import partial
 from typing import Any
 
 from daskmr.columnar.compiler import idioms, ir, syntax, variables
+from daskmr.columnar.compiler.bins import Bins
 from daskmr.columnar.compiler.ir import Node, Outside, constant
-from daskmr.columnar.compiler.items import Items
 from daskmr.columnar.compiler.operations import call
 from daskmr.columnar.compiler.operations.numbers import number_or_none
 from daskmr.columnar.compiler.scope import Scope
@@ -24,11 +24,11 @@ from daskmr.columnar.compiler.scope import Scope
 _Foreseen = tuple[list[tuple[type, Node]], Callable[[], Node]]
 
 
-class Tries(Items):
+class Tries(Bins):
     """The part of the translator that deals with ``try``."""
 
-    #: How many conditional blocks, and how many ``try`` statements, surround this point.
-    conditions = tries = 0
+    #: How many conditional blocks surround this point.
+    conditions = 0
 
     def conditional(self, body: Sequence[ast.stmt], scope: Scope) -> None:
         """Translate a block that only some rows reach."""
