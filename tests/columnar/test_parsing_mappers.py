@@ -10,7 +10,7 @@ from daskmr.columnar.compiler import calling
 from tests.columnar.both_paths import same, same_and_compiled
 
 HEADER = r"""
-import calendar, csv, io, json, posixpath, re, string, time, zlib
+import bisect, calendar, csv, io, json, posixpath, re, string, time, zlib
 from collections import Counter
 from pathlib import Path
 from datetime import date, datetime, timedelta, timezone
@@ -93,6 +93,11 @@ def job_of(load, *body):
             "t.tm_yday, time.strftime('%b %H', time.gmtime(s)), date(t.tm_year, 2, t.tm_mday)",
         ),
         (LOG, "a, b = line.split()[:2]; f = line.split('/')", "a, b, f.index('Mar'), '7' in f"),
+        (
+            LOG,
+            "n = len(line) - 52; edges = [-3, -1, -1, 0.5, 2]",
+            "bisect.bisect(edges, n), bisect.bisect_left(edges, n / 2), n << n % 9, -n >> n % 64",
+        ),
         (TRIPS, "d = date.fromisoformat(line[:10])", "d.month, d - timedelta(1), str(d)"),
         (TRIPS, "n = int(line.split(',')[1])", "datetime.fromtimestamp(n / 7, tz=timezone.utc)"),
         (TRIPS, "", "next(csv.reader([line])), list(csv.reader([line], delimiter=','))[0][2]"),
@@ -151,6 +156,9 @@ def test_kernels_do_it_all(load, text, lines, setup, values):
         "'%d %.1f' % (n / 7, n)",
         "'%d' % (n > 0,)",
         "'%d' % line",
+        "n << 62, n >> 70, (n > 0) << 1",
+        "1 >> n",
+        "bisect.bisect([3, 1, 2], n), bisect.bisect([2.0**60], 2**60 - abs(n))",
         "time.gmtime(n) if n % 2 else time.localtime(n)[:3]",
         "max(time.gmtime(n), time.gmtime(2 * n)), time.gmtime(n) == time.gmtime(abs(n))",
         "'{}{0}'.format(n)",

@@ -193,6 +193,21 @@ def divided(left: Array, right: Array) -> Tuples:
     return Tuples(tuple(arithmetic(one, left, right) for one in (operator.floordiv, operator.mod)))
 
 
+def shifted(name: str, column: Array, counts: Array) -> Array:
+    """Return ``row << count`` for the name ``"lshift"``, or else ``row >> count``."""
+    column, counts = to_int(column), to_int(counts)
+    room = 63 - magnitude(column).bit_length() if name == "lshift" else 63
+    require(counts.min() >= 0 and counts.max() <= room, "a shift that is out of range")
+    return column << counts if name == "lshift" else column >> counts
+
+
+def bisected(side: str, edges: Any, column: Array) -> Array:
+    """Return ``bisect_left(edges, row)`` or ``bisect_right(edges, row)``."""
+    is_exact = magnitude(column) <= FLOAT_LIMIT if type_of(column) is int else True
+    require(is_exact and not np.isnan(column).any(), "a number that only Python can compare")
+    return np.array(edges, np.float64).searchsorted(column, side)  # type: ignore[call-overload, no-any-return]
+
+
 def compare(test: Callable[[Array, Array], Array], left: Array, right: Array) -> Array:
     """Return ``test(left, right)``. Python compares an int with a float without rounding it."""
     if {left.dtype.kind, right.dtype.kind} == {"i", "f"}:

@@ -119,6 +119,19 @@ for _points in [_POINT, _FIXED_POINT], [_FIXED_POINT, _POINT], [_POINT, _POINT]:
 
 for _name in "and_", "or_", "xor":
     kernel(f"operator.{_name}", [INT, INT], object, vars(operator)[_name])
+for _name in "lshift", "rshift":
+    kernel(f"operator.{_name}", [INT, INT], int, partial(imported("numbers.shifted"), _name))
+
+
+def _are_edges(edges: Any) -> bool:
+    """Tell whether some numbers ascend, and are all floats or small enough to be."""
+    are_exact = (type(one) is float or (type(one) is int and abs(one) < 2**53) for one in edges)
+    return all(are_exact) and all(map(operator.le, edges, [*edges[1:], math.inf]))
+
+
+for _side in "left", "right":
+    _kernel = partial(imported("numbers.bisected"), _side)
+    kernel(f"bisect.bisect_{_side}", [fixed(list, tuple, where=_are_edges), NUMBER], int, _kernel)
 
 
 def number_or_none(convert: type, text: Node) -> Node:
