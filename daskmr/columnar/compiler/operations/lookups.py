@@ -18,6 +18,7 @@ from daskmr.columnar.compiler.operations.registry import (
     POSITION,
     RECORD,
     STRING,
+    Attribute,
     Operand,
     fixed,
     kernel,
@@ -120,17 +121,22 @@ def _get_of_constant(owner: Node, key: Node, default: Node = ir.NONE, /) -> Node
     return unnamed(ANY, kind, lambda *columns: table().get(*columns), key, default)
 
 
-def _with_constant(function: Callable[[Any, Any], Any], left: Node, right: Node) -> Node:
-    """Translate ``words - STOP_WORDS``, and ``&`` with a constant on either side."""
+def _with_constant(function: Callable[..., Any], is_kept: bool, left: Node, right: Node) -> Node:
+    """Translate ``words - STOP_WORDS``, and an intersection with a constant on either side."""
     is_left = left.op == "constant"
-    if is_left and function is operator.sub:
+    if is_left and not is_kept:
         raise Outside
     known, varying = (left, right) if is_left else (right, left)
     table, members = _table(known, set, frozenset), known.params[0]
     remake = partial(function, members) if is_left else lambda row: function(row, members)
-    filtered = later("sets.with_constant", remake, function is operator.and_)
-    return unnamed(_SET, object, lambda column: filtered(table(), column), varying)
+    filtered = later("sets.with_constant", remake, is_kept)
+    # A method takes any iterable, but an operator takes only sets.
+    operand = _LISTED if is_left and isinstance(function, Attribute) else _SET
+    return unnamed(operand, object, lambda column: filtered(table(), column), varying)
 
 
-rewrite("operator.and_")(partial(_with_constant, operator.and_))
-rewrite("operator.sub")(partial(_with_constant, operator.sub))
+rewrite("operator.and_")(partial(_with_constant, operator.and_, True))
+rewrite("operator.sub")(partial(_with_constant, operator.sub, False))
+for _name, _is_kept in ("intersection", True), ("difference", False):
+    for _owner in "set", "frozenset":
+        rewrite(f"{_owner}.{_name}")(partial(_with_constant, Attribute(_name), _is_kept))

@@ -179,9 +179,11 @@ def with_constant(
     remake: Callable[[Any], Any], is_kept: bool, table: LookupTable, sets: Any
 ) -> Sets:
     """Return the members that are in ``table``, or the others. ``remake`` does that for one set."""
-    mine = iterated(_members(sets))
+    is_set = isinstance(sets, Sets | Listed)
+    mine = iterated(_members(sets) if is_set else sets)
     require(type_of(mine.items) is str, "members that may be equal and yet differ")
     members = filtered(mine, table.has(mine.items) == is_kept)
+    members = members if is_set else _members(members)
     return Sets(members, type(remake(type_of(sets)())), remake, (sets,))
 
 
