@@ -43,9 +43,8 @@ def as_columns(batch: Columns | Iterable[Pair]) -> Columns:
     if isinstance(batch, Columns):
         return batch
     require(isinstance(batch, list), "pairs that are computed as they are taken")
-    return Columns(
-        from_values([key for key, _ in batch]), from_values([value for _, value in batch])
-    )
+    keys = from_values([key for key, _ in batch])
+    return Columns(keys, from_values([value for _, value in batch], instances=True))
 
 
 def runs(stream: Stream, memory: TaskMemory, sample: KeySample) -> Iterator[HashedRun | list[Pair]]:
