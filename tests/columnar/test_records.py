@@ -95,6 +95,91 @@ class Loud(Enum):
     def note(self):
         SEEN.append(self)
 
+class Call:
+    LONG = 3
+    note = "none"
+
+    def __init__(self, line, *, scale=1):
+        self.name, size = line.split()
+        self.size = self.number(size) * scale
+        self.digits = []
+        for n in range(self.size):
+            self.digits.append(n % 2)
+        if self.size > self.LONG:
+            self.note = self.name.upper()
+
+    @staticmethod
+    def number(text):
+        return int(text)
+
+    @classmethod
+    def parse(cls, line):
+        return None if line.endswith("0") else cls(line)
+
+    @property
+    def is_long(self):
+        return self.size > self.LONG
+
+    def beats(self, other):
+        return self.size > other.size
+
+    def copy(self):
+        return self.digits
+
+class Short(Call):
+    LONG = 1
+
+class Tight:
+    __slots__ = ("size",)
+
+    def __init__(self, size):
+        self.size = 6 // size if size < 7 else 0
+
+class TooTight(Tight):
+    __slots__ = ()
+
+    def __init__(self, size):
+        self.size = self.other = size
+
+class Stale:
+    def __init__(self, size):
+        self.size = size
+        me = self.itself()
+        self.size += 1
+        self.seen = me.size
+
+    def itself(self):
+        return self
+
+class Clamped:
+    def __init__(self, size):
+        self.size = size
+
+    size = property(lambda self: 1, lambda self, size: None)
+
+class Early:
+    def __init__(self, size):
+        self.size = 0
+        if size > 3:
+            return
+        self.size = size
+
+@dataclass
+class Parsed:
+    text: str
+    base: int = 10
+    size: int = field(init=False)
+
+    def __post_init__(self):
+        self.size = int(self.text, self.base) if self.base != 10 else int(self.text)
+
+@dataclass(frozen=True)
+class Frozen:
+    size: int
+
+    def __post_init__(self):
+        self.size += 1
+
 POINTS = {Grade.A: 1, Grade.B: 2}
 
 def slowly(n):
@@ -129,6 +214,15 @@ def job_of(load):
         ("yield name, Sale(n)._replace(price=n)._asdict()", "yield key, list(values)"),
         ("yield name, asdict(replace(Slotted(size=n), size=-n))", "yield key, list(values)"),
         ("yield name, Slotted(size=n).size", "yield key, sum(values)"),
+        ("c = Call(line, scale=2)\nyield c.name, (c.is_long, c.note, c.digits)", "yield key, 1"),
+        ("c = Short.parse(line)\nif c and c.is_long: yield c.note, c.LONG", "yield key, 1"),
+        ("c = Call.parse(line)\nif c is None: return\nyield c.name, c.size", "yield key, 1"),
+        ("yield name, line", "for v in values: yield key, Call(v).beats(Short('x 2'))"),
+        ("yield name, line", "n = 0\nfor v in values: c = Call(v); n += c.size\nyield key, n"),
+        (
+            "yield name, (Adjusted(n).size, Parsed(line[2:]).size, Tight(n + 1).size)",
+            "yield key, 1",
+        ),
     ],
 )
 def test_fields_stay_in_columns(job_of, text, monkeypatch, mapper, reducer):
@@ -169,7 +263,20 @@ def test_python_does_the_rest(job_of, text, mapper):
         "a, b, c = Entry(name, n)\nyield a, b",
         "e = Entry(name, n)\ne.tags.append(n)\ne.size += 1\nyield name, e",
         "tags = []\ne = Entry(name, n, tags)\ntags.append(n)\nyield name, e",
-        "yield name, Adjusted(n).size",
+        "yield name, Call.parse(line).LONG",
+        "yield name, Call.parse(line).number('1')",
+        "c = Call(line)\nyield name, (c == c, c == Call(line))",
+        "c = Call(line)\nc.size += 1\nc.digits.append(7)\nyield c.size, c.digits",
+        "c = Call(line)\nmine = c.copy()\nmine.append(7)\nyield name, c.digits",
+        "c = Call(line) if n % 2 else Short(line)\nyield name, c.is_long",
+        "c = None\nfor i in range(n): yield name, c and c.size; c = Tight(i + 1)",
+        "try: t = Tight(n)\nexcept ZeroDivisionError: return\nyield name, t.size",
+        "yield name, (Tight(n).size, Call(line).missing)",
+        "yield name, TooTight(n).size",
+        "yield name, Stale(n).seen",
+        "yield name, Clamped(n).size",
+        "yield name, Early(n).size",
+        "yield name, Frozen(n).size",
         "SEEN.clear() if n == 0 else 0\nyield name, Noting(n).note()",
         "yield name, bool(Falsy(n))",
         "u = Unique(n)\nyield name, u == u",
@@ -199,6 +306,13 @@ def test_a_record_with_a_nan_is_left_to_python(job_of, text):
 @pytest.mark.parametrize("by", [lambda key, value: value, lambda key, value: (value[0], value)])
 def test_named_tuples_are_sorted(load, text, by):
     same(Job().map(load(HEADER + "    yield name, Sale(n)").mapper).sort(by=by), text(LINES))
+
+
+def test_records_that_python_has_made_are_joined_in_columns(load, text):
+    module = load(HEADER + "    yield name, n")
+    others = Job().map(lambda n, name: [(name, module.Sale(n))]).run(dict(enumerate("ab")))
+    counts = same(Job().map(module.mapper).join(others, how="left"), text(LINES))
+    assert counts["batches joined in columns"], counts
 
 
 def test_instances_with_an_impure_method_are_not_taken(load):

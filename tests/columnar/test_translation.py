@@ -110,6 +110,7 @@ def compiled(load):
         "seen = set()\nfor v in values:\n if v in seen: continue\n seen.add(v)\n yield key, v",
         "last = deque(maxlen=3)\nfor v in values:\n last.append(v)\n yield len(last), sum(last)",
         "for odd, run in itertools.groupby(values, key=lambda v: v % 2): yield odd, list(run)",
+        "runs = itertools.groupby(values, key=bool)\nyield key, [sum(run) for _, run in runs]",
         "c = Counter()\nfor v in values: c.update([v, 1])\nyield from c.items()",
         "c = Counter()\nfor v in values: c += Counter([v, 1])\nyield from c.items()",
         "d = defaultdict(set)\nfor v in values: d[v % 2].add(v)\n"

@@ -10,5 +10,6 @@ To add an operation, read ``operations``. To follow a mapper through, read these
    ``calling`` makes each call, and ``scans`` finds the variables that loops change.
 
 ``idioms``, ``entries``, ``heaps`` and ``recurrences`` rewrite loops so that ``scans`` can do them.
+``records`` and ``instances`` deal with the user's classes.
 ``equivalents`` speeds up the calls that Python itself makes.
 """

@@ -16,7 +16,7 @@ from functools import partial, reduce
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
-from daskmr.columnar.compiler import entries, ir, records, standard, syntax, variables
+from daskmr.columnar.compiler import entries, instances, ir, records, standard, syntax, variables
 from daskmr.columnar.compiler.expressions import Consumer, Expressions, dict_of, truth, turns_over
 from daskmr.columnar.compiler.ir import Node, Outside, constant
 from daskmr.columnar.compiler.operations import registry
@@ -115,10 +115,15 @@ class Calls(Expressions):
     ) -> Callable[[list[Node], dict[str, Node]], Node]:
         """Evaluate ``callee``, and return what translates a call of it."""
         if isinstance(callee, ast.Attribute) and not scope.resolve(callee):
-            owner = self.value(callee.value, scope)
+            owner = self.owner(callee, scope)
             own = records.member_of(owner, callee.attr)
+            if owner.op == "instance" and syntax.is_understood(callee.attr):
+                raise Outside
             if type(own) is FunctionType and is_users(own):
                 return lambda args, named: self._users(own, [owner, *args], named, scope, callee)
+            if owner.op == "instance":
+                member = self.member(owner, callee, scope)
+                return lambda args, named: self.applied(member, args, named, scope, callee)
             if not is_namespace(owner):
                 method = Attribute(callee.attr)
                 return lambda args, named: self._standard(method, [ir.typed(owner), *args], named)
@@ -134,6 +139,11 @@ class Calls(Expressions):
         if callee.op != "constant":
             raise Outside
         function = callee.params[0]
+        if function is instances.settled:
+            return instances.settled(args[0], **named)  # type: ignore[no-any-return]
+        if instances.constructor_of(function):
+            entered = partial(self.entered, scope=scope, site=site)
+            return instances.made(function, args, named, self.proof, entered, self.inlined)
         if is_users(function):
             return self._users(function, args, named, scope, site)
         if has_placeholder(function):
@@ -357,7 +367,8 @@ class Calls(Expressions):
 
     def _runs(self, node: ast.Call, source: ast.expr, key: list[ast.expr], scope: Scope) -> Node:
         """Translate a ``groupby`` whose loop names each group, which then lasts for one turn."""
-        loop = next((one for one in ast.walk(scope.tree) if getattr(one, "iter", 0) is node), None)
+        use = syntax.only_use(node, scope.tree)
+        loop = next((one for one in ast.walk(scope.tree) if getattr(one, "iter", 0) is use), None)
         match getattr(loop, "target", None), key:
             case ast.Tuple(elts=[_, ast.Name() as group]), [] | [_]:
                 self.iterated.add(group)

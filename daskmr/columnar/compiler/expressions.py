@@ -213,11 +213,13 @@ class Expressions(ABC):
         value = partial(self.value, scope=scope)
         match node:
             case ast.Attribute():
-                owner = value(node.value)
+                owner = self.owner(node, scope)
                 if owner.op in ("named tuple", "dataclass") and node.attr in owner.params:
                     return ir.after(owner, owner.args[owner.params.index(node.attr)])
                 if type(own := records.member_of(owner, node.attr)) is property:
                     return self.applied(constant(own.fget), [owner], {}, scope, node)
+                if owner.op == "instance":
+                    return self.member(owner, node, scope)
                 if not is_namespace(owner):
                     return call(Attribute(node.attr, is_called=False), owner)
                 found = scope.attribute(owner.params[0], node)
@@ -274,6 +276,25 @@ class Expressions(ABC):
             case ast.Call():
                 return self.call(node, scope)
         raise Outside
+
+    def owner(self, node: ast.Attribute, scope: Scope) -> Node:
+        """Translate what comes before a dot. Rows that have None for an instance are refused."""
+        found = self.value(node.value, scope)
+        if found.op == "instance":
+            self.check(ir.guard(found.args[0], (bool,).__contains__, "an attribute of None"))
+        return found
+
+    def member(self, instance: Node, node: ast.Attribute, scope: Scope) -> Node:
+        """Return a field of an instance, or else what all the instances of its class share."""
+        if node.attr in instance.params:
+            return _known(instance.args[1 + instance.params.index(node.attr)])
+        shared = records.member_of(instance, node.attr)
+        is_method = type(shared) in (staticmethod, classmethod)
+        if shared is None or (hasattr(shared, "__get__") and not is_method):
+            raise Outside
+        found = scope.attribute(instance.kind, node)
+        self.proof.on_read(node, found.params[0])
+        return found
 
     def _display(self, nodes: Sequence[ast.expr], kind: type, scope: Scope) -> Node:
         """Translate a tuple or a list, whose starred parts may have any lengths."""
@@ -421,6 +442,8 @@ def turns_over(sources: Sequence[Node]) -> ir.Turns:
 
 def truth(node: Node) -> Node:
     """Return ``bool(node)``."""
+    if node.op == "instance":
+        return call(bool, node.args[0])
     return TRUE if node.op in ("iterator", "closure") else call(bool, node)
 
 
@@ -483,6 +506,8 @@ def _item(owner: Node, index: Node) -> Node:
 def _comparison(op: type, left: Node, right: Node) -> Node:
     if op in _OPPOSITES:
         return call(operator.not_, _comparison(_OPPOSITES[op], left, right))
+    if op is ast.Is and left.op == "instance" and right.kind is type(None):
+        left = left.args[0]
     if op is ast.In:
         return call(operator.contains, listed(right), left)
     return call(OPERATORS[op], left, right)

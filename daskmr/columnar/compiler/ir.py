@@ -92,8 +92,10 @@ class Node:
 
 
 #: An iterator over the list ``args[0]``, a lambda or inner function, a set or a dict that is
-#: being built, and a variable whose value the translator has lost track of.
-IS_NO_VALUE = ("iterator", "closure", "built", "unknown")
+#: being built, one of ``instances``, and a variable whose value the translator has lost track of.
+#: An instance has its fields, named by ``params``, after ``args[0]``. That is True, or else None in
+#: the rows that have None in its place.
+IS_NO_VALUE = ("iterator", "closure", "built", "instance", "unknown")
 
 
 def constant(value: Any) -> Node:

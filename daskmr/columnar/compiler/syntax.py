@@ -34,6 +34,11 @@ _DRAINS = frozenset(
 IsStandard = Callable[[ast.expr], bool]
 
 
+def is_understood(method: str) -> bool:
+    """Tell whether this module takes a method of this name to be the standard one."""
+    return method in _MAKERS | _SCALAR_MAKERS | _VIEWS | _DRAINS | MUTATORS or only_iterates(method)
+
+
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Give all the parts of ``nodes``, except for the insides of inner functions."""
     pending = list(nodes)
@@ -242,6 +247,15 @@ def sources(nodes: Iterable[ast.AST]) -> dict[str, list[ast.expr | None]]:
         if part not in updated and (name := bound_by(part)):
             found.setdefault(name, []).append(given.get(part))
     return found
+
+
+def only_use(node: ast.expr, tree: ast.AST) -> ast.expr:
+    """Return the one reader of a variable that is given only ``node``, or else ``node``."""
+    for name, given in sources([tree]).items():
+        if given == [node]:
+            uses = [one for one in names([tree]) if one.id == name and type(one.ctx) is ast.Load]
+            return uses[0] if len(uses) == 1 and not has([tree], ast.NamedExpr) else node
+    return node
 
 
 def borrowed(tree: ast.AST, is_standard: IsStandard) -> set[ast.AST]:

@@ -224,6 +224,8 @@ def merged(test: Node, then: Node, otherwise: Node) -> Node:
     """Return a variable after an ``if``, or ``UNKNOWN`` if no column could hold it."""
     if then is otherwise:
         return then
+    if "instance" in (then.op, otherwise.op):
+        return _merged_instances(test, then, otherwise)
     if UNUSED in (then, otherwise):
         used = otherwise if then is UNUSED else then
         if used.op == "constant" or not ir.is_value(used):
@@ -247,6 +249,21 @@ def merged(test: Node, then: Node, otherwise: Node) -> Node:
     except Outside:
         return UNKNOWN
     return maybe_unset(node) if may_be_unset(then) or may_be_unset(otherwise) else node
+
+
+def _merged_instances(test: Node, *arms: Node) -> Node:
+    """Merge an instance, field by field, with another of its class or with ``None``."""
+    model, parts = next(arm for arm in arms if arm.op == "instance"), []
+    for arm in arms:
+        if arm.op == "constant" and arm.params[0] is None:
+            parts.append((arm, *[UNUSED] * len(model.params)))
+        elif (arm.op, arm.kind, arm.params) == (model.op, model.kind, model.params):
+            parts.append(arm.args)
+        else:
+            return UNKNOWN
+    return Node(
+        "instance", model.kind, tuple(merged(test, *two) for two in zip(*parts)), model.params
+    )
 
 
 def is_alike(one: Node, other: Node) -> bool:
