@@ -20,14 +20,9 @@ from tests.columnar.reducers import listed
 
 def test_each_entry_has_the_name_of_a_standard_function():
     """An entry under a misspelled name would never be used."""
-    homes = {"str": "builtins:", "dict": "builtins:", "Pattern": "re:", "Match": "re:"}
+    homes = {"Pattern": "re:", "Match": "re:", "Counter": "collections:"}
     homes |= dict.fromkeys(["date", "datetime", "timedelta"], "datetime:")
-    homes |= {
-        "list": "builtins:",
-        "tuple": "builtins:",
-        "set": "builtins:",
-        "Counter": "collections:",
-    }
+    homes |= dict.fromkeys(["str", "dict", "list", "tuple", "set", "frozenset"], "builtins:")
     # The translator asks for these by name, since Python has no function for them.
     own = {
         "operator.getslice",
