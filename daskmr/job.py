@@ -316,6 +316,14 @@ class Job(Generic[K, V]):
 
         return [overridden(step, settings.every_map) for step in self.steps]
 
+    def _as_run(self, settings: Options) -> tuple[Sequence[Step], Options, Sequence[Observer]]:
+        """Return the steps, the options and the observers of a run, which a trace changes."""
+        if not settings.traces:
+            return self._steps_for(settings), settings, ()
+        from daskmr.debug.tracing import traced
+
+        return traced(self._steps_for(settings), settings)
+
     def _source(self, source: object) -> Input:
         return input_of(source, joined=first_join(self.steps) is not None)
 
@@ -355,12 +363,7 @@ class Job(Generic[K, V]):
             from daskmr.io.formats import as_sink
 
             sink = as_sink(settings.output)
-        steps = self._steps_for(settings)
-        observers: Sequence[Observer] = ()
-        if settings.traces:
-            from daskmr.debug.tracing import traced
-
-            steps, settings, observers = traced(steps, settings)
+        steps, settings, observers = self._as_run(settings)
         given = self._source(source)
         observers = [*observers, *observers_for(self.steps, given, settings)]
         try:
@@ -388,8 +391,8 @@ class Job(Generic[K, V]):
         """Print the stages that ``run`` would use, and the reason for each choice."""
         validate(self.steps, complete=True)
         given = None if source is None else input_of(source)
-        settings = Options.of(options)
-        print(launch.explain(self.name, self._steps_for(settings), given, settings))
+        steps, settings, _ = self._as_run(Options.of(options))
+        print(launch.explain(self.name, steps, given, settings))
 
     def to_bag(
         self, source: object, *, partitions: int | None = None, memory: int | str | None = None

@@ -38,6 +38,13 @@ def test_a_full_trace_says_that_it_stays_in_one_process(capsys):
     assert "running in one process, because it traces every call" in capsys.readouterr().err
 
 
+def test_explain_describes_the_run_that_a_trace_has(capsys):
+    Job().map(words).reduce(total).explain(["a b"], trace=True, workers=2)
+    plan = capsys.readouterr().out
+    assert "this process" in plan
+    assert "worker processes" not in plan
+
+
 def test_chosen_keys_are_followed_in_step_order(where, capsys):
     def doubled(word, one):
         yield word, 2 * one
