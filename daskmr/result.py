@@ -36,6 +36,8 @@ class Result(OfPairs[K, V]):
         self._output = output
         #: All that the run measured. ``report`` presents it.
         self.figures = metrics
+        if isinstance(pairs, Blocks):
+            pairs.fields = metrics.expected_fields
 
     @property
     def source(self) -> Source[K, V]:

@@ -162,6 +162,10 @@ class Source(OfPairs[K, V], ABC):
         """Tell whether any two tasks that read a split are sure to find the same records."""
         return True
 
+    def header(self) -> Sequence[str]:
+        """Return the fields that it declares for its records, even if it has none."""
+        return ()
+
     def has_keys(self) -> bool:
         """Tell whether its keys are known to be read from files, and so are not their paths."""
         return False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,6 @@ from daskmr.core.context import own_task
 from daskmr.core.records import Source
 from daskmr.engine.partitions import Partitions
 from daskmr.errors import DaskmrError
-from daskmr.io.readers import FileSource
 from daskmr.plan.steps import Aggregate, Step
 
 _FIRST_BYTES = 2**12
@@ -31,13 +30,18 @@ def expected_fields(steps: Sequence[Step], source: Source) -> tuple[str, ...]:
 
 
 def _fields_in(source: Source) -> tuple[str, ...]:
-    """Return the fields of the first record or, if there is none, the first file's header."""
-    if isinstance(source, Partitions):  # Its pairs are on a cluster.
-        return ()
+    """Return the fields of the first record or, if there is none, the source's header."""
+    for _, value in _pairs_in(source):
+        return _names(value) if type(value) is dict else ()
+    return _names(source.header())
+
+
+def _pairs_in(source: Source) -> Iterator[Any]:
+    if isinstance(source, Partitions):  # It is on a cluster, and is fetched as it is read.
+        yield from enumerate(source) if source.numbered else source
+        return
     for batch in source.splits(1)[0].batches(_FIRST_BYTES):
-        for _, value in batch.pairs(iter(batch.records())):
-            return _names(value) if type(value) is dict else ()
-    return tuple(source.header()) if isinstance(source, FileSource) else ()
+        yield from batch.pairs(iter(batch.records()))
 
 
 def _names(fields: Iterable[Any]) -> tuple[str, ...]:

@@ -208,6 +208,9 @@ class _FrameSource(Source):
         cuts = pairwise(rows * share // count for share in range(count + 1))
         return [_FrameSplit(self.frame.iloc[start:end], start) for start, end in cuts]
 
+    def header(self) -> Sequence[str]:
+        return list(self.frame.columns)
+
     def __str__(self) -> str:
         return f"a DataFrame of {len(self.frame):,} rows"
 

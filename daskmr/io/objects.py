@@ -101,6 +101,8 @@ class Blocks(Source):
         self.blocks = blocks
         self.owner = owner
         self.numbered = numbered
+        #: If it is an empty result, the fields that its values would have had.
+        self.fields: Sequence[str] = ()
         self._starts = [0, *accumulate(block.length for block in blocks)]
 
     def __len__(self) -> int:
@@ -118,6 +120,9 @@ class Blocks(Source):
 
     def size(self) -> int:
         return sum(block.nbytes for block in self.blocks)
+
+    def header(self) -> Sequence[str]:
+        return self.fields
 
     def has_columns(self) -> bool:
         return any(block.in_columns for block in self.blocks)

@@ -1,6 +1,7 @@
 """``key=``, ``value=`` and ``exact=``, as daskmr and other programs read them back."""
 
 import json
+import pickle
 from collections import Counter, namedtuple
 from dataclasses import dataclass
 from datetime import date
@@ -179,12 +180,21 @@ def test_an_empty_result_has_the_right_header(files, job, names, header):
     assert list(result.to_dask_dataframe(**names).columns) == header.split(",")
 
 
+def test_records_that_are_on_a_cluster_give_their_header(cluster, monkeypatch):
+    monkeypatch.setattr("daskmr.engine.cluster.runner.GATHERED_BYTES", 0)
+    records = Job().run({"k": {"a": 1, "b": "x"}}, client=cluster)
+    assert list(Job().filter(nothing).run(records, client=cluster).to_pandas()) == ["key", "a", "b"]
+
+
 def test_a_source_with_no_record_to_keep_still_gives_its_header(files):
     frame = pd.DataFrame({"a": [1], "b": ["x"]})
     frame[:0].to_csv("in.csv", index=False)
     frame[:0].to_parquet("in.parquet")
     both = union([], frame[["a"]], read_csv("in.csv"))
-    for source in read_csv("in.csv", key="a"), read_parquet("in.parquet"), frame, both:
+    empty = Job().filter(nothing).run(frame, **HERE)
+    results = empty, pickle.loads(pickle.dumps(empty)), Job().run(empty, **HERE)
+    tables = read_csv("in.csv", key="a"), read_parquet("in.parquet"), frame, frame[:0]
+    for source in *tables, both, *results:
         Job().filter(nothing).run(source, output=write_to("f.csv", key=None), **HERE)
         assert Path("f.csv").read_text() == "a,b\n"
 
