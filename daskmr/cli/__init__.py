@@ -1,26 +1,25 @@
-"""The ``daskmr`` command: its subcommands and their options.
+"""The ``daskmr`` command: its subcommands.
 
-``scripts.py`` finds the job in a file, and ``streams.py`` handles standard input and output.
-``streaming.py`` is the subcommand for Hadoop streaming.
+``flags.py`` has the flags that they share, ``scripts.py`` finds the job in a file, and ``stdio.py``
+handles standard input and output. ``streaming.py`` is the subcommand for Hadoop streaming.
 """
 
 from __future__ import annotations
 
-import functools
-import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import click
 
+from daskmr.cli import flags
 from daskmr.cli.scripts import Script
-from daskmr.cli.streams import STDIN, data_stream, reads_stdin, source_of, write_pairs
+from daskmr.cli.stdio import STDIN, data_stream, reads_stdin, source_of, write_pairs
 from daskmr.core.version import __version__
 from daskmr.debug.exits import explaining, job_error_of, print_failure, users_mistakes
 from daskmr.errors import DaskmrError, JobError
-from daskmr.io.formats import FORMATS, write_to
+from daskmr.io.formats import write_to
 from daskmr.options import SAMPLE, CallOptions, Options, count_or_share
 
 _HELP = ("-h", "--help")
@@ -83,71 +82,6 @@ def _script_in(args: Sequence[str]) -> str | None:
     return next((word for word in args if Script.of(word).path.endswith(".py")), None)
 
 
-def _count(name: str, help: str, least: int = 1) -> Callable[[Any], Any]:
-    return click.option(name, type=click.IntRange(least), metavar="N", help=help)
-
-
-def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda fn: functools.reduce(lambda inner, outer: outer(inner), decorators[::-1], fn)
-
-
-def _as_key(ctx: click.Context, option: click.Parameter, names: tuple[str, ...]) -> object:
-    return names[0] if len(names) == 1 else names or None
-
-
-def _unescaped(ctx: click.Context, option: click.Parameter, text: str | None) -> str | None:
-    return text and re.sub(r"\\([nrt0\\])", lambda match: _ESCAPES[match[1]], text)
-
-
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": "\0", "\\": "\\"}
-_READER_OPTIONS = "format", "encoding", "errors", "delimiter", "key"
-_READABLE = ", ".join(name for name, format in FORMATS.items() if format.reader)
-_reading = _options(
-    click.argument("job", metavar="JOB.py[:NAME]"),
-    click.argument("inputs", metavar="[INPUT]...", nargs=-1),
-    click.option("--format", metavar="FORMAT", help=f"{_READABLE}. Default: by the suffix."),
-    click.option("--encoding", metavar="NAME", help="That of the inputs. Default: UTF-8."),
-    click.option("--errors", metavar="HOW", help="For bad bytes in text: replace, ignore..."),
-    click.option(
-        "--delimiter",
-        metavar="TEXT",
-        callback=_unescaped,
-        help=r"What ends a record of text, such as '\n\n', or a cell of CSV.",
-    ),
-    click.option(
-        "--key",
-        metavar="FIELD",
-        multiple=True,
-        callback=_as_key,
-        help="The key of each record, in place of its path. Repeat it for a tuple.",
-    ),
-)
-_WRITABLE = ", ".join(name for name, format in FORMATS.items() if format.writer)
-_writing = _options(
-    click.option("-o", "--output", metavar="OUT", help="A file or a folder. Default: stdout."),
-    click.option("--output-format", metavar="FORMAT", help=f"{_WRITABLE}. Default: by the suffix."),
-    click.option("--key-as", metavar="NAMES", help="The key's columns, such as region,day."),
-    click.option("--value-as", metavar="NAMES", help="The value's columns."),
-    click.option("--no-key", is_flag=True, default=None, help="Leave out the keys."),
-    click.option("--no-value", is_flag=True, default=None, help="Leave out the values."),
-    click.option("--partition-by", metavar="NAMES", help="Make name=value folders of these."),
-    click.option("--exact", is_flag=True, default=None, help="Mark no CSV cell for spreadsheets."),
-)
-_resources = _options(
-    click.option("--scheduler", "client", metavar="ADDRESS", help="Run on this Dask cluster."),
-    _count("--workers", "Local processes. Default: one for each core."),
-    _count("--partitions", "Tasks in each stage. Default: by the size of the data."),
-    click.option("--memory", metavar="SIZE", help="The budget of each worker, such as 500MB."),
-    click.option("--scratch", metavar="DIR", help="A folder or a URL for data between stages."),
-    click.option(
-        "--checkpoint", metavar="DIR", help="Save work there, and go on from what is saved."
-    ),
-    click.option(
-        "--compile/--no-compile", default=None, help="Whether mappers may run as columnar code."
-    ),
-)
-
-
 class _Commands(click.Group):
     """Imports ``stream`` only if it is asked for."""
 
@@ -173,9 +107,10 @@ def commands() -> None:
 
 
 @commands.command(cls=_JobCommand)
-@_reading
-@_writing
-@_resources
+@flags.reading
+@flags.writing
+@flags.resources
+@flags.compiling
 @click.option(
     "--skip-errors",
     type=count_or_share,
@@ -183,16 +118,14 @@ def commands() -> None:
     help="Set aside up to N bad records, or a share of them, such as 0.01 or 1%.",
 )
 @click.option("--rejects", metavar="FILE", help="Write those records here, as JSON Lines.")
-@_count("--retries", "Try a record again up to N times, in every mapper.", 0)
+@flags.count("--retries", least=0, help="Try a record again up to N times, in every mapper.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Stop a mapper's call after this.")
-@_count("--concurrency", "The calls of each mapper that a task has in flight.")
-@_count("--limit", "Use only the first N records.", 0)
+@flags.count("--concurrency", help="The calls of each mapper that a task has in flight.")
+@flags.count("--limit", least=0, help="Use only the first N records.")
 @click.option("--trace", is_flag=True, default=None, help="Print every pair, in one process.")
 @click.option("--trace-key", metavar="KEY", multiple=True, help="Follow this key. Can be repeated.")
 @click.option("--pdb", is_flag=True, default=None, help="Debug the call that fails.")
-@click.option("--progress/--no-progress", default=None, help="Default: bars in a terminal.")
-@click.option("--dashboard", is_flag=True, default=None, help="Serve a live dashboard.")
-@click.option("--report", metavar="FILE", help="Save a report of the run.")
+@flags.watching
 def run(job: Any, inputs: tuple[str, ...], report: str | None = None, **options: Any) -> None:
     """Run a job on INPUT, or on standard input.
 
@@ -218,14 +151,14 @@ def run(job: Any, inputs: tuple[str, ...], report: str | None = None, **options:
         options["every_map"] = {name: options.pop(name) for name in typed}
     if options.get("output") == STDIN:
         del options["output"]
-    if shape := _output_shape(options):
+    if shape := flags.output_shape(options):
         if "output" not in options:
             raise click.UsageError(
                 "stdout always gets key, tab, value; to choose a format or columns, name a file "
                 "or a folder with -o"
             )
         options["output"] = write_to(options["output"], **shape)
-    reading = {name: options.pop(name, None) for name in _READER_OPTIONS}
+    reading = flags.reader_options(options)
     on_cluster = reads_stdin(inputs) and cluster_for(Options(**options)) is not None
     limit = options.get("limit")
     with data_stream() as data, source_of(inputs, limit, on_cluster, **reading) as source:
@@ -242,38 +175,24 @@ def run(job: Any, inputs: tuple[str, ...], report: str | None = None, **options:
 
 
 @commands.command(cls=_JobCommand)
-@_reading
-@_resources
+@flags.reading
+@flags.resources
+@flags.compiling
 def explain(job: Any, inputs: tuple[str, ...], **options: Any) -> None:
     """Print the stages that a run would have, and the reason for each choice."""
-    reading = {name: options.pop(name, None) for name in _READER_OPTIONS}
+    reading = flags.reader_options(options)
     with source_of(inputs, **reading) if inputs else nullcontext() as source:
         job.explain(source, **options)
 
 
 @commands.command(cls=_JobCommand)
-@_reading
-@_count("--limit", f"Use the first N records. Default: {SAMPLE}.")
+@flags.reading
+@flags.count("--limit", help=f"Use the first N records. Default: {SAMPLE}.")
 def check(job: Any, inputs: tuple[str, ...], limit: int = SAMPLE, **reading: Any) -> None:
     """Test, on a sample, that the answer does not depend on how the work is shared out."""
     with data_stream(), source_of(inputs, limit, **reading) as source:
         passed = job.check(source, limit=limit)
     print(passed)
-
-
-def _output_shape(options: dict[str, Any]) -> dict[str, Any]:
-    """Take the flags that stand for arguments of ``write_to`` out of ``options``."""
-    plain = {"output_format": "format", "exact": "exact"}
-    shape = {name: options.pop(flag) for flag, name in plain.items() if flag in options}
-    for flag, name in ("key_as", "key"), ("value_as", "value"), ("partition_by", "partition_by"):
-        if flag in options:
-            names = tuple(each.strip() or None for each in options.pop(flag).split(","))
-            shape[name] = names if len(names) > 1 else names[0] or ""
-        if options.pop(f"no_{name}", False):
-            if name in shape:
-                raise click.UsageError(f"give either --{name}-as or --no-{name}")
-            shape[name] = None
-    return shape
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from daskmr.cli import flags
 from daskmr.debug.exits import explaining
 from daskmr.memory.budget import calm_collector
 
@@ -30,10 +31,7 @@ _IGNORED = {
     **dict.fromkeys(("lazyOutput", "background"), False),
 }
 #: The flags that an ``MRJob`` has too, under the same names.
-_PASSED_ON = (
-    *("scheduler", "workers", "partitions", "memory"),
-    *("scratch", "checkpoint", "limit", "report"),
-)
+_SHARED = "scheduler", "workers", "partitions", "memory", "scratch", "checkpoint", "limit", "report"
 _QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'""")
 _SHELL_OPERATOR = re.compile(r"(?<!\S)(\|\|?|&&|;|<|2?>>?|2>&1)(?!\S)")
 
@@ -59,10 +57,10 @@ class _Command(click.Command):
                 yield (flag := word)
                 if has_value.get(word) and (value := next(words, None)) is not None:
                     yield value
+            elif "-input" in args and flag in ("-input", "-file"):
+                yield from (flag, word)
             else:
-                yield from (
-                    [flag, word] if "-input" in args and flag in ("-input", "-file") else [word]
-                )
+                yield word
 
 
 def _like(word: str, names: Any) -> list[str]:
@@ -123,16 +121,12 @@ def _several(*names: str, **more: Any) -> Callable[[Any], Any]:
     return click.option(*names, multiple=True, **more)
 
 
-def _count(*names: str, least: int = 1, help: str) -> Callable[[Any], Any]:
-    return click.option(*names, type=click.IntRange(least), metavar="N", help=help)
-
-
 @click.command(cls=_Command, context_settings={"help_option_names": ["-h", "--help", "-help"]})
 @click.argument("inputs", metavar="[INPUT]...", nargs=-1)
 @_program("mapper", "Gets the lines of the input, and writes key, tab, value.")
 @_program("combiner", "Gets some of a mapper's lines, sorted by key.")
 @_program("reducer", "Gets all the lines of its keys, sorted by key.")
-@_count("--reducers", "-numReduceTasks", least=0, help="How many reducers run. Default: 1.")
+@flags.count("--reducers", "-numReduceTasks", least=0, help="How many reducers run. Default: 1.")
 @_several("-input", "listed", metavar="PATH", help="An INPUT, or several with commas between.")
 @click.option("-o", "--output", "-output", metavar="DIR", help="Write parts here. Default: stdout.")
 @_several(
@@ -159,17 +153,10 @@ def _count(*names: str, least: int = 1, help: str) -> Callable[[Any], Any]:
     default=None,
     help="Default: cut a file only for a mapper that is seen to treat each line by itself.",
 )
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
-@_count("--workers", help="Local processes. Default: one for each core.")
-@_count("--partitions", help="Tasks that map. Default: by the size of the data.")
-@click.option("--memory", metavar="SIZE", help="The budget of each worker, such as 500MB.")
-@click.option("--scratch", metavar="DIR", help="A folder or a URL for data between stages.")
-@click.option("--checkpoint", metavar="DIR", help="Save work there, and go on from what is saved.")
-@_count("--limit", least=0, help="Use only the first N lines.")
+@flags.resources
+@flags.count("--limit", least=0, help="Use only the first N lines.")
 @click.option("--explain", is_flag=True, help="Print the stages, and run nothing.")
-@click.option("--progress/--no-progress", default=None, help="Default: bars in a terminal.")
-@click.option("--dashboard", is_flag=True, help="Serve a live dashboard.")
-@click.option("--report", metavar="FILE", help="Save a report of the run.")
+@flags.watching
 @click.option("-q", "--quiet", is_flag=True, help="Show no counters, and no program's stderr.")
 @click.option("-v", "--verbose", "-verbose", is_flag=True, help="Show each program's last status.")
 @_hadoops_own
@@ -181,7 +168,7 @@ def stream(ctx: click.Context, /, **given: Any) -> None:
     names go with it. With no reducer, the mapper's lines are the output; but with -input or
     -mapper they are sorted, as on Hadoop, unless there is -numReduceTasks 0.
     """
-    is_local = not (given["scheduler"] or "DASK_SCHEDULER_ADDRESS" in os.environ)
+    is_local = not (given["client"] or "DASK_SCHEDULER_ADDRESS" in os.environ)
     if is_local and not (given["dashboard"] or given["explain"] or given["workers"] == 1):
         _warm_up(given)
     ctx.with_resource(calm_collector())
@@ -197,7 +184,7 @@ def stream(ctx: click.Context, /, **given: Any) -> None:
             return [step]
 
     try:
-        job = Streaming([*_flags(given, step["jobconf"]), *_inputs(given)])
+        job = Streaming([*_mrjob_flags(given, step["jobconf"]), *_inputs(given)])
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     with explaining():
@@ -260,14 +247,15 @@ def _step(given: dict[str, Any], sorts: bool) -> Any:
     )
 
 
-def _flags(given: dict[str, Any], jobconf: dict[str, str]) -> Iterator[str]:
+def _mrjob_flags(given: dict[str, Any], jobconf: dict[str, str]) -> Iterator[str]:
     """Yield the flags with which an ``MRJob`` does the same."""
     from daskmr.mrjob.compat import jobconf_from_dict
 
     # There is no Python to compile, so the compiler need not be imported.
     yield from ("--no-conf", "--no-compile")
-    given = given | {"partitions": given["partitions"] or jobconf_from_dict(jobconf, _MAPPERS)}
-    yield from (f"--{name}={given[name]}" for name in _PASSED_ON if given[name] is not None)
+    partitions = given["partitions"] or jobconf_from_dict(jobconf, _MAPPERS)
+    given = given | {"partitions": partitions, "scheduler": given["client"]}
+    yield from (f"--{name}={given[name]}" for name in _SHARED if given[name] is not None)
     yield from (f"--{name}" for name in ("dashboard", "quiet", "verbose") if given[name])
     yield from (f"--cmdenv={name}={value}" for name, value in given["cmdenv"].items())
     yield from (f"--archives={paths}" for paths in given["archives"])
