@@ -310,3 +310,22 @@ def test_a_string_of_two_characters_is_not_a_pair():
 
     with pytest.raises(JobError, match="but gave the str 'ab'"):
         run(Letters, *INLINE, stdin=b"ab\n")
+
+
+def test_the_part_of_a_key_after_a_tab_reaches_the_next_reducer_in_order():
+    class Tabbed(MRJob):
+        INTERNAL_PROTOCOL = RawProtocol
+
+        def steps(self):
+            return [MRStep(mapper=self.split, reducer=self.mark), MRStep(reducer=self.gather)]
+
+        def split(self, _, line):
+            yield line, ""
+
+        def mark(self, letter, _):
+            yield f"all\t{letter}", "1"
+
+        def gather(self, key, values):
+            yield key, "".join(value[0] for value in values)
+
+    assert pairs(Tabbed, "--workers=2", stdin=b"d\nb\nf\na\ne\nc\n") == [("all", "abcdef")]

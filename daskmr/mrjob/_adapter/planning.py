@@ -401,7 +401,9 @@ class Planner:
                 return True
         elif self._hooks(later[1]) or not introspection.is_sum_reducer(step["combiner"]):
             return False
-        return introspection.yields_one_value(self.steps[task.step_num]["reducer"])
+        # In a line of text, whatever follows a tab in the key becomes a part of the value.
+        is_json = task.writes is serializers.JsonSerializer
+        return is_json and introspection.yields_one_value(self.steps[task.step_num]["reducer"])
 
     def _only_sorts(self, task: Task) -> bool:
         """Tell whether a reducer gives back each pair, in a form that the next task takes too."""
