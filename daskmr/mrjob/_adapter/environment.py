@@ -76,7 +76,9 @@ class Environment(NamedTuple):
         _entered.append(task)
         stack.callback(_entered.pop)
 
-        folder = stack.enter_context(TemporaryDirectory(prefix="daskmr-task-"))
+        # Windows cannot remove a file that the job has left open, which is no reason to fail.
+        temporary = TemporaryDirectory(prefix="daskmr-task-", ignore_cleanup_errors=True)
+        folder = stack.enter_context(temporary)
         for upload in self.uploads:
             upload.copy_into(folder)
         stack.enter_context(chdir(folder))
@@ -144,10 +146,9 @@ def input_file() -> str:
 @contextmanager
 def as_if_reading(name: str) -> Iterator[None]:
     """Have the block see another input file. The mapper may be in the middle of its own."""
-    before = {}
-    if name != input_file():
-        before = {key: value for key, value in os.environ.items() if "map_input" in key}
-        set_input_file(name)
+    wanted = {} if name == input_file() else input_variables(name)
+    before = {key: os.environ[key] for key in wanted if key in os.environ}
+    os.environ.update(wanted)
     try:
         yield
     finally:

@@ -69,8 +69,8 @@ class Program:
             upload.copy_into(folder)
             if upload.kind == "file":
                 commands.make_runnable(os.path.join(folder, upload.name))
-        # A mapper in Python may have put the name of its own file there.
-        variables = {name: value for name, value in os.environ.items() if "map_input_" not in name}
+        # A mapper in Python may have put the name of its own file there, in capitals on Windows.
+        variables = {key: os.environ[key] for key in os.environ if "map_input_" not in key.lower()}
         # Many containers set this for their logs. It would make a script several times slower.
         variables.pop("PYTHONUNBUFFERED", None)
         variables |= self.environment.variables(folder, self.step_num, self.role, self.jobconf)
