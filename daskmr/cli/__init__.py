@@ -20,6 +20,7 @@ from daskmr.core.version import __version__
 from daskmr.debug.exits import explaining, job_error_of, print_failure, users_mistakes
 from daskmr.errors import DaskmrError, JobError
 from daskmr.io.formats import write_to
+from daskmr.monitor.wording import visible
 from daskmr.options import SAMPLE, CallOptions, Options, count_or_share
 
 _HELP = ("-h", "--help")
@@ -169,7 +170,7 @@ def run(job: Any, inputs: tuple[str, ...], report: str | None = None, **options:
                 write_pairs(result, data)
         finally:
             for line in sorted(f"{name}: {total:,}" for name, total in result.counters.items()):
-                print(f"daskmr: counter {line}", file=sys.stderr)
+                print(f"daskmr: counter {visible(line)}", file=sys.stderr)
             if report:
                 result.report.save(report)
 

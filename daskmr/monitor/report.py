@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from daskmr.core.metrics import JobMetrics
-from daskmr.errors import OutputError, PlanError
+from daskmr.errors import OutputError, PlanError, redact
 from daskmr.monitor.figures import Figures, figures_of
 from daskmr.monitor.slowness import described, short_place
 from daskmr.monitor.wording import clipped, duration, number, percent, size, visible
@@ -21,9 +21,11 @@ _PROFILED_SECONDS = 0.5
 
 def check_path(path: str | os.PathLike[str]) -> Path:
     """Refuse a path with an unknown suffix, or that cannot be written, before any job runs."""
+    if "://" in (name := os.fspath(path)):
+        raise PlanError(f"a report is saved on this machine, and not at a URL: {redact(name)}")
     file = Path(path).expanduser()
     if file.suffix.lower() not in (".html", ".htm", ".json"):
-        raise PlanError(f"a report's name must end in .html or .json, got {os.fspath(path)!r}")
+        raise PlanError(f"a report's name must end in .html or .json, got {name!r}")
     folder = next(parent for parent in file.absolute().parents if parent.exists())
     if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         why = "it is a folder" if file.is_dir() else f"{folder} is not a folder that can be written"

@@ -17,6 +17,7 @@ from daskmr.errors import DaskmrError, JobError
 from daskmr.io.files.listing import list_files
 from daskmr.io.objects import through_driver
 from daskmr.io.output import FolderSink
+from daskmr.monitor.wording import visible
 from daskmr.mrjob._adapter.arguments import RUN_PREFIX
 from daskmr.mrjob._adapter.planning import Planner
 from daskmr.mrjob._adapter.removed import removed
@@ -174,11 +175,14 @@ class MRJobRunner:
         if self._settings.runner == "local":
             raised = StepFailedException(str(error), error.step - 1, len(self._counters))
             raised.__cause__ = error.__cause__
-        elif isinstance(raised, Exception):
-            raised.add_note(str(error))
-        else:
+        elif not isinstance(raised, Exception):
             return error
-        raised.job_error = error
+        try:
+            raised.job_error = error
+        except AttributeError:  # It is frozen, and so cannot say where it was raised.
+            return error
+        if raised is error.__cause__:
+            raised.add_note(str(error))
         return raised  # type: ignore[no-any-return]
 
     def _tell_results(self, result: Result) -> None:
@@ -189,7 +193,8 @@ class MRJobRunner:
         for counters in filter(None, self._counters):
             lines = [f"Counters: {sum(map(len, counters.values()))}"]
             for group, amounts in sorted(counters.items()):
-                lines += [f"\t{group}", *(f"\t\t{k}={n}" for k, n in sorted(amounts.items()))]
+                lines.append(f"\t{visible(group)}")
+                lines += [f"\t\t{visible(name)}={n}" for name, n in sorted(amounts.items())]
             log.info("\n%s\n", "\n".join(lines))
         if self._report:
             result.report.save(self._report)

@@ -17,7 +17,7 @@ print("loading")
 def words(path, line):
     print("from print")
     os.write(1, b"from a descriptor\\n")
-    count("lines")
+    count("lines\\x1b")
     for word in line.split():
         yield word, 1 // (word != "boom")
 
@@ -118,7 +118,7 @@ def test_only_data_reaches_stdout(folder):
     assert "words: ('<stdin>', 'c a') -> ('c', 1)\n" in err
     assert "daskmr: skipped <stdin>:2: ZeroDivisionError" in err
     assert err.count("skipped") == 1
-    assert "daskmr: counter lines: 3\n" in err
+    assert "daskmr: counter lines\\x1b: 3\n" in err
     assert "map words" in (folder / "run.html").read_text(encoding="utf-8")
 
 

@@ -156,6 +156,8 @@ def test_a_report_that_cannot_be_saved_says_why(tmp_path):
     report = Job().run([0], workers=1).report
     with pytest.raises(PlanError, match=r"must end in \.html or \.json, got '.*report\.txt'"):
         report.save(tmp_path / "report.txt")
+    with pytest.raises(PlanError, match="not at a URL: memory://reports/"):
+        report.save("memory://reports/run.json")
     (tmp_path / "folder.json").mkdir()
     with pytest.raises(OutputError, match=r"cannot write the report .*folder\.json"):
         report.save(tmp_path / "folder.json")

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
 from io import BytesIO, StringIO
 from pathlib import Path
 from random import random
@@ -316,6 +317,7 @@ def test_explain_follows_the_flags(capsys):
     [
         ("--trace --trace-key a", "give either --trace or --trace-key"),
         ("--workers 0", "must be 1 or more, not 0"),
+        ("--cleanup all", "'all' is not one of ALL, "),
         ("--limit few", "invalid number value: 'few'"),
     ],
 )
@@ -409,3 +411,37 @@ def test_a_failing_mapper_init_is_not_skipped_as_a_bad_record(names, tmp_path):
     paths = [tmp_path / name for name in names]
     with pytest.raises(LookupError, match="no table"):
         run(Starts, *paths, "-r", "inline", "--partitions=1", "--skip-errors=9")
+
+
+def test_a_frozen_exception_is_located_too():
+    @dataclass(frozen=True)
+    class Refused(Exception):
+        line: str
+
+    class Refuses(MRJob):
+        def mapper(self, _, line):
+            raise Refused(line)
+
+    with pytest.raises(JobError, match="STDIN:1") as caught:
+        run(Refuses, "-r", "inline", stdin=b"a\n")
+    assert caught.value.__cause__ == Refused("a")
+
+
+def test_a_file_for_the_tasks_may_have_a_hash_in_its_path(tmp_path):
+    class Reads(MRJob):
+        def mapper(self, _, line):
+            yield line, Path("stop.txt").read_text()
+
+    (tmp_path / "C#").mkdir()
+    (stop := tmp_path / "C#" / "stop.txt").write_text("the")
+    assert pairs(Reads, "-r", "inline", "--files", stop, stdin=b"a\n") == [("a", "the")]
+
+
+def test_the_names_of_counters_cannot_steer_a_terminal():
+    class Counts(MRJob):
+        def mapper(self, _, line):
+            self.increment_counter(line, line)
+
+    job = Counts(["-r", "inline"]).sandbox(stdin=BytesIO(b"\x1b[2J\n"))
+    job.run_job()
+    assert b"\t\\x1b[2J\n\t\t\\x1b[2J=1\n" in job.stderr.getvalue()

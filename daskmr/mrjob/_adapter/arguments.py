@@ -23,6 +23,7 @@ IGNORED = (
 )
 #: Options of ``Job.run``. Their ``dest`` has this prefix, to leave the plain names to the job.
 RUN_PREFIX = "daskmr_"
+_CLEANUPS = "ALL", "CLOUD_TMP", "CLUSTER", "HADOOP_TMP", "JOB", "LOCAL_TMP", "LOGS", "NONE", "TMP"
 
 
 class _AddToDict(argparse.Action):
@@ -35,6 +36,12 @@ class _AddToDict(argparse.Action):
 
 def _items(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _cleanups(text: str) -> list[str]:
+    if wrong := [item for item in _items(text) if item not in _CLEANUPS]:
+        raise argparse.ArgumentTypeError(f"{wrong[0]!r} is not one of {', '.join(_CLEANUPS)}")
+    return _items(text)
 
 
 def _count(least: int) -> dict[str, Any]:
@@ -82,7 +89,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in ("label", "owner", "hadoop_version", "local_tmp_dir", *IGNORED):
         add("--" + name.replace("_", "-"), help=hidden)
     for name in ("cleanup", "cleanup-on-failure"):
-        add(f"--{name}", type=_items, help=hidden)
+        add(f"--{name}", type=_cleanups, help=hidden)
     for name in ("bootstrap-mrjob", "check-input-paths", "read-logs"):
         add(f"--{name}", action=argparse.BooleanOptionalAction, help=hidden)
     for role in ("mapper", "combiner", "reducer"):

@@ -112,7 +112,8 @@ class Settings:
 
     def _upload(self, kind: Kind, given: str, *, may_rename: bool = False) -> str:
         """Add ``path`` or ``path#name``, and return its name in the working folder."""
-        typed, _, chosen = given.rpartition("#") if "#" in given else (given, "", "")
+        is_renamed = "#" in given and not os.path.exists(given)
+        typed, _, chosen = given.rpartition("#") if is_renamed else (given, "", "")
         path = os.path.abspath(expand_path(typed.removeprefix("file://")) or "")
         if not (os.path.isdir if kind == "folder" else os.path.isfile)(path):
             raise MissingInputError(f"no such {kind} to give to the tasks", place=typed)
