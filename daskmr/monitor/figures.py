@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
 from itertools import islice
 from numbers import Integral
 from typing import Any
@@ -55,16 +56,17 @@ def figures_of(job: JobMetrics, with_tasks: bool = True) -> Figures:
         "slowest": slowness.slowest_calls(job),
         "stages": stages,
     }
-    return {name: _without_secrets(value) for name, value in summed_up.items()}
+    # A key, a counter's name or any other text may hold a URL with a secret.
+    return {name: map_texts(redact, value) for name, value in summed_up.items()}
 
 
-def _without_secrets(value: Any) -> Any:
-    """Redact every text, since a key, a counter's name or any other may hold a URL."""
+def map_texts(change: Callable[[str], str], value: Any) -> Any:
+    """Return plain data with ``change`` applied to each text in it."""
     if isinstance(value, dict):
-        return {name: _without_secrets(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_secrets, value))
-    return redact(value) if isinstance(value, str) else value
+        return {name: map_texts(change, each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_texts(change, each) for each in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _state(job: JobMetrics) -> str:

@@ -58,7 +58,7 @@ class _Publisher(Observer):
         self._id = ""
 
     def cluster_joined(self, client: Any) -> None:
-        # It stays live if the job starts again in this process, which would else seem lost.
+        # It goes on publishing if the job starts again in this process, or that would seem lost.
         is_new, self._client, self.live = client is not self._client, client, True
         if self._wants_page and is_new:
             from daskmr.monitor.publishing import ask_for_page
@@ -103,13 +103,9 @@ class _Notices(Observer):
         can_be_equal = bool(left & right or (left & _NUMBERS and right & _NUMBERS))
         first = self._source if step is first_join(self._steps) else None
         for source, is_left in (step.other, False), (first, True):
-            problems = (
-                [_lack_of_keys(p, is_left, can_be_equal) for p in parts_of(source)]
-                if source
-                else []
-            )
-            if problem := next(filter(None, problems), None):
-                raise JobError(problem, step=step.number, role=step.role, function=step.name)
+            for part in parts_of(source) if source else ():
+                if problem := _lack_of_keys(part, is_left, can_be_equal):
+                    raise JobError(problem, step=step.number, role=step.role, function=step.name)
         if not can_be_equal:
             self._about_joins[step.number] = (
                 f"step {step.number} ({step}) matched no pair: its input has keys of type "
@@ -132,7 +128,7 @@ class _Notices(Observer):
             print(f"daskmr: {visible(line)}", file=sys.stderr)
 
 
-def _lack_of_keys(source: Input | None, is_left: bool, can_be_equal: bool) -> str | None:
+def _lack_of_keys(source: Input, is_left: bool, can_be_equal: bool) -> str | None:
     """Say what is wrong with one side of a join that matched nothing, if it has no real keys."""
     from daskmr.io.readers import FileSource
 

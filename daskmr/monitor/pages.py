@@ -14,19 +14,19 @@ from daskmr.monitor import slowness, wording
 from daskmr.monitor.figures import Figures, largest_first
 
 
-def _lanes(job: Figures) -> list[tuple[str, list[Figures]]]:
+def _tracks(job: Figures) -> list[tuple[str, list[Figures]]]:
     """Give each worker as many rows of the timeline as it had tasks running at once."""
     workers: dict[str, list[list[Figures]]] = defaultdict(list)
     tasks = [task | {"stage": s["number"]} for s in job["stages"] for task in s["tasks"]]
     for task in sorted(tasks, key=lambda task: task["start"]):
-        lanes = workers[task["worker"]]
-        for lane in lanes:
-            if lane[-1]["start"] + lane[-1]["seconds"] <= task["start"] + 0.001:
-                lane.append(task)
+        tracks = workers[task["worker"]]
+        for track in tracks:
+            if track[-1]["start"] + track[-1]["seconds"] <= task["start"] + 0.001:
+                track.append(task)
                 break
         else:
-            lanes.append([task])
-    return [(worker, lane) for worker in sorted(workers) for lane in workers[worker]]
+            tracks.append([task])
+    return [(worker, track) for worker in sorted(workers) for track in workers[worker]]
 
 
 def _finalize(value: Any) -> Any:
@@ -53,7 +53,7 @@ def _environment() -> jinja2.Environment:
         described=slowness.described,
         short_place=slowness.short_place,
         largest_first=largest_first,
-        lanes=_lanes,
+        tracks=_tracks,
         iso=lambda seconds: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds)),
         length_of=lambda part, whole: f"{100 * part / (whole or 1):.2f}%",
         moment=lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds)),

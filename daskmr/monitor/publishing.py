@@ -17,7 +17,7 @@ import psutil
 from daskmr.core.metrics import JobMetrics
 from daskmr.engine.cluster import events
 from daskmr.errors import redact
-from daskmr.monitor.figures import TOTALS, Figures, counts, figures_of, largest_first
+from daskmr.monitor.figures import TOTALS, Figures, counts, figures_of, largest_first, map_texts
 from daskmr.monitor.slowness import profile
 from daskmr.monitor.wording import clipped, visible
 
@@ -73,7 +73,7 @@ def brief_of(job: JobMetrics) -> Figures:
     }
     if brief["failure"]:
         brief["failure"] = "\n".join(_ends(brief["failure"].split("\n"), _FAILURE_LINES // 2))
-    bounded: Figures = _bounded(brief)
+    bounded: Figures = map_texts(_bounded, brief)
     return bounded
 
 
@@ -96,7 +96,7 @@ def without_data(brief: Figures) -> Figures:
 @functools.cache
 def _submitter(pid: int) -> str:
     program = os.path.basename(sys.argv[0]) if sys.argv else ""
-    name = program if program.strip("-c") else "python"
+    name = "python" if program in ("", "-", "-c") else program
     return f"{psutil.Process().username()}@{socket.gethostname()} ({name}, pid {pid})"
 
 
@@ -131,15 +131,11 @@ def _work(job: JobMetrics) -> list[tuple[str, str, float]]:
     return work + [("counter", name, value) for name, value in by_name.items()]
 
 
-def _bounded(value: Any) -> Any:
-    """Cut each text in ``value``. It keeps its last lines, since an error ends with its record."""
-    if isinstance(value, dict):
-        return {name: _bounded(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_bounded, value))
-    if not isinstance(value, str) or len(value) <= _CHARACTERS:
-        return value
-    lines = [clipped(line, _CHARACTERS) for line in value.split("\n")]
+def _bounded(text: str) -> str:
+    """Cut a long text. It keeps its last lines, since an error ends with its record."""
+    if len(text) <= _CHARACTERS:
+        return text
+    lines = [clipped(line, _CHARACTERS) for line in text.split("\n")]
     lines = _ends(lines, _LINES // 2)
     if sum(map(len, lines)) > 10 * _CHARACTERS:
         lines = _ends(lines, 5)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -186,19 +185,15 @@ class Pipeline:
     ) -> tuple[Job, object, RunOptions, SharedWithSeed | None]:
         """Return the job, its source and the options that give the answer of one process."""
         job, source = self.to_job(seed), _as_source(seed)
-        steps, front_end, shared = (
-            job.steps,
-            FrontEndOptions(script_reads=True, stepwise=True),
-            None,
-        )
-        if steps and (callable(seed) or inspect.isgenerator(seed)):
+        front_end, shared = FrontEndOptions(script_reads=True, stepwise=True), None
+        if job.steps and (callable(seed) or inspect.isgenerator(seed)):
             shared = SharedWithSeed(seed, self._job.steps[0])
         if shared and shared.reason:
-            made: Any = records_of(seed) if callable(seed) else seed
-            records = islice(enumerate(made), options.get("limit"))
-            steps = (Seed(lambda _: records, name=name_of(seed)), *steps)
+            # The seed becomes a step, which makes each record just as the mapper needs it.
+            records = islice(enumerate(source), options.get("limit"))
+            job = replace(job, steps=(Seed(lambda _: records, name=name_of(seed)), *job.steps))
             source, front_end.reason = [None], shared.reason
-        return replace(job, steps=steps), source, options | {"front_end": front_end}, shared
+        return job, source, options | {"front_end": front_end}, shared
 
     def check(self, sample: object, *, limit: int = SAMPLE) -> str:
         """Test the steps on ``sample``, as ``Job.check`` does. Neither seed nor dump is called."""
@@ -229,6 +224,5 @@ def _holds_pairs(source: object) -> bool:
     return given is source and not getattr(given, "numbered", True)
 
 
-def _as_source(seed: object) -> object:
-    # Records wait in batches, while a seed may fill one dict or list again and again.
-    return map(copy, records_of(seed)) if callable(seed) else seed
+def _as_source(seed: object) -> Any:
+    return records_of(seed) if callable(seed) else seed

@@ -220,3 +220,16 @@ def test_a_combiner_that_adds_to_its_first_value_changes_no_other_keys():
     p.combine(add)
     p.reduce(add)
     assert p.run(["a b", "a", "a"]).to_dict() == {"a": {"lines": 3}, "b": {"lines": 1}}
+
+
+def test_a_seed_may_fill_one_record_again_and_again():
+    def refilled():
+        record = {"tags": []}
+        for tag in "abc":
+            record["tags"][:] = tag
+            yield record
+
+    with process(workers=1) as p:
+        p.seed(refilled)
+        p.map(lambda record: emit(record["tags"][0], 1))
+    assert list(p.result) == [("a", 1), ("b", 1), ("c", 1)]
