@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, redirect_stdout
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 from daskmr.core.records import Pair
@@ -23,7 +24,7 @@ from daskmr.mrjob._adapter.planning import Planner
 from daskmr.mrjob._adapter.removed import removed
 from daskmr.mrjob._adapter.serializers import PartWriter
 from daskmr.mrjob._adapter.settings import Settings
-from daskmr.mrjob._adapter.steps import source_for
+from daskmr.mrjob._adapter.steps import source_for, steps_of
 from daskmr.mrjob.step import StepFailedException
 from daskmr.options import SAMPLE, FrontEndOptions, Options
 
@@ -89,7 +90,7 @@ class MRJobRunner:
             check_path(self._report)
         job, planner, options = self._planned()
         self._counters = [{} for _ in planner.steps]
-        source = self._source(self._is_on_cluster)
+        source = self._source(options.get("limit"), self._is_on_cluster)
         try:
             with redirect_stdout(sys.stderr) if "trace" in options else nullcontext():
                 self.result = job.run(source, **options)
@@ -110,7 +111,8 @@ class MRJobRunner:
     def check(self) -> str:
         """Test the steps on the first lines of the input, as ``MRJob.check`` does."""
         job = Planner(self._job, self._settings, optimize=False).job_of_pairs()
-        return job.check(self._source(), limit=self._options.get("limit", SAMPLE))
+        limit = self._options.get("limit", SAMPLE)
+        return job.check(self._source(limit), limit=limit)
 
     def _planned(self) -> tuple[Job, Planner, dict[str, Any]]:
         options = self._run_options()
@@ -150,11 +152,14 @@ class MRJobRunner:
         """Ask only if it matters: this imports Dask, which should wait for the workers' start."""
         return cluster_for(Options(**self._run_options())) is not None
 
-    def _source(self, on_cluster: Callable[[], bool] = bool) -> Any:
+    def _source(self, limit: int | None = None, on_cluster: Callable[[], bool] = bool) -> Any:
+        """Return the job's input. Standard input is saved first, as far as ``limit`` needs it."""
         paths = self._job.options.args or ["-"]
         if "-" not in paths:
             return source_for(self._job, paths, self._settings)
         saved, stdin = os.path.join(self._temporary(), "STDIN"), self._job.stdin
+        if limit is not None and not steps_of(self._job)[0]["mapper_raw"]:
+            stdin = islice(stdin, limit)
         with open(saved, "wb") as file:
             if hasattr(stdin, "read"):
                 shutil.copyfileobj(stdin, file)

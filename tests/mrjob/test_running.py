@@ -445,3 +445,26 @@ def test_the_names_of_counters_cannot_steer_a_terminal():
     job = Counts(["-r", "inline"]).sandbox(stdin=BytesIO(b"\x1b[2J\n"))
     job.run_job()
     assert b"\t\\x1b[2J\n\t\t\\x1b[2J=1\n" in job.stderr.getvalue()
+
+
+def test_a_line_that_a_task_leaves_open_is_not_held_back(capsys):
+    class Prompts(MRJob):
+        def mapper(self, _, line):
+            print("(Pdb) ", end="", flush=True)
+            yield "prompt", capsys.readouterr().err
+            print("." * 2**18, end="")
+            yield "dots", len(capsys.readouterr().err)
+            print("reporter:counter:lines,", end="", flush=True)
+            print("read,1")
+
+    output, counters = run(Prompts, "-r", "inline", stdin=b"a\n")
+    assert output == b'"prompt"\t"(Pdb) "\n"dots"\t262144\n'
+    assert counters == [{"lines": {"read": 1}}]
+
+
+def test_a_limit_reads_no_more_of_standard_input_than_it_needs():
+    lines = iter([b"1\n", b"2\n", b"3\n"])
+    job = Halves(["-r", "inline", "--limit", "2"]).sandbox(stdin=lines)
+    job.run_job()
+    assert job.stdout.getvalue() == b"0\t2\n1\t1\n"
+    assert list(lines) == [b"3\n"]

@@ -25,6 +25,10 @@ from daskmr.serialize.side_files import SideFile
 
 Kind = Literal["file", "folder", "archive"]
 
+_REPORT = "reporter:counter:"
+#: A task's line waits for its end, so that tasks do not mix theirs, but only up to this length.
+_MOST_HELD = 4096
+
 # All of this belongs to the whole process, so tasks in the threads of one worker take turns.
 _turn = threading.RLock()
 _entered: list[TaskContext] = []
@@ -233,6 +237,15 @@ class _TaskStream(_TextOrBytes):
             else:
                 self._stream.write(line + "\n")
                 self._stream.flush()
+        if len(self._rest) > _MOST_HELD:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write a line that is still open, such as a debugger's prompt, unless it is a counter."""
+        if not _REPORT.startswith(self._rest[: len(_REPORT)]):
+            rest, self._rest = self._rest, ""
+            self._stream.write(rest)
+            self._stream.flush()
 
     def finish(self) -> None:
         """Write a last line that has no end."""
