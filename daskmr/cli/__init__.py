@@ -111,7 +111,7 @@ def commands() -> None:
 @flags.reading
 @flags.writing
 @flags.resources
-@flags.compiling
+@flags.planning
 @click.option(
     "--skip-errors",
     type=count_or_share,
@@ -178,7 +178,7 @@ def run(job: Any, inputs: tuple[str, ...], report: str | None = None, **options:
 @commands.command(cls=_JobCommand)
 @flags.reading
 @flags.resources
-@flags.compiling
+@flags.planning
 def explain(job: Any, inputs: tuple[str, ...], **options: Any) -> None:
     """Print the stages that a run would have, and the reason for each choice."""
     reading = flags.reader_options(options)

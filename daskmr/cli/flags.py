@@ -65,15 +65,17 @@ writing = _together(
 resources = _together(
     click.option("--scheduler", "client", metavar="ADDRESS", help="Run on this Dask cluster."),
     count("--workers", help="Local processes. Default: one for each core."),
-    count("--partitions", help="Tasks in each stage. Default: by the size of the data."),
     click.option("--memory", metavar="SIZE", help="The budget of each worker, such as 500MB."),
     click.option("--scratch", metavar="DIR", help="A folder or a URL for data between stages."),
     click.option(
         "--checkpoint", metavar="DIR", help="Save work there, and go on from what is saved."
     ),
 )
-compiling = click.option(
-    "--compile/--no-compile", default=None, help="Whether mappers may run as columnar code."
+planning = _together(
+    count("--partitions", help="Tasks in each stage. Default: by the size of the data."),
+    click.option(
+        "--compile/--no-compile", default=None, help="Whether mappers may run as columnar code."
+    ),
 )
 watching = _together(
     click.option("--progress/--no-progress", default=None, help="Default: bars in a terminal."),

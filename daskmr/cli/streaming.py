@@ -154,6 +154,7 @@ def _several(*names: str, **more: Any) -> Callable[[Any], Any]:
     help="Default: cut a file only for a mapper that is seen to treat each line by itself.",
 )
 @flags.resources
+@flags.count("--partitions", help="Tasks that map. Default: by the size of the data.")
 @flags.count("--limit", least=0, help="Use only the first N lines.")
 @click.option("--explain", is_flag=True, help="Print the stages, and run nothing.")
 @flags.watching

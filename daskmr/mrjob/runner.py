@@ -180,14 +180,14 @@ class MRJobRunner:
         if self._settings.runner == "local":
             raised = StepFailedException(str(error), error.step - 1, len(self._counters))
             raised.__cause__ = error.__cause__
-        elif not isinstance(raised, Exception):
+        elif isinstance(raised, Exception):
+            try:
+                raised.add_note(str(error))
+            except AttributeError:  # It is frozen, and so cannot say where it was raised.
+                return error
+        else:
             return error
-        try:
-            raised.job_error = error
-        except AttributeError:  # It is frozen, and so cannot say where it was raised.
-            return error
-        if raised is error.__cause__:
-            raised.add_note(str(error))
+        raised.job_error = error
         return raised  # type: ignore[no-any-return]
 
     def _tell_results(self, result: Result) -> None:
