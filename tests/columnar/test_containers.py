@@ -54,6 +54,8 @@ statistics.variance(a); statistics.pvariance(a); statistics.stdev(a); statistics
 math.log(x); math.log(i + 3, 2); math.exp(x); math.atan2(x, i); math.asin(x); math.isfinite(x)
 math.radians(x); math.degrees(i); math.dist((x, i), (1, 2.5)); math.dist(a, b); math.hypot(x, j)
 sorted(WORDS.intersection(a)); list(WORDS.intersection(s)); list(set(a).difference(WORDS))
+sorted(set(a) & Counter(b).keys()); list(Counter(a).keys() - set(b)); ["é", "", "a", ""].index(s)
+len(Counter(a).keys() | Counter(b).keys()); (2, 0, -1, 0, 1).index(i)
 [a.count(y) for y in b]; [y == x for y in a]
 PAIRS.get((i, j), a); COUNTS[s]; GRID[i]; {k: x for k in ("p q " + s[:0]).split()}["q"]
 """.strip().replace("\n", "; ").split("; ")  # fmt: skip

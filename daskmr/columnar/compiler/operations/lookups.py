@@ -49,6 +49,11 @@ for _function in operator.and_, operator.or_, operator.sub:
     kernel(
         f"operator.{_function.__name__}", [_SET, _SET], object, later("sets.combined", _function)
     )
+# The keys of a dict are like a set, though the answer is always a plain one.
+_KEYS = Operand((type({}.keys()),))
+for _function in operator.and_, operator.or_, operator.sub:
+    for _sides in [Operand((set,)), _KEYS], [_KEYS, Operand((set, *_KEYS.kinds))]:
+        kernel(f"operator.{_function.__name__}", _sides, set, later("sets.combined", _function))
 for _method in set.intersection, set.union, set.difference:
     _kernel = later("sets.combined", _method)
     kernel(_method.__qualname__, [Operand((set,)), ITERABLE], set, _kernel)
@@ -112,6 +117,13 @@ def _item_of_constant(owner: Node, key: Node) -> Node:
     if owner.kind is dict:
         return unnamed(ANY, _kind_of(items.values()), lambda column: table().get(column), key)
     return unnamed(INDEX, _kind_of(items), lambda column: table().item(column), key)
+
+
+@rewrite("list.index")
+@rewrite("tuple.index")
+def _index_in_constant(owner: Node, item: Node, /) -> Node:
+    table = _table(owner, tuple, list)
+    return unnamed(ANY, int, lambda column: table().index(column), item)
 
 
 @rewrite("dict.get")

@@ -172,7 +172,8 @@ def combined(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Sets
         if not is_difference and is_shared.any():  # Python takes them from the smaller set.
             require(_kinds(mine.items) == _kinds(theirs.items), "members of several types")
         members = filtered(mine, is_shared != is_difference)
-    return Sets(members, type_of(left), function, (left, right))
+    kind = frozenset if type_of(left) is frozenset else set
+    return Sets(members, kind, function, (left, right))
 
 
 def with_constant(
