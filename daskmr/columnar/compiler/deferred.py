@@ -152,13 +152,19 @@ def _cannot_change(column: Any, only_its_items: bool = False) -> bool:
     return (only_its_items or is_immutable(type_of(column))) and all(map(_cannot_change, parts))
 
 
+def _is_one_int(column: Any) -> bool:
+    return isinstance(column, np.ndarray) and type_of(column) is int and not np.ptp(column)
+
+
 def _summed(fields: list[Any]) -> tuple[Array, list[Any]]:
     """Return the first row of each key, and its operands with the sum of the key's amounts."""
     *others, amounts = fields
     require(magnitude(amounts) * len(amounts) < INT_LIMIT, "an int beyond 64 bits")
     if not others:
         return np.arange(1), [amounts.sum(keepdims=True)]
-    keys = Tuples(tuple(others)) if others[1:] else others[0]
+    # An index that is the same in all rows tells none apart.
+    varying = [one for one in others if not _is_one_int(one)] or others[:1]
+    keys = Tuples(tuple(varying)) if varying[1:] else varying[0]
     groups: Any = grouped(Columns(keys, np.arange(len(amounts)))).values
     firsts, sums = (
         groups.items.take(groups.starts),

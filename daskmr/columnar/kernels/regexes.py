@@ -144,11 +144,23 @@ def _after_alike(mask: Array, text: Text, are_alike: np.ufunc) -> Array:
     return found
 
 
+def _counts(places: Array, lows: Array, ends: Array) -> Array:
+    """Count the ``places`` from each of ``lows`` on that lie before its end."""
+    if len(places) > len(ends):
+        return np.subtract(rank(places, ends), lows)
+    # Most rows have one at most, which needs no search.
+    padded = np.append(places, [ends.max(initial=0)] * 2)
+    counts = (padded.take(lows) < ends).astype(np.intp)
+    rows = np.flatnonzero(padded.take(lows + 1) < ends)
+    counts[rows] = rank(places, ends.take(rows)) - lows.take(rows)
+    return counts
+
+
 def _everywhere(elements: Elements, groups: int, text: Text) -> tuple[Array, Matcher, Array | None]:
     """Try a pattern at its ``_beginnings``. Return the row of each attempt too."""
     places, passed_over = _beginnings(elements, text)
     lows = rank(places, text.starts)
-    counts = rank(places, text.ends) - lows
+    counts = _counts(places, lows, text.ends)
     words = [one.text for one in elements if isinstance(one, Literal)]
     if words and len(places) > 2 * len(text):  # A row without one of these needs no attempts.
         counts *= text.contains(max(words, key=len))
