@@ -112,3 +112,23 @@ def test_mixed_columns_are_cut_and_stacked_by_their_tags(monkeypatch):
         assert_holds(columns.sliced(mixed[0], start, stop), rows[start:stop])
     assert isinstance(columns.sliced(mixed[0], 3, 5), np.ndarray)
     assert_holds(columns.stacked(mixed), [row for part in parts for row in part])
+
+
+def test_text_with_few_wide_characters_is_checked_as_python_decodes_it():
+    rng, outcomes = random.Random(0), set()
+    for _ in range(400):
+        wide = rng.choice("é€😀").encode()
+        cut, gap = rng.randrange(len(wide) + 1), b"x" * rng.choice([0, 0, 1, 8, 16])
+        before, after = (b"y" * rng.randrange(20) for _ in range(2))
+        data = "€".encode() + b" " * 200 + before + wide[:cut] + gap + wide[cut:] + after
+        data = data[: len(data) - rng.randrange(2)]
+        try:
+            wanted = [data.decode()]
+        except UnicodeDecodeError:
+            wanted = None
+            with pytest.raises(Unsupported, match="not UTF-8"):
+                Text.lines(data)
+        else:
+            assert Text.lines(data).tolist() == wanted
+        outcomes.add(wanted is None)
+    assert outcomes == {True, False}

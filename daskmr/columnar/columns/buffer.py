@@ -145,11 +145,26 @@ class Buffer:
 
     @cached_property
     def text(self) -> str:
-        """The decoded text. Asking for it checks the bytes."""
+        """The decoded text."""
+        return self.data.decode()
+
+    def checked(self) -> Buffer:
+        """Return this buffer of bytes from outside, or raise ``Unsupported`` if it is not UTF-8."""
+        data, sample = self.data, self.bytes[: 4 * _SAMPLE_BYTES]
+        if self.ascii:
+            return self
+        # Python decodes ASCII several times as slowly once it has met a character beyond Latin-1.
+        # If those are rare, it gets only the 64-bit words that have one, each with the next word.
+        if sample.max() > 0xC3 and np.count_nonzero(sample > 127) < _RARE * len(sample):
+            words = np.frombuffer(data, np.uint64, self.size // 8)
+            are_kept = words & np.uint64(0x8080808080808080) != 0
+            are_kept[1:] |= are_kept[:-1]
+            data = words.take(np.flatnonzero(are_kept)).tobytes() + data[8 * len(words) :]
         try:
-            return self.data.decode()
+            data.decode()
         except UnicodeDecodeError:
             raise Unsupported("text that is not UTF-8") from None
+        return self
 
     @cached_property
     def padded(self) -> Array:

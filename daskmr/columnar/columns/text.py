@@ -12,7 +12,6 @@ from daskmr.columnar import (
     Unsupported,
     most_bytes,
     most_items,
-    require,
     require_at_most,
     require_rows,
 )
@@ -114,8 +113,7 @@ class Text:
     @classmethod
     def lines(cls, data: bytes) -> Text:
         """Cut ``data`` at each LF. The last line needs none."""
-        buffer = Buffer(data)
-        require(buffer.ascii or buffer.text, "text that is not UTF-8")
+        buffer = Buffer(data).checked()
         breaks = buffer.places(b"\n")
         starts = np.concatenate(([0], breaks + 1))
         if starts[-1] == buffer.size:
@@ -125,8 +123,7 @@ class Text:
     @classmethod
     def delimited(cls, data: bytes, delimiter: bytes) -> Text:
         """Return the strings of ``data.split(delimiter)``, without an empty last one."""
-        buffer, gap = Buffer(data), len(delimiter)
-        require(buffer.ascii or buffer.text, "text that is not UTF-8")
+        buffer, gap = Buffer(data).checked(), len(delimiter)
         ends = np.append(buffer.places(delimiter), buffer.size)
         if (np.diff(ends) < gap).any():  # Some overlap, so not all of them count.
             ends = (np.fromiter(map(len, data.split(delimiter)), np.intp) + gap).cumsum() - gap

@@ -242,7 +242,7 @@ def _values(array: pa.Array, valid: Array | None) -> Any:
         bounds -= bounds[0]
         if not buffer.ascii:  # Parquet's reader does not check its strings.
             whole = (buffer.padded.take(bounds) & 0xC0 != 0x80).all()
-            require(whole and buffer.text, "text that is not UTF-8")
+            require(whole and buffer.checked(), "text that is not UTF-8")
         return Text(buffer, bounds[:-1], bounds[1:])
     if kind.startswith("dictionary") and not array.dictionary.null_count:
         codes = _values(array.indices, valid)
