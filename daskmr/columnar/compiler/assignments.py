@@ -11,7 +11,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from daskmr.columnar.compiler import ir, syntax, variables
@@ -34,8 +34,11 @@ _MIRRORS: dict[type, type] = {ast.Gt: ast.Lt, ast.Lt: ast.Gt, ast.GtE: ast.LtE, 
 def by_operator(function: Any, in_place: bool) -> Reduction:
     """Return the reduction of ``x = x + term`` and its like."""
 
+    # To find that a class lacks an attribute takes several times as long as the change.
+    is_immutable: Any = lru_cache(variables.is_immutable)
+
     def change(old: Any, term: Any) -> Any:
-        if not variables.is_immutable(type(old)):
+        if not is_immutable(type(old)):
             raise TypeError("this would change an object in place")
         return function(old, term)
 

@@ -12,7 +12,7 @@ import operator
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -240,6 +240,12 @@ class Scan:
 
     def _by_python(self, places: Array) -> Any:
         functions = [reduction.function for reduction in self._reductions]
+        if places is self._lasts and not functions[1:]:
+            terms = Lists.of_lengths(self._terms, self._counts).tolist()
+            with suppress(Exception):  # The loop below finds the rows that fail.
+                return column_of(
+                    list(map(partial(reduce, *functions), terms, self._initial.tolist()))
+                )
         changes = zip(self._codes.tolist(), self._terms.tolist())
         wanted = np.zeros(len(self._order), bool)
         wanted[places] = True
