@@ -1,6 +1,7 @@
 """Common ways to write a callback, each of which must compile and give what Python gives."""
 
 import json
+import random
 import re
 import tracemalloc
 from collections import Counter, deque
@@ -170,6 +171,48 @@ def test_a_loop_over_the_keys_of_the_dict_that_it_changes(text, odd, monkeypatch
     lines = [f"{n % 7} {n * n % 11}" for n in range(50)]
     counts = same(Job().map(mapper).reduce(reducer), text([*lines, f"3 4{odd}"]))
     assert counts["errors" if odd == " x" else "batches of groups compiled"]
+
+
+FILLS = [
+    "groups[word[0]].append(n)",
+    "groups[word[0]].extend([n, len(word)])",
+    "groups['a'].append(len(groups['b']))",
+    "if n % 2: groups[word[0]].append(word)",
+]
+
+
+@pytest.mark.parametrize(
+    ("start", "is_compiled"),
+    [
+        ("groups = {'a': [], 'b': [0]}", True),
+        ("groups: dict = {'a': [], 'b': []}; other = 1", True),
+        ("groups = dict.fromkeys('ab', [])", False),
+        ("one = []; groups = {'a': one, 'b': one}", False),
+        ("groups = {'a': [], 'b': []}; groups['a'] = groups['b']", False),
+        ("groups = {'a': [], 'b': []}; line = [line, groups['a']]", False),
+    ],
+)
+def test_a_loop_fills_the_lists_of_a_short_dict(start, is_compiled, load, text, monkeypatch):
+    rng = random.Random(start)
+    module = load(f"""
+        def mapper(_, line):
+            words = line.split()
+            {start}
+            for n, word in enumerate(words):
+                {rng.choice(FILLS)}
+                {rng.choice(FILLS)}
+            sets = [set(), set()]
+            for word in words:
+                sets[len(word) % 2].add(word)
+            yield str(line), (tuple(groups["a"]), tuple(groups["b"]), len(sets[0]), len(sets[1]))
+    """)
+    lines = [" ".join(rng.choices(["a", "b", "ab", "bb"], k=n % 6)) for n in range(30)]
+    same(job := Job().map(module.mapper), text([*lines, "a c c"]))
+    if is_compiled:
+        monkeypatch.delattr("daskmr.columnar.compiler.regions.statement")
+        same_and_compiled(job, text(lines))
+    else:
+        same(job, text(lines))
 
 
 def totals_of(pairs):

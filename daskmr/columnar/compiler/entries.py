@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from daskmr.columnar.compiler import idioms, syntax
@@ -37,7 +38,9 @@ def with_items_apart(
         match node:
             case ast.Subscript(slice=ast.Constant(value=key), ctx=ast.Load() | ast.Store()):
                 if is_item(node) and type(key) in (int, str) and key in names:
-                    return ast.Name(names[key], node.ctx)
+                    variable = ast.Name(names[key], node.ctx)
+                    scope.borrowed.update([variable] if node in scope.borrowed else [])
+                    return variable
             case ast.Call(func=ast.Name(id="len"), args=[ast.Name() as one], keywords=[]):
                 if (
                     one.id == name
@@ -52,7 +55,11 @@ def with_items_apart(
                     over_keys.target, over_keys.body = node.target, node.body
                     over_keys.orelse = node.orelse
                     return idioms.replaced(over_keys, change)  # type: ignore[no-any-return]
-            case ast.AugAssign(target=item) | ast.Assign(targets=[item]) if is_item(item):
+            case (
+                ast.AugAssign(target=item)
+                | ast.Assign(targets=[item])
+                | ast.Expr(value=ast.Call(func=ast.Attribute(value=item)))
+            ) if is_item(item):
                 assert isinstance(item, ast.Subscript)
                 # An assignment may make a new key, and evaluates its value before the index.
                 is_early = syntax.has([loop], ast.Try) or syntax.has([item], ast.Call)
@@ -85,6 +92,27 @@ def with_items_apart(
 
     new = idioms.replaced(loop, change)
     return None if name in _ids([new]) else new
+
+
+def has_own_items(name: str, loop: ast.For, scope: Scope) -> bool:
+    """Tell whether only ``name`` leads to each of its items, which are new when ``loop`` starts."""
+
+    def is_loop(one: ast.stmt) -> bool:  # It may have been rewritten since.
+        return type(one) is ast.For and (one.lineno, one.col_offset) == (
+            loop.lineno,
+            loop.col_offset,
+        )
+
+    blocks = (getattr(one, "body", None) for one in ast.walk(scope.tree))
+    block = next((one for one in blocks if type(one) is list and any(map(is_loop, one))), [])
+    match [one for one in takewhile(lambda one: not is_loop(one), block) if name in _ids([one])]:
+        case [
+            *_,
+            ast.Assign(targets=[ast.Name(id=target)], value=source)
+            | ast.AnnAssign(target=ast.Name(id=target), value=ast.expr() as source),
+        ]:
+            return target == name and syntax.is_fresh(source, scope.is_standard, 2)
+    return False
 
 
 class ByKey(NamedTuple):

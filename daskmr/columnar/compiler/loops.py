@@ -153,8 +153,12 @@ class Loops(Changes):
             return False
         scope.forget_readers([name])
         scope.variables.update(zip(names.values(), items.values()))
+        if entries.has_own_items(name, statement, scope):
+            kinds = zip(names.values(), (item.kind for item in items.values()))
+            scope.owned.update((one, kind) for one, kind in kinds if kind in (list, set))
         self.loop(loop, scope)
-        values = [scope.variables.pop(one) for one in names.values()]
+        values = [variables.finished(scope.variables.pop(one)) for one in names.values()]
+        scope.owned = {one: kind for one, kind in scope.owned.items() if one not in names.values()}
         keys = list(map(ir.constant, items))
         self.bind(
             name, ir.pack(values, kind=list) if is_list else variables.record(keys, values), scope
