@@ -1,4 +1,4 @@
-"""Reducers that change one of their values in place."""
+"""Reducers that change one of their values in place, and mappers that change a side of a join."""
 
 import random
 import textwrap
@@ -118,3 +118,43 @@ def test_an_operator_changes_a_list_that_a_value_has_twice(load, text, change):
                 yield key, row["b"]
     """)
     same(Job().map(module.mapper).reduce(module.reducer), text(["a b", "c"] * 20))
+
+
+AFTER_A_JOIN = {
+    "row, other = pair\nrow['m'] = other['n']\nyield row.pop('text'), row": True,
+    "row, other = pair\nother['n'] += row['n']\nyield (key, row.pop('n')), (row, other)": True,
+    "row, other = pair\nrow.update(other, k=key)\nyield len(row), (row.pop('n'), len(row))": True,
+    "row, other = pair\nyield key, (row, row.pop('n'))": False,
+    "row, other = pair\nrow['n'] = -1\nyield key, pair": False,
+    "for _ in 'ab':\n    row, other = pair\n    row['n'] += 1\n    yield key, row": False,
+    "row, other = both = pair\nrow['n'] = -1\nyield key, both": False,
+}
+
+
+@pytest.mark.parametrize("body", AFTER_A_JOIN)
+def test_a_mapper_changes_the_sides_of_a_join(load, text, body):
+    module = load(
+        HEADER.replace("reducer(key, values)", "f(key, pair)") + textwrap.indent(body, " ")
+    )
+    rng = random.Random(0)
+    source = text(f"k{rng.randrange(20)} {rng.randrange(9)}" for _ in range(40))
+    rows = Job().map(module.as_dict)
+    job = rows.join(rows.run(source, workers=1, progress=False)).map(module.f)
+    counts = same(job, source)
+    assert not any("fell back" in name for name in +counts)
+    assert bool(counts["batches of pairs compiled"]) == AFTER_A_JOIN[body]
+
+
+def test_the_parts_of_another_tuple_may_be_one_object(load, text):
+    module = load("""
+        def twice(_, line):
+            row = {"n": len(line)}
+            yield line, (row, row)
+
+        def change(key, pair):
+            one, other = pair
+            one["n"] += 1
+            yield key, other
+    """)
+    job = Job().map(module.twice).join({"a": 1}, how="semi").map(module.change)
+    same(job, text(["a", "b"] * 9))

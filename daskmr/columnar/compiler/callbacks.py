@@ -42,6 +42,7 @@ class Compiled:
     steps: Sequence[Calling]
     library: Library
     #: The type of the first callback's second argument, or ``object`` if only the data can tell.
+    #: It is ``tuple`` only after a join, whose two sides have no object in common.
     kind: type
     #: Whether a later callback must be able to name the record that a pair came from.
     keeps_places: bool = False

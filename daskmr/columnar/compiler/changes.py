@@ -329,12 +329,22 @@ def _counts_in(is_added: bool, counts: Any) -> list[tuple[Any, int]]:
 
 
 def _is_statement(node: ast.Call, scope: Scope) -> bool:
-    """Tell whether ``node`` is the only use of its list in a simple statement."""
+    """Tell whether ``node`` is the only use of its list in a simple statement.
+
+    An item of a yielded tuple may stand beside other uses, since those are translated in order.
+    """
     if (name := syntax.names([node])[0].id) == INNER:
         return True
     simple = (one for one in ast.walk(scope.tree) if isinstance(one, ast.Assign | ast.Expr))
     around = next((one for one in simple if node in ast.walk(one)), None)
+    if around and isinstance(around.value, ast.Yield) and _is_item_of(around.value.value, node):
+        return [one.id for one in syntax.names([node])].count(name) == 1
     return around is not None and [one.id for one in syntax.names([around])].count(name) == 1
+
+
+def _is_item_of(whole: ast.expr | None, node: ast.expr) -> bool:
+    is_tuple = isinstance(whole, ast.Tuple) and not syntax.has([whole], ast.Starred)
+    return whole is node or (is_tuple and any(_is_item_of(one, node) for one in whole.elts))  # type: ignore[union-attr]
 
 
 def _hashable(key: Any) -> bool:

@@ -1,7 +1,8 @@
 """Letting a reducer change one of its values, as in ``for row in rows: row["rank"] = n``.
 
 No two values of a group are one object. So a variable that takes one of them owns it, provided
-that the rest of the function reads nothing else through which it could reach that value.
+that the rest of the function reads nothing else through which it could reach that value. The same
+holds for the two sides of a join, in the mapper that comes next.
 """
 
 from __future__ import annotations
@@ -47,6 +48,13 @@ class Items(Nested):
                     self._claim(group, targets[0], values, source)
                 case ast.Call(args=[values]) if group.calls(source, "max", "min", "next"):
                     self._claim(group, targets[0], values, source)
+                case ast.Name() if _takes_join_apart(source, scope) and not self.deferring.has_any:
+                    sides = getattr(targets[0], "elts", ())
+                    self._owners |= {
+                        (scope, one)
+                        for one in sides
+                        if syntax.name_of(one) in scope.changed and isinstance(one, ast.Name)
+                    }
         super().assignment(targets, source, scope)
 
     def loop(self, statement: ast.For, scope: Scope) -> None:
@@ -87,6 +95,17 @@ class Items(Nested):
 
 
 _SHARED = "a variable that may refer to a value which is changed"
+
+
+def _takes_join_apart(source: ast.Name, scope: Scope) -> bool:
+    """Tell whether ``source`` is the only use of what a join gave, and is evaluated once."""
+    pair = scope.variables.get(source.id, ir.UNSET)
+    uses = [one for one in syntax.names(scope.body) if one.id == source.id]
+    is_once = any(isinstance(one, ast.Assign) and one.value is source for one in scope.body)
+    is_only_name = list(scope.variables.values()).count(pair) == 1
+    return (
+        (pair.op, pair.kind) == ("value", tuple) and uses == [source] and is_once and is_only_name
+    )
 
 
 def _may_be_atom(node: Node) -> bool:

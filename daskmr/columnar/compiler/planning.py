@@ -89,7 +89,7 @@ def _compiled(stage: Stage, record: type | None) -> Stage:
             refused[id(one.step)] = "the calls of a later mapper overlap"
     # Refusing one callback can rule out another, which shares a variable with it.
     while True:
-        operators = list(_operators(rest, record, refused))
+        operators = list(_operators(rest, record or _value_type(reader), refused))
         if not (shared := _sharing_state(operators)):
             break
         refused |= shared
@@ -191,12 +191,19 @@ def _operators(
         operator, rest = given[done], given[done:]
         if isinstance(operator, ops.CallOnEach) and not getattr(operator.step, "policy", None):
             try:
-                operator = _longest_compiled(rest, None if done else record, refused)
+                kind = _value_type(given[done - 1]) if done else record
+                operator = _longest_compiled(rest, kind, refused)
             except Refusal as refusal:
                 note = f"{named([operator.step])} not compiled: {refusal}"
                 operator = replace(operator, notes=(note,))
         yield operator
         done += len(operator.calls) if isinstance(operator, ops.CallCompiled) else 1
+
+
+def _value_type(operator: Operator) -> type | None:
+    """Return the type of the values that ``operator`` gives, if that is known."""
+    is_join = isinstance(operator, ops.JoinByHash | ops.BroadcastJoin)
+    return tuple if is_join and not operator.step.keeps_values else None
 
 
 def _longest_compiled(
