@@ -190,12 +190,22 @@ CHANGES += [
     for lines in [heap.replace("X", item).replace("\n", "\n ")]
 ]
 #: Loops that yield and that only Python can run, which it does for a mapper. ``~`` is any change.
-YIELDING = [
+IN_MAPPERS = [
     "while m < x:\n m = 2 * abs(m) + 1\n ~\n yield (key, m), <a>",
     "rest = <l>\nwhile rest:\n yield w, 1\n if <b>:\n  return\n rest = rest[2:]",
     "for j in numbers:\n if j not in out:\n  out.append(j)\n  yield key, out\n ~",
     "j = 9\nwhile j:\n j //= 2\n yield from zip(<l>, [j, j])\n if <b>:\n  break\n yield w, <a>",
     "j = x\nwhile j > 0:\n j -= 3\n try:\n  yield j, 6 // j\n except Exception:\n  yield w, <a>",
+]
+#: Loops that look at the last item of the list that they fill.
+IN_MAPPERS += [
+    f"for j in <l>:\n {lines}\nyield key, out"
+    for body in [
+        "if out and out[-1] == <i>:\n out[-1] = j + <i>\nelse:\n out.append(j)",
+        "if not out or j > out[-1]:\n out.append(j)\nelif <b>:\n out[-1] -= j\nelse:\n break",
+        "if <b>:\n out.append(j)\nyield j, out[-1]\n~",
+    ]
+    for lines in [body.replace("\n", "\n ")]
 ]
 BLOCKS = [
     *("if <b>:\n ...", "if <b>:\n ...\nelse:\n ...", "if <b>:\n ...\nelif <b>:\n ...\nelse:\n ..."),
@@ -254,7 +264,7 @@ def reducer_source(rng, yielding=False):
     body = [rng.choice(LOOPS), *(f"    {line}" for line in _block(rng, 2, True))]
     if yielding:
         change = rng.choice([one for one in CHANGES if "\n" not in one and "count" not in one])
-        loop = _filled(rng, rng.choice(YIELDING).replace("~", change), 1).split("\n")
+        loop = _filled(rng, rng.choice(IN_MAPPERS).replace("~", change), 1).split("\n")
         body = loop if rng.random() < 0.7 else [body[0], *(f"    {line}" for line in loop)]
     body += _block(rng, 1, False) if rng.random() < 0.4 else []
     body += [f"yield key, {_filled(rng, one, 2)}" for one in ENDINGS if rng.random() < 0.6]

@@ -13,7 +13,7 @@ from typing import Any
 
 from daskmr.columnar.compiler import idioms, ir, syntax
 from daskmr.columnar.compiler.ir import Outside
-from daskmr.columnar.compiler.loops import Loops
+from daskmr.columnar.compiler.last_items import LastItems
 from daskmr.columnar.compiler.operations.registry import operation
 from daskmr.columnar.compiler.scope import Scope
 
@@ -28,7 +28,7 @@ _PUSHPOP, _REPLACE, _POP = _FORMS
 _FUNCTIONS = len, heapq.heappush, heapq.heappushpop, heapq.heapreplace, heapq.heappop
 
 
-class Heaps(Loops):
+class Heaps(LastItems):
     """The part of the translator that deals with heaps of a bounded size."""
 
     def loop(self, statement: ast.For, scope: Scope) -> None:
