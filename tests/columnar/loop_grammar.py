@@ -259,10 +259,10 @@ def _block(rng, depth, in_loop):
     return lines
 
 
-def reducer_source(rng, yielding=False):
+def reducer_source(rng, is_mapper=False):
     """Return a module that defines ``reducer``, whose values are a string, an int and a float."""
     body = [rng.choice(LOOPS), *(f"    {line}" for line in _block(rng, 2, True))]
-    if yielding:
+    if is_mapper:
         change = rng.choice([one for one in CHANGES if "\n" not in one and "count" not in one])
         loop = _filled(rng, rng.choice(IN_MAPPERS).replace("~", change), 1).split("\n")
         body = loop if rng.random() < 0.7 else [body[0], *(f"    {line}" for line in loop)]

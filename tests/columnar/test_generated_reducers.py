@@ -60,15 +60,15 @@ def compare(module, rng, seen, kinds):
         seen["refused"] += len(outcome.refused)
 
 
-@pytest.mark.parametrize("yielding", [False, True])
-def test_both_paths_agree(load, yielding):
-    """Python runs a loop that yields only for a mapper, so there each group is a pair's value."""
-    seen, count = Counter(), REDUCERS // 5 if yielding else REDUCERS
+@pytest.mark.parametrize("is_mapper", [False, True])
+def test_both_paths_agree(load, is_mapper):
+    """Some loops are compiled only in a mapper, so there each group is a pair's value."""
+    seen, count = Counter(), REDUCERS // 5 if is_mapper else REDUCERS
     for seed in range(SEED, SEED + count):
         rng = random.Random(seed)
-        code = loop_grammar.reducer_source(rng, yielding)
+        code = loop_grammar.reducer_source(rng, is_mapper)
         try:
-            compare(load(code), rng, seen, [object] if yielding else [list, Iterator])
+            compare(load(code), rng, seen, [object] if is_mapper else [list, Iterator])
         except SyntaxError:  # A walrus may not stand in what a comprehension loops over.
             continue
         except Exception as error:

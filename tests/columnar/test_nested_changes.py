@@ -6,6 +6,7 @@ import os
 import random
 import textwrap
 from collections import Counter
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -101,6 +102,35 @@ def test_a_record_that_was_read_is_changed_and_shuffled(load, text):
     module = load(source_of(changes, "pass", "e"))
     given = [line for line in lines(random.Random(0), 40) if '"id"' in line]
     same_and_compiled(Job().map(module.mapper).reduce(listed), read_jsonl(text(given, ".jsonl")))
+
+
+LOOP = "for item in e.get('items', []):\n item['n'] += e['k']\n yield item['n'], item"
+
+
+@pytest.mark.parametrize(
+    ("body", "is_compiled"),
+    [
+        (f"if 'items' in e and e['items']: yield 0, e['k']\n{LOOP}", True),
+        ("e['u']['n'] = 1\nyield 0, e", True),
+        (f"{LOOP}\nyield 0, e", False),
+        (f"{LOOP}\n{LOOP}", False),
+        (f"first = e['items'][0]\n{LOOP}\nyield 0, first", False),
+        (f"{LOOP}\nyield 0, e['items'] == [{{'n': 1}}]", False),
+        (f"e['items'] *= 2\n{LOOP}", False),
+        (f"for _ in 1, 2:\n{textwrap.indent(LOOP, ' ')}", False),
+    ],
+)
+@pytest.mark.parametrize("is_given", [False, True])
+def test_a_record_may_come_from_another_function(load, body, is_compiled, is_given):
+    source = "import json\nTABLE = {}\ndef parse(line): return json.loads(line) if line else None\n"
+    if is_given:
+        source += "def mapper(key, line): return own(json.loads(line))\ndef own(e):\n"
+    else:
+        source += "def mapper(key, line):\n e = parse(line)\n"
+    module = load(source + textwrap.indent(body, " "))
+    given = [json.dumps({"k": k, "u": {}, "items": [{"n": 1}] * k}) for k in (1, 2, 3)]
+    with nullcontext() if is_compiled else pytest.raises(Refusal):
+        assert compare(module, given) == 3
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])

@@ -376,6 +376,12 @@ def test_python_runs_a_mappers_loop_that_yields(compiled, body):
     assert not len(compiled(body, kind=object).refused)
 
 
+def test_a_mapper_may_replace_the_last_item_of_its_list(compiled, monkeypatch):
+    monkeypatch.delattr(calling, "by_python")
+    loop = "for v in values:\n if out and out[-1] < v: out[-1] += v\n else: out.append(v)"
+    assert not len(compiled(f"out = []\n{loop}\nyield key, out", kind=object).refused)
+
+
 def test_a_record_that_yields_much_falls_back_even_if_it_catches_errors(compiled, monkeypatch):
     monkeypatch.setattr(yielding, "MOST_ITEMS", 5)
     body = "n = values[0]\nwhile n:\n n -= 1\n try: yield key, n\n except Exception: return"

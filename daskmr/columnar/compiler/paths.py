@@ -32,6 +32,19 @@ def split(node: ast.expr) -> tuple[str, Path]:
     return node.id if isinstance(node, ast.Name) else "", ()
 
 
+def followed(node: ast.expr) -> Path:
+    """Return the path of the like of ``a["b"].get("c", [])``, or else none."""
+    keys: list[str] = []
+    while True:
+        match node:
+            case ast.Subscript(value=node, slice=ast.Constant(value=str(key))) | ast.Call(
+                ast.Attribute(value=node, attr="get"), [ast.Constant(value=str(key)), *_]
+            ):
+                keys.insert(0, key)
+            case _:
+                return tuple(keys) if isinstance(node, ast.Name) else ()
+
+
 def leading_to(name: str, path: Path, nodes: Sequence[ast.AST]) -> Iterator[Mention]:
     """Give each mention in ``nodes`` of the object at ``path``, or of one that holds it."""
     parts = [part for node in nodes for part in ast.walk(node)]

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import ast
 import importlib
-import json
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -35,6 +34,7 @@ from daskmr.columnar.compiler.expressions import (
 )
 from daskmr.columnar.compiler.handlers import Handlers, only_reports
 from daskmr.columnar.compiler.ir import FALSE, TRUE, Node, Outside, Routine, constant
+from daskmr.columnar.compiler.nested import calls_loads, is_parsed
 from daskmr.columnar.compiler.operations import call
 from daskmr.columnar.compiler.purity import is_users
 from daskmr.columnar.compiler.scope import Scope
@@ -114,8 +114,8 @@ class _Translator(Tries):
             scope.owned = {
                 name: value.kind for name in changed if scope.variables.get(name) is value
             }
-            if value.op != "value" and value.params[:1] != (json.loads,):
-                self.given_made_values.add(scope)
+            if value.op == "value" or is_parsed(value):  # Otherwise it may have one dict twice.
+                self.note_record(value, scope)
         self.produced(scope, consume, emit)
 
     def produced(self, scope: Scope, consume: Consumer, emit: object) -> None:
@@ -175,7 +175,11 @@ class _Translator(Tries):
             raise Outside
         args = self.items(node.args, scope)
         named = {str(keyword.arg): self.value(keyword.value, scope) for keyword in node.keywords}
-        return self.entered(callee, args, named, scope, node)
+        called = self.entered(callee, args, named, scope, node)
+        for written, arg in zip(node.args, args) if not syntax.has(node.args, ast.Starred) else ():
+            if calls_loads(written, scope) and ir.is_value(arg):
+                self.note_record(arg, called)
+        return called
 
     def inlined(self, scope: Scope) -> Node:
         if not scope.is_generator:
