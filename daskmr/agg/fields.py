@@ -3,6 +3,10 @@
 ``Job.fold`` makes two steps of such a fold. The first is a mapper that selects the fields in use,
 so that it compiles like any other, nothing else of a record is read or copied, and a record that
 lacks a field is named by its place. The second folds what the first has selected.
+
+A name or an index passes over a value that is itself ``None``. A key that has nothing else gets
+``None``, or 0 from the counts, an empty set from ``distinct``, an empty list from ``top``, and a
+tuple of ``None`` from ``quantiles``.
 """
 
 from __future__ import annotations

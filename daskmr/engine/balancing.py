@@ -8,6 +8,10 @@ shared state are met in the order in which one task would have met them.
 A partition has one sequence of random numbers. A part that drew from it is right only if it started
 from where the parts before it left off. If not, it runs again, and from then on that
 partition's parts run one after another.
+
+Where a task stops depends on the clock. So from run to run, a combiner may get other groups of
+values, and keys may fall in other tasks and files. No record is mapped twice for this, and the
+counters, the first error and the number of output files stay the same.
 """
 
 from __future__ import annotations

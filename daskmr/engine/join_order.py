@@ -3,6 +3,8 @@
 It does if its other source is small. Later steps may depend on that order, so "small" must mean
 the same under all settings. The bytes of the blocks that hold a list or a Result will not do: they
 vary with the budget and the partitions. So such a source is measured by its pairs alone.
+
+An outer join never keeps that order, nor does one with a Dask collection under ``to_bag``.
 """
 
 from __future__ import annotations

@@ -2,6 +2,10 @@
 
 Left to itself, pandas turns integers into floats as soon as a gap or a float is among them. A
 value would then depend on which others share its batch.
+
+In a Dask DataFrame, dates, times, decimals and bytes have Arrow dtypes, so ``to_parquet`` can write
+them. Lists, tuples and dicts stay Python objects, for which it needs ``schema=None`` or an Arrow
+schema.
 """
 
 from __future__ import annotations

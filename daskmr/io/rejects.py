@@ -1,4 +1,10 @@
-"""The output that ``rejects=`` names: a line of JSON for each record that was set aside."""
+"""The output that ``rejects=`` names: a line of JSON for each record that was set aside.
+
+``record`` is always text, so that the file is a table. It is what the mapper got, as JSON unless it
+was text, or else the line that could not be parsed, with its bad bytes escaped. The file is empty
+if no record was bad. Within the output's folder, its name must start with ``_``. For a store's
+options, ``rejects=`` takes ``write_to(url, storage_options=...)``.
+"""
 
 from __future__ import annotations
 

@@ -7,6 +7,9 @@ cannot change are shared with the original, which makes it several times cheaper
 
 The copy visits every part of the value, so its weight is measured and not sampled. That includes
 what only pickling reveals, such as an image's pixels. A view of a large array becomes a small one.
+
+From one mapper to the next, a file, an iterator or a lock passes as itself. So does a model or a
+large table that is captured, or that ``per_worker`` has loaded.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""On the scheduler: the jobs that drivers have told it of, in bounded memory."""
+"""On the scheduler: the jobs that drivers have told it of, in bounded memory.
+
+It keeps the last thousand jobs in at most 64 MiB, until it stops. Long texts are cut, and a job
+keeps its 200 largest counters. Dask's own log of events holds the last 2,000 updates besides.
+"""
 
 from __future__ import annotations
 

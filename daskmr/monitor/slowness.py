@@ -173,7 +173,17 @@ def _is_hot(heavy: Figures, stage: StageMetrics) -> bool:
 
 
 def advice(job: JobMetrics, stage: StageMetrics, heaviest: list[Figures]) -> Iterator[str]:
-    """Say what to change in a stage, only where its metrics show that it would matter."""
+    """Say what to change in a stage, only where its metrics show that it would matter.
+
+    There are four kinds of advice, and the first three need at least 10,000 pairs:
+
+    - One key holds a task up, if it has twice the values that each other task would get and nothing
+      combines them. With up to twenty workers it must also have a tenth of all values.
+    - A combiner is missing, if one would cut the pairs to a tenth and the reducer gives at most two
+      pairs a key.
+    - A combiner saves nothing, if it gave more than 90% as many pairs as it took.
+    - More memory would help, if the stage spilled.
+    """
     first, last, sender = stage.steps[0], stage.steps[-1], _sender_of(job, stage)
     mapped, given = stage.total("records_mapped"), stage.total("records_out")
     if sender and not sender.combines and heaviest and _is_hot(heavy := heaviest[0], stage):

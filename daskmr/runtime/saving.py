@@ -8,6 +8,9 @@ ran, and workers check the files side by side. If a file is damaged, the task si
 
 Pickled records name the user's classes and markers by random tokens, which differ from one process
 to the next. Tokens of a kind have one length, so the copy is patched in place.
+
+A task that is due to stop first waits for the records that it has begun, which are up to three
+times its ``concurrency=``.
 """
 
 from __future__ import annotations

@@ -97,6 +97,11 @@ def per_worker(load: Callable[[], T]) -> Callable[[], T]:
 
     The value is not watched for changes, so no answer may depend on the records that it has seen.
 
+    If ``load`` fails, so does the call that asked, and the next one loads again. A ``side_file``
+    that it opens lasts as long as the value. It must return what it makes: one that changes a
+    variable sends the job to one process. Call ``per_worker`` in the script, since a value that a
+    worker defines, in a callback or in a module that it imports, is made again for each job.
+
     >>> import re
     >>> word = per_worker(lambda: re.compile("[a-z]+"))
     >>> word().findall("to be") if word() is word() else None

@@ -1,4 +1,11 @@
-"""The probes. Each runs a step's input in several ways, which must all give one answer."""
+"""The probes. Each runs a step's input in several ways, which must all give one answer.
+
+A combiner is applied zero, one and two times, to all of a key's values and to parts of them, in
+three orders. A ``Fold`` gets the values whole, and in parts that are merged. To find state that
+leaks, the calls run in one task and each in its own, and a step runs after the earlier ones and on
+fresh copies of its variables. A callback that takes a whole task's input gets it cut in several
+ways. An example that fails is shrunk until no pair can be left out, or for five seconds.
+"""
 
 from __future__ import annotations
 

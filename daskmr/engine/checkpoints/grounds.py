@@ -2,6 +2,13 @@
 
 ``serialize/digests`` follows the user's code. This module says what counts of daskmr's own objects.
 What only makes a job quicker or more patient, such as compiled code or retries, does not.
+
+Some changes reach further than their own step. A reducer that only sums, counts or takes an extreme
+is partly done in a compiled mapper's stage, so giving it other work runs that stage again.
+``process`` and ``MapReduceTask`` have another plan on one worker than on several, so a change
+between those runs their reducers again, and any two mappers in a row that share a variable. An
+``MRJob`` with a checkpoint sorts its reducers' input, so that its map rests on no reducer. That can
+slow a quick job.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Reaching a cluster and waiting for it, with a plain error for each way that those can fail."""
+"""Reaching a cluster and waiting for it, with a plain error for each way that those can fail.
+
+On a cluster that adapts, a stage has a task for every worker that may start, and at least 32. Given
+only an address, a job takes a cluster that has no workers at first to be one that adapts.
+"""
 
 from __future__ import annotations
 

@@ -4,6 +4,9 @@ The driver takes each task's ``Output``, which only refers to a file, and lets D
 A later task that cannot read such a file fails with ``LostBlocks``. The driver then runs the task
 that wrote the file again, and after it those that failed. If that task's own input is lost too, the
 same happens one stage further back. Tasks that were running on a lost worker are Dask's to restart.
+
+A stage that has lost its input twelve times in a row fails the job, since that means that the
+workers cannot reach each other.
 """
 
 from __future__ import annotations

@@ -3,6 +3,9 @@
 Each stage has a *lease*, a Dask task that does nothing and that the driver holds on to. The stage's
 files last for as long as the scheduler knows that task. So they go when the job or its Result ends,
 and also when the driver is killed.
+
+Files in ``scratch=`` stay behind only if the driver is killed and every worker that wrote them has
+gone too.
 """
 
 from __future__ import annotations

@@ -3,6 +3,10 @@
 ``daskmr.runtime.watching.trail`` tells the other half. A task with a time-out is always
 supervised, and any other once it has ended two workers. On the pool the driver supervises. A Dask
 worker cannot be killed without losing its blocks, so there it supervises a process of its own.
+
+On a cluster the first four deaths are taken for accidents, since Dask counts those. A record is
+blamed once it has ended its process twice, or on all its ``retries``, and so are any that equal it.
+With a share as ``skip_errors``, a task gives up after 200 deaths.
 """
 
 from __future__ import annotations

@@ -3,6 +3,9 @@
 The driver lists an archive in which it can seek, so its members are sorted and shared among tasks.
 Any other archive, such as a ``.tar.gz``, can only be read from its start. It stays in the listing
 as one file, and the task that gets it meets each member in turn. ``members.py`` reads them.
+
+An archive fails the job if it is cut off or fails a checksum. So does one that has a member with a
+password or in Deflate64, a sparse file, two members of one name, or a link that leads out of it.
 """
 
 from __future__ import annotations

@@ -3,6 +3,13 @@
 While a file's status is the same, so are its bytes. Once it has grown, only checksums from before
 can show that it was not edited as well. Those take a pass over the file, so a job first takes them
 only where that is cheap, and starts again with more ``Care`` if it proves to need them.
+
+At first, checksums are taken of a file that is being written, and of those up to 4 MB divided by
+the number of files, though not among 5,000 or more in a job on one machine. So are those of files
+modified in the last ten minutes, up to 32 MB in all, or with no limit in ``to_bag``. After a file
+has grown, all that were modified in the last day get them. After a second has, or one was touched,
+all do. A worker's copy of a file with no checksums must match in size, time and a kilobyte at each
+end.
 """
 
 from __future__ import annotations

@@ -3,6 +3,9 @@
 A piece owns the lines that begin within it. It skips to just past the first ``\\n`` at or after
 the byte before its start, and reads on past its end to the same mark, so every line is read once
 wherever the cuts fall.
+
+A last line with no line end is a record, unless the file has continued that line by the time a task
+reaches it.
 """
 
 from __future__ import annotations

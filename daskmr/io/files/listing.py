@@ -1,4 +1,10 @@
-"""From paths, patterns, folders and URLs to pinned files, and the pieces of those."""
+"""From paths, patterns, folders and URLs to pinned files, and the pieces of those.
+
+Links are followed, but not in circles, and a link to what is listed anyway is left out. So are the
+hidden and unfinished files that ``storage.py`` names, but not a partition such as ``_day=1``. A
+folder whose only data is under names that start with ``_`` is an error, unless it has a
+``_SUCCESS``.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,9 @@
 """Reading one member of an archive where it lies. Nothing is unpacked to disk.
 
 Every byte comes through the pinned stream of the archive, so a member is pinned with it.
+
+A member that is itself a zip or Parquet needs seeking. If it is compressed or comes over HTTP, it
+is loaded into memory, and refused over 1 GiB.
 """
 
 from __future__ import annotations

@@ -2,6 +2,11 @@
 
 A folder's name is only text. So daskmr lists the types of its own tables' columns in the manifest,
 from which its readers give the values back as they were written.
+
+A column's name starts with a letter or a digit, and may also have spaces, ``_`` and ``-``. It holds
+``None`` and one of text, integers, floats, decimals, bools, dates or datetimes. Values are escaped:
+``"a/b"`` is ``k=a%2Fb``, and ``".."`` is ``k=.%2E``. ``"us"`` and ``"US"``, which some disks do not
+tell apart, are ``k=us`` and ``k=%55%53``. ``""`` is ``k=``, which Spark does not read.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Object stores, web servers and whatever else fsspec can reach."""
+"""Object stores, web servers and whatever else fsspec can reach.
+
+A download over HTTP may take any time, but fails after five minutes with no data.
+"""
 
 from __future__ import annotations
 

@@ -70,6 +70,10 @@ def write_to(
 ) -> Sink:
     """Return an output for ``Job.run(output=...)``, with more choices than a bare path has.
 
+    An empty result still has its header. That has the fields of dict values if ``value`` names
+    them, if they are those of a ``fold``, or if the job only selects or sorts its source's records.
+    An empty partitioned table is one part, outside any folder.
+
     Args:
         path: a path or a URL. It means a folder of parts if it ends in a slash, has no suffix
             or is a folder already. Otherwise it means one file.

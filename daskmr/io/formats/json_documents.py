@@ -34,6 +34,8 @@ def read_json(
 
     A document that is an array gives a record for each item instead, and may be of any length. A
     file may hold several documents, one after another. The options are those of ``read_jsonl``.
+
+    At most four tasks share one file, since each must scan all that precedes its part.
     """
     reader = _DocumentReader(LineFormat.of_text(encoding, max_record))
     return FileSource(reader.keyed(key), paths, storage_options)

@@ -45,6 +45,9 @@ def read_jsonl(
     A record is what ``json.loads`` makes of its line. A folder such as ``year=2024`` in the path
     adds a field to each object. ``key`` is as for ``read_csv``, and the other options are those of
     ``read_text``.
+
+    A file that starts as indented JSON does is refused, even with ``skip_errors``, unless most of
+    its first 16 kB are lines of one value.
     """
     reader = JsonReader(LineFormat.of_text(encoding, max_record))
     return FileSource(reader.keyed(key), paths, storage_options)

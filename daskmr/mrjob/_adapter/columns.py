@@ -1,6 +1,10 @@
 """What the serializers do to pairs, done to whole columns.
 
 This imports NumPy, so the serializers name its functions through ``OnColumns``.
+
+A method runs in Python if it is next to any protocol but the JSON and raw ones, or gets its lines
+from a program. So do ``mapper_raw``, and the methods of a step whose Hadoop key fields change the
+order of its pairs or their reducers. ``SORT_VALUES`` stays in columns.
 """
 
 from __future__ import annotations

@@ -9,6 +9,9 @@ thread gets a signal, which ends a wait or a regular expression too. Any other t
 behind, and runs no more Python. None of that is possible while compiled code keeps the
 interpreter's lock, or after it has crashed. So a task also leaves a trail
 (``daskmr.runtime.watching.trail``) for another process, which kills it and starts it again.
+
+Windows has no such signal. A thread that was left behind and still runs when the task ends has its
+process replaced. A process that cannot stop a call is killed a second after the time-out.
 """
 
 from __future__ import annotations

@@ -4,6 +4,9 @@ The task's thread reads records into a window, and takes them from its front as 
 order holds. The event loop sees each record through its tries. A record needs one of a few slots
 only while it is in a call, so others work during its back-off. The window is as long as the budget
 allows, so others also work while the record at its front hangs.
+
+The pairs in the window may fill an eighth of the budget. Calls draw random numbers in the order in
+which they happen to run.
 """
 
 from __future__ import annotations

@@ -7,6 +7,11 @@ calls counts for the callback's line.
 A task is stuck if look after look finds it at the same position in its input, and in a call with
 the same arguments. Those are read from the frame that makes the call. A mapper that is driven
 straight from C has no such frame, and its record comes from the task's cursor.
+
+There are ten to thirty looks a second. Each shortens Python's switch interval for a few
+milliseconds, and calls ``repr`` on the arguments of a call that is stuck. A call that lets no other
+thread run is named only on Linux and macOS. On a cluster it holds up its whole worker, and its task
+is shown as silent after ten seconds.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""What a callback's answer can rest on outside its own variables: libraries and settings."""
+"""What a callback's answer can rest on outside its own variables: libraries and settings.
+
+A library's files count by their bytes, or by size and time if they are over 1 MB and are not
+source. Of the environment variables that a library reads, those of the terminal or the machine are
+left out, as are names with a word that ends in ``KEY``, ``TOKEN``, ``THREADS`` or the like.
+"""
 
 from __future__ import annotations
 

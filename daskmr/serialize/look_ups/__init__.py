@@ -10,6 +10,18 @@ A task may use what an earlier one loaded into a cache. So it is saved with all 
 process has taken in this run, and each run begins with empty caches. To keep that
 small when each record has a file, the files after the first thousand are stamped by their folder,
 those after the next thousand stamps by the folder above that, and so on.
+
+What counts depends on what the user's code does:
+
+- It opens a file, or tries to: the file's bytes, or its absence. After 16 MB in a worker, and for
+  the paths in records or on a program's command line, the size, times and inode stand for the
+  bytes.
+- It lists a folder: the names in it.
+- It calls ``os.stat`` or the like, connects to SQLite, or opens a file to read and write: the
+  answer or the file, unless that changes during the task.
+- It has a string that names a folder: all the files there but the script's log. The user's home and
+  the system's folders, such as ``/tmp``, do not count.
+- It appends to a log, or reads a file that it has made: nothing.
 """
 
 from __future__ import annotations

@@ -3,6 +3,11 @@
 Python hashes text under a key that each process draws as it starts, and that cannot be changed
 later. So where the user's code names ``hash``, a worker with another key computes that hash itself.
 Dicts and sets go on using the worker's own.
+
+That covers text, bytes and dates, and the tuples, frozensets and objects made of those. It is
+slower than Python's own, which serves if the script and the workers start with one
+``PYTHONHASHSEED``. The pool's workers share a key, as do those that a Dask nanny starts, so sets
+that they build in the same way have one order.
 """
 
 from __future__ import annotations

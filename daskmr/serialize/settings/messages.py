@@ -8,6 +8,9 @@ a library's category then costs no import, and one for the user's own category m
 that class which a task has.
 
 A message is a line of JSON, so whatever a record holds, the driver can read it.
+
+Its text and its traceback arrive as text, and so does any ``extra`` value that JSON cannot hold. A
+task that runs again logs again.
 """
 
 from __future__ import annotations

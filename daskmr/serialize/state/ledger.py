@@ -4,6 +4,9 @@ A task can vouch only for its own records. One that never changes a variable may
 in one process would have seen what the tasks before it had put there. So all tasks of a stage must
 have guarded a variable alike, and must agree on what is in a cache. A failure may have the same
 cause, so it is not raised until the tasks before it are known to have changed nothing.
+
+Under ``to_bag``, if a callback's code may keep a cache, a partition is ready only once its task and
+those before it have compared theirs, which they do in waves of 16 or more.
 """
 
 from __future__ import annotations

@@ -49,6 +49,15 @@ def read_csv(
     Each file has its own header and delimiter. Blank rows are not records. A folder such as
     ``year=2024`` in a file's path is a column too.
 
+    The header ``a,,a,`` gives the names ``"a"``, ``""``, ``"a.1"`` and ``".1"``. Unnamed columns at
+    the end that are empty in the first 20 lines appear only in the records that fill them. A space
+    after every delimiter is dropped if the header has them too. Quoted cells keep their line breaks
+    as they are.
+
+    A repeated header is left out with any title just above it. By default it is kept in a single
+    column of text, or if all the names are numbers. In a table with a column of numbers, a header
+    that comes again in another order is an error.
+
     Args:
         paths: as for ``read_text``, and so are ``encoding``, ``storage_options``, ``max_record``.
         key: a column, or a tuple of them, whose value is the key in place of the path. The record

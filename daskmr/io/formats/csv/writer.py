@@ -1,4 +1,10 @@
-"""Writing CSV that is safe to open in a spreadsheet."""
+"""Writing CSV that is safe to open in a spreadsheet.
+
+Text gets a leading ``'`` if it starts with ``=``, ``+``, ``-`` or ``@``, after any white space.
+Numbers such as ``-5%`` and bare signs such as ``+/-`` do not. In a row that is all empty or equals
+the header, the first cell that needs no quotes is quoted, so that ``read_csv`` takes the row for a
+record.
+"""
 
 from __future__ import annotations
 

@@ -27,6 +27,12 @@ def read_parquet(
 
     A folder such as ``year=2024`` in a file's path is a column too, of text. Only ``columns`` are
     read, if they are given. ``key`` is as for ``read_csv``, and the rest as for ``read_text``.
+
+    A timestamp is a pandas ``Timestamp`` if its column counts nanoseconds. Spark's INT96 is a
+    ``datetime`` of any year, or a ``Timestamp`` if it has nanoseconds and lies between 1677 and
+    2262. A time of day with nanoseconds is an error. A map is a list of tuples, which Parquet
+    output writes as a map again. A pandas index with no name is ``__index_level_0__``, unless it is
+    a ``RangeIndex``, which is left out.
     """
     if columns is not None and (isinstance(columns, str) or len(set(columns)) < len(columns)):
         raise PlanError(f"columns= must be a list of different names, not {shorten(columns)}")

@@ -1,4 +1,9 @@
-"""From the text of a command to the files that it needs, and to the arguments that start it."""
+"""From the text of a command to the files that it needs, and to the arguments that start it.
+
+If a script's first line names an interpreter that is not at that path, the one on the ``PATH`` runs
+it. If there is no ``python`` or ``python3``, daskmr's own does. An absolute path that is not among
+the uploads must exist on the workers.
+"""
 
 from __future__ import annotations
 

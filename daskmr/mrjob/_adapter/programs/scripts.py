@@ -3,6 +3,10 @@
 Such a script has a set-up that writes nothing, and ends in one loop over standard input. The loop
 reads no variable that an earlier round has set, and changes no object that outlasts a round.
 Whatever is not known to be harmless counts as memory, which costs only speed.
+
+The loop may be over ``sys.stdin``, ``fileinput.input()``, or a ``csv`` reader or a one-loop
+generator of those. The set-up may load data, and read a header, which each piece then gets. The
+script imports only modules such as ``re``, ``json`` and ``datetime``.
 """
 
 from __future__ import annotations
