@@ -215,6 +215,20 @@ def test_a_loop_fills_the_lists_of_a_short_dict(start, is_compiled, load, text, 
         same(job, text(lines))
 
 
+def test_python_runs_a_whole_window_rather_than_a_part_of_each_turn(text, monkeypatch):
+    def reducer(key, values):
+        times, low, most = sorted(values), 0, 0
+        for high, time in enumerate(times):
+            while time - times[low] > 3:
+                low += 1
+            most = max(most, high - low)
+        yield key, most
+
+    monkeypatch.delattr("daskmr.columnar.compiler.evaluate.Evaluator._in_lockstep")
+    job = Job().map(lambda _, line: [(line[-1], int(line) % 17)]).reduce(reducer)
+    assert same(job, text(f"{n * 7}" for n in range(80)))["batches of groups compiled"]
+
+
 def totals_of(pairs):
     totals, n = [0.0, 0.0], 0
     for word, sizes in pairs:

@@ -230,7 +230,7 @@ class Loops(Changes):
                 scope.variables[name] = UNKNOWN
         outer, self.carrying[scope] = self.carrying.get(scope), loop
         depth = self.depths[scope] = self.depths.get(scope, 0) + 1
-        loops = self.proof.loops
+        loops, regions = self.proof.loops, self.regions
         try:
             body = self.collected(partial(self._turn, statement, item, scope))
         finally:
@@ -289,7 +289,10 @@ class Loops(Changes):
                 elif name in loop.unchecked:
                     self.check(final)
         _find_cycles(at_end, whole)
-        self.cycles += any(one.cycle for one in at_end)
+        if any(one.cycle for one in at_end):
+            if self.regions > regions and not leaves and not ir.has_effects(body):
+                raise Outside  # Python is quicker at the whole loop than at a part of each turn.
+            self.cycles += 1
 
 
 def _has_closures(scope: Scope) -> bool:
