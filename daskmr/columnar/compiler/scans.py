@@ -57,12 +57,8 @@ class Scan:
         reductions: Sequence[Reduction],
         refuse: Refuse,
     ) -> None:
-        self._initial, self._owners, self._reductions, self._refuse = (
-            initial,
-            owners,
-            reductions,
-            refuse,
-        )
+        self._initial, self._owners, self._refuse = initial, owners, refuse
+        self._reductions = reductions
         self._codes: Array
         self._terms, self._codes = (
             changes.fields if reductions[1:] else (changes, np.zeros_like(owners))
@@ -114,16 +110,14 @@ class Scan:
         order[changes + self._owners + 1] = changes + rows
         return order
 
-    def _has_step(self, name: str) -> Array:
-        are_such = np.array([reduction.name == name for reduction in self._reductions]).take(
-            self._codes
-        )
+    def _has_reduction(self, name: str) -> Array:
+        are_such = np.array([one.name == name for one in self._reductions]).take(self._codes)
         return np.append(np.full(len(self._initial), name == "set"), are_such).take(self._order)
 
     @cached_property
     def _starts(self) -> Array:
         """For each place, the latest at which the variable was set."""
-        return _latest(self._has_step("set"))
+        return _latest(self._has_reduction("set"))
 
     @cached_property
     def _stacked(self) -> Any:
@@ -160,14 +154,14 @@ class Scan:
         return merged([(changed, sums.take(changed)), (same, initial.take(same))])
 
     def _adds_floats(self) -> bool:
-        are_added = self._has_step("add")
+        are_added = self._has_reduction("add")
         return type_of(self._stacked.take(self._order[are_added])) is float
 
     def _running_floats(self, places: Array) -> Any:
         """Add in order: the first terms of all runs at once, and so on, until few are left."""
         sums, firsts = (
             _sizes(self._stacked).take(self._order),
-            np.flatnonzero(self._has_step("set")),
+            np.flatnonzero(self._has_reduction("set")),
         )
         parts = variants(self._stacked)
         require(all(isinstance(one, np.ndarray) for _, one in parts), "values that are no numbers")
@@ -202,17 +196,27 @@ class Scan:
         return Text(pieces.buffer, starts, pieces.ends.take(places))
 
     def _lists(self, places: Array) -> Lists:
+        items, lengths = self._added_items
+        ends = lengths.cumsum()
+        return Lists(items, (ends - lengths).take(self._starts.take(places)), ends.take(places))
+
+    @cached_property
+    def _added_items(self) -> tuple[Any, Array]:
+        """The items that all places put in a list, end to end, and how many each place puts."""
         parts = [(np.arange(len(self._initial)), _as_list(self._initial))]
         for code, reduction in enumerate(self._reductions):
             if len(rows := np.flatnonzero(self._codes == code)):
                 terms = self._terms.take(rows)
                 terms = Tuples((terms,), list) if reduction.name == "append" else terms
                 parts.append((rows + len(self._initial), _as_list(terms)))
-        pieces = as_lists(merged(parts)).take(self._order)
-        lengths = pieces.lengths()
-        ends = lengths.cumsum()
-        starts = (ends - lengths).take(self._starts.take(places))
-        return Lists(pieces.flattened(), starts, ends.take(places))
+        filled = [(rows, lists) for rows, lists in parts if lists.lengths().any()]
+        if len(filled) != 1:
+            pieces = as_lists(merged(parts)).take(self._order)
+            return pieces.flattened(), pieces.lengths()
+        [(rows, lists)] = filled  # Its items are in order already.
+        lengths = np.zeros(len(self._order), np.intp)
+        lengths[rows] = lists.lengths()
+        return lists.flattened(), lengths.take(self._order)
 
     def _firsts(self) -> Array:
         """Return where each value came from, if a term only takes the place of ``None``."""
@@ -228,7 +232,7 @@ class Scan:
             are_asked = all(
                 reduction.name == "set" or reduction.takes_none for reduction in self._reductions
             )
-            require(are_asked and self._has_step("set")[are_none].all(), "None")
+            require(are_asked and self._has_reduction("set")[are_none].all(), "None")
         sizes = (sizes if ">" in comparison else -sizes).take(self._order)
         # NumPy orders complex numbers by their real parts first, so each run is by itself.
         runs = np.empty(len(sizes), complex)

@@ -133,7 +133,7 @@ def _get_of_constant(owner: Node, key: Node, default: Node = ir.NONE, /) -> Node
     return unnamed(ANY, kind, lambda *columns: table().get(*columns), key, default)
 
 
-def _with_constant(function: Callable[..., Any], is_kept: bool, left: Node, right: Node) -> Node:
+def _with_constant(function: Any, is_kept: bool, left: Node, right: Node) -> Node:
     """Translate ``words - STOP_WORDS``, and an intersection with a constant on either side."""
     is_left = left.op == "constant"
     if is_left and not is_kept:
