@@ -99,6 +99,7 @@ def job_of(load, *body):
             "bisect.bisect(edges, n), bisect.bisect_left(edges, n / 2), n << n % 9, -n >> n % 64",
         ),
         (TRIPS, "d = date.fromisoformat(line[:10])", "d.month, d - timedelta(1), str(d)"),
+        (TRIPS, "", "date(*map(int, line[:10].split('-'))).weekday()"),
         (TRIPS, "n = int(line.split(',')[1])", "datetime.fromtimestamp(n / 7, tz=timezone.utc)"),
         (TRIPS, "", "next(csv.reader([line])), list(csv.reader([line], delimiter=','))[0][2]"),
         (TRIPS, "u = urlparse('/a?q=1+' + line[:10])", "u.path, u.hostname, parse_qs(u.query)"),

@@ -12,6 +12,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import date
 from functools import partial, reduce
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -73,13 +74,11 @@ class Calls(Expressions):
                     return self._standard(zip, fixed, {})
                 return iterator(registry.operation(["zip.transposed"], _transposed, [rows], {}))
             case [*first, ast.Starred(value=source)] if not keywords and (
-                is_users(function) or records.is_record(function)
+                is_users(function) or records.is_record(function) or function is date
             ):
                 args, rest = self.items(first, scope), self.value(source, scope)
                 if (items := fixed_items(rest)) is None:
-                    parameters = inspect.signature(function).parameters.values()
-                    needed = sum(one.default is one.empty for one in parameters) - len(args)
-                    items = variables.unpacked(rest, needed)
+                    items = variables.unpacked(rest, _needed(function) - len(args))
                 return self.applied(constant(function), args + items, {}, scope, node)
         apply = self.callable(node.func, scope)
         args = self.items(node.args, scope)
@@ -433,6 +432,14 @@ class Calls(Expressions):
             return best
         by_ranks, name = partial(_by_ranks, function), registry.entry_name(function)
         return registry.operation([name], by_ranks, [*args[:place], items], {**named, "key": ranks})
+
+
+def _needed(function: Any) -> int:
+    """Count the arguments that a function cannot do without."""
+    if function is date:  # It has no signature.
+        return 3
+    parameters = inspect.signature(function).parameters.values()
+    return sum(one.default is one.empty for one in parameters)
 
 
 def _is_fromkeys(callee: ast.expr, scope: Scope) -> bool:

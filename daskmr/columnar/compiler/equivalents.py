@@ -46,10 +46,10 @@ def _loads(real: Callable[..., Any]) -> Callable[..., Any]:
     return loads
 
 
-def _strptime(real: Callable[..., dt.datetime]) -> Callable[..., dt.datetime]:
-    parser_of = lru_cache(maxsize=64)(_time_parser)
+def _strptime(make_parser: Callable[[str], Any], real: Callable[..., Any]) -> Callable[..., Any]:
+    parser_of = lru_cache(maxsize=64)(make_parser)
 
-    def strptime(*arguments: Any, **options: Any) -> dt.datetime:
+    def strptime(*arguments: Any, **options: Any) -> Any:
         if len(arguments) == 2 and not options:
             text, layout = arguments
             if type(text) is str is type(layout) and len(text) < 100:
@@ -92,6 +92,14 @@ def _time_parser(layout: str) -> Callable[[str], dt.datetime | None]:
     body = f"if found := match(text): {unpacking}; return datetime({', '.join(fields)})"
     exec(f"def parse(text):\n {body}", names)
     return lru_cache(_REMEMBERED_TIMES)(names["parse"])
+
+
+def _tuple_parser(layout: str) -> Callable[[str], Any]:
+    """Do ``_time_parser`` for ``time.strptime``, which keeps a weekday or an offset as read."""
+    if re.search("%[aAz]", layout):
+        return lambda text: None
+    parse = _time_parser(layout)
+    return lambda text: (time := parse(text)) and time.timetuple()
 
 
 @lru_cache(maxsize=256)
@@ -172,6 +180,7 @@ def _name_in_urllib(function: Any) -> str:
 
 _MAKERS: dict[str, Callable[[Any], Callable[..., Any]]] = {
     "json.loads": _loads,
-    "datetime.strptime": _strptime,
+    "datetime.strptime": partial(_strptime, _time_parser),
+    "time.strptime": partial(_strptime, _tuple_parser),
     "urlparse": _urlparse,
 }

@@ -11,7 +11,8 @@ from daskmr.columnar.compiler.source import Library
 from daskmr.runtime.loops.rewriting import quicker
 
 EXAMPLES = 10 * int(os.environ.get("EXAMPLES", 30))
-HEAD = "import csv, json, re\nfrom datetime import datetime\nfrom urllib.parse import urlparse\n"
+HEAD = "import csv, json, re, time\nfrom datetime import datetime\n"
+HEAD += "from urllib.parse import urlparse\n"
 LAYOUTS = [
     "%d/%b/%Y:%H:%M:%S %z",
     "%Y-%m-%dT%H:%M:%S.%f%z",
@@ -56,6 +57,10 @@ def url(r):
 
 CALLS = {
     **{f"datetime.strptime(x, {f!r})": lambda r, f=f: time(r).strftime(f) for f in LAYOUTS},
+    **{
+        f"(t := time.strptime(x, {f!r})), t.tm_gmtoff": lambda r, f=f: time(r).strftime(f)
+        for f in LAYOUTS[1:4]
+    },
     "x.strftime('%Y-%m-%d %H:%M:%S')": lambda r: r.choice(
         [time(r), time(r).date(), dt.datetime.min, 1]
     ),
