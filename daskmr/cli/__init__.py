@@ -135,7 +135,7 @@ def run(job: Any, inputs: tuple[str, ...], report: str | None = None, **options:
     """
     from daskmr.engine.launch import cluster_for
 
-    if options.pop("pdb", False) and reads_stdin(inputs):
+    if options.pop("pdb", False) and (reads_stdin(inputs) or sys.stdin is None):
         raise click.UsageError("--pdb needs standard input for its commands; name an input file")
     trace_key = options.pop("trace_key")
     if trace_key and "trace" in options:

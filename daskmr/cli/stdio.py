@@ -23,6 +23,8 @@ def data_stream() -> Iterator[IO[bytes]]:
 
     The descriptor itself is moved, so that this holds for worker processes and C libraries too.
     """
+    if sys.stdout is None:
+        raise OutputError(f"standard output is closed; to discard it, send it to {os.devnull}")
     sys.stdout.flush()
     data = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -74,6 +76,8 @@ def source_of(
     if not reads_stdin(inputs):
         yield read_in_format(inputs, format=format, **options)
         return
+    if sys.stdin is None:
+        raise PlanError("standard input is closed; name an input file")
     if not inputs and sys.stdin.isatty():
         raise PlanError(f"name an input file, or give {STDIN} to read what you type")
     named = [name for name in inputs if name != STDIN]

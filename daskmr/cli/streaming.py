@@ -271,6 +271,6 @@ def _mrjob_flags(given: dict[str, Any], jobconf: dict[str, str]) -> Iterator[str
 def _inputs(given: dict[str, Any]) -> list[str]:
     listed = ([text] if os.path.exists(text) else text.split(",") for text in given["listed"])
     paths = [*(path for some in listed for path in some), *given["inputs"]]
-    if not paths and not given["explain"] and sys.stdin.isatty():
+    if not paths and not given["explain"] and sys.stdin and sys.stdin.isatty():
         raise click.UsageError("name an input file, or give - to read what you type")
     return [os.path.join(os.curdir, path) if re.match("-.", path) else path for path in paths]

@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
 
 from daskmr.core.context import count
 from daskmr.core.records import Pair, Source
-from daskmr.errors import DaskmrError
+from daskmr.errors import DaskmrError, PlanError
 from daskmr.mrjob._adapter import arguments
 from daskmr.mrjob._adapter.environment import binary_stream
 from daskmr.mrjob._adapter.inputs import read_input
@@ -264,6 +264,8 @@ class MRJob(RemovedFromJob):
     @property
     def stdin(self) -> Any:
         """The job's standard input, as bytes."""
+        if not self._stdin and sys.stdin is None:
+            raise PlanError("standard input is closed; name an input file")
         return self._stdin or getattr(sys.stdin, "buffer", sys.stdin)
 
     @property

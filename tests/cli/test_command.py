@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import daskmr
+from daskmr.cli import main
 
 NATIVE = """
 import os
@@ -234,3 +235,11 @@ def test_flags_give_a_mapper_retries_a_time_out_and_concurrency(folder):
     line = "run late.py in.txt --workers 1 --retries 1 --timeout 0.05 --concurrency 2"
     expected = "in.txt:1: TimeoutError: the call took more than 0.05 s (on the last of 2 tries)"
     assert expected in command(line, status=1)[1]
+
+
+@pytest.mark.parametrize("line", ["run native.py", "run native.py -", "stream -mapper cat"])
+def test_a_closed_standard_input_is_named(line, monkeypatch, capfd):
+    monkeypatch.setattr(sys, "stdin", None)
+    with pytest.raises(SystemExit):
+        main(line.split())
+    assert "standard input is closed" in capfd.readouterr().err
