@@ -115,6 +115,9 @@ class Split(ABC):
 class Source(OfPairs[K, V], ABC):
     """An input that workers read for themselves. ``str()`` describes it in ``explain``."""
 
+    #: If a stage made it and it has no pairs, the fields that its values would have had.
+    fields: Sequence[str] = ()
+
     @abstractmethod
     def size(self) -> int:
         """Estimate the bytes of data, uncompressed. Raises if the input is missing."""
@@ -164,7 +167,7 @@ class Source(OfPairs[K, V], ABC):
 
     def header(self) -> Sequence[str]:
         """Return the fields that it declares for its records, even if it has none."""
-        return ()
+        return self.fields
 
     def has_keys(self) -> bool:
         """Tell whether its keys are known to be read from files, and so are not their paths."""

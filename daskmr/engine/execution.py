@@ -175,7 +175,9 @@ class Execution:
             metrics = StageMetrics(0, [f"compute {given}"])
             code = self._serialize(stage)
             output = self._run_stage(stage, code, metrics, collection_input(given), None)
-            return self._runner.as_source(output, given.numbered)
+            source = self._runner.as_source(output, given.numbered)
+            source.fields = given.header()
+            return source
         if isinstance(given, Partitions) and limit is not None:
             return given.download(limit)
         if isinstance(given, Blocks) and self._runner.sizing.is_local and limit is None:

@@ -101,8 +101,6 @@ class Blocks(Source):
         self.blocks = blocks
         self.owner = owner
         self.numbered = numbered
-        #: If it is an empty result, the fields that its values would have had.
-        self.fields: Sequence[str] = ()
         self._starts = [0, *accumulate(block.length for block in blocks)]
 
     def __len__(self) -> int:
@@ -120,9 +118,6 @@ class Blocks(Source):
 
     def size(self) -> int:
         return sum(block.nbytes for block in self.blocks)
-
-    def header(self) -> Sequence[str]:
-        return self.fields
 
     def has_columns(self) -> bool:
         return any(block.in_columns for block in self.blocks)
@@ -236,6 +231,10 @@ class Collection(OfPairs[K, V]):
     def __str__(self) -> str:
         kind = type(self.collection).__name__
         return f"a Dask {kind} of {self.collection.npartitions:,} partitions"
+
+    def header(self) -> Sequence[str]:
+        """Return the columns, if it is a DataFrame."""
+        return list(getattr(self.collection, "columns", ()))
 
 
 @lazy_dataclass

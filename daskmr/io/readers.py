@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from copy import copy
 from itertools import groupby, repeat
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.records import BATCH_BYTES, Key, Pair, RecordBatch, Source, Split
-from daskmr.errors import InputError, shorten
+from daskmr.errors import InputError, PlanError, shorten
 from daskmr.io.files.lines import (
     Chunk,
     LineFormat,
@@ -203,11 +203,12 @@ class FileSource(Source):
         return self.reader.modules()
 
     def header(self) -> Sequence[str]:
-        """Return the fields that the records of the first file have, if its format can tell."""
+        """Return the fields that the first file with a header declares for its records."""
         for file in self.listing():
             with closing(file.storage.pieces(iter([Piece(file)]))) as pieces:
                 for piece in pieces:
-                    return self.reader.header(piece.file)
+                    if names := self.reader.header(piece.file):
+                        return names
         return ()
 
     def has_keys(self) -> bool:
@@ -235,6 +236,15 @@ def missing_column(name: str, column: str, present: Sequence[str], hint: str = "
     hint = f"; did you mean {spellings[close[0]]!r}?" if close else hint
     problem = f"there is no column {column!r} among {shorten(list(present))}{hint}"
     return InputError(problem, place=name)
+
+
+def checked_names(option: str, names: Any) -> tuple[str, ...] | None:
+    """Return the value of an option that lists columns."""
+    if names is None:
+        return None
+    if isinstance(names, str) or not isinstance(names, Collection) or len(set(names)) < len(names):
+        raise PlanError(f"{option}= must be a list of different names, not {shorten(names)}")
+    return tuple(sorted(names, key=str) if isinstance(names, set | frozenset) else names)
 
 
 def _first_of(items: Sequence[object]) -> str:

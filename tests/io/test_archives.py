@@ -281,3 +281,21 @@ def test_a_small_compressed_tar_does_not_seem_done_at_its_first_member(pack):
     with own_task():
         shares = [current().progress.share_read for _ in split.batches()]
     assert len(shares) == 9 and 0 < shares[0] < 0.6
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.tgz"])
+def test_gnu_tars_that_are_incremental_or_were_given_a_file_twice(files, name):
+    def entry(path, data=b"", link=""):
+        info = tarfile.TarInfo(path)
+        info.size, info.linkname = len(data), link
+        info.type = tarfile.LNKTYPE if link else tarfile.REGTYPE
+        header = bytearray(info.tobuf(tarfile.GNU_FORMAT))
+        header[345:356], header[148:156] = b"15316112267", b" " * 8
+        header[148:155] = b"%06o\0" % sum(header)
+        return header + data + bytes(-len(data) % 512)
+
+    entries = entry("a", b"1"), entry("b/c", b"2"), entry("a", link="a"), entry("d", link="a")
+    data = b"".join(entries) + bytes(1024)
+    files.make(name, data if name == "a.tar" else gzip.compress(data))
+    expected = [(f"{name}/a", b"1"), (f"{name}/b/c", b"2"), (f"{name}/d", b"1")]
+    assert files.pairs(read_files(name)) == expected

@@ -91,6 +91,20 @@ def test_no_record_is_made_of_bytes_that_change_during_a_read(files, large, chan
         next(batches)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot rename a file that is open")
+@pytest.mark.parametrize("later", [b"", b"from a writer that still has it open\n"])
+def test_a_log_that_is_rotated_during_a_read_fails_the_job(files, large, later):
+    def rotating(path, line):
+        if line == "00000":
+            rotate("log")
+            append("log.1", later)
+        yield line, 1
+
+    files.make("log", LINES + b"later\n" * 300_000)
+    with pytest.raises(InputError, match=f"{CHANGED}: it was renamed"):
+        Job().map(rotating).run("log", workers=1, partitions=1)
+
+
 def test_a_small_file_with_the_same_content_is_the_same_file(files):
     source = text(files.make("log", LINES)).pinned()
     replace("log", LINES)

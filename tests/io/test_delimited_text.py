@@ -21,7 +21,7 @@ def test_records_are_those_of_split_wherever_a_file_is_cut(files, text, delimite
     data = text.encode(encoding)
     source = read_text(files.make("f", data), delimiter=delimiter, encoding=encoding)
     if "\n" in delimiter and "\r" not in delimiter:
-        text = text.replace("\r\n", "\n")
+        text = text.replace("\r\n", "\n").replace("\r", "\r" if delimiter == "\n" else "\n")
     *expected, last = text.split(delimiter)
     for count in 1, 2, 5, len(data) + 1:
         assert files.records(source, count, size) == expected + [last] * bool(last)

@@ -465,3 +465,12 @@ def test_the_order_of_columns_does_not_depend_on_the_partitions(files, path, rea
 def test_a_refused_output_does_not_show_its_password():
     with pytest.raises(PlanError, match=r"ftp://me:\*\*\*@127"):
         write_to("ftp://me:hush@127.0.0.1/f.xlsx")
+
+
+def test_output_goes_to_a_mount_that_has_no_permissions(files, monkeypatch):
+    def refuse(path, mode):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "chmod", refuse)
+    files.write("f.tsv", [("a", 1)])
+    assert files.tree() == {"f.tsv": b"a\t1\n"}

@@ -165,3 +165,16 @@ def test_many_tiny_files_are_read_in_order_by_workers_that_start_early(files, mo
         files.make(name, line + "\n")
     assert list(Job().run("in", workers=2)) == expected
     assert events[:31] == ["workers"] + ["pin"] * 30
+
+
+def test_a_link_keeps_its_suffix_in_a_path_that_goes_up(files):
+    files.make("sub/other")
+    os.symlink(files.make("blob", gzip.compress(b"hi\n")), "a.gz")
+    assert files.pairs(read_text("sub/../a.gz")) == [("sub/../a.gz", "hi")]
+
+
+def test_the_order_of_a_set_decides_nothing(files):
+    names = [files.make(letter, letter) for letter in "abcdefgh"]
+    assert files.records(read_text(set(names))) == names
+    with pytest.raises(PlanError, match="columns in order"):
+        read_csv("a", names=set(names))

@@ -2,11 +2,13 @@
 
 import json
 import pickle
+import shutil
 from collections import Counter, namedtuple
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+import dask.dataframe as dd
 import duckdb
 import numpy as np
 import pandas as pd
@@ -193,7 +195,12 @@ def test_a_source_with_no_record_to_keep_still_gives_its_header(files):
     both = union([], frame[["a"]], read_csv("in.csv"))
     empty = Job().filter(nothing).run(frame, **HERE)
     results = empty, pickle.loads(pickle.dumps(empty)), Job().run(empty, **HERE)
+    frame[["a"]][:0].to_csv(files.make("t/b=x/in.csv"), index=False)
+    frame[["a"]][:0].to_parquet(files.make("p/b=x/in.parquet"))
+    files.make("t/b=w/blank.csv")
     tables = read_csv("in.csv", key="a"), read_parquet("in.parquet"), frame, frame[:0]
+    tables += read_csv("t"), read_parquet(shutil.make_archive("p", "zip", "p"))
+    tables += (dd.from_pandas(frame[:0], npartitions=1),)
     for source in *tables, both, *results:
         Job().filter(nothing).run(source, output=write_to("f.csv", key=None), **HERE)
         assert Path("f.csv").read_text() == "a,b\n"

@@ -353,3 +353,12 @@ def test_the_copy_of_a_url_is_named_without_its_query(files):
         source = read_paths(f"http://{host}/f.txt?sig=hush")
         assert [Path(copy).name for copy in files.records(source)] == ["f.txt"]
         assert "hush" not in repr(source.splits(1))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_with_no_byte_order_mark_is_named(files, encoding):
+    files.make("f", "hello, world\n".encode(encoding))
+    with pytest.raises(InputError, match=f"pass encoding='{encoding}'"):
+        files.records(read_text("f"))
+    assert files.records(read_text("f", encoding=encoding)) == ["hello, world"]
+    assert "".join(files.records(read_text("f", delimiter="\0"))) == "hello, world\n"

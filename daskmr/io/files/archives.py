@@ -39,6 +39,8 @@ _LONGEST_LINK = 4096
 _PLAIN_HEADER = re.compile(
     rb"(.{100}).{24}([0-7]{11})\0.{12}(([0-7]{6})\0 )0.{188}\0.{166}", re.DOTALL
 )
+#: GNU's header may have the time of access where that of POSIX has the prefix of the name.
+_GNU_HEADER = re.compile(rb".{257}ustar  \0.{80}([0-7]{11})", re.DOTALL)
 
 
 class _Stored(NamedTuple):
@@ -104,7 +106,7 @@ def _files(archive: OpenArchive, pattern: str) -> Iterator[InputFile]:
     if archive.depth > _DEEPEST:
         raise InputError(f"archives lie within each other more than {_DEEPEST} deep", place=name)
     wanted, seen = _parts(pattern), dict[str, _Stored]()
-    chosen: set[str] = set()
+    chosen: dict[str, Member | None] = {}
     manifests = cache(lambda: _manifests(archive.file))
 
     def manifest_in(folder: str) -> Manifest:
@@ -122,10 +124,13 @@ def _files(archive: OpenArchive, pattern: str) -> Iterator[InputFile]:
                 continue
             entry = target._replace(path=entry.path)
         if entry.path in chosen:
+            # If ``tar`` is given a file twice, as by ``find``, it stores a link to the first.
+            if chosen[entry.path] == entry.member:
+                continue
             raise InputError("the archive holds two members of this name; unpack it", place=place)
         if entry.fault:
             raise InputError(entry.fault, place=place)
-        chosen.add(entry.path)
+        chosen[entry.path] = entry.member
         compression = compression_of(entry.path)
         types = types_in_table(entry.path, manifest_in) if "=" in entry.path else None
         yield InputFile(place, archive, entry.path, entry.size, compression, entry.member, types)
@@ -227,7 +232,7 @@ def _tar_entries(archive: OpenArchive, seen: dict[str, _Stored]) -> Iterator[_St
     stream = archive.stream
     with _naming_damage(archive), tarfile.open(None, "r:", stream, encoding="utf-8") as tar:
         for info in tar:
-            path = _plain(info.name)
+            path = _plain(_name_of(info, stream))
             if info.issym():
                 yield _Stored(path, None, link=info.linkname)
             elif info.islnk():  # It is a second name for an earlier member.
@@ -245,6 +250,13 @@ def _tar_entries(archive: OpenArchive, seen: dict[str, _Stored]) -> Iterator[_St
         # ``tarfile`` takes a header that is damaged or cut off for the end of the archive.
         if not _is_end(stream, tar.offset):
             raise tarfile.ReadError("it is cut off or damaged, or another archive follows it")
+
+
+def _name_of(info: tarfile.TarInfo, stream: IO[bytes]) -> str:
+    """Return an entry's name. In GNU's incremental tars, ``tarfile`` puts a time before it."""
+    stream.seek(info.offset_data - tarfile.BLOCKSIZE)
+    gnu = _GNU_HEADER.match(stream.read(tarfile.BLOCKSIZE))
+    return info.name.removeprefix(f"{gnu[1].decode()}/") if gnu else info.name
 
 
 def _plain_entries(archive: OpenArchive, tar: tarfile.TarFile) -> Iterator[_Stored]:

@@ -49,6 +49,11 @@ def _is_abandoned(lock: Path) -> bool:
     return False
 
 
+def _set_mode(path: str, mode: int) -> None:
+    with suppress(OSError):  # Some mounts, such as FAT and SMB, have no permissions to change.
+        os.chmod(path, mode)
+
+
 class Staging(ABC):
     """A scratch folder inside ``parent``, so that publishing a file is a rename.
 
@@ -153,7 +158,7 @@ class LocalStaging(Staging):
             # On Windows, mode 0o700 would lock others out, even of the published files.
             os.mkdir(path, mode)
             # A shared folder hands its group down through the set-group bit.
-            os.chmod(path, mode | os.stat(path).st_mode & 0o2000)
+            _set_mode(path, mode | os.stat(path).st_mode & 0o2000)
         self._hold(f"{self._outer}/{_LOCK}")
         if self._lock is not None:
             Path(self._outer, _locked_here()).touch()
@@ -166,8 +171,7 @@ class LocalStaging(Staging):
 
     def open_on_worker(self, path: str) -> IO[bytes]:
         file = self.storage.open(path, "wb")
-        with suppress(OSError):  # Some mounts have no permissions to change.
-            os.chmod(visible_path(path), 0o644)
+        _set_mode(visible_path(path), 0o644)
         return file
 
     def adopt(self, path: str, replaced: str) -> str:
@@ -175,8 +179,7 @@ class LocalStaging(Staging):
         mode = (os.stat(replaced) if os.path.exists(replaced) else self._new_file).st_mode & 0o777
         if os.stat(path).st_uid != self._new_file.st_uid:
             path = shutil.copyfile(path, self.new_path())
-        with suppress(OSError):
-            os.chmod(path, mode)
+        _set_mode(path, mode)
         return path
 
     @cached_property

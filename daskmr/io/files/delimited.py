@@ -16,7 +16,7 @@ from functools import partial
 from itertools import chain, repeat
 from typing import IO
 
-from daskmr.io.files.lines import LineReader
+from daskmr.io.files.lines import LineReader, unix_lines
 from daskmr.io.files.pinning import note_finding
 
 _PEEK_BYTES = 2**13
@@ -49,12 +49,14 @@ class _Search:
         return None
 
 
-def _crlf_as_lf(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _ends_as_lf(blocks: Iterator[bytes], keeps_lone_cr: bool) -> Iterator[bytes]:
     held = b""
     for block in blocks:
-        data, held = held + block, b"\r" * block.endswith(b"\r")
-        yield data.removesuffix(held).replace(b"\r\n", b"\n") if b"\r" in data else data
-    yield held
+        data, held = held + block, b"\r" * block.endswith(b"\r")  # It may be half of a CRLF.
+        if b"\r" in (data := data.removesuffix(held)):
+            data = data.replace(b"\r\n", b"\n") if keeps_lone_cr else unix_lines(data)
+        yield data
+    yield held if keeps_lone_cr else unix_lines(held)
 
 
 def _clean_cut(stream: IO[bytes], position: int) -> int:
@@ -132,4 +134,7 @@ class DelimitedReader(LineReader):
 
     def _text(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         blocks, delimiter = self._as_utf8(blocks), self.form.delimiter
-        return _crlf_as_lf(blocks) if b"\n" in delimiter and b"\r" not in delimiter else blocks
+        if b"\n" not in delimiter or b"\r" in delimiter:
+            return blocks
+        # A delimiter of just LF is the way to say that a CR does not end a line.
+        return _ends_as_lf(blocks, keeps_lone_cr=delimiter == b"\n")

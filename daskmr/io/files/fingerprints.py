@@ -82,7 +82,7 @@ class Fingerprint(NamedTuple):
     #: Whether any write is sure to alter ``touched``, so that an equal status needs no checksum.
     is_settled: bool
     #: The machine, the disk and the path. The ctime and the inode mean nothing anywhere else.
-    origin: tuple[str, int, str] | None = None
+    location: tuple[str, int, str] | None = None
     #: The checksum of its two ends, unless it was not opened.
     ends: bytes | None = None
     #: The checksum of each block, one after another, if all of it was read.
@@ -164,10 +164,13 @@ class Fingerprint(NamedTuple):
             return DIFFERENT
         if self.blocks:
             return None
-        is_original = self.origin in (None, (_host(), status.st_dev, file.name))
+        is_original = self.location in (None, (_host(), status.st_dev, file.name))
         is_same_time = _is_same_time(status.st_mtime_ns, self.modified)
         is_touched = is_original and status.st_ctime_ns != self.touched
         is_replaced = is_original and status.st_ino != self.inode
+        # Renaming moves the ctime too, and a job that started again would miss this file.
+        if is_touched and not _has_its_name(file):
+            return "it was renamed or deleted, as when a log is rotated"
         if status.st_size == self.size and (is_touched or not is_same_time):
             time.sleep(_TICK / 10**9)  # An append moves the times a moment before the size.
             status = os.fstat(descriptor)
@@ -178,6 +181,15 @@ class Fingerprint(NamedTuple):
             return "its time of change is different"
         # A program can set the modification time back, but not the ctime.
         return TOUCHED if is_touched else None
+
+
+def _has_its_name(file: IO[bytes]) -> bool:
+    """Tell whether the path by which ``file`` was opened still leads to it."""
+    try:
+        with open(file.name, "rb", buffering=0) as named:
+            return os.path.sameopenfile(named.fileno(), file.fileno())
+    except FileNotFoundError:
+        return False
 
 
 def status_of(descriptor: int) -> tuple[int, ...]:

@@ -62,7 +62,7 @@ class LineFormat:
         """Check a reader's options."""
         try:
             "".encode(encoding or "utf-8")
-        except LookupError:
+        except (LookupError, TypeError):
             raise PlanError(f"encoding={encoding!r} is not a text encoding") from None
         if not isinstance(max_record, int) or max_record < 1:
             raise PlanError(f"max_record= must be a number of bytes, not {max_record!r}")
@@ -235,7 +235,7 @@ class LineReader:
         """Pass ``blocks`` on, unless the first bytes of the file show that it is not text."""
         file, first = self.piece.file, next(blocks, b"")
         start = file.storage.first_bytes(file, SIGNATURE_BYTES) if self.piece.start else first
-        refuse_by_content(file.name, start, self.form.encoding)
+        refuse_by_content(file.name, start, self.form.encoding, b"\0" in self.form.delimiter)
         return chain([first], blocks) if first else blocks
 
     def _blocks(self, stream: IO[bytes]) -> Iterator[bytes]:

@@ -131,16 +131,20 @@ def locate(name: str, options: StorageOptions = None) -> tuple[Storage, str]:
 
         storage = (WebStorage if name.startswith("http") else RemoteStorage)(name, options)
         return storage, storage.connect()[1]
-    path = os.path.expanduser(name)
-    # ``abspath`` would drop "link/..", which is not where the system goes.
-    return LOCAL, os.path.realpath(path) if ".." in path else os.path.abspath(path)
+    if ".." in (path := os.path.expanduser(name)):
+        # ``abspath`` would drop "link/..", which is not where the system goes. A link to the file
+        # itself stays, since its suffix says how to read it.
+        folder, base = os.path.split(path)
+        path = os.path.join(os.path.realpath(folder), base)
+    return LOCAL, os.path.abspath(path)
 
 
 def as_names(paths: Paths) -> tuple[str, ...]:
     """Return one path or several as strings."""
     given: list[Any] = [paths]
     if isinstance(paths, Iterable) and not isinstance(paths, str):
-        given = list(paths)
+        # A set has another order in each process.
+        given = sorted(paths, key=str) if isinstance(paths, set | frozenset) else list(paths)
     if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in given):
         shown = shorten([redact(path) if isinstance(path, str) else path for path in given])
         raise PlanError(f"expected a path, a pattern, a URL or a list of them: {shown}")

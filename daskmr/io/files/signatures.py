@@ -65,7 +65,14 @@ _BY_CONTENT = {
     rb"\xff\xd8\xff": "a JPEG image",
 }
 _SIGNATURE = re.compile(b"|".join(b"(%s)" % pattern for pattern in _BY_CONTENT), re.DOTALL)
-_WIDE_MARKS = {b"\xff\xfe\0\0": 32, b"\0\0\xfe\xff": 32, b"\xff\xfe": 16, b"\xfe\xff": 16}
+# Text with no byte order mark is known by a NUL beside each of its first letters.
+_WIDE_ENCODINGS = {
+    rb"\xff\xfe\0\0|\0\0\xfe\xff": "utf-32",
+    rb"\xff\xfe|\xfe\xff": "utf-16",
+    rb"(?:[\t-~]\0){12}": "utf-16-le",
+    rb"(?:\0[\t-~]){12}": "utf-16-be",
+}
+_WIDE_TEXT = re.compile(b"|".join(b"(%s)" % pattern for pattern in _WIDE_ENCODINGS))
 
 
 def refuse_by_suffix(name: str, suffix: str) -> None:
@@ -74,14 +81,21 @@ def refuse_by_suffix(name: str, suffix: str) -> None:
         raise InputError(f"this is not text but {what}", place=name)
 
 
-def refuse_by_content(name: str, start: bytes, encoding: str | None) -> None:
-    """Raise an error if the file ``name``, which begins with ``start``, is not such text."""
+def refuse_by_content(
+    name: str, start: bytes, encoding: str | None, has_nuls: bool = False
+) -> None:
+    """Raise an error if the file ``name``, which begins with ``start``, is not such text.
+
+    ``has_nuls`` says that its records end in NULs, so that those are no sign of UTF-16.
+    """
     if match := _SIGNATURE.match(start):
         what = list(_BY_CONTENT.values())[(match.lastindex or 0) - 1]
         raise InputError(f"this is not text but {what}", place=name)
-    if encoding == "utf-8" and start.startswith(tuple(_WIDE_MARKS)):
-        bits = next(bits for mark, bits in _WIDE_MARKS.items() if start.startswith(mark))
-        raise InputError(f"this is UTF-{bits} text; pass encoding='utf-{bits}'", place=f"{name}:1")
+    if encoding == "utf-8" and (match := _WIDE_TEXT.match(start)):
+        wide = list(_WIDE_ENCODINGS.values())[(match.lastindex or 0) - 1]
+        if not (has_nuls and wide.startswith("utf-16-")):
+            problem = f"this is {wide.upper()} text; pass encoding={wide!r}"
+            raise InputError(problem, place=f"{name}:1")
 
 
 def refuse_table(name: str, storage: Storage, root: str, paths: Iterable[str]) -> None:

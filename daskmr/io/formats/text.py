@@ -35,7 +35,7 @@ def read_text(
             ``.gz``, ``.bz2``, ``.xz``, ``.zst``, ``.bgz`` or ``.deflate`` are decompressed, and
             a ``.zip`` or a ``.tar[.gz]`` is read as a folder.
         delimiter: a string at which each record ends, in place of a line end. If it has an LF and
-            no CR, each CRLF in the file is read as LF.
+            no CR, each line end in the file is read as LF, but ``"\\n"`` leaves a lone CR as it is.
         encoding: the default is UTF-8, with or without a byte order mark.
         errors: as for ``open``, such as ``"replace"``. By default, bad bytes make a bad record.
         storage_options: passed to the fsspec file system of a URL.

@@ -20,7 +20,7 @@ from daskmr.io.formats.csv.batch import CsvBatch
 from daskmr.io.formats.csv.dialect import Dialect, is_number, rows_of
 from daskmr.io.formats.csv.layout import MAYBE_TITLE, Layout, LayoutOptions
 from daskmr.io.formats.csv.types import ColumnTypes, convert_one
-from daskmr.io.readers import FileSource, TextReader, missing_column, with_columns
+from daskmr.io.readers import FileSource, TextReader, checked_names, missing_column, with_columns
 
 _HEAD_LINES = 20
 _HEAD_BYTES = 2**14
@@ -72,9 +72,10 @@ def read_csv(
         joined: whether a file is several files laid end to end, so that a row which repeats the
             header is no record. By default such a row is left out unless it could well be data.
     """
-    if names is not None and (isinstance(names, str) or not 0 < len(set(names)) == len(names)):
-        raise PlanError(f"names= must be a list of different names, not {shorten(names)}")
-    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n\0'):
+    if (columns := checked_names("names", names)) == () or isinstance(names, set | frozenset):
+        raise PlanError(f"names= must be a list of the columns in order, not {shorten(names)}")
+    is_one_byte = isinstance(delimiter, str) and len(delimiter) == 1 and delimiter.isascii()
+    if delimiter is not None and (not is_one_byte or delimiter in '"\r\n\0'):
         raise PlanError(f"delimiter= must be one ASCII character, such as ';', not {delimiter!r}")
     if decimal not in (None, ".", ","):
         raise PlanError(f"decimal= must be '.' or ',', not {decimal!r}")
@@ -84,7 +85,7 @@ def read_csv(
         raise PlanError(f"types= must be like {{'rating': int}}, not {shorten(types)}")
     if not isinstance(joined, bool | None):
         raise PlanError(f"joined= must be True or False, not {joined!r}")
-    options = LayoutOptions(tuple(names) if names else None, delimiter, skip_lines, quoting, joined)
+    options = LayoutOptions(columns, delimiter, skip_lines, quoting, joined)
     form = LineFormat.of_text(encoding, max_record)
     reader = CsvReader(form, options, ColumnTypes(dict(types or {}), decimal))
     return FileSource(reader.keyed(key), paths, storage_options)
@@ -104,7 +105,7 @@ class CsvReader(TextReader):
 
     def header(self, file: InputFile) -> Sequence[str]:
         layout, _ = self._layout(file.name, LineReader(Piece(file), self.form, _HEAD_BYTES))
-        return layout.names if layout else ()
+        return list(dict.fromkeys([*layout.names, *file.folder_columns()])) if layout else ()
 
     def read(self, pieces: Iterable[Piece], size: int) -> Iterator[RecordBatch]:
         return (with_columns(batch, batch.in_path) for batch in self._grouped(pieces, size))

@@ -10,7 +10,7 @@ from daskmr.core.records import Key, RecordBatch, Source, key_names
 from daskmr.errors import PlanError, shorten
 from daskmr.io.files.listing import InputFile, Paths, Piece
 from daskmr.io.files.storage import StorageOptions
-from daskmr.io.readers import FileSource, Reader
+from daskmr.io.readers import FileSource, Reader, checked_names
 
 # About how many times larger the data is than the file. Only each file's footer could tell exactly.
 _EXPANSION, _EXPANSION_OF_SOME_COLUMNS = 5, 2
@@ -34,9 +34,7 @@ def read_parquet(
     output writes as a map again. A pandas index with no name is ``__index_level_0__``, unless it is
     a ``RangeIndex``, which is left out.
     """
-    if columns is not None and (isinstance(columns, str) or len(set(columns)) < len(columns)):
-        raise PlanError(f"columns= must be a list of different names, not {shorten(columns)}")
-    reader = ParquetReader(None if columns is None else tuple(columns)).keyed(key)
+    reader = ParquetReader(checked_names("columns", columns)).keyed(key)
     if key is not None and columns is not None and not set(key_names(key)) <= set(columns):
         raise PlanError(f"key={key!r} must be among columns={shorten(columns)}")
     return FileSource(reader, paths, storage_options)
@@ -61,12 +59,9 @@ class ParquetReader(Reader):
         return [f"{__name__}.reader"]
 
     def header(self, file: InputFile) -> Sequence[str]:
-        import pyarrow.parquet as pq
+        from daskmr.io.formats.parquet.reader import header_of
 
-        if self.columns is not None or not file.size:
-            return self.columns or ()
-        with file.open() as stream:
-            return list(pq.read_schema(stream).names)
+        return header_of(file) if self.columns is None else self.columns
 
     def batches(self, piece: Piece, size: int) -> Iterator[RecordBatch]:
         from daskmr.io.formats.parquet.reader import read_piece

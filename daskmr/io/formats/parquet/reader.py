@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from itertools import accumulate
@@ -32,9 +32,23 @@ _TEXT = ("string", "large_string")
 
 def read_piece(piece: Piece, columns: Sequence[str] | None, size: int) -> Iterator[RecordBatch]:
     """Read a piece. Its share of the file's bytes stands for that share of the file's rows."""
-    file = piece.file
+    if piece.file.size != 0:
+        with _loader(piece.file) as load:
+            yield from _batches(load, piece, columns, size)
+
+
+def header_of(file: InputFile) -> list[str]:
+    """Return the fields of a file's records."""
     if file.size == 0:
-        return
+        return []
+    with _loader(file) as load:
+        names = (parquet := load()).schema_arrow.names
+        return list(dict.fromkeys([*names, *_range_columns(parquet), *file.folder_columns()]))
+
+
+@contextmanager
+def _loader(file: InputFile) -> Iterator[Callable[..., Any]]:
+    """Open a file, and yield what makes a ``ParquetFile`` of it with any further options."""
     with file.open() as stream:
         # Parquet is read from its end, so a file that cannot seek is loaded into memory.
         data = stream
@@ -42,9 +56,8 @@ def read_piece(piece: Piece, columns: Sequence[str] | None, size: int) -> Iterat
             is_member = not isinstance(file.storage, Storage)
             data = pa.BufferReader(load_whole(file, stream) if is_member else stream.read())
         options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
-        load = partial(pq.ParquetFile, data, coerce_int96_timestamp_unit="us", **options)
         try:
-            yield from _batches(load, piece, columns, size)
+            yield partial(pq.ParquetFile, data, coerce_int96_timestamp_unit="us", **options)
         except pa.ArrowException as error:
             problem = f"not a whole Parquet file: {describe_error(error)}"
             raise InputError(problem, place=file.name) from error
@@ -239,7 +252,7 @@ def _is_misread(coarse: datetime, fine: Any) -> bool:
 
 
 def _with_nanoseconds(coarse: Any, fine: Any) -> Any:
-    """Merge the two updates of a value: ``coarse`` in microseconds, ``fine`` in nanoseconds."""
+    """Merge the two readings of a value: ``coarse`` in microseconds, ``fine`` in nanoseconds."""
     if isinstance(coarse, datetime):
         if _is_misread(coarse, fine):
             coarse = fine.replace(nanosecond=0).to_pydatetime()
