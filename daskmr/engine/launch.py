@@ -22,7 +22,7 @@ from daskmr.core.records import Sink, Source, before_long_listing
 from daskmr.engine import one_process, planning
 from daskmr.engine.spooling import Spool
 from daskmr.errors import DaskmrError, InputError, JobError
-from daskmr.io.files.fingerprints import GREW, Care, taking
+from daskmr.io.files.fingerprints import GREW, Care, pinning_with
 from daskmr.io.objects import Input, Items
 from daskmr.memory.budget import calm_collector
 from daskmr.options import Options
@@ -54,7 +54,7 @@ def run(
     with closing(job.spool):
         while True:
             try:
-                with taking(chosen):
+                with pinning_with(chosen):
                     return job.run(steps, given, options)
             except InputError as error:
                 from daskmr.io.files.opening import TouchedInput
@@ -247,7 +247,7 @@ def to_bag(name: str, steps: Sequence[Step], given: Input, options: Options) -> 
     rules = replace(_rules(steps, options), has_driver=False, repeated_names=names)
     runner = Lazy(options, getattr(given, "client", None))
     # Nor can it start again, so each file that may be a log in use gets its checksums now.
-    with keeping_markers(steps), taking(Care(most_bytes=math.inf)):
+    with keeping_markers(steps), pinning_with(Care(most_bytes=math.inf)):
         output = Execution(name, runner, options, rules, Spool()).run(steps, given)
     return bag_of_pairs(name, output)
 

@@ -11,7 +11,7 @@ from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.records import CsvForm, Key, Pair, RecordBatch, key_names
 from daskmr.errors import InputError, PlanError, shorten
-from daskmr.io.files.listing import InputFile, Piece
+from daskmr.io.files.input_file import InputFile, Piece
 from daskmr.io.readers import Reader, missing_column
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from daskmr.memory.budget import TaskMemory
 _BUDGET = 2**28
 
 
-class Found(NamedTuple):
-    """What a task says of the columns, after its files. It has one for each that any pair had."""
+class FolderColumn(NamedTuple):
+    """A column of ``partition_by=`` that some pair had. In a receipt, these follow the files."""
 
     column: str
     #: The type of its values, unless they were all None.
@@ -31,7 +31,7 @@ class PartitionedSink(FolderSink):
 
     def _write(
         self, batches: Iterable[Batch], memory: TaskMemory | None
-    ) -> Iterator[StagedFile | Found]:
+    ) -> Iterator[StagedFile | FolderColumn]:
         from daskmr.io.folder_numbers import Folders
         from daskmr.io.regrouping import Numbered, grouped
 
@@ -54,7 +54,7 @@ class PartitionedSink(FolderSink):
             with self.staging.open_on_worker(path := self.staging.new_path()) as file:
                 writer.store(map(in_schema, parts), schema, file)
             yield StagedFile(path, schema, folders.texts[number])
-        yield from map(Found._make, folders.kinds.items())
+        yield from map(FolderColumn._make, folders.kinds.items())
 
     def _publish(self, receipts: Sequence[list[Any]]) -> tuple[int, Any]:
         columns = self.writer.naming.omitted
@@ -62,7 +62,7 @@ class PartitionedSink(FolderSink):
         staged: dict[tuple[Texts, int], list[StagedFile]] = defaultdict(list)
         for number, receipt in enumerate(receipts):
             for item in receipt:
-                if isinstance(item, Found):
+                if isinstance(item, FolderColumn):
                     note_type(kinds, *item)
                 else:
                     staged[item.folder, number].append(item)

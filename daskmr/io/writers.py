@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import field
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 from itertools import groupby
 from operator import itemgetter
+from shutil import copyfileobj
 from typing import IO, TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 from daskmr.columnar import Unsupported
@@ -28,7 +29,7 @@ Batch: TypeAlias = "list[Pair] | Columns"
 NewFile = Callable[[Any], AbstractContextManager[IO[bytes]]]
 #: Staged files, each open until the next is asked for, with their schemas.
 OpenFiles = Iterable[tuple[IO[bytes], Any]]
-_COPY_BYTES = 2**18
+COPY_BYTES = 2**18
 #: The types whose ``str`` is their cell.
 PLAIN = frozenset({str, int, float, bool})
 
@@ -151,13 +152,7 @@ class LineWriter(Writer):
 
     def merge(self, files: OpenFiles, schema: Any, target: IO[bytes]) -> None:
         for file, _ in files:
-            copy_rest(file, target)
-
-
-def copy_rest(file: IO[bytes], target: IO[bytes]) -> None:
-    """Copy what is left of ``file``."""
-    for block in iter(partial(file.read, _COPY_BYTES), b""):
-        target.write(block)
+            copyfileobj(file, target, COPY_BYTES)
 
 
 def converted(

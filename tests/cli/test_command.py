@@ -239,7 +239,8 @@ def test_flags_give_a_mapper_retries_a_time_out_and_concurrency(folder):
 
 @pytest.mark.parametrize("line", ["run native.py", "run native.py -", "stream -mapper cat"])
 def test_a_closed_standard_input_is_named(line, monkeypatch, capfd):
-    monkeypatch.setattr(sys, "stdin", None)
+    for name, value in {"stdin": None, "argv": ["daskmr"], "path": list(sys.path)}.items():
+        monkeypatch.setattr(sys, name, value)
     with pytest.raises(SystemExit):
         main(line.split())
     assert "standard input is closed" in capfd.readouterr().err

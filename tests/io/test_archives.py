@@ -231,7 +231,7 @@ def test_a_file_or_member_past_the_limit_is_refused_before_it_is_read(files, pac
     for name in "a.tgz", "big.gz":
         with pytest.raises(InputError, match=r"big(\.gz)?: .*max_record=100 bytes"):
             files.records(read_files(name, max_record=100))
-    monkeypatch.setattr("daskmr.io.files.listing.MOST_LOADED_BYTES", 100)
+    monkeypatch.setattr("daskmr.io.files.input_file.MOST_LOADED_BYTES", 100)
     with pytest.raises(InputError, match=r"big: .* over the 100 bytes that are loaded"):
         files.records(read_parquet("a.ZIP"))
 

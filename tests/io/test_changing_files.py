@@ -17,7 +17,7 @@ from daskmr.core import mounts
 from daskmr.core.context import own_task
 from daskmr.engine import planning
 from daskmr.io.files import listing
-from daskmr.io.files.fingerprints import Care, taking
+from daskmr.io.files.fingerprints import Care, pinning_with
 from daskmr.io.formats.paths import read_paths
 from daskmr.mrjob._adapter.inputs import read_input
 from daskmr.mrjob.job import MRJob
@@ -187,7 +187,7 @@ def test_a_compressed_log_may_grow_by_members_or_within_one(files):
 def test_a_copy_on_a_worker_is_compared_whichever_file_it_is(files, large, monkeypatch, tmp_path):
     for number in range(300):
         files.make(f"host/{number:03}.log", LINES[:9000] if number == 299 else "a\n")
-    with taking(Care(most_bytes=math.inf)):
+    with pinning_with(Care(most_bytes=math.inf)):
         source = text("host").pinned()
     shutil.copytree("host", "mount")
     append("mount/299.log", b"later\n")
@@ -399,7 +399,7 @@ def test_a_callback_that_opens_a_file_gets_no_edited_one(files, recent):
 def test_a_long_listing_is_pinned_without_opening_its_files(files, large, change, monkeypatch):
     monkeypatch.setattr(listing, "_MANY_FILES", 1)
     files.make("log", LINES)
-    with monkeypatch.context() as later, taking(Care(trusts_status=True)):
+    with monkeypatch.context() as later, pinning_with(Care(trusts_status=True)):
         later.setattr(time, "time_ns", lambda: 2**63)
         later.delattr(os, "open")
         source = text("log").pinned()

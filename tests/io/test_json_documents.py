@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from daskmr import InputError, Job, JobError, agg, read_json, read_jsonl
-from daskmr.io.files.listing import Piece
+from daskmr.io.files.input_file import Piece
 from daskmr.io.formats import json_values
 from daskmr.io.readers import FileSplit
 

@@ -25,7 +25,7 @@ from daskmr.core.records import Source
 from daskmr.engine.partitions import Partitions
 from daskmr.engine.planning import Plan
 from daskmr.io.files.fingerprints import Fingerprint
-from daskmr.io.files.listing import InputFile
+from daskmr.io.files.input_file import InputFile
 from daskmr.io.files.pinning import Version
 from daskmr.io.files.sealed import chunks_of
 from daskmr.io.files.storage import redact

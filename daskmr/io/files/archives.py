@@ -24,7 +24,7 @@ from typing import IO, NamedTuple, NoReturn
 
 from daskmr.errors import InputError, MissingInputError
 from daskmr.io.files.compression import archive_kind, compression_of
-from daskmr.io.files.listing import InputFile, Piece, load_whole
+from daskmr.io.files.input_file import InputFile, Piece, load_whole
 from daskmr.io.files.members import Archive, Member, OpenArchive
 from daskmr.io.files.partitions import Manifest, parse_manifest, types_in_table
 from daskmr.io.files.signatures import refuse_all_hidden, refuse_table_in_archive
@@ -143,7 +143,7 @@ def _files(archive: OpenArchive, pattern: str) -> Iterator[InputFile]:
 
 
 def _manifests(file: InputFile) -> dict[str, Manifest]:
-    """Return those of the tables in the archive ``file``, by folder.
+    """Return the manifests of the tables in the archive ``file``, by folder.
 
     This takes a pass of its own, since a manifest may be stored after its parts.
     """
@@ -244,7 +244,7 @@ def _tar_entries(archive: OpenArchive, seen: dict[str, _Stored]) -> Iterator[_St
                 yield _Stored(path, member, info.size, fault=fault if info.issparse() else None)
             else:
                 yield _Stored(path, None)
-            # These may say something of all the members that follow.
+            # A global pax header may change all the members that follow it.
             if not tar.pax_headers:
                 yield from _plain_entries(archive, tar)
         # ``tarfile`` takes a header that is damaged or cut off for the end of the archive.
@@ -266,7 +266,8 @@ def _plain_entries(archive: OpenArchive, tar: tarfile.TarFile) -> Iterator[_Stor
         if not (match := _PLAIN_HEADER.match(header := archive.stream.read(tarfile.BLOCKSIZE))):
             return
         name, digits, field, checksum = match.groups()
-        # The checksum adds up the bytes, with spaces for its own. Half of an Adler-32 is 1 + that.
+        # A header's checksum is the sum of its bytes, with spaces in place of the checksum itself.
+        # The low half of an Adler-32 is one more than such a sum, and is quick to get.
         if (zlib.adler32(header) & 0xFFFF) - 1 - sum(field) + 8 * ord(" ") != int(checksum, 8):
             return
         path = _plain(name.partition(b"\0")[0].decode("utf-8", tar.errors))

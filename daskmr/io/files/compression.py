@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import IO, Any, NamedTuple
 
+from daskmr.io.files.storage import without_query
+
 
 class Codec(NamedTuple):
     """A format in which whole streams, laid end to end, make one valid stream."""
@@ -26,7 +28,7 @@ CODECS = {
 }
 _BY_SUFFIX = {codec.suffix: name for name, codec in CODECS.items()}
 _BY_SUFFIX |= {".gzip": "gzip", ".zstd": "zstd"}
-# More are read than written: BGZF is gzip in many members, and Hadoop's default codec is zlib.
+# More are read than written: BGZF is gzip in many streams, and Hadoop's default codec is zlib.
 _READABLE = _BY_SUFFIX | {".bgz": "gzip", ".bgzf": "gzip", ".deflate": "zlib"}
 _SHORT_TARS = {".tgz": "gzip", ".tbz2": "bz2", ".txz": "xz"}
 _READABLE |= _SHORT_TARS
@@ -49,7 +51,7 @@ def compression_of(name: str) -> str | None:
 
 def archive_kind(path: str) -> str | None:
     """Return ``"zip"`` or ``"tar"`` if the suffix of a path or a URL is that of an archive."""
-    name = (path.partition("?")[0] if "://" in path else path).lower()
+    name = without_query(path).lower()
     if not name.endswith(ARCHIVE_SUFFIXES):
         return None
     return "zip" if name.endswith(".zip") else "tar"
@@ -66,9 +68,9 @@ def open_codec(compression: str | None, file: IO[bytes], mode: str) -> Iterator[
         # With no name or time in the header, the same data gives the same bytes.
         stream = module.GzipFile("", mode, compresslevel=6, fileobj=file, mtime=0)
     elif compression == "zlib":
-        stream = io.BufferedReader(_Members(file, _ZlibDecompressor))
+        stream = io.BufferedReader(_Streams(file, _ZlibDecompressor))
     elif mode == "rb" and compression in _DECOMPRESSORS:
-        stream = io.BufferedReader(_Members(file, getattr(module, _DECOMPRESSORS[compression])))
+        stream = io.BufferedReader(_Streams(file, getattr(module, _DECOMPRESSORS[compression])))
     else:
         stream = module.open(file, mode)
     with stream:
@@ -90,7 +92,7 @@ class _ZlibDecompressor:
         return plain
 
 
-class _Members(io.RawIOBase):
+class _Streams(io.RawIOBase):
     """Every stream in a file.
 
     ``bz2.open`` and ``lzma.open`` take a damaged stream after the first, or the zeros that may pad
@@ -100,7 +102,7 @@ class _Members(io.RawIOBase):
     def __init__(self, file: IO[bytes], create: Callable[[], Any]) -> None:
         self._file = file
         self._create = create
-        self._member = create()
+        self._decompressor = create()
 
     def readable(self) -> bool:
         return True
@@ -108,15 +110,15 @@ class _Members(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         while True:
             data = b""
-            if self._member.eof:
-                data = self._member.unused_data.lstrip(b"\0")
+            if self._decompressor.eof:
+                data = self._decompressor.unused_data.lstrip(b"\0")
                 while not data:
                     if not (block := self._file.read(_READ_BYTES)):
                         return 0
                     data = block.lstrip(b"\0")
-                self._member = self._create()
-            elif self._member.needs_input and not (data := self._file.read(_READ_BYTES)):
+                self._decompressor = self._create()
+            elif self._decompressor.needs_input and not (data := self._file.read(_READ_BYTES)):
                 raise EOFError
-            if plain := self._member.decompress(data, len(buffer)):
+            if plain := self._decompressor.decompress(data, len(buffer)):
                 buffer[: len(plain)] = plain
                 return len(plain)

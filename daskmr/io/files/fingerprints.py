@@ -26,7 +26,7 @@ from typing import IO, NamedTuple
 from xxhash import xxh3_64_digest as digest
 
 _END_BYTES = 1024
-# So the ends of a file up to this size are all of it.
+# A file up to this size is no more than its two ends.
 _TINY_BYTES = 2 * _END_BYTES
 _LEAST_BLOCK_BYTES = 2**16
 _DIGEST_BYTES = 8
@@ -37,6 +37,7 @@ _HAS_CTIME = os.name != "nt"
 _TIME_STEPS = 10**6, 10**7, 10**9, 2 * 10**9
 # The clock that gives files their times may stand still for this long.
 _TICK = 2 * 10**7
+# The last four fields of the fingerprint of a file that was not opened.
 _UNREAD = None, None, None, False
 
 DIFFERENT = "its content is different"
@@ -51,10 +52,10 @@ class Care(NamedTuple):
     """Which large files get a checksum of each block: the recent ones, up to so many bytes."""
 
     recent_seconds: float = 600
-    #: These take about a hundredth of the time of the quickest job that reads them.
+    #: Their checksums take about a hundredth of the time of the quickest job that reads them.
     most_bytes: float = 32 * 2**20
     #: Whether the files of a long listing may be pinned by their status, without being opened.
-    #: That takes a job which can start again, and workers that read no copies.
+    #: That is safe only if the job can start again, and its workers read the driver's own files.
     trusts_status: bool = False
 
 
@@ -62,7 +63,7 @@ care = ContextVar("daskmr_care", default=Care())  # noqa: B039
 
 
 @contextmanager
-def taking(chosen: Care) -> Iterator[None]:
+def pinning_with(chosen: Care) -> Iterator[None]:
     """Have the block pin its files with that much care."""
     token = care.set(chosen)
     try:
@@ -146,7 +147,7 @@ class Fingerprint(NamedTuple):
                 return None
             if self.blocks and self.size <= _LEAST_BLOCK_BYTES:
                 return content if digest(content) == self.blocks else None
-            return content if self.is_settled and status_of(descriptor) == self[:4] else None
+            return content if self.is_settled and status_of(descriptor) == self.status else None
         finally:
             os.close(descriptor)
 

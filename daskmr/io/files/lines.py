@@ -21,7 +21,7 @@ from typing import IO, Any
 
 from daskmr.core.classes import lazy_dataclass
 from daskmr.errors import InputError, PlanError
-from daskmr.io.files.listing import Piece
+from daskmr.io.files.input_file import Piece
 from daskmr.io.files.opening import Loaded
 from daskmr.io.files.pinning import note_finding
 from daskmr.io.files.signatures import SIGNATURE_BYTES, refuse_by_content
@@ -114,30 +114,26 @@ def unix_lines(data: bytes) -> bytes:
 class Chunk:
     """Whole lines, with their ends, as UTF-8 that has not been checked yet."""
 
-    __slots__ = ("_line", "_offset", "_reader", "data")
+    __slots__ = ("_line", "_offset", "data", "reader")
 
     def __init__(self, data: bytes, reader: LineReader, offset: int, line: int | None) -> None:
         self.data = data
-        self._reader = reader
+        #: The reader of the piece that the lines are in.
+        self.reader = reader
         self._offset = offset
         self._line = line
-
-    @property
-    def reader(self) -> LineReader:
-        """The reader of the piece that the lines are in."""
-        return self._reader
 
     @property
     def line(self) -> int:
         """The number of the first line, from 1. Asking may read the file again up to here."""
         if self._line is None:
-            self._line = self._reader.line_at(self._offset)
+            self._line = self.reader.line_at(self._offset)
         return self._line
 
     def rest(self, start: int) -> Chunk:
         """Return the lines from byte ``start`` on."""
-        line = self._line and self._line + self._reader.form.count(self.data[:start])
-        return Chunk(self.data[start:], self._reader, self._offset + start, line)
+        line = self._line and self._line + self.reader.form.count(self.data[:start])
+        return Chunk(self.data[start:], self.reader, self._offset + start, line)
 
 
 class LineReader:

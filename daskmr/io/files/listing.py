@@ -1,4 +1,4 @@
-"""From paths, patterns, folders and URLs to pinned files, and the pieces of those.
+"""From paths, patterns, folders and URLs to pinned files.
 
 Links are followed, but not in circles, and a link to what is listed anyway is left out. So are the
 hidden and unfinished files that ``storage.py`` names, but not a partition such as ``_day=1``. A
@@ -13,19 +13,19 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatch
-from itertools import groupby, repeat
+from itertools import groupby
 from operator import attrgetter
-from typing import IO, Any, NamedTuple, cast
+from typing import Any
 
 from daskmr.core.records import before_long_listing
 from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
 from daskmr.io.files.compression import ARCHIVE_SUFFIXES, archive_kind, compression_of
 from daskmr.io.files.fingerprints import Fingerprint, care
-from daskmr.io.files.opening import Loaded, at_once, changed_file, pinned_stream
-from daskmr.io.files.pinning import FileChanged, Version
+from daskmr.io.files.input_file import InputFile
+from daskmr.io.files.opening import changed_file
+from daskmr.io.files.pinning import FileChanged
 from daskmr.io.files.signatures import refuse_all_hidden, refuse_table
 from daskmr.io.files.storage import (
     JOURNAL,
@@ -33,8 +33,6 @@ from daskmr.io.files.storage import (
     PART,
     Entry,
     PathLike,
-    Pin,
-    Readable,
     Storage,
     StorageOptions,
     base_name,
@@ -51,73 +49,12 @@ Found = tuple[str, Storage, Entry]
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
 _MAGIC = re.compile(r"[*?[]")
-# The files share these bytes equally. One within its share is known by its content alone.
+# The files share these bytes equally. One that is within its share gets checksums of all of it.
 _CHECKSUM_BYTES = 4 * 2**20
 # Opening a file takes as long as the checksum of so many bytes.
 _OPENING_BYTES = 2**16
-# Listing so many files, or what such an archive may hold, takes a while.
+# Listing so many files, or the members of so large an archive, takes long enough to start workers.
 _MANY_FILES, _LARGE_ARCHIVE_BYTES = 5000, 2 * 2**20
-#: A zip or a Parquet file that cannot be read in place is loaded, if it is no larger than this.
-MOST_LOADED_BYTES = 2**30
-
-
-class InputFile(NamedTuple):
-    """A file to read. ``name`` is its path as the user would type it: the key of its records."""
-
-    name: str
-    storage: Readable
-    path: str
-    size: int | None
-    compression: str | None
-    pin: Pin
-    #: If daskmr wrote it in a partitioned table, the type of each column that its folders hold.
-    folder_types: Mapping[str, str] | None = None
-
-    def __repr__(self) -> str:
-        return f"<file {self.name}>"  # The path of a URL may hold a secret.
-
-    def has_version(self) -> bool:
-        """Tell whether its pin would show a change. A member is pinned with its archive."""
-        pin = self.pin
-        while pin is not None and not isinstance(pin, Fingerprint | Version):
-            pin = pin.archive
-        return pin is not None and (isinstance(pin, Fingerprint) or pin.field is not None)
-
-    def folder_columns(self) -> dict[str, Any]:
-        """Return the columns that a partitioned table keeps in its path, as ``year=2024``."""
-        if "=" not in self.name:
-            return {}
-        from daskmr.io.files.partitions import folder_columns
-
-        return folder_columns(self.name, self.folder_types or {})
-
-    def read(self, most: int) -> bytes:
-        """Return up to ``most`` bytes of what ``open`` gives, in less time if the file is small."""
-        if (content := at_once(self, most)) is not None:
-            return content
-        with pinned_stream(self) as stream:
-            return cast("bytes", stream.read(most))
-
-    def open(self, small: int = -1) -> AbstractContextManager[Any]:
-        """Open the file as it was when it was listed, and decompress it.
-
-        Any failure within becomes an error that names the file. A file of up to ``small`` bytes
-        may be read at once, which takes less time.
-        """
-        content = at_once(self, small)
-        return pinned_stream(self) if content is None else Loaded(self, content)
-
-
-def load_whole(file: InputFile, stream: IO[bytes]) -> bytes:
-    """Return all of ``stream``, the open ``file``, whose format needs to seek though it cannot."""
-    is_too_large = not file.compression and (file.size or 0) > MOST_LOADED_BYTES
-    if is_too_large or len(data := stream.read(MOST_LOADED_BYTES + 1)) > MOST_LOADED_BYTES:
-        raise InputError(
-            f"this cannot be read in place, and is over the {MOST_LOADED_BYTES:,} bytes that are"
-            " loaded into memory; save it as a file of its own first",
-            place=file.name,
-        )
-    return data
 
 
 def locate(name: str, options: StorageOptions = None) -> tuple[Storage, str]:
@@ -175,15 +112,12 @@ def find_files(
 def list_files(
     names: Sequence[str], options: StorageOptions = None, archives: bool = False
 ) -> list[InputFile]:
-    """Return the files that ``find_files`` finds, each pinned as it is now.
-
-    With ``archives``, the members of each archive take its place.
-    """
+    """Find the files that some names stand for, and pin them."""
     return pin_files(find_files(names, options, archives), archives)
 
 
 def pin_files(found: Sequence[Found], archives: bool) -> list[InputFile]:
-    """Do the second half of ``list_files``."""
+    """Pin each file as it is now. With ``archives``, the members of each take its place."""
     files, share = [], _CHECKSUM_BYTES // (len(found) or 1)
     recent_seconds, room, trusts_status = care.get()
     since, is_long = time.time_ns() - recent_seconds * 10**9, len(found) >= _MANY_FILES
@@ -355,44 +289,3 @@ def _match(name: str, storage: Storage, path: str) -> tuple[str, str, list[Entry
 
 def _full(storage: Storage, folder: str) -> str:
     return locate(folder)[1] if storage is LOCAL else folder
-
-
-class Piece(NamedTuple):
-    """The records of a file that begin from byte ``start`` up to, but not at, byte ``end``."""
-
-    file: InputFile
-    start: int = 0
-    end: int | None = None
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether this is all of the file."""
-        return not self.start and self.end is None
-
-    def __str__(self) -> str:
-        if self.is_whole:
-            return self.file.name
-        return f"{self.file.name} (bytes {self.start:,} to {self.end or self.file.size:,})"
-
-
-class Pieces(list[Piece]):
-    """Pieces that are quick to pickle, since a job may have a great many files."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Pieces, (_ByField(self),)
-
-
-class _ByField(NamedTuple):
-    """Unpickles as an iterator of ``items``. Named tuples of one kind travel as a list a field."""
-
-    items: Sequence[Any]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        kind = type(self.items[0]) if self.items else object
-        if not hasattr(kind, "_fields") or len(set(map(type, self.items))) > 1:
-            return iter, (tuple(self.items),)
-        return _from_fields, (kind, *map(_ByField, zip(*self.items)))
-
-
-def _from_fields(kind: type[tuple[Any, ...]], *fields: Iterator[Any]) -> Iterator[Any]:
-    return map(tuple.__new__, repeat(kind), zip(*fields))

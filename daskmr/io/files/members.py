@@ -18,7 +18,7 @@ from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from daskmr.io.files.compression import archive_kind
-from daskmr.io.files.listing import InputFile, Piece, load_whole
+from daskmr.io.files.input_file import InputFile, Piece, load_whole
 from daskmr.io.files.pinning import PinnedFile, read_fully
 from daskmr.io.files.storage import Pin, Readable
 
@@ -38,7 +38,7 @@ _KEPT_BYTES = 512
 class Member(NamedTuple):
     """Where a member is. It takes the place of a file's pin."""
 
-    #: That of its bytes in a tar, and that of its header in a zip.
+    #: Where its bytes start in a tar, and where its header does in a zip.
     offset: int
     archive: Pin
     #: Only a zip has the rest.
@@ -104,7 +104,7 @@ class OpenArchive(Archive):
 
     @cached_property
     def directory(self) -> ZipFile:
-        """That of a zip."""
+        """The directory of a zip."""
         from zipfile import ZipFile
 
         return ZipFile(self.stream)

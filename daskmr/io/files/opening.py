@@ -17,7 +17,7 @@ from daskmr.io.files.pinning import Decompressed, FileChanged, note_finding
 from daskmr.io.files.storage import describe_error, safe_cause
 
 if TYPE_CHECKING:
-    from daskmr.io.files.listing import InputFile
+    from daskmr.io.files.input_file import InputFile
 
 
 def at_once(file: InputFile, most: int) -> bytes | None:

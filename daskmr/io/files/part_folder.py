@@ -16,12 +16,11 @@ import json
 import os
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from itertools import accumulate, groupby
 
 from daskmr.errors import OutputError
 from daskmr.io.files.commit import Staging, unique_name
-from daskmr.io.files.partitions import TYPES
+from daskmr.io.files.partitions import TYPES, parse_manifest
 from daskmr.io.files.storage import JOURNAL, MANIFEST, PART, Entry, Storage
 
 MARKER = "_SUCCESS"
@@ -68,9 +67,8 @@ class PartFolder:
 
     def _in_folders(self, listed: Sizes) -> dict[str, Entry]:
         """Return the earlier table's files, and any that would seem to be rows of the new one."""
-        if not (self._is_partitioned or "/" in "".join(listed)) or not self.storage.entry(
-            self.path
-        ):
+        has_folders = self._is_partitioned or any("/" in name for name in listed)
+        if not (has_folders and self.storage.entry(self.path)):
             return {}
         found = {}
         for entry in self.storage.walk(self.path):
@@ -176,8 +174,5 @@ class PartFolder:
 
     def _listed(self, name: str) -> Sizes:
         """Return the files that the manifest or the journal lists, itself included."""
-        with suppress(ValueError, LookupError, TypeError):
-            content = json.loads(self._read(name) or b"")
-            if content["written by"] == "daskmr":
-                return {name: None, **content["parts"]}
-        return {}
+        parts = parse_manifest(self._read(name) or b"").get("parts")
+        return {name: None, **parts} if isinstance(parts, dict) else {}

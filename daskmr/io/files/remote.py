@@ -19,7 +19,7 @@ from daskmr.io.files.pinning import FileChanged, PinnedFile, Version
 from daskmr.io.files.storage import PART, Entry, Pin, Storage, StorageOptions, base_name, is_hidden
 
 if TYPE_CHECKING:
-    from daskmr.io.files.listing import InputFile
+    from daskmr.io.files.input_file import InputFile
 
 _READ_AHEAD_BYTES, _SHORT_READ_AHEAD_BYTES = 8 * 2**20, 2**18
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}

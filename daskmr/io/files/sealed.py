@@ -12,6 +12,7 @@ from typing import IO
 
 from daskmr.core.mounts import visible_path
 from daskmr.errors import DaskmrError, OutputError
+from daskmr.io.files.pinning import read_fully
 from daskmr.io.files.storage import LOCAL, Storage, describe_error, redact, safe_cause
 
 #: How the name of a file ends while it is being written.
@@ -50,8 +51,7 @@ class SealedFolder:
                     raise Damaged
                 size, checksum = _HEADER.unpack(header)
                 # A damaged length must not be taken as an amount of memory to reserve.
-                sizes = (min(_CHUNK_BYTES, size - done) for done in range(0, size, _CHUNK_BYTES))
-                data = b"".join(iter(lambda sizes=sizes: file.read(next(sizes, 0)), b""))  # type: ignore[misc]
+                data = read_fully(file.read, size)
                 if len(data) != size or zlib.crc32(data) != checksum:
                     raise Damaged
                 sections.append(data)

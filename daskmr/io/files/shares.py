@@ -2,14 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
 
-from daskmr.io.files.listing import InputFile, Piece, Pieces
+from daskmr.io.files.input_file import InputFile, Piece
 
 # Guesses, which only steer how work is shared out.
 _COMPRESSION_RATIO = 4
 _UNKNOWN_SIZE = 16 * 2**20
 _COST_OF_OPENING = 512
+
+
+class Pieces(list[Piece]):
+    """Pieces that are quick to pickle, since a job may have a great many files."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pieces, (_ByField(self),)
+
+
+class _ByField(NamedTuple):
+    """Unpickles as an iterator of ``items``. Named tuples of one kind travel as a list a field."""
+
+    items: Sequence[Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kind = type(self.items[0]) if self.items else object
+        if not hasattr(kind, "_fields") or len(set(map(type, self.items))) > 1:
+            return iter, (tuple(self.items),)
+        return _from_fields, (kind, *map(_ByField, zip(*self.items)))
+
+
+def _from_fields(kind: type[tuple[Any, ...]], *fields: Iterator[Any]) -> Iterator[Any]:
+    return map(tuple.__new__, repeat(kind), zip(*fields))
 
 
 def data_size(file: InputFile) -> int:

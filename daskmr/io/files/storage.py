@@ -23,7 +23,7 @@ from daskmr.io.files.fingerprints import Fingerprint
 from daskmr.io.files.pinning import FileChanged, PinnedFile, Version
 
 if TYPE_CHECKING:
-    from daskmr.io.files.listing import InputFile, Piece
+    from daskmr.io.files.input_file import InputFile, Piece
     from daskmr.io.files.members import Member
 
 PathLike = str | os.PathLike[str]

@@ -11,7 +11,8 @@ from typing import Any
 from daskmr.core.records import Source
 from daskmr.errors import PlanError
 from daskmr.io.files.compression import archive_kind
-from daskmr.io.files.listing import Paths, Piece, as_names, find_files, pin_files, suffix_of
+from daskmr.io.files.input_file import Piece
+from daskmr.io.files.listing import Paths, as_names, find_files, pin_files, suffix_of
 from daskmr.io.formats import BY_SUFFIX, FORMATS, load
 
 

@@ -9,13 +9,15 @@ from io import BytesIO
 from typing import Any
 
 from daskmr.core.records import Key, Pair, RecordBatch, Source
+from daskmr.io.files.input_file import InputFile, Piece
 from daskmr.io.files.lines import MAX_RECORD, Chunk, LineFormat, LineReader
-from daskmr.io.files.listing import InputFile, Paths, Piece
+from daskmr.io.files.listing import Paths
 from daskmr.io.files.shares import data_size
 from daskmr.io.files.storage import StorageOptions
 from daskmr.io.formats.json_values import Scanner, Values, is_one_object
 from daskmr.io.formats.jsonl import JsonBatch
-from daskmr.io.readers import FileSource, TextReader, with_columns
+from daskmr.io.formats.line_batches import TextReader
+from daskmr.io.readers import FileSource, with_columns
 
 #: A task must scan all of a file that precedes its piece, so more pieces would save no time.
 _MOST_PIECES = 4

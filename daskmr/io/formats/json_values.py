@@ -24,8 +24,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from daskmr.errors import InputError
+from daskmr.io.files.input_file import Piece
 from daskmr.io.files.lines import LineFormat
-from daskmr.io.files.listing import Piece
 
 _one = msgspec.json.Decoder(msgspec.Raw)
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode

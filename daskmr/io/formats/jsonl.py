@@ -13,10 +13,12 @@ import msgspec
 
 from daskmr.core.records import Key, RecordBatch, Source
 from daskmr.errors import InputError
+from daskmr.io.files.input_file import Piece
 from daskmr.io.files.lines import MAX_RECORD, Chunk, LineFormat, LineReader, unix_lines
-from daskmr.io.files.listing import Paths, Piece
+from daskmr.io.files.listing import Paths
 from daskmr.io.files.storage import StorageOptions
-from daskmr.io.readers import FileSource, LineBatch, TextReader, with_columns
+from daskmr.io.formats.line_batches import LineBatch, TextReader
+from daskmr.io.readers import FileSource, with_columns
 
 _decode = msgspec.json.Decoder().decode
 _HEAD_BYTES = 2**14

@@ -13,8 +13,9 @@ from typing import Any
 from daskmr.core.context import current
 from daskmr.core.mounts import visible_path
 from daskmr.core.records import BATCH_BYTES, RecordBatch, Source, Split
+from daskmr.io.files.input_file import InputFile, Piece
 from daskmr.io.files.lines import LineFormat, LineReader
-from daskmr.io.files.listing import InputFile, Paths, Piece
+from daskmr.io.files.listing import Paths
 from daskmr.io.files.opening import changed_file
 from daskmr.io.files.signatures import SIGNATURE_BYTES
 from daskmr.io.files.storage import LOCAL, StorageOptions, base_name

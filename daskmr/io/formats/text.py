@@ -8,10 +8,12 @@ from itertools import repeat
 from typing import Any
 
 from daskmr.core.records import Pair, RecordBatch, Source
+from daskmr.io.files.input_file import Piece
 from daskmr.io.files.lines import MAX_RECORD, LineFormat
-from daskmr.io.files.listing import Paths, Piece
+from daskmr.io.files.listing import Paths
 from daskmr.io.files.storage import StorageOptions
-from daskmr.io.readers import FileSource, LineBatch, TextReader
+from daskmr.io.formats.line_batches import LineBatch, TextReader
+from daskmr.io.readers import FileSource
 
 _ESCAPE = re.compile(r"\\([\\tnr])")
 _MEANINGS = {"\\": "\\", "t": "\t", "n": "\n", "r": "\r"}

@@ -10,8 +10,9 @@ from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.records import Pair, RecordBatch, Source
 from daskmr.errors import InputError
+from daskmr.io.files.input_file import InputFile, Piece
 from daskmr.io.files.lines import MAX_RECORD, LineFormat, undecodable
-from daskmr.io.files.listing import InputFile, Paths, Piece
+from daskmr.io.files.listing import Paths
 from daskmr.io.files.signatures import SIGNATURE_BYTES, refuse_by_content
 from daskmr.io.files.storage import StorageOptions
 from daskmr.io.readers import FileSource, Reader

@@ -11,9 +11,10 @@ from typing import Any, ClassVar
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import RecordBatch, Source
 from daskmr.errors import InputError
+from daskmr.io.files.input_file import InputFile, Piece
 from daskmr.io.files.lines import Chunk, LineFormat, LineReader, split_lines, unix_lines
-from daskmr.io.files.listing import InputFile, Piece
-from daskmr.io.readers import FileSource, LineBatch, TextReader
+from daskmr.io.formats.line_batches import LineBatch, TextReader
+from daskmr.io.readers import FileSource
 from daskmr.mrjob import protocol
 from daskmr.mrjob.py2 import to_unicode
 from daskmr.plan.steps import Callback, without_key

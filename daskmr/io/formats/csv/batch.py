@@ -21,7 +21,7 @@ from daskmr.io.files.lines import Chunk, LineFormat, unix_lines
 from daskmr.io.formats.csv.dialect import bad_quotes, parse
 from daskmr.io.formats.csv.layout import MAYBE_TITLE, Following, Layout
 from daskmr.io.formats.csv.types import ColumnTypes, convert_one
-from daskmr.io.readers import LineBatch
+from daskmr.io.formats.line_batches import LineBatch
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,14 +13,16 @@ from daskmr.core.context import current
 from daskmr.core.metrics import TOTALS_KEPT
 from daskmr.core.records import Key, RecordBatch, Source
 from daskmr.errors import InputError, PlanError, shorten
+from daskmr.io.files.input_file import InputFile, Piece
 from daskmr.io.files.lines import MAX_RECORD, Chunk, LineFormat, LineReader, each_line, line_start
-from daskmr.io.files.listing import InputFile, Paths, Piece
+from daskmr.io.files.listing import Paths
 from daskmr.io.files.storage import StorageOptions
 from daskmr.io.formats.csv.batch import CsvBatch
 from daskmr.io.formats.csv.dialect import Dialect, is_number, rows_of
 from daskmr.io.formats.csv.layout import MAYBE_TITLE, Layout, LayoutOptions
 from daskmr.io.formats.csv.types import ColumnTypes, convert_one
-from daskmr.io.readers import FileSource, TextReader, checked_names, missing_column, with_columns
+from daskmr.io.formats.line_batches import TextReader
+from daskmr.io.readers import FileSource, checked_names, missing_column, with_columns
 
 _HEAD_LINES = 20
 _HEAD_BYTES = 2**14

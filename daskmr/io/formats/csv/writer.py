@@ -13,6 +13,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from shutil import copyfileobj
 from typing import IO, TYPE_CHECKING, Any, ClassVar
 
 from daskmr.core.classes import lazy_dataclass
@@ -22,6 +23,7 @@ from daskmr.io.files.compression import open_codec
 from daskmr.io.formats.csv.dialect import Dialect
 from daskmr.io.naming import Naming
 from daskmr.io.writers import (
+    COPY_BYTES,
     Batch,
     EncodedRows,
     OpenFiles,
@@ -29,7 +31,6 @@ from daskmr.io.writers import (
     as_utf8,
     cell,
     converted,
-    copy_rest,
 )
 from daskmr.memory.batches import batched
 
@@ -113,7 +114,7 @@ class CsvWriter(Writer):
                 with open_codec(self.compression, file, "rb") as part:
                     part.read(len(self._header(names)))
                     if names == schema:
-                        copy_rest(part, merged)
+                        copyfileobj(part, merged, COPY_BYTES)
                     else:
                         self._widen(part, names, schema, merged)
 

@@ -8,7 +8,8 @@ from typing import Any
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Key, RecordBatch, Source, key_names
 from daskmr.errors import PlanError, shorten
-from daskmr.io.files.listing import InputFile, Paths, Piece
+from daskmr.io.files.input_file import InputFile, Piece
+from daskmr.io.files.listing import Paths
 from daskmr.io.files.storage import StorageOptions
 from daskmr.io.readers import FileSource, Reader, checked_names
 

@@ -13,8 +13,9 @@ from collections.abc import Iterable
 from itertools import count
 from typing import IO, Any
 
+from daskmr.io.writers import COPY_BYTES
+
 _MAGIC = b"PAR1"
-_COPY_BYTES = 2**18
 
 # Thrift's types. A field that is a bool has its value in its type.
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _STRUCT = *range(1, 10), 12
@@ -42,8 +43,8 @@ def join(files: Iterable[IO[bytes]], target: IO[bytes]) -> None:
         footer: Struct = _read(io.BytesIO(file.read()), _STRUCT)
         groups += [_moved(group, shift) for group in footer[_GROUPS][1][1]]
         rows += footer[_ROWS][1]
-        for start in range(file.seek(len(_MAGIC)), end, _COPY_BYTES):
-            target.write(file.read(min(_COPY_BYTES, end - start)))
+        for start in range(file.seek(len(_MAGIC)), end, COPY_BYTES):
+            target.write(file.read(min(COPY_BYTES, end - start)))
         shift += end - len(_MAGIC)
     data = _written(footer | {_ROWS: (_I64, rows), _GROUPS: (_LIST, (_STRUCT, groups))}, _STRUCT)
     target.write(data + len(data).to_bytes(4, "little") + _MAGIC)

@@ -18,7 +18,7 @@ from daskmr.core.records import RecordBatch
 from daskmr.errors import InputError
 from daskmr.io.arrow import pandas_frame, plain_array, python_values
 from daskmr.io.columns import as_dicts
-from daskmr.io.files.listing import InputFile, Piece, load_whole
+from daskmr.io.files.input_file import InputFile, Piece, load_whole
 from daskmr.io.files.storage import Storage, describe_error
 from daskmr.io.readers import FileBatch, missing_column, with_columns
 

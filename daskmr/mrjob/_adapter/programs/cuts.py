@@ -20,8 +20,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from daskmr.core.context import NeedsWholeFiles
+from daskmr.io.files.input_file import Piece
 from daskmr.io.files.lines import LineReader, unix_lines
-from daskmr.io.files.listing import Piece
 from daskmr.mrjob._adapter.programs.lines import PieceName
 from daskmr.mrjob._adapter.programs.scripts import Reading, reading_of_script
 

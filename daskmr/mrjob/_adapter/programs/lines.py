@@ -9,9 +9,9 @@ from typing import Any, Self
 from daskmr.core.context import current
 from daskmr.core.records import Pair, RecordBatch
 from daskmr.errors import InputError, shorten
+from daskmr.io.files.input_file import Piece
 from daskmr.io.files.lines import LineReader, split_lines
-from daskmr.io.files.listing import Piece
-from daskmr.io.readers import LineBatch
+from daskmr.io.formats.line_batches import LineBatch
 from daskmr.io.writers import converted
 from daskmr.memory.budget import TaskMemory
 from daskmr.mrjob._adapter.inputs import FileName, WholeLines
