@@ -31,7 +31,7 @@ class Bins(Items):
     def loop(self, statement: ast.For, scope: Scope) -> None:
         read = scope.read_later(statement.iter)
         own = sorted((syntax.mutated([statement]) & scope.owned.keys()) - read)
-        may_wait = not self.tries and all(one.op != "closure" for one in scope.variables.values())
+        may_wait = not self.tries and not scope.has_closures
         for name in own if may_wait else ():
             with suppress(Outside, ir.Refusal):
                 self.first_of(scope, partial(self._listing, name, statement, scope))

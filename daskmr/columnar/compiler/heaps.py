@@ -11,7 +11,7 @@ import heapq
 from functools import partial
 from typing import Any
 
-from daskmr.columnar.compiler import idioms, ir, syntax
+from daskmr.columnar.compiler import entries, idioms, ir, syntax
 from daskmr.columnar.compiler.ir import Outside
 from daskmr.columnar.compiler.last_items import LastItems
 from daskmr.columnar.compiler.operations.registry import operation
@@ -54,6 +54,7 @@ class Heaps(LastItems):
             or (form == _REPLACE and syntax.has([item], ast.Call, ast.NamedExpr))  # It runs twice.
             or syntax.has([statement], ast.Return)
             or [one.id for one in syntax.names([loop])].count(name) > 1
+            or scope.has_closures
             or not _is_only_sorted(name, statement, scope)
         ):
             raise Outside
@@ -94,7 +95,9 @@ def _steps_around(
 
 
 def _is_only_sorted(name: str, loop: ast.For, scope: Scope) -> bool:
-    """Tell whether nothing outside the loop could see the order of a list's items."""
+    """Tell whether nothing after the loop could see the order of a list's items."""
+    if syntax.loops_around(loop, scope.tree) and not entries.has_own_items(name, loop, scope):
+        return False  # The loop may run again, on a list that is no longer a heap.
     fine: set[ast.AST] = set(syntax.names([loop]))
     for place, statement in enumerate(scope.body):
         match statement:

@@ -43,7 +43,7 @@ def made(
 ) -> Node:
     """Return the node of ``kind(*args, **named)``. The last two translate a call of a function."""
     constructor = constructor_of(kind)
-    if records.inherited(kind, "__setattr__") is not object.__setattr__:
+    if issubclass(kind, tuple) or records.inherited(kind, "__setattr__") is not object.__setattr__:
         raise Outside
     # An `except` clause, which only Python runs, may call any of the methods.
     for method in records.own_methods(kind, _UNCALLED):

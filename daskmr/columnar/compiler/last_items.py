@@ -32,7 +32,7 @@ class LastItems(Loops):
         if scope.owned.get(name) is not list or ir.literal(scope.variables[name], list):
             raise Outside
         last, has_last, new = (f"_{name}_{word}_" for word in ("last", "has_last", "new"))
-        release, tests = f"if {has_last}: {name}.append({last})", _tests_in(statement)
+        release, tests = f"if {has_last}: {name}.append({last})", syntax.tested(statement)
         own: set[ast.AST] = set()
 
         def written(text: str, place: ast.AST, value: ast.expr) -> Any:
@@ -61,8 +61,7 @@ class LastItems(Loops):
 
         loop, regions = idioms.replaced(statement, changed), self.regions
         is_read = any(one.id == name and one not in own for one in syntax.names([loop]))
-        has_functions = any(one.op == "closure" for one in scope.variables.values())
-        has_functions |= syntax.has([statement], ast.FunctionDef)
+        has_functions = scope.has_closures or syntax.has([statement], ast.FunctionDef)
         if is_read or has_functions or name in syntax.sources([statement]) or statement.orelse:
             raise Outside
         scope.variables.update({last: ir.NONE, has_last: ir.FALSE})
@@ -77,15 +76,3 @@ def _list_of_last(node: ast.AST) -> str:
         case ast.Subscript(ast.Name(name), ast.UnaryOp(ast.USub(), ast.Constant(value=int(1)))):
             return name
     return ""
-
-
-def _tests_in(tree: ast.AST) -> set[ast.AST]:
-    """Return the expressions of which only the truth matters."""
-    found: set[ast.AST] = set()
-    for node in ast.walk(tree):  # This meets each node before its parts.
-        match node:
-            case ast.If(test=one) | ast.IfExp(test=one) | ast.UnaryOp(ast.Not(), one):
-                found.add(one)
-            case ast.BoolOp() if node in found:
-                found.update(node.values)
-    return found

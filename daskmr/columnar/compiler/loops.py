@@ -81,7 +81,7 @@ class Loops(Changes):
         is_new = (
             empty.op == "constant" and empty.kind in (dict, defaultdict) and not empty.params[0]
         )
-        if not is_new or name.endswith(_GROUPS) or _has_closures(scope):
+        if not is_new or name.endswith(_GROUPS) or scope.has_closures:
             raise Outside
         loop, tree = entries.by_key(statement, name, groups, scope)
         scope.forget_readers([name])
@@ -147,7 +147,7 @@ class Loops(Changes):
         items = variables.items_by_key(node)
         names = {key: f"_{name}_{place}_" for place, key in enumerate(items)}
         is_list = node.kind is list
-        if not items or _has_closures(scope):
+        if not items or scope.has_closures:
             return False
         if not (loop := entries.with_items_apart(statement, name, names, is_list, scope)):
             return False
@@ -293,10 +293,6 @@ class Loops(Changes):
             if self.regions > regions and not leaves and not ir.has_effects(body):
                 raise Outside  # Python is quicker at the whole loop than at a part of each turn.
             self.cycles += 1
-
-
-def _has_closures(scope: Scope) -> bool:
-    return any(one.op == "closure" for one in scope.variables.values())
 
 
 def _reads_later(node: Node) -> bool:

@@ -21,7 +21,6 @@ from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
 
 _LIST_METHODS = ("append", "extend", "insert", "remove", "reverse", "sort")
-_TESTS = (ast.Compare, ast.UnaryOp, ast.BoolOp, ast.If, ast.IfExp)
 
 
 class Nested(Heaps):
@@ -66,7 +65,7 @@ class Nested(Heaps):
             if (
                 path
                 and self._is_record(name, scope)
-                and not _loops_around(statement, scope)
+                and not syntax.loops_around(statement, scope.tree)
                 and all(one.node is statement.iter or _only_tests(one, scope) for one in others)
             ):
                 self._taking.add((scope, target))
@@ -130,12 +129,6 @@ def is_parsed(node: Node) -> bool:
     return node.op == "constant" and node.params[0] is None
 
 
-def _loops_around(statement: ast.stmt, scope: Scope) -> list[ast.stmt]:
-    loops = (one for one in ast.walk(scope.tree) if isinstance(one, ast.For | ast.While))
-    others = (one for one in loops if one is not statement)
-    return [one for one in others if one.lineno <= statement.lineno <= (one.end_lineno or 0)]
-
-
 def _changed_by(statement: ast.stmt) -> tuple[ast.expr, type, list[ast.expr]]:
     """Return what a statement changes, its likely type, and what may be read during the change."""
     match statement:
@@ -164,7 +157,8 @@ def _is_int(key: ast.expr) -> bool:
 
 def _is_unshared(name: str, path: paths.Path, statement: ast.stmt, scope: Scope) -> bool:
     """Tell whether only ``name`` leads to the object at ``path``, when ``statement`` runs."""
-    last_line = max(one.end_lineno or 0 for one in (statement, *_loops_around(statement, scope)))
+    loops = syntax.loops_around(statement, scope.tree)
+    last_line = max(one.end_lineno or 0 for one in (statement, *loops))
     mentions = paths.leading_to(name, path, scope.body)
     return all(_keeps_none(one, path, scope) for one in mentions if one.node.lineno <= last_line)
 
@@ -177,7 +171,8 @@ def _keeps_none(mention: paths.Mention, path: paths.Path, scope: Scope) -> bool:
     if isinstance(parent, ast.Assign) and parent.targets == [node]:
         return not mention.path or syntax.is_fresh(parent.value, scope.is_standard, rest + 1)
     is_read = not isinstance(getattr(node, "ctx", None), ast.Store)
-    return is_read and node in scope.borrowed and (not rest or isinstance(parent, _TESTS))
+    is_tested = isinstance(parent, ast.Compare) or node in syntax.tested(scope.tree)
+    return is_read and (is_tested or (not rest and node in scope.borrowed))
 
 
 def _only_tests(mention: paths.Mention, scope: Scope) -> bool:
@@ -189,4 +184,4 @@ def _only_tests(mention: paths.Mention, scope: Scope) -> bool:
         is_test = isinstance(parent.ops[0], ast.In | ast.NotIn | ast.Is | ast.IsNot)
         is_field = ast.Constant in (type(parent.left), type(parent.comparators[0]))
         return is_test and is_field and len(parent.ops) == 1
-    return node in scope.borrowed and isinstance(parent, _TESTS)
+    return node in syntax.tested(scope.tree)

@@ -38,7 +38,9 @@ def followed(node: ast.expr) -> Path:
     while True:
         match node:
             case ast.Subscript(value=node, slice=ast.Constant(value=str(key))) | ast.Call(
-                ast.Attribute(value=node, attr="get"), [ast.Constant(value=str(key)), *_]
+                ast.Attribute(value=node, attr="get"),
+                [ast.Constant(value=str(key))]
+                | [ast.Constant(value=str(key)), ast.List([]) | ast.Tuple([]) | ast.Dict([])],
             ):
                 keys.insert(0, key)
             case _:
@@ -126,4 +128,5 @@ def _may_replace(mention: Mention, path: Path) -> bool:
     elif not isinstance(getattr(node, "ctx", None), ast.Load):
         return True
     is_changed = isinstance(parent, ast.Attribute) and parent.attr in standard.MUTATORS
-    return mention.path != path and (is_changed or isinstance(parent, ast.Subscript))
+    # An assignment gives a holder another name, whose changes may be written out next.
+    return mention.path != path and (is_changed or isinstance(parent, ast.Subscript | ast.Assign))

@@ -79,6 +79,11 @@ class Proof:
         """Prove that the instances of a named tuple or a dataclass are data, with pure methods."""
         for method in records.methods_of(kind):
             self.function(method)
+            # The syntax cannot tell a call of it from one of the standard method of that name.
+            is_called = type(records.inherited(kind, method.__name__)) is not property
+            is_maker = is_called and syntax.is_maker(method.__name__)
+            if is_maker and not _returns_new(_scope_of(method, None, self._library)):
+                raise ir.Outside
 
     def code(self, nodes: Sequence[ast.AST], scope: Scope, owned: dict[str, int]) -> None:
         """Prove ``nodes`` pure. ``owned`` has the depth to which they may change each input."""
@@ -93,6 +98,8 @@ class Proof:
             if not _may_change(change, alike, scope, sources, owned):
                 raise scope.refuse(change.node, f"it may change `{ast.unparse(change.root)}`")
             allowed.add(getattr(change.node, "func", change.node))
+        if changes and syntax.has(nodes, ast.Yield, ast.YieldFrom):
+            _refuse_kept_views(nodes, scope)
         pending = list(nodes)
         while pending:
             pending += self.parts(pending.pop(), scope, sources.keys(), allowed)
@@ -164,6 +171,14 @@ class Proof:
                 raise scope.refuse(node, f"`{ast.unparse(node)}` is not plain data, or is not pure")
 
 
+def _refuse_kept_views(nodes: Sequence[ast.AST], scope: Scope) -> None:
+    """Refuse a ``values()`` that may be yielded. It has a hash, and so seems unable to change."""
+    for node in syntax.own_nodes(nodes):
+        match node:
+            case ast.Call(func=ast.Attribute(attr="values")) if node not in scope.borrowed:
+                raise scope.refuse(node)
+
+
 def _scope_of(function: FunctionType, owner: Any, library: Library) -> Scope:
     """Return the scope of a function whose arguments are unknown, but for a method's ``owner``."""
     scope = Scope(function, library.definition(function), {})
@@ -186,7 +201,11 @@ def is_new(node: ast.expr, scope: Scope, library: Library) -> bool:
     function, owner = (callee.__func__, callee.__self__) if is_method else (callee, None)
     if type(function) is not FunctionType or isgeneratorfunction(function):
         return False
-    called = _scope_of(function, owner, library)
+    return _returns_new(_scope_of(function, owner, library))
+
+
+def _returns_new(called: Scope) -> bool:
+    """Tell whether nothing else refers to any object that a function returns."""
     returns = (one for one in syntax.own_nodes(called.body) if isinstance(one, ast.Return))
     results = [one.value for one in returns if one.value]
     return all(

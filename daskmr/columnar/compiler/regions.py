@@ -45,11 +45,15 @@ class Region:
         self.changed = syntax.assigned([code]) | syntax.mutated([code])
         in_place, owned = syntax.mutated([code], by_operators=True), dict[str, int]()
         uses = syntax.names([code])
+        scope.forget_readers(self.changed)
         # The plain dict that stands for a `defaultdict` raises `KeyError`, which must get out.
         for use in (use for use in uses if use.id in scope.defaulting):
             if not is_borrowed_dict(use, scope) or syntax.has([code], ast.Try):
                 raise Outside
-        scope.forget_readers(self.changed)
+        # A variable whose value is lost starts unset. The error of reading it must get out too.
+        is_any_lost = any(scope.variables.get(use.id) is ir.UNKNOWN for use in uses)
+        if is_any_lost and _may_catch(NameError, code, scope):
+            raise Outside
         for name, use in {use.id: use for use in uses}.items():
             self._take(use, scope, name in in_place, owned)
         proof.code([code], scope, owned)
@@ -123,6 +127,18 @@ class Region:
 def _copy_of(name: str, kind: type) -> str:
     """Return the quickest expression that copies a variable."""
     return f"{name}.copy()" if kind in (list, dict, set) else f"_copy_({name})"
+
+
+def _may_catch(error: type, code: ast.AST, scope: Scope) -> bool:
+    """Tell whether ``code`` may have an ``except`` clause for ``error``, or for a subclass."""
+    for handler in (one for one in ast.walk(code) if isinstance(one, ast.ExceptHandler)):
+        for written in getattr(handler.type, "elts", [handler.type]):
+            found = scope.resolve(written) if written else None
+            if not found or found.kind is not type:
+                return True
+            if issubclass(error, found.params[0]) or issubclass(found.params[0], error):
+                return True
+    return False
 
 
 def _leaves_a_stale_function(code: ast.AST, scope: Scope) -> bool:

@@ -166,6 +166,11 @@ class Scope:
         return syntax.drained(self.tree, self.is_standard, not self.caller)
 
     @property
+    def has_closures(self) -> bool:
+        """Whether a variable holds an inner function, which may read any of the others."""
+        return any(one.op == "closure" for one in self.variables.values())
+
+    @property
     def is_internal(self) -> bool:
         """Whether the function is one of daskmr's own."""
         return standard.full_name(self.function).startswith("daskmr.")

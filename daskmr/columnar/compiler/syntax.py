@@ -36,7 +36,12 @@ IsStandard = Callable[[ast.expr], bool]
 
 def is_understood(method: str) -> bool:
     """Tell whether this module takes a method of this name to be the standard one."""
-    return method in _MAKERS | _SCALAR_MAKERS | _VIEWS | _DRAINS | MUTATORS or only_iterates(method)
+    return is_maker(method) or method in _VIEWS | _DRAINS | MUTATORS or only_iterates(method)
+
+
+def is_maker(method: str) -> bool:
+    """Tell whether this module takes a method of this name to return a new object."""
+    return method in _MAKERS | _SCALAR_MAKERS
 
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -64,6 +69,14 @@ def jumps(nodes: Iterable[ast.AST], *types: type) -> bool:
         if found:
             return True
     return False
+
+
+def loops_around(statement: ast.stmt, tree: ast.AST) -> list[ast.stmt]:
+    """Return the loops of ``tree`` that hold ``statement``, which may be a rewritten copy."""
+    start = statement.lineno, statement.col_offset
+    loops = (one for one in ast.walk(tree) if isinstance(one, ast.For | ast.While))
+    earlier = (one for one in loops if (one.lineno, one.col_offset) < start)
+    return [one for one in earlier if statement.lineno <= (one.end_lineno or 0)]
 
 
 def names(nodes: Iterable[ast.AST]) -> list[ast.Name]:
@@ -195,6 +208,8 @@ def is_fresh(node: ast.expr, is_standard: IsStandard, depth: int = 1) -> bool:
     match node:
         case ast.Constant() | ast.JoinedStr() | ast.Compare() | ast.UnaryOp():
             return True
+        case ast.Dict() if None in node.keys:  # The items of a ``**`` part are not copied.
+            return depth == 1
         case (
             ast.List(elts=items)
             | ast.Set(elts=items)
@@ -256,6 +271,18 @@ def only_use(node: ast.expr, tree: ast.AST) -> ast.expr:
             uses = [one for one in names([tree]) if one.id == name and type(one.ctx) is ast.Load]
             return uses[0] if len(uses) == 1 and not has([tree], ast.NamedExpr) else node
     return node
+
+
+def tested(tree: ast.AST) -> set[ast.AST]:
+    """Return the expressions of which only the truth matters."""
+    found: set[ast.AST] = set()
+    for node in ast.walk(tree):  # This meets each node before its parts.
+        match node:
+            case ast.If(test=one) | ast.IfExp(test=one) | ast.UnaryOp(ast.Not(), one):
+                found.add(one)
+            case ast.BoolOp() if node in found:
+                found.update(node.values)
+    return found
 
 
 def borrowed(tree: ast.AST, is_standard: IsStandard) -> set[ast.AST]:

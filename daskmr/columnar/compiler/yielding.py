@@ -97,9 +97,8 @@ def _value(node: Any) -> ast.expr:
 def _read_after(code: ast.stmt, scope: Scope) -> set[str] | None:
     """Return the names in the statements after ``code``, if nothing before it can run again."""
     earlier = [one for one in syntax.own_nodes(scope.body) if _line(one) < code.lineno]
-    loops = (one for one in earlier if isinstance(one, ast.For | ast.While))
-    is_repeated = any(code.lineno <= (one.end_lineno or 0) for one in loops)
-    if is_repeated or any(isinstance(one, ast.Lambda | ast.FunctionDef) for one in earlier):
+    has_functions = any(isinstance(one, ast.Lambda | ast.FunctionDef) for one in earlier)
+    if has_functions or syntax.loops_around(code, scope.tree):
         return None
     return {one.id for one in syntax.names(scope.body) if _line(one) > (code.end_lineno or 0)}
 
