@@ -173,6 +173,8 @@ def test_other_faults_of_an_archive_are_named(files):
         ("a.zip", zipped.replace(b"hello", b"jello"), "a.zip/a: .* fails its checksum"),
         ("a.zip", zipped[:flags] + b"\1" + zipped[flags + 1 :], "a.zip/a: .* has a password"),
         ("a.tar", tar[:1024] + b"?" + tar[1025:], "a.tar: .* damaged"),
+        ("a.tar", gzip.compress(tar), "a.tar: this is not an archive but gzip data"),
+        ("a.tgz", gzip.compress(gzip.compress(tar)), "not an archive but gzip data"),
         ("a.tar", tar + tar, "another archive follows"),
         ("a.tgz", packed("a.tgz", [("a", b"1"), ("./a", b"2")]), "a.tgz/a: .* two members"),
         ("a.tar", packed("a.tar", delta), "'t' is a Delta Lake table"),
@@ -294,7 +296,8 @@ def test_gnu_tars_that_are_incremental_or_were_given_a_file_twice(files, name):
         header[148:155] = b"%06o\0" % sum(header)
         return header + data + bytes(-len(data) % 512)
 
-    entries = entry("a", b"1"), entry("b/c", b"2"), entry("a", link="a"), entry("d", link="a")
+    entries = entry("a", b"1"), entry("b/"), entry("b/c", b"2")
+    entries += entry("a", link="a"), entry("d", link="a")
     data = b"".join(entries) + bytes(1024)
     files.make(name, data if name == "a.tar" else gzip.compress(data))
     expected = [(f"{name}/a", b"1"), (f"{name}/b/c", b"2"), (f"{name}/d", b"1")]

@@ -27,7 +27,12 @@ from daskmr.io.files.compression import archive_kind, compression_of
 from daskmr.io.files.input_file import InputFile, Piece, load_whole
 from daskmr.io.files.members import Archive, Member, OpenArchive
 from daskmr.io.files.partitions import Manifest, parse_manifest, types_in_table
-from daskmr.io.files.signatures import refuse_all_hidden, refuse_table_in_archive
+from daskmr.io.files.signatures import (
+    SIGNATURE_BYTES,
+    refuse_all_hidden,
+    refuse_as_archive,
+    refuse_table_in_archive,
+)
 from daskmr.io.files.storage import MANIFEST, Pin, is_hidden, without_query
 
 #: Archives are opened within each other to this depth. A crafted one can hold itself.
@@ -238,7 +243,7 @@ def _tar_entries(archive: OpenArchive, seen: dict[str, _Stored]) -> Iterator[_St
             elif info.islnk():  # It is a second name for an earlier member.
                 earlier = seen.get(_plain(info.linkname), _Stored(path, None, link=info.linkname))
                 yield earlier._replace(path=path)
-            elif info.isfile():
+            elif info.isfile() and not info.name.endswith("/"):  # Old tars mark folders only so.
                 fault = "this member is a sparse file; unpack the archive first"
                 member = Member(info.offset_data, archive.file.pin)
                 yield _Stored(path, member, info.size, fault=fault if info.issparse() else None)
@@ -270,7 +275,9 @@ def _plain_entries(archive: OpenArchive, tar: tarfile.TarFile) -> Iterator[_Stor
         # The low half of an Adler-32 is one more than such a sum, and is quick to get.
         if (zlib.adler32(header) & 0xFFFF) - 1 - sum(field) + 8 * ord(" ") != int(checksum, 8):
             return
-        path = _plain(name.partition(b"\0")[0].decode("utf-8", tar.errors))
+        if (name := name.partition(b"\0")[0]).endswith(b"/"):
+            return
+        path = _plain(name.decode("utf-8", tar.errors))
         start, size = tar.offset + tarfile.BLOCKSIZE, int(digits, 8)
         tar.offset = start + size + -size % tarfile.BLOCKSIZE
         yield _Stored(path, Member(start, archive.file.pin), size)
@@ -292,5 +299,6 @@ def _naming_damage(archive: OpenArchive) -> Iterator[None]:
     try:
         yield
     except (tarfile.TarError, zipfile.BadZipFile) as error:
+        refuse_as_archive(archive.file.name, archive.file.read(SIGNATURE_BYTES))
         problem = f"not a whole {'zip' if archive.is_zip else 'tar'} archive: {error}"
         raise InputError(problem, place=archive.file.name) from None

@@ -89,13 +89,23 @@ def refuse_by_content(
     ``has_nuls`` says that its records end in NULs, so that those are no sign of UTF-16.
     """
     if match := _SIGNATURE.match(start):
-        what = list(_BY_CONTENT.values())[(match.lastindex or 0) - 1]
-        raise InputError(f"this is not text but {what}", place=name)
+        raise InputError(f"this is not text but {_meaning(match, _BY_CONTENT)}", place=name)
     if encoding == "utf-8" and (match := _WIDE_TEXT.match(start)):
-        wide = list(_WIDE_ENCODINGS.values())[(match.lastindex or 0) - 1]
+        wide = _meaning(match, _WIDE_ENCODINGS)
         if not (has_nuls and wide.startswith("utf-16-")):
             problem = f"this is {wide.upper()} text; pass encoding={wide!r}"
             raise InputError(problem, place=f"{name}:1")
+
+
+def refuse_as_archive(name: str, start: bytes) -> None:
+    """Raise an error if ``start`` shows what an archive that could not be read is instead."""
+    if (match := _SIGNATURE.match(start)) and (what := _meaning(match, _BY_CONTENT)) != _ARCHIVE:
+        raise InputError(f"this is not an archive but {what}", place=name) from None
+
+
+def _meaning(match: re.Match[bytes], table: dict[bytes, str]) -> str:
+    """Return what ``table`` says of the one of its patterns that matched."""
+    return list(table.values())[(match.lastindex or 0) - 1]
 
 
 def refuse_table(name: str, storage: Storage, root: str, paths: Iterable[str]) -> None:
