@@ -23,6 +23,7 @@ from daskmr.serialize.settings.threads import is_the_workers_own, replaced
 Encodings = dict[str | None, str]
 
 _own_open, _OwnWrapper, _own_text_encoding = io.open, io.TextIOWrapper, io.text_encoding
+_own_getencoding = locale.getencoding
 #: The script's, while they differ from the worker's. A library that is imported meanwhile may keep
 #: a stand-in for good, so each looks here when it is called.
 _scripts: Encodings = {}
@@ -41,6 +42,10 @@ def _chosen(encoding: str | None) -> str | None:
 
 def _text_encoding(encoding: str | None, stacklevel: int = 2) -> str:
     return _own_text_encoding(_chosen(encoding), stacklevel + 1)
+
+
+def _locale_encoding() -> str:
+    return _own_getencoding() if is_the_workers_own() or not _scripts else _scripts["locale"]
 
 
 def _preferred_encoding(do_setlocale: bool = True) -> str:
@@ -82,6 +87,7 @@ _STAND_INS = (
     ("TextIOWrapper", _Wrapper, (io, _io)),
     ("text_encoding", _text_encoding, (io,)),
     ("getpreferredencoding", _preferred_encoding, (locale,)),
+    ("getencoding", _locale_encoding, (locale,)),
 )
 
 
@@ -90,6 +96,10 @@ def defaulting_to(encodings: Encodings) -> Iterator[None]:
     """On a worker that has the script's locale if it can: give tasks the script's ``encodings``."""
     with ExitStack() as stack:
         if encodings != here():
+            import subprocess
+
+            # This is where `text=True` gets its encoding. A test pins the name.
+            stack.enter_context(replaced(subprocess, "_text_encoding", _preferred_encoding))
             _scripts.update(encodings)
             stack.callback(_scripts.clear)
             for name, stand_in, modules in _STAND_INS:

@@ -4,6 +4,7 @@ import builtins
 import gzip
 import io
 import locale
+import subprocess
 import sys
 from contextlib import ExitStack
 from io import TextIOWrapper
@@ -32,6 +33,10 @@ def read_in_every_way(_, path):
         assert isinstance(plain, io.TextIOWrapper) and not isinstance(binary, io.TextIOWrapper)
     yield "pathlib", path.read_text()
     yield "decode", data.decode(locale.getpreferredencoding(False))
+    # Code that spelled this name would be refused, since the fixture has replaced the function.
+    yield "locale", data.decode(getattr(locale, "GETENCODING".lower())())
+    echo = [sys.executable, "-S", "-c", f"import os; os.write(1, {data!r})"]
+    yield "subprocess", subprocess.check_output(echo, text=True)
 
 
 def test_a_callback_gets_the_scripts_default(cluster, two_threads, on_windows, tmp_path):
@@ -39,7 +44,7 @@ def test_a_callback_gets_the_scripts_default(cluster, two_threads, on_windows, t
     (tmp_path / "in.gz").write_bytes(gzip.compress(path.read_bytes()))
     for client in cluster, two_threads:
         found = Job().map(read_in_every_way).run([path], client=client).to_dict()
-        assert len(found) == 6 and set(found.values()) == {TEXT}
+        assert len(found) == 8 and set(found.values()) == {TEXT}
         restored = client.run(lambda: (repr(builtins.open), repr(io.TextIOWrapper)))
         assert set(restored.values()) == {(repr(open), repr(TextIOWrapper))}
 
