@@ -24,12 +24,20 @@ from typing import Any, NewType
 
 import cloudpickle
 
-from daskmr.serialize.inspection import is_users_definition, is_written_in_c
+from daskmr.core.context import NeedsOneProcess
+from daskmr.serialize.inspection import (
+    Needs,
+    is_users_definition,
+    is_written_in_c,
+    modules_used,
+    names_in,
+)
 
 #: The token of each class that has travelled, and which of those are originals and which copies.
 tokens: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
 originals: weakref.WeakValueDictionary[bytes, type] = weakref.WeakValueDictionary()
 _copies: weakref.WeakSet[type] = weakref.WeakSet()
+_making = threading.RLock()
 
 #: A class, and the name of its method that Python calls whenever a class is made from it.
 _Hook = tuple[type, str]
@@ -59,6 +67,12 @@ def token_of(cls: type) -> bytes:
     return tokens[cls]
 
 
+def complete(cls: Any) -> None:
+    """Build a pydantic model that has put that off, as its first use would. A copy could not."""
+    if vars(cls).get("__pydantic_complete__") is False and hasattr(cls, "model_rebuild"):
+        cls.model_rebuild(raise_errors=False)
+
+
 def amended(cls: type, reduced: tuple[Any, ...], with_subclasses: bool) -> tuple[Any, ...]:
     """Amend what cloudpickle gives for ``cls``."""
     attributes = {}
@@ -75,9 +89,38 @@ def amended(cls: type, reduced: tuple[Any, ...], with_subclasses: bool) -> tuple
     make, arguments, (members, extra), _, _, fill = reduced
     state = _as_written(cls, members), extra
     subclasses: list[type] = type.__subclasses__(cls) if with_subclasses else []
-    make = partial(_empty_class, token_of(cls), list(_hooks(cls)), make)
+    make = partial(_empty_class, token_of(cls), list(_hooks(cls)), with_subclasses, make)
     # The subclasses come first, so that they are made in their own order.
     return make, arguments, (subclasses, state, attributes), None, None, partial(_fill_class, fill)
+
+
+def listed_subclasses(needs: Needs) -> list[type]:
+    """Return the subclasses that code may list, if the modules that it ``needs`` travel by name.
+
+    A worker would otherwise lack those from the modules that only the script has imported.
+    """
+    modules = [sys.modules[name] for name in modules_used(needs.imported())]
+    is_asked = any("__subclasses__" in names_in(code) for code, _ in needs.functions)
+    if not (is_asked or any(map(_may_list_subclasses, modules))):
+        return []
+    members = (value for module in modules for value in list(vars(module).values()))
+    waiting = [cls for cls in members if issubclass(type(cls), type) and is_users_definition(cls)]
+    # A module is listed when its import ends. The script's classes follow their elder siblings.
+    imported = {name: n for n, name in enumerate(sys.modules.copy()) if name != "__main__"}
+    ranks: dict[type, int] = {}
+    for cls in waiting:
+        rank = ranks.get(cls, 0)
+        for subclass in type.__subclasses__(cls):
+            rank = max(rank, imported.get(subclass.__module__, 0))
+            waiting += [] if subclass in ranks else [subclass]
+            ranks.setdefault(subclass, rank)
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def _may_list_subclasses(module: Any) -> bool:
+    with suppress(OSError), open(module.__file__, "rb") as file:
+        return b"__subclasses__" in file.read()
+    return True
 
 
 def reduce_alias(obj: Any) -> tuple[Any, ...] | None:
@@ -122,19 +165,35 @@ def _hooks(cls: type) -> Iterator[_Hook]:
             yield owner, name
 
 
-def _empty_class(token: bytes, hooks: list[_Hook], make: Any, *arguments: Any) -> Any:
+def _empty_class(
+    token: bytes, hooks: list[_Hook], is_listed: bool, make: Any, *arguments: Any
+) -> Any:
     """Have cloudpickle make a class, or find it by its id, which is the last argument but one.
 
-    Each thread of a worker gets its own class, since methods lead to one task's variables.
+    Each thread of a worker gets its own class, since methods lead to one task's variables. So does
+    each run that imports a base afresh. If ``is_listed``, the code may list a base's subclasses.
     """
     *before, tracked, last = arguments
-    tracked = tracked.partition("@")[0]
+    given = (
+        typing.get_origin(base) or base for part in before if type(part) is tuple for base in part
+    )
+    bases: list[Any] = [
+        base for base in given if isinstance(base, type) and is_users_definition(base)
+    ]
+    tracked = original = tracked.partition("@")[0]
     if token not in originals:
-        tracked += f"@{threading.get_ident()}"
+        tracked += f"@{threading.get_ident()} {list(map(id, bases))}"
     # cloudpickle would make a spare class first, which its bases would list. A test pins the name.
     if (known := cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.get(tracked)) is not None:
         return known
-    with ExitStack() as stack:
+    with _making, ExitStack() as stack:
+        for base in bases if is_listed else ():
+            ids = map(cloudpickle.cloudpickle._get_or_create_tracker_id, type.__subclasses__(base))
+            if any(each.startswith(original) for each in ids):
+                raise NeedsOneProcess(
+                    f"{base.__name__}.__subclasses__() would list a class of the script's "
+                    "once for each thread of a worker"
+                )
         # What the hooks did in the script has travelled. Here they would register an empty class.
         for owner, name in hooks:
             if owner in _copies and name in vars(owner):

@@ -166,6 +166,7 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif getattr(obj, "__code__", None) is DISPATCHER:
             return _dispatcher, (dict(obj.registry),)
         else:
+            classes.complete(obj)
             reduced = super().reducer_override(obj)
         if isinstance(obj, types.FunctionType):
             self.needs.functions.add((obj.__code__, obj.__globals__.get("__package__") or ""))
@@ -241,7 +242,12 @@ def pickle_definitions(obj: Any, data: bool = False) -> bytes:
         code = _pickle_code(obj, by_value=True)
         if not data or not any(map(is_importable, _met.needs.imported())):
             return code
-    return _pickle_code(obj, by_value=False, data=data)
+    code = _pickle_code(obj, by_value=False, data=data)
+    if data and (subclasses := classes.listed_subclasses(_met.needs)):
+        # They come first, so that they are made in their own order.
+        both = Call(operator.itemgetter(1), (subclasses, obj))
+        return _pickle_code(both, by_value=False, data=True, subclasses=True)
+    return code
 
 
 def load_definitions(data: bytes) -> Any:
@@ -280,6 +286,7 @@ def last_needs() -> Needs:
 def load_code(data: bytes, make_cache: CacheMaker | None = None) -> Any:
     """Make a fresh copy of what ``dump_code`` pickled."""
     _met.forget()
+    markers.originals.drop_unused()
     _met.make_cache = make_cache
     try:
         obj, _met.has_nan = load_definitions(data)
@@ -326,8 +333,9 @@ def tokens_of(obj: object) -> tuple[bytes, ...]:
 
 
 def _marker_for(token: bytes, copy: object, attributes: dict[str, Any]) -> object:
-    if token in markers.originals.by_token and token not in _met.markers.by_token:
-        return markers.originals.by_token[token]
+    original = markers.originals.by_token.get(token)
+    if original is not None and token not in _met.markers.by_token:
+        return original
     # If this stage does not capture it, a later one may, so even a copy keeps the token.
     getattr(copy, "__dict__", {}).update(attributes)
     return _met.markers.add(copy, token)

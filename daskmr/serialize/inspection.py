@@ -23,6 +23,11 @@ _INSTALLED = (
     "<frozen ",
 )
 _IMPORTERS = frozenset({"import_module", "__import__"})
+#: The members of a module that each process has its own of.
+_SET_BY_PYTHON = frozenset(
+    {*vars(types.ModuleType("")), "__file__", "__path__", "__cached__", "__builtins__"}
+    | {"__annotations__", "__conditional_annotations__", "__warningregistry__"}
+)
 
 #: The type of a function that has ``functools.cache``.
 CachedFunction = type(functools.cache(len))
@@ -188,20 +193,29 @@ def _in_statements(code: types.CodeType, package: str) -> Iterator[str]:
                 yield from (name, *(f"{name}.{member}" for member in members or ()))
 
 
-def module_data(names: Iterable[str]) -> Iterator[tuple[str, str, Any]]:
-    """Yield ``(module, name, value)`` for the data in these modules, and in those that they use."""
+def modules_used(names: Iterable[str]) -> Iterator[str]:
+    """Yield the names of the user's imported modules among these, and of those that they use."""
     waiting, seen = list(names), set()
     while waiting:
         module = waiting.pop()
         if module in seen or module not in sys.modules or not is_importable(module):
             continue
         seen.add(module)
-        for name, value in list(vars(sys.modules[module]).items()):
+        yield module
+        for value in list(vars(sys.modules[module]).values()):
             if isinstance(value, types.ModuleType):
                 waiting.append(value.__name__)
             elif callable(value):
                 waiting.append(getattr(value, "__module__", None) or module)
-            elif not name.startswith("__"):
+
+
+def module_data(names: Iterable[str]) -> Iterator[tuple[str, str, Any]]:
+    """Yield ``(module, name, value)`` for the data in these modules, and in those that they use."""
+    for module in modules_used(names):
+        for name, value in list(vars(sys.modules[module]).items()):
+            if not (
+                name in _SET_BY_PYTHON or callable(value) or isinstance(value, types.ModuleType)
+            ):
                 yield module, name, value
 
 

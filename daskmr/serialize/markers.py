@@ -15,6 +15,7 @@ import pickle
 import pkgutil
 import struct
 import sys
+import threading
 from collections.abc import Iterable
 from numbers import Number
 from typing import Any
@@ -53,6 +54,7 @@ class Markers:
     """Some markers and their tokens."""
 
     def __init__(self) -> None:
+        self._lock = threading.RLock()
         self.by_token: dict[bytes, object] = {}
         #: By its id: the token of each marker, and the attributes that it had when it got that.
         self.by_id: dict[int, tuple[bytes, dict[str, Any]]] = {}
@@ -60,9 +62,20 @@ class Markers:
     def add(self, marker: object, token: bytes | None = None) -> object:
         """Give ``marker`` that token, or else a new one. Return the first object to have had it."""
         token = token or self.token_of(marker) or os.urandom(12)
-        if self.by_token.setdefault(token, marker) is marker:
-            self.by_id[id(marker)] = token, attributes(marker)
-        return self.by_token[token]
+        with self._lock:
+            if self.by_token.setdefault(token, marker) is marker:
+                self.by_id[id(marker)] = token, attributes(marker)
+            return self.by_token[token]
+
+    def drop_unused(self) -> None:
+        """Let go of the markers that nothing else holds, and so nothing can be compared with."""
+        # A plain object has no weak references. So its count is compared with that of a new one.
+        with self._lock:
+            held = {b"": object(), **self.by_token}
+            counts = {token: sys.getrefcount(held[token]) for token in held}
+            for token, count in counts.items():
+                if token and count <= counts[b""] + 1:  # The other reference is this table's.
+                    self.by_id.pop(id(self.by_token.pop(token)), None)
 
     def token_of(self, obj: object) -> bytes | None:
         """Return the token of ``obj``, unless it has none or has been changed like a record."""
@@ -76,6 +89,7 @@ originals = Markers()
 
 def keep_identities(values: Iterable[Any]) -> bool:
     """Have the markers among ``values`` stay themselves. Tell whether one is a float NaN."""
+    originals.drop_unused()
     has_nan = False
     for value in values:
         held = value.values() if type(value) is dict else value

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import importlib
 import os
 import sys
 import typing
@@ -225,3 +226,34 @@ def test_state_in_a_class_is_noticed(make):
     count = make()
     result = Job().map(lambda key, _: [(key, count())]).run(range(6), workers=2, partitions=3)
     assert result.to_dict() == {n: n + 1 for n in range(6)}
+
+
+def test_subclasses_are_listed_when_modules_travel_by_name(tmp_path, monkeypatch, request):
+    sources = {
+        "rule_base": "import threading\nlock = threading.Lock()\n__limit = 0\n"
+        "class Rule: pass\nclass Check: pass\n"
+        "def names(key, _):\n"
+        " with lock: found = Rule.__subclasses__() + Check.__subclasses__()\n"
+        " yield key, ([cls.__name__ for cls in found], __limit)",
+        "rule_one": "from rule_base import *\nclass First(Check): pass",
+        "rule_two": "from rule_base import *\nclass Only(Rule): pass\nclass Second(Check): pass",
+    }
+    for name, source in sources.items():
+        (tmp_path / f"{name}.py").write_text(source)
+        request.addfinalizer(functools.partial(sys.modules.pop, name))
+    monkeypatch.syspath_prepend(tmp_path)
+    base, *_ = map(importlib.import_module, sources)
+    setattr(base, "__limit", 5)
+    local = type("Local", (base.Rule,), {"__module__": "__main__"})
+    for _ in range(3):  # Each run imports the base afresh, and needs a new copy of the subclass.
+        result = Job().map(base.names).run([0], workers=2)
+        assert result.figures.runner != "this process"
+        assert result.to_dict() == {0: (["Only", local.__name__, "First", "Second"], 5)}
+
+
+def test_a_model_that_is_built_on_first_use_works_on_a_worker():
+    class Reading(pytest.importorskip("pydantic").BaseModel, defer_build=True):
+        value: int
+
+    job = Job().map(lambda key, text: [(key, Reading(value=text).value)])
+    assert job.run(["7"], workers=2).to_dict() == {0: 7}
