@@ -22,8 +22,9 @@ from daskmr.memory.copying import copy_of
 from daskmr.plan.steps import Step
 from daskmr.serialize.digests.bytecode import paths_in
 from daskmr.serialize.inspection import is_users, is_users_definition
+from daskmr.serialize.state.places import ABSENT
 from daskmr.serialize.state.reach import looks_like_a_change
-from daskmr.serialize.state.variables import ABSENT, Variables
+from daskmr.serialize.state.variables import Variables
 
 #: Only some members of these modules are harmless. All those of the other pure modules are.
 _MIXED = ("builtins", "io", "os", "sys", "urllib")

@@ -21,7 +21,8 @@ from typing import Any, NamedTuple
 from daskmr.core.context import running
 from daskmr.core.records import Pair
 from daskmr.serialize.state.fingerprints import fingerprint, fingerprint_of_contents, is_scalar
-from daskmr.serialize.state.variables import Variable, is_library_object, is_unset
+from daskmr.serialize.state.places import Variable
+from daskmr.serialize.state.variables import is_library_object, is_unset
 
 #: How many of a memo's first entries probes compare with what they compute again.
 _FOLLOWED_ENTRIES = 100

@@ -9,17 +9,20 @@ from __future__ import annotations
 
 import _thread
 import functools
+import io
 import pickle
 import threading
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, MutableSequence
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import field
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import NeedsOneProcess
+from daskmr.core.records import ATOMS
 from daskmr.errors import JobError
 from daskmr.plan.stages import Stage
 from daskmr.serialize import load_code
@@ -33,6 +36,29 @@ from daskmr.serialize.state.variables import Variables, is_library_object, is_un
 _KEPT_SECONDS = 60
 #: How many results of an unbounded cache are watched, of its collections and the user's objects.
 _WATCHED_RESULTS = 10_000
+_ALWAYS_WATCHED = list, dict, set, SimpleNamespace, ContextVar
+#: A tuple of results up to this long may hold a model, and so is looked at item by item.
+_LONGEST_SPLIT = 16
+
+
+def _parts_to_watch(result: Any) -> list[Any]:
+    """Return the data and the user's objects in a cached result, but no model or connection."""
+    if type(result) in ATOMS:
+        return []
+    if isinstance(result, tuple):
+        if len(result) > _LONGEST_SPLIT:
+            return [] if is_scalar(result) else [result]
+        return [part for item in result for part in _parts_to_watch(item)]
+    if type(result) is FunctionType:
+        return [result] if is_users_definition(result) else []
+    if isinstance(result, _ALWAYS_WATCHED) or is_users_definition(type(result)):
+        return [result]
+    if is_library_object(result) or isinstance(result, io.IOBase):
+        return []
+    if hasattr(type(result), "__array__"):
+        # A read-only array may be a mapped file, which is too large to look through.
+        return [result] if getattr(getattr(result, "flags", None), "writeable", True) else []
+    return [result] if isinstance(result, MutableSequence | Iterator) else []
 
 
 class _CachedFunction:
@@ -46,10 +72,10 @@ class _CachedFunction:
 
     def _call(self, /, *arguments: Any, **named: Any) -> Any:
         result = self.fn(*arguments, **named)
-        is_collection = isinstance(result, list | dict | set | deque)
-        if self._room and (is_collection or is_users_definition(type(result))):
+        if self._room and (parts := _parts_to_watch(result)):
             self._room -= 1
-            self._results.include(result)
+            for part in parts:
+                self._results.include(part)
         return result
 
     def check(self) -> None:

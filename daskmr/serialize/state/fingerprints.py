@@ -10,11 +10,17 @@ import types
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from enum import Enum
 from importlib import import_module
 from typing import Any
 
 from daskmr.core.records import ATOMS
-from daskmr.serialize.inspection import CachedFunction
+from daskmr.serialize.inspection import (
+    CachedFunction,
+    is_installed,
+    is_users_definition,
+    is_written_in_c,
+)
 
 #: These have variables of their own, so a fingerprint holds only their names.
 DEFINITIONS = (types.FunctionType, CachedFunction, type, types.ModuleType)
@@ -51,11 +57,31 @@ def is_scalar(value: object) -> bool:
     )
 
 
+def may_hide_attributes(kind: type) -> bool:
+    """Tell whether ``kind`` is a class of the user's whose pickles may leave attributes out."""
+    for name in "__getstate__", "__reduce__", "__reduce_ex__":
+        if (method := getattr(kind, name)) is not getattr(object, name):
+            # The methods that dataclasses, attrs and pydantic supply leave nothing out.
+            is_own = type(method) is types.FunctionType
+            is_own = is_own and not is_installed(method.__code__.co_filename)
+            if is_users_definition(kind) and (is_own or is_written_in_c(kind)):
+                return True
+    return False
+
+
+def _attributes(obj: object) -> object:
+    """Return what is in the dict and the slots of ``obj``."""
+    if isinstance(obj, Enum):  # The other names are those of the enum's own caches.
+        return {key: value for key, value in vars(obj).items() if not key.endswith("_")}
+    return object.__getstate__(obj)
+
+
 class _Pickler(pickle.Pickler):
     """Keeps only the checksum of its pickle, so it can describe whatever cannot be pickled."""
 
-    def __init__(self, met: Callable[[Any], bool] | None) -> None:
-        self._met = met
+    def __init__(self, met: Callable[[Any], int] | None, with_hidden: bool = True) -> None:
+        self._met, self._with_hidden = met, with_hidden
+        self._hides: dict[type, bool] = {}
         self._hash = checksum = hashlib.sha1(usedforsecurity=False)
 
         def write(data: Any) -> None:
@@ -70,16 +96,21 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if obj is str or obj is tuple:
             return NotImplemented
-        if (self._met and self._met(obj)) or issubclass(type(obj), DEFINITIONS):
-            return str, (_name_of(obj),)
+        kind, number = type(obj), self._met and self._met(obj)
+        if number or issubclass(kind, DEFINITIONS):
+            return str, (_name_of(obj), number)
         try:
             reduced = obj.__reduce_ex__(5)
         except Exception:
-            return tuple, (), _visible_state(obj)
+            reduced = tuple, (), _visible_state(obj)
         # A string is the name of a global, which pickle would go and look up.
         if isinstance(reduced, str):
-            return str, (reduced,)
-        if type(obj).__module__.startswith("pandas."):
+            reduced = str, (reduced,)
+        if kind not in self._hides:
+            self._hides[kind] = self._with_hidden and may_hide_attributes(kind)
+        if self._hides[kind]:
+            return *reduced[:2], (reduced[2:3], _attributes(obj)), *reduced[3:]
+        if kind.__module__.startswith("pandas."):
             return *reduced[:2], *map(without_cache, reduced[2:])
         return reduced
 
@@ -120,10 +151,10 @@ def _visible_state(obj: Any) -> list[Any]:
     return shown
 
 
-def fingerprint(value: object, met: Callable[[Any], bool] | None = None) -> int:
+def fingerprint(value: object, met: Callable[[Any], int] | None = None) -> int:
     """Return a number that changes when ``value``, or anything in it, does.
 
-    ``met`` hears of each object that is not built in, and returns True to leave out its contents.
+    ``met`` hears of each object that is not built in. It returns 0, or a number to stand for it.
     A value that cannot be examined gets another number every time, and so counts as changed.
     """
     with suppress(Exception):
@@ -132,8 +163,11 @@ def fingerprint(value: object, met: Callable[[Any], bool] | None = None) -> int:
 
 
 def fingerprint_of_contents(value: object, met: Callable[[Any], bool] | None = None) -> int:
-    """Return a fingerprint that equal values share, whichever of their parts are one object."""
-    pickler = _Pickler(met)
+    """Return a fingerprint that equal values share, whichever of their parts are one object.
+
+    Without ``met`` the value is taken for data, of which only what is pickled counts.
+    """
+    pickler = _Pickler(met, with_hidden=met is not None)
     pickler.fast = True
     with suppress(Exception):  # Without a memo, pickle cannot write a value that holds itself.
         return pickler.checksum_of(value)

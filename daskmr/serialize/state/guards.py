@@ -18,9 +18,10 @@ from daskmr.core.context import NeedsOneProcess
 from daskmr.plan.steps import Step
 from daskmr.serialize.state.caches import Cache, LazyValue, Memo
 from daskmr.serialize.state.fingerprints import objects_in
+from daskmr.serialize.state.places import Variable
 from daskmr.serialize.state.reach import ADDING, who_changes
 from daskmr.serialize.state.rules import Guess, Use, WrongGuess
-from daskmr.serialize.state.variables import Variable, Variables, is_library_object, is_unset
+from daskmr.serialize.state.variables import Variables, is_library_object, is_unset
 
 
 def _possible_uses(value: Any, script_reads: bool) -> list[Use]:

@@ -20,9 +20,10 @@ from daskmr.plan.steps import Step
 from daskmr.serialize import RemoteError
 from daskmr.serialize.settings import environment
 from daskmr.serialize.state import generators
-from daskmr.serialize.state.reach import overlapping
+from daskmr.serialize.state.places import Variable
+from daskmr.serialize.state.reach import linked_by_views, overlapping
 from daskmr.serialize.state.rules import Finding, Findings, Guess, Rules, Use
-from daskmr.serialize.state.variables import Variable, Variables
+from daskmr.serialize.state.variables import Variables
 
 
 class Ledger:
@@ -46,6 +47,7 @@ class Ledger:
         self._steps, self._tasks, self._ended, self._failures = steps, [], set(), {}
         if self._guesses:
             self._refuse_aliases()
+            self._refuse_views()
         return replace(self._rules, guesses=dict(self._guesses))
 
     def _named(self) -> list[Variable]:
@@ -61,6 +63,12 @@ class Ledger:
                     if any(alias.name not in self._guesses for alias in aliases):
                         raise NeedsOneProcess(guess.reason)
 
+    def _refuse_views(self) -> None:
+        """In the script, a change shows through a view. In a task's copy it would not."""
+        named = Variables([*self._earlier_steps, *self._steps], only_named=True, shallow=True)
+        for name in sorted(linked_by_views(named.all) & self._guesses.keys()):
+            raise NeedsOneProcess(self._guesses[name].reason)
+
     def task_finished(self, part: Part, findings: Findings, had_input: bool) -> None:
         """Take in a task's findings, and raise the first failure if it need wait no longer."""
         if had_input or (findings.variables and not part.start):
@@ -71,8 +79,11 @@ class Ledger:
         if not findings.environment <= self._environment:
             self._environment |= findings.environment
             environment.refuse_state(self._environment, self._rules.script_reads)
+        known = len(self._guesses)
         for name, finding in findings.variables.items():
             self._guesses[name] = max(finding.guess, self._guesses.get(name, finding.guess))
+        if len(self._guesses) > known:
+            self._refuse_views()
         if findings.failure:
             self._failures.setdefault(part.partition, findings.failure)
         first = min(self._failures, default=None)

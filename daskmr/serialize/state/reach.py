@@ -7,14 +7,18 @@ err the other way are used only where a miss ends in an error.
 from __future__ import annotations
 
 import dis
+import gc
 import logging
+import sys
 import types
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, MappingView, Sequence
+from itertools import islice
 from typing import Any
 
 from daskmr.serialize.state.fingerprints import DEFINITIONS, is_generator, is_scalar, objects_in
-from daskmr.serialize.state.variables import Variable, Variables
+from daskmr.serialize.state.places import Variable
+from daskmr.serialize.state.variables import Variables
 
 #: These methods return None whatever the collection holds. From others, None is an answer.
 ADDING = frozenset(
@@ -29,6 +33,8 @@ _TAKING = {"pop", "popleft", "popitem", "remove", "get_nowait", "task_done", "ne
 _CHANGING = ADDING | _TAKING | {"setdefault", "sort", "reverse", "shuffle", "heappush", "heappop"}
 _STORING = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_")
 _FIXED = *DEFINITIONS, tuple, frozenset, logging.Logger, types.BuiltinFunctionType, types.MethodType
+#: So many items of a list or a dict are searched for views.
+_ITEMS_SEARCHED = 100
 
 
 def _is_fixed(value: object) -> bool:
@@ -111,6 +117,30 @@ def overlapping(ours: Iterable[Variable], theirs: Iterable[Variable]) -> list[Va
         for variable in theirs
         if variable.place in places or (objects and objects.keys() & changeable_objects(variable))
     ]
+
+
+def _viewed(obj: Any) -> list[object]:
+    """Return what ``obj`` is a live view of, if anything. A pickled copy is a view no longer."""
+    if issubclass(type(obj), types.MappingProxyType | MappingView):
+        return [held for held in gc.get_referents(obj) if not isinstance(held, type)]
+    if issubclass(type(obj), getattr(sys.modules.get("numpy"), "ndarray", ())):
+        return [] if obj.base is None else [obj.base]
+    return [obj.obj] if type(obj) is memoryview else []
+
+
+def linked_by_views(variables: Sequence[Variable]) -> set[str]:
+    """Return the names of the ``variables`` whose data are also reached through a view."""
+    names: defaultdict[int, set[str]] = defaultdict(set)
+    bases: set[int] = set()
+    for variable in variables:
+        value = variable.value
+        items = value.values() if type(value) is dict else value
+        is_table = type(value) in (dict, list, tuple)
+        for obj in value, *(islice(items, _ITEMS_SEARCHED) if is_table else ()):
+            bases.update(viewed := list(map(id, _viewed(obj))))
+            for key in id(obj), *viewed:
+                names[key].add(variable.name)
+    return {name for base in bases if len(names[base]) > 1 for name in names[base]}
 
 
 def in_common(first: Any, second: Any) -> list[Variable]:

@@ -5,15 +5,14 @@ from __future__ import annotations
 import functools
 import sys
 import types
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
-from enum import Enum, EnumType
 from functools import partial
 from itertools import takewhile
-from typing import Any, NamedTuple
+from operator import methodcaller
+from typing import Any
 
-from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import ATOMS
 from daskmr.serialize.code import keeping_nans
 from daskmr.serialize.inspection import (
@@ -27,16 +26,34 @@ from daskmr.serialize.inspection import (
     names_in,
 )
 from daskmr.serialize.markers import keep_identities
-from daskmr.serialize.state.fingerprints import DEFINITIONS, fingerprint, is_generator
-
-#: The value of a variable that has not been assigned.
-ABSENT: Any = object()
+from daskmr.serialize.state.fingerprints import (
+    DEFINITIONS,
+    fingerprint,
+    is_generator,
+    may_hide_attributes,
+)
+from daskmr.serialize.state.places import (
+    ABSENT,
+    PYTHONS_OWN,
+    Namespace,
+    Place,
+    Read,
+    Variable,
+    Write,
+    assign,
+    cell_contents,
+    contents,
+    is_bookkeeping,
+    is_special,
+    member_of,
+)
 
 _DESCRIPTORS = (staticmethod, classmethod, property, functools.cached_property)
 _WRAPPED = ("__func__", "fget", "fset", "fdel", "func")
-_SUBCLASSES = "__subclasses__"
 #: An object is listed attribute by attribute down to this depth, and below it is one variable.
 _DEEPEST = 4
+#: How many objects that hide attributes from pickle are opened, within one list or the like.
+_MOST_OPENED = 100
 
 #: The classes whose objects may change, by module. A logger only remembers its level. The others
 #: keep up a conversation with a server, whose side of it is not watched either.
@@ -47,72 +64,6 @@ _UNWATCHED = {
     "http.cookiejar": ("CookieJar",),
     "urllib.request": ("OpenerDirector",),
 }
-
-_Place = tuple[int, str]
-_Read = Callable[[], Any]
-_Write = Callable[[Any], None] | None
-
-
-@lazy_dataclass(eq=False)
-class Variable:
-    """One place that holds a value, and what it held when it was last accepted."""
-
-    #: As the user would write it, such as ``seen`` or ``Stats.count``.
-    name: str
-    #: The same for all the ways to reach this place within one process.
-    place: _Place
-    read: _Read
-    #: None if the place cannot be assigned, as with the object that a built-in method is bound to.
-    write: _Write
-    #: Whether the callbacks' code has this name in it. If not, only a library can reach it.
-    is_named: bool
-    value: Any = ABSENT
-    #: None if only a new value can change it, as when it is a number or has variables of its own.
-    fingerprint: int | None = None
-    #: Whether ``functools.cached_property`` fills it, which the script could do for itself.
-    is_cached_property: bool = False
-
-
-class _Namespace(NamedTuple):
-    """A dict in which new variables can appear, and the names that it is known to have."""
-
-    prefix: str
-    members: Mapping[str, Any]
-    owner: object
-    known: set[str]
-
-
-def _assign(owner: Any, key: str, value: Any) -> None:
-    """Set or remove an item of a dict, or an attribute, without calling any code of the user's."""
-    kind: Any = type if isinstance(owner, type) else object
-    if isinstance(owner, dict) and value is ABSENT:
-        owner.pop(key, None)
-    elif isinstance(owner, dict):
-        owner[key] = value
-    elif value is ABSENT:
-        with suppress(AttributeError):
-            kind.__delattr__(owner, key)
-    else:
-        kind.__setattr__(owner, key, value)
-
-
-def _contents(slot: Any, owner: object) -> Any:
-    """Return what is in a slot of an object, or in a cell."""
-    with suppress(AttributeError, ValueError):
-        return slot.__get__(owner)
-    return ABSENT
-
-
-_cell_contents = partial(_contents, types.CellType.cell_contents)
-
-
-def _is_bookkeeping(owner: object, key: object) -> bool:
-    """Tell whether Python itself keeps this name, as it does ``__warningregistry__``."""
-    if not isinstance(key, str) or key == "_abc_impl":
-        return True
-    is_of_enum = issubclass(type(owner), Enum | EnumType) and key != "_value_"
-    mark = "_" if is_of_enum else "__"
-    return key.startswith(mark) and key.endswith(mark)
 
 
 def is_unset(value: object) -> bool:
@@ -174,12 +125,23 @@ class Variables:
             if (kind := getattr(sys.modules.get(module), name, None))
         )
         self._unnamed: defaultdict[str, list[Callable[[], object]]] = defaultdict(list)
+        #: What is listed only if the code spells a special name, by that name. Bound methods here
+        #: would make a cycle, and so keep the user's objects alive.
+        self._special: defaultdict[str, list[methodcaller]] = defaultdict(list)
+        self._spelled: set[str] = set()
         self._waiting: list[Callable[[], object]] = []
         self._following_names = True
-        #: By id. The objects are kept, so that no id is used again.
-        self._opened: dict[int, object] = {}
-        self._places: set[_Place] = set()
-        self._namespaces: dict[int, _Namespace] = {}
+        #: By id, each with its number. The objects are kept, so that no id is used again.
+        self._opened: dict[int, tuple[int, object]] = {}
+        #: How many objects have been opened within each variable, by its name.
+        self._opened_within: Counter[str] = Counter()
+        #: The variables whose fingerprints take in objects of each class.
+        self._holders: defaultdict[type, set[Variable]] = defaultdict(set)
+        self._hides = functools.cache(
+            lambda kind: may_hide_attributes(kind) and _has_only_attributes(kind)
+        )
+        self._places: set[Place] = set()
+        self._namespaces: dict[int, Namespace] = {}
         for root in roots:
             self._enter_root(root)
         self._drain()
@@ -187,6 +149,10 @@ class Variables:
         if not only_named:
             self._waiting = [add for adds in self._unnamed.values() for add in adds]
             self._drain()
+        # An object in a list may have been opened since, and is then no longer part of the list.
+        kinds = {type(obj) for _, obj in self._opened.values()}
+        for variable in {each for kind in kinds for each in self._holders.get(kind, ())}:
+            self.accept(variable)
 
     def include(self, value: object) -> None:
         """List one more value, which no variable holds."""
@@ -198,7 +164,7 @@ class Variables:
         for space in list(self._namespaces.values()):
             for key in space.members.keys() - space.known:
                 space.known.add(key)
-                if not _is_bookkeeping(space.owner, key):
+                if key in self._spelled or not is_bookkeeping(space.owner, key):
                     self._add_new(space, key)
         changed = [variable for variable in list(self.all) if self._has_changed(variable)]
         self._drain()
@@ -208,24 +174,52 @@ class Variables:
         """Take the variable's present value as unchanged. Unless ``whole``, ignore its contents."""
         variable.value = value = variable.read()
         is_fixed = not whole or self._is_shallow or type(value) in ATOMS
-        variable.fingerprint = None if is_fixed else fingerprint(value, self._met)
+        variable.fingerprint = None if is_fixed else self._fingerprint(variable, value)
 
     def _has_changed(self, variable: Variable) -> bool:
         value = variable.read()
         if value is variable.value and variable.fingerprint is None:
             return False
         if variable.fingerprint is not None:
-            return fingerprint(value, self._met) != variable.fingerprint
+            return self._fingerprint(variable, value) != variable.fingerprint
         if variable.value is ABSENT and isinstance(value, types.ModuleType):
             return False  # Importing a module adds it to its package.
         is_atom = type(value) in ATOMS and type(value) is type(variable.value)
         return not (is_atom and repr(value) == repr(variable.value))
 
-    def _met(self, obj: Any) -> bool:
-        if is_generator(obj) or issubclass(type(obj), DEFINITIONS):
+    def _fingerprint(self, variable: Variable, value: object) -> int:
+        return fingerprint(value, partial(self._met, variable))
+
+    def _met(self, holder: Variable, obj: Any) -> int:
+        """Return a number for an object in ``holder``, or 0 if it is part of that."""
+        kind: Any = type(obj)
+        if is_generator(obj) or issubclass(kind, DEFINITIONS):
             self._open(obj, "")
-        # An opened object has variables of its own.
-        return id(obj) in self._opened or isinstance(obj, self._unwatched)
+        elif id(obj) not in self._opened and self._hides(kind):
+            # It may load a model on first use, which needs a guard of its own.
+            self._opened_within[holder.name] += 1
+            if (count := self._opened_within[holder.name]) <= _MOST_OPENED:
+                self._open(obj, f"<{kind.__name__} {count} in {holder.name}>")
+        if id(obj) in self._opened:
+            # It has variables of its own, so it only matters which one it is.
+            return self._opened[id(obj)][0]
+        self._holders[kind].add(holder)
+        return isinstance(obj, self._unwatched)
+
+    def _if_spelled(self, name: str, method: str, *arguments: Any) -> None:
+        """Arrange to call a method if any of the code, met so far or later, has a special name."""
+        self._special[name].append(methodcaller(method, *arguments))
+        if name in self._spelled:
+            self._spell(name)
+
+    def _spell(self, name: str) -> None:
+        self._spelled.add(name)
+        self._waiting += [partial(call, self) for call in self._special.pop(name, ())]
+
+    def _list_special(self, obj: Any, name: str, key: str) -> None:
+        """List an attribute that Python keeps outside the object's dict, if the code spells it."""
+        read = partial(object.__getattribute__, obj, key)
+        self._if_spelled(key, "_add", f"{name}.{key}", (id(obj), key), read, None)
 
     def _drain(self) -> None:
         """List all that has been opened, and the user's modules that its code imports."""
@@ -269,7 +263,7 @@ class Variables:
             self._waiting.append(partial(self._list_object, obj, name, depth + 1))
         else:
             return False
-        self._opened[id(obj)] = obj
+        self._opened[id(obj)] = len(self._opened) + 1, obj
         return True
 
     def _list_definition(self, obj: Any, name: str) -> None:
@@ -285,10 +279,9 @@ class Variables:
         elif isinstance(obj, type):
             if is_users_definition(obj) and not self._only_local:
                 self._list_namespace(f"{obj.__name__}.", obj, vars(obj))
-                for base in obj.__bases__:
+                for base in *obj.__bases__, type(obj):
                     self._open(base, "")
-                later = self._waiting if _SUBCLASSES in self.names else self._unnamed[_SUBCLASSES]
-                later.append(partial(self._list_subclasses, obj))
+                self._if_spelled("__subclasses__", "_list_subclasses", obj)
         elif isinstance(obj, types.ModuleType):
             if is_users(obj) and not self._only_local:
                 self._list_namespace("", vars(obj), vars(obj))
@@ -297,32 +290,40 @@ class Variables:
                 self._enter_root(member)
 
     def _list_subclasses(self, cls: type) -> None:
-        subclasses: list[type] = type.__subclasses__(cls) if _SUBCLASSES in self.names else []
+        subclasses: list[type] = type.__subclasses__(cls)
         for subclass in subclasses:
             self._open(subclass, "")
 
     def _list_function(self, fn: types.FunctionType) -> None:
         code = fn.__code__
         if code is DISPATCHER:
-            for handler in fn.registry.values():  # type: ignore[attr-defined]
+            registry = fn.registry  # type: ignore[attr-defined]
+            for handler in registry.values():
                 self._open(handler, "")
+            self._add(fn.__name__, (id(fn), ""), lambda: tuple(registry.items()), None)
         elif _is_daskmrs(fn):
             for cell in fn.__closure__ or ():
-                self._enter_root(_cell_contents(cell))
+                self._enter_root(cell_contents(cell))
         elif is_users_definition(fn) or "<locals>" in fn.__qualname__:
             self.functions.append(fn)
             self.codes += codes_in(code)
             self.names.update(names := names_in(code))
             for name in self._unnamed.copy() if "getattr" in names else names:
                 self._waiting += self._unnamed.pop(name, ())
+            constants = (constant for each in codes_in(code) for constant in each.co_consts)
+            for name in filter(is_special, (*names, *constants)):
+                if name not in PYTHONS_OWN:
+                    self._spell(name)
             if not self._only_local:
                 self._list_namespace("", fn.__globals__, fn.__globals__, only=names)
             for name, cell in zip(code.co_freevars, fn.__closure__ or ()):
                 write = partial(setattr, cell, "cell_contents")
-                self._add(name, (id(cell), name), partial(_cell_contents, cell), write)
+                self._add(name, (id(cell), name), partial(cell_contents, cell), write)
             first = code.co_argcount - len(fn.__defaults__ or ())
             self._list_arguments(fn, code.co_varnames[first : code.co_argcount], fn.__kwdefaults__)
             self._list_namespace(f"{fn.__name__}.", vars(fn), vars(fn))
+            for key in "__doc__", "__kwdefaults__":
+                self._list_special(fn, fn.__name__, key)
 
     def _list_partial(self, fn: Any, name: str) -> None:
         self._enter_root(fn.func)
@@ -350,57 +351,54 @@ class Variables:
         for index, label in enumerate(labels):
             self._add(label, (id(fn), label), partial(read, index), partial(write, index))
         for key in keywords or ():
-            self._add(*_member(_Namespace("", keywords, keywords, set()), key))
+            self._add(*member_of(Namespace("", keywords, keywords, set()), key))
 
     def _list_object(self, obj: Any, name: str, depth: int) -> None:
         self._open(type(obj), "")
+        self._list_special(obj, name, "__class__")
         with suppress(AttributeError):
             members = object.__getattribute__(obj, "__dict__")
             self._list_namespace(f"{name}.", obj, members, depth=depth)
         for cls in type(obj).__mro__:
             for key, slot in vars(cls).items():
-                if type(slot) is types.MemberDescriptorType and not _is_bookkeeping(obj, key):
-                    read, write = partial(_contents, slot, obj), partial(_assign, obj, key)
+                if type(slot) is types.MemberDescriptorType and not is_bookkeeping(obj, key):
+                    read, write = partial(contents, slot, obj), partial(assign, obj, key)
                     self._add(f"{name}.{key}", (id(obj), key), read, write, depth)
 
     def _list_namespace(
         self, prefix: str, owner: object, members: Any, only: Any = None, depth: int = 0
     ) -> None:
         """List the ``members`` of ``owner``, or ``only`` those with certain names."""
-        space = _Namespace(prefix, members, owner, set(members))
+        space = Namespace(prefix, members, owner, set(members))
         self._namespaces.setdefault(id(owner), space)
         for key in list(members) if only is None else filter(members.__contains__, only):
-            add = partial(self._add, *_member(space, key), depth)
-            if _is_bookkeeping(owner, key):
+            add = partial(self._add, *member_of(space, key), depth)
+            if is_bookkeeping(owner, key):
                 # Special methods are called without being named.
-                is_method = isinstance(members[key], (types.FunctionType, *_DESCRIPTORS))
-                if is_method and isinstance(owner, type):
-                    self._open(members[key], "")
+                member, is_of_class = members[key], isinstance(owner, type)
+                if is_of_class and isinstance(member, (types.FunctionType, *_DESCRIPTORS)):
+                    self._open(member, "")
+                elif is_of_class and callable(member):
+                    add()
+                else:
+                    self._if_spelled(key, "_add", *add.args)
             elif key in self.names or "getattr" in self.names or not self._following_names:
                 add()
             else:
                 self._unnamed[key].append(add)
 
-    def _add_new(self, space: _Namespace, key: str) -> None:
-        variable = Variable(*_member(space, key), key in self.names)
+    def _add_new(self, space: Namespace, key: str) -> None:
+        variable = Variable(*member_of(space, key), key in self.names)
         declared = getattr(type(space.owner), key, None)
         variable.is_cached_property = isinstance(declared, functools.cached_property)
         self.all.append(variable)
 
-    def _add(self, name: str, place: _Place, read: _Read, write: _Write, depth: int = 0) -> None:
+    def _add(self, name: str, place: Place, read: Read, write: Write, depth: int = 0) -> None:
         if place not in self._places:
             self._places.add(place)
             self.all.append(variable := Variable(name, place, read, write, self._following_names))
             is_whole = read() is not ABSENT and not self._open(read(), name, depth)
             self.accept(variable, whole=is_whole)
-
-
-def _member(space: _Namespace, key: str) -> tuple[str, _Place, _Read, _Write]:
-    """Return the name and the place of one variable in a namespace, and how to reach it."""
-    # Only a class has no dict that can be changed directly.
-    target = space.owner if isinstance(space.owner, type) else space.members
-    read, write = partial(space.members.get, key, ABSENT), partial(_assign, target, key)
-    return f"{space.prefix}{key}", (id(space.owner), key), read, write
 
 
 def _has_only_attributes(kind: type) -> bool:
