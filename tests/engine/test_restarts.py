@@ -10,8 +10,9 @@ from daskmr import Job, agg
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no time of a status change")
 def test_a_joined_dict_outlives_a_restart_for_a_touched_file(tmp_path, capsys):
     log = tmp_path / "log"
-    # Only the ends of so large a file have a checksum at first.
+    # Only the ends of so large and old a file have a checksum at first.
     log.write_text("first\n" + ("x" * 9999 + "\n") * 500)
+    os.utime(log, (10**9, 10**9))
 
     def mapper(_, line):
         if line == "first":
