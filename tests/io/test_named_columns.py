@@ -134,6 +134,14 @@ def test_a_lone_column_has_no_cell_that_passes_for_several(files, path, text):
     assert writer.encoded(columns, None) == writer.encoded(pairs, None)
 
 
+@pytest.mark.parametrize("path", ["f.csv", "f.tsv"])
+@pytest.mark.parametrize("names", [("a\tb",), ("a\tb", "c"), ("a;b", "c"), ("a,b", "c")])
+def test_a_name_that_holds_a_delimiter_is_read_back(files, path, names):
+    for row in ("1",) * len(names), names:
+        files.write(write_to(path, key=None, value=names), [(0, row)] * 3)
+        assert files.records(read_csv(path)) == [dict(zip(names, row))] * 3
+
+
 def test_a_named_tuple_gives_the_fields_that_are_named_and_is_otherwise_renamed(files):
     pairs = [(0, namedtuple("Place", "x y")(1, 2))]
     for names, text in (("y", "x"), "y,x\n2,1\n"), (("y",), "y\n2\n"), (("a", "b"), "a,b\n1,2\n"):

@@ -51,7 +51,7 @@ _FORMULA = re.compile(
 #: How a formula can start in UTF-8. The last four begin the white space beyond ASCII.
 _FORMULA_STARTS = b"-+=@ \t\n\v\f\r\x1c\x1d\x1e\x1f\xc2\xe1\xe2\xe3"
 _NEED_QUOTES = '"\r\n'
-#: The header of a lone column shows no delimiter, so a reader could take any of these for it.
+#: In a header, or in a lone column, a reader could take any of these for the delimiter.
 _NEED_QUOTES_ALONE = ",;|\t" + _NEED_QUOTES
 _NUMBERS = frozenset({int, float, bool, type(None)})
 _REWRITE_BUDGET = 2**25
@@ -131,7 +131,8 @@ class CsvWriter(Writer):
         return not self.exact and _FORMULA.match(name) is not None
 
     def _header(self, names: Names) -> bytes:
-        return self._lines([[f"'{name}" if self._is_marked(name) else name for name in names]])
+        cells = [f"'{name}" if self._is_marked(name) else name for name in names]
+        return as_utf8(self.delimiter.join(_quoted_alone(cells)) + "\n")
 
     def _as_records(self, body: bytes, names: Names) -> bytes:
         """Quote a cell of each row that a reader would skip, as blank or as a header."""
@@ -228,7 +229,7 @@ def _cells(values: list[Any], exact: bool) -> list[str]:
 
 
 def _quoted_alone(texts: list[str]) -> list[str]:
-    """Quote the cells of a lone column that need it, and the empty ones."""
+    """Quote the cells of a header or of a lone column that need it, and the empty ones."""
     if "" not in texts and not any(map("".join(texts).__contains__, _NEED_QUOTES_ALONE)):
         return texts
     is_plain = re.compile(f"[^{_NEED_QUOTES_ALONE}]+").fullmatch
