@@ -53,8 +53,11 @@ def plan_for(
         if number != ops.MAIN_SOURCE and isinstance(other, Source) and is_small(other)
     }
     is_serial = (sizing.partitions or sizing.slots) == 1
-    choices = Choices(is_serial, ordered_joins, options.limit)
-    stages, source = stages_for(steps, choices), sources[ops.MAIN_SOURCE]
+    source = sources[ops.MAIN_SOURCE]
+    # A checkpoint must find the same stages with any budget.
+    is_sized = isinstance(source, Source) and options.checkpoint is None
+    groups_fit = is_sized and sizing.holds_any_group(source.size())
+    stages = stages_for(steps, Choices(is_serial, ordered_joins, options.limit, groups_fit))
     if not isinstance(source, Source) or options.limit is not None:
         return Plan(stages, sources)
     first = next(stage for stage in stages if stage.reader == ops.Read())
@@ -138,7 +141,7 @@ def _with_moves(stage: Stage) -> Stage:
         elif isinstance(following, ops.Write):
             moves = not (one.compiled and one.compiled.form.after)
         else:
-            moves = isinstance(following, ops.BroadcastJoin | ops.NumberPairs)
+            moves = isinstance(following, ops.BroadcastJoin | ops.NumberPairs | ops.RankValues)
         if moves and one.compiled:
             operators[place] = replace(one, compiled=replace(one.compiled, is_moved_next=True))
         elif moves and isinstance(one, ops.ReadColumns) and not one.mappers:

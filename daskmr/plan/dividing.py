@@ -13,7 +13,7 @@ _CALLS = ops.CallMapper | ops.CallReducer | ops.CallOnFrames
 _DIVISIBLE = (
     *(ops.ReadStage, ops.ReadShuffle, ops.CallMapper, ops.CallOnFrames, ops.CallCompiled),
     *(ops.PartialFold, ops.MergePartials, ops.MergeFolds, ops.WholeFold, ops.BroadcastJoin),
-    *(ops.NumberPairs, ops.KeyByPosition, ops.NumberKeys, ops.SplitNumbered),
+    *(ops.NumberPairs, ops.KeyByPosition, ops.NumberKeys, ops.SplitNumbered, ops.RankValues),
 )
 
 

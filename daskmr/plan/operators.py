@@ -86,10 +86,13 @@ class ReadShuffle(Operator[S]):
     """The base of the operators that read what ``WriteShuffle`` wrote."""
 
 
+@lazy_dataclass(frozen=True)
 class GroupByHash(ReadShuffle[Step]):
     """Gives ``(key, values)`` for each key, in the order of the keys' hashes."""
 
     is_shown = False
+    #: Whether the values come from ``RankValues``. They are then sorted, and lose their ranks.
+    has_ranked_values: bool = False
 
 
 class GroupAndRank(GroupByHash):
@@ -246,6 +249,12 @@ class NumberKeys(Operator[Reduce]):
     is_combined: bool = False
     #: Whether the pairs go to ``GroupAndRank``, which can take them in columns.
     keeps_columns: bool = False
+
+
+class RankValues(Operator[Sort]):
+    """Turns a ranked reducer's ``(rank, (key, value))`` into ``(key, (rank, value))``."""
+
+    is_shown = False
 
 
 class SplitNumbered(Operator[Reduce]):

@@ -122,6 +122,10 @@ class Sizing:
         for_balance = min(4 * tasks, max(2 * tasks, 256))
         return min(16, max(for_cache, (for_balance - 1).bit_length(), 5))
 
+    def holds_any_group(self, size: int) -> bool:
+        """Tell whether even a hot key is unlikely to spill, in a job that reads ``size`` bytes."""
+        return size <= self.budget // 16
+
     def fits_in_every_task(self, size: int) -> bool:
         """Tell whether the other source of a join fits in the budget as a lookup table."""
         return size <= self.budget // 32

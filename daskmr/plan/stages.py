@@ -142,6 +142,8 @@ class Choices:
     #: For each join that keeps the order of its input, whether its other source fits in a task.
     ordered_joins: Mapping[int, bool]
     limit: int | None = None
+    #: Whether the values of any key are likely to fit in memory, where they are quick to sort.
+    groups_fit: bool = False
 
 
 def stages_for(steps: Sequence[Step], choices: Choices) -> list[Stage]:
@@ -246,7 +248,10 @@ class _Planner:
         # Only the operator that calls the reducer needs it, with all that it has captured.
         keys = replace(step, fn=_no_reducer, sort_values=False, if_stateful=None)
         if step.order != "seen" and not step.calls_in_any_order:
-            self._shuffle(keys, ops.GroupByHash if step.order == "hash" else ops.GroupByRange)
+            if step.order == "hash":
+                self._group(keys, ops.GroupByHash)
+            else:
+                self._shuffle(keys, ops.GroupByRange)
             self._open.append(ops.CallReducer(step))
             return
         # Keys are grouped by hash, and then sorted by rank: for "seen", a number that each got as
@@ -261,9 +266,22 @@ class _Planner:
             self._shuffle(by_position, ops.RestoreGroups)
             self._open.append(ops.CallReducer(step))
         else:
-            self._shuffle(keys, ops.GroupAndRank)
+            self._group(keys, ops.GroupAndRank)
             self._open.append(ops.CallReducer(step, ranked=True))
             self._shuffle(by_position, ops.RestoreOrder)
+
+    def _group(self, step: Reduce, reader: type[ops.GroupByHash]) -> None:
+        """Shuffle by hash. If pairs have just been sorted for this alone, sort each group instead.
+
+        The pairs then cross one shuffle and not two, and a key with one value needs no sorting.
+        """
+        before, is_ranked = self._open[-1], False
+        if self._choices.groups_fit and isinstance(before, ops.RestoreOrder):
+            last = self.stages[-1].operators[-2]
+            if is_ranked := isinstance(last, ops.CallReducer) and last.step.calls_in_any_order:
+                self._open = [*self.stages.pop().operators[:-1], ops.RankValues(before.step)]
+        sender = self.end_stage(ops.WriteShuffle(step))
+        self._open = [reader(step, has_ranked_values=is_ranked, reads=(sender,))]
 
     def _join(self, step: Join) -> None:
         fits = self._choices.ordered_joins.get(step.number) if step.how != "outer" else None

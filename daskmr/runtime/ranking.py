@@ -95,10 +95,11 @@ def _unnumbered(key: Any, pieces: Any, memory: TaskMemory) -> Group:
 
 def _ranked_columns(groups: Any, order: Any) -> Any:
     from daskmr.columnar.columns import Tuples
+    from daskmr.columnar.shuffling.ordering import Ranks
 
     keys, values = groups
     if isinstance(order, Rank):
-        return groups._replace(keys=Tuples((order.of_column(keys), keys)))
+        return groups._replace(keys=Tuples((Ranks(keys, order), keys)))
     pieces = values.items
     is_numbered = order == "seen" and isinstance(pieces, Tuples) and len(pieces.fields) == 2
     require(is_numbered, "ranks that Python must find")

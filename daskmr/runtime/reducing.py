@@ -4,46 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from itertools import chain, groupby, islice, repeat
-from operator import itemgetter
+from itertools import chain, groupby, islice
 from typing import Any, cast
 
 from daskmr import agg
 from daskmr.core.records import Pair
-from daskmr.memory.batches import BATCH_LENGTH, batched, batched_pairs
+from daskmr.memory.batches import BATCH_LENGTH, batched_pairs
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.spilled import SpilledValues
 from daskmr.plan import operators as ops
-from daskmr.plan.steps import Aggregate, Hooks, Reduce
+from daskmr.plan.steps import Aggregate, Hooks
 from daskmr.runtime import calls
 from daskmr.runtime.group_calls import on_groups, under_ranks, unranked
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import InMemory, Stream
+from daskmr.runtime.value_order import presorted, sorted_values
 from daskmr.shuffle.grouping import Group
-from daskmr.shuffle.sorting import Order, Run, merge, write_runs
-
-
-def _sorted_values(step: Reduce, values: Sequence[Any], memory: TaskMemory) -> Sequence[Any]:
-    by, order = step.sort_values if callable(step.sort_values) else None, Order()
-    if isinstance(values, list):
-        if by is None:
-            values.sort()
-            order.verify(values)
-            return values
-        ranked = [(by(value), value) for value in values]
-        order.sort(ranked)
-        return list(map(itemgetter(1), ranked))
-    assert isinstance(values, SpilledValues)
-    store = memory.spill("values to sort")
-    items = ((by(value), value) for value in values) if by else zip(values)
-    batches = batched(items, memory.budget)
-    runs = [Run(run) for run, _ in write_runs(batches, values.weight, order, store, memory)]
-    in_order = map(itemgetter(-1), chain.from_iterable(merge(runs, order, memory)))
-    result = SpilledValues(memory).write(in_order)
-    store.discard()
-    return result
 
 
 def call_reducer(operator: ops.CallReducer, groups: Stream, attempt: Attempt) -> Stream:
@@ -66,9 +43,9 @@ def reduced(
     batches_of = on_groups(step, hooks, attempt, ranks)
 
     def in_order(key: Any, values: Sequence[Any]) -> Iterator[Group]:
-        yield key, _sorted_values(step, values, memory)
+        yield key, sorted_values(step, values, memory)
 
-    for rows, is_in_order in _presorted(step, groups, memory):
+    for rows, is_in_order in presorted(step, groups, memory):
         may_be_spilled = not isinstance(rows, list | InMemory)
         rows = unranked(rows, ranks) if ranks else rows
         rows = rows if is_in_order else calls.call_each(step, in_order, rows)
@@ -79,28 +56,6 @@ def reduced(
                 yield from batched_pairs(calls.call_each(step, fn, spilled), memory.budget)
             else:
                 yield from batches_of(alike)
-
-
-def _presorted(
-    step: Reduce, groups: Stream, memory: TaskMemory
-) -> Iterator[tuple[Iterable[Group], bool]]:
-    """Yield batches of rows, and whether their values need no sorting, as columns have done it."""
-    is_possible = step.sort_values is True or (step.sort_values and step.sort_columns)
-    if not (is_possible and groups.has_columns):
-        yield from zip(groups.rows(), repeat(not step.sort_values))
-        return
-    from daskmr.columnar import Unsupported
-    from daskmr.columnar.columns.producing import Columns
-    from daskmr.columnar.shuffling.ordering import sorted_by
-
-    for batch in groups.batches:
-        is_in_order = False
-        if isinstance(batch, Columns):
-            with suppress(Unsupported):
-                values = (step.sort_columns or sorted_by)(batch.values)
-                batch, is_in_order = Columns(batch.keys, values), True
-                memory.metrics.tallies["batches of groups sorted in columns"] += 1
-        yield from zip(replace(groups, batches=[batch]).rows(), repeat(is_in_order))
 
 
 def _is_spilled(group: Group) -> bool:

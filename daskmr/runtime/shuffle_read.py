@@ -18,6 +18,7 @@ from daskmr.runtime.calls import blaming
 from daskmr.runtime.joining import hash_join
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
+from daskmr.runtime.value_order import in_order_of_ranks
 from daskmr.runtime.writing import has_own_rank, merger_for, order_of
 from daskmr.shuffle.grouping import Group, Groups, hash_tables, in_hash_order
 from daskmr.shuffle.routing import received_runs
@@ -101,7 +102,10 @@ def group_by_hash(operator: ops.GroupByHash, attempt: Attempt) -> Stream:
             yield zip(originals(keys), map(table.pop, rest))
 
     has_columns = _has_columns(attempt)
-    return Stream(batches(), has_columns=has_columns)
+    groups = (
+        in_order_of_ranks(batches(), attempt.memory) if operator.has_ranked_values else batches()
+    )
+    return Stream(groups, has_columns=has_columns)
 
 
 def group_by_range(operator: ops.GroupByRange, attempt: Attempt) -> Stream:

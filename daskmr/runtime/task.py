@@ -21,7 +21,16 @@ from daskmr.memory.budget import TaskMemory, calm_collector
 from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
 from daskmr.plan.steps import Sort, Top
-from daskmr.runtime import combining, joining, mapping, ranking, reducing, shuffle_read, writing
+from daskmr.runtime import (
+    combining,
+    joining,
+    mapping,
+    ranking,
+    reducing,
+    shuffle_read,
+    value_order,
+    writing,
+)
 from daskmr.runtime.parts.stopping import before_the_gate, gated, on_its_part
 from daskmr.runtime.spec import Attempt, TaskSpec
 from daskmr.runtime.streams import Stream, read_batches
@@ -91,6 +100,7 @@ _TRANSFORMS: dict[type, Callable[[Any, Stream, Attempt], Stream]] = {
     ops.PartialFold: combining.partial_fold,
     ops.NumberKeys: ranking.number_keys,
     ops.CallReducer: reducing.call_reducer,
+    ops.RankValues: value_order.rank_values,
     ops.SplitNumbered: reducing.split_numbered,
     ops.MergePartials: reducing.merge_partials,
     ops.MergeFolds: reducing.merge_folds,

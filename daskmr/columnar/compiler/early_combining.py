@@ -64,8 +64,8 @@ def _with_fold(sender: Stage, receiver: Stage) -> tuple[Stage, Stage]:
     reader, call, *later = receiver.operators
     reducer = call.step
     place = -2 if isinstance(sender.operators[-2], ops.NumberKeys) else -1
-    is_combined = isinstance(sender.operators[place - 1], ops.CallCombiner)
-    if not isinstance(reducer, Reduce) or reducer.sort_values or is_combined:
+    has_no_place = isinstance(sender.operators[place - 1], ops.CallCombiner | ops.RankValues)
+    if not isinstance(reducer, Reduce) or reducer.sort_values or has_no_place:
         return sender, receiver
     reduction = _reduction(reducer)
     if reduction and reduction.builtin in _PARTIAL and _gives_ints(sender.operators[place - 1]):

@@ -12,7 +12,9 @@ import numpy as np
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import (
     Column,
+    Composite,
     Lists,
+    Objects,
     Tuples,
     Words,
     as_lists,
@@ -27,7 +29,33 @@ from daskmr.columnar.comparing.ranking import Sorted, sort_order
 from daskmr.columnar.shuffling.storing import between, load_columns, weight_of
 from daskmr.core.classes import lazy_dataclass
 from daskmr.memory.blocks import Block
+from daskmr.plan.steps import Rank
 from daskmr.shuffle.sorting import Merger, Order, SortedRun
+
+
+@lazy_dataclass(frozen=True, eq=False)
+class Ranks(Composite):
+    """The ranks of ``keys``. They are found as rows are taken, since many keys may give no pair."""
+
+    keys: Column
+    rank: Rank
+    kind = object
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def take(self, rows: Array) -> Column:
+        if len(rows) < len(self):
+            return self._of(self.keys.take(rows))
+        return self._of(self.keys).take(rows)
+
+    def tolist(self) -> list[Any]:
+        return self._of(self.keys).tolist()
+
+    def _of(self, keys: Column) -> Column:
+        with suppress(Unsupported):
+            return self.rank.of_column(keys)  # type: ignore[no-any-return]
+        return Objects(list(map(self.rank, keys.tolist())))
 
 
 def candidates(ranks: Column, n: int) -> Array:

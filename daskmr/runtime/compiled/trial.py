@@ -48,7 +48,7 @@ _MOST_PAIRS = 50_000
 #: The operators that change neither the pairs' types nor their shapes.
 _PASSING = (
     *(ops.Write, ops.WriteShuffle, ops.ReadStage, ops.ReadShuffle, ops.NumberKeys),
-    *(ops.PartialFold, ops.NumberPairs, ops.KeyByPosition),
+    *(ops.PartialFold, ops.NumberPairs, ops.KeyByPosition, ops.RankValues),
 )
 _IN_PYTHON = ops.CallMapper, ops.CallReducer
 

@@ -35,7 +35,10 @@ _LONGEST_WAIT = 64
 #: Keys are few if the sample has this many pairs for each.
 _PAIRS_FOR_A_KEY = 8
 #: The operators whose errors name a record only if its pair is odd.
-_TAKING_COLUMNS = ops.PartialFold | ops.CallCombiner | ops.NumberKeys | ops.WriteShuffle | ops.Write
+_TAKING_COLUMNS = (
+    *(ops.PartialFold, ops.CallCombiner, ops.NumberKeys, ops.RankValues),
+    *(ops.WriteShuffle, ops.Write),
+)
 
 
 class _Buffering:
