@@ -24,6 +24,7 @@ import time
 import types
 import weakref
 from collections import Counter
+from collections.abc import Callable
 from numbers import Number
 from sys import getsizeof
 from typing import Any
@@ -31,6 +32,7 @@ from typing import Any
 import cloudpickle
 
 from daskmr.errors import DaskmrError
+from daskmr.memory.array_tuples import copier_for
 from daskmr.serialize import is_captured
 
 #: The commonest types whose values are small and cannot change.
@@ -48,8 +50,6 @@ _MEMBER_BYTES = 40
 _INSTANCE_BYTES = 160
 _FLOAT_BYTES = getsizeof(0.0)
 _HUGE_INT = 2**4096
-#: A larger array may be a table, which a subclass of ``Copier`` leaves as it is.
-_SMALL_ARRAY_BYTES = 4096
 #: A container with more members than this, or a dict with more fields, is weighed more quickly
 #: without a Python loop.
 _FEW_MEMBERS, _FEW_FIELDS = 6, 12
@@ -112,6 +112,10 @@ def _weight_if_alike(members: Any) -> int | None:
     return 0 if float in kinds or (int in kinds and sum(members) < _HUGE_INT) else None
 
 
+def _no_copy(copier: Copier, obj: Any) -> None:
+    return None
+
+
 class Copier:
     """Makes deep copies, and keeps count of them."""
 
@@ -128,6 +132,8 @@ class Copier:
         self._array: type | None = None
         #: Python's small types, and from then on NumPy's types of number too.
         self._scalars: frozenset[Any] = SCALARS - {int}
+        #: Copies a tuple that has its arrays where the last such tuple had them.
+        self._copy_like_last: Callable[[Any, Any], Any] = _no_copy
 
     def copy(self, obj: Any, memo: dict[int, Any] | None = None) -> Any:
         """Return a copy of ``obj``; or ``obj`` itself if it cannot change, or cannot be copied."""
@@ -139,8 +145,9 @@ class Copier:
             self.weight += new.__sizeof__()
             self.changeable = True
             return new if memo is None else _remembered(obj, new, memo)
-        if self._array and kind is tuple and memo is None and (new := self._copy_numeric(obj)):
-            return new
+        if self._array and kind is tuple and memo is None:  # noqa: SIM102
+            if new := self._copy_like_last(self, obj) or self._copy_numeric(obj):
+                return new
         if kind in _CONTAINERS:
             # Most containers hold only text and numbers, and this loop is all that they cost.
             weight, is_flat = 64 + _MEMBER_BYTES * len(obj), True
@@ -186,32 +193,13 @@ class Copier:
             self.weight += getsizeof(obj) + sum(map(getsizeof, gc.get_referents(obj)))
             return obj
 
-    def _copy_numeric(self, obj: tuple[Any, ...]) -> tuple[Any, ...] | None:
-        """Copy a tuple of numbers and small arrays that are all different, or return None."""
-        parts, arrays, weight = [*obj], [], 64 + 2 * _MEMBER_BYTES * len(obj)
-        for place, part in enumerate(obj):
-            kind = type(part)
-            if kind in self._scalars:
-                continue
-            if kind is int or kind is str:
-                weight += part.__sizeof__()
-            elif (
-                kind is self._array
-                and part.nbytes < _SMALL_ARRAY_BYTES
-                and not part.dtype.hasobject
-                and id(part) not in arrays
-                and place < _FEW_FIELDS
-            ):
-                arrays.append(id(part))
-                parts[place] = part = part.copy("K")
-                weight += part.__sizeof__()
-            else:
-                return None
-        if not arrays:
+    def _copy_numeric(self, obj: tuple[Any, ...]) -> Any:
+        """Copy a short tuple of numbers and small arrays that are all different, or return None."""
+        if len(obj) > _FEW_FIELDS or self._array not in (kinds := tuple(map(type, obj))):
             return None
-        self.weight += weight
-        self.changeable = True
-        return tuple(parts)
+        are_arrays = tuple(kind is self._array for kind in kinds)
+        self._copy_like_last = copier_for(are_arrays, self._array, self._scalars)
+        return self._copy_like_last(self, obj)
 
     def _copy_if_flat(self, obj: Any, storage: Any) -> Any:
         """Copy the usual kinds of record, if they hold only text and numbers, or return None."""

@@ -510,6 +510,11 @@ def test_a_tuple_of_arrays_is_copied_with_what_its_parts_share():
         assert not {id(array), id(items), id(boxed)} & set(map(id, copy))
         assert (copy[0] is copy[1]) == (value[0] is value[1])
     assert copy[1][1] is not items
+    # The second of these has the layout of the first, and the others do not.
+    for value in (array, 1), (array, "a" * 9000), (array, items), (1, array), (array, 1, 2):
+        weight, copy = copier.weight, copier.copy(value)
+        assert repr(copy) == repr(value) and not {id(array), id(items)} & set(map(id, copy))
+        assert copier.weight > weight + len(repr(value))
 
 
 def test_a_marker_stays_itself_among_records_of_its_class(where):
