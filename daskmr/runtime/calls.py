@@ -304,7 +304,7 @@ def between_hooks(
 ) -> Iterable[Iterable[Pair]]:
     """Do what ``with_hooks`` does, for a ``body`` that gives batches."""
     if not isinstance(callback, PerTask):
-        return body(Hooks(callback))
+        return body(Hooks(_as_method(callback)))
 
     def batches() -> Iterator[Iterable[Pair]]:
         with blaming(step):
@@ -316,3 +316,9 @@ def between_hooks(
             yield call_once(step, hooks.finish)
 
     return batches()
+
+
+def _as_method(callback: Callback) -> Callback:
+    """Return the ``__call__`` of an object as a method, whose code can be read and spliced."""
+    method = inspect.getattr_static(type(callback), "__call__", None)
+    return types.MethodType(method, callback) if type(method) is types.FunctionType else callback

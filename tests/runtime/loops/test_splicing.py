@@ -114,7 +114,9 @@ CALLBACKS = """
         def scale(self, n, _):
             yield n, n * self.factor
 
-    a_method = Scaler().scale
+        __call__ = scale
+
+    a_method, an_object = Scaler().scale, Scaler()
 
     def outer(offset):
         def a_closure(n, _):
@@ -165,6 +167,7 @@ CALLBACKS = """
     [
         *("returns_a_list", "returns_a_generator", "a_lambda", "with_defaults", "a_partial"),
         *("a_method", "a_closure", "reads_a_global_beside_a_comprehension", "calls_itself"),
+        "an_object",
     ],
 )
 def test_any_kind_of_callback_is_spliced(name, load):
