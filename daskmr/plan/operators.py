@@ -187,6 +187,8 @@ class CallReducer(CallOnEach[Reduce]):
 
     #: Whether the groups come from ``GroupAndRank``. It then gives ``(rank, pair)``.
     ranked: bool = False
+    #: If values are sorted by a function: a compiled mapper that gives each value's rank.
+    ranks: Any = None
 
 
 @lazy_dataclass(frozen=True)

@@ -113,7 +113,7 @@ def _on_rows(operator: Operator[Any]) -> Sequence[Operator[Any]]:
             return [replace(operator, compiled=None)]
         case ops.CallOnPartition():
             return [replace(operator, summary=None)]
-        case ops.WriteShuffle():
+        case ops.WriteShuffle() | ops.CallReducer():
             return [replace(operator, ranks=None)]
     return [operator]
 

@@ -50,22 +50,25 @@ def _sorted_on_disk(items: Iterable[Any], weight: int, memory: TaskMemory) -> Sp
 
 
 def presorted(
-    step: Reduce, groups: Stream, memory: TaskMemory
+    operator: ops.CallReducer, groups: Stream, memory: TaskMemory
 ) -> Iterator[tuple[Iterable[Group], bool]]:
     """Yield batches of rows, and whether their values need no sorting, as columns have done it."""
-    is_possible = step.sort_values is True or (step.sort_values and step.sort_columns)
+    step = operator.step
+    is_possible = (
+        step.sort_values is True or (step.sort_values and step.sort_columns) or operator.ranks
+    )
     if not (is_possible and groups.has_columns):
         yield from zip(groups.rows(), repeat(not step.sort_values))
         return
     from daskmr.columnar.columns.producing import Columns
-    from daskmr.columnar.shuffling.ordering import sorted_by
+    from daskmr.runtime.columns.sort_columns import value_sorter
 
+    sort = step.sort_columns or value_sorter(operator.ranks, memory)
     for batch in groups.batches:
         is_in_order = False
         if isinstance(batch, Columns):
             with suppress(Unsupported):
-                values = (step.sort_columns or sorted_by)(batch.values)
-                batch, is_in_order = Columns(batch.keys, values), True
+                batch, is_in_order = Columns(batch.keys, sort(batch.values)), True
                 memory.metrics.tallies["batches of groups sorted in columns"] += 1
         yield from zip(replace(groups, batches=[batch]).rows(), repeat(is_in_order))
 

@@ -17,7 +17,7 @@ from daskmr.columnar.shuffling.grouping import PartialGroups, cogrouped, sort_ke
 from daskmr.core.equality import groupable
 from daskmr.runtime.columns import hash_columns
 from daskmr.shuffle.hashing import stable_hash
-from tests.columnar.both_paths import same, same_and_compiled
+from tests.columnar.both_paths import same, same_and_compiled, tallies
 from tests.columnar.test_sorted_runs import by_both, by_number, by_word, lines
 
 INTS = [0, 1, -1, -2, 2**32, 2**61 - 1, 2**61, -(2**61), 2**63 - 1, -(2**63)]
@@ -133,9 +133,23 @@ def stacking(key, values):
         seen.append(value)
 
 
-def test_columns_sort_the_values_of_a_reducer_that_is_not_compiled(text):
-    job = Job().map(by_word).reduce(stacking, sort_values=True)
+@pytest.mark.parametrize(
+    "by", [True, lambda value: str(value)[::-1][:3]], ids=["value", "function"]
+)
+def test_columns_sort_the_values_of_a_reducer_that_is_not_compiled(by, text):
+    job = Job().map(by_word).reduce(stacking, sort_values=by)
     assert same(job, text(lines(300)))["batches of groups sorted in columns"]
+
+
+def test_python_sorts_values_whose_ranks_the_reducer_may_change(text):
+    sign = [1]
+
+    def flipping(key, values):
+        sign[0] = -sign[0]
+        yield from stacking(key, values)
+
+    job = Job().map(by_word).reduce(flipping, sort_values=lambda value: sign[0] * len(str(value)))
+    assert not tallies(job.run(text(lines(300)), workers=1))["batches of groups sorted in columns"]
 
 
 @pytest.fixture

@@ -46,8 +46,6 @@ class Compiled:
     kind: type
     #: Whether a later callback must be able to name the record that a pair came from.
     keeps_places: bool = False
-    #: For a reducer whose values are sorted by a function: a mapper that gives each value's rank.
-    ranks: Compiled | None = None
     #: Whether the pairs are grouped next, so that only the order of each key's values matters.
     is_grouped_next: bool = False
     #: Whether the values are added up next, which may fail on any that is no number.

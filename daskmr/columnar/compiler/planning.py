@@ -102,7 +102,7 @@ def _compiled(stage: Stage, record: type | None) -> Stage:
     for place, (one, following) in enumerate(pairwise(operators)):
         if isinstance(one, ops.MergeFolds) and isinstance(following, ops.CallCompiled):
             operators[place] = replace(one, feeds_compiled=True)
-    *operators, writer = (_with_summary(one, stage) for one in operators)
+    *operators, writer = (_with_value_ranks(_with_summary(one, stage), stage) for one in operators)
     library = Library()
     for operator in rest:
         if isinstance(operator, ops.CallOnEach):
@@ -125,6 +125,30 @@ def _with_ranks(writer: Operator, stage: Stage) -> Operator:
     except Refusal as refusal:
         return replace(writer, notes=(f"{named([step])} not compiled: {refusal}",))
     return replace(writer, ranks=ranks, notes=(f"{named([step])} compiled to columnar code",))
+
+
+def _value_ranks(step: Reduce) -> Compiled:
+    """Compile the function ``sort_values``, or raise ``Refusal``."""
+    ranks = Compiled([Map(partial(_ranked, step.sort_values))], Library(), object)  # type: ignore[arg-type]
+    return replace(ranks, may_change=may_change(ranks.routine().body))
+
+
+def _with_value_ranks(operator: Operator, stage: Stage) -> Operator:
+    """Let columns sort the values of a reducer in Python, if nothing can change their ranks."""
+    step = operator.step
+    if (
+        isinstance(operator, ops.CallReducer)
+        and callable(step.sort_values)
+        and not step.sort_columns
+    ):
+        with suppress(Refusal):
+            ranks = _value_ranks(step)
+            others = (
+                replace(one, sort_values=False) if one is step else one for one in stage.steps()
+            )
+            if not (ranks.may_change or any(in_common(one, ranks.steps[0]) for one in others)):
+                return replace(operator, ranks=ranks)
+    return operator
 
 
 def _with_summary(operator: Operator, stage: Stage) -> Operator:
@@ -221,9 +245,9 @@ def _longest_compiled(
     if id(first.step) in refused:
         raise Refusal(refused[id(first.step)])
     form = plain_form(first.step)
-    by = first.step.sort_values if isinstance(first.step, Reduce) and not form.before else None
-    if ranks := Compiled([Map(partial(_ranked, by))], Library(), object) if callable(by) else None:
-        ranks.routine()
+    if isinstance(first, ops.CallReducer) and callable(first.step.sort_values) and not form.before:
+        first = replace(first, ranks=_value_ranks(first.step))
+        operators = [first, *operators[1:]]
     kind = (record or object) if isinstance(first.step, Map) else list
     kind = Iterator if form.one_shot else kind
     for count in range(len(list(takewhile(can_join, operators))) or 1, 0, -1):
@@ -231,7 +255,7 @@ def _longest_compiled(
         keeps_places = isinstance(first.step, Map) and isinstance(later[0], _NAMING_RECORDS)
         steps = [call.step for call in calls]
         next_use = _only_groups(later), ops.is_sum(later[0])
-        compiled = Compiled(steps, Library(), kind, keeps_places, ranks, *next_use)
+        compiled = Compiled(steps, Library(), kind, keeps_places, *next_use)
         try:
             compiled = replace(compiled, may_change=may_change(compiled.routine().body))
         except Refusal:

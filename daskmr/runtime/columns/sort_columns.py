@@ -5,17 +5,20 @@ As on rows, a step with a rank of its own sorts ``(rank, pair)`` items.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.columns import Column, Lists, Tuples, for_stream, sliced, stacked
+from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns, as_rows
 from daskmr.columnar.comparing.hashing import repeats
-from daskmr.columnar.shuffling.ordering import Window, candidates, sorted_run
+from daskmr.columnar.comparing.ranking import sort_order
+from daskmr.columnar.shuffling.ordering import Window, candidates, sorted_by, sorted_run
 from daskmr.columnar.shuffling.storing import between, pieces
 from daskmr.memory.batches import with_weight
 from daskmr.memory.budget import TaskMemory
@@ -74,6 +77,25 @@ def compiled_ranks(evaluator: Any, pairs: Columns) -> Column:
     is_done = not len(outcome.refused) and not outcome.counters
     require(is_done, outcome.reason or "a call that Python must make")
     return for_stream(outcome.pairs.values)
+
+
+def value_sorter(ranks: Any, memory: TaskMemory) -> Callable[[Column], Lists]:
+    """Return a function that sorts each group's values, by any compiled ``ranks``.
+
+    It does all of a batch, or raises ``Unsupported``.
+    """
+    if not ranks:
+        return sorted_by
+    from daskmr.columnar.compiler.evaluate import Evaluator
+    from daskmr.runtime.compiled.path_choice import PathChoice
+
+    evaluator, choice = cache(lambda: Evaluator(ranks.routine(), memory.budget)), PathChoice()
+
+    def order(items: Column, lengths: Array) -> Array:
+        with choice.trying():
+            return sort_order(compiled_ranks(evaluator(), Columns(items, items)), within=lengths)
+
+    return partial(sorted_by, order=order)
 
 
 def _items(operator: ops.WriteShuffle, stream: Stream, memory: TaskMemory) -> Iterator[Any]:

@@ -22,17 +22,16 @@ from daskmr.columnar import BadRows, TooLarge, Unsupported, require
 from daskmr.columnar.columns import Column, Lists, Mixed, Tuples, as_lists, for_stream
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns
-from daskmr.columnar.comparing.ranking import sort_order
 from daskmr.columnar.compiler.callbacks import Compiled
 from daskmr.columnar.compiler.evaluate import Evaluator, Outcome
 from daskmr.columnar.compiler.ir import NUMBERS, Refusal
-from daskmr.columnar.shuffling.ordering import sorted_by
 from daskmr.core.context import current
 from daskmr.core.records import Pair
 from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
 from daskmr.plan.steps import Callback, Map, PerTask
 from daskmr.runtime import calls
+from daskmr.runtime.columns.sort_columns import value_sorter
 from daskmr.runtime.compiled import arguments
 from daskmr.runtime.compiled.arguments import Arguments
 from daskmr.runtime.compiled.backlog import Backlog
@@ -120,7 +119,7 @@ class Calls:
         self._plain: Callable[[], Callback] | None = None
         #: The function that was last translated, and what came of that.
         self._translated: tuple[Callback | None, Evaluator | Refusal] | None = None
-        self._ranker: Evaluator | None = None
+        self._sort = value_sorter(getattr(calling[0], "ranks", None), attempt.memory)
         self._room = arguments.JOINED_BYTES
         #: The most rows that the routine is given at once.
         self._part = maxsize
@@ -266,7 +265,7 @@ class Calls:
             changed = form.before(Columns(keys(), values))
             keys, values = lambda: changed.keys, changed.values
         elif getattr(self._calling[0].step, "sort_values", False):
-            values = self._sorted(as_lists(values))
+            values = self._sort(as_lists(values))
         is_kept = np.zeros(len(values), bool)
         is_kept[start:stop], is_kept[list(odd_rows)] = True, False
         reason = "a record that only Python can read" if odd_rows else ""
@@ -291,20 +290,6 @@ class Calls:
             require(not 1 < len(refused) == stop - start, reason)
             return outcome._replace(pairs=pairs, refused=refused, reason=reason)
         raise Unsupported(reason)
-
-    def _sorted(self, groups: Lists) -> Lists:
-        """Return ``groups`` with the values of each in order."""
-        if not (ranks := self._compiled.ranks):
-            return sorted_by(groups)
-        ranker = self._ranker = self._ranker or Evaluator(ranks.routine(), self._memory.budget)
-
-        def order(items: Column, lengths: Array) -> Array:
-            outcome = ranker.run(lambda: items, items)
-            if not outcome.pairs or len(outcome.refused):
-                raise Unsupported(outcome.reason)
-            return sort_order(for_stream(outcome.pairs.values), within=lengths)
-
-        return sorted_by(groups, order)
 
     def _evaluator(self) -> Evaluator:
         function = self._plain() if self._plain else None
