@@ -13,7 +13,7 @@ from decimal import Decimal
 import pytest
 
 from daskmr import Job, agg, read_jsonl
-from daskmr.columnar.compiler import evaluate, source, translate
+from daskmr.columnar.compiler import interpreter, source, translate
 from tests.columnar.both_paths import outcome, same, same_and_compiled, tallies
 from tests.columnar.reducers import listed, total
 
@@ -166,7 +166,7 @@ def fail(*args):
     [
         (source, "_fingerprint"),
         (translate._Translator, "statement"),
-        (evaluate.Evaluator, "_block"),
+        (interpreter.Interpreter, "_block"),
     ],
 )
 def test_a_failure_of_the_compiler_leaves_the_job_to_python(text, monkeypatch, owner, name):

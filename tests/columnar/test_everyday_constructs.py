@@ -224,7 +224,7 @@ def test_python_runs_a_whole_window_rather_than_a_part_of_each_turn(text, monkey
             most = max(most, high - low)
         yield key, most
 
-    monkeypatch.delattr("daskmr.columnar.compiler.evaluate.Evaluator._in_lockstep")
+    monkeypatch.delattr("daskmr.columnar.compiler.interpreter.Interpreter._in_lockstep")
     job = Job().map(lambda _, line: [(line[-1], int(line) % 17)]).reduce(reducer)
     assert same(job, text(f"{n * 7}" for n in range(80)))["batches of groups compiled"]
 

@@ -6,22 +6,18 @@ import ast
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial, reduce
 from itertools import groupby
 from typing import Any
 
 from daskmr.columnar.compiler import entries, ir, records, regions, standard, syntax, variables
-from daskmr.columnar.compiler.ir import FALSE, TRUE, Block, Node, Outside, Refusal, constant
+from daskmr.columnar.compiler.building import Builder, Consumer, at, known
+from daskmr.columnar.compiler.ir import FALSE, TRUE, Node, Outside, constant
 from daskmr.columnar.compiler.operations import call, concatenated
 from daskmr.columnar.compiler.operations.registry import Attribute, operation
-from daskmr.columnar.compiler.purity import Proof, is_singleton
-from daskmr.columnar.compiler.scope import InnerRefusal, Scope, State, is_namespace
-from daskmr.columnar.compiler.source import Library
+from daskmr.columnar.compiler.purity import is_singleton
+from daskmr.columnar.compiler.scope import Scope, is_namespace
 from daskmr.columnar.compiler.variables import fixed_items, iterator, listed
-
-#: Translates what is done with one item.
-Consumer = Callable[[Node], object]
 
 OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
@@ -48,41 +44,14 @@ OPERATORS: dict[type, Any] = {
 }
 _OPPOSITES: dict[type, type] = {ast.NotEq: ast.Eq, ast.IsNot: ast.Is, ast.NotIn: ast.In}
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
-_MAX_STEPS = 6000
-
-#: The variables that say whether the rest of a block is passed over, whether the function has
-#: returned, what it has returned, and whether the innermost loop has been left.
-STOP, RETURNED, RESULT, BROKEN = "$stop", "$returned", "$result", "$broken"
-#: A variable that exists only after a ``raise``.
-RAISED = "$raised"
 
 
-@contextmanager
-def at(node: ast.stmt | ast.expr, scope: Scope) -> Iterator[None]:
-    """Blame ``node`` for an operation that is outside the subset."""
-    try:
-        yield
-    except (Outside, InnerRefusal):
-        raise scope.refuse(node) from None
-
-
-class Expressions(ABC):
+class Expressions(Builder, ABC):
     """The part of the translator that deals with values.
 
     An expression may need statements, as the body of a function that it calls does. Those are added
     to ``output``, ahead of the statement that uses the expression.
     """
-
-    def __init__(self, library: Library) -> None:
-        self.library = library
-        self.proof = Proof(library)
-        self.output: Block = []
-        #: How much has been translated, and how many statements were left to Python.
-        self.steps = self.regions = 0
-        #: How many loops must go turn by turn.
-        self.cycles = 0
-        #: The targets that are given a list, where Python gives them an iterator.
-        self.iterated: set[ast.Name] = set()
 
     @abstractmethod
     def call(self, node: ast.Call, scope: Scope) -> Node:
@@ -97,61 +66,6 @@ class Expressions(ABC):
     @abstractmethod
     def assign(self, target: ast.expr, node: Node, scope: Scope) -> None:
         """Evaluate ``node``, and bind it to ``target``."""
-
-    def check(self, *nodes: Node) -> None:
-        """Evaluate ``nodes`` here, as Python does."""
-        self.output += ir.checks(nodes)
-
-    def collected(self, translate: Callable[[], object]) -> Block:
-        """Return the statements that ``translate`` adds, and keep them out of the output."""
-        outer, self.output = self.output, []
-        try:
-            translate()
-            return self.output
-        finally:
-            self.output = outer
-
-    def first_of(self, scope: Scope, *ways: Callable[[], Any]) -> Any:
-        """Translate in the first way that works. If none does, raise the first one's refusal."""
-        state, size, refusals = scope.state, len(self.output), []
-        slow_parts = self.regions, self.cycles
-        for way in ways:
-            try:
-                return way()
-            except (Refusal, Outside) as refusal:
-                refusals.append(refusal)
-                scope.state, self.output[size:] = state, []
-                self.regions, self.cycles = slow_parts
-                if self.steps > _MAX_STEPS:
-                    break
-        raise refusals[0]
-
-    def step(self, node: ast.stmt | ast.expr, scope: Scope) -> None:
-        """Count some work, of which loops that are unrolled could make any amount."""
-        self.steps += 1
-        if self.steps > _MAX_STEPS:
-            raise scope.refuse(node, "the function is too long")
-
-    def fork(
-        self, test: Node, scope: Scope, then: Callable[[], Any], otherwise: Callable[[], Any]
-    ) -> Any:
-        """Translate two arms, merge their variables, and return the merged value that they give.
-
-        Where the test is a constant, the other arm is never translated.
-        """
-        if test.op == "constant":
-            return then() if test.params[0] else otherwise()
-        test, start = Node("test", bool, (test,)), scope.state
-        blocks, results, states = [], list[Any](), []
-        for arm in then, otherwise:
-            scope.state = start
-            blocks.append(self.collected(lambda arm=arm: results.append(arm())))  # type: ignore[misc]
-            states.append(scope.state)
-        result = None if results[0] is None else _known(variables.merged(test, *results))
-        if any(blocks) or result is results[0]:
-            self.output.append(ir.Branch(test, *blocks))
-        scope.state = _merged(test, start, *states)
-        return result
 
     def test(self, node: ast.expr, scope: Scope) -> Node:
         """Translate an expression of which only the truth matters."""
@@ -169,8 +83,8 @@ class Expressions(ABC):
         if len(operands) == 1:
             return first
         rest = partial(self._chain, operands[1:], is_and, scope)
-        known = (FALSE if is_and else TRUE) if first.kind is bool else first
-        arms = (rest, lambda: known) if is_and else (lambda: known, rest)
+        early = (FALSE if is_and else TRUE) if first.kind is bool else first
+        arms = (rest, lambda: early) if is_and else (lambda: early, rest)
         return self.fork(truth(first), scope, *arms)  # type: ignore[no-any-return]
 
     def value(self, node: ast.expr, scope: Scope) -> Node:
@@ -287,7 +201,7 @@ class Expressions(ABC):
     def member(self, instance: Node, node: ast.Attribute, scope: Scope) -> Node:
         """Return a field of an instance, or else what all the instances of its class share."""
         if node.attr in instance.params:
-            return _known(instance.args[1 + instance.params.index(node.attr)])
+            return known(instance.args[1 + instance.params.index(node.attr)])
         shared = records.member_of(instance, node.attr)
         is_method = type(shared) in (staticmethod, classmethod)
         if shared is None or (hasattr(shared, "__get__") and not is_method):
@@ -358,38 +272,6 @@ class Expressions(ABC):
         tests = [partial(compared, *pair) for pair in zip(node.ops, node.comparators)]
         return self._chain(tests, True, scope)
 
-    def each(self, items: Node, consume: Consumer, may_splice: bool = True) -> None:
-        """Translate a loop over ``items`` in which no turn depends on another."""
-        inner = items.args[0] if items.op == "iterator" else items
-        if (fixed := fixed_items(items)) is not None:
-            self.check(*fixed)
-            for item in fixed:
-                consume(item)
-        elif inner.op == "list" and (may_splice or variables.has_counts(inner)):
-            # No list is made: each item is dealt with where it would be emitted.
-            def spliced(statement: ir.Statement) -> Block:
-                if not isinstance(statement, ir.Emit):
-                    return [statement]
-                return [*ir.checks(statement), *self.collected(partial(consume, statement.node))]
-
-            self.output += ir.rewritten(inner.params[0], spliced)
-        else:
-            turns = turns_over([items])
-            turns.are_independent = True
-            self.output.append(ir.Loop(turns, self.collected(partial(consume, turns.items[0]))))
-
-    def gathered(self, translate: Callable[[Consumer], object]) -> Node:
-        """Return the list of the items that ``translate`` gives to its argument."""
-        emit = lambda item: self.output.append(ir.Emit(item))  # noqa: E731
-        block = self.collected(partial(translate, emit))
-        node, items = ir.listed(block), [one.node for one in block if isinstance(one, ir.Emit)]
-        if len(items) < len(emitted := ir.emitted(block)) or variables.has_counts(node):
-            for item in emitted:
-                ir.typed(item)
-            return node
-        self.output += (one for one in block if not isinstance(one, ir.Emit))
-        return ir.pack(items, kind=list)
-
     def _comprehension(
         self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp, scope: Scope
     ) -> Node:
@@ -433,13 +315,6 @@ class Expressions(ABC):
         return listed(items) if isinstance(node, ast.ListComp) else call(set, listed(items))
 
 
-def turns_over(sources: Sequence[Node]) -> ir.Turns:
-    """Return the turns of a loop over the ``zip`` of ``sources``."""
-    sequences = tuple(map(variables.sequence, sources))
-    kinds = (str if one.kind is str else object for one in sequences)
-    return ir.Turns(sequences, tuple(Node("loop item", kind) for kind in kinds))
-
-
 def truth(node: Node) -> Node:
     """Return ``bool(node)``."""
     if node.op == "instance":
@@ -455,34 +330,8 @@ def dict_of(pairs: Node) -> Node:
     return call(dict, listed(pairs))
 
 
-def _merged(test: Node, start: State, then: State, otherwise: State) -> State:
-    """Return what is known after an ``if``, from what was known before it and after each arm."""
-    (yes, owned), (no, also_owned) = then, otherwise
-    have_left = [arm.get(RETURNED) is TRUE or RAISED in arm for arm in (yes, no)]
-    # No row that has left the function reads a variable again.
-    stays = have_left.index(False) if sum(have_left) == 1 else None
-    merged = {}
-    for name in (yes | no).keys() - {RAISED}:
-        values = [arm.get(name, ir.UNSET) for arm in (yes, no)]
-        if stays is not None and not name.startswith("$"):
-            if values[stays] is start[0].get(name):
-                values[1 - stays] = values[stays]
-            elif not variables.may_be_unset(values[stays]):
-                values[1 - stays] = ir.UNUSED
-        merged[name] = variables.merged(test, *values)
-    if stays is not None:
-        return merged, (owned, also_owned)[stays]
-    return merged, {name: kind for name, kind in owned.items() if also_owned.get(name) is kind}
-
-
 def _is_dict(kind: type) -> bool:
     return issubclass(kind, dict)
-
-
-def _known(node: Node) -> Node:
-    if node is ir.UNKNOWN:
-        raise Outside
-    return node
 
 
 def _sliced(items: Any, start: Any, stop: Any, step: Any) -> Any:

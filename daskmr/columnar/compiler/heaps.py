@@ -58,9 +58,9 @@ class Heaps(LastItems):
             or not _is_only_sorted(name, statement, scope)
         ):
             raise Outside
-        slow_parts = self.regions, self.cycles
+        slow_parts = self.slow_parts
         self.loop(loop, scope)
-        if (self.regions, self.cycles) != slow_parts:
+        if self.slow_parts != slow_parts:
             raise Outside
         operands = [size, scope.variables[name]]
         self.check(kept := operation(["heapq.kept"], partial(_kept, form), operands, {}))

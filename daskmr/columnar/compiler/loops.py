@@ -17,9 +17,16 @@ from typing import Any
 
 from daskmr.columnar.compiler import entries, idioms, ir, recurrences, syntax, variables
 from daskmr.columnar.compiler.assignments import SET, Carrying
-from daskmr.columnar.compiler.calls import counted
+from daskmr.columnar.compiler.building import (
+    BROKEN,
+    RAISED,
+    RESULT,
+    RETURNED,
+    STOP,
+    Consumer,
+    counted,
+)
 from daskmr.columnar.compiler.changes import Changes
-from daskmr.columnar.compiler.expressions import BROKEN, RAISED, RESULT, RETURNED, STOP, Consumer
 from daskmr.columnar.compiler.ir import FALSE, TRUE, UNKNOWN, UNSET, Block, Carried, Node, Outside
 from daskmr.columnar.compiler.operations.registry import ANY, Attribute, call, imported, unnamed
 from daskmr.columnar.compiler.scope import Scope

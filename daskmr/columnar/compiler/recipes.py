@@ -1,6 +1,6 @@
 """Translating functions of ``itertools`` as the plain generators that they are equal to.
 
-They say ``list(iter(items))`` because the translator then lists only so much of a huge ``range``.
+They say ``list(iter(items))``, since ``iter`` puts a bound on how much of a ``range`` is listed.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from daskmr.columnar.compiler.calls import Calls
 from daskmr.columnar.compiler.ir import Node, constant
+from daskmr.columnar.compiler.iterators import Iterators
 from daskmr.columnar.compiler.scope import Scope
 
 
@@ -71,7 +71,7 @@ _RECIPES = {
 }
 
 
-class Recipes(Calls):
+class Recipes(Iterators):
     """The part of the translator that puts a generator in the place of such a call."""
 
     def call(self, node: ast.Call, scope: Scope) -> Node:
@@ -83,8 +83,6 @@ class Recipes(Calls):
         return self.first_of(scope, by_recipe, as_written)  # type: ignore[no-any-return]
 
     def _by_recipe(self, recipe: Any, node: ast.Call, scope: Scope) -> Node:
-        slow_parts, args = (self.regions, self.cycles), self.items(node.args, scope)
+        slow_parts, args = self.slow_parts, self.items(node.args, scope)
         named = {str(one.arg): self.value(one.value, scope) for one in node.keywords}
-        return self._in_columns(
-            self.entered(constant(recipe), args, named, scope, node), slow_parts
-        )
+        return self.in_columns(self.entered(constant(recipe), args, named, scope, node), slow_parts)

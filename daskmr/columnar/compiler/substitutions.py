@@ -44,8 +44,8 @@ class Substitutions(Recipes):
         if not shortest(elements_of(compiled) or ()):
             raise Outside
         apply, text = self.callable(new, scope), ir.typed(self.value(source, scope), str)
-        self.check(matches := listed(self._standard(re.Pattern.finditer, [pattern, text], {})))
-        news = self._ranks(matches, apply)
+        self.check(matches := listed(self.standard_call(re.Pattern.finditer, [pattern, text], {})))
+        news = self.ranks(matches, apply)
         if self.regions > regions:
             raise Outside
         return operation(

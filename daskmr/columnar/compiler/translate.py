@@ -4,9 +4,7 @@ Variables disappear: each stands for the node that was last assigned to it, and 
 a choice between the two. A jump sets a variable too, on which the rest of the block then depends.
 Functions that a callback calls are translated in place, and so is each mapper that follows it.
 
-The translator is one class in layers: ``expressions``, ``calls``, ``recipes``, ``substitutions``,
-``assignments``, ``changes``, ``loops``, ``heaps``, ``nested``, ``items``, ``bins``, ``tries`` and
-this one. Pure code that none can translate goes to Python, by ``regions`` and ``yielding``.
+This module has the last layer of the translator. The package's own docstring lists the others.
 """
 
 from __future__ import annotations
@@ -21,17 +19,9 @@ from typing import Any, NamedTuple
 
 from daskmr.columnar.compiler import ir, regions, standard, syntax, variables, yielding
 from daskmr.columnar.compiler.assignments import SET
+from daskmr.columnar.compiler.building import BROKEN, RAISED, RESULT, RETURNED, STOP, Consumer, at
 from daskmr.columnar.compiler.deferring import Deferring
-from daskmr.columnar.compiler.expressions import (
-    BROKEN,
-    RAISED,
-    RESULT,
-    RETURNED,
-    STOP,
-    Consumer,
-    at,
-    truth,
-)
+from daskmr.columnar.compiler.expressions import truth
 from daskmr.columnar.compiler.handlers import Handlers, only_reports
 from daskmr.columnar.compiler.ir import FALSE, TRUE, Node, Outside, Routine, constant
 from daskmr.columnar.compiler.nested import calls_loads, is_parsed
@@ -66,7 +56,7 @@ def translate(
     translator.deferring.finish(translator.handlers)
     kind = ir.common_kind(pair.args[1].kind for pair in ir.emitted(translator.output))
     kind = object if translator.handlers_give else kind
-    return Routine(value, translator.output, kind, bool(translator.regions or translator.cycles))
+    return Routine(value, translator.output, kind, any(translator.slow_parts))
 
 
 class _Exits(NamedTuple):
