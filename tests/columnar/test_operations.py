@@ -120,3 +120,37 @@ def test_a_global_counts_even_where_it_is_never_run(load, text):
             yield line, 1
     """)
     assert "batches compiled" not in same(Job().map(module.mapper).fold(agg.sum), text(["a"]))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "date.isoformat(moment), date.timetuple(moment).tm_hour",
+        "moment.isoformat(), moment.timetuple().tm_hour",
+        "[(one == found[-1], found.index(one)) for one in found]",
+        "found[0] in found[1:], found[0] in found[:1]",
+    ],
+)
+def test_objects_behave_as_their_classes_say(load, text, value):
+    module = load(
+        f"""
+        import re
+        from datetime import date, datetime
+        def mapper(path, line):
+            moment, found = datetime(2000, 1, 2, len(line)), list(re.finditer("a", line))
+            yield line, ({value})
+        """
+    )
+    same_and_compiled(Job().map(module.mapper), text(["aba", "a", "éaa", "aba"]))
+
+
+@pytest.mark.parametrize("member", ["Counter(line).keys()", "(1, deque(line.split(), 2))"])
+def test_a_lone_member_of_a_set_must_be_hashable(load, text, member):
+    module = load(
+        f"""
+        from collections import Counter, deque
+        def mapper(path, line):
+            yield line, len({{{member}}})
+        """
+    )
+    assert same(Job().map(module.mapper), text(["a b", "c"]))["errors"]

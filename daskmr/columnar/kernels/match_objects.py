@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,10 @@ class Matches:
     method: str
     text: Text
     marks: Array
+    #: Each row's place in the column that the call first gave. The next two go by these numbers.
+    numbers: Array
+    #: The objects that have been made. A match equals only itself, so each must be made once.
+    made: dict[int, Any]
     #: For ``finditer``, how many matches come before each in its string.
     ordinals: Array | None = None
     kind = re.Match
@@ -38,21 +43,20 @@ class Matches:
 
     def take(self, rows: Array) -> Matches:
         """Return the given rows."""
-        ordinals = None if self.ordinals is None else self.ordinals.take(rows)
-        marks = self.marks.take(rows, axis=1)
-        return Matches(self.pattern, self.method, self.text.take(rows), marks, ordinals)
+        some = self.text.take(rows), self.marks.take(rows, axis=1), self.numbers.take(rows)
+        return Matches(self.pattern, self.method, *some, self.made, self.ordinals)
 
     def tolist(self) -> list[Any]:
         """Return the rows as Python objects."""
         is_new = changes(self.text.starts, self.text.ends)
         strings = self.text if self.ordinals is None else self.text.take(np.flatnonzero(is_new))
         strings.require_copyable()
-        found = map(getattr(self.pattern, self.method), strings.tolist())
-        if self.ordinals is None:
-            return list(found)
-        lists = list(map(list, found))
-        places = zip((is_new.cumsum() - 1).tolist(), self.ordinals.tolist())
-        return [lists[string][ordinal] for string, ordinal in places]
+        found: Iterable[Any] = map(getattr(self.pattern, self.method), strings.tolist())
+        if self.ordinals is not None:
+            lists = list(map(list, found))
+            places = zip((is_new.cumsum() - 1).tolist(), self.ordinals.take(self.numbers).tolist())
+            found = [lists[string][ordinal] for string, ordinal in places]
+        return list(map(self.made.setdefault, self.numbers.tolist(), found))
 
     def truth(self) -> Array:
         """Return ``bool(row)``."""

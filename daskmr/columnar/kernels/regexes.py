@@ -100,7 +100,8 @@ def matched(pattern: re.Pattern[str], text: Text, method: str) -> Any:
     if len(undecided):
         rows, found = _by_python(pattern, method, text, undecided)
         marks[:, rows] = found
-    return where_valid(Matches(pattern, method, text, marks), marks[1] >= 0)
+    matches = Matches(pattern, method, text, marks, np.arange(len(text)), {})
+    return where_valid(matches, marks[1] >= 0)
 
 
 def _beginnings(elements: Elements, text: Text) -> tuple[Array, Array | None]:
@@ -265,8 +266,8 @@ def finditer(pattern: re.Pattern[str], text: Text) -> Lists:
     """Return ``list(pattern.finditer(row))``."""
     owners, marks = _all_matches(pattern, text := text.dense())
     counts = np.bincount(owners, minlength=len(text))
-    ordinals = ramps(np.zeros_like(counts), counts)
-    matches: Any = Matches(pattern, "finditer", text.take(owners), marks, ordinals)
+    numbers, ordinals = np.arange(len(owners)), ramps(np.zeros_like(counts), counts)
+    matches: Any = Matches(pattern, "finditer", text.take(owners), marks, numbers, {}, ordinals)
     return Lists.of_lengths(matches, counts)
 
 

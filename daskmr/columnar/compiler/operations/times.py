@@ -20,7 +20,9 @@ from daskmr.columnar.compiler.operations.registry import (
     kernel,
 )
 
-_DATETIME, _DAY, _DELTA = Operand((datetime,)), Operand((date, datetime)), Operand((timedelta,))
+_DATE, _DATETIME, _DELTA = (Operand((kind,)) for kind in (date, datetime, timedelta))
+#: This does not suit a method that differs between the two: ``date.isoformat(row)`` has no clock.
+_DAY = Operand((date, datetime))
 _STAMP, _ZONE = Operand((int, float)), fixed(timezone, NoneType)
 
 # Making times
@@ -45,7 +47,7 @@ _PARTS = _CALENDAR | _CLOCK
 kernel(
     "datetime.replace", [_DATETIME], datetime, imported("times.replaced"), tzinfo=_ZONE, **_PARTS
 )
-kernel("date.replace", [Operand((date,))], date, imported("times.replaced"), **_CALENDAR)
+kernel("date.replace", [_DATE], date, imported("times.replaced"), **_CALENDAR)
 
 _UNITS = dict.fromkeys(["weeks", "hours", "minutes", "seconds", "milliseconds"], INDEX)
 kernel("timedelta", [], timedelta, imported("times.deltas"), days=INDEX, **_UNITS)
@@ -68,7 +70,7 @@ for _name in *_CLOCK, "days", "seconds", "microseconds":
 kernel("datetime.timestamp", [_DATETIME], float, imported("times.total_seconds"))
 kernel("timedelta.total_seconds", [_DELTA], float, imported("times.total_seconds"))
 kernel("date.strftime format", [_DAY, NEEDLE], str, imported("times.strftime"))
-kernel("date.isoformat", [_DAY], str, imported("times.isoformat"))
+kernel("date.isoformat", [_DATE], str, imported("times.isoformat"))
 _TIMESPEC = fixed(str, where=("hours", "minutes", "seconds").__contains__)
 kernel(
     "datetime.isoformat",
@@ -84,7 +86,8 @@ kernel("str", [_DAY], str, partial(imported("times.isoformat"), sep=" "))
 
 _TUPLE = Operand((struct_time,))
 kernel("time.strptime", [STR, STRING], object, imported("time_tuples.strptime"))
-kernel("date.timetuple", [_DAY], object, imported("time_tuples.timetuple"))
+kernel("date.timetuple", [_DATE], object, imported("time_tuples.timetuple"))
+kernel("datetime.timetuple", [_DATETIME], object, imported("time_tuples.timetuple"))
 for _name in "gmtime", "localtime":
     _kernel = partial(imported("time_tuples.of_stamps"), is_local=_name == "localtime")
     kernel(f"time.{_name}", [_STAMP], object, _kernel)

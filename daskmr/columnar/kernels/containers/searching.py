@@ -65,7 +65,7 @@ def _with_order(column: Any) -> Any:
 def require_hashable(column: Any) -> None:
     """Refuse a column unless its rows are sure to be hashable."""
     kind = type_of(column)
-    is_mutable = issubclass(kind, list | dict | set) or isinstance(column, Objects)
+    is_mutable = kind.__hash__ is None or isinstance(column, Objects)
     require(not is_mutable or not len(column), "a value that may not be hashable")
     require(not isinstance(column, Coded) or kind is date, "an object that may equal a number")
     for child in column.children() if isinstance(column, Composite) else ():

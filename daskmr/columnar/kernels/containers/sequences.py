@@ -18,7 +18,7 @@ from daskmr.columnar.columns import (
     type_of,
 )
 from daskmr.columnar.columns.buffer import Array, Buffer
-from daskmr.columnar.columns.text import CodedText, Text, ramps
+from daskmr.columnar.columns.text import CodedText, Text, encode, ramps
 from daskmr.columnar.kernels import formatting
 from daskmr.columnar.kernels.tables import Records
 from daskmr.core.classes import lazy_dataclass
@@ -342,5 +342,5 @@ def joined(separator: str, column: Any) -> Text:
     whole = items if are_joined or not len(items) else formatting.joined(items, separator)
     bounds = np.append(whole.starts[:1] if len(whole) else 0, whole.ends)
     starts = bounds.take(lists.starts)
-    ends = np.maximum(bounds.take(lists.ends) - len(separator.encode()), starts)
+    ends = np.maximum(bounds.take(lists.ends) - len(encode(separator)), starts)
     return Text(whole.buffer, starts, ends)

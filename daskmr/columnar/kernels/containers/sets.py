@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import date, datetime, timedelta
+from datetime import date
 from functools import cache, cached_property
 from itertools import chain
-from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from daskmr.columnar import require
-from daskmr.columnar.columns import Column, Lists, Mixed, Nullable, Tuples, from_values, type_of
+from daskmr.columnar.columns import Column, Lists, Tuples, from_values, type_of
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.comparing.ranking import sorted_ints
 from daskmr.columnar.kernels.containers.searching import (
@@ -190,11 +189,5 @@ def with_constant(
 
 def hashable(column: Any) -> Array:
     """Return true for each row, if its type shows that it can be hashed."""
-    is_tuple = isinstance(column, Tuples | Lists) and column.kind is tuple
-    if is_tuple or isinstance(column, Mixed | Nullable):
-        for part in column.children():
-            hashable(part)
-    elif not isinstance(column, np.ndarray):
-        kinds = str, NoneType, date, datetime, timedelta, frozenset
-        require(type_of(column) in kinds, "a key that may not be hashable")
+    require_hashable(column)
     return np.ones(len(column), bool)
