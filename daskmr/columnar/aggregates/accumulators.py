@@ -18,7 +18,7 @@ from daskmr.columnar.columns import Column, Mixed, Nones, Tuples, is_none, merge
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.comparing.keys import grown
 from daskmr.columnar.comparing.ranking import as_numbers
-from daskmr.columnar.kernels.numbers import FLOAT_LIMIT, INT_LIMIT, magnitude
+from daskmr.columnar.kernels.numbers import FLOAT_LIMIT, INT_LIMIT, floats_or_ints, magnitude
 
 if TYPE_CHECKING:
     from daskmr.agg.fields import OfSelected
@@ -96,10 +96,7 @@ class _Sums(_Slots):
 
     def results(self, numbers: Array) -> Column:
         sums, are_floats = self._slots.take(numbers), self._are_floats.take(numbers)
-        if sums.dtype != np.float64 or are_floats.all():
-            return sums
-        floats, ints = np.flatnonzero(are_floats), np.flatnonzero(~are_floats)
-        return merged([(floats, sums.take(floats)), (ints, sums.take(ints).astype(np.int64))])
+        return floats_or_ints(sums, are_floats) if sums.dtype == np.float64 else sums
 
 
 class _Extremes(_Slots):

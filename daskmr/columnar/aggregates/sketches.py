@@ -16,9 +16,10 @@ from daskmr.agg.hyperloglog import WORDS, ApproxDistinct, registers_of
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.columns import Column, Lists, Mixed, Nullable, Tuples, variants
 from daskmr.columnar.columns.buffer import Array
-from daskmr.columnar.columns.text import Text
-from daskmr.columnar.comparing.ranking import as_numbers, sorted_ints
-from daskmr.columnar.kernels.containers.sequences import fields_of, filtered, flattened, iterated
+from daskmr.columnar.columns.text import Text, changes
+from daskmr.columnar.comparing.ranking import as_numbers
+from daskmr.columnar.kernels.containers.sequences import fields_of, flattened
+from daskmr.columnar.kernels.containers.sets import members_of
 from daskmr.columnar.kernels.containers.summaries import either
 from daskmr.core.equality import BadKey
 
@@ -39,7 +40,7 @@ def summarised(fold: Aggregator, groups: Lists) -> Column:
         sketches = [_sketch(lists.items[lists.starts[row] : lists.ends[row]]) for row in rows]  # type: ignore[index]
         return Lists.of_lengths(np.concatenate(sketches), np.array(list(map(len, sketches))))
 
-    return either(lists.lengths() < WORDS, lambda rows: _unique(lists.take(rows)), one_by_one)
+    return either(lists.lengths() < WORDS, lambda rows: members_of(lists.take(rows)), one_by_one)
 
 
 def concluded(fold: Aggregator, groups: Lists) -> Column:
@@ -54,7 +55,7 @@ def concluded(fold: Aggregator, groups: Lists) -> Column:
         return np.array([fold.conclude(groups.cut(row, row + 1).tolist()[0]) for row in rows])
 
     is_small = lists.lengths() < WORDS
-    return either(is_small, lambda rows: _unique(lists.take(rows)).lengths(), one_by_one)
+    return either(is_small, lambda rows: members_of(lists.take(rows)).lengths(), one_by_one)
 
 
 def _fingerprints(values: Column) -> Array:
@@ -84,22 +85,13 @@ def _fingerprints(values: Column) -> Array:
         raise Unsupported("values that have no fingerprint") from error
 
 
-def _unique(lists: Lists) -> Lists:
-    """Return ``sorted(set(row))``, for rows of ints that are not empty."""
-    lists = iterated(lists)
-    items = sorted_ints(lists.items, lists.lengths())  # type: ignore[arg-type]
-    is_first = np.append(True, items[1:] != items[:-1])
-    is_first[lists.starts] = True
-    return filtered(Lists(items, lists.starts, lists.ends), is_first)
-
-
 def _sketch(numbers: Array) -> Any:
     """Return the accumulator for the fingerprints of one large group."""
     registers = registers_of(numbers)
     # Each register in use stands for a fingerprint at least, which often saves the sort.
     if np.count_nonzero(registers) < WORDS:
         numbers = np.sort(numbers)
-        if len(unique := numbers[np.append(True, numbers[1:] != numbers[:-1])]) < WORDS:
+        if len(unique := numbers[changes(numbers)]) < WORDS:
             return unique
     return registers.view("<i8")
 
@@ -123,7 +115,7 @@ def _histograms(groups: Lists, lows: Any, highs: Any, numbers: Lists, sizes: Any
     else:
         order = codes.argsort(kind="stable")
         codes, sizes = codes.take(order), sizes.take(order)
-    firsts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))
+    firsts = np.flatnonzero(changes(codes))
     counts = np.diff(firsts, append=len(codes)) if sizes is None else np.add.reduceat(sizes, firsts)
     owners, codes = np.divmod(codes.take(firsts), 2**_CODE_BITS)
     bits = np.where(codes < _CODE_OF_ZERO, ~codes, codes - _CODE_OF_ZERO)

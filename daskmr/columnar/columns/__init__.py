@@ -1,8 +1,9 @@
 """Columns of any type. They never change, so they may share their arrays.
 
-``shapes``, ``text`` (over a ``buffer``), ``moments``, ``words`` and ``json_lines`` have the types.
-``queries`` asks things of any of them, ``stacking`` joins them, and ``converting`` makes them of
-Python's values. ``producing`` has ``Columns``, which is a batch of pairs.
+``shapes``, ``text``, ``moments``, ``words``, ``instances`` and ``json_lines`` have the types. Text
+lies in a ``buffer``, which is scanned for ``alphabets``. ``queries`` asks things of any column,
+``stacking`` joins them, and ``converting`` makes them of Python's values. ``producing`` has
+``Columns``, which is a batch of pairs.
 """
 
 from daskmr.columnar.columns.converting import (

@@ -14,6 +14,7 @@ import numpy as np
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.shapes import Coded, Column, Composite
+from daskmr.columnar.columns.text import distinct
 from daskmr.core.classes import lazy_dataclass
 
 SECOND = 10**6
@@ -24,14 +25,6 @@ TICK = timedelta(microseconds=1)
 FIRST, LAST = ((one - EPOCH) // TICK for one in (datetime.min, datetime.max))
 #: Timedeltas are shorter than this, so that adding one to a time cannot overflow.
 LONGEST = 10**7 * DAY
-
-
-def distinct(numbers: Array) -> tuple[Array, Array]:
-    """Return the distinct ``numbers``, and where each row is among them."""
-    if not len(numbers) or int(numbers.max()) - (low := int(numbers.min())) > 4 * len(numbers):
-        return np.unique(numbers, return_inverse=True)
-    is_used = np.bincount(numbers - low) > 0
-    return np.flatnonzero(is_used) + low, (is_used.cumsum() - 1).take(numbers - low)
 
 
 def offset_of(zone: object) -> int:

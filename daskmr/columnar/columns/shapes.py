@@ -16,7 +16,7 @@ import numpy as np
 
 from daskmr.columnar import require
 from daskmr.columnar.columns.buffer import Array
-from daskmr.columnar.columns.text import Text, ramps
+from daskmr.columnar.columns.text import Text, distinct, ramps
 from daskmr.core.classes import lazy_dataclass
 
 _TYPES = {"i": int, "f": float, "b": bool}
@@ -347,12 +347,7 @@ class Coded(Composite):
         return (self.codes,)
 
     def rebuilt(self, change: Callable[[Any], Any]) -> Coded:
-        if len(self.objects) > 8 * len(self):
-            used, codes = np.unique(self.codes, return_inverse=True)
-        else:  # Marking the objects takes less time than sorting the rows.
-            is_used = np.zeros(len(self.objects), bool)
-            is_used[self.codes] = True
-            used, codes = np.flatnonzero(is_used), (is_used.cumsum() - 1).take(self.codes)
+        used, codes = distinct(self.codes)
         return Coded(change(codes), Coded(used, self.objects).tolist())
 
 

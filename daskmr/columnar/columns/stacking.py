@@ -48,11 +48,11 @@ def stacked(columns: Sequence[Any]) -> Column:
     if (records := _as_records(columns)) is not None:
         return records  # type: ignore[no-any-return]
     columns = _all_ordinary(columns)
+    if any(isinstance(column, Objects) for column in columns):
+        return Objects([row for column in columns for row in column.tolist()])
     shapes = set(map(_shape, columns))
     if len(shapes) == 1 and not isinstance(columns[0], Mixed | Nullable):
         return _stacked_alike(columns)
-    if any(isinstance(column, Objects) for column in columns):
-        return Objects([row for column in columns for row in column.tolist()])
     if (mixed := _stacked_by_tags(columns)) is not None:
         return mixed
     parts, start = [], 0
@@ -198,8 +198,6 @@ def _stacked_alike(columns: Sequence[Any]) -> Column:
         shifts = np.cumsum([0, *(len(column.objects) for column in columns)])
         codes = np.concatenate([column.codes + shift for column, shift in zip(columns, shifts)])
         return Coded(codes, [one for column in columns for one in column.objects])
-    if isinstance(first, Objects):
-        return Objects([row for column in columns for row in column.objects])
     # Unused items are dropped, but rows that share their items go on sharing them.
     parts = [
         one if one.lengths().sum() > len(one.items) else one.rebuilt(lambda items: items)

@@ -8,22 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import (
-    Unsupported,
-    most_bytes,
-    most_items,
-    require_at_most,
-    require_rows,
-)
-from daskmr.columnar.columns.buffer import (
-    LOW_BYTES,
-    PADDING,
-    REACH,
-    Array,
-    Buffer,
-    all_but,
-    rank,
-)
+from daskmr.columnar import Unsupported, most_bytes, most_items, require_at_most, require_rows
+from daskmr.columnar.columns.alphabets import all_but
+from daskmr.columnar.columns.buffer import LOW_BYTES, PADDING, REACH, Array, Buffer, rank
 
 #: Rows are compared a word at a time, and one by one after this many words.
 _MAX_ROUNDS = 32
@@ -62,11 +49,23 @@ def ramps(firsts: Array, counts: Array) -> Array:
     return steps
 
 
-def changes(*arrays: Array) -> Array:
-    """Say which rows differ from the one before in any of ``arrays``. The first one does."""
-    are_new = np.ones(len(arrays[0]), bool)
-    are_new[1:] = reduce(np.logical_or, (array[1:] != array[:-1] for array in arrays))
+def changes(first: Array, *others: Array) -> Array:
+    """Say which rows differ from the one before in any of the arrays. The first row does."""
+    are_new = np.ones(len(first), bool)
+    np.not_equal(first[1:], first[:-1], out=are_new[1:])
+    for array in others:
+        are_new[1:] |= array[1:] != array[:-1]
     return are_new
+
+
+def distinct(ints: Array) -> tuple[Array, Array]:
+    """Return the distinct ``ints``, and where each row is among them."""
+    if not len(ints) or (span := int(ints.max()) - (low := int(ints.min()))) > 4 * len(ints):
+        return np.unique(ints, return_inverse=True)
+    # Marking the ints that occur takes less time than sorting the rows.
+    is_used, places = np.zeros(span + 1, bool), ints - low if low else ints
+    is_used[places] = True
+    return np.flatnonzero(is_used) + low, (is_used.cumsum() - 1).take(places)
 
 
 def slice_bounds(sizes: Array, part: slice) -> tuple[Array, Array]:
@@ -101,6 +100,14 @@ class Text:
         self.is_lines = is_lines
 
     @classmethod
+    def up_to(cls, buffer: Buffer, ends: Array, gap: int = 1, is_lines: bool = False) -> Text:
+        """Return the strings that reach to ``ends``. Each starts ``gap`` bytes after the last."""
+        starts = np.empty_like(ends)
+        starts[:1] = 0
+        np.add(ends[:-1], gap, out=starts[1:])
+        return cls(buffer, starts, ends, is_lines)
+
+    @classmethod
     def of(cls, strings: Sequence[str]) -> Text:
         """Pack Python strings."""
         buffer = Buffer(encode("\n".join(strings)) + b"\n")
@@ -108,17 +115,16 @@ class Text:
         if len(ends) != len(strings):  # Some string has an LF of its own.
             ends = (np.fromiter(map(len, strings), np.intp, len(strings)) + 1).cumsum() - 1
             ends = ends if buffer.ascii else buffer.char_places(ends)
-        return cls(buffer, np.concatenate(([0], ends + 1))[:-1], ends)
+        return cls.up_to(buffer, ends)
 
     @classmethod
     def lines(cls, data: bytes) -> Text:
         """Cut ``data`` at each LF. The last line needs none."""
         buffer = Buffer(data).checked()
-        breaks = buffer.places(b"\n")
-        starts = np.concatenate(([0], breaks + 1))
-        if starts[-1] == buffer.size:
-            return cls(buffer, starts[:-1], breaks, is_lines=True)
-        return cls(buffer, starts, np.append(breaks, buffer.size), is_lines=True)
+        ends = buffer.places(b"\n")
+        if data and not data.endswith(b"\n"):
+            ends = np.append(ends, buffer.size)
+        return cls.up_to(buffer, ends, is_lines=True)
 
     @classmethod
     def delimited(cls, data: bytes, delimiter: bytes) -> Text:
@@ -127,9 +133,8 @@ class Text:
         ends = np.append(buffer.places(delimiter), buffer.size)
         if (np.diff(ends) < gap).any():  # Some overlap, so not all of them count.
             ends = (np.fromiter(map(len, data.split(delimiter)), np.intp) + gap).cumsum() - gap
-        starts = np.concatenate(([0], ends[:-1] + gap))
-        count = len(ends) - (starts[-1] == buffer.size)
-        return cls(buffer, starts[:count], ends[:count])
+        text = cls.up_to(buffer, ends, gap)
+        return text if text.starts[-1] < buffer.size else cls(buffer, text.starts[:-1], ends[:-1])
 
     @classmethod
     def stacked(cls, texts: Sequence[Text]) -> Text:
@@ -200,13 +205,14 @@ class Text:
         rows = lines_of(self.as_lines())
         return rows if len(rows) == len(self) else [row.decode() for row in self._slices()]
 
-    def patched(self, rows: Array, strings: Sequence[str]) -> Text:
+    def patched(self, rows: Array, strings: Text | Sequence[str]) -> Text:
         """Return this column with ``strings`` in the given rows."""
         if not len(rows):
             return self
+        patch = strings if isinstance(strings, Text) else Text.of(strings)
         order = np.arange(len(self))
         order[rows] = np.arange(len(self), len(self) + len(rows))
-        return Text.stacked([self, Text.of(strings)]).take(order)
+        return Text.stacked([self, patch]).take(order)
 
     def changed(self, rows: Array, change: Callable[[str], str], rest: Text | None = None) -> Text:
         """Have Python ``change`` some rows. The others stay as they are, or come from ``rest``."""

@@ -172,13 +172,9 @@ def _mixed(parts: list[Any], rows: int) -> Array:
     return mixed.view(np.int64)
 
 
-def _instants(moments: Moments) -> Array:
-    return moments.micros if moments.offsets is None else moments.micros - moments.offsets
-
-
 def _moment_hashes(moments: Moments) -> Array:
     """Hash the days, the seconds and the microseconds since the start of 1970."""
-    seconds, micros = np.divmod(_instants(moments), 10**6)
+    seconds, micros = np.divmod(moments.instants(), 10**6)
     days, seconds = np.divmod(seconds, 86_400)
     days[days == -1] = -2
     return _spread((_mixed([days, seconds, micros], len(moments)) % PRIME).view(np.uint64))
@@ -256,7 +252,7 @@ def repeats(keys: Column, asked: Array) -> Array:
         asked = repeats(keys.valid, asked)
         return repeats(keys.column, asked & keys.valid[1:]) | (asked & ~keys.valid[1:])
     if isinstance(keys, Moments):
-        return repeats(_instants(keys), asked)
+        return repeats(keys.instants(), asked)
     if isinstance(keys, Coded):
         # Stacking leaves equal objects under several codes.
         codes = dict(zip(keys.objects, count()))

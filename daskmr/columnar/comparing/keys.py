@@ -28,7 +28,7 @@ from daskmr.columnar.columns import (
     variants,
 )
 from daskmr.columnar.columns.buffer import Array
-from daskmr.columnar.columns.text import CodedText, Text
+from daskmr.columnar.columns.text import CodedText, Text, distinct
 
 _WIDTHS = (1, 2, 4, 8, 16, 32)
 _MIXERS = np.array([pow(0x9E3779B97F4A7C15, n + 1, 2**64) for n in range(64)], np.uint64)
@@ -183,7 +183,7 @@ class KeyNumbers:
         if isinstance(column, Moments):
             column = column.coded()
         if isinstance(column, Coded):
-            used, codes = np.unique(column.codes, return_inverse=True)
+            used, codes = distinct(column.codes)
             return self._by_dict(Coded(used, column.objects).tolist(), add).take(codes)
         if isinstance(column, Tuples) and column.kind is tuple:
             return self._tuples(column, add)
@@ -205,6 +205,13 @@ class KeyNumbers:
             require(not odd.any(), "NaN or -0.0 as a key")
         words = (column if kind is float else column.astype(np.int64, copy=False)).view(np.uint64)
         return self._by_table(kind, words[:, None], add)
+
+    def encoded(self, column: Column) -> tuple[Array, Array]:
+        """Return each row's number, and a row for each number. All keys so far must occur here."""
+        codes = self.number(column)
+        rows = np.empty(self.count, np.intp)
+        rows[codes] = np.arange(len(codes))
+        return codes, rows
 
     def _ints(self, ints: Array, add: bool) -> Array:
         """Number small ints, as most ids are, through an array, and the others through a table."""

@@ -29,7 +29,7 @@ from daskmr.columnar.columns import (
     variants,
 )
 from daskmr.columnar.columns.buffer import LOW_BYTES, Array
-from daskmr.columnar.columns.text import CodedText, Text, ramps
+from daskmr.columnar.columns.text import CodedText, Text, changes, ramps
 from daskmr.columnar.comparing.hashing import repeats
 from daskmr.columnar.comparing.keys import mixed
 
@@ -165,8 +165,11 @@ class Sorted:
 
     def _tied(self, places: Array) -> Array:
         """Return those of ``places`` whose rows equal a neighbour so far."""
-        is_alone = self._at(self.is_first, places) & self._at(self._starts[1:], places)
-        return places.compress(~is_alone) if is_alone.any() else places
+        are_alone = self._are_alone(places)
+        return places.compress(~are_alone) if are_alone.any() else places
+
+    def _are_alone(self, places: Array) -> Array:
+        return np.logical_and(self._at(self.is_first, places), self._at(self._starts[1:], places))
 
     def _at(self, array: Array, places: Array) -> Array:
         return array if len(places) == len(array) else array.take(places)
@@ -258,9 +261,7 @@ class Sorted:
             self._cut(places, keys)
             if not dropped:
                 return
-            tied = np.flatnonzero(
-                ~(self._at(self.is_first, places) & self._at(self._starts[1:], places))
-            )
+            tied = np.flatnonzero(~self._are_alone(places))
             places = places.take(tied)
             words = words.take(moves.take(tied)) & np.uint64((1 << dropped) - 1)
 
@@ -268,9 +269,7 @@ class Sorted:
         return slice(None) if len(places) == len(self.rows) else places
 
     def _cut(self, places: Array, words: Array) -> None:
-        differs = np.ones(len(words), bool)
-        np.not_equal(words[1:], words[:-1], out=differs[1:])
-        self.is_first[self._index(places)] |= differs
+        self.is_first[self._index(places)] |= changes(words)
 
 
 class _Leaders(Sorted):

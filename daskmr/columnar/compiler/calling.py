@@ -402,10 +402,7 @@ def repeats(columns: list[Any]) -> tuple[Array, Array] | None:
         numbers.number(sliced(key, 0, sampled))
         # Among n rows drawn from d distinct ones, about n * n / 2d are repeats.
         if sampled - numbers.count >= min(sampled / 3, sampled**2 / size):
-            codes = numbers.number(key)
-            rows = np.empty(numbers.count, np.intp)
-            rows[codes] = np.arange(size)
-            return codes, rows
+            return numbers.encoded(key)
     return None
 
 

@@ -89,9 +89,7 @@ def fields(text: Text, delimiter: str = ",") -> Lists:
 
 def _between(lines: Text, cuts: Array) -> tuple[Text, Array]:
     """Return the text before each of ``cuts``, and which of those is the last in each line."""
-    starts = np.zeros_like(cuts)
-    np.add(cuts[:-1], 1, out=starts[1:])
-    return Text(lines.buffer, starts, cuts), rank(cuts, lines.ends)
+    return Text.up_to(lines.buffer, cuts), rank(cuts, lines.ends)
 
 
 def _quoted_tokens(lines: Text, are_cuts: Array, is_plain: Array) -> tuple[Text, Array]:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import most_bytes, require, require_at_most
-from daskmr.columnar.columns.buffer import PADDING, Array, Buffer, alphabet, windows_of
+from daskmr.columnar.columns.alphabets import alphabet
+from daskmr.columnar.columns.buffer import PADDING, Array, Buffer, windows_of
 from daskmr.columnar.columns.text import Text, encode
 
 #: A piece of each row's text. A string is the same in every row.

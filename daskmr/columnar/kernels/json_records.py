@@ -100,9 +100,9 @@ def loads(text: Text) -> Any:
         values.add(some)
     if are_bad.any():
         lines = lines.take(np.flatnonzero(~are_bad))
-    origin = _Origin(set(), (), cache(lambda: _whole(lines)), lines)
-    _history.paths.append(origin.followed)
-    column = values.column(origin)[1]
+    lineage = _Lineage(set(), (), cache(lambda: _whole(lines)), lines)
+    _history.paths.append(lineage.followed)
+    column = values.column(lineage)[1]
     if are_bad.any():
         raise BadRows("a line that is not plain JSON", are_bad, column if len(lines) else None)
     return column
@@ -192,7 +192,7 @@ def decoded(column: JsonLines) -> Any:
         raise Unsupported(str(error)) from None
 
 
-class _Origin(NamedTuple):
+class _Lineage(NamedTuple):
     """Where a list of decoded values came from."""
 
     #: The paths that have been followed in their batch.
@@ -203,14 +203,14 @@ class _Origin(NamedTuple):
     #: The text of each value, if they are whole lines.
     lines: Text | None = None
 
-    def chosen(self, mask: Array) -> _Origin:
-        """Return the origin of some of the values."""
+    def chosen(self, mask: Array) -> _Lineage:
+        """Return the lineage of some of the values."""
         lines = self.lines and self.lines.take(np.flatnonzero(mask))
         return self._replace(whole=lambda: _chosen(self.whole(), mask), lines=lines)
 
-    def inside(self, step: str | int, follow: Callable[[list[Any]], list[Any]]) -> _Origin:
-        """Return the origin of what ``follow`` takes out of the values."""
-        return _Origin(self.followed, (*self.path, step), lambda: follow(self.whole()))
+    def inside(self, step: str | int, follow: Callable[[list[Any]], list[Any]]) -> _Lineage:
+        """Return the lineage of what ``follow`` takes out of the values."""
+        return _Lineage(self.followed, (*self.path, step), lambda: follow(self.whole()))
 
 
 def _chosen(values: list[Any], mask: Array) -> list[Any]:
@@ -278,36 +278,36 @@ class _Values:
     def are_missing(self) -> Array:
         return np.equal(np.frombuffer(self._tags, np.uint8), _MISSING)
 
-    def column(self, origin: _Origin) -> tuple[Array, Any]:
+    def column(self, lineage: _Lineage) -> tuple[Array, Any]:
         """Say which of the values are not missing, and return the column of those."""
         tags = np.frombuffer(self._tags, np.uint8)
         are_there, are_valid = tags != _MISSING, tags < _NULL
         found = list(filter(self._tags.__contains__, range(_NULL)))
-        parts = [self._column_of(tag, tags == tag, origin) for tag in found]
+        parts = [self._column_of(tag, tags == tag, lineage) for tag in found]
         column = parts[0] if parts else Nones(0)
         if parts[1:]:
             column = Mixed(np.searchsorted(found, tags[are_valid]).astype(np.uint8), tuple(parts))
         has_nulls = _NULL in self._tags
         return are_there, with_nulls(column, are_valid[are_there]) if has_nulls else column
 
-    def _column_of(self, tag: int, mask: Array, origin: _Origin) -> Any:
+    def _column_of(self, tag: int, mask: Array, lineage: _Lineage) -> Any:
         """Return the values that have one tag, and are where ``mask`` says."""
         parts = self._parts[tag]
         if tag not in (_ARRAY, _OBJECT):
             return stacked(parts)
-        origin = origin if mask.all() else origin.chosen(mask)
+        lineage = lineage if mask.all() else lineage.chosen(mask)
         if tag == _ARRAY:
-            items = self._items.column(origin.inside(_ITEMS, _items))[1]
+            items = self._items.column(lineage.inside(_ITEMS, _items))[1]
             return Lists.of_lengths(items, np.concatenate(parts))
-        decoded = _Decoded(origin, parts, self._fields)
+        decoded = _Decoded(lineage, parts, self._fields)
         return JsonObjects(decoded, np.arange(np.count_nonzero(mask)))
 
 
 class _Decoded:
     """Some objects on one path, of which there are the ``dicts`` or else only some fields."""
 
-    def __init__(self, origin: _Origin, dicts: list[Any], ready: dict[str, _Values]) -> None:
-        self.origin = origin
+    def __init__(self, lineage: _Lineage, dicts: list[Any], ready: dict[str, _Values]) -> None:
+        self.lineage = lineage
         self.whole = dicts
         #: The values of the fields that were decoded, by their attributes.
         self.ready = ready
@@ -316,8 +316,8 @@ class _Decoded:
 
     def dicts(self, step: str | int = _WHOLE) -> list[Any]:
         """Return them whole, and note that what is on ``step`` was needed."""
-        self.origin.followed.add((*self.origin.path, step))
-        self.whole = self.whole or self.origin.whole()
+        self.lineage.followed.add((*self.lineage.path, step))
+        self.whole = self.whole or self.lineage.whole()
         return self.whole
 
     def convert(self, name: str) -> None:
@@ -326,13 +326,13 @@ class _Decoded:
         def follow(dicts: list[Any]) -> list[Any]:
             return [one.get(name, ...) for one in dicts]
 
-        origin, is_plain = self.origin.inside(name, follow), _PLAIN_NAME.fullmatch(name)
+        lineage, is_plain = self.lineage.inside(name, follow), _PLAIN_NAME.fullmatch(name)
         if is_plain and (values := self.ready.get(_attribute(name))):
-            origin.followed.add(origin.path)
+            lineage.followed.add(lineage.path)
         else:
             values = _Values()
             values.add(follow(self.dicts(name if is_plain else _WHOLE)))
-        are_there, column = values.column(origin)
+        are_there, column = values.column(lineage)
         rows = np.full(len(are_there) + 1, -1)
         rows[:-1][are_there] = np.arange(len(column))
         self.fields[name] = rows, column
@@ -369,7 +369,7 @@ class JsonObjects(Records):
         return whole if sample.count(b"{") + sample.count(b"[") > sample.count(b"\n") else self
 
     def plain(self) -> Column:
-        lines = self._decoded.origin.lines
+        lines = self._decoded.lineage.lines
         are_few = lines and 2 * len(self) < len(lines.buffer.places(b"\n"))
         return from_values(self.tolist() if are_few else self._dicts(), fresh=True)
 
@@ -426,7 +426,7 @@ class JsonObjects(Records):
 
     def _lines(self) -> Text | None:
         """Return the text of each row, if each is a whole line."""
-        lines = self._decoded.origin.lines
+        lines = self._decoded.lineage.lines
         return lines.take(self._numbers) if lines and (self._numbers >= 0).all() else None
 
     def _dicts(self) -> list[Any]:

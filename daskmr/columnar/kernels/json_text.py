@@ -132,8 +132,5 @@ def _escaped(text: Text, ensure_ascii: bool) -> Text:
     if not are_odd.any():
         return lines
     rows = np.flatnonzero(lines.holds(np.flatnonzero(are_odd)))
-    quoted, order = _by_python(lines.take(rows), ensure_ascii), np.arange(len(text))
-    order[rows] = len(text) + np.arange(len(rows))
-    return Text.stacked([lines, Text(quoted.buffer, quoted.starts + 1, quoted.ends - 1)]).take(
-        order
-    )
+    quoted = _by_python(lines.take(rows), ensure_ascii)
+    return lines.patched(rows, Text(quoted.buffer, quoted.starts + 1, quoted.ends - 1))

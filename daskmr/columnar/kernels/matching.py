@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskmr.columnar.columns.buffer import Array, Buffer, alphabet, rank
+from daskmr.columnar.columns.alphabets import alphabet
+from daskmr.columnar.columns.buffer import Array, Buffer, rank
 from daskmr.columnar.columns.text import Text
 from daskmr.columnar.kernels.patterns import (
     ENDLESS,

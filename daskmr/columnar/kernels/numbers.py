@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import BadRows, Unsupported, only_if, require, require_rows
-from daskmr.columnar.columns import Nones, Tuples, type_of, variants
+from daskmr.columnar.columns import Column, Nones, Tuples, merged, type_of, variants
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.shapes import with_nulls
 from daskmr.columnar.columns.text import Text
@@ -186,6 +186,14 @@ def arithmetic(operation: Callable[[Array, Array], Array], left: Array, right: A
                 sizes = bound(np.abs(to_float(left)), np.abs(to_float(right)))
                 require_rows(sizes < INT_LIMIT / 2, "an int beyond 64 bits")
     return operation(left, right)
+
+
+def floats_or_ints(floats: Array, are_floats: Array) -> Column:
+    """Return ``floats``, with an int in each row that only stands for one."""
+    if are_floats.all() or not are_floats.any():
+        return floats.astype(np.float64 if are_floats.all() else np.int64)
+    kept, ints = np.flatnonzero(are_floats), np.flatnonzero(~are_floats)
+    return merged([(kept, floats.take(kept)), (ints, floats.take(ints).astype(np.int64))])
 
 
 def divided(left: Array, right: Array) -> Tuples:

@@ -15,7 +15,8 @@ import numpy as np
 
 from daskmr.columnar import require
 from daskmr.columnar.columns import Lists, Tuples
-from daskmr.columnar.columns.buffer import Array, Buffer, alphabet, rank
+from daskmr.columnar.columns.alphabets import alphabet
+from daskmr.columnar.columns.buffer import Array, Buffer, rank
 from daskmr.columnar.columns.text import Text, encode, ramps, require_bytes
 from daskmr.columnar.kernels.containers.sequences import iterated
 from daskmr.columnar.kernels.formatting import glued
@@ -375,4 +376,4 @@ def sub(pattern: re.Pattern[str], new: str, text: Text, count: int = 0) -> Text:
     ends = np.flatnonzero(data == 0xFE)
     data[ends] = ord("\n")
     is_lines = text.is_lines and "\n" not in new
-    return Text(Buffer(data.tobytes()), np.concatenate(([0], ends[:-1] + 1)), ends, is_lines)
+    return Text.up_to(Buffer(data.tobytes()), ends, is_lines=is_lines)

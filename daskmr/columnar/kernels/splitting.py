@@ -10,15 +10,8 @@ import numpy as np
 
 from daskmr.columnar import only_if, require, require_at_most
 from daskmr.columnar.columns import Lists, Tuples, equals
-from daskmr.columnar.columns.buffer import (
-    REACH,
-    Array,
-    all_but,
-    alphabet,
-    bit_counts,
-    low_ones,
-    rank,
-)
+from daskmr.columnar.columns.alphabets import all_but, alphabet
+from daskmr.columnar.columns.buffer import REACH, Array, bit_counts, low_ones, rank
 from daskmr.columnar.columns.text import Text, changes, encode, offsets_of, ramps, slice_bounds
 
 #: Rows may share their tokens, as the turns of a loop do. No more copies than this are made.
@@ -62,10 +55,7 @@ def _single_spaced(lines: Text) -> Parts | None:
     count, spare = divmod(len(ends), len(lines))
     if count > 1 and not spare and (ends[count - 1 :: count] == lines.ends).all():
         return _Table(lines, ends.reshape(-1, count)[:, :-1])
-    starts = np.empty_like(ends)
-    starts[0] = 0
-    np.add(ends[:-1], 1, out=starts[1:])
-    return _owning_all(lines, Text(lines.buffer, starts, ends))
+    return _owning_all(lines, Text.up_to(lines.buffer, ends))
 
 
 def _owning_all(lines: Text, tokens: Text) -> Parts:
@@ -81,10 +71,7 @@ def _owning_all(lines: Text, tokens: Text) -> Parts:
 
 def _tokens(text: Text, places: Array, gap: int) -> Text:
     """Return the pieces of the whole buffer between the separators at ``places``."""
-    starts = np.empty(len(places) + 1, np.intp)
-    starts[0] = 0
-    np.add(places, gap, out=starts[1:])
-    return Text(text.buffer, starts, np.append(places, text.buffer.size))
+    return Text.up_to(text.buffer, np.append(places, text.buffer.size), gap)
 
 
 def rsplit(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | Heads:
@@ -243,8 +230,7 @@ class Parts:
     def position(self, word: str) -> Array:
         """Return ``row.index(word)``, or -1, with no copy of the items."""
         (firsts, counts), tokens = self._ranges(), self.tokens
-        places = np.flatnonzero(tokens.sizes == len(needle := encode(word)))
-        places = places.compress(tokens.buffer.has_at(tokens.starts.take(places), needle))
+        places = np.flatnonzero(tokens.equals(encode(word)))
         if self._is_all:
             found = np.append(places, len(tokens)).take(rank(places, firsts)) - firsts
             return np.where(found < counts, found, -1)

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import require, require_rows
-from daskmr.columnar.columns.buffer import Alphabet, Array, Buffer, alphabet
+from daskmr.columnar.columns.alphabets import Alphabet, alphabet
+from daskmr.columnar.columns.buffer import Array, Buffer
 from daskmr.columnar.columns.text import Text, encode
 from daskmr.columnar.comparing.hashing import text_hashes
 from daskmr.columnar.kernels.formatting import joined

@@ -25,7 +25,7 @@ _YEAR_1000 = Moments.of([datetime(1000, 1, 1)]).micros[0]
 
 @lazy_dataclass(frozen=True, eq=False)
 class TimeTuples:
-    """Each row is what ``make`` gives for that row of ``source``, and shows that of ``clocks``."""
+    """Kernels read a row's fields from ``clocks``. Python gets ``make`` of its ``source``."""
 
     #: Whole seconds, with no time zone.
     clocks: Moments
@@ -85,7 +85,8 @@ def timegm(column: TimeTuples) -> Array:
 
 def mktime(column: TimeTuples) -> Any:
     """Return ``time.mktime(row)``."""
-    require(column.make is not time.gmtime, "a time that is said to be in winter")
+    # The tuples of ``gmtime`` deny that it is summer time, whatever their dates.
+    require(column.make is not time.gmtime, "a time from gmtime")
     return times.total_seconds(column.clocks)
 
 

@@ -19,17 +19,8 @@ import numpy as np
 from daskmr.columnar import Unsupported, only_if, require, require_rows
 from daskmr.columnar.columns import Coded, Moments, from_values, type_of
 from daskmr.columnar.columns.buffer import Array
-from daskmr.columnar.columns.moments import (
-    DAY,
-    FIRST,
-    LAST,
-    LONGEST,
-    SECOND,
-    TICK,
-    distinct,
-    offset_of,
-)
-from daskmr.columnar.columns.text import Text
+from daskmr.columnar.columns.moments import DAY, FIRST, LAST, LONGEST, SECOND, TICK, offset_of
+from daskmr.columnar.columns.text import Text, distinct
 from daskmr.columnar.kernels.formatting import Part, digits, glued
 from daskmr.columnar.kernels.numbers import arithmetic
 

@@ -32,7 +32,7 @@ _SAMPLE_ROWS = 2000
 _KEYS_LIKE_A_LOOKUP = 100
 
 
-class Matches(NamedTuple):
+class Pairing(NamedTuple):
     """Left rows, each of which is joined with ``counts`` right rows from ``starts`` on.
 
     The row number -1 stands for a side that has no value.
@@ -111,9 +111,7 @@ def _coded(column: Column) -> Column:
     numbers.number(sliced(column, 0, _SAMPLE_ROWS))
     if numbers.count > _SAMPLE_ROWS // 2:
         return column
-    codes = numbers.number(column)
-    rows = np.empty(numbers.count, np.intp)
-    rows[codes] = np.arange(len(codes))
+    codes, rows = numbers.encoded(column)
     return column.take(rows).packed().decoded(codes)
 
 
@@ -175,16 +173,16 @@ class Table:
         self._lookups_left = 0
         return self._numbers_by_key.get(key, -1)
 
-    def matches(self, pairs: Columns, how: str) -> Matches:
+    def matches(self, pairs: Columns, how: str) -> Pairing:
         """Look up the keys of ``pairs``, or raise ``Unsupported``."""
         numbers = self._numbers.number(pairs.keys, add=False)
         counts, rows = self._counts.take(numbers), np.arange(len(numbers))
         starts, made = _with_unmatched(self._starts.take(numbers), counts, how)
         weight = max(self._heaviest, _heaviest(Tuples(tuple(pairs)), made > 1))
-        return Matches(rows, rows, starts, made, weight, bool(counts.any()), how in FILTERING_JOINS)
+        return Pairing(rows, rows, starts, made, weight, bool(counts.any()), how in FILTERING_JOINS)
 
 
-def matches_of(groups: Cogroups, how: str) -> Matches:
+def matches_of(groups: Cogroups, how: str) -> Pairing:
     """Match the items of the two sides of ``groups``, or raise ``Unsupported``."""
     left, right = groups.sides
     lefts, rights = left.lengths(), right.lengths()
@@ -198,4 +196,4 @@ def matches_of(groups: Cogroups, how: str) -> Matches:
     key_rows = np.arange(len(lefts)).repeat(lengths)
     ranges = _with_unmatched(right.starts.take(key_rows), rights.take(key_rows), how)
     has_match = bool((lefts * rights).any())
-    return Matches(key_rows, ramps(firsts, lengths), *ranges, weight, has_match, only_filters)
+    return Pairing(key_rows, ramps(firsts, lengths), *ranges, weight, has_match, only_filters)

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import require
-from daskmr.columnar.columns import Column, Lists, Tuples, merged, type_of, variants
-from daskmr.columnar.columns.buffer import Array
+from daskmr.columnar import Unsupported, require
+from daskmr.columnar.columns import Column, Lists, Tuples, type_of, variants
 from daskmr.columnar.kernels.containers.sequences import fields_of, iterated, require_room
-from daskmr.columnar.kernels.numbers import FLOAT_LIMIT, magnitude
+from daskmr.columnar.kernels.numbers import FLOAT_LIMIT, floats_or_ints, magnitude
 
 
 def added_up(start: list[Any], is_short: bool, column: Any) -> Column:
@@ -19,16 +18,16 @@ def added_up(start: list[Any], is_short: bool, column: Any) -> Column:
     require_room(lengths := np.full(len(additions), width))
     require(len(additions.items), "nothing to add")
     places, amounts = (field.items for field in fields_of(additions))
-    require(type_of(places) is int and isinstance(places, np.ndarray), "places that are no ints")
-    assert isinstance(places, np.ndarray)
+    if not isinstance(places, np.ndarray) or type_of(places) is not int:
+        raise Unsupported("places that are no ints")
     require(-width <= places.min() and places.max() < width, "an index out of range")
     cells = additions.owners() * width + places + width * (places < 0)
     # Ints are added as floats, which is exact while they are small. A bin that gets a float is one.
     first, numbers = np.array(start), np.empty(len(cells))
     are_floats = np.full(len(additions) * width, type_of(first) is float)
     for rows, some in variants(amounts):
-        require(isinstance(some, np.ndarray), "amounts that are not numbers")
-        assert isinstance(some, np.ndarray)
+        if not isinstance(some, np.ndarray):
+            raise Unsupported("amounts that are not numbers")
         numbers[rows] = some
         if type_of(some) is float:
             are_floats[cells.take(rows)] = True
@@ -39,13 +38,6 @@ def added_up(start: list[Any], is_short: bool, column: Any) -> Column:
     sums = np.tile(first.astype(np.float64), len(additions))
     np.add.at(sums, cells, numbers)  # This adds in order.
     if not is_short:
-        return Lists.of_lengths(_typed(sums, are_floats), lengths)
-    fields = (_typed(sums[n::width], are_floats[n::width]) for n in range(width))
+        return Lists.of_lengths(floats_or_ints(sums, are_floats), lengths)
+    fields = (floats_or_ints(sums[n::width], are_floats[n::width]) for n in range(width))
     return Tuples(tuple(fields), list)
-
-
-def _typed(sums: Array, are_floats: Array) -> Column:
-    if are_floats.all() or not are_floats.any():
-        return sums.astype(np.float64 if are_floats[0] else np.int64)
-    floats, ints = np.flatnonzero(are_floats), np.flatnonzero(~are_floats)
-    return merged([(floats, sums.take(floats)), (ints, sums.take(ints).astype(np.int64))])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require
+from daskmr.columnar import require
 from daskmr.columnar.columns import (
     Column,
     Dicts,
@@ -27,13 +27,8 @@ from daskmr.columnar.kernels.containers.searching import (
     position,
     require_hashable,
 )
-from daskmr.columnar.kernels.containers.sequences import (
-    fields_of,
-    fixed,
-    iterated,
-    sliced,
-)
-from daskmr.columnar.kernels.containers.summaries import in_order
+from daskmr.columnar.kernels.containers.sequences import fields_of, fixed, iterated, sliced
+from daskmr.columnar.kernels.containers.summaries import in_order, numbers_in
 from daskmr.columnar.kernels.numbers import INT_LIMIT, magnitude
 from daskmr.columnar.kernels.tables import Records
 from daskmr.core.classes import lazy_dataclass
@@ -105,10 +100,7 @@ def tallied(column: Any, amounts: Any = None, kind: type = Counter) -> Maps:
     keys, runs = _keys(column)
     if amounts is None or not len(runs):
         return _dicts(keys, runs, keys.counts.take(runs), kind)
-    numbers = iterated(amounts).items
-    if not isinstance(numbers, np.ndarray):
-        raise Unsupported("amounts that are not numbers of one type")
-    numbers = numbers.take(keys.places)
+    numbers = numbers_in(iterated(amounts)).take(keys.places)
     if numbers.dtype == np.float64:  # Unlike ``reduceat``, this adds in order.
         sums = np.bincount(np.arange(len(runs)).repeat(keys.counts), numbers)
     else:

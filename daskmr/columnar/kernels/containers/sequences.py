@@ -62,7 +62,7 @@ def _characters(text: Text) -> Lists:
     require_room(lengths := text.lengths())
     if not len(text):
         return Lists.of_lengths(text, lengths)
-    data, distinct = formatting.glued([text]).buffer, list(map(chr, range(128)))
+    data, chars = formatting.glued([text]).buffer, list(map(chr, range(128)))
     if data.ascii:
         codes = data.bytes.astype(np.intp)
     else:
@@ -70,9 +70,9 @@ def _characters(text: Text) -> Lists:
         wide = np.flatnonzero(codes > 127)
         points = codes.take(wide)
         are_used = np.bincount(points) > 0
-        distinct += map(chr, np.flatnonzero(are_used).tolist())
+        chars += map(chr, np.flatnonzero(are_used).tolist())
         codes[wide] = (are_used.cumsum() + 127).take(points)
-    return Lists.of_lengths(Text.of(distinct).decoded(codes), lengths)
+    return Lists.of_lengths(Text.of(chars).decoded(codes), lengths)
 
 
 def fields_of(lists: Lists, kind: type = list) -> list[Lists]:

@@ -1,4 +1,4 @@
-"""Columns of sets. They give the members in ascending order, and leave Python's order to Python."""
+"""Columns of sets. They hold their members sorted, and ask Python for the order of a loop."""
 
 from __future__ import annotations
 
@@ -103,7 +103,8 @@ def unordered(column: Any) -> Any:
     return column.members if is_by_chance else column
 
 
-def _members(column: Any) -> Lists:
+def members_of(column: Any) -> Lists:
+    """Return ``sorted(set(row))``."""
     if isinstance(column, Sets | Listed):
         return column.members
     lists = iterated(column)
@@ -135,13 +136,13 @@ def _shared(mine: Lists, theirs: Lists) -> Array:
 
 def set_of(kind: type, column: Any) -> Sets:
     """Return ``set(row)`` or ``frozenset(row)``."""
-    return Sets(_members(column), kind, kind, (column,))
+    return Sets(members_of(column), kind, kind, (column,))
 
 
 def has(sets: Any, sought: Any) -> Array:
     """Return ``sought in row``."""
     require_hashable(sought)
-    return position(_members(sets), sought) >= 0
+    return position(members_of(sets), sought) >= 0
 
 
 def was_added(added: Any, sought: Any) -> Array:
@@ -161,10 +162,10 @@ def _kinds(column: Any) -> object:
 
 def combined(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Sets:
     """Return ``left & right``, ``left | right`` or ``left - right``, or what their methods give."""
-    mine, theirs = iterated(_members(left)), iterated(_members(right))
+    mine, theirs = iterated(members_of(left)), iterated(members_of(right))
     name = function.__name__
     if name in ("or_", "union"):
-        members = _members(chained(mine, theirs))
+        members = members_of(chained(mine, theirs))
     else:
         is_shared = _shared(mine, theirs)
         is_difference = name in ("sub", "difference")
@@ -180,10 +181,10 @@ def with_constant(
 ) -> Sets:
     """Return the members that are in ``table``, or the others. ``remake`` does that for one set."""
     is_set = isinstance(sets, Sets | Listed)
-    mine = iterated(_members(sets) if is_set else sets)
+    mine = iterated(members_of(sets) if is_set else sets)
     require(type_of(mine.items) is str, "members that may be equal and yet differ")
     members = filtered(mine, table.has(mine.items) == is_kept)
-    members = members if is_set else _members(members)
+    members = members if is_set else members_of(members)
     return Sets(members, type(remake(type_of(sets)())), remake, (sets,))
 
 

@@ -150,9 +150,7 @@ def in_order(column: Any, key: Any = None, reverse: bool = False) -> Lists:
 def _sorted_characters(text: Text) -> Lists:
     """Sort the code points of each distinct string."""
     text.require_copyable()
-    codes = (numbers := KeyNumbers()).number(text)
-    rows = np.empty(numbers.count, np.intp)
-    rows[codes] = np.arange(len(text))
+    codes, rows = KeyNumbers().encoded(text)
     strings = text.take(rows)
     lengths = strings.lengths()
     require_at_most(lengths.sum(), most_items(MAX_ITEMS), "too many characters")

@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar.columns import Column, Tuples, as_text
-from daskmr.columnar.columns.buffer import Array, Buffer, alphabet, rank
+from daskmr.columnar.columns.alphabets import alphabet
+from daskmr.columnar.columns.buffer import Array, Buffer, rank
 from daskmr.columnar.columns.producing import Columns
 from daskmr.columnar.columns.text import Text
 from daskmr.columnar.comparing.ranking import sort_order
