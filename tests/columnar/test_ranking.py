@@ -11,6 +11,7 @@ from daskmr.columnar.columns import as_words, from_values
 from daskmr.columnar.comparing import ranking
 from daskmr.columnar.comparing.keys import KeyNumbers
 from daskmr.columnar.comparing.ranking import ranks, sort_order
+from daskmr.columnar.shuffling.ordering import candidates
 from tests.columnar.shapes import EXAMPLES, SCALARS
 
 SORTABLE = [
@@ -98,3 +99,10 @@ def test_strings_of_any_size_are_numbered():
         for row, number in zip(rows, numbers.number(from_values(rows)).tolist()):
             assert known.setdefault(row, number) == number
     assert sorted(known.values()) == list(range(numbers.count))
+
+
+def test_top_drops_no_rows_that_python_would_fail_to_compare():
+    winners = [(5, "b"), (7, "d"), (6, "c")]
+    assert candidates(from_values([(1, "a"), (2, None), *winners]), 2).tolist() == [3, 4]
+    with pytest.raises(Unsupported):
+        candidates(from_values([(1, "a"), (1, None), *winners]), 2)

@@ -89,7 +89,19 @@ def extreme_rows(column: Column, lengths: Array, largest: bool) -> Array:
 def _always_compares(column: Column) -> bool:
     if isinstance(column, Tuples):
         return all(map(_always_compares, column.fields))
-    return isinstance(column, np.ndarray | Text | Words | Moments)
+    are_dates = isinstance(column, Coded) and column.kind is date
+    return are_dates or isinstance(column, np.ndarray | Text | Words | Moments)
+
+
+def leading_numbers(column: Column) -> Array | None:
+    """Return the numbers that the rows are or start with, if a row may be dropped for its number.
+
+    None may be if any two might not compare, since Python would raise even if both were losers.
+    """
+    leading = column.fields[0] if isinstance(column, Tuples) else column
+    if isinstance(leading, np.ndarray) and _always_compares(column) and not np.isnan(leading).any():
+        return leading
+    return None
 
 
 def _has_long_stretches(column: Column) -> bool:

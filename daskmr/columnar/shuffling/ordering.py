@@ -25,7 +25,7 @@ from daskmr.columnar.columns import (
 )
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns
-from daskmr.columnar.comparing.ranking import Sorted, sort_order
+from daskmr.columnar.comparing.ranking import Sorted, leading_numbers, sort_order
 from daskmr.columnar.shuffling.storing import between, load_columns, weight_of
 from daskmr.core.classes import lazy_dataclass
 from daskmr.memory.blocks import Block
@@ -63,8 +63,7 @@ def candidates(ranks: Column, n: int) -> Array:
     rows = np.arange(len(ranks))
     if not 0 < n < len(ranks):
         return rows
-    leading = ranks.fields[0] if isinstance(ranks, Tuples) else ranks
-    if isinstance(leading, np.ndarray) and not np.isnan(leading).any():
+    if (leading := leading_numbers(ranks)) is not None:
         rows = np.flatnonzero(leading >= np.partition(leading, -n)[-n])
     return np.sort(rows.take(sort_order(ranks.take(rows), reverse=True)[:n]))
 

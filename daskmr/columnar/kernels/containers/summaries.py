@@ -13,7 +13,7 @@ from daskmr.columnar.columns import Column, Lists, Moments, Tuples, merged, trut
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.text import Text
 from daskmr.columnar.comparing.keys import KeyNumbers
-from daskmr.columnar.comparing.ranking import extreme_rows, sort_order, sorted_ints
+from daskmr.columnar.comparing.ranking import extreme_rows, leading_numbers, sort_order, sorted_ints
 from daskmr.columnar.kernels.containers.sequences import (
     MAX_ITEMS,
     filtered,
@@ -191,11 +191,7 @@ def _contenders(largest: bool, n: Array, column: Any, key: Any) -> tuple[Any, An
     if column.lengths().mean() < _LONG_ROW:
         return column, key
     lists, ranks = _with_ranks(column, key)
-    fields = ranks.fields if isinstance(ranks, Tuples) else (ranks,)
-    leading = fields[0]
-    # Python would raise even if only two losers did not compare.
-    are_plain = all(isinstance(field, np.ndarray | Text) for field in fields)
-    if not are_plain or not isinstance(leading, np.ndarray) or np.isnan(leading).any():
+    if (leading := leading_numbers(ranks)) is None:
         return lists, key
     are_kept = np.ones(len(leading), bool)
     for start, end, count in zip(lists.starts.tolist(), lists.ends.tolist(), n.tolist()):
