@@ -40,8 +40,8 @@ def copier_for(
 ) -> Callable[[Any, Any], Any]:
     """Return a function of a ``Copier`` and a tuple, which gives the tuple's copy or else None.
 
-    It takes tuples that have different arrays in these places, and in the others
-    ints, strings or ``scalars``.
+    It takes tuples that have different arrays in these places, and ints, strings or ``scalars``
+    in the others.
     """
     parts = [f"part{place}" for place in range(len(are_arrays))]
     arrays = list(compress(parts, are_arrays))

@@ -45,7 +45,9 @@ def reduced(
     def in_order(key: Any, values: Sequence[Any]) -> Iterator[Group]:
         yield key, sorted_values(step, values, memory)
 
-    for rows, is_in_order in presorted(operator, groups, memory):
+    groups = presorted(operator, groups, memory)
+    for rows in groups.rows():
+        is_in_order = not step.sort_values or (groups.is_sorted and groups.is_sorted())
         may_be_spilled = not isinstance(rows, list | InMemory)
         rows = unranked(rows, ranks) if ranks else rows
         rows = rows if is_in_order else calls.call_each(step, in_order, rows)

@@ -77,6 +77,8 @@ class Stream:
     cursor: Cursor | None = None
     #: Each batch of rows passes through this as it is handed out.
     paced: Callable[[Iterable[Pair]], Iterable[Pair]] | None = None
+    #: For groups: tells whether the values in the latest batch are already sorted.
+    is_sorted: Callable[[], bool] | None = None
 
     def rows(self) -> Iterable[Iterable[Pair]]:
         """Return the batches, with any columns turned into lists of pairs."""

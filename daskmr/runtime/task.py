@@ -212,6 +212,8 @@ def _run(stage: Stage, attempt: Attempt) -> list[Segment]:
             watch.first_records = partial(_first_records, attempt)
     stream, first = _READERS[type(reader)](reader, attempt), before_the_gate(transforms)
     stream, transforms = _through(transforms[:first], stream, attempt), transforms[first:]
+    if transforms and isinstance(transforms[0], ops.CallReducer):  # The gate may give only rows.
+        stream = value_order.presorted(transforms[0], stream, attempt.memory)
     stream = gated(stream, stage, [*transforms, writer][0])
     if watch and transforms and isinstance(reader, ops.ReadShuffle):
         # The watch looks at the callbacks' variables between groups, as a cursor lets it do

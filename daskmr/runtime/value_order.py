@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -49,28 +49,27 @@ def _sorted_on_disk(items: Iterable[Any], weight: int, memory: TaskMemory) -> Sp
     return result
 
 
-def presorted(
-    operator: ops.CallReducer, groups: Stream, memory: TaskMemory
-) -> Iterator[tuple[Iterable[Group], bool]]:
-    """Yield batches of rows, and whether their values need no sorting, as columns have done it."""
+def presorted(operator: ops.CallReducer, groups: Stream, memory: TaskMemory) -> Stream:
+    """Return ``groups`` with ``sort_values`` done to each batch of columns that allows it."""
     step = operator.step
-    is_possible = (
-        step.sort_values is True or (step.sort_values and step.sort_columns) or operator.ranks
-    )
-    if not (is_possible and groups.has_columns):
-        yield from zip(groups.rows(), repeat(not step.sort_values))
-        return
+    is_possible = step.sort_values is True or (step.sort_values and step.sort_columns)
+    if groups.is_sorted or not (groups.has_columns and (is_possible or operator.ranks)):
+        return groups
     from daskmr.columnar.columns.producing import Columns
     from daskmr.runtime.columns.sort_columns import value_sorter
 
-    sort = step.sort_columns or value_sorter(operator.ranks, memory)
-    for batch in groups.batches:
-        is_in_order = False
+    sort, is_sorted = step.sort_columns or value_sorter(operator.ranks, memory), False
+
+    def in_order(batch: Any) -> Any:
+        nonlocal is_sorted
+        is_sorted = False
         if isinstance(batch, Columns):
             with suppress(Unsupported):
-                batch, is_in_order = Columns(batch.keys, sort(batch.values)), True
+                batch, is_sorted = Columns(batch.keys, sort(batch.values)), True
                 memory.metrics.tallies["batches of groups sorted in columns"] += 1
-        yield from zip(replace(groups, batches=[batch]).rows(), repeat(is_in_order))
+        return batch
+
+    return replace(groups, batches=map(in_order, groups.batches), is_sorted=lambda: is_sorted)
 
 
 def rank_values(operator: ops.RankValues, stream: Stream, attempt: Attempt) -> Stream:

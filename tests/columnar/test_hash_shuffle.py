@@ -141,6 +141,13 @@ def test_columns_sort_the_values_of_a_reducer_that_is_not_compiled(by, text):
     assert same(job, text(lines(300)))["batches of groups sorted in columns"]
 
 
+def test_columns_sort_the_values_in_a_task_that_may_stop_early(text):
+    job, path = Job().map(by_word).reduce(stacking, sort_values=True), text(lines(300))
+    result = job.run(path, workers=2)
+    assert list(result) == list(job.run(path, workers=1, compile=False))
+    assert tallies(result)["batches of groups sorted in columns"]
+
+
 def test_python_sorts_values_whose_ranks_the_reducer_may_change(text):
     sign = [1]
 
