@@ -26,6 +26,12 @@ def views(count):
         table[n] = len(table)
         yield table.values()
 
+def prefixes(items):
+    prefix = []
+    for item in items:
+        prefix.append(item)
+        yield prefix
+
 def mapper(key, line):
  e = json.loads(line)
 """
@@ -73,6 +79,10 @@ BODIES = {
         yield 1, path.steps""",
     "an instance that is an empty tuple": "yield 1, not Row([])",
     "a yielded view": "yield 1, [sum(view) for view in views(len(e['xs']))]",
+    "a list that a generator goes on filling": """
+        for prefix in prefixes(e["xs"]):
+         yield 1, prefix
+         if len(prefix) > 2: break""",
     "a used iterator within a try": """
         rest = iter(e["xs"])
         count = len(list(rest))

@@ -16,7 +16,7 @@ from typing import Any
 from daskmr import agg
 from daskmr.columnar.compiler.callbacks import Compiled, named, plain_form
 from daskmr.columnar.compiler.ir import Node, Refusal
-from daskmr.columnar.compiler.reducers import Reduction, recognise
+from daskmr.columnar.compiler.reducers import SimpleReducer, recognise
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
 from daskmr.core.records import Pair
@@ -112,14 +112,14 @@ def _yields_int_literals(step: Map | Reduce) -> bool:
     return scope.is_generator
 
 
-def _reduction(step: Combine | Reduce) -> Reduction | None:
+def _reduction(step: Combine | Reduce) -> SimpleReducer | None:
     with suppress(Refusal):
         if (form := plain_form(step)).is_bare:
             return recognise(form.create(), Library())
     return None
 
 
-def _only_counts(reduction: Reduction, step: Reduce) -> bool:
+def _only_counts(reduction: SimpleReducer, step: Reduce) -> bool:
     is_function = callable(step.fn) and step.order != "seen"
     return is_function and reduction.is_plain and reduction.builtin == "len"
 

@@ -12,7 +12,7 @@ from daskmr.columnar.compiler.source import Library
 _KEY, _VALUES = Node("key", object), Node("values", object)
 
 
-class Reduction(NamedTuple):
+class SimpleReducer(NamedTuple):
     """A function that yields one pair, which depends on the values only through ``builtin``."""
 
     builtin: str
@@ -20,7 +20,7 @@ class Reduction(NamedTuple):
     is_plain: bool
 
 
-def recognise(fn: Any, library: Library) -> Reduction | None:
+def recognise(fn: Any, library: Library) -> SimpleReducer | None:
     """Say what ``fn(key, values)`` reduces by, if that is all that it does and it cannot fail."""
     try:
         with refusing_on_error():
@@ -37,7 +37,7 @@ class _Reader:
         #: The built-in of each pass over the values. There must be one: they may be an iterator.
         self._passes: list[str] = []
 
-    def reduction(self, scope: Scope) -> Reduction | None:
+    def reduction(self, scope: Scope) -> SimpleReducer | None:
         scope, last = self._opening(scope)
         match last:
             case (
@@ -50,7 +50,7 @@ class _Reader:
         if len(self._passes) != 1 or _VALUES in pair:
             return None
         (builtin,) = self._passes
-        return Reduction(builtin, pair[0] is _KEY and pair[1].op == builtin)
+        return SimpleReducer(builtin, pair[0] is _KEY and pair[1].op == builtin)
 
     def _opening(self, scope: Scope) -> tuple[Scope, ast.stmt | None]:
         """Return the scope after all statements but the last, and that one."""

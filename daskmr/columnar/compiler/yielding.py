@@ -48,8 +48,9 @@ def loop(code: ast.For | ast.While, scope: Scope, proof: Proof) -> Yielding:
     given = [whole if isinstance(one, ast.YieldFrom) else _value(one) for one in yields.values()]
     leaves, rebuilt = _taken_apart(given)
     keeping = [_BOUND, "_items_.append(_item_)"]
-    if any(syntax.mutations([code])):
-        # A pair is taken as it was when it was yielded. A caller would keep the object itself.
+    if proof.has_changes:
+        # The loop, or a generator that it reads, may go on to change an item. A callback's pair is
+        # taken as it was when it was yielded, but a helper's caller would keep the object itself.
         changeable = "_room_ = 0" if scope.caller else "_item_ = _deep_copy_(_item_)"
         keeping.insert(0, f"try: _hash_(_item_)\nexcept _failure_: {changeable}")
 
