@@ -1,5 +1,6 @@
 """On columns, each serializer does exactly what it does to rows."""
 
+import os
 import random
 from json import dumps
 
@@ -7,9 +8,10 @@ import numpy as np
 import pytest
 
 from daskmr.columnar import Unsupported
-from daskmr.columnar.columns import Lists, from_values
+from daskmr.columnar.columns import Lists, from_values, merged
 from daskmr.columnar.columns.producing import Columns
 from daskmr.mrjob import protocol
+from daskmr.mrjob._adapter import json_order
 from daskmr.mrjob._adapter.keyfields import KeyFields
 from daskmr.mrjob._adapter.serializers import JsonSerializer, output_for
 from tests.columnar.shapes import maker
@@ -92,6 +94,26 @@ def test_sorted_values_are_in_the_order_of_their_json(firsts):
     groups = Columns(np.arange(3), Lists.of_lengths(from_values(values), np.array([1, 9, 140])))
     expected = [sorted(some, key=protocol.to_json) for some in groups.values.tolist()]
     assert repr(JsonSerializer.unpack_sorted_columns(groups).values.tolist()) == repr(expected)
+
+
+def test_ints_and_tagged_lists_are_in_the_order_of_their_json():
+    for rng in map(random.Random, range(int(os.environ.get("EXAMPLES", 100)))):
+        width, signs = rng.choice([1, 2, 3, 17, 18]), rng.choice([[1], [1, -1]])
+        texts = ("".join(rng.choices("0199", k=rng.randint(1, width))) for _ in range(12))
+        ints = [int(text) * rng.choice(signs) for text in texts]
+        tags = rng.choice([["a", "a ", "b"], [1, 10, None], ["a", "a", "b"]])
+        kinds = rng.sample([0, 1, 2], rng.randint(0, 3))
+        values = rng.choices(ints, k=150)
+        if kinds:
+            drawn = rng.choices(kinds, k=150)
+            values = [[tags[n], *[rng.random() < 0.5] * n, *rng.choices(ints, k=2)] for n in drawn]
+        shapes = [np.flatnonzero([len(one) == 3 + n for one in values]) for n in kinds]
+        parts = [(rows, from_values([values[row] for row in rows])) for rows in shapes]
+        groups = Lists.of_lengths(merged(parts) if kinds else np.array(values), np.array([9, 141]))
+        expected = [sorted(some, key=dumps) for some in (values[:9], values[9:])]
+        assert repr(JsonSerializer.sort_columns(groups).tolist()) == repr(expected)
+        if len({tags[n] for n in kinds}) == len(kinds) > 1:
+            assert json_order._by_first_item(groups.items, groups.lengths()) is not None
 
 
 def test_the_short_ways_to_json_give_the_usual_text():

@@ -36,10 +36,11 @@ from daskmr.columnar.columns import (
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns
 from daskmr.columnar.columns.text import Text
-from daskmr.columnar.comparing.ranking import Sorted, sort_order
+from daskmr.columnar.comparing.ranking import sort_order
 from daskmr.columnar.kernels.formatting import glued
 from daskmr.columnar.kernels.json_text import dumps, json_parts
 from daskmr.columnar.shuffling.ordering import sorted_by
+from daskmr.mrjob._adapter.json_order import json_order
 from daskmr.mrjob._adapter.serializers import JsonSerializer, TextSerializer, json_key, key_of
 
 
@@ -66,7 +67,7 @@ def unpack_sorted_json(groups: Columns) -> Columns:
 
 def sorted_json(groups: Column) -> Lists:
     """Do ``SORT_VALUES`` under ``JSONProtocol``."""
-    return sorted_by(groups, _json_order)
+    return sorted_by(groups, json_order)
 
 
 def rank_json(keys: Column) -> Text:
@@ -223,29 +224,3 @@ def _has_spelled_keys(keys: Column) -> bool:
     if isinstance(keys, Mixed):
         return any(map(_has_spelled_keys, keys.columns))
     return type_of(keys) is tuple and any(tuple in _types(items) for items in _items(keys))
-
-
-def _json_order(values: Column, lengths: Array) -> Array:
-    """Sort groups of values by their JSON. An item is spelled only if those before it tie."""
-    if not isinstance(values, Tuples):
-        return sort_order(dumps(values), within=lengths)
-    rows, places, runs = np.arange(len(values)), np.arange(len(values)), lengths
-    for number, field in enumerate(values.fields):
-        if not len(places):
-            break
-        tied = rows.take(places)
-        ending = "]" if number == len(values.fields) - 1 else ","
-        order = Sorted(_spelled(field.take(tied) if number else field, ending), within=runs)
-        rows[places] = tied.take(order.rows)
-        runs = np.diff(np.flatnonzero(order.is_first), append=len(places))
-        places, runs = places.compress((runs > 1).repeat(runs)), runs.compress(runs > 1)
-    return rows
-
-
-def _spelled(items: Column, ending: str) -> Text:
-    """Return strings that sort as the JSON of items does. With its ending, none begins another."""
-    parts = json_parts(items)
-    strings = parts[1] if isinstance(items, Text) else None
-    if isinstance(strings, Text) and strings.sizes.min() == strings.sizes.max():
-        return strings  # Quotes decide nothing among strings of one length.
-    return glued([*parts, ending], len(items))
