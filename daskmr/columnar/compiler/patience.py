@@ -24,7 +24,7 @@ _interrupting, _looking = threading.Lock(), threading.Lock()
 
 
 class _Overdue(BaseException):
-    """A callback's ``except Exception`` does not catch this."""
+    """A callback's ``except Exception`` does not catch this, and ``purity`` refuses a bare one."""
 
 
 def _look() -> None:

@@ -138,6 +138,8 @@ class Proof:
                     is_singleton(b, scope) for op, b in pairs if type(op) in (ast.Is, ast.IsNot)
                 ):
                     raise scope.refuse(node)
+            case ast.Try() | ast.TryStar() if _swallows_everything(node):
+                raise scope.refuse(node, "it would catch the interrupt that ends a slow call")
             case ast.While() | ast.For() | ast.FunctionDef():  # An inner one may call itself.
                 self.loops += 1
             case ast.BinOp(right=size) | ast.AugAssign(value=size):
@@ -169,6 +171,12 @@ class Proof:
             is_error = isinstance(value, type) and issubclass(value, BaseException)
             if not is_own and not (is_error and "__init__" not in vars(value)):
                 raise scope.refuse(node, f"`{ast.unparse(node)}` is not plain data, or is not pure")
+
+
+def _swallows_everything(statement: ast.Try | ast.TryStar) -> bool:
+    """Tell whether a ``try`` has a bare ``except``, or a ``finally`` that jumps."""
+    is_bare = any(handler.type is None for handler in statement.handlers)
+    return is_bare or syntax.jumps(statement.finalbody, ast.Return, ast.Break, ast.Continue)
 
 
 def _refuse_kept_views(nodes: Sequence[ast.AST], scope: Scope) -> None:
