@@ -34,6 +34,8 @@ _DOUBTFUL = re.compile(
 )
 #: How many calls deep the user's own functions are followed.
 _DEEPEST = 3
+#: A rewritten ``min`` or ``max`` has its arguments twice, so each that nests doubles the code.
+_MOST_NODES = 300
 #: How many arguments each function of ``re`` takes between the pattern and the flags.
 _RE_ARGUMENTS = {"compile": 0, "sub": 2}
 _RE_ARGUMENTS |= dict.fromkeys(("match", "search", "fullmatch", "findall", "split"), 1)
@@ -254,7 +256,7 @@ class _QuickerCalls(ast.NodeTransformer):
         return node
 
     def _extreme(self, node: ast.Call, sign: str) -> ast.expr:
-        if len(node.args) != 2 or node.keywords:
+        if len(node.args) != 2 or node.keywords or len(list(ast.walk(node))) > _MOST_NODES:
             return node
         if all(isinstance(each, ast.Name | ast.Constant) for each in node.args):
             one, other = map(ast.unparse, node.args)

@@ -139,6 +139,13 @@ def test_a_search_stops_where_a_generator_would_and_follows_its_name(load):
     assert quick(iter(range(5)), 2) == [0, 1, 2, 3, 4]
 
 
+def test_nested_extremes_do_not_double_the_code_at_each_level(load):
+    module = load("def f(x): return " + "max(min(" * 6 + "x + 1" + ", 9), 2)" * 6)
+    quick = quicker(module.f, Library())
+    assert list(map(quick, [0, 4, 20])) == [2, 5, 9]
+    assert len(module.f.__code__.co_code) < len(quick.__code__.co_code) < 5000
+
+
 def test_a_patched_function_and_a_kept_reader_are_left_alone(load, monkeypatch):
     module = load(f"{HEAD}f = lambda x: json.loads(x)\ng = lambda x: csv.reader([x]).line_num")
     monkeypatch.setattr(json, "_default_decoder", json.JSONDecoder(parse_int=float))
