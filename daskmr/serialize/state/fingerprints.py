@@ -99,6 +99,8 @@ class _Pickler(pickle.Pickler):
         kind, number = type(obj), self._met and self._met(obj)
         if number or issubclass(kind, DEFINITIONS):
             return str, (_name_of(obj), number)
+        if kind.__module__.startswith("numpy.ma"):
+            getattr(obj, "fill_value", None)  # A masked array stores this when it is first read.
         try:
             reduced = obj.__reduce_ex__(5)
         except Exception:

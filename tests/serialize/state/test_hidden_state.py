@@ -229,6 +229,15 @@ def test_models_that_a_pickle_drops_keep_every_core(capsys):
     assert capsys.readouterr().err == ""
 
 
+def test_reading_a_masked_array_is_no_change():
+    held = [np.ma.masked_less(np.arange(4), 2), np.ma.masked]
+    variables = Variables([lambda: held])
+    held[0].filled()
+    assert not variables.changed()
+    held[0].fill_value = 7
+    assert variables.changed()
+
+
 def test_a_list_of_objects_that_have_other_names_too_is_unchanged():
     color = enum.Enum("Color", "RED BLUE")
     order = [color.BLUE, color.RED]
