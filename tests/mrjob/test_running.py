@@ -1,5 +1,6 @@
 """An ``MRJob`` as a command, through its runner, by hand, and as a native ``Job``."""
 
+import io
 import os
 import subprocess
 import sys
@@ -447,13 +448,16 @@ def test_the_names_of_counters_cannot_steer_a_terminal():
     assert b"\t\\x1b[2J\n\t\t\\x1b[2J=1\n" in job.stderr.getvalue()
 
 
-def test_a_line_that_a_task_leaves_open_is_not_held_back(capsys):
+def test_a_line_that_a_task_leaves_open_is_not_held_back(monkeypatch):
+    # A mapper that captured `capsys` would have all of pytest's objects watched.
+    monkeypatch.setattr(sys, "stderr", shown := io.StringIO())
+
     class Prompts(MRJob):
         def mapper(self, _, line):
             print("(Pdb) ", end="", flush=True)
-            yield "prompt", capsys.readouterr().err
+            yield "prompt", shown.getvalue()
             print("." * 2**18, end="")
-            yield "dots", len(capsys.readouterr().err)
+            yield "dots", shown.getvalue().count(".")
             print("reporter:counter:lines,", end="", flush=True)
             print("read,1")
 
