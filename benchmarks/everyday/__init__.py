@@ -102,4 +102,16 @@ SETS = {
         "communities": ("edges.txt", 0.25),
         "api_inventory": ("app.log", 0.9),
     },
+    "everyday-8": {
+        "sensor_outages": ("weather.csv", 4),
+        "gaussian_mixture": ("points.txt", 0.14),
+        "k_core": ("edges.txt", 0.8),
+        "reorder_points": ("shop", 0.8),
+        "apdex": ("spans.jsonl", 0.8),
+        "key_phrases": ("articles.tsv", 0.12),
+        "next_pages": ("web.log", 0.75),
+        "missed_connections": ("flights.csv", 1),
+        "spam_callers": ("calls.txt", 1.1),
+        "favourite_decades": ("films", 1.4),
+    },
 }

@@ -72,6 +72,9 @@ class Job:
     def map(self, fn: Any) -> Job:
         return self._then(Each(calling(fn)))
 
+    def filter(self, fn: Any) -> Job:
+        return self._then(Each(lambda pairs: (pair for pair in pairs if fn(*pair))))
+
     def map_partitions(self, fn: Any) -> Job:
         return self._then(Each(lambda pairs: fn(iter(pairs)) or ()))
 
