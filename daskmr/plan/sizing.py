@@ -116,7 +116,8 @@ class Sizing:
         # That matters less to a task that sends each key once, or deals whole columns.
         large = self.wants_large_tasks(stage)
         most = 9 if large and not stage.combines and isinstance(step, Reduce) else 8
-        for_cache = min(most, (size // (4 * MB)).bit_length())
+        sent = size // 8 if stage.combines else size  # Each frame has a fixed cost, however small.
+        for_cache = min(most, (sent // (4 * MB)).bit_length())
         if size >> for_cache > self.budget // 16 and not stage.combines:
             for_cache = 6  # Receivers must cut their buckets again anyway, so few are quickest.
         for_balance = min(4 * tasks, max(2 * tasks, 256))

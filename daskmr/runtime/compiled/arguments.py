@@ -26,9 +26,9 @@ from daskmr.runtime.mapping import stream_of
 from daskmr.runtime.streams import Stream
 
 #: Enough input to hide the cost of a NumPy call, and little enough to stay near the cache.
-JOINED_BYTES = 2**20
+JOINED_BYTES = 2**21
 #: Long lines need more input for that: as much as makes so many rows, up to this many times more.
-_ENOUGH_ROWS, _MOST_GROWTH = 2**15, 4
+_ENOUGH_ROWS, _MOST_GROWTH = 2**16, 2
 #: Making this many values of a group as Python objects takes about as long as a call.
 _ITEMS_LIKE_A_CALL = 6
 _NEEDS_CARE = "a batch that needs the careful reader"

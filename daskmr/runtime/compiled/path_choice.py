@@ -28,8 +28,9 @@ _MARGIN = 1.15
 SAMPLE_ROWS, SAMPLE_SHARE = 1000, 4
 #: Where records cost much, a sample is only what compiled code does in about this time.
 _SAMPLE_SECONDS = 0.002
-#: No call in Python takes less than this for each unit of work, so it is not worth timing.
-_LEAST_PYTHON_SECONDS = 150e-9
+#: Python takes at least this for a unit of work, and for each turn of a loop within it. Compiled
+#: code that is quicker cannot lose, so Python is then not worth timing.
+_LEAST_PYTHON_SECONDS, _LEAST_TURN_SECONDS = 150e-9, 50e-9
 #: Each timing counts this much less than the one after it.
 _DECAY = 0.7
 
@@ -73,6 +74,8 @@ class PathChoice:
         self.is_going_well = False
         #: Why a batch last fell back.
         self.reason = ""
+        #: How many turns the longest loop made for each unit of work, in the last batch.
+        self.turns = 0.0
         self._has_succeeded = False
         self._failures = 0
         self._untried = 0.0
@@ -114,7 +117,7 @@ class PathChoice:
 
     def wants_sample(self) -> bool:
         """Tell whether Python should be timed on the start of the next batch."""
-        may_lose = self.compiled.cost > _LEAST_PYTHON_SECONDS
+        may_lose = self.compiled.cost > _LEAST_PYTHON_SECONDS + self.turns * _LEAST_TURN_SECONDS
         if not may_lose or self.compiled.spent < UNTIMED_SECONDS:
             return False
         return math.isnan(self.python.cost) or self._is_due(self.python, self.compiled)

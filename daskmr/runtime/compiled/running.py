@@ -183,7 +183,8 @@ class Calls:
                 return self._falling_back(given, done, error)
             if stop == len(values):
                 choice.succeeded()
-                self._room = given.next_room(self._evaluator().most_rows)
+                self._room = given.next_room(most := self._evaluator().most_rows)
+                choice.turns = (most - len(values)) / (given.size_of(stop) or 1)
                 given.count_as_compiled(len(values))
                 self._tally("batches", "compiled", len(given))
             batches = self._merged(outcome, refused, keys, values, given.place)
