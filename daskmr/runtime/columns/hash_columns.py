@@ -34,8 +34,8 @@ _RUN_BYTES = 32 * 2**20
 _LEAST_RUN_PAIRS = 2000
 #: Grouping holds several words for each pair, apart from its columns.
 _PAIR_BYTES = 48
-#: Small buckets are grouped together, up to this size, which stays near the CPU's cache.
-_GROUPED_BYTES = 2**20
+#: Small buckets are grouped together, up to this size, since each batch has a fixed cost.
+_GROUPED_BYTES = 2**22
 
 
 def as_columns(batch: Columns | Iterable[Pair]) -> Columns:
