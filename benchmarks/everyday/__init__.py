@@ -114,4 +114,16 @@ SETS = {
         "spam_callers": ("calls.txt", 1.1),
         "favourite_decades": ("films", 1.4),
     },
+    "everyday-9": {
+        "sales_cube": ("shop", 0.6),
+        "active_users": ("events.jsonl", 0.4),
+        "wind_yield": ("weather.csv", 2.4),
+        "silhouettes": ("points.txt", 0.6),
+        "hubs": ("edges.txt", 0.5),
+        "reviewer_ranks": ("reviews.jsonl", 0.7),
+        "slow_tables": ("app.log", 3.6),
+        "read_quality": ("reads.fasta", 0.2),
+        "autocomplete": ("articles.tsv", 0.2),
+        "drawdowns": ("ticks.csv", 3),
+    },
 }
