@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 HEAD_LENGTH = 200
+#: Columns become rows this many at a time, which stay in the processor's cache.
+_ROWS_AT_ONCE = 2048
 
 
 class Holder(Protocol):
@@ -181,7 +183,12 @@ def _lists(blocks: Iterable[Block]) -> Iterator[list[Any]]:
     for block in blocks:
         if block.head:
             yield decode(block.head)
-        yield load(block)[HEAD_LENGTH:] if block.head else load(block)
+        loaded = decode(fetch(block.data))
+        if not block.in_columns:
+            yield loaded[HEAD_LENGTH:] if block.head else loaded
+            continue
+        for start in range(HEAD_LENGTH if block.head else 0, block.length, _ROWS_AT_ONCE):
+            yield loaded.cut(start, min(start + _ROWS_AT_ONCE, block.length)).tolist()
 
 
 class Store:

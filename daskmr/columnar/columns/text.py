@@ -37,7 +37,9 @@ def require_bytes(size: int) -> None:
 
 def lines_of(data: bytes) -> list[str]:
     """Return the strings that each end with an LF in ``data``."""
-    return data.decode().split("\n")[:-1]
+    lines = data.decode().split("\n")
+    lines.pop()
+    return lines
 
 
 def ramps(firsts: Array, counts: Array) -> Array:
@@ -272,9 +274,17 @@ class Text:
         if len(self) < _FEW_ROWS:
             return b"\n".join([*self._slices(), b""])
         ends = (self.sizes + 1).cumsum()
+        first, last = int(self.starts[0]), int(self.ends[-1])
+        if first + ends[-1] == last + 1 <= self.buffer.size and self._are_lines():
+            return self.buffer.data[first : last + 1]
         data = self.buffer.gathered(self.starts, self.sizes, ends - 1 - self.sizes, int(ends[-1]))
         data[ends - 1] = ord("\n")
         return data.tobytes()
+
+    def _are_lines(self) -> bool:
+        """Tell whether the rows lie in order, with just an LF after each."""
+        are_next = self.starts[1:] == self.ends[:-1] + 1
+        return bool(are_next.all() and (self.buffer.bytes.take(self.ends) == ord("\n")).all())
 
     def lengths(self) -> Array:
         """Return ``len`` of each row."""
