@@ -104,7 +104,7 @@ def write_shuffle(operator: ops.WriteShuffle, stream: Stream, attempt: Attempt) 
     elif by_hash:
         from daskmr.runtime.columns.hash_columns import runs
 
-        batches = runs(stream, memory, sample)
+        batches = runs(stream, memory, sample, attempt.spec.bits_out)
     else:
         from daskmr.runtime.columns.sort_columns import for_sorting
 

@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
-from daskmr.columnar.columns import Column, as_words, compacted, from_values, nbytes, stacked
+from daskmr.columnar.columns import (
+    Column,
+    as_text,
+    as_words,
+    compacted,
+    from_values,
+    nbytes,
+    stacked,
+)
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns, as_rows
 from daskmr.columnar.shuffling.grouping import Cogroups, PartialGroups, cogrouped, hashed_run
@@ -32,6 +40,8 @@ _CHUNK_BYTES = 16 * 2**20
 _RUN_BYTES = 32 * 2**20
 #: Fewer pairs than this, between batches that make no columns, are not worth grouping.
 _LEAST_RUN_PAIRS = 2000
+#: A frame of columns costs as much as this many rows. With few buckets, that does not matter.
+_LEAST_FRAME_PAIRS, _FEW_BITS = 32, 6
 #: Grouping holds several words for each pair, apart from its columns.
 _PAIR_BYTES = 48
 #: Small buckets are grouped together, up to this size, since each batch has a fixed cost.
@@ -47,11 +57,20 @@ def as_columns(batch: Columns | Iterable[Pair]) -> Columns:
     return Columns(keys, from_values([value for _, value in batch], instances=True))
 
 
-def runs(stream: Stream, memory: TaskMemory, sample: KeySample) -> Iterator[HashedRun | list[Pair]]:
-    """Join consecutive batches into runs, and yield as rows those that cannot be columns."""
+def runs(
+    stream: Stream, memory: TaskMemory, sample: KeySample, bits: int
+) -> Iterator[HashedRun | list[Pair]]:
+    """Join consecutive batches into runs, and yield as rows those that cannot be columns.
+
+    So are those that are too few for the buckets, which ``bits`` of the hash choose.
+    """
+    least = _LEAST_FRAME_PAIRS << bits if bits > _FEW_BITS else 0
     chunks: list[PartialGroups] = []
     weight, kept = 0, Stream(stream.kept(memory.budget))
     for batch in joined(kept, min(memory.share // 2, _CHUNK_BYTES), in_words=True):
+        if isinstance(batch, Columns) and not chunks and _is_small(batch, least):
+            yield from as_rows(Columns(*map(as_text, batch)))
+            continue
         if is_columns := isinstance(batch, Columns):
             sample.add_columns(batch.keys)
             chunks.append(chunk := PartialGroups.grouping(batch))
@@ -63,6 +82,10 @@ def runs(stream: Stream, memory: TaskMemory, sample: KeySample) -> Iterator[Hash
             yield batch
     if chunks:
         yield hashed_run(chunks)
+
+
+def _is_small(batch: Columns, least: int) -> bool:
+    return len(batch.keys) < least and _working_bytes(*batch) < _CHUNK_BYTES // 2
 
 
 def joined(stream: Stream, limit: int, in_words: bool = False) -> Iterator[Any]:
