@@ -81,6 +81,7 @@ class BlockServer:
         self._leased: dict[Any, _Leased] = {}
         self._lock = threading.Lock()
         self._has_news = threading.Event()
+        self._removing, self._is_closed = threading.Lock(), False
         # This is how Dask's own extensions, such as its P2P shuffle, add to a worker.
         worker.handlers[READ_BLOCKS] = self._serve
 
@@ -121,6 +122,15 @@ class BlockServer:
         """Tell whether a task of this worker wrote the file at ``path``."""
         return self._paths.get(BlockFile(path).id) == path
 
+    async def close(self) -> None:
+        """Stop removing files. Dask now removes the worker's, and logs each that it finds gone."""
+
+        def stop() -> None:
+            with self._removing:
+                self._is_closed = True
+
+        await asyncio.to_thread(stop)
+
     async def _serve(self, ranges: Sequence[tuple[str, int, int]], compress: bool) -> Any:
         self._worker.digest_metric(SERVED_BYTES, sum(size for _, _, size in ranges))
         return await asyncio.to_thread(self._read, ranges, compress)
@@ -160,6 +170,8 @@ class BlockServer:
                 for file_id in leased.ids:
                     del self._paths[file_id]
                 for place in leased.places:
-                    remove(place)
+                    with self._removing:
+                        if not self._is_closed:
+                            remove(place)
             if is_last:
                 return
