@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from itertools import chain, zip_longest
 
-from daskmr.memory.blocks import Block, BlockFile, Holder, Range, Store, Stored
+from daskmr.memory.blocks import Block, BlockFile, Holder, LostBlocks, Range, Store, Stored
 
 #: How many requests are under way at once.
 _AHEAD = 3
 _LARGEST_REQUEST = 8 * 2**20
+#: With so many files, and this little in each, a task would spend its time on opening them.
+_MANY_FILES, _TINY_BYTES = 32, 4096
 
 
 def ranges_by_file(blocks: Iterable[Block]) -> dict[BlockFile, list[Range]]:
@@ -20,6 +22,23 @@ def ranges_by_file(blocks: Iterable[Block]) -> dict[BlockFile, list[Range]]:
     for block in blocks:
         if not isinstance(block.data, bytes) and block.data[0].holder:
             found[block.data[0]].append(block.data)
+    return found
+
+
+def read_if_tiny(wanted: dict[BlockFile, list[Range]], budget: int) -> dict[Stored, Stored]:
+    """Read the ranges of many files at once, if they are so small that opening is the cost."""
+    size = sum(size for ranges in wanted.values() for _, _, size in ranges)
+    if len(wanted) < _MANY_FILES or size > min(len(wanted) * _TINY_BYTES, budget // 16):
+        return {}
+    found: dict[Stored, Stored] = {}
+    for file, ranges in wanted.items():
+        try:
+            with open(file.path, "rb", buffering=0) as opened:
+                for each in ranges:
+                    opened.seek(each[1])
+                    found[each] = opened.read(each[2])
+        except FileNotFoundError:
+            raise LostBlocks([file.id], f"{file.path} was removed") from None
     return found
 
 

@@ -49,8 +49,12 @@ class Groups:
     def add(self, pairs: Iterable[Pair], weight: int) -> None:
         """Add pairs whose keys are ``groupable``."""
         lists = self._lists
-        for key, value in pairs:
-            lists[key].append(value)
+        if hasattr(pairs, "lists") and (groups := pairs.lists()):
+            for key, values in groups:
+                lists[key] += values
+        else:
+            for key, value in pairs:
+                lists[key].append(value)
         self._values_weight += weight
 
     @property

@@ -202,3 +202,25 @@ def test_a_huge_key_spills_while_the_others_stay_in_columns(text, in_columns):
     counts = same(Job().map(by_word).reduce(listed), source, memory="1MB")
     assert counts["spills of a key's values"]
     assert in_columns.count(False) == 1 < len(in_columns)
+
+
+def test_a_few_pairs_for_many_buckets_travel_as_rows(tmp_path, monkeypatch):
+    def mapper(_, line):
+        word, number = line.split()
+        yield word, (int(number), word)
+
+    def reducer(word, values):
+        yield word, list(values)
+
+    (path := tmp_path / "lines").write_text("".join(f"w{n % 90} {n}\n" for n in range(900)))
+    monkeypatch.setattr(hash_columns, "hashed_run", None)
+    job = Job().map(mapper).reduce(reducer)
+    result = job.run(path, workers=1, partitions=20)
+    assert tallies(result)["batches compiled"]
+    expected = {f"w{k}": [(n, f"w{k}") for n in range(k, 900, 90)] for k in range(90)}
+    assert result.to_dict() == expected
+
+
+def test_large_partial_groups_give_their_values_as_lists():
+    pairs = Columns(as_words(from_values(["a", "b"] * 20)), as_words(from_values(["x", "y"] * 20)))
+    assert dict(PartialGroups.grouping(pairs).lists()) == {"a": ["x"] * 20, "b": ["y"] * 20}

@@ -145,6 +145,13 @@ class PartialGroups:
     def __reduce__(self) -> tuple[Any, ...]:
         return PartialGroups, (self.hashes, *map(narrowed, (self.keys, self.lengths, self.values)))
 
+    def lists(self) -> Iterator[Pair] | None:
+        """Give each ``groupable`` key with a list of values, if that is quicker than the pairs."""
+        if 8 * len(self.lengths) > len(self.values):
+            return None
+        values = Lists.of_lengths(self.values, self.lengths)
+        return zip(groupables(self.keys.tolist()), values.tolist())
+
     def __iter__(self) -> Iterator[Pair]:
         """Iterate over the pairs, with keys that are ``groupable``."""
         keys = map(repeat, groupables(self.keys.tolist()), self.lengths.tolist())
