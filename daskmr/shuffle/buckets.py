@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from operator import attrgetter, itemgetter
-from typing import Any
+from typing import Any, cast
 from zlib import crc32
 
 from daskmr.core.classes import lazy_dataclass
@@ -138,8 +138,8 @@ class _Buckets:
 
 def _encoded(items: list[Any], flat: bool = False) -> bytes:
     """Serialize a frame. Values that are small arrays of one shape and dtype become one array."""
-    first, numpy = items[1], sys.modules.get("numpy")
-    if not numpy or type(first) is not numpy.ndarray or not first.ndim:
+    first, numpy = items[1], cast(Any, sys.modules.get("numpy"))
+    if type(first) is not getattr(numpy, "ndarray", None) or not first.ndim:
         return encode(items, flat)
     values = items[1::2]
     if (

@@ -25,7 +25,8 @@ MODULES = ("random", "numpy.random")
 
 
 def _generator_of(module: str) -> Any:
-    return (sys.modules.get(module) or import_module(module)).random.__self__
+    # Another thread may be half way through the import, and this waits for it.
+    return import_module(module).random.__self__
 
 
 def state_of(generator: Any) -> Any:
