@@ -156,6 +156,8 @@ def unarchive(archive_path: str, dest: str | Path) -> None:
 
     # A tar file whose last member is a zip file would pass for a zip file.
     if tarfile.is_tarfile(archive_path):
+        if not hasattr(tarfile, "data_filter"):
+            raise OSError(f"unpacking {archive_path} safely needs Python 3.11.4 or later")
         with tarfile.open(archive_path) as tar:
             tar.extractall(dest, filter="data")
     elif zipfile.is_zipfile(archive_path):
