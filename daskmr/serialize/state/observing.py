@@ -191,9 +191,9 @@ class Watch:
     def glance(self) -> None:
         """Look at the variables, unless that has had its share of the time."""
         if _has_time(self._checking - _FREE_CHECKING, self._started):
-            before = time.perf_counter()
+            before = time.thread_time()  # A wait for the processor says nothing of the next look.
             self.check()
-            self._copy.kept.one_check = spent = time.perf_counter() - before
+            self._copy.kept.one_check = spent = time.thread_time() - before
             self._checking += spent
         if self.calls_overlap and self._guards.guesses.keys() - self._copy.guessed_at_start.keys():
             raise WrongGuess  # It would be at the end anyway, after all the calls.
