@@ -16,7 +16,7 @@ from daskmr.core.metrics import Observer
 from daskmr.debug.replay import attach_callback
 from daskmr.engine import launch
 from daskmr.errors import JobError, PlanError, shorten
-from daskmr.io.objects import Input, Inputs, Items, as_input, parts_of, union_of
+from daskmr.io.objects import Input, Inputs, Items, as_input, inputs_in, union_of
 from daskmr.monitor.observers import observers_for
 from daskmr.options import SAMPLE, CallOptions, Options, RunOptions
 from daskmr.plan.stages import validate
@@ -90,7 +90,7 @@ def input_of(source: object, joined: bool = False) -> Input:
     """Return ``source`` as the engine takes it. ``joined`` says that its keys go to a join."""
     given = source.source if isinstance(source, Result) else as_input(source)
     if joined and isinstance(given, Inputs):
-        return union_of(input_of(part, joined) for part in given.parts)
+        return union_of(input_of(one, joined) for one in given.inputs)
     is_numbered = isinstance(given, Items) and given.numbered
     return replace(given, joined=True) if joined and is_numbered else given  # type: ignore[type-var]
 
@@ -302,7 +302,7 @@ class Job(Generic[K, V]):
                 f'join takes how="inner", "left", "outer", "semi" or "anti", got {shorten(how)}'
             )
         given = input_of(other, joined=True)
-        if how in FILTERING_JOINS and any(getattr(p, "numbered", False) for p in parts_of(given)):
+        if how in FILTERING_JOINS and any(getattr(p, "numbered", False) for p in inputs_in(given)):
             raise PlanError(
                 f'join(how="{how}") would match the indexes of {given}. If its items are the keys, '
                 "pass dict.fromkeys(items); if they are pairs, from_pairs(items)"

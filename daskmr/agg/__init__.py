@@ -120,8 +120,8 @@ class Mean(Aggregator):
         return sum_of(values), len(values)
 
     def conclude(self, accumulators: Collection[tuple[Any, int]]) -> Any:
-        total = add_up(part[0] for part in accumulators)
-        return divided(total, builtins.sum(part[1] for part in accumulators))
+        total = add_up(one[0] for one in accumulators)
+        return divided(total, builtins.sum(one[1] for one in accumulators))
 
     def merge_all(self, accumulators: Collection[tuple[Any, int]]) -> tuple[Any, int]:
         totals, counts = zip(*accumulators)
@@ -157,8 +157,8 @@ class Variance(Aggregator):
     def merge_all(
         self, accumulators: Collection[tuple[int, Any, Any, Any]]
     ) -> tuple[int, Any, Any, Any]:
-        n = builtins.sum(part[0] for part in accumulators)
-        common = _centre(builtins.sum(part[0] * part[1] for part in accumulators), n)
+        n = builtins.sum(one[0] for one in accumulators)
+        common = _centre(builtins.sum(one[0] * one[1] for one in accumulators), n)
         distances = squares = 0
         for length, centre, own_distances, own_squares in accumulators:
             shift = centre - common
@@ -244,34 +244,34 @@ class Largest(Aggregator):
 class Several(Aggregator):
     """A dict of the answers of several aggregates. Its accumulator is a tuple of theirs."""
 
-    def __init__(self, parts: Mapping[Any, Aggregator]) -> None:
-        self.parts = dict(parts)
-        self.name = ", ".join(map(str, parts))
-        known = tuple(part.primitive for part in self.parts.values() if part.primitive)
-        self.primitive = known if len(known) == len(self.parts) else None
+    def __init__(self, named: Mapping[Any, Aggregator]) -> None:
+        self.named = dict(named)
+        self.name = ", ".join(map(str, named))
+        known = tuple(one.primitive for one in self.named.values() if one.primitive)
+        self.primitive = known if len(known) == len(self.named) else None
 
     def summarise(self, values: Collection[Any]) -> tuple[Any, ...]:
-        return tuple([part.summarise(values) for part in self.parts.values()])
+        return tuple([one.summarise(values) for one in self.named.values()])
 
     def conclude(self, accumulators: Collection[tuple[Any, ...]]) -> dict[Any, Any]:
-        columns = zip(self.parts.items(), zip(*accumulators))
-        return {label: part.conclude(column) for (label, part), column in columns}
+        columns = zip(self.named.items(), zip(*accumulators))
+        return {label: one.conclude(column) for (label, one), column in columns}
 
     def merge_all(self, accumulators: Collection[tuple[Any, ...]]) -> tuple[Any, ...]:
-        columns = zip(self.parts.values(), zip(*accumulators))
-        return tuple([part.merge_all(column) for part, column in columns])
+        columns = zip(self.named.values(), zip(*accumulators))
+        return tuple([one.merge_all(column) for one, column in columns])
 
     def can_split(self) -> bool:
-        return all(part.can_split() for part in self.parts.values())
+        return all(one.can_split() for one in self.named.values())
 
     def has_callbacks(self) -> bool:
-        return any(part.has_callbacks() for part in self.parts.values())
+        return any(one.has_callbacks() for one in self.named.values())
 
     def fields(self) -> list[Field]:
-        return [field for part in self.parts.values() for field in part.fields()]
+        return [field for one in self.named.values() for field in one.fields()]
 
     def __repr__(self) -> str:
-        return repr(self.parts)
+        return repr(self.named)
 
 
 def as_aggregator(aggregate: object) -> Aggregator:
@@ -279,7 +279,7 @@ def as_aggregator(aggregate: object) -> Aggregator:
     if isinstance(aggregate, Aggregator):
         return aggregate
     if isinstance(aggregate, Mapping) and aggregate:
-        return Several({label: as_aggregator(part) for label, part in aggregate.items()})
+        return Several({label: as_aggregator(one) for label, one in aggregate.items()})
     raise PlanError(
         "fold takes an aggregate such as agg.sum or agg.top(3), a dict of them, or a Fold; "
         f"got {shorten(aggregate)}. For a function of a key and its values, use reduce"

@@ -61,7 +61,7 @@ class Aggregator(ABC):
         return Of(self, field)
 
     def fields(self) -> list[Field]:
-        """Return what was given to ``of``, for it or for any of its parts."""
+        """Return what was given to ``of``, for it or for any aggregate within it."""
         return []
 
     def of_nothing(self) -> Any:

@@ -128,7 +128,7 @@ def _whole(value: Any) -> Any:
 
 def _needed(fold: Aggregator) -> list[Field]:
     if isinstance(fold, Several):
-        return [field for part in fold.parts.values() for field in _needed(part)]
+        return [field for part in fold.named.values() for field in _needed(part)]
     return fold.fields() or ([] if isinstance(fold, Count) else [_whole])
 
 
@@ -144,7 +144,7 @@ def split(fold: Aggregator) -> tuple[list[Field], Aggregator]:
 
     def of_selected(part: Aggregator) -> Aggregator:
         if isinstance(part, Several):
-            return Several({label: of_selected(one) for label, one in part.parts.items()})
+            return Several({label: of_selected(one) for label, one in part.named.items()})
         if isinstance(part, Count):
             return part
         inner, field = (part.inner, part.field) if isinstance(part, Of) else (part, _whole)

@@ -29,7 +29,7 @@ class Part(NamedTuple):
     #: The size of the batches that the positions rest on, once a task has chosen it.
     batch_bytes: int = 0
     #: The pickled states of the random generators, if an earlier part has drawn from them.
-    streams: bytes = b""
+    random_states: bytes = b""
     #: Whether its callbacks' variables need guards even though the stage has one partition.
     is_guarded: bool = False
     #: Whether the records just before it were slow.

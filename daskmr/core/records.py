@@ -134,16 +134,16 @@ class Source(OfPairs[K, V], ABC):
         """Return this source with each file in one split, if it has files that it might cut."""
         return None
 
-    def parts(self) -> Sequence[Source]:
+    def sources(self) -> Sequence[Source]:
         """Return the sources that a union is made of, or else this one."""
         return [self]
 
     def shares(self, count: int) -> Sequence[int]:
-        """Return how many splits each of its ``parts`` should have, for ``count`` tasks in all."""
+        """Return how many splits each of its ``sources`` should have, for ``count`` tasks."""
         return [count]
 
     def dealt(self, splits: Sequence[Sequence[Any]], count: int) -> list[list[Any]]:
-        """Deal the ``splits`` of each of its ``parts``, in order, to about ``count`` tasks."""
+        """Deal the ``splits`` of each of its ``sources``, in order, to about ``count`` tasks."""
         return [[split] for split in splits[0]]
 
     def files(self) -> Sequence[str]:

@@ -75,7 +75,7 @@ class _Progress:
     #: None once all have.
     position: int | None = 0
     #: The states in which they have left the random generators.
-    streams: bytes = b""
+    random_states: bytes = b""
     has_failed: bool = False
 
 
@@ -173,11 +173,11 @@ class Schedule:
         if self._lacked_guards(summary):
             self._add(part._replace(is_guarded=True), task)
             return
-        if findings.drew and part.streams != progress.streams:
-            self._add(part._replace(streams=progress.streams), task)
+        if findings.drew and part.random_states != progress.random_states:
+            self._add(part._replace(random_states=progress.random_states), task)
             return
         if findings.drew:
-            progress.streams = findings.streams
+            progress.random_states = findings.random_states
             self._leave_rest(task, summary)
         self.parts[task], progress.position = summary.part, summary.part.stop
         self._finished(summary)
@@ -197,13 +197,13 @@ class Schedule:
         if not has_rest:
             return
         assert done.stop is not None and guess
-        streams = summary.findings.streams or part.streams
-        rest = Part(part.partition, numbers, done.stop, part.stop, done.batch_bytes, streams)
+        random_states = summary.findings.random_states or part.random_states
+        rest = Part(part.partition, numbers, done.stop, part.stop, done.batch_bytes, random_states)
         # Even if this task's own worker is the only idle one, another was when the task stopped.
         idle = max(2, self._slots - len(self._running) - len(self._new))
         end = max(guess.end, done.stop + 1)
-        rest = rest._replace(is_slow=guess.tasks > 1 and not streams)
-        parts = _cut(rest, end, 1 if streams else min(guess.tasks, idle))
+        rest = rest._replace(is_slow=guess.tasks > 1 and not random_states)
+        parts = _cut(rest, end, 1 if random_states else min(guess.tasks, idle))
         share = self._shares.get(task, 1)
         self._shares[task] = share * (done.stop - part.start) / (end - part.start)
         for each in parts:

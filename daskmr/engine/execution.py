@@ -30,7 +30,7 @@ from daskmr.engine.runner import Outputs, Runner, StageInput, StageOutput, Stage
 from daskmr.engine.skipping import BadRecords, refuse_if_all_were_bad
 from daskmr.engine.spooling import Spool
 from daskmr.errors import JobError
-from daskmr.io.objects import Blocks, Collection, Input, Inputs, Items, parts_of
+from daskmr.io.objects import Blocks, Collection, Input, Inputs, Items, inputs_in
 from daskmr.memory.budget import INLINE_BYTES
 from daskmr.memory.folders import Folder
 from daskmr.options import Options
@@ -163,10 +163,10 @@ class Execution:
     def _as_source(self, given: Input, number: int) -> Source:
         """Return an input as a source. One that workers cannot read themselves goes into blocks."""
         limit = self._options.limit if number == ops.MAIN_SOURCE else None
-        if isinstance(given, Inputs) or len(parts_of(given)) > 1:
+        if isinstance(given, Inputs) or len(inputs_in(given)) > 1:
             from daskmr.io.unions import Union
 
-            return Union([self._as_source(part, number) for part in parts_of(given)])
+            return Union([self._as_source(one, number) for one in inputs_in(given)])
         if isinstance(given, Items):
             return self._spool.source(given, self._sizing.budget, limit)
         if isinstance(given, Collection):

@@ -52,15 +52,15 @@ def data_layer(title: str, values: Iterable[Any]) -> Bag:
 
 def mapped(title: str, fn: Callable[[Any], Any], bag: Bag) -> Bag:
     """Return a Bag with the result of ``fn`` for each partition of ``bag``."""
-    return layer(title, [(fn, part) for part in parts(bag)], [bag])
+    return layer(title, [(fn, one) for one in partitions_of(bag)], [bag])
 
 
 def gathered(title: str, fn: Callable[[Any], Any], bag: Bag) -> Bag:
     """Return a Bag whose one partition is the result of ``fn`` for a list of all of ``bag``'s."""
-    return layer(title, [(fn, List(*parts(bag)))], [bag])
+    return layer(title, [(fn, List(*partitions_of(bag)))], [bag])
 
 
-def parts(*bags: Bag) -> list[TaskRef]:
+def partitions_of(*bags: Bag) -> list[TaskRef]:
     """Refer to each partition of ``bags``."""
     return [TaskRef((bag.name, i)) for bag in bags for i in range(bag.npartitions)]
 
@@ -154,11 +154,11 @@ def by_groupby(
     labels = _labels(lanes)
     # They are in a layer of their own, so that a large job does not repeat them in every task.
     shared = data_layer(f"{title} labels", [labels])
-    tasks = [(_pack, List(*senders[i::lanes]), *parts(route, shared)) for i in range(lanes)]
+    tasks = [(_pack, List(*senders[i::lanes]), *partitions_of(route, shared)) for i in range(lanes)]
     packed = layer(f"{title} route", tasks, [*after, route, shared])
     with annotate(priority=_urgency):
         shuffled = packed.groupby(_label, shuffle="tasks", max_branch=_MAX_BRANCH)
-    groups = parts(shuffled)
+    groups = partitions_of(shuffled)
     unpacking = ((groups[n % lanes], n, labels[n % lanes]) for n in range(count))
     return [Task(None, _unpack, *arguments) for arguments in unpacking], [shuffled]
 
@@ -169,5 +169,5 @@ def _deal(outputs: list[Output], route: Route) -> list[tuple[int, list[_Shard]]]
 
 def dealt(title: str, outputs: Bag, route: Bag, count: int) -> tuple[list[Any], list[Any]]:
     """Do what ``by_groupby`` does, for a few ``outputs`` that are in one partition."""
-    bag = layer(f"{title} route", [(_deal, *parts(outputs, route))], [outputs, route])
-    return [Task(None, _unpack, *parts(bag), n, 0) for n in range(count)], [bag]
+    bag = layer(f"{title} route", [(_deal, *partitions_of(outputs, route))], [outputs, route])
+    return [Task(None, _unpack, *partitions_of(bag), n, 0) for n in range(count)], [bag]

@@ -20,12 +20,12 @@ def expected_fields(steps: Sequence[Step], source: Source) -> tuple[str, ...]:
     """Return the fields that the job's values would have had, or none if a callback decides."""
     for step in reversed(steps):
         if isinstance(step, Aggregate) and isinstance(step.fold, Several):
-            return _names(step.fold.parts)
+            return _names(step.fold.named)
         if not step.keeps_values:
             return ()
     # As a task of no job, so that nothing is counted twice.
     with own_task(), suppress(DaskmrError):
-        return tuple(dict.fromkeys(name for part in source.parts() for name in _fields_in(part)))
+        return tuple(dict.fromkeys(name for one in source.sources() for name in _fields_in(one)))
     return ()
 
 

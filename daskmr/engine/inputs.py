@@ -86,11 +86,11 @@ def stage_input(
 
 def collection_input(given: Collection) -> StageInput:
     """Return the input of the stage that computes a Dask collection of the user's."""
-    parts = given.collection.to_delayed()
-    inputs = [List(Task(None, PartitionSplit, given.numbered, TaskRef(p.key))) for p in parts]
-    size = len(parts) * UNKNOWN_PARTITION_BYTES
+    delayed = given.collection.to_delayed()
+    inputs = [List(Task(None, PartitionSplit, given.numbered, TaskRef(p.key))) for p in delayed]
+    size = len(delayed) * UNKNOWN_PARTITION_BYTES
     # ``to_delayed`` drops a persisted collection's futures, which a task that runs again needs.
-    return StageInput(len(parts), partial(_holding, given, (inputs, parts[:1])), size)
+    return StageInput(len(delayed), partial(_holding, given, (inputs, delayed[:1])), size)
 
 
 def _holding(
@@ -110,19 +110,19 @@ def splits_input(
     size, upstream = source.size(), []
     count = 1 if in_one_task else layout.tasks(runner.sizing.reading_tasks(size, stage), size)
     describers: list[Callable[[], Arguments]] = []
-    for part, share in zip(source.parts(), source.shares(count)):
-        if isinstance(part, Partitions) and part.client is runner.client:
-            describers.append(part.in_place(share, runner.is_lazy))
-            upstream.append(part.output.outputs)
+    for one, share in zip(source.sources(), source.shares(count)):
+        if isinstance(one, Partitions) and one.client is runner.client:
+            describers.append(one.in_place(share, runner.is_lazy))
+            upstream.append(one.output.outputs)
         else:
-            describers.append(partial(_as_given, runner.splits(part, share)))
+            describers.append(partial(_as_given, runner.splits(one, share)))
 
     def describe() -> Arguments:
         cut, afters = zip(*(describer() for describer in describers))
         tasks = [[*chain(*cut)]] if in_one_task else source.dealt(cut, count)
         return [List(*splits) for splits in tasks], [*chain(*afters)]
 
-    is_repeatable = all(part.is_repeatable() for part in source.parts())
+    is_repeatable = all(one.is_repeatable() for one in source.sources())
     known = len(describe()[0]), lambda run, spec: describe(), size, upstream
     return StageInput(*known, is_repeatable=is_repeatable, wanted=count)
 
@@ -136,8 +136,8 @@ def _as_they_are(earlier: StageOutput) -> StageInput:
     outputs, partitions = earlier.outputs, earlier.by_partition()
 
     def inputs(run: merging.RunTask, spec: TaskSpec) -> Arguments:
-        parts, after = outputs.parts()
-        return [List(*(Task(None, split_of, parts[n]) for n in own)) for own in partitions], after
+        refs, after = outputs.in_graph()
+        return [List(*(Task(None, split_of, refs[n]) for n in own)) for own in partitions], after
 
     return StageInput(len(partitions), inputs, earlier.size, [outputs], "previous stage")
 
@@ -170,8 +170,8 @@ def _shuffled(
     by_foldby = bool(merging_code) or uses_foldby(step, sender.combines and len(earlier) == 1, size)
 
     def inputs(run: merging.RunTask, spec: TaskSpec) -> Arguments:
-        described = [outputs.parts() for outputs in upstream]
-        senders = [part for parts, _ in described for part in parts]
+        described = [outputs.in_graph() for outputs in upstream]
+        senders = [ref for refs, _ in described for ref in refs]
         after = [bag for _, bags in described for bag in bags]
         if route:
             routes = graphs.data_layer(f"{title} plan", [route])
@@ -185,7 +185,7 @@ def _shuffled(
         merger = None
         if merging_code:
             spec = replace(spec, bits_out=bits, sink=None, heartbeat=None, rules=None, saving=None)
-            merger = Task(None, merging.Merger, run, *graphs.parts(merging_code), spec)
+            merger = Task(None, merging.Merger, run, *graphs.partitions_of(merging_code), spec)
             after.append(merging_code)
         return graphs.dealt(title, merging.folded(title, senders, merger, after), routes, count)
 

@@ -61,9 +61,9 @@ def _fits(records: Iterable[Any], count: int) -> bool:
 def is_small(other: Source) -> bool:
     """Tell whether a join with ``other`` keeps the order of its input."""
     size = 0
-    for part in other.parts():
-        if not (isinstance(part, Sized) and isinstance(part, Iterable)):
-            size += part.size()
-        elif not _fits(part, len(part)):  # It is a list or a Result.
+    for source in other.sources():
+        if not (isinstance(source, Sized) and isinstance(source, Iterable)):
+            size += source.size()
+        elif not _fits(source, len(source)):  # It is a list or a Result.
             return False
     return size <= LOOKUP_BYTES

@@ -67,11 +67,11 @@ def _comparisons(title: str, outputs: Bag) -> list[tuple[int, Bag]]:
     for the later waves. The comparisons form a chain, which has Dask run the waves in their order.
     """
     found = graphs.mapped(f"{title} findings", _findings, outputs)
-    findings, chain = graphs.parts(found), list[tuple[int, Bag]]()
+    findings, chain = graphs.partitions_of(found), list[tuple[int, Bag]]()
     size = max(_WAVE_TASKS, math.isqrt(len(findings)))
     for first in range(0, len(findings), size):
         earlier = [bag for _, bag in chain[-1:]]
-        task = _compare, List(*findings[first : first + size]), *graphs.parts(*earlier)
+        task = _compare, List(*findings[first : first + size]), *graphs.partitions_of(*earlier)
         chain.append((first, graphs.layer(f"{title} caches", [task], [found, *earlier])))
     return chain
 
@@ -105,8 +105,8 @@ class _Uncomputed(Outputs):
     def __len__(self) -> int:
         return int(self._bag.npartitions)
 
-    def parts(self) -> Arguments:
-        return graphs.parts(self._bag), [self._bag]
+    def in_graph(self) -> Arguments:
+        return graphs.partitions_of(self._bag), [self._bag]
 
 
 class Lazy(Runner):
@@ -153,10 +153,14 @@ class Lazy(Runner):
 
 def bag_of_pairs(name: str, output: StageOutput) -> Bag:
     """Return the pairs in ``output`` as an ordinary Bag."""
-    parts, after = output.outputs.parts()
+    refs, after = output.outputs.in_graph()
     comparisons = cast(_Uncomputed, output.outputs).comparisons
     tasks = [
-        (_pairs, part, *graphs.parts(*(bag for first, bag in comparisons if first <= number)))
-        for number, part in enumerate(parts)
+        (
+            _pairs,
+            ref,
+            *graphs.partitions_of(*(bag for first, bag in comparisons if first <= number)),
+        )
+        for number, ref in enumerate(refs)
     ]
     return graphs.layer(name, tasks, [*after, *(bag for _, bag in comparisons)])

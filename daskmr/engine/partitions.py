@@ -55,12 +55,12 @@ class Partitions(Source):
 
         A graph that ``is_lazy`` runs when no job is there to look after it.
         """
-        (parts, after), lengths = self.output.outputs.parts(), None
+        (refs, after), lengths = self.output.outputs.in_graph(), None
         if self.numbered:
-            counts = graphs.layer("count", [(_length, part) for part in parts], after)
+            counts = graphs.layer("count", [(_length, ref) for ref in refs], after)
             after = [*after, graphs.gathered("counts", list, counts)]
-            [lengths] = graphs.parts(after[-1])
-        splits = [Task(None, split_of, part, lengths, n) for n, part in enumerate(parts)]
+            [lengths] = graphs.partitions_of(after[-1])
+        splits = [Task(None, split_of, ref, lengths, n) for n, ref in enumerate(refs)]
         return lambda: (splits, after)
 
     def blocks(self) -> Iterator[Block]:

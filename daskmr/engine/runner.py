@@ -50,7 +50,7 @@ class Outputs:
     def __len__(self) -> int:
         return len(self.outputs)
 
-    def parts(self) -> Arguments:
+    def in_graph(self) -> Arguments:
         """Describe each output to a graph, as a partition of a Bag: a list of just that."""
         return [DataNode(None, [output]) for output in self.outputs], []
 
@@ -105,7 +105,7 @@ class StageTasks:
         inputs, after = self.inputs.describe(merge or fn, self.spec)
         # The code and each table are one key in the graph, so Dask sends them to a worker once.
         shared = [self.code, *(_table(f"{title} lookup", each) for each in self.inputs.broadcasts)]
-        code, *tables = graphs.parts(*shared)
+        code, *tables = graphs.partitions_of(*shared)
         if only is None:
             given = [(self.spec, n, inputs[n]) for n in range(self.inputs.count)]
         else:
@@ -121,8 +121,8 @@ class StageTasks:
 def _table(title: str, outputs: Outputs | None) -> Bag:
     if outputs is None:
         return graphs.data_layer(title, [None])
-    parts, after = outputs.parts()
-    return graphs.layer(title, [(_all_segments, List(*parts))], after)
+    refs, after = outputs.in_graph()
+    return graphs.layer(title, [(_all_segments, List(*refs))], after)
 
 
 def _all_segments(partitions: list[list[Output]]) -> list[Segment]:

@@ -24,8 +24,8 @@ from daskmr.columnar.columns import (
 )
 from daskmr.columnar.columns.buffer import Array, Buffer
 from daskmr.columnar.columns.text import Text
-from daskmr.columnar.kernels.formatting import Part, digits, floats_spelled, glued, has_exponent
-from daskmr.columnar.kernels.json_text import json_parts
+from daskmr.columnar.kernels.formatting import Fragment, digits, floats_spelled, glued, has_exponent
+from daskmr.columnar.kernels.json_text import json_fragments
 from daskmr.io.writers import cell, json_cells
 
 
@@ -38,18 +38,18 @@ def _leaves(column: Column) -> Iterator[Any]:
         case Nones() | JsonLines():
             return
         case Tuples():
-            parts = column.fields
+            inner = column.fields
         case Dicts() if all(type(name) is str for name in column.names):
-            parts = column.fields
+            inner = column.fields
         case Lists() if column.kind in (list, tuple):
-            parts = (column.items,)
+            inner = (column.items,)
         case Nullable():
-            parts = (column.column,)
+            inner = (column.column,)
         case Mixed():
-            parts = column.columns
+            inner = column.columns
         case _:
             raise Unsupported("a value that is written by Python")
-    for part in parts:
+    for part in inner:
         yield from _leaves(part)
 
 
@@ -70,13 +70,13 @@ def _with_iso_times(column: Column) -> Column:
     return column
 
 
-def compact_json(column: Column, as_msgspec: bool = False) -> list[Part]:
-    """Return the parts of each row's JSON, as the standard library spells it, or msgspec too."""
+def compact_json(column: Column, as_msgspec: bool = False) -> list[Fragment]:
+    """Return each row's JSON in fragments, as the standard library spells it, or msgspec too."""
     column = _with_iso_times(column)
     for leaf in _leaves(column):
         if as_msgspec and isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f":
             require(not has_exponent(leaf).any(), "a float that msgspec spells its own way")
-    return json_parts(column, ensure_ascii=False, separators=(",", ":"), as_msgspec=as_msgspec)
+    return json_fragments(column, ensure_ascii=False, separators=(",", ":"), as_msgspec=as_msgspec)
 
 
 def replaced(text: Text, rows: Array, others: Text) -> Text:
@@ -154,8 +154,8 @@ def starting_with(text: Text, first_bytes: bytes) -> Array:
     return np.flatnonzero(wanted.take(text.buffer.padded.take(text.starts)) & (text.sizes > 0))
 
 
-def between_quotes(text: Text, are_quoted: Array) -> list[Part]:
-    """Return the parts of ``text`` with double quotes around the rows that ``are_quoted``."""
+def between_quotes(text: Text, are_quoted: Array) -> list[Fragment]:
+    """Return the fragments of ``text`` with double quotes around the rows that ``are_quoted``."""
     if not are_quoted.any():
         return [text]
     quotes = Text.of(["", '"']).take(are_quoted.astype(np.intp))

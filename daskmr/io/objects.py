@@ -260,35 +260,35 @@ class PartitionSplit(Split):
 
 @lazy_dataclass
 class Inputs:
-    """The parts of a union, of which some are not sources until a job has read them."""
+    """The inputs of a union, of which some are not sources until a job has read them."""
 
-    parts: Sequence[Source | Items | Collection]
+    inputs: Sequence[Source | Items | Collection]
 
     def __str__(self) -> str:
         from daskmr.io.unions import describe
 
-        return describe(self.parts)
+        return describe(self.inputs)
 
 
 Input = Source | Items | Collection | Inputs
 
 
-def parts_of(given: Input) -> Sequence[Source | Items | Collection]:
+def inputs_in(given: Input) -> Sequence[Source | Items | Collection]:
     """Return the inputs that a union is made of, or else ``given`` alone."""
     if isinstance(given, Inputs):
-        return given.parts
-    return given.parts() if isinstance(given, Source) else [given]
+        return given.inputs
+    return given.sources() if isinstance(given, Source) else [given]
 
 
 def union_of(inputs: Iterable[Input]) -> Input:
     """Return the pairs of one or more ``inputs`` as one input."""
     from daskmr.io.unions import Union
 
-    parts = [part for each in inputs for part in parts_of(each)]
-    if len(parts) == 1:
-        return parts[0]
-    sources = [part for part in parts if isinstance(part, Source)]
-    return Union(sources) if len(sources) == len(parts) else Inputs(parts)
+    united = [one for each in inputs for one in inputs_in(each)]
+    if len(united) == 1:
+        return united[0]
+    sources = [one for one in united if isinstance(one, Source)]
+    return Union(sources) if len(sources) == len(united) else Inputs(united)
 
 
 def as_input(source: object) -> Input:

@@ -9,59 +9,59 @@ from typing import Any
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import BATCH_BYTES, RecordBatch, Source, Split
 
-#: Each part is cut this many times finer than the tasks are, so that its splits fill them evenly.
+#: Each source is cut this many times finer than the tasks are, so that its splits fill them evenly.
 _FINER = 4
 
 
 class Union(Source):
     """Sources laid end to end. None of them is a union."""
 
-    def __init__(self, parts: Sequence[Source]) -> None:
-        self._parts = parts
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources = sources
 
     def __str__(self) -> str:
-        return describe(self._parts)
+        return describe(self._sources)
 
     def __repr__(self) -> str:
         return f"<{self}>"
 
-    def parts(self) -> Sequence[Source]:
-        return self._parts
+    def sources(self) -> Sequence[Source]:
+        return self._sources
 
     def size(self) -> int:
-        return sum(part.size() for part in self._parts)
+        return sum(source.size() for source in self._sources)
 
     def pinned(self) -> Source:
-        return Union([part.pinned() for part in self._parts])
+        return Union([source.pinned() for source in self._sources])
 
     def files(self) -> Sequence[str]:
-        return [path for part in self._parts for path in part.files()]
+        return [path for source in self._sources for path in source.files()]
 
     def columnar(self) -> type | None:
-        first, *others = (part.columnar() for part in self._parts)
+        first, *others = (source.columnar() for source in self._sources)
         return first if all(kind is first for kind in others) else None
 
     def is_repeatable(self) -> bool:
-        return all(part.is_repeatable() for part in self._parts)
+        return all(source.is_repeatable() for source in self._sources)
 
     def has_keys(self) -> bool:
-        return all(part.has_keys() for part in self._parts)
+        return all(source.has_keys() for source in self._sources)
 
     def has_columns(self) -> bool:
-        return any(part.has_columns() for part in self._parts)
+        return any(source.has_columns() for source in self._sources)
 
     def splits(self, count: int) -> Sequence[Split]:
-        cut = [part.splits(share) for part, share in zip(self._parts, self.shares(count))]
+        cut = [source.splits(share) for source, share in zip(self._sources, self.shares(count))]
         return [_UnionSplit(splits) for splits in self.dealt(cut, count)]
 
     def shares(self, count: int) -> list[int]:
-        sizes = [part.size() for part in self._parts]
+        sizes = [source.size() for source in self._sources]
         wanted = _FINER * count if count > 1 else 1
         return [-(-wanted * size // (sum(sizes) or 1)) or 1 for size in sizes]
 
     def dealt(self, splits: Sequence[Sequence[Any]], count: int) -> list[list[Any]]:
         """Lay the splits end to end, and give each to the task that its middle is in."""
-        sizes = [part.size() + 1 for part in self._parts]
+        sizes = [source.size() + 1 for source in self._sources]
         tasks: list[list[Any]] = [[] for _ in range(count)]
         before, total = 0, sum(sizes)
         for size, own in zip(sizes, splits):
@@ -83,7 +83,7 @@ class _UnionSplit(Split):
         return describe(self.splits)
 
 
-def describe(parts: Sequence[object]) -> str:
-    """Name a union by its first parts."""
-    more = f", and {len(parts) - 3:,} more" if len(parts) > 3 else ""
-    return ", then ".join(map(str, parts[:3])) + more
+def describe(sources: Sequence[object]) -> str:
+    """Name a union by its first sources."""
+    more = f", and {len(sources) - 3:,} more" if len(sources) > 3 else ""
+    return ", then ".join(map(str, sources[:3])) + more

@@ -11,7 +11,7 @@ from daskmr.core import metrics
 from daskmr.core.context import running
 from daskmr.core.metrics import JobMetrics, Observer, StageMetrics
 from daskmr.errors import JobError
-from daskmr.io.objects import Collection, Input, Items, parts_of
+from daskmr.io.objects import Collection, Input, Items, inputs_in
 from daskmr.monitor.wording import visible
 from daskmr.options import Options
 from daskmr.plan.steps import Join, Step, first_join
@@ -103,7 +103,7 @@ class _Notices(Observer):
         can_be_equal = bool(left & right or (left & _NUMBERS and right & _NUMBERS))
         first = self._source if step is first_join(self._steps) else None
         for source, is_left in (step.other, False), (first, True):
-            for part in parts_of(source) if source else ():
+            for part in inputs_in(source) if source else ():
                 if problem := _lack_of_keys(part, is_left, can_be_equal):
                     raise JobError(problem, step=step.number, role=step.role, function=step.name)
         if not can_be_equal:

@@ -15,7 +15,7 @@ from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from daskmr.core.records import Source
 from daskmr.errors import DaskmrError, PlanError
-from daskmr.io.objects import Items, as_input, parts_of
+from daskmr.io.objects import Items, as_input, inputs_in
 from daskmr.job import Job, checked_name, input_of, name_of, policy_of
 from daskmr.notebooks import Definition, place
 from daskmr.options import SAMPLE, CallOptions, FrontEndOptions, Options, RunOptions
@@ -216,7 +216,7 @@ def _holds_pairs(source: object) -> bool:
     given = as_input(source)
     if isinstance(given, Items):
         return not given.numbered
-    if len(parts := parts_of(given)) > 1:
+    if len(parts := inputs_in(given)) > 1:
         return all(map(_holds_pairs, parts))
     if isinstance(given, Source) and given.columnar() and given.has_keys():
         return True  # It has the option key=.

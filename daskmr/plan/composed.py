@@ -99,7 +99,7 @@ class _KeysAsPairs(Reduce):
     role = "distinct"
 
 
-def distinct_parts(number: int) -> tuple[Map, Combine, Reduce]:
+def distinct_steps(number: int) -> tuple[Map, Combine, Reduce]:
     """Return the steps that keep each pair once, by making the whole pair a key."""
     return (
         _PairsAsKeys(_as_key, number=number),

@@ -234,9 +234,9 @@ class _Planner:
             self._open.append(ops.WholeFold(step))
 
     def _distinct(self, step: Distinct) -> None:
-        from daskmr.plan.composed import distinct_parts
+        from daskmr.plan.composed import distinct_steps
 
-        mapper, combiner, reducer = distinct_parts(step.number)
+        mapper, combiner, reducer = distinct_steps(step.number)
         self.add(mapper)
         # Every value is 1, so a table of the greatest does the combiner's work.
         self._open.append(ops.CallCombiner(combiner, builtin="max"))

@@ -32,7 +32,7 @@ KEPT_BYTES = 2 * 2**20
 #: Fewer pairs are stored as rows, so that whoever reads a small result need not import NumPy.
 _LEAST_COLUMN_ROWS = 4000
 _LEAST_BLOCK_PAIRS = 30
-#: What a piece of columns would weigh as rows. A writer's copies of it stay in the CPU's cache.
+#: What a batch of columns would weigh as rows. A writer's copies of it stay in the CPU's cache.
 _STORED_WEIGHT = 16 * 2**20
 _WRITTEN_WEIGHT = 4 * 2**20
 
@@ -194,7 +194,7 @@ def _weighed(stream: Stream, memory: TaskMemory, is_stored: bool) -> Iterator[tu
         return
     from daskmr.columnar.columns import JsonLines, holds, replaced
     from daskmr.columnar.columns.producing import Columns, as_rows
-    from daskmr.columnar.shuffling.storing import pieces, row_weights
+    from daskmr.columnar.shuffling.storing import row_weights, small_batches
     from daskmr.runtime.columns.hash_columns import joined
 
     def is_short(batch: Any) -> bool:
@@ -217,8 +217,8 @@ def _weighed(stream: Stream, memory: TaskMemory, is_stored: bool) -> Iterator[tu
         for batch in joined(Stream(batches), 4 * limit) if are_short else batches:
             if isinstance(batch, Columns) and (is_heavy(batch) or not is_short(batch)):
                 memory.metrics.records_out += len(batch.keys)
-                for piece in pieces(batch, limit):
-                    yield from without_lines(*piece)
+                for small in small_batches(batch, limit):
+                    yield from without_lines(*small)
             else:
                 yield from _weighed_rows(as_rows(batch), memory)
 

@@ -202,9 +202,9 @@ class Merger:
         """Return a block's items as a sequence that can be sliced."""
         return load(block)
 
-    def window(self, parts: Sequence[Any], weight: int) -> Any:
+    def window(self, batches: Sequence[Any], weight: int) -> Any:
         """Sort such sequences together."""
-        window: Weighed[Any] = reduce(operator.iadd, parts, with_weight((), weight))
+        window: Weighed[Any] = reduce(operator.iadd, batches, with_weight((), weight))
         self.order.sort(window)
         return window
 
@@ -219,33 +219,33 @@ class Run:
     def __init__(self, blocks: Iterable[Block], low: Any = None, high: Any = None) -> None:
         self.blocks = deque(blocks)
         #: The items that are in hand: what is left of each loaded block, with its weight.
-        self.parts: deque[tuple[Any, int]] = deque()
+        self.batches: deque[tuple[Any, int]] = deque()
         self._low, self._high = low, high
 
     def fill(self, weight: int, merger: Merger) -> None:
         """Load blocks until about ``weight`` bytes, and at least one item, are in hand."""
-        weight -= sum(own for _, own in self.parts)
-        while self.blocks and (not self.parts or weight > 0):
+        weight -= sum(own for _, own in self.batches)
+        while self.blocks and (not self.batches or weight > 0):
             items = merger.load(block := self.blocks.popleft())
             if self._low:
                 items, self._low = items[merger.order.cut(items, *self._low) :], None
             if self._high and not self.blocks:
                 items = items[: merger.order.cut(items, *self._high)]
             if len(items):
-                self.parts.append((items, block.weight * len(items) // block.length))
-                weight -= self.parts[-1][1]
+                self.batches.append((items, block.weight * len(items) // block.length))
+                weight -= self.batches[-1][1]
 
     def take(self, edge: Any, order: Order) -> Iterator[tuple[Any, int]]:
-        """Remove and yield the parts in hand that come before ``edge``, or all if it is None."""
-        while self.parts:
-            items, weight = self.parts[0]
+        """Remove and yield the batches in hand that come before ``edge``, or all if it is None."""
+        while self.batches:
+            items, weight = self.batches[0]
             if edge is None or order.cut(items[-1:], *edge):
-                yield self.parts.popleft()
+                yield self.batches.popleft()
                 continue
             if order.cut(items[:1], *edge):
                 count = order.cut(items, *edge)
                 own = weight * count // len(items)
-                self.parts[0] = items[count:], weight - own
+                self.batches[0] = items[count:], weight - own
                 yield items[:count], own
             return
 
@@ -261,7 +261,7 @@ def _windows(runs: list[Run], merger: Merger, heaviest: int, room: int) -> Itera
         for number, run in enumerate(runs):
             run.fill(each, merger)
             if run.blocks:
-                last = order.rank(run.parts[-1][0][-1])
+                last = order.rank(run.batches[-1][0][-1])
                 if limiting < 0 or order.precedes(last, limit):
                     limiting, limit = number, last
         taken: list[tuple[Any, int]] = []
@@ -269,7 +269,7 @@ def _windows(runs: list[Run], merger: Merger, heaviest: int, room: int) -> Itera
             taken += run.take(
                 None if limiting in (-1, number) else (limit, number < limiting), order
             )
-        runs = [run for run in runs if run.parts or run.blocks]
+        runs = [run for run in runs if run.batches or run.blocks]
         if taken:
             window = merger.window([items for items, _ in taken], sum(own for _, own in taken))
             del taken

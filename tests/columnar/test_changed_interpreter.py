@@ -166,7 +166,7 @@ def fail(*args):
     [
         (source, "_fingerprint"),
         (translate._Translator, "statement"),
-        (interpreter.Interpreter, "_block"),
+        (interpreter.Interpreter, "_suite"),
     ],
 )
 def test_a_failure_of_the_compiler_leaves_the_job_to_python(text, monkeypatch, owner, name):

@@ -54,7 +54,7 @@ def summarised(fold: agg.Aggregator, groups: Lists) -> Column:
     groups = _groups_for(fold, groups)
     match fold:
         case agg.Several():
-            return Tuples(tuple(summarised(part, groups) for part in fold.parts.values()))
+            return Tuples(tuple(summarised(one, groups) for one in fold.named.values()))
         case agg.Count():
             return groups.lengths()
         case agg.Sum():
@@ -82,10 +82,10 @@ def concluded(fold: agg.Aggregator, groups: Lists, with_sets: bool = False) -> A
     """Return ``fold.conclude(accumulators)``. Only compiled code can take it ``with_sets``."""
     groups = _groups_for(fold, groups)
     match fold:
-        case agg.Several(parts=parts):
-            require(all(type(label) is str for label in parts), "labels that are not strings")
-            fields = zip(parts.values(), fields_of(groups))
-            return Dicts(tuple(parts), tuple(concluded(*field, with_sets) for field in fields))
+        case agg.Several(named=named):
+            require(all(type(label) is str for label in named), "labels that are not strings")
+            fields = zip(named.values(), fields_of(groups))
+            return Dicts(tuple(named), tuple(concluded(*field, with_sets) for field in fields))
         case agg.Distinct():
             require(with_sets, "an answer that no column holds")
             values = flattened(groups)

@@ -15,8 +15,9 @@ from daskmr.agg.histograms import DROPPED_BITS, HUGE, Quantiles, rounded
 from daskmr.agg.hyperloglog import WORDS, ApproxDistinct, registers_of
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.columns import Column, Lists, Mixed, Nullable, Tuples, variants
+from daskmr.columnar.columns.arrays import changes
 from daskmr.columnar.columns.buffer import Array
-from daskmr.columnar.columns.text import Text, changes
+from daskmr.columnar.columns.text import Text
 from daskmr.columnar.comparing.ranking import as_numbers
 from daskmr.columnar.kernels.containers.sequences import fields_of, flattened
 from daskmr.columnar.kernels.containers.sets import members_of

@@ -3,7 +3,7 @@
 ``shapes``, ``text``, ``moments``, ``words``, ``instances`` and ``json_lines`` have the types. Text
 lies in a ``buffer``, which is scanned for ``alphabets``. ``queries`` asks things of any column,
 ``stacking`` joins them, and ``converting`` makes them of Python's values. ``producing`` has
-``Columns``, which is a batch of pairs.
+``Columns``, which is a batch of pairs. ``arrays`` adds some operations to NumPy's.
 """
 
 from daskmr.columnar.columns.converting import (

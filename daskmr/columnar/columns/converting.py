@@ -16,7 +16,7 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, most_bytes, most_items, require, require_at_most
 from daskmr.columnar.columns.buffer import Array
-from daskmr.columnar.columns.instances import SETS, Instances, parts_of
+from daskmr.columnar.columns.instances import SETS, Instances, contents_of
 from daskmr.columnar.columns.moments import Moments
 from daskmr.columnar.columns.shapes import (
     Coded,
@@ -121,7 +121,7 @@ class _Converter:
                 require_at_most(items, most_items(_MAX_ITEMS), "too many items to copy")
             if kind is set:
                 self._require_unshared(values, in_list)
-            parts = parts_of(values, kind, self._any_class)
+            parts = contents_of(values, kind, self._any_class)
             return Instances(self.column(parts, depth + 1, in_list), kind)
         lengths = lengths_of(values)
         require_at_most(lengths.sum(), most_items(_MAX_ITEMS), "too many items to copy")

@@ -27,82 +27,82 @@ SETS = set, frozenset
 
 @lazy_dataclass(frozen=True, eq=False)
 class Instances(Composite):
-    """Each row is the instance of ``cls`` that is made of that row of ``parts``.
+    """Each row is the instance of ``cls`` that is made of that row of ``contents``.
 
     Compiled code reads their fields. For any other use, Python makes them again.
     """
 
-    parts: Column
+    contents: Column
     cls: Any
     kind = object
 
     def __len__(self) -> int:
-        return len(self.parts)
+        return len(self.contents)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A class of the user's may have to travel by value, which plain ``pickle`` cannot do.
-        return Instances, (self.parts, Later(pickle.loads, dump_data(self.cls)))
+        return Instances, (self.contents, Later(pickle.loads, dump_data(self.cls)))
 
     def take(self, rows: Array) -> Instances:
-        return Instances(self.parts.take(rows), self.cls)
+        return Instances(self.contents.take(rows), self.cls)
 
     def cut(self, start: int, stop: int) -> Instances:
-        return Instances(sliced(self.parts, start, stop), self.cls)
+        return Instances(sliced(self.contents, start, stop), self.cls)
 
     def tolist(self) -> list[Any]:
-        parts = self.parts.tolist()
+        contents = self.contents.tolist()
         if self.cls is Decimal or self.cls in SETS:
-            return list(map(self.cls, parts))
+            return list(map(self.cls, contents))
         if issubclass(self.cls, tuple):
-            return list(map(tuple.__new__, repeat(self.cls), parts))
-        rows = list(map(object.__new__, repeat(self.cls, len(parts))))
-        deque(map(object.__setattr__, rows, repeat("__dict__"), parts), 0)
+            return list(map(tuple.__new__, repeat(self.cls), contents))
+        rows = list(map(object.__new__, repeat(self.cls, len(contents))))
+        deque(map(object.__setattr__, rows, repeat("__dict__"), contents), 0)
         return rows
 
     def children(self) -> tuple[Column, ...]:
-        return (self.parts,)
+        return (self.contents,)
 
     def rebuilt(self, change: Callable[[Any], Any]) -> Instances:
-        return Instances(change(self.parts), self.cls)
+        return Instances(change(self.contents), self.cls)
 
     def truth(self) -> Array:
         """Return ``bool(row)``."""
-        has_fields = isinstance(self.parts, Tuples | Dicts)
+        has_fields = isinstance(self.contents, Tuples | Dicts)
         is_usual = getattr(self.cls, "__len__", tuple.__len__) is tuple.__len__
         require(has_fields and is_usual and not hasattr(self.cls, "__bool__"), "an unusual truth")
         return np.ones(len(self), bool)
 
     def field(self, name: str) -> Column | None:
         """Return the attribute ``name`` of each row, if that is a field as it is stored."""
-        cls, parts = self.cls, self.parts
+        cls, contents = self.cls, self.contents
         if type(cls.__getattribute__) is not type(object.__getattribute__):
             return None
         found = getattr_static(cls, name, None)
-        if isinstance(parts, Tuples) and type(found) is _TUPLE_FIELD:
-            return parts.item(found.__reduce__()[1][0])
-        if isinstance(parts, Dicts) and name in parts.names and not isdatadescriptor(found):
-            return parts.fields[parts.names.index(name)]
+        if isinstance(contents, Tuples) and type(found) is _TUPLE_FIELD:
+            return contents.item(found.__reduce__()[1][0])
+        if isinstance(contents, Dicts) and name in contents.names and not isdatadescriptor(found):
+            return contents.fields[contents.names.index(name)]
         return None
 
 
 def instances_of(cls: Any, names: tuple[str, ...], fields: tuple[Column, ...]) -> Column:
     """Return the named tuples or the dataclasses that have these fields."""
-    parts = Tuples(fields) if issubclass(cls, tuple) else Dicts(names, fields)
+    contents = Tuples(fields) if issubclass(cls, tuple) else Dicts(names, fields)
     try:
         require_plain(cls)
     except Unsupported:
         return Objects([cls(**row) for row in Dicts(names, fields).tolist()])
-    return Instances(parts, cls)
+    return Instances(contents, cls)
 
 
 def classes_in(column: Column) -> set[type]:
     """Return the classes of all the ``Instances`` that ``column`` is or holds."""
-    parts = column.children() if isinstance(column, Composite) else ()
+    contents = column.children() if isinstance(column, Composite) else ()
     own = {column.cls} if isinstance(column, Instances) else set()
-    return own.union(*map(classes_in, parts))
+    return own.union(*map(classes_in, contents))
 
 
-def parts_of(values: Sequence[Any], cls: type, any_class: bool) -> list[Any]:
+def contents_of(values: Sequence[Any], cls: type, any_class: bool) -> list[Any]:
     """Return the plain data in each of ``values``, or raise ``Unsupported``."""
     if cls is Decimal:
         require(all(map(Decimal.is_finite, values)), "a decimal that is no number")

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import Unsupported, require
+from daskmr.columnar.columns.arrays import distinct
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.shapes import Coded, Column, Composite
-from daskmr.columnar.columns.text import distinct
 from daskmr.core.classes import lazy_dataclass
 
 SECOND = 10**6

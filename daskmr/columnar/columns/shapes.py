@@ -15,8 +15,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from daskmr.columnar import require
+from daskmr.columnar.columns.arrays import distinct, ramps
 from daskmr.columnar.columns.buffer import Array
-from daskmr.columnar.columns.text import Text, distinct, ramps
+from daskmr.columnar.columns.text import Text
 from daskmr.core.classes import lazy_dataclass
 
 _TYPES = {"i": int, "f": float, "b": bool}

@@ -131,7 +131,7 @@ def _all_ordinary(columns: Sequence[Any]) -> list[Any]:
 
 
 def _ordinary(column: Any) -> Any:
-    """Return a column of a kernel's own type, such as ``Parts``, as one of the general types."""
+    """Return a column of a kernel's own type, such as ``TokenLists``, as one of a general type."""
     if isinstance(column, np.ndarray | Text | Composite):
         return column
     with suppress(Unsupported):
@@ -190,7 +190,7 @@ def _stacked_alike(columns: Sequence[Any]) -> Column:
     if isinstance(first, JsonLines):
         return first.rebuilt(lambda _: stacked([column.lines for column in columns]))
     if isinstance(first, Instances):
-        return first.rebuilt(lambda _: stacked([column.parts for column in columns]))
+        return first.rebuilt(lambda _: stacked([column.contents for column in columns]))
     if isinstance(first, Moments):
         arrays = zip(*(column.children() for column in columns))
         return first.made_of(list(map(np.concatenate, arrays)))

@@ -27,8 +27,9 @@ from daskmr.columnar.columns import (
     type_of,
     variants,
 )
+from daskmr.columnar.columns.arrays import distinct
 from daskmr.columnar.columns.buffer import Array
-from daskmr.columnar.columns.text import CodedText, Text, distinct
+from daskmr.columnar.columns.text import CodedText, Text
 
 _WIDTHS = (1, 2, 4, 8, 16, 32)
 _MIXERS = np.array([pow(0x9E3779B97F4A7C15, n + 1, 2**64) for n in range(64)], np.uint64)

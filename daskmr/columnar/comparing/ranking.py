@@ -28,8 +28,9 @@ from daskmr.columnar.columns import (
     type_of,
     variants,
 )
+from daskmr.columnar.columns.arrays import changes, ramps
 from daskmr.columnar.columns.buffer import LOW_BYTES, Array
-from daskmr.columnar.columns.text import CodedText, Text, changes, ramps
+from daskmr.columnar.columns.text import CodedText, Text
 from daskmr.columnar.comparing.hashing import repeats
 from daskmr.columnar.comparing.keys import mixed
 

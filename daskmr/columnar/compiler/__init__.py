@@ -28,7 +28,7 @@ above it, and hands on to that whatever it does not recognise.
 ``nested``         changes to a record's inner fields, with ``paths``
 ``items``          changes to a reducer's values, and to the sides of a join
 ``bins``           a loop that adds to the items of a list
-``tries``          ``try``, with ``handlers``
+``catching``       ``try``, with ``handlers``
 ``translate``      the other statements, and whole functions
 =================  ================================================================================
 

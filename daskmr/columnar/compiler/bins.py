@@ -26,12 +26,12 @@ class Bins(Items):
     """The part of the translator that deals with such loops."""
 
     #: How many ``try`` statements surround this point.
-    tries = 0
+    try_depth = 0
 
     def loop(self, statement: ast.For, scope: Scope) -> None:
         read = scope.read_later(statement.iter)
         own = sorted((syntax.mutated([statement]) & scope.owned.keys()) - read)
-        may_wait = not self.tries and not scope.has_closures
+        may_wait = not self.try_depth and not scope.has_closures
         for name in own if may_wait else ():
             with suppress(Outside, ir.Refusal):
                 self.first_of(scope, partial(self._listing, name, statement, scope))

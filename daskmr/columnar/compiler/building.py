@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from daskmr.columnar.compiler import ir, variables
-from daskmr.columnar.compiler.ir import TRUE, Block, Node, Outside, Refusal, constant
+from daskmr.columnar.compiler.ir import TRUE, Node, Outside, Refusal, Suite, constant
 from daskmr.columnar.compiler.operations import call
 from daskmr.columnar.compiler.purity import Proof
 from daskmr.columnar.compiler.scope import InnerRefusal, Scope, State
@@ -23,9 +23,9 @@ from daskmr.columnar.compiler.variables import fixed_items
 #: Translates what is done with one item.
 Consumer = Callable[[Node], object]
 
-_MAX_STEPS = 6000
+_MAX_VISITS = 6000
 
-#: The variables that say whether the rest of a block is passed over, whether the function has
+#: The variables that say whether the rest of a suite is passed over, whether the function has
 #: returned, what it has returned, and whether the innermost loop has been left.
 STOP, RETURNED, RESULT, BROKEN = "$stop", "$returned", "$result", "$broken"
 #: A variable that exists only after a ``raise``.
@@ -47,16 +47,16 @@ class Builder:
     def __init__(self, library: Library) -> None:
         self.library = library
         self.proof = Proof(library)
-        self.output: Block = []
+        self.output: Suite = []
         #: How much has been translated, and how many statements were left to Python.
-        self.steps = self.regions = 0
+        self.visits = self.regions = 0
         #: How many loops must go turn by turn.
         self.cycles = 0
         #: The targets that are given a list, where Python gives them an iterator.
         self.iterated: set[ast.Name] = set()
 
     @property
-    def slow_parts(self) -> tuple[int, int]:
+    def slow_code(self) -> tuple[int, int]:
         """The ``regions`` and ``cycles`` so far, by which to tell if a translation adds any."""
         return self.regions, self.cycles
 
@@ -64,7 +64,7 @@ class Builder:
         """Evaluate ``nodes`` here, as Python does."""
         self.output += ir.checks(nodes)
 
-    def collected(self, translate: Callable[[], object]) -> Block:
+    def collected(self, translate: Callable[[], object]) -> Suite:
         """Return the statements that ``translate`` adds, and keep them out of the output."""
         outer, self.output = self.output, []
         try:
@@ -76,22 +76,22 @@ class Builder:
     def first_of(self, scope: Scope, *ways: Callable[[], Any]) -> Any:
         """Translate in the first way that works. If none does, raise the first one's refusal."""
         state, size, refusals = scope.state, len(self.output), []
-        slow_parts = self.slow_parts
+        slow_code = self.slow_code
         for way in ways:
             try:
                 return way()
             except (Refusal, Outside) as refusal:
                 refusals.append(refusal)
                 scope.state, self.output[size:] = state, []
-                self.regions, self.cycles = slow_parts
-                if self.steps > _MAX_STEPS:
+                self.regions, self.cycles = slow_code
+                if self.visits > _MAX_VISITS:
                     break
         raise refusals[0]
 
-    def step(self, node: ast.stmt | ast.expr, scope: Scope) -> None:
+    def visit(self, node: ast.stmt | ast.expr, scope: Scope) -> None:
         """Count some work, of which loops that are unrolled could make any amount."""
-        self.steps += 1
-        if self.steps > _MAX_STEPS:
+        self.visits += 1
+        if self.visits > _MAX_VISITS:
             raise scope.refuse(node, "the function is too long")
 
     def fork(
@@ -104,14 +104,14 @@ class Builder:
         if test.op == "constant":
             return then() if test.params[0] else otherwise()
         test, start = Node("test", bool, (test,)), scope.state
-        blocks, results, states = [], list[Any](), []
+        suites, results, states = [], list[Any](), []
         for arm in then, otherwise:
             scope.state = start
-            blocks.append(self.collected(lambda arm=arm: results.append(arm())))  # type: ignore[misc]
+            suites.append(self.collected(lambda arm=arm: results.append(arm())))  # type: ignore[misc]
             states.append(scope.state)
         result = None if results[0] is None else known(variables.merged(test, *results))
-        if any(blocks) or result is results[0]:
-            self.output.append(ir.Branch(test, *blocks))
+        if any(suites) or result is results[0]:
+            self.output.append(ir.Branch(test, *suites))
         scope.state = _merged(test, start, *states)
         return result
 
@@ -124,7 +124,7 @@ class Builder:
                 consume(item)
         elif inner.op == "list" and (may_splice or variables.has_counts(inner)):
             # No list is made: each item is dealt with where it would be emitted.
-            def spliced(statement: ir.Statement) -> Block:
+            def spliced(statement: ir.Statement) -> Suite:
                 if not isinstance(statement, ir.Emit):
                     return [statement]
                 return [*ir.checks(statement), *self.collected(partial(consume, statement.node))]
@@ -138,13 +138,13 @@ class Builder:
     def gathered(self, translate: Callable[[Consumer], object]) -> Node:
         """Return the list of the items that ``translate`` gives to its argument."""
         emit = lambda item: self.output.append(ir.Emit(item))  # noqa: E731
-        block = self.collected(partial(translate, emit))
-        node, items = ir.listed(block), [one.node for one in block if isinstance(one, ir.Emit)]
-        if len(items) < len(emitted := ir.emitted(block)) or variables.has_counts(node):
+        suite = self.collected(partial(translate, emit))
+        node, items = ir.listed(suite), [one.node for one in suite if isinstance(one, ir.Emit)]
+        if len(items) < len(emitted := ir.emitted(suite)) or variables.has_counts(node):
             for item in emitted:
                 ir.typed(item)
             return node
-        self.output += (one for one in block if not isinstance(one, ir.Emit))
+        self.output += (one for one in suite if not isinstance(one, ir.Emit))
         return ir.pack(items, kind=list)
 
 

@@ -204,11 +204,11 @@ def _by_codes(node: ir.Node, columns: list[Any]) -> Any:
 
 def as_tuples(column: Any) -> Any:
     """Return named tuples as plain tuples of their items, and any other column as it is."""
-    if not isinstance(column, Instances) or not isinstance(column.parts, Tuples):
+    if not isinstance(column, Instances) or not isinstance(column.contents, Tuples):
         return column
     names = "__iter__", "__getitem__"
     is_usual = all(getattr(column.cls, name) is getattr(tuple, name) for name in names)
-    return column.parts if is_usual else column
+    return column.contents if is_usual else column
 
 
 def field_of(node: ir.Node, columns: list[Any]) -> Any:

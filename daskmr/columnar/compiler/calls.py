@@ -25,8 +25,8 @@ from daskmr.columnar.compiler.scope import Scope, is_namespace
 from daskmr.columnar.compiler.variables import fixed_items, iterator, listed
 from daskmr.serialize.inspection import has_placeholder
 
-#: A function with a loop, or with so many parts, takes longer than finding its distinct arguments.
-_LOOPS, _MANY_STEPS = (ast.For, ast.comprehension), 30
+#: A function with a loop, or with so many nodes, takes longer than finding its distinct arguments.
+_LOOPS, _MANY_VISITS = (ast.For, ast.comprehension), 30
 _NAMEABLE = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
 
 
@@ -170,13 +170,13 @@ class Calls(Expressions):
             return by_python(function, object, *args, **named)
 
         def inlined() -> Node:
-            regions, size, steps = self.regions, len(self.output), self.steps
+            regions, size, visits = self.regions, len(self.output), self.visits
             called = self.entered(constant(function), args, named, scope, site)
             result = self.inlined(called)
             if self.regions > regions and not scope.is_internal:
                 with suppress(ir.Refusal, Outside):
                     result, self.output[size:], self.regions = in_python(), [], regions
-            elif self.steps - steps > _MANY_STEPS or syntax.has(called.body, *_LOOPS):
+            elif self.visits - visits > _MANY_VISITS or syntax.has(called.body, *_LOOPS):
                 whole = _as_helper([*args, *named.values()], self.output[size:], result)
                 if whole:
                     result, self.output[size:] = whole, [ir.Check(whole)]
@@ -234,7 +234,7 @@ def _only_spells_path(function: Any, node: ast.expr, scope: Scope) -> bool:
     return node in uses and uses[node].attr in ("name", "stem", "suffix", "suffixes", "parts")
 
 
-def _as_helper(args: list[Node], body: ir.Block, result: Node) -> Node | None:
+def _as_helper(args: list[Node], body: ir.Suite, result: Node) -> Node | None:
     """Return a call as one expression, if it makes a scalar of what may be one string."""
     varying = [arg for arg in args if arg.op != "constant"]
     if len(varying) != 1 or varying[0].kind not in (str, object) or varying[0].reads:

@@ -71,8 +71,8 @@ def with_items_apart(
                     places = keys if is_list else dict(zip(keys, range(len(keys))))
                     found_place: Any = idioms.parsed(f"{place} = {places!r}[0]", node)
                     found_place.value.slice = idioms.replaced(item.slice, change)
-                    steps = [found_place, among(node, ast.unparse(item), 0, len(keys))]
-                    return ast.If(ast.copy_location(ast.Constant(True), node), steps, [])
+                    statements = [found_place, among(node, ast.unparse(item), 0, len(keys))]
+                    return ast.If(ast.copy_location(ast.Constant(True), node), statements, [])
         return None
 
     def among(statement: ast.stmt, item: str, low: int, high: int) -> ast.stmt:
@@ -103,9 +103,9 @@ def has_own_items(name: str, loop: ast.For, scope: Scope) -> bool:
             loop.col_offset,
         )
 
-    blocks = (getattr(one, "body", None) for one in ast.walk(scope.tree))
-    block = next((one for one in blocks if type(one) is list and any(map(is_loop, one))), [])
-    match [one for one in takewhile(lambda one: not is_loop(one), block) if name in _ids([one])]:
+    suites = (getattr(one, "body", None) for one in ast.walk(scope.tree))
+    suite = next((one for one in suites if type(one) is list and any(map(is_loop, one))), [])
+    match [one for one in takewhile(lambda one: not is_loop(one), suite) if name in _ids([one])]:
         case [
             *_,
             ast.Assign(targets=[ast.Name(id=target)], value=source)
@@ -181,20 +181,20 @@ def _ids(nodes: Sequence[ast.AST]) -> set[str]:
     return {one.id for one in syntax.names(nodes)}
 
 
-def _run_of(name: str, block: list[ast.stmt]) -> list[ast.stmt]:
+def _run_of(name: str, suite: list[ast.stmt]) -> list[ast.stmt]:
     """Return the fewest statements in a row with all uses of ``name``, and of what they assign."""
-    places = [n for n, one in enumerate(block) if name in _ids([one])]
+    places = [n for n, one in enumerate(suite) if name in _ids([one])]
     if not places:
         raise Outside
-    if len(places) == 1 and isinstance(only := block[places[0]], ast.If | ast.For):
+    if len(places) == 1 and isinstance(only := suite[places[0]], ast.If | ast.For):
         head = only.test if isinstance(only, ast.If) else only.iter
         arms = [arm for arm in (only.body, only.orelse) if name in _ids(arm)]
         if name not in _ids([head]) and len(arms) == 1:
             return _run_of(name, arms[0])
     start, stop = places[0], places[-1] + 1
-    while _ids(block[stop:]) & syntax.assigned(block[start:stop]):
+    while _ids(suite[stop:]) & syntax.assigned(suite[start:stop]):
         stop += 1
-    return block[start:stop]
+    return suite[start:stop]
 
 
 def _is_set_first(name: str, run: list[ast.stmt]) -> bool:

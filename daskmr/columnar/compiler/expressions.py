@@ -91,7 +91,7 @@ class Expressions(Builder, ABC):
         """Translate an expression, or refuse its innermost part that is outside the subset."""
         if isinstance(node, ast.Constant):
             return constant(node.value)
-        self.step(node, scope)
+        self.visit(node, scope)
         awaited, loops = scope.awaited, self.proof.loops
         with at(node, scope):
             if isinstance(node, ast.Name):

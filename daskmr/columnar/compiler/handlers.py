@@ -103,7 +103,7 @@ class Handlers(Proof):
         self.used_names.add(syntax.name_of(root))
         return True
 
-    def parts(
+    def children(
         self, node: ast.AST, scope: Scope, assigned: Collection[str], allowed: Collection[ast.AST]
     ) -> Iterable[ast.AST]:
         if isinstance(node, ast.ExceptHandler):
@@ -122,7 +122,7 @@ class Handlers(Proof):
             return ()
         elif isinstance(node, ast.Attribute) and node.attr == "__name__":
             return [node.value]
-        return super().parts(node, scope, assigned, allowed)
+        return super().children(node, scope, assigned, allowed)
 
 
 def holds(objects: list[Any], sought: Any) -> bool:

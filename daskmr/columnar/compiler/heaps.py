@@ -40,12 +40,12 @@ class Heaps(LastItems):
     def _bounded(self, push: ast.Call, statement: ast.For, scope: Scope) -> None:
         match push.args:
             case [ast.Name(id=name), item] if scope.owned.get(name) is list:
-                steps, form, written = _steps_around(push, statement, scope)
+                statements, form, written = _statements_around(push, statement, scope)
             case _:
                 raise Outside
         appended: Any = idioms.parsed(f"{name}.append(_)", push)
         appended.value.args = [item]
-        new: dict[Any, Any] = {steps[-1]: idioms.parsed("pass", push), steps[0]: appended}
+        new: dict[Any, Any] = {statements[-1]: idioms.parsed("pass", push), statements[0]: appended}
         loop, size = idioms.replaced(statement, new.get), self.value(written, scope)
         if (
             ir.literal(scope.variables[name], list)
@@ -58,16 +58,16 @@ class Heaps(LastItems):
             or not _is_only_sorted(name, statement, scope)
         ):
             raise Outside
-        slow_parts = self.slow_parts
+        slow_code = self.slow_code
         self.loop(loop, scope)
-        if self.slow_parts != slow_parts:
+        if self.slow_code != slow_code:
             raise Outside
         operands = [size, scope.variables[name]]
         self.check(kept := operation(["heapq.kept"], partial(_kept, form), operands, {}))
         self.bind(name, kept, scope)
 
 
-def _steps_around(
+def _statements_around(
     push: ast.Call, loop: ast.For, scope: Scope
 ) -> tuple[list[ast.stmt], str, ast.expr]:
     """Return the statements around ``push`` that have one of the ``_FORMS``, that, and its size."""
@@ -81,16 +81,16 @@ def _steps_around(
         return ast.Name(word, ast.Load()) if word else None
 
     holders = (one for one in ast.walk(loop) if isinstance(one, ast.For | ast.If))
-    for block in (block for one in holders for block in (one.body, one.orelse)):
-        for place in (n for n, one in enumerate(block) if push in ast.walk(one)):
-            steps = block[place : place + (1 if isinstance(block[place], ast.If) else 2)]
-            match steps[-1]:
+    for suite in (suite for one in holders for suite in (one.body, one.orelse)):
+        for place in (n for n, one in enumerate(suite) if push in ast.walk(one)):
+            statements = suite[place : place + (1 if isinstance(suite[place], ast.If) else 2)]
+            match statements[-1]:
                 case ast.If(test=ast.Compare(comparators=[size])) if not syntax.has(
                     [size], ast.Call
                 ):
-                    parts = (idioms.replaced(one, partial(named, size)) for one in steps)
+                    parts = (idioms.replaced(one, partial(named, size)) for one in statements)
                     if (text := "\n".join(map(ast.unparse, parts))) in _FORMS:
-                        return steps, text, size
+                        return statements, text, size
     raise Outside
 
 

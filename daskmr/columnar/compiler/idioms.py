@@ -95,8 +95,8 @@ def choose_owners_first(tree: ast.AST) -> None:
         return [copy.deepcopy(statement, {id(choice): owner})]
 
     loops = [node for node in ast.walk(tree) if isinstance(node, ast.For | ast.If)]
-    for block in (block for node in loops for block in (node.body, node.orelse)):
-        for place, statement in enumerate(block):
+    for suite in (suite for node in loops for suite in (node.body, node.orelse)):
+        for place, statement in enumerate(suite):
             match statement:
                 case (
                     ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.IfExp() as choice)))
@@ -108,7 +108,7 @@ def choose_owners_first(tree: ast.AST) -> None:
                     arms = (
                         with_owner(statement, choice, one) for one in (choice.body, choice.orelse)
                     )
-                    block[place] = ast.copy_location(ast.If(choice.test, *arms), statement)
+                    suite[place] = ast.copy_location(ast.If(choice.test, *arms), statement)
 
 
 def add_members_always(tree: ast.AST) -> None:
@@ -117,8 +117,8 @@ def add_members_always(tree: ast.AST) -> None:
     Adding a member twice does nothing, and the set then no longer depends on itself.
     """
     nodes = [node for node in ast.walk(tree) if isinstance(node, ast.For | ast.If)]
-    for block in (block for node in nodes for block in (node.body, node.orelse)):
-        for place, statement in reversed(list(enumerate(block))):
+    for suite in (suite for node in nodes for suite in (node.body, node.orelse)):
+        for place, statement in reversed(list(enumerate(suite))):
             match statement:
                 case ast.If(
                     test=ast.Compare(
@@ -128,30 +128,30 @@ def add_members_always(tree: ast.AST) -> None:
                     arm = statement.body if isinstance(op, ast.NotIn) else statement.orelse
                     start = 0
                     if not arm and isinstance(statement.body[-1], ast.Continue | ast.Break):
-                        arm, start = block, place + 1
+                        arm, start = suite, place + 1
                     if added := _addition(test, arm[start:], tree):
                         arm[arm.index(added)] = parsed("pass", test)
                         name = f"_test_{test.lineno}_{test.col_offset}_"
                         noted: Any = parsed(f"{name} = {name}", test)
                         noted.value, statement.test = test, noted.value
-                        block[place:place] = noted, added
+                        suite[place:place] = noted, added
 
 
-def _addition(test: ast.Compare, block: list[ast.stmt], tree: ast.AST) -> ast.stmt | None:
+def _addition(test: ast.Compare, suite: list[ast.stmt], tree: ast.AST) -> ast.stmt | None:
     """Return the statement that adds the member which ``test`` seeks, if it could come first."""
     owner = syntax.name_of(test.comparators[0])
     wanted = ast.unparse(ast.parse(f"{owner}.add(({ast.unparse(test.left)}))"))
-    place = next((n for n, one in enumerate(block) if ast.unparse(one) == wanted), None)
+    place = next((n for n, one in enumerate(suite) if ast.unparse(one) == wanted), None)
     if place is None:
         return None
     sources = syntax.sources([tree]).get(owner, [None])
     is_set = all(one and ast.unparse(one) == "set()" for one in sources)
     # Only an append of what is at hand is sure not to look at the set.
-    read, passed = {name.id for name in syntax.names([test])}, map(ast.unparse, block[:place])
+    read, passed = {name.id for name in syntax.names([test])}, map(ast.unparse, suite[:place])
     appends = [re.fullmatch(r"(\w+)\.append\((\w+)\)", text) for text in passed]
     is_free = all(one and one[1] not in read and one[2] != owner for one in appends)
     may_catch = place and any(isinstance(one, ast.Try) for one in ast.walk(tree))
-    return block[place] if is_set and is_free and not may_catch else None
+    return suite[place] if is_set and is_free and not may_catch else None
 
 
 def merge_first_entries(tree: ast.AST) -> None:
@@ -169,15 +169,15 @@ def merge_first_entries(tree: ast.AST) -> None:
         sources = syntax.sources([tree]).get(name, [None])
         is_plain = all(isinstance(one, ast.Dict) and not one.keys for one in sources)
         if is_plain and all(change.node in parts for change in changes):
-            for _, block, old, text in own:
-                place = block.index(old[0])
-                block[place : place + len(old)] = [parsed(text, old[-1])]
+            for _, suite, old, text in own:
+                place = suite.index(old[0])
+                suite[place : place + len(old)] = [parsed(text, old[-1])]
 
 
 def _first_entries(node: ast.AST) -> Iterator[tuple[str, list[ast.stmt], list[ast.stmt], str]]:
-    """Give the dict, the block, the statements and the new text of each such place in ``node``."""
-    for block in (node.body, node.orelse) if isinstance(node, ast.For | ast.If) else ():
-        for place, statement in enumerate(block):
+    """Give the dict, the suite, the statements and the new text of each such place in ``node``."""
+    for suite in (node.body, node.orelse) if isinstance(node, ast.For | ast.If) else ():
+        for place, statement in enumerate(suite):
             match statement:
                 case ast.If(
                     test=ast.Compare(
@@ -188,11 +188,11 @@ def _first_entries(node: ast.AST) -> Iterator[tuple[str, list[ast.stmt], list[as
                 ) if not syntax.has([key], ast.Call, ast.NamedExpr):
                     arms = statement.body, statement.orelse
                     present, absent = arms if isinstance(op, ast.In) else arms[::-1]
-                    old = block[place : place + (1 if present else 2)]
+                    old = suite[place : place + (1 if present else 2)]
                     if text := _entry(
                         name, ast.unparse(key), absent, present or old[1:], bool(present)
                     ):
-                        yield name, block, old, text
+                        yield name, suite, old, text
 
 
 def _entry(

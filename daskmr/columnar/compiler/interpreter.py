@@ -31,9 +31,10 @@ from daskmr.columnar.columns import (
     stacked,
     type_of,
 )
+from daskmr.columnar.columns.arrays import ramps
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.instances import classes_in, instances_of
-from daskmr.columnar.columns.text import Text, ramps
+from daskmr.columnar.columns.text import Text
 from daskmr.columnar.compiler import calling, ir, sequences
 from daskmr.columnar.compiler.calling import AllRefused, Refuse
 from daskmr.columnar.compiler.scans import Scan
@@ -92,7 +93,7 @@ class Interpreter:
         try:
             if self._top.size:
                 with np.errstate(all="ignore"):
-                    self._block(self._body, self._top, self._output)
+                    self._suite(self._body, self._top, self._output)
         except Unsupported as error:
             kind = TooLarge if isinstance(error, TooLarge) else Unsupported
             raise kind(self._located(str(error))) from None
@@ -142,12 +143,12 @@ class Interpreter:
 
     # Statements
 
-    def _block(self, block: ir.Block, selection: Selection, output: _Output) -> None:
+    def _suite(self, suite: ir.Suite, selection: Selection, output: _Output) -> None:
         with suppress(AllRefused):
-            self._statements(block, selection, output)
+            self._statements(suite, selection, output)
 
-    def _statements(self, block: ir.Block, selection: Selection, output: _Output) -> None:
-        for statement in block:
+    def _statements(self, suite: ir.Suite, selection: Selection, output: _Output) -> None:
+        for statement in suite:
             match statement:
                 case ir.Check(node) if not selection.home_of(node):
                     self._value(node, selection)
@@ -158,10 +159,10 @@ class Interpreter:
                 case ir.Branch(test, then, otherwise):
                     for body, arm in zip((then, otherwise), self._arms(test, selection)):
                         if body and arm:
-                            self._block(body, arm, output)
+                            self._suite(body, arm, output)
                 case ir.Loop(turns, body) if inner := self._turns(turns, selection):
                     inside = _Output(list)
-                    self._block(body, inner, inside)
+                    self._suite(body, inner, inside)
                     for kind, emissions in inside.items():
                         output[kind] += [in_order(emissions, inner)] if emissions else []
                 case ir.Count():
@@ -191,10 +192,10 @@ class Interpreter:
         self._counted += codes
         return np.array(found)
 
-    def _emitted(self, block: ir.Block, selection: Selection) -> tuple[Any, Array]:
-        """Return what ``block`` emits, and the row of ``selection`` behind each of its rows."""
+    def _emitted(self, suite: ir.Suite, selection: Selection) -> tuple[Any, Array]:
+        """Return what ``suite`` emits, and the row of ``selection`` behind each of its rows."""
         output = _Output(list)
-        self._block(block, selection, output)
+        self._suite(suite, selection, output)
         if not output[ir.Emit]:
             return Nones(0), np.arange(0)
         emission = in_order(output[ir.Emit], selection)

@@ -187,9 +187,9 @@ def guard(node: Node, passes: Callable[[type], bool], why: str) -> Node:
     return Node("guard", node.kind, (typed(node),), (passes, why))
 
 
-def listed(block: Block) -> Node:
-    """Return the list of what ``block`` emits."""
-    return Node("list", list, params=(block,), reads=reads_of(block))
+def listed(suite: Suite) -> Node:
+    """Return the list of what ``suite`` emits."""
+    return Node("list", list, params=(suite,), reads=reads_of(suite))
 
 
 class Check(NamedTuple):
@@ -208,8 +208,8 @@ class Branch(NamedTuple):
     """Divide the rows by ``test``."""
 
     test: Node
-    then: Block
-    otherwise: Block
+    then: Suite
+    otherwise: Suite
 
 
 @lazy_dataclass(eq=False)
@@ -223,7 +223,7 @@ class Turns:
     items: tuple[Node, ...]
     index: Node = field(default_factory=lambda: Node("loop index", int))
     #: Emits in each turn that ends the loop early.
-    stops: Block = field(default_factory=list)
+    stops: Suite = field(default_factory=list)
     #: Whether it is known that no turn depends on another, or on its own number.
     are_independent: bool = False
 
@@ -232,7 +232,7 @@ class Loop(NamedTuple):
     """Run ``body`` on a row for each turn."""
 
     turns: Turns
-    body: Block
+    body: Suite
 
 
 class Count(NamedTuple):
@@ -282,7 +282,7 @@ class Carried:
     turns: Turns
     initial: Node
     #: Emits each change in a turn: its term, with its place in ``reductions`` if there are several.
-    changes: Block = field(default_factory=list)
+    changes: Suite = field(default_factory=list)
     reductions: Sequence[Reduction] = ()
     #: If the changes depend on the variable itself, each variable on that cycle, with its value at
     #: the end of a turn.
@@ -293,7 +293,8 @@ class Carried:
 
 
 Statement: TypeAlias = Check | Emit | Branch | Loop | Count | Defer | Raise | Update
-Block: TypeAlias = list[Statement]
+#: Some statements in a row, as Python's grammar calls them.
+Suite: TypeAlias = list[Statement]
 
 
 @lazy_dataclass(frozen=True)
@@ -301,20 +302,20 @@ class Routine:
     """Functions in a row, as one ``body`` over the input's key and ``value``."""
 
     value: Node
-    body: Block
+    body: Suite
     #: The type of every value that the real functions can yield, or ``object``.
     value_kind: type
     #: Whether Python runs a statement of it, or a loop goes turn by turn.
-    has_slow_parts: bool = False
+    has_slow_code: bool = False
     #: Whether a value with several lists or dicts must be left to Python, since two may be one.
     may_share: bool = False
     #: Whether the pairs are only moved next, so that whole records need not be converted yet.
     is_moved_next: bool = False
 
 
-def walk(block: Block) -> Iterator[Statement]:
-    """Give the statements of ``block``, and those within them."""
-    for statement in block:
+def walk(suite: Suite) -> Iterator[Statement]:
+    """Give the statements of ``suite``, and those within them."""
+    for statement in suite:
         yield statement
         if isinstance(statement, Branch):
             yield from walk(statement.then + statement.otherwise)
@@ -322,20 +323,20 @@ def walk(block: Block) -> Iterator[Statement]:
             yield from walk(statement.body)
 
 
-def has_effects(block: Block) -> bool:
-    """Tell whether ``block`` adds to a counter, or has a statement that is deferred."""
-    return any(isinstance(one, Count | Defer) for one in walk(block))
+def has_effects(suite: Suite) -> bool:
+    """Tell whether ``suite`` adds to a counter, or has a statement that is deferred."""
+    return any(isinstance(one, Count | Defer) for one in walk(suite))
 
 
-def emitted(block: Block) -> list[Node]:
-    """Return the node of each ``Emit`` in ``block``."""
-    return [statement.node for statement in walk(block) if isinstance(statement, Emit)]
+def emitted(suite: Suite) -> list[Node]:
+    """Return the node of each ``Emit`` in ``suite``."""
+    return [statement.node for statement in walk(suite) if isinstance(statement, Emit)]
 
 
-def rewritten(block: Block, change: Callable[[Statement], Block]) -> Block:
+def rewritten(suite: Suite, change: Callable[[Statement], Suite]) -> Suite:
     """Replace each simple statement, and drop any ``if`` or loop that is then empty."""
-    result: Block = []
-    for one in block:
+    result: Suite = []
+    for one in suite:
         if isinstance(one, Branch):
             arms = rewritten(one.then, change), rewritten(one.otherwise, change)
             result += [Branch(one.test, *arms)] if any(arms) else change(Check(one.test.args[0]))
@@ -348,10 +349,10 @@ def rewritten(block: Block, change: Callable[[Statement], Block]) -> Block:
     return result
 
 
-def reads_of(block: Block) -> frozenset[Carried]:
-    """Return the carried variables on which ``block`` depends directly."""
+def reads_of(suite: Suite) -> frozenset[Carried]:
+    """Return the carried variables on which ``suite`` depends directly."""
     reads: frozenset[Carried] = frozenset()
-    for statement in walk(block):
+    for statement in walk(suite):
         parts: Iterable[object] = statement
         if isinstance(statement, Loop):
             reads |= reads_of(statement.turns.stops)
@@ -363,10 +364,10 @@ def reads_of(block: Block) -> frozenset[Carried]:
 def checks(nodes: Iterable[Node]) -> list[Check]:
     """Return the statements that evaluate those of ``nodes`` which could raise."""
     safe = ("constant", "key", "value", "loop item", "loop index", "item", "before", *IS_NO_VALUE)
-    block: list[Check] = []
+    suite: list[Check] = []
     for node in nodes:
         if node.op in ("tuple", "named tuple", "dataclass", "dict", "iterator", "item"):
-            block += checks(node.args)
+            suite += checks(node.args)
         elif node.op not in safe:
-            block.append(Check(node))
-    return block
+            suite.append(Check(node))
+    return suite

@@ -32,9 +32,9 @@ class Items(Nested):
         self._group: _Group | None = None
         self._owners: set[tuple[Scope, ast.expr]] = set()
 
-    def step(self, node: ast.stmt | ast.expr, scope: Scope) -> None:
+    def visit(self, node: ast.stmt | ast.expr, scope: Scope) -> None:
         self._group = self._group or _Group(scope)  # The first callback is translated first.
-        super().step(node, scope)
+        super().visit(node, scope)
 
     def assign(self, target: ast.expr, node: Node, scope: Scope) -> None:
         super().assign(target, node, scope)

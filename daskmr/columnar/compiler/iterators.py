@@ -135,9 +135,9 @@ class Iterators(Calls):
 
     def _reduce(self, node: ast.Call, scope: Scope) -> Node:
         """Translate a ``reduce`` as a loop, if it keeps scalars and all turns can go at once."""
-        args, slow_parts = self.items(node.args, scope), self.slow_parts
+        args, slow_code = self.items(node.args, scope), self.slow_code
         if len(args) == 3 and (filling := self._filling(args, node, scope)):
-            return self.in_columns(filling, slow_parts)
+            return self.in_columns(filling, slow_code)
         if len(args) == 2:
             self.check(items := call(list, listed(args[1])))
             first, results = call(operator.getitem, items, constant(0)), list[Node]()
@@ -151,12 +151,12 @@ class Iterators(Calls):
             )
         elif len(args) != 3 or not _has_only_numbers(args[2]):
             raise Outside
-        return self.in_columns(self.entered(constant(_reduced), args, {}, scope, node), slow_parts)
+        return self.in_columns(self.entered(constant(_reduced), args, {}, scope, node), slow_code)
 
-    def in_columns(self, called: Scope, slow_parts: tuple[int, int]) -> Node:
+    def in_columns(self, called: Scope, slow_code: tuple[int, int]) -> Node:
         """Translate a function of ours that stands for Python's, unless that adds slow parts."""
         result = self.inlined(called)
-        if self.slow_parts != slow_parts:
+        if self.slow_code != slow_code:
             raise Outside
         return result
 

@@ -37,10 +37,10 @@ class LastItems(Loops):
 
         def written(text: str, place: ast.AST, value: ast.expr) -> Any:
             """Parse some statements, the first of which is given ``value``."""
-            block: Any = idioms.parsed("if True:\n " + text.replace("\n", "\n "), place)
-            own.update(ast.walk(block))
-            block.body[0].value = idioms.replaced(value, changed)
-            return block
+            suite: Any = idioms.parsed("if True:\n " + text.replace("\n", "\n "), place)
+            own.update(ast.walk(suite))
+            suite.body[0].value = idioms.replaced(value, changed)
+            return suite
 
         def changed(part: ast.AST) -> Any:
             match part:
@@ -50,9 +50,9 @@ class LastItems(Loops):
                 case ast.Assign([target], value) if _list_of_last(target) == name:
                     return written(f"{last} = _\nassert {has_last}", part, value)
                 case ast.AugAssign(target, op, value) if _list_of_last(target) == name:
-                    block = written(f"{last} += _\nassert {has_last}", part, value)
-                    block.body[0].op = op
-                    return block
+                    suite = written(f"{last} += _\nassert {has_last}", part, value)
+                    suite.body[0].op = op
+                    return suite
                 case ast.Subscript(ctx=ast.Load()) if _list_of_last(part) == name:
                     return idioms.parsed(f"{last} if {has_last} else [][0]", part).value  # type: ignore[attr-defined]
                 case ast.Name(id=same) if same == name and part in tests:
@@ -65,7 +65,7 @@ class LastItems(Loops):
         if is_read or has_functions or name in syntax.sources([statement]) or statement.orelse:
             raise Outside
         scope.variables.update({last: ir.NONE, has_last: ir.FALSE})
-        self.block([loop, idioms.parsed(release, statement)], scope)
+        self.suite([loop, idioms.parsed(release, statement)], scope)
         if self.regions > regions:
             raise Outside
 

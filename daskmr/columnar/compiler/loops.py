@@ -27,7 +27,7 @@ from daskmr.columnar.compiler.building import (
     counted,
 )
 from daskmr.columnar.compiler.changes import Changes
-from daskmr.columnar.compiler.ir import FALSE, TRUE, UNKNOWN, UNSET, Block, Carried, Node, Outside
+from daskmr.columnar.compiler.ir import FALSE, TRUE, UNKNOWN, UNSET, Carried, Node, Outside, Suite
 from daskmr.columnar.compiler.operations.registry import ANY, Attribute, call, imported, unnamed
 from daskmr.columnar.compiler.scope import Scope
 
@@ -39,7 +39,7 @@ class Loops(Changes):
     """The part of the translator that deals with loops."""
 
     @abstractmethod
-    def block(self, body: Sequence[ast.stmt], scope: Scope) -> None:
+    def suite(self, body: Sequence[ast.stmt], scope: Scope) -> None:
         """Translate some statements."""
 
     def unless_stopped(self, scope: Scope, translate: Callable[[], None]) -> None:
@@ -73,14 +73,14 @@ class Loops(Changes):
         if ir.has_effects(self.output[size:]):  # Python evaluates those in every turn.
             raise Outside
         self.check(count := unnamed(ANY, int, partial(imported("times.turns"), is_closed), *bounds))
-        own = {part: f"_{part}_{self.steps}_" for part in ("first", "step", "count", "range")}
+        own = {part: f"_{part}_{self.visits}_" for part in ("first", "step", "count", "range")}
         scope.variables.update(zip(own.values(), (first, bounds[2], count, ir.constant(range))))
-        turn, reached = f"_turn_{self.steps}_", "{0} = {first} + {step} * {1}".format
+        turn, reached = f"_turn_{self.visits}_", "{0} = {first} + {step} * {1}".format
         loop: Any = idioms.parsed(
             f"for {turn} in {own['range']}({own['count']}): {reached(name, turn, **own)}", statement
         )
         loop.body += body
-        self.block([loop, idioms.parsed(reached(name, own["count"], **own), statement)], scope)
+        self.suite([loop, idioms.parsed(reached(name, own["count"], **own), statement)], scope)
 
     def _by_key(self, name: str, statement: ast.For, scope: Scope) -> None:
         """Translate a loop in which each turn changes one entry of the dict ``name``."""
@@ -135,7 +135,9 @@ class Loops(Changes):
             carrying = partial(self._carrying, statement, items, changed, in_place, leaves, scope)
             rebound = changed - in_place - scope.owned.keys()
             apart = {
-                one for one in rebound if recurrences.has_parts(scope.variables.get(one, UNSET))
+                one
+                for one in rebound
+                if recurrences.has_components(scope.variables.get(one, UNSET))
             }
             ways = [apart, set()] if apart else [apart]
             self.first_of(scope, *(partial(carrying, one) for one in ways))
@@ -145,7 +147,7 @@ class Loops(Changes):
         if statement.orelse:
             if syntax.jumps(statement.orelse, ast.Break, ast.Continue):
                 raise Outside
-            self.unless_stopped(scope, partial(self.block, statement.orelse, scope))
+            self.unless_stopped(scope, partial(self.suite, statement.orelse, scope))
         scope.variables.update({STOP: scope.variables[RETURNED], BROKEN: FALSE})
 
     def _with_items_apart(self, name: str, statement: ast.For, scope: Scope) -> bool:
@@ -174,7 +176,7 @@ class Loops(Changes):
 
     def _turn(self, statement: ast.For, item: Node, scope: Scope) -> None:
         self.assign(statement.target, item, scope)
-        self.block(statement.body, scope)
+        self.suite(statement.body, scope)
         scope.variables.pop(RAISED, None)
 
     def _unrolled(self, statement: ast.For, items: list[Node], scope: Scope) -> None:
@@ -274,7 +276,7 @@ class Loops(Changes):
                 self.output.append(ir.Loop(turns, _changes(body, partial(_checks, (scope, name)))))
                 _find_steps(one, variables.unguarded(ends[name]))
         for name, own in parts.items():
-            for one, end in zip(own, recurrences.parts(start[name], ends[name])):
+            for one, end in zip(own, recurrences.components(start[name], ends[name])):
                 at_end[one] = end
                 _fill(one, one, [ir.Update(one, SET, end)], one.initial)
                 _find_steps(one, end)
@@ -335,16 +337,16 @@ def _like(first: Node, node: Node) -> Node:
     return variables.maybe_unset(node) if variables.may_be_unset(first) else node
 
 
-def _changes(body: Block, emit: Callable[[ir.Update], Block]) -> Block:
+def _changes(body: Suite, emit: Callable[[ir.Update], Suite]) -> Suite:
     """Return just those parts of ``body`` that lead to updates, with ``emit`` in their places."""
     return ir.rewritten(body, lambda one: emit(one) if isinstance(one, ir.Update) else [])
 
 
-def _checks(variable: object, update: ir.Update) -> Block:
+def _checks(variable: object, update: ir.Update) -> Suite:
     return list(update.checks) if update.variable == variable else []
 
 
-def _fill(carried: Carried, variable: object, body: Block, first: Node) -> bool:
+def _fill(carried: Carried, variable: object, body: Suite, first: Node) -> bool:
     """Give a variable its changes, and tell whether columns can hold all of them."""
     updates = [
         one for one in ir.walk(body) if isinstance(one, ir.Update) and one.variable == variable

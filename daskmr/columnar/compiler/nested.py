@@ -103,7 +103,7 @@ class Nested(Heaps):
         self.check(holders[-1])
         scope.variables[INNER], scope.owned[INNER] = holders.pop(), kind
         own = ast.Name(INNER, ast.Load())
-        self.block([idioms.replaced(statement, lambda part: own if part is inner else None)], scope)
+        self.suite([idioms.replaced(statement, lambda part: own if part is inner else None)], scope)
         if scope.variables[name] is not holders[0]:
             raise Outside
         new = variables.finished(scope.variables.pop(INNER))

@@ -73,12 +73,12 @@ def write_out_aliases(tree: ast.FunctionDef | ast.Lambda) -> None:
     if not (changed := syntax.mutated([tree])):
         return
     sources, holders = syntax.sources([tree]), [tree, *syntax.own_nodes(_body(tree))]
-    for block in [block for one in holders for block in (_body(one), _body(one, "orelse"))]:
-        for place, statement in enumerate(block):
+    for suite in [suite for one in holders for suite in (_body(one), _body(one, "orelse"))]:
+        for place, statement in enumerate(suite):
             match statement:
                 case ast.Assign(targets=[ast.Name(id=alias)], value=inner) if alias in changed:
                     name, path = split(inner)
-                    rest = block[place + 1 :]
+                    rest = suite[place + 1 :]
                     uses = [one for one in syntax.names(rest) if one.id == alias]
                     count = [one.id for one in syntax.names([tree])].count(alias)
                     mentions = leading_to(name, path, [tree])
@@ -92,13 +92,13 @@ def write_out_aliases(tree: ast.FunctionDef | ast.Lambda) -> None:
                         and _is_record(name, sources[name][0], tree)
                         and not any(_may_replace(one, path) for one in later)
                     ):
-                        block[place] = ast.copy_location(ast.Expr(inner), statement)
-                        block[place + 1 :] = [_with(inner, uses, one) for one in rest]
+                        suite[place] = ast.copy_location(ast.Expr(inner), statement)
+                        suite[place + 1 :] = [_with(inner, uses, one) for one in rest]
 
 
 def _body(node: ast.AST, field: str = "body") -> list[ast.stmt]:
-    block = getattr(node, field, [])
-    return block if isinstance(block, list) else []
+    suite = getattr(node, field, [])
+    return suite if isinstance(suite, list) else []
 
 
 def _with(inner: ast.expr, uses: Sequence[ast.AST], statement: ast.stmt) -> ast.stmt:

@@ -178,7 +178,7 @@ def _on_stored_pairs(operator: ops.CallOnPartition, stage: Stage) -> Operator:
         tree = summary.library.definition(step.fn)  # type: ignore[arg-type]
         drained = syntax.drained(tree, lambda _: True, True)
         reads_all = any(getattr(one, "id", "") == tree.args.args[0].arg for one in drained)
-        if reads_all and not summary.routine().has_slow_parts:
+        if reads_all and not summary.routine().has_slow_code:
             note = f"{named([step])} compiled to columnar code, if a partition fits in memory"
             return replace(operator, summary=summary, notes=(note,))
     return operator

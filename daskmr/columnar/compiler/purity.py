@@ -102,13 +102,13 @@ class Proof:
             _refuse_kept_views(nodes, scope)
         pending = list(nodes)
         while pending:
-            pending += self.parts(pending.pop(), scope, sources.keys(), allowed)
+            pending += self.children(pending.pop(), scope, sources.keys(), allowed)
 
     def excuses(self, node: ast.AST, scope: Scope) -> bool:
         """Tell whether ``node`` may do what it does, even if that is impure."""
         return False
 
-    def parts(
+    def children(
         self, node: ast.AST, scope: Scope, assigned: Collection[str], allowed: Collection[ast.AST]
     ) -> Iterable[ast.AST]:
         """Check ``node``, and return those of its parts that have yet to be checked."""

@@ -83,6 +83,6 @@ class Recipes(Iterators):
         return self.first_of(scope, by_recipe, as_written)  # type: ignore[no-any-return]
 
     def _by_recipe(self, recipe: Any, node: ast.Call, scope: Scope) -> Node:
-        slow_parts, args = self.slow_parts, self.items(node.args, scope)
+        slow_code, args = self.slow_code, self.items(node.args, scope)
         named = {str(one.arg): self.value(one.value, scope) for one in node.keywords}
-        return self.in_columns(self.entered(constant(recipe), args, named, scope, node), slow_parts)
+        return self.in_columns(self.entered(constant(recipe), args, named, scope, node), slow_code)

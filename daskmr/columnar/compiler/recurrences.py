@@ -13,7 +13,7 @@ from itertools import count
 
 from daskmr.columnar.compiler import ir, variables
 from daskmr.columnar.compiler.assignments import SET, by_comparison, by_operator
-from daskmr.columnar.compiler.ir import Block, Carried, Node, Outside, Update
+from daskmr.columnar.compiler.ir import Carried, Node, Outside, Suite, Update
 
 _MIRRORS = {
     operator.gt: operator.lt,
@@ -25,16 +25,16 @@ _MIRRORS = {
 _MAX_WAYS = 200
 
 
-def updates(carried: Carried, end: Node) -> Block:
+def updates(carried: Carried, end: Node) -> Suite:
     """Return updates that lead from the start of a turn to ``end``, or raise ``Outside``."""
     ways = count()
 
-    def changed(old: Node, reduction: ir.Reduction, term: Node) -> Block:
+    def changed(old: Node, reduction: ir.Reduction, term: Node) -> Suite:
         if carried in term.reads:
             raise Outside
         return [*leading_to(old), Update(carried, reduction, term)]
 
-    def leading_to(node: Node) -> Block:
+    def leading_to(node: Node) -> Suite:
         node = _bare(node)
         if node is carried.before or node is ir.UNUSED:
             return []
@@ -81,31 +81,31 @@ def _is_same(one: Node, other: Node) -> bool:
     return one is other or (are_alike and all(map(_is_same, one.args, other.args)))
 
 
-def has_parts(node: Node) -> bool:
+def has_components(node: Node) -> bool:
     """Tell whether ``node`` is a short tuple or list that is written out."""
     return node.kind in (tuple, list) and bool(variables.fixed_items(node))
 
 
 def rebuilt(shape: Node, change: Callable[[Node], Node]) -> Node:
     """Return nested tuples and lists like ``shape``, with ``change`` applied to each other item."""
-    if not has_parts(shape):
+    if not has_components(shape):
         return change(shape)
     items = [rebuilt(item, change) for item in variables.fixed_items(shape) or ()]
     return ir.pack(items, kind=shape.kind, fold=False)
 
 
-def parts(shape: Node, node: Node) -> list[Node]:
+def components(shape: Node, node: Node) -> list[Node]:
     """Return the items of ``node`` in the order of ``rebuilt``. It must have that ``shape``."""
-    if not has_parts(shape):
+    if not has_components(shape):
         return [ir.typed(node)]
     node, shapes = _bare(node), variables.fixed_items(shape) or []
     if node is ir.UNUSED:
-        return [part for one in shapes for part in parts(one, node)]
+        return [component for one in shapes for component in components(one, node)]
     if node.op == "select":
         test, *arms = node.args
-        sides = (parts(shape, arm) for arm in arms)
+        sides = (components(shape, arm) for arm in arms)
         return [ir.typed(variables.merged(test, *both)) for both in zip(*sides)]
     items = variables.fixed_items(node) or []
     if node.kind is not shape.kind or len(items) != len(shapes):
         raise Outside
-    return [part for pair in zip(shapes, items) for part in parts(*pair)]
+    return [component for pair in zip(shapes, items) for component in components(*pair)]

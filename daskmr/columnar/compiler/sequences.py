@@ -22,8 +22,9 @@ from daskmr.columnar.columns import (
     type_of,
     variants,
 )
+from daskmr.columnar.columns.arrays import ramps
 from daskmr.columnar.columns.buffer import Array
-from daskmr.columnar.columns.text import Text, ramps
+from daskmr.columnar.columns.text import Text
 from daskmr.columnar.compiler.calling import Refuse, by_shape, column_of, spread, without
 from daskmr.columnar.kernels.containers.sequences import ranges
 

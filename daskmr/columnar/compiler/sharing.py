@@ -19,12 +19,12 @@ _SELECTORS = ("guard", "item", "fitted", "sequence", operator.getitem, Attribute
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
 
 
-def may_share(body: ir.Block) -> bool:
+def may_share(body: ir.Suite) -> bool:
     """Tell whether a yielded value could, if it proves to have several lists or dicts."""
     return any(_sources(pair.args[1]) > 1 for pair in ir.emitted(body))
 
 
-def may_change(body: ir.Block) -> bool:
+def may_change(body: ir.Suite) -> bool:
     """Tell whether a row that is left to Python could have a part of its value changed in place."""
     nodes = _reached(body, lambda node: (*node.args, *node.params))
     guards = [one for one in nodes if one.op == "guard" and one.params[1] is ir.IN_PLACE]
@@ -41,15 +41,15 @@ def _origins(node: ir.Node) -> tuple[Any, ...]:
     return () if is_new else node.args[node.op == "select" :]
 
 
-def _reached(start: Any, parts_of: Callable[[ir.Node], tuple[Any, ...]]) -> Iterator[ir.Node]:
-    """Yield each node in ``start`` once, and those that ``parts_of`` leads to."""
+def _reached(start: Any, children_of: Callable[[ir.Node], tuple[Any, ...]]) -> Iterator[ir.Node]:
+    """Yield each node in ``start`` once, and those that ``children_of`` leads to."""
     waiting, seen = [start], set()
     while waiting:
         if isinstance(one := waiting.pop(), tuple | list):
             waiting += one
         elif isinstance(one, ir.Node) and one not in seen:
             seen.add(one)
-            waiting += () if one.op == "constant" else parts_of(one)
+            waiting += () if one.op == "constant" else children_of(one)
             yield one
 
 

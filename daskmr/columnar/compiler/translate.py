@@ -1,7 +1,7 @@
 """Turning the syntax of callbacks into a ``Routine``, or refusing the first line that has no match.
 
 Variables disappear: each stands for the node that was last assigned to it, and after an ``if`` for
-a choice between the two. A jump sets a variable too, on which the rest of the block then depends.
+a choice between the two. A jump sets a variable too, on which the rest of the suite then depends.
 Functions that a callback calls are translated in place, and so is each mapper that follows it.
 
 This module has the last layer of the translator. The package's own docstring lists the others.
@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 from daskmr.columnar.compiler import ir, regions, standard, syntax, variables, yielding
 from daskmr.columnar.compiler.assignments import SET
 from daskmr.columnar.compiler.building import BROKEN, RAISED, RESULT, RETURNED, STOP, Consumer, at
+from daskmr.columnar.compiler.catching import Catching
 from daskmr.columnar.compiler.deferring import Deferring
 from daskmr.columnar.compiler.expressions import truth
 from daskmr.columnar.compiler.handlers import Handlers, only_reports
@@ -29,7 +30,6 @@ from daskmr.columnar.compiler.operations import call
 from daskmr.columnar.compiler.purity import is_users
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
-from daskmr.columnar.compiler.tries import Tries
 from daskmr.core import context
 
 _MAX_DEPTH = 8
@@ -56,7 +56,7 @@ def translate(
     translator.deferring.finish(translator.handlers)
     kind = ir.common_kind(pair.args[1].kind for pair in ir.emitted(translator.output))
     kind = object if translator.handlers_give else kind
-    return Routine(value, translator.output, kind, any(translator.slow_parts))
+    return Routine(value, translator.output, kind, any(translator.slow_code))
 
 
 class _Exits(NamedTuple):
@@ -68,7 +68,7 @@ class _Exits(NamedTuple):
     emit: object = None
 
 
-class _Translator(Tries):
+class _Translator(Catching):
     def __init__(self, library: Library, has_groups: bool) -> None:
         super().__init__(library)
         #: Whether the input is groups. Those need no parsing, so ``yielding`` gains nothing.
@@ -193,18 +193,18 @@ class _Translator(Tries):
         scope.variables.update({STOP: FALSE, RETURNED: FALSE, BROKEN: FALSE, RESULT: ir.UNUSED})
         self.depth += 1
         try:
-            self.block([*scope.body, ast.copy_location(ast.Return(None), scope.tree)], scope)
+            self.suite([*scope.body, ast.copy_location(ast.Return(None), scope.tree)], scope)
         finally:
             self.depth -= 1
         return ir.NONE if scope.variables[RESULT] is ir.UNUSED else scope.variables[RESULT]
 
-    def block(self, body: Sequence[ast.stmt], scope: Scope) -> None:
+    def suite(self, body: Sequence[ast.stmt], scope: Scope) -> None:
         for index, statement in enumerate(body):
             rest = body[index + 1 :]
-            self.step(statement, scope)
+            self.visit(statement, scope)
             scope.awaited = frozenset()
             with at(statement, scope):
-                if self.deferring.takes(statement, scope, self.tries > 0):
+                if self.deferring.takes(statement, scope, self.try_depth > 0):
                     continue
                 if isinstance(statement, ast.If) and _has_arm_that_jumps(statement):
                     return self._if(statement, rest, scope)
@@ -216,7 +216,7 @@ class _Translator(Tries):
                 )
             if scope.variables[STOP] is not FALSE:
                 if rest:
-                    self.unless_stopped(scope, partial(self.block, rest, scope))
+                    self.unless_stopped(scope, partial(self.suite, rest, scope))
                 break
         return None
 
@@ -244,9 +244,9 @@ class _Translator(Tries):
         """Translate an ``if``. If one arm always jumps, the ``rest`` joins the other."""
 
         def arm(body: list[ast.stmt]) -> None:
-            (self.block if test.op == "constant" else self.conditional)(body, scope)
+            (self.suite if test.op == "constant" else self.conditional)(body, scope)
             if rest:
-                self.unless_stopped(scope, partial(self.block, rest, scope))
+                self.unless_stopped(scope, partial(self.suite, rest, scope))
 
         test = self.test(statement.test, scope)
         self.fork(test, scope, partial(arm, statement.body), partial(arm, statement.orelse))

@@ -30,9 +30,9 @@ _STEADY_OPS = {
 }
 
 
-def in_any_order(block: ir.Block) -> ir.Block:
-    """Return ``block`` with such loops freed from Python's order. Its pairs will be grouped."""
-    return list(map(_statement, block))
+def in_any_order(suite: ir.Suite) -> ir.Suite:
+    """Return ``suite`` with such loops freed from Python's order. Its pairs will be grouped."""
+    return list(map(_statement, suite))
 
 
 def _statement(one: ir.Statement) -> ir.Statement:

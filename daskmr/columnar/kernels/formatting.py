@@ -14,23 +14,23 @@ from daskmr.columnar.columns.buffer import PADDING, Array, Buffer, windows_of
 from daskmr.columnar.columns.text import Text, encode
 
 #: A piece of each row's text. A string is the same in every row.
-Part = Text | str
+Fragment = Text | str
 _MAX_PENDING = 16
 #: ``translate`` goes through the text once for each letter beyond ASCII, up to this many.
 _MAX_REPLACED = 24
 
 
-def glued(parts: Sequence[Part], rows: int | None = None) -> Text:
-    """Concatenate each row's ``parts``, with the rows end to end in a buffer of their own.
+def glued(fragments: Sequence[Fragment], rows: int | None = None) -> Text:
+    """Concatenate each row's ``fragments``, with the rows end to end in a buffer of their own.
 
-    The number of ``rows`` is needed only if no part is a column.
+    The number of ``rows`` is needed only if no fragment is a column.
     """
     pieces: list[Text | bytes] = []
-    for part in parts:
-        if isinstance(part, str) and pieces and isinstance(pieces[-1], bytes):
-            pieces[-1] += encode(part)
-        elif isinstance(part, Text) or part:
-            pieces.append(encode(part) if isinstance(part, str) else part)
+    for fragment in fragments:
+        if isinstance(fragment, str) and pieces and isinstance(pieces[-1], bytes):
+            pieces[-1] += encode(fragment)
+        elif isinstance(fragment, Text) or fragment:
+            pieces.append(encode(fragment) if isinstance(fragment, str) else fragment)
     texts = [piece for piece in pieces if isinstance(piece, Text)]
     sizes = np.full(rows or len(texts[0]), sum(len(p) for p in pieces if isinstance(p, bytes)))
     for text in texts:
@@ -64,9 +64,9 @@ def glued(parts: Sequence[Part], rows: int | None = None) -> Text:
     return Text(Buffer(target[:total].tobytes()), starts, ends)
 
 
-def joined(*parts: Part) -> Text:
+def joined(*fragments: Fragment) -> Text:
     """Do ``glued``, unless rows that share their text would take too much memory when apart."""
-    text = _Joined(parts)
+    text = _Joined(fragments)
     text.require_copyable()
     return text
 
@@ -74,13 +74,15 @@ def joined(*parts: Part) -> Text:
 class _Joined(Text):
     """Strings that are glued when they are first read, so that ``a + b + c`` is copied once."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self.sizes = np.zeros(next(len(part) for part in parts if isinstance(part, Text)), np.intp)
-        self._parts: list[Part] = []
-        for part in parts:
-            self.sizes += part.sizes if isinstance(part, Text) else len(encode(part))
-            pending = part._parts if isinstance(part, _Joined) else []
-            self._parts += pending if 0 < len(pending) < _MAX_PENDING else [part]
+    def __init__(self, fragments: Sequence[Fragment]) -> None:
+        self.sizes = np.zeros(
+            next(len(fragment) for fragment in fragments if isinstance(fragment, Text)), np.intp
+        )
+        self._fragments: list[Fragment] = []
+        for fragment in fragments:
+            self.sizes += fragment.sizes if isinstance(fragment, Text) else len(encode(fragment))
+            pending = fragment._fragments if isinstance(fragment, _Joined) else []
+            self._fragments += pending if 0 < len(pending) < _MAX_PENDING else [fragment]
         self.is_lines = False
 
     def __len__(self) -> int:
@@ -89,7 +91,7 @@ class _Joined(Text):
     def __getattr__(self, name: str) -> Any:
         if name not in ("buffer", "starts", "ends"):
             raise AttributeError(name)
-        text, self._parts = glued(self._parts), []
+        text, self._fragments = glued(self._fragments), []
         self.buffer, self.starts, self.ends = text.buffer, text.starts, text.ends
         return getattr(text, name)
 
@@ -130,8 +132,11 @@ def fixed_point(floats: Array, places: int) -> Text:
     are_sure = (scaled < 2**40) & (np.abs(scaled - whole) < 0.499)
     text = digits(np.where(are_sure, whole, 0).astype(np.int64), places + 1)
     point = text.ends - places
-    parts: list[Part] = [_repeated("-", np.signbit(floats)), Text(text.buffer, text.starts, point)]
-    text = glued([*parts, ".", Text(text.buffer, point, text.ends)] if places else parts)
+    fragments: list[Fragment] = [
+        _repeated("-", np.signbit(floats)),
+        Text(text.buffer, text.starts, point),
+    ]
+    text = glued([*fragments, ".", Text(text.buffer, point, text.ends)] if places else fragments)
     rows = np.flatnonzero(~are_sure)
     return text.patched(rows, [f"{one:.{places}f}" for one in floats.take(rows).tolist()])
 

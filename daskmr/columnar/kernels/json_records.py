@@ -42,10 +42,11 @@ from daskmr.columnar.columns import (
     from_values,
     stacked,
 )
+from daskmr.columnar.columns.arrays import changes
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.converting import lengths_of, numbers_of
 from daskmr.columnar.columns.shapes import with_nulls
-from daskmr.columnar.columns.text import Text, changes
+from daskmr.columnar.columns.text import Text
 from daskmr.columnar.kernels.tables import Records
 from daskmr.core.context import TaskContext, running
 

@@ -13,7 +13,7 @@ from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import Column, Dicts, JsonLines, Lists, Mixed, Nones, Nullable, Tuples
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.text import Text
-from daskmr.columnar.kernels.formatting import Part, digits, floats_spelled, glued
+from daskmr.columnar.kernels.formatting import Fragment, digits, floats_spelled, glued
 
 #: Fewer floats are not worth importing msgspec.
 _MANY_FLOATS = 2000
@@ -24,30 +24,30 @@ def dumps(
     column: Column, ensure_ascii: bool = True, separators: tuple[str, str] = (", ", ": ")
 ) -> Text:
     """Return ``json.dumps(row)`` with these options, or raise ``Unsupported``."""
-    return glued(json_parts(column, ensure_ascii, separators), len(column))
+    return glued(json_fragments(column, ensure_ascii, separators), len(column))
 
 
-def json_parts(
+def json_fragments(
     column: Column,
     ensure_ascii: bool = True,
     separators: tuple[str, str] = (", ", ": "),
     as_msgspec: bool = False,
-) -> list[Part]:
-    """Return the parts that ``dumps`` glues together, for a caller that has more to add.
+) -> list[Fragment]:
+    """Return the fragments that ``dumps`` glues together, for a caller that has more to add.
 
     ``as_msgspec`` says that the floats within ``JsonLines`` are to be spelled in its way.
     """
     comma, colon = separators
     column = column.in_transit() if hasattr(column, "in_transit") else column
 
-    def parts(inner: Column) -> list[Part]:
-        return json_parts(inner, ensure_ascii, separators, as_msgspec)
+    def fragments(inner: Column) -> list[Fragment]:
+        return json_fragments(inner, ensure_ascii, separators, as_msgspec)
 
-    def joined(items: Sequence[list[Part]]) -> list[Part]:
-        return [part for item in items for part in (comma, *item)][1:]
+    def joined(items: Sequence[list[Fragment]]) -> list[Fragment]:
+        return [fragment for item in items for fragment in (comma, *item)][1:]
 
-    def by_tag(tags: Array, columns: Sequence[Column]) -> list[Part]:
-        texts = [glued(parts(each), len(each)) for each in columns if len(each)]
+    def by_tag(tags: Array, columns: Sequence[Column]) -> list[Fragment]:
+        texts = [glued(fragments(each), len(each)) for each in columns if len(each)]
         rows = np.empty(len(tags), np.intp)
         rows[tags.argsort(kind="stable")] = np.arange(len(tags))
         return [Text.stacked(texts).take(rows)]
@@ -68,13 +68,13 @@ def json_parts(
         case np.ndarray():
             return [_by_python(column, ensure_ascii)]
         case Tuples():
-            return ["[", *joined(list(map(parts, column.fields))), "]"]
+            return ["[", *joined(list(map(fragments, column.fields))), "]"]
         case Dicts() if all(type(name) is str for name in column.names):
             names = (json.dumps(name, ensure_ascii=ensure_ascii) + colon for name in column.names)
-            return ["{", *joined([[n, *parts(f)] for n, f in zip(names, column.fields)]), "}"]
+            return ["{", *joined([[n, *fragments(f)] for n, f in zip(names, column.fields)]), "}"]
         case Lists() if column.kind in (list, tuple):
             items, lengths = column.flattened(), column.lengths()
-            text, stops = glued([*parts(items), comma], len(items)), lengths.cumsum()
+            text, stops = glued([*fragments(items), comma], len(items)), lengths.cumsum()
             bounds = np.concatenate(([0], text.ends))
             starts, ends = bounds.take(stops - lengths), bounds.take(stops)
             return ["[", Text(text.buffer, starts, ends - len(comma) * (lengths > 0)), "]"]

@@ -10,8 +10,9 @@ import numpy as np
 
 from daskmr.columnar import require
 from daskmr.columnar.columns import Column, Dicts, Nones, Nullable, Tuples
+from daskmr.columnar.columns.arrays import changes
 from daskmr.columnar.columns.buffer import Array, Buffer
-from daskmr.columnar.columns.text import Text, changes
+from daskmr.columnar.columns.text import Text
 from daskmr.core.classes import lazy_dataclass
 
 

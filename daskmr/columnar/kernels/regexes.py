@@ -16,8 +16,9 @@ import numpy as np
 from daskmr.columnar import require
 from daskmr.columnar.columns import Lists, Tuples
 from daskmr.columnar.columns.alphabets import alphabet
+from daskmr.columnar.columns.arrays import ramps
 from daskmr.columnar.columns.buffer import Array, Buffer, rank
-from daskmr.columnar.columns.text import Text, encode, ramps, require_bytes
+from daskmr.columnar.columns.text import Text, encode, require_bytes
 from daskmr.columnar.kernels.containers.sequences import iterated
 from daskmr.columnar.kernels.formatting import glued
 from daskmr.columnar.kernels.match_objects import Matches, group_number, group_spans, where_valid

@@ -11,8 +11,9 @@ import numpy as np
 from daskmr.columnar import only_if, require, require_at_most
 from daskmr.columnar.columns import Lists, Tuples, equals
 from daskmr.columnar.columns.alphabets import all_but, alphabet
+from daskmr.columnar.columns.arrays import changes, offsets_of, ramps, slice_bounds
 from daskmr.columnar.columns.buffer import REACH, Array, bit_counts, low_ones, rank
-from daskmr.columnar.columns.text import Text, changes, encode, offsets_of, ramps, slice_bounds
+from daskmr.columnar.columns.text import Text, encode
 
 #: Rows may share their tokens, as the turns of a loop do. No more copies than this are made.
 _MAX_COPIES = 2**23
@@ -20,7 +21,7 @@ _MAX_COPIES = 2**23
 _OTHER_BREAKS = "\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 
 
-def split(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | Heads:
+def split(text: Text, sep: str | None = None, maxsplit: int = -1) -> TokenLists | Heads:
     """Return ``row.split(sep, maxsplit)``."""
     require(sep != "", "an empty separator")
     if sep and maxsplit == 1:
@@ -33,7 +34,7 @@ def split(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | Hea
     return _split_all(text.dense(), sep, maxsplit)
 
 
-def _split_all(text: Text, sep: str | None, maxsplit: int) -> Parts:
+def _split_all(text: Text, sep: str | None, maxsplit: int) -> TokenLists:
     if sep is None:
         return (_single_spaced(text) or _runs(text, str.isspace, inside=False)).limited(maxsplit)
     places = text.buffer.places(needle := encode(sep))
@@ -41,10 +42,10 @@ def _split_all(text: Text, sep: str | None, maxsplit: int) -> Parts:
         return _Table(text, places.reshape(-1, count)).limited(maxsplit)
     _, low, high = text.occurrences(needle)
     tokens = _tokens(text, places, len(needle))
-    return Parts(text, tokens, lambda: (low, high - low + 1)).limited(maxsplit)
+    return TokenLists(text, tokens, lambda: (low, high - low + 1)).limited(maxsplit)
 
 
-def _single_spaced(lines: Text) -> Parts | None:
+def _single_spaced(lines: Text) -> TokenLists | None:
     """Return ``row.split()`` of whole lines, if each word is followed by one byte of space."""
     if not lines.is_lines or not len(lines) or lines.ends[-1] == lines.buffer.size:
         return None
@@ -58,7 +59,7 @@ def _single_spaced(lines: Text) -> Parts | None:
     return _owning_all(lines, Text.up_to(lines.buffer, ends))
 
 
-def _owning_all(lines: Text, tokens: Text) -> Parts:
+def _owning_all(lines: Text, tokens: Text) -> TokenLists:
     """Return the ``tokens`` of each line, given that the lines have all of them between them."""
 
     def ranges() -> tuple[Array, Array]:
@@ -66,7 +67,7 @@ def _owning_all(lines: Text, tokens: Text) -> Parts:
         counts = np.diff(stops, prepend=0)
         return stops - counts, counts
 
-    return Parts(lines, tokens, ranges, is_all=True)
+    return TokenLists(lines, tokens, ranges, is_all=True)
 
 
 def _tokens(text: Text, places: Array, gap: int) -> Text:
@@ -74,7 +75,7 @@ def _tokens(text: Text, places: Array, gap: int) -> Text:
     return Text.up_to(text.buffer, np.append(places, text.buffer.size), gap)
 
 
-def rsplit(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | Heads:
+def rsplit(text: Text, sep: str | None = None, maxsplit: int = -1) -> TokenLists | Heads:
     """Return ``row.rsplit(sep, maxsplit)``."""
     require(sep != "", "an empty separator")
     if maxsplit < 0:
@@ -84,7 +85,7 @@ def rsplit(text: Text, sep: str | None = None, maxsplit: int = -1) -> Parts | He
     return _split_all(text.dense(), sep, -1).limited(maxsplit, from_end=True)
 
 
-def splitlines(text: Text) -> Parts | Lists:
+def splitlines(text: Text) -> TokenLists | Lists:
     """Return ``row.splitlines()``."""
     text = text.dense()
     breaks = _OTHER_BREAKS[:-3] if text.buffer.ascii else _OTHER_BREAKS
@@ -95,7 +96,7 @@ def splitlines(text: Text) -> Parts | Lists:
         return Lists.of_lengths(Text.of([*chain.from_iterable(rows)]), lengths)
     places, low, high = text.occurrences(b"\n")
     counts = high - low + ((text.sizes > 0) & ~text.has_affix("\n", at_end=True))
-    return Parts(text, _tokens(text, places, 1), lambda: (low, counts))
+    return TokenLists(text, _tokens(text, places, 1), lambda: (low, counts))
 
 
 def partition(text: Text, separator: str) -> Tuples:
@@ -126,12 +127,12 @@ def _in_each_row(text: Text, places: Array) -> int:
     return stride if (firsts >= text.starts).all() and (lasts < text.ends).all() else 0
 
 
-def runs(text: Text, test: Callable[[str], object]) -> Parts:
+def runs(text: Text, test: Callable[[str], object]) -> TokenLists:
     """Return each row's longest runs of characters that pass ``test``."""
     return _runs(text, test, inside=True)
 
 
-def _runs(text: Text, test: Callable[[str], object], inside: bool) -> Parts:
+def _runs(text: Text, test: Callable[[str], object], inside: bool) -> TokenLists:
     chars = alphabet(test)
     tokens = Text(text.buffer, *text.buffer.edges(chars, inside))
     if text.is_lines and chars.bytes[ord("\n")] != inside:  # No run crosses the end of a line.
@@ -141,10 +142,10 @@ def _runs(text: Text, test: Callable[[str], object], inside: bool) -> Parts:
         firsts, stops = rank(tokens.ends, text.starts + 1), rank(tokens.starts, text.ends)
         return firsts, (stops - firsts) * (text.sizes > 0)
 
-    return Parts(text, tokens, ranges)
+    return TokenLists(text, tokens, ranges)
 
 
-class Parts:
+class TokenLists:
     """A column of lists of strings, such as ``split`` makes. No list is ever built.
 
     The whole buffer is cut into ``tokens`` once, and each row owns a range of them.
@@ -190,28 +191,28 @@ class Parts:
         rests = () if self.rests is None else (self.rests,)
         return changes(firsts, counts, self.whole.starts, self.whole.ends, *rests)
 
-    def limited(self, splits: int, from_end: bool = False) -> Parts:
+    def limited(self, splits: int, from_end: bool = False) -> TokenLists:
         """Return what ``split`` gives with ``maxsplit=splits``, or else ``rsplit``."""
         if splits < 0:
             return self
         firsts, counts = self._ranges()
         rests = firsts + counts - 1 - splits if from_end else firsts + splits
         ranges = np.maximum(firsts, rests) if from_end else firsts, np.minimum(counts, splits + 1)
-        return Parts(self.whole, self.tokens, lambda: ranges, rests, from_end)
+        return TokenLists(self.whole, self.tokens, lambda: ranges, rests, from_end)
 
-    def take(self, rows: Array) -> Parts:
+    def take(self, rows: Array) -> TokenLists:
         """Return the given rows."""
         rests = None if self.rests is None else self.rests.take(rows)
         firsts, counts = (array.take(rows) for array in self._ranges())
-        return Parts(
+        return TokenLists(
             self.whole.take(rows), self.tokens, lambda: (firsts, counts), rests, self.from_end
         )
 
-    def slice(self, part: slice) -> Parts:
+    def slice(self, part: slice) -> TokenLists:
         """Return ``row[part]``."""
         firsts, counts = self._ranges()
         low, high = slice_bounds(counts, part)
-        return Parts(
+        return TokenLists(
             self.whole, self.tokens, lambda: (firsts + low, high - low), self.rests, self.from_end
         )
 
@@ -267,7 +268,7 @@ class Parts:
         return Text(self.whole.buffer, starts, ends)
 
 
-class _Table(Parts):
+class _Table(TokenLists):
     """Rows with one number of separators, of ``gap`` bytes. ``cuts`` has a row of their places."""
 
     def __init__(self, whole: Text, cuts: Array, gap: int = 1) -> None:
@@ -286,7 +287,7 @@ class _Table(Parts):
     def lengths(self) -> Array:
         return np.full(len(self), self._cuts.shape[1] + 1)
 
-    def take(self, rows: Array) -> Parts:
+    def take(self, rows: Array) -> TokenLists:
         if len(rows) > len(self):  # The turns of a loop share their row's tokens.
             return super().take(rows)
         return _Table(self.whole.take(rows), self._cuts[rows], self._gap)
@@ -301,19 +302,19 @@ class _Table(Parts):
         return Text(self.whole.buffer, starts, ends)
 
 
-def _in_two(text: Text, cuts: Array, gap: int) -> Parts:
+def _in_two(text: Text, cuts: Array, gap: int) -> TokenLists:
     """Return the text before each cut and after its ``gap``. A cut at a row's end is none."""
     table, are_cut = _Table(text, cuts[:, None], gap), cuts < text.ends
     if are_cut.all():
         return table
-    return Parts(text, table.tokens, lambda: (np.arange(0, 2 * len(text), 2), 1 + are_cut))
+    return TokenLists(text, table.tokens, lambda: (np.arange(0, 2 * len(text), 2), 1 + are_cut))
 
 
 class Heads:
     """What ``split`` gives, with the rows cut only as far as is asked.
 
     The separators among a row's first bytes are the bits of one word. That shows its first items,
-    and all those of a short row. Anything else is asked of the ``Parts`` of the whole rows.
+    and all those of a short row. Anything else is asked of the ``TokenLists`` of the whole rows.
     """
 
     kind = list
@@ -323,19 +324,19 @@ class Heads:
         self._sep, self._maxsplit = sep, maxsplit
         #: Unless this is 0, the rows are ``row[:most]``.
         self._most = most
-        self._parts: Parts | None = None
+        self._lists: TokenLists | None = None
 
     def __len__(self) -> int:
         return len(self.whole)
 
-    def _all(self) -> Parts:
-        if self._parts is None:
-            self._parts = self._split(self.whole)
-        return self._parts
+    def _all(self) -> TokenLists:
+        if self._lists is None:
+            self._lists = self._split(self.whole)
+        return self._lists
 
     def _is_in_reach(self, index: int) -> bool:
         """Guess whether the bits show an item of most rows, or with -1 all of them."""
-        if self._parts is not None or not len(self):
+        if self._lists is not None or not len(self):
             return False
         sample = self.whole.sample()
         items = len(sample.split(self._sep.encode() if self._sep else None))
@@ -369,7 +370,7 @@ class Heads:
             counts[rows] = self._split(self.whole.take(rows)).lengths()
         return counts
 
-    def _split(self, text: Text) -> Parts:
+    def _split(self, text: Text) -> TokenLists:
         parts = _split_all(text.dense(), self._sep, self._maxsplit)
         return parts.slice(slice(self._most)) if self._most else parts
 
@@ -401,15 +402,15 @@ class Heads:
             are_found[rows] = True
         return only_if(are_found, "an index out of range", found)  # type: ignore[no-any-return]
 
-    def take(self, rows: Array) -> Parts | Heads:
+    def take(self, rows: Array) -> TokenLists | Heads:
         """Return the given rows."""
-        if self._parts is not None or len(rows) > len(self):
+        if self._lists is not None or len(rows) > len(self):
             return self._all().take(rows)
         return Heads(self.whole.take(rows), self._sep, self._maxsplit, self._most)
 
-    def slice(self, part: slice) -> Parts | Heads:
+    def slice(self, part: slice) -> TokenLists | Heads:
         """Return ``row[part]``."""
-        if part.start or self._most or self._parts is not None or (part.stop or 0) < 1:
+        if part.start or self._most or self._lists is not None or (part.stop or 0) < 1:
             return self._all().slice(part)
         splits = part.stop if self._maxsplit < 0 else min(part.stop, self._maxsplit)
         return Heads(self.whole, self._sep, splits, part.stop)

@@ -18,10 +18,11 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, only_if, require, require_rows
 from daskmr.columnar.columns import Coded, Moments, from_values, type_of
+from daskmr.columnar.columns.arrays import distinct
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.moments import DAY, FIRST, LAST, LONGEST, SECOND, TICK, offset_of
-from daskmr.columnar.columns.text import Text, distinct
-from daskmr.columnar.kernels.formatting import Part, digits, glued
+from daskmr.columnar.columns.text import Text
+from daskmr.columnar.kernels.formatting import Fragment, digits, glued
 from daskmr.columnar.kernels.numbers import arithmetic
 
 #: The parts of a clock and of a timedelta: the microseconds in each, and how many make the next.
@@ -102,18 +103,20 @@ def astimezone(times: Moments, zone: timezone) -> Moments:
 
 def strftime(times: Moments, layout: str) -> Text:
     """Return ``row.strftime(layout)``."""
-    times, pieces = moments(times), list[Part]()
+    times, fragments = moments(times), list[Fragment]()
     for of_day, other in _FORMAT_PIECES.findall(layout):
         if "%" in of_day:
-            pieces.append(by_day(times, methodcaller("strftime", of_day)))
+            fragments.append(by_day(times, methodcaller("strftime", of_day)))
         elif of_day:
-            pieces.append(of_day)
+            fragments.append(of_day)
         else:
             require(other in _CLOCK_DIRECTIVES, "an unusual format")
-            pieces.append(digits(part(times, _CLOCK_DIRECTIVES[other]), 6 if other == "%f" else 2))
-    if len(pieces) == 1 and isinstance(pieces[0], Text):
-        return pieces[0]
-    return glued(pieces, len(times))
+            fragments.append(
+                digits(part(times, _CLOCK_DIRECTIVES[other]), 6 if other == "%f" else 2)
+            )
+    if len(fragments) == 1 and isinstance(fragments[0], Text):
+        return fragments[0]
+    return glued(fragments, len(times))
 
 
 def isoformat(times: Moments, sep: str = "T", timespec: str = "auto") -> Text:
@@ -123,13 +126,15 @@ def isoformat(times: Moments, sep: str = "T", timespec: str = "auto") -> Text:
         return day
     require(len(sep) == 1, "an unusual format")
     clock = {"hours": "%H", "minutes": "%H:%M"}.get(timespec, "%H:%M:%S")
-    pieces: list[Part] = [day, sep, strftime(times, clock)]
+    fragments: list[Fragment] = [day, sep, strftime(times, clock)]
     if timespec == "auto" and (has_fraction := part(times, "microsecond") != 0).any():
-        pieces.append(strftime(times, ".%f").characters(0, 7 * has_fraction))
+        fragments.append(strftime(times, ".%f").characters(0, 7 * has_fraction))
     if times.offsets is not None:
         epochs = times.epochs()
-        pieces.append(Text.of([one.isoformat()[19:] for one in epochs.objects]).take(epochs.codes))
-    return glued(pieces)
+        fragments.append(
+            Text.of([one.isoformat()[19:] for one in epochs.objects]).take(epochs.codes)
+        )
+    return glued(fragments)
 
 
 def total_seconds(times: Moments) -> Any:

@@ -1,4 +1,4 @@
-"""The parts of URLs and of paths. Python reads the URLs that are spelled unusually."""
+"""The components of URLs and of paths. Python reads the URLs that are spelled unusually."""
 
 from __future__ import annotations
 
@@ -20,23 +20,23 @@ from daskmr.core.classes import lazy_dataclass
 class Urls:
     """A column of what ``urlparse`` or ``urlsplit`` gives."""
 
-    parts: Tuples
+    components: Tuples
     kind: Any
 
     def __len__(self) -> int:
-        return len(self.parts)
+        return len(self.components)
 
     def take(self, rows: Any) -> Urls:
         """Return the given rows."""
-        return Urls(self.parts.take(rows), self.kind)
+        return Urls(self.components.take(rows), self.kind)
 
     def tolist(self) -> list[Any]:
         """Return the rows as Python objects."""
-        return list(map(self.kind._make, self.parts.tolist()))
+        return list(map(self.kind._make, self.components.tolist()))
 
     def attribute(self, name: str) -> Any:
         """Return ``row.path``, or another field."""
-        return self.parts.fields[self.kind._fields.index(name)]
+        return self.components.fields[self.kind._fields.index(name)]
 
     def hostname(self) -> Any:
         """Return ``row.hostname``."""

@@ -33,9 +33,10 @@ from daskmr.columnar.columns import (
     sliced,
     stacked,
 )
+from daskmr.columnar.columns.arrays import ramps
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns
-from daskmr.columnar.columns.text import Text, ramps
+from daskmr.columnar.columns.text import Text
 from daskmr.columnar.comparing.hashing import column_hashes, repeats
 from daskmr.columnar.comparing.keys import KeyNumbers
 from daskmr.columnar.shuffling.storing import stretches, weight_of, weights_of

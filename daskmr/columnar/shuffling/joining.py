@@ -15,9 +15,10 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.columns import Column, Dicts, Nones, Tuples, from_values, merged, sliced
+from daskmr.columnar.columns.arrays import ramps
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns
-from daskmr.columnar.columns.text import CodedText, Text, ramps
+from daskmr.columnar.columns.text import CodedText, Text
 from daskmr.columnar.comparing.keys import KeyNumbers
 from daskmr.columnar.shuffling.grouping import Cogroups, sort_stably
 from daskmr.columnar.shuffling.storing import weights_of

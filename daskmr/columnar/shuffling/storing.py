@@ -1,4 +1,4 @@
-"""Storing columns as blocks, and cutting them into pieces that fit in memory as rows."""
+"""Storing columns as blocks, and cutting them into batches that fit in memory as rows."""
 
 from __future__ import annotations
 
@@ -51,9 +51,13 @@ def _weights(column: Column) -> Any:
             weights[column.tags == tag] = _weights(shape)
         return weights
     if isinstance(column, Instances):
-        if column.cls in (set, frozenset) and isinstance(column.parts, Lists):
-            return _weights(column.parts) + _DICT_BYTES + _SET_ENTRY_BYTES * column.parts.lengths()
-        return _weights(column.parts) + _SEQUENCE_BYTES
+        if column.cls in (set, frozenset) and isinstance(column.contents, Lists):
+            return (
+                _weights(column.contents)
+                + _DICT_BYTES
+                + _SET_ENTRY_BYTES * column.contents.lengths()
+            )
+        return _weights(column.contents) + _SEQUENCE_BYTES
     if isinstance(column, JsonLines):
         text = column.sample()
         objects = _STRING_BYTES * text.count(b",") + _DICT_BYTES * text.count(b"{")
@@ -110,8 +114,8 @@ def between(pairs: Columns, start: int, stop: int) -> Columns:
     return Columns(sliced(pairs.keys, start, stop), sliced(pairs.values, start, stop))
 
 
-def pieces(pairs: Columns, limit: int) -> Iterator[tuple[Columns, int]]:
-    """Cut ``pairs`` into pieces of about ``limit`` bytes as rows. Yield each with its weight."""
+def small_batches(pairs: Columns, limit: int) -> Iterator[tuple[Columns, int]]:
+    """Cut ``pairs`` into batches of about ``limit`` bytes as rows. Yield each with its weight."""
     if 0 < (weight := weight_of(Tuples(tuple(pairs)))) <= limit:
         yield pairs, weight
         return

@@ -24,7 +24,7 @@ from daskmr.debug.checking.probes import HASH_SEED, Mismatch, PickledJob, Probe,
 from daskmr.debug.replay import attach_callback
 from daskmr.engine.local import pool, processes, worker
 from daskmr.errors import CheckError, JobError, PlanError, shorten
-from daskmr.io.objects import Input, Items, from_pairs, parts_of
+from daskmr.io.objects import Input, Items, from_pairs, inputs_in
 from daskmr.plan.operators import Operator
 from daskmr.plan.stages import Stage, validate
 from daskmr.plan.steps import Barrier, Join, Pipe, Step
@@ -88,7 +88,7 @@ def _with_its_data(step: Step) -> Step:
     if not isinstance(step, Join):
         return step
     # An iterator that is read to its end is kept for the run that follows the check.
-    limit = None if any(isinstance(part, Items) for part in parts_of(step.other)) else _JOINED
+    limit = None if any(isinstance(one, Items) for one in inputs_in(step.other)) else _JOINED
     return replace(step, other=by_engine((), step.other, limit=limit)[:_JOINED])
 
 

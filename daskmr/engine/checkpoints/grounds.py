@@ -132,7 +132,7 @@ def _roots(stage: Stage, plan: Plan) -> Iterator[tuple[str, object]]:
         is_main = reader.source == ops.MAIN_SOURCE
         name = "the input" if is_main else f"the other input of step {reader.source}"
         if (source := plan.sources[reader.source]) is not None:
-            yield name, list(map(_input, source.parts()))
+            yield name, list(map(_input, source.sources()))
             yield "the way in which files are cut", getattr(source, "cuts_files", True)
         yield "limit=", reader.limit
     for operator in operators:
@@ -160,8 +160,8 @@ def grounds_of(plan: Plan, steps: Sequence[Step], options: Options) -> list[Entr
 
 
 def lineages_of(sources: Iterable[Source]) -> list[Lineage]:
-    """Return the lineages of those of ``sources``, or of their parts, that have one."""
-    return [lineages[part] for source in sources for part in source.parts() if part in lineages]
+    """Return the lineages of those of ``sources`` that have one, looking inside unions."""
+    return [lineages[one] for source in sources for one in source.sources() if one in lineages]
 
 
 def explained(plan: Plan, steps: Sequence[Step], options: Options) -> Iterator[str]:

@@ -34,7 +34,7 @@ from daskmr.engine.planning import Plan
 from daskmr.engine.runner import Runner, StageInput
 from daskmr.errors import OutputError
 from daskmr.io.files.sealed import Damaged
-from daskmr.io.objects import Input, parts_of
+from daskmr.io.objects import Input, inputs_in
 from daskmr.io.output import StagedSink
 from daskmr.options import Options
 from daskmr.plan import operators as ops
@@ -78,7 +78,7 @@ class Checkpoint:
         assert options.checkpoint is not None
         self.folder = CheckpointFolder(os.fspath(options.checkpoint), runner.cleanup)
         self._runner, self._options = runner, options
-        sources = (part for each in given for part in parts_of(each) if isinstance(part, Source))
+        sources = (one for each in given for one in inputs_in(each) if isinstance(one, Source))
         self._depth = max((lineage.depth for lineage in lineages_of(sources)), default=0)
         front_end = options.front_end
         #: Jobs of other names, later rounds of a loop, and a new start in one process, each keep
@@ -205,9 +205,9 @@ class Checkpoint:
     def _describe(self, stage: Stage, inputs: StageInput) -> None:
         """Start the stage's folder, unless it is there and its partitions are this run's."""
         source = self._sources[stage.reader.source] if isinstance(stage.reader, ops.Read) else None
-        # The partitions of a union follow the sizes of its parts.
-        parts = source.parts() if source else ()
-        cut = [inputs.count, *(part.size() for part in parts if len(parts) > 1)]
+        # The partitions of a union follow the sizes of its sources.
+        sources = source.sources() if source else ()
+        cut = [inputs.count, *(one.size() for one in sources if len(sources) > 1)]
         if self._description and self._description["cut"] == cut:
             return
         if self._description:

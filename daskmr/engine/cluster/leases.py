@@ -74,7 +74,7 @@ class Lease:
         bag = Bag({self.future.key: self.future}, self.name, 1)
         # Dask drops the futures of a graph that it optimizes, as `to_delayed` does.
         return graphs.layer(
-            "lease", [(operator.is_, *graphs.parts(bag), _InDriver(self.future))], [bag]
+            "lease", [(operator.is_, *graphs.partitions_of(bag), _InDriver(self.future))], [bag]
         )
 
     def end(self) -> None:

@@ -123,7 +123,7 @@ class ClusterPartitions(Partitions):
         connection.address_of(self.client)
         store = DriverStore(self.client)
         mender, lease = store.put_answerer(partial(pairs.mend, [])), self._lease.for_graph(store)
-        arguments = mender, *graphs.parts(lease)
+        arguments = mender, *graphs.partitions_of(lease)
         splits = [Task(None, _read_or_mend, pairs.stretch(*span), *arguments) for span in spans]
         return lambda: (splits, [lease])
 

@@ -38,7 +38,7 @@ from daskmr.columnar.columns.producing import Columns
 from daskmr.columnar.columns.text import Text
 from daskmr.columnar.comparing.ranking import sort_order
 from daskmr.columnar.kernels.formatting import glued
-from daskmr.columnar.kernels.json_text import dumps, json_parts
+from daskmr.columnar.kernels.json_text import dumps, json_fragments
 from daskmr.columnar.shuffling.ordering import sorted_by
 from daskmr.mrjob._adapter.json_order import json_order
 from daskmr.mrjob._adapter.serializers import JsonSerializer, TextSerializer, json_key, key_of
@@ -110,8 +110,8 @@ def pack_json_output(pairs: Columns) -> Columns:
 
 def render_json(pairs: Columns) -> bytes:
     """Return the lines of ``JSONProtocol``."""
-    keys = [rank_json(pairs.keys)] if _has_spelled_keys(pairs.keys) else json_parts(pairs.keys)
-    return glued([*keys, "\t", *json_parts(pairs.values), "\n"], len(pairs.keys)).buffer.data
+    keys = [rank_json(pairs.keys)] if _has_spelled_keys(pairs.keys) else json_fragments(pairs.keys)
+    return glued([*keys, "\t", *json_fragments(pairs.values), "\n"], len(pairs.keys)).buffer.data
 
 
 def pack_json_value_output(pairs: Columns) -> Columns:
@@ -121,7 +121,7 @@ def pack_json_value_output(pairs: Columns) -> Columns:
 
 def render_json_value(pairs: Columns) -> bytes:
     """Return the lines of ``JSONValueProtocol``."""
-    return glued([*json_parts(pairs.values), "\n"], len(pairs.keys)).buffer.data
+    return glued([*json_fragments(pairs.values), "\n"], len(pairs.keys)).buffer.data
 
 
 def pack_text_output(pairs: Columns) -> Columns:

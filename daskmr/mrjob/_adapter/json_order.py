@@ -12,7 +12,7 @@ from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.text import Text
 from daskmr.columnar.comparing.ranking import Sorted, sort_order
 from daskmr.columnar.kernels.formatting import glued
-from daskmr.columnar.kernels.json_text import json_parts
+from daskmr.columnar.kernels.json_text import json_fragments
 
 #: An int of at most so many digits fits in 64 bits together with their number and its sign.
 _MOST_DIGITS = 17
@@ -72,7 +72,7 @@ def _ranks(items: Column, ending: str) -> Column:
             return items
         if max(int(items.max()), -int(items.min())) < 10**_MOST_DIGITS:
             return _int_ranks(items, ending > "9")
-    parts = json_parts(items)
+    parts = json_fragments(items)
     strings = parts[1] if isinstance(items, Text) and len(items) else None
     if isinstance(strings, Text) and strings.sizes.min() == strings.sizes.max():
         return strings  # Quotes decide nothing among strings of one length.

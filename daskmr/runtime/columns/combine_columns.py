@@ -23,7 +23,7 @@ from daskmr.columnar.aggregates.totals import Totals
 from daskmr.columnar.columns import Column, Lists, as_lists, type_of
 from daskmr.columnar.columns.producing import Columns, as_rows
 from daskmr.columnar.shuffling.grouping import grouped
-from daskmr.columnar.shuffling.storing import pieces
+from daskmr.columnar.shuffling.storing import small_batches
 from daskmr.core.records import Pair
 from daskmr.memory.budget import TaskMemory
 from daskmr.runtime.columns.hash_columns import as_columns, joined
@@ -53,7 +53,7 @@ class _Intake:
 
 
 def _cut(batches: Iterable[Columns]) -> Iterator[Columns]:
-    return (piece for batch in batches for piece, _ in pieces(batch, _BATCH_WEIGHT))
+    return (small for batch in batches for small, _ in small_batches(batch, _BATCH_WEIGHT))
 
 
 def totalled(
@@ -189,7 +189,7 @@ def _grouped_batches(
             policy.must_flush(len(batch.keys), len(groups.keys), is_full=True)
             policy.flushed(len(groups.keys))
             del batch
-            yield from (("groups", piece) for piece in _cut([groups]))
+            yield from (("groups", small) for small in _cut([groups]))
     intake.sample.finish()
 
 

@@ -23,7 +23,7 @@ from daskmr.columnar.columns import (
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns, as_rows
 from daskmr.columnar.shuffling.grouping import Cogroups, PartialGroups, cogrouped, hashed_run
-from daskmr.columnar.shuffling.storing import pieces
+from daskmr.columnar.shuffling.storing import small_batches
 from daskmr.core.records import Pair
 from daskmr.memory.blocks import Block, Store
 from daskmr.memory.budget import TaskMemory
@@ -108,8 +108,8 @@ def joined(stream: Stream, limit: int, in_words: bool = False) -> Iterator[Any]:
             yield from replace(stream, batches=[batch]).rows()
             continue
         # Rows may share their text or their items, so one batch can stand for far more than fits.
-        for piece, as_objects in pieces(pairs, limit) if len(pairs.keys) else ():
-            held.append(Columns(*map(compacted, map(as_words, piece) if in_words else piece)))
+        for small, as_objects in small_batches(pairs, limit) if len(pairs.keys) else ():
+            held.append(Columns(*map(compacted, map(as_words, small) if in_words else small)))
             weight += max(_working_bytes(*held[-1]), as_objects)
             if weight > limit:
                 yield from _stacked(held)
@@ -146,8 +146,8 @@ def _groups(
         more = min(HASH_BITS - bits, 8, (8 * size // memory.share).bit_length())
         store = memory.spill("a bucket with too many keys")
         if cut := _cut(sides, bits, more, store, memory):
-            for piece in sorted(set().union(*cut)):
-                yield from _groups([[side.get(piece, []) for side in cut]], bits + more, memory)
+            for number in sorted(set().union(*cut)):
+                yield from _groups([[side.get(number, []) for side in cut]], bits + more, memory)
         store.discard()
         if cut:
             return

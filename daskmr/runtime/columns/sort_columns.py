@@ -19,7 +19,7 @@ from daskmr.columnar.columns.producing import Columns, as_rows
 from daskmr.columnar.comparing.hashing import repeats
 from daskmr.columnar.comparing.ranking import sort_order
 from daskmr.columnar.shuffling.ordering import Window, candidates, sorted_by, sorted_run
-from daskmr.columnar.shuffling.storing import between, pieces
+from daskmr.columnar.shuffling.storing import between, small_batches
 from daskmr.memory.batches import with_weight
 from daskmr.memory.budget import TaskMemory
 from daskmr.plan import operators as ops
@@ -140,7 +140,7 @@ def _pairs(window: Window, is_ranked: bool) -> Columns:
 
 def batches_of(window: Window, is_ranked: bool) -> Iterator[Columns]:
     """Cut a window into batches of pairs that stay near the CPU's cache."""
-    return (piece for piece, _ in pieces(_pairs(window, is_ranked), _BATCH_WEIGHT))
+    return (small for small, _ in small_batches(_pairs(window, is_ranked), _BATCH_WEIGHT))
 
 
 def _part(window: Window, start: int, stop: int) -> Window:

@@ -145,7 +145,7 @@ def _column(shape: Shape, lists: Iterator[Sequence[Any]], instances: bool) -> An
         return columns.converting.from_alike(next(lists))
     if not isinstance(shape, Fields):
         return columns.from_values(next(lists), instances=instances, any_class=instances)
-    fields = tuple([_column(part, lists, instances) for part in shape.parts])
+    fields = tuple([_column(part, lists, instances) for part in shape.members])
     if shape.is_instance():
         require(instances, f"a value of type {shape.kind.__name__}")
         require_plain(shape.kind, any_class=True)

@@ -41,7 +41,7 @@ class Fields(NamedTuple):
     kind: type
     #: The indexes, the keys or the attributes.
     names: tuple[Any, ...]
-    parts: tuple[Shape, ...]
+    members: tuple[Shape, ...]
 
     def is_instance(self) -> bool:
         """Tell whether the fields are attributes."""
@@ -79,21 +79,21 @@ def shape_of(values: Sequence[Any], instances: bool = False, depth: int = 0) -> 
         if set(map(type, chain.from_iterable(values))) != {str} or len(set(map(tuple, values))) > 1:
             return object
         values = list(map(dict.values, values))
-    parts = tuple(shape_of(part, instances, depth + 1) for part in zip(*values))
+    members = tuple(shape_of(part, instances, depth + 1) for part in zip(*values))
     # Two parts that can change may share an object, and only a copy of the whole keeps that.
-    return Fields(kind, names, parts) if sum(map(_can_change, parts)) < 2 else object
+    return Fields(kind, names, members) if sum(map(_can_change, members)) < 2 else object
 
 
 def _can_change(shape: Shape) -> bool:
     if isinstance(shape, Fields):
-        return shape.kind is not tuple or any(map(_can_change, shape.parts))
+        return shape.kind is not tuple or any(map(_can_change, shape.members))
     return shape is object
 
 
 def leaves(shape: Shape) -> list[type]:
     """Return the leaves of ``shape``, from left to right."""
     if isinstance(shape, Fields):
-        return [leaf for part in shape.parts for leaf in leaves(part)]
+        return [leaf for part in shape.members for leaf in leaves(part)]
     return [shape]
 
 
@@ -101,7 +101,7 @@ def classes(shape: Shape) -> list[type]:
     """Return the classes whose instances ``shape`` takes apart."""
     if not isinstance(shape, Fields):
         return []
-    return [shape.kind] * shape.is_instance() + [*chain.from_iterable(map(classes, shape.parts))]
+    return [shape.kind] * shape.is_instance() + [*chain.from_iterable(map(classes, shape.members))]
 
 
 def _instance(kind: type, attributes: Iterable[tuple[str, Any]]) -> Any:
@@ -114,7 +114,7 @@ def rebuilt(shape: Shape, lists: Iterator[list[Any]]) -> Iterator[Any]:
     """Put the values of ``shape`` together again, taking a list for each of its leaves."""
     if not isinstance(shape, Fields):
         return iter(next(lists))
-    rows = zip(*[rebuilt(part, lists) for part in shape.parts])
+    rows = zip(*[rebuilt(part, lists) for part in shape.members])
     if shape.is_instance():
         return map(_instance, repeat(shape.kind), map(zip, repeat(shape.names), rows))
     if shape.kind is dict:
@@ -166,7 +166,7 @@ class _Tests:
         """Take ``node`` apart. An ``object`` is copied, unless it must be ``among`` some types."""
         display = members(node)
         if isinstance(shape, Fields) and display and display[:2] == shape[:2]:
-            for part, member in zip(shape.parts, display[2]):
+            for part, member in zip(shape.members, display[2]):
                 self.add(part, member, among)
         elif shape is object and among is None:
             self._add_copy(node)
@@ -203,8 +203,8 @@ class _Tests:
             # An enum may equal a string.
             self.tests += [f"{_}type({_}names[{n}]) is {_}str" for n in range(len(shape.names))]
         else:
-            self.tests.append(f"{_}len({name}) == {len(shape.parts)}")
-        for index, part in zip(shape.names, shape.parts):
+            self.tests.append(f"{_}len({name}) == {len(shape.members)}")
+        for index, part in zip(shape.names, shape.members):
             self.add(part, ast.Subscript(ast.Name(name), ast.Constant(index)), among)
         self._holders = outer
 

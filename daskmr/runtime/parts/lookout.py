@@ -79,7 +79,7 @@ class Lookout:
         skipping = first.reading if part.start else 0
         if now - first.time >= max(self._stopping.seconds, _WORK_FOR_A_SKIP * skipping):
             return 1
-        if part.streams:
+        if part.random_states:
             return 0  # Its rest could only follow it, to draw the same random numbers.
         if part.start and self._task.has_drawn():
             return 1  # An earlier part may have drawn too, and then this one must run again.

@@ -1,9 +1,9 @@
-"""A stream of random numbers for each task.
+"""A sequence of random numbers for each task.
 
 Copies of one generator would give every task the same numbers. So each task seeds its copy from
 the state that the script left it in, and from the task's own stage and partition. The same seed
 and the same settings then give the same answer, also when a lost task runs again. A task that does
-a later part of a partition goes on from where the one before it left the streams.
+a later part of a partition goes on from where the one before it left the generators.
 """
 
 from __future__ import annotations
@@ -81,7 +81,7 @@ def is_shared(obj: object) -> bool:
 
 
 @contextmanager
-def own_streams(
+def own_generators(
     captured: Iterable[Any], seeds: Mapping[str, int], task: str, saved: bytes, findings: Findings
 ) -> Iterator[tuple[list[Any], Callable[[], bool]]]:
     """Seed all generators for the ``task`` that runs in the block, and note which it drew from.
@@ -89,14 +89,14 @@ def own_streams(
     Those whose states an earlier part has ``saved`` go on from there.
     Give the generators, and a function that tells whether any has been drawn from so far.
     """
-    streams = [("", each, _position(each)) for each in filterfalse(is_shared, captured)]
+    sequences = [("", each, _position(each)) for each in filterfalse(is_shared, captured)]
     for name, seed in seeds.items():
         if name.partition(".")[0] in sys.modules:
-            streams.append((name, _generator_of(name), seed))
-    generators = [generator for _, generator, _ in streams]
+            sequences.append((name, _generator_of(name), seed))
+    generators = [generator for _, generator, _ in sequences]
     before = list(map(state_of, generators))
     states = pickle.loads(saved) if saved else {}
-    for index, (name, generator, seed) in enumerate(streams):
+    for index, (name, generator, seed) in enumerate(sequences):
         if (name or index) in states:
             set_state(generator, states[name or index])
         else:
@@ -105,9 +105,9 @@ def own_streams(
     try:
         yield generators, lambda: list(map(_position, generators)) != seeded
     finally:
-        for index, (name, generator, _) in enumerate(streams):
+        for index, (name, generator, _) in enumerate(sequences):
             if _position(generator) != seeded[index]:
                 findings.drew.add(name)
                 states[name or index] = state_of(generator)
             set_state(generator, before[index])
-        findings.streams = pickle.dumps(states) if findings.drew else b""
+        findings.random_states = pickle.dumps(states) if findings.drew else b""

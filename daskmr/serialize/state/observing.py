@@ -19,7 +19,7 @@ from daskmr.serialize.settings import environment
 from daskmr.serialize.state.caches import Cache, LazyValue, probe
 from daskmr.serialize.state.copies import Copy
 from daskmr.serialize.state.fingerprints import fingerprint_of_contents, is_scalar
-from daskmr.serialize.state.generators import own_streams, set_state, state_of
+from daskmr.serialize.state.generators import own_generators, set_state, state_of
 from daskmr.serialize.state.reach import may_affect_later_tasks, overlapping
 from daskmr.serialize.state.rules import Finding, Findings, Guess, Rules, Use, WrongGuess
 from daskmr.serialize.state.variables import Variables, is_library_object
@@ -57,15 +57,15 @@ def observed(
     if guards.guesses and any(getattr(each, "compiled", None) for each in stage.operators):
         # Compiled code reads a variable once, and behind the back of its guard.
         stage = stage.on_rows()
-    streams = own_streams(
+    drawing = own_generators(
         guards.variables.generators,
         rules.seeds,
         f"{number} {part.partition}",
-        part.streams,
+        part.random_states,
         findings,
     )
     try:
-        with streams as (generators, task.has_drawn):
+        with drawing as (generators, task.has_drawn):
             # Only a driver can tell a later stage what a lone task has changed.
             is_alone = task.partitions == 1 and not rules.script_reads
             is_alone &= is_first and not part.is_guarded
@@ -204,7 +204,7 @@ class Watch:
         variables = Variables([load], only_named=True)
         # Every worker draws the same numbers for it, and the task's own are not shifted. That
         # cannot be arranged while other calls may be drawing.
-        with own_streams(
+        with own_generators(
             (), {} if self.calls_overlap else self._seeds, "per_worker", b"", Findings()
         ):
             yield

@@ -72,7 +72,7 @@ class Findings:
     #: The module-level generators that it drew from, with ``""`` for any captured one.
     drew: set[str] = field(default_factory=set)
     #: The pickled states in which it left those, for the next part of its partition.
-    streams: bytes = b""
+    random_states: bytes = b""
     #: What its callbacks did with ``os.environ``.
     environment: set[tuple[str, ...]] = field(default_factory=set)
     #: Its error, if that must wait until the tasks before it are known to have changed nothing.

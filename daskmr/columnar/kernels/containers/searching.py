@@ -25,8 +25,9 @@ from daskmr.columnar.columns import (
     merged,
     type_of,
 )
+from daskmr.columnar.columns.arrays import ramps
 from daskmr.columnar.columns.buffer import Array
-from daskmr.columnar.columns.text import REPEATS, Text, ramps
+from daskmr.columnar.columns.text import REPEATS, Text
 from daskmr.columnar.comparing.keys import KeyNumbers
 from daskmr.columnar.comparing.ranking import Sorted, ranks
 from daskmr.columnar.kernels.containers.sequences import (

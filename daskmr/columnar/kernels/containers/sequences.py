@@ -17,8 +17,9 @@ from daskmr.columnar.columns import (
     stacked,
     type_of,
 )
+from daskmr.columnar.columns.arrays import ramps
 from daskmr.columnar.columns.buffer import Array, Buffer
-from daskmr.columnar.columns.text import CodedText, Text, encode, ramps
+from daskmr.columnar.columns.text import CodedText, Text, encode
 from daskmr.columnar.kernels import formatting
 from daskmr.columnar.kernels.tables import Records
 from daskmr.core.classes import lazy_dataclass

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from daskmr.columnar.columns import Column
     from daskmr.columnar.columns.producing import Columns
     from daskmr.columnar.columns.text import Text
-    from daskmr.columnar.kernels.formatting import Part
+    from daskmr.columnar.kernels.formatting import Fragment
 
 _FORMULA = re.compile(
     r"""\s*+
@@ -160,10 +160,10 @@ class CsvWriter(Writer):
 
         is_alone = len(names) == 1
         fields = (self._quoted(is_alone, *table[name]) if name in table else [] for name in names)
-        parts = [part for field in fields for part in (self.delimiter, *field)]
-        return glued([*parts[1:], "\n"]).buffer.data
+        fragments = [part for field in fields for part in (self.delimiter, *field)]
+        return glued([*fragments[1:], "\n"]).buffer.data
 
-    def _quoted(self, is_alone: bool, column: Column, text: Text) -> list[Part]:
+    def _quoted(self, is_alone: bool, column: Column, text: Text) -> list[Fragment]:
         """Mark and quote a column's cells. A lone empty one is quoted, to be no blank line."""
         from daskmr.columnar.columns import type_of
         from daskmr.columnar.columns.text import Text

@@ -24,7 +24,7 @@ from daskmr.columnar.columns.text import Text
 from daskmr.columnar.comparing.ranking import sort_order
 from daskmr.columnar.kernels.formatting import glued
 from daskmr.columnar.kernels.strings import strip
-from daskmr.columnar.shuffling.storing import pieces
+from daskmr.columnar.shuffling.storing import small_batches
 from daskmr.core.records import Pair
 from daskmr.memory.budget import TaskMemory
 from daskmr.mrjob._adapter.keyfields import KeyFields, Span
@@ -60,8 +60,9 @@ def sorted_runs(
         pairs = Stream(keyed(fields, given, 1, ([chunk] for chunk in chunks), memory))
         for number, run in enumerate(joined(pairs, limit, in_words=True)):
             rows = sort_order(run.keys)
-            for piece, _ in pieces(Columns(*(each.take(rows) for each in run)), _CHUNK_WEIGHT):
-                yield [((name, number), _lines(piece, is_cut))]
+            in_order = Columns(*(each.take(rows) for each in run))
+            for small, _ in small_batches(in_order, _CHUNK_WEIGHT):
+                yield [((name, number), _lines(small, is_cut))]
 
 
 def _pairs(chunk: bytes, fields: KeyFields, given: bytes, reducers: int) -> Columns:

@@ -24,33 +24,33 @@ from daskmr.columnar.compiler.scope import Scope
 _Foreseen = tuple[list[tuple[type, Node]], Callable[[], Node]]
 
 
-class Tries(Bins):
+class Catching(Bins):
     """The part of the translator that deals with ``try``."""
 
-    #: How many conditional blocks surround this point.
+    #: How many conditional suites surround this point.
     conditions = 0
 
     def conditional(self, body: Sequence[ast.stmt], scope: Scope) -> None:
-        """Translate a block that only some rows reach."""
+        """Translate a suite that only some rows reach."""
         self.conditions += 1
         try:
-            self.block(body, scope)
+            self.suite(body, scope)
         finally:
             self.conditions -= 1
 
     def attempt(self, statement: ast.Try, scope: Scope) -> None:
         """Translate a ``try`` that has no ``finally``."""
         body, otherwise, loops = statement.body, statement.orelse, self.proof.loops
-        self.tries += 1
+        self.try_depth += 1
         try:
             self.first_of(
                 scope,
                 partial(self._foreseeing, body, statement, True, scope),
                 partial(self._foreseeing, body, statement, False, scope),
-                partial(self.block, [*body, *otherwise], scope),
+                partial(self.suite, [*body, *otherwise], scope),
             )
         finally:
-            self.tries -= 1
+            self.try_depth -= 1
         if self.proof.loops > loops and syntax.has(body, ast.For, ast.comprehension):
             raise Outside  # The turns past one that fails are run too, and might take for ever.
 
@@ -69,9 +69,9 @@ class Tries(Bins):
             or (lookups and _is_lookup(site, scope) and _handler_of(KeyError, whole, scope))
         )
         if not (found := next(sites, None)):
-            return self.block([*body, *whole.orelse], scope)
+            return self.suite([*body, *whole.orelse], scope)
         place, site, passed = found
-        name = f"_tried_{self.steps}_"
+        name = f"_tried_{self.visits}_"
         with_name = idioms.replaced(
             body[place], lambda part: ast.Name(name, ast.Load()) if part is site else None
         )
@@ -91,7 +91,7 @@ class Tries(Bins):
         def translate() -> None:
             unless(*(self._number if isinstance(site, ast.Call) else self._entry)(site, scope))
 
-        self.block(body[:place], scope)
+        self.suite(body[:place], scope)
         return self.unless_stopped(scope, translate)
 
     def _number(self, site: Any, scope: Scope) -> _Foreseen:
@@ -138,11 +138,11 @@ class Tries(Bins):
                 self.check(found)
             elif isinstance(part, ast.Attribute) and not scope.resolve(part):
                 self._require_method(part, scope)
-        self.tries -= 1
+        self.try_depth -= 1
         try:
             self.conditional(handler.body, scope)
         finally:
-            self.tries += 1
+            self.try_depth += 1
 
     def _require_method(self, method: ast.Attribute, scope: Scope) -> None:
         """Refuse the rows in which a variable lacks this method."""
