@@ -218,7 +218,7 @@ def test_rows_are_cut_only_as_far_as_is_asked():
                 given = agrees(partial(item_of, index), itemgetter(index), parts, wanted)
                 assert given == sum(len(row) > max(index, ~index) for row in wanted)
             assert parts.lengths().tolist() == list(map(len, wanted))
-            spared += isinstance(parts, Heads) and parts._parts is None
+            spared += isinstance(parts, Heads) and parts._lists is None
             assert parts.tolist() == wanted
             word = rng.choice(["", "a", "aa", "a,"])
             places = [row.index(word) if word in row else -1 for row in wanted]
