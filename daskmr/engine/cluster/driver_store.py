@@ -34,8 +34,8 @@ from daskmr.serialize import RemoteError, dump_data
 
 #: This much of a job's own data goes in the graph after all, which saves a round trip.
 _EMBEDDED_BYTES = MB
-#: The driver, the scheduler and the worker each hold a piece of about this size at a time.
-_PIECE_BYTES = 4 * MB
+#: On its way through the scheduler Dask makes several copies of a piece, so pieces are small.
+_LARGEST_PIECE = 4 * MB
 #: A task polls for its answer, since it can be interrupted only between two waits.
 _POLL_SECONDS, _POLLS_PER_REQUEST = 0.1, 100
 
@@ -181,11 +181,11 @@ class DriverStore:
             return fetch(item)
         return None
 
-    def splits(self, source: Source, count: int) -> list[PickledSplit]:
-        """Cut ``source`` into about ``count`` splits that any worker can read."""
+    def splits(self, source: Source, count: int, most_bytes: int) -> list[PickledSplit]:
+        """Cut ``source`` into about ``count`` splits, that travel ``most_bytes`` at a time."""
         if source.files():
             return [PickledSplit(str(split), [dump_data(split)]) for split in source.splits(count)]
-        pieces_each = -(-source.size() // (count * _PIECE_BYTES)) or 1
+        pieces_each = -(-source.size() // (count * min(most_bytes, _LARGEST_PIECE))) or 1
         pieces = source.splits(count * pieces_each)
         count = min(count, len(pieces))
         splits = []

@@ -88,7 +88,7 @@ class OnCluster(Runner):
         return graphs.layer(title, [(until_cancelled, download_as_task, code)])
 
     def splits(self, source: Source, count: int) -> list[Any]:
-        return self._store.splits(source, count)
+        return self._store.splits(source, count, self.sizing.task_bytes)
 
     def run_stage(self, tasks: StageTasks, finished: Callable[[Summary], None]) -> Outputs:
         call = OnWorker(self.script, self._host_folders, self.client.id, self._scratch)

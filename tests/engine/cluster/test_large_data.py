@@ -83,7 +83,7 @@ def test_a_large_generator_streams_there_and_its_result_streams_back(cluster, wa
     try:
         result = Job().run(from_pairs(pairs), client=cluster, memory="12MB")
         assert all(pair == (n, bytes([n % 256]) * 10_000) for n, pair in enumerate(result))
-        # This process is the scheduler too.
+        # This process is the scheduler too, so it has about five copies of each piece in flight.
         assert tracemalloc.get_traced_memory()[1] < 0.75 * size
     finally:
         tracemalloc.stop()
