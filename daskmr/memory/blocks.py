@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 HEAD_LENGTH = 200
-#: Columns become rows this many at a time, which stay in the processor's cache.
-_ROWS_AT_ONCE = 2048
+#: Ranges lie apart, so reading far ahead of one is wasted.
+_BUFFER_BYTES = 512
 
 
 class Holder(Protocol):
@@ -149,17 +149,25 @@ def fetch(data: Stored) -> bytes:
     """Return the bytes that ``data`` holds or points to."""
     if isinstance(data, bytes):
         return data
-    file, offset, size = data
+    file = data[0]
     if file.holder and file.is_remote():
         return file.holder.request([data]).result()
+    return read_ranges(file, [data])[0]
+
+
+def read_ranges(file: BlockFile, ranges: Iterable[Range]) -> list[bytes]:
+    """Return the bytes of some ranges of one file, which this process can see."""
+    found = []
     try:
-        with open(file.path, "rb") as opened:
-            opened.seek(offset)
-            return opened.read(size)
+        with open(file.path, "rb", _BUFFER_BYTES) as opened:
+            for _, offset, size in ranges:
+                opened.seek(offset)
+                found.append(opened.read(size))
     except FileNotFoundError:
         if file.holder:
             raise LostBlocks([file.id], f"{file.path} was removed") from None
         raise
+    return found
 
 
 def inlined(block: Block) -> Block:
@@ -169,9 +177,13 @@ def inlined(block: Block) -> Block:
 
 def load(block: Block) -> list[Any]:
     """Return a fresh copy of a block's records."""
-    loaded = decode(fetch(block.data))
-    items: list[Any] = loaded.tolist() if block.in_columns else loaded
+    items: list[Any] = unpickled(block).tolist() if block.in_columns else unpickled(block)
     return items
+
+
+def unpickled(block: Block) -> Any:
+    """Return a block's records in the form in which they were stored: a list, or a column."""
+    return decode(fetch(block.data))
 
 
 def stream(blocks: Iterable[Block]) -> Iterator[Any]:
@@ -183,12 +195,10 @@ def _lists(blocks: Iterable[Block]) -> Iterator[list[Any]]:
     for block in blocks:
         if block.head:
             yield decode(block.head)
-        loaded = decode(fetch(block.data))
-        if not block.in_columns:
-            yield loaded[HEAD_LENGTH:] if block.head else loaded
-            continue
-        for start in range(HEAD_LENGTH if block.head else 0, block.length, _ROWS_AT_ONCE):
-            yield loaded.cut(start, min(start + _ROWS_AT_ONCE, block.length)).tolist()
+        if block.in_columns:
+            yield from unpickled(block).batches(HEAD_LENGTH if block.head else 0)
+        else:
+            yield unpickled(block)
 
 
 class Store:

@@ -1,13 +1,13 @@
-"""Fetching many blocks from their holders, in a few large requests."""
+"""Fetching many blocks at once: from their holders in a few large requests, or from disk."""
 
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from itertools import chain, zip_longest
 
-from daskmr.memory.blocks import Block, BlockFile, Holder, LostBlocks, Range, Store, Stored
+from daskmr.memory.blocks import Block, BlockFile, Holder, Range, Store, Stored, read_ranges
 
 #: How many requests are under way at once.
 _AHEAD = 3
@@ -25,41 +25,42 @@ def ranges_by_file(blocks: Iterable[Block]) -> dict[BlockFile, list[Range]]:
     return found
 
 
-def read_if_tiny(wanted: dict[BlockFile, list[Range]], budget: int) -> dict[Stored, Stored]:
-    """Read the ranges of many files at once, if they are so small that opening is the cost."""
-    size = sum(size for ranges in wanted.values() for _, _, size in ranges)
-    if len(wanted) < _MANY_FILES or size > min(len(wanted) * _TINY_BYTES, budget // 16):
-        return {}
-    found: dict[Stored, Stored] = {}
-    for file, ranges in wanted.items():
-        try:
-            with open(file.path, "rb", buffering=0) as opened:
-                for each in ranges:
-                    opened.seek(each[1])
-                    found[each] = opened.read(each[2])
-        except FileNotFoundError:
-            raise LostBlocks([file.id], f"{file.path} was removed") from None
-    return found
+class Copies(dict[Range, Stored]):
+    """Where the copy of each of some ranges is."""
+
+    def find(self, block: Block) -> Block:
+        """Return ``block`` as it is best read: from its copy, if it has one."""
+        data = block.data
+        return block if isinstance(data, bytes) else block._replace(data=self.get(data, data))
 
 
-def download(
-    wanted: dict[BlockFile, list[Range]], store: Store, budget: int
-) -> Callable[[Stored], Stored]:
-    """Copy to ``store`` the ranges that this process cannot see. Return what finds any block."""
+def download(wanted: dict[BlockFile, list[Range]], store: Store, budget: int) -> Copies:
+    """Copy to ``store`` the ranges that this process cannot see, and to memory any tiny others."""
     by_holder: dict[Holder, list[Range]] = defaultdict(list)
+    visible = {}
     for file, ranges in wanted.items():
         if file.holder and file.is_remote():
             by_holder[file.holder] += sorted(set(ranges), key=lambda each: each[1])
-    limit = min(_LARGEST_REQUEST, budget // 16)
+        else:
+            visible[file] = ranges
+    copies = _from_holders(by_holder, store, min(_LARGEST_REQUEST, budget // 16))
+    size = sum(size for ranges in visible.values() for _, _, size in ranges)
+    if len(visible) >= _MANY_FILES and size <= min(len(visible) * _TINY_BYTES, budget // 16):
+        for file, ranges in visible.items():
+            copies.update(zip(ranges, read_ranges(file, ranges)))
+    return copies
+
+
+def _from_holders(by_holder: dict[Holder, list[Range]], store: Store, limit: int) -> Copies:
     queues = (_requests(holder, ranges, limit) for holder, ranges in by_holder.items())
-    copies: dict[Stored, Stored] = {}
+    copies = Copies()
     waiting: deque[tuple[list[Range], Future[bytes]]] = deque()
 
     def receive() -> None:
         ranges, reply = waiting.popleft()
         whole, start = store.keep(reply.result()), 0
         for each in ranges:
-            copies[each] = _part(whole, start, each[2])
+            copies[each] = _within(whole, start, each[2])
             start += each[2]
 
     try:
@@ -73,7 +74,7 @@ def download(
     finally:
         for _, reply in waiting:
             reply.cancel()
-    return lambda data: data if isinstance(data, bytes) else copies.get(data, data)
+    return copies
 
 
 def _requests(
@@ -101,7 +102,7 @@ def _joined(ranges: list[Range]) -> Iterator[Range]:
     yield file, start, size
 
 
-def _part(whole: Stored, start: int, size: int) -> Stored:
+def _within(whole: Stored, start: int, size: int) -> Stored:
     if isinstance(whole, bytes):
         return whole[start : start + size]
     return whole[0], whole[1] + start, size

@@ -6,7 +6,7 @@ class, ``Composite``.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import pairwise, repeat
 from types import NoneType
@@ -23,6 +23,8 @@ from daskmr.core.classes import lazy_dataclass
 _TYPES = {"i": int, "f": float, "b": bool}
 #: Narrowing an array of fewer rows than this saves less than it costs.
 _FEW_ROWS = 64
+#: So many pairs, with so many items in their lists, stay in the CPU's cache as Python's objects.
+BATCH_PAIRS, _BATCH_ITEMS = 2000, 2**13
 
 
 class Composite:
@@ -108,6 +110,15 @@ class Tuples(_Fields):
     def tolist(self) -> list[Any]:
         rows = zip(*(field.tolist() for field in self.fields))
         return list(rows if self.kind is tuple else map(list, rows))
+
+    def batches(self, first: int = 0) -> Iterator[list[Any]]:
+        """Yield the rows from ``first`` on, which are pairs, in lists that fit the CPU's cache."""
+        cuts = {*range(first, len(self), BATCH_PAIRS), len(self)}
+        if isinstance(lists := getattr(self.fields[1], "members", self.fields[1]), Lists):
+            counts = lists.lengths()[first:].cumsum()
+            cuts.update(np.flatnonzero(np.diff(counts // _BATCH_ITEMS)) + first + 1)
+        for start, stop in pairwise(sorted(cuts)):
+            yield self.take(np.arange(start, stop)).tolist()
 
     def rebuilt(self, change: Callable[[Any], Any]) -> Tuples:
         return Tuples(tuple(map(change, self.fields)), self.kind)

@@ -25,7 +25,7 @@ from daskmr.columnar.columns import (
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns
 from daskmr.columnar.columns.text import Text
-from daskmr.memory.blocks import HEAD_LENGTH, Block, Store, decode, encode, fetch
+from daskmr.memory.blocks import HEAD_LENGTH, Block, Store, encode, unpickled
 
 # About what Python's objects take, without their contents, but with the pointer to each.
 _NUMBER_BYTES = 36
@@ -134,4 +134,4 @@ def put_columns(store: Store, pairs: Columns, weight: int, with_head: bool = Fal
 
 def load_columns(block: Block) -> Columns:
     """Return the pairs of a block that is ``in_columns``."""
-    return Columns(*decode(fetch(block.data)).fields)
+    return Columns(*unpickled(block).fields)

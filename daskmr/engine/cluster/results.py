@@ -50,8 +50,8 @@ class _Stretch(NamedTuple):
 
 
 def _in_memory(blocks: Sequence[Block]) -> list[Block]:
-    find = download(ranges_by_file(blocks), Store(None), 16 * _BYTES_AT_ONCE)
-    return [inlined(block._replace(data=find(block.data))) for block in blocks]
+    copies = download(ranges_by_file(blocks), Store(None), 16 * _BYTES_AT_ONCE)
+    return [inlined(copies.find(block)) for block in blocks]
 
 
 def _read_or_mend(stretch: _Stretch, mender: Reference, lease: object) -> BlockSplit:

@@ -35,7 +35,7 @@ from daskmr.errors import OutputError
 from daskmr.io.files.pinning import collecting_findings
 from daskmr.io.objects import BlockSplit
 from daskmr.memory.blocks import BlockFile, Holder, LostBlocks, Store
-from daskmr.memory.downloading import download, ranges_by_file, read_if_tiny
+from daskmr.memory.downloading import download, ranges_by_file
 from daskmr.runtime.spec import TaskSpec
 from daskmr.runtime.task import run_task
 from daskmr.serialize import RemoteError
@@ -223,16 +223,13 @@ def _at_hand(lists: list[Any], folder: str, budget: int) -> Iterator[list[Any]]:
     """Give lists of splits or segments, with each block in a file that this worker can read."""
     items = (item for each in lists for item in each or ())
     wanted = ranges_by_file(block for item in items for block in getattr(item, "blocks", ()))
-    seen = [file for file in wanted if not file.is_remote()]
     with closing(Store(lambda: folder)) as store:
-        find = download({f: wanted[f] for f in wanted.keys() - seen}, store, budget)
-    if loaded := read_if_tiny({file: wanted[file] for file in seen}, budget):
-        seen = []
+        copies = download(wanted, store, budget)
+    seen = [file for file, ranges in wanted.items() if ranges[0] not in copies]
 
     def moved(item: Any) -> Any:
-        if (store.file or loaded) and isinstance(item, Segment | BlockSplit):
-            blocks = [b._replace(data=loaded.get(b.data) or find(b.data)) for b in item.blocks]
-            return replace(item, blocks=blocks)
+        if copies and isinstance(item, Segment | BlockSplit):
+            return replace(item, blocks=list(map(copies.find, item.blocks)))
         return _unwrapped(item)
 
     try:
