@@ -27,6 +27,7 @@ import cloudpickle
 from daskmr.core.context import NeedsOneProcess
 from daskmr.serialize.inspection import (
     Needs,
+    is_special,
     is_users_definition,
     is_written_in_c,
     modules_used,
@@ -144,13 +145,9 @@ def _as_written(cls: type, members: dict[str, Any]) -> dict[str, Any]:
     for name, value in vars(cls).items():
         if type(value) is MemberDescriptorType and value.__objclass__ is cls:
             members.pop(name, None)  # It is a slot, whose name may have been mangled.
-        elif name in members or (not _is_special(name) and _is_inherited(cls, name, value)):
+        elif name in members or (not is_special(name, "_") and _is_inherited(cls, name, value)):
             written[name] = value
     return written | members
-
-
-def _is_special(name: str) -> bool:
-    return name.startswith("_") and name.endswith("_")
 
 
 def _is_inherited(cls: type, name: str, value: object) -> bool:
@@ -215,7 +212,7 @@ def _fill_class(fill: Callable[[type, Any], object], cls: Any, contents: tuple[A
 def _attributes_of_members(cls: Any) -> dict[str, dict[str, Any]]:
     """Return what an enum's members hold besides their names and values. cloudpickle drops it."""
     return {
-        name: {key: value for key, value in vars(member).items() if not _is_special(key)}
+        name: {key: value for key, value in vars(member).items() if not is_special(key, "_")}
         for name, member in cls.__members__.items()
     }
 

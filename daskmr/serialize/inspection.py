@@ -102,6 +102,11 @@ def is_users_spec(spec: ModuleSpec) -> bool:
     return _is_users_file(spec.origin)
 
 
+def is_special(name: object, mark: str = "__") -> bool:
+    """Tell whether ``name`` has ``mark`` at both ends, as those of Python and of enums do."""
+    return isinstance(name, str) and name.startswith(mark) and name.endswith(mark)
+
+
 def is_users_definition(definition: Any) -> bool:
     """Tell whether a class or a function is the user's own, rather than a library's."""
     module = getattr(definition, "__module__", None)

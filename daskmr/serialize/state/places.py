@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from daskmr.core.classes import lazy_dataclass
+from daskmr.serialize.inspection import is_special
 from daskmr.serialize.state.fingerprints import DEFINITIONS
 
 #: The value of a variable that has not been assigned.
@@ -75,10 +76,6 @@ def contents(slot: Any, owner: object) -> Any:
 
 
 cell_contents = partial(contents, types.CellType.cell_contents)
-
-
-def is_special(key: object, mark: str = "__") -> bool:
-    return isinstance(key, str) and key.startswith(mark) and key.endswith(mark)
 
 
 def is_bookkeeping(owner: object, key: object) -> bool:

@@ -19,6 +19,7 @@ from daskmr.serialize.inspection import (
     DISPATCHER,
     CachedFunction,
     codes_in,
+    is_special,
     is_users,
     is_users_definition,
     is_written_in_c,
@@ -44,7 +45,6 @@ from daskmr.serialize.state.places import (
     cell_contents,
     contents,
     is_bookkeeping,
-    is_special,
     member_of,
 )
 
