@@ -61,7 +61,7 @@ def run(
 
                 if not isinstance(error, TouchedInput) or chosen is _UTMOST_CARE:
                     raise
-                has_grown = GREW in str(error)
+                has_grown = error.doubt == GREW
                 is_log = has_grown and chosen is not _CARE_FOR_LOGS
                 chosen = _CARE_FOR_LOGS if is_log else _UTMOST_CARE
                 news = "has grown" if has_grown else "was touched, as by a backup"

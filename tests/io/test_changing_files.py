@@ -3,6 +3,7 @@
 import gzip
 import math
 import os
+import pickle
 import shutil
 import time
 import zlib
@@ -17,7 +18,8 @@ from daskmr.core import mounts
 from daskmr.core.context import own_task
 from daskmr.engine import planning
 from daskmr.io.files import listing
-from daskmr.io.files.fingerprints import Care, pinning_with
+from daskmr.io.files.fingerprints import GREW, Care, pinning_with
+from daskmr.io.files.opening import changed_file
 from daskmr.io.formats.paths import read_paths
 from daskmr.mrjob._adapter.inputs import read_input
 from daskmr.mrjob.job import MRJob
@@ -359,6 +361,10 @@ def test_a_log_at_rest_that_is_edited_as_it_grows_is_read_anew(files, recent, wh
     os.utime("log", (10**9, 10**9))
     assert job.run("log", partitions=1, **where).to_dict() == {5: 94_998, 1: 2, 3: 2, 8: 1}
     assert capsys.readouterr().err.count("log has grown, so the job starts again") == 1
+
+
+def test_the_doubt_about_a_file_survives_pickling():
+    assert pickle.loads(pickle.dumps(changed_file("log", GREW))).doubt == GREW
 
 
 def test_a_bag_reads_a_grown_log_as_it_was_whenever_it_is_computed(files, large):

@@ -95,9 +95,16 @@ def _fail(file: InputFile, error: Exception) -> NoReturn:
 class TouchedInput(InputError):
     """A file may or may not have changed. Only a run with more ``Care`` can tell."""
 
+    #: Which of the ``DOUBTS`` there is. It travels in a pickle as any attribute does.
+    doubt: str
+
 
 def changed_file(name: str, difference: object) -> InputError:
     """Return the error for a file that is not as it was when the job started."""
     problem = f"this is not the file that the job started with: {difference}. Run the job again"
-    kind = TouchedInput if str(difference) in DOUBTS else InputError
-    return kind(f"{problem} when it is at rest, and is the same on every worker", place=name)
+    problem += " when it is at rest, and is the same on every worker"
+    if str(difference) not in DOUBTS:
+        return InputError(problem, place=name)
+    error = TouchedInput(problem, place=name)
+    error.doubt = str(difference)
+    return error
