@@ -67,10 +67,14 @@ def test_a_wrong_answer_is_noticed(tmp_path, monkeypatch, capsys):
     assert "Target" not in capsys.readouterr().out
 
 
-def test_a_run_past_the_limit_fails_and_the_next_still_runs(tmp_path):
-    status, rows = benchmark(tmp_path, "slow", "tiny", "--only", "loop", "--limit", "1")
+def test_a_run_past_the_limit_fails_and_the_next_still_runs(tmp_path, monkeypatch):
+    def with_time_to_spare_for_tiny(case, name, path, limit, run_once=runs.run_once):
+        return run_once(case, name, path, 60 if case.name == "tiny" else limit)
+
+    monkeypatch.setattr(runs, "run_once", with_time_to_spare_for_tiny)
+    status, rows = benchmark(tmp_path, "slow", "tiny", "--only", "loop", "--limit", "0.3")
     assert status == 1
-    assert [row["problem"] for row in rows] == ["failed: not done after 1 s", None]
+    assert [row["problem"] for row in rows] == ["failed: not done after 0.3 s", None]
     assert rows[0]["seconds"] < 4
     assert rows[0]["megabytes"] > 1
 

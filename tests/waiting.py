@@ -1,5 +1,6 @@
 """Waiting for something to happen in another process."""
 
+import os
 import time
 
 import psutil
@@ -11,6 +12,13 @@ def until(condition):
         assert time.monotonic() < deadline
         time.sleep(0.02)
     return answer
+
+
+def meet(folder, count):
+    """Wait until ``count`` processes have called this with ``folder``. Return this one's id."""
+    (folder / str(os.getpid())).touch()
+    until(lambda: len(os.listdir(folder)) >= count)
+    return os.getpid()
 
 
 def status(pid):

@@ -144,9 +144,9 @@ def test_tuples_are_refused_with_a_way_to_sum_their_fields(values, where):
 @pytest.mark.parametrize("aggregate", [agg.sum, {"sum": agg.sum}], ids=["alone", "in a dict"])
 def test_summing_containers_takes_linear_time(make, aggregate):
     def seconds(count):
-        values, start = list(map(make, range(count))), time.process_time()
+        values, start = list(map(make, range(count))), time.thread_time()
         folded(aggregate, values)
-        return time.process_time() - start
+        return time.thread_time() - start
 
     seconds(1)
     # Sixteen times the values would take 256 times as long, if each step copied the sum.

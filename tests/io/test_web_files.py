@@ -42,13 +42,23 @@ class Slow(BaseHTTPRequestHandler):
                 time.sleep(0.05)
 
 
+class Silent(Slow):
+    """Sends one of its eight lines, and then waits until the client hangs up."""
+
+    def do_GET(self):
+        self.do_HEAD()
+        with suppress(OSError):
+            self.wfile.write(b"a\n")
+            self.rfile.read()
+
+
 def test_only_silence_times_out_and_not_a_long_download(files, monkeypatch):
     monkeypatch.setattr(aiohttp.client, "DEFAULT_TIMEOUT", aiohttp.ClientTimeout(total=0.2))
     with serving(Slow) as host:
         assert files.records(read_text(f"http://{host}/f")) == ["a"] * 8
-        monkeypatch.setattr(remote, "_SILENCE_SECONDS", 0.02)
-        with pytest.raises(InputError, match="/f: cannot be read"):
-            files.records(read_text(f"http://{host}/f"))
+    monkeypatch.setattr(remote, "_SILENCE_SECONDS", 0.02)
+    with serving(Silent) as host, pytest.raises(InputError, match="/f: cannot be read"):
+        files.records(read_text(f"http://{host}/f"))
 
 
 def test_a_file_that_the_server_calls_encoded_is_decoded_once(files):

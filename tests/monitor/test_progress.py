@@ -5,13 +5,13 @@ import random
 import re
 import subprocess
 import sys
-import time
 
 import pytest
 
 from daskmr import Job, JobError, read_csv, read_parquet, read_text
 from daskmr.core.context import current
 from daskmr.monitor import bars
+from tests.waiting import until
 
 
 class Terminal(io.StringIO):
@@ -35,34 +35,43 @@ def run(monkeypatch):
     return run
 
 
-def slow(key, value):
-    time.sleep(0.03)
-    yield key, value
+def test_a_bar_moves_while_its_only_task_runs(run, where, tmp_path):
+    half_way = r"\r1/1 map slow +[3-6]\d%\|.*\| 00:\d\d<0\d:\d\d, +[\d.]+ records/s"
+    seen = tmp_path / "seen"
 
+    class Watched(Terminal):
+        def flush(self):
+            if re.search(half_way, self.getvalue()):
+                seen.touch()
 
-def test_a_bar_moves_while_its_only_task_runs(run, where):
-    records = 50 if "client" in where else 25
-    shown = run(Job().map(slow), range(records), partitions=1, **where)
-    assert re.search(r"\r1/1 map slow +[1-8]\d%\|.*\| 00:0\d<00:0\d, +[\d.]+ records/s", shown)
+    def slow(index, value):
+        until(lambda: index != 12 or seen.exists())
+        yield index, value
+
+    shown = run(Job().map(slow), range(25), Watched(), partitions=1, **where)
+    assert re.search(half_way, shown)
     assert re.search(r"\r1/1 map slow +100%\|█+\|[^\r]*\n$", shown)
     shares = [int(share) for share in re.findall(r"(\d+)%", shown)]
     assert shares == sorted(shares)
 
 
 def test_each_stage_leaves_one_line_of_plain_text(run):
+    def mapper(key, value):
+        yield key, value
+
     def reducer(key, values):
         yield key, len(values)
 
     reducer.__name__ = "\x1b[2J\n."
-    lines = run(Job().map(slow).reduce(reducer), [0], workers=1).split("\n")
+    lines = run(Job().map(mapper).reduce(reducer), [0], workers=1).split("\n")
     first, second, rest = (line.rpartition("\r")[2] for line in lines)
-    assert first.startswith("1/2 map slow") and second.startswith(r"2/2 reduce \x1b[2J\n")
+    assert first.startswith("1/2 map mapper") and second.startswith(r"2/2 reduce \x1b[2J\n")
     assert len(first) == len(second) < 80 and not rest
 
 
 def test_a_failure_starts_on_a_line_of_its_own(run):
     def fails(key, value):
-        time.sleep(0.3)
+        until(lambda: sys.stderr.getvalue())
         raise ValueError
 
     with pytest.raises(JobError):
@@ -123,22 +132,40 @@ def on_a_terminal(code, typed=b""):
 
 def test_a_terminal_gets_a_bar_only_after_a_second_and_nothing_is_loaded_before():
     printed, shown = on_a_terminal(
-        "import sys, time, daskmr\n"
-        "daskmr.Job().run([0], workers=1)\n"
+        "import sys, types, daskmr\n"
+        "from daskmr.monitor import bars\n"
+        "def run_for(seconds, job, started=bars.Bars.stage_started):\n"
+        "    def set_clock(self, job, stage):\n"
+        "        bars.time = types.SimpleNamespace(time=lambda: job.started + seconds)\n"
+        "        started(self, job, stage)\n"
+        "    bars.Bars.stage_started = set_clock\n"
+        "    job.run([0], workers=1)\n"
+        "run_for(0.99, daskmr.Job())\n"
         "print({'tqdm', 'daskmr.monitor.figures', 'daskmr.monitor.pages'} & set(sys.modules))\n"
-        "def naps(key, value): time.sleep(0.1)\n"
-        "daskmr.Job().map(naps).run(range(13), workers=1)\n"
+        "def naps(key, value): pass\n"
+        "run_for(1.01, daskmr.Job().map(naps))\n"
     )
     assert printed == "set()\n"
-    assert shown.startswith("\r1/1 map naps") and "| 00:00<" not in shown and "100%" in shown
+    assert shown.startswith("\r1/1 map naps") and "100%" in shown
 
 
-def test_a_bar_waits_while_a_debugger_has_the_terminal(run):
+def test_a_bar_waits_while_a_debugger_has_the_terminal(run, monkeypatch):
     import bdb
+
+    ticks, written = [], []
+
+    def counted(self, job, progressed=bars.Bars.job_progressed):
+        ticks.append(progressed(self, job))
+
+    def next_tick():
+        before = len(ticks)
+        until(lambda: len(ticks) > before)
+        written.append(sys.stderr.getvalue())
 
     class Pausing(bdb.Bdb):
         def user_line(self, frame):
-            time.sleep(0.45)
+            next_tick()  # This one may have begun before the debugger did.
+            next_tick()
             self.set_continue()
 
     def stops(key, value):
@@ -146,4 +173,6 @@ def test_a_bar_waits_while_a_debugger_has_the_terminal(run):
         Pausing().set_trace()
         sys.settrace(before)
 
-    assert run(Job().map(stops), [0], workers=1).count("\r") == 1
+    monkeypatch.setattr(bars.Bars, "job_progressed", counted)
+    assert "100%" in run(Job().map(stops), [0], workers=1)
+    assert written[0] == written[1]

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import textwrap
-import time
 
 import psutil
 import pytest
@@ -13,7 +12,7 @@ import pytest
 import daskmr
 from daskmr import Job, JobError, agg
 from daskmr.engine.local import pool
-from tests.waiting import have_ended, until
+from tests.waiting import have_ended, meet, until
 
 
 def start(folder, script, *arguments):
@@ -111,10 +110,9 @@ def test_each_task_gets_its_own_copy_of_what_a_callback_captures():
     assert not seen
 
 
-def test_a_few_slow_records_use_every_worker():
+def test_a_few_slow_records_use_every_worker(tmp_path):
     def slow(key, value):
-        time.sleep(0.05)
-        yield os.getpid(), 1
+        yield meet(tmp_path, 2), 1
 
     assert list(Job().map(slow).fold(agg.sum).run(range(8), workers=2).to_dict().values()) == [4, 4]
 
@@ -195,9 +193,9 @@ def test_workers_start_without_importing_dask(tmp_path):
     assert run(tmp_path, script) == "(False, 1)\n"
 
 
-def test_workers_that_died_while_idle_are_not_blamed_on_a_task():
+def test_workers_that_died_while_idle_are_not_blamed_on_a_task(tmp_path):
     def pids(workers):
-        job = Job().map(lambda key, value: time.sleep(0.2) or [(os.getpid(), 1)])
+        job = Job().map(lambda key, value: [(meet(tmp_path, 4), 1)])
         return job.run(range(workers), workers=workers).to_dict()
 
     pool.warm_up(4)

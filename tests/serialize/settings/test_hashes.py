@@ -4,7 +4,6 @@ import dataclasses
 import datetime as dt
 import enum
 import os
-import time
 from pathlib import PurePath
 
 from hypothesis import given
@@ -12,6 +11,7 @@ from hypothesis import strategies as st
 
 from daskmr import Job, agg
 from daskmr.serialize.settings import hashing
+from tests.waiting import meet
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,10 +70,9 @@ def test_the_computed_hash_is_pythons_own(value):
     assert hashing._hash_with(hashing.Key.here(), value) == hash(value)
 
 
-def test_the_pools_workers_put_a_set_in_one_order():
+def test_the_pools_workers_put_a_set_in_one_order(tmp_path):
     def spell(key, letters):
-        time.sleep(0.05)
-        yield "".join(set(letters)), os.getpid()
+        yield "".join(set(letters)), meet(tmp_path, 2)
 
     [workers] = (
         Job().map(spell).fold(agg.distinct).run(["abcdefghij"] * 4, workers=2).to_dict().values()
