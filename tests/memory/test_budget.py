@@ -130,7 +130,7 @@ def test_a_group_may_have_a_few_heavy_values_among_many_light_ones():
 
 
 def test_a_huge_group_that_waits_for_its_turn_stays_on_disk():
-    task = MapReduceTask(verbose=False, **SMALL)
+    task = MapReduceTask(verbose=False, workers=1, memory="2MB")
     task.map(lambda _, n: [("late" if n else "first", large(n))])
     task.reduce(lambda key, values: [(key, [text[:-100_000] for text in values])])
     task([0])
