@@ -31,6 +31,7 @@ from daskmr.serialize.state.variables import Variables
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
+_UNREADABLE = SyntaxError, ValueError, RecursionError
 _CALLING_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
 #: The built-ins that the subset has, or that its operations are made of.
 _BUILTINS = (
@@ -123,13 +124,12 @@ def _find(function: FunctionType) -> Definition:
     source = "".join(linecache.getlines(code.co_filename, function.__globals__))
     if not source:
         raise Refusal(f"the source of {code.co_name} is not available")
-    nodes, codes = _parse(source)
     wanted = _fingerprint(code)
-    for twin in codes:
-        if twin.co_firstlineno == code.co_firstlineno and _fingerprint(twin) == wanted:
+    for statement, twin in _compiled_at(source, code.co_firstlineno):
+        if _fingerprint(twin) == wanted:
             # Several lambdas can share a line: the innermost one around the code is its own.
-            owners = [node for node in nodes if _holds(node, twin)]
-            if owners:
+            nodes = (node for node in ast.walk(statement) if isinstance(node, Definition))
+            if owners := [node for node in nodes if _holds(node, twin)]:
                 return max(owners, key=lambda node: (node.lineno, node.col_offset))
     place = f"{code.co_filename}:{code.co_firstlineno}"
     raise Refusal(f"{place}: the source no longer matches the code that is loaded")
@@ -155,20 +155,32 @@ def _holds(node: Definition, code: CodeType) -> bool:
     )
 
 
-@lru_cache(maxsize=8)
-def _parse(source: str) -> tuple[list[Definition], list[CodeType]]:
-    """Return the functions of a file as trees and as code. Nothing is run."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
+def _compiled_at(source: str, line: int) -> Iterator[tuple[ast.stmt, CodeType]]:
+    """Yield each code that may begin at a line of a file, with its statement. Nothing is run."""
+    tree = _parse(source)
+    for statement in tree.body:
+        first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", ())])
+        if first <= line <= (statement.end_lineno or line):
             # A notebook compiles each statement alone, and an import beside it changes the code.
-            units = [tree, *(ast.Module([statement], []) for statement in tree.body)]
-            flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            modules = [compile(unit, "", "exec", flags, dont_inherit=True) for unit in units]
-    except (SyntaxError, ValueError, RecursionError):
-        return [], []
-    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)]
-    return nodes, [code for module in modules for code in _nested(module)]
+            for unit in (tree, statement):
+                yield from ((statement, one) for one in _codes(unit) if one.co_firstlineno == line)
+
+
+@lru_cache(maxsize=8)
+def _parse(source: str) -> ast.Module:
+    with suppress(*_UNREADABLE), warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)
+    return ast.Module([], [])
+
+
+@lru_cache(maxsize=32)
+def _codes(unit: ast.Module | ast.stmt) -> list[CodeType]:
+    """Return the code of all the functions and classes in a file, or in one statement alone."""
+    module = unit if isinstance(unit, ast.Module) else ast.Module([unit], [])
+    with suppress(*_UNREADABLE), warnings.catch_warnings(action="ignore"):
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        return list(_nested(compile(module, "", "exec", flags, dont_inherit=True)))
+    return []
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
