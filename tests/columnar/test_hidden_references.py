@@ -9,7 +9,7 @@ from daskmr import Job
 from tests.columnar.both_paths import same
 
 HEADER = """
-import json
+import json, re
 from heapq import heappush, heappushpop
 from typing import NamedTuple
 
@@ -79,6 +79,14 @@ BODIES = {
         yield 1, path.steps""",
     "an instance that is an empty tuple": "yield 1, not Row([])",
     "a yielded view": "yield 1, [sum(view) for view in views(len(e['xs']))]",
+    "a view that equals itself": """
+        view = e["u"].values()
+        yield 1, view == view""",
+    "a view that is twice in a set": """
+        view = e["u"].values()
+        yield 1, len({view for _ in e["xs"]})""",
+    "equal calls that make unequal objects": r"""
+        yield 1, len({re.match(r"(.)\1", word) for word in ["aa" for _ in e["xs"]]})""",
     "a list that a generator goes on filling": """
         for prefix in prefixes(e["xs"]):
          yield 1, prefix

@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import suppress
+from enum import Enum
 from functools import lru_cache, partial
 from itertools import compress, islice, starmap
 from operator import getitem, is_, is_not, itemgetter
@@ -20,6 +21,7 @@ from daskmr.columnar.columns import (
     Coded,
     Composite,
     Instances,
+    Lists,
     Mixed,
     Nones,
     Nullable,
@@ -53,6 +55,9 @@ _MAX_RESULT_BYTES = 2**27
 _MAX_GROWTH = 10_000
 #: The functions whose kernels take ``Instances``.
 _TESTS = bool, is_
+_VALUES_VIEW = type({}.values())
+#: These equal only themselves too, but no call makes a new one.
+_UNIQUE = NoneType, Enum, type, FunctionType
 
 
 class AllRefused(Exception):
@@ -309,6 +314,7 @@ def _if_small(function: Callable[..., Any], place: int, /, *operands: Any, **nam
 
 def by_python(call: PythonCall, columns: list[Any], size: int, refuse: Refuse) -> Any:
     """Call a pure function for each row, or for each distinct row if they repeat."""
+    _require_no_identities(columns)
     function, codes, operands, count = call.function, None, columns, size
     if not columns:
         codes, count = np.zeros(size, np.intp), 1
@@ -333,6 +339,30 @@ def by_python(call: PythonCall, columns: list[Any], size: int, refuse: Refuse) -
             return column_of(results).take(places)
         codes = places.take(codes)
     return column_of(results) if codes is None else decoded(column_of(results), codes)
+
+
+def _require_no_identities(columns: list[Any]) -> None:
+    """Raise ``Unsupported`` if a row may have two objects that each equal only themselves.
+
+    The call might compare them, and a column does not know whether they are one: a view is made
+    anew for each use, and equal calls share their result.
+    """
+    holders = list(_holders_of_objects(columns))
+    require(not holders[1:] or sum(map(_has_identities, holders)) < 2, "objects without an `==`")
+
+
+def _holders_of_objects(columns: Sequence[Any]) -> Iterator[Any]:
+    """Yield the inner columns that may have such objects, and twice if a row may have several."""
+    for column in columns:
+        if isinstance(column, Coded | Objects) or getattr(column, "kind", None) is _VALUES_VIEW:
+            yield column
+        elif isinstance(column, Composite):
+            yield from _holders_of_objects(column.children() * (1 + isinstance(column, Lists)))
+
+
+def _has_identities(column: Any) -> bool:
+    kinds = set(map(type, column.objects)) if hasattr(column, "objects") else {_VALUES_VIEW}
+    return any(kind.__eq__ is object.__eq__ and not issubclass(kind, _UNIQUE) for kind in kinds)
 
 
 def holds_nan(column: Any, is_inside: bool = False) -> bool:
