@@ -9,6 +9,7 @@ definition only for a process that has not met it.
 
 from __future__ import annotations
 
+import copyreg
 import operator
 import os
 import sys
@@ -223,23 +224,34 @@ def _with_members(cls: Any, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
     members, kind = cls.__members__, cls._member_type_
     body = {key: member._value_ for key, member in members.items()}
     constructors = (fn for fn in (cls._new_member_, cls.__init__) if type(fn) is FunctionType)
-    is_scalar = kind in (int, float, str, bytes)
-    can_make = is_scalar or not is_written_in_c(kind)
-    if body and can_make and any(map(is_users_definition, constructors)):
-        for key, member in members.items():
-            body[key] = [member._value_, *(kind.__getnewargs__(member) if is_scalar else ())]
+    # cloudpickle calls the base with the value, as in ``int(1)``. A date or a tuple is not made so.
+    is_plain = kind in (int, float, str, bytes) or not is_written_in_c(kind)
+    is_needed = any(map(is_users_definition, constructors)) if is_plain else kind.__hash__
+    made = {key: _arguments_of(member, kind) for key, member in members.items() if is_needed}
+    if made and None not in made.values():
+        body = {key: [value, *made[key]] for key, value in body.items()}
         body |= {"__new__": _new_member, "__init__": _leave_member}
     state = {key: value for key, value in state.items() if key not in members}
     return make, (bases, name, qualname, body, *ids), (state, slots), *rest
 
 
-def _new_member(cls: Any, parts: list[Any]) -> Any:
-    """Make a member from its value and, if it is also a number or a text, from that."""
-    value, *contents = parts
+def _arguments_of(member: Any, kind: Any) -> Any:
+    """Return what ``kind.__new__`` needs to make an enum's ``member``, or None if it is unknown."""
+    if not is_written_in_c(kind):
+        return ()
+    make, arguments, *_ = kind.__reduce_ex__(member, 2)
+    if make is vars(copyreg)["__newobj__"]:
+        return arguments[1:]
+    return arguments if make is type(member) and arguments else None
+
+
+def _new_member(cls: Any, given: Any) -> Any:
+    """Make a member from its value and, if it is also a number or the like, from that."""
+    value, *contents = given[0] if cls._member_type_ is tuple else given  # Python wraps a tuple's.
     member = (cls._member_type_ if contents else object).__new__(cls, *contents)
     member._value_ = value
     return member
 
 
-def _leave_member(member: object, parts: object) -> None:
+def _leave_member(member: object, given: object) -> None:
     """Stand in for an enum's ``__init__``, whose results come when the class is filled."""

@@ -1,6 +1,7 @@
 """A worker's copy of one of the script's classes is what the script's class is."""
 
 import dataclasses
+import datetime
 import enum
 import functools
 import importlib
@@ -46,6 +47,22 @@ def enum_of_records():
         DOG = 4
 
     return lambda: (Pet.DOG.legs, Pet.DOG.value)
+
+
+def enums_of_dates_and_tuples():
+    class Holiday(datetime.date, enum.Enum):
+        MAY_DAY = 2024, 5, 1
+
+    class Corner(tuple, enum.Enum):
+        def __new__(cls, place):
+            member = tuple.__new__(cls, place)
+            member._value_ = place[::-1]
+            return member
+
+        TOP = 0, 9
+
+    day = Holiday.MAY_DAY
+    return lambda: (day.month, day.value, Holiday(day.value), [*Corner.TOP], Corner.TOP.value)
 
 
 def flags_with_a_named_union():
@@ -134,6 +151,7 @@ def partial_method():
         enum_with_attributes,
         enum_with_an_inherited_constructor,
         enum_of_records,
+        enums_of_dates_and_tuples,
         flags_with_a_named_union,
         registry_of_subclasses,
         registry_of_a_metaclass,
