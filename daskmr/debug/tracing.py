@@ -141,7 +141,7 @@ def _traced_hooks(tracer: _EveryKey | _ChosenKeys, callback: PerTask) -> Hooks:
 def _traced_step(step: Step, position: int, keys: list[Any] | None) -> list[Step]:
     if isinstance(step, Barrier | Seed):
         return [step]
-    has_function = isinstance(step, Map | Combine | Reduce) and step.role != "select"
+    has_function = isinstance(step, Map | Combine | Reduce) and step.role != "fold of"
     name = step.name if has_function else str(step)
     tracer = _EveryKey(name) if keys is None else _ChosenKeys(name, position, keys)
     if not isinstance(step, Map | Combine | Reduce):

@@ -33,7 +33,7 @@ def _kept(test: Callable[[Any, Any], object], key: Any, value: Any) -> Iterator[
 class Select(Map):
     """Gives the fields of each value that a fold needs: one by itself, or a tuple of them."""
 
-    role = "select"
+    role = "fold of"
 
     @classmethod
     def of(cls, fields: Sequence[Any], name: str) -> Select:

@@ -99,7 +99,7 @@ def test_a_fold_that_cannot_be_split_takes_its_field_from_values_on_disk():
 
 def test_a_record_that_lacks_the_field_is_named_and_can_be_skipped():
     job, source = Job().fold(agg.sum.of("x")), from_pairs([("k", {"x": 1}), ("k", {"y": 2})])
-    with pytest.raises(JobError, match=r"(?s)step 1 \(select 'x'\).*record 1.*KeyError: 'x'"):
+    with pytest.raises(JobError, match=r"(?s)step 1 \(fold of 'x'\).*record 1.*KeyError: 'x'"):
         job.run(source, workers=1)
     assert job.run(source, workers=1, skip_errors=1, progress=False).to_dict() == {"k": 1}
     with pytest.raises(JobError, match="a str has no field 'count'"):
