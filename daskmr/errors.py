@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import reprlib
 from collections.abc import Callable
@@ -86,6 +87,11 @@ class PlanError(DaskmrError, ValueError):
 
 class OutputError(DaskmrError):
     """The output, or a spill file, cannot be written."""
+
+    @classmethod
+    def closed_stdout(cls) -> OutputError:
+        """Return the error for a process that was started without a standard output."""
+        return cls(f"standard output is closed; to discard it, send it to {os.devnull}")
 
     @classmethod
     def no_temporary_space(cls, folder: str, error: OSError) -> OutputError:

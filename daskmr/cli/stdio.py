@@ -24,7 +24,7 @@ def data_stream() -> Iterator[IO[bytes]]:
     The descriptor itself is moved, so that this holds for worker processes and C libraries too.
     """
     if sys.stdout is None:
-        raise OutputError(f"standard output is closed; to discard it, send it to {os.devnull}")
+        raise OutputError.closed_stdout()
     sys.stdout.flush()
     data = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

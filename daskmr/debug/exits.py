@@ -30,7 +30,9 @@ def print_failure(error: BaseException) -> None:
     if isinstance(error, JobError) and error.step and error.__cause__:
         shown = _users_part(error.__cause__)
         shown.__notes__ = [note for note in shown.__notes__ or () if note != str(error)]
-        sys.stderr.writelines(shown.format())
+        # With no frames to show, a traceback would only say what the message does.
+        if shown.stack or str(error.__cause__) not in error.problem:
+            sys.stderr.writelines(shown.format())
     print(f"daskmr: {error}", file=sys.stderr)
 
 

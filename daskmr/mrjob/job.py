@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
 
 from daskmr.core.context import count
 from daskmr.core.records import Pair, Source
-from daskmr.errors import DaskmrError, PlanError
+from daskmr.errors import DaskmrError, OutputError, PlanError
 from daskmr.mrjob._adapter import arguments
 from daskmr.mrjob._adapter.environment import binary_stream
 from daskmr.mrjob._adapter.inputs import read_input
@@ -271,12 +271,14 @@ class MRJob(RemovedFromJob):
     @property
     def stdout(self) -> Any:
         """The job's standard output, as bytes."""
+        if not self._stdout and sys.stdout is None:
+            raise OutputError.closed_stdout()
         return self._stdout or binary_stream(sys.stdout)
 
     @property
     def stderr(self) -> Any:
         """The job's standard error, as bytes."""
-        return self._stderr or binary_stream(sys.stderr)
+        return self._stderr or (BytesIO() if sys.stderr is None else binary_stream(sys.stderr))
 
     def sandbox(
         self,
@@ -397,11 +399,13 @@ class MRJob(RemovedFromJob):
                 stack.callback(logger.setLevel, logger.level)
             stream: Any = codecs.getwriter("utf-8")(self.stderr, "backslashreplace")
             self.set_up_logging(quiet=options.quiet, verbose=options.verbose, stream=stream)
+            shows = options.cat_output or (options.cat_output is None and not options.output_dir)
+            stdout = self.stdout if shows else None  # If it is closed, no work is wasted.
             with self.make_runner() as runner:
                 runner.run()
-                if options.cat_output or (options.cat_output is None and not options.output_dir):
-                    self.stdout.writelines(runner.cat_output())
-                    self.stdout.flush()
+                if stdout is not None:
+                    stdout.writelines(runner.cat_output())
+                    stdout.flush()
 
     def make_runner(self) -> MRJobRunner:
         """Return a runner for this job and its command line, to use in a ``with`` block."""

@@ -7,6 +7,8 @@ import pytest
 
 import daskmr
 from daskmr.cli import main
+from daskmr.debug.exits import explaining
+from daskmr.mrjob.job import MRJob
 
 NATIVE = """
 import os
@@ -244,3 +246,20 @@ def test_a_closed_standard_input_is_named(line, monkeypatch, capfd):
     with pytest.raises(SystemExit):
         main(line.split())
     assert "standard input is closed" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("flags", [[], ["--mapper"]])
+def test_a_closed_standard_output_is_named_to_an_mrjob(flags, monkeypatch):
+    class Echo(MRJob):
+        def mapper(self, key, value):
+            yield key, value
+
+    monkeypatch.setattr(sys, "stdout", None)
+    with pytest.raises(daskmr.OutputError, match="standard output is closed"):
+        Echo(["scaled.py", *flags]).execute()
+
+
+def test_an_error_without_frames_of_the_users_is_printed_once(capsys):
+    with pytest.raises(SystemExit), explaining():
+        daskmr.Job().fold(daskmr.agg.sum).run(["a"], workers=1)
+    assert capsys.readouterr().err.count("TypeError: cannot sum 'a'") == 1
