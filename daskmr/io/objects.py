@@ -20,6 +20,8 @@ from daskmr.memory.blocks import Block, Store, fit_to_travel, inlined, load, str
 if TYPE_CHECKING:
     from daskmr.columnar.columns.producing import Columns
 
+_DICT_ITEMS: type = type({}.items())
+
 
 @lazy_dataclass
 class PairBatch(RecordBatch):
@@ -161,8 +163,10 @@ class Items(OfPairs[K, V]):
         blocks, done = [], 0
         try:
             items = self._unless_pairs() if self.joined and self.numbered else self.iterable
-            for batch in map(fit_to_travel, batched(islice(items, limit), budget)):
-                blocks.append(store.put(batch if self.numbered else _checked(batch, done)))
+            are_pairs = type(items) is _DICT_ITEMS and not self.numbered
+            for batch in map(fit_to_travel, batched(islice(items, limit), budget, are_pairs)):
+                is_ready = self.numbered or are_pairs
+                blocks.append(store.put(batch if is_ready else _checked(batch, done)))
                 done += len(batch)
         except JobError as error:
             error.place = error.place or f"the input, after record {done}"
