@@ -55,7 +55,7 @@ _MAX_RESULT_BYTES = 2**27
 _MAX_GROWTH = 10_000
 #: The functions whose kernels take ``Instances``.
 _TESTS = bool, is_
-_VALUES_VIEW = type({}.values())
+_VALUES_VIEW: type = type({}.values())
 #: These equal only themselves too, but no call makes a new one.
 _UNIQUE = NoneType, Enum, type, FunctionType
 
@@ -361,7 +361,7 @@ def _holders_of_objects(columns: Sequence[Any]) -> Iterator[Any]:
 
 
 def _has_identities(column: Any) -> bool:
-    kinds = set(map(type, column.objects)) if hasattr(column, "objects") else {_VALUES_VIEW}
+    kinds: set[Any] = set(map(type, getattr(column, "objects", [{}.values()])))
     return any(kind.__eq__ is object.__eq__ and not issubclass(kind, _UNIQUE) for kind in kinds)
 
 
