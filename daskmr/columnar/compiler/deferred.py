@@ -71,7 +71,7 @@ def in_turn(
         own = turn_of[start : (start := start + len(operands))]
         if not len(rows := np.flatnonzero(own >= 0)):
             continue
-        fields = list(operands.take(rows).fields[:-1])
+        fields = list((operands if len(rows) == len(own) else operands.take(rows)).fields[:-1])
         for field, is_borrowed in zip(fields, site.are_borrowed):
             require(_cannot_change(field, is_borrowed), "an object that is kept, and could change")
         may_sum = site.attribute not in with_floats

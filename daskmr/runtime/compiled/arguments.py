@@ -29,6 +29,8 @@ from daskmr.runtime.streams import Stream
 JOINED_BYTES = 2**21
 #: Long lines need more input for that: as much as makes so many rows, up to this many times more.
 _ENOUGH_ROWS, _MOST_GROWTH = 2**16, 2
+#: A loop with a turn for each character needs less, or its many arrays would all be large.
+_MOST_ROWS = 2**18
 #: Making this many values of a group as Python objects takes about as long as a call.
 _ITEMS_LIKE_A_CALL = 6
 _NEEDS_CARE = "a batch that needs the careful reader"
@@ -207,7 +209,8 @@ class _FromFiles(Arguments):
     def next_room(self, rows: int) -> int:
         are_lines = self._is_text or self._line_starts is not None
         enough = self._nbytes * _ENOUGH_ROWS // (rows or 1) if are_lines else 0
-        return max(JOINED_BYTES, min(enough, _MOST_GROWTH * JOINED_BYTES))
+        room = max(JOINED_BYTES, min(enough, _MOST_GROWTH * JOINED_BYTES))
+        return min(room, self._nbytes * _MOST_ROWS // (rows or 1))
 
     def _load(self) -> int:
         """Load the last batch, and return its bytes."""
