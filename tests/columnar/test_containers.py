@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from daskmr import Job, read_csv, read_jsonl
+from daskmr import Job, agg, read_csv, read_jsonl
 from daskmr.columnar import Unsupported
 from daskmr.columnar.columns import from_values
 from daskmr.columnar.compiler import calling
@@ -56,7 +56,10 @@ math.radians(x); math.degrees(i); math.dist((x, i), (1, 2.5)); math.dist(a, b); 
 sorted(WORDS.intersection(a)); list(WORDS.intersection(s)); list(set(a).difference(WORDS))
 sorted(set(a) & Counter(b).keys()); list(Counter(a).keys() - set(b)); ["é", "", "a", ""].index(s)
 len(Counter(a).keys() | Counter(b).keys()); (2, 0, -1, 0, 1).index(i)
-[a.count(y) for y in b]; [y == x for y in a]
+[a.count(y) for y in b]; [y == x for y in a]; sorted((x, -x, x * j), reverse=True); x in (-x, x * j)
+[j, i, 0, 1].index(i); sorted([i, j, 0])[1:]; statistics.median((i, j, 1)); math.hypot(x, i, j > 0)
+heapq.nlargest(i, (j, i, 2)); math.dist((i > 0, j > 0), (j > 1, x)); math.dist([x, x], [1, 2.5])
+[(k, len(list(run))) for k, run in groupby(a)]; [k for k, _ in groupby(s + s)]
 PAIRS.get((i, j), a); COUNTS[s]; GRID[i]; {k: x for k in ("p q " + s[:0]).split()}["q"]
 """.strip().replace("\n", "; ").split("; ")  # fmt: skip
 
@@ -152,6 +155,31 @@ def test_the_best_of_long_rows_are_found_among_few(mappers, monkeypatch, call):
     for make in rng.random, lambda: rng.randrange(3), lambda: (rng.randrange(4), rng.random()):
         values = [([make() for _ in range(n)], [], 0, n % 5 - 1, 0, "") for n in range(14)]
         assert len(run(mappers[call], values)) == len(values)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 7, 16])
+def test_distances_are_rounded_as_this_python_rounds_them(mappers, monkeypatch, width):
+    monkeypatch.delattr(calling, "by_python")
+    rng, values = random.Random(width), []
+    odd = [0.0, -0.0, 3.0, 4.0, 5e-324, 1e-160, 1e200, 2.0**53, 2.0**26.5]
+    for scale in 1, 1e-95, 1e-155, 1e150:
+        usual = lambda: rng.uniform(-1, 1) * scale * rng.choice([1, 1, 1e-8])  # noqa: B023, E731
+        for make in [usual] * 300 + [lambda: rng.choice(odd)] * 30:
+            values.append((*([make() for _ in range(width)] for _ in "ab"), 0, 0, 0, ""))
+    assert len(run(mappers["math.dist(a, b)"], values)) == len(values)
+
+
+def by_letter(path, line):
+    for letter in line:
+        yield letter, 1
+
+
+def test_batches_stay_small_if_each_character_has_a_turn(text, monkeypatch):
+    turns, real = [], Evaluator.run
+    monkeypatch.setattr(Evaluator, "run", lambda *a: (real(*a), turns.append(a[0].most_rows))[0])
+    counts = Job().map(by_letter).fold(agg.sum).run(text(["ab" * 50] * 15_000), workers=1)
+    assert counts.to_dict() == {"a": 750_000, "b": 750_000}
+    assert 100_000 < max(turns) < 400_000
 
 
 def by_word(path, line):

@@ -7,9 +7,8 @@ their lines. Arrow's cast would need them gathered first, and each worker would 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -265,26 +264,13 @@ def square_root(column: Array) -> Array:
     return np.sqrt(to_float(column))
 
 
-def by_math(function: Callable[..., float], *operands: Any) -> Array:
-    """Call a function of ``math`` on numbers or points. NumPy's own may round in another way."""
+def by_math(function: Callable[..., float], *operands: Array) -> Array:
+    """Call a function of ``math`` on each row. NumPy's own may round in another way."""
+    rows = (np.require(operand, requirements="A").data for operand in operands)
     try:
-        return np.fromiter(map(function, *map(_one_by_one, operands)), np.float64)
+        return np.fromiter(map(function, *rows), np.float64)
     except (ValueError, TypeError, ArithmeticError):
         raise Unsupported("an operand that is out of range") from None
-
-
-def _one_by_one(operand: Any) -> Iterable[Any]:
-    """Give the rows of a column, or a constant point for ever, with no list of them all."""
-    if isinstance(operand, np.ndarray):
-        return np.require(operand, requirements="A").data
-    if isinstance(operand, tuple | list):
-        return repeat(operand)
-    from daskmr.columnar.kernels.containers.sequences import fixed
-
-    points = fixed(operand)
-    is_flat = isinstance(points, Tuples) and all(type(one) is np.ndarray for one in points.fields)
-    require(is_flat, "points of several shapes")
-    return zip(*map(_one_by_one, points.fields))
 
 
 def classified(test: str, column: Array) -> Array:

@@ -107,7 +107,7 @@ for _name in [
     "fabs",
 ]:
     kernel(f"math.{_name}", [NUMBER], float, partial(_by_math, vars(math)[_name]))
-for _name in "log", "pow", "atan2", "hypot":
+for _name in "log", "pow", "atan2":
     kernel(f"math.{_name}", [NUMBER, NUMBER], float, partial(_by_math, vars(math)[_name]))
 for _name in "isnan", "isinf", "isfinite":
     kernel(f"math.{_name}", [NUMBER], bool, partial(imported("numbers.classified"), _name))
@@ -115,7 +115,21 @@ kernel("math.radians", [NUMBER], float, lambda x: x * (math.pi / 180))
 kernel("math.degrees", [NUMBER], float, lambda x: x * (180 / math.pi))
 _POINT, _FIXED_POINT = Operand((tuple, list)), fixed(tuple, list)
 for _points in [_POINT, _FIXED_POINT], [_FIXED_POINT, _POINT], [_POINT, _POINT]:
-    kernel("math.dist", _points, float, partial(_by_math, math.dist))
+    kernel("math.dist", _points, float, imported("distances.dist"))
+for _count in 2, 3:
+    kernel("math.hypot", [NUMBER] * _count, float, imported("distances.hypot"))
+
+
+@rewrite("math.dist")
+def _between_tuples(*points: Node) -> Node:
+    """Make a tuple of each list first, so that all the distances from it share that work."""
+    are_lists = [one.kind is list and one.op != "constant" for one in points]
+    if not any(are_lists):
+        raise Outside
+    return call(
+        math.dist, *(call(tuple, x) if is_list else x for x, is_list in zip(points, are_lists))
+    )
+
 
 for _name in "and_", "or_", "xor":
     kernel(f"operator.{_name}", [INT, INT], object, vars(operator)[_name])

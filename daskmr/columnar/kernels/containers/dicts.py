@@ -215,7 +215,7 @@ def get_or_constant(column: Any, key: Any, default: Any) -> Any:
     return get(column, key, repeated(default, len(column)))
 
 
-def most_common(column: Any, n: Any = None) -> Lists:
+def most_common(column: Any, n: Any = None) -> Any:
     """Return ``row.most_common(n)``."""
     entries = as_maps(column).entries
     ranked = in_order(entries, fields_of(entries)[1], reverse=True)

@@ -27,9 +27,10 @@ from daskmr.columnar.columns import (
 )
 from daskmr.columnar.columns.arrays import ramps
 from daskmr.columnar.columns.buffer import Array
-from daskmr.columnar.columns.text import REPEATS, Text
+from daskmr.columnar.columns.text import REPEATS, CodedText, Text
+from daskmr.columnar.comparing.hashing import repeats
 from daskmr.columnar.comparing.keys import KeyNumbers
-from daskmr.columnar.comparing.ranking import Sorted, ranks
+from daskmr.columnar.comparing.ranking import Sorted
 from daskmr.columnar.kernels.containers.sequences import (
     chained,
     iterated,
@@ -166,16 +167,28 @@ def _matches(lists: Lists, sought: Any) -> Array:
     items, others = lists.items, sought.take(lists.owners())
     if isinstance(items, Text) and isinstance(others, Text):
         return same_text(items, others)
-    if type_of(items) is int and type_of(others) is int:
+    if _are_like_numbers(items, others):
         return items == others  # type: ignore[no-any-return]
     require(not any(hasattr(one, "flattened") for one in (items, others)), "a list to seek")
     return compared(np.equal, items, others)
+
+
+def _are_like_numbers(*columns: Any) -> bool:
+    """Tell whether all are numbers of one type, and none is NaN, which Python finds by identity."""
+    is_one_type = all(type(one) is np.ndarray and one.dtype == columns[0].dtype for one in columns)
+    return is_one_type and not any(map(_has_nan, columns))
 
 
 def position(column: Any, sought: Any) -> Array:
     """Return ``row.index(sought)``, or -1."""
     if isinstance(sought, str) and hasattr(column, "position"):
         return column.position(sought)  # type: ignore[no-any-return]
+    if isinstance(column, Tuples) and _are_like_numbers(sought, *column.fields):
+        places, is_ahead = np.zeros(len(column), np.int64), np.ones(len(column), bool)
+        for field in column.fields:
+            is_ahead &= field != sought
+            places += is_ahead
+        return np.where(is_ahead, -1, places)
     lists = ranges(column)
     if (found := _in_loop(lists, sought, counting=False)) is not None:
         return found
@@ -210,11 +223,20 @@ def runs_of_equals(column: Any, key: Any) -> Lists:
     """Return the keys and lists that ``groupby`` gives. ``key`` has a list for each row."""
     lists, keys = iterated(column), iterated(key)
     require(len(keys.items) > 0 and is_uniform(keys.items), "keys that only Python can compare")
-    is_first = np.append(np.diff(ranks(keys.items), prepend=-1) != 0, True)
+    require(not _has_nan(keys.items), "a NaN to compare")
+    is_first = np.ones(len(keys.items) + 1, bool)
+    codes = KeyNumbers().number(keys.items) if isinstance(keys.items, CodedText) else keys.items
+    is_first[1:-1] = ~repeats(codes, is_first[2:])
     is_first[lists.starts] = True
     bounds = np.flatnonzero(is_first)
     runs = keys.items.take(bounds[:-1]), Lists(lists.items, bounds[:-1], bounds[1:])
     return Lists.of_lengths(Tuples(runs), totals(is_first[:-1], lists))
+
+
+def _has_nan(column: Any) -> bool:
+    if isinstance(column, Tuples):
+        return any(map(_has_nan, column.fields))
+    return type_of(column) is float and bool(np.isnan(column).any())
 
 
 def looked_up(values: Column, places: Array, default: Any) -> Column:

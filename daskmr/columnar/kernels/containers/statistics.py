@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import require, require_rows
-from daskmr.columnar.columns import Column, from_values
+from daskmr.columnar.columns import Column, as_lists, from_values
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.kernels.containers.summaries import either, in_any_order, in_order, numbers_in
 from daskmr.columnar.kernels.numbers import FLOAT_LIMIT, arithmetic, magnitude
@@ -19,7 +19,7 @@ _MAX_EXPONENT = 200
 
 def median(column: Any) -> Column:
     """Return ``statistics.median(row)``."""
-    lists = in_order(column)
+    lists = as_lists(in_order(column))
     items, lengths = numbers_in(lists), lists.lengths()
     require_rows(lengths > 0, "the median of nothing")
     low, high = (items.take(lists.starts + (lengths - back) // 2) for back in (1, 0))

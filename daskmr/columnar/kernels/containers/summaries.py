@@ -131,10 +131,12 @@ def extreme(largest: bool, column: Any, key: Any = None, default: Any = ...) -> 
     return either(is_filled, found, lambda rows: default.take(rows))
 
 
-def in_order(column: Any, key: Any = None, reverse: bool = False) -> Lists:
+def in_order(column: Any, key: Any = None, reverse: bool = False) -> Any:
     """Return ``sorted(row)``."""
+    if key is None and _are_few_numbers(column):
+        return Tuples(_sorted_fields(column.fields)[:: -1 if reverse else 1], list)
     if key is None and hasattr(column, "members") and not reverse:
-        return column.members  # type: ignore[no-any-return]
+        return column.members
     if key is None and isinstance(column, Text) and not reverse:
         return _sorted_characters(column)
     lists, ranks = _with_ranks(column, key)
@@ -145,6 +147,23 @@ def in_order(column: Any, key: Any = None, reverse: bool = False) -> Lists:
     else:
         items = lists.items.take(sort_order(ranks, bool(reverse), lists.lengths()))
     return Lists(items, lists.starts, lists.ends)
+
+
+def _are_few_numbers(column: Any) -> bool:
+    """Tell whether each row has a few numbers of one type, any two of which are alike if equal."""
+    if not isinstance(column, Tuples) or len(column.fields) > _SHORT_ROW:
+        return False
+    return set(map(type_of, column.fields)) in ({int}, {float}) and _has_strict_order(column)
+
+
+def _sorted_fields(fields: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Do an insertion sort in all the rows at once."""
+    done: list[Array] = []
+    for field in fields:
+        for place, other in enumerate(done):
+            done[place], field = np.minimum(other, field), np.maximum(other, field)
+        done.append(field)
+    return tuple(done)
 
 
 def _sorted_characters(text: Text) -> Lists:
