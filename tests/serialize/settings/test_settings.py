@@ -251,6 +251,19 @@ def test_what_only_looks_like_an_assignment_is_not_sent():
     assert "DEFAULT_SCALAR_TAG" in names and names.isdisjoint({"__name__", "__version__"})
 
 
+def test_a_users_folder_without_an_init_file_is_no_library(project, on_workers):
+    main = """
+from ownspace import limits
+limits.MOST = 5
+def mapper(key, value):
+    yield key, limits.MOST
+"""
+    project(ownspace_dot_limits="MOST = 1", ownspace_dot_main=main)
+    job = Job().map(importlib.import_module("ownspace.main").mapper)
+    assert list(job.run([0], **on_workers)) == [(0, 5)]
+    assert not assignments.assigned("ownspace".__eq__)
+
+
 def test_an_option_that_only_a_loader_assigns_lasts_on_its_worker(on_workers):
     @per_worker
     def dumper():
