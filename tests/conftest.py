@@ -1,9 +1,11 @@
+import compileall
 import gc
 import importlib
 import os
 import signal
 import sqlite3  # noqa: F401  (In conda's Python, it must load its C++ library before a wheel does.)
 import sys
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,6 +28,23 @@ os.environ["DASK_DASKMR__DASHBOARD_PORT"] = "0"
 os.environ["PYTHONWARNINGS"] = "error"
 # The cycle collector's default pace suits a far smaller process.
 gc.set_threshold(50_000)
+
+
+def is_roomy(folder):
+    """Tell whether the suite's files fit in a folder, and can be run there."""
+    system = os.statvfs(folder)
+    return system.f_bavail * system.f_frsize > 4e9 and not system.f_flag & os.ST_NOEXEC
+
+
+# The suite's jobs remove tens of thousands of folders, and some disks take 2 ms for each.
+if sys.platform == "linux" and os.access("/dev/shm", os.W_OK) and is_roomy("/dev/shm"):
+    os.environ.setdefault("TMPDIR", "/dev/shm")
+    tempfile.tempdir = None
+
+
+def pytest_configure(config):
+    """Where Python writes no bytecode, each of hundreds of processes would compile daskmr."""
+    compileall.compile_dir(config.rootpath / "daskmr", quiet=2)
 
 
 def pytest_collection_finish():
