@@ -7,7 +7,6 @@ that only builds a graph goes through the same loop, with estimates in place of 
 
 from __future__ import annotations
 
-import atexit
 import math
 import time
 import uuid
@@ -23,7 +22,6 @@ from daskmr.core.parts import Part, Stopping
 from daskmr.core.records import Sink, Source
 from daskmr.engine import reusing
 from daskmr.engine.balancing import Schedule, stopping_for
-from daskmr.engine.exiting import shorten_exit
 from daskmr.engine.inputs import ANY_LAYOUT, collection_input, splits_input, stage_input
 from daskmr.engine.observers import Observers
 from daskmr.engine.partitions import Partitions
@@ -50,8 +48,6 @@ if TYPE_CHECKING:
 
 #: However many tasks a stage has, no more of its blocks than this pass through Dask.
 _INLINE_STAGE_BYTES = 2**20
-
-atexit.register(shorten_exit)
 
 
 class Execution:
