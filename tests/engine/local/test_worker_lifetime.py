@@ -100,6 +100,9 @@ def test_a_failed_job_ends_the_subprocesses_of_its_other_tasks(where, tmp_path):
         if value == "waits":
             with subprocess.Popen(SLEEP) as sleeper:
                 (tmp_path / str(sleeper.pid)).touch()
+                # This wait is interrupted. Without the block's own wait after it, the worker would
+                # warn of a running subprocess in whichever job collects this one's garbage.
+                sleeper.wait()
         while not os.listdir(tmp_path):
             time.sleep(0.02)
         raise ValueError("no good")
