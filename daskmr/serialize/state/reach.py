@@ -13,10 +13,15 @@ import sys
 import types
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, MappingView, Sequence
-from itertools import islice
 from typing import Any
 
-from daskmr.serialize.state.fingerprints import DEFINITIONS, is_generator, is_scalar, objects_in
+from daskmr.serialize.state.fingerprints import (
+    DEFINITIONS,
+    fingerprint,
+    is_generator,
+    is_scalar,
+    objects_in,
+)
 from daskmr.serialize.state.places import Variable
 from daskmr.serialize.state.variables import Variables
 
@@ -33,8 +38,6 @@ _TAKING = {"pop", "popleft", "popitem", "remove", "get_nowait", "task_done", "ne
 _CHANGING = ADDING | _TAKING | {"setdefault", "sort", "reverse", "shuffle", "heappush", "heappop"}
 _STORING = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_")
 _FIXED = *DEFINITIONS, tuple, frozenset, logging.Logger, types.BuiltinFunctionType, types.MethodType
-#: So many items of a list or a dict are searched for views.
-_ITEMS_SEARCHED = 100
 
 
 def _is_fixed(value: object) -> bool:
@@ -128,19 +131,28 @@ def _viewed(obj: Any) -> list[object]:
     return [obj.obj] if type(obj) is memoryview else []
 
 
+def _bases_in(value: object) -> list[object]:
+    """Return what the views in ``value`` are views of, however deep they lie."""
+    bases: list[object] = []
+
+    def met(obj: object) -> int:
+        bases.extend(_viewed(obj))
+        return 0
+
+    fingerprint(value, met)
+    return bases
+
+
 def linked_by_views(variables: Sequence[Variable]) -> set[str]:
     """Return the names of the ``variables`` whose data are also reached through a view."""
+    bases = [(variable.name, base) for variable in variables for base in _bases_in(variable.value)]
     names: defaultdict[int, set[str]] = defaultdict(set)
-    bases: set[int] = set()
-    for variable in variables:
-        value = variable.value
-        items = value.values() if type(value) is dict else value
-        is_table = type(value) in (dict, list, tuple)
-        for obj in value, *(islice(items, _ITEMS_SEARCHED) if is_table else ()):
-            bases.update(viewed := list(map(id, _viewed(obj))))
-            for key in id(obj), *viewed:
-                names[key].add(variable.name)
-    return {name for base in bases if len(names[base]) > 1 for name in names[base]}
+    for name, base in bases:
+        names[id(base)].add(name)
+    for variable in variables if bases else ():
+        for key in names.keys() & objects_in(variable.value).keys():
+            names[key].add(variable.name)
+    return {name for linked in names.values() if len(linked) > 1 for name in linked}
 
 
 def in_common(first: Any, second: Any) -> list[Variable]:

@@ -168,6 +168,17 @@ def view_of_an_array():
     return add
 
 
+def view_deep_in_a_long_list():
+    whole = np.zeros(4)
+    holders = [*[None] * 150, types.SimpleNamespace(view=whole[1:2])]
+
+    def add():
+        holders[-1].view[0] += 1
+        return whole.sum()
+
+    return add
+
+
 def view_of_a_dict():
     seen = {"n": 0}
     view = types.MappingProxyType(seen)
@@ -190,6 +201,7 @@ def cached(make, use):
         dropped_by_getstate,
         special_name_of_a_class,
         view_of_an_array,
+        view_deep_in_a_long_list,
         view_of_a_dict,
         lambda: cached(itertools.count, next),
         lambda: cached(lambda: np.zeros(1), lambda total: total.__iadd__(1).sum()),
