@@ -168,6 +168,19 @@ def test_a_mapper_that_only_reads_needs_no_copy_and_a_captured_object_stays_itse
     assert all(map(only_reads, job.steps)) and not only_reads(Job().map(filled).steps[0])
 
 
+def test_a_mapper_may_partition_an_array_in_place_and_needs_no_copy_to_read_one():
+    def twice(key, value):
+        yield from [(key, np.array([2, 1]))] * 2
+
+    def first(key, array):
+        yield key, int(array[0])
+        array.partition(0)
+
+    assert list(Job().map(twice).map(first).run([0], workers=1)) == [(0, 2)] * 2
+    axes = np.ones(2)
+    assert only_reads(Job().map(lambda key, point: [(key, point @ axes)]).steps[0])
+
+
 def test_a_handle_passes_to_the_next_mapper_as_itself(where, tmp_path):
     class Owner:
         def __init__(self):

@@ -35,7 +35,7 @@ _READING = frozenset(
     name
     for kind in (str, bytes, float, list, dict, set, datetime.datetime, re.Pattern, re.Match)
     for name in filter(standard.is_pure_attribute, dir(kind))
-)
+) - {"partition", "min", "max", "conjugate"}  # Those of an array can change it, or their `out`.
 
 
 def only_reads(step: Step) -> bool:
@@ -57,6 +57,8 @@ def _cannot_change_others(value: Any) -> bool:
     if type(value) is FunctionType and not standard.is_pure(value):
         # The code of the user's functions has been read. Ours, such as `emit`, change no pair.
         return is_users_definition(value) or value.__module__.startswith("daskmr.")
+    if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None):
+        return not value.dtype.hasobject
     return isinstance(value, ModuleType) or standard.is_data(value)
 
 
