@@ -36,6 +36,8 @@ class Buffer:
         self.size = len(data)
         self.bytes = np.frombuffer(data, np.uint8)
         self.ascii = data.isascii()
+        #: A part of the text that has all its characters beyond ASCII.
+        self._excerpt = data
         self._masks: dict[Alphabet, Array] = {}
         self._bits: dict[Alphabet, Array] = {}
         #: How many bytes have been tested for each alphabet, where the whole text has not been.
@@ -56,13 +58,14 @@ class Buffer:
         if self.ascii:
             return self
         # Python decodes ASCII several times as slowly once it has met a character beyond Latin-1.
-        # If those are rare, it gets only the 64-bit words that are not ASCII. Each comes with the
-        # word after it, so that a character that is cut short is still seen to be.
-        if sample.max() > 0xC3 and np.count_nonzero(sample > 127) < _RARE * len(sample):
+        # If wide ones are rare, it gets only the 64-bit words that are not ASCII. Each comes with
+        # the word after it, so that a character that is cut short is still seen to be.
+        if np.count_nonzero(sample > 127) < _RARE * len(sample):
             words = np.frombuffer(data, np.uint64, self.size // 8)
             are_kept = words & np.uint64(0x8080808080808080) != 0
             are_kept[1:] |= are_kept[:-1]
             data = words.take(np.flatnonzero(are_kept)).tobytes() + data[8 * len(words) :]
+            self._excerpt = data
         try:
             data.decode()
         except UnicodeDecodeError:
@@ -84,7 +87,10 @@ class Buffer:
     @cached_property
     def wide_codes(self) -> Array:
         """The distinct code points beyond ASCII."""
-        return np.arange(0) if self.ascii else np.flatnonzero(np.bincount(self.wide[1]) > 0)
+        if self.ascii:
+            return np.arange(0)
+        excerpt = self if self._excerpt is self.data else Buffer(self._excerpt)
+        return np.flatnonzero(np.bincount(excerpt.wide[1]) > 0)
 
     @cached_property
     def _continuations(self) -> Array:

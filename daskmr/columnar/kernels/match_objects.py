@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -25,39 +26,46 @@ def where_valid(column: Any, valid: Array) -> Any:
 
 @lazy_dataclass(frozen=True, eq=False)
 class Matches:
-    """What ``pattern``'s ``method`` finds in ``text``. ``marks`` is as in a ``Matcher``."""
+    """What ``pattern``'s ``method`` finds in ``strings``. ``marks`` is as in a ``Matcher``."""
 
     pattern: re.Pattern[str]
     method: str
-    text: Text
+    #: The strings and the marks of all the matches that the call gave. ``take`` copies neither.
+    strings: Text
     marks: Array
-    #: Each row's place in the column that the call first gave. The next two go by these numbers.
-    numbers: Array
-    #: The objects that have been made. A match equals only itself, so each must be made once.
-    made: dict[int, Any]
-    #: For ``finditer``, how many matches come before each in its string.
+    #: For ``finditer``, how many matches come before each of those in its string.
     ordinals: Array | None = None
+    #: The objects that have been made. A match equals only itself, so each must be made once.
+    made: dict[int, Any] = field(default_factory=dict)
+    #: Each row's place among those matches, unless the rows are all of them.
+    numbers: Array | None = None
     kind = re.Match
 
     def __len__(self) -> int:
-        return len(self.text)
+        return len(self.strings if self.numbers is None else self.numbers)
+
+    def _own(self, of_all: Any) -> Any:
+        """Return the rows' items, given one for each match that the call gave."""
+        return of_all if self.numbers is None else of_all.take(self.numbers)
 
     def take(self, rows: Array) -> Matches:
         """Return the given rows."""
-        some = self.text.take(rows), self.marks.take(rows, axis=1), self.numbers.take(rows)
-        return Matches(self.pattern, self.method, *some, self.made, self.ordinals)
+        numbers = rows if self.numbers is None else self.numbers.take(rows)
+        shared = self.pattern, self.method, self.strings, self.marks, self.ordinals, self.made
+        return Matches(*shared, numbers)
 
     def tolist(self) -> list[Any]:
         """Return the rows as Python objects."""
-        is_new = changes(self.text.starts, self.text.ends)
-        strings = self.text if self.ordinals is None else self.text.take(np.flatnonzero(is_new))
+        text, numbers = self._own(self.strings), self._own(np.arange(len(self.strings)))
+        is_new = changes(text.starts, text.ends)
+        strings = text if self.ordinals is None else text.take(np.flatnonzero(is_new))
         strings.require_copyable()
         found: Iterable[Any] = map(getattr(self.pattern, self.method), strings.tolist())
         if self.ordinals is not None:
             lists = list(map(list, found))
-            places = zip((is_new.cumsum() - 1).tolist(), self.ordinals.take(self.numbers).tolist())
+            places = zip((is_new.cumsum() - 1).tolist(), self._own(self.ordinals).tolist())
             found = [lists[string][ordinal] for string, ordinal in places]
-        return list(map(self.made.setdefault, self.numbers.tolist(), found))
+        return list(map(self.made.setdefault, numbers.tolist(), found))
 
     def truth(self) -> Array:
         """Return ``bool(row)``."""
@@ -68,20 +76,25 @@ class Matches:
         if groups[1:]:
             return Tuples(tuple(map(self.group, groups)))
         number = group_number(self.pattern, groups[0] if groups else 0)
-        if self.marks[2 * number + 1].min(initial=0) >= 0:
-            return Text(self.text.buffer, self.marks[2 * number], self.marks[2 * number + 1])
-        took_part = self.marks[2 * number + 1] >= 0
-        return where_valid(group_spans(self.text.buffer, self.marks, number), took_part)  # type: ignore[no-any-return]
+        starts, ends = map(self._own, self.marks[2 * number : 2 * number + 2])
+        if ends.min(initial=0) >= 0:
+            return Text(self.strings.buffer, starts, ends)
+        return where_valid(group_spans(self.strings.buffer, (starts, ends), 0), ends >= 0)  # type: ignore[no-any-return]
 
     def offset(self, side: int, group: int | str = 0) -> Array:
         """Return ``row.start(group)``, or with ``side=1`` ``row.end(group)``."""
-        places, text = self.marks[2 * group_number(self.pattern, group) + side], self.text
+        places = self._own(self.marks[2 * group_number(self.pattern, group) + side])
+        text = self._own(self.strings)
         before = Text(text.buffer, text.starts, np.maximum(places, text.starts))
         return np.where(places < 0, -1, before.lengths())
 
     def span(self, group: int | str = 0) -> Tuples:
         """Return ``row.span(group)``."""
         return Tuples((self.offset(0, group), self.offset(1, group)))
+
+    def byte_span(self) -> Any:
+        """Return how many bytes of its string precede each match's start, and its end."""
+        return np.array([self._own(side - self.strings.starts) for side in self.marks[:2]])
 
     def groups(self) -> Column:
         """Return ``row.groups()``."""
@@ -101,6 +114,6 @@ def group_number(pattern: re.Pattern[str], group: int | str) -> int:
     return number
 
 
-def group_spans(buffer: Buffer, marks: Array, group: int) -> Text:
+def group_spans(buffer: Buffer, marks: Any, group: int) -> Text:
     """Return a group's text, which is empty where it took no part."""
     return Text(buffer, np.maximum(marks[2 * group], 0), np.maximum(marks[2 * group + 1], 0))

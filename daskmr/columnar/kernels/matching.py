@@ -78,6 +78,7 @@ class Matcher:
     def __init__(self, elements: Elements, groups: int, text: Text, places: Array) -> None:
         self._buffer = text.buffer
         self._starts = text.starts
+        self._are_lines = text.is_lines
         self._work = (len(places) + _STEP_COST) * (2 * len(elements) + _SPARE_STEPS)
         self._optional = set(inner_marks(elements))
         self.verdicts = np.zeros(len(places), np.uint8)
@@ -217,7 +218,9 @@ class Matcher:
             alive &= highs >= lows
             return lows, highs
         if chars.only_outsider and chars.wide_verdict(buffer):
-            highs = Text(buffer, places, attempts.limits).find(chars.only_outsider)
+            is_absent = self._are_lines and chars.only_outsider == b"\n"
+            rest = Text(buffer, places, attempts.limits)
+            highs = rest.ends if is_absent else rest.find(chars.only_outsider)
         else:
             highs = buffer.run_ends(chars, places, attempts.limits)
         if run.most < ENDLESS:

@@ -102,8 +102,7 @@ def matched(pattern: re.Pattern[str], text: Text, method: str) -> Any:
     if len(undecided):
         rows, found = _by_python(pattern, method, text, undecided)
         marks[:, rows] = found
-    matches = Matches(pattern, method, text, marks, np.arange(len(text)), {})
-    return where_valid(matches, marks[1] >= 0)
+    return where_valid(Matches(pattern, method, text, marks), marks[1] >= 0)
 
 
 def _beginnings(elements: Elements, text: Text) -> tuple[Array, Array | None]:
@@ -268,8 +267,8 @@ def finditer(pattern: re.Pattern[str], text: Text) -> Lists:
     """Return ``list(pattern.finditer(row))``."""
     owners, marks = _all_matches(pattern, text := text.dense())
     counts = np.bincount(owners, minlength=len(text))
-    numbers, ordinals = np.arange(len(owners)), ramps(np.zeros_like(counts), counts)
-    matches: Any = Matches(pattern, "finditer", text.take(owners), marks, numbers, {}, ordinals)
+    ordinals = ramps(np.zeros_like(counts), counts)
+    matches: Any = Matches(pattern, "finditer", text.take(owners), marks, ordinals)
     return Lists.of_lengths(matches, counts)
 
 
@@ -329,7 +328,7 @@ def sub_each(text: Text, found: Any, news: Any) -> Text:
         return text
     require(isinstance(found.items, Matches) and isinstance(news, Text), "an unusual replacement")
     owners = found.owners()
-    bounds = found.items.marks[:2] + (text.starts.take(owners) - found.items.text.starts)
+    bounds = found.items.byte_span() + text.starts.take(owners)
     return _replaced(text, owners, bounds, news)
 
 
