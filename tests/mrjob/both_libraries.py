@@ -33,9 +33,13 @@ def run(cls, *args, stdin=None):
     """Return a job's output, with its parts in order, and its counters."""
     job = cls([str(arg) for arg in args]).sandbox(stdin=stdin and BytesIO(stdin))
     with job.make_runner() as runner:
-        runner.run()
         if type(runner).__module__.startswith("daskmr"):
+            runner.run()
             return b"".join(runner.cat_output()), runner.counters()
+        # mrjob would read a step's parts in whatever order the file system lists them.
+        as_listed = runner.fs.ls
+        runner.fs.ls = lambda pattern: sorted(as_listed(pattern))
+        runner.run()
         parts = sorted(Path(runner.get_output_dir()).iterdir())
         return b"".join(part.read_bytes() for part in parts), runner.counters()
 
