@@ -251,10 +251,10 @@ class Nullable(Composite):
         return Nullable(self.column.take(rows), valid) if valid.any() else Nones(len(rows))
 
     def tolist(self) -> list[Any]:
-        rests = repeat(None), iter(self._present().tolist())
+        rests = repeat(None), iter(self.present().tolist())
         return list(map(next, map(rests.__getitem__, self.valid.tobytes())))
 
-    def _present(self) -> Column:
+    def present(self) -> Column:
         """Return the valid rows. The others may repeat a large neighbour, so are never copied."""
         return self.column.take(np.flatnonzero(self.valid))
 
@@ -262,10 +262,10 @@ class Nullable(Composite):
         return self.column, self.valid
 
     def rebuilt(self, change: Callable[[Any], Any]) -> Column:
-        return with_nulls(change(self._present()), self.valid.copy())
+        return with_nulls(change(self.present()), self.valid.copy())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return with_nulls, (narrowed(self._present()), self.valid)
+        return with_nulls, (narrowed(self.present()), self.valid)
 
 
 def with_nulls(column: Column, valid: Array) -> Column:

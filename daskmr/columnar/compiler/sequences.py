@@ -15,6 +15,7 @@ from daskmr.columnar.columns import (
     Composite,
     Lists,
     Mixed,
+    Nullable,
     Objects,
     Tuples,
     as_lists,
@@ -48,7 +49,9 @@ def require_bounded(columns: Sequence[Any], limit: int) -> None:
             held = len(column.items) if isinstance(column, Lists) else 0
             most = max(most_items(limit), held)
             require_at_most(column.lengths().sum(), most, "too many items to copy")
-        if isinstance(column, Composite):
+        if isinstance(column, Nullable):
+            require_bounded([column.present()], limit)
+        elif isinstance(column, Composite):
             require_bounded(column.children(), limit)
 
 

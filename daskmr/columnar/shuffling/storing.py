@@ -25,6 +25,7 @@ from daskmr.columnar.columns import (
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns
 from daskmr.columnar.columns.text import Text
+from daskmr.memory.batches import POINTER_BYTES
 from daskmr.memory.blocks import HEAD_LENGTH, Block, Store, encode, unpickled
 
 # About what Python's objects take, without their contents, but with the pointer to each.
@@ -44,7 +45,7 @@ def _weights(column: Column) -> Any:
         own = _SEQUENCE_BYTES if isinstance(column, Tuples) else _DICT_BYTES
         return sum(map(_weights, column.fields), own)
     if isinstance(column, Nullable):
-        return _weights(column.column)
+        return np.where(column.valid, _weights(column.column), POINTER_BYTES)
     if isinstance(column, Mixed):
         weights = np.empty(len(column), np.int64)
         for tag, shape in enumerate(column.columns):
