@@ -16,6 +16,7 @@ from daskmr.columnar.compiler.evaluate import Evaluator
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
 from daskmr.columnar.kernels.containers import sequences, sets, summaries
+from daskmr.columnar.shuffling.storing import weight_of
 from tests.columnar.both_paths import same_and_compiled
 from tests.columnar.reducers import listed
 from tests.columnar.shapes import EXAMPLES, SCALARS
@@ -23,6 +24,7 @@ from tests.columnar.test_ranking import sortable
 
 HEADER = """
 import heapq, math, statistics
+from bisect import *
 from collections import Counter
 from itertools import *
 WORDS = {"a", "ab", "é", "", "abcdefghi"}
@@ -59,6 +61,9 @@ len(Counter(a).keys() | Counter(b).keys()); (2, 0, -1, 0, 1).index(i)
 [a.count(y) for y in b]; [y == x for y in a]; sorted((x, -x, x * j), reverse=True); x in (-x, x * j)
 [j, i, 0, 1].index(i); sorted([i, j, 0])[1:]; statistics.median((i, j, 1)); math.hypot(x, i, j > 0)
 heapq.nlargest(i, (j, i, 2)); math.dist((i > 0, j > 0), (j > 1, x)); math.dist([x, x], [1, 2.5])
+math.fsum(a); math.fsum(set(a)); statistics.fmean(a); statistics.fmean(Counter(a).values())
+bisect_left(a, x); bisect(a, i); [bisect_right(sorted(a), y) for y in b]; bisect_left((j, 0, i), x)
+[y is None for _, y in a]
 [(k, len(list(run))) for k, run in groupby(a)]; [k for k, _ in groupby(s + s)]
 PAIRS.get((i, j), a); COUNTS[s]; GRID[i]; {k: x for k in ("p q " + s[:0]).split()}["q"]
 """.strip().replace("\n", "; ").split("; ")  # fmt: skip
@@ -135,6 +140,13 @@ def test_rows_that_would_make_too_many_items_are_left_to_python(mappers, monkeyp
     assert run(mappers["list(combinations(a, 3))"], values) == [0, 2]
 
 
+def test_a_none_beside_a_long_list_does_not_count_as_a_copy_of_it(mappers):
+    items = [(0, list(range(5000))), *[(1, None)] * 5000]
+    values = [(items, [], 0, 0, 0, "")]
+    assert run(mappers["[y is None for _, y in a]"], values) == [0]
+    assert weight_of(from_values(items)) < 10**6
+
+
 def test_a_sum_that_could_pass_64_bits_is_left_to_python(mappers):
     values = [(a, [], 0, 0, 0, "") for a in ([2**62, 2**62], [1, 2, 3], [])]
     assert run(mappers["sum(a)"], values) == [1, 2]
@@ -145,6 +157,17 @@ def test_floats_are_added_as_this_python_adds_them(mappers):
     floats = (rng.uniform(-1, 1) * 10 ** rng.randint(-9, 9) for _ in range(10**6))
     values = [(list(islice(floats, size)), [], 0, 0, 0, "") for size in [*range(40), 3000]]
     assert len(run(mappers["sum(a)"], values)) == len(values)
+
+
+@pytest.mark.parametrize("bits", [0, 20, 80])
+def test_exact_sums_are_rounded_only_once(mappers, monkeypatch, bits):
+    monkeypatch.delattr(calling, "by_python")
+    rng = random.Random(bits)
+    ties = [1.0, -1.0, 1 + 2.0**-52, 2.0**-bits, -(2.0**-bits), 2.0 ** -min(bits, 53), -0.0]
+    makers = lambda: rng.uniform(-1, 1) / 2 ** rng.randint(0, bits), lambda: rng.choice(ties)
+    for make in *makers, lambda: rng.randrange(2**63):
+        values = [([make() for _ in range(n)], [], 0, 0, 0, "") for n in [*range(9)] * 30 + [1022]]
+        assert len(run(mappers["math.fsum(a)"], values)) == len(values)
 
 
 @pytest.mark.parametrize("call", ["heapq.nlargest(i, a)", "heapq.nsmallest(2, a, key=bool)"])

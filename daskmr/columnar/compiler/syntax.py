@@ -28,7 +28,7 @@ _VIEWS = frozenset({"enumerate", "filter", "items", "keys", "map", "reversed", "
 #: The calls that read an iterator to its end.
 _DRAINS = frozenset(
     {"list", "tuple", "set", "frozenset", "dict", "Counter", "sorted", "sum", "min", "max", "join"}
-    | {"extend", "update", "mean", "median", "fsum", "nlargest", "nsmallest"}
+    | {"extend", "update", "mean", "fmean", "median", "fsum", "nlargest", "nsmallest"}
 )
 
 IsStandard = Callable[[ast.expr], bool]

@@ -83,6 +83,8 @@ for _count in range(1, 5):
 # Summaries
 
 kernel("sum", [ITERABLE], object, later("summaries.summed"))
+kernel("math.fsum", [ITERABLE], float, later("statistics.fsum"))
+kernel("statistics.fmean", [ITERABLE], float, later("statistics.fmean"))
 kernel("statistics.mean", [ITERABLE], object, later("statistics.mean"))
 kernel("statistics.median", [ITERABLE], object, later("statistics.median"))
 for _name in "variance", "pvariance", "stdev", "pstdev":

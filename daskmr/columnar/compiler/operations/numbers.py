@@ -146,6 +146,8 @@ def _are_edges(edges: Any) -> bool:
 for _side in "left", "right":
     _kernel = partial(imported("numbers.bisected"), _side)
     kernel(f"bisect.bisect_{_side}", [fixed(list, tuple, where=_are_edges), NUMBER], int, _kernel)
+    _kernel = partial(imported("containers.searching.bisected"), _side)
+    kernel(f"bisect.bisect_{_side}", [Operand((list, tuple)), NUMBER], int, _kernel)
 
 
 def number_or_none(convert: type, text: Node) -> Node:

@@ -38,6 +38,8 @@ from daskmr.columnar.kernels.containers.sequences import (
     require_room,
     totals,
 )
+from daskmr.columnar.kernels.containers.summaries import numbers_in
+from daskmr.columnar.kernels.numbers import compare
 
 #: Comparing with each of this few strings is quicker than hashing.
 _FEW_STRINGS = 3
@@ -217,6 +219,25 @@ def count(column: Any, sought: Any) -> Array:
         return found
     lists = iterated(lists)
     return totals(_matches(lists, sought), lists)
+
+
+def bisected(side: str, column: Any, sought: Array) -> Array:
+    """Return ``bisect_left(row, sought)`` or ``bisect_right(row, sought)``, for numbers.
+
+    It looks at the items that Python would, so the rows need not be sorted.
+    """
+    lists = ranges(column)
+    items, low, high = numbers_in(lists), lists.starts, lists.ends
+    for _ in range(int(lists.lengths().max()).bit_length()):
+        middle = (low + high) >> 1
+        found = items.take(middle, mode="clip")
+        if side == "left":
+            is_after = compare(np.less, found, sought)
+        else:
+            is_after = ~compare(np.less, sought, found)
+        is_after &= low < high
+        low, high = np.where(is_after, middle + 1, low), np.where(is_after, high, middle)
+    return (low - lists.starts).astype(np.int64)
 
 
 def runs_of_equals(column: Any, key: Any) -> Lists:

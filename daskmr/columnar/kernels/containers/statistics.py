@@ -15,6 +15,8 @@ from daskmr.columnar.kernels.numbers import FLOAT_LIMIT, arithmetic, magnitude
 
 #: Floats whose exponents are beyond this could need huge ints, or overflow when they are squared.
 _MAX_EXPONENT = 200
+#: Python is quicker for floats whose sizes differ so much that their sums take more passes.
+_MAX_PASSES = 4
 
 
 def median(column: Any) -> Column:
@@ -26,6 +28,35 @@ def median(column: Any) -> Column:
     sums = arithmetic(np.add, low, high)
     require(sums.dtype == np.float64 or magnitude(sums) <= FLOAT_LIMIT, "a large int")
     return either(lengths % 2 == 1, high.take, (sums / 2).take)
+
+
+def fsum(column: Any) -> Array:
+    """Return ``math.fsum(row)``.
+
+    Adding a large power of two and taking it away again leaves an item's leading bits, which are so
+    few that their sums are exact. That is done again to the bits that are left, until none are.
+    """
+    lists = in_any_order(column)
+    rest, owners = numbers_in(lists).astype(np.float64), lists.owners()
+    room = (int(lists.lengths().max()) + 1).bit_length()
+    sums: list[Array] = [np.zeros(len(lists))]
+    while largest := np.abs(rest).max(initial=0):
+        is_usual = 2.0**-_MAX_EXPONENT < largest < 2.0**_MAX_EXPONENT
+        require(is_usual and len(sums) <= _MAX_PASSES, "a float of an unusual size")
+        power = math.ldexp(1, math.frexp(largest)[1] + room)
+        leading = (rest + power) - power
+        sums.append(np.bincount(owners, leading, len(lists)))
+        rest -= leading
+    if len(sums) <= 3:  # The sum of two floats is rounded only once.
+        return sum(sums[1:], sums[0])
+    return np.fromiter(map(math.fsum, zip(*map(np.ndarray.tolist, sums))), np.float64)
+
+
+def fmean(column: Any) -> Array:
+    """Return ``statistics.fmean(row)``."""
+    lists = in_any_order(column)
+    require_rows(lists.lengths() > 0, "the mean of nothing")
+    return np.divide(fsum(lists), lists.lengths())
 
 
 class _Exact:
