@@ -2,6 +2,7 @@
 
 import random
 import runpy
+from datetime import date, timedelta
 from functools import cache
 from itertools import islice
 
@@ -215,12 +216,28 @@ def by_length(path, line):
         yield len(word), word
 
 
+def by_day(path, line):
+    days = {date(1969, 12, 30) + timedelta(days=len(day) * ord(day[0]) % 5) for day in line.split()}
+    for day in days:
+        yield day.isoformat(), line
+    yield "all", sorted(days)
+
+
+def by_word_before(path, line):
+    before = ""
+    for word in set(line.split()):
+        yield word, before
+        before = word
+
+
 @pytest.mark.parametrize(
     ("job", "asks_python"),
     [
         (Job().map(by_word).reduce(listed), False),
         (Job().map(by_word), True),
         (Job().map(by_length).reduce(listed), True),
+        (Job().map(by_day).reduce(listed), False),
+        (Job().map(by_word_before).reduce(listed), True),
     ],
 )
 def test_python_orders_a_set_only_if_that_could_show(text, monkeypatch, job, asks_python):

@@ -30,6 +30,7 @@ from daskmr.columnar.columns import (
 )
 from daskmr.columnar.columns.arrays import changes, ramps
 from daskmr.columnar.columns.buffer import LOW_BYTES, Array
+from daskmr.columnar.columns.moments import DAY
 from daskmr.columnar.columns.text import CodedText, Text
 from daskmr.columnar.comparing.hashing import repeats
 from daskmr.columnar.comparing.keys import mixed
@@ -309,7 +310,8 @@ class _Leaders(Sorted):
 def _words(column: Any) -> Array:
     """Return new unsigned words that compare as the rows do."""
     if isinstance(column, Moments):
-        column = column.instants()
+        # Days have fewer bits, which saves a round.
+        column = column.micros // DAY if column.kind is date else column.instants()
     if isinstance(column, Coded):
         kind = column.kind
         is_naive = kind is datetime and not any(one.tzinfo for one in column.objects)

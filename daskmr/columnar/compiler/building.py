@@ -132,7 +132,7 @@ class Builder:
             self.output += ir.rewritten(inner.params[0], spliced)
         else:
             turns, item = counted(items)
-            turns.are_independent = not _is_range(items)
+            turns.are_independent = not is_range(items)
             self.output.append(ir.Loop(turns, self.collected(partial(consume, item))))
 
     def gathered(self, translate: Callable[[Consumer], object]) -> Node:
@@ -155,7 +155,7 @@ def turns_over(sources: Sequence[Node]) -> ir.Turns:
     return ir.Turns(sequences, tuple(Node("loop item", kind) for kind in kinds))
 
 
-def _is_range(node: Node) -> bool:
+def is_range(node: Node) -> bool:
     """Tell whether ``node`` is a ``range`` with bounds that vary, and a constant step."""
     if node.op != "call" or node.params[0] is not range or node.params[2]:
         return False
@@ -164,7 +164,7 @@ def _is_range(node: Node) -> bool:
 
 def counted(items: Node) -> tuple[ir.Turns, Node]:
     """Return the turns of a loop over ``items``, and the item of each."""
-    if not _is_range(items):
+    if not is_range(items):
         turns = turns_over([items])
         return turns, turns.items[0]
     bounds = [

@@ -25,6 +25,7 @@ from daskmr.columnar.compiler.building import (
     STOP,
     Consumer,
     counted,
+    is_range,
 )
 from daskmr.columnar.compiler.changes import Changes
 from daskmr.columnar.compiler.ir import FALSE, TRUE, UNKNOWN, UNSET, Carried, Node, Outside, Suite
@@ -267,6 +268,8 @@ class Loops(Changes):
         }
         if lost & (ir.reads_of(body) | loop.relied_on):
             raise Outside
+        # Often the loop only seems to carry variables, since their names are used elsewhere too.
+        turns.are_independent = not (leaves or is_range(items) or ir.reads_of(body))
         self.output.append(ir.Loop(turns, body))
         at_end = {one: ends[name] for name, one in loop.variables.items()}
         whole = {one for name, one in loop.variables.items() if name in in_place}

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from daskmr.columnar import require
-from daskmr.columnar.columns import Column, Lists, Tuples, from_values, type_of
+from daskmr.columnar.columns import Column, Lists, Moments, Tuples, from_values, type_of
 from daskmr.columnar.columns.buffer import Array
+from daskmr.columnar.columns.moments import DAY
 from daskmr.columnar.comparing.ranking import sorted_ints
 from daskmr.columnar.kernels.containers.searching import (
     Distinct,
@@ -108,6 +109,9 @@ def members_of(column: Any) -> Lists:
     if isinstance(column, Sets | Listed):
         return column.members
     lists = iterated(column)
+    if isinstance(lists.items, Moments) and lists.items.kind is date:
+        days: Any = members_of(Lists(lists.items.micros // DAY, lists.starts, lists.ends))
+        return Lists(Moments(days.items * DAY, date), days.starts, days.ends)
     if isinstance(lists.items, np.ndarray) and type_of(lists.items) is int:
         items = sorted_ints(lists.items, lists.lengths())
         is_first = np.ones(len(items) + 1, bool)
