@@ -10,6 +10,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Callable
+from dataclasses import MISSING
 from functools import partial
 from typing import Any, TypeVar, dataclass_transform, overload
 
@@ -29,6 +30,8 @@ def lazy_dataclass(
     """Do what ``dataclasses.dataclass`` does, but leave ``frozen`` for mypy to enforce."""
     if cls is None:
         return partial(lazy_dataclass, frozen=frozen, eq=eq, kw_only=kw_only)
+    # Given a docstring, ``dataclasses`` does not spend time on making one.
+    cls.__doc__ = cls.__doc__ or cls.__name__
     dataclasses.dataclass(cls, init=False, repr=False, eq=False, kw_only=kw_only)
     for name in "__init__", "__repr__", *["__eq__", "__hash__"] * eq:
         if name not in vars(cls):
@@ -37,23 +40,46 @@ def lazy_dataclass(
 
 
 class _Method:
-    """Stands for a method. The first use takes it from an ordinary dataclass with those fields."""
+    """Stands for a method, and puts the real one in its place at the first use."""
 
     def __init__(self, cls: type[Any], name: str) -> None:
         self._cls, self._name = cls, name
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         cls, name = self._cls, self._name
-        # Given a docstring, ``dataclasses`` does not spend time on making one.
-        members = {"__doc__": "-", "__post_init__": getattr(cls, "__post_init__", None)}
-        twin = dataclasses.make_dataclass(
-            cls.__name__,
-            [(field.name, field.type, copy.copy(field)) for field in dataclasses.fields(cls)],
-            namespace={key: member for key, member in members.items() if member},
-            init=name == "__init__",
-            repr=name == "__repr__",
-            eq=name == "__eq__",
-            unsafe_hash=name == "__hash__",
-        )
-        setattr(cls, name, method := vars(twin)[name])
+        setattr(cls, name, method := _init_of(cls) if name == "__init__" else _borrowed(cls, name))
         return method.__get__(instance, owner)
+
+
+def _init_of(cls: type[Any]) -> Any:
+    """Write ``__init__``. A job needs dozens, and ``_borrowed`` takes five times as long."""
+    positional, named, body = list[str](), list[str](), list[str]()
+    scope: dict[str, Any] = {"__name__": cls.__module__, "_MISSING": MISSING}
+    for field in dataclasses.fields(cls):
+        name = parameter = value = field.name
+        if field.default_factory is not MISSING:
+            scope[f"_make_{name}"], parameter = field.default_factory, f"{name}=_MISSING"
+            value = f"_make_{name}() if {name} is _MISSING else {name}"
+        elif field.default is not MISSING:
+            scope[f"_default_{name}"], parameter = field.default, f"{name}=_default_{name}"
+        (named if field.kw_only else positional).append(parameter)
+        body.append(f"self.{name} = {value}")
+    body.append("self.__post_init__()" if hasattr(cls, "__post_init__") else "pass")
+    parameters = ", ".join(["self", *positional, *["*"] * bool(named), *named])
+    exec(f"def __init__({parameters}): {'; '.join(body)}", scope)
+    scope["__init__"].__qualname__ = f"{cls.__qualname__}.__init__"
+    return scope.pop("__init__")
+
+
+def _borrowed(cls: type[Any], name: str) -> Any:
+    """Take a method from an ordinary dataclass with the same fields."""
+    twin = dataclasses.make_dataclass(
+        cls.__name__,
+        [(field.name, field.type, copy.copy(field)) for field in dataclasses.fields(cls)],
+        namespace={"__doc__": cls.__doc__},
+        init=False,
+        repr=name == "__repr__",
+        eq=name == "__eq__",
+        unsafe_hash=name == "__hash__",
+    )
+    return vars(twin)[name]

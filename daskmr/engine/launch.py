@@ -24,7 +24,7 @@ from daskmr.engine.spooling import Spool
 from daskmr.errors import DaskmrError, InputError, JobError
 from daskmr.io.files.fingerprints import GREW, Care, pinning_with
 from daskmr.io.objects import Input, Items
-from daskmr.memory.budget import calm_collector
+from daskmr.memory.budget import age_all_objects, calm_collector
 from daskmr.options import Options
 from daskmr.plan.steps import Step
 
@@ -134,6 +134,7 @@ class _Job:
     ) -> tuple[Source | None, JobMetrics]:
         _warm_up(steps, given, self.sink, options, planning.may_compile(given, options))
         rules = _rules(steps, options)
+        is_first = "daskmr.engine.execution" not in sys.modules
         with calm_collector():  # Importing Dask makes many objects and no garbage.
             from daskmr.engine.execution import Execution
             from daskmr.serialize.state.variables import keeping_markers
@@ -145,6 +146,8 @@ class _Job:
                 waiting = queued(self.name, str(given), cluster, self.observers)
             with waiting:
                 runner = _runner(options)
+            if is_first:
+                age_all_objects()
         # A long listing is many objects too, which the collector would go through again and again.
         calm = calm_collector() if runner.sizing.is_local else nullcontext()
         with keeping_markers(steps), runner.cleanup, calm:

@@ -107,3 +107,10 @@ def calm_collector() -> Iterator[None]:
             _Calmed.tasks -= 1
             if not _Calmed.tasks:
                 gc.set_threshold(*_Calmed.thresholds)
+
+
+def age_all_objects() -> None:
+    """Have the collector take all objects for old ones, without the cost of looking at them."""
+    if not gc.get_freeze_count():  # What the script has frozen must stay so.
+        gc.freeze()
+        gc.unfreeze()
