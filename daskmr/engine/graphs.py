@@ -145,7 +145,7 @@ def by_groupby(
     """Move the segments of ``senders`` to ``count`` tasks, along the ``Route`` in ``route``.
 
     ``groupby`` adds dozens of tasks for each of its partitions, so the shuffle has only a few, its
-    ``lanes``. The senders are dealt among those. Each lane packs its senders' segments as one shard
+    ``lanes``. Each lane has some consecutive senders, and packs their segments as one shard
     for each label. Dask groups the shards by label, and task ``i`` unpacks its own from the group
     of label ``i % lanes``. So only workers ever hold what each sender has for each receiver.
 
@@ -154,7 +154,8 @@ def by_groupby(
     labels = _labels(lanes)
     # They are in a layer of their own, so that a large job does not repeat them in every task.
     shared = data_layer(f"{title} labels", [labels])
-    tasks = [(_pack, List(*senders[i::lanes]), *partitions_of(route, shared)) for i in range(lanes)]
+    cuts = itertools.pairwise(len(senders) * n // lanes for n in range(lanes + 1))
+    tasks = [(_pack, List(*senders[a:b]), *partitions_of(route, shared)) for a, b in cuts]
     packed = layer(f"{title} route", tasks, [*after, route, shared])
     with annotate(priority=_urgency):
         shuffled = packed.groupby(_label, shuffle="tasks", max_branch=_MAX_BRANCH)

@@ -228,6 +228,14 @@ class Store:
         # A sample can miss a few huge records; the serialized size cannot.
         return Block(self.keep(data), length, len(data), max(weight, len(data)))
 
+    def allow_inline(self, size: int) -> None:
+        """Let the next ``size`` bytes stay in their blocks."""
+        self._inline = max(self._inline, self.nbytes + size)
+
+    @property
+    def has_folder(self) -> bool:
+        return self._folder is not None
+
     def keep(self, data: bytes) -> Stored:
         """Store bytes for ``fetch``."""
         self.nbytes += len(data)

@@ -12,7 +12,7 @@ import pickle
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, groupby, islice
 from operator import attrgetter, itemgetter
 from typing import Any, cast
 from zlib import crc32
@@ -26,6 +26,7 @@ from daskmr.memory.blocks import Block, Store, decode, encode, load
 from daskmr.memory.budget import TaskMemory
 from daskmr.serialize.code import Call
 from daskmr.shuffle.hashing import HASH_BITS, plain_hashes, stable_hashes
+from daskmr.shuffle.segments import are_unlisted
 
 #: Its bytes, its number of pairs, and their weight as rows.
 Frame = tuple[bytes, int, int]
@@ -34,10 +35,14 @@ _FRAME_WEIGHT = 48 * 1024
 _RUN_FRAME_WEIGHT = 16 * 2**20
 _BLOCK_BYTES = 256 * 1024
 _MOST_STAGE_BLOCKS = 2_000_000
+#: It costs less to carry a block of this size than to carry a reference and open its file.
+_TINY_BYTES = 1024
+#: What pickling adds, at most, to a block and to each of its frames.
+_PICKLE_BYTES = 24
 #: Larger arrays than this gain nothing by being pickled together.
 _SMALL_ARRAY = 1024
 
-_key = itemgetter(0)
+_key, _length, _weight = map(itemgetter, range(3))
 _form = attrgetter("dtype", "shape", "flags.carray")
 
 
@@ -127,13 +132,25 @@ class _Buckets:
         if self._nbytes > self._nbytes_limit:
             self.make_blocks()
 
+    def inline_if_tiny(self, limit: int) -> None:
+        """Have the task's index hold its blocks, if they are many, tiny and within ``limit``.
+
+        Such an index is in the task's file, so its blocks go to their receivers through the lanes.
+        """
+        count, tasks = len(self._frames), current().partitions
+        size = self._nbytes + _PICKLE_BYTES * (count + sum(map(len, self._frames.values())))
+        if are_unlisted(count, tasks) and size <= min(count * _TINY_BYTES, limit // tasks):
+            self._store.allow_inline(size)
+
     def make_blocks(self) -> None:
         while self._frames:
             bucket, held = self._frames.popitem()
-            data = pickle.dumps(held)
-            length, weight = (sum(map(itemgetter(part), held)) for part in (1, 2))
-            self.blocks[bucket].append(self._store.block(data, length, weight))
+            self.blocks[bucket].append(_block_of(held, self._store))
         self._nbytes = 0
+
+
+def _block_of(held: list[Frame], store: Store) -> Block:
+    return store.block(pickle.dumps(held), sum(map(_length, held)), sum(map(_weight, held)))
 
 
 def _encoded(items: list[Any], flat: bool = False) -> bytes:
@@ -187,8 +204,26 @@ def scatter(
         else:
             buckets.add(batch)
     buckets.make_frames()
+    if store is memory.out:
+        buckets.inline_if_tiny(memory.share)
     buckets.make_blocks()
     return buckets.blocks
+
+
+def with_tiny_joined(blocks: list[Block]) -> list[Block]:
+    """Return the blocks of one bucket, with one in place of tiny neighbours that are inline."""
+
+    def is_tiny(block: Block) -> bool:
+        return block.nbytes <= _TINY_BYTES and isinstance(block.data, bytes)
+
+    joined: list[Block] = []
+    for are_tiny, alike in groupby(blocks, is_tiny):
+        while some := list(islice(alike, _BLOCK_BYTES // _TINY_BYTES)):
+            if are_tiny and len(some) > 1:
+                held = [frame for block in some for frame in pickle.loads(cast(bytes, block.data))]
+                some = [_block_of(held, Store(None))]
+            joined += some
+    return joined
 
 
 def with_few_blocks(buckets: dict[int, list[Block]], memory: TaskMemory) -> dict[int, list[Block]]:

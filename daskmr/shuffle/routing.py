@@ -39,6 +39,7 @@ from daskmr.memory.copying import footprint
 from daskmr.plan.operators import partitioning_of
 from daskmr.plan.steps import Join, Reduce, Sort, SortByKey, Step
 from daskmr.serialize import dump_data
+from daskmr.shuffle.buckets import with_tiny_joined
 from daskmr.shuffle.segments import Output, Segment, Summary
 from daskmr.shuffle.sorting import (
     SAMPLES_PER_RUN,
@@ -82,11 +83,14 @@ class Route:
     reverse: bool = False
 
     def deal(self, outputs: Iterable[Output]) -> dict[int, list[Segment]]:
-        """Return the segments of ``outputs`` by the task that gets them."""
+        """Return the segments of ``outputs`` by the task that gets them.
+
+        The outputs must be of consecutive tasks, in input order.
+        """
         dealt = defaultdict(list)
         segments = (segment for output in outputs for segment in output.segments)
         if self.bounds is None:
-            for segment in segments:
+            for segment in _one_for_each_bucket(segments):
                 if segment.slot not in self.shared:
                     dealt[bisect_right(self.starts, (segment.slot, 0))].append(segment)
                     continue
@@ -107,6 +111,22 @@ class Route:
         inside = self.starts[first : bisect_left(self.starts, (bucket + 1, 0))]
         edges = [0, *(length * offset // size for _, offset in inside), sys.maxsize]
         return enumerate(pairwise(edges), first)
+
+
+def _one_for_each_bucket(segments: Iterable[Segment]) -> Iterator[Segment]:
+    """Join the segments that consecutive tasks have for a bucket. Sorted runs stay as they are."""
+    buckets: dict[tuple[int, int], Segment] = {}
+    for segment in segments:
+        if segment.marks:
+            yield segment
+        elif first := buckets.get((segment.slot, segment.side)):
+            first.blocks += segment.blocks
+            first.has_columns |= segment.has_columns
+        else:
+            buckets[segment.slot, segment.side] = replace(segment, blocks=list(segment.blocks))
+    for segment in buckets.values():
+        segment.blocks = with_tiny_joined(segment.blocks)
+        yield segment
 
 
 @lazy_dataclass(frozen=True)

@@ -6,6 +6,7 @@ import pickle
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any
 
 from daskmr.core.classes import lazy_dataclass
@@ -18,6 +19,8 @@ from daskmr.serialize.state.rules import Findings
 #: The outputs of a stage's tasks list about this many blocks in all. Past that, each task's index
 #: goes in its file, so the driver and the scheduler see nothing of it.
 _LISTED_BLOCKS = 20_000
+
+_length, _nbytes = attrgetter("length"), attrgetter("nbytes")
 
 
 @dataclass(slots=True)
@@ -38,19 +41,29 @@ class Segment:
     #: Whether the task that made it had columns, which its blocks may then hold.
     has_columns: bool = False
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A stage may have millions, and the usual way with slots takes several times as long.
+        rest = self.side, self.marks, self.share, self.has_columns
+        return Segment, (self.origin, self.slot, self.blocks, *rest)
+
     def moved(self, move: Callable[[Stored], Stored]) -> Segment:
         """Return a copy whose blocks are where ``move`` has put them."""
         return replace(self, blocks=[b._replace(data=move(b.data)) for b in self.blocks])
 
     @property
     def nbytes(self) -> int:
-        return sum(block.nbytes for block in self.blocks)
+        return sum(map(_nbytes, self.blocks))
 
     def __sizeof__(self) -> int:
         # Dask decides by this when to move results to disk. Blocks that hold their own bytes, as
         # those of `to_bag` do, would by their true size leave a task no room for its budget.
         held = sum(block.nbytes for block in self.blocks if isinstance(block.data, bytes))
         return 4 * held + len(self.marks) + 200 * (1 + len(self.blocks))
+
+
+def are_unlisted(blocks: int, tasks: int) -> bool:
+    """Tell whether a task with so many ``blocks``, one of so many ``tasks``, stores its index."""
+    return blocks * tasks > _LISTED_BLOCKS
 
 
 def blocks_of(segments: Iterable[Segment]) -> list[Block]:
@@ -92,7 +105,7 @@ class Summary:
     def note(self, segments: list[Segment]) -> None:
         """Measure the task's output."""
         self.sizes = Counter({segment.slot: segment.nbytes for segment in segments})
-        self.lengths = Counter({s.slot: sum(b.length for b in s.blocks) for s in segments})
+        self.lengths = Counter({each.slot: sum(map(_length, each.blocks)) for each in segments})
         self.nbytes = self.sizes.total()
         self.blocks = sum(len(segment.blocks) for segment in segments)
 
@@ -118,7 +131,7 @@ class Output:
     @classmethod
     def of(cls, segments: list[Segment], store: Store, tasks: int) -> Output:
         """Return the output of one of so many ``tasks``, whose blocks are in ``store``."""
-        if store.file and sum(len(each.blocks) for each in segments) * tasks > _LISTED_BLOCKS:
+        if store.has_folder and are_unlisted(sum(len(each.blocks) for each in segments), tasks):
             return cls(store.keep(pickle.dumps(segments, 5)), file=store.file)
         return cls(segments, file=store.file)
 
