@@ -8,10 +8,10 @@ from typing import Any
 from dask.utils import format_bytes
 
 from daskmr.core.records import Source
-from daskmr.engine.planning import Plan
+from daskmr.engine.planning import Plan, least_large
 from daskmr.io.objects import Items
 from daskmr.plan import operators as ops
-from daskmr.plan.sizing import COMPILE_BYTES, FOLDBY_BRANCH, FOLDBY_BYTES, Sizing
+from daskmr.plan.sizing import FOLDBY_BRANCH, FOLDBY_BYTES, Sizing
 from daskmr.plan.stages import Stage
 
 
@@ -19,7 +19,7 @@ def explain(name: str, plan: Plan, where: str, sizing: Sizing) -> str:
     """Describe the stages of ``plan``."""
     lines = [f"{name}: on {where}, with {format_bytes(sizing.budget)} of memory for each task"]
     if not plan.is_real:
-        least = format_bytes(COMPILE_BYTES)
+        least = format_bytes(least_large(sizing.partitions))
         lines.append(f"an input under {least} is not compiled; with a larger one:")
     elif isinstance(plan.sources[ops.MAIN_SOURCE], Items):
         lines.append("objects in memory have no columnar form, so their mapper is not compiled")

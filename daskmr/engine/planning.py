@@ -21,6 +21,8 @@ _TAKING_COLUMNS = (
     *(ops.BroadcastJoin, ops.NumberPairs, ops.PartialFold, ops.CallCombiner),
     *(ops.NumberKeys, ops.WriteShuffle, ops.Write),
 )
+#: Setting up the fast paths in so many tasks costs as much as setting them up in the workers.
+_SMALL_TASKS = 64
 
 
 @lazy_dataclass(frozen=True)
@@ -80,10 +82,15 @@ def plan_for(
     return Plan(stages, sources, is_large)
 
 
+def least_large(partitions: int | None) -> int:
+    """Return the bytes that repay the fast paths, which each worker and each task must set up."""
+    return max(COMPILE_BYTES, (partitions or 0) * (COMPILE_BYTES // _SMALL_TASKS))
+
+
 def is_large(size: int, options: Options) -> bool:
     """Tell whether a job that has met ``size`` bytes may use generated loops and columns."""
     is_allowed = options.compile or options.may_splice
-    return is_allowed and options.limit is None and size >= COMPILE_BYTES
+    return is_allowed and options.limit is None and size >= least_large(options.partitions)
 
 
 def worker_modules(
@@ -104,7 +111,7 @@ def may_compile(given: object, options: Options) -> bool:
     """Tell whether the callbacks of a job on ``given`` are compiled, if their code allows it."""
     if not isinstance(given, Source) or not options.compile or options.limit is not None:
         return False
-    return given.has_columns() or given.size() >= COMPILE_BYTES
+    return given.has_columns() or given.size() >= least_large(options.partitions)
 
 
 def _with_keyed_columns(stage: Stage, sources: Mapping[int, Any]) -> Stage:

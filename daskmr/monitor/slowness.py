@@ -112,7 +112,7 @@ def profile(stages: Iterable[StageMetrics], with_lines: bool = True) -> Figures:
 def not_compiled(job: JobMetrics, spent: Figures) -> list[str]:
     """Say what kept steps in Python: at the planning, or when compiled code met the data."""
     if not job.may_compile and sum(line["seconds"] for line in spent["lines"]) >= 1:
-        small = f"the input is under {COMPILE_BYTES // 2**20} MiB"
+        small = f"the input is under {COMPILE_BYTES // 2**20} MiB or cut into tiny partitions"
         return [f"nothing is compiled if {small}, or with limit= or compile=False"]
     found = []
     for stage in job.stages:

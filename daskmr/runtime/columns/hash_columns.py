@@ -13,7 +13,6 @@ import numpy as np
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.columns import (
     Column,
-    as_text,
     as_words,
     compacted,
     from_values,
@@ -23,8 +22,9 @@ from daskmr.columnar.columns import (
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns, as_rows
 from daskmr.columnar.shuffling.grouping import Cogroups, PartialGroups, cogrouped, hashed_run
-from daskmr.columnar.shuffling.storing import small_batches
+from daskmr.columnar.shuffling.storing import small_batches, weight_of
 from daskmr.core.records import Pair
+from daskmr.memory.batches import weigh
 from daskmr.memory.blocks import Block, Store
 from daskmr.memory.budget import TaskMemory
 from daskmr.runtime.streams import Stream
@@ -62,15 +62,16 @@ def runs(
 ) -> Iterator[HashedRun | list[Pair]]:
     """Join consecutive batches into runs, and yield as rows those that cannot be columns.
 
-    So are those that are too few for the buckets, which ``bits`` of the hash choose.
+    So are all of them if they are too few for the buckets, which ``bits`` of the hash choose.
     """
-    least = _LEAST_FRAME_PAIRS << bits if bits > _FEW_BITS else 0
-    chunks: list[PartialGroups] = []
-    weight, kept = 0, Stream(stream.kept(memory.budget))
-    for batch in joined(kept, min(memory.share // 2, _CHUNK_BYTES), in_words=True):
-        if isinstance(batch, Columns) and not chunks and _is_small(batch, least):
-            yield from as_rows(Columns(*map(as_text, batch)))
-            continue
+    kept, limit = iter(stream.kept(memory.budget)), min(memory.share // 2, _CHUNK_BYTES)
+    first, is_all = _first(kept, _LEAST_FRAME_PAIRS << bits if bits > _FEW_BITS else 0, limit // 2)
+    if is_all:
+        yield from chain.from_iterable(map(as_rows, first))
+        return
+    batches, weight, chunks = chain(iter(first), kept), 0, list[PartialGroups]()
+    del first
+    for batch in joined(Stream(batches), limit, in_words=True):
         if is_columns := isinstance(batch, Columns):
             sample.add_columns(batch.keys)
             chunks.append(chunk := PartialGroups.grouping(batch))
@@ -84,8 +85,20 @@ def runs(
         yield hashed_run(chunks)
 
 
-def _is_small(batch: Columns, least: int) -> bool:
-    return len(batch.keys) < least and _working_bytes(*batch) < _CHUNK_BYTES // 2
+def _first(batches: Iterator[Any], pairs: int, limit: int) -> tuple[list[Any], bool]:
+    """Take batches until they have so many ``pairs`` or bytes, and tell whether they ran out."""
+    first = []
+    for batch in batches:
+        first.append(batch)
+        is_columns = isinstance(batch, Columns)
+        pairs -= len(batch.keys if is_columns else batch)
+        if pairs <= 0 or (limit := limit - (_heaviest(batch) if is_columns else weigh(batch))) < 0:
+            return first, False
+    return first, True
+
+
+def _heaviest(pairs: Columns) -> int:
+    return max(nbytes(pairs.keys) + nbytes(pairs.values), sum(map(weight_of, pairs)))
 
 
 def joined(stream: Stream, limit: int, in_words: bool = False) -> Iterator[Any]:
