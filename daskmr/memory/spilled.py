@@ -58,6 +58,12 @@ class SpilledValues(Sequence[Any]):
             self._starts.append(self._starts[-1] + len(batch))
         return self
 
+    def write_column(self, data: bytes, length: int, weight: int) -> None:
+        """Add a pickled column of values in which nothing can change."""
+        block = self._memory.values.block(data, length, weight)
+        self._blocks.append(block._replace(in_columns=True))
+        self._starts.append(self._starts[-1] + length)
+
     def keep_changes(self) -> SpilledValues:
         """Prepare for a reader that may change the values."""
         self._keeps_changes = True

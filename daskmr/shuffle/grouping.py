@@ -17,7 +17,7 @@ from daskmr.core.equality import original
 from daskmr.core.metrics import TaskMetrics
 from daskmr.core.records import Pair
 from daskmr.errors import shorten
-from daskmr.memory.batches import ENTRY_BYTES, with_weight
+from daskmr.memory.batches import ENTRY_BYTES, batch_weight, with_weight
 from daskmr.memory.blocks import Block
 from daskmr.memory.budget import TaskMemory
 from daskmr.memory.copying import footprint
@@ -35,6 +35,8 @@ Table = dict[Any, Sequence[Any]]
 
 #: How many of its largest groups a task reports.
 HEAVY_KEYS = 5
+#: A spilled column of about this weight as rows is quick to load, and stays in the CPU's cache.
+_COLUMN_WEIGHT = 2**19
 
 
 class Groups:
@@ -49,6 +51,8 @@ class Groups:
     def add(self, pairs: Iterable[Pair], weight: int) -> None:
         """Add pairs whose keys are ``groupable``."""
         lists = self._lists
+        if self._spilled and hasattr(pairs, "lists") and self._add_on_disk(pairs):
+            return
         if hasattr(pairs, "lists") and (groups := pairs.lists()):
             for key, values in groups:
                 lists[key] += values
@@ -56,6 +60,15 @@ class Groups:
             for key, value in pairs:
                 lists[key].append(value)
         self._values_weight += weight
+
+    def _add_on_disk(self, frame: Any) -> bool:
+        """Spill a frame of columns as it is, if it has just one key, which has spilled before."""
+        keys = frame.only_key()
+        if not keys or keys[0] not in self._spilled or self._lists[keys[0]]:
+            return False
+        for piece in frame.pickled_values(min(batch_weight(self._memory.budget), _COLUMN_WEIGHT)):
+            self._spilled[keys[0]].write_column(*piece)
+        return True
 
     @property
     def weight(self) -> int:

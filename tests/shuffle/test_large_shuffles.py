@@ -6,8 +6,9 @@ from collections import Counter
 import pytest
 
 from daskmr import Job
-from daskmr.engine import planning
+from daskmr.engine import graphs, planning
 from daskmr.engine.runner import Outputs
+from daskmr.memory.spilled import SpilledValues
 from daskmr.shuffle import buckets, routing
 
 
@@ -87,3 +88,44 @@ def test_a_sender_joins_its_blocks_if_the_stage_would_have_too_many(lines, outpu
     assert list(job.run(lines, **options)) == expected
     before, after = (sum(len(each.blocks) for each in outputs[n][0]) for n in (0, 2))
     assert before > 10 * after == 640
+
+
+@pytest.mark.parametrize(("memory", "are_inline"), [("100MB", True), ("100kB", False)])
+def test_tiny_blocks_travel_in_the_index_and_arrive_joined(
+    memory, are_inline, outputs, monkeypatch
+):
+    monkeypatch.setattr("daskmr.engine.execution.INLINE_BYTES", 0)
+    monkeypatch.setattr("daskmr.shuffle.segments._LISTED_BLOCKS", 100)
+    monkeypatch.setattr("daskmr.plan.sizing.Sizing.lanes", lambda *_: 3)
+    received, unpack = [], graphs._unpack
+    monkeypatch.setattr(graphs, "_unpack", lambda *a: received.append(unpack(*a)) or received[-1])
+    job = Job().map(lambda _, n: [(n % 200, n)]).reduce(lambda key, ns: [(key, list(ns))])
+    result = job.run(range(4000), workers=1, partitions=10, memory=memory)
+    assert result.to_dict() == {key: list(range(key, 4000, 200)) for key in range(200)}
+    sent = [block for task in outputs[0] for segment in task for block in segment.blocks]
+    assert {isinstance(block.data, bytes) for block in sent} == {are_inline}
+    segments = [segment for task in received for segment in task]
+    assert max(Counter(segment.slot for segment in segments).values()) == 3
+    assert (max(len(segment.blocks) for segment in segments) == 1) == are_inline
+
+
+@pytest.mark.parametrize(("partitions", "is_compiled"), [(2, True), (5, False)])
+def test_tiny_tasks_are_not_compiled(partitions, is_compiled, lines, monkeypatch, capsys):
+    monkeypatch.setattr(planning, "_SMALL_TASKS", 2)
+    Job().map(record).explain(lines, workers=1, partitions=partitions)
+    assert ("an input under 5.00 MiB is not compiled" in capsys.readouterr().out) != is_compiled
+
+
+def test_a_hot_keys_columns_spill_as_they_are(lines, monkeypatch):
+    def hot(path, line):
+        yield "hot", (line[9:], int(line[:8]))
+
+    def read(key, values):
+        yield key, (list(values), values[40_000], values[-1], values[20_000:20_003])
+
+    lengths, write = [], SpilledValues.write_column
+    monkeypatch.setattr(SpilledValues, "write_column", lambda *a: lengths.append(a[2]) or write(*a))
+    [(_, found)] = Job().map(hot).reduce(read).run(lines, workers=1, memory="16MB")
+    values = [(line[9:], int(line[:8])) for line in lines.read_text().splitlines()]
+    assert found == (values, values[40_000], values[-1], values[20_000:20_003])
+    assert sum(lengths) > 20_000

@@ -27,9 +27,12 @@ from daskmr.columnar.columns import (
     Composite,
     Lists,
     Nones,
+    Words,
     as_text,
     as_words,
+    is_uniform,
     narrowed,
+    replaced,
     sliced,
     stacked,
 )
@@ -43,6 +46,7 @@ from daskmr.columnar.shuffling.storing import stretches, weight_of, weights_of
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.equality import groupables
 from daskmr.core.records import Pair
+from daskmr.memory.batches import BATCH_LENGTH
 from daskmr.shuffle.buckets import Frame, HashedRun
 
 #: So many rows show whether the keys are few, and so many stay in the CPU's cache.
@@ -152,6 +156,19 @@ class PartialGroups:
             return None
         values = Lists.of_lengths(self.values, self.lengths)
         return zip(groupables(self.keys.tolist()), values.tolist())
+
+    def only_key(self) -> list[Any]:
+        """Return a list of the one ``groupable`` key, if its values are many and cannot change."""
+        is_long = len(self.values) >= max(BATCH_LENGTH, 8 * len(self.lengths))
+        if not is_long or not is_uniform(replaced(self.values, Words, lambda words: words.data)):
+            return []
+        keys = list(dict.fromkeys(groupables(self.keys.tolist())))
+        return keys if len(keys) == 1 else []
+
+    def pickled_values(self, limit: int) -> Iterator[Frame]:
+        """Cut the values into columns that would weigh about ``limit`` as rows."""
+        for start, stop, weight in stretches(weights_of(self.values), limit):
+            yield pickle.dumps(sliced(self.values, start, stop), 5), stop - start, weight
 
     def __iter__(self) -> Iterator[Pair]:
         """Iterate over the pairs, with keys that are ``groupable``."""
