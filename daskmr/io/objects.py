@@ -109,7 +109,10 @@ class Blocks(Source):
         return self._starts[-1]
 
     def __iter__(self) -> Iterator[Any]:
-        yield from stream(self.blocks)
+        def blocks() -> Iterator[Block]:  # It holds this object, and so keeps the files.
+            yield from self.blocks
+
+        return stream(blocks())
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy may outlive the files.

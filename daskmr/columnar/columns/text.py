@@ -120,8 +120,13 @@ class Text:
         width, count = int(self.sizes.max(initial=0)), len(self)
         # Strings of about one size are quickest to copy with whatever follows the shorter ones.
         is_even = 0 < width <= PADDING and 2 * width * count <= 3 * (self.sizes.sum() + count)
-        if is_even and (data := self.buffer.windows(self.starts, width).tobytes()).isascii():
-            return Text.of_width, data
+        if is_even:
+            # Those of just one size also get an LF each, and then become strings with no copy.
+            has_breaks = int(self.sizes.min()) == width < PADDING
+            rows = self.buffer.windows(self.starts, width + has_breaks).reshape(count, -1)
+            rows[:, width:] = ord("\n")
+            if (data := rows.tobytes()).isascii():
+                return Text.of_width, data
         return Text.of_lines, self.as_lines()
 
     def packed(self) -> Text:
