@@ -110,7 +110,7 @@ class Bars(Observer):
         )
 
     def _columns(self) -> int:
-        with suppress(OSError, ValueError):
+        with suppress(AttributeError, OSError, ValueError):
             return os.get_terminal_size(self._stream.fileno()).columns or 80
         return 80
 
