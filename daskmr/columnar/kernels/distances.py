@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from daskmr.columnar import require
-from daskmr.columnar.columns import Tuples
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.kernels.containers.sequences import fixed
 from daskmr.columnar.kernels.numbers import by_math
@@ -21,6 +21,8 @@ from daskmr.columnar.kernels.numbers import by_math
 _AT_ONCE = 2**14
 #: The squares of a shorter distance's parts may lose bits to underflow.
 _SHORTEST = 1e-100
+#: A column of lists is taken apart once, though it is usually measured against many centres.
+_COORDINATES: WeakKeyDictionary[Any, tuple[Array, ...]] = WeakKeyDictionary()
 
 
 def dist(first: Any, second: Any) -> Array:
@@ -35,10 +37,12 @@ def _coordinates(points: Any) -> Any:
         are_usual = (type(x) is float or (type(x) is int and abs(x) < 2**63) for x in points)
         require(all(are_usual), "a point with unusual coordinates")
         return points
-    points = fixed(points)
-    is_flat = isinstance(points, Tuples) and all(type(one) is np.ndarray for one in points.fields)
-    require(is_flat, "points of several shapes")
-    return points.fields
+    if known := _COORDINATES.get(points):
+        return known
+    fields = getattr(fixed(points), "fields", ())
+    require(fields and all(type(one) is np.ndarray for one in fields), "points of several shapes")
+    _COORDINATES[points] = fields
+    return fields
 
 
 def hypot(*sides: Array) -> Array:
@@ -58,10 +62,13 @@ def _lengths(sides: Array) -> Array:
     # Adding a large number and taking it away leaves multiples of one unit, with at most 26 bits.
     # So their squares, and the sums of those, are exact.
     large = rough * 2.0**28
-    heads, head = sides + large - large, rough + large - large
+    heads, head = sides + large, rough + large - large
+    heads -= large
     # The squares of the sides add up to this much more than the square of the head.
     excess = np.einsum("ij,ij->j", heads, heads) - head * head
-    excess += np.einsum("ij,ij->j", sides + heads, sides - heads)
+    tails = sides - heads
+    heads += sides
+    excess += np.einsum("ij,ij->j", heads, tails)
     tail, doubt = excess / (head + rough), rough * 2.0**-64
     least, most = head + (tail - doubt), head + (tail + doubt)
     return np.where((least == most) & (rough > _SHORTEST), least, np.nan)

@@ -119,18 +119,6 @@ for _points in [_POINT, _FIXED_POINT], [_FIXED_POINT, _POINT], [_POINT, _POINT]:
 for _count in 2, 3:
     kernel("math.hypot", [NUMBER] * _count, float, imported("distances.hypot"))
 
-
-@rewrite("math.dist")
-def _between_tuples(*points: Node) -> Node:
-    """Make a tuple of each list first, so that all the distances from it share that work."""
-    are_lists = [one.kind is list and one.op != "constant" for one in points]
-    if not any(are_lists):
-        raise Outside
-    return call(
-        math.dist, *(call(tuple, x) if is_list else x for x, is_list in zip(points, are_lists))
-    )
-
-
 for _name in "and_", "or_", "xor":
     kernel(f"operator.{_name}", [INT, INT], object, vars(operator)[_name])
 for _name in "lshift", "rshift":
