@@ -77,18 +77,26 @@ def test_dask_moves_only_references(job, keys, cluster, watch):
 
 def test_a_large_generator_streams_there_and_its_result_streams_back(cluster, watch, monkeypatch):
     monkeypatch.setattr(results, "_BYTES_AT_ONCE", 4 * MB)
-    size = 40 * MB
+    size, sent = 40 * MB, []
+
+    def read(*reference, read=driver_store.DriverStore.read):
+        sent.append(len(piece := read(*reference)))
+        return piece
+
+    monkeypatch.setattr(driver_store.DriverStore, "read", read)
     pairs = ((n, bytes([n % 256]) * 10_000) for n in range(size // 10_000))
     tracemalloc.start()
     try:
         result = Job().run(from_pairs(pairs), client=cluster, memory="12MB")
-        assert all(pair == (n, bytes([n % 256]) * 10_000) for n, pair in enumerate(result))
         # This process is the scheduler too, so it has about five copies of each piece in flight.
         assert tracemalloc.get_traced_memory()[1] < 0.75 * size
+        tracemalloc.reset_peak()
+        assert all(pair == (n, bytes([n % 256]) * 10_000) for n, pair in enumerate(result))
+        assert tracemalloc.get_traced_memory()[1] < 0.4 * size  # Each partition is half.
     finally:
         tracemalloc.stop()
     assert len(result) == size // 10_000
-    assert watch.graph_bytes < 2 * MB
+    assert watch.graph_bytes < 2 * MB and max(sent) < 2 * MB
 
 
 def test_a_large_closure_leaves_the_driver_once(cluster, watch, monkeypatch):
