@@ -36,7 +36,7 @@ from daskmr.columnar.columns import (
     sliced,
     stacked,
 )
-from daskmr.columnar.columns.arrays import ramps
+from daskmr.columnar.columns.arrays import changes, ramps
 from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.producing import Columns
 from daskmr.columnar.columns.text import Text
@@ -72,7 +72,8 @@ def sort_keys(keys: Column, hashes: Array) -> tuple[Array, Array]:
     if shares_hash.any():
         is_first[1:] = ~repeats(keys.take(rows), shares_hash)
         if (collides := shares_hash & is_first[1:]).any():
-            _part_collisions(keys, rows, is_first, hashes, np.unique(hashes[1:][collides]))
+            colliding = hashes[1:][collides]  # np.unique would take 10 ms to import numpy.ma.
+            _part_collisions(keys, rows, is_first, hashes, colliding[changes(colliding)])
     return rows, np.flatnonzero(is_first)
 
 
