@@ -19,6 +19,8 @@ from daskmr.serialize.state.rules import Findings
 #: The outputs of a stage's tasks list about this many blocks in all. Past that, each task's index
 #: goes in its file, so the driver and the scheduler see nothing of it.
 _LISTED_BLOCKS = 20_000
+#: A longer index is pickled. Dask moves an output several times, and is slow with each object.
+_FEW_SEGMENTS = 16
 
 _length, _nbytes = attrgetter("length"), attrgetter("nbytes")
 
@@ -120,7 +122,7 @@ class Summary:
 class Output:
     """The result of one task."""
 
-    #: Its segments or, if they have many blocks, where that list is stored.
+    #: Its segments or, if they are many, that list as it is stored.
     index: list[Segment] | Stored
     pickled_summary: bytes = b""
     #: The file that has its blocks, unless they all hold their own bytes.
@@ -131,9 +133,12 @@ class Output:
     @classmethod
     def of(cls, segments: list[Segment], store: Store, tasks: int) -> Output:
         """Return the output of one of so many ``tasks``, whose blocks are in ``store``."""
+        index: list[Segment] | Stored = segments
         if store.has_folder and are_unlisted(sum(len(each.blocks) for each in segments), tasks):
-            return cls(store.keep(pickle.dumps(segments, 5)), file=store.file)
-        return cls(segments, file=store.file)
+            index = store.keep(pickle.dumps(segments, 5))
+        elif store.has_folder and len(segments) > _FEW_SEGMENTS:
+            index = pickle.dumps(segments, 5)
+        return cls(index, file=store.file)
 
     @property
     def segments(self) -> list[Segment]:
@@ -145,6 +150,8 @@ class Output:
         return summary
 
     def __sizeof__(self) -> int:
+        if isinstance(self.index, bytes):
+            return len(self.pickled_summary) + len(self.index)
         listed = self.index if isinstance(self.index, list) else ()
         return len(self.pickled_summary) + sum(segment.__sizeof__() for segment in listed)
 
