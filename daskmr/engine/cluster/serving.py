@@ -99,8 +99,9 @@ class BlockServer:
         with self._lock:
             if not self._leased:
                 threading.Thread(target=self._sweep, name="daskmr leases", daemon=True).start()
+            if key not in self._leased:
+                self._has_news.set()
             self._leased.setdefault(key, _Leased()).places.add(place)
-        self._has_news.set()
 
     def folder(self, key: Any, path: str) -> str:
         """Make a private folder that lasts as long as the lease ``key``, and return it."""

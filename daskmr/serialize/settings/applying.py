@@ -47,16 +47,15 @@ def _only(names: list[str], values: Values) -> Values:
 def _applied(names: list[str], values: Values, exactly: bool = False) -> Iterator[None]:
     """Give some settings their ``values`` for the block. Then undo every change to them."""
 
-    def write(values: Values, exactly: bool) -> None:
-        chosen = _only(names, values).items()
-        table.write({name: _added.get(name, {}) | items for name, items in chosen}, exactly=exactly)
+    def whole(values: Values) -> Values:
+        return {name: _added.get(name, {}) | items for name, items in _only(names, values).items()}
 
     before = table.read(names)
     try:
-        write(values, exactly)
+        table.write(whole(values), exactly=exactly, present=before)
         yield
     finally:
-        write(_defaults | before, True)
+        table.write(whole(_defaults | before), exactly=True)
 
 
 class _Watched:

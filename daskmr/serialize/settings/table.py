@@ -225,10 +225,14 @@ def read(names: Iterable[str] = TABLE) -> Values:
     return values
 
 
-def write(values: Values, *, exactly: bool = False) -> None:
-    """Change what differs from ``values``. With ``exactly``, remove items that they lack."""
-    for name, now in read(values).items():
-        setting, wanted = TABLE[name], values[name]
+def write(values: Values, *, exactly: bool = False, present: Values | None = None) -> None:
+    """Change what differs from ``values``. With ``exactly``, remove items that they lack.
+
+    ``present`` is what ``read`` has just returned, if the caller has that.
+    """
+    present = read(values) if present is None else present
+    for name in filter(present.__contains__, values):
+        setting, wanted, now = TABLE[name], values[name], present[name]
         if not setting.open_ended:
             # Another version of a library may have other options.
             wanted = {item: wanted[item] for item in now.keys() & wanted.keys()}
