@@ -143,7 +143,7 @@ def test_compiled_code_steps_aside_only_where_it_loses(sales, monkeypatch, secon
         spent["compiled"] += seconds
         return run(*given)
 
-    monkeypatch.setattr(compiled, "thread_time", lambda: next(ticks) / 1000 + spent["compiled"])
+    monkeypatch.setattr(compiled, "clock", lambda: next(ticks) / 1000 + spent["compiled"])
     monkeypatch.setattr(Evaluator, "run", slowly)
     monkeypatch.setattr(path_choice, "UNTIMED_SECONDS", 0)
     counts = same(Job().map(units).fold(agg.sum), sales(rows=20_000))

@@ -11,6 +11,8 @@ then does the work, and the other gets a small share of the time, since the inpu
 from __future__ import annotations
 
 import math
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -33,6 +35,8 @@ _SAMPLE_SECONDS = 0.002
 _LEAST_PYTHON_SECONDS, _LEAST_TURN_SECONDS = 150e-9, 50e-9
 #: Each timing counts this much less than the one after it.
 _DECAY = 0.7
+#: Paths are timed by their CPU time. Windows counts that in ticks, which are longer than a sample.
+clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 
 
 @contextmanager

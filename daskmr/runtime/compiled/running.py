@@ -13,7 +13,6 @@ from dataclasses import replace
 from functools import cache, partial
 from operator import sub
 from sys import maxsize
-from time import thread_time
 from typing import Any
 
 import numpy as np
@@ -40,6 +39,7 @@ from daskmr.runtime.compiled.path_choice import (
     SAMPLE_SHARE,
     PathChoice,
     Timings,
+    clock,
     unsupported_on_error,
 )
 from daskmr.runtime.compiled.refused import call_singly, located, merged
@@ -159,7 +159,7 @@ class Calls:
 
     def _in_columns(self, given: Arguments) -> Generator[Any, None, Iterable[Any]]:
         """Yield the batches that compiled code makes, and return the rest, which Python makes."""
-        choice, done, started = self._choice, 0, thread_time()
+        choice, done, started = self._choice, 0, clock()
         room = min(self._room, self._memory.share // 16) if choice.is_going_well else 0
         try:
             with unsupported_on_error():
@@ -168,10 +168,10 @@ class Calls:
                 first = _rows_of(keys, values, np.arange(head))
             if first:
                 # The real function may set itself up here, so its routine is made only afterwards.
-                paused, sample = thread_time(), self._in_python(located(first, given.place))
+                paused, sample = clock(), self._in_python(located(first, given.place))
                 size = given.size_of(head) if head > 1 else 0
                 yield from self._timed(sample, choice.python, lambda: size)
-                done, started = head, started + thread_time() - paused
+                done, started = head, started + clock() - paused
         except Unsupported as error:
             return self._falling_back(given, done, error)
         while True:
@@ -189,11 +189,11 @@ class Calls:
                 self._tally("batches", "compiled", len(given))
             batches = self._merged(outcome, refused, keys, values, given.place)
             work = partial(sub, given.size_of(stop), given.size_of(done))
-            yield from self._timed(batches, choice.compiled, work, thread_time() - started)
+            yield from self._timed(batches, choice.compiled, work, clock() - started)
             if stop == len(values):
                 return ()
             del outcome, refused
-            done, started = stop, thread_time()
+            done, started = stop, clock()
 
     def _falling_back(self, given: Arguments, done: int, error: Unsupported) -> Iterator[Any]:
         self._choice.failed(str(error))
@@ -323,14 +323,14 @@ class Calls:
         self, batches: Iterable[Any], timings: Timings, size: Callable[[], int], spent: float = 0
     ) -> Iterator[Any]:
         """Yield ``batches``, and note their CPU time. A wait for a processor is no path's fault."""
-        started = thread_time()
+        started = clock()
         for batch in batches:
-            paused = thread_time()
+            paused = clock()
             yield batch
             # Rows that keep their places are made as they are taken, so the taker is timed too.
             if not (self._compiled.keeps_places or self._buffer.is_over):
-                started += thread_time() - paused
-        timings.note(spent + thread_time() - started, size())
+                started += clock() - paused
+        timings.note(spent + clock() - started, size())
 
     def _tally_fall_back(self, given: Arguments) -> None:
         self._tally("batches", "fell back", len(given))
