@@ -138,6 +138,8 @@ def finish_sum(total: Any) -> Any:
 
 def sum_of(values: Collection[Any]) -> Any:
     """Return the unfinished sum of one or more values."""
+    if "numpy" not in sys.modules and type(next(iter(values))) in PLAIN_NUMBERS:
+        return sum(values)  # After a plain number, only NumPy's values need care.
     numbers = as_numbers(values)
     return sum(numbers) if numbers else add_up(values)
 

@@ -165,10 +165,15 @@ class ListTable(CombineTable):
     stride = 1
 
     def add(self, pairs: Iterable[Pair]) -> Pair:
-        lists, copier = self.entries, self._copier
+        lists, copier, kind, real, whole = self.entries, self._copier, type, float, int
         key = value = None
         for key, value in pairs:
-            if type(value) in SCALARS or (type(value) is str and len(value) < SHORT):
+            cls = kind(value)
+            if (
+                cls is real
+                or cls is whole
+                or (len(value) < SHORT if cls is str else cls in SCALARS)
+            ):
                 kept = value
             else:
                 kept = copier.copy(value)

@@ -4,6 +4,7 @@ import collections
 import datetime as dt
 import math
 import statistics
+import sys
 import time
 from collections import Counter
 from decimal import Decimal
@@ -186,3 +187,11 @@ def test_top_refuses_values_with_no_order_below_its_first(partitions):
     values = [(9, 0.0), (1, math.nan), (1, 2.0), (9, 1.0), (1, 3.0)]
     with pytest.raises(JobError, match="neither equal nor in any order"):
         folded(agg.top(3), values, workers=1, partitions=partitions)
+
+
+def test_sums_are_the_same_where_numpy_is_not_imported(monkeypatch):
+    monkeypatch.delitem(sys.modules, "numpy")
+    assert agg.sum.summarise([True, 2, Fraction(1, 2)]) == Fraction(7, 2)
+    assert agg.sum.summarise([[1], [2]]) == [1, 2]
+    with pytest.raises(TypeError, match="cannot sum 'a'"):
+        agg.sum.summarise(["a", "b"])
