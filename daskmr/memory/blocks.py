@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 HEAD_LENGTH = 200
+_REUSED_BYTES = 24 * 2**20
 #: Ranges lie apart, so reading far ahead of one is wasted.
 _BUFFER_BYTES = 512
 
@@ -191,11 +192,23 @@ def stream(blocks: Iterable[Block]) -> Iterator[Any]:
     return chain.from_iterable(_lists(blocks))
 
 
+def reuse_memory(limit: int) -> None:
+    """Have the C library keep freed memory for reuse, in pieces of up to ``limit`` bytes.
+
+    glibc does so once it has freed a piece that large. Otherwise every batch of columns faults
+    its pages in anew, which can take a tenth of the time.
+    """
+    import numpy as np
+
+    np.empty(min(limit, _REUSED_BYTES), np.uint8)
+
+
 def _lists(blocks: Iterable[Block]) -> Iterator[list[Any]]:
     for block in blocks:
         if block.head:
             yield decode(block.head)
         if block.in_columns:
+            reuse_memory(4 * block.nbytes)
             yield from unpickled(block).batches(HEAD_LENGTH if block.head else 0)
         else:
             yield unpickled(block)

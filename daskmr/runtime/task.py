@@ -16,7 +16,7 @@ from daskmr.core.parts import Part
 from daskmr.core.records import Pair
 from daskmr.errors import JobError
 from daskmr.io.objects import PairBatch
-from daskmr.memory.blocks import Stored, fetch
+from daskmr.memory.blocks import Stored, fetch, reuse_memory
 from daskmr.memory.budget import TaskMemory, calm_collector
 from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
@@ -113,7 +113,6 @@ _WRITERS: dict[type, Callable[[Any, Stream, Attempt], list[Segment]]] = {
     ops.Write: writing.write,
     ops.WriteShuffle: writing.write_shuffle,
 }
-_REUSED_BYTES = 24 * 2**20
 
 
 def run_task(
@@ -237,11 +236,7 @@ def _prepared(stream: Stream, following: ops.Operator[Any], attempt: Attempt) ->
 
         stream = in_columns(stream, following, attempt)
     if stream.has_columns:
-        import numpy as np
-
-        # Once glibc has freed a block this large, it keeps such memory for reuse. Otherwise every
-        # batch's temporary arrays fault their pages in anew, which can take a tenth of the time.
-        np.empty(min(_REUSED_BYTES, attempt.memory.share // 2), np.uint8)
+        reuse_memory(attempt.memory.share // 2)
     return stream
 
 
