@@ -190,6 +190,9 @@ def test_distances_are_rounded_as_this_python_rounds_them(mappers, monkeypatch, 
         usual = lambda: rng.uniform(-1, 1) * scale * rng.choice([1, 1, 1e-8])  # noqa: B023, E731
         for make in [usual] * 300 + [lambda: rng.choice(odd)] * 30:
             values.append((*([make() for _ in range(width)] for _ in "ab"), 0, 0, 0, ""))
+    for step in range(1, 30):  # The squares of these distances are all but infinite.
+        side = 2.0**512 / width**0.5 * (1 - step * 1e-9)
+        values.append(([side] * width, [0.0] * width, 0, 0, 0, ""))
     assert len(run(mappers["math.dist(a, b)"], values)) == len(values)
 
 

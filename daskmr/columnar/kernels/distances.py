@@ -19,8 +19,8 @@ from daskmr.columnar.kernels.numbers import by_math
 
 #: So many coordinates at a time stay in the cache.
 _AT_ONCE = 2**14
-#: The squares of a shorter distance's parts may lose bits to underflow.
-_SHORTEST = 1e-100
+#: The squares of a shorter distance's parts may lose bits, and those of a longer one's overflow.
+_SHORTEST, _LONGEST = 1e-100, 1e153
 #: A column of lists is taken apart once, though it is usually measured against many centres.
 _COORDINATES: WeakKeyDictionary[Any, tuple[Array, ...]] = WeakKeyDictionary()
 
@@ -71,4 +71,4 @@ def _lengths(sides: Array) -> Array:
     excess += np.einsum("ij,ij->j", heads, tails)
     tail, doubt = excess / (head + rough), rough * 2.0**-64
     least, most = head + (tail - doubt), head + (tail + doubt)
-    return np.where((least == most) & (rough > _SHORTEST), least, np.nan)
+    return np.where((least == most) & (rough > _SHORTEST) & (rough < _LONGEST), least, np.nan)
