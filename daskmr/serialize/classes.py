@@ -120,6 +120,8 @@ def listed_subclasses(needs: Needs) -> list[type]:
 
 
 def _may_list_subclasses(module: Any) -> bool:
+    if module.__file__ is None:  # It is a folder without `__init__.py`.
+        return False
     with suppress(OSError), open(module.__file__, "rb") as file:
         return b"__subclasses__" in file.read()
     return True

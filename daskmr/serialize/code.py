@@ -86,6 +86,8 @@ class _Namespace(Call):
 
     def __init__(self, module: types.ModuleType) -> None:
         self._members = members = vars(module)
+        if members.get("__path__"):  # That of a folder without `__init__.py` works only here.
+            self._members = members = members | {"__path__": list(members["__path__"])}
         names = members.keys() & {"__name__", "__package__", "__path__", "__file__"}
         self._empty = Call(_new_module, {name: members[name] for name in sorted(names)})
         super().__init__(vars, self._empty)

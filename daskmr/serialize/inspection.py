@@ -57,9 +57,20 @@ def _is_users_file(path: object) -> bool:
     return isinstance(path, str) and path.endswith(".py") and not is_installed(path)
 
 
+def _has_users_folder(search_path: Iterable[str] | None) -> bool:
+    return not all(map(is_installed, search_path or ()))
+
+
 def is_users(module: object) -> bool:
-    """Tell whether ``module`` is Python source of the user's own, rather than installed."""
-    return isinstance(module, types.ModuleType) and _is_users_file(vars(module).get("__file__"))
+    """Tell whether ``module`` is the user's own Python source, or a folder of that."""
+    if not isinstance(module, types.ModuleType):
+        return False
+    if (path := vars(module).get("__file__")) is not None:
+        return _is_users_file(path)
+    # It may be a folder without `__init__.py`, whose search path needs a parent that has gone.
+    with suppress(KeyError, TypeError):
+        return _has_users_folder(vars(module).get("__path__"))
+    return False
 
 
 class _LastLook:
@@ -96,9 +107,9 @@ def _positions_by_word(names: tuple[str, ...]) -> dict[str, list[int]]:
 
 
 def is_users_spec(spec: ModuleSpec) -> bool:
-    """Tell whether a module that has not been imported is the user's own."""
+    """Tell whether a module, which need not have been imported, is the user's own."""
     if spec.origin is None:  # It is a folder without `__init__.py`.
-        return not all(map(is_installed, spec.submodule_search_locations or ()))
+        return _has_users_folder(spec.submodule_search_locations)
     return _is_users_file(spec.origin)
 
 

@@ -105,7 +105,8 @@ def may_be_seeded(functions: Iterable[FunctionType] = ()) -> bool:
 
     If it has not, any numbers are as right as any others, and those of an earlier run will do.
     """
-    modules = [sys.modules["__main__"], *users_modules().values()]
+    with_source = (one for one in users_modules().values() if vars(one).get("__file__"))
+    modules = [sys.modules["__main__"], *with_source]
     # The file of some of the user's ``functions`` may have been run without being imported.
     homes = [
         *map(vars, modules),

@@ -19,7 +19,7 @@ from types import ModuleType
 from typing import Any
 
 from daskmr.errors import ClusterError
-from daskmr.serialize.inspection import is_users, is_users_spec, users_modules
+from daskmr.serialize.inspection import is_users, users_modules
 from daskmr.serialize.state.fingerprints import is_scalar
 
 #: A module's name, and the attributes that lead from it to an option.
@@ -49,19 +49,13 @@ def _targets(members: dict[str, Any]) -> list[str]:
     return []
 
 
-def _is_the_users(package: str) -> bool:
-    # A folder without `__init__.py` has no file, so only its spec can tell.
-    spec = getattr(module := sys.modules.get(package), "__spec__", None)
-    return is_users(module) or (spec is not None and is_users_spec(spec))
-
-
 def _address(value: object, is_wanted: Callable[[str], bool]) -> Option | None:
     """Say where a library's module, or a class or an object that one holds, can be found."""
     definition: Any = value if issubclass(type(value), type | ModuleType) else type(value)
     is_module = issubclass(type(value), ModuleType)
     home = str(definition.__name__ if is_module else definition.__module__)
     package = home.partition(".")[0]
-    if package in _LEFT_OUT or not is_wanted(package) or _is_the_users(package):
+    if package in _LEFT_OUT or not is_wanted(package) or is_users(sys.modules.get(package)):
         return None
     if is_module:
         return (home,)

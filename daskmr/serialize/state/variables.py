@@ -283,7 +283,9 @@ class Variables:
                     self._open(base, "")
                 self._if_spelled("__subclasses__", "_list_subclasses", obj)
         elif isinstance(obj, types.ModuleType):
-            if is_users(obj) and not self._only_local:
+            # One that the program has made, and not imported, travels as a copy too.
+            is_made = vars(obj).get("__name__") not in sys.modules
+            if (is_made or is_users(obj)) and not self._only_local:
                 self._list_namespace("", vars(obj), vars(obj))
         else:
             for member in getattr(obj, "__dict__", {}).values():

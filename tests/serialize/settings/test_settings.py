@@ -253,14 +253,15 @@ def test_what_only_looks_like_an_assignment_is_not_sent():
 
 def test_a_users_folder_without_an_init_file_is_no_library(project, on_workers):
     main = """
-from ownspace import limits
+import ownspace.deep.limits
+from ownspace.deep import limits
 limits.MOST = 5
 def mapper(key, value):
-    yield key, limits.MOST
+    yield key, (limits.MOST, ownspace.deep.limits.MOST)
 """
-    project(ownspace_dot_limits="MOST = 1", ownspace_dot_main=main)
+    project(ownspace_dot_deep_dot_limits="MOST = 1", ownspace_dot_main=main)
     job = Job().map(importlib.import_module("ownspace.main").mapper)
-    assert list(job.run([0], **on_workers)) == [(0, 5)]
+    assert list(job.run([0], **on_workers)) == [(0, (5, 5))]
     assert not assignments.assigned("ownspace".__eq__)
 
 

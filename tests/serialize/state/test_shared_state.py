@@ -11,6 +11,7 @@ import textwrap
 import threading
 from collections import Counter, defaultdict
 from contextlib import nullcontext
+from types import ModuleType
 
 import pytest
 
@@ -637,6 +638,24 @@ def test_a_module_that_is_imported_late_is_watched(tmp_path, monkeypatch):
 
     assert list(Job().map(late).run(range(20), **POOL)) == [(n, n + 1) for n in range(20)]
     del sys.modules["late_state"]
+
+
+@pytest.mark.parametrize("kind", ["a folder without __init__.py", "made by the program"])
+def test_a_module_without_a_file_is_watched(kind, project):
+    if kind == "made by the program":
+        top = ModuleType("made")
+        top.deep = ModuleType("made.deep")
+        top.deep.state = ModuleType("made.deep.state")
+        top.deep.state.seen = []
+    else:
+        project(ownspace_dot_deep_dot_state="seen = []")
+        top = __import__("ownspace.deep.state")
+
+    def count(key, value):
+        top.deep.state.seen.append(value)
+        yield key, len(top.deep.state.seen)
+
+    assert list(Job().map(count).run(range(20), **POOL)) == [(n, n + 1) for n in range(20)]
 
 
 def test_threads_of_one_worker_have_their_own_classes():
