@@ -14,9 +14,9 @@ from daskmr.core.classes import lazy_dataclass
 from daskmr.core.context import current
 from daskmr.core.records import BATCH_BYTES, Key, Pair, RecordBatch, Source, Split
 from daskmr.errors import InputError, PlanError, shorten
-from daskmr.io.files.input_file import InputFile, Piece
-from daskmr.io.files.listing import Paths, as_names, list_files
-from daskmr.io.files.shares import data_size, share_out
+from daskmr.io.files.input_file import InputFile, Piece, unbundled
+from daskmr.io.files.listing import Paths, as_names, find_files, pin_files
+from daskmr.io.files.shares import data_size, one_by_one, share_out
 from daskmr.io.files.storage import StorageOptions, redact
 
 if TYPE_CHECKING:
@@ -107,14 +107,15 @@ class FileSplit(Split):
     pieces: Sequence[Piece]
 
     def batches(self, size: int = BATCH_BYTES) -> Iterator[RecordBatch]:
-        lengths = [(piece.end or piece.file.size or 0) - piece.start for piece in self.pieces]
+        each = one_by_one(self.pieces)
+        lengths = [(piece.end or piece.file.size or 0) - piece.start for piece in each]
         progress, total = current().progress, sum(lengths) or 1
         before = start = length = ahead = 0
 
         def listed() -> Iterator[Piece]:
             """Hand the pieces on, and note which one the reader has reached."""
             nonlocal before, start, length, ahead
-            for piece, nbytes in zip(self.pieces, lengths):
+            for piece, nbytes in zip(each, lengths):
                 before, start, length = before + length, piece.start, nbytes
                 ahead = _READ_AHEAD if piece.file.storage.is_unlisted else 0
                 yield piece
@@ -136,7 +137,7 @@ class FileSplit(Split):
                 yield batch
 
     def __str__(self) -> str:
-        return _first_of(self.pieces) if self.pieces else "no files"
+        return _first_of(one_by_one(self.pieces)) if self.pieces else "no files"
 
 
 class FileSource(Source):
@@ -155,9 +156,14 @@ class FileSource(Source):
 
     def listing(self) -> list[InputFile]:
         """Return the files, in order."""
+        return list(unbundled(self._bundled()))
+
+    def _bundled(self) -> list[InputFile]:
+        """Return the files in order, of which some may each stand for a bundle."""
         if self._pinned is not None:
             return self._pinned
-        files = list_files(self.names, self._options, self.opens_archives)
+        archives = self.opens_archives
+        files = pin_files(find_files(self.names, self._options, archives), archives)
         for file in files:
             if not file.storage.is_unlisted:
                 self.reader.check(file)
@@ -165,7 +171,7 @@ class FileSource(Source):
 
     def pinned(self) -> Source:
         source = copy(self)
-        source._pinned = self.listing()
+        source._pinned = self._bundled()
         return source
 
     def with_whole_files(self) -> Source | None:
@@ -180,10 +186,10 @@ class FileSource(Source):
         return source
 
     def size(self) -> int:
-        return self.reader.data_size(self.listing())
+        return self.reader.data_size(self._bundled())
 
     def splits(self, count: int) -> Sequence[Split]:
-        files = self.listing()
+        files = self._bundled()
         count = max(1, min(count, self.reader.most_tasks(files)))
         shares = share_out(files, count, lambda file: self.cuts_files and self.reader.can_cut(file))
         return [FileSplit(self.reader, pieces) for pieces in shares]
@@ -196,7 +202,7 @@ class FileSource(Source):
 
     def header(self) -> Sequence[str]:
         """Return the fields that the first file with a header declares for its records."""
-        for file in self.listing():
+        for file in unbundled(self._bundled()):
             with closing(file.storage.pieces(iter([Piece(file)]))) as pieces:
                 for piece in pieces:
                     if names := self.reader.header(piece.file):
@@ -207,10 +213,11 @@ class FileSource(Source):
         return self.reader.has_keys
 
     def is_repeatable(self) -> bool:
-        return all(file.size is not None and file.has_version() for file in self.listing())
+        return all(file.size is not None and file.has_version() for file in self._bundled())
 
     def files(self) -> Sequence[str]:
-        return list(dict.fromkeys(file.storage.address(file.path) for file in self.listing()))
+        files = unbundled(self._bundled())
+        return list(dict.fromkeys(file.storage.address(file.path) for file in files))
 
     def __str__(self) -> str:
         return f"{self.reader} of {redact(_first_of(self.names))}"

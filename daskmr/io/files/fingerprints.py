@@ -39,6 +39,8 @@ _TIME_STEPS = 10**6, 10**7, 10**9, 2 * 10**9
 _TICK = 2 * 10**7
 # The last four fields of the fingerprint of a file that was not opened.
 _UNREAD = None, None, None, False
+#: What follows the status in such a fingerprint, if the file is settled.
+SETTLED = True, *_UNREAD
 
 DIFFERENT = "its content is different"
 #: A backup or ``chmod`` moves only the ctime, but so does a rewrite whose time was set back.
@@ -232,6 +234,11 @@ def _host() -> str:
     from socket import gethostname
 
     return gethostname()
+
+
+def latest_settled() -> int | None:
+    """Return the latest ctime that no write from now on can give a file, if files have one."""
+    return time.time_ns() - _TIME_STEPS[-1] if _HAS_CTIME else None
 
 
 def _is_now(moment: int) -> bool:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from itertools import repeat
 from typing import IO, Any, NamedTuple, cast
 
 from daskmr.errors import InputError
+from daskmr.io.files.bundles import Bundle
 from daskmr.io.files.fingerprints import Fingerprint
 from daskmr.io.files.opening import Loaded, at_once, pinned_stream
 from daskmr.io.files.pinning import Version
@@ -30,6 +32,8 @@ class InputFile(NamedTuple):
     pin: Pin
     #: If daskmr wrote it in a partitioned table, the type of each column that its folders hold.
     folder_types: Mapping[str, str] | None = None
+    #: The files that it stands for, itself among them. No reader is given such a file.
+    bundle: Bundle | None = None
 
     def __repr__(self) -> str:
         return f"<file {self.name}>"  # The path of a URL may hold a secret.
@@ -64,6 +68,19 @@ class InputFile(NamedTuple):
         """
         content = at_once(self, small)
         return pinned_stream(self) if content is None else Loaded(self, content)
+
+
+def unbundled(files: Iterable[InputFile]) -> Iterator[InputFile]:
+    """Yield ``files``, with those of each bundle in the place of the one that stands for them."""
+    for file in files:
+        if (bundle := file.bundle) is None:
+            yield file
+            continue
+        names, paths, none = bundle.beside(file.name), bundle.beside(file.path), repeat(None)
+        each = zip(
+            names, repeat(file.storage), paths, bundle.sizes, none, bundle.pins(), none, none
+        )
+        yield from map(tuple.__new__, repeat(InputFile), each)
 
 
 def load_whole(file: InputFile, stream: IO[bytes]) -> bytes:

@@ -13,7 +13,7 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatch
 from itertools import groupby
 from operator import attrgetter
@@ -21,9 +21,10 @@ from typing import Any
 
 from daskmr.core.records import before_long_listing
 from daskmr.errors import DaskmrError, InputError, MissingInputError, PlanError, shorten
+from daskmr.io.files.bundles import Bundle
 from daskmr.io.files.compression import ARCHIVE_SUFFIXES, archive_kind, compression_of
 from daskmr.io.files.fingerprints import Fingerprint, care
-from daskmr.io.files.input_file import InputFile
+from daskmr.io.files.input_file import InputFile, unbundled
 from daskmr.io.files.opening import changed_file
 from daskmr.io.files.pinning import FileChanged
 from daskmr.io.files.signatures import refuse_all_hidden, refuse_table
@@ -95,6 +96,8 @@ def find_files(
 ) -> list[Found]:
     """Return the files of each name in turn; those of a folder or a pattern are sorted.
 
+    Many files of a folder may come as one, whose entry has their ``bundle``.
+
     With ``archives``, a name may lead into one, as ``data.zip/*.csv`` does, and stands for it.
     """
     files: list[Found] = []
@@ -113,18 +116,28 @@ def list_files(
     names: Sequence[str], options: StorageOptions = None, archives: bool = False
 ) -> list[InputFile]:
     """Find the files that some names stand for, and pin them."""
-    return pin_files(find_files(names, options, archives), archives)
+    return list(unbundled(pin_files(find_files(names, options, archives), archives)))
 
 
 def pin_files(found: Sequence[Found], archives: bool) -> list[InputFile]:
-    """Pin each file as it is now. With ``archives``, the members of each take its place."""
-    files, share = [], _CHECKSUM_BYTES // (len(found) or 1)
+    """Pin each file as it is now. With ``archives``, the members of each take its place.
+
+    A bundle stays one if its files need nothing more than their status.
+    """
+    count = sum(entry.file_count for _, _, entry in found)
+    files, share = [], _CHECKSUM_BYTES // (count or 1)
     recent_seconds, room, trusts_status = care.get()
-    since, is_long = time.time_ns() - recent_seconds * 10**9, len(found) >= _MANY_FILES
+    since, is_long = time.time_ns() - recent_seconds * 10**9, count >= _MANY_FILES
     if is_long:
         before_long_listing.get()()
-    for name, storage, entry in found:
-        path, size, _, pin, _, inside = entry
+
+    def may_stay(bundle: Bundle, path: str) -> bool:
+        has_live = max(bundle.modified) > since and min(bundle.sizes) + _OPENING_BYTES <= room
+        is_plain = not (compression_of(path) or archive_kind(path))
+        return is_long and trusts_status and is_plain and not has_live
+
+    for name, storage, entry in _taken_apart(found, may_stay):
+        path, size, _, pin, _, inside, bundle = entry
         is_live = is_pinned = False
         if type(pin) is Fingerprint:
             if size is None:
@@ -141,7 +154,7 @@ def pin_files(found: Sequence[Found], archives: bool) -> list[InputFile]:
             except OSError as error:
                 raise _unreadable(name, error) from error
         compression = compression_of(without_query(path) if "?" in path else path)
-        file = tuple.__new__(InputFile, (name, storage, path, size, compression, pin, None))
+        file = tuple.__new__(InputFile, (name, storage, path, size, compression, pin, None, bundle))
         if archives and archive_kind(path):
             from daskmr.io.files.archives import members_of
 
@@ -150,7 +163,20 @@ def pin_files(found: Sequence[Found], archives: bool) -> list[InputFile]:
             files += members_of(file, inside)
         else:
             files.append(file)
-    return list(_with_folder_types(files)) if any("=" in f.name for f in files) else files
+    has_columns = any("=" in file.name for file in files)
+    return list(_with_folder_types(unbundled(files))) if has_columns else files
+
+
+def _taken_apart(
+    found: Iterable[Found], may_stay: Callable[[Bundle, str], bool]
+) -> Iterator[Found]:
+    """Yield what was ``found``, with the files of each bundle that may not stay one."""
+    for name, storage, entry in found:
+        if (bundle := entry.bundle) is None or may_stay(bundle, entry.path):
+            yield name, storage, entry
+            continue
+        for own, path, pin in zip(bundle.beside(name), bundle.beside(entry.path), bundle.pins()):
+            yield own, storage, Entry(path, pin.size, False, pin)
 
 
 def _with_folder_types(files: Iterable[InputFile]) -> Iterator[InputFile]:
@@ -194,7 +220,7 @@ def _expand(name: str, options: StorageOptions) -> list[Found]:
         typed_root, root, entries = _match(name, storage, path)
     # In an object store, "logs" can be a file and "logs/" a folder.
     elif entry.is_folder or (name.endswith("/") and any(storage.folders_among([path], path))):
-        typed_root, root, entries = name, path, list(storage.walk(path))
+        typed_root, root, entries = name, path, _walk(storage, path)
     else:
         return [(name, storage, entry)]
 
@@ -218,6 +244,16 @@ def _expand(name: str, options: StorageOptions) -> list[Found]:
         return [(_url_of(found, name, storage, path), storage, found) for found in entries]
     prefix, start, marks = os.path.join(typed_root, ""), len(root), "/" + os.sep
     return [(prefix + found.path[start:].lstrip(marks), storage, found) for found in entries]
+
+
+def _walk(storage: Storage, folder: str) -> list[Entry]:
+    """Return the files below ``folder``. Once they prove to be many, the workers start."""
+    entries, count = [], 0
+    for entry in storage.walk_in_bundles(folder):
+        entries.append(entry)
+        if count < _MANY_FILES <= (count := count + entry.file_count):
+            before_long_listing.get()()
+    return entries
 
 
 def _without_aliases(entries: list[Entry], root: str) -> list[Entry]:

@@ -15,10 +15,12 @@ from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from io import FileIO
+from operator import attrgetter
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from daskmr.core.mounts import visible_path
 from daskmr.errors import redact as redact
+from daskmr.io.files.bundles import FEWEST_FILES, MOST_FILES, Bundle
 from daskmr.io.files.fingerprints import Fingerprint
 from daskmr.io.files.pinning import FileChanged, PinnedFile, Version
 
@@ -57,6 +59,13 @@ class Entry(NamedTuple):
     is_hidden: bool = False
     #: For an archive, the path or the pattern within it that was asked for.
     inside: str = ""
+    #: The files that it stands for, if ``walk_in_bundles`` found it.
+    bundle: Bundle | None = None
+
+    @property
+    def file_count(self) -> int:
+        """How many files it stands for."""
+        return len(self.bundle.names) if self.bundle else 1
 
 
 def is_hidden(name: str) -> bool:
@@ -136,6 +145,10 @@ class Storage(Readable):
     @abstractmethod
     def walk(self, folder: str) -> Iterator[Entry]:
         """Yield the files at any depth below ``folder``, but none inside a hidden folder."""
+
+    def walk_in_bundles(self, folder: str) -> Iterator[Entry]:
+        """Do what ``walk`` does, but let one entry stand for many files where that is quicker."""
+        return self.walk(folder)
 
     @abstractmethod
     def glob(self, pattern: str) -> Iterator[Entry]:
@@ -220,13 +233,31 @@ class LocalStorage(Storage):
 
     def walk(self, folder: str) -> Iterator[Entry]:
         for _, children in self._tree(folder):
-            for child in children:
-                # A broken link is data that is missing, so it raises unless it is hidden.
-                if not (hidden := is_hidden(child.name)) or os.path.isfile(child):
-                    status = os.stat(child.path)
-                    if stat.S_ISREG(status.st_mode):
-                        pin = Fingerprint.of_status(status)
-                        yield tuple.__new__(Entry, (child.path, pin.size, False, pin, hidden, ""))
+            yield from self._files_among(children)
+
+    def walk_in_bundles(self, folder: str) -> Iterator[Entry]:
+        folders = [children for _, children in self._tree(folder)]
+        # A listing has to compare each link with each file.
+        has_links = any(any(map(os.DirEntry.is_symlink, children)) for children in folders)
+        for children in folders:
+            children.sort(key=attrgetter("name"))
+            for start in range(0, len(children), MOST_FILES):
+                some = children[start : start + MOST_FILES]
+                if not has_links and _are_plain_files(some) and (bundle := Bundle.of(some)):
+                    name, pin = bundle.largest()
+                    path = some[bundle.names.index(name)].path
+                    yield Entry(path, pin.size, version=pin, bundle=bundle)
+                else:
+                    yield from self._files_among(some)
+
+    def _files_among(self, children: Sequence[os.DirEntry[str]]) -> Iterator[Entry]:
+        for child in children:
+            # A broken link is data that is missing, so it raises unless it is hidden.
+            if not (hidden := is_hidden(child.name)) or os.path.isfile(child):
+                status = os.stat(child.path)
+                if stat.S_ISREG(status.st_mode):
+                    pin = Fingerprint.of_status(status)
+                    yield tuple.__new__(Entry, (child.path, pin.size, False, pin, hidden, "", None))
 
     def glob(self, pattern: str) -> Iterator[Entry]:
         # The ``**`` of the standard library follows links in circles.
@@ -261,6 +292,12 @@ class LocalStorage(Storage):
 
 
 LOCAL = LocalStorage()
+
+
+def _are_plain_files(children: Sequence[os.DirEntry[str]]) -> bool:
+    """Tell whether there are enough for a bundle, and none is a folder or is hidden."""
+    are_files = len(children) >= FEWEST_FILES and all(map(os.DirEntry.is_file, children))
+    return are_files and not any(map(is_hidden, map(attrgetter("name"), children)))
 
 
 def describe_error(error: BaseException) -> str:

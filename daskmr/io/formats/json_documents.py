@@ -12,7 +12,6 @@ from daskmr.core.records import Key, Pair, RecordBatch, Source
 from daskmr.io.files.input_file import InputFile, Piece
 from daskmr.io.files.lines import MAX_RECORD, Chunk, LineFormat, LineReader
 from daskmr.io.files.listing import Paths
-from daskmr.io.files.shares import data_size
 from daskmr.io.files.storage import StorageOptions
 from daskmr.io.formats.json_values import Scanner, Values, is_one_object
 from daskmr.io.formats.jsonl import JsonBatch
@@ -89,7 +88,7 @@ class _DocumentReader(TextReader):
     batch = _ValueBatch
 
     def most_tasks(self, files: Sequence[InputFile]) -> int:
-        largest = max(map(data_size, filter(self.can_cut, files)), default=0)
+        largest = max((file.size or 0 for file in files if self.can_cut(file)), default=0)
         return _MOST_PIECES * self.data_size(files) // largest if largest else sys.maxsize
 
     def read(self, pieces: Iterable[Piece], size: int) -> Iterator[RecordBatch]:
