@@ -66,11 +66,31 @@ def test_bundles_change_neither_the_listing_nor_the_splits(files, pin, oddity):
     assert files.pairs(bundled) == files.pairs(plain)
 
 
-def test_a_link_to_a_listed_file_is_still_left_out(files, pin):
+@pytest.mark.parametrize("pattern", ["in/*", "in/[0-3]*.txt", "in/*.txt*", "in/*.inprogress"])
+def test_a_pattern_finds_in_bundles_what_it_finds_without(files, pin, pattern, monkeypatch):
+    for name in ".15.txt", "_15.txt", "15.txt.inprogress", ".15.inprogress", "15.csv":
+        files.make(f"in/{name}", "odd\n")
+    bundled = pin(read_text(pattern))
+    assert bundles_in(bundled) or "inprogress" in pattern
+    monkeypatch.delattr(storage.LocalStorage, "glob_in_bundles")
+    assert bundled.listing() == pin(read_text(pattern)).listing()
+
+
+def test_a_pattern_still_refuses_output_that_is_half_replaced(files, pin):
+    files.make("in/part-0.txt", "1")
+    files.make("in/x.txt", "the largest of its bundle\n" * 99)
+    files.make("in/y.txt", "1")
+    files.make(f"in/{storage.JOURNAL}", "1")
+    with pytest.raises(InputError, match="has not finished replacing"):
+        pin(read_text("in/*.txt"))
+
+
+@pytest.mark.parametrize("name", ["in", "in/*"])
+def test_a_link_to_a_listed_file_is_still_left_out(files, pin, name):
     files.make("in/sub/other.txt", "other\n")
-    expected = pin(read_text("in")).files()
+    expected = pin(read_text(name)).files()
     os.symlink("../15.txt", "in/sub/link.txt")
-    assert pin(read_text("in")).files() == expected
+    assert pin(read_text(name)).files() == expected
 
 
 @pytest.mark.parametrize("care", [{"trusts_status": False}, {"recent_seconds": 10**6}])

@@ -220,7 +220,7 @@ def _expand(name: str, options: StorageOptions) -> list[Found]:
         typed_root, root, entries = _match(name, storage, path)
     # In an object store, "logs" can be a file and "logs/" a folder.
     elif entry.is_folder or (name.endswith("/") and any(storage.folders_among([path], path))):
-        typed_root, root, entries = name, path, _walk(storage, path)
+        typed_root, root, entries = name, path, list(_counted(storage.walk_in_bundles(path)))
     else:
         return [(name, storage, entry)]
 
@@ -246,14 +246,13 @@ def _expand(name: str, options: StorageOptions) -> list[Found]:
     return [(prefix + found.path[start:].lstrip(marks), storage, found) for found in entries]
 
 
-def _walk(storage: Storage, folder: str) -> list[Entry]:
-    """Return the files below ``folder``. Once they prove to be many, the workers start."""
-    entries, count = [], 0
-    for entry in storage.walk_in_bundles(folder):
-        entries.append(entry)
+def _counted(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Yield ``entries``. Once their files prove to be many, have the workers start."""
+    count = 0
+    for entry in entries:
         if count < _MANY_FILES <= (count := count + entry.file_count):
             before_long_listing.get()()
-    return entries
+        yield entry
 
 
 def _without_aliases(entries: list[Entry], root: str) -> list[Entry]:
@@ -314,7 +313,7 @@ def _match(name: str, storage: Storage, path: str) -> tuple[str, str, list[Entry
         return all(any(fnmatch(part, want) for want in wanted) for part in hidden)
 
     entries: list[Entry] = []
-    for match in storage.glob(f"{glob.escape(root).rstrip('/')}/{pattern}"):
+    for match in _counted(storage.glob_in_bundles(root, pattern)):
         if shown(match.path):
             entries += storage.walk(match.path) if match.is_folder else [match]
     entries = [entry for entry in entries if shown(entry.path)]

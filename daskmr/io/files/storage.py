@@ -59,7 +59,7 @@ class Entry(NamedTuple):
     is_hidden: bool = False
     #: For an archive, the path or the pattern within it that was asked for.
     inside: str = ""
-    #: The files that it stands for, if ``walk_in_bundles`` found it.
+    #: The files that it stands for, if it was listed in a bundle.
     bundle: Bundle | None = None
 
     @property
@@ -154,6 +154,10 @@ class Storage(Readable):
     def glob(self, pattern: str) -> Iterator[Entry]:
         """Yield the files and folders that match."""
 
+    def glob_in_bundles(self, folder: str, pattern: str) -> Iterator[Entry]:
+        """Do what ``glob`` does below ``folder``, with bundles as in ``walk_in_bundles``."""
+        return self.glob(f"{glob.escape(folder).rstrip('/')}/{pattern}")
+
     @abstractmethod
     def folders_among(self, paths: Sequence[str], root: str) -> Iterator[str]:
         """Yield those of ``paths`` that are folders. Most of them lie below ``root``."""
@@ -240,15 +244,30 @@ class LocalStorage(Storage):
         # A listing has to compare each link with each file.
         has_links = any(any(map(os.DirEntry.is_symlink, children)) for children in folders)
         for children in folders:
-            children.sort(key=attrgetter("name"))
-            for start in range(0, len(children), MOST_FILES):
-                some = children[start : start + MOST_FILES]
-                if not has_links and _are_plain_files(some) and (bundle := Bundle.of(some)):
-                    name, pin = bundle.largest()
-                    path = some[bundle.names.index(name)].path
-                    yield Entry(path, pin.size, version=pin, bundle=bundle)
-                else:
-                    yield from self._files_among(some)
+            yield from self._files_among(children) if has_links else self._bundles_among(children)
+
+    def glob_in_bundles(self, folder: str, pattern: str) -> Iterator[Entry]:
+        is_name = not re.search(r"[/\\]|\*\*", pattern)
+        if is_name and (names := set(glob.iglob(pattern, root_dir=folder))):
+            with os.scandir(folder) as listing:
+                matches = [child for child in listing if child.name in names]
+            # What a listing does about links, folders and unfinished output takes each file's name.
+            are_files = all(child.is_file(follow_symlinks=False) for child in matches)
+            if are_files and not os.path.lexists(os.path.join(folder, JOURNAL)):
+                return self._bundles_among(matches)
+        return super().glob_in_bundles(folder, pattern)
+
+    def _bundles_among(self, children: list[os.DirEntry[str]]) -> Iterator[Entry]:
+        children.sort(key=attrgetter("name"))
+        for start in range(0, len(children), MOST_FILES):
+            some = children[start : start + MOST_FILES]
+            if _are_plain_files(some) and (bundle := Bundle.of(some)):
+                name, pin = bundle.largest()
+                yield Entry(
+                    some[bundle.names.index(name)].path, pin.size, False, pin, bundle=bundle
+                )
+            else:
+                yield from self._files_among(some)
 
     def _files_among(self, children: Sequence[os.DirEntry[str]]) -> Iterator[Entry]:
         for child in children:
