@@ -9,6 +9,7 @@ import numpy as np
 
 from daskmr.columnar import BadRows, only_if, require
 from daskmr.columnar.columns import Column, Lists, Tuples
+from daskmr.columnar.columns.arrays import distinct
 from daskmr.columnar.columns.buffer import Array, rank, unquoted
 from daskmr.columnar.columns.shapes import with_nulls
 from daskmr.columnar.columns.text import Text
@@ -117,7 +118,7 @@ def _quoted_tokens(lines: Text, are_cuts: Array, is_plain: Array) -> tuple[Text,
     doubled = opening[1:][opening[1:] == closing[:-1] + 1]
     doubled = doubled[buffer.bytes.take(doubled - 1) == _QUOTE]
     if len(doubled):
-        rows = np.unique(tokens.starts.searchsorted(doubled, side="right") - 1)
+        rows, _ = distinct(tokens.starts.searchsorted(doubled, side="right") - 1)
         tokens = tokens.patched(
             rows, [one.replace('""', '"') for one in tokens.take(rows).tolist()]
         )

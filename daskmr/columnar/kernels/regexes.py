@@ -16,7 +16,7 @@ import numpy as np
 from daskmr.columnar import require
 from daskmr.columnar.columns import Lists, Tuples
 from daskmr.columnar.columns.alphabets import alphabet
-from daskmr.columnar.columns.arrays import ramps
+from daskmr.columnar.columns.arrays import distinct, ramps
 from daskmr.columnar.columns.buffer import Array, Buffer, rank
 from daskmr.columnar.columns.text import Text, encode, require_bytes
 from daskmr.columnar.kernels.containers.sequences import iterated
@@ -121,7 +121,7 @@ def _beginnings(elements: Elements, text: Text) -> tuple[Array, Array | None]:
             follows = buffer.mask(alphabet(test))[:-1]
             return 1 + np.flatnonzero(first_bytes(elements, buffer)[1:] & follows), None
         case (Anchor("^"),):
-            return np.unique(text.starts), None
+            return distinct(text.starts)[0], None
         case (Anchor(word=test),) if test:
             within = _after_alike(buffer.mask(alphabet(test)), text, np.equal)
             return np.flatnonzero(first_bytes(elements, buffer) > within[:-1]), None
