@@ -39,6 +39,7 @@ class Hooks(NamedTuple):
     asked after ``start``. In a mapper that reads files, ``fn`` first gets a record of each file,
     and may set itself up again then. ``inner(key)`` shows what ``fn`` wraps, for the records
     from one with that key to the end of its file. It gives None if ``fn`` must get that record.
+    ``final()`` gives the plain function that ``finish`` wraps, or None if that has more to do.
     """
 
     fn: Callback
@@ -46,6 +47,7 @@ class Hooks(NamedTuple):
     finish: Callable[[], Iterable[Any] | None] | None = None
     plain: Callable[[], Callback] | None = None
     inner: Callable[[Any], Inner | None] | None = None
+    final: Callable[[], Any] | None = None
 
 
 class PlainForm(NamedTuple):

@@ -10,7 +10,7 @@ from daskmr.columnar.aggregates.totals import Totals
 from daskmr.columnar.compiler import deferred
 from daskmr.engine import planning
 from daskmr.mrjob.job import MRJob
-from daskmr.runtime.compiled import arguments
+from daskmr.runtime.compiled import arguments, running
 from tests.mrjob.both_libraries import load
 
 JOB = """
@@ -46,6 +46,25 @@ class Totals(MRJob):
         names = "n total best counts plain sums lists heap seen nested capped".split()
         yield None, repr([getattr(self, name) for name in names])
         yield None, repr([dict(self.grid), dict(self.tenths), dict(self.bins)])
+"""
+FINISHING = """
+from collections import Counter
+from mrjob.job import MRJob
+
+SHARED, KEPT = Counter(), []
+
+class Totals(MRJob):
+    def mapper_init(self):
+        self.counts, self.plain, self.least = Counter(), {{}}, 3
+        {on_error}
+
+    def size(self):
+        return len(self.counts)
+
+    def mapper(self, _, line):
+        word, number, *others = line.split()
+        n = len(number)
+{body}
 """
 EXACT = [
     "self.n += 1",
@@ -91,13 +110,13 @@ def compare(tmp_path, monkeypatch):
             tallies = (task.tallies for task in runner.result.figures.tasks())
             return b"".join(runner.cat_output()), sum(tallies, Counter())
 
-    def compare(body, on_error="pass", *flags):
+    def compare(body, on_error="pass", *flags, source=JOB, tally="batches compiled"):
         path = tmp_path / f"job_{len(list(tmp_path.iterdir()))}.py"
-        path.write_text(JOB.format(body=textwrap.indent(body, " " * 8), on_error=on_error))
+        path.write_text(source.format(body=textwrap.indent(body, " " * 8), on_error=on_error))
         job = load(path, "daskmr.mrjob").Totals
         answer, tallies = outcome(job, *flags)
         assert answer == outcome(job, "--no-compile", *flags)[0], body
-        return bool(tallies["batches compiled"]) and not tallies["batches fell back"]
+        return bool(tallies[tally]) and not tallies["batches fell back"]
 
     return compare
 
@@ -177,6 +196,63 @@ def test_a_failure_names_its_record_and_can_be_skipped(compare):
     body = "self.plain[n] = 1\nif word == 'q':\n    self.plain[n + 50] += 1"
     compare(body)
     assert not compare(body, "pass", "--skip-errors", "99")
+
+
+@pytest.fixture
+def finish(compare, monkeypatch):
+    """Return a function that checks a ``mapper_final``, and tells whether it ran compiled."""
+    monkeypatch.setattr(running, "_COMPILING_SECONDS", 0)
+
+    def finish(final, addition="self.counts[word] += n", set_up="pass"):
+        source = FINISHING + "    def mapper_final(self):\n" + textwrap.indent(final, " " * 8)
+        return compare(addition, set_up, source=source, tally="final hooks compiled")
+
+    return finish
+
+
+EACH = "for key, n in self.counts.items():\n    "
+ALL = "yield from self.counts.items()"
+FINALS = [
+    ALL,
+    "return self.counts.items()",
+    EACH + "if n < self.least:\n        continue\n    yield n % 2, (key, n / 7)",
+    "'Count.'\n" + EACH + "self.increment_counter('a', 'b', n)\n    yield [n], key",
+]
+ADDITIONS = [
+    "self.counts[word] += n",
+    "for other in others:\n    self.counts[other, n] += 1\nself.plain[n] = 1",
+    "self.counts[word] = self.counts.get(word, 0) + n",
+    "if word in self.counts:\n    self.counts[word] += n\nelse:\n    self.counts[word] = n",
+]
+
+
+@pytest.mark.parametrize("seed", range(len(FINALS)))
+def test_a_final_loop_over_the_sums_is_compiled(seed, finish):
+    old = ["z", "new", "a"] if seed != 1 else [("z", 1), ("new", 1), ("a", 2), ("b", 1)]
+    set_up = f"self.counts = Counter({random.Random(seed).choices(old, k=9)})"
+    assert finish(FINALS[seed], ADDITIONS[seed], set_up)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [EACH + "yield key, n / len(self.counts)"],
+        [EACH + "yield key, self.size()"],
+        [EACH + "yield key, len(self.all)", ADDITIONS[2], "self.counts = self.all = {}"],
+        [EACH + "yield key, n\n    if n > 7:\n        break"],
+        [EACH + "if key != 'q':\n        last = n\n    yield key, last"],
+        [EACH + "yield key, dict(a=1)[key]"],
+        [ALL, "self.counts[word] = self.counts.get(word, 5) + n"],
+        [ALL, ADDITIONS[0], "SHARED.clear(); self.counts = SHARED"],
+        [ALL, ADDITIONS[0], "KEPT.append(self)"],
+        [ALL, ADDITIONS[0], "self.counts = Totals.latest = Counter()"],
+        [ALL, ADDITIONS[0], "import weakref; weakref.finalize(self, len, self.counts)"],
+        [ALL, ADDITIONS[0], "self.counts = Counter(a=2**63 - 2)"],
+        [ALL, "self.counts[n] += 1", "self.counts = Counter([2.0])"],
+    ],
+)
+def test_a_final_loop_that_might_not_be_exact_is_left_to_python(parts, finish):
+    assert not finish(*parts)
 
 
 class WithHeader(MRJob):

@@ -45,6 +45,12 @@ class Totals:
             self.weight += 2 * nbytes(self._keys[-1]) + fresh * _KEY_BYTES
         return fresh
 
+    def rows_of(self, keys: Column) -> Array:
+        """Return the row of each key in what ``drain`` gives, or -1."""
+        order, rows = np.concatenate(self._order), np.full(self._numbers.count + 1, -1)
+        rows[order] = np.arange(len(order))
+        return rows.take(self._numbers.number(keys, add=False))
+
     def drain(self) -> list[Columns]:
         """Return the keys with their accumulators, as one batch or none."""
         if not self._keys:

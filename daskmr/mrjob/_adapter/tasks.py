@@ -81,9 +81,11 @@ class Task:
 
         inner = self._inner(job)
         first = start_and_watch if self.is_watched else start
-        return Hooks(
-            _packing(fn, writes), first, finish, partial(self._plain, job), lambda _: inner
-        )
+        plain, final = partial(self._plain, job), partial(self._final, job)
+        return Hooks(_packing(fn, writes), first, finish, plain, lambda _: inner, final)
+
+    def _final(self, job: MRJob) -> Hook | None:
+        return job.steps()[self.step_num]["mapper_final"] if self.role == "mapper" else None
 
     def _inner(self, job: MRJob) -> Inner | None:
         """Return the method that the callback wraps, unless it is called in an unusual way."""
@@ -258,7 +260,10 @@ class Task:
         def inner_for(name: Any) -> Inner | None:
             return inner if name is running and type(name) is FileName else None
 
-        return Hooks(mapper, None, end, plain, inner_for)
+        def final() -> Hook | None:
+            return self._final(job) if fn and not held and hook_error is None else None
+
+        return Hooks(mapper, None, end, plain, inner_for, final)
 
     def stream(self, step: Step, pairs: Iterable[Pair]) -> Iterator[Pair]:
         """Give the job all of a task's pairs at once, and let it group the equal keys."""

@@ -14,12 +14,16 @@ from itertools import islice
 from operator import call, length_hint
 from typing import Any
 
+import numpy as np
+
 from daskmr.columnar import Unsupported, require
 from daskmr.columnar.aggregates.accumulators import accumulator_for
 from daskmr.columnar.aggregates.totals import Totals
-from daskmr.columnar.columns import Tuples, sliced
+from daskmr.columnar.columns import Tuples, from_values, sliced, stacked, type_of
+from daskmr.columnar.columns.producing import Columns
 from daskmr.columnar.compiler.deferred import Additions, Deferred, has_only_ints
 from daskmr.columnar.compiler.deferring import Site
+from daskmr.columnar.kernels.numbers import INT_LIMIT, magnitude
 from daskmr.core.records import Pair
 from daskmr.plan.steps import Step
 from daskmr.runtime.calls import FAILURES, fail
@@ -27,6 +31,8 @@ from daskmr.runtime.streams import PlaceOf
 
 #: So many sums become Python's objects at a time.
 _ROWS_AT_ONCE = 4096
+#: About how many bytes of sums are settled in a second.
+_BYTES_A_SECOND = 3e8
 
 
 class Backlog:
@@ -41,6 +47,20 @@ class Backlog:
         """Bring the instance up to date, between two batches."""
         while self._held:
             self._held.popitem()[1].settle()
+
+    @property
+    def seconds(self) -> float:
+        """About how long it would take to settle."""
+        return sum(held.weight for held in self._held.values()) / _BYTES_A_SECOND
+
+    def items_of(self, instance: object, name: str) -> tuple[Site, Columns]:
+        """Return the site of one attribute, and the items that it is due. Settle the others."""
+        total = vars(instance).get(name)
+        for site in [site for site in self._held if site.total is not total]:
+            self._held.pop(site).settle()
+        require(len(self._held) == 1, "a dict with no sums")
+        ((site, held),) = self._held.items()
+        return site, held.items()
 
     def catching_up(
         self, deferred: Deferred | None, record_at: Callable[[int], Pair], place_of: PlaceOf
@@ -83,6 +103,33 @@ class _Held:
         self._row: int | None = None
         self._site, self._dict = site, site.total
         self._totals: Totals | None = None
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes its sums take."""
+        return self._totals.weight if self._totals else 0
+
+    def items(self) -> Columns:
+        """Return the items that the dict would have if this were settled, after the last batch."""
+        totals, has_starts = self._totals, len(self._site.are_borrowed) > 2
+        require(self.weight and has_only_ints(self._dict), "a dict with no sums of ints")
+        assert totals
+        drained: Any = totals.drain()[0]
+        keys, sums = drained
+        require(len(self._dict) <= len(keys), "a dict that has most of its sums already")
+        if has_starts:
+            keys, starts = keys.fields
+            require(type_of(starts) is int and not starts.any(), "sums that do not start from 0")
+        if not self._dict:
+            return Columns(keys, sums)
+        old_keys = from_values(list(self._dict))
+        old_sums = np.fromiter(self._dict.values(), np.int64)
+        require(magnitude(old_sums) + magnitude(sums) < INT_LIMIT, "an int beyond 64 bits")
+        zeros = np.zeros_like(old_sums)
+        rows = totals.rows_of(Tuples((old_keys, zeros)) if has_starts else old_keys)
+        new = np.delete(np.arange(len(keys)), rows[rows >= 0])
+        old_sums += np.where(rows < 0, 0, sums.take(rows))
+        return Columns(stacked([old_keys, keys.take(new)]), np.append(old_sums, sums.take(new)))
 
     def stand_in(self, row: int) -> None:
         """Take the dict's place, for the record of this row."""

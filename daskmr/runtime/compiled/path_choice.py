@@ -119,16 +119,16 @@ class PathChoice:
         """Tell whether Python should do the next batch because it is quicker."""
         return self.is_beaten() and not self._is_due(self.compiled, self.python)
 
-    def wants_sample(self) -> bool:
-        """Tell whether Python should be timed on the start of the next batch."""
+    def wants_sample(self, outlay: float = 0) -> bool:
+        """Tell whether Python should be timed on the next batch, at ``outlay`` further seconds."""
         may_lose = self.compiled.cost > _LEAST_PYTHON_SECONDS + self.turns * _LEAST_TURN_SECONDS
         if not may_lose or self.compiled.spent < UNTIMED_SECONDS:
             return False
-        return math.isnan(self.python.cost) or self._is_due(self.python, self.compiled)
+        return math.isnan(self.python.cost) or self._is_due(self.python, self.compiled, outlay)
 
     def sample_size(self) -> int:
         """Return the units of work on which to time Python, once a sample is wanted."""
         return max(SAMPLE_ROWS // 32, min(SAMPLE_ROWS, int(_SAMPLE_SECONDS / self.compiled.cost)))
 
-    def _is_due(self, slower: Timings, quicker: Timings) -> bool:
-        return slower.spent < _TRIAL_SHARE * quicker.spent
+    def _is_due(self, slower: Timings, quicker: Timings, outlay: float = 0) -> bool:
+        return slower.spent + outlay < _TRIAL_SHARE * quicker.spent

@@ -50,6 +50,8 @@ from daskmr.runtime.streams import PlaceOf, Places, Stream, read_batches
 
 #: A batch that makes too much is halved until it is in this many parts, and then falls back.
 _MOST_PARTS = 64
+#: About how long it takes to compile a final hook.
+_COMPILING_SECONDS = 0.005
 
 #: Does some operators on rows.
 OnRows = Callable[[Sequence[ops.Operator[Any]], Stream], Stream]
@@ -126,14 +128,14 @@ class Calls:
 
     def batches(self, given: Iterable[Arguments | Stream]) -> Iterator[Any]:
         """Yield the pairs for all that is ``given``, between those of the first step's hooks."""
-        step, finish = self._calling[0].step, None
+        step, finish, final = self._calling[0].step, None, None
         if isinstance(step.fn, PerTask):
             with calls.blaming(step):
                 hooks = step.fn.create()
             # However often the task falls back, it is set up only once.
             opened = PerTask(lambda: hooks._replace(start=None, finish=None), step.fn.like)
             self._calling[0] = replace(self._calling[0], step=replace(step, fn=opened))
-            self._plain, finish = hooks.plain, hooks.finish
+            self._plain, finish, final = hooks.plain, hooks.finish, hooks.final
             if hooks.start:
                 yield from self._handed_on(Stream([calls.call_once(step, hooks.start)]))
         for each in given:
@@ -141,9 +143,31 @@ class Calls:
                 yield from self._in_python(each)
             else:
                 yield from self._by_the_quicker_path(each)
+        is_heavy = self._backlog.seconds > _COMPILING_SECONDS
+        if final and is_heavy and (last := self._finished(final())) is not None:
+            self.places.at_rows(calls.nowhere)
+            yield from last
+            return
         self._backlog.settle()
         if finish:
             yield from self._handed_on(Stream([calls.call_once(step, finish)]))
+
+    def _finished(self, final: Any) -> list[Columns] | None:
+        """Return the batches that the step's last hook would give, if compiled code can tell."""
+        from daskmr.runtime.compiled.finishing import outcome_of
+
+        compiled, after = self._compiled, self._compiled.form.after
+        if not after:
+            return None
+        try:
+            with unsupported_on_error():
+                outcome = outcome_of(final, compiled, self._backlog, self._memory.budget)
+                batches = [after(outcome.pairs)] if outcome.pairs else []
+        except Unsupported:
+            return None
+        self._memory.metrics.counters.update(outcome.counters)
+        self._tally("final hooks", "compiled", 1)
+        return batches
 
     def _by_the_quicker_path(self, given: Arguments) -> Iterator[Any]:
         choice = self._choice
@@ -226,7 +250,7 @@ class Calls:
         """Return how many of the first records go to the real function."""
         if given.opens_file:
             return min(rows, 1)
-        if not self._choice.wants_sample():
+        if not self._choice.wants_sample(self._backlog.seconds):
             return 0
         # Rows that keep their places stay rows in the next step, where each may cost much more.
         most = SAMPLE_ROWS // 8 if self._compiled.keeps_places else SAMPLE_ROWS
