@@ -5,14 +5,16 @@ import os
 import pickle
 import random
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
 
-from daskmr import InputError, read_files, read_json, read_text
+from daskmr import InputError, PlanError, read_files, read_json, read_text
 from daskmr.io.files import listing, storage
 from daskmr.io.files.fingerprints import Care, pinning_with
 from daskmr.io.files.shares import one_by_one
+from daskmr.io.formats.choosing import input_format
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="Windows has no ctime")
 
@@ -124,3 +126,20 @@ def test_a_file_that_is_too_large_is_refused_before_any_task(files, pin):
     files.make("in/33.txt", "x" * 1201)
     with pytest.raises(InputError, match=r"33\.txt: .*the file has 1,201"):
         pin(read_files("in", max_record=1200))
+
+
+def test_a_pattern_still_leads_into_each_of_many_archives(pin):
+    for number in range(5):
+        with zipfile.ZipFile(f"{number}.zip", "w") as archive:
+            archive.writestr("wanted.txt", "yes")
+            archive.writestr("other.txt", "no")
+    listed = pin(read_text("*.zip/wanted.txt")).listing()
+    assert [file.name for file in listed] == [f"{number}.zip/wanted.txt" for number in range(5)]
+
+
+def test_compressed_files_each_name_their_own_format(files, monkeypatch):
+    for name in *(f"{number}.csv.gz" for number in range(9)), "9.jsonl.gz":
+        files.make(f"in/{name}", gzip.compress(b"1\n"))
+    monkeypatch.setattr(time, "time_ns", lambda: 2**63)
+    with pytest.raises(PlanError, match="several formats"):
+        input_format(["in"])

@@ -133,8 +133,7 @@ def pin_files(found: Sequence[Found], archives: bool) -> list[InputFile]:
 
     def may_stay(bundle: Bundle, path: str) -> bool:
         has_live = max(bundle.modified) > since and min(bundle.sizes) + _OPENING_BYTES <= room
-        is_plain = not (compression_of(path) or archive_kind(path))
-        return is_long and trusts_status and is_plain and not has_live
+        return is_long and trusts_status and not has_live
 
     for name, storage, entry in _taken_apart(found, may_stay):
         path, size, _, pin, _, inside, bundle = entry
@@ -243,7 +242,9 @@ def _expand(name: str, options: StorageOptions) -> list[Found]:
     if storage is not LOCAL:
         return [(_url_of(found, name, storage, path), storage, found) for found in entries]
     prefix, start, marks = os.path.join(typed_root, ""), len(root), "/" + os.sep
-    return [(prefix + found.path[start:].lstrip(marks), storage, found) for found in entries]
+    named = ((prefix + found.path[start:].lstrip(marks), storage, found) for found in entries)
+    # The last suffix of a compressed file or of an archive does not tell what is in it.
+    return list(_taken_apart(named, lambda _, at: not (compression_of(at) or archive_kind(at))))
 
 
 def _counted(entries: Iterable[Entry]) -> Iterator[Entry]:
