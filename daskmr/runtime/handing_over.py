@@ -1,15 +1,18 @@
 """Handing one callback's pairs straight to the next, which must not see what others do to them.
 
 A callback may yield one object twice, or change it afterwards. Columns, retries and shuffles all
-give the next callback a copy, so rows do too, unless that callback could not tell.
+give the next callback a copy, so rows do too, unless that callback could not tell: its code only
+reads, and the first pair of each batch is of types that reading leaves as they are.
 """
 
 from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import chain, islice
 from typing import Any
 
 from daskmr.core.records import ATOMS, Pair
@@ -30,6 +33,10 @@ _LARGE_BYTES = 16 * 1024
 _FEW = 100
 #: So many of the parts of loaded values are known at each depth.
 _MOST_PARTS = 10_000
+#: A pair that is nested more deeply than this is not searched, but copied.
+_DEEPEST = 8
+#: Any other object may change as it is read, as a ``defaultdict`` does.
+_PLAIN_CONTAINERS = tuple, list, dict, set, frozenset, Counter
 
 
 @lru_cache(maxsize=256)
@@ -40,6 +47,20 @@ def _is_handle(kind: Any) -> bool:
     return is_owner or (is_used_up and kind.__eq__ is object.__eq__)
 
 
+def _are_plain(level: list[Any]) -> bool:
+    """Tell whether some objects, and all their parts, stay the same when they are read."""
+    array = getattr(sys.modules.get("numpy"), "ndarray", None)
+    for _ in range(_DEEPEST):
+        kinds: list[type] = list(map(type, level))
+        level = [each for each, kind in zip(level, kinds) if not is_constant(kind)]
+        level = [each for each in level if type(each) is not array or each.dtype.hasobject]
+        if not all(type(each) in _PLAIN_CONTAINERS for each in level):
+            return False
+        if not (level := gc.get_referents(*level)[:_MOST_PARTS]):
+            return True
+    return False
+
+
 class _PairCopier(Copier):
     """Copies data, and leaves as they are the objects for which a copy would not do.
 
@@ -47,8 +68,9 @@ class _PairCopier(Copier):
     only to itself. A change to one of those is shared state, as is any change to a variable.
     """
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[Step], is_needed: bool) -> None:
         super().__init__()
+        self._is_needed = is_needed
         self._steps, self._handles, self._questions = steps, 0, 0
         #: By their ids: the objects that are never copied, and the loaded values with their parts.
         self._staying: dict[int, object] = {}
@@ -117,6 +139,15 @@ class _PairCopier(Copier):
     def batch(self, pairs: Iterable[Pair]) -> Iterable[Pair]:
         if isinstance(pairs, list):  # A stream's lists share nothing.
             return pairs
+        return self._copies(pairs) if self._is_needed else chain.from_iterable(self._tested(pairs))
+
+    def _tested(self, pairs: Iterable[Pair]) -> Iterator[Iterable[Pair]]:
+        """Yield the first pair and then the rest, as copies from now on if that is not plain."""
+        first = list(islice(rest := iter(pairs), 1))
+        self._is_needed = not _are_plain(first)
+        yield from map(self._copies if self._is_needed else iter, (first, rest))
+
+    def _copies(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
         copy = self.copy
         return (
             (key if type(key) in ATOMS else copy(key), item if type(item) in ATOMS else copy(item))
@@ -128,6 +159,5 @@ def unshared(stream: Stream, taker: Step, attempt: Attempt) -> Stream:
     """Return the pairs of ``stream``, as copies if the step ``taker`` may change or keep them."""
     if (key := ("copier", id(taker))) not in attempt.made:
         is_harmless = isinstance(taker, Map) and only_reads(taker)
-        attempt.made[key] = None if is_harmless else _PairCopier(attempt.steps)
-    copier = attempt.made[key]
-    return Stream(map(copier.batch, stream.rows()), stream.locate) if copier else stream
+        attempt.made[key] = _PairCopier(attempt.steps, is_needed=not is_harmless)
+    return Stream(map(attempt.made[key].batch, stream.rows()), stream.locate)

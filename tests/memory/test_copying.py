@@ -181,6 +181,26 @@ def test_a_mapper_may_partition_an_array_in_place_and_needs_no_copy_to_read_one(
     assert only_reads(Job().map(lambda key, point: [(key, point @ axes)]).steps[0])
 
 
+@pytest.mark.parametrize(
+    ("make", "reads"),
+    [
+        (lambda: collections.defaultdict(int), lambda n, row: [(row[0][n], len(row[0]))]),
+        (
+            lambda: pd.DataFrame({"x": [1]}),
+            lambda n, row: [(0, row[0].values[0][0]), row[0].replace(1, 5, inplace=True)][:1],
+        ),
+    ],
+)
+def test_a_mapper_that_seems_to_read_gets_a_copy_of_what_that_could_change(make, reads):
+    def again(key, value):
+        row = [make()]
+        yield from ((n, row) for n in range(3))
+
+    job = Job().map(again).map(reads)
+    assert only_reads(job.steps[1])
+    assert list(job.run([0], workers=1)) == [(0, 1)] * 3
+
+
 def test_a_handle_passes_to_the_next_mapper_as_itself(where, tmp_path):
     class Owner:
         def __init__(self):
