@@ -126,4 +126,16 @@ SETS = {
         "autocomplete": ("articles.tsv", 0.2),
         "drawdowns": ("ticks.csv", 3),
     },
+    "everyday-10": {
+        "benford": ("shop", 1.2),
+        "latent_factors": ("films", 0.5),
+        "vat_return": ("events.jsonl", 0.7),
+        "mean_shift": ("points.txt", 0.42),
+        "busy_hours": ("calls.txt", 0.8),
+        "runway_congestion": ("flights.csv", 1),
+        "vocabulary_growth": ("articles.tsv", 0.15),
+        "graph_colouring": ("edges.txt", 0.25),
+        "sitemap": ("web.log", 0.5),
+        "polyglots": ("posts.jsonl", 0.7),
+    },
 }
