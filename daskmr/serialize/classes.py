@@ -120,7 +120,7 @@ def listed_subclasses(needs: Needs) -> list[type]:
 
 
 def _may_list_subclasses(module: Any) -> bool:
-    if module.__file__ is None:  # It is a folder without `__init__.py`.
+    if vars(module).get("__file__") is None:  # It is a folder without `__init__.py`.
         return False
     with suppress(OSError), open(module.__file__, "rb") as file:
         return b"__subclasses__" in file.read()

@@ -57,8 +57,8 @@ def _is_users_file(path: object) -> bool:
     return isinstance(path, str) and path.endswith(".py") and not is_installed(path)
 
 
-def _has_users_folder(search_path: Iterable[str] | None) -> bool:
-    return not all(map(is_installed, search_path or ()))
+def _has_users_folder(search_path: Iterable[object] | None) -> bool:
+    return not all(is_installed(str(folder)) for folder in search_path or ())
 
 
 def is_users(module: object) -> bool:

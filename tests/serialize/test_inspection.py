@@ -3,7 +3,8 @@
 import sys
 from types import ModuleType, SimpleNamespace
 
-from daskmr.serialize.inspection import modules_named, users_modules
+from daskmr.serialize.classes import listed_subclasses
+from daskmr.serialize.inspection import Needs, modules_named, users_modules
 
 
 def module_at(path):
@@ -28,3 +29,12 @@ def test_modules_are_found_by_either_name_in_the_order_of_their_import(monkeypat
     monkeypatch.delitem(sys.modules, "own.other")
     monkeypatch.setitem(sys.modules, "a.own_part", None)
     assert modules_named(words) == ["own.own_part", "own_part", "a.own_part"]
+
+
+def test_a_package_that_the_program_made_needs_no_file(project, tmp_path, monkeypatch):
+    project(own_dot_plugin="")
+    own = ModuleType("own")
+    own.__path__ = [tmp_path / "own"]
+    monkeypatch.setitem(sys.modules, "own", own)
+    assert users_modules()["own"] is own
+    assert listed_subclasses(Needs({"own"}, set())) == []
