@@ -2,7 +2,7 @@
 
 A callback may yield one object twice, or change it afterwards. Columns, retries and shuffles all
 give the next callback a copy, so rows do too, unless that callback could not tell: its code only
-reads, and the first pair of each batch is of types that reading leaves as they are.
+reads, and the pair is of types that reading leaves as they are.
 """
 
 from __future__ import annotations
@@ -10,9 +10,8 @@ from __future__ import annotations
 import gc
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
-from itertools import chain, islice
 from typing import Any
 
 from daskmr.core.records import ATOMS, Pair
@@ -33,10 +32,10 @@ _LARGE_BYTES = 16 * 1024
 _FEW = 100
 #: So many of the parts of loaded values are known at each depth.
 _MOST_PARTS = 10_000
-#: A pair that is nested more deeply than this is not searched, but copied.
-_DEEPEST = 8
+#: A value with more parts is not searched but copied, which tells if it is a captured table.
+_MOST_SEARCHED = 1000
 #: Any other object may change as it is read, as a ``defaultdict`` does.
-_PLAIN_CONTAINERS = tuple, list, dict, set, frozenset, Counter
+_PLAIN = frozenset({*ATOMS, tuple, list, dict, set, frozenset, Counter})
 
 
 @lru_cache(maxsize=256)
@@ -47,18 +46,23 @@ def _is_handle(kind: Any) -> bool:
     return is_owner or (is_used_up and kind.__eq__ is object.__eq__)
 
 
-def _are_plain(level: list[Any]) -> bool:
-    """Tell whether some objects, and all their parts, stay the same when they are read."""
-    array = getattr(sys.modules.get("numpy"), "ndarray", None)
-    for _ in range(_DEEPEST):
-        kinds: list[type] = list(map(type, level))
-        level = [each for each, kind in zip(level, kinds) if not is_constant(kind)]
-        level = [each for each in level if type(each) is not array or each.dtype.hasobject]
-        if not all(type(each) in _PLAIN_CONTAINERS for each in level):
-            return False
-        if not (level := gc.get_referents(*level)[:_MOST_PARTS]):
+def _is_plain(obj: object) -> bool:
+    """Tell whether an object is small, and it and all its parts stay the same as they are read."""
+    level, room = [obj], _MOST_SEARCHED
+    while (room := room - len(level)) > 0:
+        if not _PLAIN.issuperset(map(type, level)):
+            level = [each for each in level if not _has_no_parts(each)]
+            if not _PLAIN.issuperset(map(type, level)):
+                return False
+        if not (level := gc.get_referents(*level)):
             return True
     return False
+
+
+def _has_no_parts(obj: Any) -> bool:
+    kind: type = type(obj)
+    is_array = kind is getattr(sys.modules.get("numpy"), "ndarray", None)
+    return not obj.dtype.hasobject if is_array else is_constant(kind)
 
 
 class _PairCopier(Copier):
@@ -136,19 +140,15 @@ class _PairCopier(Copier):
     def _hidden_weight(self, obj: Any) -> int:
         return 0  # Nothing holds these copies, so no trial need weigh them.
 
+    def _copy_unless_plain(self, obj: Any) -> Any:
+        """Copy the first object that reading might change, and then all."""
+        self._is_needed = self._is_needed or not _is_plain(obj)
+        return self.copy(obj) if self._is_needed else obj
+
     def batch(self, pairs: Iterable[Pair]) -> Iterable[Pair]:
         if isinstance(pairs, list):  # A stream's lists share nothing.
             return pairs
-        return self._copies(pairs) if self._is_needed else chain.from_iterable(self._tested(pairs))
-
-    def _tested(self, pairs: Iterable[Pair]) -> Iterator[Iterable[Pair]]:
-        """Yield the first pair and then the rest, as copies from now on if that is not plain."""
-        first = list(islice(rest := iter(pairs), 1))
-        self._is_needed = not _are_plain(first)
-        yield from map(self._copies if self._is_needed else iter, (first, rest))
-
-    def _copies(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
-        copy = self.copy
+        copy = self.copy if self._is_needed else self._copy_unless_plain
         return (
             (key if type(key) in ATOMS else copy(key), item if type(item) in ATOMS else copy(item))
             for key, item in pairs

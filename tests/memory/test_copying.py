@@ -201,6 +201,17 @@ def test_a_mapper_that_seems_to_read_gets_a_copy_of_what_that_could_change(make,
     assert list(job.run([0], workers=1)) == [(0, 1)] * 3
 
 
+def test_what_reading_changes_is_copied_though_plain_pairs_came_first():
+    def again(key, value):
+        row = {"counts": collections.defaultdict(int)}
+        yield 0, {"counts": {0: 0}}
+        yield from ((n, row) for n in range(3))
+
+    job = Job().map(again).map(lambda n, row: [(row["counts"][n], len(row["counts"]))])
+    assert only_reads(job.steps[1])
+    assert list(job.run([0], workers=1)) == [(0, 1)] * 4
+
+
 def test_a_handle_passes_to_the_next_mapper_as_itself(where, tmp_path):
     class Owner:
         def __init__(self):
