@@ -18,6 +18,7 @@ from daskmr.columnar import Unsupported
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Pair
 from daskmr.io.writers import LineWriter
+from daskmr.memory.json_copying import NotPlain, json_copy
 from daskmr.mrjob import protocol
 from daskmr.mrjob._adapter.keyfields import KeyFields
 from daskmr.mrjob.protocol import to_json
@@ -321,13 +322,14 @@ def equal_key_groups(pairs: Iterable[Pair]) -> Iterator[tuple[Any, Iterator[Any]
 
 
 def _through_json(value: Any) -> Any:
-    """Return ``json.loads(json.dumps(value))``, with a fast path for flat lists and dicts."""
+    """Return ``json.loads(json.dumps(value))``, without the text where that is certain."""
     kind = type(value)
     if (kind is tuple or kind is list) and _JSON_SCALARS.issuperset(map(type, value)):
         return list(value)
-    is_flat_dict = kind is dict and _JSON_SCALARS.issuperset(map(type, value.values()))
-    if is_flat_dict and _ONLY_TEXT.issuperset(map(type, value)):
-        return value.copy()
+    try:
+        return json_copy(value)[0]
+    except NotPlain:
+        pass  # An error of JSON's must not seem to follow from this one.
     return json.loads(json.dumps(value))
 
 

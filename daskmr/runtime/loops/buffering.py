@@ -25,6 +25,7 @@ from daskmr.core.equality import groupable
 from daskmr.core.records import Pair
 from daskmr.memory.batches import BATCH_LENGTH, SHORT, Weighed, batch_weight, weigh, with_weight
 from daskmr.memory.copying import SCALARS, Copier
+from daskmr.memory.json_copying import NotPlain, json_copy
 from daskmr.plan.steps import Step
 from daskmr.runtime.calls import blaming
 from daskmr.runtime.loops import shapes
@@ -195,6 +196,8 @@ class PairBuffer:
         #: Each miss, after the number of other pairs before it.
         self._misses: list[tuple[int, Pair]] = []
         self._odd_pairs = 0
+        #: The packing that has taken a list or a dict, which only one for JSON does.
+        self._packs_json: Packing | None = None
         self._next_layout: Layout | None = None
 
     def miss(self, key: Any, value: Any) -> bool:
@@ -221,9 +224,21 @@ class PairBuffer:
         self.is_over, self.room = True, 1
 
     def _copy_to_pack(self, value: Any) -> Any:
+        """Copy a value, and try to pack it unless that is sure to work."""
         assert self.packing
-        if not (type(value) in (list, tuple) and _JSON_ATOMS.issuperset(map(type, value))):
-            self._try_packing(self.packing.pack([("", value)]))
+        if type(value) in (list, tuple) and _JSON_ATOMS.issuperset(map(type, value)):
+            return self.copier.copy(value)
+        if self._packs_json is self.packing:
+            try:
+                new, weight = json_copy(value)
+            except NotPlain:
+                pass
+            else:
+                self.copier.weight += weight
+                return new
+        self._try_packing(self.packing.pack([("", value)]))
+        if type(value) in (list, tuple, dict) and not self.may_fail:
+            self._packs_json = self.packing
         return self.copier.copy(value)
 
     def _try_packing(self, packed: Iterable[Pair]) -> None:

@@ -63,6 +63,26 @@ class LateSet(MRJob):
         yield key, len(list(values))
 
 
+class Nested(MRJob):
+    def mapper_init(self):
+        self.state = {"seen": [], "last": None}
+
+    def mapper(self, _, line):
+        n = int(line)
+        self.state["seen"][:] = [(line, n / 2)] * (n % 3)
+        self.state["last"] = {n: [True]} if n % 50 == 49 else {"n": (n, [None])}
+        if line == self.options.spoil:
+            self.state["seen"].append(self.state)
+        yield n % 70, self.state
+
+    def reducer(self, key, values):
+        yield key, [repr(value) for value in values]
+
+    def configure_args(self):
+        super().configure_args()
+        self.add_passthru_arg("--spoil")
+
+
 def run(job, *arguments):
     with job([*arguments, "-r", "inline"]).make_runner() as runner:
         runner.run()
@@ -71,7 +91,7 @@ def run(job, *arguments):
 
 
 @pytest.mark.parametrize("is_ranked", [False, True])
-@pytest.mark.parametrize("job", [Tagged, Numbering, FromJsonToText])
+@pytest.mark.parametrize("job", [Tagged, Numbering, FromJsonToText, Nested])
 def test_the_bytes_are_those_of_plain_calls(job, is_ranked, text, monkeypatch):
     if is_ranked:  # On several workers, the keys are grouped by hash and the output is sorted.
         monkeypatch.setattr(one_process, "with_one_reducer", lambda steps: steps)
@@ -79,10 +99,16 @@ def test_the_bytes_are_those_of_plain_calls(job, is_ranked, text, monkeypatch):
     output, tallies = run(job, *files)
     assert output == run(job, *files, "--no-compile")[0]
     assert tallies["callbacks spliced into a loop"] >= 2
-    assert tallies["tasks whose rows became columns"] or job is Numbering
+    assert tallies["tasks whose rows became columns"] or job in (Numbering, Nested)
 
 
 def test_a_pair_that_the_protocol_refuses_names_its_record(text):
     with pytest.raises(TypeError, match="not JSON serializable") as caught:
         run(LateSet, text(range(300)))
+    assert ".txt:251" in "".join(caught.value.__notes__)
+
+
+def test_so_does_a_nested_value_that_holds_itself(text):
+    with pytest.raises(ValueError, match="Circular reference") as caught:
+        run(Nested, text(range(300)), "--spoil=250")
     assert ".txt:251" in "".join(caught.value.__notes__)
