@@ -26,7 +26,7 @@ from typing import Any
 
 import cloudpickle
 
-from daskmr.serialize import classes, markers
+from daskmr.serialize import arrays, classes, markers
 from daskmr.serialize.inspection import (
     DISPATCHER,
     CachedFunction,
@@ -40,8 +40,6 @@ from daskmr.serialize.inspection import (
 
 _LOCAL = frozenset({"__builtins__", "__loader__", "__spec__"})
 _THIS_PROCESS = os.urandom(12)
-#: An array of more bytes than this is left to NumPy, which pickles it without a copy.
-_SMALL_ARRAY = 4096
 _RANDOM_MODULES = {"Random": "random", "RandomState": "numpy.random"}
 
 _by_value_lock = threading.RLock()
@@ -126,10 +124,13 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._cells: dict[int, types.CellType] = {}
         self.registered: list[types.ModuleType] = []
         self.needs = Needs(set(), set())
+        self._array = arrays.array_class()
         if _met.has_nan:
             self.persistent_id = markers.nan_id
 
     def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is self._array and not is_captured(obj):
+            return arrays.reduce_small(obj) or NotImplemented
         if isinstance(obj, type | types.FunctionType | CachedFunction) and is_users_definition(obj):
             return self._reduce_definition(obj)
         if token := _token_of_marker(obj):
@@ -355,15 +356,13 @@ class _DataPickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, protocol=5)
         #: The classes so far whose instances reduce themselves. To find that out is slow.
         self._ordinary: set[type] = set()
-        self._array = getattr(sys.modules.get("numpy"), "ndarray", None)
+        self._array = arrays.array_class()
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind in self._ordinary:
-            is_small_array = kind is self._array and 0 < obj.nbytes <= _SMALL_ARRAY
-            if is_small_array and obj.flags.carray and obj.dtype.kind in "biufc":
-                # NumPy's own way takes several times as long, both to write and to read.
-                return kind, (obj.shape, obj.dtype, bytearray(obj.tobytes()))
+            if kind is self._array and (small := arrays.reduce_small(obj)):
+                return small
             if not is_captured(obj):
                 return obj.__reduce_ex__(5)
         if isinstance(obj, type) and (obj in classes.tokens or is_users_definition(obj)):

@@ -15,6 +15,7 @@ from importlib import import_module
 from typing import Any
 
 from daskmr.core.records import ATOMS
+from daskmr.serialize.arrays import array_class, reduce_small
 from daskmr.serialize.inspection import (
     CachedFunction,
     is_installed,
@@ -82,6 +83,7 @@ class _Pickler(pickle.Pickler):
     def __init__(self, met: Callable[[Any], int] | None, with_hidden: bool = True) -> None:
         self._met, self._with_hidden = met, with_hidden
         self._hides: dict[type, bool] = {}
+        self._array = array_class()
         self._hash = checksum = hashlib.sha1(usedforsecurity=False)
 
         def write(data: Any) -> None:
@@ -99,6 +101,8 @@ class _Pickler(pickle.Pickler):
         kind, number = type(obj), self._met and self._met(obj)
         if number or issubclass(kind, DEFINITIONS):
             return str, (_name_of(obj), number)
+        if kind is self._array and (small := reduce_small(obj)):
+            return tuple, small[1]  # ``met`` is to hear only of what the value holds.
         if kind.__module__.startswith("numpy.ma"):
             getattr(obj, "fill_value", None)  # A masked array stores this when it is first read.
         try:

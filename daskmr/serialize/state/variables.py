@@ -14,6 +14,7 @@ from operator import methodcaller
 from typing import Any
 
 from daskmr.core.records import ATOMS
+from daskmr.serialize.arrays import summary_of_table
 from daskmr.serialize.code import keeping_nans
 from daskmr.serialize.inspection import (
     DISPATCHER,
@@ -188,7 +189,7 @@ class Variables:
         return not (is_atom and repr(value) == repr(variable.value))
 
     def _fingerprint(self, variable: Variable, value: object) -> int:
-        return fingerprint(value, partial(self._met, variable))
+        return fingerprint(summary_of_table(value) or value, partial(self._met, variable))
 
     def _met(self, holder: Variable, obj: Any) -> int:
         """Return a number for an object in ``holder``, or 0 if it is part of that."""
