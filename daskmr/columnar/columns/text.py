@@ -21,6 +21,8 @@ _FEW_ROWS = 100
 REPEATS = 16
 #: Rows may share their text, as a line's words share the line, but Python's strings do not.
 _MAX_COPIED_BYTES = 2**25
+#: The size of a character in UTF-8, by its first byte.
+_CHARACTER_SIZES = np.repeat([1, 2, 3, 4], [0xC0, 0x20, 0x10, 0x10])
 
 
 def encode(string: str) -> bytes:
@@ -270,6 +272,11 @@ class Text:
 
     def item(self, index: int | Array) -> Text:
         """Return ``row[index]``."""
+        if isinstance(index, int) and index == 0 and not self.buffer.ascii:
+            # A character's first byte tells its size, so no row's characters need to be counted.
+            require_rows(self.sizes > 0, "an index out of range")
+            sizes = _CHARACTER_SIZES.take(self.buffer.padded.take(self.starts))
+            return Text(self.buffer, self.starts, self.starts + sizes)
         offsets = offsets_of(self.lengths(), index)
         return self.characters(offsets, offsets + 1)
 

@@ -102,8 +102,15 @@ def strip(text: Text, chars: str | None = None, left: bool = True, right: bool =
 
 def consists_of(text: Text, test: Callable[[str], object]) -> Array:
     """Say which rows have characters, and only such as pass ``test``."""
-    ends = text.buffer.run_ends(alphabet(test), text.starts, text.ends)
-    found: Array = (ends == text.ends) & (text.sizes > 0)
+    chars, are_single = alphabet(test), text.sizes == 1
+    if 4 * np.count_nonzero(are_single) <= 3 * len(text):
+        ends = text.buffer.run_ends(chars, text.starts, text.ends)
+        are_whole: Array = (ends == text.ends) & (text.sizes > 0)
+        return are_whole
+    # Most rows are one byte, for which a table has the answer.
+    found: Array = chars.bytes.take(text.buffer.padded.take(text.starts)) & are_single
+    if len(rows := np.flatnonzero(text.sizes > 1)):
+        found[rows] = consists_of(text.take(rows), test)
     return found
 
 
