@@ -64,7 +64,7 @@ len(Counter(a).keys() | Counter(b).keys()); (2, 0, -1, 0, 1).index(i)
 heapq.nlargest(i, (j, i, 2)); math.dist((i > 0, j > 0), (j > 1, x)); math.dist([x, x], [1, 2.5])
 math.fsum(a); math.fsum(set(a)); statistics.fmean(a); statistics.fmean(Counter(a).values())
 bisect_left(a, x); bisect(a, i); [bisect_right(sorted(a), y) for y in b]; bisect_left((j, 0, i), x)
-[y is None for _, y in a]
+[y is None for _, y in a]; [i] + a; [s] + [y * i for y in (i, j, 2)]; (i, s) + tuple(a)[:1]
 [(k, len(list(run))) for k, run in groupby(a)]; [k for k, _ in groupby(s + s)]
 PAIRS.get((i, j), a); COUNTS[s]; GRID[i]; {k: x for k in ("p q " + s[:0]).split()}["q"]
 """.strip().replace("\n", "; ").split("; ")  # fmt: skip

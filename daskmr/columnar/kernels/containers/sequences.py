@@ -234,6 +234,8 @@ def chained(*columns: Any, kind: type = list) -> Lists:
 
 def concatenated(left: Any, right: Any) -> Column:
     """Return ``left + right``, for two lists or two tuples."""
+    if isinstance(left, Tuples) and isinstance(right, Lists):
+        right = fixed(right, len(right) > 0)
     if isinstance(left, Tuples) and isinstance(right, Tuples):
         return Tuples(left.fields + right.fields, left.kind)
     return chained(left, right, kind=type_of(left))
