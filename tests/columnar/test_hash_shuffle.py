@@ -126,6 +126,16 @@ def test_few_keys_are_grouped_by_their_numbers(monkeypatch, examples=60):
     assert 0 < len(sorts) < 0.7 * examples
 
 
+def test_many_keys_are_grouped_by_their_numbers_if_most_rows_repeat_one(monkeypatch):
+    monkeypatch.delattr(grouping, "sort_keys")
+    keys = np.random.default_rng(0).permutation(np.arange(800_000).clip(0, 70_000))
+    found = grouping.grouped(Columns(keys, np.arange(len(keys))))
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    assert np.array_equal(found.keys, keys[np.sort(firsts)])
+    assert np.array_equal(found.values.flattened(), firsts[places].argsort(kind="stable"))
+    assert np.array_equal(found.keys.repeat(found.values.lengths()), keys[found.values.flattened()])
+
+
 def stacking(key, values):
     seen = []
     for value in values:

@@ -202,12 +202,17 @@ def grouped(pairs: Columns) -> Columns:
 def _by_numbers(keys: Column) -> tuple[Array, Array]:
     """Return the rows group by group, and each group's length, if the keys are few."""
     require(len(keys) > _SAMPLE_ROWS, "too few rows to gain")
-    table, numbers = KeyNumbers(), np.empty(len(keys), np.uint16)
+    table, numbers = KeyNumbers(), np.empty(len(keys), np.uint32)
     edges = [0, *range(_SAMPLE_ROWS, len(keys), _ROWS_AT_ONCE), len(keys)]
     for start, stop in pairwise(edges):
         numbers[start:stop] = table.number(sliced(keys, start, stop))
-        require(table.count < min(0.9 * stop, 2**16), "many keys")
-    rows, lengths = numbers.argsort(kind="stable"), np.bincount(numbers)
+        # A large table is slower, but still beats starting again while most keys are repeats.
+        require(table.count < min(0.9 * stop, max(2**16, stop // 6)), "many keys")
+    if table.count <= 2**16:
+        rows = numbers.astype(np.uint16).argsort(kind="stable")
+    else:
+        rows = sort_stably(numbers)[0]
+    lengths = np.bincount(numbers)
     starts = lengths.cumsum() - lengths
     order = rows.take(starts).argsort()
     return rows.take(ramps(starts.take(order), lengths.take(order))), lengths.take(order)
