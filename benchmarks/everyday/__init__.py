@@ -138,4 +138,16 @@ SETS = {
         "sitemap": ("web.log", 0.5),
         "polyglots": ("posts.jsonl", 0.7),
     },
+    "everyday-11": {
+        "loyalty_points": ("shop", 0.8),
+        "haikus": ("articles.tsv", 0.2),
+        "k_medoids": ("points.txt", 0.18),
+        "parcel_packing": ("events.jsonl", 1),
+        "hotlinks": ("web.log", 1.6),
+        "buddy_matching": ("edges.txt", 0.5),
+        "repeated_queries": ("spans.jsonl", 0.8),
+        "fog_risk": ("weather.csv", 2.4),
+        "film_duels": ("films", 0.8),
+        "implied_spreads": ("ticks.csv", 2),
+    },
 }
