@@ -133,6 +133,8 @@ def _used_up_by(call: ast.Call, value_of: Callable[[ast.expr], Any]) -> Iterator
             function = value_of(called)
     if any(function is each for each in _RANKING):
         yield from (each.value for each in call.keywords if each.arg == "key")
+    if function is next:
+        yield from call.args[:1]
     place = int(function is heapq.nlargest or function is heapq.nsmallest)
     if any(function is each for each in _EAGER) and len(call.args) == place + 1:
         yield call.args[place]

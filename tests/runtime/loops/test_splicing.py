@@ -265,7 +265,9 @@ def test_a_closure_keeps_its_own_record(load):
         ("kept.sort(key=lambda: n)", False),
         ("sum(str(n) for _ in 'a')", False),
         ("kept.sort(**dict(key=lambda: n))", False),
+        ("kept.join(next(iter(()), (str(n) for _ in 'a')))", False),
         ("COMMA.join(str(n) for _ in 'a')", True),
+        ("next((m + n for m in range(9) if m > n % 12), None)", True),
         ("heapq.nlargest(1, (n for _ in 'a'), key=lambda m: m + n)", True),
     ],
 )
