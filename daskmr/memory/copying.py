@@ -34,6 +34,7 @@ import cloudpickle
 from daskmr.errors import DaskmrError
 from daskmr.memory.array_tuples import copier_for
 from daskmr.serialize import is_captured
+from daskmr.serialize.arrays import array_class
 
 #: The commonest types whose values are small and cannot change.
 SCALARS = frozenset({int, float, bool, type(None), dt.date, dt.datetime})
@@ -279,7 +280,7 @@ class Copier:
             copy([obj.__defaults__, *(cell.cell_contents for cell in obj.__closure__ or ())], memo)
         elif storage_of(kind) is tuple and copy(fields := tuple(obj), memo) is fields:
             return obj
-        elif kind is getattr(sys.modules.get("numpy"), "ndarray", None) and not obj.dtype.hasobject:
+        elif kind is array_class() and not obj.dtype.hasobject:
             self._array = kind
             self._scalars |= set(filter(is_constant, sys.modules["numpy"].sctypeDict.values()))
             return Copier.copy(self, obj, memo)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-_SCALARS = frozenset({int, float, bool, type(None)})
+#: The types that come back from JSON as they were.
+JSON_SCALARS = frozenset[type]({str, int, float, bool, type(None)})
 _ONLY_TEXT = frozenset({str})
 #: About how many bytes these take, apart from their members and characters.
 _CONTAINER_BYTES, _MEMBER_BYTES, _TEXT_BYTES = 120, 40, 56
@@ -31,7 +32,7 @@ def json_copy(container: Any, depth: int = _DEEPEST) -> tuple[Any, int]:
     for place, member in members:
         if type(member) is str:
             weight += _TEXT_BYTES + len(member)
-        elif type(member) not in _SCALARS:
+        elif type(member) not in JSON_SCALARS:
             if not depth:
                 raise NotPlain
             new[place], inner = json_copy(member, depth - 1)

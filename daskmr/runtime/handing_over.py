@@ -21,6 +21,7 @@ from daskmr.plan.steps import Map, Step
 from daskmr.runtime.compiled.effects import only_reads
 from daskmr.runtime.spec import Attempt
 from daskmr.runtime.streams import Stream
+from daskmr.serialize.arrays import array_class
 from daskmr.serialize.inspection import CachedFunction
 from daskmr.serialize.settings.script import PER_WORKER
 from daskmr.serialize.state.fingerprints import DEFINITIONS, fingerprint, objects_in
@@ -61,7 +62,7 @@ def _is_plain(obj: object) -> bool:
 
 def _has_no_parts(obj: Any) -> bool:
     kind: type = type(obj)
-    is_array = kind is getattr(sys.modules.get("numpy"), "ndarray", None)
+    is_array = kind is array_class()
     return not obj.dtype.hasobject if is_array else is_constant(kind)
 
 

@@ -18,7 +18,7 @@ from daskmr.columnar import Unsupported
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Pair
 from daskmr.io.writers import LineWriter
-from daskmr.memory.json_copying import NotPlain, json_copy
+from daskmr.memory.json_copying import JSON_SCALARS, NotPlain, json_copy
 from daskmr.mrjob import protocol
 from daskmr.mrjob._adapter.keyfields import KeyFields
 from daskmr.mrjob.protocol import to_json
@@ -28,7 +28,6 @@ Read = Callable[[bytes], Pair]
 Write = Callable[[Any, Any], bytes]
 
 _JSON_KEYS = frozenset[type]([str, int, type(None)])
-_JSON_SCALARS = _JSON_KEYS | {float, bool}
 _ONLY_TEXT = frozenset([str])
 _LINES_IN_CHUNK = 1024
 
@@ -135,7 +134,7 @@ class JsonSerializer(Serializer):
     """For ``JSONProtocol``. A key travels as ``json_key`` makes it."""
 
     plain_keys = _JSON_KEYS
-    plain_values = _JSON_SCALARS
+    plain_values = JSON_SCALARS
     key_order: ClassVar[Rank] = Rank(_json_of_key, OnColumns("rank_json"))
     value_order = staticmethod(to_json)  # type: ignore[assignment]
     pack_columns = OnColumns("pack_json")
@@ -146,7 +145,7 @@ class JsonSerializer(Serializer):
     def pack(self, key: Any, value: Any) -> Sequence[Pair]:
         if type(key) not in _JSON_KEYS:
             key = json_key(key)
-        return ((key, value if type(value) in _JSON_SCALARS else _through_json(value)),)
+        return ((key, value if type(value) in JSON_SCALARS else _through_json(value)),)
 
     def unpack(self, key: Any, value: Any) -> Pair:
         return key_of(key), value
@@ -228,7 +227,7 @@ class ChunkOutput(Output):
 
 
 class _JsonOutput(Output):
-    plain_keys = plain_values = _JSON_SCALARS
+    plain_keys = plain_values = JSON_SCALARS
     pack_columns = OnColumns("pack_json_output")
     render_columns = OnColumns("render_json")
 
@@ -248,7 +247,7 @@ class _JsonOutput(Output):
 
 
 class _JsonValueOutput(Output):
-    plain_keys = plain_values = _JSON_SCALARS
+    plain_keys = plain_values = JSON_SCALARS
     pack_columns = OnColumns("pack_json_value_output")
     render_columns = OnColumns("render_json_value")
 
@@ -259,7 +258,7 @@ class _JsonValueOutput(Output):
 
 
 class _TextValueOutput(Output):
-    plain_keys, plain_values = _JSON_SCALARS, _ONLY_TEXT
+    plain_keys, plain_values = JSON_SCALARS, _ONLY_TEXT
     pack_columns = OnColumns("pack_text_value_output")
     render_columns = OnColumns("render_text_value")
 
@@ -324,7 +323,7 @@ def equal_key_groups(pairs: Iterable[Pair]) -> Iterator[tuple[Any, Iterator[Any]
 def _through_json(value: Any) -> Any:
     """Return ``json.loads(json.dumps(value))``, without the text where that is certain."""
     kind = type(value)
-    if (kind is tuple or kind is list) and _JSON_SCALARS.issuperset(map(type, value)):
+    if (kind is tuple or kind is list) and JSON_SCALARS.issuperset(map(type, value)):
         return list(value)
     try:
         return json_copy(value)[0]

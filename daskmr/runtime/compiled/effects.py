@@ -20,6 +20,7 @@ from typing import Any
 from daskmr.columnar.compiler import standard
 from daskmr.memory.copying import copy_of
 from daskmr.plan.steps import Step
+from daskmr.serialize.arrays import array_class
 from daskmr.serialize.digests.bytecode import paths_in
 from daskmr.serialize.inspection import is_users, is_users_definition
 from daskmr.serialize.state.places import ABSENT
@@ -57,7 +58,7 @@ def _cannot_change_others(value: Any) -> bool:
     if type(value) is FunctionType and not standard.is_pure(value):
         # The code of the user's functions has been read. Ours, such as `emit`, change no pair.
         return is_users_definition(value) or value.__module__.startswith("daskmr.")
-    if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None):
+    if type(value) is array_class():
         return not value.dtype.hasobject
     return isinstance(value, ModuleType) or standard.is_data(value)
 

@@ -25,7 +25,7 @@ from daskmr.core.equality import groupable
 from daskmr.core.records import Pair
 from daskmr.memory.batches import BATCH_LENGTH, SHORT, Weighed, batch_weight, weigh, with_weight
 from daskmr.memory.copying import SCALARS, Copier
-from daskmr.memory.json_copying import NotPlain, json_copy
+from daskmr.memory.json_copying import JSON_SCALARS, NotPlain, json_copy
 from daskmr.plan.steps import Step
 from daskmr.runtime.calls import blaming
 from daskmr.runtime.loops import shapes
@@ -41,7 +41,6 @@ _FIRST_PAIRS = 32
 #: After so many odd pairs, a key is tried here, and is odd only if it fails.
 _ODD_PAIRS = 100
 _ATOMS = SCALARS | {str}
-_JSON_ATOMS = NUMBERS | {str, type(None)}
 
 #: Gives pairs to a buffer, and yields when that is full.
 Loop: TypeAlias = Iterator[None]
@@ -226,7 +225,7 @@ class PairBuffer:
     def _copy_to_pack(self, value: Any) -> Any:
         """Copy a value, and try to pack it unless that is sure to work."""
         assert self.packing
-        if type(value) in (list, tuple) and _JSON_ATOMS.issuperset(map(type, value)):
+        if type(value) in (list, tuple) and JSON_SCALARS.issuperset(map(type, value)):
             return self.copier.copy(value)
         if self._packs_json is self.packing:
             try:
@@ -290,7 +289,7 @@ class PairBuffer:
 
     def arguments(self) -> list[Any]:
         """Return what a loop gets for its ``parameters``."""
-        names = shapes.NAMES | ({"scalars": _JSON_ATOMS - {str}} if self.packing else {})
+        names = shapes.NAMES | ({"scalars": JSON_SCALARS - {str}} if self.packing else {})
         copy = self._copy_to_pack if self.packing else self.copier.copy
         own = self, self.miss, self.copier, copy, self.limit, self.room
         classes = shapes.classes(self.layout.values) if self.layout else []
