@@ -1,9 +1,12 @@
 """Functions of one string, which are evaluated once for each distinct string."""
 
+import random
+
 import pytest
 
 from daskmr import Job
 from daskmr.columnar.columns.text import Text
+from daskmr.columnar.compiler import remembering, rewriting
 from tests.columnar.both_paths import same
 
 SOURCE = """
@@ -57,3 +60,74 @@ def test_a_helper_sees_each_string_once(load, text, monkeypatch):
     monkeypatch.setattr(Text, "contains", lambda *a: sizes.append(len(a[0])) or contains(*a))
     same(Job().map(load(SOURCE.format("yield kind_of(line), 1")).mapper), text(AGENTS * 20))
     assert max(sizes) == len(AGENTS)
+
+
+IN_PYTHON = """
+from dataclasses import dataclass
+
+def spelled(x): return repr(x).upper()
+def letters(word): return list(word.upper())
+def number(word): return float(word.strip())
+
+@dataclass(frozen=True)
+class Padder:
+    width: int
+    def padded(self, word): return word.upper().center(self.width)
+
+NARROW, WIDE = Padder(3), Padder(9)
+
+def whole(words):
+    found = []
+    while len(found) < len(words):
+        word = words[len(found)]
+        found.append({0})
+    return found
+
+def calling(path, line):
+    yield line, repr(whole(line.split()))
+
+def looping(path, line):
+    words, found = line.split(), []
+    while len(found) < len(words):
+        word = words[len(found)]
+        found.append({0})
+    yield line, repr(found)
+"""
+
+
+@pytest.mark.parametrize("mapper", ["calling", "looping"])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "[spelled(x) for x in (word, len(word), len(word) * 1.0, len(word) == 1, [word])]",
+        "len({number(word), number(word)})",
+        "(letters(word), NARROW.padded(word), WIDE.padded(word))",
+        "[spelled(word) for spelled in (len, spelled)]",
+    ],
+)
+def test_helpers_that_python_calls_give_the_same(load, text, monkeypatch, mapper, expression):
+    tables, real, r = [], rewriting.Remembering, random.Random(expression)
+    monkeypatch.setattr(rewriting, "Remembering", lambda f: tables.append(f) or real(f))
+    monkeypatch.setattr(remembering, "MOST_MISSES", 30)
+    words = ["1", "-0.0", "0", "nan", "7" * 300, "2e3"]
+    lines = [" ".join(r.choices(words, k=r.randrange(9))) for _ in range(40)]
+    job = Job().map(getattr(load(IN_PYTHON.format(expression)), mapper))
+    counts = same(job, text([*lines, "1 x", "x"]), skip_errors=2)
+    assert tables and counts["batches compiled"] and counts["records fell back"] <= 2, counts
+
+
+def test_results_are_remembered_for_as_long_as_that_pays(monkeypatch):
+    monkeypatch.setattr(remembering, "MOST_MISSES", 10)
+    asked = []
+
+    def double(word):
+        asked.append(word)
+        return word * 2
+
+    table = remembering.Remembering(double)
+    assert [table.call(word) for word in "ab" * 20] == ["aa", "bb"] * 20
+    assert asked == ["a", "b"]
+    assert [table.call(n) for n in range(10)] == list(range(0, 20, 2))
+    assert table.call is not double
+    assert [table.call(n) for n in range(10, 30)] == list(range(20, 60, 2))
+    assert table.call is double

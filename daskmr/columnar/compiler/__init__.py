@@ -42,5 +42,6 @@ The rest is about particular callbacks:
 - ``deferring`` and ``deferred`` leave to Python the statements that change a task's own instance.
 - ``sharing`` finds the values that may hold one object twice, and ``unordered`` the loops over sets
   whose order cannot matter.
-- ``equivalents`` speeds up the calls that Python makes, and ``patience`` ends those that last.
+- ``rewriting`` speeds up the calls that Python makes, by ``equivalents`` and by ``remembering``
+  results, and ``patience`` ends those that last.
 """

@@ -42,6 +42,8 @@ from daskmr.columnar.compiler.equivalents import equivalent
 from daskmr.columnar.compiler.operations.registry import Attribute
 from daskmr.columnar.compiler.patience import patiently
 from daskmr.columnar.compiler.regions import Region
+from daskmr.columnar.compiler.rewriting import is_worth_reading, quicker
+from daskmr.columnar.compiler.source import Library
 
 #: Is told which rows to refuse, and why.
 Refuse = Callable[[Array, str], None]
@@ -254,9 +256,9 @@ def _by_either(node: ir.Node, columns: list[Any], size: int, refuse: Refuse) -> 
 class PythonCall:
     """Some calls that Python makes, each of which is the only varying operand of the next."""
 
-    def __init__(self, calls: Sequence[ir.Node]) -> None:
+    def __init__(self, calls: Sequence[ir.Node], library: Library | None = None) -> None:
         #: It takes the operands of the first call that are not constants.
-        self.function = self.remembering = _fused(calls)
+        self.function = self.remembering = _fused(calls, library)
         #: Whether it is written in Python, and so may be slow, or have a loop that never ends.
         self.is_slow = any(
             isinstance(one.params[0], FunctionType | MethodType | Region) for one in calls
@@ -266,13 +268,13 @@ class PythonCall:
             self.remembering = lru_cache(_REMEMBERED)(self.function)
 
 
-def _fused(calls: Sequence[ir.Node]) -> Callable[..., Any]:
+def _fused(calls: Sequence[ir.Node], library: Library | None) -> Callable[..., Any]:
     function, _, names = calls[0].params
     varying = [f"x{n}" for n, arg in enumerate(calls[0].args) if arg.op != "constant"]
     if not (calls[1:] or names or isinstance(function, Attribute)) and len(varying) == len(
         calls[0].args
     ):
-        return _quickest(function)  # type: ignore[no-any-return]
+        return _quickest(function, library)  # type: ignore[no-any-return]
     captured: dict[str, Any] = {}
 
     def name_of(value: Any) -> str:
@@ -286,15 +288,17 @@ def _fused(calls: Sequence[ir.Node]) -> Callable[..., Any]:
         count = len(args) - len(names)
         args[count:] = [f"{name}={arg}" for name, arg in zip(names, args[count:])]
         if not isinstance(function, Attribute):
-            inner = [f"{name_of(_quickest(function))}({', '.join(args)})"]
+            inner = [f"{name_of(_quickest(function, library))}({', '.join(args)})"]
         else:
             inner = [f"{args[0]}.{function.name}" + f"({', '.join(args[1:])})" * function.is_called]
     return eval(f"lambda {', '.join(varying)}: {inner[0]}", captured)  # type: ignore[no-any-return]
 
 
-def _quickest(function: Any) -> Any:
+def _quickest(function: Any, library: Library | None) -> Any:
     if isinstance(function, Region):
-        return function.function
+        return function.function(library)
+    if library and is_worth_reading(function):
+        return quicker(function, library, is_pure=True)
     if (place := standard.GROWING.get(standard.full_name(function))) is not None:
         return partial(_if_small, function, place)
     return equivalent(function) or function

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from math import inf
 from typing import Any, NamedTuple
 
@@ -49,7 +49,7 @@ class Evaluator:
     def __init__(self, routine: ir.Routine, memory: float = inf) -> None:
         self._routine = routine
         self._memory = max(memory, _LEAST_BUDGET)
-        self._fused = cache(calling.PythonCall)
+        self._fused = cache(partial(calling.PythonCall, library=routine.library))
         self._is_data = cache(makes_data)
         #: The most rows that any selection of the last batch had.
         self.most_rows = 0

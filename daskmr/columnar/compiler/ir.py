@@ -11,10 +11,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import field
 from types import NoneType
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from daskmr.columnar.compiler.standard import is_data
 from daskmr.core.classes import lazy_dataclass
+
+if TYPE_CHECKING:
+    from daskmr.columnar.compiler.source import Library
 
 NUMBERS = (int, float, bool)
 SCALARS = (*NUMBERS, str, NoneType)
@@ -305,6 +308,8 @@ class Routine:
     body: Suite
     #: The type of every value that the real functions can yield, or ``object``.
     value_kind: type
+    #: The trees of the user's functions, some of which Python may have to run.
+    library: Library
     #: Whether Python runs a statement of it, or a loop goes turn by turn.
     has_slow_code: bool = False
     #: Whether a value with several lists or dicts must be left to Python, since two may be one.

@@ -9,9 +9,10 @@ from __future__ import annotations
 import ast
 import copy
 import itertools
+import pickle
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from inspect import isgeneratorfunction
 from typing import Any
 
@@ -20,6 +21,7 @@ from daskmr.columnar.compiler.ir import Node, Outside
 from daskmr.columnar.compiler.operations.registry import by_python, is_lazy, listing
 from daskmr.columnar.compiler.purity import Proof
 from daskmr.columnar.compiler.scope import Scope
+from daskmr.columnar.compiler.source import Library
 
 _ANY_DEPTH = 100
 #: The names that the function of a region has besides the user's.
@@ -113,15 +115,20 @@ class Region:
         self._body, self._wrap = list(body), wrap or self._wrap
         return by_python(self, kind, *self.inputs.values())
 
-    @cached_property
-    def function(self) -> Callable[..., Any]:
-        """The function, which is compiled only on a worker that needs it."""
+    def function(self, library: Library | None = None) -> Callable[..., Any]:
+        """Compile the function, with quicker calls if the ``library`` of its helpers is given."""
         lines = [f"def _region_({', '.join(self.inputs)}):", *self._opening, "pass"]
         module = ast.parse("\n    ".join(lines))
         definition: Any = module.body[0]
         definition.body += self._body
         exec(compile(module, "<compiled code>", "exec", dont_inherit=True), self._captured)
-        return self._wrap(self._captured["_region_"])  # type: ignore[no-any-return]
+        function = self._captured["_region_"]
+        if library:
+            from daskmr.columnar.compiler.rewriting import quicker
+
+            tree = pickle.loads(pickle.dumps(definition))  # The translator still has its nodes.
+            function = quicker(function, library, is_pure=True, tree=tree)
+        return self._wrap(function)  # type: ignore[no-any-return]
 
 
 def _copy_of(name: str, kind: type) -> str:
@@ -188,7 +195,7 @@ def expression(code: ast.expr, scope: Scope, proof: Proof) -> Node:
         and callee
         and callee.params[0] is defaultdict
     ):
-        empty = region.function()
+        empty = region.function()()
         if _shares_entries(empty, empty):
             raise Outside
         return ir.constant(empty)

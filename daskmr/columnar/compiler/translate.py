@@ -56,7 +56,7 @@ def translate(
     translator.deferring.finish(translator.handlers)
     kind = ir.common_kind(pair.args[1].kind for pair in ir.emitted(translator.output))
     kind = object if translator.handlers_give else kind
-    return Routine(value, translator.output, kind, any(translator.slow_code))
+    return Routine(value, translator.output, kind, library, any(translator.slow_code))
 
 
 class _Exits(NamedTuple):

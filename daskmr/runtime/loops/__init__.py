@@ -2,6 +2,6 @@
 
 ``shapes`` describes the pairs that a callback gives, and writes the code that takes them apart.
 ``buffering`` holds what that code gives, and ``converting`` turns it into columns.
-``rewriting`` gives a function quicker calls, ``splicing`` puts its body into a loop over records,
-and ``running`` makes the batches of a stream with that loop.
+``splicing`` puts a function's body into a loop over records, once the compiler's ``rewriting`` has
+given it quicker calls, and ``running`` makes the batches of a stream with that loop.
 """

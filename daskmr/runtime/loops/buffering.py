@@ -20,6 +20,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from daskmr.columnar import require
+from daskmr.columnar.compiler.rewriting import PREFIX
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.equality import groupable
 from daskmr.core.records import Pair
@@ -29,7 +30,7 @@ from daskmr.memory.json_copying import JSON_SCALARS, NotPlain, json_copy
 from daskmr.plan.steps import Step
 from daskmr.runtime.calls import blaming
 from daskmr.runtime.loops import shapes
-from daskmr.runtime.loops.shapes import NUMBERS, PREFIX, Fields, Layout, Shape
+from daskmr.runtime.loops.shapes import NUMBERS, Fields, Layout, Shape
 from daskmr.shuffle.hashing import stable_hash
 
 if TYPE_CHECKING:

@@ -14,14 +14,14 @@ from itertools import chain, islice
 from typing import Any
 
 from daskmr.columnar.compiler.ir import Refusal, refusing_on_error
+from daskmr.columnar.compiler.rewriting import PREFIX, is_observed, quicker
 from daskmr.core.classes import lazy_dataclass
 from daskmr.core.records import Pair
 from daskmr.plan.steps import Callback, Hooks, Inner, Step
 from daskmr.runtime import calls
 from daskmr.runtime.loops import buffering, shapes
 from daskmr.runtime.loops.buffering import Loop, Packing, PairBuffer
-from daskmr.runtime.loops.rewriting import is_observed, quicker
-from daskmr.runtime.loops.shapes import PREFIX, Layout
+from daskmr.runtime.loops.shapes import Layout
 from daskmr.runtime.loops.splicing import Emit, Splicer, function_in
 from daskmr.runtime.spec import Attempt
 

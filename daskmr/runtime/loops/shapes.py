@@ -14,11 +14,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeAlias
 
+from daskmr.columnar.compiler.rewriting import PREFIX
 from daskmr.memory.batches import SHORT
 from daskmr.memory.copying import SCALARS, is_constant, storage_of
 from daskmr.serialize import is_captured
 
-PREFIX = _ = "_daskmr_"
+_ = PREFIX
 NUMBERS = frozenset({int, float, bool})
 #: The constants that the code uses. It has them as local variables, which no callback can shadow.
 NAMES: dict[str, Any] = {

@@ -32,12 +32,12 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from daskmr.columnar.compiler.ir import Refusal
+from daskmr.columnar.compiler.rewriting import PREFIX, SEARCH, UNKNOWN, Rewritten, statements
 from daskmr.columnar.compiler.source import Library
 from daskmr.memory.batches import SHORT
 from daskmr.memory.copying import SCALARS
 from daskmr.plan.steps import Inner, without_key
-from daskmr.runtime.loops.rewriting import SEARCH, UNKNOWN, Rewritten, statements
-from daskmr.runtime.loops.shapes import PREFIX, members
+from daskmr.runtime.loops.shapes import members
 from daskmr.serialize.inspection import has_placeholder
 
 #: Returns the statements for one pair, given its key and value as names, constants and displays.

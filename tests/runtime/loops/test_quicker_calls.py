@@ -7,8 +7,8 @@ import random
 
 import pytest
 
+from daskmr.columnar.compiler.rewriting import quicker
 from daskmr.columnar.compiler.source import Library
-from daskmr.runtime.loops.rewriting import quicker
 
 EXAMPLES = 10 * int(os.environ.get("EXAMPLES", 30))
 HEAD = "import csv, json, re, time\nfrom datetime import datetime\n"

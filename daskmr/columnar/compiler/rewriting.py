@@ -4,6 +4,9 @@ The copy has the original's globals, closure cells, file and line numbers. Each 
 first checks that its name still means what it meant, so no guess that is made here can be wrong:
 
     (quick if json.loads is original else json.loads)(line)
+
+That serves the callbacks that are spliced, and the parts of compiled ones that Python runs. Those
+parts are known to be pure, so the results of their helpers can be remembered too.
 """
 
 from __future__ import annotations
@@ -22,11 +25,13 @@ from typing import Any
 
 from daskmr.columnar.compiler import equivalents, syntax
 from daskmr.columnar.compiler.ir import Refusal
-from daskmr.columnar.compiler.source import Library, standard_name
+from daskmr.columnar.compiler.remembering import Remembering, is_worth_remembering
+from daskmr.columnar.compiler.source import Definition, Library, standard_name
 from daskmr.core.records import ATOMS
-from daskmr.runtime.loops.shapes import PREFIX
 from daskmr.serialize.inspection import codes_in, is_installed
 
+#: Starts each name that generated code has among the user's variables.
+PREFIX = "_daskmr_"
 #: A function with one of these names in it may look at its own frame, or change the locale.
 _DOUBTFUL = re.compile(
     r"locals|vars|dir|eval|exec|super|_getframe|currentframe|f_back|stack|breakpoint|set_trace"
@@ -74,10 +79,19 @@ def _renamed(code: CodeType, old: str, new: str) -> CodeType:
 
 
 class Rewritten:
-    """The syntax tree of ``function`` with quicker calls. ``owner`` is a method's instance."""
+    """The syntax tree of ``function`` with quicker calls. ``owner`` is a method's instance.
+
+    A function that has no source must come with its ``tree``, which is changed in place.
+    """
 
     def __init__(
-        self, function: FunctionType, library: Library, owner: object = UNKNOWN, depth: int = 0
+        self,
+        function: FunctionType,
+        library: Library,
+        owner: object = UNKNOWN,
+        depth: int = 0,
+        is_pure: bool = False,
+        tree: Definition | None = None,
     ) -> None:
         code = function.__code__
         for each in codes_in(code):
@@ -86,16 +100,14 @@ class Rewritten:
                     raise Refusal(f"it uses {name}")
         if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
             raise Refusal("it is asynchronous")
-        tree = library.definition(function)
+        tree = tree or library.definition(function)
         if any(isinstance(node, ast.ClassDef) for node in ast.walk(tree)):
             raise Refusal("it defines a class")
         self.function, self.place, self.arguments = function, tree, tree.args
         body = tree.body
         if isinstance(body, ast.expr):
             body = [ast.copy_location(ast.Return(body), body)]
-        calls = _QuickerCalls(
-            function, owner, tree, partial(quicker, library=library, depth=depth + 1)
-        )
+        calls = _QuickerCalls(function, owner, tree, library, depth + 1, is_pure)
         self.body: list[ast.stmt] = calls.visit(ast.Module(body, [])).body
         #: What the new code needs, by name. There is nothing if no call has changed.
         self.constants = calls.constants
@@ -118,7 +130,13 @@ class Rewritten:
         return FunctionType(new, function.__globals__, function.__name__, None, closure)
 
 
-def quicker(function: Any, library: Library, depth: int = 0) -> Any:
+def quicker(
+    function: Any,
+    library: Library,
+    depth: int = 0,
+    is_pure: bool = False,
+    tree: Definition | None = None,
+) -> Any:
     """Return a copy of a function or a method with quicker calls, or itself if it has none."""
     owner = function.__self__ if type(function) is MethodType else UNKNOWN
     original = function if owner is UNKNOWN else function.__func__
@@ -129,7 +147,7 @@ def quicker(function: Any, library: Library, depth: int = 0) -> Any:
     if not ATOMS.issuperset(map(type, defaults)):
         return function
     try:
-        rewritten = Rewritten(original, library, owner, depth)
+        rewritten = Rewritten(original, library, owner, depth, is_pure, tree)
         if not rewritten.constants:
             return function
         parameters = rewritten.arguments
@@ -144,10 +162,12 @@ def quicker(function: Any, library: Library, depth: int = 0) -> Any:
     return new if owner is UNKNOWN else MethodType(new, owner)
 
 
-def _is_users(function: Any) -> bool:
-    """Tell whether ``function`` is worth reading: it is no part of Python or of a library."""
+def is_worth_reading(function: Any) -> bool:
+    """Tell whether ``function`` is the user's, and no part of Python, a library or this package."""
     function = function.__func__ if type(function) is MethodType else function
-    return type(function) is FunctionType and not is_installed(function.__code__.co_filename)
+    if type(function) is not FunctionType or str(function.__module__).startswith("daskmr."):
+        return False
+    return not is_installed(function.__code__.co_filename)
 
 
 def _attribute(owner: Any, name: str) -> Any:
@@ -164,12 +184,20 @@ class _QuickerCalls(ast.NodeTransformer):
     """Changes each call whose function is known now, and has a quicker equivalent."""
 
     def __init__(
-        self, function: FunctionType, owner: object, tree: ast.AST, quicker: Callable[[Any], Any]
+        self,
+        function: FunctionType,
+        owner: object,
+        tree: ast.AST,
+        library: Library,
+        depth: int,
+        is_pure: bool,
     ) -> None:
         self.constants: dict[str, Any] = {}
         #: What ``quicker`` gave for each function that is called, by its id.
         self._copies: dict[int, Any] = {}
-        self._function, self._tree, self._quicker = function, tree, quicker
+        self._remembering: dict[Any, Remembering] = {}
+        self._function, self._tree, self._library, self._is_pure = function, tree, library, is_pure
+        self._quicker = partial(quicker, library=library, depth=depth, is_pure=is_pure)
         #: How many inner scopes surround the node in hand, and what must precede its statement.
         self._depth, self._definitions = 0, list[ast.stmt]()
         code = function.__code__
@@ -200,8 +228,9 @@ class _QuickerCalls(ast.NodeTransformer):
         if isinstance(node, ast.Constant):
             return "True"
         value = self.value_of(node)
-        # A method of a class is a new object each time.
-        test = "==" if isinstance(getattr(value, "__self__", None), type) else "is"
+        # A bound method is a new object each time.
+        is_bound = type(value) is MethodType or isinstance(getattr(value, "__self__", None), type)
+        test = "==" if is_bound else "is"
         return f"{ast.unparse(node)} {test} {self._constant(value)}"
 
     def visit(self, node: ast.AST) -> Any:
@@ -240,9 +269,11 @@ class _QuickerCalls(ast.NodeTransformer):
         quick = equivalents.equivalent(function)
         if name == "csv.reader" and self._is_only_iterated(node):
             quick = equivalents.csv_rows
-        elif _is_users(function) and function is not self._function:
-            key = id(getattr(function, "__func__", function))
-            quick = self._copies[key] = self._copies.get(key) or self._quicker(function)
+        elif is_worth_reading(function) and function is not self._function:
+            plain = getattr(function, "__func__", function)
+            quick = self._copies[id(plain)] = self._copies.get(id(plain)) or self._quicker(function)
+            if self._may_remember(node, plain):
+                return self._remembered(node, function, quick)
         if quick is None or getattr(quick, "__code__", 0) is getattr(function, "__code__", 1):
             return node
         text = ast.unparse(node.func)
@@ -253,6 +284,22 @@ class _QuickerCalls(ast.NodeTransformer):
         else:
             choice = f"{self._constant(quick)} if {self._is_unchanged(node.func)} else {text}"
             node.func = _expression(choice, node.func)
+        return node
+
+    def _may_remember(self, node: ast.Call, helper: FunctionType) -> bool:
+        if not self._is_pure or len(node.args) != 1 or node.keywords:
+            return False
+        is_single = not isinstance(node.args[0], ast.Starred)
+        return is_single and is_worth_remembering(self._library.definition(helper))
+
+    def _remembered(self, node: ast.Call, helper: Any, quick: Any) -> ast.Call:
+        """Make a call through the table of what ``helper`` has given."""
+        quick = getattr(quick, "__func__", quick)
+        if type(helper) is MethodType:  # Each instance has its own results.
+            quick = MethodType(quick, helper.__self__)
+        table = self._constant(self._remembering.setdefault(helper, Remembering(quick)))
+        choice = f"{table}.call if {self._is_unchanged(node.func)} else {ast.unparse(node.func)}"
+        node.func = _expression(choice, node.func)
         return node
 
     def _extreme(self, node: ast.Call, sign: str) -> ast.expr:
