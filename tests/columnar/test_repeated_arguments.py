@@ -102,7 +102,7 @@ def looping(path, line):
         "[spelled(x) for x in (word, len(word), len(word) * 1.0, len(word) == 1, [word])]",
         "len({number(word), number(word)})",
         "(letters(word), NARROW.padded(word), WIDE.padded(word))",
-        "[spelled(word) for spelled in (len, spelled)]",
+        "list(spelled(word) for spelled in (len, spelled))",
     ],
 )
 def test_helpers_that_python_calls_give_the_same(load, text, monkeypatch, mapper, expression):
