@@ -173,7 +173,7 @@ class _Converter:
         )
         if has_names and not is_fixed and lengths.min() and lengths.max() <= _MAX_FIELDS:
             shapes = list(map(tuple, values))
-            if len(set(shapes)) <= min(MAX_SHAPES, len(values) // 2):
+            if len(set(shapes)) <= MAX_SHAPES:
                 return self._by_shape(values, shapes, depth, in_list)
         self._require_unshared(values, in_list)
         items = list(chain.from_iterable(map(dict.values, values)))
