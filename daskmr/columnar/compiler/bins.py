@@ -13,16 +13,16 @@ from typing import Any
 
 from daskmr.columnar.compiler import idioms, ir, syntax, variables
 from daskmr.columnar.compiler.ir import Node, Outside
-from daskmr.columnar.compiler.items import Items
 from daskmr.columnar.compiler.operations.containers import later
 from daskmr.columnar.compiler.operations.registry import LIST, by_python, either, unnamed
+from daskmr.columnar.compiler.picks import Picks
 from daskmr.columnar.compiler.scope import Scope
 
 #: For no more items than this, a variable for each is as quick.
 _FEW_BINS = 3
 
 
-class Bins(Items):
+class Bins(Picks):
     """The part of the translator that deals with such loops."""
 
     #: How many ``try`` statements surround this point.

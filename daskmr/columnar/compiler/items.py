@@ -19,7 +19,7 @@ from daskmr.columnar.compiler.scope import Scope
 from daskmr.columnar.compiler.source import Library
 
 #: The types of data that cannot refer to one of the values.
-_ATOMS = (*ir.SCALARS, date, datetime, timedelta)
+ATOMS = (*ir.SCALARS, date, datetime, timedelta)
 
 
 class Items(Nested):
@@ -29,11 +29,11 @@ class Items(Nested):
 
     def __init__(self, library: Library) -> None:
         super().__init__(library)
-        self._group: _Group | None = None
+        self.group: Group | None = None
         self._owners: set[tuple[Scope, ast.expr]] = set()
 
     def visit(self, node: ast.stmt | ast.expr, scope: Scope) -> None:
-        self._group = self._group or _Group(scope)  # The first callback is translated first.
+        self.group = self.group or Group(scope)  # The first callback is translated first.
         super().visit(node, scope)
 
     def assign(self, target: ast.expr, node: Node, scope: Scope) -> None:
@@ -42,7 +42,7 @@ class Items(Nested):
             scope.owned[syntax.name_of(target)] = node.kind
 
     def assignment(self, targets: list[ast.expr], source: ast.expr, scope: Scope) -> None:
-        if (group := self._group) and scope is group.scope and len(targets) == 1:
+        if (group := self.group) and scope is group.scope and len(targets) == 1:
             match source:
                 case ast.Subscript(value=values, slice=index) if not isinstance(index, ast.Slice):
                     self._claim(group, targets[0], values, source)
@@ -58,7 +58,7 @@ class Items(Nested):
         super().assignment(targets, source, scope)
 
     def loop(self, statement: ast.For, scope: Scope) -> None:
-        if (group := self._group) and scope is group.scope:
+        if (group := self.group) and scope is group.scope:
             match statement.target, statement.iter:
                 case ast.Tuple(elts=[_, target]), ast.Call(args=[values, *_]) if group.calls(
                     statement.iter, "enumerate"
@@ -68,13 +68,13 @@ class Items(Nested):
                     self._claim(group, target, values, values)
         super().loop(statement, scope)
 
-    def _claim(self, group: _Group, target: ast.expr, values: ast.expr, source: ast.expr) -> None:
+    def _claim(self, group: Group, target: ast.expr, values: ast.expr, source: ast.expr) -> None:
         """Make ``target`` the owner of what ``source`` takes from ``values``, if that is exact."""
         scope, name = group.scope, syntax.name_of(target)
         self._owners.discard((scope, target))
         if not isinstance(target, ast.Name) or name not in scope.changed or self.deferring.has_any:
             return
-        rest = _after(source, scope.body)
+        rest = after(source, scope.body)
         is_only_changed = name in syntax.mutated(rest) - syntax.assigned(rest)
         if not is_only_changed or syntax.has([source], ast.NamedExpr) or not group.has_only(values):
             return
@@ -86,11 +86,11 @@ class Items(Nested):
             other: node
             for other, node in scope.variables.items()
             if other in read and node not in (ir.UNSET, ir.UNKNOWN)
-            if node.op not in ("constant", "key") and node.kind not in _ATOMS
+            if node.op not in ("constant", "key") and node.kind not in ATOMS
         }
         if all(_may_be_atom(node) for node in others.values()):
             for other, node in others.items():
-                scope.variables[other] = ir.guard(node, _ATOMS.__contains__, _SHARED)
+                scope.variables[other] = ir.guard(node, ATOMS.__contains__, _SHARED)
             self._owners.add((scope, target))
 
 
@@ -112,14 +112,15 @@ def _may_be_atom(node: Node) -> bool:
     return node.kind is object and ir.is_value(node) and not variables.may_be_unset(node)
 
 
-class _Group:
+class Group:
     """What the syntax of the first callback shows about its values, if it is given a group."""
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         given = {name: variables.listed(node) for name, node in scope.variables.items()}
-        self._own = {name for name, one in given.items() if one.op == "value" and one.kind is list}
-        self._others = given.keys() - self._own
+        #: The parameter that has the values, and the other parameters.
+        self.own = {name for name, one in given.items() if one.op == "value" and one.kind is list}
+        self.others = given.keys() - self.own
 
     def calls(self, node: ast.AST, *names: str) -> bool:
         """Tell whether ``node`` calls one of these functions of Python's, and gives no default."""
@@ -147,7 +148,7 @@ class _Group:
 
     def _always_has_only(self, name: str, seen: tuple[str, ...]) -> bool:
         body = self.scope.body
-        if name in self._others or name not in self._own | syntax.assigned(body):
+        if name in self.others or name not in self.own | syntax.assigned(body):
             return False
         changes = (one.node for one in syntax.mutations(body) if syntax.name_of(one.root) == name)
         methods = {syntax.name_of(one.func) if isinstance(one, ast.Call) else "" for one in changes}
@@ -157,16 +158,21 @@ class _Group:
         )
 
 
-def _after(source: ast.expr, body: Sequence[ast.stmt]) -> list[ast.stmt]:
-    """Return what may run after ``source``, or nothing if it is within a loop or a ``try``."""
+def after(source: ast.expr | ast.stmt, body: Sequence[ast.stmt]) -> list[ast.stmt]:
+    """Return what may run after ``source``, or nothing if it is within a loop or a ``try``.
+
+    A statement counts among that itself.
+    """
     for place, statement in enumerate(body):
         rest = list(body[place + 1 :])
         match statement:
+            case _ if statement is source:
+                return [statement, *rest]
             case ast.For() if statement.iter is source:
                 return [*statement.body, *statement.orelse, *rest]
             case ast.Assign() | ast.AnnAssign() if statement.value is source:
                 return rest
             case ast.If():
-                if inner := _after(source, statement.body) or _after(source, statement.orelse):
+                if inner := after(source, statement.body) or after(source, statement.orelse):
                     return inner + rest
     return []

@@ -14,6 +14,8 @@ from typing import Any
 from daskmr.columnar.compiler import ir
 from daskmr.columnar.compiler.operations.registry import Attribute
 
+#: The reason of the guard on a part of a group that is about to be changed.
+PICKED = "a change to a value that is no dict"
 #: What takes a part out of its first operand, or passes that on.
 _SELECTORS = ("guard", "item", "fitted", "sequence", operator.getitem, Attribute("get"))
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
@@ -27,7 +29,10 @@ def may_share(body: ir.Suite) -> bool:
 def may_change(body: ir.Suite) -> bool:
     """Tell whether a row that is left to Python could have a part of its value changed in place."""
     nodes = _reached(body, lambda node: (*node.args, *node.params))
-    guards = [one for one in nodes if one.op == "guard" and one.params[1] is ir.IN_PLACE]
+    guards = [one for one in nodes if one.op == "guard"]
+    if any(one.params[1] is PICKED for one in guards):
+        return True
+    guards = [one for one in guards if one.params[1] is ir.IN_PLACE]
     return any(one.op in ("value", "loop item") for one in _reached(guards, _origins))
 
 

@@ -67,6 +67,7 @@ kernel("operator.setitem", [RECORD, STRING, ANY], dict, later("changed_records.w
 kernel("operator.setitem", [LIST, POSITION, ANY], list, later("sequences.with_item"))
 kernel("operator.setitem", [LIST, INDEX, ANY], list, later("sequences.with_any_item"))
 kernel("operator.delitem", [RECORD, STRING], dict, later("changed_records.without_item"))
+kernel("apart", [ANY, RECORD], bool, later("changed_records.apart"))
 kernel("dict.discard", [RECORD, STRING], dict, later("changed_records.discarded"))
 kernel(
     "Counter.__delitem__",

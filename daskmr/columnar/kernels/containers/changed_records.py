@@ -10,13 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from daskmr.columnar import Unsupported, require_rows
+from daskmr.columnar import Unsupported, require, require_rows
 from daskmr.columnar.columns import (
     Column,
     Dicts,
     JsonLines,
+    Lists,
     Maps,
     Mixed,
+    Moments,
+    Nones,
+    Nullable,
+    Tuples,
     as_maps,
     equals,
     for_stream,
@@ -29,6 +34,7 @@ from daskmr.columnar.columns.json_lines import is_json
 from daskmr.columnar.columns.text import Text
 from daskmr.columnar.kernels.containers.dicts import converted, dict_of, get, has
 from daskmr.columnar.kernels.containers.sequences import chained, fields_of, filtered, iterated
+from daskmr.columnar.kernels.containers.sets import Sets
 from daskmr.columnar.kernels.tables import Records
 
 
@@ -71,6 +77,23 @@ def discarded(column: Any, name: str) -> Any:
 def without_count(column: Any, name: str) -> Maps:
     """Return the ``Counter``s as ``del row[name]`` leaves them. They need not have that key."""
     return Maps(_other_entries(column, name), Counter)
+
+
+def apart(others: Any, dicts: Any) -> Array:
+    """Return true for each row, if the shapes show that ``others`` hold none of these dicts."""
+    names = dicts.names if isinstance(dicts, Dicts) else None
+    require(not _may_hold(others, names), "dicts that may be the same")
+    return np.ones(len(dicts), bool)
+
+
+def _may_hold(column: Any, names: tuple[str, ...] | None) -> bool:
+    """Tell whether a row may have a dict with these keys, or else any dict."""
+    if isinstance(column, np.ndarray | Text | Sets):
+        return False
+    is_other_dict = isinstance(column, Dicts) and names not in (None, column.names)
+    if is_other_dict or isinstance(column, Nones | Moments | Tuples | Lists | Mixed | Nullable):
+        return any(_may_hold(part, names) for part in column.children())
+    return True
 
 
 def _other_entries(column: Any, name: str) -> Any:
