@@ -51,7 +51,7 @@ FINISHING = """
 from collections import Counter
 from mrjob.job import MRJob
 
-SHARED, KEPT = Counter(), []
+SHARED, KEPT, LEAST = Counter(), [], 0
 
 class Totals(MRJob):
     def mapper_init(self):
@@ -203,8 +203,8 @@ def finish(compare, monkeypatch):
     """Return a function that checks a ``mapper_final``, and tells whether it ran compiled."""
     monkeypatch.setattr(running, "_COMPILING_SECONDS", 0)
 
-    def finish(final, addition="self.counts[word] += n", set_up="pass"):
-        source = FINISHING + "    def mapper_final(self):\n" + textwrap.indent(final, " " * 8)
+    def finish(final, addition="self.counts[word] += n", set_up="pass", given="self"):
+        source = FINISHING + f"    def mapper_final({given}):\n" + textwrap.indent(final, " " * 8)
         return compare(addition, set_up, source=source, tally="final hooks compiled")
 
     return finish
@@ -249,6 +249,7 @@ def test_a_final_loop_over_the_sums_is_compiled(seed, finish):
         [ALL, ADDITIONS[0], "import weakref; weakref.finalize(self, len, self.counts)"],
         [ALL, ADDITIONS[0], "self.counts = Counter(a=2**63 - 2)"],
         [ALL, "self.counts[n] += 1", "self.counts = Counter([2.0])"],
+        [EACH + "yield key, n - LEAST", ADDITIONS[0], "pass", "self, *, LEAST=3"],
     ],
 )
 def test_a_final_loop_that_might_not_be_exact_is_left_to_python(parts, finish):

@@ -62,9 +62,10 @@ def outcome_of(final: Any, compiled: Compiled, backlog: Backlog, memory: float) 
 
 def _as_mapper(final: Definition) -> tuple[str, ast.FunctionDef]:
     """Return the attribute whose items ``final`` goes through, and a mapper for one of them."""
-    require(isinstance(final, ast.FunctionDef) and len(final.args.args) == 1, "no plain method")
+    parameters = [one for one in ast.walk(final.args) if isinstance(one, ast.arg)]
+    require(isinstance(final, ast.FunctionDef) and len(parameters) == 1, "no plain method")
     assert isinstance(final, ast.FunctionDef)
-    own = final.args.args[0].arg
+    own = parameters[0].arg
     mapper: Any = ast.parse(_MAPPER.format(own)).body[0]
     ast.increment_lineno(mapper, final.lineno - 1)
     match final.body[ast.get_docstring(final) is not None :]:
