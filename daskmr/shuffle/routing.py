@@ -47,7 +47,7 @@ from daskmr.shuffle.sorting import (
     Order,
     Run,
     has_too_many_runs,
-    write_one_run,
+    write_merged,
     write_runs,
 )
 
@@ -204,9 +204,8 @@ def send_runs(
     segments, origin = [], memory.metrics.origin
     tasks = current().partitions
     samples = _Samples(origin, memory.share // tasks, max(_TASK_SAMPLES, _STAGE_SAMPLES // tasks))
-    runs: Iterable[tuple[list[Block], list[Any]]]
     if has_too_many_runs(memory):
-        runs, wanted = [write_one_run(batches, order, memory, kind_for)], 8 * SAMPLES_PER_RUN
+        runs, wanted = write_merged(batches, order, memory, kind_for), 8 * SAMPLES_PER_RUN
     else:
         runs = write_runs(batches, memory.stage_bytes, order, memory.out, memory)
         wanted = SAMPLES_PER_RUN

@@ -286,6 +286,8 @@ def merge(
     merger, room = kind(order), room or memory.share // 2
     heaviest = max((block.weight for run in runs for block in run.blocks), default=1)
     at_once = max(4, room // heaviest)
+    # A block may come out several times heavier than was asked for, so the heaviest is no model.
+    wanted = min(heaviest, memory.share // 16)
     earlier: Store | None = None
     while len(runs) > at_once:
         store, merged = memory.spill("too many runs to merge at once"), list[Run]()
@@ -293,7 +295,7 @@ def merge(
         while runs and (excess := len(merged) + len(runs) - at_once) > 0:
             count, blocks = min(at_once, excess + 1), []
             for window in _windows(runs[:count], merger, heaviest, room):
-                blocks += merger.run(window).write(store, memory, heaviest)[0]
+                blocks += merger.run(window).write(store, memory, wanted)[0]
             merged.append(Run(blocks))
             runs = runs[count:]
         store.close()  # A task may sort the values of any number of keys.
@@ -309,13 +311,16 @@ def has_too_many_runs(memory: TaskMemory) -> bool:
     return weight > memory.share * max(_RUNS, 2 * current().partitions)
 
 
-def write_one_run(
+def write_merged(
     batches: Iterable[list[Any] | SortedRun],
     order: Order,
     memory: TaskMemory,
     kind_for: Callable[[list[Block]], type[Merger]],
-) -> tuple[list[Block], list[Any]]:
-    """Do what ``write_runs`` does, but merge the runs into one, in the task's output."""
+) -> Iterator[tuple[list[Block], list[Any]]]:
+    """Do what ``write_runs`` does, but merge the runs into one, in the task's output.
+
+    That run comes as several if the ranks that start its blocks are too large to hold.
+    """
     tasks, store = current().partitions, memory.spill("runs that their own task merges")
     own_runs = WEIGHT_PER_BYTE * memory.stage_bytes // (tasks * memory.share)
     # The merge holds a block of each, and sorting in columns may make three times as many runs.
@@ -324,14 +329,17 @@ def write_one_run(
     runs = [Run(blocks) for blocks, _ in written]
     every = [block for run in runs for block in run.blocks]
     heaviest = merged_block_weight(sum(block.weight for block in every), memory)
-    merger, blocks, starts = kind_for(every)(order), list[Block](), list[Any]()
+    merger, blocks, starts, held = kind_for(every)(order), list[Block](), list[Any](), 0
     # The task's other operators have finished, which leaves more room.
     for window in merge(runs, order, memory, type(merger), room=memory.share):
         more, ranks = merger.run(window).write(memory.out, memory, heaviest)
         blocks += more
         starts += ranks
+        if (held := held + sum(map(footprint, ranks))) > max(memory.share // 2, _BLOCK_WEIGHT):
+            yield blocks, starts
+            blocks, starts, held = [], [], 0
     store.discard()
-    return blocks, starts
+    yield blocks, starts
 
 
 def merged_block_weight(weight: int, memory: TaskMemory) -> int:

@@ -17,7 +17,7 @@ from daskmr.columnar.columns import from_values
 from daskmr.columnar.columns.producing import Columns
 from daskmr.columnar.shuffling.ordering import sorted_run
 from daskmr.io.objects import PartitionSplit
-from daskmr.memory.blocks import stream
+from daskmr.memory.blocks import Store, stream
 from daskmr.memory.copying import footprint
 from daskmr.plan import operators as ops
 from daskmr.plan.stages import Stage
@@ -220,6 +220,26 @@ def test_large_sort_keys_do_not_fill_the_driver(alike):
         result = job.run(range(LARGE), workers=2, memory="4MB")
     assert [n for n, _ in result] == sorted(range(LARGE), key=lambda n: next(mapper(0, n)))
     assert max(task.records_out for task in result.figures.stages[-1].tasks) < 0.8 * LARGE
+
+
+def test_a_task_that_merges_its_runs_does_not_hold_all_their_large_keys(tmp_path):
+    (path := tmp_path / "lines.txt").write_text(
+        "".join(f"{n} {large(n % 90)}\n" for n in range(LARGE))
+    )
+    job = Job().map(lambda _, line: [(*line.split()[::-1],)]).sort().map(lambda _, n: [(int(n), 0)])
+    with peak_under(5 * MB):
+        result = job.run(path, workers=1, memory="2MB", partitions=2, compile=False)
+    assert [n for n, _ in result] == sorted(range(LARGE), key=lambda n: large(n % 90))
+
+
+def test_the_passes_of_a_merge_do_not_make_its_blocks_heavier(monkeypatch):
+    sizes, keep = [], Store.keep
+    monkeypatch.setattr(
+        Store, "keep", lambda store, data: sizes.append(len(data)) or keep(store, data)
+    )
+    job = Job().map(lambda _, n: [(n % 70, "" if n % 100 else large(n))]).sort().map(one)
+    assert len(job.run(range(100 * LARGE), compile=False, **SMALL)) == 100 * LARGE
+    assert max(sizes) < 3 * len(large(0))
 
 
 def test_large_sort_keys_on_a_cluster(cluster):
