@@ -226,8 +226,6 @@ class PairBuffer:
     def _copy_to_pack(self, value: Any) -> Any:
         """Copy a value, and try to pack it unless that is sure to work."""
         assert self.packing
-        if type(value) in (list, tuple) and JSON_SCALARS.issuperset(map(type, value)):
-            return self.copier.copy(value)
         if self._packs_json is self.packing:
             try:
                 new, weight = json_copy(value)
