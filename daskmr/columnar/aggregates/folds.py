@@ -20,7 +20,6 @@ from daskmr.columnar import Unsupported, require
 from daskmr.columnar.columns import (
     Coded,
     Column,
-    Composite,
     Dicts,
     Lists,
     Maps,
@@ -28,6 +27,7 @@ from daskmr.columnar.columns import (
     Nones,
     Tuples,
     from_values,
+    has_nan,
     is_none,
     is_uniform,
     type_of,
@@ -89,9 +89,7 @@ def concluded(fold: agg.Aggregator, groups: Lists, with_sets: bool = False) -> A
         case agg.Distinct():
             require(with_sets, "an answer that no column holds")
             values = flattened(groups)
-            require(
-                is_uniform(_as_keys(values.items)) and not _has_nan(values.items), "odd members"
-            )
+            require(is_uniform(_as_keys(values.items)) and not has_nan(values.items), "odd members")
             return replace(set_of(set, values), function=fold.set_of)
         case agg.Sum() | agg.Count():
             return summed(groups)
@@ -147,16 +145,10 @@ def _if_any(groups: Lists, kernel: Callable[[Lists], Any], otherwise: Any) -> Co
 def _picked(fold: agg.Extreme | agg.Largest, groups: Lists) -> Column:
     """Do an aggregate that keeps some of the values themselves."""
     # The kernels refuse what they cannot compare, but the aggregates also look at a lone value.
-    require(not _has_nan(groups.items), "a NaN")
+    require(not has_nan(groups.items), "a NaN")
     if isinstance(fold, agg.Largest):
         return first_few(True, fold.n, groups)
     return extreme(fold.pick is max, groups)
-
-
-def _has_nan(values: Column) -> bool:
-    if isinstance(values, Composite):
-        return any(map(_has_nan, values.children()))
-    return isinstance(values, np.ndarray) and bool(np.isnan(values).any())
 
 
 def _as_keys(values: Column) -> Column:

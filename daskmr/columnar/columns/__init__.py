@@ -18,6 +18,7 @@ from daskmr.columnar.columns.queries import (
     changeables,
     compacted,
     equals,
+    has_nan,
     is_none,
     is_uniform,
     nbytes,
@@ -46,7 +47,7 @@ from daskmr.columnar.columns.words import Words, as_text, as_words, holds, repla
 __all__ = [
     "Coded", "Column", "Composite", "Dicts", "Instances", "JsonLines", "Lists", "Maps", "Mixed",
     "Moments", "Nones", "Nullable", "Objects", "Tuples", "Words", "as_lists", "as_maps", "as_text",
-    "as_words", "changeables", "compacted", "equals", "for_stream", "from_values", "holds",
-    "interleaved", "is_none", "is_uniform", "merged", "narrowed", "nbytes",
+    "as_words", "changeables", "compacted", "equals", "for_stream", "from_values", "has_nan",
+    "holds", "interleaved", "is_none", "is_uniform", "merged", "narrowed", "nbytes",
     "repeated", "replaced", "sliced", "stacked", "truth", "type_of", "variants",
 ]  # fmt: skip

@@ -30,6 +30,14 @@ def is_uniform(column: Column) -> bool:
     return isinstance(column, np.ndarray | Text | Nones)
 
 
+def has_nan(column: Any) -> bool:
+    """Tell whether any array in ``column``, at any depth, has a NaN."""
+    if isinstance(column, Composite):
+        return any(map(has_nan, column.children()))
+    are_floats = isinstance(column, np.ndarray) and column.dtype.kind == "f"
+    return are_floats and bool(np.isnan(column).any())
+
+
 def changeables(column: Column) -> int:
     """Count the lists and dicts that a row may have side by side. Two stands for more."""
     if not isinstance(column, Composite):

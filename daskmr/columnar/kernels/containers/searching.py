@@ -20,6 +20,7 @@ from daskmr.columnar.columns import (
     Tuples,
     equals,
     from_values,
+    has_nan,
     interleaved,
     is_uniform,
     merged,
@@ -178,7 +179,7 @@ def _matches(lists: Lists, sought: Any) -> Array:
 def _are_like_numbers(*columns: Any) -> bool:
     """Tell whether all are numbers of one type, and none is NaN, which Python finds by identity."""
     is_one_type = all(type(one) is np.ndarray and one.dtype == columns[0].dtype for one in columns)
-    return is_one_type and not any(map(_has_nan, columns))
+    return is_one_type and not any(map(has_nan, columns))
 
 
 def position(column: Any, sought: Any) -> Array:
@@ -244,7 +245,7 @@ def runs_of_equals(column: Any, key: Any) -> Lists:
     """Return the keys and lists that ``groupby`` gives. ``key`` has a list for each row."""
     lists, keys = iterated(column), iterated(key)
     require(len(keys.items) > 0 and is_uniform(keys.items), "keys that only Python can compare")
-    require(not _has_nan(keys.items), "a NaN to compare")
+    require(not has_nan(keys.items), "a NaN to compare")
     is_first = np.ones(len(keys.items) + 1, bool)
     codes = KeyNumbers().number(keys.items) if isinstance(keys.items, CodedText) else keys.items
     is_first[1:-1] = ~repeats(codes, is_first[2:])
@@ -252,12 +253,6 @@ def runs_of_equals(column: Any, key: Any) -> Lists:
     bounds = np.flatnonzero(is_first)
     runs = keys.items.take(bounds[:-1]), Lists(lists.items, bounds[:-1], bounds[1:])
     return Lists.of_lengths(Tuples(runs), totals(is_first[:-1], lists))
-
-
-def _has_nan(column: Any) -> bool:
-    if isinstance(column, Tuples):
-        return any(map(_has_nan, column.fields))
-    return type_of(column) is float and bool(np.isnan(column).any())
 
 
 def looked_up(values: Column, places: Array, default: Any) -> Column:
