@@ -23,7 +23,7 @@ import sys
 import time
 import types
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from numbers import Number
 from sys import getsizeof
@@ -284,10 +284,24 @@ class Copier:
             self._array = kind
             self._scalars |= set(filter(is_constant, sys.modules["numpy"].sctypeDict.values()))
             return Copier.copy(self, obj, memo)
+        elif (storage_of(kind) in (object, dict) or kind is defaultdict) and not is_captured(obj):
+            new = self._refilled(obj, memo)
         else:
             new = self._rebuilt(obj, memo)
             self.weight += 64 + (self._hidden_weight(obj) if has_own_pickling(kind) else 0)
         self.changeable = True
+        return new
+
+    def _refilled(self, obj: Any, memo: dict[int, Any]) -> Any:
+        """Do ``_rebuilt`` for a plain instance, a ``Counter`` or a ``defaultdict``, in one step."""
+        kind: Any = type(obj)
+        new = _remembered(obj, kind.__new__(kind), memo)
+        if kind is defaultdict:
+            new.default_factory = self.copy(obj.default_factory, memo)
+        is_dict = issubclass(kind, dict)
+        contents = self._copy_dict(dict(obj if is_dict else vars(obj)), memo)
+        dict.update(new if is_dict else vars(new), contents)
+        self.weight += 64
         return new
 
     def _rebuilt(self, obj: Any, memo: dict[int, Any]) -> Any:

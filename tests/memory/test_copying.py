@@ -368,6 +368,17 @@ def test_a_copy_keeps_what_its_parts_share():
     assert box.items[0] is box and box.items[1][0] is box.items
 
 
+def test_the_tables_of_an_instance_are_copied_with_what_they_share():
+    counts, groups = collections.Counter("aab"), collections.defaultdict(list)
+    groups["all"] += [groups, counts]
+    box = Box([counts, groups])
+    new_counts, new_groups = copy_of(box).items
+    counts["a"] += 1
+    assert type(new_counts) is collections.Counter and new_counts == {"a": 2, "b": 1}
+    assert new_groups["all"][0] is new_groups and new_groups["all"][1] is new_counts
+    assert new_groups["other"] == [] and list(groups) == ["all"]
+
+
 @pytest.mark.parametrize(
     "value", [("a", (1, None)), Named("a", 1), Colour.RED, object(), np.float64(1), len, Box]
 )
