@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -268,7 +269,8 @@ def by_math(function: Callable[..., float], *operands: Array) -> Array:
     """Call a function of ``math`` on each row. NumPy's own may round in another way."""
     rows = (np.require(operand, requirements="A").data for operand in operands)
     try:
-        return np.fromiter(map(function, *rows), np.float64)
+        # `zip` reuses one tuple of arguments, where `map` would make one for each call.
+        return np.fromiter(starmap(function, zip(*rows)), np.float64, len(operands[0]))
     except (ValueError, TypeError, ArithmeticError):
         raise Unsupported("an operand that is out of range") from None
 
