@@ -25,6 +25,7 @@ from daskmr.columnar.columns import (
     as_maps,
     equals,
     for_stream,
+    has_nan,
     merged,
     stacked,
     variants,
@@ -41,7 +42,7 @@ from daskmr.columnar.kernels.tables import Records
 def united(left: Any, right: Any) -> Any:
     """Return ``left | right``."""
     right = converted(right)
-    if isinstance(left, Records) and isinstance(right, Dicts) and not _has_nan(right):
+    if isinstance(left, Records) and isinstance(right, Dicts) and not has_nan(right):
         return Updated(left, right)
     left = converted(left)
     if isinstance(left, Mixed):
@@ -52,10 +53,6 @@ def united(left: Any, right: Any) -> Any:
         fields = dict(zip(left.names + right.names, left.fields + right.fields))
         return Dicts(tuple(fields), tuple(fields.values()))
     return dict_of(chained(as_maps(left).entries, as_maps(right).entries))
-
-
-def _has_nan(dicts: Dicts) -> bool:
-    return any(isinstance(one, np.ndarray) and np.isnan(one).any() for one in dicts.fields)
 
 
 def with_item(column: Any, name: str, values: Column) -> Any:
