@@ -308,6 +308,17 @@ def test_a_value_that_was_yielded_under_several_keys_may_be_changed(then, where)
     assert result.to_dict() == {"a": {"n": 4}, "b": {"n": 2}, "c": {"n": 1}}
 
 
+def test_a_pattern_may_take_a_method_that_changes_a_shared_value():
+    def growing(key, items):
+        match items:
+            case list(append=add):
+                add(key)
+        yield key, len(items)
+
+    job = Job().map(lambda _, items: ((n, items) for n in range(3))).map(growing)
+    assert list(job.run([[]], workers=1)) == [(0, 1), (1, 1), (2, 1)]
+
+
 def test_a_list_may_hold_one_object_many_times(where):
     job = Job().map(lambda _, seen: [(0, seen.append(1) or len(seen))])
     assert list(job.run([[]] * 4, **where)) == [(0, 1)] * 4

@@ -13,7 +13,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, pairwise
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -50,6 +50,9 @@ def only_reads(step: Step) -> bool:
         names |= {name for name in reached.names if standard.is_pure(vars(module).get(name))}
     values += [vars(builtins).get(each.argval) for each in steps if each.opname == "LOAD_GLOBAL"]
     attributes = {each.argval for each in steps if each.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+    for before, each in pairwise(steps):
+        if each.opname == "MATCH_CLASS":  # A pattern's keywords name attributes too.
+            attributes.update(before.argval)
     is_changing = bool(reached.codes) and looks_like_a_change(reached)
     return not is_changing and attributes <= names and all(map(_cannot_change_others, values))
 
