@@ -97,6 +97,16 @@ def test_both_paths_agree(load):
     assert seen[1]
 
 
+def test_a_deep_copy_fills_its_memo(text):
+    def mapper(_, line):
+        memo = {}
+        copy.deepcopy(line.split(), memo)
+        yield line, len(memo)
+
+    job, source = Job().map(mapper), text(["a b", "c"] * 20)
+    assert set(job.run(source, workers=1)) == {("a b", 2), ("c", 2)}
+
+
 def test_a_record_that_was_read_is_changed_and_shuffled(load, text):
     changes = [CHANGES[0], "e['u'].pop('mail', None)", "e.pop('note', None)", CHANGES[-1]]
     module = load(source_of(changes, "pass", "e"))

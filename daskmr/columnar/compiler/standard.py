@@ -40,7 +40,7 @@ _PURE = {
     "calendar": "isleap monthrange timegm weekday",
     "collections": "Counter OrderedDict defaultdict deque",
     "collections.abc": "Mapping Sequence",
-    "copy": "copy deepcopy",
+    "copy": "copy",  # `deepcopy` fills the memo that it is given.
     "csv": "reader DictReader",
     "dataclasses": "asdict astuple",
     "decimal": "Decimal",
