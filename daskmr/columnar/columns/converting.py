@@ -171,7 +171,7 @@ class _Converter:
             and (lengths == len(names)).all()
             and keys == names * len(values)
         )
-        if has_names and not is_fixed and lengths.min() and lengths.max() <= _MAX_FIELDS:
+        if has_names and not is_fixed and 0 < lengths.max() <= _MAX_FIELDS:
             shapes = list(map(tuple, values))
             if len(set(shapes)) <= MAX_SHAPES:
                 return self._by_shape(values, shapes, depth, in_list)

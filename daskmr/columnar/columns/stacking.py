@@ -164,7 +164,7 @@ def _generalized(columns: list[Any]) -> list[Any]:
         (tuple, Tuples, as_lists),
         (dict, Dicts, as_maps),
     ):
-        alike = [one for one in columns if type_of(one) is kind]
+        alike = [one for one in columns if type_of(one) is kind and not _are_empty_dicts(one)]
         if len(set(map(_shape, alike))) > MAX_SHAPES or not all(
             type(one) is fixed for one in alike
         ):
@@ -172,6 +172,11 @@ def _generalized(columns: list[Any]) -> list[Any]:
                 general(one) if type(one) is fixed and one.kind is kind else one for one in columns
             ]
     return columns
+
+
+def _are_empty_dicts(column: Any) -> bool:
+    """Tell whether every row is ``{}``. That is a shape too, though ``Dicts`` cannot hold it."""
+    return isinstance(column, Maps) and not column.lengths().any()
 
 
 def _stacked_alike(columns: Sequence[Any]) -> Column:
