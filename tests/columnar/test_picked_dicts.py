@@ -3,16 +3,18 @@
 import random
 import textwrap
 
+import numpy as np
 import pytest
 
 from daskmr import Job
-from daskmr.columnar.columns import Maps, from_values, stacked
+from daskmr.columnar.columns import Dicts, from_values, stacked
 from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.compiler.source import Library
 from daskmr.columnar.compiler.translate import translate
 from tests.columnar.both_paths import same
 
 HEADER = """
+FIELD = "count"
 SPARE = {"n": 0, "seen": []}
 
 def fresh():
@@ -48,6 +50,7 @@ PICKS = [
     LOOP,
     "state = None" + LOOP + "if state is None:\n    return\n",
     "state = fresh()" + LOOP,
+    "state = None" + LOOP + "state = state or fresh()\n",
     "state = {}" + LOOP.replace("[]", "set()").replace("append", "add"),
     "pairs = list(values)\nstate = next(body for kind, body in pairs if kind == 'state')\n"
     "heard = [body for kind, body in pairs if kind != 'state']\n",
@@ -57,6 +60,7 @@ CHANGES = [
     "state['n'] -= len(heard)",
     "if heard:\n    state['n'] += 1\n    state['seen'] = sorted(set(state['seen']) | set(heard))",
     "done = state.pop('done', 0)\nyield key, done",
+    "state[FIELD] = state.get(FIELD, 0) + len(heard)",
     "state.update(total=sum(heard))",
     "state['old'] = state['n']\ndel state['n']\nstate['n'] = 2",
     "yield key, state",
@@ -86,6 +90,8 @@ CAPTURED = [
     "spares = []\nspares.append(SPARE)\nstate = spares[0]" + LOOP,
     "state = next((body for kind, body in values if kind == 'state'), SPARE)\n",
     "state = max((body for kind, body in values if kind == 'state'), default=SPARE)\n",
+    "state = None" + LOOP + "state = state or SPARE\n",
+    LOOP.replace("= body", "= body.get('x', SPARE)"),
     "ones = [SPARE for SPARE in values]\nstate = SPARE" + LOOP,
 ]
 
@@ -106,7 +112,7 @@ def reducer(body):
     return HEADER + textwrap.indent(body, "    ")
 
 
-@pytest.mark.parametrize("seed", range(len(PICKS) + 2))
+@pytest.mark.parametrize("seed", range(len(PICKS)))
 def test_a_reducer_that_changes_a_picked_dict_is_compiled(load, source, seed):
     changes = [CHANGES[seed % len(CHANGES)], *random.Random(seed).sample(CHANGES, 2)]
     last = "for body in sorted(heard):\n    yield key, body\nyield key, state"
@@ -133,6 +139,9 @@ def test_a_dict_that_a_value_has_twice_changes_in_both_places(load, source):
     same(job_of(load(reducer(body)), "twice"), source)
 
 
-def test_a_few_dicts_do_not_cost_many_others_their_fields():
-    rows = [{"a": 1}, {"a": 1, "b": 2}]
-    assert not isinstance(stacked([from_values(rows), from_values(rows * 50)]), Maps)
+@pytest.mark.parametrize("few", [[{"a": 1}, {"a": 1, "b": 2}], [{}], [{}, {"a": 1}]])
+def test_a_few_dicts_do_not_cost_many_others_their_fields(few):
+    many = [{"a": n} for n in range(50)]
+    column = stacked([from_values(few), from_values(many)])
+    assert column.tolist() == few + many
+    assert isinstance(column.take(np.arange(len(few), len(column))), Dicts)

@@ -27,6 +27,7 @@ above it, and hands on to that whatever it does not recognise.
 ``heaps``          a loop that keeps its few largest items
 ``nested``         changes to a record's inner fields, with ``paths``
 ``items``          changes to a reducer's values, and to the sides of a join
+``picks``          changes to a dict that a reducer has picked out of its values
 ``bins``           a loop that adds to the items of a list
 ``catching``       ``try``, with ``handlers``
 ``translate``      the other statements, and whole functions

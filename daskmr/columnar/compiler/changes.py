@@ -233,7 +233,11 @@ class Changes(Assignments):
                     args=[same, ast.Constant(value=int(0) as zero)],
                 ),
                 op=ast.Add(),
-            ) if ast.dump(same) == ast.dump(key) and zero is not False:
+            ) if (
+                ast.dump(same) == ast.dump(key)
+                and zero is not False
+                and not _is_record(owner.id, scope)
+            ):
                 size, index = len(self.output), self.value(key, scope)
                 if ir.has_effects(self.output[size:]):  # Python evaluates the key twice.
                     raise Outside

@@ -39,7 +39,7 @@ class Picks(Items):
         if not group or scope is not group.scope or not group.own or not scope.changed:
             return
         if isinstance(node, ast.stmt) and not isinstance(node, ast.If):
-            for name in sorted(_changed_dicts(node) - scope.owned.keys()):
+            for name in sorted(_changed_dicts(node, scope) - scope.owned.keys()):
                 self._take_over(group, name, node)
 
     def _take_over(self, group: Group, name: str, statement: ast.stmt) -> None:
@@ -70,16 +70,19 @@ class Picks(Items):
         scope.variables[name], scope.owned[name] = own, dict
 
 
-def _changed_dicts(statement: ast.stmt) -> set[str]:
+def _changed_dicts(statement: ast.stmt, scope: Scope) -> set[str]:
     """Return the variables in which ``statement`` sets or deletes a field, and does not assign."""
     found = set()
     for part in ast.walk(statement):
         match part:
-            case (
-                ast.Subscript(ast.Name(name), ast.Constant(str()), ast.Store() | ast.Del())
-                | ast.Call(ast.Attribute(ast.Name(name), "pop"), [ast.Constant(str()), *_])
-                | ast.Call(ast.Attribute(ast.Name(name), "update"), [] | [ast.Dict()])
+            case ast.Subscript(ast.Name(name), key, ast.Store() | ast.Del()) | ast.Call(
+                ast.Attribute(ast.Name(name), "pop"), [key, *_]
             ):
+                known = (
+                    ir.constant(key.value) if isinstance(key, ast.Constant) else scope.resolve(key)
+                )
+                found.update([name] if known and known.kind is str else [])
+            case ast.Call(ast.Attribute(ast.Name(name), "update"), [] | [ast.Dict()]):
                 found.add(name)
     return found - syntax.assigned([statement])
 
@@ -97,8 +100,15 @@ class _Origins:
 
     def is_own(self, name: str) -> bool:
         """Tell that of the variable's own objects, whatever has been put in them."""
+
+        def gives_own(node: ast.expr) -> bool:
+            if isinstance(node, ast.BoolOp):
+                return all(map(gives_own, node.values))
+            is_same = isinstance(node, ast.Name) and node.id == name
+            return is_same or is_new(node, self._scope, self._library) or self._all(node)
+
         return name not in self._group.others and all(
-            one and ((is_whole and is_new(one, self._scope, self._library)) or self._all(one))
+            one and (gives_own(one) if is_whole else self._all(one))
             for one, is_whole in self._sources(name)
         )
 
