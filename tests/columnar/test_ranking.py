@@ -101,6 +101,20 @@ def test_strings_of_any_size_are_numbered():
     assert sorted(known.values()) == list(range(numbers.count))
 
 
+def test_tuples_keep_their_numbers_as_their_fields_get_more_values():
+    for rng in map(random.Random, range(12)):
+        numbers, known = KeyNumbers(), {}
+        for _ in range(12):
+            limits = rng.choices([1, 2, 5, 40, 3000], k=rng.randint(1, 4))
+            rows = [tuple(map(rng.randrange, limits)) for _ in range(rng.choice([3, 200]))]
+            # Small ints share the numbers, and must not be taken for tuples.
+            column = from_values(rows := [*rows, *range(rng.choice([0, 9]))])
+            assert numbers.number(column, add=False).tolist() == [known.get(r, -1) for r in rows]
+            for row, number in zip(rows, numbers.number(column).tolist()):
+                assert known.setdefault(row, number) == number
+        assert sorted(known.values()) == list(range(numbers.count))
+
+
 def test_top_drops_no_rows_that_python_would_fail_to_compare():
     winners = [(5, "b"), (7, "d"), (6, "c")]
     assert candidates(from_values([(1, "a"), (2, None), *winners]), 2).tolist() == [3, 4]

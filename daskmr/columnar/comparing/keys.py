@@ -166,8 +166,11 @@ class KeyNumbers:
         self._others: dict[Any, int] = {}
         self._fields: dict[int, KeyNumbers] = defaultdict(KeyNumbers)
         self._number_type: type | None = None
-        #: The number of each small int, or -1. The table's entries for those ints are out of use.
-        self._by_int = np.full(0, -1)
+        #: For ints, and for the tuples of each length, the number of each small int or -1.
+        #: The table's entries for those ints are out of use.
+        self._by_int: dict[object, Array] = defaultdict(lambda: np.full(0, -1))
+        #: For each place in a tuple, the bits that are kept for the number of the fields before it.
+        self._bits: dict[int, int] = {}
 
     def number(self, column: Column, *, add: bool = True) -> Array:
         """Return each row's number. Without ``add``, that of an unknown key is -1."""
@@ -214,25 +217,26 @@ class KeyNumbers:
         rows[codes] = np.arange(len(codes))
         return codes, rows
 
-    def _ints(self, ints: Array, add: bool) -> Array:
+    def _ints(self, ints: Array, add: bool, kind: object = int) -> Array:
         """Number small ints, as most ids are, through an array, and the others through a table."""
         words = ints.view(np.uint64)  # A negative int is a large word.
-        largest = int(words.max())
+        largest = int(words.max(initial=0))
         room = min(_MOST_PLACES, _PLACES_PER_KEY * (self.count + len(ints)))
-        if len(self._by_int) < (places := 1 << largest.bit_length()) <= room:
-            earlier, self._by_int = self._by_int, np.full(places, -1)
-            if table := self._tables.get((int, 1)):
+        by_int = self._by_int[kind]
+        if len(by_int) < (places := 1 << largest.bit_length()) <= room:
+            earlier, by_int = by_int, np.full(places, -1)
+            if table := self._tables.get((kind, 1)):
                 entries = 1 + np.flatnonzero(table.words[1 : table.entries, 0] < np.uint64(places))
-                self._by_int[table.words[entries, 0]] = table.numbers.take(entries)
-            self._by_int[: len(earlier)] = earlier
-        by_int = self._by_int
+                by_int[table.words[entries, 0]] = table.numbers.take(entries)
+            by_int[: len(earlier)] = earlier
+            self._by_int[kind] = by_int
         if largest >= len(by_int):
             is_small = words < np.uint64(len(by_int))
             if not is_small.any():
-                return self._by_table(int, words[:, None], add)
+                return self._by_table(kind, words[:, None], add)
             numbers = np.empty(len(ints), np.intp)
             for rows in map(np.flatnonzero, (is_small, ~is_small)):
-                numbers[rows] = self._ints(ints.take(rows), add)
+                numbers[rows] = self._ints(ints.take(rows), add, kind)
             return numbers
         numbers = by_int.take(ints)
         if add and len(absent := np.flatnonzero(numbers < 0)):
@@ -247,13 +251,18 @@ class KeyNumbers:
 
     def _tuples(self, column: Tuples, add: bool) -> Array:
         """Number each field by itself, and then number the combinations of those numbers."""
-        numbers = self._fields[0].number(column.fields[0], add=add)
+        before = self._fields[0]
+        numbers = before.number(column.fields[0], add=add)
         for place, field in enumerate(column.fields[1:], 1):
             if place > 1:  # Number the pair so far, so that it fits in half a word again.
-                numbers = self._fields[-place].number(numbers, add=add)
-            numbers = numbers << 32 | self._fields[place].number(field, add=add)
-        words = numbers.view(np.uint64)[:, None]
-        return self._by_table(len(column.fields), words, add)
+                numbers = (before := self._fields[-place]).number(numbers, add=add)
+            # Few numbers on each side make small ints. If those before outgrow the bits that they
+            # needed at first, their higher bits go above the half word of this field.
+            bits = self._bits.setdefault(place, before.count.bit_length())
+            if before.count >> bits:
+                numbers = numbers & ((1 << bits) - 1) | numbers >> bits << (32 + bits)
+            numbers |= self._fields[place].number(field, add=add) << bits
+        return self._ints(numbers, add, len(column.fields))
 
     def _strings(self, text: Text, add: bool) -> Array:
         """Number each string in the narrowest table that fits. Width 0 stands for a dict."""
