@@ -242,6 +242,7 @@ def test_fields_stay_in_columns(job_of, text, monkeypatch, mapper, reducer):
         "g = Grade.A if n else Grade.B\nyield g.value, [one.name for one in Grade if one != g]",
         "yield name, sorted({Sale(i % 2) for i in range(n)})",
         "yield name, (slowly(n), Decimal(n), asdict(slowly(n))['size'])",
+        "t = 0\nfor i in range(n): t += Decimal(i) / 3\nyield name, t",
     ],
 )
 def test_python_does_the_rest(job_of, text, mapper):

@@ -42,7 +42,7 @@ def by_operator(function: Any, in_place: bool) -> Reduction:
             raise TypeError("this would change an object in place")
         return function(old, term)
 
-    return Reduction(function.__name__, change if in_place else function)
+    return Reduction(function.__name__, change if in_place else function, on_numbers=function)
 
 
 @cache

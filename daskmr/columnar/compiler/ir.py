@@ -266,6 +266,8 @@ class Reduction(NamedTuple):
     function: Callable[[Any, Any], Any]
     #: Whether a comparison comes after a test for ``None``, which any term then beats.
     takes_none: bool = False
+    #: A quicker ``function`` for numbers, which nothing can change in place.
+    on_numbers: Callable[[Any, Any], Any] | None = None
 
 
 class Update(NamedTuple):

@@ -12,6 +12,7 @@ import operator
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal
 from functools import cached_property, partial, reduce
 from typing import Any
 
@@ -19,8 +20,11 @@ import numpy as np
 
 from daskmr.columnar import Unsupported, most_bytes, require, require_at_most
 from daskmr.columnar.columns import (
+    Coded,
+    Instances,
     Lists,
     Nones,
+    Objects,
     Tuples,
     as_lists,
     is_none,
@@ -33,7 +37,7 @@ from daskmr.columnar.columns.buffer import Array
 from daskmr.columnar.columns.text import Text
 from daskmr.columnar.comparing.ranking import ranks
 from daskmr.columnar.compiler.calling import Refuse, column_of
-from daskmr.columnar.compiler.ir import Reduction
+from daskmr.columnar.compiler.ir import NUMBERS, Reduction
 from daskmr.columnar.kernels.containers.sequences import totals
 from daskmr.columnar.kernels.containers.summaries import extreme
 from daskmr.columnar.kernels.formatting import glued
@@ -243,7 +247,8 @@ class Scan:
         return _latest(np.append(True, (best[1:] != best[:-1]) | are_none[:-1]))
 
     def _by_python(self, places: Array) -> Any:
-        functions = [reduction.function for reduction in self._reductions]
+        are_numbers = _are_numbers(self._initial) and _are_numbers(self._terms)
+        functions = [(are_numbers and one.on_numbers) or one.function for one in self._reductions]
         if places is self._lasts and not functions[1:]:
             terms = Lists.of_lengths(self._terms, self._counts).tolist()
             with suppress(Exception):  # The loop below finds the rows that fail.
@@ -275,6 +280,15 @@ class Scan:
 def _are_int_arrays(*columns: Any) -> bool:
     """Tell whether all ``columns`` hold ints of 64 bits. Larger ones are Python's objects."""
     return all(isinstance(one, np.ndarray) and type_of(one) is int for one in columns)
+
+
+def _are_numbers(column: Any) -> bool:
+    """Tell whether all rows are plain numbers or decimals."""
+    if isinstance(column, Coded | Objects):
+        return {*NUMBERS, Decimal}.issuperset(map(type, column.objects))
+    return isinstance(column, np.ndarray) or (
+        isinstance(column, Instances) and column.cls is Decimal
+    )
 
 
 def _can_negate(initial: Any, terms: Any) -> bool:
