@@ -1,12 +1,16 @@
 """Functions of one string, which are evaluated once for each distinct string."""
 
+import gc
 import random
+import weakref
 
 import pytest
 
 from daskmr import Job
+from daskmr.columnar import budget
 from daskmr.columnar.columns.text import Text
-from daskmr.columnar.compiler import remembering, rewriting
+from daskmr.columnar.compiler import calling, ir, remembering, rewriting
+from daskmr.columnar.compiler.operations.registry import by_python
 from tests.columnar.both_paths import same
 
 SOURCE = """
@@ -131,3 +135,60 @@ def test_results_are_remembered_for_as_long_as_that_pays(monkeypatch):
     assert table.call is not double
     assert [table.call(n) for n in range(10, 30)] == list(range(20, 60, 2))
     assert table.call is double
+
+
+FOR_EACH_FILE = """
+from daskmr.mrjob.job import MRJob
+
+def bare(word): return word.strip().lower()
+def first(word): return bare(word)[:1].upper()
+def last(word): return bare(word)[-1:].upper()
+
+class Ends(MRJob):
+    def mapper_init(self):
+        self.most = 9
+
+    def mapper(self, _, line):
+        words, found = line.split(), []
+        while len(found) < min(len(words), self.most):
+            found.append(first(words[len(found)]) + last(words[len(found)]))
+        yield repr(found), 1
+"""
+
+
+def test_a_helper_has_one_table_which_goes_with_its_routine(load, text, monkeypatch):
+    tables, counts = weakref.WeakSet(), []
+
+    def watched(function):
+        tables.add(table := remembering.Remembering(function))
+        counts.append(len(tables))
+        return table
+
+    monkeypatch.setattr(rewriting, "Remembering", watched)
+    files = [text(["one two", "three four", "five"]) for _ in range(3)]
+    gc.disable()  # Nothing may wait for the cycle collector.
+    try:
+        with load(FOR_EACH_FILE).Ends(["-r", "inline", *files]).make_runner() as runner:
+            runner.run()
+        assert counts == [1, 2, 3] * len(files) and not tables
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(("size", "calls"), [(10, 100), (10_000, 200)])
+def test_results_are_kept_for_later_batches_only_if_they_fit(size, calls):
+    asked = []
+
+    def padded(word):
+        asked.append(word)
+        return word.ljust(size)
+
+    call = calling.PythonCall([by_python(padded, str, ir.Node("value", str))])
+    outer = budget.set(2**20)
+    try:
+        for start in [*range(0, 100, 5)] * 2:
+            words = [str(n) for n in range(start, start + 5)] * 9
+            assert len(calling.by_python(call, [Text.of(words)], len(words), pytest.fail)) == 45
+    finally:
+        budget.reset(outer)
+    assert len(asked) == calls

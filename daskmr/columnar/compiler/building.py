@@ -77,16 +77,20 @@ class Builder:
         """Translate in the first way that works. If none does, raise the first one's refusal."""
         state, size, refusals = scope.state, len(self.output), []
         slow_code = self.slow_code
-        for way in ways:
-            try:
-                return way()
-            except (Refusal, Outside) as refusal:
-                refusals.append(refusal)
-                scope.state, self.output[size:] = state, []
-                self.regions, self.cycles = slow_code
-                if self.visits > _MAX_VISITS:
-                    break
-        raise refusals[0]
+        try:
+            for way in ways:
+                try:
+                    return way()
+                except (Refusal, Outside) as refusal:
+                    refusals.append(refusal)
+                    scope.state, self.output[size:] = state, []
+                    self.regions, self.cycles = slow_code
+                    if self.visits > _MAX_VISITS:
+                        break
+            raise refusals[0]
+        finally:
+            # A refusal refers to this frame, and that cycle would keep all that the callers hold.
+            refusals.clear()
 
     def visit(self, node: ast.stmt | ast.expr, scope: Scope) -> None:
         """Count some work, of which loops that are unrolled could make any amount."""

@@ -42,11 +42,12 @@ from daskmr.columnar.compiler.equivalents import equivalent
 from daskmr.columnar.compiler.operations.registry import Attribute
 from daskmr.columnar.compiler.patience import patiently
 from daskmr.columnar.compiler.regions import Region
-from daskmr.columnar.compiler.rewriting import is_worth_reading, quicker
-from daskmr.columnar.compiler.source import Library
+from daskmr.columnar.compiler.rewriting import is_worth_reading
 
 #: Is told which rows to refuse, and why.
 Refuse = Callable[[Array, str], None]
+#: Does ``rewriting.quicker`` to a function of one routine.
+Quicker = Callable[..., Any]
 
 #: So many rows are tested for repeats, before all are.
 _SAMPLE = 1024
@@ -256,25 +257,30 @@ def _by_either(node: ir.Node, columns: list[Any], size: int, refuse: Refuse) -> 
 class PythonCall:
     """Some calls that Python makes, each of which is the only varying operand of the next."""
 
-    def __init__(self, calls: Sequence[ir.Node], library: Library | None = None) -> None:
+    def __init__(self, calls: Sequence[ir.Node], quicker: Quicker | None = None) -> None:
         #: It takes the operands of the first call that are not constants.
-        self.function = self.remembering = _fused(calls, library)
+        self.function = _fused(calls, quicker)
         #: Whether it is written in Python, and so may be slow, or have a loop that never ends.
         self.is_slow = any(
             isinstance(one.params[0], FunctionType | MethodType | Region) for one in calls
         )
-        if self.is_slow:
-            # Words that repeat within a batch come again in the next.
-            self.remembering = lru_cache(_REMEMBERED)(self.function)
+        #: It keeps its results, since words that repeat within a batch come again in the next.
+        self.remembering = lru_cache(_REMEMBERED)(self.function) if self.is_slow else None
+
+    def forget_if_heavy(self, each: float) -> None:
+        """Drop the results that are kept, if at ``each`` bytes they take too much memory."""
+        cache = self.remembering
+        if cache and each * cache.cache_info().currsize > most_bytes(_MAX_RESULT_BYTES):
+            cache.cache_clear()
 
 
-def _fused(calls: Sequence[ir.Node], library: Library | None) -> Callable[..., Any]:
+def _fused(calls: Sequence[ir.Node], quicker: Quicker | None) -> Callable[..., Any]:
     function, _, names = calls[0].params
     varying = [f"x{n}" for n, arg in enumerate(calls[0].args) if arg.op != "constant"]
     if not (calls[1:] or names or isinstance(function, Attribute)) and len(varying) == len(
         calls[0].args
     ):
-        return _quickest(function, library)  # type: ignore[no-any-return]
+        return _quickest(function, quicker)  # type: ignore[no-any-return]
     captured: dict[str, Any] = {}
 
     def name_of(value: Any) -> str:
@@ -288,17 +294,17 @@ def _fused(calls: Sequence[ir.Node], library: Library | None) -> Callable[..., A
         count = len(args) - len(names)
         args[count:] = [f"{name}={arg}" for name, arg in zip(names, args[count:])]
         if not isinstance(function, Attribute):
-            inner = [f"{name_of(_quickest(function, library))}({', '.join(args)})"]
+            inner = [f"{name_of(_quickest(function, quicker))}({', '.join(args)})"]
         else:
             inner = [f"{args[0]}.{function.name}" + f"({', '.join(args[1:])})" * function.is_called]
     return eval(f"lambda {', '.join(varying)}: {inner[0]}", captured)  # type: ignore[no-any-return]
 
 
-def _quickest(function: Any, library: Library | None) -> Any:
+def _quickest(function: Any, quicker: Quicker | None) -> Any:
     if isinstance(function, Region):
-        return function.function(library)
-    if library and is_worth_reading(function):
-        return quicker(function, library, is_pure=True)
+        return function.function(quicker)
+    if quicker and is_worth_reading(function):
+        return quicker(function)
     if (place := standard.GROWING.get(standard.full_name(function))) is not None:
         return partial(_if_small, function, place)
     return equivalent(function) or function
@@ -326,14 +332,14 @@ def by_python(call: PythonCall, columns: list[Any], size: int, refuse: Refuse) -
         codes, operands = found
         count = len(operands[0])
         if all(isinstance(one, Text) and one.sizes.max() <= _WORD_BYTES for one in operands):
-            function = call.remembering
+            function = call.remembering or function
     for column in operands:
         if isinstance(column, Text):
             column.require_copyable()
         require(not holds_nan(column), "a NaN in a list")
     lists = [column.tolist() for column in operands]
     calls = map(function, *lists) if lists else starmap(function, [()])
-    results, failures, why = _results(calls, count)
+    results, failures, why = _results(calls, count, call)
     if failures:
         are_good = np.ones(count, bool)
         are_good[failures] = False
@@ -385,7 +391,9 @@ def decoded(column: Any, codes: Array) -> Any:
     return column.decoded(codes) if isinstance(column, Text) else column.take(codes)
 
 
-def _results(calls: Iterator[Any], count: int) -> tuple[list[Any], list[int], str]:
+def _results(
+    calls: Iterator[Any], count: int, call: PythonCall
+) -> tuple[list[Any], list[int], str]:
     """Return the results of ``count`` calls, the places of those that failed, and one's error."""
     results: list[Any] = []
     failures, why, size = list[int](), "", 0
@@ -400,6 +408,7 @@ def _results(calls: Iterator[Any], count: int) -> tuple[list[Any], list[int], st
             error_name = type(error).__name__
         # Python would hold one result at a time. The last stands for the others, to save time.
         size += (len(results) - known) * _size_of(results[-1]) if results else 0
+        call.forget_if_heavy(size / (len(results) or 1))
         require_at_most(size, most_bytes(_MAX_RESULT_BYTES), "results that are too large to keep")
         if len(results) + len(failures) < goal:
             failures.append(len(results) + len(failures))

@@ -20,6 +20,7 @@ from daskmr.columnar.compiler.deferred import Deferred, in_turn
 from daskmr.columnar.compiler.interpreter import Interpreter
 from daskmr.columnar.compiler.operations.registry import imported
 from daskmr.columnar.compiler.purity import makes_data
+from daskmr.columnar.compiler.rewriting import quicker
 from daskmr.columnar.kernels.tables import Records
 from daskmr.columnar.shuffling.storing import weight_of
 
@@ -49,7 +50,8 @@ class Evaluator:
     def __init__(self, routine: ir.Routine, memory: float = inf) -> None:
         self._routine = routine
         self._memory = max(memory, _LEAST_BUDGET)
-        self._fused = cache(partial(calling.PythonCall, library=routine.library))
+        rewrite = partial(quicker, library=routine.library, tables={})
+        self._fused = cache(partial(calling.PythonCall, quicker=rewrite))
         self._is_data = cache(makes_data)
         #: The most rows that any selection of the last batch had.
         self.most_rows = 0

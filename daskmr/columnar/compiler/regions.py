@@ -21,7 +21,6 @@ from daskmr.columnar.compiler.ir import Node, Outside
 from daskmr.columnar.compiler.operations.registry import by_python, is_lazy, listing
 from daskmr.columnar.compiler.purity import Proof
 from daskmr.columnar.compiler.scope import Scope
-from daskmr.columnar.compiler.source import Library
 
 _ANY_DEPTH = 100
 #: The names that the function of a region has besides the user's.
@@ -115,19 +114,17 @@ class Region:
         self._body, self._wrap = list(body), wrap or self._wrap
         return by_python(self, kind, *self.inputs.values())
 
-    def function(self, library: Library | None = None) -> Callable[..., Any]:
-        """Compile the function, with quicker calls if the ``library`` of its helpers is given."""
+    def function(self, quicker: Callable[..., Any] | None = None) -> Callable[..., Any]:
+        """Compile the function, and have ``quicker`` rewrite its calls, if that is given."""
         lines = [f"def _region_({', '.join(self.inputs)}):", *self._opening, "pass"]
         module = ast.parse("\n    ".join(lines))
         definition: Any = module.body[0]
         definition.body += self._body
         exec(compile(module, "<compiled code>", "exec", dont_inherit=True), self._captured)
         function = self._captured["_region_"]
-        if library:
-            from daskmr.columnar.compiler.rewriting import quicker
-
+        if quicker:
             tree = pickle.loads(pickle.dumps(definition))  # The translator still has its nodes.
-            function = quicker(function, library, is_pure=True, tree=tree)
+            function = quicker(function, tree=tree)
         return self._wrap(function)  # type: ignore[no-any-return]
 
 

@@ -6,8 +6,9 @@ The function that calls it may get whole sentences, which never repeat although 
 from __future__ import annotations
 
 import ast
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from daskmr.core.records import ATOMS
 
@@ -39,6 +40,8 @@ class Remembering:
     def __init__(self, function: Callable[[Any], Any]) -> None:
         results: dict[str | int, Any] = {}
         get, hits, misses = results.get, 0, 0
+        # In a cycle, the results would outlast their task, since the collector is seldom run.
+        table = weakref.proxy(self)
 
         def call(argument: Any) -> Any:
             nonlocal hits, misses
@@ -48,7 +51,7 @@ class Remembering:
                 return result
             if (misses := misses + 1) > MOST_MISSES:
                 if hits < _LEAST_HITS * MOST_MISSES:
-                    self.call = function
+                    table.call = function
                 hits = misses = 0
                 results.clear()
             result = function(argument)
@@ -58,3 +61,7 @@ class Remembering:
             return result
 
         self.call = call
+
+
+#: The one table of each helper, from wherever it is called. A method has one for each instance.
+Tables: TypeAlias = dict[Callable[[Any], Any], Remembering]

@@ -25,7 +25,7 @@ from typing import Any
 
 from daskmr.columnar.compiler import equivalents, syntax
 from daskmr.columnar.compiler.ir import Refusal
-from daskmr.columnar.compiler.remembering import Remembering, is_worth_remembering
+from daskmr.columnar.compiler.remembering import Remembering, Tables, is_worth_remembering
 from daskmr.columnar.compiler.source import Definition, Library, standard_name
 from daskmr.core.records import ATOMS
 from daskmr.serialize.inspection import codes_in, is_installed
@@ -81,6 +81,7 @@ def _renamed(code: CodeType, old: str, new: str) -> CodeType:
 class Rewritten:
     """The syntax tree of ``function`` with quicker calls. ``owner`` is a method's instance.
 
+    Only a pure function may be given ``tables``, in which its helpers' results are remembered.
     A function that has no source must come with its ``tree``, which is changed in place.
     """
 
@@ -90,7 +91,7 @@ class Rewritten:
         library: Library,
         owner: object = UNKNOWN,
         depth: int = 0,
-        is_pure: bool = False,
+        tables: Tables | None = None,
         tree: Definition | None = None,
     ) -> None:
         code = function.__code__
@@ -107,7 +108,7 @@ class Rewritten:
         body = tree.body
         if isinstance(body, ast.expr):
             body = [ast.copy_location(ast.Return(body), body)]
-        calls = _QuickerCalls(function, owner, tree, library, depth + 1, is_pure)
+        calls = _QuickerCalls(function, owner, tree, library, depth + 1, tables)
         self.body: list[ast.stmt] = calls.visit(ast.Module(body, [])).body
         #: What the new code needs, by name. There is nothing if no call has changed.
         self.constants = calls.constants
@@ -134,7 +135,7 @@ def quicker(
     function: Any,
     library: Library,
     depth: int = 0,
-    is_pure: bool = False,
+    tables: Tables | None = None,
     tree: Definition | None = None,
 ) -> Any:
     """Return a copy of a function or a method with quicker calls, or itself if it has none."""
@@ -147,7 +148,7 @@ def quicker(
     if not ATOMS.issuperset(map(type, defaults)):
         return function
     try:
-        rewritten = Rewritten(original, library, owner, depth, is_pure, tree)
+        rewritten = Rewritten(original, library, owner, depth, tables, tree)
         if not rewritten.constants:
             return function
         parameters = rewritten.arguments
@@ -190,14 +191,13 @@ class _QuickerCalls(ast.NodeTransformer):
         tree: ast.AST,
         library: Library,
         depth: int,
-        is_pure: bool,
+        tables: Tables | None,
     ) -> None:
         self.constants: dict[str, Any] = {}
         #: What ``quicker`` gave for each function that is called, by its id.
         self._copies: dict[int, Any] = {}
-        self._remembering: dict[Any, Remembering] = {}
-        self._function, self._tree, self._library, self._is_pure = function, tree, library, is_pure
-        self._quicker = partial(quicker, library=library, depth=depth, is_pure=is_pure)
+        self._function, self._tree, self._library, self._tables = function, tree, library, tables
+        self._quicker = partial(quicker, library=library, depth=depth, tables=tables)
         #: How many inner scopes surround the node in hand, and what must precede its statement.
         self._depth, self._definitions = 0, list[ast.stmt]()
         code = function.__code__
@@ -271,9 +271,9 @@ class _QuickerCalls(ast.NodeTransformer):
             quick = equivalents.csv_rows
         elif is_worth_reading(function) and function is not self._function:
             plain = getattr(function, "__func__", function)
+            if self._tables is not None and self._may_remember(node, plain):
+                return self._remembered(node, function, self._tables)
             quick = self._copies[id(plain)] = self._copies.get(id(plain)) or self._quicker(function)
-            if self._may_remember(node, plain):
-                return self._remembered(node, function, quick)
         if quick is None or getattr(quick, "__code__", 0) is getattr(function, "__code__", 1):
             return node
         text = ast.unparse(node.func)
@@ -287,17 +287,15 @@ class _QuickerCalls(ast.NodeTransformer):
         return node
 
     def _may_remember(self, node: ast.Call, helper: FunctionType) -> bool:
-        if not self._is_pure or len(node.args) != 1 or node.keywords:
+        if len(node.args) != 1 or node.keywords or isinstance(node.args[0], ast.Starred):
             return False
-        is_single = not isinstance(node.args[0], ast.Starred)
-        return is_single and is_worth_remembering(self._library.definition(helper))
+        return is_worth_remembering(self._library.definition(helper))
 
-    def _remembered(self, node: ast.Call, helper: Any, quick: Any) -> ast.Call:
+    def _remembered(self, node: ast.Call, helper: Any, tables: Tables) -> ast.Call:
         """Make a call through the table of what ``helper`` has given."""
-        quick = getattr(quick, "__func__", quick)
-        if type(helper) is MethodType:  # Each instance has its own results.
-            quick = MethodType(quick, helper.__self__)
-        table = self._constant(self._remembering.setdefault(helper, Remembering(quick)))
+        if helper not in tables:
+            tables[helper] = Remembering(self._quicker(helper))
+        table = self._constant(tables[helper])
         choice = f"{table}.call if {self._is_unchanged(node.func)} else {ast.unparse(node.func)}"
         node.func = _expression(choice, node.func)
         return node
