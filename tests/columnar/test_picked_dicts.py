@@ -80,6 +80,9 @@ SHARED = [
     "state = first = {'n': 0}\n" + LOOP + "state['n'] = -1\nyield key, first",
     "first = {'n': 0}\nstate = first\nfor kind, body in values:\n if body == 1:\n  state = {}\n"
     "state['n'] = -1\nyield key, first",
+    LOOP + "s = state\nstate['n'] = -1\nyield key, sorted(heard, key=lambda x, s=s: x * s['n'])",
+    LOOP + "state['me'] = [state]\nstate['n'] = -1\nyield key, state['me'][0]['n']",
+    LOOP + "state['names'] = state.keys()\nstate['m'] = -1\nyield key, list(state['names'])",
     LOOP + "state['m'] += 1\nyield key, state",
     "state = values[0][1]\nstate['n'] = 1\nyield key, state",
 ]
@@ -90,6 +93,7 @@ CAPTURED = [
     "spares = []\nspares.append(SPARE)\nstate = spares[0]" + LOOP,
     "state = next((body for kind, body in values if kind == 'state'), SPARE)\n",
     "state = max((body for kind, body in values if kind == 'state'), default=SPARE)\n",
+    "state = dict(key=SPARE)['key']" + LOOP,
     "state = None" + LOOP + "state = state or SPARE\n",
     LOOP.replace("= body", "= body.get('x', SPARE)"),
     "ones = [SPARE for SPARE in values]\nstate = SPARE" + LOOP,

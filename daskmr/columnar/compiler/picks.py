@@ -26,7 +26,7 @@ from daskmr.columnar.compiler.scope import Scope, is_namespace
 from daskmr.columnar.compiler.sharing import PICKED
 from daskmr.columnar.compiler.source import Library
 
-#: The functions whose results are made only of their arguments' parts.
+#: The functions whose results are made only of their arguments' parts, if they have no default.
 _PASSING_ON = "next", "iter", "list", "sorted", "reversed", "min", "max", "dict", "enumerate"
 
 
@@ -55,19 +55,25 @@ class Picks(Items):
         loops = (one for one in syntax.own_nodes(rest) if isinstance(one, ast.For))
         reused = syntax.assigned(one.target for one in loops) - {name}
         read = set[str]().union(*map(syntax.free_names, rest)) - reused - {name}
-        others = [
-            variables.unguarded(node.args[0] if node.op == "built" else node)
-            for other, node in scope.variables.items()
-            if other in read and node not in (ir.UNSET, ir.UNKNOWN)
-            if node.op != "key" and node.kind not in ATOMS and not is_namespace(node)
-        ]
+        others = _possible_holders(read, scope)
         if read & origins.holders or not all(map(ir.is_value, others)):
             return
         own = ir.guard(picked, (dict,).__contains__, PICKED)
         own.kind, own.place = dict, scope.place(statement)
-        self.check(own, *(operation(["apart"], _are_apart, [one, own], {}) for one in others))
+        for other in others or [ir.NONE]:  # Even with no other, the dict may lead to itself.
+            self.check(own, operation(["apart"], _are_apart, [other, own], {}))
         scope.variables.update(dict.fromkeys(reused & scope.variables.keys(), ir.UNKNOWN))
         scope.variables[name], scope.owned[name] = own, dict
+
+
+def _possible_holders(names: set[str], scope: Scope) -> list[ir.Node]:
+    """Return what these variables have, but for any that cannot lead to a dict of the group's."""
+    return [
+        variables.unguarded(node.args[0] if node.op == "built" else node)
+        for name, node in scope.variables.items()
+        if name in names and node not in (ir.UNSET, ir.UNKNOWN)
+        if node.op != "key" and node.kind not in ATOMS and not is_namespace(node)
+    ]
 
 
 def _changed_dicts(statement: ast.stmt, scope: Scope) -> set[str]:
@@ -95,11 +101,11 @@ class _Origins:
         later = {part for statement in rest for part in ast.walk(statement)}
         #: The parts of the function that may have run before ``rest``.
         self._parts = [p for one in group.scope.body for p in ast.walk(one) if p not in later]
-        #: The variables out of which those objects are taken.
+        #: The variables out of which those objects are taken. ``is_own`` adds those that it meets.
         self.holders: set[str] = set()
 
     def is_own(self, name: str) -> bool:
-        """Tell that of the variable's own objects, whatever has been put in them."""
+        """Tell whether no object that a variable has had is captured. Its items may be."""
 
         def gives_own(node: ast.expr) -> bool:
             if isinstance(node, ast.BoolOp):
@@ -116,7 +122,7 @@ class _Origins:
         return all(map(self._is_all_own, nodes))
 
     def _is_all_own(self, node: ast.expr) -> bool:
-        """Tell that of an expression's object, and of all that it holds."""
+        """Tell whether neither an expression's object nor anything in it is captured."""
         match node:
             case ast.Constant():
                 return True
@@ -129,12 +135,14 @@ class _Origins:
             case ast.IfExp():
                 return self._all(node.body, node.orelse)
             case ast.Call(args=args) if self._group.calls(node, *_PASSING_ON):
-                return self._all(*args, *(one.value for one in node.keywords if one.arg != "key"))
+                named = node.keywords if self._group.calls(node, "dict") else ()
+                return self._all(*args, *(one.value for one in named))
             case ast.Call(keywords=[]):
                 return self._group.calls(node, "json.loads")
         return False
 
     def _holds_only_own(self, name: str) -> bool:
+        """Do ``_is_all_own`` for all that a variable is given, and all that is put in that."""
         self.holders.add(name)
         is_free = any(name in syntax.free_names(one) for one in self._scope.body)
         if name in self._group.others or (is_free and not self._scope.has_variable(name)):
@@ -162,11 +170,18 @@ class _Origins:
 
 
 def _are_apart(other: Any, picked: dict[Any, Any]) -> bool:
-    """Do what the kernel ``apart`` does: raise if ``other`` may be ``picked``, or hold it."""
-    if isinstance(other, dict) and other.keys() != picked.keys():
-        return _are_apart(list(other.items()), picked)
-    if type(other) in (list, tuple, set, frozenset):
-        return all(_are_apart(item, picked) for item in other)
-    if type(other) not in (*ATOMS, ir.Unset):
+    """Do what the kernel ``apart`` does: raise if ``other`` may be ``picked``, or hold it.
+
+    Unlike a dict in columns, one that Python has changed may also hold itself.
+    """
+    if _may_hold([other, *picked.items()], picked):
         raise ValueError
     return True
+
+
+def _may_hold(value: Any, picked: dict[Any, Any]) -> bool:
+    if isinstance(value, dict) and value.keys() != picked.keys():
+        return _may_hold(list(value.items()), picked)
+    if type(value) in (list, tuple, set, frozenset):
+        return any(_may_hold(item, picked) for item in value)
+    return type(value) not in (*ATOMS, ir.Unset)

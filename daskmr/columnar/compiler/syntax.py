@@ -93,7 +93,8 @@ def free_names(node: ast.AST) -> set[str]:
         own = {name.id for name in names(clause.target for clause in node.generators)}
         return (found - own) | free_names(node.generators[0].iter)
     if isinstance(node, ast.Lambda | ast.FunctionDef):
-        return found - {one.arg for one in node.args.args}
+        # Defaults are read outside the function, as in ``lambda x=x: ...``.
+        return (found - {one.arg for one in node.args.args}) | free_names(node.args)
     return found
 
 
