@@ -11,6 +11,7 @@ from daskmr.columnar import budget
 from daskmr.columnar.columns.text import Text
 from daskmr.columnar.compiler import calling, ir, remembering, rewriting
 from daskmr.columnar.compiler.operations.registry import by_python
+from daskmr.runtime.compiled import running
 from tests.columnar.both_paths import same
 
 SOURCE = """
@@ -156,7 +157,21 @@ class Ends(MRJob):
 """
 
 
-def test_a_helper_has_one_table_which_goes_with_its_routine(load, text, monkeypatch):
+@pytest.fixture
+def run_without_collector(load, text):
+    """Run the job in some source on three files. Nothing may wait for the cycle collector."""
+
+    def run(source):
+        files = [text(["one two", "three four", "five"]) for _ in range(3)]
+        with load(source).Ends(["-r", "inline", *files]).make_runner() as runner:
+            runner.run()
+
+    gc.disable()
+    yield run
+    gc.enable()
+
+
+def test_a_helper_has_one_table_which_goes_with_its_routine(run_without_collector, monkeypatch):
     tables, counts = weakref.WeakSet(), []
 
     def watched(function):
@@ -165,14 +180,20 @@ def test_a_helper_has_one_table_which_goes_with_its_routine(load, text, monkeypa
         return table
 
     monkeypatch.setattr(rewriting, "Remembering", watched)
-    files = [text(["one two", "three four", "five"]) for _ in range(3)]
-    gc.disable()  # Nothing may wait for the cycle collector.
-    try:
-        with load(FOR_EACH_FILE).Ends(["-r", "inline", *files]).make_runner() as runner:
-            runner.run()
-        assert counts == [1, 2, 3] * len(files) and not tables
-    finally:
-        gc.enable()
+    run_without_collector(FOR_EACH_FILE)
+    assert counts == [1, 2, 3] * 3 and not tables
+
+
+def test_a_refusal_does_not_keep_its_task_alive(run_without_collector, monkeypatch):
+    made, real = [], running.Calls
+
+    def watched(*arguments):
+        made.append(weakref.ref(calls := real(*arguments)))
+        return calls
+
+    monkeypatch.setattr(running, "Calls", watched)
+    run_without_collector(FOR_EACH_FILE.replace("repr(found)", "id(self.most)"))
+    assert made and not any(each() for each in made)
 
 
 @pytest.mark.parametrize(("size", "calls"), [(10, 100), (10_000, 200)])

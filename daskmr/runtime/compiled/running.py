@@ -326,7 +326,8 @@ class Calls:
                 routine = self._compiled.routine(function)
                 self._translated = function, Evaluator(routine, self._memory.budget)
             except Refusal as refusal:
-                self._translated = function, refusal
+                # Its traceback would make a cycle, which would keep this batch after the task.
+                self._translated = function, Refusal(str(refusal))
         if isinstance(evaluator := self._translated[1], Refusal):
             raise Unsupported(str(evaluator))
         return evaluator
