@@ -33,6 +33,7 @@ def test_each_entry_has_the_name_of_a_standard_function():
         "hashable",
         "dict.discard",
         "heapq.kept",
+        "apart",
     }
     for name in {*registry._ENTRIES, *registry._REWRITES} - own:
         if name.startswith("attribute."):
