@@ -9,7 +9,7 @@ import operator
 import os
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from itertools import compress, starmap
@@ -74,36 +74,51 @@ def is_users(module: object) -> bool:
 
 
 class _LastLook:
-    """The modules that ``users_modules`` last saw, and whether each is the user's."""
+    """What was last found in ``sys.modules``.
 
+    A script may have thousands of modules, and each stage and task asks about them several times.
+    To look into them all takes longer than a small stage does.
+    """
+
+    #: The modules, and whether each is the user's.
     found: tuple[list[types.ModuleType], list[bool]] = [], []
+    names: _ModuleNames | None = None
+
+
+class _ModuleNames:
+    """The names of the imported modules, and their positions by word and by package."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.all = names
+        self.by_word: dict[str, list[int]] = {}
+        self.by_package: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            self.by_package.setdefault(name.partition(".")[0], []).append(position)
+            for word in name, name.rpartition(".")[2]:
+                self.by_word.setdefault(word, []).append(position)
 
 
 def users_modules() -> dict[str, types.ModuleType]:
     """Return the user's own modules, by the names that they are imported under."""
     modules, (seen, are_users) = sys.modules.copy(), _LastLook.found
-    # Each stage asks, and to look into thousands of modules takes longer than a small stage does.
     if len(modules) != len(seen) or not all(map(operator.is_, modules.values(), seen)):
         are_users = list(map(is_users, modules.values()))
         _LastLook.found = list(modules.values()), are_users
     return dict(compress(modules.items(), are_users))
 
 
-def modules_named(words: Iterable[str]) -> list[str]:
-    """Return the imported modules whose names, or the last parts of those, are among ``words``."""
-    names = tuple(sys.modules)
-    positions = _positions_by_word(names)
-    return [names[n] for n in sorted({n for word in words for n in positions.get(word, ())})]
+def modules_named(words: Iterable[str], packages: Callable[[str], bool] | None = None) -> list[str]:
+    """Return the imported modules whose names, or the last parts of those, are among ``words``.
 
-
-@functools.lru_cache(maxsize=1)
-def _positions_by_word(names: tuple[str, ...]) -> dict[str, list[int]]:
-    # A script may have thousands of modules, and each task asks about them several times.
-    positions: dict[str, list[int]] = {}
-    for position, name in enumerate(names):
-        for word in name, name.rpartition(".")[2]:
-            positions.setdefault(word, []).append(position)
-    return positions
+    Add all those in the packages for whose names ``packages`` is true.
+    """
+    imported, names = list(sys.modules), _LastLook.names
+    if names is None or names.all != imported:
+        names = _LastLook.names = _ModuleNames(imported)
+    positions = {n for word in words for n in names.by_word.get(word, ())}
+    if packages:
+        positions.update(*map(names.by_package.__getitem__, filter(packages, names.by_package)))
+    return [imported[n] for n in sorted(positions)]
 
 
 def is_users_spec(spec: ModuleSpec) -> bool:

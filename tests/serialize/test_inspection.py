@@ -38,3 +38,10 @@ def test_a_package_that_the_program_made_needs_no_file(project, tmp_path, monkey
     monkeypatch.setitem(sys.modules, "own", own)
     assert users_modules()["own"] is own
     assert listed_subclasses(Needs({"own"}, set())) == []
+
+
+def test_the_modules_of_a_package_can_be_found_too(monkeypatch):
+    for name in "own.deep.part", "owner", "other.word", "own":
+        monkeypatch.setitem(sys.modules, name, None)
+    assert modules_named([], "own".__eq__) == ["own.deep.part", "own"]
+    assert modules_named(["other.word"], "own".__eq__) == ["own.deep.part", "other.word", "own"]

@@ -36,17 +36,22 @@ _at_first: dict[Option, str] = {}
 
 
 @lru_cache(maxsize=4096)
-def _in_file(path: str, changed: int) -> list[str]:
-    return list(dict.fromkeys(_TARGET.findall(Path(path).read_text("utf-8", "replace"))))
+def _in_file(path: str, changed: int) -> list[list[str]]:
+    return _in_text(Path(path).read_text("utf-8", "replace"))
 
 
-def _targets(members: dict[str, Any]) -> list[str]:
+def _in_text(source: str) -> list[list[str]]:
+    return [target.split(".") for target in dict.fromkeys(_TARGET.findall(source)) if target]
+
+
+def _targets(members: dict[str, Any]) -> list[list[str]]:
     """Return the dotted names that are assigned in the source of a module, or in a notebook."""
-    with suppress(KeyError, TypeError, OSError):
+    try:
         if "get_ipython" in members:
-            return _TARGET.findall("\n".join(members["In"]))
+            return _in_text("\n".join(members["In"]))
         return _in_file(members["__file__"], os.stat(members["__file__"]).st_mtime_ns)
-    return []
+    except (KeyError, TypeError, OSError):
+        return []
 
 
 def _address(value: object, is_wanted: Callable[[str], bool]) -> Option | None:
@@ -78,7 +83,7 @@ def assigned(is_wanted: Callable[[str], bool]) -> dict[Option, Any]:
     found = {}
     for module in [sys.modules["__main__"], *users_modules().values()]:
         members = vars(module)
-        for name, *attributes in (target.split(".") for target in _targets(members)):
+        for name, *attributes in _targets(members):
             if name in members and (address := _address(members[name], is_wanted)):
                 with suppress(Exception):  # There may be no such attribute.
                     if _is_plain(value := reduce(getattr, attributes, members[name])):

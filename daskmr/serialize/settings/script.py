@@ -19,7 +19,14 @@ from daskmr.core.context import NeedsOneProcess
 from daskmr.errors import PlanError, shorten
 from daskmr.serialize.code import pickle_definitions
 from daskmr.serialize.culprits import find_unpicklable
-from daskmr.serialize.inspection import Needs, codes_in, is_importable, is_users, users_modules
+from daskmr.serialize.inspection import (
+    Needs,
+    codes_in,
+    is_importable,
+    is_users,
+    modules_named,
+    users_modules,
+)
 from daskmr.serialize.settings import ONE_THREAD, assignments, messages, table, text_encoding
 from daskmr.serialize.settings.environment import Environment
 from daskmr.serialize.settings.messages import Send
@@ -31,6 +38,8 @@ if TYPE_CHECKING:
 THIS_PROCESS = os.urandom(12).hex()
 #: A process that has not imported this module has no such values.
 PER_WORKER = "daskmr.serialize.per_worker"
+#: In a pickle of up to this size, to search for each package is quicker than to look into them all.
+_QUICK_TO_SEARCH = 30_000
 
 
 class Script(NamedTuple):
@@ -131,7 +140,12 @@ def _comes_from_the_script(value: Any) -> bool:
 
 def _library_members(code: bytes, words: Set[str]) -> Iterator[tuple[str, str, Any]]:
     """Yield the members of libraries that the user's code may use, with their modules and names."""
-    for library, module in sys.modules.copy().items():
+
+    def may_be_in_code(package: str) -> bool:
+        return len(code) > _QUICK_TO_SEARCH or package.encode() in code
+
+    for library in modules_named([*words, "builtins"], may_be_in_code):
+        module = sys.modules.get(library)
         names = vars(module).keys() & words if type(module) is ModuleType else ()
         if names and not library.startswith(("daskmr", "__", "unittest.mock")):
             last = library.rpartition(".")[2]
