@@ -24,6 +24,8 @@ FOLDBY_BRANCH = 16
 _LARGEST_TASK_BYTES, _TASKS_FOR_A_SLOT = 512 * MB, 16
 #: About how many references to blocks one lane of a shuffle should carry.
 _LANE_BLOCKS = 100_000
+#: With no more than so many, the ten tasks of a second lane would be much of a job's time.
+_FEW_BLOCKS = 64
 
 
 def uses_foldby(step: Step, combined: bool, size: int) -> bool:
@@ -97,7 +99,8 @@ class Sizing:
 
     def lanes(self, blocks: int) -> int:
         """Return how many partitions ``groupby`` needs, to move references to so many blocks."""
-        return max(min(2, self.slots), min(-(-blocks // _LANE_BLOCKS), 4 * self.slots))
+        least = min(2, self.slots) if blocks > _FEW_BLOCKS else 1
+        return max(least, min(-(-blocks // _LANE_BLOCKS), 4 * self.slots))
 
     def merges(self, senders: int, largest: int) -> bool:
         """Tell whether to merge the combined outputs of ``senders``, of up to ``largest`` bytes."""

@@ -45,6 +45,14 @@ def test_foldby_and_groupby_really_run(job, used, unused, cluster):
         assert unused not in names
 
 
+@pytest.mark.parametrize(("keys", "lanes"), [(5, 1), (500, 2)])
+def test_a_shuffle_of_a_few_blocks_has_one_lane(keys, lanes):
+    with Executed() as executed:
+        result = Job().reduce(total).run(range(keys), workers=2, partitions=4)
+    assert result.to_dict() == {n: n for n in range(keys)}
+    assert executed.names.count("shuffle-group") == lanes
+
+
 def test_many_combined_keys_stay_partitioned():
     job = Job().map(lambda index, n: [(f"{n:0>3000}", 1)]).fold(agg.sum)
     last = job.run(range(4000), workers=2).figures.stages[-1]
