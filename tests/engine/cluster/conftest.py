@@ -2,29 +2,7 @@ import time
 
 import pytest
 
-from daskmr.engine.cluster import runner
-from tests.clusters import loopback_cluster
-
-
-@pytest.fixture(scope="package")
-def _expendable():
-    with loopback_cluster() as client:
-        yield client
-
-
-@pytest.fixture
-def expendable(_expendable, eventually):
-    """A Client of two workers, which a test may kill. They are restarted."""
-
-    def whole():
-        # The scheduler alone would count one that has just been killed, or is still starting.
-        nannies = _expendable.cluster.workers.values()
-        up = {nanny.worker_address for nanny in nannies if nanny.pid}
-        running = all(nanny.process.status.name == "running" for nanny in nannies)
-        return running and len(up) == 2 and up == _expendable.nthreads().keys()
-
-    eventually(whole)
-    return _expendable
+from daskmr.engine.cluster import outputs, runner
 
 
 @pytest.fixture
@@ -43,3 +21,18 @@ def eventually():
             time.sleep(0.02)
 
     return wait
+
+
+@pytest.fixture
+def after_stage(monkeypatch):
+    """Have a function called with the files of a stage, once it has run for the first time."""
+    run, calls = outputs.ClusterOutputs.run, {}
+
+    def running(self, *arguments):
+        lease = run(self, *arguments)
+        if call := calls.pop(self.depth, None):
+            call([output.file for output in self.outputs])
+        return lease
+
+    monkeypatch.setattr(outputs.ClusterOutputs, "run", running)
+    return calls.__setitem__

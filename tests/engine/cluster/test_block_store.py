@@ -14,7 +14,6 @@ from pathlib import Path
 import dask
 import dask.bag
 import fsspec.config
-import psutil
 import pytest
 from distributed import get_worker
 
@@ -57,21 +56,6 @@ def private_disks(cluster):
         cluster.run(configure, False)
         yield
         cluster.run(configure, True)
-
-
-@pytest.fixture
-def after_stage(monkeypatch):
-    """Have a function called with the files of a stage, once it has run for the first time."""
-    run, calls = outputs.ClusterOutputs.run, {}
-
-    def running(self, *arguments):
-        lease = run(self, *arguments)
-        if call := calls.pop(self.depth, None):
-            call([output.file for output in self.outputs])
-        return lease
-
-    monkeypatch.setattr(outputs.ClusterOutputs, "run", running)
-    return calls.__setitem__
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -303,25 +287,6 @@ job.run([50_000], client={cluster.scheduler.address!r}, scratch={str(tmp_path)!r
         finally:
             driver.kill()
     eventually(lambda: not os.listdir(tmp_path))
-
-
-def test_blocks_in_scratch_outlive_their_worker(expendable, after_stage, tmp_path, eventually):
-    def noted(index, name):
-        (tmp_path / f"{name} {os.urandom(8).hex()}").touch()
-        return spread(index, name)
-
-    def kill(files):
-        assert all(Path(file.path).is_relative_to(tmp_path / "scratch") for file in files)
-        address = files[0].holder.address
-        psutil.Process(expendable.run(os.getpid)[address]).kill()
-        eventually(lambda: address not in expendable.nthreads())
-
-    after_stage(1, kill)
-    job = Job().map(noted).reduce(ends)
-    result = job.run(NAMES, client=expendable, scratch=tmp_path / "scratch")
-    assert list(result) == list(JOBS["reduce"].run(NAMES, workers=1))
-    assert len(list(tmp_path.glob("? *"))) == 4
-    eventually(lambda: not os.listdir(tmp_path / "scratch"))
 
 
 def test_scratch_may_be_an_object_store(cluster, after_stage, monkeypatch, eventually):

@@ -1,8 +1,11 @@
+"""Workers that die. These tests share one cluster, since its workers take seconds to start."""
+
 import _thread
 import gc
 import os
 import threading
 import time
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import dask
@@ -10,11 +13,33 @@ import psutil
 import pytest
 from distributed import futures_of
 
-from daskmr import ClusterError, Job, JobError, count, from_pairs
+from daskmr import ClusterError, InputError, Job, JobError, count, from_pairs, side_file
 from daskmr.engine.cluster import runner
 from daskmr.engine.local import child
 from tests import faults
 from tests.clusters import loopback_cluster
+from tests.io.servers import serving
+
+
+@pytest.fixture(scope="module")
+def _expendable():
+    with loopback_cluster() as client:
+        yield client
+
+
+@pytest.fixture
+def expendable(_expendable, eventually):
+    """A Client of two workers, which a test may kill. They are restarted."""
+
+    def whole():
+        # The scheduler alone would count one that has just been killed, or is still starting.
+        nannies = _expendable.cluster.workers.values()
+        up = {nanny.worker_address for nanny in nannies if nanny.pid}
+        running = all(nanny.process.status.name == "running" for nanny in nannies)
+        return running and len(up) == 2 and up == _expendable.nthreads().keys()
+
+    eventually(whole)
+    return _expendable
 
 
 def kill_all(client, eventually):
@@ -93,6 +118,83 @@ def test_a_record_that_kills_its_worker_is_named_and_no_bystander(expendable, tm
     with pytest.raises(JobError, match=r"map 'crash'.*WorkerCrash.*exit code 1") as caught:
         Job().map(crash).run(tmp_path, client=expendable, partitions=4)
     assert (caught.value.place, caught.value.record) == (f"{tmp_path / 'c'}:1", "poison")
+
+
+def test_a_lost_result_comes_back_unchanged_or_not_at_all(
+    expendable, results_stay, eventually, tmp_path
+):
+    """Its input changes meanwhile. One test for all, since workers take seconds to come back."""
+    pages = {"/steady": b"a\nb\n", "/live": b"a\nb\n"}
+
+    class Unversioned(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(pages[self.path])
+
+    def lines(result):
+        return [line for _, line in result]
+
+    def run(source):
+        return Job().run(source, client=expendable)
+
+    files = {"rewritten": "a\nb\n", "grown": "a\nb\n", "completed": "a\nb"}
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    with serving(Unversioned) as host:
+        results = {name: run(tmp_path / name) for name in files}
+        results |= {name[1:]: run(f"http://{host}{name}") for name in pages}
+        assert list(map(lines, results.values())) == [["a", "b"]] * 5
+
+        for name, content in zip(files, ["c\nd\n", "a\nb\nc\n", "a\nbc\n"]):
+            (tmp_path / name).write_text(content)
+        pages["/live"] = b"c\nd\n"
+        kill_all(expendable, eventually)
+
+        assert lines(results["grown"]) == lines(results["steady"]) == ["a", "b"]
+        for name in "rewritten", "completed", "live":
+            with pytest.raises(InputError, match=f"{name}: this is not the file that the job"):
+                lines(results[name])
+
+
+def test_blocks_in_scratch_outlive_their_worker(expendable, after_stage, tmp_path, eventually):
+    def noted(index, name):
+        (tmp_path / f"{name} {os.urandom(8).hex()}").touch()
+        return ((n % 50, f"{name}{n:0200}") for n in range(1000))
+
+    def ends(key, values):
+        yield key, (len(values), values[0], values[-1])
+
+    def kill(files):
+        assert all(Path(file.path).is_relative_to(tmp_path / "scratch") for file in files)
+        address = files[0].holder.address
+        psutil.Process(expendable.run(os.getpid)[address]).kill()
+        eventually(lambda: address not in expendable.nthreads())
+
+    after_stage(1, kill)
+    job = Job().map(noted).reduce(ends)
+    result = job.run(list("abcd"), client=expendable, scratch=tmp_path / "scratch")
+    pairs = list(result)
+    assert len(list(tmp_path.glob("? *"))) == 4
+    assert pairs == list(job.run(list("abcd"), workers=1))
+    eventually(lambda: not os.listdir(tmp_path / "scratch"))
+
+
+def test_a_worker_that_joins_in_mid_job_has_modules_and_side_files(expendable, project, tmp_path):
+    project(own_late="def read(file):\n    with open(file) as text:\n        return text.read()")
+    (tmp_path / "side").write_text("sent")
+    side, old = side_file(tmp_path / "side"), set(expendable.run(os.getpid).values())
+
+    def on_a_new_worker(index, n):
+        import own_late
+
+        if os.getpid() in old:
+            for name in "side", "own_late.py":
+                (tmp_path / name).unlink(missing_ok=True)
+            os._exit(1)
+        yield n, own_late.read(side)
+
+    assert list(Job().map(on_a_new_worker).run([1], client=expendable)) == [(1, "sent")]
 
 
 def test_ctrl_c_stops_the_tasks_that_are_running(expendable, tmp_path, eventually):

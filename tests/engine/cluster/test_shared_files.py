@@ -107,23 +107,6 @@ def guarded(index, n):
         job.run([0], client=cluster)
 
 
-def test_a_worker_that_joins_in_mid_job_has_modules_and_side_files(expendable, project, tmp_path):
-    project(own_late="def read(file):\n    with open(file) as text:\n        return text.read()")
-    (tmp_path / "side").write_text("sent")
-    side, old = side_file(tmp_path / "side"), set(expendable.run(os.getpid).values())
-
-    def on_a_new_worker(index, n):
-        import own_late
-
-        if os.getpid() in old:
-            for name in "side", "own_late.py":
-                (tmp_path / name).unlink(missing_ok=True)
-            os._exit(1)
-        yield n, own_late.read(side)
-
-    assert list(Job().map(on_a_new_worker).run([1], client=expendable)) == [(1, "sent")]
-
-
 def test_a_side_file_or_folder_can_be_opened_anywhere(where, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("lists/en").mkdir(parents=True)
