@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 #: One call of a callback that lasts so many seconds is named as stuck.
 STUCK_SECONDS = 3.0
-#: The seconds between two progress updates of a task on a cluster.
-_CLUSTER_INTERVAL = 0.5
+#: The seconds between two progress updates of a task, on this machine and on a cluster.
+_LOCAL_INTERVAL, _CLUSTER_INTERVAL = 0.2, 0.5
 # However many tasks there are to sum up, it takes no more than this share of the driver's time.
 _SHARE_OF_TIME = 0.01
 _LONGEST_PAUSE = 10
@@ -84,7 +84,8 @@ class Observers:
             folder = temporary_folder()
             cleanup.callback(folder.remove)
             board = Board(folder.path)
-            self.heartbeat, updates = Heartbeat(STUCK_SECONDS, board.open), board.updates
+            self.heartbeat = Heartbeat(STUCK_SECONDS, board.open, _LOCAL_INTERVAL)
+            updates = board.updates
         else:
             return
         tick = partial(self._tick, updates, self.heartbeat.interval)

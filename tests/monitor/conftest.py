@@ -2,11 +2,15 @@ import shutil
 
 import pytest
 
+import daskmr
+from daskmr import Job
+
+MARKUP = "<img src=x onerror=alert(1)>"
 #: A late answer must not pass for a frozen scheduler, unless a test sets `isImpatient`.
 PATIENT = """
     AbortSignal.timeout = (milliseconds) => {
         const request = new AbortController();
-        setInterval(() => window.isImpatient && request.abort(), milliseconds);
+        setInterval(() => window.isImpatient && request.abort(), milliseconds / 8);
         return request.signal;
     };
 """
@@ -16,6 +20,13 @@ PATIENT = """
 def patient_driver(monkeypatch):
     """However busy the machine is, a job's figures get to its scheduler."""
     monkeypatch.setattr("daskmr.engine.cluster.events._LOG_TIMEOUT_SECONDS", 90)
+
+
+@pytest.fixture
+def frequent_updates(monkeypatch):
+    """A test that waits for a task's progress update gets it soon."""
+    monkeypatch.setattr("daskmr.engine.observers._LOCAL_INTERVAL", 0.03)
+    monkeypatch.setattr("daskmr.engine.observers._CLUSTER_INTERVAL", 0.1)
 
 
 # Not for the session: while Playwright is open, this thread has a running event loop.
@@ -55,3 +66,24 @@ def page(browser):
     for event, listener in listeners.items():
         page.remove_listener(event, listener)
     assert not errors
+
+
+@pytest.fixture(scope="module")
+def awkward():
+    """A job and its result, whose names and keys have markup and control characters."""
+
+    class Key(str):
+        def __repr__(self):
+            return str(self)
+
+    def mapper(index, item):
+        daskmr.count(text)
+        yield Key(text), 1
+
+    def each(key, values):
+        return ((key, value) for value in values)
+
+    text = f"{MARKUP}\x1b[2J\x9b\u202e\r."
+    mapper.__name__ = f"a{text}"
+    job = Job(text).map(mapper).reduce(each)
+    return job, job.run(range(4), workers=1, partitions=2)

@@ -1,4 +1,4 @@
-"""The page, in a browser, on a scheduler that was started without it."""
+"""In a browser: the page, on a scheduler that was started without it, and reports."""
 
 import logging
 import time
@@ -70,7 +70,7 @@ class Gate:
 
 
 @pytest.fixture
-def gate(tmp_path):
+def gate(tmp_path, frequent_updates):
     return Gate(tmp_path)
 
 
@@ -300,6 +300,36 @@ def test_a_narrow_window_a_long_name_and_many_counters_are_legible(eventful, sit
     assert rows.first.inner_text() == "c150\t450" and not rows.last.is_visible()
     page.click("text=141 smaller")
     assert rows.count() == 151 and rows.last.is_visible()
+
+
+def test_notebook_displays_show_markup_as_text(awkward, page):
+    job, result = awkward
+    for shown, times in (job, 2), (result, 5), (result.report, 5):
+        page.set_content(shown._repr_html_())
+        assert page.locator("img").count() == 0
+        assert page.inner_text("body").count(MARKUP + r"\x1b[2J") == times
+
+
+def test_the_saved_page_needs_nothing_else(tmp_path, page):
+    def words(_, line):
+        daskmr.count("lines")
+        return ((word, 1) for word in line.split())
+
+    def total(word, counts):
+        yield word, sum(counts)
+
+    result = Job("wc").map(words).reduce(total).run(["a b a"] * 9, workers=1, partitions=3)
+    result.report.save(path := tmp_path / "report.html")
+    page.goto(path.as_uri())
+    assert page.asked_for == [path.as_uri()]
+    assert page.title() == "wc: daskmr report"
+    tasks = [task.bounding_box() for task in page.locator(".timeline .task").all()]
+    assert len(tasks) == 6 and sorted(tasks, key=lambda box: box["x"]) == tasks
+    bars = page.locator(".skew").first.locator("i").all()
+    assert [bar.get_attribute("title") for bar in bars] == [
+        f"partition {n}: 3 records" for n in range(3)
+    ]
+    assert all(bar.bounding_box()["height"] > 40 for bar in bars)
 
 
 def test_a_printed_report_keeps_its_charts(eventful, page, tmp_path):

@@ -35,7 +35,7 @@ def run(monkeypatch):
     return run
 
 
-def test_a_bar_moves_while_its_only_task_runs(run, where, tmp_path):
+def test_a_bar_moves_while_its_only_task_runs(run, where, tmp_path, frequent_updates):
     half_way = r"\r1/1 map slow +[3-6]\d%\|.*\| 00:\d\d<0\d:\d\d, +[\d.]+ records/s"
     seen = tmp_path / "seen"
 

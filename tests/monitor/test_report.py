@@ -163,54 +163,15 @@ def test_a_report_that_cannot_be_saved_says_why(tmp_path):
         report.save(tmp_path / "folder.json")
 
 
-@pytest.fixture(scope="module")
-def awkward():
-    class Key(str):
-        def __repr__(self):
-            return str(self)
-
-    def mapper(index, item):
-        daskmr.count(text)
-        yield Key(text), 1
-
-    text = f"{MARKUP}\x1b[2J\x9b\u202e\r."
-    mapper.__name__ = f"a{text}"
-    job = Job(text).map(mapper).reduce(each)
-    return job, job.run(range(4), workers=1, partitions=2)
-
-
 def test_control_characters_are_spelt_out(awkward):
     text = str(awkward[1].report)
     assert text.replace("\n", "").isprintable()
     assert text.count(MARKUP + r"\x1b[2J\x9b\u202e\r") == 4
 
 
-def test_notebook_displays_show_markup_as_text(awkward, page):
-    job, result = awkward
-    for shown, times in (job, 2), (result, 5), (result.report, 5):
-        page.set_content(shown._repr_html_())
-        assert page.locator("img").count() == 0
-        assert page.inner_text("body").count(MARKUP + r"\x1b[2J") == times
-
-
 def test_a_notebook_shows_only_the_first_pairs():
     html = Job().run(range(1000, 3000), workers=1)._repr_html_()
     assert "2,000 pairs" in html and "1009" in html and "1010" not in html
-
-
-def test_the_saved_page_needs_nothing_else(tmp_path, page):
-    result = Job("wc").map(words).reduce(total).run(["a b a"] * 9, workers=1, partitions=3)
-    result.report.save(path := tmp_path / "report.html")
-    page.goto(path.as_uri())
-    assert page.asked_for == [path.as_uri()]
-    assert page.title() == "wc: daskmr report"
-    tasks = [task.bounding_box() for task in page.locator(".timeline .task").all()]
-    assert len(tasks) == 6 and sorted(tasks, key=lambda box: box["x"]) == tasks
-    bars = page.locator(".skew").first.locator("i").all()
-    assert [bar.get_attribute("title") for bar in bars] == [
-        f"partition {n}: 3 records" for n in range(3)
-    ]
-    assert all(bar.bounding_box()["height"] > 40 for bar in bars)
 
 
 @pytest.mark.parametrize(("bad", "total"), [(10, []), (12, ["daskmr: skipped 12 records in all"])])

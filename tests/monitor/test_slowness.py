@@ -20,7 +20,7 @@ from tests.monitor.stand_ins import metrics_of
 
 
 @pytest.fixture
-def held(tmp_path, monkeypatch):
+def held(tmp_path, monkeypatch, frequent_updates):
     """Give a function that waits until stderr has some text, and one that runs a job."""
     shown = tmp_path / "stderr"
     monkeypatch.setattr("daskmr.engine.observers.STUCK_SECONDS", 0.05)

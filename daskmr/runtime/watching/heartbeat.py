@@ -42,7 +42,7 @@ class Heartbeat(NamedTuple):
     #: Called in the task. Returns what sends an update, from any thread. None if nobody looks.
     open: Callable[[], Callable[[bytes], None]] | None = None
     #: The seconds between two updates.
-    interval: float = 0.2
+    interval: float = 0
 
 
 def _packed(update: ProgressUpdate) -> bytes:
