@@ -10,6 +10,8 @@ RESTFUL = {
     "distributed.worker.memory.monitor-interval": "1s",
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "5s",
+    # Each worker reads its driver's log of events every two seconds.
+    "distributed.admin.low-level-log-length": 200,
 }
 
 

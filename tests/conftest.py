@@ -1,3 +1,4 @@
+import atexit
 import compileall
 import gc
 import importlib
@@ -50,6 +51,11 @@ def pytest_configure(config):
 def pytest_collection_finish():
     """The tests and their libraries stay to the end, so the cycle collector can pass them over."""
     gc.freeze()
+
+
+def pytest_sessionfinish():
+    """After pytest's own last collection, exit handlers and Python would make several more."""
+    atexit.register(gc.freeze)
 
 
 @pytest.fixture(autouse=True)
