@@ -275,6 +275,14 @@ def test_an_option_that_only_a_loader_assigns_lasts_on_its_worker(on_workers):
     assert set(job.run(range(6), partitions=6, **on_workers)) == {("loaded", "yaml")}
 
 
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_a_replaced_function_is_found_in_a_module_under_another_name(size, monkeypatch):
+    monkeypatch.setattr(calendar, "isleap", lambda year: "replaced")
+    alias, padding = calendar, "x" * size
+    result = Job().map(lambda _, year: [(alias.isleap(year), len(padding))]).run([1], workers=2)
+    assert list(result) == [("replaced", size)]
+
+
 def test_a_function_that_the_script_replaced_is_refused_on_a_cluster(cluster, monkeypatch):
     monkeypatch.setattr(calendar, "isleap", lambda year: "replaced")
     with pytest.raises(DaskmrError, match=r"the script has replaced calendar\.isleap"):
