@@ -1,5 +1,6 @@
 import importlib.util
 import itertools
+import sys
 import textwrap
 
 import pytest
@@ -30,7 +31,10 @@ def load(tmp_path):
         path.write_text(textwrap.dedent(source), encoding="utf-8")
         spec = importlib.util.spec_from_file_location(path.stem, path)
         module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        # Or a dataclass's methods have no module, and pickling searches all others for them.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(sys.modules, spec.name, module)
+            spec.loader.exec_module(module)
         return module
 
     return load
