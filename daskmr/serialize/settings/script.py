@@ -142,7 +142,7 @@ def _library_members(code: bytes, words: Set[str]) -> Iterator[tuple[str, str, A
     """Yield the members of libraries that the user's code may use, with their modules and names."""
 
     def may_be_in_code(package: str) -> bool:
-        return len(code) > _QUICK_TO_SEARCH or package.encode() in code
+        return package != "daskmr" and (len(code) > _QUICK_TO_SEARCH or package.encode() in code)
 
     for library in modules_named([*words, "builtins"], may_be_in_code):
         module = sys.modules.get(library)
