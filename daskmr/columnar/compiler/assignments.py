@@ -124,7 +124,8 @@ class Assignments(Substitutions):
         match targets:
             case [ast.Name(id=name)] if self._accumulated(name, source, scope):
                 return
-        read, node = scope.read_later(source), self.value(source, scope)
+        # In ``words = map(f, words)`` the iterator has the old object, and not the variable.
+        read, node = scope.read_later(source, syntax.assigned(targets)), self.value(source, scope)
         if node.op == "iterator":
             if targets[1:]:  # Each name would get an iterator of its own.
                 raise Outside
@@ -156,7 +157,7 @@ class Assignments(Substitutions):
 
     def _accumulated(self, name: str, source: ast.expr, scope: Scope) -> bool:
         """Translate the like of ``n = n + x`` or ``top = max(top, x)`` in a loop, if it is that."""
-        if not self._is_carried(name, scope) or name in scope.owned:
+        if not self._is_carried(name, scope) or name in {*scope.owned, *syntax.assigned([source])}:
             return False
         match source:
             case ast.BinOp(left=ast.Name(id=same), op=op, right=right) if same == name:

@@ -39,7 +39,7 @@ class Bins(Picks):
         super().loop(statement, scope)
 
     def _listing(self, name: str, statement: ast.For, scope: Scope) -> None:
-        additions = f"_{name}_additions_"
+        additions = syntax.derived("additions", name)
         start = _start_of(scope.variables[name])
         if not start or not (loop := _with_additions_listed(statement, name, additions)):
             raise Outside

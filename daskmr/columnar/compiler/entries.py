@@ -29,7 +29,7 @@ def with_items_apart(
     loop: ast.For, name: str, names: dict[Any, str], is_list: bool, scope: Scope
 ) -> ast.For | None:
     """Return ``loop`` with the variables ``names`` for the items of ``name``, if they suffice."""
-    keys, place = list(names), f"_{name}_place_"
+    keys, place = list(names), syntax.derived("place", name)
 
     def is_item(node: ast.AST) -> bool:
         return isinstance(node, ast.Subscript) and getattr(node.value, "id", None) == name
@@ -178,7 +178,8 @@ def as_loop(tree: ast.AST) -> ast.FunctionDef | None:
 
 
 def _ids(nodes: Sequence[ast.AST]) -> set[str]:
-    return {one.id for one in syntax.names(nodes)}
+    """Return the names that ``nodes`` read or bind, a lambda's parameters among them."""
+    return {one.id for one in syntax.names(nodes)} | syntax.sources(nodes).keys()
 
 
 def _run_of(name: str, suite: list[ast.stmt]) -> list[ast.stmt]:
@@ -231,7 +232,7 @@ def missing(name: ast.Name, scope: Scope) -> Node | None:
     loops = (one for one in parts if isinstance(one, ast.For))
     line = getattr(name, "lineno", 0)
     around = [one for one in loops if not line or one.lineno <= line <= (one.end_lineno or line)]
-    if len(uses) != 1 or name.id in syntax.mutated(around) or syntax.has(parts[:1], ast.Delete):
+    if len(uses) != 1 or name.id in syntax.mutated(around) or syntax.has(scope.body, ast.Delete):
         return None
     match syntax.sources([scope.tree]).get(name.id):
         case [ast.Call(args=[factory], keywords=[])] if found := scope.resolve(factory):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import groupby
@@ -300,13 +301,16 @@ class Expressions(Builder, ABC):
             items = self.value(clause.iter, inner) if place else first
             self.each(items, turn, not isinstance(clause.iter, ast.Name))
 
-        if any(clause.is_async for clause in node.generators):
+        # A variable that two clauses assign keeps the later one's value in the turns between them.
+        bound = Counter(name.id for name in targets)
+        read = (one.id for one in syntax.names([node]) if isinstance(one.ctx, ast.Load))
+        if any(bound[name] > 1 for name in read) or any(one.is_async for one in node.generators):
             raise Outside
         # A walrus in a comprehension assigns to the function's variable, from turn to turn.
         leaked = syntax.assigned([node])
-        inner.variables.update(dict.fromkeys(leaked, ir.UNKNOWN))
+        for each in inner, scope:
+            each.variables.update(dict.fromkeys(leaked, ir.UNKNOWN))
         items = iterator(self.gathered(partial(clauses, 0)))
-        scope.variables.update(dict.fromkeys(leaked, ir.UNKNOWN))
         scope.forget_readers(leaked)
         if isinstance(node, ast.GeneratorExp):
             return items

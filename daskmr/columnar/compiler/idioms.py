@@ -212,4 +212,5 @@ def _entry(
         case _:
             return None
     is_alike = tuple(map(ast.unparse, absent + present)) == expected
-    return text if is_alike and name not in (one.id for one in syntax.names([value])) else None
+    is_apart = name not in syntax.free_names(value) and not syntax.assigned([value])
+    return text if is_alike and is_apart else None

@@ -31,7 +31,7 @@ class LastItems(Loops):
     def _holding_back(self, name: str, statement: ast.For, scope: Scope) -> None:
         if scope.owned.get(name) is not list or ir.literal(scope.variables[name], list):
             raise Outside
-        last, has_last, new = (f"_{name}_{word}_" for word in ("last", "has_last", "new"))
+        last, has_last, new = (syntax.derived(word, name) for word in ("last", "has_last", "new"))
         release, tests = f"if {has_last}: {name}.append({last})", syntax.tested(statement)
         own: set[ast.AST] = set()
 

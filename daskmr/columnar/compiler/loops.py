@@ -32,8 +32,8 @@ from daskmr.columnar.compiler.ir import FALSE, TRUE, UNKNOWN, UNSET, Carried, No
 from daskmr.columnar.compiler.operations.registry import ANY, Attribute, call, imported, unnamed
 from daskmr.columnar.compiler.scope import Scope
 
-#: Ends the name of a dict in which a loop only groups its rows, by the keys of another.
-_GROUPS = "_rows_"
+#: Starts the name of a dict in which a loop only groups its rows, by the keys of another.
+_GROUPS = "rows"
 
 
 class Loops(Changes):
@@ -85,11 +85,11 @@ class Loops(Changes):
 
     def _by_key(self, name: str, statement: ast.For, scope: Scope) -> None:
         """Translate a loop in which each turn changes one entry of the dict ``name``."""
-        empty, groups = scope.variables[name], f"_{name}{_GROUPS}"
+        empty, groups = scope.variables[name], syntax.derived(_GROUPS, name)
         is_new = (
             empty.op == "constant" and empty.kind in (dict, defaultdict) and not empty.params[0]
         )
-        if not is_new or name.endswith(_GROUPS) or scope.has_closures:
+        if not is_new or name.startswith(f"_{_GROUPS}_") or scope.has_closures:
             raise Outside
         loop, tree = entries.by_key(statement, name, groups, scope)
         scope.forget_readers([name])
@@ -155,7 +155,7 @@ class Loops(Changes):
         """If a loop only does the like of ``totals["n"] += 1``, make a variable of each item."""
         node = scope.variables[name]
         items = variables.items_by_key(node)
-        names = {key: f"_{name}_{place}_" for place, key in enumerate(items)}
+        names = {key: syntax.derived(place, name) for place, key in enumerate(items)}
         is_list = node.kind is list
         if not items or scope.has_closures:
             return False

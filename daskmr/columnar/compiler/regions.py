@@ -55,7 +55,13 @@ class Region:
         is_any_lost = any(scope.variables.get(use.id) is ir.UNKNOWN for use in uses)
         if is_any_lost and _may_catch(NameError, code, scope):
             raise Outside
-        for name, use in {use.id: use for use in uses}.items():
+        # A variable that is unset must not be taken for the built-in of its name.
+        for name in syntax.free_names(code) - self.changed:
+            if scope.variables.get(name, ir.UNSET) is ir.UNSET and scope.has_variable(name):
+                raise Outside
+        # A pattern, say, binds a variable with no such use, and may leave it as it was.
+        bound = {name: ast.Name(name, ast.Store()) for name in sorted(self.changed)}
+        for name, use in (bound | {use.id: use for use in uses}).items():
             self._take(use, scope, name in in_place, owned)
         proof.code([code], scope, owned)
         for name in self.inputs:
@@ -77,9 +83,10 @@ class Region:
         if name not in self.changed:  # Reading an empty `defaultdict` would change the constant.
             node = variables.finished(node)
         if node.op == "constant":
-            self._captured[f"_{name}_" if name in self.changed else name] = value = node.params[0]
+            start = syntax.derived("start", name) if name in self.changed else name
+            self._captured[start] = value = node.params[0]
             if name in self.changed:
-                first = _copy_of(f"_{name}_", type(value)) if name in scope.owned else f"_{name}_"
+                first = _copy_of(start, type(value)) if name in scope.owned else start
                 self._opening.append(f"{name} = {first}")
             if name in scope.owned or ir.is_plain(value):
                 items = value.values() if isinstance(value, dict) else value
@@ -152,13 +159,16 @@ def _leaves_a_stale_function(code: ast.AST, scope: Scope) -> bool:
     for one in parts if inner else ():
         if isinstance(one, ast.Call) and syntax.name_of(one.func) in _CALLERS:
             inner -= {*one.args[:2], *(word.value for word in one.keywords if word.arg == "key")}
-    if not (read := set[str]().union(*map(syntax.free_names, inner))):
+    if not (read := set[str]().union(*map(syntax.late_names, inner))):
         return False
     others = [one for one in syntax.own_nodes(scope.body) if one not in parts]
     loops = [one for one in others if isinstance(one, ast.For | ast.While)]
+    around = [one for one in others if not hasattr(one, "body") and code in ast.walk(one)]
     line = getattr(code, "lineno", 0)
     later = {syntax.bound_by(one) for one in others if getattr(one, "lineno", line) >= line}
-    return not read.isdisjoint(later | scope.changed | syntax.assigned(loops))
+    # A variable of a comprehension, or of a function around this one, may change at any time.
+    foreign = scope.variables.keys() - syntax.assigned([*scope.body, scope.tree.args])
+    return not read.isdisjoint(later | foreign | scope.changed | syntax.assigned(loops + around))
 
 
 def is_borrowed_dict(name: ast.Name, scope: Scope) -> bool:

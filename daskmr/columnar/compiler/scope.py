@@ -116,17 +116,23 @@ class Scope:
         if name.id in self.owned and (has_lists or name not in self.borrowed):
             del self.owned[name.id]
 
-    def read_later(self, node: ast.expr) -> set[str]:
-        """Return the variables that an iterator may read as it goes, if ``node`` makes one."""
-        found, pending = set[str](), syntax.free_names(node)
+    def read_later(self, node: ast.expr, replaced: Collection[str] = ()) -> set[str]:
+        """Return the variables that an iterator may read as it goes, if ``node`` makes one.
+
+        Those that are about to be ``replaced`` count only if it has yet to look them up.
+        """
+        written, late = syntax.free_names(node), syntax.late_names(node)
+        seen, pending = set[tuple[Scope, str]](), {(self, name) for name in written}
         while pending:
-            found.add(name := pending.pop())
-            value = self.variables.get(name, ir.NONE)
-            if value.op == "closure":
-                pending |= syntax.free_names(value.params[0]) - found
-            elif value.op == "iterator":
-                pending |= set(value.params) - found
-        return found
+            scope, name = pending.pop()
+            seen.add((scope, name))
+            value = scope.variables.get(name, ir.NONE)
+            more = set(value.params if value.op == "iterator" else ())
+            if value.op == "closure":  # Its names are those of the call that made it.
+                more, scope = syntax.late_names(value.params[0]), value.params[1]
+            late |= more
+            pending |= {(scope, one) for one in more} - seen
+        return written.difference(replaced) | late
 
     def forget_readers(self, names: Collection[str]) -> None:
         """Refuse any later use of an iterator that reads these variables, which are to change.
@@ -134,7 +140,7 @@ class Scope:
         An iterator is computed where it is made, but Python reads its variables later.
         """
         for name, value in self.variables.items():
-            if value.op == "iterator" and any(one in names for one in value.params if one != name):
+            if value.op == "iterator" and any(one in names for one in value.params):
                 self.variables[name] = ir.UNKNOWN
 
     def forget_iterators(self) -> None:

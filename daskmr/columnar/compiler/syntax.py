@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from daskmr.columnar.compiler.standard import (
     MUTATING_FUNCTIONS,
@@ -14,6 +14,7 @@ from daskmr.columnar.compiler.standard import (
 )
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+FUNCTIONS = (ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef)
 #: The functions and methods whose result is a new object, or one that cannot change.
 _MAKERS = frozenset(
     {"list", "dict", "set", "sorted", "Counter", "OrderedDict", "defaultdict", "deque", "copy"}
@@ -45,12 +46,17 @@ def is_maker(method: str) -> bool:
 
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """Give all the parts of ``nodes``, except for the insides of inner functions."""
+    """Give all the parts of ``nodes``, except for the bodies of inner functions."""
     pending = list(nodes)
     while pending:
         yield (node := pending.pop())
-        if not isinstance(node, ast.FunctionDef | ast.Lambda):
-            pending += ast.iter_child_nodes(node)
+        pending += _head(node) if isinstance(node, FUNCTIONS) else ast.iter_child_nodes(node)
+
+
+def _head(function: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.expr]:
+    """Return a function's decorators and defaults, which are evaluated where it is defined."""
+    defaults = *function.args.defaults, *filter(None, function.args.kw_defaults)
+    return [*getattr(function, "decorator_list", ()), *defaults]
 
 
 def has(nodes: Iterable[ast.AST], *types: type) -> bool:
@@ -88,14 +94,36 @@ def free_names(node: ast.AST) -> set[str]:
     """Return the names in ``node``, without its comprehensions' and its functions' own."""
     if isinstance(node, ast.Name):
         return {node.id}
-    found = set[str]().union(*map(free_names, ast.iter_child_nodes(node)))
     if isinstance(node, COMPREHENSIONS):
-        own = {name.id for name in names(clause.target for clause in node.generators)}
-        return (found - own) | free_names(node.generators[0].iter)
-    if isinstance(node, ast.Lambda | ast.FunctionDef):
-        # Defaults are read outside the function, as in ``lambda x=x: ...``.
-        return (found - {one.arg for one in node.args.args}) | free_names(node.args)
-    return found
+        return _free_inside(node) | free_names(node.generators[0].iter)
+    if isinstance(node, FUNCTIONS):
+        return _free_inside(node).union(*map(free_names, _head(node)))
+    return set[str]().union(*map(free_names, ast.iter_child_nodes(node)))
+
+
+def late_names(node: ast.AST) -> set[str]:
+    """Return the free names that are read only as a function is called or a generator is run."""
+    lazy = (one for one in own_nodes([node]) if isinstance(one, (*FUNCTIONS, ast.GeneratorExp)))
+    return set[str]().union(*map(_free_inside, lazy)) & free_names(node)
+
+
+def _free_inside(node: Any) -> set[str]:
+    """Return the free names of a function's body, or of a comprehension but its first iterable."""
+    if isinstance(node, FUNCTIONS):
+        parts = [node.body] if isinstance(node, ast.Lambda) else node.body
+        own = assigned(parts) | {
+            one.arg for one in ast.iter_child_nodes(node.args) if isinstance(one, ast.arg)
+        }
+        return set[str]().union(*map(free_names, parts)) - own
+    first = node.generators[0]
+    others = (one for one in ast.iter_child_nodes(node) if one is not first)
+    found = set[str]().union(*map(free_names, [first.target, *first.ifs, *others]))
+    return found - assigned(clause.target for clause in node.generators)
+
+
+def derived(word: object, name: str) -> str:
+    """Return the name of a variable that serves ``name``. No other generated name is like it."""
+    return f"_{word}_of_{name}_"
 
 
 def assigned(nodes: Iterable[ast.AST]) -> set[str]:
@@ -110,7 +138,9 @@ def bound_by(node: ast.AST) -> str | None:
     match node:
         case ast.Name(id=name, ctx=ast.Store() | ast.Del()) | ast.arg(arg=name):
             return name
-        case ast.FunctionDef() | ast.ExceptHandler() | ast.MatchAs() | ast.MatchStar():
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return node.name
+        case ast.ExceptHandler() | ast.MatchAs() | ast.MatchStar():
             return node.name
         case ast.MatchMapping():
             return node.rest
@@ -270,7 +300,8 @@ def only_use(node: ast.expr, tree: ast.AST) -> ast.expr:
     for name, given in sources([tree]).items():
         if given == [node]:
             uses = [one for one in names([tree]) if one.id == name and type(one.ctx) is ast.Load]
-            return uses[0] if len(uses) == 1 and not has([tree], ast.NamedExpr) else node
+            passed_on = (one.value for one in ast.walk(tree) if isinstance(one, ast.NamedExpr))
+            return uses[0] if len(uses) == 1 and node not in passed_on else node
     return node
 
 

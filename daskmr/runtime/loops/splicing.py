@@ -34,6 +34,7 @@ from typing import Any
 from daskmr.columnar.compiler.ir import Refusal
 from daskmr.columnar.compiler.rewriting import PREFIX, SEARCH, UNKNOWN, Rewritten, statements
 from daskmr.columnar.compiler.source import Library
+from daskmr.columnar.compiler.syntax import FUNCTIONS, assigned, own_nodes
 from daskmr.memory.batches import SHORT
 from daskmr.memory.copying import SCALARS
 from daskmr.plan.steps import Inner, without_key
@@ -57,7 +58,6 @@ PARAMETERS = (
     "counters",
     "ended",
 )
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 #: These are finished with their ``key=`` by the time that they return.
 _RANKING = min, max, sorted, heapq.nlargest, heapq.nsmallest
 #: These are finished with a generator expression that gives their items.
@@ -93,14 +93,6 @@ def _bindings(callback: Any, function: FunctionType, key: str, value: str) -> di
     return bound
 
 
-def _own_nodes(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
-    """Walk over ``nodes``, but not into the functions that they define."""
-    for node in nodes:
-        yield node
-        if not isinstance(node, _SCOPES):
-            yield from _own_nodes(list(ast.iter_child_nodes(node)))
-
-
 def _refuse_lasting_closures(rewritten: Rewritten) -> None:
     """All records share the loop's variables, so no closure over one may outlast its record."""
     function, body = rewritten.function, rewritten.body
@@ -110,7 +102,7 @@ def _refuse_lasting_closures(rewritten: Rewritten) -> None:
         match node:
             case ast.For(iter=it) | ast.YieldFrom(value=it) | ast.Assign([ast.Tuple()], value=it):
                 used_up.append(it)
-            case ast.Return(value=ast.GeneratorExp() as returned) if node in _own_nodes(body):
+            case ast.Return(value=ast.GeneratorExp() as returned) if node in own_nodes(body):
                 used_up.append(returned)
             case ast.FunctionDef() if node.name.startswith(SEARCH):
                 used_up.append(node)
@@ -118,7 +110,7 @@ def _refuse_lasting_closures(rewritten: Rewritten) -> None:
                 used_up += _used_up_by(node, rewritten.value_of)
     captured = set(function.__code__.co_cellvars)
     for node in nodes:
-        if isinstance(node, (*_SCOPES, ast.GeneratorExp)) and node not in used_up:
+        if isinstance(node, (*FUNCTIONS, ast.GeneratorExp)) and node not in used_up:
             names = {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
             if names & captured:
                 raise Refusal("a closure may outlast its record")
@@ -142,18 +134,15 @@ def _used_up_by(call: ast.Call, value_of: Callable[[ast.expr], Any]) -> Iterator
 
 def _locals(function: FunctionType, body: list[ast.stmt]) -> set[str]:
     """Return the local variables, without those of comprehensions, which new Pythons list too."""
-    nodes = list(_own_nodes(body))
-    targets = [node.target for node in nodes if isinstance(node, ast.comprehension)]
-    inner = {name for target in targets for name in ast.walk(target) if isinstance(name, ast.Name)}
-    stored = (node for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store)
-    hidden = {name.id for name in inner} - {name.id for name in stored if name not in inner}
+    targets = (node.target for node in own_nodes(body) if isinstance(node, ast.comprehension))
+    hidden = assigned(targets) - assigned(body)
     return {*function.__code__.co_varnames, *function.__code__.co_cellvars} - hidden
 
 
 def _gives_pairs_last(body: list[ast.stmt], is_generator: bool) -> bool:
     """Tell whether a call is over, and so cannot fail, once it has given its first pair."""
     if not is_generator:
-        returned = (node.value for node in _own_nodes(body) if isinstance(node, ast.Return))
+        returned = (node.value for node in own_nodes(body) if isinstance(node, ast.Return))
         return all(map(_is_list, returned))
     last = set()
 
@@ -172,7 +161,7 @@ def _gives_pairs_last(body: list[ast.stmt], is_generator: bool) -> bool:
                     visit(other, ends)
 
     visit(body, True)
-    given = (node for node in _own_nodes(body) if isinstance(node, ast.Yield | ast.YieldFrom))
+    given = (node for node in own_nodes(body) if isinstance(node, ast.Yield | ast.YieldFrom))
     return all(isinstance(node, ast.Yield) and node in last for node in given)
 
 
@@ -199,7 +188,7 @@ class _Body(ast.NodeTransformer):
         return [each for some in done for each in (some if isinstance(some, list) else [some])]
 
     def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, _SCOPES):
+        if isinstance(node, FUNCTIONS):
             return node
         if isinstance(node, ast.Yield | ast.YieldFrom):
             raise Refusal("it uses the value of a yield")
@@ -330,12 +319,12 @@ class Splicer:
         It calls ``ended()`` if there was no record.
         """
         rewritten, place = self._rewritten, self._rewritten.place
-        caught = (n.type for n in _own_nodes(rewritten.body) if isinstance(n, ast.ExceptHandler))
+        caught = (n.type for n in own_nodes(rewritten.body) if isinstance(n, ast.ExceptHandler))
         catches_all = any(not kind or "BaseException" in ast.unparse(kind) for kind in caught)
         body = _Body(emit, inspect.isgeneratorfunction(rewritten.function), catches_all)
         spliced = body.block(pickle.loads(self._body))
-        has_finally = any(getattr(node, "finalbody", None) for node in _own_nodes(spliced))
-        has_with = any(isinstance(node, ast.With) for node in _own_nodes(spliced))
+        has_finally = any(getattr(node, "finalbody", None) for node in own_nodes(spliced))
+        has_with = any(isinstance(node, ast.With) for node in own_nodes(spliced))
         if (body.returns_from_loops or body.returns_pairs) and (has_finally or has_with):
             raise Refusal("a return may be cancelled on its way out")
         start = self._start + [f"{_}is_over = False"] * bool(body.returns_from_loops)
