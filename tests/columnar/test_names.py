@@ -9,7 +9,7 @@ from tests.columnar.both_paths import same_and_compiled
 
 LINES = ["a bb ccc a", "dd e", "a ff", "f gg hhh iiii f"] * 3
 HEADER = """
-from itertools import chain
+from collections import Counter, defaultdict
 
 def loudly(function): return lambda word: function(word) + "!"
 
@@ -44,6 +44,17 @@ COMPILED = {
         yield 1, other""",
     "a variable that two clauses assign": """
         yield 1, [a for a in words for _ in words for a in (a + "x",)]""",
+    "a variable named _": """
+        _, found = len(line), {}
+        for word in words: found[word] = found.get(word, 1) * 2 + _
+        yield 1, found""",
+    "a defaultdict's variable that takes a Counter": """
+        counts = defaultdict(int)
+        for word in words: counts[word] += 1
+        while True:
+         counts = Counter(counts)
+         break
+        yield 1, counts == Counter({**counts, "z": 0})""",
     "a walrus in a default": """
         size = 0
         get = lambda given=(size := len(words)): given
@@ -88,6 +99,11 @@ OTHERS = {
          [lambda: len(line)]
         )
         yield 1, [get() for get in line]""",
+    "a function under the name of another": """
+        index, parts = max, [words[:1], words[1:]]
+        last = index(parts)
+        last.append("z")
+        yield 1, parts""",
     "an unset variable named as a built-in": """
         yield 1, (lambda max=1: max)() + max(1, len(words))
         max = 1""",

@@ -142,17 +142,17 @@ def by_key(loop: ast.For, name: str, groups: str, scope: Scope) -> ByKey:
         raise Outside
     first, later = entry.first_turn(), entry.later_turn()
     varying = syntax.assigned([loop]) | syntax.mutated([loop], by_operators=True)
-    row = "".join(f"{one}, " for one in sorted(_ids(first + later) & varying - own)) or "_"
+    row = "".join(f"{one}, " for one in sorted(_ids(first + later) & varying - own))
+    target = row or "_row_"
     function: Any = idioms.parsed(
-        f"def _of_rows_(_rows_):\n {row} = _rows_[0]\n"
-        f" for {row} in _rows_{'' if entry.is_made_apart else '[1:]'}: pass\n return {_ENTRY}",
+        f"def _of_rows_(_rows_):\n {target} = _rows_[0]\n"
+        f" for {target} in _rows_{'' if entry.is_made_apart else '[1:]'}: pass\n return {_ENTRY}",
         run[0],
     )
     function.body[1].body += later
     function.body[1:1] = first
-    row = "0" if row == "_" else row
     grouping = idioms.parsed(
-        f"{groups}.setdefault(({ast.unparse(entry.key)}), []).append(({row}))", run[0]
+        f"{groups}.setdefault(({ast.unparse(entry.key)}), []).append(({row or 0}))", run[0]
     )
     new = {one: grouping if one is run[0] else ast.Pass() for one in run}
     return ByKey(idioms.replaced(loop, new.get), function)  # type: ignore[arg-type]

@@ -135,6 +135,11 @@ class Region:
         return self._wrap(function)  # type: ignore[no-any-return]
 
 
+def _plain(value: Any) -> Any:
+    """Return the dict that stands for a ``defaultdict``. Any other value stays as it is."""
+    return {**value} if isinstance(value, defaultdict) else value
+
+
 def _copy_of(name: str, kind: type) -> str:
     """Return the quickest expression that copies a variable."""
     return f"{name}.copy()" if kind in (list, dict, set) else f"_copy_({name})"
@@ -258,6 +263,7 @@ def opened(
             scope.owned[name] = object
         else:
             scope.owned.pop(name, None)
+    region.capture({"_plain_": _plain})
     lines = [f"try: {name}\nexcept _unbound_: {name} = _unset_" for name in outputs]
-    results = [f"{{**{name}}}" if name in scope.defaulting else name for name in outputs]
+    results = [f"_plain_({name})" if name in scope.defaulting else name for name in outputs]
     return region, outputs, "\n".join([*lines, f"return {', '.join([*results, ''])}"])

@@ -227,9 +227,13 @@ class Scope:
         return None
 
     def is_standard(self, callee: ast.expr) -> bool:
-        """Tell whether ``callee`` is a pure function of Python's, or a method of some data."""
+        """Tell whether ``callee`` is a pure function of Python's, or a method of some data.
+
+        The function must go by its own name, since ``syntax`` judges it by that.
+        """
         if found := self.resolve(callee):
-            return standard.is_pure(found.params[0])
+            function, name = found.params[0], syntax.name_of(callee)
+            return standard.is_pure(function) and getattr(function, "__name__", None) == name
         owner = self.resolve(callee.value) if isinstance(callee, ast.Attribute) else ir.NONE
         return isinstance(callee, ast.Attribute) and not (owner and is_namespace(owner))
 
