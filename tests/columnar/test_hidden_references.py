@@ -10,12 +10,19 @@ from tests.columnar.both_paths import same
 
 HEADER = """
 import json, re
+from collections import defaultdict
 from heapq import heappush, heappushpop
+from ipaddress import ip_network
+from itertools import chain
 from typing import NamedTuple
 
 class Path(NamedTuple):
     steps: list
     def copy(self): return self.steps
+
+class Span(NamedTuple):
+    size: int
+    def union(self, items): return items
 
 class Row(tuple):
     def __init__(self, items): self.size = len(items)
@@ -31,6 +38,11 @@ def prefixes(items):
     for item in items:
         prefix.append(item)
         yield prefix
+
+def letters(word):
+    yield from word
+
+FIRST, WORD = 0, re.compile("[a-z]+")
 
 def mapper(key, line):
  e = json.loads(line)
@@ -99,6 +111,62 @@ BODIES = {
          try: rest = list(rest)
          except Exception: rest = "bad"
         yield 1, rest""",
+    "a method that keeps its argument": """
+        items = list(e["xs"])
+        kept = Span(len(line)).union(items)
+        items.append(1)
+        yield 1, kept""",
+    "a sum that is its start": """
+        total = sum([], start=e["xs"])
+        total.append(1)
+        yield 1, e["xs"]""",
+    "items that are stored in a slice": """
+        items = []
+        while not items:
+         items[:] = list(e["items"])
+         items[0]["n"] = 2
+        yield 1, e["items"]""",
+    "a pop at a named place": """
+        items = list(e["xs"])
+        yield 1, items.count(items.pop(FIRST))""",
+    "a pop beside an iterator": """
+        words = line.split()
+        letters = chain.from_iterable(words)
+        both = list(chain(letters, [words.pop()]))
+        yield 1, both""",
+    "a dict that is given two names at once": """
+        for x in e["xs"]:
+         first = second = {}
+         first[x] = e["items"]
+         second[x].append(x)
+        yield 1, e["items"]""",
+    "a list that is stored as it is named": """
+        table = {}
+        table[line], _ = (items := []), 1
+        items.append(1)
+        yield 1, table""",
+}
+#: Each has, from a line, some objects that change when they are read.
+UNSTABLE = {
+    "one iterator twice": "yield 1, dict(zip(*[iter(line.split())] * 2))",
+    **{
+        made: f"parts = {made}\nyield 1, len(list(chain(*parts)))"
+        for made in (
+            "list(map(reversed, line.split()))",
+            "[(letter for letter in word) for word in line.split()]",
+            "[WORD.finditer(word) for word in line.split()]",
+            "[letters(word) for word in line.split()]",
+        )
+    },
+    "hosts": """
+        hosts = []
+        while not hosts: hosts.append(ip_network(f"10.0.{len(line)}.0/30").hosts())
+        yield 1, len(list(zip(*hosts)))""",
+    "inner defaultdicts": """
+        table = {word: defaultdict(int) for word in line.split()}
+        yield 1, str(table)
+        turns = 1
+        while turns: turns = table["a"]["z"]""",
 }
 
 
@@ -107,3 +175,10 @@ def test_both_paths_agree(load, text, name):
     record = {"u": {"at": {"x": 1}}, "items": [{"n": 1}], "xs": [5, 7, 1, 9, 8, 2]}
     module = load(HEADER + textwrap.indent(textwrap.dedent(BODIES[name]), " "))
     assert not same(Job().map(module.mapper), text([json.dumps(record)] * 3))["errors"]
+
+
+@pytest.mark.parametrize("name", UNSTABLE)
+def test_equal_lines_share_nothing_that_changes_when_it_is_read(load, text, small_batches, name):
+    body = textwrap.indent(textwrap.dedent(UNSTABLE[name]), " ")
+    module = load(HEADER.removesuffix(" e = json.loads(line)\n") + body)
+    assert not same(Job().map(module.mapper), text(["a b c d"] * 100))["errors"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import gc
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Sized
@@ -11,7 +12,7 @@ from enum import Enum
 from functools import lru_cache, partial
 from itertools import compress, islice, starmap
 from operator import getitem, is_, is_not, itemgetter
-from types import FunctionType, MethodType, NoneType
+from types import FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ from daskmr.columnar.columns.text import REPEATS, CodedText, Text
 from daskmr.columnar.comparing.keys import KeyNumbers
 from daskmr.columnar.compiler import ir, standard
 from daskmr.columnar.compiler.equivalents import equivalent
-from daskmr.columnar.compiler.operations.registry import Attribute
+from daskmr.columnar.compiler.operations.registry import Attribute, is_lazy
 from daskmr.columnar.compiler.patience import patiently
 from daskmr.columnar.compiler.regions import Region
 from daskmr.columnar.compiler.rewriting import is_worth_reading
@@ -61,6 +62,10 @@ _TESTS = bool, is_
 _VALUES_VIEW: type = type({}.values())
 #: These equal only themselves too, but no call makes a new one.
 _UNIQUE = NoneType, Enum, type, FunctionType
+#: Reading one of these changes it. No column may hold one, since equal calls share their result.
+_UNSTABLE, _CHANGES_WHEN_READ = Iterator | defaultdict, "an object that changes when it is read"
+#: A search for those does not look inside these.
+_LEAVES = *ir.SCALARS, Enum, type, FunctionType, ModuleType
 
 
 class AllRefused(Exception):
@@ -103,9 +108,18 @@ def column_of(values: Sequence[Any]) -> Any:
     elif types == {tuple} and 0 < len(values[0]) <= _MAX_FIELDS and len(set(map(len, values))) == 1:
         fields = (list(map(itemgetter(place), values)) for place in range(len(values[0])))
         return Tuples(tuple(map(column_of, fields)))
-    changing = (issubclass(kind, Iterator | defaultdict) for kind in types)
-    require(not any(changing), "an object that changes when it is read")
+    require(not any(issubclass(kind, _UNSTABLE) for kind in types), _CHANGES_WHEN_READ)
     return Objects(list(values))
+
+
+def _require_stable(values: list[Any]) -> None:
+    """Raise ``Unsupported`` if there is an iterator or a ``defaultdict`` anywhere in ``values``."""
+    seen: set[int] = set()
+    while kinds := {kind for kind in set(map(type, values)) if not issubclass(kind, _LEAVES)}:
+        require(not any(issubclass(kind, _UNSTABLE) for kind in kinds), _CHANGES_WHEN_READ)
+        holders = {id(one): one for one in values if type(one) in kinds and id(one) not in seen}
+        seen.update(holders)
+        values = gc.get_referents(*holders.values())
 
 
 def by_shape(column: Any, work: Callable[[Array, Any, Refuse], Any], refuse: Refuse) -> Any:
@@ -257,13 +271,18 @@ def _by_either(node: ir.Node, columns: list[Any], size: int, refuse: Refuse) -> 
 class PythonCall:
     """Some calls that Python makes, each of which is the only varying operand of the next."""
 
-    def __init__(self, calls: Sequence[ir.Node], quicker: Quicker | None = None) -> None:
+    def __init__(
+        self, calls: Sequence[ir.Node], quicker: Quicker | None = None, has_unstable: bool = False
+    ) -> None:
         #: It takes the operands of the first call that are not constants.
         self.function = _fused(calls, quicker)
         #: Whether it is written in Python, and so may be slow, or have a loop that never ends.
         self.is_slow = any(
             isinstance(one.params[0], FunctionType | MethodType | Region) for one in calls
         )
+        constants = (arg.params[0] for one in calls for arg in one.args if arg.op == "constant")
+        #: Whether a result may hold an iterator or a ``defaultdict``, as ``[iter(text)] * 2`` does.
+        self.has_unstable = (has_unstable and self.is_slow) or any(map(is_lazy, constants))
         #: It keeps its results, since words that repeat within a batch come again in the next.
         self.remembering = lru_cache(_REMEMBERED)(self.function) if self.is_slow else None
 
@@ -340,6 +359,8 @@ def by_python(call: PythonCall, columns: list[Any], size: int, refuse: Refuse) -
     lists = [column.tolist() for column in operands]
     calls = map(function, *lists) if lists else starmap(function, [()])
     results, failures, why = _results(calls, count, call)
+    if call.has_unstable:
+        _require_stable(results)
     if failures:
         are_good = np.ones(count, bool)
         are_good[failures] = False

@@ -335,14 +335,18 @@ def _counts_in(is_added: bool, counts: Any) -> list[tuple[Any, int]]:
 def _is_statement(node: ast.Call, scope: Scope) -> bool:
     """Tell whether ``node`` is the only use of its list in a simple statement.
 
-    An item of a yielded tuple may stand beside other uses, since those are translated in order.
+    An item of a yielded tuple may stand beside other uses, and a value before those in its target,
+    since they are translated in order.
     """
-    if (name := syntax.names([node])[0].id) == INNER:
+    if (name := syntax.names([node.func])[0].id) == INNER:
         return True
+    if name in scope.awaited:  # An iterator beside the call has yet to read the list.
+        return False
     simple = (one for one in ast.walk(scope.tree) if isinstance(one, ast.Assign | ast.Expr))
-    around = next((one for one in simple if node in ast.walk(one)), None)
-    if around and isinstance(around.value, ast.Yield) and _is_item_of(around.value.value, node):
-        return [one.id for one in syntax.names([node])].count(name) == 1
+    wholes = (whole for one in simple for whole in (one.value, one))
+    around = next((one for one in wholes if node in ast.walk(one)), None)
+    if isinstance(around, ast.Yield) and _is_item_of(around.value, node):
+        around = node
     return around is not None and [one.id for one in syntax.names([around])].count(name) == 1
 
 

@@ -51,7 +51,8 @@ class Evaluator:
         self._routine = routine
         self._memory = max(memory, _LEAST_BUDGET)
         rewrite = partial(quicker, library=routine.library, tables={})
-        self._fused = cache(partial(calling.PythonCall, quicker=rewrite))
+        fused = partial(calling.PythonCall, quicker=rewrite, has_unstable=routine.has_unstable)
+        self._fused = cache(fused)
         self._is_data = cache(makes_data)
         #: The most rows that any selection of the last batch had.
         self.most_rows = 0

@@ -314,6 +314,8 @@ class Routine:
     library: Library
     #: Whether Python runs a statement of it, or a loop goes turn by turn.
     has_slow_code: bool = False
+    #: Whether what Python makes for it may hold an iterator or a ``defaultdict``.
+    has_unstable: bool = False
     #: Whether a value with several lists or dicts must be left to Python, since two may be one.
     may_share: bool = False
     #: Whether the pairs are only moved next, so that whole records need not be converted yet.

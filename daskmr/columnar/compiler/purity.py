@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
 from functools import partial
@@ -16,6 +17,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from daskmr.columnar.compiler import ir, records, standard, syntax
+from daskmr.columnar.compiler.operations.registry import is_lazy
 from daskmr.columnar.compiler.scope import Scope, is_namespace
 from daskmr.columnar.compiler.source import Library
 
@@ -45,6 +47,8 @@ class Proof:
         self.loops = 0
         #: Whether any code that has been met changes an object of its own.
         self.has_changes = False
+        #: Whether any may keep an iterator or a ``defaultdict``, which change when they are read.
+        self.has_unstable = False
         #: The functions that are proven or in hand, and whether each has any of those.
         self._proven: dict[tuple[int, int], bool] = {}
         #: Is told of each name and attribute that is read from outside a function.
@@ -67,6 +71,7 @@ class Proof:
         if not standard.is_data([callee.__defaults__, callee.__kwdefaults__]):
             raise scope.refuse(scope.tree, "a default argument is not plain data")
         self._proven[mark], loops = True, self.loops
+        self.has_unstable |= scope.is_generator
         try:
             self.code(scope.body, scope, dict.fromkeys(scope.variables, 0))
         except BaseException:
@@ -81,9 +86,11 @@ class Proof:
             self.function(method)
             # The syntax cannot tell a call of it from one of the standard method of that name.
             is_called = type(records.inherited(kind, method.__name__)) is not property
-            is_maker = is_called and syntax.is_maker(method.__name__)
-            if is_maker and not _returns_new(_scope_of(method, None, self._library)):
-                raise ir.Outside
+            if is_called and syntax.is_understood(method.__name__):
+                called = _scope_of(method, None, self._library)
+                is_maker = syntax.is_maker(method.__name__)
+                if _keeps_an_argument(called) or (is_maker and not _returns_new(called)):
+                    raise ir.Outside
 
     def code(self, nodes: Sequence[ast.AST], scope: Scope, owned: dict[str, int]) -> None:
         """Prove ``nodes`` pure. ``owned`` has the depth to which they may change each input."""
@@ -91,11 +98,14 @@ class Proof:
         allowed: set[ast.AST] = set()
         changes = [one for one in syntax.mutations(nodes) if not self.excuses(one.node, scope)]
         self.has_changes |= bool(changes)
+        self.has_unstable = self.has_unstable or _may_keep_unstable(nodes, scope)
+        parts = (part for node in nodes for part in ast.walk(node))
+        shared = {one.value for one in parts if isinstance(one, ast.Assign) and one.targets[1:]}
         for change in changes:
             alike = [
                 one for one in changes if syntax.name_of(one.root) == syntax.name_of(change.root)
             ]
-            if not _may_change(change, alike, scope, sources, owned):
+            if not _may_change(change, alike, scope, sources, owned, shared):
                 raise scope.refuse(change.node, f"it may change `{ast.unparse(change.root)}`")
             allowed.add(getattr(change.node, "func", change.node))
         if changes and syntax.has(nodes, ast.Yield, ast.YieldFrom):
@@ -187,6 +197,35 @@ def _refuse_kept_views(nodes: Sequence[ast.AST], scope: Scope) -> None:
                 raise scope.refuse(node)
 
 
+def _may_keep_unstable(nodes: Sequence[ast.AST], scope: Scope) -> bool:
+    """Tell whether ``nodes`` may make an iterator or a ``defaultdict``, and keep it."""
+    parts = {part for node in nodes for part in ast.walk(node)}
+    callees = {one.func for one in parts & scope.borrowed if isinstance(one, ast.Call)}
+    for part in parts - callees:
+        match part:
+            case ast.GeneratorExp() if part not in scope.borrowed:
+                return True
+            case ast.FunctionDef() if syntax.has(part.body, ast.Yield, ast.YieldFrom):
+                return True
+            case ast.Attribute(attr=name) | ast.Name(id=name) if (
+                name in standard.LAZY_METHODS or name in standard.OTHER_LAZY
+            ):
+                return True
+            case ast.Name() | ast.Attribute() if found := scope.resolve(part):
+                if found.params[0] is defaultdict or is_lazy(found.params[0]):
+                    return True
+    return False
+
+
+def _keeps_an_argument(method: Scope) -> bool:
+    """Tell whether a method may keep a list, a set or a dict that it is given."""
+    parts = (part for statement in method.body for part in ast.walk(statement))
+    operators = (one for one in parts if isinstance(one, ast.BinOp | ast.Attribute))
+    read = method.borrowed | {part for one in operators for part in ast.iter_child_nodes(one)}
+    given = list(method.variables)[1:]
+    return any(one.id in given and one not in read for one in syntax.names(method.body))
+
+
 def _scope_of(function: FunctionType, owner: Any, library: Library) -> Scope:
     """Return the scope of a function whose arguments are unknown, but for a method's ``owner``."""
     scope = Scope(function, library.definition(function), {})
@@ -245,13 +284,14 @@ def makes_data(kind: type) -> bool:
     """Tell whether compiled code may be given instances of this class, which it has not made."""
     if kind is not Decimal and not records.is_record(kind):
         return False  # A set or any other object has a column only in order to travel.
+    proof = Proof(Library())
     try:
         with ir.refusing_on_error():
             if not standard.is_pure(kind):
-                Proof(Library()).record(kind)
+                proof.record(kind)
     except ir.Refusal:
         return False
-    return True
+    return not proof.has_unstable
 
 
 def is_singleton(node: ast.expr, scope: Scope) -> bool:
@@ -268,8 +308,12 @@ def _may_change(
     scope: Scope,
     sources: dict[str, list[ast.expr | None]],
     owned: dict[str, int],
+    shared: Collection[ast.expr],
 ) -> bool:
-    """Tell whether the object that ``change`` reaches is sure to be the code's own."""
+    """Tell whether the object that ``change`` reaches is sure to be the code's own.
+
+    The ``shared`` values go to several targets, through any of which they may get other items.
+    """
     if not isinstance(change.root, ast.Name):
         return syntax.is_fresh(change.root, scope.is_standard, change.depth)
     name, depth = change.root.id, change.depth
@@ -281,4 +325,9 @@ def _may_change(
         if other.depth < depth:
             stored = [None] if other.stored is None else other.stored
             given += [(one, depth - other.depth) for one in stored]
-    return all(one and syntax.is_fresh(one, scope.is_standard, needed) for one, needed in given)
+    return all(
+        one
+        and syntax.is_fresh(one, scope.is_standard, needed)
+        and (needed < 2 or one not in shared)
+        for one, needed in given
+    )

@@ -259,6 +259,7 @@ def opened(
         are_fresh = (one and syntax.is_fresh(one, scope.is_standard) for one in sources[name])
         is_scalar = name in scope.owned or name not in before or before[name] is ir.UNSET
         is_shared = len(getattr(code, "targets", ())) > 1 or not isinstance(code, ast.Assign)
+        is_shared |= syntax.has([code], ast.NamedExpr)
         if all(are_fresh) and is_scalar and not is_shared:
             scope.owned[name] = object
         else:

@@ -71,6 +71,11 @@ LAZY = frozenset(
     | {"csv.reader", "csv.DictReader", "heapq.merge", "io.StringIO", "re.finditer"}
 )
 LAZY_METHODS = frozenset({"elements", "finditer", "from_iterable"})
+#: The other pure functions and methods that may give iterators. Only Python calls these.
+OTHER_LAZY = frozenset(
+    {"hosts", "subnets", "address_exclude", "collapse_addresses", "summarize_address_range"}
+    | {"parse"}
+)
 #: These functions, modules and methods do the same with an iterator as with a list of its items.
 _ITERATING = frozenset(
     {
@@ -112,7 +117,7 @@ MUTATING_FUNCTIONS = frozenset(
     {"heappush", "heappop", "heapify", "heappushpop", "heapreplace", "insort"}
 )
 _IMPURE_METHODS = MUTATORS.union(
-    {"now", "utcnow", "today", "samples", "clear_cache", "send", "close", "register"}
+    {"now", "utcnow", "today", "samples", "clear_cache", "send", "close", "register", "scanner"}
 )
 _NAMEDTUPLE_METHODS = frozenset({"_make", "_replace", "_asdict", "_fields"})
 _MAX_DEPTH = 8

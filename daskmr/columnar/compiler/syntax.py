@@ -177,7 +177,8 @@ def mutations(nodes: Iterable[ast.AST]) -> Iterator[Mutation]:
                 yield _mutation(part, owner, rest)
             case ast.Assign(targets=targets, value=value):
                 for target in targets:
-                    stored = [value] if isinstance(target, ast.Subscript) else None
+                    is_item = isinstance(target, ast.Subscript) and not has([target], ast.Slice)
+                    stored = [value] if is_item else None
                     yield from (_mutation(part, one.value, stored) for one in _items_set(target))
             case ast.AugAssign(target=target):
                 if isinstance(target, ast.Subscript):
@@ -267,10 +268,9 @@ def is_fresh(node: ast.expr, is_standard: IsStandard, depth: int = 1) -> bool:
                     args[0].body if isinstance(args[0], ast.Lambda) else ast.Call(args[0], [], [])
                 )
                 return are_fresh(made)
-            is_scalar = name_of(callee) in _SCALAR_MAKERS or (name_of(callee), len(args)) == (
-                "sum",
-                1,
-            )
+            has_start = args[1:] or node.keywords or ast.Starred in map(type, args)
+            is_scalar = name_of(callee) in _SCALAR_MAKERS
+            is_scalar |= name_of(callee) == "sum" and not has_start  # It may return its start.
             is_enough = depth == 1 or not (args or node.keywords or name_of(callee) == "copy")
             return is_scalar or (name_of(callee) in _MAKERS and is_enough)
     return False

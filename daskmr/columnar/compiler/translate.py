@@ -56,7 +56,8 @@ def translate(
     translator.deferring.finish(translator.handlers)
     kind = ir.common_kind(pair.args[1].kind for pair in ir.emitted(translator.output))
     kind = object if translator.handlers_give else kind
-    return Routine(value, translator.output, kind, library, any(translator.slow_code))
+    is_slow, has_unstable = any(translator.slow_code), translator.proof.has_unstable
+    return Routine(value, translator.output, kind, library, is_slow, has_unstable)
 
 
 class _Exits(NamedTuple):
