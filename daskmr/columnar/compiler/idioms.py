@@ -189,9 +189,10 @@ def _first_entries(node: ast.AST) -> Iterator[tuple[str, list[ast.stmt], list[as
                     arms = statement.body, statement.orelse
                     present, absent = arms if isinstance(op, ast.In) else arms[::-1]
                     old = suite[place : place + (1 if present else 2)]
-                    if text := _entry(
-                        name, ast.unparse(key), absent, present or old[1:], bool(present)
-                    ):
+                    # The key is evaluated several times, so it must be the same each time.
+                    is_steady = syntax.free_names(key).isdisjoint({name, *syntax.mutated(old)})
+                    parts = absent, present or old[1:], bool(present)
+                    if is_steady and (text := _entry(name, ast.unparse(key), *parts)):
                         yield name, suite, old, text
 
 

@@ -268,7 +268,9 @@ class _QuickerCalls(ast.NodeTransformer):
             return self._strftime(node)
         quick = equivalents.equivalent(function)
         if name == "csv.reader" and self._is_only_iterated(node):
-            quick = equivalents.csv_rows
+            # A reader sees later changes to its list, so nothing else may refer to that.
+            is_own = node.args and syntax.is_fresh(node.args[0], lambda _: True)
+            quick = equivalents.csv_rows if is_own else None
         elif is_worth_reading(function) and function is not self._function:
             plain = getattr(function, "__func__", function)
             if self._tables is not None and self._may_remember(node, plain):
