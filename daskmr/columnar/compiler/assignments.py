@@ -222,13 +222,12 @@ class Assignments(Substitutions):
             del self.output[size:]
             return translate()
         self.bind(name, old := scope.variables[name], scope, reduction, term)
-        if (
-            not statement.orelse
-            and syntax.assigned(statement.body) == {name}
-            and not statement.body[1:]
-        ):
-            scope.variables[name] = ir.choice(self.test(statement.test, scope), term, old)
-            return None
+        match statement:
+            case ast.If(body=[ast.Assign(targets=[ast.Name()])], orelse=[]):
+                self.check(*[old] * variables.may_be_unset(old))
+                scope.variables[name] = ir.choice(self.test(statement.test, scope), term, old)
+                scope.owned.pop(name, None)
+                return None
         loop.noted.add(name)
         try:
             return translate()
@@ -279,8 +278,9 @@ def _contests(statement: ast.If) -> list[tuple[str, Reduction, ast.expr]]:
         case _ if not unset and (name := _tested_for_none(test)):
             if isinstance(source := given.get(name), ast.Name):
                 found.append((name, DEFAULT, source))
+    # The term is taken from the assignment, since that is where its object comes to be shared.
     return [
-        (name, reduction, term)
+        (name, reduction, source)
         for name, reduction, term in found
         if unset in (None, name)
         and (source := given.get(name))

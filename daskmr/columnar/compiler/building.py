@@ -54,6 +54,8 @@ class Builder:
         self.cycles = 0
         #: The targets that are given a list, where Python gives them an iterator.
         self.iterated: set[ast.Name] = set()
+        #: What has been evaluated, and so may be in a variable, a field or an argument.
+        self._checked: set[Node] = set()
 
     @property
     def slow_code(self) -> tuple[int, int]:
@@ -62,7 +64,8 @@ class Builder:
 
     def check(self, *nodes: Node) -> None:
         """Evaluate ``nodes`` here, as Python does."""
-        self.output += ir.checks(nodes)
+        self.output += (checks := ir.checks(nodes))
+        self._checked.update(one.node for one in checks)
 
     def collected(self, translate: Callable[[], object]) -> Suite:
         """Return the statements that ``translate`` adds, and keep them out of the output."""
@@ -122,6 +125,8 @@ class Builder:
     def each(self, items: Node, consume: Consumer, may_splice: bool = True) -> None:
         """Translate a loop over ``items`` in which no turn depends on another."""
         inner = items.args[0] if items.op == "iterator" else items
+        # A list that is kept may be read again, and two loops must not share its turns.
+        may_splice = may_splice and inner not in self._checked
         if (fixed := fixed_items(items)) is not None:
             self.check(*fixed)
             for item in fixed:

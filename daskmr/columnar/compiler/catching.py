@@ -65,6 +65,7 @@ class Catching(Bins):
             (place, site, passed)
             for place, statement in enumerate(body)
             for site, passed in idioms.first_steps(statement)
+            if not syntax.assigned([site])  # What Python has passed might read that variable.
             if (_number_type(site, scope) and _handler_of(ValueError, whole, scope))
             or (lookups and _is_lookup(site, scope) and _handler_of(KeyError, whole, scope))
         )

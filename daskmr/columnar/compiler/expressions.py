@@ -313,6 +313,8 @@ class Expressions(Builder, ABC):
         items = iterator(self.gathered(partial(clauses, 0)))
         scope.forget_readers(leaked)
         if isinstance(node, ast.GeneratorExp):
+            if variables.has_counts(items.args[0]):
+                self.check(first)  # Python evaluates this even if the generator is never read.
             return items
         if isinstance(node, ast.DictComp):
             return dict_of(items)
