@@ -51,6 +51,13 @@ OTHERS = {
          if group > best: best = group
          group.append("!")
         yield 1, best""",
+    "a best list that changes once it is chosen": """
+        best = []
+        for word in words:
+         if list(word) > best:
+          best = list(word)
+          best.append("!")
+        yield 1, best""",
     "a first value whose variable is unset": """
         if len(words) > 2: first = None
         for word in words:

@@ -264,7 +264,7 @@ def _contests(statement: ast.If) -> list[tuple[str, Reduction, ast.expr]]:
             break
         given |= {name: ones[0] for name, ones in syntax.sources([first]).items()}
     counts = syntax.sources([statement])
-    updated = {
+    updated = syntax.mutated([statement]) | {
         getattr(one.target, "id", "")
         for one in ast.walk(statement)
         if isinstance(one, ast.AugAssign)
