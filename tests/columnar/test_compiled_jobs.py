@@ -325,6 +325,22 @@ def test_a_handler_may_change_what_the_mapper_reads(text, explained, before):
     assert job.run(source, workers=1).to_dict() == {"a": before}
 
 
+def test_a_handler_may_change_what_a_default_argument_is(text, explained):
+    skipped = set()
+
+    def mapper(path, line, known=skipped):
+        try:
+            yield line in known, int(line)
+        except ValueError:
+            skipped.add("1")
+
+    assert "an except clause changes `skipped`" in explained(Job().map(mapper), text(["1"]))
+
+
+def packed(*items):
+    return items
+
+
 def by_loop(key, values):
     subtotal = 0
     for value in values:
@@ -345,6 +361,7 @@ def by_loop(key, values):
         (units, lambda key, values: [(key, sum(values, 10))], None),
         (units, lambda key, values, sum=math.prod: [(key, sum(values))], None),
         (units, lambda key, values: [(sum(values), values)], None),
+        (units, lambda key, values: [(sum(values), packed(key, values))], None),
     ],
 )
 def test_a_reducer_is_lifted_only_where_that_is_exact(text, explained, mapper, reducer, note):

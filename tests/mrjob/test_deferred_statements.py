@@ -31,6 +31,7 @@ class Totals(MRJob):
         self.nested, self.grid = defaultdict(Counter), defaultdict(lambda: defaultdict(int))
         self.tenths, self.capped = defaultdict(lambda: [0.1, 0.7]), [Capped()]
         self.bins = defaultdict(lambda: [0] * 3)
+        {set_up}
 
     def mapper(self, _, line):
         word, number, *others = line.split()
@@ -110,9 +111,10 @@ def compare(tmp_path, monkeypatch):
             tallies = (task.tallies for task in runner.result.figures.tasks())
             return b"".join(runner.cat_output()), sum(tallies, Counter())
 
-    def compare(body, on_error="pass", *flags, source=JOB, tally="batches compiled"):
+    def compare(body, on_error="pass", *flags, source=JOB, tally="batches compiled", set_up=""):
         path = tmp_path / f"job_{len(list(tmp_path.iterdir()))}.py"
-        path.write_text(source.format(body=textwrap.indent(body, " " * 8), on_error=on_error))
+        indented = textwrap.indent(body, " " * 8)
+        path.write_text(source.format(body=indented, on_error=on_error, set_up=set_up))
         job = load(path, "daskmr.mrjob").Totals
         answer, tallies = outcome(job, *flags)
         assert answer == outcome(job, "--no-compile", *flags)[0], body
@@ -190,6 +192,45 @@ def test_changes_keep_their_order_among_themselves_and_those_of_refused_records(
 )
 def test_a_change_that_could_be_seen_too_late_is_left_to_python(body, compare):
     assert not compare(body)
+
+
+@pytest.mark.parametrize(
+    ("set_up", "body"),
+    [
+        ("self.get = self.counts.get", "self.counts[word] += 1\nyield 0, self.get(word)"),
+        ("self.keys = self.plain.keys()", "yield 0, word in self.keys\nself.plain[word] = 1"),
+        ("self.copy = {**self.table}", "self.table['a'].append(n)\nyield 0, len(self.copy['a'])"),
+        ("self.size = lambda of=self.seen: len(of)", "self.seen.append(n)\nyield 0, self.size()"),
+        (
+            "self.bins.default_factory = lambda: self.seen.append(1) or []",
+            "self.bins[word].append(n)\nyield 0, len(self.seen)",
+        ),
+    ],
+)
+def test_a_change_that_another_object_would_show_is_left_to_python(set_up, body, compare):
+    assert not compare(body, set_up=set_up)
+
+
+def test_sums_are_up_to_date_for_a_factory_and_for_an_alias_in_an_except_clause(compare):
+    body = "self.n += 1\nself.counts[word] += 1\nself.grid[word] += 1"
+    set_up = "own = self.counts; self.grid = defaultdict(lambda: self.n + own['a'])"
+    assert compare(body, set_up=set_up)
+    body = "try: 1 / n\nexcept ZeroDivisionError:\n    yield 0, self.get('a')\n    return\n"
+    assert compare(body + "self.counts[word] += 1", set_up="self.get = self.counts.get")
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_compiled"),
+    [
+        ("if sum(values) > self.n: self.n = sum(values)", False),
+        ("self.plain[next(values)] = next(values)", False),
+        ("if self.n < 99: self.n += next(values)\nyield 0, sum(values)", False),
+        ("self.plain[word] = next(values)\nyield 0, sum(values)", True),
+        ("if self.n % 2: self.n += sum(values)\nelse: self.n -= sum(values)", True),
+    ],
+)
+def test_a_statement_takes_from_an_iterator_as_often_as_in_python(statement, is_compiled, compare):
+    assert compare(f"values = iter([n, len(word), n + 2])\n{statement}") == is_compiled
 
 
 def test_a_failure_names_its_record_and_can_be_skipped(compare):

@@ -13,17 +13,20 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections import Counter
-from collections.abc import Callable, Iterable
+import dis
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property, partial
 from typing import Any
 
 from daskmr.columnar.compiler import ir, standard, syntax
 from daskmr.columnar.compiler.expressions import Expressions
-from daskmr.columnar.compiler.handlers import Handlers, holds
+from daskmr.columnar.compiler.handlers import Handlers, overlap, within
 from daskmr.columnar.compiler.ir import Node, Outside
+from daskmr.columnar.compiler.purity import is_users
 from daskmr.columnar.compiler.scope import Scope
 from daskmr.core.classes import lazy_dataclass
+from daskmr.serialize.state.variables import Variables
 
 #: The statements that only add their last operand to ``S``, or to the item under their others.
 _ADDITIONS = frozenset(
@@ -34,6 +37,8 @@ _ADDITIONS = frozenset(
         "if _0 not in S: S[_0] = _1\nelse: S[_0] += _1",
     )
 )
+_BRANCHES = (ast.If, ast.IfExp, ast.BoolOp, ast.Compare)
+_STORES = frozenset({"STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL"})
 _DISPLAYS = (ast.List, ast.Set, ast.Dict)
 #: What a deferred statement cannot have, since it would affect the rest of the function.
 _BARRED = (ast.Yield, ast.YieldFrom, ast.Return, ast.Break, ast.Continue, ast.Raise, ast.Assert)
@@ -144,7 +149,7 @@ class Deferring:
                 # In ``S[key][1] += 1`` the index and the amount are alike only by chance.
                 name = node if isinstance(statement, ast.AugAssign) else ast.dump(node)
                 if (number := numbers.setdefault(name, len(numbers))) == len(operands):
-                    operands.append(self._operand(node, scope))
+                    operands.append(self._operand(node, statement, scope))
                     written.append(node)
                     site.are_borrowed.append(True)
                 site.are_borrowed[number] &= is_borrowed
@@ -184,28 +189,41 @@ class Deferring:
         is_syntax = isinstance(node, ast.Slice | ast.Starred | ast.FormattedValue)
         return not (is_new or is_syntax or self._state_in([node], scope))
 
-    def _operand(self, node: ast.expr, scope: Scope) -> Node:
+    def _operand(self, node: ast.expr, statement: ast.stmt, scope: Scope) -> Node:
         """Translate an operand. It is evaluated even where Python would not, so it must be pure."""
         output, loops = self._translator.output, self._translator.proof.loops
+        before = dict(scope.variables)
         size, value = len(output), self._translator.value(node, scope)
         if ir.has_effects(output[size:]) or self._translator.proof.loops > loops:
             raise Outside
+        # It may take items from a variable, as `sum(values)` does, if nothing else here reads that.
+        if taken := {name for name, old in before.items() if scope.variables.get(name) is not old}:
+            is_left = any(scope.variables.get(name) is not ir.UNKNOWN for name in taken)
+            if _mentions(statement, taken) != 1 or (
+                is_left and syntax.has([statement], *_BRANCHES)
+            ):
+                raise Outside
         return ir.typed(value)
 
     def finish(self, handlers: Handlers) -> None:
         """Raise a ``Refusal`` unless the deferred statements are exact, now that all is known."""
         state = {one.attr: (one, site.scope) for site in self._sites for one in site.attributes}
-        objects = {name: _constant(*found) for name, found in state.items()}
+        objects: dict[str, dict[int, Any]] = {}
         # A total must be up to date wherever Python could see it in the middle of a batch.
         seen = handlers.used_names | {
             one.attr for site in self._sites if not site.adds for one in site.attributes
         }
+        used = within(handlers.used_objects)
         for name, (root, scope) in state.items():
             failures = (one for one in ast.walk(scope.tree) if type(one) in (ast.Raise, ast.Assert))
             seen |= {one.attr for one in self._state_in(failures, scope)}
-            others = [value for other, value in objects.items() if other != name]
-            if handlers.is_read(root, scope) or holds(others, objects[name]):
+            own = None if handlers.is_read(root, scope) else within([_constant(root, scope)])
+            if own is None or any(overlap(own, other) for other in objects.values()):
                 raise scope.refuse(root, f"it both changes and reads `{ast.unparse(root)}`")
+            objects[name], reached = own, _reached_by_factories(own.values(), root, scope)
+            seen |= reached.names
+            used |= within([*reached.functions, *(one.value for one in reached.all)])
+        seen |= {name for name, own in objects.items() if overlap(own, used)}
         with_floats = {site.attribute for site in self._sites if not site.is_integral}
         for site in self._sites:
             site.adds &= site.attribute not in seen
@@ -230,6 +248,28 @@ def _is_own(node: ast.expr, scope: Scope) -> bool:
     setter: object = owner.kind.__setattr__
     is_stored = node.attr in vars(owner.params[0]) and setter is object.__setattr__
     return is_stored and standard.is_pure(found.kind)
+
+
+def _mentions(node: ast.AST, names: Collection[str]) -> int:
+    """Count the uses of ``names`` on the path through ``node`` with most. A loop has two turns."""
+    if isinstance(node, ast.If):
+        branches = (
+            sum(_mentions(one, names) for one in suite) for suite in (node.body, node.orelse)
+        )
+        return _mentions(node.test, names) + max(branches)
+    inner = sum(_mentions(part, names) for part in ast.iter_child_nodes(node))
+    is_named = isinstance(node, ast.Name) and node.id in names
+    return inner * (2 if isinstance(node, ast.While) else 1) + is_named
+
+
+def _reached_by_factories(objects: Iterable[Any], root: ast.expr, scope: Scope) -> Variables:
+    """Return what the factory of any ``defaultdict`` may read. It must change nothing."""
+    factories = {id(f := one.default_factory): f for one in objects if type(one) is defaultdict}
+    reached = Variables(filter(is_users, factories.values()), only_named=True, shallow=True)
+    steps = (step.opname for code in reached.codes for step in dis.get_instructions(code))
+    if not standard.MUTATORS.isdisjoint(reached.names) or not _STORES.isdisjoint(steps):
+        raise scope.refuse(root, f"the factory of `{ast.unparse(root)}` may change something")
+    return reached
 
 
 def _constant(node: ast.expr, scope: Scope) -> Any:

@@ -8,10 +8,13 @@ count and report, and may change captured objects that the compiled code does no
 from __future__ import annotations
 
 import ast
+import gc
 import logging
 import sys
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, MappingView, Sequence
+from functools import partial
+from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType, MethodWrapperType
 from typing import Any
 
 from daskmr.columnar.compiler import ir, standard, syntax, variables
@@ -20,7 +23,12 @@ from daskmr.columnar.compiler.scope import Scope, is_namespace
 from daskmr.columnar.compiler.source import Library
 from daskmr.core import context
 
-_HOLDERS = (list, tuple, set, dict, deque)
+#: The containers, and the other objects through which one can be read, such as ``counts.get``.
+_HOLDERS = (
+    *(list, tuple, set, dict, deque),
+    *(MappingView, MappingProxyType, BuiltinMethodType, MethodWrapperType),
+    *(FunctionType, MethodType, partial),
+)
 _LOGGING = frozenset({"debug", "info", "warning", "warn", "error", "exception", "critical", "log"})
 
 
@@ -53,16 +61,23 @@ class Handlers(Proof):
         super().__init__(library)
         self._emit: object = None
         self._read_names: set[str] = set()
-        self._read_objects: list[Any] = []
+        #: The captured objects that compiled code reads, or calls.
+        self.read_objects: list[Any] = []
         self._changes: dict[ast.expr, Scope] = {}
         #: The captured names and attributes that the clauses read or change.
         self.used_names: set[str] = set()
-        self.on_read = lambda node, value: self.used_names.add(syntax.name_of(node))
+        #: The objects behind those names.
+        self.used_objects: list[Any] = []
+        self.on_read = self._note_use
+
+    def _note_use(self, node: ast.expr, value: Any) -> None:
+        self.used_names.add(syntax.name_of(node))
+        self.used_objects.append(value)
 
     def note_read(self, node: ast.expr, value: Any) -> None:
         """Note a captured name or attribute that compiled code reads."""
         self._read_names.add(syntax.name_of(node))
-        self._read_objects.append(value)
+        self.read_objects.append(value)
 
     def check(self, clauses: Sequence[ast.AST], scope: Scope, emit: object) -> None:
         """Raise a ``Refusal`` if ``clauses`` could do what cannot be foreseen."""
@@ -83,9 +98,10 @@ class Handlers(Proof):
 
     def is_read(self, root: ast.expr, scope: Scope) -> bool:
         """Tell whether compiled code reads a name or an attribute, or any part of its object."""
-        value, read = (scope.resolve(root) or ir.NONE).params[0], self._read_objects
-        is_shared = holds(read, value) or any(holds([value], one) for one in read)
-        return is_shared or syntax.name_of(root) in self._read_names
+        if syntax.name_of(root) in self._read_names:
+            return True
+        own = within([(scope.resolve(root) or ir.NONE).params[0]])
+        return bool(own) and overlap(own, within(self.read_objects))
 
     def excuses(self, node: ast.AST, scope: Scope) -> bool:
         root = _changed_by(node)
@@ -100,7 +116,7 @@ class Handlers(Proof):
         if found and not standard.is_pure(found.kind):  # Its methods are the user's.
             return False
         self._changes[root] = scope
-        self.used_names.add(syntax.name_of(root))
+        self._note_use(root, (found or ir.NONE).params[0])
         return True
 
     def children(
@@ -125,17 +141,23 @@ class Handlers(Proof):
         return super().children(node, scope, assigned, allowed)
 
 
-def holds(objects: list[Any], sought: Any) -> bool:
-    """Tell whether ``sought`` can change, and is among ``objects`` or in one of them."""
-    if variables.is_immutable(type(sought)):
-        return False
-    seen: set[int] = set()
-    while objects := [one for one in objects if isinstance(one, _HOLDERS) and id(one) not in seen]:
-        seen.update(map(id, objects))
-        objects = [
-            item for one in objects for item in (one.values() if isinstance(one, dict) else one)
-        ]
-    return id(sought) in seen
+def within(objects: list[Any]) -> dict[int, Any]:
+    """Return ``objects`` and all the containers that they lead to, by their ids."""
+    found: dict[int, Any] = {}
+    while objects:
+        kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, _HOLDERS)}
+        new = {id(one): one for one in objects if type(one) in kinds and id(one) not in found}
+        found |= new
+        # The other captured objects of a function are noted as its code reads them.
+        functions = [new.pop(mark) for mark in list(new) if type(new[mark]) is FunctionType]
+        objects = [part for one in functions for part in (one.__defaults__, one.__kwdefaults__)]
+        objects += gc.get_referents(*new.values())
+    return found
+
+
+def overlap(first: dict[int, Any], second: dict[int, Any]) -> bool:
+    """Tell whether two results of ``within`` have an object in common that can change."""
+    return not all(variables.is_immutable(type(first[one])) for one in first.keys() & second.keys())
 
 
 def _changed_by(node: ast.AST) -> ast.expr | None:

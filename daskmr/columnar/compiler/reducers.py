@@ -90,7 +90,8 @@ class _Reader:
             case ast.Constant():
                 return constant(node.value)
             case ast.Name():
-                return scope.lookup(node)
+                if _VALUES not in (found := scope.lookup(node)).args:  # A `*args` may have them.
+                    return found
             case ast.Tuple():
                 items = tuple(self._value(item, scope) for item in node.elts)
                 if _VALUES not in items:

@@ -52,6 +52,7 @@ def translate(
     value = Node("value", list if value_kind is Iterator else value_kind)
     given = variables.iterator(value) if value_kind is Iterator else value
     translator.callbacks(list(zip_longest(callbacks, emits)), Node("key", object), given)
+    translator.handlers.read_objects += callbacks
     translator.handlers.refuse_changes()
     translator.deferring.finish(translator.handlers)
     kind = ir.common_kind(pair.args[1].kind for pair in ir.emitted(translator.output))
