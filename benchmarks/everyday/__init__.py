@@ -150,4 +150,16 @@ SETS = {
         "film_duels": ("films", 0.8),
         "implied_spreads": ("ticks.csv", 2),
     },
+    "everyday-12": {
+        "crawl_budget": ("web.log", 0.35),
+        "fuzzy_clusters": ("points.txt", 0.15),
+        "sales_forecast": ("shop", 1.2),
+        "random_walks": ("edges.txt", 0.8),
+        "retry_costs": ("spans.jsonl", 1.2),
+        "word_families": ("articles.tsv", 0.25),
+        "fare_audit": ("trips.csv", 0.7),
+        "affected_users": ("app.log", 1.6),
+        "rating_trends": ("reviews.jsonl", 0.7),
+        "title_words": ("films", 4),
+    },
 }
