@@ -5,6 +5,8 @@ import textwrap
 import pytest
 
 from daskmr import Job
+from daskmr.columnar.compiler.source import Library
+from daskmr.columnar.compiler.translate import translate
 from tests.columnar.both_paths import same, same_and_compiled
 
 LINES = ["3 bb 12 a", "dd e", "5 5 1 ccc", "f gg hhh iiii f"] * 3
@@ -87,3 +89,17 @@ def test_compiled_mappers(name, load, text):
 @pytest.mark.parametrize("name", OTHERS)
 def test_mappers_that_may_be_refused(name, load, text):
     same(job_of(OTHERS[name], load), text(LINES))
+
+
+def test_a_value_that_a_skipped_turn_leaves_is_not_taken_for_an_int():
+    def mapper(key, line):
+        size = 0.1
+        for place in (3, 4):
+            try:
+                size = len(line.split()[place])
+            except IndexError:
+                continue
+        yield key, size
+
+    # Ints would be added up early, in another order.
+    assert translate([mapper], Library(), str).value_kind is object

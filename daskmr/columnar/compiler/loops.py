@@ -39,6 +39,9 @@ _GROUPS = "rows"
 class Loops(Changes):
     """The part of the translator that deals with loops."""
 
+    #: Whether an ``except`` clause, which only Python may run, can affect what is yielded.
+    handlers_give = False
+
     @abstractmethod
     def suite(self, body: Sequence[ast.stmt], scope: Scope) -> None:
         """Translate some statements."""
@@ -181,6 +184,9 @@ class Loops(Changes):
         scope.variables.pop(RAISED, None)
 
     def _unrolled(self, statement: ast.For, items: list[Node], scope: Scope) -> None:
+        # If a clause skips a turn, what follows may meet types that no turn here leaves.
+        clauses = [one for one in ast.walk(statement) if isinstance(one, ast.ExceptHandler)]
+        self.handlers_give |= syntax.has(clauses, ast.Continue)
         self.depths[scope] = self.depths.get(scope, 0) + 1
         try:
             for item in items:

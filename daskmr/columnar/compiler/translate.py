@@ -81,8 +81,6 @@ class _Translator(Catching):
         self.exits: dict[Scope, _Exits] = {}
         #: How many calls surround this point.
         self.depth = 0
-        #: Whether an ``except`` clause, which only Python may run, can affect what is yielded.
-        self.handlers_give = False
 
     def callbacks(self, callbacks: Sequence[tuple[Any, object]], key: Node, value: Node) -> None:
         """Translate the first callback, with the others in place of each pair that it gives."""
@@ -312,7 +310,9 @@ class _Translator(Catching):
         if isinstance(statement, ast.Return):
             written = statement.value or ast.copy_location(ast.Constant(None), statement)
             if result := self.exits[scope].on_return(written, scope):
-                if result.op != "iterator":
+                if result.op == "list":  # Returning it does not keep it, so a loop may splice it.
+                    self.output.append(ir.Check(result))
+                elif result.op != "iterator":
                     self.check(result)
                 self.bind(RESULT, result, scope)
             self.bind(RETURNED, TRUE, scope)
