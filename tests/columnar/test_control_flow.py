@@ -44,8 +44,18 @@ COMPILED = {
         for word in words:
          if len(word) > best: best = found["longest"] = len(word)
         yield best, found""",
+    "a function of a repeated word, joined to a choice among others": """
+        for word in (line + " ba").split():
+         yield "".join(sorted(word)) + max(f"{len(line)}!", "0"), 1""",
+    "a function of a repeated word, added to a test that is known already": """
+        is_late = f"{line}!" > "c"
+        for word in (line + " ba").split(): yield word, len(set(word)) + bool(is_late)""",
 }
 OTHERS = {
+    "identity that a function tests": """
+        import operator
+        yield operator.is_(words, words), list(map(operator.is_not, words, words))""",
+    "a keyword that the real function lacks": "yield 1, bool(value=len(words) > 2)",
     "a best list that changes afterwards": """
         best = []
         for word in words:

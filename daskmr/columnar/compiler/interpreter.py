@@ -454,8 +454,15 @@ def _selection_of_turns(
 def _parts_to_compute(node: ir.Node, selection: Selection) -> set[ir.Node]:
     """Return ``node``, and the calls that lead to it and have yet to be made."""
     args = node.args[:1] if node.op == "either" else node.args
-    calls = (arg for arg in args if arg.op in ("call", "either") and not selection.home_of(arg))
+    calls = (arg for arg in args if _is_call_to_make(arg, selection))
     return {node}.union(*(_parts_to_compute(arg, selection) for arg in calls))
+
+
+def _is_call_to_make(node: ir.Node, selection: Selection) -> bool:
+    """Tell whether ``node`` has yet to be evaluated, by a call whose operands show all it reads."""
+    if selection.home_of(node):
+        return False
+    return _is_call_to_make(node.args[0], selection) if node.op == "either" else node.op == "call"
 
 
 def _python_operand(node: ir.Node, selection: Selection) -> ir.Node | None:

@@ -297,9 +297,7 @@ def makes_data(kind: type) -> bool:
 def is_singleton(node: ast.expr, scope: Scope) -> bool:
     """Tell whether ``node`` is an object whose identity a column keeps."""
     found = ir.constant(node.value) if isinstance(node, ast.Constant) else scope.resolve(node)
-    return found is not None and (
-        found.kind in (type(None), bool, type) or standard.is_enum(found.kind)
-    )
+    return found is not None and standard.keeps_identity(found.kind)
 
 
 def _may_change(

@@ -29,8 +29,7 @@ _PURE = {
     "repr reversed round set slice sorted str sum tuple type zip NoneType dict_items dict_keys "
     "dict_values",
     "operator": "abs add and_ concat contains countOf eq floordiv ge getitem gt index indexOf "
-    "invert is_ is_not itemgetter le lshift lt mod mul ne neg not_ or_ pos pow rshift sub truediv "
-    "truth xor",
+    "invert itemgetter le lshift lt mod mul ne neg not_ or_ pos pow rshift sub truediv truth xor",
     "itertools": "accumulate chain combinations combinations_with_replacement compress dropwhile "
     "filterfalse groupby islice pairwise permutations product starmap takewhile zip_longest "
     "batched",
@@ -212,6 +211,11 @@ def is_enum(kind: Any) -> bool:
     members: Any = kind.__members__.values()
     attributes = [kept for one in members for name, kept in vars(one).items() if name[0] != "_"]
     return is_bare and not attributes and is_data([one.value for one in members])
+
+
+def keeps_identity(kind: type) -> bool:
+    """Tell whether a column gives back the very objects of this type, so that ``is`` works."""
+    return kind in (NoneType, bool, type) or is_enum(kind)
 
 
 def is_data(value: Any) -> bool:

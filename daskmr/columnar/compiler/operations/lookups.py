@@ -38,7 +38,7 @@ kernel("operator.contains", [_SET, ANY], bool, later("sets.has"))
 
 
 @rewrite("operator.contains")
-def _member_so_far(container: Node, member: Node) -> Node:
+def _member_so_far(container: Node, member: Node, /) -> Node:
     """Seek among what a loop has added to a set, without making the set anew for each turn."""
     if not (container.op == "call" and container.params[0] is set and container.reads):
         raise Outside
@@ -105,13 +105,13 @@ def _kind_of(values: Any, *others: type) -> type:
 
 
 @rewrite("operator.contains")
-def _member_of_constant(container: Node, member: Node) -> Node:
+def _member_of_constant(container: Node, member: Node, /) -> Node:
     table = _table(container, tuple, list, set, frozenset, dict, Counter)
     return unnamed(ANY, bool, lambda column: table().has(column), member)
 
 
 @rewrite("operator.getitem")
-def _item_of_constant(owner: Node, key: Node) -> Node:
+def _item_of_constant(owner: Node, key: Node, /) -> Node:
     table, items = _table(owner, dict, Counter, tuple, list), literal(owner, owner.kind)
     if owner.kind is Counter:
         return _get_of_constant(owner, key, ir.constant(0))
@@ -134,7 +134,7 @@ def _get_of_constant(owner: Node, key: Node, default: Node = ir.NONE, /) -> Node
     return unnamed(ANY, kind, lambda *columns: table().get(*columns), key, default)
 
 
-def _with_constant(function: Any, is_kept: bool, left: Node, right: Node) -> Node:
+def _with_constant(function: Any, is_kept: bool, left: Node, right: Node, /) -> Node:
     """Translate ``words - STOP_WORDS``, and an intersection with a constant on either side."""
     is_left = left.op == "constant"
     if is_left and not is_kept:

@@ -29,7 +29,7 @@ from daskmr.columnar.compiler.operations.registry import (
 
 
 @rewrite("bool")
-def _already_bool(value: Node) -> Node:
+def _already_bool(value: Node, /) -> Node:
     if value.kind is not bool:
         raise Outside
     return value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import operator
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -127,6 +128,8 @@ def call(function: Any, /, *args: Node, **named: Node) -> Node:
             standard.is_pure_attribute(function.name),
             _names_of(function, args[0].kind),
         )
+    elif function is operator.is_:
+        is_pure, names = any(standard.keeps_identity(arg.kind) for arg in args), ("operator.is_",)
     else:
         is_pure, names = standard.is_pure(function), (entry_name(function),)
     if not is_pure or len(args) < standard.NEEDS_ARGUMENTS.get(standard.full_name(function), 0):
