@@ -52,6 +52,9 @@ COMPILED = {
         for word in (line + " ba").split(): yield word, len(set(word)) + bool(is_late)""",
 }
 OTHERS = {
+    "a slice of a table, where an item could be": """
+        part = slice(len(words) % 2, 2)
+        yield bool([True, False][part]), "%s" % ("ab", "cd")[part][:1]""",
     "identity that a function tests": """
         import operator
         yield operator.is_(words, words), list(map(operator.is_not, words, words))""",

@@ -164,7 +164,10 @@ def operation(
             node = rewritten(*args, **named)
             if node.is_partial:
                 with suppress(Outside):
-                    return either(node, by_python(function, object, *args, **named))
+                    in_python = by_python(function, object, *args, **named)
+                    if node.kind in ir.SCALARS:  # A slice of a table is unlike any item of it.
+                        in_python = ir.guard(in_python, (node.kind,).__contains__, "an odd result")
+                    return either(node, in_python)
             return node
     entries = [entry for name in names for entry in _ENTRIES.get(name, ())]
     chosen, is_sure = _chosen(entries, operands, tuple(named))
