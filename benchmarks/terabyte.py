@@ -31,7 +31,7 @@ from daskmr.core.context import current
 from daskmr.core.records import Source, Split
 from daskmr.memory.blocks import Block
 from daskmr.memory.budget import INLINE_BYTES, TaskMemory
-from daskmr.shuffle.sorting import WEIGHT_PER_BYTE, Run, merged_block_weight
+from daskmr.shuffle.sorting import WEIGHT_PER_BYTE, Run, merged_block_weight, write_merged
 
 #: The most Dask tasks, seconds of the scheduler's CPU, and megabytes in the driver.
 BOUNDS = {"Dask tasks": 30_000, "Scheduler CPU, seconds": 60, "Driver, peak MB": 1000}
@@ -67,7 +67,9 @@ class _StandIn(Source):
         return [_NoRecords()] * count
 
 
-def _run_of(_: Any, order: Any, memory: TaskMemory, kind: Any) -> tuple[list[Block], list[str]]:
+def _runs_of(
+    _: Any, order: Any, memory: TaskMemory, kind: Any
+) -> Iterator[tuple[list[Block], list[str]]]:
     """Stand in for a sender's sorting and writing."""
     size = memory.stage_bytes // current().partitions
     weight = merged_block_weight(WEIGHT_PER_BYTE * size, memory)
@@ -79,7 +81,7 @@ def _run_of(_: Any, order: Any, memory: TaskMemory, kind: Any) -> tuple[list[Blo
     ranks = [f"{int((n + rng.gauss(0.5, 0.1)) / blocks * 1e10):010}" for n in range(blocks)]
     count("bytes sent", each * blocks)
     count("blocks", blocks)
-    return [Block(data, each // 100, each, weight) for data in ranges], sorted(ranks)
+    yield [Block(data, each // 100, each, weight) for data in ranges], sorted(ranks)
 
 
 def _merge(runs: list[Run], *_: Any) -> Iterator[list[tuple[int, int]]]:
@@ -105,7 +107,7 @@ def _serve_workers(address: str, workers: int) -> None:
 
     with (
         dask.config.set(SETTINGS),
-        mock.patch("daskmr.shuffle.routing.write_one_run", _run_of),
+        mock.patch(f"daskmr.shuffle.routing.{write_merged.__name__}", _runs_of),
         mock.patch("daskmr.runtime.shuffle_read.merge", _merge),
     ):
         asyncio.run(serve())
@@ -126,7 +128,7 @@ def measure(nbytes: int, workers: int) -> dict[str, float]:
         for number in range(CORES):
             start(_serve_workers, address, len(range(number, workers, CORES)))
         client = stack.enter_context(Client(address, timeout="300s"))
-        client.wait_for_workers(workers)
+        client.wait_for_workers(workers, timeout=300)
         before = sum(scheduler.cpu_times()[:2]), process_time(), perf_counter()
         result = Job("terabyte").sort().run(_StandIn(nbytes), client=client)
         after = sum(scheduler.cpu_times()[:2]), process_time(), perf_counter()
